@@ -1,0 +1,22 @@
+"""The library behind the saltext-estate loader files. This file imports nothing that can be missing."""
+
+from __future__ import annotations
+
+__version__ = "0.1.0"
+
+
+def virtual(name: str, version: str, missing: ImportError | None, extra: str = "") -> str | tuple[bool, str]:
+    """
+    Answer ``__virtual__`` for a loader file that was written for ``version`` of this library.
+
+    ``missing`` is what the file's imports raised, and ``extra`` the extra that would supply it.
+    """
+    if version != __version__:
+        return False, (
+            f"{name} is from saltext-estate {version}, but the loaded library is {__version__}. "
+            "Install by pip or by sync, not both, and restart the daemon after an upgrade."
+        )
+    if missing:
+        requirement = f"saltext-estate[{extra}]" if extra else "saltext-estate"
+        return False, f"{name} needs the Python package {missing.name}. Install {requirement} with salt-pip."
+    return name

@@ -1,0 +1,1 @@
+"""What every system shares. Nothing here knows a particular system."""

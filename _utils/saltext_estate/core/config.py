@@ -1,0 +1,129 @@
+"""Turns pillar into typed models, with errors that name the key and say what to write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError, ValidationInfo
+from pydantic_core import ErrorDetails
+
+from . import secrets
+from .errors import InputError
+from .findings import Findings, suggestion
+
+T = TypeVar("T")
+M = TypeVar("M", bound="Model")
+
+
+class Model(BaseModel):
+    """A pillar mapping. The docstring under each field becomes its entry in the reference."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, use_attribute_docstrings=True
+    )
+
+
+def plain(value: Any) -> Any:
+    """Copy pillar into plain containers. Those of Salt 3008 print as asterisks."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def lookup(pillar: Mapping[str, Any], key: str) -> Any:
+    """The value at ``a:b:0``. Raises ``ValueError`` if there is none."""
+    value: Any = pillar
+    for part in key.split(":"):
+        try:
+            value = value[int(part) if isinstance(value, list) else part]
+        except (LookupError, TypeError, ValueError):
+            raise ValueError("there is no such key.") from None
+    return plain(value)
+
+
+def text(value: object) -> str:
+    """Return the text that was typed, where YAML's reading of it leaves no doubt."""
+    if isinstance(value, bool):
+        words = "yes, on and true" if value else "no, off and false"
+        raise ValueError(f"got a boolean, need text. YAML reads {words} as one, so quote it.")
+    if isinstance(value, float):
+        raise ValueError(f'got the number {value}, need text. YAML reads 1.10 as 1.1, so quote it: "1.10".')
+    if value is None:
+        raise ValueError("the key is empty. Give it a value, or remove it.")
+    if not isinstance(value, str | int):
+        raise ValueError(
+            f"got a {'mapping' if isinstance(value, dict) else type(value).__name__}, need text."
+        )
+    return str(value)
+
+
+def flag(value: object) -> bool:
+    """Python takes any text as true, which would let a quoted "no" do the opposite."""
+    if value not in (True, False, None, "yes", "no"):
+        raise ValueError("need True or False.")
+    return value in (True, "yes")
+
+
+def argument(name: str, read: Callable[[Any], T], given: Any) -> T:
+    """Read a function's argument, naming it in any error."""
+    try:
+        return read(given)
+    except ValueError as err:
+        raise InputError(f"{name}: {err}") from None
+
+
+def _secret(value: object, info: ValidationInfo) -> str:
+    return secrets.read(value, info.context)
+
+
+def _number(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("got a boolean, need a number.")
+    return value
+
+
+Text = Annotated[str, BeforeValidator(text)]
+Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_number)]
+Seconds = Annotated[float, Field(gt=0, le=86400), BeforeValidator(_number)]
+
+
+def load(model: type[M], data: Any, key: str, findings: Findings, resolve: secrets.Resolver) -> M | None:
+    """Validate the pillar under ``key``. On any error, record them all and return ``None``."""
+    try:
+        return model.model_validate(plain({} if data is None else data), context=resolve)
+    except ValidationError as failure:
+        for error in failure.errors():
+            findings.error(":".join([f"pillar {key}", *map(str, error["loc"])]), _explain(model, error))
+        return None
+
+
+def _explain(model: type[Model], error: ErrorDetails) -> str:
+    kind = error["type"]
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
+    if kind == "missing":
+        return "this key is required."
+    if kind == "extra_forbidden":
+        return f"unknown key.{suggestion(str(error['loc'][-1]), _keys(model, error['loc'][:-1]))}"
+    if error["input"] is None:
+        return "the key is empty. Give it a value, or remove it."
+    if kind in ("model_type", "dict_type"):
+        return "need a mapping of keys to values. Check the indentation."
+    if kind == "list_type":
+        return 'need a list. Start each item with "- ".'
+    return f"{error['msg'].replace('Input should be', 'need')}."
+
+
+def _keys(annotation: Any, place: tuple[int | str, ...]) -> list[str]:
+    """The keys that the model at ``place`` takes."""
+    if not (isinstance(annotation, type) and hasattr(annotation, "model_fields")):
+        return [key for inner in get_args(annotation) for key in _keys(inner, place)]
+    fields = {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
+    for index, part in enumerate(place):
+        if part in fields:
+            return _keys(fields[part], place[index + 1 :])
+    return list(fields)

@@ -1,0 +1,30 @@
+"""The errors that the library raises on purpose, and how they reach Salt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from salt.exceptions import CommandExecutionError
+
+
+class EstateError(Exception):
+    """A failure whose message is meant for the operator and holds no secret."""
+
+    def __init__(self, message: str, *, changes: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.changes = changes or {}  # what was changed before the failure
+
+
+class InputError(EstateError):
+    """Pillar, an argument or a file is wrong. Nothing was changed."""
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """Turn our errors into the one that fails a Salt job without a traceback. Also a decorator."""
+    try:
+        yield
+    except EstateError as err:
+        raise CommandExecutionError(str(err), {"changes": err.changes} if err.changes else None) from None

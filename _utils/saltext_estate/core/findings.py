@@ -1,0 +1,44 @@
+"""Collects everything that is wrong with an input, so that the operator hears it all at once."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from .errors import InputError
+
+
+@dataclass
+class Findings:
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def error(self, where: str, message: str) -> None:
+        self.errors.append(f"{where}: {message}")
+
+    def warn(self, where: str, message: str) -> None:
+        self.warnings.append(f"{where}: {message}")
+
+    @contextmanager
+    def at(self, where: str) -> Iterator[None]:
+        """Record a ``ValueError`` of the block as an error at ``where``, and go on."""
+        try:
+            yield
+        except ValueError as err:
+            self.error(where, str(err))
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise InputError("\n".join(self.errors))
+
+
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence to append that names the nearest of ``known``, or nothing."""
+    nearest = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=cutoff)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,54 @@
+"""Reading secrets from pillar and ``sdb://``, and keeping them out of text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+MASK = "********"
+SDB = "sdb://"
+DIGITS_WARNING = "a number is read as its digits, but YAML has dropped any leading zeros. Quote it."
+
+# Looks up an sdb:// address. Where there is none, as on the master, addresses stay as they are.
+Resolver = Callable[[str], Any] | None
+
+
+def is_reference(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(SDB)
+
+
+def read(value: object, resolve: Resolver) -> str:
+    """Return a secret as text. The ``ValueError`` for an unusable one never shows it."""
+    if isinstance(value, str) and is_reference(value):
+        value = _look_up(value, resolve)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return str(value)
+    if value is None:
+        raise ValueError("the key is empty. Give it a value or an sdb:// address, or remove it.")
+    if not isinstance(value, str):
+        raise ValueError(f"YAML read this secret as a {type(value).__name__}, not as text. Quote it.")
+    return value
+
+
+def _look_up(address: str, resolve: Resolver) -> object:
+    profile, _, key = address.removeprefix(SDB).partition("/")
+    if not profile or not key:
+        raise ValueError(f"{address} is incomplete. Write sdb://PROFILE/KEY.")
+    if resolve is None:
+        return address
+    try:
+        value = resolve(address)
+    except Exception as err:  # noqa: BLE001 - drivers raise anything, and their text may hold a secret
+        raise ValueError(f"{address} could not be read: its driver raised {type(err).__name__}.") from None
+    if value == address:
+        raise ValueError(f"{address} names the sdb profile {profile}, which this minion does not have.")
+    if value in (None, ""):
+        raise ValueError(f"{address} resolves to nothing. Check the key in that store.")
+    # Stores that are filled from a file or a pipe tend to keep its last line end.
+    return value.removesuffix("\n") if isinstance(value, str) else value
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text

@@ -1,0 +1,55 @@
+"""Deadlines, and retries that end at one."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import tenacity
+
+T = TypeVar("T")
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._start = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    @property
+    def left(self) -> float:
+        return max(0.0, self.seconds - self.elapsed)
+
+    def sleep(self) -> None:
+        """For the one case where the time itself is the condition, such as another machine's timer."""
+        time.sleep(self.left)
+
+
+def retry(
+    attempt: Callable[[], T],
+    on: type[Exception] | tuple[type[Exception], ...],
+    deadline: Deadline,
+    longest_pause: float = 5.0,
+) -> T:
+    """Call ``attempt`` until it stops raising ``on``. Past the deadline, its last error is raised."""
+    backoff = tenacity.wait_exponential(0.05, max=longest_pause) + tenacity.wait_random(0, 0.05)
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(on),
+        stop=lambda state: not deadline.left,
+        wait=lambda state: min(backoff(state), deadline.left),
+        reraise=True,
+    )(attempt)
+
+
+def any_of(check: Callable[[], bool], tries: int, pause: float) -> bool:
+    """Whether ``check`` passes within ``tries``."""
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_result(lambda passed: not passed),
+        stop=tenacity.stop_after_attempt(tries),
+        wait=tenacity.wait_fixed(pause),
+        retry_error_callback=lambda state: False,
+    )(check)

@@ -1,0 +1,25 @@
+"""The ``salt.loader`` entry point: where an installed pack keeps its loader files and SLS files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from . import proxy_startup
+
+_PACKAGE = Path(__file__).resolve().parent
+_KINDS = ("modules", "output", "proxy", "runners", "states")
+
+
+def _folder(in_wheel: str, in_checkout: str) -> Path:
+    packaged = _PACKAGE / "_salt" / in_wheel
+    return packaged if packaged.is_dir() else _PACKAGE.parent.parent / in_checkout
+
+
+def dirs() -> dict[str, list[str]]:
+    # Salt calls this while it builds its first loader, which is before a proxy would hang.
+    proxy_startup.mend()
+    return {kind: [str(_folder(kind, f"_{kind}"))] for kind in _KINDS}
+
+
+def sls_dir() -> Path:
+    return _folder("sls", "states")
