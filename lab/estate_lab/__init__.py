@@ -1,0 +1,1 @@
+"""Emulators and throwaway Salt installations, for demos, rehearsals and tests."""

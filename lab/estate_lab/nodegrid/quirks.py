@@ -1,0 +1,107 @@
+"""What no public source says about a Nodegrid, as settings, so that tests can try every answer."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import dataclass, fields
+from typing import Literal, get_args, get_origin, get_type_hints
+
+_WORDINGS = {
+    "expired": (
+        "You are required to change your password immediately (administrator enforced).",
+        "WARNING: Your password has expired.",
+        "",
+    ),
+    "question": ("Are you sure? (yes, no)  :", "Proceed (yes, no)  : ", "Continue?\n(yes, no)  :"),
+    "import_notice": (
+        "Enter the settings, then press Ctrl-D to finish.\n",
+        "Paste the lines below.\nUse <Ctrl-D> to finish.",
+        "\nType CTRL+D to finish.\n\n",
+    ),
+    "import_ok": ("Result: {} import succeeded", "Result: {} has succeeded", "Result: {} - succeeded"),
+    "import_failed": ("Result: {} import failed", "Result: {} was rejected", "Result: {} - aborted"),
+    "import_summary": ("", "Import finished.", "Paths read; error count follows above."),
+    "bad_field": ("Error: {}: {}", "Error: Field '{}' - {}", "Error: Validation of {} did not pass ({})"),
+    "config_start": ("", "Transaction started.", "Changes must be confirmed in time."),
+    "config_confirm": ("", "Configuration confirmed.", "Done"),
+    "config_revert": ("", "Configuration reverted.", "Done"),
+    "no_transaction": ("Error: No configuration transaction", "", "Nothing to do."),
+    "licence_twice": (
+        "Error: License Already Installed",
+        "Error: license_key: license already installed.",
+        "Error: LICENSE ALREADY INSTALLED",
+    ),
+    "form": ("toolkit", "software_upgrade", "maintenance"),
+}
+
+
+@dataclass
+class Quirks:
+    """One possible device. The defaults are the most likely answers."""
+
+    wording: Literal[0, 1, 2] = 0
+
+    # The terminal
+    bell: Literal["before", "after", "none"] = "before"
+    colour: bool = False
+    doubled_returns: bool = False
+    redraws_long_echo: bool = False
+    max_columns: Literal[65535, 80] = 65535
+    paging_can_be_disabled: bool = True
+    plus_in_forms: bool = True
+    new_hostname_at_once: bool = True
+
+    # Reading and quoting
+    header_on_empty_table: bool = True
+    show_quotes_values: bool = False
+    licence_keys: Literal["tail", "whole", "hidden"] = "tail"
+    exports_snmp_passwords: bool = True
+    inactive_fields_last: bool = False
+    semicolon_splits_quotes: bool = False
+    error_stops_line: bool = True
+    backslash_escapes: bool = False
+    delete_asks: bool = True
+    import_inserts_auth_server: bool = True
+    import_explains_failure: bool = True
+
+    # Transactions
+    timer_starts_at: Literal["start", "first change"] = "start"
+    activity_restarts_timer: bool = False
+    on_disconnect: Literal["wait", "revert", "keep"] = "wait"
+    confirm_from_other_login: Literal["works", "error", "ignored"] = "works"
+    conflict_at: Literal["start", "write"] = "start"
+    cut_off_login: Literal["drops", "hangs", "survives"] = "drops"
+
+    # Logins and maintenance
+    forced_change_in: Literal["authentication", "terminal"] = "authentication"
+    after_forced_change: Literal["prompt", "close", "hang"] = "prompt"
+    restore_reboots: bool = False
+
+    def say(self, key: str, *args: str) -> str:
+        return _WORDINGS[key][self.wording].format(*args)
+
+    @classmethod
+    def seeded(cls, seed: int) -> Quirks:
+        """Answer every open question at random."""
+        rng = random.Random(seed)
+        hints = get_type_hints(cls)
+        quirks = cls()
+        for field in fields(cls):
+            hint = hints[field.name]
+            setattr(quirks, field.name, rng.choice(get_args(hint) if get_origin(hint) else (True, False)))
+        return quirks
+
+
+@dataclass
+class Faults:
+    """Trouble to inject. Patterns are regular expressions, searched in a command, and fire once."""
+
+    latency: float = 0.0  # real seconds before each reply
+    split: int = 0  # send output in pieces of this many bytes
+    split_at_line_ends: bool = False  # pause before each line end, where text can pass for a prompt
+    drop_before: str = ""  # close the connection instead of running the command
+    drop_after: str = ""  # run the command, then close the connection without a reply
+    hang_on: str = ""  # never answer the command
+    rival_before: str = ""  # another writer's `Device.rival` lines commit just before the command
+    import_seconds_per_line: float = 0.0  # on the device's clock
+    ignored_fields: tuple[str, ...] = ()  # accepted, then not stored
