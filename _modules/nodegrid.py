@@ -1,0 +1,473 @@
+"""
+Manage a ZPE Nodegrid through its proxy minion.
+
+A failure raises, so ``salt`` exits non-zero. A secret in an argument reaches Salt's job cache:
+pass an ``sdb://`` address instead. Reading needs only a login, changing needs the account's
+``configure_system`` permission, and the shell and file functions need ``shell_access``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core import config
+    from saltext_estate.core.errors import InputError, reported
+    from saltext_estate.core.results import Outcome
+    from saltext_estate.nodegrid.api import Nodegrid
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __opts__: dict[str, Any] = {}
+    __pillar__: dict[str, Any] = {}
+    __proxy__: dict[str, Any] = {}
+    __salt__: dict[str, Any] = {}
+
+__proxyenabled__ = ["nodegrid"]
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    if (__opts__.get("proxy") or {}).get("proxytype") != "nodegrid":
+        return False, "The nodegrid functions run on a proxy minion whose proxytype is nodegrid."
+    return saltext_estate.virtual("nodegrid", "0.1.0", MISSING, extra="nodegrid")
+
+
+@contextmanager
+def _device(kwargs: dict[str, Any] | None = None) -> Iterator[Nodegrid]:
+    """Unknown ``kwargs`` are ignored, as the vendor does, except one that promises to change nothing."""
+    with reported():
+        if kwargs and kwargs.get("test"):
+            raise InputError("This function has no dry run, so it did nothing. Remove test=True to run it.")
+        yield __proxy__["nodegrid.device"](__pillar__, __salt__)
+
+
+def _flag(name: str, value: Any) -> bool:
+    return config.argument(name, config.flag, value)
+
+
+def ping(retries: int = 5, wait_secs: float = 2, **kwargs: Any) -> bool:
+    """
+    Return whether the CLI answers. A refused password is ``False`` at once, with the reason in the log.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.ping
+    """
+    with _device() as device:
+        return device.ping(retries, wait_secs)
+
+
+def ping_icmp(retries: int = 5, wait_secs: float = 2, **kwargs: Any) -> bool:
+    """
+    Return whether the device answers an ICMP echo from the proxy's host.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.ping_icmp retries=30
+    """
+    with _device() as device:
+        return device.ping_icmp(retries, wait_secs)
+
+
+def reconnect() -> bool:
+    """
+    Log in afresh and renew the grains, giving a refused password one more try.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.reconnect
+    """
+    with _device() as device:
+        return device.reconnect()
+
+
+def get_system_about(raw: bool = False) -> dict[str, str] | list[dict[str, str]]:
+    """
+    Return ``/system/about`` as a mapping or, with ``raw``, as ``cli`` would.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.get_system_about
+    """
+    with _device() as device:
+        return device.get_system_about(raw)
+
+
+def check_version(desired_version: str) -> tuple[bool, str] | bool:
+    """
+    Return ``[matches, current version]``, or a bare ``False`` if the version cannot be read.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.check_version 5.8.2
+    """
+    with _device() as device:
+        return device.check_version(desired_version)
+
+
+def show(path: str) -> dict[str, str] | list[dict[str, str]]:
+    """
+    Return the page at ``path`` as a mapping, or a table as a list of rows. Secrets are masked.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.show /settings/devices
+    """
+    with _device() as device:
+        return device.show(path)
+
+
+def get_settings(path: str = "/settings") -> dict[str, dict[str, str]]:
+    """
+    Return the settings under ``path`` as path, field and value. Secrets are masked.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.get_settings /settings/date_and_time
+    """
+    with _device() as device:
+        return device.get_settings(path)
+
+
+def export_settings(path: str, **kwargs: Any) -> str:
+    """
+    Return the export of ``path`` as text. Options may follow the path; ``--plain-password`` shows secrets.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.export_settings /settings/system_preferences
+    """
+    with _device() as device:
+        return device.export_settings(path)
+
+
+def cli(
+    command: str, raw: bool = False, ignore_errors: bool = False, **kwargs: Any
+) -> list[dict[str, Any]] | str:
+    """
+    Run CLI lines, starting at ``/``, and return a ``{command, output}`` for each.
+
+    The first error stops the run and reverts what was staged, unless ``ignore_errors``.
+    ``raw`` returns the whole exchange as one text. Nothing is committed for you.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.cli "show /settings/license"
+    """
+    with _device(kwargs) as device:
+        return device.cli(command, raw, ignore_errors)
+
+
+def cli_file(
+    file: str, saltenv: str = "base", ignore_errors: bool = False, **kwargs: Any
+) -> list[dict[str, Any]] | None:
+    """
+    Run the lines of a ``salt://`` file as ``cli`` does. An empty file returns nothing.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.cli_file salt://cli/banner.cli
+    """
+    with _device(kwargs) as device:
+        return device.cli_file(file, saltenv, ignore_errors)
+
+
+def cli_shell(command: str, ignore_errors: bool = False) -> list[dict[str, Any]]:
+    """
+    Run lines in the device's shell. The first entry is the shell's own greeting.
+
+    An exit status other than 0 fails the call. With ``ignore_errors`` it is the entry's ``status``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.cli_shell "ls /var/sw"
+    """
+    with _device() as device:
+        return device.cli_shell(command, ignore_errors)
+
+
+def cli_root_shell(command: str, ignore_errors: bool = False) -> list[dict[str, Any]]:
+    """
+    Like ``cli_shell``, as root. Needs ``sudo_permission``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.cli_root_shell whoami
+    """
+    with _device() as device:
+        return device.cli_root_shell(command, ignore_errors)
+
+
+def import_settings(command: str, test: bool = False, **kwargs: Any) -> Outcome | bool:
+    """
+    Apply lines in the format of ``export_settings`` and return ``True``.
+
+    They get the transaction, lock-out protection and read-back of the states.
+    ``test`` returns what would change.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.import_settings "/settings/system_preferences idle_timeout=3600"
+    """
+    with _device() as device:
+        return device.import_settings(command, _flag("test", test))
+
+
+def import_settings_file(
+    file: str, saltenv: str = "base", test: bool = False, **kwargs: Any
+) -> Outcome | bool | None:
+    """
+    Apply a ``salt://`` file as ``import_settings`` does. An empty file returns nothing.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.import_settings_file salt://cli/import.cli
+    """
+    with _device() as device:
+        return device.import_settings_file(file, saltenv, _flag("test", test))
+
+
+def set_settings(
+    path: str, values: Any = None, values_pillar: str | None = None, prune: bool = False, test: bool = False
+) -> Outcome:
+    """
+    Do the work of the ``nodegrid.managed`` state, and return ``changes``, ``comment`` and ``warnings``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.set_settings /settings/date_and_time '{zone: utc}' test=True
+    """
+    with _device() as device:
+        return device.set_settings(path, values, values_pillar, prune, _flag("test", test))
+
+
+def delete(path: str, match: dict[str, Any] | None = None, test: bool = False) -> Outcome:
+    """
+    Do the work of the ``nodegrid.absent`` state.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.delete /settings/local_accounts/guest test=True
+    """
+    with _device() as device:
+        return device.delete(path, match, _flag("test", test))
+
+
+def configure(test: bool = False) -> Outcome:
+    """
+    Do the work of the ``nodegrid.configured`` state.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.configure test=True
+    """
+    with _device() as device:
+        return device.configure(_flag("test", test))
+
+
+def set_licenses(key: str | None = None, key_pillar: str | None = None, test: bool = False) -> Outcome:
+    """
+    Do the work of the ``nodegrid.licensed`` state.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.set_licenses test=True
+    """
+    with _device() as device:
+        return device.set_licenses(key, key_pillar, _flag("test", test))
+
+
+def add_license(lic_key: str) -> bool:
+    """
+    Install a licence key. One that is already there is no error.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.add_license sdb://vault/consoles/docker-licence
+    """
+    with _device() as device:
+        return device.add_license(lic_key)
+
+
+def save_settings(
+    destination: str | None = None,
+    filename: str | None = None,
+    url: str | None = None,
+    username: str | None = None,
+    password: str | None = None,
+    absolute_name: bool = False,
+    **kwargs: Any,
+) -> bool:
+    """
+    Have the device write a backup.
+
+    ``destination`` is ``local_system``, with ``filename``, or ``remote_server``, with ``url``,
+    ``username`` and ``password``. ``absolute_name`` takes the URL's path as absolute.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.save_settings destination=local_system filename=backup.cfg
+    """
+    with _device(kwargs) as device:
+        return device.save_settings(
+            destination=destination,
+            filename=filename,
+            url=url,
+            username=username,
+            password=password,
+            absolute_name=absolute_name,
+        )
+
+
+def apply_settings(
+    from_destination: str | None = None,
+    filename: str | None = None,
+    url: str | None = None,
+    username: str | None = None,
+    password: str | None = None,
+    absolute_name: bool = False,
+    destination: str | None = None,
+    **kwargs: Any,
+) -> bool:
+    """
+    Have the device restore a backup. No transaction protects this, and the device may reboot.
+
+    The arguments are those of ``save_settings``. ``destination`` may stand for ``from_destination``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.apply_settings from_destination=local_system filename=backup.cfg
+    """
+    with _device(kwargs) as device:
+        return device.apply_settings(
+            from_destination=from_destination,
+            destination=destination,
+            filename=filename,
+            url=url,
+            username=username,
+            password=password,
+            absolute_name=absolute_name,
+        )
+
+
+def software_upgrade(
+    image_location: str | None = None,
+    filename: str | None = None,
+    url: str | None = None,
+    username: str | None = None,
+    password: str | None = None,
+    absolute_name: bool = False,
+    format_partitions_before_upgrade: bool = False,
+    force_boot_mode: bool = False,
+    if_downgrading: str | None = None,
+    wait: bool = True,
+    retries: int = 150,
+    wait_secs: float = 5,
+    destination: str | None = None,
+    **kwargs: Any,
+) -> bool:
+    """
+    Install a firmware image, wait for the reboot, and check the version against the image's name.
+
+    The image is named as in ``save_settings``; ``destination`` may stand for ``image_location``.
+    The wait ends after ``retries * (wait_secs + 1)`` seconds. If the unit is wiped, its new host
+    key is accepted (under ``accept-new``) and its password is set again.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.software_upgrade image_location=local_system filename=Nodegrid_v5.8.2.iso
+    """
+    with _device(kwargs) as device:
+        return device.software_upgrade(
+            wait,
+            retries,
+            wait_secs,
+            image_location=image_location,
+            destination=destination,
+            filename=filename,
+            url=url,
+            username=username,
+            password=password,
+            absolute_name=absolute_name,
+            format_partitions_before_upgrade=format_partitions_before_upgrade,
+            force_boot_mode=force_boot_mode,
+            if_downgrading=if_downgrading,
+        )
+
+
+def cp_file(file: str, destination: str, saltenv: str = "base", **kwargs: Any) -> bool:
+    """
+    Copy a ``salt://`` file into the folder ``destination`` on the device. It appears whole or not at all.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.cp_file salt://Nodegrid_v5.8.2.iso /var/sw/
+    """
+    with _device(kwargs) as device:
+        return device.cp_file(file, destination, saltenv)
+
+
+def change_default_password(**kwargs: Any) -> tuple[bool, str]:
+    """
+    Take a factory-fresh unit to ``proxy:password``, prove it with a login, and return ``[True, message]``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'con-*' nodegrid.change_default_password
+    """
+    with _device(kwargs) as device:
+        return device.change_default_password()

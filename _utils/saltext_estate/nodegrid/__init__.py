@@ -1,0 +1,1 @@
+"""ZPE Nodegrid console servers. ``api.Nodegrid`` is the way in."""

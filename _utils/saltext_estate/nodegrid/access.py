@@ -1,0 +1,72 @@
+"""Where the device will be after a change that bears on access, and the proof that it is there."""
+
+from __future__ import annotations
+
+from ..core.errors import EstateError, InputError
+from ..core.waiting import Deadline, retry
+from . import fields, ssh
+from .config import Endpoint
+from .connection import Connection
+from .errors import Unreachable
+from .plan import Edit
+from .session import Session
+
+
+class Route:
+    def __init__(self, connection: Connection, edits: list[Edit]) -> None:
+        """Raises ``InputError`` if the edits lead somewhere that pillar ``proxy`` does not know."""
+        self._connection, self._config = connection, connection.config
+        self._start = self.target = connection.session().endpoint
+        self._port_now, self._port_desired = (
+            ssh.effective(self._config, endpoint)["port"] for endpoint in (self._start, self._config.desired)
+        )
+        for edit in edits:
+            self._check(edit)
+        self.expect(edits)
+        if self.target not in self._config.endpoints:
+            raise InputError(
+                "pillar proxy has a new host and a new port, but the settings change only one of them. "
+                "Declare both, or move one at a time. Nothing was changed."
+            )
+
+    def _check(self, edit: Edit) -> None:
+        desired = self._config.desired
+        for name, now, wanted, key in (
+            ("ipv4_address", self._start.host, desired.host, "host"),
+            ("ipv6_address", self._start.host, desired.host, "host"),
+            ("ssh_tcp_port", self._port_now, self._port_desired, "port"),
+        ):
+            if edit.old.get(name) == now and edit.new.get(name, wanted) != wanted:
+                raise InputError(
+                    f"{edit.name}: {name} would move the device from {now} to {edit.new[name]}, where the "
+                    f"proxy would not look. Set proxy:{key} to the new value and proxy:previous:{key} to "
+                    "the old one. Nothing was changed."
+                )
+
+    def expect(self, sent: list[Edit]) -> None:
+        """Work out where these edits leave the device."""
+        desired, account = self._config.desired, f"{fields.ACCOUNTS}/{self._config.username}"
+        host, port, password = self._start.host, self._start.port, self._start.password
+        for edit in sent:
+            if edit.readdresses:
+                host = desired.host
+            if "ssh_tcp_port" in edit.new or (
+                host != self._start.host and self._port_now == self._port_desired
+            ):
+                port = desired.port
+            if edit.path == account and "password" in edit.new:
+                password = desired.password
+        self.target = Endpoint(host, port, password)
+
+    def probe(self, deadline: Deadline) -> Session:
+        """Log in afresh. An address may take a moment to come up; a password gets one try."""
+        limit = self._config.timeouts.connect
+        try:
+            return retry(
+                lambda: self._connection.fresh(self.target, min(limit, max(deadline.left, 1))),
+                Unreachable,
+                deadline,
+                longest_pause=1,
+            )
+        except EstateError as err:
+            raise EstateError(f"After the change, a fresh login failed: {err}") from None

@@ -1,0 +1,66 @@
+"""Edits as the operator reads them, with secrets masked."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..core.findings import count
+from ..core.secrets import MASK
+from . import masking, syntax
+from .desired import Desired
+from .export import Export
+from .plan import Edit
+
+
+def report(planned: list[Edit], left: list[Edit], desired: Desired, masked: Export) -> dict[str, Any]:
+    """
+    Path -> field -> old and new, or old and new of a whole item that is deleted.
+
+    ``left`` is what a read-back found still to do. ``masked`` is an export in which the device
+    masked its secrets, which tells us those whose names do not.
+    """
+    label, undone = masking.Labels(), {edit.identity: edit for edit in left}
+    result: dict[str, Any] = {}
+    for edit in planned:
+
+        def shown(name: str, value: str | None, edit: Edit = edit) -> str | None:
+            declared = desired.pages.get(edit.name, {}).get(name)
+            secret = (declared and declared.secret) or masked.pages.get(edit.path, {}).get(name) == MASK
+            return value and (MASK if secret else masking.value(name, value))
+
+        rest = undone.get(edit.identity)
+        if edit.action == "delete":
+            if not rest:
+                old = {name: shown(name, value) for name, value in edit.old.items()}
+                result[label(edit.name)] = {"old": old or "present", "new": None}
+            continue
+        page = {}
+        for name, wanted in edit.new.items():
+            was = edit.old.get(name, "" if edit.action == "change" else None)
+            missed = rest is not None and name in rest.new
+            now = rest.old.get(name, was and "") if rest and missed else wanted
+            if not missed or now != was:
+                page[name] = {"old": shown(name, was), "new": shown(name, now)}
+        if page:
+            result[label(edit.name)] = page
+    return result
+
+
+def names(edits: list[Edit]) -> str:
+    found = [f"{masking.path(edit.name)} {name}".strip() for edit in edits for name in edit.new or [""]]
+    return ", ".join(found[:10]) + (f" and {len(found) - 10} more" if found[10:] else "")
+
+
+def summary(edits: list[Edit]) -> str:
+    settings, deleted = sum(len(edit.new) for edit in edits), sum(edit.action == "delete" for edit in edits)
+    parts = [count(settings, "setting")] * bool(settings) + [f"{count(deleted, 'item')} (deleted)"] * bool(
+        deleted
+    )
+    careful = sum(len(edit.new) or 1 for edit in edits if edit.access)
+    return " and ".join(parts) + (f", {careful} of them bearing on access" if careful else "")
+
+
+def relative(path: str, changes: dict[str, Any]) -> dict[str, Any]:
+    """A report on one declared path: its own fields, or its items by name."""
+    base = masking.path(syntax.path(path)) if changes else ""
+    return changes.get(base) or {name.removeprefix(f"{base}/"): item for name, item in changes.items()}

@@ -1,0 +1,41 @@
+"""One error for each failure that a caller handles in its own way."""
+
+from __future__ import annotations
+
+from ..core.errors import EstateError
+
+
+class Unreachable(EstateError):
+    """No login came about, and no password was refused. Trying again is harmless."""
+
+
+class Rejected(EstateError):
+    """The device refused the credentials. Trying again invites its lockout."""
+
+
+class PasswordExpired(EstateError):
+    """The password is right, but the device wants it changed first."""
+
+
+class HostKeyError(EstateError):
+    """The host key is unknown or has changed. No credential was sent."""
+
+
+class Lost(EstateError):
+    """The connection is gone, and the command under way may or may not have run."""
+
+    output = ""  # what arrived before the end
+
+
+class TimedOut(Lost):
+    """No prompt came in time, so we closed the connection."""
+
+
+class DeviceError(EstateError):
+    """The device answered with an error."""
+
+    output = ""
+
+
+class Conflict(DeviceError):
+    """Another writer is in the way. Nothing of ours was applied."""

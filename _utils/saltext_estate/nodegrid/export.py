@@ -1,0 +1,55 @@
+"""The text of ``export_settings``, parsed."""
+
+from __future__ import annotations
+
+import re
+
+from . import syntax
+from .fields import MULTI_LINE
+
+Page = dict[str, str]
+
+_LINE = re.compile(r"(#?)(/settings/\S+) ([^\s=]+)=(.*)")
+
+
+def unescape(name: str, value: str) -> str:
+    return re.sub(r"\\r\\n|\\n|\\r", "\n", value) if name in MULTI_LINE else value
+
+
+class Export:
+    """Settings as a device reported them."""
+
+    def __init__(self, text: str = "") -> None:
+        self.pages: dict[str, Page] = {}  # only the fields that are in effect and hold something
+        self.listed: dict[str, list[str]] = {}  # every field, in the device's order
+        self.switched_off: set[tuple[str, str]] = set()
+        self.children: dict[str, dict[str, None]] = {}
+        self.read(text)
+
+    def read(self, text: str) -> None:
+        for line in text.split("\n"):
+            if not (found := _LINE.fullmatch(line)):
+                continue
+            comment, path, name, value = found.groups()
+            if len(value) > 1 and value[0] == value[-1] == '"' and (" " in value or value == '""'):
+                value = value[1:-1]
+            if path not in self.pages:
+                self.pages[path], self.listed[path] = {}, []
+                self.note(path)
+            self.listed[path].append(name)
+            if value and comment:
+                self.switched_off.add((path, name))
+            elif value:
+                self.pages[path][name] = unescape(name, value)
+
+    def note(self, path: str) -> None:
+        """Record that ``path`` exists."""
+        while path and not self.exists(path):
+            self.children.setdefault(syntax.parent(path), {})[syntax.leaf(path)] = None
+            path = syntax.parent(path)
+
+    def exists(self, path: str) -> bool:
+        return syntax.leaf(path) in self.children.get(syntax.parent(path), ())
+
+    def items(self, path: str) -> list[str]:
+        return [f"{path}/{name}" for name in self.children.get(path, ())]

@@ -1,0 +1,158 @@
+"""
+What is known about the settings tree, as data.
+
+The tree differs by firmware and model, so nothing here makes a path or field invalid. It only
+improves the order of lines, the reading of YAML values, and what is masked or handled with care.
+"""
+
+from __future__ import annotations
+
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+ACCOUNTS = "/settings/local_accounts"
+AUTH_SERVERS = "/settings/authentication/servers"
+CONNECTIONS = "/settings/network_connections"
+GROUPS = "/settings/authorization"
+SERVICES = "/settings/services"
+SNMP = "/settings/snmp/v1_v2_v3"
+
+_CHAIN = re.compile(r"/settings/ipv[46]_(firewall|nat)/chains/[^/]+")
+
+# The last part of a list's path -> the field that names its items, and the page that holds it.
+KEYS = {
+    "chains": ("chain", ""),
+    "commands": ("command", ""),
+    "custom_fields": ("field_name", ""),
+    "local_accounts": ("username", ""),
+    "network_connections": ("name", ""),
+    "ntp_authentication": ("key_number", ""),
+    "peers": ("peer_name", ""),
+    "devices": ("name", "access"),
+    "wireguard": ("interface_name", "interfaces"),
+}
+
+# A controlling field and its values -> the fields that exist only then. The first match counts.
+_UNLOCKS = {
+    "enable_banner yes": "banner",
+    "show_hostname_on_webui_header yes": "webui_header_hostname_color",
+    "date_and_time manual": "year month day hour minute second",
+    "ipv4_mode static": "ipv4_address ipv4_bitmask ipv4_gateway",
+    "ipv6_mode static": "ipv6_address ipv6_prefix_length ipv6_gateway",
+    "ipv4_remote_server yes": "ipv4_address",
+    "ipv6_remote_server yes": "ipv6_address",
+    "type vlan": "vlan_id",
+    "type bridge": "bridge_interfaces",
+    "type bonding": "slaves bonding_mode",
+    "sim-1_apn_configuration manual": "sim-1_access_point_name sim-1_user_name sim-1_password",
+    "method tacacs+": "tacacs_plus_*",
+    "method radius": "radius_*",
+    "method ldap_or_ad": "ldap_*",
+    "enable_search_engine yes": "enable_dashboards",
+    "enable_bluetooth yes": "bluetooth_display_name",
+    "enable_zpe_cloud yes": "enable_remote_access enable_file_protection enable_file_encryption",
+    "allow_ssh_protocol yes": "ssh_port",
+    "allow_telnet_protocol yes": "telnet_port",
+    "allow_binary_socket yes": "tcp_socket_port",
+    "protocol numeric": "protocol_number",
+    "protocol tcp": "source_port destination_port",
+    "protocol udp": "source_udp_port destination_udp_port",
+    "protocol icmp": "icmp_type",
+    "enable_state_match yes": "new established related invalid",
+}
+
+# For a page whose order the device has not shown: earlier patterns may unlock later ones.
+_ORDER = (
+    "name username chain interface_name peer_name",
+    "type version method target protocol date_and_time interface_type account_type",
+    "enable_search_engine enable_zpe_cloud security_level manage_devices_permissions hash_format_password",
+    "enable_* allow_* show_* *_mode *_configuration ipv?_remote_server keypair",
+)
+
+# Fields that the device takes only on one `set` line, by path.
+_TOGETHER = {
+    "/settings/auditing/destinations/syslog": "ipv?_remote_server ipv?_address",
+    f"{GROUPS}/*/profile": "manage_devices_* configure_system configure_user_accounts",
+}
+
+# Sent along with the field that they qualify, and never compared: they do not stay as they were set.
+COMPANIONS = {"hash_format_password": "password"} | dict.fromkeys(
+    ("year", "month", "day", "hour", "minute", "second"), "date_and_time"
+)
+
+# What a firewall rule's conditions hold when they restrict nothing.
+_NEUTRAL = {
+    "": "description *_net? *_port protocol_number *_mac_address",
+    "any": "*_interface icmp_type",
+    "numeric": "protocol",
+    "ACCEPT": "target",
+    "no": "enable_state_match reverse_match_* new established related invalid",
+}
+
+_ACCESS_SECTIONS = (
+    "authentication password_rules ssh_keys fips_140 ipv?_firewall ipv?_nat static_routes routing frr "
+    "network_failover network_connections switch_* wireguard ipsec ssl_vpn sdwan"
+)
+_ACCESS_FIELDS = {
+    "services": "ssh_* block_* *authentication_fail*",
+    "network_settings": "reverse_path_filtering enable_multiple_routing_tables *failover*",
+}
+
+LIST_SEPARATORS = {"global_dns_servers": " ", "slaves": " ", "bridge_interfaces": " ", "user_group": ","}
+ON_OFF = ("ldap_ad_secure",)
+MULTI_LINE = ("banner",)
+
+_FREE_TEXT = (
+    "description banner hostname *_name name username address_location syscontact syslocation *_value"
+)
+
+_SECRET = "*passw* *passphrase* *passcode* *secret* *community* *token* *_key *_key_value key *psk* pin *_pin"
+_NOT_SECRET = "enable_* allow_* check_* hash_format_* password_change_* *public_key* *_protocol *_type"
+
+
+@lru_cache(maxsize=8192)
+def matches(name: str, patterns: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns.split())
+
+
+def is_secret(name: str) -> bool:
+    return matches(name.lower(), _SECRET) and not matches(name.lower(), _NOT_SECRET)
+
+
+def is_text(name: str) -> bool:
+    """Whether the field is sure not to be a switch."""
+    return matches(name, _FREE_TEXT) or (is_secret(name) and matches(name, "*password *secret community"))
+
+
+def first_position(path: str) -> int | None:
+    """Where the list at ``path`` starts counting, if its items have positions and no names."""
+    if path == AUTH_SERVERS:
+        return 1
+    return 0 if _CHAIN.fullmatch(path) else None
+
+
+def switched_off_by(name: str, page: dict[str, str]) -> str | None:
+    """The field of ``page`` whose value is known to make ``name`` unavailable."""
+    for condition, unlocked in _UNLOCKS.items():
+        controller, value = condition.split()
+        if controller in page and matches(name, unlocked):
+            return None if page[controller] == value else controller
+    return None
+
+
+def rank(name: str) -> int:
+    return next((index for index, patterns in enumerate(_ORDER) if matches(name, patterns)), len(_ORDER))
+
+
+def together(path: str) -> str:
+    return next((names for pattern, names in _TOGETHER.items() if fnmatchcase(path, pattern)), "")
+
+
+def neutral(name: str) -> str | None:
+    return next((value for value, patterns in _NEUTRAL.items() if matches(name, patterns)), None)
+
+
+def bears_on_access(section: str, name: str) -> bool:
+    """For accounts and groups the answer depends on who we are, which the planner knows."""
+    return matches(section, _ACCESS_SECTIONS) or matches(name, _ACCESS_FIELDS.get(section, ""))

@@ -1,0 +1,64 @@
+"""Hides the secrets that a Nodegrid prints or is sent."""
+
+from __future__ import annotations
+
+import re
+
+from ..core.secrets import MASK
+from . import fields
+
+# An SNMP community is part of its item's path: <community>_<source>.
+_COMMUNITY = re.compile(rf"(?<={fields.SNMP}/)[^\s/]+(?=_[^\s_/]+)")
+_ASSIGNMENT = re.compile(r"""(?<![\w|&.-])([\w|&.-]{1,80})(?:=("[^"\n]*"|'[^'\n]*'|[^\s;]+)| = (.+))""")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,200}(?=@)")
+
+
+def path(text: str) -> str:
+    return _COMMUNITY.sub(MASK, text)
+
+
+def value(name: str, held: str) -> str:
+    return MASK if held not in ("", "yes", "no") and fields.is_secret(name) else held
+
+
+def page(values: dict[str, str]) -> dict[str, str]:
+    return {name: value(name, held) for name, held in values.items()}
+
+
+def row(place: str, cells: dict[str, str]) -> dict[str, str]:
+    """A row of the table at ``place``. That of SNMP starts with the item's name, whatever its header."""
+    shown = {name: value(name.replace(" ", "_"), held) for name, held in cells.items()}
+    if place == fields.SNMP:
+        shown[next(iter(shown))] = MASK
+    return shown
+
+
+def text(output: str) -> str:
+    """Mask communities in paths, passwords in URLs, and ``field=value`` where the field is a secret."""
+
+    def mask(found: re.Match[str]) -> str:
+        held = found[2] or found[3]
+        return found[0].removesuffix(held) + value(found[1], held)
+
+    return _ASSIGNMENT.sub(mask, _URL_PASSWORD.sub(rf"\1{MASK}", path(output)))
+
+
+def secrets_in(command: str) -> list[str]:
+    """The secret values that a command assigns, which the device may repeat in an error."""
+    pairs = [(found[1], (found[2] or found[3]).strip("\"'")) for found in _ASSIGNMENT.finditer(command)]
+    return [held for name, held in pairs if value(name, held) != held]
+
+
+class Labels:
+    """Gives each path a masked name of its own, even where two differ only in their community."""
+
+    def __init__(self) -> None:
+        self._given: dict[str, str] = {}
+        self._uses: dict[str, int] = {}
+
+    def __call__(self, real: str) -> str:
+        if real not in self._given:
+            masked = path(real)
+            uses = self._uses[masked] = self._uses.get(masked, 0) + 1
+            self._given[real] = masked if uses == 1 else f"{masked} ({uses})"
+        return self._given[real]

@@ -1,0 +1,48 @@
+"""What is remembered about a device between jobs, forks and restarts. It holds no secret in clear."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import secrets
+from pathlib import Path
+from typing import Any
+
+from ..core.files import read_cache, write_document
+
+VERSION = 1
+
+
+class Memory:
+    """
+    A JSON file with these keys, each optional. Losing it costs at most a repeated write or login.
+
+    ``salt``: for the digests. ``facts``: the last grains. ``rejected``: digest of a login
+    configuration -> position of a refused endpoint -> the message. ``written``: digest of a field
+    that the device does not export -> digest of what we wrote. ``licenses``: digest of a key ->
+    digests of the rows that the licence table had with it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._digests: dict[bytes, str] = {}
+
+    def get(self, key: str) -> dict[str, Any]:
+        return dict(read_cache(self._path, VERSION).get(key, {}))
+
+    def put(self, key: str, value: Any) -> None:
+        """The caller holds the device's lock."""
+        content = read_cache(self._path, VERSION)
+        if content.get(key, {}) != value:
+            write_document(self._path, VERSION, {**content, key: value})
+
+    def digest(self, *parts: object) -> str:
+        """Salted and slow, because the parts may include a password."""
+        salt = read_cache(self._path, VERSION).get("salt")
+        if not salt:
+            self.put("salt", salt := secrets.token_hex(16))
+        data = json.dumps([salt, *parts]).encode()
+        quick = hashlib.sha256(data).digest()
+        if quick not in self._digests:
+            self._digests[quick] = hashlib.scrypt(data, salt=salt.encode(), n=2**14, r=8, p=1, dklen=16).hex()
+        return self._digests[quick]

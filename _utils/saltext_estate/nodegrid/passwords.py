@@ -1,0 +1,63 @@
+"""Takes a unit from its factory password to the one in pillar."""
+
+from __future__ import annotations
+
+from ..core.errors import EstateError, InputError
+from ..core.findings import Findings
+from .config import Endpoint, Safety
+from .connection import Connection
+from .converge import Convergence
+from .desired import Desired
+from .errors import PasswordExpired, Rejected, Unreachable
+from .login import PasswordChanged
+
+FACTORY_PASSWORD = "admin"
+
+# The vendor's words, spelling included, because scripts look for them.
+CHANGED = "The password has been changed succesfully"
+ALREADY_CHANGED = "The password was already changed"
+
+
+def change_default(connection: Connection, safety: Safety) -> str:
+    config = connection.config
+    new = config.desired.password
+    if new is None or new == FACTORY_PASSWORD:
+        raise InputError("pillar proxy:password: need the password that is to replace the factory's.")
+    try:
+        if connection.session().endpoint.password == new:
+            return ALREADY_CHANGED
+    except (Rejected, PasswordExpired):
+        pass
+    old = (
+        config.previous.password.get_secret_value() if config.previous and config.previous.password else None
+    )
+    for password in dict.fromkeys([old or FACTORY_PASSWORD, FACTORY_PASSWORD]):
+        try:
+            _replace(connection, Endpoint(*config.desired.address, password), safety)
+        except Rejected:
+            continue
+        _log_in(connection, "Could not login after password change")
+        return CHANGED
+    _log_in(connection, "Neither proxy:password nor the factory password works")
+    return ALREADY_CHANGED
+
+
+def _replace(connection: Connection, old: Endpoint, safety: Safety) -> None:
+    config = connection.config
+    try:
+        connection.adopt(connection.fresh(old, config.timeouts.connect, config.desired.password))
+    except PasswordChanged:
+        return
+    # The device forced no change, so the password is a setting like any other.
+    run = Convergence(connection, Desired(), safety, Findings())
+    run.declare_own_password()
+    run.run(test=False)
+
+
+def _log_in(connection: Connection, failure: str) -> None:
+    connection.adopt(None)
+    connection.forgive()
+    try:
+        connection.session()
+    except (Rejected, Unreachable, PasswordExpired) as err:
+        raise EstateError(f"{failure}: {err}") from None

@@ -1,0 +1,123 @@
+"""Reads and checks pillar ``proxy`` and ``nodegrid``. Needs no library that only the proxy has."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..core import config, secrets
+from ..core.findings import Findings, suggestion
+from . import fields, masking, syntax
+from .config import NodegridConfig, ProxyConfig, Safety
+from .desired import Desired, Reader
+
+
+class Declared(NamedTuple):
+    safety: Safety
+    desired: Desired
+    licenses: list[str]
+
+
+def _proxytype(pillar: Mapping[str, Any]) -> str:
+    proxy = pillar.get("proxy")
+    return str(proxy.get("proxytype", "")) if isinstance(proxy, Mapping) else ""
+
+
+def applies(pillar: Mapping[str, Any]) -> bool:
+    return _proxytype(pillar) == "nodegrid"
+
+
+def check(pillar: Mapping[str, Any], findings: Findings, resolve: secrets.Resolver) -> None:
+    proxy = None
+    if applies(pillar):
+        proxy = read_proxy(pillar["proxy"], findings, resolve)
+    elif hint := suggestion(_proxytype(pillar), ["nodegrid"], cutoff=0.8):
+        findings.error("pillar proxy:proxytype", f"unknown proxy type.{hint}")
+    elif "nodegrid" in pillar:
+        findings.warn("pillar nodegrid", "highstate applies it only where proxy:proxytype is nodegrid.")
+    if "nodegrid" in pillar:
+        declared = read_nodegrid(pillar["nodegrid"], findings, resolve)
+        if proxy:
+            check_own_account(proxy, declared.desired, findings)
+
+
+def read_proxy(source: Any, findings: Findings, resolve: secrets.Resolver) -> ProxyConfig | None:
+    proxy = config.load(ProxyConfig, source, "proxy", findings, resolve)
+    if proxy and type(source.get("password")) is int:
+        findings.warn("pillar proxy:password", secrets.DIGITS_WARNING)
+    if proxy and proxy.multiprocessing is not None:
+        findings.warn(
+            "pillar proxy:multiprocessing", "Salt reads this only from the proxy's configuration file."
+        )
+    return proxy
+
+
+def load_proxy(source: Any, resolve: secrets.Resolver) -> ProxyConfig:
+    findings = Findings()
+    proxy = read_proxy(source, findings, resolve)
+    findings.raise_errors()
+    assert proxy is not None
+    return proxy
+
+
+def read_safety(source: Any, findings: Findings) -> Safety:
+    keys = source.items() if isinstance(source, Mapping) else ()
+    own = {key: value for key, value in keys if key in Safety.model_fields}
+    return config.load(Safety, own, "nodegrid", findings, None) or Safety()
+
+
+def read_nodegrid(source: Any, findings: Findings, resolve: secrets.Resolver) -> Declared:
+    """Goes on past an error, to report the others too."""
+    source = config.plain(source)
+    if isinstance(source, dict):  # a Jinja loop over nothing leaves its key empty
+        source = {key: value for key, value in source.items() if value is not None}
+    safety = config.load(NodegridConfig, source, "nodegrid", findings, resolve) or Safety()
+
+    def part(key: str, kind: type) -> Any:
+        return source[key] if isinstance(source, dict) and isinstance(source.get(key), kind) else kind()
+
+    reader = Reader(findings, resolve)
+    for path, content in part("settings", dict).items():
+        reader.settings(path, content, f"pillar nodegrid:settings:{_shown(path)}")
+    for index, item in enumerate(part("absent", list)):
+        for path, match in item.items() if isinstance(item, dict) else [(item, None)]:
+            reader.absent(path, match, f"pillar nodegrid:absent:{index}")
+    for index, path in enumerate(part("prune", list)):
+        reader.prune(path, f"pillar nodegrid:prune:{index}")
+    licenses = []
+    for index, key in enumerate(part("licenses", list)):
+        with findings.at(f"pillar nodegrid:licenses:{index}"):
+            licenses.append(license_key(key, resolve))
+    return Declared(safety, reader.finish(), licenses)
+
+
+def _shown(path: object) -> str:
+    return masking.path(re.sub(r"^/?(settings/)?snmp/", "/settings/snmp/", str(path)))
+
+
+def license_key(given: object, resolve: secrets.Resolver) -> str:
+    key = secrets.read(given, resolve).strip()
+    if not key:
+        raise ValueError("the licence key is empty.")
+    syntax.set_line({"license_key": key})
+    return key
+
+
+def check_own_account(proxy: ProxyConfig, desired: Desired, findings: Findings) -> None:
+    """Refuse what would leave the proxy without its login."""
+    account = f"{fields.ACCOUNTS}/{proxy.username}"
+    for removal in desired.removals:
+        if removal.path == account:
+            findings.error(removal.where, "the proxy logs in with this account.")
+    page = desired.pages.get(account, {})
+    password, hashed = page.get("password"), page.get("hash_format_password")
+    if password is None or proxy.desired.password is None or (hashed and hashed.given in (True, "yes")):
+        return
+    both = (str(password.given), proxy.desired.password)
+    if both[0] not in (both[1], secrets.MASK) and not any(map(secrets.is_reference, both)):
+        findings.error(
+            password.where,
+            "this differs from proxy:password, so the proxy would lock itself out. Put the new password in "
+            "proxy:password and the old one in proxy:previous:password.",
+        )

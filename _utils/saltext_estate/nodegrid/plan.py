@@ -1,0 +1,249 @@
+"""Compares what is declared with what the device holds. Pure: the dry run and the real run share it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ..core.findings import Findings, suggestion
+from ..core.secrets import MASK
+from . import fields, syntax, values
+from .desired import Desired, Removal, Value
+from .export import Export, Page
+
+# Given a path, a field, the value wanted and the mask shown: is that what we last wrote there?
+Written = Callable[[str, str, str, str], bool]
+
+
+@dataclass
+class Edit:
+    """What one page or item needs."""
+
+    name: str  # the path as declared
+    path: str  # where that is on the device once earlier edits are done
+    action: Literal["change", "create", "delete"]
+    old: Page = field(repr=False)
+    new: Page = field(default_factory=dict, repr=False)  # the fields that differ
+    send: Page = field(default_factory=dict, repr=False)  # those and what must go along, in order
+    access: bool = False
+
+    @property
+    def identity(self) -> tuple[str, bool]:
+        """The same in every plan for one declaration."""
+        return self.name, self.action == "delete"
+
+    @property
+    def readdresses(self) -> bool:
+        addressing = any(fields.matches(name, "ipv?_address ipv?_mode") for name in self.new)
+        return addressing and syntax.parent(self.path) == fields.CONNECTIONS
+
+    @property
+    def unusual(self) -> bool:
+        return any(map(syntax.is_unusual, self.new.values()))
+
+
+@dataclass
+class Plan:
+    edits: list[Edit]
+    findings: Findings
+
+
+def make(desired: Desired, held: Export, user: str, written: Written = lambda *_: True) -> Plan:
+    """By default, a secret that cannot be read is taken to be right."""
+    return _Planner(desired, held, user, written).plan()
+
+
+class _Planner:
+    def __init__(self, desired: Desired, held: Export, user: str, written: Written) -> None:
+        self._desired, self._held, self._written = desired, held, written
+        self._account = f"{fields.ACCOUNTS}/{user}"
+        self._findings = Findings()
+        self._edits: list[Edit] = []
+
+    def plan(self) -> Plan:
+        positional: dict[str, list[str]] = {path: [] for path in self._desired.whole_lists}
+        for path in self._desired.pages:
+            if fields.first_position(syntax.parent(path)) is None:
+                self._page(path, path if self._held.exists(path) else None)
+            else:
+                positional.setdefault(syntax.parent(path), []).append(path)
+        for path, items in positional.items():
+            self._positional(path, sorted(items, key=lambda item: int(syntax.leaf(item))))
+        for removal in self._desired.removals:
+            self._remove(removal)
+        for edit in self._edits:
+            edit.access = self._bears_on_access(edit)
+        return Plan(sorted(self._edits, key=self._turn), self._findings)
+
+    def _page(self, name: str, source: str | None, target: str | None = None) -> None:
+        """Plan the page declared as ``name``, which is now at ``source`` unless it is to be created."""
+        declared = self._desired.pages[name]
+        old = self._held.pages.get(source, {}) if source else {}
+        wanted: Page = {}
+        for key, value in declared.items():
+            with self._findings.at(value.where):
+                wanted[key] = values.spell(key, value, old.get(key, ""))
+        if syntax.parent(name) in self._desired.whole_lists and syntax.parent(name) != fields.AUTH_SERVERS:
+            wanted = self._without_leftovers(wanted, old)
+        new = {key: text for key, text in wanted.items() if self._differs(name, key, text, old, source)}
+        for key in list(new):
+            if reason := self._unavailable(source, key, new, old):
+                del new[key]
+                if key in declared:
+                    self._findings.warn(
+                        declared[key].where, f"not applied, because {reason} switches it off."
+                    )
+        self._warn_of_unknown(source, {key: declared[key] for key in new if key in declared})
+        if new or not source:
+            send = self._to_send(name, source, wanted, new)
+            self._edits.append(Edit(name, target or name, "change" if source else "create", old, new, send))
+
+    def _without_leftovers(self, wanted: Page, old: Page) -> Page:
+        """A rule in a whole list may take over another's position, and must not inherit its conditions."""
+        blank = {key: value for key in old if (value := fields.neutral(key)) is not None}
+        return blank | wanted
+
+    def _differs(self, name: str, key: str, wanted: str, old: Page, source: str | None) -> bool:
+        if wanted == MASK or key in fields.COMPANIONS:
+            return False
+        held = old.get(key, "")
+        if values.same(key, wanted, held):
+            return False
+        return not (
+            source and values.unreadable(key, wanted, held) and self._written(name, key, wanted, held)
+        )
+
+    def _unavailable(self, source: str | None, key: str, new: Page, old: Page) -> str | None:
+        """The device would refuse such a field. What it reports counts for more than what we know."""
+        controller = fields.switched_off_by(key, old | new)
+        if controller and (controller in new or key not in old):
+            return f"{controller}={(old | new)[controller]}"
+        off = {other for other in new if (source, other) in self._held.switched_off}
+        return "another field" if key in off and len(off) == len(new) else None
+
+    def _warn_of_unknown(self, source: str | None, declared: dict[str, Value]) -> None:
+        listed = self._held.listed.get(source or "", ())
+        for key, value in declared.items():
+            if listed and key not in listed and (hint := suggestion(key, listed, cutoff=0.85)):
+                self._findings.warn(value.where, f"the device does not list this field.{hint}")
+
+    def _to_send(self, name: str, source: str | None, wanted: Page, new: Page) -> Page:
+        send = new | {key: text for key, text in wanted.items() if fields.COMPANIONS.get(key) in new}
+        old, listed = self._held.pages.get(source or "", {}), self._held.listed.get(source or "", [])
+        if "password" in new and "hash_format_password" in listed:
+            send.setdefault("hash_format_password", "no")  # or a stored yes would take ours for a hash
+        group = fields.together(name)
+        if any(fields.matches(key, group) for key in new):
+            page = old | send
+            send |= {
+                key: text
+                for key, text in old.items()
+                if key not in send and fields.matches(key, group) and self._stays_available(key, page)
+            }
+        if send.get("set_as_primary_connection") == "no" and (not source or self._primary_moves()):
+            del send["set_as_primary_connection"]  # the device clears it when another connection takes over
+        if not source:
+            send = _key_of(name) | send
+        if all(key in listed for key in send):
+            return {key: send[key] for key in sorted(send, key=listed.index)}
+        return {key: send[key] for key in sorted(send, key=fields.rank)}
+
+    def _stays_available(self, key: str, page: Page) -> bool:
+        if key.startswith("manage_devices_") and key != "manage_devices_permissions":
+            return page.get("manage_devices_permissions") == "yes"
+        return not fields.switched_off_by(key, page)
+
+    def _primary_moves(self) -> bool:
+        flags = [page.get("set_as_primary_connection") for page in self._desired.pages.values()]
+        return any(flag and flag.given in (True, "yes") for flag in flags)
+
+    def _positional(self, path: str, declared: list[str]) -> None:
+        """Edit in place and append. The local auth method stays last, wherever that comes to be."""
+        first = fields.first_position(path) or 0
+        items = [item for item in self._held.items(path) if syntax.leaf(item).isdecimal()]
+        local = next((item for item in items if self._held.pages[item].get("method") == "local"), None)
+        items = [item for item in items if item != local]
+        end, ours, local_name = first + len(items), 0, None
+        for name in declared:
+            position, method = int(syntax.leaf(name)), self._desired.pages[name].get("method")
+            if local and (method.given == "local" if method else position == end):
+                local_name = name
+                continue
+            ours += 1
+            if position == end and not local_name:
+                end += 1
+                self._page(name, None)
+            elif name in items and not local_name:
+                self._page(name, name)
+            else:
+                where = next(iter(self._desired.pages[name].values())).where
+                gap = f"positions run from {first} with no gap, so the next is {end}."
+                self._findings.error(where, "the local method must come last." if local_name else gap)
+        if local_name:
+            self._page(local_name, local, f"{path}/{end}")
+        if path in self._desired.prune:
+            self._delete(items[ours:])
+        elif path in self._desired.whole_lists and items[ours:]:
+            self._findings.warn(
+                path, f"{len(items[ours:])} more on the device, kept unless you prune the list."
+            )
+
+    def _remove(self, removal: Removal) -> None:
+        if not removal.match:
+            self._delete([removal.path] * self._held.exists(removal.path))
+            return
+        page_name = fields.KEYS.get(syntax.leaf(removal.path), ("", ""))[1]
+        doomed = []
+        for item in self._held.items(removal.path):
+            page = self._held.pages.get(item) or self._held.pages.get(f"{item}/{page_name}", {})
+            with self._findings.at(removal.where):
+                if all(
+                    values.same(key, values.spell(key, value, page.get(key, "")), page.get(key, ""))
+                    for key, value in removal.match.items()
+                ):
+                    doomed.append(item)
+        if self._account in doomed:
+            self._findings.error(removal.where, "this matches the account that the proxy logs in with.")
+        self._delete(doomed)
+
+    def _delete(self, paths: list[str]) -> None:
+        planned = {edit.path for edit in self._edits if edit.action == "delete"} if paths else set()
+        for path in paths:
+            if path not in planned:
+                self._edits.append(Edit(path, path, "delete", self._held.pages.get(path, {})))
+
+    def _bears_on_access(self, edit: Edit) -> bool:
+        section = syntax.section(edit.path)
+        if section == fields.ACCOUNTS:
+            return edit.path == self._account
+        if section == fields.GROUPS:
+            # Only a remote server knows the groups of an account that is not local.
+            group = "/".join(edit.path.split("/")[:4])
+            own = self._held.pages.get(self._account, {}).get("user_group")
+            return self._held.exists(group) and (own is None or syntax.leaf(group) in own.split(","))
+        return any(fields.bears_on_access(syntax.leaf(section), key) for key in edit.new or [""])
+
+    def _turn(self, edit: Edit) -> tuple[int, int]:
+        """Groups before their members, rules before a policy, and what may cut us off at the very end."""
+        section, position = syntax.section(edit.path), syntax.leaf(edit.path)
+        if edit.action == "delete":  # from the end, because a delete renumbers
+            late = {fields.GROUPS: 5, fields.CONNECTIONS: 8}.get(section, 4)
+            return late, -int(position) if position.isdecimal() else 1
+        if section == fields.CONNECTIONS:
+            return (0 if edit.action == "create" else 7), edit.readdresses
+        if section == fields.SERVICES and edit.access:
+            return 6, 0
+        if edit.path.endswith("/policy"):
+            return (0 if "DROP" not in edit.new.values() else 3), 0
+        return (1 if section == fields.GROUPS else 2), 0
+
+
+def _key_of(path: str) -> Page:
+    """An import creates an item only if its name is repeated as a field."""
+    parts = path.split("/")
+    for depth, page in ((-2, ""), (-3, parts[-1])):
+        key, key_page = fields.KEYS.get(parts[depth], ("", None))
+        if key_page == page:
+            return {key: parts[depth + 1]}
+    return {}

@@ -1,0 +1,134 @@
+"""Runs the operator's own lines, and shapes their output as the vendor's proxy does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..core.errors import InputError
+from ..core.secrets import scrub
+from . import masking, syntax
+from .connection import Connection
+from .errors import DeviceError, Lost, TimedOut
+from .session import READS, Session, errors, verb
+
+GOING_DOWN = "The system is going down"
+_LEAVING = ("exit", "quit", "logout", "reboot", "shutdown")
+_SLOW = ("export_settings", "import_settings", "show_settings")
+_TRANSACTION = ("config_start", "config_confirm", "config_revert")
+
+
+def tidy(output: str) -> str:
+    return "".join(f"{line.strip()}\n" for line in output.split("\n") if line.strip())
+
+
+class Script:
+    def __init__(self, text: str, source: str, *, shell: str, ignore_errors: bool, hidden: list[str]) -> None:
+        """
+        ``source`` names the text in errors, and ``hidden`` are secrets that its output might show.
+        ``shell`` is the command that opens the shell which the lines are meant for, if any.
+        """
+        self._shell = shell
+        self._lines, self._source, self._ignore_errors = syntax.lines(text), source, ignore_errors
+        self._hidden, self._plain = hidden, "--plain-password" in text
+        self.results: list[dict[str, Any]] = []
+        self.transcript = ""
+        self._verbs: list[str] = []
+        self._nested = False
+        for number, line in enumerate(self._lines, 1):
+            where = f"{source}, line {number}"
+            if any(char < " " or char == "\x7f" for char in line.replace("\t", " ")):
+                raise InputError(f"{where}: a control character would act as a key press. Nothing was sent.")
+            if len(line.encode()) > syntax.LONGEST_LINE:
+                raise InputError(f"{where}: longer than {syntax.LONGEST_LINE} bytes. Nothing was sent.")
+            if line.split() == ["import_settings"]:
+                raise InputError(f"{where}: use nodegrid.import_settings for an import. Nothing was sent.")
+
+    def run(self, connection: Connection) -> Script:
+        commands = [command for line in self._lines for command in syntax.commands(line)]
+        only_reads = all(verb(command) in (*READS, "") for command in commands)
+        if only_reads and not self._shell and not self._ignore_errors:
+            connection.read(self._send_all)
+            return self
+        session = connection.writer()
+        try:
+            self._send_all(session)
+        finally:
+            self._clean_up(session)
+        return self
+
+    def _send_all(self, session: Session) -> None:
+        self.results, self.transcript = [], ""
+        if self._shell:
+            self._enter_shell(session)
+        for number, line in enumerate(self._lines, 1):
+            self.transcript += self._masked(tidy(session.prompt.text + line))
+            try:
+                output, status = self._send(session, line.replace("\t", " "))  # a tab would complete
+            except Lost as err:
+                self._ended(err, number, line)
+                return
+            except DeviceError as err:
+                raise DeviceError(
+                    f"{self._source}, line {number}: {err}\nLater lines were not sent, and what was staged "
+                    "is reverted. What earlier lines committed stays."
+                ) from None
+            self._record(line, output, status)
+
+    def _enter_shell(self, session: Session) -> None:
+        """Lines meant for one shell must not reach the CLI or another shell, whatever is ignored."""
+        output, prompt = session.run(self._shell), session.prompt
+        if prompt.kind != "shell" or ("sudo" in self._shell and not prompt.text.startswith("root@")):
+            raise session.refusal(self._shell, tidy(output).splitlines()[-1:] or ["that shell did not open"])
+        self._record(self._shell, output, 0)
+
+    def _send(self, session: Session, line: str) -> tuple[str, int]:
+        if session.prompt.in_shell:
+            output, status = session.send_to_shell(line)
+            self._nested |= session.prompt.kind == "cli" and verb(line) not in _LEAVING
+            if status and not self._ignore_errors:
+                raise session.refusal(line, [f"exit status {status}", *tidy(output).splitlines()[-20:]])
+            return output, status
+        # Nobody knows whether an error stops the rest of a line, where a commit might follow it.
+        whole = self._ignore_errors or verb(line) == "shell"
+        output = ""
+        for command in [line] if whole else syntax.commands(line):
+            self._verbs += map(verb, syntax.commands(command))
+            timeout = session.config.timeouts.settings if any(word in command for word in _SLOW) else None
+            answer = session.send(command, timeout)
+            if not self._ignore_errors and (found := errors(command, answer)):
+                raise session.refusal(command, found)
+            output += f"{answer}\n"
+        return output, 0
+
+    def _ended(self, loss: Lost, number: int, line: str) -> None:
+        """A last line such as ``reboot --force`` is meant to end the connection."""
+        meant = GOING_DOWN in loss.output or (verb(line) in _LEAVING and not isinstance(loss, TimedOut))
+        if self._ignore_errors:
+            self._record(line, "Error: Salt exception", 0, tidied=True)
+        elif meant and not any(map(str.strip, self._lines[number:])):
+            self._record(line, loss.output.partition("Connection to ")[0], 0)
+        else:
+            raise type(loss)(f"{self._source}, line {number}: {loss} Later lines were not sent.") from None
+
+    def _record(self, line: str, output: str, status: int, *, tidied: bool = False) -> None:
+        shown = self._masked(output if tidied else tidy(output))
+        self.transcript += shown
+        self.results.append(
+            {"command": self._masked(line), "output": shown} | ({"status": status} if status else {})
+        )
+
+    def _masked(self, text: str) -> str:
+        return text if self._plain else scrub(masking.text(text), self._hidden)
+
+    def _clean_up(self, session: Session) -> None:
+        """Undo what the prompt cannot show: an open transaction, terminal options, a CLI inside a shell."""
+        session.reset(thorough=True)
+        if [word for word in self._verbs if word in _TRANSACTION][-1:] == [
+            "config_start"
+        ] and session.is_open:
+            try:
+                session.send("config_revert")
+            except Lost:
+                return
+        if self._nested or any(word.startswith(".") for word in self._verbs):
+            session.close()

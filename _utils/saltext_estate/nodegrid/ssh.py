@@ -1,0 +1,126 @@
+"""Argument lists for the system's ssh and scp, and the host keys that they trust."""
+
+from __future__ import annotations
+
+import shlex
+import subprocess
+from pathlib import Path
+
+from ..core.errors import EstateError
+from .config import Endpoint, ProxyConfig
+from .errors import HostKeyError
+from .terminal import need
+
+_PACKAGE = "openssh-client"
+_CHECKING = {"accept-new": "accept-new", "strict": "yes", "ignore": "no"}
+
+
+def _shared(config: ProxyConfig, timeout: float) -> list[str]:
+    """The options that also govern a jump host."""
+    options = {
+        "StrictHostKeyChecking": _CHECKING[config.host_keys],
+        "ConnectTimeout": max(1, round(timeout)),
+        "LogLevel": "ERROR",  # also hides the device's banner, which could pass for a question
+        "ServerAliveInterval": 5,
+        "ServerAliveCountMax": 3,
+        "ClearAllForwardings": "yes",
+        "ForwardAgent": "no",
+    }
+    if config.host_keys == "ignore":
+        options |= {"UserKnownHostsFile": "/dev/null", "GlobalKnownHostsFile": "/dev/null"}
+    elif config.known_hosts:
+        options["UserKnownHostsFile"] = f'"{Path(config.known_hosts).expanduser()}"'
+    argv = ["-F", str(Path(config.ssh_config).expanduser())] if config.ssh_config else []
+    if config.key_file:
+        argv += ["-i", str(Path(config.key_file).expanduser())]
+    return argv + [f"-o{name}={value}" for name, value in options.items()]
+
+
+def _options(config: ProxyConfig, endpoint: Endpoint, timeout: float) -> list[str]:
+    # A shared master connection would turn the probe of a fresh login into no login at all.
+    argv = [*_shared(config, timeout), "-oControlPath=none", "-oNumberOfPasswordPrompts=1", "-oBatchMode=no"]
+    argv.append(f"-oUser={config.username}")
+    if endpoint.port:
+        argv.append(f"-oPort={endpoint.port}")
+    if config.key_file:
+        argv.append("-oIdentitiesOnly=yes")
+    if config.jump_host:
+        # Unlike ProxyJump, this passes our options on, and never asks for a password that we might answer.
+        jump = [need("ssh", _PACKAGE), *_shared(config, timeout), "-oBatchMode=yes", "-W", "[%h]:%p"]
+        argv.append(f"-oProxyCommand={shlex.join([*jump, f'ssh://{config.jump_host}'])}")
+    return argv
+
+
+def shell_argv(config: ProxyConfig, endpoint: Endpoint, timeout: float) -> list[str]:
+    options = _options(config, endpoint, timeout)
+    return [need("ssh", _PACKAGE), *options, "-tt", "-oEscapeChar=none", "--", endpoint.host]
+
+
+def copy_argv(config: ProxyConfig, endpoint: Endpoint, source: Path, target: str) -> list[str]:
+    host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
+    options = _options(config, endpoint, config.timeouts.connect)
+    return [need("scp", _PACKAGE), *options, "--", str(source.absolute()), f"{host}:{target}"]
+
+
+def _run(*argv: str) -> subprocess.CompletedProcess[str]:
+    command = [need(argv[0], _PACKAGE), *argv[1:]]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=30, stdin=subprocess.DEVNULL)
+    except subprocess.TimeoutExpired:
+        raise EstateError(f"{argv[0]} did not finish reading its own files within 30 s.") from None
+
+
+def effective(config: ProxyConfig, endpoint: Endpoint) -> dict[str, str]:
+    """ssh's settings for the endpoint, after its configuration files have had their say."""
+    done = _run("ssh", "-G", *_options(config, endpoint, 1), "--", endpoint.host)
+    if done.returncode:
+        raise EstateError(f"ssh refuses its configuration: {done.stderr.strip()}")
+    return dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
+
+
+class _KnownHost:
+    def __init__(self, config: ProxyConfig, endpoint: Endpoint) -> None:
+        settings = effective(config, endpoint)
+        host, port = settings["hostname"], settings["port"]
+        self.name = settings.get("hostkeyalias") or (host if port == "22" else f"[{host}]:{port}")
+        own = [config.known_hosts] if config.known_hosts else settings["userknownhostsfile"].split()
+        self.files = [Path(file).expanduser() for file in own + settings["globalknownhostsfile"].split()]
+
+    def keys(self) -> set[str]:
+        found = [_run("ssh-keygen", "-F", self.name, "-f", str(file)).stdout for file in self.files]
+        lines = [line.split() for line in "".join(found).splitlines() if not line.startswith(("#", "@"))]
+        return {" ".join(words[1:3]) for words in lines}
+
+
+def carry_host_key(config: ProxyConfig, old: Endpoint, new: Endpoint) -> None:
+    """
+    Expect the old address's host key at the new one.
+
+    Otherwise ``strict`` would refuse the device after its move, and ``accept-new`` would give the
+    password to whichever machine answers there.
+    """
+    if config.host_keys == "ignore" or old.address == new.address:
+        return
+    target = _KnownHost(config, new)
+    keys, present = _KnownHost(config, old).keys(), target.keys()
+    if keys and present and not keys & present:
+        raise HostKeyError(
+            f"{new} and {old} have different host keys on file, so they may be two machines. "
+            f"Remove proxy:previous, or the stale key: ssh-keygen -R '{target.name}' -f {target.files[0]}"
+        )
+    if keys and not present:
+        try:
+            # One append, as ssh does it: replacing the file would lose what another proxy adds meanwhile.
+            with target.files[0].open("a") as file:
+                file.write("\n" + "".join(f"{target.name} {key}\n" for key in sorted(keys)))
+        except OSError as err:
+            raise HostKeyError(
+                f"{target.files[0]} cannot be written ({err.strerror}). Add the host key of {new} to it."
+            ) from None
+
+
+def forget_host_key(config: ProxyConfig, endpoint: Endpoint) -> None:
+    """Under ``accept-new`` only: with ``strict``, the operator says which keys are good."""
+    if config.host_keys == "accept-new":
+        known = _KnownHost(config, endpoint)
+        _run("ssh-keygen", "-R", known.name, "-f", str(known.files[0]))

@@ -1,0 +1,118 @@
+"""The ``estate-lab`` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from saltext_estate.core.errors import EstateError
+
+from . import background
+from .site import environment
+
+_say = partial(print, flush=True)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError("need a whole number from 1")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="estate-lab", description="A real Salt master and proxies, against emulated devices on loopback."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(run=globals()[f"_{name}"])
+        if name != "demo":
+            default = os.environ.get("ESTATE_LAB_DIR") or cache / "estate-lab"
+            sub.add_argument("--dir", type=Path, default=default, help="the lab's folder (%(default)s)")
+        return sub
+
+    command("demo", "start a lab, show the main job, and stop it")
+    up = command("up", "start a lab that keeps running")
+    source = up.add_mutually_exclusive_group()
+    source.add_argument("--devices", type=_positive, default=3, help="how many sample devices (%(default)s)")
+    source.add_argument("--pillar", type=Path, help="rehearse this pillar folder, against emulators only")
+    up.add_argument("--id", action="append", default=[], help="a device that top.sls matches only by pattern")
+    up.add_argument("--log-level", default="warning", help="of every daemon (%(default)s)")
+    shell = command("shell", "open a shell, or run a command, in which salt and ssh mean the lab")
+    shell.add_argument("command", nargs=argparse.REMAINDER)
+    command("down", "stop the lab and delete its folder")
+    return parser
+
+
+def _check_prerequisites() -> None:
+    if not all(map(importlib.util.find_spec, ("asyncssh", "legacycrypt", "pexpect"))):
+        raise EstateError("The lab needs its extra. Install the pack again as saltext-estate[lab].")
+    if not shutil.which("ssh"):
+        raise EstateError("The lab needs ssh. Install openssh-client.")
+
+
+def _demo(args: argparse.Namespace) -> int:
+    _check_prerequisites()
+    from . import demo, lab
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    with (
+        tempfile.TemporaryDirectory(prefix="estate-demo-") as root,
+        lab.running(Path(root), _say) as (site, devices),
+    ):
+        demo.tell(site, devices, _say)
+    return 0
+
+
+def _up(args: argparse.Namespace) -> int:
+    _check_prerequisites()
+    from . import lab
+
+    root, pillar = args.dir.absolute(), args.pillar and args.pillar.absolute()
+    if pillar and not (pillar / "top.sls").is_file():
+        raise EstateError(f"{pillar} has no top.sls. Name the root of a pillar tree.")
+    options = {"log_level": args.log_level}
+    background.up(
+        root, partial(lab.running, root, devices=args.devices, pillar=pillar, ids=args.id, options=options)
+    )
+    _say(f"The lab is up, with its pillar in {pillar or root / 'pillar'}.")
+    _say("Try: estate-lab shell salt '*' state.apply test=True")
+    return 0
+
+
+def _shell(args: argparse.Namespace) -> int:
+    root = args.dir.absolute()
+    if not background.is_up(root):
+        raise EstateError(f"No lab is running in {root}. Start one with: estate-lab up")
+    argv = args.command[args.command[:1] == ["--"] :] or [os.environ.get("SHELL", "/bin/sh")]
+    try:
+        return subprocess.call(argv, env=environment(root) | {"ESTATE_LAB_DIR": str(root)})
+    except FileNotFoundError:
+        raise EstateError(f"{argv[0]}: no such command.") from None
+
+
+def _down(args: argparse.Namespace) -> int:
+    _say("The lab is down." if background.down(args.dir.absolute()) else f"There is no lab in {args.dir}.")
+    return 0
+
+
+def main() -> int:
+    args = _parser().parse_args()
+    try:
+        return int(args.run(args))
+    except EstateError as err:
+        print(f"estate-lab: {err}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

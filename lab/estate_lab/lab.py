@@ -1,0 +1,153 @@
+"""A site with one emulated device and one proxy for each Nodegrid in a pillar."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import ipaddress
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import salt.config
+import salt.pillar
+
+from saltext_estate.core import config, files, secrets
+from saltext_estate.core.errors import InputError
+from saltext_estate.estate import targets, validate
+from saltext_estate.nodegrid import pillar as nodegrid
+from saltext_estate.nodegrid.config import ProxyConfig
+
+from . import sample, switchboard
+from .nodegrid.device import Device
+from .nodegrid.server import Emulator
+from .site import Site, write_yaml
+
+_UNITS = (("NSC-T48R", "5.8.2"), ("NSC-T48R", "5.10.4"), ("NSR", "6.0.11"))
+
+
+@contextmanager
+def running(
+    root: Path,
+    say: Callable[[str], None],
+    *,
+    devices: int = 3,
+    pillar: Path | None = None,
+    ids: Sequence[str] = (),
+    options: Mapping[str, Any] | None = None,
+) -> Iterator[tuple[Site, dict[str, Device]]]:
+    names: dict[Device, list[str]] = {}  # host names, which follow a device wherever it moves
+
+    def publish(routes: list[tuple[Device, int]]) -> None:
+        table: dict[str, dict[int, int]] = {}
+        for device, port in routes:
+            for host in (device.host, *names[device]):
+                table.setdefault(host.lower(), {})[device.port] = port
+        files.write_atomic(root / "routes.json", json.dumps(table).encode())
+
+    with Site(root, pillar=pillar, options=options) as site, Emulator(publish) as emulator:
+        if pillar is None:
+            sample.write(site.pillar, devices)
+        pillars = _nodegrid_pillars(site, ids)
+        switchboard.install(root)
+        say(f"Starting a master, and an emulated Nodegrid and a proxy for {', '.join(pillars)} ...")
+        site.start_master()
+        units = {}
+        for number, (name, data) in enumerate(pillars.items()):
+            proxy = nodegrid.load_proxy(data["proxy"], _made_up)
+            device = units[name] = _device(name, proxy, *_UNITS[number % len(_UNITS)])
+            names[device] = [one.host for one in proxy.endpoints if not _is_address(one.host)]
+            emulator.add(device)
+            site.start_proxy(name, _made_up_stores(root / "daemons" / name, data))
+        site.wait_for(list(pillars))
+        yield site, units
+
+
+def _nodegrid_pillars(site: Site, ids: Sequence[str]) -> dict[str, Any]:
+    """Of ``ids`` and of every id that the top file spells out."""
+    opts = salt.config.master_config(str(site.root / "etc" / "master"))
+    top, errors = salt.pillar.Pillar(opts, {}, "master", "base").get_top()
+    if errors:
+        raise InputError("\n".join(map(str, errors)))
+    named = [
+        name
+        for target, body in top.get("base", {}).items()
+        for kind in [
+            next((item["match"] for item in body if isinstance(item, dict) and "match" in item), "glob")
+        ]
+        if kind in ("glob", "list", "compound")
+        and not glob.has_magic(target)
+        and not {" ", "@"} & set(target)
+        for name in target.split(",")
+    ]
+    pillars = {name: config.plain(targets.pillar_of(opts, name)) for name in dict.fromkeys([*ids, *named])}
+    problems = [
+        f"{name}: {error}"
+        for name, data in pillars.items()
+        for error in validate.validate(data, None)["errors"]
+    ]
+    found = {name: data for name, data in pillars.items() if nodegrid.applies(data)}
+    if problems or not found:
+        hint = f"{site.pillar}/top.sls names no id with proxytype nodegrid. Name some with --id."
+        raise InputError("\n".join(problems) or hint)
+    return found
+
+
+def _is_address(host: str) -> bool:
+    with suppress(ValueError):
+        return bool(ipaddress.ip_address(host))
+    return False
+
+
+def _device(name: str, proxy: ProxyConfig, model: str, version: str) -> Device:
+    """It starts where ``proxy:previous`` says, so that a move or a new password can be rehearsed."""
+    start = proxy.endpoints[:2][-1]
+    password = start.password or _made_up(name)
+    device = Device(
+        name,
+        host=start.host,
+        port=start.port or 22,
+        password=password,
+        model=model,
+        version=version,
+        ports=48,
+    )
+    device.accepts_any_key = proxy.key_file is not None
+    if proxy.username != "admin":
+        device.settings[f"/settings/local_accounts/{proxy.username}"] = {"user_group": "admin"}
+        device.set_password(proxy.username, password)
+    return device
+
+
+def _made_up(address: str) -> str:
+    """A value for a secret, in a shape that also passes for a licence key."""
+    digits = hashlib.sha256(address.encode()).hexdigest().upper()
+    return "-".join(digits[start : start + 5] for start in range(0, 20, 5))
+
+
+def _references(data: Any) -> Iterator[str]:
+    if secrets.is_reference(data):
+        yield data
+    elif isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _references(item)
+
+
+def _made_up_stores(folder: Path, pillar: Any) -> dict[str, Any]:
+    """sdb profiles that outrank the user's, so that no real secret store is asked."""
+    stores: dict[str, Any] = {}
+    for address in _references(pillar):
+        profile, _, key = address.removeprefix(secrets.SDB).partition("/")
+        *parents, last = key.split(":")
+        store = stores.setdefault(profile, {})
+        for parent in parents:
+            store = store.setdefault(parent, {})
+        store[last] = _made_up(address)
+    for number, store in enumerate(stores.values()):
+        write_yaml(folder / f"sdb-{number}.yaml", store)
+    return {
+        profile: {"driver": "yaml", "files": [str(folder / f"sdb-{number}.yaml")]}
+        for number, profile in enumerate(stores)
+    }

@@ -1,0 +1,189 @@
+"""A throwaway Salt installation in one folder: real daemons on loopback, run as the current user."""
+
+from __future__ import annotations
+
+import json
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import sysconfig
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import salt.utils.yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.loader import sls_dir
+
+# At debug level Salt itself logs each pillar file as it renders it, plain secrets included.
+QUIET_RENDERING = {"salt.template": "info", "salt.loaded.int.render": "info"}
+
+
+class _Starting(Exception):
+    pass
+
+
+def _free_ports(number: int) -> list[int]:
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(number)]
+    ports = [one.getsockname()[1] for one in sockets]
+    for one in sockets:
+        one.close()
+    return ports
+
+
+def write_yaml(path: Path, data: Mapping[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(salt.utils.yaml.safe_dump(dict(data), default_flow_style=False, sort_keys=False))
+
+
+def environment(root: Path, scripts: Path | None = None) -> dict[str, str]:
+    """The environment in which ``salt`` and ``ssh`` mean the site at ``root``."""
+    path = [root / "bin", scripts or sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
+    return {**os.environ, "SALT_CONFIG_DIR": str(root / "etc"), "PATH": os.pathsep.join(map(str, path))}
+
+
+class Site:
+    def __init__(
+        self,
+        root: Path,
+        *,
+        pillar: Path | None = None,
+        file_roots: Sequence[Path] | None = None,
+        scripts: Path | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """``scripts`` holds the Salt commands to use, and ``options`` go to every daemon."""
+        self.root, self.pillar = root, pillar or root / "pillar"
+        self.env = environment(root, scripts)
+        self._daemons: dict[str, subprocess.Popen[bytes]] = {}
+        self._sockets = Path(tempfile.mkdtemp(prefix="estate-"))  # a socket's path must be short
+        publish_port, self._port = _free_ports(2)
+        self._common = {
+            "user": pwd.getpwuid(os.getuid()).pw_name,
+            "publish_port": publish_port,
+            "enable_fqdns_grains": False,
+            "metadata_server_grains": False,
+            "log_granular_levels": QUIET_RENDERING,
+            **(options or {}),
+        }
+        (root / "files").mkdir(parents=True, exist_ok=True)
+        master = {
+            "id": "master",
+            "interface": "127.0.0.1",
+            "ret_port": self._port,
+            "worker_threads": 3,
+            "timeout": 15,
+            "file_roots": {
+                "base": [str(folder) for folder in (root / "files", *(file_roots or [sls_dir()]))]
+            },
+            "pillar_roots": {"base": [str(self.pillar)]},
+        }
+        write_yaml(root / "etc" / "master", master | self._own("master"))
+
+    def __enter__(self) -> Site:
+        return self
+
+    def __exit__(self, *exc: object) -> None:
+        self.stop(*self._daemons)
+        shutil.rmtree(self._sockets, ignore_errors=True)
+
+    def _own(self, name: str) -> dict[str, Any]:
+        home = self.root / "daemons" / name
+        return self._common | {
+            "root_dir": str(home),
+            "pki_dir": "pki",
+            "sock_dir": str(self._sockets / str(len(list(self.root.glob("daemons/*"))))),
+        }
+
+    def _spawn(self, name: str, *argv: str) -> None:
+        (self.root / "logs").mkdir(exist_ok=True)
+        with (self.root / "logs" / f"{name}.log").open("ab") as log:
+            self._daemons[name] = subprocess.Popen(
+                argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def start_master(self) -> None:
+        self._spawn("master", "salt-master")
+
+        def listening() -> None:
+            self._check_running()
+            socket.create_connection(("127.0.0.1", self._port), 1).close()
+
+        retry(listening, OSError, Deadline(120), longest_pause=0.2)
+
+    def start_proxy(self, proxy_id: str, options: Mapping[str, Any] | None = None) -> None:
+        home = self.root / "daemons" / proxy_id
+        self._accept_key(proxy_id, home / "pki")
+        own = {
+            "master": "127.0.0.1",
+            "master_port": self._port,
+            "multiprocessing": False,
+            "mine_enabled": False,
+        }
+        write_yaml(home / "proxy", own | self._own(proxy_id) | dict(options or {}))
+        self._spawn(proxy_id, "salt-proxy", "-c", str(home), f"--proxyid={proxy_id}", "--disable-keepalive")
+
+    def _accept_key(self, minion: str, folder: Path) -> None:
+        """With ``auto_accept``, any user of this machine could join and be handed pillar."""
+        key, pem = rsa.generate_private_key(65537, 2048), serialization.Encoding.PEM
+        public = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
+        private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        accepted = self.root / "daemons" / "master" / "pki" / "minions" / minion
+        for path, data in (
+            (folder / "minion.pem", private),
+            (folder / "minion.pub", public),
+            (accepted, public),
+        ):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.write_bytes(data)
+            path.chmod(0o600)
+
+    def wait_for(self, minions: Sequence[str]) -> None:
+        waiting = set(minions)
+
+        def answering() -> None:
+            self._check_running()
+            done = self.run("salt", "-L", ",".join(waiting), "test.true", "-t2", "--static", "--out=json")
+            with suppress(ValueError):
+                waiting.difference_update(
+                    name for name, ret in json.loads(done.stdout).items() if ret is True
+                )
+            if waiting:
+                raise _Starting
+
+        try:
+            retry(answering, _Starting, Deadline(120 + 10 * len(minions)), longest_pause=1)
+        except _Starting:
+            raise EstateError(
+                f"{', '.join(sorted(waiting))} did not answer.{self._last_words(min(waiting))}"
+            ) from None
+
+    def _check_running(self) -> None:
+        for name, daemon in self._daemons.items():
+            if daemon.poll() is not None:
+                raise EstateError(
+                    f"{name} has ended with status {daemon.returncode}.{self._last_words(name)}"
+                )
+
+    def _last_words(self, name: str) -> str:
+        lines = (self.root / "logs" / f"{name}.log").read_text(errors="replace").splitlines()
+        return "\n".join(["", *lines[-15:]])
+
+    def run(self, *argv: str, timeout: float = 300) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(argv, env=self.env, capture_output=True, text=True, timeout=timeout)
+
+    def stop(self, *names: str) -> None:
+        """Each daemon leads a process group of its own, and nothing of a throwaway site needs saving."""
+        for daemon in [self._daemons.pop(name) for name in names]:
+            with suppress(ProcessLookupError):
+                os.killpg(daemon.pid, signal.SIGKILL)
+            daemon.wait(30)

@@ -1,0 +1,3 @@
+include:
+  - .licenses
+  - .settings

@@ -1,0 +1,2 @@
+nodegrid-licenses:
+  nodegrid.licensed: []

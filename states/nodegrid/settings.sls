@@ -1,0 +1,8 @@
+include:
+  - .licenses
+
+# Some settings, such as enable_docker, are refused without their licence.
+nodegrid-settings:
+  nodegrid.configured:
+    - require:
+      - nodegrid: nodegrid-licenses
