@@ -25,9 +25,9 @@ except ImportError as err:
 
 if TYPE_CHECKING:
     __opts__: dict[str, Any] = {}
-    __pillar__: dict[str, Any] = {}
+    __pillar__: Any = None
     __proxy__: dict[str, Any] = {}
-    __salt__: dict[str, Any] = {}
+    __salt__: Any = None
 
 __proxyenabled__ = ["nodegrid"]
 
@@ -44,7 +44,8 @@ def _device(kwargs: dict[str, Any] | None = None) -> Iterator[Nodegrid]:
     with reported():
         if kwargs and kwargs.get("test"):
             raise InputError("This function has no dry run, so it did nothing. Remove test=True to run it.")
-        yield __proxy__["nodegrid.device"](__pillar__, __salt__)
+        # A dunder means that of whichever loader is running, so the proxy module gets their values.
+        yield __proxy__["nodegrid.device"](__pillar__.value(), __salt__.value())
 
 
 def _flag(name: str, value: Any) -> bool:

@@ -2,14 +2,43 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from ..core.errors import EstateError, InputError
 from ..core.waiting import Deadline, retry
 from . import fields, ssh
 from .config import Endpoint
 from .connection import Connection
-from .errors import Unreachable
+from .errors import HostKeyError, Unreachable
+from .export import Export, Page
 from .plan import Edit
 from .session import Session
+
+
+_VACANCY_CHECK = 3.0
+
+
+def check_own_rights(edits: list[Edit], held: Export, user: str) -> None:
+    """A login that can no longer configure is a lock-out too, and one that no probe would show."""
+    changed = {edit.path: edit.new for edit in edits}
+    deleted = {edit.path for edit in edits if edit.action == "delete"}
+
+    def may_configure(after: bool) -> bool:
+        def page(path: str) -> Page:
+            return held.pages.get(path, {}) | (changed.get(path, {}) if after else {})
+
+        return any(
+            page(f"{fields.GROUPS}/{group}/profile").get("configure_system", group == "admin")
+            in ("yes", True)
+            for group in page(f"{fields.ACCOUNTS}/{user}").get("user_group", "").split(",")
+            if not (after and f"{fields.GROUPS}/{group}" in deleted)
+        )
+
+    if may_configure(after=False) and not may_configure(after=True):
+        raise InputError(
+            f"This would leave {user}, whom the proxy logs in as, in no group that has configure_system. "
+            "Nothing was changed. To move it to a new group, create that group in a run of its own first."
+        )
 
 
 class Route:
@@ -28,6 +57,21 @@ class Route:
                 "pillar proxy has a new host and a new port, but the settings change only one of them. "
                 "Declare both, or move one at a time. Nothing was changed."
             )
+        self._check_vacant()
+
+    def _check_vacant(self) -> None:
+        """Expect our device's host key at the new address, and do not move onto another machine's."""
+        ssh.carry_host_key(self._config, self._start, self.target)
+        if self.target.host == self._start.host:
+            return
+        try:
+            with suppress(Unreachable):
+                there = Endpoint(*self.target.address, self._start.password)
+                self._connection.fresh(there, min(_VACANCY_CHECK, self._config.timeouts.connect)).log_out()
+        except HostKeyError:
+            raise InputError(
+                f"pillar proxy:host: another machine already answers at {self.target}. Nothing was changed."
+            ) from None
 
     def _check(self, edit: Edit) -> None:
         desired = self._config.desired

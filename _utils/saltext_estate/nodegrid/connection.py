@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 import filelock
 
+from ..core.config import plain
 from ..core.errors import EstateError
 from ..core.secrets import Resolver
 from ..core.waiting import Deadline
@@ -49,7 +50,7 @@ class Connection:
         known = self.source is not None and source == self.source
         config = self.config if known and not reload else pillar.load_proxy(source, resolve)
         with self._locked(config, config.timeouts.busy if wait is None else wait):
-            self.source, self._resolve, self._loaded = source, resolve, reload or not known
+            self.source, self._resolve, self._loaded = plain(source), resolve, reload or not known
             self._configure(config)
             try:
                 yield self

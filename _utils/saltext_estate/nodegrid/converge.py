@@ -10,7 +10,7 @@ from ..core.findings import Findings, count
 from ..core.results import Outcome
 from ..core.waiting import Deadline, retry
 from . import changes, fields, pillar, plan, reading, steps, syntax, transaction, unprotected
-from .access import Route
+from .access import Route, check_own_rights
 from .config import Safety
 from .connection import Connection
 from .desired import Desired, Value
@@ -30,7 +30,7 @@ class Convergence:
         self._writer = transaction.Writer(connection, safety, self._verify)
         self._secrets = WrittenSecrets(connection)
         self._held, self._masked = Export(), Export()
-        self._planned: dict[tuple[str, bool], Edit] = {}  # a conflict makes us plan again; the first counts
+        self._planned: dict[tuple[str, bool], Edit] = {}
         self._wrote = False
 
     def declare_own_password(self) -> None:
@@ -86,12 +86,15 @@ class Convergence:
         self._held = self._connection.read(self._observe)
         planned = plan.make(self._desired, self._held, self._user, self._secrets.has)
         planned.findings.raise_errors()
+        # After a conflict, only what was confirmed is left of the earlier plan.
+        self._planned = {edit.identity: edit for edit in (*self._writer.confirmed, *planned.edits)}
         if planned.edits:
             self._carry_out(planned.edits, test)
         return planned.findings.warnings
 
     def _carry_out(self, edits: list[Edit], test: bool) -> None:
         risky = [edit for edit in edits if edit.access]
+        check_own_rights(risky, self._held, self._user)
         phases: list[tuple[list[steps.Step], Route | None]] = [
             (steps.build([edit for edit in edits if not edit.access]), None),
             (steps.build(risky), Route(self._connection, risky) if risky else None),
@@ -103,8 +106,6 @@ class Convergence:
                 "to undo that. Nothing was changed. Upgrade it, or set pillar "
                 "nodegrid:allow_unprotected_access_changes to true."
             )
-        for edit in edits:
-            self._planned.setdefault(edit.identity, edit)
         for section in dict.fromkeys(syntax.section(edit.path) for edit in edits if edit.old):
             self._masked.read(self._connection.read(partial(reading.export_text, arguments=section)))
         if test:
@@ -119,9 +120,10 @@ class Convergence:
 
     def _observe(self, session: Session) -> Export:
         sections = self._desired.sections
-        if fields.GROUPS in sections and fields.ACCOUNTS not in sections:
-            sections.append(fields.ACCOUNTS)  # to learn which groups are our own
-        held = reading.observe(session, sections)
+        own = self._desired.pages.get(f"{fields.ACCOUNTS}/{self._user}", {})
+        if fields.GROUPS in sections or "user_group" in own:
+            sections += [fields.ACCOUNTS, fields.GROUPS]  # to learn what gives us our own rights
+        held = reading.observe(session, dict.fromkeys(sections))
         reading.note_bare_items(session, held, [one.path for one in self._desired.removals if not one.match])
         return held
 

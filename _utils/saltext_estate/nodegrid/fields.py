@@ -64,8 +64,9 @@ _UNLOCKS = {
 
 # For a page whose order the device has not shown: earlier patterns may unlock later ones.
 _ORDER = (
+    "version",
     "name username chain interface_name peer_name",
-    "type version method target protocol date_and_time interface_type account_type",
+    "type method target protocol date_and_time interface_type account_type",
     "enable_search_engine enable_zpe_cloud security_level manage_devices_permissions hash_format_password",
     "enable_* allow_* show_* *_mode *_configuration ipv?_remote_server keypair",
 )

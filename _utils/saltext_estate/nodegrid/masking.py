@@ -9,6 +9,7 @@ from . import fields
 
 # An SNMP community is part of its item's path: <community>_<source>.
 _COMMUNITY = re.compile(rf"(?<={fields.SNMP}/)[^\s/]+(?=_[^\s_/]+)")
+_SNMP_NAME = re.compile(r"^(\* |\[\S+ |(?![\w-]+(?: =|: )))[^\s/]+(?=_[^\s_/]+(?:\s|/$|\]#))", re.M)
 _ASSIGNMENT = re.compile(r"""(?<![\w|&.-])([\w|&.-]{1,80})(?:=("[^"\n]*"|'[^'\n]*'|[^\s;]+)| = (.+))""")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,200}(?=@)")
 
@@ -31,6 +32,11 @@ def row(place: str, cells: dict[str, str]) -> dict[str, str]:
     if place == fields.SNMP:
         shown[next(iter(shown))] = MASK
     return shown
+
+
+def snmp_names(output: str) -> str:
+    """For output that may list the SNMP items, or have one as the place in its prompt."""
+    return _SNMP_NAME.sub(rf"\1{MASK}", output)
 
 
 def text(output: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from ..core.errors import EstateError, InputError
 from ..core.findings import Findings
 from .config import Endpoint, Safety
@@ -23,22 +25,21 @@ def change_default(connection: Connection, safety: Safety) -> str:
     new = config.desired.password
     if new is None or new == FACTORY_PASSWORD:
         raise InputError("pillar proxy:password: need the password that is to replace the factory's.")
-    try:
+    refused_just_now = not connection.memory.get("rejected")
+    with suppress(Rejected, PasswordExpired):
         if connection.session().endpoint.password == new:
             return ALREADY_CHANGED
-    except (Rejected, PasswordExpired):
-        pass
-    old = (
-        config.previous.password.get_secret_value() if config.previous and config.previous.password else None
-    )
-    for password in dict.fromkeys([old or FACTORY_PASSWORD, FACTORY_PASSWORD]):
+    previous = config.previous and config.previous.password
+    for password in dict.fromkeys(
+        [previous.get_secret_value() if previous else FACTORY_PASSWORD, FACTORY_PASSWORD]
+    ):
         try:
             _replace(connection, Endpoint(*config.desired.address, password), safety)
         except Rejected:
             continue
-        _log_in(connection, "Could not login after password change")
+        _log_in(connection, "Could not login after password change", forgive=True)
         return CHANGED
-    _log_in(connection, "Neither proxy:password nor the factory password works")
+    _log_in(connection, "Neither proxy:password nor the factory password works", forgive=not refused_just_now)
     return ALREADY_CHANGED
 
 
@@ -54,9 +55,10 @@ def _replace(connection: Connection, old: Endpoint, safety: Safety) -> None:
     run.run(test=False)
 
 
-def _log_in(connection: Connection, failure: str) -> None:
+def _log_in(connection: Connection, failure: str, *, forgive: bool) -> None:
     connection.adopt(None)
-    connection.forgive()
+    if forgive:
+        connection.forgive()
     try:
         connection.session()
     except (Rejected, Unreachable, PasswordExpired) as err:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.errors import InputError
 from ..core.secrets import scrub
-from . import masking, syntax
+from . import fields, masking, syntax
 from .connection import Connection
 from .errors import DeviceError, Lost, TimedOut
 from .session import READS, Session, errors, verb
@@ -30,6 +30,7 @@ class Script:
         self._shell = shell
         self._lines, self._source, self._ignore_errors = syntax.lines(text), source, ignore_errors
         self._hidden, self._plain = hidden, "--plain-password" in text
+        self._in_snmp = syntax.leaf(fields.SNMP) in text
         self.results: list[dict[str, Any]] = []
         self.transcript = ""
         self._verbs: list[str] = []
@@ -114,11 +115,14 @@ class Script:
         shown = self._masked(output if tidied else tidy(output))
         self.transcript += shown
         self.results.append(
-            {"command": self._masked(line), "output": shown} | ({"status": status} if status else {})
+            {"command": line if self._plain else masking.text(line), "output": shown}
+            | ({"status": status} if status else {})
         )
 
     def _masked(self, text: str) -> str:
-        return text if self._plain else scrub(masking.text(text), self._hidden)
+        if self._plain:
+            return text
+        return scrub(masking.text(masking.snmp_names(text) if self._in_snmp else text), self._hidden)
 
     def _clean_up(self, session: Session) -> None:
         """Undo what the prompt cannot show: an open transaction, terminal options, a CLI inside a shell."""

@@ -58,7 +58,7 @@ def _table(lines: list[str]) -> list[Row]:
     rows: list[Row] = []
     band = len(bands)
     for line in lines:
-        if line.startswith("  * ") if wrapped else line.strip():
+        if band == len(bands) and line.strip():
             rows.append({name: "" for columns in bands for name, _, _ in columns})
             band, line = 0, line.replace("*", " ", wrapped)
         if band < len(bands):

@@ -55,7 +55,7 @@ def _scp(session: Session, source: Path, target: str) -> None:
         Dialogue(terminal, config, endpoint).until(lambda line: None, Deadline(config.timeouts.transfer))
     except Closed:
         if terminal.exit_status() != 0:
-            said = "; ".join(filter(None, map(last_line, terminal.take().split("\n")[-4:])))
+            said = " ".join(" ".join(map(last_line, terminal.take().split("\n")[-4:])).split())
             raise DeviceError(f"File transfer to target failed: {said}") from None
     except Silent:
         limit = f"{config.timeouts.transfer:g} s. Raise proxy:timeouts:transfer"

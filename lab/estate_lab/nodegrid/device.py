@@ -164,7 +164,7 @@ class Device:
     def reboot(self, *, version: str = "", wipe: bool = False) -> None:
         """Go down shortly and come back, on ``version`` if this is an upgrade."""
         loop = asyncio.get_running_loop()
-        linger, away = (20, UPGRADE_SECONDS) if version else (0, REBOOT_SECONDS)
+        linger, away = (60, UPGRADE_SECONDS) if version else (0.2, REBOOT_SECONDS)
 
         def boot() -> None:
             self.version = version or self.version

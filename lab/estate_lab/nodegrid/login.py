@@ -65,6 +65,7 @@ class Login(asyncssh.SSHServer):
 
     def begin_auth(self, username: str) -> bool:
         self._user = username
+        self._conn._next_service = b"ssh-userauth"  # sshd lets paramiko ask again for each method
         if banner := self._banner():
             self._conn.send_auth_banner(banner)
         return True

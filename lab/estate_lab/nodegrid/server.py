@@ -22,6 +22,11 @@ T = TypeVar("T")
 _FOLDERS = ("backup", "home/admin", "home/root", "tmp", "var/sw", "var/tmp")
 
 
+class _Files(asyncssh.SFTPServer):
+    def exit(self) -> None:
+        self.channel.exit(0)  # as sshd does; without a status, scp reports failure
+
+
 class _Listener:
     """Keeps a device's socket at the address that its settings give it."""
 
@@ -79,7 +84,7 @@ class _Listener:
                 process_factory=lambda process: (
                     process.get_extra_info("connection").get_owner().serve(process)
                 ),
-                sftp_factory=lambda channel: asyncssh.SFTPServer(channel, bytes(self.device.disk)),
+                sftp_factory=lambda channel: _Files(channel, bytes(self.device.disk)),
                 allow_scp=True,
                 encoding=None,
                 line_editor=False,

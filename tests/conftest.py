@@ -1,0 +1,65 @@
+import itertools
+import os
+import shutil
+
+import hypothesis
+import pytest
+import salt._logging
+
+from estate_lab.nodegrid.device import Device
+from estate_lab.nodegrid.server import Emulator
+from tests.support import PASSWORD
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    # Salt holds back log records until a daemon configures logging, and prints them at exit.
+    salt._logging.shutdown_temp_handler()
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    with Emulator() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def addresses():
+    """Loopback addresses that no other test process uses, so that a port can be left and taken again."""
+    pid = os.getpid()
+    return (f"127.{pid % 200 + 20}.{number // 250}.{number % 250 + 2}" for number in itertools.count())
+
+
+@pytest.fixture
+def make_device(emulator, addresses):
+    made = []
+
+    def make(**options):
+        options = {"name": f"unit-{len(made)}", "host": next(addresses), "password": PASSWORD, **options}
+        made.append(emulator.add(Device(**options)))
+        return made[-1]
+
+    yield make
+    for device in made:
+        emulator.remove(device)
+
+
+@pytest.fixture
+def device(make_device):
+    return make_device()
+
+
+@pytest.fixture(scope="session")
+def need():
+    def program(name):
+        if not shutil.which(name):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+    return program
+
+
+@pytest.fixture(scope="session")
+def salt_factories_config():
+    return {"log_server_host": "127.0.0.1", "start_timeout": 180}

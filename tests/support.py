@@ -1,0 +1,46 @@
+"""Names and helpers that several test modules use."""
+
+from pathlib import Path
+
+from saltext_estate.core.waiting import Deadline, retry
+
+ROOT = Path(__file__).parent.parent
+PASSWORD = "first-Secret-41"
+NEW_PASSWORD = "second-Secret-52"
+LICENCE = "AAAAA-BBBBB-CCCCC-D0CK3"
+
+ACCOUNTS = "/settings/local_accounts"
+CLOCK = "/settings/date_and_time"
+ETH0 = "/settings/network_connections/ETH0"
+INPUT = "/settings/ipv4_firewall/chains/INPUT"
+NETWORK = "/settings/network_settings"
+POLICY = "/settings/ipv4_firewall/policy"
+PREFERENCES = "/settings/system_preferences"
+SERVERS = "/settings/authentication/servers"
+SERVICES = "/settings/services"
+SNMP = "/settings/snmp/v1_v2_v3"
+
+
+def login(device, folder, **more):
+    """Pillar ``proxy`` for a device, leaving the user's own ssh files alone."""
+    return {
+        "proxytype": "nodegrid",
+        "host": device.host,
+        "port": device.port,
+        "username": "admin",
+        "password": PASSWORD,
+        "known_hosts": str(folder / "known_hosts"),
+        "ssh_config": "/dev/null",
+        **more,
+    }
+
+
+def eventually(condition, seconds=30):
+    def check():
+        assert condition()
+
+    retry(check, AssertionError, Deadline(seconds), longest_pause=0.2)
+
+
+def snapshot(device):
+    return {path: dict(entry.values) for path, entry in device.tree.walk("/settings")}

@@ -1,0 +1,88 @@
+import json
+
+import pytest
+
+import saltext_estate
+from saltext_estate import proxy_startup
+from saltext_estate.core import files, results, table
+from saltext_estate.core.errors import EstateError
+from saltext_estate.nodegrid.memory import Memory
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    files.write_atomic(tmp_path / "file", b"old")
+    with pytest.raises(TypeError):
+        files.write_atomic(tmp_path / "file", "not bytes")
+    assert [(file.read_bytes(), file.stat().st_mode & 0o777) for file in tmp_path.iterdir()] == [
+        (b"old", 0o600)
+    ]
+
+
+def test_memory_of_version_1_opens_with_the_same_digests(tmp_path):
+    (tmp_path / "m").write_text('{"version": 1, "salt": "00", "facts": {"model": "NSR"}}')
+    memory = Memory(tmp_path / "m")
+    assert (memory.get("facts"), memory.digest("a", 1)) == (
+        {"model": "NSR"},
+        "53a69fd274a464ae29dc9b5d08ba7c5b",
+    )
+
+
+def test_damaged_memory_is_rebuilt_and_newer_memory_is_kept(tmp_path):
+    (tmp_path / "m").write_text('{"version": 1, "fac')
+    Memory(tmp_path / "m").put("facts", {"a": "b"})
+    assert json.loads((tmp_path / "m").read_text()) == {"version": 1, "facts": {"a": "b"}}
+    (tmp_path / "m").write_text('{"version": 2}')
+    with pytest.raises(EstateError, match="later saltext-estate"):
+        Memory(tmp_path / "m").put("facts", {"a": "b"})
+
+
+@pytest.mark.parametrize(
+    ("status", "exits", "stops_orchestration"),
+    [("ok", 0, False), ("failed", 1, True), ("changes", 3, False), ("pending", 4, True)],
+)
+def test_runner_status(status, exits, stops_orchestration):
+    context = {}
+    assert results.runner_return(context, status, "", {}, [])["retcode"] == exits
+    assert bool(context["retcode"]) is stops_orchestration
+
+
+def test_a_runners_table():
+    found = {"b": {"errors": ["one", "t\x1bwo"], "warnings": []}, "a": {"errors": [], "warnings": []}}
+    assert table.render(results.runner_return({}, "failed", "1 of 2", found, ["b"])).splitlines() == [
+        "TARGET  STATUS  ERRORS",
+        "a       ok",
+        "b       failed  one",
+        "                t?wo",
+        "",
+        "failed: 1 of 2",
+    ]
+
+
+def test_a_loader_file_says_why_it_does_not_load():
+    version = saltext_estate.__version__
+    assert "by pip or by sync, not both" in saltext_estate.virtual("nodegrid", "0.0.1", None)[1]
+    missing = ModuleNotFoundError(name="pexpect")
+    assert "saltext-estate[nodegrid]" in saltext_estate.virtual("nodegrid", version, missing, "nodegrid")[1]
+
+
+@pytest.mark.parametrize(
+    ("salt", "python", "affected"),
+    [
+        ((3008, 3), (3, 11), True),
+        ((3008, 2), (3, 11), False),
+        ((3008, 6), (3, 12), False),
+        ((3006, 30), (3, 10), False),
+    ],
+)
+def test_the_start_up_workaround_is_for_affected_versions(salt, python, affected):
+    assert proxy_startup.affected(salt, python) is affected
+
+
+def test_the_start_up_workaround_leaves_other_processes_alone(monkeypatch):
+    wrapper = proxy_startup.salt.utils.asynchronous.SyncWrapper
+    monkeypatch.setattr(proxy_startup, "affected", lambda *versions: True)
+    monkeypatch.setattr(wrapper, "_task_is_orphan", "original", raising=False)
+    for is_proxy in (False, True):
+        monkeypatch.setattr("salt.utils.platform.is_proxy", lambda answer=is_proxy: answer)
+        proxy_startup.mend()
+        assert (wrapper._task_is_orphan != "original") is is_proxy

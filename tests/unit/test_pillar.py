@@ -1,0 +1,114 @@
+import pytest
+import salt.utils.yaml
+
+from saltext_estate.core.config import plain
+from saltext_estate.estate.validate import validate
+from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
+from tests.support import ROOT
+
+PROXY = "proxy: {proxytype: nodegrid, host: h, username: admin, password: s3cret"
+
+
+def check(text, resolve=None):
+    return validate(salt.utils.yaml.safe_load(text), resolve)
+
+
+def test_the_example_is_valid_and_shows_every_key():
+    example = plain(salt.utils.yaml.safe_load((ROOT / "pillar.example").read_text()))
+    assert validate(example, None) == {"result": True, "systems": ["nodegrid"], "errors": [], "warnings": []}
+    assert set(example["nodegrid"]) == set(NodegridConfig.model_fields)
+    assert set(example["proxy"]) == set(ProxyConfig.model_fields) - {"multiprocessing"}
+
+
+def test_every_error_comes_at_once_with_its_key():
+    assert check("""
+        proxy: {proxytype: nodegrid, host: h, usrname: a, port: 70000, host_keys: no, timeouts: {comand: 1}}
+        nodegrid:
+          rollback_timeout: yes
+          settings:
+            date_and_time: {zone: , server: 1.10}
+            /system/about: {a: b}
+          licenses: [""]
+          prune: [services]
+    """)["errors"] == [
+        "pillar proxy:username: this key is required.",
+        "pillar proxy:port: need less than or equal to 65535.",
+        "pillar proxy:host_keys: need 'accept-new', 'strict' or 'ignore'.",
+        "pillar proxy:timeouts:comand: unknown key. Did you mean command?",
+        "pillar proxy:usrname: unknown key. Did you mean username?",
+        "pillar nodegrid:rollback_timeout: got a boolean, need a number.",
+        'pillar nodegrid:settings:date_and_time:zone: the key is empty. Write "" to clear the field, or remove '
+        "the key.",
+        "pillar nodegrid:settings:date_and_time:server: got the number 1.1, need text. YAML reads 1.10 as 1.1, "
+        'so quote it: "1.10".',
+        "pillar nodegrid:settings:/system/about: need a path below /settings, such as /settings/date_and_time.",
+        "pillar nodegrid:prune:0: only a firewall chain or the auth servers, declared as a list, can be pruned.",
+        "pillar nodegrid:licenses:0: the licence key is empty.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("proxy: {proxytype: nodgrid}", "Did you mean nodegrid?"),
+        ("proxy: {proxytype: nodegrid, host: h, username: a}", "need password or key_file"),
+        (PROXY + ", previous: {pasword: x}}", "Did you mean password?"),
+        (PROXY + ", previous: {password: 12.50}}", "YAML read this secret as a float"),
+        (PROXY + ", jump_host: '-oProxyCommand=x'}", "need [user@]host[:port]"),
+        ("nodegrid: [a]", "need a mapping"),
+        ("nodegrid: {licenses: ABCDE}", "need a list"),
+        ("nodegrid: {settings: {snmp: {system: {syscontact: a}}}}", "Write the whole path as one key"),
+        ("nodegrid: {settings: {hosts/a: {x: 1}, /settings/hosts/a/: {x: 2}}}", "also declared at"),
+        ("nodegrid: {settings: {hosts/a: {x: 1}}, absent: [hosts/a]}", "Keep one of the two"),
+        ("nodegrid: {settings: {local_accounts: [{password: s3cret}]}}", "need the field username"),
+        ("nodegrid: {settings: {snmp/v1_v2_v3/s3cret_default: {oid: }}}", "********_default:oid"),
+        ('nodegrid: {settings: {local_accounts/a: {password: "s3cret\\n"}}}', "line break"),
+        ("_errors: [Rendering SLS 'a' failed]", "Rendering SLS 'a' failed"),
+    ],
+)
+def test_a_mistake_is_named_and_no_secret_is(text, message):
+    (error,) = check(text)["errors"]
+    assert message in error
+    assert "s3cret" not in error
+    assert "12.5" not in error
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("nodegird: {}", "Did you mean nodegrid?"),
+        ("proxy: {proxytype: nodegrid, host: h, username: a, password: 0600}", "leading zeros"),
+        (PROXY + "}\nnodegrid: {settings: {devices/a/access: {description: 12:30}}}", "read as 750"),
+        (PROXY + ", multiprocessing: False}", "configuration file"),
+    ],
+)
+def test_a_doubt_is_a_warning(text, message):
+    report = check(text)
+    assert report["errors"] == []
+    assert message in report["warnings"][0]
+
+
+def fail(address):
+    raise RuntimeError("token s3cret refused")
+
+
+@pytest.mark.parametrize(
+    ("resolve", "message"),
+    [
+        (lambda _: None, "resolves to nothing"),
+        (lambda same: same, "does not have"),
+        (fail, "raised RuntimeError."),
+    ],
+)
+def test_an_sdb_address_must_lead_to_a_value(resolve, message):
+    (error,) = check("proxy: {proxytype: nodegrid, host: h, username: a, password: 'sdb://v/k'}", resolve)[
+        "errors"
+    ]
+    assert error.startswith("pillar proxy:password: sdb://v/k ")
+    assert message in error
+    assert "s3cret" not in error
+
+
+def test_other_proxies_and_empty_keys_are_fine():
+    assert check("proxy: {proxytype: napalm}\nnodegrid_notes: x")["errors"] == []
+    assert check(PROXY + "}\nnodegrid: {settings: , absent: }")["errors"] == []

@@ -1,0 +1,88 @@
+"""What is typed and what is read, including forms that the emulator does not print."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from estate_lab.nodegrid import render
+from estate_lab.nodegrid import syntax as device_syntax
+from estate_lab.nodegrid.quirks import Quirks
+from saltext_estate.nodegrid import masking, prompts, show, syntax, values
+from saltext_estate.nodegrid.export import Export
+
+
+@given(st.text(alphabet="ab ;'\"\\#$=\n\té", max_size=12))
+def test_a_value_is_one_value_or_is_refused(value):
+    try:
+        line = syntax.set_line({"description": value})
+    except ValueError:
+        assert set(value) & set(";\\\n\t") or {"'", '"'} <= set(value)
+        return
+    quirks = Quirks(semicolon_splits_quotes=True)
+    (command,) = device_syntax.commands(line, quirks)
+    assert device_syntax.pairs(device_syntax.words(command, quirks)[1:]) == [("description", value)]
+
+
+CELLS = st.from_regex(r"([a-z:=*]{1,6}( {1,2}[a-z]{1,4})?)?", fullmatch=True)
+
+
+@given(st.lists(st.tuples(CELLS, CELLS, CELLS), max_size=5), st.integers(20, 80))
+def test_a_table_reads_the_same_at_any_width(cells, columns):
+    header = ("name", "total (kb)", "error", "connected through")
+    rows = [(f"row{number}", *row) for number, row in enumerate(cells)]
+    assert show.parse(render.table(header, rows, columns)) == [
+        dict(zip(header, row, strict=True)) for row in rows
+    ]
+
+
+def test_rows_that_sit_one_off_the_rule():
+    table = "  name    port   type\n  ======  =====  ====\n  router ttyS10  usb\n  sw     ttyS2  usb\n"
+    assert show.parse(table)[1] == {"name": "sw", "port": "ttyS2", "type": "usb"}
+
+
+def test_a_page_mixes_both_forms_and_holds_a_certificate():
+    pem = "-----BEGIN CERTIFICATE-----\nProc-Type: 4\nQUJD\n-----END CERTIFICATE-----"
+    page = f"boot mode: a = b\nurl = http://x: y\nempty =\ncertificate:\n{pem}\npart:  X\n"
+    assert show.parse(page) == {
+        "boot mode": "a = b",
+        "url": "http://x: y",
+        "empty": "",
+        "certificate": pem,
+        "part": "X",
+    }
+
+
+def test_an_export_keeps_spaces_and_tells_empty_from_switched_off():
+    held = Export(
+        '/settings/a b="c "\n#/settings/a d=\n#/settings/a e=f\n/settings/a g=h=i\n#g options: x\nnoise'
+    )
+    assert held.pages == {"/settings/a": {"b": "c ", "g": "h=i"}}
+    assert (held.listed["/settings/a"], held.switched_off) == (list("bdeg"), {("/settings/a", "e")})
+
+
+def test_prompts_of_every_shape():
+    for line in (
+        "[a.b@c.example@nodegrid-1 /]# ",
+        "[+admin@n 10.0.0.0|255.0.0.0]# ",
+        "[admin@n {local_accounts}]# ",
+    ):
+        assert prompts.recognise(line, frozenset(), "admin").kind == "cli"
+    for line in ("x = [admin@n /]# ", "[admin@n /]# x", "admin@n:~$ ", "rack # "):
+        assert prompts.recognise(line, frozenset(), "admin") is None
+
+
+def test_a_password_is_checked_against_a_published_hash():
+    # The first SHA-512 vector of Ulrich Drepper's specification of SHA-crypt.
+    hashed = (
+        "$6$saltstring$svn8UoSVapNtMuq1ukKS4tPQd8iKwSMHWjl/O817G3uBnIFNjnQJuesI68u4OTLiBFdcbYEdFCoEOfaS35inz1"
+    )
+    assert values.same("password", "Hello world!", hashed) is True
+    assert values.same("password", "Hello world", hashed) is False
+    assert values.unreadable("password", "Hello world", "$unknown$salt$hash")
+
+
+def test_masking_hides_secrets_and_nothing_else():
+    assert masking.text("set radius_secret='a b' url=ftp://u:p@h/x; show") == (
+        "set radius_secret=******** url=ftp://u:********@h/x; show"
+    )
+    harmless = "set hash_format_password=no public_key=AAA key_number=1 password_change_at_login=yes"
+    assert masking.text(harmless) == harmless

@@ -1,0 +1,83 @@
+"""Writes the reference pages and the pillar's JSON Schema from the models and docstrings."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
+
+ROOT = Path(__file__).resolve().parent.parent
+NOTICE = "`make reference` writes this page."
+KINDS = {"_modules": "Execution functions", "_states": "States", "_runners": "Runners"}
+
+
+class Pillar(BaseModel):
+    """The pillar keys that saltext-estate reads."""
+
+    proxy: ProxyConfig | None = None
+    nodegrid: NodegridConfig | None = None
+
+
+def _rows(schema: dict[str, Any], model: dict[str, Any], prefix: str) -> Iterator[str]:
+    for name, field in model["properties"].items():
+        shape = field.get("anyOf", [field])[0]
+        inner = schema["$defs"][shape["$ref"].split("/")[-1]] if "$ref" in shape else None
+        default = field.get("default")
+        shown = "" if inner or default is None else f"`{json.dumps(default).strip(chr(34))}`"
+        shown = "required" if name in model.get("required", ()) else shown
+        yield f"| `{prefix}{name}` | {shown} | {field.get('description') or (inner or {})['description']} |"
+        if inner:
+            yield from _rows(schema, inner, f"{prefix}{name}:")
+
+
+def functions(folder: str) -> Iterator[tuple[str, ast.FunctionDef]]:
+    for file in sorted((ROOT / folder).glob("*.py")):
+        for node in ast.parse(file.read_text()).body:
+            if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
+                yield f"{file.stem}.{node.name}", node
+
+
+def docstring(function: ast.FunctionDef) -> str:
+    return ast.get_docstring(function) or ""
+
+
+def _entry(name: str, function: ast.FunctionDef) -> str:
+    function.args.kwarg = None
+    for argument in function.args.args:
+        argument.annotation = None
+    prose, language, example = re.split(
+        r"(?:CLI Example:\s*)?\.\. code-block:: (\w+)\n\n", docstring(function)
+    )
+    signature = f"`{name}({ast.unparse(function.args)})`"
+    return f"### {name}\n\n{signature}\n\n{prose.replace('``', '`')}```{language}\n{textwrap.dedent(example)}\n```\n"
+
+
+def pages() -> dict[Path, str]:
+    schema = Pillar.model_json_schema()
+    pillar = [
+        f"# Pillar reference\n\n{NOTICE} [pillar.example](../pillar.example) shows every key in use, and",
+        "[pillar.schema.json](pillar.schema.json) gives editors the same keys.\n",
+        "| Key | Default | Meaning |\n|---|---|---|",
+        *_rows(schema, schema, ""),
+    ]
+    listing = [f"# Function reference\n\n{NOTICE}\n"]
+    for folder, title in KINDS.items():
+        listing += [f"## {title}\n", *(_entry(name, function) for name, function in functions(folder))]
+    return {
+        ROOT / "docs/pillar.md": "\n".join(pillar) + "\n",
+        ROOT / "docs/pillar.schema.json": json.dumps(schema, indent=1) + "\n",
+        ROOT / "docs/functions.md": "\n".join(listing),
+    }
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text)
