@@ -51,7 +51,7 @@ def init(opts: dict[str, Any]) -> bool:
     if "nodegrid" not in __context__:
         __context__["nodegrid"] = {
             "opts": opts,  # Salt keeps renewing the pillar in this very dict
-            "connection": Connection(opts["cachedir"], opts["id"]),
+            "connection": Connection(opts["cachedir"], opts["id"], forks=opts.get("multiprocessing", True)),
             # A proxy key in the configuration file outranks the one in pillar.
             "in_pillar": opts["proxy"] == opts.get("pillar", {}).get("proxy"),
             "refused": bool(opts.get("subproxy")) and not opts.get("multiprocessing", True),

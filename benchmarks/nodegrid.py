@@ -20,6 +20,7 @@ import salt.client
 import salt.version
 from netmiko import ConnectHandler
 
+from benchmarks.modules import relogin
 from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
 from estate_lab.site import Site, write_yaml
@@ -80,88 +81,106 @@ def median_ms(call: Callable[[], object], times: int) -> float:
     return statistics.median(samples)
 
 
-def report(what: str, figures: str, target: str, met: bool) -> None:
-    print(f"{what:<46} {figures:<38} target {target:<7} {'met' if met else 'MISSED'}", flush=True)
+def side_by_side(rounds: int, times: int, *calls: Callable[[], object]) -> list[float]:
+    """The calls take turns, so that a busy spell of the machine weighs on all of them."""
+    medians = [[median_ms(call, times) for call in calls] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*medians, strict=True)]
+
+
+def report(what: str, figures: str, target: str = "", met: bool = True) -> None:
+    verdict = f"target {target}: {'met' if met else 'MISSED'}" if target else ""
+    print(f"{what:<54} {figures:<36} {verdict}".rstrip(), flush=True)
     missed.extend([] if met else [what])
 
 
-def faster(what: str, ours: float, baseline: float, times: int) -> None:
-    report(
-        what,
-        f"{ours:.2f} ms against {baseline:.1f} ms: {baseline / ours:.1f}x",
-        f"{times}x",
-        baseline / ours >= times,
-    )
+def faster(what: str, ours: float, baseline: float, times: int = 0) -> None:
+    figures = f"{ours:.2f} ms against {baseline:.1f} ms: {baseline / ours:.1f}x"
+    report(what, figures, f"{times}x" if times else "", baseline / ours >= times)
+
+
+def _baseline_arguments(proxy: dict[str, Any]) -> tuple[str, int, str, str]:
+    return COMMAND, proxy["port"], PASSWORD, proxy["known_hosts"]
 
 
 def direct(folder: Path) -> None:
     with unit(folder) as (proxy, _):
-        connection = Connection(folder, "direct")
+        connection = Connection(folder, "direct", forks=False)
         device = Nodegrid(connection, proxy, {}, None, lambda *_: None, lambda: None)
 
         def with_login() -> None:
             device.cli(COMMAND)
             connection.close()
 
-        login = median_ms(with_login, 30)
+        own_login = median_ms(with_login, 30)
         ours = median_ms(partial(device.cli, COMMAND), 2000)
         connection.close()
+        baseline = median_ms(partial(relogin.cli, *_baseline_arguments(proxy)), 30)
         options = {key: proxy[key] for key in ("host", "port", "username", "password")}
         with ConnectHandler(device_type="zpe_nodegrid", **options) as netmiko:
             theirs = median_ms(partial(netmiko.send_command, COMMAND), 50)
-    faster("open connection, against a login per call", ours, login, 100)
+    faster("open connection, against a login per call", ours, baseline, 100)
+    faster("open connection, against our own login per call", ours, own_login)
     faster("open connection, against netmiko", ours, theirs, 20)
 
 
-def _call(client: Any, minion: str, function: str, *args: str) -> Any:
+def _call(client: Any, minion: str, function: str, *args: object) -> Any:
     ret = client.cmd(minion, function, args, timeout=300, full_return=True)[minion]
     if ret["retcode"]:
         raise RuntimeError(f"{minion} {function}: {ret['ret']}")
     return ret["ret"]
 
 
-def _highstate(client: Any, minion: str, counters: Callable[[], tuple[int, int]]) -> tuple[float, int, float]:
-    """Milliseconds of an unchanged run, new logins, and exports a run."""
-    _call(client, minion, "state.apply")
-    logins, exports = counters()
+class Highstate:
+    """Unchanged runs: the whole job and our state alone in milliseconds, and what the device counted."""
 
-    def unchanged() -> None:
-        if any(state["changes"] for state in _call(client, minion, "state.apply").values()):
-            raise RuntimeError(f"{minion} changed on a second run")
+    def __init__(self, client: Any, minion: str, counters: Callable[[], tuple[int, int]]) -> None:
+        _call(client, minion, "state.apply")
+        before = counters()
+        durations = []
 
-    elapsed = median_ms(unchanged, 5)
-    return elapsed, counters()[0] - logins, (counters()[1] - exports) / 6
+        def unchanged() -> None:
+            states = _call(client, minion, "state.apply").values()
+            if any(state["changes"] for state in states):
+                raise RuntimeError(f"{minion} changed on a second run")
+            durations.append(sum(state["duration"] for state in states))
+
+        self.job = median_ms(unchanged, 7)
+        self.states = statistics.median(durations)
+        self.logins, self.exports = counters()[0] - before[0], (counters()[1] - before[1]) / len(durations)
 
 
 def through_salt(folder: Path) -> None:
-    with unit(folder, 100) as small, unit(folder, 1000) as large, Site(folder / "site") as site:
-        # With Salt's default of a process for each job, every call logs in, as the vendor's proxy does.
-        proxies = {"kept": (small, 100), "large": (large, 1000), "per-call": (small, 0)}
+    options = {"module_dirs": [str(Path(relogin.__file__).parent)]}
+    with (
+        unit(folder, 100) as small,
+        unit(folder, 1000) as large,
+        Site(folder / "site", options=options) as site,
+    ):
+        proxies = {"kept": (small, 100), "large": (large, 1000), "forks": (small, 0)}
         write_yaml(site.pillar / "top.sls", {"base": {name: [name] for name in proxies}})
         site.start_master()
         for name, ((proxy, _), ports) in proxies.items():
             settings = {f"devices/ttyS{port}/access": dict(PORT_SETTINGS) for port in range(1, ports + 1)}
             write_yaml(site.pillar / f"{name}.sls", {"proxy": proxy, "nodegrid": {"settings": settings}})
-            site.start_proxy(name, {"multiprocessing": name == "per-call"})
+            site.start_proxy(name, {"multiprocessing": name == "forks"})
         site.wait_for(list(proxies))
         with salt.client.get_local_client(str(site.root / "etc/master")) as client:
-            kept, per_call = (
-                median_ms(partial(_call, client, name, "nodegrid.cli", COMMAND), 30)
-                for name in ("kept", "per-call")
+            jobs = (
+                ("kept", "nodegrid.cli", COMMAND),
+                ("kept", "test.true"),
+                ("forks", "relogin.cli", *_baseline_arguments(small[0])),
+                ("forks", "nodegrid.cli", COMMAND),
             )
-            faster("LocalClient, against a login per call", kept, per_call, 5)
-            (few, logins, exports), (many, _, _) = (
-                _highstate(client, "kept", small[1]),
-                _highstate(client, "large", large[1]),
-            )
-    report("unchanged highstate, 500 settings: logins", f"{logins}", "0", logins == 0)
-    report("unchanged highstate, 500 settings: exports", f"{exports:g} for 1 section", "1", exports <= 1)
-    report(
-        "unchanged highstate, 5,000 against 500",
-        f"{many:.0f} ms against {few:.0f} ms: {many / few:.1f}x",
-        "<= 10x",
-        many <= 10 * few,
-    )
+            kept, floor, baseline, own = side_by_side(5, 9, *(partial(_call, client, *job) for job in jobs))
+            faster("LocalClient, against a login per call", kept, baseline, 5)
+            faster("LocalClient, against our own login per call", kept, own)
+            faster("LocalClient, against test.true, which does nothing", kept, floor)
+            few, many = Highstate(client, "kept", small[1]), Highstate(client, "large", large[1])
+    report("unchanged highstate of 500: new logins", str(few.logins), "0", few.logins == 0)
+    report("unchanged highstate of 500: exports of its 1 section", f"{few.exports:g}", "1", few.exports <= 1)
+    for what, long, short in (("whole job", many.job, few.job), ("states alone", many.states, few.states)):
+        figures = f"{long:.0f} ms against {short:.0f} ms: {long / short:.1f}x"
+        report(f"unchanged highstate, 5,000 against 500: {what}", figures, "10x at most", long <= 10 * short)
 
 
 def main() -> int:

@@ -57,7 +57,8 @@ def _entry(name: str, function: ast.FunctionDef) -> str:
         r"(?:CLI Example:\s*)?\.\. code-block:: (\w+)\n\n", docstring(function)
     )
     signature = f"`{name}({ast.unparse(function.args)})`"
-    return f"### {name}\n\n{signature}\n\n{prose.replace('``', '`')}```{language}\n{textwrap.dedent(example)}\n```\n"
+    code = f"```{language}\n{textwrap.dedent(example)}\n```"
+    return f"### {name}\n\n{signature}\n\n{prose.replace('``', '`')}{code}\n"
 
 
 def pages() -> dict[Path, str]:

@@ -205,7 +205,7 @@ def test_files_that_are_empty_missing_or_not_text(minion, function):
 
 @pytest.mark.parametrize("line", ["show \x04", "x" * 5000, "import_settings"])
 def test_a_line_that_cannot_be_typed_stops_the_call_before_it_starts(minion, device, line):
-    with pytest.raises(CommandExecutionError, match="line 2: .* Nothing was sent"):
+    with pytest.raises(CommandExecutionError, match=r"line 2: .* Nothing was sent"):
         minion.cli(f"hostname\n{line}")
     assert device.logins == 0
 

@@ -107,6 +107,7 @@ def test_a_job_that_cannot_get_the_device_gives_up(connect, device):
 
 
 def test_a_fork_logs_in_itself_and_leaves_the_parents_login_alone(minion, device):
+    minion.restart(multiprocessing=True)
     minion.ping()
     if (child := os.fork()) == 0:
         try:

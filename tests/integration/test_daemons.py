@@ -91,7 +91,8 @@ def test_a_password_edit_needs_no_refresh_and_no_restart(estate, name):
 
 def test_states_in_an_sls_of_ones_own(estate):
     (estate.folder / "files/own.sls").write_text(
-        "/settings/snmp/system:\n  nodegrid.managed:\n    - values: {syslocation: 'rack # 4', syscontact: 1.10}\n"
+        "/settings/snmp/system:\n  nodegrid.managed:\n"
+        "    - values: {syslocation: 'rack # 4', syscontact: 1.10}\n"
         f"{ACCOUNTS}/nobody:\n  nodegrid.absent: []\n"
     )
     run = estate.highstate("threads", "own")

@@ -37,12 +37,14 @@ def test_every_error_comes_at_once_with_its_key():
         "pillar proxy:timeouts:comand: unknown key. Did you mean command?",
         "pillar proxy:usrname: unknown key. Did you mean username?",
         "pillar nodegrid:rollback_timeout: got a boolean, need a number.",
-        'pillar nodegrid:settings:date_and_time:zone: the key is empty. Write "" to clear the field, or remove '
-        "the key.",
-        "pillar nodegrid:settings:date_and_time:server: got the number 1.1, need text. YAML reads 1.10 as 1.1, "
-        'so quote it: "1.10".',
-        "pillar nodegrid:settings:/system/about: need a path below /settings, such as /settings/date_and_time.",
-        "pillar nodegrid:prune:0: only a firewall chain or the auth servers, declared as a list, can be pruned.",
+        'pillar nodegrid:settings:date_and_time:zone: the key is empty. Write "" to clear the field, or '
+        "remove the key.",
+        "pillar nodegrid:settings:date_and_time:server: got the number 1.1, need text. YAML reads 1.10 as "
+        '1.1, so quote it: "1.10".',
+        "pillar nodegrid:settings:/system/about: need a path below /settings, "
+        "such as /settings/date_and_time.",
+        "pillar nodegrid:prune:0: only a firewall chain or the auth servers, "
+        "declared as a list, can be pruned.",
         "pillar nodegrid:licenses:0: the licence key is empty.",
     ]
 

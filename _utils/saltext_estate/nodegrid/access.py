@@ -14,7 +14,6 @@ from .export import Export, Page
 from .plan import Edit
 from .session import Session
 
-
 _VACANCY_CHECK = 3.0
 
 

@@ -31,7 +31,9 @@ class Connection:
 
     config: ProxyConfig
 
-    def __init__(self, cachedir: str | Path, device_id: str) -> None:
+    def __init__(self, cachedir: str | Path, device_id: str, *, forks: bool) -> None:
+        """With ``forks``, jobs run in processes of their own, and take turns by a lock file."""
+        self._forks = forks
         self._folder = Path(cachedir, "estate", "nodegrid", quote(device_id, safe=""))
         self.memory = Memory(self._folder / "memory.json")
         self.secrets: set[str] = set()  # this job's, to keep out of what is quoted from the device
@@ -73,7 +75,8 @@ class Connection:
                 if not between_threads.acquire(timeout=wait):
                     raise filelock.Timeout("")
                 held.callback(between_threads.release)
-                held.enter_context(between_processes.acquire(timeout=deadline.left))
+                if self._forks:
+                    held.enter_context(between_processes.acquire(timeout=deadline.left))
             except filelock.Timeout:
                 raise EstateError(
                     f"{config.desired}: another job still has the device after {wait:g} s. Nothing was sent. "

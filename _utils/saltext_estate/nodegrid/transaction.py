@@ -99,7 +99,8 @@ class Writer:
             if not timer.left:
                 raise EstateError(
                     f"{session.endpoint}: one step took longer than the rollback timer of "
-                    f"{self._rollback:g} s. Raise the timer on the device, and nodegrid:rollback_timeout with it."
+                    f"{self._rollback:g} s. Raise the timer on the device, and "
+                    "nodegrid:rollback_timeout with it."
                 )
             session.run("config_confirm", timer.left / 2 if probe else None)
         except Lost:
