@@ -319,3 +319,99 @@ def test_an_import_names_every_bad_line_and_sends_none(minion, device):
     with pytest.raises(CommandExecutionError, match=r"(?s)line 2: need /settings/PATH.*line 3: need"):
         minion.import_settings(f"{CLOCK} zone=cet\ncommit\n{PORT} description=two words")
     assert device.logins == 0
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+@pytest.mark.parametrize("rule", [{"protocol": "udp", "destination_port": 161}, {"established": True}])
+def test_a_rule_is_never_installed_without_one_of_its_conditions(minion, device, rule, dry_run):
+    ret = minion.apply({INPUT: [rule]}, test=dry_run)
+    assert (ret.result, device.imported) == (False, [])
+    assert f"{list(rule)[-1]}: " in ret.comment
+    assert "would match other traffic" in ret.comment
+
+
+def test_a_condition_that_was_switched_off_does_not_come_back(minion, device):
+    minion.converge({INPUT: [LO, SSH]})
+    minion.converge({INPUT: [LO, {"protocol": "icmp"}]})
+    minion.converge({INPUT: [LO, {"protocol": "tcp"}]})
+    assert device.settings[f"{INPUT}/1"]["destination_port"] == ""
+
+
+@pytest.mark.parametrize("successor", [SSH, {"protocol": "icmp"}])
+def test_a_rule_does_not_inherit_a_reverse_match(minion, device, successor):
+    minion.converge({INPUT: [LO, {**SSH, "reverse_match_for_destination_port": True}]})
+    minion.converge({INPUT: [LO, successor]})
+    assert device.settings[f"{INPUT}/1"]["reverse_match_for_destination_port"] == "no"
+
+
+def test_a_chain_is_created_before_its_rules(minion, device):
+    chains = "/settings/ipv4_firewall/chains"
+    minion.converge({f"{chains}/MINE": [SSH], chains: [{"chain": "MINE"}]})
+    assert device.settings[f"{chains}/MINE/0"]["destination_port"] == "22"
+
+
+def test_a_groups_devices_can_be_declared_as_a_list(minion, device):
+    allowed = "/settings/authorization/user/devices"
+    minion.converge({allowed: [{"name": "ttyS1", "session": "read-only"}]})
+    assert device.items(allowed) == {"ttyS1": {"name": "ttyS1", "session": "read-only"}}
+
+
+def test_accounts_can_be_copied_from_another_unit(minion, device, make_device):
+    other = make_device()
+    other.settings[f"{ACCOUNTS}/bob"] = {"password": hash_password("b0b-Secret-63")}
+    other.set_password("admin", minion.pillar["proxy"]["password"])
+    lines = [
+        f"{ACCOUNTS}/{user} {name}={value}"
+        for user, account in other.items(ACCOUNTS).items()
+        for name, value in account.items()
+    ]
+    assert minion.import_settings("\n".join(lines)) is True
+    assert device.accepts("bob", "b0b-Secret-63")
+    assert minion.import_settings("\n".join(lines), test=True)["changes"] == {}
+    assert minion.reconnect()
+
+
+def test_a_password_with_dollar_signs_is_not_taken_for_a_hash(minion, device):
+    minion.converge({f"{ACCOUNTS}/bob": {"password": "$up3r$ecret$99"}})
+    assert device.accepts("bob", "$up3r$ecret$99")
+
+
+@pytest.mark.parametrize(
+    "item", [{"community": "c0mm/unity"}, {"community": "c0mm$"}, {"community": "c0mm", "source": "::/0"}]
+)
+def test_an_snmp_item_that_no_path_can_name_is_refused_before_anything_changes(minion, device, item):
+    ret = minion.apply({SNMP: [item]}, test=True)
+    assert (ret.result, device.logins) == (False, 0)
+    assert "community and source name the item" in ret.comment
+    assert "c0mm" not in ret.comment
+
+
+def test_a_failed_delete_does_not_show_the_community(minion, device):
+    device.transactions.timeout = minion.pillar["nodegrid"]["rollback_timeout"] = 0.5
+    device.settings[f"{SNMP}/c0mmunity_default"] = {"community": "c0mmunity"}
+    device.faults.drop_before = "^delete"
+    ret = minion.state("absent", SNMP, match={"version": "version_v1|v2"})
+    assert f"delete {SNMP} ********_default" in ret.comment
+    assert "c0mmunity" not in ret.comment
+
+
+def test_a_password_in_a_url_is_masked(minion):
+    changes = minion.converge({PREFERENCES: {"help_url": "https://me:Secret@example.com/"}})
+    assert changes[PREFERENCES]["help_url"]["new"] == "https://me:********@example.com/"
+    assert "Secret" not in repr([minion.show(PREFERENCES), minion.get_settings(PREFERENCES)])
+
+
+def test_a_masked_url_is_not_imported(minion, device):
+    device.settings[PREFERENCES]["help_url"] = "https://me:Secret@example.com/"
+    assert minion.import_settings(minion.export_settings(PREFERENCES)) is True
+    assert device.imported == []
+
+
+def test_an_exported_value_with_quotes_can_be_imported(minion, device):
+    device.settings[PORT]["description"] = 'the "core" switch'
+    exported = minion.export_settings(PORT)
+    device.settings[PORT]["description"] = "drift"
+    assert minion.import_settings(exported) is True
+    assert device.settings[PORT]["description"] == 'the "core" switch'
+    with pytest.raises(CommandExecutionError, match="line 1: need"):
+        minion.import_settings(f'{PORT} description="no end username="me"')

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from estate_lab.nodegrid import render
 from estate_lab.nodegrid import syntax as device_syntax
 from estate_lab.nodegrid.quirks import Quirks
-from saltext_estate.nodegrid import masking, prompts, show, syntax, values
+from saltext_estate.nodegrid import masking, plan, prompts, show, syntax, values
+from saltext_estate.nodegrid.desired import Desired, Value
 from saltext_estate.nodegrid.export import Export
 
 
@@ -86,3 +87,10 @@ def test_masking_hides_secrets_and_nothing_else():
     )
     harmless = "set hash_format_password=no public_key=AAA key_number=1 password_change_at_login=yes"
     assert masking.text(harmless) == harmless
+
+
+def test_an_hour_outside_the_clock_is_a_setting_like_any_other():
+    task = "/settings/scheduler/backup"
+    desired = Desired({task: {"hour": Value("23", "")}})
+    (edit,) = plan.make(desired, Export(f"{task} hour=4"), "admin").edits
+    assert edit.send == {"hour": "23"}

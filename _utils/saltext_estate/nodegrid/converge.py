@@ -110,6 +110,9 @@ class Convergence:
             self._masked.read(self._connection.read(partial(reading.export_text, arguments=section)))
         if test:
             return
+        for edit in edits:
+            if syntax.parent(edit.path) == fields.SNMP:  # a delete names the item outside a path
+                self._connection.secrets.add(edit.old.get("community", ""))
         self._wrote = True
         for work, route in phases:
             if protected:

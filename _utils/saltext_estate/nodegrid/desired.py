@@ -14,6 +14,7 @@ from .export import unescape
 
 _WORD = r"""([^\s=]+)=("[^"]*"|'[^']*'|[^\s"']\S*|)(?:\s+|$)"""
 _IMPORT_LINE = re.compile(r"(/\S+)\s+(.*)")
+_INNER_QUOTES = re.compile(r'([^\s=]+)=("[^"]*(?:"[^"]*"[^"]*)+")')  # one value, as an export may print it
 
 
 class Value(NamedTuple):
@@ -151,7 +152,7 @@ class Reader:
                 continue
             with self._findings.at(where):
                 found = _IMPORT_LINE.fullmatch(line)
-                if not found or not re.fullmatch(f"(?:{_WORD})+", found[2]):
+                if not found or not (assignments := _assignments(found[2])):
                     raise ValueError(
                         'need /settings/PATH FIELD=VALUE, with "quotes" if the value has a space.'
                     )
@@ -160,7 +161,7 @@ class Reader:
                     self._findings.warn(where, "skipped, because its SNMP community is masked.")
                     continue
                 self._page(path, {}, where)
-                for name, value in re.findall(_WORD, found[2]):
+                for name, value in assignments:
                     value = unescape(name, value[1:-1] if value[:1] in "\"'" else value)
                     self.desired.pages[path][syntax.field(name)] = self._value(name, value, where)
 
@@ -183,13 +184,26 @@ class Reader:
         return desired
 
 
+def _assignments(text: str) -> list[tuple[str, str]]:
+    if re.fullmatch(f"(?:{_WORD})+", text):
+        return re.findall(_WORD, text)
+    found = _INNER_QUOTES.fullmatch(text)
+    return [(found[1], found[2])] if found and '="' not in found[2] else []
+
+
 def _item_name(path: str, values: dict[str, Value]) -> str:
     given = {name: str(value.given) for name, value in values.items()}
     if path == fields.SNMP and "community" in given:
         if secrets.is_reference(given["community"]):
             given["community"] = re.sub(r"\W", "_", given["community"])  # checked without its store
-        return f"{given['community']}_{given.get('source') or 'default'}"
-    key, page = ("username", "") if path == fields.SNMP else fields.KEYS.get(syntax.leaf(path), ("", ""))
+        name = f"{given['community']}_{given.get('source') or 'default'}"
+        if not syntax.is_part(name):
+            raise ValueError(
+                "community and source name the item, and no path is known for a name with a space, "
+                "a quote or / ; \\ # $ `. Add this item with nodegrid.cli."
+            )
+        return name
+    key, page = ("username", "") if path == fields.SNMP else fields.key(path)
     if not key:
         raise ValueError("the field that names this list's items is not known. Give each item its own path.")
     if key not in given or "/" in given[key]:

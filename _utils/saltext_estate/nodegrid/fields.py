@@ -13,15 +13,17 @@ from functools import lru_cache
 
 ACCOUNTS = "/settings/local_accounts"
 AUTH_SERVERS = "/settings/authentication/servers"
+CLOCK = "/settings/date_and_time"
 CONNECTIONS = "/settings/network_connections"
 GROUPS = "/settings/authorization"
 SERVICES = "/settings/services"
 SNMP = "/settings/snmp/v1_v2_v3"
 
 _CHAIN = re.compile(r"/settings/ipv[46]_(firewall|nat)/chains/[^/]+")
+_HASH = re.compile(r"\$\w+\$\S+\$[./0-9A-Za-z]{22,}")
 
 # The last part of a list's path -> the field that names its items, and the page that holds it.
-KEYS = {
+_KEYS = {
     "chains": ("chain", ""),
     "commands": ("command", ""),
     "custom_fields": ("field_name", ""),
@@ -77,18 +79,13 @@ _TOGETHER = {
     f"{GROUPS}/*/profile": "manage_devices_* configure_system configure_user_accounts",
 }
 
-# Sent along with the field that they qualify, and never compared: they do not stay as they were set.
-COMPANIONS = {"hash_format_password": "password"} | dict.fromkeys(
-    ("year", "month", "day", "hour", "minute", "second"), "date_and_time"
-)
-
-# What a firewall rule's conditions hold when they restrict nothing.
+# What a firewall rule's conditions hold when they restrict nothing. The first match counts.
 _NEUTRAL = {
+    "no": "enable_state_match reverse_match_* new established related invalid",
     "": "description *_net? *_port protocol_number *_mac_address",
     "any": "*_interface icmp_type",
     "numeric": "protocol",
     "ACCEPT": "target",
-    "no": "enable_state_match reverse_match_* new established related invalid",
 }
 
 _ACCESS_SECTIONS = (
@@ -124,6 +121,23 @@ def is_secret(name: str) -> bool:
 def is_text(name: str) -> bool:
     """Whether the field is sure not to be a switch."""
     return matches(name, _FREE_TEXT) or (is_secret(name) and matches(name, "*password *secret community"))
+
+
+def is_hash(password: str) -> bool:
+    return bool(_HASH.fullmatch(password))
+
+
+def key(path: str) -> tuple[str, str]:
+    """The field that names the items of the list at ``path``, if known, and the page that holds it."""
+    name, page = _KEYS.get(path.rpartition("/")[2], ("", ""))
+    return name, "" if path.startswith(f"{GROUPS}/") else page  # a group's devices have no pages
+
+
+def qualifies(path: str, name: str) -> str | None:
+    """The field that this one is sent along with. It is never compared, as it does not stay as it was set."""
+    if path == CLOCK and matches(name, _UNLOCKS["date_and_time manual"]):
+        return "date_and_time"
+    return "password" if name == "hash_format_password" else None
 
 
 def first_position(path: str) -> int | None:

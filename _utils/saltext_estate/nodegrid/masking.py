@@ -9,6 +9,7 @@ from . import fields
 
 # An SNMP community is part of its item's path: <community>_<source>.
 _COMMUNITY = re.compile(rf"(?<={fields.SNMP}/)[^\s/]+(?=_[^\s_/]+)")
+_SNMP_ARGUMENT = re.compile(r"\b(?:cd|delete) +(?:\S*v1_v2_v3/? +)?([^\s/;]+_(?:default|[\w-]*[.:][\w.:-]+))")
 _SNMP_NAME = re.compile(r"^(\* |\[\S+ |(?![\w-]+(?: =|: )))[^\s/]+(?=_[^\s_/]+(?:\s|/$|\]#))", re.M)
 _ASSIGNMENT = re.compile(r"""(?<![\w|&.-])([\w|&.-]{1,80})(?:=("[^"\n]*"|'[^'\n]*'|[^\s;]+)| = (.+))""")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,200}(?=@)")
@@ -19,7 +20,9 @@ def path(text: str) -> str:
 
 
 def value(name: str, held: str) -> str:
-    return MASK if held not in ("", "yes", "no") and fields.is_secret(name) else held
+    if held not in ("", "yes", "no") and fields.is_secret(name):
+        return MASK
+    return _URL_PASSWORD.sub(rf"\1{MASK}", held)
 
 
 def page(values: dict[str, str]) -> dict[str, str]:
@@ -37,6 +40,11 @@ def row(place: str, cells: dict[str, str]) -> dict[str, str]:
 def snmp_names(output: str) -> str:
     """For output that may list the SNMP items, or have one as the place in its prompt."""
     return _SNMP_NAME.sub(rf"\1{MASK}", output)
+
+
+def items_in(script: str) -> list[str]:
+    """The SNMP items that these lines name outside a path, as ``cd ITEM`` and ``delete LIST ITEM`` do."""
+    return [found[1] for found in _SNMP_ARGUMENT.finditer(script)]
 
 
 def text(output: str) -> str:

@@ -115,6 +115,8 @@ def check_own_account(proxy: ProxyConfig, desired: Desired, findings: Findings) 
     if password is None or proxy.desired.password is None or (hashed and hashed.given in (True, "yes")):
         return
     both = (str(password.given), proxy.desired.password)
+    if fields.is_hash(both[0]):
+        return  # the fresh login before the confirmation tests it
     if both[0] not in (both[1], secrets.MASK) and not any(map(secrets.is_reference, both)):
         findings.error(
             password.where,

@@ -87,10 +87,16 @@ class _Planner:
         if syntax.parent(name) in self._desired.whole_lists and syntax.parent(name) != fields.AUTH_SERVERS:
             wanted = self._without_leftovers(wanted, old)
         new = {key: text for key, text in wanted.items() if self._differs(name, key, text, old, source)}
+        is_rule = fields.first_position(syntax.parent(name)) == 0
         for key in list(new):
             if reason := self._unavailable(source, key, new, old):
-                del new[key]
-                if key in declared:
+                text = new.pop(key)
+                if key in declared and is_rule and fields.neutral(key) not in (None, text):
+                    self._findings.error(
+                        declared[key].where,
+                        f"{reason} switches this off, so the rule would match other traffic than declared.",
+                    )
+                elif key in declared:
                     self._findings.warn(
                         declared[key].where, f"not applied, because {reason} switches it off."
                     )
@@ -105,7 +111,7 @@ class _Planner:
         return blank | wanted
 
     def _differs(self, name: str, key: str, wanted: str, old: Page, source: str | None) -> bool:
-        if wanted == MASK or key in fields.COMPANIONS:
+        if wanted == MASK or f":{MASK}@" in wanted or fields.qualifies(name, key):
             return False
         held = old.get(key, "")
         if values.same(key, wanted, held):
@@ -129,10 +135,14 @@ class _Planner:
                 self._findings.warn(value.where, f"the device does not list this field.{hint}")
 
     def _to_send(self, name: str, source: str | None, wanted: Page, new: Page) -> Page:
-        send = new | {key: text for key, text in wanted.items() if fields.COMPANIONS.get(key) in new}
+        send = new | {key: text for key, text in wanted.items() if fields.qualifies(name, key) in new}
         old, listed = self._held.pages.get(source or "", {}), self._held.listed.get(source or "", [])
-        if "password" in new and "hash_format_password" in listed:
+        if syntax.parent(name) == fields.ACCOUNTS and fields.is_hash(new.get("password", "")):
+            send["hash_format_password"] = "yes"  # an export may say no beside the hash
+        elif "password" in new and "hash_format_password" in listed:
             send.setdefault("hash_format_password", "no")  # or a stored yes would take ours for a hash
+        if fields.first_position(syntax.parent(name)) == 0:
+            send = self._dormant(source, old, new) | send
         group = fields.together(name)
         if any(fields.matches(key, group) for key in new):
             page = old | send
@@ -145,9 +155,21 @@ class _Planner:
             del send["set_as_primary_connection"]  # the device clears it when another connection takes over
         if not source:
             send = _key_of(name) | send
-        if all(key in listed for key in send):
-            return {key: send[key] for key in sorted(send, key=listed.index)}
-        return {key: send[key] for key in sorted(send, key=fields.rank)}
+        ordered = sorted(send, key=listed.index if all(key in listed for key in send) else fields.rank)
+        # A reversal ends first, while the protocol that it belongs to still allows it to be set.
+        ended = [key for key in ordered if key.startswith("reverse_match_") and old.get(key) == "yes"]
+        return {key: send[key] for key in ended + ordered}
+
+    def _dormant(self, source: str | None, old: Page, new: Page) -> Page:
+        """Blanks for the conditions that a rule kept while they were switched off, and would now get back."""
+        return {
+            key: blank
+            for key in self._held.listed.get(source or "", ())
+            if (source, key) in self._held.switched_off
+            and (blank := fields.neutral(key)) is not None
+            and fields.switched_off_by(key, old)
+            and not fields.switched_off_by(key, old | new)
+        }
 
     def _stays_available(self, key: str, page: Page) -> bool:
         if key.startswith("manage_devices_") and key != "manage_devices_permissions":
@@ -193,7 +215,7 @@ class _Planner:
         if not removal.match:
             self._delete([removal.path] * self._held.exists(removal.path))
             return
-        page_name = fields.KEYS.get(syntax.leaf(removal.path), ("", ""))[1]
+        page_name = fields.key(removal.path)[1]
         doomed = []
         for item in self._held.items(removal.path):
             page = self._held.pages.get(item) or self._held.pages.get(f"{item}/{page_name}", {})
@@ -243,7 +265,7 @@ def _key_of(path: str) -> Page:
     """An import creates an item only if its name is repeated as a field."""
     parts = path.split("/")
     for depth, page in ((-2, ""), (-3, parts[-1])):
-        key, key_page = fields.KEYS.get(parts[depth], ("", None))
-        if key_page == page:
+        key, key_page = fields.key("/".join(parts[: depth + 1]))
+        if key and key_page == page:
             return {key: parts[depth + 1]}
     return {}

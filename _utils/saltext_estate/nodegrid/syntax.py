@@ -9,10 +9,16 @@ from .fields import MULTI_LINE
 
 LONGEST_LINE = 4000  # a terminal in line mode cuts input at 4096 bytes
 
-_PATH_PART = re.compile(r"[^\s;'\"\\#$`]+")
+_PATH_PART = re.compile(r"[^\s;'\"\\#$`/]+")
 _FIELD = re.compile(r"\w[^\s;'\"\\#$`=]*")
 _BARE = re.compile(r"[A-Za-z0-9_.=,|+/:^@-]+")
 _QUOTED_OR_SEMICOLON = re.compile(r"\"[^\"]*\"|'[^']*'|;")
+
+
+def is_part(name: str) -> bool:
+    return (
+        bool(_PATH_PART.fullmatch(name)) and name.isprintable() and name not in (".", "..") and name[0] != "-"
+    )
 
 
 def path(value: object) -> str:
@@ -21,9 +27,8 @@ def path(value: object) -> str:
     parts = [part for part in given.split("/") if part]
     if not given.startswith("/") and parts[:1] != ["settings"]:
         parts.insert(0, "settings")
-    for part in parts:
-        if not (_PATH_PART.fullmatch(part) and part.isprintable()) or part in (".", "..") or part[0] == "-":
-            raise ValueError("a path cannot hold spaces, quotes or ; \\ # $ `, nor a part like .. or -.")
+    if not all(map(is_part, parts)):
+        raise ValueError("a path cannot hold spaces, quotes or ; \\ # $ `, nor a part like .. or -.")
     if not given:
         raise ValueError("the path is empty.")
     return "/" + "/".join(parts)

@@ -44,7 +44,7 @@ def same(name: str, wanted: str, held: str) -> bool | None:
     """``None`` means a hash that this system cannot check."""
     if wanted == held:
         return True
-    if name == "password" and _HASH.fullmatch(held) and not _HASH.fullmatch(wanted):
+    if name == "password" and _HASH.fullmatch(held) and not fields.is_hash(wanted):
         return _hashes_to(wanted, held)
     if name == "user_group":
         return set(re.split(r"[,\s]+", wanted)) == set(re.split(r"[,\s]+", held))
