@@ -219,3 +219,37 @@ def test_a_function_without_a_dry_run_does_nothing_under_test(minion, device):
 def test_ping_icmp(minion, need):
     need("ping")
     assert minion.ping_icmp() is True
+
+
+def test_a_comment_line_is_not_sent(minion, device):
+    assert minion.cli("  # first this; reboot --force\nhostname") == [
+        {"command": "  # first this; reboot --force", "output": ""},
+        {"command": "hostname", "output": "nodegrid\n"},
+    ]
+    assert not device.count("#|reboot")
+
+
+@pytest.mark.parametrize("asks", [True, False])
+def test_the_rest_of_a_line_is_not_taken_for_an_answer(minion, device, asks):
+    device.quirks.delete_asks = asks
+    device.settings[f"{ACCOUNTS}/bob"] = {}
+    minion.cli(f"delete {ACCOUNTS} bob; commit" + "\nyes" * asks)
+    assert "bob" not in device.items(ACCOUNTS)
+
+
+def test_lines_that_end_before_their_command_does_fail(minion, device):
+    device.settings[f"{ACCOUNTS}/bob"] = {}
+    with pytest.raises(CommandExecutionError, match=r"line 1: .*yes or no"):
+        minion.cli(f"delete {ACCOUNTS} bob; commit")
+    with pytest.raises(CommandExecutionError, match=r"line 2: .*did not run"):
+        minion.cli_shell("whoami\necho it's")
+    assert "bob" in device.items(ACCOUNTS)
+
+
+def test_a_community_in_a_command_is_masked(minion, device):
+    device.settings[f"{SNMP}/c0mmunity_default"] = {"community": "c0mmunity"}
+    lines = f"cd {SNMP}\ncd c0mmunity_default\ncd ..\ndelete c0mmunity_default\nyes"
+    assert "c0mmunity" not in repr([minion.cli(lines), minion.cli(lines, raw=True)])
+    with pytest.raises(CommandExecutionError) as err:
+        minion.cli(f"cd {SNMP}\ndelete 0ther_default\nyes")
+    assert "0ther" not in str(err.value)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 from salt.exceptions import CommandExecutionError
@@ -81,7 +82,8 @@ def test_a_silent_device_ends_the_call_and_not_the_next(connect, device):
     ],
 )
 def test_a_call_starts_at_the_root_with_nothing_staged(minion, device, mess):
-    minion.cli(mess)
+    with pytest.raises(CommandExecutionError) if "unfinished" in mess else nullcontext():
+        minion.cli(mess)
     assert minion.cli("commit", raw=True) == "[admin@nodegrid /]# commit\n"
     assert device.settings[CLOCK]["zone"] == "utc"
     assert (device.transactions.owner, device.boots) == (None, 0)

@@ -21,6 +21,10 @@ def tidy(output: str) -> str:
     return "".join(f"{line.strip()}\n" for line in output.split("\n") if line.strip())
 
 
+def _is_comment(line: str) -> bool:
+    return line.lstrip().startswith("#")
+
+
 class Script:
     def __init__(self, text: str, source: str, *, shell: str, ignore_errors: bool, hidden: list[str]) -> None:
         """
@@ -31,9 +35,11 @@ class Script:
         self._lines, self._source, self._ignore_errors = syntax.lines(text), source, ignore_errors
         self._hidden, self._plain = hidden, "--plain-password" in text
         self._in_snmp = syntax.leaf(fields.SNMP) in text
+        self._items = masking.items_in(text) if self._in_snmp and not self._plain else []
         self.results: list[dict[str, Any]] = []
         self.transcript = ""
         self._verbs: list[str] = []
+        self._waiting: list[str] = []  # the rest of a line, until the next has answered its question
         self._nested = False
         for number, line in enumerate(self._lines, 1):
             where = f"{source}, line {number}"
@@ -45,7 +51,8 @@ class Script:
                 raise InputError(f"{where}: use nodegrid.import_settings for an import. Nothing was sent.")
 
     def run(self, connection: Connection) -> Script:
-        commands = [command for line in self._lines for command in syntax.commands(line)]
+        connection.secrets.update(self._items)
+        commands = [one for line in self._lines if not _is_comment(line) for one in syntax.commands(line)]
         only_reads = all(verb(command) in (*READS, "") for command in commands)
         if only_reads and not self._shell and not self._ignore_errors:
             connection.read(self._send_all)
@@ -74,6 +81,11 @@ class Script:
                     "is reverted. What earlier lines committed stays."
                 ) from None
             self._record(line, output, status)
+        where = f"{self._source}, line {len(self._lines)}"
+        if session.prompt.kind == "continuation":
+            raise InputError(f"{where}: the shell wants more, such as a closing quote, so this did not run.")
+        if self._waiting:
+            raise InputError(f"{where}: the device asks yes or no, and no line answers. It was told no.")
 
     def _enter_shell(self, session: Session) -> None:
         """Lines meant for one shell must not reach the CLI or another shell, whatever is ignored."""
@@ -89,16 +101,24 @@ class Script:
             if status and not self._ignore_errors:
                 raise session.refusal(line, [f"exit status {status}", *tidy(output).splitlines()[-20:]])
             return output, status
+        if _is_comment(line):
+            return "", 0
         # Nobody knows whether an error stops the rest of a line, where a commit might follow it.
         whole = self._ignore_errors or verb(line) == "shell"
         output = ""
-        for command in [line] if whole else syntax.commands(line):
+        queue = [line] if whole else syntax.commands(line)
+        queue[1:1] = self._waiting
+        while queue:
+            command = queue.pop(0)
             self._verbs += map(verb, syntax.commands(command))
             timeout = session.config.timeouts.settings if any(word in command for word in _SLOW) else None
             answer = session.send(command, timeout)
             if not self._ignore_errors and (found := errors(command, answer)):
                 raise session.refusal(command, found)
             output += f"{answer}\n"
+            if session.prompt.kind == "question":
+                break
+        self._waiting = queue
         return output, 0
 
     def _ended(self, loss: Lost, number: int, line: str) -> None:
@@ -114,15 +134,14 @@ class Script:
     def _record(self, line: str, output: str, status: int, *, tidied: bool = False) -> None:
         shown = self._masked(output if tidied else tidy(output))
         self.transcript += shown
-        self.results.append(
-            {"command": line if self._plain else masking.text(line), "output": shown}
-            | ({"status": status} if status else {})
-        )
+        command = line if self._plain else scrub(masking.text(line), self._items)
+        self.results.append({"command": command, "output": shown} | ({"status": status} if status else {}))
 
     def _masked(self, text: str) -> str:
         if self._plain:
             return text
-        return scrub(masking.text(masking.snmp_names(text) if self._in_snmp else text), self._hidden)
+        text = masking.text(masking.snmp_names(text) if self._in_snmp else text)
+        return scrub(text, self._hidden + self._items)
 
     def _clean_up(self, session: Session) -> None:
         """Undo what the prompt cannot show: an open transaction, terminal options, a CLI inside a shell."""
