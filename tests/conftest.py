@@ -5,6 +5,7 @@ import shutil
 import hypothesis
 import pytest
 import salt._logging
+from saltfactories.plugins.event_listener import EventListener
 
 from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
@@ -14,7 +15,9 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_sessionstart():
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    session.config.pluginmanager.get_plugin("saltfactories-log-server").log_host = "127.0.0.1"
     # Salt holds back log records until a daemon configures logging, and prints them at exit.
     salt._logging.shutdown_temp_handler()
 
@@ -63,3 +66,12 @@ def need():
 @pytest.fixture(scope="session")
 def salt_factories_config():
     return {"log_server_host": "127.0.0.1", "start_timeout": 180}
+
+
+@pytest.fixture(scope="session")
+def event_listener():
+    """Like the log server, the plugin's own would listen on every address."""
+    listener = EventListener()
+    listener.host, listener.address = "127.0.0.1", f"tcp://127.0.0.1:{listener.port}"
+    with listener:
+        yield listener

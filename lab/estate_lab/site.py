@@ -65,7 +65,7 @@ class Site:
         self.root, self.pillar = root, pillar or root / "pillar"
         self.env = environment(root, scripts)
         self._daemons: dict[str, subprocess.Popen[bytes]] = {}
-        self._sockets = Path(tempfile.mkdtemp(prefix="estate-"))  # a socket's path must be short
+        self._links = Path(tempfile.mkdtemp(prefix="estate-"))
         publish_port, self._port = _free_ports(2)
         self._common = {
             "user": pwd.getpwuid(os.getuid()).pw_name,
@@ -94,15 +94,14 @@ class Site:
 
     def __exit__(self, *exc: object) -> None:
         self.stop(*self._daemons)
-        shutil.rmtree(self._sockets, ignore_errors=True)
+        shutil.rmtree(self._links, ignore_errors=True)
 
     def _own(self, name: str) -> dict[str, Any]:
-        home = self.root / "daemons" / name
-        return self._common | {
-            "root_dir": str(home),
-            "pki_dir": "pki",
-            "sock_dir": str(self._sockets / str(len(list(self.root.glob("daemons/*"))))),
-        }
+        """A socket's path must be short, and Salt 3006 keeps sockets below ``root_dir``."""
+        home, link = self.root / "daemons" / name, self._links / str(len(list(self._links.iterdir())))
+        home.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(home)
+        return self._common | {"root_dir": str(link), "pki_dir": "pki", "sock_dir": "sock"}
 
     def _spawn(self, name: str, *argv: str) -> None:
         (self.root / "logs").mkdir(exist_ok=True)

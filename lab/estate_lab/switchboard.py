@@ -11,8 +11,22 @@ import json
 import shlex
 import shutil
 import socket
+import subprocess
 import sys
 from pathlib import Path
+
+# The last -F wins and every -i counts, so the caller's are dropped: they are for real devices.
+_WITHOUT_OWN_FILES = """\
+skip=
+for word; do
+    shift
+    case "$skip$word" in
+        skip:*) skip= ;;
+        -F | -i) skip=skip: ;;
+        *) set -- "$@" "$word" ;;
+    esac
+done
+"""
 
 
 def install(root: Path) -> None:
@@ -20,6 +34,8 @@ def install(root: Path) -> None:
     # ssh keeps the first value of each option, so these win over the caller's.
     options = [
         "-F/dev/null",
+        f"-i{root / 'ssh_key'}",
+        "-oIdentityAgent=none",
         f"-oProxyCommand={shlex.join([*script, 'connect', '%h', '%p'])}",
         "-oProxyUseFdpass=yes",
         f'-oUserKnownHostsFile="{root / "known_hosts"}"',
@@ -27,8 +43,10 @@ def install(root: Path) -> None:
     ]
     commands = {name: [shutil.which(name) or name, *options] for name in ("ssh", "scp")}
     (root / "bin").mkdir(parents=True, exist_ok=True)
+    keygen = ["ssh-keygen", "-q", "-ted25519", "-N", "", "-f", str(root / "ssh_key")]
+    subprocess.run(keygen, check=True, timeout=30, stdin=subprocess.DEVNULL)
     for name, argv in {**commands, "ping": [*script, "ping"]}.items():
-        (root / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
+        (root / "bin" / name).write_text(f'#!/bin/sh\n{_WITHOUT_OWN_FILES}exec {shlex.join(argv)} "$@"\n')
         (root / "bin" / name).chmod(0o755)
 
 

@@ -61,7 +61,7 @@ def install(environment):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_from_an_installed_pack(install, environment, wheel, checkout, tmp_path, source):
-    install(f"{wheel}[lab]" if source == "wheel" else f"saltext-estate[lab] @ git+file://{checkout}")
+    install(f"{wheel}[lab]" if source == "wheel" else f"saltext-estate[lab] @ git+file://localhost{checkout}")
     assert run(environment / "python", "-m", "saltext_estate", cwd=tmp_path).startswith(
         str(environment.parent)
     )
