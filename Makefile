@@ -27,7 +27,7 @@ test-system: install .venv-3006/installed
 	$(BIN)/pytest -m system
 
 bench: install
-	$(BIN)/python -m benchmarks.nodegrid
+	$(BIN)/python -m benchmarks $(ONLY)
 
 reference: install
 	$(BIN)/python -m tools.reference

@@ -8,6 +8,7 @@ import saltext_estate
 
 MISSING = None
 try:
+    from saltext_estate.core import pillars
     from saltext_estate.estate import validate as _validate
 except ImportError as err:
     MISSING = err
@@ -38,7 +39,7 @@ def validate() -> dict[str, Any]:
 
         salt '*' estate.validate
     """
-    pillar = _validate.compile_pillar(__opts__, __grains__, __opts__["id"])
+    pillar = pillars.render(__opts__, __grains__, __opts__["id"])
     return _validate.validate(pillar, __salt__["sdb.get"])
 
 

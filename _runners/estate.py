@@ -35,4 +35,4 @@ def validate(tgt: str | list[str] = "*", tgt_type: str = "glob") -> dict[str, An
 
         salt-run estate.validate 'con-*'
     """
-    return runner_return(__context__, *targets.validate_all(__opts__, tgt, tgt_type))
+    return runner_return(__context__, lambda: targets.validate_all(__opts__, tgt, tgt_type))

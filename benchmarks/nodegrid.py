@@ -1,14 +1,10 @@
-"""Each Nodegrid figure beside its baseline, from one run. Exits 1 if a target is missed."""
+"""The kept connection beside a login per call and netmiko, and the cost of an unchanged highstate."""
 
 from __future__ import annotations
 
 import multiprocessing
 import os
-import platform
 import statistics
-import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -20,6 +16,7 @@ import salt.client
 import salt.version
 from netmiko import ConnectHandler
 
+from benchmarks.measure import faster, median_ms, report, side_by_side
 from benchmarks.modules import relogin
 from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
@@ -36,7 +33,6 @@ PORT_SETTINGS = {
     "stop_bits": 2,
     "multisession": False,
 }
-missed: list[str] = []
 
 
 def _serve(pipe: Pipe, ports: int) -> None:
@@ -69,33 +65,6 @@ def unit(folder: Path, ports: int = 4) -> Iterator[tuple[dict[str, Any], Callabl
     finally:
         ours.send(False)
         process.join(30)
-
-
-def median_ms(call: Callable[[], object], times: int) -> float:
-    call()
-    samples = []
-    for _ in range(times):
-        start = time.perf_counter()
-        call()
-        samples.append((time.perf_counter() - start) * 1000)
-    return statistics.median(samples)
-
-
-def side_by_side(rounds: int, times: int, *calls: Callable[[], object]) -> list[float]:
-    """The calls take turns, so that a busy spell of the machine weighs on all of them."""
-    medians = [[median_ms(call, times) for call in calls] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*medians, strict=True)]
-
-
-def report(what: str, figures: str, target: str = "", met: bool = True) -> None:
-    verdict = f"target {target}: {'met' if met else 'MISSED'}" if target else ""
-    print(f"{what:<54} {figures:<36} {verdict}".rstrip(), flush=True)
-    missed.extend([] if met else [what])
-
-
-def faster(what: str, ours: float, baseline: float, times: int = 0) -> None:
-    figures = f"{ours:.2f} ms against {baseline:.1f} ms: {baseline / ours:.1f}x"
-    report(what, figures, f"{times}x" if times else "", baseline / ours >= times)
 
 
 def _baseline_arguments(proxy: dict[str, Any]) -> tuple[str, int, str, str]:
@@ -183,13 +152,6 @@ def through_salt(folder: Path) -> None:
         report(f"unchanged highstate, 5,000 against 500: {what}", figures, "10x at most", long <= 10 * short)
 
 
-def main() -> int:
-    print(f"Salt {salt.version.__version__}, Python {platform.python_version()}, {os.cpu_count()} cores")
-    with tempfile.TemporaryDirectory(prefix="estate-bench-") as folder:
-        direct(Path(folder))
-        through_salt(Path(folder))
-    return bool(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def run(folder: Path) -> None:
+    direct(folder)
+    through_salt(folder)

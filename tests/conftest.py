@@ -9,7 +9,7 @@ from saltfactories.plugins.event_listener import EventListener
 
 from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
-from tests.support import PASSWORD
+from tests.support import PASSWORD, unavailable
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -58,7 +58,7 @@ def device(make_device):
 def need():
     def program(name):
         if not shutil.which(name):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+            unavailable(f"{name} is not installed")
 
     return program
 

@@ -1,6 +1,9 @@
 """Names and helpers that several test modules use."""
 
+import os
 from pathlib import Path
+
+import pytest
 
 from saltext_estate.core.waiting import Deadline, retry
 
@@ -33,6 +36,10 @@ def login(device, folder, **more):
         "ssh_config": "/dev/null",
         **more,
     }
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def eventually(condition, seconds=30):

@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from saltext_estate.deployd.config import DeploydConfig
 from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -24,24 +25,32 @@ class Pillar(BaseModel):
 
     proxy: ProxyConfig | None = None
     nodegrid: NodegridConfig | None = None
+    deployd: DeploydConfig | None = None
 
 
 def _rows(schema: dict[str, Any], model: dict[str, Any], prefix: str) -> Iterator[str]:
     for name, field in model["properties"].items():
         shape = field.get("anyOf", [field])[0]
-        inner = schema["$defs"][shape["$ref"].split("/")[-1]] if "$ref" in shape else None
+        item = shape.get("items") or shape.get("additionalProperties")
+        step = (
+            {"array": ":N", "object": ":NAME"}[shape["type"]]
+            if isinstance(item, dict) and "$ref" in item
+            else ""
+        )
+        reference = (item if step else shape).get("$ref")
+        inner = schema["$defs"][reference.split("/")[-1]] if reference else None
         default = field.get("default")
         shown = "" if inner or default is None else f"`{json.dumps(default).strip(chr(34))}`"
         shown = "required" if name in model.get("required", ()) else shown
         yield f"| `{prefix}{name}` | {shown} | {field.get('description') or (inner or {})['description']} |"
         if inner:
-            yield from _rows(schema, inner, f"{prefix}{name}:")
+            yield from _rows(schema, inner, f"{prefix}{name}{step}:")
 
 
 def functions(folder: str) -> Iterator[tuple[str, ast.FunctionDef]]:
     for file in sorted((ROOT / folder).glob("*.py")):
         for node in ast.parse(file.read_text()).body:
-            if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
+            if isinstance(node, ast.FunctionDef) and not node.name.startswith(("_", "mod_")):
                 yield f"{file.stem}.{node.name}", node
 
 
@@ -61,20 +70,28 @@ def _entry(name: str, function: ast.FunctionDef) -> str:
     return f"### {name}\n\n{signature}\n\n{prose.replace('``', '`')}{code}\n"
 
 
+def _partial(schema: Any) -> Any:
+    """An editor sees one file, but pillar is merged from several, so no key is required of it."""
+    if isinstance(schema, dict):
+        return {key: _partial(value) for key, value in schema.items() if key != "required"}
+    return schema
+
+
 def pages() -> dict[Path, str]:
     schema = Pillar.model_json_schema()
+    table = "| Key | Default | Meaning |\n|---|---|---|"
     pillar = [
         f"# Pillar reference\n\n{NOTICE} [pillar.example](../pillar.example) shows every key in use, and",
-        "[pillar.schema.json](pillar.schema.json) gives editors the same keys.\n",
-        "| Key | Default | Meaning |\n|---|---|---|",
-        *_rows(schema, schema, ""),
+        "[pillar.schema.json](pillar.schema.json) gives editors the same keys.",
     ]
+    for key, field in schema["properties"].items():
+        pillar += [f"\n## {key}\n\n{table}", *_rows(schema, {"properties": {key: field}}, "")]
     listing = [f"# Function reference\n\n{NOTICE}\n"]
     for folder, title in KINDS.items():
         listing += [f"## {title}\n", *(_entry(name, function) for name, function in functions(folder))]
     return {
         ROOT / "docs/pillar.md": "\n".join(pillar) + "\n",
-        ROOT / "docs/pillar.schema.json": json.dumps(schema, indent=1) + "\n",
+        ROOT / "docs/pillar.schema.json": json.dumps(_partial(schema), indent=1) + "\n",
         ROOT / "docs/functions.md": "\n".join(listing),
     }
 

@@ -12,12 +12,14 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 from saltext_estate.core.errors import EstateError
 
 from . import background
 from .site import environment
 
+_SYSTEMS = ("nodegrid", "deployd")
 _say = partial(print, flush=True)
 
 
@@ -29,7 +31,8 @@ def _positive(text: str) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="estate-lab", description="A real Salt master and proxies, against emulated devices on loopback."
+        prog="estate-lab",
+        description="A real Salt master and minions, against emulators and throwaway hosts.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -40,12 +43,14 @@ def _parser() -> argparse.ArgumentParser:
         if name != "demo":
             default = os.environ.get("ESTATE_LAB_DIR") or cache / "estate-lab"
             sub.add_argument("--dir", type=Path, default=default, help="the lab's folder (%(default)s)")
+        if name in ("demo", "up"):
+            sub.add_argument("system", nargs="?", choices=_SYSTEMS, default=_SYSTEMS[0])
         return sub
 
     command("demo", "start a lab, show the main job, and stop it")
     up = command("up", "start a lab that keeps running")
     source = up.add_mutually_exclusive_group()
-    source.add_argument("--devices", type=_positive, default=3, help="how many sample devices (%(default)s)")
+    source.add_argument("--devices", type=_positive, help="how many sample devices (3)")
     source.add_argument("--pillar", type=Path, help="rehearse this pillar folder, against emulators only")
     up.add_argument("--id", action="append", default=[], help="a device that top.sls matches only by pattern")
     up.add_argument("--log-level", default="warning", help="of every daemon (%(default)s)")
@@ -55,37 +60,32 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _check_prerequisites() -> None:
+def _system(name: str) -> ModuleType:
     if not all(map(importlib.util.find_spec, ("asyncssh", "legacycrypt", "pexpect"))):
         raise EstateError("The lab needs its extra. Install the pack again as saltext-estate[lab].")
-    if not shutil.which("ssh"):
+    if name == "nodegrid" and not shutil.which("ssh"):
         raise EstateError("The lab needs ssh. Install openssh-client.")
+    return importlib.import_module(f".systems.{name}", __package__)
 
 
 def _demo(args: argparse.Namespace) -> int:
-    _check_prerequisites()
-    from . import demo, lab
-
+    system = _system(args.system)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with (
-        tempfile.TemporaryDirectory(prefix="estate-demo-") as root,
-        lab.running(Path(root), _say) as (site, devices),
-    ):
-        demo.tell(site, devices, _say)
+    with tempfile.TemporaryDirectory(prefix="estate-demo-") as root, system.running(Path(root), _say) as lab:
+        system.tell(lab, _say)
     return 0
 
 
 def _up(args: argparse.Namespace) -> int:
-    _check_prerequisites()
-    from . import lab
-
     root, pillar = args.dir.absolute(), args.pillar and args.pillar.absolute()
     if pillar and not (pillar / "top.sls").is_file():
         raise EstateError(f"{pillar} has no top.sls. Name the root of a pillar tree.")
-    options = {"log_level": args.log_level}
-    background.up(
-        root, partial(lab.running, root, devices=args.devices, pillar=pillar, ids=args.id, options=options)
-    )
+    start = partial(_system(args.system).running, root, options={"log_level": args.log_level})
+    if args.system == "nodegrid":
+        start = partial(start, devices=args.devices or 3, pillar=pillar, ids=args.id)
+    elif pillar or args.id or args.devices:
+        raise EstateError("--pillar, --id and --devices are for the nodegrid lab.")
+    background.up(root, start)
     _say(f"The lab is up, with its pillar in {pillar or root / 'pillar'}.")
     _say("Try: estate-lab shell salt '*' state.apply test=True")
     return 0

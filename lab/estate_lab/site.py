@@ -24,6 +24,8 @@ from saltext_estate.core.errors import EstateError
 from saltext_estate.core.waiting import Deadline, retry
 from saltext_estate.loader import sls_dir
 
+from .hosts.host import Host
+
 # At debug level Salt itself logs each pillar file as it renders it, plain secrets included.
 QUIET_RENDERING = {"salt.template": "info", "salt.loaded.int.render": "info"}
 
@@ -66,10 +68,10 @@ class Site:
         self.env = environment(root, scripts)
         self._daemons: dict[str, subprocess.Popen[bytes]] = {}
         self._links = Path(tempfile.mkdtemp(prefix="estate-"))
-        publish_port, self._port = _free_ports(2)
+        self._publish_port, self._port = _free_ports(2)
         self._common = {
             "user": pwd.getpwuid(os.getuid()).pw_name,
-            "publish_port": publish_port,
+            "publish_port": self._publish_port,
             "enable_fqdns_grains": False,
             "metadata_server_grains": False,
             "log_granular_levels": QUIET_RENDERING,
@@ -131,6 +133,18 @@ class Site:
         write_yaml(home / "proxy", own | self._own(proxy_id) | dict(options or {}))
         self._spawn(proxy_id, "salt-proxy", "-c", str(home), f"--proxyid={proxy_id}", "--disable-keepalive")
 
+    def start_minion(self, host: Host, options: Mapping[str, Any] | None = None) -> None:
+        """As the host's own service, with Salt's usual folders."""
+        host.relay(self._publish_port, self._port)
+        self._accept_key(host.name, host.path("/etc/salt/pki/minion"))
+        own = {"id": host.name, "master": "127.0.0.1", "master_port": self._port, "mine_enabled": False}
+        write_yaml(host.path("/etc/salt/minion"), own | self._common | dict(options or {}))
+        minion = shutil.which("salt-minion", path=self.env["PATH"])
+        host.write(
+            "/etc/systemd/system/salt-minion.service", f"[Service]\nExecStart={minion} --disable-keepalive\n"
+        )
+        host.run("systemctl", "start", "salt-minion")
+
     def _accept_key(self, minion: str, folder: Path) -> None:
         """With ``auto_accept``, any user of this machine could join and be handed pillar."""
         key, pem = rsa.generate_private_key(65537, 2048), serialization.Encoding.PEM
@@ -174,7 +188,8 @@ class Site:
                 )
 
     def _last_words(self, name: str) -> str:
-        lines = (self.root / "logs" / f"{name}.log").read_text(errors="replace").splitlines()
+        log = self.root / "logs" / f"{name}.log"
+        lines = log.read_text(errors="replace").splitlines() if log.exists() else []
         return "\n".join(["", *lines[-15:]])
 
     def run(self, *argv: str, timeout: float = 300) -> subprocess.CompletedProcess[str]:

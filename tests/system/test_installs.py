@@ -1,15 +1,15 @@
 """The pack as users get it: installed outside the checkout, or synced, and on the oldest Salt."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
 
 import pytest
+import yaml
 
 from estate_lab.site import Site, write_yaml
-from tests.support import CLOCK, ROOT, login
+from tests.support import CLOCK, ROOT, login, unavailable
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 
@@ -117,7 +117,7 @@ def test_a_pack_that_is_only_synced(install, environment, wheel, checkout, devic
 def salt_3006():
     scripts = ROOT / ".venv-3006/bin"
     if not scripts.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("run: make test-system")
+        unavailable("run: make test-system")
     assert run(scripts / "salt", "--version").startswith("salt 3006")
     return scripts
 
@@ -132,7 +132,8 @@ def test_a_rehearsal_of_the_example_pillar_at_debug_level(salt_3006, tmp_path):
     folder = ["--dir", tmp_path / "lab"]
     example = (ROOT / "pillar.example").read_text().replace("sdb://vault/consoles/oncall", "plain-Secret-96")
     (tmp_path / "pillar").mkdir()
-    (tmp_path / "pillar/example.sls").write_text(example)
+    nodegrid = {key: yaml.safe_load(example)[key] for key in ("proxy", "nodegrid")}
+    write_yaml(tmp_path / "pillar/example.sls", nodegrid)
     write_yaml(tmp_path / "pillar/top.sls", {"base": {"con-*": ["example"]}})
     run(*lab, "up", *folder, "--pillar", tmp_path / "pillar", "--id", "con-ams-07", "--log-level", "debug")
     try:

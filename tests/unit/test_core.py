@@ -42,13 +42,14 @@ def test_damaged_memory_is_rebuilt_and_newer_memory_is_kept(tmp_path):
 )
 def test_runner_status(status, exits, stops_orchestration):
     context = {}
-    assert results.runner_return(context, status, "", {}, [])["retcode"] == exits
+    assert results.runner_return(context, lambda: results.Report(status, "", {}, []))["retcode"] == exits
     assert bool(context["retcode"]) is stops_orchestration
 
 
 def test_a_runners_table():
-    found = {"b": {"errors": ["one", "t\x1bwo"], "warnings": []}, "a": {"errors": [], "warnings": []}}
-    assert table.render(results.runner_return({}, "failed", "1 of 2", found, ["b"])).splitlines() == [
+    found = {"a": {"errors": [], "warnings": []}, "b": {"errors": ["one", "t\x1bwo"], "warnings": []}}
+    report = results.Report("failed", "1 of 2", found, ["b"])
+    assert table.render(results.runner_return({}, lambda: report)).splitlines() == [
         "TARGET  STATUS  ERRORS",
         "a       ok",
         "b       failed  one",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -85,10 +87,37 @@ def _number(value: object) -> object:
     return value
 
 
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _words(value: object) -> object:
+    """A command is never handed to a shell, but may be quoted as for one."""
+    try:
+        return shlex.split(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("a quote is not closed.") from None
+
+
+def shaped(pattern: str, need: str) -> BeforeValidator:
+    """Text that matches ``pattern``, once the white space that pasting brings along is gone."""
+
+    def read(value: object) -> str:
+        if not re.fullmatch(pattern, given := text(value).strip()):
+            raise ValueError(f"need {need}.")
+        return given
+
+    return BeforeValidator(read)
+
+
 Text = Annotated[str, BeforeValidator(text)]
+Texts = Annotated[list[Text], BeforeValidator(_listed)]
+Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)]
+FilePath = Annotated[str, shaped(r"(/(?!\.\.?(/|$))[^/\x00-\x1f]+)+/?", "an absolute path")]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_number)]
 Seconds = Annotated[float, Field(gt=0, le=86400), BeforeValidator(_number)]
+Pause = Annotated[float, Field(ge=0, le=86400), BeforeValidator(_number)]
 
 
 def load(model: type[M], data: Any, key: str, findings: Findings, resolve: secrets.Resolver) -> M | None:
@@ -108,11 +137,16 @@ def _explain(model: type[Model], error: ErrorDetails) -> str:
     if kind == "missing":
         return "this key is required."
     if kind == "extra_forbidden":
-        return f"unknown key.{suggestion(str(error['loc'][-1]), _keys(model, error['loc'][:-1]))}"
+        word, known = str(error["loc"][-1]), _keys(model, error["loc"][:-1])
+        # An Ansible role puts its own name before each variable.
+        bare = max((key for key in known if word.endswith(f"_{key}")), key=len, default=word)
+        return f"unknown key.{suggestion(word, known) or suggestion(bare, known)}"
     if error["input"] is None:
         return "the key is empty. Give it a value, or remove it."
     if kind in ("model_type", "dict_type"):
         return "need a mapping of keys to values. Check the indentation."
+    if kind == "too_short":
+        return "the list is empty."
     if kind == "list_type":
         return 'need a list. Start each item with "- ".'
     return f"{error['msg'].replace('Input should be', 'need')}."

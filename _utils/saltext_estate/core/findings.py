@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from .errors import InputError
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -33,6 +36,12 @@ class Findings:
         if self.errors:
             raise InputError("\n".join(self.errors))
 
+    def sound(self, loaded: T | None) -> T:
+        """Return what was loaded, or raise every error."""
+        self.raise_errors()
+        assert loaded is not None
+        return loaded
+
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to append that names the nearest of ``known``, or nothing."""
@@ -42,3 +51,7 @@ def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

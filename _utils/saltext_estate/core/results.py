@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from salt.exceptions import CommandExecutionError
+
+from .errors import EstateError, reported
 
 Status = Literal["ok", "failed", "changes", "pending"]
 EXIT_CODES: dict[Status, int] = {"ok": 0, "failed": 1, "changes": 3, "pending": 4}
@@ -19,22 +21,42 @@ class Outcome(TypedDict):
     warnings: list[str]
 
 
+def outcome(comment: str, changes: dict[str, Any] | None = None, *warnings: str) -> Outcome:
+    return {"changes": changes or {}, "comment": comment, "warnings": list(warnings)}
+
+
+def change(old: Any, new: Any) -> dict[str, Any]:
+    return {"old": old, "new": new}
+
+
+class Report(NamedTuple):
+    """How a runner's work ended."""
+
+    status: Status
+    summary: str
+    results: Mapping[str, Any]
+    failed: list[str]
+
+
 def state_return(name: str, test: bool, converge: Callable[[], Outcome]) -> dict[str, Any]:
     try:
-        outcome = converge()
+        with reported():
+            done = converge()
     except CommandExecutionError as err:
         changes = (err.info or {}).get("changes", {})
         return {"name": name, "result": False, "changes": changes, "comment": err.error}
-    ret = {"name": name, "result": None if test and outcome["changes"] else True, **outcome}
-    if not outcome["warnings"]:
+    ret = {"name": name, "result": None if test and done["changes"] else True, **done}
+    if not done["warnings"]:
         del ret["warnings"]
     return ret
 
 
-def runner_return(
-    context: dict[str, Any], status: Status, summary: str, results: Mapping[str, Any], failed: list[str]
-) -> dict[str, Any]:
+def runner_return(context: dict[str, Any], work: Callable[[], Report]) -> dict[str, Any]:
     """``salt-run`` takes its exit code from the return, and an orchestration from the context."""
+    try:
+        status, summary, results, failed = work()
+    except EstateError as err:  # raised from a runner, it would print a traceback
+        status, summary, results, failed = "failed", str(err), {}, []
     context["retcode"] = EXIT_CODES[status] if status in ("failed", "pending") else 0
     return {
         "retcode": EXIT_CODES[status],

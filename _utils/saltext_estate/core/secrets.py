@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
+
+from pydantic import SecretStr
 
 MASK = "********"
 SDB = "sdb://"
@@ -28,6 +31,18 @@ def read(value: object, resolve: Resolver) -> str:
     if not isinstance(value, str):
         raise ValueError(f"YAML read this secret as a {type(value).__name__}, not as text. Quote it.")
     return value
+
+
+def is_token(text: str) -> bool:
+    return re.fullmatch(r"[!-~]+", text) is not None
+
+
+def token(secret: SecretStr | None, resolve: Resolver) -> str:
+    """A secret that is one word, without the white space that pasting brings along."""
+    given = read(secret.get_secret_value(), resolve).strip() if secret else ""
+    if given and not is_reference(given) and not is_token(given):
+        raise ValueError("this holds a space, a line break or a character outside ASCII. Paste it again.")
+    return given
 
 
 def _look_up(address: str, resolve: Resolver) -> object:

@@ -7,13 +7,23 @@ from itertools import zip_longest
 from typing import Any
 
 
+def printable(line: str) -> str:
+    """Text from a minion must not steer the terminal."""
+    return "".join(char if char.isprintable() else "?" for char in line)
+
+
 def _lines(value: Any) -> list[str]:
+    if isinstance(value, Mapping) and set(value) == {"old", "new"}:
+        return [
+            printable(
+                " -> ".join("none" if value[end] is None else str(value[end]) for end in ("old", "new"))
+            )
+        ]
     if isinstance(value, Mapping):
         return [f"{key}: {line}" for key, item in value.items() for line in _lines(item)]
     if isinstance(value, list):
         return [line for item in value for line in _lines(item)]
-    lines = [] if value is None else str(value).splitlines()
-    return ["".join(char if char.isprintable() else "?" for char in line) for line in lines]
+    return [] if value is None else [printable(line) for line in str(value).expandtabs().splitlines()]
 
 
 def render(report: Mapping[str, Any]) -> str:
@@ -21,7 +31,7 @@ def render(report: Mapping[str, Any]) -> str:
     rows = [
         {"target": [target], "status": ["failed" if target in report["failed"] else "ok"]}
         | {key: _lines(value) for key, value in result.items() if key != "result"}
-        for target, result in sorted(report["results"].items())
+        for target, result in report["results"].items()
     ]
     columns = list(dict.fromkeys(key for row in rows for key, cell in row.items() if cell))
     lines = [[column.upper() for column in columns]] if rows else []

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import salt.pillar
-
 from ..core.findings import Findings, suggestion
+from ..core.pillars import Pillar
 from ..core.secrets import Resolver
+from ..deployd import pillar as deployd
 from ..nodegrid import pillar as nodegrid
-
-Pillar = Mapping[str, Any]
 
 
 class System(NamedTuple):
@@ -20,7 +18,10 @@ class System(NamedTuple):
 
 
 # By the name that is also the system's pillar key and SLS, in the order that highstate applies them.
-SYSTEMS = {"nodegrid": System(nodegrid.applies, nodegrid.check)}
+SYSTEMS = {
+    "nodegrid": System(nodegrid.applies, nodegrid.check),
+    "deployd": System(deployd.applies, deployd.check),
+}
 
 
 def systems(pillar: Pillar) -> list[str]:
@@ -42,14 +43,3 @@ def validate(pillar: Pillar, resolve: Resolver) -> dict[str, Any]:
         "errors": findings.errors,
         "warnings": findings.warnings,
     }
-
-
-def compile_pillar(opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str) -> Pillar:
-    """Render pillar now. The copy in a daemon's memory predates the edit that is being checked."""
-    compiler = salt.pillar.get_pillar(
-        dict(opts), dict(grains), minion, opts.get("saltenv"), pillarenv=opts.get("pillarenv")
-    )
-    try:
-        return dict(compiler.compile_pillar())
-    finally:
-        compiler.destroy()

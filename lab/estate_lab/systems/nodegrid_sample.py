@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from pathlib import Path
 
-from .site import write_yaml
+from ..site import write_yaml
 
 
 def write(folder: Path, devices: int) -> None:

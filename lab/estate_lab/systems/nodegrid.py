@@ -15,15 +15,17 @@ import salt.config
 import salt.pillar
 
 from saltext_estate.core import config, files, secrets
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.estate import targets, validate
 from saltext_estate.nodegrid import pillar as nodegrid
 from saltext_estate.nodegrid.config import ProxyConfig
 
-from . import sample, switchboard
-from .nodegrid.device import Device
-from .nodegrid.server import Emulator
-from .site import Site, write_yaml
+from .. import switchboard
+from ..nodegrid.device import Device
+from ..nodegrid.server import Emulator
+from ..site import Site, write_yaml
+from . import nodegrid_sample
+from .story import show
 
 _UNITS = (("NSC-T48R", "5.8.2"), ("NSC-T48R", "5.10.4"), ("NSR", "6.0.11"))
 
@@ -49,7 +51,7 @@ def running(
 
     with Site(root, pillar=pillar, options=options) as site, Emulator(publish) as emulator:
         if pillar is None:
-            sample.write(site.pillar, devices)
+            nodegrid_sample.write(site.pillar, devices)
         pillars = _nodegrid_pillars(site, ids)
         switchboard.install(root)
         say(f"Starting a master, and an emulated Nodegrid and a proxy for {', '.join(pillars)} ...")
@@ -151,3 +153,29 @@ def _made_up_stores(folder: Path, pillar: Any) -> dict[str, Any]:
         profile: {"driver": "yaml", "files": [str(folder / f"sdb-{number}.yaml")]}
         for number, profile in enumerate(stores)
     }
+
+
+# What it shows, the command, and whether it writes to the devices.
+STORY = (
+    ("Check all pillar before anything is touched", "salt-run estate.validate", False),
+    ("The vendor's commands work as before", "salt '*' nodegrid.ping", False),
+    ("", "salt '*' nodegrid.cli 'show /settings/license'", False),
+    ("", "salt '*' nodegrid.get_system_about", False),
+    ("Devices have grains", "salt -G nodegrid:model:NSR grains.get nodegrid", False),
+    ("A dry run shows old and new values", "salt '*' state.apply test=True --state-output=changes", False),
+    ("The real run", "salt '*' state.apply --state-output=terse", True),
+    ("A second run changes nothing", "salt '*' state.apply --state-output=terse", False),
+)
+
+
+def tell(lab: tuple[Site, dict[str, Device]], say: Callable[[str], None]) -> None:
+    """The devices are the witnesses: a command that fails, or writes when it should not, ends the demo."""
+    site, devices = lab
+    for title, command, writes in STORY:
+        before = [device.generation for device in devices.values()]
+        show(site, say, title, command)
+        for device, generation in zip(devices.values(), before, strict=True):
+            if (device.generation != generation) != writes:
+                raise EstateError(f"That command {'did not change' if writes else 'changed'} {device.name}.")
+    logins = ", ".join(f"{name} {device.logins}" for name, device in devices.items())
+    say(f"\nSSH logins in all: {logins}. A new firewall rule is proved by a second one.")

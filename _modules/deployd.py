@@ -1,0 +1,148 @@
+"""
+The monky-deployd pull agent on a Debian or Ubuntu host. The minion must run as root.
+
+Except for ``settings``, these functions render pillar afresh, so they need no ``saltutil.refresh_pillar``.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core import config, pillars
+    from saltext_estate.core.errors import InputError, reported
+    from saltext_estate.deployd import agent, move
+    from saltext_estate.deployd import doctor as _doctor
+    from saltext_estate.deployd.config import RELEASE
+    from saltext_estate.deployd.host import Host
+    from saltext_estate.deployd.pillar import load_agent
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __grains__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+    __pillar__: Any = None
+    __salt__: Any = None
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    if __grains__.get("os_family") != "Debian":
+        return False, "deployd is a Debian package, and this minion is not a Debian or Ubuntu host."
+    return saltext_estate.virtual("deployd", "0.1.0", MISSING)
+
+
+def _host() -> Host:
+    return Host.of(pillars.render(__opts__, __grains__, __opts__["id"]), __opts__, __salt__.value())
+
+
+def status() -> dict[str, Any]:
+    """
+    Return the installed ``version``, the ``pinned`` one, whether that is ``held``, and the agent's health.
+
+    Healthy means that the status command passes, the timer and any proxy are on, and the last tick did
+    not fail. Otherwise the job fails, and ``problems`` says why.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'env-*' deployd.status
+    """
+    with reported():
+        return _host().status()
+
+
+def tick(test: bool = False) -> dict[str, Any]:
+    """
+    Run the agent once, after any tick that is under way, and return ``status``. ``test`` is refused.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt env-qa-02 deployd.tick
+    """
+    with reported():
+        if test:
+            raise InputError("A tick has no dry run, so none was started. Remove test=True to run it.")
+        host = _host()
+        agent.tick(load_agent(host.pillar))
+        return host.status()
+
+
+def logs(lines: int = 50, since: str | None = None) -> str:
+    """
+    Return the end of the agent's journal, with its token and grants masked. ``since`` is journalctl's.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt env-qa-02 deployd.logs lines=200 since=-1h
+    """
+    with reported():
+        return agent.logs(load_agent(_host().pillar), lines, since)
+
+
+def fetch(version: str | None = None) -> str:
+    """
+    Download and verify the pinned release, or ``version``, and return its path in the minion's cache.
+
+    The token needs GitLab's ``read_package_registry``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'env-*' deployd.fetch
+    """
+    with reported():
+        host = _host()
+        wanted = host.wanted.version if version is None else config.argument("version", RELEASE.func, version)
+        return str(host.packages.fetch(wanted))
+
+
+def doctor() -> dict[str, Any]:
+    """
+    Return ``problems``, each with its ``check``, ``problem`` and ``fix``. Any problem fails the job.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'env-*' deployd.doctor
+    """
+    with reported():
+        host = _host()
+        return _doctor.examine(host.pillar, host.resolve)
+
+
+def settings() -> dict[str, Any]:
+    """
+    Return the values that the formula places, such as the agent's ``config``. None is a secret.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt env-qa-02 deployd.settings
+    """
+    return Host.of(__pillar__.value(), __opts__, __salt__.value()).settings()
+
+
+def rollout_step(step: str, wait: float = 900, given: dict[str, Any] | None = None) -> dict[str, Any]:
+    """
+    Do this host's part of a step of ``salt-run deployd.rollout``. Only ``survey`` is of use by hand.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt env-qa-02 deployd.rollout_step survey
+    """
+    with reported():
+        return move.step(_host(), step, wait, given or {})

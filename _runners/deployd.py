@@ -1,0 +1,56 @@
+"""Rolls the monky-deployd pull agent out in waves."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core.results import runner_return
+    from saltext_estate.deployd import rollout as _rollout
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __context__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("deployd", "0.1.0", MISSING)
+
+
+def rollout(
+    approve: str | list[str] | None = None, pillar_id: str | None = None, test: bool = False
+) -> dict[str, Any]:
+    """
+    Bring the hosts of ``deployd:rollout:waves`` to what their pillar says, wave by wave. A rerun resumes.
+
+    The settings come from the pillar of the master's id, or of ``pillar_id``. ``approve`` names the
+    gated waves that may start. ``test`` shows what would change, and mints and downloads nothing.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run deployd.rollout test=True
+        salt-run deployd.rollout approve=last
+    """
+    return runner_return(__context__, lambda: _rollout.rollout(__opts__, pillar_id, approve, test))
+
+
+def fleet(
+    tgt: str | list[str] | None = None, tgt_type: str = "glob", pillar_id: str | None = None
+) -> dict[str, Any]:
+    """
+    Show each host's version and health. By default, of those in a wave or with pillar ``deployd``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run deployd.fleet
+    """
+    return runner_return(__context__, lambda: _rollout.fleet(__opts__, tgt, tgt_type, pillar_id))

@@ -1,0 +1,145 @@
+"""
+The steps of the ``deployd`` formula that Salt's own states cannot do.
+
+Each reads pillar ``deployd``, so no rendered state holds a secret. ``name`` is only a label.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core.results import Outcome, outcome, state_return
+    from saltext_estate.deployd import agent, identity
+    from saltext_estate.deployd.host import Host
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __opts__: dict[str, Any] = {}
+    __pillar__: Any = None
+    __running__: dict[str, Any] = {}
+    __salt__: Any = None
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    if "deployd.settings" not in __salt__:
+        return False, __salt__.missing_fun_string("deployd.settings")
+    return saltext_estate.virtual("deployd", "0.1.0", MISSING)
+
+
+def _converge(name: str, step: Callable[[Host, bool], Outcome]) -> dict[str, Any]:
+    host, test = Host.of(__pillar__.value(), __opts__, __salt__.value()), bool(__opts__["test"])
+    return state_return(name, test, lambda: step(host, test))
+
+
+def enrolled(name: str) -> dict[str, Any]:
+    """
+    Check the pillar, and that the host has its enrolled OpenZiti identity.
+
+    .. code-block:: yaml
+
+        deployd-enrolled:
+          deployd.enrolled: []
+    """
+    return _converge(name, lambda host, test: host.enrolled())
+
+
+def installed(name: str) -> dict[str, Any]:
+    """
+    Ensure the pinned release, by upgrade or downgrade. On a host in a wave, report the move as held.
+
+    .. code-block:: yaml
+
+        deployd-package:
+          deployd.installed: []
+    """
+    return _converge(name, Host.install)
+
+
+def removed(name: str) -> dict[str, Any]:
+    """
+    Ensure that the package is not installed.
+
+    .. code-block:: yaml
+
+        deployd-package-removed:
+          deployd.removed: []
+    """
+    return _converge(name, Host.remove)
+
+
+def identity_readable(name: str) -> dict[str, Any]:
+    """
+    Ensure by ACL that the agent's user can read the identity.
+
+    .. code-block:: yaml
+
+        deployd-acl:
+          deployd.identity_readable: []
+    """
+    return _converge(name, lambda host, test: identity.allow(host.wanted, test))
+
+
+def identity_revoked(name: str) -> dict[str, Any]:
+    """
+    Ensure that the agent's user has no entry in the identity's ACL.
+
+    .. code-block:: yaml
+
+        deployd-acl-removed:
+          deployd.identity_revoked: []
+    """
+    return _converge(name, lambda host, test: identity.revoke(host.wanted, test))
+
+
+def granted(name: str) -> dict[str, Any]:
+    """
+    Ensure that ``bootstrap_grant`` has been delivered once. It is never put back.
+
+    .. code-block:: yaml
+
+        deployd-grant:
+          deployd.granted: []
+    """
+    return _converge(name, Host.deliver_grant)
+
+
+def ticked(name: str) -> dict[str, Any]:
+    """
+    Run a tick if a watched state has changed, and otherwise do nothing.
+
+    .. code-block:: yaml
+
+        deployd-tick:
+          deployd.ticked:
+            - watch:
+              - deployd: deployd-grant
+    """
+    return _converge(name, lambda host, test: outcome("Nothing has changed, so no tick is needed."))
+
+
+def healthy(name: str) -> dict[str, Any]:
+    """
+    Fail unless ``deployd.status`` passes. A dry run skips this if the agent has changes to come.
+
+    .. code-block:: yaml
+
+        deployd-health:
+          deployd.healthy: []
+    """
+
+    def check(host: Host, test: bool) -> Outcome:
+        if test and any(state["changes"] for tag, state in __running__.items() if tag.startswith("deployd_")):
+            return outcome("Would be checked after the changes.")
+        return outcome(agent.check_health(host.wanted))
+
+    return _converge(name, check)
+
+
+def mod_watch(name: str, sfun: str, **kwargs: Any) -> dict[str, Any]:
+    return _converge(name, Host.tick) if sfun == "ticked" else globals()[sfun](name)

@@ -1,0 +1,34 @@
+"""Renders pillar now. The copy in a daemon's memory predates the latest edit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import salt.pillar
+
+from .errors import InputError
+
+Pillar = Mapping[str, Any]
+
+
+def render(opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str) -> Pillar:
+    compiler = salt.pillar.get_pillar(
+        dict(opts), dict(grains), minion, opts.get("saltenv"), pillarenv=opts.get("pillarenv")
+    )
+    try:
+        return dict(compiler.compile_pillar())
+    finally:
+        compiler.destroy()
+
+
+def whole(pillar: Pillar) -> Pillar:
+    """A file that failed to render leaves keys out, which would then look as if they had been removed."""
+    if errors := pillar.get("_errors"):
+        raise InputError("\n".join(f"pillar: {error}" for error in errors))
+    return pillar
+
+
+def of_runner(opts: Mapping[str, Any], pillar_id: str) -> Pillar:
+    """Without cached grains: a minion sets its own, and these settings can name commands for the master."""
+    return whole(render({**opts, "file_client": "local"}, {"id": pillar_id}, pillar_id))

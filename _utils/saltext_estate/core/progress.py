@@ -1,0 +1,45 @@
+"""Tells a runner's progress on stderr, which keeps ``--out=json`` one document, and as events."""
+
+from __future__ import annotations
+
+import socket
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import salt.exceptions
+import salt.utils.event
+
+from .table import printable
+
+# The last part of the event's tag, a line for the terminal, and the event's data.
+Tell = Callable[[str, str, dict[str, Any]], None]
+
+
+def _bus_is_up(opts: Mapping[str, Any]) -> bool:
+    """Without a master, each event would wait a second for one."""
+    if opts.get("ipc_mode") == "tcp":
+        return True
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(Path(opts["sock_dir"], "master_event_pull.ipc"))) == 0
+
+
+@contextmanager
+def told(opts: Mapping[str, Any], runner: str) -> Iterator[Tell]:
+    with ExitStack() as stack:
+        bus = None
+        if _bus_is_up(opts):
+            bus = salt.utils.event.get_master_event(dict(opts), opts["sock_dir"], listen=False)
+            stack.enter_context(bus)
+
+        def tell(what: str, line: str, data: dict[str, Any]) -> None:
+            # A closed terminal or a restarted master must not end a run in the middle of a batch.
+            with suppress(OSError):
+                print(printable(line), file=sys.stderr, flush=True)
+            with suppress(OSError, salt.exceptions.SaltException):
+                if bus:
+                    bus.fire_event({**data, "message": line}, f"estate/{runner.replace('.', '/')}/{what}")
+
+        yield tell

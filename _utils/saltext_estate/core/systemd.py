@@ -1,0 +1,58 @@
+"""What Salt's ``service`` module lacks: one-shot units, and text that is safe in a unit file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from . import commands
+from .errors import EstateError
+from .waiting import Deadline, retry
+
+_PROPERTIES = (
+    "Id,LoadState,ActiveState,UnitFileState,Result,ConditionResult,ExecMainStatus,ExecMainExitTimestamp"
+)
+
+
+def systemctl(*arguments: str, timeout: float = 120, check: bool = True) -> commands.Done:
+    return commands.run(["systemctl", "--no-ask-password", *arguments], timeout, check=check)
+
+
+def show(*units: str) -> list[dict[str, str]]:
+    """The properties of each unit, in order. A unit that does not exist has ``LoadState`` ``not-found``."""
+    blocks = systemctl("show", f"--property={_PROPERTIES}", "--", *units).out.strip().split("\n\n")
+    return [dict(line.split("=", 1) for line in block.splitlines()) for block in blocks]
+
+
+def wait_until_idle(unit: str, deadline: Deadline) -> None:
+    def idle() -> None:
+        if show(unit)[0]["ActiveState"] in ("activating", "deactivating"):
+            raise EstateError(f"{unit} is still running after {deadline.seconds:g} s.")
+
+    retry(idle, EstateError, deadline, longest_pause=1)
+
+
+def run_once(unit: str, deadline: Deadline) -> str:
+    """Run a one-shot unit to its end. Returns why it failed, or nothing."""
+    wait_until_idle(unit, deadline)  # a start would join that run, which read its files before our change
+    systemctl("reset-failed", "--", unit, check=False)  # also resets the limit on starts
+    try:
+        started = systemctl("start", "--", unit, timeout=deadline.left, check=False)
+    except commands.TimedOut:
+        return f"{unit} has not finished within {deadline.seconds:g} s, and is still running."
+    state = show(unit)[0]
+    if state["LoadState"] != "loaded":
+        return f"{unit} is {state['LoadState']}."
+    if started.status:
+        return f"{unit} failed ({state['Result']}, status {state['ExecMainStatus']})."
+    # With nothing that refers to it, a finished unit is unloaded and forgets its condition too.
+    condition = systemctl("show", "--property=ConditionTimestamp", "--value", "--", unit).out.strip()
+    if condition and state["ConditionResult"] == "no":
+        return f"{unit} did not run, because one of its conditions is not met."
+    return ""
+
+
+def command_line(argv: Iterable[str]) -> str:
+    """For ``ExecStart=``, which would expand ``%`` and ``$`` and split at ``;``."""
+    escapes = {ord("\\"): "\\\\", ord('"'): '\\"', ord("%"): "%%", ord("$"): "$$"}
+    escapes |= {code: f"\\x{code:02x}" for code in range(32)}
+    return " ".join(f'"{word.translate(escapes)}"' for word in argv)

@@ -1,0 +1,34 @@
+"""Starts a run from a runner's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .. import config, progress
+from ..results import Report
+from .config import Waves
+from .run import Run, Work
+
+
+def _names(given: Any) -> list[str]:
+    parts = given if isinstance(given, list) else [] if given is None else config.text(given).split(",")
+    return [config.text(part).strip() for part in parts]
+
+
+def run(
+    opts: Mapping[str, Any],
+    runner: str,
+    scope: str,
+    settings: Waves,
+    hosts: Mapping[str, list[str]],
+    work: Work,
+    *,
+    approve: Any,
+    test: Any,
+) -> Report:
+    approved, dry = config.argument("approve", _names, approve), config.argument("test", config.flag, test)
+    with progress.told(opts, runner) as tell:
+        waves = Run(runner, scope, Path(opts["cachedir"]), settings, hosts, work, tell)
+        return waves.preview() if dry else waves.carry_out(approved)

@@ -1,0 +1,1 @@
+"""The monky-deployd pull agent on a Docker host, and its rollout."""

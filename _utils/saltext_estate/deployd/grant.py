@@ -1,0 +1,80 @@
+"""Delivers a one-time grant exactly once."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ..core import files, secrets
+from ..core.results import Outcome, change, outcome
+from . import identity
+from .config import Agent
+from .record import Record
+
+_JWT_OR_VAULT_TOKEN = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]*|\b(?:hv[sb]|s)\.[\w-]{24,}")
+
+
+def _digest(grant: str) -> str:
+    return hashlib.sha256(grant.encode()).hexdigest()
+
+
+def _draft(agent: Agent, digest: str) -> Path:
+    return Path(agent.grant_file).with_name(f".grant-{digest[:16]}")
+
+
+def age(agent: Agent) -> float | None:
+    """Seconds since the grant that lies there was delivered."""
+    with suppress(FileNotFoundError):
+        return time.time() - Path(agent.grant_file).stat().st_mtime
+    return None
+
+
+def is_new(agent: Agent, grant: str) -> bool:
+    seen = Record(agent).get("grants")
+    if seen is None:  # a token from before this pack was bought with the grant that pillar still has
+        return not agent.has_token
+    return _digest(grant) not in seen or _draft(agent, _digest(grant)).exists()
+
+
+def is_needed(agent: Agent, from_pillar: str) -> bool:
+    waiting = age(agent)
+    usable = waiting is not None and waiting < agent.grant_lifetime / 2
+    return not (agent.has_token or usable or (from_pillar and is_new(agent, from_pillar)))
+
+
+def deliver(agent: Agent, grant: str, test: bool) -> Outcome:
+    """A draft is written, then recorded, then renamed, so a kill neither loses a grant nor repeats it."""
+    record, new = Record(agent), bool(grant) and is_new(agent, grant)
+    changes = (
+        {agent.grant_file: change(None if age(agent) is None else secrets.MASK, secrets.MASK)} if new else {}
+    )
+    if not test:
+        seen = record.get("grants") or []
+        if new:
+            user = identity.need_account(agent)
+            files.write_atomic(
+                _draft(agent, _digest(grant)), grant.encode(), owner=(user.pw_uid, user.pw_gid)
+            )
+        record.put(grants=list(dict.fromkeys([*seen, _digest(grant)])) if grant else seen)
+        if new:
+            _draft(agent, _digest(grant)).replace(agent.grant_file)
+    if new:
+        return outcome("Would deliver the grant." if test else "Delivered the grant.", changes)
+    if grant:
+        return outcome("This grant counts as spent. To enrol the host again, give it a new one.")
+    return outcome("The host keeps its token." if agent.has_token else "There is no grant to deliver.")
+
+
+def scrub(agent: Agent, text: str) -> str:
+    """The agent's own output may quote its token, or a grant of which only the digest is left."""
+    held = []
+    for name in (agent.token_file, agent.grant_file):
+        with suppress(OSError):
+            held.append(Path(name).read_text(errors="replace").strip())
+    seen = set(Record(agent).get("grants") or ())
+    words = {word for pattern in (r"\S+", r"[^\s\"'=:,;()<>]+") for word in re.findall(pattern, text)}
+    held += [word for word in words if _digest(word) in seen]
+    return _JWT_OR_VAULT_TOKEN.sub(secrets.MASK, secrets.scrub(text, held))

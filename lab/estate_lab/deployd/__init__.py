@@ -1,0 +1,1 @@
+"""Stand-ins for monky-deployd: its package, its grants and the registry that serves it."""

@@ -1,0 +1,70 @@
+"""Builds the stand-in ``.deb``."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+from saltext_estate.core import commands
+
+Fault = Literal["", "tick", "status", "install"]
+
+_TICK = """\
+[Service]
+Type=oneshot
+User=monky-deployd
+ExecStart=/usr/bin/monky-deployd tick
+StateDirectory=monky-deployd
+ProtectSystem=strict
+ReadWritePaths=/etc/monky-deployd
+UMask=0077
+"""
+_TIMER = """\
+[Timer]
+OnActiveSec=1h
+OnUnitActiveSec=1h
+AccuracySec=100ms
+
+[Install]
+WantedBy=timers.target
+"""
+_PROXY = """\
+[Service]
+User=monky-deployd
+ExecStart=/usr/bin/monky-deployd proxy
+
+[Install]
+WantedBy=multi-user.target
+"""
+_POSTINST = """\
+#!/bin/sh -e
+getent passwd monky-deployd >/dev/null || useradd --system --user-group monky-deployd
+install -d -m 770 -g monky-deployd /etc/monky-deployd
+"""
+
+
+def build(version: str, fault: Fault = "", name: str = "monky-deployd") -> bytes:
+    control = (
+        f"Package: {name}\nVersion: {version}\nArchitecture: all\nDepends: python3-yaml\n"
+        "Maintainer: estate-lab <lab@example.invalid>\nDescription: Stand-in for the pull agent\n"
+    )
+    content = {
+        "DEBIAN/control": control,
+        "DEBIAN/postinst": _POSTINST + "exit 1\n" * (fault == "install"),
+        "usr/bin/monky-deployd": f"#!/usr/bin/python3\n{Path(__file__).with_name('agent.py').read_text()}",
+        "usr/share/monky-deployd/build.json": json.dumps({"version": version, "fault": fault}),
+        "lib/systemd/system/monky-deployd.service": _TICK,
+        "lib/systemd/system/monky-deployd.timer": _TIMER,
+        "lib/systemd/system/monky-deployd-proxy.service": _PROXY,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        tree, deb = Path(folder, "tree"), Path(folder, "agent.deb")
+        for path, text in content.items():
+            (tree / path).parent.mkdir(parents=True, exist_ok=True)
+            (tree / path).write_text(text)
+        for item in (tree, *tree.rglob("*")):
+            item.chmod(0o755 if item.is_dir() or item.read_text().startswith("#!") else 0o644)
+        commands.run(["dpkg-deb", "--root-owner-group", "-Zgzip", "--build", tree, deb])
+        return deb.read_bytes()

@@ -1,0 +1,6 @@
+include:
+  - .package
+{%- if salt["deployd.settings"]().active %}
+  - .config
+  - .service
+{%- endif %}

@@ -1,0 +1,55 @@
+{%- set deployd = salt["deployd.settings"]() %}
+include:
+  - .config
+
+{%- if not deployd.held %}
+
+deployd-proxy:
+{%- if deployd.proxy %}
+  service.running:
+    - name: {{ deployd.proxy_unit | json }}
+    - enable: true
+    - watch:
+      - deployd: deployd-package
+      - sls: deployd.config
+{%- else %}
+  service.dead:
+    - name: {{ deployd.proxy_unit | json }}
+    - enable: false
+    - require:
+      - deployd: deployd-package
+{%- endif %}
+    - watch_in:
+      - deployd: deployd-tick
+{%- endif %}
+
+deployd-grant:
+  deployd.granted:
+    - require:
+      - deployd: deployd-package
+      - sls: deployd.config
+
+deployd-timer:
+  service.running:
+    - name: {{ deployd.timer_unit | json }}
+    - enable: true
+    - require:
+      - deployd: deployd-grant
+    - watch:
+      - deployd: deployd-package
+{%- if "interval" in deployd.unit_files and not deployd.held %}
+      - file: deployd-interval-file
+{%- endif %}
+
+deployd-tick:
+  deployd.ticked:
+    - watch:
+      - deployd: deployd-package
+      - sls: deployd.config
+      - deployd: deployd-grant
+      - service: deployd-timer
+
+deployd-health:
+  deployd.healthy:
+    - require:
+      - deployd: deployd-tick

@@ -1,0 +1,361 @@
+"""A real master and three hosts with systemd, dpkg and minions, all logging at debug level."""
+
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from estate_lab.deployd import tenancy
+from estate_lab.deployd.registry import LOGIN_PAGE
+from estate_lab.systems import deployd as lab
+from estate_lab.web import Authority
+from tests.support import eventually
+from tests.system.conftest import Operator
+
+pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
+
+PILOT, DEV, LAST = lab.NAMES
+CONFIG, GRANT = "/etc/monky-deployd/config.yaml", "/etc/monky-deployd/bootstrap.jwt"
+DATA, IDENTITY = "/var/lib/monky-deployd", f"{lab.IDENTITIES}/monky-host.{PILOT}.json"
+
+
+@pytest.fixture(scope="module")
+def fleet(hosts_can_run, tmp_path_factory):
+    with lab.running(
+        tmp_path_factory.mktemp("fleet"), print, options={"log_level_logfile": "debug"}
+    ) as running:
+        running.grants = []
+        with (running.site.root / "events").open("w") as events:
+            watch = ["salt-run", "state.event"]
+            with subprocess.Popen(
+                watch, env=running.site.env, stdout=events, stderr=subprocess.DEVNULL
+            ) as watcher:
+                yield running
+                watcher.kill()
+
+
+@pytest.fixture(scope="module")
+def op(fleet):
+    return Operator(fleet.site)
+
+
+@pytest.fixture
+def host(fleet):
+    return fleet.hosts[PILOT]
+
+
+def wipe(host):
+    host.run("systemctl", "disable", "--now", "monky-deployd.timer", "monky-deployd-proxy", check=False)
+    host.run("dpkg", "--purge", "monky-deployd")
+    host.run(
+        "sh", "-c", f"rm -rf {DATA} /etc/monky-deployd /var/lib/saltext-estate /etc/systemd/system/monky*"
+    )
+    host.run("rm", "-rf", "/var/cache/salt/minion/estate")
+    host.run("systemctl", "daemon-reload")
+    host.run("systemctl", "reset-failed")
+    lab.enrol(host)
+
+
+def grant(fleet, **options):
+    fleet.grants.append(tenancy.grant(PILOT, **options))
+    return fleet.grants[-1]
+
+
+def ticks(host):
+    return len(host.path(f"{DATA}/ticks").read_text().split())
+
+
+def active(host, unit):
+    return host.run("systemctl", "is-active", unit, check=False).status == 0
+
+
+@pytest.fixture
+def alone(fleet, host):
+    """A bare host in no wave. Calling this rewrites its pillar."""
+    wipe(host)
+    first = grant(fleet)
+
+    def declare(version="0.1.5", **more):
+        fleet.declare(version, **{"rollout": None, "bootstrap_grant": first, **more})
+
+    declare()
+    return declare
+
+
+@pytest.fixture
+def installed(alone, op):
+    assert op.apply(PILOT).failures == ""
+    return alone
+
+
+# Highstate
+
+
+def test_a_first_run_does_every_step_and_clean_undoes_them(fleet, op, host, alone):
+    ca = Authority().pem
+    alone(
+        bao_ca_pem=ca,
+        transport="proxy",
+        site="a: b # {{ c }} 'é\"",
+        download_token=fleet.registry.token + "\n",
+    )
+    steps = ["package", "acl", "config", "ca", "proxy", "grant", "timer", "tick"]
+    assert set(op.converge(PILOT)) == {f"deployd-{step}" for step in steps}
+    assert host.path(f"{DATA}/checked-in").read_text() == f"{PILOT} at a: b # {{{{ c }}}} 'é\""
+    assert host.path("/etc/monky-deployd/openbao-ca.pem").read_text() == ca
+    assert (ticks(host), host.path(GRANT).exists(), active(host, "monky-deployd-proxy")) == (1, False, True)
+    assert op.call(PILOT, "deployd.doctor").data["problems"] == []
+
+    alone()
+    assert set(op.converge(PILOT)) == {"deployd-config", "deployd-proxy", "deployd-tick"}
+    assert not active(host, "monky-deployd-proxy")
+
+    op.converge(PILOT, "deployd.clean")
+    assert not [name for name in ("/usr/bin/monky-deployd", CONFIG) if host.path(name).exists()]
+    assert not active(host, "monky-deployd.timer")
+    assert "monky-deployd" not in host.run("getfacl", IDENTITY, lab.IDENTITIES).out
+    assert host.path(f"{DATA}/token").exists()
+    assert "deployd-grant" not in op.apply(PILOT).changes
+    alone(purge_data=True)
+    assert op.apply(PILOT, "deployd.clean").code == 0
+    assert not host.path(DATA).exists()
+
+
+def test_without_an_identity_or_with_bad_pillar_nothing_is_touched(fleet, op, host, alone):
+    requests = len(fleet.registry.gitlab.requests)
+    alone(1.10, tenancy={"prot": 1})
+    ret = op.apply(PILOT)
+    assert "pillar deployd:version: got the number 1.1" in ret.failures
+    assert "pillar deployd:tenancy:prot: unknown key. Did you mean port?" in ret.failures
+    alone()
+    host.path(IDENTITY).unlink()
+    missing = op.apply(PILOT)
+    assert f"{IDENTITY} does not exist. Enrol the host" in missing.failures
+    assert (ret.code, ret.changes, missing.code, missing.changes) == (1, {}, 1, {})
+    assert len(fleet.registry.gitlab.requests) == requests
+
+
+def test_downgrade_upgrade_and_a_bad_download(fleet, op, host, installed):
+    installed("0.1.4")
+    assert op.converge(PILOT)["deployd-package"] == {"monky-deployd": {"old": "0.1.5", "new": "0.1.4"}}
+    installed("0.1.5", site="new")
+    fleet.registry.faults.append(LOGIN_PAGE)
+    ret = op.apply(PILOT)
+    assert (ret.code, ret.changes, fleet.versions()[0]) == (1, {}, "0.1.4")
+    assert "login page" in ret.failures
+    assert op.call(PILOT, "deployd.tick").data["result"] is True
+    assert (op.apply(PILOT).code, fleet.versions()[0]) == (0, "0.1.5")
+
+
+def test_the_acl_is_repaired_and_revives_no_other_right(op, host, installed):
+    lab.enrol(host)
+    (problem,) = op.call(PILOT, "deployd.doctor").data["problems"]
+    assert (problem["check"], problem["fix"]) == ("identity", "Run state.apply deployd.")
+    assert op.converge(PILOT)["deployd-acl"] == {IDENTITY: {"old": None, "new": "r--"}}
+    host.run("chmod", "600", IDENTITY)
+    assert op.apply(PILOT).changes["deployd-acl"] == {IDENTITY: {"old": "---", "new": "r--"}}
+    assert "mask::r--" in host.run("getfacl", IDENTITY).out
+
+
+def test_a_grant_is_delivered_once_and_an_old_one_never_again(fleet, op, host, installed):
+    installed(bootstrap_grant=grant(fleet))
+    assert set(op.apply(PILOT).changes) == {"deployd-grant", "deployd-tick"}
+    installed()
+    host.run("rm", "-rf", "/var/cache/salt/minion/estate", f"{DATA}/token")
+    assert op.apply(PILOT).changes == {}
+
+
+def test_a_host_taken_over_with_a_token_is_not_given_its_spent_grant(op, host, installed):
+    host.run("rm", "-r", "/var/lib/saltext-estate")
+    for _ in range(2):
+        assert (op.apply(PILOT).changes, host.path(GRANT).exists()) == ({}, False)
+
+
+def test_the_doctor_names_each_fault_and_no_output_has_the_grant(fleet, op, host, alone):
+    alone(bootstrap_grant=grant(fleet, lifetime=-1))
+    ret = op.apply(PILOT)
+    assert (ret.code, "tenancy refused ********: expired" in ret.failures) == (1, True)
+    assert host.run("stat", "-c%a %U", GRANT).out == "600 monky-deployd\n"
+    assert "tenancy refused ********" in op.call(PILOT, "deployd.logs", "since=-1h").data
+    os.utime(host.path(GRANT), (0, 0))
+    host.run("systemctl", "stop", "monky-deployd.timer")
+    host.run("sed", "-i", "s/443/8081/", CONFIG)
+    tick = op.call(PILOT, "deployd.tick")
+    assert (tick.code, "OpenZiti intercepts 443" in tick.data) == (1, True)
+    alone(tenancy={"port": 8081})
+    found = op.call(PILOT, "deployd.doctor")
+    checks = [problem["check"] for problem in found.data["problems"]]
+    assert (found.code, checks) == (1, ["pillar", "port", "grant", "timer", "tick", "status"])
+
+
+def test_a_change_does_not_join_a_tick_that_read_the_old_config(op, host, installed):
+    host.run("sh", "-c", f"echo 'tick_seconds: 8' >>{CONFIG}; systemctl start --no-block monky-deployd")
+    installed(site="moved")
+    assert op.apply(PILOT).code == 0
+    assert host.path(f"{DATA}/checked-in").read_text() == f"{PILOT} at moved"
+
+
+def test_the_settings_for_what_is_unknown(fleet, op, host, installed):
+    template = "{{ dict(config, site='templated') | json }}"
+    (fleet.site.root / "files/agent.jinja").write_text(template)
+    assert fleet.site.run("salt-run", "fileserver.clear_file_list_cache").returncode == 0
+    command = ["/usr/bin/monky-deployd", "proxy", '50% "$HOME" ; \\']
+    more = {
+        "transport": "proxy",
+        "proxy_command": command,
+        "create_user": True,
+        "status_pattern": "templated",
+    }
+    installed(config_template="salt://agent.jinja", interval=5, **more)
+    assert op.apply(PILOT).failures == ""
+    pid = host.run("systemctl", "show", "-pMainPID", "--value", "monky-deployd-proxy").out.strip()
+    assert host.run("cat", f"/proc/{pid}/cmdline").out.split("\0")[-2] == command[-1]
+    before = ticks(host)
+    eventually(lambda: ticks(host) > before + 1)
+    assert op.apply(PILOT).changes == {}
+    installed(status_pattern="templated")
+    assert "does not match deployd:status_pattern" in op.apply(PILOT).failures
+    assert not list(host.path("/etc/systemd/system").glob("monky*/*.conf"))
+
+
+# The rollout
+
+
+def minted(fleet):
+    return [line.split()[0] for line in fleet.ledger.read_text().splitlines()]
+
+
+@pytest.fixture
+def on_0_1_4(fleet, op):
+    fleet.declare("0.1.4")
+    assert op.runner("deployd.rollout", "approve=last").code == 0
+    assert fleet.versions() == ["0.1.4"] * 3
+
+
+def test_a_first_rollout_mints_as_each_wave_starts(fleet, op):
+    for host in fleet.hosts.values():
+        wipe(host)
+    fleet.declare("0.1.4")
+    held = op.apply(LAST)
+    assert (held.code, held.changes) == (0, {})
+    assert "The install of 0.1.4 is held" in held.states["deployd-package"]["comment"]
+    dry = op.runner("deployd.rollout", "test=True")
+    assert (dry.code, dry.status, minted(fleet)) == (3, "changes", [])
+    gated = op.runner("deployd.rollout")
+    assert (gated.code, gated.status, minted(fleet)) == (4, "pending", [PILOT, DEV])
+    assert "pilot: changing env-qa-02" in gated.progress
+    assert (op.runner("deployd.rollout", "approve=last").code, minted(fleet)) == (0, [PILOT, DEV, LAST])
+
+
+def test_a_good_release_goes_everywhere_and_a_broken_one_stops_at_the_pilot(fleet, op, host, on_0_1_4):
+    grants = minted(fleet)
+    fleet.declare("0.1.5")
+    for each in fleet.hosts.values():  # as if another tool had installed it
+        each.run("rm", "-rf", "/var/cache/salt/minion/estate")
+    assert (op.runner("deployd.rollout", "approve=last").code, fleet.versions()) == (0, ["0.1.5"] * 3)
+    config = host.path(CONFIG).read_text()
+
+    fleet.declare("0.1.6", config={"for": "0.1.6"})
+    broken = op.runner("deployd.rollout", "approve=last")
+    assert (broken.code, broken.failed, fleet.versions()) == (1, [PILOT], ["0.1.5"] * 3)
+    assert broken.results[PILOT]["comment"].endswith("Put back on 0.1.5, where it is healthy.")
+    assert [result["status"] for result in broken.results.values()] == ["failed", "waiting", "waiting"]
+    assert (host.path(CONFIG).read_text(), minted(fleet)) == (config, grants)
+
+    requests = len(fleet.registry.gitlab.requests)
+    for name in lab.NAMES:
+        ret = op.apply(name)
+        assert (ret.code, ret.changes) == (0, {})
+        assert "from 0.1.5 to 0.1.6 is held" in ret.states["deployd-package"]["comment"]
+    assert len(fleet.registry.gitlab.requests) == requests
+    assert op.runner("deployd.fleet").summary == "3 of 3 hosts healthy; 3 on 0.1.5"
+
+
+@pytest.mark.parametrize("fault", ["install", "status", "config"])
+def test_the_pilot_is_put_back_from_any_fault(fleet, op, on_0_1_4, fault):
+    if fault == "config":
+        fleet.declare("0.1.4", config={"identity": "/nowhere"})
+    else:
+        fleet.publish(f"0.2.0-{fault}", fault)
+        fleet.declare(f"0.2.0-{fault}")
+    ret = op.runner("deployd.rollout")
+    assert (ret.code, ret.failed, fleet.versions()) == (1, [PILOT], ["0.1.4"] * 3)
+    assert ret.results[PILOT]["comment"].endswith("Put back on 0.1.4, where it is healthy.")
+    after = op.apply(PILOT)
+    assert (after.code, after.changes) == (0, {})
+
+
+@contextmanager
+def rolling(fleet):
+    argv = ["salt-run", "deployd.rollout", "approve=last", "--out=json", "-lquiet"]
+    with subprocess.Popen(
+        argv, env=fleet.site.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as runner:
+        yield runner
+        runner.kill()
+
+
+def test_a_killed_runner_resumes_and_can_still_go_back(fleet, op, host, on_0_1_4):
+    rollout = fleet.rollout
+    rollout["waves"][0]["soak"] = 600
+    fleet.declare("0.1.5", rollout=rollout)
+    with rolling(fleet):
+        eventually(lambda: "0.1.5" in host.path(f"{DATA}/ticks").read_text().split()[-1:], 120)
+        second = op.runner("deployd.rollout")
+        assert (second.code, "holds env-dev-01, env-dev-06" in second.summary) == (1, True)
+    fleet.declare("0.1.5")
+    host.write(f"{DATA}/sick", "")
+    sick = op.runner("deployd.rollout")
+    host.path(f"{DATA}/sick").unlink()
+    assert ("Resuming run" in sick.progress, sick.failed, fleet.versions()) == (True, [PILOT], ["0.1.4"] * 3)
+    assert (op.runner("deployd.rollout", "approve=last").code, fleet.versions()) == (0, ["0.1.5"] * 3)
+
+
+def test_a_minion_that_dies_in_mid_wave_fails_and_later_waves_wait(fleet, op, on_0_1_4):
+    dev = fleet.hosts[DEV]
+    fleet.declare("0.1.5", config={"tick_seconds": 4})
+    with rolling(fleet) as runner:
+        eventually(lambda: dev.path(f"{DATA}/ticks").read_text().split()[-1] == "0.1.5", 120)
+        dev.run("systemctl", "kill", "--signal=KILL", "salt-minion")
+        report = json.loads(runner.communicate(timeout=120)[0])
+    assert (runner.returncode, report["failed"], fleet.versions()[2]) == (1, [DEV], "0.1.4")
+    assert report["results"][DEV]["comment"] == "The minion did not answer."
+    assert op.runner("deployd.fleet").results[DEV]["status"] == "unknown"
+    dev.run("systemctl", "restart", "salt-minion")
+    fleet.site.wait_for([DEV])
+    fleet.declare("0.1.5")
+    assert (op.runner("deployd.rollout", "approve=last").code, fleet.versions()) == (0, ["0.1.5"] * 3)
+
+
+def test_a_rollout_that_could_not_hold_its_hosts_or_go_back_changes_nothing(fleet, op, host):
+    versions = fleet.versions()
+    fleet.declare("0.1.6")
+    assert "managed host's pillar" in op.runner("deployd.rollout", f"pillar_id={PILOT}").summary
+    top = fleet.site.pillar / "top.sls"
+    top.write_text(top.read_text().replace(f"{LAST}:\n  - rollout\n", f"{LAST}:\n"))
+    unheld = op.runner("deployd.rollout")
+    assert (unheld.failed, "out of turn" in unheld.results[LAST]["comment"]) == ([LAST], True)
+    fleet.declare("0.1.6")
+    host.run("rm", "-rf", "/var/cache/salt/minion/estate")
+    kept = dict(fleet.registry.files)
+    fleet.registry.files = {key: file for key, file in kept.items() if key.startswith("0.1.6")}
+    stuck = op.runner("deployd.rollout")
+    fleet.registry.files = kept
+    assert ("no way back" in stuck.results[PILOT]["comment"], fleet.versions()) == (True, versions)
+
+
+def test_no_token_or_grant_is_in_any_log_event_or_job_cache(fleet, on_0_1_4):
+    grants = fleet.grants + fleet.ledger.read_text().split()[1::2]
+    tokens = [host.path(f"{DATA}/token").read_text() for host in fleet.hosts.values()]
+    master = fleet.site.root / "daemons/master/var"
+    kept = [fleet.site.root / "events", *fleet.site.root.glob("logs/*"), *master.glob("log/**/*")]
+    kept += [*master.glob("cache/salt/master/jobs/**/*"), *master.glob("cache/salt/master/estate/**/*")]
+    kept += [host.path("/var/log/salt/minion") for host in fleet.hosts.values()]
+    everything = b"".join(file.read_bytes() for file in kept if file.is_file())
+    for witness in (b"[DEBUG", b"sealed1.", b"estate/deployd/rollout/batch"):
+        assert witness in everything
+    assert [
+        secret for secret in (fleet.registry.token, *grants, *tokens) if secret.encode() in everything
+    ] == []
