@@ -43,8 +43,10 @@ def _free_ports(number: int) -> list[int]:
 
 
 def write_yaml(path: Path, data: Mapping[str, Any]) -> None:
+    """The first line keeps Salt from reading the values of an SLS file as Jinja."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(salt.utils.yaml.safe_dump(dict(data), default_flow_style=False, sort_keys=False))
+    text = salt.utils.yaml.safe_dump(dict(data), default_flow_style=False, sort_keys=False)
+    path.write_text("#!yaml\n" * (path.suffix == ".sls") + text)
 
 
 def environment(root: Path, scripts: Path | None = None) -> dict[str, str]:
