@@ -61,13 +61,15 @@ def _unchanged(fleet: lab.Fleet, folder: Path, ca: str) -> None:
             raise RuntimeError(done.stdout + done.stderr)
 
     requests = len(fleet.registry.gitlab.requests)
-    ours, theirs = side_by_side(
+    ours, highstate, theirs = side_by_side(
         3,
         3,
+        partial(run_idle, ["salt", "*", "state.apply", "deployd"], "Failed:"),
         partial(run_idle, ["salt", "*", "state.apply"], "Failed:"),
         partial(run_idle, playbook, "changed=0"),
     )
-    faster("unchanged run on three hosts, against Ansible", ours, theirs, 2)
+    faster("unchanged formula on three hosts, against Ansible", ours, theirs, 2)
+    faster("the same as highstate, which also syncs modules", highstate, theirs)
     requests = len(fleet.registry.gitlab.requests) - requests
     report("requests to the registry", str(requests), "0", requests == 0)
 

@@ -22,7 +22,11 @@ class Model(BaseModel):
     """A pillar mapping. The docstring under each field becomes its entry in the reference."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, hide_input_in_errors=True, use_attribute_docstrings=True
+        defer_build=True,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
     )
 
 

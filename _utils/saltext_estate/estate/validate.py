@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import importlib
+from types import ModuleType
+from typing import Any
 
 from ..core.findings import Findings, suggestion
 from ..core.pillars import Pillar
 from ..core.secrets import Resolver
-from ..deployd import pillar as deployd
-from ..nodegrid import pillar as nodegrid
+
+# By the name that is also the system's pillar key and SLS, in the order that highstate applies them,
+# with any other pillar key that it reads.
+SYSTEMS = {"nodegrid": ["proxy"], "deployd": []}
 
 
-class System(NamedTuple):
-    applies: Callable[[Pillar], bool]
-    check: Callable[[Pillar, Findings, Resolver], None]
-
-
-# By the name that is also the system's pillar key and SLS, in the order that highstate applies them.
-SYSTEMS = {
-    "nodegrid": System(nodegrid.applies, nodegrid.check),
-    "deployd": System(deployd.applies, deployd.check),
-}
+def _declared(pillar: Pillar) -> dict[str, ModuleType]:
+    """The ``pillar`` modules, with ``applies`` and ``check``. A forked job pays for each import again."""
+    return {
+        name: importlib.import_module(f"..{name}.pillar", __package__)
+        for name, others in SYSTEMS.items()
+        if name in pillar or any(pillar.get(key) for key in others)
+    }
 
 
 def systems(pillar: Pillar) -> list[str]:
-    return [name for name, system in SYSTEMS.items() if system.applies(pillar)]
+    return [name for name, system in _declared(pillar).items() if system.applies(pillar)]
 
 
 def validate(pillar: Pillar, resolve: Resolver) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def validate(pillar: Pillar, resolve: Resolver) -> dict[str, Any]:
     for key in pillar:
         if key not in SYSTEMS and (hint := suggestion(str(key), SYSTEMS, cutoff=0.85)):
             findings.warn(f"pillar {key}", f"no system reads this key.{hint}")
-    for system in SYSTEMS.values():
+    for system in _declared(pillar).values():
         system.check(pillar, findings, resolve)
     return {
         "result": not findings.errors,
