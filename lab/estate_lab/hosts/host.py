@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,12 +16,14 @@ from saltext_estate.core import commands
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.waiting import Deadline, retry
 
+from .cgroups import Cgroups
 from .relay import Relay
 
-# Arguments: the image, the host's folder, its name, then the paths to share read-only.
+# Arguments: the layers, the host's folder, its name, the cgroup version 1 hierarchies, further commands,
+# then the paths to share read-only.
 _BOOT = r"""
-image=$1 home=$2 name=$3
-shift 3
+image=$1 home=$2 name=$3 hierarchies=$4 setup=$5
+shift 5
 root=$home/root
 mount -t overlay overlay -o "lowerdir=$image,upperdir=$home/upper,workdir=$home/work" "$root"
 cd "$root"
@@ -31,7 +32,17 @@ for path in proc/sys proc/sysrq-trigger; do
     if [ -e $path ]; then mount -o bind,ro $path $path; fi
 done
 mount -t sysfs -o ro sysfs sys
-mount -t cgroup2 cgroup2 sys/fs/cgroup
+if [ -n "$hierarchies" ]; then
+    mount -t tmpfs -o mode=755 tmpfs sys/fs/cgroup
+    for names in $hierarchies; do
+        mkdir "sys/fs/cgroup/${names#name=}"
+        mount -t cgroup -o "$names" cgroup "sys/fs/cgroup/${names#name=}"
+    done
+    mkdir sys/fs/cgroup/unified
+    mount -t cgroup2 cgroup2 sys/fs/cgroup/unified
+else
+    mount -t cgroup2 cgroup2 sys/fs/cgroup
+fi
 mount -t tmpfs -o mode=755 tmpfs run
 mount -t tmpfs -o mode=755 tmpfs dev
 for device in null zero full random urandom tty; do
@@ -48,6 +59,7 @@ for path; do
 done
 echo "$name" >etc/hostname
 printf '127.0.0.1\tlocalhost\n127.0.1.1\t%s\n::1\tlocalhost\n' "$name" >etc/hosts
+eval "$setup"
 pivot_root . .old
 umount -l /.old
 exec setpriv --bounding-set -sys_module,-sys_time,-sys_rawio,-syslog \
@@ -67,29 +79,36 @@ def _python() -> list[Path]:
     ]
 
 
-def _cgroup_tree() -> Path:
-    mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
-    tree = next((mount[1] for mount in mounts if mount[2] == "cgroup2"), None)
-    if tree is None:
-        raise EstateError("Hosts in namespaces need a mounted cgroup2 tree.")
-    own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
-    return Path(tree, own)
-
-
 class Host:
-    def __init__(self, name: str, image: Path, home: Path, shared: Sequence[Path] = ()) -> None:
-        self.name, self._image, self._home, self._shared = name, image, home, [*_python(), *shared]
-        self._cgroup = _cgroup_tree() / f"estate-lab-{uuid.uuid4().hex[:12]}"
+    def __init__(
+        self,
+        name: str,
+        image: Path,
+        home: Path,
+        shared: Sequence[Path] = (),
+        *,
+        layers: Sequence[Path] = (),
+        setup: str = "",
+        controllers: bool = False,
+    ) -> None:
+        """
+        ``layers`` lie over the image, and ``controllers`` gives the host the cgroups that containers need.
+        The shell commands in ``setup`` run before systemd, in the folder that is about to become the root.
+        """
+        self.name, self._home, self._shared = name, home, [*_python(), *shared]
+        self._lower, self._setup = ":".join(map(str, (*layers, image))), setup
+        self._cgroups = Cgroups(controllers)
         self._relays: list[Relay] = []
 
     def __enter__(self) -> Host:
         for folder in ("upper", "work", "root"):
             (self._home / folder).mkdir(parents=True)
-        self._cgroup.mkdir()
+        self._cgroups.create()
         # The host dies with the thread that started it, even if that is killed.
-        argv = ["sh", "-ec", 'echo $$ >"$0/cgroup.procs"; exec "$@"', str(self._cgroup)]
+        argv = self._cgroups.join()
         argv += ["setpriv", "--pdeathsig", "KILL", "unshare", *_NAMESPACES, "--fork", "--kill-child"]
-        argv += ["sh", "-ec", _BOOT, "boot", *map(str, (self._image, self._home, self.name, *self._shared))]
+        argv += ["sh", "-ec", _BOOT, "boot", self._lower, str(self._home), self.name]
+        argv += [" ".join(self._cgroups.version_1()), self._setup, *map(str, self._shared)]
         with (self._home / "boot.log").open("wb") as log:
             self._launcher = subprocess.Popen(
                 argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, umask=0o022
@@ -122,12 +141,8 @@ class Host:
         with suppress(ProcessLookupError):
             os.killpg(self._launcher.pid, signal.SIGKILL)
         self._launcher.wait(30)
-        retry(self._remove_cgroups, OSError, Deadline(60), longest_pause=0.2)
+        retry(self._cgroups.remove, OSError, Deadline(60), longest_pause=0.2)
         shutil.rmtree(self._home)
-
-    def _remove_cgroups(self) -> None:
-        for folder, _, _ in os.walk(self._cgroup, topdown=False):
-            Path(folder).rmdir()
 
     def enter(self) -> list[str]:
         """Put before a command to run it on the host."""

@@ -1,0 +1,140 @@
+"""One-layer OCI archives of the real programs, under the names that kubeadm asks for."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import platform
+import tarfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..hosts import image
+from . import programs
+
+REPOSITORY = "images.test"
+ETCD_TAG = "3.4.23-0"  # kubeadm picks etcd's flags by the tag, and later releases know these too
+PAUSE = f"{REPOSITORY}/pause:3.10.1"
+BUSYBOX = f"{REPOSITORY}/busybox:1"
+
+# The Kubernetes programs need the loader although ldd calls them static.
+_LIBC = "ld-linux*.so.? libc.so.6 libdl.so.2 libm.so.6 libpthread.so.0 libresolv.so.2 librt.so.1"
+_IPTABLES = (
+    "libmnl.so.? libnetfilter_conntrack.so.? libnfnetlink.so.? libnftnl.so.?? libxtables.so.?? xtables/*"
+)
+# This CoreDNS is too old for the Corefile that kubeadm passes it.
+_COREFILE = b""".:53 {
+    errors
+    health
+    ready
+    kubernetes cluster.local in-addr.arpa ip6.arpa
+}
+"""
+_OCI = "application/vnd.oci.image"
+
+Files = Mapping[str, Path | bytes | str]  # a file to copy, the content, or the target of a link
+
+
+class _Image(NamedTuple):
+    files: Files
+    entry_point: Sequence[str] = ()
+
+
+def tar(files: Files) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, source in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.mode = 0o755
+            if isinstance(source, str):
+                entry.type, entry.linkname = tarfile.SYMTYPE, source
+                archive.addfile(entry)
+            else:
+                data = source if isinstance(source, bytes) else source.read_bytes()
+                entry.size = len(data)
+                archive.addfile(entry, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def _archive(name: str, content: _Image) -> bytes:
+    files = {"oci-layout": b'{"imageLayoutVersion": "1.0.0"}'}
+
+    def blob(kind: str, value: object) -> dict[str, Any]:
+        data = value if isinstance(value, bytes) else json.dumps(value).encode()
+        digest = hashlib.sha256(data).hexdigest()
+        files[f"blobs/sha256/{digest}"] = data
+        return {"mediaType": f"{_OCI}.{kind}", "digest": f"sha256:{digest}", "size": len(data)}
+
+    layer = blob("layer.v1.tar", tar(content.files))
+    config = {
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
+        "os": "linux",
+        "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin:/bin"], "Entrypoint": content.entry_point},
+        "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
+    }
+    parts = {"config": blob("config.v1+json", config), "layers": [layer]}
+    manifest = blob(
+        "manifest.v1+json", {"schemaVersion": 2, "mediaType": f"{_OCI}.manifest.v1+json", **parts}
+    )
+    manifest["annotations"] = {"io.containerd.image.name": name}
+    files["index.json"] = json.dumps({"schemaVersion": 2, "manifests": [manifest]}).encode()
+    return tar(files)
+
+
+def _images(folder: Path, root: Path) -> dict[str, _Image]:
+    """Libraries and iptables are those of the hosts, whose file system is at ``root``."""
+    lib = root / f"usr/lib/{platform.machine()}-linux-gnu"
+
+    def libraries(patterns: str) -> Files:
+        found = (file for pattern in patterns.split() for file in sorted(lib.glob(pattern)))
+        return {str(file.relative_to(root)): file for file in found}
+
+    def linked(*names: str) -> Files:
+        loader = next(lib.glob("ld-linux*.so.?"))
+        own = {f"usr/local/bin/{name}": folder / name for name in names}
+        links = {f"{place}/{loader.name}": f"/{loader.relative_to(root)}" for place in ("lib", "lib64")}
+        return {**libraries(_LIBC), **links, **own}
+
+    shell: Files = {"bin/busybox": folder / "busybox", "bin/sh": "busybox", "bin/sleep": "busybox"}
+    iptables: Files = {
+        **libraries(_IPTABLES),
+        "usr/sbin/xtables-nft-multi": root / "usr/sbin/xtables-nft-multi",
+        "etc/protocols": b"ip 0\nicmp 1\ntcp 6\nudp 17\nipv6-icmp 58\nsctp 132\n",
+        **{
+            f"usr/sbin/{family}tables{verb}": "xtables-nft-multi"
+            for family in ("ip", "ip6")
+            for verb in ("", "-save", "-restore")
+        },
+    }
+    tag = f"v{programs.VERSION}"
+    return {
+        **{
+            f"{REPOSITORY}/{name}:{tag}": _Image(linked(name))
+            for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
+        },
+        f"{REPOSITORY}/kube-proxy:{tag}": _Image({**linked("kube-proxy"), **iptables}),
+        f"{REPOSITORY}/etcd:{ETCD_TAG}": _Image(linked("etcd", "etcdctl")),
+        f"{REPOSITORY}/coredns:v1.12.1": _Image(
+            {**linked("coredns"), **shell, "Corefile": _COREFILE},
+            ["sh", "-c", "exec coredns -conf /Corefile", "coredns"],
+        ),
+        # A first process gets no signal that it has no handler for.
+        PAUSE: _Image(shell, ["sh", "-c", "trap exit TERM INT; sleep 2147483647 & wait"]),
+        BUSYBOX: _Image(shell, ["sh"]),
+    }
+
+
+def ensure(say: Callable[[str], None]) -> Path:
+    """A layer for a host, with the archives in ``srv/images``."""
+    images = _images(programs.ensure(say) / "bin", image.ensure(say))
+
+    def build(draft: Path) -> None:
+        say("Building the container images ...")
+        (draft / "srv/images").mkdir(parents=True)
+        for name, content in images.items():
+            short = name.partition("/")[2].partition(":")[0]
+            (draft / f"srv/images/{short}.tar").write_bytes(_archive(name, content))
+
+    return programs.once("k8s-images", images, build)

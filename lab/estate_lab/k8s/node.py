@@ -1,0 +1,132 @@
+"""A host as the Kubernetes and containerd packages leave it, on which a real ``kubeadm init`` passes."""
+
+from __future__ import annotations
+
+import json
+import resource
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..hosts import image
+from ..hosts.host import Host
+from . import images, programs
+from .network import Network
+from .workloads import CALICO, chart
+
+__all__ = ["CALICO", "KUBEADM", "Network", "chart", "node"]
+
+_PATCHES = "/srv/kubeadm-patches"
+_REGISTRATION = {"nodeRegistration": {"imagePullPolicy": "Never"}, "patches": {"directory": _PATCHES}}
+
+KUBEADM: dict[str, dict[str, Any]] = {
+    "InitConfiguration": {**_REGISTRATION},
+    "JoinConfiguration": {**_REGISTRATION},
+    "ClusterConfiguration": {
+        "imageRepository": images.REPOSITORY,
+        "etcd": {"local": {"imageTag": images.ETCD_TAG}},
+    },
+    "KubeletConfiguration": {
+        "cgroupDriver": "cgroupfs",
+        "failSwapOn": False,
+        # Root may lack CAP_SYS_RESOURCE, which the defaults of these two need.
+        "oomScoreAdj": 0,
+        "maxOpenFiles": min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 16384),
+        "imageGCHighThresholdPercent": 100,
+        "evictionHard": {
+            f"{disk}.{free}": "0%" for disk in ("nodefs", "imagefs") for free in ("available", "inodesFree")
+        },
+    },
+    "KubeProxyConfiguration": {
+        "oomScoreAdj": 0,
+        # The size of the table is machine-wide.
+        "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
+    },
+}
+
+# The kubelet sets six machine-wide sysctls unless it reads the values it wants. It also needs a kernel log,
+# and containerd's overlays cannot lie on the host's own.
+_SETUP = r"""
+mkdir "$home/sysctl"
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    key=${setting%=*}
+    echo "${setting#*=}" >"$home/sysctl/${key##*/}"
+    mount --bind "$home/sysctl/${key##*/}" "proc/sys/$key"
+done
+mount --bind proc/sys/net proc/sys/net
+mount -o remount,bind,rw proc/sys/net
+echo 0 >proc/sys/net/ipv4/ip_forward
+ln -s null dev/kmsg
+for folder in containerd kubelet; do
+    mkdir "$home/$folder" var/lib/$folder
+    mount --bind "$home/$folder" var/lib/$folder
+done
+mkdir -p etc/kubernetes/manifests etc/cni/net.d
+"""
+
+# etcd 3.4 has neither /livez nor /readyz.
+_PROBES = {f"{kind}Probe": {"httpGet": {"path": "/health"}} for kind in ("liveness", "readiness", "startup")}
+_FILES = {
+    f"{_PATCHES}/etcd.json": json.dumps({"spec": {"containers": [{"name": "etcd", **_PROBES}]}}),
+    "/etc/resolv.conf": "nameserver 127.0.0.1\n",
+    "/etc/default/kubelet": "KUBELET_EXTRA_ARGS=\n",
+    "/etc/containerd/config.toml": f"""\
+version = 2
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{images.PAUSE}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+""",
+    "/usr/lib/systemd/system/containerd.service": """\
+[Service]
+Type=notify
+ExecStart=/usr/bin/containerd
+Delegate=yes
+KillMode=process
+Restart=always
+TasksMax=infinity
+
+[Install]
+WantedBy=multi-user.target
+""",
+    "/usr/lib/systemd/system/kubelet.service": """\
+[Unit]
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=/usr/bin/kubelet
+Restart=always
+RestartSec=10
+
+[Install]
+WantedBy=multi-user.target
+""",
+    "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf": """\
+[Service]
+Environment="KUBELET_KUBECONFIG_ARGS=--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \
+--kubeconfig=/etc/kubernetes/kubelet.conf"
+Environment="KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml"
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
+ExecStart=
+ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS \
+$KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
+""",
+}
+
+
+@contextmanager
+def node(name: str, folder: Path, say: Callable[[str], None], net: Network | None = None) -> Iterator[Host]:
+    """The host lives in ``folder / name``. The archives in ``/srv/images`` are not imported yet."""
+    root, layers = image.ensure(say), [programs.ensure(say) / "host", images.ensure(say)]
+    with Host(name, root, folder / name, layers=layers, setup=_SETUP, controllers=True) as host:
+        for path, text in _FILES.items():
+            host.write(path, text)
+        host.run("mount", "--make-rshared", "/")
+        host.run("systemctl", "enable", "--now", "containerd")
+        if net:
+            net.attach(host)
+        yield host
