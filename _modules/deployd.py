@@ -16,7 +16,7 @@ try:
     from saltext_estate.core.errors import InputError, reported
     from saltext_estate.deployd import agent, move
     from saltext_estate.deployd import doctor as _doctor
-    from saltext_estate.deployd.config import RELEASE
+    from saltext_estate.deployd.config import release
     from saltext_estate.deployd.host import Host
     from saltext_estate.deployd.pillar import load_agent
 except ImportError as err:
@@ -102,7 +102,7 @@ def fetch(version: str | None = None) -> str:
     """
     with reported():
         host = _host()
-        wanted = host.wanted.version if version is None else config.argument("version", RELEASE.func, version)
+        wanted = host.wanted.version if version is None else config.argument("version", release, version)
         return str(host.packages.fetch(wanted))
 
 

@@ -1,14 +1,14 @@
 {%- set deployd = salt["deployd.settings"]() %}
 {%- if deployd.valid %}
-deployd-timer-stopped:
-  service.dead:
-    - name: {{ deployd.timer_unit | json }}
-    - enable: false
+{%- for name, unit in (("timer", deployd.timer_unit), ("proxy", deployd.proxy_unit)) %}
 
-deployd-proxy-stopped:
+deployd-{{ name }}-stopped:
   service.dead:
-    - name: {{ deployd.proxy_unit | json }}
+    - name: {{ unit | json }}
     - enable: false
+    # In a dry run, service.dead counts a unit that does not exist as a change.
+    - onlyif: {{ "systemctl is-active {0} || systemctl is-enabled {0}".format(unit) | json }}
+{%- endfor %}
 
 # Before the package, whose removal may take the user away.
 deployd-acl-removed:

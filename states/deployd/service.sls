@@ -16,6 +16,8 @@ deployd-proxy:
   service.dead:
     - name: {{ deployd.proxy_unit | json }}
     - enable: false
+    # In a dry run, service.dead counts a unit that does not exist as a change.
+    - onlyif: {{ "systemctl is-active {0} || systemctl is-enabled {0}".format(deployd.proxy_unit) | json }}
     - require:
       - deployd: deployd-package
 {%- endif %}

@@ -202,3 +202,23 @@ def test_gitea_gets_neither_the_gitlab_token_nor_netrc(fetch, refused, registry,
 )
 def test_debians_spelling_of_a_release(installed, pinned, expected):
     assert same(installed, pinned) is expected
+
+
+@pytest.mark.parametrize(
+    ("installed", "pinned", "cached", "expected"),
+    [
+        ("1:0.1.4-1", "0.1.5", None, "0.1.4"),
+        ("1:0.1.4-1", "0.1.5-1", None, "0.1.4-1"),
+        ("0.1.4-1", "0.1.5", "0.1.4-1", "0.1.4-1"),
+        ("0.1.4-1", "0.1.5-1", "0.1.4", "0.1.4"),
+        ("0.2.0~rc1", "0.2.0~rc1", None, "0.2.0~rc1"),
+    ],
+)
+def test_the_way_back_has_the_registrys_spelling(
+    registry, fetch, tmp_path, installed, pinned, cached, expected
+):
+    if cached:
+        registry.publish(cached, architecture(), package.build(installed))
+        fetch(version=cached)
+    wanted = pillar.load({"deployd": registry.pillar | {"version": pinned}})
+    assert Packages(wanted, tmp_path / "cache", None).release_of(installed) == expected

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from contextlib import contextmanager
 
@@ -9,8 +10,10 @@ import pytest
 
 from estate_lab.deployd import tenancy
 from estate_lab.deployd.registry import LOGIN_PAGE
+from estate_lab.site import write_yaml
 from estate_lab.systems import deployd as lab
 from estate_lab.web import Authority
+from saltext_estate.loader import sls_dir
 from tests.support import eventually
 from tests.system.conftest import Operator
 
@@ -137,6 +140,12 @@ def test_without_an_identity_or_with_bad_pillar_nothing_is_touched(fleet, op, ho
     assert len(fleet.registry.gitlab.requests) == requests
 
 
+def test_a_dry_run_warns_of_a_host_that_could_not_check_in(op, alone):
+    alone(bootstrap_grant=None)
+    (warning,) = op.apply(PILOT, "deployd", "test=True").states["deployd-grant"]["warnings"]
+    assert "neither a token nor a grant" in warning
+
+
 def test_downgrade_upgrade_and_a_bad_download(fleet, op, host, installed):
     installed("0.1.4")
     assert op.converge(PILOT)["deployd-package"] == {"monky-deployd": {"old": "0.1.5", "new": "0.1.4"}}
@@ -147,6 +156,30 @@ def test_downgrade_upgrade_and_a_bad_download(fleet, op, host, installed):
     assert "login page" in ret.failures
     assert op.call(PILOT, "deployd.tick").data["result"] is True
     assert (op.apply(PILOT).code, fleet.versions()[0]) == (0, "0.1.5")
+
+
+def test_a_failed_install_names_its_cause_and_a_mended_upload_is_fetched(fleet, op, alone):
+    alone("0.3.0")
+    failures = op.apply(PILOT).failures
+    assert ("no such version" in failures, "create_user" in failures) == (True, False)
+    fleet.publish("0.3.0", "install")
+    assert op.apply(PILOT).code == 1
+    fleet.publish("0.3.0")
+    assert op.apply(PILOT).failures == ""
+
+
+def test_a_host_needs_no_master(fleet, host, alone):
+    for name in ("top", "rollout", "agent", PILOT):
+        host.write(f"/srv/pillar/{name}.sls", (fleet.site.pillar / f"{name}.sls").read_text())
+    salt_call = shutil.which("salt-call", path=fleet.site.env["PATH"])
+
+    def call(*args):
+        done = host.run(salt_call, "--local", f"--file-root={sls_dir()}", "--out=json", "-lquiet", *args)
+        return json.loads(done.out)["local"]
+
+    assert {state["result"] for state in call("state.apply", "deployd").values()} == {True}
+    assert (call("deployd.tick")["version"], ticks(host)) == ("0.1.5", 2)
+    assert call("deployd.doctor")["problems"] == []
 
 
 def test_the_acl_is_repaired_and_revives_no_other_right(op, host, installed):
@@ -179,6 +212,7 @@ def test_the_doctor_names_each_fault_and_no_output_has_the_grant(fleet, op, host
     assert (ret.code, "tenancy refused ********: expired" in ret.failures) == (1, True)
     assert host.run("stat", "-c%a %U", GRANT).out == "600 monky-deployd\n"
     assert "tenancy refused ********" in op.call(PILOT, "deployd.logs", "since=-1h").data
+    assert "Failed to start" in op.call(PILOT, "deployd.logs", "since=-1h", "lines=2").data.splitlines()[1]
     os.utime(host.path(GRANT), (0, 0))
     host.run("systemctl", "stop", "monky-deployd.timer")
     host.run("sed", "-i", "s/443/8081/", CONFIG)
@@ -220,6 +254,18 @@ def test_the_settings_for_what_is_unknown(fleet, op, host, installed):
     assert not list(host.path("/etc/systemd/system").glob("monky*/*.conf"))
 
 
+def test_a_package_without_a_proxy_unit(op, host, installed):
+    host.run("rm", "/lib/systemd/system/monky-deployd-proxy.service")
+    installed(transport="proxy", proxy_command="/usr/bin/monky-deployd proxy")
+    assert (op.apply(PILOT).failures, active(host, "monky-deployd-proxy")) == ("", True)
+    installed()
+    assert (op.apply(PILOT).failures, active(host, "monky-deployd-proxy")) == ("", False)
+    assert not list(host.path("/etc/systemd/system").rglob("monky-deployd-proxy*"))
+    for sls in ("deployd", "deployd.clean"):
+        assert op.apply(PILOT, sls).code == 0
+        assert {state["result"] for state in op.apply(PILOT, sls, "test=True").states.values()} == {True}
+
+
 # The rollout
 
 
@@ -257,7 +303,7 @@ def test_a_good_release_goes_everywhere_and_a_broken_one_stops_at_the_pilot(flee
     assert (op.runner("deployd.rollout", "approve=last").code, fleet.versions()) == (0, ["0.1.5"] * 3)
     config = host.path(CONFIG).read_text()
 
-    fleet.declare("0.1.6", config={"for": "0.1.6"})
+    fleet.declare("0.1.6", config={"for": "0.1.6"}, transport="proxy")  # no host has a proxy running yet
     broken = op.runner("deployd.rollout", "approve=last")
     assert (broken.code, broken.failed, fleet.versions()) == (1, [PILOT], ["0.1.5"] * 3)
     assert broken.results[PILOT]["comment"].endswith("Put back on 0.1.5, where it is healthy.")
@@ -287,6 +333,31 @@ def test_the_pilot_is_put_back_from_any_fault(fleet, op, on_0_1_4, fault):
     assert (after.code, after.changes) == (0, {})
 
 
+def test_a_rejected_release_can_be_mended_and_uploaded_again(fleet, op, on_0_1_4):
+    fleet.declare("0.4.0", rollout=fleet.rollout | {"waves": [PILOT]})
+    for fault, code, version in (("tick", 1, "0.1.4"), ("", 0, "0.4.0")):
+        fleet.publish("0.4.0", fault)
+        assert (op.runner("deployd.rollout").code, fleet.versions()[0]) == (code, version)
+
+
+def test_an_orchestration_waits_at_the_gate(fleet, on_0_1_4):
+    fleet.declare("0.1.5")
+
+    def orchestrate(name, *arguments):
+        steps = {
+            "roll": {"salt.runner": [{"name": "deployd.rollout"}, *arguments]},
+            "then": {"test.succeed_without_changes": [{"require": ["roll"]}]},
+        }
+        write_yaml(fleet.site.root / f"files/{name}.sls", steps)
+        fleet.site.run("salt-run", "fileserver.clear_file_list_cache")
+        done = fleet.site.run("salt-run", "state.orchestrate", name, "--out=json", "-lquiet")
+        (states,) = json.loads(done.stdout)["data"].values()
+        return done.returncode, [state["result"] for state in states.values()], fleet.versions()
+
+    assert orchestrate("gated") == (1, [False, False], ["0.1.5", "0.1.5", "0.1.4"])
+    assert orchestrate("approved", {"approve": "last"}) == (0, [True, True], ["0.1.5"] * 3)
+
+
 @contextmanager
 def rolling(fleet):
     argv = ["salt-run", "deployd.rollout", "approve=last", "--out=json", "-lquiet"]
@@ -311,6 +382,17 @@ def test_a_killed_runner_resumes_and_can_still_go_back(fleet, op, host, on_0_1_4
     host.path(f"{DATA}/sick").unlink()
     assert ("Resuming run" in sick.progress, sick.failed, fleet.versions()) == (True, [PILOT], ["0.1.4"] * 3)
     assert (op.runner("deployd.rollout", "approve=last").code, fleet.versions()) == (0, ["0.1.5"] * 3)
+
+
+def test_a_healthy_install_that_was_never_confirmed_is_the_way_back_from_the_next(fleet, op, host):
+    wipe(host)
+    fleet.publish("0.1.5-1")  # with Debian's revision in the registry's name
+    fleet.declare("0.1.5-1", rollout=fleet.rollout | {"waves": [{"hosts": PILOT, "soak": 600}]})
+    with rolling(fleet):
+        eventually(host.path(f"{DATA}/checked-in").exists, 120)
+    fleet.declare("0.1.6", rollout=fleet.rollout | {"waves": [PILOT]})
+    comment = op.runner("deployd.rollout").results[PILOT]["comment"]
+    assert comment.endswith("Put back on 0.1.5-1, where it is healthy.")
 
 
 def test_a_minion_that_dies_in_mid_wave_fails_and_later_waves_wait(fleet, op, on_0_1_4):

@@ -172,6 +172,8 @@ def test_an_id_outranks_a_glob_and_a_star_takes_the_rest():
         (["a", ["b", "a"]], "the host a stands twice"),
         ([{"hosts": "a", "batch": "half"}], "x:waves:0:batch: need a number of hosts"),
         ([{"host": "a"}], "x:waves:0:host: unknown key. Did you mean hosts"),
+        ([{"hosts": "a", "gate": None}], "x:waves:0:gate: the key is empty"),
+        ([{"hosts": "a", "gate": ""}], "x:waves:0:gate: the key is empty"),
         ([], "x:waves: the list is empty"),
     ],
 )

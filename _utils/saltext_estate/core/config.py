@@ -103,15 +103,19 @@ def _words(value: object) -> object:
         raise ValueError("a quote is not closed.") from None
 
 
-def shaped(pattern: str, need: str) -> BeforeValidator:
-    """Text that matches ``pattern``, once the white space that pasting brings along is gone."""
+def matching(pattern: str, need: str) -> Callable[[object], str]:
+    """Reads text that matches ``pattern``, once the white space that pasting brings along is gone."""
 
     def read(value: object) -> str:
         if not re.fullmatch(pattern, given := text(value).strip()):
             raise ValueError(f"need {need}.")
         return given
 
-    return BeforeValidator(read)
+    return read
+
+
+def shaped(pattern: str, need: str) -> BeforeValidator:
+    return BeforeValidator(matching(pattern, need))
 
 
 Text = Annotated[str, BeforeValidator(text)]

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Any
+
+import salt.utils.yaml
 
 from ..core import commands, systemd
 from ..core.errors import EstateError, InputError
@@ -20,7 +23,9 @@ def logs(agent: Agent, lines: Any = 50, since: Any = None, unit: str | None = No
         raise InputError("lines: need a whole number from 1 to 10000.")
     argv = ["journalctl", "--quiet", "--no-pager", "--no-hostname", "--output=short-iso", f"--lines={lines}"]
     argv += [f"--unit={one}" for one in ([unit] if unit else [agent.tick_unit, agent.proxy_unit])]
-    return grant.scrub(agent, commands.run([*argv, *[f"--since={since}"] * bool(since)]).out.rstrip())
+    # Read forwards from --since, journalctl would give the first lines, not the last.
+    newest_first = commands.run([*argv, "--reverse", *[f"--since={since}"] * bool(since)]).out.rstrip()
+    return grant.scrub(agent, "\n".join(reversed(re.split(r"\n(?=\S)", newest_first))))
 
 
 def last_words(agent: Agent) -> str:
@@ -58,6 +63,21 @@ def ask(agent: Agent) -> tuple[str, str]:
     return output, ""
 
 
+def written_config(agent: Agent) -> Any:
+    """None if the file is missing, or is not YAML."""
+    try:
+        return salt.utils.yaml.safe_load(Path(agent.config_file).read_text())
+    except (OSError, ValueError, salt.utils.yaml.YAMLError):
+        return None
+
+
+def needs_proxy(agent: Agent) -> bool:
+    """On a host that is held or was put back, pillar's transport is not yet the agent's."""
+    content = written_config(agent)
+    written = content.get("transport") if isinstance(content, dict) else None
+    return (written if written in ("sdk", "proxy") else agent.transport) == "proxy"
+
+
 def status(agent: Agent) -> dict[str, Any]:
     version, whole = package.installed(agent.package)
     timer, tick_unit, proxy = systemd.show(agent.timer_unit, agent.tick_unit, agent.proxy_unit)
@@ -66,9 +86,7 @@ def status(agent: Agent) -> dict[str, Any]:
     problems = {
         f"{agent.package} is {'only half installed' if version else 'not installed'}.": not whole,
         f"{agent.timer_unit} is off.": whole and timer["ActiveState"] != "active",
-        f"{agent.proxy_unit} is off.": whole
-        and agent.transport == "proxy"
-        and proxy["ActiveState"] != "active",
+        f"{agent.proxy_unit} is off.": whole and proxy["ActiveState"] != "active" and needs_proxy(agent),
         "The last tick failed.": whole and tick_failed,
         complaint: bool(complaint),
     }

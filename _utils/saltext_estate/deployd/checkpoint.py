@@ -51,7 +51,7 @@ def restore(agent: Agent, packages: Packages, saved: Checkpoint) -> bool:
         systemd.systemctl("disable", "--now", "--", name, check=False)
     try:
         if reinstall and version:
-            package.install(agent, packages.fetch(package.release(version)))
+            package.install(agent, packages.fetch(packages.release_of(version)))
         elif reinstall:
             identity.revoke(agent, test=False)
             package.remove(agent)

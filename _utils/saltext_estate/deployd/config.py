@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from cryptography import x509
 from pydantic import BeforeValidator, Field
 
-from ..core.config import Command, FilePath, Model, Port, Seconds, Secret, Text, shaped, text
+from ..core.config import Command, FilePath, Model, Port, Seconds, Secret, Text, matching, shaped, text
 from ..core.waves.config import Waves
 
 POD_PORT = 8081
@@ -46,7 +46,7 @@ def _unit(kind: str) -> BeforeValidator:
     return shaped(rf"\w[\w.@-]*\.{kind}", f"a unit name that ends in .{kind}")
 
 
-RELEASE = shaped(r"\d[\w.+~-]*", "a release such as 0.1.5, with no v")
+release = matching(r"\d[\w.+~-]*", "a release such as 0.1.5, with no v")
 Name = Annotated[str, shaped(r"\w[\w.+-]*", "letters, digits and . _ + - only")]
 Regex = Annotated[str, BeforeValidator(_regex)]
 
@@ -149,7 +149,7 @@ class Agent(Model):
 class DeploydConfig(Agent):
     """What one host's agent should be like."""
 
-    version: Annotated[str, RELEASE]
+    version: Annotated[str, BeforeValidator(release)]
     """The pinned release."""
     site: Annotated[str, shaped(r".+", "one line of text")]
     """The host's site, such as `cbs`."""

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
-
-import salt.utils.yaml
 
 from ..core import secrets, systemd
 from ..core.errors import InputError
@@ -58,9 +55,7 @@ def _host(agent: Agent) -> Iterator[Problem]:
 
 
 def _port(agent: Agent) -> Iterator[Problem]:
-    try:
-        content = salt.utils.yaml.safe_load(Path(agent.config_file).read_text())
-    except (OSError, ValueError, salt.utils.yaml.YAMLError):
+    if (content := running.written_config(agent)) is None:
         yield "config", f"{agent.config_file} is missing, or is not YAML.", f"{_APPLY}."
         return
     if agent.misses_intercept(*pillar.transport_and_port(content)):
@@ -81,7 +76,7 @@ def _grant(agent: Agent) -> Iterator[Problem]:
 
 def _units(agent: Agent) -> Iterator[Problem]:
     tick, timer, proxy = systemd.show(agent.tick_unit, agent.timer_unit, agent.proxy_unit)
-    for check, unit in {"timer": timer, **({"proxy": proxy} if agent.transport == "proxy" else {})}.items():
+    for check, unit in {"timer": timer, **({"proxy": proxy} if running.needs_proxy(agent) else {})}.items():
         if unit["ActiveState"] != "active":
             yield check, f"{unit['Id']} is off.", f"{_APPLY}."
         elif unit["UnitFileState"] == "disabled":

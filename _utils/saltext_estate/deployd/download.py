@@ -80,6 +80,14 @@ class Packages:
     def _path(self, version: str) -> Path:
         return self._folder / f"{self.wanted.package}_{version}_{self._arch}.deb"
 
+    def release_of(self, installed: str) -> str:
+        """The registry's name for dpkg's version: the one it was fetched by, or one spelt like the pin."""
+        pin, short, full = self.wanted.version, package.release(installed), installed.rpartition(":")[2]
+        if package.same(installed, pin):
+            return pin
+        names = (short, full) if package.release(pin) == pin else (full, short)
+        return next((name for name in names if self._path(name).is_file()), names[0])
+
     def fetch(self, version: str) -> Path:
         path, values = self._path(version), _values(self.wanted, version, self._arch)
         url = values["deb_url"] = _fill(self.wanted.deb_url, values)

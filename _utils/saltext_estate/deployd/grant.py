@@ -15,6 +15,10 @@ from .config import Agent
 from .record import Record
 
 _JWT_OR_VAULT_TOKEN = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]*|\b(?:hv[sb]|s)\.[\w-]{24,}")
+_CANNOT_CHECK_IN = (
+    "The host has neither a token nor a grant, so its ticks will fail. "
+    "Put a new grant in deployd:bootstrap_grant, or run salt-run deployd.rollout."
+)
 
 
 def _digest(grant: str) -> str:
@@ -63,9 +67,12 @@ def deliver(agent: Agent, grant: str, test: bool) -> Outcome:
             _draft(agent, _digest(grant)).replace(agent.grant_file)
     if new:
         return outcome("Would deliver the grant." if test else "Delivered the grant.", changes)
+    warnings = [] if agent.has_token or age(agent) is not None else [_CANNOT_CHECK_IN]
     if grant:
-        return outcome("This grant counts as spent. To enrol the host again, give it a new one.")
-    return outcome("The host keeps its token." if agent.has_token else "There is no grant to deliver.")
+        comment = "This grant counts as spent. To enrol the host again, give it a new one."
+    else:
+        comment = "The host keeps its token." if agent.has_token else "There is no grant to deliver."
+    return outcome(comment, None, *warnings)
 
 
 def scrub(agent: Agent, text: str) -> str:

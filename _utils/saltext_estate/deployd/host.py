@@ -159,6 +159,8 @@ class Host:
         try:
             package.install(self.wanted, file)
         except EstateError as err:
+            if not MOVING.get():  # the release may be mended and uploaded again
+                file.unlink(missing_ok=True)
             new = package.installed(name)
             raise EstateError(
                 str(err), changes={name: change(old.version, new.version)} if new != old else {}

@@ -14,6 +14,7 @@ from pathlib import Path
 from ..core import commands
 from ..core.errors import EstateError
 from ..core.results import Outcome, change, outcome
+from . import package
 from .config import Agent
 
 
@@ -27,6 +28,8 @@ def account(agent: Agent) -> pwd.struct_passwd | None:
 def need_account(agent: Agent) -> pwd.struct_passwd:
     if found := account(agent):
         return found
+    if not package.installed(agent.package).whole:
+        raise EstateError(f"There is no user {agent.user}, because {agent.package} is not installed.")
     raise EstateError(f"There is no user {agent.user}. If the package makes none, set deployd:create_user.")
 
 

@@ -7,7 +7,7 @@ checkpoint stays until the runner's last health check, so a rerun can still go b
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -33,12 +33,17 @@ class _Busy(EstateError):
 def step(host: Host, name: str, timeout: float, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Waits for an earlier step, which may be that of a runner since killed."""
     move = Move(host, Deadline(timeout))
-    steps = {"survey": move.survey, "prepare": move.prepare, "upgrade": move.upgrade, "check": move.check}
+    steps: dict[str, Callable[..., dict[str, Any]]] = {
+        "survey": move.survey,
+        "prepare": move.prepare,
+        "upgrade": move.upgrade,
+        "check": move.check,
+    }
     if name not in steps:
         raise InputError(f"step: need one of {', '.join(steps)}.")
     try:
         with host.lock.acquire(timeout=timeout):
-            return steps[name](**arguments)  # type: ignore[operator, no-any-return]
+            return steps[name](**arguments)
     except filelock.Timeout:
         raise EstateError(f"An earlier step of a rollout is still running after {timeout:.0f} s.") from None
 
@@ -83,7 +88,7 @@ class Move:
             host.packages.fetch(host.wanted.version)
             try:
                 if version and rollback:
-                    host.packages.fetch(package.release(version))
+                    host.packages.fetch(host.packages.release_of(version))
             except EstateError as err:
                 raise EstateError(
                     f"There would be no way back to {version}, so nothing was changed. Publish that version "
@@ -95,12 +100,20 @@ class Move:
         }
 
     def _way_back(self) -> checkpoint.Checkpoint:
-        """The checkpoint of an upgrade that was cut off outranks whatever that upgrade left."""
-        saved: checkpoint.Checkpoint | None = Record(self._host.wanted).get("checkpoint")
-        now = package.installed(self._host.wanted.package).version
-        if saved and (now == saved["version"] or package.same(now, saved["target"])):
+        """
+        The checkpoint of an upgrade that was cut off outranks whatever that upgrade left, unless that is
+        healthy and pillar has moved on: it may have run for months, and the checkpoint may have no agent.
+        """
+        host = self._host
+        saved: checkpoint.Checkpoint | None = Record(host.wanted).get("checkpoint")
+        now = package.installed(host.wanted.package).version
+        if (
+            saved
+            and (now == saved["version"] or package.same(now, saved["target"]))
+            and (saved["goal"] == host.goal or not agent.status(host.wanted)["result"])
+        ):
             return saved
-        return checkpoint.take(self._host.wanted)
+        return checkpoint.take(host.wanted)
 
     def upgrade(self, goals: Mapping[str, str], grants: Mapping[str, str], rollback: bool) -> dict[str, Any]:
         host = self._host
@@ -134,8 +147,12 @@ class Move:
             return self._fail(str(err), rollback, None)
         if final:
             Record(wanted).put(checkpoint=None, rejected=None)
-            self._host.packages.prune([package.release(package.installed(wanted.package).version or "")])
+            self._cache_only(package.installed(wanted.package).version)
         return {"result": True, "comment": comment}
+
+    def _cache_only(self, version: str | None) -> None:
+        packages = self._host.packages
+        packages.prune([version and packages.release_of(version)])
 
     def _fail(self, reason: str, rollback: bool, changes: dict[str, Any] | None) -> dict[str, Any]:
         wanted = self._host.wanted
@@ -147,6 +164,7 @@ class Move:
             restored = checkpoint.restore(wanted, self._host.packages, saved)
         except EstateError as err:
             return {"result": False, "comment": f"{reason}\nGoing back failed too: {err}", "changes": changes}
+        self._cache_only(saved["version"])  # the release may be mended and uploaded again
         record.put(checkpoint=None, **({"rejected": saved["goal"]} if restored else {}))
         if not restored:
             return {

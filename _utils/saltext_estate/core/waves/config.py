@@ -23,6 +23,8 @@ def _share(value: object) -> str:
 
 
 def _gate(value: object) -> object:
+    if value in (None, ""):  # whoever wrote the key may count on a gate
+        raise ValueError("the key is empty. Write true, false or a question.")
     return {True: "A person must approve it.", False: None}[value] if isinstance(value, bool) else value
 
 
