@@ -34,7 +34,7 @@ class _Starting(Exception):
     pass
 
 
-def _free_ports(number: int) -> list[int]:
+def free_ports(number: int) -> list[int]:
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(number)]
     ports = [one.getsockname()[1] for one in sockets]
     for one in sockets:
@@ -70,7 +70,7 @@ class Site:
         self.env = environment(root, scripts)
         self._daemons: dict[str, subprocess.Popen[bytes]] = {}
         self._links = Path(tempfile.mkdtemp(prefix="estate-"))
-        self._publish_port, self._port = _free_ports(2)
+        self._publish_port, self._port = free_ports(2)
         self._common = {
             "user": pwd.getpwuid(os.getuid()).pw_name,
             "publish_port": self._publish_port,

@@ -91,7 +91,7 @@ def _number(value: object) -> object:
     return value
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
     return [value] if isinstance(value, str | int | float) else value
 
 
@@ -119,7 +119,7 @@ def shaped(pattern: str, need: str) -> BeforeValidator:
 
 
 Text = Annotated[str, BeforeValidator(text)]
-Texts = Annotated[list[Text], BeforeValidator(_listed)]
+Texts = Annotated[list[Text], BeforeValidator(listed)]
 Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)]
 FilePath = Annotated[str, shaped(r"(/(?!\.\.?(/|$))[^/\x00-\x1f]+)+/?", "an absolute path")]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]

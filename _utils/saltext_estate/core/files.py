@@ -45,6 +45,21 @@ def write_atomic(path: Path, data: bytes, mode: int = 0o600, owner: tuple[int, i
         draft.write(data)
 
 
+def rewrite(path: Path, data: bytes, mode: int, owner: tuple[int, int] | None) -> None:
+    """Like ``write_atomic``, for a file of the system, which may be a link or a mount point."""
+    target = path.resolve()
+    mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    if not any(line.split()[4] == bytes(target) for line in mounts):
+        write_atomic(target, data, mode, owner)
+        return
+    # It cannot be replaced. One write that covers all the old text leaves no reader with a part of it.
+    with target.open("r+b", buffering=0) as file:
+        file.write(data.ljust(target.stat().st_size, b"\n"))
+        file.truncate(len(data))
+        os.fsync(file.fileno())
+    target.chmod(mode)
+
+
 def write_document(path: Path, version: int, content: dict[str, Any]) -> None:
     write_atomic(path, json.dumps({**content, "version": version}, indent=1).encode())
 

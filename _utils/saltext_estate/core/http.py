@@ -142,9 +142,9 @@ class Client:
                 stream=True,
             )
         except requests.exceptions.SSLError as err:
-            raise Untrusted(f"{shown(url)}: TLS failed: {_cause(err)}.") from None
+            raise Untrusted(f"{shown(url)}: TLS failed: {cause(err)}.") from None
         except (requests.ConnectionError, requests.Timeout) as err:
-            raise Transient(f"{shown(url)} cannot be reached: {_cause(err)}.") from None
+            raise Transient(f"{shown(url)} cannot be reached: {cause(err)}.") from None
         except requests.RequestException as err:  # its text can quote a header
             raise EstateError(f"{shown(url)} cannot be requested: {type(err).__name__}.") from None
         except OSError:
@@ -175,7 +175,7 @@ def _body(response: requests.Response, deadline: Deadline) -> Iterator[bytes]:
         raise Transient(f"{shown(response.url)} was cut short after {response.raw.tell():,} bytes.") from None
 
 
-def _cause(err: BaseException) -> str:
+def cause(err: BaseException) -> str:
     """The innermost reason. The layers around it quote the whole URL."""
     while inner := err.__cause__ or err.__context__:
         err = inner

@@ -67,3 +67,12 @@ def scrub(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def resolved(value: Any, resolve: Resolver) -> Any:
+    """A copy of nested data in which each ``sdb://`` address has been looked up."""
+    if isinstance(value, dict):
+        return {key: resolved(item, resolve) for key, item in value.items()}
+    if isinstance(value, list):
+        return [resolved(item, resolve) for item in value]
+    return _look_up(value, resolve) if is_reference(value) else value

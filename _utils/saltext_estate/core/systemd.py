@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from . import commands
+from .edits import Edits
 from .errors import EstateError
 from .waiting import Deadline, retry
 
@@ -21,6 +22,16 @@ def show(*units: str) -> list[dict[str, str]]:
     """The properties of each unit, in order. A unit that does not exist has ``LoadState`` ``not-found``."""
     blocks = systemctl("show", f"--property={_PROPERTIES}", "--", *units).out.strip().split("\n\n")
     return [dict(line.split("=", 1) for line in block.splitlines()) for block in blocks]
+
+
+def restart(unit: str) -> None:
+    systemctl("daemon-reload")
+    systemctl("restart", "--", unit)
+
+
+def enable(edits: Edits, unit: str) -> None:
+    if (state := show(unit)[0]["UnitFileState"]) not in ("enabled", "static"):
+        edits.do(unit, state or None, "enabled", lambda: systemctl("enable", "--", unit))
 
 
 def wait_until_idle(unit: str, deadline: Deadline) -> None:

@@ -13,7 +13,7 @@ from saltext_estate.core import commands
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.waiting import Deadline, retry
 
-from ..site import _free_ports
+from ..site import free_ports
 from ..web import Authority
 from . import programs
 
@@ -39,7 +39,7 @@ class ApiServer:
         self._running.close()
 
     def _start(self) -> None:
-        port, *etcd_ports = _free_ports(3)
+        port, *etcd_ports = free_ports(3)
         clients, peers = (f"http://127.0.0.1:{one}" for one in etcd_ports)
         self._write_credentials(port)
         self._spawn(

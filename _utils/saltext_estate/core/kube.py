@@ -1,0 +1,188 @@
+"""The Kubernetes API as plain mappings, with server-side apply."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import kubernetes.client
+import kubernetes.config.kube_config
+import kubernetes.dynamic
+import urllib3
+
+from . import diff, secrets
+from .errors import EstateError, InputError
+from .http import Transient, cause
+from .results import change
+
+MANAGER = "saltext-estate"
+
+_TIMEOUT = (5, 30)
+_PAGE = 500
+_SERVERS_OWN = ("managedFields", "resourceVersion", "generation")
+
+Object = dict[str, Any]
+
+
+class Rejected(EstateError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class UnknownKind(EstateError):
+    """The server does not serve this kind, or not yet."""
+
+
+class Conflict(Transient):
+    """Somebody else changed the object first."""
+
+
+def label(item: Mapping[str, Any]) -> str:
+    meta = item["metadata"]
+    return f"{item['kind']} {'/'.join(filter(None, (meta.get('namespace'), meta['name'])))}"
+
+
+def condition(item: Mapping[str, Any], kind: str) -> dict[str, str]:
+    found = (item.get("status") or {}).get("conditions") or []
+    return next((one for one in found if one["type"] == kind), {})
+
+
+@contextmanager
+def connected(kubeconfig: Path, *, direct: bool = False) -> Iterator[Kube]:
+    """``direct`` ignores the proxy variables, which are meant for the outside world."""
+    settings = kubernetes.client.Configuration()
+    # The client copies the credentials into files, and removes them only at an exit that jobs never reach.
+    with tempfile.TemporaryDirectory(prefix="estate-kube-") as folder:
+        try:
+            kubernetes.config.kube_config.load_kube_config(
+                str(kubeconfig), client_configuration=settings, persist_config=False, temp_file_path=folder
+            )
+        except Exception as err:  # noqa: BLE001 - it raises anything, and its text may quote the file
+            raise InputError(f"{kubeconfig} is not a usable kubeconfig ({type(err).__name__}).") from None
+        settings.retries = False
+        if direct:
+            settings.proxy = None
+        with kubernetes.client.ApiClient(settings) as client:
+            yield Kube(client)
+
+
+class Kube:
+    def __init__(self, client: Any) -> None:
+        self._client = kubernetes.dynamic.DynamicClient(client, discoverer=lambda client, cache: None)
+        self.server: str = client.configuration.host
+        self._kinds: dict[tuple[str, str], Mapping[str, Any]] = {}
+
+    def request(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
+        """Raises ``Transient`` for what another try may not meet."""
+        try:
+            data = self._client.request(
+                method, path, body, serialize=False, _request_timeout=_TIMEOUT, **options
+            ).data
+        except kubernetes.client.ApiException as err:
+            raise self._explain(err) from None
+        except (urllib3.exceptions.HTTPError, OSError) as err:
+            raise Transient(f"The API server {self.server} cannot be reached: {cause(err)}.") from None
+        return json.loads(data) if data.startswith(b"{") else data.decode(errors="replace")
+
+    def _explain(self, err: Any) -> EstateError:
+        said = err.reason
+        with suppress(ValueError, LookupError, TypeError):
+            said = json.loads(err.body)["message"]
+        if not err.status:
+            return Transient(f"The API server {self.server} cannot be reached: {said}")
+        message = f"The API server answered {err.status}: {said}"
+        if err.status == 409:
+            return Conflict(message)
+        # Server-side apply answers 500 to a field of the wrong type.
+        passing = err.status == 429 or (err.status >= 500 and "typed patch object" not in said)
+        return Transient(message) if passing else Rejected(message, err.status)
+
+    def get(self, path: str) -> Object | None:
+        try:
+            return dict(self.request("GET", path))
+        except Rejected as err:
+            if err.status == 404:
+                return None
+            raise
+
+    def items(self, path: str, **selectors: str) -> list[Object]:
+        found, token = [], None
+        while True:
+            page = self.request("GET", path, limit=_PAGE, _continue=token, **selectors)
+            found += page["items"]
+            if not (token := page["metadata"].get("continue")):
+                return found
+
+    def patch(self, path: str, body: Mapping[str, Any]) -> None:
+        self.request("PATCH", path, body, content_type="application/merge-patch+json", field_manager=MANAGER)
+
+    def delete(self, path: str) -> None:
+        try:
+            self.request("DELETE", path)
+        except Rejected as err:
+            if err.status != 404:
+                raise
+
+    def _path(self, item: Object, namespace: str | None) -> str:
+        version, kind, meta = item["apiVersion"], item["kind"], item["metadata"]
+        base = f"/{'apis' if '/' in version else 'api'}/{version}"
+        if (version, kind) not in self._kinds:
+            served = (self.get(base) or {}).get("resources", ())
+            self._kinds |= {(version, one["kind"]): one for one in served if "/" not in one["name"]}
+        if not (resource := self._kinds.get((version, kind))):
+            raise UnknownKind(f"{label(item)}: the cluster does not serve {kind} in {version}.")
+        if resource["namespaced"]:
+            if not (namespace := meta.get("namespace") or namespace):
+                raise InputError(f"{label(item)} names no namespace. Give it one.")
+            base += f"/namespaces/{quote(namespace, safe='')}"
+        return f"{base}/{resource['name']}/{quote(meta['name'], safe='')}"
+
+    def apply(self, item: Object, test: bool, namespace: str | None = None) -> dict[str, Any]:
+        """
+        Return what changes. The server works that out, so its defaults and others' fields are no difference.
+
+        ``namespace`` is for an object that needs one and names none.
+        """
+        path = self._path(item, namespace)
+        if (old := self.get(path)) is None:
+            if not test:
+                self._apply(path, item, dry=False)
+            return change(None, "created")
+        if not _changes(old, new := self._apply(path, item, dry=True)):
+            return {}
+        if old["metadata"]["resourceVersion"] != new["metadata"]["resourceVersion"]:
+            raise Conflict(f"{label(item)} keeps being changed by somebody else.")
+        return _changes(old, new if test else self._apply(path, item, dry=False))
+
+    def _apply(self, path: str, item: Object, dry: bool) -> Object:
+        try:
+            applied = self.request(
+                "PATCH",
+                path,
+                item,
+                content_type="application/apply-patch+yaml",
+                field_manager=MANAGER,
+                force_conflicts=True,
+                dry_run="All" if dry else None,
+                query_params=[("fieldValidation", "Strict")],
+            )
+        except EstateError as err:
+            hidden = {key: item.get(key) for key in ("data", "stringData") if item["kind"] == "Secret"}
+            values = [str(value) for _, value in diff.leaves(hidden) if value]
+            err.args = (f"{label(item)}: {secrets.scrub(str(err), values)}",)
+            raise
+        return dict(applied)
+
+
+def _changes(old: Object, new: Object) -> dict[str, Any]:
+    def declared(item: Object) -> Object:
+        meta = {key: value for key, value in item["metadata"].items() if key not in _SERVERS_OWN}
+        return {**item, "metadata": meta, "status": None}
+
+    return diff.differences(declared(old), declared(new), mask=new["kind"] == "Secret")

@@ -1,0 +1,1 @@
+"""From a prepared host to a ready Kubernetes controller, safe to replay."""

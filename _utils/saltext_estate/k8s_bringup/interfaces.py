@@ -1,0 +1,49 @@
+"""The host's addresses and routes, as ``ip`` shows them."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from ..core import commands
+
+
+class Assigned(NamedTuple):
+    device: str
+    address: str
+    prefix: int
+    scope: str
+
+    def __str__(self) -> str:
+        return f"{self.address}/{self.prefix}"
+
+
+def _ip(*arguments: str, check: bool = True) -> list[dict[str, Any]]:
+    return list(json.loads(commands.run(["ip", "-json", *arguments], check=check).out or "[]"))
+
+
+def assigned() -> list[Assigned]:
+    return [
+        Assigned(link["ifname"], one["local"], one["prefixlen"], one["scope"])
+        for link in _ip("address")
+        for one in link.get("addr_info", ())
+    ]
+
+
+def on_default_route(version: int) -> str | None:
+    for route in _ip(f"-{version}", "route", "show", "default"):
+        own = [
+            one.address
+            for one in assigned()
+            if one.device == route.get("dev")
+            and one.scope == "global"
+            and (":" in one.address) == (version == 6)
+        ]
+        if found := route.get("prefsrc") or next(iter(own), None):
+            return str(found)
+    return None
+
+
+def towards(address: str) -> str | None:
+    """The address that packets to ``address`` would come from."""
+    return next((route.get("prefsrc") for route in _ip("route", "get", address, check=False)), None)

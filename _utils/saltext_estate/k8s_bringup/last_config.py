@@ -1,0 +1,108 @@
+"""The playbook's ``last_bootstrap_config.yml``, read and written in its own keys."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..core import documents, files
+from ..core.errors import InputError
+from .config import REGISTRIES, BringupConfig
+from .fields import address, is_address
+from .host import Host
+from .networks import NETWORKS, Range
+from .pillar import UNSET
+
+_EDGES = tuple(f"{name}_{edge}_address" for name in NETWORKS for edge in ("start", "end"))
+_DERIVED = (*_EDGES, "external_oam_node_0_address", "external_oam_node_1_address")
+PROXIES = ("docker_http_proxy", "docker_https_proxy")
+KEYS = (
+    "system_mode",
+    "timezone",
+    "distributed_cloud_role",
+    "management_dynamic_address_allocation",
+    "cluster_host_dynamic_address_allocation",
+    *(f"{name}_subnet" for name in list(NETWORKS)[:-1]),
+    "external_oam_gateway_address",
+    "external_oam_floating_address",
+    "management_multicast_subnet",
+    "dns_servers",
+    *PROXIES,
+    "docker_no_proxy",
+    *_DERIVED,
+    "apiserver_cert_sans",
+    "k8s_root_ca_cert",
+    "k8s_root_ca_key",
+    "apiserver_oidc",
+    "docker_registries",
+)
+
+Inputs = dict[str, Any]  # by the playbook's names, with None for whatever is not set
+
+
+def path(host: Host) -> Path:
+    return host.permanent / "last_bootstrap_config.yml"
+
+
+def flag(host: Host) -> Path:
+    return host.permanent / ".bootstrap_completed"
+
+
+def stored(host: Host) -> dict[str, Any]:
+    """What the file is to hold."""
+    values = host.wanted.model_dump(include=set(KEYS))
+    values |= {key: values[key] or "derived" for key in _DERIVED}
+    values |= {key: host.proxies.get(key.removeprefix("docker_").upper(), "undef") for key in PROXIES}
+    values |= {
+        "dns_servers": ",".join(values["dns_servers"]),
+        "docker_no_proxy": ",".join(sorted(values["docker_no_proxy"])) or None,
+        "apiserver_oidc": values["apiserver_oidc"] or {},
+        "docker_registries": {name: {"url": None} for name in REGISTRIES} | values["docker_registries"],
+    }
+    return {f"prev_{key}": values[key] for key in KEYS}
+
+
+def dump(content: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(dict(content), sort_keys=False, default_flow_style=None, width=1000)
+
+
+def inputs(content: Mapping[str, Any]) -> Inputs:
+    """One spelling for each value, whoever saved it. A key that is not there has its default."""
+    values = {key: content.get(f"prev_{key}", BringupConfig.model_fields[key].default) for key in KEYS}
+    # In 2019 the registries were written without indentation, and so are keys of the file itself.
+    strays = {key: value for key, value in content.items() if not key.startswith("prev_")}
+    values["docker_registries"] = {
+        name: url
+        for name, one in (values["docker_registries"] or strays).items()
+        if (url := one.get("url") if isinstance(one, dict) else one) not in (*UNSET, name)
+    }
+    for key in ("dns_servers", "docker_no_proxy", "apiserver_cert_sans"):
+        items = values[key].split(",") if isinstance(values[key], str) else values[key] or ()
+        values[key] = sorted({_plain(str(item).strip().lower()) for item in items if item not in UNSET})
+    values["system_mode"] = str(values["system_mode"]).lower()
+    values |= {f"{name}_subnet": str(Range.of(_set(values), name, 1).subnet) for name in NETWORKS}
+    return {key: _plain(value) for key, value in _set(values).items()}
+
+
+def _set(values: Mapping[str, Any]) -> Inputs:
+    return {key: None if value in (*UNSET, []) else value for key, value in values.items()}
+
+
+def _plain(value: Any) -> Any:
+    return address(value) if isinstance(value, str) and is_address(value) else value
+
+
+def load(host: Host) -> tuple[Inputs, int] | None:
+    """The last run's inputs and its start index, if there was one."""
+    if not (file := path(host)).exists():
+        return None
+    content = documents.parse(files.read_text(file, str(file)), str(file))
+    # Only the playbooks that start at 1 save floating addresses.
+    index = host.record.get("start_index", 1 if "prev_management_floating_address" in content else 2)
+    try:
+        return (inputs(content), index) if content else None
+    except (ValueError, TypeError, AttributeError):
+        raise InputError(f"{file} holds a value that makes no sense. Mend it, or move it away.") from None

@@ -1,0 +1,65 @@
+"""How the host looks names up: ``/etc/hosts`` and the resolver."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from ..core import commands
+from ..core.edits import Edits, text_of
+from ..core.errors import InputError
+from . import cluster
+from .host import Host
+
+HOSTS = Path("/etc/hosts")
+RESOLV_CONF = Path("/etc/resolv.conf")
+
+_BEGIN, _END = "# BEGIN k8s_bringup", "# END k8s_bringup"
+_LOCALHOST = "127.0.0.1\tlocalhost\tlocalhost.localdomain localhost4 localhost4.localdomain4\n"
+
+
+def with_block(text: str, block: str) -> str:
+    marks = [mark.strip() for mark in re.findall(rf"(?m)^(?:{_BEGIN}|{_END})[ \t\r]*$", text)]
+    whole = f"{_BEGIN}\n{block}{_END}\n"
+    if not marks:
+        return text + "\n" * bool(text and not text.endswith("\n")) + whole
+    if marks != [_BEGIN, _END]:
+        raise InputError(f"{HOSTS}: need one line {_BEGIN} and after it one line {_END}, or neither.")
+    return re.sub(rf"(?ms)^{_BEGIN}[ \t\r]*$.*^{_END}[ \t\r]*$\n?", lambda _: whole, text)
+
+
+def hosts_text(host: Host) -> str:
+    """The platform's names are left out on a host that does not have its addresses."""
+    goal = cluster.declared(host)
+    derived = (
+        host.wanted.loopback or goal["advertise_address"] == host.addresses["cluster_host"]["controller_0"]
+    )
+    names = dict(host.addresses["hosts"]) if derived else {}
+    if not host.wanted.loopback or goal["node_name"] not in names:
+        names[goal["node_name"]] = goal["advertise_address"]
+    lines = "".join(f"{address}\t{name}\n" for name, address in names.items())
+    if not host.wanted.starlingx:
+        return with_block(text_of(HOSTS) or "127.0.0.1\tlocalhost\n", lines)
+    return _LOCALHOST + lines + "".join(re.findall(r"(?m)^::1\s.*\n", text_of(HOSTS) + "\n"))
+
+
+def hosts(host: Host, edits: Edits) -> None:
+    text = hosts_text(host)
+    if edits.file(HOSTS, text) and not edits.test and commands.find("nscd"):
+        commands.run(["nscd", "-i", "hosts"], check=False)  # fails if it is not running, and so has no cache
+    if host.wanted.starlingx:
+        edits.file(host.permanent / "hosts", text, 0o644)
+
+
+def resolver(host: Host, edits: Edits) -> None:
+    own, lines = host.addresses["management"]["floating"], text_of(RESOLV_CONF).splitlines(keepends=True)
+    former = {*host.record.get("nameservers", ())} - {own}
+    lines = [line for line in lines if not any(line.split() == ["nameserver", one] for one in former)]
+    if not any(line.split() == ["nameserver", own] for line in lines):
+        lines.insert(0, f"nameserver {own}\n")
+    if not edits.test:
+        host.record.put(nameservers=sorted({*former, own}))
+    if edits.file(RESOLV_CONF, "".join(lines)) and RESOLV_CONF.is_symlink():
+        edits.warnings.append(f"{RESOLV_CONF} leads to {RESOLV_CONF.resolve()}, whose owner may undo this.")
+    if not edits.test:
+        host.record.put(nameservers=[own])

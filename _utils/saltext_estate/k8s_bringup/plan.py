@@ -1,0 +1,152 @@
+"""What differs from the last run, and what that costs."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ..core import secrets
+from . import cluster, last_config, manifests
+from .config import Playbook
+from .fields import without_password
+from .host import Host
+from .last_config import Inputs
+from .networks import NETWORKS, Range
+
+COSTS = ("nothing", "in_place", "rebuild")
+
+_REBUILD = (
+    "cluster_pod_subnet",
+    "cluster_service_subnet",
+    "cluster_host_subnet",
+    "cluster_host_start_address",
+    "k8s_root_ca_cert",
+)
+_IN_PLACE = (
+    "system_mode",
+    "pxeboot_subnet",
+    "pxeboot_start_address",
+    "management_subnet",
+    "management_start_address",
+    "cluster_host_subnet",
+    "cluster_host_start_address",
+    "external_oam_floating_address",
+    "external_oam_node_0_address",
+    "external_oam_node_1_address",
+    "docker_http_proxy",
+    "docker_https_proxy",
+    "docker_no_proxy",
+    "docker_registries",
+    "apiserver_cert_sans",
+    "apiserver_oidc",
+)
+# Settings that change something, and that the last-config file has no key for.
+_SETTINGS = (
+    "profile",
+    "manage_loopback",
+    "manage_resolver",
+    "container_runtime",
+    "is_secure_registry",
+    "docker_images_archive_source",
+    "kubeadm_config",
+    "sysctls",
+    "manifests",
+    "schedule_on_controller",
+    "helm",
+)
+
+
+def settings(host: Host) -> dict[str, str]:
+    """Digests, since some hold secrets."""
+    wanted = host.wanted
+    values = wanted.model_dump(include=set(_SETTINGS))
+    values["manifests"] = manifests.load(host)
+    values["helm"] = secrets.resolved(values["helm"], None)
+    return {
+        key: hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+        for key, value in values.items()
+    }
+
+
+def differences(old: Inputs, old_index: int, new: Inputs, new_index: int) -> dict[str, dict[str, Any]]:
+    """Compares the values that result, so that spelling out a default is no change. Pure."""
+    before, after, moved = dict(old), dict(new), set()
+    for name in NETWORKS:
+        was, now = Range.of(old, name, old_index), Range.of(new, name, new_index)
+        moved |= {name} if was.start != now.start else set()
+        for edge in ("start", "end"):
+            key = f"{name}_{edge}_address"
+            if was.subnet == now.subnet or old[key] or new[key]:  # otherwise it only follows the subnet
+                before[key], after[key] = str(getattr(was, edge)), str(getattr(now, edge))
+
+    def cost(key: str) -> str:
+        spared = key.startswith("cluster_host_") and "cluster_host" not in moved
+        if key in _REBUILD and after[key] and not spared:
+            return "rebuild"
+        unused = key == "docker_no_proxy" and not any(after[proxy] for proxy in last_config.PROXIES)
+        return "in_place" if key in _IN_PLACE and not unused else "nothing"
+
+    def shown(key: str, value: Any) -> Any:
+        return without_password(str(value)) if value and key in last_config.PROXIES else value
+
+    return {
+        key: {"old": shown(key, before[key]), "new": shown(key, after[key]), "cost": cost(key)}
+        for key in Playbook.model_fields
+        if key in before and before[key] != after[key]
+    }
+
+
+def changes(host: Host) -> dict[str, dict[str, Any]]:
+    found = {}
+    if last := last_config.load(host):
+        found = differences(*last, last_config.inputs(last_config.stored(host)), host.wanted.start_index)
+    now, before = settings(host), host.record.get("settings", {})
+    for key in (key for key in now if before.get(key, now[key]) != now[key]):
+        found[key] = {"old": "as last applied", "new": "changed", "cost": "in_place"}
+    if cluster.exists(host):  # it knows better than the file what it was built with
+        for key, one in found.items():
+            if one["cost"] == "rebuild":
+                one["cost"] = "in_place" if key in _IN_PLACE else "nothing"
+        found |= {key: {**one, "cost": "rebuild"} for key, one in cluster.needs_rebuild(host).items()}
+    return found
+
+
+def make(host: Host) -> dict[str, Any]:
+    if host.is_unlocked or host.is_worker:
+        why = "This host is unlocked, and is left alone." if host.is_unlocked else "This host is a worker."
+        return {"cost": "nothing", "changes": {}, "last_run": None, "rebuild_id": None, "comment": why}
+    found, reasons = changes(host), cluster.needs_rebuild(host)
+    begun = last_config.path(host).exists() or cluster.exists(host) or bool(host.record.get("stage"))
+    last_run = "complete" if last_config.flag(host).exists() else "incomplete" if begun else "none"
+    costs = [one["cost"] for one in found.values()] + ["nothing" if last_run == "complete" else "in_place"]
+    cost = max(costs, key=COSTS.index) if begun else "first_run"
+    return {
+        "cost": cost,
+        "changes": found,
+        "last_run": last_run,
+        "rebuild_id": cluster.rebuild_id(reasons) if reasons else None,
+        "comment": _comment(host, cost, reasons),
+    }
+
+
+def _comment(host: Host, cost: str, reasons: Mapping[str, Any]) -> str:
+    if reasons and cluster.may_rebuild(host, dict(reasons)):
+        return "The next run will save a backup, destroy the cluster and build a new one."
+    if reasons:
+        return refusal(dict(reasons))
+    return {
+        "first_run": "The next run will build the cluster.",
+        "rebuild": "This needs a new cluster. None is running here, so nothing will be lost.",
+        "in_place": "The cluster and its data will be kept.",
+        "nothing": "Nothing on the host needs to change for this pillar.",
+    }[cost]
+
+
+def refusal(reasons: dict[str, Any]) -> str:
+    listed = "; ".join(f"{key} from {one['old']} to {one['new']}" for key, one in reasons.items())
+    return (
+        f"Changing {listed} needs a rebuild, which destroys the cluster and all its objects. Undo the "
+        f"edit, or set k8s_bringup:allow_rebuild to {cluster.rebuild_id(reasons)}."
+    )

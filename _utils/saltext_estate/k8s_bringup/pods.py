@@ -1,0 +1,140 @@
+"""Waits for pods, and says why one is not Ready."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..core import kube
+from ..core.edits import Edits
+from ..core.errors import EstateError
+from ..core.http import Transient
+from ..core.waiting import Deadline, retry
+from . import cluster, manifests
+from .config import Selector
+from .host import Host
+
+_CONTROL_PLANE = [f"component=kube-{name}" for name in ("apiserver", "controller-manager", "scheduler")]
+# Waited for if a manifest has such pods.
+_ADD_ONS = ("k8s-app=calico-node", "k8s-app=calico-kube-controllers", "app=multus", "app=sriov-cni")
+# One is enough: in duplex, the second stays Pending until the other controller has joined.
+_DNS = Selector(selector="k8s-app=kube-dns")
+
+Pod = Mapping[str, Any]
+
+
+class _NotYet(Exception):
+    pass
+
+
+def name_of(pod: Pod) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+
+
+def is_over(pod: Pod) -> bool:
+    return "deletionTimestamp" in pod["metadata"] or pod["status"].get("phase") == "Succeeded"
+
+
+def why_not_ready(pod: Pod) -> str:
+    """Nothing, if it is Ready."""
+    if kube.condition(pod, "Ready").get("status") == "True":
+        return ""
+    status = pod["status"]
+    if (scheduled := kube.condition(pod, "PodScheduled")).get("status") == "False":
+        return _said(scheduled)
+    if status.get("reason"):
+        return _said(status)
+    reasons = []
+    for one in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        states: dict[str, dict[str, Any]] = one["state"] or {"waiting": {}}
+        kind, state = next(iter(states.items()))
+        if not one.get("ready") and state.get("reason") != "Completed":
+            said = (
+                "running, but not ready"
+                if kind == "running"
+                else _said({"reason": kind, **state}, kind == "waiting")
+            )
+            reasons.append(f"container {one['name']}: {said}")
+    return "; ".join(reasons) or str(status.get("phase", "Pending"))
+
+
+def _said(state: Mapping[str, Any], in_full: bool = True) -> str:
+    """The message of a container that has ended is its own output, which is not ours to pass on."""
+    more = state.get("message") if in_full else f"exit code {state.get('exitCode')}"
+    return f"{state.get('reason')} ({more})" if more else str(state.get("reason"))
+
+
+def why_node_not_ready(node: Mapping[str, Any] | None) -> str:
+    if node is None:
+        return "not registered"
+    ready = kube.condition(node, "Ready")
+    return "" if ready.get("status") == "True" else _said(ready) if ready else "no status yet"
+
+
+def selectors(host: Host) -> list[Selector]:
+    skipped = host.wanted.kubeadm_config.get("InitConfiguration", {}).get("skipPhases") or ()
+    found = [Selector(selector=one) for one in _CONTROL_PLANE]
+    for phase, one in (
+        ("addon/kube-proxy", Selector(selector="k8s-app=kube-proxy")),
+        ("addon/coredns", _DNS),
+    ):
+        found += [] if {phase, "addon"}.intersection(skipped) else [one]
+    for content, namespace in manifests.load(host):
+        if content["kind"] in ("DaemonSet", "Deployment"):
+            labels = (content.get("spec") or {}).get("selector", {}).get("matchLabels", {})
+            labels = {
+                **labels,
+                **((content.get("spec") or {}).get("template", {}).get("metadata", {}).get("labels") or {}),
+            }
+            place = content["metadata"].get("namespace") or namespace or "kube-system"
+            pairs = {f"{key}={value}" for key, value in labels.items()}
+            found += [Selector(selector=one, namespace=place) for one in _ADD_ONS if one in pairs]
+    return list(dict.fromkeys([*found, *host.wanted.pod_selectors]))
+
+
+def _is_another_nodes(pod: Pod, node: str) -> bool:
+    """A worker that is down must not fail the controller's run."""
+    bound = any(
+        owner["kind"] in ("DaemonSet", "Node") for owner in pod["metadata"].get("ownerReferences", ())
+    )
+    return bound and pod["spec"].get("nodeName", node) != node
+
+
+def faults(api: kube.Kube, node: str, wanted: Iterable[Selector]) -> list[str]:
+    reason = why_node_not_ready(api.get(f"/api/v1/nodes/{node}"))
+    found = [f"node {node}: {reason}"] if reason else []
+    for one in wanted:
+        listed = api.items(f"/api/v1/namespaces/{one.namespace}/pods", label_selector=one.selector)
+        pods = [pod for pod in listed if not is_over(pod)]
+        pods = [pod for pod in pods if not _is_another_nodes(pod, node)] or pods
+        pods = [pod for pod in pods if pod["status"].get("phase") != "Failed"] or pods  # evicted and replaced
+        unready = [f"pod {name_of(pod)}: {reason}" for pod in pods if (reason := why_not_ready(pod))]
+        if not pods:
+            found.append(f"no pod in {one.namespace} matches {one.selector}")
+        elif one != _DNS or len(unready) == len(pods):
+            found += unready
+    return found
+
+
+def wait(api: kube.Kube, node: str, wanted: list[Selector], deadline: Deadline) -> None:
+    def ready() -> None:
+        if found := faults(api, node, wanted):
+            raise _NotYet("\n".join(found))
+
+    try:
+        retry(ready, (_NotYet, Transient), deadline, longest_pause=0.5)
+    except (_NotYet, Transient) as err:
+        raise EstateError(f"Not ready after {deadline.seconds:g} s:\n{err}") from None
+
+
+def ready(host: Host, edits: Edits) -> str:
+    if edits.test and cluster.is_to_come(host):
+        return "Would wait for the node and its pods."
+    node, wanted = cluster.declared(host)["node_name"], selectors(host)
+    with host.api() as api:
+        if not edits.test:
+            wait(api, node, wanted, Deadline(host.wanted.pods_wait_time))
+        elif found := host.patiently(lambda: faults(api, node, wanted)):
+            edits.warnings += found
+            return "Would wait for the node and its pods."
+    return f"{node} and its pods are Ready."

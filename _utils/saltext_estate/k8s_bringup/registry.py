@@ -1,0 +1,67 @@
+"""The self-signed certificate of the local registry."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from ..core.edits import Edits
+from ..core.errors import InputError
+from . import pki, runtime
+from .host import Host
+
+CERTIFICATE = Path("/etc/ssl/private/registry-cert.crt")
+
+_NAME = "registry.local"
+_KEY = CERTIFICATE.with_suffix(".key")
+_RENEW_AT = 30  # days left
+
+
+def _key_pem(key: Any, form: serialization.PrivateFormat) -> bytes:
+    return bytes(key.private_bytes(pki.PEM, form, serialization.NoEncryption()))
+
+
+def converge(host: Host, edits: Edits) -> str | None:
+    """The key outlives renewals, so that no moment pairs it with the wrong certificate."""
+    key = old = None
+    with suppress(FileNotFoundError, InputError):
+        key = pki.private_key(_KEY.read_bytes(), _KEY)
+    with suppress(FileNotFoundError, InputError):
+        old = pki.read(CERTIFICATE)
+    if old and old.issuer != old.subject:
+        return f"{CERTIFICATE} is signed by a CA, and is left alone."
+    key_pem = _KEY.read_bytes() if key else None
+    key = key or rsa.generate_private_key(65537, 2048)
+    sans = {_NAME, host.addresses["management"]["floating"]}
+    if (
+        old
+        and pki.names(old) == sans
+        and pki.days_left(old) >= _RENEW_AT
+        and pki.fingerprint(old) == pki.fingerprint(key)
+    ):
+        pem = CERTIFICATE.read_bytes()
+    else:
+        subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, _NAME)])
+        pem = pki.issue(subject, key, sans, (subject, key), datetime.now(timezone.utc) + timedelta(365))
+    contents = {
+        _KEY.name: key_pem or _key_pem(key, serialization.PrivateFormat.PKCS8),
+        "registry-cert-pkcs1.key": _key_pem(key, serialization.PrivateFormat.TraditionalOpenSSL),
+        CERTIFICATE.name: pem,
+    }
+    for folder in (CERTIFICATE.parent, *[host.permanent] * host.wanted.starlingx):
+        for name, content in contents.items():
+            edits.file(folder / name, content, 0o400, show=False)
+    edits.file(runtime.certs_folder(host, f"{_NAME}:9001") / CERTIFICATE.name, pem, 0o400, show=False)
+    if str(CERTIFICATE) in edits.changes and (not old or pem != old.public_bytes(pki.PEM)):
+        edits.do(str(CERTIFICATE), old and _described(old), _described(pki.certificate(pem, CERTIFICATE)))
+    return None
+
+
+def _described(one: x509.Certificate) -> str:
+    return f"for {', '.join(sorted(pki.names(one)))} until {one.not_valid_after_utc:%Y-%m-%d}"

@@ -1,0 +1,71 @@
+"""Where CoreDNS and ordinary pods may run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..core import kube
+from ..core.edits import Edits
+from . import cluster
+from .host import Host
+
+_ROLE = "node-role.kubernetes.io/control-plane"
+_TAINTS = (_ROLE, "node-role.kubernetes.io/master")
+_COREDNS = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
+
+
+def _coredns(simplex: bool) -> dict[str, Any]:
+    """Server-side apply takes a node selector as a whole, so kubeadm's own label is repeated."""
+    pod: dict[str, Any] = {"nodeSelector": {"kubernetes.io/os": "linux"}}
+    if not simplex:
+        others = {"matchExpressions": [{"key": "k8s-app", "operator": "In", "values": ["kube-dns"]}]}
+        apart = [{"labelSelector": others, "topologyKey": "kubernetes.io/hostname"}]
+        pod["nodeSelector"][_ROLE] = ""
+        pod["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "coredns", "namespace": "kube-system"},
+        "spec": {"replicas": 1 if simplex else 2, "template": {"spec": pod}},
+    }
+
+
+def coredns(host: Host, edits: Edits) -> str | None:
+    goal = _coredns(host.wanted.system_mode == "simplex")
+    if edits.test and cluster.is_to_come(host):
+        edits.do(kube.label(goal), None, f"for {host.wanted.system_mode}")
+        return None
+    with host.api() as api:
+        if host.patiently(lambda: api.get(_COREDNS)) is None:
+            return "This cluster has no CoreDNS of kubeadm's."
+        if found := host.patiently(lambda: api.apply(goal, edits.test)):
+            edits.changes[kube.label(goal)] = found
+    return None
+
+
+def taint(host: Host, edits: Edits) -> None:
+    name, is_open = cluster.declared(host)["node_name"], host.wanted.schedule_on_controller
+    if edits.test and cluster.is_to_come(host):
+        if is_open:
+            edits.do(f"taints of {name}", [_ROLE], [])
+        return
+
+    def attempt() -> None:
+        path = f"/api/v1/nodes/{name}"
+        node = api.request("GET", path)
+        taints = node["spec"].get("taints", [])
+        old, others = (
+            [one["key"] for one in taints if one["key"] in _TAINTS],
+            [one for one in taints if one["key"] not in _TAINTS],
+        )
+        if bool(old) == is_open:
+            new = [] if is_open else [{"key": _ROLE, "effect": "NoSchedule"}]
+            # With the version, the server refuses this if the list has changed since it was read.
+            body = {
+                "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
+                "spec": {"taints": others + new},
+            }
+            edits.do(f"taints of {name}", old, [one["key"] for one in new], lambda: api.patch(path, body))
+
+    with host.api() as api:
+        host.patiently(attempt)

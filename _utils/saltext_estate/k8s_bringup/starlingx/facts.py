@@ -1,0 +1,30 @@
+"""What a StarlingX host says about itself."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from ...core.edits import text_of
+from ...core.errors import InputError
+
+UNLOCKED = Path("/etc/platform/.initial_config_complete")
+
+
+def _value(path: str, key: str) -> str:
+    found = re.search(rf"""(?m)^{key}=["']?([\w.-]+)["']?\s*$""", text_of(Path(path)))
+    if not found:
+        raise InputError(f"pillar k8s_bringup:profile: this is not a StarlingX host, as {path} has no {key}.")
+    return found[1]
+
+
+def release() -> str:
+    return _value("/etc/build.info", "SW_VERSION")
+
+
+def system_type() -> str:
+    return _value("/etc/platform/platform.conf", "system_type")
+
+
+def permanent() -> Path:
+    return Path("/opt/platform/config", release())

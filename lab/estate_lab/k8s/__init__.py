@@ -1,0 +1,1 @@
+"""Real Kubernetes nodes and API servers that need no registry, and stand-ins for StarlingX."""
