@@ -115,7 +115,7 @@ class Agent(Model):
     """The timer that starts it."""
     proxy_unit: Annotated[str, _unit("service")] = "monky-deployd-proxy.service"
     """The unit for `transport: proxy`."""
-    status_command: Command = ["monky-deployd", "status"]  # noqa: RUF012 - pydantic copies defaults
+    status_command: Command = ["monky-deployd", "status"]
     """Exits 0 if the agent is healthy. That meaning is a guess."""
     status_pattern: Regex | None = None
     """A regular expression that its output must also match."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..core import commands, config, kube, secrets
+from ..core.errors import EstateError
 from ..core.http import Transient
 from ..core.pillars import Pillar
 from ..core.waiting import Deadline, retry
@@ -110,6 +111,12 @@ class Host:
         if not commands.find(str(argv[0])):
             return commands.run(argv, timeout, **options)
         return commands.run(["flock", self.scratch / "program.lock", *argv], timeout, **options)
+
+    def wait_for_leftover(self, timeout: float) -> None:
+        try:
+            self.run_alone(["true"], timeout)
+        except commands.TimedOut:
+            raise EstateError(f"An earlier run's kubeadm or helm still runs after {timeout:g} s.") from None
 
     @contextmanager
     def api(self) -> Iterator[kube.Kube]:

@@ -98,9 +98,9 @@ def load(host: Host, edits: Edits) -> None:
             edits.do(source, None, "loaded")
     for job in jobs.values():
         job.result()
-    if lacking := due(host, _present(host)):
+    if unlisted := due(host, _present(host)):
         raise EstateError(
-            f"The runtime does not list the images of {', '.join(lacking)}, which it has just loaded."
+            f"The runtime does not list the images of {', '.join(unlisted)}, which it has just loaded."
         )
 
 
@@ -121,3 +121,8 @@ def _load(host: Host, source: str, path: Path) -> list[str]:
             with suppress(OSError):
                 path.unlink()
     return names
+
+
+def lacking(host: Host, names: list[str]) -> list[str]:
+    present = _present(host)
+    return [name for name in names if _short(name) not in present]

@@ -138,3 +138,8 @@ def ready(host: Host, edits: Edits) -> str:
             edits.warnings += found
             return "Would wait for the node and its pods."
     return f"{node} and its pods are Ready."
+
+
+def not_ready(listed: Iterable[Pod]) -> dict[str, str]:
+    """The reason, by each pod's name."""
+    return {name_of(pod): reason for pod in listed if not is_over(pod) and (reason := why_not_ready(pod))}

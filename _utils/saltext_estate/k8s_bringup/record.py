@@ -12,9 +12,11 @@ _VERSION = 1
 
 class Record:
     """
-    ``stage``: ``init``, ``join`` or ``reset`` while kubeadm is at it. ``kubeadm``: the documents in force.
-    ``loopback``, ``nameservers``, ``insecure``: what was really applied. ``images``, ``charts``: what was loaded.
-    ``owed``: restarts and the like that have not been seen to end. ``former_cas``: of clusters since rebuilt.
+    ``stage``: ``init``, ``join`` or ``reset`` while kubeadm is at it, and ``under_way``: what that needs.
+    ``kubeadm``: the documents in force. ``reconfiguring``: the parts that may be between two of them.
+    ``former_clusters``: those since rebuilt.
+    ``loopback``, ``nameservers``, ``insecure``, ``images``, ``charts``: what was really applied.
+    ``owed``: restarts and the like that have not been seen to end.
     ``start_index``, ``settings``: what the last-config file has no key for.
     """
 

@@ -1,0 +1,1 @@
+"""Helm repositories and releases."""

@@ -1,0 +1,37 @@
+"""Runs ``helm`` as root would at a terminal."""
+
+from __future__ import annotations
+
+import os
+import pwd
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from ...core import commands, secrets
+from ...core.errors import EstateError
+from .. import cluster, runtime
+from ..host import ADMIN_CONF, Host
+
+_GRACE = 60  # seconds beyond Helm's own deadline, so that it can mark the release as failed
+
+
+def _environment(host: Host) -> dict[str, str]:
+    """A daemon may have no ``HOME``. Proxies are for charts, and never for the API server."""
+    server = urlsplit(f"//{cluster.server_of(ADMIN_CONF) or 'localhost'}").hostname
+    found = runtime.proxy_variables(host)
+    direct = found.get("NO_PROXY") or os.environ.get("NO_PROXY") or os.environ.get("no_proxy")  # noqa: SIM112
+    return found | {
+        "HOME": pwd.getpwuid(os.getuid()).pw_dir,
+        "KUBECONFIG": str(ADMIN_CONF),
+        "NO_PROXY": ",".join(filter(None, (direct, server))),
+    }
+
+
+def run(host: Host, *arguments: str, stdin: str = "", hide: Iterable[str] = ()) -> str:
+    """``hide`` is text that an error must not quote."""
+    timeout = host.wanted.timeouts.helm + _GRACE
+    done = host.run_alone(["helm", *arguments], timeout, check=False, stdin=stdin, env=_environment(host))
+    if done.status:
+        said = secrets.scrub(done.err.strip() or done.last_words(), [*hide, *host.proxy_passwords])
+        raise EstateError(f"helm {arguments[0]} exited {done.status}: {said}")
+    return done.out

@@ -1,0 +1,1 @@
+"""What kubeadm does for us: build, change, reset and join."""

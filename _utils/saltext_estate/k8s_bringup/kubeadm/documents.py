@@ -1,0 +1,139 @@
+"""kubeadm's configuration, in ``v1beta4``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from ...core import diff, secrets
+from ...core.errors import InputError
+from .. import cluster, runtime
+from ..host import Host
+
+Documents = dict[str, dict[str, Any]]  # by kind
+
+_VERSIONS = {
+    "KubeletConfiguration": "kubelet.config.k8s.io/v1beta1",
+    "KubeProxyConfiguration": "kubeproxy.config.k8s.io/v1alpha1",
+}
+_ARGUMENTS = ("extraArgs", "kubeletExtraArgs")
+
+
+def oidc_flags(host: Host) -> dict[str, str]:
+    oidc = host.wanted.apiserver_oidc
+    given = oidc.model_dump() if oidc else {}
+    return {f"oidc-{key.replace('_', '-')}": value for key, value in given.items()}
+
+
+def _registration(host: Host, name: str, address: str | None) -> dict[str, Any]:
+    return {"name": name, "criSocket": runtime.socket(host), "kubeletExtraArgs": {"node-ip": address}}
+
+
+def controller(host: Host) -> Documents:
+    """Without the version, which ``kubeadm upgrade`` may move."""
+    wanted, identity = host.wanted, cluster.declared(host)
+    address, six = identity["advertise_address"], ":" in identity["advertise_address"]
+    floating = [host.addresses["cluster_host"]["floating"]] if wanted.loopback else []
+    tolerations = {f"default-{state}-toleration-seconds": 30 for state in ("not-ready", "unreachable")}
+    monitor = {"node-monitor-period": "2s", "node-monitor-grace-period": "20s"}
+    ours: Documents = {
+        "InitConfiguration": {
+            # kubeadm insists on making a token. Nodes get their own.
+            "bootstrapTokens": [{"ttl": "1m0s"}],
+            "localAPIEndpoint": {"advertiseAddress": address, "bindPort": int(identity["port"])},
+            "nodeRegistration": _registration(host, identity["node_name"], address),
+        },
+        "ClusterConfiguration": {
+            "controlPlaneEndpoint": identity["control_plane_endpoint"],
+            "imageRepository": wanted.registries["registry.k8s.io"],
+            "apiServer": {
+                "certSANs": sorted({*floating, "::1" if six else "127.0.0.1", *wanted.apiserver_cert_sans}),
+                "extraArgs": tolerations | oidc_flags(host),
+            },
+            "controllerManager": {"extraArgs": monitor},
+            "etcd": cluster.etcd(host),
+            "networking": {
+                "dnsDomain": identity["dns_domain"],
+                "podSubnet": wanted.cluster_pod_subnet,
+                "serviceSubnet": wanted.cluster_service_subnet,
+            },
+        },
+        "KubeletConfiguration": {"nodeStatusUpdateFrequency": "4s", "failSwapOn": False},
+        "KubeProxyConfiguration": {},
+    }
+    if wanted.starlingx:
+        ours["KubeletConfiguration"] |= {"cgroupDriver": "cgroupfs", "cgroupRoot": "/k8s-infra"}
+    return _with_users(host, ours)
+
+
+def worker(host: Host, name: str, address: str | None, discovery: Mapping[str, Any]) -> Documents:
+    ours = {"nodeRegistration": _registration(host, name, address), "discovery": dict(discovery)}
+    return _with_users(host, {"JoinConfiguration": ours})
+
+
+def _with_users(host: Host, ours: Documents) -> Documents:
+    given: Mapping[Any, Any] = host.wanted.kubeadm_config
+    return {
+        kind: _listed(diff.merged(content, _by_name(given.get(kind, {}), kind)))
+        for kind, content in ours.items()
+    }
+
+
+def _by_name(value: Any, path: str) -> Any:
+    """Turns lists of arguments into mappings, which merge. A name that stands twice gets a list."""
+    if isinstance(value, Mapping):
+        return {key: _by_name(item, f"{path}:{key}") for key, item in value.items()}
+    if not (isinstance(value, list) and path.rpartition(":")[2] in _ARGUMENTS):
+        return value
+    found: dict[str, list[Any]] = {}
+    for one in value:
+        if not isinstance(one, Mapping) or set(one) != {"name", "value"}:
+            raise InputError(f"pillar k8s_bringup:kubeadm_config:{path}: each needs a name and a value.")
+        found.setdefault(str(one["name"]), []).append(one["value"])
+    return {name: None if values == [None] else values for name, values in found.items()}
+
+
+def _listed(value: Any, key: str = "") -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    if key not in _ARGUMENTS:
+        return {name: _listed(item, name) for name, item in value.items()}
+    return [
+        {"name": name, "value": str(one).lower() if isinstance(one, bool) else str(one)}
+        for name, values in sorted(value.items())
+        for one in (values if isinstance(values, list) else [values])
+        if one is not None
+    ]
+
+
+def text(documents: Documents, version: str | None = None) -> str:
+    pinned = {"ClusterConfiguration": {"kubernetesVersion": version}}
+    return yaml.safe_dump_all(
+        {**content, **pinned.get(kind, {})}
+        | {"apiVersion": _VERSIONS.get(kind, "kubeadm.k8s.io/v1beta4"), "kind": kind}
+        for kind, content in documents.items()
+    )
+
+
+def differences(old: Documents, new: Documents) -> dict[str, Any]:
+    """By paths such as ``ClusterConfiguration.apiServer.extraArgs.v``. Variables may hold secrets."""
+
+    def named(value: Any, key: str = "") -> Any:
+        if isinstance(value, Mapping):
+            return {name: named(item, name) for name, item in value.items()}
+        if key in _ARGUMENTS:
+            return {name: ",".join(values) for name, values in _by_name(value, key).items()}
+        return " ".join(value) if key == "certSANs" else value
+
+    found = diff.differences(named(old), named(new))
+    for path in found:
+        if ".extraEnvs" in path:
+            found[path] = {side: value and secrets.MASK for side, value in found[path].items()}
+    return found
+
+
+def skips(documents: Documents, phase: str) -> bool:
+    skipped = documents["InitConfiguration"].get("skipPhases") or ()
+    return phase in skipped or phase.partition("/")[0] in skipped

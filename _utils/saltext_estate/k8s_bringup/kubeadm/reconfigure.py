@@ -1,0 +1,89 @@
+"""Brings a running cluster to new kubeadm settings, touching only the parts that they concern."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+
+from ...core import files
+from ...core.edits import Edits, text_of
+from ...core.errors import EstateError
+from .. import cluster
+from ..host import Host
+from . import certificate, documents, kubelet, program, static_pods, undo
+from .documents import Documents
+from .reset import COMPONENTS
+
+_CLUSTER = "ClusterConfiguration."
+_PATCHES, _IMAGES = "InitConfiguration.patches", f"{_CLUSTER}imageRepository"
+# What each part is made from. The control plane's pods are compared whole.
+_CONCERNS = {
+    "kubelet": ("KubeletConfiguration", "InitConfiguration.nodeRegistration.kubeletExtraArgs", _PATCHES),
+    "etcd": (f"{_CLUSTER}etcd", _IMAGES, _PATCHES),
+    "kube-proxy": ("KubeProxyConfiguration", f"{_CLUSTER}proxy", _IMAGES),
+    "coredns": (f"{_CLUSTER}dns", _IMAGES),
+}
+_KUBE_PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy"
+
+
+def converge(host: Host, edits: Edits) -> None:
+    goal, version = documents.controller(host), program.version(host)
+    found = documents.differences(host.record.get("kubeadm", {}), goal)
+    beyond_names = [path for path in found if not path.endswith(".certSANs")]
+    parts = _parts(host, goal, beyond_names)
+    if parts and program.minor(own := program.own_version()) != program.minor(version):
+        raise EstateError(f"kubeadm is {own} and the cluster {version}. Finish the upgrade first.")
+    text = documents.text(goal, version)
+    if found or parts:
+        with program.draft(host, text) as config:
+            _apply(host, edits, config, goal, parts)
+    certificate.converge(host, edits, goal)
+    if text_of(program.CONFIG) != text and not found:
+        edits.file(program.CONFIG, text, 0o600, show=False)
+    if found and not edits.test:
+        files.write_atomic(program.CONFIG, text.encode())
+        host.record.put(kubeadm=goal)
+    edits.changes.update(found)
+
+
+def _parts(host: Host, goal: Documents, paths: list[str]) -> list[str]:
+    """With those of a run that failed or was killed, which undoing the edit must also undo."""
+    due = {part for part, starts in _CONCERNS.items() if any(path.startswith(starts) for path in paths)}
+    due |= set(host.record.get("reconfiguring", ()))
+    due |= set(COMPONENTS[1:]) if paths or _oidc_drifted(goal) else set()
+    due |= {one for one in COMPONENTS if not static_pods.path_of(one).exists()}
+    due |= {one for one in COMPONENTS if undo.is_open(host, static_pods.path_of(one))}
+    unused = {"etcd"} if "external" in goal["ClusterConfiguration"]["etcd"] else set()
+    unused |= {one for one in ("kube-proxy", "coredns") if documents.skips(goal, f"addon/{one}")}
+    unused |= {one for one in COMPONENTS[1:] if documents.skips(goal, f"control-plane/{one[len('kube-') :]}")}
+    return [part for part in ("kubelet", *COMPONENTS, "kube-proxy", "coredns") if part in due - unused]
+
+
+def _oidc_drifted(goal: Documents) -> bool:
+    wanted = {one["name"]: one["value"] for one in goal["ClusterConfiguration"]["apiServer"]["extraArgs"]}
+    running = cluster.flags(cluster.manifest(cluster.API_SERVER))
+    return any(wanted.get(name) != running.get(name) for name in wanted | running if name.startswith("oidc-"))
+
+
+def _apply(host: Host, edits: Edits, config: str, goal: Documents, parts: list[str]) -> None:
+    if not edits.test:
+        host.record.put(reconfiguring=parts or None)
+    if "kubelet" in parts:
+        edits.do("kubelet", "running", "restarted", lambda: kubelet.reconfigure(host, config))
+    static_pods.converge(host, edits, config, goal, [part for part in parts if part in COMPONENTS])
+    if not edits.test:  # what nodes that join and kubeadm upgrade will read
+        program.run(host, "init", "phase", "upload-config", "all", config)
+    for name in (part for part in parts if part in ("kube-proxy", "coredns")):
+        if not edits.test:
+            _add_on(host, name, config)
+        edits.do(name, "running", "rolled out")
+    if not edits.test:
+        host.record.put(reconfiguring=None)
+
+
+def _add_on(host: Host, name: str, config: str) -> None:
+    program.run(host, "init", "phase", "addon", name, config)
+    if name == "kube-proxy":  # it reads its settings only as it starts
+        stamp = {"kubectl.kubernetes.io/restartedAt": datetime.now(timezone.utc).isoformat()}
+        with host.api() as api:
+            body = {"spec": {"template": {"metadata": {"annotations": stamp}}}}
+            host.patiently(lambda: api.patch(_KUBE_PROXY, body))

@@ -1,0 +1,41 @@
+"""``kubeadm reset``, sparing the files in its folders that it did not make."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from ...core import files
+from .. import cluster, runtime
+from ..host import PKI, Host
+from . import program
+
+COMPONENTS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+
+_PAIRS = ("ca", "apiserver", "apiserver-kubelet-client", "front-proxy-ca", "front-proxy-client")
+_ETCD_PAIRS = ("apiserver-etcd-client", "etcd/ca", "etcd/server", "etcd/peer", "etcd/healthcheck-client")
+
+
+def pki_files(local_etcd: bool) -> list[str]:
+    """What kubeadm makes, unless it is there."""
+    pairs = [*_PAIRS, *(_ETCD_PAIRS if local_etcd else ())]
+    return ["sa.key", "sa.pub", *(f"{pair}.{end}" for pair in pairs for end in ("crt", "key"))]
+
+
+def run(host: Host, certificates: Collection[str]) -> None:
+    """``certificates`` are the names to delete below the PKI folder."""
+    aside = Path(host.wanted.state_dir, "static-pods")
+    for pod in cluster.MANIFESTS.glob("[!.]*"):
+        if pod.is_file() and pod.stem not in COMPONENTS:
+            files.write_atomic(aside / pod.name, pod.read_bytes())
+    with tempfile.TemporaryDirectory(dir=host.scratch) as empty:
+        # With a kubeconfig, it would first wait for an API server that may be gone.
+        options = (f"--cert-dir={empty}", f"--kubeconfig={empty}/none", f"--cri-socket={runtime.socket(host)}")
+        program.run(host, "reset", "--force", *options)
+    for name in certificates:
+        (PKI / name).unlink(missing_ok=True)
+    for pod in aside.glob("[!.]*"):
+        files.write_atomic(cluster.MANIFESTS / pod.name, pod.read_bytes())
+    shutil.rmtree(aside, ignore_errors=True)

@@ -1,0 +1,124 @@
+"""Replaces the control plane's pods on a running cluster, one at a time."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...core import files
+from ...core.edits import Edits, text_of
+from ...core.errors import EstateError
+from ...core.waiting import Deadline, retry
+from .. import cluster, images, pods
+from ..host import Host
+from . import program, undo
+from .documents import Documents
+
+# The kubelet copies it to the mirror pod, which tells the new pod from the one that it replaces.
+_MARK = "saltext-estate/revision"
+_CRASHES = 3  # of a new pod, after which the outage is not worth prolonging
+
+Pod = dict[str, Any]
+
+
+class _NotYet(EstateError):
+    pass
+
+
+def path_of(component: str) -> Path:
+    return cluster.MANIFESTS / f"{component}.yaml"
+
+
+def _generate(host: Host, config: str, components: Collection[str]) -> dict[str, Pod]:
+    found = {}
+    for component in components:
+        phase = ("etcd", "local") if component == "etcd" else ("control-plane", component[len("kube-") :])
+        with tempfile.TemporaryDirectory(dir=host.scratch) as folder:
+            program.run(host, "init", "phase", *phase, config, "--dry-run", env={"KUBEADM_INIT_DRYRUN_DIR": folder})
+            found[component] = cluster.read(next(Path(folder).rglob(f"{component}.yaml")))
+    return found
+
+
+def _image(pod: Pod) -> str:
+    return str(pod["spec"]["containers"][0]["image"])
+
+
+def _fetch_images(host: Host, config: str, goal: Documents, wanted: list[str]) -> None:
+    """Before the old pods stop, since an image that cannot be had would be an outage."""
+    if lacking := images.lacking(host, wanted):
+        if goal["InitConfiguration"]["nodeRegistration"].get("imagePullPolicy") == "Never":
+            raise EstateError(f"The runtime lacks {', '.join(lacking)}. The control plane was left as it is.")
+        program.run(host, "config", "images", "pull", config)
+
+
+def converge(host: Host, edits: Edits, config: str, goal: Documents, components: Collection[str]) -> None:
+    due = {
+        component: pod
+        for component, pod in _generate(host, config, components).items()
+        if pod["spec"] != cluster.manifest(component).get("spec") or undo.is_open(host, path_of(component))
+    }
+    if due and not edits.test:
+        _fetch_images(host, config, goal, [_image(pod) for pod in due.values()])
+    for component, pod in due.items():
+        old = "running" if path_of(component).exists() else None
+        if not edits.test:
+            _replace(host, component, pod)
+        edits.do(component, old, "restarted with the new settings")
+
+
+def _replace(host: Host, component: str, pod: Pod) -> None:
+    revision = hashlib.sha256(json.dumps(pod, sort_keys=True).encode()).hexdigest()[:16]
+    pod["metadata"].setdefault("annotations", {})[_MARK] = revision
+
+    def change() -> None:
+        before = _logs(component)
+        files.write_atomic(path_of(component), yaml.safe_dump(pod).encode())
+        _wait(host, component, before)
+
+    undo.attempt(host, [path_of(component)], change, lambda: _wait(host, component, None))
+
+
+def _logs(component: str) -> set[Path]:
+    """The kubelet keeps a folder for each pod, with ``N.log`` for the container's Nth restart."""
+    return set(Path("/var/log/pods").glob(f"kube-system_{component}-*/{component}"))
+
+
+def _stop_if_crashing(component: str, before: set[Path]) -> None:
+    """Without an API server, its own log is all that tells."""
+    for folder in _logs(component) - before:
+        for log in folder.glob("*.log"):
+            if log.stem.isdigit() and int(log.stem) >= _CRASHES - 1 and (lines := text_of(log).splitlines()):
+                said = lines[-1].split(" ", 3)[-1][:500]
+                if said.startswith("Error: ") or '"command failed"' in said:
+                    raise EstateError(f"{component} does not start with the new settings: {said}")
+
+
+def _wait(host: Host, component: str, logs_before: set[Path] | None) -> None:
+    revision = cluster.manifest(component)["metadata"].get("annotations", {}).get(_MARK)
+    path = f"/api/v1/namespaces/kube-system/pods/{component}-{cluster.declared(host)['node_name']}"
+    deadline = Deadline(host.wanted.timeouts.control_plane)
+
+    def ready() -> None:
+        if logs_before is not None:
+            _stop_if_crashing(component, logs_before)
+        try:
+            pod = api.get(path)
+            api.request("GET", "/readyz")
+        except EstateError as err:
+            raise _NotYet(str(err)) from None
+        if not pod or pod["metadata"].get("annotations", {}).get(_MARK) != revision:
+            raise _NotYet("The kubelet has not replaced the pod.")
+        if reason := pods.why_not_ready(pod):
+            raise _NotYet(reason)
+
+    with host.api() as api:
+        try:
+            retry(ready, _NotYet, deadline, longest_pause=0.5)
+        except _NotYet as err:
+            raise EstateError(f"{component} is not Ready after {deadline.seconds:g} s: {err}") from None
