@@ -9,6 +9,7 @@ from ...core.edits import text_of
 from ...core.errors import InputError
 
 UNLOCKED = Path("/etc/platform/.initial_config_complete")
+GROUP = "sys_protected"  # of the administrators
 
 
 def _value(path: str, key: str) -> str:

@@ -1,0 +1,39 @@
+"""StarlingX's part of a rebuild, before and after ``kubeadm reset``. Both can be repeated."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from ...core import systemd
+from ...core.edits import Edits
+from ...core.errors import EstateError
+from ..host import Host
+from . import facts, flock, kubelet
+
+ETCD_UNIT = "etcd.service"
+
+
+def etcd_folder() -> Path:
+    return Path("/opt/etcd", facts.release(), "controller.etcd")
+
+
+def before_reset(host: Host) -> None:
+    flock.stop(host)
+
+
+def after_reset(host: Host) -> None:
+    """The folder itself stays, with the owner that Puppet gave it."""
+    systemd.systemctl("stop", "--", ETCD_UNIT)
+    for entry in etcd_folder().iterdir() if etcd_folder().is_dir() else ():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()
+    host.patiently(_start_etcd, EstateError)
+    kubelet.node_ip(host, Edits(test=False))  # or the new kubelet would start with the old address
+
+
+def _start_etcd() -> None:
+    systemd.systemctl("reset-failed", "--", ETCD_UNIT, check=False)
+    systemd.systemctl("start", "--", ETCD_UNIT)
