@@ -19,6 +19,7 @@ from .host import ADMIN_CONF, KUBERNETES, PKI, Host
 
 MANIFESTS = KUBERNETES / "manifests"
 KUBELET_CONF = KUBERNETES / "kubelet.conf"
+KUBELET_CERTIFICATE = Path("/var/lib/kubelet/pki/kubelet-client-current.pem")
 API_SERVER = "kube-apiserver"
 
 # By pillar key where there is one. What a half-made cluster does not show yet is missing.
@@ -49,6 +50,14 @@ def node_name() -> str | None:
     return next(
         (name.removeprefix("system:node:") for name in names if name.startswith("system:node:")), None
     )
+
+
+def kubelet_name() -> str | None:
+    """The node that the kubelet has a certificate for. A worker keeps its name nowhere else."""
+    if not (KUBELET_CONF.exists() and KUBELET_CERTIFICATE.exists()):
+        return None
+    subject = pki.read(KUBELET_CERTIFICATE).subject.rfc4514_string()
+    return subject.partition("CN=system:node:")[2].partition(",")[0] or None
 
 
 def version() -> str | None:
@@ -182,3 +191,9 @@ def may_rebuild(host: Host, reasons: dict[str, Any]) -> bool:
 def is_to_come(host: Host) -> bool:
     """True only in a dry run, for the steps after kubeadm's: there is no cluster to ask yet."""
     return not exists(host) or bool(host.record.get("stage") or needs_rebuild(host))
+
+
+def mark(identity: Identity) -> str | None:
+    """What a node knows its cluster by."""
+    parts = [identity.get("control_plane_endpoint", ""), identity.get("k8s_root_ca_cert", "")]
+    return " ".join(parts) if all(parts) else None

@@ -38,6 +38,10 @@ class Host:
     functions: Mapping[str, Callable[..., Any]]  # Salt's execution functions
     saltenv: str = "base"
 
+    @classmethod
+    def of(cls, pillar: Pillar, opts: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]]) -> Host:
+        return cls(pillar, opts, functions, opts.get("saltenv") or "base")
+
     def resolve(self, address: str) -> Any:
         return self.functions["sdb.get"](address)
 
@@ -68,7 +72,8 @@ class Host:
 
     @property
     def is_unlocked(self) -> bool:
-        return self.wanted.starlingx and facts.UNLOCKED.exists()
+        """Whatever the pillar says, since a forgotten ``profile`` must not expose such a host."""
+        return facts.UNLOCKED.exists()
 
     @property
     def default_name(self) -> str:

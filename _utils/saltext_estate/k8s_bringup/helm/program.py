@@ -7,7 +7,7 @@ import pwd
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from ...core import commands, secrets
+from ...core import secrets
 from ...core.errors import EstateError
 from .. import cluster, runtime
 from ..host import ADMIN_CONF, Host
@@ -19,7 +19,7 @@ def _environment(host: Host) -> dict[str, str]:
     """A daemon may have no ``HOME``. Proxies are for charts, and never for the API server."""
     server = urlsplit(f"//{cluster.server_of(ADMIN_CONF) or 'localhost'}").hostname
     found = runtime.proxy_variables(host)
-    direct = found.get("NO_PROXY") or os.environ.get("NO_PROXY") or os.environ.get("no_proxy")  # noqa: SIM112
+    direct = found.get("NO_PROXY") or os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
     return found | {
         "HOME": pwd.getpwuid(os.getuid()).pw_dir,
         "KUBECONFIG": str(ADMIN_CONF),

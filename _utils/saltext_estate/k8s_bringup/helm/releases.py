@@ -6,9 +6,9 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from ...core import diff, secrets
+from ...core import commands, diff, secrets
 from ...core.edits import Edits
-from ...core.errors import EstateError
+from ...core.errors import EstateError, InputError
 from ...core.results import change
 from .. import cluster, pods
 from ..config import Release
@@ -132,3 +132,15 @@ class _Release:
             found = pods.not_ready(api.items(f"/api/v1/namespaces/{self.wanted.namespace}/pods"))
             return [f"pod {name}: {reason}" for name, reason in found.items()]
         return []
+
+
+def check(host: Host, release: Release) -> None:
+    """A repository that pillar does not declare may be one that root added by hand."""
+    chart = release.chart
+    if is_file(chart):
+        host.sources.digest(chart)
+        return
+    name = chart.partition("/")[0]
+    is_declared = "://" in chart or name in host.wanted.helm.repositories or host.wanted.starlingx
+    if not is_declared and commands.find("helm") and name not in repositories.known(host):
+        raise InputError(f"{name} is not in helm:repositories. A path must be absolute.")

@@ -19,11 +19,14 @@ def _shown(entry: Mapping[str, str]) -> dict[str, str]:
     return {key: secrets.MASK if key == "password" else value for key, value in entry.items() if value}
 
 
-def ensure(host: Host, edits: Edits, wanted: Mapping[str, Repository]) -> None:
-    if not wanted:
-        return
+def known(host: Host) -> dict[str, dict[str, str]]:
+    """From Helm's file, since no command shows the credentials."""
     file = Path(program.run(host, "env", "HELM_REPOSITORY_CONFIG").strip())
-    known = {one["name"]: one for one in cluster.read(file).get("repositories") or ()}
+    return {one["name"]: one for one in cluster.read(file).get("repositories") or ()}
+
+
+def ensure(host: Host, edits: Edits, wanted: Mapping[str, Repository]) -> None:
+    present = known(host) if wanted else {}
     for name, one in wanted.items():
         new = {
             "url": one.url.rstrip("/"),
@@ -31,7 +34,7 @@ def ensure(host: Host, edits: Edits, wanted: Mapping[str, Repository]) -> None:
             "password": host.secret(f"helm:repositories:{name}:password", one.password).rstrip("\r\n"),
             "caFile": one.ca_file or "",
         }
-        old = {key: known.get(name, {}).get(key) or "" for key in new}
+        old = {key: present.get(name, {}).get(key) or "" for key in new}
         old["url"] = old["url"].rstrip("/")
         if old != new:
             if not edits.test:

@@ -32,7 +32,11 @@ def run(host: Host, certificates: Collection[str]) -> None:
             files.write_atomic(aside / pod.name, pod.read_bytes())
     with tempfile.TemporaryDirectory(dir=host.scratch) as empty:
         # With a kubeconfig, it would first wait for an API server that may be gone.
-        options = (f"--cert-dir={empty}", f"--kubeconfig={empty}/none", f"--cri-socket={runtime.socket(host)}")
+        options = (
+            f"--cert-dir={empty}",
+            f"--kubeconfig={empty}/none",
+            f"--cri-socket={runtime.socket(host)}",
+        )
         program.run(host, "reset", "--force", *options)
     for name in certificates:
         (PKI / name).unlink(missing_ok=True)

@@ -40,7 +40,9 @@ def _generate(host: Host, config: str, components: Collection[str]) -> dict[str,
     for component in components:
         phase = ("etcd", "local") if component == "etcd" else ("control-plane", component[len("kube-") :])
         with tempfile.TemporaryDirectory(dir=host.scratch) as folder:
-            program.run(host, "init", "phase", *phase, config, "--dry-run", env={"KUBEADM_INIT_DRYRUN_DIR": folder})
+            program.run(
+                host, "init", "phase", *phase, config, "--dry-run", env={"KUBEADM_INIT_DRYRUN_DIR": folder}
+            )
             found[component] = cluster.read(next(Path(folder).rglob(f"{component}.yaml")))
     return found
 

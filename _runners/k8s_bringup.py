@@ -1,0 +1,58 @@
+"""Brings up a Kubernetes controller, and joins its workers in waves."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core.results import runner_return
+    from saltext_estate.k8s_bringup import overview, runner
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __context__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("k8s_bringup", "0.1.0", MISSING)
+
+
+def run(
+    controller: str | None = None,
+    approve: str | list[str] | None = None,
+    pillar_id: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Bring up the controller step by step, then join the nodes of ``k8s_bringup:run:waves``. A rerun resumes.
+
+    The settings come from the pillar of the master's id, or of ``pillar_id``. A ``controller`` that they do
+    not name is brought up alone. ``approve`` names the gated waves that may start. ``test`` shows what would
+    change, and makes no token.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run k8s_bringup.run test=True
+        salt-run k8s_bringup.run controller-0
+    """
+    return runner_return(__context__, lambda: runner.run(__opts__, controller, pillar_id, approve, test))
+
+
+def status(controller: str | None = None, pillar_id: str | None = None) -> dict[str, Any]:
+    """
+    Show the nodes, the pods that are not Ready with their reasons, and when the certificates expire.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run k8s_bringup.status
+    """
+    return runner_return(__context__, lambda: overview.status(__opts__, controller, pillar_id))

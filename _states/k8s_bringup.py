@@ -1,0 +1,337 @@
+"""
+The steps of the ``k8s_bringup`` formula, in its order.
+
+Each reads pillar ``k8s_bringup``, so no rendered state holds a secret. ``name`` is only a label.
+On an unlocked StarlingX host none does anything.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core.results import state_return
+    from saltext_estate.k8s_bringup import steps
+    from saltext_estate.k8s_bringup.host import Host
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __env__: str = ""
+    __opts__: dict[str, Any] = {}
+    __pillar__: Any = None
+    __salt__: Any = None
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    if "k8s_bringup.steps" not in __salt__:
+        return False, __salt__.missing_fun_string("k8s_bringup.steps")
+    return saltext_estate.virtual("k8s_bringup", "0.1.0", MISSING)
+
+
+def _converge(name: str, step: str) -> dict[str, Any]:
+    host, test = Host(__pillar__.value(), __opts__, __salt__.value(), __env__), bool(__opts__["test"])
+    return state_return(name, test, lambda: steps.run(host, step, test))
+
+
+def checked(name: str) -> dict[str, Any]:
+    """
+    Check the pillar, its files and the host, and fail with every error before anything changes.
+
+    .. code-block:: yaml
+
+        k8s-bringup-checked:
+          k8s_bringup.checked: []
+    """
+    return _converge(name, "checked")
+
+
+def begun(name: str) -> dict[str, Any]:
+    """
+    Remove the completed flag, if this run has something to change.
+
+    .. code-block:: yaml
+
+        k8s-bringup-begun:
+          k8s_bringup.begun: []
+    """
+    return _converge(name, "begun")
+
+
+def runtime_configured(name: str) -> dict[str, Any]:
+    """
+    Ensure the container runtime's proxies and insecure registry, and that it runs.
+
+    .. code-block:: yaml
+
+        k8s-bringup-runtime-configured:
+          k8s_bringup.runtime_configured: []
+    """
+    return _converge(name, "runtime_configured")
+
+
+def images_loaded(name: str) -> dict[str, Any]:
+    """
+    Ensure that the runtime has the images of every archive in ``docker_images_archive_source``.
+
+    .. code-block:: yaml
+
+        k8s-bringup-images-loaded:
+          k8s_bringup.images_loaded: []
+    """
+    return _converge(name, "images_loaded")
+
+
+def sysctls_set(name: str) -> dict[str, Any]:
+    """
+    Ensure the kernel settings that Kubernetes needs, now and after a reboot.
+
+    .. code-block:: yaml
+
+        k8s-bringup-sysctls-set:
+          k8s_bringup.sysctls_set: []
+    """
+    return _converge(name, "sysctls_set")
+
+
+def rebuilt(name: str) -> dict[str, Any]:
+    """
+    Back up and destroy the cluster, if the pillar needs a new one and ``allow_rebuild`` permits it.
+
+    .. code-block:: yaml
+
+        k8s-bringup-rebuilt:
+          k8s_bringup.rebuilt: []
+    """
+    return _converge(name, "rebuilt")
+
+
+def inventory_filled(name: str) -> dict[str, Any]:
+    """
+    On StarlingX, ensure that the inventory has ``lo`` on the management and cluster host networks.
+
+    .. code-block:: yaml
+
+        k8s-bringup-inventory-filled:
+          k8s_bringup.inventory_filled: []
+    """
+    return _converge(name, "inventory_filled")
+
+
+def loopback_addressed(name: str) -> dict[str, Any]:
+    """
+    With ``manage_loopback``, ensure the derived addresses on ``lo``, and that the former ones are gone.
+
+    .. code-block:: yaml
+
+        k8s-bringup-loopback-addressed:
+          k8s_bringup.loopback_addressed: []
+    """
+    return _converge(name, "loopback_addressed")
+
+
+def hosts_named(name: str) -> dict[str, Any]:
+    """
+    Ensure the derived names in ``/etc/hosts``.
+
+    .. code-block:: yaml
+
+        k8s-bringup-hosts-named:
+          k8s_bringup.hosts_named: []
+    """
+    return _converge(name, "hosts_named")
+
+
+def cgroup_present(name: str) -> dict[str, Any]:
+    """
+    On StarlingX, ensure the kubelet's cgroup.
+
+    .. code-block:: yaml
+
+        k8s-bringup-cgroup-present:
+          k8s_bringup.cgroup_present: []
+    """
+    return _converge(name, "cgroup_present")
+
+
+def initialized(name: str) -> dict[str, Any]:
+    """
+    Build the control plane with kubeadm, or change its names and settings in place.
+
+    .. code-block:: yaml
+
+        k8s-bringup-initialized:
+          k8s_bringup.initialized: []
+    """
+    return _converge(name, "initialized")
+
+
+def kubelet_configured(name: str) -> dict[str, Any]:
+    """
+    On StarlingX, ensure the kubelet's supervision, and the second controller's copy of the PKI.
+
+    .. code-block:: yaml
+
+        k8s-bringup-kubelet-configured:
+          k8s_bringup.kubelet_configured: []
+    """
+    return _converge(name, "kubelet_configured")
+
+
+def manifests_applied(name: str) -> dict[str, Any]:
+    """
+    Ensure the objects of ``manifests``, by server-side apply.
+
+    .. code-block:: yaml
+
+        k8s-bringup-manifests-applied:
+          k8s_bringup.manifests_applied: []
+    """
+    return _converge(name, "manifests_applied")
+
+
+def coredns_placed(name: str) -> dict[str, Any]:
+    """
+    Ensure one CoreDNS in simplex, or else two on different controllers.
+
+    .. code-block:: yaml
+
+        k8s-bringup-coredns-placed:
+          k8s_bringup.coredns_placed: []
+    """
+    return _converge(name, "coredns_placed")
+
+
+def taint_managed(name: str) -> dict[str, Any]:
+    """
+    Ensure that the controller has its taint only without ``schedule_on_controller``.
+
+    .. code-block:: yaml
+
+        k8s-bringup-taint-managed:
+          k8s_bringup.taint_managed: []
+    """
+    return _converge(name, "taint_managed")
+
+
+def charts_served(name: str) -> dict[str, Any]:
+    """
+    On StarlingX, ensure the local chart repositories and their web server.
+
+    .. code-block:: yaml
+
+        k8s-bringup-charts-served:
+          k8s_bringup.charts_served: []
+    """
+    return _converge(name, "charts_served")
+
+
+def helm_deployed(name: str) -> dict[str, Any]:
+    """
+    Ensure Helm's repositories and releases. A release that is as declared gets no new revision.
+
+    .. code-block:: yaml
+
+        k8s-bringup-helm-deployed:
+          k8s_bringup.helm_deployed: []
+    """
+    return _converge(name, "helm_deployed")
+
+
+def registry_certified(name: str) -> dict[str, Any]:
+    """
+    Ensure the local registry's certificate, which is renewed only near its end or for a new name.
+
+    .. code-block:: yaml
+
+        k8s-bringup-registry-certified:
+          k8s_bringup.registry_certified: []
+    """
+    return _converge(name, "registry_certified")
+
+
+def flock_running(name: str) -> dict[str, Any]:
+    """
+    On StarlingX, ensure that the flock services run on the management address.
+
+    .. code-block:: yaml
+
+        k8s-bringup-flock-running:
+          k8s_bringup.flock_running: []
+    """
+    return _converge(name, "flock_running")
+
+
+def leases_present(name: str) -> dict[str, Any]:
+    """
+    On StarlingX, ensure the leases file that an unlock needs.
+
+    .. code-block:: yaml
+
+        k8s-bringup-leases-present:
+          k8s_bringup.leases_present: []
+    """
+    return _converge(name, "leases_present")
+
+
+def resolver_configured(name: str) -> dict[str, Any]:
+    """
+    With ``manage_resolver``, ensure that the management floating address is the first name server.
+
+    .. code-block:: yaml
+
+        k8s-bringup-resolver-configured:
+          k8s_bringup.resolver_configured: []
+    """
+    return _converge(name, "resolver_configured")
+
+
+def online(name: str) -> dict[str, Any]:
+    """
+    On StarlingX, wait until the inventory shows this host as online.
+
+    .. code-block:: yaml
+
+        k8s-bringup-online:
+          k8s_bringup.online: []
+    """
+    return _converge(name, "online")
+
+
+def pods_ready(name: str) -> dict[str, Any]:
+    """
+    Wait until the node and its pods are Ready. At the deadline, fail with each pod's reason.
+
+    .. code-block:: yaml
+
+        k8s-bringup-pods-ready:
+          k8s_bringup.pods_ready: []
+    """
+    return _converge(name, "pods_ready")
+
+
+def recorded(name: str) -> dict[str, Any]:
+    """
+    Ensure that the last-config file holds this run's inputs.
+
+    .. code-block:: yaml
+
+        k8s-bringup-recorded:
+          k8s_bringup.recorded: []
+    """
+    return _converge(name, "recorded")
+
+
+def completed(name: str) -> dict[str, Any]:
+    """
+    Ensure the completed flag.
+
+    .. code-block:: yaml
+
+        k8s-bringup-completed:
+          k8s_bringup.completed: []
+    """
+    return _converge(name, "completed")

@@ -1,0 +1,128 @@
+"""What a minion does when ``salt-run k8s_bringup.run`` asks."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..core import edits
+from ..core.errors import EstateError, InputError
+from ..core.results import change
+from ..core.sealed import Mailbox
+from ..core.waiting import Deadline
+from . import invitations, pillar, pods, steps
+from .host import Host
+from .kubeadm import join
+
+Given = Mapping[str, Any]
+Answer = dict[str, Any]
+
+
+def do(host: Host, duty: str, given: Given) -> Answer:
+    """A failure is an answer too, with what had changed by then."""
+    if duty not in _DUTIES:
+        raise InputError(f"duty: need one of {', '.join(_DUTIES)}.")
+    if given.get("cluster") and not pillar.applies(host.pillar):  # a worker needs no pillar of its own
+        host = dataclasses.replace(host, pillar={**host.pillar, pillar.KEY: {"role": "worker"}})
+    try:
+        if given.get("goal", goal := _goal(host)) != goal:
+            raise EstateError("This host's pillar has changed since the run began. Run again.")
+        return {"result": True, **_DUTIES[duty](host, given)}
+    except EstateError as err:
+        invalid = isinstance(err, InputError)
+        return {"result": False, "comment": str(err), "changes": err.changes, "invalid": invalid}
+
+
+def _goal(host: Host) -> str:
+    own = {
+        key: value for key, value in dict(pillar.need(host.pillar)[pillar.KEY] or {}).items() if key != "run"
+    }
+    return hashlib.sha256(json.dumps(own, default=str).encode()).hexdigest()
+
+
+def _all_steps(host: Host, test: bool) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name in steps.of(host):
+        try:
+            done = steps.run(host, name, test)
+        except EstateError as err:
+            kind = InputError if name == "checked" else EstateError
+            raise kind(str(err), changes={**found, name: err.changes} if err.changes else found) from None
+        found |= {name: done["changes"]} if done["changes"] else {}
+    return found
+
+
+def _survey(host: Host, given: Given) -> Answer:
+    """The controller is asked first, and the workers get its ``cluster``."""
+    answer = {"goal": _goal(host), "steps": steps.of(host)}
+    described = given.get("cluster")
+    if answer["steps"] != ["checked"] and host.is_worker != bool(described):
+        need, has = ("worker", "controller") if described else ("controller", "worker")
+        raise InputError(f"pillar {pillar.KEY}:role: the run needs a {need}, and this host is a {has}.")
+    if described:
+        return answer | _survey_worker(host, described)
+    try:
+        changes = _all_steps(host, True)
+        described = invitations.describe(host)
+    except InputError:
+        raise
+    except EstateError as err:  # an API server that is down, say, which the steps may well mend
+        return answer | {"changes": {"state": change(str(err), "brought up")}}
+    if not changes and not host.is_unlocked and (faults := steps.run(host, "pods_ready", True)["warnings"]):
+        changes = {"pods_ready": change(faults, "Ready")}
+    return answer | {"changes": changes, "cluster": described}
+
+
+def _survey_worker(host: Host, described: Given) -> Answer:
+    changes, name = _all_steps(host, True), join.name(host)
+    if (standing := join.standing(host, described)) != "member":
+        changes[f"node {name}"] = change("stale" if standing == "stale" else None, "joined")
+    elif reason := described["nodes"][name]:
+        changes[f"node {name}"] = change(reason, "Ready")
+    return {"changes": changes, "node": name}
+
+
+def _prepare(host: Host, given: Given) -> Answer:
+    """A killed join that got as far as registering is finished, if its kubelet has its certificate."""
+    is_member = join.standing(host, given["cluster"]) == "member"
+    answer: Answer = {"changes": _all_steps(host, False), "node": join.name(host)}
+    if is_member:
+        host.record.put(stage=None, under_way=None)
+    return answer if is_member else answer | {"public_key": Mailbox(host.opts["cachedir"]).new_key()}
+
+
+def _join(host: Host, given: Given) -> Answer:
+    sealed = given["sealed"][host.opts["id"]]
+    with steps.alone(host):
+        return dict(edits.converge(lambda made: join.run(host, made, given["cluster"], sealed), False))
+
+
+def _revoke(host: Host, given: Given) -> Answer:
+    invitations.revoke(host, given["ids"])
+    return {}
+
+
+def _await_nodes(host: Host, given: Given) -> Answer:
+    deadline, faults = Deadline(host.wanted.pods_wait_time), {}
+    with host.api() as api:
+        for name in given["nodes"]:
+            try:
+                pods.wait(api, name, [], deadline)
+            except EstateError as err:
+                faults[name] = " ".join(str(err).splitlines())
+    return {"faults": faults}
+
+
+_DUTIES: dict[str, Callable[[Host, Given], Answer]] = {
+    "survey": _survey,
+    "step": lambda host, given: dict(steps.run(host, given["name"], False)),
+    "describe": lambda host, given: {"cluster": invitations.describe(host)},
+    "prepare": _prepare,
+    "invite": lambda host, given: invitations.issue(host, given["public_keys"], given["seconds"]),
+    "join": _join,
+    "revoke": _revoke,
+    "await_nodes": _await_nodes,
+}

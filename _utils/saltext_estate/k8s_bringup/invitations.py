@@ -1,0 +1,83 @@
+"""The controller's part in a join: a token for each node, which leaves this host only sealed."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import string
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta, timezone
+from functools import partial
+from typing import Any
+
+from ..core import kube
+from ..core.http import Transient
+from ..core.sealed import seal
+from . import cluster, status
+from .host import Host
+
+PURPOSE = "join token"
+
+_SECRETS = "/api/v1/namespaces/kube-system/secrets"
+_CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+
+
+def describe(host: Host) -> dict[str, Any]:
+    """What a node needs to tell whether it is a member. None of it is secret."""
+    mark = cluster.mark(cluster.observed(host))
+    former = host.record.get("former_clusters", [])
+    if cluster.is_to_come(host):
+        name = cluster.declared(host)["node_name"]
+        return {"mark": None, "former": [*former, *filter(None, [mark])], "nodes": {name: "to be built"}}
+    found = host.patiently(lambda: status.nodes(host))
+    return {"mark": mark, "former": former, "nodes": {name: one["reason"] for name, one in found.items()}}
+
+
+def _word(length: int) -> str:
+    return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(length))
+
+
+def _secret(token: str, minion: str, seconds: float) -> kube.Object:
+    public, _, private = token.partition(".")
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": "bootstrap.kubernetes.io/token",
+        "metadata": {"name": f"bootstrap-token-{public}", "namespace": "kube-system"},
+        "stringData": {
+            "description": f"For the join of minion {minion}.",
+            "token-id": public,
+            "token-secret": private,
+            "expiration": f"{datetime.now(timezone.utc) + timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%SZ}",
+            "usage-bootstrap-authentication": "true",
+            "usage-bootstrap-signing": "true",
+            "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+        },
+    }
+
+
+def issue(host: Host, public_keys: Mapping[str, str], seconds: float) -> dict[str, Any]:
+    """``ids`` are the tokens' public halves, for ``revoke``."""
+    now, tokens = cluster.observed(host), {minion: f"{_word(6)}.{_word(16)}" for minion in public_keys}
+    place = {"endpoint": now["control_plane_endpoint"], "ca": now["k8s_root_ca_cert"]}
+    sealed = {
+        minion: seal(public_keys[minion], json.dumps({**place, "token": token}), PURPOSE)
+        for minion, token in tokens.items()
+    }
+    ids = [token.partition(".")[0] for token in tokens.values()]
+
+    def signed() -> None:  # a node that asks too early waits five seconds
+        if any(f"jws-kubeconfig-{one}" not in api.request("GET", _CLUSTER_INFO)["data"] for one in ids):
+            raise Transient("The controller manager has not signed cluster-info for the new tokens.")
+
+    with host.api() as api:
+        for minion, token in tokens.items():
+            host.patiently(partial(api.apply, _secret(token, minion, seconds), False))
+        host.patiently(signed)
+    return {"sealed": sealed, "ids": ids}
+
+
+def revoke(host: Host, ids: Iterable[str]) -> None:
+    with host.api() as api:
+        for one in ids:
+            host.patiently(partial(api.delete, f"{_SECRETS}/bootstrap-token-{one}"))

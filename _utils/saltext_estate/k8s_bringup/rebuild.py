@@ -1,0 +1,84 @@
+"""Destroys the cluster, where pillar needs that and allows it. The later steps build the new one."""
+
+from __future__ import annotations
+
+from ipaddress import ip_address, ip_network
+from pathlib import Path
+
+from ..core import commands
+from ..core.edits import Edits
+from ..core.errors import EstateError, InputError
+from . import backup, cluster, interfaces, plan
+from .host import Host
+from .kubeadm import reset
+from .starlingx import teardown
+
+
+def check(host: Host) -> None:
+    if not (reasons := cluster.needs_rebuild(host)):
+        return
+    if not host.wanted.starlingx and not cluster.observed(host).get("etcd", "local").startswith("local"):
+        raise InputError(
+            f"Changing {', '.join(reasons)} needs a new cluster, and this one's etcd is not ours to empty. "
+            "Back it up, empty it and run kubeadm reset."
+        )
+    if not cluster.may_rebuild(host, reasons):
+        raise InputError(plan.refusal(reasons))
+
+
+def must_be_over(host: Host) -> None:
+    """For a step that would cut off the old cluster, if it ran alone."""
+    if host.record.get("stage") == "reset" or cluster.needs_rebuild(host):
+        check(host)
+        raise EstateError("The cluster is to be rebuilt first. Apply the whole k8s_bringup formula.")
+
+
+def converge(host: Host, edits: Edits) -> str | None:
+    check(host)
+    reasons = cluster.needs_rebuild(host)
+    if not reasons and host.record.get("stage") != "reset":
+        return "No rebuild is needed."
+    if edits.test:
+        edits.changes.update(reasons)
+        edits.do("cluster", "running" if reasons else "half destroyed", "destroyed")
+        return "Would save etcd and the PKI, and then destroy the cluster."
+    host.wait_for_leftover(host.wanted.timeouts.control_plane)
+    if reasons:
+        _begin(host)
+    saved = host.record.get("under_way")["backup"]
+    edits.do("backup", None, saved)
+    edits.do("cluster", "running" if reasons else "half destroyed", "destroyed", lambda: _destroy(host))
+    edits.changes.update(reasons)
+    return f"Destroyed the cluster. Its etcd and PKI are in {saved}."
+
+
+def _begin(host: Host) -> None:
+    now, local = cluster.observed(host), bool(cluster.manifest("etcd")) or not host.wanted.starlingx
+    folder = cluster.etcd_folder() if local else teardown.etcd_folder()
+    under_way = {
+        "backup": str(backup.save(host, folder)),
+        "local_etcd": str(folder) if local else None,
+        "pod_subnet": now.get("cluster_pod_subnet"),
+    }
+    former = [*host.record.get("former_clusters", ()), *filter(None, [cluster.mark(now)])]
+    host.record.put(stage="reset", under_way=under_way, former_clusters=former)
+
+
+def _destroy(host: Host) -> None:
+    under_way = host.record.get("under_way")
+    if host.wanted.starlingx:
+        teardown.before_reset(host)
+    reset.run(host, reset.pki_files(bool(under_way["local_etcd"])))
+    if under_way["local_etcd"] and Path(under_way["local_etcd"], "member").exists():
+        raise EstateError(f"kubeadm reset has left etcd's data in {under_way['local_etcd']}. Delete it.")
+    if host.wanted.starlingx:
+        teardown.after_reset(host)
+    release_addresses(under_way["pod_subnet"])
+    host.record.put(stage=None, under_way=None, kubeadm=None, reconfiguring=None, charts=None)
+
+
+def release_addresses(pod_subnet: str | None) -> None:
+    """A CNI's bridge that keeps an address of the former pod subnet refuses the new one."""
+    for one in interfaces.assigned() if pod_subnet else ():
+        if any(ip_address(one.address) in ip_network(part) for part in str(pod_subnet).split(",")):
+            commands.run(["ip", "address", "delete", str(one), "dev", one.device], check=False)

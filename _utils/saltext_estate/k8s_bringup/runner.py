@@ -1,0 +1,154 @@
+"""The master's part: the controller step by step, then its workers in waves. It needs no Kubernetes client."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from ..core import config, jobs, pillars, progress
+from ..core.errors import InputError
+from ..core.findings import Findings
+from ..core.results import Report
+from ..core.waiting import Deadline
+from ..core.waves import start
+from ..core.waves.config import Wave
+from ..core.waves.run import Step, Survey
+from .config import Run
+
+_KEY = "k8s_bringup:run"
+_RUNNER = "k8s_bringup.run"
+_FIRST = "controller"  # the name of its wave
+
+Answer = dict[str, Any]
+
+
+def settings_of(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Run:
+    """A controller that pillar does not name has no workers."""
+    owner, findings = str(pillar_id or opts["id"]), Findings()
+    try:
+        source = config.lookup(pillars.of_runner(opts, owner), _KEY)
+    except ValueError:
+        if controller is None or pillar_id:
+            raise InputError(
+                f"The pillar of {owner} has no {_KEY}. Give it one, or name the controller as an argument."
+            ) from None
+        return Run(controller=str(controller))
+    settings = findings.sound(config.load(Run, source, _KEY, findings, None))
+    return settings if controller in (None, settings.controller) else Run(controller=str(controller))
+
+
+def run(opts: Mapping[str, Any], controller: Any, pillar_id: Any, approve: Any, test: Any) -> Report:
+    settings = settings_of(opts, controller, pillar_id)
+    own = settings.controller
+    if _FIRST in settings.names or any(own in wave.hosts for wave in settings.waves):
+        raise InputError(
+            f"pillar {_KEY}:waves: the controller comes first by itself. Take it out of the waves."
+        )
+    workers = settings.assign([one for one in jobs.expand(opts, "*", "glob") if one != own], _KEY)
+    named = [
+        wave.model_copy(update={"name": name})
+        for name, wave in zip(settings.names, settings.waves, strict=True)
+    ]
+    whole = settings.model_copy(update={"waves": [Wave(name=_FIRST, hosts=[own]), *named]})
+    with progress.told(opts, _RUNNER) as tell:
+        work = Bringup(jobs.Jobs(opts), settings, tell)
+        return start.run(
+            opts, _RUNNER, own, whole, {_FIRST: [own], **workers}, work, approve=approve, test=test
+        )
+
+
+class Bringup:
+    def __init__(self, runner: jobs.Jobs, settings: Run, tell: progress.Tell) -> None:
+        self._jobs, self._settings, self._tell = runner, settings, tell
+        self._controller = settings.controller
+        self._surveys: dict[str, Answer] = {}
+
+    def _ask(self, hosts: list[str], duty: str, deadline: Deadline, **given: Any) -> dict[str, Answer]:
+        replies = self._jobs.run(hosts, "k8s_bringup.duty", deadline, name=duty, given=given)
+        return {host: data or {"result": False, "comment": error} for host, (data, error) in replies.items()}
+
+    def _ask_controller(self, duty: str, deadline: Deadline, **given: Any) -> Answer:
+        return self._ask([self._controller], duty, deadline, **given)[self._controller]
+
+    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Survey]:
+        workers = [host for host in hosts if host != self._controller]
+        if workers != hosts:
+            self._surveys[self._controller] = self._ask_controller("survey", deadline)
+        if described := self._surveys[self._controller].get("cluster"):
+            self._surveys |= self._ask(workers, "survey", deadline, cluster=described)
+        else:
+            unknown = {"result": True, "changes": {"node": {"old": "not known yet", "new": "joined"}}}
+            self._surveys |= dict.fromkeys(workers, unknown)
+        names = Counter(one.get("node") for one in self._surveys.values())
+        found = {}
+        for host in hosts:
+            one = self._surveys[host]
+            error, invalid = "" if one["result"] else one["comment"], bool(one.get("invalid"))
+            if one.get("node") and names[one["node"]] > 1:
+                error, invalid = f"pillar k8s_bringup:node_name: another host is {one['node']} too.", True
+            found[host] = Survey(one.get("goal", ""), one.get("changes", {}), error, invalid)
+        return found
+
+    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Step]:
+        return (
+            {self._controller: self._bring_up(deadline)}
+            if self._controller in hosts
+            else self._join(hosts, deadline)
+        )
+
+    def _bring_up(self, deadline: Deadline) -> Step:
+        survey, changes = self._surveys[self._controller], {}
+        for number, name in enumerate(survey["steps"], 1):
+            clock = Deadline(0)
+            done = self._ask_controller("step", deadline, name=name, goal=survey["goal"])
+            changes |= {name: done["changes"]} if done.get("changes") else {}
+            word = "failed" if not done["result"] else "changed" if done["changes"] else "unchanged"
+            line = (
+                f"{self._controller}: {number}/{len(survey['steps'])} {name} {word} ({clock.elapsed:.1f} s)"
+            )
+            warnings = [f"  warning: {one}" for one in done.get("warnings", ())]
+            self._tell("step", line, {"host": self._controller, "step": name, "status": word})
+            for warning in warnings:
+                self._tell("warning", warning, {"host": self._controller, "step": name})
+            if not done["result"]:
+                return Step(False, f"{name}: {done['comment']}", changes)
+        return Step(True, "The controller is Ready.", changes)
+
+    def _join(self, hosts: list[str], deadline: Deadline) -> dict[str, Step]:
+        described = self._ask_controller("describe", deadline)
+        if not described["result"]:
+            return dict.fromkeys(hosts, Step(False, f"{self._controller}: {described['comment']}"))
+        cluster = described["cluster"]
+        answers = self._ask(hosts, "prepare", deadline, cluster=cluster)
+        for host, one in answers.items():
+            self._surveys[host] = {**self._surveys[host], "node": one.get("node")}
+        if keys := {host: one["public_key"] for host, one in answers.items() if one.get("public_key")}:
+            for host, one in self._with_tokens(keys, cluster, deadline).items():
+                answers[host] = {**one, "changes": answers[host]["changes"] | one.get("changes", {})}
+        return {
+            host: Step(one["result"], one.get("comment", ""), one.get("changes"))
+            for host, one in answers.items()
+        }
+
+    def _with_tokens(self, keys: dict[str, str], cluster: Answer, deadline: Deadline) -> dict[str, Answer]:
+        seconds = self._settings.token_ttl
+        tokens = self._ask_controller("invite", deadline, public_keys=keys, seconds=seconds)
+        if not tokens["result"]:
+            return dict.fromkeys(keys, {"result": False, "comment": f"No token: {tokens['comment']}"})
+        try:
+            return self._ask(list(keys), "join", deadline, cluster=cluster, sealed=tokens["sealed"])
+        finally:
+            if not self._ask_controller("revoke", Deadline(120), ids=tokens["ids"])["result"]:
+                self._tell("warning", f"The join tokens were not revoked, and expire in {seconds:g} s.", {})
+
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Step]:
+        if self._controller in hosts:  # its steps have waited for it
+            return {self._controller: Step(True)}
+        nodes = {host: self._surveys[host]["node"] for host in hosts}
+        answer = self._ask_controller("await_nodes", deadline, nodes=list(nodes.values()))
+        faults = answer["faults"] if answer["result"] else dict.fromkeys(nodes.values(), answer["comment"])
+        return {
+            host: Step(node not in faults, faults.get(node, f"{node} is Ready."))
+            for host, node in nodes.items()
+        }
