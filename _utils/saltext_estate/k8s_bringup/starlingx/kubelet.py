@@ -16,7 +16,7 @@ from . import facts, folders
 _UNIT = "kubelet.service"
 _SHARED_KEYS = ("ca.crt", "ca.key", "sa.pub", "sa.key")
 _COMPLETE = Path("/etc/platform/.initial_k8s_config_complete")
-_RELOAD, _RESTART = "reload of the kubelet's unit", "restart of the kubelet for its address"
+_RELOAD, _RESTART = "reload of the kubelet's unit", "restart of the StarlingX kubelet"
 _NODE_IP = re.compile(r"--node-ip[= ]([^\s\"']+)")
 _EXTRA_ARGS = re.compile(r"""(?m)^KUBELET_EXTRA_ARGS=(["']?)(.*?)\1[ \t]*$""")
 
@@ -67,7 +67,9 @@ def node_ip(host: Host, edits: Edits) -> bool:
 
 def _service(host: Host, edits: Edits) -> None:
     record, override = host.record, _ini(_OVERRIDE, "=")
-    restart = record.owes(_RESTART) or node_ip(host, Edits(test=True))
+    state = systemd.show(_UNIT)[0]["ActiveState"]
+    down = state != "active" and not cluster.is_to_come(host)  # until the unlock, nothing else restarts it
+    restart = down or record.owes(_RESTART) or node_ip(host, Edits(test=True))
     reload = record.owes(_RELOAD) or text_of(_DROP_IN) != override
     if not edits.test:
         record.owe(_RESTART, restart)
@@ -78,7 +80,7 @@ def _service(host: Host, edits: Edits) -> None:
     if reload:
         edits.do("systemd", None, "reloaded", lambda: systemd.systemctl("daemon-reload"))
     if restart:
-        edits.do(_UNIT, None, "restarted", lambda: systemd.restart(_UNIT))
+        edits.do(f"{_UNIT} state", state, "restarted", lambda: systemd.restart(_UNIT))
     systemd.enable(edits, _UNIT)
     if not edits.test:
         record.owe(_RESTART, False)
