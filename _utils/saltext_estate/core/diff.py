@@ -31,8 +31,13 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], mask: bool = Fal
     return {
         path: change(shown(before.get(path)), shown(after.get(path)))
         for path in {**before, **after}
-        if before.get(path, absent) != after.get(path, absent)
+        if not _same(before.get(path, absent), after.get(path, absent))
     }
+
+
+def _same(one: Any, other: Any) -> bool:
+    """To Python, ``True`` is 1."""
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import yaml
@@ -29,6 +30,9 @@ for _tag in _NOT_JSON:
     _Loader.add_constructor(_tag, _Loader.construct_scalar)
 for _tag in ("int", "float"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_number)
+for _tag in ("binary", "set"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_undefined)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"0o[0-7]+$"), ["0"])
 
 
 def parse_all(text: str, name: str) -> list[Any]:
@@ -37,7 +41,9 @@ def parse_all(text: str, name: str) -> list[Any]:
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as err:
         line = f", line {err.problem_mark.line + 1}" if err.problem_mark else ""
-        raise InputError(f"{name}{line}: this is not valid YAML: {err.problem}.") from None
+        # A password that starts with ! or * is quoted as a tag or an alias.
+        problem = re.sub(r"\b(tag|handle|alias) ['\"].*", r"\1", err.problem or "")
+        raise InputError(f"{name}{line}: this is not valid YAML: {problem}.") from None
     except (yaml.YAMLError, ValueError):
         raise InputError(f"{name}: this is not valid YAML.") from None
 

@@ -51,10 +51,11 @@ class Edits:
         after = (before[0] if mode is None else mode, owner or before[1])
         if (old, before) == (new, after):
             return False
+        shown: list[str | None]
         if old == new:
             shown = [f"{bits:04o} {ids[0]}:{ids[1]}" for bits, ids in (before, after) if ids]
         else:
-            shown = [old and _only_in(old, new, show), _only_in(new, old or b"", show)]  # type: ignore[list-item]
+            shown = [None if old is None else _only_in(old, new, show), _only_in(new, old or b"", show)]
         self.do(str(path), shown[0], shown[1], lambda: files.rewrite(path, new, *after))
         return True
 

@@ -36,10 +36,12 @@ def bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host and is_address(host) else host
 
 
-def _subnet(value: object) -> str:
+def subnet(value: object) -> str:
     given = config.text(value).strip()
+    if "," in given:
+        raise ValueError("need one subnet. Dual stack is not supported.")
     with suppress(ValueError):
-        if "/" in given:
+        if "/" in given and "%" not in given:
             return str(ipaddress.ip_network(given, strict=False))
     raise ValueError(f"{given} is not a subnet such as 192.168.204.0/24.")
 
@@ -65,7 +67,7 @@ def _host(value: object) -> str:
     split_port(name)
     if slash and (not re.fullmatch(r"[\w.-]+(/[\w.-]+)*", path) or (is_address(name) and path.isdecimal())):
         raise ValueError("need a name or an IP address. A port and a path may follow, but no prefix length.")
-    return name + slash + path
+    return (bracketed(address(name)) if is_address(name) else name) + slash + path
 
 
 def _san(value: object) -> str:
@@ -85,6 +87,7 @@ def _proxy(secret: SecretStr) -> SecretStr:
             parts.scheme in ("http", "https", "socks5")
             and parts.hostname
             and parts.port != 0
+            and given.count("@") == parts.netloc.count("@")  # or a / in the password has cut it short
             and re.fullmatch(r"[!#-\[\]-~]+", given)
         ):
             return SecretStr(given)
@@ -98,11 +101,11 @@ def password_of(url: str) -> list[str]:
 
 
 def without_password(url: str) -> str:
-    return re.sub(r"(?<=//).*@", f"{secrets.MASK}@", url)
+    return re.sub(r"^(\w+://)?.*@", rf"\g<1>{secrets.MASK}@", url)
 
 
 Address = Annotated[str, BeforeValidator(address)]
-Subnet = Annotated[str, BeforeValidator(_subnet)]
+Subnet = Annotated[str, BeforeValidator(subnet)]
 Endpoint = Annotated[str, BeforeValidator(_endpoint)]
 Host = Annotated[str, BeforeValidator(_host)]
 San = Annotated[str, BeforeValidator(_san)]

@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-from ..core import documents, files
+from ..core import config, documents, files
 from ..core.errors import InputError
 from .config import REGISTRIES, BringupConfig
-from .fields import address, is_address
+from .fields import address, is_address, subnet
 from .host import Host
-from .networks import NETWORKS, Range
-from .pillar import UNSET
+from .networks import NETWORKS
+from .pillar import UNSET, with_default_url
 
 _EDGES = tuple(f"{name}_{edge}_address" for name in NETWORKS for edge in ("start", "end"))
 _DERIVED = (*_EDGES, "external_oam_node_0_address", "external_oam_node_1_address")
@@ -74,25 +74,29 @@ def inputs(content: Mapping[str, Any]) -> Inputs:
     values = {key: content.get(f"prev_{key}", BringupConfig.model_fields[key].default) for key in KEYS}
     # In 2019 the registries were written without indentation, and so are keys of the file itself.
     strays = {key: value for key, value in content.items() if not key.startswith("prev_")}
-    values["docker_registries"] = {
-        name: url
-        for name, one in (values["docker_registries"] or strays).items()
-        if (url := one.get("url") if isinstance(one, dict) else one) not in (*UNSET, name)
-    }
+    values["docker_registries"] = _urls(values["docker_registries"] or strays)
     for key in ("dns_servers", "docker_no_proxy", "apiserver_cert_sans"):
         items = values[key].split(",") if isinstance(values[key], str) else values[key] or ()
         values[key] = sorted({_plain(str(item).strip().lower()) for item in items if item not in UNSET})
     values["system_mode"] = str(values["system_mode"]).lower()
-    values |= {f"{name}_subnet": str(Range.of(_set(values), name, 1).subnet) for name in NETWORKS}
-    return {key: _plain(value) for key, value in _set(values).items()}
+    values = {key: None if value in (*UNSET, []) else value for key, value in values.items()}
+    for key, value in values.items():
+        if key.endswith(("_subnet", "_address")) and (value or key not in _DERIVED):
+            read = subnet if key.endswith("_subnet") else address
+            values[key] = config.argument(f"prev_{key}", read, value)
+    return values
 
 
-def _set(values: Mapping[str, Any]) -> Inputs:
-    return {key: None if value in (*UNSET, []) else value for key, value in values.items()}
+def _urls(registries: Mapping[str, Any]) -> dict[str, str]:
+    """Those that are not the registry's own. Today's playbook writes a missing one as ``None``."""
+    given = {name: one.get("url") if isinstance(one, dict) else one for name, one in registries.items()}
+    urls = with_default_url({name: url for name, url in given.items() if url not in (*UNSET, "None")})
+    return {name: _plain(url) for name, url in urls.items() if url and url != name}
 
 
-def _plain(value: Any) -> Any:
-    return address(value) if isinstance(value, str) and is_address(value) else value
+def _plain(host: str) -> str:
+    bare = host.removeprefix("[").removesuffix("]")
+    return address(bare) if is_address(bare) else host
 
 
 def load(host: Host) -> tuple[Inputs, int] | None:
@@ -104,5 +108,7 @@ def load(host: Host) -> tuple[Inputs, int] | None:
     index = host.record.get("start_index", 1 if "prev_management_floating_address" in content else 2)
     try:
         return (inputs(content), index) if content else None
-    except (ValueError, TypeError, AttributeError):
+    except InputError as err:
+        raise InputError(f"{file}, {err} Mend the file, or move it away.") from None
+    except (TypeError, AttributeError):
         raise InputError(f"{file} holds a value that makes no sense. Mend it, or move it away.") from None

@@ -49,6 +49,13 @@ _NAMES = (
     ("controller-nfs", "management", "nfs_2"),
 )
 _KUBERNETES = ("cluster_pod", "cluster_service")
+# kubeadm's limits, by IP version: the bits of a service address, and those that number the nodes' shares.
+_PREFIX_LENGTHS = {
+    ("cluster_service", 4): (12, 28),
+    ("cluster_service", 6): (108, 124),
+    ("cluster_pod", 4): (8, 24),
+    ("cluster_pod", 6): (48, 64),
+}
 _KEY = "pillar k8s_bringup:"
 
 Addresses = dict[str, Any]
@@ -90,15 +97,15 @@ def on_loopback(values: Mapping[str, Any], start_index: int) -> dict[str, str]:
     }
 
 
-def _oam(wanted: BringupConfig) -> dict[str, str]:
-    floating = ip_address(wanted.external_oam_floating_address)
+def oam_addresses(values: Mapping[str, Any]) -> dict[str, str]:
+    floating = ip_address(values["external_oam_floating_address"])
     last = 2**floating.max_prefixlen - 1
     first, second = (str(type(floating)(min(int(floating) + step, last))) for step in (1, 2))
     return {
-        "gateway": wanted.external_oam_gateway_address,
+        "gateway": values["external_oam_gateway_address"],
         "floating": str(floating),
-        "node_0": wanted.external_oam_node_0_address or first,
-        "node_1": wanted.external_oam_node_1_address or second,
+        "node_0": values["external_oam_node_0_address"] or first,
+        "node_1": values["external_oam_node_1_address"] or second,
     }
 
 
@@ -108,7 +115,7 @@ def addresses(wanted: BringupConfig) -> Addresses:
         for name, (subnet, start, end) in _ranges(wanted).items()
     }
     management, oam = found["management"], found["external_oam"]
-    oam.update(_oam(wanted))
+    oam.update(oam_addresses(dict(wanted)))
     direct = ["localhost", "127.0.0.1", "registry.local", management["floating"], management["controller_0"]]
     direct += [oam["floating"], oam["node_0"]]
     if wanted.system_mode != "simplex":
@@ -121,25 +128,25 @@ def addresses(wanted: BringupConfig) -> Addresses:
 
 
 def network_of(key: str) -> str | None:
-    fitting = (
-        name for name in NETWORKS if key.startswith(f"{name}_") and key.endswith(("_subnet", "_address"))
-    )
-    return max(fitting, key=len, default=None)
+    if not key.endswith(("_subnet", "_address")):
+        return None
+    return max((name for name in NETWORKS if key.startswith(f"{name}_")), key=len, default=None)
 
 
 def in_use(wanted: BringupConfig) -> list[str]:
     """On a plain host, a network that nothing uses and nobody named must not stand in the way of others."""
     used = {*_KUBERNETES, *map(network_of, wanted.model_fields_set)}
-    used.update(_DERIVED if wanted.loopback else ["management"] * wanted.resolver)
+    if wanted.loopback:
+        used.update(_DERIVED)
+    if wanted.resolver:
+        used.add("management")
     return [name for name in NETWORKS if wanted.starlingx or name in used]
 
 
 def check(wanted: BringupConfig, findings: Findings, unreadable: Collection[str]) -> None:
     """``unreadable`` keys have been reported already, and hold their defaults."""
-    skipped = set(map(network_of, unreadable))
-    ranges = {
-        name: one for name, one in _ranges(wanted).items() if name in in_use(wanted) and name not in skipped
-    }
+    checked = set(in_use(wanted)) - set(map(network_of, unreadable))
+    ranges = {name: one for name, one in _ranges(wanted).items() if name in checked}
     for name, one in ranges.items():
         with findings.at(f"{_KEY}{name}_subnet"):
             _check_subnet(wanted, name, ranges, findings)
@@ -154,11 +161,7 @@ def check(wanted: BringupConfig, findings: Findings, unreadable: Collection[str]
 
 def _check_subnet(wanted: BringupConfig, name: str, ranges: Mapping[str, Range], findings: Findings) -> None:
     subnet = ranges[name].subnet
-    leader = (
-        "management"
-        if "management" in ranges
-        else next(one for one in (*ranges, name) if one != "pxeboot" or len(ranges) == 1)
-    )
+    leader = next((one for one in ranges if one != "pxeboot"), name)
     if name == "pxeboot" and subnet.version != 4:
         raise ValueError("pxeboot is always IPv4.")
     if name != "pxeboot" and subnet.version != (version := ranges[leader].subnet.version):
@@ -167,11 +170,7 @@ def _check_subnet(wanted: BringupConfig, name: str, ranges: Mapping[str, Range],
         raise ValueError(f"{subnet} is {'a' if subnet.is_multicast else 'not a'} multicast subnet.")
     if name == "management" and subnet.version == 6 and subnet.prefixlen < 64:
         raise ValueError("need a prefix length of 64 or more.")
-    # kubeadm's limits: the bits of a service address, and those that number the nodes' shares.
-    shortest, longest = {
-        "cluster_service": {4: (12, 28), 6: (108, 124)},
-        "cluster_pod": {4: (8, 24), 6: (48, 64)},
-    }.get(name, {}).get(subnet.version, (0, 128))
+    shortest, longest = _PREFIX_LENGTHS.get((name, subnet.version), (0, 128))
     if not shortest <= subnet.prefixlen <= longest:
         raise ValueError(f"kubeadm needs a prefix length from {shortest} to {longest}.")
     if subnet.num_addresses < NETWORKS[name]:
@@ -181,43 +180,41 @@ def _check_subnet(wanted: BringupConfig, name: str, ranges: Mapping[str, Range],
         findings.warn(f"{_KEY}{name}_subnet", small)
 
 
+def _is_usable(address: IPv4Address | IPv6Address, subnet: IPv4Network | IPv6Network) -> bool:
+    return address in subnet and not (subnet.version == 4 and address in (subnet[0], subnet[-1]))
+
+
 def _range_faults(wanted: BringupConfig, name: str, one: Range) -> Iterator[tuple[str, str]]:
-    given = [key for key in ("start_address", "end_address") if getattr(wanted, f"{name}_{key}")]
     edges = {"start_address": one.start, "end_address": one.end}
-    ends = (one.subnet[0], one.subnet[-1]) if one.subnet.version == 4 and name in _DERIVED else ()
-    outside = [key for key in given if edges[key] not in one.subnet or edges[key] in ends]
-    for key in outside:
-        yield key, f"{edges[key]} is not a usable address of {one.subnet}."
+    given = {key: edge for key, edge in edges.items() if getattr(wanted, f"{name}_{key}")}
+    outside = {
+        key: edge
+        for key, edge in given.items()
+        if not (_is_usable(edge, one.subnet) if name in _DERIVED else edge in one.subnet)
+    }
+    for key, edge in outside.items():
+        yield key, f"{edge} is not a usable address of {one.subnet}."
     if outside:
         return
+    blamed = next(iter(given), "subnet")
     needed = max(len(_DERIVED.get(name, ())), min(NETWORKS[name], one.subnet.num_addresses) - 2)
+    has_room = len(given) == 2 and one.size < one.subnet.num_addresses - 2
     if one.size < 2:
-        yield (
-            (*given, "subnet")[0],
-            f"the range starts at {one.start}, which is not before its end, {one.end}.",
-        )
+        yield blamed, f"the range starts at {one.start}, which is not before its end, {one.end}."
     elif one.size < needed:
-        yield (
-            (*given, "subnet")[0],
-            f"{one.start} to {one.end} are {one.size} addresses, and {needed} are needed.",
-        )
-    elif (name, wanted.distributed_cloud_role) == ("management", "systemcontroller") and (
-        len(given) < 2 or one.size >= one.subnet.num_addresses - 2
-    ):
+        yield blamed, f"{one.start} to {one.end} are {one.size} addresses, and {needed} are needed."
+    elif name == "management" and wanted.distributed_cloud_role == "systemcontroller" and not has_room:
         yield "start_address", "a systemcontroller needs a start and an end that leave room for gateways."
 
 
 def _check_oam(wanted: BringupConfig, subnet: IPv4Network | IPv6Network, findings: Findings) -> None:
     seen: dict[str, str] = {}
-    for role, value in _oam(wanted).items():
+    for role, value in oam_addresses(dict(wanted)).items():
         key = f"external_oam_{role}_address"
         if wanted.system_mode == "simplex" and not getattr(wanted, key):
             continue
-        ends = (subnet[0], subnet[-1]) if subnet.version == 4 else ()
-        if ip_address(value) not in subnet or ip_address(value) in ends:
-            findings.error(
-                f"{_KEY}{key}", f"{value} is not a usable address of external_oam_subnet {subnet}."
-            )
+        if not _is_usable(ip_address(value), subnet):
+            findings.error(_KEY + key, f"{value} is not a usable address of external_oam_subnet {subnet}.")
         elif value in seen:
-            findings.error(f"{_KEY}{key}", f"{value} is also {seen[value]}.")
+            findings.error(_KEY + key, f"{value} is also {seen[value]}.")
         seen[value] = key

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import zoneinfo
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..core import config, diff, secrets
+from ..core import config, secrets
 from ..core.errors import InputError
 from ..core.findings import Findings, suggestion
 from ..core.pillars import Pillar, whole
 from . import networks
-from .config import BringupConfig, Playbook, Run
+from .config import REGISTRIES, BringupConfig, Playbook, Registry, Run
 
 KEY = "k8s_bringup"
 
@@ -25,11 +25,15 @@ _OTHER_ROLES = (
     "ansible_",
     "apiserver_extra_",
     "etcd_root_ca_",
-    "management_gateway_address",
     "systemcontroller_",
-    *(f"{name}_floating_address" for name in ("pxeboot", "management", "cluster_host")),
-    *(f"{name}_node_" for name in ("pxeboot", "management", "cluster_host")),
+    *(
+        f"{name}_{rest}"
+        for name in ("pxeboot", "management", "cluster_host")
+        for rest in ("floating_address", "gateway_address", "node_")
+    ),
 )
+# What another role reads beside a registry's url, to fill StarlingX's local registry.
+_REGISTRY_LOGIN = ("type", "username", "password", "secure")
 # Settings of kubeadm that have a key of their own, or that the steps rely on.
 _OURS = {
     "InitConfiguration.localAPIEndpoint.advertiseAddress": "advertise_address",
@@ -73,19 +77,24 @@ def need(pillar: Pillar) -> Pillar:
 
 def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> BringupConfig | None:
     """Keys that are wrong get their defaults, so that the rest can be checked in the same go."""
-    source = config.plain(pillar.get(KEY) or {})
+    source = config.plain({} if pillar.get(KEY) is None else pillar[KEY])
     if not isinstance(source, dict):
         return config.load(BringupConfig, source, KEY, findings, resolve)
     source = {key: value for key, value in source.items() if _is_read(str(key), value, findings)}
+    _drop_registry_logins(source.get("docker_registries"), findings)
+
+    def load_only(keys: Iterable[str], found: Findings) -> BringupConfig | None:
+        return config.load(BringupConfig, {key: source[key] for key in keys}, KEY, found, resolve)
+
     unreadable = []
-    if (wanted := config.load(BringupConfig, source, KEY, findings, resolve)) is None:
-        unreadable = [
-            key
-            for key in source
-            if not config.load(BringupConfig, {key: source[key]}, KEY, Findings(), resolve)
-        ]
+    if (wanted := load_only(source, findings)) is None:
+        unreadable = [key for key in source if load_only([key], Findings()) is None]
         rest = {key: value for key, value in source.items() if key not in unreadable}
         wanted = BringupConfig.model_validate(rest, context=resolve)
+    if "defaults" in wanted.docker_registries:
+        urls = with_default_url({name: one.url for name, one in wanted.docker_registries.items()})
+        registries = {name: Registry(url=url) for name, url in urls.items()}
+        wanted = wanted.model_copy(update={"docker_registries": registries})
     networks.check(wanted, findings, list(map(str, unreadable)))
     if ("k8s_root_ca_cert" in source) != ("k8s_root_ca_key" in source):
         findings.error(f"pillar {KEY}:k8s_root_ca_cert", "give both it and k8s_root_ca_key, or neither.")
@@ -93,7 +102,23 @@ def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> Bring
     return wanted
 
 
+def with_default_url(urls: Mapping[str, str | None]) -> dict[str, str | None]:
+    """In today's playbook, the registry ``defaults`` stands for each that has no url of its own."""
+    names = [name for name in dict.fromkeys([*REGISTRIES, *urls]) if name != "defaults"]
+    return {name: urls.get(name) or (None if name == "unified" else urls.get("defaults")) for name in names}
+
+
+def _drop_registry_logins(registries: Any, findings: Findings) -> None:
+    for name, one in registries.items() if isinstance(registries, dict) else ():
+        for key in _REGISTRY_LOGIN:
+            if isinstance(one, dict) and one.pop(key, None) is not None:
+                findings.warn(f"pillar {KEY}:docker_registries:{name}:{key}", "ignored. Only url is read.")
+
+
 def _is_read(key: str, value: Any, findings: Findings) -> bool:
+    if key == KEY:
+        findings.error(f"pillar {KEY}:{key}", "the key is inside itself. Remove one of the two.")
+        return False
     if key in BringupConfig.model_fields:
         return value not in UNSET if key in Playbook.model_fields else value is not None
     if not key.startswith(_OTHER_ROLES) and suggestion(key, BringupConfig.model_fields, cutoff=0.82):
@@ -109,16 +134,25 @@ def _check_rest(wanted: BringupConfig, findings: Findings, resolve: secrets.Reso
         findings.error(f"{where}timezone", f"there is no zone {wanted.timezone}.{hint}")
     if not wanted.is_secure_registry and not wanted.insecure_registry:
         findings.warn(f"{where}is_secure_registry", "ignored, as docker_registries has no unified url.")
-    for path in dict.fromkeys(path for path, _ in diff.leaves(wanted.kubeadm_config)):
-        for ours, key in _OURS.items():
-            if path == ours or path.startswith((f"{ours}.", f"{ours}[")):
-                advice = f"set {KEY}:{key} instead." if key else "this cannot be changed."
-                findings.error(f"{where}kubeadm_config:{path.replace('.', ':')}", advice)
+    _check_kubeadm(wanted.kubeadm_config, "", findings)
     for name, release in wanted.helm.releases.items():
         with findings.at(f"{where}helm:releases:{name}:values"):
             secrets.resolved(release.values, resolve)
     if wanted.run and wanted.run.waves and wanted.loopback and not wanted.advertise_address:
         findings.warn(f"{where}run:waves", "other nodes cannot reach addresses on lo. Set advertise_address.")
+
+
+def _check_kubeadm(given: Mapping[Any, Any], prefix: str, findings: Findings) -> None:
+    for name, value in given.items():
+        path = f"{prefix}{name}"
+        where = f"pillar {KEY}:kubeadm_config:{path.replace('.', ':')}"
+        if path in _OURS:
+            key = _OURS[path]
+            findings.error(where, f"set {KEY}:{key} instead." if key else "this cannot be changed.")
+        elif isinstance(value, Mapping):
+            _check_kubeadm(value, f"{path}.", findings)
+        elif any(ours.startswith(f"{path}.") for ours in _OURS):
+            findings.error(where, "need a mapping, since some of its keys cannot be removed.")
 
 
 def _is_zone(name: str) -> bool:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..core import secrets
+from pydantic import SecretStr
+
+from ..core import diff
 from . import cluster, last_config, manifests
 from .config import Playbook
 from .fields import without_password
 from .host import Host
 from .last_config import Inputs
-from .networks import NETWORKS, Range
+from .networks import NETWORKS, Range, oam_addresses
 
 COSTS = ("nothing", "in_place", "rebuild")
 
@@ -62,12 +63,17 @@ def settings(host: Host) -> dict[str, str]:
     """Digests, since some hold secrets."""
     wanted = host.wanted
     values = wanted.model_dump(include=set(_SETTINGS))
-    values["manifests"] = manifests.load(host)
-    values["helm"] = secrets.resolved(values["helm"], None)
-    return {
-        key: hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
-        for key, value in values.items()
-    }
+    values |= {"manage_loopback": wanted.loopback, "manage_resolver": wanted.resolver}
+    values["manifests"] = [list(item) for item in manifests.load(host)]
+    return {key: _digest(value) for key, value in values.items()}
+
+
+def _digest(value: Any) -> str:
+    lines = sorted(
+        f"{path}={leaf.get_secret_value() if isinstance(leaf, SecretStr) else leaf!r}"
+        for path, leaf in diff.leaves(value)
+    )
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 
 def differences(old: Inputs, old_index: int, new: Inputs, new_index: int) -> dict[str, dict[str, Any]]:
@@ -75,11 +81,16 @@ def differences(old: Inputs, old_index: int, new: Inputs, new_index: int) -> dic
     before, after, moved = dict(old), dict(new), set()
     for name in NETWORKS:
         was, now = Range.of(old, name, old_index), Range.of(new, name, new_index)
-        moved |= {name} if was.start != now.start else set()
+        if was.start != now.start:
+            moved.add(name)
         for edge in ("start", "end"):
             key = f"{name}_{edge}_address"
             if was.subnet == now.subnet or old[key] or new[key]:  # otherwise it only follows the subnet
                 before[key], after[key] = str(getattr(was, edge)), str(getattr(now, edge))
+    for role in ("node_0", "node_1"):
+        key = f"external_oam_{role}_address"
+        if old[key] or new[key]:  # otherwise it only follows the floating address
+            before[key], after[key] = oam_addresses(old)[role], oam_addresses(new)[role]
 
     def cost(key: str) -> str:
         spared = key.startswith("cluster_host_") and "cluster_host" not in moved
@@ -102,9 +113,10 @@ def changes(host: Host) -> dict[str, dict[str, Any]]:
     found = {}
     if last := last_config.load(host):
         found = differences(*last, last_config.inputs(last_config.stored(host)), host.wanted.start_index)
-    now, before = settings(host), host.record.get("settings", {})
-    for key in (key for key in now if before.get(key, now[key]) != now[key]):
-        found[key] = {"old": "as last applied", "new": "changed", "cost": "in_place"}
+    before = host.record.get("settings", {})
+    for key, digest in settings(host).items():
+        if before.get(key, digest) != digest:
+            found[key] = {"old": "as last applied", "new": "changed", "cost": "in_place"}
     if cluster.exists(host):  # it knows better than the file what it was built with
         for key, one in found.items():
             if one["cost"] == "rebuild":
