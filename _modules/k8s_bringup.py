@@ -56,7 +56,7 @@ def plan() -> dict[str, Any]:
     Return the ``changes`` since the last run, each with its ``old`` and ``new`` value and its ``cost``.
 
     The highest ``cost`` is one of ``nothing``, ``in_place``, ``rebuild`` and ``first_run``. For a rebuild,
-    ``rebuild_id`` is the value for ``allow_rebuild``. ``last_run`` is ``none``, ``incomplete`` or ``complete``.
+    ``rebuild_id`` goes into ``allow_rebuild``. ``last_run`` is ``none``, ``incomplete`` or ``complete``.
 
     CLI Example:
 

@@ -28,7 +28,8 @@ def status(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Report:
             not one["expiring"], word, f"until {one['expires']}, {count(one['days_left'], 'day')}"
         )
     ready = sum(node["ready"] for node in data["nodes"].values())
-    summary = f"{ready} of {count(len(data['nodes']), 'node')} Ready; {count(len(data['pods_not_ready']), 'pod')} not Ready"
+    unready = count(len(data["pods_not_ready"]), "pod")
+    summary = f"{ready} of {count(len(data['nodes']), 'node')} Ready; {unready} not Ready"
     failed = [name for name, row in rows.items() if not row["result"]]
     if not data["nodes"] and data["problems"]:
         summary, failed = data["problems"][0], [own, *failed]

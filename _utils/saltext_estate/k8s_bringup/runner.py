@@ -1,4 +1,4 @@
-"""The master's part: the controller step by step, then its workers in waves. It needs no Kubernetes client."""
+"""The master's part: the controller step by step, then its workers in waves."""
 
 from __future__ import annotations
 
@@ -98,7 +98,8 @@ class Bringup:
         )
 
     def _bring_up(self, deadline: Deadline) -> Step:
-        survey, changes = self._surveys[self._controller], {}
+        survey = self._surveys[self._controller]
+        changes: dict[str, Any] = {}
         for number, name in enumerate(survey["steps"], 1):
             clock = Deadline(0)
             done = self._ask_controller("step", deadline, name=name, goal=survey["goal"])
@@ -135,7 +136,7 @@ class Bringup:
         seconds = self._settings.token_ttl
         tokens = self._ask_controller("invite", deadline, public_keys=keys, seconds=seconds)
         if not tokens["result"]:
-            return dict.fromkeys(keys, {"result": False, "comment": f"No token: {tokens['comment']}"})
+            return {host: {"result": False, "comment": f"No token: {tokens['comment']}"} for host in keys}
         try:
             return self._ask(list(keys), "join", deadline, cluster=cluster, sealed=tokens["sealed"])
         finally:
@@ -149,6 +150,6 @@ class Bringup:
         answer = self._ask_controller("await_nodes", deadline, nodes=list(nodes.values()))
         faults = answer["faults"] if answer["result"] else dict.fromkeys(nodes.values(), answer["comment"])
         return {
-            host: Step(node not in faults, faults.get(node, f"{node} is Ready."))
+            host: Step(node not in faults, faults.get(node) or f"{node} is Ready.")
             for host, node in nodes.items()
         }
