@@ -20,6 +20,12 @@ deployd-proxy:
     - onlyif: {{ "systemctl is-active {0} || systemctl is-enabled {0}".format(deployd.proxy_unit) | json }}
     - require:
       - deployd: deployd-package
+    # Without its file, a unit can no longer be disabled.
+    - require_in:
+{%- for name, unit in deployd.unit_files.items() if not unit.text %}
+      - file: deployd-{{ name }}-file
+{%- else %} []
+{%- endfor %}
 {%- endif %}
     - watch_in:
       - deployd: deployd-tick
