@@ -12,7 +12,7 @@ import salt.version
 from benchmarks.measure import missed
 from estate_lab.hosts import image
 
-ON_HOSTS = ("deployd",)
+ON_HOSTS = ("deployd", "k8s_bringup")
 ALL = ("nodegrid", "waves", *ON_HOSTS)
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from saltext_estate.deployd.config import DeploydConfig
+from saltext_estate.k8s_bringup.config import BringupConfig
 from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,6 +27,7 @@ class Pillar(BaseModel):
     proxy: ProxyConfig | None = None
     nodegrid: NodegridConfig | None = None
     deployd: DeploydConfig | None = None
+    k8s_bringup: BringupConfig | None = None
 
 
 def _rows(schema: dict[str, Any], model: dict[str, Any], prefix: str) -> Iterator[str]:

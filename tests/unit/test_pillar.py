@@ -4,6 +4,7 @@ import salt.utils.yaml
 from saltext_estate.core.config import plain
 from saltext_estate.deployd.config import DeploydConfig
 from saltext_estate.estate.validate import SYSTEMS, validate
+from saltext_estate.k8s_bringup.config import BringupConfig
 from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
 from tests.support import ROOT
 
@@ -18,6 +19,7 @@ def test_the_example_is_valid_and_shows_every_key():
     example = plain(salt.utils.yaml.safe_load((ROOT / "pillar.example").read_text()))
     assert validate(example, None) == {"result": True, "systems": list(SYSTEMS), "errors": [], "warnings": []}
     assert set(example["deployd"]) == set(DeploydConfig.model_fields)
+    assert set(example["k8s_bringup"]) == set(BringupConfig.model_fields)
     assert set(example["nodegrid"]) == set(NodegridConfig.model_fields)
     assert set(example["proxy"]) == set(ProxyConfig.model_fields) - {"multiprocessing"}
 
