@@ -298,7 +298,7 @@ def test_what_is_missing_or_down_is_mended(built):
     known = controller.inventory(built.host)
     assert (known["networks"]["cluster-host"], known["hosts"]) == ("lo", {"controller-0": "online"})
     assert built.run("systemctl", "is-active", "kubelet").out == "active\n"
-    built.run("helm", "repo", "update", "--debug", "starlingx")
+    assert "Successfully got" in built.run("helm", "repo", "update", "starlingx").out
     assert built.path(COMPLETED).exists()
 
 
@@ -319,17 +319,24 @@ def test_a_new_management_subnet_leaves_exactly_the_new_addresses_and_keeps_the_
     assert built.kubectl("get", "configmap", "earlier", "-oname").out == "configmap/earlier\n"
 
 
-def test_a_rebuild_needs_permission_and_then_empties_etcd(built):
+def test_a_rebuild_needs_permission_and_is_finished_by_the_next_run_if_it_breaks_off(built):
     built.kubectl("create", "configmap", "doomed")
     old_ca, before = built.text("/etc/kubernetes/pki/ca.crt"), built.witness()
     built.declare(**REBUILT)
     assert "allow_rebuild" in built.apply().failures
     assert built.witness() == before
 
-    built.declare(**REBUILT, allow_rebuild=built.call("k8s_bringup.plan")["rebuild_id"])
+    allowed = {**REBUILT, "allow_rebuild": built.call("k8s_bringup.plan")["rebuild_id"]}
+    built.declare(**allowed, timeouts={"api": 5})
     built.host.write(services.CALLS, "")
+    built.run("chmod", "0", "/usr/bin/etcd")
+    broken = built.apply()
+    built.run("chmod", "755", "/usr/bin/etcd")
+    assert "etcd.service" in broken.failures
+    assert built.text(services.CALLS).splitlines() == ["mtcAgent stop", "fminit stop", "fm-api stop"]
+
+    built.declare(**allowed)
     assert built.apply().failures == ""
-    assert built.text(services.CALLS).splitlines()[:3] == ["mtcAgent stop", "fminit stop", "fm-api stop"]
     assert built.listening() == flock_on("192.168.210")
     assert "NotFound" in built.kubectl("get", "configmap", "doomed", check=False).err
     assert built.on_lo() == addresses("192.168.210.0/24", "192.168.208")

@@ -2,7 +2,7 @@
 """
 A stand-in for each flock service's script, by the name that it is called by.
 
-A daemon only holds the port that its configuration names. Like some real ones, it keeps its output open.
+A daemon only holds the port that its configuration names. It keeps its output open, as a careless one would.
 """
 
 from __future__ import annotations
