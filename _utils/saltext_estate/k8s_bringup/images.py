@@ -7,6 +7,7 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ..core import commands
 from ..core.edits import Edits
@@ -42,22 +43,21 @@ def _short(name: str) -> str:
 
 def names_in(path: Path) -> list[str]:
     """From the index of an OCI archive, or the manifest of one that ``docker save`` made."""
-    found = []
-    try:
+    with suppress(tarfile.TarError, EOFError, ValueError, LookupError, TypeError, AttributeError):
         with tarfile.open(path) as archive:
-            members = {member.name.removeprefix("./"): member for member in archive}
-            index, legacy = (
-                json.load(file) if name in members and (file := archive.extractfile(members[name])) else None
-                for name in ("index.json", "manifest.json")
-            )
-        for one in index["manifests"] if index else ():
-            found.append(one.get("annotations", {}).get("io.containerd.image.name"))
+            index, legacy = (_document(archive, name) for name in ("index.json", "manifest.json"))
+        listed = index["manifests"] if index else []
+        found = [one.get("annotations", {}).get("io.containerd.image.name") for one in listed]
         found += [tag for one in legacy or () for tag in one.get("RepoTags") or ()]
-    except (tarfile.TarError, EOFError, ValueError, LookupError, TypeError, AttributeError):
-        index = legacy = None
-    if not index and not legacy:
-        raise InputError(f"{path} is not an image archive, or is cut short.")
-    return sorted({_short(name) for name in found if name})
+        if listed or legacy:
+            return sorted({_short(name) for name in found if name})
+    raise InputError("this is not an image archive, or is cut short.")
+
+
+def _document(archive: tarfile.TarFile, name: str) -> Any:
+    """Listing all members also finds an end that is missing."""
+    member = next((one for one in archive.getmembers() if one.name.removeprefix("./") == name), None)
+    return json.load(file) if member and (file := archive.extractfile(member)) else None
 
 
 def _present(host: Host) -> set[str]:
@@ -99,9 +99,7 @@ def load(host: Host, edits: Edits) -> None:
     for job in jobs.values():
         job.result()
     if unlisted := due(host, _present(host)):
-        raise EstateError(
-            f"The runtime does not list the images of {', '.join(unlisted)}, which it has just loaded."
-        )
+        raise EstateError(f"The runtime does not list the images of {', '.join(unlisted)} after loading them.")
 
 
 def _fetch(host: Host, source: str) -> Path:

@@ -71,7 +71,7 @@ def _destroy(host: Host) -> None:
     reset.run(host, reset.pki_files(bool(under_way["local_etcd"])))
     if under_way["local_etcd"] and Path(under_way["local_etcd"], "member").exists():
         raise EstateError(f"kubeadm reset has left etcd's data in {under_way['local_etcd']}. Delete it.")
-    if host.wanted.starlingx:
+    if not under_way["local_etcd"]:  # StarlingX's own, which the backup has
         teardown.after_reset(host)
     release_addresses(under_way["pod_subnet"])
     host.record.put(stage=None, under_way=None, kubeadm=None, reconfiguring=None, charts=None)
