@@ -25,6 +25,8 @@ MANAGER = "saltext-estate"
 _TIMEOUT = (5, 30)
 _PAGE = 500
 _SERVERS_OWN = ("managedFields", "resourceVersion", "generation")
+# Server-side apply answers 500 to a value of the wrong type or form, and only these words tell.
+_MALFORMED = ("typed patch object", "failed to convert new object")
 
 Object = dict[str, Any]
 
@@ -99,8 +101,7 @@ class Kube:
         message = f"The API server answered {err.status}: {said}"
         if err.status == 409:
             return Conflict(message)
-        # Server-side apply answers 500 to a field of the wrong type.
-        passing = err.status == 429 or (err.status >= 500 and "typed patch object" not in said)
+        passing = err.status == 429 or (err.status >= 500 and not any(one in said for one in _MALFORMED))
         return Transient(message) if passing else Rejected(message, err.status)
 
     def get(self, path: str) -> Object | None:
@@ -151,8 +152,11 @@ class Kube:
         """
         path = self._path(item, namespace)
         if (old := self.get(path)) is None:
-            if not test:
-                self._apply(path, item, dry=False)
+            try:
+                self._apply(path, item, dry=test)
+            except Rejected as err:
+                if not (test and err.status in (403, 404)):  # its namespace or account may be still to come
+                    raise
             return change(None, "created")
         if not _changes(old, new := self._apply(path, item, dry=True)):
             return {}
@@ -173,11 +177,16 @@ class Kube:
                 query_params=[("fieldValidation", "Strict")],
             )
         except EstateError as err:
-            hidden = {key: item.get(key) for key in ("data", "stringData") if item["kind"] == "Secret"}
-            values = [str(value) for _, value in diff.leaves(hidden) if value]
-            err.args = (f"{label(item)}: {secrets.scrub(str(err), values)}",)
+            err.args = (f"{label(item)}: {secrets.scrub(str(err), _secret_values(item))}",)
             raise
         return dict(applied)
+
+
+def _secret_values(item: Object) -> list[str]:
+    """Also as the server quotes them."""
+    hidden = {key: item.get(key) for key in ("data", "stringData") if item["kind"] == "Secret"}
+    values = [str(value) for _, value in diff.leaves(hidden) if value]
+    return values + [json.dumps(value, ensure_ascii=False)[1:-1] for value in values]
 
 
 def _changes(old: Object, new: Object) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def names_in(path: Path) -> list[str]:
         found += [tag for one in legacy or () for tag in one.get("RepoTags") or ()]
         if listed or legacy:
             return sorted({_short(name) for name in found if name})
-    raise InputError("this is not an image archive, or is cut short.")
+    raise InputError(f"{path} is not an image archive, or is cut short.")
 
 
 def _document(archive: tarfile.TarFile, name: str) -> Any:
@@ -99,7 +99,9 @@ def load(host: Host, edits: Edits) -> None:
     for job in jobs.values():
         job.result()
     if unlisted := due(host, _present(host)):
-        raise EstateError(f"The runtime does not list the images of {', '.join(unlisted)} after loading them.")
+        raise EstateError(
+            f"The runtime does not list the images of {', '.join(unlisted)} after loading them."
+        )
 
 
 def _fetch(host: Host, source: str) -> Path:
@@ -112,6 +114,8 @@ def _load(host: Host, source: str, path: Path) -> list[str]:
     try:
         names = names_in(path)
         commands.run([*_LOAD[host.wanted.container_runtime], path], host.wanted.timeouts.images)
+    except InputError as err:
+        raise InputError(str(err).replace(str(path), source)) from None
     except EstateError as err:
         raise EstateError(f"{source}: {err}") from None
     finally:

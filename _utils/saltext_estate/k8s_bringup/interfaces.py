@@ -31,15 +31,17 @@ def assigned() -> list[Assigned]:
 
 
 def on_default_route(version: int) -> str | None:
+    """A temporary address would be gone in a few days."""
+    family = "inet" if version == 4 else "inet6"
+    links = {link["ifname"]: link.get("addr_info", ()) for link in _ip("address")}
     for route in _ip(f"-{version}", "route", "show", "default"):
-        own = [
-            one.address
-            for one in assigned()
-            if one.device == route.get("dev")
-            and one.scope == "global"
-            and (":" in one.address) == (version == 6)
-        ]
-        if found := route.get("prefsrc") or next(iter(own), None):
+        device = route.get("nexthops", [route])[0].get("dev")
+        own = (
+            one["local"]
+            for one in links.get(device, ())
+            if (one["family"], one["scope"]) == (family, "global") and not one.get("temporary")
+        )
+        if found := route.get("prefsrc") or next(own, None):
             return str(found)
     return None
 

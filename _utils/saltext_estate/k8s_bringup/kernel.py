@@ -39,7 +39,10 @@ def _value(key: str) -> str:
 
 
 def _set(key: str, value: str) -> None:
-    _path(key).write_text(value)
+    try:
+        _path(key).write_text(value)
+    except OSError as err:
+        raise EstateError(f"{key} cannot be set to {value}: {err.strerror}.") from None
     if _value(key) != value:
         raise EstateError(f"The kernel has {key} at {_value(key)}, after it was set to {value}.")
 
@@ -47,7 +50,6 @@ def _set(key: str, value: str) -> None:
 def sysctls(host: Host, edits: Edits) -> None:
     """``sysctl --system`` would also apply every other file, which is not ours to do."""
     goal = {key: " ".join(value.split()) for key, value in settings(host.wanted).items()}
-    edits.file(_FILE, "".join(f"{key} = {value}\n" for key, value in goal.items()), 0o644)
     if bridged := [key for key in goal if key.startswith("net.bridge.")]:
         edits.file(_MODULES, "br_netfilter\n", 0o644)
         if not _path(bridged[0]).exists() and not edits.test and commands.find("modprobe"):
@@ -58,3 +60,5 @@ def sysctls(host: Host, edits: Edits) -> None:
             edits.warnings.append(f"This kernel has no {key}.{hint}")
         elif _value(key) != value:
             edits.do(key, _value(key), value, partial(_set, key, value))
+    # Last, so that a value which the kernel refuses is not saved for the next boot.
+    edits.file(_FILE, "".join(f"{key} = {value}\n" for key, value in goal.items()), 0o644)

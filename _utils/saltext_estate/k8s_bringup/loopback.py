@@ -31,11 +31,11 @@ def _options(address: str, label: str, scope: str) -> list[str]:
 
 def _scope(address: str) -> str:
     """The addresses of a subnet must share one."""
-    peers = (one for one in interfaces.assigned() if one.device == "lo")
-    return next(
-        (one.scope for one in peers if ip_interface(str(one)).network == ip_interface(address).network),
-        "host",
+    subnet, on_lo = (
+        ip_interface(address).network,
+        [one for one in interfaces.assigned() if one.device == "lo"],
     )
+    return next((one.scope for one in on_lo if ip_interface(str(one)).network == subnet), "host")
 
 
 def _ours_before(host: Host) -> list[str]:

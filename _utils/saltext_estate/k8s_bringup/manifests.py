@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from ..core import documents, kube
 from ..core.edits import Edits
 from ..core.errors import InputError
+from ..core.results import change
 from . import cluster
 from .config import Manifest
 from .host import Host
 
-_FIRST = ("Namespace", "CustomResourceDefinition")
+_DEFINITION = "CustomResourceDefinition"
+_FIRST = ("Namespace", _DEFINITION)
 _REQUIRED = ("apiVersion", "kind", "metadata.name")
 
 
@@ -29,23 +31,25 @@ def read(host: Host, manifest: Manifest) -> list[Item]:
         text = host.sources.render(text, manifest.source, context)
     items = []
     for number, document in enumerate(documents.parse_all(text, manifest.source), 1):
-        is_list = (
-            isinstance(document, dict) and str(document.get("kind")).endswith("List") and "items" in document
-        )
-        for one in document["items"] or () if is_list else [document]:
-            if lacking := [key for key in _REQUIRED if not _has(one, key)]:
-                raise InputError(
-                    f"{manifest.source}, document {number}: need {' and '.join(lacking)}, as text."
-                )
+        is_list = str(dig(document, "kind")).endswith("List") and isinstance(dig(document, "items"), list)
+        for one in document["items"] if is_list else [document]:
+            needed = (*_REQUIRED, "metadata.namespace") if dig(one, "metadata.namespace") else _REQUIRED
+            if lacking := " and ".join(key for key in needed if not _is_word(dig(one, key))):
+                raise InputError(f"{manifest.source}, document {number}: need {lacking}, as text.")
             items.append(Item(one, manifest.namespace))
     if not items:
         raise InputError(f"{manifest.source} holds no object.")
     return items
 
 
-def _has(value: Any, path: str) -> bool:
+def dig(value: Any, path: str) -> Any:
+    """The value at ``a.b``, or ``None``, whatever the shape of the rest."""
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _is_word(value: Any) -> bool:
     return isinstance(value, str) and re.fullmatch(r"\S+", value) is not None
 
 
@@ -59,13 +63,8 @@ def check_distinct(items: list[Item]) -> None:
     """Two versions of one object would overwrite each other on every run."""
     seen = set()
     for content, namespace in items:
-        meta = content["metadata"]
-        key = (
-            content["apiVersion"].rpartition("/")[0],
-            content["kind"],
-            meta.get("namespace", namespace),
-            meta["name"],
-        )
+        group, meta = content["apiVersion"].rpartition("/")[0], content["metadata"]
+        key = (group, content["kind"], meta.get("namespace") or namespace, meta["name"])
         if key in seen:
             raise InputError(f"{kube.label(content)} is declared twice.")
         seen.add(key)
@@ -77,22 +76,21 @@ def apply(host: Host, edits: Edits) -> None:
         for item in items:
             edits.do(kube.label(item.content), None, "created")
     elif items:
-        defined = {
-            one["spec"]["names"]["kind"]
-            for one, _ in items
-            if one["kind"] == _FIRST[1] and _has(one, "spec.names.kind")
-        }
+        defined = [dig(one, "spec.names.kind") for one, _ in items if one["kind"] == _DEFINITION]
         with host.api() as api:
-            for content, namespace in items:
-                attempt, coming = (
-                    partial(api.apply, content, edits.test, namespace),
-                    content["kind"] in defined,
-                )
-                try:  # a kind that was defined just now takes a moment to be served
-                    found = host.patiently(attempt, *[kube.UnknownKind] * (coming and not edits.test))
-                except kube.UnknownKind:
-                    if not (coming and edits.test):
-                        raise
-                    found = {"old": None, "new": "created"}
-                if found:
-                    edits.changes[kube.label(content)] = found
+            for item in items:
+                if found := _apply(host, api, item, edits.test, item.content["kind"] in defined):
+                    edits.changes[kube.label(item.content)] = found
+
+
+def _apply(host: Host, api: kube.Kube, item: Item, test: bool, is_own_kind: bool) -> dict[str, Any]:
+    """A kind that the manifests define takes a moment to be served, and in a dry run never is."""
+    attempt = partial(api.apply, item.content, test, item.namespace)
+    if not is_own_kind:
+        return host.patiently(attempt)
+    if not test:
+        return host.patiently(attempt, kube.UnknownKind)
+    try:
+        return host.patiently(attempt)
+    except kube.UnknownKind:
+        return change(None, "created")

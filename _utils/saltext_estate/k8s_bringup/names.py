@@ -8,8 +8,9 @@ from pathlib import Path
 from ..core import commands
 from ..core.edits import Edits, text_of
 from ..core.errors import InputError
-from . import cluster
+from . import cluster, last_config
 from .host import Host
+from .networks import Range
 
 HOSTS = Path("/etc/hosts")
 RESOLV_CONF = Path("/etc/resolv.conf")
@@ -31,10 +32,9 @@ def with_block(text: str, block: str) -> str:
 def hosts_text(host: Host) -> str:
     """The platform's names are left out on a host that does not have its addresses."""
     goal = cluster.declared(host)
-    derived = (
-        host.wanted.loopback or goal["advertise_address"] == host.addresses["cluster_host"]["controller_0"]
-    )
-    names = dict(host.addresses["hosts"]) if derived else {}
+    derived = host.addresses["cluster_host"]["controller_0"]
+    has_them = host.wanted.loopback or goal["advertise_address"] == derived
+    names = dict(host.addresses["hosts"]) if has_them else {}
     if not host.wanted.loopback or goal["node_name"] not in names:
         names[goal["node_name"]] = goal["advertise_address"]
     lines = "".join(f"{address}\t{name}\n" for name, address in names.items())
@@ -51,11 +51,23 @@ def hosts(host: Host, edits: Edits) -> None:
         edits.file(host.permanent / "hosts", text, 0o644)
 
 
+def _name_server(line: str) -> str | None:
+    return match[1] if (match := re.match(r"nameserver\s+([^\s#;]+)", line)) else None
+
+
+def _ours_before(host: Host) -> list[str]:
+    """Only after a run of the playbook must it be worked out from its inputs."""
+    if (recorded := host.record.get("nameservers")) is not None:
+        return list(recorded)
+    last = last_config.load(host) if host.wanted.starlingx else None
+    return [str(Range.of(last[0], "management", last[1]).start)] if last else []
+
+
 def resolver(host: Host, edits: Edits) -> None:
     own, lines = host.addresses["management"]["floating"], text_of(RESOLV_CONF).splitlines(keepends=True)
-    former = {*host.record.get("nameservers", ())} - {own}
-    lines = [line for line in lines if not any(line.split() == ["nameserver", one] for one in former)]
-    if not any(line.split() == ["nameserver", own] for line in lines):
+    former = set(_ours_before(host)) - {own}
+    lines = [line for line in lines if _name_server(line) not in former]
+    if own not in map(_name_server, lines):
         lines.insert(0, f"nameserver {own}\n")
     if not edits.test:
         host.record.put(nameservers=sorted({*former, own}))

@@ -19,6 +19,7 @@ _CONTROL_PLANE = [f"component=kube-{name}" for name in ("apiserver", "controller
 _ADD_ONS = ("k8s-app=calico-node", "k8s-app=calico-kube-controllers", "app=multus", "app=sriov-cni")
 # One is enough: in duplex, the second stays Pending until the other controller has joined.
 _DNS = Selector(selector="k8s-app=kube-dns")
+_PHASES = {"addon/kube-proxy": Selector(selector="k8s-app=kube-proxy"), "addon/coredns": _DNS}
 
 Pod = Mapping[str, Any]
 
@@ -44,18 +45,19 @@ def why_not_ready(pod: Pod) -> str:
         return _said(scheduled)
     if status.get("reason"):
         return _said(status)
-    reasons = []
-    for one in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-        states: dict[str, dict[str, Any]] = one["state"] or {"waiting": {}}
-        kind, state = next(iter(states.items()))
-        if not one.get("ready") and state.get("reason") != "Completed":
-            said = (
-                "running, but not ready"
-                if kind == "running"
-                else _said({"reason": kind, **state}, kind == "waiting")
-            )
-            reasons.append(f"container {one['name']}: {said}")
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    reasons = [f"container {one['name']}: {why}" for one in containers if (why := _why_container(one))]
     return "; ".join(reasons) or str(status.get("phase", "Pending"))
+
+
+def _why_container(status: Mapping[str, Any]) -> str:
+    states: dict[str, dict[str, Any]] = status.get("state") or {"waiting": {}}
+    kind, state = next(iter(states.items()))
+    if status.get("ready") or state.get("reason") == "Completed":
+        return ""
+    if kind == "running":
+        return "running, but not ready"
+    return _said({"reason": kind, **state}, in_full=kind == "waiting")
 
 
 def _said(state: Mapping[str, Any], in_full: bool = True) -> str:
@@ -74,18 +76,12 @@ def why_node_not_ready(node: Mapping[str, Any] | None) -> str:
 def selectors(host: Host) -> list[Selector]:
     skipped = host.wanted.kubeadm_config.get("InitConfiguration", {}).get("skipPhases") or ()
     found = [Selector(selector=one) for one in _CONTROL_PLANE]
-    for phase, one in (
-        ("addon/kube-proxy", Selector(selector="k8s-app=kube-proxy")),
-        ("addon/coredns", _DNS),
-    ):
-        found += [] if {phase, "addon"}.intersection(skipped) else [one]
+    for phase, one in _PHASES.items():
+        if phase not in skipped and "addon" not in skipped:
+            found.append(one)
     for content, namespace in manifests.load(host):
-        if content["kind"] in ("DaemonSet", "Deployment"):
-            labels = (content.get("spec") or {}).get("selector", {}).get("matchLabels", {})
-            labels = {
-                **labels,
-                **((content.get("spec") or {}).get("template", {}).get("metadata", {}).get("labels") or {}),
-            }
+        labels = manifests.dig(content, "spec.template.metadata.labels")
+        if content["kind"] in ("DaemonSet", "Deployment") and isinstance(labels, dict):
             place = content["metadata"].get("namespace") or namespace or "kube-system"
             pairs = {f"{key}={value}" for key, value in labels.items()}
             found += [Selector(selector=one, namespace=place) for one in _ADD_ONS if one in pairs]
@@ -94,10 +90,13 @@ def selectors(host: Host) -> list[Selector]:
 
 def _is_another_nodes(pod: Pod, node: str) -> bool:
     """A worker that is down must not fail the controller's run."""
-    bound = any(
-        owner["kind"] in ("DaemonSet", "Node") for owner in pod["metadata"].get("ownerReferences", ())
-    )
-    return bound and pod["spec"].get("nodeName", node) != node
+    if not {"DaemonSet", "Node"} & {owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())}:
+        return False
+    # Until a DaemonSet's pod is scheduled, only its affinity names its node.
+    required = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
+    terms = manifests.dig(pod, required) or ()
+    meant = (name for term in terms for field in term.get("matchFields", ()) for name in field["values"])
+    return bool((pod["spec"].get("nodeName") or next(meant, node)) != node)
 
 
 def faults(api: kube.Kube, node: str, wanted: Iterable[Selector]) -> list[str]:

@@ -19,7 +19,6 @@ from .host import Host
 CERTIFICATE = Path("/etc/ssl/private/registry-cert.crt")
 
 _NAME = "registry.local"
-_KEY = CERTIFICATE.with_suffix(".key")
 _RENEW_AT = 30  # days left
 
 
@@ -29,14 +28,14 @@ def _key_pem(key: Any, form: serialization.PrivateFormat) -> bytes:
 
 def converge(host: Host, edits: Edits) -> str | None:
     """The key outlives renewals, so that no moment pairs it with the wrong certificate."""
-    key = old = None
+    key_file, key, old = CERTIFICATE.with_suffix(".key"), None, None
     with suppress(FileNotFoundError, InputError):
-        key = pki.private_key(_KEY.read_bytes(), _KEY)
+        key = pki.private_key(key_file.read_bytes(), key_file)
     with suppress(FileNotFoundError, InputError):
         old = pki.read(CERTIFICATE)
     if old and old.issuer != old.subject:
         return f"{CERTIFICATE} is signed by a CA, and is left alone."
-    key_pem = _KEY.read_bytes() if key else None
+    key_pem = key_file.read_bytes() if key else None
     key = key or rsa.generate_private_key(65537, 2048)
     sans = {_NAME, host.addresses["management"]["floating"]}
     if (
@@ -50,11 +49,11 @@ def converge(host: Host, edits: Edits) -> str | None:
         subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, _NAME)])
         pem = pki.issue(subject, key, sans, (subject, key), datetime.now(timezone.utc) + timedelta(365))
     contents = {
-        _KEY.name: key_pem or _key_pem(key, serialization.PrivateFormat.PKCS8),
+        key_file.name: key_pem or _key_pem(key, serialization.PrivateFormat.PKCS8),
         "registry-cert-pkcs1.key": _key_pem(key, serialization.PrivateFormat.TraditionalOpenSSL),
         CERTIFICATE.name: pem,
     }
-    for folder in (CERTIFICATE.parent, *[host.permanent] * host.wanted.starlingx):
+    for folder in [CERTIFICATE.parent, host.permanent] if host.wanted.starlingx else [CERTIFICATE.parent]:
         for name, content in contents.items():
             edits.file(folder / name, content, 0o400, show=False)
     edits.file(runtime.certs_folder(host, f"{_NAME}:9001") / CERTIFICATE.name, pem, 0o400, show=False)

@@ -49,23 +49,20 @@ def taint(host: Host, edits: Edits) -> None:
         if is_open:
             edits.do(f"taints of {name}", [_ROLE], [])
         return
-
-    def attempt() -> None:
-        path = f"/api/v1/nodes/{name}"
-        node = api.request("GET", path)
-        taints = node["spec"].get("taints", [])
-        old, others = (
-            [one["key"] for one in taints if one["key"] in _TAINTS],
-            [one for one in taints if one["key"] not in _TAINTS],
-        )
-        if bool(old) == is_open:
-            new = [] if is_open else [{"key": _ROLE, "effect": "NoSchedule"}]
-            # With the version, the server refuses this if the list has changed since it was read.
-            body = {
-                "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
-                "spec": {"taints": others + new},
-            }
-            edits.do(f"taints of {name}", old, [one["key"] for one in new], lambda: api.patch(path, body))
-
     with host.api() as api:
-        host.patiently(attempt)
+        host.patiently(lambda: _taint(api, edits, name, is_open))
+
+
+def _taint(api: kube.Kube, edits: Edits, name: str, is_open: bool) -> None:
+    path = f"/api/v1/nodes/{name}"
+    node = api.request("GET", path)
+    taints = node["spec"].get("taints", [])
+    old = [one["key"] for one in taints if one["key"] in _TAINTS]
+    if bool(old) != is_open:
+        return
+    new = [] if is_open else [_ROLE]
+    goal = [one for one in taints if one["key"] not in _TAINTS]
+    goal += [{"key": key, "effect": "NoSchedule"} for key in new]
+    # With the version, the server refuses this if the list has changed since it was read.
+    body = {"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": goal}}
+    edits.do(f"taints of {name}", old, new, lambda: api.patch(path, body))

@@ -61,14 +61,14 @@ class Sources:
         return f"{found.st_size}:{found.st_mtime_ns}"
 
     def listing(self, folder: str, suffix: str) -> list[str]:
-        """The files directly in ``folder``."""
-        if not folder.startswith(SALT):
-            return sorted(str(path) for path in self.path(folder).glob(f"*{suffix}") if path.is_file())
-        prefix = folder.removeprefix(SALT).rstrip("/")
-        names = self.functions["cp.list_master"](self.saltenv, prefix=prefix)
-        return sorted(
-            SALT + name for name in names if name.endswith(suffix) and name.rpartition("/")[0] == prefix
-        )
+        """The files directly in ``folder``, without hidden ones."""
+        if folder.startswith(SALT):
+            prefix = folder.removeprefix(SALT).rstrip("/")
+            names = self.functions["cp.list_master"](self.saltenv, prefix=prefix)
+            found = [SALT + name for name in names if name.rpartition("/")[0] == prefix]
+        else:
+            found = [str(path) for path in self.path(folder).glob("*") if path.is_file()]
+        return sorted(one for one in found if one.endswith(suffix) and not Path(one).name.startswith("."))
 
     def render(self, text: str, source: str, context: Mapping[str, Any]) -> str:
         """Salt's error would quote the template, and with it any secret."""
