@@ -31,10 +31,8 @@ def _options(address: str, label: str, scope: str) -> list[str]:
 
 def _scope(address: str) -> str:
     """The addresses of a subnet must share one."""
-    subnet, on_lo = (
-        ip_interface(address).network,
-        [one for one in interfaces.assigned() if one.device == "lo"],
-    )
+    subnet = ip_interface(address).network
+    on_lo = [one for one in interfaces.assigned() if one.device == "lo"]
     return next((one.scope for one in on_lo if ip_interface(str(one)).network == subnet), "host")
 
 
