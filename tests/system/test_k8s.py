@@ -124,6 +124,11 @@ def test_a_highstate_brings_up_the_controller(cluster, op, declare):
     cluster.kubectl("create", "configmap", "made-earlier")
 
 
+def test_loopback_and_resolver_are_left_alone_unasked(cluster):
+    assert "192.168" not in cluster.controller.run("ip", "address", "show", "lo").out
+    assert cluster.controller.path("/etc/resolv.conf").read_text() == "nameserver 127.0.0.1\n"
+
+
 def test_a_new_name_is_served_without_a_restart(cluster, op, declare):
     before = running(cluster, "kube-apiserver")
     assert not cluster.serves("api.example.org")
@@ -250,10 +255,25 @@ def test_a_release_that_fails_or_is_killed_is_finished_later(cluster, op, declar
     assert revisions(cluster, "slow")[-1][1] == "deployed"
 
 
+def test_what_would_mislead_the_rebuild_check_is_refused(cluster, op, declare):
+    flags = [{"name": "service-cluster-ip-range", "value": "10.96.0.0/16"}]
+    declare(kubeadm_config={"ClusterConfiguration": {"apiServer": {"extraArgs": flags}}})
+    assert "service-cluster-ip-range follows from" in op.apply(CONTROLLER, "k8s_bringup").failures
+    declare()
+    manifest = cluster.controller.path("/etc/kubernetes/manifests/kube-scheduler.yaml")
+    aside = manifest.rename(manifest.with_name(".aside"))
+    failures = op.apply(CONTROLLER, "k8s_bringup").failures
+    aside.rename(manifest)
+    assert "lacks kube-scheduler.yaml" in failures
+
+
 def test_a_cluster_of_anothers_making_needs_adopt(cluster, op, declare):
     before = running(cluster, "kube-apiserver")
     cluster.controller.run("rm", "-r", STATE)
     assert "k8s_bringup:adopt" in op.apply(CONTROLLER, "k8s_bringup").failures
+    declare(adopt=True, apiserver_oidc=None)
+    dry = op.apply(CONTROLLER, "k8s_bringup", "test=True").changes[INITIALIZED]
+    assert dry["kube-apiserver"]["flags.oidc-username-claim"] == {"old": "email", "new": None}
     declare(adopt=True)
     op.converge(CONTROLLER, "k8s_bringup")
     assert running(cluster, "kube-apiserver") == before
@@ -285,7 +305,18 @@ def test_a_rebuild_needs_its_id_and_survives_kills(cluster, op, declare):
     assert "rebuilt first" in op.call(CONTROLLER, "state.single", "k8s_bringup.initialized", "alone").text
     assert files(host) == before
 
-    kill_when(cluster, CONTROLLER, lambda: stage(host) == "reset", *highstate)
+    host.write(
+        "/usr/local/bin/kubeadm", '#!/bin/sh\n[ "$1" != reset ] && exec /usr/bin/kubeadm "$@"\n', 0o755
+    )
+    assert "kubeadm reset exited 1" in op.apply(CONTROLLER, "k8s_bringup").failures
+    host.run("sh", "-c", f"rm -r /usr/local/bin/kubeadm {STATE}/backups")
+    declare(allow_rebuild=False)
+    assert "needs a rebuild" in op.apply(CONTROLLER, "k8s_bringup").failures
+    assert "made-earlier" in cluster.kubectl("get", "configmaps")
+
+    declare()
+    cluster.hosts[WORKER].write("/var/lib/etcd/member/theirs", "")
+    kill_when(cluster, CONTROLLER, lambda: not host.path("/var/lib/etcd/member").exists(), *highstate)
     kill_when(cluster, CONTROLLER, lambda: stage(host) == "init", *highstate)
     kill_when(cluster, CONTROLLER, host.path("/var/lib/etcd/member").exists, *highstate)
     assert stage(host) == "init"
@@ -295,6 +326,7 @@ def test_a_rebuild_needs_its_id_and_survives_kills(cluster, op, declare):
     assert len(re.findall(" Ready ", cluster.kubectl("get", "nodes"))) == 2
     assert "made-earlier" not in cluster.kubectl("get", "configmaps")
     assert host.path("/etc/kubernetes/manifests/mine.txt").exists()
+    assert cluster.hosts[WORKER].path("/var/lib/etcd/member/theirs").exists()
 
     (backup,) = host.path(f"{STATE}/backups").iterdir()
     snapshot = (backup / "etcd.db").read_bytes()

@@ -20,6 +20,7 @@ from .host import ADMIN_CONF, KUBERNETES, PKI, Host
 MANIFESTS = KUBERNETES / "manifests"
 KUBELET_CONF = KUBERNETES / "kubelet.conf"
 KUBELET_CERTIFICATE = Path("/var/lib/kubelet/pki/kubelet-client-current.pem")
+INIT_MARK = PKI / ".bring-up-under-way"  # a kubeadm reset by hand takes it along
 API_SERVER = "kube-apiserver"
 
 # By pillar key where there is one. What a half-made cluster does not show yet is missing.
@@ -70,16 +71,37 @@ def etcd_folder() -> Path:
     return Path(flags(manifest("etcd")).get("data-dir", "/var/lib/etcd"))
 
 
+def stage(host: Host) -> str | None:
+    """What a killed run was at. It permits a reset, so it lapses when the host no longer bears it out."""
+    found: str | None = host.record.get("stage")
+    if found == "init" and (not INIT_MARK.exists() or (KUBELET_CONF.exists() and not ADMIN_CONF.exists())):
+        return None
+    if found == "reset" and manifest(API_SERVER) and ADMIN_CONF.exists():
+        data = host.record.get("under_way")["local_etcd"]
+        if not data or all(Path(data, "member", part).exists() for part in ("snap/db", "wal")):
+            return None  # nothing is lost yet
+    return found
+
+
+def check_whole(host: Host) -> None:
+    """A manifest is moved aside for maintenance, and without it the cluster cannot be read."""
+    if (applied := host.record.get("kubeadm")) and exists(host) and not stage(host):
+        needed = [API_SERVER, "kube-controller-manager", "kube-scheduler"]
+        needed += ["etcd"] if "external" not in applied["ClusterConfiguration"]["etcd"] else []
+        if missing := [f"{one}.yaml" for one in needed if not manifest(one)]:
+            raise InputError(f"{MANIFESTS} lacks {', '.join(missing)}. Put that back, and run again.")
+
+
 def exists(host: Host) -> bool:
     """Whether there is anything to lose. A first ``kubeadm init`` that ended before etcd ran left nothing."""
     running, has_data = manifest(API_SERVER), (etcd_folder() / "member").exists()
-    if host.record.get("stage") == "init":
+    if stage(host) == "init":
         return has_data or bool(running and not manifest("etcd"))
     return bool(running) or (ADMIN_CONF.exists() and has_data)
 
 
 def observed(host: Host) -> Identity:
-    if not exists(host) or host.record.get("stage") == "reset":
+    if not exists(host) or stage(host) == "reset":
         return {}
     server = flags(manifest(API_SERVER))
     issuer = server.get("service-account-issuer", "").partition("https://kubernetes.default.svc.")[2]
@@ -190,7 +212,7 @@ def may_rebuild(host: Host, reasons: dict[str, Any]) -> bool:
 
 def is_to_come(host: Host) -> bool:
     """True only in a dry run, for the steps after kubeadm's: there is no cluster to ask yet."""
-    return not exists(host) or bool(host.record.get("stage") or needs_rebuild(host))
+    return not exists(host) or bool(stage(host) or needs_rebuild(host))
 
 
 def mark(identity: Identity) -> str | None:

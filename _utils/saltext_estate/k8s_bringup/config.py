@@ -97,6 +97,16 @@ class Release(Model):
     show_changes: bool = False
     """Report old and new text in `values`, which is otherwise masked."""
 
+    @property
+    def is_archive(self) -> bool:
+        return self.chart.startswith(("/", "salt://", "http://", "https://"))
+
+    @model_validator(mode="after")
+    def _one_version(self) -> Release:
+        if self.version and self.is_archive:
+            raise ValueError("this chart has just one version, so remove the key version.")
+        return self
+
 
 class Helm(Model):
     """Helm's repositories and releases. Those not named are left alone."""
@@ -216,7 +226,7 @@ class Playbook(Model):
     docker_no_proxy: Annotated[list[Host], _Listed] = []
     """Hosts to reach directly, besides the controller's own."""
     docker_registries: dict[Text, Registry] = {}
-    """By public registry. `k8s.gcr.io` supplies kubeadm's images, and `unified` stands for all."""
+    """By public registry. `k8s.gcr.io` has kubeadm's images. `unified` is for all, `defaults` for the rest."""
     is_secure_registry: bool = True
     """With `false`, the runtime does not verify the `unified` registry."""
     docker_images_archive_source: Source | None = None

@@ -14,11 +14,11 @@ from ..core import commands, config, kube, secrets
 from ..core.errors import EstateError
 from ..core.http import Transient
 from ..core.pillars import Pillar
+from ..core.sources import Sources
 from ..core.waiting import Deadline, retry
 from . import fields, networks, pillar
 from .config import BringupConfig
 from .record import Record
-from .sources import Sources
 from .starlingx import facts
 
 T = TypeVar("T")

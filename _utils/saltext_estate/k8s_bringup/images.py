@@ -12,8 +12,8 @@ from typing import Any
 from ..core import commands
 from ..core.edits import Edits
 from ..core.errors import EstateError, InputError
+from ..core.sources import SALT
 from .host import Host
-from .sources import SALT
 
 # The kubelet sees no other namespace of containerd.
 _CTR = ("ctr", "--namespace=k8s.io", "images")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..core import config, secrets
+from ..core import config, diff, secrets
 from ..core.errors import InputError
 from ..core.findings import Findings, suggestion
 from ..core.pillars import Pillar, whole
@@ -49,6 +49,16 @@ _OURS = {
     "JoinConfiguration.discovery": None,
     "JoinConfiguration.controlPlane": None,
 }
+
+# Flags that say what the cluster is. Changed behind its back, they would make it look like another.
+_OUR_FLAGS = (
+    "advertise-address",
+    "cluster-cidr",
+    "data-dir",
+    "etcd-servers",
+    "secure-port",
+    "service-cluster-ip-range",
+)
 
 
 def applies(pillar: Pillar) -> bool:
@@ -135,6 +145,11 @@ def _check_rest(wanted: BringupConfig, findings: Findings, resolve: secrets.Reso
     if not wanted.is_secure_registry and not wanted.insecure_registry:
         findings.warn(f"{where}is_secure_registry", "ignored, as docker_registries has no unified url.")
     _check_kubeadm(wanted.kubeadm_config, "", findings)
+    for path, value in diff.leaves(wanted.kubeadm_config.get("ClusterConfiguration", {})):
+        part, _, rest = path.partition(".extraArgs")
+        if (flag := value if rest.endswith("].name") else rest[1:].partition("[")[0]) in _OUR_FLAGS:
+            place = f"kubeadm_config:ClusterConfiguration:{part.replace('.', ':')}:extraArgs"
+            findings.error(f"{where}{place}", f"{flag} follows from other keys, and cannot be set here.")
     for name, release in wanted.helm.releases.items():
         with findings.at(f"{where}helm:releases:{name}:values"):
             secrets.resolved(release.values, resolve)

@@ -129,11 +129,13 @@ def make(host: Host) -> dict[str, Any]:
     if host.is_unlocked or host.is_worker:
         why = "This host is unlocked, and is left alone." if host.is_unlocked else "This host is a worker."
         return {"cost": "nothing", "changes": {}, "last_run": None, "rebuild_id": None, "comment": why}
+    cluster.check_whole(host)
     found, reasons = changes(host), cluster.needs_rebuild(host)
-    begun = last_config.path(host).exists() or cluster.exists(host) or bool(host.record.get("stage"))
+    begun = last_config.path(host).exists() or cluster.exists(host) or bool(cluster.stage(host))
     last_run = "complete" if last_config.flag(host).exists() else "incomplete" if begun else "none"
     costs = [one["cost"] for one in found.values()] + ["nothing" if last_run == "complete" else "in_place"]
     cost = max(costs, key=COSTS.index) if begun else "first_run"
+    cost = "rebuild" if cluster.stage(host) == "reset" else cost
     return {
         "cost": cost,
         "changes": found,
@@ -144,6 +146,8 @@ def make(host: Host) -> dict[str, Any]:
 
 
 def _comment(host: Host, cost: str, reasons: Mapping[str, Any]) -> str:
+    if cluster.stage(host) == "reset":
+        return "The cluster is half destroyed, and its backup is saved. The next run will build a new one."
     if reasons and cluster.may_rebuild(host, dict(reasons)):
         return "The next run will save a backup, destroy the cluster and build a new one."
     if reasons:

@@ -11,12 +11,12 @@ from ..core import commands
 from ..core.edits import Edits
 from ..core.errors import EstateError
 from ..core.findings import Findings
-from . import cluster, images, interfaces, last_config, manifests, pillar, pki, rebuild, runtime
+from ..core.sources import SALT
+from . import cluster, images, interfaces, last_config, manifests, networks, pillar, pki, rebuild, runtime
 from .helm import releases
 from .host import PKI, Host
 from .kubeadm import documents, program
-from .sources import SALT
-from .starlingx import checks
+from .starlingx import checks, facts
 
 _OLDEST = (1, 31)  # the first kubeadm with v1beta4
 
@@ -106,6 +106,8 @@ def _on_this_host(host: Host, findings: Findings) -> None:
         return
     if host.wanted.starlingx:
         checks.check(host, findings)
+        if not findings.errors and facts.system_type() == "Standard":
+            _standard(host, findings)
         if findings.errors:
             return
     with _at(findings):
@@ -116,6 +118,16 @@ def _on_this_host(host: Host, findings: Findings) -> None:
         for one in (_ownership, rebuild.check, _version, _kubeadm_config):
             with _at(findings):
                 one(host)
+
+
+def _standard(host: Host, findings: Findings) -> None:
+    """Such a system is duplex, whatever pillar says, which needs more addresses."""
+    again = Findings()
+    networks.check(host.wanted, again, ())
+    findings.errors += again.errors
+    for name in (name for name in networks.NETWORKS if name not in ("cluster_pod", "cluster_service")):
+        if ip_network(getattr(host.wanted, f"{name}_subnet")).prefixlen < 24:
+            findings.warn(f"pillar {pillar.KEY}:{name}_subnet", "StarlingX advises against more than a /24.")
 
 
 def _must_be_assigned(address: str | None) -> None:
@@ -137,7 +149,7 @@ def _address(host: Host) -> None:
 
 def _ownership(host: Host) -> None:
     """What is on the host and not of our making is never overwritten unasked."""
-    if host.record.get("stage"):
+    if cluster.stage(host):
         return
     if cluster.exists(host):
         if not host.record.get("kubeadm") and not host.wanted.adopt:

@@ -15,6 +15,7 @@ from .starlingx import teardown
 
 
 def check(host: Host) -> None:
+    cluster.check_whole(host)
     if not (reasons := cluster.needs_rebuild(host)):
         return
     if not host.wanted.starlingx and not cluster.observed(host).get("etcd", "local").startswith("local"):
@@ -28,21 +29,23 @@ def check(host: Host) -> None:
 
 def must_be_over(host: Host) -> None:
     """For a step that would cut off the old cluster, if it ran alone."""
-    if host.record.get("stage") == "reset" or cluster.needs_rebuild(host):
-        check(host)
+    check(host)
+    if cluster.stage(host) == "reset" or cluster.needs_rebuild(host):
         raise EstateError("The cluster is to be rebuilt first. Apply the whole k8s_bringup formula.")
 
 
 def converge(host: Host, edits: Edits) -> str | None:
+    if host.record.get("stage") == "reset" and not edits.test:
+        host.wait_for_leftover(host.wanted.timeouts.control_plane)
+        host.record.put(stage=cluster.stage(host))
     check(host)
     reasons = cluster.needs_rebuild(host)
-    if not reasons and host.record.get("stage") != "reset":
+    if not reasons and cluster.stage(host) != "reset":
         return "No rebuild is needed."
     if edits.test:
         edits.changes.update(reasons)
         edits.do("cluster", "running" if reasons else "half destroyed", "destroyed")
         return "Would save etcd and the PKI, and then destroy the cluster."
-    host.wait_for_leftover(host.wanted.timeouts.control_plane)
     if reasons:
         _begin(host)
     saved = host.record.get("under_way")["backup"]
@@ -66,12 +69,13 @@ def _begin(host: Host) -> None:
 
 def _destroy(host: Host) -> None:
     under_way = host.record.get("under_way")
+    is_local = bool(under_way["local_etcd"])
     if host.wanted.starlingx:
         teardown.before_reset(host)
-    reset.run(host, reset.pki_files(bool(under_way["local_etcd"])))
-    if under_way["local_etcd"] and Path(under_way["local_etcd"], "member").exists():
+    reset.run(host, reset.pki_files(is_local), etcd_too=is_local)
+    if is_local and Path(under_way["local_etcd"], "member").exists():
         raise EstateError(f"kubeadm reset has left etcd's data in {under_way['local_etcd']}. Delete it.")
-    if not under_way["local_etcd"]:  # StarlingX's own, which the backup has
+    if not is_local:  # StarlingX's own, which the backup has
         teardown.after_reset(host)
     release_addresses(under_way["pod_subnet"])
     host.record.put(stage=None, under_way=None, kubeadm=None, reconfiguring=None, charts=None)

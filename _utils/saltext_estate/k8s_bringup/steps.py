@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import filelock
 
@@ -37,7 +37,7 @@ UNLOCKED = "This host is unlocked, and is left alone."
 class Step(NamedTuple):
     converge: Callable[[Host, edits.Edits], str | None]
     workers_too: bool = False
-    only_starlingx: bool = False
+    only_with: Literal["starlingx", "loopback", "resolver"] | None = None
     after_rebuild: bool = False  # on the old cluster it would do harm, or record what is not so
 
 
@@ -48,22 +48,22 @@ STEPS = {
     "images_loaded": Step(images.load, workers_too=True),
     "sysctls_set": Step(kernel.sysctls, workers_too=True),
     "rebuilt": Step(rebuild.converge),
-    "inventory_filled": Step(inventory.converge, only_starlingx=True),
-    "loopback_addressed": Step(loopback.converge, after_rebuild=True),
+    "inventory_filled": Step(inventory.converge, only_with="starlingx"),
+    "loopback_addressed": Step(loopback.converge, only_with="loopback", after_rebuild=True),
     "hosts_named": Step(names.hosts, after_rebuild=True),
-    "cgroup_present": Step(cgroup.converge, only_starlingx=True),
+    "cgroup_present": Step(cgroup.converge, only_with="starlingx"),
     "initialized": Step(init.converge, after_rebuild=True),
-    "kubelet_configured": Step(kubelet.converge, only_starlingx=True, after_rebuild=True),
+    "kubelet_configured": Step(kubelet.converge, only_with="starlingx", after_rebuild=True),
     "manifests_applied": Step(manifests.apply, after_rebuild=True),
     "coredns_placed": Step(scheduling.coredns),
     "taint_managed": Step(scheduling.taint),
-    "charts_served": Step(charts.server, only_starlingx=True),
+    "charts_served": Step(charts.server, only_with="starlingx"),
     "helm_deployed": Step(releases.converge),
     "registry_certified": Step(registry.converge),
-    "flock_running": Step(flock.services, only_starlingx=True),
-    "leases_present": Step(flock.leases, only_starlingx=True),
-    "resolver_configured": Step(names.resolver),
-    "online": Step(inventory.online, only_starlingx=True),
+    "flock_running": Step(flock.services, only_with="starlingx"),
+    "leases_present": Step(flock.leases, only_with="starlingx"),
+    "resolver_configured": Step(names.resolver, only_with="resolver"),
+    "online": Step(inventory.online, only_with="starlingx"),
     "pods_ready": Step(pods.ready),
     "recorded": Step(completion.record, after_rebuild=True),
     "completed": Step(completion.complete, after_rebuild=True),
@@ -79,7 +79,8 @@ def of(host: Host) -> list[str]:
         return [
             name
             for name, step in STEPS.items()
-            if (step.workers_too or not host.is_worker) and (host.wanted.starlingx or not step.only_starlingx)
+            if (step.workers_too or not host.is_worker)
+            and (not step.only_with or getattr(host.wanted, step.only_with))
         ]
     except InputError:
         return ["checked"]
@@ -102,7 +103,7 @@ def run(host: Host, name: str, test: bool) -> Outcome:
     if name != "checked":
         pillar.load(pillar.need(host.pillar), None)
         if name not in of(host):
-            return outcome("This step is not for this host's role or profile.")
+            return outcome("This host's pillar does not ask for this step.")
 
     def converge(made: edits.Edits) -> str | None:
         if test:

@@ -10,10 +10,10 @@ from ...core import commands, diff, secrets
 from ...core.edits import Edits
 from ...core.errors import EstateError, InputError
 from ...core.results import change
+from ...core.sources import SALT
 from .. import cluster, pods
 from ..config import Release
 from ..host import Host
-from ..sources import SALT
 from . import program, repositories
 
 _SHORTEST_SECRET = 6  # masking every short value would leave no message
@@ -33,6 +33,8 @@ def converge(host: Host, edits: Edits) -> None:
             if not edits.test:
                 one.upgrade(running)
             edits.changes[f"release {one.key}"] = found
+        elif running and not edits.test:
+            one.remember(running)
 
 
 class _Release:
@@ -68,8 +70,8 @@ class _Release:
         if running["status"] != "deployed" or self.host.record.owes(self._debt):
             old = "not seen to end" if running["status"] == "deployed" else running["status"]
             found["status"] = change(old, "deployed")
-        if last.get("chart", wanted.chart) != wanted.chart:
-            found["chart"] = change(last["chart"], wanted.chart)
+        if former := self._former_chart(running):
+            found["chart"] = change(former, wanted.chart)
         elif last.get("digest") != self._chart["digest"]:
             found["chart digest"] = change(last.get("digest"), self._chart["digest"])
         version = wanted.version or (last.get("version") if is_file(wanted.chart) else None)
@@ -96,12 +98,23 @@ class _Release:
         try:
             program.run(host, *arguments, stdin=json.dumps(self._values, ensure_ascii=False), hide=hide)
         except EstateError as err:
-            host.record.owe(self._debt, False)
+            with suppress(EstateError):  # a Helm that we had to kill leaves its revision pending
+                host.record.owe(self._debt, (self.running() or {}).get("status", "").startswith("pending"))
             reasons = [secrets.scrub(line, hide) for line in self._unready()]
             raise EstateError("\n".join([f"Release {self.key}: {err}", *reasons])) from None
-        applied = {**self._chart, "version": self._get("metadata")["version"]}
-        host.record.put(charts={**host.record.get("charts", {}), self.key: applied})
+        self.remember(self._get("metadata"))
         host.record.owe(self._debt, False)
+
+    def remember(self, running: dict[str, Any]) -> None:
+        applied = {**self._chart, "version": running["version"]}
+        self.host.record.put(charts={**self.host.record.get("charts", {}), self.key: applied})
+
+    def _former_chart(self, running: dict[str, Any]) -> str | None:
+        """Nothing, if it is the same. Helm itself remembers only the name."""
+        if self._last:
+            return None if self._last["chart"] == self.wanted.chart else str(self._last["chart"])
+        is_same = self.wanted.is_archive or self.wanted.chart.endswith(f"/{running['chart']}")
+        return None if is_same else str(running["chart"])
 
     def _source(self, running: dict[str, Any] | None) -> list[str]:
         """A change of values alone must not bring a newer chart."""
@@ -110,7 +123,7 @@ class _Release:
             return [self.name, str(self.host.sources.path(chart))]
         if "://" not in chart:
             program.run(self.host, "repo", "update", "--", chart.partition("/")[0])
-        if running and not version and self._last.get("chart", chart) == chart:
+        if running and not version and not self._former_chart(running):
             version = running["version"]
         return [*([f"--version={version}"] if version else []), self.name, chart]
 

@@ -36,7 +36,7 @@ def _mark() -> str | None:
 def standing(host: Host, described: Mapping[str, Any]) -> Standing:
     """``described`` is from ``invitations.describe``."""
     mark, own, begun = _mark(), name(host), host.record.get("stage") == "join"
-    if mark and mark != described["mark"] and mark not in described["former"] and not begun:
+    if mark and mark != described["mark"] and mark not in described["former"]:
         raise InputError(
             f"This host is a node of another cluster, at {mark.split()[0]}. Run kubeadm reset on it first."
         )

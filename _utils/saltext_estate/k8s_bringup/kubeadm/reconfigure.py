@@ -50,7 +50,6 @@ def _parts(host: Host, goal: Documents, paths: list[str]) -> list[str]:
     due = {part for part, starts in _CONCERNS.items() if any(path.startswith(starts) for path in paths)}
     due |= set(host.record.get("reconfiguring", ()))
     due |= set(COMPONENTS[1:]) if paths or _oidc_drifted(goal) else set()
-    due |= {one for one in COMPONENTS if not static_pods.path_of(one).exists()}
     due |= {one for one in COMPONENTS if undo.is_open(host, static_pods.path_of(one))}
     unused = {"etcd"} if "external" in goal["ClusterConfiguration"]["etcd"] else set()
     unused |= {one for one in ("kube-proxy", "coredns") if documents.skips(goal, f"addon/{one}")}

@@ -24,7 +24,7 @@ def pki_files(local_etcd: bool) -> list[str]:
     return ["sa.key", "sa.pub", *(f"{pair}.{end}" for pair in pairs for end in ("crt", "key"))]
 
 
-def run(host: Host, certificates: Collection[str]) -> None:
+def run(host: Host, certificates: Collection[str], etcd_too: bool = False) -> None:
     """``certificates`` are the names to delete below the PKI folder."""
     aside = Path(host.wanted.state_dir, "static-pods")
     for pod in cluster.MANIFESTS.glob("[!.]*"):
@@ -37,7 +37,9 @@ def run(host: Host, certificates: Collection[str]) -> None:
             f"--kubeconfig={empty}/none",
             f"--cri-socket={runtime.socket(host)}",
         )
-        program.run(host, "reset", "--force", *options)
+        # That phase would empty /var/lib/etcd even on a worker, whoever's it is.
+        skipped = () if etcd_too else ("--skip-phases=remove-etcd-member",)
+        program.run(host, "reset", "--force", *options, *skipped)
     for name in certificates:
         (PKI / name).unlink(missing_ok=True)
     for pod in aside.glob("[!.]*"):

@@ -11,9 +11,10 @@ from typing import Any
 
 import yaml
 
-from ...core import files
+from ...core import diff, files
 from ...core.edits import Edits, text_of
 from ...core.errors import EstateError
+from ...core.results import change
 from ...core.waiting import Deadline, retry
 from .. import cluster, images, pods
 from ..host import Host
@@ -65,25 +66,46 @@ def converge(host: Host, edits: Edits, config: str, goal: Documents, components:
         for component, pod in _generate(host, config, components).items()
         if pod["spec"] != cluster.manifest(component).get("spec") or undo.is_open(host, path_of(component))
     }
+    found = {
+        one: diff.differences(_outline(cluster.manifest(one)), _outline(pod)) for one, pod in due.items()
+    }
+    encryption = found.get(cluster.API_SERVER, {}).get("flags.encryption-provider-config")
+    if encryption and not encryption["new"] and not host.record.get("kubeadm"):
+        raise EstateError(
+            "Without --encryption-provider-config, this cluster could not read its secrets. Put the flag "
+            "and its volume in k8s_bringup:kubeadm_config."
+        )
     if due and not edits.test:
         _fetch_images(host, config, goal, [_image(pod) for pod in due.values()])
     for component, pod in due.items():
-        old = "running" if path_of(component).exists() else None
         if not edits.test:
             _replace(host, component, pod)
-        edits.do(component, old, "restarted with the new settings")
+        edits.changes[component] = found[component] or change("running", "restarted")
+
+
+def _outline(pod: Pod) -> dict[str, Any]:
+    """What an operator must see of a pod. Its variables may hold secrets."""
+    if not pod:
+        return {}
+    container = pod["spec"]["containers"][0]
+    return {
+        "image": _image(pod),
+        "flags": cluster.flags(pod),
+        "mounts": {one["name"]: one["mountPath"] for one in container.get("volumeMounts", ())},
+        "variables": " ".join(sorted(one["name"] for one in container.get("env", ()))),
+    }
 
 
 def _replace(host: Host, component: str, pod: Pod) -> None:
     revision = hashlib.sha256(json.dumps(pod, sort_keys=True).encode()).hexdigest()[:16]
     pod["metadata"].setdefault("annotations", {})[_MARK] = revision
 
-    def change() -> None:
+    def swap() -> None:
         before = _logs(component)
         files.write_atomic(path_of(component), yaml.safe_dump(pod).encode())
         _wait(host, component, before)
 
-    undo.attempt(host, [path_of(component)], change, lambda: _wait(host, component, None))
+    undo.attempt(host, [path_of(component)], swap, lambda: _wait(host, component, None))
 
 
 def _logs(component: str) -> set[Path]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core import files
-from ..core.errors import InputError
+from . import files
+from .errors import InputError
 
 SALT = "salt://"
 
