@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.util
+
 __version__ = "0.1.0"
 
 
@@ -20,3 +22,10 @@ def virtual(name: str, version: str, missing: ImportError | None, extra: str = "
         requirement = f"saltext-estate[{extra}]" if extra else "saltext-estate"
         return False, f"{name} needs the Python package {missing.name}. Install {requirement} with salt-pip."
     return name
+
+
+def need(*names: str) -> None:
+    """Raise what importing them would, without the time that takes."""
+    for name in names:
+        if not importlib.util.find_spec(name):
+            raise ModuleNotFoundError(f"No module named '{name}'", name=name)

@@ -128,13 +128,16 @@ Seconds = Annotated[float, Field(gt=0, le=86400), BeforeValidator(_number)]
 Pause = Annotated[float, Field(ge=0, le=86400), BeforeValidator(_number)]
 
 
-def load(model: type[M], data: Any, key: str, findings: Findings, resolve: secrets.Resolver) -> M | None:
-    """Validate the pillar under ``key``. On any error, record them all and return ``None``."""
+def load(
+    model: type[M], data: Any, key: str, findings: Findings, resolve: secrets.Resolver, where: str = ""
+) -> M | None:
+    """Validate the pillar under ``key``, or other data ``where`` it is. Errors are recorded, and give ``None``."""
     try:
         return model.model_validate(plain({} if data is None else data), context=resolve)
     except ValidationError as failure:
         for error in failure.errors():
-            findings.error(":".join([f"pillar {key}", *map(str, error["loc"])]), _explain(model, error))
+            place = (where or f"pillar {key}:") + ":".join(map(str, error["loc"]))
+            findings.error(place.rstrip(": "), _explain(model, error))
         return None
 
 

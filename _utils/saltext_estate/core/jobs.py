@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import salt.client
@@ -38,8 +38,9 @@ def expand(opts: Mapping[str, Any], target: str | list[str], kind: str) -> list[
 
 
 class Jobs:
-    def __init__(self, opts: Mapping[str, Any]) -> None:
-        self._opts = dict(opts)
+    def __init__(self, opts: Mapping[str, Any], meanwhile: Callable[[], None] = lambda: None) -> None:
+        """``meanwhile`` is called again and again while a job runs."""
+        self._opts, self._meanwhile = dict(opts), meanwhile
 
     def run(
         self, minions: Sequence[str], function: str, deadline: Deadline, **arguments: Any
@@ -49,6 +50,7 @@ class Jobs:
         late = f"No result after {deadline.seconds:g} s. The job may still run: see saltutil.running."
         missing, wanted = SILENT, set(minions)
         for part in self._returns(minions, function, arguments) if minions else ():
+            self._meanwhile()
             if not part:
                 time.sleep(_POLL)
             for minion in wanted.intersection(part or ()):

@@ -43,3 +43,19 @@ def told(opts: Mapping[str, Any], runner: str) -> Iterator[Tell]:
                     bus.fire_event({**data, "message": line}, f"estate/{runner.replace('.', '/')}/{what}")
 
         yield tell
+
+
+@contextmanager
+def relayed(
+    opts: Mapping[str, Any], tag: str, heard: Callable[[str, dict[str, Any]], None]
+) -> Iterator[Callable[[], None]]:
+    """Yields a function that hands ``heard`` the events that minions have sent under ``tag``."""
+    with salt.utils.event.get_master_event(dict(opts), opts["sock_dir"], listen=True) as bus:
+
+        def drain() -> None:
+            while event := bus.get_event(full=True, no_block=True):
+                if event["tag"] == tag:
+                    heard(event["data"]["id"], event["data"]["data"])
+
+        yield drain
+        drain()

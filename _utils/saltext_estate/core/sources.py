@@ -70,6 +70,17 @@ class Sources:
             found = [str(path) for path in self.path(folder).glob("*") if path.is_file()]
         return sorted(one for one in found if one.endswith(suffix) and not Path(one).name.startswith("."))
 
+    def tree(self, folder: str) -> dict[str, str]:
+        """Every file below ``folder``, by its path from there. A folder that does not exist is empty."""
+        if folder.startswith(SALT):
+            prefix = folder.removeprefix(SALT).strip("/") + "/"
+            names = self.functions["cp.list_master"](self.saltenv, prefix=prefix)
+            return {name.removeprefix(prefix): SALT + name for name in names if name.startswith(prefix)}
+        found = sorted(Path(folder).rglob("*"))
+        if linked := [path for path in found if path.is_symlink() and not path.is_file()]:
+            raise InputError(f"{linked[0]} is a link, and not to a file. Put a copy there instead.")
+        return {str(path.relative_to(folder)): str(path) for path in found if path.is_file()}
+
     def render(self, text: str, source: str, context: Mapping[str, Any]) -> str:
         """Salt's error would quote the template, and with it any secret."""
         try:

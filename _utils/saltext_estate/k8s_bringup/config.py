@@ -226,7 +226,7 @@ class Playbook(Model):
     docker_no_proxy: Annotated[list[Host], _Listed] = []
     """Hosts to reach directly, besides the controller's own."""
     docker_registries: dict[Text, Registry] = {}
-    """By public registry. `k8s.gcr.io` has kubeadm's images. `unified` is for all, `defaults` for the rest."""
+    """By public registry. `k8s.gcr.io` has kubeadm's images. `unified` is for all, `defaults` for others."""
     is_secure_registry: bool = True
     """With `false`, the runtime does not verify the `unified` registry."""
     docker_images_archive_source: Source | None = None

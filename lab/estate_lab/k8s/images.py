@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..downloads import once
 from ..hosts import image
 from . import programs
 
@@ -137,4 +138,4 @@ def ensure(say: Callable[[str], None]) -> Path:
             short = name.partition("/")[2].partition(":")[0]
             (draft / f"srv/images/{short}.tar").write_bytes(_archive(name, content))
 
-    return programs.once("k8s-images", images, build)
+    return once("k8s-images", images, build)

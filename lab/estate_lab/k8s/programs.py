@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
-import hashlib
 import platform
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-import filelock
-
 from saltext_estate.core import commands
-from saltext_estate.core.errors import EstateError
 
+from ..downloads import from_conda, once
 from ..hosts.image import cache
 
 VERSION = "1.34.3"
@@ -25,37 +21,6 @@ _CONDA = (
 _DEBIAN = "busybox-static containerd containernetworking-plugins etcd-client etcd-server runc"
 _ON_HOSTS = "busybox containerd containerd-shim-runc-v2 ctr helm kubeadm kubectl kubelet runc"
 _IN_PODS = "coredns etcd etcdctl kube-apiserver kube-controller-manager kube-proxy kube-scheduler"
-
-
-def once(name: str, recipe: object, build: Callable[[Path], None]) -> Path:
-    """A folder of the cache that appears only when ``build`` has filled it."""
-    folder = cache() / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
-    cache().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with filelock.FileLock(folder.with_suffix(".lock"), timeout=1800):
-        if not folder.is_dir():
-            draft = folder.with_suffix(".draft")
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
-            build(draft)
-            # Whatever the umask: these folders lend their modes to those of a host.
-            commands.run(["chmod", "-R", "u=rwX,go=rX", draft])
-            draft.rename(folder)
-    return folder
-
-
-async def _from_conda(work: Path) -> None:
-    import rattler  # slow to load, and needed only for the first run
-
-    try:
-        records = await rattler.solve(
-            ["conda-forge"],
-            _CONDA,
-            gateway=rattler.Gateway(cache_dir=work / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, work / "conda", cache_dir=work / "packages", show_progress=False)
-    except Exception as err:  # its errors share no narrower base
-        raise EstateError(f"Kubernetes cannot be had from conda-forge: {err}") from err
 
 
 def _from_debian(work: Path) -> None:
@@ -73,7 +38,7 @@ def ensure(say: Callable[[str], None]) -> Path:
         for folder in (work, on_host, draft / "bin", draft / "host/opt/cni"):
             folder.mkdir(parents=True)
         _from_debian(work)
-        asyncio.run(_from_conda(work))
+        from_conda(_CONDA, work)
         places = ("conda/bin", "debian/usr/bin", "debian/usr/sbin", "debian/bin")
         found = {file.name: file for place in places for file in (work / place).glob("*")}
         for name in f"{_ON_HOSTS} {_IN_PODS}".split():

@@ -100,7 +100,7 @@ def _lighttpd(say: Callable[[str], None]) -> Path:
         commands.run(["env", f"--chdir={draft}", "apt-get", "download", "lighttpd"], 300)
         commands.run(["dpkg-deb", "-x", next(draft.glob("*.deb")), draft / "files"])
 
-    return programs.once("lighttpd", platform.freedesktop_os_release()["VERSION_CODENAME"], build) / "files"
+    return once("lighttpd", platform.freedesktop_os_release()["VERSION_CODENAME"], build) / "files"
 
 
 def prepare(host: Host, say: Callable[[str], None], management: str = "192.168.204.2/28") -> None:

@@ -1,0 +1,303 @@
+"""
+Applies an Infralib config to an AWS account or a Google Cloud project, as the Infralib Agent does.
+
+These functions render pillar afresh. ``account`` picks one of ``infralib:accounts``. ``steps`` is a list, or
+names with commas. Those that change something return ``status``, ``summary``, the changes to the ``backend``,
+and for each of the ``steps`` its ``status`` and ``changes``, or the ``approval`` id and what is ``planned``.
+They fail unless ``status`` is ``ok`` or ``changes``. ``progress`` is the tag for an event about each step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    saltext_estate.need("boto3", "googleapiclient", "hcl2", "kubernetes")
+    from saltext_estate.core import config as _config
+    from saltext_estate.core import pillars
+    from saltext_estate.core.errors import reported
+    from saltext_estate.core.results import EXIT_CODES
+    from saltext_estate.infralib import commands, engine, hiding, pillar, upkeep, views
+    from saltext_estate.infralib.account import Account
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __context__: dict[str, Any] = {}
+    __grains__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+    __pillar__: Any = None
+    __salt__: Any = None
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("infralib", "0.1.0", MISSING, extra="infralib")
+
+
+def _pillar() -> pillars.Pillar:
+    return pillars.render(__opts__, __grains__, __opts__["id"])
+
+
+def _do(name: str | None, work: Callable[[Account], dict[str, Any]], reveal: bool = False) -> dict[str, Any]:
+    with reported():
+        name, saltenv = None if name is None else str(name), __opts__.get("saltenv") or "base"
+        account = Account(_pillar(), name, __opts__, __salt__.value(), saltenv)
+        answer = commands.answered(account, lambda: work(account), reveal)
+    if answer.get("status") in ("failed", "pending"):
+        __context__["retcode"] = EXIT_CODES[answer["status"]]
+    return answer
+
+
+def _is_dry(test: Any) -> bool:
+    return _config.argument("test", _config.flag, test) or bool(__opts__.get("test"))
+
+
+def _engine(account: Account, test: Any, progress: str | None) -> engine.Engine:
+    def tell(step: str, status: str, comment: str) -> None:
+        if progress:
+            said = hiding.scrubbed(comment, account.hidden)
+            __salt__["event.send"](progress, {"step": step, "status": status, "comment": said})
+
+    return engine.Engine(account, _is_dry(test), tell)
+
+
+def accounts() -> dict[str, Any]:
+    """
+    Return the names of the ``accounts`` in pillar. Where there is only one, it has none.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.accounts
+    """
+    with reported():
+        return {"accounts": pillar.names(_pillar())}
+
+
+def validate(config: str | None = None, account: str | None = None) -> dict[str, Any]:
+    """
+    Return every one of the ``errors`` and ``warnings`` that can be found without git or the cloud.
+
+    ``config`` names a file to check instead of the pillar's.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.validate
+        salt infra infralib.validate config=salt://infralib/config.yaml
+    """
+    return _do(account, lambda one: views.validate(one, config))
+
+
+def render(steps: str | list[str] | None = None, account: str | None = None) -> dict[str, Any]:
+    """
+    Return the ``files`` of each step as ``run`` would write them, with secrets masked.
+
+    A tag that has no value yet stays as it is, and is listed as ``unresolved``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.render steps=net
+    """
+    return _do(account, lambda one: views.render(one, commands.names(steps)))
+
+
+def plan(
+    steps: str | list[str] | None = None, account: str | None = None, progress: str | None = None
+) -> dict[str, Any]:
+    """
+    Do a dry ``run``, which writes nothing to the cloud.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.plan
+    """
+    return run(steps, account, True, progress)
+
+
+def run(
+    steps: str | list[str] | None = None,
+    account: str | None = None,
+    test: bool = False,
+    progress: str | None = None,
+) -> dict[str, Any]:
+    """
+    Ensure the backend, and plan and apply each step once. Modules keep their releases.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.run
+    """
+    return _do(account, lambda one: _engine(one, test, progress).converge("run", commands.names(steps)))
+
+
+def update(
+    steps: str | list[str] | None = None,
+    account: str | None = None,
+    test: bool = False,
+    progress: str | None = None,
+) -> dict[str, Any]:
+    """
+    Move modules to newer releases, one release at a time. With none newer, nothing is started or written.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.update test=True
+    """
+    return _do(account, lambda one: _engine(one, test, progress).converge("update", commands.names(steps)))
+
+
+def status(account: str | None = None) -> dict[str, Any]:
+    """
+    Return each module's ``applied`` and ``newest`` version, what is pending, any live run and the last decisions.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.status
+    """
+    return _do(account, views.status)
+
+
+def outputs(
+    steps: str | list[str] | None = None, account: str | None = None, reveal: bool = False
+) -> dict[str, Any]:
+    """
+    Return the outputs by step, as ``MODULE.KEY``. ``reveal`` puts the sensitive ones in the job cache too.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.outputs steps=net
+    """
+    with reported():
+        shown = _config.argument("reveal", _config.flag, reveal)
+    return _do(account, lambda one: views.outputs(one, commands.names(steps), shown), shown)
+
+
+def pending(account: str | None = None) -> dict[str, Any]:
+    """
+    Return the plans that wait for a person, by id, each with its ``summary``, ``reason`` and ``changes``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.pending
+    """
+    return _do(account, views.waiting)
+
+
+def approve(
+    approval: str,
+    by: str | None = None,
+    account: str | None = None,
+    test: bool = False,
+    progress: str | None = None,
+    **job: Any,
+) -> dict[str, Any]:
+    """
+    Apply exactly that saved plan, unless the config or the state has changed since.
+
+    The bucket keeps a record with Salt's user, and with the name in ``by``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.approve net-3fa9c1d2e0
+    """
+    return _do(
+        account, lambda one: _engine(one, test, progress).approve(str(approval), commands.who(by, job))
+    )
+
+
+def reject(
+    approval: str, by: str | None = None, account: str | None = None, test: bool = False, **job: Any
+) -> dict[str, Any]:
+    """
+    Drop that saved plan, with a record as for ``approve``. The next run plans again.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.reject net-3fa9c1d2e0
+    """
+    return _do(account, lambda one: upkeep.reject(one, str(approval), commands.who(by, job), _is_dry(test)))
+
+
+def pull(folder: str, force: bool = False, account: str | None = None, test: bool = False) -> dict[str, Any]:
+    """
+    Write the bucket's config and its files into a ``folder`` on the minion. ``force`` overwrites other content.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.pull /root/infralib
+    """
+    return _do(account, lambda one: upkeep.pull(one, folder, force, _is_dry(test)))
+
+
+def destroy(
+    confirm: str | None = None,
+    steps: str | list[str] | None = None,
+    account: str | None = None,
+    test: bool = False,
+    progress: str | None = None,
+) -> dict[str, Any]:
+    """
+    Destroy what the steps have made, the last step first, with no further approval. ``confirm`` is the prefix.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.destroy test=True
+        salt infra infralib.destroy confirm=dev
+    """
+    given = None if confirm is None else str(confirm)
+    return _do(account, lambda one: _engine(one, test, progress).destroy(given, commands.names(steps)))
+
+
+def unlock(step: str, account: str | None = None, test: bool = False) -> dict[str, Any]:
+    """
+    Remove the lock that a killed Terraform has left on a step's state. Be sure that it is not running elsewhere.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.unlock net
+    """
+    return _do(account, lambda one: upkeep.unlock(one, str(step), _is_dry(test)))
+
+
+def settings() -> dict[str, Any]:
+    """
+    Return what the formula needs: by account, the arguments of its update ``schedule``. None is a secret.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.settings
+    """
+    return pillar.for_formula(__pillar__.value())

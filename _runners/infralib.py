@@ -1,0 +1,271 @@
+"""
+Runs the ``infralib`` functions on every account of the targeted minions, with a line for each step.
+
+By default the targets are the minions with pillar ``infralib``. ``results`` has a key for each minion, or
+``MINION:ACCOUNT``; ``account`` picks one. ``wait`` is the most seconds to wait for them all.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import salt.utils.user
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core.results import runner_return
+    from saltext_estate.infralib.runner import Fleet
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __context__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("infralib", "0.1.0", MISSING)
+
+
+def _caller() -> str:
+    """The user of eauth or sudo. Jobs that a runner publishes carry only the master's own."""
+    user = str(globals().get("__user__") or "UNKNOWN")
+    return str(salt.utils.user.get_specific_user()) if user == "UNKNOWN" else user
+
+
+def validate(
+    tgt: str | list[str] | None = None,
+    tgt_type: str = "glob",
+    config: str | None = None,
+    account: str | None = None,
+) -> dict[str, Any]:
+    """
+    Check each config, without git or the cloud.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.validate
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: fleet.look("validate", config=config))
+
+
+def render(
+    tgt: str | list[str] | None = None,
+    tgt_type: str = "glob",
+    steps: str | list[str] | None = None,
+    account: str | None = None,
+) -> dict[str, Any]:
+    """
+    Show the files of each step, with secrets masked.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.render infra steps=net --out=nested
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: fleet.look("render", steps=steps))
+
+
+def plan(
+    tgt: str | list[str] | None = None,
+    tgt_type: str = "glob",
+    steps: str | list[str] | None = None,
+    account: str | None = None,
+    wait: float = 86400,
+) -> dict[str, Any]:
+    """
+    Show what ``run`` would change. Exits 3 if there is something.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.plan
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
+    return runner_return(__context__, lambda: fleet.change("plan", steps=steps))
+
+
+def run(
+    tgt: str | list[str] | None = None,
+    tgt_type: str = "glob",
+    steps: str | list[str] | None = None,
+    account: str | None = None,
+    test: bool = False,
+    wait: float = 86400,
+) -> dict[str, Any]:
+    """
+    Plan and apply each step once. Exits 4 if a plan waits for approval.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.run 'infra-*'
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
+    return runner_return(__context__, lambda: fleet.change("run", steps=steps, test=test))
+
+
+def update(
+    tgt: str | list[str] | None = None,
+    tgt_type: str = "glob",
+    steps: str | list[str] | None = None,
+    account: str | None = None,
+    test: bool = False,
+    wait: float = 86400,
+) -> dict[str, Any]:
+    """
+    Move modules to newer releases, one release at a time.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.update
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
+    return runner_return(__context__, lambda: fleet.change("update", steps=steps, test=test))
+
+
+def status(
+    tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None
+) -> dict[str, Any]:
+    """
+    Show versions, pending plans, any live run and the last decisions.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.status
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: fleet.look("status"))
+
+
+def outputs(
+    tgt: str | list[str] | None = None,
+    tgt_type: str = "glob",
+    steps: str | list[str] | None = None,
+    account: str | None = None,
+    reveal: bool = False,
+) -> dict[str, Any]:
+    """
+    Show the outputs. ``reveal`` puts the sensitive ones in the job cache too.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.outputs infra steps=net
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: fleet.look("outputs", steps=steps, reveal=reveal))
+
+
+def pending(
+    tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None
+) -> dict[str, Any]:
+    """
+    Show the plans that wait for a person. Exits 4 if there are any.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.pending
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: fleet.look("pending"))
+
+
+def approve(
+    approval: str,
+    tgt: str | list[str] | None = None,
+    tgt_type: str = "glob",
+    account: str | None = None,
+    test: bool = False,
+    wait: float = 86400,
+) -> dict[str, Any]:
+    """
+    Apply exactly that saved plan, in the account where it waits, and record who asked.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.approve net-3fa9c1d2e0
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
+    return runner_return(__context__, lambda: fleet.decide("approve", str(approval), by=_caller(), test=test))
+
+
+def reject(
+    approval: str,
+    tgt: str | list[str] | None = None,
+    tgt_type: str = "glob",
+    account: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Drop that saved plan, and record who asked.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.reject net-3fa9c1d2e0
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: fleet.decide("reject", str(approval), by=_caller(), test=test))
+
+
+def pull(
+    tgt: str | list[str],
+    folder: str,
+    tgt_type: str = "glob",
+    force: bool = False,
+    account: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Write each bucket's config and its files into a ``folder`` on its minion.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.pull infra /root/infralib
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: fleet.change("pull", folder=folder, force=force, test=test))
+
+
+def destroy(
+    tgt: str | list[str],
+    confirm: str | None = None,
+    tgt_type: str = "glob",
+    steps: str | list[str] | None = None,
+    account: str | None = None,
+    test: bool = False,
+    wait: float = 86400,
+) -> dict[str, Any]:
+    """
+    Destroy what the steps of one account have made, the last step first. ``confirm`` is its prefix.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.destroy infra confirm=dev
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
+    return runner_return(__context__, lambda: fleet.destroy(confirm=confirm, steps=steps, test=test))

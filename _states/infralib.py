@@ -1,0 +1,72 @@
+"""
+An Infralib account's backend and steps. Each state reads pillar ``infralib``, and ``name`` is only a label.
+
+``account`` picks one of ``infralib:accounts``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core.results import state_return
+    from saltext_estate.infralib import commands, upkeep
+    from saltext_estate.infralib.account import Account
+    from saltext_estate.infralib.engine import Engine
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __env__: str = ""
+    __opts__: dict[str, Any] = {}
+    __pillar__: Any = None
+    __salt__: Any = None
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    if "infralib.run" not in __salt__:
+        return False, __salt__.missing_fun_string("infralib.run")
+    return saltext_estate.virtual("infralib", "0.1.0", MISSING)
+
+
+def _converge(
+    name: str, account: str | None, work: Callable[[Account, bool], dict[str, Any]]
+) -> dict[str, Any]:
+    one, test = (
+        Account(__pillar__.value(), account, __opts__, __salt__.value(), __env__),
+        bool(__opts__["test"]),
+    )
+    return state_return(
+        name, test, lambda: commands.as_outcome(commands.answered(one, lambda: work(one, test)))
+    )
+
+
+def backend(name: str, account: str | None = None) -> dict[str, Any]:
+    """
+    Check the config, and ensure the bucket, and on AWS the lock table.
+
+    .. code-block:: yaml
+
+        infralib-backend:
+          infralib.backend: []
+    """
+    return _converge(name, account, upkeep.backend)
+
+
+def applied(name: str, steps: str | list[str] | None = None, account: str | None = None) -> dict[str, Any]:
+    """
+    Ensure that the steps are applied, as by ``infralib.run``. A plan that waits fails this, and gives its id.
+
+    .. code-block:: yaml
+
+        infralib-network:
+          infralib.applied:
+            - steps: [net]
+    """
+    return _converge(
+        name, account, lambda one, test: Engine(one, test).converge("run", commands.names(steps))
+    )

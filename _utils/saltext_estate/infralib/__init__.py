@@ -1,0 +1,1 @@
+"""The Infralib Agent's job: from a config to applied infrastructure."""

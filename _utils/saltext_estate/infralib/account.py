@@ -1,0 +1,162 @@
+"""One account as a job meets it: its settings, config, cloud and sources, each read when first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import SecretStr
+
+from ..core import diff, files
+from ..core.errors import InputError
+from ..core.findings import Findings
+from ..core.pillars import Pillar
+from ..core.sources import Sources
+from . import clouds, definition, git, hiding, layout, lock, pillar, reading, tags, values
+from .config import Settings
+from .definition import Definition
+from .repository import Clone, Folder, Repository
+from .schema import Source
+
+
+@dataclass
+class Account:
+    pillar: Pillar
+    name: str | None
+    opts: Mapping[str, Any]
+    functions: Mapping[str, Callable[..., Any]]  # Salt's execution functions
+    saltenv: str = "base"
+    warnings: list[str] = field(default_factory=list)
+    hidden: set[str] = field(default_factory=set)
+
+    def resolve(self, address: str) -> Any:
+        return self.functions["sdb.get"](address)
+
+    def _sound(self, findings: Findings, loaded: Any) -> Any:
+        self.warnings += findings.warnings
+        return findings.sound(loaded)
+
+    def _hide(self, data: Mapping[str, Any]) -> None:
+        found = [leaf.get_secret_value() for _, leaf in diff.leaves(data) if isinstance(leaf, SecretStr)]
+        self.hidden |= hiding.forms(found)
+
+    @cached_property
+    def entry(self) -> pillar.Entry:
+        findings = Findings()
+        found: pillar.Entry = self._sound(
+            findings, pillar.read(self.pillar, self.name, findings, self.resolve)
+        )
+        # Most variables are no secret, and masking a region or "true" would garble every message.
+        self._hide(found.settings.model_dump(exclude={"env"}))
+        self._hide({name: value for name, value in found.settings.env.items() if _looks_secret(name)})
+        return found
+
+    @property
+    def settings(self) -> Settings:
+        return self.entry.settings
+
+    @property
+    def is_from_bucket(self) -> bool:
+        return not (self.settings.config or self.entry.inline)
+
+    def read(self, findings: Findings) -> Definition | None:
+        settings, sources = self.settings, Sources(self.functions, self.saltenv)
+        if settings.config:
+            return definition.from_file(sources, settings.config, settings.prefix, findings, self.resolve)
+        if self.entry.inline:
+            return definition.from_pillar(sources, self.entry, findings, self.resolve)
+        return definition.from_bucket(self.cloud, self.prefix, findings, self.resolve)
+
+    @cached_property
+    def definition(self) -> Definition:
+        findings = Findings()
+        found: Definition = self._sound(findings, self.read(findings))
+        self._hide(found.config.model_dump())
+        return found
+
+    @cached_property
+    def prefix(self) -> str:
+        return reading.effective(self.settings.prefix) if self.settings.prefix else self.definition.prefix
+
+    @cached_property
+    def cloud(self) -> clouds.Cloud:
+        return clouds.connect(self.settings, self.prefix)
+
+    @property
+    def cache(self) -> Path:
+        """For all accounts."""
+        return Path(self.opts["cachedir"], "estate", "infralib")
+
+    @cached_property
+    def folder(self) -> Path:
+        self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder := self.cache / self.cloud.bucket).mkdir(mode=0o700, exist_ok=True)
+        return folder
+
+    def locked(self, command: str) -> AbstractContextManager[lock.Lease]:
+        who = f"infralib.{command} on {self.opts['id']}"
+        return lock.held(self.cloud, self.folder, who, self.settings.timeouts.lock)
+
+    def custom(self, given: str | SecretStr, where: str) -> str:
+        """Outside a step's inputs, only parameters are looked up. A password may hold braces of its own."""
+        text = given.get_secret_value() if isinstance(given, SecretStr) else given
+
+        def look_up(tag: tags.Tag) -> values.Value:
+            first = tag.alternatives[0]
+            if first.kind != "output-custom":
+                raise ValueError("only config and output-custom tags work here.")
+            if not (found := self.cloud.parameter(first.parts[0])):
+                raise ValueError(f"there is no parameter {first.parts[0]}.")
+            value = values.of_parameter(found, first.index)
+            self.hidden |= hiding.forms([value.text] * isinstance(given, SecretStr))
+            return value
+
+        try:
+            return values.joined(text, look_up) if "-custom." in text.lower() else text
+        except ValueError as err:
+            raise InputError(f"{where}: {err}") from None
+
+    def log_in(self, access: git.Access, url: str, username: str | None, password: SecretStr | None) -> None:
+        token = self.settings.git_token
+        if username and password:
+            login = [self.custom(one, f"the login for {url}").strip("\r\n") for one in (username, password)]
+            if any("\n" in one for one in login):
+                raise InputError(f"The login for {url} has a line break in it.")
+            access.log_in(url, *login)
+        elif token and url.startswith("https:") and urlsplit(url).netloc == self.settings.git_token_host:
+            access.log_in(url, "x-access-token", token.get_secret_value().strip())
+
+    def reach(self, access: git.Access, source: Source) -> None:
+        url = git.clone_url(source.url)
+        self.log_in(access, url, source.username, source.password)
+        if source.insecure:
+            access.set(f"http.{url}.sslVerify", "false")
+        if source.ca_file:
+            if (pem := self.definition.files.get(layout.CERTIFICATES + source.ca_file)) is None:
+                raise InputError(
+                    f"The source {source.url}: there is no {layout.CERTIFICATES}{source.ca_file}."
+                )
+            files.write_atomic(path := self.folder / layout.CERTIFICATES / source.ca_file, pem)
+            access.set(f"http.{url}.sslCAInfo", str(path))
+
+    @cached_property
+    def repositories(self) -> list[Repository]:
+        found: list[Repository] = []
+        for source in self.definition.config.sources:
+            if source.is_local:
+                found.append(Folder(source))
+            else:
+                self.reach(access := git.Access(), source)
+                found.append(Clone(source, self.cache / "git", access, self.settings.timeouts.git))
+        return found
+
+
+def _looks_secret(name: str) -> bool:
+    return any(
+        word in name.upper() for word in ("TOKEN", "SECRET", "PASS", "KEY", "CREDENTIAL", "AUTH", "TF_VAR")
+    )

@@ -1,0 +1,61 @@
+"""The door for Salt's functions and states: arguments in, and nothing secret out."""
+
+from __future__ import annotations
+
+import getpass
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..core import config
+from ..core.errors import EstateError, InputError
+from ..core.results import Outcome, outcome
+from . import hiding
+from .account import Account
+
+Answer = dict[str, Any]
+
+
+def names(given: Any) -> list[str]:
+    """Of steps: a list, or text with commas. An empty one would otherwise mean all."""
+
+    def read(value: Any) -> list[str]:
+        parts = value if isinstance(value, list) else config.text(value).split(",")
+        if not (found := list(filter(None, (config.text(part).strip() for part in parts)))):
+            raise ValueError("need at least one name. For all steps, leave this out.")
+        return found
+
+    return [] if given is None else config.argument("steps", read, given)
+
+
+def who(by: str | None, job: Mapping[str, Any]) -> dict[str, str | None]:
+    """``job`` has what Salt adds to a call. Any other argument is a slip, perhaps for ``test``."""
+    if strays := [key for key in job if not key.startswith("__")]:
+        raise InputError(f"There is no argument {strays[0]}. Nothing was changed.")
+    user = job.get("__pub_user") or os.environ.get("SUDO_USER") or getpass.getuser()
+    return {"by": str(by or user), "salt_user": user, "jid": job.get("__pub_jid")}
+
+
+def answered(account: Account, work: Callable[[], Answer], reveal: bool = False) -> Answer:
+    try:
+        answer = work()
+    except EstateError as err:
+        raise EstateError(hiding.scrubbed(str(err), account.hidden)) from None
+    except OSError as err:
+        raise EstateError(f"{err.filename or 'The system'}: {err.strerror}.") from None
+    answer["warnings"] = list(dict.fromkeys([*account.warnings, *answer.get("warnings", ())]))
+    # A password that is also a word, such as "apply" or a step's name, must not garble what programs read.
+    kept = {key: answer[key] for key in ("status", "prefix") if key in answer}
+    return answer if reveal else {**hiding.scrubbed(answer, account.hidden), **kept}
+
+
+def as_outcome(answer: Answer) -> Outcome:
+    """For a state, which fails while a plan waits for approval."""
+    steps = answer["steps"]
+    changes = {name: one["changes"] for name, one in steps.items() if one["changes"]}
+    changes |= {"the backend": answer["backend"]} if answer["backend"] else {}
+    lines = [f"{name}: {one['status']}. {one['comment']}" for name, one in steps.items() if one["comment"]]
+    comment = "\n".join([answer["summary"], *lines])
+    if not answer["result"]:
+        raise EstateError(comment, changes=changes)
+    return outcome(comment, changes, *answer["warnings"])

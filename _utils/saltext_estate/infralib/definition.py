@@ -1,0 +1,113 @@
+"""A config with the files beside it, from pillar, from a file or from the bucket."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..core import files, secrets
+from ..core.errors import InputError
+from ..core.findings import Findings, suggestion
+from ..core.sources import SALT, Sources
+from . import checks, goyaml, layout, reading
+from .clouds import Cloud
+from .directory import Directory
+from .pillar import Entry
+from .schema import Config, Step
+
+
+@dataclass(frozen=True)
+class Definition:
+    config: Config
+    raw: dict[str, Any]  # as it was given, with no tag or sdb:// address resolved
+    files: dict[str, bytes]  # by their key in the bucket
+    is_stored: bool = False  # it came from the bucket
+
+    @property
+    def prefix(self) -> str:
+        assert self.config.prefix
+        return self.config.prefix
+
+    @cached_property
+    def directory(self) -> Directory:
+        return Directory(self.config)
+
+    def chosen(self, names: Collection[str]) -> list[Step]:
+        """With no names, all."""
+        known = [step.name for step in self.config.steps]
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(f"steps: there is no step {unknown[0]}.{suggestion(unknown[0], known)}")
+        return [step for step in self.config.steps if not names or step.name in names]
+
+
+def _beside(sources: Sources, root: str | None) -> dict[str, bytes]:
+    found = {}
+    for folder in layout.FOLDERS if root else ():
+        for name, source in sources.tree(posixpath.join(str(root), folder)).items():
+            path = sources.path(source)
+            if not source.startswith(SALT) and not path.resolve().is_relative_to(Path(str(root)).resolve()):
+                raise InputError(f"{source} is a link that leads out of {root}. Copy the file instead.")
+            found[folder + name] = path.read_bytes()
+    return found
+
+
+def _checked(
+    raw: dict[str, Any],
+    given: dict[str, bytes],
+    prefix: str | None,
+    where: str,
+    findings: Findings,
+    resolve: secrets.Resolver,
+) -> Config | None:
+    for path in [path for path in given if not layout.is_contained(path)]:
+        findings.error(ascii(path), "this name could lead out of the step's folder. Rename the file.")
+        del given[path]
+    if config := reading.read(raw, prefix, where, findings, resolve):
+        checks.check(config, given, where, findings)
+    return config
+
+
+def from_file(
+    sources: Sources, path: str, prefix: str | None, findings: Findings, resolve: secrets.Resolver
+) -> Definition | None:
+    raw = goyaml.parse(sources.text(path), path)
+    root = path.rpartition("/")[0] + "/"
+    given = _beside(sources, root)
+    config = _checked(raw, given, prefix, f"{path}: ", findings, resolve)
+    return config and Definition(config, raw, given)
+
+
+def from_pillar(
+    sources: Sources, entry: Entry, findings: Findings, resolve: secrets.Resolver
+) -> Definition | None:
+    root = entry.settings.config_root
+    given = _beside(sources, root)
+    if root and not given:
+        findings.error(
+            f"pillar {entry.key}:config_root", f"{root} has no files in config/ or ca-certificates/."
+        )
+    raw = {"prefix": entry.settings.prefix, **entry.inline}
+    config = _checked(raw, given, None, f"pillar {entry.key}:", findings, resolve)
+    return config and Definition(config, raw, given)
+
+
+def stored_files(cloud: Cloud) -> dict[str, bytes]:
+    """The config too. A key that ends in a slash is a console's idea of a folder."""
+    keys = [layout.CONFIG, *(key for folder in layout.FOLDERS for key in cloud.listing(folder))]
+    found = {key: stored.data for key in keys if not key.endswith("/") and (stored := cloud.get(key))}
+    if layout.CONFIG not in found:
+        raise InputError(f"The bucket {cloud.bucket} has no {layout.CONFIG}. Give pillar a config.")
+    return found
+
+
+def from_bucket(
+    cloud: Cloud, prefix: str, findings: Findings, resolve: secrets.Resolver
+) -> Definition | None:
+    given, name = stored_files(cloud), f"{cloud.bucket}/{layout.CONFIG}"
+    raw = goyaml.parse(files.decode(given.pop(layout.CONFIG), name), name)
+    config = _checked(raw, given, prefix, f"{name}: ", findings, resolve)
+    return config and Definition(config, raw, given, is_stored=True)

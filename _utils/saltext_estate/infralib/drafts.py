@@ -1,0 +1,94 @@
+"""A step's texts before their tags are resolved."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..core import diff, files
+from ..core.errors import InputError
+from . import goyaml, layout
+from .schema import Config, Module, Provider, Step
+
+TAGGED = (".tf", ".hcl", ".yaml", ".yml")  # other included files are copied as they are
+
+
+class Text(NamedTuple):
+    where: str
+    module: Module | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Draft:
+    step: Step
+    provider: Provider
+    inputs: Mapping[str, dict[str, Any]]  # by the module's name
+    includes: Mapping[str, bytes]  # by their path in the step's folder
+
+    def place(self, module: Module | None = None, path: str = "") -> str:
+        parts = [f"step {self.step.name}", module and f"module {module.name}", path]
+        return ", ".join(filter(None, parts))
+
+    def texts(self) -> Iterator[Text]:
+        """All that can hold a tag."""
+        step = self.step
+        for module in step.modules:
+            for path, text in _texts(self.inputs[module.name]):
+                yield Text(self.place(module, f"input {path}"), module, text)
+            for path, text in _texts(module.model_dump(include={"source", "version", "http_username"})):
+                yield Text(self.place(module, path), module, text)
+        own = step.model_dump(include={"vpc", "kubernetes_cluster_name", "argocd_namespace", "repo_url"})
+        for path, text in _texts({**own, "provider": self.provider.model_dump()}):
+            yield Text(self.place(path=path), None, text)
+        for path, content in self.includes.items():
+            if path.endswith(TAGGED):
+                where = self.place(path=f"included file {path}")
+                yield Text(where, None, files.decode(content, where))
+
+
+def _texts(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            below = f"{path}:{key}" if path else str(key)
+            yield from _texts(key, below)
+            yield from _texts(item, below)
+
+
+def own_inputs(step: Step, module: Module, given: Mapping[str, bytes]) -> dict[str, Any]:
+    if module.inputs is not None or (path := layout.inputs(step.name, module.name)) not in given:
+        return module.inputs or {}
+    return dict(goyaml.plain(goyaml.parse(files.decode(given[path], path), path)))
+
+
+def _provider(top: Provider, own: Provider) -> Provider:
+    """Each list and map of a step replaces that of the config."""
+    base, over = top.model_dump(), own.model_dump()
+    for path in ("inputs", "aws.endpoints", "aws.default_tags.tags"):
+        *parents, key = path.split(".")
+        above, below = base, over
+        for parent in parents:
+            above, below = above[parent], below[parent]
+        above[key] = below.pop(key) or above[key]
+
+    def given(value: Any) -> Any:
+        return {key: given(item) for key, item in value.items() if item} if isinstance(value, dict) else value
+
+    return Provider.model_validate(diff.merged(base, given(over)))
+
+
+def of(config: Config, step: Step, given: Mapping[str, bytes]) -> Draft:
+    """With only the config's own inputs. ``given`` are the files beside the config."""
+    folder = layout.includes(step.name)
+    includes = {path.removeprefix(folder): data for path, data in given.items() if path.startswith(folder)}
+    reserved = {"main.tf", "provider.tf", "backend.conf"}
+    if step.is_apps:
+        reserved = {"argocd.yaml", *(f"{module.name}.yaml" for module in step.modules)}
+    for path in includes:
+        if path in reserved or path.startswith((".terraform/", layout.CERTIFICATES)):
+            raise InputError(f"{folder}{path}: this name is reserved. Rename the file.")
+    inputs = {module.name: own_inputs(step, module, given) for module in step.modules}
+    return Draft(step, _provider(config.provider, step.provider), inputs, includes)

@@ -1,0 +1,202 @@
+"""The commands that plan and apply: ``run``, ``update``, ``approve`` and ``destroy``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from ..core.edits import Edits
+from ..core.errors import EstateError, InputError
+from ..core.findings import count, some
+from . import mirror, order, pending, report
+from .account import Account
+from .approval import Command
+from .catalog import Catalog
+from .executors import tofu
+from .lookup import Store
+from .passes import Pass, Staged
+from .report import Result
+from .schema import Step
+from .state import State
+from .stepping import Stepper
+
+Tell = Callable[[str, str, str], None]  # a step, its status, and a comment
+
+
+@dataclass
+class Engine:
+    account: Account
+    dry: bool
+    tell: Tell = lambda step, status, comment: None
+    _results: dict[str, Result] = field(default_factory=dict)
+    _contents: dict[str, str | None] = field(default_factory=dict)  # of each step, when it was last executed
+
+    def __post_init__(self) -> None:
+        self._config, self._edits = self.account.definition.config, Edits(self.dry)
+        self._read()
+
+    def _read(self) -> None:
+        account = self.account
+        self.state, self.store = State(account.cloud, self.dry), Store(account.cloud, account.prefix)
+        self.catalog = Catalog(self._config, account.repositories, self.state)
+
+    def at(self, index: int) -> Pass:
+        return Pass(self.account, self.catalog, self.store, index)
+
+    @contextmanager
+    def _stepper(self, command: str) -> Iterator[Stepper]:
+        """What was read before the lock may be out of date under it."""
+        account = self.account
+        if self.dry:
+            yield Stepper(account, self.state, self.store, None)
+            return
+        with account.locked(command) as lease:
+            self._read()
+            yield Stepper(account, self.state, self.store, lease)
+
+    def _check(self, steps: list[Step], index: int) -> None:
+        """All that can be known to be wrong, before anything changes."""
+        errors = []
+        for step in steps:
+            try:
+                self.at(index).shown(self.at(index).stage(step))
+            except InputError as err:
+                errors.append(str(err))
+        if errors:
+            raise InputError("\n".join(errors))
+        if not all(step.is_apps for step in steps):
+            tofu.tool(self.account.settings, self._config.enable_opentofu)
+
+    def _moves(self, steps: list[Step], index: int) -> bool:
+        """Whether a pass brings an applied module a newer release."""
+        return any(
+            pick.repository
+            and not pick.repository.source.forced
+            and self.state.applied(step.name).get(name, pick.version) != pick.version
+            for step in steps
+            for name, pick in self.at(index).picks(step).items()
+        )
+
+    def converge(self, command: Command, names: Collection[str]) -> dict[str, Any]:
+        steps = self.account.definition.chosen(names)
+        first = (
+            0
+            if command == "run"
+            else next((one for one in range(1, self.catalog.passes) if self._moves(steps, one)), None)
+        )
+        if first is None:
+            return report.summed({}, {}, self.dry, "there is no newer release to apply")
+        self._check(steps, first)
+        self.account.cloud.converge(self._edits)
+        note = ""
+        with self._stepper(command) as stepper:
+            mirror.upload(self.account.cloud, self.account.definition, self._edits)
+            self._drop_unconfigured(stepper)
+            for index in [0] if command == "run" else range(1, self.catalog.passes):
+                if command == "update" and not self._moves(steps, index):
+                    continue
+                if self.dry and any(one.status == "would change" for one in self._results.values()):
+                    note = f"{count(self.catalog.passes - index, 'later release')} not planned"
+                    break
+                if not self._pass(stepper, steps, index, command):
+                    break
+            self._encrypt()
+        return report.summed(
+            {one.name: self._results[one.name] for one in steps if one.name in self._results},
+            self._edits.changes,
+            self.dry,
+            note,
+        )
+
+    def _drop_unconfigured(self, stepper: Stepper) -> None:
+        for name in self.state.unconfigured(self._config):
+            stepper.forget(name)
+            self._edits.do(f"step {name}", "in the state", None)
+            self.account.warnings.append(
+                f"step {name} has left the config. What it made is still there: to remove that, put it back and destroy it."
+            )
+
+    def _encrypt(self) -> None:
+        """As the agent does, with the key of a ``kms`` module."""
+        targets = self.account.definition.directory.typed.get("kms", [])
+        for step, module in ([one for one in targets if one.module.default_module] or targets)[:1]:
+            if key := self.store.get(step.name).get(f"{module.name}__config_alias_arn", {}).get("value"):
+                self.account.cloud.encrypt(key, self._edits)
+
+    def _pass(self, stepper: Stepper, steps: list[Step], index: int, command: Command) -> bool:
+        """Whether every step got through."""
+        now, settings, staged = self.at(index), self.account.settings, {}
+        for step in steps:
+            try:
+                staged[step.name] = now.stage(step)
+            except EstateError as err:
+                self._ended(step.name, Result("failed", str(err)))
+                return False
+        needs = {name: now.needs(one) for name, one in staged.items()}
+        left = order.run(
+            order.prerequisites(needs),
+            settings.max_parallel,
+            lambda name: stepper.guarded(partial(self._step, stepper, now, staged[name], command)),
+            lambda name: self.tell(name, "started", ", ".join(sorted(set(staged[name].versions.values())))),
+            self._ended,
+        )
+        for name, needed in left.items():
+            self._ended(
+                name,
+                Result("waiting", f"It comes after {some(sorted(needed))}." if needed else "Not started."),
+            )
+        return all(self._results[name].status in ("unchanged", "applied", "would change") for name in staged)
+
+    def _step(self, stepper: Stepper, now: Pass, staged: Staged, command: Command) -> Result:
+        """The first pass of a command executes every step, and a later one only those that differ."""
+        name, content = staged.step.name, now.content(staged) if command == "update" else None
+        if content and self._contents.get(name) == content:
+            return stepper.advance(staged)
+        self._contents[name] = content
+        return stepper.execute(now, staged, command)
+
+    def _ended(self, name: str, result: Result) -> bool | None:
+        self.tell(name, result.status, result.comment)
+        self._results[name] = result.after(self._results[name]) if name in self._results else result
+        return None if result.status == "failed" else result.status not in ("pending", "waiting")
+
+    def approve(self, name: str, who: Mapping[str, str | None]) -> dict[str, Any]:
+        pending.find(self.account.cloud, name)
+        with self._stepper("approve") as stepper:
+            one = pending.find(self.account.cloud, name)
+            now, (step,) = self.at(one.index), self.account.definition.chosen([one.step])
+            self.tell(one.step, "started", one.summary)
+            self._ended(
+                one.step,
+                stepper.guarded(lambda: stepper.approve(now, now.stage(step, one.versions), one, who)),
+            )
+        is_applied = self._results[one.step].status == "applied"
+        return report.summed(
+            self._results, {}, self.dry, "run or update again for whatever waited for it" * is_applied
+        )
+
+    def destroy(self, confirm: str | None, names: Collection[str]) -> dict[str, Any]:
+        if confirm != self.account.prefix and (confirm or not self.dry):
+            raise InputError(f"To destroy what these steps have made, pass confirm={self.account.prefix}.")
+        if not (
+            steps := [step for step in self.account.definition.chosen(names) if step.name in self.state.names]
+        ):
+            return report.summed({}, {}, self.dry, "there is nothing to destroy")
+        with self._stepper("destroy") as stepper:
+            now, doomed = self.at(0), {step.name for step in steps}
+            staged = {
+                step.name: now.stage(step, self.state.applied(step.name))
+                for step in self._config.steps
+                if step.name in self.state.names
+            }
+            for name in (name for name in staged if name not in doomed):
+                if needed := doomed & now.reads(staged[name]):
+                    raise InputError(f"steps: {name} reads from {some(sorted(needed))}, so it must go too.")
+            for name in [name for name in reversed(staged) if name in doomed]:
+                self.tell(name, "started", "destroy")
+                if not self._ended(name, stepper.guarded(partial(stepper.destroy, now, staged[name]))):
+                    break
+        return report.summed(self._results, {}, self.dry)

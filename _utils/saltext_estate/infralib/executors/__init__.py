@@ -1,0 +1,76 @@
+"""Whatever plans and applies a step. The engine decides in between, and may come back in a later job."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from ...core.errors import EstateError
+
+Outputs = dict[str, dict[str, Any]]  # as ``terraform output -json`` prints them
+
+
+class Counts(NamedTuple):
+    """A replacement is one to add and one to destroy."""
+
+    add: int = 0
+    change: int = 0
+    destroy: int = 0
+    imports: int = 0
+
+    def __str__(self) -> str:
+        words = ("add", "change", "destroy", "import")
+        return ", ".join(f"{number} to {word}" for number, word in zip(self, words, strict=True) if number)
+
+
+class Chart(NamedTuple):
+    """The module behind an Application."""
+
+    type: str
+    is_same_at: Callable[[str], bool]  # whether its files are the same at another revision
+    files: Callable[[], Mapping[str, bytes]]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str  # the step's, with the prefix
+    is_apps: bool
+    files: Mapping[str, bytes]  # by their path in the step's folder
+    dry: bool = False  # nothing may be written, to the cloud or to the cluster
+    destroy: bool = False
+    has_secrets: bool = False  # some input came from a secret, so no text in the plan may be shown
+    git: Mapping[str, str] = field(default_factory=dict)  # variables that let git fetch the modules
+    cluster: str | None = None
+    namespace: str = "argocd"
+    charts: Mapping[str, Chart] = field(default_factory=dict)  # by the module's name
+
+
+@dataclass(frozen=True)
+class Plan:
+    counts: Counts
+    changes: Mapping[str, Any]  # old and new, fit to show. Empty only if there is nothing to apply.
+    digest: str  # the same for two plans only if they do the same
+    basis: str = ""  # what ``Session.basis`` was when it was made
+    saved: Mapping[str, bytes] = field(default_factory=dict)  # all that a later session needs to apply it
+    outputs: Outputs = field(default_factory=dict)  # after the apply. One not known yet has no ``value``.
+
+
+class Outgrown(EstateError):
+    """Applying would do more than the plan said, and was stopped short of that. A new plan will show it."""
+
+
+class Session(Protocol):
+    def basis(self) -> str:
+        """Changes whenever what the step manages has been changed by a run, or by hand."""
+
+    def plan(self) -> Plan: ...
+
+    def apply(self, saved: Mapping[str, bytes]) -> Outputs:
+        """``saved`` is from a plan of this session, or of an earlier one with the same job and basis."""
+
+
+class Executor(Protocol):
+    def open(self, job: Job) -> AbstractContextManager[Session]:
+        """Several sessions, of different steps, may be open at once."""

@@ -1,0 +1,162 @@
+"""Runs a Terraform step on this minion."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from ...core import commands, files
+from ...core.errors import EstateError, InputError
+from .. import hiding, layout
+from ..clouds import Cloud
+from ..config import Settings
+from . import Job, Outputs, Plan, plans, program
+
+_PLAN, _PROVIDERS = "saltext-estate.tfplan", ".terraform.lock.hcl"
+# Overrides are read in order of name, and ours must be the last.
+_DRY_BACKEND = ("zzz_saltext_estate_override.tf", b'terraform {\n  backend "local" {}\n}\n')
+
+
+def tool(settings: Settings, wants_tofu: bool) -> str:
+    names = [settings.tool] if settings.tool else ["tofu"] if wants_tofu else ["terraform", "tofu"]
+    if not (found := next(filter(None, map(commands.find, names)), None)):
+        raise InputError(f"Install {' or '.join(names)} on this minion, or name it in pillar infralib:tool.")
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Tofu:
+    settings: Settings
+    cloud: Cloud
+    wants_tofu: bool
+    folder: Path  # this account's, which only we can read
+    cache: Path  # of providers, for all accounts
+    keep: Sequence[int]  # the descriptor of the run's lock
+
+    @contextmanager
+    def open(self, job: Job) -> Iterator[_Session]:
+        """A saved plan may hold absolute paths, so a step's folder is always the same."""
+        home = (
+            Path(tempfile.mkdtemp(dir=self.folder, prefix="dry-"))
+            if job.dry
+            else self.folder / f"work-{job.name}"
+        )
+        self._clear(home, job)
+        try:
+            for path, data in job.files.items():
+                assert layout.is_contained(path)
+                (target := home / "step" / path).parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(data)
+            with self.cloud.environment(home) as access:
+                yield _Session(self, job, home / "step", self._variables(job, access, home / "step"))
+        finally:
+            self._clear(home, job)
+
+    def _clear(self, home: Path, job: Job) -> None:
+        """A state that could not be uploaded is the only record of what was made."""
+        rescue = self.folder / f"errored-{job.name}-{int(time.time())}.tfstate"
+        if (errored := home / "step" / "errored.tfstate").exists():
+            errored.rename(rescue)
+        shutil.rmtree(home, ignore_errors=True)
+        if not job.dry and (found := next(self.folder.glob(f"errored-{job.name}-[0-9]*.tfstate"), None)):
+            raise EstateError(
+                f"Terraform could not save its state, which is in {found}. "
+                "Upload it with state push, and delete that file."
+            )
+
+    def _variables(self, job: Job, access: Mapping[str, str | None], folder: Path) -> dict[str, str]:
+        self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        found = {
+            "HOME": str(Path.home()),
+            "TF_PLUGIN_CACHE_DIR": str(self.cache),
+            **os.environ,
+            "CHECKPOINT_DISABLE": "1",
+            "TF_IN_AUTOMATION": "1",
+            "TF_INPUT": "0",
+            # Generated steps have no lock file, and without one the cache would go unused.
+            "TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE": "true",
+            "TF_VAR_prefix": job.name,
+            "TF_DATA_DIR": None,
+            "TF_WORKSPACE": None,
+            **job.git,
+            **access,
+            **{name: value.get_secret_value() for name, value in self.settings.env.items()},
+        }
+        if (folder / layout.CERTIFICATES).is_dir():
+            found["SSL_CERT_DIR"] = (
+                f"{found.get('SSL_CERT_DIR') or '/etc/ssl/certs'}:{folder / layout.CERTIFICATES}"
+            )
+        return {name: value for name, value in found.items() if value is not None}
+
+
+class _Session:
+    def __init__(self, executor: Tofu, job: Job, folder: Path, env: Mapping[str, str]) -> None:
+        self._executor, self._job, self._folder, self._env = executor, job, folder, env
+        self._tool, self._is_ready = tool(executor.settings, executor.wants_tofu), False
+        self._hidden: set[str] = set()
+
+    def _run(self, *arguments: str) -> bytes:
+        argv, executor = [self._tool, arguments[0], "-no-color", *arguments[1:]], self._executor
+        try:
+            return program.run(
+                argv, self._folder, self._env, executor.settings.timeouts.command, executor.keep
+            )
+        except EstateError as err:
+            advice = "\nIf that run was killed, use infralib.unlock." * (
+                "acquiring the state lock" in str(err)
+            )
+            raise EstateError(hiding.scrubbed(str(err), self._hidden) + advice) from None
+
+    def _state(self) -> bytes:
+        cloud = self._executor.cloud
+        return stored.data if (stored := cloud.get(cloud.state_key(self._job.name))) else b""
+
+    def _init(self) -> None:
+        """A dry run plans against a copy of the state: even ``init`` would write to an empty GCS bucket."""
+        if self._is_ready:
+            return
+        if self._job.dry:
+            (self._folder / _DRY_BACKEND[0]).write_bytes(_DRY_BACKEND[1])
+            if state := self._state():
+                files.write_atomic(self._folder / "terraform.tfstate", state)
+        timeout = self._executor.settings.timeouts.command
+        with filelock.FileLock(
+            f"{self._executor.cache}.lock", timeout=timeout
+        ):  # the cache allows one writer
+            self._run("init", *["-backend-config=backend.conf"] * (not self._job.dry))
+        self._is_ready = True
+
+    def basis(self) -> str:
+        return hashlib.sha256(self._state()).hexdigest()
+
+    def plan(self) -> Plan:
+        """It takes no lock, which a kill would leave. Terraform refuses the plan if the state has moved."""
+        self._init()
+        basis = self.basis()
+        self._run("plan", "-lock=false", f"-out={_PLAN}", *["-destroy"] * self._job.destroy)
+        try:
+            content = json.loads(self._run("show", "-json", _PLAN))
+            found, self._hidden = plans.read(content, self._job.has_secrets), plans.sensitive(content)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise EstateError("Terraform's JSON plan cannot be read, so nothing was approved.") from None
+        paths = [self._folder / name for name in (_PLAN, _PROVIDERS)]
+        saved = {path.name: path.read_bytes() for path in paths if path.exists()}
+        return dataclasses.replace(found, basis=basis, saved=saved)
+
+    def apply(self, saved: Mapping[str, bytes]) -> Outputs:
+        assert not self._job.dry
+        for name in {_PLAN, _PROVIDERS}.intersection(saved):
+            (self._folder / name).write_bytes(saved[name])
+        self._init()
+        self._run("apply", "-lock-timeout=20s", _PLAN)
+        return dict(json.loads(self._run("output", "-json")))

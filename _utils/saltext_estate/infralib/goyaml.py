@@ -1,0 +1,146 @@
+"""YAML as the agent's Go library reads it, which is not as Salt or PyYAML does."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import yaml
+
+from ..core.errors import InputError
+
+_TAG = "tag:yaml.org,2002:"
+_PLAIN = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0b[01_]+|0o?[0-7_]*|0x[\da-fA-F_]+|[1-9][\d_]*)",
+    "float": r"[-+]?(\.\d+|\d[\d_]*(\.[\d_]*)?)([eE][-+]?\d+)?",
+    "merge": r"<<",
+}
+_MOST_VALUES, _DEEPEST = 500_000, 100
+
+
+class Whole(int):
+    """With the ``text`` that was typed, for a key that wants text."""
+
+    text: str
+
+
+class Fraction(float):
+    text: str
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers: Any = {}  # noqa: RUF012
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        self.flatten_mapping(node)
+        return {key.value: self.construct_object(value, deep) for key, value in node.value}
+
+    def construct_number(self, node: yaml.ScalarNode) -> Whole | Fraction:
+        digits = node.value.replace("_", "")
+        number: Whole | Fraction
+        if node.tag.endswith("float"):
+            number = Fraction(digits)
+        else:
+            number = Whole(digits, 8 if re.fullmatch(r"[-+]?0\d+", digits) else 0)
+        number.text = node.value
+        return number
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes what either kind of reader would not take for text."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        looks_typed = text in "yYnN" or any(re.fullmatch(pattern, text) for pattern in _PLAIN.values())
+        return self.represent_scalar(
+            f"{_TAG}str", text, "|" if "\n" in text else "'" if looks_typed else None
+        )
+
+    def represent_typed(self, number: Whole | Fraction) -> yaml.ScalarNode:
+        return self.represent_scalar(self.resolve(yaml.ScalarNode, number.text, (True, False)), number.text)  # type: ignore[no-untyped-call]
+
+
+for _kind, _pattern in _PLAIN.items():
+    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(f"({_pattern})\\Z"), None)  # type: ignore[no-untyped-call]
+for _kind in ("int", "float"):
+    _Loader.add_constructor(_TAG + _kind, _Loader.construct_number)
+for _kind in ("binary", "set", "timestamp", "omap", "pairs"):
+    _Loader.add_constructor(_TAG + _kind, _Loader.construct_undefined)
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(Whole, _Dumper.represent_typed)
+_Dumper.add_representer(Fraction, _Dumper.represent_typed)
+
+
+def _fault(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+
+
+def _measure(node: yaml.Node, sizes: dict[int, int], depth: int = 0) -> int:
+    """Counts values as if every alias were written out, without writing any out."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1 + len(node.value) // 100
+    if id(node) not in sizes:
+        if depth > _DEEPEST:
+            raise _fault(node, "it is nested too deeply, or an alias is inside its own anchor")
+        children = node.value
+        if isinstance(node, yaml.MappingNode):
+            _check_keys(node)
+            children = [value for _, value in node.value]
+        sizes[id(node)] = 1 + sum(_measure(child, sizes, depth + 1) for child in children)
+        if sizes[id(node)] > _MOST_VALUES:
+            raise _fault(node, f"its aliases expand to more than {_MOST_VALUES:,} values")
+    return sizes[id(node)]
+
+
+def _check_keys(node: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise _fault(key, 'a key must be text. If this is a tag, quote it: "{{ ... }}"')
+        if key.value in seen:
+            raise _fault(key, f"the key {key.value} stands twice")
+        seen.add(key.value)
+
+
+def parse_all(text: str, name: str) -> list[Any]:
+    """Errors name the line, and quote no value."""
+    found = []
+    try:
+        loader = _Loader(text)
+        while loader.check_node():  # type: ignore[no-untyped-call]
+            node = loader.get_node()
+            assert node is not None
+            _measure(node, {})
+            found.append(loader.construct_document(node))  # type: ignore[no-untyped-call]
+    except yaml.MarkedYAMLError as err:
+        line = f", line {err.problem_mark.line + 1}" if err.problem_mark else ""
+        problem = re.sub(r"\b(tag|handle|alias) ['\"].*", r"\1", err.problem or "")
+        raise InputError(f"{name}{line}: this YAML cannot be used: {problem}.") from None
+    except (yaml.YAMLError, ValueError, KeyError, RecursionError):
+        raise InputError(f"{name}: this is not valid YAML.") from None
+    return [document for document in found if document is not None]
+
+
+def parse(text: str, name: str) -> dict[str, Any]:
+    """A file that holds one mapping, or nothing."""
+    found = parse_all(text, name) or [{}]
+    if len(found) > 1 or not isinstance(found[0], dict):
+        raise InputError(f"{name}: need one mapping of keys to values.")
+    return found[0]
+
+
+def dump(data: Any, sort: bool = False) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=sort, allow_unicode=True, width=2**30)
+
+
+def plain(value: Any) -> Any:
+    """With ordinary numbers, and with text for every key."""
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return int(value) if isinstance(value, Whole) else float(value) if isinstance(value, Fraction) else value

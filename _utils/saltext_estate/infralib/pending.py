@@ -1,0 +1,110 @@
+"""Plans that wait for a person, and the record of what became of them. Both are in the bucket."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import datetime, timezone
+from typing import Any
+
+from ..core.errors import EstateError, InputError
+from . import layout
+from .approval import Command
+from .clouds import Cloud
+
+_VERSION = 1
+_PENDING, _DECIDED = f"{layout.OURS}pending/", f"{layout.OURS}approvals/"
+
+
+def _now() -> str:
+    return f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+@dataclass(frozen=True)
+class Pending:
+    step: str
+    command: Command
+    index: int  # of its pass
+    versions: dict[str, str]  # by module, as planned
+    applied: dict[str, str]  # by module, as they were then
+    config: str  # a digest of the step's files and settings
+    basis: str
+    digest: str  # the plan's
+    summary: str
+    reason: str
+    changes: dict[str, Any]
+    saved: list[str]  # the names of the executor's files
+    created: str = field(default_factory=_now)
+
+    @property
+    def id(self) -> str:
+        """Planning the same again gives the same, so a scheduled run does not outdate what a person has read."""
+        parts = [self.command, self.versions, self.applied, self.config, self.basis, self.digest]
+        return f"{self.step}-{hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]}"
+
+    def shown(self) -> dict[str, Any]:
+        keys = ("step", "command", "created", "summary", "reason", "versions", "changes")
+        return {key: getattr(self, key) for key in keys}
+
+
+def _read(cloud: Cloud, key: str) -> dict[str, Any] | None:
+    if not (stored := cloud.get(key)):
+        return None
+    try:
+        content = dict(json.loads(stored.data))
+        is_later = content.pop("version") > _VERSION
+    except (ValueError, LookupError, TypeError):
+        raise EstateError(f"{cloud.bucket}/{key} is damaged. Delete it.") from None
+    if is_later:
+        raise EstateError(f"{cloud.bucket}/{key} was written by a later saltext-estate. Upgrade this minion.")
+    return content
+
+
+def _write(cloud: Cloud, key: str, content: Mapping[str, Any]) -> None:
+    cloud.put(key, json.dumps({"version": _VERSION, **content}, indent=1).encode())
+
+
+def listed(cloud: Cloud) -> dict[str, Pending]:
+    keys = [key for key in cloud.listing(_PENDING) if "/" not in key.removeprefix(_PENDING)]
+    return {one.id: one for key in keys if (content := _read(cloud, key)) for one in [Pending(**content)]}
+
+
+def find(cloud: Cloud, name: str) -> Pending:
+    if name not in (waiting := listed(cloud)):
+        others = f"These do: {', '.join(waiting)}." if waiting else "None does."
+        raise InputError(f"No plan {name} waits for approval. {others}")
+    return waiting[name]
+
+
+def store(cloud: Cloud, one: Pending, saved: Mapping[str, bytes]) -> None:
+    """The entry comes last, so that it never lacks its files."""
+    for name, data in saved.items():
+        cloud.put(f"{_PENDING}{one.id}/{name}", data)
+    _write(cloud, f"{_PENDING}{one.id}.json", asdict(one))
+
+
+def saved(cloud: Cloud, one: Pending) -> dict[str, bytes]:
+    found = {name: stored.data for name in one.saved if (stored := cloud.get(f"{_PENDING}{one.id}/{name}"))}
+    if len(found) < len(one.saved):
+        raise EstateError(f"The saved plan of {one.id} is gone. Reject it, and run again.")
+    return found
+
+
+def drop(cloud: Cloud, matches: Callable[[Pending], bool]) -> None:
+    for one in filter(matches, listed(cloud).values()):
+        for key in (f"{one.id}.json", *(f"{one.id}/{name}" for name in one.saved)):
+            cloud.delete(_PENDING + key)
+
+
+def record(cloud: Cloud, one: Pending, decision: str, who: Mapping[str, str | None]) -> None:
+    now = _now()
+    entry = {"id": one.id, "decision": decision, "at": now, **who, **one.shown()}
+    _write(cloud, f"{_DECIDED}{now.replace(':', '')}-{one.id}.json", entry)
+
+
+def decisions(cloud: Cloud, most: int) -> list[dict[str, Any]]:
+    """The newest first."""
+    found = [_read(cloud, key) for key in sorted(cloud.listing(_DECIDED), reverse=True)[:most]]
+    return [{key: value for key, value in one.items() if key != "changes"} for one in found if one]

@@ -1,0 +1,1 @@
+"""Turns a step into the files that the agent would write."""

@@ -1,0 +1,152 @@
+"""The master's part: one command on every account of some minions, with a line for each step."""
+
+from __future__ import annotations
+
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..core import config, jobs, progress
+from ..core.errors import InputError
+from ..core.findings import count
+from ..core.jobs import Reply
+from ..core.results import Report, Status
+from ..core.waiting import Deadline
+
+PROGRESS = "estate/infralib/progress/"
+
+Target = tuple[str, str | None]  # a minion, and one of its accounts
+Row = dict[str, Any]
+
+_ORDER: tuple[Status, ...] = ("failed", "pending", "changes", "ok")
+_QUICK = 120  # seconds
+
+
+def _label(target: Target) -> str:
+    return ":".join(filter(None, target))
+
+
+@dataclass
+class Fleet:
+    opts: Mapping[str, Any]
+    tgt: Any
+    tgt_type: str
+    account: str | None
+    wait: float = 86400
+
+    def _targets(self) -> tuple[list[Target], dict[str, Row]]:
+        """With rows for the minions that failed to say. Of all, only those with the pillar count."""
+        minions = jobs.expand(
+            self.opts, *((self.tgt, self.tgt_type) if self.tgt is not None else ("infralib:*", "pillar"))
+        )
+        targets, rows = [], {}
+        for minion, (data, error) in (
+            jobs.Jobs(self.opts).run(minions, "infralib.accounts", Deadline(_QUICK)).items()
+        ):
+            if error:
+                rows[minion] = {"result": False, "status": "failed", "comment": error}
+            targets += [(minion, name) for name in data.get("accounts", ()) if self.account in (None, name)]
+        if not targets and not rows:
+            which = "has pillar infralib" if self.tgt is None else f"matches {self.tgt}"
+            raise InputError(
+                f"No minion {which}{f' and has the account {self.account}' * bool(self.account)}."
+            )
+        return targets, rows
+
+    def _ask(
+        self, targets: list[Target], command: str, told: bool, given: Mapping[str, Any]
+    ) -> dict[Target, Reply]:
+        """Minions work at once, and each takes its accounts in turn."""
+        by_account, found = defaultdict(list), {}
+        for minion, name in targets:
+            by_account[name].append(minion)
+        deadline = Deadline(config.argument("wait", float, self.wait))
+        with progress.told(self.opts, f"infralib.{command}") as tell:
+            for name, minions in by_account.items():
+
+                def heard(minion: str, data: Mapping[str, Any], name: str | None = name) -> None:
+                    line = f"{_label((minion, name))}: {data['step']} {data['status']}. {data['comment']}"
+                    tell("step", line.partition("\n")[0].rstrip(), {"target": _label((minion, name)), **data})
+
+                tag = PROGRESS + uuid.uuid4().hex
+                arguments = {**given, "account": name} | ({"progress": tag} if told else {})
+                with progress.relayed(self.opts, tag, heard) as meanwhile:
+                    replies = jobs.Jobs(self.opts, meanwhile).run(
+                        minions, f"infralib.{command}", deadline, **arguments
+                    )
+                found |= {(minion, name): reply for minion, reply in replies.items()}
+        return found
+
+    def _report(
+        self, replies: Mapping[Target, Reply], rows: dict[str, Row], shape: Callable[[Row], Row]
+    ) -> Report:
+        for target, (data, error) in replies.items():
+            row = shape(data) if data else {"status": "failed", "comment": error}
+            row = {"status": "ok", **row, "warnings": data.get("warnings", [])}
+            rows[_label(target)] = {"result": row["status"] in ("ok", "changes"), **row}
+        words = Counter(row["status"] for row in rows.values())
+        summary = ", ".join(f"{count(words[word], 'account')} {word}" for word in _ORDER if words[word])
+        failed = [name for name, row in rows.items() if row["status"] == "failed"]
+        return Report(
+            next(word for word in _ORDER if words[word]),
+            summary.replace(" changes", " with changes"),
+            rows,
+            failed,
+        )
+
+    def change(self, command: str, **given: Any) -> Report:
+        targets, rows = self._targets()
+        return self._report(self._ask(targets, command, command != "pull", given), rows, _changed)
+
+    def decide(self, command: str, approval: str, **given: Any) -> Report:
+        """Goes to the one account where that plan waits."""
+        targets, rows = self._targets()
+        replies = self._ask(targets, "pending", False, {})
+        holders = [target for target, reply in replies.items() if approval in reply.data.get("pending", ())]
+        if not holders:
+            errors = [f"{_label(target)}: {reply.error}" for target, reply in replies.items() if reply.error]
+            errors += [f"{name}: {row['comment']}" for name, row in rows.items()]
+            raise InputError(
+                "\n".join([f"No plan {approval} waits for approval. See infralib.pending.", *errors])
+            )
+        return self._report(
+            self._ask(holders[:1], command, command == "approve", {"approval": approval, **given}),
+            {},
+            _changed,
+        )
+
+    def destroy(self, **given: Any) -> Report:
+        """Accounts may share a prefix, so one confirmation is for one account."""
+        targets, rows = self._targets()
+        if len(targets) + len(rows) > 1:
+            raise InputError(
+                f"destroy takes one account, and this names {', '.join([*map(_label, targets), *rows])}."
+            )
+        return self._report(self._ask(targets, "destroy", True, given), rows, _changed)
+
+    def look(self, command: str, **given: Any) -> Report:
+        targets, rows = self._targets()
+        return self._report(self._ask(targets, command, False, given), rows, _SHAPES.get(command, dict))
+
+
+def _changed(data: Row) -> Row:
+    steps = data["steps"]
+    return {
+        "status": data["status"],
+        "comment": data["summary"],
+        "steps": {
+            name: ": ".join(filter(None, (one["status"], one["comment"]))) for name, one in steps.items()
+        },
+        "changes": {name: one["changes"] for name, one in steps.items() if one["changes"]},
+        "planned": {name: one["planned"] for name, one in steps.items() if one["planned"]},
+        "approvals": [one["approval"] for one in steps.values() if one["approval"]],
+        "backend": data["backend"],
+    }
+
+
+_SHAPES: dict[str, Callable[[Row], Row]] = {
+    "validate": lambda data: {**data, "status": "ok" if data["result"] else "failed"},
+    "pending": lambda data: {**data, "status": "pending" if data["pending"] else "ok"},
+}

@@ -1,0 +1,195 @@
+"""Takes one step through plan, approval and apply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.edits import Edits
+from ..core.errors import EstateError, InputError
+from ..core.results import change
+from . import approval, hiding, layout, mirror, pending
+from .account import Account
+from .approval import Command
+from .executors import Executor, Job, Outgrown, Plan, Session, tofu
+from .lock import Lease
+from .lookup import NotKnownYet, Store
+from .passes import Pass, Staged
+from .pending import Pending
+from .report import Result
+from .state import State
+
+
+@dataclass
+class Stepper:
+    account: Account
+    state: State
+    store: Store
+    lease: Lease | None  # none in a dry run
+
+    @property
+    def dry(self) -> bool:
+        return self.lease is None
+
+    def _executor(self, job: Job) -> Executor:
+        account = self.account
+        if job.is_apps:
+            from .executors import argocd  # the Kubernetes client is slow to load
+
+            return argocd.ArgoCd(account.settings, account.cloud, account.folder)
+        wants_tofu, keep = (
+            account.definition.config.enable_opentofu,
+            [self.lease.descriptor] if self.lease else [],
+        )
+        return tofu.Tofu(
+            account.settings, account.cloud, wants_tofu, account.folder, account.cache / "providers", keep
+        )
+
+    def guarded(self, work: Callable[[], Result]) -> Result:
+        try:
+            return work()
+        except NotKnownYet as err:
+            return Result("waiting", f"It can be planned only after {err.step} is applied.")
+        except EstateError as err:
+            return Result("failed", str(err))
+        except OSError as err:
+            return Result("failed", f"{err.filename or 'The system'}: {err.strerror}.")
+
+    def _moves(self, staged: Staged) -> dict[str, Any]:
+        applied = self.state.applied(staged.step.name)
+        return {
+            f"module {name}": change(applied.get(name), version)
+            for name, version in staged.versions.items()
+            if applied.get(name) != version
+        }
+
+    def _note(self, staged: Staged, is_done: bool, ran: bool = False) -> None:
+        if self.lease:
+            self.lease.confirm()
+        picks = {name: (pick.url, pick.version) for name, pick in staged.picks.items()}
+        self.state.note(staged.step, picks, is_done, ran)
+
+    def advance(self, staged: Staged) -> Result:
+        """For a release that has nothing new for the step."""
+        moves = self._moves(staged)
+        self._note(staged, is_done=True)
+        return Result("unchanged", "", moves)
+
+    def execute(self, now: Pass, staged: Staged, command: Command) -> Result:
+        job = now.job(staged, self.dry)
+        with self._executor(job).open(job) as session:
+            try:
+                return self._decide(now, staged, command, job, session)
+            except Outgrown:
+                return self._decide(now, staged, command, job, session)
+
+    def _decide(self, now: Pass, staged: Staged, command: Command, job: Job, session: Session) -> Result:
+        step, plan, cloud = staged.step, session.plan(), self.account.cloud
+        summary, changes = str(plan.counts) or "no resource changes", self._moves(staged) | dict(plan.changes)
+        if approval.rejects(step, command):
+            return Result(
+                "failed", f"{summary}; rejected by {approval.setting(step, command)}.", planned=changes
+            )
+        applied = self.state.applied(step.name)
+        moves = [(applied.get(name), version) for name, version in staged.versions.items()]
+        reason = approval.why_manual(step, command, plan.counts, moves)
+        if self.dry:
+            self.store.put(step.name, plan.outputs, dry=True)
+            self._note(staged, is_done=True)
+            comment = f"{summary}; would need approval, by {reason}" if reason else summary
+            return (
+                Result("would change", comment, changes) if plan.changes else Result("unchanged", "", changes)
+            )
+        if reason:
+            changes = hiding.scrubbed(changes, self.account.hidden)
+            config = now.config(staged, job)
+            one = Pending(
+                step.name,
+                command,
+                now.index,
+                staged.versions,
+                applied,
+                config,
+                plan.basis,
+                plan.digest,
+                summary,
+                reason,
+                changes,
+                list(plan.saved),
+            )
+            return self._hold(one, plan)
+        if plan.changes:
+            self._apply(staged, job, session, plan.saved)
+            return Result("applied", summary, changes)
+        self._publish(staged, job, plan.outputs)
+        self._note(staged, is_done=True)
+        pending.drop(cloud, lambda one: (one.step, one.command) == (step.name, command))
+        return Result("unchanged", "", changes)
+
+    def _hold(self, one: Pending, plan: Plan) -> Result:
+        cloud = self.account.cloud
+        if one.id not in pending.listed(cloud):
+            pending.store(cloud, one, plan.saved)
+        pending.drop(
+            cloud, lambda old: (old.step, old.command) == (one.step, one.command) and old.id != one.id
+        )
+        return Result("pending", f"{one.summary}; needs approval, by {one.reason}", {}, one.id, one.changes)
+
+    def _publish(self, staged: Staged, job: Job, outputs: dict[str, Any]) -> None:
+        """Also after a plan of no changes, which may follow a run that was killed just after its apply."""
+        folder, spared = layout.step_folder(job.name), (".terraform/",)
+        mirror.sync(self.account.cloud, folder, job.files, Edits(test=False), spared)
+        if not job.is_apps:
+            self.store.put(staged.step.name, outputs, dry=False)
+
+    def _apply(self, staged: Staged, job: Job, session: Session, saved: Mapping[str, bytes]) -> None:
+        self._note(staged, is_done=False)
+        self._publish(staged, job, session.apply(saved))
+        self._note(staged, is_done=True, ran=True)
+        pending.drop(self.account.cloud, lambda one: one.step == staged.step.name)
+
+    def approve(self, now: Pass, staged: Staged, one: Pending, who: Mapping[str, str | None]) -> Result:
+        job, cloud = now.job(staged, self.dry), self.account.cloud
+        with self._executor(job).open(job) as session:
+            moved = {
+                "config, or an output that it reads,": now.config(staged, job) != one.config,
+                "state": session.basis() != one.basis or self.state.applied(one.step) != one.applied,
+            }
+            if what := next((name for name, has_moved in moved.items() if has_moved), None):
+                raise InputError(
+                    f"The {what} has changed since this plan. Nothing was applied. Use {one.command} for a new plan."
+                )
+            if self.dry:
+                return Result("would change", one.summary, one.changes)
+            saved = pending.saved(cloud, one)
+            pending.record(cloud, one, "approved", who)
+            try:
+                self._apply(staged, job, session, saved)
+            except Outgrown as err:
+                raise EstateError(f"{err} Use {one.command} for a new plan.") from None
+            finally:
+                pending.drop(cloud, lambda old: old.id == one.id)
+        return Result("applied", one.summary, one.changes)
+
+    def destroy(self, now: Pass, staged: Staged) -> Result:
+        job, name, cloud = now.job(staged, self.dry, destroy=True), staged.step.name, self.account.cloud
+        with self._executor(job).open(job) as session:
+            plan = session.plan()
+            summary = str(plan.counts) or "no resources"
+            if not self.lease:
+                return Result("would change", summary, dict(plan.changes))
+            self.lease.confirm()
+            if plan.changes:
+                session.apply(plan.saved)
+        cloud.delete(layout.outputs(job.name))
+        self.forget(name)
+        return Result("destroyed", summary, dict(plan.changes))
+
+    def forget(self, step: str) -> None:
+        """Its Terraform state stays."""
+        cloud = self.account.cloud
+        if not self.dry:
+            mirror.sync(cloud, layout.step_folder(f"{self.account.prefix}-{step}"), {}, Edits(test=False))
+            pending.drop(cloud, lambda one: one.step == step)
+        self.state.drop(step)

@@ -1,0 +1,1 @@
+"""Test beds for Infralib: clouds, OpenTofu, git and a module repository."""

@@ -1,0 +1,70 @@
+"""Real git repositories, served by git's own HTTP backend over TLS."""
+
+from __future__ import annotations
+
+import base64
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import urlencode
+
+from ..web import Authority, Request, Response, Server
+
+_NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+class Forge(Server):
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.authority = folder, Authority()
+        self.logins: dict[str, tuple[str, str]] = {}  # of the private repositories
+        super().__init__(self._answer, self.authority)
+
+    def __enter__(self) -> Forge:
+        super().__enter__()
+        return self
+
+    def release(self, name: str, tag: str, files: Mapping[str, str]) -> str:
+        """Commit ``files`` over the last release's, and return the repository's URL."""
+        home = self.folder / f"{name}.git"
+        for path, text in files.items():
+            (home / path).parent.mkdir(parents=True, exist_ok=True)
+            (home / path).write_text(text)
+        author = ("-c", "user.name=estate-lab", "-c", "user.email=lab@example.invalid")
+        for command in ("init -q -b main", "add -A", f"commit -q --allow-empty -m {tag}", f"tag -f {tag}"):
+            argv = ["git", *author, *command.split()]
+            subprocess.run(
+                argv, cwd=home, env=os.environ | _NO_SETTINGS, check=True, capture_output=True, timeout=60
+            )
+        return f"{self.url}/{name}"
+
+    def _answer(self, request: Request) -> Response:
+        login = self.logins.get(request.path.lstrip("/").partition(".git/")[0])
+        if (
+            login
+            and request.headers["Authorization"]
+            != f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"
+        ):
+            return Response(401, headers={"WWW-Authenticate": 'Basic realm="git"'})
+        variables = {
+            "PATH": os.environ["PATH"],
+            "GIT_PROJECT_ROOT": str(self.folder),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
+            "REQUEST_METHOD": request.method,
+            "PATH_INFO": request.path,
+            "QUERY_STRING": urlencode(request.query),
+            "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+            "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
+        }
+        done = subprocess.run(
+            ["git", "http-backend"],
+            input=request.body,
+            env=variables | _NO_SETTINGS,
+            capture_output=True,
+            check=False,
+            timeout=60,
+        )
+        head, _, body = done.stdout.partition(b"\r\n\r\n")
+        headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
+        return Response(int(headers.pop("Status", "200")[:3]), body, headers)
