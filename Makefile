@@ -8,7 +8,8 @@ LOADERS := $(wildcard _modules _output _pillar _proxy _runners _states)
 install: $(VENV)/installed
 
 demo: install
-	$(BIN)/estate-lab demo
+	$(BIN)/estate-lab demo nodegrid
+	$(BIN)/estate-lab demo infralib
 
 # mypy takes each loader folder alone, because their files share names. What Salt's dunders return is untyped.
 lint: install

@@ -163,7 +163,7 @@ def update(
 
 def status(account: str | None = None) -> dict[str, Any]:
     """
-    Return each module's ``applied`` and ``newest`` version, what is pending, any live run and the last decisions.
+    Return each module's ``applied`` and ``newest`` version, pending plans, any live run, and decisions.
 
     CLI Example:
 
@@ -245,7 +245,7 @@ def reject(
 
 def pull(folder: str, force: bool = False, account: str | None = None, test: bool = False) -> dict[str, Any]:
     """
-    Write the bucket's config and its files into a ``folder`` on the minion. ``force`` overwrites other content.
+    Write the bucket's config and its files into a ``folder`` on the minion. ``force`` overwrites.
 
     CLI Example:
 
@@ -264,7 +264,7 @@ def destroy(
     progress: str | None = None,
 ) -> dict[str, Any]:
     """
-    Destroy what the steps have made, the last step first, with no further approval. ``confirm`` is the prefix.
+    Destroy what the steps have made, the last step first, with no approval. ``confirm`` is the prefix.
 
     CLI Example:
 
@@ -279,7 +279,7 @@ def destroy(
 
 def unlock(step: str, account: str | None = None, test: bool = False) -> dict[str, Any]:
     """
-    Remove the lock that a killed Terraform has left on a step's state. Be sure that it is not running elsewhere.
+    Remove the lock that a killed Terraform has left on a step's state. Be sure that none is running.
 
     CLI Example:
 

@@ -19,7 +19,7 @@ from saltext_estate.core.errors import EstateError
 from . import background
 from .site import environment
 
-_SYSTEMS = ("nodegrid", "deployd", "k8s_bringup")
+_SYSTEMS = ("nodegrid", "deployd", "k8s_bringup", "infralib")
 _say = partial(print, flush=True)
 
 
@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _system(name: str) -> ModuleType:
-    if not all(map(importlib.util.find_spec, ("asyncssh", "legacycrypt", "pexpect"))):
+    if not all(map(importlib.util.find_spec, ("asyncssh", "legacycrypt", "moto", "pexpect"))):
         raise EstateError("The lab needs its extra. Install the pack again as saltext-estate[lab].")
     if name == "nodegrid" and not shutil.which("ssh"):
         raise EstateError("The lab needs ssh. Install openssh-client.")

@@ -135,6 +135,14 @@ class Site:
         write_yaml(home / "proxy", own | self._own(proxy_id) | dict(options or {}))
         self._spawn(proxy_id, "salt-proxy", "-c", str(home), f"--proxyid={proxy_id}", "--disable-keepalive")
 
+    def start_local_minion(self, minion_id: str, options: Mapping[str, Any] | None = None) -> None:
+        """As this user, for work that needs no host of its own."""
+        home = self.root / "daemons" / minion_id
+        self._accept_key(minion_id, home / "pki")
+        own = {"id": minion_id, "master": "127.0.0.1", "master_port": self._port, "mine_enabled": False}
+        write_yaml(home / "minion", own | self._own(minion_id) | dict(options or {}))
+        self._spawn(minion_id, "salt-minion", "-c", str(home), "--disable-keepalive")
+
     def start_minion(self, host: Host, options: Mapping[str, Any] | None = None) -> None:
         """As the host's own service, with Salt's usual folders."""
         host.relay(self._publish_port, self._port)

@@ -131,7 +131,7 @@ Pause = Annotated[float, Field(ge=0, le=86400), BeforeValidator(_number)]
 def load(
     model: type[M], data: Any, key: str, findings: Findings, resolve: secrets.Resolver, where: str = ""
 ) -> M | None:
-    """Validate the pillar under ``key``, or other data ``where`` it is. Errors are recorded, and give ``None``."""
+    """Validate the pillar under ``key``, or other data ``where`` it is. With errors, returns ``None``."""
     try:
         return model.model_validate(plain({} if data is None else data), context=resolve)
     except ValidationError as failure:

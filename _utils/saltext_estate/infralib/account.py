@@ -20,6 +20,7 @@ from ..core.sources import Sources
 from . import clouds, definition, git, hiding, layout, lock, pillar, reading, tags, values
 from .config import Settings
 from .definition import Definition
+from .pillar import Entry
 from .repository import Clone, Folder, Repository
 from .schema import Source
 
@@ -46,11 +47,9 @@ class Account:
         self.hidden |= hiding.forms(found)
 
     @cached_property
-    def entry(self) -> pillar.Entry:
+    def entry(self) -> Entry:
         findings = Findings()
-        found: pillar.Entry = self._sound(
-            findings, pillar.read(self.pillar, self.name, findings, self.resolve)
-        )
+        found: Entry = self._sound(findings, pillar.read(self.pillar, self.name, findings, self.resolve))
         # Most variables are no secret, and masking a region or "true" would garble every message.
         self._hide(found.settings.model_dump(exclude={"env"}))
         self._hide({name: value for name, value in found.settings.env.items() if _looks_secret(name)})
@@ -112,7 +111,7 @@ class Account:
                 raise ValueError("only config and output-custom tags work here.")
             if not (found := self.cloud.parameter(first.parts[0])):
                 raise ValueError(f"there is no parameter {first.parts[0]}.")
-            value = values.of_parameter(found, first.index)
+            value = values.of_parameter(found, first.subscript)
             self.hidden |= hiding.forms([value.text] * isinstance(given, SecretStr))
             return value
 

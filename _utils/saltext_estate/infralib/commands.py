@@ -45,7 +45,7 @@ def answered(account: Account, work: Callable[[], Answer], reveal: bool = False)
         raise EstateError(f"{err.filename or 'The system'}: {err.strerror}.") from None
     answer["warnings"] = list(dict.fromkeys([*account.warnings, *answer.get("warnings", ())]))
     # A password that is also a word, such as "apply" or a step's name, must not garble what programs read.
-    kept = {key: answer[key] for key in ("status", "prefix") if key in answer}
+    kept: Answer = {key: answer[key] for key in ("status", "prefix") if key in answer}
     return answer if reveal else {**hiding.scrubbed(answer, account.hidden), **kept}
 
 

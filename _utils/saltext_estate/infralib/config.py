@@ -97,10 +97,11 @@ class Settings(Model):
     def _one_cloud(self) -> Settings:
         aws = ("region", "account_id", "role_arn", "aws_profile", "aws_access_key_id")
         google = ("location", "zone", "google_application_credentials_json")
-        if stray := [key for key in (aws if self.project_id else google) if getattr(self, key)]:
-            raise ValueError(
-                f"{stray[0]} {'is for AWS, and' if self.project_id else 'needs'} project_id{' selects Google Cloud' * bool(self.project_id)}."
+        for key in (key for key in (aws if self.project_id else google) if getattr(self, key)):
+            fault = (
+                "is for AWS, but project_id selects Google Cloud" if self.project_id else "needs project_id"
             )
+            raise ValueError(f"{key} {fault}.")
         if self.project_id and not (self.location and self.zone):
             raise ValueError("project_id needs location and zone.")
         if bool(self.aws_access_key_id) != bool(self.aws_secret_access_key):

@@ -78,7 +78,7 @@ def from_file(
     root = path.rpartition("/")[0] + "/"
     given = _beside(sources, root)
     config = _checked(raw, given, prefix, f"{path}: ", findings, resolve)
-    return config and Definition(config, raw, given)
+    return Definition(config, raw, given) if config else None
 
 
 def from_pillar(
@@ -92,7 +92,7 @@ def from_pillar(
         )
     raw = {"prefix": entry.settings.prefix, **entry.inline}
     config = _checked(raw, given, None, f"pillar {entry.key}:", findings, resolve)
-    return config and Definition(config, raw, given)
+    return Definition(config, raw, given) if config else None
 
 
 def stored_files(cloud: Cloud) -> dict[str, bytes]:
@@ -110,4 +110,4 @@ def from_bucket(
     given, name = stored_files(cloud), f"{cloud.bucket}/{layout.CONFIG}"
     raw = goyaml.parse(files.decode(given.pop(layout.CONFIG), name), name)
     config = _checked(raw, given, prefix, f"{name}: ", findings, resolve)
-    return config and Definition(config, raw, given, is_stored=True)
+    return Definition(config, raw, given, is_stored=True) if config else None

@@ -28,7 +28,7 @@ class Draft:
     includes: Mapping[str, bytes]  # by their path in the step's folder
 
     def place(self, module: Module | None = None, path: str = "") -> str:
-        parts = [f"step {self.step.name}", module and f"module {module.name}", path]
+        parts = [f"step {self.step.name}", f"module {module.name}" if module else "", path]
         return ", ".join(filter(None, parts))
 
     def texts(self) -> Iterator[Text]:

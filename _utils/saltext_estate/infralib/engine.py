@@ -116,7 +116,8 @@ class Engine:
             stepper.forget(name)
             self._edits.do(f"step {name}", "in the state", None)
             self.account.warnings.append(
-                f"step {name} has left the config. What it made is still there: to remove that, put it back and destroy it."
+                f"step {name} has left the config. What it made is still there: "
+                "to remove that, put it back and destroy it."
             )
 
     def _encrypt(self) -> None:

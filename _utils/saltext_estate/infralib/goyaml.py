@@ -65,11 +65,11 @@ class _Dumper(yaml.SafeDumper):
 
 
 for _kind, _pattern in _PLAIN.items():
-    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(f"({_pattern})\\Z"), None)  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(f"({_pattern})\\Z"), None)
 for _kind in ("int", "float"):
     _Loader.add_constructor(_TAG + _kind, _Loader.construct_number)
 for _kind in ("binary", "set", "timestamp", "omap", "pairs"):
-    _Loader.add_constructor(_TAG + _kind, _Loader.construct_undefined)
+    _Loader.add_constructor(_TAG + _kind, _Loader.construct_undefined)  # type: ignore[type-var]
 _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(Whole, _Dumper.represent_typed)
 _Dumper.add_representer(Fraction, _Dumper.represent_typed)
@@ -111,11 +111,11 @@ def parse_all(text: str, name: str) -> list[Any]:
     found = []
     try:
         loader = _Loader(text)
-        while loader.check_node():  # type: ignore[no-untyped-call]
+        while loader.check_node():
             node = loader.get_node()
             assert node is not None
             _measure(node, {})
-            found.append(loader.construct_document(node))  # type: ignore[no-untyped-call]
+            found.append(loader.construct_document(node))
     except yaml.MarkedYAMLError as err:
         line = f", line {err.problem_mark.line + 1}" if err.problem_mark else ""
         problem = re.sub(r"\b(tag|handle|alias) ['\"].*", r"\1", err.problem or "")

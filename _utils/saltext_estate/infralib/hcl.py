@@ -99,8 +99,8 @@ def _block(text: str, node: Any) -> Block:
         for one in _children(body, "attribute")
     ]
     blocks = [_block(text, one) for one in _children(body, "block")]
-    span = (node.meta.start_pos, node.meta.end_pos) if words[0] else (0, len(text))
-    return Block(words[0], tuple(words[1:]), *span, tuple(attributes), tuple(blocks))
+    start, end = (node.meta.start_pos, node.meta.end_pos) if words[0] else (0, len(text))
+    return Block(words[0], tuple(words[1:]), start, end, tuple(attributes), tuple(blocks))
 
 
 def check_expression(text: str) -> None:

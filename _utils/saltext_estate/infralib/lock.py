@@ -70,7 +70,8 @@ class Lease:
         stored = self._cloud.get(KEY)
         if (other := _live(stored)) and other.get("place") != self._place:
             raise Busy(
-                f"{other['holder']} is at work on this prefix. If it has crashed, its lock ends within {other['lease']:g} s."
+                f"{other['holder']} is at work on this prefix. "
+                f"If it has crashed, its lock ends within {other['lease']:g} s."
             )
         self._version = stored.version if stored else ABSENT
         try:

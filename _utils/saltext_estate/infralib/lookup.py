@@ -103,7 +103,7 @@ class Lookup:
         if kind == "output-custom":
             if not (found := self._parameter(parts[0])):
                 raise Missing(f"there is no parameter {parts[0]}.")
-            return self._guarded(values.of_parameter(found, reference.index), found.is_secret)
+            return self._guarded(values.of_parameter(found, reference.subscript), found.is_secret)
         if kind == "agent":
             place = self.cloud.account if parts[0] == "accountId" else self.cloud.region
             return Value(self.version_of(target) if target else place)
@@ -121,12 +121,12 @@ class Lookup:
         (step, module), key = target, reference.parts[-1]
         if step.name == self.step.name and not step.is_apps:
             is_absent = reference.is_optional and not self.declares(target, key)
-            return Value("") if is_absent else values.of_sibling(module.name, key, reference.index)
+            return Value("") if is_absent else values.of_sibling(module.name, key, reference.subscript)
         if output := self.store.get(step.name).get(f"{module.name}__{key.replace('/', '_')}"):
             if "value" not in output:
                 raise NotKnownYet(step.name)
             return self._guarded(
-                values.of_output(output["value"], reference.index), bool(output.get("sensitive"))
+                values.of_output(output["value"], reference.subscript), bool(output.get("sensitive"))
             )
         own = drafts.own_inputs(step, module, self.definition.files).get("prefix")
         prefix = (
@@ -135,7 +135,7 @@ class Lookup:
             else f"{self.definition.prefix}-{step.name}-{module.name}"
         )
         if found := self._parameter(layout.parameter(prefix, key)):
-            return self._guarded(values.of_parameter(found, reference.index), found.is_secret)
+            return self._guarded(values.of_parameter(found, reference.subscript), found.is_secret)
         if reference.is_optional:
             return Value("")
         raise Missing(

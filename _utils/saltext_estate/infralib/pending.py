@@ -40,7 +40,7 @@ class Pending:
 
     @property
     def id(self) -> str:
-        """Planning the same again gives the same, so a scheduled run does not outdate what a person has read."""
+        """The same plan has the same id, so a scheduled run does not outdate what a person has read."""
         parts = [self.command, self.versions, self.applied, self.config, self.basis, self.digest]
         return f"{self.step}-{hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]}"
 

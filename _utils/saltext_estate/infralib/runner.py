@@ -59,7 +59,7 @@ class Fleet:
         self, targets: list[Target], command: str, told: bool, given: Mapping[str, Any]
     ) -> dict[Target, Reply]:
         """Minions work at once, and each takes its accounts in turn."""
-        by_account, found = defaultdict(list), {}
+        by_account, found = defaultdict(list), dict[Target, Reply]()
         for minion, name in targets:
             by_account[name].append(minion)
         deadline = Deadline(config.argument("wait", float, self.wait))

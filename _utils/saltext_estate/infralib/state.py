@@ -76,7 +76,7 @@ class State:
     def note(
         self, step: Step, picks: Mapping[str, tuple[str | None, str]], is_done: bool, ran: bool = False
     ) -> None:
-        """``picks`` has each module's source and version. The source is that of ``applied_version``, if any."""
+        """``picks`` has each module's source and version. The source moves with ``applied_version``."""
 
         def edit() -> None:
             entry = self._steps.setdefault(step.name, {"name": step.name, "modules": {}})

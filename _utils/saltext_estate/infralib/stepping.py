@@ -158,7 +158,8 @@ class Stepper:
             }
             if what := next((name for name, has_moved in moved.items() if has_moved), None):
                 raise InputError(
-                    f"The {what} has changed since this plan. Nothing was applied. Use {one.command} for a new plan."
+                    f"The {what} has changed since this plan. Nothing was applied. "
+                    f"Use {one.command} for a new plan."
                 )
             if self.dry:
                 return Result("would change", one.summary, one.changes)

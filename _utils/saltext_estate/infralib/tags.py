@@ -33,7 +33,7 @@ LITERAL = "text"
 class Reference(NamedTuple):
     kind: str
     parts: tuple[str, ...]
-    index: str | None = None
+    subscript: str | None = None
 
     @property
     def is_optional(self) -> bool:
@@ -74,7 +74,7 @@ def _reference(text: str) -> Reference:
 def _tag(found: re.Match[str]) -> Tag:
     if found[1] is not None:
         return Tag(found[0], (Reference(LITERAL, (found[1],)),))
-    alternatives, at = [], 0
+    alternatives, at = list[Reference](), 0
     try:
         while at < len(found[2]) or not alternatives:
             if not (one := _ALTERNATIVE.match(found[2], at)):

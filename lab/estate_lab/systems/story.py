@@ -10,9 +10,10 @@ from saltext_estate.core.errors import EstateError
 from ..site import Site
 
 
-def show(site: Site, say: Callable[[str], None], title: str, command: str, status: int = 0) -> None:
+def show(site: Site, say: Callable[[str], None], title: str, command: str, status: int = 0) -> str:
     say(f"\n# {title}\n$ {command}" if title else f"\n$ {command}")
     done = site.run(*shlex.split(command), timeout=900)
-    say(done.stdout.rstrip() + f"\n(exit code {status})" * bool(status))
+    say((done.stderr + done.stdout).rstrip() + f"\n(exit code {status})" * bool(status))
     if done.returncode != status:
-        raise EstateError(f"That command exited {done.returncode}.\n{done.stderr}")
+        raise EstateError(f"That command exited {done.returncode}.")
+    return done.stdout

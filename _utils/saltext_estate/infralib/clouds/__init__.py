@@ -72,7 +72,7 @@ class Cloud(Protocol):
         """Remove the lock that a killed Terraform has left."""
 
     def environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
-        """Variables that give a program our access while this lasts. ``None`` unsets. ``folder`` is private."""
+        """Variables that lend a program our access meanwhile. ``None`` unsets. ``folder`` is private."""
 
     def kubeconfig(self, cluster: str) -> dict[str, Any]:
         """With a token that is good for some minutes."""

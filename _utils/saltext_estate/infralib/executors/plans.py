@@ -94,7 +94,7 @@ def _outputs(plan: Mapping[str, Any]) -> Outputs:
 
 
 def read(plan: Mapping[str, Any], mask: bool) -> Plan:
-    """With ``mask``, no value is shown. A plan that we cannot read is an error, and never one of no changes."""
+    """With ``mask``, no value is shown. A plan that we cannot read never counts as one of no changes."""
     if not str(plan.get("format_version")).startswith("1.") or plan.get("errored"):
         raise EstateError("Terraform's JSON plan is in a form that cannot be read, so nothing was approved.")
     hidden, changes, totals, doing = sensitive(plan), dict[str, Any](), [0, 0, 0, 0], []

@@ -16,7 +16,7 @@ from . import terraform
 
 def required(modules: Mapping[str, tuple[Module, Pick]]) -> dict[str, str]:
     """Each provider's requirement, as written. The last module wins."""
-    found = {}
+    found: dict[str, str] = {}
     for module, pick in (pair for pair in modules.values() if pair[1].repository):
         if not (file := terraform.parsed(pick, f"modules/{module.source}/versions.tf")):
             raise InputError(f"module {module.name}: {module.source} has no versions.tf at {pick.version}.")
@@ -28,7 +28,7 @@ def required(modules: Mapping[str, tuple[Module, Pick]]) -> dict[str, str]:
 def _edited(
     text: str, path: Callable[[hcl.Block], hcl.Block], names: list[str], new: Callable[[str | None], str]
 ) -> str:
-    """Sets the attribute that ``names`` end in, below the block that ``path`` finds, and makes blocks for it."""
+    """Sets the attribute that ``names`` end in, below the block that ``path`` finds."""
     block = path(hcl.parse(text))
     while len(names) > 1 and (inner := next(block.find(names[0]), None)):
         block, names = inner, names[1:]

@@ -102,7 +102,7 @@ class Renderer:
                         providers.configured(text, self.draft.provider, self.lookup.resolver(), used)
                     )
         self.warnings += [
-            f"{self.draft.place(path=f'provider:inputs:{name}')}: ignored, as no provider file has this variable."
+            f"{self.draft.place(path=f'provider:inputs:{name}')}: no provider file has this variable."
             for name in self.draft.provider.inputs
             if name not in used
         ]

@@ -1,4 +1,4 @@
-"""``main.tf`` and ``backend.conf``. Labels and keys are the agent's, or Terraform would recreate everything."""
+"""``main.tf`` and ``backend.conf``. Labels and keys are the agent's, or everything would be recreated."""
 
 from __future__ import annotations
 

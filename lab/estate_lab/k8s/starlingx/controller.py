@@ -11,6 +11,7 @@ from typing import Any
 
 from saltext_estate.core import commands
 
+from ...downloads import once
 from ...hosts.host import Host
 from .. import images, node, programs
 from . import services, system
