@@ -1,0 +1,171 @@
+"""Works out what an apply would do, from reads and server-side dry runs."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ....core import diff, kube
+from ....core.errors import EstateError
+from ....core.kube import Object
+from ....core.results import change
+from ....core.secrets import MASK
+from .. import Counts, Job, Plan
+from . import bootstrap, objects, status
+from .access import Cluster
+from .intent import Intent
+from .objects import Declared, at
+
+Live = Mapping[str, Object]  # the step's Applications that exist, by label
+
+_INSTALL = "install Argo CD"
+_REVISION, _AUTOMATED = "spec.sources[0].targetRevision", "spec.syncPolicy.automated"
+
+
+class _Finding(NamedTuple):
+    changes: dict[str, Any]
+    counts: Counts = Counts()
+    prunes: tuple[str, ...] = ()
+
+
+_ADD = _Finding(change(None, "created"), Counts(add=1))
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def look(cluster: Cluster, declared: list[Declared]) -> Live:
+    return {one.label: app for one in declared if one.is_application and (app := cluster.get(one.path))}
+
+
+def basis(live: Live) -> str:
+    return _digest({label: [app["metadata"]["uid"], app["spec"]] for label, app in live.items()})
+
+
+def _comparable(app: Object) -> Object:
+    """With the Helm values parsed, and without the empty fields that Argo CD removes from a source."""
+    spec = copy.deepcopy(app["spec"])
+    for source in objects.sources(spec):
+        values, kept = objects.values(source), status.bare(source)
+        source.clear()
+        source.update(kept)
+        if helm := source.get("helm"):
+            helm.pop("valuesObject", None)
+            helm.pop("values", None)
+        if values:
+            source.setdefault("helm", {})["values"] = values
+    meta = {key: app["metadata"].get(key) or {} for key in ("labels", "annotations", "finalizers")}
+    meta["annotations"] = diff.merged(meta["annotations"], {status.UNFINISHED: None, status.REFRESH: None})
+    return {f"metadata.{key}": item for key, item in meta.items() if item} | {"spec": spec}
+
+
+def _differences(cluster: Cluster, one: Declared, app: Object) -> dict[str, Any]:
+    def preview(api: kube.Kube) -> Object:
+        try:
+            return dict(
+                api.request(
+                    "PATCH",
+                    one.path,
+                    one.body,
+                    content_type="application/apply-patch+yaml",
+                    field_manager=kube.MANAGER,
+                    force_conflicts=True,
+                    dry_run="All",
+                    query_params=[("fieldValidation", "Strict")],
+                )
+            )
+        except kube.Rejected as err:
+            raise kube.Rejected(f"{one.label}: {err}", err.status) from None
+
+    new = cluster.call(preview)
+    if at(one.body, "spec", "syncPolicy", "automated") is None:
+        (new["spec"].get("syncPolicy") or {}).pop("automated", None)
+    return diff.differences(_comparable(app), _comparable(new))
+
+
+def _is_harmless(one: Declared, path: str, pair: Mapping[str, Any]) -> bool:
+    """The agent leaves automatic sync on when it cannot reach Argo CD's API, and turns it off in each plan."""
+    if path == _REVISION:
+        return bool(one.chart and pair["old"] and one.chart.is_same_at(pair["old"]))
+    return path.startswith(_AUTOMATED) and at(one.body, "spec", "syncPolicy", "automated") is None
+
+
+def _unsettled(app: Object) -> dict[str, Any]:
+    """Why it needs a sync whatever its spec. One that fell ill after a finished sync would gain nothing."""
+    found, is_ours = {}, status.has(app, status.UNFINISHED)
+    if not status.is_current(app):
+        found["sync"] = change("not compared", "Synced")
+    elif drifted := status.drifted(app):
+        found |= {label: change("OutOfSync", "Synced") for label in drifted}
+    elif status.sync(app) == "Unknown" or (status.sync(app) != "Synced" and not status.prunes(app)):
+        found["sync"] = change(status.sync(app), "Synced")
+    phase = "Running" if app.get("operation") else status.phase(app) or "Succeeded"
+    if is_ours and phase != "Succeeded":
+        found["operation"] = change(phase, "Succeeded")
+    if is_ours or phase != "Succeeded":
+        health = status.health(app) if status.is_after_sync(app) else "Unknown"
+        found |= {"health": change(health, "Healthy")} if health != "Healthy" else {}
+    return found
+
+
+def _shown(changes: Mapping[str, Any], mask: bool) -> dict[str, Any]:
+    return {
+        path: {side: MASK if mask and isinstance(value, str) else value for side, value in pair.items()}
+        for path, pair in changes.items()
+    }
+
+
+def _application(cluster: Cluster, one: Declared, app: Object, mask: bool) -> _Finding:
+    if app["metadata"].get("deletionTimestamp"):
+        raise EstateError(f"{one.label} is being deleted. Try again when it is gone.")
+    differences, unsettled = _differences(cluster, one, app), _unsettled(app)
+    is_change = bool(unsettled) or not all(_is_harmless(one, *item) for item in differences.items())
+    # A Synced one may list extraneous resources that it ignores. They are at risk only if it is synced.
+    prunes = status.prunes(app) if is_change or status.sync(app) != "Synced" else []
+    changes = _shown(differences, mask) | unsettled | {label: change("present", "pruned") for label in prunes}
+    if not changes and status.has(app, status.UNFINISHED):
+        changes = {"apply": change("unfinished", "finished")}
+    return _Finding(changes, Counts(change=int(is_change), destroy=int(bool(prunes))), tuple(prunes))
+
+
+def _other(cluster: Cluster, one: Declared, mask: bool) -> _Finding:
+    try:
+        changes = cluster.call(lambda api: api.apply(one.body, test=True, namespace=one.namespace))
+    except kube.UnknownKind:  # an earlier wave may bring it
+        return _ADD
+    if changes == _ADD.changes:
+        return _ADD
+    return _Finding(_shown(changes, mask), Counts(change=int(bool(changes))))
+
+
+def plan(cluster: Cluster, job: Job, declared: list[Declared]) -> Plan:
+    live = look(cluster, declared)
+    if job.destroy:
+        found = {label: _Finding(change("present", "destroyed"), Counts(destroy=1)) for label in live}
+        intent = Intent(objects=list(found))
+    else:
+        intent, found = Intent(install=bootstrap.is_needed(cluster, declared, live)), {}
+        if intent.install:
+            found[_INSTALL] = _Finding(change(None, "installed"), Counts(add=1))
+        for one in declared:
+            finding = (
+                _application(cluster, one, live[one.label], job.has_secrets)
+                if one.label in live
+                else _other(cluster, one, job.has_secrets)
+            )
+            if finding.changes:
+                found[one.label] = finding
+                intent.objects.append(one.label)
+            if one.is_application and any(finding.counts):
+                intent.syncs[one.label] = list(finding.prunes)
+    return Plan(
+        Counts(*map(sum, zip(*(finding.counts for finding in found.values()), strict=True))),
+        {label: finding.changes for label, finding in found.items()},
+        _digest([found, basis(live), [one.body for one in declared if one.label in found]]),
+        basis(live),
+        intent.saved(),
+    )
