@@ -49,6 +49,8 @@ def basis(live: Live) -> str:
 def _comparable(app: Object) -> Object:
     """With the Helm values parsed, and without the empty fields that Argo CD removes from a source."""
     spec = copy.deepcopy(app["spec"])
+    if not spec.get("syncPolicy"):
+        spec.pop("syncPolicy", None)
     for source in objects.sources(spec):
         values, kept = objects.values(source), status.bare(source)
         source.clear()
@@ -88,7 +90,7 @@ def _differences(cluster: Cluster, one: Declared, app: Object) -> dict[str, Any]
 
 
 def _is_harmless(one: Declared, path: str, pair: Mapping[str, Any]) -> bool:
-    """The agent leaves automatic sync on when it cannot reach Argo CD's API, and turns it off in each plan."""
+    """The agent leaves automatic sync on if it cannot reach Argo CD's API, and each plan turns it off."""
     if path == _REVISION:
         return bool(one.chart and pair["old"] and one.chart.is_same_at(pair["old"]))
     return path.startswith(_AUTOMATED) and at(one.body, "spec", "syncPolicy", "automated") is None

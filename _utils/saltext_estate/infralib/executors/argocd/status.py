@@ -85,7 +85,7 @@ def account(app: Object) -> str:
     lines = [f"{kind}: {message}" for kind, message in errors(app).items()]
     state = at(app, "status", "operationState") or {}
     if phase(app) != "Succeeded":
-        lines.append(state.get("message"))
+        lines.append(state.get("message", ""))
         lines += [
             f"{one.get('kind')} {one.get('name')}: {one.get('message')}"
             for one in at(state, "syncResult", "resources") or ()
