@@ -8,9 +8,9 @@ import pytest
 import salt.config
 import salt.loader
 import yaml
-from estate_lab.infralib.aws import Aws
 
 from estate_lab.infralib import modules, tofu
+from estate_lab.infralib.aws import Aws
 from estate_lab.infralib.forge import Forge
 from saltext_estate.core import pillars
 from saltext_estate.infralib import clouds

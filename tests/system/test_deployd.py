@@ -359,8 +359,8 @@ def test_an_orchestration_waits_at_the_gate(fleet, on_0_1_4):
 
 
 @contextmanager
-def rolling(fleet):
-    argv = ["salt-run", "deployd.rollout", "approve=last", "--out=json", "-lquiet"]
+def rolling(fleet, approve=("approve=last",)):
+    argv = ["salt-run", "deployd.rollout", *approve, "--out=json", "-lquiet"]
     with subprocess.Popen(
         argv, env=fleet.site.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as runner:
@@ -388,7 +388,7 @@ def test_a_healthy_install_that_was_never_confirmed_is_the_way_back_from_the_nex
     wipe(host)
     fleet.publish("0.1.5-1")  # with Debian's revision in the registry's name
     fleet.declare("0.1.5-1", rollout=fleet.rollout | {"waves": [{"hosts": PILOT, "soak": 600}]})
-    with rolling(fleet):
+    with rolling(fleet, approve=()):
         eventually(host.path(f"{DATA}/checked-in").exists, 120)
     fleet.declare("0.1.6", rollout=fleet.rollout | {"waves": [PILOT]})
     comment = op.runner("deployd.rollout").results[PILOT]["comment"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import ssl
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import certifi
 from pydantic import SecretStr
 
 from ..core import diff, files
@@ -135,13 +138,26 @@ class Account:
         self.log_in(access, url, source.username, source.password)
         if source.insecure:
             access.set(f"http.{url}.sslVerify", "false")
-        if source.ca_file:
-            if (pem := self.definition.files.get(layout.CERTIFICATES + source.ca_file)) is None:
-                raise InputError(
-                    f"The source {source.url}: there is no {layout.CERTIFICATES}{source.ca_file}."
-                )
-            files.write_atomic(path := self.folder / layout.CERTIFICATES / source.ca_file, pem)
-            access.set(f"http.{url}.sslCAInfo", str(path))
+        if source.ca_file and layout.CERTIFICATES + source.ca_file not in self.definition.files:
+            raise InputError(f"The source {source.url}: there is no {layout.CERTIFICATES}{source.ca_file}.")
+
+    @cached_property
+    def _bundle(self) -> Path | None:
+        """The system's CAs and the config's, as the agent's image trusts them."""
+        if not (
+            own := [
+                data for path, data in self.definition.files.items() if path.startswith(layout.CERTIFICATES)
+            ]
+        ):
+            return None
+        system = Path(
+            os.environ.get("GIT_SSL_CAINFO") or ssl.get_default_verify_paths().cafile or certifi.where()
+        )
+        files.write_atomic(path := self.folder / "ca-bundle.pem", b"\n".join([system.read_bytes(), *own]))
+        return path
+
+    def access(self) -> git.Access:
+        return git.Access(self._bundle)
 
     @cached_property
     def repositories(self) -> list[Repository]:
@@ -150,7 +166,7 @@ class Account:
             if source.is_local:
                 found.append(Folder(source))
             else:
-                self.reach(access := git.Access(), source)
+                self.reach(access := self.access(), source)
                 found.append(Clone(source, self.cache / "git", access, self.settings.timeouts.git))
         return found
 

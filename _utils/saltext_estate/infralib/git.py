@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import urlsplit
 
 
 @dataclass
 class Access:
+    _bundle: Path | None = None  # of CAs, for git and for Terraform
     _settings: list[tuple[str, str]] = field(default_factory=list)
     _secrets: dict[str, str] = field(default_factory=dict)
 
@@ -29,7 +31,8 @@ class Access:
         found = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(start + len(self._settings))}
         for number, (key, value) in enumerate(self._settings, start):
             found |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        return found | self._secrets
+        trust = dict.fromkeys(("GIT_SSL_CAINFO", "SSL_CERT_FILE"), str(self._bundle)) if self._bundle else {}
+        return found | trust | self._secrets
 
 
 def clone_url(url: str) -> str:

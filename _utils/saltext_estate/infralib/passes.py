@@ -169,7 +169,7 @@ class Pass:
 
     def _git(self, staged: Staged) -> dict[str, str]:
         """Terraform clones from our copy, which is quick, and is what the step was rendered from."""
-        access, reached = git.Access(), set()
+        access, reached = self.account.access(), set()
         for repository in (one for one in self.catalog.repositories if isinstance(one, Clone)):
             if any(pick.repository is repository for pick in staged.picks.values()):
                 access.set(f"url.{repository.path.as_uri()}.insteadOf", git.clone_url(repository.source.url))

@@ -83,7 +83,7 @@ class Source(Part):
     insecure: bool = False
     """Do not verify the server's certificate."""
     ca_file: Text | None = None
-    """A file in `ca-certificates` to verify it with."""
+    """A file that must be in `ca-certificates`, all of which are trusted."""
     repo_path: Text | None = None
     """Not used: clones are kept in the minion's cache."""
 

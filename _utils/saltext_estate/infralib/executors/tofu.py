@@ -58,7 +58,7 @@ class Tofu:
                 (target := home / "step" / path).parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(data)
             with self.cloud.environment(home) as access:
-                yield _Session(self, job, home / "step", self._variables(job, access, home / "step"))
+                yield _Session(self, job, home / "step", self._variables(job, access))
         finally:
             self._clear(home, job)
 
@@ -74,7 +74,7 @@ class Tofu:
                 "Upload it with state push, and delete that file."
             )
 
-    def _variables(self, job: Job, access: Mapping[str, str | None], folder: Path) -> dict[str, str]:
+    def _variables(self, job: Job, access: Mapping[str, str | None]) -> dict[str, str]:
         self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         found = {
             "HOME": str(Path.home()),
@@ -92,10 +92,6 @@ class Tofu:
             **access,
             **{name: value.get_secret_value() for name, value in self.settings.env.items()},
         }
-        if (folder / layout.CERTIFICATES).is_dir():
-            found["SSL_CERT_DIR"] = (
-                f"{found.get('SSL_CERT_DIR') or '/etc/ssl/certs'}:{folder / layout.CERTIFICATES}"
-            )
         return {name: value for name, value in found.items() if value is not None}
 
 

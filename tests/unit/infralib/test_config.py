@@ -1,0 +1,190 @@
+import pytest
+import yaml
+
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.findings import Findings
+from saltext_estate.core.sources import Sources
+from saltext_estate.estate.validate import validate
+from saltext_estate.infralib import definition, goyaml, versions
+
+GOOD = """\
+prefix: dev
+sources:
+  - url: https://git.example.org/modules
+steps:
+  - name: net
+    type: terraform
+    modules:
+      - name: main
+        source: aws/vpc
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def read(text=GOOD, files=(), prefix=None):
+        for path, content in {"config.yaml": text, **dict(files)}.items():
+            (tmp_path / "root" / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "root" / path).write_bytes(
+                content if isinstance(content, bytes) else content.encode()
+            )
+        findings = Findings()
+        found = definition.from_file(
+            Sources({}, "base"), f"{tmp_path}/root/config.yaml", prefix, findings, None
+        )
+        return found and found.config, "\n".join(findings.errors), "\n".join(findings.warnings)
+
+    return read
+
+
+@pytest.mark.parametrize("encode", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_a_file_reads_as_the_agent_reads_it(load, encode):
+    more = """\
+        version: 1.10
+        default_module: yes
+        inputs: &shared
+          words: [yes, no, on, off, y, 12:30, 2026-01-05, "5"]
+          typed: [true, 1.10, 1e3, 0600, 0x1f, 1_000, ~]
+          raw: |
+            []
+      - name: other-{{ .config.prefix }}
+        source: aws/dns
+        inputs: {<<: *shared, raw: own}
+"""
+    config, errors, warnings = load(encode(GOOD + more))
+    main, other = config.steps[0].modules
+    assert (errors, warnings, main.version, main.default_module, other.name) == (
+        "",
+        "",
+        "1.10",
+        True,
+        "other-dev",
+    )
+    assert main.inputs == {
+        "words": ["yes", "no", "on", "off", "y", "12:30", "2026-01-05", "5"],
+        "typed": [True, 1.1, 1000.0, 384, 31, 1000, None],
+        "raw": "[]\n",
+    }
+    assert other.inputs == {**main.inputs, "raw": "own"}
+
+
+def test_a_dump_reads_back_the_same_in_both_kinds_of_reader():
+    data = goyaml.parse("{a: 1.10, b: ['yes', 'y', '1e3', '0o7', '', '~', 'x\n\n  y '], c: 1e3}", "f")
+    again = goyaml.parse(goyaml.dump(data), "f")
+    assert (again, again["a"].text, yaml.safe_load(goyaml.dump(data))["b"]) == (data, "1.10", data["b"])
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (
+            "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(200)),
+            "aliases expand",
+        ),
+        (
+            "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(200)),
+            "aliases expand",
+        ),
+        ("a: &a [*a]", "inside its own anchor"),
+        ("a: 1\na: 2", "line 2: .* the key a stands twice"),
+        ("a:\n  b: {{ .config.prefix }}", "line 2: .*quote it"),
+        ("a: " + "[" * 5000, "f"),
+        ("- a", "need one mapping"),
+    ],
+    ids=["bomb", "merge bomb", "loop", "twice", "bare tag", "deep", "list"],
+)
+def test_yaml_that_cannot_be_used_is_refused(text, said):
+    with pytest.raises(InputError, match=said):
+        goyaml.parse(text, "f")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        (
+            "vpc\n",
+            'vpc\n        inputs: {a: {b: "{{ foo }}"}}\n',
+            "step net, module main, input a:b: {{ foo }}: foo is not a type",
+        ),
+        ("vpc\n", 'vpc\n        inputs: {a: "{{ .output.net.main }}"}\n', "need .output.STEP.MODULE.KEY"),
+        ("vpc\n", 'vpc\n        inputs: {a: "{{ .ssm.net.mian.id }}"}\n', "Did you mean net.main?"),
+        ("vpc\n", 'vpc\n        inputs: {a: "{{ .toutput.eks.id }}"}\n', "no module has the type eks"),
+        ("vpc\n", 'vpc\n        inputs: {"a = 1\\nb": 1}\n', "a variable cannot have this name"),
+        (
+            "vpc\n",
+            "vpc\n      - {name: main, source: aws/x}\n",
+            "steps:0:modules: the name main stands twice",
+        ),
+        ("vpc\n", "vpc\n        version: latest\n", "neither stable nor a release"),
+        ("aws/vpc", "git::https://git.example.org/x.git", "external module needs a version"),
+        ("aws/vpc", "../../etc", "source needs to be like"),
+        ("terraform", "ansible", "steps:0:type: need 'terraform' or 'argocd-apps'"),
+        ("terraform", "terraform\n    approve: sometimes", "steps:0:approve"),
+        ("terraform", "terraform\n    aprove: reject", "Did you mean approve?"),
+        ("terraform", "terraform\n    approve: never\n    manual_approve_run: never", "but not both"),
+        ("name: net", "name: agent-run", "the agent's own job"),
+        ("name: net", "name: ../net", "steps:0:name"),
+        ("https://git.example.org", "oci://example.org", "oci:// sources are not supported"),
+        ("org/modules", "org/modules\n    include: [a]\n    exclude: [b]", "but not both"),
+        ("org/modules", "org/modules\n    username: me", "give both username and password"),
+        ("prefix: dev", "", "prefix: need text"),
+    ],
+)
+def test_an_error_names_its_place(load, old, new, said):
+    assert said in load(GOOD.replace(old, new))[1]
+
+
+def test_later_features_load_and_are_reported(load):
+    more = """\
+enable_opentofu: true
+schedule: {update_cron: "0 4 * * ? *"}
+provider: {aws: {endpoints: {s3: "https://s3.example.org"}, default_tags: {tags: {a: true, b: 1.10}}}}
+destinations: [{name: a, git: {url: "https://git.example.org/x", key: k, insecure_host_key: true}}]
+notifications: [{name: a, message_types: [failure], slack: {token: t, channel_id: c}}]
+colour: blue
+"""
+    config, errors, warnings = load(GOOD + more, prefix="AVeryLongPrefix")
+    assert (errors, config.prefix, config.provider.aws.default_tags.tags) == (
+        "",
+        "averylongp",
+        {"a": "true", "b": "1.10"},
+    )
+    assert all(
+        f"{key}: " in warnings for key in ("schedule", "destinations", "notifications", "colour", "prefix")
+    )
+
+
+def test_included_files_stay_in_their_folder(load, tmp_path):
+    assert "reserved" in load(files={"config/net/include/main.tf": ""})[1]
+    (tmp_path / "outside").write_text("")
+    (link := tmp_path / "root/config/net/include/link").symlink_to(tmp_path / "outside")
+    with pytest.raises(InputError, match="leads out of"):
+        load()
+    link.unlink()
+    link.symlink_to(tmp_path)
+    with pytest.raises(InputError, match="is a link"):
+        load()
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ({"role_arm": "x"}, "pillar infralib:role_arm: unknown key. Did you mean role_arn?"),
+        ({"project_id": "mine"}, "project_id needs location and zone"),
+        ({"config": "/etc/config.yaml"}, "config names a file"),
+        ({"pipeline_type": "other"}, "pillar infralib:pipeline_type"),
+        (
+            {"sources": [{"url": "https://a.example.org/b", "version": 1.1}]},
+            "sources:0:version: got the number",
+        ),
+        ({"accounts": {"b": {"region": 5}}}, "pillar infralib:accounts:b:region"),
+    ],
+)
+def test_pillar_errors_name_their_key(more, said):
+    assert said in "\n".join(validate({"infralib": yaml.safe_load(GOOD) | more}, None)["errors"])
+
+
+def test_versions_sort_as_the_agents():
+    names = ["0.1.0", "v1.2.0-rc.2", "v1.2.0-rc.10", "v1.2.0", "v1.9.0", "1.10", "v1.10.1"]
+    assert [str(one) for one in sorted(map(versions.parse, reversed(names)))] == names
+    assert (versions.parse("1.10"), versions.parse("main")) == (versions.parse("v1.10.0"), None)

@@ -1,0 +1,181 @@
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.infralib import approval, order, versions
+from saltext_estate.infralib.catalog import Catalog
+from saltext_estate.infralib.executors import Counts, plans
+from saltext_estate.infralib.order import Needs
+from saltext_estate.infralib.schema import Config, Step
+
+PLANS = (Counts(), Counts(add=1), Counts(change=1), Counts(destroy=1), Counts(imports=1))
+EXTERNAL = [{"name": "x", "source": "git::https://git.example.org/x.git//a/b", "version": "main"}]
+
+
+# A letter for each of PLANS: auto or manual.
+@pytest.mark.parametrize(
+    ("keys", "command", "move", "row"),
+    [
+        ({}, "run", (None, "v1.0.0"), "aammm"),
+        ({"approve": "always"}, "update", ("v1.0.0", "v1.0.0"), "aammm"),
+        ({"approve": "minor"}, "update", ("v1.0.0", "v1.0.1"), "aaamm"),
+        ({"approve": "minor"}, "update", ("v1.0.9", "v1.1.0"), "aammm"),
+        ({"approve": "minor"}, "update", ("v1.9.0", "v2.0.0"), "aammm"),
+        ({"approve": "minor"}, "run", (None, "v2.0.0"), "aaamm"),
+        ({"approve": "major"}, "update", ("v1.0.0", "v1.1.0"), "aaamm"),
+        ({"approve": "major"}, "update", ("v1.9.0", "v2.0.0"), "aammm"),
+        ({"approve": "never"}, "update", ("v1.9.0", "v2.0.0"), "aaamm"),
+        ({"approve": "force"}, "run", (None, "v1"), "aaaaa"),
+        ({"manual_approve_run": "never"}, "run", (None, "v1"), "aaaaa"),
+        ({"manual_approve_run": "always"}, "run", (None, "v1"), "ammmm"),
+        ({"manual_approve_run": "changes"}, "run", (None, "v1"), "aammm"),
+        ({"manual_approve_run": "removes"}, "run", (None, "v1"), "aaamm"),
+        ({"manual_approve_run": "never"}, "update", (None, "v1"), "aaamm"),
+        ({"manual_approve_update": "never"}, "run", (None, "v1"), "aammm"),
+        *(
+            ({"approve": word, "modules": EXTERNAL}, "run", (None, "v1"), "aammm")
+            for word in ("never", "major", "minor", "force")
+        ),
+    ],
+)
+def test_the_approval_table(keys, command, move, row):
+    step = Step(name="s", type="terraform", **keys)
+    assert "".join("m" if approval.why_manual(step, command, one, [move]) else "a" for one in PLANS) == row
+
+
+def test_an_external_modules_type_is_its_last_folder():
+    assert Step(name="s", type="terraform", modules=EXTERNAL).modules[0].type == "b"
+
+
+def resource(*actions, **more):
+    return {"address": "a.b", "change": {"actions": list(actions), **more.pop("change", {})}, **more}
+
+
+@pytest.mark.parametrize(
+    ("one", "counts", "word"),
+    [
+        (resource("delete", "create"), Counts(1, 0, 1), "replaced"),
+        (resource("forget"), Counts(destroy=1), "forgotten"),
+        (resource("no-op", change={"importing": {"id": "x"}}), Counts(imports=1), "imported"),
+        (resource("no-op", previous_address="a.c"), Counts(), "moved"),
+        (resource("read"), Counts(), None),
+    ],
+)
+def test_a_plan_is_counted_from_its_json(one, counts, word):
+    plan = plans.read({"format_version": "1.2", "resource_changes": [one]}, False)
+    assert (plan.counts, plan.changes.get("a.b", {}).get("new")) == (counts, word)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [{}, {"format_version": "2.0"}, {"format_version": "1.2", "resource_changes": [resource("melt")]}],
+)
+def test_a_plan_that_is_not_understood_is_never_approved(content):
+    with pytest.raises(EstateError):
+        plans.read(content, False)
+
+
+def test_a_plan_shows_nothing_sensitive():
+    change = {
+        "before": {"key": {"a": "first-secret"}, "echo": "first-secret", "size": 1, "id": "x"},
+        "after": {"key": {"b": "second-secret"}, "echo": "other", "size": 2},
+        "before_sensitive": {"key": True},
+        "after_unknown": {"id": True},
+    }
+    plan = plans.read(
+        {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, False
+    )
+    assert "secret" not in str(plan.changes)
+    assert plan.changes["a.b"]["size"] == {"old": 1, "new": 2}
+    assert plan.changes["a.b"]["id"] == {"old": "x", "new": plans.UNKNOWN}
+
+
+class Shelf:
+    """A source in which every module exists, but ``late`` only from v1.2."""
+
+    def __init__(self, source, tags):
+        self.source, self.releases = source, [versions.parse(tag) for tag in tags.split()]
+
+    def has(self, ref, folder):
+        return not folder.endswith("late") or ref >= "v1.2"
+
+
+def walk(modules, applied=(), sources=({},), tags=("v1.0 v1.1 v1.2 v1.3",)):
+    """Each module's version in each pass."""
+    listed = [{"name": name, "source": f"x/{name}", "version": version} for name, version in modules.items()]
+    config = Config(
+        sources=[{"url": f"https://git.example.org/{at}", **one} for at, one in enumerate(sources)],
+        steps=[{"name": "s", "type": "terraform", "modules": listed}],
+    )
+    known = {
+        name: {"version": version, "applied_version": version, "source": f"https://git.example.org/{at}"}
+        for name, (at, version) in dict(applied).items()
+    }
+    shelves = [Shelf(source, one) for source, one in zip(config.sources, tags, strict=True)]
+    catalog, step = (
+        Catalog(config, shelves, SimpleNamespace(module=lambda _, name: known.get(name, {}))),
+        config.steps[0],
+    )
+    return {
+        one.name: " ".join(catalog.pick(step, one, index).version for index in range(catalog.passes))
+        for one in step.modules
+    }
+
+
+def test_a_first_run_takes_the_newest_release():
+    assert walk({"a": None}) == {"a": "v1.3"}
+
+
+def test_modules_walk_together_up_to_their_caps():
+    applied = {"a": (0, "v1.0"), "pinned": (0, "v1.0"), "ahead": (0, "v1.2")}
+    assert walk({"a": None, "pinned": "1.1.0", "ahead": None, "new": None, "late": None}, applied) == {
+        "a": "v1.0 v1.1 v1.2 v1.3",
+        "pinned": "v1.0 v1.1 v1.1 v1.1",
+        "ahead": "v1.2 v1.2 v1.2 v1.3",
+        "new": "v1.0 v1.1 v1.2 v1.3",
+        "late": "v1.2 v1.2 v1.2 v1.3",
+    }
+
+
+def test_a_module_above_a_lowered_source_version_stays():
+    found = walk({"a": None, "b": "stable"}, {"a": (0, "v1.2"), "b": (0, "v1.2")}, [{"version": "v1.1"}])
+    assert found == {"a": "v1.2 v1.2 v1.2", "b": "v1.2 v1.2 v1.3"}
+
+
+def test_a_source_with_one_release_waits_for_a_longer_one():
+    sources, tags = [{"include": ["x/b"]}, {}], ["v7", "v1.0 v1.1 v1.2"]
+    assert walk({"a": None, "b": None}, {"a": (1, "v1.0"), "b": (0, "v7")}, sources, tags) == {
+        "a": "v1.0 v1.1 v1.2",
+        "b": "v7 v7 v7",
+    }
+
+
+def test_exclude_and_force_version():
+    sources = [{"exclude": ["x/b"]}, {"force_version": True, "version": "main"}]
+    assert walk({"a": None, "b": "v9"}, (), sources, ["v1", ""]) == {"a": "v1", "b": "main"}
+
+
+@pytest.mark.parametrize(("pin", "said"), [("v1.0", "do not go back"), ("v1.7", "has no release v1.7")])
+def test_a_bad_pin_is_refused(pin, said):
+    with pytest.raises(InputError, match=f"step s, module a: .*{said}"):
+        walk({"a": pin}, {"a": (0, "v1.1")})
+
+
+def test_steps_wait_as_in_the_configs_order():
+    needs = {
+        "a": Needs({"c"}),
+        "b": Needs(set()),
+        "c": Needs(set()),
+        "d": Needs({"b"}),
+        "e": Needs(set(), True),
+    }
+    assert order.prerequisites(needs) == {"a": set(), "b": set(), "c": {"a"}, "d": {"b"}, "e": set("abcd")}
+
+
+def test_independent_steps_run_at_once_and_a_failure_starts_no_more():
+    both, began = threading.Barrier(2), []
+    after = {"a": set(), "b": set(), "c": set(), "d": {"a"}}
+    left = order.run(after, 2, lambda name: both.wait(10), began.append, lambda name, result: None)
+    assert (began, left) == (["a", "b"], {"c": set(), "d": {"a"}})
