@@ -408,8 +408,7 @@ def test_through_the_engine_pruning_waits_for_approval(step, argo, server, bed):
     module["inputs"]["replicas"], argo.apps["web"].extra = 2, ["old"]
     held = bed.run()
     assert (statuses(held), argo.events) == ({"apps": "pending"}, ["synced web"])
-    (plan,) = bed.pending()
-    assert statuses(bed.approve(plan)) == {"apps": "applied"}
+    assert statuses(bed.approve(held["steps"]["apps"]["approval"])) == {"apps": "applied"}
     assert argo.events == ["synced web", "synced web", "pruned old"]
     assert statuses(bed.destroy(confirm="t")) == {"apps": "destroyed"}
     assert (step.live(), argo.events[-1]) == (None, "deleted web")
