@@ -63,7 +63,7 @@ def _lifecycle(found: dict[str, Any]) -> Request | None:
 
 
 def _policy(arn: str, found: dict[str, Any]) -> Request | None:
-    policy = json.loads(found["Policy"]) if found else {"Version": "2012-10-17", "Statement": []}
+    policy = json.loads(found.get("Policy") or '{"Version": "2012-10-17", "Statement": []}')
     statements = policy["Statement"] if isinstance(policy["Statement"], list) else [policy["Statement"]]
     if any(statement.get("Sid") == _STATEMENT for statement in statements):
         return None

@@ -1,0 +1,38 @@
+"""Reads an HTTP request as a call of one of Google's methods."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+from urllib.parse import urlsplit
+
+from werkzeug import Request
+
+from . import discovery
+from .discovery import Call, Violation
+
+
+def _content(request: Request, is_upload: bool) -> tuple[Any, bytes]:
+    """The JSON body, if any, and the media."""
+    data, kind = request.get_data(), request.args.get("uploadType")
+    if not is_upload:
+        return json.loads(data) if data else None, b""
+    if kind == "media":
+        return None, data
+    if kind != "multipart":
+        raise Violation(f"The lab has no uploadType {kind}.")
+    _, body, media, _ = (b"\r\n" + data).split(b"\r\n--" + request.mimetype_params["boundary"].encode())
+    return json.loads(body.partition(b"\r\n\r\n")[2]), media.partition(b"\r\n\r\n")[2]
+
+
+def read(request: Request) -> Call:
+    path = urlsplit(request.environ["RAW_URI"]).path
+    if route := discovery.route(request.method, path):
+        try:
+            return route.check(path, request.args, *_content(request, path.startswith("/upload/")))
+        except (ValueError, KeyError):
+            raise Violation(f"{request.method} {path} has a body that cannot be read.") from None
+    bucket, _, name = request.path[1:].partition("/")
+    if request.method == "GET" and name and "-" in bucket:  # Go's client downloads through the XML API
+        return Call("storage.objects.get", {"bucket": bucket, "object": name, "alt": "media"})
+    raise Violation(f"No API has {request.method} {path}.")
