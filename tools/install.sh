@@ -14,6 +14,7 @@ missing() {
 command -v cc >/dev/null || missing "a C compiler, which one of Salt's dependencies needs. Install gcc."
 "$python" -c 'import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' ||
     missing "Python's headers. Install python3-dev."
+command -v git >/dev/null || missing "git. Install git."
 command -v ssh >/dev/null || missing "ssh. Install openssh-client."
 
 "$python" -m venv "$venv"

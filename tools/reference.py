@@ -10,15 +10,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from saltext_estate.deployd.config import DeploydConfig
+from saltext_estate.infralib.config import Settings
+from saltext_estate.infralib.schema import Config
 from saltext_estate.k8s_bringup.config import BringupConfig
 from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
 
 ROOT = Path(__file__).resolve().parent.parent
 NOTICE = "`make reference` writes this page."
 KINDS = {"_modules": "Execution functions", "_states": "States", "_runners": "Runners"}
+
+
+class Infralib(Settings, Config):
+    """One Infralib account, or what several share."""
+
+    accounts: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """By name, each with any of the keys above."""
 
 
 class Pillar(BaseModel):
@@ -28,6 +37,7 @@ class Pillar(BaseModel):
     nodegrid: NodegridConfig | None = None
     deployd: DeploydConfig | None = None
     k8s_bringup: BringupConfig | None = None
+    infralib: Infralib | None = None
 
 
 def _rows(schema: dict[str, Any], model: dict[str, Any], prefix: str) -> Iterator[str]:

@@ -4,10 +4,10 @@ import json
 
 import pytest
 import yaml
-from estate_lab.infralib.google import Google
 from salt.exceptions import CommandExecutionError
 
 from estate_lab.infralib import modules
+from estate_lab.infralib.google import Google
 from saltext_estate.infralib import lock
 from tests.functional.infralib_bed import statuses, step, thing
 
@@ -88,7 +88,8 @@ def test_the_bucket_is_laid_out_as_the_agents(bed):
         *("t-one/terraform.tfstate", "t-one/terraform-output.json"),
     }
     assert bed.stored("steps/t-one/main.tf").startswith(
-        f'module "a" {{\n  source = "git::{bed.url}.git//modules/demo/thing?ref=v1.0.0"\n  prefix = "t-one-a"\n  value = "from-file"\n}}'
+        f'module "a" {{\n  source = "git::{bed.url}.git//modules/demo/thing?ref=v1.0.0"\n'
+        '  prefix = "t-one-a"\n  value = "from-file"\n}'
     )
     (entry,) = yaml.safe_load(bed.stored("state.yaml"))["steps"]
     assert entry["modules"] == [
@@ -154,7 +155,8 @@ def test_every_kind_of_tag(bed):
             '{{ .toptout.first.value | "fallback" }}': "x",
             '{{ .toptout.none.value | .optout.one.a.none | .toptmodule.none | "a|b" }}': "a|b",
             "{{ .toptout.thing.none }}": "",
-            "{{ .tmodule.first }} {{ .tsmodule.thing }} {{ .step.name }} {{ .module.source }}": "a a two demo/thing",
+            "{{ .tmodule.first }} {{ .tsmodule.thing }} {{ .step.name }}": "a a two",
+            "{{ .module.source }}": "demo/thing",
             "{{ config.prefix }} {{ .agent.version.one.a }}": "t v1.0.0",
             "{{ .agent.accountId }} {{ .agent.region }}": f"{bed.cloud.account} {bed.cloud.region}",
             "{{`{{ .x }}`}}": "{{ .x }}",
@@ -170,7 +172,7 @@ def test_every_kind_of_tag(bed):
 
 def test_bad_input_changes_nothing(bed):
     bed.declare(step("one"), step("two", {"value": "[1,\n"}), step("three", {"value": "{{ foo }}"}))
-    with pytest.raises(CommandExecutionError, match="step three, module a, input value: {{ foo }}"):
+    with pytest.raises(CommandExecutionError, match=r"step three, module a, input value: \{\{ foo"):
         bed.run()
     del bed.pillar["steps"][2]
     with pytest.raises(CommandExecutionError, match="step two, module a, input value: this is not valid HCL"):
@@ -365,12 +367,10 @@ def test_providers_come_from_the_source_and_are_cached_once(bed):
 def test_one_run_at_a_time_and_a_crash_leaves_no_lock(bed):
     bed.state("backend")
     (other := bed.folder / "other").mkdir()
-    with (
-        lock.held(bed.cloud, other, "another minion", 0),
-        pytest.raises(CommandExecutionError, match="another minion is at work"),
-    ):
+    with lock.held(bed.cloud, other, "another minion", 0):
         assert bed.status()["running"] == "another minion"
-        bed.run()
+        with pytest.raises(CommandExecutionError, match="another minion is at work"):
+            bed.run()
     crashed = json.loads(bed.stored(lock.KEY)) | {"holder": "gone", "lease": 2}
     bed.cloud.put(lock.KEY, json.dumps(crashed).encode())
     bed.pillar["timeouts"] = {"lock": 30}

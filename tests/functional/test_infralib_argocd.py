@@ -401,10 +401,22 @@ def test_through_the_engine_pruning_waits_for_approval(step, argo, server, bed):
     module = {"name": "web", "source": "web", "version": "v1.0.0", "inputs": {"replicas": 1}}
     apps = {"name": "apps", "type": "argocd-apps", "approve": "never", "modules": [module]}
     apps |= {"kubernetes_cluster_name": "main", "argocd_namespace": step.namespace}
-    bed.declare(apps, kubeconfig=str(server.kubeconfig))
+    private = bed.source(bed.url, username="me", password="s0urce-pass")
+    bed.declare(apps, kubeconfig=str(server.kubeconfig), sources=[private])
     assert (statuses(bed.plan()), step.live()) == ({"apps": "would change"}, None)
     assert statuses(bed.run()) == {"apps": "applied"}
     assert statuses(bed.run()) == {"apps": "unchanged"}
+    login = (
+        "get",
+        "secrets",
+        "-n",
+        step.namespace,
+        "-l",
+        "argocd.argoproj.io/secret-type=repository",
+        "-oyaml",
+    )
+    assert "password: czB1cmNlLXBhc3M=" in server.kubectl(*login)
+    assert list(bed.cloud.listing("steps/t-apps/infralib")) == []
     module["inputs"]["replicas"], argo.apps["web"].extra = 2, ["old"]
     held = bed.run()
     assert (statuses(held), argo.events) == ({"apps": "pending"}, ["synced web"])

@@ -87,7 +87,7 @@ def test_one_minion_serves_several_accounts_through_highstate_and_runners(estate
 """
     inline(estate, "#!yaml\n", accounts + STEPS)
     writes = len(estate.aws.writes)
-    plan = op.runner("infralib.plan")
+    plan = op.runner("infralib.plan", MINION)
     assert (plan.code, list(plan.results)) == (3, [f"{MINION}:first", f"{MINION}:second"])
     assert [call for call in estate.aws.writes[writes:] if "AssumeRole" not in call] == []
     assert "infralib-first-update" in op.converge(MINION)

@@ -4,6 +4,7 @@ import salt.utils.yaml
 from saltext_estate.core.config import plain
 from saltext_estate.deployd.config import DeploydConfig
 from saltext_estate.estate.validate import SYSTEMS, validate
+from saltext_estate.infralib.config import Settings
 from saltext_estate.k8s_bringup.config import BringupConfig
 from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
 from tests.support import ROOT
@@ -20,6 +21,9 @@ def test_the_example_is_valid_and_shows_every_key():
     assert validate(example, None) == {"result": True, "systems": list(SYSTEMS), "errors": [], "warnings": []}
     assert set(example["deployd"]) == set(DeploydConfig.model_fields)
     assert set(example["k8s_bringup"]) == set(BringupConfig.model_fields)
+    assert set(example["infralib"]).union(*example["infralib"]["accounts"].values()) > set(
+        Settings.model_fields
+    )
     assert set(example["nodegrid"]) == set(NodegridConfig.model_fields)
     assert set(example["proxy"]) == set(ProxyConfig.model_fields) - {"multiprocessing"}
 

@@ -123,13 +123,16 @@ class Account:
         except ValueError as err:
             raise InputError(f"{where}: {err}") from None
 
+    def login(self, url: str, username: str, password: SecretStr) -> list[str]:
+        found = [self.custom(one, f"the login for {url}").strip("\r\n") for one in (username, password)]
+        if any("\n" in one for one in found):
+            raise InputError(f"The login for {url} has a line break in it.")
+        return found
+
     def log_in(self, access: git.Access, url: str, username: str | None, password: SecretStr | None) -> None:
         token = self.settings.git_token
         if username and password:
-            login = [self.custom(one, f"the login for {url}").strip("\r\n") for one in (username, password)]
-            if any("\n" in one for one in login):
-                raise InputError(f"The login for {url} has a line break in it.")
-            access.log_in(url, *login)
+            access.log_in(url, *self.login(url, username, password))
         elif token and url.startswith("https:") and urlsplit(url).netloc == self.settings.git_token_host:
             access.log_in(url, "x-access-token", token.get_secret_value().strip())
 

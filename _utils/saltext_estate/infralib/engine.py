@@ -35,7 +35,10 @@ class Engine:
     _contents: dict[str, str | None] = field(default_factory=dict)  # of each step, when it was last executed
 
     def __post_init__(self) -> None:
-        self._config, self._edits = self.account.definition.config, Edits(self.dry)
+        self._config, self._edits = (
+            self.account.definition.config,
+            Edits(self.dry, warnings=self.account.warnings),
+        )
         self._read()
 
     def _read(self) -> None:

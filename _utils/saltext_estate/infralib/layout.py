@@ -5,6 +5,7 @@ from __future__ import annotations
 CONFIG, STATE = "config.yaml", "state.yaml"
 CERTIFICATES = "ca-certificates/"
 FOLDERS = ("config/", CERTIFICATES)
+NEVER_STORED = ".saltext-estate.yaml"  # ends the name of a step's file that holds a password
 OURS = "saltext-estate/"  # the lock, pending plans and approvals
 
 

@@ -90,7 +90,12 @@ class Lease:
         }
         with self._guard:
             fresh = Deadline(LEASE)
-            self._version = self._cloud.put(KEY, json.dumps(content).encode(), self._version)
+            try:
+                self._version = self._cloud.put(KEY, json.dumps(content).encode(), self._version)
+            except Overtaken:  # perhaps by a write of our own whose answer was lost
+                if not (stored := self._cloud.get(KEY)) or self._place.encode() not in stored.data:
+                    raise
+                self._version = self._cloud.put(KEY, json.dumps(content).encode(), stored.version)
             self._fresh = fresh
 
     def renew_until(self, stop: threading.Event) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..core.errors import InputError
 from ..core.findings import Findings
-from . import checks, drafts, git, hiding, tags, versions
+from . import checks, drafts, git, hiding, layout, tags, versions
 from .account import Account
 from .catalog import Catalog, Pick
 from .directory import Target
@@ -21,7 +21,7 @@ from .drafts import Draft
 from .executors import Chart, Job
 from .lookup import Lookup, Store
 from .order import Needs
-from .render import terraform
+from .render import argocd, terraform
 from .render.step import Picks, Renderer, with_defaults
 from .repository import Clone, Repository
 from .schema import Module, Step
@@ -75,6 +75,11 @@ class Pass:
         }
         if step.is_apps and not (step.kubernetes_cluster_name or self.account.settings.kubeconfig):
             step = step.model_copy(update={"kubernetes_cluster_name": _CLUSTERS[self.account.cloud.name]})
+        for name, pick in picks.items():
+            if step.is_apps and pick.repository and pick.repository.source.is_local:
+                raise InputError(
+                    f"step {step.name}, module {name}: Argo CD cannot read the folder {pick.url}."
+                )
         draft = with_defaults(
             drafts.of(definition.config, step, definition.files), picks, self.account.cloud.name
         )
@@ -152,6 +157,7 @@ class Pass:
         finally:
             self.account.hidden |= hiding.forms(renderer.lookup.secrets)
         self.account.warnings += renderer.warnings
+        files |= self._logins(staged) if step.is_apps else {}
         charts = {one.name: _chart(one, step, staged.picks[one.name]) for one in step.modules if step.is_apps}
         has_secrets = bool(renderer.lookup.secrets)
         return Job(
@@ -166,6 +172,15 @@ class Pass:
             namespace,
             charts,
         )
+
+    def _logins(self, staged: Staged) -> dict[str, bytes]:
+        found = {}
+        for source in (pick.repository.source for pick in staged.picks.values() if pick.repository):
+            if source.username and source.password:
+                login = self.account.login(source.url, source.username, source.password)
+                name, text = argocd.repository(source.url, *login)
+                found[name + layout.NEVER_STORED] = text.encode()
+        return found
 
     def _git(self, staged: Staged) -> dict[str, str]:
         """Terraform clones from our copy, which is quick, and is what the step was rendered from."""

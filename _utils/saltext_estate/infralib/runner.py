@@ -49,7 +49,11 @@ class Fleet:
                 rows[minion] = {"result": False, "status": "failed", "comment": error}
             targets += [(minion, name) for name in data.get("accounts", ()) if self.account in (None, name)]
         if not targets and not rows:
-            which = "has pillar infralib" if self.tgt is None else f"matches {self.tgt}"
+            which = (
+                "had pillar infralib at its last saltutil.refresh_pillar"
+                if self.tgt is None
+                else f"matches {self.tgt}"
+            )
             raise InputError(
                 f"No minion {which}{f' and has the account {self.account}' * bool(self.account)}."
             )

@@ -139,7 +139,8 @@ class Stepper:
     def _publish(self, staged: Staged, job: Job, outputs: dict[str, Any]) -> None:
         """Also after a plan of no changes, which may follow a run that was killed just after its apply."""
         folder, spared = layout.step_folder(job.name), (".terraform/",)
-        mirror.sync(self.account.cloud, folder, job.files, Edits(test=False), spared)
+        files = {path: data for path, data in job.files.items() if not path.endswith(layout.NEVER_STORED)}
+        mirror.sync(self.account.cloud, folder, files, Edits(test=False), spared)
         if not job.is_apps:
             self.store.put(staged.step.name, outputs, dry=False)
 

@@ -18,7 +18,7 @@ from .state import State
 
 def backend(account: Account, dry: bool) -> dict[str, Any]:
     """A config that is wrong, or a mistyped prefix that has none, makes no bucket."""
-    edits, prefix = Edits(dry), account.definition.prefix
+    edits, prefix = Edits(dry, warnings=account.warnings), account.definition.prefix
     account.cloud.converge(edits)
     return report.summed({}, edits.changes, dry, f"The bucket of {prefix} is {account.cloud.bucket}.")
 

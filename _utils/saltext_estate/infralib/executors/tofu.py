@@ -64,11 +64,11 @@ class Tofu:
 
     def _clear(self, home: Path, job: Job) -> None:
         """A state that could not be uploaded is the only record of what was made."""
-        rescue = self.folder / f"errored-{job.name}-{int(time.time())}.tfstate"
+        rescue = self.folder / f"errored-{job.name}.{int(time.time())}.tfstate"
         if (errored := home / "step" / "errored.tfstate").exists():
             errored.rename(rescue)
         shutil.rmtree(home, ignore_errors=True)
-        if not job.dry and (found := next(self.folder.glob(f"errored-{job.name}-[0-9]*.tfstate"), None)):
+        if not job.dry and (found := next(self.folder.glob(f"errored-{job.name}.*.tfstate"), None)):
             raise EstateError(
                 f"Terraform could not save its state, which is in {found}. "
                 "Upload it with state push, and delete that file."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -60,10 +62,23 @@ def application(module: Module, pick: Pick, inputs: Mapping[str, Any], cloud: st
         "moduleName": module.name,
         "moduleVersion": pick.version,
         "moduleSource": module.source,
-        "moduleSourceURL": f"file:///tmp{source.url}" if source.is_local else git.clone_url(source.url),
+        "moduleSourceURL": git.clone_url(source.url),
         "moduleValues": goyaml.dump(dict(inputs), sort=True),
         "cloudProvider": cloud,
         "codeRepoSSHUrl": repo_url,
     }
     placeholder = re.compile(r"\{\{(" + "|".join(fills) + r")\}\}")
     return goyaml.dump(values.replaced(app, lambda text, _: placeholder.sub(lambda one: fills[one[1]], text)))
+
+
+def repository(url: str, username: str, password: str) -> tuple[str, str]:
+    """The name and the text of the Secret with which Argo CD reads a private source."""
+    name = f"infralib-source-{hashlib.sha256(url.encode()).hexdigest()[:10]}"
+    data = {"type": "git", "url": git.clone_url(url), "username": username, "password": password}
+    metadata = {
+        "name": name,
+        "labels": {"argocd.argoproj.io/secret-type": "repository"},
+        "annotations": {"infralib.entigo.io/sync-wave": "0"},
+    }
+    encoded = {key: base64.b64encode(text.encode()).decode() for key, text in data.items()}
+    return name, goyaml.dump({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": encoded})
