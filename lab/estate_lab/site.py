@@ -107,11 +107,16 @@ class Site:
         link.symlink_to(home)
         return self._common | {"root_dir": str(link), "pki_dir": "pki", "sock_dir": "sock"}
 
-    def _spawn(self, name: str, *argv: str) -> None:
+    def _spawn(self, name: str, *argv: str, env: Mapping[str, str] | None = None) -> None:
         (self.root / "logs").mkdir(exist_ok=True)
         with (self.root / "logs" / f"{name}.log").open("ab") as log:
             self._daemons[name] = subprocess.Popen(
-                argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                argv,
+                env={**self.env, **(env or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
 
     def start_master(self) -> None:
@@ -135,13 +140,20 @@ class Site:
         write_yaml(home / "proxy", own | self._own(proxy_id) | dict(options or {}))
         self._spawn(proxy_id, "salt-proxy", "-c", str(home), f"--proxyid={proxy_id}", "--disable-keepalive")
 
-    def start_local_minion(self, minion_id: str, options: Mapping[str, Any] | None = None) -> None:
+    def start_local_minion(
+        self,
+        minion_id: str,
+        options: Mapping[str, Any] | None = None,
+        env: Mapping[str, str] | None = None,
+        accepted: bool = True,
+    ) -> None:
         """As this user, for work that needs no host of its own."""
         home = self.root / "daemons" / minion_id
-        self._accept_key(minion_id, home / "pki")
+        if accepted:
+            self._accept_key(minion_id, home / "pki")
         own = {"id": minion_id, "master": "127.0.0.1", "master_port": self._port, "mine_enabled": False}
         write_yaml(home / "minion", own | self._own(minion_id) | dict(options or {}))
-        self._spawn(minion_id, "salt-minion", "-c", str(home), "--disable-keepalive")
+        self._spawn(minion_id, "salt-minion", "-c", str(home), "--disable-keepalive", env=env)
 
     def start_minion(self, host: Host, options: Mapping[str, Any] | None = None) -> None:
         """As the host's own service, with Salt's usual folders."""

@@ -415,7 +415,7 @@ def test_through_the_engine_pruning_waits_for_approval(step, argo, server, bed):
         "argocd.argoproj.io/secret-type=repository",
         "-oyaml",
     )
-    assert "password: czB1cmNlLXBhc3M=" in server.kubectl(*login)
+    assert "password: czB1cmNlLXBhc3M=" in server.kubectl(*login).out
     assert list(bed.cloud.listing("steps/t-apps/infralib")) == []
     module["inputs"]["replicas"], argo.apps["web"].extra = 2, ["old"]
     held = bed.run()
