@@ -66,6 +66,14 @@ def text(value: object) -> str:
     return str(value)
 
 
+def names(given: Any) -> list[str]:
+    """An argument that is a list, or text with commas. Left out, it is empty; given, it may not be."""
+    parts = given if isinstance(given, list) else [] if given is None else text(given).split(",")
+    if not (found := list(filter(None, (text(part).strip() for part in parts)))) and given is not None:
+        raise ValueError("need at least one name, or leave this out.")
+    return found
+
+
 def flag(value: object) -> bool:
     """Python takes any text as true, which would let a quoted "no" do the opposite."""
     if value not in (True, False, None, "yes", "no"):

@@ -1,0 +1,47 @@
+"""Provisions Rancher custom clusters, from their VMs to their kubeconfigs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core.results import runner_return
+    from saltext_estate.rancher import provision as _provision
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __context__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("rancher", "0.1.0", MISSING)
+
+
+def provision(
+    manager: str | None = None,
+    clusters: str | list[str] | None = None,
+    accept_keys: bool = False,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Make the VMs, wait for their minions, declare each cluster, register its nodes, wait until it is active, and
+    write its kubeconfig. A rerun resumes. Nothing is ever deleted.
+
+    ``manager`` is the minion with pillar ``rancher``, if several have one. With ``accept_keys``, a node's waiting
+    key is accepted if the QEMU guest agent finds the same in its VM.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run rancher.provision test=True
+        salt-run rancher.provision infra clusters=workers accept_keys=True
+    """
+    return runner_return(
+        __context__, lambda: _provision.provision(__opts__, manager, clusters, accept_keys, test)
+    )

@@ -1,0 +1,1 @@
+"""Rancher custom clusters, and the nodes that register with them."""

@@ -1,0 +1,253 @@
+"""Finds, makes, changes and deletes clusters, and waits for them."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ..core import diff, secrets
+from ..core.edits import Edits
+from ..core.errors import EstateError, InputError
+from ..core.rest import Failed, Uncertain
+from ..core.waiting import Deadline
+from . import pillar, specs
+from .manager import Manager
+from .server import NotYet, Object, Server, wait
+from .specs import NAMESPACE, RKE
+
+_PROVISIONING = "/v1/provisioning.cattle.io.clusters"
+_STEADY = 3  # good looks in a row, a second apart, since "active" flickers
+
+
+class Found(NamedTuple):
+    name: str
+    kind: str
+    id: str | None  # in /v3, which a new cluster of /v1 gets only later
+    content: Object
+    is_leaving: bool
+
+    @property
+    def path(self) -> str:
+        return (
+            f"/v3/clusters/{self.id}" if self.kind == "rke1" else f"{_PROVISIONING}/{NAMESPACE}/{self.name}"
+        )
+
+
+def _from_v3(server: Server, name: str) -> Found | None:
+    """One that is being removed has freed its name."""
+    rows = [row for row in server.rows("/v3/clusters", name=name) if str(row.get("name")).lower() == name]
+    if not (row := min(rows, key=lambda row: bool(row.get("removed")), default=None)):
+        return None
+    kind = "rke1" if row.get(RKE) is not None else "not a custom cluster"
+    return Found(name, kind, row["id"], row, bool(row.get("removed")))
+
+
+def _from_v1(server: Server, name: str) -> Found | None:
+    """To a user who is no administrator, a cluster that does not exist is forbidden."""
+    if not (row := server.get(f"{_PROVISIONING}/{NAMESPACE}/{name}", absent=(403, 404))):
+        return None
+    config, version = row["spec"].get("rkeConfig"), row["spec"].get("kubernetesVersion", "")
+    kind = "k3s" if "+k3s" in version else "rke2"
+    kind = "not a custom cluster" if config is None or config.get("machinePools") else kind
+    own = (row.get("status") or {}).get("clusterName")
+    return Found(name, kind, own, row, bool(row["metadata"].get("deletionTimestamp")))
+
+
+def find(server: Server, name: str) -> Found | None:
+    try:
+        pillar.check_name(name)
+    except ValueError as err:
+        raise InputError(f"{name}: {err}") from None
+    return _from_v1(server, name) or _from_v3(server, name)
+
+
+def need(server: Server, name: str) -> Found:
+    """With its id."""
+
+    def look() -> Found:
+        if not (found := find(server, name)) or found.is_leaving:
+            raise EstateError(f"Rancher has no cluster {name}.")
+        if not found.id:
+            raise NotYet(f"Rancher has not given {name} an id.")
+        return found
+
+    return wait(look, server.access.timeouts.api)
+
+
+def listed(server: Server) -> dict[str, Object]:
+    def shown(row: Object) -> Object:
+        kind = "rke1" if row.get(RKE) is not None else row.get("provider") or row.get("driver") or None
+        version = (row.get("version") or {}).get("gitVersion") or (row.get(RKE) or {}).get(
+            "kubernetesVersion"
+        )
+        return {
+            "id": row["id"],
+            "type": kind,
+            "state": row.get("state"),
+            "message": row.get("transitioningMessage") or "",
+            "kubernetes_version": version,
+            "nodes": row.get("nodeCount", 0),
+        }
+
+    rows = sorted(server.rows("/v3/clusters"), key=lambda row: not row.get("removed"))
+    return dict(sorted({row["name"]: shown(row) for row in rows}.items()))
+
+
+def present(manager: Manager, name: str, edits: Edits) -> None:
+    server, wanted = manager.server, manager.declared(name)
+    if wanted.ensure == "absent":
+        raise InputError(f"pillar rancher:clusters:{name}: it is declared absent.")
+    if wanted.kind == "rke1" and not server.has_rke1:
+        raise InputError(
+            f"pillar rancher:clusters:{name}:type: Rancher {server.version} has no RKE1, which ended with 2.11. "
+            "Use rke2 or k3s."
+        )
+    try:
+        settings = secrets.resolved(wanted.settings, manager.resolve)
+    except ValueError as err:
+        raise InputError(f"pillar rancher:clusters:{name}:settings: {err}") from None
+    given = dict(diff.leaves(wanted.settings))
+    hidden = {str(value) for path, value in diff.leaves(settings) if value != given.get(path)}
+    goal = _Goal(server, name, wanted.kind, specs.declared(wanted, settings), hidden)
+    try:
+        wait(lambda: goal.reach(edits), server.access.timeouts.api)
+    except EstateError as err:
+        raise EstateError(secrets.scrub(str(err), hidden)) from None
+
+
+class _Goal:
+    def __init__(self, server: Server, name: str, kind: str, content: Object, hidden: set[str]) -> None:
+        self._server, self._name, self._kind, self._content, self._hidden = (
+            server,
+            name,
+            kind,
+            content,
+            hidden,
+        )
+        self._is_made = False
+
+    def reach(self, edits: Edits) -> None:
+        """Each try starts with a look, so one whose answer was lost is not made twice."""
+        found = find(self._server, self._name)
+        if found and found.is_leaving:
+            raise NotYet(f"Rancher is still removing an earlier {self._name}.")
+        if found and found.kind != self._kind:
+            raise InputError(
+                f"Rancher has a cluster {self._name} that is {found.kind}, and pillar says {self._kind}."
+            )
+        try:
+            self._update(found, edits) if found else self._create(edits)
+        except (Failed, Uncertain) as err:
+            if isinstance(err, Failed) and err.status != 409:
+                raise
+            raise NotYet(str(err)) from None
+
+    def _create(self, edits: Edits) -> None:
+        name, content = self._name, self._content
+        if self._kind == "rke1":
+            path, body = "/v3/clusters", {**content, "type": "cluster", "name": name}
+        else:
+            own = {"name": name, "namespace": NAMESPACE}
+            kind = {
+                "type": "provisioning.cattle.io.cluster",
+                "apiVersion": "provisioning.cattle.io/v1",
+                "kind": "Cluster",
+            }
+            path, body = _PROVISIONING, {**content, **kind, "metadata": content["metadata"] | own}
+        if not self._is_made:
+            try:
+                edits.do("cluster", None, self._kind, lambda: self._server.call("POST", path, json=body))
+            except Uncertain:
+                edits.do("cluster", None, self._kind)
+                raise
+        if not edits.test:
+            self._is_made = True
+            raise NotYet(f"Rancher does not show the new cluster {name}.")
+
+    def _update(self, found: Found, edits: Edits) -> None:
+        live = found.content
+        if not (part := specs.differing(live, self._content)):
+            return
+        changes = specs.changes(live, part, self._hidden)
+        if not self._is_made:
+            specs.check(self._name, changes)
+        if not edits.test:
+            body = (
+                {**specs.for_merge(live, part), "name": live["name"]}
+                if self._kind == "rke1"
+                else diff.merged(live, part)
+            )
+            live = self._server.call("PUT", found.path, json=body)
+            if left := specs.differing(live, self._content):
+                ignored = specs.changes(live, left, self._hidden)
+                edits.changes.update({path: one for path, one in changes.items() if path not in ignored})
+                raise EstateError(
+                    f"Rancher did not keep {', '.join(ignored)}. Check the spelling and the value."
+                )
+        edits.changes.update(changes)
+
+
+def absent(manager: Manager, name: str, edits: Edits) -> None:
+    server = manager.server
+    if not (found := find(server, name)):
+        return
+    if name not in server.access.allow_delete:
+        raise InputError(f"To delete the cluster {name}, name it in pillar rancher:allow_delete.")
+    if found.id == "local" or found.content.get("internal") or found.kind not in ("rke1", "rke2", "k3s"):
+        raise InputError(f"{name} is not a custom cluster, so it is not ours to delete.")
+    edits.do("cluster", found.kind, None, lambda: _delete(server, found))
+
+
+def _delete(server: Server, found: Found) -> None:
+    def gone() -> None:
+        for path in [found.path, *[f"/v3/clusters/{found.id}"] * bool(found.id)]:
+            if left := server.get(path, absent=(403, 404)):
+                if path == found.path and not (
+                    left.get("removed") or left.get("metadata", {}).get("deletionTimestamp")
+                ):
+                    with suppress(Uncertain):
+                        server.call("DELETE", path)
+                raise NotYet(
+                    f"{found.name} is still being removed. {left.get('transitioningMessage') or ''}".strip()
+                )
+
+    wait(gone, server.access.timeouts.active)
+
+
+def why_not_active(server: Server, found: Found) -> str:
+    """Nothing, if it is. ``status.ready`` says only that it once was."""
+    row: dict[str, Any] = found.content
+    if found.kind != "rke1":
+        status = row.get("status") or {}
+        conditions = {one["type"]: one for one in status.get("conditions") or ()}
+        for kind in ("Updated", "Ready"):
+            if (one := conditions.get(kind, {})).get("status") != "True":
+                return str(one.get("message") or f"not {kind.lower()}")
+        if status.get("observedGeneration", 0) < row["metadata"].get("generation", 0):
+            return "the last change has not been taken up"
+        row = server.get(f"/v3/clusters/{found.id}", absent=(403, 404)) or {}
+    is_cut_off = any(
+        one["type"] == "Connected" and one["status"] != "True" for one in row.get("conditions") or ()
+    )
+    if row.get("state") == "active":
+        return "not connected" * is_cut_off
+    return ": ".join(filter(None, (row.get("state", "unknown"), row.get("transitioningMessage"))))
+
+
+def active(manager: Manager, name: str, edits: Edits, is_moving: bool = False) -> str:
+    """One good look is enough, unless the cluster was seen to move, or ``is_moving`` says that it may."""
+    server, good = manager.server, 0 if is_moving else _STEADY - 1
+    if edits.test:
+        reason = why_not_active(server, found) if (found := find(server, name)) else "it does not exist yet"
+        return f"Would wait for {name}: {reason}." if reason else f"{name} is active."
+
+    def steady() -> None:
+        nonlocal good
+        while not (reason := why_not_active(server, need(server, name))) and (good := good + 1) < _STEADY:
+            Deadline(1).sleep()
+        if reason:
+            good = 0
+            raise NotYet(f"{name} is not active: {reason}")
+
+    wait(steady, server.access.timeouts.active)
+    return f"{name} is active."

@@ -1,0 +1,135 @@
+"""What the managing minion and the nodes do when ``salt-run rancher.provision`` asks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from ..core import edits, pillars
+from ..core.errors import EstateError, InputError
+from ..core.findings import suggestion
+from ..core.sealed import Mailbox, seal
+from . import clusters, joining, kubeconfig, nodes, pillar, tokens
+from .manager import Manager
+
+Given = Mapping[str, Any]
+Answer = dict[str, Any]
+
+
+def do(manager: Manager, duty: str, given: Given) -> Answer:
+    """A failure is an answer too, with what had changed by then."""
+    if duty not in _DUTIES:
+        raise InputError(f"name: need one of {', '.join(_DUTIES)}.")
+    return _tried(partial(_DUTIES[duty], manager, given))
+
+
+def _tried(work: Callable[[], Mapping[str, Any]]) -> Answer:
+    try:
+        return {"result": True, **work()}
+    except EstateError as err:
+        return {
+            "result": False,
+            "comment": str(err),
+            "changes": err.changes,
+            "invalid": isinstance(err, InputError),
+        }
+
+
+def _describe(manager: Manager, given: Given) -> Answer:
+    """With a dry run of each cluster, so that what Rancher would refuse is known before any VM is made."""
+    wanted = pillar.load(manager.pillar, manager.resolve)
+    present = {name: one for name, one in wanted.clusters.items() if one.ensure == "present"}
+    for name in (name for name in given["clusters"] if name not in present):
+        raise InputError(f"clusters: pillar has no {name} that is to be present.{suggestion(name, present)}")
+    found = {}
+    for name in given["clusters"] or present:
+        clusters.present(manager, name, edits.Edits(test=True))
+        one = present[name]
+        listed = {node.minion or own: own for own, node in one.nodes.items()}
+        found[name] = {
+            "nodes": listed,
+            "kind": one.kind,
+            "kubeconfig": bool(one.kubeconfig),
+            "install_docker": one.install_docker,
+        }
+    has_vms = "proxmox_vm" in pillars.whole(manager.pillar)
+    return {"clusters": found, "has_vms": has_vms, "timeouts": wanted.timeouts.model_dump()}
+
+
+def _converge(
+    step: Callable[[Manager, Given, edits.Edits], str | None],
+) -> Callable[[Manager, Given], Answer]:
+    return lambda manager, given: dict(edits.converge(partial(step, manager, given), given["test"]))
+
+
+def _standing(manager: Manager, given: Given) -> Answer:
+    """``facts`` are by the node's name."""
+    server, name = manager.server, given["cluster"]
+    found = clusters.find(server, name)
+    known, wanted = nodes.members(server, found) if found else {}, manager.declared(name).nodes
+
+    def judge(node: str, facts: Given) -> Answer:
+        if nodes.must_join(node, wanted[node], found, known, facts):
+            if not manager.declared(name).install_docker:
+                joining.must_have_docker(facts)
+            return {"join": True, "changes": {"node": {"old": None, "new": ", ".join(wanted[node].roles)}}}
+        nodes.mark(server, node, wanted[node], known[node], dry := edits.Edits(test=True))
+        return {"join": False, "changes": dry.changes}
+
+    return {"nodes": {node: _tried(partial(judge, node, facts)) for node, facts in given["facts"].items()}}
+
+
+def _invite(manager: Manager, given: Given) -> Answer:
+    """``keys`` are by the node's name."""
+    server, wanted = manager.server, manager.declared(given["cluster"]).nodes
+    secret = tokens.invitation(server, str(clusters.need(server, given["cluster"]).id))
+    return {
+        "invitations": {
+            wanted[name].minion or name: {
+                "name": name,
+                "node": wanted[name].model_dump(),
+                "sealed": seal(key, secret, joining.PURPOSE),
+            }
+            for name, key in given["keys"].items()
+        }
+    }
+
+
+def _confirm(manager: Manager, given: Given) -> Answer:
+    server, name = manager.server, given["cluster"]
+    missing = nodes.await_members(server, clusters.need(server, name), given["nodes"])
+
+    def settle(node: str) -> Answer:
+        if node in missing:
+            raise EstateError(nodes.late(server))
+        nodes.registered(manager, name, node, edits.Edits(test=False))
+        return {}
+
+    return {"nodes": {node: _tried(partial(settle, node)) for node in given["nodes"]}}
+
+
+def _join(manager: Manager, given: Given) -> Answer:
+    own = given["invitations"][manager.opts["id"]]
+    secret = Mailbox(manager.opts["cachedir"]).open(own["sealed"], joining.PURPOSE)
+    joining.Node(manager.opts).join(secret, own["name"], own["node"])
+    return {}
+
+
+_DUTIES: dict[str, Callable[[Manager, Given], Answer]] = {
+    "describe": _describe,
+    "cluster": _converge(lambda manager, given, made: clusters.present(manager, given["cluster"], made)),
+    "standing": _standing,
+    "invite": _invite,
+    "confirm": _confirm,
+    "active": _converge(
+        lambda manager, given, made: clusters.active(manager, given["cluster"], made, given["is_moving"])
+    ),
+    "kubeconfig": _converge(
+        lambda manager, given, made: kubeconfig.managed(manager, given["cluster"], None, made)
+    ),
+    # A node's, which need no pillar.
+    "facts": lambda manager, given: {"facts": joining.Node(manager.opts).facts(given["kind"])},
+    "key": lambda manager, given: {"key": Mailbox(manager.opts["cachedir"]).new_key()},
+    "join": _join,
+}

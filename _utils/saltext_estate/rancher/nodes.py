@@ -1,0 +1,180 @@
+"""Which nodes Rancher has. Only it can tell, since a node's files outlive its cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ..core.edits import Edits
+from ..core.errors import EstateError, InputError
+from ..core.findings import suggestion
+from . import clusters, joining, tokens
+from .clusters import Found
+from .config import Node
+from .manager import Manager
+from .server import NotYet, Object, Server, wait
+from .specs import NAMESPACE
+
+_FIELDS = {"etcd": "etcd", "controlplane": "controlPlane", "worker": "worker"}
+_LABELS = {"etcd": "etcd-role", "controlplane": "control-plane-role", "worker": "worker-role"}
+
+
+class Member(NamedTuple):
+    roles: list[str]
+    machine_id: str | None  # RKE2 and K3s only
+    row: Object  # of /v3/nodes, which may lack a machine until Kubernetes runs on it
+
+
+def members(server: Server, found: Found) -> dict[str, Member]:
+    rows = {
+        row.get("requestedHostname") or row.get("nodeName") or row.get("hostname"): row
+        for row in (server.rows("/v3/nodes", clusterId=found.id) if found.id else ())
+        if row.get("clusterId") == found.id and not row.get("removed")
+    }
+    if found.kind == "rke1":
+        return {
+            name: Member([role for role, key in _FIELDS.items() if row.get(key)], None, row)
+            for name, row in rows.items()
+        }
+    known, path = {}, f"/v1/cluster.x-k8s.io.machines/{NAMESPACE}"
+    for machine in server.rows(path, labelSelector=f"cluster.x-k8s.io/cluster-name={found.name}"):
+        if machine["spec"]["clusterName"] == found.name and not machine["metadata"].get("deletionTimestamp"):
+            labels = {
+                key.removeprefix("rke.cattle.io/"): value
+                for key, value in machine["metadata"].get("labels", {}).items()
+            }
+            name = labels.get("node-name") or ((machine.get("status") or {}).get("nodeRef") or {}).get("name")
+            roles = [role for role, key in _LABELS.items() if labels.get(key) == "true"]
+            known[name or machine["metadata"]["name"]] = Member(
+                roles, labels.get("machine-id"), rows.get(name, {})
+            )
+    return known
+
+
+def listed(manager: Manager, name: str) -> dict[str, Object]:
+    return {
+        node: {
+            "roles": one.roles,
+            "state": one.row.get("state", "registering"),
+            "message": one.row.get("transitioningMessage") or "",
+            "address": one.row.get("ipAddress"),
+        }
+        for node, one in sorted(members(manager.server, clusters.need(manager.server, name)).items())
+    }
+
+
+def must_join(
+    name: str, wanted: Node, found: Found | None, known: Mapping[str, Member], facts: Mapping[str, Any]
+) -> bool:
+    """``facts`` are the node's own. Raises where a registration would harm something."""
+    member, own = known.get(name), facts["machine_id"]
+    is_ours = bool(found and facts["cluster"] == found.id)
+    if member:
+        _check_roles(name, wanted, member)
+        if member.machine_id and member.machine_id != own:
+            raise InputError(
+                f"Rancher has another machine named {name}. If it is gone, delete that in Rancher."
+            )
+        return is_ours and facts["is_unfinished"] and bool(member.machine_id)
+    if twin := next((other for other, one in known.items() if own and one.machine_id == own), None):
+        raise InputError(
+            f"This host has the agent id of the node {twin}. Was its template made after joining?"
+        )
+    if (own and not is_ours) or (facts["cluster"] and not is_ours):
+        raise InputError(
+            "This host has been a node of another cluster. Rebuild it, or clean it as Rancher's manual says "
+            "and delete estate/rancher in its minion's cache."
+        )
+    if is_ours and not facts["is_unfinished"] and own:
+        raise InputError(f"{name} has been deleted in Rancher. Rebuild the host, or take it out of pillar.")
+    return True
+
+
+def _check_roles(name: str, wanted: Node, member: Member) -> None:
+    if set(member.roles) != set(wanted.roles):
+        raise InputError(
+            f"{name} has the roles {', '.join(member.roles)}, and pillar says {', '.join(wanted.roles)}. "
+            "Roles change only by deleting the node in Rancher and rebuilding its host."
+        )
+
+
+def await_members(server: Server, found: Found, names: list[str]) -> list[str]:
+    """Those that have not registered in time."""
+    missing = list(names)
+
+    def look() -> None:
+        missing[:] = sorted(set(names) - set(members(server, found)))
+        if missing:
+            raise NotYet("")
+
+    with suppress(EstateError):
+        wait(look, server.access.timeouts.join)
+    return missing
+
+
+def _taint(text: str) -> Object:
+    pair, _, effect = text.rpartition(":")
+    key, _, value = pair.partition("=")
+    return {"key": key, "value": value, "effect": effect}
+
+
+def mark(server: Server, name: str, wanted: Node, member: Member, edits: Edits) -> None:
+    """Labels and taints. Until Kubernetes has the node, those of its registration stand."""
+    row = member.row
+    if row.get("state") != "active":
+        return
+    labels, body = row.get("labels") or {}, {}
+    taints = {(one["key"], one["effect"]): one for one in row.get("taints") or ()}
+    found = {
+        f"label {key}": (labels.get(key), new) for key, new in wanted.labels.items() if labels.get(key) != new
+    }
+    body |= {"labels": labels | wanted.labels} if found else {}
+    for new in map(_taint, wanted.taints):
+        old = taints.get(key := (new["key"], new["effect"]))
+        if old is None or old.get("value", "") != new["value"]:
+            found[f"taint {':'.join(key)}"] = (old and old.get("value", ""), new["value"])
+            taints[key] = new
+            body["taints"] = list(taints.values())
+    if body and not edits.test:
+        server.call("PUT", f"/v3/nodes/{row['id']}", json=body)
+    for what, (old, new) in found.items():
+        edits.do(what, old, new)
+
+
+def declared(manager: Manager, cluster: str, name: str) -> Node:
+    if name not in (known := manager.declared(cluster).nodes):
+        raise InputError(
+            f"pillar rancher:clusters:{cluster}:nodes: there is no {name}.{suggestion(name, known)}"
+        )
+    return known[name]
+
+
+def registered(manager: Manager, cluster: str, name: str, edits: Edits) -> None:
+    """A state runs on one minion, so it can register only that one."""
+    server, wanted = manager.server, declared(manager, cluster, name)
+    found = clusters.find(server, cluster) if edits.test else clusters.need(server, cluster)
+    known = members(server, found) if found else {}
+    if (wanted.minion or name) == manager.opts["id"]:
+        own = joining.Node(manager.opts)
+        if must_join(name, wanted, found, known, facts := own.facts(manager.declared(cluster).kind)):
+            joining.must_have_docker(facts)
+            edits.do("node", None, ", ".join(wanted.roles), lambda: _join(server, own, cluster, name, wanted))
+            return
+    if name not in known:
+        raise EstateError(f"{name} has not registered with {cluster}. Use salt-run rancher.provision.")
+    _check_roles(name, wanted, known[name])
+    mark(server, name, wanted, known[name], edits)
+
+
+def _join(server: Server, own: joining.Node, cluster: str, name: str, wanted: Node) -> None:
+    found = clusters.need(server, cluster)
+    own.join(tokens.invitation(server, str(found.id)), name, wanted.model_dump())
+    if await_members(server, found, [name]):
+        raise EstateError(late(server))
+
+
+def late(server: Server) -> str:
+    return (
+        f"Its agent was started, but has not registered after {server.access.timeouts.join:g} s. See its log."
+    )

@@ -1,0 +1,179 @@
+"""The master's part: VMs, their minions, the cluster, its nodes, the wait, and the kubeconfig."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..core import config, jobs, progress
+from ..core.errors import EstateError, InputError
+from ..core.findings import count
+from ..core.results import Report, Status, change
+from ..core.waiting import Deadline
+from ..core.waves import claims, start
+from ..core.waves.config import Wave, Waves
+from .minions import Roll
+from .registering import Answer, Asker, Registration
+
+_RUNNER = "rancher.provision"
+_VMS = 3600  # seconds
+
+
+def _manager(opts: Mapping[str, Any], given: Any) -> str:
+    found = [str(given)] if given else jobs.expand(opts, "rancher:url:*", "pillar")
+    if len(found) != 1:
+        known = f"{', '.join(found)} have" if found else "At its last refresh, no minion had"
+        raise InputError(f"{known} pillar rancher. Name the one to use: salt-run {_RUNNER} MINION.")
+    return found[0]
+
+
+def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys: Any, test: Any) -> Report:
+    dry, accepts = (
+        config.argument(name, config.flag, one)
+        for name, one in (("test", test), ("accept_keys", accept_keys))
+    )
+    ask = Asker(jobs.Jobs(opts), _manager(opts, manager))
+    described = ask.manager("describe", clusters=config.argument("clusters", config.names, clusters))
+    if not described["result"]:
+        raise InputError(f"{ask.minion}: {described['comment']}")
+    results: dict[str, Answer] = {}
+    with progress.told(opts, _RUNNER) as tell:
+        for name in described["clusters"]:
+            with claims.claimed(
+                Path(opts["cachedir"], "estate", "claims"), [f"the cluster {name} of {ask.minion}"], _RUNNER
+            ):
+                results |= _Cluster(opts, ask, name, described, dry, accepts and not dry, tell).run()
+    failed = [name for name, row in results.items() if row["status"] == "failed"]
+    changed = sum(bool(row["changes"]) for row in results.values())
+    status: Status = "failed" if failed else "changes" if dry and changed else "ok"
+    summary = f"{count(len(described['clusters']), 'cluster')}; {changed} of {len(results)} {'would change' if dry else 'changed'}"
+    return Report(status, summary + f", {len(failed)} failed" * bool(failed), results, failed)
+
+
+class _Stop(Exception):
+    pass
+
+
+@dataclass
+class _Cluster:
+    """Each stage looks before it acts, so a rerun resumes."""
+
+    opts: Mapping[str, Any]
+    ask: Asker
+    name: str
+    described: Answer
+    dry: bool
+    accepts: bool
+    tell: progress.Tell
+    _rows: dict[str, Answer] = field(default_factory=dict)
+
+    def run(self) -> dict[str, Answer]:
+        self._own = self.described["clusters"][self.name]
+        self._nodes: dict[str, str] = self._own["nodes"]  # their names, by minion
+        self._key = f"cluster {self.name}"
+        for key in (self._key, *self._nodes):
+            self._rows[key] = {"result": True, "status": "unchanged", "comment": "", "changes": {}}
+        try:
+            self._vms()
+            answering = self._minions()
+            self._stage("cluster")
+            self._register(answering)
+            if self._nodes:
+                self._stage("active", is_moving=any(row["changes"] for row in self._rows.values()))
+            if self._own["kubeconfig"]:
+                self._stage("kubeconfig")
+        except _Stop:
+            for row in (row for row in self._rows.values() if row["status"] == "unchanged"):
+                row.update(status="waiting", result=None)
+        return self._rows
+
+    def _say(self, line: str) -> None:
+        self.tell("stage", f"{self.name}: {line}", {"cluster": self.name})
+
+    def _note(self, key: str, answer: Mapping[str, Any], prefix: str = "") -> None:
+        row = self._rows[key]
+        row["changes"] |= {prefix + what: one for what, one in answer.get("changes", {}).items()}
+        if answer.get("result") is False:
+            row.update(result=False, status="failed", comment=answer["comment"])
+        elif row["changes"]:
+            row["status"] = "would change" if self.dry else "changed"
+
+    def _go_on(self) -> None:
+        if not all(row["result"] for row in self._rows.values()):
+            raise _Stop
+
+    def _stage(self, duty: str, **more: Any) -> None:
+        if duty == "active" and not self.dry:
+            self._say("waiting until it is active")
+        seconds = self.described["timeouts"]["active" if duty == "active" else "api"] * 3
+        answer = self.ask.manager(duty, seconds, cluster=self.name, test=self.dry, **more)
+        self._say(f"{duty}: {answer['comment']}")
+        self._note(self._key, answer)
+        self._go_on()
+
+    def _vms(self) -> None:
+        """A node's VM has the node's name."""
+        if not (self.described["has_vms"] and self._nodes):
+            return
+        self._say(f"checking the VMs of {count(len(self._nodes), 'node')}")
+        data, error = self.ask.call(
+            "proxmox_vm.converge", _VMS, names=list(self._nodes.values()), test=self.dry
+        )
+        if error:
+            self._note(self._key, {"result": False, "comment": error})
+        for minion, node in self._nodes.items():
+            if one := data.get("vms", {}).get(node):
+                self._say(f"VM {node}: {one['comment']}")
+                self._note(minion, one, "VM ")
+        self._go_on()
+
+    def _vouch(self, minion: str) -> tuple[str | None, str]:
+        if not (self.accepts and self.described["has_vms"]):
+            return None, "it has not been compared with a VM's (accept_keys)"
+        data, error = self.ask.call("proxmox_vm.minion_key", 120, name=self._nodes[minion])
+        return data.get(
+            "key"
+        ), f"its VM does not show its own: {(error or data.get('comment') or '').rstrip('.')}"
+
+    def _minions(self) -> list[str]:
+        """Those that answer. In a dry run, one whose VM is still to be made or started need not."""
+        due = [minion for minion in self._nodes if not (self.dry and self._rows[minion]["changes"])]
+        roll = Roll(self.opts, self._vouch, self._say)
+        silent = roll.call(due, Deadline(0 if self.dry else self.described["timeouts"]["minions"]))
+        for minion in roll.accepted:
+            self._note(minion, {"changes": {"minion key": change("waiting", "accepted")}})
+        for minion, reason in silent.items():
+            self._note(minion, {"result": False, "comment": f"No minion answers, as {reason}"})
+        self._go_on()
+        return due
+
+    def _register(self, minions: list[str]) -> None:
+        """All at once, since Rancher builds nothing until it has every role."""
+        if not minions:
+            return
+        settings = Waves(
+            waves=[Wave(name="nodes", hosts=minions)],
+            failure_budget="100%",
+            timeout=self.described["timeouts"]["join"] + 120,
+        )
+        work = Registration(self.ask, self.name, self._own)
+        try:
+            report = start.run(
+                self.opts,
+                _RUNNER,
+                f"{self.ask.minion} {self.name}",
+                settings,
+                {"nodes": minions},
+                work,
+                approve=None,
+                test=self.dry,
+            )
+        except EstateError as err:
+            report = Report("failed", str(err), {}, [])
+        for minion, row in report.results.items():
+            self._note(minion, row)
+        if report.status == "failed" and not report.failed:
+            self._note(self._key, {"result": False, "comment": report.summary})
+        self._go_on()

@@ -1,0 +1,100 @@
+"""Registers a cluster's nodes as one wave. The token goes from the managing minion to each node, sealed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..core import jobs
+from ..core.waiting import Deadline
+from ..core.waves.run import Step, Survey
+
+Answer = dict[str, Any]
+
+
+@dataclass
+class Asker:
+    jobs: jobs.Jobs
+    minion: str  # the one with the API key
+
+    def call(self, function: str, seconds: float, **arguments: Any) -> jobs.Reply:
+        return self.jobs.run([self.minion], function, Deadline(seconds), **arguments)[self.minion]
+
+    def each(self, minions: list[str], duty: str, seconds: float, **given: Any) -> dict[str, Answer]:
+        replies = self.jobs.run(minions, "rancher.duty", Deadline(seconds), name=duty, given=given)
+        return {
+            minion: data or {"result": False, "comment": error} for minion, (data, error) in replies.items()
+        }
+
+    def manager(self, duty: str, seconds: float = 600, **given: Any) -> Answer:
+        return self.each([self.minion], duty, seconds, **given)[self.minion]
+
+
+class Registration:
+    def __init__(self, ask: Asker, cluster: str, described: Answer) -> None:
+        self._ask, self._cluster, self._kind = ask, cluster, described["kind"]
+        self._names: dict[str, str] = described["nodes"]
+        self._facts: dict[str, Answer] = {}
+        self._standing: dict[str, Answer] = {}
+
+    def _by_minion(self, answer: Answer, hosts: list[str]) -> dict[str, Answer]:
+        return {host: answer["nodes"][self._names[host]] if answer["result"] else answer for host in hosts}
+
+    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Survey]:
+        answers = self._ask.each(hosts, "facts", deadline.seconds, kind=self._kind)
+        known = {host: one["facts"] for host, one in answers.items() if one["result"]}
+        facts = {self._names[host]: one for host, one in known.items()}
+        answers |= self._by_minion(
+            self._ask.manager("standing", cluster=self._cluster, facts=facts), list(known)
+        )
+        self._facts |= known
+        self._standing |= answers
+        return {
+            host: Survey(
+                self._cluster,
+                one.get("changes", {}),
+                "" if one["result"] else _advised(one["comment"]),
+                not one["result"],
+            )
+            for host, one in answers.items()
+        }
+
+    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Step]:
+        answers: dict[str, Answer] = {host: {"result": True} for host in hosts}
+        due = [host for host in hosts if self._standing[host]["join"]]
+        answers |= self._with_docker([host for host in due if self._facts[host]["no_docker"]], deadline)
+        answers |= self._ask.each([host for host in due if answers[host]["result"]], "key", deadline.seconds)
+        if keys := {self._names[host]: one["key"] for host, one in answers.items() if "key" in one}:
+            invited = self._ask.manager("invite", cluster=self._cluster, keys=keys)
+            due = [host for host in due if "key" in answers[host]]
+            if invited["result"]:
+                answers |= self._ask.each(due, "join", deadline.seconds, invitations=invited["invitations"])
+            else:
+                answers |= dict.fromkeys(due, invited)
+        return {host: self._step(host, one) for host, one in answers.items()}
+
+    def _step(self, host: str, answer: Answer) -> Step:
+        return (
+            Step(True, "", self._standing[host]["changes"])
+            if answer["result"]
+            else Step(False, answer["comment"], {})
+        )
+
+    def _with_docker(self, hosts: list[str], deadline: Deadline) -> dict[str, Answer]:
+        found = {}
+        for host, (states, error) in self._ask.jobs.run(
+            hosts, "state.apply", deadline, mods="rancher.docker", queue=True
+        ).items():
+            faults = [error] if error else [one["comment"] for one in states.values() if not one["result"]]
+            found[host] = {"result": not faults, "comment": f"rancher.docker failed: {' '.join(faults)}"}
+        return found
+
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Step]:
+        answer = self._ask.manager(
+            "confirm", deadline.seconds, cluster=self._cluster, nodes=[self._names[host] for host in hosts]
+        )
+        return {host: self._step(host, one) for host, one in self._by_minion(answer, hosts).items()}
+
+
+def _advised(error: str) -> str:
+    return error + " A node needs saltext-estate in its template." * ("rancher.duty" in error)

@@ -1,0 +1,12 @@
+{#- For an RKE1 node: its distribution's own Docker. #}
+rancher-docker-package:
+  pkg.installed:
+    - name: {{ {"Debian": "docker.io"}.get(grains["os_family"], "docker") | json }}
+    - unless: command -v docker
+
+rancher-docker-service:
+  service.running:
+    - name: docker
+    - enable: true
+    - require:
+      - pkg: rancher-docker-package
