@@ -1,0 +1,181 @@
+"""A Rancher server on loopback: its login, its routes, and what a test may look at."""
+
+from __future__ import annotations
+
+import base64
+import re
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from estate_lab.rancher import clusters, installer, nodes, registration, rke, steve, tokens
+from estate_lab.rancher.faults import Gate
+from estate_lab.rancher.wire import Object, Refusal, missing, random_name
+from estate_lab.rancher.world import World
+from estate_lab.web import Authority, Request, Response, Server
+
+BAD_GATEWAY = Response(
+    502, b"<html><body><center><h1>502 Bad Gateway</h1></center></body></html>", {"Content-Type": "text/html"}
+)
+
+
+def _setting(world: World, request: Request, name: str) -> Response:
+    if name not in world.settings:
+        raise missing("settings.management.cattle.io", name)
+    return Response.json(200, {"type": "setting", "id": name, "name": name, "value": world.settings[name]})
+
+
+Routes = dict[str, dict[str, Callable[..., Response]]]
+PUBLIC: Routes = {
+    "/ping": {"GET": lambda *_: Response(200, b"pong")},
+    "/cacerts": {"GET": lambda world, _: Response(200, f"{world.settings['cacerts']}\n".encode())},
+    "/v3/settings/(cacerts)": {"GET": _setting},
+    "/system-agent-install.sh": {"GET": lambda *_: Response(200, installer.script().encode())},
+    "/v3/connect/register": {"GET": nodes.register_rke1},
+    "/v3/connect/agent": {"GET": nodes.register_machine},
+}
+PRIVATE: Routes = {
+    "/v3/settings/([^/]+)": {"GET": _setting},
+    "/v3/clusters": {"GET": clusters.listing, "POST": clusters.create},
+    "/v3/clusters/([^/]+)": {
+        "GET": clusters.read,
+        "PUT": clusters.update,
+        "DELETE": clusters.delete,
+        "POST": clusters.act,
+    },
+    "/v3/clusterregistrationtokens": {"GET": registration.listing, "POST": registration.create},
+    "/v3/clusterregistrationtokens/([^/]+)": {"GET": registration.read},
+    "/v3/nodes": {"GET": nodes.listing},
+    "/v3/nodes/([^/]+)": {"GET": nodes.read, "PUT": nodes.update, "DELETE": nodes.delete},
+    "/v3/tokens": {"GET": tokens.listing},
+    "/v3/tokens/([^/]+)": {"GET": tokens.read, "DELETE": tokens.delete},
+    "/v1/provisioning.cattle.io.clusters?(?:/([^/]+))?": {
+        "GET": steve.listing,
+        "POST": lambda world, request, _: steve.create(world, request),
+    },
+    "/v1/provisioning.cattle.io.clusters?/([^/]+/[^/]+)": {
+        "GET": steve.read,
+        "PUT": steve.update,
+        "DELETE": steve.delete,
+    },
+    "/v1/cluster.x-k8s.io.machines?(?:/([^/]+))?": {"GET": steve.machines},
+    "/v1/cluster.x-k8s.io.machines?/([^/]+/[^/]+)": {"GET": steve.machine},
+}
+
+
+class _CountingServer(Server):
+    connections = 0
+    request_queue_size = 128
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self.connections += 1
+        super().process_request(request, client_address)
+
+
+class Rancher:
+    """``settings`` is the pillar that reaches it. The tables are live, so a test may also edit them."""
+
+    def __init__(self, folder: Path, version: str = "v2.11.3") -> None:
+        self.authority = Authority("dynamiclistener-ca")
+        self._server = _CountingServer(self._answer, self.authority)
+        self._lock = threading.RLock()
+        self._world = World(version, self._server.url, self.authority.pem)
+        self.url, self.requests = self._server.url, self._server.requests
+        self.ca_checksum, self.faults, self.gate = self._world.ca_checksum, self._world.faults, Gate()
+        folder.mkdir(parents=True, exist_ok=True)
+        (ca_file := folder / "rancher-ca.pem").write_text(self.authority.pem)
+        self.settings = {
+            "url": self.url,
+            "access_key": f"token-{random_name(5)}",
+            "secret_key": self._world.secret(),
+            "ca_file": str(ca_file),
+        }
+        self._key = "{access_key}:{secret_key}".format_map(self.settings)
+
+    def __enter__(self) -> Rancher:
+        self._server.__enter__()
+        return self
+
+    def __exit__(self, *exc: object) -> None:
+        self.gate.open()
+        self._server.__exit__()
+
+    @property
+    def world(self) -> World:
+        with self._lock:
+            self._world.catch_up()
+        return self._world
+
+    @property
+    def clusters(self) -> dict[str, Object]:
+        """As /v3 shows them, by name, without ``local``."""
+        return {one["name"]: one for one in list(self.world.clusters.values()) if one["id"] != "local"}
+
+    @property
+    def provisioned(self) -> dict[str, Object]:
+        """As /v1 shows them, by name."""
+        return {one["metadata"]["name"]: one for one in list(self.world.provisioned.values())}
+
+    @property
+    def nodes(self) -> list[Object]:
+        """The rows of /v3/nodes. A machine has one only once its cluster is built."""
+        return list(self.world.nodes.values())
+
+    @property
+    def machines(self) -> list[Object]:
+        return list(self.world.machines.values())
+
+    @property
+    def tokens(self) -> dict[str, Object]:
+        """The kubeconfig tokens that have not been revoked, by name."""
+        return self.world.tokens
+
+    @property
+    def registration_tokens(self) -> dict[str, Object]:
+        return self.world.registration_tokens
+
+    @property
+    def connections(self) -> int:
+        return self._server.connections
+
+    def secrets(self) -> list[str]:
+        """The API secret, and every token issued since."""
+        return list(self._world.issued)
+
+    def populate(self, count: int) -> None:
+        """Add active RKE1 clusters whose ids sort before those of all others."""
+        with self._lock:
+            world = self._world
+            config = rke.rewritten({}, world.settings["k8s-version"])
+            for at in range(len(world.clusters), len(world.clusters) + count):
+                cluster = world.add_cluster(f"c-{at:05}", {"name": f"other-{at}", clusters.RKE: config})
+                world.mirror(cluster)
+                world.show(cluster, "active")
+
+    def _answer(self, request: Request) -> Response:
+        if request.path.startswith("/v3/connect/"):
+            self.gate.enter()
+        with self._lock:
+            if self.faults.meets("bad_gateway"):
+                return BAD_GATEWAY
+            try:
+                response = self._route(request)
+            except Refusal as refusal:
+                return refusal.response
+            return BAD_GATEWAY if request.method != "GET" and self.faults.meets("lost_answers") else response
+
+    def _route(self, request: Request) -> Response:
+        path = unquote(request.path).rstrip("/")
+        logins = (f"Bearer {self._key}", f"Basic {base64.b64encode(self._key.encode()).decode()}")
+        known = request.headers.get("Authorization") in logins
+        for pattern, methods in (PUBLIC | PRIVATE if known else PUBLIC).items():
+            if found := re.fullmatch(pattern, path, re.IGNORECASE):
+                if request.method not in methods:
+                    raise Refusal(405, "MethodNotAllow", f"Method {request.method} not supported")
+                return methods[request.method](self.world, request, *found.groups())
+        if known:
+            raise Refusal(404, "NotFound", f"failed to find schema {path}")
+        message = "Unauthorized 401: must authenticate"
+        return Response.json(401, {"type": "error", "status": "401", "message": message})
