@@ -1,5 +1,5 @@
 """
-Rancher custom clusters, from the minion that has pillar ``rancher``. Its API key must not be scoped to a cluster.
+Rancher custom clusters, from the minion that has pillar ``rancher``. Its API key needs to be unscoped.
 
 Except for ``settings``, these functions render pillar afresh.
 """

@@ -29,11 +29,11 @@ def provision(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Make the VMs, wait for their minions, declare each cluster, register its nodes, wait until it is active, and
-    write its kubeconfig. A rerun resumes. Nothing is ever deleted.
+    Make the VMs, wait for their minions, declare each cluster, register its nodes, wait until it is active,
+    and write its kubeconfig. A rerun resumes. Nothing is ever deleted.
 
-    ``manager`` is the minion with pillar ``rancher``, if several have one. With ``accept_keys``, a node's waiting
-    key is accepted if the QEMU guest agent finds the same in its VM.
+    ``manager`` is the minion with pillar ``rancher``, if several have one. With ``accept_keys``, a node's
+    waiting key is accepted if the QEMU guest agent finds the same in its VM.
 
     CLI Example:
 

@@ -98,9 +98,11 @@ def test_the_bucket_is_laid_out_as_the_agents(bed):
     assert entry["applied_at"].tzinfo
     assert json.loads(bed.stored("t-one/terraform-output.json"))["a__value"]["value"] == "from-file"
 
-    bed.pillar = {
-        key: value for key, value in bed.pillar.items() if key not in ("steps", "sources", "config_root")
-    }
+    del bed.pillar["config_root"]
+    bed.pillar["sources"] = [{"url": bed.url, "insecure": True}]
+    with pytest.raises(CommandExecutionError, match="config_root: needed"):
+        bed.run()
+    del bed.pillar["steps"], bed.pillar["sources"]
     assert bed.run()["summary"] == "1 unchanged"
     assert len(bed.pull(str(bed.folder / "pulled"))["backend"]) == 4
     (bed.folder / "pulled/config.yaml").write_text("mine")
@@ -230,6 +232,7 @@ def test_a_failed_second_pass_is_not_recorded_as_applied(bed):
     answer = bed.update()
     assert (answer["status"], bed.versions("one")) == ("failed", {"a": "v1.1.0"})
     assert "It was told to fail." in answer["steps"]["one"]["comment"]
+    assert "unfinished update to v1.2.0" in bed.run()["steps"]["one"]["comment"]
 
 
 def held(bed, value, command="run", **more):
@@ -279,10 +282,10 @@ def test_an_approval_is_refused_once_the_config_or_the_state_has_moved(bed):
 
 
 def test_an_update_that_waits_outlasts_a_run_and_goes_on_after_its_approval(bed):
-    bed.declare(step("one", approve="minor"))
+    bed.declare(step("one", {"generation": '"{{ .agent.version.one.a }}" == "" ? 1 : 0\n'}, approve="minor"))
     bed.run()
-    bed.release("v1.1.0", thing(defaults="value: 2"))
-    bed.release("v1.1.1", thing(defaults="value: 3"))
+    for tag, value in (("v1.0.1", 1), ("v1.1.0", 2), ("v1.1.1", 3)):
+        bed.release(tag, thing(defaults=f"value: {value}"))
     name = bed.update()["steps"]["one"]["approval"]
     assert (bed.run()["status"], bed.approve(name)["status"], bed.things("one")) == ("ok", "ok", {"a": 2})
     assert (bed.update()["status"], bed.things("one")) == ("ok", {"a": 3})

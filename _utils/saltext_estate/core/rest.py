@@ -40,7 +40,7 @@ class Api:
         patience: float,
         hidden: tuple[str, ...] = (),
     ) -> None:
-        """``verify`` may be a CA file. ``explain`` words an error. ``patience`` is for a server that is away."""
+        """``verify`` may be a CA file. ``explain`` words an error. ``patience`` is for an outage."""
         self.root, self._explain, self._patience, self._hidden = root, explain, patience, hidden
         self._verify = (salt.utils.http.get_ca_bundle({}) or True) if verify is True else verify
         self._session = requests.Session()

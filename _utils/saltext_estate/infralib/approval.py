@@ -29,8 +29,9 @@ def rejects(step: Step, command: Command) -> bool:
 
 
 def _rises(moves: Iterable[tuple[str | None, str]], places: int) -> bool:
-    pairs = [(versions.parse(old), versions.parse(new)) for old, new in moves]
-    return any(old and new and new.numbers[:places] > old.numbers[:places] for old, new in pairs)
+    """A move to or from a branch could be any."""
+    pairs = [(versions.parse(old), versions.parse(new)) for old, new in moves if old not in (None, new)]
+    return any(not (old and new) or new.numbers[:places] > old.numbers[:places] for old, new in pairs)
 
 
 def why_manual(step: Step, command: Command, counts: Counts, moves: Iterable[tuple[str | None, str]]) -> str:

@@ -58,8 +58,11 @@ class Catalog:
                     if not repository.source.forced:
                         self._courses[key] = self._course(step, module, repository)
                         used[repository].append(self._courses[key])
+        self._lists = {}
+        for repository, courses in used.items():
+            with findings.at("sources"):
+                self._lists[repository] = _span(repository, courses)
         findings.raise_errors()
-        self._lists = {repository: _span(repository, courses) for repository, courses in used.items()}
         self.passes = max(map(len, self._lists.values()), default=1)
 
     def _choose(self, step: Step, module: Module) -> Repository:

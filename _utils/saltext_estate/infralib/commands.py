@@ -17,15 +17,7 @@ Answer = dict[str, Any]
 
 
 def names(given: Any) -> list[str]:
-    """Of steps: a list, or text with commas. An empty one would otherwise mean all."""
-
-    def read(value: Any) -> list[str]:
-        parts = value if isinstance(value, list) else config.text(value).split(",")
-        if not (found := list(filter(None, (config.text(part).strip() for part in parts)))):
-            raise ValueError("need at least one name. For all steps, leave this out.")
-        return found
-
-    return [] if given is None else config.argument("steps", read, given)
+    return config.argument("steps", config.names, given)
 
 
 def who(by: str | None, job: Mapping[str, Any]) -> dict[str, str | None]:

@@ -11,11 +11,11 @@ from typing import Any
 from ..core.edits import Edits
 from ..core.errors import EstateError, InputError
 from ..core.findings import count, some
-from . import mirror, order, pending, report
+from . import layout, mirror, order, pending, report
 from .account import Account
 from .approval import Command
 from .catalog import Catalog
-from .executors import tofu
+from .executors import Job, tofu
 from .lookup import Store
 from .passes import Pass, Staged
 from .report import Result
@@ -68,19 +68,33 @@ class Engine:
                 self.at(index).shown(self.at(index).stage(step))
             except InputError as err:
                 errors.append(str(err))
+        account = self.account
+        if (
+            account.entry.inline
+            and not account.settings.config_root
+            and account.cloud.listing(layout.FOLDERS[0])
+        ):
+            errors.append(
+                f"pillar {account.entry.key}:config_root: needed, as the bucket has inputs or included files in "
+                "config/. Fetch them with infralib.pull, or delete them there."
+            )
         if errors:
             raise InputError("\n".join(errors))
         if not all(step.is_apps for step in steps):
             tofu.tool(self.account.settings, self._config.enable_opentofu)
 
     def _moves(self, steps: list[Step], index: int) -> bool:
-        """Whether a pass brings an applied module a newer release."""
+        """Whether a pass brings an applied module a newer release. One that lacks a module is to say so."""
+        try:
+            picks = {step.name: self.at(index).picks(step) for step in steps}
+        except InputError:
+            return True
         return any(
             pick.repository
             and not pick.repository.source.forced
-            and self.state.applied(step.name).get(name, pick.version) != pick.version
-            for step in steps
-            for name, pick in self.at(index).picks(step).items()
+            and self.state.applied(step).get(name, pick.version) != pick.version
+            for step, own in picks.items()
+            for name, pick in own.items()
         )
 
     def converge(self, command: Command, names: Collection[str]) -> dict[str, Any]:
@@ -167,15 +181,23 @@ class Engine:
         self._results[name] = result.after(self._results[name]) if name in self._results else result
         return None if result.status == "failed" else result.status not in ("pending", "waiting")
 
+    def _as_planned(self, step: Step, one: pending.Pending) -> tuple[Staged, Job] | None:
+        """Nothing, if no pass gives those files any more. Passes are numbered anew as they are applied."""
+        for now in map(self.at, range(self.catalog.passes)):
+            if {name: pick.version for name, pick in now.picks(step).items()} == one.versions:
+                job = now.job(staged := now.stage(step), self.dry)
+                if now.config(staged, job) == one.config:
+                    return staged, job
+        return None
+
     def approve(self, name: str, who: Mapping[str, str | None]) -> dict[str, Any]:
         pending.find(self.account.cloud, name)
         with self._stepper("approve") as stepper:
             one = pending.find(self.account.cloud, name)
-            now, (step,) = self.at(one.index), self.account.definition.chosen([one.step])
+            (step,) = self.account.definition.chosen([one.step])
             self.tell(one.step, "started", one.summary)
             self._ended(
-                one.step,
-                stepper.guarded(lambda: stepper.approve(now, now.stage(step, one.versions), one, who)),
+                one.step, stepper.guarded(lambda: stepper.approve(self._as_planned(step, one), one, who))
             )
         is_applied = self._results[one.step].status == "applied"
         return report.summed(

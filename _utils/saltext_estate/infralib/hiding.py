@@ -23,7 +23,11 @@ def forms(values: Iterable[Any]) -> set[str]:
 
 def scrubbed(value: Any, hidden: set[str]) -> Any:
     if isinstance(value, dict):
-        return {key: scrubbed(item, hidden) for key, item in value.items()}
+        # A resource's address or an attribute's path may hold one too, while a plain key is ours.
+        return {
+            key if str(key).isidentifier() else scrubbed(key, hidden): scrubbed(item, hidden)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [scrubbed(item, hidden) for item in value]
     return secrets.scrub(value, hidden) if isinstance(value, str) else value

@@ -11,7 +11,7 @@ from typing import Any
 from ..core import files, secrets
 from ..core.edits import Edits
 from ..core.errors import InputError
-from . import definition, goyaml, layout
+from . import definition, goyaml, layout, reading
 from .clouds import Cloud
 from .definition import Definition
 
@@ -66,7 +66,7 @@ def upload(cloud: Cloud, given: Definition, edits: Edits) -> None:
     if given.is_stored:
         return
     moved: dict[str, str] = {}
-    content = _without_secrets(given.raw, layout.parameter(given.prefix, "config"), moved)
+    content = _without_secrets(reading.known(given.raw), layout.parameter(given.prefix, "config"), moved)
     for name, value in moved.items():
         if not (old := cloud.parameter(name)) or old.value != value:
             if not edits.test:

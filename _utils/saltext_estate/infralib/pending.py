@@ -26,7 +26,6 @@ def _now() -> str:
 class Pending:
     step: str
     command: Command
-    index: int  # of its pass
     versions: dict[str, str]  # by module, as planned
     applied: dict[str, str]  # by module, as they were then
     config: str  # a digest of the step's files and settings

@@ -85,6 +85,10 @@ def _known(value: Any, model: type[Model] | None, where: str, findings: Findings
     return kept
 
 
+def known(data: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(_known(dict(data), Config, "", Findings()))
+
+
 def read(
     data: Mapping[str, Any], prefix: str | None, where: str, findings: Findings, resolve: secrets.Resolver
 ) -> Config | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from decimal import Decimal
+from typing import Any
 
 import yaml
 
@@ -71,6 +72,8 @@ def _in_heredoc(value: Value, place: _Place) -> str:
     """A heredoc has no escapes but interpolations. Further lines get the indentation of the first."""
     if value.kind == "expression":
         return f"${{{value.text}}}"
+    if "\n" in value.text and place.line.strip():
+        return f"${{{hcl.quoted(value.text)}}}"
     risky = rf"[$%](?=[$%]*(\{{|\Z))|^[ \t]*{place.stack[-1]}[ \t]*$"
     risky += r"|\A\{" if place.line.endswith(("$", "%")) else ""
     text = re.sub(risky, lambda found: f"${{{hcl.quoted(found[0])}}}", value.text, flags=re.MULTILINE)
@@ -124,6 +127,23 @@ def as_string(text: str, resolve: Resolver) -> hcl.Code:
     return hcl.Code(f'"{"".join(_in_quotes(part, "") for part in parts)}"')
 
 
+def as_literal(given: Any, resolve: Resolver) -> str:
+    """Text within a list or a map is a string, but an item that is just a list's tag stands for its items."""
+    if isinstance(given, dict):
+        pairs = {as_string(key, resolve): hcl.Code(as_literal(item, resolve)) for key, item in given.items()}
+        return hcl.literal(pairs)
+    if isinstance(given, list):
+        return f"[{', '.join(filter(None, (_as_item(item, resolve) for item in given)))}]"
+    return as_string(given, resolve) if isinstance(given, str) else hcl.literal(given)
+
+
+def _as_item(given: Any, resolve: Resolver) -> str:
+    parts = tags.split(given) if isinstance(given, str) else ()
+    if len(parts) == 1 and isinstance(parts[0], tags.Tag) and (value := resolve(parts[0])).kind == "items":
+        return _as_code(value)
+    return as_literal(given, resolve)
+
+
 def into_yaml(text: str, resolve: Resolver) -> str:
     """Only the scalars that hold a tag are written anew, so comments and layout stay."""
     found: dict[str, tags.Tag] = {}
@@ -143,10 +163,12 @@ def into_yaml(text: str, resolve: Resolver) -> str:
         start, end = scalar.start_mark.index, scalar.end_mark.index
         whole = resolve(found[scalar.value]) if scalar.plain and scalar.value in found else None
         new = marks.sub(lambda mark: resolve(found[mark[0]]).text, scalar.value)
-        in_brackets = marked[:start].rstrip(" ").endswith(("[", ","))
+        in_brackets = marked[:start].rstrip().endswith(("[", ","))
         if whole and whole.kind == "items":
             new = new if in_brackets else f"[{new}]"
-        elif not (scalar.plain and re.fullmatch(r"(\w[\w./-]*)?", new)):
+        elif not (whole and whole.kind == "json") and not (
+            scalar.plain and re.fullmatch(r"(\w[\w./-]*)?", new)
+        ):
             new = re.sub(r"[\x7f-\x9f\u2028\u2029]", _escape, json.dumps(new, ensure_ascii=False))
         done += [marks.sub(lambda mark: found[mark[0]].text, marked[at:start]), new]
         done.append("\n" * (scalar.style in ("|", ">")))

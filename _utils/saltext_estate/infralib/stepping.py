@@ -9,7 +9,7 @@ from typing import Any
 from ..core.edits import Edits
 from ..core.errors import EstateError, InputError
 from ..core.results import change
-from . import approval, hiding, layout, mirror, pending
+from . import approval, hiding, layout, mirror, pending, versions
 from .account import Account
 from .approval import Command
 from .executors import Executor, Job, Outgrown, Plan, Session, tofu
@@ -64,6 +64,15 @@ class Stepper:
             if applied.get(name) != version
         }
 
+    def _unfinished(self, staged: Staged) -> str | None:
+        """A higher release that a failed or killed update may have applied in part."""
+        for name, pick in staged.picks.items():
+            known = self.state.module(staged.step.name, name)
+            tried, due = versions.parse(known.get("version")), versions.parse(pick.version)
+            if tried and due and tried > due and known["version"] != known.get("applied_version"):
+                return str(tried)
+        return None
+
     def _note(self, staged: Staged, is_done: bool, ran: bool = False) -> None:
         if self.lease:
             self.lease.confirm()
@@ -94,6 +103,8 @@ class Stepper:
         applied = self.state.applied(step.name)
         moves = [(applied.get(name), version) for name, version in staged.versions.items()]
         reason = approval.why_manual(step, command, plan.counts, moves)
+        if plan.changes and (unfinished := self._unfinished(staged)):
+            reason = reason or f"going back from an unfinished update to {unfinished}"
         if self.dry:
             self.store.put(step.name, plan.outputs, dry=True)
             self._note(staged, is_done=True)
@@ -107,7 +118,6 @@ class Stepper:
             one = Pending(
                 step.name,
                 command,
-                now.index,
                 staged.versions,
                 applied,
                 config,
@@ -150,18 +160,16 @@ class Stepper:
         self._note(staged, is_done=True, ran=True)
         pending.drop(self.account.cloud, lambda one: one.step == staged.step.name)
 
-    def approve(self, now: Pass, staged: Staged, one: Pending, who: Mapping[str, str | None]) -> Result:
-        job, cloud = now.job(staged, self.dry), self.account.cloud
+    def approve(
+        self, found: tuple[Staged, Job] | None, one: Pending, who: Mapping[str, str | None]
+    ) -> Result:
+        refusal = f"has changed since this plan. Nothing was applied. Use {one.command} for a new plan."
+        if not found:
+            raise InputError(f"The config, or an output that it reads, {refusal}")
+        (staged, job), cloud = found, self.account.cloud
         with self._executor(job).open(job) as session:
-            moved = {
-                "config, or an output that it reads,": now.config(staged, job) != one.config,
-                "state": session.basis() != one.basis or self.state.applied(one.step) != one.applied,
-            }
-            if what := next((name for name, has_moved in moved.items() if has_moved), None):
-                raise InputError(
-                    f"The {what} has changed since this plan. Nothing was applied. "
-                    f"Use {one.command} for a new plan."
-                )
+            if session.basis() != one.basis or self.state.applied(one.step) != one.applied:
+                raise InputError(f"The state {refusal}")
             if self.dry:
                 return Result("would change", one.summary, one.changes)
             saved = pending.saved(cloud, one)

@@ -13,13 +13,14 @@ from .clouds import Parameter
 
 class Value(NamedTuple):
     """
-    ``own`` text is the config's, and may be code. ``data`` and ``items`` come from the cloud, and never are.
+    ``own`` text is the config's, and may be code. An ``expression`` refers to a module of the same step.
 
-    ``items`` is a list without its brackets. An ``expression`` refers to a module of the same step.
+    The others come from the cloud, and never are code: ``data`` is text, ``items`` is a list without its
+    brackets, and ``json`` is any other value.
     """
 
     text: str
-    kind: Literal["own", "data", "items", "expression"] = "own"
+    kind: Literal["own", "data", "json", "items", "expression"] = "own"
 
 
 Resolver = Callable[[tags.Tag], Value]
@@ -68,12 +69,13 @@ def of_output(value: Any, index: str | None) -> Value:
         raise ValueError("this is neither a list nor a map, so it takes no index.")
     if isinstance(value, list):
         return Value(",".join(map(_json, value)), "items")
-    return Value("" if value is None else value if isinstance(value, str) else _json(value), "data")
+    return Value(value or "", "data") if isinstance(value, str | None) else Value(_json(value), "json")
 
 
 def of_parameter(found: Parameter, index: str | None) -> Value:
     if index is None:
-        return Value(found.value, "data")
+        is_quoted = found.is_list and re.fullmatch(r'"[^"\\\n]*"(, ?"[^"\\\n]*")*', found.value)
+        return Value(found.value, "items" if is_quoted else "data")
     if not found.is_list:
         raise ValueError("this parameter is no StringList, so it takes no index.")
     return of_output([item.strip('"') for item in found.value.split(",")], index)

@@ -13,6 +13,7 @@ from . import definition, lock, pending
 from .account import Account
 from .engine import Engine
 from .lookup import Store
+from .schema import Module, Step
 
 _DECISIONS = 10
 
@@ -56,19 +57,27 @@ def render(account: Account, names: Collection[str]) -> dict[str, Any]:
     return {"steps": found}
 
 
+def _newest(engine: Engine, step: Step, module: Module) -> str | None:
+    """Nothing, if the last release no longer has the module."""
+    try:
+        return engine.catalog.pick(step, module, engine.catalog.passes - 1).version
+    except InputError:
+        return None
+
+
 def status(account: Account) -> dict[str, Any]:
     engine, waiting, steps = Engine(account, dry=True), pending.listed(account.cloud), {}
     for step in account.definition.chosen(()):
-        newest, applied = engine.at(engine.catalog.passes - 1).picks(step), engine.state.applied(step.name)
+        applied = engine.state.applied(step.name)
         steps[step.name] = {
             "applied_at": engine.state.applied_at(step.name),
             "modules": {
                 name: {
                     "applied": applied.get(name),
                     "tried": engine.state.module(step.name, name).get("version"),
-                    "newest": pick.version,
+                    "newest": _newest(engine, step, module),
                 }
-                for name, pick in newest.items()
+                for name, module in ((one.name, one) for one in step.modules)
             },
             "pending": [name for name, one in waiting.items() if one.step == step.name],
         }

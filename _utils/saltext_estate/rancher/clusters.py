@@ -99,8 +99,8 @@ def present(manager: Manager, name: str, edits: Edits) -> None:
         raise InputError(f"pillar rancher:clusters:{name}: it is declared absent.")
     if wanted.kind == "rke1" and not server.has_rke1:
         raise InputError(
-            f"pillar rancher:clusters:{name}:type: Rancher {server.version} has no RKE1, which ended with 2.11. "
-            "Use rke2 or k3s."
+            f"pillar rancher:clusters:{name}:type: Rancher {server.version} has no RKE1, "
+            "which ended with 2.11. Use rke2 or k3s."
         )
     try:
         settings = secrets.resolved(wanted.settings, manager.resolve)

@@ -114,9 +114,8 @@ class Cluster(Model):
             raise ValueError(f"{self.kind} needs a kubernetes_version such as {example}.")
         plugins, plugin = _PLUGINS[self.kind], self.network_plugin
         if plugin and (plugin.removeprefix("multus,") if self.kind == "rke2" else plugin) not in plugins:
-            raise ValueError(
-                f"{self.kind} takes {'a network_plugin of ' + ', '.join(plugins) if plugins else 'no network_plugin'}."
-            )
+            need = f"a network_plugin of {', '.join(plugins)}" if plugins else "no network_plugin"
+            raise ValueError(f"{self.kind} takes {need}.")
         roles = {role for node in self.nodes.values() for role in node.roles}
         if self.nodes and (lacking := [role for role in ROLES if role not in roles]):
             raise ValueError(f"no node has the role {' or '.join(lacking)}, so Rancher would never build it.")

@@ -61,7 +61,7 @@ def _why_stale(server: Server, content: _Content, cluster: str | None) -> str:
 
 
 class _Keeper:
-    """Its record lets the next run revoke what a killed one has left: the old token, or a new one never saved."""
+    """By its record, the next run revokes what a killed one has left: the old token, or a new unsaved one."""
 
     def __init__(self, server: Server, name: str, path: Path) -> None:
         self._server, self._name, self._path = server, name, path

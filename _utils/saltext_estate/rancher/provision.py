@@ -48,7 +48,8 @@ def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys:
     failed = [name for name, row in results.items() if row["status"] == "failed"]
     changed = sum(bool(row["changes"]) for row in results.values())
     status: Status = "failed" if failed else "changes" if dry and changed else "ok"
-    summary = f"{count(len(described['clusters']), 'cluster')}; {changed} of {len(results)} {'would change' if dry else 'changed'}"
+    verb = "would change" if dry else "changed"
+    summary = f"{count(len(described['clusters']), 'cluster')}; {changed} of {len(results)} rows {verb}"
     return Report(status, summary + f", {len(failed)} failed" * bool(failed), results, failed)
 
 

@@ -96,7 +96,7 @@ class Server:
             raise
 
     def rows(self, path: str, **filters: str) -> Iterator[Object]:
-        """A filter may be ignored, so the caller checks each row. Of a paging link, only the query is used."""
+        """A filter may be ignored, so check each row. Of a paging link, only the query is used."""
         query, seen = dict(filters), list[dict[str, str]]()
         while query not in seen:
             seen.append(query)

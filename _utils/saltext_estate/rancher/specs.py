@@ -48,7 +48,7 @@ def _set(values: Any) -> Object:
 
 
 def _is_same(path: str, old: Any, new: Any) -> bool:
-    """The server adds defaults, leaves out empty values, completes a version and keeps passwords to itself."""
+    """The server adds defaults, leaves out empty values, completes a version and hides passwords."""
     if isinstance(new, Mapping):
         old = old if isinstance(old, Mapping) else {}
         return all(_is_same(f"{path}.{key}", old.get(key), item) for key, item in new.items())

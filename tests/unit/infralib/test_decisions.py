@@ -27,6 +27,7 @@ EXTERNAL = [{"name": "x", "source": "git::https://git.example.org/x.git//a/b", "
         ({"approve": "major"}, "update", ("v1.0.0", "v1.1.0"), "aaamm"),
         ({"approve": "major"}, "update", ("v1.9.0", "v2.0.0"), "aammm"),
         ({"approve": "never"}, "update", ("v1.9.0", "v2.0.0"), "aaamm"),
+        ({"approve": "major"}, "run", ("main", "v1.0.0"), "aammm"),
         ({"approve": "force"}, "run", (None, "v1"), "aaaaa"),
         ({"manual_approve_run": "never"}, "run", (None, "v1"), "aaaaa"),
         ({"manual_approve_run": "always"}, "run", (None, "v1"), "ammmm"),
@@ -161,6 +162,11 @@ def test_exclude_and_force_version():
 def test_a_bad_pin_is_refused(pin, said):
     with pytest.raises(InputError, match=f"step s, module a: .*{said}"):
         walk({"a": pin}, {"a": (0, "v1.1")})
+
+
+def test_a_source_version_that_is_no_release_is_refused():
+    with pytest.raises(InputError, match="has no release v9"):
+        walk({"a": "stable"}, (), [{"version": "v9"}])
 
 
 def test_steps_wait_as_in_the_configs_order():

@@ -74,6 +74,13 @@ def test_a_value_is_escaped_for_its_place(written, value, code):
     assert splice.as_input(written, lambda tag: value) == code
 
 
+def test_a_list_is_spliced_into_a_native_one_and_a_pem_into_a_line_of_a_heredoc():
+    assert splice.as_literal({"k": [T, 1]}, lambda tag: LIST) == '{ "k" = ["a", "b\\"", 1] }'
+    assert (
+        splice.into_hcl(f"<<-E\n  k: {T}\n", lambda tag: Value("a\nb", "data")) == '<<-E\n  k: ${"a\\nb"}\n'
+    )
+
+
 @pytest.mark.parametrize("written", ["[1,\n", "1\nsource = 2\n", "1\n}\nresource a b {\n"])
 def test_a_block_scalar_must_be_one_expression(written):
     with pytest.raises(ValueError, match="HCL"):
@@ -90,7 +97,13 @@ def test_any_value_survives_in_a_yaml_file(value):
 
 @pytest.mark.parametrize(
     ("value", "read"),
-    [(Value("3", "data"), 3), (Value("a: b", "data"), "a: b"), (LIST, ["a", 'b"'])],
+    [
+        (Value("3", "data"), 3),
+        (Value("a: b", "data"), "a: b"),
+        (LIST, ["a", 'b"']),
+        (values.of_output({"k": -1}, None), {"k": -1}),
+        (values.of_parameter(Parameter('"a","b"', True, False), None), ["a", "b"]),
+    ],
 )
 def test_a_bare_tag_in_a_yaml_file_keeps_its_type(value, read):
     assert yaml.safe_load(splice.into_yaml(f"a: {T}\n", lambda tag: value)) == {"a": read}

@@ -12,11 +12,6 @@ from .config import Waves
 from .run import Run, Work
 
 
-def _names(given: Any) -> list[str]:
-    parts = given if isinstance(given, list) else [] if given is None else config.text(given).split(",")
-    return [config.text(part).strip() for part in parts]
-
-
 def run(
     opts: Mapping[str, Any],
     runner: str,
@@ -28,7 +23,10 @@ def run(
     approve: Any,
     test: Any,
 ) -> Report:
-    approved, dry = config.argument("approve", _names, approve), config.argument("test", config.flag, test)
+    approved, dry = (
+        config.argument("approve", config.names, approve),
+        config.argument("test", config.flag, test),
+    )
     with progress.told(opts, runner) as tell:
         waves = Run(runner, scope, Path(opts["cachedir"]), settings, hosts, work, tell)
         return waves.preview() if dry else waves.carry_out(approved)

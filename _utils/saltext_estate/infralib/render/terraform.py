@@ -39,10 +39,7 @@ def address(module: Module, pick: Pick, resolve: Resolver) -> str:
 
 
 def value(given: Any, resolve: Resolver) -> str:
-    """Text within a native list or map is always a string."""
-    if isinstance(given, str):
-        return splice.as_input(given, resolve)
-    return hcl.literal(values.replaced(given, lambda text, _: splice.as_string(text, resolve)))
+    return (splice.as_input if isinstance(given, str) else splice.as_literal)(given, resolve)
 
 
 def blocks(module: Module, pick: Pick, attributes: Mapping[str, str]) -> Iterator[str]:
