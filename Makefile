@@ -10,6 +10,7 @@ install: $(VENV)/installed
 demo: install
 	$(BIN)/estate-lab demo nodegrid
 	$(BIN)/estate-lab demo infralib
+	$(BIN)/estate-lab demo rancher
 
 # mypy takes each loader folder alone, because their files share names. What Salt's dunders return is untyped.
 lint: install

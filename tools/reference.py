@@ -17,6 +17,7 @@ from saltext_estate.infralib.config import Settings
 from saltext_estate.infralib.schema import Config
 from saltext_estate.k8s_bringup.config import BringupConfig
 from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
+from saltext_estate.rancher.config import RancherConfig
 
 ROOT = Path(__file__).resolve().parent.parent
 NOTICE = "`make reference` writes this page."
@@ -38,6 +39,7 @@ class Pillar(BaseModel):
     deployd: DeploydConfig | None = None
     k8s_bringup: BringupConfig | None = None
     infralib: Infralib | None = None
+    rancher: RancherConfig | None = None
 
 
 def _rows(schema: dict[str, Any], model: dict[str, Any], prefix: str) -> Iterator[str]:

@@ -19,7 +19,7 @@ from saltext_estate.core.errors import EstateError
 from . import background
 from .site import environment
 
-_SYSTEMS = ("nodegrid", "deployd", "k8s_bringup", "infralib")
+_SYSTEMS = ("nodegrid", "deployd", "k8s_bringup", "infralib", "rancher")
 _say = partial(print, flush=True)
 
 

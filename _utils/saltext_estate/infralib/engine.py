@@ -75,8 +75,8 @@ class Engine:
             and account.cloud.listing(layout.FOLDERS[0])
         ):
             errors.append(
-                f"pillar {account.entry.key}:config_root: needed, as the bucket has inputs or included files in "
-                "config/. Fetch them with infralib.pull, or delete them there."
+                f"pillar {account.entry.key}:config_root: needed, as the bucket has inputs or included "
+                "files in config/. Fetch them with infralib.pull, or delete them there."
             )
         if errors:
             raise InputError("\n".join(errors))

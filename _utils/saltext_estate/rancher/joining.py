@@ -89,7 +89,7 @@ class Node:
             if not script.read_bytes().startswith(b"#!"):
                 raise EstateError(f"{given['server']}/system-agent-install.sh is not a script.")
             # A killed job leaves the installer running, and that keeps the next one waiting.
-            argv = ["flock", self._folder / "installer.lock", "sh", script, *options]
+            argv = ["flock", str(self._folder / "installer.lock"), "sh", str(script), *options]
             done = commands.run(argv, given["seconds"], check=False, env=env)
         if done.status:
             raise EstateError(f"Rancher's installer exited {done.status}:\n{done.last_words()}")

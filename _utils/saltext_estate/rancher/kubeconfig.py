@@ -30,10 +30,10 @@ class _Content(NamedTuple):
 
 def _read(text: str, name: str, path: object) -> _Content:
     """Refuses a file that holds anything else, such as the user's own ``~/.kube/config``."""
-    with suppress(LookupError, TypeError, AttributeError):
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
         content = documents.parse(text, str(path))
         servers = {one["name"]: one["cluster"]["server"] for one in content["clusters"]}
-        (user,) = content["users"] if len(content["users"]) == 1 else [None]
+        (user,) = content["users"]
         if "/k8s/clusters/" in servers[name] and all(f"{one}-".startswith(f"{name}-") for one in servers):
             return _Content(
                 servers[name].rpartition("/")[2], user["user"].get("token", "").partition(":")[0] or None

@@ -28,7 +28,7 @@ class Member(NamedTuple):
 
 def members(server: Server, found: Found) -> dict[str, Member]:
     rows = {
-        row.get("requestedHostname") or row.get("nodeName") or row.get("hostname"): row
+        str(row.get("requestedHostname") or row.get("nodeName") or row.get("hostname")): row
         for row in (server.rows("/v3/nodes", clusterId=found.id) if found.id else ())
         if row.get("clusterId") == found.id and not row.get("removed")
     }
@@ -47,7 +47,7 @@ def members(server: Server, found: Found) -> dict[str, Member]:
             name = labels.get("node-name") or ((machine.get("status") or {}).get("nodeRef") or {}).get("name")
             roles = [role for role, key in _LABELS.items() if labels.get(key) == "true"]
             known[name or machine["metadata"]["name"]] = Member(
-                roles, labels.get("machine-id"), rows.get(name, {})
+                roles, labels.get("machine-id"), rows.get(str(name), {})
             )
     return known
 
@@ -124,7 +124,7 @@ def mark(server: Server, name: str, wanted: Node, member: Member, edits: Edits) 
     row = member.row
     if row.get("state") != "active":
         return
-    labels, body = row.get("labels") or {}, {}
+    labels, body = row.get("labels") or {}, dict[str, Any]()
     taints = {(one["key"], one["effect"]): one for one in row.get("taints") or ()}
     found = {
         f"label {key}": (labels.get(key), new) for key, new in wanted.labels.items() if labels.get(key) != new
@@ -138,8 +138,8 @@ def mark(server: Server, name: str, wanted: Node, member: Member, edits: Edits) 
             body["taints"] = list(taints.values())
     if body and not edits.test:
         server.call("PUT", f"/v3/nodes/{row['id']}", json=body)
-    for what, (old, new) in found.items():
-        edits.do(what, old, new)
+    for what, pair in found.items():
+        edits.do(what, *pair)
 
 
 def declared(manager: Manager, cluster: str, name: str) -> Node:

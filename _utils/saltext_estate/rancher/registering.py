@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..core import jobs
+from ..core.jobs import Jobs, Reply
 from ..core.waiting import Deadline
 from ..core.waves.run import Step, Survey
 
@@ -14,10 +14,10 @@ Answer = dict[str, Any]
 
 @dataclass
 class Asker:
-    jobs: jobs.Jobs
+    jobs: Jobs
     minion: str  # the one with the API key
 
-    def call(self, function: str, seconds: float, **arguments: Any) -> jobs.Reply:
+    def call(self, function: str, seconds: float, **arguments: Any) -> Reply:
         return self.jobs.run([self.minion], function, Deadline(seconds), **arguments)[self.minion]
 
     def each(self, minions: list[str], duty: str, seconds: float, **given: Any) -> dict[str, Answer]:

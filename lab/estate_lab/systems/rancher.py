@@ -1,0 +1,98 @@
+"""A master, a managing minion, and stand-ins for Proxmox and Rancher. Each VM that starts becomes a minion."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from saltext_estate.core import diff
+from saltext_estate.core.edits import text_of
+from saltext_estate.core.errors import EstateError
+
+from ..proxmox.server import Proxmox
+from ..rancher import node
+from ..rancher.server import Rancher
+from ..site import Site, write_yaml
+from .story import show
+
+MANAGER = "infra"
+NODES = {"node-1": ["etcd", "controlplane"], "node-2": ["worker"], "node-3": ["worker"]}
+PROVISION = "salt-run rancher.provision accept_keys=True"
+
+
+@dataclass
+class Estate:
+    site: Site
+    proxmox: Proxmox
+    rancher: Rancher
+
+    def __post_init__(self) -> None:
+        self.kubeconfig, self._booting = self.site.root / "workers.yaml", threading.Lock()
+        self.proxmox.on_start, self.proxmox.guest_files = self._boot, self._guest_file
+        self.declare()
+
+    def _boot(self, name: str) -> None:
+        with self._booting:
+            self.site.start_local_minion(
+                name, env=node.environment(self.site.root / "nodes" / name), accepted=False
+            )
+
+    def _guest_file(self, name: str, path: str) -> str | None:
+        is_key = path == "/etc/salt/pki/minion/minion.pub"
+        return (is_key and text_of(self.site.root / "daemons" / name / "pki/minion.pub")) or None
+
+    def declare(self, **more: Any) -> None:
+        """Write the pillar: ``more`` is merged over the cluster ``workers``."""
+        workers = {
+            "kubernetes_version": "v1.32.7+rke2r1",
+            "network_plugin": "canal",
+            "kubeconfig": str(self.kubeconfig),
+            "nodes": NODES,
+        }
+        defaults = {"template": "debian", "cores": 2, "memory": 4096, "agent": True}
+        pillar = {
+            "proxmox_vm": {
+                **self.proxmox.settings,
+                "defaults": defaults,
+                "vms": {name: {} for name in NODES},
+            },
+            "rancher": {**self.rancher.settings, "clusters": {"workers": diff.merged(workers, more)}},
+        }
+        write_yaml(self.site.pillar / "rancher.sls", pillar)
+        write_yaml(self.site.pillar / "top.sls", {"base": {MANAGER: ["rancher"]}})
+
+
+@contextmanager
+def running(
+    root: Path, say: Callable[[str], None], *, options: Mapping[str, Any] | None = None
+) -> Iterator[Estate]:
+    # A minion whose key waits asks again after this many seconds.
+    options = {"acceptance_wait_time": 1, **(options or {})}
+    with (
+        Site(root, options=options) as site,
+        Proxmox(root / "proxmox") as proxmox,
+        Rancher(root / "rancher") as rancher,
+    ):
+        estate = Estate(site, proxmox, rancher)
+        say(f"Starting a master, the minion {MANAGER}, and stand-ins for Proxmox and Rancher ...")
+        site.start_master()
+        site.start_local_minion(MANAGER)
+        site.wait_for([MANAGER])
+        yield estate
+
+
+def tell(estate: Estate, say: Callable[[str], None]) -> None:
+    site = estate.site
+    show(site, say, "Three VMs, their minions, a cluster and its kubeconfig", PROVISION)
+    show(site, say, "", f"salt {MANAGER} rancher.nodes workers --out=yaml")
+    show(site, say, "", f"salt {MANAGER} rancher.node_command workers")
+    before = estate.kubeconfig.read_text()
+    if (
+        "0 of 4" not in show(site, say, "A second run changes nothing", PROVISION)
+        or estate.kubeconfig.read_text() != before
+    ):
+        raise EstateError("The second run has changed something.")
