@@ -17,6 +17,7 @@ from saltext_estate.infralib.config import Settings
 from saltext_estate.infralib.schema import Config
 from saltext_estate.k8s_bringup.config import BringupConfig
 from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
+from saltext_estate.proxmox_vm.config import ProxmoxConfig
 from saltext_estate.rancher.config import RancherConfig
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -39,6 +40,7 @@ class Pillar(BaseModel):
     deployd: DeploydConfig | None = None
     k8s_bringup: BringupConfig | None = None
     infralib: Infralib | None = None
+    proxmox_vm: ProxmoxConfig | None = None
     rancher: RancherConfig | None = None
 
 
@@ -65,7 +67,7 @@ def functions(folder: str) -> Iterator[tuple[str, ast.FunctionDef]]:
     for file in sorted((ROOT / folder).glob("*.py")):
         for node in ast.parse(file.read_text()).body:
             if isinstance(node, ast.FunctionDef) and not node.name.startswith(("_", "mod_")):
-                yield f"{file.stem}.{node.name}", node
+                yield f"{file.stem}.{node.name.rstrip('_')}", node
 
 
 def docstring(function: ast.FunctionDef) -> str:

@@ -80,6 +80,7 @@ class Response:
     status: int
     body: bytes | Iterable[bytes] = b""  # pieces need a Content-Length of their own
     headers: Mapping[str, str] = field(default_factory=dict)
+    reason: str | None = None
 
     @classmethod
     def json(cls, status: int, data: object, **headers: str) -> Response:
@@ -92,12 +93,16 @@ class Server(ThreadingHTTPServer):
     def __init__(self, answer: Callable[[Request], Response], authority: Authority | None) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer, self.requests = answer, list[Request]()
-        self.port = self.server_address[1]
+        self.port, self.connections = self.server_address[1], 0
         self.url = f"{'https' if authority else 'http'}://127.0.0.1:{self.port}"
         if authority:
             self.socket = authority.server_context().wrap_socket(
                 self.socket, server_side=True, do_handshake_on_connect=False
             )
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self.connections += 1
+        super().process_request(request, client_address)
 
     def __enter__(self) -> Server:
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -124,7 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
         response = self.server.answer(request)
         whole = isinstance(response.body, bytes)
         length = {"Content-Length": str(len(response.body))} if isinstance(response.body, bytes) else {}
-        self.send_response(response.status)
+        self.send_response(response.status, response.reason)
         for name, value in {**length, **response.headers}.items():
             self.send_header(name, value)
         self.end_headers()

@@ -7,6 +7,7 @@ from saltext_estate.estate.validate import SYSTEMS, validate
 from saltext_estate.infralib.config import Settings
 from saltext_estate.k8s_bringup.config import BringupConfig
 from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
+from saltext_estate.proxmox_vm.config import ProxmoxConfig
 from tests.support import ROOT
 
 PROXY = "proxy: {proxytype: nodegrid, host: h, username: admin, password: s3cret"
@@ -25,6 +26,7 @@ def test_the_example_is_valid_and_shows_every_key():
         Settings.model_fields
     )
     assert set(example["nodegrid"]) == set(NodegridConfig.model_fields)
+    assert set(example["proxmox_vm"]) == set(ProxmoxConfig.model_fields)
     assert set(example["proxy"]) == set(ProxyConfig.model_fields) - {"multiprocessing"}
 
 

@@ -12,7 +12,14 @@ from ..core.secrets import Resolver
 
 # By the name that is also the system's pillar key and SLS, in the order that highstate applies them,
 # with any other pillar key that it reads.
-SYSTEMS = {"nodegrid": ["proxy"], "deployd": [], "k8s_bringup": [], "infralib": [], "rancher": []}
+SYSTEMS = {
+    "nodegrid": ["proxy"],
+    "deployd": [],
+    "k8s_bringup": [],
+    "infralib": [],
+    "proxmox_vm": [],
+    "rancher": [],
+}
 
 
 def _declared(pillar: Pillar) -> dict[str, ModuleType]:

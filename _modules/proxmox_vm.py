@@ -1,0 +1,118 @@
+"""
+Clones and configures Proxmox VE virtual machines as pillar ``proxmox_vm`` declares them.
+
+Except for ``settings``, these functions render pillar afresh, so they need no ``saltutil.refresh_pillar``.
+"""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core import config as _config
+    from saltext_estate.core import pillars
+    from saltext_estate.core.errors import reported
+    from saltext_estate.proxmox_vm import commands, pillar
+    from saltext_estate.proxmox_vm.cluster import Cluster
+    from saltext_estate.proxmox_vm.config import vm_name
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __context__: dict[str, Any] = {}
+    __grains__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+    __pillar__: Any = None
+    __salt__: Any = None
+
+__func_alias__ = {"list_": "list"}
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("proxmox_vm", "0.1.0", MISSING)
+
+
+def _pillar() -> pillars.Pillar:
+    return pillars.whole(pillars.render(__opts__, __grains__, __opts__["id"]))
+
+
+def _cluster(fresh: pillars.Pillar) -> closing[Cluster]:
+    return closing(Cluster(pillar.load(fresh, __salt__["sdb.get"]), __opts__["cachedir"]))
+
+
+def list_() -> list[dict[str, Any]]:
+    """
+    Return the VMs that the token sees: ``vmid``, ``name``, ``node``, ``status`` and ``template``.
+
+    One is ``managed`` if pillar declares it and this pack made it. Needs ``VM.Audit``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra proxmox_vm.list
+    """
+    with reported(), _cluster(_pillar()) as cluster:
+        return commands.listing(cluster)
+
+
+def converge(names: str | list[str] | None = None, test: bool = False) -> dict[str, Any]:
+    """
+    Bring the VMs in ``names``, or all, to what pillar declares. Up to four are cloned at once.
+
+    Returns ``result``, and for each of the ``vms`` its ``result``, ``changes`` and ``comment``. Names that
+    pillar does not declare are left out. An error anywhere in the pillar fails the job before any change.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra proxmox_vm.converge names=web-1,web-2 test=True
+    """
+    with reported():
+        wanted = names if names is None or names == [] else _config.argument("names", _config.names, names)
+        dry = _config.argument("test", _config.flag, test) or bool(__opts__.get("test"))
+        if not pillar.applies(fresh := _pillar()) and wanted is not None:
+            return {"result": True, "vms": {}}
+        with _cluster(fresh) as cluster:
+            answer = commands.converge(cluster, wanted, dry)
+    if not answer["result"]:
+        __context__["retcode"] = 1
+    return answer
+
+
+def minion_key(name: str) -> dict[str, Any]:
+    """
+    Return the public ``key`` of the minion in a VM that this pack made, or none and why in ``comment``.
+
+    The QEMU guest agent reads it. Needs ``VM.GuestAgent.FileRead``, or ``VM.Monitor`` before Proxmox VE 9.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra proxmox_vm.minion_key web-1
+    """
+    with reported():
+        name = _config.argument("name", vm_name, name)
+        if not pillar.applies(fresh := _pillar()):
+            return {"key": None, "comment": "This minion's pillar has no proxmox_vm."}
+        with _cluster(fresh) as cluster:
+            return commands.minion_key(cluster, name)
+
+
+def settings() -> dict[str, Any]:
+    """
+    Return what the formula needs: for each of the ``vms``, ``present`` or ``absent``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra proxmox_vm.settings
+    """
+    return pillar.for_formula(__pillar__.value())

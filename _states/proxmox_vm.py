@@ -1,0 +1,81 @@
+"""
+Proxmox VE virtual machines.
+
+Each state reads pillar ``proxmox_vm``, so no rendered state holds a secret.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core.results import state_return
+    from saltext_estate.proxmox_vm import commands, pillar
+    from saltext_estate.proxmox_vm.cluster import Cluster
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __context__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+    __pillar__: Any = None
+    __salt__: Any = None
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("proxmox_vm", "0.1.0", MISSING)
+
+
+def _cluster(afresh: bool = False) -> Cluster:
+    """One for the run. A parallel state is another process, and cannot share the connection."""
+    key = f"proxmox_vm.cluster.{os.getpid()}"
+    if afresh and key in __context__:
+        __context__.pop(key).close()
+    if key not in __context__:
+        __context__[key] = Cluster(pillar.load(__pillar__.value(), __salt__["sdb.get"]), __opts__["cachedir"])
+    return __context__[key]
+
+
+def _ensure(name: str, state: str) -> dict[str, Any]:
+    test = bool(__opts__["test"])
+    return state_return(name, test, lambda: commands.ensure(_cluster(), str(name), state, test))
+
+
+def checked(name: str) -> dict[str, Any]:
+    """
+    Check the whole pillar and that the token is accepted. ``name`` is only a label.
+
+    .. code-block:: yaml
+
+        proxmox-vm-checked:
+          proxmox_vm.checked: []
+    """
+    return state_return(name, bool(__opts__["test"]), lambda: commands.checked(_cluster(afresh=True)))
+
+
+def present(name: str) -> dict[str, Any]:
+    """
+    Ensure that the VM ``name`` is as ``proxmox_vm:vms`` declares it. A running VM is never restarted.
+
+    .. code-block:: yaml
+
+        web-1:
+          proxmox_vm.present: []
+    """
+    return _ensure(name, "present")
+
+
+def absent(name: str) -> dict[str, Any]:
+    """
+    Delete the VM ``name`` and its disks, if this pack made it and ``proxmox_vm:allow_delete`` names it.
+
+    .. code-block:: yaml
+
+        web-0:
+          proxmox_vm.absent: []
+    """
+    return _ensure(name, "absent")

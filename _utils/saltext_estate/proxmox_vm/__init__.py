@@ -1,0 +1,1 @@
+"""Proxmox VE virtual machines, cloned from templates."""

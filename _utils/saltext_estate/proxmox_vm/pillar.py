@@ -1,0 +1,101 @@
+"""Reads and checks pillar ``proxmox_vm``, with no look at the cluster."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..core import config, diff, secrets
+from ..core.errors import InputError
+from ..core.findings import Findings
+from ..core.pillars import Pillar, whole
+from . import properties
+from .config import ProxmoxConfig, Vm
+
+KEY = "proxmox_vm"
+
+# Options that `settings` may not hold, with the reason.
+_RESERVED = {
+    "cores|sockets|memory|tags|onboot|agent|vmid|node|pool|storage": "write it beside settings.",
+    r"net\d+": "write it under networks.",
+    r"ciuser|cipassword|cicustom|sshkeys|nameserver|searchdomain|ipconfig\d+": "write it under cloud_init.",
+    "name|description": "this is how the VM is recognised, so it cannot be set.",
+    "template|lock|skiplock|delete|revert|force|digest|background_delay": "this is not a setting.",
+}
+
+
+def applies(pillar: Pillar) -> bool:
+    return KEY in pillar
+
+
+def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> None:
+    if applies(pillar):
+        read(pillar, findings, resolve)
+
+
+def load(pillar: Pillar, resolve: secrets.Resolver) -> ProxmoxConfig:
+    if not applies(whole(pillar)):
+        raise InputError(f"This minion's pillar has no {KEY}.")
+    findings = Findings()
+    return findings.sound(read(pillar, findings, resolve))
+
+
+def for_formula(pillar: Pillar) -> dict[str, Any]:
+    """A pillar with errors gives no VMs. The formula's first state reports them."""
+    loaded = read(pillar, Findings(), None)
+    return {"vms": {name: vm.ensure for name, vm in loaded.vms.items()} if loaded else {}}
+
+
+def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> ProxmoxConfig | None:
+    resolve = functools.cache(resolve) if resolve else None  # a secret in defaults is looked up once
+    source = config.plain(pillar.get(KEY))
+    if isinstance(source, dict):
+        source = _with_defaults(source, findings, resolve)
+    if not (loaded := config.load(ProxmoxConfig, source, KEY, findings, resolve)):
+        return None
+    with findings.at(f"pillar {KEY}:token_secret"):
+        if not secrets.token(loaded.token_secret, None):
+            raise ValueError("the secret is empty.")
+    if loaded.insecure and loaded.ca_file:
+        findings.error(f"pillar {KEY}:insecure", "this would leave ca_file unused. Remove one of them.")
+    owners: dict[int, str] = {}
+    for name, vm in loaded.vms.items():
+        where = f"pillar {KEY}:vms:{name}"
+        _check_vm(vm, where, findings)
+        if vm.vmid and vm.ensure == "present" and owners.setdefault(vm.vmid, name) != name:
+            findings.error(f"{where}:vmid", f"{owners[vm.vmid]} has this id too.")
+    return loaded
+
+
+def _with_defaults(source: dict[str, Any], findings: Findings, resolve: secrets.Resolver) -> dict[str, Any]:
+    """An error in the defaults is reported once, not for each VM."""
+    defaults, vms = source.get("defaults", {}), source.get("vms")
+    if not isinstance(defaults, dict) or not isinstance(vms, dict):
+        return source
+    if not config.load(Vm, defaults, f"{KEY}:defaults", findings, resolve):
+        defaults = {"template": "0"}
+    merged = {
+        name: _over(defaults, vm or {}) if isinstance(vm, dict | None) else vm for name, vm in vms.items()
+    }
+    return source | {"vms": merged}
+
+
+def _over(defaults: Mapping[str, Any], vm: Mapping[str, Any]) -> dict[str, Any]:
+    """An empty key that drops no default is kept, for the model to judge."""
+    empty = {key: None for key, value in vm.items() if value is None and key not in defaults}
+    return diff.merged(defaults, vm) | empty
+
+
+def _check_vm(vm: Vm, where: str, findings: Findings) -> None:
+    if vm.ensure == "present" and not vm.template:
+        findings.error(f"{where}:template", "this key is required, here or in defaults.")
+    if vm.storage and vm.full is False:
+        findings.error(f"{where}:storage", "a linked clone stays on its template's storage. Set full: true.")
+    for key, value in vm.settings.items():
+        for pattern, why in _RESERVED.items():
+            if re.fullmatch(pattern, key):
+                findings.error(f"{where}:settings:{key}", why)
+        if re.fullmatch(properties.DRIVE, key) and "size" in properties.parse(key, value):
+            findings.error(f"{where}:settings:{key}", "write the size under disks.")

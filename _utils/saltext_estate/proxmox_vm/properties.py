@@ -1,0 +1,58 @@
+"""Proxmox's property strings, such as ``virtio=BC:24:11:00:00:01,bridge=vmbr0``, and its sizes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+DRIVE = r"(ide|sata|scsi|virtio|efidisk|tpmstate)\d+"
+
+# By option without its number: the property that a bare value stands for.
+_BARE = {
+    "agent": "enabled",
+    "boot": "legacy",
+    "cpu": "cputype",
+    "hostpci": "host",
+    "machine": "type",
+    "memory": "current",
+    "net": "model",
+    "rng": "source",
+    "startup": "order",
+    "usb": "host",
+    "vga": "type",
+    "watchdog": "model",
+    **dict.fromkeys(("ide", "sata", "scsi", "virtio", "efidisk", "tpmstate"), "file"),
+    **dict.fromkeys(("audio", "cicustom", "ipconfig", "smbios"), ""),
+}
+_MODELS = r"virtio|e1000[\w-]*|i825\w+|ne2k_\w+|pcnet|rtl8139|vmxnet3"
+_UNITS = {"T": 2**40, "G": 2**30, "M": 2**20, "K": 2**10, "": 1}
+
+
+def bare_key(option: str) -> str | None:
+    """``None`` for an option that is not known to be a property string."""
+    return _BARE.get(option.rstrip("0123456789"))
+
+
+def parse(option: str, value: str) -> dict[str, str]:
+    found = {}
+    for part in filter(None, map(str.strip, value.split(","))):
+        key, equals, item = part.partition("=")
+        if not equals:
+            found[bare_key(option) or ""] = key
+        elif option.startswith("net") and re.fullmatch(_MODELS, key):
+            found |= {"model": key, "macaddr": item}
+        else:
+            found[key] = item
+    return found
+
+
+def join(option: str, found: Mapping[str, str]) -> str:
+    """Empty properties are left out."""
+    bare = bare_key(option) or ""
+    named = (f"{key}={value}" for key, value in found.items() if value and key != bare)
+    return ",".join(filter(None, (found.get(bare), *named)))
+
+
+def size(text: str) -> int:
+    unit = text.lstrip("0123456789.")
+    return int(float(text.removesuffix(unit)) * _UNITS[unit[:1]])

@@ -1,0 +1,57 @@
+"""What this minion remembers of one VM, and the lock that keeps two jobs off it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from ..core import files
+from ..core.errors import EstateError
+
+_VERSION = 1
+
+
+class Record:
+    """
+    ``vmid``: the VM's id. ``cloning``: a clone to that id may have been asked for, and has not been seen
+    to end. ``task``: that clone's. ``password``: a salted digest, since Proxmox does not show it.
+    """
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._name, self._path = name, folder / f"{name}.json"
+
+    def read(self) -> dict[str, Any]:
+        return files.read_document(self._path, _VERSION)
+
+    def write(self, **content: Any) -> None:
+        files.write_document(self._path, _VERSION, content)
+
+    def forget(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def has_password(self, vmid: int, password: str) -> bool:
+        salt, digest = (content := self.read()).get("password", ("", ""))
+        return bool(content.get("vmid") == vmid and digest == _digest(salt, password))
+
+    def keep_password(self, vmid: int, password: str) -> None:
+        salt = os.urandom(16).hex()
+        self.write(vmid=vmid, password=[salt, _digest(salt, password)])
+
+    @contextmanager
+    def locked(self, seconds: float) -> Iterator[None]:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            with filelock.FileLock(self._path.with_suffix(".lock"), timeout=seconds):
+                yield
+        except filelock.Timeout:
+            raise EstateError(f"Another job has been working on {self._name} for {seconds:g} s.") from None
+
+
+def _digest(salt: str, password: str) -> str:
+    return hashlib.pbkdf2_hmac("sha256", password.encode(), salt.encode(), 20_000).hex()
