@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..core.results import change
 from . import approval, hiding, layout, mirror, pending, versions
 from .account import Account
 from .approval import Command
-from .executors import Executor, Job, Outgrown, Plan, Session, tofu
+from .executors import Executor, Job, Outgrown, Outputs, Plan, Session, tofu
 from .lock import Lease
 from .lookup import NotKnownYet, Store
 from .passes import Pass, Staged
@@ -132,7 +133,8 @@ class Stepper:
         if plan.changes:
             self._apply(staged, job, session, plan.saved)
             return Result("applied", summary, changes)
-        self._publish(staged, job, plan.outputs)
+        self._store_files(job)  # the last run may have been killed just after its apply
+        self._store_outputs(staged, plan.outputs)
         self._note(staged, is_done=True)
         pending.drop(cloud, lambda one: (one.step, one.command) == (step.name, command))
         return Result("unchanged", "", changes)
@@ -146,17 +148,20 @@ class Stepper:
         )
         return Result("pending", f"{one.summary}; needs approval, by {one.reason}", {}, one.id, one.changes)
 
-    def _publish(self, staged: Staged, job: Job, outputs: dict[str, Any]) -> None:
-        """Also after a plan of no changes, which may follow a run that was killed just after its apply."""
-        folder, spared = layout.step_folder(job.name), (".terraform/",)
+    def _store_files(self, job: Job) -> None:
         files = {path: data for path, data in job.files.items() if not path.endswith(layout.NEVER_STORED)}
-        mirror.sync(self.account.cloud, folder, files, Edits(test=False), spared)
-        if not job.is_apps:
+        mirror.sync(self.account.cloud, layout.step_folder(job.name), files, Edits(False), (".terraform/",))
+
+    def _store_outputs(self, staged: Staged, outputs: Outputs) -> None:
+        if not staged.step.is_apps:
             self.store.put(staged.step.name, outputs, dry=False)
 
     def _apply(self, staged: Staged, job: Job, session: Session, saved: Mapping[str, bytes]) -> None:
         self._note(staged, is_done=False)
-        self._publish(staged, job, session.apply(saved))
+        with ThreadPoolExecutor(1) as aside:
+            storing = aside.submit(self._store_files, job)
+            self._store_outputs(staged, session.apply(saved))
+            storing.result()
         self._note(staged, is_done=True, ran=True)
         pending.drop(self.account.cloud, lambda one: one.step == staged.step.name)
 

@@ -1,4 +1,4 @@
-"""A master, a managing minion, and stand-ins for Proxmox and Rancher. Each VM that starts becomes a minion."""
+"""A master, a managing minion, and stand-ins for Proxmox and Rancher. A VM that starts is a minion."""
 
 from __future__ import annotations
 

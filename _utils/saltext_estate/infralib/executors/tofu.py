@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -155,4 +155,7 @@ class _Session:
             (self._folder / name).write_bytes(saved[name])
         self._init()
         self._run("apply", "-lock-timeout=20s", _PLAN)
+        with suppress(ValueError, LookupError):  # reading the state saves a start, unless it is encrypted
+            if (state := json.loads(self._state()))["version"] == 4:
+                return {name: {"sensitive": False, **one} for name, one in state["outputs"].items()}
         return dict(json.loads(self._run("output", "-json")))
