@@ -1,17 +1,19 @@
 """The proxmox_vm functions, states and formula through Salt's real loader. The stand-in is the witness."""
 
 import copy
+import getpass
 import json
 import logging
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
-import salt.template
 from salt.exceptions import CommandExecutionError
-from salt.loader import render
 
 from estate_lab.proxmox.options import Fault
 from estate_lab.proxmox.server import Proxmox
@@ -400,15 +402,19 @@ def test_an_error_anywhere_in_pillar_stops_every_vm(minion, pve):
     assert (places, pve.requests) == (["template:", "storage:", "settings:net0:", "vmid:"], [])
 
 
-def test_the_formula_checks_then_deletes_then_makes(minion, pve):
-    minion.pillar["vms"]["old"] = {"ensure": "absent"}
-    functions = minion.loader.functions
-    functions.pack["__pillar__"] = {"proxmox_vm": minion.pillar}
-    renderers = render(functions.opts, functions)
-    sls = str(ROOT / "states/proxmox_vm/init.sls")
-    high = salt.template.compile_template(sls, renderers, "jinja|yaml", [], [])
-    assert list(high) == ["proxmox-vm-checked", "proxmox-vm-absent-old", "proxmox-vm-present-web"]
-    assert high["proxmox-vm-present-web"] == {
-        "proxmox_vm.present": [{"name": "web"}, {"require": [{"proxmox_vm": "proxmox-vm-checked"}]}]
-    }
-    assert pve.settings["token_secret"] not in json.dumps(high)
+def test_the_formula_deletes_then_makes_over_one_connection(minion, pve, tmp_path):
+    pve.add(100, "old", description="saltext-estate/1 name=old vmid=100")
+    minion.pillar["allow_delete"], minion.pillar["vms"]["old"] = ["old"], {"ensure": "absent"}
+    roots = {"file_roots": {"base": [str(ROOT / "states")]}, "pillar_roots": {"base": [str(tmp_path)]}}
+    for name, content in {
+        "minion": {"id": "infra", "root_dir": str(tmp_path), "user": getpass.getuser(), **roots},
+        "top.sls": {"base": {"infra": ["vms"]}},
+        "vms.sls": {"proxmox_vm": minion.pillar},
+    }.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    command = [Path(sys.executable).with_name("salt-call"), "-c", tmp_path, "--local", "--out=json"]
+    done = subprocess.run([*command, "state.apply", "estate"], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert writes(pve) == ["100", "clone", "start"]
+    assert (pve.vms[100].name, pve.connections) == ("web", 1)
+    assert pve.settings["token_secret"] not in done.stdout + done.stderr
