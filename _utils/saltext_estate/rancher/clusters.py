@@ -125,6 +125,7 @@ class _Goal:
             hidden,
         )
         self._is_made = False
+        self._sent: Object = {}  # the last update, whose answer may have been lost
 
     def reach(self, edits: Edits) -> None:
         """Each try starts with a look, so one whose answer was lost is not made twice."""
@@ -132,6 +133,8 @@ class _Goal:
         if found and found.is_leaving:
             raise NotYet(f"Rancher is still removing an earlier {self._name}.")
         if found and found.kind != self._kind:
+            if self._is_made:  # /v3 can show a cluster of /v1 before /v1 does
+                raise NotYet(f"Rancher does not show the new cluster {self._name}.")
             raise InputError(
                 f"Rancher has a cluster {self._name} that is {found.kind}, and pillar says {self._kind}."
             )
@@ -167,16 +170,14 @@ class _Goal:
     def _update(self, found: Found, edits: Edits) -> None:
         live = found.content
         if not (part := specs.differing(live, self._content)):
+            edits.changes.update(self._sent)
             return
         changes = specs.changes(live, part, self._hidden)
         if not self._is_made:
             specs.check(self._name, changes)
         if not edits.test:
-            body = (
-                {**specs.for_merge(live, part), "name": live["name"]}
-                if self._kind == "rke1"
-                else diff.merged(live, part)
-            )
+            body = specs.for_merge(live, part) if self._kind == "rke1" else diff.merged(live, part)
+            self._sent = changes
             live = self._server.call("PUT", found.path, json=body)
             if left := specs.differing(live, self._content):
                 ignored = specs.changes(live, left, self._hidden)
@@ -199,9 +200,14 @@ def absent(manager: Manager, name: str, edits: Edits) -> None:
 
 
 def _delete(server: Server, found: Found) -> None:
+    """403 means gone only once it has been asked to go."""
+    is_asked = found.is_leaving
+
     def gone() -> None:
+        nonlocal is_asked
         for path in [found.path, *[f"/v3/clusters/{found.id}"] * bool(found.id)]:
-            if left := server.get(path, absent=(403, 404)):
+            if left := server.get(path, absent=(403, 404) if is_asked else (404,)):
+                is_asked = True
                 if path == found.path and not (
                     left.get("removed") or left.get("metadata", {}).get("deletionTimestamp")
                 ):

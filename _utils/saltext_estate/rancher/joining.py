@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import requests.utils
 import salt.utils.http
 
 from ..core import commands, files, secrets
@@ -82,10 +83,11 @@ class Node:
             system = salt.utils.http.get_ca_bundle({})
             bundle.write_text(f"{text_of(Path(system)) if system else ''}\n{given['ca']}")
             trust = str(bundle) if given["ca"] else not given["insecure"]
+            patience, proxies = min(60, given["seconds"]), _proxies(given["server"], given["variables"])
             with closing(
-                Api(given["server"], {"Accept": "*/*"}, trust, lambda answer: answer.reason, 60)
+                Api(given["server"], {"Accept": "*/*"}, trust, lambda answer: answer.reason, patience)
             ) as api:
-                script.write_bytes(api.send("GET", "/system-agent-install.sh").content)
+                script.write_bytes(api.send("GET", "/system-agent-install.sh", proxies=proxies).content)
             if not script.read_bytes().startswith(b"#!"):
                 raise EstateError(f"{given['server']}/system-agent-install.sh is not a script.")
             # A killed job leaves the installer running, and that keeps the next one waiting.
@@ -93,6 +95,14 @@ class Node:
             done = commands.run(argv, given["seconds"], check=False, env=env)
         if done.status:
             raise EstateError(f"Rancher's installer exited {done.status}:\n{done.last_words()}")
+
+
+def _proxies(url: str, variables: Mapping[str, str]) -> dict[str, str]:
+    """Rancher's command hands the agent's variables to curl as well."""
+    named = {name.lower(): value for name, value in variables.items()}
+    if not named.get("https_proxy") or requests.utils.should_bypass_proxies(url, named.get("no_proxy")):
+        return {}
+    return {"https": named["https_proxy"]}
 
 
 def _why_no_docker() -> str:

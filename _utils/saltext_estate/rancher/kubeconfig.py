@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import filelock
 
@@ -24,6 +25,7 @@ _MINTING = timedelta(minutes=5)  # how long after its request a token can have b
 
 
 class _Content(NamedTuple):
+    host: str | None
     cluster: str  # its id
     token: str | None  # only the name. With kubeconfig-generate-token off, there is none.
 
@@ -35,9 +37,8 @@ def _read(text: str, name: str, path: object) -> _Content:
         servers = {one["name"]: one["cluster"]["server"] for one in content["clusters"]}
         (user,) = content["users"]
         if "/k8s/clusters/" in servers[name] and all(f"{one}-".startswith(f"{name}-") for one in servers):
-            return _Content(
-                servers[name].rpartition("/")[2], user["user"].get("token", "").partition(":")[0] or None
-            )
+            token = user["user"].get("token", "").partition(":")[0] or None
+            return _Content(urlsplit(servers[name]).hostname, servers[name].rpartition("/")[2], token)
     raise InputError(f"{path} is not Rancher's kubeconfig for {name} alone, so it is left as it is.")
 
 
@@ -46,7 +47,15 @@ def _time(text: str) -> datetime:
 
 
 def _why_stale(server: Server, content: _Content, cluster: str | None) -> str:
+    if content.token == server.access_key:
+        raise InputError("This kubeconfig holds the API key, so it is left as it is.")
     if content.cluster != cluster:
+        if content.host not in {
+            urlsplit(url).hostname for url in (server.access.url, server.setting("server-url"))
+        }:
+            raise InputError(
+                f"This kubeconfig is for another Rancher, {content.host}, so it is left as it is."
+            )
         return "for an earlier cluster"
     if not content.token:
         return ""
@@ -113,8 +122,12 @@ class _Keeper:
             except Failed as err:
                 self.record.unlink()
                 raise NotYet(str(err)) if err.status in (403, 404) else err from None
-            _read(answer["config"], self._name, "Rancher's answer")
-            files.write_atomic(self._path.resolve(), answer["config"].encode())
+            try:
+                _read(answer["config"], self._name, "Rancher's answer")
+                files.write_atomic(self._path.resolve(), answer["config"].encode())
+            except EstateError:
+                self.settle(Edits(test=False))
+                raise
 
         wait(attempt, self._server.access.timeouts.api, Uncertain)
 

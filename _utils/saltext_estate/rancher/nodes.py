@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 from ..core.edits import Edits
 from ..core.errors import EstateError, InputError
 from ..core.findings import suggestion
+from ..core.rest import Failed, Uncertain
 from . import clusters, joining, tokens
 from .clusters import Found
 from .config import Node
 from .manager import Manager
-from .server import NotYet, Object, Server, wait
+from .server import Late, NotYet, Object, Server, wait
 from .specs import NAMESPACE
 
 _FIELDS = {"etcd": "etcd", "controlplane": "controlPlane", "worker": "worker"}
 _LABELS = {"etcd": "etcd-role", "controlplane": "control-plane-role", "worker": "worker-role"}
+_RUNNING = ("active", "cordoned", "draining", "drained")
 
 
 class Member(NamedTuple):
@@ -43,6 +45,7 @@ def members(server: Server, found: Found) -> dict[str, Member]:
             labels = {
                 key.removeprefix("rke.cattle.io/"): value
                 for key, value in machine["metadata"].get("labels", {}).items()
+                if key.startswith("rke.cattle.io/")  # the node's own labels are here too
             }
             name = labels.get("node-name") or ((machine.get("status") or {}).get("nodeRef") or {}).get("name")
             roles = [role for role, key in _LABELS.items() if labels.get(key) == "true"]
@@ -108,7 +111,7 @@ def await_members(server: Server, found: Found, names: list[str]) -> list[str]:
         if missing:
             raise NotYet("")
 
-    with suppress(EstateError):
+    with suppress(Late):
         wait(look, server.access.timeouts.join)
     return missing
 
@@ -119,27 +122,50 @@ def _taint(text: str) -> Object:
     return {"key": key, "value": value, "effect": effect}
 
 
-def mark(server: Server, name: str, wanted: Node, member: Member, edits: Edits) -> None:
-    """Labels and taints. Until Kubernetes has the node, those of its registration stand."""
-    row = member.row
-    if row.get("state") != "active":
-        return
-    labels, body = row.get("labels") or {}, dict[str, Any]()
+def _marks(wanted: Node, row: Object) -> tuple[dict[str, tuple[Any, str]], Object]:
+    """What differs, old and new, and the update. One without the taints would remove them all."""
+    labels = row.get("labels") or {}
     taints = {(one["key"], one["effect"]): one for one in row.get("taints") or ()}
     found = {
         f"label {key}": (labels.get(key), new) for key, new in wanted.labels.items() if labels.get(key) != new
     }
-    body |= {"labels": labels | wanted.labels} if found else {}
     for new in map(_taint, wanted.taints):
         old = taints.get(key := (new["key"], new["effect"]))
         if old is None or old.get("value", "") != new["value"]:
             found[f"taint {':'.join(key)}"] = (old and old.get("value", ""), new["value"])
             taints[key] = new
-            body["taints"] = list(taints.values())
-    if body and not edits.test:
-        server.call("PUT", f"/v3/nodes/{row['id']}", json=body)
-    for what, pair in found.items():
-        edits.do(what, *pair)
+    return found, {"labels": labels | wanted.labels, "taints": list(taints.values())}
+
+
+def _put_marks(server: Server, name: str, wanted: Node, path: str) -> None:
+    """Rancher answers first, and changes the node later."""
+    is_sent = False
+
+    def attempt() -> None:
+        nonlocal is_sent
+        left, body = _marks(wanted, server.call("GET", path))
+        if not left:
+            return
+        if not is_sent:
+            try:
+                server.call("PUT", path, json=body)
+            except Failed as err:
+                raise NotYet(str(err)) if err.status == 409 else err from None
+            is_sent = True
+        raise NotYet(f"{name} still lacks its {', '.join(left)}.")
+
+    wait(attempt, server.access.timeouts.api, Uncertain)
+
+
+def mark(server: Server, name: str, wanted: Node, member: Member, edits: Edits) -> None:
+    """Labels and taints. Until Kubernetes has the node, those of its registration stand."""
+    if member.row.get("state") not in _RUNNING:
+        return
+    found, _ = _marks(wanted, member.row)
+    if found and not edits.test:
+        _put_marks(server, name, wanted, f"/v3/nodes/{member.row['id']}")
+    for what, (old, new) in found.items():
+        edits.do(what, old, new)
 
 
 def declared(manager: Manager, cluster: str, name: str) -> Node:

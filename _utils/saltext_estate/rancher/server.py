@@ -30,6 +30,10 @@ class NotYet(EstateError):
     """What a wait is for has not come about."""
 
 
+class Late(EstateError):
+    """A wait has reached its deadline."""
+
+
 def checksum(pem: str) -> str:
     return hashlib.sha256((pem if pem.endswith("\n") else f"{pem}\n").encode()).hexdigest()
 
@@ -58,6 +62,10 @@ class Server:
     def __init__(self, access: Access, cache: Path) -> None:
         self.access, self.cache = access, cache
         self._keys = (_key(access.access_key, "access_key"), _key(access.secret_key, "secret_key"))
+
+    @property
+    def access_key(self) -> str:
+        return self._keys[0]
 
     @cached_property
     def _api(self) -> Api:
@@ -128,4 +136,4 @@ def wait(attempt: Callable[[], T], seconds: float, *also: type[Exception]) -> T:
     try:
         return retry(attempt, (NotYet, *also), Deadline(seconds), longest_pause=3)
     except NotYet as err:
-        raise EstateError(f"After {seconds:g} s, {err}") from None
+        raise Late(f"After {seconds:g} s, {err}") from None

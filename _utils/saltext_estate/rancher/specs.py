@@ -24,12 +24,17 @@ _FIXED = (
     *(f"spec.rkeConfig.machineGlobalConfig.{key}" for key in ("cni", "cluster-cidr", "service-cidr")),
 )
 _SECRET = re.compile(r"(?i)(password|secret_?key|token|client_?secret)$")
+# Maps with no schema, in which false and 0 are kept, and need not be the default.
+_FREE = re.compile(r"\.(machineGlobalConfig|chartValues|machineSelectorConfig\.config|extraArgs|options)\.")
 
 
 def declared(wanted: Cluster, settings: Mapping[str, Any]) -> Object:
     """Only what pillar says. ``settings`` are its own, with their secrets looked up."""
     version, plugin = wanted.kubernetes_version, wanted.network_plugin
     if wanted.kind == "rke1":
+        version = (
+            version.removeprefix("v") if version and version.endswith("x") else version
+        )  # a semver range
         own = {
             "description": wanted.description,
             RKE: {"kubernetesVersion": version, "network": plugin and {"plugin": plugin}},
@@ -54,7 +59,13 @@ def _is_same(path: str, old: Any, new: Any) -> bool:
         return all(_is_same(f"{path}.{key}", old.get(key), item) for key, item in new.items())
     if isinstance(new, list) and isinstance(old, list):
         return len(old) == len(new) and all(_is_same(path, *pair) for pair in zip(old, new, strict=True))
+    if path.endswith(".cni") and isinstance(old, list):
+        old = ",".join(old)
+    if isinstance(new, str) and not path.startswith(("spec.", "metadata.")):
+        new = new.strip()  # as /v3 does
     if old is None:
+        if _FREE.search(path):
+            return new in (None, "", [])
         return not new or bool(path.startswith(RKE) and _SECRET.search(path))
     if path in _VERSION:
         return f"{old.removeprefix('v')} ".startswith(re.sub(r"x $", "", f"{new.removeprefix('v')} "))
@@ -82,7 +93,7 @@ def changes(live: Mapping[str, Any], part: Mapping[str, Any], hidden: set[str]) 
     before = dict(diff.leaves(live))
 
     def shown(path: str, value: Any, new: Any) -> Any:
-        return MASK if value and (_SECRET.search(path) or (isinstance(new, str) and new in hidden)) else value
+        return MASK if value and (_SECRET.search(path) or {str(value), str(new)} & hidden) else value
 
     return {
         path: change(shown(path, before.get(path), new), shown(path, new, new))
@@ -100,7 +111,7 @@ def check(name: str, found: Mapping[str, Any]) -> None:
     for path, one in found.items():
         old, new = one["old"], one["new"]
         is_back = path in _VERSION and old and _numbers(new) < _numbers(old)[: len(_numbers(new))]
-        if is_back or path in _FIXED:
+        if is_back or path.partition("[")[0] in _FIXED:
             raise InputError(
                 f"Changing {path} of {name} from {old or 'its default'} to {new} needs a new cluster. "
                 "Undo the edit, or declare another cluster. Nothing was changed."
@@ -108,11 +119,17 @@ def check(name: str, found: Mapping[str, Any]) -> None:
 
 
 def for_merge(live: Mapping[str, Any], part: Mapping[str, Any]) -> Object:
+    """An update for ``/v3``, which checks it alone, and so must find the name and the plugin in it."""
+    config = {"network": {}, **part.get(RKE, {})}
+    return {**_completed(live, {**part, RKE: config}), "name": live["name"]}
+
+
+def _completed(live: Mapping[str, Any], part: Mapping[str, Any]) -> Object:
     """``/v3`` merges objects but replaces maps of text, so each map goes with the values that it has."""
     found = {}
     for key, new in part.items():
         if isinstance(new, Mapping) and isinstance(old := live.get(key), Mapping):
             kept = {name: value for name, value in old.items() if not isinstance(value, Mapping | list)}
-            new = kept | for_merge(old, new)
+            new = kept | _completed(old, new)
         found[key] = new
     return found

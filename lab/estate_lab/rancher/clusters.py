@@ -38,6 +38,11 @@ def _written(world: World, current: Object, body: Object) -> Object:
         one["name"].lower() == name and not one.get("removed") for one in world.clusters.values()
     ):
         raise Refusal(422, "NotUnique", field="Cluster name")
+    plugin = (body.get(RKE) or {}).get("network", {}).get("plugin")
+    if (
+        current.get("id") and body.get("enableNetworkPolicy") and plugin != "canal"
+    ):  # judged on the body alone
+        raise Refusal(422, "InvalidOption", "should be false for this plugin", "enableNetworkPolicy")
     known = {key: body[key] for key in WRITABLE if key in body and (key != RKE or world.has_rke1)}
     result = rke.merged(current, known)
     for key in ("labels", "annotations"):

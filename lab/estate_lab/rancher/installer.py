@@ -3,16 +3,13 @@
 import shlex
 import sys
 
-# Like the real one, it splits its arguments again at white space.
 SCRIPT = """\
 #!/bin/sh
-set -f
 fatal() { echo "[FATAL] " "$@" >&2; exit 1; }
 [ -n "$CATTLE_AGENT_CONFIG_DIR" ] && [ -n "$CATTLE_AGENT_VAR_DIR" ] ||
   fatal "This stand-in runs only with CATTLE_AGENT_CONFIG_DIR and CATTLE_AGENT_VAR_DIR set"
 mkdir -p "$CATTLE_AGENT_CONFIG_DIR" "$CATTLE_AGENT_VAR_DIR" || exit 1
 echo "$0 $*" >>"$CATTLE_AGENT_VAR_DIR/argv"
-set -- $*
 while [ $# -gt 0 ]; do
   case $1 in
     -a | --all-roles) CATTLE_ROLE=etcd,controlplane,worker ;;

@@ -8,7 +8,7 @@ import json
 
 from estate_lab.rancher import norman
 from estate_lab.rancher.wire import Object, Refusal, body_of, missing, stale, stamp
-from estate_lab.rancher.world import ROLES, World, key_of, taint_of
+from estate_lab.rancher.world import ROLES, World, key_of
 from estate_lab.web import Request, Response
 
 RESOURCE = "nodes.management.cattle.io"
@@ -29,17 +29,14 @@ def read(world: World, request: Request, node_id: str) -> Response:
 
 
 def update(world: World, request: Request, node_id: str) -> Response:
-    """Labels and taints are replaced whole, by a controller, so the answer still has the old ones."""
+    """A controller replaces labels and taints later. Labels left out are kept, but taints are removed."""
     node, body = _find(world, node_id), body_of(request)
     if world.faults.meets("conflicts"):
         raise stale(RESOURCE, node_id)
-    wanted: Object = {}
-    if "labels" in body:
-        wanted["labels"] = norman.relabelled(node.get("labels", {}), body["labels"] or {})
-    if "taints" in body:
-        wanted["taints"] = [{k: v for k, v in one.items() if v} for one in body["taints"] or ()]
-        if len({(one["key"], one["effect"]) for one in wanted["taints"]}) < len(wanted["taints"]):
-            raise Refusal(422, "InvalidFormat", "duplicate taints", "taints")
+    taints = [{k: v for k, v in one.items() if v} for one in body.get("taints") or ()]
+    if len({(one["key"], one["effect"]) for one in taints}) < len(taints):
+        raise Refusal(422, "InvalidFormat", "invalid taints, duplicated key and effect")
+    wanted = {"taints": taints} | ({"labels": body["labels"]} if body.get("labels") else {})
     if node.get("nodeName"):
         world.later(lambda: node.update(wanted))
     return Response.json(200, node)
@@ -95,9 +92,6 @@ def _machine(owner: Object, asked: Object) -> Object:
         "rke.cattle.io/cluster-name": owner["name"],
         "cluster.x-k8s.io/cluster-name": owner["name"],
     }
-    for taint in asked["taints"]:
-        if taint_of(taint)["effect"] not in ("NoSchedule", "PreferNoSchedule", "NoExecute"):
-            raise Refusal(422, "Invalid", f"invalid taint {taint}")
     return {
         "apiVersion": "cluster.x-k8s.io/v1beta1",
         "kind": "Machine",

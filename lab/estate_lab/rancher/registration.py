@@ -48,7 +48,7 @@ def _view(world: World, stored: Object) -> Object:
     if not url or world.faults.meets("token_empty"):
         return _empty(stored)
     token = "{token}" if world.faults.meets("token_placeholder") else stored["token"]
-    pairs = [f'{one["name"]}="{one["value"]}"' for one in cluster.get("agentEnvVars") or ()]
+    pairs = ['{name}="{value}"'.format_map(one) for one in cluster.get("agentEnvVars") or ()]
     values = {"url": url, "token": token, "checksum": f" --ca-checksum {world.ca_checksum}"}
     if "rancherKubernetesEngineConfig" in cluster:
         variables = " ".join(f"-e {pair}" for pair in pairs)

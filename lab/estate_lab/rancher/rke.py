@@ -39,7 +39,7 @@ FIELDS = {
 
 
 def merged(current: Object, update: Object) -> Object:
-    """Objects merge. Lists and maps of strings are replaced, and their values become strings."""
+    """Objects merge. Lists and maps of strings are replaced, and text is trimmed."""
     result = copy.deepcopy(current)
     for key, value in update.items():
         if isinstance(value, dict) and key in STRING_MAPS:
@@ -47,7 +47,7 @@ def merged(current: Object, update: Object) -> Object:
         elif isinstance(value, dict):
             result[key] = merged(result.get(key) or {}, value)
         else:
-            result[key] = copy.deepcopy(value)
+            result[key] = value.strip() if isinstance(value, str) else copy.deepcopy(value)
     return result
 
 
@@ -56,7 +56,7 @@ def rewritten(config: Object, default_version: str) -> Object:
     config = {key: value for key, value in merged(DEFAULTS, config).items() if key in FIELDS}
     version = config.get("kubernetesVersion") or default_version
     if "-rancher" not in version:
-        series = "v" + ".".join(version.lstrip("v").split(".")[:2]) + "."
+        series = "v" + ".".join(version.split(".")[:2]) + "."
         version = next((one for one in VERSIONS if one.startswith(series)), version)
     if version not in VERSIONS:
         raise Refusal(500, "ServerError", f"Requested kubernetesVersion {version} is not supported currently")

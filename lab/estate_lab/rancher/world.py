@@ -13,7 +13,7 @@ from estate_lab.rancher.faults import Faults
 from estate_lab.rancher.wire import Object, random_name, stamp
 
 ROLES = {"etcd": "etcd-role", "controlPlane": "control-plane-role", "worker": "worker-role"}
-STEP = 0.15  # seconds that a controller takes
+STEP = 0.05  # seconds that a controller takes
 
 
 class World:
@@ -248,7 +248,7 @@ def start_node(node: Object) -> None:
     """Labels and taints are those of the Kubernetes node, so they show only once that exists."""
     name, asked = node["requestedHostname"], node["customConfig"]
     roles = {f"node-role.kubernetes.io/{role.lower()}": "true" for role in ROLES if node[role]}
-    taints = [taint_of(one) for one in asked["taints"]]
+    taints = [taint_of(one) for one in asked["taints"] if one.count("=") == 1]  # others are dropped
     if node["etcd"] and not node["worker"]:
         taints.append(taint_of("node-role.kubernetes.io/etcd=true:NoExecute"))
     if node["controlPlane"] and not node["worker"]:
