@@ -153,7 +153,8 @@ class Site:
             self._accept_key(minion_id, home / "pki")
         own = {"id": minion_id, "master": "127.0.0.1", "master_port": self._port, "mine_enabled": False}
         write_yaml(home / "minion", own | self._own(minion_id) | dict(options or {}))
-        self._spawn(minion_id, "salt-minion", "-c", str(home), "--disable-keepalive", env=env)
+        program = str(shutil.which("salt-minion", path=self.env["PATH"]))
+        self._spawn(minion_id, program, "-c", str(home), "--disable-keepalive", env=env)
 
     def start_minion(self, host: Host, options: Mapping[str, Any] | None = None) -> None:
         """As the host's own service, with Salt's usual folders."""

@@ -26,7 +26,7 @@ resource "terraform_data" "it" {
   triggers_replace = var.generation
   lifecycle {
     postcondition {
-      condition     = self.output != null && !var.fails
+      condition     = self.output == null ? true : !var.fails
       error_message = "It was told to fail."
     }
   }
