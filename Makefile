@@ -26,7 +26,7 @@ test: lint
 	$(BIN)/pytest -m 'not system' -n 3 --dist loadgroup
 
 test-system: install .venv-3006/installed
-	$(BIN)/pytest -m system
+	$(BIN)/pytest -m system -n 2 --dist loadfile
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -83,7 +83,7 @@ def _unchanged(estate: lab.Estate, number: int) -> _Figures:
 
 def run(folder: Path) -> None:
     with lab.running(folder, lambda line: None) as estate:
-        estate.proxmox.on_start = lambda name: None
+        estate.proxmox.on_start, estate.proxmox.lag = lambda name: None, 0
         few, many = _unchanged(estate, 10), _unchanged(estate, 100)
     for what, small, large, most in (
         ("Rancher, for each cluster", few.to_rancher, many.to_rancher, _MOST_PER_CLUSTER),

@@ -27,6 +27,8 @@ def do(manager: Manager, duty: str, given: Given) -> Answer:
 def _tried(work: Callable[[], Mapping[str, Any]]) -> Answer:
     try:
         return {"result": True, **work()}
+    except OSError as err:
+        return {"result": False, "comment": f"{err.filename or 'The system'}: {err.strerror}."}
     except EstateError as err:
         return {
             "result": False,
@@ -98,12 +100,13 @@ def _invite(manager: Manager, given: Given) -> Answer:
 
 def _confirm(manager: Manager, given: Given) -> Answer:
     server, name = manager.server, given["cluster"]
-    missing = nodes.await_members(server, clusters.need(server, name), given["nodes"])
+    found, wanted = clusters.need(server, name), manager.declared(name).nodes
+    missing, known = nodes.await_members(server, found, given["nodes"]), nodes.members(server, found)
 
     def settle(node: str) -> Answer:
-        if node in missing:
+        if node in missing or node not in known:
             raise EstateError(nodes.late(server))
-        nodes.registered(manager, name, node, edits.Edits(test=False))
+        nodes.mark(server, node, wanted[node], known[node], edits.Edits(test=False))
         return {}
 
     return {"nodes": {node: _tried(partial(settle, node)) for node in given["nodes"]}}

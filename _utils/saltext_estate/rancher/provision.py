@@ -39,12 +39,13 @@ def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys:
     if not described["result"]:
         raise InputError(f"{ask.minion}: {described['comment']}")
     results: dict[str, Answer] = {}
-    with progress.told(opts, _RUNNER) as tell:
+    held = [f"the cluster {name} of {ask.minion}" for name in described["clusters"] if not dry]
+    with (
+        progress.told(opts, _RUNNER) as tell,
+        claims.claimed(Path(opts["cachedir"], "estate", "claims"), held, _RUNNER),
+    ):
         for name in described["clusters"]:
-            with claims.claimed(
-                Path(opts["cachedir"], "estate", "claims"), [f"the cluster {name} of {ask.minion}"], _RUNNER
-            ):
-                results |= _Cluster(opts, ask, name, described, dry, accepts and not dry, tell).run()
+            results |= _Cluster(opts, ask, name, described, dry, accepts and not dry, tell).run()
     failed = [name for name, row in results.items() if row["status"] == "failed"]
     changed = sum(bool(row["changes"]) for row in results.values())
     status: Status = "failed" if failed else "changes" if dry and changed else "ok"
@@ -108,7 +109,9 @@ class _Cluster:
     def _stage(self, duty: str, **more: Any) -> None:
         if duty == "active" and not self.dry:
             self._say("waiting until it is active")
-        seconds = self.described["timeouts"]["active" if duty == "active" else "api"] * 3
+        seconds = self.described["timeouts"]["api"] * 6 + self.described["timeouts"]["active"] * (
+            duty == "active"
+        )
         answer = self.ask.manager(duty, seconds, cluster=self.name, test=self.dry, **more)
         self._say(f"{duty}: {answer['comment']}")
         self._note(self._key, answer)
