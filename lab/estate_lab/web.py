@@ -90,6 +90,8 @@ class Response:
 class Server(ThreadingHTTPServer):
     """Serves ``answer`` from entering until leaving, and keeps every request."""
 
+    request_queue_size = 128
+
     def __init__(self, answer: Callable[[Request], Response], authority: Authority | None) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer, self.requests = answer, list[Request]()

@@ -7,7 +7,6 @@ import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 from estate_lab.rancher import clusters, installer, nodes, registration, rke, steve, tokens
@@ -65,21 +64,12 @@ PRIVATE: Routes = {
 }
 
 
-class _CountingServer(Server):
-    connections = 0
-    request_queue_size = 128
-
-    def process_request(self, request: Any, client_address: Any) -> None:
-        self.connections += 1
-        super().process_request(request, client_address)
-
-
 class Rancher:
     """``settings`` is the pillar that reaches it. The tables are live, so a test may also edit them."""
 
     def __init__(self, folder: Path, version: str = "v2.11.3") -> None:
         self.authority = Authority("dynamiclistener-ca")
-        self._server = _CountingServer(self._answer, self.authority)
+        self._server = Server(self._answer, self.authority)
         self._lock = threading.RLock()
         self._world = World(version, self._server.url, self.authority.pem)
         self.url, self.requests = self._server.url, self._server.requests
