@@ -21,7 +21,7 @@ class Timeouts(Model):
     git: Seconds = 600
     """For fetching a source."""
     command: Seconds = 28800
-    """For one command of Terraform, which is then interrupted and may save its state."""
+    """For one stage of a pipeline, or one command of Terraform, which is then interrupted."""
     sync: Seconds = 1200
     """For an Application to be synced and healthy."""
     lock: Pause = 0
@@ -78,8 +78,10 @@ class Settings(Model):
     """For repositories on `git_token_host` that have no password of their own."""
     git_token_host: Annotated[str, shaped(r"[\w.-]+(:\d+)?", "a host name")] = "github.com"
     """The only host that gets `git_token`."""
-    pipeline_type: Literal["local"] | None = None
-    """Where steps run: `local` is on the minion."""
+    pipeline_type: Literal["local", "cloud"] | None = None
+    """Where steps run. By default on the minion, unless the account has step pipelines."""
+    agent_jobs: bool = False
+    """Let `bootstrap` also make the cloud jobs that run the agent's own image."""
     tool: Annotated[str, shaped(r"tofu|terraform|/.+", "tofu, terraform or an absolute path")] | None = None
     """By default `terraform` if it is installed, and otherwise `tofu`."""
     env: dict[Variable, Secret] = {}

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from ...core.edits import Edits
 from ...core.errors import EstateError
 from ..config import Settings
+from .pipelines import Pipelines
 
 ABSENT = ""  # the version of an object that does not exist
 
@@ -38,6 +39,9 @@ class Cloud(Protocol):
     account: str  # or the project
     region: str  # or the location
     bucket: str
+
+    @property
+    def pipelines(self) -> Pipelines: ...
 
     def converge(self, edits: Edits) -> None:
         """Ensure the bucket, and on AWS the lock table."""
