@@ -21,7 +21,7 @@ try:
     from saltext_estate.core import pillars
     from saltext_estate.core.errors import reported
     from saltext_estate.core.results import EXIT_CODES
-    from saltext_estate.infralib import commands, engine, hiding, pillar, upkeep, views
+    from saltext_estate.infralib import commands, engine, hiding, lifecycle, pillar, upkeep, views
     from saltext_estate.infralib.account import Account
 except ImportError as err:
     MISSING = err
@@ -301,3 +301,56 @@ def settings() -> dict[str, Any]:
         salt infra infralib.settings
     """
     return pillar.for_formula(__pillar__.value())
+
+
+def bootstrap(account: str | None = None, test: bool = False) -> dict[str, Any]:
+    """
+    Ensure the shared resources and the stored config. With pillar ``agent_jobs``, the agent's own jobs too.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.bootstrap
+    """
+    return _do(account, lambda one: lifecycle.bootstrap(one, _is_dry(test)))
+
+
+def service_account(account: str | None = None, test: bool = False) -> dict[str, Any]:
+    """
+    Ensure the CI/CD identity, with its key in SSM or Secret Manager. The key is never returned.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.service_account
+    """
+    return _do(account, lambda one: lifecycle.service_account(one, _is_dry(test)))
+
+
+def delete(
+    confirm: str | None = None,
+    delete_bucket: bool = False,
+    delete_service_account: bool = False,
+    force: bool = False,
+    account: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Delete the pipelines, roles and logs, and report every error. ``confirm`` is the prefix.
+
+    It is refused while Terraform's state holds resources, unless ``force``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.delete test=True
+        salt infra infralib.delete confirm=dev delete_bucket=True
+    """
+    given = {"delete_bucket": delete_bucket, "delete_service_account": delete_service_account, "force": force}
+    with reported():
+        bucket, identity, forced = (_config.argument(name, _config.flag, one) for name, one in given.items())
+    word = None if confirm is None else str(confirm)
+    return _do(account, lambda one: lifecycle.delete(one, word, bucket, identity, forced, _is_dry(test)))

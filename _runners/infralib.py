@@ -268,4 +268,64 @@ def destroy(
         salt-run infralib.destroy infra confirm=dev
     """
     fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
-    return runner_return(__context__, lambda: fleet.destroy(confirm=confirm, steps=steps, test=test))
+    return runner_return(
+        __context__, lambda: fleet.remove("destroy", confirm=confirm, steps=steps, test=test)
+    )
+
+
+def bootstrap(
+    tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None, test: bool = False
+) -> dict[str, Any]:
+    """
+    Ensure the shared resources and the stored config. With pillar ``agent_jobs``, the agent's own jobs too.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.bootstrap
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: fleet.change("bootstrap", test=test))
+
+
+def service_account(
+    tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None, test: bool = False
+) -> dict[str, Any]:
+    """
+    Ensure the CI/CD identity, with its key in SSM or Secret Manager. The key is never returned.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.service_account infra
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: fleet.change("service_account", test=test))
+
+
+def delete(
+    tgt: str | list[str],
+    confirm: str | None = None,
+    tgt_type: str = "glob",
+    delete_bucket: bool = False,
+    delete_service_account: bool = False,
+    force: bool = False,
+    account: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Delete the pipelines, roles and logs, and report every error. ``confirm`` is the prefix.
+
+    It is refused while Terraform's state holds resources, unless ``force``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.delete infra confirm=dev
+    """
+    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    given = {"delete_bucket": delete_bucket, "delete_service_account": delete_service_account, "force": force}
+    return runner_return(__context__, lambda: fleet.remove("delete", confirm=confirm, test=test, **given))

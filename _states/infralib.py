@@ -14,7 +14,7 @@ import saltext_estate
 MISSING = None
 try:
     from saltext_estate.core.results import state_return
-    from saltext_estate.infralib import commands, upkeep
+    from saltext_estate.infralib import commands, lifecycle, upkeep
     from saltext_estate.infralib.account import Account
     from saltext_estate.infralib.engine import Engine
 except ImportError as err:
@@ -47,7 +47,7 @@ def _converge(
 
 def backend(name: str, account: str | None = None) -> dict[str, Any]:
     """
-    Check the config, and ensure the bucket, and on AWS the lock table.
+    Check the config, and ensure the bucket, on AWS the lock table, and what cloud pipelines share.
 
     .. code-block:: yaml
 
@@ -70,3 +70,27 @@ def applied(name: str, steps: str | list[str] | None = None, account: str | None
     return _converge(
         name, account, lambda one, test: Engine(one, test).converge("run", commands.names(steps))
     )
+
+
+def bootstrapped(name: str, account: str | None = None) -> dict[str, Any]:
+    """
+    Ensure all that ``infralib.bootstrap`` makes.
+
+    .. code-block:: yaml
+
+        infralib-bootstrap:
+          infralib.bootstrapped: []
+    """
+    return _converge(name, account, lifecycle.bootstrap)
+
+
+def service_account_present(name: str, account: str | None = None) -> dict[str, Any]:
+    """
+    Ensure the CI/CD identity, with its key in SSM or Secret Manager.
+
+    .. code-block:: yaml
+
+        infralib-ci:
+          infralib.service_account_present: []
+    """
+    return _converge(name, account, lifecycle.service_account)

@@ -100,6 +100,16 @@ class Account:
         (folder := self.cache / self.cloud.bucket).mkdir(mode=0o700, exist_ok=True)
         return folder
 
+    @cached_property
+    def is_in_cloud(self) -> bool:
+        """Whether the cloud runs the steps."""
+        chosen = self.settings.pipeline_type
+        return chosen == "cloud" if chosen else self.cloud.pipelines.exist()
+
+    def confirm(self, given: str | None, dry: bool, what: str) -> None:
+        if given != self.prefix and (given or not dry):
+            raise InputError(f"To {what}, pass confirm={self.prefix}.")
+
     def locked(self, command: str) -> AbstractContextManager[lock.Lease]:
         who = f"infralib.{command} on {self.opts['id']}"
         return lock.held(self.cloud, self.folder, who, self.settings.timeouts.lock)

@@ -39,7 +39,16 @@ class Draft:
                 yield Text(self.place(module, f"input {path}"), module, text)
             for path, text in _texts(module.model_dump(include={"source", "version", "http_username"})):
                 yield Text(self.place(module, path), module, text)
-        own = step.model_dump(include={"vpc", "kubernetes_cluster_name", "argocd_namespace", "repo_url"})
+        own = step.model_dump(
+            include={
+                "vpc",
+                "kubernetes_cluster_name",
+                "argocd_namespace",
+                "repo_url",
+                "base_image_source",
+                "base_image_version",
+            }
+        )
         for path, text in _texts({**own, "provider": self.provider.model_dump()}):
             yield Text(self.place(path=path), None, text)
         for path, content in self.includes.items():

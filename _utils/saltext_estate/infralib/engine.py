@@ -11,7 +11,7 @@ from typing import Any
 from ..core.edits import Edits
 from ..core.errors import EstateError, InputError
 from ..core.findings import count, some
-from . import layout, mirror, order, pending, report
+from . import layout, mirror, order, pending, report, resuming
 from .account import Account
 from .approval import Command
 from .catalog import Catalog
@@ -21,7 +21,7 @@ from .passes import Pass, Staged
 from .report import Result
 from .schema import Step
 from .state import State
-from .stepping import Stepper
+from .stepping import Stepper, held
 
 Tell = Callable[[str, str, str], None]  # a step, its status, and a comment
 
@@ -33,6 +33,7 @@ class Engine:
     tell: Tell = lambda step, status, comment: None
     _results: dict[str, Result] = field(default_factory=dict)
     _contents: dict[str, str | None] = field(default_factory=dict)  # of each step, when it was last executed
+    _held: dict[str, pending.Pending] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._config, self._edits = (
@@ -80,7 +81,7 @@ class Engine:
             )
         if errors:
             raise InputError("\n".join(errors))
-        if not all(step.is_apps for step in steps):
+        if not (account.is_in_cloud or all(step.is_apps for step in steps)):
             tofu.tool(self.account.settings, self._config.enable_opentofu)
 
     def _moves(self, steps: list[Step], index: int) -> bool:
@@ -108,11 +109,14 @@ class Engine:
             return report.summed({}, {}, self.dry, "there is no newer release to apply")
         self._check(steps, first)
         self.account.cloud.converge(self._edits)
+        if self.account.is_in_cloud:
+            self.account.cloud.pipelines.converge(self._edits)
         note = ""
         with self._stepper(command) as stepper:
             mirror.upload(self.account.cloud, self.account.definition, self._edits)
             self._drop_unconfigured(stepper)
-            for index in [0] if command == "run" else range(1, self.catalog.passes):
+            is_clear = self._resume(stepper, steps)
+            for index in ([0] if command == "run" else range(1, self.catalog.passes)) if is_clear else ():
                 if command == "update" and not self._moves(steps, index):
                     continue
                 if self.dry and any(one.status == "would change" for one in self._results.values()):
@@ -127,6 +131,26 @@ class Engine:
             self.dry,
             note,
         )
+
+    def _resume(self, stepper: Stepper, steps: list[Step]) -> bool:
+        """Takes up the cloud's executions. A new plan would end one that waits, so its step makes none."""
+        cloud, known = self.account.cloud, {step.name: step for step in steps}
+        for one in (one for one in pending.listed(cloud).values() if one.execution and one.step in known):
+            step, phase = known[one.step], one.phase(cloud)
+            planned = self._as_planned(step, one) if phase in ("waiting", "approved") else None
+            is_current = bool(planned and stepper.is_current(planned[1], one))
+            if phase == "waiting" and is_current and one.reason:
+                self._held[step.name] = one
+            elif phase in ("applying", "applied") or (phase == "approved" and is_current):
+                self.tell(step.name, "started", "attaching to its execution")
+                if not self._ended(
+                    step.name, stepper.guarded(partial(resuming.finish, stepper, self.catalog, step, one))
+                ):
+                    return False
+                self.catalog = Catalog(self._config, self.account.repositories, self.state)
+            elif not self.dry:
+                pending.drop(cloud, one.__eq__)
+        return True
 
     def _drop_unconfigured(self, stepper: Stepper) -> None:
         for name in self.state.unconfigured(self._config):
@@ -170,6 +194,8 @@ class Engine:
 
     def _step(self, stepper: Stepper, now: Pass, staged: Staged, command: Command) -> Result:
         """The first pass of a command executes every step, and a later one only those that differ."""
+        if one := self._held.get(staged.step.name):
+            return held(one)
         name, content = staged.step.name, now.content(staged) if command == "update" else None
         if content and self._contents.get(name) == content:
             return stepper.advance(staged)
@@ -196,17 +222,18 @@ class Engine:
             one = pending.find(self.account.cloud, name)
             (step,) = self.account.definition.chosen([one.step])
             self.tell(one.step, "started", one.summary)
-            self._ended(
-                one.step, stepper.guarded(lambda: stepper.approve(self._as_planned(step, one), one, who))
-            )
+            if one.phase(self.account.cloud) in ("applying", "applied"):  # the console was first
+                work = partial(resuming.finish, stepper, self.catalog, step, one)
+            else:
+                work = partial(lambda: stepper.approve(self._as_planned(step, one), one, who))
+            self._ended(one.step, stepper.guarded(work))
         is_applied = self._results[one.step].status == "applied"
         return report.summed(
             self._results, {}, self.dry, "run or update again for whatever waited for it" * is_applied
         )
 
     def destroy(self, confirm: str | None, names: Collection[str]) -> dict[str, Any]:
-        if confirm != self.account.prefix and (confirm or not self.dry):
-            raise InputError(f"To destroy what these steps have made, pass confirm={self.account.prefix}.")
+        self.account.confirm(confirm, self.dry, "destroy what the steps have made")
         if not (
             steps := [step for step in self.account.definition.chosen(names) if step.name in self.state.names]
         ):

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from ..core import secrets
-from ..core.errors import EstateError
-from . import drafts, layout, tags, values
+from . import drafts, layout, mirror, tags, values
 from .clouds import Cloud
 from .definition import Definition
 from .directory import Target
@@ -38,27 +37,17 @@ class Store:
         self._cloud, self._prefix, self._guard = cloud, prefix, threading.Lock()
         self._known: dict[str, Outputs] = {}
 
-    def stored(self, step: str) -> Outputs:
-        key = layout.outputs(f"{self._prefix}-{step}")
-        try:
-            return dict(json.loads(found.data)) if (found := self._cloud.get(key)) else {}
-        except (ValueError, TypeError):
-            raise EstateError(f"{self._cloud.bucket}/{key} is damaged. Delete it, and run {step}.") from None
-
     def get(self, step: str) -> Outputs:
         with self._guard:
             if step not in self._known:
-                self._known[step] = self.stored(step)
+                self._known[step] = mirror.outputs(self._cloud, f"{self._prefix}-{step}")
             return self._known[step]
 
     def put(self, step: str, outputs: Outputs, dry: bool) -> None:
-        if not dry:
-            key, text = (
-                layout.outputs(f"{self._prefix}-{step}"),
-                json.dumps(outputs, indent=2, sort_keys=True),
+        if not dry and mirror.outputs(self._cloud, name := f"{self._prefix}-{step}") != outputs:
+            self._cloud.put(
+                layout.outputs(name), json.dumps(outputs, indent=2, sort_keys=True).encode() + b"\n"
             )
-            if not (old := self._cloud.get(key)) or old.data.strip() != text.encode():
-                self._cloud.put(key, f"{text}\n".encode())
         with self._guard:
             self._known[step] = outputs
 
@@ -122,7 +111,8 @@ class Lookup:
         if step.name == self.step.name and not step.is_apps:
             is_absent = reference.is_optional and not self.declares(target, key)
             return Value("") if is_absent else values.of_sibling(module.name, key, reference.subscript)
-        if output := self.store.get(step.name).get(f"{module.name}__{key.replace('/', '_')}"):
+        known = self.store.get(step.name)
+        if output := known.get(f"{module.name}__{key.replace('/', '_')}") or known.get("*"):
             if "value" not in output:
                 raise NotKnownYet(step.name)
             return self._guarded(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import Any
 
 from ..core import files, secrets
 from ..core.edits import Edits
-from ..core.errors import InputError
+from ..core.errors import EstateError, InputError
 from . import definition, goyaml, layout, reading
 from .clouds import Cloud
 from .definition import Definition
+from .executors import Outputs
 
 _SECRET_KEYS = ("password", "http_password", "key", "key_password", "token", "webhook_url", "client_secret")
 _TAG = re.compile(r"\{\{[^{}]*-custom\.[^{}]*\}\}")
@@ -31,6 +33,19 @@ def sync(
         if not edits.test:
             cloud.delete(folder + path)
         edits.do(folder + path, "stored", None)
+
+
+def step(cloud: Cloud, name: str, given: Mapping[str, bytes], edits: Edits) -> None:
+    """``name`` is the step's with the prefix. The base image keeps its cache beside the files."""
+    wanted = {path: data for path, data in given.items() if not path.endswith(layout.NEVER_STORED)}
+    sync(cloud, layout.step_folder(name), wanted, edits, (".terraform/",))
+
+
+def outputs(cloud: Cloud, name: str) -> Outputs:
+    try:
+        return dict(json.loads(found.data)) if (found := cloud.get(layout.outputs(name))) else {}
+    except (ValueError, TypeError):
+        raise EstateError(f"{cloud.bucket}/{layout.outputs(name)} is damaged. Delete it.") from None
 
 
 def _put(cloud: Cloud, key: str, data: bytes, edits: Edits, is_new: bool = False) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..core.errors import InputError
 from ..core.findings import Findings
-from . import checks, drafts, git, hiding, layout, tags, versions
+from . import builds, checks, drafts, git, hiding, layout, tags, versions
 from .account import Account
 from .catalog import Catalog, Pick
 from .directory import Target
@@ -73,12 +73,18 @@ class Pass:
             name: pick._replace(version=(fixed or {}).get(name, pick.version))
             for name, pick in self.picks(step).items()
         }
-        if step.is_apps and not (step.kubernetes_cluster_name or self.account.settings.kubeconfig):
+        in_cloud = self.account.is_in_cloud
+        step = builds.with_network(step, self.account.cloud.name) if in_cloud else step
+        if (
+            step.is_apps
+            and not step.kubernetes_cluster_name
+            and (in_cloud or not self.account.settings.kubeconfig)
+        ):
             step = step.model_copy(update={"kubernetes_cluster_name": _CLUSTERS[self.account.cloud.name]})
         for name, pick in picks.items():
-            if step.is_apps and pick.repository and pick.repository.source.is_local:
+            if (step.is_apps or in_cloud) and pick.repository and pick.repository.source.is_local:
                 raise InputError(
-                    f"step {step.name}, module {name}: Argo CD cannot read the folder {pick.url}."
+                    f"step {step.name}, module {name}: only this minion can read the folder {pick.url}."
                 )
         draft = with_defaults(
             drafts.of(definition.config, step, definition.files), picks, self.account.cloud.name
@@ -154,6 +160,8 @@ class Pass:
                 else ""
             )
             namespace = renderer.text("argocd_namespace", step.argocd_namespace)
+            in_cloud = self.account.is_in_cloud
+            build = builds.of(self.account, renderer, cluster, namespace, destroy) if in_cloud else None
         finally:
             self.account.hidden |= hiding.forms(renderer.lookup.secrets)
         self.account.warnings += renderer.warnings
@@ -171,6 +179,7 @@ class Pass:
             cluster or None,
             namespace,
             charts,
+            build,
         )
 
     def _logins(self, staged: Staged) -> dict[str, bytes]:

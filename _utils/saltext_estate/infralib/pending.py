@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..core.errors import EstateError, InputError
 from . import layout
 from .approval import Command
 from .clouds import Cloud
+from .clouds.pipelines import Build, Phase
 
 _VERSION = 1
 _PENDING, _DECIDED = f"{layout.OURS}pending/", f"{layout.OURS}approvals/"
@@ -35,6 +36,9 @@ class Pending:
     reason: str
     changes: dict[str, Any]
     saved: list[str]  # the names of the executor's files
+    name: str = ""  # the step's, with the prefix
+    is_apps: bool = False
+    execution: str | None = None  # in the cloud. With no ``reason`` it is approved, and only not seen to end.
     created: str = field(default_factory=_now)
 
     @property
@@ -42,6 +46,14 @@ class Pending:
         """The same plan has the same id, so a scheduled run does not outdate what a person has read."""
         parts = [self.command, self.versions, self.applied, self.config, self.basis, self.digest]
         return f"{self.step}-{hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]}"
+
+    @property
+    def build(self) -> Build:
+        """Enough to look at its execution, and to finish it."""
+        return Build(self.name, self.is_apps, None, "", "", {})
+
+    def phase(self, cloud: Cloud) -> Phase:
+        return cloud.pipelines.phase(self.build, self.execution) if self.execution else "waiting"
 
     def shown(self) -> dict[str, Any]:
         keys = ("step", "command", "created", "summary", "reason", "versions", "changes")
@@ -70,11 +82,15 @@ def listed(cloud: Cloud) -> dict[str, Pending]:
     return {one.id: one for key in keys if (content := _read(cloud, key)) for one in [Pending(**content)]}
 
 
+def waiting(cloud: Cloud) -> dict[str, Pending]:
+    return {name: one for name, one in listed(cloud).items() if one.reason}
+
+
 def find(cloud: Cloud, name: str) -> Pending:
-    if name not in (waiting := listed(cloud)):
-        others = f"These do: {', '.join(waiting)}." if waiting else "None does."
+    if name not in (found := waiting(cloud)):
+        others = f"These do: {', '.join(found)}." if found else "None does."
         raise InputError(f"No plan {name} waits for approval. {others}")
-    return waiting[name]
+    return found[name]
 
 
 def store(cloud: Cloud, one: Pending, saved: Mapping[str, bytes]) -> None:
@@ -92,7 +108,12 @@ def saved(cloud: Cloud, one: Pending) -> dict[str, bytes]:
 
 
 def drop(cloud: Cloud, matches: Callable[[Pending], bool]) -> None:
+    """One that the cloud is applying stays, so that the next run can attach to it."""
     for one in filter(matches, listed(cloud).values()):
+        if (phase := one.phase(cloud)) == "applying":
+            continue
+        if one.execution and phase in ("waiting", "approved"):
+            cloud.pipelines.abandon(one.name, one.execution)
         for key in (f"{one.id}.json", *(f"{one.id}/{name}" for name in one.saved)):
             cloud.delete(_PENDING + key)
 
@@ -101,6 +122,12 @@ def record(cloud: Cloud, one: Pending, decision: str, who: Mapping[str, str | No
     now = _now()
     entry = {"id": one.id, "decision": decision, "at": now, **who, **one.shown()}
     _write(cloud, f"{_DECIDED}{now.replace(':', '')}-{one.id}.json", entry)
+
+
+def approve(cloud: Cloud, one: Pending, who: Mapping[str, str | None]) -> None:
+    record(cloud, one, "approved", who)
+    if one.execution:
+        store(cloud, replace(one, reason=""), {})
 
 
 def decisions(cloud: Cloud, most: int) -> list[dict[str, Any]]:

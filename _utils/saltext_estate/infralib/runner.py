@@ -102,7 +102,9 @@ class Fleet:
 
     def change(self, command: str, **given: Any) -> Report:
         targets, rows = self._targets()
-        return self._report(self._ask(targets, command, command != "pull", given), rows, _changed)
+        return self._report(
+            self._ask(targets, command, command in ("plan", "run", "update"), given), rows, _changed
+        )
 
     def decide(self, command: str, approval: str, **given: Any) -> Report:
         """Goes to the one account where that plan waits."""
@@ -121,14 +123,14 @@ class Fleet:
             _changed,
         )
 
-    def destroy(self, **given: Any) -> Report:
+    def remove(self, command: str, **given: Any) -> Report:
         """Accounts may share a prefix, so one confirmation is for one account."""
         targets, rows = self._targets()
         if len(targets) + len(rows) > 1:
             raise InputError(
-                f"destroy takes one account, and this names {', '.join([*map(_label, targets), *rows])}."
+                f"{command} takes one account, and this names {', '.join([*map(_label, targets), *rows])}."
             )
-        return self._report(self._ask(targets, "destroy", True, given), rows, _changed)
+        return self._report(self._ask(targets, command, command == "destroy", given), rows, _changed)
 
     def look(self, command: str, **given: Any) -> Report:
         targets, rows = self._targets()

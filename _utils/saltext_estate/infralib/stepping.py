@@ -13,13 +13,17 @@ from ..core.results import change
 from . import approval, hiding, layout, mirror, pending, versions
 from .account import Account
 from .approval import Command
-from .executors import Executor, Job, Outgrown, Outputs, Plan, Session, tofu
+from .executors import Executor, Job, Outgrown, Outputs, Plan, Session, pipeline, tofu
 from .lock import Lease
 from .lookup import NotKnownYet, Store
 from .passes import Pass, Staged
 from .pending import Pending
 from .report import Result
 from .state import State
+
+
+def held(one: Pending) -> Result:
+    return Result("pending", f"{one.summary}; needs approval, by {one.reason}", {}, one.id, one.changes)
 
 
 @dataclass
@@ -35,6 +39,8 @@ class Stepper:
 
     def _executor(self, job: Job) -> Executor:
         account = self.account
+        if job.build and not (job.dry and self._can_plan_here(job)):
+            return pipeline.Pipeline(account.cloud)
         if job.is_apps:
             from .executors import argocd  # the Kubernetes client is slow to load
 
@@ -46,6 +52,28 @@ class Stepper:
         return tofu.Tofu(
             account.settings, account.cloud, wants_tofu, account.folder, account.cache / "providers", keep
         )
+
+    def _can_plan_here(self, job: Job) -> bool:
+        """A dry run starts no pipeline. A cluster or a VPC may be out of this minion's reach."""
+        try:
+            tofu.tool(self.account.settings, self.account.definition.config.enable_opentofu)
+        except InputError:
+            return False
+        return not (job.is_apps or (job.build and job.build.network))
+
+    def _prepare(self, job: Job) -> dict[str, Any]:
+        """What changes in the step's pipelines."""
+        edits = Edits(self.dry, warnings=self.account.warnings)
+        if job.build:
+            if self.lease:
+                self.lease.confirm()
+                self._store_files(job)
+            self.account.cloud.pipelines.ensure(job.build, edits)
+        return edits.changes
+
+    def is_current(self, job: Job, one: Pending) -> bool:
+        with self._executor(job).open(job) as session:
+            return session.basis() == one.basis and self.state.applied(one.step) == one.applied
 
     def guarded(self, work: Callable[[], Result]) -> Result:
         try:
@@ -88,69 +116,80 @@ class Stepper:
 
     def execute(self, now: Pass, staged: Staged, command: Command) -> Result:
         job = now.job(staged, self.dry)
+        prepared = self._prepare(job)
         with self._executor(job).open(job) as session:
             try:
-                return self._decide(now, staged, command, job, session)
+                result = self._decide(now, staged, command, job, session)
             except Outgrown:
-                return self._decide(now, staged, command, job, session)
+                result = self._decide(now, staged, command, job, session)
+        result.changes |= prepared
+        return result
 
     def _decide(self, now: Pass, staged: Staged, command: Command, job: Job, session: Session) -> Result:
         step, plan, cloud = staged.step, session.plan(), self.account.cloud
-        summary, changes = str(plan.counts) or "no resource changes", self._moves(staged) | dict(plan.changes)
+        summary = (str(plan.counts) or "no resource changes") if plan.is_real else "only files were compared"
+        changes = self._moves(staged) | dict(plan.changes)
         if approval.rejects(step, command):
-            return Result(
-                "failed", f"{summary}; rejected by {approval.setting(step, command)}.", planned=changes
-            )
-        applied = self.state.applied(step.name)
-        moves = [(applied.get(name), version) for name, version in staged.versions.items()]
-        reason = approval.why_manual(step, command, plan.counts, moves)
-        if plan.changes and (unfinished := self._unfinished(staged)):
-            reason = reason or f"going back from an unfinished update to {unfinished}"
+            if plan.execution:
+                cloud.pipelines.abandon(job.name, plan.execution)
+            rule = approval.setting(step, command)
+            return Result("failed", f"{summary}; rejected by {rule}.", planned=changes)
+        reason = self._why_manual(staged, command, plan)
         if self.dry:
             self.store.put(step.name, plan.outputs, dry=True)
             self._note(staged, is_done=True)
             comment = f"{summary}; would need approval, by {reason}" if reason else summary
             return (
-                Result("would change", comment, changes) if plan.changes else Result("unchanged", "", changes)
+                Result("would change", comment, changes)
+                if plan.changes
+                else Result("unchanged", "" if plan.is_real else summary, changes)
             )
-        if reason:
-            changes = hiding.scrubbed(changes, self.account.hidden)
-            config = now.config(staged, job)
+        if not plan.changes:
+            self._store_files(job)  # the last run may have been killed just after its apply
+            self._store_outputs(staged, plan.outputs)
+            self._note(staged, is_done=True)
+            pending.drop(cloud, lambda one: (one.step, one.command) == (step.name, command))
+            return Result("unchanged", "", changes)
+        if reason or plan.execution:
             one = Pending(
-                step.name,
-                command,
-                staged.versions,
-                applied,
-                config,
-                plan.basis,
-                plan.digest,
-                summary,
-                reason,
-                changes,
-                list(plan.saved),
+                step=step.name,
+                command=command,
+                versions=staged.versions,
+                applied=self.state.applied(step.name),
+                config=now.config(staged, job),
+                basis=plan.basis,
+                digest=plan.digest,
+                summary=summary,
+                reason=reason,
+                changes=hiding.scrubbed(changes, self.account.hidden),
+                saved=list(plan.saved),
+                name=job.name,
+                is_apps=job.is_apps,
+                execution=plan.execution,
             )
-            return self._hold(one, plan)
-        if plan.changes:
-            self._apply(staged, job, session, plan.saved)
-            return Result("applied", summary, changes)
-        self._store_files(job)  # the last run may have been killed just after its apply
-        self._store_outputs(staged, plan.outputs)
-        self._note(staged, is_done=True)
-        pending.drop(cloud, lambda one: (one.step, one.command) == (step.name, command))
-        return Result("unchanged", "", changes)
+            self._keep(one, plan)
+            if reason:
+                return held(one)
+        self._apply(staged, job, session, plan.saved)
+        return Result("applied", summary, changes)
 
-    def _hold(self, one: Pending, plan: Plan) -> Result:
+    def _why_manual(self, staged: Staged, command: Command, plan: Plan) -> str:
+        applied = self.state.applied(staged.step.name)
+        moves = [(applied.get(name), version) for name, version in staged.versions.items()]
+        unfinished = self._unfinished(staged) if plan.changes else None
+        going_back = f"going back from an unfinished update to {unfinished}" if unfinished else ""
+        return approval.why_manual(staged.step, command, plan.counts, moves) or going_back
+
+    def _keep(self, one: Pending, plan: Plan) -> None:
         cloud = self.account.cloud
         if one.id not in pending.listed(cloud):
             pending.store(cloud, one, plan.saved)
         pending.drop(
             cloud, lambda old: (old.step, old.command) == (one.step, one.command) and old.id != one.id
         )
-        return Result("pending", f"{one.summary}; needs approval, by {one.reason}", {}, one.id, one.changes)
 
     def _store_files(self, job: Job) -> None:
-        files = {path: data for path, data in job.files.items() if not path.endswith(layout.NEVER_STORED)}
-        mirror.sync(self.account.cloud, layout.step_folder(job.name), files, Edits(False), (".terraform/",))
+        mirror.step(self.account.cloud, job.name, job.files, Edits(test=False))
 
     def _store_outputs(self, staged: Staged, outputs: Outputs) -> None:
         if not staged.step.is_apps:
@@ -172,13 +211,19 @@ class Stepper:
         if not found:
             raise InputError(f"The config, or an output that it reads, {refusal}")
         (staged, job), cloud = found, self.account.cloud
+        if not self.is_current(job, one):
+            raise InputError(f"The state {refusal}")
+        if bool(job.build) != bool(one.execution):
+            raise InputError(f"The pipeline_type {refusal}")
+        if one.phase(cloud) == "ended":
+            raise InputError(
+                f"Its execution has been stopped, or has expired. Use {one.command} for a new plan."
+            )
         with self._executor(job).open(job) as session:
-            if session.basis() != one.basis or self.state.applied(one.step) != one.applied:
-                raise InputError(f"The state {refusal}")
             if self.dry:
                 return Result("would change", one.summary, one.changes)
             saved = pending.saved(cloud, one)
-            pending.record(cloud, one, "approved", who)
+            pending.approve(cloud, one, who)
             try:
                 self._apply(staged, job, session, saved)
             except Outgrown as err:
@@ -189,9 +234,12 @@ class Stepper:
 
     def destroy(self, now: Pass, staged: Staged) -> Result:
         job, name, cloud = now.job(staged, self.dry, destroy=True), staged.step.name, self.account.cloud
+        if not self.dry:
+            pending.drop(cloud, lambda one: one.step == name)
+        self._prepare(job)
         with self._executor(job).open(job) as session:
             plan = session.plan()
-            summary = str(plan.counts) or "no resources"
+            summary = (str(plan.counts) or "no resources") if plan.is_real else "only files were compared"
             if not self.lease:
                 return Result("would change", summary, dict(plan.changes))
             self.lease.confirm()

@@ -20,12 +20,15 @@ def backend(account: Account, dry: bool) -> dict[str, Any]:
     """A config that is wrong, or a mistyped prefix that has none, makes no bucket."""
     edits, prefix = Edits(dry, warnings=account.warnings), account.definition.prefix
     account.cloud.converge(edits)
+    if account.is_in_cloud:
+        account.cloud.pipelines.converge(edits)
     return report.summed({}, edits.changes, dry, f"The bucket of {prefix} is {account.cloud.bucket}.")
 
 
 def reject(account: Account, name: str, who: Mapping[str, str | None], dry: bool) -> dict[str, Any]:
     cloud, edits = account.cloud, Edits(dry)
-    pending.find(cloud, name)
+    if pending.find(cloud, name).phase(cloud) in ("applying", "applied"):
+        raise InputError(f"{name} has been approved in the cloud's console. Use infralib.run to record that.")
     if not dry:
         with account.locked("reject"):
             pending.record(cloud, pending.find(cloud, name), "rejected", who)

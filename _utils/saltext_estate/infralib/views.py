@@ -66,7 +66,7 @@ def _newest(engine: Engine, step: Step, module: Module) -> str | None:
 
 
 def status(account: Account) -> dict[str, Any]:
-    engine, waiting, steps = Engine(account, dry=True), pending.listed(account.cloud), {}
+    engine, waiting, steps = Engine(account, dry=True), pending.waiting(account.cloud), {}
     for step in account.definition.chosen(()):
         applied = engine.state.applied(step.name)
         steps[step.name] = {
@@ -85,6 +85,7 @@ def status(account: Account) -> dict[str, Any]:
     return {
         "prefix": account.prefix,
         "bucket": cloud.bucket,
+        "pipeline_type": "cloud" if account.is_in_cloud else "local",
         "running": lock.holder(cloud),
         "steps": steps,
         "decisions": pending.decisions(cloud, _DECISIONS),
@@ -104,4 +105,4 @@ def outputs(account: Account, names: Collection[str], reveal: bool) -> dict[str,
 
 
 def waiting(account: Account) -> dict[str, Any]:
-    return {"pending": {name: one.shown() for name, one in pending.listed(account.cloud).items()}}
+    return {"pending": {name: one.shown() for name, one in pending.waiting(account.cloud).items()}}

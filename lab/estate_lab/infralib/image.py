@@ -1,4 +1,4 @@
-"""Infralib's base image as a cloud job meets it: its variables, the bucket, its log lines and its exit codes."""
+"""Infralib's base image as a cloud job meets it: its variables, files, log lines and exit codes."""
 
 from __future__ import annotations
 
@@ -85,9 +85,8 @@ class Image:
         if is_apps:
             old, new = self._applications.get(job.name, {}), {} if destroy else job.applications()
             changed = sum(old[name] != data for name, data in new.items() if name in old)
-            job.log(
-                f"ArgoCD Applications: {len(new.keys() - old)} to add, {changed} to change, {len(old) * destroy} to destroy."
-            )
+            added, removed = len(new.keys() - old), len(old) * destroy
+            job.log(f"ArgoCD Applications: {added} to add, {changed} to change, {removed} to destroy.")
         else:
             job.init()
             job.tofu(

@@ -56,7 +56,7 @@ class Build:
 
 
 class Pipelines(Protocol):
-    """Several steps may be driven at once. Whatever takes ``edits`` is idempotent, and in a dry run only reads."""
+    """Several steps may be driven at once. What takes ``edits`` is idempotent, and only reads in a dry run."""
 
     def exist(self) -> bool:
         """Whether this prefix has the pipeline of any step."""
@@ -79,7 +79,7 @@ class Pipelines(Protocol):
         """Only reads."""
 
     def apply(self, build: Build, execution: str, follow: Follow) -> None:
-        """Do whatever is left of approving, starting and awaiting it. It never applies twice. Raises if it fails."""
+        """Do what is left of approving, starting and awaiting it, but never twice. Raises if it fails."""
 
     def abandon(self, name: str, execution: str) -> None:
         """So that nobody can approve it any more. One that has ended is fine. ``name`` is as in ``Build``."""

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from ...core.errors import EstateError
+from ..clouds.pipelines import Build
 
 Outputs = dict[str, dict[str, Any]]  # as ``terraform output -json`` prints them
+ANY_OUTPUT: Outputs = {"*": {"sensitive": False}}  # of a step whose plan is not known
 
 
 class Counts(NamedTuple):
@@ -45,6 +47,7 @@ class Job:
     cluster: str | None = None
     namespace: str = "argocd"
     charts: Mapping[str, Chart] = field(default_factory=dict)  # by the module's name
+    build: Build | None = None  # if the cloud runs it
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Plan:
     basis: str = ""  # what ``Session.basis`` was when it was made
     saved: Mapping[str, bytes] = field(default_factory=dict)  # all that a later session needs to apply it
     outputs: Outputs = field(default_factory=dict)  # after the apply. One not known yet has no ``value``.
+    execution: str | None = None  # in the cloud, which waits until it is applied or abandoned
+    is_real: bool = True  # otherwise only the files were compared
 
 
 class Outgrown(EstateError):

@@ -1,0 +1,35 @@
+import pytest
+
+from saltext_estate.infralib.clouds.pipelines import Login
+from saltext_estate.infralib.executors import Counts
+from saltext_estate.infralib.executors.logs import Log
+
+
+@pytest.mark.parametrize(
+    ("text", "counts", "is_due"),
+    [
+        ("\x1b[1mPlan:\x1b[0m 1 to import, 2 to add, 3 to change, 4 to destroy.\n", Counts(2, 3, 4, 1), True),
+        ("Plan: 0 to add, 0 to change, 0 to destroy.", Counts(), True),
+        ("Plan: 0 to add, 0 to change, 0 to destroy, 1 to forget.", Counts(destroy=1), True),
+        ("No changes. Your infrastructure matches the configuration.", Counts(), False),
+        ("No changes. No objects need to be destroyed.", Counts(), False),
+        ("You can apply this plan to save these new output values to the state", Counts(), True),
+        ("ArgoCD Applications: 0 to add, 0 to change, 0 to destroy.", Counts(), False),
+        ("ArgoCD Applications: 2 has changed objects, 1 has RequiredPruning objects", Counts(0, 2, 1), True),
+        (
+            "Plan: 0 to add, 0 to change, 1 to destroy.\nNo changes. Your infrastructure",
+            Counts(destroy=1),
+            True,
+        ),
+        ("      Plan: 1 to add, 0 to change, 0 to destroy.", None, False),
+        ("Plan: 1 to add, 1 to melt.", None, False),
+        ("Initializing...", None, False),
+    ],
+)
+def test_a_plan_is_read_from_its_log(text, counts, is_due):
+    (log := Log()).read(text)
+    assert (log.counts, bool(log.changes)) == (counts, is_due)
+
+
+def test_a_login_has_the_agents_hash():
+    assert Login("foobar", "", "").key == "bf9cf968"
