@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,7 +12,18 @@ from urllib.parse import unquote
 
 from googleapiclient.discovery_cache import get_static_doc
 
-APIS = (("storage", "v1"), ("secretmanager", "v1"), ("container", "v1"))
+APIS = (
+    ("storage", "v1"),
+    ("secretmanager", "v1"),
+    ("container", "v1"),
+    ("clouddeploy", "v1"),
+    ("run", "v2"),
+    ("serviceusage", "v1"),
+    ("cloudresourcemanager", "v1"),
+    ("cloudscheduler", "v1"),
+    ("iam", "v1"),
+    ("logging", "v2"),
+)
 _TYPES: dict[str, type | tuple[type, ...]] = {
     "string": str,
     "integer": int,
@@ -68,24 +79,25 @@ class Route(NamedTuple):
         if body is not None:
             if "request" not in self.method:
                 raise Violation(f"{name} takes no body.")
-            self._check_value(body, self.method["request"], f"{name}: body")
+            _check_value(self.document, body, self.method["request"], f"{name}: body")
         return Call(name, given, body or {}, media)
 
-    def _check_value(self, value: Any, schema: dict[str, Any], where: str) -> None:
-        schema = self.document["schemas"].get(schema.get("$ref"), schema)
-        if not isinstance(value, _TYPES[schema["type"]]):
-            raise Violation(f"{where} is no {schema['type']}.")
-        if isinstance(value, str):
-            _check_text(value, schema, where)
-        elif isinstance(value, list) and "items" in schema:
-            for item in value:
-                self._check_value(item, schema["items"], f"{where}[]")
-        elif isinstance(value, dict) and schema["type"] == "object":
-            for key, item in value.items():
-                if not (rule := schema.get("properties", {}).get(key) or schema.get("additionalProperties")):
-                    raise Violation(f"{where} has no field {key}.")
-                if item is not None:
-                    self._check_value(item, rule, f"{where}.{key}")
+
+def _check_value(document: dict[str, Any], value: Any, schema: dict[str, Any], where: str) -> None:
+    schema = document["schemas"].get(schema.get("$ref"), schema)
+    if not isinstance(value, _TYPES[schema["type"]]):
+        raise Violation(f"{where} is no {schema['type']}.")
+    if isinstance(value, str):
+        _check_text(value, schema, where)
+    elif isinstance(value, list) and "items" in schema:
+        for item in value:
+            _check_value(document, item, schema["items"], f"{where}[]")
+    elif isinstance(value, dict) and schema["type"] == "object":
+        for key, item in value.items():
+            if not (rule := schema.get("properties", {}).get(key) or schema.get("additionalProperties")):
+                raise Violation(f"{where} has no field {key}.")
+            if item is not None:
+                _check_value(document, item, rule, f"{where}.{key}")
 
 
 def _check_text(text: str, rule: dict[str, Any], where: str) -> None:
@@ -109,19 +121,31 @@ def _pattern(path: str, method: dict[str, Any]) -> re.Pattern[str]:
 
 
 @cache
-def _routes() -> list[Route]:
-    routes = []
-    for document in (json.loads(get_static_doc(*api)) for api in APIS):
-        for method in _methods(document):
-            paths = [f"/{document['servicePath']}{method['path']}"]
-            if upload := method.get("mediaUpload"):
-                paths.append(upload["protocols"]["simple"]["path"])
-            routes += [Route(_pattern(path, method), method, document) for path in paths]
+def _document(api: tuple[str, str]) -> dict[str, Any]:
+    return dict(json.loads(get_static_doc(*api)))
+
+
+def check_schema(api: tuple[str, str], schema: str, value: Any) -> None:
+    _check_value(_document(api), value, {"$ref": schema}, schema)
+
+
+@cache
+def _routes(api: tuple[str, str]) -> list[Route]:
+    routes, document = [], _document(api)
+    for method in _methods(document):
+        paths = [f"/{document['servicePath']}{method['path']}"]
+        if upload := method.get("mediaUpload"):
+            paths.append(upload["protocols"]["simple"]["path"])
+        routes += [Route(_pattern(path, method), method, document) for path in paths]
     return routes
 
 
-def route(verb: str, path: str) -> Route | None:
-    """``path`` is still quoted."""
-    return next(
-        (one for one in _routes() if one.method["httpMethod"] == verb and one.pattern.fullmatch(path)), None
-    )
+def route(verb: str, path: str, is_served: Callable[[str], object]) -> Route | None:
+    """``path`` is still quoted. On one host, APIs share some paths, so a method that is served wins."""
+    found = None
+    for one in (one for api in APIS for one in _routes(api)):
+        if one.method["httpMethod"] == verb and one.pattern.fullmatch(path):
+            if is_served(one.method["id"]):
+                return one
+            found = found or one
+    return found

@@ -1,4 +1,4 @@
-"""Cloud Storage: buckets, and the live generation of each object."""
+"""Cloud Storage: buckets, and the generations of their objects."""
 
 from __future__ import annotations
 
@@ -45,6 +45,15 @@ class Bucket:
     resource: dict[str, Any]
     objects: dict[str, Blob] = field(default_factory=dict)
     is_open: bool = False  # to the accounts of other projects
+    noncurrent: dict[tuple[str, int], Blob] = field(default_factory=dict)  # by name and generation
+
+    def retire(self, name: str) -> None:
+        if (old := self.objects.pop(name, None)) and self.resource.get("versioning", {}).get("enabled"):
+            self.noncurrent[name, old.generation] = old
+
+    def write(self, name: str, blob: Blob) -> None:
+        self.retire(name)
+        self.objects[name] = blob
 
 
 def _page(call: Call, names: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -106,7 +115,25 @@ class Storage:
         self._bucket(call).resource.update(call.body)
         return self._bucket(call).resource
 
+    def buckets_delete(self, call: Call) -> Response:
+        if (bucket := self._bucket(call)).objects or bucket.noncurrent:
+            raise Failure(409, "conflict", "The bucket you tried to delete is not empty.")
+        del self.buckets[call.parameters["bucket"]]
+        return Response(status=204)
+
+    def _versions(self, call: Call) -> dict[str, Any]:
+        bucket = self._bucket(call)
+        every = [*bucket.objects.items(), *((name, blob) for (name, _), blob in bucket.noncurrent.items())]
+        versions = {f"{name}\0{blob.generation}": (name, blob) for name, blob in every}
+        keys, more = _page(call, list(versions))
+        items = [
+            blob.described(call.parameters["bucket"], name) for name, blob in map(versions.__getitem__, keys)
+        ]
+        return {"items": items, **more} if items else {}
+
     def objects_list(self, call: Call) -> dict[str, Any]:
+        if call.parameters.get("versions") == "true":
+            return self._versions(call)
         objects, start = self._bucket(call).objects, len(call.parameters.get("prefix", ""))
         names, page = _page(call, list(objects))
         mark = call.parameters.get("delimiter")
@@ -137,10 +164,17 @@ class Storage:
             raise Violation("An upload needs a name.")
         objects = self._bucket(call).objects
         _check_generation(call, objects.get(name))
-        objects[name] = Blob(call.media, call.body.get("metadata", {}))
+        self._bucket(call).write(name, Blob(call.media, call.body.get("metadata", {})))
         return objects[name].described(call.parameters["bucket"], name)
 
     def objects_delete(self, call: Call) -> Response:
-        self._blob(call)
-        del self._bucket(call).objects[call.parameters["object"]]
+        """Only with its generation is an object gone for good."""
+        bucket, name = self._bucket(call), call.parameters["object"]
+        if not (generation := int(call.parameters.get("generation", 0))):
+            self._blob(call)
+            bucket.retire(name)
+        elif not bucket.noncurrent.pop((name, generation), None):
+            if self._blob(call).generation != generation:
+                raise Failure(404, "notFound", f"No such object: {name}#{generation}")
+            del bucket.objects[name]
         return Response(status=204)

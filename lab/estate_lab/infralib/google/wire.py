@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,9 +26,9 @@ def _content(request: Request, is_upload: bool) -> tuple[Any, bytes]:
     return json.loads(body.partition(b"\r\n\r\n")[2]), media.partition(b"\r\n\r\n")[2]
 
 
-def read(request: Request) -> Call:
+def read(request: Request, is_served: Callable[[str], object]) -> Call:
     path = urlsplit(request.environ["RAW_URI"]).path
-    if route := discovery.route(request.method, path):
+    if route := discovery.route(request.method, path, is_served):
         try:
             return route.check(path, request.args, *_content(request, path.startswith("/upload/")))
         except (ValueError, KeyError):

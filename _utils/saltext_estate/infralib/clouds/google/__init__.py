@@ -10,11 +10,14 @@ from typing import Any, Literal
 from ....core.edits import Edits
 from ...config import Settings
 from .. import Cloud, Parameter
+from ..pipelines import Pipelines
 from . import gke, secrets
 from .api import Api
 from .bucket import Bucket
 from .environment import lent
 from .objects import Objects
+from .pipelines import GooglePipelines
+from .project import Project
 
 
 class Google(Objects):
@@ -23,6 +26,11 @@ class Google(Objects):
     def __init__(self, api: Api, project: str, location: str, prefix: str) -> None:
         super().__init__(api, Bucket(api, project, location, f"{prefix}-{project}-{location}"))
         self.account, self.region = project, location
+        self._pipelines = GooglePipelines(Project(api, project, location, prefix, self))
+
+    @property
+    def pipelines(self) -> Pipelines:
+        return self._pipelines
 
     def converge(self, edits: Edits) -> None:
         self._bucket.converge(edits)

@@ -23,11 +23,24 @@ from .transport import Transport
 T = TypeVar("T")
 
 PATIENCE = 90.0  # seconds
-MISSING, FORBIDDEN, TAKEN, CHANGED = "404", "403", "409", "412"
+INVALID, MISSING, FORBIDDEN, TAKEN, CHANGED = "400", "404", "403", "409", "412"
 
 
-class _Passing(EstateError):
+class Passing(EstateError):
     """Worth another try."""
+
+
+class Disabled(Refused):
+    """The API is not enabled in the project."""
+
+
+def _is_disabled(err: HttpError) -> bool:
+    try:
+        return any(
+            one.get("reason") == "SERVICE_DISABLED" for one in json.loads(err.content)["error"]["details"]
+        )
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return False
 
 
 def _reason(err: HttpError) -> str:
@@ -39,7 +52,7 @@ def _reason(err: HttpError) -> str:
         return f"{err.status_code}: no reason was given."
 
 
-def _patiently(what: str, action: Callable[[], T]) -> T:
+def _patiently(what: str, action: Callable[[], T], once: bool = False) -> T:
     """The code of a ``Refused`` is the HTTP status."""
     may_have_landed = False
 
@@ -50,20 +63,21 @@ def _patiently(what: str, action: Callable[[], T]) -> T:
         except HttpError as err:
             said = f"Google Cloud {what}: {_reason(err)}"
             if err.status_code not in (408, 429, 500, 502, 503, 504):
-                raise Refused(said, str(err.status_code), may_have_landed) from None
+                refusal = Disabled if _is_disabled(err) else Refused
+                raise refusal(said, str(err.status_code), may_have_landed) from None
             may_have_landed |= err.status_code != 429
-            raise _Passing(said) from None
+            raise Passing(said) from None
         except requests.RequestException as err:
             may_have_landed = True
-            kind = EstateError if isinstance(err, (requests.exceptions.SSLError, ValueError)) else _Passing
+            kind = EstateError if isinstance(err, (requests.exceptions.SSLError, ValueError)) else Passing
             raise kind(f"Google Cloud {what}: {err}") from None
         except GoogleAuthError as err:
-            kind = _Passing if isinstance(err, TransportError) or err.retryable else EstateError
+            kind = Passing if isinstance(err, TransportError) or err.retryable else EstateError
             raise kind(f"Google Cloud {what}: signing in failed: {next(iter(err.args), '')}") from None
         except ValueError:
             raise EstateError(f"Google Cloud {what}: the answer is not JSON.") from None
 
-    return retry(attempt, _Passing, Deadline(PATIENCE), longest_pause=16)
+    return retry(attempt, Passing, Deadline(0 if once else PATIENCE), longest_pause=16)
 
 
 class Api:
@@ -90,9 +104,9 @@ class Api:
             document["rootUrl"] = f"{self.settings.endpoint_url.rstrip('/')}/"
         return discovery.build_from_document(document, http=self._transport)
 
-    def call(self, request: Any, subject: str) -> Any:
-        """``subject`` is for the error."""
-        return _patiently(f"{request.methodId} of {subject}", request.execute)
+    def call(self, request: Any, subject: str, once: bool = False) -> Any:
+        """``subject`` is for the error. With ``once``, ``Passing`` is left to the caller."""
+        return _patiently(f"{request.methodId} of {subject}", request.execute, once)
 
     def find(self, request: Any, subject: str, missing: str = MISSING) -> Any:
         """Like ``call``, but nothing if the status is ``missing``."""

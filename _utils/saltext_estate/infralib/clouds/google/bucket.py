@@ -60,6 +60,10 @@ class Bucket:
         if not (self._api.find(request, self._url, TAKEN) or self._describe()):
             raise self._foreign()
 
+    def delete(self) -> None:
+        self._api.find(self._api.resource(_BUCKETS).delete(bucket=self.name), self._url)
+        self._was_seen = False
+
     def converge(self, edits: Edits) -> None:
         """One call makes a whole bucket. Early agents set only versioning, so only that is repaired."""
         if not (found := self._describe()):

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import base64
 import io
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from googleapiclient.http import MediaIoBaseUpload
 
+from ....core.edits import Edits
 from ....core.errors import EstateError
 from .. import ABSENT, Overtaken, Stored, common
 from ..common import Refused
-from .api import CHANGED, MISSING, Api
+from .api import CHANGED, MISSING, TAKEN, Api
 from .bucket import Bucket
 
 _OBJECTS = "storage.v1.objects"
+_DELETERS, _SWEEPS = 8, 3
 
 
 class Objects:
@@ -57,6 +60,47 @@ class Objects:
     def delete(self, key: str) -> None:
         if self._bucket.exists():
             self.api.find(self.api.resource(_OBJECTS).delete(bucket=self.bucket, object=key), self._url(key))
+
+    def generation(self, key: str) -> str | None:
+        request = self.api.resource(_OBJECTS).get(bucket=self.bucket, object=key, fields="generation")
+        return str(found["generation"]) if (found := self.api.find(request, self._url(key))) else None
+
+    def _versions(self) -> list[dict[str, Any]]:
+        query: dict[str, Any] = {"versions": True, "fields": "nextPageToken,items(name,generation)"}
+        return list(self.api.items(_OBJECTS, self._url(""), bucket=self.bucket, **query))
+
+    def delete_version(self, key: str, generation: str) -> None:
+        request = self.api.resource(_OBJECTS).delete(bucket=self.bucket, object=key, generation=generation)
+        self.api.find(request, self._url(key))
+
+    def _erase(self, versions: list[dict[str, Any]]) -> None:
+        refusals = []
+
+        def delete(version: dict[str, Any]) -> None:
+            try:
+                self.delete_version(version["name"], version["generation"])
+            except Refused as err:
+                refusals.append(str(err))
+
+        for left in reversed(range(_SWEEPS)):
+            with ThreadPoolExecutor(_DELETERS) as pool:
+                list(pool.map(delete, versions))
+            if refusals:
+                raise EstateError(f"{self._url('')} keeps {len(refusals)} object versions. {refusals[0]}")
+            try:
+                self._bucket.delete()
+                return
+            except Refused as err:
+                if err.code != TAKEN or not left:
+                    raise
+            versions = self._versions()  # written meanwhile
+
+    def remove_bucket(self, edits: Edits) -> None:
+        if self._bucket.exists():
+            versions = self._versions()
+            edits.do(
+                f"gs://{self.bucket}", f"{len(versions)} object versions", None, lambda: self._erase(versions)
+            )
 
     def listing(self, prefix: str) -> dict[str, str]:
         if not self._bucket.exists():
