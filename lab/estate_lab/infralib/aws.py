@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
@@ -31,7 +33,7 @@ class Aws:
         self._folder.mkdir(parents=True, exist_ok=True)
         with (log := self._folder / "aws.log").open("w") as errors:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", f"{__name__}_server"],
+                [sys.executable, "-m", f"{__name__}_server", str(self._folder / "builds")],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
@@ -47,8 +49,8 @@ class Aws:
         return self
 
     def __exit__(self, *exc: object) -> None:
-        with self._process:
-            self._process.kill()
+        with self._process, suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # with its builds
 
     @property
     def settings(self) -> dict[str, str]:
@@ -97,3 +99,45 @@ class Aws:
     def fill(self, bucket: str, keys: list[str]) -> None:
         """Store many empty objects quickly."""
         self._control("fill", bucket=bucket, keys=keys)
+
+    def protect(self, keys: list[str]) -> None:
+        """Deleting many objects at once fails for these."""
+        self._control("protect", keys=keys)
+
+    def delay(self, roles: float = 0, policies: float = 0, logs: float = 0) -> None:
+        """Seconds until a new role is accepted, until it works in an execution, and until a log shows."""
+        self._control("delay", roles=roles, policies=policies, logs=logs)
+
+    @property
+    def commands(self) -> list[str]:
+        """Each that the base image has begun, as ``PREFIX-STEP COMMAND``."""
+        return list(self._control("commands"))
+
+    @property
+    def builds(self) -> list[dict[str, Any]]:
+        """The ``project``, ``image``, ``network`` and ``variables`` of each, the agent's too."""
+        return list(self._control("builds"))
+
+    def hold_applies(self, on: bool) -> None:
+        self._control("hold_applies", on=on)
+
+    def mute_plans(self, on: bool) -> None:
+        self._control("mute_plans", on=on)
+
+    def waiting(self, name: str) -> bool:
+        """Whether either pipeline of ``PREFIX-STEP`` waits for an approval."""
+        return bool(self._control("approvals", name=name))
+
+    def approve_in_console(self, name: str) -> None:
+        self._decide(name, True)
+
+    def reject_in_console(self, name: str) -> None:
+        self._decide(name, False)
+
+    def _decide(self, name: str, verdict: bool) -> None:
+        if not self._control("approvals", name=name, verdict=verdict):
+            raise LookupError(f"{name} waits for no approval.")
+
+    def leftovers(self) -> list[str]:
+        """Every resource, such as ``role NAME``, but for service-linked roles."""
+        return list(self._control("leftovers"))

@@ -2,6 +2,7 @@
 Runs moto until its input closes, after printing the port.
 
 Where moto is laxer than AWS or differs from it, and the difference matters here, it is corrected.
+CodeBuild and CodePipeline are our own.
 """
 
 from __future__ import annotations
@@ -14,15 +15,23 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
+from xml.sax.saxutils import escape
 
 from moto.core.base_backend import BackendDict
 from moto.core.model_instances import reset_model_data
 from moto.iam.access_control import IAMPolicy, PermissionResult
+from moto.iam.models import IAMBackend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from moto.s3.models import FakeBucket, s3_backends
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
+
+from . import aws_account, aws_models
+from .aws_builds import CodeBuild, Site
+from .aws_pipelines import CodePipeline
+from .image import Image
 
 _READS = ("Get", "Describe", "List", "BatchGet", "Query", "Scan", "AssumeRole")
 _BLOCKS = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
@@ -50,7 +59,8 @@ def _bucket(name: str) -> Any:
 
 
 class _Front:
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._guard = threading.Lock()  # moto's conditional writes are not atomic
         self._calls: list[tuple[str, bool]] = []
@@ -58,10 +68,15 @@ class _Front:
         self._lifecycles: dict[str, bytes] = {}
         self._token_ends: dict[str, float] = {}
         self._role_seconds = 3600
+        self._regions: dict[str, tuple[CodeBuild, CodePipeline]] = {}
+        self._protected: list[str] = []
+        self.site = Site(Image(folder), self._guard, "")
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = Request(environ)
         body = request.get_data()
+        if request.path == "/_lab/reset":
+            self._drain()
         with self._guard:
             if request.path.startswith("/_lab/"):
                 command = getattr(self, request.path.removeprefix("/_lab/"))
@@ -71,7 +86,18 @@ class _Front:
         response.headers.remove("Date")  # the server adds its own
         return response(environ, start_response)
 
+    def _drain(self) -> None:
+        """A build that outlived its test would write into the next one's account."""
+        with self._guard:
+            for _, service in self._regions.values():
+                for name in list(service.pipelines):
+                    service.delete_pipeline({"name": name})
+        self.site.image.hold_applies.clear()
+        for thread in self.site.threads:
+            thread.join(50)
+
     def reset(self) -> None:
+        self.site = Site(Image(self._folder), self._guard, self.site.url)
         BackendDict.reset()
         reset_model_data()
         for kept in (
@@ -79,6 +105,8 @@ class _Front:
             self._faults,
             self._lifecycles,
             self._token_ends,
+            self._regions,
+            self._protected,
             s3_backends.bucket_accounts,
         ):
             kept.clear()
@@ -98,9 +126,54 @@ class _Front:
         for key in keys:
             s3_backends[account][partition].put_object(bucket, key, b"")
 
+    def protect(self, keys: list[str]) -> None:
+        self._protected = keys
+
+    def delay(self, roles: float, policies: float, logs: float) -> None:
+        self.site.role_delay, self.site.policy_delay, self.site.log_delay = roles, policies, logs
+
+    def commands(self) -> list[str]:
+        return self.site.image.commands
+
+    def builds(self) -> list[dict[str, Any]]:
+        return self.site.builds
+
+    def hold_applies(self, on: bool) -> None:
+        (self.site.image.hold_applies.set if on else self.site.image.hold_applies.clear)()
+
+    def mute_plans(self, on: bool) -> None:
+        self.site.image.mutes_plans = on
+
+    def approvals(self, name: str, verdict: bool | None = None) -> int:
+        found = [one for _, service in self._regions.values() for one in service.approvals(name)]
+        if verdict is not None:
+            for pipeline, execution in found:
+                pipeline.finish(execution, verdict)
+        return len(found)
+
+    def leftovers(self) -> list[str]:
+        found = aws_account.resources(set(self._regions))
+        for builder, service in self._regions.values():
+            found += [f"project {name}" for name in builder.projects]
+            found += [f"pipeline {name}" for name in service.pipelines]
+        return sorted(found)
+
+    def _own(self, region: str, service: str, action: str, body: bytes) -> Response:
+        builder, pipelines = self._regions[region]
+        try:
+            backend = pipelines if service == "codepipeline" else builder
+            return Response(json.dumps(aws_models.serve(backend, service, action, json.loads(body))))
+        except aws_models.Fault as err:
+            return Response(json.dumps({"__type": err.code, "message": str(err)}), 400)
+
     def _answer(self, request: Request, body: bytes) -> Response:
-        scope = re.search(r"/([\w-]+)/aws4_request", request.headers.get("Authorization", ""))
-        service = scope[1] if scope else "s3"
+        scope = re.search(r"/([\w-]+)/([\w-]+)/aws4_request", request.headers.get("Authorization", ""))
+        region, service = scope.groups() if scope else ("us-east-1", "s3")
+        if region not in self._regions:
+            self._regions[region] = (
+                (builder := CodeBuild(self.site, region)),
+                CodePipeline(self.site, builder),
+            )
         action = request.headers.get("X-Amz-Target", "").rpartition(".")[2] or request.form.get("Action")
         call = f"{service} {action or f'{request.method} {request.full_path}'.rstrip('?')}"
         self._calls.append(
@@ -111,8 +184,16 @@ class _Front:
         if fault := next((fault for fault in self._faults if fault["call"] in call), None):
             self._faults.remove(fault)
             if fault["lands"]:
-                self._forward(request, body)
+                self._route(request, body, region, service, action)
             return _error(request, service, fault["status"], fault["code"])
+        return self._route(request, body, region, service, action)
+
+    def _route(
+        self, request: Request, body: bytes, region: str, service: str, action: str | None
+    ) -> Response:
+        is_late = action == "GetLogEvents" and self.site.log_delay
+        if action and (is_late or service in ("codebuild", "codepipeline")):
+            return self._own(region, service, action, body)
         if action == "AssumeRole":
             return self._assume(request, body)
         return self._s3(request, body) if service == "s3" else self._forward(request, body)
@@ -130,11 +211,23 @@ class _Front:
             self._token_ends[token[1]] = end
         return response
 
+    def _delete_objects(self, request: Request, body: bytes) -> Response:
+        if body.count(b"<Object>") > 1000:
+            return _error(request, "s3", 400, "MalformedXML")
+        errors = ""
+        for key in map(escape, self._protected):
+            body, count = re.subn(f"<Object><Key>{re.escape(key)}</Key>.*?</Object>".encode(), b"", body)
+            errors += f"<Error><Key>{key}</Key><Code>AccessDenied</Code></Error>" * count
+        response = self._forward(request, body)
+        return Response(f"<DeleteResult>{errors}</DeleteResult>") if errors else response
+
     def _s3(self, request: Request, body: bytes) -> Response:
         name, _, key = request.path[1:].partition("/")
         before, owner = _bucket(name), request.headers.get("X-Amz-Expected-Bucket-Owner")
         if before and owner not in (None, before.account_id):
             return _error(request, "s3", 403, "AccessDenied")
+        if "delete" in request.args:
+            return self._delete_objects(request, body)
         response = self._forward(request, body)
         if key or response.status_code != 200:
             return response
@@ -150,8 +243,10 @@ class _Front:
 
 def main() -> None:
     FakeBucket.get_permission = _permission  # type: ignore[method-assign,assignment]
+    IAMBackend._init_aws_policies = aws_account.managed_policies  # type: ignore[method-assign,assignment]
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
-    server = make_server("127.0.0.1", 0, _Front(), threaded=True)
+    server = make_server("127.0.0.1", 0, front := _Front(Path(sys.argv[1])), threaded=True)
+    front.site.url = f"http://127.0.0.1:{server.port}"
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(server.port, flush=True)
     sys.stdout = sys.stderr

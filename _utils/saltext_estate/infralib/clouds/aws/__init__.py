@@ -1,4 +1,4 @@
-"""AWS: S3 for the files, DynamoDB for Terraform's locks and SSM for parameters."""
+"""AWS: S3 for the files, DynamoDB for Terraform's locks, SSM for parameters, and CodePipeline."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from ....core.edits import Edits
 from ....core.errors import InputError
 from ...config import Settings
 from .. import Cloud, Parameter
-from ..common import TAG_KEY, TAG_VALUE
 from . import eks
 from .api import Api, sign_in
 from .bucket import Bucket
 from .environment import lent
+from .names import TAGS, Names
 from .objects import Objects
+from .pipelines import CodePipelines
 from .table import Table
 
 
@@ -24,10 +25,12 @@ class Aws(Objects):
     name: Literal["aws", "google"] = "aws"
 
     def __init__(self, api: Api, partition: str, account: str, prefix: str) -> None:
-        super().__init__(api, account, f"{prefix}-{account}-{api.region}")
+        names = Names(prefix, partition, account, api.region)
+        super().__init__(api, account, names.bucket)
         self.region = api.region
         self._bucket = Bucket(api, partition, account, self.bucket)
-        self._table = Table(api, f"{prefix}-{account}")
+        self._table = Table(api, names.table)
+        self.pipelines = CodePipelines(self, api, names)
 
     def converge(self, edits: Edits) -> None:
         self._bucket.converge(edits)
@@ -50,7 +53,7 @@ class Aws(Objects):
         request = {"Name": name, "Value": value, "Type": "SecureString", "Tier": "Intelligent-Tiering"}
         with self.api.using("ssm", f"put_parameter of {name}", value) as ssm:
             try:
-                ssm.put_parameter(**request, Tags=[{"Key": TAG_KEY, "Value": TAG_VALUE}])
+                ssm.put_parameter(**request, Tags=TAGS)
             except ssm.exceptions.ParameterAlreadyExists:
                 ssm.put_parameter(**request, Overwrite=True)
 
