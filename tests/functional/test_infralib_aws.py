@@ -151,7 +151,7 @@ def test_a_dry_run_names_what_a_real_run_makes_and_a_second_run_makes_nothing(aw
         bare.pipelines.service_account(edits)
 
     foreseen = changes(everything, test=True)
-    assert (aws.leftovers(), [call for call in aws.writes if not call.startswith("scheduler")]) == ([], [])
+    assert (aws.leftovers(), aws.writes) == ([], [])
     assert changes(everything) == foreseen
     assert changes(everything) == {}
 
@@ -368,6 +368,12 @@ def test_the_agents_pipelines_need_no_change_and_keep_their_type_and_variables(
     assert {*variables, "TF_TOOL"} <= aws.builds[-1]["variables"].keys()
 
 
+def test_a_login_that_the_agent_gave_to_a_step_without_need_is_no_change(aws, pipelines):
+    plan(pipelines, replace(STEP, logins=(LOGIN,)))
+    edit_pipelines(aws, {"CAMPAIGN_ID": "none"})
+    assert changes(pipelines.ensure, STEP) == {}
+
+
 def test_the_agents_plain_password_and_open_transitions_are_corrected(aws, pipelines):
     plan(pipelines)
     edit_pipelines(aws, {"GIT_AUTH_PASSWORD_OWN": LOGIN.password})
@@ -448,6 +454,8 @@ def schedule(aws, state="ENABLED"):
 def test_only_a_live_schedule_is_told(aws, bare, state, told):
     assert bare.pipelines.agent_schedule() is None
     schedule(aws, state)
+    aws.fail("scheduler GET", 403, "AccessDeniedException")
+    assert bare.pipelines.agent_schedule() is None
     assert bare.pipelines.agent_schedule() == told
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import botocore.session
 
 Json = dict[str, Any]
-_TYPES: dict[str, type | tuple[type, ...]] = {
+_TYPES: dict[str, Any] = {
     "structure": dict,
     "map": dict,
     "list": list,

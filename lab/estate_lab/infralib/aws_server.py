@@ -24,7 +24,7 @@ from moto.core.model_instances import reset_model_data
 from moto.iam.access_control import IAMPolicy, PermissionResult
 from moto.iam.models import IAMBackend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
-from moto.s3.models import FakeBucket, s3_backends
+from moto.s3.models import FakeBucket, FakeKey, s3_backends
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
@@ -47,7 +47,7 @@ def _permission(bucket: Any, action: str, resource: str) -> Any:
 
 
 def _error(request: Request, service: str, status: int, code: str) -> Response:
-    if "X-Amz-Target" in request.headers:
+    if "X-Amz-Target" in request.headers or service == "scheduler":
         return Response(json.dumps({"__type": code, "message": "The lab says no."}), status)
     error = f"<Error><Code>{code}</Code><Message>The lab says no.</Message></Error>"
     return Response(error if service == "s3" else f"<ErrorResponse>{error}</ErrorResponse>", status)
@@ -244,6 +244,8 @@ class _Front:
 def main() -> None:
     FakeBucket.get_permission = _permission  # type: ignore[method-assign,assignment]
     IAMBackend._init_aws_policies = aws_account.managed_policies  # type: ignore[method-assign,assignment]
+    # moto copies every version, with its content, for each page of a listing.
+    FakeKey.__deepcopy__ = lambda key, memo: key  # type: ignore[attr-defined]
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     server = make_server("127.0.0.1", 0, front := _Front(Path(sys.argv[1])), threaded=True)
     front.site.url = f"http://127.0.0.1:{server.port}"

@@ -137,7 +137,11 @@ def _merged(old: str, new: str) -> str:
 
     own = json.loads(new)
     after = own + [one for one in before if one["name"] not in by_name(own) and is_kept(one["name"])]
-    return old if by_name(after) == found else _text(after)
+    needed = by_name(after)
+    # The agent refers every step to the login of every source, which is no reason for an update.
+    spare = {name for name in found if "CAMPAIGN_ID" in found and found[name][1] == "SECRETS_MANAGER"}
+    is_same = needed.items() <= found.items() and found.keys() - needed <= spare
+    return old if is_same else _text(after)
 
 
 def revised(names: Names, found: Declaration | None, wanted: Declaration) -> Declaration:

@@ -81,7 +81,7 @@ class Pipeline:
     def clear(self) -> Stages:
         """Stop the executions that wait, and await those that build: a build holds the state's lock."""
         for _ in polls(seconds := self.api.settings.timeouts.command):
-            waiting, working = set(), set()
+            waiting, working = set[str](), set[str]()
             for name, stage in (stages := self.stages()).items():
                 is_approved = name == list(stages)[-1] and is_open(stage)
                 (working if is_approved else waiting).update(_inbound(stage))

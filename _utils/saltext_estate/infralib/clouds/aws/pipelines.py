@@ -131,7 +131,8 @@ class CodePipelines:
 
     def agent_schedule(self) -> str | None:
         name = self._names.agent("update")
-        found = self._api.find(("ResourceNotFoundException",), "scheduler", "get_schedule", name, Name=name)
+        unseen = ("ResourceNotFoundException", *_DENIED)  # a warning is not worth a permission
+        found = self._api.find(unseen, "scheduler", "get_schedule", name, Name=name)
         return name if found and found.get("State") != "DISABLED" else None
 
     def service_account(self, edits: Edits) -> str:
