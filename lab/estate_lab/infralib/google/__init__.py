@@ -13,7 +13,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from ..image import Image
-from . import wire
+from . import batch, wire
 from .common import Operations, last
 from .deploy import Deploy
 from .discovery import Call, Failure, Violation
@@ -189,16 +189,21 @@ class Google:
         request = Request(environ)
         request.get_data()
         with self._guard:
-            try:
-                response = self._answer(request)
-            except Failure as failure:
-                self.violations += [str(failure)] * isinstance(failure, Violation)
-                response = _error(failure)
+            response = self._respond(request)
         return response(environ, start_response)
+
+    def _respond(self, request: Request) -> Response:
+        try:
+            return self._answer(request)
+        except Failure as failure:
+            self.violations += [str(failure)] * isinstance(failure, Violation)
+            return _error(failure)
 
     def _answer(self, request: Request) -> Response:
         if (request.method, request.path) == ("POST", "/token"):
             return _json(*self.tokens.grant(request.form))
+        if (request.method, request.path) == ("POST", "/batch/storage/v1"):
+            return batch.answer(request, self._respond)
         call = wire.read(request, self._handler)
         if not self.tokens.accepts(request.headers.get("Authorization", "")):
             raise Failure(401, "UNAUTHENTICATED", "Request had invalid authentication credentials.")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import requests
 from google.auth.exceptions import GoogleAuthError, TransportError
 from googleapiclient import discovery, discovery_cache
 from googleapiclient.errors import HttpError
+from googleapiclient.http import BatchHttpRequest
 
 from ....core.errors import EstateError
 from ....core.waiting import Deadline, retry
@@ -116,6 +117,26 @@ class Api:
             if err.code != missing:
                 raise
             return None
+
+    def failing(self, service: str, calls: Sequence[Any], subject: str) -> list[Any]:
+        """Send up to 100 calls as one batch, and return those that failed. Each has to be safe to repeat."""
+        failed = []
+
+        def note(number: str, _: Any, error: HttpError | None) -> None:
+            if error:
+                failed.append(calls[int(number)])
+
+        root = (self.settings.endpoint_url or f"https://{service.partition('.')[0]}.googleapis.com").rstrip(
+            "/"
+        )
+        batch = BatchHttpRequest(note, f"{root}/batch/{service.replace('.', '/')}")
+        for number, request in enumerate(calls):
+            batch.add(request, request_id=str(number))
+        try:
+            _patiently(f"batch of {subject}", batch.execute)
+        except Refused:
+            return list(calls)
+        return failed
 
     def items(
         self, path: str, subject: str, field: str = "items", **arguments: Any

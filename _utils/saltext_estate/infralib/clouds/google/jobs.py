@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ....core.edits import Edits
+from ....core.errors import EstateError
+from ....core.waiting import Deadline
 from . import polling
 from .project import LABELS, Project, Resource, last, uncontested
 
 JOBS = "run.v2.projects.locations.jobs"
 _EXECUTIONS = f"{JOBS}.executions"
 NAME_AND_TOKEN = 62  # characters, at most
+UNSEEN = 120.0  # seconds, after which an execution that cannot be found is gone
 _KEPT = ("labels", "annotations", "launchStage", "binaryAuthorization", "template", "etag")
 _AGENTS_OWN = "WRAPPER_CONFIG"  # a variable for its notifications
 
@@ -128,11 +131,15 @@ def failure(found: Resource) -> str | None:
 
 
 def wait(project: Project, job: str, token: str, meanwhile: Callable[[Resource], None]) -> Resource:
+    unseen = Deadline(UNSEEN)
     for _ in polling.ticks(project.timeout):
         if found := execution(project, job, token):
             if has_ended(found):
                 return found
             meanwhile(found)
+            unseen = Deadline(UNSEEN)
+        elif not unseen.left:
+            raise EstateError(f"The execution of the job {job} is gone, and its outcome unknown. Run again.")
     raise polling.overdue(f"The job {job}", project.timeout)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from googleapiclient.http import MediaIoBaseUpload
@@ -17,7 +16,7 @@ from .api import CHANGED, MISSING, TAKEN, Api
 from .bucket import Bucket
 
 _OBJECTS = "storage.v1.objects"
-_DELETERS, _SWEEPS = 8, 3
+_BATCH, _SWEEPS = 100, 3
 
 
 class Objects:
@@ -73,19 +72,24 @@ class Objects:
         request = self.api.resource(_OBJECTS).delete(bucket=self.bucket, object=key, generation=generation)
         self.api.find(request, self._url(key))
 
+    def _delete_versions(self, versions: list[dict[str, Any]]) -> list[str]:
+        """What fails in a batch is tried alone, with retries. Returns the refusals."""
+        objects, refusals = self.api.resource(_OBJECTS), []
+        for start in range(0, len(versions), _BATCH):
+            calls = [
+                objects.delete(bucket=self.bucket, object=one["name"], generation=one["generation"])
+                for one in versions[start : start + _BATCH]
+            ]
+            for request in self.api.failing("storage.v1", calls, self._url("")):
+                try:
+                    self.api.find(request, self._url(""))
+                except Refused as err:
+                    refusals.append(str(err))
+        return refusals
+
     def _erase(self, versions: list[dict[str, Any]]) -> None:
-        refusals = []
-
-        def delete(version: dict[str, Any]) -> None:
-            try:
-                self.delete_version(version["name"], version["generation"])
-            except Refused as err:
-                refusals.append(str(err))
-
         for left in reversed(range(_SWEEPS)):
-            with ThreadPoolExecutor(_DELETERS) as pool:
-                list(pool.map(delete, versions))
-            if refusals:
+            if refusals := self._delete_versions(versions):
                 raise EstateError(f"{self._url('')} keeps {len(refusals)} object versions. {refusals[0]}")
             try:
                 self._bucket.delete()
