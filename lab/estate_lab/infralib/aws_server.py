@@ -26,7 +26,7 @@ from moto.iam.models import IAMBackend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from moto.s3.models import FakeBucket, FakeKey, s3_backends
 from werkzeug import Request, Response
-from werkzeug.serving import make_server
+from werkzeug.serving import WSGIRequestHandler, make_server
 
 from . import aws_account, aws_models
 from .aws_builds import CodeBuild, Site
@@ -56,6 +56,22 @@ def _error(request: Request, service: str, status: int, code: str) -> Response:
 def _bucket(name: str) -> Any:
     partition, account = s3_backends.bucket_accounts.get(name, (None, None))
     return s3_backends[account][partition].buckets.get(name) if account and partition else None
+
+
+class _Handler(WSGIRequestHandler):
+    """
+    Sends an answer's head and body together.
+
+    Go's SDK may close a connection on which the head comes before it has noted its own request as sent. It
+    would then miss the body and ask again, and so find the lock that it has just taken.
+    """
+
+    wbufsize = -1
+
+    def handle_expect_100(self) -> bool:
+        super().handle_expect_100()
+        self.wfile.flush()
+        return True
 
 
 class _Front:
@@ -247,7 +263,9 @@ def main() -> None:
     # moto copies every version, with its content, for each page of a listing.
     FakeKey.__deepcopy__ = lambda key, memo: key  # type: ignore[attr-defined]
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
-    server = make_server("127.0.0.1", 0, front := _Front(Path(sys.argv[1])), threaded=True)
+    server = make_server(
+        "127.0.0.1", 0, front := _Front(Path(sys.argv[1])), threaded=True, request_handler=_Handler
+    )
     front.site.url = f"http://127.0.0.1:{server.port}"
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(server.port, flush=True)
