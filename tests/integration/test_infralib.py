@@ -90,7 +90,9 @@ def test_one_minion_serves_several_accounts_through_highstate_and_runners(estate
     plan = op.runner("infralib.plan", MINION)
     assert (plan.code, list(plan.results)) == (3, [f"{MINION}:first", f"{MINION}:second"])
     assert [call for call in estate.aws.writes[writes:] if "AssumeRole" not in call] == []
-    assert "infralib-first-update" in op.converge(MINION)
+    assert "infralib-first-update" in op.apply(MINION).changes
+    again = op.apply(MINION)
+    assert (again.code, again.changes) == (0, {})
     job = op.call(MINION, "schedule.list", "return_yaml=False").data["infralib-first-update"]
     assert (job["function"], job["cron"], job["kwargs"]) == (
         "infralib.update",
