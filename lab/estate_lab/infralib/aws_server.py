@@ -22,7 +22,7 @@ from moto.iam.access_control import IAMPolicy, PermissionResult
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from moto.s3.models import FakeBucket, s3_backends
 from werkzeug import Request, Response
-from werkzeug.serving import make_server
+from werkzeug.serving import WSGIRequestHandler, make_server
 
 _READS = ("Get", "Describe", "List", "BatchGet", "Query", "Scan", "AssumeRole")
 _BLOCKS = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
@@ -47,6 +47,22 @@ def _error(request: Request, service: str, status: int, code: str) -> Response:
 def _bucket(name: str) -> Any:
     partition, account = s3_backends.bucket_accounts.get(name, (None, None))
     return s3_backends[account][partition].buckets.get(name) if account and partition else None
+
+
+class _Handler(WSGIRequestHandler):
+    """
+    Sends an answer's head and body together.
+
+    Go's SDK may close a connection on which the head comes before it has noted its own request as sent. It
+    would then miss the body and ask again, and so find the lock that it has just taken.
+    """
+
+    wbufsize = -1
+
+    def handle_expect_100(self) -> bool:
+        super().handle_expect_100()
+        self.wfile.flush()
+        return True
 
 
 class _Front:
@@ -151,7 +167,7 @@ class _Front:
 def main() -> None:
     FakeBucket.get_permission = _permission  # type: ignore[method-assign,assignment]
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
-    server = make_server("127.0.0.1", 0, _Front(), threaded=True)
+    server = make_server("127.0.0.1", 0, _Front(), threaded=True, request_handler=_Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(server.port, flush=True)
     sys.stdout = sys.stderr
