@@ -15,7 +15,7 @@ from saltext_estate.core.edits import Edits
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.waiting import Deadline, retry
 from saltext_estate.infralib import clouds
-from saltext_estate.infralib.clouds.aws import patience
+from saltext_estate.infralib.clouds import polling
 from saltext_estate.infralib.clouds.pipelines import Build, Login, Network
 from saltext_estate.infralib.config import Settings
 
@@ -27,7 +27,6 @@ DESTROY = replace(STEP, destroy=True)
 LOGIN = Login("https://git.example/private", "bot", "hunter2-hunter2")
 BARRED = ["Destroy", "Approve", "ApplyDestroy"]
 PLAN, APPLY = "t-one argocd-plan", "t-one argocd-apply"
-REAL_PAUSE = patience.pause
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +41,7 @@ def aws(server, monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     for name, value in {**server.environ, "HOME": str(tmp_path)}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(patience, "pause", lambda elapsed: 0.02)
+    monkeypatch.setattr(polling, "pause", lambda elapsed: 0.02)
     server.reset()
     return server
 
@@ -170,11 +169,6 @@ def test_an_unchanged_step_takes_few_calls(aws, pipelines):
     assert calls[-3:] == ["GetPipelineExecution", "ListActionExecutions", "StopPipelineExecution"]
     assert len(calls) <= 10 + 5 * polls + 1
     assert (aws.commands, executions(aws)) == ([PLAN, PLAN], ["Stopped", "Stopped"])
-
-
-def test_polling_is_quick_for_a_minute_and_then_backs_off():
-    assert REAL_PAUSE(0) == 0.5
-    assert max(map(REAL_PAUSE, range(60))) < 2 <= REAL_PAUSE(60) < REAL_PAUSE(300) == REAL_PAUSE(9000) == 10
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,10 @@ from saltext_estate.core.edits import Edits
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.waiting import Deadline, retry
 from saltext_estate.infralib import clouds
-from saltext_estate.infralib.clouds.google import jobs, logs, polling
-from saltext_estate.infralib.clouds.google.polling import pause
+from saltext_estate.infralib.clouds import polling
+from saltext_estate.infralib.clouds.google import jobs, logs
 from saltext_estate.infralib.clouds.pipelines import Build, Login, Network
+from saltext_estate.infralib.clouds.polling import pause
 from saltext_estate.infralib.config import Settings
 
 PARENT, BUCKET = "projects/estate-lab/locations/europe-north1", "dev-estate-lab-europe-north1"

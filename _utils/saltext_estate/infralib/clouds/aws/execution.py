@@ -11,9 +11,10 @@ from ....core.errors import EstateError
 from ....core.waiting import Deadline
 from ..common import Refused
 from ..pipelines import Phase
+from ..polling import polls
 from .declarations import APPROVAL, APPROVE, Route
 from .logs import Tail
-from .patience import SETTLING, is_about_role, polls
+from .patience import SETTLING, is_about_role
 from .pipeline import NOT_FOUND, Pipeline, Stages, is_open
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,9 @@ from ....core.edits import Edits
 from ....core.waiting import Deadline
 from ..common import TAG_KEY, TAG_VALUE
 from ..pipelines import Follow
+from ..polling import polls
 from .api import Api
-from .patience import polls, settled
+from .patience import settled
 
 _MISSING = "ResourceNotFoundException"
 _DAYS = 180

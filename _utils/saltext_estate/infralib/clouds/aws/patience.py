@@ -1,10 +1,9 @@
-"""How often AWS is asked, and which of its refusals pass."""
+"""Which of AWS's refusals pass by themselves."""
 
 from __future__ import annotations
 
 import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 from ....core.errors import EstateError
@@ -21,19 +20,6 @@ _BAD_REQUEST = ("InvalidInputException", "InvalidStructureException")
 
 class _Unsettled(EstateError):
     pass
-
-
-def pause(elapsed: float) -> float:
-    return 0.5 + elapsed / 60 if elapsed < 60 else min(10.0, elapsed / 30)
-
-
-def polls(seconds: float) -> Iterator[None]:
-    """Yields at once, after each pause, and a last time at the deadline."""
-    deadline = Deadline(seconds)
-    yield
-    while deadline.left:
-        time.sleep(min(pause(deadline.elapsed), deadline.left))
-        yield
 
 
 def is_about_role(text: str) -> bool:

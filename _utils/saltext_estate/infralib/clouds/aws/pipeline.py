@@ -8,11 +8,12 @@ from typing import Any
 
 from ....core.edits import Edits
 from ....core.errors import EstateError
+from ..polling import polls
 from . import declarations
 from .api import Api
 from .declarations import APPROVE, Declaration
 from .names import CODE_TAGS
-from .patience import SETTLING, polls, settled
+from .patience import SETTLING, settled
 
 NOT_FOUND = ("PipelineNotFoundException", "PipelineExecutionNotFoundException")
 _LIVE = ("InProgress", "Stopping")

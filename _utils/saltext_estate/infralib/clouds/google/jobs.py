@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ....core.edits import Edits
 from ....core.errors import EstateError
 from ....core.waiting import Deadline
-from . import polling
+from .. import polling
 from .project import LABELS, Project, Resource, last, uncontested
 
 JOBS = "run.v2.projects.locations.jobs"
@@ -132,7 +132,7 @@ def failure(found: Resource) -> str | None:
 
 def wait(project: Project, job: str, token: str, meanwhile: Callable[[Resource], None]) -> Resource:
     unseen = Deadline(UNSEEN)
-    for _ in polling.ticks(project.timeout):
+    for _ in polling.polls(project.timeout):
         if found := execution(project, job, token):
             if has_ended(found):
                 return found
@@ -148,7 +148,7 @@ def wait_until_idle(project: Project, job: str) -> None:
     latest = (find(project, job) or {}).get("latestCreatedExecution")
     if not latest or latest.get("completionTime"):
         return
-    for _ in polling.ticks(project.timeout):
+    for _ in polling.polls(project.timeout):
         found = project.get(_EXECUTIONS, f"{name(project, job)}/executions/{last(latest['name'])}")
         if not found or has_ended(found):
             return

@@ -11,8 +11,8 @@ from datetime import datetime, timezone
 
 from ....core.errors import EstateError
 from ....core.waiting import Deadline
+from .. import polling
 from ..pipelines import Follow
-from . import polling
 from .api import Passing
 from .project import Project, Resource, last, moment
 
@@ -109,7 +109,7 @@ class Log:
 
     def finish(self, execution: Resource, is_whole: Callable[[], bool] | None) -> None:
         """Without ``is_whole`` nothing depends on the log, and it is awaited only briefly."""
-        for _ in polling.ticks(min(LATE if is_whole else BRIEFLY, self._project.timeout)):
+        for _ in polling.polls(min(LATE if is_whole else BRIEFLY, self._project.timeout)):
             if self._read(execution, _PER_MINUTE):
                 if is_whole and is_whole():
                     return

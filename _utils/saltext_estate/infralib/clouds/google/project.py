@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from ....core.errors import EstateError
+from .. import polling
 from ..common import TAG_KEY, TAG_VALUE, Refused
-from . import polling
 from .api import FORBIDDEN, INVALID, MISSING, TAKEN, Api, Disabled
 from .objects import Objects
 
@@ -52,7 +52,7 @@ class Project:
 
     def settled(self, action: Callable[[], T]) -> T:
         """Retry what eventual consistency may explain, but only soon after ``unsettle``."""
-        for _ in polling.ticks(self._settled_at - time.time()):
+        for _ in polling.polls(self._settled_at - time.time()):
             try:
                 return action()
             except Refused as err:
@@ -91,7 +91,7 @@ class Project:
             }[service]
         )
         what = f"Google Cloud {request.methodId} of {subject}"
-        for _ in polling.ticks(self.timeout):
+        for _ in polling.polls(self.timeout):
             if not operation.get("done"):
                 operation = self.api.call(operations.get(name=operation["name"]), subject)
             if error := operation.get("error"):
@@ -105,7 +105,7 @@ class Project:
 
 def uncontested(action: Callable[[], T]) -> T:
     """Repeat a read and a write with its etag for as long as others come between them."""
-    for _ in polling.ticks(_CONTEST):
+    for _ in polling.polls(_CONTEST):
         try:
             return action()
         except Refused as err:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import uuid
 
 from ....core.errors import EstateError
+from .. import polling
 from ..common import Refused
-from . import deploy, polling
+from . import deploy
 from .api import INVALID, MISSING, TAKEN
 from .project import LABELS, Project, Resource, Unready, last
 from .tasks import Stage
@@ -31,7 +32,7 @@ class Release:
         project, releases = self._project, self._api.resource(_RELEASES)
         parent, body = deploy.pipeline(project, self._step), bundle | {"labels": LABELS}
         project.operate(releases.create(parent=parent, releaseId=self.id, body=body), self.id, TAKEN)
-        for _ in polling.ticks(project.timeout):
+        for _ in polling.polls(project.timeout):
             found = self._api.call(releases.get(name=self._name), self.id)
             if found.get("renderState") == "SUCCEEDED":
                 return
@@ -55,7 +56,7 @@ class Release:
     def wait(self, stage: Stage) -> None:
         """Until the job is deployed."""
         what = f"The rollout of {self.id} to {deploy.target(self._project, stage)}"
-        for _ in polling.ticks(self._project.timeout):
+        for _ in polling.polls(self._project.timeout):
             found = self.rollout(stage) or {"state": "CANCELLED"}
             if (state := found.get("state")) == "SUCCEEDED":
                 return

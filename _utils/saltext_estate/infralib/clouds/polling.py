@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ....core.errors import EstateError
-from ....core.waiting import Deadline
+from ...core.errors import EstateError
+from ...core.waiting import Deadline
 
 
 def pause(elapsed: float) -> float:
     return min(1.5, 0.5 + elapsed / 10) if elapsed < 60 else min(10.0, elapsed / 30)
 
 
-def ticks(seconds: float) -> Iterator[None]:
+def polls(seconds: float) -> Iterator[None]:
     """The first comes at once, and the last at the deadline."""
     deadline = Deadline(seconds)
     yield
