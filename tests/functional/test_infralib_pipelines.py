@@ -66,12 +66,31 @@ def test_a_run_attaches_to_the_apply_of_a_killed_one(bed, monkeypatch):
         patch.setattr(pipeline, "finish", killed)
         bed.run()
     assert bed.versions("one") == {"a": None}
+    with pytest.raises(CommandExecutionError, match="one is being applied"):
+        bed.delete("t")
     threading.Timer(2, bed.server.hold_applies, [False]).start()
     assert (statuses(bed.run()), applies(bed), bed.versions("one")) == (
         {"one": "applied"},
         1,
         {"a": "v1.0.0"},
     )
+
+
+def test_destroy_takes_what_only_the_console_has_applied(bed):
+    bed.declare(step("one", manual_approve_run="always"))
+    assert bed.run()["status"] == "pending"
+    bed.server.approve_in_console("t-one")
+    assert (statuses(bed.destroy("t")), applies(bed), bed.things("one")) == ({"one": "destroyed"}, 1, {})
+
+
+def test_a_waiting_plan_gives_way_to_a_new_step_and_to_the_local_executor(bed):
+    held(bed, "first")
+    held(bed, "second")
+    bed.declare(step("zero", {"value": "third"}), step("one", {"value": "{{ .output.zero.a.value }}"}))
+    assert statuses(bed.run()) == {"zero": "applied", "one": "pending"}
+    bed.pillar["pipeline_type"] = "local"
+    bed.approve(bed.run()["steps"]["one"]["approval"])
+    assert (bed.things("one"), bed.server.waiting("t-one")) == ({"a": "third"}, False)
 
 
 def test_a_log_with_no_plan_line_approves_nothing(bed):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from .account import Account
 from .approval import Command
 from .catalog import Catalog
 from .executors import Job, tofu
-from .lookup import Store
+from .lookup import NotKnownYet, Store
 from .passes import Pass, Staged
 from .report import Result
 from .schema import Step
@@ -105,9 +105,9 @@ class Engine:
             if command == "run"
             else next((one for one in range(1, self.catalog.passes) if self._moves(steps, one)), None)
         )
-        if first is None:
+        if first is None and not self._has_executions():
             return report.summed({}, {}, self.dry, "there is no newer release to apply")
-        self._check(steps, first)
+        self._check(steps, first or 0)
         self.account.cloud.converge(self._edits)
         if self.account.is_in_cloud:
             self.account.cloud.pipelines.converge(self._edits)
@@ -132,6 +132,9 @@ class Engine:
             note,
         )
 
+    def _has_executions(self) -> bool:
+        return any(one.execution for one in pending.listed(self.account.cloud).values())
+
     def _resume(self, stepper: Stepper, steps: list[Step]) -> bool:
         """Takes up the cloud's executions. A new plan would end one that waits, so its step makes none."""
         cloud, known = self.account.cloud, {step.name: step for step in steps}
@@ -144,12 +147,12 @@ class Engine:
             elif phase in ("applying", "applied") or (phase == "approved" and is_current):
                 self.tell(step.name, "started", "attaching to its execution")
                 if not self._ended(
-                    step.name, stepper.guarded(partial(resuming.finish, stepper, self.catalog, step, one))
+                    step.name, stepper.guarded(partial(resuming.finish, stepper, self.at(0), step, one))
                 ):
                     return False
                 self.catalog = Catalog(self._config, self.account.repositories, self.state)
-            elif not self.dry:
-                pending.drop(cloud, one.__eq__)
+            else:
+                resuming.give_up(stepper, self.at(0), step, one, phase == "ended")
         return True
 
     def _drop_unconfigured(self, stepper: Stepper) -> None:
@@ -211,9 +214,10 @@ class Engine:
         """Nothing, if no pass gives those files any more. Passes are numbered anew as they are applied."""
         for now in map(self.at, range(self.catalog.passes)):
             if {name: pick.version for name, pick in now.picks(step).items()} == one.versions:
-                job = now.job(staged := now.stage(step), self.dry)
-                if now.config(staged, job) == one.config:
-                    return staged, job
+                with suppress(InputError, NotKnownYet):  # it reads something new, which is not there yet
+                    job = now.job(staged := now.stage(step), self.dry)
+                    if now.config(staged, job) == one.config:
+                        return staged, job
         return None
 
     def approve(self, name: str, who: Mapping[str, str | None]) -> dict[str, Any]:
@@ -223,7 +227,7 @@ class Engine:
             (step,) = self.account.definition.chosen([one.step])
             self.tell(one.step, "started", one.summary)
             if one.phase(self.account.cloud) in ("applying", "applied"):  # the console was first
-                work = partial(resuming.finish, stepper, self.catalog, step, one)
+                work = partial(resuming.finish, stepper, self.at(0), step, one)
             else:
                 work = partial(lambda: stepper.approve(self._as_planned(step, one), one, who))
             self._ended(one.step, stepper.guarded(work))
@@ -234,12 +238,13 @@ class Engine:
 
     def destroy(self, confirm: str | None, names: Collection[str]) -> dict[str, Any]:
         self.account.confirm(confirm, self.dry, "destroy what the steps have made")
-        if not (
-            steps := [step for step in self.account.definition.chosen(names) if step.name in self.state.names]
-        ):
+        chosen = self.account.definition.chosen(names)
+        if not any(step.name in self.state.names for step in chosen) and not self._has_executions():
             return report.summed({}, {}, self.dry, "there is nothing to destroy")
         with self._stepper("destroy") as stepper:
-            now, doomed = self.at(0), {step.name for step in steps}
+            if not self._resume(stepper, self._config.steps):
+                return report.summed(self._results, {}, self.dry)
+            now, doomed = self.at(0), {step.name for step in chosen}
             staged = {
                 step.name: now.stage(step, self.state.applied(step.name))
                 for step in self._config.steps

@@ -10,7 +10,7 @@ from typing import Any
 from ..core.edits import Edits
 from ..core.errors import InputError
 from ..core.findings import count, some
-from . import mirror, report
+from . import mirror, pending, report
 from .account import Account
 from .clouds import Cloud
 
@@ -56,6 +56,11 @@ def delete(
     cloud, edits = account.cloud, Edits(dry, warnings=account.warnings)
     has_bucket = bool(cloud.listing(""))
     with account.locked("delete") if has_bucket and not dry else nullcontext():
+        busy = [
+            one.step for one in pending.listed(cloud).values() if one.phase(cloud) in ("approved", "applying")
+        ]
+        if busy and not force:
+            raise InputError(f"{some(busy)} is being applied. Use infralib.run to see that to its end.")
         if (holding := _holding(cloud, account.prefix)) and not force:
             raise InputError(
                 f"The state of {some(holding)} still holds resources. Use infralib.destroy first, "

@@ -73,7 +73,11 @@ class Stepper:
 
     def is_current(self, job: Job, one: Pending) -> bool:
         with self._executor(job).open(job) as session:
-            return session.basis() == one.basis and self.state.applied(one.step) == one.applied
+            return (
+                bool(job.build) == bool(one.execution)
+                and session.basis() == one.basis
+                and self.state.applied(one.step) == one.applied
+            )
 
     def guarded(self, work: Callable[[], Result]) -> Result:
         try:
@@ -211,10 +215,10 @@ class Stepper:
         if not found:
             raise InputError(f"The config, or an output that it reads, {refusal}")
         (staged, job), cloud = found, self.account.cloud
-        if not self.is_current(job, one):
-            raise InputError(f"The state {refusal}")
         if bool(job.build) != bool(one.execution):
             raise InputError(f"The pipeline_type {refusal}")
+        if not self.is_current(job, one):
+            raise InputError(f"The state {refusal}")
         if one.phase(cloud) == "ended":
             raise InputError(
                 f"Its execution has been stopped, or has expired. Use {one.command} for a new plan."
@@ -229,7 +233,8 @@ class Stepper:
             except Outgrown as err:
                 raise EstateError(f"{err} Use {one.command} for a new plan.") from None
             finally:
-                pending.drop(cloud, lambda old: old.id == one.id)
+                if not one.execution:  # what became of that is for the next run to see
+                    pending.drop(cloud, lambda old: old.id == one.id)
         return Result("applied", one.summary, one.changes)
 
     def destroy(self, now: Pass, staged: Staged) -> Result:

@@ -56,7 +56,7 @@ class Build:
 
 
 class Pipelines(Protocol):
-    """Several steps may be driven at once. What takes ``edits`` is idempotent, and only reads in a dry run."""
+    """Steps may be driven at once. What takes ``edits`` is idempotent, and only reads in a dry run."""
 
     def exist(self) -> bool:
         """Whether this prefix has the pipeline of any step."""

@@ -27,6 +27,11 @@ def _followed(log: logs.Log, work: Callable[[], T]) -> T:
         raise EstateError("\n".join([str(err), *log.errors])) from None
 
 
+def basis(cloud: Cloud, name: str) -> str:
+    stored = cloud.get(cloud.state_key(name))
+    return hashlib.sha256(stored.data if stored else b"").hexdigest()
+
+
 def finish(cloud: Cloud, build: Build, execution: str) -> Outputs:
     log = logs.Log()
     _followed(log, lambda: cloud.pipelines.apply(build, execution, log.read))
@@ -50,8 +55,7 @@ class _Session:
     build: Build
 
     def basis(self) -> str:
-        stored = self.cloud.get(self.cloud.state_key(self.job.name))
-        return hashlib.sha256(stored.data if stored else b"").hexdigest()
+        return basis(self.cloud, self.job.name)
 
     def plan(self) -> Plan:
         if self.job.dry:
