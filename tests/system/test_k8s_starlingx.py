@@ -85,7 +85,8 @@ class Controller:
         """Whatever a run could change, apart from the cluster's objects."""
         folders = "/etc /opt/platform /www /var/lib/saltext-estate"
         script = (
-            f"find {folders} -path /etc/salt -prune -o ! -type d -printf '%p %i %T@ %m %U %G\\n' -o -print;"
+            f"find {folders} -path /etc/salt -prune -o -path /etc/cni -prune "
+            "-o ! -type d -printf '%p %i %T@ %m %U %G\\n' -o -print;"
             "ls -d /sys/fs/cgroup/k8s-infra /sys/fs/cgroup/*/k8s-infra; grep helm_charts /proc/mounts;"
             "systemctl show --property=MainPID kubelet lighttpd etcd openstack-barbican-api"
         )

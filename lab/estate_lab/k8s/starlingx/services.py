@@ -11,6 +11,7 @@ import configparser
 import fcntl
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -74,10 +75,10 @@ def _start(name: str) -> None:
 
 def _stop(name: str) -> None:
     if pid := _pid(name):
+        process = os.pidfd_open(pid)  # its lock may go before its socket does
         os.kill(pid, signal.SIGTERM)
-        signal.alarm(30)
-        with Path(f"/run/{name}.pid").open() as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        if not select.select([process], [], [], 30)[0]:
+            sys.exit(f"{name} does not stop.")
 
 
 def main(name: str, words: list[str]) -> None:
