@@ -93,6 +93,21 @@ def test_a_plan_shows_nothing_sensitive():
     assert plan.changes["a.b"]["id"] == {"old": "x", "new": plans.UNKNOWN}
 
 
+def test_a_map_that_is_not_known_yet_is_not_shown_as_emptied():
+    change = {
+        "before": {"map": {"a": 1}, "list": None},
+        "after": {"list": [1]},
+        "after_unknown": {"map": True},
+    }
+    plan = plans.read(
+        {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, False
+    )
+    assert {path: one["new"] for path, one in plan.changes["a.b"].items()} == {
+        "map": plans.UNKNOWN,
+        "list[0]": 1,
+    }
+
+
 class Shelf:
     """A source in which every module exists, but ``late`` only from v1.2."""
 

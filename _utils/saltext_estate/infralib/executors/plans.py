@@ -60,8 +60,11 @@ def _difference(one: Mapping[str, Any], hidden: set[str], mask: bool) -> dict[st
         for path, mark in diff.leaves({"_": one.get(f"{side}_sensitive")})
         if mark is True
     ]
-    found = {}
-    for path, pair in diff.differences({"_": one.get("before")}, {"_": after}).items():
+    found, pairs = {}, diff.differences({"_": one.get("before")}, {"_": after})
+    unknown = tuple(path + step for path, pair in pairs.items() if pair["new"] == UNKNOWN for step in ".[")
+    for path, pair in pairs.items():
+        if path.startswith(unknown) or pair == change(None, None):
+            continue
         mark = next(
             (mark for mark in marks if path == mark or path.startswith((f"{mark}.", f"{mark}["))), None
         )
