@@ -68,18 +68,15 @@ def _difference(one: Mapping[str, Any], hidden: set[str], mask: bool) -> dict[st
         mark = next(
             (mark for mark in marks if path == mark or path.startswith((f"{mark}.", f"{mark}["))), None
         )
-        found[(mark or path)[1:].lstrip(".")] = {
-            side: value
-            if value in (None, UNKNOWN)
-            else MASK
-            if mark or mask
-            else _short(hiding.scrubbed(value, hidden))
-            for side, value in pair.items()
-        }
+        shown = {side: _shown(value, hidden, mask or bool(mark)) for side, value in pair.items()}
+        found[(mark or path)[1:].lstrip(".")] = shown
     return found
 
 
-def _short(value: Any) -> Any:
+def _shown(value: Any, hidden: set[str], mask: bool) -> Any:
+    if mask and value not in (None, UNKNOWN):
+        return MASK
+    value = hiding.scrubbed(value, hidden)
     return f"{value[:_LONGEST]}..." if isinstance(value, str) and len(value) > _LONGEST else value
 
 
