@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+import tempfile
 
 import hypothesis
 import pytest
@@ -67,7 +68,9 @@ def need():
 
 @pytest.fixture(scope="session")
 def salt_factories_config():
-    return {"log_server_host": "127.0.0.1", "start_timeout": 180}
+    """The plugin's own root is all of the temporary folder. Pytest's is too long for a socket's path."""
+    with tempfile.TemporaryDirectory(prefix="salt-", ignore_cleanup_errors=True) as root:
+        yield {"log_server_host": "127.0.0.1", "start_timeout": 180, "root_dir": root}
 
 
 @pytest.fixture(scope="session")
