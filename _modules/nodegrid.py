@@ -1,5 +1,5 @@
 """
-Manage a ZPE Nodegrid through its proxy minion.
+Manage a ZPE Nodegrid through its proxy minion, or without one through the runner ``nodegrid.call``.
 
 A failure raises, so ``salt`` exits non-zero. A secret in an argument reaches Salt's job cache:
 pass an ``sdb://`` address instead. Reading needs only a login, changing needs the account's
@@ -20,6 +20,7 @@ try:
     from saltext_estate.core.errors import InputError, reported
     from saltext_estate.core.results import Outcome
     from saltext_estate.nodegrid.api import Nodegrid
+    from saltext_estate.nodegrid.fleet.unit import this_thread
 except ImportError as err:
     MISSING = err
 
@@ -45,7 +46,7 @@ def _device(kwargs: dict[str, Any] | None = None) -> Iterator[Nodegrid]:
         if kwargs and kwargs.get("test"):
             raise InputError("This function has no dry run, so it did nothing. Remove test=True to run it.")
         # A dunder means that of whichever loader is running, so the proxy module gets their values.
-        yield __proxy__["nodegrid.device"](__pillar__.value(), __salt__.value())
+        yield this_thread.unit or __proxy__["nodegrid.device"](__pillar__.value(), __salt__.value())
 
 
 def _flag(name: str, value: Any) -> bool:

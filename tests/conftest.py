@@ -12,7 +12,7 @@ from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
 from tests.support import PASSWORD, unavailable
 
-pytest_plugins = ["tests.functional.infralib_bed"]
+pytest_plugins = ["tests.functional.fleet_bed", "tests.functional.infralib_bed"]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -7,7 +7,7 @@ from pathlib import Path
 from . import proxy_startup
 
 _PACKAGE = Path(__file__).resolve().parent
-_KINDS = ("modules", "output", "proxy", "runners", "states")
+_KINDS = ("modules", "output", "pillar", "proxy", "runners", "states")
 
 
 def _folder(in_wheel: str, in_checkout: str) -> Path:

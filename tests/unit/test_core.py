@@ -18,22 +18,28 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     ]
 
 
-def test_memory_of_version_1_opens_with_the_same_digests(tmp_path):
-    (tmp_path / "m").write_text('{"version": 1, "salt": "00", "facts": {"model": "NSR"}}')
-    memory = Memory(tmp_path / "m")
+@pytest.fixture
+def stored(tmp_path):
+    (tmp_path / "estate/nodegrid/con").mkdir(parents=True)
+    return tmp_path / "estate/nodegrid/con/memory.json"
+
+
+def test_memory_of_version_1_opens_with_the_same_digests(tmp_path, stored):
+    stored.write_text('{"version": 1, "salt": "00", "facts": {"model": "NSR"}}')
+    memory = Memory(tmp_path, "con")
     assert (memory.get("facts"), memory.digest("a", 1)) == (
         {"model": "NSR"},
         "53a69fd274a464ae29dc9b5d08ba7c5b",
     )
 
 
-def test_damaged_memory_is_rebuilt_and_newer_memory_is_kept(tmp_path):
-    (tmp_path / "m").write_text('{"version": 1, "fac')
-    Memory(tmp_path / "m").put("facts", {"a": "b"})
-    assert json.loads((tmp_path / "m").read_text()) == {"version": 1, "facts": {"a": "b"}}
-    (tmp_path / "m").write_text('{"version": 2}')
+def test_damaged_memory_is_rebuilt_and_newer_memory_is_kept(tmp_path, stored):
+    stored.write_text('{"version": 1, "fac')
+    Memory(tmp_path, "con").put("facts", {"a": "b"})
+    assert json.loads(stored.read_text()) == {"version": 1, "facts": {"a": "b"}}
+    stored.write_text('{"version": 2}')
     with pytest.raises(EstateError, match="later saltext-estate"):
-        Memory(tmp_path / "m").put("facts", {"a": "b"})
+        Memory(tmp_path, "con").put("facts", {"a": "b"})
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,17 @@ from .errors import InputError
 Pillar = Mapping[str, Any]
 
 
-def render(opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str) -> Pillar:
+def render(
+    opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str, asked: Mapping[str, Any] | None = None
+) -> Pillar:
+    """``asked`` reaches external pillars as their ``extra_minion_data``."""
     compiler = salt.pillar.get_pillar(
-        dict(opts), dict(grains), minion, opts.get("saltenv"), pillarenv=opts.get("pillarenv")
+        dict(opts),
+        dict(grains),
+        minion,
+        opts.get("saltenv"),
+        pillarenv=opts.get("pillarenv"),
+        extra_minion_data=dict(asked or {}),
     )
     try:
         return dict(compiler.compile_pillar())

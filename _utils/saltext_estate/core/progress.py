@@ -18,7 +18,7 @@ from .table import printable
 Tell = Callable[[str, str, dict[str, Any]], None]
 
 
-def _bus_is_up(opts: Mapping[str, Any]) -> bool:
+def bus_is_up(opts: Mapping[str, Any]) -> bool:
     """Without a master, each event would wait a second for one."""
     if opts.get("ipc_mode") == "tcp":
         return True
@@ -30,7 +30,7 @@ def _bus_is_up(opts: Mapping[str, Any]) -> bool:
 def told(opts: Mapping[str, Any], runner: str) -> Iterator[Tell]:
     with ExitStack() as stack:
         bus = None
-        if _bus_is_up(opts):
+        if bus_is_up(opts):
             bus = salt.utils.event.get_master_event(dict(opts), opts["sock_dir"], listen=False)
             stack.enter_context(bus)
 

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import tenacity
 
+from . import stopping
+
 T = TypeVar("T")
 
 
@@ -26,7 +28,7 @@ class Deadline:
 
     def sleep(self) -> None:
         """For the one case where the time itself is the condition, such as another machine's timer."""
-        time.sleep(self.left)
+        stopping.sleep(self.left)
 
 
 def retry(
@@ -41,6 +43,7 @@ def retry(
         retry=tenacity.retry_if_exception_type(on),
         stop=lambda state: not deadline.left,
         wait=lambda state: min(backoff(state), deadline.left),
+        sleep=stopping.sleep,
         reraise=True,
     )(attempt)
 
@@ -51,5 +54,6 @@ def any_of(check: Callable[[], bool], tries: int, pause: float) -> bool:
         retry=tenacity.retry_if_result(lambda passed: not passed),
         stop=tenacity.stop_after_attempt(tries),
         wait=tenacity.wait_fixed(pause),
+        sleep=stopping.sleep,
         retry_error_callback=lambda state: False,
     )(check)

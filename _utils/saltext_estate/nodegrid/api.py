@@ -6,7 +6,7 @@ import logging
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -52,17 +52,22 @@ class Nodegrid:
     resolve: Resolver
     fetch: Callable[[str, str], Any]  # a salt:// URL and a saltenv -> the cached file's path, if there is one
     refresh: Callable[[], object]  # has the minion read its pillar and grains again
+    last_failure: str = field(default="", init=False)  # why a function of the vendor's returned False
 
-    def _hold(self, **options: Any) -> AbstractContextManager[Connection]:
+    def _note(self, err: EstateError) -> None:
+        self.last_failure = str(err)
+        log.warning("%s", err)
+
+    def hold(self, **options: Any) -> AbstractContextManager[Connection]:
         return self.connection.hold(self.proxy, self.resolve, **options)
 
-    def _safety(self) -> Safety:
+    def safety(self) -> Safety:
         findings = Findings()
         safety = pillar.read_safety(self.pillar.get("nodegrid"), findings)
         findings.raise_errors()
         return safety
 
-    def _file(self, url: Any, saltenv: str) -> Path:
+    def file(self, url: Any, saltenv: str) -> Path:
         cached = self.fetch(config.argument("file", config.text, url), saltenv)
         if not cached or not Path(cached).is_file():
             raise InputError(f"File not found on master's file repository. Looked for {url} in {saltenv}.")
@@ -73,10 +78,10 @@ class Nodegrid:
     def ping(self, retries: Any = 5, wait_secs: Any = 2) -> bool:
         def answers() -> bool:
             try:
-                with self._hold() as connection:
+                with self.hold() as connection:
                     connection.writer()
             except Unreachable as err:
-                log.warning("%s", err)
+                self._note(err)
                 return False
             return True
 
@@ -84,7 +89,7 @@ class Nodegrid:
         try:
             return any_of(answers, *tries)
         except EstateError as err:
-            log.warning("%s", err)
+            self._note(err)
             return False
 
     def ping_icmp(self, retries: Any = 5, wait_secs: Any = 2) -> bool:
@@ -100,7 +105,7 @@ class Nodegrid:
         return any_of(answers, *_tries(retries, wait_secs))
 
     def reconnect(self) -> bool:
-        with self._hold(reload=True) as connection:
+        with self.hold(reload=True) as connection:
             connection.adopt(None)
             connection.forgive()
             reading.facts(connection, connection.read(reading.about))
@@ -128,20 +133,20 @@ class Nodegrid:
     def get_system_about(self, raw: bool = False) -> Any:
         if raw:
             return self.cli("show /system/about")
-        with self._hold() as connection:
+        with self.hold() as connection:
             return connection.read(reading.about)
 
     def check_version(self, desired_version: Any) -> tuple[bool, str] | bool:
         try:
             current = show.version(self.get_system_about())
         except EstateError as err:
-            log.warning("%s", err)
+            self._note(err)
             return False
         return (current == str(desired_version).strip().removeprefix("v"), current) if current else False
 
     def show(self, path: Any) -> show.Row | list[show.Row]:
         place = config.argument("path", syntax.path, path)
-        with self._hold() as connection:
+        with self.hold() as connection:
             parsed = show.parse(connection.read(lambda session: session.run(f"show {place}")))
         if isinstance(parsed, dict):
             return masking.page(parsed)
@@ -149,7 +154,7 @@ class Nodegrid:
 
     def get_settings(self, path: Any) -> dict[str, dict[str, str]]:
         place, label = config.argument("path", syntax.path, path), masking.Labels()
-        with self._hold() as connection:
+        with self.hold() as connection:
             held = Export(connection.read(lambda session: reading.export_text(session, place)))
         return {label(at): masking.page(page) for at, page in held.pages.items()}
 
@@ -157,7 +162,7 @@ class Nodegrid:
         words = config.argument("path", config.text, path).split()
         for word in words:
             config.argument("path", syntax.path, word.lstrip("-"))
-        with self._hold() as connection:
+        with self.hold() as connection:
             output = connection.read(lambda session: reading.export_text(session, " ".join(words)))
         return tidy(output if "--plain-password" in words else masking.text(output))
 
@@ -173,7 +178,7 @@ class Nodegrid:
             ignore_errors=_flag("ignore_errors", ignore_errors),
             hidden=[key for key in keys if isinstance(key, str)] if isinstance(keys, list) else [],
         )
-        with self._hold() as connection:
+        with self.hold() as connection:
             return script.run(connection)
 
     def cli(self, command: Any, raw: bool = False, ignore_errors: bool = False) -> Any:
@@ -181,7 +186,7 @@ class Nodegrid:
         return script.transcript if raw else script.results
 
     def cli_file(self, file: Any, saltenv: str = "base", ignore_errors: bool = False) -> Any:
-        text = files.read_text(self._file(file, saltenv), file)
+        text = files.read_text(self.file(file, saltenv), file)
         return self._script(text, file, ignore_errors).results if text.strip() else None
 
     def cli_shell(self, command: Any, ignore_errors: bool = False) -> Any:
@@ -192,24 +197,24 @@ class Nodegrid:
 
     # Desired state
 
-    def _converge(self, desired: Desired, findings: Findings, test: bool, *, whole: bool = False) -> Outcome:
-        safety = self._safety()
+    def converge(self, desired: Desired, findings: Findings, test: bool, *, whole: bool = False) -> Outcome:
+        safety = self.safety()
         findings.raise_errors()
-        with self._changing() as connection:
+        with self.changing() as connection:
             run = Convergence(connection, desired, safety, findings)
             if whole and connection.config.previous and connection.config.previous.password:
                 run.declare_own_password()
             return run.run(test)
 
     @contextmanager
-    def _changing(self) -> Iterator[Connection]:
+    def changing(self) -> Iterator[Connection]:
         """
         A state run has newer pillar than the minion's memory. If it moves the device or changes
         its password, the next job would use the old ones, so the minion is told to catch up.
         """
         moved = False
         try:
-            with self._hold(reload=True) as connection:
+            with self.hold(reload=True) as connection:
                 before = connection.session().endpoint
                 try:
                     yield connection
@@ -239,14 +244,14 @@ class Nodegrid:
             reader.settings(path, self._from_pillar(values_pillar), f"pillar {values_pillar}")
         if _flag("prune", prune):
             reader.prune(path, "prune")
-        return self._converge(reader.finish(), findings, test)
+        return self.converge(reader.finish(), findings, test)
 
     def delete(self, path: Any, match: Any = None, test: bool = False) -> Outcome:
         reader = Reader(findings := Findings(), self.resolve)
         reader.absent(path, config.plain(match), masking.path(str(path)))
-        return self._converge(reader.finish(), findings, test)
+        return self.converge(reader.finish(), findings, test)
 
-    def _declared(self, findings: Findings) -> Declared:
+    def declared(self, findings: Findings) -> Declared:
         declared = pillar.read_nodegrid(self.pillar.get("nodegrid"), findings, self.resolve)
         if proxy := pillar.read_proxy(self.proxy, findings, self.resolve):
             pillar.check_own_account(proxy, declared.desired, findings)
@@ -255,18 +260,18 @@ class Nodegrid:
 
     def configure(self, test: bool = False) -> Outcome:
         findings = Findings()
-        return self._converge(self._declared(findings).desired, findings, test, whole=True)
+        return self.converge(self.declared(findings).desired, findings, test, whole=True)
 
     def import_settings(self, command: Any, test: bool = False, source: str = "command") -> Outcome | bool:
         reader = Reader(findings := Findings(), self.resolve)
         reader.import_text(config.argument(source, config.text, command), source)
-        outcome = self._converge(reader.finish(), findings, test)
+        outcome = self.converge(reader.finish(), findings, test)
         for warning in outcome["warnings"]:
             log.warning("%s", warning)
         return outcome if test else True
 
     def import_settings_file(self, file: Any, saltenv: str = "base", test: bool = False) -> Any:
-        text = files.read_text(self._file(file, saltenv), file)
+        text = files.read_text(self.file(file, saltenv), file)
         return self.import_settings(text, test, file) if text.strip() else None
 
     def set_licenses(self, key: Any = None, key_pillar: Any = None, test: bool = False) -> Outcome:
@@ -274,14 +279,14 @@ class Nodegrid:
         if key is not None and key_pillar is not None:
             raise InputError("Give either key or key_pillar.")
         if key is None and key_pillar is None:
-            declared = self._declared(Findings()).licenses
+            declared = self.declared(Findings()).licenses
             keys = {f"nodegrid:licenses:{index}": one for index, one in enumerate(declared)}
         else:
             name, given = (
                 ("license", key) if key_pillar is None else (key_pillar, self._from_pillar(key_pillar))
             )
             keys = {name: config.argument(name, lambda one: pillar.license_key(one, self.resolve), given)}
-        with self._hold() as connection:
+        with self.hold() as connection:
             return licenses.ensure(connection, keys, test)
 
     def add_license(self, lic_key: Any) -> bool:
@@ -292,13 +297,13 @@ class Nodegrid:
 
     def save_settings(self, **options: Any) -> bool:
         values = maintenance.source("destination", "destination", options, self.resolve)
-        with self._hold() as connection:
+        with self.hold() as connection:
             maintenance.save(connection, values)
         return True
 
     def apply_settings(self, **options: Any) -> bool:
         values = maintenance.source("from_destination", "from", options, self.resolve)
-        with self._hold() as connection:
+        with self.hold() as connection:
             maintenance.restore(connection, values)
         return True
 
@@ -308,8 +313,8 @@ class Nodegrid:
         values = maintenance.source("image_location", "image_location", options, self.resolve)
         values |= maintenance.upgrade_options(options)
         (tries, pause), waits = _tries(retries, wait_secs), _flag("wait", wait)
-        with self._hold() as connection:
-            upgrade = maintenance.Upgrade(connection, values, self._safety())
+        with self.hold() as connection:
+            upgrade = maintenance.Upgrade(connection, values, self.safety())
             upgrade.start(will_wait=waits)
             if waits:
                 # The vendor's every try also spends up to a second on a ping.
@@ -319,15 +324,15 @@ class Nodegrid:
         return True
 
     def cp_file(self, file: Any, destination: Any, saltenv: str = "base") -> bool:
-        source, folder = self._file(file, saltenv), config.argument("destination", config.text, destination)
+        source, folder = self.file(file, saltenv), config.argument("destination", config.text, destination)
         transfer.check_names(source.name, folder)
-        with self._hold() as connection:
+        with self.hold() as connection:
             transfer.copy(connection, source, folder)
         return True
 
     def change_default_password(self) -> tuple[bool, str]:
-        with self._hold(reload=True) as connection:
-            message = passwords.change_default(connection, self._safety())
+        with self.hold(reload=True) as connection:
+            message = passwords.change_default(connection, self.safety())
             reading.facts(connection, connection.read(reading.about))
         self.refresh()
         return True, message

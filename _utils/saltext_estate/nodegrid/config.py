@@ -9,6 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from ..core.config import Model, Port, Seconds, Secret, Text
+from .firmware_config import Firmware
+from .fleet.config import FleetConfig
+from .proxies import Proxies
 
 
 def _matching(pattern: str, need: str) -> AfterValidator:
@@ -39,6 +42,7 @@ Jump = Annotated[
 File = Annotated[
     Text, _matching(r"[/~][^\"'%$\\\x00-\x1f]*", "an absolute path with no quote, backslash, % or $")
 ]
+Gateway = Annotated[Text, _matching(r"[^\s,*?/\[]+", "the id of one minion")]
 Password = Annotated[Secret, AfterValidator(_typeable)]
 
 
@@ -161,3 +165,8 @@ class NodegridConfig(Safety):
     """Positional lists whose items beyond the declared ones are deleted."""
     licenses: list[Any] = Field(default_factory=list)
     """Licence keys, installed before the settings."""
+    gateway: Gateway | None = None
+    """The minion from which the `nodegrid` runner reaches this device. By default, the master does."""
+    firmware: Firmware | None = None
+    fleet: FleetConfig | None = None
+    proxies: Proxies | None = None

@@ -7,16 +7,16 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import filelock
 
 from ..core.config import plain
 from ..core.errors import EstateError
 from ..core.secrets import Resolver
-from ..core.waiting import Deadline
+from ..core.waiting import Deadline, retry
 from . import pillar, ssh
 from .config import Endpoint, ProxyConfig
 from .errors import Lost, Rejected, TimedOut, Unreachable
@@ -27,15 +27,15 @@ T = TypeVar("T")
 
 
 class Connection:
-    """Every method but ``hold`` and ``close`` is for use inside ``hold``."""
+    """Every method but ``hold``, ``close`` and ``drop`` is for use inside ``hold``."""
 
     config: ProxyConfig
 
     def __init__(self, cachedir: str | Path, device_id: str, *, forks: bool) -> None:
         """With ``forks``, jobs run in processes of their own, and take turns by a lock file."""
         self._forks = forks
-        self._folder = Path(cachedir, "estate", "nodegrid", quote(device_id, safe=""))
-        self.memory = Memory(self._folder / "memory.json")
+        self.memory = Memory(cachedir, device_id)
+        self._folder = self.memory.folder
         self.secrets: set[str] = set()  # this job's, to keep out of what is quoted from the device
         self._session: Session | None = None
         self.source: Any = None  # pillar proxy, as the last job had it
@@ -76,7 +76,8 @@ class Connection:
                     raise filelock.Timeout("")
                 held.callback(between_threads.release)
                 if self._forks:
-                    held.enter_context(between_processes.acquire(timeout=deadline.left))
+                    take = partial(between_processes.acquire, timeout=0)
+                    held.enter_context(retry(take, filelock.Timeout, deadline, longest_pause=0.1))
             except filelock.Timeout:
                 raise EstateError(
                     f"{config.desired}: another job still has the device after {wait:g} s. Nothing was sent. "
@@ -98,6 +99,11 @@ class Connection:
     def close(self) -> None:
         if self._session and self._owner == os.getpid():
             self._session.log_out()
+
+    def drop(self) -> None:
+        """Close without a word to the device."""
+        if self._session:
+            self._session.close()
 
     def adopt(self, session: Session | None) -> None:
         if self._session and self._session is not session:

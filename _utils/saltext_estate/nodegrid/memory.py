@@ -7,6 +7,7 @@ import json
 import secrets
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from ..core.files import read_cache, write_document
 
@@ -23,8 +24,9 @@ class Memory:
     digests of the rows that the licence table had with it.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, cachedir: str | Path, device_id: str) -> None:
+        self.folder = Path(cachedir, "estate", "nodegrid", quote(device_id, safe=""))
+        self._path = self.folder / "memory.json"
         self._digests: dict[bytes, str] = {}
 
     def get(self, key: str) -> dict[str, Any]:

@@ -28,13 +28,25 @@ def applies(pillar: Mapping[str, Any]) -> bool:
     return _proxytype(pillar) == "nodegrid"
 
 
+def _describes_a_device(source: Any) -> bool:
+    return isinstance(source, Mapping) and not set(source) <= {"fleet", "proxies"}
+
+
+def gateway_of(pillar: Mapping[str, Any]) -> str | None:
+    source, findings = pillar.get("nodegrid"), Findings()
+    if not isinstance(source, Mapping) or source.get("gateway") is None:
+        return None
+    own = config.load(NodegridConfig, {"gateway": source["gateway"]}, "nodegrid", findings, None)
+    return findings.sound(own).gateway
+
+
 def check(pillar: Mapping[str, Any], findings: Findings, resolve: secrets.Resolver) -> None:
     proxy = None
     if applies(pillar):
         proxy = read_proxy(pillar["proxy"], findings, resolve)
     elif hint := suggestion(_proxytype(pillar), ["nodegrid"], cutoff=0.8):
         findings.error("pillar proxy:proxytype", f"unknown proxy type.{hint}")
-    elif "nodegrid" in pillar:
+    elif _describes_a_device(pillar.get("nodegrid")):
         findings.warn("pillar nodegrid", "highstate applies it only where proxy:proxytype is nodegrid.")
     if "nodegrid" in pillar:
         declared = read_nodegrid(pillar["nodegrid"], findings, resolve)

@@ -15,6 +15,7 @@ from typing import TypeVar
 
 import pexpect
 
+from ..core import stopping
 from ..core.errors import EstateError
 from ..core.waiting import Deadline
 
@@ -74,6 +75,7 @@ class Terminal:
 
     def send(self, text: str, deadline: Deadline) -> None:
         """Reads while it writes: a long input stalls once its echo has filled the pipe."""
+        stopping.checkpoint()
         data = memoryview(text.encode())
         while True:
             try:
@@ -106,8 +108,12 @@ class Terminal:
         self.take()
 
     def _wait(self, deadline: Deadline) -> None:
-        if not deadline.left or not self._poller.poll(deadline.left * 1000):
-            raise Silent
+        while True:
+            stopping.checkpoint()
+            if not deadline.left:
+                raise Silent
+            if self._poller.poll(min(deadline.left, stopping.LOOK_EVERY) * 1000):
+                break
         self._read()
 
     def _read(self) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..core.errors import EstateError
+from ..core.stopping import uninterrupted
 from ..core.waiting import Deadline, retry
 from . import reading, show, steps
 from .access import Route
@@ -37,13 +38,14 @@ def available(connection: Connection, *, try_one: bool) -> bool:
         return False
     if try_one:
         session = connection.session()
-        try:
-            session.run("config_start")
-        except DeviceError as err:
-            if "invalid command" in err.output.lower():
-                return False
-            raise
-        session.send("config_revert")
+        with uninterrupted():
+            try:
+                session.run("config_start")
+            except DeviceError as err:
+                if "invalid command" in err.output.lower():
+                    return False
+                raise
+            session.send("config_revert")
     return True
 
 
@@ -65,17 +67,22 @@ class Writer:
         queue = deque(work)
         while queue:
             session = self._connection.writer()
-            timer = Deadline(self._rollback)
-            sent: list[Edit] = []
-            try:
-                session.run("config_start")
-                with self._reverting(session, route):
-                    if len(queue) == len(work):
-                        check(session)
-                    self._fill(session, queue, sent, timer, route)
-                    self._confirm(session, sent, timer, route)
-            except Lost as err:
-                self._recover(err, sent, timer, route)
+            with uninterrupted():
+                self._transact(session, queue, route, check if len(queue) == len(work) else lambda _: None)
+
+    def _transact(
+        self, session: Session, queue: deque[Step], route: Route | None, check: Callable[[Session], None]
+    ) -> None:
+        timer = Deadline(self._rollback)
+        sent: list[Edit] = []
+        try:
+            session.run("config_start")
+            with self._reverting(session, route):
+                check(session)
+                self._fill(session, queue, sent, timer, route)
+                self._confirm(session, sent, timer, route)
+        except Lost as err:
+            self._recover(err, sent, timer, route)
 
     def _fill(
         self, session: Session, queue: deque[Step], sent: list[Edit], timer: Deadline, route: Route | None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..core.errors import EstateError
+from ..core.stopping import uninterrupted
 from ..core.waiting import Deadline
 from . import fields, plan, reading, steps, syntax
 from .access import Route
@@ -14,6 +15,7 @@ from .plan import Edit
 from .session import Session
 
 
+@uninterrupted()
 def write(connection: Connection, work: list[steps.Step], route: Route | None, before: Export) -> None:
     session, limits = connection.writer(), connection.config.timeouts
     edits = [edit for step in work for edit in step.edits]

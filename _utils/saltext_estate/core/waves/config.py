@@ -16,7 +16,7 @@ from ..errors import InputError
 EVERY_OTHER = "*"
 
 
-def _share(value: object) -> str:
+def share(value: object) -> str:
     if isinstance(value, bool) or not re.fullmatch(r"\d+|(100|\d\d?)%", str(value)):
         raise ValueError("need a number of hosts, or a share such as 25%.")
     return str(value)
@@ -28,12 +28,12 @@ def _gate(value: object) -> object:
     return {True: "A person must approve it.", False: None}[value] if isinstance(value, bool) else value
 
 
-Share = Annotated[str, BeforeValidator(_share)]
+Share = Annotated[str, BeforeValidator(share)]
 
 
-def hosts_in(share: str, total: int) -> int:
+def hosts_in(part: str, total: int) -> int:
     """A percentage is rounded down."""
-    return total * int(share[:-1]) // 100 if share.endswith("%") else int(share)
+    return total * int(part[:-1]) // 100 if part.endswith("%") else int(part)
 
 
 class Wave(Model):

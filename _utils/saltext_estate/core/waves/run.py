@@ -30,6 +30,7 @@ class Survey(NamedTuple):
     changes: Mapping[str, Any] = {}  # empty if the host is there already, and healthy
     error: str = ""  # fails the host when its turn comes
     invalid: bool = False  # the error is in the input, so no host is touched
+    spared: bool = False  # the error says nothing about the change, so it spends none of the failure budget
 
 
 class Step(NamedTuple):
@@ -167,7 +168,10 @@ class Run:
             if not self._deadline.left:
                 raise _Stop("failed", f"stopped at the deadline of {self._deadline.seconds:g} s")
             self._batch(name, wave, due[start : start + size])
-            if len(self._failed) > budget:
+            spared = [
+                host for host in self._failed if self._surveys[host].error and self._surveys[host].spared
+            ]
+            if len(self._failed) - len(spared) > budget:
                 raise _Stop("failed", f"stopped in {name}, over the failure budget of {budget}")
         if len(self._failed) - failed_before == len(self.hosts[name]):
             raise _Stop("failed", f"stopped, because every host of {name} failed")

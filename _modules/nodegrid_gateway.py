@@ -1,0 +1,73 @@
+"""The part of the ``nodegrid`` runner that runs on a gateway minion."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    saltext_estate.need("pexpect", "legacycrypt")
+    from saltext_estate.core.errors import reported
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __grains__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+    __salt__: dict[str, Any] = {}
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("nodegrid_gateway", "0.1.0", MISSING, extra="nodegrid")
+
+
+def devices() -> list[str]:
+    """
+    Return the ids of the devices that this minion is the gateway of.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt 'gw-*' nodegrid_gateway.devices
+    """
+    from saltext_estate.nodegrid.fleet import gateway
+
+    with reported():
+        return sorted(gateway.own_devices(__opts__, __grains__))
+
+
+def work(task: str, orders: dict[str, Any], concurrency: int, seconds: float, tag: str) -> dict[str, Any]:
+    """
+    Do one step of a ``nodegrid`` runner on this gateway's devices. The runner calls this.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.drift 'con-ams-*'
+    """
+    from saltext_estate.nodegrid.fleet import gateway
+
+    job = {"task": task, "orders": orders, "concurrency": concurrency, "seconds": seconds, "tag": tag}
+    with reported():
+        return gateway.work(__opts__, __grains__, job, __salt__["event.send"])
+
+
+def stop(tag: str) -> dict[str, Any]:
+    """
+    Have the ``work`` with this ``tag`` end once its open transactions are through. The runner calls this.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt gw-ams nodegrid_gateway.stop estate/nodegrid/gateway/0f3c
+    """
+    from saltext_estate.nodegrid.fleet import gateway
+
+    with reported():
+        gateway.stop(__opts__, tag)
+    return {"result": True}

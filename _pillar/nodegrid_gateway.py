@@ -1,0 +1,38 @@
+"""
+Gives each gateway minion the pillar of the Nodegrids whose ``nodegrid:gateway`` names it, and of no others.
+
+.. code-block:: yaml
+
+    ext_pillar:
+      - nodegrid_gateway: gw-*
+
+The globs only spare other minions the search.
+"""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.nodegrid.fleet import gateway
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __opts__: dict[str, Any] = {}
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("nodegrid_gateway", "0.1.0", MISSING, extra="nodegrid")
+
+
+def ext_pillar(minion_id: str, pillar: Any, *globs: Any, extra_minion_data: Any = None) -> dict[str, Any]:
+    if not any(fnmatchcase(minion_id, str(one or "*")) for one in globs):
+        return {}
+    # What Salt caches must be whole.
+    only = None if __opts__.get("pillar_cache") else (extra_minion_data or {}).get(gateway.ONLY)
+    return {gateway.GATEWAY_PILLAR: {"devices": gateway.devices_of(__opts__, minion_id, only)}}

@@ -1,0 +1,241 @@
+"""
+Works on many Nodegrids from one process, with no proxy for any of them.
+
+``tgt_type`` is ``glob``, ``list``, ``pcre``, ``grain``, ``grain_pcre``, ``pillar`` or ``pillar_pcre``. The
+settings are ``nodegrid:fleet`` in the pillar of the master's id, or of ``pillar_id``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core.results import Report, runner_return
+    from saltext_estate.nodegrid.fleet import (
+        adoption,
+        backups,
+        calls,
+        fleet,
+        listing,
+        provisioning,
+        restoring,
+        rotation,
+        settings,
+        upgrades,
+    )
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __context__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+
+Target = str | list[str]
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("nodegrid", "0.1.0", MISSING, extra="nodegrid")
+
+
+def _run(
+    name: str, tgt: Target, tgt_type: str, pillar_id: str | None, work: Callable[..., Report], *args: Any
+) -> dict[str, Any]:
+    def report() -> Report:
+        with fleet.opened(__opts__, f"nodegrid.{name}", tgt, tgt_type, pillar_id) as targeted:
+            return work(targeted, *args)
+
+    return runner_return(__context__, report)
+
+
+def call(
+    tgt: Target,
+    function: str,
+    *args: Any,
+    tgt_type: str = "glob",
+    pillar_id: str | None = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Run a ``nodegrid`` execution function on each device. Its value is the device's ``return``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.call 'con-*' cli "show /system/about"
+        salt-run nodegrid.call nodegrid:model:NSR ping tgt_type=grain
+    """
+    given = {name: value for name, value in kwargs.items() if not name.startswith("__")}
+    return _run("call", tgt, tgt_type, pillar_id, calls.call, function, args, given)
+
+
+def apply(
+    tgt: Target,
+    tgt_type: str = "glob",
+    batch: int | str | None = None,
+    approve: str | list[str] | None = None,
+    pillar_id: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Bring licences and settings to pillar as the formula does, in the waves of ``nodegrid:fleet:apply``.
+
+    ``batch`` replaces each wave's own. ``approve`` names the gated waves that may start. A rerun resumes.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.apply 'con-*' test=True
+        salt-run nodegrid.apply 'con-*' batch=10%
+    """
+    return _run("apply", tgt, tgt_type, pillar_id, settings.apply, batch, approve, test)
+
+
+def drift(tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = None) -> dict[str, Any]:
+    """
+    Show how the devices differ from pillar. Exits 0 if none does, 3 if some do, and 1 if any failed.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.drift
+    """
+    return _run("drift", tgt, tgt_type, pillar_id, settings.drift)
+
+
+def inventory(
+    tgt: Target = "*", tgt_type: str = "glob", csv: str | None = None, pillar_id: str | None = None
+) -> dict[str, Any]:
+    """
+    List each device's model, version, serial number and serial ports, and renew its grains.
+
+    ``csv`` names a file to write as well. ``--out=json`` gives JSON.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.inventory csv=consoles.csv
+    """
+    return _run("inventory", tgt, tgt_type, pillar_id, listing.inventory, csv)
+
+
+def backup(
+    tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = None, test: bool = False
+) -> dict[str, Any]:
+    """
+    Commit each device's settings, with secrets masked, to the git repository ``nodegrid:fleet:backups``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.backup
+    """
+    return _run("backup", tgt, tgt_type, pillar_id, backups.backup, test)
+
+
+def restore(
+    device: str,
+    revision: str = "HEAD",
+    source: str | None = None,
+    confirm: str | None = None,
+    pillar_id: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Put a backup on a device, or on the unit that replaced it, and list the secrets that it lacks.
+
+    Without ``confirm`` this is a dry run, which gives the value for ``confirm``. ``revision`` is one of the
+    repository, and ``source`` the id whose backup to use, if not the device's own.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.restore con-ams-07 revision=HEAD~3
+    """
+    return _run("restore", device, "list", pillar_id, restoring.restore, revision, source, confirm, test)
+
+
+def adopt(
+    tgt: Target, folder: str, tgt_type: str = "glob", pillar_id: str | None = None, test: bool = False
+) -> dict[str, Any]:
+    """
+    Write each device's settings into ``folder``, as pillar that applies with no change.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.adopt con-ams-07 /srv/pillar/consoles
+    """
+    return _run("adopt", tgt, tgt_type, pillar_id, adoption.adopt, folder, test)
+
+
+def upgrade(
+    tgt: Target,
+    tgt_type: str = "glob",
+    stage_only: bool = False,
+    batch: int | str | None = None,
+    approve: str | list[str] | None = None,
+    pillar_id: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Install ``nodegrid:firmware`` in the waves of ``nodegrid:fleet:upgrade``. A rerun resumes.
+
+    Each device is checked, backed up, staged, rebooted and verified. ``stage_only`` copies and checks the
+    image, and reboots nothing. ``batch`` and ``approve`` are as for ``apply``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.upgrade 'con-*' stage_only=True
+        salt-run nodegrid.upgrade 'con-*'
+    """
+    return _run("upgrade", tgt, tgt_type, pillar_id, upgrades.upgrade, stage_only, batch, approve, test)
+
+
+def provision(
+    tgt: Target,
+    tgt_type: str = "glob",
+    replaced: bool = False,
+    pillar_id: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Take factory-fresh units to the password, firmware, licences and settings in their pillar.
+
+    ``replaced`` says that a new unit stands at the address, so the host key on file is forgotten.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.provision 'con-ams-*'
+        salt-run nodegrid.provision con-ams-07 replaced=True
+    """
+    return _run("provision", tgt, tgt_type, pillar_id, provisioning.provision, replaced, test)
+
+
+def rotate_password(
+    tgt: Target, tgt_type: str = "glob", pillar_id: str | None = None, test: bool = False
+) -> dict[str, Any]:
+    """
+    Take each device from ``proxy:previous:password`` to ``proxy:password``, and say which one it has.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.rotate_password 'con-*'
+    """
+    return _run("rotate_password", tgt, tgt_type, pillar_id, rotation.rotate, test)

@@ -1,0 +1,75 @@
+"""A gateway minion's side of the work, and the pillar that it gets for it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...core import config, files, pillars, stopping
+from ...core.errors import InputError
+from ...core.jobs import Reply
+from .. import pillar
+from ..memory import Memory
+from .devices import GATEWAY_PILLAR, Devices
+from .lookups import Lookups
+from .pool import Order, Pool
+from .unit import named
+
+ONLY = "nodegrid_devices"  # the key by which a gateway asks for some of its devices
+
+
+def devices_of(opts: Mapping[str, Any], gateway: str, only: Collection[str] | None) -> dict[str, Any]:
+    """Runs on the master. ``only`` comes from the gateway, and can but narrow what it gets."""
+    devices, found = Devices(opts), {}
+    for device in devices.among(devices.candidates if only is None else map(str, only)):
+        with suppress(InputError):
+            if pillar.gateway_of(own := pillars.whole(devices.pillar(device))) == gateway:
+                found[device] = own
+    return found
+
+
+def own_devices(
+    opts: Mapping[str, Any], grains: Mapping[str, Any], only: list[str] | None = None
+) -> dict[str, Any]:
+    given = pillars.whole(pillars.render(opts, grains, opts["id"], {ONLY: only}))
+    if GATEWAY_PILLAR not in given:
+        raise InputError(f"This minion has no devices. Name it in the master's ext_pillar {GATEWAY_PILLAR}.")
+    return dict(config.plain(given[GATEWAY_PILLAR]["devices"]))
+
+
+def _stop_file(opts: Mapping[str, Any], tag: str) -> Path:
+    return Path(opts["cachedir"], "estate", "stop", hashlib.sha256(tag.encode()).hexdigest())
+
+
+def stop(opts: Mapping[str, Any], tag: str) -> None:
+    files.write_atomic(_stop_file(opts, tag), b"")
+
+
+def work(
+    opts: Mapping[str, Any],
+    grains: Mapping[str, Any],
+    job: Mapping[str, Any],
+    send: Callable[[str, dict[str, Any]], object],
+) -> dict[str, Any]:
+    function, mine = named(job["task"]), job["orders"].get(opts["id"], {})
+    known, replies = own_devices(opts, grains, list(mine)), {}
+
+    def heard(device: str, news: str | Reply) -> None:
+        if isinstance(news, Reply):
+            replies[device] = {**news._asdict(), "facts": Memory(opts["cachedir"], device).get("facts")}
+        else:
+            send(job["tag"], {"device": device, "line": news})
+
+    pool, stop_file = Pool(opts, Lookups(opts), heard), _stop_file(opts, job["tag"])
+    orders = [Order(device, known[device], own) for device, own in mine.items() if device in known]
+    try:
+        pool.start(function, orders, job["concurrency"], job["seconds"])
+        while pool.listen(stopping.LOOK_EVERY):
+            pool.stop.asked = stop_file.exists()
+    finally:
+        pool.halt()
+        stop_file.unlink(missing_ok=True)
+    return {"devices": replies}

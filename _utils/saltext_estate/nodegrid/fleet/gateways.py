@@ -1,0 +1,77 @@
+"""The master's side of work that runs on gateway minions."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from ...core import jobs, progress
+from ...core.errors import EstateError
+from ...core.jobs import Reply
+from ...core.waiting import Deadline
+from ..memory import Memory
+from .unit import Task, name_of
+
+Orders = Mapping[str, Mapping[str, Mapping[str, Any]]]  # by gateway, then by device: the task's arguments
+
+_TAG = "estate/nodegrid/gateway/"
+_GRACE = 300  # seconds, for the gateway's pillar and for a transaction that outlasts its device's time
+
+
+def run(
+    opts: Mapping[str, Any],
+    function: Task,
+    orders: Orders,
+    concurrency: int,
+    seconds: float,
+    heard: Callable[[str, str | Reply], None],
+    meanwhile: Callable[[], object],
+) -> None:
+    """``heard`` gets each device's lines of progress, and then its reply."""
+    try:
+        if not progress.bus_is_up(opts):
+            raise EstateError("It can be reached only while the master is running.")
+        answers = _publish(opts, function, orders, concurrency, seconds, heard, meanwhile)
+    except EstateError as err:
+        answers = dict.fromkeys(orders, Reply({}, str(err)))
+    for gateway, (data, error) in answers.items():
+        for device in orders[gateway]:  # whatever it says of another's device is not heard
+            own = data.get("devices", {}).get(device)
+            if own and own["facts"]:
+                Memory(opts["cachedir"], device).put("facts", own["facts"])
+            failure = Reply({}, f"Its gateway {gateway}: {error or 'no result.'}")
+            heard(device, Reply(own["data"], own["error"]) if own else failure)
+
+
+def _publish(
+    opts: Mapping[str, Any],
+    function: Task,
+    orders: Orders,
+    concurrency: int,
+    seconds: float,
+    heard: Callable[[str, str], None],
+    meanwhile: Callable[[], object],
+) -> dict[str, Reply]:
+    tag, rounds = _TAG + uuid.uuid4().hex, math.ceil(max(map(len, orders.values())) / concurrency)
+
+    def relay(gateway: str, data: dict[str, Any]) -> None:
+        if data.get("device") in orders.get(gateway, ()):
+            heard(data["device"], str(data["line"]))
+
+    with progress.relayed(opts, tag, relay) as drain:
+
+        def both() -> None:
+            drain()
+            meanwhile()
+
+        job = {"task": name_of(function), "orders": orders, "concurrency": concurrency, "seconds": seconds}
+        try:
+            deadline = Deadline(seconds * rounds + _GRACE)
+            return jobs.Jobs(opts, both).run(list(orders), "nodegrid_gateway.work", deadline, tag=tag, **job)
+        except (KeyboardInterrupt, SystemExit):
+            with suppress(EstateError):
+                jobs.Jobs(opts).run(list(orders), "nodegrid_gateway.stop", Deadline(10), tag=tag)
+            raise
