@@ -2,8 +2,45 @@
 
 from __future__ import annotations
 
-from ..core.config import Model
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from ..core.config import Model, Seconds, Text, shaped
+
+Version = Annotated[
+    str, shaped(r"v?\d+\.\d+\.\d+", "a whole version, such as 6.0.5"), AfterValidator(lambda v: v.lstrip("v"))
+]
+# The name is typed into the device's CLI and shell, and the upgrade form lists only .iso files.
+Image = Annotated[
+    str,
+    shaped(
+        r"salt://([^/?\x00-\x1f]+/)*[A-Za-z0-9][A-Za-z0-9_.+-]*\.iso",
+        "the salt:// URL of an .iso file whose name has only letters, digits and _ . + -",
+    ),
+]
+Checksum = Annotated[str, shaped(r"[0-9A-Fa-f]{64}", "a SHA-256 of 64 hex digits"), AfterValidator(str.lower)]
+Setting = Annotated[str, shaped(r"/settings/\S+( \S+)?", "/settings/PATH or /settings/PATH FIELD")]
 
 
 class Firmware(Model):
     """The firmware that the device should run."""
+
+    version: Version
+    """The version that the image installs."""
+    image: Image
+    """The image's `salt://` URL."""
+    sha256: Checksum
+    """The image's checksum, as the vendor publishes it."""
+    saltenv: Text = "base"
+    """Where the image is looked for."""
+    allow_downgrade: bool = False
+    """Also flash a device that runs a later version. It goes back to the settings that it had then."""
+    flash_in_highstate: bool = False
+    """Let a state flash and reboot the device. Otherwise it reports the upgrade as held."""
+    spare_gb: Annotated[float, Field(ge=0, strict=True)] = 5
+    """The space that `/var` must have free beyond the image."""
+    timeout: Seconds = 3600
+    """Seconds for the device to come back on the new version."""
+    may_change: list[Setting] = Field(default_factory=list)
+    """Settings that the upgrade is known to change or drop: `PATH` or `PATH FIELD`, with `*` for any text."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import re
+import shutil
+import uuid
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -21,7 +23,10 @@ from .tree import Entry, split
 FACTORY_PASSWORD = "admin"
 REBOOT_SECONDS = 90
 UPGRADE_SECONDS = 600
+UPGRADE_LINGER = 60  # the unit stays up this long after the command
+UPGRADE_SPACE = 5 * 10**9  # beyond the image
 LOCKOUT_FAILURES = 5
+FOLDERS = ("backup", "home/admin", "home/root", "tmp", "var/sw", "var/tmp")
 
 _first_hash = cache(hash_password)  # hashing would dominate the start of a large fleet
 
@@ -69,9 +74,14 @@ class Device:
         self.rival: dict[str, Values] = {}
         self.remote_files: dict[str, bytes] = {}  # what the remote_server forms can reach, by URL
         self.disk = Path()  # set by the server
+        self.free_bytes = 20 * 10**9  # of /var, before the files in it
+        self.upgrade_seconds: float | None = None  # real ones for a whole upgrade, whatever the speed
+        self._first_version = version
+        self.boot_id = uuid.uuid4()
+        self._timers: list[asyncio.TimerHandle] = []
         self.on_change: Callable[[], None] = lambda: None
 
-        self.logins = self.failed_logins = self.boots = 0
+        self.logins = self.failed_logins = self.boots = self.flashes = 0
         self.commands: list[str] = []
         self.imported: list[str] = []
 
@@ -109,6 +119,11 @@ class Device:
     @property
     def has_transactions(self) -> bool:
         return [int(part) for part in self.version.split(".")] > [5, 6, 0]
+
+    @property
+    def available_bytes(self) -> int:
+        used = sum(file.stat().st_size for file in self.file("/var").rglob("*") if file.is_file())
+        return max(0, self.free_bytes - used)
 
     def items(self, path: str) -> dict[str, Values]:
         entry = self.tree.find(split(path)[1:])
@@ -158,23 +173,54 @@ class Device:
     def power(self, on: bool) -> None:
         self.powered = on
         self.boots += on
+        self.boot_id = uuid.uuid4()
         self.transactions.end(revert=True)
         self.on_change()
 
     def reboot(self, *, version: str = "", wipe: bool = False) -> None:
         """Go down shortly and come back, on ``version`` if this is an upgrade."""
         loop = asyncio.get_running_loop()
-        linger, away = (60, UPGRADE_SECONDS) if version else (0.2, REBOOT_SECONDS)
+        linger, away = (UPGRADE_LINGER, UPGRADE_SECONDS) if version else (0.2, REBOOT_SECONDS)
+        speed = (linger + away) / self.upgrade_seconds if version and self.upgrade_seconds else self.speed
+        self.flashes += bool(version)
 
         def boot() -> None:
-            self.version = version or self.version
+            if version:
+                self._install(version)
             if wipe:
                 self.tree = self._factory_tree()
                 self.host_key_serial += 1
             self.power(True)
 
-        loop.call_later(linger / self.speed, self.power, False)
-        loop.call_later((linger + away) / self.speed, boot)
+        self._timers += [
+            loop.call_later(linger / speed, self.power, False),
+            loop.call_later((linger + away) / speed, boot),
+        ]
+
+    def _install(self, version: str) -> None:
+        faults = self.faults
+        if faults.upgrade_fails:
+            faults.upgrade_fails = False
+            return
+        self.version = version
+        path, _, name = faults.upgrade_loses.partition(" ")
+        if entry := path and self.tree.find(split(path)[1:]):
+            entry.values[name], faults.upgrade_loses = entry.node.fields[name].default, ""
+
+    def replace_unit(self) -> None:
+        """Put a factory-fresh unit in this one's place, at its first address. For ``Emulator.call``."""
+        while self._timers:
+            self._timers.pop().cancel()
+        self.power(False)
+        shutil.rmtree(self.disk)
+        for folder in FOLDERS:
+            (self.disk / folder).mkdir(parents=True)
+        self.serial_number = str(int(self.serial_number) + 7919)
+        self.version, self.tree = self._first_version, self._factory_tree()
+        self.host_key_serial += 1
+        self.generation += 1
+        self.authorized_keys, self.failed_logins = [], 0
+        self.power(True)
 
     def file(self, path: str) -> Path:
         """Where an absolute path of the device is kept."""

@@ -7,7 +7,7 @@ import posixpath
 import re
 
 from .catalog import SETTINGS
-from .device import Device
+from .device import UPGRADE_SPACE, Device
 from .schema import Field, Node, Values, choice, flag, flags, page, when
 from .tree import Entry, Refused
 
@@ -88,6 +88,8 @@ def software_upgrade(device: Device, values: Values) -> str:
     image = re.match(IMAGE_MAGIC + rb"(\d+\.\d+\.\d+)", _read(device, values, "/var/sw"))
     if not image:
         raise Refused("not a Nodegrid image", "filename")
+    if device.available_bytes < UPGRADE_SPACE:
+        raise Refused("not enough free space in /var")
     new = image[1].decode()
     downgrade = [*map(int, new.split("."))] < [*map(int, device.version.split("."))]
     reset = downgrade and values["if_downgrading"] == "apply_factory_default_configuration"

@@ -105,3 +105,6 @@ class Faults:
     rival_before: str = ""  # another writer's `Device.rival` lines commit just before the command
     import_seconds_per_line: float = 0.0  # on the device's clock
     ignored_fields: tuple[str, ...] = ()  # accepted, then not stored
+    upgrade_fails: bool = False  # once: the unit reboots, and comes back on its old version
+    upgrade_loses: str = ""  # once: this "PATH FIELD" is back at its default after an upgrade
+    corrupts_upload: bool = False  # once: a byte of a file is lost before its checksum is taken

@@ -109,12 +109,26 @@ class Shell:
         return "".join(f"{child.name}\n" for child in sorted(self._file(path).iterdir()))
 
     def _do_cat(self, path: str) -> str:
+        if path == "/proc/sys/kernel/random/boot_id":
+            return f"{self._device.boot_id}\n"
         if path == "/software":
             return f"VERSION={self._device.version}\n"
         return self._file(path).read_text(errors="replace")
 
     def _do_sha256sum(self, path: str) -> str:
-        return f"{hashlib.sha256(self._file(path).read_bytes()).hexdigest()}  {path}\n"
+        file, faults = self._file(path), self._device.faults
+        if faults.corrupts_upload and file.is_file():
+            faults.corrupts_upload = False
+            file.write_bytes(file.read_bytes()[:-1])
+        return f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {path}\n"
+
+    def _do_df(self, path: str) -> str:
+        self._file(path).stat()
+        free, size = self._device.available_bytes // 1024, max(self._device.free_bytes, 28 * 10**9) // 1024
+        return (
+            "Filesystem     1024-blocks     Used Available Capacity Mounted on\n"
+            f"/dev/sda8      {size:11} {size - free:8} {free:9} {100 - 100 * free // size:7}% /var\n"
+        )
 
     def _do_mv(self, source: str, target: str) -> str:
         self._file(source).replace(self._file(target))
