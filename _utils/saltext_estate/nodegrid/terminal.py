@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import codecs
+import fcntl
 import os
 import re
 import select
 import shutil
 import signal
+import struct
 import termios
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pexpect
+import ptyprocess  # type: ignore[import-untyped]
 
 from ..core import stopping
 from ..core.errors import EstateError
@@ -52,10 +55,30 @@ def need(program: str, package: str) -> str:
     return found
 
 
+class _Child(pexpect.spawn):  # type: ignore[type-arg]
+    def _spawnpty(self, args: list[str], **kwargs: Any) -> Any:
+        """pexpect would fork, which in a large process with threads is slow, and can deadlock."""
+        ours, theirs = os.openpty()
+        try:
+            fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", *_SIZE, 0, 0))
+            # Opening the terminal, as the leader of a new session, makes it the one where ssh asks.
+            streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.ttyname(theirs), os.O_RDWR, 0)]
+            streams += [(os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+            pid = os.posix_spawn(
+                args[0], args, kwargs["env"], file_actions=streams, setsid=True, setsigdef=[signal.SIGHUP]
+            )
+        except (NotImplementedError, OSError):  # a Python that was built for an old C library has no setsid
+            os.close(ours)
+            return super()._spawnpty(args, **kwargs)  # type: ignore[misc]
+        finally:
+            os.close(theirs)
+        return ptyprocess.PtyProcess(pid, ours)
+
+
 class Terminal:
     def __init__(self, argv: list[str]) -> None:
         env = {**os.environ, "TERM": "vt100", "SSH_ASKPASS_REQUIRE": "never"}
-        self._child = pexpect.spawn(argv[0], argv[1:], env=env, dimensions=_SIZE, use_poll=True)
+        self._child = _Child(argv[0], argv[1:], env=env, dimensions=_SIZE, use_poll=True)
         self._child.ptyproc.delayafterclose = 0  # type: ignore[attr-defined]
         self._fd = self._child.child_fd
         os.set_blocking(self._fd, False)
