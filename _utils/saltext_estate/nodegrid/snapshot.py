@@ -1,0 +1,99 @@
+"""All of a device's settings, masked and free of noise, so that two equal devices give equal snapshots."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ..core.findings import Findings
+from ..core.secrets import MASK
+from . import fields, masking, pillar, reading, syntax
+from .connection import Connection
+from .errors import DeviceError
+from .export import Export, Page
+from .session import Session
+
+Pages = dict[str, Page]
+
+_LICENCES = "/settings/license"  # its paths may hold the keys
+
+
+def take(connection: Connection) -> Pages:
+    """Path -> field -> value, for every field in effect. One that holds nothing is ``""``."""
+    return connection.read(_take)
+
+
+def sections(session: Session) -> list[str]:
+    names = [name.removesuffix("/") for name in session.run("ls /settings").split()]
+    return [f"/settings/{name}" for name in names if syntax.is_part(name)]
+
+
+def _take(session: Session) -> Pages:
+    whole = _export(session, "/settings")
+    if not whole:
+        raise DeviceError(f"{session.endpoint}: the export of its settings was empty.")
+    # Nothing marks an export's end. So ask again for the section that it ended in, and those that it lacks.
+    seen = list(dict.fromkeys(map(syntax.section, whole)))
+    for section in [seen[-1], *(one for one in sections(session) if one not in (*seen, _LICENCES))]:
+        again: Pages = {}
+        with suppress(DeviceError):  # not every section can be exported
+            again = _export(session, section)
+        if any(whole.get(path) != page for path, page in again.items()):
+            raise DeviceError(f"{session.endpoint}: the export was cut short at {section}, or it changed.")
+    return _labelled(whole)
+
+
+def _export(session: Session, path: str) -> Pages:
+    """The device masks what it knows to be secret, so no password crosses the wire."""
+    try:
+        held = Export(reading.export_text(session, f"{path} --include-empty"))
+    except DeviceError:  # old firmware lacks the option
+        held = Export(reading.export_text(session, path))
+    return {place: page_of(held, place) for place in held.pages if syntax.section(place) != _LICENCES}
+
+
+def page_of(held: Export, path: str) -> Page:
+    """Masked, and without the clock's readings. The order is the device's, which a restore needs."""
+    values = {
+        name: held.pages[path].get(name, "")
+        for name in held.listed[path]
+        if (path, name) not in held.switched_off and not fields.qualifies(path, name)
+    }
+    return {name: MASK if fields.is_hash(text) else text for name, text in masking.page(values).items()}
+
+
+def is_community(path: str, page: Page) -> bool:
+    return path.startswith(f"{fields.SNMP}/") and page.get("username") != syntax.leaf(path)
+
+
+def is_masked(value: str) -> bool:
+    return value == MASK or f":{MASK}@" in value
+
+
+def _labelled(pages: Pages) -> Pages:
+    """Communities are numbered by their other fields, since their own order would tell of the secret."""
+    result = {path: page for path, page in pages.items() if not is_community(path, page)}
+    for page in sorted((page for path, page in pages.items() if path not in result), key=str):
+        source = re.sub(r"\s", "_", page.get("source") or "default")
+        label, number = f"{fields.SNMP}/{MASK}_{source}", 1
+        while (path := label + f"~{number}" * (number > 1)) in result:
+            number += 1
+        result[path] = page
+    return {path: result[path] for path in sorted(result, key=_natural)}
+
+
+def _natural(path: str) -> list[list[str]]:
+    """ttyS2 before ttyS10, and an item just before its pages."""
+    return [[re.sub(r"\d+", lambda digits: digits[0].zfill(12), part), part] for part in path.split("/")]
+
+
+def mask_declared(pages: Pages, source: Mapping[str, Any]) -> Pages:
+    """Also mask what the pillar ``source`` takes from ``sdb://``, whatever the field is called."""
+    declared = pillar.read_nodegrid(source.get("nodegrid"), Findings(), None).desired.pages
+    hidden = {(path, name) for path, page in declared.items() for name, one in page.items() if one.secret}
+    return {
+        path: {name: MASK if text and (path, name) in hidden else text for name, text in page.items()}
+        for path, page in pages.items()
+    }
