@@ -1,0 +1,155 @@
+"""Reads a YAML inventory or groups file. Values stay as they were typed, and no key may come twice."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from ...core import config, documents
+from ...core.errors import InputError
+from ...core.findings import Findings, suggestion
+from .model import KEYS, SHORT, Device, Inventory, Piece, check_key, group_names, merged, nested, stop_if_hopeless
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TAG = "tag:yaml.org,2002:"
+_DEEPEST = 30
+_MOST_VALUES = 500_000
+
+
+class _Map(dict[str, Any]):
+    """Knows its own line, and that of each key."""
+
+    line: int
+    lines: dict[str, int]
+
+
+class _Builder:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _refuse(self, at: Any, message: str) -> InputError:
+        return InputError(f"{self._name}, line {at.start_mark.line + 1}: {message}")
+
+    def parse(self, text: str) -> _Map:
+        try:
+            self._measure(text)
+            root = yaml.compose(text, _LOADER)
+        except yaml.YAMLError:
+            documents.parse(text, self._name)  # words the error without quoting the file
+            raise InputError(f"{self._name}: need one YAML document, with no anchor twice.") from None
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError(f"{self._name}: need a mapping with the keys devices, defaults or groups.")
+        return self._mapping(root, 0)
+
+    def _measure(self, text: str) -> None:
+        """Before anything is built: deep nesting crashes the parser, and aliases can multiply."""
+        total, sizes, opened = 0, dict[Any, int](), list[tuple[Any, int]]()
+        for event in yaml.parse(text, _LOADER):
+            if isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, total))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = opened.pop()
+                sizes[anchor] = total - before
+            total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            if len(opened) > _DEEPEST or total > _MOST_VALUES:
+                raise self._refuse(event, f"more than {_DEEPEST} levels or {_MOST_VALUES:,} keys and values.")
+
+    def _build(self, node: yaml.Node, depth: int) -> Any:
+        if depth > _DEEPEST:
+            raise self._refuse(node, f"more than {_DEEPEST} levels, or an alias within its own anchor.")
+        if not node.tag.startswith(_TAG):
+            raise self._refuse(node, "YAML reads a value that starts with ! as a tag. Quote it.")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._build(item, depth + 1) for item in node.value]
+        kind, text = node.tag.removeprefix(_TAG), node.value
+        if kind == "bool" and text.lower() in ("true", "false"):
+            return text.lower() == "true"
+        if kind == "int" and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
+            return int(text)
+        return None if kind == "null" else text
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> _Map:
+        found, inherited = _Map(), list[Any]()
+        found.line, found.lines = node.start_mark.line + 1, {}
+        for key, below in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._refuse(key, "a key must be text. Jinja is not rendered here.")
+            value = self._build(below, depth + 1)
+            if key.tag == f"{_TAG}merge":
+                inherited += value if isinstance(value, list) else [value]
+            elif key.value in found:
+                raise self._refuse(key, f"{key.value} is also at line {found.lines[key.value]}. Keep one.")
+            else:
+                found[key.value], found.lines[key.value] = value, key.start_mark.line + 1
+        for other in inherited:
+            if not isinstance(other, _Map):
+                raise self._refuse(node, "<< needs a mapping.")
+            found.lines = other.lines | found.lines
+            found.update(other | found)
+        return found
+
+
+def _mapping(given: Any) -> Any:
+    if given is not None and not isinstance(given, dict):
+        raise ValueError("need a mapping of keys to values. Check the indentation.")
+    return given or {}
+
+
+def piece(given: Any) -> Piece:
+    """Pillar, in which the short names of the CSV columns may stand too. An empty key sets nothing."""
+    long, short = {}, []
+    for key, value in _mapping(given).items():
+        if value is None and (key in SHORT or key in KEYS):
+            continue
+        if key in SHORT:
+            short.append(nested(SHORT[key], value))
+        elif isinstance(value, dict):
+            check_key(key, value)
+            long[key] = value
+        elif key in KEYS:
+            raise ValueError(f"{key}: need a mapping of keys to values. Check the indentation.")
+        elif value is None:  # in {password: a,b} this is the rest of a password
+            raise ValueError("a key has no value. Quote a value that holds a comma.")
+        else:
+            known = [*SHORT, "groups", *(f"proxy:{name}" for name in KEYS["proxy"])]
+            hint = "" if key in known else suggestion(key, known)
+            raise ValueError(f"unknown key {key}.{hint or ' Other pillar keys need a mapping below them.'}")
+    return merged([long, *short])
+
+
+def _devices(given: Any, line: int) -> Iterator[tuple[int, Any, Any]]:
+    """Line, id and content, from a mapping by id or from a list whose items have one."""
+    if isinstance(given, list):
+        for item in given:
+            yield (item.line, item.pop("id", ""), item) if isinstance(item, _Map) else (line, "", item)
+    else:
+        yield from ((given.lines[name], name, item) for name, item in _mapping(given).items())
+
+
+def read(text: str, name: str, inventory: Inventory, findings: Findings, *, devices: bool) -> None:
+    top = _Builder(name).parse(text)
+    known = ["defaults", "groups", *["devices"] * devices]
+    at = {key: f"{name}, line {line}" for key, line in top.lines.items()}
+    for key in [key for key in top if key not in known]:
+        hint = suggestion(key, known) or f" This file takes {', '.join(known)}."
+        findings.error(at[key], f"unknown key {key}.{hint}")
+    with findings.at(at.get("defaults", name)):
+        inventory.defaults = merged([inventory.defaults, piece(top.get("defaults"))])
+    with findings.at(at.get("groups", name)):
+        for group, given in _mapping(top.get("groups")).items():
+            with findings.at(f"{name}, line {top['groups'].lines[group]}"):
+                inventory.groups[group] = merged([inventory.groups.get(group, {}), piece(given)])
+    if devices and "devices" not in top:
+        findings.error(name, "the key devices is missing.")
+    findings.raise_errors()
+    with findings.at(at.get("devices", name)):
+        for line, device, given in _devices(top.get("devices"), top.lines.get("devices", 1)):
+            with findings.at(where := f"{name}, line {line}"):
+                groups = group_names(_mapping(given).pop("groups", None))
+                inventory.add(config.text(device), Device(where, groups, piece(given)))
+            stop_if_hopeless(findings)

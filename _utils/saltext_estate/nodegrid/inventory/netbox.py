@@ -1,0 +1,149 @@
+"""Reads the devices that NetBox's filters select. A fault in one device's data fails that device alone."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import pynetbox
+import requests
+import salt.utils.http
+import salt.utils.sdb
+
+from ...core import config, http, secrets
+from ...core.errors import InputError
+from ...core.waiting import Deadline, retry
+from . import document
+from .config import MOST_DEVICES, NetBox
+from .model import ID, KEYS, Device, Inventory, merged
+
+log = logging.getLogger(__name__)
+
+_PAGE = 250
+_SILENCE = 10.0  # seconds to connect
+
+
+class _Shifted(Exception):
+    """Devices came or went between two pages, so one may have been missed."""
+
+
+class _Session(requests.Session):
+    """pynetbox sets no timeout, and would follow redirects."""
+
+    def __init__(self, ca_file: str | None, deadline: Deadline) -> None:
+        super().__init__()
+        self._trust, self._deadline = ca_file or salt.utils.http.get_ca_bundle({}) or True, deadline
+        self.auth = lambda request: request  # keeps ~/.netrc out
+
+    def get(self, url: Any, **options: Any) -> requests.Response:  # type: ignore[override]
+        if not (left := self._deadline.left):
+            raise requests.Timeout
+        response = super().get(
+            url, **options, verify=self._trust, timeout=(min(left, _SILENCE), left), allow_redirects=False
+        )
+        if response.status_code != 200:
+            raise pynetbox.RequestError(response)
+        return response
+
+
+def _pages(api: Any, netbox: NetBox) -> list[dict[str, Any]]:
+    """By offset: behind a proxy, NetBox's own link to the next page can lead to plain HTTP."""
+    query = {**netbox.filters, "ordering": "id", **({} if netbox.config_context else {"exclude": "config_context"})}
+    found, counts = list[dict[str, Any]](), set[int]()
+    while True:
+        page = api.dcim.devices.filter(**query, limit=_PAGE, offset=len(found))
+        records = [dict(record) for record in page]
+        counts.add(total := len(page))
+        if total > MOST_DEVICES:
+            raise ValueError(f"the filters select {total:,} devices, and the limit is {MOST_DEVICES:,}.")
+        found += records
+        if not records or len(found) >= total:
+            break
+    if counts != {len({record["id"] for record in found})}:
+        raise _Shifted
+    return found
+
+
+def _refusal(response: requests.Response, netbox: NetBox) -> str:
+    """Never the server's own text, which may repeat a header."""
+    status = response.status_code
+    if status in (401, 403):
+        return f"answered {status}. Check that the token is valid and may view devices."
+    if status == 400:
+        with suppress(ValueError, TypeError):
+            if wrong := [name for name in netbox.filters if name in response.json()]:
+                return f"does not know the value of the filter {', '.join(wrong)}. Use its slug."
+    return f"answered {status}." + " Check url: redirects are not followed." * (status // 100 == 3)
+
+
+def _fetch(netbox: NetBox, opts: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def resolve(address: str) -> Any:
+        return salt.utils.sdb.sdb_get(address, {**opts, "pillar": {}})
+
+    url = config.argument(
+        "ext_pillar nodegrid: netbox:url",
+        lambda given: http.usable(given, netbox.allow_http, "allow_http"),
+        netbox.url.rstrip("/").removesuffix("/api"),
+    )
+    token = config.argument(
+        "ext_pillar nodegrid: netbox:token", lambda given: secrets.token(given, resolve), netbox.token
+    )
+    api, deadline = pynetbox.api(url, token=token), Deadline(netbox.timeout)
+    try:
+        with _Session(netbox.ca_file, deadline) as api.http_session:
+            return retry(lambda: _pages(api, netbox), _Shifted, deadline)
+    except pynetbox.RequestError as err:
+        problem = _refusal(err.req, netbox)
+    except requests.exceptions.SSLError as err:
+        problem = f"TLS failed: {http.cause(err)}. A private CA goes in ca_file."
+    except requests.Timeout:
+        problem = f"did not answer in time (timeout: {netbox.timeout:g})."
+    except requests.RequestException as err:
+        problem = f"cannot be reached: {http.cause(err)}."
+    except OSError:
+        problem = f"the CA file {netbox.ca_file} cannot be read."
+    except _Shifted:
+        problem = "its devices kept changing while they were listed."
+    except (pynetbox.ContentError, AttributeError, LookupError, TypeError):
+        problem = "did not answer with a list of devices. Is this the right URL?"
+    except ValueError as err:
+        problem = str(err)
+    raise InputError(f"NetBox {http.shown(url)}: {problem}")
+
+
+def _device(record: dict[str, Any], netbox: NetBox, inventory: Inventory) -> Device:
+    where = f"NetBox device {record['id']} ({record['name']})"
+    # Before NetBox 3.6 the role was device_role.
+    labels = [record.get("site"), record.get("role") or record.get("device_role")]
+    labels += sorted(record.get("tags") or (), key=lambda tag: tag["slug"])
+    groups = [label["slug"] for label in labels if label and label["slug"] in inventory.groups]
+    context = (record.get("config_context") if netbox.config_context else None) or {}
+    try:
+        own = document.piece({key: context[key] for key in KEYS if key in context})
+        # Given the master's name, a device could otherwise choose the commands that the runner runs.
+        if own.get("nodegrid", {}).keys() & {"fleet", "proxies"}:
+            raise ValueError("nodegrid:fleet and nodegrid:proxies cannot come from a config context.")
+        if address := record.get(netbox.address):
+            own = merged([{"proxy": {"host": address["address"].partition("/")[0]}}, own])
+        elif "host" not in own.get("proxy", {}):
+            raise ValueError(f"it has no {netbox.address}.")
+        inventory.check_address(device := Device(where, groups, own))
+    except ValueError as err:
+        return Device(where, [], {}, str(err))
+    return device
+
+
+def read(netbox: NetBox, opts: Mapping[str, Any], inventory: Inventory) -> None:
+    for record in _fetch(netbox, opts):
+        for name in netbox.filters:
+            if name.startswith("cf_") and name[3:] not in (record.get("custom_fields") or {}):
+                raise InputError(f"NetBox has no custom field {name[3:]}, so it ignored the filter {name}.")
+        if not ID.fullmatch(name := record.get("name") or ""):
+            log.warning("NetBox device %s is left out, because its name cannot be an id", record["id"])
+            continue
+        device = _device(record, netbox, inventory)
+        if other := inventory.devices.get(name):
+            device = device._replace(fault=f"{other.where} has the same name. Rename one.")
+        inventory.devices[name] = device

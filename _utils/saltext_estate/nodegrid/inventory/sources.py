@@ -1,0 +1,134 @@
+"""Reads an inventory once for all ids, and remembers whom it concerns for when it breaks."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import re
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...core import config, files
+from ...core.errors import EstateError, InputError
+from ...core.findings import Findings
+from . import document, sheet
+from .config import MOST_BYTES, Source
+from .model import ID, Inventory
+
+log = logging.getLogger(__name__)
+
+_VERSION = 1
+
+
+@dataclass
+class Reading:
+    key: str = ""
+    stamps: dict[str, object] = field(default_factory=dict)  # by file
+    expires: float = float("inf")
+    inventory: Inventory = field(default_factory=Inventory)
+    error: str = ""
+    suspects: set[str] | None = None  # with an error: the ids that may be devices, if that can be told
+
+
+_readings: dict[str, Reading] = {}
+_lock = threading.Lock()
+
+
+def _stamp(path: str) -> object:
+    try:
+        found = Path(path).stat()
+    except OSError as err:
+        return err.errno
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def read(opts: Mapping[str, Any], options: Any) -> Reading:
+    name = json.dumps([opts["cachedir"], config.plain(options)], default=str)
+    with _lock:
+        old = _readings.get(name)
+        if (
+            not old
+            or time.monotonic() >= old.expires
+            or any(_stamp(path) != stamp for path, stamp in old.stamps.items())
+        ):
+            _readings[name] = _read(opts, options)
+        return _readings[name]
+
+
+def _read(opts: Mapping[str, Any], options: Any) -> Reading:
+    findings = Findings()
+    source = config.load(Source, options, "", findings, None, where="ext_pillar nodegrid: ")
+    if source is None:
+        return Reading(error="\n".join(findings.errors))
+    origin = [source.netbox.url, source.netbox.filters] if source.netbox else source.file
+    key = hashlib.sha256(json.dumps(origin, sort_keys=True).encode()).hexdigest()[:16]
+    # Taken before the files are read, so that an edit in between is noticed next time.
+    reading = Reading(key, {path: _stamp(path) for path in (source.file, source.groups_file) if path})
+    record = Path(opts["cachedir"], "estate", "inventories", f"{key}.json")
+    try:
+        reading.inventory = _inventory(source, opts)
+    except EstateError as err:
+        log.error("The Nodegrid inventory cannot be used: %s", err)
+        reading.error, reading.suspects = str(err), _suspects(record, source.file)
+    else:
+        _remember(record, sorted(reading.inventory.devices))
+    if source.netbox:
+        reading.expires = time.monotonic() + source.netbox.cache_seconds
+    return reading
+
+
+def _text(name: str) -> str:
+    try:
+        if Path(name).exists() and not Path(name).is_file():
+            raise InputError(f"{name} is not a regular file.")
+        return files.read_text(Path(name), name, MOST_BYTES)
+    except OSError as err:
+        raise InputError(f"{name} cannot be read: {err.strerror}.") from None
+
+
+def _inventory(source: Source, opts: Mapping[str, Any]) -> Inventory:
+    inventory, findings = Inventory(), Findings()
+    if source.groups_file:
+        document.read(_text(source.groups_file), source.groups_file, inventory, findings, devices=False)
+    if source.netbox:
+        try:
+            from . import netbox
+        except ImportError as err:
+            raise InputError(
+                f"NetBox needs the Python package {err.name}. Install saltext-estate[netbox] with salt-pip."
+            ) from None
+        netbox.read(source.netbox, opts, inventory)
+    elif source.file and source.file.lower().endswith((".yaml", ".yml")):
+        document.read(_text(source.file), source.file, inventory, findings, devices=True)
+    elif source.file:
+        sheet.read(_text(source.file), source.file, inventory, findings)
+    findings.raise_errors()
+    return inventory
+
+
+def _remember(record: Path, ids: list[str]) -> None:
+    try:
+        if files.read_cache(record, _VERSION).get("ids") != ids:
+            files.write_document(record, _VERSION, {"ids": ids})
+    except EstateError as err:
+        log.warning("%s", err)
+        with suppress(OSError):  # an outdated record would let a device pass for another minion
+            record.unlink()
+
+
+def _suspects(record: Path, file: str | None) -> set[str] | None:
+    """The ids of the last good reading, and any word of the broken file, which may have gained devices."""
+    try:
+        known = set(files.read_document(record, _VERSION)["ids"])
+    except (EstateError, KeyError, TypeError):
+        return None
+    if file and Path(file).is_file():
+        with suppress(OSError), Path(file).open("rb") as opened:
+            known.update(re.findall(ID, opened.read(MOST_BYTES).replace(b"\0", b"").decode("latin-1")))
+    return known
