@@ -22,8 +22,9 @@ def bus_is_up(opts: Mapping[str, Any]) -> bool:
     """Without a master, each event would wait a second for one."""
     if opts.get("ipc_mode") == "tcp":
         return True
+    path = Path(opts["sock_dir"], "master_event_pull.ipc")
     with socket.socket(socket.AF_UNIX) as probe:
-        return probe.connect_ex(str(Path(opts["sock_dir"], "master_event_pull.ipc"))) == 0
+        return path.exists() and probe.connect_ex(str(path)) == 0
 
 
 @contextmanager
