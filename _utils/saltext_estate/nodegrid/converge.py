@@ -32,6 +32,11 @@ class Convergence:
         self._held, self._masked = Export(), Export()
         self._planned: dict[tuple[str, bool], Edit] = {}
         self._wrote = False
+        self._allowed: dict[tuple[str, bool], Edit] | None = None
+
+    def limit_to(self, dry_run: Convergence) -> None:
+        """Refuse any edit that ``dry_run`` did not plan, as one that a rival's change since calls for."""
+        self._allowed = dry_run._planned
 
     def declare_own_password(self) -> None:
         """Also have our own account take ``proxy:password``."""
@@ -86,6 +91,10 @@ class Convergence:
         self._held = self._connection.read(self._observe)
         planned = plan.make(self._desired, self._held, self._user, self._secrets.has)
         planned.findings.raise_errors()
+        if self._allowed is not None and (
+            unseen := [edit for edit in planned.edits if not edit.repeats(self._allowed.get(edit.identity))]
+        ):
+            raise EstateError(f"{changes.names(unseen)} changed since the dry run. Start with a new one.")
         # After a conflict, only what was confirmed is left of the earlier plan.
         self._planned = {edit.identity: edit for edit in (*self._writer.confirmed, *planned.edits)}
         if planned.edits:

@@ -33,6 +33,14 @@ class Edit:
         """The same in every plan for one declaration."""
         return self.name, self.action == "delete"
 
+    def repeats(self, other: Edit | None) -> bool:
+        """Whether both take the same fields, or the same deleted item, from and to the same values."""
+        return (
+            other is not None
+            and (self.action, self.new) == (other.action, other.new)
+            and all(self.old.get(name) == other.old.get(name) for name in self.new or self.old)
+        )
+
     @property
     def readdresses(self) -> bool:
         addressing = any(fields.matches(name, "ipv?_address ipv?_mode") for name in self.new)
@@ -87,6 +95,16 @@ class _Planner:
         if syntax.parent(name) in self._desired.whole_lists and syntax.parent(name) != fields.AUTH_SERVERS:
             wanted = self._without_leftovers(wanted, old)
         new = {key: text for key, text in wanted.items() if self._differs(name, key, text, old, source)}
+        # A field that is switched on again would get back the value that it had.
+        new |= {
+            key: ""
+            for key, text in wanted.items()
+            if not text
+            and (source, key) in self._held.switched_off
+            and key in declared
+            and fields.switched_off_by(key, old)
+            and not fields.switched_off_by(key, old | new)
+        }
         is_rule = fields.first_position(syntax.parent(name)) == 0
         for key in list(new):
             if reason := self._unavailable(source, key, new, old):

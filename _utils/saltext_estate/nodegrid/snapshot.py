@@ -17,7 +17,7 @@ from .session import Session
 
 Pages = dict[str, Page]
 
-_LICENCES = "/settings/license"  # its paths may hold the keys
+LICENCES = "/settings/license"  # its paths may hold the keys
 
 
 def take(connection: Connection) -> Pages:
@@ -36,7 +36,7 @@ def _take(session: Session) -> Pages:
         raise DeviceError(f"{session.endpoint}: the export of its settings was empty.")
     # Nothing marks an export's end. So ask again for the section that it ended in, and those that it lacks.
     seen = list(dict.fromkeys(map(syntax.section, whole)))
-    for section in [seen[-1], *(one for one in sections(session) if one not in (*seen, _LICENCES))]:
+    for section in [seen[-1], *(one for one in sections(session) if one not in (*seen, LICENCES))]:
         again: Pages = {}
         with suppress(DeviceError):  # not every section can be exported
             again = _export(session, section)
@@ -51,7 +51,7 @@ def _export(session: Session, path: str) -> Pages:
         held = Export(reading.export_text(session, f"{path} --include-empty"))
     except DeviceError:  # old firmware lacks the option
         held = Export(reading.export_text(session, path))
-    return {place: page_of(held, place) for place in held.pages if syntax.section(place) != _LICENCES}
+    return {place: page_of(held, place) for place in held.pages if syntax.section(place) != LICENCES}
 
 
 def page_of(held: Export, path: str) -> Page:

@@ -1,1 +1,135 @@
-"""."""
+"""Writes live devices' settings as pillar."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...core import config, files, secrets
+from ...core.errors import EstateError
+from ...core.findings import count
+from ...core.jobs import Reply
+from ...core.results import Report
+from .. import fields, snapshot, syntax
+from ..export import Page
+from .fleet import Fleet
+from .unit import Unit, task
+
+# With the first line, Salt runs no Jinja over the device's text.
+_HEADER = "#!yaml\n# Written by nodegrid.adopt. To use Jinja here, remove the line above.\n"
+
+
+class _Value(str):
+    __slots__ = ()
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes every value, so that none depends on how a YAML reader guesses types."""
+
+    def value(self, text: _Value) -> yaml.ScalarNode:
+        block = "\n" in text and text.replace("\n", "").isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", str(text), "|" if block else '"')
+
+
+_Dumper.add_representer(_Value, _Dumper.value)
+
+
+class _Adoption:
+    def __init__(self, pages: snapshot.Pages) -> None:
+        self.settings: dict[str, Any] = {}
+        self.secrets: list[str] = []
+        self.left: list[str] = []
+        kept = {path: self._declarable(path, page) for path, page in pages.items()}
+        # A rule in a list is the whole rule, so a chain that lost a field is declared position by position.
+        partial = {
+            syntax.parent(path)
+            for path, page in pages.items()
+            if fields.first_position(syntax.parent(path)) == 0
+            and len(kept[path]) < sum(map(bool, page.values()))
+        }
+        for path, page in kept.items():
+            parent = syntax.parent(path)
+            listed = fields.first_position(parent) is not None and parent not in partial
+            if page and (listed or fields.first_position(path) == 0):
+                self.settings.setdefault(parent, []).append(page)
+            elif page:
+                self.settings[path] = page
+
+    def _declarable(self, path: str, page: Page) -> Page:
+        if snapshot.is_community(path, page):
+            self.secrets.append(f"{path} (the whole item)")
+            return {}
+        kept: Page = {}
+        for name, held in page.items():
+            text = held.rstrip("\n") if name in fields.MULTI_LINE else held
+            try:
+                if snapshot.is_masked(text):
+                    self.secrets.append(f"{path} {name}")
+                elif secrets.is_reference(text):
+                    raise ValueError("pillar would take it for the address of a secret.")
+                elif text:
+                    syntax.settings_path(path)
+                    syntax.assignment(syntax.field(name), text)
+                    kept[name] = _Value(text)
+            except ValueError as err:
+                self.left.append(f"{path} {name}: {err}")
+        return kept
+
+
+@task
+def write_down(unit: Unit) -> dict[str, Any]:
+    with unit.hold() as connection:
+        found = _Adoption(snapshot.mask_declared(snapshot.take(connection), unit.pillar))
+    data = {"nodegrid": {"settings": found.settings}}
+    body = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
+    return {"text": _HEADER + body, "secrets_left_out": found.secrets, "left": found.left}
+
+
+def sls_name(device: str) -> str:
+    """Salt reads a dot as a folder and ``*`` as a pattern, and reserves ``top`` and ``init``."""
+    name = re.sub(r"[^\w-]", "_", device)
+    return f"{name}_" if name in ("top", "init") else name
+
+
+def _write(file: Path, text: str, test: bool) -> dict[str, str]:
+    try:
+        old = file.read_bytes()
+    except FileNotFoundError:
+        if not test:
+            files.write_atomic(file, text.encode(), 0o644)
+        return {"status": "new"}
+    except OSError as err:
+        raise EstateError(f"{file} cannot be read: {err.strerror}.") from None
+    if old == text.encode():
+        return {"status": "unchanged"}
+    beside = file.with_name(f"{file.name}.new")
+    if not test:
+        files.write_atomic(beside, text.encode(), 0o644)
+    raise EstateError(
+        f"{file} differs and is left as it is. The device's settings {'would go to' if test else 'are in'} "
+        f"{beside.name}: merge the two, or move that over it."
+    )
+
+
+def adopt(fleet: Fleet, folder: Any, test: Any) -> Report:
+    dry, given = config.argument("test", config.flag, test), config.argument("folder", config.text, folder)
+    if not given.strip():
+        raise EstateError("folder: this is empty. Name a folder in your pillar tree.")
+    place = Path(given).expanduser().absolute()
+    replies, owners = fleet.run(write_down), dict[Path, str]()
+    for device, (data, error) in replies.items():
+        file = place / f"{sls_name(device)}.sls"
+        if (owner := owners.setdefault(file, device)) != device:
+            replies[device] = Reply({}, f"{file} is for {owner}. Adopt this one into another folder.")
+        elif not error:
+            text, row = data.pop("text"), {"file": str(file), **data}
+            try:
+                replies[device] = Reply(_write(file, text, dry) | row)
+            except EstateError as err:
+                replies[device] = Reply(row, str(err))
+    new = sum(reply.data.get("status") == "new" for reply in replies.values())
+    summary = f"{'would write' if dry else 'wrote'} {count(new, 'file')} in {place}"
+    return fleet.report(replies, summary, "changes" if dry and new else "ok")
