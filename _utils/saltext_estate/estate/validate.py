@@ -9,6 +9,7 @@ from typing import Any
 from ..core.findings import Findings, suggestion
 from ..core.pillars import Pillar
 from ..core.secrets import Resolver
+from ..nodegrid.inventory_errors import BROKEN_INVENTORY
 
 # By the name that is also the system's pillar key and SLS, in the order that highstate applies them,
 # with any other pillar key that it reads.
@@ -32,13 +33,19 @@ def _declared(pillar: Pillar) -> dict[str, ModuleType]:
 
 
 def systems(pillar: Pillar) -> list[str]:
-    return [name for name, system in _declared(pillar).items() if system.applies(pillar)]
+    """The SLS names that highstate includes."""
+    declared = _declared(pillar)
+    proxies = "nodegrid" in declared and declared["nodegrid"].hosts_proxies(pillar)
+    own = [name for name, system in declared.items() if system.applies(pillar)]
+    return ["nodegrid.proxies", *own] if proxies else own
 
 
 def validate(pillar: Pillar, resolve: Resolver) -> dict[str, Any]:
     findings = Findings()
     for error in pillar.get("_errors", ()):
         findings.error("pillar", str(error))
+    for error in pillar.get(BROKEN_INVENTORY, {}).values():
+        findings.error("the master's Nodegrid inventory", str(error))
     for key in pillar:
         if key not in SYSTEMS and (hint := suggestion(str(key), SYSTEMS, cutoff=0.85)):
             findings.warn(f"pillar {key}", f"no system reads this key.{hint}")

@@ -28,6 +28,12 @@ def applies(pillar: Mapping[str, Any]) -> bool:
     return _proxytype(pillar) == "nodegrid"
 
 
+def hosts_proxies(pillar: Mapping[str, Any]) -> bool:
+    """A proxy of any kind that shares the host's pillar does not."""
+    source = pillar.get("nodegrid")
+    return not _proxytype(pillar) and isinstance(source, Mapping) and source.get("proxies") is not None
+
+
 def _describes_a_device(source: Any) -> bool:
     return isinstance(source, Mapping) and not set(source) <= {"fleet", "proxies"}
 

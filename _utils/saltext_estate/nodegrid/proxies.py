@@ -2,8 +2,46 @@
 
 from __future__ import annotations
 
-from ..core.config import Model
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from ..core.config import FilePath, Model, listed, shaped
+from ..core.findings import some
+
+_FIXED = ("id", "multiprocessing", "proxy")
+
+
+def _free(options: dict[str, Any]) -> dict[str, Any]:
+    if fixed := [key for key in _FIXED if key in options]:
+        raise ValueError(f"{some(fixed)} cannot be set here.")
+    return options
+
+
+Id = Annotated[str, shaped(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}", "one id, of letters, digits and . _ -")]
+# A Jinja loop over nothing leaves its key empty.
+Ids = Annotated[list[Id], BeforeValidator(lambda given: [] if given is None else listed(given))]
+Options = Annotated[dict[str, Any], AfterValidator(_free)]
 
 
 class Proxies(Model):
     """The `salt-proxy` services of this host."""
+
+    devices: Ids = Field(default_factory=list)
+    """The ids of the devices that get a proxy here."""
+    config: Options = Field(default_factory=dict)
+    """Salt options for each proxy. By default, it reaches the master as this minion does."""
+    device_config: dict[Id, Options] = Field(default_factory=dict)
+    """Further options, by id."""
+    absent: Ids = Field(default_factory=list)
+    """The ids whose proxies are stopped and removed. Their keys stay."""
+    program: FilePath | None = None
+    """`salt-proxy`. By default, the one that came with this minion."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Proxies:
+        if both := sorted(set(self.devices) & set(self.absent)):
+            raise ValueError(f"devices and absent both name {some(both)}. Keep one.")
+        if stray := sorted(self.device_config.keys() - {*self.devices, *self.absent}):
+            raise ValueError(f"device_config names {some(stray)}, which devices does not.")
+        return self

@@ -7,8 +7,8 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...core.findings import some
+from ..inventory_errors import BROKEN_INVENTORY
 from . import sources
-from .config import BROKEN
 
 
 def ids(opts: Mapping[str, Any]) -> list[str]:
@@ -32,4 +32,4 @@ def pillar_of(opts: Mapping[str, Any], options: Any, minion: str) -> dict[str, A
         return reading.inventory.pillar(minion)
     if reading.suspects is None or minion in reading.suspects:
         raise InputError(reading.error)
-    return {BROKEN: {reading.key: reading.error}}
+    return {BROKEN_INVENTORY: {reading.key: reading.error}}

@@ -10,13 +10,20 @@ from pydantic import Field, field_validator, model_validator
 from ...core.config import FilePath, Model, Pause, Seconds, Secret, Text, listed
 from ...core.findings import suggestion
 
-BROKEN = "nodegrid_inventory_errors"  # the pillar key by which other minions hear of a broken inventory
 MOST_BYTES = 8 * 2**20
 MOST_DEVICES = 10_000
 
 # NetBox ignores a filter that it does not know, and would hand every device the Nodegrids' passwords.
 _RELATED = ("device_type", "manufacturer", "platform", "region", "role", "site", "site_group", "tenant")
-_NEGATABLE = (*_RELATED, *(f"{name}_id" for name in _RELATED), "location_id", "rack_id", "name", "status", "tag")
+_NEGATABLE = (
+    *_RELATED,
+    *(f"{name}_id" for name in _RELATED),
+    "location_id",
+    "rack_id",
+    "name",
+    "status",
+    "tag",
+)
 _FILTERS = (
     *_NEGATABLE,
     *(f"{name}__n" for name in _NEGATABLE),

@@ -11,7 +11,18 @@ import yaml
 from ...core import config, documents
 from ...core.errors import InputError
 from ...core.findings import Findings, suggestion
-from .model import KEYS, SHORT, Device, Inventory, Piece, check_key, group_names, merged, nested, stop_if_hopeless
+from .model import (
+    KEYS,
+    SHORT,
+    Device,
+    Inventory,
+    Piece,
+    check_key,
+    group_names,
+    merged,
+    nested,
+    stop_if_hopeless,
+)
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"

@@ -82,7 +82,10 @@ class Inventory:
             return {}
         if device.fault:
             raise InputError(f"{device.where}: {device.fault}")
-        return merged([*self._layers(device), {"proxy": {"proxytype": "nodegrid"}}])
+        pillar = merged([*self._layers(device), {"proxy": {"proxytype": "nodegrid"}}])
+        if "port" in pillar["proxy"]:
+            pillar["proxy"]["port"] = int(pillar["proxy"]["port"])
+        return pillar
 
     def add(self, name: str, device: Device) -> None:
         """No message quotes a value, since a slipped cell may hold a password."""

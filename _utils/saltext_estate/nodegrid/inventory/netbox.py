@@ -37,7 +37,7 @@ class _Session(requests.Session):
         self._trust, self._deadline = ca_file or salt.utils.http.get_ca_bundle({}) or True, deadline
         self.auth = lambda request: request  # keeps ~/.netrc out
 
-    def get(self, url: Any, **options: Any) -> requests.Response:  # type: ignore[override]
+    def get(self, url: Any, **options: Any) -> requests.Response:
         if not (left := self._deadline.left):
             raise requests.Timeout
         response = super().get(
@@ -50,7 +50,11 @@ class _Session(requests.Session):
 
 def _pages(api: Any, netbox: NetBox) -> list[dict[str, Any]]:
     """By offset: behind a proxy, NetBox's own link to the next page can lead to plain HTTP."""
-    query = {**netbox.filters, "ordering": "id", **({} if netbox.config_context else {"exclude": "config_context"})}
+    query = {
+        **netbox.filters,
+        "ordering": "id",
+        **({} if netbox.config_context else {"exclude": "config_context"}),
+    }
     found, counts = list[dict[str, Any]](), set[int]()
     while True:
         page = api.dcim.devices.filter(**query, limit=_PAGE, offset=len(found))

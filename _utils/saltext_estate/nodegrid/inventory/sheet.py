@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from ...core.errors import InputError
 from ...core.findings import Findings, suggestion
-from .. import fields
+from .. import fields, syntax
 from .model import KEYS, SHORT, Device, Inventory, check_key, group_names, merged, nested, stop_if_hopeless
 
 Key = tuple[str, ...]
@@ -61,6 +61,15 @@ def _find_header(text: str, name: str) -> tuple[int, list[str], Rows]:
     return min(found, key=lambda one: one[0])
 
 
+def _path(given: str) -> str:
+    """Only the names of items, which follow the section, have capitals."""
+    section, rest = re.split(r"(?i)^(/?(?:settings/)?[^/]*)", given, maxsplit=1)[1:]
+    if section != section.lower() and re.search("[A-Z]", rest):
+        raise ValueError("the case of this path is in doubt. Write it as the device does.")
+    syntax.settings_path(path := section.lower() + rest)
+    return path
+
+
 def _key(header: str) -> Key:
     """Empty for a column that is not read."""
     if not header or header.startswith("#"):
@@ -77,9 +86,7 @@ def _key(header: str) -> Key:
     if lower[:2] == ["nodegrid", "settings"]:
         if len(parts) < 4:
             raise ValueError("need nodegrid:settings:PATH:FIELD.")
-        # Only the names of items, which follow the section, have capitals.
-        path = re.sub(r"(?i)^/?(settings/)?[^/]*", lambda start: start[0].lower(), ":".join(parts[2:-1]))
-        return (*lower[:2], path, lower[-1])
+        return (*lower[:2], _path(":".join(parts[2:-1])), syntax.field(lower[-1]))
     return tuple(lower if lower[0] in KEYS else parts)
 
 

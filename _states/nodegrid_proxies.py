@@ -1,0 +1,56 @@
+"""The ``salt-proxy`` services of a host that serves Nodegrids. Needs root and systemd."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import salt.utils.platform
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.core import edits
+    from saltext_estate.core.results import state_return
+    from saltext_estate.nodegrid import proxy_services
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __opts__: dict[str, Any] = {}
+    __pillar__: dict[str, Any] = {}
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    if salt.utils.platform.is_proxy():
+        return False, "nodegrid_proxies runs on the minion that hosts the proxies, not on a proxy."
+    return saltext_estate.virtual("nodegrid_proxies", "0.1.0", MISSING)
+
+
+def running(name: str) -> dict[str, Any]:
+    """
+    Ensure that each device in pillar ``nodegrid:proxies:devices`` has a running proxy on this host.
+
+    A proxy whose configuration changes is restarted. Only those under ``absent`` are removed.
+
+    .. code-block:: yaml
+
+        nodegrid-proxies:
+          nodegrid_proxies.running: []
+    """
+    test, step = bool(__opts__["test"]), partial(proxy_services.converge, __pillar__, __opts__)
+    return state_return(name, test, lambda: edits.converge(step, test))
+
+
+def absent(name: str) -> dict[str, Any]:
+    """
+    Stop and remove every proxy that ``running`` has set up. Their keys, caches and logs stay.
+
+    .. code-block:: yaml
+
+        nodegrid-proxies-clean:
+          nodegrid_proxies.absent: []
+    """
+    test = bool(__opts__["test"])
+    return state_return(name, test, lambda: edits.converge(proxy_services.clean, test))

@@ -1,0 +1,2 @@
+nodegrid-proxies-clean:
+  nodegrid_proxies.absent: []

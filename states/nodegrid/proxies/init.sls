@@ -1,0 +1,2 @@
+nodegrid-proxies:
+  nodegrid_proxies.running: []
