@@ -447,6 +447,23 @@ def software_upgrade(
         )
 
 
+def set_firmware(stage_only: bool = False, unattended: bool = False, test: bool = False) -> Outcome:
+    """
+    Install pillar ``nodegrid:firmware``: check, stage, reboot, and verify the version and the settings.
+
+    ``stage_only`` stops after the copy. With ``unattended``, as in a state, the upgrade is held unless
+    pillar has ``flash_in_highstate``. The account needs ``shell_access``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt con-ams-07 nodegrid.set_firmware stage_only=True
+    """
+    with _device() as device:
+        return device.set_firmware(stage_only, unattended, _flag("test", test))
+
+
 def cp_file(file: str, destination: str, saltenv: str = "base", **kwargs: Any) -> bool:
     """
     Copy a ``salt://`` file into the folder ``destination`` on the device. It appears whole or not at all.

@@ -100,3 +100,18 @@ def configured(name: str) -> dict[str, Any]:
           nodegrid.configured: []
     """
     return _converge(name, "configure")
+
+
+def firmware(name: str) -> dict[str, Any]:
+    """
+    Ensure that the device runs pillar ``nodegrid:firmware``, with its settings intact.
+
+    This reboots the device, so it only reports the upgrade as held unless that pillar has
+    ``flash_in_highstate: true``.
+
+    .. code-block:: yaml
+
+        nodegrid-firmware:
+          nodegrid.firmware: []
+    """
+    return _converge(name, "set_firmware", False, True)

@@ -16,7 +16,19 @@ from ..core.findings import Findings
 from ..core.results import Outcome
 from ..core.secrets import Resolver
 from ..core.waiting import Deadline, any_of
-from . import licenses, maintenance, masking, passwords, pillar, reading, show, ssh, syntax, transfer
+from . import (
+    firmware,
+    licenses,
+    maintenance,
+    masking,
+    passwords,
+    pillar,
+    reading,
+    show,
+    ssh,
+    syntax,
+    transfer,
+)
 from .config import Safety
 from .connection import Connection
 from .converge import Convergence
@@ -322,6 +334,15 @@ class Nodegrid:
         if waits:
             self.refresh()
         return True
+
+    def set_firmware(self, stage_only: Any = False, unattended: Any = False, test: bool = False) -> Outcome:
+        only_stage, holds = _flag("stage_only", stage_only), _flag("unattended", unattended)
+        with self.hold(reload=True) as connection:
+            work = firmware.Installer(connection, self.pillar, self.file, log.info)
+            done = work.ensure(stage_only=only_stage, unattended=holds, test=test)
+        if "firmware" in work.changes:
+            self.refresh()
+        return done
 
     def cp_file(self, file: Any, destination: Any, saltenv: str = "base") -> bool:
         source, folder = self.file(file, saltenv), config.argument("destination", config.text, destination)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
-from ..core.config import Model, Seconds, Text, shaped
+from ..core.config import Model, Seconds, Text, load, shaped
+from ..core.errors import InputError
+from ..core.findings import Findings
 
 Version = Annotated[
     str, shaped(r"v?\d+\.\d+\.\d+", "a whole version, such as 6.0.5"), AfterValidator(lambda v: v.lstrip("v"))
@@ -44,3 +48,28 @@ class Firmware(Model):
     """Seconds for the device to come back on the new version."""
     may_change: list[Setting] = Field(default_factory=list)
     """Settings that the upgrade is known to change or drop: `PATH` or `PATH FIELD`, with `*` for any text."""
+
+    @property
+    def file_name(self) -> str:
+        return self.image.rpartition("/")[2]
+
+    @model_validator(mode="after")
+    def _agrees(self) -> Firmware:
+        named = re.findall(r"v(\d+\.\d+\.\d+)", self.file_name)
+        if named and self.version not in named:
+            raise ValueError(f"version is {self.version}, but the name of the image says {named[-1]}.")
+        return self
+
+
+def declared(pillar: Mapping[str, Any]) -> Firmware | None:
+    own = pillar.get("nodegrid")
+    if not isinstance(own, Mapping) or own.get("firmware") is None:
+        return None
+    findings = Findings()
+    return findings.sound(load(Firmware, own["firmware"], "nodegrid:firmware", findings, None))
+
+
+def required(pillar: Mapping[str, Any]) -> Firmware:
+    if wanted := declared(pillar):
+        return wanted
+    raise InputError("pillar nodegrid:firmware: this key is required, with version, image and sha256.")

@@ -57,7 +57,7 @@ def source(
     return values
 
 
-def _fill(connection: Connection, form: str, values: dict[str, str]) -> Session:
+def fill(connection: Connection, form: str, values: dict[str, str]) -> Session:
     session = connection.writer()
     session.secrets.add(values.get("password", ""))
     session.run(form)
@@ -66,7 +66,7 @@ def _fill(connection: Connection, form: str, values: dict[str, str]) -> Session:
     return session
 
 
-def _submit(session: Session, command: str, timeout: float) -> None:
+def submit(session: Session, command: str, timeout: float) -> None:
     """A connection that ends after the reboot notice is a success."""
     try:
         session.run(command, timeout)
@@ -78,11 +78,11 @@ def _submit(session: Session, command: str, timeout: float) -> None:
 
 
 def save(connection: Connection, values: dict[str, str]) -> None:
-    _fill(connection, "save_settings", values).run("commit", connection.config.timeouts.settings)
+    fill(connection, "save_settings", values).run("commit", connection.config.timeouts.settings)
 
 
 def restore(connection: Connection, values: dict[str, str]) -> None:
-    _submit(_fill(connection, "apply_settings", values), "apply", connection.config.timeouts.settings)
+    submit(fill(connection, "apply_settings", values), "apply", connection.config.timeouts.settings)
 
 
 def upgrade_options(options: Mapping[str, Any]) -> dict[str, str]:
@@ -105,9 +105,9 @@ class Upgrade:
         self._went_down = False
 
     def start(self, *, will_wait: bool) -> None:
-        session = _fill(self._connection, "software_upgrade", self._values)
+        session = fill(self._connection, "software_upgrade", self._values)
         try:
-            _submit(session, "upgrade", session.config.timeouts.transfer)
+            submit(session, "upgrade", session.config.timeouts.transfer)
         except Lost:
             if not will_wait:  # otherwise the wait finds out what became of it
                 raise

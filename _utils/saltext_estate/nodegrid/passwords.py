@@ -20,11 +20,22 @@ CHANGED = "The password has been changed succesfully"
 ALREADY_CHANGED = "The password was already changed"
 
 
-def change_default(connection: Connection, safety: Safety) -> str:
-    config = connection.config
-    new = config.desired.password
+def replacement(connection: Connection) -> str:
+    new = connection.config.desired.password
     if new is None or new == FACTORY_PASSWORD:
         raise InputError("pillar proxy:password: need the password that is to replace the factory's.")
+    return new
+
+
+def replace_factory(connection: Connection, old: Endpoint, safety: Safety) -> None:
+    """For a unit that is known to take the factory password at ``old``."""
+    connection.forgive()  # first, or a kill would leave the right password on record as refused
+    _replace(connection, old, safety)
+    _log_in(connection, "Could not login after password change", forgive=True)
+
+
+def change_default(connection: Connection, safety: Safety) -> str:
+    config, new = connection.config, replacement(connection)
     refused_just_now = not connection.memory.get("rejected")
     with suppress(Rejected, PasswordExpired):
         if connection.session().endpoint.password == new:

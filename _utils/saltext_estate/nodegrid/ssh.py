@@ -6,6 +6,8 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import filelock
+
 from ..core.errors import EstateError
 from .config import Endpoint, ProxyConfig
 from .errors import HostKeyError
@@ -13,6 +15,19 @@ from .terminal import need
 
 _PACKAGE = "openssh-client"
 _CHECKING = {"accept-new": "accept-new", "strict": "yes", "ignore": "no"}
+
+
+class PasswordOnly(ProxyConfig):
+    """Offers the device no key, so that a login proves the password."""
+
+    @classmethod
+    def of(cls, config: ProxyConfig) -> ProxyConfig:
+        return cls.model_construct(**dict(config))
+
+    @property
+    def route(self) -> tuple[object, ...]:
+        # Refusals are remembered by route, and that of a password must not keep the key from being tried.
+        return (*super().route, "password") if self.key_file else super().route
 
 
 def _shared(config: ProxyConfig, timeout: float) -> list[str]:
@@ -44,6 +59,8 @@ def _options(config: ProxyConfig, endpoint: Endpoint, timeout: float) -> list[st
         argv.append(f"-oPort={endpoint.port}")
     if config.key_file:
         argv.append("-oIdentitiesOnly=yes")
+    if isinstance(config, PasswordOnly):
+        argv.append("-oPreferredAuthentications=keyboard-interactive,password")
     if config.jump_host:
         # Unlike ProxyJump, this passes our options on, and never asks for a password that we might answer.
         jump = [need("ssh", _PACKAGE), *_shared(config, timeout), "-oBatchMode=yes", "-W", "[%h]:%p"]
@@ -121,6 +138,18 @@ def carry_host_key(config: ProxyConfig, old: Endpoint, new: Endpoint) -> None:
 
 def forget_host_key(config: ProxyConfig, endpoint: Endpoint) -> None:
     """Under ``accept-new`` only: with ``strict``, the operator says which keys are good."""
-    if config.host_keys == "accept-new":
-        known = _KnownHost(config, endpoint)
-        _run("ssh-keygen", "-R", known.name, "-f", str(known.files[0]))
+    if config.host_keys != "accept-new":
+        return
+    known = _KnownHost(config, endpoint)
+    if not known.keys():
+        return
+    try:
+        # ssh-keygen replaces the file, so of two at once, one would bring the other's key back.
+        with filelock.FileLock(f"{known.files[0]}.lock", timeout=60):
+            said = _run("ssh-keygen", "-R", known.name, "-f", str(known.files[0])).stderr
+    except OSError as err:  # a timeout is one too
+        said = str(err)
+    if known.keys():
+        raise HostKeyError(
+            f"{endpoint}: its old host key is still on file. Remove {known.name} by hand. {said}".strip()
+        )

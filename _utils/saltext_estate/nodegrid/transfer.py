@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 import shlex
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,10 @@ from .login import Dialogue
 from .session import Session
 from .terminal import Closed, Silent, Terminal, last_line
 
+DRAFT = re.compile(r"\.salt-[0-9a-f]{16}\.part")
+
+_FAILED = "File transfer to target failed"
+
 
 def check_names(name: str, folder: str) -> None:
     # An older scp hands the target to the device's shell, so it must need no quoting.
@@ -26,26 +31,40 @@ def check_names(name: str, folder: str) -> None:
         raise InputError("file: its name holds a control character.")
 
 
-def copy(connection: Connection, source: Path, folder: str) -> None:
-    session = connection.writer()
+def copy(connection: Connection, source: Path, folder: str, checksum: str | None = None) -> None:
     draft = f"{folder.rstrip('/')}/.salt-{secrets.token_hex(8)}.part"
-    session.run("shell")
+    shell(connection, ["true"])  # an account without a shell could neither finish the copy nor remove it
     try:
-        _scp(session, source, draft)
-        _shell(connection, ["mv", "-fT", "--", draft, f"{folder.rstrip('/')}/{source.name}"])
-    except EstateError:
-        with suppress(EstateError):
-            _shell(connection, ["rm", "-f", "--", draft])
+        _scp(connection.session(), source, draft)
+        if checksum and sha256(connection, draft) != checksum:
+            raise DeviceError(f"{_FAILED}: {source.name} arrived with another checksum, and was not kept.")
+        shell(connection, ["mv", "-fT", "--", draft, f"{folder.rstrip('/')}/{source.name}"], failure=_FAILED)
+    except BaseException:
+        # In a thread of its own, because this one may have been told to stop, and could send nothing more.
+        tidy = threading.Thread(target=_remove, args=(connection, draft), daemon=True)
+        tidy.start()
+        tidy.join(2 * connection.config.timeouts.connect + connection.config.timeouts.command)
         raise
 
 
-def _shell(connection: Connection, argv: list[str]) -> None:
+def _remove(connection: Connection, path: str) -> None:
+    with suppress(EstateError):
+        shell(connection, ["rm", "-f", "--", path])
+
+
+def shell(connection: Connection, argv: list[str], timeout: float | None = None, failure: str = "") -> str:
+    """The output of a program on the device. The session is back in the CLI afterwards."""
     session = connection.writer()  # a long copy may have outlasted the idle timeout
-    if session.prompt.kind != "shell":
-        session.run("shell")
-    output, status = session.send_to_shell(shlex.join(argv))
+    session.run("shell")
+    output, status = session.send_to_shell(shlex.join(argv), timeout)
+    session.reset(thorough=False)
     if status:
-        raise DeviceError(f"File transfer to target failed: {output.strip()}")
+        raise DeviceError(f"{failure or f'{session.endpoint}: {argv[0]} failed'}: {output.strip()}")
+    return output
+
+
+def sha256(connection: Connection, path: str) -> str:
+    return shell(connection, ["sha256sum", "--", path], connection.config.timeouts.transfer).strip()[:64]
 
 
 def _scp(session: Session, source: Path, target: str) -> None:
@@ -56,9 +75,9 @@ def _scp(session: Session, source: Path, target: str) -> None:
     except Closed:
         if terminal.exit_status() != 0:
             said = " ".join(" ".join(map(last_line, terminal.take().split("\n")[-4:])).split())
-            raise DeviceError(f"File transfer to target failed: {said}") from None
+            raise DeviceError(f"{_FAILED}: {said}") from None
     except Silent:
         limit = f"{config.timeouts.transfer:g} s. Raise proxy:timeouts:transfer"
-        raise EstateError(f"File transfer to target failed: not done after {limit}.") from None
+        raise EstateError(f"{_FAILED}: not done after {limit}.") from None
     finally:
         terminal.close()

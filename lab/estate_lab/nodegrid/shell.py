@@ -122,6 +122,9 @@ class Shell:
             file.write_bytes(file.read_bytes()[:-1])
         return f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {path}\n"
 
+    def _do_wc(self, path: str) -> str:
+        return f"{self._file(path).stat().st_size} {path}\n"
+
     def _do_df(self, path: str) -> str:
         self._file(path).stat()
         free, size = self._device.available_bytes // 1024, max(self._device.free_bytes, 28 * 10**9) // 1024

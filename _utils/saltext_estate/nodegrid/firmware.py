@@ -1,0 +1,244 @@
+"""
+Takes one device to the firmware in pillar.
+
+From just before the flash until it is verified, the device's memory holds ``upgrade``. So a run that
+follows a killed one waits and verifies, instead of flashing again or calling the job done.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..core import stopping
+from ..core.errors import EstateError, InputError
+from ..core.findings import count, some
+from ..core.results import Outcome, change, outcome
+from ..core.waiting import Deadline, retry
+from . import maintenance, reading, show, snapshot, staging, transfer
+from .connection import Connection
+from .errors import DeviceError, Lost, Unreachable
+from .firmware_config import required
+
+RECORD = "upgrade"
+
+
+class _Record(NamedTuple):
+    old: str
+    new: str
+    serial_number: str
+    boot: str  # the kernel's id of the boot in which the flash was ordered
+    began: float
+    settings: snapshot.Pages  # masked: what must be there afterwards
+
+
+class _NotRebooted(Exception):
+    pass
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
+
+
+class Installer:
+    """For a connection that the caller holds. ``fetch`` gives the file for a URL and a saltenv."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        pillar: Mapping[str, Any],
+        fetch: Callable[[str, str], Path],
+        say: Callable[[str], None],
+    ) -> None:
+        self._connection, self._pillar, self._fetch, self._say = connection, pillar, fetch, say
+        self.wanted, self._where = required(pillar), connection.config.desired
+        self.changes: dict[str, Any] = {}
+
+    @cached_property
+    def image(self) -> Path:
+        return self._fetch(self.wanted.image, self.wanted.saltenv)
+
+    @property
+    def unfinished(self) -> _Record | None:
+        record = self._connection.memory.get(RECORD)
+        return _Record(**record) if record else None
+
+    def _remember(self, record: _Record | None) -> None:
+        self._connection.memory.put(RECORD, record._asdict() if record else {})
+
+    def _about(self) -> tuple[str, str]:
+        """The version and the serial number."""
+        about = self._connection.read(reading.about)
+        if not (version := show.version(about)):
+            raise DeviceError(f"{self._where}: /system/about shows no version, so nothing is flashed.")
+        return version, reading.facts(self._connection, about).get("serial_number", "")
+
+    def _boot(self) -> str:
+        return transfer.shell(self._connection, ["cat", "/proc/sys/kernel/random/boot_id"]).strip()
+
+    def _settings(self) -> snapshot.Pages:
+        return snapshot.mask_declared(snapshot.take(self._connection), self._pillar)
+
+    def running(self) -> str:
+        return self._about()[0]
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except EstateError as err:
+            raise type(err)(str(err), changes=self.changes) from None
+
+    def _outcome(self, comment: str) -> Outcome:
+        return outcome(comment, dict(self.changes))
+
+    def _due(self) -> str | None:
+        """The version that the device is to leave, if any."""
+        old, new = self.running(), self.wanted.version
+        if _numbers(old) > _numbers(new) and not self.wanted.allow_downgrade:
+            raise InputError(
+                f"{self._where}: it runs {old}, which is later than {new}. Correct pillar "
+                "nodegrid:firmware:version, or set nodegrid:firmware:allow_downgrade to true."
+            )
+        return None if old == new else old
+
+    def preview(self, *, stage_only: bool = False) -> Outcome:
+        """A device with an unfinished upgrade is not asked, since it may be rebooting."""
+        new = self.wanted.version
+        if record := self.unfinished:
+            if stage_only:
+                return outcome(f"Nothing is staged until the upgrade to {record.new} is verified.")
+            changes = {"firmware": change(record.old, record.new)}
+            return outcome(f"Would wait for the upgrade to {record.new}, and verify it.", changes)
+        if not (old := self._due()):
+            return outcome(f"Already runs {new}.")
+        staged = staging.inspect(self._connection, self.wanted, self.image).staged
+        changes = {} if staged else {"image": change(None, self.wanted.file_name)}
+        if stage_only:
+            return outcome(f"{new} is staged." if staged else f"Would stage {new}.", changes)
+        return outcome(f"Would install {new} and reboot.", {**changes, "firmware": change(old, new)})
+
+    def stage(self) -> Outcome:
+        if self.unfinished or not self._due():
+            return self.preview(stage_only=True)
+        self._stage()
+        return self._outcome(f"{self.wanted.version} is staged.")
+
+    def _stage(self) -> None:
+        if staging.stage(self._connection, self.wanted, self.image, self._say):
+            self.changes["image"] = change(None, self.wanted.file_name)
+
+    def install(self, *, fresh: bool = False) -> Outcome:
+        """A ``fresh`` unit has no settings to save or to lose."""
+        done = self.finish()
+        with self._reporting():
+            if not (old := self._due()):
+                return done if done["changes"] else outcome(f"Already runs {self.wanted.version}.")
+            self._stage()
+            if not fresh:  # unlike a backup in git, this one has the secrets
+                name = time.strftime(f"before-{self.wanted.version}-%Y%m%d-%H%M%S.cfg", time.gmtime())
+                maintenance.save(self._connection, {"destination": "local_system", "filename": name})
+            self._flash(old, {} if fresh else self._settings())
+        return self.finish()
+
+    def _flash(self, old: str, settings: snapshot.Pages) -> None:
+        record = _Record(old, self.wanted.version, self._about()[1], self._boot(), time.time(), settings)
+        values = {"image_location": "local_system", "filename": self.wanted.file_name}
+        session = maintenance.fill(
+            self._connection, "software_upgrade", values | maintenance.upgrade_options({})
+        )
+        self._say(f"installing {record.new}, and rebooting")
+        stopping.checkpoint()
+        self._remember(record)
+        try:
+            maintenance.submit(session, "upgrade", self.wanted.timeout)
+        except DeviceError:
+            self._remember(None)
+            raise
+        except Lost:
+            pass  # the wait finds out what became of it
+        session.close()
+
+    def finish(self) -> Outcome:
+        """Wait for an upgrade that has been ordered, and verify it. This never flashes."""
+        if not (record := self.unfinished):
+            return self._outcome("")
+        with self._reporting():
+            version, serial_number = self._wait(record)
+            if serial_number != record.serial_number:
+                self._remember(None)
+                return self._outcome("Another unit has taken the place of the one that was being upgraded.")
+            if version != record.old:
+                self.changes["firmware"] = change(record.old, version)
+            if version != record.new:
+                self._remember(None)
+                raise EstateError(
+                    f"{self._where}: the device is back, but runs {version}, not {record.new}. "
+                    "See its event log. A rerun flashes it again."
+                )
+            self._verify(record)
+        self._remember(None)
+        return self._outcome(f"Runs {version}." + " Its settings are intact." * bool(record.settings))
+
+    def _wait(self, record: _Record) -> tuple[str, str]:
+        def rebooted() -> tuple[str, str]:
+            if self._boot() == record.boot:  # it stays up for a while after the command
+                raise _NotRebooted
+            return self._about()
+
+        limit = self.wanted.timeout
+        deadline = Deadline(min(limit, record.began + limit - time.time()))
+        try:
+            return retry(rebooted, (_NotRebooted, Unreachable, Lost, DeviceError), deadline)
+        except _NotRebooted:
+            self._remember(None)
+            raise EstateError(
+                f"{self._where}: {limit:g} s after the upgrade was ordered, the device has not rebooted. "
+                "See its event log. A rerun flashes it again."
+            ) from None
+        except (Unreachable, Lost, DeviceError) as err:
+            raise EstateError(
+                f"{self._where}: the device is not back {limit:g} s after the upgrade began. It may still be "
+                f"at work: do not cut its power. A rerun verifies it.\n{err}"
+            ) from None
+
+    def _verify(self, record: _Record) -> None:
+        """Fields that the new firmware adds are no loss."""
+        now = self._settings() if record.settings else {}
+        lost: snapshot.Pages = {}
+        for path, page in record.settings.items():
+            for name, old in page.items():
+                new, label = now.get(path, {}).get(name, ""), f"{path} {name}"
+                expected = any(fnmatchcase(label, p) or fnmatchcase(path, p) for p in self.wanted.may_change)
+                if new != old and not expected:
+                    lost.setdefault(path, {})[name] = old
+                    self.changes.setdefault(path, {})[name] = change(old, new)
+        if lost:
+            self._remember(record._replace(settings=lost))  # the others are free to change from now on
+            labels = [f"{path} {name}" for path, page in lost.items() for name in page]
+            raise EstateError(
+                f"{self._where}: it runs {record.new}, but {count(len(labels), 'setting')} did not survive: "
+                f"{some(labels)}. Repair that with nodegrid.apply or nodegrid.restore, or accept it in "
+                "pillar nodegrid:firmware:may_change. Then run this again."
+            )
+
+    def ensure(self, *, stage_only: bool, unattended: bool, test: bool) -> Outcome:
+        """All of it, for a device on its own."""
+        running = None if self.unfinished else self.running()
+        if unattended and not self.wanted.flash_in_highstate and running != self.wanted.version:
+            if not running:
+                return self.preview() if test else self.finish()
+            return outcome(
+                f"Runs {running}. The change to {self.wanted.version} is held: run nodegrid.upgrade, or set "
+                "pillar nodegrid:firmware:flash_in_highstate to true."
+            )
+        if running and self._due():
+            staging.check_image(self.wanted, self.image)
+        if test:
+            return self.preview(stage_only=stage_only)
+        return self.stage() if stage_only else self.install()

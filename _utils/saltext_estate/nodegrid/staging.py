@@ -1,0 +1,81 @@
+"""Gets a firmware image onto a device, whole and with room to install it."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ..core import files
+from ..core.errors import EstateError, InputError
+from . import transfer
+from .connection import Connection
+from .errors import DeviceError
+from .firmware_config import Firmware
+
+FOLDER = "/var/sw"
+
+_GB = 10**9
+_hashing = threading.Lock()
+
+
+@lru_cache(maxsize=32)
+def _sha256(path: Path, *stamp: int) -> str:
+    return files.sha256(path)
+
+
+def check_image(wanted: Firmware, image: Path) -> None:
+    """An image is large, so the devices that share one share its reading too."""
+    stat = image.stat()
+    with _hashing:
+        found = _sha256(image, stat.st_size, stat.st_ctime_ns)
+    if found != wanted.sha256:
+        raise InputError(
+            f"pillar nodegrid:firmware:sha256: {wanted.image} has the checksum {found}. "
+            "Download the image again, or correct the key."
+        )
+
+
+class Shelf(NamedTuple):
+    """What the device's folder of images holds."""
+
+    staged: bool
+    leftovers: list[str]  # of interrupted copies, and a damaged file of the image's name
+
+
+def inspect(connection: Connection, wanted: Firmware, image: Path) -> Shelf:
+    """Changes nothing. Raises if there is too little space."""
+    names = transfer.shell(connection, ["ls", "-1A", FOLDER]).split()
+    there = wanted.file_name in names
+    staged = there and transfer.sha256(connection, f"{FOLDER}/{wanted.file_name}") == wanted.sha256
+    waste = [*filter(transfer.DRAFT.fullmatch, names), *[wanted.file_name] * (there and not staged)]
+    leftovers = [f"{FOLDER}/{name}" for name in waste]
+    free = _number(connection, ["df", "-Pk", FOLDER], r"(\d+) +\d+% ") * 1024
+    free += sum(_number(connection, ["wc", "-c", path], r"^ *(\d+) ") for path in leftovers)
+    needed = wanted.spare_gb * _GB + (0 if staged else image.stat().st_size)
+    if free < needed:
+        raise EstateError(
+            f"{connection.session().endpoint}: {FOLDER} has {free / _GB:.2f} GB free, and the upgrade needs "
+            f"{needed / _GB:.2f} GB. Delete old images or logs there."
+        )
+    return Shelf(staged, leftovers)
+
+
+def _number(connection: Connection, argv: list[str], pattern: str) -> int:
+    if found := re.search(pattern, transfer.shell(connection, argv), re.M):
+        return int(found[1])
+    raise DeviceError(f"{connection.session().endpoint}: the output of {argv[0]} was not understood.")
+
+
+def stage(connection: Connection, wanted: Firmware, image: Path, say: Callable[[str], None]) -> bool:
+    """Returns whether the image had to be copied."""
+    shelf = inspect(connection, wanted, image)
+    for path in shelf.leftovers:
+        transfer.shell(connection, ["rm", "-f", "--", path])
+    if not shelf.staged:
+        say(f"copying {wanted.file_name}")
+        transfer.copy(connection, image, FOLDER, wanted.sha256)
+    return not shelf.staged
