@@ -16,7 +16,7 @@ from types import ModuleType
 
 from saltext_estate.core.errors import EstateError
 
-from . import background
+from . import background, control
 from .site import environment
 
 _SYSTEMS = ("nodegrid", "deployd", "k8s_bringup", "infralib", "rancher")
@@ -50,12 +50,15 @@ def _parser() -> argparse.ArgumentParser:
     command("demo", "start a lab, show the main job, and stop it")
     up = command("up", "start a lab that keeps running")
     source = up.add_mutually_exclusive_group()
-    source.add_argument("--devices", type=_positive, help="how many sample devices (3)")
+    source.add_argument("--devices", type=_positive, help="a fleet of so many new units, with no proxies")
     source.add_argument("--pillar", type=Path, help="rehearse this pillar folder, against emulators only")
     up.add_argument("--id", action="append", default=[], help="a device that top.sls matches only by pattern")
     up.add_argument("--log-level", default="warning", help="of every daemon (%(default)s)")
     shell = command("shell", "open a shell, or run a command, in which salt and ssh mean the lab")
     shell.add_argument("command", nargs=argparse.REMAINDER)
+    device = command("device", "do to an emulated unit of the fleet what only hands or bad luck can")
+    device.add_argument("id")
+    device.add_argument("action", choices=control.ACTIONS)
     command("down", "stop the lab and delete its folder")
     return parser
 
@@ -63,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
 def _system(name: str) -> ModuleType:
     if not all(map(importlib.util.find_spec, ("asyncssh", "legacycrypt", "moto", "pexpect"))):
         raise EstateError("The lab needs its extra. Install the pack again as saltext-estate[lab].")
-    if name == "nodegrid" and not shutil.which("ssh"):
+    if name.startswith("nodegrid") and not shutil.which("ssh"):
         raise EstateError("The lab needs ssh. Install openssh-client.")
     return importlib.import_module(f".systems.{name}", __package__)
 
@@ -80,21 +83,38 @@ def _up(args: argparse.Namespace) -> int:
     root, pillar = args.dir.absolute(), args.pillar and args.pillar.absolute()
     if pillar and not (pillar / "top.sls").is_file():
         raise EstateError(f"{pillar} has no top.sls. Name the root of a pillar tree.")
-    start = partial(_system(args.system).running, root, options={"log_level": args.log_level})
-    if args.system == "nodegrid":
-        start = partial(start, devices=args.devices or 3, pillar=pillar, ids=args.id)
+    options = {"log_level": args.log_level}
+    start = partial(_system(args.system).running, root, options=options)
+    if args.system == "nodegrid" and args.devices:
+        start = partial(_system("nodegrid_fleet").running, root, options=options, devices=args.devices)
+    elif args.system == "nodegrid":
+        start = partial(start, pillar=pillar, ids=args.id)
     elif pillar or args.id or args.devices:
         raise EstateError("--pillar, --id and --devices are for the nodegrid lab.")
     background.up(root, start)
     _say(f"The lab is up, with its pillar in {pillar or root / 'pillar'}.")
-    _say("Try: estate-lab shell salt '*' state.apply test=True")
+    if args.devices:
+        _say("Open it with estate-lab shell, and follow docs/nodegrid-week.md.")
+    else:
+        _say("Try: estate-lab shell salt '*' state.apply test=True")
+    return 0
+
+
+def _running(args: argparse.Namespace) -> Path:
+    root: Path = args.dir.absolute()
+    if not background.is_up(root):
+        raise EstateError(f"No lab is running in {root}. Start one with: estate-lab up")
+    return root
+
+
+def _device(args: argparse.Namespace) -> int:
+    control.ask(_running(args), args.id, args.action)
+    _say(f"{args.id} {control.ACTIONS[args.action]}.")
     return 0
 
 
 def _shell(args: argparse.Namespace) -> int:
-    root = args.dir.absolute()
-    if not background.is_up(root):
-        raise EstateError(f"No lab is running in {root}. Start one with: estate-lab up")
+    root = _running(args)
     argv = args.command[args.command[:1] == ["--"] :] or [os.environ.get("SHELL", "/bin/sh")]
     try:
         return subprocess.call(argv, env=environment(root) | {"ESTATE_LAB_DIR": str(root)})

@@ -64,6 +64,7 @@ class Site:
         file_roots: Sequence[Path] | None = None,
         scripts: Path | None = None,
         options: Mapping[str, Any] | None = None,
+        master_options: Mapping[str, Any] | None = None,
     ) -> None:
         """``scripts`` holds the Salt commands to use, and ``options`` go to every daemon."""
         self.root, self.pillar = root, pillar or root / "pillar"
@@ -91,7 +92,7 @@ class Site:
             },
             "pillar_roots": {"base": [str(self.pillar)]},
         }
-        write_yaml(root / "etc" / "master", master | self._own("master"))
+        write_yaml(root / "etc" / "master", master | self._own("master") | dict(master_options or {}))
 
     def __enter__(self) -> Site:
         return self

@@ -11,6 +11,7 @@ from ..core import pillars
 from ..core.findings import count
 from ..core.jobs import expand
 from ..core.results import Report
+from ..nodegrid.fleet.devices import Devices
 from .validate import validate
 
 
@@ -19,8 +20,16 @@ def pillar_of(opts: Mapping[str, Any], minion: str) -> pillars.Pillar:
     return pillars.render({**opts, "file_client": "local"}, grains or {"id": minion}, minion)
 
 
+def fleet_pillars(opts: Mapping[str, Any], target: str | list[str], kind: str) -> dict[str, pillars.Pillar]:
+    """Of the Nodegrids that match. They need no key, so Salt's own matching does not know them."""
+    devices = Devices(opts)
+    return {device: devices.pillar(device) for device in devices.matching(target, kind)}
+
+
 def validate_all(opts: Mapping[str, Any], target: str | list[str], kind: str) -> Report:
-    results = {minion: validate(pillar_of(opts, minion), None) for minion in expand(opts, target, kind)}
+    found = fleet_pillars(opts, target, kind)
+    found |= {minion: pillar_of(opts, minion) for minion in expand(opts, target, kind) if minion not in found}
+    results = {minion: validate(found[minion], None) for minion in sorted(found)}
     failed = [minion for minion, result in results.items() if not result["result"]]
     if not results:
         return Report("failed", f"no accepted minion matches {target}", results, failed)

@@ -16,12 +16,15 @@ VERSION = 1
 
 class Memory:
     """
-    A JSON file with these keys, each optional. Losing it costs at most a repeated write or login.
+    A JSON file with these keys, each optional. Losing it costs a repeated write or login, or
+    the chance to resume.
 
     ``salt``: for the digests. ``facts``: the last grains. ``rejected``: digest of a login
     configuration -> position of a refused endpoint -> the message. ``written``: digest of a field
     that the device does not export -> digest of what we wrote. ``licenses``: digest of a key ->
-    digests of the rows that the licence table had with it.
+    digests of the rows that the licence table had with it. ``upgrade``: a flash that is not yet verified,
+    with the masked settings from before it. ``provisioning``: a new unit that is not yet finished.
+    ``rotation``: a change of password that may be unconfirmed.
     """
 
     def __init__(self, cachedir: str | Path, device_id: str) -> None:

@@ -17,15 +17,18 @@ def about(session: Session, timeout: float | None = None) -> show.Row:
     return show.page(session.run("show /system/about", timeout))
 
 
-def facts(connection: Connection, about: show.Row) -> dict[str, str]:
-    """Remember and return what the grains say."""
+def facts_in(about: show.Row) -> dict[str, str]:
     found = {
         "model": about.get("model"),
         "version": show.version(about),
         "serial_number": about.get("serial_number"),
     }
-    known = {name: value for name, value in found.items() if value}
-    connection.memory.put("facts", known)
+    return {name: value for name, value in found.items() if value}
+
+
+def facts(connection: Connection, about: show.Row) -> dict[str, str]:
+    """Remember and return what the grains say."""
+    connection.memory.put("facts", known := facts_in(about))
     return known
 
 

@@ -27,7 +27,21 @@ from ..site import Site, write_yaml
 from . import nodegrid_sample
 from .story import show
 
-_UNITS = (("NSC-T48R", "5.8.2"), ("NSC-T48R", "5.10.4"), ("NSR", "6.0.11"))
+UNITS = (("NSC-T48R", "5.8.2"), ("NSC-T48R", "5.10.4"), ("NSR", "6.0.11"))
+
+
+def routed(root: Path, names: Mapping[Device, list[str]]) -> Emulator:
+    """An emulator that the site's ssh leads to. ``names`` follow a device wherever it moves."""
+
+    def publish(routes: list[tuple[Device, int]]) -> None:
+        table: dict[str, dict[int, int]] = {}
+        for device, port in routes:
+            for host in (device.host, *names.get(device, ())):
+                table.setdefault(host.lower(), {})[device.port] = port
+        files.write_atomic(root / "routes.json", json.dumps(table).encode())
+
+    switchboard.install(root)
+    return Emulator(publish)
 
 
 @contextmanager
@@ -35,31 +49,21 @@ def running(
     root: Path,
     say: Callable[[str], None],
     *,
-    devices: int = 3,
     pillar: Path | None = None,
     ids: Sequence[str] = (),
     options: Mapping[str, Any] | None = None,
 ) -> Iterator[tuple[Site, dict[str, Device]]]:
-    names: dict[Device, list[str]] = {}  # host names, which follow a device wherever it moves
-
-    def publish(routes: list[tuple[Device, int]]) -> None:
-        table: dict[str, dict[int, int]] = {}
-        for device, port in routes:
-            for host in (device.host, *names[device]):
-                table.setdefault(host.lower(), {})[device.port] = port
-        files.write_atomic(root / "routes.json", json.dumps(table).encode())
-
-    with Site(root, pillar=pillar, options=options) as site, Emulator(publish) as emulator:
+    names: dict[Device, list[str]] = {}
+    with Site(root, pillar=pillar, options=options) as site, routed(root, names) as emulator:
         if pillar is None:
-            nodegrid_sample.write(site.pillar, devices)
+            nodegrid_sample.write(site.pillar, 3)
         pillars = _nodegrid_pillars(site, ids)
-        switchboard.install(root)
         say(f"Starting a master, and an emulated Nodegrid and a proxy for {', '.join(pillars)} ...")
         site.start_master()
         units = {}
         for number, (name, data) in enumerate(pillars.items()):
             proxy = nodegrid.load_proxy(data["proxy"], _made_up)
-            device = units[name] = _device(name, proxy, *_UNITS[number % len(_UNITS)])
+            device = units[name] = _device(name, proxy, *UNITS[number % len(UNITS)])
             names[device] = [one.host for one in proxy.endpoints if not _is_address(one.host)]
             emulator.add(device)
             site.start_proxy(name, _made_up_stores(root / "daemons" / name, data))

@@ -85,14 +85,22 @@ class Devices:
             return self._spelt_out([text]), []
         by_grain = kind.startswith("grain")
         unknown = self.among(one for one in self.candidates if not self.facts(one)) if by_grain else []
-        try:
-            found = self.among(filter(self._test(text, kind), self.candidates))
-        except re.error as err:
-            raise InputError(f"tgt: this is no regular expression: {err}.") from None
+        found = self.matching(text, kind)
         if not found:
             hint = f" These have no grains yet: {some(unknown)}. Run nodegrid.inventory." if unknown else ""
             raise InputError(f"No Nodegrid matches {text}.{hint}")
         return found, sorted(set(unknown) - set(found))
+
+    def matching(self, target: Any, kind: str) -> list[str]:
+        """Among the candidates. A kind of target that says nothing about devices matches none."""
+        if kind == "list" or isinstance(target, list):
+            return self.among(sorted(set(config.argument("tgt", config.names, target)) & {*self.candidates}))
+        try:
+            return (
+                self.among(filter(self._test(str(target), kind), self.candidates)) if kind in _KINDS else []
+            )
+        except re.error as err:
+            raise InputError(f"tgt: this is no regular expression: {err}.") from None
 
     def _test(self, target: str, kind: str) -> Callable[[str], object]:
         if kind in ("glob", "pcre"):

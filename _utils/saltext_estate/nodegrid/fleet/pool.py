@@ -119,7 +119,9 @@ class Pool:
 def _take_leave(unit: Unit) -> None:
     """Renew the grains while the login is there."""
     with suppress(EstateError, stopping.Interrupted):
-        if unit.connection.current():
-            with unit.hold(wait=0) as connection:
-                reading.facts(connection, reading.about(connection.session()))
+        if session := unit.connection.current():
+            about = reading.about(session)
+            if reading.facts_in(about) != unit.connection.memory.get("facts"):
+                with unit.hold(wait=0) as connection:
+                    reading.facts(connection, about)
         unit.connection.close()

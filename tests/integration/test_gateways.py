@@ -1,0 +1,80 @@
+"""The nodegrid runner with a real master and two real gateway minions, all logging at debug level."""
+
+import json
+import signal
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from estate_lab.nodegrid.device import Device
+from estate_lab.site import Site, write_yaml
+from tests.support import CLOCK, eventually, login
+
+pytestmark = pytest.mark.xdist_group("gateways")
+
+PLACES = {"a-1": "gw-a", "a-2": "gw-a", "b-1": "gw-b", "own-1": None, "x-1": "gw-x"}
+
+
+@pytest.fixture(scope="module")
+def sites(tmp_path_factory, emulator, addresses):
+    root, devices = tmp_path_factory.mktemp("gateways"), {}
+    master = {"ext_pillar": [{"nodegrid_gateway": "gw-*"}]}
+    with Site(root, options={"log_level": "debug"}, master_options=master) as site:
+        write_yaml(site.pillar / "top.sls", {"base": {name: [name] for name in PLACES}})
+        for name, gateway in PLACES.items():
+            password = f"marker-of-{name}"
+            devices[name] = emulator.add(Device(name, host=next(addresses), password=password))
+            nodegrid = {"gateway": gateway, "settings": {CLOCK: {"zone": "europe|london"}}}
+            proxy = login(devices[name], root, password=password)
+            write_yaml(site.pillar / f"{name}.sls", {"proxy": proxy, "nodegrid": nodegrid})
+        site.start_master()
+        for gateway in ("gw-a", "gw-b"):
+            site.start_local_minion(gateway)
+        site.wait_for(["gw-a", "gw-b"])
+        yield SimpleNamespace(site=site, devices=devices)
+    for device in devices.values():
+        emulator.remove(device)
+
+
+def test_a_gateway_gets_the_pillar_of_its_own_devices_and_of_no_others(sites):
+    done = sites.site.run("salt", "gw-*", "nodegrid_gateway.devices", "--static", "--out=json")
+    assert json.loads(done.stdout) == {"gw-a": ["a-1", "a-2"], "gw-b": ["b-1"]}
+    orders = json.dumps({"gw-a": {"b-1": {}, "own-1": {}}})
+    arguments = ["fleet.greet", orders, "2", "10", "tag", "--static", "--out=json"]
+    done = sites.site.run("salt", "gw-a", "nodegrid_gateway.work", *arguments)
+    assert json.loads(done.stdout) == {"gw-a": {"devices": {}}}
+
+
+def test_the_work_runs_on_each_devices_gateway_and_leaves_no_secret_behind(sites):
+    site = sites.site
+    done = site.run("salt-run", "nodegrid.apply", "*", "--out=json")
+    ret = json.loads(done.stdout)
+    assert (done.returncode, ret["failed"]) == (1, ["x-1"])
+    assert ret["results"]["x-1"]["comment"].startswith("Its gateway gw-x: ")
+    assert [name for name, one in sites.devices.items() if one.settings[CLOCK]["zone"] == "utc"] == ["x-1"]
+    locks = site.root.glob("daemons/*/**/estate/nodegrid/*/memory.json")
+    worked_on = {(lock.relative_to(site.root).parts[1], lock.parent.name) for lock in locks}
+    assert {pair for pair in worked_on if pair[0] != "master"} == {
+        ("gw-a", "a-1"),
+        ("gw-a", "a-2"),
+        ("gw-b", "b-1"),
+    }
+    by_grain = site.run("salt-run", "nodegrid.drift", "nodegrid:version:5.8.2", "grain", "--out=json")
+    assert json.loads(by_grain.stdout)["summary"].startswith("4 of 4 devices clean")
+    kept = [*site.root.glob("logs/*"), *site.root.glob("daemons/*/**/jobs/**/*.p")]
+    assert any(file.suffix == ".p" for file in kept)
+    assert not [file for file in kept if b"marker-of-" in file.read_bytes()]
+
+
+def test_ctrl_c_also_stops_the_gateway(sites, emulator):
+    device = sites.devices["b-1"]
+    device.faults.hang_on = "show /settings/hosts"
+    argv = ["salt-run", "nodegrid.call", "b-1", "show", "/settings/hosts"]
+    with subprocess.Popen(
+        argv, env=sites.site.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as run:
+        eventually(lambda: not device.faults.hang_on, 30)
+        run.send_signal(signal.SIGINT)
+        run.wait(60)
+    eventually(lambda: not emulator.open_logins(device))
