@@ -373,6 +373,19 @@ def test_deleting_needs_the_name_in_allow_delete(bed):
     assert "allow_delete" in bed.refused("cluster_absent")
 
 
+def test_the_duty_absent_deletes_only_what_is_allowed_and_only_for_real(bed, rancher):
+    def absent(test):
+        answer = bed.call("duty", "absent", {"cluster": "workers", "test": test})
+        return answer["result"], answer["changes"], list(rancher.clusters)
+
+    bed.make()
+    assert absent(False) == (False, {}, ["workers"])
+    bed.pillar["allow_delete"], gone = ["workers"], {"cluster": {"old": "rke1", "new": None}}
+    assert absent(True) == (True, gone, ["workers"])
+    assert absent(False) == (True, gone, [])
+    assert absent(False) == (True, {}, [])
+
+
 def test_local_is_never_deleted_under_any_name(bed, rancher):
     bed.pillar["allow_delete"] = ["local", "workers"]
     assert "Rancher's own" in bed.refused("cluster_absent", name="local")

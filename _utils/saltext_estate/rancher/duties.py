@@ -122,6 +122,7 @@ def _join(manager: Manager, given: Given) -> Answer:
 _DUTIES: dict[str, Callable[[Manager, Given], Answer]] = {
     "describe": _describe,
     "cluster": _converge(lambda manager, given, made: clusters.present(manager, given["cluster"], made)),
+    "absent": _converge(lambda manager, given, made: clusters.absent(manager, given["cluster"], made)),
     "standing": _standing,
     "invite": _invite,
     "confirm": _confirm,
