@@ -7,7 +7,9 @@ from typing import Any
 
 import salt.pillar
 
+from . import config
 from .errors import InputError
+from .findings import Findings
 
 Pillar = Mapping[str, Any]
 
@@ -40,3 +42,13 @@ def whole(pillar: Pillar) -> Pillar:
 def of_runner(opts: Mapping[str, Any], pillar_id: str) -> Pillar:
     """Without cached grains: a minion sets its own, and these settings can name commands for the master."""
     return whole(render({**opts, "file_client": "local"}, {"id": pillar_id}, pillar_id))
+
+
+def settings(opts: Mapping[str, Any], pillar_id: str, key: str, model: type[config.M]) -> config.M | None:
+    """A runner's settings, or ``None`` if that pillar has no ``key``."""
+    pillar, findings = of_runner(opts, pillar_id), Findings()
+    try:
+        source = config.lookup(pillar, key)
+    except ValueError:
+        return None
+    return findings.sound(config.load(model, source, key, findings, None))
