@@ -23,6 +23,10 @@ FILES = {
     "python.sls": "#!py\ndef run():\n    return {'python': __grains__['id']}\n",
     "mutates.sls": "{% do grains.update(seen=grains.get('seen', '') ~ grains.id) %}seen: {{ grains.seen }}",
     "broken.sls": "a: [",
+    "options.sls": "first: {{ opts.nodegroups.setdefault('first', grains.id) }}",
+    "delimiters.sls": '#jinja2: {"variable_start_string": "<<", "variable_end_string": ">>"}\n'
+    "me: <<grains.id>>",
+    "matches.sls": "is_a: {{ salt['match.glob']('a') }}",
 }
 TOPS = {
     "ids": "base:\n  '*': [shared]\n  a: [one, jinja]\n  b: [jinja, {order: -1}, mutates]\n"
@@ -33,6 +37,8 @@ TOPS = {
     "pillar": "base:\n  '*': [shared]\n  'I@a:text:shared': [one]\n  group: [{match: nodegroup}, jinja]",
     "loop": "base:\n{% for id in 'abc' %}  {{ id }}: [shared, jinja]\n{% endfor %}",
     "by id": "base:\n  a: [shared]\n{% if grains.id == 'b' %}  b: [one]\n{% endif %}",
+    "odd": "base:\n  '*': [options]\n  b: [delimiters]\n  'a,c': [{match: glob}, {match: list}, shared]",
+    "braces": "base:\n  '{{ {'a': {'to': 'a'}}.get(grains.id, {}).get('to', 'nobody') }}': [shared]",
     "errors": "base:\n  a: [broken]\n  b: [absent]\n  c: [{ignore_missing: true}, gone, calls]",
 }
 
@@ -77,3 +83,14 @@ def test_plain_files_need_no_compiler_of_their_own(tmp_path, monkeypatch):
 def test_a_broken_top_file_is_an_error(tmp_path):
     with pytest.raises(InputError, match="Top file"):
         Compiler(master(tmp_path, "base: ["))
+
+
+def test_a_target_that_yaml_reads_as_a_number_matches_no_id(tmp_path):
+    opts = master(tmp_path, "base:\n  007: [shared]")
+    assert Compiler(opts).render("7", {"id": "7"}) == pillars.render(opts, {"id": "7"}, "7") == {}
+
+
+def test_inside_another_minions_pillar_each_id_is_still_itself(tmp_path):
+    """An external pillar's options have the id of the minion that asks."""
+    compiler = Compiler(master(tmp_path, "base:\n  '*': [matches]") | {"minion_id": "gateway"})
+    assert compiler.render("a", {"id": "a"}) == {"is_a": True}

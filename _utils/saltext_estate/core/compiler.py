@@ -16,6 +16,7 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
+import jinja2
 import salt.pillar
 
 from . import config
@@ -25,9 +26,8 @@ from .pillars import Pillar
 Top = dict[str, dict[str, list[Any]]]  # by environment, then by target
 
 _NOBODY = "saltext-estate"
-_JINJA = re.compile(r"\{[{%#]")
-_ABOUT_THE_MINION = re.compile(r"\b(grains|opts|pillar|salt|import|include|extends)")
-_TAGS = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.S)
+_JINJA = re.compile(r"\{[{%#]|#jinja2:")  # that header may choose other delimiters
+_ABOUT_THE_MINION = re.compile(r"\b(grains|opts|pillar|salt|import|include|extends|show_full_context)")
 _ID_AND_GRAINS_ONLY = ("glob", "pcre", "list", "grain", "grain_pcre", "compound")
 _WHOLE_COMPILER = ("ext_pillar_first", "decrypt_pillar", "pillar_opts", "jinja_sls_env", "jinja_env")
 
@@ -42,6 +42,14 @@ class _NoFunctions:
 
     def __getattr__(self, name: str) -> None:
         raise AttributeError(name) if name.startswith("_") else _NeedsSalt
+
+
+def _may_read_the_minion(template: str) -> bool:
+    try:
+        names = [text for _, kind, text in jinja2.Environment().lex(template) if kind == "name"]
+    except jinja2.TemplateSyntaxError:
+        return True
+    return "#jinja2:" in template or any(map(_ABOUT_THE_MINION.match, names))
 
 
 class _Renderers:
@@ -63,7 +71,7 @@ class _Renderers:
     def _jinja(self, source: io.StringIO, *args: Any, **kwargs: Any) -> io.StringIO:
         if not _JINJA.search(source.getvalue()):
             return source
-        if self.context is None and _ABOUT_THE_MINION.search("".join(_TAGS.findall(source.getvalue()))):
+        if self.context is None and _may_read_the_minion(source.getvalue()):
             raise _NeedsSalt
         kwargs["context"] = {**(self.context or {}), **kwargs.get("context", {})}
         return self._shared["jinja"](source, *args, **kwargs)  # type: ignore[no-any-return]
@@ -75,12 +83,14 @@ class _Renderers:
 
 
 def _kind(body: list[Any]) -> str:
-    return next((item["match"] for item in body if isinstance(item, dict) and "match" in item), "compound")
+    kinds: list[str] = [item["match"] for item in body if isinstance(item, dict) and "match" in item]
+    return kinds[-1] if kinds else "compound"
 
 
-def _spelt_out(target: object, kind: str) -> list[str]:
+def _spelt_out(text: object, kind: str) -> list[str]:
     """The ids that a target of the top file names, if it can match no others."""
-    text = str(target)
+    if not isinstance(text, str):  # Salt matches no id with a number
+        return []
     if kind == "list" or (kind == "compound" and re.fullmatch(r"L@\S+", text)):
         return text.removeprefix("L@").split(",")
     plain = not glob.has_magic(text) and not re.search(r"[\s@]", text)
@@ -91,7 +101,8 @@ class Compiler:
     """``by_id_alone`` names the external pillars whose data depends on nothing but the id."""
 
     def __init__(self, opts: Mapping[str, Any], by_id_alone: Collection[str] = ()) -> None:
-        self._opts = {key: value for key, value in opts.items() if key not in ("grains", "pillar")}
+        # An external pillar has these of the minion that asks.
+        self._opts = {key: one for key, one in opts.items() if key not in ("grains", "pillar", "minion_id")}
         self._opts["file_client"] = "local"
         self._shared = self._salts(_NOBODY, {"id": _NOBODY})
         self._renderers = self._shared.rend = _Renderers(self._shared.rend)
@@ -156,7 +167,8 @@ class Compiler:
         if not self._quick:
             raise _NeedsSalt
         shared, grains = self._shared, config.plain(grains)
-        opts = {**self._base, "id": minion, "minion_id": minion, "grains": grains}
+        # A copy throughout, since Jinja can change what is in it.
+        opts = {**config.plain(self._base), "id": minion, "minion_id": minion, "grains": grains}
         self._renderers.context = {"grains": grains, "opts": opts, "pillar": {}, "salt": _NoFunctions()}
         shared.minion_id = minion
         pillar, errors = shared.ext_pillar(*shared.render_pillar(self._matches(minion, opts)))
