@@ -6,6 +6,8 @@ import json
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -206,3 +208,30 @@ def test_ctrl_c_leaves_no_ssh_and_no_open_transaction(fleet, emulator):
     assert not [child for child in children if child.is_running()]
     assert (writing.count("config_confirm"), later.logins) == (1, 1)
     assert zones(fleet) == {"a": "europe|london", "b": "utc", "c": "utc"}
+
+
+def test_a_pillar_target_does_not_pass_over_a_device_whose_pillar_does_not_render(fleet):
+    fleet.add("con-1")
+    fleet.pillar["con-1"]["site"], fleet.pillar["con-2"] = "ams", {"include": ["missing"]}
+    assert fleet.drift("site:ams", "pillar").failed == ["con-2"]
+
+
+def test_a_known_device_with_a_key_is_not_passed_over_when_its_pillar_breaks(fleet):
+    fleet.add("con-1")
+    fleet.add("con-2")
+    assert fleet.inventory().status == "ok"
+    fleet.pillar["con-2"] = fleet.pillar["web-1"] = {"include": ["missing"]}
+    (keys := Path(fleet.opts()["pki_dir"], "minions")).mkdir(parents=True, exist_ok=True)
+    for name in ("con-2", "web-1"):
+        (keys / name).write_text("a key")
+    assert fleet.drift().failed == ["con-2"]
+
+
+def test_a_secret_store_that_hangs_does_not_outlast_the_devices_time(fleet, monkeypatch):
+    fleet.add("con-1", proxy={"password": "sdb://store/PASSWORD"})
+    fleet.settings["timeout"], over = 0.3, threading.Event()
+    monkeypatch.setattr("salt.utils.sdb.sdb_get", lambda key, *_: key and over.wait(10))
+    began, ret = time.monotonic(), fleet.drift()
+    over.set()
+    assert "Not done after 0.3 s" in ret.results["con-1"]["comment"]
+    assert time.monotonic() - began < 10

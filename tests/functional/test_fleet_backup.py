@@ -368,3 +368,21 @@ def test_adopt_keeps_a_file_that_differs(fleet):
     file.write_text("mine: 1\n")
     assert "a.sls.new" in fleet.adopt("a", str(file.parent)).results["a"]["comment"]
     assert (file.read_text(), file.with_name("a.sls.new").read_text()) == ("mine: 1\n", adopted)
+
+
+def test_an_item_with_a_space_in_its_name_is_backed_up_and_named_where_it_cannot_be_used(fleet, repo):
+    rack, community = "devices/ttyS2/custom_fields/my rack", f"{SNMP}/hush hush_default"
+    device = put(fleet.add("a"), {rack: {"field_name": "my rack", "field_value": "a b=c"}})
+    put(device, {community: {"community": "hush hush"}})
+    fleet.backup()
+    text = (repo / "a.nodegrid").read_text()
+    assert (f'# "/settings/{rack}" field_value="a b=c"\n' in text, "hush" in text) == (True, False)
+    put(device, {rack: {"field_value": "7"}, "date_and_time": {"zone": "utc-3"}})
+    assert "my rack field_value" in fleet.backup().results["a"]["comment"]
+    row = restore(fleet, "a", revision="HEAD~1")
+    assert (list(row["changes"]), row["left"]) == (
+        ["/settings/date_and_time"],
+        [f"/settings/{rack}: its name cannot be typed safely"],
+    )
+    adopted = fleet.adopt("a", str(fleet.folder / "adopted")).results["a"]
+    assert (rack in adopted["left"][0], "hush" in str(adopted)) == (True, False)

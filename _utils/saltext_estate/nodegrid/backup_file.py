@@ -17,6 +17,8 @@ FORMAT = 1
 _TITLE = "# Nodegrid backup, format "
 _FACT = re.compile(r"# (\w+): (.*)")
 _SETTING = re.compile(r"(/settings/\S+) ([^\s=]+)=(.*)")
+# A path with a space is in quotes, in what an earlier reader of this format takes for a comment.
+_QUOTED_SETTING = re.compile(r'# ("/settings/(?:[^"\\]|\\.)*") ([^\s=]+)=(.*)')
 
 
 class Backup(NamedTuple):
@@ -40,7 +42,8 @@ def _unquoted(text: str) -> str:
 def write(facts: Mapping[str, str], pages: Pages) -> str:
     lines = [f"{_TITLE}{FORMAT}", *(f"# {name}: {_quoted(facts[name])}" for name in sorted(facts))]
     for path, page in pages.items():
-        lines += ["", *(f"{path} {name}={_quoted(value)}" for name, value in page.items())]
+        place = f"# {_quoted(path)}" if re.search(r"\s", path) else path
+        lines += ["", *(f"{place} {name}={_quoted(value)}" for name, value in page.items())]
     return "\n".join(lines) + "\n"
 
 
@@ -54,8 +57,8 @@ def read(text: str, name: str) -> Backup:
     backup = Backup({}, {})
     for number, line in enumerate(lines, 2):
         try:
-            if setting := _SETTING.fullmatch(line):
-                backup.pages.setdefault(setting[1], {})[setting[2]] = _unquoted(setting[3])
+            if setting := _SETTING.fullmatch(line) or _QUOTED_SETTING.fullmatch(line):
+                backup.pages.setdefault(_unquoted(setting[1]), {})[setting[2]] = _unquoted(setting[3])
             elif fact := _FACT.fullmatch(line):
                 backup.facts[fact[1]] = _unquoted(fact[2])
             elif line and not line.startswith("#"):

@@ -10,6 +10,7 @@ from .fields import MULTI_LINE
 Page = dict[str, str]
 
 _LINE = re.compile(r"(#?)(/settings/\S+) ([^\s=]+)=(.*)")
+_LINE_WITH_SPACES = re.compile(r"(#?)(/settings/[^=]+) ([^\s=/]+)=(.*)")
 
 
 def unescape(name: str, value: str) -> str:
@@ -19,7 +20,9 @@ def unescape(name: str, value: str) -> str:
 class Export:
     """Settings as a device reported them."""
 
-    def __init__(self, text: str = "") -> None:
+    def __init__(self, text: str = "", *, spaces: bool = False) -> None:
+        """With ``spaces``, also the items that have one in their name, which no command can address."""
+        self._spaces = spaces
         self.pages: dict[str, Page] = {}  # only the fields that are in effect and hold something
         self.listed: dict[str, list[str]] = {}  # every field, in the device's order
         self.switched_off: set[tuple[str, str]] = set()
@@ -28,7 +31,7 @@ class Export:
 
     def read(self, text: str) -> None:
         for line in text.split("\n"):
-            if not (found := _LINE.fullmatch(line)):
+            if not (found := _LINE.fullmatch(line) or (self._spaces and _LINE_WITH_SPACES.fullmatch(line))):
                 continue
             comment, path, name, value = found.groups()
             if len(value) > 1 and value[0] == value[-1] == '"' and (" " in value or value == '""'):

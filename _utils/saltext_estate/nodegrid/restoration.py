@@ -12,6 +12,7 @@ from .snapshot import Pages
 
 _DEVICES = "/settings/devices"
 _ADDRESSING = "ipv?_mode ipv4_address ipv4_bitmask ipv4_gateway ipv6_address ipv6_prefix_length ipv6_gateway"
+_UNTYPABLE = "its name cannot be typed safely"
 _FIXED = ("type", "ethernet_interface")
 _BUILT_IN = (
     f"*/chains/INPUT */chains/FORWARD */chains/OUTPUT */chains/PREROUTING */chains/POSTROUTING "
@@ -50,6 +51,10 @@ def _ports(pages: Pages) -> dict[str, str]:
         if fields.matches(path, f"{_DEVICES}/*/access")
         and (page.get("port_name") or fields.matches(page.get("type", ""), "local_serial usb_*"))
     }
+
+
+def _can_be_typed(path: str) -> bool:
+    return all(map(syntax.is_part, path.split("/")[1:]))
 
 
 def _is_positional(path: str) -> bool:
@@ -100,7 +105,7 @@ class Restoration:
         then, now = _ports(self._wanted), _ports(self._held.pages)
         for port, item, pages in [(port, item, self._take_out(item)) for port, item in then.items()]:
             if port not in now:
-                self._note(item, "this unit has no such port")
+                self._note(item, "this unit has no such port" if _can_be_typed(item) else _UNTYPABLE)
                 continue
             self._wanted |= {now[port] + path.removeprefix(item): page for path, page in pages.items()}
             self._leave_fields(f"{now[port]}/access", ["name"], f"rename it to {syntax.leaf(item)} by hand")
@@ -114,10 +119,10 @@ class Restoration:
             page, now, item = self._wanted[path], self._held.pages.get(path), _item_of(self._wanted, path)
             if syntax.section(path) not in self._target.sections:
                 self._leave(syntax.section(path), "this firmware has no such section")
-            elif _is_positional(path) or snapshot.is_community(path, page):
+            elif snapshot.is_community(path, page) or (_is_positional(path) and _can_be_typed(path)):
                 continue
-            elif not all(map(syntax.is_part, path.split("/")[1:])):
-                self._leave(path, "its name cannot be typed safely")
+            elif not _can_be_typed(path):
+                self._leave(path, _UNTYPABLE)
             elif now is None and self._lists_all and (not item or (item != path and self._held.exists(item))):
                 del self._wanted[path]
                 self._note(path, "this firmware has no such page")
@@ -228,7 +233,7 @@ class Restoration:
     def _remove(self, path: str) -> None:
         # A community's source may have a slash, which makes it look like two levels.
         split = syntax.parent(path) == fields.SNMP and self._held.items(path)
-        if split or not all(map(syntax.is_part, path.split("/")[1:])):
-            self._note(path, "its name cannot be typed safely, so it is not deleted")
+        if split or not _can_be_typed(path):
+            self._note(path, f"{_UNTYPABLE}, so it is not deleted")
         else:
             self.desired.removals.append(Removal(path, {}, "backup"))

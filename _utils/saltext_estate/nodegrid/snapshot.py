@@ -48,9 +48,9 @@ def _take(session: Session) -> Pages:
 def _export(session: Session, path: str) -> Pages:
     """The device masks what it knows to be secret, so no password crosses the wire."""
     try:
-        held = Export(reading.export_text(session, f"{path} --include-empty"))
+        held = Export(reading.export_text(session, f"{path} --include-empty"), spaces=True)
     except DeviceError:  # old firmware lacks the option
-        held = Export(reading.export_text(session, path))
+        held = Export(reading.export_text(session, path), spaces=True)
     return {place: page_of(held, place) for place in held.pages if syntax.section(place) != LICENCES}
 
 

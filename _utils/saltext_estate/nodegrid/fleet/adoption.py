@@ -15,8 +15,8 @@ from ...core.jobs import Reply
 from ...core.results import Report
 from .. import fields, snapshot, syntax
 from ..export import Page
+from . import backups
 from .fleet import Fleet
-from .unit import Unit, task
 
 # With the first line, Salt runs no Jinja over the device's text.
 _HEADER = "#!yaml\n# Written by nodegrid.adopt. To use Jinja here, remove the line above.\n"
@@ -78,14 +78,10 @@ class _Adoption:
                 self.left.append(f"{path} {name}: {err}")
         return kept
 
-
-@task
-def write_down(unit: Unit) -> dict[str, Any]:
-    with unit.hold() as connection:
-        found = _Adoption(snapshot.mask_declared(snapshot.take(connection), unit.pillar))
-    data = {"nodegrid": {"settings": found.settings}}
-    body = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
-    return {"text": _HEADER + body, "secrets_left_out": found.secrets, "left": found.left}
+    def text(self) -> str:
+        """Made on the master, which will run it: a gateway sends nothing but settings."""
+        data = {"nodegrid": {"settings": self.settings}}
+        return _HEADER + yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
 
 
 def sls_name(device: str) -> str:
@@ -119,15 +115,17 @@ def adopt(fleet: Fleet, folder: Any, test: Any) -> Report:
     if not given.strip():
         raise EstateError("folder: this is empty. Name a folder in your pillar tree.")
     place = Path(given).expanduser().absolute()
-    replies, owners = fleet.run(write_down), dict[Path, str]()
-    for device, (data, error) in replies.items():
+    replies, owners = fleet.run(backups.fetch), dict[Path, str]()
+    for device, reply in replies.items():
         file = place / f"{sls_name(device)}.sls"
         if (owner := owners.setdefault(file, device)) != device:
             replies[device] = Reply({}, f"{file} is for {owner}. Adopt this one into another folder.")
-        elif not error:
-            text, row = data.pop("text"), {"file": str(file), **data}
+        elif not reply.error:
+            row: dict[str, Any] = {}
             try:
-                replies[device] = Reply(_write(file, text, dry) | row)
+                found = _Adoption(backups.parsed(backups.unpacked(reply)).pages)
+                row = {"file": str(file), "secrets_left_out": found.secrets, "left": found.left}
+                replies[device] = Reply(_write(file, found.text(), dry) | row)
             except EstateError as err:
                 replies[device] = Reply(row, str(err))
     new = sum(reply.data.get("status") == "new" for reply in replies.values())

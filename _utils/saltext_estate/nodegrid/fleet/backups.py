@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,9 @@ from .fleet import Fleet
 from .repository import Repository
 from .unit import Unit, task
 
+_MOST_BYTES = 2**26  # of one backup
+_GARBLED = "What its gateway sent is not a whole backup. Give master and gateway the same release."
+
 
 @task
 def fetch(unit: Unit) -> dict[str, Any]:
@@ -29,18 +32,36 @@ def fetch(unit: Unit) -> dict[str, Any]:
     return {"packed": base64.b64encode(zlib.compress(backup_file.write(facts, pages).encode())).decode()}
 
 
+def unpacked(reply: Reply) -> str:
+    """The text in a reply of ``fetch``."""
+    stream = zlib.decompressobj()
+    with suppress(KeyError, TypeError, ValueError, zlib.error):
+        data = stream.decompress(base64.b64decode(reply.data["packed"]), _MOST_BYTES)
+        if stream.eof:
+            return data.decode()
+    raise EstateError(_GARBLED)
+
+
+def parsed(text: str) -> backup_file.Backup:
+    try:
+        return backup_file.read(text, "")
+    except EstateError:
+        raise EstateError(_GARBLED) from None
+
+
 def repository(fleet: Fleet) -> Repository:
     default = Path(fleet.opts["root_dir"], "var/lib/saltext-estate/nodegrid-backups")
     return Repository(Path(fleet.settings.backups or default).expanduser().absolute())
 
 
 def _difference(old: str | None, new: str, name: str) -> dict[str, str]:
-    if old is None:
-        return {"status": "new"}
     if old == new:
         return {"status": "unchanged"}
+    after = parsed(new)
+    if old is None:
+        return {"status": "new"}
     try:
-        before, after = backup_file.read(old, name), backup_file.read(new, name)
+        before = backup_file.read(old, name)
     except files.Damaged:
         return {"status": "changed", "comment": "replaces a damaged backup"}
     found = [fact for fact, value in after.facts.items() if before.facts.get(fact) != value]
@@ -72,8 +93,8 @@ def _store(
     with nullcontext() if test or not names else store.writing():
         head = store.resolve()
         for (device, name), old in zip(names.items(), store.read(head, list(names.values())), strict=True):
-            text = zlib.decompress(base64.b64decode(replies[device].data["packed"])).decode()
             try:
+                text = unpacked(replies[device])
                 rows[device] = Reply(_difference(old, text, name))
                 if not test:
                     store.put(name, text)

@@ -42,9 +42,22 @@ class Devices:
         return {one: salt.utils.minions.get_minion_data(one, self._opts)[1] or {} for one in found}
 
     @cached_property
+    def _listed(self) -> set[str]:
+        return {*inventory.ids(self._opts), *self._proxies}
+
+    @cached_property
     def candidates(self) -> list[str]:
         """The ids that may be devices. Only their pillar can tell."""
-        return sorted({*self._compiler.named, *inventory.ids(self._opts), *self._proxies})
+        return sorted({*self._compiler.named, *self._listed})
+
+    def vouch_for(self, device: str) -> None:
+        """Let its gateway have the pillar of an id that the operator spelt out."""
+        if device not in self.candidates:
+            Memory(self._opts["cachedir"], device).put("named", {"by": "runner"})
+
+    def is_vouched_for(self, one: str) -> bool:
+        """Patterns in the top file give pillar to any id, so a gateway must not get to make one up."""
+        return one in self.candidates or bool(Memory(self._opts["cachedir"], one).get("named"))
 
     def facts(self, device: str) -> dict[str, str]:
         """The ``nodegrid`` grains that were collected last."""
@@ -72,7 +85,9 @@ class Devices:
     def _in_doubt(self, one: str) -> bool:
         if not self.pillar(one).get("_errors") or one == self._opts["id"]:
             return False
-        return one in self._proxies or not self._minions.check_minions([one], "list")["minions"]
+        if self.facts(one) or not self._minions.check_minions([one], "list")["minions"]:
+            return True
+        return one in self._listed
 
     def select(self, target: Any, kind: str) -> tuple[list[str], list[str]]:
         """The devices that match, and those that a grain target cannot judge."""
@@ -86,6 +101,8 @@ class Devices:
         by_grain = kind.startswith("grain")
         unknown = self.among(one for one in self.candidates if not self.facts(one)) if by_grain else []
         found = self.matching(text, kind)
+        if kind.startswith("pillar"):  # a pillar that does not render may be one that matches
+            found = sorted({*found, *filter(self._in_doubt, self.candidates)})
         if not found:
             hint = f" These have no grains yet: {some(unknown)}. Run nodegrid.inventory." if unknown else ""
             raise InputError(f"No Nodegrid matches {text}.{hint}")
@@ -94,7 +111,12 @@ class Devices:
     def matching(self, target: Any, kind: str) -> list[str]:
         """Among the candidates. A kind of target that says nothing about devices matches none."""
         if kind == "list" or isinstance(target, list):
-            return self.among(sorted(set(config.argument("tgt", config.names, target)) & {*self.candidates}))
+            names = set(config.argument("tgt", config.names, target))
+            try:
+                names &= {*self.candidates}
+            except InputError:  # the inventory is broken, which each id's own pillar says
+                return []
+            return self.among(sorted(names))
         try:
             return (
                 self.among(filter(self._test(str(target), kind), self.candidates)) if kind in _KINDS else []

@@ -95,6 +95,7 @@ class Fleet:
                 if device in self._unheard:
                     replies[device] = self._unheard[device]
                 elif gateway := pillar.gateway_of(pillars.whole(self.pillar(device))):
+                    self.devices.vouch_for(device)
                     away.setdefault(gateway, {})[device] = own
                 else:
                     here.append(Order(device, self.pillar(device), own))

@@ -24,7 +24,8 @@ ONLY = "nodegrid_devices"  # the key by which a gateway asks for some of its dev
 def devices_of(opts: Mapping[str, Any], gateway: str, only: Collection[str] | None) -> dict[str, Any]:
     """Runs on the master. ``only`` comes from the gateway, and can but narrow what it gets."""
     devices, found = Devices(opts), {}
-    for device in devices.among(devices.candidates if only is None else map(str, only)):
+    asked = devices.candidates if only is None else filter(devices.is_vouched_for, map(str, only))
+    for device in devices.among(asked):
         with suppress(InputError):
             if pillar.gateway_of(own := pillars.whole(devices.pillar(device))) == gateway:
                 found[device] = own

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -19,6 +20,8 @@ Orders = Mapping[str, Mapping[str, Mapping[str, Any]]]  # by gateway, then by de
 
 _TAG = "estate/nodegrid/gateway/"
 _GRACE = 300  # seconds, for the gateway's pillar and for a transaction that outlasts its device's time
+_FACTS = ("model", "version", "serial_number")
+_FACT = re.compile(r"\w[\w .+/()-]{0,99}")  # Jinja puts grains into pillar, so nothing that YAML would read
 
 
 def run(
@@ -39,11 +42,21 @@ def run(
         answers = dict.fromkeys(orders, Reply({}, str(err)))
     for gateway, (data, error) in answers.items():
         for device in orders[gateway]:  # whatever it says of another's device is not heard
-            own = data.get("devices", {}).get(device)
-            if own and own["facts"]:
-                Memory(opts["cachedir"], device).put("facts", own["facts"])
-            failure = Reply({}, f"Its gateway {gateway}: {error or 'no result.'}")
-            heard(device, Reply(own["data"], own["error"]) if own else failure)
+            own = _mapping(_mapping(data, "devices"), device)
+            if facts := _facts(_mapping(own, "facts")):
+                Memory(opts["cachedir"], device).put("facts", facts)
+            if isinstance(own.get("data"), dict) and isinstance(own.get("error"), str):
+                heard(device, Reply(own["data"], own["error"]))
+            else:
+                heard(device, Reply({}, f"Its gateway {gateway}: {error or 'no result.'}"))
+
+
+def _mapping(within: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return found if isinstance(found := within.get(key), Mapping) else {}
+
+
+def _facts(said: Mapping[str, Any]) -> dict[str, str]:
+    return {name: one for name in _FACTS if isinstance(one := said.get(name), str) and _FACT.fullmatch(one)}
 
 
 def _publish(
@@ -59,7 +72,7 @@ def _publish(
 
     def relay(gateway: str, data: dict[str, Any]) -> None:
         if data.get("device") in orders.get(gateway, ()):
-            heard(data["device"], str(data["line"]))
+            heard(data["device"], str(data.get("line")))
 
     with progress.relayed(opts, tag, relay) as drain:
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ import salt.fileclient
 import salt.loader
 import salt.utils.sdb
 
-from ...core import secrets
+from ...core import secrets, stopping
 from ...core.pillars import Pillar
 
 
@@ -30,6 +30,8 @@ class Lookups:
         with self._lock:
             if name not in self._known:
                 self._known[name] = self._thread.submit(look_up)
+        while wait([self._known[name]], stopping.LOOK_EVERY).not_done:
+            stopping.checkpoint()
         return self._known[name].result()
 
     @cached_property

@@ -1,0 +1,78 @@
+"""What a gateway may ask of the master, and what the master makes of its answers. No daemon runs."""
+
+import base64
+import zlib
+from contextlib import nullcontext
+
+import pytest
+import yaml
+
+from saltext_estate.core import pillars, progress
+from saltext_estate.core.jobs import Reply
+from saltext_estate.nodegrid.fleet import gateway, gateways
+from saltext_estate.nodegrid.memory import Memory
+from tests.support import CLOCK
+
+AWAY = {
+    "proxy": {"proxytype": "nodegrid", "host": "127.0.0.1", "port": 1, "username": "admin", "password": "x"},
+    "nodegrid": {"gateway": "gw"},
+}
+
+
+@pytest.fixture
+def answers(monkeypatch):
+    """By device: what the gateway returns for it."""
+    devices = {}
+    monkeypatch.setattr(progress, "bus_is_up", lambda opts: True)
+    monkeypatch.setattr(progress, "told", lambda *_: nullcontext(lambda *_: None))
+    monkeypatch.setattr(gateways, "_publish", lambda *_: {"gw": Reply({"devices": devices})})
+    return devices
+
+
+def done(facts=(), **data):
+    return {"data": data, "error": "", "facts": dict(facts)}
+
+
+def packed(text):
+    return base64.b64encode(zlib.compress(text.encode())).decode()
+
+
+def test_a_gateway_gets_an_id_that_only_a_pattern_matches_once_the_runner_has_named_it(fleet, answers):
+    fleet.config["ext_pillar"] = [{"nodegrid_gateway": "gw"}]
+    fleet.pillar |= {"*-ams": AWAY, "db-*": {"database": "hush"}}
+    fleet.write()
+
+    def given():
+        asked = {gateway.ONLY: ["db-ams", "con-ams"]}
+        pillar = pillars.render(fleet.opts(), {"id": "gw"}, "gw", asked)
+        return list(pillar["nodegrid_gateway"]["devices"])
+
+    assert given() == []
+    fleet.call("con-ams", "ping")
+    assert given() == ["con-ams"]
+
+
+def test_grains_from_a_gateway_cannot_write_pillar(fleet, answers):
+    fleet.pillar["con-1"] = AWAY
+    facts = {"model": "NSR\nproxy: {host: elsewhere}", "version": "5.8.2", "role": "database"}
+    answers["con-1"] = done(facts)
+    assert fleet.call("con-1", "ping").status == "ok"
+    assert Memory(fleet.opts()["cachedir"], "con-1").get("facts") == {"version": "5.8.2"}
+
+
+@pytest.mark.parametrize("answer", ["text", {"data": {}}, done(packed="!"), done(packed=packed("junk"))])
+def test_a_garbled_answer_fails_its_device_alone(fleet, answers, answer):
+    fleet.add("here")
+    fleet.pillar["away"], answers["away"] = AWAY, answer
+    report = fleet.backup()
+    assert (report.failed, report.results["here"]["status"]) == (["away"], "new")
+
+
+def test_the_master_itself_writes_adopted_pillar(fleet, answers):
+    fleet.pillar["con-1"] = AWAY
+    backup = f"# Nodegrid backup, format 1\n{CLOCK} zone=utc\n{CLOCK} server=sdb://store/KEY\n"
+    answers["con-1"] = done(text="#!py\n", packed=packed(backup))
+    assert fleet.adopt("con-1", str(fleet.folder)).status == "ok"
+    text = (fleet.folder / "con-1.sls").read_text()
+    assert text.startswith("#!yaml\n")
+    assert yaml.safe_load(text) == {"nodegrid": {"settings": {CLOCK: {"zone": "utc"}}}}
