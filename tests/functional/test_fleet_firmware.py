@@ -221,3 +221,17 @@ def test_only_named_units_lose_their_host_keys(fleet, emulator):
     assert [one.settings[CLOCK]["zone"] for one in devices] == ["europe|london", "europe|london", "utc"]
     now = known_hosts.read_text().splitlines()
     assert (len(now), len(set(now) & set(keys))) == (3, 1)
+
+
+def test_a_flash_is_not_called_done_if_another_serial_number_comes_back(fleet, monkeypatch):
+    device, real = add(fleet, "con-1"), maintenance.submit
+    device.faults.upgrade_fails = True
+
+    def submit(*args):
+        device.serial_number = "another"
+        real(*args)
+
+    monkeypatch.setattr(maintenance, "submit", submit)
+    done = fleet.upgrade("con-1")
+    assert (done.failed, device.version) == (["con-1"], "5.8.2")
+    assert "another serial number" in done.results["con-1"]["comment"]

@@ -144,7 +144,7 @@ class Installer:
                 name = time.strftime(f"before-{self.wanted.version}-%Y%m%d-%H%M%S.cfg", time.gmtime())
                 maintenance.save(self._connection, {"destination": "local_system", "filename": name})
             self._flash(old, {} if fresh else self._settings())
-        return self.finish()
+        return self.finish(just_flashed=True)
 
     def _flash(self, old: str, settings: snapshot.Pages) -> None:
         record = _Record(old, self.wanted.version, self._about()[1], self._boot(), time.time(), settings)
@@ -164,7 +164,7 @@ class Installer:
             pass  # the wait finds out what became of it
         session.close()
 
-    def finish(self) -> Outcome:
+    def finish(self, *, just_flashed: bool = False) -> Outcome:
         """Wait for an upgrade that has been ordered, and verify it. This never flashes."""
         if not (record := self.unfinished):
             return self._outcome("")
@@ -172,6 +172,11 @@ class Installer:
             version, serial_number = self._wait(record)
             if serial_number != record.serial_number:
                 self._remember(None)
+                if just_flashed:
+                    raise EstateError(
+                        f"{self._where}: the device came back on {version} with another serial number, so "
+                        "the upgrade is not verified. Check the unit, and its settings with nodegrid.drift."
+                    )
                 return self._outcome("Another unit has taken the place of the one that was being upgraded.")
             if version != record.old:
                 self.changes["firmware"] = change(record.old, version)
