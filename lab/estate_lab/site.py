@@ -20,6 +20,7 @@ import salt.utils.yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from saltext_estate.core import diff
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.waiting import Deadline, retry
 from saltext_estate.loader import sls_dir
@@ -70,6 +71,8 @@ class Site:
         self.root, self.pillar = root, pillar or root / "pillar"
         self.env = environment(root, scripts)
         self._daemons: dict[str, subprocess.Popen[bytes]] = {}
+        self._commands: dict[str, tuple[Sequence[str], Mapping[str, str]]] = {}
+        self._top: dict[str, list[str]] = {}
         self._links = Path(tempfile.mkdtemp(prefix="estate-"))
         self._publish_port, self._port = free_ports(2)
         self._common = {
@@ -108,26 +111,48 @@ class Site:
         link.symlink_to(home)
         return self._common | {"root_dir": str(link), "pki_dir": "pki", "sock_dir": "sock"}
 
+    def assign(self, target: str, *names: str) -> None:
+        """Give pillar files to a target in ``top.sls``, beside those that it has."""
+        self._top[target] = list(dict.fromkeys([*self._top.get(target, ()), *names]))
+        write_yaml(self.pillar / "top.sls", {"base": self._top})
+
+    def amend(self, name: str, more: Mapping[str, Any]) -> None:
+        """Merge ``more`` into the pillar file ``NAME.sls``. A value of ``None`` removes its key."""
+        path = self.pillar / f"{name}.sls"
+        write_yaml(path, diff.merged(salt.utils.yaml.safe_load(path.read_text()), more))
+
     def _spawn(self, name: str, *argv: str, env: Mapping[str, str] | None = None) -> None:
+        self._commands[name] = argv, env or {}
+        self.start_again(name)
+
+    def start_again(self, name: str) -> None:
+        """After ``stop``, with the same keys and cache. Only the master is waited for: see ``wait_for``."""
+        if name in self._daemons:
+            raise EstateError(f"{name} has not been stopped.")
+        argv, env = self._commands[name]
         (self.root / "logs").mkdir(exist_ok=True)
         with (self.root / "logs" / f"{name}.log").open("ab") as log:
             self._daemons[name] = subprocess.Popen(
                 argv,
-                env={**self.env, **(env or {})},
+                env={**self.env, **env},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
+        if name == "master":
+            retry(self._reach_master, OSError, Deadline(120), longest_pause=0.2)
+
+    def restart(self, name: str) -> None:
+        self.stop(name)
+        self.start_again(name)
+
+    def _reach_master(self) -> None:
+        self._check_running()
+        socket.create_connection(("127.0.0.1", self._port), 1).close()
 
     def start_master(self) -> None:
         self._spawn("master", "salt-master")
-
-        def listening() -> None:
-            self._check_running()
-            socket.create_connection(("127.0.0.1", self._port), 1).close()
-
-        retry(listening, OSError, Deadline(120), longest_pause=0.2)
 
     def start_proxy(self, proxy_id: str, options: Mapping[str, Any] | None = None) -> None:
         home = self.root / "daemons" / proxy_id
@@ -205,7 +230,7 @@ class Site:
             ) from None
 
     def _check_running(self) -> None:
-        for name, daemon in self._daemons.items():
+        for name, daemon in list(self._daemons.items()):
             if daemon.poll() is not None:
                 raise EstateError(
                     f"{name} has ended with status {daemon.returncode}.{self._last_words(name)}"

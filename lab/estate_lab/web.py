@@ -6,13 +6,12 @@ import ipaddress
 import json
 import ssl
 import tempfile
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from email.message import Message
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -20,6 +19,8 @@ from urllib.parse import parse_qsl, urlsplit
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+
+from .cable import Pluggable
 
 
 class Authority:
@@ -87,15 +88,13 @@ class Response:
         return cls(status, json.dumps(data).encode(), {"Content-Type": "application/json", **headers})
 
 
-class Server(ThreadingHTTPServer):
+class Server(Pluggable):
     """Serves ``answer`` from entering until leaving, and keeps every request."""
 
-    request_queue_size = 128
-
     def __init__(self, answer: Callable[[Request], Response], authority: Authority | None) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.answer, self.requests = answer, list[Request]()
-        self.port, self.connections = self.server_address[1], 0
+        self.connections = 0
         self.url = f"{'https' if authority else 'http'}://127.0.0.1:{self.port}"
         if authority:
             self.socket = authority.server_context().wrap_socket(
@@ -105,14 +104,6 @@ class Server(ThreadingHTTPServer):
     def process_request(self, request: Any, client_address: Any) -> None:
         self.connections += 1
         super().process_request(request, client_address)
-
-    def __enter__(self) -> Server:
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exc: object) -> None:
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

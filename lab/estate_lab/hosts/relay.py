@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from ..cable import splice
+
 _CLONE_NEWNET = 0x40000000
 
 
@@ -21,14 +23,6 @@ def _listen_in(pid: int, port: int) -> socket.socket:
     return socket.create_server(("127.0.0.1", port))
 
 
-def _copy(source: socket.socket, sink: socket.socket) -> None:
-    with suppress(OSError):
-        while data := source.recv(2**16):
-            sink.sendall(data)
-    with suppress(OSError):
-        sink.shutdown(socket.SHUT_RDWR)
-
-
 class Relay:
     def __init__(self, pid: int, port: int) -> None:
         with ThreadPoolExecutor(1) as visitor:
@@ -38,16 +32,8 @@ class Relay:
     def _accept(self) -> None:
         with suppress(OSError), self._server:
             while True:
-                threading.Thread(target=self._join, args=self._server.accept()[:1], daemon=True).start()
-
-    def _join(self, inner: socket.socket) -> None:
-        with suppress(OSError), inner, socket.create_connection(("127.0.0.1", self._port)) as outer:
-            for end in (inner, outer):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            back = threading.Thread(target=_copy, args=(outer, inner), daemon=True)
-            back.start()
-            _copy(inner, outer)
-            back.join()
+                inner = self._server.accept()[0]
+                threading.Thread(target=splice, args=(inner, self._port), daemon=True).start()
 
     def close(self) -> None:
         with suppress(OSError):

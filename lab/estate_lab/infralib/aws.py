@@ -45,7 +45,8 @@ class Aws:
         if not (select.select([output], [], [], 120)[0] and (port := output.readline())):
             self.__exit__()
             raise RuntimeError(f"moto has not started. See {log}.")
-        self.url = f"http://127.0.0.1:{int(port)}"
+        self.port = int(port)
+        self.url = f"http://127.0.0.1:{self.port}"
         return self
 
     def __exit__(self, *exc: object) -> None:

@@ -20,10 +20,6 @@ class Forge(Server):
         self.logins: dict[str, tuple[str, str]] = {}  # of the private repositories
         super().__init__(self._answer, self.authority)
 
-    def __enter__(self) -> Forge:
-        super().__enter__()
-        return self
-
     def release(self, name: str, tag: str, files: Mapping[str, str]) -> str:
         """Commit ``files`` over the last release's, and return the repository's URL."""
         home = self.folder / f"{name}.git"

@@ -24,11 +24,11 @@ class Proxmox(Cluster):
         authority, ca_file = Authority("Proxmox VE"), folder / "pve-root-ca.pem"
         folder.mkdir(parents=True, exist_ok=True)
         ca_file.write_text(authority.pem)
-        self._server, self._lock = Server(self._answer, authority), threading.Lock()
+        self.server, self._lock = Server(self._answer, authority), threading.Lock()
         self._secret = str(uuid.uuid4())
-        self.requests = self._server.requests
+        self.requests = self.server.requests
         self.settings = {
-            "url": self._server.url,
+            "url": self.server.url,
             "token_id": TOKEN_ID,
             "token_secret": self._secret,
             "ca_file": str(ca_file),
@@ -37,15 +37,15 @@ class Proxmox(Cluster):
         self.lost_answers: list[str] = []  # ends of paths: each is served once, and answered by a proxy's 502
 
     def __enter__(self) -> Proxmox:
-        self._server.__enter__()
+        self.server.__enter__()
         return self
 
     def __exit__(self, *exc: object) -> None:
-        self._server.__exit__()
+        self.server.__exit__()
 
     @property
     def connections(self) -> int:
-        return self._server.connections
+        return self.server.connections
 
     def _answer(self, request: Request) -> Response:
         with self._lock:

@@ -69,10 +69,10 @@ class Rancher:
 
     def __init__(self, folder: Path, version: str = "v2.11.3") -> None:
         self.authority = Authority("dynamiclistener-ca")
-        self._server = Server(self._answer, self.authority)
+        self.server = Server(self._answer, self.authority)
         self._lock = threading.RLock()
-        self._world = World(version, self._server.url, self.authority.pem)
-        self.url, self.requests = self._server.url, self._server.requests
+        self._world = World(version, self.server.url, self.authority.pem)
+        self.url, self.requests = self.server.url, self.server.requests
         self.ca_checksum, self.faults, self.gate = self._world.ca_checksum, self._world.faults, Gate()
         folder.mkdir(parents=True, exist_ok=True)
         (ca_file := folder / "rancher-ca.pem").write_text(self.authority.pem)
@@ -85,12 +85,12 @@ class Rancher:
         self._key = "{access_key}:{secret_key}".format_map(self.settings)
 
     def __enter__(self) -> Rancher:
-        self._server.__enter__()
+        self.server.__enter__()
         return self
 
     def __exit__(self, *exc: object) -> None:
         self.gate.open()
-        self._server.__exit__()
+        self.server.__exit__()
 
     @property
     def world(self) -> World:
@@ -128,7 +128,7 @@ class Rancher:
 
     @property
     def connections(self) -> int:
-        return self._server.connections
+        return self.server.connections
 
     def secrets(self) -> list[str]:
         """The API secret, and every token issued since."""

@@ -76,8 +76,8 @@ class Fleet:
         write_yaml(self.site.pillar / "rollout.sls", {"deployd": {"rollout": rollout}} if rollout else {})
         for name in NAMES:
             write_yaml(self.site.pillar / f"{name}.sls", {"deployd": {"env_id": name}})
-        top = {"master": ["rollout"], **{name: ["rollout", "agent", name] for name in NAMES}}
-        write_yaml(self.site.pillar / "top.sls", {"base": top})
+            self.site.assign(name, "rollout", "agent", name)
+        self.site.assign("master", "rollout")
 
     def versions(self) -> list[str]:
         query = ("dpkg-query", "-W", "-f=${Version}", "monky-deployd")
@@ -85,23 +85,32 @@ class Fleet:
 
 
 @contextmanager
-def running(
-    root: Path, say: Callable[[str], None], *, options: Mapping[str, Any] | None = None
-) -> Iterator[Fleet]:
+def joined(site: Site, say: Callable[[str], None]) -> Iterator[Fleet]:
+    """The registry, the pillar, and the hosts with their minions started."""
     base = image.ensure(say)
-    say(f"Starting a master, a registry and the hosts {', '.join(NAMES)} ...")
-    with Site(root, options=options) as site, Registry() as registry, ExitStack() as hosts:
+    with Registry() as registry, ExitStack() as hosts:
         fleet = Fleet(site, registry)
         fleet.declare("0.1.4")
-        site.start_master()
         for name in NAMES:
-            host = fleet.hosts[name] = hosts.enter_context(Host(name, base, root / "hosts" / name))
+            host = fleet.hosts[name] = hosts.enter_context(Host(name, base, site.root / "hosts" / name))
             host.relay(registry.gitlab.port, registry.storage.port, registry.gitea.port)
             host.write(REGISTRY_CA, registry.authority.pem)
             enrol(host)
             site.start_minion(host)
-        site.wait_for(NAMES)
         yield fleet
+
+
+@contextmanager
+def running(
+    root: Path, say: Callable[[str], None], *, options: Mapping[str, Any] | None = None
+) -> Iterator[Fleet]:
+    image.ensure(say)
+    say(f"Starting a master, a registry and the hosts {', '.join(NAMES)} ...")
+    with Site(root, options=options) as site:
+        site.start_master()
+        with joined(site, say) as fleet:
+            site.wait_for(NAMES)
+            yield fleet
 
 
 _ROLLOUT = "salt-run deployd.rollout"

@@ -69,7 +69,7 @@ class Estate:
 
     def declare(self, **more: Any) -> None:
         write_yaml(self.site.pillar / "infralib.sls", {"infralib": self.settings | more})
-        write_yaml(self.site.pillar / "top.sls", {"base": {MINION: ["infralib"]}})
+        self.site.assign(MINION, "infralib")
 
     def resources(self, step: str, prefix: str = "demo") -> list[dict[str, Any]]:
         """The attributes of each, from Terraform's state in the bucket."""
@@ -82,13 +82,19 @@ class Estate:
 
 
 @contextmanager
+def joined(site: Site, say: Callable[[str], None]) -> Iterator[Estate]:
+    """The stand-ins and their pillar. The caller starts the minion, afterwards."""
+    with Aws(site.root / "aws") as aws, Forge(site.root / "git") as forge:
+        site.env |= aws.environ
+        yield Estate(site, aws, forge, {**aws.settings, **tofu.settings(site.root, say)})
+
+
+@contextmanager
 def running(
     root: Path, say: Callable[[str], None], *, options: Mapping[str, Any] | None = None
 ) -> Iterator[Estate]:
-    with Site(root, options=options) as site, Aws(root / "aws") as aws, Forge(root / "git") as forge:
-        estate = Estate(site, aws, forge, {**aws.settings, **tofu.settings(root, say)})
+    with Site(root, options=options) as site, joined(site, say) as estate:
         say(f"Starting a master, the minion {MINION}, an emulated AWS and a git server ...")
-        site.env |= aws.environ
         site.start_master()
         site.start_local_minion(MINION)
         site.wait_for([MINION])

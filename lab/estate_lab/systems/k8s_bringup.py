@@ -24,13 +24,13 @@ PILLAR = {
     "kubeadm_config": KUBEADM,
     "manifests": ["salt://calico.yaml"],
     "helm": {"releases": {"hello": {"chart": "salt://hello-0.1.0.tgz", "namespace": "demo"}}},
-    "run": {"controller": CONTROLLER, "waves": [WORKER]},
 }
 
 
 @dataclass
 class Cluster:
     site: Site
+    names: Sequence[str]
     hosts: dict[str, Host] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -45,8 +45,12 @@ class Cluster:
 
     def declare(self, **more: Any) -> None:
         """Write the pillar: ``more`` is merged over ``PILLAR``."""
-        write_yaml(self.site.pillar / "cluster.sls", {"k8s_bringup": diff.merged(PILLAR, more)})
-        write_yaml(self.site.pillar / "top.sls", {"base": {"*": ["cluster"]}})
+        run = {"controller": CONTROLLER, "waves": [name for name in self.names if name != CONTROLLER]}
+        write_yaml(
+            self.site.pillar / "cluster.sls", {"k8s_bringup": diff.merged(PILLAR | {"run": run}, more)}
+        )
+        for name in ("master", *self.names):
+            self.site.assign(name, "cluster")
 
     def kubectl(self, *arguments: str) -> str:
         return self.controller.run("kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", *arguments).out
@@ -65,6 +69,20 @@ class Cluster:
 
 
 @contextmanager
+def joined(site: Site, say: Callable[[str], None], names: Sequence[str]) -> Iterator[Cluster]:
+    """The pillar, and the hosts with their minions started."""
+    with Network() as net, ExitStack() as hosts:
+        cluster = Cluster(site, names)
+        cluster.declare()
+        for name in names:
+            host = cluster.hosts[name] = hosts.enter_context(node(name, site.root / "hosts", say, net))
+            for address in ADDRESSES[name]:
+                host.run("ip", "address", "add", f"{address}/24", "dev", "eth0")
+            site.start_minion(host)
+        yield cluster
+
+
+@contextmanager
 def running(
     root: Path,
     say: Callable[[str], None],
@@ -72,18 +90,12 @@ def running(
     options: Mapping[str, Any] | None = None,
     names: Sequence[str] = (CONTROLLER, WORKER),
 ) -> Iterator[Cluster]:
-    with Site(root, options=options) as site, Network() as net, ExitStack() as hosts:
-        cluster = Cluster(site)
-        cluster.declare()
+    with Site(root, options=options) as site:
         say(f"Starting a master and the hosts {', '.join(names)} ...")
         site.start_master()
-        for name in names:
-            host = cluster.hosts[name] = hosts.enter_context(node(name, root / "hosts", say, net))
-            for address in ADDRESSES[name]:
-                host.run("ip", "address", "add", f"{address}/24", "dev", "eth0")
-            site.start_minion(host)
-        site.wait_for(names)
-        yield cluster
+        with joined(site, say, names) as cluster:
+            site.wait_for(names)
+            yield cluster
 
 
 def tell(cluster: Cluster, say: Callable[[str], None]) -> None:

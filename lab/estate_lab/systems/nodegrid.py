@@ -6,7 +6,7 @@ import glob
 import hashlib
 import ipaddress
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,24 @@ def routed(root: Path, names: Mapping[Device, list[str]]) -> Emulator:
 
 
 @contextmanager
+def joined(
+    site: Site, pillars: Mapping[str, Any], proxies: Collection[str]
+) -> Iterator[tuple[Emulator, dict[str, Device]]]:
+    """An emulated device for each of ``pillars``, and a proxy for those in ``proxies``."""
+    names: dict[Device, list[str]] = {}
+    with routed(site.root, names) as emulator:
+        units = {}
+        for number, (name, data) in enumerate(pillars.items()):
+            proxy = nodegrid.load_proxy(data["proxy"], _made_up)
+            device = units[name] = _device(name, proxy, *UNITS[number % len(UNITS)])
+            names[device] = [one.host for one in proxy.endpoints if not _is_address(one.host)]
+            emulator.add(device)
+            if name in proxies:
+                site.start_proxy(name, _made_up_stores(site.root / "daemons" / name, data))
+        yield emulator, units
+
+
+@contextmanager
 def running(
     root: Path,
     say: Callable[[str], None],
@@ -53,25 +71,18 @@ def running(
     ids: Sequence[str] = (),
     options: Mapping[str, Any] | None = None,
 ) -> Iterator[tuple[Site, dict[str, Device]]]:
-    names: dict[Device, list[str]] = {}
-    with Site(root, pillar=pillar, options=options) as site, routed(root, names) as emulator:
+    with Site(root, pillar=pillar, options=options) as site:
         if pillar is None:
-            nodegrid_sample.write(site.pillar, 3)
-        pillars = _nodegrid_pillars(site, ids)
+            nodegrid_sample.write(site, 3)
+        pillars = pillars_of(site, ids)
         say(f"Starting a master, and an emulated Nodegrid and a proxy for {', '.join(pillars)} ...")
         site.start_master()
-        units = {}
-        for number, (name, data) in enumerate(pillars.items()):
-            proxy = nodegrid.load_proxy(data["proxy"], _made_up)
-            device = units[name] = _device(name, proxy, *UNITS[number % len(UNITS)])
-            names[device] = [one.host for one in proxy.endpoints if not _is_address(one.host)]
-            emulator.add(device)
-            site.start_proxy(name, _made_up_stores(root / "daemons" / name, data))
-        site.wait_for(list(pillars))
-        yield site, units
+        with joined(site, pillars, pillars) as (_, units):
+            site.wait_for(list(pillars))
+            yield site, units
 
 
-def _nodegrid_pillars(site: Site, ids: Sequence[str]) -> dict[str, Any]:
+def pillars_of(site: Site, ids: Sequence[str] = ()) -> dict[str, Any]:
     """Of ``ids`` and of every id that the top file spells out."""
     opts = salt.config.master_config(str(site.root / "etc" / "master"))
     top, errors = salt.pillar.Pillar(opts, {}, "master", "base").get_top()

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import secrets
-from pathlib import Path
 
-from ..site import write_yaml
+from ..site import Site, write_yaml
 
 
-def write(folder: Path, devices: int) -> None:
+def write(site: Site, devices: int) -> None:
     names = [f"con-{number}" for number in range(1, devices + 1)]
-    write_yaml(folder / "top.sls", {"base": {name: ["consoles", name] for name in names}})
     shared = {
         "/settings/network_settings": {"global_dns_servers": "192.0.2.53 198.51.100.53"},
         "/settings/date_and_time": {"zone": "europe|london"},
         "/settings/local_accounts/oncall": {"password": secrets.token_urlsafe(12), "user_group": "admin"},
         "/settings/ipv4_firewall/chains/INPUT/1": {"protocol": "tcp", "destination_port": 22},
     }
-    write_yaml(folder / "consoles.sls", {"nodegrid": {"settings": shared}})
+    write_yaml(site.pillar / "consoles.sls", {"nodegrid": {"settings": shared}})
     for number, name in enumerate(names, 1):
+        site.assign(name, "consoles", name)
         login = {"host": f"{name}.lab.invalid", "username": "admin", "password": secrets.token_urlsafe(12)}
         own = {
             "/settings/network_settings": {"hostname": name},
             "/settings/system_preferences": {"address_location": f"rack # {number}"},
         }
         write_yaml(
-            folder / f"{name}.sls",
+            site.pillar / f"{name}.sls",
             {"proxy": {"proxytype": "nodegrid", **login}, "nodegrid": {"settings": own}},
         )

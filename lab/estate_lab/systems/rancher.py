@@ -21,6 +21,8 @@ from .story import show
 
 MANAGER = "infra"
 NODES = {"node-1": ["etcd", "controlplane"], "node-2": ["worker"], "node-3": ["worker"]}
+# A minion whose key waits asks again after this many seconds.
+OPTIONS = {"acceptance_wait_time": 1}
 PROVISION = "salt-run rancher.provision accept_keys=True"
 
 
@@ -29,6 +31,7 @@ class Estate:
     site: Site
     proxmox: Proxmox
     rancher: Rancher
+    nodes: Mapping[str, list[str]]
 
     def __post_init__(self) -> None:
         self.kubeconfig, self._booting = self.site.root / "workers.yaml", threading.Lock()
@@ -51,33 +54,33 @@ class Estate:
             "kubernetes_version": "v1.32.7+rke2r1",
             "network_plugin": "canal",
             "kubeconfig": str(self.kubeconfig),
-            "nodes": NODES,
+            "nodes": dict(self.nodes),
         }
         defaults = {"template": "debian", "cores": 2, "memory": 4096, "agent": True}
         pillar = {
             "proxmox_vm": {
                 **self.proxmox.settings,
                 "defaults": defaults,
-                "vms": {name: {} for name in NODES},
+                "vms": {name: {} for name in self.nodes},
             },
             "rancher": {**self.rancher.settings, "clusters": {"workers": diff.merged(workers, more)}},
         }
         write_yaml(self.site.pillar / "rancher.sls", pillar)
-        write_yaml(self.site.pillar / "top.sls", {"base": {MANAGER: ["rancher"]}})
+        self.site.assign(MANAGER, "rancher")
+
+
+@contextmanager
+def joined(site: Site, nodes: Mapping[str, list[str]]) -> Iterator[Estate]:
+    """The stand-ins and their pillar. The caller starts the managing minion."""
+    with Proxmox(site.root / "proxmox") as proxmox, Rancher(site.root / "rancher") as rancher:
+        yield Estate(site, proxmox, rancher, nodes)
 
 
 @contextmanager
 def running(
     root: Path, say: Callable[[str], None], *, options: Mapping[str, Any] | None = None
 ) -> Iterator[Estate]:
-    # A minion whose key waits asks again after this many seconds.
-    options = {"acceptance_wait_time": 1, **(options or {})}
-    with (
-        Site(root, options=options) as site,
-        Proxmox(root / "proxmox") as proxmox,
-        Rancher(root / "rancher") as rancher,
-    ):
-        estate = Estate(site, proxmox, rancher)
+    with Site(root, options={**OPTIONS, **(options or {})}) as site, joined(site, NODES) as estate:
         say(f"Starting a master, the minion {MANAGER}, and stand-ins for Proxmox and Rancher ...")
         site.start_master()
         site.start_local_minion(MANAGER)
