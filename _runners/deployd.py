@@ -9,6 +9,7 @@ import saltext_estate
 MISSING = None
 try:
     from saltext_estate.core.results import runner_return
+    from saltext_estate.deployd import overview
     from saltext_estate.deployd import rollout as _rollout
 except ImportError as err:
     MISSING = err
@@ -53,4 +54,4 @@ def fleet(
 
         salt-run deployd.fleet
     """
-    return runner_return(__context__, lambda: _rollout.fleet(__opts__, tgt, tgt_type, pillar_id))
+    return runner_return(__context__, lambda: overview.fleet(__opts__, tgt, tgt_type, pillar_id))

@@ -93,7 +93,7 @@ def _secret(value: object, info: ValidationInfo) -> str:
     return secrets.read(value, info.context)
 
 
-def _number(value: object) -> object:
+def number(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("got a boolean, need a number.")
     return value
@@ -131,9 +131,9 @@ Texts = Annotated[list[Text], BeforeValidator(listed)]
 Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)]
 FilePath = Annotated[str, shaped(r"(/(?!\.\.?(/|$))[^/\x00-\x1f]+)+/?", "an absolute path")]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
-Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_number)]
-Seconds = Annotated[float, Field(gt=0, le=86400), BeforeValidator(_number)]
-Pause = Annotated[float, Field(ge=0, le=86400), BeforeValidator(_number)]
+Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(number)]
+Seconds = Annotated[float, Field(gt=0, le=86400), BeforeValidator(number)]
+Pause = Annotated[float, Field(ge=0, le=86400), BeforeValidator(number)]
 
 
 def load(
@@ -147,6 +147,12 @@ def load(
             place = (where or f"pillar {key}:") + ":".join(map(str, error["loc"]))
             findings.error(place.rstrip(": "), _explain(model, error))
         return None
+
+
+def sound(model: type[M], data: Any, key: str, resolve: secrets.Resolver = None) -> M:
+    """Like ``load``, but raises every error."""
+    findings = Findings()
+    return findings.sound(load(model, data, key, findings, resolve))
 
 
 def _explain(model: type[Model], error: ErrorDetails) -> str:

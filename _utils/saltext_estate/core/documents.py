@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -54,3 +55,10 @@ def parse(text: str, name: str) -> dict[str, Any]:
     if len(found) > 1 or not isinstance(found[0], dict):
         raise InputError(f"{name}: need one mapping of keys to values.")
     return found[0]
+
+
+def at(item: Any, *path: str) -> Any:
+    """``None`` if any part of the path is missing, whatever the shape of the rest."""
+    for key in path:
+        item = item.get(key) if isinstance(item, Mapping) else None
+    return item

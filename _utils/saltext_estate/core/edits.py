@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import files
-from .errors import EstateError
+from .errors import EstateError, explained
 from .findings import some
 from .results import Outcome, change, outcome
 from .secrets import MASK
@@ -71,6 +71,11 @@ def text_of(path: Path) -> str:
     return path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""
 
 
+def appended(text: str, lines: str) -> str:
+    """The last line of ``text`` may lack its end."""
+    return f"{text}\n{lines}" if text and not text.endswith("\n") else text + lines
+
+
 def converge(step: Callable[[Edits], str | None], test: bool) -> Outcome:
     """``step`` may return a comment. If it fails, the error carries what it had changed by then."""
     edits = Edits(test)
@@ -79,7 +84,7 @@ def converge(step: Callable[[Edits], str | None], test: bool) -> Outcome:
     except EstateError as err:
         raise EstateError(str(err), changes=edits.changes | err.changes) from None
     except OSError as err:
-        raise EstateError(f"{err.filename or 'The system'}: {err.strerror}.", changes=edits.changes) from None
+        raise EstateError(explained(err), changes=edits.changes) from None
     done = f"{'Would change' if test else 'Changed'} {some(list(edits.changes))}."
     return outcome(
         comment or (done if edits.changes else "Already as declared."), edits.changes, *edits.warnings

@@ -21,6 +21,11 @@ class InputError(EstateError):
     """Pillar, an argument or a file is wrong. Nothing was changed."""
 
 
+def explained(err: OSError) -> str:
+    """For a failure of the system that no caller has a better message for."""
+    return f"{err.filename or 'The system'}: {err.strerror}."
+
+
 @contextmanager
 def reported() -> Iterator[None]:
     """Turn our errors into the one that fails a Salt job without a traceback. Also a decorator."""

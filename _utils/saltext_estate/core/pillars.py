@@ -9,7 +9,6 @@ import salt.pillar
 
 from . import config
 from .errors import InputError
-from .findings import Findings
 
 Pillar = Mapping[str, Any]
 
@@ -46,9 +45,9 @@ def of_runner(opts: Mapping[str, Any], pillar_id: str) -> Pillar:
 
 def settings(opts: Mapping[str, Any], pillar_id: str, key: str, model: type[config.M]) -> config.M | None:
     """A runner's settings, or ``None`` if that pillar has no ``key``."""
-    pillar, findings = of_runner(opts, pillar_id), Findings()
+    pillar = of_runner(opts, pillar_id)
     try:
         source = config.lookup(pillar, key)
     except ValueError:
         return None
-    return findings.sound(config.load(model, source, key, findings, None))
+    return config.sound(model, source, key)

@@ -8,7 +8,6 @@ the private key is deleted as it is used, so what stays in the job cache can nev
 from __future__ import annotations
 
 import base64
-import hashlib
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from . import files
+from . import digests, files
 from .errors import EstateError
 
 _FORMAT = "sealed1"
@@ -67,7 +66,7 @@ class Mailbox:
         self._folder = Path(cachedir, "estate", "sealed")
 
     def _file(self, public: bytes) -> Path:
-        return self._folder / hashlib.sha256(public).hexdigest()
+        return self._folder / digests.of(public)
 
     def _expire(self) -> None:
         for file in self._folder.glob("*"):

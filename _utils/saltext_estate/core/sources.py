@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import files
+from . import digests, files
 from .errors import InputError
 
 SALT = "salt://"
@@ -51,7 +50,7 @@ class Sources:
         if (path := self.path(source)).is_file():
             return files.sha256(path)
         parts = [(str(one.relative_to(path)), files.sha256(one)) for one in path.rglob("*") if one.is_file()]
-        return hashlib.sha256(repr(sorted(parts)).encode()).hexdigest()
+        return digests.of(repr(sorted(parts)))
 
     def stamp(self, source: str) -> str:
         """Changes with the file, without reading gigabytes on each run."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..core import files, secrets
+from ..core import digests, files, secrets
 from ..core.results import Outcome, change, outcome
 from . import identity
 from .config import Agent
@@ -19,10 +18,6 @@ _CANNOT_CHECK_IN = (
     "The host has neither a token nor a grant, so its ticks will fail. "
     "Put a new grant in deployd:bootstrap_grant, or run salt-run deployd.rollout."
 )
-
-
-def _digest(grant: str) -> str:
-    return hashlib.sha256(grant.encode()).hexdigest()
 
 
 def _draft(agent: Agent, digest: str) -> Path:
@@ -40,7 +35,7 @@ def is_new(agent: Agent, grant: str) -> bool:
     seen = Record(agent).get("grants")
     if seen is None:  # a token from before this pack was bought with the grant that pillar still has
         return not agent.has_token
-    return _digest(grant) not in seen or _draft(agent, _digest(grant)).exists()
+    return digests.of(grant) not in seen or _draft(agent, digests.of(grant)).exists()
 
 
 def is_needed(agent: Agent, from_pillar: str) -> bool:
@@ -60,11 +55,11 @@ def deliver(agent: Agent, grant: str, test: bool) -> Outcome:
         if new:
             user = identity.need_account(agent)
             files.write_atomic(
-                _draft(agent, _digest(grant)), grant.encode(), owner=(user.pw_uid, user.pw_gid)
+                _draft(agent, digests.of(grant)), grant.encode(), owner=(user.pw_uid, user.pw_gid)
             )
-        record.put(grants=list(dict.fromkeys([*seen, _digest(grant)])) if grant else seen)
+        record.put(grants=list(dict.fromkeys([*seen, digests.of(grant)])) if grant else seen)
         if new:
-            _draft(agent, _digest(grant)).replace(agent.grant_file)
+            _draft(agent, digests.of(grant)).replace(agent.grant_file)
     if new:
         return outcome("Would deliver the grant." if test else "Delivered the grant.", changes)
     warnings = [] if agent.has_token or age(agent) is not None else [_CANNOT_CHECK_IN]
@@ -83,5 +78,5 @@ def scrub(agent: Agent, text: str) -> str:
             held.append(Path(name).read_text(errors="replace").strip())
     seen = set(Record(agent).get("grants") or ())
     words = {word for pattern in (r"\S+", r"[^\s\"'=:,;()<>]+") for word in re.findall(pattern, text)}
-    held += [word for word in words if _digest(word) in seen]
+    held += [word for word in words if digests.of(word) in seen]
     return _JWT_OR_VAULT_TOKEN.sub(secrets.MASK, secrets.scrub(text, held))

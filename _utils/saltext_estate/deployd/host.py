@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ from typing import Any
 import filelock
 import yaml
 
-from ..core import commands, config, secrets, systemd
+from ..core import commands, config, digests, secrets, systemd
 from ..core.errors import EstateError
 from ..core.findings import Findings
 from ..core.pillars import Pillar, whole
@@ -71,7 +69,7 @@ class Host:
             self.wanted.model_dump(exclude=_NOT_OF_THE_GOAL, exclude_defaults=True),
             template and self.functions["cp.hash_file"](template, self.saltenv),
         ]
-        digest = hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+        digest = digests.of_json(parts, sort_keys=False)
         return f"{self.wanted.version}@{digest[:16]}"
 
     @property

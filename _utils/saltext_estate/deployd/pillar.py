@@ -83,8 +83,7 @@ def load_agent(pillar: Pillar) -> Agent:
     source = _need(pillar)
     if isinstance(source, dict):
         source = {key: value for key, value in source.items() if key in Agent.model_fields}
-    findings = Findings()
-    return findings.sound(config.load(Agent, source, "deployd", findings, None))
+    return config.sound(Agent, source, "deployd")
 
 
 def _need(pillar: Pillar) -> Any:

@@ -1,13 +1,13 @@
-"""The master's part in a rollout, and the view of the fleet."""
+"""The master's part in a rollout."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..core import commands, config, jobs, pillars, secrets
+from ..core import commands, duties, jobs, pillars, secrets
+from ..core.duties import Answer
 from ..core.errors import EstateError, InputError
-from ..core.findings import Findings, count
 from ..core.results import Report
 from ..core.sealed import seal
 from ..core.waiting import Deadline
@@ -16,25 +16,16 @@ from ..core.waves.run import Step, Survey
 from .config import Rollout
 from .move import PURPOSE
 
-_KEY = "deployd:rollout"
+KEY = "deployd:rollout"
 _MINT_TIMEOUT = 60
-
-
-def _settings(opts: Mapping[str, Any], pillar_id: str) -> Rollout | None:
-    try:
-        source = config.lookup(pillars.of_runner(opts, pillar_id), _KEY)
-    except ValueError:
-        return None
-    findings = Findings()
-    return findings.sound(config.load(Rollout, source, _KEY, findings, None))
 
 
 def rollout(opts: Mapping[str, Any], pillar_id: str | None, approve: Any, test: Any) -> Report:
     owner = str(pillar_id or opts["id"])
-    settings = _settings(opts, owner)
+    settings = pillars.settings(opts, owner, KEY, Rollout)
     if settings is None:
-        raise InputError(f"The pillar of {owner} has no {_KEY}. Give it one in top.sls, or pass pillar_id=.")
-    hosts = settings.assign(jobs.expand(opts, "*", "glob"), _KEY)
+        raise InputError(f"The pillar of {owner} has no {KEY}. Give it one in top.sls, or pass pillar_id=.")
+    hosts = settings.assign(jobs.expand(opts, "*", "glob"), KEY)
     if settings.mint_command and pillar_id and any(owner in wave for wave in hosts.values()):
         raise InputError(
             f"pillar_id: {owner} is in a wave, and a managed host's pillar may not name a command."
@@ -46,14 +37,14 @@ def rollout(opts: Mapping[str, Any], pillar_id: str | None, approve: Any, test: 
 def mint(command: Sequence[str], host: str) -> str:
     """Nothing that the command prints is quoted, since any of it may be the grant."""
     if host.startswith("-"):
-        raise EstateError(f"The id {host} would be an option to {_KEY}:mint_command.")
+        raise EstateError(f"The id {host} would be an option to {KEY}:mint_command.")
     placed = any("{host}" in word for word in command)
     argv = [word.replace("{host}", host) for word in command] if placed else [*command, host]
     done = commands.run(argv, _MINT_TIMEOUT, check=False)
     words = done.out.split()
     if done.status or len(words) != 1 or not secrets.is_token(words[0]):
         what = f"exited {done.status}" if done.status else "did not print just one grant"
-        raise EstateError(f"{_KEY}:mint_command {what}. Run it by hand to see why. Nothing was changed.")
+        raise EstateError(f"{KEY}:mint_command {what}. Run it by hand to see why. Nothing was changed.")
     return words[0]
 
 
@@ -62,11 +53,10 @@ class Upgrade:
         self._jobs, self._settings = runner, settings
         self._goals: dict[str, str] = {}
 
-    def _ask(self, hosts: list[str], step: str, deadline: Deadline, **more: Any) -> dict[str, dict[str, Any]]:
-        replies = self._jobs.run(
-            hosts, "deployd.rollout_step", deadline, step=step, wait=deadline.seconds, given=more
+    def _ask(self, hosts: list[str], step: str, deadline: Deadline, **given: Any) -> dict[str, Answer]:
+        return duties.ask(
+            self._jobs, hosts, "deployd.rollout_step", deadline, step=step, wait=deadline.seconds, given=given
         )
-        return {host: data or {"result": False, "comment": error} for host, (data, error) in replies.items()}
 
     def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Survey]:
         found = {}
@@ -75,7 +65,7 @@ class Upgrade:
             error = "" if data.get("result") else data.get("comment") or "The survey failed."
             if not error and data.get("needs_grant") and not self._settings.mint_command:
                 error = (
-                    f"pillar {_KEY}:mint_command: needed, as this host has no token and no bootstrap_grant."
+                    f"pillar {KEY}:mint_command: needed, as this host has no token and no bootstrap_grant."
                 )
                 data["invalid"] = True
             found[host] = Survey(self._goals[host], data.get("changes", {}), error, bool(data.get("invalid")))
@@ -101,33 +91,5 @@ class Upgrade:
         return {host: _step(data) for host, data in found.items()}
 
 
-def _step(data: Mapping[str, Any]) -> Step:
+def _step(data: Answer) -> Step:
     return Step(data.get("result") is True, str(data.get("comment", "")), data.get("changes"))
-
-
-def fleet(opts: Mapping[str, Any], target: Any, kind: str, pillar_id: str | None) -> Report:
-    if target is None:
-        settings = _settings(opts, str(pillar_id or opts["id"]))
-        waves = settings.assign(jobs.expand(opts, "*", "glob"), _KEY) if settings else {}
-        named = [host for hosts in waves.values() for host in hosts]
-        hosts = list(dict.fromkeys([*named, *jobs.expand(opts, "deployd:env_id:*", "pillar")]))
-    else:
-        hosts = jobs.expand(opts, target, kind)
-    if not hosts:
-        raise InputError(f"No minion matches {target}." if target else "No minion has pillar deployd.")
-    results: dict[str, dict[str, Any]] = {}
-    versions: dict[str, int] = {}
-    for host, (data, error) in jobs.Jobs(opts).run(hosts, "deployd.status", Deadline(180)).items():
-        healthy = data.get("result") is True
-        results[host] = {
-            "result": healthy,
-            "status": "healthy" if healthy else "unhealthy" if data else "unknown",
-            **{key: data.get(key) for key in ("version", "pinned", "held", "last_tick")},
-            "problems": data.get("problems", [error]),
-        }
-        version = f"on {data['version']}" if data.get("version") else "not installed" if data else "unknown"
-        versions[version] = versions.get(version, 0) + 1
-    failed = [host for host, result in results.items() if not result["result"]]
-    spread = ", ".join(f"{number} {version}" for version, number in versions.items())
-    summary = f"{len(hosts) - len(failed)} of {count(len(hosts), 'host')} healthy; {spread}"
-    return Report("failed" if failed else "ok", summary, results, failed)

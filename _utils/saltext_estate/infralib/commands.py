@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..core import config
-from ..core.errors import EstateError, InputError
+from ..core.errors import EstateError, InputError, explained
 from ..core.results import Outcome, outcome
 from . import hiding
 from .account import Account
@@ -34,7 +34,7 @@ def answered(account: Account, work: Callable[[], Answer], reveal: bool = False)
     except EstateError as err:
         raise EstateError(hiding.scrubbed(str(err), account.hidden)) from None
     except OSError as err:
-        raise EstateError(f"{err.filename or 'The system'}: {err.strerror}.") from None
+        raise EstateError(explained(err)) from None
     answer["warnings"] = list(dict.fromkeys([*account.warnings, *answer.get("warnings", ())]))
     # A password that is also a word, such as "apply" or a step's name, must not garble what programs read.
     kept: Answer = {key: answer[key] for key in ("status", "prefix") if key in answer}

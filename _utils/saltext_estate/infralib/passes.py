@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from ..core import digests
 from ..core.errors import InputError
 from ..core.findings import Findings
 from . import builds, checks, drafts, git, hiding, layout, tags, versions
@@ -45,7 +45,7 @@ class Staged(NamedTuple):
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()
+    return digests.of(json.dumps(value, sort_keys=True, default=repr))
 
 
 @dataclass

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any
 
+from ..core import digests
 from ..core.errors import EstateError, InputError
 from . import layout
 from .approval import Command
@@ -45,7 +45,7 @@ class Pending:
     def id(self) -> str:
         """The same plan has the same id, so a scheduled run does not outdate what a person has read."""
         parts = [self.command, self.versions, self.applied, self.config, self.basis, self.digest]
-        return f"{self.step}-{hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]}"
+        return f"{self.step}-{digests.of_json(parts)[:10]}"
 
     @property
     def build(self) -> Build:

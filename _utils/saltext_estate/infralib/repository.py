@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import subprocess
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import filelock
 
-from ..core import commands, files
+from ..core import commands, digests, files
 from ..core.errors import EstateError, InputError
 from . import git, versions
 from .schema import Source
@@ -75,7 +74,7 @@ class Repository(ABC):
             if not (name := path[len(folder) + 1 :]).lower().startswith(_IGNORED)
             or re.fullmatch(r"[^/]*\.tf", name)
         ]
-        return hashlib.sha256(repr(counted).encode()).hexdigest()
+        return digests.of(repr(counted))
 
     def name(self, ref: str, path: str) -> str:
         return f"{path} of {self.source.url} at {ref}"
@@ -100,7 +99,7 @@ class Folder(Repository):
 class Clone(Repository):
     def __init__(self, source: Source, cache: Path, access: git.Access, timeout: float) -> None:
         super().__init__(source)
-        self.path = cache / f"{hashlib.sha256(source.url.encode()).hexdigest()[:16]}.git"
+        self.path = cache / f"{digests.of(source.url)[:16]}.git"
         self._access, self._timeout = access, timeout
         self._blobs: dict[str, bytes] = {}
 

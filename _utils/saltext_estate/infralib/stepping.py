@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.edits import Edits
-from ..core.errors import EstateError, InputError
+from ..core.errors import EstateError, InputError, explained
 from ..core.results import change
 from . import approval, hiding, layout, mirror, pending, versions
 from .account import Account
@@ -87,7 +87,7 @@ class Stepper:
         except EstateError as err:
             return Result("failed", str(err))
         except OSError as err:
-            return Result("failed", f"{err.filename or 'The system'}: {err.strerror}.")
+            return Result("failed", explained(err))
 
     def _moves(self, staged: Staged) -> dict[str, Any]:
         applied = self.state.applied(staged.step.name)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..core import documents
+from ..core import digests, documents
 from ..core.edits import text_of
 from ..core.errors import InputError
 from ..core.results import change
@@ -200,9 +198,7 @@ def rebuild_id(reasons: dict[str, Any]) -> str:
     instance = (
         pki.read(PKI / "front-proxy-ca.crt").serial_number if (PKI / "front-proxy-ca.crt").exists() else 0
     )
-    return (
-        "rebuild-" + hashlib.sha256(json.dumps([reasons, instance], sort_keys=True).encode()).hexdigest()[:10]
-    )
+    return "rebuild-" + digests.of_json([reasons, instance])[:10]
 
 
 def may_rebuild(host: Host, reasons: dict[str, Any]) -> bool:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-from ..core import edits
+from ..core import digests, duties, edits
+from ..core.duties import Answer, Given
 from ..core.errors import EstateError, InputError
 from ..core.results import change
 from ..core.sealed import Mailbox
@@ -17,30 +16,27 @@ from . import invitations, pillar, pods, steps
 from .host import Host
 from .kubeadm import join
 
-Given = Mapping[str, Any]
-Answer = dict[str, Any]
-
 
 def do(host: Host, duty: str, given: Given) -> Answer:
-    """A failure is an answer too, with what had changed by then."""
     if duty not in _DUTIES:
         raise InputError(f"duty: need one of {', '.join(_DUTIES)}.")
     if given.get("cluster") and not pillar.applies(host.pillar):  # a worker needs no pillar of its own
         host = dataclasses.replace(host, pillar={**host.pillar, pillar.KEY: {"role": "worker"}})
-    try:
-        if given.get("goal", goal := _goal(host)) != goal:
+
+    def work() -> Answer:
+        goal = _goal(host)
+        if given.get("goal", goal) != goal:
             raise EstateError("This host's pillar has changed since the run began. Run again.")
-        return {"result": True, **_DUTIES[duty](host, given)}
-    except EstateError as err:
-        invalid = isinstance(err, InputError)
-        return {"result": False, "comment": str(err), "changes": err.changes, "invalid": invalid}
+        return _DUTIES[duty](host, given)
+
+    return duties.answer(work)
 
 
 def _goal(host: Host) -> str:
     own = {
         key: value for key, value in dict(pillar.need(host.pillar)[pillar.KEY] or {}).items() if key != "run"
     }
-    return hashlib.sha256(json.dumps(own, default=str).encode()).hexdigest()
+    return digests.of_json(own, sort_keys=False)
 
 
 def _all_steps(host: Host, test: bool) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..core import documents, kube
+from ..core.documents import at
 from ..core.edits import Edits
 from ..core.errors import InputError
 from ..core.results import change
@@ -31,22 +32,15 @@ def read(host: Host, manifest: Manifest) -> list[Item]:
         text = host.sources.render(text, manifest.source, context)
     items = []
     for number, document in enumerate(documents.parse_all(text, manifest.source), 1):
-        is_list = str(dig(document, "kind")).endswith("List") and isinstance(dig(document, "items"), list)
+        is_list = str(at(document, "kind")).endswith("List") and isinstance(at(document, "items"), list)
         for one in document["items"] if is_list else [document]:
-            needed = (*_REQUIRED, "metadata.namespace") if dig(one, "metadata.namespace") else _REQUIRED
-            if lacking := " and ".join(key for key in needed if not _is_word(dig(one, key))):
+            needed = (*_REQUIRED, "metadata.namespace") if at(one, "metadata", "namespace") else _REQUIRED
+            if lacking := " and ".join(key for key in needed if not _is_word(at(one, *key.split(".")))):
                 raise InputError(f"{manifest.source}, document {number}: need {lacking}, as text.")
             items.append(Item(one, manifest.namespace))
     if not items:
         raise InputError(f"{manifest.source} holds no object.")
     return items
-
-
-def dig(value: Any, path: str) -> Any:
-    """The value at ``a.b``, or ``None``, whatever the shape of the rest."""
-    for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _is_word(value: Any) -> bool:
@@ -76,7 +70,7 @@ def apply(host: Host, edits: Edits) -> None:
         for item in items:
             edits.do(kube.label(item.content), None, "created")
     elif items:
-        defined = [dig(one, "spec.names.kind") for one, _ in items if one["kind"] == _DEFINITION]
+        defined = [at(one, "spec", "names", "kind") for one, _ in items if one["kind"] == _DEFINITION]
         with host.api() as api:
             for item in items:
                 if found := _apply(host, api, item, edits.test, item.content["kind"] in defined):

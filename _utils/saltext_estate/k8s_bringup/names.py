@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from ..core import commands
-from ..core.edits import Edits, text_of
+from ..core.edits import Edits, appended, text_of
 from ..core.errors import InputError
 from . import cluster, last_config
 from .host import Host
@@ -23,7 +23,7 @@ def with_block(text: str, block: str) -> str:
     marks = [mark.strip() for mark in re.findall(rf"(?m)^(?:{_BEGIN}|{_END})[ \t\r]*$", text)]
     whole = f"{_BEGIN}\n{block}{_END}\n"
     if not marks:
-        return text + "\n" * bool(text and not text.endswith("\n")) + whole
+        return appended(text, whole)
     if marks != [_BEGIN, _END]:
         raise InputError(f"{HOSTS}: need one line {_BEGIN} and after it one line {_END}, or neither.")
     return re.sub(rf"(?ms)^{_BEGIN}[ \t\r]*$.*^{_END}[ \t\r]*$\n?", lambda _: whole, text)

@@ -9,7 +9,7 @@ from ..core import jobs
 from ..core.findings import count
 from ..core.results import Report
 from ..core.waiting import Deadline
-from .runner import Answer, settings_of
+from .runner import settings_of
 
 
 def status(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Report:
@@ -36,5 +36,5 @@ def status(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Report:
     return Report("ok" if data["result"] else "failed", summary, rows, failed)
 
 
-def _row(result: bool, status: str, detail: str) -> Answer:
+def _row(result: bool, status: str, detail: str) -> dict[str, Any]:
     return {"result": result, "status": status, "detail": detail}

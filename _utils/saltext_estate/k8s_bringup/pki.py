@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 from ipaddress import ip_address
@@ -13,6 +12,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 
+from ..core import digests
 from ..core.errors import InputError
 from .fields import is_address
 
@@ -42,8 +42,8 @@ def private_key(pem: bytes, name: object) -> Any:
 def fingerprint(holder: Any) -> str:
     """Of the public key of a certificate or a private key, as kubeadm pins a CA."""
     form = serialization.PublicFormat.SubjectPublicKeyInfo
-    digest = hashlib.sha256(holder.public_key().public_bytes(serialization.Encoding.DER, form))
-    return f"sha256:{digest.hexdigest()}"
+    digest = digests.of(holder.public_key().public_bytes(serialization.Encoding.DER, form))
+    return f"sha256:{digest}"
 
 
 def is_ca(one: x509.Certificate) -> bool:

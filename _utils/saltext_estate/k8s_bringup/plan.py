@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 from pydantic import SecretStr
 
-from ..core import diff
+from ..core import diff, digests
 from . import cluster, last_config, manifests
 from .config import Playbook
 from .fields import without_password
@@ -73,7 +72,7 @@ def _digest(value: Any) -> str:
         f"{path}={leaf.get_secret_value() if isinstance(leaf, SecretStr) else leaf!r}"
         for path, leaf in diff.leaves(value)
     )
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+    return digests.of("\n".join(lines))
 
 
 def differences(old: Inputs, old_index: int, new: Inputs, new_index: int) -> dict[str, dict[str, Any]]:

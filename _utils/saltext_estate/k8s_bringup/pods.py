@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..core import kube
+from ..core.documents import at
 from ..core.edits import Edits
 from ..core.errors import EstateError
 from ..core.http import Transient
@@ -80,7 +81,7 @@ def selectors(host: Host) -> list[Selector]:
         if phase not in skipped and "addon" not in skipped:
             found.append(one)
     for content, namespace in manifests.load(host):
-        labels = manifests.dig(content, "spec.template.metadata.labels")
+        labels = at(content, "spec", "template", "metadata", "labels")
         if content["kind"] in ("DaemonSet", "Deployment") and isinstance(labels, dict):
             place = content["metadata"].get("namespace") or namespace or "kube-system"
             pairs = {f"{key}={value}" for key, value in labels.items()}
@@ -94,7 +95,7 @@ def _is_another_nodes(pod: Pod, node: str) -> bool:
         return False
     # Until a DaemonSet's pod is scheduled, only its affinity names its node.
     required = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
-    terms = manifests.dig(pod, required) or ()
+    terms = at(pod, *required.split(".")) or ()
     meant = (name for term in terms for field in term.get("matchFields", ()) for name in field["values"])
     return bool((pod["spec"].get("nodeName") or next(meant, node)) != node)
 

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from ..core import config, jobs, pillars, progress
+from ..core import duties, jobs, pillars, progress
+from ..core.duties import Answer
 from ..core.errors import InputError
-from ..core.findings import Findings
 from ..core.results import Report
 from ..core.waiting import Deadline
 from ..core.waves import start
@@ -20,22 +20,18 @@ _KEY = "k8s_bringup:run"
 _RUNNER = "k8s_bringup.run"
 _FIRST = "controller"  # the name of its wave
 
-Answer = dict[str, Any]
-
 
 def settings_of(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Run:
     """A controller that pillar does not name has no workers."""
-    owner, findings = str(pillar_id or opts["id"]), Findings()
-    try:
-        source = config.lookup(pillars.of_runner(opts, owner), _KEY)
-    except ValueError:
-        if controller is None or pillar_id:
-            raise InputError(
-                f"The pillar of {owner} has no {_KEY}. Give it one, or name the controller as an argument."
-            ) from None
-        return Run(controller=str(controller))
-    settings = findings.sound(config.load(Run, source, _KEY, findings, None))
-    return settings if controller in (None, settings.controller) else Run(controller=str(controller))
+    owner = str(pillar_id or opts["id"])
+    settings = pillars.settings(opts, owner, _KEY, Run)
+    if settings and controller in (None, settings.controller):
+        return settings
+    if not settings and (controller is None or pillar_id):
+        raise InputError(
+            f"The pillar of {owner} has no {_KEY}. Give it one, or name the controller as an argument."
+        )
+    return Run(controller=str(controller))
 
 
 def run(opts: Mapping[str, Any], controller: Any, pillar_id: Any, approve: Any, test: Any) -> Report:
@@ -65,8 +61,7 @@ class Bringup:
         self._surveys: dict[str, Answer] = {}
 
     def _ask(self, hosts: list[str], duty: str, deadline: Deadline, **given: Any) -> dict[str, Answer]:
-        replies = self._jobs.run(hosts, "k8s_bringup.duty", deadline, name=duty, given=given)
-        return {host: data or {"result": False, "comment": error} for host, (data, error) in replies.items()}
+        return duties.ask(self._jobs, hosts, "k8s_bringup.duty", deadline, name=duty, given=given)
 
     def _ask_controller(self, duty: str, deadline: Deadline, **given: Any) -> Answer:
         return self._ask([self._controller], duty, deadline, **given)[self._controller]
@@ -91,11 +86,9 @@ class Bringup:
         return found
 
     def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Step]:
-        return (
-            {self._controller: self._bring_up(deadline)}
-            if self._controller in hosts
-            else self._join(hosts, deadline)
-        )
+        if self._controller in hosts:
+            return {self._controller: self._bring_up(deadline)}
+        return self._join(hosts, deadline)
 
     def _bring_up(self, deadline: Deadline) -> Step:
         survey = self._surveys[self._controller]

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
 
-import filelock
-
-from ..core import edits
-from ..core.errors import EstateError, InputError
+from ..core import edits, locks
+from ..core.errors import InputError
 from ..core.results import Outcome, outcome
 from . import (
     completion,
@@ -86,14 +84,10 @@ def of(host: Host) -> list[str]:
         return ["checked"]
 
 
-@contextmanager
-def alone(host: Host) -> Iterator[None]:
+def alone(host: Host) -> AbstractContextManager[None]:
     """Salt keeps two highstates apart, but not a highstate and the runner."""
-    try:
-        with filelock.FileLock(host.scratch / "step.lock", timeout=0):
-            yield
-    except filelock.Timeout:
-        raise EstateError("Another job is bringing this host up. Run again when it has ended.") from None
+    busy = "Another job is bringing this host up. Run again when it has ended."
+    return locks.held(host.scratch / "step.lock", 0, busy)
 
 
 def run(host: Host, name: str, test: bool) -> Outcome:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
+from ..core import digests
 from ..core.errors import EstateError
 from ..core.findings import some
 from ..core.waiting import Deadline, retry
@@ -27,9 +27,7 @@ class Cluster:
         self.deletable = set(config.allow_delete)
         self.spoken_for = {vm.vmid for vm in config.vms.values() if vm.vmid}  # and the ids that this run drew
         self.tasks: set[str] = set()  # the clones that this run began
-        self._folder = Path(
-            cachedir, "estate/proxmox_vm", hashlib.sha256(config.url.encode()).hexdigest()[:12]
-        )
+        self._folder = Path(cachedir, "estate/proxmox_vm", digests.of(config.url)[:12])
 
     def close(self) -> None:
         self.client.close()

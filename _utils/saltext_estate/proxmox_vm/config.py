@@ -7,7 +7,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ..core.config import FilePath, Model, Seconds, Secret, Text, Texts, listed, matching, shaped, text
+from ..core.config import (
+    FilePath,
+    Model,
+    Seconds,
+    Secret,
+    Text,
+    Texts,
+    listed,
+    matching,
+    number,
+    shaped,
+    text,
+)
 from . import properties
 
 _LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?"
@@ -18,12 +30,6 @@ def _url(value: object) -> str:
     need = "an https:// URL with no login in it, such as https://pve.example.com:8006"
     url = matching(r"https://[^\s/@?#]+(/[^\s?#]*)?(#\S*)?", need)(value)
     return url.partition("#")[0].rstrip("/").removesuffix("/api2/json")
-
-
-def _whole(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("got a boolean, need a number.")
-    return value
 
 
 def _scalar(value: object) -> str:
@@ -59,7 +65,7 @@ def _lines(value: object) -> object:
 def _memory(value: object) -> object:
     if isinstance(value, str) and (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(i?B)?", value)):
         return properties.size(found[1] + found[2]) // 2**20
-    return _whole(value)
+    return number(value)
 
 
 def _size(value: object) -> str:
@@ -73,7 +79,7 @@ def _addresses(value: str) -> str:
     return value
 
 
-Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(number)]
 Word = Annotated[str, shaped(r"[A-Za-z0-9_][\w./-]*", "a name without spaces")]
 Option = Annotated[str, BeforeValidator(_option)]
 Disk = Annotated[str, shaped(r"(ide|sata|scsi|virtio)\d+", "a disk such as scsi0")]

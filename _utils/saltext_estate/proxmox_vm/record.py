@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from ..core import files
-from ..core.errors import EstateError
+from ..core import files, locks
 
 _VERSION = 1
 
@@ -43,14 +39,10 @@ class Record:
         salt = os.urandom(16).hex()
         self.write(vmid=vmid, password=[salt, _digest(salt, password)])
 
-    @contextmanager
-    def locked(self, seconds: float) -> Iterator[None]:
+    def locked(self, seconds: float) -> AbstractContextManager[None]:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            with filelock.FileLock(self._path.with_suffix(".lock"), timeout=seconds):
-                yield
-        except filelock.Timeout:
-            raise EstateError(f"Another job has been working on {self._name} for {seconds:g} s.") from None
+        busy = f"Another job has been working on {self._name} for {seconds:g} s."
+        return locks.held(self._path.with_suffix(".lock"), seconds, busy)
 
 
 def _digest(salt: str, password: str) -> str:

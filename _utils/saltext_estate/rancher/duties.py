@@ -2,48 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from ..core import edits, pillars
+from ..core.duties import Answer, Given, answer
 from ..core.errors import EstateError, InputError
 from ..core.findings import suggestion
 from ..core.sealed import Mailbox, seal
 from . import clusters, joining, kubeconfig, nodes, pillar, tokens
 from .manager import Manager
 
-Given = Mapping[str, Any]
-Answer = dict[str, Any]
-
 
 def do(manager: Manager, duty: str, given: Given) -> Answer:
-    """A failure is an answer too, with what had changed by then."""
     if duty not in _DUTIES:
         raise InputError(f"name: need one of {', '.join(_DUTIES)}.")
-    return _tried(partial(_DUTIES[duty], manager, given))
-
-
-def _tried(work: Callable[[], Mapping[str, Any]]) -> Answer:
-    try:
-        return {"result": True, **work()}
-    except OSError as err:
-        return {"result": False, "comment": f"{err.filename or 'The system'}: {err.strerror}."}
-    except EstateError as err:
-        return {
-            "result": False,
-            "comment": str(err),
-            "changes": err.changes,
-            "invalid": isinstance(err, InputError),
-        }
+    return answer(partial(_DUTIES[duty], manager, given))
 
 
 def _describe(manager: Manager, given: Given) -> Answer:
     """With a dry run of each cluster, so that what Rancher would refuse is known before any VM is made."""
     wanted = pillar.load(manager.pillar, manager.resolve)
     present = {name: one for name, one in wanted.clusters.items() if one.ensure == "present"}
-    for name in (name for name in given["clusters"] if name not in present):
-        raise InputError(f"clusters: pillar has no {name} that is to be present.{suggestion(name, present)}")
+    for name in given["clusters"]:
+        if name not in present:
+            hint = suggestion(name, present)
+            raise InputError(f"clusters: pillar has no {name} that is to be present.{hint}")
     found = {}
     for name in given["clusters"] or present:
         clusters.present(manager, name, edits.Edits(test=True))
@@ -79,7 +63,7 @@ def _standing(manager: Manager, given: Given) -> Answer:
         nodes.mark(server, node, wanted[node], known[node], dry := edits.Edits(test=True))
         return {"join": False, "changes": dry.changes}
 
-    return {"nodes": {node: _tried(partial(judge, node, facts)) for node, facts in given["facts"].items()}}
+    return {"nodes": {node: answer(partial(judge, node, facts)) for node, facts in given["facts"].items()}}
 
 
 def _invite(manager: Manager, given: Given) -> Answer:
@@ -109,7 +93,7 @@ def _confirm(manager: Manager, given: Given) -> Answer:
         nodes.mark(server, node, wanted[node], known[node], edits.Edits(test=False))
         return {}
 
-    return {"nodes": {node: _tried(partial(settle, node)) for node in given["nodes"]}}
+    return {"nodes": {node: answer(partial(settle, node)) for node in given["nodes"]}}
 
 
 def _join(manager: Manager, given: Given) -> Answer:

@@ -10,11 +10,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import filelock
 import requests.utils
 import salt.utils.http
 
-from ..core import commands, files, secrets
+from ..core import commands, files, locks, secrets
 from ..core.edits import text_of
 from ..core.errors import EstateError, InputError
 from ..core.rest import Api
@@ -49,13 +48,13 @@ class Node:
         options = [*given["options"], *command.flags(name, node)]
         env = {**given["variables"], "CATTLE_TOKEN": given["token"]}
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        start = self._with_docker if given["docker"] else self._with_installer
+        busy = "Another job is still registering this node."
         try:
-            with filelock.FileLock(self._folder / "join.lock", timeout=given["seconds"]):
+            with locks.held(self._folder / "join.lock", given["seconds"], busy):
                 self._note(given["cluster"], False)
-                (self._with_docker if given["docker"] else self._with_installer)(given, options, env)
+                start(given, options, env)
                 self._note(given["cluster"], True)
-        except filelock.Timeout:
-            raise EstateError("Another job is still registering this node.") from None
         except EstateError as err:
             hidden = [value for value in env.values() if value == given["token"] or "@" in value]
             raise EstateError(secrets.scrub(str(err), hidden)) from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import stat
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
@@ -10,9 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import filelock
-
-from ..core import documents, files
+from ..core import digests, documents, files, locks
 from ..core.edits import Edits, text_of
 from ..core.errors import EstateError, InputError
 from ..core.rest import Failed, Uncertain
@@ -74,7 +71,7 @@ class _Keeper:
 
     def __init__(self, server: Server, name: str, path: Path) -> None:
         self._server, self._name, self._path = server, name, path
-        self.record = server.cache / f"kubeconfig-{hashlib.sha256(bytes(path)).hexdigest()[:16]}.json"
+        self.record = server.cache / f"kubeconfig-{digests.of(bytes(path))[:16]}.json"
 
     def content(self) -> _Content | None:
         return _read(text, self._name, self._path) if (text := text_of(self._path)).strip() else None
@@ -139,21 +136,19 @@ def managed(manager: Manager, name: str, given: str | None, edits: Edits) -> Non
     found = clusters.find(server, name) if edits.test else clusters.need(server, name)
     server.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     keeper, cluster = _Keeper(server, name, path), found.id if found else None
-    try:
-        with filelock.FileLock(server.cache / "kubeconfig.lock", timeout=3 * server.access.timeouts.api):
+    busy = "Another job is still renewing a kubeconfig."
+    with locks.held(server.cache / "kubeconfig.lock", 3 * server.access.timeouts.api, busy):
+        keeper.settle(edits)
+        content = keeper.content()
+        if not content or (reason := _why_stale(server, content, cluster)):
+            edits.do(
+                str(path),
+                reason if content else None,
+                "a new one",
+                lambda: keeper.renew(str(cluster), edits),
+            )
+            if edits.test and content and content.token:
+                edits.do(f"token {content.token}", "valid", "revoked")
             keeper.settle(edits)
-            content = keeper.content()
-            if not content or (reason := _why_stale(server, content, cluster)):
-                edits.do(
-                    str(path),
-                    reason if content else None,
-                    "a new one",
-                    lambda: keeper.renew(str(cluster), edits),
-                )
-                if edits.test and content and content.token:
-                    edits.do(f"token {content.token}", "valid", "revoked")
-                keeper.settle(edits)
-            elif (mode := stat.S_IMODE(path.stat().st_mode)) != 0o600:
-                edits.do(f"mode of {path}", f"{mode:04o}", "0600", lambda: path.chmod(0o600))
-    except filelock.Timeout:
-        raise EstateError("Another job is still renewing a kubeconfig.") from None
+        elif (mode := stat.S_IMODE(path.stat().st_mode)) != 0o600:
+            edits.do(f"mode of {path}", f"{mode:04o}", "0600", lambda: path.chmod(0o600))

@@ -35,7 +35,12 @@ def check_name(name: str) -> None:
         raise ValueError("a cluster's name needs 2 to 63 of a-z, 0-9 and -.")
 
 
-def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> RancherConfig | None:
+def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> None:
+    if applies(pillar):
+        read(pillar, findings, resolve)
+
+
+def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> RancherConfig | None:
     if not (wanted := config.load(RancherConfig, pillar[KEY], KEY, findings, resolve)):
         return None
     for name, one in wanted.clusters.items():
@@ -58,7 +63,7 @@ def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> Ranc
 
 def load(pillar: Pillar, resolve: secrets.Resolver) -> RancherConfig:
     findings = Findings()
-    return findings.sound(check({KEY: _given(pillar)}, findings, resolve))
+    return findings.sound(read({KEY: _given(pillar)}, findings, resolve))
 
 
 def access(pillar: Pillar) -> dict[str, Any]:
@@ -66,8 +71,7 @@ def access(pillar: Pillar) -> dict[str, Any]:
 
 
 def read_access(given: Mapping[str, Any], resolve: secrets.Resolver) -> Access:
-    findings = Findings()
-    return findings.sound(config.load(Access, given, KEY, findings, resolve))
+    return config.sound(Access, given, KEY, resolve)
 
 
 def cluster(pillar: Pillar, name: str) -> Cluster:

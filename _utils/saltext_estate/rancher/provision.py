@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core import config, jobs, progress
+from ..core.duties import Answer
 from ..core.errors import EstateError, InputError
 from ..core.findings import count
 from ..core.results import Report, Status, change
@@ -15,7 +16,7 @@ from ..core.waiting import Deadline
 from ..core.waves import claims, start
 from ..core.waves.config import Wave, Waves
 from .minions import Roll
-from .registering import Answer, Asker, Registration
+from .registering import Asker, Registration
 
 _RUNNER = "rancher.provision"
 _VMS = 3600  # seconds

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from ..core import duties
+from ..core.duties import Answer
 from ..core.jobs import Jobs, Reply
 from ..core.waiting import Deadline
 from ..core.waves.run import Step, Survey
-
-Answer = dict[str, Any]
 
 
 @dataclass
@@ -21,10 +21,7 @@ class Asker:
         return self.jobs.run([self.minion], function, Deadline(seconds), **arguments)[self.minion]
 
     def each(self, minions: list[str], duty: str, seconds: float, **given: Any) -> dict[str, Answer]:
-        replies = self.jobs.run(minions, "rancher.duty", Deadline(seconds), name=duty, given=given)
-        return {
-            minion: data or {"result": False, "comment": error} for minion, (data, error) in replies.items()
-        }
+        return duties.ask(self.jobs, minions, "rancher.duty", Deadline(seconds), name=duty, given=given)
 
     def manager(self, duty: str, seconds: float = 600, **given: Any) -> Answer:
         return self.each([self.minion], duty, seconds, **given)[self.minion]

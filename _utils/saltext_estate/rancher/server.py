@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 import requests
 from pydantic import SecretStr
 
-from ..core import files, secrets
+from ..core import digests, files, secrets
 from ..core.errors import EstateError, InputError
 from ..core.http import Untrusted
 from ..core.rest import Api, Failed
@@ -35,7 +34,7 @@ class Late(EstateError):
 
 
 def checksum(pem: str) -> str:
-    return hashlib.sha256((pem if pem.endswith("\n") else f"{pem}\n").encode()).hexdigest()
+    return digests.of(pem if pem.endswith("\n") else f"{pem}\n")
 
 
 def _explain(response: requests.Response) -> str:

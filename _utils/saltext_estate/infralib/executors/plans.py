@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...core import diff
+from ...core import diff, digests
 from ...core.errors import EstateError
 from ...core.results import change
 from ...core.secrets import MASK
@@ -134,5 +132,4 @@ def read(plan: Mapping[str, Any], mask: bool) -> Plan:
                 found.get("") if set(found) == {""} else found or change("present", "updated")
             )
             doing.append([name, one])
-    digest = hashlib.sha256(json.dumps(doing, sort_keys=True).encode()).hexdigest()
-    return Plan(Counts(*totals), changes, digest, outputs=_outputs(plan))
+    return Plan(Counts(*totals), changes, digests.of_json(doing), outputs=_outputs(plan))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import re
 from collections.abc import Mapping
 from typing import Any
 
+from ...core import digests
 from .. import git, goyaml, values
 from ..catalog import Pick
 from ..schema import Module
@@ -73,7 +73,7 @@ def application(module: Module, pick: Pick, inputs: Mapping[str, Any], cloud: st
 
 def repository(url: str, username: str, password: str) -> tuple[str, str]:
     """The name and the text of the Secret with which Argo CD reads a private source."""
-    name = f"infralib-source-{hashlib.sha256(url.encode()).hexdigest()[:10]}"
+    name = f"infralib-source-{digests.of(url)[:10]}"
     data = {"type": "git", "url": git.clone_url(url), "username": username, "password": password}
     metadata = {
         "name": name,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from ...core import diff, files
+from ...core import diff, digests, files
 from ...core.edits import Edits, text_of
 from ...core.errors import EstateError
 from ...core.results import change
@@ -97,7 +95,7 @@ def _outline(pod: Pod) -> dict[str, Any]:
 
 
 def _replace(host: Host, component: str, pod: Pod) -> None:
-    revision = hashlib.sha256(json.dumps(pod, sort_keys=True).encode()).hexdigest()[:16]
+    revision = digests.of_json(pod)[:16]
     pod["metadata"].setdefault("annotations", {})[_MARK] = revision
 
     def swap() -> None:

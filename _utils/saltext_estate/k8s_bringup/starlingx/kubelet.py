@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from ...core import systemd
-from ...core.edits import Edits, text_of
+from ...core.edits import Edits, appended, text_of
 from ...core.secrets import MASK
 from .. import cluster
 from ..host import ADMIN_CONF, PKI, Host
@@ -48,7 +48,7 @@ def with_node_ip(text: str, address: str) -> str:
     """Other arguments stay."""
     flag = f"--node-ip={address}"
     if not (lines := list(_EXTRA_ARGS.finditer(text))):
-        return text + "\n" * bool(text and not text.endswith("\n")) + f"KUBELET_EXTRA_ARGS={flag}\n"
+        return appended(text, f"KUBELET_EXTRA_ARGS={flag}\n")
     start, end = lines[-1].span(2)
     words, replaced = _NODE_IP.subn(flag, lines[-1][2])
     return text[:start] + (words if replaced else f"{words} {flag}".strip()) + text[end:]

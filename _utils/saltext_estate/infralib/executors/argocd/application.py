@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from typing import NoReturn, TypeVar
 
 from ....core import diff, kube
+from ....core.documents import at
 from ....core.errors import EstateError
 from ....core.kube import Kube, Object
 from ....core.waiting import Deadline
 from . import status
 from .access import Cluster, NotYet
-from .objects import Declared, at
+from .objects import Declared
 
 T = TypeVar("T")
 

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from ....core import commands
+from ....core.documents import at
 from ....core.errors import EstateError, InputError
 from ....core.kube import Kube, Object
 from ... import layout
 from . import objects
 from .access import Cluster
-from .objects import Declared, at
+from .objects import Declared
 
 _GRACE = 60  # seconds beyond Helm's own deadline, so that it can mark the release as failed
 _DEPLOYMENTS = {

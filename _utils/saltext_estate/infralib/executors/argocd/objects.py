@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ....core import documents, files, kube
+from ....core.documents import at
 from ....core.errors import InputError
 from ....core.kube import Object
 from ... import hiding
@@ -43,13 +44,6 @@ class Declared(NamedTuple):
     @property
     def is_argocd(self) -> bool:
         return self.chart is not None and self.chart.type == "argocd"
-
-
-def at(item: Any, *path: str) -> Any:
-    """Nothing, if any part of the path is missing."""
-    for key in path:
-        item = item.get(key) if isinstance(item, Mapping) else None
-    return item
 
 
 def sources(spec: Any) -> list[Object]:

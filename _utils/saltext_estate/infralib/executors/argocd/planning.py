@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-import hashlib
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ....core import diff, kube
+from ....core import diff, digests, kube
+from ....core.documents import at
 from ....core.errors import EstateError
 from ....core.kube import Object
 from ....core.results import change
@@ -17,7 +16,7 @@ from .. import Counts, Job, Plan
 from . import bootstrap, objects, status
 from .access import Cluster
 from .intent import Intent
-from .objects import Declared, at
+from .objects import Declared
 
 Live = Mapping[str, Object]  # the step's Applications that exist, by label
 
@@ -34,16 +33,12 @@ class _Finding(NamedTuple):
 _ADD = _Finding(change(None, "created"), Counts(add=1))
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
 def look(cluster: Cluster, declared: list[Declared]) -> Live:
     return {one.label: app for one in declared if one.is_application and (app := cluster.get(one.path))}
 
 
 def basis(live: Live) -> str:
-    return _digest({label: [app["metadata"]["uid"], app["spec"]] for label, app in live.items()})
+    return digests.of_json({label: [app["metadata"]["uid"], app["spec"]] for label, app in live.items()})
 
 
 def _comparable(app: Object) -> Object:
@@ -167,7 +162,7 @@ def plan(cluster: Cluster, job: Job, declared: list[Declared]) -> Plan:
     return Plan(
         Counts(*map(sum, zip(*(finding.counts for finding in found.values()), strict=True))),
         {label: finding.changes for label, finding in found.items()},
-        _digest([found, basis(live), [one.body for one in declared if one.label in found]]),
+        digests.of_json([found, basis(live), [one.body for one in declared if one.label in found]]),
         basis(live),
         intent.saved(),
     )

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ....core import kube
+from ....core.documents import at
 from ....core.kube import Object
-from .objects import at
 
 REFRESH = "argocd.argoproj.io/refresh"  # Argo CD removes it when it has compared
 UNFINISHED = "saltext-estate/unfinished"  # ours, from a new spec until it is synced and healthy

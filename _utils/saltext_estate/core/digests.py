@@ -1,0 +1,16 @@
+"""SHA-256 in hex. Many of these are stored, so what goes into one must keep its spelling."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+
+def of(content: str | bytes) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
+
+
+def of_json(value: Any, *, sort_keys: bool = True) -> str:
+    """Without ``sort_keys``, the order of a mapping counts. What JSON has no type for counts as its text."""
+    return of(json.dumps(value, sort_keys=sort_keys, default=str))
