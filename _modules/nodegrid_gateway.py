@@ -47,7 +47,7 @@ def work(task: str, orders: dict[str, Any], concurrency: int, seconds: float, ta
 
     .. code-block:: bash
 
-        salt-run nodegrid.drift 'con-ams-*'
+        salt gw-ams nodegrid_gateway.work fleet.greet '{gw-ams: {con-ams-07: {}}}' 32 60 check
     """
     from saltext_estate.nodegrid.fleet import gateway
 

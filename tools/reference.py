@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from saltext_estate.deployd.config import DeploydConfig
+from saltext_estate.estate.config import EstateConfig
 from saltext_estate.infralib.config import Settings
 from saltext_estate.infralib.schema import Config
 from saltext_estate.k8s_bringup.config import BringupConfig
@@ -35,6 +36,7 @@ class Infralib(Settings, Config):
 class Pillar(BaseModel):
     """The pillar keys that saltext-estate reads."""
 
+    estate: EstateConfig | None = None
     proxy: ProxyConfig | None = None
     nodegrid: NodegridConfig | None = None
     deployd: DeploydConfig | None = None

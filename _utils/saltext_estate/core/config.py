@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError, ValidationInfo
@@ -72,6 +74,22 @@ def names(given: Any) -> list[str]:
     if not (found := list(filter(None, (text(part).strip() for part in parts)))) and given is not None:
         raise ValueError("need at least one name, or leave this out.")
     return found
+
+
+def path(value: object) -> Path:
+    """A runner's argument that names a file on the master."""
+    if not (given := text(value)):
+        raise ValueError("need the name of a file.")
+    return Path(given).expanduser().absolute()
+
+
+def output(value: object) -> Path:
+    """A file to write, checked before the long work whose result it gets."""
+    if (file := path(value)).is_dir():
+        raise ValueError(f"{file} is a folder. Name a file.")
+    if not os.access(folder := next(one for one in file.parents if os.path.lexists(one)), os.W_OK):
+        raise ValueError(f"{file} cannot be written, as Salt's user may not write to {folder}.")
+    return file
 
 
 def flag(value: object) -> bool:

@@ -45,7 +45,10 @@ def of_runner(opts: Mapping[str, Any], pillar_id: str) -> Pillar:
 
 def settings(opts: Mapping[str, Any], pillar_id: str, key: str, model: type[config.M]) -> config.M | None:
     """A runner's settings, or ``None`` if that pillar has no ``key``."""
-    pillar = of_runner(opts, pillar_id)
+    return settings_in(of_runner(opts, pillar_id), key, model)
+
+
+def settings_in(pillar: Pillar, key: str, model: type[config.M]) -> config.M | None:
     try:
         source = config.lookup(pillar, key)
     except ValueError:

@@ -12,6 +12,7 @@ from typing import Any
 import salt.exceptions
 import salt.utils.event
 
+from .results import Report, attempted
 from .table import printable
 
 # The last part of the event's tag, a line for the terminal, and the event's data.
@@ -38,12 +39,24 @@ def told(opts: Mapping[str, Any], runner: str) -> Iterator[Tell]:
         def tell(what: str, line: str, data: dict[str, Any]) -> None:
             # A closed terminal or a restarted master must not end a run in the middle of a batch.
             with suppress(OSError):
-                print(printable(line), file=sys.stderr, flush=True)
+                if line:  # in one write, since stages tell side by side
+                    print(f"{printable(line)}\n", end="", file=sys.stderr, flush=True)
             with suppress(OSError, salt.exceptions.SaltException):
                 if bus:
-                    bus.fire_event({**data, "message": line}, f"estate/{runner.replace('.', '/')}/{what}")
+                    bus.fire_event(
+                        {**data, "message": line or data.get("summary")},
+                        f"estate/{runner.replace('.', '/')}/{what}",
+                    )
 
         yield tell
+
+
+def announced(opts: Mapping[str, Any], command: str, work: Callable[[], Report]) -> Report:
+    """However ``work`` ends, the event ``estate/COMMAND/end`` says so."""
+    report = attempted(work)
+    with told(opts, command) as tell:
+        tell("end", "", {"status": report.status, "summary": report.summary, "failed": report.failed})
+    return report
 
 
 @contextmanager

@@ -51,12 +51,18 @@ def state_return(name: str, test: bool, converge: Callable[[], Outcome]) -> dict
     return ret
 
 
-def runner_return(context: dict[str, Any], work: Callable[[], Report]) -> dict[str, Any]:
-    """``salt-run`` takes its exit code from the return, and an orchestration from the context."""
+def attempted(work: Callable[[], Report]) -> Report:
     try:
-        status, summary, results, failed = work()
+        return work()
     except EstateError as err:  # raised from a runner, it would print a traceback
-        status, summary, results, failed = "failed", str(err), {}, []
+        return Report("failed", str(err), {}, [])
+
+
+def runner_return(
+    context: dict[str, Any], work: Callable[[], Report], outputter: str = "estate"
+) -> dict[str, Any]:
+    """``salt-run`` takes its exit code from the return, and an orchestration from the context."""
+    status, summary, results, failed = attempted(work)
     context["retcode"] = EXIT_CODES[status] if status in ("failed", "pending") else 0
     return {
         "retcode": EXIT_CODES[status],
@@ -64,5 +70,5 @@ def runner_return(context: dict[str, Any], work: Callable[[], Report]) -> dict[s
         "summary": summary,
         "results": dict(results),
         "failed": sorted(failed),
-        "outputter": "estate",
+        "outputter": outputter,
     }

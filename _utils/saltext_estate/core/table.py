@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -34,9 +34,17 @@ def render(report: Mapping[str, Any]) -> str:
         for target, result in report["results"].items()
     ]
     columns = list(dict.fromkeys(key for row in rows for key, cell in row.items() if cell))
-    lines = [[column.upper() for column in columns]] if rows else []
+    lines: list[Sequence[str]] = []
     for row in rows:
-        lines += map(list, zip_longest(*(row.get(column, []) for column in columns), fillvalue=""))
-    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-    table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-    return "\n".join([*table, *[""] * bool(table), f"{report['status']}: {report['summary']}"])
+        lines += zip_longest(*(row.get(column, []) for column in columns), fillvalue="")
+    return framed(columns, lines, report)
+
+
+def framed(columns: Sequence[str], lines: Sequence[Sequence[str]], report: Mapping[str, Any]) -> str:
+    """The lines under their headings, and then how the runner ended."""
+    ending = "\n".join(map(printable, f"{report['status']}: {report['summary']}".split("\n")))
+    if not lines:
+        return ending
+    cells = [[column.upper() for column in columns], *([*map(printable, line)] for line in lines)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join([*("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells), "", ending])

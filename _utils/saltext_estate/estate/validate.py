@@ -10,6 +10,7 @@ from ..core.findings import Findings, suggestion
 from ..core.pillars import Pillar
 from ..core.secrets import Resolver
 from ..nodegrid.inventory_errors import BROKEN_INVENTORY
+from . import config
 
 # By the name that is also the system's pillar key and SLS, in the order that highstate applies them,
 # with any other pillar key that it reads.
@@ -21,6 +22,7 @@ SYSTEMS = {
     "proxmox_vm": [],
     "rancher": [],
 }
+_KEYS = [*SYSTEMS, config.KEY]
 
 
 def _declared(pillar: Pillar) -> dict[str, ModuleType]:
@@ -47,8 +49,10 @@ def validate(pillar: Pillar, resolve: Resolver) -> dict[str, Any]:
     for error in pillar.get(BROKEN_INVENTORY, {}).values():
         findings.error("the master's Nodegrid inventory", str(error))
     for key in pillar:
-        if key not in SYSTEMS and (hint := suggestion(str(key), SYSTEMS, cutoff=0.85)):
+        if key not in _KEYS and (hint := suggestion(str(key), _KEYS, cutoff=0.85)):
             findings.warn(f"pillar {key}", f"no system reads this key.{hint}")
+    if config.KEY in pillar:
+        config.check(pillar, findings)
     for system in _declared(pillar).values():
         system.check(pillar, findings, resolve)
     return {

@@ -18,13 +18,14 @@ class Result:
     changes: dict[str, Any] = field(default_factory=dict)  # made, or in a dry run foreseen
     approval: str | None = None
     planned: dict[str, Any] = field(default_factory=dict)  # what waits for it
+    needs: str = ""  # in a dry run, why a person would have to approve it
 
     def after(self, earlier: Result) -> Result:
         """Over several passes, each change runs from its first old value to its last new one."""
         is_quiet = self.status == "unchanged"
         changes = _chained(earlier.changes, self.changes)
         last = earlier if is_quiet and earlier.status != "unchanged" else self
-        return Result(last.status, last.comment, changes, self.approval, self.planned)
+        return Result(last.status, last.comment, changes, self.approval, self.planned, last.needs)
 
 
 def _chained(first: Any, second: Any) -> Any:

@@ -38,13 +38,13 @@ class Fleet:
 
     def _targets(self) -> tuple[list[Target], dict[str, Row]]:
         """With rows for the minions that failed to say. Of all, only those with the pillar count."""
-        minions = jobs.expand(
-            self.opts, *((self.tgt, self.tgt_type) if self.tgt is not None else ("infralib:*", "pillar"))
-        )
+        if self.tgt is None:
+            minions = jobs.expand(self.opts, "infralib:*", "pillar")
+        else:
+            minions = jobs.expand(self.opts, self.tgt, self.tgt_type)
+        replies = jobs.Jobs(self.opts).run(minions, "infralib.accounts", Deadline(_QUICK))
         targets, rows = [], {}
-        for minion, (data, error) in (
-            jobs.Jobs(self.opts).run(minions, "infralib.accounts", Deadline(_QUICK)).items()
-        ):
+        for minion, (data, error) in replies.items():
             if error:
                 rows[minion] = {"result": False, "status": "failed", "comment": error}
             targets += [(minion, name) for name in data.get("accounts", ()) if self.account in (None, name)]
@@ -54,9 +54,9 @@ class Fleet:
                 if self.tgt is None
                 else f"matches {self.tgt}"
             )
-            raise InputError(
-                f"No minion {which}{f' and has the account {self.account}' * bool(self.account)}."
-            )
+            if self.account:
+                which += f" and has the account {self.account}"
+            raise InputError(f"No minion {which}.")
         return targets, rows
 
     def _ask(
@@ -99,6 +99,12 @@ class Fleet:
             rows,
             failed,
         )
+
+    def replies(self, command: str, told: bool = False) -> dict[Target, Reply]:
+        """As the minions gave them."""
+        targets, rows = self._targets()
+        silent: dict[Target, Reply] = {(name, None): Reply({}, row["comment"]) for name, row in rows.items()}
+        return silent | self._ask(targets, command, told, {})
 
     def change(self, command: str, **given: Any) -> Report:
         targets, rows = self._targets()

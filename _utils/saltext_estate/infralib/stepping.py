@@ -45,10 +45,8 @@ class Stepper:
             from .executors import argocd  # the Kubernetes client is slow to load
 
             return argocd.ArgoCd(account.settings, account.cloud, account.folder)
-        wants_tofu, keep = (
-            account.definition.config.enable_opentofu,
-            [self.lease.descriptor] if self.lease else [],
-        )
+        wants_tofu = account.definition.config.enable_opentofu
+        keep = [self.lease.descriptor] if self.lease else []
         return tofu.Tofu(
             account.settings, account.cloud, wants_tofu, account.folder, account.cache / "providers", keep
         )
@@ -144,7 +142,7 @@ class Stepper:
             self._note(staged, is_done=True)
             comment = f"{summary}; would need approval, by {reason}" if reason else summary
             return (
-                Result("would change", comment, changes)
+                Result("would change", comment, changes, needs=reason)
                 if plan.changes
                 else Result("unchanged", "" if plan.is_real else summary, changes)
             )

@@ -33,6 +33,7 @@ def converge(cluster: Cluster, wanted: Sequence[str] | None, test: bool) -> dict
     """One VM at a time and over one connection, while the clones of the next ones already run."""
     declared = cluster.config.vms
     chosen = [name for name in dict.fromkeys(declared if wanted is None else wanted) if name in declared]
+    chosen.sort(key=lambda name: declared[name].ensure != "absent")  # deletions free ids and space
     results, begun = {}, 0
     try:
         if chosen:
@@ -48,7 +49,7 @@ def converge(cluster: Cluster, wanted: Sequence[str] | None, test: bool) -> dict
         try:
             done = ensure(cluster, name, declared[name].ensure, test)
             comment = " ".join([done["comment"], *done["warnings"]])
-            results[name] = {"result": True, "changes": done["changes"], "comment": comment}
+            results[name] = {"result": True, **done, "comment": comment}
         except EstateError as err:
             results[name] = _failure(err)
     return {"result": all(one["result"] for one in results.values()), "vms": results}

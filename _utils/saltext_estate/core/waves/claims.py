@@ -17,6 +17,10 @@ from ..findings import some
 _VERSION = 1
 
 
+class Taken(EstateError):
+    """Another run holds one of the names."""
+
+
 def _is_live(record: Path) -> bool:
     try:
         with filelock.FileLock(record.with_suffix(".lock"), timeout=0):
@@ -53,4 +57,4 @@ def _check_free(folder: Path, names: set[str]) -> None:
         if not _is_live(record):
             _drop(record)
         elif taken := names.intersection((claim := files.read_cache(record, _VERSION)).get("names", ())):
-            raise EstateError(f"{claim['holder']} holds {some(sorted(taken))}. Nothing was changed.")
+            raise Taken(f"{claim['holder']} holds {some(sorted(taken))}. Nothing was changed.")

@@ -31,7 +31,7 @@ class Devices:
     def __init__(self, opts: Mapping[str, Any]) -> None:
         external = [entry for entry in opts.get("ext_pillar") or () if GATEWAY_PILLAR not in entry]
         self._opts = {**opts, "ext_pillar": external}
-        self._compiler = Compiler(self._opts, by_id_alone=["nodegrid"])
+        self.compiler = Compiler(self._opts, by_id_alone=["nodegrid"])
         self._minions = salt.utils.minions.CkMinions(self._opts)
         self._pillars: dict[str, Pillar] = {}
 
@@ -48,7 +48,7 @@ class Devices:
     @cached_property
     def candidates(self) -> list[str]:
         """The ids that may be devices. Only their pillar can tell."""
-        return sorted({*self._compiler.named, *self._listed})
+        return sorted({*self.compiler.named, *self._listed})
 
     def vouch_for(self, device: str) -> None:
         """Let its gateway have the pillar of an id that the operator spelt out."""
@@ -70,7 +70,7 @@ class Devices:
 
     def pillar(self, device: str) -> Pillar:
         if device not in self._pillars:
-            self._pillars[device] = self._compiler.render(device, self.grains(device))
+            self._pillars[device] = self.compiler.render(device, self.grains(device))
         return self._pillars[device]
 
     def forget(self, devices: Iterable[str]) -> None:

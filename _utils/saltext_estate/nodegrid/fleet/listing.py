@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 from ...core import config, files, sheets
@@ -26,7 +25,7 @@ def describe(unit: Unit) -> dict[str, Any]:
 
 def inventory(fleet: Fleet, csv: Any) -> Report:
     """A device that does not answer is listed with what was last known of it."""
-    file = None if csv is None else Path(config.argument("csv", config.text, csv)).expanduser().absolute()
+    file = None if csv is None else config.argument("csv", config.output, csv)
     replies = {
         device: Reply(dict.fromkeys(_COLUMNS) | fleet.devices.facts(device) | data, error)
         for device, (data, error) in fleet.run(describe).items()

@@ -27,7 +27,7 @@ class Steps:
         self.fleet, self._arguments = fleet, arguments
         self._survey, self._apply, self._check = survey, apply, check
 
-    def _run(self, task: Task, hosts: list[str], deadline: Deadline) -> dict[str, Reply]:
+    def ask(self, task: Task, hosts: list[str], deadline: Deadline) -> dict[str, Reply]:
         arguments = {} if task is greet else self._arguments
         return self.fleet.run(task, hosts, seconds=deadline.seconds, **arguments)
 
@@ -38,14 +38,14 @@ class Steps:
     def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, Survey]:
         return {
             host: Survey(self._goal(host), data.get("changes", {}), error, spared=True)
-            for host, (data, error) in self._run(self._survey, hosts, deadline).items()
+            for host, (data, error) in self.ask(self._survey, hosts, deadline).items()
         }
 
     def apply(self, hosts: list[str], deadline: Deadline) -> Mapping[str, Step]:
-        return _steps(self._run(self._apply, hosts, deadline))
+        return _steps(self.ask(self._apply, hosts, deadline))
 
     def check(self, hosts: list[str], deadline: Deadline, final: bool) -> Mapping[str, Step]:
-        return _steps(self._run(self._check, hosts, deadline))
+        return _steps(self.ask(self._check, hosts, deadline))
 
 
 def _steps(replies: Mapping[str, Reply]) -> dict[str, Step]:

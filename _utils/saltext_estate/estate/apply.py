@@ -1,0 +1,150 @@
+"""Converges the stages in order: an orchestration, in which each stage is a call of ``estate.stage``."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import salt.minion
+
+from ..core import config, forks, progress
+from ..core.errors import EstateError, InputError
+from ..core.findings import count, some, suggestion
+from ..core.results import Report
+from ..core.waiting import Deadline, retry
+from ..core.waves import claims
+from . import rows, saved, scope
+from .drivers.base import Driver
+from .plan import foresee
+
+_TURN = 86400  # seconds for which a stage waits for hosts that another has
+
+
+def _approved(found: scope.Scope, approve: Any) -> dict[str, list[str]]:
+    """The waves, by stage."""
+    gates = [f"{name}/{wave}" for name, driver in found.drivers.items() for wave in driver.gates]
+    waves: dict[str, list[str]] = {}
+    for given in config.argument("approve", config.names, approve):
+        if given not in gates:
+            hint = suggestion(given, gates) or " For an Infralib plan, use infralib.approve."
+            raise InputError(f"approve: {given} is not the STAGE/WAVE of a gate.{hint}")
+        name, _, wave = given.partition("/")
+        waves.setdefault(name, []).append(wave)
+    return waves
+
+
+def _saved(plan: Any) -> saved.Saved | None:
+    if plan is None:
+        return None
+    return saved.read(config.argument("plan", config.path, plan))
+
+
+def apply(opts: Mapping[str, Any], stages: Any, plan: Any, approve: Any, test: Any) -> Report:
+    dry, fixed = config.argument("test", config.flag, test), _saved(plan)
+    if fixed and stages is not None:
+        raise InputError("stages: a saved plan brings its own. Give them to estate.plan.")
+
+    def work(found: scope.Scope) -> Report:
+        approved = _approved(found, approve)
+        if fixed:
+            saved.check(fixed, found.census)
+        if dry:
+            return foresee(found)
+        names = [f"the stage {name}" for name in found.drivers]
+        with claims.claimed(Path(opts["cachedir"], "estate", "claims"), names, "estate.apply"):
+            states = _orchestrate(opts, _orchestration(found, approved, fixed))
+        return rows.report([*found.warnings, *_rows(found, states)], dry=False)
+
+    wanted = (fixed.stages or None) if fixed else stages
+    return progress.announced(opts, "plan" if dry else "apply", lambda: scope.within(opts, wanted, work))
+
+
+def _orchestration(
+    found: scope.Scope, approved: Mapping[str, list[str]], fixed: saved.Saved | None
+) -> dict[str, Any]:
+    high = {}
+    for order, (name, driver) in enumerate(found.drivers.items(), 1):
+        arguments = {
+            "stage": name,
+            "plan": str(fixed.path) if fixed else None,
+            "approve": [f"{name}/{wave}" for wave in approved.get(name, ())] or None,
+            "part_of": os.getpid(),
+        }
+        state = {
+            "name": "estate.stage",
+            "kwarg": arguments,
+            "parallel": True,
+            "order": order,
+            "require": [{"salt": f"stage {other}"} for other in driver.stage.after],
+        }
+        high[f"stage {name}"] = {"salt": ["runner", *({key: value} for key, value in state.items())]}
+    return high
+
+
+def _orchestrate(opts: Mapping[str, Any], high: dict[str, Any]) -> dict[str, Any]:
+    """As ``state.orchestrate_high`` does, which would also print its result."""
+    own = {**opts, "file_client": "local", "failhard": False, "test": False}
+    states = salt.minion.MasterMinion(own).functions["state.high"](
+        high, test=False, queue=False, concurrent=True
+    )
+    if not isinstance(states, dict):
+        raise EstateError(f"Salt did not run the orchestration: {' '.join(map(str, states))}")
+    return {state["__id__"].removeprefix("stage "): state for state in states.values()}
+
+
+def _rows(found: scope.Scope, states: Mapping[str, Any]) -> list[rows.Row]:
+    every = []
+    for name, driver in found.drivers.items():
+        state = states.get(name, {})
+        answer = state.get("changes", {}).get("return")
+        if unmet := [other for other in driver.stage.after if not states.get(other, {}).get("result")]:
+            every += driver.all("waiting", f"The stage {name} comes after {some(unmet)}.")
+        elif not isinstance(answer, dict):
+            every += driver.all("failed", f"The stage {name} broke off: {answer or state.get('comment')}")
+        elif answer["status"] == "failed" and not answer["results"]:
+            every += driver.all("failed", answer["summary"]) or [
+                rows.Row(driver.stage.system, name, "").hold("failed", answer["summary"])
+            ]
+        else:
+            every += rows.of(answer["results"])
+    return every
+
+
+def stage(opts: Mapping[str, Any], name: Any, plan: Any, approve: Any, test: Any, part_of: Any) -> Report:
+    """Pillar is read again, since an earlier stage may have brought new minions."""
+    if part_of is not None:
+        forks.end_with(config.argument("part_of", int, part_of))
+    dry, fixed = config.argument("test", config.flag, test), _saved(plan)
+
+    def work(found: scope.Scope) -> Report:
+        (driver,) = found.drivers.values()
+        approved = _approved(found, approve).get(driver.stage.name, [])
+        if fixed:
+            saved.check(fixed, found.census)
+        return rows.report(driver.run(dry=True), dry=True) if dry else _converge(driver, approved)
+
+    return scope.within(opts, [config.argument("stage", config.text, name)], work)
+
+
+def _converge(driver: Driver, approved: list[str]) -> Report:
+    """Stages that share a host take turns. Their waves would refuse each other."""
+    name, turns = driver.stage.name, Path(driver.opts["cachedir"], "estate", "turns")
+    with progress.told(driver.opts, "apply") as tell, ExitStack() as stack:
+        retry(
+            lambda: stack.enter_context(claims.claimed(turns, driver.held, f"the stage {name}")),
+            claims.Taken,
+            Deadline(_TURN),
+            longest_pause=1,
+        )
+        line = f"stage {name}: {driver.stage.system} on {count(len(driver.hosts), 'host')}"
+        tell("stage", line, {"stage": name, "status": "started"})
+        report = rows.report(driver.run(dry=False, approved=approved), dry=False)
+        tell(
+            "stage",
+            f"stage {name}: {report.status}. {report.summary}",
+            {"stage": name, "status": report.status},
+        )
+        return report

@@ -1,0 +1,121 @@
+"""What all drivers share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ...core.errors import EstateError, InputError
+from ...core.findings import some
+from ...core.results import Report
+from ...core.waves import start
+from ...core.waves.config import EVERY_OTHER, Wave, Waves
+from .. import rows
+from ..census import Census
+from ..config import KEY
+from ..rows import Path, Row
+from ..stages import Stage
+from .formula import Formula
+
+
+class Driver:
+    """Making one checks the stage's settings, and touches nothing."""
+
+    waves: Waves | None = None  # those that pillar declares
+
+    def __init__(self, census: Census, stage: Stage) -> None:
+        self.census, self.stage, self.opts = census, stage, census.opts
+        self.pillar_id = stage.settings.pillar_id or self.opts["id"]
+        self.hosts = stage.hosts  # each gets a row
+        self._rows: dict[str, Row] = {}
+        self.dry = True
+
+    @property
+    def gates(self) -> dict[str, str]:
+        """Their questions, by wave."""
+        named = zip(self.waves.names, self.waves.waves, strict=True) if self.waves else ()
+        return {name: wave.gate for name, wave in named if wave.gate}
+
+    @property
+    def held(self) -> Collection[str]:
+        """The hosts that its waves claim."""
+        return self.hosts
+
+    def destroys(self, path: Path, old: Any, new: Any) -> bool:
+        return False
+
+    def converge(self, approved: list[str]) -> None:
+        """Fills in the rows."""
+        raise NotImplementedError
+
+    def run(self, dry: bool, approved: Collection[str] = ()) -> list[Row]:
+        """``approved`` names waves."""
+        self.dry, self._rows = dry, {}
+        try:
+            if self.hosts:
+                self.converge(list(approved))
+        except EstateError as err:
+            for host in [host for host in self.hosts if host not in self._rows] or self.hosts:
+                self.row(host).hold("failed", str(err))
+        return [self.row(host) for host in self.hosts]
+
+    def all(self, status: str, comment: str) -> list[Row]:
+        """The rows of a stage that did not run."""
+        stage = self.stage
+        return [rows.Row(stage.system, stage.name, host).hold(status, comment) for host in self.hosts]
+
+    def row(self, host: str) -> Row:
+        if host not in self._rows:
+            self._rows[host] = Row(self.stage.system, self.stage.name, host)
+        return self._rows[host]
+
+    def add(self, host: str, changes: Mapping[str, Any], label: str = "") -> None:
+        self.row(host).add(changes, self.dry, self.destroys, label)
+
+    def take_whole(self, hosts: Collection[str], key: str) -> None:
+        """The waves under ``key`` put their hosts in order themselves, so they cannot be split."""
+        if others := sorted(set(hosts) & set(self.census.hosts[self.stage.system]) - set(self.stage.hosts)):
+            raise InputError(
+                f"pillar {KEY}:stages:{self.stage.name}: this takes some hosts of {key}, "
+                f"but not {some(others)}. One stage must have them all."
+            )
+        self.hosts = list(dict.fromkeys([*hosts, *self.stage.hosts]))
+
+    def take_waves(self, report: Report) -> None:
+        for host, result in report.results.items():
+            row, status = self.row(host), result["status"]
+            # Those of a host that waits at a gate have not been made.
+            self.add(host, result["changes"] if status != "pending" else {})
+            gate = self.gates.get(result["wave"])
+            if gate and status in ("would change", "pending"):
+                row.approvals[f"{self.stage.name}/{result['wave']}"] = gate
+            if status in ("failed", "unknown"):
+                row.hold("failed", result["comment"] or report.summary)
+            elif status == "pending":
+                row.hold("pending")
+            elif status == "waiting":
+                is_fault = report.status == "failed" and not report.failed
+                row.hold(
+                    *(("failed", report.summary) if is_fault else ("waiting", "Its wave was not reached."))
+                )
+
+    def take_formula(self, sls: str, hosts: list[str]) -> None:
+        """For hosts that are in no wave: what highstate would do to them, all at once."""
+        if not hosts:
+            return
+        waves = Waves(waves=[Wave(name="all", hosts=[EVERY_OTHER])], failure_budget="100%", timeout=3600)
+        work = Formula(self.opts, sls)
+        self.take_waves(
+            start.run(
+                self.opts,
+                "estate.stage",
+                self.stage.name,
+                waves,
+                {"all": hosts},
+                work,
+                approve=None,
+                test=self.dry,
+            )
+        )
+        for host, warnings in work.warnings.items():
+            self.row(host).notes += warnings

@@ -1,0 +1,30 @@
+"""deployd hosts: those in a wave by the rollout, and the others by the formula."""
+
+from __future__ import annotations
+
+from ...deployd.config import Rollout
+from ...deployd.rollout import rollout
+from ..census import Census
+from ..stages import Stage
+from .base import Driver
+
+_KEY = "deployd:rollout"
+
+
+class Agents(Driver):
+    def __init__(self, census: Census, stage: Stage) -> None:
+        super().__init__(census, stage)
+        settings = census.settings_under(_KEY, Rollout, self.pillar_id)
+        self._rolled: list[str] = []
+        if settings and any(map(settings.takes, self.hosts)):
+            self.waves = settings
+            self._rolled = [host for wave in settings.assign(census.accepted, _KEY).values() for host in wave]
+            self.take_whole(self._rolled, _KEY)
+
+    def converge(self, approved: list[str]) -> None:
+        if self._rolled:
+            self.take_waves(rollout(self.opts, self.stage.settings.pillar_id, approved or None, self.dry))
+        self.take_formula("deployd", [host for host in self.hosts if host not in self._rolled])
+
+
+DRIVER = Agents

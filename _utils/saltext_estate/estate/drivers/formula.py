@@ -1,0 +1,55 @@
+"""Applies one of the pack's formulas to minions, as the work of a wave."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...core.jobs import Jobs, Reply
+from ...core.waiting import Deadline
+from ...core.waves.run import Step, Survey
+
+
+class Formula:
+    def __init__(self, opts: Mapping[str, Any], sls: str) -> None:
+        self._jobs, self._sls = Jobs(opts), sls
+        self.warnings: dict[str, list[str]] = {}  # by host, from its last run
+
+    def run(self, hosts: list[str], deadline: Deadline, test: bool) -> dict[str, Reply]:
+        """Each reply has ``changes``, by state. It waits for a highstate that is under way."""
+        replies = self._jobs.run(hosts, "state.apply", deadline, mods=self._sls, test=test, queue=True)
+        return {host: self._read(host, reply) for host, reply in replies.items()}
+
+    def _read(self, host: str, reply: Reply) -> Reply:
+        if not all(isinstance(state, dict) for state in reply.data.values()):
+            return Reply({}, str(reply.data.get("comment", reply.data)))
+        states = sorted(reply.data.values(), key=lambda state: state["__run_num__"])
+        self.warnings[host] = [warning for state in states for warning in state.get("warnings", ())]
+        changes = {
+            state["__id__"].removeprefix(f"{self._sls.replace('_', '-')}-"): state["changes"]
+            or state["comment"]
+            for state in states
+            if state["changes"] or state["result"] is None
+        }
+        # A state that only follows from a failed one has not run.
+        faults = [
+            one["comment"] for one in states if one["result"] is False and one.get("__state_ran__", True)
+        ]
+        faults = faults or [one["comment"] for one in states if one["result"] is False]
+        return Reply({"changes": changes}, reply.error or "\n".join(faults))
+
+    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Survey]:
+        return {
+            host: Survey("", data.get("changes", {}), error)
+            for host, (data, error) in self.run(hosts, deadline, test=True).items()
+        }
+
+    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Step]:
+        return {
+            host: Step(not error, error, data.get("changes"))
+            for host, (data, error) in self.run(hosts, deadline, test=False).items()
+        }
+
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Step]:
+        """The states have read back what they changed."""
+        return dict.fromkeys(hosts, Step(True))

@@ -1,0 +1,70 @@
+"""Infralib accounts, as by ``infralib.plan`` and ``infralib.run``, and their update schedules."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ...core.jobs import Reply
+from ...core.waiting import Deadline
+from ...infralib import pillar
+from ...infralib.runner import Fleet, Target
+from ..rows import Path
+from .base import Driver
+from .formula import Formula
+
+
+class Accounts(Driver):
+    @property
+    def held(self) -> Collection[str]:
+        """Each account has a lease in its bucket instead."""
+        return ()
+
+    def destroys(self, path: Path, old: Any, new: Any) -> bool:
+        return len(path) == 1 and old == "present" and new in ("destroyed", "replaced", "pruned")
+
+    def converge(self, approved: list[str]) -> None:
+        fleet = Fleet(self.opts, self.hosts, "list", None)
+        replies = fleet.replies("plan" if self.dry else "run", told=not self.dry)
+        steps = [step for data, _ in replies.values() for step in data.get("steps", {}).values()]
+        waiting = fleet.replies("pending") if self.dry and any(one.get("needs") for one in steps) else {}
+        for target, reply in replies.items():
+            self._take(target, reply, waiting.get(target, Reply({})).data.get("pending", {}))
+        self._schedules()
+
+    def _take(self, target: Target, reply: Reply, waiting: Mapping[str, Any]) -> None:
+        host, account = target
+        row, prefix = self.row(host), f"{account}: " if account else ""
+        if reply.error:
+            row.hold("failed", prefix + reply.error)
+            return
+        row.notes += [prefix + warning for warning in reply.data["warnings"]]
+        self.add(host, reply.data["backend"], f"{prefix}backend")
+        for name, step in reply.data["steps"].items():
+            label, said = prefix + name, f"{prefix}{name}: {step['comment']}"
+            self.add(host, step["changes"] | (step["planned"] if self.dry else {}), label)
+            if step["status"] == "failed":
+                row.hold("failed", said)
+            elif step["approval"] or step.get("needs"):
+                stored = [one for one, plan in waiting.items() if plan["step"] == name]
+                row.approvals[step["approval"] or next(iter(stored), label)] = step["comment"]
+                if not self.dry:
+                    row.hold("pending")
+            elif step["status"] == "waiting" or (step["comment"] and not step["changes"]):
+                row.notes.append(said)
+
+    def _schedules(self) -> None:
+        hosts = [
+            host
+            for host in self.hosts
+            if self.row(host).status != "failed"
+            and any("schedule" in one for one in pillar.for_formula(self.census.pillars[host])["accounts"])
+        ]
+        replies = Formula(self.opts, "infralib.schedule").run(hosts, Deadline(3600), self.dry)
+        for host, (data, error) in replies.items():
+            self.add(host, data.get("changes", {}))
+            if error:
+                self.row(host).hold("failed", error)
+
+
+DRIVER = Accounts

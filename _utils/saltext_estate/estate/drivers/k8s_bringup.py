@@ -1,0 +1,37 @@
+"""Kubernetes: the cluster of ``k8s_bringup:run`` by its runner, and any other host by the formula."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...k8s_bringup import runner
+from ...k8s_bringup.config import Run
+from ..census import Census
+from ..rows import Path
+from ..stages import Stage
+from .base import Driver
+
+_KEY = "k8s_bringup:run"
+
+
+class Clusters(Driver):
+    def __init__(self, census: Census, stage: Stage) -> None:
+        super().__init__(census, stage)
+        settings = census.settings_under(_KEY, Run, self.pillar_id)
+        self._members: list[str] = []
+        if settings and any(host == settings.controller or settings.takes(host) for host in self.hosts):
+            self.waves = settings
+            workers = settings.assign(sorted(census.accepted - {settings.controller}), _KEY)
+            self._members = [settings.controller, *(host for wave in workers.values() for host in wave)]
+            self.take_whole(self._members, _KEY)
+
+    def destroys(self, path: Path, old: Any, new: Any) -> bool:
+        return path[-1:] == ("cluster",) and new == "destroyed"
+
+    def converge(self, approved: list[str]) -> None:
+        if self._members:
+            self.take_waves(runner.run(self.opts, None, self.pillar_id, approved or None, self.dry))
+        self.take_formula("k8s_bringup", [host for host in self.hosts if host not in self._members])
+
+
+DRIVER = Clusters

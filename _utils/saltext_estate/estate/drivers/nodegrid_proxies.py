@@ -1,0 +1,19 @@
+"""The ``salt-proxy`` services of a minion."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..rows import Path
+from .base import Driver
+
+
+class Proxies(Driver):
+    def destroys(self, path: Path, old: Any, new: Any) -> bool:
+        return old == "installed" and new is None
+
+    def converge(self, approved: list[str]) -> None:
+        self.take_formula("nodegrid.proxies", self.hosts)
+
+
+DRIVER = Proxies

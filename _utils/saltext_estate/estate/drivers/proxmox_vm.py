@@ -1,0 +1,37 @@
+"""The VMs of each minion that manages a Proxmox cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from ...core.jobs import Jobs
+from ...core.waiting import Deadline
+from ..rows import Path
+from .base import Driver
+
+_WAIT = 4 * 3600  # seconds. Each clone has a deadline of its own.
+
+
+class Machines(Driver):
+    @property
+    def held(self) -> Collection[str]:
+        """Each VM has a lock on its minion instead."""
+        return ()
+
+    def destroys(self, path: Path, old: Any, new: Any) -> bool:
+        return path == ("vm",) and new is None
+
+    def converge(self, approved: list[str]) -> None:
+        replies = Jobs(self.opts).run(self.hosts, "proxmox_vm.converge", Deadline(_WAIT), test=self.dry)
+        for host, (data, error) in replies.items():
+            if error:
+                self.row(host).hold("failed", error)
+            for name, machine in data.get("vms", {}).items():
+                self.add(host, machine["changes"], name)
+                self.row(host).notes += [f"{name}: {warning}" for warning in machine.get("warnings", ())]
+                if not machine["result"]:
+                    self.row(host).hold("failed", f"{name}: {machine['comment']}")
+
+
+DRIVER = Machines

@@ -1,0 +1,50 @@
+"""A dry run of every stage at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..core import config, files, forks, progress
+from ..core.results import Report
+from . import page, rows, saved, scope
+
+_AT_ONCE = 8  # stages
+
+
+def foresee(found: scope.Scope) -> Report:
+    work = {name: partial(driver.run, dry=True) for name, driver in found.drivers.items()}
+    done = dict(forks.side_by_side(work, _AT_ONCE))
+    every = list(found.warnings)
+    for name, driver in found.drivers.items():
+        every += done[name] or driver.all("failed", f"The process that planned {name} has died.")
+    return rows.report(every, dry=True)
+
+
+def plan(opts: Mapping[str, Any], stages: Any, save: Any, html: Any, user: str) -> Report:
+    plan_file = None if save is None else config.argument("save", config.output, save)
+    page_file = None if html is None else config.argument("html", config.output, html)
+
+    def work(found: scope.Scope) -> Report:
+        if not plan_file:
+            return foresee(found)
+        basis, report = saved.basis(found.census), foresee(found)
+        if report.failed:
+            return _noted(report, f"{plan_file} was not written")
+        saved.write(plan_file, basis, config.names(stages), report, user)
+        return _noted(report, f"saved as {plan_file}")
+
+    report = progress.announced(opts, "plan", lambda: scope.within(opts, stages, work))
+    return _with_page(report, page_file) if page_file else report
+
+
+def _with_page(report: Report, file: Path) -> Report:
+    """Also of a plan that failed, so that a page which is served never shows an older one as current."""
+    files.write_atomic(file, page.render(report).encode(), 0o644)
+    return _noted(report, f"wrote {file}")
+
+
+def _noted(report: Report, note: str) -> Report:
+    return report._replace(summary=f"{report.summary}; {note}")
