@@ -49,7 +49,9 @@ class Jobs:
         replies: dict[str, Reply] = {}
         late = f"No result after {deadline.seconds:g} s. The job may still run: see saltutil.running."
         missing, wanted = SILENT, set(minions)
-        for part in self._returns(minions, function, arguments) if minions else ():
+        for minion in self._strangers(minions):
+            replies[minion] = Reply({}, f"{SILENT} It has no accepted key.")
+        for part in self._returns(minions, function, arguments) if len(replies) < len(wanted) else ():
             self._meanwhile()
             if not part:
                 time.sleep(_POLL)
@@ -61,6 +63,13 @@ class Jobs:
                 missing = late
                 break
         return {minion: replies.get(minion, Reply({}, missing)) for minion in minions}
+
+    def _strangers(self, minions: Sequence[str]) -> set[str]:
+        """A job for none but these would have Salt print to stdout. A syndic has keys of its own."""
+        if not minions or self._opts.get("order_masters"):
+            return set()
+        known = salt.utils.minions.CkMinions(self._opts).check_minions(list(minions), "list")["minions"]
+        return set(minions) - set(known)
 
     def _returns(self, minions: Sequence[str], function: str, arguments: dict[str, Any]) -> Iterator[Any]:
         try:
@@ -77,4 +86,6 @@ def _reply(event: Mapping[str, Any]) -> Reply:
         return Reply({}, SILENT)
     if isinstance(event["ret"], dict):
         return Reply(event["ret"])
+    if event["ret"] and isinstance(event["ret"], list):  # as from an SLS that does not render
+        return Reply({}, "\n".join(map(str, event["ret"])))
     return Reply({}, str(event["ret"]).removeprefix("ERROR: ").strip() or "The minion returned nothing.")

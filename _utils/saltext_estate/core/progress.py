@@ -6,6 +6,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ from .table import printable
 
 # The last part of the event's tag, a line for the terminal, and the event's data.
 Tell = Callable[[str, str, dict[str, Any]], None]
+
+# Starts each line, where several runners tell side by side.
+LABEL: ContextVar[str] = ContextVar("label", default="")
 
 
 def bus_is_up(opts: Mapping[str, Any]) -> bool:
@@ -31,7 +35,7 @@ def bus_is_up(opts: Mapping[str, Any]) -> bool:
 @contextmanager
 def told(opts: Mapping[str, Any], runner: str) -> Iterator[Tell]:
     with ExitStack() as stack:
-        bus = None
+        bus, label = None, LABEL.get()
         if bus_is_up(opts):
             bus = salt.utils.event.get_master_event(dict(opts), opts["sock_dir"], listen=False)
             stack.enter_context(bus)
@@ -40,7 +44,7 @@ def told(opts: Mapping[str, Any], runner: str) -> Iterator[Tell]:
             # A closed terminal or a restarted master must not end a run in the middle of a batch.
             with suppress(OSError):
                 if line:  # in one write, since stages tell side by side
-                    print(f"{printable(line)}\n", end="", file=sys.stderr, flush=True)
+                    print(f"{label}{printable(line).rstrip()}\n", end="", file=sys.stderr, flush=True)
             with suppress(OSError, salt.exceptions.SaltException):
                 if bus:
                     bus.fire_event(

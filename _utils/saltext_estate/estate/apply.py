@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import salt.minion
+import salt.state
+import salt.utils.jid
 
 from ..core import config, forks, progress
 from ..core.errors import EstateError, InputError
@@ -85,11 +88,17 @@ def _orchestration(
 
 
 def _orchestrate(opts: Mapping[str, Any], high: dict[str, Any]) -> dict[str, Any]:
-    """As ``state.orchestrate_high`` does, which would also print its result."""
-    own = {**opts, "file_client": "local", "failhard": False, "test": False}
-    states = salt.minion.MasterMinion(own).functions["state.high"](
-        high, test=False, queue=False, concurrent=True
+    """By the state engine, as ``state.orchestrate_high`` does. That would also print its result."""
+    # Salt 3008 warns of a client that its own salt.runner state has not closed.
+    logging.getLogger("salt.runner").addFilter(lambda record: not record.getMessage().startswith("unclosed "))
+    own, jid = (
+        {**opts, "file_client": "local", "failhard": False, "test": False},
+        salt.utils.jid.gen_jid(opts),
     )
+    try:
+        states = salt.state.State(own, jid=jid, initial_pillar={"estate": None}).call_high(high)
+    finally:  # where parallel states leave their returns
+        shutil.rmtree(Path(opts["cachedir"], jid), ignore_errors=True)
     if not isinstance(states, dict):
         raise EstateError(f"Salt did not run the orchestration: {' '.join(map(str, states))}")
     return {state["__id__"].removeprefix("stage "): state for state in states.values()}
@@ -105,9 +114,7 @@ def _rows(found: scope.Scope, states: Mapping[str, Any]) -> list[rows.Row]:
         elif not isinstance(answer, dict):
             every += driver.all("failed", f"The stage {name} broke off: {answer or state.get('comment')}")
         elif answer["status"] == "failed" and not answer["results"]:
-            every += driver.all("failed", answer["summary"]) or [
-                rows.Row(driver.stage.system, name, "").hold("failed", answer["summary"])
-            ]
+            every += driver.all("failed", answer["summary"])
         else:
             every += rows.of(answer["results"])
     return every
@@ -132,19 +139,17 @@ def stage(opts: Mapping[str, Any], name: Any, plan: Any, approve: Any, test: Any
 def _converge(driver: Driver, approved: list[str]) -> Report:
     """Stages that share a host take turns. Their waves would refuse each other."""
     name, turns = driver.stage.name, Path(driver.opts["cachedir"], "estate", "turns")
-    with progress.told(driver.opts, "apply") as tell, ExitStack() as stack:
+    with ExitStack() as stack:
+        stack.callback(progress.LABEL.reset, progress.LABEL.set(f"[{name}] "))
+        tell = stack.enter_context(progress.told(driver.opts, "apply"))
         retry(
             lambda: stack.enter_context(claims.claimed(turns, driver.held, f"the stage {name}")),
             claims.Taken,
             Deadline(_TURN),
             longest_pause=1,
         )
-        line = f"stage {name}: {driver.stage.system} on {count(len(driver.hosts), 'host')}"
+        line = f"{driver.stage.system} on {count(len(driver.hosts), 'host')}"
         tell("stage", line, {"stage": name, "status": "started"})
         report = rows.report(driver.run(dry=False, approved=approved), dry=False)
-        tell(
-            "stage",
-            f"stage {name}: {report.status}. {report.summary}",
-            {"stage": name, "status": report.status},
-        )
+        tell("stage", f"{report.status}: {report.summary}", {"stage": name, "status": report.status})
         return report

@@ -19,7 +19,8 @@ def foresee(found: scope.Scope) -> Report:
     done = dict(forks.side_by_side(work, _AT_ONCE))
     every = list(found.warnings)
     for name, driver in found.drivers.items():
-        every += done[name] or driver.all("failed", f"The process that planned {name} has died.")
+        own = done[name]
+        every += driver.all("failed", f"The process that planned {name} has died.") if own is None else own
     return rows.report(every, dry=True)
 
 

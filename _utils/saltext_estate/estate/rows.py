@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,8 @@ from ..core.findings import count, some
 from ..core.results import Report, Status, change
 
 PILLAR = "pillar"  # stands for the system and the stage, in a row about an id's pillar
+
+_RESULTS = {"failed": False, "changed": True, "unchanged": True}
 
 Path = tuple[str, ...]
 Destroys = Callable[[Path, Any, Any], bool]  # given where a change is, and its old and new value
@@ -58,41 +60,36 @@ class Row:
         return f"{self.system}:{self.host}"
 
 
-def report(rows: Iterable[Row], dry: bool) -> Report:
-    rows = list(rows)
-    failed, stuck = (
-        [row for row in rows if row.status in words] for words in (("failed",), ("pending", "waiting"))
-    )
-    changing = [row for row in rows if row.changes]
-    destructive, approvals = (
-        sum(len(row.destructive) for row in rows),
-        list(dict.fromkeys(name for row in rows for name in row.approvals)),
-    )
-    hosts = count(len({row.host for row in rows}), "host")
-    parts = [f"nothing {'to change' if dry else 'changed'} on {hosts}"]
-    if changing:
-        number = count(sum(len(row.changes) for row in changing), "change")
-        parts = [f"{number} on {len({row.host for row in changing})} of {hosts}"]
-    parts += [f"{destructive} destructive"] if destructive else []
-    parts += [f"to approve: {some(approvals)}"] if approvals else []
-    parts += [f"failed: {some([row.key for row in failed])}"] if failed else []
-    if held := list(dict.fromkeys(row.stage for row in stuck if row.status == "waiting")):
-        parts.append(f"not finished: {some(held)}")
+def _summary(rows: list[Row], dry: bool) -> str:
+    hosts = {row.host for row in rows if row.system != PILLAR}
+    parts = [f"nothing {'to change' if dry else 'changed'} on {count(len(hosts), 'host')}"]
+    if changing := {row.host for row in rows if row.changes}:
+        share = f"{len(changing)} of " if changing != hosts else ""
+        number = sum(len(row.changes) for row in rows)
+        parts = [f"{count(number, 'change')} on {share}{count(len(hosts), 'host')}"]
+    if destructive := sum(len(row.destructive) for row in rows):
+        parts.append(f"{destructive} destructive")
+    for title, names in (
+        ("to approve", [name for row in rows for name in row.approvals]),
+        ("failed", [row.key for row in rows if row.status == "failed"]),
+        ("stages not finished", [row.stage for row in rows if row.status == "waiting"]),
+    ):
+        if names:
+            parts.append(f"{title}: {some(list(dict.fromkeys(names)))}")
+    return "; ".join(parts)
+
+
+def report(rows: list[Row], dry: bool) -> Report:
+    failed = [row.key for row in rows if row.status == "failed"]
     status: Status = "ok"
     if failed:
         status = "failed"
-    elif dry and (changing or approvals):
+    elif dry and any(row.changes or row.approvals for row in rows):
         status = "changes"
-    elif stuck:
+    elif any(row.status in ("pending", "waiting") for row in rows):
         status = "pending"
-    results = {
-        row.key: {
-            "result": {"failed": False, "changed": True, "unchanged": True}.get(row.status),
-            **vars(row),
-        }
-        for row in rows
-    }
-    return Report(status, "; ".join(parts), results, [row.key for row in failed])
+    results = {row.key: {"result": _RESULTS.get(row.status), **vars(row)} for row in rows}
+    return Report(status, _summary(rows, dry), results, failed)
 
 
 def of(results: Mapping[str, Mapping[str, Any]]) -> list[Row]:

@@ -34,4 +34,7 @@ def within(opts: Mapping[str, Any], names: Any, work: Callable[[Scope], Report])
     if not census.hosts:
         raise InputError("No pillar declares a system of saltext-estate. Check the pillar's top.sls.")
     chosen = stages.chosen(stages.arrange(census.settings.stages, census.hosts), wanted)
-    return work(Scope(census, {stage.name: drivers.of(census, stage) for stage in chosen}, found))
+    made = {stage.name: drivers.of(census, stage) for stage in chosen}
+    for driver in made.values():
+        driver.beside = chosen
+    return work(Scope(census, made, found))

@@ -29,8 +29,10 @@ def _is_same(one: str, other: str) -> bool:
 
 
 class Roll:
-    def __init__(self, opts: Mapping[str, Any], vouch: Voucher, say: Callable[[str], None]) -> None:
-        self._opts, self._vouch, self._say = dict(opts), vouch, say
+    def __init__(
+        self, opts: Mapping[str, Any], vouch: Voucher, say: Callable[[str], None], dry: bool
+    ) -> None:
+        self._opts, self._vouch, self._say, self._dry = dict(opts), vouch, say, dry
         self._said: set[str] = set()
         self.accepted: list[str] = []
 
@@ -46,7 +48,8 @@ class Roll:
         own, reason = self._vouch(minion)
         # Read last, so that as little time as can be lies between the comparison and the acceptance.
         if own and _is_same(own, keys.key_str(minion)["minions_pre"][minion]):
-            keys.accept(match_dict={"minions_pre": [minion]})
+            if not self._dry:
+                keys.accept(match_dict={"minions_pre": [minion]})
             self.accepted.append(minion)
             self._say(f"{minion}: accepted its key, which is the one in its VM")
             return ""
@@ -57,6 +60,8 @@ class Roll:
     def _look(self, waiting: dict[str, str]) -> None:
         with salt.key.get_key(self._opts) as keys:
             waiting.update({minion: self._why_unaccepted(keys, minion) for minion in waiting})
+        for minion in self.accepted if self._dry else ():  # it cannot answer yet
+            del waiting[minion]
         known = [minion for minion, reason in waiting.items() if not reason]
         for minion, reply in jobs.Jobs(self._opts).run(known, "test.arg", Deadline(_ASK)).items():
             if reply.error:

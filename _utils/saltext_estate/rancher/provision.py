@@ -31,10 +31,8 @@ def _manager(opts: Mapping[str, Any], given: Any) -> str:
 
 
 def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys: Any, test: Any) -> Report:
-    dry, accepts = (
-        config.argument(name, config.flag, one)
-        for name, one in (("test", test), ("accept_keys", accept_keys))
-    )
+    dry = config.argument("test", config.flag, test)
+    accepts = config.argument("accept_keys", config.flag, accept_keys)
     ask = Asker(jobs.Jobs(opts), _manager(opts, manager))
     described = ask.manager("describe", clusters=config.argument("clusters", config.names, clusters))
     if not described["result"]:
@@ -46,13 +44,15 @@ def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys:
         claims.claimed(Path(opts["cachedir"], "estate", "claims"), held, _RUNNER),
     ):
         for name in described["clusters"]:
-            results |= _Cluster(opts, ask, name, described, dry, accepts and not dry, tell).run()
+            results |= _Cluster(opts, ask, name, described, dry, accepts, tell).run()
     failed = [name for name, row in results.items() if row["status"] == "failed"]
     changed = sum(bool(row["changes"]) for row in results.values())
     status: Status = "failed" if failed else "changes" if dry and changed else "ok"
     verb = "would change" if dry else "changed"
     summary = f"{count(len(described['clusters']), 'cluster')}; {changed} of {len(results)} rows {verb}"
-    return Report(status, summary + f", {len(failed)} failed" * bool(failed), results, failed)
+    if failed:
+        summary += f", {len(failed)} failed"
+    return Report(status, summary, results, failed)
 
 
 class _Stop(Exception):
@@ -88,12 +88,14 @@ class _Cluster:
             if self._own["kubeconfig"]:
                 self._stage("kubeconfig")
         except _Stop:
-            for row in (row for row in self._rows.values() if row["status"] == "unchanged"):
-                row.update(status="waiting", result=None)
+            for row in self._rows.values():
+                if row["status"] == "unchanged":
+                    row.update(status="waiting", result=None)
         return self._rows
 
     def _say(self, line: str) -> None:
-        self.tell("stage", f"{self.name}: {line}", {"cluster": self.name})
+        if not self.dry:
+            self.tell("stage", f"{self.name}: {line}", {"cluster": self.name})
 
     def _note(self, key: str, answer: Mapping[str, Any], prefix: str = "") -> None:
         row = self._rows[key]
@@ -108,11 +110,10 @@ class _Cluster:
             raise _Stop
 
     def _stage(self, duty: str, **more: Any) -> None:
-        if duty == "active" and not self.dry:
+        seconds = self.described["timeouts"]["api"] * 6
+        if duty == "active":
+            seconds += self.described["timeouts"]["active"]
             self._say("waiting until it is active")
-        seconds = self.described["timeouts"]["api"] * 6 + self.described["timeouts"]["active"] * (
-            duty == "active"
-        )
         answer = self.ask.manager(duty, seconds, cluster=self.name, test=self.dry, **more)
         self._say(f"{duty}: {answer['comment']}")
         self._note(self._key, answer)
@@ -138,21 +139,20 @@ class _Cluster:
         if not (self.accepts and self.described["has_vms"]):
             return None, "it has not been compared with a VM's (accept_keys)"
         data, error = self.ask.call("proxmox_vm.minion_key", 120, name=self._nodes[minion])
-        return data.get(
-            "key"
-        ), f"its VM does not show its own: {(error or data.get('comment') or '').rstrip('.')}"
+        reason = (error or data.get("comment") or "").rstrip(".")
+        return data.get("key"), f"its VM does not show its own: {reason}"
 
     def _minions(self) -> list[str]:
         """Those that answer. In a dry run, one whose VM is still to be made or started need not."""
         due = [minion for minion in self._nodes if not (self.dry and self._rows[minion]["changes"])]
-        roll = Roll(self.opts, self._vouch, self._say)
+        roll = Roll(self.opts, self._vouch, self._say, self.dry)
         silent = roll.call(due, Deadline(0 if self.dry else self.described["timeouts"]["minions"]))
         for minion in roll.accepted:
             self._note(minion, {"changes": {"minion key": change("waiting", "accepted")}})
         for minion, reason in silent.items():
             self._note(minion, {"result": False, "comment": f"No minion answers, as {reason}"})
         self._go_on()
-        return due
+        return [minion for minion in due if not (self.dry and minion in roll.accepted)]
 
     def _register(self, minions: list[str]) -> None:
         """All at once, since Rancher builds nothing until it has every role."""

@@ -10,7 +10,6 @@ from ...core.findings import some
 from ...core.results import Report
 from ...core.waves import start
 from ...core.waves.config import EVERY_OTHER, Wave, Waves
-from .. import rows
 from ..census import Census
 from ..config import KEY
 from ..rows import Path, Row
@@ -22,6 +21,7 @@ class Driver:
     """Making one checks the stage's settings, and touches nothing."""
 
     waves: Waves | None = None  # those that pillar declares
+    beside: Collection[Stage] = ()  # all the stages of the command
 
     def __init__(self, census: Census, stage: Stage) -> None:
         self.census, self.stage, self.opts = census, stage, census.opts
@@ -61,8 +61,8 @@ class Driver:
 
     def all(self, status: str, comment: str) -> list[Row]:
         """The rows of a stage that did not run."""
-        stage = self.stage
-        return [rows.Row(stage.system, stage.name, host).hold(status, comment) for host in self.hosts]
+        stage, hosts = self.stage, self.hosts or ([""] if status == "failed" else [])
+        return [Row(stage.system, stage.name, host).hold(status, comment) for host in hosts]
 
     def row(self, host: str) -> Row:
         if host not in self._rows:
@@ -81,12 +81,12 @@ class Driver:
             )
         self.hosts = list(dict.fromkeys([*hosts, *self.stage.hosts]))
 
-    def take_waves(self, report: Report) -> None:
+    def take_waves(self, report: Report, gates: Mapping[str, str]) -> None:
         for host, result in report.results.items():
             row, status = self.row(host), result["status"]
             # Those of a host that waits at a gate have not been made.
             self.add(host, result["changes"] if status != "pending" else {})
-            gate = self.gates.get(result["wave"])
+            gate = gates.get(result["wave"])
             if gate and status in ("would change", "pending"):
                 row.approvals[f"{self.stage.name}/{result['wave']}"] = gate
             if status in ("failed", "unknown"):
@@ -105,17 +105,16 @@ class Driver:
             return
         waves = Waves(waves=[Wave(name="all", hosts=[EVERY_OTHER])], failure_budget="100%", timeout=3600)
         work = Formula(self.opts, sls)
-        self.take_waves(
-            start.run(
-                self.opts,
-                "estate.stage",
-                self.stage.name,
-                waves,
-                {"all": hosts},
-                work,
-                approve=None,
-                test=self.dry,
-            )
+        report = start.run(
+            self.opts,
+            "estate.stage",
+            self.stage.name,
+            waves,
+            {"all": hosts},
+            work,
+            approve=None,
+            test=self.dry,
         )
+        self.take_waves(report, {})
         for host, warnings in work.warnings.items():
             self.row(host).notes += warnings

@@ -18,12 +18,18 @@ class Agents(Driver):
         self._rolled: list[str] = []
         if settings and any(map(settings.takes, self.hosts)):
             self.waves = settings
-            self._rolled = [host for wave in settings.assign(census.accepted, _KEY).values() for host in wave]
+            self._rolled = [
+                host
+                for wave in settings.assign(sorted({*census.accepted, *self.hosts}), _KEY).values()
+                for host in wave
+            ]
             self.take_whole(self._rolled, _KEY)
 
     def converge(self, approved: list[str]) -> None:
         if self._rolled:
-            self.take_waves(rollout(self.opts, self.stage.settings.pillar_id, approved or None, self.dry))
+            self.take_waves(
+                rollout(self.opts, self.stage.settings.pillar_id, approved or None, self.dry), self.gates
+            )
         self.take_formula("deployd", [host for host in self.hosts if host not in self._rolled])
 
 

@@ -21,7 +21,7 @@ class Clusters(Driver):
         self._members: list[str] = []
         if settings and any(host == settings.controller or settings.takes(host) for host in self.hosts):
             self.waves = settings
-            workers = settings.assign(sorted(census.accepted - {settings.controller}), _KEY)
+            workers = settings.assign(sorted({*census.accepted, *self.hosts} - {settings.controller}), _KEY)
             self._members = [settings.controller, *(host for wave in workers.values() for host in wave)]
             self.take_whole(self._members, _KEY)
 
@@ -30,7 +30,9 @@ class Clusters(Driver):
 
     def converge(self, approved: list[str]) -> None:
         if self._members:
-            self.take_waves(runner.run(self.opts, None, self.pillar_id, approved or None, self.dry))
+            self.take_waves(
+                runner.run(self.opts, None, self.pillar_id, approved or None, self.dry), self.gates
+            )
         self.take_formula("k8s_bringup", [host for host in self.hosts if host not in self._members])
 
 

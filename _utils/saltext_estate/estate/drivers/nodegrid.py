@@ -73,16 +73,10 @@ class Consoles(Driver):
             fleet.learn_grains()
             direct, fleet.ids = fleet.ids, self.hosts
             steps = _Steps(fleet, self.proxied)
-            self.take_waves(
-                waves.run(
-                    steps,
-                    "apply",
-                    waves.one_wave("100%"),
-                    batch=None,
-                    approve=approved or None,
-                    test=self.dry,
-                )
+            report = waves.run(
+                steps, "apply", waves.one_wave("100%"), batch=None, approve=approved or None, test=self.dry
             )
+        self.take_waves(report, self.gates)
         for host, warnings in steps.formula.warnings.items():
             self.row(host).notes += warnings
         for host in direct:

@@ -40,12 +40,13 @@ class Clusters(Driver):
 
     def _provision(self, host: str) -> None:
         report = provision(self.opts, host, None, self.stage.settings.accept_keys, self.dry)
+        shown = any(stage.system == "proxmox_vm" and host in stage.hosts for stage in self.beside)
         for name, result in report.results.items():
-            changes = result["changes"]
-            if self.dry:  # the stage of proxmox_vm shows the VMs
-                is_new = changes.get(f"{_VM}vm", {}).get("new")
+            changes = dict(result["changes"])
+            if self.dry and (changes.get(f"{_VM}vm") or "minion key" in changes):
+                changes["node"] = change(None, "registered")
+            if self.dry and shown:
                 changes = {what: one for what, one in changes.items() if not what.startswith(_VM)}
-                changes |= {"node": change(None, "registered, once its VM is up")} if is_new else {}
             self.add(host, changes, name.removeprefix("cluster "))
             if result["status"] == "failed":
                 self.row(host).hold("failed", f"{name}: {result['comment']}")
