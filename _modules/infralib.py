@@ -21,7 +21,7 @@ try:
     from saltext_estate.core import pillars
     from saltext_estate.core.errors import reported
     from saltext_estate.core.results import EXIT_CODES
-    from saltext_estate.infralib import commands, engine, hiding, lifecycle, pillar, upkeep, views
+    from saltext_estate.infralib import commands, engine, lifecycle, pillar, upkeep, views
     from saltext_estate.infralib.account import Account
 except ImportError as err:
     MISSING = err
@@ -57,12 +57,7 @@ def _is_dry(test: Any) -> bool:
 
 
 def _engine(account: Account, test: Any, progress: str | None) -> engine.Engine:
-    def tell(step: str, status: str, comment: str) -> None:
-        if progress:
-            said = hiding.scrubbed(comment, account.hidden)
-            __salt__["event.send"](progress, {"step": step, "status": status, "comment": said})
-
-    return engine.Engine(account, _is_dry(test), tell)
+    return engine.Engine(account, _is_dry(test), commands.telling(account, progress))
 
 
 def accounts() -> dict[str, Any]:
@@ -349,8 +344,9 @@ def delete(
         salt infra infralib.delete test=True
         salt infra infralib.delete confirm=dev delete_bucket=True
     """
-    given = {"delete_bucket": delete_bucket, "delete_service_account": delete_service_account, "force": force}
     with reported():
-        bucket, identity, forced = (_config.argument(name, _config.flag, one) for name, one in given.items())
+        bucket = _config.argument("delete_bucket", _config.flag, delete_bucket)
+        identity = _config.argument("delete_service_account", _config.flag, delete_service_account)
+        forced = _config.argument("force", _config.flag, force)
     word = None if confirm is None else str(confirm)
     return _do(account, lambda one: lifecycle.delete(one, word, bucket, identity, forced, _is_dry(test)))

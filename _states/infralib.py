@@ -36,10 +36,8 @@ def __virtual__() -> str | tuple[bool, str]:
 def _converge(
     name: str, account: str | None, work: Callable[[Account, bool], dict[str, Any]]
 ) -> dict[str, Any]:
-    one, test = (
-        Account(__pillar__.value(), account, __opts__, __salt__.value(), __env__),
-        bool(__opts__["test"]),
-    )
+    one = Account(__pillar__.value(), account, __opts__, __salt__.value(), __env__)
+    test = bool(__opts__["test"])
     return state_return(
         name, test, lambda: commands.as_outcome(commands.answered(one, lambda: work(one, test)))
     )

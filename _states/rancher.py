@@ -28,10 +28,8 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def _converge(name: str, step: Callable[[Manager, edits.Edits], str | None]) -> dict[str, Any]:
-    manager, test = (
-        Manager(__pillar__.value(), __opts__, __salt__.value(), __context__),
-        bool(__opts__["test"]),
-    )
+    manager = Manager(__pillar__.value(), __opts__, __salt__.value(), __context__)
+    test = bool(__opts__["test"])
     return state_return(name, test, lambda: edits.converge(lambda made: step(manager, made), test))
 
 

@@ -164,22 +164,26 @@ class Kube:
             raise Conflict(f"{label(item)} keeps being changed by somebody else.")
         return _changes(old, new if test else self._apply(path, item, dry=False))
 
+    def applied(self, path: str, item: Object, dry: bool) -> Object:
+        """The object as the server has it, or would have it, once ``item`` is applied at ``path``."""
+        answer = self.request(
+            "PATCH",
+            path,
+            item,
+            content_type="application/apply-patch+yaml",
+            field_manager=MANAGER,
+            force_conflicts=True,
+            dry_run="All" if dry else None,
+            query_params=[("fieldValidation", "Strict")],
+        )
+        return dict(answer)
+
     def _apply(self, path: str, item: Object, dry: bool) -> Object:
         try:
-            applied = self.request(
-                "PATCH",
-                path,
-                item,
-                content_type="application/apply-patch+yaml",
-                field_manager=MANAGER,
-                force_conflicts=True,
-                dry_run="All" if dry else None,
-                query_params=[("fieldValidation", "Strict")],
-            )
+            return self.applied(path, item, dry)
         except EstateError as err:
             err.args = (f"{label(item)}: {secrets.scrub(str(err), _secret_values(item))}",)
             raise
-        return dict(applied)
 
 
 def _secret_values(item: Object) -> list[str]:

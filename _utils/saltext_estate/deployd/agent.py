@@ -23,8 +23,10 @@ def logs(agent: Agent, lines: Any = 50, since: Any = None, unit: str | None = No
         raise InputError("lines: need a whole number from 1 to 10000.")
     argv = ["journalctl", "--quiet", "--no-pager", "--no-hostname", "--output=short-iso", f"--lines={lines}"]
     argv += [f"--unit={one}" for one in ([unit] if unit else [agent.tick_unit, agent.proxy_unit])]
+    if since:
+        argv.append(f"--since={since}")
     # Read forwards from --since, journalctl would give the first lines, not the last.
-    newest_first = commands.run([*argv, "--reverse", *[f"--since={since}"] * bool(since)]).out.rstrip()
+    newest_first = commands.run([*argv, "--reverse"]).out.rstrip()
     return grant.scrub(agent, "\n".join(reversed(re.split(r"\n(?=\S)", newest_first))))
 
 

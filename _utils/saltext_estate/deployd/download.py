@@ -21,10 +21,8 @@ _LARGEST = 2**30
 _DEB_MAGIC = b"!<arch>\n"
 
 _HINTS = {
-    (
-        "gitlab",
-        401,
-    ): "It has no valid token: check that deployd:download_token is set, and not revoked or expired.",
+    ("gitlab", 401): "It has no valid token: "
+    "check that deployd:download_token is set, and not revoked or expired.",
     ("gitlab", 403): "The token lacks read_package_registry, or the project's package registry is off.",
     ("gitlab", 404): "There is no such version or file, or the token cannot see this project.",
     ("gitea", 401): "Check deployd:gitea_token. If this is GitLab, set deployd:registry to gitlab.",
@@ -102,16 +100,18 @@ class Packages:
             self._download(client, url, version, pinned, _fill(self.wanted.sha256_url, values))
         except http.Refused as err:
             raise EstateError(f"{err} {_hint(err, kind, url)} Nothing was cached.") from None
+        except http.Untrusted as err:
+            hint = "If its CA is a private one, set deployd:registry_ca_file."
+            raise EstateError(f"{err} {hint} Nothing was cached.") from None
         except EstateError as err:
-            hint = " If its CA is a private one, set deployd:registry_ca_file." * isinstance(
-                err, http.Untrusted
-            )
-            raise EstateError(f"{err}{hint} Nothing was cached.") from None
+            raise EstateError(f"{err} Nothing was cached.") from None
         return path
 
     def _pinned(self, version: str, url: str) -> str | None:
         known = self.wanted.sha256 or {}
-        keys = [_file_name(url), version, *[""] * (version == self.wanted.version)]
+        keys = [_file_name(url), version]
+        if version == self.wanted.version:
+            keys.append("")  # a checksum that stands alone
         return next((known[key] for key in keys if key in known), None)
 
     def _credentials(self, kind: str) -> dict[str, str]:

@@ -125,7 +125,8 @@ class Account:
             if not (found := self.cloud.parameter(first.parts[0])):
                 raise ValueError(f"there is no parameter {first.parts[0]}.")
             value = values.of_parameter(found, first.subscript)
-            self.hidden |= hiding.forms([value.text] * isinstance(given, SecretStr))
+            if isinstance(given, SecretStr):
+                self.hidden |= hiding.forms([value.text])
             return value
 
         try:
@@ -157,11 +158,8 @@ class Account:
     @cached_property
     def _bundle(self) -> Path | None:
         """The system's CAs and the config's, as the agent's image trusts them."""
-        if not (
-            own := [
-                data for path, data in self.definition.files.items() if path.startswith(layout.CERTIFICATES)
-            ]
-        ):
+        own = [data for path, data in self.definition.files.items() if path.startswith(layout.CERTIFICATES)]
+        if not own:
             return None
         system = Path(
             os.environ.get("GIT_SSL_CAINFO") or ssl.get_default_verify_paths().cafile or certifi.where()

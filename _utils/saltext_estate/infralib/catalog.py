@@ -51,7 +51,9 @@ class Catalog:
         self._courses: dict[tuple[str, str], _Course] = {}
         findings, used = Findings(), defaultdict(list)
         for step in config.steps:
-            for module in (module for module in step.modules if not module.is_external):
+            for module in step.modules:
+                if module.is_external:
+                    continue
                 with findings.at(f"step {step.name}, module {module.name}"):
                     key, repository = (step.name, module.name), self._choose(step, module)
                     self._sources[key] = repository
@@ -84,10 +86,8 @@ class Catalog:
         raise ValueError(f"no source has {step.folder_of(module)}.")
 
     def _course(self, step: Step, module: Module, repository: Repository) -> _Course:
-        known, cap = (
-            self._state.module(step.name, module.name),
-            _release(repository, module.version or repository.source.version),
-        )
+        known = self._state.module(step.name, module.name)
+        cap = _release(repository, module.version or repository.source.version)
         if known.get("source") != repository.source.url:
             return _Course(None, None, cap)
         tried, applied = (versions.parse(known.get(key)) for key in ("version", "applied_version"))

@@ -12,6 +12,7 @@ from ..core.errors import EstateError, InputError, explained
 from ..core.results import Outcome, outcome
 from . import hiding
 from .account import Account
+from .engine import Tell
 
 Answer = dict[str, Any]
 
@@ -26,6 +27,17 @@ def who(by: str | None, job: Mapping[str, Any]) -> dict[str, str | None]:
         raise InputError(f"There is no argument {strays[0]}. Nothing was changed.")
     user = job.get("__pub_user") or os.environ.get("SUDO_USER") or getpass.getuser()
     return {"by": str(by or user), "salt_user": user, "jid": job.get("__pub_jid")}
+
+
+def telling(account: Account, tag: str | None) -> Tell:
+    """Sends an event about each step, if there is a ``tag`` for them."""
+
+    def tell(step: str, status: str, comment: str) -> None:
+        if tag:
+            said = hiding.scrubbed(comment, account.hidden)
+            account.functions["event.send"](tag, {"step": step, "status": status, "comment": said})
+
+    return tell
 
 
 def answered(account: Account, work: Callable[[], Answer], reveal: bool = False) -> Answer:

@@ -99,11 +99,12 @@ class Settings(Model):
     def _one_cloud(self) -> Settings:
         aws = ("region", "account_id", "role_arn", "aws_profile", "aws_access_key_id")
         google = ("location", "zone", "google_application_credentials_json")
-        for key in (key for key in (aws if self.project_id else google) if getattr(self, key)):
-            fault = (
-                "is for AWS, but project_id selects Google Cloud" if self.project_id else "needs project_id"
-            )
-            raise ValueError(f"{key} {fault}.")
+        for key in aws:
+            if self.project_id and getattr(self, key):
+                raise ValueError(f"{key} is for AWS, but project_id selects Google Cloud.")
+        for key in google:
+            if not self.project_id and getattr(self, key):
+                raise ValueError(f"{key} needs project_id.")
         if self.project_id and not (self.location and self.zone):
             raise ValueError("project_id needs location and zone.")
         if bool(self.aws_access_key_id) != bool(self.aws_secret_access_key):

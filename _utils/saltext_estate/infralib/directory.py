@@ -46,6 +46,6 @@ class Directory:
         if len(found) > 1:
             raise ValueError(f"several modules have the type {parts[0]}. Give one default_module: true.")
         if not found and not reference.is_optional:
-            place = " in this step" * (kind == "tsmodule")
+            place = " in this step" if kind == "tsmodule" else ""
             raise ValueError(f"no module{place} has the type {parts[0]}.{suggestion(parts[0], self.typed)}")
         return next(iter(found), None)

@@ -36,10 +36,8 @@ class Engine:
     _held: dict[str, pending.Pending] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._config, self._edits = (
-            self.account.definition.config,
-            Edits(self.dry, warnings=self.account.warnings),
-        )
+        self._config = self.account.definition.config
+        self._edits = Edits(self.dry, warnings=self.account.warnings)
         self._read()
 
     def _read(self) -> None:
@@ -111,19 +109,10 @@ class Engine:
         self.account.cloud.converge(self._edits)
         if self.account.is_in_cloud:
             self.account.cloud.pipelines.converge(self._edits)
-        note = ""
         with self._stepper(command) as stepper:
             mirror.upload(self.account.cloud, self.account.definition, self._edits)
             self._drop_unconfigured(stepper)
-            is_clear = self._resume(stepper, steps)
-            for index in ([0] if command == "run" else range(1, self.catalog.passes)) if is_clear else ():
-                if command == "update" and not self._moves(steps, index):
-                    continue
-                if self.dry and any(one.status == "would change" for one in self._results.values()):
-                    note = f"{count(self.catalog.passes - index, 'later release')} not planned"
-                    break
-                if not self._pass(stepper, steps, index, command):
-                    break
+            note = self._passes(stepper, steps, command) if self._resume(stepper, steps) else ""
             self._encrypt()
         return report.summed(
             {one.name: self._results[one.name] for one in steps if one.name in self._results},
@@ -132,13 +121,26 @@ class Engine:
             note,
         )
 
+    def _passes(self, stepper: Stepper, steps: list[Step], command: Command) -> str:
+        """Returns a note on any that a dry run leaves out."""
+        for index in [0] if command == "run" else range(1, self.catalog.passes):
+            if command == "update" and not self._moves(steps, index):
+                continue
+            if self.dry and any(one.status == "would change" for one in self._results.values()):
+                return f"{count(self.catalog.passes - index, 'later release')} not planned"
+            if not self._pass(stepper, steps, index, command):
+                break
+        return ""
+
     def _has_executions(self) -> bool:
         return any(one.execution for one in pending.listed(self.account.cloud).values())
 
     def _resume(self, stepper: Stepper, steps: list[Step]) -> bool:
         """Takes up the cloud's executions. A new plan would end one that waits, so its step makes none."""
         cloud, known = self.account.cloud, {step.name: step for step in steps}
-        for one in (one for one in pending.listed(cloud).values() if one.execution and one.step in known):
+        for one in pending.listed(cloud).values():
+            if not one.execution or one.step not in known:
+                continue
             step, phase = known[one.step], one.phase(cloud)
             planned = self._as_planned(step, one) if phase in ("waiting", "approved") else None
             is_current = bool(planned and stepper.is_current(planned[1], one))
@@ -232,9 +234,8 @@ class Engine:
                 work = partial(lambda: stepper.approve(self._as_planned(step, one), one, who))
             self._ended(one.step, stepper.guarded(work))
         is_applied = self._results[one.step].status == "applied"
-        return report.summed(
-            self._results, {}, self.dry, "run or update again for whatever waited for it" * is_applied
-        )
+        note = "run or update again for whatever waited for it" if is_applied else ""
+        return report.summed(self._results, {}, self.dry, note)
 
     def destroy(self, confirm: str | None, names: Collection[str]) -> dict[str, Any]:
         self.account.confirm(confirm, self.dry, "destroy what the steps have made")
@@ -250,8 +251,8 @@ class Engine:
                 for step in self._config.steps
                 if step.name in self.state.names
             }
-            for name in (name for name in staged if name not in doomed):
-                if needed := doomed & now.reads(staged[name]):
+            for name, one in staged.items():
+                if name not in doomed and (needed := doomed & now.reads(one)):
                     raise InputError(f"steps: {name} reads from {some(sorted(needed))}, so it must go too.")
             for name in [name for name in reversed(staged) if name in doomed]:
                 self.tell(name, "started", "destroy")

@@ -66,8 +66,9 @@ class Block(NamedTuple):
 
     def find(self, *types: str) -> Iterator[Block]:
         """The blocks at the end of a path of types."""
-        for one in (one for one in self.blocks if one.type == types[0]):
-            yield from one.find(*types[1:]) if types[1:] else [one]
+        for one in self.blocks:
+            if one.type == types[0]:
+                yield from one.find(*types[1:]) if types[1:] else [one]
 
 
 @lru_cache(maxsize=2048)

@@ -45,7 +45,8 @@ def _holding(cloud: Cloud, prefix: str) -> list[str]:
             is_empty = False
             with suppress(ValueError, LookupError, TypeError):
                 is_empty = all(one["mode"] == "data" for one in json.loads(stored.data)["resources"])
-            found += [key.partition("/")[0].removeprefix(f"{prefix}-")] * (not is_empty)
+            if not is_empty:
+                found.append(key.partition("/")[0].removeprefix(f"{prefix}-"))
     return found
 
 
@@ -71,6 +72,6 @@ def delete(
         errors.append(f"The bucket {cloud.bucket} was kept, because of the errors above.")
     elif bucket:
         errors = cloud.pipelines.remove_bucket(edits)
-    note = f"{count(len(edits.changes), 'resource')} {'would be ' * dry}deleted"
+    note = f"{count(len(edits.changes), 'resource')} {'would be deleted' if dry else 'deleted'}"
     answer = report.summed({}, edits.changes, dry, "\n".join([note, *errors]))
     return answer | {"result": False, "status": "failed"} if errors else answer

@@ -29,10 +29,11 @@ def sync(
     for path, data in wanted.items():
         if present.get(path) != hashlib.md5(data, usedforsecurity=False).hexdigest():
             _put(cloud, folder + path, data, edits, is_new=path not in present)
-    for path in (path for path in present if path not in wanted and not path.startswith(spared)):
-        if not edits.test:
-            cloud.delete(folder + path)
-        edits.do(folder + path, "stored", None)
+    for path in present:
+        if path not in wanted and not path.startswith(spared):
+            if not edits.test:
+                cloud.delete(folder + path)
+            edits.do(folder + path, "stored", None)
 
 
 def step(cloud: Cloud, name: str, given: Mapping[str, bytes], edits: Edits) -> None:

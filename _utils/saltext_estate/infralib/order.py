@@ -43,9 +43,8 @@ def run(
     running: dict[Future[T], str] = {}
     with ThreadPoolExecutor(most) as pool:
         while True:
-            for name in [name for name, needed in waiting.items() if needed <= done and not is_stopped][
-                : most - len(running)
-            ]:
+            ready = [name for name, needed in waiting.items() if needed <= done and not is_stopped]
+            for name in ready[: most - len(running)]:
                 del waiting[name]
                 began(name)
                 running[pool.submit(work, name)] = name
@@ -54,5 +53,6 @@ def run(
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 name = running.pop(future)
                 verdict = ended(name, future.result())
-                done |= {name} if verdict else set()
+                if verdict:
+                    done.add(name)
                 is_stopped |= verdict is None

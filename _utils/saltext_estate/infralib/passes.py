@@ -104,10 +104,11 @@ class Pass:
     def reads(self, staged: Staged) -> set[str]:
         """The other steps whose outputs its tags name."""
         found = set()
-        for reference in (one for one in self._references(staged) if one.is_output):
-            with suppress(ValueError):  # an alternative that may never be tried
-                if target := self.account.definition.directory.target(reference, staged.step):
-                    found.add(target.step.name)
+        for reference in self._references(staged):
+            if reference.is_output:
+                with suppress(ValueError):  # an alternative that may never be tried
+                    if target := self.account.definition.directory.target(reference, staged.step):
+                        found.add(target.step.name)
         return found - {staged.step.name}
 
     def needs(self, staged: Staged) -> Needs:
@@ -194,16 +195,18 @@ class Pass:
     def _git(self, staged: Staged) -> dict[str, str]:
         """Terraform clones from our copy, which is quick, and is what the step was rendered from."""
         access, reached = self.account.access(), set()
-        for repository in (one for one in self.catalog.repositories if isinstance(one, Clone)):
+        for repository in self.catalog.repositories:
+            if not isinstance(repository, Clone):
+                continue
             if any(pick.repository is repository for pick in staged.picks.values()):
                 access.set(f"url.{repository.path.as_uri()}.insteadOf", git.clone_url(repository.source.url))
             else:  # an external module may live there too
                 self.account.reach(access, repository.source)
         for module in staged.step.modules:
-            if (found := re.match(r"git::(https?://.*?)(//|\?|$)", module.source)) and found[
-                1
-            ] not in reached:
-                reached |= {found[1]} if module.http_password else set()
+            found = re.match(r"git::(https?://.*?)(//|\?|$)", module.source)
+            if found and found[1] not in reached:
+                if module.http_password:
+                    reached.add(found[1])
                 self.account.log_in(access, found[1], module.http_username, module.http_password)
         return access.variables()
 

@@ -79,7 +79,8 @@ def _write(cloud: Cloud, key: str, content: Mapping[str, Any]) -> None:
 
 def listed(cloud: Cloud) -> dict[str, Pending]:
     keys = [key for key in cloud.listing(_PENDING) if "/" not in key.removeprefix(_PENDING)]
-    return {one.id: one for key in keys if (content := _read(cloud, key)) for one in [Pending(**content)]}
+    found = [Pending(**content) for key in keys if (content := _read(cloud, key))]
+    return {one.id: one for one in found}
 
 
 def waiting(cloud: Cloud) -> dict[str, Pending]:

@@ -12,9 +12,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-import filelock
-
-from ..core import commands, digests, files
+from ..core import commands, digests, files, locks
 from ..core.errors import EstateError, InputError
 from . import git, versions
 from .schema import Source
@@ -126,16 +124,14 @@ class Clone(Repository):
     def _refs(self) -> list[str]:
         """Fetches, once in a job. Nobody else is at work under the lock, so git's own are left over."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            with filelock.FileLock(f"{self.path}.lock", timeout=self._timeout):
-                for leftover in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
-                    leftover.unlink()
-                self._git("init", "--quiet", "--bare")
-                specs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-                self._git("fetch", "--quiet", "--prune", "--", git.clone_url(self.source.url), *specs)
-                return self._git("for-each-ref", "--format=%(refname)").decode(errors="replace").split()
-        except filelock.Timeout:
-            raise EstateError(f"{self.source.url}: another job is still fetching it.") from None
+        busy = f"{self.source.url}: another job is still fetching it."
+        with locks.held(Path(f"{self.path}.lock"), self._timeout, busy):
+            for leftover in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
+                leftover.unlink()
+            self._git("init", "--quiet", "--bare")
+            specs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            self._git("fetch", "--quiet", "--prune", "--", git.clone_url(self.source.url), *specs)
+            return self._git("for-each-ref", "--format=%(refname)").decode(errors="replace").split()
 
     @cached_property
     def releases(self) -> list[Version]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ..core.errors import EstateError
 from . import pending
-from .executors import pipeline
+from .executors import pipeline, tfstate
 from .lookup import NotKnownYet
 from .passes import Pass
 from .pending import Pending
@@ -42,7 +42,7 @@ def finish(stepper: Stepper, now: Pass, step: Step, one: Pending) -> Result:
 def give_up(stepper: Stepper, now: Pass, step: Step, one: Pending, has_ended: bool) -> None:
     """If the state has moved, it may have been approved in the console and have failed half-way."""
     cloud = stepper.account.cloud
-    if has_ended and pipeline.basis(cloud, one.name) != one.basis:
+    if has_ended and tfstate.digest(cloud, one.name) != one.basis:
         _note(stepper, now, step, one, is_done=False)
     if not stepper.dry:
         pending.drop(cloud, lambda old: old.id == one.id)

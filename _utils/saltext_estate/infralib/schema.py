@@ -242,7 +242,7 @@ class Step(Part):
         return self.type == "argocd-apps"
 
     def folder_of(self, module: Module) -> str:
-        return f"modules/{'k8s/' * self.is_apps}{module.source}"
+        return f"modules/k8s/{module.source}" if self.is_apps else f"modules/{module.source}"
 
     @model_validator(mode="after")
     def _sound(self) -> Step:

@@ -159,7 +159,9 @@ def into_yaml(text: str, resolve: Resolver) -> str:
         line = err.problem_mark.line + 1 if err.problem_mark else 1
         raise ValueError(f"this is not valid YAML, at line {line}.") from None
     done, at = [], 0
-    for scalar in (one for one in scalars if marks.search(one.value)):
+    for scalar in scalars:
+        if not marks.search(scalar.value):
+            continue
         start, end = scalar.start_mark.index, scalar.end_mark.index
         whole = resolve(found[scalar.value]) if scalar.plain and scalar.value in found else None
         new = marks.sub(lambda mark: resolve(found[mark[0]]).text, scalar.value)
@@ -171,7 +173,8 @@ def into_yaml(text: str, resolve: Resolver) -> str:
         ):
             new = re.sub(r"[\x7f-\x9f\u2028\u2029]", _escape, json.dumps(new, ensure_ascii=False))
         done += [marks.sub(lambda mark: found[mark[0]].text, marked[at:start]), new]
-        done.append("\n" * (scalar.style in ("|", ">")))
+        if scalar.style in ("|", ">"):
+            done.append("\n")
         at = end
     return "".join([*done, marks.sub(lambda mark: found[mark[0]].text, marked[at:])])
 

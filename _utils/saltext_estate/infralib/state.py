@@ -109,8 +109,9 @@ class State:
 
     def _save(self) -> None:
         steps = [{**step, "modules": list(step["modules"].values())} for step in self._steps.values()]
-        for step in (step for step in steps if step.get("applied_at")):
-            step["applied_at"] = _Time(step["applied_at"])
+        for step in steps:
+            if step.get("applied_at"):
+                step["applied_at"] = _Time(step["applied_at"])
         text = yaml.dump(goyaml.plain({**self._rest, "steps": steps}), Dumper=_Dumper, sort_keys=False)
         try:
             self._version = self._cloud.put(layout.STATE, text.encode(), self._version)

@@ -44,9 +44,8 @@ def unlock(account: Account, step: str, dry: bool) -> dict[str, Any]:
         account.definition.chosen([step])
     with nullcontext() if dry else account.locked("unlock"):
         account.cloud.unlock_state(f"{account.prefix}-{step}", edits)
-    return report.summed(
-        {}, edits.changes, dry, f"the state of {step} was {'not ' * (not edits.changes)}locked"
-    )
+    was = "locked" if edits.changes else "not locked"
+    return report.summed({}, edits.changes, dry, f"the state of {step} was {was}")
 
 
 def pull(account: Account, folder: str, force: Any, dry: bool) -> dict[str, Any]:

@@ -128,12 +128,10 @@ def _advertised(host: Host, now: Identity) -> str:
         return running
     family = ip_network(wanted.cluster_service_subnet).version
     own = {one.address for one in interfaces.assigned() if (":" in one.address) == (family == 6)}
-    if (
-        found := derived["controller_0"]
-        if derived["controller_0"] in own
-        else interfaces.on_default_route(family)
-    ):
-        return str(found)
+    if derived["controller_0"] in own:
+        return str(derived["controller_0"])
+    if found := interfaces.on_default_route(family):
+        return found
     raise InputError(
         f"pillar k8s_bringup:advertise_address: needed, as this host has no IPv{family} default route "
         f"and not the address {derived['controller_0']}. Or set manage_loopback."

@@ -47,7 +47,8 @@ def _all_steps(host: Host, test: bool) -> dict[str, Any]:
         except EstateError as err:
             kind = InputError if name == "checked" else EstateError
             raise kind(str(err), changes={**found, name: err.changes} if err.changes else found) from None
-        found |= {name: done["changes"]} if done["changes"] else {}
+        if done["changes"]:
+            found[name] = done["changes"]
     return found
 
 

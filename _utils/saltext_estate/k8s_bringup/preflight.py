@@ -125,8 +125,9 @@ def _standard(host: Host, findings: Findings) -> None:
     again = Findings()
     networks.check(host.wanted, again, ())
     findings.errors += again.errors
-    for name in (name for name in networks.NETWORKS if name not in ("cluster_pod", "cluster_service")):
-        if ip_network(getattr(host.wanted, f"{name}_subnet")).prefixlen < 24:
+    for name in networks.NETWORKS:
+        subnet = ip_network(getattr(host.wanted, f"{name}_subnet"))
+        if name not in ("cluster_pod", "cluster_service") and subnet.prefixlen < 24:
             findings.warn(f"pillar {pillar.KEY}:{name}_subnet", "StarlingX advises against more than a /24.")
 
 

@@ -96,7 +96,8 @@ class Bringup:
         for number, name in enumerate(survey["steps"], 1):
             clock = Deadline(0)
             done = self._ask_controller("step", deadline, name=name, goal=survey["goal"])
-            changes |= {name: done["changes"]} if done.get("changes") else {}
+            if done.get("changes"):
+                changes[name] = done["changes"]
             word = "failed" if not done["result"] else "changed" if done["changes"] else "unchanged"
             line = (
                 f"{self._controller}: {number}/{len(survey['steps'])} {name} {word} ({clock.elapsed:.1f} s)"

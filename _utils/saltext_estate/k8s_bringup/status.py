@@ -50,7 +50,8 @@ def nodes(host: Host) -> dict[str, dict[str, Any]]:
 
 def report(host: Host) -> dict[str, Any]:
     """Certificates are read from disk, since an expired one is a likely reason for a silent API server."""
-    listed, unready, problems, expiry = {}, {}, [], {str(path): _expiry(path, pem) for path, pem in _pems()}
+    listed, unready, problems = {}, {}, []
+    expiry = {str(path): _expiry(path, pem) for path, pem in _pems()}
     try:
         if not ADMIN_CONF.exists():
             raise EstateError(f"This host is no controller: it has no {ADMIN_CONF}.")

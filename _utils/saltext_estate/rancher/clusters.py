@@ -117,13 +117,11 @@ def present(manager: Manager, name: str, edits: Edits) -> None:
 
 class _Goal:
     def __init__(self, server: Server, name: str, kind: str, content: Object, hidden: set[str]) -> None:
-        self._server, self._name, self._kind, self._content, self._hidden = (
-            server,
-            name,
-            kind,
-            content,
-            hidden,
-        )
+        self._server = server
+        self._name = name
+        self._kind = kind
+        self._content = content
+        self._hidden = hidden
         self._is_made = False
         self._sent: Object = {}  # the last update, whose answer may have been lost
 
@@ -139,7 +137,10 @@ class _Goal:
                 f"Rancher has a cluster {self._name} that is {found.kind}, and pillar says {self._kind}."
             )
         try:
-            self._update(found, edits) if found else self._create(edits)
+            if found:
+                self._update(found, edits)
+            else:
+                self._create(edits)
         except (Failed, Uncertain) as err:
             if isinstance(err, Failed) and err.status != 409:
                 raise
@@ -202,10 +203,11 @@ def absent(manager: Manager, name: str, edits: Edits) -> None:
 def _delete(server: Server, found: Found) -> None:
     """403 means gone only once it has been asked to go."""
     is_asked = found.is_leaving
+    paths = [found.path, f"/v3/clusters/{found.id}"] if found.id else [found.path]
 
     def gone() -> None:
         nonlocal is_asked
-        for path in [found.path, *[f"/v3/clusters/{found.id}"] * bool(found.id)]:
+        for path in paths:
             if left := server.get(path, absent=(403, 404) if is_asked else (404,)):
                 is_asked = True
                 if path == found.path and not (
@@ -236,7 +238,7 @@ def why_not_active(server: Server, found: Found) -> str:
         one["type"] == "Connected" and one["status"] != "True" for one in row.get("conditions") or ()
     )
     if row.get("state") == "active":
-        return "not connected" * is_cut_off
+        return "not connected" if is_cut_off else ""
     return ": ".join(filter(None, (row.get("state", "unknown"), row.get("transitioningMessage"))))
 
 

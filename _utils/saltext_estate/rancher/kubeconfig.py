@@ -5,6 +5,7 @@ from __future__ import annotations
 import stat
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -92,9 +93,10 @@ class _Keeper:
                 if name not in record["before"] and abs(_time(created) - _time(record["at"])) < _MINTING
             ]
             doomed = new if len(new) == 1 else []
-            edits.warnings += [f"One of the tokens {', '.join(new)} may be unused."] * (len(new) > 1)
+            if len(new) > 1:
+                edits.warnings.append(f"One of the tokens {', '.join(new)} may be unused.")
         for name in filter(None, doomed):
-            edits.do(f"token {name}", "valid", "revoked", lambda name=name: self._revoke(name))  # type: ignore[misc]
+            edits.do(f"token {name}", "valid", "revoked", partial(self._revoke, name))
         if not edits.test:
             self.record.unlink()
 

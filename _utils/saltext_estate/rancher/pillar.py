@@ -56,8 +56,9 @@ def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> Ranch
         "kubeconfig": Counter(one.kubeconfig for one in present if one.kubeconfig),
     }
     for what, counts in shared.items():
-        for name in (name for name, number in counts.items() if number > 1):
-            findings.error(f"pillar {KEY}:clusters", f"the {what} {name} stands twice.")
+        for name, number in counts.items():
+            if number > 1:
+                findings.error(f"pillar {KEY}:clusters", f"the {what} {name} stands twice.")
     return wanted
 
 

@@ -94,4 +94,4 @@ class Registration:
 
 
 def _advised(error: str) -> str:
-    return error + " A node needs saltext-estate in its template." * ("rancher.duty" in error)
+    return f"{error} A node needs saltext-estate in its template." if "rancher.duty" in error else error

@@ -42,7 +42,7 @@ def _explain(response: requests.Response) -> str:
     with suppress(ValueError, AttributeError):
         body = response.json()
         said = ": ".join(str(body[key]) for key in ("code", "fieldName", "message") if body.get(key))
-        return said + " Check the API key, which may have expired." * (response.status_code == 401)
+        return f"{said} Check the API key, which may have expired." if response.status_code == 401 else said
     return str(response.reason)
 
 

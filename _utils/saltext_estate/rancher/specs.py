@@ -32,9 +32,8 @@ def declared(wanted: Cluster, settings: Mapping[str, Any]) -> Object:
     """Only what pillar says. ``settings`` are its own, with their secrets looked up."""
     version, plugin = wanted.kubernetes_version, wanted.network_plugin
     if wanted.kind == "rke1":
-        version = (
-            version.removeprefix("v") if version and version.endswith("x") else version
-        )  # a semver range
+        if version and version.endswith("x"):  # a semver range
+            version = version.removeprefix("v")
         own = {
             "description": wanted.description,
             RKE: {"kubernetesVersion": version, "network": plugin and {"plugin": plugin}},

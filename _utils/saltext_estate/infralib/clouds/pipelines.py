@@ -52,7 +52,8 @@ class Build:
     destroy: bool = False
 
     def command(self, stage: Literal["plan", "apply"], destroy: bool) -> str:
-        return "argocd-" * self.is_apps + stage + "-destroy" * destroy
+        command = f"argocd-{stage}" if self.is_apps else stage
+        return f"{command}-destroy" if destroy else command
 
 
 class Pipelines(Protocol):

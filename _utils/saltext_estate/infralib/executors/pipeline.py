@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from ...core.errors import EstateError
 from .. import layout, mirror
 from ..clouds import Cloud
 from ..clouds.pipelines import Build
-from . import ANY_OUTPUT, Counts, Job, Outputs, Plan, logs
+from . import ANY_OUTPUT, Counts, Job, Outputs, Plan, logs, tfstate
 
 T = TypeVar("T")
 
@@ -25,11 +24,6 @@ def _followed(log: logs.Log, work: Callable[[], T]) -> T:
         return work()
     except EstateError as err:
         raise EstateError("\n".join([str(err), *log.errors])) from None
-
-
-def basis(cloud: Cloud, name: str) -> str:
-    stored = cloud.get(cloud.state_key(name))
-    return hashlib.sha256(stored.data if stored else b"").hexdigest()
 
 
 def finish(cloud: Cloud, build: Build, execution: str) -> Outputs:
@@ -55,7 +49,7 @@ class _Session:
     build: Build
 
     def basis(self) -> str:
-        return basis(self.cloud, self.job.name)
+        return tfstate.digest(self.cloud, self.job.name)
 
     def plan(self) -> Plan:
         if self.job.dry:

@@ -91,16 +91,18 @@ def _outputs(plan: Mapping[str, Any]) -> Outputs:
     }
 
 
+def _address(resource: Mapping[str, Any]) -> str:
+    address: str = resource["address"]
+    return f"{address} ({resource['deposed']})" if "deposed" in resource else address
+
+
 def read(plan: Mapping[str, Any], mask: bool) -> Plan:
     """With ``mask``, no value is shown. A plan that we cannot read never counts as one of no changes."""
     if not str(plan.get("format_version")).startswith("1.") or plan.get("errored"):
         raise EstateError("Terraform's JSON plan is in a form that cannot be read, so nothing was approved.")
     hidden, changes, totals, doing = sensitive(plan), dict[str, Any](), [0, 0, 0, 0], []
     for resource in plan.get("resource_changes") or ():
-        one, address = (
-            resource["change"],
-            resource["address"] + f" ({resource.get('deposed')})" * ("deposed" in resource),
-        )
+        one, address = resource["change"], _address(resource)
         actions = [action for action in one["actions"] if action not in ("no-op", "read")]
         if unknown := set(actions) - {"update", *_WORDS}:
             raise EstateError(f"The plan would {unknown.pop()} {address}, which no approval rule covers.")
@@ -120,13 +122,11 @@ def read(plan: Mapping[str, Any], mask: bool) -> Plan:
             changes[address] = change(None if word in ("created", "imported") else "present", word)
         elif resource.get("previous_address"):
             changes[address] = change(resource["previous_address"], "moved")
-        doing += [[address, one]] * (address in changes)
+        if address in changes:
+            doing.append([address, one])
     for name, one in (plan.get("output_changes") or {}).items():
-        if one["actions"] != ["no-op"] and (
-            one.get("before"),
-            one.get("after"),
-            bool(one.get("after_unknown")),
-        ) != (None, None, False):
+        is_null = one.get("before") is None and one.get("after") is None and not one.get("after_unknown")
+        if one["actions"] != ["no-op"] and not is_null:
             found = _difference(one, hidden, mask)
             changes[f"output {name}"] = (
                 found.get("") if set(found) == {""} else found or change("present", "updated")

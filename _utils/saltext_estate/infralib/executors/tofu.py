@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import json
 import os
 import shutil
@@ -13,14 +12,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import filelock
-
-from ...core import commands, files
+from ...core import commands, files, locks
 from ...core.errors import EstateError, InputError
 from .. import hiding, layout
 from ..clouds import Cloud
 from ..config import Settings
-from . import Job, Outputs, Plan, plans, program
+from . import Job, Outputs, Plan, plans, program, tfstate
 
 _PLAN, _PROVIDERS = "saltext-estate.tfplan", ".terraform.lock.hcl"
 # Overrides are read in order of name, and ours must be the last.
@@ -108,14 +105,13 @@ class _Session:
                 argv, self._folder, self._env, executor.settings.timeouts.command, executor.keep
             )
         except EstateError as err:
-            advice = "\nIf that run was killed, use infralib.unlock." * (
-                "acquiring the state lock" in str(err)
-            )
-            raise EstateError(hiding.scrubbed(str(err), self._hidden) + advice) from None
+            said = hiding.scrubbed(str(err), self._hidden)
+            if "acquiring the state lock" in str(err):
+                said += "\nIf that run was killed, use infralib.unlock."
+            raise EstateError(said) from None
 
     def _state(self) -> bytes:
-        cloud = self._executor.cloud
-        return stored.data if (stored := cloud.get(cloud.state_key(self._job.name))) else b""
+        return tfstate.read(self._executor.cloud, self._job.name)
 
     def _init(self) -> None:
         """A dry run plans against a copy of the state: even ``init`` would write to an empty GCS bucket."""
@@ -126,20 +122,21 @@ class _Session:
             if state := self._state():
                 files.write_atomic(self._folder / "terraform.tfstate", state)
         timeout = self._executor.settings.timeouts.command
-        with filelock.FileLock(
-            f"{self._executor.cache}.lock", timeout=timeout
-        ):  # the cache allows one writer
-            self._run("init", *["-backend-config=backend.conf"] * (not self._job.dry))
+        options = [] if self._job.dry else ["-backend-config=backend.conf"]
+        busy = f"Another job has been writing to the cache of providers for {timeout:g} s."
+        with locks.held(Path(f"{self._executor.cache}.lock"), timeout, busy):  # it allows one writer
+            self._run("init", *options)
         self._is_ready = True
 
     def basis(self) -> str:
-        return hashlib.sha256(self._state()).hexdigest()
+        return tfstate.digest(self._executor.cloud, self._job.name)
 
     def plan(self) -> Plan:
         """It takes no lock, which a kill would leave. Terraform refuses the plan if the state has moved."""
         self._init()
         basis = self.basis()
-        self._run("plan", "-lock=false", f"-out={_PLAN}", *["-destroy"] * self._job.destroy)
+        options = ["-destroy"] if self._job.destroy else []
+        self._run("plan", "-lock=false", f"-out={_PLAN}", *options)
         try:
             content = json.loads(self._run("show", "-json", _PLAN))
             found, self._hidden = plans.read(content, self._job.has_secrets), plans.sensitive(content)

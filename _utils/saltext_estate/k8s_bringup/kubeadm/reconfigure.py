@@ -71,10 +71,11 @@ def _apply(host: Host, edits: Edits, config: str, goal: Documents, parts: list[s
     static_pods.converge(host, edits, config, goal, [part for part in parts if part in COMPONENTS])
     if not edits.test:  # what nodes that join and kubeadm upgrade will read
         program.run(host, "init", "phase", "upload-config", "all", config)
-    for name in (part for part in parts if part in ("kube-proxy", "coredns")):
-        if not edits.test:
-            _add_on(host, name, config)
-        edits.do(name, "running", "rolled out")
+    for name in parts:
+        if name in ("kube-proxy", "coredns"):
+            if not edits.test:
+                _add_on(host, name, config)
+            edits.do(name, "running", "rolled out")
     if not edits.test:
         host.record.put(reconfiguring=None)
 

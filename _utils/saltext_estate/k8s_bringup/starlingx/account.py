@@ -24,7 +24,8 @@ def _user() -> str | None:
 
 
 def _described(user: int, group: int, shell: str, member: bool) -> str:
-    return f"{user}:{group} {shell}" + f" in {facts.GROUP}" * member
+    own = f"{user}:{group} {shell}"
+    return f"{own} in {facts.GROUP}" if member else own
 
 
 def _group() -> int | None:

@@ -41,9 +41,11 @@ def _delegate(folder: Path, edits: Edits) -> None:
             edits.do(str(file), " ".join(before) or None, " ".join(before + missing), enable)
 
 
-def converge(host: Host, edits: Edits) -> str | None:
+def converge(host: Host, edits: Edits) -> None:
     for top, kind in _hierarchies():
         if not (folder := top / NAME).is_dir():
             edits.do(str(folder), None, "made", partial(folder.mkdir, 0o755))
-        (_delegate if kind == "cgroup2" else _fill_cpuset)(folder, edits)
-    return None
+        if kind == "cgroup2":
+            _delegate(folder, edits)
+        else:
+            _fill_cpuset(folder, edits)

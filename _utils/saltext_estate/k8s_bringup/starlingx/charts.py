@@ -58,7 +58,7 @@ def _restart(port: int, deadline: Deadline) -> None:
         ) from None
 
 
-def server(host: Host, edits: Edits) -> str | None:
+def server(host: Host, edits: Edits) -> None:
     setup = lighttpd.setup(host.addresses)
     account.converge(edits)
     _content(edits, setup.root)
@@ -75,4 +75,3 @@ def server(host: Host, edits: Edits) -> str | None:
         host.record.owe(_RESTART, False)
     address = f"http://127.0.0.1:{setup.port}/helm_charts"
     repositories.ensure(host, edits, {name: Repository(url=f"{address}/{name}") for name in _REPOSITORIES})
-    return None

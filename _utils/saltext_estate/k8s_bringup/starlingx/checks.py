@@ -29,7 +29,8 @@ def _missing() -> list[str]:
         units = (lighttpd.UNIT, teardown.ETCD_UNIT)
         states = zip(units, systemd.show(*units), strict=True)
         found += [unit for unit, state in states if state["LoadState"] != "loaded"]
-        found += [" or ".join(flock.BARBICAN_UNITS)] * (not flock.barbican_unit())
+        if not flock.barbican_unit():
+            found.append(" or ".join(flock.BARBICAN_UNITS))
     return found
 
 

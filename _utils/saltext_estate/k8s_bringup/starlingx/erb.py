@@ -35,7 +35,8 @@ def render(template: str, values: Mapping[str, str]) -> str:
             if not branches:
                 raise ValueError(f"has <% {code} %> with no condition before it.")
             taken = branches.pop()
-            branches += [not taken] * (code == "else")
+            if code == "else":
+                branches.append(not taken)
         elif live or code.startswith(("if ", "unless ")):
             branches.append(live and _holds(code, values))
     if branches:

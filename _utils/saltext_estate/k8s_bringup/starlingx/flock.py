@@ -83,10 +83,10 @@ def _restart(host: Host, script: Path) -> None:
         _script(host, script, action)
 
 
-def services(host: Host, edits: Edits) -> str | None:
+def services(host: Host, edits: Edits) -> None:
     due = host.record.owes(_RESTART) or _files(host, Edits(test=True))
     if not due and inventory.availability() == "online":
-        return None
+        return
     if not edits.test:
         host.record.owe(_RESTART)
     _files(host, edits)
@@ -96,11 +96,9 @@ def services(host: Host, edits: Edits) -> str | None:
         edits.do(script.name, None, "restarted", partial(_restart, host, script))
     if not edits.test:
         host.record.owe(_RESTART, False)
-    return None
 
 
-def leases(host: Host, edits: Edits) -> str | None:
+def leases(host: Host, edits: Edits) -> None:
     """Once it exists, the file is dnsmasq's."""
     if not (path := host.permanent / "dnsmasq.leases").exists():
         edits.file(path, "", 0o644)
-    return None

@@ -22,9 +22,9 @@ def _unassigned() -> list[str]:
     return [network for network in _NETWORKS if all(row["network_name"] != network for row in rows)]
 
 
-def converge(host: Host, edits: Edits) -> str | None:
+def converge(host: Host, edits: Edits) -> None:
     if not (missing := _unassigned()):
-        return None
+        return
     if all(row["name"] != "lo" for row in system.listing("host-if-list", NAME, "--all", columns=("name",))):
         add = ("host-if-add", NAME, "lo", "virtual", "none", "lo", "-c", "platform", "-m", "1500")
         edits.do("interface lo", None, "in the inventory", partial(system.change, *add))
@@ -33,7 +33,6 @@ def converge(host: Host, edits: Edits) -> str | None:
         edits.do(f"network {network}", None, "on lo", assign)
     if not edits.test and (lost := _unassigned()):
         raise EstateError(f"The inventory did not keep {', '.join(lost)} on lo.")
-    return None
 
 
 def availability(timeout: float = 60) -> str | None:
@@ -43,7 +42,7 @@ def availability(timeout: float = 60) -> str | None:
     raise EstateError(f"system host-list does not show {NAME}. The earlier roles must fill the inventory.")
 
 
-def online(host: Host, edits: Edits) -> str | None:
+def online(host: Host, edits: Edits) -> str:
     deadline = Deadline(host.wanted.timeouts.online)
 
     def check() -> None:
@@ -52,7 +51,8 @@ def online(host: Host, edits: Edits) -> str | None:
 
     if edits.test:
         now = availability()
-        return f"{NAME} is {now}." + " A real run would wait until it is online." * (now != "online")
+        more = "" if now == "online" else " A real run would wait until it is online."
+        return f"{NAME} is {now}.{more}"
     try:
         retry(check, EstateError, deadline, longest_pause=2)
     except EstateError as err:

@@ -100,9 +100,8 @@ def _keys(host: Host, edits: Edits) -> None:
         edits.file(shared / name, (PKI / name).read_bytes(), 0o600, show=False)
 
 
-def converge(host: Host, edits: Edits) -> str | None:
+def converge(host: Host, edits: Edits) -> None:
     _service(host, edits)
     _keys(host, edits)
     if not _COMPLETE.exists():
         edits.file(_COMPLETE, "", 0o644)
-    return None

@@ -14,8 +14,8 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.credentials import CredentialResolver
 
+from ....core import secrets
 from ....core.errors import EstateError, InputError
-from ....core.secrets import MASK
 from ...config import Settings
 from .. import common
 from ..common import Refused
@@ -57,11 +57,9 @@ class Api:
             raise InputError("No AWS region is set. Name one in pillar infralib:region.")
 
     @contextmanager
-    def _translated(self, what: str, *secrets: str) -> Iterator[None]:
+    def _translated(self, what: str, *hidden: str) -> Iterator[None]:
         def told(problem: object) -> str:
-            text = str(problem)
-            for secret in filter(None, (*secrets, *static_keys(self.settings))):
-                text = text.replace(secret, MASK)
+            text = secrets.scrub(str(problem), [*hidden, *static_keys(self.settings)])
             # After a wrong signature, the further lines quote the request with its token.
             return f"AWS {what}: {text}".splitlines()[0]
 
@@ -96,10 +94,10 @@ class Api:
             return self._clients[service]
 
     @contextmanager
-    def using(self, service: str, what: str, *secrets: str) -> Iterator[Any]:
-        """Yield a client. Its errors become ours, with ``what`` in them and without ``secrets``."""
+    def using(self, service: str, what: str, *hidden: str) -> Iterator[Any]:
+        """Yield a client. Its errors become ours, with ``what`` in them and without ``hidden``."""
         client = self.client(service)
-        with self._translated(f"{service} {what}", *secrets):
+        with self._translated(f"{service} {what}", *hidden):
             yield client
 
     def call(self, service: str, operation: str, subject: str, /, **arguments: Any) -> dict[str, Any]:

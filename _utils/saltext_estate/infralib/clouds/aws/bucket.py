@@ -138,7 +138,9 @@ class Bucket:
                     self._settled(partial(self._repair, setting))
         # Early agents set no tag, so the lack of it alone is no fault.
         elif wrong := [setting for setting in settings if self._is_wrong(setting, edits)]:
-            for setting in [tags] * self._is_wrong(tags, edits) + wrong:
+            if self._is_wrong(tags, edits):
+                self._report(tags, edits)
+            for setting in wrong:
                 self._report(setting, edits)
 
     def encrypt(self, key: str, edits: Edits) -> None:

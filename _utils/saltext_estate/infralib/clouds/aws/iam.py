@@ -81,10 +81,8 @@ class Iam:
             # The agent's CI/CD user may see that a role exists, and no more.
             edits.warnings.append(f"These credentials may not check the policies of the role {name}.")
             return
-        own, admin = (
-            self._policy_arn(name),
-            f"arn:{self._names.partition}:iam::aws:policy/AdministratorAccess",
-        )
+        own = self._policy_arn(name)
+        admin = f"arn:{self._names.partition}:iam::aws:policy/AdministratorAccess"
         # Ours is attached last. A role that has it and another was complete, and its owner has narrowed it.
         if is_admin and admin not in attached and not (own in attached and len(attached) > 1):
             self._attach("role", name, admin, edits)

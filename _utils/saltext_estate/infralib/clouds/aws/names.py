@@ -47,4 +47,5 @@ class Names(NamedTuple):
         return self.arn("iam", f"role/{self.identity(purpose)}")
 
     def arn(self, service: str, resource: str) -> str:
-        return f"arn:{self.partition}:{service}:{self.region * (service != 'iam')}:{self.account}:{resource}"
+        region = "" if service == "iam" else self.region
+        return f"arn:{self.partition}:{service}:{region}:{self.account}:{resource}"

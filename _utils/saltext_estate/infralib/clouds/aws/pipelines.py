@@ -78,7 +78,8 @@ class CodePipelines:
             self._logins.ensure(login, edits)
         self._projects.ensure_step(build, [] if on_actions else references, edits)
         for way, old in found.items():
-            may_run, closed = not (way.is_destroy or build.destroy), way.stages * way.is_destroy
+            may_run = not (way.is_destroy or build.destroy)
+            closed = way.stages if way.is_destroy else ()
             if Pipeline(self._api, way.name).ensure(old, wanted[way], edits, may_run, closed):
                 self._started[way.name] = build
 

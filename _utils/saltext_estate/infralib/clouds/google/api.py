@@ -126,10 +126,8 @@ class Api:
             if error:
                 failed.append(calls[int(number)])
 
-        root = (self.settings.endpoint_url or f"https://{service.partition('.')[0]}.googleapis.com").rstrip(
-            "/"
-        )
-        batch = BatchHttpRequest(note, f"{root}/batch/{service.replace('.', '/')}")
+        root = self.settings.endpoint_url or f"https://{service.partition('.')[0]}.googleapis.com"
+        batch = BatchHttpRequest(note, f"{root.rstrip('/')}/batch/{service.replace('.', '/')}")
         for number, request in enumerate(calls):
             batch.add(request, request_id=str(number))
         try:

@@ -25,10 +25,8 @@ def kubeconfig(api: Api, cluster: str) -> dict[str, Any]:
     """The DNS endpoint, where it is open, works from any network and has a public certificate."""
     found = _describe(api, cluster)
     endpoints = found.get("controlPlaneEndpointsConfig", {})
-    dns, has_ip = (
-        endpoints.get("dnsEndpointConfig", {}),
-        endpoints.get("ipEndpointsConfig", {}).get("enabled", True),
-    )
+    dns = endpoints.get("dnsEndpointConfig", {})
+    has_ip = endpoints.get("ipEndpointsConfig", {}).get("enabled", True)
     if dns.get("endpoint") and (dns.get("allowExternalTraffic") or not has_ip):
         host, authority = dns["endpoint"], None
     else:

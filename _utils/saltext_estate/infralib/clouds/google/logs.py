@@ -40,8 +40,8 @@ class Quota:
 
     def back_off(self) -> None:
         with self._guard:
-            is_repeated = self._pause.elapsed < 60
-            self._pause = Deadline(min(16.0, max(1.0, 2 * self._pause.seconds * is_repeated)))
+            doubled = 2 * self._pause.seconds if self._pause.elapsed < 60 else 0.0
+            self._pause = Deadline(min(16.0, max(1.0, doubled)))
 
 
 class Log:

@@ -63,18 +63,7 @@ def _comparable(app: Object) -> Object:
 def _differences(cluster: Cluster, one: Declared, app: Object) -> dict[str, Any]:
     def preview(api: kube.Kube) -> Object:
         try:
-            return dict(
-                api.request(
-                    "PATCH",
-                    one.path,
-                    one.body,
-                    content_type="application/apply-patch+yaml",
-                    field_manager=kube.MANAGER,
-                    force_conflicts=True,
-                    dry_run="All",
-                    query_params=[("fieldValidation", "Strict")],
-                )
-            )
+            return api.applied(one.path, one.body, dry=True)
         except kube.Rejected as err:
             raise kube.Rejected(f"{one.label}: {err}", err.status) from None
 
