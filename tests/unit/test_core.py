@@ -1,11 +1,13 @@
+import hashlib
 import json
+from pathlib import Path
 
 import pytest
 
 import saltext_estate
 from saltext_estate import proxy_startup
-from saltext_estate.core import files, results, table
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core import digests, duties, files, locks, results, table
+from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.nodegrid.memory import Memory
 
 
@@ -93,3 +95,26 @@ def test_the_start_up_workaround_leaves_other_processes_alone(monkeypatch):
         monkeypatch.setattr("salt.utils.platform.is_proxy", lambda answer=is_proxy: answer)
         proxy_startup.mend()
         assert (wrapper._task_is_orphan != "original") is is_proxy
+
+
+@pytest.mark.parametrize(
+    ("sort_keys", "spelling"), [(True, b'{"a": "/x", "b": [1]}'), (False, b'{"b": [1], "a": "/x"}')]
+)
+def test_stored_digests_keep_their_spelling(sort_keys, spelling):
+    found = digests.of_json({"b": [1], "a": Path("/x")}, sort_keys=sort_keys)
+    assert found == hashlib.sha256(spelling).hexdigest()
+
+
+def test_a_lock_that_is_held_gives_the_caller_s_error(tmp_path):
+    second = locks.held(tmp_path / "lock", 0, "Busy.")
+    with locks.held(tmp_path / "lock", 0, ""), pytest.raises(EstateError, match="Busy"), second:
+        pass
+
+
+def test_a_duty_that_fails_is_answered(tmp_path):
+    def refuse():
+        raise InputError("No.", changes={"a": 1})
+
+    assert duties.answer(refuse) == {"result": False, "comment": "No.", "changes": {"a": 1}, "invalid": True}
+    lost = duties.answer((tmp_path / "lost").read_text)
+    assert lost == {"result": False, "comment": f"{tmp_path}/lost: No such file or directory."}
