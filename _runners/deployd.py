@@ -8,6 +8,7 @@ import saltext_estate
 
 MISSING = None
 try:
+    from saltext_estate.core import history
     from saltext_estate.core.results import runner_return
     from saltext_estate.deployd import overview
     from saltext_estate.deployd import rollout as _rollout
@@ -17,6 +18,8 @@ except ImportError as err:
 if TYPE_CHECKING:
     __context__: dict[str, Any] = {}
     __opts__: dict[str, Any] = {}
+
+__user__ = ""  # Salt sets it for a call that it runs as a job
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -39,7 +42,8 @@ def rollout(
         salt-run deployd.rollout test=True
         salt-run deployd.rollout approve=last
     """
-    return runner_return(__context__, lambda: _rollout.rollout(__opts__, pillar_id, approve, test))
+    run = history.Run(__opts__, __user__, "deployd.rollout", test, approve=approve, pillar_id=pillar_id)
+    return runner_return(__context__, run.of(lambda: _rollout.rollout(__opts__, pillar_id, approve, test)))
 
 
 def fleet(

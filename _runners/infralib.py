@@ -7,15 +7,15 @@ By default the targets are the minions with pillar ``infralib``. ``results`` has
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-
-import salt.utils.user
 
 import saltext_estate
 
 MISSING = None
 try:
-    from saltext_estate.core.results import runner_return
+    from saltext_estate.core import history
+    from saltext_estate.core.results import Report, runner_return
     from saltext_estate.infralib.runner import Fleet
 except ImportError as err:
     MISSING = err
@@ -24,15 +24,27 @@ if TYPE_CHECKING:
     __context__: dict[str, Any] = {}
     __opts__: dict[str, Any] = {}
 
+__user__ = ""  # Salt sets it for a call that it runs as a job
+
 
 def __virtual__() -> str | tuple[bool, str]:
     return saltext_estate.virtual("infralib", "0.1.0", MISSING)
 
 
-def _caller() -> str:
-    """The user of eauth or sudo. Jobs that a runner publishes carry only the master's own."""
-    user = str(globals().get("__user__") or "UNKNOWN")
-    return str(salt.utils.user.get_specific_user()) if user == "UNKNOWN" else user
+def _recorded(
+    fleet: Fleet, name: str, work: Callable[..., Report], *shown: str, **given: Any
+) -> dict[str, Any]:
+    """``shown`` names the arguments that the history keeps."""
+    target = {"tgt": fleet.tgt, "tgt_type": fleet.tgt_type, "account": fleet.account}
+    kept = {key: given[key] for key in shown}
+    run = history.Run(__opts__, __user__, f"infralib.{name}", given["test"], **target, **kept)
+    return runner_return(__context__, run.of(lambda: work(name, **given)))
+
+
+def _decided(fleet: Fleet, name: str, approval: str, test: bool) -> dict[str, Any]:
+    """Jobs that a runner publishes carry only the master's own user."""
+    by = history.caller(__user__)
+    return _recorded(fleet, name, fleet.decide, "approval", approval=str(approval), by=by, test=test)
 
 
 def validate(
@@ -111,7 +123,7 @@ def run(
         salt-run infralib.run 'infra-*'
     """
     fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
-    return runner_return(__context__, lambda: fleet.change("run", steps=steps, test=test))
+    return _recorded(fleet, "run", fleet.change, "steps", steps=steps, test=test)
 
 
 def update(
@@ -132,7 +144,7 @@ def update(
         salt-run infralib.update
     """
     fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
-    return runner_return(__context__, lambda: fleet.change("update", steps=steps, test=test))
+    return _recorded(fleet, "update", fleet.change, "steps", steps=steps, test=test)
 
 
 def status(
@@ -205,7 +217,7 @@ def approve(
         salt-run infralib.approve net-3fa9c1d2e0
     """
     fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
-    return runner_return(__context__, lambda: fleet.decide("approve", str(approval), by=_caller(), test=test))
+    return _decided(fleet, "approve", approval, test)
 
 
 def reject(
@@ -225,7 +237,7 @@ def reject(
         salt-run infralib.reject net-3fa9c1d2e0
     """
     fleet = Fleet(__opts__, tgt, tgt_type, account)
-    return runner_return(__context__, lambda: fleet.decide("reject", str(approval), by=_caller(), test=test))
+    return _decided(fleet, "reject", approval, test)
 
 
 def pull(
@@ -246,7 +258,7 @@ def pull(
         salt-run infralib.pull infra /root/infralib
     """
     fleet = Fleet(__opts__, tgt, tgt_type, account)
-    return runner_return(__context__, lambda: fleet.change("pull", folder=folder, force=force, test=test))
+    return _recorded(fleet, "pull", fleet.change, "folder", "force", folder=folder, force=force, test=test)
 
 
 def destroy(
@@ -268,9 +280,7 @@ def destroy(
         salt-run infralib.destroy infra confirm=dev
     """
     fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
-    return runner_return(
-        __context__, lambda: fleet.remove("destroy", confirm=confirm, steps=steps, test=test)
-    )
+    return _recorded(fleet, "destroy", fleet.remove, "steps", confirm=confirm, steps=steps, test=test)
 
 
 def bootstrap(
@@ -286,7 +296,7 @@ def bootstrap(
         salt-run infralib.bootstrap
     """
     fleet = Fleet(__opts__, tgt, tgt_type, account)
-    return runner_return(__context__, lambda: fleet.change("bootstrap", test=test))
+    return _recorded(fleet, "bootstrap", fleet.change, test=test)
 
 
 def service_account(
@@ -302,7 +312,7 @@ def service_account(
         salt-run infralib.service_account infra
     """
     fleet = Fleet(__opts__, tgt, tgt_type, account)
-    return runner_return(__context__, lambda: fleet.change("service_account", test=test))
+    return _recorded(fleet, "service_account", fleet.change, test=test)
 
 
 def delete(
@@ -328,4 +338,4 @@ def delete(
     """
     fleet = Fleet(__opts__, tgt, tgt_type, account)
     given = {"delete_bucket": delete_bucket, "delete_service_account": delete_service_account, "force": force}
-    return runner_return(__context__, lambda: fleet.remove("delete", confirm=confirm, test=test, **given))
+    return _recorded(fleet, "delete", fleet.remove, *given, confirm=confirm, test=test, **given)

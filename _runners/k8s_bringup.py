@@ -8,6 +8,7 @@ import saltext_estate
 
 MISSING = None
 try:
+    from saltext_estate.core import history
     from saltext_estate.core.results import runner_return
     from saltext_estate.k8s_bringup import overview, runner
 except ImportError as err:
@@ -16,6 +17,8 @@ except ImportError as err:
 if TYPE_CHECKING:
     __context__: dict[str, Any] = {}
     __opts__: dict[str, Any] = {}
+
+__user__ = ""  # Salt sets it for a call that it runs as a job
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -42,7 +45,11 @@ def run(
         salt-run k8s_bringup.run test=True
         salt-run k8s_bringup.run controller-0
     """
-    return runner_return(__context__, lambda: runner.run(__opts__, controller, pillar_id, approve, test))
+    given = {"controller": controller, "approve": approve, "pillar_id": pillar_id}
+    this = history.Run(__opts__, __user__, "k8s_bringup.run", test, **given)
+    return runner_return(
+        __context__, this.of(lambda: runner.run(__opts__, controller, pillar_id, approve, test))
+    )
 
 
 def status(controller: str | None = None, pillar_id: str | None = None) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import saltext_estate
 
 MISSING = None
 try:
+    from saltext_estate.core import history
     from saltext_estate.core.results import Report, runner_return
     from saltext_estate.nodegrid.fleet import (
         adoption,
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     __context__: dict[str, Any] = {}
     __opts__: dict[str, Any] = {}
 
+__user__ = ""  # Salt sets it for a call that it runs as a job
+
 Target = str | list[str]
 
 
@@ -42,13 +45,24 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def _run(
-    name: str, tgt: Target, tgt_type: str, pillar_id: str | None, work: Callable[..., Report], *args: Any
+    name: str,
+    tgt: Target,
+    tgt_type: str,
+    pillar_id: str | None,
+    work: Callable[..., Report],
+    *args: Any,
+    record: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
+    """A runner that changes something gives ``record``: ``test``, and its arguments that hold no secret."""
+
     def report() -> Report:
         with fleet.opened(__opts__, f"nodegrid.{name}", tgt, tgt_type, pillar_id) as targeted:
             return work(targeted, *args)
 
-    return runner_return(__context__, report)
+    if record is None:
+        return runner_return(__context__, report)
+    given = {"tgt": tgt, "tgt_type": tgt_type, **record, "pillar_id": pillar_id}
+    return runner_return(__context__, history.Run(__opts__, __user__, f"nodegrid.{name}", **given).of(report))
 
 
 def call(
@@ -70,7 +84,9 @@ def call(
         salt-run nodegrid.call nodegrid:model:NSR ping tgt_type=grain
     """
     given = {name: value for name, value in kwargs.items() if not name.startswith("__")}
-    return _run("call", tgt, tgt_type, pillar_id, calls.call, function, args, given)
+    return _run(
+        "call", tgt, tgt_type, pillar_id, calls.call, function, args, given, record={"function": function}
+    )
 
 
 def apply(
@@ -93,7 +109,8 @@ def apply(
         salt-run nodegrid.apply 'con-*' test=True
         salt-run nodegrid.apply 'con-*' batch=10%
     """
-    return _run("apply", tgt, tgt_type, pillar_id, settings.apply, batch, approve, test)
+    record = {"test": test, "batch": batch, "approve": approve}
+    return _run("apply", tgt, tgt_type, pillar_id, settings.apply, batch, approve, test, record=record)
 
 
 def drift(tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = None) -> dict[str, Any]:
@@ -138,7 +155,7 @@ def backup(
 
         salt-run nodegrid.backup
     """
-    return _run("backup", tgt, tgt_type, pillar_id, backups.backup, test)
+    return _run("backup", tgt, tgt_type, pillar_id, backups.backup, test, record={"test": test})
 
 
 def restore(
@@ -161,7 +178,9 @@ def restore(
 
         salt-run nodegrid.restore con-ams-07 revision=HEAD~3
     """
-    return _run("restore", device, "list", pillar_id, restoring.restore, revision, source, confirm, test)
+    record = {"test": confirm is None or test, "tgt_type": None, "revision": revision, "source": source}
+    given = (revision, source, confirm, test)
+    return _run("restore", device, "list", pillar_id, restoring.restore, *given, record=record)
 
 
 def adopt(
@@ -176,7 +195,8 @@ def adopt(
 
         salt-run nodegrid.adopt con-ams-07 /srv/pillar/consoles
     """
-    return _run("adopt", tgt, tgt_type, pillar_id, adoption.adopt, folder, test)
+    record = {"test": test, "folder": folder}
+    return _run("adopt", tgt, tgt_type, pillar_id, adoption.adopt, folder, test, record=record)
 
 
 def upgrade(
@@ -201,7 +221,8 @@ def upgrade(
         salt-run nodegrid.upgrade 'con-*' stage_only=True
         salt-run nodegrid.upgrade 'con-*'
     """
-    return _run("upgrade", tgt, tgt_type, pillar_id, upgrades.upgrade, stage_only, batch, approve, test)
+    given = {"stage_only": stage_only, "batch": batch, "approve": approve, "test": test}
+    return _run("upgrade", tgt, tgt_type, pillar_id, upgrades.upgrade, *given.values(), record=given)
 
 
 def provision(
@@ -223,7 +244,8 @@ def provision(
         salt-run nodegrid.provision 'con-ams-*'
         salt-run nodegrid.provision con-ams-07 replaced=True
     """
-    return _run("provision", tgt, tgt_type, pillar_id, provisioning.provision, replaced, test)
+    record = {"test": test, "replaced": replaced}
+    return _run("provision", tgt, tgt_type, pillar_id, provisioning.provision, replaced, test, record=record)
 
 
 def rotate_password(
@@ -238,4 +260,4 @@ def rotate_password(
 
         salt-run nodegrid.rotate_password 'con-*'
     """
-    return _run("rotate_password", tgt, tgt_type, pillar_id, rotation.rotate, test)
+    return _run("rotate_password", tgt, tgt_type, pillar_id, rotation.rotate, test, record={"test": test})

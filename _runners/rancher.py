@@ -8,6 +8,7 @@ import saltext_estate
 
 MISSING = None
 try:
+    from saltext_estate.core import history
     from saltext_estate.core.results import runner_return
     from saltext_estate.rancher import provision as _provision
 except ImportError as err:
@@ -16,6 +17,8 @@ except ImportError as err:
 if TYPE_CHECKING:
     __context__: dict[str, Any] = {}
     __opts__: dict[str, Any] = {}
+
+__user__ = ""  # Salt sets it for a call that it runs as a job
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -42,6 +45,8 @@ def provision(
         salt-run rancher.provision test=True
         salt-run rancher.provision infra clusters=workers accept_keys=True
     """
+    given = {"manager": manager, "clusters": clusters, "accept_keys": accept_keys}
+    run = history.Run(__opts__, __user__, "rancher.provision", test, **given)
     return runner_return(
-        __context__, lambda: _provision.provision(__opts__, manager, clusters, accept_keys, test)
+        __context__, run.of(lambda: _provision.provision(__opts__, manager, clusters, accept_keys, test))
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
+from .. import history
 from ..errors import EstateError, InputError
 from ..findings import count, some, suggestion
 from ..progress import Tell
@@ -158,6 +159,9 @@ class Run:
             for host in self._due(name):
                 changes = dict(self._surveys[host].changes)
                 self._results[host].update(status="pending", comment=wave.gate, changes=changes)
+            self._journal.add(
+                "gate", wave=name, question=wave.gate, hosts=self._due(name), call=history.current()
+            )
             self._tell("gate", f"{name} waits for approval: {wave.gate}", wave=name)
             raise _Stop("pending", f"{name} waits for approval: run again with approve={name}")
 
