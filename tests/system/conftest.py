@@ -1,4 +1,6 @@
 import json
+import subprocess
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +13,21 @@ from tests.support import unavailable
 def hosts_can_run():
     if reason := image.why_not():
         unavailable(reason)
+
+
+@contextmanager
+def events_recorded(site):
+    """Meanwhile, whatever crosses the master's bus goes to the file ``events`` in the site's root."""
+    with (
+        (site.root / "events").open("w") as file,
+        subprocess.Popen(
+            ["salt-run", "state.event"], env=site.env, stdout=file, stderr=subprocess.DEVNULL
+        ) as watcher,
+    ):
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 class Operator:

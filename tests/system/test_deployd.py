@@ -15,7 +15,7 @@ from estate_lab.systems import deployd as lab
 from estate_lab.web import Authority
 from saltext_estate.loader import sls_dir
 from tests.support import eventually
-from tests.system.conftest import Operator
+from tests.system.conftest import Operator, events_recorded
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
@@ -30,13 +30,8 @@ def fleet(hosts_can_run, tmp_path_factory):
         tmp_path_factory.mktemp("fleet"), print, options={"log_level_logfile": "debug"}
     ) as running:
         running.grants = []
-        with (running.site.root / "events").open("w") as events:
-            watch = ["salt-run", "state.event"]
-            with subprocess.Popen(
-                watch, env=running.site.env, stdout=events, stderr=subprocess.DEVNULL
-            ) as watcher:
-                yield running
-                watcher.kill()
+        with events_recorded(running.site):
+            yield running
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from estate_lab.systems.k8s_bringup import CONTROLLER, WORKER
 from estate_lab.web import Authority, Response, Server
 from saltext_estate.core import diff
 from tests.support import eventually
-from tests.system.conftest import Operator
+from tests.system.conftest import Operator, events_recorded
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
@@ -38,13 +38,8 @@ def cluster(hosts_can_run, tmp_path_factory):
             "docker_http_proxy": f"http://me:{PASSWORDS['proxy']}@127.0.0.1:9",
             "admin_password": "of another role",
         }
-        with (running.site.root / "events").open("w") as events:
-            watch = ["salt-run", "state.event"]
-            with subprocess.Popen(
-                watch, env=running.site.env, stdout=events, stderr=subprocess.DEVNULL
-            ) as bus:
-                yield running
-                bus.kill()
+        with events_recorded(running.site):
+            yield running
 
 
 @pytest.fixture(scope="module")
