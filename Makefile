@@ -8,9 +8,7 @@ LOADERS := $(wildcard _modules _output _pillar _proxy _runners _states)
 install: $(VENV)/installed
 
 demo: install
-	$(BIN)/estate-lab demo nodegrid
-	$(BIN)/estate-lab demo infralib
-	$(BIN)/estate-lab demo rancher
+	$(BIN)/estate-lab demo
 
 # mypy takes each loader folder alone, because their files share names. What Salt's dunders return is untyped.
 lint: install

@@ -10,6 +10,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +21,7 @@ from saltext_estate.core.errors import EstateError
 from . import background, control
 from .site import environment
 
-_SYSTEMS = ("nodegrid", "deployd", "k8s_bringup", "infralib", "rancher")
+_SYSTEMS = ("estate", "nodegrid", "deployd", "k8s_bringup", "infralib", "rancher")
 _say = partial(print, flush=True)
 
 
@@ -44,7 +46,13 @@ def _parser() -> argparse.ArgumentParser:
             default = os.environ.get("ESTATE_LAB_DIR") or cache / "estate-lab"
             sub.add_argument("--dir", type=Path, default=default, help="the lab's folder (%(default)s)")
         if name in ("demo", "up"):
-            sub.add_argument("system", nargs="?", choices=_SYSTEMS, default=_SYSTEMS[0])
+            system = "estate" if name == "demo" else "nodegrid"
+            sub.add_argument("system", nargs="?", choices=_SYSTEMS, default=system, help="(%(default)s)")
+            sub.add_argument(
+                "--full",
+                action="store_true",
+                help="as root, add deployd's hosts and a Kubernetes node to estate",
+            )
         return sub
 
     command("demo", "start a lab, show the main job, and stop it")
@@ -66,16 +74,23 @@ def _parser() -> argparse.ArgumentParser:
 def _system(name: str) -> ModuleType:
     if not all(map(importlib.util.find_spec, ("asyncssh", "legacycrypt", "moto", "pexpect"))):
         raise EstateError("The lab needs its extra. Install the pack again as saltext-estate[lab].")
-    if name.startswith("nodegrid") and not shutil.which("ssh"):
+    if name.startswith(("estate", "nodegrid")) and not shutil.which("ssh"):
         raise EstateError("The lab needs ssh. Install openssh-client.")
     return importlib.import_module(f".systems.{name}", __package__)
 
 
+def _starter(args: argparse.Namespace) -> Callable[..., AbstractContextManager[object]]:
+    if args.full and args.system != "estate":
+        raise EstateError("--full is for the system estate. Name that, as in: estate-lab up estate --full")
+    running = _system(args.system).running
+    return partial(running, full=True) if args.full else partial(running)
+
+
 def _demo(args: argparse.Namespace) -> int:
-    system = _system(args.system)
+    start, story = _starter(args), _system("estate_story" if args.system == "estate" else args.system)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with tempfile.TemporaryDirectory(prefix="estate-demo-") as root, system.running(Path(root), _say) as lab:
-        system.tell(lab, _say)
+    with tempfile.TemporaryDirectory(prefix="estate-demo-") as root, start(Path(root), _say) as lab:
+        story.tell(lab, _say)
     return 0
 
 
@@ -84,7 +99,7 @@ def _up(args: argparse.Namespace) -> int:
     if pillar and not (pillar / "top.sls").is_file():
         raise EstateError(f"{pillar} has no top.sls. Name the root of a pillar tree.")
     options = {"log_level": args.log_level}
-    start = partial(_system(args.system).running, root, options=options)
+    start = partial(_starter(args), root, options=options)
     if args.system == "nodegrid" and args.devices:
         start = partial(_system("nodegrid_fleet").running, root, options=options, devices=args.devices)
     elif args.system == "nodegrid":
@@ -95,6 +110,8 @@ def _up(args: argparse.Namespace) -> int:
     _say(f"The lab is up, with its pillar in {pillar or root / 'pillar'}.")
     if args.devices:
         _say("Open it with estate-lab shell, and follow docs/nodegrid-week.md.")
+    elif args.system == "estate":
+        _say("Try: estate-lab shell salt-run estate.plan")
     else:
         _say("Try: estate-lab shell salt '*' state.apply test=True")
     return 0

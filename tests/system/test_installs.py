@@ -66,7 +66,7 @@ def test_the_demo_runs_from_an_installed_pack(install, environment, wheel, check
         str(environment.parent)
     )
     assert "SSH logins in all: con-1 2, con-2 2, con-3 2." in run(
-        environment / "estate-lab", "demo", cwd=tmp_path
+        environment / "estate-lab", "demo", "nodegrid", cwd=tmp_path
     )
 
 
@@ -123,7 +123,9 @@ def salt_3006():
 
 
 def test_the_demo_on_salt_3006(salt_3006):
-    assert "SSH logins in all: con-1 2, con-2 2, con-3 2." in run(salt_3006 / "estate-lab", "demo")
+    assert "SSH logins in all: con-1 2, con-2 2, con-3 2." in run(
+        salt_3006 / "estate-lab", "demo", "nodegrid"
+    )
 
 
 def test_a_rehearsal_of_the_example_pillar_at_debug_level(salt_3006, tmp_path):

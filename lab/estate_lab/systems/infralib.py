@@ -71,6 +71,16 @@ class Estate:
         write_yaml(self.site.pillar / "infralib.sls", {"infralib": self.settings | more})
         self.site.assign(MINION, "infralib")
 
+    def states(self) -> dict[str, str]:
+        """The checksum of each of Terraform's states in the account."""
+        s3 = self.aws.client("s3")
+        return {
+            one["Key"]: one["ETag"]
+            for bucket in s3.list_buckets()["Buckets"]
+            for one in s3.list_objects_v2(Bucket=bucket["Name"]).get("Contents", ())
+            if one["Key"].endswith(".tfstate")
+        }
+
     def resources(self, step: str, prefix: str = "demo") -> list[dict[str, Any]]:
         """The attributes of each, from Terraform's state in the bucket."""
         s3 = self.aws.client("s3")

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import shlex
+import subprocess
+import tempfile
+import threading
 from collections.abc import Callable
 
 from saltext_estate.core.errors import EstateError
@@ -11,11 +14,33 @@ from ..site import Site
 
 
 def show(site: Site, say: Callable[[str], None], title: str, command: str, status: int = 0) -> str:
+    """Progress is passed on as it comes. Files that the command names are in the site's folder."""
     say(f"\n# {title}\n$ {command}" if title else f"\n$ {command}")
-    done = site.run(*shlex.split(command), timeout=900)
-    # Salt 3008's own commands complain at their exit of objects that they have not closed.
-    progress = [line for line in done.stderr.splitlines() if not line.startswith("unclosed ")]
-    say("\n".join([*progress, done.stdout]).rstrip() + f"\n(exit code {status})" * bool(status))
-    if done.returncode != status:
-        raise EstateError(f"That command exited {done.returncode}.")
-    return done.stdout
+    with (
+        tempfile.TemporaryFile("w+") as output,
+        subprocess.Popen(
+            shlex.split(command),
+            cwd=site.root,
+            env=site.env,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as process,
+    ):
+        limit = threading.Timer(900, process.kill)
+        limit.start()
+        try:
+            for line in process.stderr or ():
+                # Salt 3008's own commands complain at their exit of objects that they have not closed.
+                if not line.startswith("unclosed "):
+                    say(line.rstrip())
+            process.wait()
+        finally:
+            limit.cancel()
+            process.kill()
+        output.seek(0)
+        printed = output.read()
+    say(printed.rstrip() + f"\n(exit code {status})" * bool(status and process.returncode == status))
+    if process.returncode != status:
+        raise EstateError(f"That command exited {process.returncode}, not {status}.")
+    return printed

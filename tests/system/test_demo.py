@@ -1,0 +1,38 @@
+"""``make demo``. The story checks itself against the stand-ins, and ``test_secrets`` runs it in full."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from estate_lab import cli
+
+
+@pytest.mark.system
+@pytest.mark.timeout(900)
+def test_the_demo_tells_the_story_and_says_what_it_left_out():
+    done = subprocess.run(
+        [Path(sysconfig.get_path("scripts"), "estate-lab"), "demo"],
+        capture_output=True,
+        text=True,
+        timeout=840,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    commands = [line.split()[2] for line in done.stdout.splitlines() if line.startswith("$ salt-run")]
+    assert commands == ["estate.plan", "estate.apply", "estate.plan", "estate.apply", "estate.plan"]
+    assert "+      address_location: 'rack # 7'" in done.stdout
+    assert "need root: deployd and k8s_bringup" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [("demo --full", "need root"), ("demo rancher --full", "is for the system estate")],
+)
+def test_full_is_refused_where_it_cannot_work(arguments, message, monkeypatch, capsys):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(sys, "argv", ["estate-lab", *arguments.split()])
+    assert (cli.main(), message in capsys.readouterr().err) == (1, True)
