@@ -2,29 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import saltext_estate
+from saltext_estate.core.results import Report, runner_return
+from saltext_estate.estate.doctor import runner as _doctor
 
 MISSING = None
 try:
-    from saltext_estate.core.results import runner_return
+    from saltext_estate.core.history import Run
     from saltext_estate.estate import apply as _apply
     from saltext_estate.estate import plan as _plan
-    from saltext_estate.estate import targets
+    from saltext_estate.estate import scope, targets
+    from saltext_estate.estate.history import listing
+    from saltext_estate.estate.status import overview
 except ImportError as err:
     MISSING = err
 
 if TYPE_CHECKING:
     __context__: dict[str, Any] = {}
     __opts__: dict[str, Any] = {}
-    __user__: str = ""
 
+__user__ = ""  # Salt sets it for a call that it runs as a job
 _TABLE = "estate_plan"
 
 
-def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("estate", "0.1.0", MISSING)
+def __virtual__() -> str:
+    """It always loads, so that ``doctor`` can say what is wrong. The other functions refuse instead."""
+    return "estate"
+
+
+def _answer(work: Callable[[], Report], outputter: str = "estate") -> dict[str, Any]:
+    if isinstance(loaded := saltext_estate.virtual("estate", "0.1.0", MISSING), tuple):
+        return runner_return(__context__, lambda: Report("failed", f"{loaded[1]} See estate.doctor.", {}, []))
+    return runner_return(__context__, work, outputter)
+
+
+def _recorded(name: str, work: Callable[[], Report], **given: Any) -> dict[str, Any]:
+    return _answer(lambda: Run(__opts__, __user__, f"estate.{name}", **given).of(work)(), _TABLE)
 
 
 def validate(tgt: str | list[str] = "*", tgt_type: str = "glob") -> dict[str, Any]:
@@ -40,7 +56,22 @@ def validate(tgt: str | list[str] = "*", tgt_type: str = "glob") -> dict[str, An
 
         salt-run estate.validate 'con-*'
     """
-    return runner_return(__context__, lambda: targets.validate_all(__opts__, tgt, tgt_type))
+    return _answer(lambda: targets.validate_all(__opts__, tgt, tgt_type))
+
+
+def stages() -> dict[str, Any]:
+    """
+    Check all pillar, and list the stages in order. No host is asked.
+
+    Each has its ``system``, its ``hosts``, and the stages that it comes ``after``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run estate.stages
+    """
+    return _answer(lambda: scope.within(__opts__, None, scope.listing))
 
 
 def plan(
@@ -59,7 +90,7 @@ def plan(
         salt-run estate.plan
         salt-run estate.plan save=plan.json html=plan.html
     """
-    return runner_return(__context__, lambda: _plan.plan(__opts__, stages, save, html, __user__), _TABLE)
+    return _answer(lambda: _plan.plan(__opts__, stages, save, html, __user__), _TABLE)
 
 
 def apply(
@@ -81,7 +112,8 @@ def apply(
         salt-run estate.apply plan=plan.json
         salt-run estate.apply approve=deployd/last
     """
-    return runner_return(__context__, lambda: _apply.apply(__opts__, stages, plan, approve, test), _TABLE)
+    given = {"stages": stages, "plan": plan, "approve": approve}
+    return _recorded("apply", lambda: _apply.apply(__opts__, stages, plan, approve, test), test=test, **given)
 
 
 def stage(
@@ -102,6 +134,53 @@ def stage(
 
         salt-run estate.stage nodegrid
     """
+    given = {"stage": stage, "plan": plan, "approve": approve, "test": test, "part_of": part_of}
+    return _recorded("stage", lambda: _apply.stage(__opts__, stage, plan, approve, test, part_of), **given)
+
+
+def status(stages: str | list[str] | None = None, wait: float = 30) -> dict[str, Any]:
+    """
+    Show on one screen which hosts answer, their versions and health, and what needs a person.
+
+    Exits 1 if a host is not healthy or a certificate has under 30 days left, and otherwise 4 if an approval
+    waits. ``stages`` limits it to some of ``estate:stages``. ``wait`` is the most seconds for a host.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run estate.status
+    """
+    return _answer(lambda: overview.status(__opts__, stages, wait), "estate_status")
+
+
+def history(limit: int = 20, runner: str | list[str] | None = None) -> dict[str, Any]:
+    """
+    Show who ran the runners that change something, when, for how long, and how each run ended.
+
+    ``runner`` picks some by name, such as ``infralib.approve``, or ``infralib`` for all of that system's.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run estate.history limit=5 runner=estate.apply
+    """
+    return _answer(lambda: listing.latest(__opts__, limit, runner), "estate_history")
+
+
+def doctor(tgt: str | list[str] | None = None, tgt_type: str = "glob") -> dict[str, Any]:
+    """
+    Check how the pack is installed on the master and on minions, and say what to do. An error exits 1.
+
+    By default the minions are those that pillar gives a part in any system.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run estate.doctor
+    """
     return runner_return(
-        __context__, lambda: _apply.stage(__opts__, stage, plan, approve, test, part_of), _TABLE
+        __context__, lambda: _doctor.examine(__opts__, tgt, tgt_type, "0.1.0", MISSING), "estate_doctor"
     )

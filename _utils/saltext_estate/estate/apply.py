@@ -83,7 +83,8 @@ def _orchestration(
             "order": order,
             "require": [{"salt": f"stage {other}"} for other in driver.stage.after],
         }
-        high[f"stage {name}"] = {"salt": ["runner", *({key: value} for key, value in state.items())]}
+        declaration = ["runner", *({key: value} for key, value in state.items())]
+        high[f"stage {name}"] = {"salt": declaration, "__sls__": "estate.apply", "__env__": "base"}
     return high
 
 
@@ -101,7 +102,7 @@ def _orchestrate(opts: Mapping[str, Any], high: dict[str, Any]) -> dict[str, Any
         shutil.rmtree(Path(opts["cachedir"], jid), ignore_errors=True)
     if not isinstance(states, dict):
         raise EstateError(f"Salt did not run the orchestration: {' '.join(map(str, states))}")
-    return {state["__id__"].removeprefix("stage "): state for state in states.values()}
+    return {tag.split("_|-")[1].removeprefix("stage "): state for tag, state in states.items()}
 
 
 def _rows(found: scope.Scope, states: Mapping[str, Any]) -> list[rows.Row]:

@@ -37,8 +37,8 @@ def _lines(row: rows.Row) -> Iterator[tuple[str, Line]]:
         yield kind, Line(what, (_text(one["old"]), _text(one["new"])))
     for name, reason in row.approvals.items():
         yield "approve", Line(f"{name}: {reason}")
-    if row.comment:
-        yield "failed" if row.status == "failed" else "waiting", Line(row.comment)
+    for line in row.comment.splitlines():
+        yield "failed" if row.status == "failed" else "waiting", Line(line)
     for note in dict.fromkeys(row.notes):
         yield "note", Line(note)
 

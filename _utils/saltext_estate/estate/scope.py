@@ -38,3 +38,11 @@ def within(opts: Mapping[str, Any], names: Any, work: Callable[[Scope], Report])
     for driver in made.values():
         driver.beside = chosen
     return work(Scope(census, made, found))
+
+
+def listing(found: Scope) -> Report:
+    results = {
+        name: {"result": True, "system": one.stage.system, "after": one.stage.after, "hosts": one.hosts}
+        for name, one in found.drivers.items()
+    }
+    return Report("ok", count(len(results), "stage"), results, [])

@@ -18,7 +18,7 @@ def _shown(line: Line) -> list[str]:
     if line.values:
         text += ": " + " -> ".join("none" if value is None else value for value in line.values)
     first, *rest = text.expandtabs().split("\n")
-    return [first, *(f"  {one}" if line.values else one for one in rest)]
+    return [first, *(f"  {one}" for one in rest)]
 
 
 def render(report: Mapping[str, Any]) -> str:

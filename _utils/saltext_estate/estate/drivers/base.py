@@ -88,7 +88,8 @@ class Driver:
             self.add(host, result["changes"] if status != "pending" else {})
             gate = gates.get(result["wave"])
             if gate and status in ("would change", "pending"):
-                row.approvals[f"{self.stage.name}/{result['wave']}"] = gate
+                name = f"{self.stage.name}/{result['wave']}"
+                row.approvals[name] = f"{gate}\nTo pass: salt-run estate.apply approve={name}"
             if status in ("failed", "unknown"):
                 row.hold("failed", result["comment"] or report.summary)
             elif status == "pending":

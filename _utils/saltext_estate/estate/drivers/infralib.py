@@ -13,6 +13,8 @@ from ..rows import Path
 from .base import Driver
 from .formula import Formula
 
+_LATER = "estate.apply will save its plan, and give the id to approve."
+
 
 class Accounts(Driver):
     @property
@@ -46,8 +48,11 @@ class Accounts(Driver):
             if step["status"] == "failed":
                 row.hold("failed", said)
             elif step["approval"] or step.get("needs"):
-                stored = [one for one, plan in waiting.items() if plan["step"] == name]
-                row.approvals[step["approval"] or next(iter(stored), label)] = step["comment"]
+                stored = step["approval"] or next(
+                    (key for key, one in waiting.items() if one["step"] == name), ""
+                )
+                how = f"To approve: salt-run infralib.approve {stored}" if stored else _LATER
+                row.approvals[stored or label] = f"{step['comment']}\n{how}"
                 if not self.dry:
                     row.hold("pending")
             elif step["status"] == "waiting" or (step["comment"] and not step["changes"]):
