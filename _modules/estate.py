@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from salt.exceptions import CommandExecutionError
+
 import saltext_estate
+from saltext_estate.core.errors import reported
+from saltext_estate.estate.doctor import host as _doctor
 
 MISSING = None
 try:
     from saltext_estate.core import pillars
     from saltext_estate.estate import validate as _validate
+    from saltext_estate.estate.status import health as _health
 except ImportError as err:
     MISSING = err
 
@@ -22,8 +27,19 @@ if TYPE_CHECKING:
 __proxyenabled__ = ["*"]
 
 
-def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("estate", "0.1.0", MISSING)
+def __virtual__() -> str:
+    """It always loads, so that ``doctor`` can say what is wrong. The other functions refuse instead."""
+    return "estate"
+
+
+def _refusal() -> str:
+    loaded = saltext_estate.virtual("estate", "0.1.0", MISSING)
+    return f"{loaded[1]} See estate.doctor." if isinstance(loaded, tuple) else ""
+
+
+def _need_library() -> None:
+    if refusal := _refusal():
+        raise CommandExecutionError(refusal)
 
 
 def validate() -> dict[str, Any]:
@@ -39,6 +55,7 @@ def validate() -> dict[str, Any]:
 
         salt '*' estate.validate
     """
+    _need_library()
     pillar = pillars.render(__opts__, __grains__, __opts__["id"])
     return _validate.validate(pillar, __salt__["sdb.get"])
 
@@ -53,4 +70,41 @@ def systems() -> list[str]:
 
         salt '*' estate.systems
     """
+    _need_library()
     return _validate.systems({"proxy": __opts__.get("proxy"), **__pillar__})
+
+
+def health(system: str) -> dict[str, Any]:
+    """
+    Return how one of this minion's systems is, for ``salt-run estate.status``.
+
+    That is whether it is ``reachable``, its ``versions``, ``problems`` and ``certificates``, and the
+    ``plans`` that wait for approval.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra estate.health rancher
+    """
+    _need_library()
+    with reported():
+        return vars(_health.of(_health.Minion(__opts__, __grains__, __salt__), system))
+
+
+def doctor() -> dict[str, Any]:
+    """
+    Check how the pack is installed on this minion. It answers even when the other functions cannot.
+
+    Returns the pack's ``version``, and ``findings``, each with its ``level``, ``check``, ``problem`` and
+    ``advice``. An error fails the job.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' estate.doctor
+    """
+    # In a deltaproxy, only the grains are sure to have the device's id.
+    pillar = __pillar__ if _refusal() else pillars.render(__opts__, __grains__, __grains__["id"])
+    return _doctor.examine(__opts__, pillar, "0.1.0", MISSING)

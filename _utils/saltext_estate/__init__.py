@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib.util
+import time
 
 __version__ = "0.1.0"
+LOADED_AT = time.time()  # a daemon keeps this library, whatever then happens to its files
 
 
 def virtual(name: str, version: str, missing: ImportError | None, extra: str = "") -> str | tuple[bool, str]:

@@ -40,11 +40,19 @@ def render(report: Mapping[str, Any]) -> str:
     return framed(columns, lines, report)
 
 
-def framed(columns: Sequence[str], lines: Sequence[Sequence[str]], report: Mapping[str, Any]) -> str:
-    """The lines under their headings, and then how the runner ended."""
-    ending = "\n".join(map(printable, f"{report['status']}: {report['summary']}".split("\n")))
+def aligned(columns: Sequence[str], lines: Sequence[Sequence[str]]) -> list[str]:
+    """The lines under their headings, and an empty one."""
     if not lines:
-        return ending
+        return []
     cells = [[column.upper() for column in columns], *([*map(printable, line)] for line in lines)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join([*("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells), "", ending])
+    return [*("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells), ""]
+
+
+def ending(report: Mapping[str, Any]) -> str:
+    return "\n".join(map(printable, f"{report['status']}: {report['summary']}".split("\n")))
+
+
+def framed(columns: Sequence[str], lines: Sequence[Sequence[str]], report: Mapping[str, Any]) -> str:
+    """The lines under their headings, and then how the runner ended."""
+    return "\n".join([*aligned(columns, lines), ending(report)])

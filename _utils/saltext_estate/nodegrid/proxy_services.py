@@ -132,6 +132,13 @@ def converge(pillar: Mapping[str, Any], opts: Mapping[str, Any], edits: Edits) -
         )
 
 
+def states(pillar: Mapping[str, Any]) -> dict[str, str]:
+    """Of the declared services, by unit."""
+    units = [_unit(device) for device in dict.fromkeys(_declared(pillar).devices)]
+    shown = systemd.show(*units) if units else []
+    return {unit: one["ActiveState"] for unit, one in zip(units, shown, strict=True)}
+
+
 def clean(edits: Edits) -> None:
     for device in sorted(_installed()):
         _remove(edits, device)

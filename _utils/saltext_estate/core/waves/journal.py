@@ -40,15 +40,19 @@ def read(path: Path) -> list[Entry]:
     return entries
 
 
+def latest(folder: Path) -> Path | None:
+    return max(folder.glob("[0-9]*.jsonl"), default=None)
+
+
 class Journal:
     """Continues the latest run in ``folder`` unless that ended well. Nothing is written before ``begin``."""
 
     def __init__(self, folder: Path) -> None:
-        latest = max(folder.glob("[0-9]*.jsonl"), default=None)
-        self.past = read(latest) if latest else []
-        if latest is None or (self.past[-1].get("event"), self.past[-1].get("status")) == ("end", "ok"):
-            self.past, latest = [], folder / f"{datetime.now(timezone.utc):%Y%m%d%H%M%S%f}.jsonl"
-        self._path, self.id = latest, latest.stem
+        path = latest(folder)
+        self.past = read(path) if path else []
+        if path is None or (self.past[-1].get("event"), self.past[-1].get("status")) == ("end", "ok"):
+            self.past, path = [], folder / f"{datetime.now(timezone.utc):%Y%m%d%H%M%S%f}.jsonl"
+        self._path, self.id = path, path.stem
 
     def begin(self, runner: str) -> None:
         entries = self.past or [{"version": VERSION, "runner": runner}]

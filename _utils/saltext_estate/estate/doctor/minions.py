@@ -1,0 +1,68 @@
+"""Asks the minions' doctors. Unlike the rest of this package, it needs the pack's dependencies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import saltext_estate
+
+from ...core import jobs, progress
+from ...core.errors import EstateError, InputError
+from ...core.waiting import Deadline
+from ...rancher import pillar as rancher
+from ..census import Census
+from . import findings, needs
+from .findings import Finding
+
+_WAIT = 120  # seconds
+
+
+class Estate:
+    """Who needs what, by pillar."""
+
+    def __init__(self, opts: Mapping[str, Any]) -> None:
+        census = Census(opts)
+        declared = {one: needs.systems(pillar) for one, pillar in census.pillars.items()}
+        self.systems = sorted({system for systems in declared.values() for system in systems})
+        self.users = {one for one, systems in declared.items() if systems}
+        self.logs_in = False  # the master itself, to a Nodegrid
+        for one, pillar in census.pillars.items():
+            if "nodegrid" in declared[one]:
+                gateway = needs.mapping(pillar, "nodegrid").get("gateway")
+                self.users |= {str(gateway)} if gateway else set()
+                self.logs_in |= not gateway and one not in census.accepted
+            with suppress(InputError):
+                for cluster in rancher.load(pillar, None).clusters.values():
+                    self.users |= {node.minion or name for name, node in cluster.nodes.items()}
+
+
+def _judged(reply: jobs.Reply) -> dict[str, Any]:
+    if "findings" not in reply.data:
+        if "is not available" in reply.error or "__virtual__" in reply.error:
+            problem = "The pack is missing here, or its library cannot be imported."
+            advice = "Install it with salt-pip and restart the daemon, or run saltutil.sync_all."
+            finding = Finding("error", "installed", problem, advice)
+        else:
+            last_line = reply.error.rpartition("\n")[2]  # of a traceback
+            finding = Finding("error", "answer", last_line, "Check its daemon, its key and its log.")
+        return findings.result([finding]) | {"version": None}
+    found, version = [Finding(**one) for one in reply.data["findings"]], reply.data["version"]
+    if version != saltext_estate.__version__:
+        problem = f"It has saltext-estate {version}, and the master {saltext_estate.__version__}."
+        found.append(Finding("error", "version", problem, "Give both the same release, and restart them."))
+    return findings.result(found) | {"version": version}
+
+
+def ask(opts: Mapping[str, Any], target: Any, kind: str, users: set[str] | None) -> dict[str, dict[str, Any]]:
+    """With no ``target``, the ``users`` of the pack are asked. If they are not known, all minions are."""
+    accepted = jobs.expand(opts, "*", "glob")
+    if target is None:
+        minions = [one for one in accepted if users is None or one in users]
+    elif not (minions := jobs.expand(opts, target, kind)):
+        raise InputError(f"No accepted minion matches {target}.")
+    if minions and not progress.bus_is_up(opts):
+        raise EstateError("The master is not running.")
+    replies = jobs.Jobs(opts).run(minions, "estate.doctor", Deadline(_WAIT))
+    return {minion: _judged(reply) for minion, reply in replies.items()}

@@ -1,0 +1,31 @@
+"""The findings for the terminal, errors first. One that several hosts share is said once."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from ...core import table
+from ...core.findings import some
+from .findings import LEVELS
+
+
+def _wrapped(text: str, lead: str) -> list[str]:
+    rest = " " * len(lead)
+    return textwrap.wrap(
+        text, 110, initial_indent=lead, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def render(report: Mapping[str, Any]) -> str:
+    hosts = defaultdict(list)
+    for host, result in report["results"].items():
+        for one in result["findings"]:
+            hosts[one["level"], one["problem"], one["advice"]].append(host)
+    lines = []
+    for level, problem, advice in sorted(hosts, key=lambda finding: LEVELS.index(finding[0])):
+        lines += _wrapped(some(hosts[level, problem, advice]), f"{level}: ")
+        lines += [*_wrapped(problem, "  "), *_wrapped(advice, "  To do: "), ""]
+    return "\n".join([*map(table.printable, lines), table.ending(report)])

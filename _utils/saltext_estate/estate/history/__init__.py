@@ -1,0 +1,1 @@
+"""``estate.history``: the records of ``core.history``, for people."""

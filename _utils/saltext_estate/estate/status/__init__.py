@@ -1,0 +1,1 @@
+"""``estate.status``: how every host is, and what waits for a person."""
