@@ -125,6 +125,16 @@ def test_a_vm_is_cloned_and_set_up_before_its_first_start(minion, pve, caplog):
         assert secret not in f"{ret}{caplog.text}{stored}"
 
 
+def test_health_names_a_vm_that_is_not_as_declared(minion, pve):
+    health = minion.loader.functions["estate.health"]
+    assert health("proxmox_vm")["problems"] == ["VM web is missing."]
+    pve.lag = 0
+    minion.apply(started=False)
+    assert (health("proxmox_vm")["problems"], len(health("proxmox_vm")["certificates"])) == ([], 1)
+    minion.web["started"] = True
+    assert health("proxmox_vm")["problems"] == ["VM web is stopped."]
+
+
 def test_a_dry_run_writes_nothing(minion, pve):
     minion.web.update(WHOLE)
     assert minion.run(test=True).result is None

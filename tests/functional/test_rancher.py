@@ -167,6 +167,14 @@ def test_the_url_may_end_in_v3_or_a_slash(bed, ending):
     assert list(bed.call("clusters")) == ["local"]
 
 
+def test_health_names_a_cluster_that_is_not_active(bed):
+    health = bed.loader.functions["estate.health"]
+    assert health("rancher")["problems"] == ["Cluster workers is missing."]
+    bed.build("rke2")
+    found = health("rancher")
+    assert (found["problems"], found["versions"], len(found["certificates"])) == ([], ["v1.32.5+rke2r1"], 1)
+
+
 def test_keys_come_from_the_environment(bed, monkeypatch):
     monkeypatch.setenv("RANCHER_ACCESS_KEY", bed.pillar.pop("access_key"))
     secret = bed.pillar.pop("secret_key")
