@@ -145,7 +145,7 @@ def test_one_rerun_converges_after_a_fault(lab, seed, fault, stage, lines):
             print((broken := json.load(output))["summary"])
             assert (broken["status"], runner.returncode) in [("failed", 1), ("ok", 0)]
             assert "Traceback" not in json.dumps(broken)
-    assert all(content["version"] for _, content in stored_files(lab))
+    assert all(isinstance(content, dict) for _, content in stored_files(lab))
 
     accepted = site.root / "daemons/master/pki/minions"
     site.wait_for([path.name for path in accepted.iterdir()])

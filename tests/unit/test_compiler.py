@@ -94,3 +94,15 @@ def test_inside_another_minions_pillar_each_id_is_still_itself(tmp_path):
     """An external pillar's options have the id of the minion that asks."""
     compiler = Compiler(master(tmp_path, "base:\n  '*': [matches]") | {"minion_id": "gateway"})
     assert compiler.render("a", {"id": "a"}) == {"is_a": True}
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_a_runners_pillar_is_never_read_from_the_masters_cache_or_left_in_it(tmp_path, cached):
+    write_yaml(tmp_path / "pillar/top.sls", {"base": {"*": ["own"]}})
+    config = {"root_dir": str(tmp_path), "pillar_roots": {"base": [str(tmp_path / "pillar")]}}
+    write_yaml(tmp_path / "master", config | {"pillar_cache": cached})
+    opts = salt.config.master_config(str(tmp_path / "master"))
+    for word in ("earlier-secret", "later-secret"):
+        write_yaml(tmp_path / "pillar/own.sls", {"word": word})
+        assert pillars.of_runner(opts, "one")["word"] == word
+    assert not [path for path in (tmp_path / "var").rglob("*.p") if b"-secret" in path.read_bytes()]

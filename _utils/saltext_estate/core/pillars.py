@@ -18,7 +18,7 @@ def render(
 ) -> Pillar:
     """``asked`` reaches external pillars as their ``extra_minion_data``."""
     compiler = salt.pillar.get_pillar(
-        dict(opts),
+        {**opts, "pillar_cache": False, "minion_data_cache": False},  # neither read the master's nor write it
         dict(grains),
         minion,
         opts.get("saltenv"),

@@ -58,4 +58,9 @@ class Census:
             checked = validate.validate(pillar, None)
             if checked["errors"] or checked["warnings"]:
                 found[one] = Findings(checked["errors"], checked["warnings"])
+        if self.opts.get("pillar_cache"):
+            found.setdefault(self.opts["id"], Findings()).warn(
+                "pillar_cache",
+                "minions may work from older pillar. Run pillar.clear_pillar_cache after an edit.",
+            )
         return found

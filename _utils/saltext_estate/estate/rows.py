@@ -62,7 +62,10 @@ class Row:
 
 def _summary(rows: list[Row], dry: bool) -> str:
     hosts = {row.host for row in rows if row.system != PILLAR}
-    parts = [f"nothing {'to change' if dry else 'changed'} on {count(len(hosts), 'host')}"]
+    nothing = "nothing to change" if dry else "nothing changed"
+    if any(row.status == "failed" for row in rows):  # a host that fell silent may have changed much
+        nothing = "no change reported"
+    parts = [f"{nothing} on {count(len(hosts), 'host')}"]
     if changing := {row.host for row in rows if row.changes}:
         share = f"{len(changing)} of " if changing != hosts else ""
         number = sum(len(row.changes) for row in rows)
