@@ -27,6 +27,7 @@ class Estate:
         declared = {one: needs.systems(pillar) for one, pillar in census.pillars.items()}
         self.systems = sorted({system for systems in declared.values() for system in systems})
         self.users = {one for one, systems in declared.items() if systems}
+        self.unrendered = [one for one, pillar in census.pillars.items() if pillar.get("_errors")]
         self.logs_in = False  # the master itself, to a Nodegrid
         for one, pillar in census.pillars.items():
             if "nodegrid" in declared[one]:
@@ -38,9 +39,14 @@ class Estate:
                     self.users |= {node.minion or name for name, node in cluster.nodes.items()}
 
 
+def _lacks_pack(reply: jobs.Reply) -> bool:
+    """Salt says so only in words."""
+    return "is not available" in reply.error or "__virtual__" in reply.error
+
+
 def _judged(reply: jobs.Reply) -> dict[str, Any]:
     if "findings" not in reply.data:
-        if "is not available" in reply.error or "__virtual__" in reply.error:
+        if _lacks_pack(reply):
             problem = "The pack is missing here, or its library cannot be imported."
             advice = "Install it with salt-pip and restart the daemon, or run saltutil.sync_all."
             finding = Finding("error", "installed", problem, advice)
@@ -56,7 +62,7 @@ def _judged(reply: jobs.Reply) -> dict[str, Any]:
 
 
 def ask(opts: Mapping[str, Any], target: Any, kind: str, users: set[str] | None) -> dict[str, dict[str, Any]]:
-    """With no ``target``, the ``users`` of the pack are asked. If they are not known, all minions are."""
+    """With no ``target``, the ``users`` of the pack are asked. Only they must have it. Unknown, they are all."""
     accepted = jobs.expand(opts, "*", "glob")
     if target is None:
         minions = [one for one in accepted if users is None or one in users]
@@ -65,4 +71,8 @@ def ask(opts: Mapping[str, Any], target: Any, kind: str, users: set[str] | None)
     if minions and not progress.bus_is_up(opts):
         raise EstateError("The master is not running.")
     replies = jobs.Jobs(opts).run(minions, "estate.doctor", Deadline(_WAIT))
-    return {minion: _judged(reply) for minion, reply in replies.items()}
+    return {
+        minion: _judged(reply)
+        for minion, reply in replies.items()
+        if users is None or minion in users or not _lacks_pack(reply)
+    }

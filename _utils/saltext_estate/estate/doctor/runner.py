@@ -9,7 +9,7 @@ from typing import Any
 import saltext_estate
 
 from ...core.errors import EstateError
-from ...core.findings import count
+from ...core.findings import count, some
 from ...core.results import Report
 from . import copies, findings, host, master, needs
 from .findings import LEVELS, Finding
@@ -44,6 +44,9 @@ def examine(
         except EstateError as err:
             advice = "Check the target, and that salt-master runs."
             found.append(Finding("error", "minions", f"No minion was asked. {err}", advice))
+    if estate and estate.unrendered:
+        problem = f"The pillar of {some(estate.unrendered)} does not render, so its needs are not known."
+        found.append(Finding("warning", "pillar", problem, "See estate.validate."))
     systems = estate.systems if estate else []
     extras = ["nodegrid"] * ("nodegrid" in systems) + ["netbox"] * master.uses_netbox(opts)
     found += host.installation(extras, written_for, missing)
