@@ -53,9 +53,9 @@ def names(edits: list[Edit]) -> str:
 
 def summary(edits: list[Edit]) -> str:
     settings, deleted = sum(len(edit.new) for edit in edits), sum(edit.action == "delete" for edit in edits)
-    parts = [count(settings, "setting")] * bool(settings) + [f"{count(deleted, 'item')} (deleted)"] * bool(
-        deleted
-    )
+    parts = [count(settings, "setting")] if settings else []
+    if deleted:
+        parts.append(f"{count(deleted, 'item')} (deleted)")
     careful = sum(len(edit.new) or 1 for edit in edits if edit.access)
     return " and ".join(parts) + (f", {careful} of them bearing on access" if careful else "")
 

@@ -14,7 +14,9 @@ from .fleet.config import FleetConfig
 from .proxies import Proxies
 
 
-def _matching(pattern: str, need: str) -> AfterValidator:
+def _exactly(pattern: str, need: str) -> AfterValidator:
+    """Unlike ``shaped``, this refuses white space around the text."""
+
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
             raise ValueError(f"need {need}.")
@@ -33,16 +35,16 @@ _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _IPV6 = r"[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*(%\w+)?"
 
 Host = Annotated[
-    Text, _matching(f"{_NAME}|{_IPV6}", "a host name, address or ssh alias, with no user, port or space")
+    Text, _exactly(f"{_NAME}|{_IPV6}", "a host name, address or ssh alias, with no user, port or space")
 ]
-User = Annotated[Text, _matching(r"\w[\w.@-]*", "a user name of letters, digits and . _ @ -")]
+User = Annotated[Text, _exactly(r"\w[\w.@-]*", "a user name of letters, digits and . _ @ -")]
 Jump = Annotated[
-    Text, _matching(rf"({_NAME}@)?({_NAME}|\[{_IPV6}\])(:\d{{1,5}})?", "[user@]host[:port] or an ssh alias")
+    Text, _exactly(rf"({_NAME}@)?({_NAME}|\[{_IPV6}\])(:\d{{1,5}})?", "[user@]host[:port] or an ssh alias")
 ]
 File = Annotated[
-    Text, _matching(r"[/~][^\"'%$\\\x00-\x1f]*", "an absolute path with no quote, backslash, % or $")
+    Text, _exactly(r"[/~][^\"'%$\\\x00-\x1f]*", "an absolute path with no quote, backslash, % or $")
 ]
-Gateway = Annotated[Text, _matching(r"[^\s,*?/\[]+", "the id of one minion")]
+Gateway = Annotated[Text, _exactly(r"[^\s,*?/\[]+", "the id of one minion")]
 Password = Annotated[Secret, AfterValidator(_typeable)]
 
 

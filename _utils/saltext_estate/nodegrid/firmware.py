@@ -188,7 +188,8 @@ class Installer:
                 )
             self._verify(record)
         self._remember(None)
-        return self._outcome(f"Runs {version}." + " Its settings are intact." * bool(record.settings))
+        intact = " Its settings are intact." if record.settings else ""
+        return self._outcome(f"Runs {version}.{intact}")
 
     def _wait(self, record: _Record) -> tuple[str, str]:
         def rebooted() -> tuple[str, str]:

@@ -8,9 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
 
-from ..core.config import Model, Seconds, Text, load, shaped
+from ..core.config import Model, Seconds, Text, shaped, sound
 from ..core.errors import InputError
-from ..core.findings import Findings
 
 Version = Annotated[
     str, shaped(r"v?\d+\.\d+\.\d+", "a whole version, such as 6.0.5"), AfterValidator(lambda v: v.lstrip("v"))
@@ -65,8 +64,7 @@ def declared(pillar: Mapping[str, Any]) -> Firmware | None:
     own = pillar.get("nodegrid")
     if not isinstance(own, Mapping) or own.get("firmware") is None:
         return None
-    findings = Findings()
-    return findings.sound(load(Firmware, own["firmware"], "nodegrid:firmware", findings, None))
+    return sound(Firmware, own["firmware"], "nodegrid:firmware")
 
 
 def required(pillar: Mapping[str, Any]) -> Firmware:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 
+from ..core import digests
 from ..core.errors import EstateError
 from ..core.findings import count
 from ..core.results import Outcome
@@ -29,7 +29,7 @@ def _shows(cell: str, key: str) -> bool:
 
 
 def _marks(rows: list[list[str]]) -> set[str]:
-    return {hashlib.sha256(repr(row).encode()).hexdigest()[:16] for row in rows}
+    return {digests.of(repr(row))[:16] for row in rows}
 
 
 def _add(connection: Connection, key: str) -> bool:

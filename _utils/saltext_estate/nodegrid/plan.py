@@ -231,7 +231,8 @@ class _Planner:
 
     def _remove(self, removal: Removal) -> None:
         if not removal.match:
-            self._delete([removal.path] * self._held.exists(removal.path))
+            if self._held.exists(removal.path):
+                self._delete([removal.path])
             return
         page_name = fields.key(removal.path)[1]
         doomed = []

@@ -14,7 +14,7 @@ import yaml
 from ..core import commands, config, pillars, systemd
 from ..core.edits import Edits, text_of
 from ..core.errors import EstateError, InputError
-from ..core.findings import Findings, some
+from ..core.findings import some
 from .proxies import Proxies
 
 _UNITS = Path("/etc/systemd/system")
@@ -48,9 +48,9 @@ def _installed() -> set[str]:
 
 
 def _declared(pillar: Mapping[str, Any]) -> Proxies:
-    own, findings = pillars.whole(pillar).get("nodegrid"), Findings()
+    own = pillars.whole(pillar).get("nodegrid")
     given = own.get("proxies") if isinstance(own, Mapping) else None
-    return findings.sound(config.load(Proxies, given, "nodegrid:proxies", findings, None))
+    return config.sound(Proxies, given, "nodegrid:proxies")
 
 
 def _program(proxies: Proxies) -> str:

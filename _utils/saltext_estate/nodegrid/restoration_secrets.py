@@ -107,7 +107,8 @@ class Secrets:
                     continue
                 community = (declared.get(path) or self._held.pages[path])["community"]
                 self._wanted[path] = page | {"community": community}
-                self.kept += [f"{label} community"] * (path not in declared)
+                if path not in declared:
+                    self.kept.append(f"{label} community")
             guessed = [theirs[path] for path in found.values() if path not in declared]
             for path in theirs.keys() - found.values():
                 if len(found) < len(ours) or theirs[path] in guessed:

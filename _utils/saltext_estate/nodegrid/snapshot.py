@@ -78,8 +78,10 @@ def _labelled(pages: Pages) -> Pages:
     for page in sorted((page for path, page in pages.items() if path not in result), key=str):
         source = re.sub(r"\s", "_", page.get("source") or "default")
         label, number = f"{fields.SNMP}/{MASK}_{source}", 1
-        while (path := label + f"~{number}" * (number > 1)) in result:
+        path = label
+        while path in result:
             number += 1
+            path = f"{label}~{number}"
         result[path] = page
     return {path: result[path] for path in sorted(result, key=_natural)}
 

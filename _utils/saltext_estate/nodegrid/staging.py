@@ -51,7 +51,9 @@ def inspect(connection: Connection, wanted: Firmware, image: Path) -> Shelf:
     names = transfer.shell(connection, ["ls", "-1A", FOLDER]).split()
     there = wanted.file_name in names
     staged = there and transfer.sha256(connection, f"{FOLDER}/{wanted.file_name}") == wanted.sha256
-    waste = [*filter(transfer.DRAFT.fullmatch, names), *[wanted.file_name] * (there and not staged)]
+    waste = [name for name in names if transfer.DRAFT.fullmatch(name)]
+    if there and not staged:
+        waste.append(wanted.file_name)
     leftovers = [f"{FOLDER}/{name}" for name in waste]
     free = _number(connection, ["df", "-Pk", FOLDER], r"(\d+) +\d+% ") * 1024
     free += sum(_number(connection, ["wc", "-c", path], r"^ *(\d+) ") for path in leftovers)

@@ -136,6 +136,7 @@ class Devices:
         found = self.among(dict.fromkeys(ids))
         if others := sorted(set(ids) - set(found)):
             hint = suggestion(others[0], self.candidates) if others[0] not in self.candidates else ""
-            hint += " For several, add tgt_type=list." * ("," in others[0])
+            if "," in others[0]:
+                hint += " For several, add tgt_type=list."
             raise InputError(f"The pillar of {some(others)} has no proxy:proxytype nodegrid.{hint}")
         return found

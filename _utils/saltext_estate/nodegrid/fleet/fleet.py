@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ...core import config, pillars, progress, stopping
+from ...core import pillars, progress, stopping
 from ...core.errors import InputError
 from ...core.findings import Findings, count, some
 from ...core.jobs import Reply
@@ -33,10 +33,7 @@ def greet(unit: Unit) -> dict[str, Any]:
 
 
 def settings_of(opts: Mapping[str, Any], pillar_id: str | None) -> FleetConfig:
-    own = pillars.of_runner(opts, str(pillar_id or opts["id"])).get("nodegrid")
-    findings = Findings()
-    source = own.get("fleet") if isinstance(own, Mapping) else None
-    return findings.sound(config.load(FleetConfig, source, _KEY, findings, None))
+    return pillars.settings(opts, str(pillar_id or opts["id"]), _KEY, FleetConfig) or FleetConfig()
 
 
 @contextmanager

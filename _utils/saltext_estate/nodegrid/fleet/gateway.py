@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...core import config, files, pillars, stopping
+from ...core import config, digests, files, pillars, stopping
 from ...core.errors import InputError
 from ...core.jobs import Reply
 from .. import pillar
@@ -42,7 +41,7 @@ def own_devices(
 
 
 def _stop_file(opts: Mapping[str, Any], tag: str) -> Path:
-    return Path(opts["cachedir"], "estate", "stop", hashlib.sha256(tag.encode()).hexdigest())
+    return Path(opts["cachedir"], "estate", "stop", digests.of(tag))
 
 
 def stop(opts: Mapping[str, Any], tag: str) -> None:

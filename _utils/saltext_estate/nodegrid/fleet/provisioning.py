@@ -166,6 +166,7 @@ def provision(fleet: Fleet, replaced: Any, test: Any) -> Report:
     _install(fleet, rows, dry)
     rows.note("in service", "Not factory fresh, so left to nodegrid.upgrade and nodegrid.apply.")
     due, idle = len(rows.at("replaced", "fresh", "unfinished")), len(rows.at("in service"))
-    summary = f"{due} of {count(len(fleet.ids), 'device')} {'would be ' * dry}provisioned"
-    summary += f", {idle} already in service" * bool(idle)
+    summary = f"{due} of {count(len(fleet.ids), 'device')} {'would be provisioned' if dry else 'provisioned'}"
+    if idle:
+        summary += f", {idle} already in service"
     return fleet.report(rows.replies, summary, "changes" if dry and due else "ok")

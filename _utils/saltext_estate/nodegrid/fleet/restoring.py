@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from typing import Any
 
-from ...core import config
+from ...core import config, digests
 from ...core.errors import EstateError, InputError
 from ...core.findings import Findings, count
 from ...core.results import Outcome, Report, Status
@@ -31,7 +29,7 @@ def _target(connection: Connection, same_firmware: bool) -> Target:
 
 def _token(*parts: Any) -> str:
     """It starts with a letter that keeps the command line from reading it as a number."""
-    return "r" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
+    return "r" + digests.of_json(parts)[:10]
 
 
 @task

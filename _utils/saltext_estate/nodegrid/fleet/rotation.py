@@ -130,4 +130,6 @@ def rotate(fleet: Fleet, test: Any) -> Report:
     rows = {device: _row(reply) for device, reply in replies.items()}
     left = sum(row.data["has"] != NEW for row in rows.values())
     summary = f"{NEW} works on {len(rows) - left} of {count(len(rows), 'device')}"
-    return fleet.report(rows, summary + f", so keep {OLD}" * bool(left), "changes" if left else "ok")
+    if left:
+        summary += f", so keep {OLD}"
+    return fleet.report(rows, summary, "changes" if left else "ok")

@@ -52,7 +52,7 @@ def drift(fleet: Fleet) -> Report:
         if not error:
             replies[device] = Reply({"status": "drifted" if data["changes"] else "clean", **data})
     clean = sum(not reply.error for reply in replies.values()) - len(drifted)
-    summary = f"{clean} of {count(len(replies), 'device')} clean" + f"; drifted: {some(drifted, 20)}" * bool(
-        drifted
-    )
+    summary = f"{clean} of {count(len(replies), 'device')} clean"
+    if drifted:
+        summary += f"; drifted: {some(drifted, 20)}"
     return fleet.report(replies, summary, "changes" if drifted else "ok")

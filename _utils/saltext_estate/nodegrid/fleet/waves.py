@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from ...core import config
+from ...core import config, digests
 from ...core.jobs import Reply
 from ...core.results import Report
 from ...core.waiting import Deadline
@@ -33,7 +31,7 @@ class Steps:
 
     def _goal(self, device: str) -> str:
         declared = [self.fleet.pillar(device).get("nodegrid"), self._arguments]
-        return hashlib.sha256(json.dumps(declared, default=str).encode()).hexdigest()
+        return digests.of_json(declared, sort_keys=False)
 
     def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, Survey]:
         return {
@@ -79,6 +77,6 @@ def run(steps: Steps, name: str, default: Waves, *, batch: Any, approve: Any, te
             dict.fromkeys([*fleet.devices.candidates, *fleet.ids]), key
         ).items()
     }
-    scope = fleet.target if len(fleet.target) < 60 else hashlib.sha256(fleet.target.encode()).hexdigest()
+    scope = fleet.target if len(fleet.target) < 60 else digests.of(fleet.target)
     report = start.run(fleet.opts, fleet.runner, scope, settings, hosts, steps, approve=approve, test=test)
     return fleet.named(report)

@@ -144,7 +144,7 @@ def _devices(given: Any, line: int) -> Iterator[tuple[int, Any, Any]]:
 
 def read(text: str, name: str, inventory: Inventory, findings: Findings, *, devices: bool) -> None:
     top = _Builder(name).parse(text)
-    known = ["defaults", "groups", *["devices"] * devices]
+    known = ["defaults", "groups", "devices"] if devices else ["defaults", "groups"]
     at = {key: f"{name}, line {line}" for key, line in top.lines.items()}
     for key in [key for key in top if key not in known]:
         hint = suggestion(key, known) or f" This file takes {', '.join(known)}."

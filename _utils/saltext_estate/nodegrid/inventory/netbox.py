@@ -79,7 +79,8 @@ def _refusal(response: requests.Response, netbox: NetBox) -> str:
         with suppress(ValueError, TypeError):
             if wrong := [name for name in netbox.filters if name in response.json()]:
                 return f"does not know the value of the filter {', '.join(wrong)}. Use its slug."
-    return f"answered {status}." + " Check url: redirects are not followed." * (status // 100 == 3)
+    hint = " Check url: redirects are not followed." if status // 100 == 3 else ""
+    return f"answered {status}.{hint}"
 
 
 def _fetch(netbox: NetBox, opts: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import logging
 import re
@@ -14,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...core import config, files
+from ...core import config, digests, files
 from ...core.errors import EstateError, InputError
 from ...core.findings import Findings
 from . import document, sheet
@@ -67,7 +66,7 @@ def _read(opts: Mapping[str, Any], options: Any) -> Reading:
     if source is None:
         return Reading(error="\n".join(findings.errors))
     origin = [source.netbox.url, source.netbox.filters] if source.netbox else source.file
-    key = hashlib.sha256(json.dumps(origin, sort_keys=True).encode()).hexdigest()[:16]
+    key = digests.of_json(origin)[:16]
     # Taken before the files are read, so that an edit in between is noticed next time.
     reading = Reading(key, {path: _stamp(path) for path in (source.file, source.groups_file) if path})
     record = Path(opts["cachedir"], "estate", "inventories", f"{key}.json")
