@@ -62,7 +62,7 @@ def _judged(reply: jobs.Reply) -> dict[str, Any]:
 
 
 def ask(opts: Mapping[str, Any], target: Any, kind: str, users: set[str] | None) -> dict[str, dict[str, Any]]:
-    """With no ``target``, the ``users`` of the pack are asked. Only they must have it. Unknown, they are all."""
+    """``users`` must have the pack, and are asked by default. If they are not known, all minions count."""
     accepted = jobs.expand(opts, "*", "glob")
     if target is None:
         minions = [one for one in accepted if users is None or one in users]
