@@ -53,6 +53,10 @@ def test_highstate_runs_restarts_and_removes_a_proxy(hosts_can_run, tmp_path, ma
         assert op.apply("hub").changes == {}
         site.wait_for(["con-1"])
         assert op.call("con-1", "nodegrid.ping").data is True
+        assert op.call("hub", "estate.health", "nodegrid.proxies").data["problems"] == []
+        declare(devices=["con-1", "con-2"])
+        problems = op.call("hub", "estate.health", "nodegrid.proxies").data["problems"]
+        assert problems == ["nodegrid-proxy-con-2.service is inactive."]
 
         declare()
         assert "no longer names the proxies of con-1" in op.apply("hub").text
