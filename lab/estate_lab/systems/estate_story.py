@@ -53,9 +53,9 @@ def _witness(facts: Mapping[str, bool]) -> None:
         raise EstateError(f"The lab does not show that {', or that '.join(untrue)}.")
 
 
-def _build(lab: Lab, say: Callable[[str], None]) -> None:
+def _build(lab: Lab, say: Callable[[str], None], plan: str) -> None:
     everything = set(_writes(lab))
-    _step(lab, say, "What would change, from console server to cloud account", PLAN, 3, set())
+    _step(lab, say, "What would change, from console server to cloud account", plan, 3, set())
     title = "Make it so. Stages that do not depend on each other run side by side"
     if lab.deployd:
         last = {list(lab.deployd.hosts)[-1]}
@@ -96,10 +96,10 @@ def _planned(lab: Lab) -> dict[str, list[Any]]:
     }
 
 
-def tell(lab: Lab, say: Callable[[str], None]) -> None:
+def tell(lab: Lab, say: Callable[[str], None], first_plan: str = PLAN) -> None:
     say("\n# The order of work, in the master's pillar")
     say((lab.site.pillar / "estate.sls").read_text().removeprefix("#!yaml\n").rstrip())
-    _build(lab, say)
+    _build(lab, say, first_plan)
     _edit(lab, say)
     _step(lab, say, "The plan shows only that edit", f"{PLAN} save={SAVED}", 3, set())
     expected = {f"nodegrid:{_MOVED}": [_RACK], "rancher:infra": ["For the web shop"]}
