@@ -19,6 +19,17 @@ def test_a_proxy_starts_with_its_device_off_and_gets_grains_later(estate):
     }
 
 
+def test_the_doctor_and_the_status_reach_the_proxies(estate):
+    runner = estate.master.salt_run_cli(timeout=120)
+    doctor, status = (
+        json.loads(runner.run("--out=json", f"estate.{name}").stdout)["results"]
+        for name in ("doctor", "status")
+    )
+    checks = {name: [one["check"] for one in doctor[name]["findings"]] for name in ("threads", "forks")}
+    assert checks == {"threads": [], "forks": ["proxy_mode"]}
+    assert [status[f"nodegrid:{name}"]["status"] for name in checks] == ["healthy", "healthy"]
+
+
 @BOTH
 def test_a_failure_exits_non_zero_without_a_traceback(estate, name):
     good, bad = estate.salt(name, "nodegrid.cli", "hostname"), estate.salt(name, "nodegrid.cli", "bogus")

@@ -107,7 +107,9 @@ def test_one_minion_serves_several_accounts_through_highstate_and_runners(estate
     (approval,) = run.results[f"{MINION}:second"]["approvals"]
     assert (run.code, op.runner("infralib.pending").code) == (4, 4)
     assert op.call(MINION, "infralib.run", "account=second").code == 1
-    assert op.runner("infralib.approve", approval).code == 0
+    waiting = op.runner("estate.status")
+    command = waiting.results[f"infralib:{MINION}"]["approvals"][approval]["command"]
+    assert (waiting.code, op.runner(*command.split()[1:]).code) == (4, 0)
     (decision,) = op.runner("infralib.status").results[f"{MINION}:second"]["decisions"]
     assert (decision["id"], bool(decision["by"]), bool(decision["jid"])) == (approval, True, True)
     assert "takes one account" in op.runner("infralib.destroy", MINION, "confirm=first").summary
