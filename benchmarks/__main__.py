@@ -13,7 +13,7 @@ from benchmarks.measure import missed
 from estate_lab.hosts import image
 
 ON_HOSTS = ("deployd", "k8s_bringup")
-ALL = ("nodegrid", "fleet", "waves", "infralib", "pipelines", "rancher", *ON_HOSTS)
+ALL = ("nodegrid", "fleet", "waves", "infralib", "pipelines", "rancher", "estate", *ON_HOSTS)
 
 if __name__ == "__main__":
     print(f"Salt {salt.version.__version__}, Python {platform.python_version()}, {os.cpu_count()} cores")

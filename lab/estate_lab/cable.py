@@ -5,28 +5,30 @@ from __future__ import annotations
 import socket
 import socketserver
 import threading
+import time
 from contextlib import suppress
 from typing import Any, TypeVar
 
 P = TypeVar("P", bound="Pluggable")
 
 
-def _copy(source: socket.socket, sink: socket.socket) -> None:
+def _copy(source: socket.socket, sink: socket.socket, latency: float = 0) -> None:
     with suppress(OSError):
         while data := source.recv(2**16):
+            time.sleep(latency)
             sink.sendall(data)
     with suppress(OSError):
         sink.shutdown(socket.SHUT_RDWR)
 
 
-def splice(near: socket.socket, port: int) -> None:
+def splice(near: socket.socket, port: int, latency: float = 0) -> None:
     """Join a connection to a port on loopback, until either side closes."""
     with suppress(OSError), near, socket.create_connection(("127.0.0.1", port)) as far:
         for end in (near, far):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         back = threading.Thread(target=_copy, args=(far, near), daemon=True)
         back.start()
-        _copy(near, far)
+        _copy(near, far, latency)
         back.join()
 
 
@@ -35,6 +37,7 @@ class Pluggable(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
     request_queue_size = 128
+    latency = 0.0  # seconds before each request is served
 
     def __init__(self, handler: type[socketserver.BaseRequestHandler]) -> None:
         super().__init__(("127.0.0.1", 0), handler)
@@ -75,8 +78,10 @@ class Cable(Pluggable):
     """Leads to a stand-in that runs in a process of its own."""
 
     def __init__(self, port: int) -> None:
+        cable = self
+
         class Handler(socketserver.BaseRequestHandler):
             def handle(self) -> None:
-                splice(self.request, port)
+                splice(self.request, port, cable.latency)
 
         super().__init__(Handler)

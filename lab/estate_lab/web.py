@@ -6,6 +6,7 @@ import ipaddress
 import json
 import ssl
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -119,6 +120,7 @@ class _Handler(BaseHTTPRequestHandler):
         parts, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.command, parts.path, dict(parse_qsl(parts.query)), self.headers, body)
         self.server.requests.append(request)
+        time.sleep(self.server.latency)
         response = self.server.answer(request)
         whole = isinstance(response.body, bytes)
         length = {"Content-Length": str(len(response.body))} if isinstance(response.body, bytes) else {}

@@ -87,16 +87,14 @@ def device_dropped(lab, runner, chance):
 
 @contextmanager
 def cloud_dropped(lab, runner, chance):
-    """It comes back after a while, or the AWS clients would try for minutes."""
+    """They come back after a while, or their clients would try for minutes."""
     cables = [lab.cables["aws"], lab.cables[chance.choice(["proxmox", "rancher"])]]
     for cable in cables:
         cable.unplug()
-    outage = threading.Timer(chance.uniform(8, 20), cables[0].plug)
+    outage = threading.Timer(chance.uniform(8, 20), lambda: [cable.plug() for cable in cables])
     outage.start()
     yield
-    outage.cancel()
-    for cable in cables:
-        cable.plug()
+    outage.join(30)
 
 
 # With the stage whose progress times it, and how many lines that stage surely tells.
@@ -137,7 +135,10 @@ def test_one_rerun_converges_after_a_fault(lab, seed, fault, stage, lines):
             Deadline(chance.uniform(0, 0.5)).sleep()
             assert runner.poll() is None, "the run was over before the fault"
             with fault(lab, runner, chance):
-                print("The fault came after", told[-1], runner.communicate(timeout=400)[1])
+                print("The fault came after", told[-1], end="")
+                for line in runner.stderr:
+                    print(line, end="")
+                runner.wait(60)
         finally:
             runner.kill()
         output.seek(0)

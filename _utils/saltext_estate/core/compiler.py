@@ -74,7 +74,8 @@ class _Renderers:
         if self.context is None and _may_read_the_minion(source.getvalue()):
             raise _NeedsSalt
         kwargs["context"] = {**(self.context or {}), **kwargs.get("context", {})}
-        return self._shared["jinja"](source, *args, **kwargs)  # type: ignore[no-any-return]
+        rendered: io.StringIO = self._shared["jinja"](source, *args, **kwargs)
+        return rendered
 
     def _yaml(self, source: io.StringIO, *args: Any, **kwargs: Any) -> Any:
         if (text := source.getvalue()) not in self._parsed:

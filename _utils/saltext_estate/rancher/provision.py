@@ -139,6 +139,9 @@ class _Cluster:
         if not (self.accepts and self.described["has_vms"]):
             return None, "it has not been compared with a VM's (accept_keys)"
         data, error = self.ask.call("proxmox_vm.minion_key", 120, name=self._nodes[minion])
+        if error == jobs.SILENT:  # nothing can go on without it, so the keys are not waited for
+            self._note(self._key, {"result": False, "comment": f"{self.ask.minion}: {error}"})
+            raise _Stop
         reason = (error or data.get("comment") or "").rstrip(".")
         return data.get("key"), f"its VM does not show its own: {reason}"
 
