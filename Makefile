@@ -31,6 +31,7 @@ bench: install
 
 reference: install
 	$(BIN)/python -m tools.reference
+	$(BIN)/python -m tools.surface
 
 # Needs uv. Keeps the pinned versions where it can; add UPGRADE=--upgrade to move them.
 lock:
