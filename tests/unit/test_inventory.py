@@ -153,7 +153,7 @@ BAD_DOCUMENTS = [
     (f"devices:\n  a:\n    password: !{SECRET}\n", "line 3: YAML reads a value that starts with !"),
     (f"devices:\n  a:\n    password: *{SECRET}\n", "line 3: this is not valid YAML"),
     (f"devices:\n  a: {{host: h, password: x,{SECRET}}}\n", "Quote a value that holds a comma"),
-    ("devices: &a [*a]\n", "within its own anchor"),
+    ("devices: &a [*a]\n", "inside its own anchor"),
     ("[" * 40 + "]" * 40, "more than 30 levels"),
     (BOMB, "500,000 keys and values"),
     ("", "need a mapping"),

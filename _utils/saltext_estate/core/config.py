@@ -13,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, V
 from pydantic_core import ErrorDetails
 
 from . import secrets
+from .documents import DEEPEST, MOST_VALUES
 from .errors import InputError
 from .findings import Findings, suggestion
 
@@ -154,10 +155,28 @@ Seconds = Annotated[float, Field(gt=0, le=86400), BeforeValidator(number)]
 Pause = Annotated[float, Field(ge=0, le=86400), BeforeValidator(number)]
 
 
+def _excess(data: Any) -> str:
+    """Level by level, so that it stops early on what aliases have multiplied."""
+    level, total = [data], 1
+    for _ in range(DEEPEST + 1):
+        below: list[Any] = []
+        for one in level:
+            if isinstance(one, Mapping | list | tuple):
+                below += one.values() if isinstance(one, Mapping) else one
+                if (total := total + len(one)) > MOST_VALUES:
+                    return f"it holds more than {MOST_VALUES:,} values."
+        if not (level := below):
+            return ""
+    return f"it is nested more than {DEEPEST} levels deep."
+
+
 def load(
     model: type[M], data: Any, key: str, findings: Findings, resolve: secrets.Resolver, where: str = ""
 ) -> M | None:
     """Validate the pillar under ``key``, or other data ``where`` it is. With errors, returns ``None``."""
+    if excess := _excess(data):
+        findings.error((where or f"pillar {key}").rstrip(": "), excess)
+        return None
     try:
         return model.model_validate(plain({} if data is None else data), context=resolve)
     except ValidationError as failure:

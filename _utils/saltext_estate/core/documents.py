@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import yaml
 
 from .errors import InputError
 
+DEEPEST = 100
+MOST_VALUES = 500_000
+
+_ODD_SPACES = "\xa0\u2007\u202f\u200b\u3000\ufeff"
+# Where it stands for indentation or a separator, YAML takes it for a part of the key or the value.
+_MISPLACED = re.compile(f"(^|^-|:)[{_ODD_SPACES}]|[{_ODD_SPACES}]$")
+_ODD = "there is a non-breaking or invisible space. Type a plain one, or quote the value"
 _NOT_JSON = ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value")
 
 
@@ -36,16 +43,77 @@ for _tag in ("binary", "set"):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"0o[0-7]+$"), ["0"])
 
 
+def _refusal(event: Any, name: str, problem: str) -> InputError:
+    return InputError(f"{name}, line {event.start_mark.line + 1}: {problem}.")
+
+
+def _events(text: str, name: str) -> Iterator[Any]:
+    is_ascii = text.isascii()
+    events: Iterator[Any] = yaml.parse(text, _Loader)
+    for event in events:
+        is_plain = not is_ascii and isinstance(event, yaml.ScalarEvent) and not event.style
+        if is_plain and _MISPLACED.search(event.value):
+            raise _refusal(event, name, _ODD)
+        yield event
+
+
+def screen(text: str, name: str, deepest: int = DEEPEST) -> None:
+    """
+    Refuse YAML that is beyond the limits or would be misread, before anything is built from it.
+
+    Deep nesting crashes the parser, and aliases can multiply. Raises ``yaml.YAMLError`` for bad syntax.
+    """
+    total = 0
+    anchors: dict[str | None, tuple[int, int] | None] = {}  # values and levels, once it has ended
+    opened: list[list[Any]] = []  # the anchor, the total before it, and the levels below it
+    for event in _events(text, name):
+        levels = 0
+        if isinstance(event, yaml.ScalarEvent):
+            total += (size := 1 + len(event.value) // 100)
+            anchors[event.anchor] = size, 0
+        elif isinstance(event, yaml.AliasEvent):
+            if not (known := anchors.get(event.anchor, (1, 0))):
+                raise _refusal(event, name, "an alias is inside its own anchor")
+            total, levels = total + known[0], known[1]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append([event.anchor, total, 0])
+            total, anchors[event.anchor] = total + 1, None
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, below = opened.pop()
+            anchors[anchor] = total - before, (levels := below + 1)
+        if levels and opened:
+            opened[-1][2] = max(opened[-1][2], levels)
+        if len(opened) + levels > deepest:
+            raise _refusal(event, name, f"it is nested more than {deepest} levels deep")
+        if total > MOST_VALUES:
+            problem = f"it holds, or its aliases expand to, more than {MOST_VALUES:,} keys and values"
+            raise _refusal(event, name, problem)
+
+
+def explained(err: yaml.MarkedYAMLError, text: str) -> tuple[str, str]:
+    """The line, to put after the file's name, and the problem. An editor does not show some causes."""
+    # A password that starts with ! or * is quoted as a tag or an alias.
+    problem = re.sub(r"\b(tag|handle|alias) ['\"].*", r"\1", err.problem or "")
+    if "nesting depth" in problem:  # libyaml reads ahead, and can meet its own limit first
+        problem = f"it is nested more than {DEEPEST} levels deep"
+    for mark in filter(None, (err.problem_mark, err.context_mark)):
+        line = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])
+        if re.match(r"[ -]*\t", line):
+            return f", line {mark.line + 1}", "it is indented with a tab. Use spaces"
+        if re.search(f"(^[ -]*|:)[{_ODD_SPACES}]", line):
+            return f", line {mark.line + 1}", _ODD
+    return f", line {err.problem_mark.line + 1}" if err.problem_mark else "", problem
+
+
 def parse_all(text: str, name: str) -> list[Any]:
     """The documents that are not empty."""
     try:
+        screen(text, name)
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as err:
-        line = f", line {err.problem_mark.line + 1}" if err.problem_mark else ""
-        # A password that starts with ! or * is quoted as a tag or an alias.
-        problem = re.sub(r"\b(tag|handle|alias) ['\"].*", r"\1", err.problem or "")
+        line, problem = explained(err, text)
         raise InputError(f"{name}{line}: this is not valid YAML: {problem}.") from None
-    except (yaml.YAMLError, ValueError):
+    except (yaml.YAMLError, ValueError, KeyError):
         raise InputError(f"{name}: this is not valid YAML.") from None
 
 

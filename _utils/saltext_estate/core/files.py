@@ -7,6 +7,7 @@ import hashlib
 import json
 import logging
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,9 @@ from .errors import EstateError, InputError
 
 log = logging.getLogger(__name__)
 
-_MARKS = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+LARGEST = 16 * 2**20  # bytes, of a text file whose kind has no limit of its own
+
+_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 @contextmanager
@@ -101,18 +104,48 @@ def read_cache(path: Path, version: int) -> dict[str, Any]:
         return {}
 
 
-def read_text(path: Path, name: str, limit: int = 16 * 2**20) -> str:
+def check_size(size: int, name: str, limit: int = LARGEST) -> None:
+    if size > limit:
+        raise InputError(f"{name} is larger than {limit // 2**20:,} MiB. Is it the right file?")
+
+
+def check(path: Path, name: str, limit: int = LARGEST) -> None:
+    """Without opening it: a pipe would block, and a device may have no end."""
+    if not stat.S_ISREG((found := path.stat()).st_mode):
+        raise InputError(f"{name} is not a regular file.")
+    check_size(found.st_size, name, limit)
+
+
+def read_text(path: Path, name: str, limit: int = LARGEST) -> str:
     """Read UTF-8 or marked UTF-16, with any line ends. Errors call the file ``name``."""
-    if path.stat().st_size > limit:
-        raise InputError(f"{name} is larger than {limit // 2**20} MiB. Is it the right file?")
-    return decode(path.read_bytes(), name)
+    check(path, name, limit)
+    return decode(path.read_bytes(), name, limit)
 
 
-def decode(data: bytes, name: str) -> str:
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8-sig")
+def read_utf8(path: Path, name: str) -> str:
+    """For a file that another program goes on to read, and would not understand in UTF-16."""
+    check(path, name)
+    if (data := path.read_bytes()).startswith(_UTF16):
+        raise InputError(f"{name} is in UTF-16. Save the file as UTF-8.")
+    return decode(data, name)
+
+
+def check_ca(name: str | None) -> None:
+    """OpenSSL reads it, and says little. A missing file is left to the connection, and a folder is fine."""
+    if not name or not os.access(name, os.R_OK) or Path(name).is_dir():
+        return
+    check(path := Path(name), label := f"The CA file {name}")
+    if b"-----BEGIN " not in path.read_bytes():
+        raise InputError(f"{label} is not PEM in UTF-8. Convert it if it is in DER or UTF-16.")
+
+
+def decode(data: bytes, name: str, limit: int = LARGEST) -> str:
+    check_size(len(data), name, limit)
     try:
-        text = data.decode(encoding)
+        text = data.decode("utf-16" if data.startswith(_UTF16) else "utf-8-sig")
+        line = text.count("\n", 0, text.index("\0")) + 1 if "\0" in text else 0  # UTF-16 with no mark
     except UnicodeDecodeError as err:
         line = data.count(b"\n", 0, err.start) + 1
-        raise InputError(f"{name}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    if line:
+        raise InputError(f"{name}, line {line}: this is not UTF-8 text. Save the file as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -34,12 +34,12 @@ class Sources:
             found = self._call("cp.cache_file", source)
         if not found or not Path(found).exists():
             raise self._missing(source)
+        if not Path(found).is_file() and not Path(found).is_dir():
+            raise InputError(f"{source} is not a regular file.")
         return Path(found)
 
     def text(self, source: str) -> str:
-        if not (path := self.path(source)).is_file():
-            raise InputError(f"{source} is not a file.")
-        return files.read_text(path, source)
+        return files.read_text(self.path(source), source)
 
     def digest(self, source: str) -> str:
         """Of a file, or of a folder on the host."""

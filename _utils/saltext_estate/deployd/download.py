@@ -95,6 +95,7 @@ class Packages:
         kind = self.wanted.registry
         if kind == "auto":
             kind = "gitlab" if "/api/v4/" in urlsplit(url).path else "gitea"
+        files.check_ca(self.wanted.registry_ca_file)
         client = http.Client(url, self._credentials(kind), self.wanted.registry_ca_file)
         try:
             self._download(client, url, version, pinned, _fill(self.wanted.sha256_url, values))

@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 import yaml
 
-from ..core import commands, config, digests, secrets, systemd
+from ..core import commands, config, digests, files, secrets, systemd
 from ..core.errors import EstateError
 from ..core.findings import Findings
 from ..core.pillars import Pillar, whole
@@ -110,6 +110,9 @@ class Host:
         findings = Findings()
         pillar.check(whole(self.pillar), findings, self.resolve)
         findings.raise_errors()
+        template = self.wanted.config_template
+        if template and (cached := self.functions["cp.cache_file"](template, self.saltenv)):
+            files.read_utf8(Path(cached), f"pillar deployd:config_template: {template}")
         return findings.warnings
 
     # The formula

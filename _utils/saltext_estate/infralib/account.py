@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import ssl
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -154,11 +154,17 @@ class Account:
             access.set(f"http.{url}.sslVerify", "false")
         if source.ca_file and layout.CERTIFICATES + source.ca_file not in self.definition.files:
             raise InputError(f"The source {source.url}: there is no {layout.CERTIFICATES}{source.ca_file}.")
+        if source.ca_file:
+            files.decode(self.definition.files[name := layout.CERTIFICATES + source.ca_file], name)
 
     @cached_property
     def _bundle(self) -> Path | None:
         """The system's CAs and the config's, as the agent's image trusts them."""
-        own = [data for path, data in self.definition.files.items() if path.startswith(layout.CERTIFICATES)]
+        own = []
+        for name, data in self.definition.files.items():
+            if name.startswith(layout.CERTIFICATES):
+                with suppress(InputError):  # what is not text matters only if a source names it
+                    own.append(files.decode(data, name).encode())
         if not own:
             return None
         system = Path(

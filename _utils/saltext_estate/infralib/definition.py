@@ -19,6 +19,9 @@ from .directory import Directory
 from .pillar import Entry
 from .schema import Config, Step
 
+_MOST_FILES = 10_000
+_MOST_BYTES = 256 * 2**20  # of all the files beside a config
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -44,15 +47,30 @@ class Definition:
         return [step for step in self.config.steps if not names or step.name in names]
 
 
+def _check_count(found: Collection[str], place: str) -> None:
+    if len(found) > _MOST_FILES:
+        raise InputError(f"{place} has {len(found):,} files for Infralib, and the limit is {_MOST_FILES:,}.")
+
+
 def _beside(sources: Sources, root: str | None) -> dict[str, bytes]:
-    found = {}
-    for folder in layout.FOLDERS if root else ():
-        for name, source in sources.tree(posixpath.join(str(root), folder)).items():
-            path = sources.path(source)
-            if not source.startswith(SALT) and not path.resolve().is_relative_to(Path(str(root)).resolve()):
-                raise InputError(f"{source} is a link that leads out of {root}. Copy the file instead.")
-            found[folder + name] = path.read_bytes()
-    return found
+    if not root:
+        return {}
+    listed = {
+        folder + name: source
+        for folder in layout.FOLDERS
+        for name, source in sources.tree(posixpath.join(root, folder)).items()
+    }
+    _check_count(listed, root)
+    paths, total = {}, 0
+    for key, source in listed.items():
+        path = paths[key] = sources.path(source)
+        if not source.startswith(SALT) and not path.resolve().is_relative_to(Path(root).resolve()):
+            raise InputError(f"{source} is a link that leads out of {root}. Copy the file instead.")
+        if (total := total + path.stat().st_size) > _MOST_BYTES:
+            raise InputError(
+                f"With {source}, the files beside the config are larger than {_MOST_BYTES // 2**20} MiB."
+            )
+    return {key: path.read_bytes() for key, path in paths.items()}
 
 
 def _checked(
@@ -98,6 +116,7 @@ def from_pillar(
 def stored_files(cloud: Cloud) -> dict[str, bytes]:
     """The config too. A key that ends in a slash is a console's idea of a folder."""
     keys = [layout.CONFIG, *(key for folder in layout.FOLDERS for key in cloud.listing(folder))]
+    _check_count(keys[1:], f"The bucket {cloud.bucket}")
     found = {key: stored.data for key in keys if not key.endswith("/") and (stored := cloud.get(key))}
     if layout.CONFIG not in found:
         raise InputError(f"The bucket {cloud.bucket} has no {layout.CONFIG}. Give pillar a config.")

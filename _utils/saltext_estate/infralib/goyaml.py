@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from ..core import documents
 from ..core.errors import InputError
 
 _TAG = "tag:yaml.org,2002:"
@@ -17,7 +18,6 @@ _PLAIN = {
     "float": r"[-+]?(\.\d+|\d[\d_]*(\.[\d_]*)?)([eE][-+]?\d+)?",
     "merge": r"<<",
 }
-_MOST_VALUES, _DEEPEST = 500_000, 100
 
 
 class Whole(int):
@@ -79,48 +79,36 @@ def _fault(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
-def _measure(node: yaml.Node, sizes: dict[int, int], depth: int = 0) -> int:
-    """Counts values as if every alias were written out, without writing any out."""
-    if isinstance(node, yaml.ScalarNode):
-        return 1 + len(node.value) // 100
-    if id(node) not in sizes:
-        if depth > _DEEPEST:
-            raise _fault(node, "it is nested too deeply, or an alias is inside its own anchor")
-        children = node.value
-        if isinstance(node, yaml.MappingNode):
-            _check_keys(node)
-            children = [value for _, value in node.value]
-        sizes[id(node)] = 1 + sum(_measure(child, sizes, depth + 1) for child in children)
-        if sizes[id(node)] > _MOST_VALUES:
-            raise _fault(node, f"its aliases expand to more than {_MOST_VALUES:,} values")
-    return sizes[id(node)]
-
-
-def _check_keys(node: yaml.MappingNode) -> None:
-    seen = set()
-    for key, _ in node.value:
-        if not isinstance(key, yaml.ScalarNode):
-            raise _fault(key, 'a key must be text. If this is a tag, quote it: "{{ ... }}"')
-        if key.value in seen:
-            raise _fault(key, f"the key {key.value} stands twice")
-        seen.add(key.value)
+def _check_keys(node: yaml.Node) -> None:
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _check_keys(item)
+    elif isinstance(node, yaml.MappingNode):
+        seen = set()
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _fault(key, 'a key must be text. If this is a tag, quote it: "{{ ... }}"')
+            if key.value in seen:
+                raise _fault(key, f"the key {key.value} stands twice")
+            seen.add(key.value)
+            _check_keys(value)
 
 
 def parse_all(text: str, name: str) -> list[Any]:
     """Errors name the line, and quote no value."""
     found = []
     try:
+        documents.screen(text, name)
         loader = _Loader(text)
         while loader.check_node():
             node = loader.get_node()
             assert node is not None
-            _measure(node, {})
+            _check_keys(node)
             found.append(loader.construct_document(node))
     except yaml.MarkedYAMLError as err:
-        line = f", line {err.problem_mark.line + 1}" if err.problem_mark else ""
-        problem = re.sub(r"\b(tag|handle|alias) ['\"].*", r"\1", err.problem or "")
+        line, problem = documents.explained(err, text)
         raise InputError(f"{name}{line}: this YAML cannot be used: {problem}.") from None
-    except (yaml.YAMLError, ValueError, KeyError, RecursionError):
+    except (yaml.YAMLError, ValueError, KeyError):
         raise InputError(f"{name}: this is not valid YAML.") from None
     return [document for document in found if document is not None]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...core import secrets
+from ...core import files, secrets
 from ...core.edits import Edits
 from ...core.errors import EstateError
 from ...core.results import change
@@ -37,6 +37,7 @@ def ensure(host: Host, edits: Edits, wanted: Mapping[str, Repository]) -> None:
         old = {key: present.get(name, {}).get(key) or "" for key in new}
         old["url"] = old["url"].rstrip("/")
         if old != new:
+            files.check_ca(one.ca_file)
             if not edits.test:
                 _add(host, name, new)
             edits.changes[f"repository {name}"] = change(_shown(old) or None, _shown(new))

@@ -11,6 +11,7 @@ import yaml
 from ...core import config, documents
 from ...core.errors import InputError
 from ...core.findings import Findings, suggestion
+from .config import MOST_DEVICES
 from .model import (
     KEYS,
     SHORT,
@@ -27,7 +28,6 @@ from .model import (
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _DEEPEST = 30
-_MOST_VALUES = 500_000
 
 
 class _Map(dict[str, Any]):
@@ -46,37 +46,37 @@ class _Builder:
 
     def parse(self, text: str) -> _Map:
         try:
-            self._measure(text)
+            documents.screen(text, self._name, _DEEPEST)
+            self._count_devices(text)
             root = yaml.compose(text, _LOADER)
         except yaml.YAMLError:
             documents.parse(text, self._name)  # words the error without quoting the file
             raise InputError(f"{self._name}: need one YAML document, with no anchor twice.") from None
         if not isinstance(root, yaml.MappingNode):
             raise InputError(f"{self._name}: need a mapping with the keys devices, defaults or groups.")
-        return self._mapping(root, 0)
+        return self._mapping(root)
 
-    def _measure(self, text: str) -> None:
-        """Before anything is built: deep nesting crashes the parser, and aliases can multiply."""
-        total, sizes, opened = 0, dict[Any, int](), list[tuple[Any, int]]()
+    def _count_devices(self, text: str) -> None:
+        """To build far too many, and only then refuse them, would take seconds."""
+        depth, key, left = 0, None, 0
         for event in yaml.parse(text, _LOADER):
-            if isinstance(event, yaml.CollectionStartEvent):
-                opened.append((event.anchor, total))
-            elif isinstance(event, yaml.CollectionEndEvent):
-                anchor, before = opened.pop()
-                sizes[anchor] = total - before
-            total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-            if len(opened) > _DEEPEST or total > _MOST_VALUES:
-                raise self._refuse(event, f"more than {_DEEPEST} levels or {_MOST_VALUES:,} keys and values.")
+            if depth == 1 and isinstance(event, yaml.ScalarEvent):
+                key = event.value
+            elif depth == 1:
+                left = MOST_DEVICES * (2 if isinstance(event, yaml.MappingStartEvent) else 1)
+            elif depth == 2 and key == "devices" and isinstance(event, yaml.NodeEvent):
+                left -= 1
+                if left < 0:
+                    raise self._refuse(event, f"an inventory holds at most {MOST_DEVICES:,} devices.")
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
 
-    def _build(self, node: yaml.Node, depth: int) -> Any:
-        if depth > _DEEPEST:
-            raise self._refuse(node, f"more than {_DEEPEST} levels, or an alias within its own anchor.")
+    def _build(self, node: yaml.Node) -> Any:
         if not node.tag.startswith(_TAG):
             raise self._refuse(node, "YAML reads a value that starts with ! as a tag. Quote it.")
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, depth)
+            return self._mapping(node)
         if isinstance(node, yaml.SequenceNode):
-            return [self._build(item, depth + 1) for item in node.value]
+            return [self._build(item) for item in node.value]
         kind, text = node.tag.removeprefix(_TAG), node.value
         if kind == "bool" and text.lower() in ("true", "false"):
             return text.lower() == "true"
@@ -84,13 +84,13 @@ class _Builder:
             return int(text)
         return None if kind == "null" else text
 
-    def _mapping(self, node: yaml.MappingNode, depth: int) -> _Map:
+    def _mapping(self, node: yaml.MappingNode) -> _Map:
         found, inherited = _Map(), list[Any]()
         found.line, found.lines = node.start_mark.line + 1, {}
         for key, below in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise self._refuse(key, "a key must be text. Jinja is not rendered here.")
-            value = self._build(below, depth + 1)
+            value = self._build(below)
             if key.tag == f"{_TAG}merge":
                 inherited += value if isinstance(value, list) else [value]
             elif key.value in found:

@@ -12,7 +12,7 @@ import requests
 import salt.utils.http
 import salt.utils.sdb
 
-from ...core import config, http, secrets
+from ...core import config, files, http, secrets
 from ...core.errors import InputError
 from ...core.waiting import Deadline, retry
 from . import document
@@ -22,6 +22,7 @@ from .model import ID, KEYS, Device, Inventory, merged
 log = logging.getLogger(__name__)
 
 _PAGE = 250
+_LARGEST_PAGE = 64 * 2**20  # bytes
 _SILENCE = 10.0  # seconds to connect
 
 
@@ -41,8 +42,20 @@ class _Session(requests.Session):
         if not (left := self._deadline.left):
             raise requests.Timeout
         response = super().get(
-            url, **options, verify=self._trust, timeout=(min(left, _SILENCE), left), allow_redirects=False
+            url,
+            **options,
+            verify=self._trust,
+            timeout=(min(left, _SILENCE), left),
+            allow_redirects=False,
+            stream=True,
         )
+        body = bytearray()
+        with response:
+            for block in response.iter_content(2**16):
+                body += block
+                if len(body) > _LARGEST_PAGE:
+                    raise ValueError(f"one answer is larger than {_LARGEST_PAGE // 2**20} MiB.")
+        response._content = bytes(body)  # requests has no limit of its own, and pynetbox reads this
         if response.status_code != 200:
             raise pynetbox.RequestError(response)
         return response
@@ -95,6 +108,7 @@ def _fetch(netbox: NetBox, opts: Mapping[str, Any]) -> list[dict[str, Any]]:
     token = config.argument(
         "ext_pillar nodegrid: netbox:token", lambda given: secrets.token(given, resolve), netbox.token
     )
+    files.check_ca(netbox.ca_file)
     api, deadline = pynetbox.api(url, token=token), Deadline(netbox.timeout)
     try:
         with _Session(netbox.ca_file, deadline) as api.http_session:

@@ -84,8 +84,6 @@ def _read(opts: Mapping[str, Any], options: Any) -> Reading:
 
 def _text(name: str) -> str:
     try:
-        if Path(name).exists() and not Path(name).is_file():
-            raise InputError(f"{name} is not a regular file.")
         return files.read_text(Path(name), name, MOST_BYTES)
     except OSError as err:
         raise InputError(f"{name} cannot be read: {err.strerror}.") from None

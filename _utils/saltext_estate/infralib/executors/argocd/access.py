@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ....core import files, kube, secrets
+from ....core import documents, files, kube, secrets
 from ....core.errors import EstateError, InputError
 from ....core.http import Transient
 from ....core.kube import Kube, Object
@@ -42,6 +42,8 @@ class Cluster:
     def kubeconfig(self) -> Path:
         """With a new token."""
         if self._given:
+            with suppress(OSError):  # connecting reports it
+                documents.parse(files.read_utf8(Path(self._given), self._given), self._given)
             return Path(self._given)
         if not self._name:
             raise InputError("Give the step a kubernetes_cluster_name, or set pillar infralib:kubeconfig.")

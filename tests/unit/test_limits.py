@@ -1,0 +1,181 @@
+"""What docs/limits.md promises."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+import requests
+
+from saltext_estate.core import config, documents, files
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.findings import Findings
+from saltext_estate.core.sources import Sources
+from saltext_estate.core.waiting import Deadline
+from saltext_estate.deployd.host import Host
+from saltext_estate.estate import saved
+from saltext_estate.estate.config import EstateConfig
+from saltext_estate.infralib import definition, goyaml
+from saltext_estate.infralib.account import Account
+from saltext_estate.infralib.executors.argocd.access import Cluster
+from saltext_estate.nodegrid.inventory import document, netbox
+from saltext_estate.nodegrid.inventory.model import Inventory
+
+HOST = Sources({}, "base")
+TEXT = "a:\n  b: Zürich\n  c: |\n    one\n    two\n"
+
+
+def sparse(path, mebibytes):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.truncate(mebibytes * 2**20 + 1)
+    return path
+
+
+def kubeconfig(path):
+    settings = SimpleNamespace(kubeconfig=str(path), timeouts=SimpleNamespace(sync=1))
+    return Cluster(settings, None, SimpleNamespace(cluster=None), path.parent, set()).kubeconfig()
+
+
+def template(path):
+    given = {"version": "1.0.0", "env_id": "e", "site": "s", "base_url": "https://example.org"}
+    given["config_template"] = "salt://t"
+    Host({"deployd": given}, "h", path.parent, {"cp.cache_file": lambda *_: str(path)}).validate()
+
+
+def ca(path):
+    files.check_ca(str(path))
+
+
+FILES = {
+    "manifest": (lambda path: HOST.text(str(path)), 16),
+    "infralib": (lambda path: definition.from_file(HOST, str(path), None, Findings(), None), 16),
+    "plan": (saved.read, 64),
+    "kubeconfig": (kubeconfig, 16),
+    "ca": (ca, 16),
+}
+YAML = {
+    "manifest": documents.parse_all,
+    "infralib": goyaml.parse_all,
+    "inventory": lambda text, name: document.read(text, name, Inventory(), Findings(), devices=True),
+}
+
+
+@pytest.mark.parametrize(("read", "limit"), FILES.values(), ids=FILES)
+def test_a_file_beyond_its_limit_or_without_an_end_is_refused(tmp_path, read, limit):
+    with pytest.raises(InputError, match=f"big is larger than {limit} MiB"):
+        read(sparse(tmp_path / "big", limit))
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "zero").symlink_to("/dev/zero")
+    for name in ("pipe", "zero"):
+        with pytest.raises(InputError, match=f"{name} is not a regular file"):
+            read(tmp_path / name)
+
+
+def test_a_template_beyond_the_limit_is_refused(tmp_path):
+    with pytest.raises(InputError, match="deployd:config_template: salt://t is larger than 16 MiB"):
+        template(sparse(tmp_path / "t", 16))
+
+
+def test_the_files_beside_an_infralib_config_have_limits(tmp_path, monkeypatch):
+    (tmp_path / "config.yaml").write_text("prefix: a\n")
+    for name in "ab":
+        sparse(tmp_path / "config" / name, 128)
+    with pytest.raises(InputError, match=r"config/b, the files .* larger than 256 MiB"):
+        FILES["infralib"][0](tmp_path / "config.yaml")
+    many = Sources({"cp.list_master": lambda _, prefix: [f"{prefix}{n}" for n in range(5001)]}, "base")
+    monkeypatch.setattr(many, "text", lambda _: "prefix: a\n")
+    with pytest.raises(InputError, match="salt://a/ has 10,002 files for Infralib, and the limit is 10,000"):
+        definition.from_file(many, "salt://a/config.yaml", None, Findings(), None)
+
+
+def test_an_endless_answer_from_netbox_is_cut_off():
+    class Endless(requests.adapters.HTTPAdapter):
+        def send(self, request, **options):
+            response = requests.Response()
+            response.status_code, response.raw = 200, SimpleNamespace(read=bytes, close=lambda: None)
+            return response
+
+    with netbox._Session(None, Deadline(30)) as session:
+        session.mount("http://", Endless())
+        with pytest.raises(ValueError, match="larger than 64 MiB"):
+            session.get("http://127.0.0.1/")
+
+
+def aliases(levels, width, first="x"):
+    lines = (f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * width)}]\n" for n in range(1, levels))
+    return f"a0: &a0 {first}\n{''.join(lines)}"
+
+
+@pytest.mark.parametrize("read", YAML.values(), ids=YAML)
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        (aliases(10, 10), "more than 500,000 keys and values"),
+        (aliases(4, 20, "x" * 10_000), "more than 500,000 keys and values"),
+        (aliases(200, 1), "levels deep"),
+        ("[" * 100_000, "levels deep"),
+        ("a: &a [*a]", "inside its own anchor"),
+        ("a:\n\tb: 1\n", "indented with a tab"),
+        ("a:\n\xa0\xa0b: 1\n", "non-breaking"),
+        ("a:\xa0b\n", "non-breaking"),
+        ("a: 1\nb:\xa02\nc: 3\n", "non-breaking"),
+        ("a: b\u200b\n", "invisible"),
+    ],
+    ids=lambda value: ascii(value[:12]),
+)
+def test_yaml_that_would_explode_or_be_misread_is_refused(read, text, problem):
+    with pytest.raises(InputError, match=rf"^f, line \d+: .*{problem}"):
+        read(text, "f")
+
+
+def test_a_non_breaking_space_that_is_meant_stays():
+    assert documents.parse('a: 5\xa0kg\nb: "\xa0"\n', "f") == {"a": "5\xa0kg", "b": "\xa0"}
+
+
+def test_pillar_has_limits():
+    wide, deep = [0], [0]
+    for _ in range(9):
+        wide = [wide] * 1000
+    for _ in range(101):
+        deep = [deep]
+    for value, problem in ((wide, "500,000 values"), (deep, "100 levels")):
+        with pytest.raises(InputError, match=f"^pillar estate: .* more than {problem}"):
+            config.sound(EstateConfig, {"stages": value}, "estate")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_text_reads_the_same_however_it_was_saved(encoding, end):
+    assert files.decode(TEXT.replace("\n", end).encode(encoding), "f") == TEXT
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32"])
+def test_another_encoding_is_named(encoding):
+    for text in (TEXT, *([] if encoding == "cp1252" else ["a: b\n"])):
+        with pytest.raises(InputError, match=r"f, line \d: this is not UTF-8"):
+            files.decode(text.encode(encoding), "f")
+
+
+@pytest.mark.parametrize("read", [kubeconfig, template, ca])
+def test_what_another_program_reads_may_not_be_utf16(tmp_path, read):
+    (file := tmp_path / "f").write_text("a: -----BEGIN \r\n", "utf-8-sig")
+    read(file)
+    file.write_text("a: -----BEGIN \r\n", "utf-16")
+    with pytest.raises(InputError, match="UTF-16"):
+        read(file)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_ca_from_windows_joins_the_bundle_as_plain_pem(tmp_path, encoding):
+    given = {"ca-certificates/a.pem": "-----BEGIN X\r\n".encode(encoding)}
+    account = SimpleNamespace(definition=SimpleNamespace(files=given), folder=tmp_path)
+    assert Account._bundle.func(account).read_bytes().endswith(b"\n-----BEGIN X\n")
+
+
+@pytest.mark.parametrize("entry", ["  c{}: {{host: h}}\n", "  - {{id: c{}}}\n"])
+def test_devices_are_counted_before_they_are_built(monkeypatch, entry):
+    monkeypatch.setattr(document, "MOST_DEVICES", 3)
+    lines = ["defaults: {port: 22}\ndevices:\n", *map(entry.format, range(4))]
+    assert len(document._Builder("f").parse("".join(lines[:-1]))["devices"]) == 3
+    with pytest.raises(InputError, match="f, line 6: an inventory holds at most 3 devices"):
+        document._Builder("f").parse("".join(lines))
