@@ -14,6 +14,11 @@ def commands(page):
             yield line, int(said[1]) if said else 0
 
 
+def shown(page, file):
+    """The block of the page that starts with this file's name."""
+    return re.search(rf"^# {re.escape(file)}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)[1]
+
+
 def follow(page, env, folder, edit=lambda line, earlier: line):
     """Returns what each command printed. ``edit`` stands for the reader, who fills in a placeholder."""
     printed = []

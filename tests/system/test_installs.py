@@ -1,6 +1,7 @@
 """The pack as users get it: installed outside the checkout, or synced, and on the oldest Salt."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 import yaml
 
 from estate_lab.site import Site, write_yaml
+from tests.pages import shown
 from tests.support import CLOCK, ROOT, login, unavailable
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
@@ -30,7 +32,7 @@ def checkout(tmp_path_factory, need):
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, copy / name)
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
-    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
+    for command in (["init", "-b", "main"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
         run("git", *command, cwd=copy)
     return copy
 
@@ -91,24 +93,30 @@ def apply_synced(site, device):
         site.pillar / "con.sls",
         {"proxy": login(device, site.root), "nodegrid": {"settings": {CLOCK: {"zone": "cet"}}}},
     )
+
+    def succeed(*command):
+        done = site.run(*command)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
     site.start_master()
+    succeed("salt-run", "fileserver.update")
+    succeed("salt-run", "saltutil.sync_all")
+    site.restart("master")
     site.start_proxy("con")
     site.wait_for(["con"])
-    for command in (
-        ["salt", "con", "saltutil.sync_all"],
-        ["salt-run", "saltutil.sync_all"],
-        ["salt", "con", "state.apply"],
-    ):
-        assert site.run(*command).returncode == 0
-    assert "ok: the pillar of 1 minion is valid" in site.run("salt-run", "estate.validate").stdout
-    assert site.run("salt", "-G", "nodegrid:version:5.8.2", "estate.validate").returncode == 0
+    succeed("salt", "-G", "nodegrid:version:5.8.2", "state.apply")
+    assert "ok: nothing to change on 1 host" in succeed("salt-run", "estate.plan")
 
 
-def test_a_pack_that_is_only_synced(install, environment, wheel, checkout, device, tmp_path):
+def test_a_pack_that_is_only_synced_from_gitfs(install, environment, wheel, checkout, device, tmp_path):
     install(f"{wheel}[nodegrid]")
     run(environment / "pip", "uninstall", "-y", "saltext-estate")
-    roots = [checkout, checkout / "states"]
-    with Site(tmp_path, scripts=environment, file_roots=roots, options={"transport": "tcp"}) as site:
+    run("git", "clone", "--bare", checkout, tmp_path / "pack.git")
+    gitfs = shown("README.md", "/etc/salt/master.d/gitfs.conf")
+    gitfs = yaml.safe_load(re.sub(r"https://\S+(?=:)", (tmp_path / "pack.git").as_uri(), gitfs))
+    master = gitfs | {"file_roots": {"base": [str(tmp_path / "files")]}}
+    with Site(tmp_path, scripts=environment, options={"transport": "tcp"}, master_options=master) as site:
         apply_synced(site, device)
     assert device.settings[CLOCK]["zone"] == "cet"
 
