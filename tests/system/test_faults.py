@@ -97,14 +97,15 @@ def cloud_dropped(lab, runner, chance):
     outage.join(30)
 
 
-# With the stage whose progress times it, and how many lines that stage surely tells.
-FAULTS = [
-    (runner_killed, "cloud", 6),
-    (master_restarted, "rancher", 10),
-    (minion_dropped, "cloud", 6),
-    (device_dropped, "consoles", 3),
-    (cloud_dropped, "cloud", 6),
-]
+# How many lines of progress each stage surely tells, and by which stages each fault may be timed.
+LINES = {"consoles": 3, "cloud": 6, "rancher": 10}
+FAULTS = {
+    runner_killed: list(LINES),
+    master_restarted: list(LINES),
+    minion_dropped: ["cloud", "rancher"],
+    device_dropped: ["consoles"],
+    cloud_dropped: ["cloud"],
+}
 
 
 def stored_files(lab):
@@ -119,10 +120,11 @@ def stored_files(lab):
                 yield key, json.load(s3.get_object(Bucket=bucket, Key=key)["Body"])
 
 
-@pytest.mark.parametrize(("fault", "stage", "lines"), FAULTS, ids=[one[0].__name__ for one in FAULTS])
+@pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_one_rerun_converges_after_a_fault(lab, seed, fault, stage, lines):
+def test_one_rerun_converges_after_a_fault(lab, seed, fault):
     chance, site = random.Random(f"{seed} {fault.__name__}"), lab.site
+    stage = chance.choice(FAULTS[fault])
     edit(lab)
     argv = ["salt-run", "estate.apply", "--out=json", "-lquiet"]
     with (
@@ -131,7 +133,7 @@ def test_one_rerun_converges_after_a_fault(lab, seed, fault, stage, lines):
     ):
         try:
             own = (line for line in runner.stderr if line.startswith(f"[{stage}]"))
-            told = [next(own) for _ in range(chance.randint(1, lines))]
+            told = [next(own) for _ in range(chance.randint(1, LINES[stage]))]
             Deadline(chance.uniform(0, 0.5)).sleep()
             assert runner.poll() is None, "the run was over before the fault"
             with fault(lab, runner, chance):

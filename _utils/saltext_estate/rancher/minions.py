@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from ..core import jobs
 from ..core.waiting import Deadline, retry
 
-_ASK = 20  # seconds for one round
+_ASK, _ASK_NEWCOMER = 20, 3  # seconds for one round
 
 # For a minion id: the public key that its VM holds, or else why that is not known.
 Voucher = Callable[[str], tuple[str | None, str]]
@@ -58,12 +58,15 @@ class Roll:
         return f"its key {mark} waits, and {reason}. Verify it, then use salt-key -a {minion}."
 
     def _look(self, waiting: dict[str, str]) -> None:
+        before = len(self.accepted)
         with salt.key.get_key(self._opts) as keys:
             waiting.update({minion: self._why_unaccepted(keys, minion) for minion in waiting})
         for minion in self.accepted if self._dry else ():  # it cannot answer yet
             del waiting[minion]
         known = [minion for minion, reason in waiting.items() if not reason]
-        for minion, reply in jobs.Jobs(self._opts).run(known, "test.arg", Deadline(_ASK)).items():
+        # One that has just been accepted may well miss this job, and is then asked again.
+        seconds = _ASK_NEWCOMER if len(self.accepted) > before and not self._dry else _ASK
+        for minion, reply in jobs.Jobs(self._opts).run(known, "test.arg", Deadline(seconds)).items():
             if reply.error:
                 waiting[minion] = "it does not answer."
             else:
