@@ -8,19 +8,29 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
 import psutil
 
 from .stopping import LOOK_EVERY
+from .waiting import Deadline
 
 T = TypeVar("T")
 
+STOPS = (KeyboardInterrupt, SystemExit)  # salt-run turns Ctrl-C and SIGTERM into the second
+
 
 def end_with(pid: int) -> None:
-    """Kill this process once that one has gone, so that a killed runner leaves no work going on unseen."""
+    """
+    Kill this process once that one has gone, so that a killed runner leaves no work going on unseen.
+
+    Ctrl-C is left to that one, which passes it on: heard twice, it would cut open transactions short.
+    """
+    with suppress(ValueError):  # not the main thread
+        signal.signal(signal.SIGINT, lambda *_: None)
 
     def watch() -> None:
         with suppress(psutil.NoSuchProcess):
@@ -32,6 +42,31 @@ def end_with(pid: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+@contextmanager
+def stopped_together() -> Iterator[None]:
+    """Passes Ctrl-C or SIGTERM on to the processes that the block has started, and waits for their end."""
+    others = set(multiprocessing.active_children())
+    try:
+        yield
+    except STOPS:
+        own = set(multiprocessing.active_children()) - others
+        try:
+            _terminate(own, None)  # what they finish first has deadlines of its own
+        except STOPS:
+            _terminate(own, Deadline(2))
+        finally:
+            for process in own:
+                process.kill()
+        raise
+
+
+def _terminate(processes: Collection[BaseProcess], deadline: Deadline | None) -> None:
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        process.join(deadline.left if deadline else None)
+
+
 def _serve(work: Callable[[], object], parent: int, pipe: Any) -> None:
     end_with(parent)
     with suppress(KeyboardInterrupt):
@@ -40,8 +75,13 @@ def _serve(work: Callable[[], object], parent: int, pipe: Any) -> None:
 
 def side_by_side(work: Mapping[str, Callable[[], T]], at_once: int) -> Iterator[tuple[str, T | None]]:
     """Yields each result as it comes, and ``None`` for a process that died."""
+    with stopped_together():
+        yield from _forked(work, at_once)
+
+
+def _forked(work: Mapping[str, Callable[[], T]], at_once: int) -> Iterator[tuple[str, T | None]]:
     context, waiting = multiprocessing.get_context("fork"), list(work)
-    running: dict[Any, tuple[str, multiprocessing.process.BaseProcess]] = {}
+    running: dict[Any, tuple[str, BaseProcess]] = {}
     while waiting or running:
         while waiting and len(running) < at_once:
             name, (reading, writing) = waiting.pop(0), context.Pipe(duplex=False)

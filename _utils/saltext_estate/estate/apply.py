@@ -97,7 +97,8 @@ def _orchestrate(opts: Mapping[str, Any], high: dict[str, Any]) -> dict[str, Any
         salt.utils.jid.gen_jid(opts),
     )
     try:
-        states = salt.state.State(own, jid=jid, initial_pillar={"estate": None}).call_high(high)
+        with forks.stopped_together():
+            states = salt.state.State(own, jid=jid, initial_pillar={"estate": None}).call_high(high)
     finally:  # where parallel states leave their returns
         shutil.rmtree(Path(opts["cachedir"], jid), ignore_errors=True)
     if not isinstance(states, dict):
