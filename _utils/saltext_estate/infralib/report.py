@@ -10,6 +10,8 @@ from ..core.results import Status
 
 Word = Literal["unchanged", "applied", "destroyed", "would change", "pending", "waiting", "failed"]
 
+FILES_ONLY = "only files were compared"
+
 
 @dataclass
 class Result:

@@ -18,7 +18,7 @@ from .lock import Lease
 from .lookup import NotKnownYet, Store
 from .passes import Pass, Staged
 from .pending import Pending
-from .report import Result
+from .report import FILES_ONLY, Result
 from .state import State
 
 
@@ -129,7 +129,7 @@ class Stepper:
 
     def _decide(self, now: Pass, staged: Staged, command: Command, job: Job, session: Session) -> Result:
         step, plan, cloud = staged.step, session.plan(), self.account.cloud
-        summary = (str(plan.counts) or "no resource changes") if plan.is_real else "only files were compared"
+        summary = (str(plan.counts) or "no resource changes") if plan.is_real else FILES_ONLY
         changes = self._moves(staged) | dict(plan.changes)
         if approval.rejects(step, command):
             if plan.execution:
@@ -242,7 +242,7 @@ class Stepper:
         self._prepare(job)
         with self._executor(job).open(job) as session:
             plan = session.plan()
-            summary = (str(plan.counts) or "no resources") if plan.is_real else "only files were compared"
+            summary = (str(plan.counts) or "no resources") if plan.is_real else FILES_ONLY
             if not self.lease:
                 return Result("would change", summary, dict(plan.changes))
             self.lease.confirm()

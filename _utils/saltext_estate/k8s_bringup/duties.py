@@ -61,13 +61,14 @@ def _survey(host: Host, given: Given) -> Answer:
         raise InputError(f"pillar {pillar.KEY}:role: the run needs a {need}, and this host is a {has}.")
     if described:
         return answer | _survey_worker(host, described)
+    changes: dict[str, Any] = {}
     try:
         changes = _all_steps(host, True)
         described = invitations.describe(host)
     except InputError:
         raise
     except EstateError as err:  # an API server that is down, say, which the steps may well mend
-        return answer | {"changes": {"state": change(str(err), "brought up")}}
+        return answer | {"changes": {**changes, **err.changes, "state": change(str(err), "brought up")}}
     if not changes and not host.is_unlocked and (faults := steps.run(host, "pods_ready", True)["warnings"]):
         changes = {"pods_ready": change(faults, "Ready")}
     return answer | {"changes": changes, "cluster": described}

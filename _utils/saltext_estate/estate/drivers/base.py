@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from ...core.config import M
 from ...core.errors import EstateError, InputError
 from ...core.findings import some
+from ...core.jobs import SILENT
 from ...core.results import Report
 from ...core.waves import start
 from ...core.waves.config import EVERY_OTHER, Wave, Waves
@@ -40,6 +42,14 @@ class Driver:
     def held(self) -> Collection[str]:
         """The hosts that its waves claim."""
         return self.hosts
+
+    def settings_under(self, key: str, model: type[M]) -> M | None:
+        """A mistyped ``pillar_id`` would otherwise take the hosts past their waves and gates."""
+        found = self.census.settings_under(key, model, self.pillar_id)
+        if found is None and self.stage.settings.pillar_id:
+            where = f"pillar {KEY}:stages:{self.stage.name}:pillar_id"
+            raise InputError(f"{where}: the pillar of {self.pillar_id} has no {key}.")
+        return found
 
     def destroys(self, path: Path, old: Any, new: Any) -> bool:
         return False
@@ -81,7 +91,10 @@ class Driver:
             )
         self.hosts = list(dict.fromkeys([*hosts, *self.stage.hosts]))
 
-    def take_waves(self, report: Report, gates: Mapping[str, str]) -> None:
+    def take_waves(self, report: Report, gates: Mapping[str, str], members: Collection[str] = ()) -> None:
+        """``members`` should all be in the report, but a runner's globs match only accepted keys."""
+        for host in (host for host in members if host not in report.results):
+            self.row(host).hold("failed", f"{SILENT} It has no accepted key.")
         for host, result in report.results.items():
             row, status = self.row(host), result["status"]
             # Those of a host that waits at a gate have not been made.

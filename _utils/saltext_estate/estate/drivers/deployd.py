@@ -14,7 +14,7 @@ _KEY = "deployd:rollout"
 class Agents(Driver):
     def __init__(self, census: Census, stage: Stage) -> None:
         super().__init__(census, stage)
-        settings = census.settings_under(_KEY, Rollout, self.pillar_id)
+        settings = self.settings_under(_KEY, Rollout)
         self._rolled: list[str] = []
         if settings and any(map(settings.takes, self.hosts)):
             self.waves = settings
@@ -27,9 +27,8 @@ class Agents(Driver):
 
     def converge(self, approved: list[str]) -> None:
         if self._rolled:
-            self.take_waves(
-                rollout(self.opts, self.stage.settings.pillar_id, approved or None, self.dry), self.gates
-            )
+            report = rollout(self.opts, self.stage.settings.pillar_id, approved or None, self.dry)
+            self.take_waves(report, self.gates, self._rolled)
         self.take_formula("deployd", [host for host in self.hosts if host not in self._rolled])
 
 

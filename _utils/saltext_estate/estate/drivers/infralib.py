@@ -8,6 +8,7 @@ from typing import Any
 from ...core.jobs import Reply
 from ...core.waiting import Deadline
 from ...infralib import pillar
+from ...infralib.report import FILES_ONLY
 from ...infralib.runner import Fleet, Target
 from ..rows import Path
 from .base import Driver
@@ -23,7 +24,8 @@ class Accounts(Driver):
         return ()
 
     def destroys(self, path: Path, old: Any, new: Any) -> bool:
-        return len(path) == 1 and old == "present" and new in ("destroyed", "replaced", "pruned")
+        """Argo CD's prunes stand under their application."""
+        return old == "present" and new in ("destroyed", "replaced", "pruned")
 
     def converge(self, approved: list[str]) -> None:
         fleet = Fleet(self.opts, self.hosts, "list", None)
@@ -48,15 +50,17 @@ class Accounts(Driver):
             if step["status"] == "failed":
                 row.hold("failed", said)
             elif step["approval"] or step.get("needs"):
-                stored = step["approval"] or next(
-                    (key for key, one in waiting.items() if one["step"] == name), ""
-                )
+                # What infralib.update has left waiting is another plan than the one that is shown here.
+                own = (key for key, one in waiting.items() if (one["step"], one["command"]) == (name, "run"))
+                stored = step["approval"] or next(own, "")
                 how = f"To approve: salt-run infralib.approve {stored}" if stored else _LATER
                 row.approvals[stored or label] = f"{step['comment']}\n{how}"
                 if not self.dry:
                     row.hold("pending")
             elif step["status"] == "waiting" or (step["comment"] and not step["changes"]):
                 row.notes.append(said)
+            if step["changes"] and step["comment"].startswith(FILES_ONLY):
+                row.notes.append(f"{label}: {FILES_ONLY}, so what its pipeline would destroy is not known.")
 
     def _schedules(self) -> None:
         hosts = [

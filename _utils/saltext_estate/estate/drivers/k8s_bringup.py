@@ -17,7 +17,7 @@ _KEY = "k8s_bringup:run"
 class Clusters(Driver):
     def __init__(self, census: Census, stage: Stage) -> None:
         super().__init__(census, stage)
-        settings = census.settings_under(_KEY, Run, self.pillar_id)
+        settings = self.settings_under(_KEY, Run)
         self._members: list[str] = []
         if settings and any(host == settings.controller or settings.takes(host) for host in self.hosts):
             self.waves = settings
@@ -30,9 +30,8 @@ class Clusters(Driver):
 
     def converge(self, approved: list[str]) -> None:
         if self._members:
-            self.take_waves(
-                runner.run(self.opts, None, self.pillar_id, approved or None, self.dry), self.gates
-            )
+            report = runner.run(self.opts, None, self.pillar_id, approved or None, self.dry)
+            self.take_waves(report, self.gates, self._members)
         self.take_formula("k8s_bringup", [host for host in self.hosts if host not in self._members])
 
 

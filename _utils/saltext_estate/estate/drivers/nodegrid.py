@@ -46,7 +46,7 @@ class _Steps(waves.Steps):
 class Consoles(Driver):
     def __init__(self, census: Census, stage: Stage) -> None:
         super().__init__(census, stage)
-        self._settings = census.settings_under("nodegrid:fleet", FleetConfig, self.pillar_id) or FleetConfig()
+        self._settings = self.settings_under("nodegrid:fleet", FleetConfig) or FleetConfig()
         self.waves = self._settings.apply
         if self.waves:
             self.waves.assign(

@@ -1,0 +1,63 @@
+from types import SimpleNamespace
+
+import pytest
+
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.jobs import Reply
+from saltext_estate.core.results import change
+from saltext_estate.estate import drivers
+from saltext_estate.estate.config import StageConfig
+from saltext_estate.estate.stages import Stage
+from saltext_estate.infralib.report import FILES_ONLY, Result, summed
+from saltext_estate.k8s_bringup import duties
+
+
+def driver(system, **settings):
+    census = SimpleNamespace(opts={"id": "master"}, settings_under=lambda key, model, owner: None)
+    return drivers.of(census, Stage("one", system, ["host"], [], StageConfig(**settings)))
+
+
+def planned(step, waiting=None):
+    accounts = driver("infralib")
+    answer = {**summed({"apps": step}, {}, dry=True), "warnings": []}
+    accounts._take(("host", None), Reply(answer), waiting or {})
+    return accounts.row("host")
+
+
+@pytest.mark.parametrize("system", ["nodegrid", "deployd", "k8s_bringup"])
+def test_a_mistyped_pillar_id_does_not_take_hosts_out_of_their_waves(system):
+    with pytest.raises(InputError, match=f"stages:one:pillar_id: the pillar of prdo has no {system}:"):
+        driver(system, pillar_id="prdo")
+
+
+def test_what_argo_cd_would_prune_is_destructive():
+    changes = {"Application web": {"Service old": change("present", "pruned"), "spec.x": change(1, 2)}}
+    assert planned(Result("would change", "", changes)).destructive == ["apps: Application web: Service old"]
+
+
+def test_a_step_whose_files_alone_were_compared_says_so():
+    row = planned(Result("would change", FILES_ONLY, {"main.tf": change("stored", "replaced")}))
+    assert row.notes == [f"apps: {FILES_ONLY}, so what its pipeline would destroy is not known."]
+
+
+@pytest.mark.parametrize(("command", "name"), [("run", "1a2b"), ("update", "apps")])
+def test_only_the_plan_that_is_shown_is_offered_for_approval(command, name):
+    step = Result("would change", "", {"a.b": change(None, "created")}, needs="approve: never")
+    assert list(planned(step, {"1a2b": {"step": "apps", "command": command}}).approvals) == [name]
+
+
+@pytest.mark.parametrize("names", [["rebuilt"], ["rebuilt", "charts"]])
+def test_a_rebuild_shows_while_the_api_server_is_down(monkeypatch, names):
+    def down(host):
+        raise EstateError("The API server is down.")
+
+    def run(host, name, test):
+        return {"changes": {"cluster": change("running", "destroyed")}} if name == "rebuilt" else down(host)
+
+    monkeypatch.setattr(duties.steps, "of", lambda host: names)
+    monkeypatch.setattr(duties.steps, "run", run)
+    monkeypatch.setattr(duties.invitations, "describe", down)
+    answer = duties.do(SimpleNamespace(pillar={"k8s_bringup": {}}, is_worker=False), "survey", {})
+    clusters = driver("k8s_bringup")
+    clusters.add("host", answer["changes"])
+    assert clusters.row("host").destructive == ["rebuilt: cluster"]
