@@ -1,12 +1,15 @@
 """The estate runner through ``salt-run`` and a real master, on Nodegrids that need no minion."""
 
 import json
+import os
+import signal
 import subprocess
 
 import pytest
 
 from estate_lab.nodegrid.device import Device
 from estate_lab.site import Site, write_yaml
+from saltext_estate.core.waiting import Deadline, retry
 from tests.support import PASSWORD, login
 from tests.system.conftest import Operator
 
@@ -122,3 +125,45 @@ def test_a_host_without_a_key_fails_the_plan_which_is_then_not_saved(site, units
     assert (plan.code, plan.failed) == (1, ["nodegrid.proxies:c"])
     assert "no accepted key" in plan.results["nodegrid.proxies:c"]["comment"]
     assert not (site.root / "never.json").exists()
+
+
+def test_the_first_plan_is_not_stale_through_the_grains_that_it_has_collected(site, units, run):
+    (site.pillar / "late.sls").write_text("model: {{ grains.get('nodegrid', {}).get('model') | json }}")
+    write_yaml(site.pillar / "top.sls", {"base": {"never-seen": ["a", "late"]}})
+    assert run("estate.plan", f"save={site.root}/first.json").code == 3
+    assert run("estate.apply", f"plan={site.root}/first.json", "test=True").code == 3
+
+
+def test_a_host_without_a_key_is_not_lost_in_the_glob_of_a_wave(site, units, run):
+    rollout, agent = (
+        {"rollout": {"waves": ["*"]}},
+        {"version": "1.0.0", "env_id": "env-dev-06", "site": "cbs"},
+    )
+    write_yaml(site.pillar / "c.sls", {"deployd": agent | rollout | {"base_url": "https://127.0.0.1"}})
+    write_yaml(site.pillar / "master.sls", {"deployd": rollout})
+    assert run("estate.apply", "stages=deployd").failed == ["deployd:c"]
+
+
+def test_a_minion_whose_grains_are_unknown_is_not_left_out_in_silence(site, units, run):
+    key = site.root / "daemons/master/pki/minions/new"
+    key.write_bytes((key.parents[1] / "master.pub").read_bytes())
+    try:
+        assert "left out" in run("estate.plan", "stages=aside").results["pillar:new"]["notes"][0]
+    finally:
+        key.unlink()
+
+
+@pytest.mark.parametrize(("command", "send"), [("plan", os.kill), ("apply", os.killpg)])
+def test_an_interrupt_ends_every_stage_and_starts_no_other(site, units, command, send):
+    """As a supervisor sends it to one process, and as a terminal does to all."""
+    units["a"].faults.hang_on = "export"
+    argv, pipes = ["salt-run", f"estate.{command}"], {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(argv, env=site.env, text=True, start_new_session=True, **pipes) as runner:
+        try:
+            retry(lambda: 1 / bool(units["a"].logins), ZeroDivisionError, Deadline(60), 0.1)
+            send(runner.pid, signal.SIGINT)
+            said = runner.communicate(timeout=15)[0]
+        finally:
+            runner.kill()
+    assert (runner.returncode, "Traceback" in said, "b" in moved(units)) == (1, False, False)
+    assert "failed: Interrupted" in said

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cache, cached_property, partial
 from typing import Any
 
+import salt.utils.data
 import salt.utils.minions
 
 from ..core import jobs, pillars
@@ -23,6 +24,7 @@ class Census:
         self.opts, self.devices = opts, Devices(opts)
         self.accepted = set(jobs.expand(opts, "*", "glob"))
         self.of_runner = cache(partial(pillars.of_runner, opts))
+        self._without_grains: set[str] = set()
         self.pillars: dict[str, Pillar] = {
             one: self._render(one)
             for one in sorted(self.accepted | {*self.devices.candidates} - {opts["id"]})
@@ -30,7 +32,9 @@ class Census:
 
     def _render(self, one: str) -> Pillar:
         grains = salt.utils.minions.get_minion_data(one, dict(self.opts))[1] if one in self.accepted else None
-        if grains and "nodegrid" not in grains:
+        if one in self.accepted and not grains:
+            self._without_grains.add(one)
+        if grains and not salt.utils.data.subdict_match(grains, "nodegrid:model:*"):
             return self.devices.compiler.render(one, grains)
         return self.devices.pillar(one)
 
@@ -42,6 +46,10 @@ class Census:
             for system in validate.systems(pillar):
                 found.setdefault(system, []).append(one)
         return found
+
+    def facts(self) -> list[dict[str, str]]:
+        """The grains of the Nodegrids. Each login renews them, and pillar may depend on them."""
+        return list(map(self.devices.facts, self.hosts.get("nodegrid", ())))
 
     @cached_property
     def settings(self) -> config.EstateConfig:
@@ -58,6 +66,11 @@ class Census:
             checked = validate.validate(pillar, None)
             if checked["errors"] or checked["warnings"]:
                 found[one] = Findings(checked["errors"], checked["warnings"])
+        for one in sorted(self._without_grains.difference(*self.hosts.values())):
+            found.setdefault(one, Findings()).warn(
+                "grains",
+                "the master has none of this minion, so any pillar that they would give is left out.",
+            )
         if self.opts.get("pillar_cache"):
             found.setdefault(self.opts["id"], Findings()).warn(
                 "pillar_cache",

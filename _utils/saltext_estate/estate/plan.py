@@ -10,6 +10,7 @@ from typing import Any
 from ..core import config, files, forks, progress
 from ..core.results import Report
 from . import page, rows, saved, scope
+from .census import Census
 
 _AT_ONCE = 8  # stages
 
@@ -28,12 +29,14 @@ def plan(opts: Mapping[str, Any], stages: Any, save: Any, html: Any, user: str) 
     plan_file = None if save is None else config.argument("save", config.output, save)
     page_file = None if html is None else config.argument("html", config.output, html)
 
-    def work(found: scope.Scope) -> Report:
+    def work(found: scope.Scope, is_first: bool = True) -> Report:
         if not plan_file:
             return foresee(found)
-        basis, report = saved.basis(found.census), foresee(found)
+        facts, basis, report = found.census.facts(), saved.basis(found.census), foresee(found)
         if report.failed:
             return _noted(report, f"{plan_file} was not written")
+        if is_first and found.census.facts() != facts and saved.basis(Census(opts)) != basis:
+            return scope.within(opts, stages, partial(work, is_first=False))  # it would be stale at once
         saved.write(plan_file, basis, config.names(stages), report, user)
         return _noted(report, f"saved as {plan_file}")
 
