@@ -105,6 +105,7 @@ def apply_synced(site, device):
     site.restart("master")
     site.start_proxy("con")
     site.wait_for(["con"])
+    assert "ok: " in succeed("salt-run", "estate.doctor")
     succeed("salt", "-G", "nodegrid:version:5.8.2", "state.apply")
     assert "ok: nothing to change on 1 host" in succeed("salt-run", "estate.plan")
 

@@ -21,7 +21,7 @@ import salt.pillar
 
 from . import config
 from .errors import InputError
-from .pillars import Pillar
+from .pillars import Pillar, with_causes
 
 Top = dict[str, dict[str, list[Any]]]  # by environment, then by target
 
@@ -160,7 +160,7 @@ class Compiler:
                 self._shared.ignored_pillars,
             )
         try:
-            return dict(config.plain(own.compile_pillar()))
+            return with_causes(dict(config.plain(own.compile_pillar())), self._opts)
         finally:
             own.destroy()
 

@@ -90,18 +90,23 @@ def screen(text: str, name: str, deepest: int = DEEPEST) -> None:
             raise _refusal(event, name, problem)
 
 
+def unseen(line: str) -> str:
+    """What is wrong with a line of YAML that an editor does not show."""
+    if re.match(r"[ -]*\t", line):
+        return "it is indented with a tab. Use spaces"
+    return _ODD if re.search(f"(^[ -]*|:)[{_ODD_SPACES}]", line) else ""
+
+
 def explained(err: yaml.MarkedYAMLError, text: str) -> tuple[str, str]:
-    """The line, to put after the file's name, and the problem. An editor does not show some causes."""
+    """The line, to put after the file's name, and the problem."""
     # A password that starts with ! or * is quoted as a tag or an alias.
     problem = re.sub(r"\b(tag|handle|alias) ['\"].*", r"\1", err.problem or "")
     if "nesting depth" in problem:  # libyaml reads ahead, and can meet its own limit first
         problem = f"it is nested more than {DEEPEST} levels deep"
     for mark in filter(None, (err.problem_mark, err.context_mark)):
         line = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])
-        if re.match(r"[ -]*\t", line):
-            return f", line {mark.line + 1}", "it is indented with a tab. Use spaces"
-        if re.search(f"(^[ -]*|:)[{_ODD_SPACES}]", line):
-            return f", line {mark.line + 1}", _ODD
+        if cause := unseen(line):
+            return f", line {mark.line + 1}", cause
     return f", line {err.problem_mark.line + 1}" if err.problem_mark else "", problem
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import salt.pillar
 
-from . import config
+from . import config, documents, files
 from .errors import InputError
 
 Pillar = Mapping[str, Any]
@@ -26,9 +28,34 @@ def render(
         extra_minion_data=dict(asked or {}),
     )
     try:
-        return dict(compiler.compile_pillar())
+        return with_causes(dict(compiler.compile_pillar()), opts)
     finally:
         compiler.destroy()
+
+
+def with_causes(pillar: dict[str, Any], opts: Mapping[str, Any]) -> Pillar:
+    """Salt keeps to its log why a file failed, as that may quote a secret. How it was saved is no secret."""
+    if "_errors" in pillar and opts.get("file_client") == "local":
+        pillar["_errors"] = [f"{error}{_cause(str(error), opts)}" for error in pillar["_errors"]]
+    return pillar
+
+
+def _cause(error: str, opts: Mapping[str, Any]) -> str:
+    if not (failed := re.match(r"Rendering SLS '([^']+)' failed", error)):
+        return ""
+    name = failed[1].replace(".", "/")
+    roots = [root for some in opts.get("pillar_roots", {}).values() for root in some]
+    for path in (Path(root, name + end) for root in roots for end in (".sls", "/init.sls")):
+        try:
+            lines = files.read_utf8(path, str(path)).split("\n")
+        except OSError:
+            continue
+        except InputError as err:
+            return f" {err}"
+        for number, line in enumerate(lines, 1):
+            if problem := documents.unseen(line):
+                return f" It may be {path}, line {number}: {problem}."
+    return ""
 
 
 def whole(pillar: Pillar) -> Pillar:

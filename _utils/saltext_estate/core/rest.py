@@ -10,7 +10,7 @@ import requests
 import salt.utils.http
 import urllib3
 
-from . import secrets
+from . import files, secrets
 from .errors import EstateError
 from .http import Transient, Untrusted, cause, shown
 from .waiting import Deadline, retry
@@ -42,6 +42,7 @@ class Api:
     ) -> None:
         """``verify`` may be a CA file. ``explain`` words an error. ``patience`` is for an outage."""
         self.root, self._explain, self._patience, self._hidden = root, explain, patience, hidden
+        files.check_ca(verify if isinstance(verify, str) else None)
         self._verify = (salt.utils.http.get_ca_bundle({}) or True) if verify is True else verify
         self._session = requests.Session()
         self._session.headers.update({"Accept": "application/json", **headers})

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import salt.utils.data
+
 from . import digests, files
 from .errors import InputError
 
@@ -46,7 +48,7 @@ class Sources:
         if source.startswith(SALT):
             if not (found := self._call("cp.hash_file", source)):
                 raise self._missing(source)
-            return str(found["hsum"])
+            return str(salt.utils.data.decode(found)["hsum"])  # gitfs gives a cached one as bytes
         if (path := self.path(source)).is_file():
             return files.sha256(path)
         parts = [(str(one.relative_to(path)), files.sha256(one)) for one in path.rglob("*") if one.is_file()]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import filelock
 import salt.fileclient
+import salt.utils.data
 
 from ..core import files
 from ..core.errors import InputError
@@ -69,7 +70,8 @@ def _served(opts: Mapping[str, Any], paths: set[str]) -> dict[str, str]:
     for env in client.envs():
         for name in (one for one in client.file_list(env) if one in paths or one.startswith(folders)):
             label = SALT + name + (f" in {env}" if env != "base" else "")
-            found[label] = str((client.hash_file(SALT + name, env) or {}).get("hsum"))
+            hashed = client.hash_file(SALT + name, env) or {}  # gitfs gives a cached one as bytes
+            found[label] = str(salt.utils.data.decode(hashed).get("hsum"))
     return found
 
 

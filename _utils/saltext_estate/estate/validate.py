@@ -49,7 +49,12 @@ def validate(pillar: Pillar, resolve: Resolver) -> dict[str, Any]:
     for error in pillar.get(BROKEN_INVENTORY, {}).values():
         findings.error("the master's Nodegrid inventory", str(error))
     for key in pillar:
-        if key not in _KEYS and (hint := suggestion(str(key), _KEYS, cutoff=0.85)):
+        if str(key).startswith("\xa0"):  # YAML takes it for a part of the key, which so leaves its system
+            name = str(key).split()[:1]
+            findings.error(
+                f"pillar {''.join(name)}", "it is indented with non-breaking spaces. Type plain ones."
+            )
+        elif key not in _KEYS and (hint := suggestion(str(key), _KEYS, cutoff=0.85)):
             findings.warn(f"pillar {key}", f"no system reads this key.{hint}")
     if config.KEY in pillar:
         config.check(pillar, findings)

@@ -49,7 +49,7 @@ def write(facts: Mapping[str, str], pages: Pages) -> str:
 
 def read(text: str, name: str) -> Backup:
     """Errors call the file ``name``."""
-    title, *lines = text.split("\n")
+    title, *lines = (line.rstrip() for line in text.removeprefix("\ufeff").split("\n"))
     if not (version := re.fullmatch(rf"{_TITLE}(\d{{1,9}})", title)):
         raise Damaged(f"{name} is not a Nodegrid backup. Choose another revision.")
     if int(version[1]) > FORMAT:

@@ -19,6 +19,7 @@ from .firmware_config import Firmware
 FOLDER = "/var/sw"
 
 _GB = 10**9
+_LARGEST = 8 * 2**30
 _hashing = threading.Lock()
 
 
@@ -29,6 +30,7 @@ def _sha256(path: Path, *stamp: int) -> str:
 
 def check_image(wanted: Firmware, image: Path) -> None:
     """An image is large, so the devices that share one share its reading too."""
+    files.check(image, f"pillar nodegrid:firmware:image: {wanted.image}", _LARGEST)
     stat = image.stat()
     with _hashing:
         found = _sha256(image, stat.st_size, stat.st_ctime_ns)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from ..core import digests, documents, files, locks
-from ..core.edits import Edits, text_of
+from ..core.edits import Edits
 from ..core.errors import EstateError, InputError
 from ..core.rest import Failed, Uncertain
 from . import clusters
@@ -75,7 +75,8 @@ class _Keeper:
         self.record = server.cache / f"kubeconfig-{digests.of(bytes(path))[:16]}.json"
 
     def content(self) -> _Content | None:
-        return _read(text, self._name, self._path) if (text := text_of(self._path)).strip() else None
+        text = files.read_text(self._path, str(self._path)) if self._path.exists() else ""
+        return _read(text, self._name, self._path) if text.strip() else None
 
     def _tokens(self) -> dict[str, str]:
         rows = self._server.rows("/v3/tokens")

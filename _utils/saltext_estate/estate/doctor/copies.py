@@ -11,6 +11,7 @@ from typing import Any
 
 import salt.exceptions
 import salt.fileclient
+import salt.utils.data
 import salt.utils.hashutils
 
 import saltext_estate
@@ -38,9 +39,8 @@ def _differing(client: Any, env: str, served: set[str], synced: Mapping[str, Pat
     names -= served & set(synced)
     for name in served & set(synced):
         theirs = client.hash_file(f"salt://{name}", env)
-        if not theirs or theirs["hsum"] != salt.utils.hashutils.get_hash(
-            str(synced[name]), theirs["hash_type"]
-        ):
+        own = theirs and salt.utils.hashutils.get_hash(str(synced[name]), theirs["hash_type"])
+        if not own or own != salt.utils.data.decode(theirs)["hsum"]:  # gitfs gives a cached one as bytes
             names.add(name)
     return sorted(name.removeprefix(_LIBRARY) for name in names)
 

@@ -1,0 +1,57 @@
+"""Pillar, backups and firmware as users really hand them over."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+import salt.config
+
+from saltext_estate.core import pillars
+from saltext_estate.core.errors import InputError
+from saltext_estate.estate.validate import validate
+from saltext_estate.nodegrid import backup_file, staging
+
+SLS = "{% set word = 'two' %}\nnote:\n  text: |\n    one\n    {{ word }}\n"
+
+
+@pytest.fixture
+def rendered(tmp_path):
+    roots = {"root_dir": str(tmp_path), "pillar_roots": {"base": [str(tmp_path)]}, "file_roots": {"base": []}}
+    (tmp_path / "master").write_text(json.dumps(roots))
+    opts = {**salt.config.master_config(str(tmp_path / "master")), "file_client": "local"}
+    (tmp_path / "top.sls").write_text("base: {'*': [a]}")
+
+    def render(data):
+        (tmp_path / "a.sls").write_bytes(data)
+        return pillars.render(opts, {"id": "m"}, "m")
+
+    return render
+
+
+def test_pillar_from_windows_has_no_carriage_return(rendered):
+    assert rendered(SLS.replace("\n", "\r\n").encode("utf-8-sig"))["note"] == {"text": "one\ntwo\n"}
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (SLS.encode("utf-16"), "a.sls is in UTF-16"),
+        (SLS.replace("  ", "\t").encode(), "a.sls, line 3: it is indented with a tab"),
+        ("nodegrid:\n\xa0\xa0prune: [a]\n".encode(), "pillar prune: it is indented with non-breaking"),
+    ],
+    ids=["utf-16", "tab", "non-breaking"],
+)
+def test_pillar_that_salt_cannot_read_gets_the_cause(rendered, data, cause):
+    assert cause in validate(rendered(data), None)["errors"][0]
+
+
+def test_a_backup_survives_an_editor():
+    text = backup_file.write({"model": "NSR"}, {"/settings/a": {"b": "c ", "d": ""}})
+    assert backup_file.read("\ufeff" + text.replace("\n", " \r\n"), "f") == backup_file.read(text, "f")
+
+
+def test_a_firmware_image_has_a_limit(tmp_path):
+    with (image := tmp_path / "a.iso").open("wb") as file:
+        file.truncate(8 * 2**30 + 1)
+    with pytest.raises(InputError, match="firmware:image: salt://a is larger than 8,192 MiB"):
+        staging.check_image(SimpleNamespace(image="salt://a"), image)
