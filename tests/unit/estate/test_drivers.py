@@ -7,6 +7,7 @@ from saltext_estate.core.jobs import Reply
 from saltext_estate.core.results import change
 from saltext_estate.estate import drivers
 from saltext_estate.estate.config import StageConfig
+from saltext_estate.estate.drivers.formula import Formula
 from saltext_estate.estate.stages import Stage
 from saltext_estate.infralib.report import FILES_ONLY, Result, summed
 from saltext_estate.k8s_bringup import duties
@@ -61,3 +62,13 @@ def test_a_rebuild_shows_while_the_api_server_is_down(monkeypatch, names):
     clusters = driver("k8s_bringup")
     clusters.add("host", answer["changes"])
     assert clusters.row("host").destructive == ["rebuilt: cluster"]
+
+
+def test_states_that_share_an_id_both_show():
+    state = {"__id__": "deployd-user", "result": None, "changes": {}}
+    states = {
+        f"{module}_|-deployd-user_|-agent_|-present": state | {"__run_num__": number, "comment": module}
+        for number, module in enumerate(["group", "user"])
+    }
+    reply = Formula({}, "deployd")._read("host", Reply(states))
+    assert reply.data["changes"] == {"user": "group", "user (user)": "user"}

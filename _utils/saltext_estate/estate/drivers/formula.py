@@ -23,14 +23,16 @@ class Formula:
     def _read(self, host: str, reply: Reply) -> Reply:
         if not all(isinstance(state, dict) for state in reply.data.values()):
             return Reply({}, str(reply.data.get("comment", reply.data)))
-        states = sorted(reply.data.values(), key=lambda state: state["__run_num__"])
+        tags = sorted(reply.data, key=lambda tag: reply.data[tag]["__run_num__"])
+        states = [reply.data[tag] for tag in tags]
         self.warnings[host] = [warning for state in states for warning in state.get("warnings", ())]
-        changes = {
-            state["__id__"].removeprefix(f"{self._sls.replace('_', '-')}-"): state["changes"]
-            or state["comment"]
-            for state in states
-            if state["changes"] or state["result"] is None
-        }
+        changes: dict[str, Any] = {}
+        for tag, state in zip(tags, states, strict=True):
+            if state["changes"] or state["result"] is None:
+                name = state["__id__"].removeprefix(f"{self._sls.replace('_', '-')}-")
+                if name in changes:  # one id may have several states, such as a group and its user
+                    name += f" ({tag.partition('_|-')[0]})"
+                changes[name] = state["changes"] or state["comment"]
         # A state that only follows from a failed one has not run.
         faults = [
             one["comment"] for one in states if one["result"] is False and one.get("__state_ran__", True)
