@@ -11,7 +11,6 @@ from saltext_estate.estate.doctor import runner as _doctor
 
 MISSING = None
 try:
-    from saltext_estate.core import forks
     from saltext_estate.core.history import Run
     from saltext_estate.estate import apply as _apply
     from saltext_estate.estate import plan as _plan
@@ -37,10 +36,7 @@ def __virtual__() -> str:
 def _answer(work: Callable[[], Report], outputter: str = "estate") -> dict[str, Any]:
     if isinstance(loaded := saltext_estate.virtual("estate", "0.1.0", MISSING), tuple):
         return runner_return(__context__, lambda: Report("failed", f"{loaded[1]} See estate.doctor.", {}, []))
-    try:
-        return runner_return(__context__, work, outputter)
-    except forks.STOPS:  # Salt would print a traceback
-        return runner_return(__context__, lambda: Report("failed", "Interrupted. Run it again.", {}, []))
+    return runner_return(__context__, work, outputter)
 
 
 def _recorded(name: str, work: Callable[[], Report], **given: Any) -> dict[str, Any]:

@@ -62,7 +62,10 @@ def runner_return(
     context: dict[str, Any], work: Callable[[], Report], outputter: str = "estate"
 ) -> dict[str, Any]:
     """``salt-run`` takes its exit code from the return, and an orchestration from the context."""
-    status, summary, results, failed = attempted(work)
+    try:
+        status, summary, results, failed = attempted(work)
+    except SystemExit:  # how salt-run passes on Ctrl-C and SIGTERM. It would print a traceback.
+        status, summary, results, failed = Report("failed", "Interrupted. Run it again.", {}, [])
     context["retcode"] = EXIT_CODES[status] if status in ("failed", "pending") else 0
     return {
         "retcode": EXIT_CODES[status],

@@ -206,7 +206,8 @@ class Move:
         changes, failures = {}, {}
         for state in sorted(states.values(), key=lambda state: state["__run_num__"]):
             if state["changes"]:
-                changes[state["__id__"].removeprefix("deployd-")] = state["changes"]
+                # The user and its group share an id.
+                changes.setdefault(state["__id__"].removeprefix("deployd-"), {}).update(state["changes"])
             if state["result"] is False and "requisite failed" not in state["comment"]:
                 failures[state["__id__"]] = state["comment"]
         return changes, failures

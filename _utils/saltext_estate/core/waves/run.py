@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
 from .. import history
+from .. import digests
 from ..errors import EstateError, InputError
 from ..findings import count, some, suggestion
 from ..progress import Tell
@@ -151,8 +150,7 @@ class Run:
         """An approval lasts through reruns, but only while the wave's hosts and their goals are the same."""
         if not wave.gate:
             return
-        goals = json.dumps({host: self._surveys[host].goal for host in self.hosts[name]}, sort_keys=True)
-        token = hashlib.sha256(goals.encode()).hexdigest()
+        token = digests.of_json({host: self._surveys[host].goal for host in self.hosts[name]})
         if approved:
             self._journal.add("approved", wave=name, goals=token)
         elif not any(entry.get("goals") == token for entry in self._journal.past):
