@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
-from .. import history
-from .. import digests
+from .. import digests, history
 from ..errors import EstateError, InputError
 from ..findings import count, some, suggestion
 from ..progress import Tell
