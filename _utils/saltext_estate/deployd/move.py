@@ -203,7 +203,8 @@ class Move:
             MOVING.reset(token)
         if not isinstance(states, dict):
             raise EstateError("\n".join(map(str, states)))
-        changes, failures = {}, {}
+        changes: dict[str, Any] = {}
+        failures = {}
         for state in sorted(states.values(), key=lambda state: state["__run_num__"]):
             if state["changes"]:
                 # The user and its group share an id.
