@@ -18,7 +18,7 @@ import saltext_estate
 
 MISSING = None
 try:
-    from saltext_estate.nodegrid.fleet import gateway
+    from saltext_estate.nodegrid.fleet import devices, gateway
 except ImportError as err:
     MISSING = err
 
@@ -35,4 +35,4 @@ def ext_pillar(minion_id: str, pillar: Any, *globs: Any, extra_minion_data: Any 
         return {}
     # What Salt caches must be whole.
     only = None if __opts__.get("pillar_cache") else (extra_minion_data or {}).get(gateway.ONLY)
-    return {gateway.GATEWAY_PILLAR: {"devices": gateway.devices_of(__opts__, minion_id, only)}}
+    return {devices.GATEWAY_PILLAR: {"devices": gateway.devices_of(__opts__, minion_id, only)}}
