@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -31,20 +32,32 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _default_dir() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("ESTATE_LAB_DIR") or cache / "estate-lab")
+
+
+def _typed(command: str, root: Path) -> str:
+    """What to type so that ``command`` means the lab in ``root``."""
+    program = "estate-lab" if shutil.which("estate-lab") else sys.argv[0]
+    folder = [] if root == _default_dir().absolute() else ["--dir", str(root)]
+    return shlex.join([program, command, *folder])
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="estate-lab",
         description="A real Salt master and minions, against emulators and throwaway hosts.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.set_defaults(run=globals()[f"_{name}"])
         if name != "demo":
-            default = os.environ.get("ESTATE_LAB_DIR") or cache / "estate-lab"
-            sub.add_argument("--dir", type=Path, default=default, help="the lab's folder (%(default)s)")
+            sub.add_argument(
+                "--dir", type=Path, default=_default_dir(), help="the lab's folder (%(default)s)"
+            )
         if name in ("demo", "up"):
             system = "estate" if name == "demo" else "nodegrid"
             sub.add_argument("system", nargs="?", choices=_SYSTEMS, default=system, help="(%(default)s)")
@@ -108,19 +121,23 @@ def _up(args: argparse.Namespace) -> int:
         raise EstateError("--pillar, --id and --devices are for the nodegrid lab.")
     background.up(root, start)
     _say(f"The lab is up, with its pillar in {pillar or root / 'pillar'}.")
+    shell = _typed("shell", root)
     if args.devices:
-        _say("Open it with estate-lab shell, and follow docs/nodegrid-week.md.")
+        _say(f"Open it with {shell}, and follow docs/nodegrid-week.md.")
     elif args.system == "estate":
-        _say("Try: estate-lab shell salt-run estate.plan")
+        _say(f"Try: {shell} salt-run estate.plan")
     else:
-        _say("Try: estate-lab shell salt '*' state.apply test=True")
+        _say(f"Try: {shell} salt '*' state.apply test=True")
+    _say(f"To stop it: {_typed('down', root)}")
     return 0
 
 
 def _running(args: argparse.Namespace) -> Path:
     root: Path = args.dir.absolute()
     if not background.is_up(root):
-        raise EstateError(f"No lab is running in {root}. Start one with: estate-lab up")
+        raise EstateError(
+            f"No lab is running in {root}. Name another folder with --dir, or start one: {_typed('up', root)}"
+        )
     return root
 
 
