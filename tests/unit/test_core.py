@@ -1,5 +1,6 @@
 import hashlib
 import json
+import logging
 from pathlib import Path
 
 import pytest
@@ -118,3 +119,10 @@ def test_a_duty_that_fails_is_answered(tmp_path):
     assert duties.answer(refuse) == {"result": False, "comment": "No.", "changes": {"a": 1}, "invalid": True}
     lost = duties.answer((tmp_path / "lost").read_text)
     assert lost == {"result": False, "comment": f"{tmp_path}/lost: No such file or directory."}
+
+
+def test_salt_runs_warning_about_itself_is_dropped_and_other_leaks_are_not(caplog):
+    results.runner_return({}, lambda: results.Report("ok", "", {}, []))
+    for kind in ("Runner", "RunnerClient"):
+        logging.getLogger("salt.runner").warning(f"unclosed {kind} <object>")
+    assert caplog.messages == ["unclosed RunnerClient <object>"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -58,10 +60,18 @@ def attempted(work: Callable[[], Report]) -> Report:
         return Report("failed", str(err), {}, [])
 
 
+def _matters(record: logging.LogRecord) -> bool:
+    """On Salt 3008, ``salt-run`` warns at its exit of its own open clients, below the runner's summary."""
+    exiting = not threading.main_thread().is_alive()
+    return not str(record.msg).startswith("unclosed " if exiting else "unclosed Runner ")
+
+
 def runner_return(
     context: dict[str, Any], work: Callable[[], Report], outputter: str = "estate"
 ) -> dict[str, Any]:
     """``salt-run`` takes its exit code from the return, and an orchestration from the context."""
+    for name in ("salt.runner", "salt.minion"):
+        logging.getLogger(name).addFilter(_matters)
     try:
         status, summary, results, failed = attempted(work)
     except SystemExit:  # how salt-run passes on Ctrl-C and SIGTERM. It would print a traceback.
