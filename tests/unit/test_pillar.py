@@ -2,6 +2,7 @@ import pytest
 import salt.utils.yaml
 
 from saltext_estate.core.config import plain
+from saltext_estate.core.pillars import with_causes
 from saltext_estate.deployd.config import DeploydConfig
 from saltext_estate.estate.validate import SYSTEMS, validate
 from saltext_estate.infralib.config import Settings
@@ -124,3 +125,16 @@ def test_an_sdb_address_must_lead_to_a_value(resolve, message):
 def test_other_proxies_and_empty_keys_are_fine():
     assert check("proxy: {proxytype: napalm}\nnodegrid_notes: x")["errors"] == []
     assert check(PROXY + "}\nnodegrid: {settings: , absent: }")["errors"] == []
+
+
+@pytest.mark.parametrize(
+    ("first", "named"), [("", True), ("#!yaml", True), ("{% set a = 1 %}", False), ("#!py", False)]
+)
+def test_wrong_indentation_in_plain_yaml_gets_its_line_and_nothing_else(tmp_path, first, named):
+    (tmp_path / "con.sls").write_text(f"{first}\nproxy:\n    host: h\n  password: s3cret\n")
+    failed = "Rendering SLS 'con' failed."
+    pillar = {"_errors": [failed], "nodegrid": {"settings": {"/settings/date_and_time": {"zone": "utc"}}}}
+    opts = {"file_client": "local", "pillar_roots": {"base": [str(tmp_path)]}}
+    found = validate(with_causes(pillar, opts), None)
+    cause = f" {tmp_path}/con.sls, line 4: not valid YAML. Check the indentation and quotes up to there."
+    assert (found["errors"], found["warnings"]) == ([f"pillar: {failed}{cause * named}"], [])

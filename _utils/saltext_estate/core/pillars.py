@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import salt.pillar
+import yaml
 
 from . import config, documents, files
 from .errors import InputError
@@ -55,7 +56,22 @@ def _cause(error: str, opts: Mapping[str, Any]) -> str:
         for number, line in enumerate(lines, 1):
             if problem := documents.unseen(line):
                 return f" It may be {path}, line {number}: {problem}."
+        if broken := _broken_line("\n".join(lines)):
+            return f" {path}, line {broken}: not valid YAML. Check the indentation and quotes up to there."
     return ""
+
+
+def _broken_line(text: str) -> int | None:
+    """Only of a file that is plain YAML. The parser's own words may quote a secret."""
+    if re.search(r"\{[{%#]|\A#!(?!(jinja *\| *)?yaml\b)", text):
+        return None
+    try:
+        yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as err:
+        return err.problem_mark.line + 1 if err.problem_mark else None
+    except (yaml.YAMLError, RecursionError):
+        pass
+    return None
 
 
 def whole(pillar: Pillar) -> Pillar:

@@ -52,7 +52,7 @@ def check(pillar: Mapping[str, Any], findings: Findings, resolve: secrets.Resolv
         proxy = read_proxy(pillar["proxy"], findings, resolve)
     elif hint := suggestion(_proxytype(pillar), ["nodegrid"], cutoff=0.8):
         findings.error("pillar proxy:proxytype", f"unknown proxy type.{hint}")
-    elif _describes_a_device(pillar.get("nodegrid")):
+    elif _describes_a_device(pillar.get("nodegrid")) and "_errors" not in pillar:  # proxy may be in that file
         findings.warn("pillar nodegrid", "highstate applies it only where proxy:proxytype is nodegrid.")
     if "nodegrid" in pillar:
         declared = read_nodegrid(pillar["nodegrid"], findings, resolve)
