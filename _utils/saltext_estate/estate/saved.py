@@ -25,7 +25,7 @@ VERSION = 1
 LARGEST = 64 * 2**20  # bytes
 
 _KEY = "the master's plan key"
-_AGAIN = "Nothing was changed. Run estate.plan again."
+_AGAIN = "Nothing was changed. Save a new plan with estate.plan save=FILE."
 
 Basis = dict[str, str]  # a digest, by what it is of
 

@@ -58,12 +58,21 @@ def arrange(declared: Mapping[str, StageConfig], hosts: Mapping[str, list[str]])
     return [stages[name] for name in order.static_order()]
 
 
+def _instead(name: str, stages: list[Stage]) -> str:
+    """Other runners take a target first, so a host is often given where a stage belongs."""
+    known = [stage.name for stage in stages]
+    if own := [stage.name for stage in stages if any(fnmatchcase(host, name) for host in stage.hosts)]:
+        return f" This takes stages, not hosts. {name} is in stages={','.join(own)}"
+    if name.endswith(".json"):
+        return f" For a file, use estate.plan save={name} or estate.apply plan={name}"
+    return suggestion(name, known) or f" There are {', '.join(known)}."
+
+
 def chosen(stages: list[Stage], names: Collection[str]) -> list[Stage]:
     """With no names, all. Those that are chosen keep their order, also through a stage that is not."""
     known = [stage.name for stage in stages]
     for name in (name for name in names if name not in known):
-        hint = suggestion(name, known) or f" There are {', '.join(known)}."
-        raise InputError(f"stages: there is no stage {name}.{hint}")
+        raise InputError(f"stages: there is no stage {name}.{_instead(name, stages)}")
     if not names:
         return stages
     before: dict[str, list[str]] = {}

@@ -96,3 +96,18 @@ def test_every_host_is_in_one_stage_of_its_system_after_all_that_it_waits_for(da
     assert sorted((stage.system, host) for stage in found for host in stage.hosts) == sorted(pairs)
     for place, stage in enumerate(found):
         assert set(stage.after) <= {one.name for one in found[:place]}
+
+
+@pytest.mark.parametrize(
+    ("given", "hint"),
+    [
+        ("con-2", "not hosts. con-2 is in stages=nodegrid$"),
+        ("con-*", "is in stages=nodegrid$"),
+        ("infra", "is in stages=proxmox_vm,rancher$"),
+        ("plan.json", "estate.apply plan=plan.json$"),
+        ("other", "There are nodegrid"),
+    ],
+)
+def test_a_host_or_a_file_in_place_of_a_stage_gets_what_to_type(given, hint):
+    with pytest.raises(InputError, match=hint):
+        stages.chosen(arranged({}), [given])
