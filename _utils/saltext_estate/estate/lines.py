@@ -46,7 +46,9 @@ def _lines(row: rows.Row) -> Iterator[tuple[str, Line]]:
 def groups(results: Mapping[str, Mapping[str, Any]]) -> list[Group]:
     """A line that several hosts of a system share stands once, with all of them."""
     hosts: dict[tuple[str, str, Line], list[str]] = {}
+    causes: set[Line] = set()  # these stand before the advice that follows them, however many share that
     for row in rows.of(results):
+        causes.update(map(Line, row.comment.splitlines()[:1]))
         for kind, line in _lines(row):
             hosts.setdefault((kind, row.system, line), []).append(row.host)
     shared: dict[tuple[str, str, tuple[str, ...]], list[Line]] = {}
@@ -54,6 +56,8 @@ def groups(results: Mapping[str, Mapping[str, Any]]) -> list[Group]:
         shared.setdefault((kind, system, tuple(own)), []).append(line)
     found = [Group(kind, system, list(own), tuple(lines)) for (kind, system, own), lines in shared.items()]
     systems = {system: place for place, system in enumerate(DEFAULT_ORDER)}
-    return sorted(
-        found, key=lambda one: (KINDS.index(one.kind), systems.get(one.system, -1), -len(one.hosts))
-    )
+
+    def order(one: Group) -> tuple[int, ...]:
+        return KINDS.index(one.kind), systems.get(one.system, -1), one.lines[0] not in causes, -len(one.hosts)
+
+    return sorted(found, key=order)

@@ -82,3 +82,8 @@ def test_users_text_stays_text_on_a_page_that_loads_nothing():
     assert marked.texts == [text.replace("plain", MARKUP) for text in plain.texts]
     assert sum(MARKUP in text for text in marked.texts) > 8
     assert not marked.tags & {"script", "link", "img", "iframe"}
+
+
+def test_why_each_host_failed_stands_before_the_advice_that_they_share():
+    lines = table(*(row("nodegrid", host).hold("failed", f"{host} refused.\nReconnect.") for host in "ab"))
+    assert [line.split("  ")[-1].strip() for line in lines[1:4]] == ["a refused.", "b refused.", "Reconnect."]
