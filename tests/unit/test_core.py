@@ -123,6 +123,6 @@ def test_a_duty_that_fails_is_answered(tmp_path):
 
 def test_salt_runs_warning_about_itself_is_dropped_and_other_leaks_are_not(caplog):
     results.runner_return({}, lambda: results.Report("ok", "", {}, []))
-    for kind in ("Runner", "RunnerClient"):
+    for kind in ("Runner", "RunnerClient", "MasterMinion"):
         logging.getLogger("salt.runner").warning(f"unclosed {kind} <object>")
-    assert caplog.messages == ["unclosed RunnerClient <object>"]
+    assert caplog.messages == ["unclosed MasterMinion <object>"]

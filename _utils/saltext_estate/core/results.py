@@ -61,9 +61,9 @@ def attempted(work: Callable[[], Report]) -> Report:
 
 
 def _matters(record: logging.LogRecord) -> bool:
-    """On Salt 3008, ``salt-run`` warns at its exit of its own open clients, below the runner's summary."""
+    """Salt 3008 warns of its own open clients: after a ``salt.runner`` state, and as ``salt-run`` exits."""
     exiting = not threading.main_thread().is_alive()
-    return not str(record.msg).startswith("unclosed " if exiting else "unclosed Runner ")
+    return not str(record.msg).startswith("unclosed " if exiting else "unclosed Runner")
 
 
 def runner_return(

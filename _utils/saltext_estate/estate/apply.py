@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shutil
 from collections.abc import Mapping
@@ -90,8 +89,6 @@ def _orchestration(
 
 def _orchestrate(opts: Mapping[str, Any], high: dict[str, Any]) -> dict[str, Any]:
     """By the state engine, as ``state.orchestrate_high`` does. That would also print its result."""
-    # Salt 3008 warns of a client that its own salt.runner state has not closed.
-    logging.getLogger("salt.runner").addFilter(lambda record: not record.getMessage().startswith("unclosed "))
     own, jid = (
         {**opts, "file_client": "local", "failhard": False, "test": False},
         salt.utils.jid.gen_jid(opts),

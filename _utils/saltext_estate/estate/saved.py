@@ -123,4 +123,4 @@ def check(plan: Saved, census: Census) -> None:
     if plan.basis.get(_KEY) != now[_KEY]:
         raise InputError(f"{plan.path} is from another master, or this one's cache was cleared. {_AGAIN}")
     if changed := [what for what in {**now, **plan.basis} if now.get(what) != plan.basis.get(what)]:
-        raise InputError(f"Since {plan.path} was made, {some(changed)} has changed. {_AGAIN}")
+        raise InputError(f"Since {plan.path} was made, there was a change to {some(changed)}. {_AGAIN}")

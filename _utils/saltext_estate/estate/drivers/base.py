@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ from ..stages import Stage
 from .formula import Formula
 
 
-class Driver:
+class Driver(ABC):
     """Making one checks the stage's settings, and touches nothing."""
 
     waves: Waves | None = None  # those that pillar declares
@@ -54,9 +55,9 @@ class Driver:
     def destroys(self, path: Path, old: Any, new: Any) -> bool:
         return False
 
+    @abstractmethod
     def converge(self, approved: list[str]) -> None:
         """Fills in the rows."""
-        raise NotImplementedError
 
     def run(self, dry: bool, approved: Collection[str] = ()) -> list[Row]:
         """``approved`` names waves."""
