@@ -77,7 +77,7 @@ class Jobs:
                 yield from client.cmd_iter_no_block(
                     list(minions), function, timeout=_ASK_AFTER, tgt_type="list", kwarg=arguments
                 )
-        except salt.exceptions.SaltException as err:
+        except (OSError, salt.exceptions.SaltException) as err:
             raise EstateError(f"{function} could not be published. Is the master running? {err}") from None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ from ..core.waves import claims
 from . import rows, saved, scope
 from .drivers.base import Driver
 from .plan import foresee
+
+log = logging.getLogger(__name__)
 
 _TURN = 86400  # seconds for which a stage waits for hosts that another has
 
@@ -103,6 +106,13 @@ def _orchestrate(opts: Mapping[str, Any], high: dict[str, Any]) -> dict[str, Any
     return {tag.split("_|-")[1].removeprefix("stage "): state for tag, state in states.items()}
 
 
+def _broke_off(name: str, said: str) -> str:
+    """Salt's own state raises if the master is away as the stage ends, and the stage's result is lost."""
+    log.error("The stage %s broke off: %s", name, said)
+    cause = said.strip().rpartition("\n")[2]
+    return f"The stage {name} broke off, and may have changed something. Run it again. Salt said: {cause}"
+
+
 def _rows(found: scope.Scope, states: Mapping[str, Any]) -> list[rows.Row]:
     every = []
     for name, driver in found.drivers.items():
@@ -111,7 +121,7 @@ def _rows(found: scope.Scope, states: Mapping[str, Any]) -> list[rows.Row]:
         if unmet := [other for other in driver.stage.after if not states.get(other, {}).get("result")]:
             every += driver.all("waiting", f"The stage {name} comes after {some(unmet)}.")
         elif not isinstance(answer, dict):
-            every += driver.all("failed", f"The stage {name} broke off: {answer or state.get('comment')}")
+            every += driver.all("failed", _broke_off(name, str(answer or state.get("comment"))))
         elif answer["status"] == "failed" and not answer["results"]:
             every += driver.all("failed", answer["summary"])
         else:
