@@ -244,6 +244,9 @@ class Site:
     def run(self, *argv: str, timeout: float = 300) -> subprocess.CompletedProcess[str]:
         return subprocess.run(argv, env=self.env, capture_output=True, text=True, timeout=timeout)
 
+    def pid(self, name: str) -> int:
+        return self._daemons[name].pid
+
     def stop(self, *names: str) -> None:
         """Each daemon leads a process group of its own, and nothing of a throwaway site needs saving."""
         for daemon in [self._daemons.pop(name) for name in names]:

@@ -5,10 +5,12 @@ import signal
 import subprocess
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from estate_lab.nodegrid.device import Device
 from estate_lab.site import Site, write_yaml
+from saltext_estate.core.waiting import Deadline
 from tests.support import CLOCK, eventually, login
 
 pytestmark = pytest.mark.xdist_group("gateways")
@@ -65,6 +67,24 @@ def test_the_work_runs_on_each_devices_gateway_and_leaves_no_secret_behind(sites
     kept = [*site.root.glob("logs/*"), *site.root.glob("daemons/*/**/jobs/**/*.p")]
     assert any(file.suffix == ".p" for file in kept)
     assert not [file for file in kept if b"marker-of-" in file.read_bytes()]
+
+
+def test_a_gateway_that_is_too_busy_to_answer_salt_has_not_failed(sites, tmp_path):
+    """Salt asks after 5 s whether the job still runs, and here would wait 3 s more."""
+    site, device = sites.site, sites.devices["a-1"]
+    (tmp_path / "master").write_text((site.root / "etc/master").read_text() + "gather_job_timeout: 3\n")
+    minion = psutil.Process(site.pid("gw-a"))
+    logins, device.faults.latency = device.logins, 0.2
+    argv = ["salt-run", "-c", tmp_path, "nodegrid.drift", "a-1", "--out=json"]
+    with subprocess.Popen(argv, env=site.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+        eventually(lambda: device.logins > logins, 60)
+        minion.suspend()  # returns pass through this process
+        try:
+            Deadline(11).sleep()
+        finally:
+            minion.resume()
+            device.faults.latency = 0
+        assert json.load(run.stdout)["failed"] == []
 
 
 def test_ctrl_c_also_stops_the_gateway(sites, emulator):

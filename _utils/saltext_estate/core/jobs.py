@@ -38,7 +38,7 @@ def expand(opts: Mapping[str, Any], target: str | list[str], kind: str) -> list[
 
 
 class Jobs:
-    def __init__(self, opts: Mapping[str, Any], meanwhile: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, opts: Mapping[str, Any], meanwhile: Callable[[], object] = lambda: None) -> None:
         """``meanwhile`` is called again and again while a job runs."""
         self._opts, self._meanwhile = dict(opts), meanwhile
 

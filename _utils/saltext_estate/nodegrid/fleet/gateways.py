@@ -20,6 +20,7 @@ Orders = Mapping[str, Mapping[str, Mapping[str, Any]]]  # by gateway, then by de
 
 _TAG = "estate/nodegrid/gateway/"
 _GRACE = 300  # seconds, for the gateway's pillar and for a transaction that outlasts its device's time
+_PATIENCE = 120  # seconds for a gateway, amid its logins, to tell Salt that the job still runs
 _FACTS = ("model", "version", "serial_number")
 _FACT = re.compile(r"\w[\w .+/()-]{0,99}")  # Jinja puts grains into pillar, so nothing that YAML would read
 
@@ -68,6 +69,10 @@ def _publish(
     heard: Callable[[str, str], None],
     meanwhile: Callable[[], object],
 ) -> dict[str, Reply]:
+    # A dead gateway is found out quickly here, so that the work can be patient with a busy one.
+    answers = jobs.Jobs(opts, meanwhile).run(list(orders), "test.arg", Deadline(_PATIENCE))
+    awake = [gateway for gateway in orders if not answers[gateway].error]
+    patient = {**opts, "gather_job_timeout": max(_PATIENCE, opts["gather_job_timeout"])}
     tag, rounds = _TAG + uuid.uuid4().hex, math.ceil(max(map(len, orders.values())) / concurrency)
 
     def relay(gateway: str, data: dict[str, Any]) -> None:
@@ -83,8 +88,9 @@ def _publish(
         job = {"task": name_of(function), "orders": orders, "concurrency": concurrency, "seconds": seconds}
         try:
             deadline = Deadline(seconds * rounds + _GRACE)
-            return jobs.Jobs(opts, both).run(list(orders), "nodegrid_gateway.work", deadline, tag=tag, **job)
+            done = jobs.Jobs(patient, both).run(awake, "nodegrid_gateway.work", deadline, tag=tag, **job)
+            return answers | done
         except (KeyboardInterrupt, SystemExit):
             with suppress(EstateError):
-                jobs.Jobs(opts).run(list(orders), "nodegrid_gateway.stop", Deadline(10), tag=tag)
+                jobs.Jobs(opts).run(awake, "nodegrid_gateway.stop", Deadline(10), tag=tag)
             raise
