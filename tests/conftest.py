@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+import signal
 import tempfile
 
 import hypothesis
@@ -23,6 +24,8 @@ def pytest_sessionstart(session):
     session.config.pluginmanager.get_plugin("saltfactories-log-server").log_host = "127.0.0.1"
     # Salt holds back log records until a daemon configures logging, and prints them at exit.
     salt._logging.shutdown_temp_handler()
+    # A shell's background job ignores Ctrl-C, and so would every command that a test starts and interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
