@@ -15,8 +15,9 @@ import psutil
 import pytest
 
 from estate_lab.systems import estate
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves import journal
+from tests.support import eventually
 from tests.system.conftest import Operator
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
@@ -54,12 +55,14 @@ def runner_killed(lab, runner, chance):
     stages = psutil.Process(runner.pid).children()
     runner.kill()
     yield
-    retry(lambda: gone(stages), AssertionError, Deadline(10))
+    eventually(lambda: not any(map(alive, stages)), seconds=10)
 
 
-def gone(processes):
-    for one in processes:
-        assert not one.is_running() or one.status() == psutil.STATUS_ZOMBIE, one.cmdline()
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:  # it ended between the two questions
+        return False
 
 
 @contextmanager
