@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import saltext_estate
+from saltext_estate.core.calling import checker
 
 MISSING = None
 try:
@@ -20,12 +21,14 @@ if TYPE_CHECKING:
     __opts__: dict[str, Any] = {}
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
+_checked = checker("deployd", lambda: __context__)
 
 
 def __virtual__() -> str | tuple[bool, str]:
     return saltext_estate.virtual("deployd", "0.1.0", MISSING)
 
 
+@_checked
 def rollout(
     approve: str | list[str] | None = None, pillar_id: str | None = None, test: bool = False
 ) -> dict[str, Any]:
@@ -46,6 +49,7 @@ def rollout(
     return runner_return(__context__, run.of(lambda: _rollout.rollout(__opts__, pillar_id, approve, test)))
 
 
+@_checked
 def fleet(
     tgt: str | list[str] | None = None, tgt_type: str = "glob", pillar_id: str | None = None
 ) -> dict[str, Any]:

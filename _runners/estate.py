@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import saltext_estate
+from saltext_estate.core.calling import checker
 from saltext_estate.core.results import Report, runner_return
 from saltext_estate.estate.doctor import runner as _doctor
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     __opts__: dict[str, Any] = {}
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
+_checked = checker("estate", lambda: __context__)
 _TABLE = "estate_plan"
 
 
@@ -43,6 +45,7 @@ def _recorded(name: str, work: Callable[[], Report], **given: Any) -> dict[str, 
     return _answer(lambda: Run(__opts__, __user__, f"estate.{name}", **given).of(work)(), _TABLE)
 
 
+@_checked
 def validate(tgt: str | list[str] = "*", tgt_type: str = "glob") -> dict[str, Any]:
     """
     Check the pillar of the targeted minions on the master, so it works when they are down.
@@ -59,6 +62,7 @@ def validate(tgt: str | list[str] = "*", tgt_type: str = "glob") -> dict[str, An
     return _answer(lambda: targets.validate_all(__opts__, tgt, tgt_type))
 
 
+@_checked
 def stages() -> dict[str, Any]:
     """
     Check all pillar, and list the stages in order. No host is asked.
@@ -74,6 +78,7 @@ def stages() -> dict[str, Any]:
     return _answer(lambda: scope.within(__opts__, None, scope.listing))
 
 
+@_checked
 def plan(
     stages: str | list[str] | None = None, save: str | None = None, html: str | None = None
 ) -> dict[str, Any]:
@@ -93,6 +98,7 @@ def plan(
     return _answer(lambda: _plan.plan(__opts__, stages, save, html, __user__), _TABLE)
 
 
+@_checked
 def apply(
     stages: str | list[str] | None = None,
     plan: str | None = None,
@@ -116,6 +122,7 @@ def apply(
     return _recorded("apply", lambda: _apply.apply(__opts__, stages, plan, approve, test), test=test, **given)
 
 
+@_checked
 def stage(
     stage: str,
     plan: str | None = None,
@@ -138,6 +145,7 @@ def stage(
     return _recorded("stage", lambda: _apply.stage(__opts__, stage, plan, approve, test, part_of), **given)
 
 
+@_checked
 def status(stages: str | list[str] | None = None, wait: float = 30) -> dict[str, Any]:
     """
     Show on one screen which hosts answer, their versions and health, and what needs a person.
@@ -154,6 +162,7 @@ def status(stages: str | list[str] | None = None, wait: float = 30) -> dict[str,
     return _answer(lambda: overview.status(__opts__, stages, wait), "estate_status")
 
 
+@_checked
 def history(limit: int = 20, runner: str | list[str] | None = None) -> dict[str, Any]:
     """
     Show who ran the runners that change something, when, for how long, and how each run ended.
@@ -169,6 +178,7 @@ def history(limit: int = 20, runner: str | list[str] | None = None) -> dict[str,
     return _answer(lambda: listing.latest(__opts__, limit, runner), "estate_history")
 
 
+@_checked
 def doctor(tgt: str | list[str] | None = None, tgt_type: str = "glob") -> dict[str, Any]:
     """
     Check how the pack is installed on the master and on minions, and say what to do. An error exits 1.

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import saltext_estate
+from saltext_estate.core.calling import checker
 
 MISSING = None
 try:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     __opts__: dict[str, Any] = {}
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
+_checked = checker("infralib", lambda: __context__)
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -47,6 +49,7 @@ def _decided(fleet: Fleet, name: str, approval: str, test: bool) -> dict[str, An
     return _recorded(fleet, name, fleet.decide, "approval", approval=str(approval), by=by, test=test)
 
 
+@_checked
 def validate(
     tgt: str | list[str] | None = None,
     tgt_type: str = "glob",
@@ -66,6 +69,7 @@ def validate(
     return runner_return(__context__, lambda: fleet.look("validate", config=config))
 
 
+@_checked
 def render(
     tgt: str | list[str] | None = None,
     tgt_type: str = "glob",
@@ -85,6 +89,7 @@ def render(
     return runner_return(__context__, lambda: fleet.look("render", steps=steps))
 
 
+@_checked
 def plan(
     tgt: str | list[str] | None = None,
     tgt_type: str = "glob",
@@ -105,6 +110,7 @@ def plan(
     return runner_return(__context__, lambda: fleet.change("plan", steps=steps))
 
 
+@_checked
 def run(
     tgt: str | list[str] | None = None,
     tgt_type: str = "glob",
@@ -126,6 +132,7 @@ def run(
     return _recorded(fleet, "run", fleet.change, "steps", steps=steps, test=test)
 
 
+@_checked
 def update(
     tgt: str | list[str] | None = None,
     tgt_type: str = "glob",
@@ -147,6 +154,7 @@ def update(
     return _recorded(fleet, "update", fleet.change, "steps", steps=steps, test=test)
 
 
+@_checked
 def status(
     tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None
 ) -> dict[str, Any]:
@@ -163,6 +171,7 @@ def status(
     return runner_return(__context__, lambda: fleet.look("status"))
 
 
+@_checked
 def outputs(
     tgt: str | list[str] | None = None,
     tgt_type: str = "glob",
@@ -183,6 +192,7 @@ def outputs(
     return runner_return(__context__, lambda: fleet.look("outputs", steps=steps, reveal=reveal))
 
 
+@_checked
 def pending(
     tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None
 ) -> dict[str, Any]:
@@ -199,6 +209,7 @@ def pending(
     return runner_return(__context__, lambda: fleet.look("pending"))
 
 
+@_checked
 def approve(
     approval: str,
     tgt: str | list[str] | None = None,
@@ -220,6 +231,7 @@ def approve(
     return _decided(fleet, "approve", approval, test)
 
 
+@_checked
 def reject(
     approval: str,
     tgt: str | list[str] | None = None,
@@ -240,6 +252,7 @@ def reject(
     return _decided(fleet, "reject", approval, test)
 
 
+@_checked
 def pull(
     tgt: str | list[str],
     folder: str,
@@ -261,6 +274,7 @@ def pull(
     return _recorded(fleet, "pull", fleet.change, "folder", "force", folder=folder, force=force, test=test)
 
 
+@_checked
 def destroy(
     tgt: str | list[str],
     confirm: str | None = None,
@@ -283,6 +297,7 @@ def destroy(
     return _recorded(fleet, "destroy", fleet.remove, "steps", confirm=confirm, steps=steps, test=test)
 
 
+@_checked
 def bootstrap(
     tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None, test: bool = False
 ) -> dict[str, Any]:
@@ -299,6 +314,7 @@ def bootstrap(
     return _recorded(fleet, "bootstrap", fleet.change, test=test)
 
 
+@_checked
 def service_account(
     tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None, test: bool = False
 ) -> dict[str, Any]:
@@ -315,6 +331,7 @@ def service_account(
     return _recorded(fleet, "service_account", fleet.change, test=test)
 
 
+@_checked
 def delete(
     tgt: str | list[str],
     confirm: str | None = None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import saltext_estate
+from saltext_estate.core.calling import checker
 
 MISSING = None
 try:
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
     __opts__: dict[str, Any] = {}
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
+_checked = checker("k8s_bringup", lambda: __context__)
 
 
 def __virtual__() -> str | tuple[bool, str]:
     return saltext_estate.virtual("k8s_bringup", "0.1.0", MISSING)
 
 
+@_checked
 def run(
     controller: str | None = None,
     approve: str | list[str] | None = None,
@@ -52,6 +55,7 @@ def run(
     )
 
 
+@_checked
 def status(controller: str | None = None, pillar_id: str | None = None) -> dict[str, Any]:
     """
     Show the nodes, the pods that are not Ready with their reasons, and when the certificates expire.

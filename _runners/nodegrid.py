@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import saltext_estate
+from saltext_estate.core.calling import checker
 
 MISSING = None
 try:
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     __opts__: dict[str, Any] = {}
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
+_checked = checker("nodegrid", lambda: __context__)
 
 Target = str | list[str]
 
@@ -65,6 +67,7 @@ def _run(
     return runner_return(__context__, history.Run(__opts__, __user__, f"nodegrid.{name}", **given).of(report))
 
 
+@_checked
 def call(
     tgt: Target,
     function: str,
@@ -83,12 +86,12 @@ def call(
         salt-run nodegrid.call 'con-*' cli "show /system/about"
         salt-run nodegrid.call nodegrid:model:NSR ping tgt_type=grain
     """
-    given = {name: value for name, value in kwargs.items() if not name.startswith("__")}
     return _run(
-        "call", tgt, tgt_type, pillar_id, calls.call, function, args, given, record={"function": function}
+        "call", tgt, tgt_type, pillar_id, calls.call, function, args, kwargs, record={"function": function}
     )
 
 
+@_checked
 def apply(
     tgt: Target,
     tgt_type: str = "glob",
@@ -113,6 +116,7 @@ def apply(
     return _run("apply", tgt, tgt_type, pillar_id, settings.apply, batch, approve, test, record=record)
 
 
+@_checked
 def drift(tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = None) -> dict[str, Any]:
     """
     Show how the devices differ from pillar. Exits 0 if none does, 3 if some do, and 1 if any failed.
@@ -126,6 +130,7 @@ def drift(tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = Non
     return _run("drift", tgt, tgt_type, pillar_id, settings.drift)
 
 
+@_checked
 def inventory(
     tgt: Target = "*", tgt_type: str = "glob", csv: str | None = None, pillar_id: str | None = None
 ) -> dict[str, Any]:
@@ -143,6 +148,7 @@ def inventory(
     return _run("inventory", tgt, tgt_type, pillar_id, listing.inventory, csv)
 
 
+@_checked
 def backup(
     tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = None, test: bool = False
 ) -> dict[str, Any]:
@@ -158,6 +164,7 @@ def backup(
     return _run("backup", tgt, tgt_type, pillar_id, backups.backup, test, record={"test": test})
 
 
+@_checked
 def restore(
     device: str,
     revision: str = "HEAD",
@@ -183,6 +190,7 @@ def restore(
     return _run("restore", device, "list", pillar_id, restoring.restore, *given, record=record)
 
 
+@_checked
 def adopt(
     tgt: Target, folder: str, tgt_type: str = "glob", pillar_id: str | None = None, test: bool = False
 ) -> dict[str, Any]:
@@ -199,6 +207,7 @@ def adopt(
     return _run("adopt", tgt, tgt_type, pillar_id, adoption.adopt, folder, test, record=record)
 
 
+@_checked
 def upgrade(
     tgt: Target,
     tgt_type: str = "glob",
@@ -225,6 +234,7 @@ def upgrade(
     return _run("upgrade", tgt, tgt_type, pillar_id, upgrades.upgrade, *given.values(), record=given)
 
 
+@_checked
 def provision(
     tgt: Target,
     tgt_type: str = "glob",
@@ -248,6 +258,7 @@ def provision(
     return _run("provision", tgt, tgt_type, pillar_id, provisioning.provision, replaced, test, record=record)
 
 
+@_checked
 def rotate_password(
     tgt: Target, tgt_type: str = "glob", pillar_id: str | None = None, test: bool = False
 ) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import saltext_estate
+from saltext_estate.core.calling import checker
 
 MISSING = None
 try:
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
     __opts__: dict[str, Any] = {}
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
+_checked = checker("rancher", lambda: __context__)
 
 
 def __virtual__() -> str | tuple[bool, str]:
     return saltext_estate.virtual("rancher", "0.1.0", MISSING)
 
 
+@_checked
 def provision(
     manager: str | None = None,
     clusters: str | list[str] | None = None,

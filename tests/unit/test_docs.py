@@ -7,8 +7,9 @@ import re
 import runpy
 import shlex
 import textwrap
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
+from types import FunctionType
 
 import pytest
 import salt.utils.args
@@ -58,7 +59,8 @@ def functions(kind, module):
         except ModuleNotFoundError:
             found = {}
     aliases = found.get("__func_alias__", {})
-    return {aliases.get(name, name): one for name, one in found.items() if inspect.isfunction(one)}
+    loaded = {name: one for name, one in found.items() if isinstance(one, FunctionType | partial)}
+    return {aliases.get(name, name): one for name, one in loaded.items()}
 
 
 def signature(kind, name):

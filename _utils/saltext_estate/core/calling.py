@@ -1,0 +1,67 @@
+"""
+Makes a wrong call of a runner a failure.
+
+Left to Salt, an unknown or missing argument prints the usage and exits 0, which a drift check reads as
+clean. Any ``TypeError`` does the same, and lets an orchestration go on.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import salt.utils.args
+
+from .findings import suggestion
+from .results import Report, runner_return
+
+F = TypeVar("F", bound=Callable[..., dict[str, Any]])
+
+
+def _mistake(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    """It names no value, since one may be a secret."""
+    known = signature.parameters
+    if not any(one.kind is one.VAR_KEYWORD for one in known.values()):
+        for name in kwargs:
+            if name not in known:
+                return f"there is no argument {name}.{suggestion(name, known)}"
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as err:
+        return f"{err}."
+    return ""
+
+
+def _with_any_keyword(signature: inspect.Signature) -> inspect.Signature:
+    """Or Salt would refuse the call before we saw it."""
+    known = list(signature.parameters.values())
+    if any(one.kind is one.VAR_KEYWORD for one in known):
+        return signature
+    return signature.replace(parameters=[*known, inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)])
+
+
+def checker(module: str, context: Callable[[], dict[str, Any]]) -> Callable[[F], F]:
+    """The decorator for the functions of one runner module. ``context`` gives the loader's."""
+
+    def decorate(function: F) -> F:
+        name, signature = f"{module}.{function.__name__}", inspect.signature(function)
+
+        def call(*args: Any, **kwargs: Any) -> dict[str, Any]:
+            given = salt.utils.args.clean_kwargs(**kwargs)
+            if mistake := _mistake(signature, args, given):
+                summary = f"{name}: {mistake} Nothing was run. See salt-run -d {name}."
+                return runner_return(context(), lambda: Report("failed", summary, {}, []))
+            try:
+                return function(*args, **given)
+            except TypeError as err:
+                raise RuntimeError(f"{name} broke off: {err}") from err
+
+        # Salt tells a runner its caller through ``__globals__``, which a partial lets us point at the module.
+        checked = functools.update_wrapper(functools.partial(call), function)
+        vars(checked).update(__globals__=function.__globals__, __signature__=_with_any_keyword(signature))
+        del checked.__wrapped__  # Salt would follow it to the narrower signature
+        return cast(F, checked)
+
+    return decorate
