@@ -119,6 +119,14 @@ def test_an_error_in_any_pillar_stops_everything(site, units, run):
     assert not any(one.logins for one in units.values())
 
 
+def test_what_a_device_warns_of_is_a_note_of_the_plan(site, units, run):
+    site.amend("a", {"nodegrid": {"settings": {CLOCK: {"zonne": "cet"}}}})
+    (note,) = run("estate.plan", "stages=first").results["nodegrid:a"]["notes"]
+    assert "Did you mean zone?" in note
+    assert run("nodegrid.apply", "a", "test=True").results["a"]["warnings"] == [note]
+    assert run("nodegrid.drift", "a").results["a"]["warnings"] == [note]
+
+
 def test_a_host_without_a_key_fails_the_plan_which_is_then_not_saved(site, units, run):
     write_yaml(site.pillar / "c.sls", {"nodegrid": {"proxies": {"devices": ["a"]}}})
     plan = run("estate.plan", "stages=nodegrid.proxies", f"save={site.root}/never.json")

@@ -3,8 +3,9 @@ from types import SimpleNamespace
 import pytest
 
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.jobs import Reply
+from saltext_estate.core.jobs import Jobs, Reply
 from saltext_estate.core.results import change
+from saltext_estate.core.waiting import Deadline
 from saltext_estate.estate import drivers
 from saltext_estate.estate.config import StageConfig
 from saltext_estate.estate.drivers.formula import Formula
@@ -70,5 +71,12 @@ def test_states_that_share_an_id_both_show():
         f"{module}_|-deployd-user_|-agent_|-present": state | {"__run_num__": number, "comment": module}
         for number, module in enumerate(["group", "user"])
     }
-    reply = Formula({}, "deployd")._read("host", Reply(states))
+    reply = Formula({}, "deployd")._read(Reply(states))
     assert reply.data["changes"] == {"user": "group", "user (user)": "user"}
+
+
+def test_a_return_that_holds_no_states_fails_only_its_host(monkeypatch):
+    replies = {"odd": Reply({"ret": {"unheard": "of"}}), "sound": Reply({})}
+    monkeypatch.setattr(Jobs, "run", lambda *args, **kwargs: replies)
+    surveys = Formula({}, "deployd").survey(list(replies), Deadline(1))
+    assert [host for host, survey in surveys.items() if survey.error] == ["odd"]

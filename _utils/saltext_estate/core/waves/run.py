@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -30,12 +30,14 @@ class Survey(NamedTuple):
     error: str = ""  # fails the host when its turn comes
     invalid: bool = False  # the error is in the input, so no host is touched
     spared: bool = False  # the error says nothing about the change, so it spends none of the failure budget
+    warnings: Sequence[str] = ()
 
 
 class Step(NamedTuple):
     ok: bool
     comment: str = ""
     changes: Mapping[str, Any] | None = None  # if given, replaces that of the step before
+    warnings: Sequence[str] | None = None  # likewise
 
 
 class Work(Protocol):
@@ -115,6 +117,7 @@ class Run:
         for start in range(0, len(hosts), _SURVEY_AT_ONCE):
             self._surveys.update(self.work.survey(hosts[start : start + _SURVEY_AT_ONCE], self._timeout()))
         for host, survey in self._surveys.items():
+            self._warn(host, survey.warnings)
             if not survey.changes and not survey.error:
                 self._results[host]["status"] = "unchanged"
 
@@ -208,9 +211,17 @@ class Run:
         result["comment"] = step.comment or result["comment"]
         if step.changes is not None:
             result["changes"] = dict(step.changes)
+        if step.warnings is not None:
+            self._warn(host, step.warnings)
         if not step.ok:
             result["status"] = "failed"
             self._failed.append(host)
+
+    def _warn(self, host: str, warnings: Sequence[str]) -> None:
+        """As in a state's return, the key is there only if there are any."""
+        self._results[host].pop("warnings", None)
+        if warnings:
+            self._results[host]["warnings"] = list(warnings)
 
     def _timeout(self) -> Deadline:
         return Deadline(self.settings.timeout)

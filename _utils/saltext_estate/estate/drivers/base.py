@@ -100,6 +100,7 @@ class Driver(ABC):
             row, status = self.row(host), result["status"]
             # Those of a host that waits at a gate have not been made.
             self.add(host, result["changes"] if status != "pending" else {})
+            row.notes += result.get("warnings", ())
             gate = gates.get(result["wave"])
             if gate and status in ("would change", "pending"):
                 name = f"{self.stage.name}/{result['wave']}"
@@ -119,17 +120,14 @@ class Driver(ABC):
         if not hosts:
             return
         waves = Waves(waves=[Wave(name="all", hosts=[EVERY_OTHER])], failure_budget="100%", timeout=3600)
-        work = Formula(self.opts, sls)
         report = start.run(
             self.opts,
             "estate.stage",
             self.stage.name,
             waves,
             {"all": hosts},
-            work,
+            Formula(self.opts, sls),
             approve=None,
             test=self.dry,
         )
         self.take_waves(report, {})
-        for host, warnings in work.warnings.items():
-            self.row(host).notes += warnings

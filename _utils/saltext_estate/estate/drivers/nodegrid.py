@@ -27,19 +27,19 @@ class _Steps(waves.Steps):
 
     def __init__(self, fleet: Fleet, proxied: Collection[str]) -> None:
         super().__init__(fleet, settings.compare, settings.converge)
-        self._proxied, self.formula = set(proxied), Formula(fleet.opts, "nodegrid")
+        self._proxied, self._formula = set(proxied), Formula(fleet.opts, "nodegrid")
 
     def ask(self, task: Task, hosts: list[str], deadline: Deadline) -> dict[str, Reply]:
         proxied = [host for host in hosts if host in self._proxied]
         replies = super().ask(task, [host for host in hosts if host not in self._proxied], deadline)
         if task is greet:
             return replies | dict.fromkeys(proxied, Reply({}))
-        answers = self.formula.run(proxied, Deadline(deadline.seconds), test=task is settings.compare)
+        answers = self._formula.run(proxied, Deadline(deadline.seconds), test=task is settings.compare)
         for host, (data, error) in answers.items():
             merged: dict[str, Any] = {}
             for state, changes in data.get("changes", {}).items():
                 merged |= changes if isinstance(changes, dict) else {state: changes}
-            replies[host] = Reply({"changes": merged}, error)
+            replies[host] = Reply({**data, "changes": merged}, error)
         return replies
 
 
@@ -77,8 +77,6 @@ class Consoles(Driver):
                 steps, "apply", waves.one_wave("100%"), batch=None, approve=approved or None, test=self.dry
             )
         self.take_waves(report, self.gates)
-        for host, warnings in steps.formula.warnings.items():
-            self.row(host).notes += warnings
         for host in direct:
             self._note_firmware(host)
 

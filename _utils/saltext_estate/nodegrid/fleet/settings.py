@@ -23,7 +23,8 @@ def as_the_formula(unit: Unit, test: bool) -> dict[str, Any]:
     comments = [one["comment"] for one in (licensed, configured) if one["changes"]]
     return {
         "changes": licensed["changes"] | configured["changes"],
-        "comment": " ".join([*comments, *configured["warnings"]]),
+        "comment": " ".join(comments),
+        "warnings": configured["warnings"],
     }
 
 

@@ -17,7 +17,7 @@ from .unit import Task
 
 
 class Steps:
-    """Each task may return ``changes`` and ``comment``. All get ``arguments``, except the default check."""
+    """Each task may return ``changes``, ``comment`` and ``warnings``. All but ``greet`` get ``arguments``."""
 
     def __init__(
         self, fleet: Fleet, survey: Task, apply: Task, check: Task = greet, **arguments: Any
@@ -35,7 +35,13 @@ class Steps:
 
     def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, Survey]:
         return {
-            host: Survey(self._goal(host), data.get("changes", {}), error, spared=True)
+            host: Survey(
+                self._goal(host),
+                data.get("changes", {}),
+                error,
+                spared=True,
+                warnings=data.get("warnings", ()),
+            )
             for host, (data, error) in self.ask(self._survey, hosts, deadline).items()
         }
 
@@ -48,7 +54,7 @@ class Steps:
 
 def _steps(replies: Mapping[str, Reply]) -> dict[str, Step]:
     return {
-        host: Step(not error, error or data.get("comment", ""), data.get("changes"))
+        host: Step(not error, error or data.get("comment", ""), data.get("changes"), data.get("warnings"))
         for host, (data, error) in replies.items()
     }
 
