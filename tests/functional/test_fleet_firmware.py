@@ -2,12 +2,14 @@
 
 import hashlib
 import subprocess
+from unittest.mock import Mock
 
 import pytest
 from salt.exceptions import CommandExecutionError
 
 from saltext_estate.core import files, stopping
-from saltext_estate.nodegrid import maintenance, transfer
+from saltext_estate.nodegrid import maintenance, snapshot, transfer
+from saltext_estate.nodegrid.errors import Lost
 from tests.support import CLOCK, ETH0, LICENCE, PASSWORD
 
 IMAGE = "Nodegrid_v6.0.5.iso"
@@ -188,6 +190,18 @@ def test_an_unfinished_unit_that_went_into_service_is_not_flashed(fleet):
     device.free_bytes, device.settings[CLOCK]["zone"] = 10**10, "europe|london"
     assert "for nodegrid.upgrade" in fleet.provision("con-1").results["con-1"]["comment"]
     assert device.flashes == 0
+
+
+def test_a_unit_whose_fresh_settings_were_never_read_is_not_flashed(fleet, monkeypatch):
+    device = add(fleet, "con-1", password=None)
+    with monkeypatch.context() as broken:
+        broken.setattr(snapshot, "take", Mock(side_effect=Lost("The connection ended.")))
+        assert fleet.provision("con-1").status == "failed"
+    assert device.accepts("admin", PASSWORD)
+    device.settings[CLOCK]["zone"] = "europe|london"
+    assert "for nodegrid.upgrade" in fleet.provision("con-1").results["con-1"]["comment"]
+    assert device.flashes == 0
+    assert (fleet.upgrade("con-1").status, device.version) == ("ok", "6.0.5")
 
 
 def test_provisioning_does_not_keep_guessing_or_take_a_used_unit_for_fresh(fleet):

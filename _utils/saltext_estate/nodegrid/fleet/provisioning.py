@@ -87,8 +87,11 @@ def flash(unit: Unit, test: bool) -> Mapping[str, Any]:
     with upgrades.installer(unit) as work:
         as_claimed = unit.connection.memory.get(_RECORD).get("settings")
         due = not work.unfinished and work.running() != work.wanted.version
-        if due and as_claimed and as_claimed != _fingerprint(unit.connection):
-            return {"comment": "It has been configured meanwhile, so its firmware is for nodegrid.upgrade."}
+        if due and as_claimed != _fingerprint(unit.connection):
+            known = "has" if as_claimed else "may have"  # its settings were never read when it was fresh
+            return {
+                "comment": f"It {known} been configured meanwhile, so its firmware is for nodegrid.upgrade."
+            }
         return work.preview() if test else work.install(fresh=True)
 
 
@@ -98,7 +101,7 @@ def configure(unit: Unit, test: bool) -> dict[str, Any]:
     if not test:
         with unit.hold() as connection:
             connection.memory.put(_RECORD, {})
-    return done
+    return {"changes": done["changes"], "comment": " ".join([done["comment"], *done["warnings"]]).strip()}
 
 
 class _Rows:
