@@ -21,4 +21,6 @@ command -v ssh >/dev/null || missing "ssh. Install openssh-client."
 echo "Installing into $venv. Salt builds from source, which takes a few minutes the first time."
 "$venv/bin/pip" install --quiet --no-deps --requirement "$lock"
 "$venv/bin/pip" install --quiet --no-deps --editable .
+# pip compiles all but an editable package. Under PYTHONDONTWRITEBYTECODE, every Salt job would do it anew.
+"$venv/bin/python" -m compileall -q _utils lab
 touch "$venv/installed"
