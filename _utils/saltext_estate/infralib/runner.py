@@ -59,13 +59,14 @@ class Fleet:
             raise InputError(f"No minion {which}.")
         return targets, rows
 
-    def _ask(
+    def ask(
         self, targets: list[Target], command: str, told: bool, given: Mapping[str, Any]
     ) -> dict[Target, Reply]:
-        """Minions work at once, and each takes its accounts in turn."""
+        """Minions work at once, and each takes its accounts in turn. A silent one is waited for only once."""
         by_account, found = defaultdict(list), dict[Target, Reply]()
         for minion, name in targets:
             by_account[name].append(minion)
+        silent: dict[str, Reply] = {}
         deadline = Deadline(config.argument("wait", float, self.wait))
         with progress.told(self.opts, f"infralib.{command}") as tell:
             for name, minions in by_account.items():
@@ -77,10 +78,12 @@ class Fleet:
                 tag = PROGRESS + uuid.uuid4().hex
                 arguments = {**given, "account": name} | ({"progress": tag} if told else {})
                 with progress.relayed(self.opts, tag, heard) as meanwhile:
-                    replies = jobs.Jobs(self.opts, meanwhile).run(
-                        minions, f"infralib.{command}", deadline, **arguments
+                    due = [minion for minion in minions if minion not in silent]
+                    replies = silent | jobs.Jobs(self.opts, meanwhile).run(
+                        due, f"infralib.{command}", deadline, **arguments
                     )
-                found |= {(minion, name): reply for minion, reply in replies.items()}
+                silent = {minion: reply for minion, reply in replies.items() if reply.error == jobs.SILENT}
+                found |= {(minion, name): replies[minion] for minion in minions}
         return found
 
     def _report(
@@ -100,22 +103,16 @@ class Fleet:
             failed,
         )
 
-    def replies(self, command: str, told: bool = False) -> dict[Target, Reply]:
-        """As the minions gave them."""
-        targets, rows = self._targets()
-        silent: dict[Target, Reply] = {(name, None): Reply({}, row["comment"]) for name, row in rows.items()}
-        return silent | self._ask(targets, command, told, {})
-
     def change(self, command: str, **given: Any) -> Report:
         targets, rows = self._targets()
         return self._report(
-            self._ask(targets, command, command in ("plan", "run", "update"), given), rows, _changed
+            self.ask(targets, command, command in ("plan", "run", "update"), given), rows, _changed
         )
 
     def decide(self, command: str, approval: str, **given: Any) -> Report:
         """Goes to the one account where that plan waits."""
         targets, rows = self._targets()
-        replies = self._ask(targets, "pending", False, {})
+        replies = self.ask(targets, "pending", False, {})
         holders = [target for target, reply in replies.items() if approval in reply.data.get("pending", ())]
         if not holders:
             errors = [f"{_label(target)}: {reply.error}" for target, reply in replies.items() if reply.error]
@@ -124,7 +121,7 @@ class Fleet:
                 "\n".join([f"No plan {approval} waits for approval. See infralib.pending.", *errors])
             )
         return self._report(
-            self._ask(holders[:1], command, command == "approve", {"approval": approval, **given}),
+            self.ask(holders[:1], command, command == "approve", {"approval": approval, **given}),
             {},
             _changed,
         )
@@ -136,11 +133,11 @@ class Fleet:
             raise InputError(
                 f"{command} takes one account, and this names {', '.join([*map(_label, targets), *rows])}."
             )
-        return self._report(self._ask(targets, command, command == "destroy", given), rows, _changed)
+        return self._report(self.ask(targets, command, command == "destroy", given), rows, _changed)
 
     def look(self, command: str, **given: Any) -> Report:
         targets, rows = self._targets()
-        return self._report(self._ask(targets, command, False, given), rows, _SHAPES.get(command, dict))
+        return self._report(self.ask(targets, command, False, given), rows, _SHAPES.get(command, dict))
 
 
 def _changed(data: Row) -> Row:

@@ -30,10 +30,11 @@ def _describe(manager: Manager, given: Given) -> Answer:
             raise InputError(f"clusters: pillar has no {name} that is to be present.{hint}")
     found = {}
     for name in given["clusters"] or present:
-        clusters.present(manager, name, edits.Edits(test=True))
+        foreseen = edits.converge(partial(clusters.present, manager, name), test=True)
         one = present[name]
         listed = {node.minion or own: own for own, node in one.nodes.items()}
         found[name] = {
+            "changes": foreseen["changes"],
             "nodes": listed,
             "kind": one.kind,
             "kubeconfig": bool(one.kubeconfig),

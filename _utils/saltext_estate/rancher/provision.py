@@ -81,7 +81,10 @@ class _Cluster:
         try:
             self._vms()
             answering = self._minions()
-            self._stage("cluster")
+            if self.dry and "changes" in self._own:  # a minion with an earlier release does not say
+                self._note(self._key, {"changes": self._own["changes"]})
+            else:
+                self._stage("cluster")
             self._register(answering)
             if self._nodes:
                 self._stage("active", is_moving=any(row["changes"] for row in self._rows.values()))

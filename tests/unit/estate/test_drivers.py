@@ -1,9 +1,11 @@
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
+from saltext_estate.core import progress
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.jobs import Jobs, Reply
+from saltext_estate.core.jobs import SILENT, Jobs, Reply
 from saltext_estate.core.results import change
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.estate import drivers
@@ -80,3 +82,19 @@ def test_a_return_that_holds_no_states_fails_only_its_host(monkeypatch):
     monkeypatch.setattr(Jobs, "run", lambda *args, **kwargs: replies)
     surveys = Formula({}, "deployd").survey(list(replies), Deadline(1))
     assert [host for host, survey in surveys.items() if survey.error] == ["odd"]
+
+
+def test_a_silent_minion_is_waited_for_once_and_fails_each_of_its_accounts(monkeypatch):
+    asked = []
+
+    def run(self, minions, *args, **kwargs):
+        asked.extend(minions)
+        return dict.fromkeys(minions, Reply({}, SILENT))
+
+    monkeypatch.setattr(Jobs, "run", run)
+    for name in ("told", "relayed"):
+        monkeypatch.setattr(progress, name, lambda *args: nullcontext())
+    accounts = driver("infralib")
+    accounts.census.pillars = {"host": {"infralib": {"accounts": {"dev": {}, "prod": {}}}}}
+    (row,) = accounts.run(dry=True)
+    assert (asked, row.comment) == (["host"], f"dev: {SILENT}\nprod: {SILENT}")

@@ -29,9 +29,11 @@ class Accounts(Driver):
 
     def converge(self, approved: list[str]) -> None:
         fleet = Fleet(self.opts, self.hosts, "list", None)
-        replies = fleet.replies("plan" if self.dry else "run", told=not self.dry)
+        targets = [(host, name) for host in self.hosts for name in pillar.names(self.census.pillars[host])]
+        replies = fleet.ask(targets, "plan" if self.dry else "run", not self.dry, {})
         steps = [step for data, _ in replies.values() for step in data.get("steps", {}).values()]
-        waiting = fleet.replies("pending") if self.dry and any(one.get("needs") for one in steps) else {}
+        is_held = self.dry and any(one.get("needs") for one in steps)
+        waiting = fleet.ask(targets, "pending", False, {}) if is_held else {}
         for target, reply in replies.items():
             self._take(target, reply, waiting.get(target, Reply({})).data.get("pending", {}))
         self._schedules()
