@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 import multiprocessing
 import multiprocessing.connection
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
+from types import FrameType
 from typing import Any, TypeVar
 
 import psutil
@@ -31,6 +34,7 @@ def end_with(pid: int) -> None:
     """
     with suppress(ValueError):  # not the main thread
         signal.signal(signal.SIGINT, lambda *_: None)
+        _end_cleanly()
 
     def watch() -> None:
         with suppress(psutil.NoSuchProcess):
@@ -40,6 +44,31 @@ def end_with(pid: int) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _end_cleanly() -> None:
+    """
+    Salt answers SIGTERM with an exception at whatever line is running.
+
+    What that leaves half built is not worth a traceback. And Python drops an exception in a ``__del__``, so
+    then the signal is sent again.
+    """
+    handler = signal.getsignal(signal.SIGTERM)
+    if not callable(handler):
+        return
+
+    def dropped(what: sys.UnraisableHookArgs) -> None:
+        if isinstance(what.exc_value, STOPS):
+            again = threading.Timer(LOOK_EVERY, os.kill, (os.getpid(), signal.SIGTERM))
+            again.daemon = True
+            again.start()
+
+    def end(number: int, frame: FrameType | None) -> None:
+        logging.getLogger("asyncio").disabled = True
+        sys.unraisablehook = dropped
+        handler(number, frame)
+
+    signal.signal(signal.SIGTERM, end)
 
 
 @contextmanager
