@@ -6,10 +6,14 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
+import salt.config
+import salt.loader
 
 from saltext_estate.core import forks
 
@@ -44,6 +48,12 @@ def stopped_in_a_task():
         loop.close()
 
 
+def stopped_in_salts_loader():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "slow.py").write_text("import signal\nsignal.raise_signal(signal.SIGTERM)\n")
+        salt.loader.LazyLoader([folder], dict(salt.config.DEFAULT_MASTER_OPTS), tag="module").get("slow.run")
+
+
 @pytest.fixture
 def as_salt_run():
     before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -54,7 +64,9 @@ def as_salt_run():
 
 
 @pytest.mark.usefixtures("as_salt_run")
-@pytest.mark.parametrize("awkward", [StoppedAsItGoes, StoppedAsItComes, stopped_in_a_task])
+@pytest.mark.parametrize(
+    "awkward", [StoppedAsItGoes, StoppedAsItComes, stopped_in_a_task, stopped_in_salts_loader]
+)
 def test_it_ends_and_prints_nothing(awkward, capfd):
     def work():
         logging.basicConfig(stream=sys.__stderr__, level=logging.ERROR, force=True)

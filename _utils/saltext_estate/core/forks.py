@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
@@ -24,6 +25,7 @@ from .waiting import Deadline
 T = TypeVar("T")
 
 STOPS = (KeyboardInterrupt, SystemExit)  # salt-run turns Ctrl-C and SIGTERM into the second
+_AGAIN_AFTER = 0.02  # seconds
 
 
 def end_with(pid: int) -> None:
@@ -50,20 +52,26 @@ def _end_cleanly() -> None:
     """
     Salt answers SIGTERM with an exception at whatever line is running.
 
-    What that leaves half built is not worth a traceback. And Python drops an exception in a ``__del__``, so
-    then the signal is sent again.
+    What that leaves half built is not worth a traceback. And the exception is dropped by Python in a
+    ``__del__``, and by Salt's loader in an import, so there the signal is sent again.
     """
     handler = signal.getsignal(signal.SIGTERM)
     if not callable(handler):
         return
 
+    def again() -> None:
+        timer = threading.Timer(_AGAIN_AFTER, os.kill, (os.getpid(), signal.SIGTERM))
+        timer.daemon = True
+        timer.start()
+
     def dropped(what: sys.UnraisableHookArgs) -> None:
         if isinstance(what.exc_value, STOPS):
-            again = threading.Timer(LOOK_EVERY, os.kill, (os.getpid(), signal.SIGTERM))
-            again.daemon = True
-            again.start()
+            again()
 
     def end(number: int, frame: FrameType | None) -> None:
+        if any(caller.f_code.co_name == "_load_module" for caller, _ in traceback.walk_stack(frame)):
+            again()
+            return
         logging.getLogger("asyncio").disabled = True
         sys.unraisablehook = dropped
         handler(number, frame)
