@@ -42,5 +42,6 @@ def show(site: Site, say: Callable[[str], None], title: str, command: str, statu
         printed = output.read()
     say(printed.rstrip() + f"\n(exit code {status})" * bool(status and process.returncode == status))
     if process.returncode != status:
-        raise EstateError(f"That command exited {process.returncode}, not {status}.")
+        why = [" ".join(line.split()) for line in printed.splitlines() if line.startswith("failed")]
+        raise EstateError(" ".join([f"That command exited {process.returncode}, not {status}.", *why]))
     return printed
