@@ -70,7 +70,7 @@ def test_the_work_runs_on_each_devices_gateway_and_leaves_no_secret_behind(sites
 
 
 def test_a_gateway_that_is_too_busy_to_answer_salt_has_not_failed(sites, tmp_path):
-    """Salt asks after 5 s whether the job still runs, and here would wait 3 s more."""
+    """Here, any other minion would be given up within 21 s."""
     site, device = sites.site, sites.devices["a-1"]
     (tmp_path / "master").write_text((site.root / "etc/master").read_text() + "gather_job_timeout: 3\n")
     minion = psutil.Process(site.pid("gw-a"))
@@ -80,7 +80,7 @@ def test_a_gateway_that_is_too_busy_to_answer_salt_has_not_failed(sites, tmp_pat
         eventually(lambda: device.logins > logins, 60)
         minion.suspend()  # returns pass through this process
         try:
-            Deadline(11).sleep()
+            Deadline(23).sleep()
         finally:
             minion.resume()
             device.faults.latency = 0

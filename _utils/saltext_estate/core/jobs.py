@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 
 import salt.client
 import salt.exceptions
+import salt.utils.jid
 import salt.utils.minions
 
+from . import progress
 from .errors import EstateError
+from .presence import Presence
 from .waiting import Deadline
 
 SILENT = "The minion did not answer."
 
-_ASK_AFTER = 5  # seconds before Salt asks a minion whether it still runs the job
+_PUBLISH = 30  # seconds. Salt 3006 has no publish_timeout.
 _POLL = 0.01
 
 
@@ -38,31 +41,26 @@ def expand(opts: Mapping[str, Any], target: str | list[str], kind: str) -> list[
 
 
 class Jobs:
-    def __init__(self, opts: Mapping[str, Any], meanwhile: Callable[[], object] = lambda: None) -> None:
-        """``meanwhile`` is called again and again while a job runs."""
-        self._opts, self._meanwhile = dict(opts), meanwhile
+    def __init__(
+        self, opts: Mapping[str, Any], meanwhile: Callable[[], object] = lambda: None, patience: float = 0
+    ) -> None:
+        """``meanwhile`` is called again and again while a job runs. ``patience`` is that of ``Presence``."""
+        self._opts, self._meanwhile, self._patience = dict(opts), meanwhile, patience
 
     def run(
         self, minions: Sequence[str], function: str, deadline: Deadline, **arguments: Any
     ) -> dict[str, Reply]:
-        """Salt's own timeout starts again while a minion says that it is busy, so the clock is ours."""
-        replies: dict[str, Reply] = {}
-        late = f"No result after {deadline.seconds:g} s. The job may still run: see saltutil.running."
-        missing, wanted = SILENT, set(minions)
-        for minion in self._strangers(minions):
-            replies[minion] = Reply({}, f"{SILENT} It has no accepted key.")
-        for part in self._returns(minions, function, arguments) if len(replies) < len(wanted) else ():
-            self._meanwhile()
-            if not part:
-                time.sleep(_POLL)
-            for minion in wanted.intersection(part or ()):
-                replies.setdefault(minion, _reply(part[minion]))
-            if len(replies) == len(wanted):
-                break
-            if not deadline.left:
-                missing = late
-                break
-        return {minion: replies.get(minion, Reply({}, missing)) for minion in minions}
+        replies = dict.fromkeys(self._strangers(minions), Reply({}, f"{SILENT} It has no accepted key."))
+        if due := set(minions) - set(replies):
+            try:
+                with salt.client.get_local_client(mopts=self._opts) as client:
+                    jid = self._publish(client, sorted(due), function, kwarg=arguments, listen=True)
+                    replies.update(self._follow(client, jid, due, deadline))
+            except (OSError, salt.exceptions.SaltException) as err:
+                raise EstateError(
+                    f"{function} could not be published. Is the master running? {err}".rstrip()
+                ) from None
+        return {minion: replies[minion] for minion in minions}
 
     def _strangers(self, minions: Sequence[str]) -> set[str]:
         """A job for none but these would have Salt print to stdout. A syndic has keys of its own."""
@@ -71,21 +69,50 @@ class Jobs:
         known = salt.utils.minions.CkMinions(self._opts).check_minions(list(minions), "list")["minions"]
         return set(minions) - set(known)
 
-    def _returns(self, minions: Sequence[str], function: str, arguments: dict[str, Any]) -> Iterator[Any]:
-        try:
-            with salt.client.get_local_client(mopts=self._opts) as client:
-                yield from client.cmd_iter_no_block(
-                    list(minions), function, timeout=_ASK_AFTER, tgt_type="list", kwarg=arguments
-                )
-        except (OSError, salt.exceptions.SaltException) as err:
-            raise EstateError(f"{function} could not be published. Is the master running? {err}") from None
+    def _publish(self, client: Any, minions: list[str], function: str, **more: Any) -> str:
+        """Salt sends the request again if the master is slow. Under one id, a minion runs it only once."""
+        if not progress.bus_is_up(self._opts):
+            raise ConnectionRefusedError
+        jid, timeout = salt.utils.jid.gen_jid(self._opts), self._opts.get("publish_timeout", _PUBLISH)
+        client.run_job(minions, function, tgt_type="list", jid=jid, timeout=timeout, **more)
+        return str(jid)
+
+    def _follow(
+        self, client: Any, jid: str, due: set[str], deadline: Deadline
+    ) -> Iterator[tuple[str, Reply]]:
+        """
+        Salt's own loop has no deadline, and gives up on a minion that is late with a single answer to
+        ``saltutil.find_job``, though its job goes on.
+        """
+        presence, questions = Presence(self._opts["gather_job_timeout"], self._patience), set()
+        events = client.get_returns_no_block("", "startswith")
+        while due and deadline.left:
+            self._meanwhile()
+            if event := next(events):
+                job, _, minion = event["tag"].removeprefix("salt/job/").partition("/ret/")
+                if minion in due and job == jid:
+                    due.remove(minion)
+                    yield minion, _reply(event["data"].get("return"))
+                elif minion in due and job in questions:
+                    answer = event["data"].get("return")
+                    presence.heard(minion, running=isinstance(answer, dict) and bool(answer))
+                continue  # an answer that waits further down the bus is not late
+            for minion in presence.silent(due):
+                due.remove(minion)
+                yield minion, Reply({}, SILENT)
+            if presence.is_time_to_ask:
+                if known := sorted(due - self._strangers(list(due))):
+                    questions.add(self._publish(client, known, "saltutil.find_job", arg=[jid]))
+                presence.asked(due)
+            time.sleep(_POLL)
+        late = f"No result after {deadline.seconds:g} s. The job may still run: see saltutil.running."
+        for minion in due:
+            yield minion, Reply({}, SILENT if presence.is_unheard(minion) else late)
 
 
-def _reply(event: Mapping[str, Any]) -> Reply:
-    if "ret" not in event:
-        return Reply({}, SILENT)
-    if isinstance(event["ret"], dict):
-        return Reply(event["ret"])
-    if event["ret"] and isinstance(event["ret"], list):  # as from an SLS that does not render
-        return Reply({}, "\n".join(map(str, event["ret"])))
-    return Reply({}, str(event["ret"]).removeprefix("ERROR: ").strip() or "The minion returned nothing.")
+def _reply(returned: Any) -> Reply:
+    if isinstance(returned, dict):
+        return Reply(returned)
+    if returned and isinstance(returned, list):  # as from an SLS that does not render
+        return Reply({}, "\n".join(map(str, returned)))
+    return Reply({}, str(returned).removeprefix("ERROR: ").strip() or "The minion returned nothing.")

@@ -72,7 +72,6 @@ def _publish(
     # A dead gateway is found out quickly here, so that the work can be patient with a busy one.
     answers = jobs.Jobs(opts, meanwhile).run(list(orders), "test.arg", Deadline(_PATIENCE))
     awake = [gateway for gateway in orders if not answers[gateway].error]
-    patient = {**opts, "gather_job_timeout": max(_PATIENCE, opts["gather_job_timeout"])}
     tag, rounds = _TAG + uuid.uuid4().hex, math.ceil(max(map(len, orders.values())) / concurrency)
 
     def relay(gateway: str, data: dict[str, Any]) -> None:
@@ -88,8 +87,8 @@ def _publish(
         job = {"task": name_of(function), "orders": orders, "concurrency": concurrency, "seconds": seconds}
         try:
             deadline = Deadline(seconds * rounds + _GRACE)
-            done = jobs.Jobs(patient, both).run(awake, "nodegrid_gateway.work", deadline, tag=tag, **job)
-            return answers | done
+            patient = jobs.Jobs(opts, both, _PATIENCE)
+            return answers | patient.run(awake, "nodegrid_gateway.work", deadline, tag=tag, **job)
         except (KeyboardInterrupt, SystemExit):
             with suppress(EstateError):
                 jobs.Jobs(opts).run(awake, "nodegrid_gateway.stop", Deadline(10), tag=tag)
