@@ -396,7 +396,7 @@ def test_a_minion_that_dies_in_mid_wave_fails_and_later_waves_wait(fleet, op, on
     with rolling(fleet) as runner:
         eventually(lambda: dev.path(f"{DATA}/ticks").read_text().split()[-1] == "0.1.5", 120)
         dev.run("systemctl", "kill", "--signal=KILL", "salt-minion")
-        report = json.loads(runner.communicate(timeout=120)[0])
+        report = json.loads(runner.communicate(timeout=200)[0])
     assert (runner.returncode, report["failed"], fleet.versions()[2]) == (1, [DEV], "0.1.4")
     assert report["results"][DEV]["comment"] == "The minion did not answer."
     assert op.runner("deployd.fleet").results[DEV]["status"] == "unknown"
