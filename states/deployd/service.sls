@@ -16,8 +16,11 @@ deployd-proxy:
   service.dead:
     - name: {{ deployd.proxy_unit | json }}
     - enable: false
-    # In a dry run, service.dead counts a unit that does not exist as a change.
+{%- if opts.get("test") %}
+    # In a dry run, service.dead counts a unit that does not exist as a change. Other runs do without
+    # the check, because onlyif makes Salt load every module in search of service.mod_run_check.
     - onlyif: {{ "systemctl is-active {0} || systemctl is-enabled {0}".format(deployd.proxy_unit) | json }}
+{%- endif %}
     - require:
       - deployd: deployd-package
     # Without its file, a unit can no longer be disabled.
