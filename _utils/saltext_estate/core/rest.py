@@ -10,7 +10,7 @@ import requests
 import salt.utils.http
 import urllib3
 
-from . import files, secrets
+from . import files, redaction
 from .errors import EstateError
 from .http import Transient, Untrusted, cause, shown
 from .waiting import Deadline, retry
@@ -91,7 +91,7 @@ class Api:
         if (status := response.status_code) < 300:
             return response
         said = "a redirect, which is not followed" if status < 400 else self._explain(response)
-        message = secrets.scrub(f"{method} {shown(url)} answered {status}: {said}", self._hidden)
+        message = redaction.scrub(f"{method} {shown(url)} answered {status}: {said}", self._hidden)
         if status in (429, 502, 503, 504):
             raise (Transient if status == 429 else lost)(message)
         raise Failed(message, status)

@@ -1,0 +1,305 @@
+"""
+Masks secrets in text, nested data and diffs, for every system.
+
+A secret is known by its origin (the caller passes what came from ``sdb://``, a secret field or a sensitive
+output), by the name it is stored under, or by its place in a URL. ``Redactor`` applies all three::
+
+    redactor = Redactor([password])
+    redactor.add_resolved(declared, resolved)
+    redactor.text(str(error))
+    redactor.changes(diff.differences(live, resolved), live, resolved)
+
+``scrub``, ``is_secret_name`` and ``mask_urls`` apply one each.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from pydantic import SecretStr
+
+from . import diff
+from .secrets import MASK, is_reference
+
+__all__ = ["MASK", "Redactor", "is_secret_name", "mask_urls", "scrub", "url_passwords"]
+
+Span = tuple[int, int]
+
+_SHORTEST_SECRET = 4  # masking every "1" would leave no message
+_SHORTEST_PART = 8
+_SHORTEST_URL_TOKEN = 20
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORD = re.compile(
+    r"(?:pass(?:word|wd|phrase|code)|secret|token|credential)s?\b"
+    r"|\b(?:pass|pwd|psk|pin|community|authorization|dockerconfigjson|identification number)\b"
+    r"|\b(?:access|account|api|app|auth|client|certificate|encryption|licen[cs]e|master|priv|private|secret"
+    r"|shared|preshared|signing|tls) ?keys?\b"
+)
+# A name that starts or ends like this describes a secret, or points to one.
+_ABOUT_A_SECRET = re.compile(
+    r"^(?:allow|disable|existing|use) |^enable (?!(?:password|secret)$)|\bpull secrets?$"
+    r"|\b(?:algorithm|dir|enabled|expiration|expiry|file|format|id|length|method|mode|name|namespace|path"
+    r"|policy|protocol|provider|ref|seconds|timeout|ttl|type|url|user|username|version)s?$"
+)
+
+_URL = re.compile(r"://((?:(?!://)\S)+)")
+_USER = re.compile(r"[^:/?#\[\"]*:")
+_PORT = re.compile(r"[1-9]\d{0,4}[/?#\"',;)]")
+_HOST_AND_PORT = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}(?!\w)")
+_DOTTED_HOST = re.compile(r"(?:[\w-]+\.)+[A-Za-z]{2,}(?![\w-])|\d+(?:\.\d+){3}")
+_URL_TOKEN = re.compile(rf"[\w.%~-]{{{_SHORTEST_URL_TOKEN},}}(?=@)")
+
+# What stands before a value: NAME=, --name and "name":
+_ASSIGNED_NAME = re.compile(r'(?<![\w.-])(?:([\w.-]+)=|(--[\w.-]+) +(?!-)|([\w.-]+)": *(?="))')
+_ASSIGNED_VALUE = re.compile(r""""((?:[^"\\\n]|\\.)*)"?|'([^'\n]*)'?|(\S+)""")
+_WHOLE_ASSIGNMENT = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
+_YAML_LINE = re.compile(r"^[ -]*(\w[\w.-]*): +(?![|>][+-]?$)(\S.*)$", re.MULTILINE)
+
+
+@lru_cache(maxsize=8192)
+def is_secret_name(name: str) -> bool:
+    """Return whether a field, flag or variable of this name holds a secret, in any case style."""
+    words = " ".join(_WORD.findall(name)).lower()
+    return bool(_SECRET_WORD.search(words)) and not _ABOUT_A_SECRET.search(words)
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    """Mask each secret in ``text``, however short, also where it is escaped or encoded."""
+    forms = {form for secret in secrets for form in _forms(secret)}
+    return _masked(text, _occurrences(text, forms))
+
+
+def mask_urls(text: str) -> str:
+    """Mask the password of each URL in ``text``, or a token that stands in place of its user name."""
+    return _masked(text, _url_password_spans(text))
+
+
+def url_passwords(text: str) -> list[str]:
+    """Return what ``mask_urls`` would mask, as it is written."""
+    return [text[start:end] for start, end in _url_password_spans(text)]
+
+
+class Redactor:
+    """
+    Masks the secrets that it was given, values under secret names, and passwords in URLs.
+
+    ``is_secret`` is the rule for names. A system with names of its own passes a function that decides
+    those and leaves the rest to ``is_secret_name``.
+    """
+
+    def __init__(
+        self, secrets: Iterable[Any] = (), is_secret: Callable[[str], bool] = is_secret_name
+    ) -> None:
+        self._is_secret = is_secret
+        self._secrets: set[str] = set()
+        self._forms: set[str] = set()
+        self.add(*secrets)
+
+    def add(self, *secrets: Any) -> None:
+        """Remember secrets, or nested data of them. A very short one is masked only as a whole value."""
+        for _, leaf in diff.leaves(list(secrets)):
+            secret = leaf.get_secret_value() if isinstance(leaf, SecretStr) else leaf
+            if not _can_be_secret(secret):
+                continue
+            text = str(secret)
+            self._secrets.add(text)
+            if len(text) >= _SHORTEST_SECRET:
+                self._forms |= _forms(text)
+
+    def add_resolved(self, declared: Any, resolved: Any) -> None:
+        """Remember what ``resolved`` holds wherever ``declared`` has an ``sdb://`` address."""
+        if is_reference(declared):
+            self.add(resolved)
+        elif isinstance(declared, Mapping) and isinstance(resolved, Mapping):
+            for key, item in declared.items():
+                self.add_resolved(item, resolved.get(key))
+        elif isinstance(declared, list) and isinstance(resolved, list):
+            for item, resolved_item in zip(declared, resolved, strict=True):
+                self.add_resolved(item, resolved_item)
+
+    def holds_secret(self, value: Any) -> bool:
+        """Return whether a value, or anything nested in it, is or contains a remembered secret."""
+        texts = [str(leaf) for _, leaf in diff.leaves([value]) if _can_be_secret(leaf)]
+        return any(text in self._secrets or any(form in text for form in self._forms) for text in texts)
+
+    def text(self, text: str) -> str:
+        """Mask a message or log: remembered secrets, URL passwords, ``token=x`` and ``--token x``."""
+        return _masked(text, self._spans(text))
+
+    def data(self, value: Any, name: str = "") -> Any:
+        """
+        Return a masked copy of a scalar or of nested data that is stored under ``name``.
+
+        Also understands ``{name: TOKEN, value: x}`` and ``["--token", "x"]``. Booleans and empty values stay.
+        """
+        return self._data(value, name, self._is_secret(name))
+
+    def changes(self, changes: Mapping[str, Any], *documents: Mapping[str, Any]) -> dict[str, Any]:
+        """
+        Mask ``{path: {"old": ..., "new": ...}}``. What is secret on one side is masked on the other too.
+
+        Pass the ``documents`` that were compared, since a path such as ``env[0].value`` does not give
+        the name. Paths are those of ``diff.leaves``.
+        """
+        secret_paths = {
+            path for document in documents for path, leaf in diff.leaves(self.data(document)) if leaf == MASK
+        }
+        masked = {}
+        for path, sides in changes.items():
+            name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
+            is_secret = path in secret_paths or self._is_secret(name) or self.holds_secret(sides)
+            masked[path] = {side: self._data(value, name, is_secret) for side, value in sides.items()}
+        return masked
+
+    def _data(self, value: Any, name: str, is_secret: bool) -> Any:
+        if isinstance(value, Mapping):
+            return self._mapping(value, is_secret)
+        if isinstance(value, list):
+            items = []
+            follows_flag = False
+            for item in value:
+                items.append(self._data(item, name, is_secret or follows_flag))
+                follows_flag = self._is_secret_flag(item)
+            return items
+        if not _can_be_secret(value):
+            return value
+        if is_secret or str(value) in self._secrets:
+            return MASK
+        return self._string(value, name) if isinstance(value, str) else value
+
+    def _mapping(self, mapping: Mapping[Any, Any], is_secret: bool) -> dict[Any, Any]:
+        masked = {}
+        for key, item in mapping.items():
+            name = str(key)
+            if key == "value":
+                name = str(mapping.get("name") or mapping.get("key") or key)
+            # All of "passwords" is secret, but not all of a section called "token-service".
+            last_word = "".join(_WORD.findall(name)[-1:])
+            applies = not isinstance(item, Mapping) or self._is_secret(last_word)
+            masked[key] = self._data(item, name, is_secret or (applies and self._is_secret(name)))
+        return masked
+
+    def _is_secret_flag(self, item: Any) -> bool:
+        return isinstance(item, str) and bool(re.fullmatch(r"--[\w.-]+", item)) and self._is_secret(item[2:])
+
+    def _string(self, text: str, name: str) -> str:
+        """Mask one value, which may be a whole assignment or an embedded YAML file."""
+        spans = [*self._spans(text), *_proxy_password_spans(name, text, 0)]
+        assignment = _WHOLE_ASSIGNMENT.fullmatch(text)
+        if assignment and self._is_secret(assignment[1].lstrip("-")):
+            spans.append(assignment.span(2))
+        if "\n" in text:
+            spans += [line.span(2) for line in _YAML_LINE.finditer(text) if self._is_secret(line[1])]
+        return _masked(text, spans)
+
+    def _spans(self, text: str) -> Iterator[Span]:
+        yield from _occurrences(text, self._forms)
+        yield from _url_password_spans(text)
+        position = 0
+        for assigned in _ASSIGNED_NAME.finditer(text):
+            name = (assigned[1] or assigned[2] or assigned[3]).lstrip("-")
+            is_secret = self._is_secret(name)
+            if assigned.start() < position or not (is_secret or _is_proxy(name)):
+                continue
+            value = _ASSIGNED_VALUE.match(text, assigned.end())
+            if not value:
+                continue
+            position = value.end()
+            start, end = value.span(value.lastindex or 0)
+            if not is_secret:
+                yield from _proxy_password_spans(name, text[start:end], start)
+            elif text[start:end].lower() not in ("", "true", "false"):
+                yield start, end
+
+
+def _can_be_secret(value: Any) -> bool:
+    return isinstance(value, str | int | float) and not isinstance(value, bool) and value != ""
+
+
+def _forms(secret: str) -> set[str]:
+    """Return the ways in which a program may print a secret: escaped, encoded, or line by line."""
+    if not secret:
+        return set()
+    data = secret.encode(errors="replace")
+    in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
+    forms = {
+        secret,
+        in_json,
+        in_json.replace("&", r"\u0026").replace("<", r"\u003c").replace(">", r"\u003e"),  # as Go writes it
+        json.dumps(secret)[1:-1],
+        repr(secret)[1:-1],
+        secret.replace("'", "''"),
+        quote(data),
+        quote(data, safe=""),
+        quote_plus(data),
+    }
+    if "'" in secret:
+        forms.add(shlex.quote(secret)[1:-1])
+    parts = [line.strip() for line in secret.splitlines()]
+    parts.append(base64.b64encode(data).decode())
+    return forms | {part for part in parts if len(part) >= _SHORTEST_PART}
+
+
+def _occurrences(text: str, forms: Iterable[str]) -> Iterator[Span]:
+    for form in forms:
+        start = text.find(form)
+        while start >= 0:
+            yield start, start + len(form)
+            start = text.find(form, start + len(form))
+
+
+def _masked(text: str, spans: Iterable[Span]) -> str:
+    """Replace each span with the mask. Spans that overlap become one, so that no part of either is left."""
+    parts = []
+    position = 0
+    for start, end in sorted(spans):
+        if start >= position:
+            parts += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join(parts) + text[position:]
+
+
+def _url_password_spans(text: str) -> Iterator[Span]:
+    for url in _URL.finditer(text):
+        span = _password_span(url[1])
+        if not span and text.endswith(("http", "https"), 0, url.start()):
+            token = _URL_TOKEN.match(url[1])
+            span = token.span() if token else None
+        if span:
+            yield url.start(1) + span[0], url.start(1) + span[1]
+
+
+def _password_span(address: str) -> Span | None:
+    """Find the password in a URL without its scheme: from the first colon to the last ``@``."""
+    user = _USER.match(address)
+    end = address.rfind("@")
+    if not user or end <= user.end():
+        return None
+    if _PORT.match(address, user.end()):
+        # Either host:8443/a@b, or a password that starts with digits. The side that looks like a host tells.
+        starts_with_host = "." in user[0] or user[0] == "localhost:"
+        ends_with_host = _HOST_AND_PORT.match(address, end + 1) or (
+            not starts_with_host and _DOTTED_HOST.match(address, end + 1)
+        )
+        if not ends_with_host:
+            return None
+    return user.end(), end
+
+
+def _is_proxy(name: str) -> bool:
+    return name.lower().endswith("proxy")
+
+
+def _proxy_password_spans(name: str, value: str, offset: int) -> Iterator[Span]:
+    """Find the password in a proxy setting, which may leave out the scheme."""
+    span = _password_span(value) if _is_proxy(name) and "://" not in value else None
+    if span:
+        yield offset + span[0], offset + span[1]
