@@ -33,13 +33,29 @@ def _typeable(password: SecretStr) -> SecretStr:
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _IPV6 = r"[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*(%\w+)?"
+_NUMBER = r"(\d+|0[Xx][0-9A-Fa-f]*)"
+_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+
+
+def _unambiguous_ipv4(address: str) -> str:
+    """Refuse a numeric host that is not four plain decimals: ssh reads 010 as 8, and 10.1 as 10.0.0.1."""
+    host = address.rpartition("@")[2].partition(":")[0]
+    is_numeric = address.count(":") < 2 and re.fullmatch(rf"{_NUMBER}(\.{_NUMBER})*", host)
+    if is_numeric and not re.fullmatch(rf"{_OCTET}(\.{_OCTET}){{3}}", host):
+        raise ValueError("need four numbers from 0 to 255 without leading zeros, which ssh reads as octal.")
+    return address
+
 
 Host = Annotated[
-    Text, _exactly(f"{_NAME}|{_IPV6}", "a host name, address or ssh alias, with no user, port or space")
+    Text,
+    _exactly(f"{_NAME}|{_IPV6}", "a host name, address or ssh alias, with no user, port, mask or space"),
+    AfterValidator(_unambiguous_ipv4),
 ]
 User = Annotated[Text, _exactly(r"\w[\w.@-]*", "a user name of letters, digits and . _ @ -")]
 Jump = Annotated[
-    Text, _exactly(rf"({_NAME}@)?({_NAME}|\[{_IPV6}\])(:\d{{1,5}})?", "[user@]host[:port] or an ssh alias")
+    Text,
+    _exactly(rf"({_NAME}@)?({_NAME}|\[{_IPV6}\])(:\d{{1,5}})?", "[user@]host[:port] or an ssh alias"),
+    AfterValidator(_unambiguous_ipv4),
 ]
 File = Annotated[
     Text, _exactly(r"[/~][^\"'%$\\\x00-\x1f]*", "an absolute path with no quote, backslash, % or $")
