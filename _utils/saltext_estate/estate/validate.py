@@ -6,8 +6,8 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-from ..core.findings import Findings, suggestion
-from ..core.pillars import Pillar
+from ..core.findings import Findings
+from ..core.pillars import SOURCE_ERRORS, Pillar, source_errors
 from ..core.secrets import Resolver
 from ..nodegrid.inventory_errors import BROKEN_INVENTORY
 from . import config
@@ -22,7 +22,6 @@ SYSTEMS = {
     "proxmox_vm": [],
     "rancher": [],
 }
-_KEYS = [*SYSTEMS, config.KEY]
 
 
 def _declared(pillar: Pillar) -> dict[str, ModuleType]:
@@ -42,6 +41,19 @@ def systems(pillar: Pillar) -> list[str]:
     return ["nodegrid.proxies", *own] if proxies else own
 
 
+def _check_systems(pillar: Pillar, findings: Findings, resolve: Resolver) -> None:
+    """Check each system's keys, without a second error for a value that was not read as typed."""
+    reported = tuple(f"pillar {path}: " for path in pillar.get(SOURCE_ERRORS, ()))
+    pillar = {key: value for key, value in pillar.items() if key != SOURCE_ERRORS}
+    of_systems = Findings(warnings=findings.warnings)
+    if config.KEY in pillar:
+        config.check(pillar, of_systems)
+    for system in _declared(pillar).values():
+        system.check(pillar, of_systems, resolve)
+    importlib.import_module(".node_vms", __package__).check(pillar, of_systems)
+    findings.errors += [error for error in of_systems.errors if not error.startswith(reported)]
+
+
 def validate(pillar: Pillar, resolve: Resolver) -> dict[str, Any]:
     findings = Findings()
     for error in pillar.get("_errors", ()):
@@ -54,12 +66,8 @@ def validate(pillar: Pillar, resolve: Resolver) -> dict[str, Any]:
             findings.error(
                 f"pillar {''.join(name)}", "it is indented with non-breaking spaces. Type plain ones."
             )
-        elif key not in _KEYS and (hint := suggestion(str(key), _KEYS, cutoff=0.85)):
-            findings.warn(f"pillar {key}", f"no system reads this key.{hint}")
-    if config.KEY in pillar:
-        config.check(pillar, findings)
-    for system in _declared(pillar).values():
-        system.check(pillar, findings, resolve)
+    findings.errors += source_errors(pillar)
+    _check_systems(pillar, findings, resolve)
     return {
         "result": not findings.errors,
         "systems": systems(pillar),
