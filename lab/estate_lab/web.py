@@ -25,12 +25,14 @@ from .cable import Pluggable
 
 
 class Authority:
-    def __init__(self, name: str = "estate-lab") -> None:
+    def __init__(self, name: str = "estate-lab", key_usage: bool = True) -> None:
         self._name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
         self._key = ec.generate_private_key(ec.SECP256R1())
         usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
-        self.pem = self._sign(self._name, self._key, x509.BasicConstraints(True, None), usage)
+        extensions = [x509.BasicConstraints(True, None), *([usage] if key_usage else [])]
+        self.pem = self._sign(self._name, self._key, *extensions)
         self.key_pem = _private(self._key)
+        self.server_names = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
 
     def _sign(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: Any) -> str:
         now = datetime.now(timezone.utc)
@@ -52,12 +54,11 @@ class Authority:
 
     def server_context(self) -> ssl.SSLContext:
         key = ec.generate_private_key(ec.SECP256R1())
-        names = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
         subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         with tempfile.NamedTemporaryFile("w") as file:
             Path(file.name).write_text(
-                self._sign(subject, key, x509.SubjectAlternativeName(names)) + _private(key)
+                self._sign(subject, key, x509.SubjectAlternativeName(self.server_names)) + _private(key)
             )
             context.load_cert_chain(file.name)
         return context

@@ -8,6 +8,7 @@ import ipaddress
 import logging
 import random
 import re
+import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ from typing import IO, Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
+import requests.adapters
 import salt.utils.http
 import tenacity
 import urllib3
@@ -53,6 +55,31 @@ class _NoQueries(logging.Filter):
 
 
 logging.getLogger("urllib3.connectionpool").addFilter(_NoQueries())
+
+
+class _PrivateCaAdapter(requests.adapters.HTTPAdapter):
+    """Verifies chain, dates and name, without the strict X.509 profile that Python 3.13 turns on."""
+
+    def __init__(self) -> None:
+        self._context = urllib3.util.ssl_.create_urllib3_context()
+        self._context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        super().__init__()
+
+    def init_poolmanager(self, *args: Any, **options: Any) -> None:
+        super().init_poolmanager(*args, **options, ssl_context=self._context)
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        return super().proxy_manager_for(proxy, **options, ssl_context=self._context)
+
+
+def accept_private_ca(session: requests.Session, ca_file: str | None) -> None:
+    """
+    Let ``session`` accept a ``ca_file`` that lacks an extension such as key usage, as older Proxmox CAs do.
+
+    Each request still passes the file as ``verify``. Without one, the system's CAs keep Python's rules.
+    """
+    if ca_file:
+        session.mount("https://", _PrivateCaAdapter())
 
 
 def shown(url: str) -> str:
@@ -105,7 +132,9 @@ class Client:
         file.seek(0)
         file.truncate()
         digest = hashlib.sha256()
-        with requests.Session() as session, self._get(session, url, deadline) as response:
+        session = requests.Session()
+        accept_private_ca(session, self.ca_file)
+        with session, self._get(session, url, deadline) as response:
             for chunk in _body(response, deadline):
                 digest.update(chunk)
                 file.write(chunk)
