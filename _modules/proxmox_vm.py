@@ -16,6 +16,7 @@ try:
     from saltext_estate.core import config as _config
     from saltext_estate.core import pillars
     from saltext_estate.core.errors import reported
+    from saltext_estate.estate import node_vms
     from saltext_estate.proxmox_vm import commands, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
     from saltext_estate.proxmox_vm.config import vm_name
@@ -78,6 +79,7 @@ def converge(names: str | list[str] | None = None, test: bool = False) -> dict[s
         dry = _config.argument("test", _config.flag, test) or bool(__opts__.get("test"))
         if not pillar.applies(fresh := _pillar()) and wanted is not None:
             return {"result": True, "vms": {}}
+        node_vms.require_unused(fresh)
         with _cluster(fresh) as cluster:
             answer = commands.converge(cluster, wanted, dry)
     if not answer["result"]:

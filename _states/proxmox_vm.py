@@ -13,7 +13,8 @@ import saltext_estate
 
 MISSING = None
 try:
-    from saltext_estate.core.results import state_return
+    from saltext_estate.core.results import Outcome, state_return
+    from saltext_estate.estate import node_vms
     from saltext_estate.proxmox_vm import commands, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
 except ImportError as err:
@@ -36,13 +37,20 @@ def _cluster(afresh: bool = False) -> Cluster:
     if afresh and key in __context__:
         __context__.pop(key).close()
     if key not in __context__:
+        node_vms.require_unused(__pillar__.value())
         __context__[key] = Cluster(pillar.load(__pillar__.value(), __salt__["sdb.get"]), __opts__["cachedir"])
     return __context__[key]
 
 
 def _ensure(name: str, state: str) -> dict[str, Any]:
     test = bool(__opts__["test"])
-    return state_return(name, test, lambda: commands.ensure(_cluster(), str(name), state, test))
+
+    def ensure() -> Outcome:
+        if state == "absent":
+            node_vms.require_unused(__pillar__.value(), deleting=str(name))
+        return commands.ensure(_cluster(), str(name), state, test)
+
+    return state_return(name, test, ensure)
 
 
 def checked(name: str) -> dict[str, Any]:
@@ -72,6 +80,8 @@ def present(name: str) -> dict[str, Any]:
 def absent(name: str) -> dict[str, Any]:
     """
     Delete the VM ``name`` and its disks, if this pack made it and ``proxmox_vm:allow_delete`` names it.
+
+    The VM of a node that pillar ``rancher`` declares is refused.
 
     .. code-block:: yaml
 

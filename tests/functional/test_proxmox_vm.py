@@ -55,14 +55,18 @@ class Minion:
 
     def __init__(self, loader, server):
         self.loader, self.web = loader, {}
+        self.other_systems = {}
         self.pillar = {**server.settings, "defaults": {"template": "debian"}, "vms": {"web": self.web}}
 
     def __getattr__(self, name):
         return self.loader.functions[f"proxmox_vm.{name}"]
 
+    def whole_pillar(self):
+        return copy.deepcopy({"proxmox_vm": self.pillar, **self.other_systems})
+
     def state(self, function, name="web", test=False):
         states = self.loader.states
-        states.pack["__pillar__"], states.opts["test"] = {"proxmox_vm": copy.deepcopy(self.pillar)}, test
+        states.pack["__pillar__"], states.opts["test"] = self.whole_pillar(), test
         return SimpleNamespace(**{"warnings": [], **states[f"proxmox_vm.{function}"](name)})
 
     def run(self, function="present", name="web", test=False):
@@ -93,7 +97,7 @@ def pve(tmp_path):
 def minion(salt_loader, pve, monkeypatch):
     made = Minion(salt_loader, pve)
     made.forget()
-    monkeypatch.setattr(pillars, "render", lambda *_: {"proxmox_vm": copy.deepcopy(made.pillar)})
+    monkeypatch.setattr(pillars, "render", lambda *_: made.whole_pillar())
     return made
 
 
@@ -428,3 +432,115 @@ def test_the_formula_deletes_then_makes_over_one_connection(minion, pve, tmp_pat
     assert writes(pve) == ["100", "clone", "start"]
     assert (pve.vms[100].name, pve.connections) == ("web", 1)
     assert pve.settings["token_secret"] not in done.stdout + done.stderr
+
+
+def test_the_ipconfig_list_is_replaced_whole(minion, pve):
+    minion.apply(cloud_init={"ipconfig": ["ip=dhcp", {"ip": "192.0.2.10/24", "ip6": "auto"}]})
+    assert minion.apply(cloud_init={"ipconfig": "ip=dhcp"}).changes == {
+        "ipconfig1.ip": {"old": "192.0.2.10/24", "new": None},
+        "ipconfig1.ip6": {"old": "auto", "new": None},
+    }
+    minion.web["cloud_init"] = {}
+    assert minion.run().changes == {}
+    assert list(minion.apply(cloud_init={"ipconfig": []}).changes) == ["ipconfig0.ip"]
+    assert not [option for option in pve.vms[100].config if option.startswith("ipconfig")]
+
+
+def test_tags_and_keys_are_replaced_whole(minion, pve):
+    other_key = SSH_KEY.replace("Nza", "Nzb")
+    minion.apply(tags=["007", "web"], cloud_init={"ssh_keys": [SSH_KEY, other_key]})
+    assert minion.apply(tags=["007"], cloud_init={"ssh_keys": [SSH_KEY]}).changes == {
+        "tags": {"old": ["007", "web"], "new": ["007"]},
+        "sshkeys": {"old": [SSH_KEY, other_key], "new": [SSH_KEY]},
+    }
+    assert (pve.vms[100].config["tags"], unquote(pve.vms[100].config["sshkeys"])) == ("007", SSH_KEY)
+
+
+def test_a_switch_is_sent_as_proxmox_stores_it(minion, pve):
+    minion.apply(settings={"numa": "true", "protection": True, "scsi0": "ssd=on"}, networks=["firewall=no"])
+    config = pve.vms[100].config
+    assert (config["numa"], config["protection"]) == ("1", "1")
+    assert config["scsi0"].endswith(",ssd=1")
+    assert config["net0"].endswith(",firewall=0")
+
+
+def test_a_password_in_an_option_is_masked(minion, pve):
+    ret = minion.apply(settings={"args": "-fw_cfg name=opt/proxy,string=http://me:hush@proxy.example"})
+    assert "hush" in pve.vms[100].config["args"]
+    assert ret.changes["args"]["new"].endswith("http://me:********@proxy.example")
+
+
+@pytest.mark.parametrize(
+    ("keys", "error"),
+    [
+        ({"cloud_init": {"ipconfig": {"ip": "192.0.2.10"}}}, "ipconfig:0: ip: need an address with a prefix"),
+        ({"cloud_init": {"ipconfig": "ip=192.0.2.10/255.255.255.0"}}, "ip: need an address"),
+        ({"cloud_init": {"ipconfig": "ip=192.0.2.010/24"}}, "ip: need an address"),
+        ({"cloud_init": {"ipconfig": "ip=2001:db8::1/64"}}, "ip: need an address"),
+        ({"cloud_init": {"ipconfig": "ip6=2001:db8::1"}}, "ip6: need an address"),
+        ({"cloud_init": {"ipconfig": "ip=192.0.2.10/24,gw=192.0.2.1/24"}}, "gw: need an IPv4 address"),
+        ({"cloud_init": {"ipconfig": "gw=192.0.2.1"}}, "gw needs a static ip"),
+        ({"cloud_init": {"ipconfig": "ip=dhcp,gw=192.0.2.1"}}, "gw needs a static ip"),
+        ({"cloud_init": {"ipconfig": "ip6=auto,gw6=2001:db8::1"}}, "gw6 needs a static ip6"),
+        ({"cloud_init": {"ipconfig": "dhcp"}}, "need key=value"),
+        ({"cloud_init": {"nameserver": "192.0.2.53:53"}}, "nameserver:0: need an IP address"),
+        ({"cloud_init": {"custom": "vendor=minion.yaml"}}, "custom: vendor: need a volume"),
+        ({"cloud_init": {"password": 712345}}, "password: YAML read this secret as a number"),
+        ({"networks": [{"tag": 4095}]}, "net0: tag: need a whole number from 1 to 4094"),
+        ({"networks": [{"brigde": "vmbr0"}]}, "Did you mean bridge?"),
+        ({"networks": [{"bridge": True}]}, "bridge: got a boolean"),
+        ({"networks": ["virtio=01:00:5E:00:00:01"]}, "need a unicast MAC"),
+        ({"networks": ["vritio,bridge=vmbr0"]}, "model: need one of"),
+        ({"networks": {"net32": "virtio"}}, "only net0 to net31"),
+        ({"disks": {"sata6": "8G"}}, "only sata0 to sata5"),
+        ({"node": "pve1.example.org"}, "node: need a node's name"),
+        ({"storage": "1ceph"}, "storage: need a storage"),
+        ({"tags": [True]}, "tags:0: got a boolean"),
+        (
+            {"settings": {"ostyep": "l26"}},
+            "ostyep: Proxmox has no such option. Did you mean ostype?",
+        ),
+        ({"settings": {"bios": "uefi"}}, "settings:bios: need one of seabios, ovmf"),
+        ({"settings": {"virtio1": "ceph:10,ssd=1"}}, "virtio has no property ssd"),
+        ({"settings": {"scsi0": {"discard": False}}}, "discard: got a boolean"),
+        ({"settings": {"boot": "scsi0"}}, "need a boot order"),
+        ({"settings": {"balloon": 4096}, "memory": "2G"}, "balloon: need at most"),
+    ],
+)
+def test_what_proxmox_would_refuse_is_refused_before_the_clone(minion, pve, keys, error):
+    minion.web.update(keys)
+    ret = minion.run()
+    assert (ret.result, pve.requests) == (False, [])
+    assert ret.comment.startswith("pillar proxmox_vm:vms:web:")
+    assert error in ret.comment
+
+
+def test_a_gateway_in_the_defaults_needs_no_address_there_or_for_an_absent_vm(minion, pve):
+    minion.pillar["defaults"]["cloud_init"] = {"ipconfig": {"gw": "192.0.2.1"}}
+    minion.pillar["vms"]["old"] = {"ensure": "absent"}
+    minion.apply(cloud_init={"ipconfig": {"ip": "192.0.2.10/24"}})
+    assert pve.vms[100].config["ipconfig0"] == "gw=192.0.2.1,ip=192.0.2.10/24"
+    minion.apply(cloud_init={"ipconfig": {"ip": "dhcp", "gw": None}})
+    assert pve.vms[100].config["ipconfig0"] == "ip=dhcp"
+
+
+def test_the_vm_of_a_declared_node_is_not_deleted(minion, pve):
+    minion.apply()
+    before = len(pve.requests)
+    cluster = {"type": "rke1", "nodes": {"web": ["etcd", "controlplane", "worker"]}}
+    minion.other_systems["rancher"] = {"url": "https://rancher.example", "clusters": {"workers": cluster}}
+    minion.pillar["allow_delete"] = ["web"]
+    minion.web["ensure"] = "absent"
+    error = "pillar rancher:clusters:workers:nodes:web still declares it"
+    (reported,) = minion.loader.functions["estate.validate"]()["errors"]
+    assert error in reported
+    assert error in minion.state("checked").comment
+    assert error in minion.state("absent").comment
+    with pytest.raises(CommandExecutionError, match=error):
+        minion.converge()
+    minion.pillar["vms"] = {}
+    assert error in minion.run("absent").comment
+    assert writes(pve, before) == []
+
+    cluster["ensure"] = "absent"
+    assert "vm" in minion.apply("absent").changes

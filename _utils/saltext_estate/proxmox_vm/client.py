@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import requests
 
-from ..core import rest, secrets
+from ..core import redaction, rest, secrets
 from ..core.errors import EstateError
 from ..core.waiting import Deadline, retry
 from . import mark
@@ -100,7 +100,7 @@ class Client:
                 raise Busy(
                     f"The {kind} task on {node} still runs after {deadline.seconds:g} s. Run again later."
                 )
-            return secrets.scrub(str(status.get("exitstatus")), self._hidden)
+            return redaction.scrub(str(status.get("exitstatus")), self._hidden)
 
         if re.fullmatch(r"WARNINGS: \d+", end := retry(ended, Busy, deadline, longest_pause=2)):
             return f"The {kind} task ended with {end}. Its log is on {node}."

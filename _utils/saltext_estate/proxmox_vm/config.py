@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from ..core.config import (
     FilePath,
@@ -20,10 +20,9 @@ from ..core.config import (
     shaped,
     text,
 )
-from . import properties
+from . import formats, properties
 
-_LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?"
-vm_name = matching(rf"(?=.{{1,200}}$){_LABEL}(\.{_LABEL})*", "a DNS name: letters, digits, hyphens and dots")
+vm_name = matching(rf"(?=.{{1,200}}$){properties.DNS_NAME}", "a DNS name: letters, digits, hyphens and dots")
 
 
 def _url(value: object) -> str:
@@ -32,18 +31,24 @@ def _url(value: object) -> str:
     return url.partition("#")[0].rstrip("/").removesuffix("/api2/json")
 
 
-def _scalar(value: object) -> str:
-    return str(int(value)) if isinstance(value, bool) else text(value)
+def _text_or_boolean(value: object) -> str | bool:
+    return value if isinstance(value, bool) else text(value)
 
 
-def _option(value: object) -> str:
-    """A mapping becomes a property string. YAML reads the ``on`` of ``discard`` as true."""
-    if not isinstance(value, dict):
-        return _scalar(value)
-    parts = {key: "on" if (key, item) == ("discard", True) else _scalar(item) for key, item in value.items()}
-    if any("," in item for item in parts.values()):
-        raise ValueError("a property cannot hold a comma.")
-    return ",".join(f"{key}={item}" for key, item in parts.items())
+def _setting(value: object) -> formats.Value:
+    """Read an option's value: text, a boolean, or a mapping of those that stands for a property string."""
+    if isinstance(value, dict):
+        return {text(key): _text_or_boolean(item) for key, item in value.items()}
+    return _text_or_boolean(value)
+
+
+def _option(option: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: formats.encode(option, _setting(value)))
+
+
+def _existing(option: str) -> str:
+    formats.check_name(option)
+    return option
 
 
 def _numbered(value: object) -> object:
@@ -73,17 +78,18 @@ def _size(value: object) -> str:
     return given.replace(" ", "").rstrip("iB")
 
 
-def _addresses(value: str) -> str:
-    if not set(properties.parse("ipconfig", value)) <= {"ip", "gw", "ip6", "gw6"}:
-        raise ValueError("need ip=dhcp, or such as ip=192.0.2.10/24,gw=192.0.2.1.")
-    return value
-
-
 Count = Annotated[int, Field(ge=1), BeforeValidator(number)]
 Word = Annotated[str, shaped(r"[A-Za-z0-9_][\w./-]*", "a name without spaces")]
-Option = Annotated[str, BeforeValidator(_option)]
-Disk = Annotated[str, shaped(r"(ide|sata|scsi|virtio)\d+", "a disk such as scsi0")]
-Device = Annotated[str, shaped(r"net\d+", "a device such as net0")]
+Setting = Annotated[StrictBool | Text | dict[Text, StrictBool | Text], BeforeValidator(_setting)]
+Line = Annotated[str, shaped(".*", "one line of text")]
+NodeName = Annotated[str, shaped(properties.DNS_LABEL, "a node's name, without its domain")]
+Storage = Annotated[str, shaped(formats.STORAGE, "a storage such as local-lvm")]
+NameServer = Annotated[Text, AfterValidator(formats.name_server)]
+IpConfigs = Annotated[
+    list[Annotated[str, _option("ipconfig0")]], Field(max_length=32), BeforeValidator(_several)
+]
+Disk = Annotated[str, shaped(r"(ide|sata|scsi|virtio)\d+", "a disk such as scsi0"), AfterValidator(_existing)]
+Device = Annotated[str, shaped(r"net\d+", "a device such as net0"), AfterValidator(_existing)]
 Tag = Annotated[str, shaped(r"(?a)\w[\w+.-]*", "a tag of letters, digits and _ + . -")]
 SshKey = Annotated[
     str, shaped(r"(.* )?(ssh|ecdsa|sk)-\S+ [A-Za-z0-9+/]+=*( .*)?", "a public key on one line")
@@ -93,19 +99,19 @@ SshKey = Annotated[
 class CloudInit(Model):
     """Set before the first start. The template needs a cloud-init drive."""
 
-    user: Text | None = None
+    user: Line | None = None
     """The user who gets the password and keys."""
     password: Secret | None = None
     """That user's password, or its hash."""
     ssh_keys: Annotated[list[SshKey], BeforeValidator(_lines)] | None = None
     """All of that user's public keys."""
-    nameserver: Texts | None = None
+    nameserver: Annotated[list[NameServer], BeforeValidator(listed)] | None = None
     """DNS servers."""
-    searchdomain: Texts | None = None
+    searchdomain: Annotated[list[Line], BeforeValidator(listed)] | None = None
     """DNS search domains."""
-    ipconfig: Annotated[list[Annotated[Option, AfterValidator(_addresses)]], BeforeValidator(_several)] = []
-    """For `net0`, or a list for each device in turn: `ip=dhcp`, or `ip`, `gw`, `ip6` and `gw6`."""
-    custom: Option | None = None
+    ipconfig: IpConfigs | None = None
+    """For `net0`, or a list for each device in turn: `ip=dhcp`, or `ip`, `gw`, `ip6` and `gw6`. Others go."""
+    custom: Annotated[str, _option("cicustom")] | None = None
     """Snippets that are already on a storage, such as `vendor=local:snippets/minion.yaml`."""
 
 
@@ -116,13 +122,13 @@ class Vm(Model):
     """`absent` deletes the VM, if `allow_delete` names it."""
     template: Word | None = None
     """The name or id of the template to clone. Required unless the VM is absent."""
-    node: Word | None = None
+    node: NodeName | None = None
     """By default, the template's. Another needs shared storage."""
     vmid: Annotated[int, Field(ge=100, le=999_999_999)] | None = None
     """By default, the next free id."""
     full: bool | None = None
     """Copy the disks instead of linking them. By default, only with `storage`."""
-    storage: Word | None = None
+    storage: Storage | None = None
     """Where a full clone's disks go."""
     pool: Word | None = None
     """The resource pool that the clone joins."""
@@ -134,7 +140,7 @@ class Vm(Model):
     """In MiB, or with a unit: `8G`."""
     disks: dict[Disk, Annotated[str, BeforeValidator(_size)]] = {}
     """Sizes by disk, such as `scsi0: 32G`. A disk can only grow."""
-    networks: Annotated[dict[Device, Option], BeforeValidator(_numbered)] = {}
+    networks: Annotated[dict[Device, Annotated[str, _option("net0")]], BeforeValidator(_numbered)] = {}
     """Properties by device, such as `net0: {bridge: vmbr0, tag: 20}`, or a list. `""` removes a property."""
     cloud_init: CloudInit = CloudInit()
     tags: Annotated[list[Tag], BeforeValidator(listed)] | None = None
@@ -145,7 +151,7 @@ class Vm(Model):
     """Let Proxmox talk to the QEMU guest agent."""
     started: bool = True
     """`false` shuts the VM down."""
-    settings: dict[Text, Option] = {}
+    settings: dict[Text, Setting] = {}
     """Other options by Proxmox's names, such as `cpu: host`. A property string may be a mapping."""
 
     @property

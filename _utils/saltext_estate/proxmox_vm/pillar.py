@@ -11,7 +11,7 @@ from ..core import config, diff, secrets
 from ..core.errors import InputError
 from ..core.findings import Findings
 from ..core.pillars import Pillar, whole
-from . import properties
+from . import formats, properties
 from .config import ProxmoxConfig, Vm
 
 KEY = "proxmox_vm"
@@ -36,7 +36,7 @@ def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> None
 
 
 def load(pillar: Pillar, resolve: secrets.Resolver) -> ProxmoxConfig:
-    if not applies(whole(pillar)):
+    if not applies(whole(pillar, KEY)):
         raise InputError(f"This minion's pillar has no {KEY}.")
     findings = Findings()
     return findings.sound(read(pillar, findings, resolve))
@@ -93,9 +93,22 @@ def _check_vm(vm: Vm, where: str, findings: Findings) -> None:
         findings.error(f"{where}:template", "this key is required, here or in defaults.")
     if vm.storage and vm.full is False:
         findings.error(f"{where}:storage", "a linked clone stays on its template's storage. Set full: true.")
-    for key, value in vm.settings.items():
-        for pattern, why in _RESERVED.items():
-            if re.fullmatch(pattern, key):
-                findings.error(f"{where}:settings:{key}", why)
-        if re.fullmatch(properties.DRIVE, key) and "size" in properties.parse(key, value):
-            findings.error(f"{where}:settings:{key}", "write the size under disks.")
+    for option in vm.settings:
+        with findings.at(f"{where}:settings:{option}"):
+            _check_setting(vm, option)
+    if vm.ensure == "absent":
+        return
+    for index, ipconfig in enumerate(vm.cloud_init.ipconfig or ()):
+        with findings.at(f"{where}:cloud_init:ipconfig:{index}"):
+            formats.check_gateways(ipconfig)
+
+
+def _check_setting(vm: Vm, option: str) -> None:
+    for pattern, reason in _RESERVED.items():
+        if re.fullmatch(pattern, option):
+            raise ValueError(reason)
+    value = formats.encode(option, vm.settings[option])
+    if re.fullmatch(properties.DRIVE, option) and "size" in properties.parse(option, value):
+        raise ValueError("write the size under disks.")
+    if option == "balloon" and value and vm.memory and int(value) > vm.memory:
+        raise ValueError(f"need at most the VM's memory, {vm.memory} MiB.")

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, unquote
 
+from ..core.redaction import Redactor
 from ..core.results import change
 from ..core.secrets import MASK
-from . import properties
+from . import formats, properties
 from .client import Machine
 from .config import Vm
 
@@ -32,9 +33,12 @@ class Plan:
 
 def compare(name: str, vm: Vm, config: Mapping[str, str], password_known: bool) -> Plan:
     plan, init = Plan(), vm.cloud_init
-    for option, wanted in _declared(name, vm).items():
+    declared = _declared(name, vm)
+    if init.ipconfig is not None:  # the list is replaced whole
+        declared = {option: "" for option in config if option.startswith("ipconfig")} | declared
+    for option, wanted in declared.items():
         current = config.get(option, _DEFAULTS.get(option, ""))
-        if properties.bare_key(option) is not None or "=" in wanted.split(" ")[0]:
+        if formats.is_property_string(option):
             _compare_properties(plan, option, current, wanted)
         elif current != wanted:
             plan.options[option], plan.changes[option] = wanted, change(_shown(current), _shown(wanted))
@@ -54,6 +58,7 @@ def compare(name: str, vm: Vm, config: Mapping[str, str], password_known: bool) 
     if init.model_fields_set and not any("cloudinit" in drive for drive in drives.values()):
         plan.obstacles.append("cloud_init would have no effect, as there is no cloud-init drive.")
     _compare_sizes(plan, vm, drives)
+    plan.changes = Redactor().changes(plan.changes)  # args, for one, can hold a password
     return plan
 
 
@@ -70,9 +75,9 @@ def _declared(name: str, vm: Vm) -> dict[str, str]:
         "nameserver": None if init.nameserver is None else " ".join(init.nameserver),
         "searchdomain": None if init.searchdomain is None else " ".join(init.searchdomain),
         "cicustom": init.custom,
-        **{f"ipconfig{index}": value for index, value in enumerate(init.ipconfig)},
+        **{f"ipconfig{index}": value for index, value in enumerate(init.ipconfig or ())},
         **vm.networks,
-        **vm.settings,
+        **{option: formats.encode(option, value) for option, value in vm.settings.items()},
     }
     return {option: str(value) for option, value in options.items() if value is not None}
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 DRIVE = r"(ide|sata|scsi|virtio|efidisk|tpmstate)\d+"
+DNS_LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?"
+DNS_NAME = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
+MODELS = (
+    *("virtio", "e1000", "e1000-82540em", "e1000-82544gc", "e1000-82545em", "e1000e", "i82551", "i82557b"),
+    *("i82559er", "ne2k_isa", "ne2k_pci", "pcnet", "rtl8139", "vmxnet3"),
+)
 
 # By option without its number: the property that a bare value stands for.
 _BARE = {
@@ -24,7 +29,6 @@ _BARE = {
     **dict.fromkeys(("ide", "sata", "scsi", "virtio", "efidisk", "tpmstate"), "file"),
     **dict.fromkeys(("audio", "cicustom", "ipconfig", "smbios"), ""),
 }
-_MODELS = r"virtio|e1000[\w-]*|i825\w+|ne2k_\w+|pcnet|rtl8139|vmxnet3"
 _UNITS = {"T": 2**40, "G": 2**30, "M": 2**20, "K": 2**10, "": 1}
 
 
@@ -39,7 +43,7 @@ def parse(option: str, value: str) -> dict[str, str]:
         key, equals, item = part.partition("=")
         if not equals:
             found[bare_key(option) or ""] = key
-        elif option.startswith("net") and re.fullmatch(_MODELS, key):
+        elif option.startswith("net") and key in MODELS:
             found |= {"model": key, "macaddr": item}
         else:
             found[key] = item

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 import secrets
 from collections.abc import Mapping
@@ -33,6 +34,7 @@ OPTIONS = LIVE | {
     "balloon": r"\d+",
     "numa": FLAG,
     "cpu|ostype|scsihw|boot|vga|machine|bios": r"\S+",
+    "args": ".+",
 }
 DEFAULTS = {"cores": "1", "sockets": "1", "memory": "512", "onboot": "0", "agent": "0", "protection": "0"}
 INTEGERS = ("cores", "sockets", "onboot", "protection", "template", "balloon", "numa")  # not memory
@@ -82,6 +84,8 @@ def network(value: str, new_address: bool = False) -> str:
     model = parts.pop("model", None) or next((key for key in parts if re.fullmatch(_MODEL, key)), None)
     if not model:
         raise invalid({"net": "invalid format - model: property is missing and it is not optional"})
+    if not 1 <= int(parts.get("tag", 1)) <= 4094:
+        raise invalid({"net": "invalid format - tag: value must be between 1 and 4094"})
     address = parts.pop(model, "") or parts.pop("macaddr", "")
     if new_address or not address:
         address = f"BC:24:11:{secrets.token_bytes(3).hex(':')}"
@@ -97,6 +101,23 @@ def stored(key: str, value: str) -> str:
         for line in filter(None, unquote(value).splitlines()):
             if not re.fullmatch(r"(.* )?(ssh|ecdsa|sk)-\S+ [A-Za-z0-9+/]+=*( .*)?", line):
                 raise Fault("SSH public key validation error")
-    if key.startswith("ipconfig") and "ip=dhcp" in value and "gw=" in value:
-        raise invalid({key: "invalid format - gateway specified together with DHCP"})
+    if key.startswith("ipconfig"):
+        _check_addresses(key, dict(part.split("=") for part in value.split(",")))
     return value
+
+
+def _check_addresses(key: str, parts: Mapping[str, str]) -> None:
+    """A gateway together with DHCP passes here, and is dropped only when the cloud-init drive is made."""
+    families = (("ip", "gw", ipaddress.IPv4Interface), ("ip6", "gw6", ipaddress.IPv6Interface))
+    for address, gateway, interface in families:
+        try:
+            if parts.get(address, "dhcp") not in ("dhcp", "manual", "auto"):
+                interface(parts[address])
+                if int(parts[address].partition("/")[2]) < 8:
+                    raise ValueError(address)
+            if gateway in parts:
+                interface(f"{parts[gateway]}/32")
+        except ValueError:
+            raise invalid({key: "invalid format - value does not look like a valid configuration"}) from None
+        if gateway in parts and address not in parts:
+            raise invalid({key: f"invalid format - missing property - '{gateway}' requires this property"})

@@ -21,7 +21,8 @@ class Proxmox(Cluster):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        authority, ca_file = Authority("Proxmox VE"), folder / "pve-root-ca.pem"
+        authority = Authority("Proxmox VE", key_usage=False)  # as made before pve-cluster 9.1.2
+        ca_file = folder / "pve-root-ca.pem"
         folder.mkdir(parents=True, exist_ok=True)
         ca_file.write_text(authority.pem)
         self.server, self._lock = Server(self._answer, authority), threading.Lock()

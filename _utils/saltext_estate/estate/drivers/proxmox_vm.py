@@ -5,15 +5,26 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from ...core.findings import Findings
 from ...core.jobs import Jobs
 from ...core.waiting import Deadline
+from .. import node_vms
+from ..census import Census
 from ..rows import Path
+from ..stages import Stage
 from .base import Driver
 
 _WAIT = 4 * 3600  # seconds. Each clone has a deadline of its own.
 
 
 class Machines(Driver):
+    def __init__(self, census: Census, stage: Stage) -> None:
+        super().__init__(census, stage)
+        findings = Findings()
+        for host in self.hosts:
+            node_vms.check_across_minions(census.pillars, host, findings)
+        findings.raise_errors()
+
     @property
     def held(self) -> Collection[str]:
         """Each VM has a lock on its minion instead."""

@@ -1,0 +1,46 @@
+"""A plan refuses to delete the VM of a node that another minion's pillar declares."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from saltext_estate.core.errors import InputError
+from saltext_estate.estate import drivers
+from saltext_estate.estate.config import StageConfig
+from saltext_estate.estate.stages import Stage
+
+
+def rancher(nodes, **cluster):
+    return {"rancher": {"clusters": {"workers": {"nodes": nodes, **cluster}}}}
+
+
+def make_driver(pillars):
+    deleting = {"proxmox_vm": {"defaults": {"ensure": "absent"}, "vms": {"Node-1": None}}}
+    census = SimpleNamespace(opts={"id": "master"}, pillars={"pve": deleting, **pillars})
+    return drivers.of(census, Stage("vms", "proxmox_vm", ["pve"], [], StageConfig()))
+
+
+@pytest.mark.parametrize(
+    ("pillars", "declaration"),
+    [
+        ({"infra": rancher({"node-1": ["etcd"]})}, "rancher:clusters:workers:nodes:node-1 of infra"),
+        ({"infra": rancher({"etcd": {"minion": "node-1"}})}, "rancher:clusters:workers:nodes:etcd of infra"),
+        ({"node-1": {"k8s_bringup": {"timezone": "UTC"}}}, "k8s_bringup of node-1"),
+    ],
+)
+def test_the_vm_of_a_declared_node_is_refused(pillars, declaration):
+    with pytest.raises(InputError, match=f"pillar proxmox_vm:vms:Node-1 of pve: .* pillar {declaration} "):
+        make_driver(pillars)
+
+
+@pytest.mark.parametrize(
+    "pillars",
+    [
+        {"infra": rancher({"node-2": ["etcd"]})},
+        {"infra": rancher({"node-1": ["etcd"]}, ensure="absent")},
+        {"infra": rancher({"node-1": ["etcd"]}), "new-pve": {"proxmox_vm": {"vms": {"node-1": {}}}}},
+    ],
+    ids=["another node", "the cluster goes too", "it has moved to another Proxmox"],
+)
+def test_any_other_vm_may_go(pillars):
+    assert make_driver(pillars).hosts == ["pve"]
