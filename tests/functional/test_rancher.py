@@ -89,8 +89,8 @@ class Bed:
         self.apply("cluster_present")
         self.await_state("provisioning")
 
-    def build(self, kind):
-        self.make(kind)
+    def build(self, kind, **more):
+        self.make(kind, **more)
         self.apply("node_registered")
         self.await_state("active")
 
@@ -332,11 +332,70 @@ def test_rancher_completes_an_rke1_series(bed):
     assert bed.stored("rke1")[RKE]["kubernetesVersion"] == "v1.32.5-rancher1-1"
 
 
-def test_an_unsupported_version_is_asked_for_once(bed):
-    bed.cluster["kubernetes_version"] = "1.9.x"
-    ret = bed.state("cluster_present")
-    assert (ret.result, ret.changes, len(bed.writes())) == (False, {}, 1)
-    assert "not supported" in ret.comment
+@pytest.mark.parametrize(
+    ("kind", "version", "newest"),
+    [
+        ("rke1", "1.9.x", "v1.31.9-rancher1-1"),
+        ("rke1", "v1.31.99-rancher1-1", "v1.31.9-rancher1-1"),
+        ("rke2", "v1.32.70+rke2r1", "v1.32.7+rke2r1"),
+        ("k3s", "v1.32.5+k3s9", "v1.32.7+k3s1"),
+    ],
+)
+def test_a_version_that_rancher_does_not_list_is_refused(bed, kind, version, newest):
+    bed.declare(kind, kubernetes_version=version)
+    assert f"does not offer {version}" in bed.refused("cluster_present")
+    bed.make(kind)
+    bed.cluster["kubernetes_version"] = version
+    assert newest in bed.refused("cluster_present")
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "skipping", "next_minor"),
+    [
+        ("rke1", "1.30.x", "1.32.x", "1.31.x"),
+        ("rke2", "v1.30.14+rke2r1", "v1.34.1+rke2r1", "v1.31.9+rke2r1"),
+        ("k3s", "v1.30.14+k3s1", "v1.32.5+k3s1", "v1.31.9+k3s1"),
+    ],
+)
+def test_a_cluster_goes_up_one_minor_version_at_a_time(bed, rancher, kind, first, skipping, next_minor):
+    bed.build(kind, kubernetes_version=first)
+    bed.cluster["kubernetes_version"] = skipping
+    assert "Upgrade to 1.31 first" in bed.refused("cluster_present")
+
+    rancher.faults.stuck = "draining"
+    bed.cluster["kubernetes_version"] = next_minor
+    assert bed.converge("cluster_present")
+    bed.cluster["kubernetes_version"] = skipping
+    assert "Upgrade to 1.31 first" in bed.refused("cluster_present")
+
+    rancher.faults.stuck = None
+    bed.await_state("active")
+    bed.cluster["kubernetes_version"] = first
+    assert "needs a new cluster" in bed.refused("cluster_present")
+
+
+def test_a_half_finished_upgrade_goes_neither_on_nor_back(bed, rancher):
+    bed.build("rke2")
+    rancher.nodes[0]["info"]["kubernetes"]["kubeletVersion"] = "v1.31.9+rke2r1"
+    bed.cluster["kubernetes_version"] = "v1.33.3+rke2r1"
+    assert "the node node-1 runs v1.31.9+rke2r1" in bed.refused("cluster_present")
+    bed.cluster["kubernetes_version"] = "v1.31.9+rke2r1"
+    assert "the API server runs v1.32.5+rke2r1" in bed.refused("cluster_present")
+
+
+def test_a_version_that_never_ran_can_be_taken_back(bed, rancher):
+    bed.build("rke2")
+    bed.stored("rke2")["spec"]["kubernetesVersion"] = "v1.43.5+rke2r1"
+    rancher.world.releases["rke2"].remove("v1.32.5+rke2r1")
+    assert bed.converge("cluster_present") == {
+        "spec.kubernetesVersion": {"old": "v1.43.5+rke2r1", "new": "v1.32.5+rke2r1"}
+    }
+
+
+def test_a_cluster_that_is_not_built_takes_any_listed_version(bed):
+    bed.make("rke2", kubernetes_version="v1.34.1+rke2r1")
+    bed.cluster["kubernetes_version"] = "v1.30.14+rke2r1"
+    assert bed.converge("cluster_present")
 
 
 @pytest.mark.parametrize("version", ["v2.12.0", "v2.15.1", "dev"])
@@ -349,9 +408,8 @@ def test_rke1_is_refused_where_it_is_gone(bed, rancher, version):
     ("kind", "edit"),
     [
         ("rke1", {"network_plugin": "calico"}),
-        ("rke1", {"kubernetes_version": "1.30.x"}),
         ("rke2", {"network_plugin": "cilium"}),
-        ("k3s", {"kubernetes_version": "v1.31.9+k3s1"}),
+        ("k3s", {"settings": {"rkeConfig": {"machineGlobalConfig": {"cluster-cidr": "10.9.0.0/16"}}}}),
     ],
 )
 def test_a_change_that_needs_a_new_cluster_is_refused(bed, kind, edit):
@@ -448,7 +506,7 @@ def test_the_node_command_is_masked_unless_revealed(bed, rancher, kind):
     masked, revealed = (bed.call("node_command", "workers", reveal=flag) for flag in (False, True))
     (token,) = (one["token"] for one in rancher.registration_tokens.values())
     assert f"--token {token} --ca-checksum {rancher.ca_checksum}" in revealed
-    assert masked == revealed.replace(token, MASK).replace("me:hush", MASK)
+    assert masked == revealed.replace(token, MASK).replace("hush", MASK)
 
 
 SCRIPT = "curl -fL {url}/system-agent-install.sh | sudo sh -s - --server {url} --token {token}"
@@ -688,3 +746,175 @@ def test_an_unchanged_run_is_a_few_requests_over_the_kept_connection(bed, ranche
         assert bed.apply(function) == {}
     assert len(rancher.requests) - requests <= 10
     assert rancher.connections == connections
+
+
+def old_and_new(changes, prefix):
+    return {path.removeprefix(prefix): (sides["old"], sides["new"]) for path, sides in changes.items()}
+
+
+SELECTOR = {"matchLabels": {"tier": "db"}}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        (
+            [{"config": {"a": 1}, "machineLabelSelector": SELECTOR}],
+            [{"config": {"a": 1}}],
+            {"[0].machineLabelSelector.matchLabels.tier": ("db", None)},
+        ),
+        ([{"config": {"a": 1, "b": False}}], [{"config": {"a": 1}}], {"[0].config.b": (False, None)}),
+        ([{"config": {"a": "true"}}], [{"config": {"a": True}}], {"[0].config.a": ("true", True)}),
+        ([{"config": {"a": ["x", "y"]}}], [{"config": {"a": ["y"]}}], {"[0].config.a[0]": ("x", None)}),
+        (
+            [{"config": {"a": 1}}, {"machineLabelSelector": SELECTOR}],
+            [{"machineLabelSelector": SELECTOR}],
+            {"[0].config.a": (1, None)},
+        ),
+        ([{"config": {"a": 1}}], [], {"[0].config.a": (1, None)}),
+        (
+            [{"config": {"a": 1}}, {"config": {"a": 2}}],
+            [{"config": {"a": 2}}, {"config": {"a": 1}}],
+            {"[0].config.a": (1, None), "[1].config.a": (None, 1)},
+        ),
+    ],
+    ids=["field", "false", "type", "inner item", "first item", "last item", "order"],
+)
+def test_a_list_is_replaced_whole_and_what_goes_is_named(bed, before, after, expected):
+    bed.make("rke2", settings={"rkeConfig": {"machineSelectorConfig": before}})
+    bed.cluster["settings"] = {"rkeConfig": {"machineSelectorConfig": after}}
+    assert old_and_new(bed.converge("cluster_present"), "spec.rkeConfig.machineSelectorConfig") == expected
+    stored = bed.stored("rke2")["spec"]["rkeConfig"]["machineSelectorConfig"]
+    assert stored == [{"config": None, **item} for item in after]
+
+
+def test_an_rke1_list_loses_a_field_but_not_for_what_rancher_adds_or_hides(bed):
+    registry = {"url": "r.example", "user": "ops", "password": "hush-hush", "isDefault": True}
+    bed.make(settings={RKE: {"privateRegistries": [registry]}})
+    assert bed.apply("cluster_present") == {}
+    del registry["isDefault"]
+    changes = bed.converge("cluster_present")
+    assert old_and_new(changes, f"{RKE}.privateRegistries") == {"[0].isDefault": (True, None)}
+    assert bed.stored("rke1")[RKE]["privateRegistries"][0]["isDefault"] is False
+
+
+def secret_settings(secret):
+    """Return settings that hold ``secret`` in each way that Rancher users write one."""
+    manifest = f"kind: Secret\nstringData:\n  config: {secret}-8\n"
+    return {
+        "agentEnvVars": [
+            {"name": "HTTPS_PROXY", "value": f"http://me:{secret}/1@proxy.example:3128"},
+            {"name": "VAULT_TOKEN", "value": f"{secret}-2"},
+        ],
+        "rkeConfig": {
+            "machineGlobalConfig": {
+                "etcd-s3-secret-key": f"{secret}-3",
+                "agent-token": f"{secret}-4",
+                "datastore-endpoint": f"mysql://k3s:{secret}-5@tcp(db.example:3306)/k3s",
+                "kube-apiserver-arg": [f"oidc-client-secret={secret}-6"],
+            },
+            "chartValues": {"rancher-vsphere-cpi": {"vCenter": {"password": f"{secret}-7"}}},
+            "additionalManifest": manifest,
+        },
+    }
+
+
+def test_no_secret_shows_as_it_comes_changes_or_goes(bed):
+    bed.make("rke2")
+    bed.cluster["settings"] = secret_settings("hush-first")
+    added = bed.converge("cluster_present")
+    assert added["spec.agentEnvVars[0].value"]["new"] == f"http://me:{MASK}@proxy.example:3128"
+    command = bed.call("node_command", "workers")
+    bed.cluster["settings"] = secret_settings("hush-second")
+    changed = bed.converge("cluster_present")
+    assert len(changed) == 8
+    bed.cluster["settings"] = {"agentEnvVars": [], "rkeConfig": {"machineGlobalConfig": None}}
+    del bed.cluster["network_plugin"]
+    del bed.stored("rke2")["spec"]["rkeConfig"]["machineGlobalConfig"]["cni"]
+    removed = bed.converge("cluster_present")
+    assert removed["spec.agentEnvVars[1].name"] == {"old": "VAULT_TOKEN", "new": None}
+    assert "hush" not in json.dumps([added, command, changed, removed])
+
+
+@both_apis
+def test_a_value_from_sdb_stays_masked_after_pillar_has_dropped_it(bed, monkeypatch, tmp_path, kind):
+    monkeypatch.setenv("NOTE", "hush-first")
+    variable = {"name": "NOTE", "value": "sdb://store/NOTE"}
+    bed.make(kind, settings={"agentEnvVars": [variable]})
+    monkeypatch.setenv("NOTE", "hush-second")
+    assert list(bed.converge("cluster_present").values()) == [{"old": MASK, "new": MASK}]
+    variable["value"] = "plain"
+    assert "hush" not in bed.call("node_command", "workers")
+    assert list(bed.converge("cluster_present").values()) == [{"old": MASK, "new": MASK}]
+    variable["value"] = "other"
+    assert list(bed.converge("cluster_present").values()) == [{"old": "plain", "new": "other"}]
+    (record,) = (tmp_path / "cache").rglob("sdb-*.json")
+    assert "hush" not in record.read_text()
+
+
+def test_a_refusal_that_quotes_secrets_is_masked(bed, rancher, monkeypatch):
+    monkeypatch.setenv("NOTE", 'hush "sdb"')
+    bed.make("rke2", settings=secret_settings("hush-first"))
+    bed.cluster["settings"] = {"agentEnvVars": [{"name": "NOTE", "value": "sdb://store/NOTE"}]}
+    rancher.faults.refusal = r'Invalid value: "hush \"sdb\"", hush-first-3, hush-first/1 and hush-first-6'
+    ret = bed.state("cluster_present")
+    assert ret.comment.endswith(f'Invalid value: "{MASK}", {MASK}, {MASK} and {MASK}')
+
+
+def test_a_status_message_that_quotes_a_secret_is_masked(bed, rancher):
+    bed.build("rke2")
+    rancher.faults.stuck = rancher.nodes[0]["transitioningMessage"] = "S3 refuses hush-first-3"
+    bed.cluster["settings"] = secret_settings("hush-first")
+    bed.apply("cluster_present")
+    bed.await_state("updating")
+    bed.pillar["timeouts"]["active"] = 0.1
+    messages = [
+        bed.state("cluster_active", test=True).comment,
+        bed.state("cluster_active").comment,
+        bed.call("clusters")["workers"]["message"],
+        bed.call("nodes", "workers")["node-1"]["message"],
+        *bed.loader.functions["estate.health"]("rancher")["problems"],
+    ]
+    assert [f"S3 refuses {MASK}" in message for message in messages] == [True] * 5
+
+
+RESTRICTED = {"node-role.kubernetes.io/ingress": "", "example.k8s.io/tier": "db"}
+ALLOWED = {"topology.kubernetes.io/zone": "a", "node.kubernetes.io/pool": "b", "my-k8s.io/rack": "007"}
+
+
+@every_kind
+def test_restricted_labels_are_set_after_the_join(bed, rancher, kind):
+    bed.make(kind)
+    bed.node["labels"] = RESTRICTED | ALLOWED
+    assert set(bed.converge("node_registered")) == {"node", *(f"label {key}" for key in RESTRICTED)}
+    (row,) = rancher.nodes
+    assert ALLOWED.keys() <= row["customConfig"]["label"].keys()
+    assert not RESTRICTED.keys() & row["customConfig"]["label"].keys()
+    assert (RESTRICTED | ALLOWED).items() <= row["labels"].items()
+
+
+def test_restricted_labels_fail_until_the_node_is_up_and_are_set_by_a_rerun(bed, rancher):
+    bed.make("rke2")
+    bed.node["labels"] = RESTRICTED
+    rancher.faults.stuck = "pulling images"
+    bed.pillar["timeouts"]["active"] = 0.1
+    ret = bed.state("node_registered")
+    assert (ret.result, list(ret.changes)) == (False, ["node"])
+    assert bed.state("node_registered", test=True).result is None
+    rancher.faults.stuck = None
+    bed.pillar["timeouts"]["active"] = 20
+    assert len(bed.apply("node_registered")) == 2
+    assert RESTRICTED.items() <= rancher.nodes[0]["labels"].items()
+
+
+def test_a_node_that_is_down_still_gets_its_labels(bed, rancher):
+    bed.build("rke2")
+    rancher.nodes[0]["state"] = "unavailable"
+    bed.node["labels"] = {"zone": "b"}
+    assert bed.converge("node_registered") == {"label zone": {"old": None, "new": "b"}}
+
+
+@pytest.mark.parametrize("value", [True, 1.1, None])
+def test_a_label_that_is_not_text_is_refused(bed, value):
+    bed.node["labels"] = {"zone": value}
+    assert "nodes:node-1:labels:zone" in bed.refused("checked")

@@ -17,6 +17,9 @@ from tests.system.conftest import Operator
 pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("rancher")]
 
 ACCEPTING = ("rancher.provision", "accept_keys=True")
+INGRESS = "node-role.kubernetes.io/ingress"
+S3_KEY = "hush-s3-key"
+PROXY_PASSWORD = "hush/proxy"
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +57,9 @@ def vms(estate):
 
 
 def test_a_dry_run_makes_nothing(estate, op):
+    estate.declare(nodes={"node-3": {"roles": ["worker"], "labels": {INGRESS: ""}}})
     ret = op.runner("rancher.provision", "test=True")
+    assert ret.results["node-3"]["changes"][f"label {INGRESS}"] == {"old": None, "new": ""}
     assert (ret.code, {row["status"] for row in ret.results.values()}) == (3, {"would change"})
     assert {request.method for request in (*estate.rancher.requests, *estate.proxmox.requests)} == {"GET"}
 
@@ -86,6 +91,7 @@ def test_a_run_that_is_killed_at_each_stage_finishes_with_no_duplicates(estate, 
 
     ret = op.runner("rancher.provision")
     assert ret.code == 0, ret
+    assert [row["nodeName"] for row in rancher.nodes if INGRESS in row["labels"]] == ["node-3"]
     assert (vms(estate), len(proxmox.vms), len(rancher.machines)) == (list(NODES), before + 3, 3)
     assert (len(rancher.tokens), len(rancher.registration_tokens), rancher.clusters["workers"]["state"]) == (
         1,
@@ -110,6 +116,16 @@ def test_a_second_run_and_a_highstate_change_nothing(estate, op):
 def test_highstate_makes_an_edit(estate, op):
     estate.declare(description="Edited", nodes={"node-2": {"roles": ["worker"], "labels": {"tier": "db"}}})
     assert set(op.converge(MANAGER)) == {"rancher-cluster-workers", "rancher-node-workers/node-2"}
+
+
+def test_a_plan_masks_the_secrets_in_the_settings(estate, op):
+    proxy = {"name": "HTTPS_PROXY", "value": f"http://me:{PROXY_PASSWORD}@proxy.example:3128"}
+    config = {"machineGlobalConfig": {"etcd-s3-secret-key": S3_KEY}}
+    estate.declare(settings={"agentEnvVars": [proxy], "rkeConfig": config})
+    saved = estate.site.root / "plan.json"
+    shown = estate.site.run("salt-run", "estate.plan", f"save={saved}").stdout + saved.read_text()
+    assert "etcd-s3-secret-key" in shown
+    assert "hush" not in shown
 
 
 def test_rke1_nodes_need_docker(estate, op):
@@ -140,5 +156,5 @@ def test_no_secret_has_reached_a_node_a_log_or_the_job_cache(estate):
     ).encode()
     assert b"sealed1." in text
     assert b"--controlplane" in text
-    hidden = [*estate.rancher.secrets(), estate.proxmox.settings["token_secret"]]
+    hidden = [*estate.rancher.secrets(), estate.proxmox.settings["token_secret"], S3_KEY, PROXY_PASSWORD]
     assert [word for word in hidden if word.encode() in text] == []

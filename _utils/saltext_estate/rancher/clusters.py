@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..core import diff, secrets
+from ..core import diff
 from ..core.edits import Edits
 from ..core.errors import EstateError, InputError
 from ..core.rest import Failed, Uncertain
 from ..core.waiting import Deadline
-from . import pillar, specs
+from . import masking, pillar, specs, versions
 from .manager import Manager
 from .server import NotYet, Object, Server, wait
 from .specs import NAMESPACE, RKE
@@ -84,7 +84,7 @@ def listed(server: Server) -> dict[str, Object]:
             "id": row["id"],
             "type": kind,
             "state": row.get("state"),
-            "message": row.get("transitioningMessage") or "",
+            "message": server.mask(row["name"], row.get("transitioningMessage")),
             "kubernetes_version": version,
             "nodes": row.get("nodeCount", 0),
         }
@@ -102,26 +102,35 @@ def present(manager: Manager, name: str, edits: Edits) -> None:
             f"pillar rancher:clusters:{name}:type: Rancher {server.version} has no RKE1, "
             "which ended with 2.11. Use rke2 or k3s."
         )
-    try:
-        settings = secrets.resolved(wanted.settings, manager.resolve)
-    except ValueError as err:
-        raise InputError(f"pillar rancher:clusters:{name}:settings: {err}") from None
-    given = dict(diff.leaves(wanted.settings))
-    hidden = {str(value) for path, value in diff.leaves(settings) if value != given.get(path)}
-    goal = _Goal(server, name, wanted.kind, specs.declared(wanted, settings), hidden)
+    settings = manager.resolved(name, wanted.settings)
+    sdb_values = masking.from_sdb(wanted.settings, settings)
+    record = manager.sdb_record(name)
+    if not edits.test:
+        record.add(sdb_values)
+    goal = _Goal(server, name, wanted.kind, specs.declared(wanted, settings), sdb_values, record)
     try:
         wait(lambda: goal.reach(edits), server.access.timeouts.api)
     except EstateError as err:
-        raise EstateError(secrets.scrub(str(err), hidden)) from None
+        raise EstateError(manager.redactor(name, goal.live).text(str(err))) from None
 
 
 class _Goal:
-    def __init__(self, server: Server, name: str, kind: str, content: Object, hidden: set[str]) -> None:
+    def __init__(
+        self,
+        server: Server,
+        name: str,
+        kind: str,
+        content: Object,
+        sdb_values: list[str],
+        record: masking.SdbRecord,
+    ) -> None:
+        self.live: Object = {}  # the cluster as it was last read
         self._server = server
         self._name = name
         self._kind = kind
         self._content = content
-        self._hidden = hidden
+        self._sdb_values = sdb_values
+        self._record = record
         self._is_made = False
         self._sent: Object = {}  # the last update, whose answer may have been lost
 
@@ -136,6 +145,7 @@ class _Goal:
             raise InputError(
                 f"Rancher has a cluster {self._name} that is {found.kind}, and pillar says {self._kind}."
             )
+        self.live = found.content if found else {}
         try:
             if found:
                 self._update(found, edits)
@@ -159,6 +169,7 @@ class _Goal:
             }
             path, body = _PROVISIONING, {**content, **kind, "metadata": content["metadata"] | own}
         if not self._is_made:
+            self._check_version(content, None)
             try:
                 edits.do("cluster", None, self._kind, lambda: self._server.call("POST", path, json=body))
             except Uncertain:
@@ -173,20 +184,35 @@ class _Goal:
         if not (part := specs.differing(live, self._content)):
             edits.changes.update(self._sent)
             return
-        changes = specs.changes(live, part, self._hidden)
+        changes = self._changes(live, part)
         if not self._is_made:
             specs.check(self._name, changes)
+            self._check_version(part, found.id)
         if not edits.test:
             body = specs.for_merge(live, part) if self._kind == "rke1" else diff.merged(live, part)
             self._sent = changes
             live = self._server.call("PUT", found.path, json=body)
             if left := specs.differing(live, self._content):
-                ignored = specs.changes(live, left, self._hidden)
+                ignored = specs.changes(live, left)
                 edits.changes.update({path: one for path, one in changes.items() if path not in ignored})
                 raise EstateError(
                     f"Rancher did not keep {', '.join(ignored)}. Check the spelling and the value."
                 )
         edits.changes.update(changes)
+
+    def _changes(self, live: Object, part: Object) -> Object:
+        """Return the masked changes that sending ``part`` makes."""
+        changes = specs.changes(live, part)
+        former_secrets = self._record.find_in([sides["old"] for sides in changes.values()])
+        redactor = masking.for_changes(self._sdb_values + former_secrets, [changes])
+        return redactor.changes(changes, live, self._content)
+
+    def _check_version(self, content: Object, cluster_id: str | None) -> None:
+        """Refuse the Kubernetes version in ``content``, if it has one that cannot be installed."""
+        version = specs.version_of(content)
+        if version:
+            offered = versions.offered(self._server, self._kind)
+            versions.check(self._name, str(version), offered, versions.running(self._server, cluster_id))
 
 
 def absent(manager: Manager, name: str, edits: Edits) -> None:
@@ -198,6 +224,8 @@ def absent(manager: Manager, name: str, edits: Edits) -> None:
     if found.id == "local" or found.content.get("internal") or found.kind not in ("rke1", "rke2", "k3s"):
         raise InputError(f"{name} is not a custom cluster, so it is not ours to delete.")
     edits.do("cluster", found.kind, None, lambda: _delete(server, found))
+    if not edits.test:
+        manager.sdb_record(name).forget()
 
 
 def _delete(server: Server, found: Found) -> None:
@@ -215,9 +243,8 @@ def _delete(server: Server, found: Found) -> None:
                 ):
                     with suppress(Uncertain):
                         server.call("DELETE", path)
-                raise NotYet(
-                    f"{found.name} is still being removed. {left.get('transitioningMessage') or ''}".strip()
-                )
+                message = server.mask(found.name, left.get("transitioningMessage"))
+                raise NotYet(f"{found.name} is still being removed. {message}".strip())
 
     wait(gone, server.access.timeouts.active)
 
@@ -230,7 +257,7 @@ def why_not_active(server: Server, found: Found) -> str:
         conditions = {one["type"]: one for one in status.get("conditions") or ()}
         for kind in ("Updated", "Ready"):
             if (one := conditions.get(kind, {})).get("status") != "True":
-                return str(one.get("message") or f"not {kind.lower()}")
+                return server.mask(found.name, one.get("message")) or f"not {kind.lower()}"
         if status.get("observedGeneration", 0) < row["metadata"].get("generation", 0):
             return "the last change has not been taken up"
         row = server.get(f"/v3/clusters/{found.id}", absent=(403, 404)) or {}
@@ -239,7 +266,8 @@ def why_not_active(server: Server, found: Found) -> str:
     )
     if row.get("state") == "active":
         return "not connected" if is_cut_off else ""
-    return ": ".join(filter(None, (row.get("state", "unknown"), row.get("transitioningMessage"))))
+    message = server.mask(found.name, row.get("transitioningMessage"))
+    return ": ".join(filter(None, (row.get("state", "unknown"), message)))
 
 
 def active(manager: Manager, name: str, edits: Edits, is_moving: bool = False) -> str:

@@ -30,10 +30,6 @@ def _root(url: str) -> str:
     return re.sub(r"(/v[13])?/*$", "", http.usable(url.strip(), False, "insecure for a bad certificate"))
 
 
-def _word(value: object) -> object:
-    return str(value).lower() if isinstance(value, bool) else value
-
-
 Role = Annotated[
     Literal["etcd", "controlplane", "worker"],
     BeforeValidator(lambda value: re.sub("[-_]", "", value.lower()) if isinstance(value, str) else value),
@@ -48,7 +44,7 @@ Taint = Annotated[
 ]
 Labels = dict[
     Annotated[str, shaped(_KEY, "a Kubernetes label")],
-    Annotated[str, shaped(_VALUE, "at most 63 letters, digits, -, _ and ."), BeforeValidator(_word)],
+    Annotated[str, shaped(_VALUE, "at most 63 letters, digits, -, _ and .")],
 ]
 
 
@@ -58,7 +54,7 @@ class Node(Model):
     roles: Annotated[list[Role], Field(min_length=1), BeforeValidator(listed)]
     """Of `etcd`, `controlplane` and `worker`. They cannot change later."""
     labels: Labels = {}
-    """Other labels are left alone."""
+    """Others are left alone. Those that a kubelet may not set, such as a role, are set after the join."""
     taints: Annotated[list[Taint], BeforeValidator(listed)] = []
     """Other taints are left alone."""
     minion: Text | None = None
@@ -84,11 +80,14 @@ class Cluster(Model):
     description: Text | None = None
     """Shown in Rancher."""
     kubernetes_version: Text | None = None
-    """Needed for RKE2 and K3s. Raising it upgrades the cluster."""
+    """Needed for RKE2 and K3s. Raising it upgrades the cluster, by one minor version at most."""
     network_plugin: Text | None = None
     """Not for K3s. It cannot change later."""
     settings: dict[Text, Any] = {}
-    """In the API's own spelling: for RKE1 the cluster's fields, and otherwise its `spec`. Text may be `sdb://`."""
+    """
+    In the API's own spelling: for RKE1 the cluster's fields, and otherwise its `spec`. Text may be `sdb://`.
+    A list is replaced whole.
+    """
     nodes: dict[NodeName, Node] = {}
     """By name. Each is a mapping, or just its roles."""
     kubeconfig: FilePath | None = None

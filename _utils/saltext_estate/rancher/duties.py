@@ -10,7 +10,7 @@ from ..core.duties import Answer, Given, answer
 from ..core.errors import EstateError, InputError
 from ..core.findings import suggestion
 from ..core.sealed import Mailbox, seal
-from . import clusters, joining, kubeconfig, nodes, pillar, tokens
+from . import clusters, joining, kubeconfig, labels, nodes, pillar, tokens
 from .manager import Manager
 
 
@@ -39,6 +39,7 @@ def _describe(manager: Manager, given: Given) -> Answer:
             "kind": one.kind,
             "kubeconfig": bool(one.kubeconfig),
             "install_docker": one.install_docker,
+            "restricted_labels": any(labels.restricted(node.labels) for node in one.nodes.values()),
         }
     has_vms = "proxmox_vm" in pillars.whole(manager.pillar)
     return {"clusters": found, "has_vms": has_vms, "timeouts": wanted.timeouts.model_dump()}
@@ -70,12 +71,12 @@ def _standing(manager: Manager, given: Given) -> Answer:
 def _invite(manager: Manager, given: Given) -> Answer:
     """``keys`` are by the node's name."""
     server, wanted = manager.server, manager.declared(given["cluster"]).nodes
-    secret = tokens.invitation(server, str(clusters.need(server, given["cluster"]).id))
+    secret = tokens.invitation(manager, clusters.need(server, given["cluster"]))
     return {
         "invitations": {
             wanted[name].minion or name: {
                 "name": name,
-                "node": wanted[name].model_dump(),
+                "node": nodes.registration(wanted[name]),
                 "sealed": seal(key, secret, joining.PURPOSE),
             }
             for name, key in given["keys"].items()
@@ -97,6 +98,18 @@ def _confirm(manager: Manager, given: Given) -> Answer:
     return {"nodes": {node: answer(partial(settle, node)) for node in given["nodes"]}}
 
 
+def _labels(manager: Manager, given: Given) -> Answer:
+    """Set each node's restricted labels, and answer by the node's name."""
+    server = manager.server
+    name = given["cluster"]
+    cluster = clusters.find(server, name) if given["test"] else clusters.need(server, name)
+    answers = {}
+    for node, wanted in manager.declared(name).nodes.items():
+        step = partial(nodes.set_restricted_labels, server, cluster, node, wanted)
+        answers[node] = answer(partial(edits.converge, step, given["test"]))
+    return {"nodes": answers}
+
+
 def _join(manager: Manager, given: Given) -> Answer:
     own = given["invitations"][manager.opts["id"]]
     secret = Mailbox(manager.opts["cachedir"]).open(own["sealed"], joining.PURPOSE)
@@ -114,6 +127,7 @@ _DUTIES: dict[str, Callable[[Manager, Given], Answer]] = {
     "active": _converge(
         lambda manager, given, made: clusters.active(manager, given["cluster"], made, given["is_moving"])
     ),
+    "labels": _labels,
     "kubeconfig": _converge(
         lambda manager, given, made: kubeconfig.managed(manager, given["cluster"], None, made)
     ),

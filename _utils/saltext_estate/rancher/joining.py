@@ -13,11 +13,11 @@ from typing import Any
 import requests.utils
 import salt.utils.http
 
-from ..core import commands, files, locks, secrets
+from ..core import commands, files, locks
 from ..core.edits import text_of
 from ..core.errors import EstateError, InputError
 from ..core.rest import Api
-from . import command
+from . import command, masking
 
 PURPOSE = "registration token"
 
@@ -56,8 +56,8 @@ class Node:
                 start(given, options, env)
                 self._note(given["cluster"], True)
         except EstateError as err:
-            hidden = [value for value in env.values() if value == given["token"] or "@" in value]
-            raise EstateError(secrets.scrub(str(err), hidden)) from None
+            redactor = masking.for_messages(given.get("secrets", ()), [env])
+            raise EstateError(redactor.text(str(err))) from None
 
     def _note(self, cluster: str, done: bool) -> None:
         files.write_document(

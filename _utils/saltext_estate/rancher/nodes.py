@@ -10,16 +10,17 @@ from ..core.edits import Edits
 from ..core.errors import EstateError, InputError
 from ..core.findings import suggestion
 from ..core.rest import Failed, Uncertain
-from . import clusters, joining, tokens
+from . import clusters, joining, labels, tokens
 from .clusters import Found
-from .config import Node
+from .config import ROLES, Node
 from .manager import Manager
 from .server import Late, NotYet, Object, Server, wait
 from .specs import NAMESPACE
 
 _FIELDS = {"etcd": "etcd", "controlplane": "controlPlane", "worker": "worker"}
 _LABELS = {"etcd": "etcd-role", "controlplane": "control-plane-role", "worker": "worker-role"}
-_RUNNING = ("active", "cordoned", "draining", "drained")
+_IN_KUBERNETES = ("active", "cordoned", "draining", "drained", "unavailable")
+_PLACEHOLDER = "pending"
 
 
 class Member(NamedTuple):
@@ -60,7 +61,7 @@ def listed(manager: Manager, name: str) -> dict[str, Object]:
         node: {
             "roles": one.roles,
             "state": one.row.get("state", "registering"),
-            "message": one.row.get("transitioningMessage") or "",
+            "message": manager.server.mask(name, one.row.get("transitioningMessage")),
             "address": one.row.get("ipAddress"),
         }
         for node, one in sorted(members(manager.server, clusters.need(manager.server, name)).items())
@@ -139,19 +140,23 @@ def _marks(wanted: Node, row: Object) -> tuple[dict[str, tuple[Any, str]], Objec
 
 def _put_marks(server: Server, name: str, wanted: Node, path: str) -> None:
     """Rancher answers first, and changes the node later."""
-    is_sent = False
+    sent: list[Object] = []
 
     def attempt() -> None:
-        nonlocal is_sent
-        left, body = _marks(wanted, server.call("GET", path))
+        row = server.call("GET", path)
+        left, body = _marks(wanted, row)
         if not left:
             return
-        if not is_sent:
+        # Rancher takes a missing label for an empty one, so a new empty label needs a value first.
+        for key, value in wanted.labels.items():
+            if not value and key not in (row.get("labels") or {}):
+                body["labels"][key] = _PLACEHOLDER
+        if body not in sent:
             try:
                 server.call("PUT", path, json=body)
             except Failed as err:
                 raise NotYet(str(err)) if err.status == 409 else err from None
-            is_sent = True
+            sent.append(body)
         raise NotYet(f"{name} still lacks its {', '.join(left)}.")
 
     wait(attempt, server.access.timeouts.api, Uncertain)
@@ -159,13 +164,54 @@ def _put_marks(server: Server, name: str, wanted: Node, path: str) -> None:
 
 def mark(server: Server, name: str, wanted: Node, member: Member, edits: Edits) -> None:
     """Labels and taints. Until Kubernetes has the node, those of its registration stand."""
-    if member.row.get("state") not in _RUNNING:
+    if member.row.get("state") not in _IN_KUBERNETES:
         return
     found, _ = _marks(wanted, member.row)
     if found and not edits.test:
         _put_marks(server, name, wanted, f"/v3/nodes/{member.row['id']}")
     for what, (old, new) in found.items():
         edits.do(what, old, new)
+
+
+def registration(wanted: Node) -> Object:
+    """Return a node's pillar as its agent gets it, without the labels that would stop its kubelet."""
+    allowed = {key: value for key, value in wanted.labels.items() if not labels.is_restricted(key)}
+    return wanted.model_dump() | {"labels": allowed}
+
+
+def set_restricted_labels(
+    server: Server, cluster: Found | None, name: str, wanted: Node, edits: Edits
+) -> None:
+    """Set the labels that ``registration`` leaves out, waiting until Kubernetes has the node."""
+    restricted = labels.restricted(wanted.labels)
+    if not restricted:
+        return
+    if cluster and not edits.test:
+        mark(server, name, wanted, _await_kubernetes(server, cluster, name), edits)
+        return
+    member = members(server, cluster).get(name) if cluster else None
+    current = (member.row.get("labels") if member else None) or {}
+    for key, value in restricted.items():
+        if current.get(key) != value:
+            edits.do(f"label {key}", current.get(key), value)
+
+
+def _await_kubernetes(server: Server, cluster: Found, name: str) -> Member:
+    """Return the node once Kubernetes has it. Rancher builds nothing while a role is missing."""
+
+    def look() -> Member:
+        known = members(server, cluster)
+        if name in known and known[name].row.get("state") in _IN_KUBERNETES:
+            return known[name]
+        missing = set(ROLES).difference(*(member.roles for member in known.values()))
+        if missing:
+            raise EstateError(
+                f"{name} cannot get its labels until a node with the role {' and '.join(sorted(missing))} "
+                "has registered. Use salt-run rancher.provision."
+            )
+        raise NotYet(f"{name} cannot get its labels, as Kubernetes does not have it yet.")
+
+    return wait(look, server.access.timeouts.active)
 
 
 def declared(manager: Manager, cluster: str, name: str) -> Node:
@@ -185,17 +231,23 @@ def registered(manager: Manager, cluster: str, name: str, edits: Edits) -> None:
         own = joining.Node(manager.opts)
         if must_join(name, wanted, found, known, facts := own.facts(manager.declared(cluster).kind)):
             joining.must_have_docker(facts)
-            edits.do("node", None, ", ".join(wanted.roles), lambda: _join(server, own, cluster, name, wanted))
+            edits.do(
+                "node", None, ", ".join(wanted.roles), lambda: _join(manager, own, cluster, name, wanted)
+            )
+            set_restricted_labels(server, found, name, wanted, edits)
             return
     if name not in known:
         raise EstateError(f"{name} has not registered with {cluster}. Use salt-run rancher.provision.")
     _check_roles(name, wanted, known[name])
     mark(server, name, wanted, known[name], edits)
+    if known[name].row.get("state") not in _IN_KUBERNETES:
+        set_restricted_labels(server, found, name, wanted, edits)
 
 
-def _join(server: Server, own: joining.Node, cluster: str, name: str, wanted: Node) -> None:
+def _join(manager: Manager, own: joining.Node, cluster: str, name: str, wanted: Node) -> None:
+    server = manager.server
     found = clusters.need(server, cluster)
-    own.join(tokens.invitation(server, str(found.id)), name, wanted.model_dump())
+    own.join(tokens.invitation(manager, found), name, registration(wanted))
     if await_members(server, found, [name]):
         raise EstateError(late(server))
 

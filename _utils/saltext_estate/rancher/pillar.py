@@ -21,7 +21,7 @@ def applies(pillar: Pillar) -> bool:
 
 
 def _given(pillar: Pillar) -> Mapping[str, Any]:
-    if KEY not in whole(pillar):
+    if KEY not in whole(pillar, KEY):
         raise InputError(f"This minion's pillar has no {KEY}.")
     if not isinstance(given := pillar[KEY], Mapping):
         raise InputError(f"pillar {KEY}: need a mapping of keys to values. Check the indentation.")
@@ -82,6 +82,14 @@ def cluster(pillar: Pillar, name: str) -> Cluster:
     with findings.at(f"pillar {key}"):
         check_name(name)
     return findings.sound(config.load(Cluster, known[name], key, findings, None))
+
+
+def settings(pillar: Pillar) -> dict[str, Any]:
+    """Return each cluster's ``settings`` unchecked, so that an error in one does not stop the others."""
+    clusters = config.plain(_given(pillar).get("clusters"))
+    if not isinstance(clusters, dict):
+        return {}
+    return {str(name): entry.get("settings") for name, entry in clusters.items() if isinstance(entry, dict)}
 
 
 def for_formula(pillar: Pillar) -> dict[str, Any]:

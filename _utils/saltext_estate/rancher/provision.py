@@ -88,6 +88,8 @@ class _Cluster:
             self._register(answering)
             if self._nodes:
                 self._stage("active", is_moving=any(row["changes"] for row in self._rows.values()))
+            if self._own.get("restricted_labels"):
+                self._labels()
             if self._own["kubeconfig"]:
                 self._stage("kubeconfig")
         except _Stop:
@@ -120,6 +122,17 @@ class _Cluster:
         answer = self.ask.manager(duty, seconds, cluster=self.name, test=self.dry, **more)
         self._say(f"{duty}: {answer['comment']}")
         self._note(self._key, answer)
+        self._go_on()
+
+    def _labels(self) -> None:
+        """Set the labels that a kubelet may not register with."""
+        timeouts = self.described["timeouts"]
+        seconds = timeouts["active"] + timeouts["api"] * (len(self._nodes) + 1)
+        self._say("setting the restricted labels")
+        answer = self.ask.manager("labels", seconds, cluster=self.name, test=self.dry)
+        self._note(self._key, answer)
+        for minion, node in self._nodes.items():
+            self._note(minion, answer.get("nodes", {}).get(node, {}))
         self._go_on()
 
     def _vms(self) -> None:

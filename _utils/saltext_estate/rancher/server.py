@@ -58,6 +58,9 @@ def _key(given: SecretStr | None, name: str) -> str:
 
 
 class Server:
+    # Masks a status message of the named cluster. Each job sets it, from its own pillar.
+    mask: Callable[[str, str | None], str]
+
     def __init__(self, access: Access, cache: Path) -> None:
         self.access, self.cache = access, cache
         self._keys = (_key(access.access_key, "access_key"), _key(access.secret_key, "secret_key"))

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..core import diff
 from ..core.errors import InputError
 from ..core.results import change
-from ..core.secrets import MASK
 from .config import Cluster
 from .server import Object
 
@@ -23,9 +22,15 @@ _FIXED = (
     f"{RKE}.services.kubeController.clusterCidr",
     *(f"spec.rkeConfig.machineGlobalConfig.{key}" for key in ("cni", "cluster-cidr", "service-cidr")),
 )
-_SECRET = re.compile(r"(?i)(password|secret_?key|token|client_?secret)$")
-# Maps with no schema, in which false and 0 are kept, and need not be the default.
-_FREE = re.compile(r"\.(machineGlobalConfig|chartValues|machineSelectorConfig\.config|extraArgs|options)\.")
+# Fields of RKE1 that Rancher moves into a Kubernetes secret, and does not return.
+_WRITE_ONLY = re.compile(rf"{RKE}\..*(?i:password|secret_?key|secretAccessKey|token|client_?secret)")
+# Values with no default, for which false, 0 and "" differ from being left out.
+_FREE = re.compile(
+    r"\.(machineGlobalConfig|chartValues|machineSelectorConfig\[\d+\]\.config|extraArgs|options|matchLabels)\."
+    r"|\.tolerationSeconds$"
+)
+
+Difference = tuple[str, Any, Any]  # path, old, new
 
 
 def declared(wanted: Cluster, settings: Mapping[str, Any]) -> Object:
@@ -51,69 +56,105 @@ def _set(values: Any) -> Object:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _is_same(path: str, old: Any, new: Any) -> bool:
-    """The server adds defaults, leaves out empty values, completes a version and hides passwords."""
-    if isinstance(new, Mapping):
-        old = old if isinstance(old, Mapping) else {}
-        return all(_is_same(f"{path}.{key}", old.get(key), item) for key, item in new.items())
-    if isinstance(new, list) and isinstance(old, list):
-        return len(old) == len(new) and all(_is_same(path, *pair) for pair in zip(old, new, strict=True))
+def version_of(content: Mapping[str, Any]) -> str | None:
+    """Return the Kubernetes version in a cluster, or in a part of one."""
+    version: str | None = (content.get(RKE) or content.get("spec") or {}).get("kubernetesVersion")
+    return version
+
+
+def _is_v1(path: str) -> bool:
+    """Return whether the path is one of ``/v1``, which neither converts nor trims a value."""
+    return path.startswith(("spec.", "metadata."))
+
+
+def _is_unset(path: str, value: Any) -> bool:
+    """Return whether a value means the same as leaving its key out."""
+    if _FREE.search(path):
+        return value is None or (not _is_v1(path) and value in ("", [], {}))
+    is_schema_link = path.endswith(".type") and str(value).startswith("/v3/schemas/")
+    return not value or is_schema_link
+
+
+def _is_same_value(path: str, old: Any, new: Any) -> bool:
+    """Compare two values as the server would store them. It completes a version, and ``/v3`` converts."""
     if path.endswith(".cni") and isinstance(old, list):
         old = ",".join(old)
-    if isinstance(new, str) and not path.startswith(("spec.", "metadata.")):
-        new = new.strip()  # as /v3 does
-    if old is None:
-        if _FREE.search(path):
-            return new in (None, "", [])
-        return not new or bool(path.startswith(RKE) and _SECRET.search(path))
+    if isinstance(new, str) and not _is_v1(path):
+        new = new.strip()
+    if old is None or new is None:
+        return _is_unset(path, old) and _is_unset(path, new)
     if path in _VERSION:
         return f"{old.removeprefix('v')} ".startswith(re.sub(r"x $", "", f"{new.removeprefix('v')} "))
-    return bool(old == new) or (
-        not isinstance(old, list | dict)
-        and str(old).lower() == str(new).lower() != ""
-        and type(old) is not type(new)
-    )
+    if old == new:
+        return isinstance(old, bool) == isinstance(new, bool)
+    return not _is_v1(path) and type(old) is not type(new) and str(old).lower() == str(new).lower()
+
+
+def _child(path: str, key: str) -> str:
+    return f"{path}.{key}" if path else key
+
+
+def _is_withheld(path: str, old: Any) -> bool:
+    return old is None and bool(_WRITE_ONLY.fullmatch(path)) and not _FREE.search(path)
+
+
+def _differences(path: str, old: Any, new: Any, whole: bool = False) -> Iterator[Difference]:
+    """Yield each value that differs. With ``whole``, as inside a list, keys that ``new`` lacks count too."""
+    types = {type(value) for value in (old, new) if value is not None}
+    if types == {dict} and (old or new):
+        keys = {**(old or {}), **(new or {})} if whole or new is None else new
+        for key in keys:
+            old_item = (old or {}).get(key)
+            if old is None or not _is_withheld(_child(path, key), old_item):
+                yield from _differences(_child(path, key), old_item, (new or {}).get(key), whole)
+    elif types == {list} and (old or new):
+        yield from _list_differences(path, old or [], new or [])
+    elif (whole or new != {}) and not _is_same_value(path, old, new):
+        yield path, old, new
+
+
+def _list_differences(path: str, old: list[Any], new: list[Any]) -> Iterator[Difference]:
+    """Yield what differs between two lists, leaving out the items that only shift up or down."""
+    removed = dict(enumerate(old))
+    added = {}
+    start = 0
+    for index, item in enumerate(new):
+        for position in range(start, len(old)):
+            if not any(_differences(f"{path}[{index}]", old[position], item, whole=True)):
+                del removed[position]
+                start = position + 1
+                break
+        else:
+            added[index] = item
+    for index in sorted(removed | added):
+        difference = (f"{path}[{index}]", removed.get(index), added.get(index))
+        yield from list(_differences(*difference, whole=True)) or [difference]
 
 
 def differing(live: Mapping[str, Any], wanted: Mapping[str, Any], path: str = "") -> Object:
-    """The part of ``wanted`` that ``live`` does not have."""
-    found = {}
+    """Return the part of ``wanted`` that ``live`` does not have. A list is compared and returned whole."""
+    part = {}
     for key, new in wanted.items():
-        below, old = f"{path}.{key}" if path else key, live.get(key)
-        if not _is_same(below, old, new):
-            found[key] = (
-                differing(old, new, below) if isinstance(new, Mapping) and isinstance(old, Mapping) else new
-            )
-    return found
+        child = _child(path, key)
+        old = live.get(key)
+        if not _is_withheld(child, old) and any(_differences(child, old, new)):
+            is_nested = isinstance(new, Mapping) and isinstance(old, Mapping)
+            part[key] = differing(old, new, child) if is_nested else new
+    return part
 
 
-def changes(live: Mapping[str, Any], part: Mapping[str, Any], hidden: set[str]) -> Object:
-    """By path. ``hidden`` are the texts that came from sdb."""
-    before = dict(diff.leaves(live))
-
-    def shown(path: str, value: Any, new: Any) -> Any:
-        return MASK if value and (_SECRET.search(path) or {str(value), str(new)} & hidden) else value
-
-    return {
-        path: change(shown(path, before.get(path), new), shown(path, new, new))
-        for path, new in diff.leaves(part)
-        if before.get(path) != new
-    } or {key: change("another list", "as declared") for key in part}
+def changes(live: Mapping[str, Any], part: Mapping[str, Any]) -> Object:
+    """Return old and new by path, with the secrets still in them."""
+    return {path: change(old, new) for path, old, new in _differences("", live, part)}
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", re.split(r"[-+]", version)[0])]
-
-
-def check(name: str, found: Mapping[str, Any]) -> None:
-    """Refuses the ``changes`` that Rancher cannot make to a cluster that exists."""
-    for path, one in found.items():
-        old, new = one["old"], one["new"]
-        is_back = path in _VERSION and old and _numbers(new) < _numbers(old)[: len(_numbers(new))]
-        if is_back or path.partition("[")[0] in _FIXED:
+def check(name: str, pending: Mapping[str, Any]) -> None:
+    """Refuse the ``changes`` that Rancher cannot make to a cluster that exists."""
+    for path, sides in pending.items():
+        if path.partition("[")[0] in _FIXED:
             raise InputError(
-                f"Changing {path} of {name} from {old or 'its default'} to {new} needs a new cluster. "
-                "Undo the edit, or declare another cluster. Nothing was changed."
+                f"Changing {path} of {name} from {sides['old'] or 'its default'} to {sides['new']} "
+                "needs a new cluster. Undo the edit, or declare another cluster. Nothing was changed."
             )
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import asdict
 
-from ..core import secrets
+from ..core.redaction import Redactor
 from ..core.rest import Failed, Uncertain
 from . import clusters, command
 from .manager import Manager
@@ -46,16 +45,36 @@ def fetch(server: Server, cluster: str) -> Object:
     return wait(look, server.access.timeouts.api)
 
 
+def _redactor(manager: Manager, cluster: clusters.Found) -> Redactor:
+    """Return a redactor for the secrets among the agent's variables, such as a proxy's password."""
+    spec = cluster.content.get("spec", cluster.content)
+    return manager.redactor(cluster.name, spec.get("agentEnvVars"))
+
+
 def node_command(manager: Manager, name: str, reveal: bool) -> str:
-    """The agent's variables may hold a proxy's password."""
-    found = fetch(manager.server, str(clusters.need(manager.server, name).id))
-    text = str(found["nodeCommand"]).strip()
-    masked = re.sub(r"(--token[ =]+)\S+|(://)[^/@\s]+(?=@)", rf"\1\2{secrets.MASK}", text)
-    return text if reveal else secrets.scrub(masked, [found.get("token", "")])
+    """Return the command that registers a node, masked unless ``reveal``."""
+    cluster = clusters.need(manager.server, name)
+    token = fetch(manager.server, str(cluster.id))
+    text = str(token["nodeCommand"]).strip()
+    if reveal:
+        return text
+    redactor = _redactor(manager, cluster)
+    redactor.add(token.get("token"))
+    return redactor.text(text)
 
 
-def invitation(server: Server, cluster: str) -> str:
+def invitation(manager: Manager, cluster: clusters.Found) -> str:
     """All that a node needs to register. It is a secret."""
-    parsed = command.parse(fetch(server, cluster)["nodeCommand"])
-    trust = {"ca": server.setting("cacerts"), "insecure": server.access.insecure}
-    return json.dumps({**asdict(parsed), **trust, "cluster": cluster, "seconds": server.access.timeouts.join})
+    server = manager.server
+    parsed = command.parse(fetch(server, str(cluster.id))["nodeCommand"])
+    redactor = _redactor(manager, cluster)
+    return json.dumps(
+        {
+            **asdict(parsed),
+            "ca": server.setting("cacerts"),
+            "insecure": server.access.insecure,
+            "cluster": cluster.id,
+            "seconds": server.access.timeouts.join,
+            "secrets": [value for value in parsed.variables.values() if redactor.holds_secret(value)],
+        }
+    )

@@ -23,6 +23,7 @@ class Faults:
     lost_answers: int = 0  # writes that take effect and are then answered by that proxy
     conflicts: int = 0  # updates that a controller's write gets ahead of
     kubeconfig_unavailable: int = 0
+    refusal: str | None = None  # an admission webhook refuses each update of /v1 with this message
     stuck: str | None = None  # no cluster becomes active, and this is its message
 
     def meets(self, name: str) -> bool:

@@ -36,7 +36,10 @@ def update(world: World, request: Request, node_id: str) -> Response:
     taints = [{k: v for k, v in one.items() if v} for one in body.get("taints") or ()]
     if len({(one["key"], one["effect"]) for one in taints}) < len(taints):
         raise Refusal(422, "InvalidFormat", "invalid taints, duplicated key and effect")
-    wanted = {"taints": taints} | ({"labels": body["labels"]} if body.get("labels") else {})
+    current = node.get("labels", {})
+    # The server adds what differs from the current value, and a missing label reads as an empty one.
+    labels = {key: value for key, value in (body.get("labels") or current).items() if value or key in current}
+    wanted = {"taints": taints, "labels": labels}
     if node.get("nodeName"):
         world.later(lambda: node.update(wanted))
     return Response.json(200, node)

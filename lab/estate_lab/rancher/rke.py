@@ -61,5 +61,9 @@ def rewritten(config: Object, default_version: str) -> Object:
     if version not in VERSIONS:
         raise Refusal(500, "ServerError", f"Requested kubernetesVersion {version} is not supported currently")
     config["kubernetesVersion"] = version
+    for registry in config.get("privateRegistries") or ():
+        registry.pop("password", None)  # it moves into a Kubernetes secret
+        registry.setdefault("isDefault", False)
+        registry["type"] = "/v3/schemas/privateRegistry"
     config["enableCriDockerd"] |= int(version.split(".")[1]) >= 24
     return config

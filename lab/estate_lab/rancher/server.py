@@ -26,6 +26,11 @@ def _setting(world: World, request: Request, name: str) -> Response:
     return Response.json(200, {"type": "setting", "id": name, "name": name, "value": world.settings[name]})
 
 
+def _releases(world: World, request: Request, kind: str) -> Response:
+    data = [{"id": version, "type": "release", "version": version} for version in world.releases[kind]]
+    return Response.json(200, {"type": "collection", "data": data})
+
+
 Routes = dict[str, dict[str, Callable[..., Response]]]
 PUBLIC: Routes = {
     "/ping": {"GET": lambda *_: Response(200, b"pong")},
@@ -37,6 +42,7 @@ PUBLIC: Routes = {
 }
 PRIVATE: Routes = {
     "/v3/settings/([^/]+)": {"GET": _setting},
+    "/v1-(rke2|k3s)-release/releases": {"GET": _releases},
     "/v3/clusters": {"GET": clusters.listing, "POST": clusters.create},
     "/v3/clusters/([^/]+)": {
         "GET": clusters.read,

@@ -98,6 +98,8 @@ def _spec(body: Object) -> Object:
     spec = {key: value for key, value in body.get("spec", {}).items() if key in SPEC and value is not None}
     if "rkeConfig" in spec:
         spec["rkeConfig"] = {"chartValues": None, "machineGlobalConfig": None, **spec["rkeConfig"]}
+        for item in spec["rkeConfig"].get("machineSelectorConfig") or ():
+            item.setdefault("config", None)
     return {"localClusterAuthEndpoint": {}, **spec}
 
 
@@ -164,6 +166,8 @@ def update(world: World, request: Request, key: str) -> Response:
     current, metadata = stored["metadata"], body.get("metadata", {})
     if not metadata.get("resourceVersion"):
         raise Refusal(500, "ServerError", "metadata.resourceVersion is required for update")
+    if world.faults.refusal:
+        raise Refusal(422, "Invalid", world.faults.refusal)
     if world.faults.meets("conflicts"):
         current["labels"] = {**(current.get("labels") or {}), "written-by": "a-controller"}
         world.touch(stored)

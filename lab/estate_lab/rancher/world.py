@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Callable
 
+from estate_lab.rancher import kubelet, releases, rke
 from estate_lab.rancher.faults import Faults
 from estate_lab.rancher.wire import Object, random_name, stamp
 
@@ -25,11 +26,13 @@ class World:
             "server-url": url,
             "cacerts": ca.rstrip("\n"),
             "k8s-version": "v1.32.5-rancher1-1",
+            "k8s-versions-current": ",".join(rke.VERSIONS),
             "rke2-default-version": "1.32.5+rke2r1",
             "k3s-default-version": "1.32.5+k3s1",
             "kubeconfig-generate-token": "true",
             "kubeconfig-default-token-ttl-minutes": "43200",
         }
+        self.releases = releases.listed()
         self.clusters: dict[str, Object] = {}  # as /v3 shows them, by id
         self.provisioned: dict[str, Object] = {}  # as /v1 shows them, by namespace/name
         self.nodes: dict[str, Object] = {}
@@ -162,7 +165,7 @@ class World:
         cluster = self.clusters.get(cluster_id)
         if not cluster or cluster.get("removed"):
             return
-        if self.faults.stuck:
+        if self.faults.stuck or not self._can_start(cluster_id):
             self.reconcile(cluster_id)
             return
         for machine in self.machines_of(cluster_id):
@@ -177,8 +180,18 @@ class World:
         else:
             version = (self.twin(cluster_id) or {})["spec"]["kubernetesVersion"]
             cluster["provider"] = "k3s" if "k3s" in version else "rke2"
+        for node in nodes:
+            node["info"] = {"kubernetes": {"kubeletVersion": version}}
         cluster |= {"nodeCount": len(nodes), "version": {"gitVersion": version}}
         self.show(cluster, "active")
+
+    def _can_start(self, cluster_id: str) -> bool:
+        """Return whether the machines come up. The API takes any version and any label."""
+        version = (self.twin(cluster_id) or {}).get("spec", {}).get("kubernetesVersion")
+        if version and not any(version in listed for listed in self.releases.values()):
+            return False
+        requests = [machine["request"] for machine in self.machines_of(cluster_id) if "request" in machine]
+        return all(kubelet.starts_with_labels(request["labels"]) for request in requests)
 
     def _start_machine(self, machine: Object, cluster_id: str) -> None:
         if "nodeRef" in machine["status"]:
