@@ -29,6 +29,7 @@ from .hosts.host import Host
 
 # At debug level Salt itself logs each pillar file as it renders it, plain secrets included.
 QUIET_RENDERING = {"salt.template": "info", "salt.loaded.int.render": "info"}
+SOURCE_CHECK: dict[str, Any] = {"estate": {}}  # the entry of ext_pillar that every installation has
 
 
 class _Starting(Exception):
@@ -84,7 +85,7 @@ class Site:
             **(options or {}),
         }
         (root / "files").mkdir(parents=True, exist_ok=True)
-        master = {
+        master: dict[str, Any] = {
             "id": "master",
             "interface": "127.0.0.1",
             "ret_port": self._port,
@@ -95,7 +96,10 @@ class Site:
             },
             "pillar_roots": {"base": [str(self.pillar)]},
         }
-        write_yaml(root / "etc" / "master", master | self._own("master") | dict(master_options or {}))
+        master |= self._own("master") | dict(master_options or {})
+        if SOURCE_CHECK not in master.get("ext_pillar", ()):
+            master["ext_pillar"] = [*master.get("ext_pillar", ()), SOURCE_CHECK]
+        write_yaml(root / "etc" / "master", master)
 
     def __enter__(self) -> Site:
         return self

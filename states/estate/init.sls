@@ -1,7 +1,16 @@
 {%- set systems = salt["estate.systems"]() %}
+{%- set errors = pillar.get("estate_errors", {}) %}
 {%- if systems %}
 include: {{ systems | json }}
-{%- else %}
+{%- endif %}
+
+{#- A mistyped top-level key gives no formula that could report it. #}
+{%- if errors %}
+estate-pillar-checked:
+  test.fail_without_changes:
+    - name: {{ errors.items() | map("join", ": ") | join("\n") | json }}
+    - comment: Correct these pillar keys.
+{%- elif not systems %}
 estate-nothing-declared:
   test.succeed_without_changes:
     - comment: This minion's pillar declares no system of saltext-estate.

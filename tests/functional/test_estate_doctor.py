@@ -36,7 +36,7 @@ print(json.dumps([doctor(), other]))
 class Install:
     def __init__(self, folder):
         self.folder, self.served, self.synced = folder, folder / "served", folder / "extmods"
-        for kind in ("utils", "modules", "runners"):
+        for kind in ("utils", "modules", "pillar", "runners"):
             ignored = shutil.ignore_patterns("__pycache__")
             shutil.copytree(ROOT / f"_{kind}", self.served / f"_{kind}", ignore=ignored)
             shutil.copytree(self.served / f"_{kind}", self.synced / kind)
@@ -44,6 +44,7 @@ class Install:
             "root_dir": str(folder),
             "extension_modules": str(self.synced),
             "file_client": "local",
+            "ext_pillar": [{"estate": {}}],
             "file_roots": {"base": [str(self.served), str(ROOT / "states")]},
             "pillar_roots": {"base": [str(folder / "pillar")]},
         }
@@ -123,6 +124,14 @@ def test_the_master_needs_the_extra_of_its_nodegrids(install):
 def test_an_inventory_from_netbox_needs_its_extra(install):
     with Server(lambda request: Response.json(500, {}), None) as server:
         netbox = {"url": server.url, "token": "x", "filters": {"tag": "console"}}
-        install.config["ext_pillar"] = [{"nodegrid": {"netbox": netbox}}]
+        install.config["ext_pillar"].insert(0, {"nodegrid": {"netbox": netbox}})
         found, _, _ = install.examine("master", ("saltext_estate", "pynetbox"))
     assert "salt-pip install 'pynetbox>=" in found["packages"]
+
+
+@pytest.mark.parametrize("role", ["master", "minion"])
+def test_a_host_that_renders_pillar_needs_the_source_check(install, role):
+    install.config["ext_pillar"] = []
+    found, ret, _ = install.examine(role)
+    assert 'Add "- estate: {}" to the end of ext_pillar' in found["source_check"]
+    assert ret.get("result") is False or ret["status"] == "failed"

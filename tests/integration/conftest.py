@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from estate_lab.nodegrid.device import Device
-from estate_lab.site import QUIET_RENDERING, write_yaml
+from estate_lab.site import QUIET_RENDERING, SOURCE_CHECK, write_yaml
 from saltext_estate.loader import sls_dir
 from tests.support import PASSWORD, login
 
@@ -62,6 +62,7 @@ def estate(salt_factories, emulator, addresses, tmp_path_factory):
             "worker_threads": 3,
             "file_roots": {"base": [str(folder / "files"), str(sls_dir())]},
             "pillar_roots": {"base": [str(folder / "pillar")]},
+            "ext_pillar": [SOURCE_CHECK],
             "fileserver_list_cache_time": 0,
         },
     )

@@ -62,6 +62,15 @@ def test_a_mistyped_argument_fails_and_runs_nothing(site, unit):
     assert "plain-Secret" not in refused.summary
 
 
+@pytest.mark.parametrize(
+    "argument", ["password=0123", "values={destination_port: 22:23}", "values={password: ab,x123}", "1.10"]
+)
+def test_an_argument_that_yaml_would_alter_is_refused(site, unit, argument):
+    refused = Operator(site).runner("nodegrid.call", "con", "set_settings", argument)
+    assert (refused.code, unit.logins, "YAML would alter" in refused.summary) == (1, 0, True)
+    assert "123" not in refused.summary
+
+
 def test_every_runner_refuses_a_wrong_call(runners):
     for name, _ in reference.functions("_runners"):
         refused = runners[name](unheard_of=True)
@@ -87,6 +96,21 @@ def test_a_type_error_in_the_work_is_not_taken_for_success(site, unit, monkeypat
     assert (ended["success"], ended["retcode"]) == (False, 1)
 
 
+@pytest.mark.parametrize(
+    ("runner", "argument"), [("estate.plan", "save"), ("estate.plan", "html"), ("nodegrid.inventory", "csv")]
+)
+def test_a_runner_replaces_only_a_file_that_it_wrote(runners, unit, tmp_path, runner, argument):
+    file = tmp_path / "file"
+    for foreign in ('{"version": 1}', "<!doctype html>\n<title>Home</title>", "id,host,password\n"):
+        file.write_text(foreign)
+        refused = runners[runner](**{argument: str(file)})
+        assert (refused["retcode"], file.read_text(), unit.logins) == (1, foreign, 0)
+        assert f"{argument}: {file} exists, and is not " in refused["summary"]
+    file.write_text("")
+    for _ in range(2):
+        assert runners[runner](**{argument: str(file)})["summary"].endswith(str(file))
+
+
 def test_salt_api_plans_applies_and_names_its_user(site, unit, api_port):
     def call(fun, **arguments):
         who = {"eauth": "sharedsecret", "username": "operator", "password": SHARED_SECRET}
@@ -103,7 +127,14 @@ def test_salt_api_plans_applies_and_names_its_user(site, unit, api_port):
             assert plan["status"] == "changes", json.dumps(plan)
             assert call("estate.apply", tset=True)["status"] == "failed"
             assert unit.settings[CLOCK]["zone"] == "utc"
-            assert call("estate.apply")["status"] == "ok"
+            outside = site.root / "page.html"
+            for name in (str(outside), "../page.html"):
+                assert "may write only below" in call("estate.plan", html=name)["summary"]
+            assert "may write only below" in call("nodegrid.inventory", csv=str(outside))["summary"]
+            assert "may write only below" in call("nodegrid.adopt", tgt="con", folder="/")["summary"]
+            assert not outside.exists()
+            assert "/estate/output/plan.json" in call("estate.plan", save="plan.json")["summary"]
+            assert call("estate.apply", plan="plan.json")["status"] == "ok"
         finally:
             api.terminate()
     assert unit.settings[CLOCK]["zone"] == "europe|london"

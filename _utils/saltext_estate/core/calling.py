@@ -9,15 +9,19 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 import salt.utils.args
+import yaml
 
+from . import caller, yaml_scalars
 from .findings import suggestion
 from .results import Report, runner_return
 
 F = TypeVar("F", bound=Callable[..., dict[str, Any]])
+
+_NUMBERS = ("int", "float", "int | None", "float | None")  # annotations
 
 
 def _mistake(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
@@ -32,6 +36,38 @@ def _mistake(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[s
     except TypeError as err:
         return f"{err}."
     return ""
+
+
+def _altered_argument(signature: inspect.Signature, opts: Mapping[str, Any]) -> str:
+    """Find a word of ``salt-run``'s command line that Salt's YAML has altered, such as ``007``."""
+    for position, word in enumerate(opts.get("arg") or (), 1):
+        if not isinstance(word, str):
+            continue
+        name, text = salt.utils.args.parse_kwarg(word)
+        text = text if name else word
+        takes_number = name in signature.parameters and signature.parameters[name].annotation in _NUMBERS
+        if takes_number or name in (opts.get("no_parse") or ()):
+            continue
+        if isinstance(salt.utils.args.yamlify_arg(text), str):
+            continue
+        try:
+            data = yaml_scalars.load(yaml_scalars.SourceFile("the command line", text, text))
+        except (yaml.YAMLError, ValueError):
+            continue
+        if _holds_altered_value(data):
+            return (
+                f"YAML would alter {name or f'argument {position}'}, as it does 007, 1.10, 22:23 and "
+                """a comma inside { }. Quote the value twice, as in '"007"'."""
+            )
+    return ""
+
+
+def _holds_altered_value(data: Any) -> bool:
+    if isinstance(data, yaml_scalars.Scalar):
+        return data.is_altered and not isinstance(data.value, bool)
+    return any(
+        _holds_altered_value(key) or _holds_altered_value(item) for key, item in yaml_scalars.children(data)
+    )
 
 
 def _with_any_keyword(signature: inspect.Signature) -> inspect.Signature:
@@ -50,11 +86,17 @@ def checker(module: str, context: Callable[[], dict[str, Any]]) -> Callable[[F],
 
         def call(*args: Any, **kwargs: Any) -> dict[str, Any]:
             given = salt.utils.args.clean_kwargs(**kwargs)
-            if mistake := _mistake(signature, args, given):
+            dunders = function.__globals__
+            opts = dunders["__opts__"]
+            mistake = _mistake(signature, args, given)
+            if not mistake and opts.get("fun") == name:
+                mistake = _altered_argument(signature, opts)
+            if mistake:
                 summary = f"{name}: {mistake} Nothing was run. See salt-run -d {name}."
                 return runner_return(context(), lambda: Report("failed", summary, {}, []))
             try:
-                return function(*args, **given)
+                with caller.called_by(opts, dunders.get("__user__") or "", dunders.get("__tag__") or ""):
+                    return function(*args, **given)
             except TypeError as err:
                 raise RuntimeError(f"{name} broke off: {err}") from err
 

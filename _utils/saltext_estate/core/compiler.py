@@ -8,7 +8,6 @@ anything from one to the next. Every other id goes through Salt's own compiler, 
 
 from __future__ import annotations
 
-import copy
 import glob
 import io
 import re
@@ -19,9 +18,9 @@ from typing import Any
 import jinja2
 import salt.pillar
 
-from . import config
+from . import config, pillar_source, pillars, yaml_scalars
 from .errors import InputError
-from .pillars import Pillar, with_causes
+from .pillars import Pillar
 
 Top = dict[str, dict[str, list[Any]]]  # by environment, then by target
 
@@ -57,7 +56,6 @@ class _Renderers:
 
     def __init__(self, shared: Any) -> None:
         self._shared = shared
-        self._parsed: dict[str, Any] = {}
         self.context: dict[str, Any] | None = None
 
     def __contains__(self, name: str) -> bool:
@@ -66,7 +64,7 @@ class _Renderers:
     def __getitem__(self, name: str) -> Any:
         if name not in ("jinja", "yaml"):
             raise _NeedsSalt
-        return getattr(self, f"_{name}")
+        return self._jinja if name == "jinja" else self._shared[name]
 
     def _jinja(self, source: io.StringIO, *args: Any, **kwargs: Any) -> io.StringIO:
         if not _JINJA.search(source.getvalue()):
@@ -76,11 +74,6 @@ class _Renderers:
         kwargs["context"] = {**(self.context or {}), **kwargs.get("context", {})}
         rendered: io.StringIO = self._shared["jinja"](source, *args, **kwargs)
         return rendered
-
-    def _yaml(self, source: io.StringIO, *args: Any, **kwargs: Any) -> Any:
-        if (text := source.getvalue()) not in self._parsed:
-            self._parsed[text] = self._shared["yaml"](source, *args, **kwargs)
-        return copy.deepcopy(self._parsed[text])
 
 
 def _kind(body: list[Any]) -> str:
@@ -102,12 +95,13 @@ class Compiler:
     """``by_id_alone`` names the external pillars whose data depends on nothing but the id."""
 
     def __init__(self, opts: Mapping[str, Any], by_id_alone: Collection[str] = ()) -> None:
+        opts = pillars.without_source_check(opts)
         # An external pillar has these of the minion that asks.
         self._opts = {key: one for key, one in opts.items() if key not in ("grains", "pillar", "minion_id")}
         self._opts["file_client"] = "local"
         self._shared = self._salts(_NOBODY, {"id": _NOBODY})
         self._renderers = self._shared.rend = _Renderers(self._shared.rend)
-        external = [name for entry in opts.get("ext_pillar") or () for name in entry]
+        external = pillars.external_names(opts)
         self._quick = set(external) <= set(by_id_alone) and not any(map(opts.get, _WHOLE_COMPILER))
         try:
             self._top, errors = self._shared.get_top()
@@ -160,22 +154,31 @@ class Compiler:
                 self._shared.ignored_pillars,
             )
         try:
-            return with_causes(dict(config.plain(own.compile_pillar())), self._opts)
+            return pillars.compile_checked(own)
         finally:
             own.destroy()
 
     def _render_quickly(self, minion: str, grains: Mapping[str, Any]) -> Pillar:
         if not self._quick:
             raise _NeedsSalt
-        shared, grains = self._shared, config.plain(grains)
+        source = pillar_source.read(self._opts, lambda: self._render_files(minion, grains))
+        if source.is_exact:
+            pillar, errors = self._shared.ext_pillar(yaml_scalars.values_only(source.data))
+        else:
+            with pillar_source.honouring_shebangs():
+                pillar, errors = self._shared.ext_pillar(*self._render_files(minion, grains))
+        if errors:
+            raise _NeedsSalt
+        return pillars.check_source(self._shared, config.plain(pillar), lambda: source)
+
+    def _render_files(self, minion: str, grains: Mapping[str, Any]) -> tuple[Any, list[str]]:
+        grains = config.plain(grains)
         # A copy throughout, since Jinja can change what is in it.
         opts = {**config.plain(self._base), "id": minion, "minion_id": minion, "grains": grains}
         self._renderers.context = {"grains": grains, "opts": opts, "pillar": {}, "salt": _NoFunctions()}
-        shared.minion_id = minion
-        pillar, errors = shared.ext_pillar(*shared.render_pillar(self._matches(minion, opts)))
-        if errors:
-            raise _NeedsSalt
-        return dict(config.plain(pillar))
+        self._shared.minion_id = minion
+        pillar, errors = self._shared.render_pillar(self._matches(minion, opts))
+        return pillar, errors
 
     @cached_property
     def _base(self) -> dict[str, Any]:

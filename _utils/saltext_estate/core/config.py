@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError, ValidationInfo
 from pydantic_core import ErrorDetails
 
-from . import secrets
+from . import redaction, secrets
 from .documents import DEEPEST, MOST_VALUES
 from .errors import InputError
 from .findings import Findings, suggestion
 
 T = TypeVar("T")
 M = TypeVar("M", bound="Model")
+
+SPLIT_SECRET = "a key with no value follows a secret. If the secret holds a comma, put it in quotes."
 
 
 class Model(BaseModel):
@@ -75,22 +75,6 @@ def names(given: Any) -> list[str]:
     if not (found := list(filter(None, (text(part).strip() for part in parts)))) and given is not None:
         raise ValueError("need at least one name, or leave this out.")
     return found
-
-
-def path(value: object) -> Path:
-    """A runner's argument that names a file on the master."""
-    if not (given := text(value)):
-        raise ValueError("need the name of a file.")
-    return Path(given).expanduser().absolute()
-
-
-def output(value: object) -> Path:
-    """A file to write, checked before the long work whose result it gets."""
-    if (file := path(value)).is_dir():
-        raise ValueError(f"{file} is a folder. Name a file.")
-    if not os.access(folder := next(one for one in file.parents if os.path.lexists(one)), os.W_OK):
-        raise ValueError(f"{file} cannot be written, as Salt's user may not write to {folder}.")
-    return file
 
 
 def flag(value: object) -> bool:
@@ -181,9 +165,32 @@ def load(
         return model.model_validate(plain({} if data is None else data), context=resolve)
     except ValidationError as failure:
         for error in failure.errors():
-            place = (where or f"pillar {key}:") + ":".join(map(str, error["loc"]))
-            findings.error(place.rstrip(": "), _explain(model, error))
+            path, message = error["loc"], _explain(model, error)
+            if error["type"] == "extra_forbidden" and _is_end_of_secret(data, path):
+                path, message = path[:-1], SPLIT_SECRET
+            place = (where or f"pillar {key}:") + ":".join(map(str, path))
+            findings.error(place.rstrip(": "), message)
         return None
+
+
+def follows_secret(mapping: Mapping[Any, Any], key: object) -> bool:
+    """Return whether ``key`` may be the end of a secret, as ``cd`` is in ``{password: ab,cd}``."""
+    previous = None
+    for name, value in mapping.items():
+        if name == key:
+            return value is None and redaction.is_secret_name(str(previous))
+        if value is not None:
+            previous = name
+    return False
+
+
+def _is_end_of_secret(data: Any, path: tuple[int | str, ...]) -> bool:
+    try:
+        for part in path[:-1]:
+            data = data[part]
+    except (LookupError, TypeError):  # a validator has reshaped the data
+        return False
+    return isinstance(data, Mapping) and follows_secret(data, path[-1])
 
 
 def sound(model: type[M], data: Any, key: str, resolve: secrets.Resolver = None) -> M:

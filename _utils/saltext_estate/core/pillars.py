@@ -1,37 +1,111 @@
-"""Renders pillar now. The copy in a daemon's memory predates the latest edit."""
+"""Renders pillar now, since the copy in a daemon's memory predates the latest edit, and reads its errors."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import salt.pillar
+import salt.utils.dictupdate
 import yaml
 
-from . import config, documents, files
+from . import config, documents, files, pillar_source
 from .errors import InputError
 
 Pillar = Mapping[str, Any]
+
+SOURCE_CHECK = "estate"  # the external pillar that compares values with the text of their files
+SOURCE_ERRORS = "estate_errors"  # the pillar key that holds its messages, by pillar path
 
 
 def render(
     opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str, asked: Mapping[str, Any] | None = None
 ) -> Pillar:
-    """``asked`` reaches external pillars as their ``extra_minion_data``."""
-    compiler = salt.pillar.get_pillar(
-        {**opts, "pillar_cache": False, "minion_data_cache": False},  # neither read the master's nor write it
+    """Render a minion's pillar. ``asked`` reaches external pillars as their ``extra_minion_data``."""
+    compiler = _compiler(opts, grains, minion, asked)
+    try:
+        if isinstance(compiler, salt.pillar.Pillar):
+            return compile_checked(compiler)
+        return dict(compiler.compile_pillar())  # by the master
+    finally:
+        compiler.destroy()
+
+
+def _compiler(
+    opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str, asked: Mapping[str, Any] | None = None
+) -> Any:
+    return salt.pillar.get_pillar(
+        # Neither read the master's cache nor write it. Salt 3008 would merge the files over opts["pillar"].
+        {**without_source_check(opts), "pillar": {}, "pillar_cache": False, "minion_data_cache": False},
         dict(grains),
         minion,
         opts.get("saltenv"),
         pillarenv=opts.get("pillarenv"),
         extra_minion_data=dict(asked or {}),
     )
+
+
+def external_names(opts: Mapping[str, Any]) -> list[str]:
+    """Return the names of the configured external pillars, in order."""
+    return [name for entry in opts.get("ext_pillar") or () if isinstance(entry, Mapping) for name in entry]
+
+
+def without_source_check(opts: Mapping[str, Any]) -> dict[str, Any]:
+    """Return options for a compiler that makes the check itself, whether or not it is configured."""
+    entries = opts.get("ext_pillar") or ()
+    others = [entry for entry in entries if not (isinstance(entry, Mapping) and SOURCE_CHECK in entry)]
+    return {**opts, "ext_pillar": others}
+
+
+def compile_checked(compiler: salt.pillar.Pillar) -> Pillar:
+    """Compile a pillar with one of Salt's local compilers, and check it against its files."""
+    with pillar_source.honouring_shebangs():
+        pillar = config.plain(compiler.compile_pillar())
+    return with_causes(check_source(compiler, pillar, lambda: _read_source(compiler)), compiler.opts)
+
+
+def check_source(
+    compiler: salt.pillar.Pillar, pillar: dict[str, Any], read_source: Callable[[], pillar_source.Source]
+) -> dict[str, Any]:
+    """Add the errors that the check finds. It knows every system's models, so Salt's loader finds it."""
+    if SOURCE_CHECK not in compiler.ext_pillars:
+        raise InputError(
+            f"The pack's external pillar {SOURCE_CHECK} did not load, so pillar cannot be checked. "
+            "If the pack is synced, run saltutil.sync_all. See estate.doctor."
+        )
+    errors = compiler.ext_pillars[SOURCE_CHECK](compiler.minion_id, pillar, read_source=read_source)
+    return {**pillar, **errors}
+
+
+def read_source_of(opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str) -> pillar_source.Source:
+    """Read a minion's files in ``pillar_roots`` and ``git_pillar``."""
+    compiler = _compiler(opts, grains, minion)
     try:
-        return with_causes(dict(compiler.compile_pillar()), opts)
+        return _read_source(compiler)
     finally:
         compiler.destroy()
+
+
+def _read_source(compiler: salt.pillar.Pillar) -> pillar_source.Source:
+    opts = compiler.opts
+
+    def render_files() -> tuple[Any, list[str]]:
+        top, _ = compiler.get_top()
+        data, errors = compiler.render_pillar(compiler.top_matches(top))
+        for entry in opts["ext_pillar"]:
+            if "git" not in entry or "git" not in compiler.ext_pillars:
+                continue
+            remotes = entry["git"] if isinstance(entry["git"], list) else [entry["git"]]
+            from_git = compiler.ext_pillars["git"](compiler.minion_id, {}, *remotes)
+            lower, upper = (from_git, data) if opts.get("ext_pillar_first") else (data, from_git)
+            data = salt.utils.dictupdate.merge(
+                lower, upper, compiler.merge_strategy, opts["renderer"], opts.get("pillar_merge_lists", False)
+            )
+        return data, errors
+
+    return pillar_source.read(opts, render_files)
 
 
 def with_causes(pillar: dict[str, Any], opts: Mapping[str, Any]) -> Pillar:
@@ -74,11 +148,32 @@ def _broken_line(text: str) -> int | None:
     return None
 
 
-def whole(pillar: Pillar) -> Pillar:
-    """A file that failed to render leaves keys out, which would then look as if they had been removed."""
+def whole(pillar: Pillar, *keys: str) -> Pillar:
+    """
+    Return the pillar, unless a file failed to render or a value under one of ``keys`` is not as typed.
+
+    A file that failed leaves keys out, which would then look as if they had been removed.
+    """
     if errors := pillar.get("_errors"):
         raise InputError("\n".join(f"pillar: {error}" for error in errors))
+    require_as_typed(pillar, *keys)
     return pillar
+
+
+def require_as_typed(pillar: Pillar, *keys: str) -> None:
+    """Raise the errors that the source check found for the pillar paths ``keys``."""
+    errors = [error for key in keys for error in source_errors(pillar, key)]
+    if errors:
+        raise InputError("\n".join(errors))
+
+
+def source_errors(pillar: Pillar, key: str = "") -> list[str]:
+    """Return what the source check found at, above or below the pillar path ``key``, or anywhere."""
+    return [
+        f"pillar {path}: {message}"
+        for path, message in pillar.get(SOURCE_ERRORS, {}).items()
+        if not key or f"{path}:".startswith(f"{key}:") or key.startswith(f"{path}:")
+    ]
 
 
 def of_runner(opts: Mapping[str, Any], pillar_id: str) -> Pillar:
@@ -92,6 +187,7 @@ def settings(opts: Mapping[str, Any], pillar_id: str, key: str, model: type[conf
 
 
 def settings_in(pillar: Pillar, key: str, model: type[config.M]) -> config.M | None:
+    require_as_typed(pillar, key)
     try:
         source = config.lookup(pillar, key)
     except ValueError:

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 MASK = "********"
 SDB = "sdb://"
-DIGITS_WARNING = "a number is read as its digits, but YAML has dropped any leading zeros. Quote it."
+QUOTE_IT = "Quote it. On a command line, quote it twice: NAME='\"VALUE\"'."
 
 # Looks up an sdb:// address. Where there is none, as on the master, addresses stay as they are.
 Resolver = Callable[[str], Any] | None
@@ -23,14 +23,23 @@ def is_reference(value: object) -> bool:
 def read(value: object, resolve: Resolver) -> str:
     """Return a secret as text. The ``ValueError`` for an unusable one never shows it."""
     if isinstance(value, str) and is_reference(value):
-        value = _look_up(value, resolve)
-    if isinstance(value, int) and not isinstance(value, bool):
-        return str(value)
+        address = value
+        value = _look_up(address, resolve)
+        if not isinstance(value, str):
+            raise ValueError(f"{address} holds {_kind(value)}, not text. Store it as text, in quotes.")
     if value is None:
         raise ValueError("the key is empty. Give it a value or an sdb:// address, or remove it.")
     if not isinstance(value, str):
-        raise ValueError(f"YAML read this secret as a {type(value).__name__}, not as text. Quote it.")
+        raise ValueError(f"YAML read this secret as {_kind(value)}, not as text. {QUOTE_IT}")
     return value
+
+
+def _kind(value: object) -> str:
+    if isinstance(value, bool):
+        return "a boolean"
+    if isinstance(value, int | float):
+        return "a number"
+    return "a list" if isinstance(value, list) else "a mapping"
 
 
 def is_token(text: str) -> bool:

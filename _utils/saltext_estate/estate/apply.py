@@ -13,7 +13,7 @@ from typing import Any
 import salt.state
 import salt.utils.jid
 
-from ..core import config, forks, progress
+from ..core import config, forks, output_files, progress
 from ..core.errors import EstateError, InputError
 from ..core.findings import count, some, suggestion
 from ..core.results import Report
@@ -44,7 +44,7 @@ def _approved(found: scope.Scope, approve: Any) -> dict[str, list[str]]:
 def _saved(plan: Any) -> saved.Saved | None:
     if plan is None:
         return None
-    return saved.read(config.argument("plan", config.path, plan))
+    return saved.read(config.argument("plan", output_files.path, plan))
 
 
 def apply(opts: Mapping[str, Any], stages: Any, plan: Any, approve: Any, test: Any) -> Report:
@@ -98,7 +98,8 @@ def _orchestrate(opts: Mapping[str, Any], high: dict[str, Any]) -> dict[str, Any
     )
     try:
         with forks.stopped_together():
-            states = salt.state.State(own, jid=jid, initial_pillar={"estate": None}).call_high(high)
+            # The stages render their own pillar. Given an empty one, Salt would render the master's.
+            states = salt.state.State(own, jid=jid, initial_pillar={"unused": True}).call_high(high)
     finally:  # where parallel states leave their returns
         shutil.rmtree(Path(opts["cachedir"], jid), ignore_errors=True)
     if not isinstance(states, dict):

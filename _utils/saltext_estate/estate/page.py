@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 
 import jinja2
 
+from ..core import output_files
 from ..core.results import Report
 from ..core.table import printable
 from . import rows
@@ -20,6 +21,10 @@ _TITLES = {
     "note": "Notes",
 }
 _HEADLINES = {"ok": "No changes", "changes": "Changes found", "failed": "The plan failed"}
+
+KIND = output_files.FileKind(
+    "a page that estate.plan wrote", lambda file: b"\n<title>Estate plan: " in output_files.head(file)
+)
 
 _PAGE = """\
 <!doctype html>

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..core import config, files, forks, progress
+from ..core import config, files, forks, output_files, progress
+from ..core.errors import InputError
 from ..core.results import Report
 from . import page, rows, saved, scope
 from .census import Census
@@ -26,8 +27,10 @@ def foresee(found: scope.Scope) -> Report:
 
 
 def plan(opts: Mapping[str, Any], stages: Any, save: Any, html: Any, user: str) -> Report:
-    plan_file = None if save is None else config.argument("save", config.output, save)
-    page_file = None if html is None else config.argument("html", config.output, html)
+    plan_file = output_files.writable("save", save, saved.KIND)
+    page_file = output_files.writable("html", html, page.KIND)
+    if plan_file and page_file and plan_file.resolve() == page_file.resolve():
+        raise InputError("html: this is the file of save too. Name another.")
 
     def work(found: scope.Scope, is_first: bool = True) -> Report:
         if not plan_file:

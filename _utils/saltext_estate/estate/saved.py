@@ -14,7 +14,7 @@ import filelock
 import salt.fileclient
 import salt.utils.data
 
-from ..core import files
+from ..core import files, output_files
 from ..core.errors import InputError
 from ..core.findings import some
 from ..core.results import Report
@@ -116,6 +116,17 @@ def read(path: Path) -> Saved:
         raise InputError(f"plan: {path} cannot be read: {err.strerror}.") from None
     except (ValueError, LookupError, TypeError):
         raise InputError(f"plan: {path} is not what estate.plan writes with save=.") from None
+
+
+def _is_plan(path: Path) -> bool:
+    try:
+        read(path)
+    except InputError:
+        return False
+    return True
+
+
+KIND = output_files.FileKind("a plan that estate.plan saved", _is_plan)
 
 
 def check(plan: Saved, census: Census) -> None:

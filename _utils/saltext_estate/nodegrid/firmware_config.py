@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ..core.config import Model, Seconds, Text, shaped, sound
 from ..core.errors import InputError
+from ..core.pillars import require_as_typed
 
 Version = Annotated[
     str, shaped(r"v?\d+\.\d+\.\d+", "a whole version, such as 6.0.5"), AfterValidator(lambda v: v.lstrip("v"))
@@ -61,6 +62,7 @@ class Firmware(Model):
 
 
 def declared(pillar: Mapping[str, Any]) -> Firmware | None:
+    require_as_typed(pillar, "nodegrid:firmware")
     own = pillar.get("nodegrid")
     if not isinstance(own, Mapping) or own.get("firmware") is None:
         return None

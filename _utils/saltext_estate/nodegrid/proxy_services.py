@@ -48,7 +48,7 @@ def _installed() -> set[str]:
 
 
 def _declared(pillar: Mapping[str, Any]) -> Proxies:
-    own = pillars.whole(pillar).get("nodegrid")
+    own = pillars.whole(pillar, "nodegrid:proxies").get("nodegrid")
     given = own.get("proxies") if isinstance(own, Mapping) else None
     return config.sound(Proxies, given, "nodegrid:proxies")
 

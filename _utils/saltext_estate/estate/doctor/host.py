@@ -28,6 +28,17 @@ def installation(users: list[str], written_for: str, missing: ImportError | None
     yield from copies.in_memory()
 
 
+def source_check(opts: Mapping[str, Any], file: str) -> Iterator[Finding]:
+    """Check that the host which renders pillar compares it with its files. ``file`` holds its options."""
+    if not any(isinstance(entry, Mapping) and "estate" in entry for entry in opts.get("ext_pillar") or ()):
+        yield Finding(
+            "error",
+            "source_check",
+            "ext_pillar lacks estate, so highstate would use a value that YAML alters, such as 22:23 or 007.",
+            f'Add "- estate: {{}}" to the end of ext_pillar in {file}, and restart the daemon.',
+        )
+
+
 def _proxy_mode(opts: Mapping[str, Any]) -> Iterator[Finding]:
     forks, delta = opts.get("multiprocessing", True), opts.get("subproxy")
     if delta and not forks:
@@ -50,6 +61,8 @@ def examine(
     systems = needs.systems({"proxy": opts.get("proxy"), **pillar})
     found = [*installation(systems, written_for, missing), *needs.programs(systems, pillar)]
     found += copies.against_file_server(opts, [one for one in systems if one != needs.GATEWAY], False)
+    if opts.get("file_client") == "local" and not opts.get("use_master_when_local"):
+        found += source_check(opts, "this minion's configuration")
     if needs.mapping(opts, "proxy").get("proxytype") == "nodegrid":
         found += _proxy_mode(opts)
     if pillar.get("_errors"):

@@ -29,6 +29,7 @@ def examine(
     opts: Mapping[str, Any], target: Any, kind: str, written_for: str, missing: ImportError | None
 ) -> Report:
     found, answers, estate = [*master.logging(opts), *master.daemon(opts)], {}, None
+    found += host.source_check(opts, "the master's configuration")
     if missing or written_for != saltext_estate.__version__:
         problem = "No pillar was read and no minion was asked, since the master's pack does not load."
         found.append(Finding("warning", "minions", problem, "Mend it, or run salt '*' estate.doctor."))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core import config, files, sheets
+from ...core import files, output_files, sheets
 from ...core.jobs import Reply
 from ...core.results import Report
 from .. import reading, show
@@ -12,6 +12,11 @@ from .fleet import Fleet
 from .unit import Unit, task
 
 _COLUMNS = ("model", "version", "serial_number", "ports")
+_HEADER = ("id", *_COLUMNS, "error")
+_KIND = output_files.FileKind(
+    "a list that nodegrid.inventory wrote",
+    lambda file: output_files.head(file).startswith(sheets.csv([_HEADER])),
+)
 
 
 @task
@@ -25,7 +30,7 @@ def describe(unit: Unit) -> dict[str, Any]:
 
 def inventory(fleet: Fleet, csv: Any) -> Report:
     """A device that does not answer is listed with what was last known of it."""
-    file = None if csv is None else config.argument("csv", config.output, csv)
+    file = output_files.writable("csv", csv, _KIND)
     replies = {
         device: Reply(dict.fromkeys(_COLUMNS) | fleet.devices.facts(device) | data, error)
         for device, (data, error) in fleet.run(describe).items()
@@ -34,5 +39,5 @@ def inventory(fleet: Fleet, csv: Any) -> Report:
     if file is None:
         return report
     rows = [[device, *map(data.get, _COLUMNS), error] for device, (data, error) in replies.items()]
-    files.write_atomic(file, sheets.csv([["id", *_COLUMNS, "error"], *rows]), 0o644)
+    files.write_atomic(file, sheets.csv([_HEADER, *rows]), 0o644)
     return report._replace(summary=f"{report.summary}; wrote {file}")

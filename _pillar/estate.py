@@ -1,0 +1,38 @@
+"""
+Checks that the pack's keys arrive in pillar as they were typed, so that ``22:23`` is never used as 1343.
+
+.. code-block:: yaml
+
+    ext_pillar:
+      - estate: {}
+
+It renders the files of a minion that has such keys once more, those of ``git_pillar`` too. Errors go to the
+key ``estate_errors``, where they stop the pack's own states and no others.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import saltext_estate
+
+MISSING = None
+try:
+    from saltext_estate.estate import source_check
+except ImportError as err:
+    MISSING = err
+
+if TYPE_CHECKING:
+    __grains__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+
+
+def __virtual__() -> str | tuple[bool, str]:
+    return saltext_estate.virtual("estate", "0.1.0", MISSING)
+
+
+def ext_pillar(minion_id: str, pillar: Any, *ignored: Any, read_source: Any = None) -> dict[str, Any]:
+    """``read_source`` comes from the pack's own pillar compiler, which has the files at hand."""
+    if read_source:
+        return source_check.annotate(pillar, read_source)
+    return source_check.annotate_for_salt(__opts__, __grains__, minion_id, pillar)
