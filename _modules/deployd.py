@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import salt.loader
+
 import saltext_estate
 
 MISSING = None
@@ -18,7 +20,6 @@ try:
     from saltext_estate.deployd import doctor as _doctor
     from saltext_estate.deployd.config import release
     from saltext_estate.deployd.host import Host
-    from saltext_estate.deployd.pillar import load_agent
 except ImportError as err:
     MISSING = err
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     __opts__: dict[str, Any] = {}
     __pillar__: Any = None
     __salt__: Any = None
+    __utils__: Any = None
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -39,9 +41,15 @@ def _host() -> Host:
     return Host.of(pillars.render(__opts__, __grains__, __opts__["id"]), __opts__, __salt__.value())
 
 
+def _status(host: Host) -> dict[str, Any]:
+    """Return the status. A template's ``pillar.get`` must see the fresh pillar, or it would seem held."""
+    host.functions = salt.loader.minion_mods({**__opts__, "pillar": host.pillar}, utils=__utils__.value())
+    return host.status()
+
+
 def status() -> dict[str, Any]:
     """
-    Return the installed ``version``, the ``pinned`` one, whether that is ``held``, and the agent's health.
+    Return the installed ``version``, the ``pinned`` one, whether any change is ``held``, and the health.
 
     Healthy means that the status command passes, the timer and any proxy are on, and the last tick did
     not fail. Otherwise the job fails, and ``problems`` says why.
@@ -53,7 +61,7 @@ def status() -> dict[str, Any]:
         salt 'env-*' deployd.status
     """
     with reported():
-        return _host().status()
+        return _status(_host())
 
 
 def tick(test: bool = False) -> dict[str, Any]:
@@ -70,13 +78,13 @@ def tick(test: bool = False) -> dict[str, Any]:
         if test:
             raise InputError("A tick has no dry run, so none was started. Remove test=True to run it.")
         host = _host()
-        agent.tick(load_agent(host.pillar))
-        return host.status()
+        agent.tick(host.running_agent())
+        return _status(host)
 
 
 def logs(lines: int = 50, since: str | None = None) -> str:
     """
-    Return the end of the agent's journal, with its token and grants masked. ``since`` is journalctl's.
+    Return the end of the agent's journal, with secrets masked. ``since`` is journalctl's.
 
     CLI Example:
 
@@ -85,7 +93,7 @@ def logs(lines: int = 50, since: str | None = None) -> str:
         salt env-qa-02 deployd.logs lines=200 since=-1h
     """
     with reported():
-        return agent.logs(load_agent(_host().pillar), lines, since)
+        return agent.logs(_host().running_agent(), lines, since)
 
 
 def fetch(version: str | None = None) -> str:
@@ -117,13 +125,12 @@ def doctor() -> dict[str, Any]:
         salt 'env-*' deployd.doctor
     """
     with reported():
-        host = _host()
-        return _doctor.examine(host.pillar, host.resolve)
+        return _doctor.examine(_host())
 
 
 def settings() -> dict[str, Any]:
     """
-    Return the values that the formula places, such as the agent's ``config``. None is a secret.
+    Return the values that the formula places, and the ``config`` that pillar declares, with secrets masked.
 
     CLI Example:
 

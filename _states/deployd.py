@@ -1,7 +1,8 @@
 """
 The steps of the ``deployd`` formula that Salt's own states cannot do.
 
-Each reads pillar ``deployd``, so no rendered state holds a secret. ``name`` is only a label.
+Each reads pillar ``deployd``, so no rendered state holds a secret.
+Except in ``written``, ``name`` is only a label.
 """
 
 from __future__ import annotations
@@ -51,7 +52,7 @@ def enrolled(name: str) -> dict[str, Any]:
 
 def installed(name: str) -> dict[str, Any]:
     """
-    Ensure the pinned release, by upgrade or downgrade. On a host in a wave, report the move as held.
+    Ensure the pinned release, by upgrade or downgrade. In a wave, ensure the one last rolled out.
 
     .. code-block:: yaml
 
@@ -59,6 +60,33 @@ def installed(name: str) -> dict[str, Any]:
           deployd.installed: []
     """
     return _converge(name, Host.install)
+
+
+def written(name: str) -> dict[str, Any]:
+    """
+    Ensure the file ``config``, ``ca``, ``interval`` or ``proxy``. In a wave, as it was last rolled out.
+
+    .. code-block:: yaml
+
+        deployd-config:
+          deployd.written:
+            - name: config
+    """
+    return _converge(name, lambda host, test: host.write_file(name, test))
+
+
+def recorded(name: str) -> dict[str, Any]:
+    """
+    Record what the formula has applied. In a wave, list the changes that are held.
+
+    .. code-block:: yaml
+
+        deployd-record:
+          deployd.recorded:
+            - require:
+              - sls: deployd.config
+    """
+    return _converge(name, Host.record_baseline)
 
 
 def removed(name: str) -> dict[str, Any]:
@@ -82,7 +110,7 @@ def identity_readable(name: str) -> dict[str, Any]:
         deployd-acl:
           deployd.identity_readable: []
     """
-    return _converge(name, lambda host, test: identity.allow(host.wanted, test))
+    return _converge(name, lambda host, test: identity.allow(host.target, test))
 
 
 def identity_revoked(name: str) -> dict[str, Any]:
@@ -94,7 +122,7 @@ def identity_revoked(name: str) -> dict[str, Any]:
         deployd-acl-removed:
           deployd.identity_revoked: []
     """
-    return _converge(name, lambda host, test: identity.revoke(host.wanted, test))
+    return _converge(name, lambda host, test: identity.revoke(host.target, test))
 
 
 def granted(name: str) -> dict[str, Any]:
@@ -136,7 +164,7 @@ def healthy(name: str) -> dict[str, Any]:
     def check(host: Host, test: bool) -> Outcome:
         if test and any(state["changes"] for tag, state in __running__.items() if tag.startswith("deployd_")):
             return outcome("Would be checked after the changes.")
-        return outcome(agent.check_health(host.wanted))
+        return outcome(agent.check_health(host.target))
 
     return _converge(name, check)
 

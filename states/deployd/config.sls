@@ -22,48 +22,25 @@ deployd-acl:
 {%- if not deployd.held %}
 
 deployd-config:
-  file.managed:
-{%- if deployd.config_template %}
-    - source: {{ deployd.config_template | json }}
-    - template: jinja
-    - context:
-        config: {{ deployd.config | json }}
-{%- else %}
-    - contents: {{ deployd.config_text | json }}
-{%- endif %}
-    - name: {{ deployd.config_file | json }}
-    - user: root
-    - group: {{ deployd.group | json }}
-    - mode: "0640"
-    - makedirs: true
-    - dir_mode: "0750"
+  deployd.written:
+    - name: config
     - require:
       - deployd: deployd-package
 
-{%- if deployd.bao_ca_pem %}
+{%- if deployd.has_ca %}
 
 deployd-ca:
-  file.managed:
-    - name: {{ deployd.ca_file | json }}
-    - contents: {{ deployd.bao_ca_pem | json }}
-    - mode: "0644"
-    - makedirs: true
+  deployd.written:
+    - name: ca
     - require:
-      - file: deployd-config
+      - deployd: deployd-config
 {%- endif %}
 
-{%- for name, unit in deployd.unit_files.items() %}
+{%- for name in deployd.unit_files %}
 
 deployd-{{ name }}-file:
-{%- if unit.text %}
-  file.managed:
-    - contents: {{ unit.text | json }}
-    - mode: "0644"
-    - makedirs: true
-{%- else %}
-  file.absent:
-{%- endif %}
-    - name: {{ unit.path | json }}
+  deployd.written:
+    - name: {{ name | json }}
     - require:
       - deployd: deployd-package
 {%- endfor %}

@@ -25,13 +25,22 @@ deployd-proxy:
       - deployd: deployd-package
     # Without its file, a unit can no longer be disabled.
     - require_in:
-{%- for name, unit in deployd.unit_files.items() if not unit.text %}
-      - file: deployd-{{ name }}-file
+{%- for name, unit in deployd.unit_files.items() if not unit.present %}
+      - deployd: deployd-{{ name }}-file
 {%- else %} []
 {%- endfor %}
 {%- endif %}
     - watch_in:
       - deployd: deployd-tick
+{%- endif %}
+
+deployd-record:
+  deployd.recorded:
+    - require:
+      - deployd: deployd-package
+      - sls: deployd.config
+{%- if not deployd.held %}
+      - service: deployd-proxy
 {%- endif %}
 
 deployd-grant:
@@ -49,7 +58,7 @@ deployd-timer:
     - watch:
       - deployd: deployd-package
 {%- if "interval" in deployd.unit_files and not deployd.held %}
-      - file: deployd-interval-file
+      - deployd: deployd-interval-file
 {%- endif %}
 
 deployd-tick:

@@ -22,6 +22,9 @@ pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 PILOT, DEV, LAST = lab.NAMES
 CONFIG, GRANT = "/etc/monky-deployd/config.yaml", "/etc/monky-deployd/bootstrap.jwt"
 DATA, IDENTITY = "/var/lib/monky-deployd", f"{lab.IDENTITIES}/monky-host.{PILOT}.json"
+CA = "/etc/monky-deployd/openbao-ca.pem"
+INTERVAL = "/etc/systemd/system/monky-deployd.timer.d/estate-interval.conf"
+RECORD = "/var/lib/saltext-estate/deployd/record.json"
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +33,7 @@ def fleet(hosts_can_run, tmp_path_factory):
         tmp_path_factory.mktemp("fleet"), print, options={"log_level_logfile": "debug"}
     ) as running:
         running.grants = []
+        running.config_secrets = []
         with events_recorded(running.site):
             yield running
 
@@ -102,12 +106,14 @@ def test_a_first_run_does_every_step_and_clean_undoes_them(fleet, op, host, alon
     steps = ["package", "acl", "config", "ca", "proxy", "grant", "timer", "tick"]
     assert set(op.converge(PILOT)) == {f"deployd-{step}" for step in steps}
     assert host.path(f"{DATA}/checked-in").read_text() == f"{PILOT} at a: b # {{{{ c }}}} 'é\""
-    assert host.path("/etc/monky-deployd/openbao-ca.pem").read_text() == ca
+    assert host.path(CA).read_text() == ca
     assert (ticks(host), host.path(GRANT).exists(), active(host, "monky-deployd-proxy")) == (1, False, True)
     assert op.call(PILOT, "deployd.doctor").data["problems"] == []
 
     alone()
-    assert set(op.converge(PILOT)) == {"deployd-config", "deployd-proxy", "deployd-tick"}
+    changes = op.converge(PILOT)
+    assert set(changes) == {"deployd-config", "deployd-proxy", "deployd-tick"}
+    assert changes["deployd-config"]["bao.ca_file"] == {"old": CA, "new": None}
     assert not active(host, "monky-deployd-proxy")
 
     op.converge(PILOT, "deployd.clean")
@@ -314,18 +320,134 @@ def test_a_good_release_goes_everywhere_and_a_broken_one_stops_at_the_pilot(flee
     assert op.runner("deployd.fleet").summary == "3 of 3 hosts healthy; 3 on 0.1.5"
 
 
-@pytest.mark.parametrize("fault", ["install", "status", "config"])
+@pytest.mark.parametrize("fault", ["install", "status"])
 def test_the_pilot_is_put_back_from_any_fault(fleet, op, on_0_1_4, fault):
-    if fault == "config":
-        fleet.declare("0.1.4", config={"identity": "/nowhere"})
-    else:
-        fleet.publish(f"0.2.0-{fault}", fault)
-        fleet.declare(f"0.2.0-{fault}")
+    fleet.publish(f"0.2.0-{fault}", fault)
+    fleet.declare(f"0.2.0-{fault}")
     ret = op.runner("deployd.rollout")
     assert (ret.code, ret.failed, fleet.versions()) == (1, [PILOT], ["0.1.4"] * 3)
     assert ret.results[PILOT]["comment"].endswith("Put back on 0.1.4, where it is healthy.")
     after = op.apply(PILOT)
     assert (after.code, after.changes) == (0, {})
+
+
+def test_a_configuration_that_the_pilot_rejects_reaches_no_host(fleet, op, on_0_1_4):
+    configs = [each.path(CONFIG).read_text() for each in fleet.hosts.values()]
+    fleet.declare("0.1.4", tenancy={"port": 8443})
+    ret = op.runner("deployd.rollout")
+    assert (ret.code, ret.failed) == (1, [PILOT])
+    assert ret.results[PILOT]["comment"].endswith("Put back on 0.1.4, where it is healthy.")
+    for name in (PILOT, LAST):
+        fleet.hosts[name].run("sed", "-i", "s/cbs/edited/", CONFIG)
+    for name in lab.NAMES:
+        after = op.apply(name)
+        assert (after.code, "deployd-config" in after.changes) == (0, name != DEV)
+        assert "config: tenancy.port: 443 -> 8443" in after.states["deployd-record"]["comment"]
+    assert [each.path(CONFIG).read_text() for each in fleet.hosts.values()] == configs
+    assert [row["held"] for row in op.runner("deployd.fleet").results.values()] == [True] * 3
+
+
+def store_secret(fleet, host):
+    """Give the host a new value at ``sdb://store/licence``, and return it."""
+    secret = os.urandom(12).hex()
+    fleet.config_secrets.append(secret)
+    host.write("/root/store.yaml", f"licence: '{secret}'", 0o600)
+    return secret
+
+
+def test_a_wave_holds_every_change_and_highstate_repairs_to_what_was_rolled_out(fleet, op, host, on_0_1_4):
+    def declare(version, **more):
+        fleet.declare(version, rollout=fleet.rollout | {"waves": [PILOT]}, **more)
+        fleet.site.amend("agent", {"store": {"driver": "yaml", "files": ["/root/store.yaml"]}})
+        op.call(PILOT, "saltutil.refresh_pillar", "wait=True")
+
+    def contents():
+        return {name: host.path(name).read_text() for name in (CONFIG, CA, INTERVAL)}
+
+    secret = store_secret(fleet, host)
+    first = {"bao_ca_pem": Authority().pem, "interval": 3000, "transport": "proxy"}
+    declare("0.1.4", config={"serial": "sdb://store/licence"}, **first)
+    assert op.runner("deployd.rollout").code == 0
+    rolled_out = contents()
+    assert secret in rolled_out[CONFIG]
+    assert [text for text in (secret, fleet.registry.token) if text in host.path(RECORD).read_text()] == []
+
+    host.path(CONFIG).unlink()
+    assert (op.apply(PILOT).failures, contents()) == ("", rolled_out)
+    store_secret(fleet, host)
+    rotated = op.apply(PILOT)
+    assert (rotated.changes, contents()) == ({}, rolled_out)
+    assert "config: serial: '********' -> '********'" in rotated.states["deployd-record"]["comment"]
+
+    (fleet.site.root / "files/held.jinja").write_text("{{ dict(config, added=1) | json }}")
+    assert fleet.site.run("salt-run", "fileserver.clear_file_list_cache").returncode == 0
+    declare(
+        "0.1.5",
+        bao_ca_pem=Authority().pem,
+        config_template="salt://held.jinja",
+        proxy_command="/usr/bin/monky-deployd proxy",
+        status_pattern="0.1.5",
+        user="other",
+        create_user=True,
+    )
+    host.run("sh", "-ec", f"echo 'extra: 1' >>{CONFIG}; chmod 600 {CA}; rm {INTERVAL}")
+    host.run("systemctl", "stop", "monky-deployd-proxy")
+    host.run("dpkg", "--remove", "monky-deployd")
+    repairs = op.converge(PILOT)
+    assert repairs["deployd-config"] == {"extra": {"old": 1, "new": None}}
+    assert repairs["deployd-ca"] == {"file mode": {"old": "0600", "new": "0644"}}
+    assert (contents(), fleet.versions()[0], active(host, "monky-deployd-proxy")) == (
+        rolled_out,
+        "0.1.4",
+        True,
+    )
+    assert host.run("id", "other", check=False).status == 1
+    (warning,) = op.apply(PILOT, "deployd", "test=True").states["deployd-record"]["warnings"]
+    assert warning.startswith("Changes to package, config, ca, interval-file, proxy-file, settings are held")
+
+    host.run("sed", "-i", f"s/{secret}/lost/", CONFIG)
+    assert "cannot be repaired" in op.apply(PILOT).failures
+    host.write(CONFIG, rolled_out[CONFIG], 0o640)
+
+    declare("0.1.4")
+    planned = op.runner("estate.plan").results[f"deployd:{PILOT}"]["changes"]
+    assert planned["config: serial"] == {"old": "********", "new": None}
+    assert planned["interval-file: OnUnitActiveSec"] == {"old": "3000s", "new": None}
+    assert op.runner("estate.apply").code == 0
+    assert (host.path(INTERVAL).exists(), op.call(PILOT, "deployd.status").data["held"]) == (False, False)
+
+
+def test_a_rollout_visits_a_host_that_was_edited_to_match_pillar(fleet, op, host, on_0_1_4):
+    fleet.declare("0.1.4", site="moved", rollout=fleet.rollout | {"waves": [PILOT]})
+    host.run("sed", "-i", "s/cbs/moved/", CONFIG)
+    changes = op.runner("deployd.rollout").results[PILOT]["changes"]
+    assert changes == {"config": {"site": {"old": "cbs", "new": "moved"}}}
+    assert op.apply(PILOT).changes == {}
+
+
+def test_a_record_of_version_1_is_kept_and_nothing_is_overwritten_on_a_guess(fleet, op, host, on_0_1_4):
+    grants = json.loads(host.path(RECORD).read_text())["grants"]
+    released = json.dumps({"grants": grants, "checkpoint": None, "rejected": "0.1.4@0f", "version": 1})
+    host.write(RECORD, released, 0o600)
+    config = host.path(CONFIG).read_text()
+    assert (op.apply(PILOT, "deployd", "test=True").changes, host.path(RECORD).read_text()) == ({}, released)
+
+    fleet.declare("0.1.4", tenancy={"port": 8443})
+    unknown = op.apply(PILOT)
+    assert (unknown.code, unknown.changes, host.path(RECORD).read_text()) == (0, {}, released)
+    comment = unknown.states["deployd-record"]["comment"]
+    assert ("no record of what was rolled out" in comment, "443 -> 8443" in comment) == (True, True)
+
+    fleet.declare("0.1.4")  # the host matches pillar, so that is what was rolled out
+    assert op.apply(PILOT).changes == {}
+    record = json.loads(host.path(RECORD).read_text())
+    assert (record["version"], record["grants"]) == (2, grants)
+    fleet.declare("0.1.4", tenancy={"port": 8443})
+    host.path(CONFIG).unlink()
+    assert (op.apply(PILOT).code, host.path(CONFIG).read_text()) == (0, config)
+
+    assert op.apply(PILOT, "deployd.clean").code == 0
+    assert "The install of 0.1.4 is held" in op.apply(PILOT).states["deployd-package"]["comment"]
 
 
 def test_a_rejected_release_can_be_mended_and_uploaded_again(fleet, op, on_0_1_4):
@@ -372,6 +494,8 @@ def test_a_killed_runner_resumes_and_can_still_go_back(fleet, op, host, on_0_1_4
         second = op.runner("deployd.rollout")
         assert (second.code, "holds env-dev-01, env-dev-06" in second.summary) == (1, True)
     fleet.declare("0.1.5")
+    eventually(lambda: "is installed" in op.apply(PILOT).states["deployd-package"]["comment"], 120)
+    assert fleet.versions()[0] == "0.1.5"  # highstate does not undo an upgrade that awaits its last check
     host.write(f"{DATA}/sick", "")
     sick = op.runner("deployd.rollout")
     host.path(f"{DATA}/sick").unlink()
@@ -434,5 +558,7 @@ def test_no_token_or_grant_is_in_any_log_event_or_job_cache(fleet, on_0_1_4):
     for witness in (b"[DEBUG", b"sealed1.", b"estate/deployd/rollout/batch"):
         assert witness in everything
     assert [
-        secret for secret in (fleet.registry.token, *grants, *tokens) if secret.encode() in everything
+        secret
+        for secret in (fleet.registry.token, *grants, *tokens, *fleet.config_secrets)
+        if secret.encode() in everything
     ] == []

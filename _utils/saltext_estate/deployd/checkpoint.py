@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import stat
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..core import files, systemd
 from . import identity, package
 from .config import Agent
 from .download import Packages
+from .record import Record
 
 Checkpoint = dict[str, Any]
 
@@ -33,7 +35,9 @@ def _units(names: list[str]) -> dict[str, dict[str, bool]]:
 def take(agent: Agent) -> Checkpoint:
     now = package.installed(agent.package)
     names = (agent.config_file, agent.ca_file, agent.interval_file, agent.proxy_file)
+    baseline = Record(agent).baseline()
     return {
+        "baseline": asdict(baseline) if baseline else None,
         "version": now.version if now.whole else None,
         "files": {name: _file(name) for name in names},
         "units": _units([agent.proxy_unit, agent.timer_unit]),

@@ -122,7 +122,7 @@ class Agent(Model):
     allow_tenancy_port_8081: bool = False
     """Accept port 8081 with `transport: sdk`, for an intercept that really is there."""
     state_dir: FilePath = "/var/lib/saltext-estate/deployd"
-    """Where this pack remembers delivered grants and the way back from an upgrade."""
+    """Where this pack remembers delivered grants, what was rolled out, and the way back."""
     timeouts: Timeouts = Timeouts()
 
     @property
@@ -181,7 +181,7 @@ class DeploydConfig(Agent):
     """An `env_id` that matches is production, where `purge` draws a warning. A guess."""
     tenancy: Tenancy = Tenancy()
     config: dict[Text, Any] = Field(default_factory=dict)
-    """Merged over the generated configuration, whose keys are guesses. It shows in diffs: no secrets."""
+    """Merged over the generated configuration, whose keys are guesses. A value may be `sdb://`."""
     config_template: Annotated[str, shaped(r"salt://.+", "a salt:// address")] | None = None
     """A Jinja template to write instead. It gets the merged keys as `config`."""
     create_user: bool = False

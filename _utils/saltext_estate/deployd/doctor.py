@@ -5,27 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..core import secrets, systemd
+from ..core import systemd
 from ..core.errors import InputError
 from ..core.findings import Findings
-from ..core.pillars import Pillar
 from . import agent as running
 from . import grant, identity, package, pillar
 from .config import Agent
+from .host import Host
 
 # What was checked, what is wrong, and the remedy.
 Problem = tuple[str, str, str]
 
 _APPLY = "Run state.apply deployd"
+_APPLY_OR_ROLL_OUT = f"{_APPLY}, or the rollout if the host is in a wave."
 _NEW_GRANT = "Run salt-run deployd.rollout, or put a new grant in deployd:bootstrap_grant and apply."
 
 
-def examine(data: Pillar, resolve: secrets.Resolver) -> dict[str, Any]:
+def examine(host: Host) -> dict[str, Any]:
     findings = Findings()
-    pillar.check(data, findings, resolve)
+    pillar.check(host.pillar, findings, host.resolve)
     problems = [("pillar", error, "Correct the pillar.") for error in findings.errors]
     try:
-        problems += _host(pillar.load_agent(data))
+        problems += _host(host.running_agent())
     except InputError:
         if not problems:
             raise
@@ -42,7 +43,7 @@ def _host(agent: Agent) -> Iterator[Problem]:
     version, whole = package.installed(agent.package)
     if not whole:
         state = "only half installed" if version else "not installed"
-        yield "package", f"{agent.package} is {state}.", f"{_APPLY}, or the rollout if the host is in a wave."
+        yield "package", f"{agent.package} is {state}.", _APPLY_OR_ROLL_OUT
         return
     if not reason and not identity.is_readable(agent):
         cause = "The tunneler drops the ACL when it replaces the file, and chmod masks it."
@@ -60,7 +61,7 @@ def _port(agent: Agent) -> Iterator[Problem]:
         return
     if agent.misses_intercept(*pillar.transport_and_port(content)):
         problem = f"{agent.config_file} has the wrong tenancy port: {pillar.PORT_HINT}"
-        yield "port", problem, f"{_APPLY}, with deployd:tenancy:port at 443."
+        yield "port", problem, f"Set deployd:tenancy:port to 443. {_APPLY_OR_ROLL_OUT}"
 
 
 def _grant(agent: Agent) -> Iterator[Problem]:

@@ -7,10 +7,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..core import digests, files, secrets
+from ..core import digests, files, redaction, secrets
 from ..core.results import Outcome, change, outcome
 from . import identity
 from .config import Agent
+from .document import Document
 from .record import Record
 
 _JWT_OR_VAULT_TOKEN = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]*|\b(?:hv[sb]|s)\.[\w-]{24,}")
@@ -79,4 +80,13 @@ def scrub(agent: Agent, text: str) -> str:
     seen = set(Record(agent).get("grants") or ())
     words = {word for pattern in (r"\S+", r"[^\s\"'=:,;()<>]+") for word in re.findall(pattern, text)}
     held += [word for word in words if digests.of(word) in seen]
-    return _JWT_OR_VAULT_TOKEN.sub(secrets.MASK, secrets.scrub(text, held))
+    return _JWT_OR_VAULT_TOKEN.sub(secrets.MASK, _config_redactor(agent).text(redaction.scrub(text, held)))
+
+
+def _config_redactor(agent: Agent) -> redaction.Redactor:
+    """Return a redactor that knows the secrets in the agent's configuration."""
+    try:
+        text = Path(agent.config_file).read_text(errors="replace")
+    except OSError:
+        return redaction.Redactor()
+    return redaction.Redactor(Document(text).secrets(Record(agent).sdb_keys()))

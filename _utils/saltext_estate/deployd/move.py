@@ -24,6 +24,7 @@ from .record import Record
 PURPOSE = "deployd grant"
 
 _HEALTH = "deployd-health"
+_RECORD = "deployd-record"
 
 
 class _Busy(EstateError):
@@ -110,7 +111,7 @@ class Move:
         if (
             saved
             and (now == saved["version"] or package.same(now, saved["target"]))
-            and (saved["goal"] == host.goal or not agent.status(host.wanted)["result"])
+            and (saved["goal"] == host.goal or not agent.status(host.target)["result"])
         ):
             return saved
         return checkpoint.take(host.wanted)
@@ -140,14 +141,14 @@ class Move:
         return {"result": True, "changes": changes}
 
     def check(self, final: bool, rollback: bool) -> dict[str, Any]:
-        wanted = self._host.wanted
+        target = self._host.target
         try:
-            comment = agent.check_health(wanted)
+            comment = agent.check_health(target)
         except EstateError as err:
             return self._fail(str(err), rollback, None)
         if final:
-            Record(wanted).put(checkpoint=None, rejected=None)
-            self._cache_only(package.installed(wanted.package).version)
+            Record(target).put(checkpoint=None)
+            self._cache_only(package.installed(target.package).version)
         return {"result": True, "comment": comment}
 
     def _cache_only(self, version: str | None) -> None:
@@ -160,12 +161,13 @@ class Move:
         saved = record.get("checkpoint")
         if not (rollback and saved):
             return {"result": False, "comment": f"{reason}\nIt was left as it is.", "changes": changes}
+        record.put(changing=True)
         try:
             restored = checkpoint.restore(wanted, self._host.packages, saved)
         except EstateError as err:
             return {"result": False, "comment": f"{reason}\nGoing back failed too: {err}", "changes": changes}
         self._cache_only(saved["version"])  # the release may be mended and uploaded again
-        record.put(checkpoint=None, **({"rejected": saved["goal"]} if restored else {}))
+        record.put(checkpoint=None, baseline=saved.get("baseline"), changing=None)
         if not restored:
             return {
                 "result": False,
@@ -182,9 +184,9 @@ class Move:
         if version is None:
             return "The package was removed again."
         with suppress(EstateError):  # the health check tells
-            agent.tick(self._host.wanted)
+            agent.tick(self._host.target)
         try:
-            agent.check_health(self._host.wanted)
+            agent.check_health(self._host.target)
         except EstateError as err:
             return f"Put back on {version}, but it is not healthy there either: {err}"
         return f"Put back on {version}, where it is healthy."
@@ -206,7 +208,10 @@ class Move:
         changes: dict[str, Any] = {}
         failures = {}
         for state in sorted(states.values(), key=lambda state: state["__run_num__"]):
-            if state["changes"]:
+            if state["__id__"] == _RECORD:  # its changes are by step, and most repeat an earlier state's
+                for step_name, step_changes in state["changes"].items():
+                    changes.setdefault(step_name, step_changes)
+            elif state["changes"]:
                 # The user and its group share an id.
                 changes.setdefault(state["__id__"].removeprefix("deployd-"), {}).update(state["changes"])
             if state["result"] is False and "requisite failed" not in state["comment"]:

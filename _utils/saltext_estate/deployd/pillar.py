@@ -47,8 +47,7 @@ def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> None
 
 def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> DeploydConfig | None:
     """Without ``resolve``, a secret keeps its ``sdb://`` address, to be looked up when it is needed."""
-    source = _source(pillar)
-    wanted = config.load(DeploydConfig, source, "deployd", findings, resolve)
+    wanted = config.load(DeploydConfig, _source(pillar), "deployd", findings, resolve)
     if wanted is None:
         return None
     errors = len(findings.errors)
@@ -56,8 +55,8 @@ def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> Deplo
     for key in _SECRETS:
         with findings.at(f"pillar deployd:{key}"):
             secrets.token(getattr(wanted, key), None)
-        if type(source.get(key)) is int:
-            findings.warn(f"pillar deployd:{key}", secrets.DIGITS_WARNING)
+    with findings.at("pillar deployd:config"):
+        secrets.resolved(wanted.config, resolve)
     if wanted.misses_intercept(*transport_and_port(agent_config(wanted))):
         findings.error(
             f"pillar deployd:{'' if wanted.tenancy.port == POD_PORT else 'config:'}tenancy:port",
@@ -87,7 +86,7 @@ def load_agent(pillar: Pillar) -> Agent:
 
 
 def _need(pillar: Pillar) -> Any:
-    if not applies(whole(pillar)):
+    if not applies(whole(pillar, "deployd")):
         raise InputError("This minion's pillar has no deployd settings.")
     return _source(pillar)
 
