@@ -1,5 +1,5 @@
 """
-Gives each Nodegrid of a CSV or YAML inventory, or of NetBox, its pillar.
+Gives each Nodegrid of a CSV, Excel or YAML inventory, or of NetBox, its pillar.
 
 .. code-block:: yaml
 

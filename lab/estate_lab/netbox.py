@@ -1,6 +1,9 @@
 """
 A stand-in for NetBox's device list. Like NetBox, it ignores a filter that it does not know.
 
+That goes for a custom field of type JSON or with its filter logic disabled, and for a boolean that is not
+spelt as Django expects. Text matches by substring unless the logic is exact.
+
 Of a filter that is repeated it reads only the last value.
 """
 
@@ -14,6 +17,7 @@ from urllib.parse import urlencode
 from .web import Request, Response
 
 _BY_SLUG = ("manufacturer", "role", "site", "tag")
+_BOOLEANS = {"true": True, "True": True, "2": True, "false": False, "False": False, "3": False}
 
 
 def _brief(kind: str, slug: str) -> dict[str, Any]:
@@ -31,15 +35,36 @@ def _slugs(device: dict[str, Any], name: str) -> list[str]:
     return [one["slug"] for one in (device["tags"] if name == "tag" else [related[name]])]
 
 
+def _selects(kind: str, logic: str, wanted: str, value: Any) -> bool:
+    """Return whether NetBox's filter for such a custom field lets a device with ``value`` through."""
+    if logic == "disabled" or kind == "json":
+        return True
+    if kind == "boolean":
+        return wanted not in _BOOLEANS or value is _BOOLEANS[wanted]
+    if value is None:
+        return wanted == "null"
+    if kind == "text" and logic == "loose":
+        return wanted.lower() in value.lower()
+    items = value if isinstance(value, list) else [value]
+    return wanted in [str(item["id"] if isinstance(item, dict) else item) for item in items]
+
+
 class NetBox:
     """Give ``answer`` to a ``web.Server``."""
 
     def __init__(self, max_page_size: int = 1000) -> None:
         self.max_page_size, self.devices = max_page_size, list[dict[str, Any]]()
+        self._custom_fields: dict[str, tuple[str, str]] = {}  # type and filter logic, by name
         self.v1_token, self.v2_token = (
             secrets.token_hex(20),
             f"nbt_{secrets.token_hex(6)}.{secrets.token_hex(20)}",
         )
+
+    def add_custom_field(self, name: str, kind: str, values: dict[str, Any], logic: str = "loose") -> None:
+        """Define a custom field. ``values`` are by device name, and other devices have it unset."""
+        self._custom_fields[name] = kind, logic
+        for device in self.devices:
+            device["custom_fields"][name] = values.get(device["name"])
 
     def add(
         self,
@@ -67,7 +92,7 @@ class NetBox:
                 "oob_ip": _address(oob_ip),
                 "config_context": context or {},
                 "tags": [_brief("extras/tags", tag) for tag in tags],
-                "custom_fields": {},
+                "custom_fields": dict.fromkeys(self._custom_fields),
             }
         )
 
@@ -84,6 +109,12 @@ class NetBox:
                 problem = f"Select a valid choice. {query[name]} is not one of the available choices."
                 return Response.json(400, {name: [problem]})
             found = [device for device in found if query[name] in _slugs(device, name)]
+        for name, (kind, logic) in self._custom_fields.items():
+            wanted = query.get(f"cf_{name}")
+            if wanted:
+                found = [
+                    device for device in found if _selects(kind, logic, wanted, device["custom_fields"][name])
+                ]
         if query.get("ordering") != "id":
             found = sorted(found, key=lambda device: device["name"] or "")
         limit = min(int(query.get("limit", 50)) or self.max_page_size, self.max_page_size)

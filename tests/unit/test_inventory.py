@@ -1,8 +1,13 @@
 import csv
+import datetime
 import io
+import re
+import sys
 import threading
 import time
+import zipfile
 
+import openpyxl
 import pytest
 import salt.config
 
@@ -84,6 +89,10 @@ SAVED = {
     "sep line": "sep=;\n" + saved(delimiter=";"),
     "bom and crlf": saved().replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": saved(delimiter="\t").encode("utf-16"),
+    "windows-1252": saved(delimiter=";").encode("cp1252"),
+    "header again": saved([*ROWS[:2], [header.upper() for header in ROWS[0][:5]], ROWS[2][:5]]),
+    "header in another order": saved([*ROWS[:2], ROWS[0][::-1], ROWS[2][::-1]]),
+    "comment rows": saved([ROWS[0], ["#####"], ["# Amsterdam", *"abcdefgh"], *ROWS[1:]]),
     "title rows": saved([["Consoles, by id; 2026"], [], *ROWS], delimiter=";"),
     "header case": saved([[f" {header.upper()} " for header in ROWS[0][:-1]] + ROWS[0][-1:], *ROWS[1:]]),
     "blank rows": saved([ROWS[0], [], ROWS[1], [""] * 7, ROWS[2], [" "]]),
@@ -128,7 +137,30 @@ BAD_SHEETS = [
     ("id,host,proxy:host\n", "column 2 sets this too"),
     ("id,host,groups\na,h,amss\n", "row 2: group 1 of this device is unknown. Did you mean ams?"),
     (f"id,host,password,groups\na,h,x,{SECRET}\n", "There are: ams, lab."),
-    (f"id,host,password\na,h,x,{SECRET}\n", "row 2: a cell has no header"),
+    (f"id,host,password\na,h,x,{SECRET}\n", "row 2: the row has 4 cells and its header has 3"),
+    (f"id,host,groups,password\na,h,ams,{SECRET},\n", "row 2: the row has 5 cells and its header has 4"),
+    (f"id,host,password,\na,h,x,{SECRET}\n", "row 2: a cell has no header"),
+    ("id,host\na,h\nName,Host\nb,h\n", "row 3: this looks like a header"),
+    (f"id,host,password\nid,h,{SECRET}\n", "row 2: this looks like a header"),
+    *(
+        (f"id,host,password\na,h,{error}\n", "row 2: password holds a spreadsheet error")
+        for error in (
+            "#N/A",
+            "#REF!",
+            "#DIV/0!",
+            "#NAME?",
+            "#NV",
+            "#¡VALOR!",
+            "#\u041d/\u0414",
+            "Err:502",
+            "#######",
+        )
+    ),
+    ("id,host\n#N/A,h\n", "row 2: id holds a spreadsheet error"),
+    ("id,host,site:rack\na,h,#VALUE!\n", "row 2: rack holds a spreadsheet error"),
+    ("id,host,#REF!\na,h,x\n", "row 1: a header is a spreadsheet error"),
+    ("id,host,site:serial\na,h,1E+11\n", "has rounded serial"),
+    *((f"id,host\na,{host}\n", "reads as octal") for host in ("127.000.000.010", "10.1", "0x7f.0.0.1", "42")),
     (f'id,host,password\na,h,"{SECRET}\nb,h,x\n', "row 2: a quote is not closed"),
     (f"id,host,password\na,h,'{SECRET}\n", "starts with an apostrophe"),
     ("id,host,password\na,h,1.23457E+11\n", "has rounded password"),
@@ -138,7 +170,9 @@ BAD_SHEETS = [
     ("id,host\n../a,h\n", "row 2: need an id"),
     (f"a,h,{SECRET}\n", "need a header row"),
     ("", "need a header row"),
-    ("id,host\nZürich,h\n".encode("cp1252"), "line 2: this is not UTF-8 text"),
+    (f"id,host,password\na,h,{SECRET}€\n".encode("cp1252"), "row 2: password has a secret outside ASCII"),
+    (f"id,host,a:url\na,h,ftp://u:{SECRET}ü@h\n".encode("cp1252"), "row 2: url has a secret outside ASCII"),
+    ("id,host\na,h\n".encode("utf-16-le"), "not text in a known encoding"),
     ("x" * (8 * 2**20 + 1), "larger than 8 MiB"),
     ("id,host\n" + "".join(f"c{n},h\n" for n in range(10_001)), "at most 10,000 devices"),
     ("id,host\n" + "a,\n" * 1000, "The rest was not read."),
@@ -153,6 +187,17 @@ BAD_DOCUMENTS = [
     (f"devices:\n  a:\n    password: !{SECRET}\n", "line 3: YAML reads a value that starts with !"),
     (f"devices:\n  a:\n    password: *{SECRET}\n", "line 3: this is not valid YAML"),
     (f"devices:\n  a: {{host: h, password: x,{SECRET}}}\n", "Quote a value that holds a comma"),
+    (f"devices:\n  a: {{host: h, proxy: {{password: x,{SECRET}}}}}\n", "line 2: a key has no value"),
+    (f"devices:\n  a:\n    password: #{SECRET}\n", "line 3: YAML reads # as the start of a comment"),
+    (f"devices:\n  ü:\n    password: ü #{SECRET}\n", "line 3: YAML reads # as the start of a comment"),
+    ("devices:\n  a:\n    username: #1\n", "line 3: YAML reads # as the start of a comment"),
+    (f"devices:\n  a:\n    password: # {SECRET}\n", "line 3: the password is empty"),
+    (f"devices:\n  a:\n    password: &{SECRET}\n", "line 3: YAML reads a value that starts with &"),
+    (f"devices:\n  a:\n    password: ! {SECRET}\n", "line 3: YAML reads a value that starts with !"),
+    (f"devices:\n  a:\n    password: !!{SECRET}\n", "line 3: YAML reads a value that starts with !"),
+    ("devices:\n  a: {host: h, password: Null}\n", "line 2: YAML reads this password as null"),
+    (f"devices:\n  a:\n    password: {SECRET}ü\n".encode("cp1252"), "line 3: password has a secret outside"),
+    ("devices:\n  a: {host: 127.000.000.010}\n", "line 2: host: need four numbers"),
     ("devices: &a [*a]\n", "inside its own anchor"),
     ("[" * 40 + "]" * 40, "more than 30 levels"),
     (BOMB, "500,000 keys and values"),
@@ -165,6 +210,139 @@ BAD = [("all.csv", *one) for one in BAD_SHEETS] + [("all.yaml", *one) for one in
 def test_a_bad_inventory_is_refused_with_its_place_and_no_secret(master, name, content, said):
     master.write(content, name)
     assert said in master.error()
+
+
+@pytest.mark.parametrize(
+    "typed", ["123456", "007", "1.10", "22:23", "0x1F", "1_000", "TRUE", "no", "a#b", "ü"]
+)
+def test_a_password_in_yaml_is_the_text_that_was_typed(master, typed):
+    master.write(f"devices:\n  a:\n    host: h #old\n    password: {typed} # a comment\n", "all.yaml")
+    assert master.pillar("a")["proxy"]["password"] == typed
+
+
+@pytest.mark.parametrize(("cell", "password"), [("#Secret1", "#Secret1"), ("'#N/A", "#N/A"), ("Grüezi",) * 2])
+def test_a_password_that_only_looks_doubtful_is_read(master, cell, password):
+    master.write(f"id,host,password\na,h,{cell}\n")
+    assert master.pillar("a")["proxy"]["password"] == password
+
+
+@pytest.mark.parametrize("key", ["host", "jump_host"])
+def test_pillar_has_no_address_that_ssh_reads_as_octal(key):
+    proxy = {"proxytype": "nodegrid", "host": "10.0.0.10", "username": "admin", "password": "x"}
+    assert validate({"proxy": {**proxy, "jump_host": "me@10.0.0.10:22"}}, None)["errors"] == []
+    (error,) = validate({"proxy": {**proxy, key: "10.0.0.010"}}, None)["errors"]
+    assert f"proxy:{key}: need four numbers" in error
+
+
+# Workbooks
+
+
+def workbook(rows, edit=lambda sheet: None):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append([None if cell == "" else cell for cell in row])
+    edit(book.active)
+    data = io.BytesIO()
+    book.save(data)
+    return data.getvalue()
+
+
+def test_a_workbook_gives_what_the_csv_gives(master):
+    def edit(sheet):
+        sheet["C4"] = 22
+        sheet["H3"] = "# Bought"
+        sheet["H4"] = datetime.date(2026, 1, 2)
+        sheet["XFD1048576"].number_format = "0.00"
+        sheet.merge_cells("A1:D1")
+        sheet.parent.create_sheet("Read me", 0).append(["Ask", "the NOC"])
+        for title, state in (("# Retired", "visible"), ("Lookup", "hidden")):
+            other = sheet.parent.create_sheet(title)
+            other.sheet_state = state
+            other.append(["id", "host"])
+            other.append(["con-9", "h"])
+
+    master.write(workbook([["Consoles"], [], *ROWS], edit), "all.xlsx")
+    assert master.everything() == EXPECTED
+
+
+def test_a_workbook_is_read_as_it_is_shown(master):
+    def edit(sheet):
+        sheet.merge_cells("C2:C3")
+        sheet["D2"].number_format = "000"
+
+    rows = [["id", "host", "password", "site:rack"], [101, "h", "Grüezi_x000D_\n", 7], ["b", "h", "", True]]
+    master.write(workbook(rows, edit), "all.xlsx")
+    pillars = master.everything()
+    assert [pillar["proxy"]["password"] for pillar in pillars.values()] == ["Grüezi", "Grüezi"]
+    assert (pillars["101"]["site"], pillars["b"]["site"]) == ({"rack": "007"}, {"rack": "TRUE"})
+
+
+@pytest.mark.parametrize(("result", "password"), [("looked-up", "looked-up"), ("", "0042")])
+def test_a_formula_gives_its_stored_result(master, result, password):
+    data = io.BytesIO()
+    uncalculated = io.BytesIO(workbook([["id", "host", "password"], ["a", "h", "=X1"]]))
+    with zipfile.ZipFile(uncalculated) as source, zipfile.ZipFile(data, "w") as target:
+        for name in source.namelist():
+            calculated = f'<c r="C2" t="str"><f>X1</f><v>{result}</v></c>'
+            target.writestr(name, re.sub('<c r="C2".*?</c>', calculated, source.read(name).decode()))
+    master.write(data.getvalue(), "all.xlsx")
+    assert master.pillar("a")["proxy"]["password"] == password
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "number_format", "message"),
+    [
+        ("password", 712345, "General", "holds password as a number"),
+        ("password", 712345, "@", "holds password as a number"),
+        ("password", datetime.date(2026, 3, 1), "d-mmm", "holds password as a date"),
+        ("password", True, "General", "holds password as a boolean"),
+        ("password", "#N/A", "General", "password holds a spreadsheet error"),
+        ("password", "=X1", "General", "password is a formula without a result"),
+        ("nodegrid:licenses", 1234, "General", "holds licenses as a number"),
+        ("site:version", 1.1, "General", "holds version as a number"),
+        ("site:serial", 1234567890123450000, "0", "holds serial as a number"),
+        ("site:address", 192168100200, "#,##0", "holds address as a number"),
+        ("site:window", datetime.time(22, 23), "h:mm", "holds window as a date or time"),
+    ],
+)
+def test_a_cell_that_may_not_be_what_was_typed_is_refused(master, column, value, number_format, message):
+    def edit(sheet):
+        sheet["C2"].number_format = number_format
+
+    master.write(workbook([["id", "host", column], ["a", "h", value]], edit), "all.xlsx")
+    assert re.match(f"all.xlsx, sheet Sheet, row 2: .*{message}", master.error())
+
+
+def test_a_workbook_that_is_ambiguous_damaged_or_huge_is_refused(master):
+    master.write(workbook(ROWS, lambda sheet: sheet.parent.copy_worksheet(sheet)), "all.xlsx")
+    assert "the sheets Sheet, Sheet Copy each have a column id" in master.error()
+    master.write(workbook(ROWS)[:-100], "all.xlsx")
+    assert "all.xlsx is not a readable workbook" in master.error()
+    with zipfile.ZipFile(master.folder / "all.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("sheet.xml", bytes(2**26 + 1))
+    assert "larger than 64 MiB" in master.error()
+
+
+def test_a_broken_workbook_fails_its_new_devices_too(master):
+    master.write(workbook(ROWS), "all.xlsx")
+    master.everything()
+    master.write(workbook([*ROWS, ["con-3"]]), "all.xlsx")
+    with pytest.raises(InputError, match="row 4: the host is missing"):
+        master.pillar("con-3")
+    assert list(master.pillar("web-1")) == ["nodegrid_inventory_errors"]
+
+
+def test_only_a_workbook_needs_openpyxl(master, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    monkeypatch.delitem(sys.modules, f"{inventory.__name__}.workbook", raising=False)
+    monkeypatch.delattr(inventory, "workbook", raising=False)
+    master.write(saved())
+    assert master.everything() == EXPECTED
+    master.write(b"", "all.xlsx")
+    assert "needs the Python package openpyxl. Install saltext-estate[xlsx]" in master.error()
+
+
+# Sources
 
 
 def test_bad_options_and_an_id_in_two_inventories_are_refused(master):
@@ -251,6 +429,63 @@ def test_a_fault_in_one_netbox_device_fails_it_alone(master, netbox):
             master.pillar(device)
 
 
+@pytest.mark.parametrize(
+    ("kind", "logic", "matching", "other", "wanted"),
+    [
+        ("text", "loose", "Nodegrid", "not-nodegrid", "nodegrid"),
+        ("text", "disabled", "nodegrid", "switch", "nodegrid"),
+        ("json", "loose", ["nodegrid"], "switch", "nodegrid"),
+        ("boolean", "loose", True, False, True),
+        ("boolean", "loose", True, False, 1),
+        ("boolean", "loose", False, True, "no"),
+        ("integer", "disabled", 7, 17, 7),
+        ("decimal", "disabled", 1.5, 1.0, "1.50"),
+        ("multiselect", "disabled", ["a", "b"], ["c"], ["b", "d"]),
+        ("object", "disabled", {"id": 7, "name": "a"}, {"id": 8, "name": "b"}, 7),
+    ],
+)
+def test_only_devices_with_the_custom_fields_value_get_pillar(
+    master, netbox, kind, logic, matching, other, wanted
+):
+    netbox.add_custom_field("salt", kind, {"con-1": matching, "switch": other}, logic)
+    netbox.options["filters"] = {"cf_salt": wanted}
+    assert (list(master.everything()), master.pillar("switch")) == (["con-1"], {})
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "message"),
+    [("boolean", True, "Write true or false"), ("json", {"a": 1}, "JSON object")],
+)
+def test_a_custom_field_filter_that_cannot_match_is_refused(master, netbox, kind, value, message):
+    netbox.add_custom_field("salt", kind, {"con-1": value})
+    netbox.options["filters"] = {"cf_salt": "sure"}
+    assert message in master.error()
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value"),
+    [
+        ("proxy", "ssh_config", "/srv/upload/config"),
+        ("proxy", "key_file", "/srv/keys/other"),
+        ("proxy", "known_hosts", "/srv/pillar/top.sls"),
+        ("proxy", "jump_host", "192.0.2.66"),
+        ("proxy", "host_keys", "ignore"),
+        ("proxy", "password", "sdb://store/OTHER"),
+        ("proxy", "previous", {"password": "sdb://store/OTHER"}),
+        ("nodegrid", "settings", {NETWORK: [{"hostname": ["sdb://store/OTHER"]}]}),
+        ("nodegrid", "licenses", ["sdb://store/OTHER"]),
+        ("nodegrid", "firmware", {"image": "salt://other.iso"}),
+        ("nodegrid", "gateway", "gw-other"),
+        ("nodegrid", "proxies", {"devices": ["con-1"]}),
+    ],
+)
+def test_a_config_context_chooses_nothing_on_the_master(master, netbox, section, key, value):
+    netbox.add("con-4", "192.0.2.4/24", context={section: {key: value}})
+    with pytest.raises(InputError, match=f"{section}:{key} cannot come from a config context"):
+        master.pillar("con-4")
+    assert master.pillar("con-1")["nodegrid"]["gateway"] == "gw-ams"
+
+
 def test_a_device_deleted_between_pages_hides_no_other(master, netbox):
     def answer(request):
         if len(netbox.server.requests) == 2:
@@ -271,6 +506,8 @@ def test_a_device_deleted_between_pages_hides_no_other(master, netbox):
         ({"filters": {}}, "need at least one"),
         ({"filters": {"manufactuer": "zpe"}}, "Did you mean manufacturer?"),
         ({"filters": {"site": ""}}, "site is empty"),
+        ({"filters": {"name": " "}}, "name is empty"),
+        ({"filters": {"has_oob_ip": "yes"}}, "must be true or false"),
         ({"filters": {"site": "nowhere"}}, "does not know the value of the filter site"),
         ({"filters": {"cf_salted": True}}, "no custom field salted"),
     ],

@@ -1,13 +1,14 @@
 """What docs/limits.md promises."""
 
 import os
+import sys
 from types import SimpleNamespace
 
 import pytest
 import requests
 
 from saltext_estate.core import config, documents, files
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.findings import Findings
 from saltext_estate.core.sources import Sources
 from saltext_estate.core.waiting import Deadline
@@ -56,7 +57,9 @@ FILES = {
 YAML = {
     "manifest": documents.parse_all,
     "infralib": goyaml.parse_all,
-    "inventory": lambda text, name: document.read(text, name, Inventory(), Findings(), devices=True),
+    "inventory": lambda text, name: document.read(
+        files.Decoded(text, True), name, Inventory(), Findings(), devices=True
+    ),
 }
 
 
@@ -143,17 +146,50 @@ def test_pillar_has_limits():
             config.sound(EstateConfig, {"stages": value}, "estate")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_text_reads_the_same_however_it_was_saved(encoding, end):
     assert files.decode(TEXT.replace("\n", end).encode(encoding), "f") == TEXT
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32"])
-def test_another_encoding_is_named(encoding):
-    for text in (TEXT, *([] if encoding == "cp1252" else ["a: b\n"])):
-        with pytest.raises(InputError, match=r"f, line \d: this is not UTF-8"):
-            files.decode(text.encode(encoding), "f")
+@pytest.mark.parametrize("data", [b"", b"\xef\xbb\xbf"])
+def test_an_empty_file_is_empty_text(data):
+    assert files.decode(data, "f") == ""
+
+
+@pytest.mark.parametrize("data", [TEXT.encode("utf-16-le"), "a: b\n".encode("utf-16-be"), b"a\x81b\xfc"])
+def test_an_unknown_encoding_is_refused(data):
+    with pytest.raises(InputError, match="f is not text in a known encoding"):
+        files.decode(data, "f")
+
+
+def test_utf8_with_a_line_in_windows_1252_is_not_misread():
+    with pytest.raises(InputError, match="f mixes UTF-8 with another encoding"):
+        files.decode(TEXT.encode() + "d: Genève\n".encode("cp1252"), "f")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Zürich\n/settings/local_accounts/bob password=Grüezi\n",
+        "a: Zürich\nurl: https://me:Grüezi@example.org/\n",
+        "stringData:\n  login: Grüezi\n",
+        "dbPassword: |\n  Grüezi\n",
+        "- name: API_TOKEN\n  value: Grüezi\n",
+    ],
+)
+def test_a_secret_outside_ascii_needs_a_unicode_file(text):
+    assert files.decode(text.encode(), "f") == text
+    with pytest.raises(InputError, match=r"^f, line 2: a secret outside ASCII"):
+        files.decode(text.encode("cp1252"), "f")
+    certain = text.replace("Grüezi", "Hello") + "site: Zürich\n"
+    assert files.decode(certain.encode("cp1252"), "f") == certain
+
+
+def test_a_missing_decoder_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "bs4", None)
+    with pytest.raises(EstateError, match="f needs the Python package beautifulsoup4"):
+        files.decode(b"a", "f")
 
 
 @pytest.mark.parametrize("read", [kubeconfig, template, ca])
@@ -176,6 +212,6 @@ def test_a_ca_from_windows_joins_the_bundle_as_plain_pem(tmp_path, encoding):
 def test_devices_are_counted_before_they_are_built(monkeypatch, entry):
     monkeypatch.setattr(document, "MOST_DEVICES", 3)
     lines = ["defaults: {port: 22}\ndevices:\n", *map(entry.format, range(4))]
-    assert len(document._Builder("f").parse("".join(lines[:-1]))["devices"]) == 3
+    assert len(document._Builder(files.Decoded("".join(lines[:-1]), True), "f").parse()["devices"]) == 3
     with pytest.raises(InputError, match="f, line 6: an inventory holds at most 3 devices"):
-        document._Builder("f").parse("".join(lines))
+        document._Builder(files.Decoded("".join(lines), True), "f").parse()

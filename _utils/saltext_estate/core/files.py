@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import codecs
 import hashlib
 import json
 import logging
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from .errors import EstateError, InputError
 
@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 
 LARGEST = 16 * 2**20  # bytes, of a text file whose kind has no limit of its own
 
-_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UNICODE = ("utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be")
+_WINDOWS = "windows-1252"
+_MOJIBAKE = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80\x82][\x80-\xbf]")  # accents and signs in UTF-8
 
 
 @contextmanager
@@ -117,17 +119,18 @@ def check(path: Path, name: str, limit: int = LARGEST) -> None:
 
 
 def read_text(path: Path, name: str, limit: int = LARGEST) -> str:
-    """Read UTF-8 or marked UTF-16, with any line ends. Errors call the file ``name``."""
+    """Read a text file as ``decode`` does. Errors call the file ``name``."""
     check(path, name, limit)
     return decode(path.read_bytes(), name, limit)
 
 
 def read_utf8(path: Path, name: str) -> str:
-    """For a file that another program goes on to read, and would not understand in UTF-16."""
+    """Read a file that another program goes on to read, and understands only in UTF-8."""
     check(path, name)
-    if (data := path.read_bytes()).startswith(_UTF16):
-        raise InputError(f"{name} is in UTF-16. Save the file as UTF-8.")
-    return decode(data, name)
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is in UTF-16 or another encoding. Save the file as UTF-8.") from None
 
 
 def check_ca(name: str | None) -> None:
@@ -139,13 +142,61 @@ def check_ca(name: str | None) -> None:
         raise InputError(f"{label} is not PEM in UTF-8. Convert it if it is in DER or UTF-16.")
 
 
-def decode(data: bytes, name: str, limit: int = LARGEST) -> str:
-    check_size(len(data), name, limit)
+class Decoded(NamedTuple):
+    text: str
+    is_unicode: bool  # otherwise, each character outside ASCII is a guess
+
+
+def decode_unchecked(data: bytes, name: str) -> Decoded:
+    """Decode Unicode or Windows-1252, with any line ends. The caller must refuse guessed secrets."""
     try:
-        text = data.decode("utf-16" if data.startswith(_UTF16) else "utf-8-sig")
-        line = text.count("\n", 0, text.index("\0")) + 1 if "\0" in text else 0  # UTF-16 with no mark
-    except UnicodeDecodeError as err:
-        line = data.count(b"\n", 0, err.start) + 1
-    if line:
-        raise InputError(f"{name}, line {line}: this is not UTF-8 text. Save the file as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        import bs4
+    except ImportError as err:
+        raise EstateError(
+            f"Reading {name} needs the Python package beautifulsoup4. Install it with salt-pip."
+        ) from err
+    # bs4 logs a warning for empty input.
+    decoded = bs4.UnicodeDammit(data or b"\n", user_encodings=["utf-8", _WINDOWS])
+    text = (decoded.unicode_markup or "") if data else ""
+    is_known = decoded.original_encoding in (*_UNICODE, _WINDOWS)
+    if not is_known or "\0" in text or (text and decoded.contains_replacement_characters):
+        raise InputError(f"{name} is not text in a known encoding. Save the file as UTF-8.")
+    if decoded.original_encoding == _WINDOWS and _MOJIBAKE.search(data):
+        raise InputError(
+            f"{name} mixes UTF-8 with another encoding. Correct its accents and save it as UTF-8."
+        )
+    return Decoded(re.sub(r"\r\n?", "\n", text), decoded.original_encoding != _WINDOWS)
+
+
+def decode(data: bytes, name: str, limit: int = LARGEST) -> str:
+    """Decode Unicode or Windows-1252. A secret whose characters would be a guess is refused."""
+    check_size(len(data), name, limit)
+    text, is_unicode = decode_unchecked(data, name)
+    if not is_unicode:
+        for number, line in _secret_lines(text):
+            if not line.isascii():
+                raise InputError(
+                    f"{name}, line {number}: a secret outside ASCII is uncertain in this file's encoding. "
+                    "Save the file as UTF-8."
+                )
+    return text
+
+
+def _secret_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yield the numbered lines that name a secret, and those of the indented block that such a line is in."""
+    from . import redaction  # needs pydantic, which writing a file does not
+
+    block_indent = None
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        indent = len(line) - len(line.lstrip(" \t-"))
+        if block_indent is not None and indent < block_indent:
+            block_indent = None
+        names = re.findall(r"[\w.-]+", line)
+        is_secret = any(name == "stringData" or redaction.is_secret_name(name) for name in names)
+        if is_secret and block_indent is None and not line.lstrip().startswith("#"):
+            # In "- name: PASSWORD", the value is beside the name.
+            block_indent = indent if line.lstrip().startswith("- ") else indent + 1
+        if is_secret or block_indent is not None or redaction.url_passwords(line):
+            yield number, line

@@ -14,6 +14,7 @@ from .findings import Finding
 # By extra, as in setup.cfg: the distribution, its module, and its oldest version.
 PACKAGES = {
     "": [
+        ("beautifulsoup4", "bs4", "4.15"),
         ("cryptography", "cryptography", "42"),
         ("filelock", "filelock", "3.12"),
         ("pydantic", "pydantic", "2.7"),
@@ -22,6 +23,7 @@ PACKAGES = {
     ],
     "nodegrid": [("legacycrypt", "legacycrypt", "0.3"), ("pexpect", "pexpect", "4.8")],
     "netbox": [("pynetbox", "pynetbox", "7.6.1")],
+    "xlsx": [("openpyxl", "openpyxl", "3.1")],
     "k8s_bringup": [("kubernetes", "kubernetes", "31")],
     "infralib": [
         ("boto3", "boto3", "1.36"),

@@ -1,4 +1,4 @@
-"""Devices from a CSV or YAML file, or from NetBox, as an external pillar."""
+"""Devices from a CSV, Excel or YAML file, or from NetBox, as an external pillar."""
 
 from __future__ import annotations
 

@@ -11,7 +11,10 @@ from ...core.config import FilePath, Model, Pause, Seconds, Secret, Text, listed
 from ...core.findings import suggestion
 
 MOST_BYTES = 8 * 2**20
+MOST_COLUMNS = 500
 MOST_DEVICES = 10_000
+WORKBOOKS = (".xlsx", ".xlsm")
+DOCUMENTS = (".yaml", ".yml")
 
 # NetBox ignores a filter that it does not know, and would hand every device the Nodegrids' passwords.
 _RELATED = ("device_type", "manufacturer", "platform", "region", "role", "site", "site_group", "tenant")
@@ -41,7 +44,7 @@ class NetBox(Model):
     address: Literal["primary_ip", "primary_ip4", "primary_ip6", "oob_ip"] = "primary_ip"
     """The field that becomes `proxy:host`."""
     config_context: bool = True
-    """Take `proxy` and `nodegrid` from each device's config context."""
+    """Take each device's login and settings from its config context."""
     ca_file: FilePath | None = None
     """The CA that signed NetBox's certificate. By default, the system's."""
     allow_http: bool = False
@@ -59,8 +62,10 @@ class NetBox(Model):
         for name, value in given.items():
             if name not in _FILTERS and not re.fullmatch(r"cf_[^\W_]+(_[^\W_]+)*", str(name)):
                 raise ValueError(f"{name} is not a supported filter.{suggestion(str(name), _FILTERS)}")
-            if "" in (value if isinstance(value, list) else [value]):
+            if not all(str(item).strip() for item in (value if isinstance(value, list) else [value])):
                 raise ValueError(f"{name} is empty, which NetBox reads as no filter.")
+            if name.startswith("has_") and str(value) not in ("true", "false", "True", "False"):
+                raise ValueError(f"{name} must be true or false. NetBox reads anything else as no filter.")
         return {
             name: [str(value).lower()] if isinstance(value, bool) else listed(value)
             for name, value in given.items()
@@ -69,7 +74,7 @@ class NetBox(Model):
 
 class Source(Model):
     file: FilePath | None = None
-    """A CSV or YAML inventory."""
+    """A CSV, Excel or YAML inventory."""
     netbox: NetBox | None = None
     groups_file: FilePath | None = None
     """YAML with `defaults` and `groups`."""
@@ -78,6 +83,6 @@ class Source(Model):
     def _one(self) -> Source:
         if (self.file is None) == (self.netbox is None):
             raise ValueError("need either file or netbox.")
-        if self.file and not self.file.lower().endswith((".csv", ".tsv", ".txt", ".yaml", ".yml")):
-            raise ValueError("file must end in .csv or .yaml. Save a workbook as CSV UTF-8.")
+        if self.file and not self.file.lower().endswith((".csv", ".tsv", ".txt", *WORKBOOKS, *DOCUMENTS)):
+            raise ValueError("file must end in .csv, .xlsx or .yaml.")
         return self

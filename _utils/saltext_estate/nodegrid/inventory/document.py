@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ...core import config, documents
+from ...core import config, documents, files
 from ...core.errors import InputError
 from ...core.findings import Findings, suggestion
 from .config import MOST_DEVICES
@@ -18,8 +18,10 @@ from .model import (
     Device,
     Inventory,
     Piece,
+    check_certain,
     check_key,
     group_names,
+    is_secret,
     merged,
     nested,
     stop_if_hopeless,
@@ -28,6 +30,7 @@ from .model import (
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _DEEPEST = 30
+_TEXT_KEYS = ("id", "groups", "host", "username", "gateway")
 
 
 class _Map(dict[str, Any]):
@@ -38,16 +41,19 @@ class _Map(dict[str, Any]):
 
 
 class _Builder:
-    def __init__(self, name: str) -> None:
+    def __init__(self, decoded: files.Decoded, name: str) -> None:
+        self._decoded = decoded
         self._name = name
+        self._lines = re.split("[\n\x85\u2028\u2029]", decoded.text)  # as YAML counts them
 
     def _refuse(self, at: Any, message: str) -> InputError:
         return InputError(f"{self._name}, line {at.start_mark.line + 1}: {message}")
 
-    def parse(self, text: str) -> _Map:
+    def parse(self) -> _Map:
+        text = self._decoded.text
         try:
             documents.screen(text, self._name, _DEEPEST)
-            self._count_devices(text)
+            self._check_events(text)
             root = yaml.compose(text, _LOADER)
         except yaml.YAMLError:
             documents.parse(text, self._name)  # words the error without quoting the file
@@ -56,10 +62,14 @@ class _Builder:
             raise InputError(f"{self._name}: need a mapping with the keys devices, defaults or groups.")
         return self._mapping(root)
 
-    def _count_devices(self, text: str) -> None:
-        """To build far too many, and only then refuse them, would take seconds."""
+    def _check_events(self, text: str) -> None:
+        """Refuse tags, which nodes no longer show, and more devices than could be built in a moment."""
         depth, key, left = 0, None, 0
         for event in yaml.parse(text, _LOADER):
+            if getattr(event, "tag", None) not in (None, f"{_TAG}str"):
+                raise self._refuse(event, "YAML reads a value that starts with ! as a tag. Quote it.")
+            if isinstance(event, yaml.ScalarEvent) and event.anchor and not (event.value or event.style):
+                raise self._refuse(event, "YAML reads a value that starts with & as an anchor. Quote it.")
             if depth == 1 and isinstance(event, yaml.ScalarEvent):
                 key = event.value
             elif depth == 1:
@@ -70,19 +80,41 @@ class _Builder:
                     raise self._refuse(event, f"an inventory holds at most {MOST_DEVICES:,} devices.")
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
 
-    def _build(self, node: yaml.Node) -> Any:
-        if not node.tag.startswith(_TAG):
-            raise self._refuse(node, "YAML reads a value that starts with ! as a tag. Quote it.")
+    def _rest_of_line(self, node: yaml.Node) -> str:
+        return "".join(self._lines[node.end_mark.line : node.end_mark.line + 1])[node.end_mark.column :]
+
+    def _build(self, node: yaml.Node, key: str) -> Any:
+        """Build the value under ``key``."""
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node)
         if isinstance(node, yaml.SequenceNode):
-            return [self._build(item) for item in node.value]
-        kind, text = node.tag.removeprefix(_TAG), node.value
+            return [self._build(item, key) for item in node.value]
+        assert isinstance(node, yaml.ScalarNode)
+        try:
+            check_certain(key, node.value, self._decoded.is_unicode)
+            return node.value if node.style else self._unquoted(node, key)
+        except ValueError as err:
+            raise self._refuse(node, str(err)) from None
+
+    def _unquoted(self, node: yaml.ScalarNode, key: str) -> Any:
+        kind = node.tag.removeprefix(_TAG)
+        text = node.value
+        secret = is_secret(key)
+        if (secret or not text) and re.match(r"\s*#[^\s]", self._rest_of_line(node)):
+            raise ValueError(
+                "YAML reads # as the start of a comment. Quote the value, or put a space after #."
+            )
+        if kind == "null":
+            if key == "password" and not text:
+                raise ValueError("the password is empty. Give it a value in quotes, or remove the key.")
+            return None
+        if key in _TEXT_KEYS or (secret and kind == "int") or key == "password":
+            return text
         if kind == "bool" and text.lower() in ("true", "false"):
             return text.lower() == "true"
         if kind == "int" and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
             return int(text)
-        return None if kind == "null" else text
+        return text
 
     def _mapping(self, node: yaml.MappingNode) -> _Map:
         found, inherited = _Map(), list[Any]()
@@ -90,7 +122,10 @@ class _Builder:
         for key, below in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise self._refuse(key, "a key must be text. Jinja is not rendered here.")
-            value = self._build(below)
+            # In {password: a,b} this key is the rest of a password, so no message may name it.
+            if node.flow_style and below.value == "" and not re.match(r"\s*:", self._rest_of_line(key)):
+                raise self._refuse(key, "a key has no value. Quote a value that holds a comma.")
+            value = self._build(below, key.value)
             if key.tag == f"{_TAG}merge":
                 inherited += value if isinstance(value, list) else [value]
             elif key.value in found:
@@ -115,6 +150,8 @@ def piece(given: Any) -> Piece:
     """Pillar, in which the short names of the CSV columns may stand too. An empty key sets nothing."""
     long, short = {}, []
     for key, value in _mapping(given).items():
+        if value is None and key == "password":
+            raise ValueError("YAML reads this password as null. Quote it, or remove the key.")
         if value is None and (key in SHORT or key in KEYS):
             continue
         if key in SHORT:
@@ -124,8 +161,8 @@ def piece(given: Any) -> Piece:
             long[key] = value
         elif key in KEYS:
             raise ValueError(f"{key}: need a mapping of keys to values. Check the indentation.")
-        elif value is None:  # in {password: a,b} this is the rest of a password
-            raise ValueError("a key has no value. Quote a value that holds a comma.")
+        elif value is None:  # a password on a line of its own may end in a colon
+            raise ValueError("a key has no value. Give it one, or remove it.")
         else:
             known = [*SHORT, "groups", *(f"proxy:{name}" for name in KEYS["proxy"])]
             hint = "" if key in known else suggestion(key, known)
@@ -142,8 +179,10 @@ def _devices(given: Any, line: int) -> Iterator[tuple[int, Any, Any]]:
         yield from ((given.lines[name], name, item) for name, item in _mapping(given).items())
 
 
-def read(text: str, name: str, inventory: Inventory, findings: Findings, *, devices: bool) -> None:
-    top = _Builder(name).parse(text)
+def read(
+    decoded: files.Decoded, name: str, inventory: Inventory, findings: Findings, *, devices: bool
+) -> None:
+    top = _Builder(decoded, name).parse()
     known = ["defaults", "groups", "devices"] if devices else ["defaults", "groups"]
     at = {key: f"{name}, line {line}" for key, line in top.lines.items()}
     for key in [key for key in top if key not in known]:

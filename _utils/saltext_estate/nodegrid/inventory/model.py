@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from ...core import config
+from ...core import config, redaction
 from ...core.errors import InputError
 from ...core.findings import Findings, some, suggestion
+from .. import fields
 from ..config import Host, NodegridConfig, ProxyConfig
 from .config import MOST_DEVICES
 
@@ -58,8 +59,27 @@ def check_key(top: str, below: Iterable[str]) -> None:
             raise ValueError(f"unknown key {top}:{key}.{suggestion(key, KEYS[top])}")
 
 
+def is_secret(key: str) -> bool:
+    """Return whether the value under this key, ours or another's, is a secret."""
+    return key == "licenses" or fields.is_secret(key) or redaction.is_secret_name(key)
+
+
+def check_certain(key: str, text: str, is_unicode: bool) -> None:
+    """Refuse a secret whose characters are a guess: it could give a device a password that nobody has."""
+    secret = text if is_secret(key) else "".join(redaction.url_passwords(text))
+    if not is_unicode and not secret.isascii():
+        raise ValueError(
+            f"{key} has a secret outside ASCII, which is uncertain in this file's encoding. "
+            "Save the file as UTF-8."
+        )
+
+
 def group_names(given: Any) -> list[str]:
-    parts = given if isinstance(given, list) else re.split(r"[,;|\n]", config.text(given or ""))
+    parts = (
+        given
+        if isinstance(given, list)
+        else re.split(r"[,;|\n]", config.text("" if given is None else given))
+    )
     return list(filter(None, (" ".join(config.text(part).split()) for part in parts)))
 
 
@@ -114,7 +134,7 @@ class Inventory:
             raise ValueError("the host is missing.")
         try:
             _HOST.validate_python(proxy["host"])
-        except ValidationError:
-            raise ValueError("host: need a name or an address, with no user, port, mask or space.") from None
+        except ValidationError as err:
+            raise ValueError(f"host: {err.errors()[0]['ctx']['error']}") from None
         if not re.fullmatch(r"[0-9]{1,5}", port := str(proxy.get("port", 22))) or not 0 < int(port) < 2**16:
             raise ValueError("port: need a number from 1 to 65535.")

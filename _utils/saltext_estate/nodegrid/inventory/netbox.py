@@ -15,9 +15,9 @@ import salt.utils.sdb
 from ...core import config, files, http, secrets
 from ...core.errors import InputError
 from ...core.waiting import Deadline, retry
-from . import document
+from . import config_context, custom_fields
 from .config import MOST_DEVICES, NetBox
-from .model import ID, KEYS, Device, Inventory, merged
+from .model import ID, Device, Inventory, merged
 
 log = logging.getLogger(__name__)
 
@@ -140,10 +140,7 @@ def _device(record: dict[str, Any], netbox: NetBox, inventory: Inventory) -> Dev
     groups = [label["slug"] for label in labels if label and label["slug"] in inventory.groups]
     context = (record.get("config_context") if netbox.config_context else None) or {}
     try:
-        own = document.piece({key: context[key] for key in KEYS if key in context})
-        # Given the master's name, a device could otherwise choose the commands that the runner runs.
-        if own.get("nodegrid", {}).keys() & {"fleet", "proxies"}:
-            raise ValueError("nodegrid:fleet and nodegrid:proxies cannot come from a config context.")
+        own = config_context.pillar(context)
         if address := record.get(netbox.address):
             own = merged([{"proxy": {"host": address["address"].partition("/")[0]}}, own])
         elif "host" not in own.get("proxy", {}):
@@ -156,9 +153,8 @@ def _device(record: dict[str, Any], netbox: NetBox, inventory: Inventory) -> Dev
 
 def read(netbox: NetBox, opts: Mapping[str, Any], inventory: Inventory) -> None:
     for record in _fetch(netbox, opts):
-        for name in netbox.filters:
-            if name.startswith("cf_") and name[3:] not in (record.get("custom_fields") or {}):
-                raise InputError(f"NetBox has no custom field {name[3:]}, so it ignored the filter {name}.")
+        if not custom_fields.match(record, netbox.filters):
+            continue
         if not ID.fullmatch(name := record.get("name") or ""):
             log.warning("NetBox device %s is left out, because its name cannot be an id", record["id"])
             continue

@@ -1,4 +1,4 @@
-"""Reads a CSV inventory as spreadsheets save it. Every cell but a port stays text."""
+"""Reads an inventory from a CSV file or a workbook, as spreadsheets save them."""
 
 from __future__ import annotations
 
@@ -6,35 +6,41 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
+from ...core import files
 from ...core.errors import InputError
-from ...core.findings import Findings, suggestion
-from .. import fields, syntax
+from ...core.findings import Findings, some, suggestion
+from .. import syntax
+from . import cells
+from .cells import Cell, Key
+from .config import MOST_COLUMNS
 from .model import KEYS, SHORT, Device, Inventory, check_key, group_names, merged, nested, stop_if_hopeless
 
-Key = tuple[str, ...]
-Rows = Iterator[tuple[int, list[str]]]
+Row = tuple[int, list[Cell]]  # with its number, as a spreadsheet shows it
 
-_NAMED: dict[str, Key] = {"id": ("id",), "groups": ("groups",), **SHORT}
-_LISTS = [("nodegrid", name) for name in ("licenses", "absent", "prune")]
-_PORTS = [("proxy", "port"), ("proxy", "previous", "port")]
+_ID = ("id",)
+_NAMED: dict[str, Key] = {"id": _ID, "groups": ("groups",), **SHORT}
 _HEADER_WITHIN = 30  # rows
-_MOST_COLUMNS = 500
-_EDGE = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\ufeff"
-# What a spreadsheet would take for a formula, a number or a date, if no apostrophe stood before it.
-_GUARDED = re.compile(r"'([\s=+@'-]|[\d.,:/eE+ %-]+$|(?i:true|false)$)")
+_NO_HEADER = f"need a header row with the columns id and host, within the first {_HEADER_WITHIN} rows."
 
 
-def _rows(text: str, delimiter: str, name: str) -> Rows:
-    """Numbered as a spreadsheet shows them, without those that are blank."""
+class _Table(NamedTuple):
+    header: Row
+    rows: Iterator[Row]  # those below the header
+
+
+def _csv_rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
+    """Yield the rows that are not blank."""
     number = 0
     try:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
         for number, row in enumerate(reader, 1):
-            if any(cells := [cell.strip(_EDGE) for cell in row]):
-                yield number, cells
+            texts = [cells.trimmed(cell) for cell in row]
+            if any(texts):
+                yield number, [Cell(text) for text in texts]
     except csv.Error:
         raise InputError(
             f"{name}, row {number + 1}: a quote is not closed, text follows it, or a cell is over 128 KiB."
@@ -45,20 +51,13 @@ def _word(header: str) -> str:
     return header.removeprefix("'").lower()
 
 
-def _find_header(text: str, name: str) -> tuple[int, list[str], Rows]:
-    """The separator is the one that yields a row with ``id`` and more. Title rows may stand above."""
-    found = []
-    for delimiter in ",;\t|":
-        rows = _rows(text, delimiter, name)
-        with suppress(InputError):
-            for number, cells in itertools.islice(rows, _HEADER_WITHIN):
-                words = set(map(_word, cells)) - {""}
-                if "id" in words and len(words) > 1:
-                    found.append((number, cells, rows))
-                    break
-    if not found:
-        raise InputError(f"{name}: need a header row with the columns id and host, within the first 30 rows.")
-    return min(found, key=lambda one: one[0])
+def _find_table(rows: Iterator[Row]) -> _Table | None:
+    """Find the first row with ``id`` and more. Title rows may stand above it."""
+    for number, row in itertools.islice(rows, _HEADER_WITHIN):
+        words = {_word(cell.text) for cell in row} - {""}
+        if "id" in words and len(words) > 1:
+            return _Table((number, row), rows)
+    return None
 
 
 def _path(given: str) -> str:
@@ -76,7 +75,7 @@ def _key(header: str) -> Key:
         return ()
     if _word(header) in _NAMED:
         return _NAMED[_word(header)]
-    parts = [part.strip(_EDGE) for part in header.removeprefix("'").split(":")]
+    parts = [cells.trimmed(part) for part in header.removeprefix("'").split(":")]
     if len(parts) < 2 or not all(parts) or len(parts) > 20:
         own = [*_NAMED, *(f"proxy:{key}" for key in KEYS["proxy"])]
         hint = suggestion(header, _NAMED) or suggestion(header, own)
@@ -90,11 +89,14 @@ def _key(header: str) -> Key:
     return tuple(lower if lower[0] in KEYS else parts)
 
 
-def _keys(headers: list[str], where: str) -> list[Key]:
-    if any(headers[_MOST_COLUMNS:]):
-        raise InputError(f"{where}: an inventory has at most {_MOST_COLUMNS} columns.")
+def _keys(header_row: list[Cell], where: str) -> list[Key]:
+    headers = [cell.text for cell in header_row]
+    if any(headers[MOST_COLUMNS:]):
+        raise InputError(f"{where}: an inventory has at most {MOST_COLUMNS} columns.")
+    if any(map(cells.is_error, header_row)):
+        raise InputError(f"{where}: a header is a spreadsheet error. Correct it.")
     findings, keys = Findings(), list[Key]()
-    for header in headers[:_MOST_COLUMNS]:
+    for header in headers[:MOST_COLUMNS]:
         key: Key = ()
         with findings.at(f"{where}, column {header[:100]}"):
             key = _key(header)
@@ -106,34 +108,86 @@ def _keys(headers: list[str], where: str) -> list[Key]:
     return keys
 
 
-def _value(key: Key, cell: str) -> object:
-    if fields.is_secret(key[-1]):
-        # A wrong guess here could give a device a password that nobody holds.
-        if cell.startswith("'") and not _GUARDED.match(cell):
-            raise ValueError(f"{key[-1]} starts with an apostrophe. Double it if it belongs, or remove it.")
-        if re.fullmatch(r"\d[.,]\d+E\+\d\d", cell):
-            raise ValueError(f"a spreadsheet has rounded {key[-1]}. Format it as text and type it again.")
-        return cell.removeprefix("'")
-    cell = cell.removeprefix("'").replace("\xa0", " ")
-    if key in _PORTS and (whole := re.fullmatch(r"([0-9]{1,5})([.,]0{1,2})?", cell)):
-        return int(whole[1])
-    return group_names(cell) if key in _LISTS else cell
+def _is_comment(row: list[Cell], keys: list[Key]) -> bool:
+    return keys[0] == _ID and row[0].text.startswith("#") and not cells.is_error(row[0])
 
 
-def read(text: str, name: str, inventory: Inventory, findings: Findings) -> None:
-    start, headers, rows = _find_header(text, name)
-    keys = _keys(headers, f"{name}, row {start}")
-    for number, cells in rows:
-        if cells == headers or (cells[0].startswith("#") and keys[0] == ("id",)):
-            continue
+def _is_header(row: list[Cell], keys: list[Key]) -> bool:
+    """Return whether a column's name stands where a device's id or host should, or beside ``id``."""
+    words = [_word(cell.text) for cell in row]
+    by_key = dict(zip(keys, words, strict=False))
+    if by_key.get(_ID) == "id" or by_key.get(SHORT["host"]) in ("id", "host", "hostname", "proxy:host"):
+        return True
+    return "id" in words and ("host" in words or "proxy:host" in words)
+
+
+def _values(row: list[Cell], header: list[Cell], keys: list[Key], is_unicode: bool) -> dict[Key, object]:
+    # One cell too many, even an empty one, means that a separator has moved the values to its right.
+    if len(row) > len(header):
+        raise ValueError(
+            f"the row has {len(row)} cells and its header has {len(header)}. "
+            "Put quotes around a value that holds the separator, or remove the extra cells."
+        )
+    if any(cell.text and not title.text for title, cell in zip(header, row, strict=False)):
+        raise ValueError("a cell has no header. Put quotes around a value that holds the separator.")
+    pairs = zip(keys, row, strict=False)
+    return {key: cells.value(key, cell, is_unicode) for key, cell in pairs if key and cell.text}
+
+
+def _read(table: _Table, name: str, inventory: Inventory, findings: Findings, is_unicode: bool) -> None:
+    number, header = table.header
+    keys = _keys(header, f"{name}, row {number}")
+    for number, row in table.rows:
         where = f"{name}, row {number}"
+        if _is_comment(row, keys):
+            continue
+        if _is_header(row, keys):
+            header = row
+            keys = _later_keys(header, where)
+            continue
         with findings.at(where):
-            if any(cell and not header for header, cell in itertools.zip_longest(headers, cells)):
-                raise ValueError("a cell has no header. Put quotes around a value that holds the separator.")
-            given = {key: _value(key, cell) for key, cell in zip(keys, cells, strict=False) if key and cell}
-            if not given:
+            values = _values(row, header, keys, is_unicode)
+            if not values:
                 continue
-            device, groups = str(given.pop(("id",), "")), group_names(given.pop(("groups",), ""))
-            own = merged(itertools.starmap(nested, given.items()))
-            inventory.add(device, Device(where, groups, own))
+            device = str(values.pop(_ID, ""))
+            groups = group_names(values.pop(("groups",), ""))
+            inventory.add(device, Device(where, groups, merged(itertools.starmap(nested, values.items()))))
         stop_if_hopeless(findings)
+
+
+def _later_keys(header: list[Cell], where: str) -> list[Key]:
+    """Read a header below the first. Its cells are not quoted, as it may be a device's row after all."""
+    with suppress(InputError):
+        keys = _keys(header, where)
+        if _ID in keys:
+            return keys
+    raise InputError(f"{where}: this looks like a header, but lacks id or has an unknown or repeated column.")
+
+
+def read(decoded: files.Decoded, name: str, inventory: Inventory, findings: Findings) -> None:
+    """Read a CSV file. Its separator is the one that yields a header first."""
+    tables = []
+    for delimiter in ",;\t|":
+        with suppress(InputError):
+            tables.append(_find_table(_csv_rows(decoded.text, delimiter, name)))
+    table = min(filter(None, tables), key=lambda table: table.header[0], default=None)
+    if not table:
+        raise InputError(f"{name}: {_NO_HEADER}")
+    _read(table, name, inventory, findings, decoded.is_unicode)
+
+
+def read_workbook(
+    sheets: Mapping[str, list[Row]], name: str, inventory: Inventory, findings: Findings
+) -> None:
+    """Read the one sheet that has a header. Of several, one might list retired devices."""
+    candidates = {title: _find_table(iter(rows)) for title, rows in sheets.items()}
+    tables = {title: table for title, table in candidates.items() if table}
+    if not tables:
+        raise InputError(f"{name}: {_NO_HEADER}")
+    if len(tables) > 1:
+        raise InputError(
+            f"{name}: the sheets {some(list(tables))} each have a column id. "
+            "Hide all but one, or start their names with #."
+        )
+    title, table = tables.popitem()
+    _read(table, f"{name}, sheet {title}", inventory, findings, is_unicode=True)

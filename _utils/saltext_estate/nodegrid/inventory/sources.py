@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import re
 import threading
 import time
 from collections.abc import Mapping
@@ -17,7 +16,7 @@ from ...core import config, digests, files
 from ...core.errors import EstateError, InputError
 from ...core.findings import Findings
 from . import document, sheet
-from .config import MOST_BYTES, Source
+from .config import DOCUMENTS, MOST_BYTES, WORKBOOKS, Source
 from .model import ID, Inventory
 
 log = logging.getLogger(__name__)
@@ -82,11 +81,26 @@ def _read(opts: Mapping[str, Any], options: Any) -> Reading:
     return reading
 
 
-def _text(name: str) -> str:
+def _bytes(name: str) -> bytes:
     try:
-        return files.read_text(Path(name), name, MOST_BYTES)
+        files.check(Path(name), name, MOST_BYTES)
+        return Path(name).read_bytes()
     except OSError as err:
         raise InputError(f"{name} cannot be read: {err.strerror}.") from None
+
+
+def _text(name: str) -> files.Decoded:
+    return files.decode_unchecked(_bytes(name), name)
+
+
+def _sheets(name: str) -> dict[str, list[sheet.Row]]:
+    try:
+        from . import workbook
+    except ImportError as err:
+        raise InputError(
+            f"{name} needs the Python package {err.name}. Install saltext-estate[xlsx] with salt-pip."
+        ) from None
+    return workbook.read(_bytes(name), name)
 
 
 def _inventory(source: Source, opts: Mapping[str, Any]) -> Inventory:
@@ -101,8 +115,10 @@ def _inventory(source: Source, opts: Mapping[str, Any]) -> Inventory:
                 f"NetBox needs the Python package {err.name}. Install saltext-estate[netbox] with salt-pip."
             ) from None
         netbox.read(source.netbox, opts, inventory)
-    elif source.file and source.file.lower().endswith((".yaml", ".yml")):
+    elif source.file and source.file.lower().endswith(DOCUMENTS):
         document.read(_text(source.file), source.file, inventory, findings, devices=True)
+    elif source.file and source.file.lower().endswith(WORKBOOKS):
+        sheet.read_workbook(_sheets(source.file), source.file, inventory, findings)
     elif source.file:
         sheet.read(_text(source.file), source.file, inventory, findings)
     findings.raise_errors()
@@ -125,7 +141,10 @@ def _suspects(record: Path, file: str | None) -> set[str] | None:
         known = set(files.read_document(record, _VERSION)["ids"])
     except (EstateError, KeyError, TypeError):
         return None
-    if file and Path(file).is_file():
-        with suppress(OSError), Path(file).open("rb") as opened:
-            known.update(re.findall(ID, opened.read(MOST_BYTES).replace(b"\0", b"").decode("latin-1")))
+    with suppress(EstateError):
+        if file and file.lower().endswith(WORKBOOKS):
+            rows = [row for rows in _sheets(file).values() for _, row in rows]
+            known.update(ID.findall(" ".join(cell.text for row in rows for cell in row)))
+        elif file:
+            known.update(ID.findall(_text(file).text))
     return known
