@@ -1,6 +1,7 @@
 """nodegrid.backup, restore and adopt. The emulated device and plain git are the witnesses."""
 
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from estate_lab.nodegrid import render
 from estate_lab.nodegrid.editing import hash_password
 from estate_lab.nodegrid.quirks import Quirks
 from estate_lab.site import write_yaml
+from saltext_estate.core.files import Damaged
 from saltext_estate.nodegrid import backup_file
 from saltext_estate.nodegrid.fleet.repository import Repository
 from tests.support import PASSWORD
@@ -234,6 +236,7 @@ def test_only_the_changes_that_were_shown_are_made(fleet, repo):
     put(device, {"date_and_time": {"zone": "utc"}, f"{INPUT}/0": {"description": "since"}})
     token = fleet.restore("a").results["a"]["confirm"]
     device.rival, device.faults.rival_before = {f"/settings/{INPUT}/1": {"target": "LOG"}}, "config_start"
+    device.faults.skipped_matches = 6  # those around the three exports
     assert "since the dry run" in fleet.restore("a", confirm=token).results["a"]["comment"]
     assert [rule["description"] for rule in device.items(f"/settings/{INPUT}").values()] == ["since", ""]
 
@@ -330,6 +333,51 @@ def test_a_restore_from_nothing_usable_never_reaches_the_device(fleet, repo):
         assert said in fleet.restore("a").summary
     assert device.logins == logins
     assert fleet.backup().failed == ["a"]
+
+
+def overwrite(path, text):
+    path.unlink()
+    path.write_text(text)
+
+
+def newest_commit(repo):
+    commit = git(repo, "rev-parse", "HEAD").strip()
+    return repo / ".git/objects" / commit[:2] / commit[2:]
+
+
+DAMAGE = {
+    "empty HEAD": lambda repo: overwrite(repo / ".git/HEAD", ""),
+    "no HEAD": lambda repo: (repo / ".git/HEAD").unlink(),
+    "empty branch": lambda repo: overwrite(repo / ".git/refs/heads/main", ""),
+    "no branch": lambda repo: (repo / ".git/refs/heads/main").unlink(),
+    "empty commit": lambda repo: overwrite(newest_commit(repo), ""),
+    "no commit": lambda repo: newest_commit(repo).unlink(),
+    "no objects": lambda repo: shutil.rmtree(repo / ".git/objects"),
+    "no .git": lambda repo: shutil.rmtree(repo / ".git"),
+    "config": lambda repo: overwrite(repo / ".git/config", "[core"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_repository_is_not_taken_for_an_empty_one(repo, damage):
+    store = Repository(repo)
+    with store.writing():
+        store.put("a.nodegrid", "text\n")
+        store.commit(store.resolve(), ["a.nodegrid"], "Backup")
+    assert store.resolve("HEAD~1") is None
+    DAMAGE[damage](repo)
+    with pytest.raises(Damaged, match="is damaged"):
+        store.resolve()
+    with pytest.raises(Damaged, match="is damaged"), store.writing():
+        store.resolve()
+
+
+def test_the_runners_report_a_damaged_repository(fleet, repo):
+    fleet.add("a")
+    fleet.backup()
+    DAMAGE["empty branch"](repo)
+    for report in (fleet.restore("a"), fleet.backup(test=True), fleet.backup()):
+        assert (report.status, f"{repo} is damaged" in report.summary) == ("failed", True)
 
 
 def test_adopted_pillar_applies_with_no_change_and_no_warning(fleet):

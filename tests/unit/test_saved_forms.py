@@ -3,13 +3,18 @@
 import json
 from types import SimpleNamespace
 
+import jinja2
 import pytest
 import salt.config
+import salt.utils.yaml
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from saltext_estate.core import pillars
 from saltext_estate.core.errors import InputError
 from saltext_estate.estate.validate import validate
 from saltext_estate.nodegrid import backup_file, staging
+from saltext_estate.nodegrid.fleet import adoption
 
 SLS = "{% set word = 'two' %}\nnote:\n  text: |\n    one\n    {{ word }}\n"
 
@@ -43,6 +48,31 @@ def test_pillar_from_windows_has_no_carriage_return(rendered):
 )
 def test_pillar_that_salt_cannot_read_gets_the_cause(rendered, data, cause):
     assert cause in validate(rendered(data), None)["errors"][0]
+
+
+def test_adopted_pillar_saved_with_a_byte_order_mark_runs_no_jinja(rendered):
+    settings = {
+        "/settings/system_preferences": {"banner": "{% if x %}\n{{ 6 * 7 }} {# a #}", "revision_tag": "007"},
+        "/settings/devices/{{7}}/access": {"description": "u'22:23'", "on": "no"},
+    }
+    text = adoption._Adoption(settings).text()
+    for saved in (
+        text.encode(),
+        text.replace("\n", "\r\n").encode("utf-8-sig"),
+        text.partition("\n")[2].encode(),
+    ):
+        assert rendered(saved)["nodegrid"] == {"settings": settings}
+
+
+AWKWARD = st.text("{}%#\\\"' \n\r\t:-01ay\x85\u2028ü", max_size=12)
+
+
+@given(AWKWARD, AWKWARD)
+@example("null", "{{{%#}}}")
+def test_adopted_text_reads_the_same_with_or_without_jinja(key, value):
+    text = adoption._dump({key: adoption._Value(value)})
+    assert jinja2.Environment(keep_trailing_newline=True).from_string(text).render() == text
+    assert salt.utils.yaml.safe_load(text) == {key: value}
 
 
 def test_a_backup_survives_an_editor():

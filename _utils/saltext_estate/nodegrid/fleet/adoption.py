@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ...core import config, files, secrets
+from ...core import config, files, output_files, secrets
 from ...core.errors import EstateError
 from ...core.findings import count
 from ...core.jobs import Reply
@@ -18,8 +18,11 @@ from ..export import Page
 from . import backups
 from .fleet import Fleet
 
-# With the first line, Salt runs no Jinja over the device's text.
+# Salt overlooks the first line if an editor puts a byte order mark before it, and then runs Jinja.
 _HEADER = "#!yaml\n# Written by nodegrid.adopt. To use Jinja here, remove the line above.\n"
+# What could start a Jinja tag, or the line comment that many masters define in jinja_env.
+_JINJA = re.compile(r"\{(?=[{%#])|(?<=[}%#])\}|(?<=#)#")
+_PLAIN_KEY = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/][\w/.|@+-]*", re.ASCII)
 
 
 class _Value(str):
@@ -27,14 +30,25 @@ class _Value(str):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes every value, so that none depends on how a YAML reader guesses types."""
+    """Quotes every value, and each key that is more than a word or a path, so that no type is guessed."""
 
-    def value(self, text: _Value) -> yaml.ScalarNode:
-        block = "\n" in text and text.replace("\n", "").isprintable()
-        return self.represent_scalar("tag:yaml.org,2002:str", str(text), "|" if block else '"')
+    def text(self, text: str) -> yaml.ScalarNode:
+        style: str | None = '"'
+        if not isinstance(text, _Value):
+            style = None if _PLAIN_KEY.fullmatch(text) else '"'
+        elif "\n" in text and text.replace("\n", "").isprintable() and not _JINJA.search(text):
+            style = "|"
+        return self.represent_scalar("tag:yaml.org,2002:str", str(text), style)
 
 
-_Dumper.add_representer(_Value, _Dumper.value)
+_Dumper.add_representer(_Value, _Dumper.text)
+_Dumper.add_representer(str, _Dumper.text)
+
+
+def _dump(data: dict[str, Any]) -> str:
+    """Return YAML that Jinja leaves as it is. Only quoted text can hold a delimiter, so escapes work."""
+    text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+    return _JINJA.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 class _Adoption:
@@ -80,8 +94,7 @@ class _Adoption:
 
     def text(self) -> str:
         """Made on the master, which will run it: a gateway sends nothing but settings."""
-        data = {"nodegrid": {"settings": self.settings}}
-        return _HEADER + yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
+        return _HEADER + _dump({"nodegrid": {"settings": self.settings}})
 
 
 def sls_name(device: str) -> str:
@@ -114,7 +127,7 @@ def adopt(fleet: Fleet, folder: Any, test: Any) -> Report:
     dry, given = config.argument("test", config.flag, test), config.argument("folder", config.text, folder)
     if not given.strip():
         raise EstateError("folder: this is empty. Name a folder in your pillar tree.")
-    place = Path(given).expanduser().absolute()
+    place = config.argument("folder", output_files.allowed, given)
     replies, owners = fleet.run(backups.fetch), dict[Path, str]()
     for device, reply in replies.items():
         file = place / f"{sls_name(device)}.sls"

@@ -38,6 +38,9 @@ class Repository:
     def __init__(self, folder: Path) -> None:
         if not commands.find("git"):
             raise EstateError("Backups need the program git on the master. Install it.")
+        with suppress(OSError):  # reported when the folder is used
+            if (folder / "HEAD").is_file() and (folder / "objects").is_dir():
+                raise InputError(f"pillar nodegrid:fleet:backups: {folder} is bare. Name a clone of it.")
         self.folder = folder
 
     def _run(self, *words: str, stdin: str = "", index: Path | None = None) -> commands.Done:
@@ -59,9 +62,43 @@ class Repository:
         return self.folder / self._git("rev-parse", "--git-path", name)
 
     def resolve(self, revision: str = "HEAD") -> str | None:
-        """The commit's full id, if there is one."""
+        """Return the commit's full id, or None if there is none. Raises if the repository is damaged."""
         done = self._run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-        return None if done.status or done.out.startswith("^") else done.out.strip()
+        if not done.status and not done.out.startswith("^"):
+            return done.out.strip()
+        self._check_sound()
+        return None
+
+    def _has_content(self) -> bool:
+        """Return whether there are backups or objects, as opposed to what a killed ``git init`` leaves."""
+        try:
+            has_backups = any(path.suffix == ".nodegrid" for path in self.folder.iterdir())
+            return has_backups or any(self.folder.glob(".git/objects/*/*"))
+        except FileNotFoundError:
+            return False
+        except OSError as err:
+            raise EstateError(
+                f"{self.folder} cannot be read: {err.strerror}. See pillar nodegrid:fleet:backups."
+            ) from None
+
+    def _damaged(self, cause: str) -> files.Damaged:
+        return files.Damaged(
+            f"The backup repository {self.folder} is damaged. Repair it (see git fsck), restore it from a "
+            f"copy, or move it away to start anew. Cause: {cause}"
+        )
+
+    def _check_sound(self) -> None:
+        """Tell a repository without a commit from a damaged one, since ``rev-parse`` fails alike for both."""
+        if not self._has_content():
+            return
+        check = self._run("fsck", "--connectivity-only", "--no-dangling", "--no-progress")
+        if check.status:
+            raise self._damaged(check.last_words(3))
+        # To git, a branch whose file is lost is one that is yet to be started. Only its log tells.
+        branch = self._run("symbolic-ref", "--quiet", "HEAD").out.strip()
+        is_unborn = branch and self._run("rev-parse", "--verify", "--quiet", branch).status
+        if is_unborn and self._inside(f"logs/{branch}").exists():
+            raise self._damaged(f"{branch} is lost. Its last commit is named in .git/logs/{branch}.")
 
     def read(self, commit: str | None, names: Sequence[str]) -> Iterator[str | None]:
         """The text of each file in turn, or ``None`` where the commit lacks it."""
@@ -74,14 +111,12 @@ class Repository:
             answer = self._git("cat-file", f"--batch={mark}", stdin=asked) if asked else ""
             texts = f"\n{answer}".split(f"\n{mark}\n")[1:]
             if len(texts) != asked.count("\n"):
-                raise EstateError(f"{self.folder} lacks some of its objects. Run git fsck there.")
+                raise self._damaged("it lacks some of its objects.")
             yield from (texts.pop(0) if name in blobs else None for name in some)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Make the repository if need be, and keep other runs out of it."""
-        if (self.folder / "HEAD").is_file() and (self.folder / "objects").is_dir():
-            raise InputError(f"pillar nodegrid:fleet:backups: {self.folder} is bare. Name a clone of it.")
         own = self.folder / ".git"
         try:
             self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -90,8 +125,10 @@ class Repository:
                 own.mkdir(mode=0o700, exist_ok=True)
             with filelock.FileLock((own if own.is_dir() else self._inside(".")) / "estate-run", _WAIT):
                 if self._run("rev-parse", "--git-dir").status:
+                    self._check_sound()
                     self._git("-c", "init.defaultBranch=main", "init", "--quiet", "--template=")
                 if self._run("symbolic-ref", "--quiet", "HEAD").status:
+                    self._check_sound()
                     raise EstateError(
                         f"{self.folder} is on no branch. Run git switch there, to go back to one."
                     )
