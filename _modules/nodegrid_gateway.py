@@ -39,6 +39,22 @@ def devices() -> list[str]:
         return sorted(gateway.own_devices(__opts__, __grains__))
 
 
+def new_key() -> dict[str, str]:
+    """
+    Return a one-time public key, with which the runner seals this gateway's ``orders`` for ``work``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt gw-ams nodegrid_gateway.new_key
+    """
+    from saltext_estate.nodegrid.fleet import gateway
+
+    with reported():
+        return {"public_key": gateway.new_key(__opts__)}
+
+
 def work(task: str, orders: dict[str, Any], concurrency: int, seconds: float, tag: str) -> dict[str, Any]:
     """
     Do one step of a ``nodegrid`` runner on this gateway's devices. The runner calls this.

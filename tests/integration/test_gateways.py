@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import salt.payload
 
 from estate_lab.nodegrid.device import Device
 from estate_lab.site import Site, write_yaml
@@ -67,6 +68,17 @@ def test_the_work_runs_on_each_devices_gateway_and_leaves_no_secret_behind(sites
     kept = [*site.root.glob("logs/*"), *site.root.glob("daemons/*/**/jobs/**/*.p")]
     assert any(file.suffix == ".p" for file in kept)
     assert not [file for file in kept if b"marker-of-" in file.read_bytes()]
+
+
+def test_a_job_shows_no_gateway_the_devices_or_arguments_of_another(sites):
+    site = sites.site
+    arguments = ["a-1,b-1", "show", "/settings/date_and_time", "tgt_type=list", "--out=json"]
+    ret = json.loads(site.run("salt-run", "nodegrid.call", *arguments).stdout)
+    assert (ret["status"], sorted(ret["results"])) == ("ok", ["a-1", "b-1"])
+    loads = [salt.payload.loads(file.read_bytes()) for file in site.root.glob("daemons/master/**/.load.p")]
+    published = [str(load["arg"]) for load in loads if "estate/nodegrid/gateway/" in str(load["arg"])]
+    assert any("calls.run" in job for job in published)
+    assert not [job for job in published if "'a-1'" in job or "'b-1'" in job or "/settings/" in job]
 
 
 def test_a_gateway_that_is_too_busy_to_answer_salt_has_not_failed(sites, tmp_path):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...core import config, digests, files, pillars, stopping
+import salt.payload
+
+from ...core import config, digests, files, pillars, sealed, stopping
 from ...core.errors import InputError
 from ...core.jobs import Reply
 from .. import pillar
@@ -18,6 +21,8 @@ from .pool import Order, Pool
 from .unit import named
 
 ONLY = "nodegrid_devices"  # the key by which a gateway asks for some of its devices
+
+_PURPOSE = "list of devices"
 
 
 def devices_of(opts: Mapping[str, Any], gateway: str, only: Collection[str] | None) -> dict[str, Any]:
@@ -48,13 +53,31 @@ def stop(opts: Mapping[str, Any], tag: str) -> None:
     files.write_atomic(_stop_file(opts, tag), b"")
 
 
+def new_key(opts: Mapping[str, Any]) -> str:
+    return sealed.Mailbox(opts["cachedir"]).new_key()
+
+
+def seal_orders(public_key: str, orders: Mapping[str, Any]) -> str:
+    """Seal one gateway's devices and their arguments. Other minions can read any job that Salt publishes."""
+    return sealed.seal(public_key, base64.b64encode(salt.payload.dumps(orders)).decode(), _PURPOSE)
+
+
+def _open_orders(opts: Mapping[str, Any], orders: str | Mapping[str, Any]) -> dict[str, Any]:
+    """The runner seals them. On the command line they are a plain mapping."""
+    if not isinstance(orders, str):
+        return dict(orders)
+    packed = sealed.Mailbox(opts["cachedir"]).open(orders, _PURPOSE)
+    return dict(salt.payload.loads(base64.b64decode(packed)))
+
+
 def work(
     opts: Mapping[str, Any],
     grains: Mapping[str, Any],
     job: Mapping[str, Any],
     send: Callable[[str, dict[str, Any]], object],
 ) -> dict[str, Any]:
-    function, mine = named(job["task"]), job["orders"].get(opts["id"], {})
+    function = named(job["task"])
+    mine = _open_orders(opts, job["orders"].get(opts["id"], {}))
     known, replies = own_devices(opts, grains, list(mine)), {}
 
     def heard(device: str, news: str | Reply) -> None:

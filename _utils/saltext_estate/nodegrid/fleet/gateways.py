@@ -14,6 +14,7 @@ from ...core.errors import EstateError
 from ...core.jobs import Reply
 from ...core.waiting import Deadline
 from ..memory import Memory
+from .gateway import seal_orders
 from .unit import Task, name_of
 
 Orders = Mapping[str, Mapping[str, Mapping[str, Any]]]  # by gateway, then by device: the task's arguments
@@ -70,8 +71,15 @@ def _publish(
     meanwhile: Callable[[], object],
 ) -> dict[str, Reply]:
     # A dead gateway is found out quickly here, so that the work can be patient with a busy one.
-    answers = jobs.Jobs(opts, meanwhile).run(list(orders), "test.arg", Deadline(_PATIENCE))
-    awake = [gateway for gateway in orders if not answers[gateway].error]
+    answers = jobs.Jobs(opts, meanwhile).run(list(orders), "nodegrid_gateway.new_key", Deadline(_PATIENCE))
+    sealed_orders = {}
+    for gateway, (data, error) in answers.items():
+        if not error:
+            try:
+                sealed_orders[gateway] = seal_orders(str(data.get("public_key")), orders[gateway])
+            except EstateError as err:
+                answers[gateway] = Reply({}, str(err))
+    awake = list(sealed_orders)
     tag, rounds = _TAG + uuid.uuid4().hex, math.ceil(max(map(len, orders.values())) / concurrency)
 
     def relay(gateway: str, data: dict[str, Any]) -> None:
@@ -84,7 +92,12 @@ def _publish(
             drain()
             meanwhile()
 
-        job = {"task": name_of(function), "orders": orders, "concurrency": concurrency, "seconds": seconds}
+        job = {
+            "task": name_of(function),
+            "orders": sealed_orders,
+            "concurrency": concurrency,
+            "seconds": seconds,
+        }
         try:
             deadline = Deadline(seconds * rounds + _GRACE)
             patient = jobs.Jobs(opts, both, _PATIENCE)
