@@ -76,7 +76,8 @@ def test_a_job_shows_no_gateway_the_devices_or_arguments_of_another(sites):
     ret = json.loads(site.run("salt-run", "nodegrid.call", *arguments).stdout)
     assert (ret["status"], sorted(ret["results"])) == ("ok", ["a-1", "b-1"])
     loads = [salt.payload.loads(file.read_bytes()) for file in site.root.glob("daemons/master/**/.load.p")]
-    published = [str(load["arg"]) for load in loads if "estate/nodegrid/gateway/" in str(load["arg"])]
+    jobs = [str(load["arg"]) for load in loads if load["fun"] == "nodegrid_gateway.work"]
+    published = [job for job in jobs if "estate/nodegrid/gateway/" in job]  # by a runner
     assert any("calls.run" in job for job in published)
     assert not [job for job in published if "'a-1'" in job or "'b-1'" in job or "/settings/" in job]
 
