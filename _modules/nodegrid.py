@@ -235,7 +235,8 @@ def import_settings(command: str, test: bool = False, **kwargs: Any) -> Outcome 
     Apply lines in the format of ``export_settings`` and return ``True``.
 
     They get the transaction, lock-out protection and read-back of the states.
-    ``test`` returns what would change.
+    A line that cannot be applied fails the call. If a masked value was kept, and with ``test``,
+    the return is ``changes``, ``comment`` and ``warnings`` instead.
 
     CLI Example:
 

@@ -177,7 +177,7 @@ def test_shell_lines_never_fall_through_to_the_cli(minion, device, right, functi
     assert not device.count("reboot")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_files_read_the_same_however_they_were_saved(minion, device, encoding, end):
     name = f"{encoding}-{end.encode().hex()}"
@@ -195,11 +195,11 @@ def test_files_read_the_same_however_they_were_saved(minion, device, encoding, e
 @pytest.mark.parametrize("function", ["cli_file", "import_settings_file"])
 def test_files_that_are_empty_missing_or_not_text(minion, function):
     (minion.files / "empty").write_text("")
-    (minion.files / "latin").write_bytes("\nZürich".encode("latin-1"))
+    (minion.files / "latin").write_bytes(f"\n{ACCOUNTS}/bob password=Zürich".encode("latin-1"))
     assert getattr(minion, function)("salt://empty") is None
     with pytest.raises(CommandExecutionError, match="File not found on master's file repository"):
         getattr(minion, function)("salt://empty.not")
-    with pytest.raises(CommandExecutionError, match="salt://latin, line 2: this is not UTF-8"):
+    with pytest.raises(CommandExecutionError, match="salt://latin, line 2: a secret outside ASCII"):
         getattr(minion, function)("salt://latin")
 
 

@@ -9,7 +9,6 @@ import pytest
 from saltext_estate.core import stopping
 from saltext_estate.nodegrid import transaction
 from saltext_estate.nodegrid.fleet.rotation import NEW, OLD
-from saltext_estate.nodegrid.memory import Memory
 from tests.support import CLOCK, NEW_PASSWORD, PASSWORD, eventually
 
 
@@ -51,7 +50,9 @@ def test_each_row_tells_the_truth_whatever_went_wrong(fleet):
     add(fleet, "old", version="5.4.1")
     add(fleet, "old-allowed", version="5.4.1")
     fleet.pillar["old-allowed"]["nodegrid"]["allow_unprotected_access_changes"] = True
-    add(fleet, "dropped-early", timer=3).faults.drop_after = "^config_start"
+    dropped = add(fleet, "dropped-early", timer=3)
+    dropped.faults.drop_after = "^config_start"
+    dropped.faults.skipped_matches = 3  # the empty transactions before the real one
     add(fleet, "dropped-late", timer=3).faults.drop_after = "^config_confirm"
     rolled_back = add(fleet, "rolled-back", timer=3)
     rolled_back.faults.drop_before, rolled_back.quirks.confirm_from_other_login = "^config_confirm", "ignored"
@@ -80,10 +81,6 @@ def test_an_unknown_password_is_not_guessed_at_again(fleet):
 
 def test_a_password_that_a_killed_run_left_unconfirmed_is_not_trusted(fleet, emulator):
     device = add(fleet, "con-1", timer=2)
-    fleet.call("con-1", "ping")
-    memory = Memory(fleet.opts()["cachedir"], "con-1")
-    memory.put("rotation", {"begun": True})
-    memory.put("rejected", {})
     emulator.call(device.transactions.start, "the killed run")
     device.set_password("admin", NEW_PASSWORD)
     assert told(fleet.rotate_password("con-1", test=True)) == held(fleet) == {"con-1": OLD}

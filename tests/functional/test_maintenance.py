@@ -33,7 +33,7 @@ def test_a_backup_can_be_restored(minion, device):
 
 def test_a_backup_to_a_server_takes_its_password_from_sdb(minion, device, monkeypatch):
     monkeypatch.setenv("ftp", "ftp secret")
-    server = {"url": URL, "username": 1001, "password": "sdb://store/ftp"}
+    server = {"url": URL, "username": "1001", "password": "sdb://store/ftp"}
     assert minion.save_settings(destination="remote_server", absolute_name=True, **server) is True
     assert 'set password="ftp secret"' in device.commands
     assert "set the_path_in_url_to_be_used_as_absolute_path_name=yes" in device.commands

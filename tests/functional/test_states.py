@@ -20,7 +20,7 @@ def test_only_a_real_run_changes_the_device(minion, device, dry_run):
     assert ret.changes == {"zone": {"old": "utc", "new": "cet"}}
     assert device.imported == ([] if dry_run else [f"{CLOCK} zone=cet"])
     assert device.settings[CLOCK]["zone"] == ("utc" if dry_run else "cet")
-    assert bool(device.count("config_start")) is not dry_run
+    assert (device.transactions.confirmed, device.transactions.owner) == (0 if dry_run else 1, None)
 
 
 @pytest.mark.usefixtures("any_firmware")
@@ -42,7 +42,7 @@ def test_a_whole_device_converges_whatever_order_pillar_has(minion, device):
             "telnet_port": 7001,
             "allow_telnet_protocol": True,
             "description": "rack # 4",
-            "password": 4711,
+            "password": "4711",
         },
         "/settings/devices/ilo1/access": {"ip_address": "192.0.2.9", "type": "ilo"},
         "/settings/network_connections/VLAN7": {
@@ -92,8 +92,12 @@ def test_an_unchanged_run_only_exports_each_section_once(minion, device):
     device.commands.clear()
     minion.apply()
     assert [command.split()[:2] for command in device.commands] == [
+        ["config_start"],
+        ["config_revert"],
         ["export_settings", "/settings/devices"],
         ["export_settings", CLOCK],
+        ["config_start"],
+        ["config_revert"],
     ]
     assert device.logins == 1
 
@@ -108,8 +112,8 @@ def test_yaml_values_mean_what_was_typed(minion, device):
         system_preferences: {{enable_banner: yes, console_port_speed: 9600}}
         services: {{enable_http_access: off}}
         authentication/servers/1: {{ldap_ad_secure: off}}
-        date_and_time: {{date_and_time: manual, month: 08, day: 07}}
-        {ACCOUNTS}/bob: {{password: 12345678}}
+        date_and_time: {{date_and_time: manual, month: 8, day: "07"}}
+        {ACCOUNTS}/bob: {{password: "012345678"}}
         """)
     )
     assert (
@@ -118,7 +122,7 @@ def test_yaml_values_mean_what_was_typed(minion, device):
     assert device.settings["/settings/services"]["enable_http_access"] == "no"
     assert device.settings[f"{SERVERS}/1"]["ldap_ad_secure"] == "off"
     assert (device.settings[CLOCK]["month"], device.settings[CLOCK]["day"]) == ("08", "07")
-    assert device.accepts("bob", "12345678")
+    assert device.accepts("bob", "012345678")
 
 
 @pytest.mark.parametrize(
@@ -310,7 +314,9 @@ def test_an_export_can_be_imported_without_sending_masks(minion, device):
     exported, before = minion.export_settings("/settings"), snapshot(device)
     device.settings[PREFERENCES]["banner"] = device.settings[PORT]["description"] = "drift"
     assert list(minion.import_settings(exported, test=True)["changes"]) == [PREFERENCES, PORT]
-    assert minion.import_settings(exported) is True
+    warnings = "\n".join(minion.import_settings(exported)["warnings"])
+    assert "password is masked, so the device keeps its own value" in warnings
+    assert "the SNMP community is masked" in warnings
     assert snapshot(device) == before
     assert "********" not in "".join(device.imported)
 
@@ -395,15 +401,19 @@ def test_a_failed_delete_does_not_show_the_community(minion, device):
     assert "c0mmunity" not in ret.comment
 
 
-def test_a_password_in_a_url_is_masked(minion):
-    changes = minion.converge({PREFERENCES: {"help_url": "https://me:Secret@example.com/"}})
+@pytest.mark.parametrize("password", ["Secret", "Secret/Secret", "1/Secret"])
+def test_a_password_in_a_url_is_masked(minion, password):
+    changes = minion.converge({PREFERENCES: {"help_url": f"https://me:{password}@example.com/"}})
     assert changes[PREFERENCES]["help_url"]["new"] == "https://me:********@example.com/"
-    assert "Secret" not in repr([minion.show(PREFERENCES), minion.get_settings(PREFERENCES)])
+    assert "Secret" not in repr(
+        [minion.show(PREFERENCES), minion.get_settings(PREFERENCES), minion.export_settings(PREFERENCES)]
+    )
 
 
 def test_a_masked_url_is_not_imported(minion, device):
     device.settings[PREFERENCES]["help_url"] = "https://me:Secret@example.com/"
-    assert minion.import_settings(minion.export_settings(PREFERENCES)) is True
+    (warning,) = minion.import_settings(minion.export_settings(PREFERENCES))["warnings"]
+    assert "help_url is masked" in warning
     assert device.imported == []
 
 

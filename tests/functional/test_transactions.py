@@ -3,6 +3,7 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
+import asyncssh
 import pytest
 
 from estate_lab.nodegrid.quirks import Quirks
@@ -21,6 +22,7 @@ from tests.support import (
 )
 
 TIMER = 3
+ETH1 = "/settings/network_connections/ETH1"
 
 
 @pytest.fixture
@@ -175,6 +177,44 @@ def test_a_change_that_is_sure_to_strand_the_proxy_is_refused(minion, device, se
 
 
 @pytest.mark.parametrize("dry_run", [True, False])
+@pytest.mark.parametrize("host", ["localhost", "alias"])
+def test_a_name_meets_the_same_address_guard_as_an_address(connect, make_device, tmp_path, host, dry_run):
+    device = make_device(host="127.0.0.1")
+    device.settings[ETH0].update(ipv4_mode="static", ipv4_address=device.host, ipv4_bitmask="8")
+    device.settings[ETH1].update(ipv4_mode="static", ipv4_address="192.0.2.1", ipv4_bitmask="24")
+    (tmp_path / "ssh_config").write_text("AddressFamily inet\nHost alias\n  HostName localhost\n")
+    minion = connect(device, host=host, ssh_config=str(tmp_path / "ssh_config"))
+    ret = minion.apply(static("127.0.0.77"), test=dry_run)
+    assert (ret.result, device.imported) == (False, [])
+    assert "would move the device from 127.0.0.1 to 127.0.0.77" in ret.comment
+    assert list(minion.converge({ETH1: {"ipv4_address": "192.0.2.2"}})) == [ETH1]
+
+
+def test_a_move_from_a_name_to_an_address_is_carried_out(connect, make_device, addresses):
+    device = make_device(host="127.0.0.1")
+    device.settings[ETH0].update(ipv4_mode="static", ipv4_address=device.host, ipv4_bitmask="8")
+    device.quirks.cut_off_login = "survives"
+    new = next(addresses)
+    connect(device, host=new, previous={"host": "localhost"}).converge(static(new))
+    assert device.host == new
+
+
+def test_a_name_that_only_a_jump_host_resolves_guards_the_primary_connection(minion, make_device):
+    jump = make_device()
+    jump.forwards = jump.accepts_any_key = True
+    key = minion.folder / "key"
+    asyncssh.generate_private_key("ssh-ed25519").write_private_key(key)
+    key.chmod(0o600)
+    device = make_device(host="127.0.0.1")
+    device.settings[ETH0].update(ipv4_mode="static", ipv4_address=device.host, ipv4_bitmask="8")
+    jump_host = f"admin@{jump.host}:{jump.port}"
+    minion.pillar["proxy"].update(host="localhost", port=device.port, jump_host=jump_host, key_file=str(key))
+    ret = minion.apply(static("127.0.0.77"))
+    assert (ret.result, device.imported) == (False, [])
+    assert "Set proxy:host" in ret.comment
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
 def test_old_firmware_gets_no_access_change_without_an_opt_in(minion, device, dry_run):
     device.version = "5.4.9"
     ret = minion.apply({f"{INPUT}/1": {"protocol": "tcp"}, CLOCK: {"zone": "cet"}}, test=dry_run)
@@ -252,7 +292,7 @@ def test_a_rivals_transaction_is_waited_for_and_left_alone(minion, device, emula
     emulator.call(device.transactions.start, "rival")
     with ThreadPoolExecutor(1) as pool:
         ours = pool.submit(minion.apply, {CLOCK: {"zone": "cet"}})
-        eventually(lambda: device.count("export_settings .* --plain") >= 2)
+        eventually(lambda: device.count("config_start") >= 2)
         assert (device.transactions.owner, device.imported) == ("rival", [])
         emulator.call(device.transactions.finish, "rival", "config_confirm")
         assert ours.result().result is True
@@ -260,7 +300,8 @@ def test_a_rivals_transaction_is_waited_for_and_left_alone(minion, device, emula
 
 
 def test_a_rival_that_stays_fails_the_state(minion, device, emulator):
-    minion.pillar["proxy"]["timeouts"]["conflict"] = 0.3
+    device.transactions.timeout = 60
+    minion.pillar["proxy"]["timeouts"]["conflict"] = minion.pillar["nodegrid"]["rollback_timeout"] = 0.3
     emulator.call(device.transactions.start, "rival")
     ret = minion.apply({CLOCK: {"zone": "cet"}})
     assert ret.result is False
@@ -278,6 +319,7 @@ def test_a_rival_that_shifts_the_rules_does_not_make_us_delete_the_wrong_one(min
     device.settings[f"{INPUT}/1"] = {"description": "doomed"}
     device.rival = {f"{INPUT}/1": {"description": "theirs"}, f"{INPUT}/2": {"description": "doomed"}}
     device.faults.rival_before = "config_start"
+    device.faults.skipped_matches = 2  # those around the export
     ret = minion.apply({}, absent=[{INPUT: {"description": "doomed"}}])
     assert [rule["description"] for rule in device.items(INPUT).values()] == ["", "theirs"]
     assert list(ret.changes) == [f"{INPUT}/2"]

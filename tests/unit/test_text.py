@@ -57,7 +57,7 @@ def test_an_export_keeps_spaces_and_tells_empty_from_switched_off():
         '/settings/a b="c "\n#/settings/a d=\n#/settings/a e=f\n/settings/a g=h=i\n#g options: x\nnoise'
     )
     assert held.pages == {"/settings/a": {"b": "c ", "g": "h=i"}}
-    assert (held.listed["/settings/a"], held.switched_off) == (list("bdeg"), {("/settings/a", "e")})
+    assert (held.listed["/settings/a"], held.switched_off) == (list("bdeg"), {("/settings/a", "e"): "f"})
 
 
 def test_prompts_of_every_shape():

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ..core.errors import EstateError, InputError
 from ..core.waiting import Deadline, retry
-from . import fields, ssh
+from . import fields, ssh, syntax
 from .config import Endpoint
 from .connection import Connection
 from .errors import HostKeyError, Unreachable
@@ -40,6 +40,14 @@ def check_own_rights(edits: list[Edit], held: Export, user: str) -> None:
         )
 
 
+def _stranded(edit: Edit, name: str, key: str) -> InputError:
+    return InputError(
+        f"{edit.name}: {name} would move the device from {edit.old[name]} to {edit.new[name]}, where the "
+        f"proxy would not look. Set proxy:{key} to the new value and proxy:previous:{key} to "
+        "the old one. Nothing was changed."
+    )
+
+
 class Route:
     def __init__(self, connection: Connection, edits: list[Edit]) -> None:
         """Raises ``InputError`` if the edits lead somewhere that pillar ``proxy`` does not know."""
@@ -49,7 +57,9 @@ class Route:
             ssh.effective(self._config, endpoint)["port"] for endpoint in (self._start, self._config.desired)
         )
         for edit in edits:
-            self._check(edit)
+            self._check_address(edit, "ipv4_address")
+            self._check_address(edit, "ipv6_address")
+            self._check_port(edit)
         self.expect(edits)
         if self.target not in self._config.endpoints:
             raise InputError(
@@ -72,19 +82,29 @@ class Route:
                 f"pillar proxy:host: another machine already answers at {self.target}. Nothing was changed."
             ) from None
 
-    def _check(self, edit: Edit) -> None:
-        desired = self._config.desired
-        for name, now, wanted, key in (
-            ("ipv4_address", self._start.host, desired.host, "host"),
-            ("ipv6_address", self._start.host, desired.host, "host"),
-            ("ssh_tcp_port", self._port_now, self._port_desired, "port"),
-        ):
-            if edit.old.get(name) == now and edit.new.get(name, wanted) != wanted:
-                raise InputError(
-                    f"{edit.name}: {name} would move the device from {now} to {edit.new[name]}, where the "
-                    f"proxy would not look. Set proxy:{key} to the new value and proxy:previous:{key} to "
-                    "the old one. Nothing was changed."
-                )
+    def _check_port(self, edit: Edit) -> None:
+        port = edit.new.get("ssh_tcp_port", self._port_desired)
+        if edit.old.get("ssh_tcp_port") == self._port_now and port != self._port_desired:
+            raise _stranded(edit, "ssh_tcp_port", "port")
+
+    def _check_address(self, edit: Edit, name: str) -> None:
+        """Refuse to take away the address that ``proxy:host`` leads to, be it a name or an alias."""
+        if syntax.parent(edit.path) != fields.CONNECTIONS or name not in edit.old or name not in edit.new:
+            return
+        current = ssh.addresses(self._config, self._start)
+        if current:
+            is_in_use = ssh.canonical_address(edit.old[name]) in current
+        else:  # only the jump host knows where the name leads
+            is_in_use = edit.old.get("set_as_primary_connection") == "yes"
+        if not is_in_use:
+            return
+        desired = ssh.addresses(self._config, self._config.desired)
+        if desired:
+            is_followed = ssh.canonical_address(edit.new[name]) in desired
+        else:
+            is_followed = self._config.desired.host != self._start.host
+        if not is_followed:
+            raise _stranded(edit, name, "host")
 
     def expect(self, sent: list[Edit]) -> None:
         """Work out where these edits leave the device."""

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core import config, files
+from ..core import config, files, pillars
 from ..core.errors import EstateError, InputError
 from ..core.findings import Findings
 from ..core.results import Outcome
-from ..core.secrets import Resolver
+from ..core.secrets import Resolver, is_reference
 from ..core.waiting import Deadline, any_of
 from . import (
     firmware,
@@ -28,6 +28,7 @@ from . import (
     ssh,
     syntax,
     transfer,
+    unconfirmed,
 )
 from .config import Safety
 from .connection import Connection
@@ -36,6 +37,7 @@ from .desired import Desired, Reader
 from .errors import Unreachable
 from .export import Export
 from .pillar import Declared
+from .pillar_secrets import PillarSecrets
 from .script import Script, tidy
 from .terminal import need
 
@@ -70,10 +72,21 @@ class Nodegrid:
         self.last_failure = str(err)
         log.warning("%s", err)
 
-    def hold(self, **options: Any) -> AbstractContextManager[Connection]:
+    def _lock(self, **options: Any) -> AbstractContextManager[Connection]:
+        pillars.require_as_typed(self.pillar, "proxy")
         return self.connection.hold(self.proxy, self.resolve, **options)
 
+    @contextmanager
+    def hold(self, **options: Any) -> Iterator[Connection]:
+        """Lock the device for this job, once any transaction that an earlier job left open has ended."""
+        safety = pillar.read_safety(self.pillar.get("nodegrid"), Findings())
+        with self._lock(**options) as connection:
+            connection.rollback_timeout = safety.rollback_timeout
+            unconfirmed.wait_for_recorded(connection)
+            yield connection
+
     def safety(self) -> Safety:
+        pillars.require_as_typed(self.pillar, *(f"nodegrid:{key}" for key in Safety.model_fields))
         findings = Findings()
         safety = pillar.read_safety(self.pillar.get("nodegrid"), findings)
         findings.raise_errors()
@@ -90,7 +103,7 @@ class Nodegrid:
     def ping(self, retries: Any = 5, wait_secs: Any = 2) -> bool:
         def answers() -> bool:
             try:
-                with self.hold() as connection:
+                with self._lock() as connection:
                     connection.writer()
             except Unreachable as err:
                 self._note(err)
@@ -159,24 +172,33 @@ class Nodegrid:
     def show(self, path: Any) -> show.Row | list[show.Row]:
         place = config.argument("path", syntax.path, path)
         with self.hold() as connection:
-            parsed = show.parse(connection.read(lambda session: session.run(f"show {place}")))
+            read = unconfirmed.read_confirmed if place.startswith("/settings") else Connection.read
+            parsed = show.parse(read(connection, lambda session: session.run(f"show {place}")))
+        declared = PillarSecrets(self.pillar, self.resolve)
         if isinstance(parsed, dict):
-            return masking.page(parsed)
-        return [masking.row(place, row) for row in parsed]
+            return declared.page(place, masking.page(parsed))
+        return [declared.page(place, masking.row(place, row)) for row in parsed]
+
+    def _export(self, arguments: str) -> str:
+        with self.hold() as connection:
+            return unconfirmed.read_confirmed(
+                connection, lambda session: reading.export_text(session, arguments)
+            )
 
     def get_settings(self, path: Any) -> dict[str, dict[str, str]]:
         place, label = config.argument("path", syntax.path, path), masking.Labels()
-        with self.hold() as connection:
-            held = Export(connection.read(lambda session: reading.export_text(session, place)))
-        return {label(at): masking.page(page) for at, page in held.pages.items()}
+        pages = Export(self._export(place)).pages
+        declared = PillarSecrets(self.pillar, self.resolve)
+        return {label(at): declared.page(at, masking.page(page)) for at, page in pages.items()}
 
     def export_settings(self, path: Any) -> str:
         words = config.argument("path", config.text, path).split()
         for word in words:
             config.argument("path", syntax.path, word.lstrip("-"))
-        with self.hold() as connection:
-            output = connection.read(lambda session: reading.export_text(session, " ".join(words)))
-        return tidy(output if "--plain-password" in words else masking.text(output))
+        output = self._export(" ".join(words))
+        if "--plain-password" in words:
+            return tidy(output)
+        return tidy(PillarSecrets(self.pillar, self.resolve).text(masking.text(output)))
 
     # The operator's own lines
 
@@ -189,6 +211,7 @@ class Nodegrid:
             shell=shell,
             ignore_errors=_flag("ignore_errors", ignore_errors),
             hidden=[key for key in keys if isinstance(key, str)] if isinstance(keys, list) else [],
+            declared=PillarSecrets(self.pillar, self.resolve),
         )
         with self.hold() as connection:
             return script.run(connection)
@@ -237,6 +260,7 @@ class Nodegrid:
                 self.refresh()
 
     def _from_pillar(self, key: Any) -> Any:
+        pillars.require_as_typed(self.pillar, str(key))
         return config.argument(f"pillar {key}", lambda given: config.lookup(self.pillar, str(given)), key)
 
     def set_settings(
@@ -249,7 +273,8 @@ class Nodegrid:
     ) -> Outcome:
         if (values is None) == (values_pillar is None):
             raise InputError("Give either values or values_pillar.")
-        reader = Reader(findings := Findings(), self.resolve)
+        findings = Findings()
+        reader = Reader(findings, self.resolve, arguments=values_pillar is None)
         if values_pillar is None:
             reader.settings(path, config.plain(values), f"{masking.path(str(path))} values")
         else:
@@ -259,11 +284,13 @@ class Nodegrid:
         return self.converge(reader.finish(), findings, test)
 
     def delete(self, path: Any, match: Any = None, test: bool = False) -> Outcome:
-        reader = Reader(findings := Findings(), self.resolve)
+        findings = Findings()
+        reader = Reader(findings, self.resolve, arguments=True)
         reader.absent(path, config.plain(match), masking.path(str(path)))
         return self.converge(reader.finish(), findings, test)
 
     def declared(self, findings: Findings) -> Declared:
+        pillars.require_as_typed(self.pillar, "proxy", "nodegrid")
         declared = pillar.read_nodegrid(self.pillar.get("nodegrid"), findings, self.resolve)
         if proxy := pillar.read_proxy(self.proxy, findings, self.resolve):
             pillar.check_own_account(proxy, declared.desired, findings)
@@ -278,9 +305,7 @@ class Nodegrid:
         reader = Reader(findings := Findings(), self.resolve)
         reader.import_text(config.argument(source, config.text, command), source)
         outcome = self.converge(reader.finish(), findings, test)
-        for warning in outcome["warnings"]:
-            log.warning("%s", warning)
-        return outcome if test else True
+        return outcome if test or outcome["warnings"] else True
 
     def import_settings_file(self, file: Any, saltenv: str = "base", test: bool = False) -> Any:
         text = files.read_text(self.file(file, saltenv), file)
@@ -307,26 +332,33 @@ class Nodegrid:
 
     # Maintenance
 
-    def save_settings(self, **options: Any) -> bool:
-        values = maintenance.source("destination", "destination", options, self.resolve)
+    @contextmanager
+    def _form(
+        self, selector: str, name: str, options: Mapping[str, Any]
+    ) -> Iterator[tuple[Connection, dict[str, str]]]:
+        """Read a form's arguments and hold the device, keeping their ``sdb://`` values out of errors."""
+        values = maintenance.source(selector, name, options, self.resolve)
         with self.hold() as connection:
+            connection.secrets |= {text for key, text in values.items() if is_reference(options.get(key))}
+            yield connection, values
+
+    def save_settings(self, **options: Any) -> bool:
+        with self._form("destination", "destination", options) as (connection, values):
             maintenance.save(connection, values)
         return True
 
     def apply_settings(self, **options: Any) -> bool:
-        values = maintenance.source("from_destination", "from", options, self.resolve)
-        with self.hold() as connection:
+        with self._form("from_destination", "from", options) as (connection, values):
             maintenance.restore(connection, values)
         return True
 
     def software_upgrade(
         self, wait: Any = True, retries: Any = 150, wait_secs: Any = 5, **options: Any
     ) -> bool:
-        values = maintenance.source("image_location", "image_location", options, self.resolve)
-        values |= maintenance.upgrade_options(options)
+        flags = maintenance.upgrade_options(options)
         (tries, pause), waits = _tries(retries, wait_secs), _flag("wait", wait)
-        with self.hold() as connection:
-            upgrade = maintenance.Upgrade(connection, values, self.safety())
+        with self._form("image_location", "image_location", options) as (connection, values):
+            upgrade = maintenance.Upgrade(connection, values | flags, self.safety())
             upgrade.start(will_wait=waits)
             if waits:
                 # The vendor's every try also spends up to a second on a ping.

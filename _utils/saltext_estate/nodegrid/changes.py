@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.findings import count
-from ..core.secrets import MASK
-from . import masking, syntax
+from ..core.redaction import MASK, Redactor
+from . import fields, masking, syntax
 from .desired import Desired
 from .export import Export
 from .plan import Edit
@@ -20,13 +20,14 @@ def report(planned: list[Edit], left: list[Edit], desired: Desired, masked: Expo
     masked its secrets, which tells us those whose names do not.
     """
     label, undone = masking.Labels(), {edit.identity: edit for edit in left}
+    redactor = Redactor(_secrets_under_plain_names(desired))
     result: dict[str, Any] = {}
     for edit in planned:
 
         def shown(name: str, value: str | None, edit: Edit = edit) -> str | None:
             declared = desired.pages.get(edit.name, {}).get(name)
             secret = (declared and declared.secret) or masked.pages.get(edit.path, {}).get(name) == MASK
-            return value and (MASK if secret else masking.value(name, value))
+            return value and (MASK if secret or redactor.holds_secret(value) else masking.value(name, value))
 
         rest = undone.get(edit.identity)
         if edit.action == "delete":
@@ -41,9 +42,23 @@ def report(planned: list[Edit], left: list[Edit], desired: Desired, masked: Expo
             now = rest.old.get(name, was and "") if rest and missed else wanted
             if not missed or now != was:
                 page[name] = {"old": shown(name, was), "new": shown(name, now)}
+        for name in [] if rest else edit.dropped:
+            page[name] = {"old": shown(name, edit.old[name]), "new": None}
         if page:
             result[label(edit.name)] = page
     return result
+
+
+def _secrets_under_plain_names(desired: Desired) -> list[str]:
+    """List the values that are secret only by their origin. One may be the old value of another item."""
+    pages = [*desired.pages.values(), *(removal.match for removal in desired.removals)]
+    secrets = desired.secrets
+    return [
+        str(value.given)
+        for page in pages
+        for name, value in page.items()
+        if value.given in secrets and not fields.is_secret(name)
+    ]
 
 
 def names(edits: list[Edit]) -> str:
@@ -52,11 +67,12 @@ def names(edits: list[Edit]) -> str:
 
 
 def summary(edits: list[Edit]) -> str:
-    settings, deleted = sum(len(edit.new) for edit in edits), sum(edit.action == "delete" for edit in edits)
+    settings = sum(len(edit.new) + len(edit.dropped) for edit in edits)
+    deleted = sum(edit.action == "delete" for edit in edits)
     parts = [count(settings, "setting")] if settings else []
     if deleted:
         parts.append(f"{count(deleted, 'item')} (deleted)")
-    careful = sum(len(edit.new) or 1 for edit in edits if edit.access)
+    careful = sum(len(edit.new) + len(edit.dropped) or 1 for edit in edits if edit.access)
     return " and ".join(parts) + (f", {careful} of them bearing on access" if careful else "")
 
 

@@ -18,7 +18,7 @@ from ..core.errors import EstateError
 from ..core.secrets import Resolver
 from ..core.waiting import Deadline, retry
 from . import pillar, ssh
-from .config import Endpoint, ProxyConfig
+from .config import Endpoint, ProxyConfig, Safety
 from .errors import Lost, Rejected, TimedOut, Unreachable
 from .memory import Memory
 from .session import Session
@@ -37,6 +37,7 @@ class Connection:
         self.memory = Memory(cachedir, device_id)
         self._folder = self.memory.folder
         self.secrets: set[str] = set()  # this job's, to keep out of what is quoted from the device
+        self.rollback_timeout = Safety().rollback_timeout  # this job's
         self._session: Session | None = None
         self.source: Any = None  # pillar proxy, as the last job had it
         self._resolve: Resolver = None

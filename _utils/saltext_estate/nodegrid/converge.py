@@ -9,7 +9,19 @@ from ..core.errors import EstateError, InputError
 from ..core.findings import Findings, count
 from ..core.results import Outcome
 from ..core.waiting import Deadline, retry
-from . import changes, fields, pillar, plan, reading, steps, syntax, transaction, unprotected
+from . import (
+    changes,
+    fields,
+    pillar,
+    plan,
+    reading,
+    rules,
+    steps,
+    syntax,
+    transaction,
+    unconfirmed,
+    unprotected,
+)
 from .access import Route, check_own_rights
 from .config import Safety
 from .connection import Connection
@@ -88,7 +100,7 @@ class Convergence:
 
     def _attempt(self, test: bool) -> list[str]:
         """Starts from a new export each time, since a rival has changed something. Returns warnings."""
-        self._held = self._connection.read(self._observe)
+        self._held = unconfirmed.read_confirmed(self._connection, self._observe)
         planned = plan.make(self._desired, self._held, self._user, self._secrets.has)
         planned.findings.raise_errors()
         if self._allowed is not None and (
@@ -108,7 +120,7 @@ class Convergence:
             (steps.build([edit for edit in edits if not edit.access]), None),
             (steps.build(risky), Route(self._connection, risky) if risky else None),
         ]
-        protected = transaction.available(self._connection, try_one=not test)
+        protected = self._connection.read(unconfirmed.has_transactions)
         if risky and not protected and not self._safety.allow_unprotected_access_changes:
             raise InputError(
                 f"{changes.names(risky)} could lock the proxy out, and this firmware has no transactions "
@@ -137,6 +149,7 @@ class Convergence:
             sections += [fields.ACCOUNTS, fields.GROUPS]  # to learn what gives us our own rights
         held = reading.observe(session, dict.fromkeys(sections))
         reading.note_bare_items(session, held, [one.path for one in self._desired.removals if not one.match])
+        rules.note_defaults(session, held, self._desired)
         return held
 
     def _check_positions(self, work: list[steps.Step], session: Session) -> None:

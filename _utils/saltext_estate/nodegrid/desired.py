@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..core import config, secrets
 from ..core.findings import Findings
-from . import fields, masking, syntax
+from . import fields, masking, switches, syntax
 from .export import unescape
 
 _WORD = r"""([^\s=]+)=("[^"]*"|'[^']*'|[^\s"']\S*|)(?:\s+|$)"""
@@ -18,9 +18,9 @@ _INNER_QUOTES = re.compile(r'([^\s=]+)=("[^"]*(?:"[^"]*"[^"]*)+")')  # one value
 
 
 class Value(NamedTuple):
-    """A boolean or number waits for the device's own value to show what was meant by it."""
+    """A boolean waits for the device to show that the field is a switch."""
 
-    given: str | bool | int
+    given: str | bool
     where: str
     secret: bool = False
 
@@ -34,29 +34,50 @@ class Removal(NamedTuple):
     where: str
 
 
+class MaskedItem(NamedTuple):
+    """An import's line for an SNMP item whose name is masked. It can be compared, but not sent."""
+
+    path: str
+    values: dict[str, Value]
+    where: str
+
+
 @dataclass
 class Desired:
     pages: dict[str, dict[str, Value]] = field(default_factory=dict)
     whole_lists: dict[str, int] = field(default_factory=dict)  # positional lists -> their declared length
     prune: set[str] = field(default_factory=set)
     removals: list[Removal] = field(default_factory=list)
+    masked_items: list[MaskedItem] = field(default_factory=list)
+    is_import: bool = False  # each line is an order, so none may be passed over
+
+    def is_whole_rule(self, path: str) -> bool:
+        """Whether ``path`` is a rule that keeps no field but those declared."""
+        return fields.is_rule(path) and syntax.parent(path) in self.whole_lists
 
     @property
     def sections(self) -> list[str]:
-        paths = [*self.pages, *self.whole_lists, *(removal.path for removal in self.removals)]
+        paths = [
+            *self.pages,
+            *self.whole_lists,
+            *(item.path for item in (*self.removals, *self.masked_items)),
+        ]
         return list(dict.fromkeys(map(syntax.section, paths)))
 
     @property
     def secrets(self) -> set[str]:
         pages = [*self.pages.values(), *(removal.match for removal in self.removals)]
-        return {str(value.given) for page in pages for value in page.values() if value.secret}
+        values = {str(value.given) for page in pages for value in page.values() if value.secret}
+        return values - {"yes", "no", secrets.MASK}
 
 
 class Reader:
     """Builds a ``Desired``. Each ``where`` names the pillar key, argument or line for messages."""
 
-    def __init__(self, findings: Findings, resolve: secrets.Resolver) -> None:
+    def __init__(self, findings: Findings, resolve: secrets.Resolver, *, arguments: bool = False) -> None:
+        """``arguments`` are those of a function or state. Unlike pillar, nothing has checked their source."""
         self.desired = Desired()
+        self._arguments = arguments
         self._findings, self._resolve = findings, resolve
 
     def settings(self, path: object, content: Any, where: str) -> None:
@@ -72,6 +93,8 @@ class Reader:
     def _page(self, path: str, values: dict[str, Value], where: str) -> None:
         if fields.first_position(syntax.parent(path)) is not None and not syntax.leaf(path).isdecimal():
             raise ValueError("the items of this list are named by their position, which is a number.")
+        if path == fields.CLOCK:
+            values = {name: _two_digits(name, value) for name, value in values.items()}
         page = self.desired.pages.setdefault(path, {})
         for name in page.keys() & values.keys():
             self._findings.error(f"{where}:{name}", f"this is also declared at {page[name].where}.")
@@ -84,6 +107,9 @@ class Reader:
         for index, item in enumerate(items):
             with self._findings.at(f"{where}:{index}"):
                 values = self._values(item, f"{where}:{index}")
+                if len(values) < len(item) and first is None:
+                    continue  # its errors are reported, and one may concern its name
+                _check_name_is_public(path, item)
                 name = _item_name(path, values) if first is None else first + index
                 self._page(syntax.settings_path(f"{path}/{name}"), values, f"{where}:{index}")
 
@@ -92,33 +118,55 @@ class Reader:
             raise ValueError("need a mapping of fields to values, or a list of such mappings.")
         values = {}
         for name, given in content.items():
+            if config.follows_secret(content, name):
+                self._findings.error(where, config.SPLIT_SECRET)
+                continue
             with self._findings.at(f"{where}:{name}"):
                 values[syntax.field(name)] = self._value(str(name), given, f"{where}:{name}")
         return values
 
     def _value(self, name: str, given: Any, where: str) -> Value:
         if given is None:
-            raise ValueError('the key is empty. Write "" to clear the field, or remove the key.')
+            advice = "Give it a value" if fields.is_secret(name) else 'Write "" to clear the field'
+            raise ValueError(f"the key is empty. {advice}, or remove the key.")
         if isinstance(given, Mapping):
             raise ValueError("got a mapping, need a value. Write the whole path as one key, with slashes.")
-        secret = secrets.is_reference(given) or fields.is_secret(name)
         if isinstance(given, bool) and not fields.is_text(name):
-            return Value(given, where)
-        if secret:
-            if type(given) is int:
-                self._findings.warn(where, secrets.DIGITS_WARNING)
-            given = secrets.read(given, self._resolve)
+            return Value(switches.read(name, given), where)
+        is_secret = secrets.is_reference(given) or fields.is_secret(name)
+        if is_secret:
+            text = self._secret(given)
         elif isinstance(given, list) and name in fields.LIST_SEPARATORS:
-            given = fields.LIST_SEPARATORS[name].join(map(config.text, given))
-        elif type(given) is int and fields.is_text(name):
-            self._findings.warn(
-                where, f"read as {given}. YAML changes numbers such as 007 and 12:30, so quote it."
+            is_secret = any(map(secrets.is_reference, given))
+            parts = [
+                self._secret(part) if secrets.is_reference(part) else self._text(name, part) for part in given
+            ]
+            text = fields.LIST_SEPARATORS[name].join(parts)
+        else:
+            text = self._text(name, given)
+        if name in fields.MULTI_LINE:
+            text = text.replace("\r\n", "\n").rstrip("\n")
+        syntax.assignment(name, text)
+        if secrets.is_reference(text) or text == secrets.MASK:
+            return Value(text, where, is_secret)
+        return Value(switches.read(name, text), where, is_secret)
+
+    def _secret(self, given: Any) -> str:
+        text = secrets.read(given, self._resolve)
+        if not text.strip() and not self.desired.is_import:
+            raise ValueError(
+                "the secret is empty, which would wipe the device's. Give it a value, or remove the key. "
+                'To clear it, run nodegrid.import_settings with the line PATH FIELD="".'
             )
-        value = given if type(given) is int else config.text(given)
-        if isinstance(value, str):
-            value = value.replace("\r\n", "\n").rstrip("\n") if name in fields.MULTI_LINE else value
-            syntax.assignment(name, value)
-        return Value(value, where, secret and value not in ("yes", "no"))
+        return text
+
+    def _text(self, name: str, given: Any) -> str:
+        if self._arguments and type(given) is int:
+            if fields.is_text(name) or name in fields.LIST_SEPARATORS:
+                raise ValueError("got a number, need text. YAML reads 007 as 7, so quote it.")
+            if name in fields.PORT_RANGES and given >= 60:
+                raise ValueError("got a number, need text. YAML reads the range 22:23 as 1343, so quote it.")
+        return config.text(given)
 
     def absent(self, path: object, match: Any, where: str) -> None:
         with self._findings.at(where):
@@ -146,6 +194,7 @@ class Reader:
 
     def import_text(self, text: str, source: str) -> None:
         """Read lines in the format of ``export_settings``. Of two for one field, the later wins."""
+        self.desired.is_import = True
         for number, line in enumerate(map(str.strip, syntax.lines(text)), 1):
             where = f"{source}, line {number}"
             if not line or line.startswith("#"):
@@ -157,13 +206,15 @@ class Reader:
                         'need /settings/PATH FIELD=VALUE, with "quotes" if the value has a space.'
                     )
                 path = syntax.settings_path(found[1])
-                if masking.path(path) == path and secrets.MASK in path:
-                    self._findings.warn(where, "skipped, because its SNMP community is masked.")
-                    continue
-                self._page(path, {}, where)
+                values = {}
                 for name, value in assignments:
                     value = unescape(name, value[1:-1] if value[:1] in "\"'" else value)
-                    self.desired.pages[path][syntax.field(name)] = self._value(name, value, where)
+                    values[syntax.field(name)] = self._value(name, value, where)
+                if masking.path(path) == path and secrets.MASK in path:
+                    self.desired.masked_items.append(MaskedItem(path, values, where))
+                    continue
+                self._page(path, {}, where)
+                self.desired.pages[path].update(values)
 
     def finish(self) -> Desired:
         """Refuse declarations that would undo each other on every run."""
@@ -182,6 +233,20 @@ class Reader:
                 advice = "Declare the whole list and prune it." if positional else "Keep one of the two."
                 self._findings.error(removal.where, f"{masking.path(declared[0])} is also declared. {advice}")
         return desired
+
+
+def _two_digits(name: str, value: Value) -> Value:
+    """Spell a part of the date or time as the clock takes it."""
+    if name in ("month", "day", "hour", "minute", "second") and str(value.given).isdecimal():
+        return value._replace(given=str(value.given).zfill(2))
+    return value
+
+
+def _check_name_is_public(path: str, item: Mapping[str, Any]) -> None:
+    """Refuse an ``sdb://`` value that would become part of a path. Only a community is masked there."""
+    for name in ("source", "username") if path == fields.SNMP else fields.key(path)[:1]:
+        if secrets.is_reference(item.get(name)):
+            raise ValueError(f"{name} names the item and shows in its path, so it cannot come from sdb://.")
 
 
 def _assignments(text: str) -> list[tuple[str, str]]:

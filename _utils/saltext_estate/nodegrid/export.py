@@ -25,7 +25,11 @@ class Export:
         self._spaces = spaces
         self.pages: dict[str, Page] = {}  # only the fields that are in effect and hold something
         self.listed: dict[str, list[str]] = {}  # every field, in the device's order
-        self.switched_off: set[tuple[str, str]] = set()
+        self.switched_off: dict[tuple[str, str], str] = {}  # path and field -> the value that it keeps
+        self.leftovers: dict[
+            str, list[str]
+        ] = {}  # rule -> undeclared fields that may not be at their default
+        self.new_rules: dict[str, Page] = {}  # such a rule -> what a new one would hold if declared alike
         self.children: dict[str, dict[str, None]] = {}
         self.read(text)
 
@@ -41,9 +45,23 @@ class Export:
                 self.note(path)
             self.listed[path].append(name)
             if value and comment:
-                self.switched_off.add((path, name))
+                self.switched_off[path, name] = value
             elif value:
                 self.pages[path][name] = unescape(name, value)
+
+    def stored(self, path: str, name: str) -> str:
+        """Return a field's value, even if it is switched off."""
+        return self.pages.get(path, {}).get(name) or self.switched_off.get((path, name), "")
+
+    def sample(self, path: str, name: str) -> str:
+        """Return a field's value or, if the page lacks the field, its value in another item of that kind."""
+        if name in self.listed.get(path, ()):
+            return self.stored(path, name)
+        for other, names in self.listed.items():
+            is_alike = syntax.section(other) == syntax.section(path) and other.count("/") == path.count("/")
+            if is_alike and name in names:
+                return self.stored(other, name)
+        return ""
 
     def note(self, path: str) -> None:
         """Record that ``path`` exists."""

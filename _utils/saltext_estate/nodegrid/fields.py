@@ -1,8 +1,8 @@
 """
 What is known about the settings tree, as data.
 
-The tree differs by firmware and model, so nothing here makes a path or field invalid. It only
-improves the order of lines, the reading of YAML values, and what is masked or handled with care.
+The tree differs by firmware and model, so nothing here makes a path or field name invalid. It only
+improves the order of lines, the reading of values, and what is masked or handled with care.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from ..core.redaction import is_secret_name
+
 ACCOUNTS = "/settings/local_accounts"
 AUTH_SERVERS = "/settings/authentication/servers"
 CLOCK = "/settings/date_and_time"
@@ -18,6 +20,8 @@ CONNECTIONS = "/settings/network_connections"
 GROUPS = "/settings/authorization"
 SERVICES = "/settings/services"
 SNMP = "/settings/snmp/v1_v2_v3"
+
+POSITION = "rule_number"
 
 _CHAIN = re.compile(r"/settings/ipv[46]_(firewall|nat)/chains/[^/]+")
 _HASH = re.compile(r"\$\w+\$\S+\$[./0-9A-Za-z]{22,}")
@@ -58,10 +62,10 @@ _UNLOCKS = {
     "allow_telnet_protocol yes": "telnet_port",
     "allow_binary_socket yes": "tcp_socket_port",
     "protocol numeric": "protocol_number",
-    "protocol tcp": "source_port destination_port",
+    "protocol tcp": "source_port destination_port tcp_flag_*",
     "protocol udp": "source_udp_port destination_udp_port",
     "protocol icmp": "icmp_type",
-    "enable_state_match yes": "new established related invalid",
+    "enable_state_match yes": "new established related invalid snat dnat reverse_state_match",
 }
 
 # For a page whose order the device has not shown: earlier patterns may unlock later ones.
@@ -79,14 +83,25 @@ _TOGETHER = {
     f"{GROUPS}/*/profile": "manage_devices_* configure_system configure_user_accounts",
 }
 
-# What a firewall rule's conditions hold when they restrict nothing. The first match counts.
+# What the fields of a new firewall or NAT rule hold. The device is asked about any other field.
 _NEUTRAL = {
-    "no": "enable_state_match reverse_match_* new established related invalid",
-    "": "description *_net? *_port protocol_number *_mac_address",
-    "any": "*_interface icmp_type",
+    "no": (
+        "enable_state_match new established related invalid snat dnat reverse_state_match reverse_match_* "
+        "log_tcp_sequence_numbers log_options_from_the_*_packet_header"
+    ),
+    "": (
+        "description source_net? destination_net? source_mac_address protocol_number source_port "
+        "destination_port source_udp_port destination_udp_port to_ports to_source to_destination log_prefix"
+    ),
+    "any": "input_interface output_interface icmp_type tcp_flag_*",
+    "all_packets_and_fragments": "fragments",
+    "port_unreacheable": "reject_with",
+    "debug": "log_level",
     "numeric": "protocol",
     "ACCEPT": "target",
 }
+RULE_CONTROLLERS = ("target", "protocol", "enable_state_match")
+PORT_RANGES = ("source_port", "destination_port", "source_udp_port", "destination_udp_port", "to_ports")
 
 _ACCESS_SECTIONS = (
     "authentication password_rules ssh_keys fips_140 ipv?_firewall ipv?_nat static_routes routing frr "
@@ -102,11 +117,30 @@ ON_OFF = ("ldap_ad_secure",)
 MULTI_LINE = ("banner",)
 
 _FREE_TEXT = (
-    "description banner hostname *_name name username address_location syscontact syslocation *_value"
+    "description banner hostname *_name name username alias *location syscontact coordinates *_url *_tag "
+    "*_value *_prefix *_string_? *_script_? *password *secret *community *psk"
 )
 
-_SECRET = "*passw* *passphrase* *passcode* *secret* *community* *token* *_key *_key_value key *psk* pin *_pin"
-_NOT_SECRET = "enable_* allow_* check_* hash_format_* password_change_* *public_key* *_protocol *_type"
+# Fields that take yes or no. For any other, what the device holds tells whether it is a switch.
+_SWITCHES = (
+    "enable_* allow_* show_* skip_authentication_* reverse_match_* manage_devices_* *_events tlsv1 tlsv1.? "
+    "ipv?_remote_server ipv?_ignore_obtained_* *multisession data_logging event_logging "
+    "new established related invalid snat dnat reverse_state_match log_tcp_sequence_numbers log_options_* "
+    "connect_automatically set_as_primary_connection block_unsolicited_incoming_packets "
+    "block_host_with_multiple_authentication_fail* ssh_allow_root_access redirect_http_to_https "
+    "hash_format_password password_change_at_login check_password_complexity password_protected_boot "
+    "fallback_if_denied_access apply_2-factor_auth_for_admin_and_root_users authorize_ssh_pkey_users "
+    "admin_and_root_fallback_to_local_on_console search_nested_groups *_enable_* snmp_for_ipv6 "
+    "shell_access sudo_permission configure_system configure_user_accounts apply_&_save_settings "
+    "terminate_sessions track_system_information software_upgrade_and_reboot_system "
+    "*_log_audit *_log_clear system_console admin_session datalog_add_timestamp update_device_name"
+)
+
+# The device's own exceptions to the rule for secret names.
+_SECRET = "key *_key *_key_value *_puk"
+_NOT_SECRET = (
+    "power_control_key *public_key credential *_credential *_credentials *authorization pwd_expiration_*"
+)
 
 
 @lru_cache(maxsize=8192)
@@ -115,12 +149,20 @@ def matches(name: str, patterns: str) -> bool:
 
 
 def is_secret(name: str) -> bool:
-    return matches(name.lower(), _SECRET) and not matches(name.lower(), _NOT_SECRET)
+    """Whether the field holds a secret, going by its name."""
+    if is_switch(name) or matches(name.lower(), _NOT_SECRET):
+        return False
+    return is_secret_name(name) or matches(name.lower(), _SECRET)
+
+
+def is_switch(name: str) -> bool:
+    """Whether the field is sure to take yes or no."""
+    return matches(name, _SWITCHES) and not matches(name, "*enable_password *enable_secret")
 
 
 def is_text(name: str) -> bool:
     """Whether the field is sure not to be a switch."""
-    return matches(name, _FREE_TEXT) or (is_secret(name) and matches(name, "*password *secret community"))
+    return matches(name, _FREE_TEXT) and not is_switch(name)
 
 
 def is_hash(password: str) -> bool:
@@ -138,6 +180,11 @@ def qualifies(path: str, name: str) -> str | None:
     if path == CLOCK and matches(name, _UNLOCKS["date_and_time manual"]):
         return "date_and_time"
     return "password" if name == "hash_format_password" else None
+
+
+def is_rule(path: str) -> bool:
+    """Whether ``path`` is a rule of a firewall or NAT chain."""
+    return first_position(path.rpartition("/")[0]) == 0
 
 
 def first_position(path: str) -> int | None:

@@ -10,15 +10,16 @@ from ..core.findings import count
 from ..core.results import Outcome
 from ..core.secrets import MASK
 from ..core.waiting import Deadline, retry
-from . import reading, show, syntax
+from . import reading, show, syntax, unconfirmed
 from .connection import Connection
 from .errors import Conflict, DeviceError
+from .session import Session
 
 _PATH = "/settings/license"
 
 
-def _rows(connection: Connection) -> list[list[str]]:
-    table = show.parse(connection.read(lambda session: session.run(f"show {_PATH}")))
+def _rows(session: Session) -> list[list[str]]:
+    table = show.parse(session.run(f"show {_PATH}"))
     return [list(row.values()) for row in (table if isinstance(table, list) else [table])]
 
 
@@ -49,7 +50,8 @@ def _add(connection: Connection, key: str) -> bool:
 
 def ensure(connection: Connection, keys: dict[str, str], test: bool) -> Outcome:
     """``keys`` maps the name to report to the key."""
-    memory, rows = connection.memory, _rows(connection) if keys else []
+    memory = connection.memory
+    rows = unconfirmed.read_confirmed(connection, _rows) if keys else []
     changes = {}
     try:
         for name, key in keys.items():
@@ -62,7 +64,7 @@ def ensure(connection: Connection, keys: dict[str, str], test: bool) -> Outcome:
             if test or _install(connection, key, rows):
                 changes[name] = {"old": None, "new": MASK}
             if not test:
-                rows = _rows(connection)
+                rows = connection.read(_rows)
                 memory.put("licenses", {**record, slot: sorted(_marks(rows))})
     except EstateError as err:
         raise type(err)(str(err), changes=changes) from None
@@ -72,7 +74,7 @@ def ensure(connection: Connection, keys: dict[str, str], test: bool) -> Outcome:
 
 def _install(connection: Connection, key: str, before: list[list[str]]) -> bool:
     added = retry(lambda: _add(connection, key), Conflict, Deadline(connection.config.timeouts.conflict))
-    if added and _rows(connection) == before:
+    if added and connection.read(_rows) == before:
         raise DeviceError(
             f"{connection.session().endpoint}: the key was taken, but the licence table is as it was."
         )

@@ -10,7 +10,7 @@ from ..core import config, secrets
 from ..core.errors import EstateError, InputError
 from ..core.findings import Findings
 from ..core.waiting import Deadline, retry
-from . import passwords, reading, show, ssh, syntax
+from . import passwords, reading, show, ssh, syntax, unconfirmed
 from .config import Safety
 from .connection import Connection
 from .errors import HostKeyError, Lost, PasswordExpired, Rejected, Unreachable
@@ -48,7 +48,7 @@ def source(
         with findings.at(name):
             given = options[name]
             secret = name == "password" or secrets.is_reference(given)
-            values[name] = secrets.read(given, resolve) if secret else config.text(given)
+            values[name] = secrets.read(given, resolve) if secret else syntax.argument_text(given)
             syntax.set_line({name: values[name]})
     findings.raise_errors()
     if place == "remote_server":
@@ -78,10 +78,12 @@ def submit(session: Session, command: str, timeout: float) -> None:
 
 
 def save(connection: Connection, values: dict[str, str]) -> None:
+    unconfirmed.wait_for_device(connection)
     fill(connection, "save_settings", values).run("commit", connection.config.timeouts.settings)
 
 
 def restore(connection: Connection, values: dict[str, str]) -> None:
+    unconfirmed.wait_for_device(connection)  # its rollback would undo the restore
     submit(fill(connection, "apply_settings", values), "apply", connection.config.timeouts.settings)
 
 
@@ -105,6 +107,7 @@ class Upgrade:
         self._went_down = False
 
     def start(self, *, will_wait: bool) -> None:
+        unconfirmed.wait_for_device(self._connection)
         session = fill(self._connection, "software_upgrade", self._values)
         try:
             submit(session, "upgrade", session.config.timeouts.transfer)

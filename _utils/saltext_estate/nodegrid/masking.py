@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..core.secrets import MASK
+from ..core.redaction import MASK, mask_urls, url_passwords
 from . import fields
 
 # An SNMP community is part of its item's path: <community>_<source>.
@@ -12,7 +12,6 @@ _COMMUNITY = re.compile(rf"(?<={fields.SNMP}/)[^\s/]+(?=_[^\s_/]+)")
 _SNMP_ARGUMENT = re.compile(r"\b(?:cd|delete) +(?:\S*v1_v2_v3/? +)?([^\s/;]+_(?:default|[\w-]*[.:][\w.:-]+))")
 _SNMP_NAME = re.compile(r"^(\* |\[\S+ |(?![\w-]+(?: =|: )))[^\s/]+(?=_[^\s_/]+(?:\s|/$|\]#))", re.M)
 _ASSIGNMENT = re.compile(r"""(?<![\w|&.-])([\w|&.-]{1,80})(?:=("[^"\n]*"|'[^'\n]*'|[^\s;]+)| = (.+))""")
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,200}(?=@)")
 
 
 def path(text: str) -> str:
@@ -20,9 +19,10 @@ def path(text: str) -> str:
 
 
 def value(name: str, held: str) -> str:
-    if held not in ("", "yes", "no") and fields.is_secret(name):
+    may_be_switch = held in ("yes", "no") and not fields.is_text(name)
+    if held and fields.is_secret(name) and not may_be_switch:
         return MASK
-    return _URL_PASSWORD.sub(rf"\1{MASK}", held)
+    return mask_urls(held)
 
 
 def page(values: dict[str, str]) -> dict[str, str]:
@@ -54,13 +54,13 @@ def text(output: str) -> str:
         held = found[2] or found[3]
         return found[0].removesuffix(held) + value(found[1], held)
 
-    return _ASSIGNMENT.sub(mask, _URL_PASSWORD.sub(rf"\1{MASK}", path(output)))
+    return _ASSIGNMENT.sub(mask, mask_urls(path(output)))
 
 
 def secrets_in(command: str) -> list[str]:
     """The secret values that a command assigns, which the device may repeat in an error."""
     pairs = [(found[1], (found[2] or found[3]).strip("\"'")) for found in _ASSIGNMENT.finditer(command)]
-    return [held for name, held in pairs if value(name, held) != held]
+    return [held for name, held in pairs if value(name, held) != held] + url_passwords(command)
 
 
 class Labels:

@@ -24,8 +24,8 @@ class Memory:
     that the device does not export -> digest of what we wrote. ``licenses``: digest of a key ->
     digests of the rows that the licence table had with it. ``upgrade``: a flash that is not yet verified,
     with the masked settings from before it. ``provisioning``: a new unit that is not yet finished.
-    ``rotation``: a change of password that may be unconfirmed. ``named``: a runner was aimed at this id,
-    which the master knows from nowhere else.
+    ``transaction``: when one that may be unconfirmed began, and its timer. ``named``: a runner was aimed at
+    this id, which the master knows from nowhere else.
     """
 
     def __init__(self, cachedir: str | Path, device_id: str) -> None:

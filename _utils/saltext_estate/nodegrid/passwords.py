@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from ..core.errors import EstateError, InputError
 from ..core.findings import Findings
+from . import unconfirmed
 from .config import Endpoint, Safety
 from .connection import Connection
 from .converge import Convergence
@@ -38,6 +39,7 @@ def change_default(connection: Connection, safety: Safety) -> str:
     config, new = connection.config, replacement(connection)
     refused_just_now = not connection.memory.get("rejected")
     with suppress(Rejected, PasswordExpired):
+        unconfirmed.wait_for_device(connection)
         if connection.session().endpoint.password == new:
             return ALREADY_CHANGED
     previous = config.previous and config.previous.password

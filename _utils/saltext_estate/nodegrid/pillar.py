@@ -62,8 +62,6 @@ def check(pillar: Mapping[str, Any], findings: Findings, resolve: secrets.Resolv
 
 def read_proxy(source: Any, findings: Findings, resolve: secrets.Resolver) -> ProxyConfig | None:
     proxy = config.load(ProxyConfig, source, "proxy", findings, resolve)
-    if proxy and type(source.get("password")) is int:
-        findings.warn("pillar proxy:password", secrets.DIGITS_WARNING)
     if proxy and proxy.multiprocessing is not None:
         findings.warn(
             "pillar proxy:multiprocessing", "Salt reads this only from the proxy's configuration file."
@@ -97,7 +95,7 @@ def read_nodegrid(source: Any, findings: Findings, resolve: secrets.Resolver) ->
 
     reader = Reader(findings, resolve)
     for path, content in part("settings", dict).items():
-        reader.settings(path, content, f"pillar nodegrid:settings:{_shown(path)}")
+        reader.settings(path, content, f"pillar nodegrid:settings:{shown_path(path)}")
     for index, item in enumerate(part("absent", list)):
         for path, match in item.items() if isinstance(item, dict) else [(item, None)]:
             reader.absent(path, match, f"pillar nodegrid:absent:{index}")
@@ -110,7 +108,7 @@ def read_nodegrid(source: Any, findings: Findings, resolve: secrets.Resolver) ->
     return Declared(safety, reader.finish(), licenses)
 
 
-def _shown(path: object) -> str:
+def shown_path(path: object) -> str:
     return masking.path(re.sub(r"^/?(settings/)?snmp/", "/settings/snmp/", str(path)))
 
 
@@ -130,7 +128,7 @@ def check_own_account(proxy: ProxyConfig, desired: Desired, findings: Findings) 
             findings.error(removal.where, "the proxy logs in with this account.")
     page = desired.pages.get(account, {})
     password, hashed = page.get("password"), page.get("hash_format_password")
-    if password is None or proxy.desired.password is None or (hashed and hashed.given in (True, "yes")):
+    if password is None or proxy.desired.password is None or (hashed and hashed.given == "yes"):
         return
     both = (str(password.given), proxy.desired.password)
     if fields.is_hash(both[0]):

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..core.findings import Findings, suggestion
-from ..core.secrets import MASK
-from . import fields, syntax, values
-from .desired import Desired, Removal, Value
+from ..core.redaction import MASK, mask_urls
+from . import fields, masking, syntax, values
+from .desired import Desired, MaskedItem, Removal, Value
 from .export import Export, Page
+from .snapshot import is_masked
 
 # Given a path, a field, the value wanted and the mask shown: is that what we last wrote there?
 Written = Callable[[str, str, str, str], bool]
+Action = Literal["change", "create", "delete"]
 
 
 @dataclass
@@ -22,10 +24,11 @@ class Edit:
 
     name: str  # the path as declared
     path: str  # where that is on the device once earlier edits are done
-    action: Literal["change", "create", "delete"]
+    action: Action
     old: Page = field(repr=False)
     new: Page = field(default_factory=dict, repr=False)  # the fields that differ
     send: Page = field(default_factory=dict, repr=False)  # those and what must go along, in order
+    dropped: list[str] = field(default_factory=list)  # a rule's fields that the change switches off
     access: bool = False
 
     @property
@@ -37,8 +40,10 @@ class Edit:
         """Whether both take the same fields, or the same deleted item, from and to the same values."""
         return (
             other is not None
-            and (self.action, self.new) == (other.action, other.new)
-            and all(self.old.get(name) == other.old.get(name) for name in self.new or self.old)
+            and (self.action, self.new, self.dropped) == (other.action, other.new, other.dropped)
+            and all(
+                self.old.get(name) == other.old.get(name) for name in [*self.new, *self.dropped] or self.old
+            )
         )
 
     @property
@@ -80,6 +85,8 @@ class _Planner:
             self._positional(path, sorted(items, key=lambda item: int(syntax.leaf(item))))
         for removal in self._desired.removals:
             self._remove(removal)
+        for item in self._desired.masked_items:
+            self._check_masked_item(item)
         for edit in self._edits:
             edit.access = self._bears_on_access(edit)
         return Plan(sorted(self._edits, key=self._turn), self._findings)
@@ -91,9 +98,10 @@ class _Planner:
         wanted: Page = {}
         for key, value in declared.items():
             with self._findings.at(value.where):
-                wanted[key] = values.spell(key, value, old.get(key, ""))
-        if syntax.parent(name) in self._desired.whole_lists and syntax.parent(name) != fields.AUTH_SERVERS:
-            wanted = self._without_leftovers(wanted, old)
+                wanted[key] = values.spell(key, value, self._held.sample(source or name, key))
+                self._check_applicable(name, key, wanted[key], old, value.where)
+        if self._desired.is_whole_rule(name):
+            wanted = self._defaults(name, old) | wanted
         new = {key: text for key, text in wanted.items() if self._differs(name, key, text, old, source)}
         # A field that is switched on again would get back the value that it had.
         new |= {
@@ -105,31 +113,107 @@ class _Planner:
             and fields.switched_off_by(key, old)
             and not fields.switched_off_by(key, old | new)
         }
-        is_rule = fields.first_position(syntax.parent(name)) == 0
+        is_rule = fields.is_rule(name)
         for key in list(new):
             if reason := self._unavailable(source, key, new, old):
                 text = new.pop(key)
-                if key in declared and is_rule and fields.neutral(key) not in (None, text):
+                if key in declared and is_rule and text not in ("", fields.neutral(key)):
                     self._findings.error(
                         declared[key].where,
                         f"{reason} switches this off, so the rule would match other traffic than declared.",
+                    )
+                elif key in declared and self._desired.is_import:
+                    self._findings.error(
+                        declared[key].where, f"{key} cannot be set, because {reason} switches it off."
                     )
                 elif key in declared:
                     self._findings.warn(
                         declared[key].where, f"not applied, because {reason} switches it off."
                     )
         self._warn_of_unknown(source, {key: declared[key] for key in new if key in declared})
+        self._warn_of_unsent(name, wanted, old, new)
+        dropped = self._dropped(name, old, new) if is_rule else []
         if new or not source:
             send = self._to_send(name, source, wanted, new)
-            self._edits.append(Edit(name, target or name, "change" if source else "create", old, new, send))
+            action: Action = "change" if source else "create"
+            self._edits.append(Edit(name, target or name, action, old, new, send, dropped))
 
-    def _without_leftovers(self, wanted: Page, old: Page) -> Page:
-        """A rule in a whole list may take over another's position, and must not inherit its conditions."""
-        blank = {key: value for key in old if (value := fields.neutral(key)) is not None}
-        return blank | wanted
+    def _check_applicable(self, path: str, key: str, wanted: str, old: Page, where: str) -> None:
+        """Refuse a value that cannot be sent, unless it stands for what the device has."""
+        if key == fields.POSITION and fields.is_rule(path) and wanted != syntax.leaf(path):
+            raise ValueError(f"this rule is declared at position {syntax.leaf(path)}. Remove {key}.")
+        if not is_masked(wanted):
+            return
+        current = old.get(key, "")
+        if not current or (wanted != MASK and wanted != mask_urls(current)):
+            raise ValueError(
+                f"{key} is masked, and the device has no such value to keep. "
+                "Give the real value, or an sdb:// address."
+            )
+        self._findings.warn(where, f"{key} is masked, so the device keeps its own value.")
+
+    def _check_masked_item(self, item: MaskedItem) -> None:
+        """Accept a line for a masked community only if the device has one that agrees with it."""
+        pages = [page for path, page in self._held.pages.items() if masking.path(path) == item.path]
+        for key, value in item.values.items():
+            if value.given != MASK:
+                pages = [page for page in pages if values.same(key, str(value.given), page.get(key, ""))]
+        if not pages:
+            self._findings.error(
+                item.where,
+                "its SNMP community is masked, and the device has none with this source and value. "
+                "Give the real community.",
+            )
+        elif "community" in item.values:
+            self._findings.warn(item.where, "the SNMP community is masked, so the device keeps its own.")
+
+    def _warn_of_unsent(self, path: str, wanted: Page, old: Page, new: Page) -> None:
+        """Name an import's lines that are sent only along with another field, such as the time of day."""
+        if not self._desired.is_import:
+            return
+        for key, text in wanted.items():
+            other = fields.qualifies(path, key)
+            if other and other not in new and text != old.get(key):
+                where = self._desired.pages[path][key].where
+                self._findings.warn(where, f"{key} is not applied: it is sent only when {other} changes.")
+
+    def _defaults(self, rule: str, old: Page) -> Page:
+        """Return the defaults of a rule's fields, so that it inherits nothing from the old rule."""
+        new_rule = self._held.new_rules.get(rule, {})
+        defaults = {}
+        for key in old:
+            default = fields.neutral(key)
+            if default is None and key in self._held.leftovers.get(rule, ()):
+                default = new_rule.get(key)
+            if default is not None:
+                defaults[key] = default
+        return defaults
+
+    def _dropped(self, rule: str, old: Page, new: Page) -> list[str]:
+        """List the fields of a rule that are set now, and that ``new`` switches off."""
+        missing = [
+            key
+            for key in self._held.leftovers.get(rule, ())
+            if key in old and key not in self._held.new_rules[rule]
+        ]
+        # Of the known fields, only the controllers can take another out of the form.
+        switched = [key for key in new if key in fields.RULE_CONTROLLERS or fields.neutral(key) is None]
+        if missing and not switched:
+            self._findings.error(
+                rule,
+                f"the rule has {', '.join(missing)}, for which the device shows no default. "
+                "Declare it, or delete the rule and run this again.",
+            )
+        return [
+            key
+            for key, text in old.items()
+            if key not in new
+            and text != fields.neutral(key)
+            and (key in missing or fields.switched_off_by(key, old | new) in new)
+        ]
 
     def _differs(self, name: str, key: str, wanted: str, old: Page, source: str | None) -> bool:
-        if wanted == MASK or f":{MASK}@" in wanted or fields.qualifies(name, key):
+        if is_masked(wanted) or fields.qualifies(name, key):
             return False
         held = old.get(key, "")
         if values.same(key, wanted, held):
@@ -159,8 +243,8 @@ class _Planner:
             send["hash_format_password"] = "yes"  # an export may say no beside the hash
         elif "password" in new and "hash_format_password" in listed:
             send.setdefault("hash_format_password", "no")  # or a stored yes would take ours for a hash
-        if fields.first_position(syntax.parent(name)) == 0:
-            send = self._dormant(source, old, new) | send
+        if fields.is_rule(name):
+            send = self._dormant(name, old, new) | send
         group = fields.together(name)
         if any(fields.matches(key, group) for key in new):
             page = old | send
@@ -174,20 +258,25 @@ class _Planner:
         if not source:
             send = _key_of(name) | send
         ordered = sorted(send, key=listed.index if all(key in listed for key in send) else fields.rank)
-        # A reversal ends first, while the protocol that it belongs to still allows it to be set.
-        ended = [key for key in ordered if key.startswith("reverse_match_") and old.get(key) == "yes"]
+        # A rule's field is reset first, while the target or protocol that it belongs to still allows that.
+        resettable = old.keys() - fields.RULE_CONTROLLERS if fields.is_rule(name) else ()
+        ended = [key for key in ordered if key in resettable and send[key] == fields.neutral(key)]
         return {key: send[key] for key in ended + ordered}
 
-    def _dormant(self, source: str | None, old: Page, new: Page) -> Page:
+    def _dormant(self, rule: str, old: Page, new: Page) -> Page:
         """Blanks for the conditions that a rule kept while they were switched off, and would now get back."""
-        return {
-            key: blank
-            for key in self._held.listed.get(source or "", ())
-            if (source, key) in self._held.switched_off
-            and (blank := fields.neutral(key)) is not None
-            and fields.switched_off_by(key, old)
-            and not fields.switched_off_by(key, old | new)
-        }
+        new_rule = self._held.new_rules.get(rule, {})
+        blanks = {}
+        for key in self._held.listed.get(rule, ()):
+            stored = self._held.switched_off.get((rule, key))
+            blank = None
+            if key in self._held.leftovers.get(rule, ()):
+                blank = new_rule.get(key)
+            elif fields.switched_off_by(key, old) and not fields.switched_off_by(key, old | new):
+                blank = fields.neutral(key)
+            if stored and blank is not None and blank != stored:
+                blanks[key] = blank
+        return blanks
 
     def _stays_available(self, key: str, page: Page) -> bool:
         if key.startswith("manage_devices_") and key != "manage_devices_permissions":
@@ -196,7 +285,7 @@ class _Planner:
 
     def _primary_moves(self) -> bool:
         flags = [page.get("set_as_primary_connection") for page in self._desired.pages.values()]
-        return any(flag and flag.given in (True, "yes") for flag in flags)
+        return any(flag and flag.given == "yes" for flag in flags)
 
     def _positional(self, path: str, declared: list[str]) -> None:
         """Edit in place and append. The local auth method stays last, wherever that comes to be."""

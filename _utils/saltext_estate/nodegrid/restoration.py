@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from . import fields, masking, snapshot, syntax, values
+from ..core.secrets import MASK
+from . import fields, masking, snapshot, ssh, syntax, values
 from .desired import Desired, Removal, Value
 from .export import Export, Page
 from .restoration_secrets import Secrets, agrees
@@ -28,8 +29,8 @@ class Target(NamedTuple):
     sections: list[str]
     same_firmware: bool  # and the same model
     user: str
-    host: str  # where we reach it
-    desired_host: str  # where pillar wants it, which differs during a move
+    addresses: set[str]  # where we reach it, if that is known
+    desired_addresses: set[str]  # where pillar wants it, which differs during a move
     desired_port: str
 
 
@@ -145,21 +146,23 @@ class Restoration:
                 self._leave(group, "the account that we log in with is in it")
 
     def _keep_our_address(self) -> None:
-        """Behind DHCP, a name or NAT we cannot tell which connection is ours, and take the primary one."""
+        """Behind DHCP, a jump host or NAT we cannot tell which connection is ours, so take the primary."""
         target, reason = self._target, "we may reach the device through it. Move it with pillar"
         now = {path: self._held.pages.get(path, {}) for path in self._held.items(fields.CONNECTIONS)}
 
-        def addresses(page: Page) -> list[str | None]:
-            return [page.get("ipv4_address"), page.get("ipv6_address")]
+        def addresses(page: Page) -> set[str | None]:
+            return {ssh.canonical_address(page.get(name, "")) for name in ("ipv4_address", "ipv6_address")}
 
-        ours = [path for path, page in now.items() if target.host in addresses(page)]
+        ours = [path for path, page in now.items() if target.addresses & addresses(page)]
         ours = ours or [path for path, page in now.items() if page.get("set_as_primary_connection") == "yes"]
         for path in ours or list(now):
             if path not in self._wanted and path not in self._spared:
                 self._leave(path, reason)
-            elif target.desired_host not in addresses(page := self._wanted.get(path, {})):
-                family = "ipv6*" if ":" in target.host else "ipv4*"
-                names = [n for n in page if fields.matches(n, _ADDRESSING) and fields.matches(n, family)]
+            elif not target.desired_addresses & addresses(page := self._wanted.get(path, {})):
+                family = " ".join("ipv6*" if ":" in address else "ipv4*" for address in target.addresses)
+                names = [
+                    n for n in page if fields.matches(n, _ADDRESSING) and fields.matches(n, family or "ipv4*")
+                ]
                 self._leave_fields(path, [*names, "connect_automatically"], reason)
         if self._wanted.get(fields.SERVICES, {}).get("ssh_tcp_port") != target.desired_port:
             self._leave_fields(fields.SERVICES, ["ssh_tcp_port"], reason)
@@ -178,6 +181,8 @@ class Restoration:
         now, known = self._held.pages.get(path, {}), self._fields_here(path, page)
         declared = {}
         for name, text in page.items():
+            if text == MASK:
+                continue  # the device keeps a secret that it does not export
             text = text.rstrip("\n") if name in fields.MULTI_LINE else text
             try:
                 if known is not None and name not in known and not self._target.same_firmware:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..core.secrets import MASK
-from . import fields, snapshot, syntax, values
+from . import fields, snapshot, syntax
 from .desired import Desired
 from .export import Export, Page
 from .snapshot import Pages
@@ -25,10 +25,7 @@ class Secrets:
     def __init__(self, wanted: Pages, held: Export, declared: Desired) -> None:
         self._wanted, self._held = wanted, held
         self._pillar: Pages = {
-            path: {
-                name: values.spell(name, one, "on" if name in fields.ON_OFF else "")
-                for name, one in page.items()
-            }
+            path: {name: value.given for name, value in page.items() if isinstance(value.given, str)}
             for path, page in declared.pages.items()
         }
         self.filled = {(path, n) for path, page in declared.pages.items() for n in page if page[n].secret}

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.errors import InputError
-from ..core.secrets import scrub
+from ..core.redaction import scrub
 from . import fields, masking, syntax
 from .connection import Connection
 from .errors import DeviceError, Lost, TimedOut
+from .pillar_secrets import PillarSecrets
 from .session import READS, Session, errors, verb
 
 GOING_DOWN = "The system is going down"
@@ -26,12 +27,22 @@ def _is_comment(line: str) -> bool:
 
 
 class Script:
-    def __init__(self, text: str, source: str, *, shell: str, ignore_errors: bool, hidden: list[str]) -> None:
+    def __init__(
+        self,
+        text: str,
+        source: str,
+        *,
+        shell: str,
+        ignore_errors: bool,
+        hidden: list[str],
+        declared: PillarSecrets,
+    ) -> None:
         """
-        ``source`` names the text in errors, and ``hidden`` are secrets that its output might show.
+        ``source`` names the text in errors, and its output might show ``hidden`` and ``declared`` secrets.
         ``shell`` is the command that opens the shell which the lines are meant for, if any.
         """
         self._shell = shell
+        self._declared = declared
         self._lines, self._source, self._ignore_errors = syntax.lines(text), source, ignore_errors
         self._hidden, self._plain = hidden, "--plain-password" in text
         self._in_snmp = syntax.leaf(fields.SNMP) in text
@@ -141,7 +152,7 @@ class Script:
         if self._plain:
             return text
         text = masking.text(masking.snmp_names(text) if self._in_snmp else text)
-        return scrub(text, self._hidden + self._items)
+        return scrub(self._declared.text(text), self._hidden + self._items)
 
     def _clean_up(self, session: Session) -> None:
         """Undo what the prompt cannot show: an open transaction, terminal options, a CLI inside a shell."""

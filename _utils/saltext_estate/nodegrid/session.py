@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ..core.secrets import scrub
+from ..core.redaction import scrub
 from ..core.waiting import Deadline
 from . import masking, prompts, ssh
 from .config import Endpoint, ProxyConfig
@@ -70,6 +70,7 @@ class Session:
         self.config, self.endpoint = config, endpoint
         self.secrets = secret_values  # kept out of what is quoted from the device
         self.prompt = Prompt("cli", "")
+        self.has_transactions: bool | None = None  # once it is known
         self._terminal = Terminal(ssh.shell_argv(config, endpoint, timeout))
         try:
             self._log_in(Dialogue(self._terminal, config, endpoint, new_password), Deadline(timeout))

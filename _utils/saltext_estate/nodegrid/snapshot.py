@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..core.findings import Findings
 from ..core.secrets import MASK
-from . import fields, masking, pillar, reading, syntax
+from . import fields, masking, reading, syntax, unconfirmed
 from .connection import Connection
 from .errors import DeviceError
 from .export import Export, Page
+from .pillar_secrets import PillarSecrets
 from .session import Session
 
 Pages = dict[str, Page]
@@ -22,7 +22,7 @@ LICENCES = "/settings/license"  # its paths may hold the keys
 
 def take(connection: Connection) -> Pages:
     """Path -> field -> value, for every field in effect. One that holds nothing is ``""``."""
-    return connection.read(_take)
+    return unconfirmed.read_confirmed(connection, _take)
 
 
 def sections(session: Session) -> list[str]:
@@ -55,21 +55,23 @@ def _export(session: Session, path: str) -> Pages:
 
 
 def page_of(held: Export, path: str) -> Page:
-    """Masked, and without the clock's readings. The order is the device's, which a restore needs."""
+    """Masked, and without the clock's readings or a rule's position. A restore needs the device's order."""
     values = {
         name: held.pages[path].get(name, "")
         for name in held.listed[path]
-        if (path, name) not in held.switched_off and not fields.qualifies(path, name)
+        if (path, name) not in held.switched_off
+        and not fields.qualifies(path, name)
+        and name != fields.POSITION
     }
     return {name: MASK if fields.is_hash(text) else text for name, text in masking.page(values).items()}
 
 
+def is_masked(value: str) -> bool:
+    return value == MASK or f"{MASK}@" in value
+
+
 def is_community(path: str, page: Page) -> bool:
     return path.startswith(f"{fields.SNMP}/") and page.get("username") != syntax.leaf(path)
-
-
-def is_masked(value: str) -> bool:
-    return value == MASK or f":{MASK}@" in value
 
 
 def _labelled(pages: Pages) -> Pages:
@@ -93,9 +95,5 @@ def _natural(path: str) -> list[list[str]]:
 
 def mask_declared(pages: Pages, source: Mapping[str, Any]) -> Pages:
     """Also mask what the pillar ``source`` takes from ``sdb://``, whatever the field is called."""
-    declared = pillar.read_nodegrid(source.get("nodegrid"), Findings(), None).desired.pages
-    hidden = {(path, name) for path, page in declared.items() for name, one in page.items() if one.secret}
-    return {
-        path: {name: MASK if text and (path, name) in hidden else text for name, text in page.items()}
-        for path, page in pages.items()
-    }
+    declared = PillarSecrets(source)
+    return {path: declared.page(path, page) for path, page in pages.items()}

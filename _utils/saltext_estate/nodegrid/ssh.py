@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ipaddress
 import shlex
+import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
@@ -93,6 +96,24 @@ def effective(config: ProxyConfig, endpoint: Endpoint) -> dict[str, str]:
     if done.returncode:
         raise EstateError(f"ssh refuses its configuration: {done.stderr.strip()}")
     return dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
+
+
+def canonical_address(text: str) -> str | None:
+    """Return the one spelling of an IP address, or None if ``text`` is not one."""
+    with suppress(ValueError):
+        return str(ipaddress.ip_address(text.partition("%")[0]))
+    return None
+
+
+def addresses(config: ProxyConfig, endpoint: Endpoint) -> set[str]:
+    """Return the IP addresses that ssh would connect to. Empty for a name that is not resolved here."""
+    settings = effective(config, endpoint)
+    hosts = [settings["hostname"]]
+    is_forwarded = "proxycommand" in settings or "proxyjump" in settings
+    if not canonical_address(hosts[0]) and not is_forwarded:
+        with suppress(OSError, UnicodeError):
+            hosts = [str(answer[4][0]) for answer in socket.getaddrinfo(hosts[0], None)]
+    return set(filter(None, map(canonical_address, hosts)))
 
 
 class _KnownHost:

@@ -41,6 +41,13 @@ def settings_path(value: object) -> str:
     return checked
 
 
+def argument_text(value: object) -> str:
+    """Return a function's argument that must be text. Nothing tells how a number was typed."""
+    if type(value) is int:
+        raise ValueError("""got a number, need text. Salt reads 007 as 7, so quote it twice: '"007"'.""")
+    return text(value)
+
+
 def section(of: str) -> str:
     return "/".join(of.split("/")[:3])
 

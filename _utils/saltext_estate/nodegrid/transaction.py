@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from ..core.errors import EstateError
 from ..core.stopping import uninterrupted
 from ..core.waiting import Deadline, retry
-from . import reading, show, steps
+from . import steps, unconfirmed
 from .access import Route
 from .config import Safety
 from .connection import Connection
@@ -26,27 +26,6 @@ from .steps import Step
 
 # Reads these edits back on a session, within a time limit. Raises if the device has something else.
 Verify = Callable[[Session, list[Edit], float], None]
-
-
-_LAST_WITHOUT_TRANSACTIONS = (5, 6, 0)
-
-
-def available(connection: Connection, *, try_one: bool) -> bool:
-    """A dry run goes by the version alone, since even an empty transaction holds other writers up."""
-    version = show.version(connection.read(reading.about))
-    if version and tuple(map(int, version.split("."))) <= _LAST_WITHOUT_TRANSACTIONS:
-        return False
-    if try_one:
-        session = connection.session()
-        with uninterrupted():
-            try:
-                session.run("config_start")
-            except DeviceError as err:
-                if "invalid command" in err.output.lower():
-                    return False
-                raise
-            session.send("config_revert")
-    return True
 
 
 class Writer:
@@ -75,14 +54,22 @@ class Writer:
     ) -> None:
         timer = Deadline(self._rollback)
         sent: list[Edit] = []
+        unconfirmed.record(self._connection)
         try:
-            session.run("config_start")
+            self._start(session)
             with self._reverting(session, route):
                 check(session)
                 self._fill(session, queue, sent, timer, route)
                 self._confirm(session, sent, timer, route)
         except Lost as err:
             self._recover(err, sent, timer, route)
+
+    def _start(self, session: Session) -> None:
+        try:
+            session.run("config_start")
+        except DeviceError:
+            unconfirmed.clear_record(self._connection)
+            raise
 
     def _fill(
         self, session: Session, queue: deque[Step], sent: list[Edit], timer: Deadline, route: Route | None
@@ -121,6 +108,7 @@ class Writer:
         if probe:
             self._connection.forgive()
             self._connection.adopt(probe)
+        unconfirmed.clear_record(self._connection)
 
     @contextmanager
     def _reverting(self, session: Session, route: Route | None) -> Iterator[None]:
@@ -142,9 +130,10 @@ class Writer:
             session.reset(thorough=True)
             session.run("config_revert", min(session.config.timeouts.command, self._rollback))
         except Conflict:
-            return True  # the open transaction is somebody else's
+            pass  # the open transaction is somebody else's
         except (Lost, DeviceError):
             return False
+        unconfirmed.clear_record(self._connection)
         return True
 
     def _recover(self, loss: Lost, sent: list[Edit], timer: Deadline, route: Route | None) -> None:
@@ -173,12 +162,13 @@ class Writer:
 
     def _outwait_timer(self, route: Route | None) -> Session:
         """Wait out a whole timer, since nobody knows when it starts, and log in wherever the device is."""
-        connection, timer = self._connection, Deadline(self._rollback * 1.1)
+        connection, timer = self._connection, Deadline(self._rollback * unconfirmed.TIMER_MARGIN)
         if session := connection.current():
             session.wait_until_closed(timer.left)
         connection.adopt(None)
         # No login is tried meanwhile: a password refused now may be right again after the rollback.
         timer.sleep()
+        unconfirmed.clear_record(connection)
         try:
             return retry(connection.session, Unreachable, Deadline(connection.config.timeouts.connect))
         except (Unreachable, Rejected) as err:

@@ -63,7 +63,8 @@ def _restoring(edits: list[Edit], before: Export) -> Desired:
             desired.whole_lists[parent] = len(before.items(parent))
             desired.prune.add(parent)
             for item in before.items(parent):
-                declare(item, [])
+                listed = before.listed[item]
+                declare(item, [name for name in listed if (item, name) not in before.switched_off])
         elif edit.action == "create":
             desired.removals.append(Removal(edit.path, {}, edit.path))
         else:

@@ -7,29 +7,24 @@ import re
 import legacycrypt
 
 from ..core.secrets import MASK
-from . import fields
+from . import fields, switches
 from .desired import Value
 
 _HASH = re.compile(r"\$\w+\$\S+\$\S+")
-_TWO_DIGITS = ("month", "day", "hour", "minute", "second")
 
 
-def spell(name: str, value: Value, held: str) -> str:
-    """The text to send. ``held`` tells whether a YAML boolean was ``no`` or ``off``."""
-    given = value.given
-    if isinstance(given, bool):
-        if held in ("on", "off") or name in fields.ON_OFF:
-            return "on" if given else "off"
-        if held in ("yes", "no", ""):
-            return "yes" if given else "no"
+def spell(name: str, value: Value, sample: str) -> str:
+    """Return the text to send. ``sample`` is a value that the device has in this field, if any."""
+    if sample in ("yes", "no", "on", "off") and not fields.is_text(name):
+        word = switches.word(value.given, on_off=sample in ("on", "off"))
+        if word:
+            return word
+    if isinstance(value.given, bool):
         raise ValueError(
-            "YAML made this a boolean, but the device has a word there. Write that word, in quotes."
+            "YAML made this a boolean, but the device does not show a switch there. "
+            "Write the word that it takes, in quotes."
         )
-    if isinstance(given, int):
-        if held.isdecimal() and int(held) == given:
-            return held
-        return f"{given:02}" if name in _TWO_DIGITS else str(given)
-    return given
+    return value.given
 
 
 def _hashes_to(password: str, hashed: str) -> bool | None:

@@ -46,6 +46,7 @@ _CONNECTION = page(
     when("type mobile_broadband_gsm", choice("sim-1_apn_configuration", "automatic manual"),
          when("sim-1_apn_configuration manual", text("sim-1_access_point_name sim-1_user_name"),
               secret("sim-1_password")),
+         text("sim-1_personal_identification_number"),
          Field("sim-1_mtu", "auto"), flags("enable_data_usage_monitoring enable_second_sim_card")),
     flag("connect_automatically", "yes"),
     flags("set_as_primary_connection enable_lldp block_unsolicited_incoming_packets enable_ip_passthrough"),
@@ -144,7 +145,7 @@ _DEVICE = page(
              choice("data_bits", "8 7 6 5"), choice("stop_bits", "1 2")),
         when("type ilo pdu_apc", Field("ip_address", required=True)),
         flag("multisession", "yes"), flag("read-write_multisession"), Field("escape_sequence", "^Ec"),
-        text("username"), secret("password"),
+        Field("power_control_key", "^O"), text("username"), secret("password"),
         flag("allow_ssh_protocol", "yes"), when("allow_ssh_protocol", Field("ssh_port", pattern=PORT)),
         flag("allow_telnet_protocol"), when("allow_telnet_protocol", Field("telnet_port", pattern=PORT)),
         flag("allow_binary_socket"), when("allow_binary_socket", Field("tcp_socket_port", pattern=PORT)),
@@ -157,18 +158,33 @@ _DEVICE = page(
 
 
 def _packet_filter(family: str, targets: str, policies: str) -> Node:
+    translates = "SNAT" in targets
     rule = page(
-        choice("target", targets), text(f"description source_net{family} destination_net{family}"),
-        flag("reverse_match_for_source_ip|mask"), Field("input_interface", "any"),
-        Field("output_interface", "any"), choice("protocol", "numeric tcp udp icmp"),
+        choice("target", targets), Field("rule_number", fixed=True),
+        text(f"description source_net{family} destination_net{family} source_mac_address"),
+        flags("reverse_match_for_source_ip|mask reverse_match_for_destination_ip|mask"),
+        flag("reverse_match_for_source_mac_address"),
+        Field("input_interface", "any"), Field("output_interface", "any"),
+        flags("reverse_match_for_input_interface reverse_match_for_output_interface"),
+        choice("fragments",
+               "all_packets_and_fragments unfragmented_packets_and_1st_packets 2nd_and_further_packets"),
+        choice("protocol", "numeric tcp udp icmp"), flag("reverse_match_for_protocol"),
         when("protocol numeric", text("protocol_number")),
         when("protocol tcp", text("source_port destination_port"),
-             flag("reverse_match_for_destination_port")),
+             [choice(f"tcp_flag_{name}", "any set unset") for name in _TCP_FLAGS],
+             flags("reverse_match_for_source_port reverse_match_for_destination_port"),
+             flag("reverse_match_for_tcp_flags")),
         when("protocol udp", text("source_udp_port destination_udp_port")),
-        when("protocol icmp", Field("icmp_type", "any")),
-        flag("enable_state_match"), when("enable_state_match", flags("new established related invalid")),
-        when("target REJECT", Field("reject_with", "port_unreacheable")),
-        when("target LOG", Field("log_level", "debug")),
+        when("protocol tcp udp", text("to_ports" if translates else "")),
+        when("protocol icmp", Field("icmp_type", "any"), flag("reverse_match_for_icmp_type")),
+        flag("enable_state_match"),
+        when("enable_state_match", flags("new established related invalid"),
+             flags("snat dnat" if translates else ""), flag("reverse_state_match")),
+        when("target SNAT", text("to_source" if translates else "")),
+        when("target DNAT", text("to_destination" if translates else "")),
+        when("target REJECT", [] if translates else Field("reject_with", "port_unreacheable")),
+        when("target LOG", Field("log_level", "debug"), text("log_prefix"), flag("log_tcp_sequence_numbers"),
+             flags("log_options_from_the_tcp_packet_header log_options_from_the_ip_packet_header")),
     )
     chain = Node({"chain": key("chain")}, item=rule, first=0, columns=("rules", "target", "description"))
     return page(
@@ -176,8 +192,9 @@ def _packet_filter(family: str, targets: str, policies: str) -> Node:
     )
 
 
+_TCP_FLAGS = ("syn", "ack", "fin", "rst", "urg", "psh")
 _FILTER = ("ACCEPT DROP REJECT LOG RETURN", "INPUT FORWARD OUTPUT")
-_NAT = ("ACCEPT MASQUERADE LOG RETURN", "PREROUTING POSTROUTING")
+_NAT = ("ACCEPT DNAT SNAT REDIRECT MASQUERADE LOG RETURN", "PREROUTING INPUT OUTPUT POSTROUTING")
 
 _WIREGUARD = page(
     interfaces=page(

@@ -84,6 +84,9 @@ class Cli:
         pattern = getattr(self._device.faults, fault)
         if not pattern or not re.search(pattern, command):
             return False
+        if self._device.faults.skipped_matches:
+            self._device.faults.skipped_matches -= 1
+            return False
         setattr(self._device.faults, fault, "")
         return True
 

@@ -24,7 +24,8 @@ def admits(tree: Entry, port: int, state: str) -> bool:
 def _matches(rule: Values, port: int, state: str) -> bool:
     if rule["protocol"] == "tcp":
         low, _, high = rule["destination_port"].partition(":")
-        carries_ssh = not low or int(low) <= port <= int(high or low)
+        is_reversed = rule["reverse_match_for_destination_port"] == "yes"
+        carries_ssh = not low or (int(low) <= port <= int(high or low)) != is_reversed
     else:
         carries_ssh = rule["protocol"] == "numeric" and rule["protocol_number"] in ("", "6")
     from_client = CLIENT in ipaddress.ip_network(rule["source_net4"] or "0.0.0.0/0", strict=False)
@@ -32,5 +33,5 @@ def _matches(rule: Values, port: int, state: str) -> bool:
         carries_ssh
         and from_client != (rule["reverse_match_for_source_ip|mask"] == "yes")
         and rule["input_interface"] in ("any", "eth0")
-        and (rule["enable_state_match"] == "no" or rule[state] == "yes")
+        and (rule["enable_state_match"] == "no" or rule[state] != rule["reverse_state_match"])
     )

@@ -129,7 +129,9 @@ class Login(asyncssh.SSHServer):
 
     def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> bool:
         with suppress(ValueError):
-            return self._device.forwards and ipaddress.ip_address(dest_host).is_loopback
+            return self._device.forwards and (
+                dest_host == "localhost" or ipaddress.ip_address(dest_host).is_loopback
+            )
         return False
 
     # The terminal

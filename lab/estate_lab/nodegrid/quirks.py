@@ -103,6 +103,7 @@ class Faults:
     drop_after: str = ""  # run the command, then close the connection without a reply
     hang_on: str = ""  # never answer the command
     rival_before: str = ""  # another writer's `Device.rival` lines commit just before the command
+    skipped_matches: int = 0  # a pattern lets this many matching commands pass before it fires
     import_seconds_per_line: float = 0.0  # on the device's clock
     ignored_fields: tuple[str, ...] = ()  # accepted, then not stored
     upgrade_fails: bool = False  # once: the unit reboots, and comes back on its old version

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from .device import Device
 
 
+def _values(tree: Entry) -> dict[str, dict[str, str]]:
+    return {path: entry.values for path, entry in tree.walk("")}
+
+
 class Transactions:
     """A device has at most one open transaction. An owner is any object that stands for a login."""
 
@@ -71,7 +75,7 @@ class Transactions:
         if self._timer:
             self._timer.cancel()
         snapshot, self._snapshot, self._timer, self.owner = self._snapshot, None, None, None
-        if revert and snapshot:
+        if revert and snapshot and _values(snapshot) != _values(self._device.tree):
             self._device.replace(snapshot)
 
     def _wind(self) -> None:

@@ -86,7 +86,8 @@ class Entry:
             local_last = bool(items) and items[-1].values.get("method") == "local"
             if item.values.get("method") == "local":
                 raise Refused("only one local method is allowed", "method")
-            items.insert(len(items) - local_last, item)
+            position = item.values.get("rule_number", "")
+            items.insert(int(position) if position.isdecimal() else len(items) - local_last, item)
             self._renumber(items)
             return str((self.node.first or 0) + items.index(item))
         name = self.node.key(self.key_page(item).values)
@@ -107,6 +108,9 @@ class Entry:
 
     def _renumber(self, items: list[Entry]) -> None:
         self.children = {str(index): item for index, item in enumerate(items, self.node.first or 0)}
+        for position, item in self.children.items():
+            if "rule_number" in item.values:
+                item.values["rule_number"] = position
 
     def force(self, path: str, values: Values) -> None:
         """Store values unchecked, making the items on the way. For the factory and for tests."""
@@ -116,5 +120,7 @@ class Entry:
                 item = entry.children[part] = entry.new_item()
                 if entry.node.columns[0] in entry.key_page(item).values:
                     entry.key_page(item).values[entry.node.columns[0]] = part
+                if "rule_number" in item.values:
+                    item.values["rule_number"] = part
             entry = entry.children[part]
         entry.values.update(values)

@@ -122,6 +122,6 @@ def _take_leave(unit: Unit) -> None:
         if session := unit.connection.current():
             about = reading.about(session)
             if reading.facts_in(about) != unit.connection.memory.get("facts"):
-                with unit.hold(wait=0) as connection:
+                with unit.connection.hold(unit.proxy, unit.resolve, wait=0) as connection:
                     reading.facts(connection, about)
         unit.connection.close()

@@ -8,7 +8,7 @@ from ...core import config, digests
 from ...core.errors import EstateError, InputError
 from ...core.findings import Findings, count
 from ...core.results import Outcome, Report, Status
-from .. import backup_file, reading, snapshot, ssh
+from .. import backup_file, reading, snapshot, ssh, syntax, unconfirmed
 from ..connection import Connection
 from ..converge import Convergence
 from ..restoration import Restoration, Target
@@ -19,11 +19,15 @@ from .unit import Unit, task
 
 def _target(connection: Connection, same_firmware: bool) -> Target:
     proxy = connection.config
-    now, desired = (ssh.effective(proxy, one) for one in (connection.session().endpoint, proxy.desired))
-    held = connection.read(lambda session: reading.observe(session, ["/settings"]))
-    sections = connection.read(snapshot.sections)
+    held = unconfirmed.read_confirmed(connection, lambda session: reading.observe(session, ["/settings"]))
     return Target(
-        held, sections, same_firmware, proxy.username, now["hostname"], desired["hostname"], desired["port"]
+        held,
+        connection.read(snapshot.sections),
+        same_firmware,
+        proxy.username,
+        ssh.addresses(proxy, connection.session().endpoint),
+        ssh.addresses(proxy, proxy.desired),
+        ssh.effective(proxy, proxy.desired)["port"],
     )
 
 
@@ -91,9 +95,9 @@ def restore(fleet: Fleet, revision: Any, source: Any, confirm: Any, test: Any) -
     if len(fleet.ids) != 1:
         raise InputError(f"A restore is for one device at a time, and this names {len(fleet.ids)}.")
     (device,), dry = fleet.ids, config.argument("test", config.flag, test)
-    origin = device if source is None else config.argument("source", config.text, source)
+    origin = device if source is None else config.argument("source", syntax.argument_text, source)
     token = None if confirm is None else config.argument("confirm", config.text, confirm)
-    commit, text = _load(fleet, config.argument("revision", config.text, revision), origin)
+    commit, text = _load(fleet, config.argument("revision", syntax.argument_text, revision), origin)
     fleet.check()
     fleet.learn_grains()
     replies = fleet.run(put_back, text=text, confirm=token, test=dry)

@@ -12,8 +12,7 @@ from ...core.findings import Findings, count
 from ...core.jobs import Reply
 from ...core.results import Report, change
 from ...core.stopping import uninterrupted
-from ...core.waiting import Deadline
-from .. import ssh
+from .. import ssh, unconfirmed
 from ..config import Endpoint
 from ..connection import Connection
 from ..converge import Convergence
@@ -24,7 +23,6 @@ from .unit import Unit, task
 
 NEW, OLD, UNKNOWN = "proxy:password", "proxy:previous:password", "unknown"
 
-_RECORD = "rotation"  # in the device's memory while a change may be unconfirmed
 _CHANGE = {"password": change(OLD, NEW)}
 _STOPS = (KeyboardInterrupt, SystemExit)  # salt-run turns the first into the second
 
@@ -35,12 +33,6 @@ def _held(unit: Unit) -> Iterator[Connection]:
         if connection.config.password is None:
             raise InputError("pillar proxy:password: need the new password.")
         connection.config = ssh.PasswordOnly.of(connection.config)
-        if connection.memory.get(_RECORD):
-            # A killed run may have left a password that works now, and is about to be rolled back.
-            unit.say("an earlier change was cut short: waiting for the rollback timer")
-            Deadline(unit.safety().rollback_timeout * 1.1).sleep()
-            connection.forgive()
-            connection.memory.put(_RECORD, {})
         yield connection
 
 
@@ -51,11 +43,12 @@ def _name(connection: Connection, endpoint: Endpoint) -> str:
 def _log_in(connection: Connection) -> Endpoint:
     earlier = connection.memory.get("rejected")
     try:
-        return connection.session().endpoint
+        connection.session()
     except Rejected:
         if not earlier or connection.memory.get("rejected") == earlier:
             raise
-    connection.forgive()  # what worked then fails now, so what failed then may work
+        connection.forgive()  # what worked then fails now, so what failed then may work
+    unconfirmed.wait_for_device(connection)
     return connection.session().endpoint
 
 
@@ -92,7 +85,6 @@ def renew(unit: Unit, test: bool) -> dict[str, Any]:
         if _name(connection, before) == NEW:
             return {"has": NEW}
         with uninterrupted():
-            connection.memory.put(_RECORD, {} if test else {"begun": True})
             try:
                 _change(unit, test)
             except EstateError as err:
@@ -103,7 +95,6 @@ def renew(unit: Unit, test: bool) -> dict[str, Any]:
             has = NEW if proven else _prove(connection, before)
             if has != OLD:
                 connection.forgive()
-            connection.memory.put(_RECORD, {})
     if has == NEW:
         return {"has": has, "changes": _CHANGE}
     return {"has": has, "problem": problem or "The account has the new password, but a login does not."}

@@ -1,0 +1,46 @@
+"""Masks what pillar declares as secret, such as any value from ``sdb://``, in what a device prints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ..core import secrets
+from ..core.findings import Findings
+from ..core.redaction import MASK, Redactor
+from . import fields, pillar
+from .export import Page
+
+
+class PillarSecrets:
+    """Knows them by path and field and, given ``resolve``, by value."""
+
+    def __init__(self, source: Mapping[str, Any], resolve: secrets.Resolver = None) -> None:
+        declared = pillar.read_nodegrid(source.get("nodegrid"), Findings(), None).desired.pages
+        self._places: set[tuple[str, str]] = set()
+        self._redactor = Redactor(is_secret=lambda name: False)
+        for path, page in declared.items():
+            for name, value in page.items():
+                if not value.secret:
+                    continue
+                self._places.add((path, name))
+                if not fields.is_secret(name) and not fields.is_switch(name):
+                    with suppress(ValueError):  # a store that is down must not stop a look at the device
+                        self._redactor.add(secrets.read(value.given, resolve))
+
+    def page(self, path: str, page: Page) -> Page:
+        """Mask the fields of the page at ``path``, or the cells of a row of the table there."""
+        return {name: MASK if self._is_secret(path, name, value) else value for name, value in page.items()}
+
+    def _is_secret(self, path: str, name: str, value: str) -> bool:
+        return bool(value) and ((path, name) in self._places or self._redactor.holds_secret(value))
+
+    def text(self, output: str) -> str:
+        """Mask CLI output, which may hold lines of an export."""
+        lines = []
+        for line in output.split("\n"):
+            setting, _, value = line.partition("=")
+            place = tuple(setting.removeprefix("#").split())
+            lines.append(f"{setting}={MASK}" if value and place in self._places else line)
+        return self._redactor.text("\n".join(lines))
