@@ -70,9 +70,10 @@ def plan() -> dict[str, Any]:
 
 def status() -> dict[str, Any]:
     """
-    Return the ``nodes``, the ``pods_not_ready`` with their reasons, and when the ``certificates`` expire.
+    Return the ``nodes``, the ``pods_not_ready``, the faulty ``objects`` and when the ``certificates`` expire.
 
-    The job fails if there are ``problems``: a node or a pod that is not Ready, or under 30 days left.
+    The job fails if there are ``problems``: a node or a pod that is not Ready, a missing object of a manifest
+    or a Helm release, a release that is not deployed, or under 30 days left.
 
     CLI Example:
 
@@ -81,7 +82,7 @@ def status() -> dict[str, Any]:
         salt controller-0 k8s_bringup.status
     """
     with reported():
-        return _status.report(Host.of({}, __opts__, __salt__.value()))
+        return _status.report(Host.of(_pillar(), __opts__, __salt__.value()))
 
 
 def steps() -> list[str]:

@@ -181,6 +181,18 @@ def kubelet_configured(name: str) -> dict[str, Any]:
     return _converge(name, "kubelet_configured")
 
 
+def labels_set(name: str) -> dict[str, Any]:
+    """
+    Ensure the controller's ``node-labels``, also those that a kubelet may not give itself.
+
+    .. code-block:: yaml
+
+        k8s-bringup-labels-set:
+          k8s_bringup.labels_set: []
+    """
+    return _converge(name, "labels_set")
+
+
 def manifests_applied(name: str) -> dict[str, Any]:
     """
     Ensure the objects of ``manifests``, by server-side apply.
@@ -303,7 +315,7 @@ def online(name: str) -> dict[str, Any]:
 
 def pods_ready(name: str) -> dict[str, Any]:
     """
-    Wait until the node and its pods are Ready. At the deadline, fail with each pod's reason.
+    Wait until the node and its pods are Ready and each rollout has finished, or fail with each pod's reason.
 
     .. code-block:: yaml
 

@@ -1,18 +1,21 @@
 """The steps that talk to the cluster, against a real etcd and API server."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
 from estate_lab.k8s.api import ApiServer
+from estate_lab.k8s.workloads import chart
 from saltext_estate.core import kube
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.secrets import MASK
 from saltext_estate.core.waiting import Deadline
-from saltext_estate.k8s_bringup import cluster, manifests, pods, scheduling
+from saltext_estate.k8s_bringup import cluster, manifests, pods, readiness, scheduling, status
 from saltext_estate.k8s_bringup.config import Selector
+from saltext_estate.k8s_bringup.helm import history, releases
 from tests.support import eventually
 from tests.unit.k8s_bringup.hosts import converge, host_in, run
 
@@ -326,13 +329,214 @@ def test_a_bad_selector_fails_at_once(api):
 
 
 def test_the_step_needs_the_node_the_control_plane_and_one_coredns(server, host):
-    assert len(run(pods.ready, host(), test=True)["warnings"]) == 5
+    server.kubectl("delete", "deployment/coredns", "--namespace=kube-system", "--ignore-not-found")
+    assert len(run(readiness.check, host(), test=True)["warnings"]) == 5
     for name in ("apiserver", "controller-manager", "scheduler"):
         add_pod(server, name, f"component=kube-{name}", READY, "kube-system")
     add_pod(server, "proxy", "k8s-app=kube-proxy", READY, "kube-system")
     for name in ("dns-1", "dns-2"):
         add_pod(server, name, "k8s-app=kube-dns", {"phase": "Running"}, "kube-system")
     with pytest.raises(EstateError, match=r"node absent: not registered\n.*dns-1.*\n.*dns-2"):
-        run(pods.ready, host(node_name="absent", pods_wait_time=0.01))
+        run(readiness.check, host(node_name="absent", pods_wait_time=0.01))
     set_status(server, "dns-2", READY, "kube-system")
-    assert run(pods.ready, host())["comment"] == f"{NODE} and its pods are Ready."
+    assert run(readiness.check, host())["comment"] == f"{NODE} and its pods are Ready."
+
+
+@pytest.fixture
+def only_rollouts(server, monkeypatch):
+    """A cluster of the controller and the node ``other``, with no control plane pods to wait for."""
+    monkeypatch.setattr(pods, "selectors", lambda host: [])
+    server.kubectl("delete", "nodes", f"--field-selector=metadata.name!={NODE}")
+    server.kubectl("delete", "deployments,daemonsets", "--all", "--all-namespaces")
+    server.add_node("other")
+
+
+def pods_of(server, app):
+    listed = (get(server, "pods", f"--selector=app={app}") or {}).get("items", ())
+    return [pod for pod in listed if "deletionTimestamp" not in pod["metadata"]]
+
+
+def run_pods(server, app, image, number, node=None):
+    """Do the kubelets' part: end deleted pods, and have those of ``image`` Ready until there are enough."""
+
+    def enough():
+        ready = 0
+        for pod in (get(server, "pods", f"--selector=app={app}") or {}).get("items", ()):
+            name = pod["metadata"]["name"]
+            placed = pod["spec"].get("nodeName")
+            if "deletionTimestamp" in pod["metadata"]:
+                server.kubectl("delete", "pod", name, "--force", "--ignore-not-found")
+            elif pod["spec"]["containers"][0]["image"] == image and placed and node in (None, placed):
+                set_status(server, name, READY)
+                ready += 1
+        return ready == number
+
+    eventually(enough, 90)
+
+
+def rollout_faults(host):
+    return run(readiness.check, host, test=True)["warnings"]
+
+
+@pytest.mark.usefixtures("only_rollouts")
+@pytest.mark.parametrize("kind", ["DaemonSet", "Deployment", "StatefulSet"])
+def test_a_new_image_is_judged_by_its_own_pods(server, host, kind):
+    app = kind.lower()
+
+    def declare(image, seconds=0.01):
+        replicas = {} if kind == "DaemonSet" else {"replicas": 2}
+        pod = {"containers": [{"name": "main", "image": image}]}
+        declared = host(workload(kind, app, {"app": app}, pod=pod, **replicas), pods_wait_time=seconds)
+        run(manifests.apply, declared)
+        return declared
+
+    first = declare("first", 60)
+    run_pods(server, app, "first", 2)
+    run(readiness.check, first)
+    for _ in range(2):  # the second run changes nothing, and must not pass for that
+        with pytest.raises(EstateError, match=r"not yet (replaced|seen the change)"):
+            run(readiness.check, declare("second"))
+    second = declare("second", 60)
+    run_pods(server, app, "second", 2)
+    assert run(readiness.check, second)["comment"] == f"{NODE} and its pods are Ready."
+
+
+@pytest.mark.usefixtures("only_rollouts")
+def test_a_daemon_set_is_needed_on_every_node_that_is_up(server, host):
+    def set_ready(value):
+        patch = {"status": {"conditions": [{"type": "Ready", "status": value}]}}
+        server.kubectl("patch", "node/other", "--subresource=status", f"--patch={json.dumps(patch)}")
+
+    declared = host(workload("DaemonSet", "cni", {"app": "cni"}))
+    run(manifests.apply, declared)
+    eventually(lambda: len([pod for pod in pods_of(server, "cni") if pod["spec"].get("nodeName")]) == 2)
+    run_pods(server, "cni", CONTAINERS[0]["image"], 1, NODE)
+    (waiting,) = [
+        pod["metadata"]["name"] for pod in pods_of(server, "cni") if pod["spec"]["nodeName"] != NODE
+    ]
+    eventually(lambda: rollout_faults(declared) == [f"pod default/{waiting}: Pending"])
+    set_ready("Unknown")
+    run(readiness.check, declared)
+    set_ready("False")
+    assert rollout_faults(declared) == [f"pod default/{waiting}: Pending"]
+
+
+@pytest.mark.usefixtures("only_rollouts")
+def test_a_pod_that_no_node_takes_is_a_fault_unless_workers_are_to_come(server, host):
+    declared = host(workload("Deployment", "picky", {"app": "picky"}, pod={"nodeSelector": {"no": "where"}}))
+    run(manifests.apply, declared)
+    eventually(lambda: "Unschedulable" in str(rollout_faults(declared)))
+    server.kubectl("delete", "node/other")
+    assert (
+        "Waiting for a node that has not joined: pod default/picky"
+        in run(readiness.check, declared)["comment"]
+    )
+
+
+def test_a_new_object_is_checked_before_its_namespace_exists(host):
+    bad = workload("Deployment", "early", {"a": "b"}, {"namespace": "to-come"}, replicas=-1)
+    with pytest.raises(EstateError, match=r"Deployment to-come/early: .*spec.replicas"):
+        run(manifests.apply, host(thing("Namespace", "to-come"), bad), test=True)
+
+
+def test_a_password_in_any_object_is_masked(host):
+    def declare(word):
+        env = [{"name": "DB_PASSWORD", "value": word}, {"name": "SITE", "value": f"http://me:a/{word}@h:1"}]
+        pod = {"containers": [CONTAINERS[0] | {"env": env}]}
+        return host(workload("Deployment", "env", {"app": "env"}, pod=pod, replicas=0))
+
+    converge(manifests.apply, declare("s3cret-1"))
+    changes = converge(manifests.apply, declare("s3cret-2"))["Deployment env"]
+    assert [sides["old"] for sides in changes.values()] == [MASK, f"http://me:{MASK}@h:1"]
+    assert "s3cret" not in str(changes)
+
+
+def test_labels_come_and_go_and_those_of_others_stay(server, host):
+    def declare(text):
+        registration = {"nodeRegistration": {"kubeletExtraArgs": {"node-labels": text}}}
+        return host(kubeadm_config={"InitConfiguration": registration})
+
+    role = "node-role.kubernetes.io/ingress"
+    before = get(server, f"node/{NODE}")["metadata"]["labels"]
+    converge(scheduling.controller_labels, declare(f"{role}=,rack=007"))
+    assert get(server, f"node/{NODE}")["metadata"]["labels"] == before | {role: "", "rack": "007"}
+    changes = converge(scheduling.controller_labels, declare("rack=8"))[f"labels of {NODE}"]
+    assert changes == {"rack": {"old": "007", "new": "8"}, role: {"old": "", "new": None}}
+    converge(scheduling.controller_labels, host())
+    assert get(server, f"node/{NODE}")["metadata"]["labels"] == before
+
+
+@pytest.fixture
+def release(server, host, tmp_path, monkeypatch):
+    """Declare a release for the real Helm. With no replicas it is ready at once, and with one never."""
+    monkeypatch.setattr("saltext_estate.k8s_bringup.helm.program.ADMIN_CONF", server.kubeconfig)
+    monkeypatch.setenv("PATH", f"{server.programs}:{os.environ['PATH']}")
+    for kind in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"HELM_{kind}_HOME", str(tmp_path.parent / "helm"))
+    monkeypatch.setenv("KUBECACHEDIR", str(tmp_path.parent / "helm"))
+    (tmp_path / "hello.tgz").write_bytes(chart("0.1.0"))
+    (tmp_path / "cache/estate/k8s_bringup").mkdir(parents=True)
+    (tmp_path / "cache/estate/k8s_bringup/program.lock").touch()
+
+    def declare(name, seconds=60, namespace="default", **values):
+        settings = {
+            "chart": str(tmp_path / "hello.tgz"),
+            "namespace": namespace,
+            "values": {"replicas": 0} | values,
+        }
+        return host(helm={"releases": {name: settings}}, timeouts={"helm": seconds})
+
+    return declare
+
+
+def statuses(api, name):
+    return [revision.status for revision in history.read(api, "default", name)]
+
+
+def test_a_release_gets_back_what_was_deleted_or_edited_by_hand(server, api, release):
+    declared = release("drift", settings={"a": "b"})
+    converge(releases.converge, declared)
+    server.kubectl("patch", "configmap/drift", '--patch={"data": null}')  # leaves no trace of kubectl
+    changes = converge(releases.converge, declared)["release default/drift"]
+    assert changes == {"ConfigMap drift": {"old": "edited", "new": "restored"}}
+    server.kubectl("rollout", "restart", "deployment/drift")
+    server.kubectl("set", "image", "deployment/drift", "hello=by-a-controller", "--field-manager=operator")
+    assert run(releases.converge, declared)["changes"] == {}
+    server.kubectl("scale", "deployment/drift", "--replicas=3")
+    changes = converge(releases.converge, declared)["release default/drift"]
+    assert changes == {"Deployment drift": {"old": "edited", "new": "restored"}}
+    assert get(server, "deployment/drift")["spec"]["replicas"] == 0
+    server.kubectl("delete", "deployment/drift")
+    assert status._release_faults(api) == {"Deployment drift of release default/drift": "missing"}
+    changes = converge(releases.converge, declared)["release default/drift"]
+    assert changes == {"Deployment drift": {"old": "missing", "new": "restored"}}
+    assert status._release_faults(api) == {}
+
+
+@pytest.mark.parametrize("worked_before", [True, False])
+def test_what_only_a_failed_revision_made_is_deleted(server, api, release, worked_before):
+    name = f"failed-{int(worked_before)}"
+    if worked_before:
+        converge(releases.converge, release(name))
+    with pytest.raises(EstateError, match=r"helm (install|upgrade) exited"):
+        run(releases.converge, release(name, 1, replicas=1, settings={"a": "b"}))
+    assert get(server, f"configmap/{name}")
+    assert status._release_faults(api) == {f"release default/{name}": "failed"}
+    server.kubectl("delete", f"deployment/{name}")  # no kubelet would end its pod
+    changes = converge(releases.converge, release(name))[f"release default/{name}"]
+    assert changes[f"ConfigMap {name}"] == {"old": "present", "new": None}
+    assert get(server, f"configmap/{name}") is None
+    assert statuses(api, name)[-2:] == ["failed", "deployed"]
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+@pytest.mark.parametrize("where", ["installed", "new", "new-namespace"])
+def test_values_that_the_cluster_refuses_change_nothing(api, release, where, dry_run):
+    if where == "installed":
+        run(releases.converge, release(where))
+    before = statuses(api, where)
+    declared = release(where, namespace=where if where == "new-namespace" else "default", replicas=-1)
+    with pytest.raises(EstateError, match=rf"Deployment {where}: .*spec.replicas"):
+        run(releases.converge, declared, test=dry_run)
+    assert statuses(api, where) == before
+    assert api.get("/api/v1/namespaces/new-namespace") is None

@@ -10,7 +10,7 @@ import tarfile
 import pytest
 import yaml
 
-from estate_lab.k8s.node import chart
+from estate_lab.k8s.node import CALICO, chart
 from estate_lab.systems import k8s_bringup as lab
 from estate_lab.systems.k8s_bringup import CONTROLLER, WORKER
 from estate_lab.web import Authority, Response, Server
@@ -22,6 +22,8 @@ pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
 STATE = "/var/lib/saltext-estate/k8s_bringup"
 CA, INITIALIZED = Authority("users-ca"), "k8s-bringup-initialized"
+INGRESS = "node-role.kubernetes.io/ingress"  # a kubelet does not start with it
+LABELS = {"nodeRegistration": {"kubeletExtraArgs": {"node-labels": f"{INGRESS}=,rack=a1"}}}
 PASSWORDS = {"proxy": "pr0xy-s3cret", "repository": "rep0-s3cret", "value": "va1ue-s3cret"}
 
 
@@ -37,6 +39,7 @@ def cluster(hosts_can_run, tmp_path_factory):
             "k8s_root_ca_key": "/root/ca.key",
             "docker_http_proxy": f"http://me:{PASSWORDS['proxy']}@127.0.0.1:9",
             "admin_password": "of another role",
+            "kubeadm_config": {"InitConfiguration": LABELS, "JoinConfiguration": LABELS},
         }
         with events_recorded(running.site):
             yield running
@@ -80,6 +83,10 @@ def kill_when(cluster, minion, condition, *command):
     cluster.site.wait_for([minion])
 
 
+def labels(cluster, node):
+    return json.loads(cluster.kubectl("get", "node", node, "-o", "jsonpath={.metadata.labels}"))
+
+
 def stage(host):
     return json.loads(host.path(f"{STATE}/record.json").read_text()).get("stage")
 
@@ -116,6 +123,7 @@ def test_a_highstate_brings_up_the_controller(cluster, op, declare):
     assert op.call(CONTROLLER, "k8s_bringup.addresses").data["cluster_host"]["floating"] == "192.168.206.2"
     status = op.call(CONTROLLER, "k8s_bringup.status")
     assert (status.code, status.data["certificates"]["/etc/kubernetes/admin.conf"]["days_left"]) == (0, 364)
+    assert labels(cluster, CONTROLLER).items() >= {INGRESS: "", "rack": "a1"}.items()
     cluster.kubectl("create", "configmap", "made-earlier")
 
 
@@ -151,15 +159,24 @@ def test_oidc_restarts_only_the_api_server(cluster, op, declare):
 
 
 @pytest.mark.parametrize(
-    ("edit", "said"),
+    ("edit", "patch", "said"),
     [
-        ({"ClusterConfiguration": {"apiServer": {"extraArgs": {"no-such-flag": 1}}}}, "no-such-flag"),
-        ({"KubeletConfiguration": {"imageGCLowThresholdPercent": 101}}, "kubelet is not healthy"),
+        ({"ClusterConfiguration": {"apiServer": {"extraArgs": {"no-such-flag": 1}}}}, {}, "no-such-flag"),
+        ({"KubeletConfiguration": {"imageGCLowThresholdPercent": 101}}, {}, "kubelet is not healthy"),
+        # In pillar this typo is refused. In a patch it is not seen, and the kubelet starts healthy.
+        (
+            {"KubeletConfiguration": {"maxPods": 99}},
+            {"staticPodPath": "/etc/kubernetes/manifest"},
+            "kubelet does not run the manifests",
+        ),
     ],
 )
-def test_settings_that_do_not_work_are_taken_back(cluster, op, declare, edit, said):
+def test_settings_that_do_not_work_are_taken_back(cluster, op, declare, edit, patch, said):
     declare(kubeadm_config=edit, timeouts={"api": 15})
+    patch_file = cluster.controller.path("/srv/kubeadm-patches/kubeletconfiguration.json")
+    patch_file.write_text(json.dumps(patch))
     failures = op.apply(CONTROLLER, "k8s_bringup").failures
+    patch_file.unlink()
     assert said in failures
     assert "put back, and work" in failures
     assert "made-earlier" in cluster.kubectl("get", "configmaps")
@@ -184,6 +201,17 @@ def test_the_kubelet_and_kube_proxy_change_in_place(cluster, op, declare):
     capacity = ("get", "node", CONTROLLER, "-o", "jsonpath={.status.capacity.pods}")
     eventually(lambda: cluster.kubectl(*capacity) == "77")
     assert "7m0s" in cluster.kubectl("-n", "kube-system", "get", "cm", "kube-proxy", "-o", "yaml")
+
+
+def test_a_cni_whose_image_does_not_exist_fails_until_it_is_mended(cluster, op, declare):
+    manifest = cluster.files / "calico.yaml"
+    manifest.write_text(CALICO.replace("busybox:1", "busybox:none"))
+    declare(pods_wait_time=3)
+    failures = [op.apply(CONTROLLER, "k8s_bringup").failures for _ in range(2)]
+    manifest.write_text(CALICO)
+    assert all("calico-node" in text for text in failures)
+    declare()
+    assert op.apply(CONTROLLER, "k8s_bringup").failures == ""
 
 
 @pytest.fixture
@@ -241,13 +269,36 @@ def test_a_release_that_fails_or_is_killed_is_finished_later(cluster, op, declar
         r"pod default/slow-\S+: .*ErrImageNeverPull", op.apply(CONTROLLER, "k8s_bringup").failures
     )
     status = op.runner("k8s_bringup.status")
-    assert (status.code, status.summary) == (1, "1 of 1 node Ready; 1 pod not Ready")
-    release(image="nor")
-    is_pending = lambda: revisions(cluster, "slow")[-1][1] == "pending-upgrade"  # noqa: E731
-    kill_when(cluster, CONTROLLER, is_pending, "salt", CONTROLLER, "state.apply", "k8s_bringup")
+    assert (status.code, status.summary) == (
+        1,
+        "1 of 1 node Ready; 1 pod not Ready; 1 object missing or failed",
+    )
     release()
-    op.converge(CONTROLLER, "k8s_bringup")
-    assert revisions(cluster, "slow")[-1][1] == "deployed"
+    assert op.apply(CONTROLLER, "k8s_bringup").failures == ""
+    release(image="nor", settings={"added": "by the upgrade"})
+    has_config_map = lambda: "slow" in cluster.kubectl("get", "configmaps")  # noqa: E731
+    kill_when(cluster, CONTROLLER, has_config_map, "salt", CONTROLLER, "state.apply", "k8s_bringup")
+    release()
+    changes = op.converge(CONTROLLER, "k8s_bringup")["k8s-bringup-helm-deployed"]["release default/slow"]
+    assert changes["status"] == {"old": "pending-upgrade", "new": "deployed"}
+    assert changes["ConfigMap slow"] == {"old": "present", "new": None}
+    assert not has_config_map()
+    assert [state for _, state in revisions(cluster, "slow")] == [
+        "failed",
+        "superseded",
+        "failed",
+        "deployed",
+    ]
+
+
+def test_what_was_deleted_by_hand_fails_the_status_and_comes_back(cluster, op, declare):
+    cluster.kubectl("-n", "demo", "delete", "deployment/hello")
+    cluster.kubectl("-n", "kube-system", "delete", "daemonset/calico-node")
+    status = op.runner("k8s_bringup.status")
+    assert status.failed == ["Deployment hello of release demo/hello", "DaemonSet kube-system/calico-node"]
+    assert op.apply(CONTROLLER, "k8s_bringup").failures == ""
+    assert re.search(r"hello-\S+ +1/1 +Running", cluster.kubectl("-n", "demo", "get", "pods"))
+    assert op.runner("k8s_bringup.status").code == 0
 
 
 def test_what_would_mislead_the_rebuild_check_is_refused(cluster, op, declare):
@@ -266,12 +317,32 @@ def test_a_cluster_of_anothers_making_needs_adopt(cluster, op, declare):
     before = running(cluster, "kube-apiserver")
     cluster.controller.run("rm", "-r", STATE)
     assert "k8s_bringup:adopt" in op.apply(CONTROLLER, "k8s_bringup").failures
+    second = {"name": "controller-1", "labels": {"node-role.kubernetes.io/control-plane": ""}}
+    cluster.controller.write(
+        "/root/node.json", json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": second})
+    )
+    cluster.kubectl("create", "--filename=/root/node.json")
+    declare(adopt=True)
+    refused = op.apply(CONTROLLER, "k8s_bringup")
+    cluster.kubectl("delete", "node/controller-1")
+    assert ("other controllers (controller-1)" in refused.failures, refused.changes) == (True, {})
     declare(adopt=True, apiserver_oidc=None)
     dry = op.apply(CONTROLLER, "k8s_bringup", "test=True").changes[INITIALIZED]
     assert dry["kube-apiserver"]["flags.oidc-username-claim"] == {"old": "email", "new": None}
     declare(adopt=True)
     op.converge(CONTROLLER, "k8s_bringup")
     assert running(cluster, "kube-apiserver") == before
+
+
+def test_a_worker_of_another_version_is_refused_untouched(cluster, op, declare):
+    worker = cluster.hosts[WORKER]
+    worker.write("/usr/local/bin/kubeadm", "#!/bin/sh\necho v1.33.4\n", 0o755)
+    worker.write("/usr/local/bin/kubelet", "#!/bin/sh\necho Kubernetes v1.35.0\n", 0o755)
+    ret = op.runner("k8s_bringup.run")
+    worker.run("rm", "/usr/local/bin/kubeadm", "/usr/local/bin/kubelet")
+    assert (ret.code, ret.failed) == (1, [WORKER])
+    assert re.search(r"kubeadm is v1.33.4.*\n.*kubelet is v1.35.0", ret.results[WORKER]["comment"])
+    assert not worker.path("/etc/sysctl.d/k8s.conf").exists()
 
 
 def test_a_worker_joins_after_its_gate(cluster, op, declare):
@@ -286,6 +357,12 @@ def test_a_worker_joins_after_its_gate(cluster, op, declare):
     assert "minion" not in cluster.controller.run("kubeadm", "token", "list").out
     assert op.runner("k8s_bringup.run").summary == "2 unchanged"
     assert (op.apply(WORKER).code, op.apply(WORKER).changes) == (0, {})
+    assert labels(cluster, WORKER).items() >= {INGRESS: "", "rack": "a1"}.items()
+    registration = {"nodeRegistration": {"kubeletExtraArgs": {"node-labels": "rack=b2"}}}
+    declare(keep=True, kubeadm_config={"JoinConfiguration": registration})
+    changes = op.runner("k8s_bringup.run").results[WORKER]["changes"][f"labels of {WORKER}"]
+    assert changes == {"rack": {"old": "a1", "new": "b2"}, INGRESS: {"old": "", "new": None}}
+    assert (INGRESS in labels(cluster, WORKER), labels(cluster, WORKER)["rack"]) == (False, "b2")
 
 
 def test_a_rebuild_needs_its_id_and_survives_kills(cluster, op, declare):

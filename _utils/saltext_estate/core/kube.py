@@ -15,7 +15,7 @@ import kubernetes.config.kube_config
 import kubernetes.dynamic
 import urllib3
 
-from . import diff, secrets
+from . import diff, redaction
 from .errors import EstateError, InputError
 from .http import Transient, cause
 from .results import change
@@ -27,6 +27,7 @@ _PAGE = 500
 _SERVERS_OWN = ("managedFields", "resourceVersion", "generation")
 # Server-side apply answers 500 to a value of the wrong type or form, and only these words tell.
 _MALFORMED = ("typed patch object", "failed to convert new object")
+_INVALID = " is invalid: "  # an admission policy answers 422 too, with "is forbidden"
 
 Object = dict[str, Any]
 
@@ -48,6 +49,22 @@ class Conflict(Transient):
 def label(item: Mapping[str, Any]) -> str:
     meta = item["metadata"]
     return f"{item['kind']} {'/'.join(filter(None, (meta.get('namespace'), meta['name'])))}"
+
+
+def may_vanish(item: Mapping[str, Any]) -> bool:
+    """Return whether the cluster itself removes such an object once it has ended."""
+    return (item["apiVersion"], item["kind"]) in (("batch/v1", "Job"), ("v1", "Pod"))
+
+
+@contextmanager
+def naming(item: Object) -> Iterator[None]:
+    """Put an object's name before any error of the block, and mask its secrets there."""
+    try:
+        yield
+    except EstateError as err:
+        message = redaction.scrub(str(err), _secret_values(item))
+        err.args = (f"{label(item)}: {redaction.mask_urls(message)}",)
+        raise
 
 
 def condition(item: Mapping[str, Any], kind: str) -> dict[str, str]:
@@ -120,29 +137,80 @@ class Kube:
             if not (token := page["metadata"].get("continue")):
                 return found
 
-    def patch(self, path: str, body: Mapping[str, Any]) -> None:
-        self.request("PATCH", path, body, content_type="application/merge-patch+json", field_manager=MANAGER)
+    def patch(self, path: str, body: Mapping[str, Any], dry: bool = False) -> None:
+        self.request(
+            "PATCH",
+            path,
+            body,
+            content_type="application/merge-patch+json",
+            field_manager=MANAGER,
+            dry_run="All" if dry else None,
+        )
 
-    def delete(self, path: str) -> None:
+    def delete(self, path: str, **options: str) -> None:
         try:
-            self.request("DELETE", path)
+            self.request("DELETE", path, **options)
         except Rejected as err:
             if err.status != 404:
                 raise
 
-    def _path(self, item: Object, namespace: str | None) -> str:
-        version, kind, meta = item["apiVersion"], item["kind"], item["metadata"]
-        base = f"/{'apis' if '/' in version else 'api'}/{version}"
+    def _resource(self, item: Object) -> Mapping[str, Any]:
+        version, kind = item["apiVersion"], item["kind"]
         if (version, kind) not in self._kinds:
-            served = (self.get(base) or {}).get("resources", ())
+            served = (self.get(_base(item)) or {}).get("resources", ())
             self._kinds |= {(version, one["kind"]): one for one in served if "/" not in one["name"]}
         if not (resource := self._kinds.get((version, kind))):
             raise UnknownKind(f"{label(item)}: the cluster does not serve {kind} in {version}.")
+        return resource
+
+    def is_namespaced(self, item: Object) -> bool:
+        """Return whether an object needs a namespace. One of a kind that is not served is taken to."""
+        try:
+            return bool(self._resource(item)["namespaced"])
+        except UnknownKind:
+            return True
+
+    def path(self, item: Object, namespace: str | None) -> str:
+        """Return an object's address. ``namespace`` is for one that needs one and names none."""
+        resource = self._resource(item)
+        base = _base(item)
         if resource["namespaced"]:
-            if not (namespace := meta.get("namespace") or namespace):
+            if not (namespace := item["metadata"].get("namespace") or namespace):
                 raise InputError(f"{label(item)} names no namespace. Give it one.")
             base += f"/namespaces/{quote(namespace, safe='')}"
-        return f"{base}/{resource['name']}/{quote(meta['name'], safe='')}"
+        return f"{base}/{resource['name']}/{quote(item['metadata']['name'], safe='')}"
+
+    def find(self, item: Object, namespace: str | None) -> Object | None:
+        """Return the live object, or None if it does not exist or its kind is not served."""
+        try:
+            return self.get(self.path(item, namespace))
+        except UnknownKind:
+            return None
+
+    def check_new(self, item: Object, namespace: str | None, strict: bool = True) -> None:
+        """Raise if the server would refuse to create an object. Its namespace or account may be to come."""
+        path = self.path(item, namespace)
+        try:
+            if strict:
+                self.applied(path, item, dry=True)
+            else:
+                self.request("POST", path.rpartition("/")[0], item, dry_run="All")
+        except Rejected as err:
+            if err.status not in (403, 404):
+                raise
+            if err.status == 404:
+                self._check_in_default_namespace(item)
+
+    def _check_in_default_namespace(self, item: Object) -> None:
+        """The server validates nothing in a namespace that is missing. Only the schema counts elsewhere."""
+        moved = diff.merged(item, {"metadata": {"namespace": "default"}})
+        try:
+            self.request("POST", self.path(moved, None).rpartition("/")[0], moved, dry_run="All")
+        except Conflict:  # valid, and the name is taken there
+            return
+        except Rejected as err:
+            if err.status == 422 and _INVALID in str(err):
+                raise
 
     def apply(self, item: Object, test: bool, namespace: str | None = None) -> dict[str, Any]:
         """
@@ -150,28 +218,28 @@ class Kube:
 
         ``namespace`` is for an object that needs one and names none.
         """
-        path = self._path(item, namespace)
+        path = self.path(item, namespace)
         if (old := self.get(path)) is None:
-            try:
-                self._apply(path, item, dry=test)
-            except Rejected as err:
-                if not (test and err.status in (403, 404)):  # its namespace or account may be still to come
-                    raise
+            if test:
+                with naming(item):
+                    self.check_new(item, namespace)
+            else:
+                self._apply(path, item, dry=False)
             return change(None, "created")
-        if not _changes(old, new := self._apply(path, item, dry=True)):
+        if not changes(old, new := self._apply(path, item, dry=True)):
             return {}
         if old["metadata"]["resourceVersion"] != new["metadata"]["resourceVersion"]:
             raise Conflict(f"{label(item)} keeps being changed by somebody else.")
-        return _changes(old, new if test else self._apply(path, item, dry=False))
+        return changes(old, new if test else self._apply(path, item, dry=False))
 
-    def applied(self, path: str, item: Object, dry: bool) -> Object:
+    def applied(self, path: str, item: Object, dry: bool, manager: str = MANAGER) -> Object:
         """The object as the server has it, or would have it, once ``item`` is applied at ``path``."""
         answer = self.request(
             "PATCH",
             path,
             item,
             content_type="application/apply-patch+yaml",
-            field_manager=MANAGER,
+            field_manager=manager,
             force_conflicts=True,
             dry_run="All" if dry else None,
             query_params=[("fieldValidation", "Strict")],
@@ -179,23 +247,28 @@ class Kube:
         return dict(answer)
 
     def _apply(self, path: str, item: Object, dry: bool) -> Object:
-        try:
+        with naming(item):
             return self.applied(path, item, dry)
-        except EstateError as err:
-            err.args = (f"{label(item)}: {secrets.scrub(str(err), _secret_values(item))}",)
-            raise
+
+
+def _base(item: Object) -> str:
+    version = item["apiVersion"]
+    return f"/{'apis' if '/' in version else 'api'}/{version}"
 
 
 def _secret_values(item: Object) -> list[str]:
-    """Also as the server quotes them."""
     hidden = {key: item.get(key) for key in ("data", "stringData") if item["kind"] == "Secret"}
-    values = [str(value) for _, value in diff.leaves(hidden) if value]
-    return values + [json.dumps(value, ensure_ascii=False)[1:-1] for value in values]
+    return [str(value) for _, value in diff.leaves(hidden) if value]
 
 
-def _changes(old: Object, new: Object) -> dict[str, Any]:
+def changes(old: Object, new: Object) -> dict[str, Any]:
+    """Return the masked differences between two states of an object, without the server's own fields."""
+
     def declared(item: Object) -> Object:
         meta = {key: value for key, value in item["metadata"].items() if key not in _SERVERS_OWN}
         return {**item, "metadata": meta, "status": None}
 
-    return diff.differences(declared(old), declared(new), mask=new["kind"] == "Secret")
+    before = declared(old)
+    after = declared(new)
+    differences = diff.differences(before, after, mask=new["kind"] == "Secret")
+    return redaction.Redactor().changes(differences, before, after) if differences else {}

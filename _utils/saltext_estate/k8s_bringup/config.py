@@ -95,7 +95,7 @@ class Release(Model):
     values: dict[Text, Any] = {}
     """Any text among them may be an `sdb://` address."""
     show_changes: bool = False
-    """Report old and new text in `values`, which is otherwise masked."""
+    """Report old and new text in `values`, except for secrets. Otherwise all text is masked."""
 
     @property
     def is_archive(self) -> bool:
@@ -243,7 +243,7 @@ class Playbook(Model):
     """Checked, for the role that installs it."""
     apiserver_oidc: Oidc | None = None
     pods_wait_time: Seconds = 120
-    """The longest wait for pods to be Ready."""
+    """The longest wait for pods to be Ready and rollouts to finish."""
 
 
 class BringupConfig(Playbook):
@@ -285,7 +285,7 @@ class BringupConfig(Playbook):
     allow_rebuild: bool | Texts = False
     """The `rebuild_id` from `k8s_bringup.plan`, to destroy the cluster for that change; `true` for any."""
     adopt: bool = False
-    """Take over a cluster that something else made, replacing its kubeadm settings with these."""
+    """Take over a cluster of one controller that something else made, replacing its kubeadm settings."""
     state_dir: FilePath = "/var/lib/saltext-estate/k8s_bringup"
     """For the record and backups, and outside StarlingX for the last-config file and the completed flag."""
     timeouts: Timeouts = Field(default_factory=Timeouts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..core import digests, duties, edits
@@ -12,9 +13,9 @@ from ..core.errors import EstateError, InputError
 from ..core.results import change
 from ..core.sealed import Mailbox
 from ..core.waiting import Deadline
-from . import invitations, pillar, pods, steps
+from . import invitations, labels, pillar, pods, scheduling, steps
 from .host import Host
-from .kubeadm import join
+from .kubeadm import arguments, join, skew
 
 
 def do(host: Host, duty: str, given: Given) -> Answer:
@@ -76,17 +77,29 @@ def _survey(host: Host, given: Given) -> Answer:
 
 def _survey_worker(host: Host, described: Given) -> Answer:
     changes, name = _all_steps(host, True), join.name(host)
+    declared = _labels(host)
     if (standing := join.standing(host, described)) != "member":
+        skew.check_worker(described)
         changes[f"node {name}"] = change("stale" if standing == "stale" else None, "joined")
     elif reason := described["nodes"][name]:
         changes[f"node {name}"] = change(reason, "Ready")
+    current = described["labels"][name] if standing == "member" else labels.NEW_NODE
+    label_changes = labels.differences(current, declared)
+    if label_changes:
+        changes[f"labels of {name}"] = label_changes
     return {"changes": changes, "node": name}
+
+
+def _labels(host: Host) -> labels.Labels:
+    return arguments.node_labels(host.wanted.kubeadm_config, "JoinConfiguration")
 
 
 def _prepare(host: Host, given: Given) -> Answer:
     """A killed join that got as far as registering is finished, if its kubelet has its certificate."""
     is_member = join.standing(host, given["cluster"]) == "member"
-    answer: Answer = {"changes": _all_steps(host, False), "node": join.name(host)}
+    if not is_member:
+        skew.check_worker(given["cluster"])
+    answer: Answer = {"changes": _all_steps(host, False), "node": join.name(host), "labels": _labels(host)}
     if is_member:
         host.record.put(stage=None, under_way=None)
     return answer if is_member else answer | {"public_key": Mailbox(host.opts["cachedir"]).new_key()}
@@ -101,6 +114,20 @@ def _join(host: Host, given: Given) -> Answer:
 def _revoke(host: Host, given: Given) -> Answer:
     invitations.revoke(host, given["ids"])
     return {}
+
+
+def _label_nodes(host: Host, given: Given) -> Answer:
+    """Answer for each node, so that one failure does not hide the others' changes."""
+
+    def label(name: str, declared: labels.Labels) -> Answer:
+        changes = scheduling.label_node(host, name, declared, False)
+        return {"changes": {f"labels of {name}": changes} if changes else {}}
+
+    return {
+        "nodes": {
+            name: duties.answer(partial(label, name, declared)) for name, declared in given["labels"].items()
+        }
+    }
 
 
 def _await_nodes(host: Host, given: Given) -> Answer:
@@ -122,5 +149,6 @@ _DUTIES: dict[str, Callable[[Host, Given], Answer]] = {
     "invite": lambda host, given: invitations.issue(host, given["public_keys"], given["seconds"]),
     "join": _join,
     "revoke": _revoke,
+    "label_nodes": _label_nodes,
     "await_nodes": _await_nodes,
 }

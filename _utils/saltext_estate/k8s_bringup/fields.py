@@ -6,7 +6,7 @@ import ipaddress
 import re
 from contextlib import suppress
 from typing import Annotated
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 
@@ -92,16 +92,6 @@ def _proxy(secret: SecretStr) -> SecretStr:
         ):
             return SecretStr(given)
     raise ValueError("need a URL such as http://proxy.example.com:3128, with any password %-encoded.")
-
-
-def password_of(url: str) -> list[str]:
-    """Both spellings of the password in a proxy's URL."""
-    password = match[1] if (match := re.search(r"//[^/:]*:(.*)@", url)) else ""
-    return [password, unquote(password)]
-
-
-def without_password(url: str) -> str:
-    return re.sub(r"^(\w+://)?.*@", rf"\g<1>{secrets.MASK}@", url)
 
 
 Address = Annotated[str, BeforeValidator(address)]

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
-from ..core import commands, config, kube, secrets
+from ..core import commands, config, kube, records, redaction, secrets
 from ..core.errors import EstateError
 from ..core.http import Transient
 from ..core.pillars import Pillar
 from ..core.sources import Sources
 from ..core.waiting import Deadline, retry
-from . import fields, networks, pillar
+from . import networks, pillar
 from .config import BringupConfig
 from .record import Record
 from .starlingx import facts
@@ -60,6 +61,14 @@ class Host:
     @cached_property
     def record(self) -> Record:
         return Record(self.wanted.state_dir)
+
+    @cached_property
+    def workloads(self) -> records.Record:
+        """
+        ``rolled_out``: each workload's uid and generation, once its rollout was seen to finish.
+        ``sdb_paths``: by release, the values that came from ``sdb://``, so that they stay masked as old ones.
+        """
+        return records.Record(Path(self.wanted.state_dir, "workloads.json"), 1)
 
     @cached_property
     def sources(self) -> Sources:
@@ -109,7 +118,8 @@ class Host:
 
     @property
     def proxy_passwords(self) -> list[str]:
-        return [word for url in self.proxies.values() for word in fields.password_of(url)]
+        passwords = [password for url in self.proxies.values() for password in redaction.url_passwords(url)]
+        return [*passwords, *map(unquote, passwords)]
 
     def run_alone(self, argv: Sequence[str | Path], timeout: float, **options: Any) -> commands.Done:
         """A killed job leaves its program running. That holds this lock, so the next one waits for it."""

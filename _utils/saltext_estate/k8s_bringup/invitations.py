@@ -13,8 +13,9 @@ from typing import Any
 from ..core import kube
 from ..core.http import Transient
 from ..core.sealed import seal
-from . import cluster, status
+from . import cluster, labels, pods
 from .host import Host
+from .kubeadm import program
 
 PURPOSE = "join token"
 
@@ -26,11 +27,22 @@ def describe(host: Host) -> dict[str, Any]:
     """What a node needs to tell whether it is a member. None of it is secret."""
     mark = cluster.mark(cluster.observed(host))
     former = host.record.get("former_clusters", [])
+    versions = {"version": program.version(host), "kubeadm": program.own_version()}
     if cluster.is_to_come(host):
-        name = cluster.declared(host)["node_name"]
-        return {"mark": None, "former": [*former, *filter(None, [mark])], "nodes": {name: "to be built"}}
-    found = host.patiently(lambda: status.nodes(host))
-    return {"mark": mark, "former": former, "nodes": {name: one["reason"] for name, one in found.items()}}
+        nodes = {cluster.declared(host)["node_name"]: "to be built"}
+        former = [*former, *filter(None, [mark])]
+        return {"mark": None, "former": former, "nodes": nodes, "labels": {}, **versions}
+    with host.api() as api:
+        listed = {
+            node["metadata"]["name"]: node for node in host.patiently(lambda: api.items("/api/v1/nodes"))
+        }
+    return {
+        "mark": mark,
+        "former": former,
+        "nodes": {name: pods.why_node_not_ready(node) for name, node in listed.items()},
+        "labels": {name: labels.of_node(node) for name, node in listed.items()},
+        **versions,
+    }
 
 
 def _word(length: int) -> str:

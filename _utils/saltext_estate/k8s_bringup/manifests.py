@@ -24,6 +24,13 @@ class Item(NamedTuple):
     content: dict[str, Any]
     namespace: str | None  # for content that names none
 
+    @property
+    def label(self) -> str:
+        """Return the label of the live object, for a kind that has a namespace."""
+        metadata = self.content["metadata"]
+        namespace = metadata.get("namespace") or self.namespace
+        return kube.label({**self.content, "metadata": {**metadata, "namespace": namespace}})
+
 
 def read(host: Host, manifest: Manifest) -> list[Item]:
     text = host.sources.text(manifest.source)
@@ -62,6 +69,11 @@ def check_distinct(items: list[Item]) -> None:
         if key in seen:
             raise InputError(f"{kube.label(content)} is declared twice.")
         seen.add(key)
+
+
+def missing(host: Host, api: kube.Kube) -> list[kube.Object]:
+    """Return the declared objects that the cluster lacks."""
+    return [item.content for item in load(host) if api.find(item.content, item.namespace) is None]
 
 
 def apply(host: Host, edits: Edits) -> None:

@@ -22,6 +22,7 @@ def status(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Report:
         detail = node["reason"] or f"{node['role']}, {node['address']}, {node['version']}"
         rows[f"node {name}"] = _row(node["ready"], "Ready" if node["ready"] else "not Ready", detail)
     rows |= {f"pod {name}": _row(False, "not Ready", why) for name, why in data["pods_not_ready"].items()}
+    rows |= {name: _row(False, state, "") for name, state in data["objects"].items()}
     for path, one in data["certificates"].items():
         word = "expired" if one["days_left"] < 0 else "expiring" if one["expiring"] else "valid"
         rows[path] = _row(
@@ -30,8 +31,10 @@ def status(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Report:
     ready = sum(node["ready"] for node in data["nodes"].values())
     unready = count(len(data["pods_not_ready"]), "pod")
     summary = f"{ready} of {count(len(data['nodes']), 'node')} Ready; {unready} not Ready"
+    if data["objects"]:
+        summary += f"; {count(len(data['objects']), 'object')} missing or failed"
     failed = [name for name, row in rows.items() if not row["result"]]
-    if not data["nodes"] and data["problems"]:
+    if data["problems"] and not (data["nodes"] and failed):
         summary, failed = data["problems"][0], [own, *failed]
     return Report("ok" if data["result"] else "failed", summary, rows, failed)
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import zoneinfo
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 
 from ..core import config, diff, secrets
+from ..core.documents import at
 from ..core.errors import InputError
 from ..core.findings import Findings, suggestion
 from ..core.pillars import Pillar, whole
 from . import networks
 from .config import REGISTRIES, BringupConfig, Playbook, Registry, Run
+from .kubeadm import arguments
 
 KEY = "k8s_bringup"
 
@@ -59,6 +63,8 @@ _OUR_FLAGS = (
     "secure-port",
     "service-cluster-ip-range",
 )
+_MANIFESTS = PurePosixPath("/etc/kubernetes/manifests")  # where kubeadm writes, whatever it is told
+_LARGEST_EXACT = 2**53  # Helm holds every number as a float
 
 
 def applies(pillar: Pillar) -> bool:
@@ -76,11 +82,11 @@ def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> None
 
 def load(pillar: Pillar, resolve: secrets.Resolver) -> BringupConfig:
     findings = Findings()
-    return findings.sound(read(whole(pillar), findings, resolve))
+    return findings.sound(read(whole(pillar, KEY), findings, resolve))
 
 
 def need(pillar: Pillar) -> Pillar:
-    if KEY not in whole(pillar):
+    if KEY not in whole(pillar, KEY):
         raise InputError(f"This minion's pillar has no {KEY}. For all the defaults, write {KEY}: {{}}.")
     return pillar
 
@@ -145,6 +151,7 @@ def _check_rest(wanted: BringupConfig, findings: Findings, resolve: secrets.Reso
     if not wanted.is_secure_registry and not wanted.insecure_registry:
         findings.warn(f"{where}is_secure_registry", "ignored, as docker_registries has no unified url.")
     _check_kubeadm(wanted.kubeadm_config, "", findings)
+    _check_arguments(wanted.kubeadm_config, findings)
     for path, value in diff.leaves(wanted.kubeadm_config.get("ClusterConfiguration", {})):
         part, _, rest = path.partition(".extraArgs")
         if (flag := value if rest.endswith("].name") else rest[1:].partition("[")[0]) in _OUR_FLAGS:
@@ -153,6 +160,7 @@ def _check_rest(wanted: BringupConfig, findings: Findings, resolve: secrets.Reso
     for name, release in wanted.helm.releases.items():
         with findings.at(f"{where}helm:releases:{name}:values"):
             secrets.resolved(release.values, resolve)
+        _check_values(release.values, f"{where}helm:releases:{name}:values", findings)
     if wanted.run and wanted.run.waves and wanted.loopback and not wanted.advertise_address:
         findings.warn(f"{where}run:waves", "other nodes cannot reach addresses on lo. Set advertise_address.")
 
@@ -168,6 +176,50 @@ def _check_kubeadm(given: Mapping[Any, Any], prefix: str, findings: Findings) ->
             _check_kubeadm(value, f"{path}.", findings)
         elif any(ours.startswith(f"{path}.") for ours in _OURS):
             findings.error(where, "need a mapping, since some of its keys cannot be removed.")
+
+
+def _check_arguments(kubeadm_config: Mapping[Any, Any], findings: Findings) -> None:
+    try:
+        for kind, document in kubeadm_config.items():
+            arguments.by_name(document, kind)
+        for kind in ("InitConfiguration", "JoinConfiguration"):
+            arguments.node_labels(kubeadm_config, kind)
+    except InputError as err:
+        findings.errors.append(str(err))
+        return
+    flags = arguments.of_kubelet(kubeadm_config, "InitConfiguration").get("pod-manifest-path") or ()
+    folders = [
+        ("InitConfiguration:nodeRegistration:kubeletExtraArgs:pod-manifest-path", flag) for flag in flags
+    ]
+    folders.append(
+        ("KubeletConfiguration:staticPodPath", at(kubeadm_config, "KubeletConfiguration", "staticPodPath"))
+    )
+    for key, folder in folders:
+        if folder and PurePosixPath(str(folder)) != _MANIFESTS:
+            findings.error(
+                f"pillar {KEY}:kubeadm_config:{key}",
+                f"the kubelet would stop the control plane, which is in {_MANIFESTS}. Remove this key.",
+            )
+
+
+def _check_values(value: Any, where: str, findings: Findings) -> None:
+    """Refuse what would not reach a chart as it was typed."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            with findings.at(f"{where}:{key}"):
+                config.text(key)
+            _check_values(item, f"{where}:{key}", findings)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            _check_values(item, f"{where}:{index}", findings)
+    elif isinstance(value, float) and (value.is_integer() or not math.isfinite(value)):
+        findings.error(where, "Helm would change this number, as it turns 1.0 into 1. Quote it.")
+    elif isinstance(value, int) and abs(value) > _LARGEST_EXACT:
+        findings.error(where, "Helm would round a number of this size. Quote it.")
+    elif not isinstance(value, str | int | float | None):
+        findings.error(
+            where, f"YAML read this as a {type(value).__name__}, which Helm does not take. Quote it."
+        )
 
 
 def _is_zone(name: str) -> bool:

@@ -7,10 +7,9 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from ..core import diff, digests
+from ..core import diff, digests, redaction
 from . import cluster, last_config, manifests
 from .config import Playbook
-from .fields import without_password
 from .host import Host
 from .last_config import Inputs
 from .networks import NETWORKS, Range, oam_addresses
@@ -63,7 +62,7 @@ def settings(host: Host) -> dict[str, str]:
     wanted = host.wanted
     values = wanted.model_dump(include=set(_SETTINGS))
     values |= {"manage_loopback": wanted.loopback, "manage_resolver": wanted.resolver}
-    values["manifests"] = [list(item) for item in manifests.load(host)]
+    values["manifests"] = [[item.content, item.namespace] for item in manifests.load(host)]
     return {key: _digest(value) for key, value in values.items()}
 
 
@@ -98,11 +97,9 @@ def differences(old: Inputs, old_index: int, new: Inputs, new_index: int) -> dic
         unused = key == "docker_no_proxy" and not any(after[proxy] for proxy in last_config.PROXIES)
         return "in_place" if key in _IN_PLACE and not unused else "nothing"
 
-    def shown(key: str, value: Any) -> Any:
-        return without_password(str(value)) if value and key in last_config.PROXIES else value
-
+    shown = redaction.Redactor().data
     return {
-        key: {"old": shown(key, before[key]), "new": shown(key, after[key]), "cost": cost(key)}
+        key: {"old": shown(before[key], key), "new": shown(after[key], key), "cost": cost(key)}
         for key in Playbook.model_fields
         if key in before and before[key] != after[key]
     }

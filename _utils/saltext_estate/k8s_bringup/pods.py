@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..core import kube
 from ..core.documents import at
-from ..core.edits import Edits
 from ..core.errors import EstateError
 from ..core.http import Transient
 from ..core.waiting import Deadline, retry
-from . import cluster, manifests
+from . import manifests
 from .config import Selector
 from .host import Host
 
@@ -93,11 +92,15 @@ def _is_another_nodes(pod: Pod, node: str) -> bool:
     """A worker that is down must not fail the controller's run."""
     if not {"DaemonSet", "Node"} & {owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())}:
         return False
-    # Until a DaemonSet's pod is scheduled, only its affinity names its node.
+    return (node_of(pod) or node) != node
+
+
+def node_of(pod: Pod) -> str:
+    """Return the name of a pod's node. Until a DaemonSet's pod is scheduled, only its affinity names it."""
     required = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
     terms = at(pod, *required.split(".")) or ()
     meant = (name for term in terms for field in term.get("matchFields", ()) for name in field["values"])
-    return bool((pod["spec"].get("nodeName") or next(meant, node)) != node)
+    return str(pod["spec"].get("nodeName") or next(meant, ""))
 
 
 def faults(api: kube.Kube, node: str, wanted: Iterable[Selector]) -> list[str]:
@@ -117,27 +120,18 @@ def faults(api: kube.Kube, node: str, wanted: Iterable[Selector]) -> list[str]:
 
 
 def wait(api: kube.Kube, node: str, wanted: list[Selector], deadline: Deadline) -> None:
+    wait_until_none(lambda: faults(api, node, wanted), deadline)
+
+
+def wait_until_none(find_faults: Callable[[], list[str]], deadline: Deadline) -> None:
     def ready() -> None:
-        if found := faults(api, node, wanted):
+        if found := find_faults():
             raise _NotYet("\n".join(found))
 
     try:
         retry(ready, (_NotYet, Transient), deadline, longest_pause=0.5)
     except (_NotYet, Transient) as err:
         raise EstateError(f"Not ready after {deadline.seconds:g} s:\n{err}") from None
-
-
-def ready(host: Host, edits: Edits) -> str:
-    if edits.test and cluster.is_to_come(host):
-        return "Would wait for the node and its pods."
-    node, wanted = cluster.declared(host)["node_name"], selectors(host)
-    with host.api() as api:
-        if not edits.test:
-            wait(api, node, wanted, Deadline(host.wanted.pods_wait_time))
-        elif found := host.patiently(lambda: faults(api, node, wanted)):
-            edits.warnings += found
-            return "Would wait for the node and its pods."
-    return f"{node} and its pods are Ready."
 
 
 def not_ready(listed: Iterable[Pod]) -> dict[str, str]:

@@ -12,10 +12,22 @@ from ..core.edits import Edits
 from ..core.errors import EstateError
 from ..core.findings import Findings
 from ..core.sources import SALT
-from . import cluster, images, interfaces, last_config, manifests, networks, pillar, pki, rebuild, runtime
+from . import (
+    cluster,
+    images,
+    interfaces,
+    last_config,
+    manifests,
+    networks,
+    pillar,
+    pki,
+    rebuild,
+    runtime,
+    status,
+)
 from .helm import releases
 from .host import PKI, Host
-from .kubeadm import documents, program
+from .kubeadm import documents, program, skew
 from .starlingx import checks, facts
 
 _OLDEST = (1, 31)  # the first kubeadm with v1beta4
@@ -115,7 +127,7 @@ def _on_this_host(host: Host, findings: Findings) -> None:
     with _at(findings, "advertise_address"):
         _address(host)
     if not findings.errors:
-        for one in (_ownership, rebuild.check, _version, _kubeadm_config):
+        for one in (_ownership, _only_controller, rebuild.check, _version, _kubeadm_config):
             with _at(findings):
                 one(host)
 
@@ -172,6 +184,29 @@ def _ownership(host: Host) -> None:
         raise EstateError(f"pillar {pillar.KEY}:k8s_root_ca_cert: {PKI} holds another CA. Move it away.")
 
 
+def _only_controller(host: Host) -> None:
+    """Refuse to adopt or rebuild one of several controllers. A locked StarlingX has no other."""
+    if host.wanted.starlingx or cluster.stage(host) or not cluster.exists(host):
+        return
+    is_adoption = host.wanted.adopt and not host.record.get("kubeadm")
+    if not is_adoption and not cluster.needs_rebuild(host):
+        return
+    try:
+        others = status.controllers(host) - {cluster.node_name() or cluster.kubelet_name()}
+    except EstateError as err:
+        if not is_adoption:  # a rebuild is the way out for a cluster that is down
+            return
+        raise EstateError(
+            f"pillar {pillar.KEY}:adopt: the cluster must run, to be checked first. {err}"
+        ) from None
+    if others:
+        place = f"pillar {pillar.KEY}:adopt" if is_adoption else f"pillar {pillar.KEY}:allow_rebuild"
+        raise EstateError(
+            f"{place}: the cluster has other controllers ({', '.join(sorted(others))}), which would keep "
+            "the former settings. Only a cluster with one controller can be adopted or rebuilt."
+        )
+
+
 def _version(host: Host) -> None:
     pinned, version = host.wanted.kubernetes_version, program.version(host)
     if pinned and pinned.removeprefix("v") != version.removeprefix("v"):
@@ -179,6 +214,8 @@ def _version(host: Host) -> None:
             f"pillar {pillar.KEY}:kubernetes_version: the cluster runs {version}. "
             "Upgrades are for kubeadm upgrade; afterwards, change this key."
         )
+    if cluster.is_to_come(host):
+        skew.check_controller(version)
 
 
 def _kubeadm_config(host: Host) -> None:

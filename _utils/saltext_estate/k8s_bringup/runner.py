@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import salt.utils.minions
+
 from ..core import duties, jobs, pillars, progress
 from ..core.duties import Answer
 from ..core.errors import InputError
@@ -14,7 +16,9 @@ from ..core.waiting import Deadline
 from ..core.waves import start
 from ..core.waves.config import Wave
 from ..core.waves.run import Step, Survey
+from . import labels, pillar
 from .config import Run
+from .kubeadm import arguments
 
 _KEY = "k8s_bringup:run"
 _RUNNER = "k8s_bringup.run"
@@ -48,15 +52,16 @@ def run(opts: Mapping[str, Any], controller: Any, pillar_id: Any, approve: Any, 
     ]
     whole = settings.model_copy(update={"waves": [Wave(name=_FIRST, hosts=[own]), *named]})
     with progress.told(opts, _RUNNER) as tell:
-        work = Bringup(jobs.Jobs(opts), settings, tell)
+        work = Bringup(opts, settings, tell)
         return start.run(
             opts, _RUNNER, own, whole, {_FIRST: [own], **workers}, work, approve=approve, test=test
         )
 
 
 class Bringup:
-    def __init__(self, runner: jobs.Jobs, settings: Run, tell: progress.Tell) -> None:
-        self._jobs, self._settings, self._tell = runner, settings, tell
+    def __init__(self, opts: Mapping[str, Any], settings: Run, tell: progress.Tell) -> None:
+        self._opts = opts
+        self._jobs, self._settings, self._tell = jobs.Jobs(opts), settings, tell
         self._controller = settings.controller
         self._surveys: dict[str, Answer] = {}
 
@@ -118,13 +123,47 @@ class Bringup:
         answers = self._ask(hosts, "prepare", deadline, cluster=cluster)
         for host, one in answers.items():
             self._surveys[host] = {**self._surveys[host], "node": one.get("node")}
+        declared = {host: answer["labels"] for host, answer in answers.items() if answer["result"]}
+        for host in declared:
+            if not self._may_have(host, declared[host]):
+                refusal = "It asks for restricted labels that its pillar on the master does not have."
+                answers[host] = {"result": False, "comment": refusal, "changes": answers[host]["changes"]}
         if keys := {host: one["public_key"] for host, one in answers.items() if one.get("public_key")}:
             for host, one in self._with_tokens(keys, cluster, deadline).items():
                 answers[host] = {**one, "changes": answers[host]["changes"] | one.get("changes", {})}
+        joined = {host: declared[host] for host, answer in answers.items() if answer["result"]}
+        for host, answer in self._label(joined, cluster, deadline).items():
+            changes = answers[host]["changes"] | answer.get("changes", {})
+            answers[host] = {**answers[host], **answer, "changes": changes}
         return {
             host: Step(one["result"], one.get("comment", ""), one.get("changes"))
             for host, one in answers.items()
         }
+
+    def _may_have(self, host: str, asked: labels.Labels) -> bool:
+        """Check restricted labels against pillar, as Kubernetes never takes a node's word for them."""
+        restricted = {key: value for key, value in asked.items() if labels.is_restricted(key)}
+        if not restricted:
+            return True
+        grains = salt.utils.minions.get_minion_data(host, dict(self._opts))[1] or {"id": host}
+        rendered = pillars.render({**self._opts, "file_client": "local"}, grains, host)
+        kubeadm_config = pillar.load(rendered, None).kubeadm_config
+        return restricted.items() <= arguments.node_labels(kubeadm_config, "JoinConfiguration").items()
+
+    def _label(
+        self, declared: dict[str, labels.Labels], cluster: Answer, deadline: Deadline
+    ) -> dict[str, Answer]:
+        """Have the controller label the nodes of these hosts, where there is anything to set or remove."""
+        nodes = {}
+        for host in declared:
+            node = self._surveys[host]["node"]
+            if labels.patch(cluster["labels"].get(node, labels.NEW_NODE), declared[host]):
+                nodes[host] = node
+        if not nodes:
+            return {}
+        by_node = {node: declared[host] for host, node in nodes.items()}
+        answer = self._ask_controller("label_nodes", deadline, labels=by_node)
+        return {host: answer["nodes"][node] if answer["result"] else answer for host, node in nodes.items()}
 
     def _with_tokens(self, keys: dict[str, str], cluster: Answer, deadline: Deadline) -> dict[str, Answer]:
         seconds = self._settings.token_ttl

@@ -6,8 +6,9 @@ from typing import Any
 
 from ..core import kube
 from ..core.edits import Edits
-from . import cluster
+from . import cluster, labels
 from .host import Host
+from .kubeadm import arguments
 
 _ROLE = "node-role.kubernetes.io/control-plane"
 _TAINTS = (_ROLE, "node-role.kubernetes.io/master")
@@ -41,6 +42,29 @@ def coredns(host: Host, edits: Edits) -> str | None:
         if found := host.patiently(lambda: api.apply(goal, edits.test)):
             edits.changes[kube.label(goal)] = found
     return None
+
+
+def controller_labels(host: Host, edits: Edits) -> None:
+    declared = arguments.node_labels(host.wanted.kubeadm_config, "InitConfiguration")
+    name = cluster.declared(host)["node_name"]
+    if edits.test and cluster.is_to_come(host):
+        restricted = {key: value for key, value in declared.items() if labels.is_restricted(key)}
+        changes = labels.differences(labels.NEW_NODE, restricted)
+    else:
+        changes = label_node(host, name, declared, edits.test)
+    if changes:
+        edits.changes[f"labels of {name}"] = changes
+
+
+def label_node(host: Host, name: str, declared: labels.Labels, test: bool) -> dict[str, Any]:
+    """Give a node its labels as the administrator, remove those that left pillar, and return the changes."""
+    path = f"/api/v1/nodes/{name}"
+    with host.api() as api:
+        current = labels.of_node(host.patiently(lambda: api.request("GET", path)))
+        patch = labels.patch(current, declared)
+        if patch and not test:
+            host.patiently(lambda: api.patch(path, patch))
+    return labels.differences(current, declared)
 
 
 def taint(host: Host, edits: Edits) -> None:

@@ -87,6 +87,16 @@ spec:
           imagePullPolicy: Never
 """
 
+_CONFIG_MAP = """\
+{{- if .Values.settings }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}
+data: {{ toJson .Values.settings }}
+{{- end }}
+"""
+
 
 def chart(version: str) -> bytes:
     """The content of ``hello-<version>.tgz``. Its pods do not tolerate the control plane's taint."""
@@ -94,5 +104,6 @@ def chart(version: str) -> bytes:
         "Chart.yaml": f'apiVersion: v2\nname: hello\nversion: "{version}"\n',
         "values.yaml": f"replicas: 1\nimage: {PAUSE}\n",
         "templates/deployment.yaml": _DEPLOYMENT,
+        "templates/configmap.yaml": _CONFIG_MAP,
     }
     return gzip.compress(tar({f"hello/{name}": text.encode() for name, text in files.items()}), mtime=0)

@@ -4,7 +4,7 @@ import pytest
 
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.findings import Findings
-from saltext_estate.k8s_bringup import fields, pillar
+from saltext_estate.k8s_bringup import pillar
 from tests.unit.k8s_bringup.hosts import IPV6, typed
 
 PREFIX = "pillar k8s_bringup:"
@@ -87,6 +87,40 @@ def keys(messages):
             "kubeadm_config:ClusterConfiguration:apiServer: need a mapping",
         ),
         ("helm: {releases: {a: {chart: a/b, values: {k: 'sdb://x'}}}}", "helm:releases:a:values: sdb://x is"),
+        ("helm: {releases: {a: {chart: a/b, values: {tag: 1.0}}}}", "helm:releases:a:values:tag: Helm would"),
+        (
+            "helm: {releases: {a: {chart: a/b, values: {k: [.nan]}}}}",
+            "helm:releases:a:values:k:0: Helm would",
+        ),
+        (
+            "helm: {releases: {a: {chart: a/b, values: {id: 12345678901234567890}}}}",
+            "helm:releases:a:values:id: Helm would round",
+        ),
+        (
+            "helm: {releases: {a: {chart: a/b, values: {k: {on: 1}}}}}",
+            "helm:releases:a:values:k:True: got a bo",
+        ),
+        (
+            "kubeadm_config: {KubeletConfiguration: {staticPodPath: /etc/kubernetes/manifest}}",
+            "kubeadm_config:KubeletConfiguration:staticPodPath: the kubelet would stop the control plane",
+        ),
+        (
+            "kubeadm_config: {InitConfiguration: {nodeRegistration: "
+            "{kubeletExtraArgs: {pod-manifest-path: /a}}}}",
+            "kubeadm_config:InitConfiguration:nodeRegistration:kubeletExtraArgs:pod-manifest-path: the kube",
+        ),
+        (
+            "kubeadm_config: {ClusterConfiguration: {apiServer: {extraArgs: {profiling: off}}}}",
+            "kubeadm_config:ClusterConfiguration:apiServer:extraArgs:profiling: got a boolean",
+        ),
+        (
+            "kubeadm_config: {ClusterConfiguration: {scheduler: {extraArgs: [{name: v, value: 1.10}]}}}",
+            "kubeadm_config:ClusterConfiguration:scheduler:extraArgs:v: got the number",
+        ),
+        (
+            "kubeadm_config: {JoinConfiguration: {nodeRegistration: {kubeletExtraArgs: {node-labels: a b}}}}",
+            "kubeadm_config:JoinConfiguration:nodeRegistration:kubeletExtraArgs:node-labels: a b is not a",
+        ),
     ],
 )
 def test_an_error_names_its_key(text, error):
@@ -121,6 +155,7 @@ def test_all_errors_come_together():
         "{docker_http_proxy: undef, pxeboot_start_address: derived, k8s_root_ca_cert: '', helm: }",
         "{docker_https_proxy: 'sdb://vault/proxy', docker_no_proxy: ['[fd01::100]:5000', 'h:5000/a/b']}",
         "{kubeadm_config: {ClusterConfiguration: {networking: {dnsDomain: example}, apiServer: {}}}}",
+        "{kubeadm_config: {KubeletConfiguration: {staticPodPath: /etc/kubernetes/manifests/}}}",
     ],
 )
 def test_what_the_playbook_accepts_is_valid(given, profile):
@@ -195,16 +230,3 @@ def test_a_variable_of_another_role_is_not_taken_for_a_typo(key):
 def test_only_a_mapping_or_nothing_asks_for_a_cluster(value):
     with pytest.raises(InputError, match="need a mapping"):
         pillar.load({"k8s_bringup": value}, None)
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("http://me:s3cret@h:1", "http://********@h:1"),
-        ("http://me:s3@cret@h", "http://********@h"),
-        ("me:s3cret@h:1", "********@h:1"),
-        ("http://h:1", "http://h:1"),
-    ],
-)
-def test_a_proxy_is_shown_without_its_password(url, shown):
-    assert fields.without_password(url) == shown

@@ -223,6 +223,16 @@ def test_a_proxy_changes_in_place_and_its_password_is_not_shown(tmp_path, edit, 
     assert "s3cret" not in str(plan.make(host))
 
 
+@pytest.mark.parametrize(
+    "url", ["http://me:s3/cret@h:1", "http://me:12/s3cret@h:1", "http://me:s3@cret@h", "me:s3/cret@h:1"]
+)
+def test_a_proxy_that_the_playbook_saved_is_shown_without_its_password(tmp_path, url):
+    save(host := host_in(tmp_path), OF_TODAY.replace("http_proxy: undef", f"http_proxy: {url}"))
+    shown = plan.changes(host)["docker_http_proxy"]["old"]
+    assert "me:********@h" in shown
+    assert "cret" not in shown
+
+
 def test_a_new_repository_password_is_a_change(tmp_path):
     def with_password(word):
         repository = {"url": "https://charts.example", "username": "me", "password": word}

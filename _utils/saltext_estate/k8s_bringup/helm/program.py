@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import pwd
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
-from ...core import secrets
+from ...core import redaction
 from ...core.errors import EstateError
 from .. import cluster, runtime
 from ..host import ADMIN_CONF, Host
@@ -27,11 +27,22 @@ def _environment(host: Host) -> dict[str, str]:
     }
 
 
-def run(host: Host, *arguments: str, stdin: str = "", hide: Iterable[str] = ()) -> str:
+def run(
+    host: Host,
+    *arguments: str,
+    stdin: str = "",
+    hide: Iterable[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> str:
     """``hide`` is text that an error must not quote."""
-    timeout = host.wanted.timeouts.helm + _GRACE
-    done = host.run_alone(["helm", *arguments], timeout, check=False, stdin=stdin, env=_environment(host))
+    environment = {**_environment(host), **(env or {})}
+    done = host.run_alone(["helm", *arguments], longest_run(host), check=False, stdin=stdin, env=environment)
     if done.status:
-        said = secrets.scrub(done.err.strip() or done.last_words(), [*hide, *host.proxy_passwords])
-        raise EstateError(f"helm {arguments[0]} exited {done.status}: {said}")
+        # Its standard output may be a rendered chart, with every secret.
+        message = redaction.mask_urls(redaction.scrub(done.err.strip(), [*hide, *host.proxy_passwords]))
+        raise EstateError(f"helm {arguments[0]} exited {done.status}: {message}")
     return done.out
+
+
+def longest_run(host: Host) -> float:
+    return host.wanted.timeouts.helm + _GRACE

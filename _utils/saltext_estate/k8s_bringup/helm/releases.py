@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from ...core import commands, diff, secrets
+from ...core import commands, kube
 from ...core.edits import Edits
 from ...core.errors import EstateError, InputError
 from ...core.results import change
 from ...core.sources import SALT
-from .. import cluster, pods
+from .. import cluster, manifests, pods
 from ..config import Release
 from ..host import Host
-from . import program, repositories
+from . import history, program, repositories
+from .objects import ReleaseObjects
+from .values import Values
 
-_SHORTEST_SECRET = 6  # masking every short value would leave no message
+_UNKNOWN_KIND = "ensure CRDs are installed first"
+_CHART_REFUSES = "execution error at"  # a template's fail or required
 
 
 def is_file(chart: str) -> bool:
@@ -25,125 +30,244 @@ def is_file(chart: str) -> bool:
 
 def converge(host: Host, edits: Edits) -> None:
     repositories.ensure(host, edits, host.wanted.helm.repositories)
-    to_come = edits.test and cluster.is_to_come(host)
-    for name, release in host.wanted.helm.releases.items():
-        one = _Release(host, name, release)
-        running = None if to_come else one.running()
-        if found := one.differences(running):
-            if not edits.test:
-                one.upgrade(running)
-            edits.changes[f"release {one.key}"] = found
-        elif running and not edits.test:
-            one.remember(running)
+    declared = host.wanted.helm.releases
+    if edits.test and cluster.is_to_come(host):
+        for name, release in declared.items():
+            edits.changes[f"release {release.namespace}/{name}"] = _installation(release)
+    elif declared:
+        host.wait_for_leftover(program.longest_run(host))
+        with host.api() as api:
+            for name, release in declared.items():
+                _Release(host, api, edits, name, release).converge()
+
+
+def _installation(release: Release) -> dict[str, Any]:
+    return change(None, " ".join(filter(None, (release.chart, release.version))))
 
 
 class _Release:
-    def __init__(self, host: Host, name: str, wanted: Release) -> None:
-        self.host, self.name, self.wanted = host, name, wanted
+    def __init__(self, host: Host, api: kube.Kube, edits: Edits, name: str, wanted: Release) -> None:
+        self.host = host
+        self.name = name
+        self.wanted = wanted
         self.key = f"{wanted.namespace}/{name}"
+        self._api = api
+        self._edits = edits
         self._debt = f"release {self.key}"
-        # As Helm will give them back.
-        self._values = json.loads(json.dumps(secrets.resolved(wanted.values, host.resolve), default=str))
+        self._values = Values(wanted, host.resolve)
+        self._objects = ReleaseObjects(api, wanted.namespace, name)
         self._chart = {
             "chart": wanted.chart,
             "digest": host.sources.digest(wanted.chart) if is_file(wanted.chart) else None,
         }
         self._last = host.record.get("charts", {}).get(self.key, {})
+        self._revisions = self._history()
 
-    def _get(self, what: str) -> Any:
-        arguments = ("get", what, f"--namespace={self.wanted.namespace}", "--output=json", self.name)
-        return json.loads(program.run(self.host, *arguments))
+    def _history(self) -> list[history.Revision]:
+        return self.host.patiently(lambda: history.read(self._api, self.wanted.namespace, self.name))
 
-    def running(self) -> dict[str, Any] | None:
+    def converge(self) -> None:
+        changes = self._differences(self._revisions[-1]) if self._revisions else _installation(self.wanted)
+        if not changes:
+            if not self._edits.test:
+                self._remember(self._revisions[-1])
+            return
         try:
-            return dict(self._get("metadata"))
+            self._deploy(changes)
         except EstateError as err:
-            if "release: not found" in str(err):
+            raise EstateError(f"Release {self.key}: {self._values.scrub(str(err))}") from None
+        self._edits.changes[f"release {self.key}"] = changes
+
+    def _differences(self, latest: history.Revision) -> dict[str, Any]:
+        changes = {}
+        if latest.status != "deployed":
+            changes["status"] = change(latest.status, "deployed")
+        elif self.host.record.owes(self._debt):
+            changes["status"] = change("not seen to end", "deployed")
+        former_chart = self._former_chart(latest)
+        if former_chart:
+            changes["chart"] = change(former_chart, self.wanted.chart)
+        elif self._last.get("digest") != self._chart["digest"]:
+            changes["chart digest"] = change(self._last.get("digest"), self._chart["digest"])
+        version = self.wanted.version or (self._last.get("version") if is_file(self.wanted.chart) else None)
+        if version and version.removeprefix("v") != latest.chart["version"].removeprefix("v"):
+            changes["version"] = change(latest.chart["version"], version)
+        old_sdb_paths = self.host.workloads.get("sdb_paths", {}).get(self.key)
+        values = self._values.differences(latest.release.get("config") or {}, old_sdb_paths)
+        if values:
+            changes["values"] = values
+        if latest.status == "deployed":
+            for label, state in self.host.patiently(lambda: self._objects.drift(latest.objects)).items():
+                changes[label] = change(state, "restored")
+        return changes
+
+    def _deploy(self, changes: dict[str, Any]) -> None:
+        """Check the new revision, add the objects that come and go to ``changes``, and make it."""
+        latest = self._revisions[-1] if self._revisions else None
+        if latest and latest.is_pending and not self.host.record.owes(self._debt):
+            raise EstateError(
+                f"it is {latest.status}, and not by our doing. Let that end, or run helm rollback."
+            )
+        chart = self.wanted.chart
+        repository = None if is_file(chart) or "://" in chart else chart.partition("/")[0]
+        if self._edits.test and self._awaits_starlingx(repository):
+            return
+        with repositories.refreshed(self.host, repository, self._edits.test) as env:
+            preview = self._preview(env)
+        if preview:
+            self.host.patiently(lambda: self._check(preview))
+            changes.update(self.host.patiently(lambda: self._object_changes(preview)))
+        if not self._edits.test:
+            self._upgrade()
+
+    def _awaits_starlingx(self, repository: str | None) -> bool:
+        """Return whether the repository is one that an earlier step of the real run will add."""
+        if not (self.host.wanted.starlingx and repository):
+            return False
+        return repository not in {*self.host.wanted.helm.repositories, *repositories.known(self.host)}
+
+    def _helm(self, is_install: bool, *options: str, env: Mapping[str, str] | None = None) -> str:
+        command = (
+            ("install", "--replace", "--create-namespace") if is_install else ("upgrade", "--reset-values")
+        )
+        arguments = (*command, *options, f"--namespace={self.wanted.namespace}", "--values=-", self.name)
+        return program.run(self.host, *arguments, *self._source(), stdin=self._values.json, env=env)
+
+    @property
+    def _is_install(self) -> bool:
+        """Return whether no revision has worked yet, so that the chart's install hooks are still to run."""
+        statuses = [revision.status for revision in self._revisions]
+        return statuses[-1:] == ["uninstalled"] or not {"deployed", "superseded"} & set(statuses)
+
+    def _preview(self, env: Mapping[str, str]) -> dict[str, Any] | None:
+        """Return the release as Helm renders it, or None if that needs what is not in the cluster yet."""
+        is_install = self._is_install or self._revisions[-1].is_pending  # upgrade refuses a pending one
+        try:
+            return dict(json.loads(self._helm(is_install, "--dry-run=server", "--output=json", env=env)))
+        except EstateError as err:
+            lacks_kind = _UNKNOWN_KIND in str(err)
+            if (
+                lacks_kind
+                and is_install
+                and program.run(self.host, "show", "crds", *self._source(), env=env).strip()
+            ):
+                return None
+            if (
+                (lacks_kind or _CHART_REFUSES in str(err))
+                and self._edits.test
+                and self._follows_other_changes()
+            ):
+                self._edits.warnings.append(
+                    f"Release {self.key} cannot be checked before the changes ahead of it are made."
+                )
                 return None
             raise
 
-    def differences(self, running: dict[str, Any] | None) -> dict[str, Any]:
-        wanted, last = self.wanted, self._last
-        if running is None:
-            return change(None, " ".join(filter(None, (wanted.chart, wanted.version))))
-        found = {}
-        if running["status"] != "deployed" or self.host.record.owes(self._debt):
-            old = "not seen to end" if running["status"] == "deployed" else running["status"]
-            found["status"] = change(old, "deployed")
-        if former := self._former_chart(running):
-            found["chart"] = change(former, wanted.chart)
-        elif last.get("digest") != self._chart["digest"]:
-            found["chart digest"] = change(last.get("digest"), self._chart["digest"])
-        version = wanted.version or (last.get("version") if is_file(wanted.chart) else None)
-        if version and version.removeprefix("v") != running["version"].removeprefix("v"):
-            found["version"] = change(running["version"], version)
-        shown = wanted.show_changes and self._values == wanted.values  # never what came from sdb
-        if values := diff.differences(self._get("values") or {}, self._values, mask=not shown):
-            found["values"] = values
-        return found
+    def _follows_other_changes(self) -> bool:
+        """Return whether the real run will first make objects that this dry run has not made."""
+        if any(name.startswith("release ") for name in self._edits.changes):
+            return True
+        return bool(self.host.patiently(lambda: manifests.missing(self.host, self._api)))
 
-    def upgrade(self, running: dict[str, Any] | None) -> None:
-        host, wanted = self.host, self.wanted
-        if running and running["status"].startswith("pending"):
-            self._drop_pending(running)
-        arguments = [
-            *("upgrade", "--install", "--create-namespace", "--reset-values", "--values=-", "--wait"),
-            f"--namespace={wanted.namespace}",
-            f"--timeout={host.wanted.timeouts.helm:.0f}s",
-            *self._source(running),
+    def _check(self, preview: dict[str, Any]) -> None:
+        events = {event for hook in preview.get("hooks", ()) for event in hook.get("events", ())}
+        if not self._edits.test and ("pre-install" if self._is_install else "pre-upgrade") in events:
+            return  # the hook may clear the way, as by deleting an object that cannot be changed
+        deployed = [
+            item for revision in self._revisions if revision.status == "deployed" for item in revision.objects
         ]
-        texts = [one for _, one in diff.leaves(self._values) if isinstance(one, str)]
-        hide = [one for one in texts if len(one) >= _SHORTEST_SECRET]
+        self._objects.check(history.objects_of(preview), deployed, preview.get("apply_method") == "ssa")
+
+    def _object_changes(self, preview: dict[str, Any]) -> dict[str, Any]:
+        if not self._revisions:
+            return {}
+        objects = history.objects_of(preview)
+        in_force = [
+            revision for revision in self._revisions if revision.status not in ("superseded", "uninstalled")
+        ]
+        former = [item for revision in in_force for item in revision.objects]
+        known = set(map(kube.label, former))
+        created = self._objects.absent(item for item in objects if kube.label(item) not in known)
+        deleted = self._objects.obsolete(former, objects)
+        return {
+            **{kube.label(item): change(None, "created") for item in created},
+            **{kube.label(item): change("present", None) for item in deleted},
+        }
+
+    def _upgrade(self) -> None:
+        host = self.host
+        options = ["--wait", f"--timeout={host.wanted.timeouts.helm:.0f}s"]
+        if self._revisions:
+            latest = self._revisions[-1]
+            if latest.is_pending:
+                host.patiently(lambda: latest.mark_failed(self._api))
+            if latest.release.get("apply_method") == "ssa":  # Helm 4 would stop at a field edited by hand
+                options.append("--force-conflicts")
+        former_sdb_paths = host.workloads.get("sdb_paths", {}).get(self.key, [])
+        self._put_sdb_paths([*former_sdb_paths, *self._values.sdb_paths])
         host.record.owe(self._debt)
         try:
-            program.run(host, *arguments, stdin=json.dumps(self._values, ensure_ascii=False), hide=hide)
+            self._helm(self._is_install, *options)
         except EstateError as err:
             with suppress(EstateError):  # a Helm that we had to kill leaves its revision pending
-                host.record.owe(self._debt, (self.running() or {}).get("status", "").startswith("pending"))
-            reasons = [secrets.scrub(line, hide) for line in self._unready()]
-            raise EstateError("\n".join([f"Release {self.key}: {err}", *reasons])) from None
-        self.remember(self._get("metadata"))
+                revisions = self._clean_up()
+                host.record.owe(self._debt, any(revision.is_pending for revision in revisions[-1:]))
+            raise EstateError("\n".join([str(err), *self._unready()])) from None
+        deployed = self._clean_up()[-1]
+        self._remember(deployed)
         host.record.owe(self._debt, False)
+        drift = host.patiently(lambda: self._objects.drift(deployed.objects))
+        edited = [label for label, state in drift.items() if state == "edited"]
+        if edited:
+            raise EstateError(
+                f"Helm has left the edits to {', '.join(edited)}. Undo them, or put them in values."
+            )
 
-    def remember(self, running: dict[str, Any]) -> None:
-        applied = {**self._chart, "version": running["version"]}
+    def _clean_up(self) -> list[history.Revision]:
+        """Delete what only failed revisions made, which Helm never does. Return the history."""
+        revisions = self._history()
+        in_use = [revision for revision in revisions if revision.status == "deployed"] + revisions[-1:]
+        failed = [
+            revision for revision in self._revisions if revision.is_pending or revision.status == "failed"
+        ]
+        former = [item for revision in failed for item in revision.objects]
+        current = [item for revision in in_use for item in revision.objects]
+        for item in self.host.patiently(lambda: self._objects.obsolete(former, current)):
+            self.host.patiently(partial(self._objects.delete, item))
+        if self._is_install:  # only upgrade limits the history
+            for revision in revisions[: -history.KEPT_REVISIONS]:
+                self.host.patiently(partial(self._api.delete, revision.path))
+        return revisions
+
+    def _remember(self, deployed: history.Revision) -> None:
+        applied = {**self._chart, "version": deployed.chart["version"]}
         self.host.record.put(charts={**self.host.record.get("charts", {}), self.key: applied})
+        self._put_sdb_paths(self._values.sdb_paths)
 
-    def _former_chart(self, running: dict[str, Any]) -> str | None:
+    def _put_sdb_paths(self, paths: list[str]) -> None:
+        by_release = self.host.workloads.get("sdb_paths", {})
+        self.host.workloads.put(sdb_paths={**by_release, self.key: sorted(set(paths))})
+
+    def _former_chart(self, latest: history.Revision) -> str | None:
         """Nothing, if it is the same. Helm itself remembers only the name."""
         if self._last:
             return None if self._last["chart"] == self.wanted.chart else str(self._last["chart"])
-        is_same = self.wanted.is_archive or self.wanted.chart.endswith(f"/{running['chart']}")
-        return None if is_same else str(running["chart"])
+        is_same = self.wanted.is_archive or self.wanted.chart.endswith(f"/{latest.chart['name']}")
+        return None if is_same else str(latest.chart["name"])
 
-    def _source(self, running: dict[str, Any] | None) -> list[str]:
+    def _source(self) -> list[str]:
         """A change of values alone must not bring a newer chart."""
         chart, version = self.wanted.chart, self.wanted.version
         if is_file(chart):
-            return [self.name, str(self.host.sources.path(chart))]
-        if "://" not in chart:
-            program.run(self.host, "repo", "update", "--", chart.partition("/")[0])
-        if running and not version and not self._former_chart(running):
-            version = running["version"]
-        return [*([f"--version={version}"] if version else []), self.name, chart]
-
-    def _drop_pending(self, running: dict[str, Any]) -> None:
-        """Helm that was killed leaves a revision that blocks every later one."""
-        if not self.host.record.owes(self._debt):
-            raise EstateError(
-                f"Release {self.key} is {running['status']}, and not by our doing. "
-                "Let that end, or run helm rollback."
-            )
-        secret = f"sh.helm.release.v1.{self.name}.v{running['revision']}"
-        with self.host.api() as api:
-            self.host.patiently(
-                lambda: api.delete(f"/api/v1/namespaces/{self.wanted.namespace}/secrets/{secret}")
-            )
+            return [str(self.host.sources.path(chart))]
+        if self._revisions and not version and not self._former_chart(self._revisions[-1]):
+            version = self._revisions[-1].chart["version"]
+        return [*([f"--version={version}"] if version else []), chart]
 
     def _unready(self) -> list[str]:
-        with suppress(EstateError), self.host.api() as api:
-            found = pods.not_ready(api.items(f"/api/v1/namespaces/{self.wanted.namespace}/pods"))
-            return [f"pod {name}: {reason}" for name, reason in found.items()]
+        with suppress(EstateError):
+            unready = pods.not_ready(self._api.items(f"/api/v1/namespaces/{self.wanted.namespace}/pods"))
+            return [f"pod {name}: {reason}" for name, reason in unready.items()]
         return []
 
 

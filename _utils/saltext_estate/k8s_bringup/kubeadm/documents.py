@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
-from ...core import diff, secrets
-from ...core.errors import InputError
-from .. import cluster, runtime
+from ...core import diff, redaction
+from .. import cluster, labels, runtime
 from ..host import Host
+from . import arguments
 
 Documents = dict[str, dict[str, Any]]  # by kind
 
@@ -18,7 +18,6 @@ _VERSIONS = {
     "KubeletConfiguration": "kubelet.config.k8s.io/v1beta1",
     "KubeProxyConfiguration": "kubeproxy.config.k8s.io/v1alpha1",
 }
-_ARGUMENTS = ("extraArgs", "kubeletExtraArgs")
 
 
 def oidc_flags(host: Host) -> dict[str, str]:
@@ -76,36 +75,23 @@ def worker(host: Host, name: str, address: str | None, discovery: Mapping[str, A
 def _with_users(host: Host, ours: Documents) -> Documents:
     given: Mapping[Any, Any] = host.wanted.kubeadm_config
     return {
-        kind: _listed(diff.merged(content, _by_name(given.get(kind, {}), kind)))
+        kind: _listed(diff.merged(content, arguments.by_name(given.get(kind, {}), kind)))
         for kind, content in ours.items()
     }
 
 
-def _by_name(value: Any, path: str) -> Any:
-    """Turns lists of arguments into mappings, which merge. A name that stands twice gets a list."""
-    if isinstance(value, Mapping):
-        return {key: _by_name(item, f"{path}:{key}") for key, item in value.items()}
-    if not (isinstance(value, list) and path.rpartition(":")[2] in _ARGUMENTS):
-        return value
-    found: dict[str, list[Any]] = {}
-    for one in value:
-        if not isinstance(one, Mapping) or set(one) != {"name", "value"}:
-            raise InputError(f"pillar k8s_bringup:kubeadm_config:{path}: each needs a name and a value.")
-        found.setdefault(str(one["name"]), []).append(one["value"])
-    return {name: None if values == [None] else values for name, values in found.items()}
-
-
 def _listed(value: Any, key: str = "") -> Any:
+    """Turn mappings of arguments into kubeadm's lists. Restricted labels are set after registration."""
     if not isinstance(value, Mapping):
         return value
-    if key not in _ARGUMENTS:
+    if key not in arguments.KEYS:
         return {name: _listed(item, name) for name, item in value.items()}
-    return [
-        {"name": name, "value": str(one).lower() if isinstance(one, bool) else str(one)}
-        for name, values in sorted(value.items())
-        for one in (values if isinstance(values, list) else [values])
-        if one is not None
-    ]
+    listed = []
+    for name, texts in sorted(arguments.read(value, key).items()):
+        if name == labels.ARGUMENT:
+            texts = list(filter(None, map(labels.for_kubelet, texts or ())))
+        listed += [{"name": name, "value": text} for text in texts or ()]
+    return listed
 
 
 def text(documents: Documents, version: str | None = None) -> str:
@@ -123,14 +109,14 @@ def differences(old: Documents, new: Documents) -> dict[str, Any]:
     def named(value: Any, key: str = "") -> Any:
         if isinstance(value, Mapping):
             return {name: named(item, name) for name, item in value.items()}
-        if key in _ARGUMENTS:
-            return {name: ",".join(values) for name, values in _by_name(value, key).items()}
+        if key in arguments.KEYS:
+            return {name: ",".join(values or ()) for name, values in arguments.read(value, key).items()}
         return " ".join(value) if key == "certSANs" else value
 
-    found = diff.differences(named(old), named(new))
+    found = redaction.Redactor().changes(diff.differences(named(old), named(new)))
     for path in found:
         if ".extraEnvs" in path:
-            found[path] = {side: value and secrets.MASK for side, value in found[path].items()}
+            found[path] = {side: value and redaction.MASK for side, value in found[path].items()}
     return found
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...core import commands
+from ...core import commands, redaction
 from ...core.errors import EstateError
 from .. import cluster
 from ..host import KUBERNETES, NO_PROXIES, Host
@@ -23,7 +23,8 @@ def run(host: Host, *arguments: str | Path, env: Mapping[str, str] | None = None
     """Returns its warnings. It would copy the minion's proxy variables into the control plane."""
     timeout = host.wanted.timeouts.control_plane
     done = host.run_alone(["kubeadm", *arguments], timeout, check=False, env={**NO_PROXIES, **(env or {})})
-    lines = [_TOKEN.sub(r"\1.*", line.strip()) for line in done.err.splitlines() if line.strip()]
+    errors = redaction.mask_urls(_TOKEN.sub(r"\1.*", done.err))
+    lines = [line.strip() for line in errors.splitlines() if line.strip()]
     if done.status:
         said = [line for line in lines if not _NOISE.match(line)] or lines
         raise EstateError("\n".join([f"kubeadm {arguments[0]} exited {done.status}:", *said[-15:]]))

@@ -66,9 +66,13 @@ def _oidc_drifted(goal: Documents) -> bool:
 def _apply(host: Host, edits: Edits, config: str, goal: Documents, parts: list[str]) -> None:
     if not edits.test:
         host.record.put(reconfiguring=parts or None)
+    components = [part for part in parts if part in COMPONENTS]
+    # The kubelet is judged by the control plane, so a pod that a killed run left broken is mended before it.
+    unfinished = [component for component in components if undo.is_open(host, static_pods.path_of(component))]
+    static_pods.converge(host, edits, config, goal, unfinished)
     if "kubelet" in parts:
         edits.do("kubelet", "running", "restarted", lambda: kubelet.reconfigure(host, config))
-    static_pods.converge(host, edits, config, goal, [part for part in parts if part in COMPONENTS])
+    static_pods.converge(host, edits, config, goal, [part for part in components if part not in unfinished])
     if not edits.test:  # what nodes that join and kubeadm upgrade will read
         program.run(host, "init", "phase", "upload-config", "all", config)
     for name in parts:

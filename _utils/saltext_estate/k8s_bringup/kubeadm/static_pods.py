@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from ...core import diff, digests, files
+from ...core import diff, digests, files, redaction
 from ...core.edits import Edits, text_of
 from ...core.errors import EstateError
 from ...core.results import change
@@ -18,6 +18,7 @@ from .. import cluster, images, pods
 from ..host import Host
 from . import program, undo
 from .documents import Documents
+from .reset import COMPONENTS
 
 # The kubelet copies it to the mirror pod, which tells the new pod from the one that it replaces.
 _MARK = "saltext-estate/revision"
@@ -78,7 +79,8 @@ def converge(host: Host, edits: Edits, config: str, goal: Documents, components:
     for component, pod in due.items():
         if not edits.test:
             _replace(host, component, pod)
-        edits.changes[component] = found[component] or change("running", "restarted")
+        shown = redaction.Redactor().changes(found[component])
+        edits.changes[component] = shown or change("running", "restarted")
 
 
 def _outline(pod: Pod) -> dict[str, Any]:
@@ -94,16 +96,41 @@ def _outline(pod: Pod) -> dict[str, Any]:
     }
 
 
-def _replace(host: Host, component: str, pod: Pod) -> None:
+def _write(component: str, pod: Pod) -> None:
+    """Write a manifest under a new mark. The former mark is a part of the digest, so the two differ."""
     revision = digests.of_json(pod)[:16]
     pod["metadata"].setdefault("annotations", {})[_MARK] = revision
+    files.write_atomic(path_of(component), yaml.safe_dump(pod).encode())
 
+
+def _replace(host: Host, component: str, pod: Pod) -> None:
     def swap() -> None:
         before = _logs(component)
-        files.write_atomic(path_of(component), yaml.safe_dump(pod).encode())
+        _write(component, pod)
         _wait(host, component, before)
 
     undo.attempt(host, [path_of(component)], swap, lambda: _wait(host, component, None))
+
+
+def _present() -> list[str]:
+    """Return the control plane's components, the scheduler first."""
+    return [component for component in reversed(COMPONENTS) if cluster.manifest(component)]
+
+
+def renew_canary() -> None:
+    """Mark the scheduler's manifest as new. Of the control plane's pods, it is missed the least."""
+    canary = _present()[0]
+    _write(canary, cluster.manifest(canary))
+
+
+def wait_for_canary(host: Host, pickup: Deadline) -> None:
+    """Wait for the kubelet to take up that manifest, and then for the whole control plane to be Ready."""
+    try:
+        _wait(host, _present()[0], None, pickup, until_ready=False)
+    except EstateError as err:
+        raise EstateError(f"The kubelet does not run the manifests in {cluster.MANIFESTS}. {err}") from None
+    for component in _present():
+        _wait(host, component, None)
 
 
 def _logs(component: str) -> set[Path]:
@@ -118,13 +145,21 @@ def _stop_if_crashing(component: str, before: set[Path]) -> None:
             if log.stem.isdigit() and int(log.stem) >= _CRASHES - 1 and (lines := text_of(log).splitlines()):
                 said = lines[-1].split(" ", 3)[-1][:500]
                 if said.startswith("Error: ") or '"command failed"' in said:
-                    raise EstateError(f"{component} does not start with the new settings: {said}")
+                    raise EstateError(
+                        f"{component} does not start with the new settings: {redaction.Redactor().text(said)}"
+                    )
 
 
-def _wait(host: Host, component: str, logs_before: set[Path] | None) -> None:
+def _wait(
+    host: Host,
+    component: str,
+    logs_before: set[Path] | None,
+    deadline: Deadline | None = None,
+    until_ready: bool = True,
+) -> None:
     revision = cluster.manifest(component)["metadata"].get("annotations", {}).get(_MARK)
     path = f"/api/v1/namespaces/kube-system/pods/{component}-{cluster.declared(host)['node_name']}"
-    deadline = Deadline(host.wanted.timeouts.control_plane)
+    deadline = deadline or Deadline(host.wanted.timeouts.control_plane)
 
     def ready() -> None:
         if logs_before is not None:
@@ -136,7 +171,8 @@ def _wait(host: Host, component: str, logs_before: set[Path] | None) -> None:
             raise _NotYet(str(err)) from None
         if not pod or pod["metadata"].get("annotations", {}).get(_MARK) != revision:
             raise _NotYet("The kubelet has not replaced the pod.")
-        if reason := pods.why_not_ready(pod):
+        reason = pods.why_not_ready(pod)
+        if reason and until_ready:
             raise _NotYet(reason)
 
     with host.api() as api:
