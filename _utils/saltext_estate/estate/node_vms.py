@@ -37,7 +37,7 @@ def check_across_minions(pillars: Mapping[str, Pillar], minion: str, findings: F
     absent = _vms(pillars[minion], "absent")
     if not absent:
         return
-    nodes = []
+    nodes: list[_Node] = []
     present = []
     for other, pillar in pillars.items():
         present += _vms(pillar, "present")

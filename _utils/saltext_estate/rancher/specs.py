@@ -138,8 +138,10 @@ def differing(live: Mapping[str, Any], wanted: Mapping[str, Any], path: str = ""
         child = _child(path, key)
         old = live.get(key)
         if not _is_withheld(child, old) and any(_differences(child, old, new)):
-            is_nested = isinstance(new, Mapping) and isinstance(old, Mapping)
-            part[key] = differing(old, new, child) if is_nested else new
+            if isinstance(new, Mapping) and isinstance(old, Mapping):
+                part[key] = differing(old, new, child)
+            else:
+                part[key] = new
     return part
 
 
