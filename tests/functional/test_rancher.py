@@ -365,6 +365,7 @@ def test_a_cluster_goes_up_one_minor_version_at_a_time(bed, rancher, kind, first
     rancher.faults.stuck = "draining"
     bed.cluster["kubernetes_version"] = next_minor
     assert bed.converge("cluster_present")
+    bed.await_state("updating")
     bed.cluster["kubernetes_version"] = skipping
     assert "Upgrade to 1.31 first" in bed.refused("cluster_present")
 
