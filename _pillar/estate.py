@@ -34,5 +34,5 @@ def __virtual__() -> str | tuple[bool, str]:
 def ext_pillar(minion_id: str, pillar: Any, *ignored: Any, read_source: Any = None) -> dict[str, Any]:
     """``read_source`` comes from the pack's own pillar compiler, which has the files at hand."""
     if read_source:
-        return source_check.annotate(pillar, read_source)
-    return source_check.annotate_for_salt(__opts__, __grains__, minion_id, pillar)
+        return source_check.check_and_correct(pillar, read_source)
+    return source_check.check_for_salt(__opts__, __grains__, minion_id, pillar)

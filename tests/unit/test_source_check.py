@@ -118,6 +118,9 @@ def test_an_altered_value_is_refused_with_its_line(master, path, line, advice):
         ("rancher", "secret_key: #712345"),
         ("nodegrid", "licenses: [0712345]"),
         (VALUES, "anything: 0712345"),
+        (VALUES, "adminPassword: #712345"),
+        (VALUES, "env: [{name: DB_PASSWORD, value: 0x712345}]"),
+        ("proxmox_vm:defaults", "cloud_init: {password: ab,0712345}"),
         ("proxmox_vm:defaults", "cloud_init: {password: ab,x712345}"),
         ("nodegrid:settings", "local_accounts/a: {password: ab, x712345, user_group: admin}"),
     ],
@@ -204,6 +207,7 @@ def test_a_value_that_a_later_file_overrides_is_no_error(master):
         "deployd: {{ data.deployd }}",
         "deployd: {env_id: {{ data.deployd.env_id }} }",
         "deployd: {env_id: 'env-{{ data.deployd.env_id }}'}",
+        "other: {{ range(data.hour | round) | list }}\ndeployd: {env_id: {{ data.deployd.env_id }} }",
         "{% if not data.skip and data.hour + 1 == 8 %}deployd: {{ data.deployd | json }}{% endif %}",
     ],
 )
@@ -212,6 +216,52 @@ def test_an_imported_value_is_followed_through_jinja(master, use):
     pillar = master.for_a_runner("{% import_yaml 'data.yaml' as data %}\n" + use)
     assert only_error(pillar).startswith(f"pillar deployd:env_id: {master.folder}/pillar/data.yaml, line 4: ")
     assert "estate_imported" not in str(pillar)
+
+
+def test_a_value_is_found_in_a_template_that_cannot_take_placeholders(master):
+    master.write("data.yaml", "size: 1.50\nid: 007")
+    text = (
+        "{% import_yaml 'data.yaml' as data %}\nother: {{ data.size | abs }}\ndeployd: {site: {{ data.id }} }"
+    )
+    assert "data.yaml, line 2: " in only_error(master.for_a_runner(text))
+
+
+def test_the_defaults_of_an_included_file_are_followed(master):
+    master.write("part.sls", "deployd: {env_id: {{ name }} }")
+    error = only_error(master.for_a_runner("include:\n  - part: {defaults: {name: 22:23}}"))
+    assert "own.sls, line 2: YAML reads 22:23 as the number 1343" in error
+
+
+def test_following_imports_changes_no_branch_and_no_call(master):
+    master.write("data.yaml", "flag: yes\nssd: true")
+    text = f"""\
+        {{% import_yaml 'data.yaml' as data %}}
+        {{% do salt['file.write']('{master.folder}/witness', 'is ' ~ data.flag) %}}
+        {{% if data.flag is true %}}
+        deployd: {{env_id: 007, site: {{{{ data.ssd | json }}}} }}
+        {{% endif %}}
+    """
+    pillar = master.for_a_minion(textwrap.dedent(text))
+    assert only_error(pillar).startswith("pillar deployd:env_id: ")
+    assert ((master.folder / "witness").read_text(), pillar["deployd"]["site"]) == ("is True\n", "true")
+
+
+def test_a_correction_does_not_reach_other_keys_through_an_anchor(render):
+    pillar = render(
+        "other: &labels {ssd: true}\n" + nested(LABELS.removesuffix(":labels"), "labels: *labels")
+    )
+    assert (pillar["other"], config.lookup(pillar, LABELS)) == ({"ssd": True}, {"ssd": "true"})
+
+
+def test_an_item_is_found_behind_those_of_another_source(master):
+    external = {"cmd_json": """echo '{"proxmox_vm": {"defaults": {"tags": ["db"]}}}'"""}
+    master.options = {
+        "ext_pillar": [external, SOURCE_CHECK],
+        "ext_pillar_first": True,
+        "pillar_merge_lists": True,
+    }
+    error = only_error(master.for_a_minion("proxmox_vm: {defaults: {tags: [007]}}"))
+    assert error.startswith("pillar proxmox_vm:defaults:tags:1: ")
 
 
 def test_imported_values_that_go_elsewhere_are_no_error(render, master):
@@ -260,7 +310,9 @@ def test_a_byte_order_mark_does_not_make_a_runner_run_jinja(master):
     assert not witness.exists()
 
 
-def test_a_byte_order_mark_is_an_error_only_where_it_matters(render):
+def test_a_byte_order_mark_is_an_error_only_where_it_matters(render, master):
+    master.write("part.sls", "\ufeff#!yaml\nsite: '{{ 1 }}'\n")
+    assert "part.sls, line 1: a byte order mark" in only_error(render("include: [{part: {key: deployd}}]"))
     assert "byte order mark" in only_error(render("\ufeff#!yaml\ndeployd: {site: '{{ 1 }}'}\n"))
     assert render("\ufeff#!yaml\r\ndeployd: {site: a}\r\n") == {"deployd": {"site": "a"}}
 
@@ -271,12 +323,13 @@ def test_a_byte_order_mark_is_an_error_only_where_it_matters(render):
         ("nodegird: {settings: {}}", "nodegrid"),
         ("Nodegrid: {prune: []}", "nodegrid"),
         ("proxmox-vm: {url: a, vms: {}}", "proxmox_vm"),
-        ("deploy: {env_id: a, version: b}", "deployd"),
+        ("deplyod: {env_id: a, version: b}", "deployd"),
         ("porxy: {proxytype: nodegrid}", "proxy"),
-        ("deploy: {version: b, user: c}", None),
+        ("deploy: {version: b, rollout: c}", None),
+        ("ranger: {url: a}", None),
         ("rancher_ui: {url: a}", None),
         ("ranchers: {alice: {}, bob: {}}", None),
-        ("state: ok", None),
+        ("state: {stages: [a]}", None),
     ],
 )
 def test_a_mistyped_top_level_key_is_an_error_if_it_holds_the_packs_keys(master, text, intended):

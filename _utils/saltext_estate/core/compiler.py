@@ -162,12 +162,8 @@ class Compiler:
         if not self._quick:
             raise _NeedsSalt
         source = pillar_source.read(self._opts, lambda: self._render_files(minion, grains))
-        if source.is_exact:
-            pillar, errors = self._shared.ext_pillar(yaml_scalars.values_only(source.data))
-        else:
-            with pillar_source.honouring_shebangs():
-                pillar, errors = self._shared.ext_pillar(*self._render_files(minion, grains))
-        if errors:
+        pillar, errors = self._shared.ext_pillar(yaml_scalars.values_only(source.data))
+        if errors or source.has_errors:
             raise _NeedsSalt
         return pillars.check_source(self._shared, config.plain(pillar), lambda: source)
 

@@ -30,7 +30,10 @@ def allowed(value: object) -> Path:
     """Read an argument that names a file or a folder to write to."""
     target = path(value)
     folder = caller.allowed_folder()
-    if folder and not target.resolve().is_relative_to(folder):
+    if folder is None:
+        return target
+    target = target.resolve()
+    if not target.is_relative_to(folder):
         raise ValueError(
             f"a call that does not come from salt-run on the master may write only below {folder}. "
             f"Give a name without a folder, or set {caller.FOLDER_OPTION} in the master's configuration."

@@ -7,11 +7,12 @@ A value that YAML has altered is an error that names the file and the line. Othe
 from __future__ import annotations
 
 import difflib
-import re
+import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..core import pillars, redaction, yaml_scalars
+from ..core import config, pillars, redaction, yaml_scalars
 from ..core.pillar_source import Source
 from ..core.yaml_scalars import Scalar
 from ..nodegrid import pillar as nodegrid_pillar
@@ -21,6 +22,11 @@ from .field_types import REFUSED, FieldType
 Path = tuple[Any, ...]
 
 _ABSENT = object()
+_ORDINARY_WORDS = ("deploy", "deploys", "deployed", "deployer", "state", "states")
+_BYTE_ORDER_MARK = (
+    "a byte order mark hides the #! from Salt, which then runs the file through Jinja. "
+    "Save it as UTF-8 without that mark."
+)
 _ACCIDENTS = {
     "tag": "YAML reads a value that starts with ! or & as a tag or an anchor, so this is empty. Quote it.",
     "comment": "YAML reads a value that starts with # as a comment, so this one is empty. Quote it.",
@@ -31,22 +37,29 @@ _COMMA = (
 )
 
 
-def annotate_for_salt(
+def check_for_salt(
     opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str, pillar: dict[str, Any]
 ) -> dict[str, Any]:
-    """Like ``annotate``, while Salt compiles a pillar, of which ``pillar`` is what it has so far."""
+    """Like ``check_and_correct``, while Salt compiles a pillar, of which ``pillar`` is what it has so far."""
     names = pillars.external_names(opts)
     if opts.get("ext_pillar_first") or "git" in names[names.index(pillars.SOURCE_CHECK) :]:
         errors = pillars.render(opts, grains, minion).get(pillars.SOURCE_ERRORS)  # files are still to come
         return {pillars.SOURCE_ERRORS: errors} if errors else {}
-    return annotate(pillar, lambda: pillars.read_source_of(opts, grains, minion))
+    return check_and_correct(pillar, lambda: pillars.read_source_of(opts, grains, minion))
 
 
-def annotate(pillar: dict[str, Any], read_source: Callable[[], Source]) -> dict[str, Any]:
-    """Return what to add to ``pillar``: its errors, if it has any."""
+def check_and_correct(pillar: dict[str, Any], read_source: Callable[[], Source]) -> dict[str, Any]:
+    """
+    Return what to add to ``pillar``: its errors, if it has any.
+
+    Corrects ``pillar`` in place where the text is certain: an unquoted ``true`` or ``1234`` becomes that
+    text in a key that takes only text. Merging could not do that inside a list.
+    """
     errors = mistyped_keys(pillar)
     if own_keys(pillar):
-        errors |= _check(pillar, read_source())
+        comparison = _Comparison(pillar, read_source())
+        _correct(pillar, comparison.corrections)
+        errors |= comparison.errors
     return {pillars.SOURCE_ERRORS: errors} if errors else {}
 
 
@@ -63,102 +76,87 @@ def mistyped_keys(pillar: Mapping[str, Any]) -> dict[str, str]:
         if key in field_types.KEYS or not isinstance(content, Mapping):
             continue
         name = str(key).lower().replace("-", "_")
-        for intended in difflib.get_close_matches(name, field_types.KEYS, n=1, cutoff=0.75):
+        for intended in difflib.get_close_matches(name, field_types.KEYS, n=1, cutoff=0.8):
             if _is_typo(name, intended) and _holds_keys_of(content, intended):
                 errors[intended] = f"no system reads the top-level key {key}. Did you mean {intended}?"
     return errors
 
 
 def _is_typo(name: str, intended: str) -> bool:
-    """A name such as ``rancher_ui`` is somebody's own."""
-    return abs(len(name) - len(intended)) <= 1
+    """A name such as ``rancher_ui`` or ``deploy`` is somebody's own."""
+    return abs(len(name) - len(intended)) <= 1 and name not in _ORDINARY_WORDS
 
 
 def _holds_keys_of(content: Mapping[str, Any], intended: str) -> bool:
     if intended == "proxy":
         return content.get("proxytype") == "nodegrid"
-    known = field_types.keys_of(intended).intersection(content)
-    if intended == "deployd":  # anybody's deploy: may have a version, a user or a config
-        return bool(known & {"env_id", "rollout"})
-    return 2 * len(known) > len(content)
-
-
-def _check(pillar: dict[str, Any], source: Source) -> dict[str, str]:
-    """
-    Return the errors by pillar path.
-
-    Also mends ``pillar`` where the text is certain: an unquoted ``true`` or ``1234`` becomes that text
-    in a key that takes only text.
-    """
-    comparison = _Comparison(source)
-    keys = own_keys(pillar)
-    for key in keys:
-        comparison.compare(source.data.get(key), pillar[key], (key,))
-    for name, file_keys in source.hidden_shebangs.items():
-        for key in set(keys).intersection(file_keys):
-            comparison.errors[key] = (
-                f"{name}, line 1: a byte order mark hides the #! from Salt, which then runs the file "
-                "through Jinja. Save it as UTF-8 without that mark."
-            )
-    return comparison.errors
+    return 2 * len(field_types.keys_of(intended).intersection(content)) > len(content)
 
 
 class _Comparison:
     """Walks the files' data and the pillar together. What another source has overridden is skipped."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, pillar: Mapping[str, Any], source: Source) -> None:
         self._source = source
         self.errors: dict[str, str] = {}
+        self.corrections: dict[Path, Any] = {}  # the text to put at a path, or _ABSENT to remove the key
+        keys = own_keys(pillar)
+        for key in keys:
+            self._compare(source.traced.get(key), pillar[key], (key,), self._check_placeholders)
+            self._compare(source.data.get(key), pillar[key], (key,), self._check_scalar)
+        for name, file_keys in source.hidden_shebangs.items():
+            for key in file_keys.intersection(keys):
+                self.errors[key] = f"{name}, line 1: {_BYTE_ORDER_MARK}"
 
-    def compare(self, typed: Any, actual: Any, path: Path) -> None:
-        if isinstance(typed, list) and not (isinstance(actual, list) and len(actual) >= len(typed)):
-            return
-        if isinstance(typed, dict) and not isinstance(actual, dict):
-            return
-        for typed_key, item in yaml_scalars.children(typed):
-            key = self._key(typed_key, actual, path) if isinstance(typed, dict) else typed_key
-            if key is _ABSENT:
-                continue
-            if isinstance(item, dict | list):
-                self.compare(item, actual[key], (*path, key))
-            elif isinstance(item, Scalar):
-                self._check_value(item, actual, key, path)
-            elif isinstance(item, str):
-                self._check_imports(item, actual, key, path)
+    def _compare(self, typed: Any, actual: Any, path: Path, check: Callable[[Any, Any, Path], None]) -> None:
+        if isinstance(typed, dict) and isinstance(actual, dict):
+            for typed_key, item in typed.items():
+                key = typed_key.value if isinstance(typed_key, Scalar) else typed_key
+                if isinstance(item, Scalar) and item.accident == "comma" and key in actual:
+                    self._report(item, path, _COMMA)
+                    self.corrections[(*path, key)] = _ABSENT  # it may be the end of a secret
+                elif self._check_key(typed_key, path) and key in actual:
+                    self._compare(item, actual[key], (*path, key), check)
+        elif isinstance(typed, list) and isinstance(actual, list):
+            start = _start_of(typed, actual)
+            for index, item in enumerate(typed[: len(actual)], start):
+                self._compare(item, actual[index], (*path, index), check)
+        else:
+            check(typed, actual, path)
 
-    def _key(self, key: Any, actual: dict[Any, Any], path: Path) -> Any:
-        """Return the key as pillar has it, and report it if YAML has altered it."""
-        scalars = self._source.imported_in(key) if isinstance(key, str) else [key]
+    def _check_key(self, key: Any, path: Path) -> bool:
+        """Report a key that YAML has altered, and return whether it is as typed."""
+        scalars = self._source.placeholders.in_text(key) if isinstance(key, str) else [key]
         for scalar in scalars:
             if isinstance(scalar, Scalar) and (scalar.is_altered or isinstance(scalar.value, bool)):
                 self._report(scalar, path, f"YAML reads the key {scalar.text} as {scalar.value}. Quote it.")
-                return _ABSENT
-        key = key.value if isinstance(key, Scalar) else key
-        return key if key in actual else _ABSENT
+                return False
+        return True
 
-    def _check_imports(self, text: str, actual: Any, key: Any, path: Path) -> None:
-        """A template has put imported values here, by themselves or as a part of some text."""
-        for scalar in self._source.imported_in(text):
-            if _is_same(scalar.value, actual[key]):
-                self._check_value(scalar, actual, key, path)
-            elif isinstance(actual[key], str) and str(scalar.value).lower() in actual[key].lower():
-                self._report(scalar, (*path, key), _alteration(scalar, may_show=False))
+    def _check_placeholders(self, typed: Any, actual: Any, path: Path) -> None:
+        """Check the values that a template has put here, by themselves or as a part of some text."""
+        for scalar in self._source.placeholders.in_text(typed) if isinstance(typed, str) else ():
+            field = field_types.at(path)
+            if _is_same(scalar.value, actual):
+                if not _is_used_as_typed(scalar, field, path):
+                    self._report(scalar, path, _alteration(scalar, _may_show(scalar, field, path)))
+            elif isinstance(actual, str) and str(scalar.value).lower() in actual.lower():
+                self._report(scalar, path, _alteration(scalar, may_show=False))
 
-    def _check_value(self, scalar: Scalar, actual: Any, key: Any, parent: Path) -> None:
-        if not _is_same(scalar.value, actual[key]):
+    def _check_scalar(self, scalar: Any, actual: Any, path: Path) -> None:
+        if not (isinstance(scalar, Scalar) and _is_same(scalar.value, actual)):
             return
-        if scalar.accident == "comma":
-            del actual[key]  # it may be the end of a secret, which an error about an unknown key would show
-            self._report(scalar, parent, _COMMA)
-            return
-        path = (*parent, key)
+        is_boolean = isinstance(actual, bool)
+        if self._source.untraced and not is_boolean and not scalar.is_literal:
+            # It is not known where those went, so one that is equal is taken for the origin.
+            scalar = next((other for other in self._source.untraced if _is_same(other.value, actual)), scalar)
         field = field_types.at(path)
-        if _is_used_as_typed(scalar, field):
+        if _is_used_as_typed(scalar, field, path):
             return
-        if scalar.is_altered or not scalar.is_literal:
-            self._report(scalar, path, _alteration(scalar, _may_show(scalar, field, path)))
+        if not scalar.is_altered and (is_boolean or scalar.is_literal):
+            self.corrections[path] = scalar.text
         else:
-            actual[key] = scalar.text
+            self._report(scalar, path, _alteration(scalar, _may_show(scalar, field, path)))
 
     def _report(self, scalar: Scalar, path: Path, problem: str) -> None:
         parts = list(map(str, path))
@@ -167,16 +165,34 @@ class _Comparison:
         self.errors.setdefault(":".join(parts), f"{scalar.place}: {problem}")
 
 
+def _start_of(typed: list[Any], actual: list[Any]) -> int:
+    """Find the files' items in a list to which ``pillar_merge_lists`` has added those of other sources."""
+    extra = len(actual) - len(typed)
+    items = yaml_scalars.values_only(typed) if extra > 0 else []
+    return next((start for start in range(extra + 1) if actual[start : start + len(items)] == items), 0)
+
+
+def _correct(pillar: dict[str, Any], corrections: Mapping[Path, Any]) -> None:
+    for key in {path[0] for path in corrections}:
+        pillar[key] = config.plain(pillar[key])  # through an anchor, other keys may share its parts
+    for path, text in corrections.items():
+        parent = functools.reduce(operator.getitem, path[:-1], pillar)
+        if text is _ABSENT:
+            del parent[path[-1]]
+        else:
+            parent[path[-1]] = text
+
+
 def _is_same(typed: Any, actual: Any) -> bool:
     return type(typed) is type(actual) and bool(typed == actual)
 
 
-def _is_used_as_typed(scalar: Scalar, field: FieldType | None) -> bool:
+def _is_used_as_typed(scalar: Scalar, field: FieldType | None, path: Path) -> bool:
     """Also true of a value that is wrong however it is written, since its model will say so."""
     if scalar.accident == "tag":
         return False
     if scalar.accident:  # a comment after an empty key, or an empty block, is usual but for a secret
-        return not (field and field.is_secret)
+        return not _is_secret(field, path)
     is_boolean = isinstance(scalar.value, bool)
     if field is None:
         return is_boolean or not scalar.is_altered
@@ -195,10 +211,15 @@ def _is_base_60(scalar: Scalar) -> bool:
 
 
 def _may_show(scalar: Scalar, field: FieldType | None, path: Path) -> bool:
-    """Digits under a name that the pack does not know could be a PIN."""
-    if field is None or field.is_secret or any(redaction.is_secret_name(str(part)) for part in path[1:]):
+    """Digits under a name that the pack does not know could be a secret."""
+    if field is None or _is_secret(field, path):
         return False
-    return not (field.is_free_form and re.fullmatch(r"\d+", scalar.text))
+    return not field.is_free_form or (type(scalar.value) is not int and path[-1] != "value")
+
+
+def _is_secret(field: FieldType | None, path: Path) -> bool:
+    names = [part for part in path if isinstance(part, str)]
+    return bool(field and field.is_secret) or redaction.is_secret_name(names[-1])
 
 
 def _alteration(scalar: Scalar, may_show: bool) -> str:

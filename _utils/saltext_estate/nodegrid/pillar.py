@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..core import config, secrets
 from ..core.findings import Findings, suggestion
+from ..core.pillars import require_as_typed
 from . import fields, masking, syntax
 from .config import NodegridConfig, ProxyConfig, Safety
 from .desired import Desired, Reader
@@ -39,6 +40,7 @@ def _describes_a_device(source: Any) -> bool:
 
 
 def gateway_of(pillar: Mapping[str, Any]) -> str | None:
+    require_as_typed(pillar, "nodegrid:gateway")
     source, findings = pillar.get("nodegrid"), Findings()
     if not isinstance(source, Mapping) or source.get("gateway") is None:
         return None

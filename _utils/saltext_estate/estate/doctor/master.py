@@ -17,9 +17,16 @@ _VERBOSE = ("debug", "trace", "garbage", "all")
 _RENDERERS = ("salt.template", "salt.loaded.int.render")  # the loggers that quote pillar
 
 
-def uses_netbox(opts: Mapping[str, Any]) -> bool:
-    entries = [one for one in opts.get("ext_pillar") or () if isinstance(one, Mapping)]
-    return any("netbox" in needs.mapping(one, "nodegrid") for one in entries)
+def inventory_extras(opts: Mapping[str, Any]) -> list[str]:
+    """Return the extras that the master's Nodegrid inventories need."""
+    entries = [entry for entry in opts.get("ext_pillar") or () if isinstance(entry, Mapping)]
+    inventories = [needs.mapping(entry, "nodegrid") for entry in entries]
+    extras = []
+    if any("netbox" in inventory for inventory in inventories):
+        extras.append("netbox")
+    if any(str(inventory.get("file")).lower().endswith((".xlsx", ".xlsm")) for inventory in inventories):
+        extras.append("xlsx")
+    return extras
 
 
 def _is_quiet(logger: str, levels: Mapping[str, Any]) -> bool:

@@ -49,7 +49,7 @@ def examine(
         problem = f"The pillar of {some(estate.unrendered)} does not render, so its needs are not known."
         found.append(Finding("warning", "pillar", problem, "See estate.validate."))
     systems = estate.systems if estate else []
-    extras = ["nodegrid"] * ("nodegrid" in systems) + ["netbox"] * master.uses_netbox(opts)
+    extras = ["nodegrid"] * ("nodegrid" in systems) + master.inventory_extras(opts)
     found += host.installation(extras, written_for, missing)
     found += needs.programs(["nodegrid"] if estate and estate.logs_in else [], {})
     found += copies.against_file_server({**opts, "file_client": "local"}, systems, on_master=True)
