@@ -2,14 +2,17 @@
 
 import io
 import ssl
+from contextlib import closing
 
 import pytest
+import requests
 import urllib3
 from cryptography import x509
 
 from estate_lab.web import Authority, Response, Server
-from saltext_estate.core import http
+from saltext_estate.core import http, rest
 from saltext_estate.core.waiting import Deadline
+from saltext_estate.nodegrid.inventory import netbox
 
 
 def download(url, ca_file):
@@ -18,7 +21,20 @@ def download(url, ca_file):
     return file.getvalue()
 
 
-every_client = pytest.mark.parametrize("fetch", [download])
+def call_api(url, ca_file):
+    with closing(rest.Api(url, {}, ca_file or True, str, 20)) as api:
+        return api.send("GET", "/").content
+
+
+def ask_netbox(url, ca_file):
+    with netbox._Session(ca_file, Deadline(20)) as session:
+        try:
+            return session.get(url).content
+        except requests.exceptions.SSLError as err:
+            raise http.Untrusted(http.cause(err)) from None
+
+
+every_client = pytest.mark.parametrize("fetch", [download, call_api, ask_netbox])
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ import urllib3
 
 from . import files, redaction
 from .errors import EstateError
-from .http import Transient, Untrusted, cause, shown
+from .http import Transient, Untrusted, accept_private_ca, cause, shown
 from .waiting import Deadline, retry
 
 _TIMEOUT = (10, 60)  # seconds to connect, and without a byte
@@ -42,9 +42,11 @@ class Api:
     ) -> None:
         """``verify`` may be a CA file. ``explain`` words an error. ``patience`` is for an outage."""
         self.root, self._explain, self._patience, self._hidden = root, explain, patience, hidden
-        files.check_ca(verify if isinstance(verify, str) else None)
+        ca_file = verify if isinstance(verify, str) else None
+        files.check_ca(ca_file)
         self._verify = (salt.utils.http.get_ca_bundle({}) or True) if verify is True else verify
         self._session = requests.Session()
+        accept_private_ca(self._session, ca_file)
         self._session.headers.update({"Accept": "application/json", **headers})
         self._session.auth = lambda request: request  # keeps ~/.netrc out, while proxy variables still count
 

@@ -37,6 +37,7 @@ class _Session(requests.Session):
         super().__init__()
         self._trust, self._deadline = ca_file or salt.utils.http.get_ca_bundle({}) or True, deadline
         self.auth = lambda request: request  # keeps ~/.netrc out
+        http.accept_private_ca(self, ca_file)
 
     def get(self, url: Any, **options: Any) -> requests.Response:
         if not (left := self._deadline.left):
