@@ -163,9 +163,9 @@ def test_an_unknown_encoding_is_refused(data):
         files.decode(data, "f")
 
 
-def test_utf8_with_a_line_in_windows_1252_is_not_misread():
-    with pytest.raises(InputError, match="f mixes UTF-8 with another encoding"):
-        files.decode(TEXT.encode() + "d: Genève\n".encode("cp1252"), "f")
+def test_windows_1252_that_resembles_utf8_in_places_is_read():
+    text = "a: IRMÃ–Genève\n"
+    assert files.decode(text.encode("cp1252"), "f") == text
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,6 @@ LARGEST = 16 * 2**20  # bytes, of a text file whose kind has no limit of its own
 
 _UNICODE = ("utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be")
 _WINDOWS = "windows-1252"
-_MOJIBAKE = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80\x82][\x80-\xbf]")  # accents and signs in UTF-8
 
 
 @contextmanager
@@ -161,10 +160,6 @@ def decode_unchecked(data: bytes, name: str) -> Decoded:
     is_known = decoded.original_encoding in (*_UNICODE, _WINDOWS)
     if not is_known or "\0" in text or (text and decoded.contains_replacement_characters):
         raise InputError(f"{name} is not text in a known encoding. Save the file as UTF-8.")
-    if decoded.original_encoding == _WINDOWS and _MOJIBAKE.search(data):
-        raise InputError(
-            f"{name} mixes UTF-8 with another encoding. Correct its accents and save it as UTF-8."
-        )
     return Decoded(re.sub(r"\r\n?", "\n", text), decoded.original_encoding != _WINDOWS)
 
 

@@ -10,7 +10,7 @@ from ..core.findings import Findings
 from ..core.pillars import SOURCE_ERRORS, Pillar, source_errors
 from ..core.secrets import Resolver
 from ..nodegrid.inventory_errors import BROKEN_INVENTORY
-from . import config
+from . import config, node_vms
 
 # By the name that is also the system's pillar key and SLS, in the order that highstate applies them,
 # with any other pillar key that it reads.
@@ -50,7 +50,7 @@ def _check_systems(pillar: Pillar, findings: Findings, resolve: Resolver) -> Non
         config.check(pillar, of_systems)
     for system in _declared(pillar).values():
         system.check(pillar, of_systems, resolve)
-    importlib.import_module(".node_vms", __package__).check(pillar, of_systems)
+    node_vms.check(pillar, of_systems)
     findings.errors += [error for error in of_systems.errors if not error.startswith(reported)]
 
 
