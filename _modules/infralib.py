@@ -44,7 +44,8 @@ def _pillar() -> pillars.Pillar:
 
 def _do(name: str | None, work: Callable[[Account], dict[str, Any]], reveal: bool = False) -> dict[str, Any]:
     with reported():
-        name, saltenv = None if name is None else str(name), __opts__.get("saltenv") or "base"
+        name = None if name is None else _config.argument("account", _config.text, name)
+        saltenv = __opts__.get("saltenv") or "base"
         account = Account(_pillar(), name, __opts__, __salt__.value(), saltenv)
         answer = commands.answered(account, lambda: work(account), reveal)
     if answer.get("status") in ("failed", "pending"):

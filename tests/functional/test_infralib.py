@@ -184,6 +184,20 @@ def test_bad_input_changes_nothing(bed):
     assert (bed.server.writes, bed.started()) == ([], [])
 
 
+def test_a_number_reaches_terraform_as_typed_or_not_at_all(bed):
+    bed.release("v1.0.0", thing(defaults="generation: 0\nvalue: 1.30\n"))
+    del bed.pillar["steps"][0]["modules"][0]["inputs"]
+    with pytest.raises(CommandExecutionError, match=r"agent_input\.yaml.*, line 2: value would be read"):
+        bed.run()
+    bed.write("config/one/a.yaml", "value: [012345678901]\n")
+    with pytest.raises(CommandExecutionError, match=r"config/one/a\.yaml, line 1: value\[0\] would be read"):
+        bed.run()
+    assert bed.server.writes == []
+    bed.write("config/one/a.yaml", "value: ['012345678901', '1.30', 1.3]\n")
+    bed.run()
+    assert bed.things("one") == {"a": ["012345678901", "1.30", 1.3]}
+
+
 def test_an_update_walks_each_release_and_skips_what_is_the_same(bed):
     bed.release("v1.0.0", thing(defaults="value: 1") | thing("demo/still"))
     bed.declare(step("one", approve="never"), step("two", source="demo/still"))

@@ -16,7 +16,7 @@ from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.results import change
 from saltext_estate.core.secrets import MASK
 from saltext_estate.infralib.config import Settings
-from saltext_estate.infralib.executors import Chart, Counts, Job, Outgrown
+from saltext_estate.infralib.executors import Chart, Counts, Job, Origin, Outgrown, Secrets
 from saltext_estate.infralib.executors.argocd import ArgoCd, access
 from tests.functional.infralib_bed import statuses
 from tests.support import eventually
@@ -25,6 +25,7 @@ pytestmark = pytest.mark.system
 
 API, CASCADE = "/apis/argoproj.io/v1alpha1", "resources-finalizer.argocd.argoproj.io"
 VALUES = "spec.sources[0].helm.values"
+SECRETS = Secrets(frozenset({Origin("", "key")}))
 NUMBERS = itertools.count()
 ARGOCD = {
     "Chart.yaml": "{apiVersion: v2, name: argocd, version: 1.0.0}",
@@ -175,13 +176,19 @@ def test_an_apply_syncs_in_waves_and_a_rerun_has_nothing_to_do(step, argo):
     assert not list(step.folder.iterdir())
 
 
-@pytest.mark.parametrize("has_secrets", [False, True])
-def test_values_are_compared_by_path(step, has_secrets):
+@pytest.mark.parametrize(
+    ("secrets", "host"),
+    [
+        (Secrets(), change("one", "two")),
+        (SECRETS, change(MASK, MASK)),
+        (Secrets(in_state=True), change(MASK, "two")),
+    ],
+)
+def test_values_are_compared_by_path(step, secrets, host):
     step.declare(app(values="db: {host: one, tls: true}\n")).apply()
     assert not step.declare(app(values="db:\n  tls: true\n  host: 'one'\n")).plan().changes
     before = step.live()
-    plan = step.declare(app(values="db: {host: two, tls: false}\n"), has_secrets=has_secrets).plan()
-    host = change(MASK, MASK) if has_secrets else change("one", "two")
+    plan = step.declare(app(values="db: {host: two, tls: false}\n"), secrets=secrets).plan()
     assert plan.counts == Counts(change=1)
     assert plan.changes == {
         step.label(): {f"{VALUES}.db.host": host, f"{VALUES}.db.tls": change(True, False)}
@@ -192,10 +199,10 @@ def test_values_are_compared_by_path(step, has_secrets):
 
 def test_digest_and_basis_follow_specs_and_not_status(step, api):
     step.declare(app()).apply()
-    first = step.declare(app(values="key: one\n"), has_secrets=True).plan()
+    first = step.declare(app(values="key: one\n"), secrets=SECRETS).plan()
     api.patch(step.path(), {"status": {"reconciledAt": "2999-01-01T00:00:00Z"}})
     assert step.plan() == first
-    assert step.declare(app(values="key: two\n"), has_secrets=True).plan().digest != first.digest
+    assert step.declare(app(values="key: two\n"), secrets=SECRETS).plan().digest != first.digest
     with step.open() as session:
         assert session.basis() == first.basis
         api.patch(step.path(), {"spec": {"project": "other"}})
@@ -280,7 +287,7 @@ def test_an_application_of_the_agent_is_taken_over_without_a_sync(step, argo, se
 )
 def test_a_failure_says_why_and_the_next_apply_finishes(step, argo, fault, value, timeout, said):
     setattr(argo.apps["db"], fault, value)
-    message = step.declare(app("db", "key: hunter22\n", wave=1), app(), has_secrets=True).fails(timeout)
+    message = step.declare(app("db", "key: hunter22\n", wave=1), app(), secrets=SECRETS).fails(timeout)
     assert step.label("db") in message
     assert said in message
     assert step.live("web") is None
@@ -426,6 +433,26 @@ def test_through_the_engine_pruning_waits_for_approval(step, argo, server, bed):
     assert (step.live(), argo.events[-1]) == (None, "deleted web")
 
 
+def test_a_secret_value_stays_masked_once_its_tag_or_its_module_has_gone(step, server, bed):
+    ssm = bed.server.client("ssm")
+    ssm.put_parameter(Name="dsn", Value="hunter22-dsn", Type="SecureString")
+    bed.release("v1.0.0", {"modules/k8s/web/Chart.yaml": "name: web\n"})
+    web = {"name": "web", "source": "web", "inputs": {"dsn": "{{ .output-custom.dsn }}"}}
+    other = {"name": "other", "source": "web"}
+    apps = {"name": "apps", "type": "argocd-apps", "approve": "force", "argocd_namespace": step.namespace}
+    bed.declare({**apps, "modules": [web, other]}, kubeconfig=str(server.kubeconfig))
+    assert statuses(bed.run()) == {"apps": "applied"}
+    ssm.delete_parameter(Name="dsn")
+
+    bed.declare({**apps, "modules": [other]})
+    without = bed.run()
+    assert without["steps"]["apps"]["changes"] == {"module web": change("v1.0.0", None)}
+    assert "Its Application is still there" in without["warnings"][0]
+
+    bed.declare({**apps, "modules": [{**web, "inputs": {"dsn": "plain"}}, other]})
+    assert bed.plan()["steps"]["apps"]["changes"][step.label()] == {f"{VALUES}.dsn": change(MASK, "plain")}
+
+
 def test_without_argo_cd_or_its_module_the_plan_says_what_to_do(bare):
     with pytest.raises(InputError, match="Add a module with source argocd"):
         bare.declare(app()).plan()
@@ -434,7 +461,7 @@ def test_without_argo_cd_or_its_module_the_plan_says_what_to_do(bare):
 
 def test_helm_does_not_quote_a_secret(bare):
     bare.own["spec"]["sources"][0]["helm"]["values"] = "refuse: hunter22\n"
-    message = bare.declare(bare.own, charts={"argocd": chart("argocd")}, has_secrets=True).fails()
+    message = bare.declare(bare.own, charts={"argocd": chart("argocd")}, secrets=SECRETS).fails()
     assert f"cannot use {MASK}" in message
     assert not list(bare.folder.iterdir())
 

@@ -7,6 +7,7 @@ from salt.exceptions import CommandExecutionError
 
 from estate_lab.infralib import modules
 from estate_lab.infralib.google import Google
+from saltext_estate.core.redaction import MASK
 from saltext_estate.infralib.executors import pipeline
 from tests.functional.infralib_bed import statuses, step
 from tests.support import eventually
@@ -48,6 +49,21 @@ def test_the_console_may_approve_or_reject(bed):
     bed.server.approve_in_console("t-one")
     assert (statuses(bed.run()), bed.things("one"), applies(bed)) == ({"one": "applied"}, {"a": "second"}, 2)
     assert (bed.status()["decisions"][0]["by"], bed.pending()["pending"]) == ("the cloud's console", {})
+
+
+def test_an_output_that_passes_a_secret_through_is_masked_whoever_approves(bed):
+    bed.cloud.put_secret("db", "hunter22-db")
+    held(bed, "first")
+    held(bed, "{{ .output-custom.db }}")
+    bed.server.approve_in_console("t-one")
+    if bed.cloud.name == "aws":  # on Google Cloud, only the next run starts the apply
+        eventually(lambda: "hunter22-db" in bed.stored("t-one/terraform-output.json"), 60)
+        assert bed.outputs()["steps"]["one"]["a.value"] == MASK
+    assert statuses(bed.run()) == {"one": "applied"}
+    bed.cloud.put_secret("db", "rotated-db")
+    bed.declare(step("one", {"value": "plain"}))
+    assert bed.outputs()["steps"]["one"]["a.value"] == MASK
+    assert bed.plan()["steps"]["one"]["changes"]["output a__value"] == {"old": MASK, "new": "plain"}
 
 
 def test_a_run_attaches_to_the_apply_of_a_killed_one(bed, monkeypatch):

@@ -116,6 +116,23 @@ def test_one_minion_serves_several_accounts_through_highstate_and_runners(estate
     assert op.runner("infralib.destroy", MINION, "confirm=first", "account=first").code == 0
 
 
+def test_a_replaced_secret_and_an_altered_number_through_the_runners(estate, op):
+    estate.aws.client("ssm").put_parameter(Name="db", Value="hush-hush-db", Type="SecureString")
+    estate.forge.release("modules", "v1.2.0", thing())
+    typed = '"{{ .config.prefix }}-{{ .module.name }}"'
+    inline(estate, "#!yaml\n", "    prefix: old\n" + STEPS.replace(typed, '"{{ .output-custom.db }}"'))
+    assert op.runner("infralib.run").code == 0
+    inline(estate, "#!yaml\n", "    prefix: old\n" + STEPS)
+    assert op.runner("infralib.outputs").results[MINION]["steps"]["one"]["a.value"] == "********"
+    changes = op.call(MINION, "infralib.plan").data["steps"]["one"]["changes"]
+    assert changes["output a__value"]["old"] == "********"
+
+    config = estate.site.root / "altered.yaml"
+    config.write_text("prefix: old\nprovider: {inputs: {version: 1.30}}\n")
+    refused = op.call(MINION, "infralib.validate", f"config={config}")
+    assert (refused.code, "altered.yaml, line 2: version" in str(refused.data)) == (1, True)
+
+
 SLOW = """\
 variable "gate" {}
 resource "terraform_data" "it" {

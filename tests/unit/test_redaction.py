@@ -137,6 +137,16 @@ def test_nested_data_is_masked_by_name():
     assert Redactor().data(document("s3 cret")) == document(MASK)
 
 
+def test_a_whole_return_loses_known_secrets_but_keeps_its_own_keys():
+    redactor = Redactor(["changes"])
+    answer = {"changes": {'a["changes"]': ["changes", "other"]}, "token": "kept"}
+    assert redactor.including("other").scrubbed(answer) == {
+        "changes": {f'a["{MASK}"]': [MASK, MASK]},
+        "token": "kept",
+    }
+    assert not redactor.holds_secret("other")
+
+
 def test_a_system_can_extend_the_name_rule_and_exempt_from_it():
     redactor = Redactor(is_secret=lambda name: name == "seed" or (name != "pin" and is_secret_name(name)))
     assert redactor.data({"seed": "a", "pin": "b", "token": "c"}) == {"seed": MASK, "pin": "b", "token": MASK}

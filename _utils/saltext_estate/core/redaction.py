@@ -46,8 +46,8 @@ _SECRET_WORD = re.compile(
 # A name that starts or ends like this describes a secret, or points to one.
 _ABOUT_A_SECRET = re.compile(
     r"^(?:allow|disable|existing|use) |^enable (?!(?:password|secret)$)|\bpull secrets?$"
-    r"|\b(?:algorithm|dir|enabled|expiration|expiry|file|format|id|length|method|mode|name|namespace|path"
-    r"|policy|protocol|provider|ref|seconds|timeout|ttl|type|url|user|username|version)s?$"
+    r"|\b(?:algorithm|arn|dir|enabled|expiration|expiry|file|format|id|length|method|mode|name|namespace|path"
+    r"|policy|protocol|provider|ref|seconds|timeout|ttl|type|url|user|username|version)s?$|\bhttp tokens$"
 )
 
 _URL = re.compile(r"://((?:(?!://)\S)+)")
@@ -114,6 +114,10 @@ class Redactor:
             if len(text) >= _SHORTEST_SECRET:
                 self._forms |= _forms(text)
 
+    def including(self, *secrets: Any) -> Redactor:
+        """Return a copy that also masks ``secrets``."""
+        return Redactor([*self._secrets, *secrets], self._is_secret)
+
     def add_resolved(self, declared: Any, resolved: Any) -> None:
         """Remember what ``resolved`` holds wherever ``declared`` has an ``sdb://`` address."""
         if is_reference(declared):
@@ -128,7 +132,25 @@ class Redactor:
     def holds_secret(self, value: Any) -> bool:
         """Return whether a value, or anything nested in it, is or contains a remembered secret."""
         texts = [str(leaf) for _, leaf in diff.leaves([value]) if _can_be_secret(leaf)]
-        return any(text in self._secrets or any(form in text for form in self._forms) for text in texts)
+        forms = tuple(self._forms)  # another thread may add to them
+        return any(text in self._secrets or any(form in text for form in forms) for text in texts)
+
+    def scrubbed(self, value: Any) -> Any:
+        """
+        Return a copy of a job's whole return, without remembered secrets and URL passwords.
+
+        Names do not count here. A key that is a plain word is the program's own, and stays.
+        """
+        if isinstance(value, Mapping):
+            return {
+                key if str(key).isidentifier() else self.scrubbed(key): self.scrubbed(item)
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [self.scrubbed(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        return _masked(value, [*_occurrences(value, self._forms), *_url_password_spans(value)])
 
     def text(self, text: str) -> str:
         """Mask a message or log: remembered secrets, URL passwords, ``token=x`` and ``--token x``."""
@@ -249,7 +271,7 @@ def _forms(secret: str) -> set[str]:
 
 
 def _occurrences(text: str, forms: Iterable[str]) -> Iterator[Span]:
-    for form in forms:
+    for form in tuple(forms):  # another thread may add to them
         start = text.find(form)
         while start >= 0:
             yield start, start + len(form)

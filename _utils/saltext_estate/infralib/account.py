@@ -19,8 +19,9 @@ from ..core import diff, files
 from ..core.errors import InputError
 from ..core.findings import Findings
 from ..core.pillars import Pillar
+from ..core.redaction import Redactor, is_secret_name
 from ..core.sources import Sources
-from . import clouds, definition, git, hiding, layout, lock, pillar, reading, tags, values
+from . import clouds, definition, git, layout, lock, pillar, reading, secret_values, tags, values
 from .config import Settings
 from .definition import Definition
 from .pillar import Entry
@@ -36,7 +37,7 @@ class Account:
     functions: Mapping[str, Callable[..., Any]]  # Salt's execution functions
     saltenv: str = "base"
     warnings: list[str] = field(default_factory=list)
-    hidden: set[str] = field(default_factory=set)
+    redactor: Redactor = field(default_factory=Redactor)  # has every secret that the job has met
 
     def resolve(self, address: str) -> Any:
         return self.functions["sdb.get"](address)
@@ -47,7 +48,7 @@ class Account:
 
     def _hide(self, data: Mapping[str, Any]) -> None:
         found = [leaf.get_secret_value() for _, leaf in diff.leaves(data) if isinstance(leaf, SecretStr)]
-        self.hidden |= hiding.forms(found)
+        self.redactor.add(*secret_values.parts(found))
 
     @cached_property
     def entry(self) -> Entry:
@@ -55,7 +56,9 @@ class Account:
         found: Entry = self._sound(findings, pillar.read(self.pillar, self.name, findings, self.resolve))
         # Most variables are no secret, and masking a region or "true" would garble every message.
         self._hide(found.settings.model_dump(exclude={"env"}))
-        self._hide({name: value for name, value in found.settings.env.items() if _looks_secret(name)})
+        for name, value in found.settings.env.items():
+            if name in found.sdb_variables or _is_secret_variable(name):
+                self._hide({name: value})
         return found
 
     @property
@@ -126,7 +129,7 @@ class Account:
                 raise ValueError(f"there is no parameter {first.parts[0]}.")
             value = values.of_parameter(found, first.subscript)
             if isinstance(given, SecretStr):
-                self.hidden |= hiding.forms([value.text])
+                self.redactor.add(value.text)
             return value
 
         try:
@@ -188,7 +191,7 @@ class Account:
         return found
 
 
-def _looks_secret(name: str) -> bool:
-    return any(
-        word in name.upper() for word in ("TOKEN", "SECRET", "PASS", "KEY", "CREDENTIAL", "AUTH", "TF_VAR")
-    )
+def _is_secret_variable(name: str) -> bool:
+    """Return whether a variable of ``infralib:env`` is secret. Providers call keys many things."""
+    words = ("TOKEN", "PASS", "KEY", "AUTH", "TF_VAR")
+    return is_secret_name(name) or any(word in name.upper() for word in words)

@@ -56,6 +56,12 @@ def _check_step(step: Step, given: Mapping[str, bytes], where: str, findings: Fi
         place = f"{where}:modules:{number}"
         if module.inputs is not None and (path := layout.inputs(step.name, module.name)) in given:
             findings.warn(path, f"ignored, as module {module.name} has inputs in the config.")
+        expected = layout.inputs(step.name, module.name)
+        if module.inputs is None and expected not in given:
+            stem = expected.removesuffix(".yaml").lower()
+            for name in given:
+                if name.lower() in (f"{stem}.yml", f"{stem}.yaml", f"{stem}.yaml.txt"):
+                    findings.error(name, f"module {module.name} reads its inputs from {expected}. Rename it.")
         if step.is_apps and module.is_external:
             findings.error(f"{place}:source", "an argocd-apps step cannot have an external module.")
         if step.is_apps and not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", module.name):

@@ -10,7 +10,6 @@ from typing import Any
 from ..core import config
 from ..core.errors import EstateError, InputError, explained
 from ..core.results import Outcome, outcome
-from . import hiding
 from .account import Account
 from .engine import Tell
 
@@ -34,8 +33,8 @@ def telling(account: Account, tag: str | None) -> Tell:
 
     def tell(step: str, status: str, comment: str) -> None:
         if tag:
-            said = hiding.scrubbed(comment, account.hidden)
-            account.functions["event.send"](tag, {"step": step, "status": status, "comment": said})
+            comment = account.redactor.scrubbed(comment)
+            account.functions["event.send"](tag, {"step": step, "status": status, "comment": comment})
 
     return tell
 
@@ -44,13 +43,13 @@ def answered(account: Account, work: Callable[[], Answer], reveal: bool = False)
     try:
         answer = work()
     except EstateError as err:
-        raise EstateError(hiding.scrubbed(str(err), account.hidden)) from None
+        raise EstateError(account.redactor.scrubbed(str(err))) from None
     except OSError as err:
         raise EstateError(explained(err)) from None
     answer["warnings"] = list(dict.fromkeys([*account.warnings, *answer.get("warnings", ())]))
     # A password that is also a word, such as "apply" or a step's name, must not garble what programs read.
     kept: Answer = {key: answer[key] for key in ("status", "prefix") if key in answer}
-    return answer if reveal else {**hiding.scrubbed(answer, account.hidden), **kept}
+    return answer if reveal else {**account.redactor.scrubbed(answer), **kept}
 
 
 def as_outcome(answer: Answer) -> Outcome:

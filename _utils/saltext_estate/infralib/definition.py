@@ -92,7 +92,7 @@ def _checked(
 def from_file(
     sources: Sources, path: str, prefix: str | None, findings: Findings, resolve: secrets.Resolver
 ) -> Definition | None:
-    raw = goyaml.parse(sources.text(path), path)
+    raw = goyaml.parse_config(sources.text(path), path)
     root = path.rpartition("/")[0] + "/"
     given = _beside(sources, root)
     config = _checked(raw, given, prefix, f"{path}: ", findings, resolve)
@@ -127,6 +127,6 @@ def from_bucket(
     cloud: Cloud, prefix: str, findings: Findings, resolve: secrets.Resolver
 ) -> Definition | None:
     given, name = stored_files(cloud), f"{cloud.bucket}/{layout.CONFIG}"
-    raw = goyaml.parse(files.decode(given.pop(layout.CONFIG), name), name)
+    raw = goyaml.parse_config(files.decode(given.pop(layout.CONFIG), name), name)
     config = _checked(raw, given, prefix, f"{name}: ", findings, resolve)
     return Definition(config, raw, given, is_stored=True) if config else None

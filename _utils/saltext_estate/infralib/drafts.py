@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from ..core import diff, files
+from ..core import files
 from ..core.errors import InputError
 from . import goyaml, layout
-from .schema import Config, Module, Provider, Step
+from .schema import Config, Module, Part, Provider, Step
+
+M = TypeVar("M", bound=Part)
 
 TAGGED = (".tf", ".hcl", ".yaml", ".yml")  # other included files are copied as they are
 
@@ -70,23 +72,19 @@ def _texts(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 def own_inputs(step: Step, module: Module, given: Mapping[str, bytes]) -> dict[str, Any]:
     if module.inputs is not None or (path := layout.inputs(step.name, module.name)) not in given:
         return module.inputs or {}
-    return dict(goyaml.plain(goyaml.parse(files.decode(given[path], path), path)))
+    try:
+        return goyaml.exact(goyaml.parse_config(files.decode(given[path], path), path))
+    except ValueError as err:
+        raise InputError(str(err)) from None
 
 
-def _provider(top: Provider, own: Provider) -> Provider:
-    """Each list and map of a step replaces that of the config."""
-    base, over = top.model_dump(), own.model_dump()
-    for path in ("inputs", "aws.endpoints", "aws.default_tags.tags"):
-        *parents, key = path.split(".")
-        above, below = base, over
-        for parent in parents:
-            above, below = above[parent], below[parent]
-        above[key] = below.pop(key) or above[key]
-
-    def given(value: Any) -> Any:
-        return {key: given(item) for key, item in value.items() if item} if isinstance(value, dict) else value
-
-    return Provider.model_validate(diff.merged(base, given(over)))
+def _overridden(base: M, override: M) -> M:
+    """Return ``base`` with each list and map that ``override`` gives, even an empty one, replaced whole."""
+    updates = {}
+    for name in override.model_fields_set:
+        value = getattr(override, name)
+        updates[name] = _overridden(getattr(base, name), value) if isinstance(value, Part) else value
+    return base.model_copy(update=updates)
 
 
 def of(config: Config, step: Step, given: Mapping[str, bytes]) -> Draft:
@@ -100,4 +98,4 @@ def of(config: Config, step: Step, given: Mapping[str, bytes]) -> Draft:
         if path in reserved or path.startswith((".terraform/", layout.CERTIFICATES)):
             raise InputError(f"{folder}{path}: this name is reserved. Rename the file.")
     inputs = {module.name: own_inputs(step, module, given) for module in step.modules}
-    return Draft(step, _provider(config.provider, step.provider), inputs, includes)
+    return Draft(step, _overridden(config.provider, step.provider), inputs, includes)

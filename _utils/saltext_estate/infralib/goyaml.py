@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
+from decimal import Decimal
 from typing import Any
 
 import yaml
 
-from ..core import documents
+from ..core import diff, documents
 from ..core.errors import InputError
 
 _TAG = "tag:yaml.org,2002:"
@@ -18,20 +20,30 @@ _PLAIN = {
     "float": r"[-+]?(\.\d+|\d[\d_]*(\.[\d_]*)?)([eE][-+]?\d+)?",
     "merge": r"<<",
 }
+_SHORTEST_NUMBER = re.compile(r"0|-?[1-9]\d*|-?(0|[1-9]\d*)\.\d*[1-9]")
+_COMMENT_AS_VALUE = re.compile(r"[ \t]+#[^\s#]")
+_DEFAULT_TAGS = ["provider", "aws", "default_tags", "tags"]
 
 
 class Whole(int):
-    """With the ``text`` that was typed, for a key that wants text."""
+    """With the ``text`` that was typed, for a key that wants text, and its ``place``: file and line."""
 
     text: str
+    place: str
 
 
 class Fraction(float):
     text: str
+    place: str
 
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: Any = {}  # noqa: RUF012
+
+    def __init__(self, text: str, name: str) -> None:
+        super().__init__(text)
+        self._text = text
+        self._file = name
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         self.flatten_mapping(node)
@@ -45,7 +57,36 @@ class _Loader(yaml.SafeLoader):
         else:
             number = Whole(digits, 8 if re.fullmatch(r"[-+]?0\d+", digits) else 0)
         number.text = node.value
+        number.place = f"{self._file}, line {node.start_mark.line + 1}"
         return number
+
+
+class _ConfigLoader(_Loader):
+    """For the user's own files: refuses a value that YAML would take for syntax and drop."""
+
+    def __init__(self, text: str, name: str) -> None:
+        super().__init__(text, name)
+        self._keys: list[Any] = []
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if isinstance(event, yaml.ScalarEvent) and self._is_dropped(event):
+            problem = "YAML drops a value that starts with !, & or #. Quote it"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
+        self._keys.append(getattr(index, "value", None))
+        node = super().compose_node(parent, index)
+        self._keys.pop()
+        is_cloud_tag = self._keys[-4:] == _DEFAULT_TAGS and "inputs" not in self._keys
+        if is_cloud_tag and node and node.tag == f"{_TAG}bool":
+            return yaml.ScalarNode(f"{_TAG}str", node.value, node.start_mark, node.end_mark)
+        return node
+
+    def _is_dropped(self, event: Any) -> bool:
+        if event.tag == "!":
+            return True
+        if event.value or event.style:
+            return False
+        return bool(event.anchor or _COMMENT_AS_VALUE.match(self._text, event.end_mark.index))
 
 
 class _Dumper(yaml.SafeDumper):
@@ -55,9 +96,8 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        looks_typed = text in "yYnN" or any(re.fullmatch(pattern, text) for pattern in _PLAIN.values())
         return self.represent_scalar(
-            f"{_TAG}str", text, "|" if "\n" in text else "'" if looks_typed else None
+            f"{_TAG}str", text, "|" if "\n" in text else "'" if _looks_typed(text) else None
         )
 
     def represent_typed(self, number: Whole | Fraction) -> yaml.ScalarNode:
@@ -73,6 +113,27 @@ for _kind in ("binary", "set", "timestamp", "omap", "pairs"):
 _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(Whole, _Dumper.represent_typed)
 _Dumper.add_representer(Fraction, _Dumper.represent_typed)
+
+
+def _looks_typed(text: str) -> bool:
+    """Return whether Go would read this as other than text. In a number it ignores case and underscores."""
+    digits = text.replace("_", "").lower()
+    is_number = any(re.fullmatch(_PLAIN[kind], digits) for kind in ("int", "float"))
+    return is_number or text in "yYnN" or any(re.fullmatch(pattern, text) for pattern in _PLAIN.values())
+
+
+def is_exact_number(text: str) -> bool:
+    """Return whether ``text`` is a number that Terraform and Helm would write back as the same text."""
+    if not _SHORTEST_NUMBER.fullmatch(text):
+        return False
+    return "." not in text or Decimal(repr(float(text))) == Decimal(text)
+
+
+def needs_quotes(text: str) -> bool:
+    """Return whether some reader of YAML would alter ``text`` if it stood without quotes."""
+    if text in ("", "true", "false") or is_exact_number(text):
+        return False
+    return not re.fullmatch(r"\w[\w./-]*", text) or dump(text).startswith(("'", '"'))
 
 
 def _fault(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
@@ -94,12 +155,12 @@ def _check_keys(node: yaml.Node) -> None:
             _check_keys(value)
 
 
-def parse_all(text: str, name: str) -> list[Any]:
+def parse_all(text: str, name: str, loader_class: type[_Loader] = _Loader) -> list[Any]:
     """Errors name the line, and quote no value."""
     found = []
     try:
         documents.screen(text, name)
-        loader = _Loader(text)
+        loader = loader_class(text, name)
         while loader.check_node():
             node = loader.get_node()
             assert node is not None
@@ -113,16 +174,41 @@ def parse_all(text: str, name: str) -> list[Any]:
     return [document for document in found if document is not None]
 
 
-def parse(text: str, name: str) -> dict[str, Any]:
+def parse(text: str, name: str, loader_class: type[_Loader] = _Loader) -> dict[str, Any]:
     """A file that holds one mapping, or nothing."""
-    found = parse_all(text, name) or [{}]
+    found = parse_all(text, name, loader_class) or [{}]
     if len(found) > 1 or not isinstance(found[0], dict):
         raise InputError(f"{name}: need one mapping of keys to values.")
     return found[0]
 
 
+def parse_config(text: str, name: str) -> dict[str, Any]:
+    """Parse a config or an inputs file. Unlike a module's released files, the user can correct these."""
+    return parse(text, name, _ConfigLoader)
+
+
 def dump(data: Any, sort: bool = False) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=sort, allow_unicode=True, width=2**30)
+
+
+def exact(inputs: dict[Any, Any]) -> dict[str, Any]:
+    """Return ``plain(inputs)``. Raises ``ValueError`` for a number that would not arrive as typed."""
+    errors = []
+    for path, value in diff.leaves(inputs):
+        if isinstance(value, Whole | Fraction):
+            place = f"{value.place}: "
+            is_altered = not is_exact_number(value.text)
+        else:  # from pillar, where 2.0 is still itself, but will reach a module as 2
+            place = ""
+            is_altered = isinstance(value, float) and math.isfinite(value) and value.is_integer()
+        if is_altered:
+            errors.append(
+                f"{place}{path} would be read as a number, and lose digits or its notation. "
+                "Quote it, or write the number in its shortest decimal form."
+            )
+    if errors:
+        raise ValueError("\n".join(errors))
+    return dict(plain(inputs))
 
 
 def plain(value: Any) -> Any:

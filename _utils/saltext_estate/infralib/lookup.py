@@ -13,7 +13,7 @@ from . import drafts, layout, mirror, tags, values
 from .clouds import Cloud
 from .definition import Definition
 from .directory import Target
-from .executors import Outputs
+from .executors import Origin, Outputs
 from .schema import Module, Step
 from .tags import Reference, Tag
 from .values import Resolver, Value
@@ -62,6 +62,7 @@ class Lookup:
     declares: Callable[[Target, str], bool]  # whether a module has an output, as far as is known
     for_show: bool = False  # secrets are masked, and what is not there yet stays a tag
     secrets: set[str] = field(default_factory=set)  # those that have been used
+    origins: set[Origin] = field(default_factory=set)  # of those
     unresolved: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -92,7 +93,8 @@ class Lookup:
         if kind == "output-custom":
             if not (found := self._parameter(parts[0])):
                 raise Missing(f"there is no parameter {parts[0]}.")
-            return self._guarded(values.of_parameter(found, reference.subscript), found.is_secret)
+            value = values.of_parameter(found, reference.subscript)
+            return self._guarded(value, found.is_secret, Origin("", parts[0]))
         if kind == "agent":
             place = self.cloud.account if parts[0] == "accountId" else self.cloud.region
             return Value(self.version_of(target) if target else place)
@@ -112,28 +114,31 @@ class Lookup:
             is_absent = reference.is_optional and not self.declares(target, key)
             return Value("") if is_absent else values.of_sibling(module.name, key, reference.subscript)
         known = self.store.get(step.name)
-        if output := known.get(f"{module.name}__{key.replace('/', '_')}") or known.get("*"):
+        name = f"{module.name}__{key.replace('/', '_')}"
+        if output := known.get(name) or known.get("*"):
             if "value" not in output:
                 raise NotKnownYet(step.name)
-            return self._guarded(
-                values.of_output(output["value"], reference.subscript), bool(output.get("sensitive"))
-            )
+            value = values.of_output(output["value"], reference.subscript)
+            return self._guarded(value, bool(output.get("sensitive")), Origin(step.name, name))
         own = drafts.own_inputs(step, module, self.definition.files).get("prefix")
         prefix = (
             values.joined(str(own), self.resolver(module))
             if own
             else f"{self.definition.prefix}-{step.name}-{module.name}"
         )
-        if found := self._parameter(layout.parameter(prefix, key)):
-            return self._guarded(values.of_parameter(found, reference.subscript), found.is_secret)
+        parameter = layout.parameter(prefix, key)
+        if found := self._parameter(parameter):
+            value = values.of_parameter(found, reference.subscript)
+            return self._guarded(value, found.is_secret, Origin("", parameter))
         if reference.is_optional:
             return Value("")
         raise Missing(
             f"module {module.name} of step {step.name} has no output {key}, or has not been applied."
         )
 
-    def _guarded(self, value: Value, is_secret: bool) -> Value:
+    def _guarded(self, value: Value, is_secret: bool, origin: Origin) -> Value:
         if not (is_secret and value.text):
             return value
         self.secrets.add(value.text)
+        self.origins.add(origin)
         return Value(secrets.MASK, "data") if self.for_show else value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,12 +13,12 @@ from typing import NamedTuple
 from ..core import digests
 from ..core.errors import InputError
 from ..core.findings import Findings
-from . import builds, checks, drafts, git, hiding, layout, tags, versions
+from . import builds, checks, drafts, git, layout, secret_inputs, secret_values, tags, versions
 from .account import Account
 from .catalog import Catalog, Pick
 from .directory import Target
 from .drafts import Draft
-from .executors import Chart, Job
+from .executors import Chart, Job, Secrets
 from .lookup import Lookup, Store
 from .order import Needs
 from .render import argocd, terraform
@@ -164,24 +164,33 @@ class Pass:
             in_cloud = self.account.is_in_cloud
             build = builds.of(self.account, renderer, cluster, namespace, destroy) if in_cloud else None
         finally:
-            self.account.hidden |= hiding.forms(renderer.lookup.secrets)
+            self.account.redactor.add(*secret_values.parts(renderer.lookup.secrets))
         self.account.warnings += renderer.warnings
         files |= self._logins(staged) if step.is_apps else {}
         charts = {one.name: _chart(one, step, staged.picks[one.name]) for one in step.modules if step.is_apps}
-        has_secrets = bool(renderer.lookup.secrets)
         return Job(
             renderer.name,
             step.is_apps,
             files,
             dry,
             destroy,
-            has_secrets,
+            self._secrets(renderer.lookup, files),
             self._git(staged),
             cluster or None,
             namespace,
             charts,
             build,
         )
+
+    def _secrets(self, lookup: Lookup, files: Collection[str]) -> Secrets:
+        """Return the job's secrets, with those of the last apply, which the state and errors may quote."""
+        account = self.account
+        applied = secret_inputs.read(account.cloud, lookup.step.name)
+        earlier = applied.secrets(account.cloud, self.store) if applied else set()
+        account.redactor.add(*secret_values.parts(earlier))
+        in_state = applied is None or not applied.files.isdisjoint(files)
+        texts = frozenset(lookup.secrets | earlier)
+        return Secrets(frozenset(lookup.origins), texts, in_state, account.redactor)
 
     def _logins(self, staged: Staged) -> dict[str, bytes]:
         found = {}

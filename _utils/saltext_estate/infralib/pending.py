@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timezone
@@ -10,7 +9,7 @@ from typing import Any
 
 from ..core import digests
 from ..core.errors import EstateError, InputError
-from . import layout
+from . import layout, records
 from .approval import Command
 from .clouds import Cloud
 from .clouds.pipelines import Build, Phase
@@ -60,26 +59,9 @@ class Pending:
         return {key: getattr(self, key) for key in keys}
 
 
-def _read(cloud: Cloud, key: str) -> dict[str, Any] | None:
-    if not (stored := cloud.get(key)):
-        return None
-    try:
-        content = dict(json.loads(stored.data))
-        is_later = content.pop("version") > _VERSION
-    except (ValueError, LookupError, TypeError):
-        raise EstateError(f"{cloud.bucket}/{key} is damaged. Delete it.") from None
-    if is_later:
-        raise EstateError(f"{cloud.bucket}/{key} was written by a later saltext-estate. Upgrade this minion.")
-    return content
-
-
-def _write(cloud: Cloud, key: str, content: Mapping[str, Any]) -> None:
-    cloud.put(key, json.dumps({"version": _VERSION, **content}, indent=1).encode())
-
-
 def listed(cloud: Cloud) -> dict[str, Pending]:
     keys = [key for key in cloud.listing(_PENDING) if "/" not in key.removeprefix(_PENDING)]
-    found = [Pending(**content) for key in keys if (content := _read(cloud, key))]
+    found = [Pending(**content) for key in keys if (content := records.read(cloud, key, _VERSION))]
     return {one.id: one for one in found}
 
 
@@ -98,7 +80,7 @@ def store(cloud: Cloud, one: Pending, saved: Mapping[str, bytes]) -> None:
     """The entry comes last, so that it never lacks its files."""
     for name, data in saved.items():
         cloud.put(f"{_PENDING}{one.id}/{name}", data)
-    _write(cloud, f"{_PENDING}{one.id}.json", asdict(one))
+    records.write(cloud, f"{_PENDING}{one.id}.json", _VERSION, asdict(one))
 
 
 def saved(cloud: Cloud, one: Pending) -> dict[str, bytes]:
@@ -122,7 +104,7 @@ def drop(cloud: Cloud, matches: Callable[[Pending], bool]) -> None:
 def record(cloud: Cloud, one: Pending, decision: str, who: Mapping[str, str | None]) -> None:
     now = _now()
     entry = {"id": one.id, "decision": decision, "at": now, **who, **one.shown()}
-    _write(cloud, f"{_DECIDED}{now.replace(':', '')}-{one.id}.json", entry)
+    records.write(cloud, f"{_DECIDED}{now.replace(':', '')}-{one.id}.json", _VERSION, entry)
 
 
 def approve(cloud: Cloud, one: Pending, who: Mapping[str, str | None]) -> None:
@@ -133,5 +115,7 @@ def approve(cloud: Cloud, one: Pending, who: Mapping[str, str | None]) -> None:
 
 def decisions(cloud: Cloud, most: int) -> list[dict[str, Any]]:
     """The newest first."""
-    found = [_read(cloud, key) for key in sorted(cloud.listing(_DECIDED), reverse=True)[:most]]
+    found = [
+        records.read(cloud, key, _VERSION) for key in sorted(cloud.listing(_DECIDED), reverse=True)[:most]
+    ]
     return [{key: value for key, value in one.items() if key != "changes"} for one in found if one]

@@ -23,6 +23,7 @@ class Entry(NamedTuple):
     key: str  # its place
     settings: Settings
     inline: dict[str, Any]  # the keys of the agent's config, but for the prefix
+    sdb_variables: set[str]  # the names in ``env`` whose values come from sdb
 
 
 def applies(pillar: Pillar) -> bool:
@@ -31,7 +32,7 @@ def applies(pillar: Pillar) -> bool:
 
 def names(pillar: Pillar) -> list[str | None]:
     """Of the accounts. The only one has none."""
-    if KEY not in whole(pillar):
+    if KEY not in whole(pillar, KEY):
         raise InputError(f"This minion's pillar has no {KEY}.")
     given = config.plain(pillar[KEY])
     if not isinstance(given, dict):
@@ -73,7 +74,8 @@ def read(pillar: Pillar, name: str | None, findings: Findings, resolve: secrets.
         )
     if not (settings.config or settings.prefix):
         findings.error(f"pillar {key}", "need a prefix, or a config that has one.")
-    return Entry(key, settings, inline)
+    sdb_variables = {name for name, value in options.get("env", {}).items() if secrets.is_reference(value)}
+    return Entry(key, settings, inline, sdb_variables)
 
 
 def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> None:

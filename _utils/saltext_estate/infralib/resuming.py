@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from ..core.errors import EstateError
-from . import pending
+from . import pending, secret_inputs, secret_values
 from .executors import pipeline, tfstate
 from .lookup import NotKnownYet
 from .passes import Pass
@@ -28,12 +28,16 @@ def finish(stepper: Stepper, now: Pass, step: Step, one: Pending) -> Result:
         return Result("would change", f"{one.summary}; approved, and to be finished", one.changes)
     if one.reason:
         pending.approve(cloud, one, {"by": "the cloud's console"})
-    with suppress(EstateError, NotKnownYet):  # rendering teaches the secrets that its errors may quote
-        now.job(now.stage(step, one.versions), dry=True)
+    applied = secret_inputs.read(cloud, step.name)
+    secrets = applied.secrets(cloud, stepper.store) if applied else set()
+    with suppress(EstateError, NotKnownYet):  # an earlier release has left no record
+        secrets |= now.job(now.stage(step, one.versions), dry=True).secrets.texts
+    stepper.account.redactor.add(*secret_values.parts(secrets))  # its errors may quote them
+    previous = stepper.store.get(step.name)
     _note(stepper, now, step, one, is_done=False)
     outputs = pipeline.finish(cloud, one.build, str(one.execution))
-    stepper.store.put(step.name, outputs, dry=True)  # the job has stored them
     lease.confirm()
+    stepper.store.put(step.name, secret_values.marked(outputs, secrets, previous), dry=False)
     _note(stepper, now, step, one, is_done=True)
     pending.drop(cloud, lambda old: old.id == one.id)
     return Result("applied", one.summary, one.changes)

@@ -20,23 +20,19 @@ def _typed(value: object) -> object:
     return getattr(value, "text", value)
 
 
-def _tag_value(value: object) -> object:
-    return str(value).lower() if isinstance(value, bool) else value
-
-
 def _shaped(pattern: str, need: str) -> BeforeValidator:
     return BeforeValidator(lambda value: config.matching(pattern, need)(_typed(value)))
 
 
 def _ids(value: object) -> object:
-    return ",".join(map(config.text, value)) if isinstance(value, list) else value
+    return ",".join(config.text(_typed(item)) for item in value) if isinstance(value, list) else value
 
 
 Text = Annotated[str, BeforeValidator(lambda value: config.text(_typed(value)))]
 Texts = Annotated[list[Text], BeforeValidator(config.listed)]
 Secret = Annotated[config.Secret, BeforeValidator(_typed)]
 Ids = Annotated[Text, BeforeValidator(_ids)]
-Inputs = Annotated[dict[Any, Any], AfterValidator(goyaml.plain)]
+Inputs = Annotated[dict[Any, Any], AfterValidator(goyaml.exact)]
 Name = Annotated[str, _shaped(r"[A-Za-z0-9_][A-Za-z0-9_-]*", "letters, digits, - and _")]
 Line = Annotated[str, _shaped(r"[^\x00-\x1f-][^\x00-\x1f]*", "one line that does not start with -")]
 Prefix = Annotated[str, _shaped(r"[A-Za-z0-9][A-Za-z0-9-]*", "letters, digits and -")]
@@ -124,7 +120,7 @@ class IgnoreTags(Part):
 class DefaultTags(Part):
     """Tags for every resource."""
 
-    tags: dict[Text, Annotated[Text, BeforeValidator(_tag_value)]] = {}
+    tags: dict[Text, Text] = {}
     """Merged over the source's."""
 
 

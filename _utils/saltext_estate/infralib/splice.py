@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from . import hcl, tags
+from . import goyaml, hcl, tags
 from .values import Resolver, Value
 
 _TOKEN = re.compile(r'\\.|[$%]{2}\{|[$%]\{|<<-?([A-Za-z_][\w-]*)\n|/\*|\*/|//|[{}"#\n]', re.DOTALL)
@@ -58,6 +58,9 @@ def _as_code(value: Value) -> str:
         items = json.loads(f"[{value.text}]", parse_float=Decimal, parse_constant=_no_constant)
     except (ValueError, RecursionError):
         return hcl.quoted(value.text)
+    is_number = len(items) == 1 and type(items[0]) in (int, Decimal)
+    if value.kind == "data" and is_number and not goyaml.is_exact_number(value.text.strip()):
+        return hcl.quoted(value.text)  # 1.30, or a commit such as 12e4567
     return ", ".join(map(hcl.literal, items))
 
 
@@ -168,9 +171,7 @@ def into_yaml(text: str, resolve: Resolver) -> str:
         in_brackets = marked[:start].rstrip().endswith(("[", ","))
         if whole and whole.kind == "items":
             new = new if in_brackets else f"[{new}]"
-        elif not (whole and whole.kind == "json") and not (
-            scalar.plain and re.fullmatch(r"(\w[\w./-]*)?", new)
-        ):
+        elif not (whole and whole.kind == "json") and (not scalar.plain or goyaml.needs_quotes(new)):
             new = re.sub(r"[\x7f-\x9f\u2028\u2029]", _escape, json.dumps(new, ensure_ascii=False))
         done += [marks.sub(lambda mark: found[mark[0]].text, marked[at:start]), new]
         if scalar.style in ("|", ">"):

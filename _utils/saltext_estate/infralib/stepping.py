@@ -10,7 +10,7 @@ from typing import Any
 from ..core.edits import Edits
 from ..core.errors import EstateError, InputError, explained
 from ..core.results import change
-from . import approval, hiding, layout, mirror, pending, versions
+from . import approval, layout, mirror, pending, secret_inputs, secret_values, versions
 from .account import Account
 from .approval import Command
 from .executors import Executor, Job, Outgrown, Outputs, Plan, Session, pipeline, tofu
@@ -19,6 +19,7 @@ from .lookup import NotKnownYet, Store
 from .passes import Pass, Staged
 from .pending import Pending
 from .report import FILES_ONLY, Result
+from .schema import Step
 from .state import State
 
 
@@ -90,9 +91,9 @@ class Stepper:
     def _moves(self, staged: Staged) -> dict[str, Any]:
         applied = self.state.applied(staged.step.name)
         return {
-            f"module {name}": change(applied.get(name), version)
-            for name, version in staged.versions.items()
-            if applied.get(name) != version
+            f"module {name}": change(applied.get(name), staged.versions.get(name))
+            for name in {**staged.versions, **applied}
+            if applied.get(name) != staged.versions.get(name)
         }
 
     def _unfinished(self, staged: Staged) -> str | None:
@@ -128,9 +129,17 @@ class Stepper:
         return result
 
     def _decide(self, now: Pass, staged: Staged, command: Command, job: Job, session: Session) -> Result:
-        step, plan, cloud = staged.step, session.plan(), self.account.cloud
+        step, cloud = staged.step, self.account.cloud
+        previous = self.store.get(step.name)
+        plan = session.plan()
         summary = (str(plan.counts) or "no resource changes") if plan.is_real else FILES_ONLY
         changes = self._moves(staged) | dict(plan.changes)
+        if step.is_apps:
+            self.account.warnings += [
+                f"step {step.name}: module {name} has left the config. Its Application is still there."
+                for name in self.state.applied(step.name)
+                if name not in staged.versions
+            ]
         if approval.rejects(step, command):
             if plan.execution:
                 cloud.pipelines.abandon(job.name, plan.execution)
@@ -138,7 +147,9 @@ class Stepper:
             return Result("failed", f"{summary}; rejected by {rule}.", planned=changes)
         reason = self._why_manual(staged, command, plan)
         if self.dry:
-            self.store.put(step.name, plan.outputs, dry=True)
+            self.store.put(
+                step.name, secret_values.marked(plan.outputs, job.secrets.texts, previous), dry=True
+            )
             self._note(staged, is_done=True)
             comment = f"{summary}; would need approval, by {reason}" if reason else summary
             return (
@@ -148,10 +159,12 @@ class Stepper:
             )
         if not plan.changes:
             self._store_files(job)  # the last run may have been killed just after its apply
-            self._store_outputs(staged, plan.outputs)
+            self._record_applied(step, job, plan.outputs, previous)
             self._note(staged, is_done=True)
             pending.drop(cloud, lambda one: (one.step, one.command) == (step.name, command))
             return Result("unchanged", "", changes)
+        if plan.execution:  # the cloud's console can approve it without us
+            secret_inputs.add(cloud, step.name, job.files, job.secrets.origins)
         if reason or plan.execution:
             one = Pending(
                 step=step.name,
@@ -163,7 +176,7 @@ class Stepper:
                 digest=plan.digest,
                 summary=summary,
                 reason=reason,
-                changes=hiding.scrubbed(changes, self.account.hidden),
+                changes=self.account.redactor.scrubbed(changes),
                 saved=list(plan.saved),
                 name=job.name,
                 is_apps=job.is_apps,
@@ -193,15 +206,19 @@ class Stepper:
     def _store_files(self, job: Job) -> None:
         mirror.step(self.account.cloud, job.name, job.files, Edits(test=False))
 
-    def _store_outputs(self, staged: Staged, outputs: Outputs) -> None:
-        if not staged.step.is_apps:
-            self.store.put(staged.step.name, outputs, dry=False)
+    def _record_applied(self, step: Step, job: Job, outputs: Outputs, previous: Outputs) -> None:
+        """Store the outputs of a job that is applied in full, and which secrets it had."""
+        if not step.is_apps:
+            self.store.put(step.name, secret_values.marked(outputs, job.secrets.texts, previous), dry=False)
+        secret_inputs.replace(self.account.cloud, step.name, job.files, job.secrets.origins)
 
     def _apply(self, staged: Staged, job: Job, session: Session, saved: Mapping[str, bytes]) -> None:
         self._note(staged, is_done=False)
+        secret_inputs.add(self.account.cloud, staged.step.name, job.files, job.secrets.origins)
+        previous = self.store.get(staged.step.name)
         with ThreadPoolExecutor(1) as aside:
             storing = aside.submit(self._store_files, job)
-            self._store_outputs(staged, session.apply(saved))
+            self._record_applied(staged.step, job, session.apply(saved), previous)
             storing.result()
         self._note(staged, is_done=True, ran=True)
         pending.drop(self.account.cloud, lambda one: one.step == staged.step.name)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from ..core import secrets
+from ..core import diff, redaction
 from ..core.errors import InputError
 from ..core.findings import Findings
 from ..core.sources import SALT, Sources
-from . import definition, lock, pending
+from . import definition, drafts, lock, pending, secret_inputs, secret_values, tags
 from .account import Account
 from .engine import Engine
+from .executors import Origin
 from .lookup import Store
 from .schema import Module, Step
 
@@ -45,14 +46,27 @@ def validate(account: Account, path: str | None) -> dict[str, Any]:
     }
 
 
+def _typed_secrets(draft: drafts.Draft) -> list[str]:
+    """Return the texts that are typed into inputs with secret names."""
+    return [
+        value
+        for path, value in diff.leaves([*draft.inputs.values(), draft.provider.inputs])
+        if isinstance(value, str)
+        and redaction.is_secret_name(path.rpartition(".")[2])
+        and not ("{{" in value or value.startswith("module.") or value in ("true", "false"))
+    ]
+
+
 def render(account: Account, names: Collection[str]) -> dict[str, Any]:
     engine, found = Engine(account, dry=True), {}
     for step in account.definition.chosen(names):
-        files, unresolved = engine.at(0).shown(engine.at(0).stage(step))
+        staged = engine.at(0).stage(step)
+        files, unresolved = engine.at(0).shown(staged)
         texts = {
             path: f"({len(data)} bytes)" if b"\0" in data else data.decode(errors="replace")
             for path, data in files.items()
         }
+        texts = redaction.Redactor(secret_values.parts(_typed_secrets(staged.draft))).scrubbed(texts)
         found[step.name] = {"files": texts, "unresolved": sorted(unresolved)}
     return {"steps": found}
 
@@ -92,15 +106,38 @@ def status(account: Account) -> dict[str, Any]:
     }
 
 
+def _input_secrets(account: Account, store: Store, step: Step) -> set[str]:
+    """Return the secrets that a step may have read. A pipeline or the agent stores no marks."""
+    definition = account.definition
+    applied = secret_inputs.read(account.cloud, step.name)
+    if applied:
+        return applied.secrets(account.cloud, store)
+    origins = {
+        Origin(other.name, name)
+        for other in definition.config.steps
+        for name, output in store.get(other.name).items()
+        if output.get("sensitive") and other.name != step.name
+    }
+    for _, _, text in drafts.of(definition.config, step, definition.files).texts():
+        references = [reference for tag in tags.within(text) for reference in tag.alternatives]
+        origins |= {Origin("", ref.parts[0]) for ref in references if ref.kind == "output-custom"}
+    return secret_inputs.SecretInputs(origins=frozenset(origins)).secrets(account.cloud, store)
+
+
 def outputs(account: Account, names: Collection[str], reveal: bool) -> dict[str, Any]:
-    store, found = Store(account.cloud, account.prefix), {}
+    store = Store(account.cloud, account.prefix)
+    found: dict[str, dict[str, Any]] = {}
     for step in account.definition.chosen(names):
-        found[step.name] = {
-            name.replace("__", ".", 1): secrets.MASK
-            if one.get("sensitive") and not reveal
-            else one.get("value")
-            for name, one in store.get(step.name).items()
-        }
+        stored = store.get(step.name)
+        if stored and not reveal:
+            stored = secret_values.marked(stored, _input_secrets(account, store, step), {})
+        found[step.name] = {}
+        for name, output in stored.items():
+            value = output.get("value")
+            if not reveal:
+                key = name.split("__", 1)[-1]
+                value = redaction.MASK if output.get("sensitive") else account.redactor.data(value, key)
+            found[step.name][name.replace("__", ".", 1)] = value
     return {"steps": found}
 
 

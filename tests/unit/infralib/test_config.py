@@ -5,7 +5,7 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.findings import Findings
 from saltext_estate.core.sources import Sources
 from saltext_estate.estate.validate import validate
-from saltext_estate.infralib import definition, goyaml, versions
+from saltext_estate.infralib import definition, drafts, goyaml, versions
 
 GOOD = """\
 prefix: dev
@@ -44,7 +44,7 @@ def test_a_file_reads_as_the_agent_reads_it(load, encode):
         default_module: yes
         inputs: &shared
           words: [yes, no, on, off, y, 12:30, 2026-01-05, "5"]
-          typed: [true, 1.10, 1e3, 0600, 0x1f, 1_000, ~]
+          typed: [true, 1.1, -0.25, 0, 600, 0.00001, "1.10", ~]
           raw: |
             []
       - name: other-{{ .config.prefix }}
@@ -62,14 +62,73 @@ def test_a_file_reads_as_the_agent_reads_it(load, encode):
     )
     assert main.inputs == {
         "words": ["yes", "no", "on", "off", "y", "12:30", "2026-01-05", "5"],
-        "typed": [True, 1.1, 1000.0, 384, 31, 1000, None],
+        "typed": [True, 1.1, -0.25, 0, 600, 0.00001, "1.10", None],
         "raw": "[]\n",
     }
     assert other.inputs == {**main.inputs, "raw": "own"}
 
 
+ALTERED = ["1.30", "012345678901", "007", "0x1f", "1_000", "1e3", "2.0", "+1", ".5", "0.12345678901234567891"]
+
+
+@pytest.mark.parametrize("typed", ALTERED)
+def test_an_input_that_would_be_altered_is_refused_with_file_and_line(load, typed):
+    inline = load(f"{GOOD}        inputs:\n          a: {{b: [{typed}]}}\n")[1]
+    assert "config.yaml, line 11: a.b[0] would be read as a number" in inline
+    provider = load(f"{GOOD}provider:\n  inputs: {{a: {typed}}}\n")[1]
+    assert "config.yaml, line 11: a would be read as a number" in provider
+    in_file = load(files={"config/net/main.yaml": f"a: 1\nb: {typed}\n"})[1]
+    assert "config/net/main.yaml, line 2: b would be read as a number" in in_file
+    assert load(files={"config/net/main.yaml": f"b: '{typed}'\n"})[1] == ""
+
+
+@pytest.mark.parametrize("typed", ["!", "! x", "&x1", "#ff0000"])
+def test_a_value_that_yaml_would_drop_is_refused(load, typed):
+    with pytest.raises(InputError, match=r"config.yaml, line 11: .*Quote it"):
+        load(f"{GOOD}        inputs:\n          a: {typed}\n")
+    assert "main.yaml, line 1: " in load(files={"config/net/main.yaml": f"a: {typed}\n"})[1]
+    assert load(files={"config/net/main.yaml": "a: # switched off\nb: #list\n  - 1 #one\n"})[1] == ""
+
+
+def test_ids_in_a_list_are_used_as_typed(load):
+    config, _, _ = load(GOOD + "    vpc: {subnet_ids: [007, 1.10]}\n")
+    assert config.steps[0].vpc.subnet_ids == "007,1.10"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_an_inputs_file_reads_the_same_however_it_is_saved(load, encoding):
+    files = {"config/net/main.yaml": "site: Zürich\r\ncode: |\r\n  []\r\n".encode(encoding)}
+    config, errors, _ = load(files=files)
+    inputs = drafts.of(config, config.steps[0], files).inputs
+    assert (errors, inputs) == ("", {"main": {"site": "Zürich", "code": "[]\n"}})
+
+
+@pytest.mark.parametrize("name", ["main.yml", "Main.YAML", "main.yaml.txt"])
+def test_an_inputs_file_that_would_not_be_read_is_refused(load, name):
+    assert "reads its inputs from config/net/main.yaml" in load(files={f"config/net/{name}": "a: 1"})[1]
+
+
+def test_a_steps_provider_lists_and_maps_replace_the_configs_whole(load):
+    more = """\
+    provider:
+      inputs: {b: 2}
+      aws: {default_tags: {tags: {}}, ignore_tags: {keys: [own]}}
+      kubernetes: {ignore_labels: []}
+provider:
+  inputs: {a: 1}
+  aws: {default_tags: {tags: {team: x}}, ignore_tags: {keys: [top], key_prefixes: [kept]}}
+  kubernetes: {ignore_labels: [top]}
+"""
+    config, _, _ = load(GOOD + more)
+    provider = drafts.of(config, config.steps[0], {}).provider
+    assert provider.model_dump(exclude_defaults=True) == {
+        "inputs": {"b": 2},
+        "aws": {"ignore_tags": {"keys": ["own"], "key_prefixes": ["kept"]}},
+    }
+
+
 def test_a_dump_reads_back_the_same_in_both_kinds_of_reader():
-    data = goyaml.parse("{a: 1.10, b: ['yes', 'y', '1e3', '0o7', '', '~', 'x\n\n  y '], c: 1e3}", "f")
+    data = goyaml.parse("{a: 1.10, b: ['yes', 'y', '1e3', '0o7', '0X1F', '', '~', 'x\n\n  y '], c: 1e3}", "f")
     again = goyaml.parse(goyaml.dump(data), "f")
     assert (again, again["a"].text, yaml.safe_load(goyaml.dump(data))["b"]) == (data, "1.10", data["b"])
 
@@ -138,7 +197,7 @@ def test_later_features_load_and_are_reported(load):
     more = """\
 enable_opentofu: true
 schedule: {update_cron: "0 4 * * ? *"}
-provider: {aws: {endpoints: {s3: "https://s3.example.org"}, default_tags: {tags: {a: true, b: 1.10}}}}
+provider: {aws: {endpoints: {s3: "https://s3.example.org"}, default_tags: {tags: {a: True, b: 1.10}}}}
 destinations: [{name: a, git: {url: "https://git.example.org/x", key: k, insecure_host_key: true}}]
 notifications: [{name: a, message_types: [failure], slack: {token: t, channel_id: c}}]
 colour: blue
@@ -147,7 +206,7 @@ colour: blue
     assert (errors, config.prefix, config.provider.aws.default_tags.tags) == (
         "",
         "averylongp",
-        {"a": "true", "b": "1.10"},
+        {"a": "True", "b": "1.10"},
     )
     assert all(
         f"{key}: " in warnings for key in ("schedule", "destinations", "notifications", "colour", "prefix")
@@ -177,6 +236,11 @@ def test_included_files_stay_in_their_folder(load, tmp_path):
             {"sources": [{"url": "https://a.example.org/b", "version": 1.1}]},
             "sources:0:version: got the number",
         ),
+        (
+            {"provider": {"inputs": {"a": 2.0}}},
+            "pillar infralib:provider:inputs: a would be read as a number",
+        ),
+        ({"provider": {"aws": {"default_tags": {"tags": {"a": True}}}}}, "tags:a: got a boolean"),
         ({"accounts": {"b": {"region": 5}}}, "pillar infralib:accounts:b:region"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.infralib import approval, order, versions
 from saltext_estate.infralib.catalog import Catalog
-from saltext_estate.infralib.executors import Counts, plans
+from saltext_estate.infralib.executors import Counts, Secrets, plans
 from saltext_estate.infralib.order import Needs
 from saltext_estate.infralib.schema import Config, Step
 
@@ -65,7 +65,7 @@ def resource(*actions, **more):
     ],
 )
 def test_a_plan_is_counted_from_its_json(one, counts, word):
-    plan = plans.read({"format_version": "1.2", "resource_changes": [one]}, False)
+    plan = plans.read({"format_version": "1.2", "resource_changes": [one]}, Secrets())
     assert (plan.counts, plan.changes.get("a.b", {}).get("new")) == (counts, word)
 
 
@@ -75,7 +75,7 @@ def test_a_plan_is_counted_from_its_json(one, counts, word):
 )
 def test_a_plan_that_is_not_understood_is_never_approved(content):
     with pytest.raises(EstateError):
-        plans.read(content, False)
+        plans.read(content, Secrets())
 
 
 def test_a_plan_shows_nothing_sensitive():
@@ -86,7 +86,7 @@ def test_a_plan_shows_nothing_sensitive():
         "after_unknown": {"id": True},
     }
     plan = plans.read(
-        {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, False
+        {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, Secrets()
     )
     assert "secret" not in str(plan.changes)
     assert plan.changes["a.b"]["size"] == {"old": 1, "new": 2}
@@ -100,7 +100,7 @@ def test_a_map_that_is_not_known_yet_is_not_shown_as_emptied():
         "after_unknown": {"map": True},
     }
     plan = plans.read(
-        {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, False
+        {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, Secrets()
     )
     assert {path: one["new"] for path, one in plan.changes["a.b"].items()} == {
         "map": plans.UNKNOWN,

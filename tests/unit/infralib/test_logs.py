@@ -31,5 +31,16 @@ def test_a_plan_is_read_from_its_log(text, counts, is_due):
     assert (log.counts, bool(log.changes)) == (counts, is_due)
 
 
+def test_each_resource_that_goes_is_named():
+    log = Log()
+    log.read(
+        "  # a.b is tainted, so must be replaced\n"
+        " # a.c will no longer be managed by Terraform, but will not be destroyed\n"
+        "  # a.d will be removed from the OpenTofu state but will not be destroyed\n"
+    )
+    words = {address: sides["new"] for address, sides in log.changes.items()}
+    assert words == {"a.b": "replaced", "a.c": "forgotten", "a.d": "forgotten"}
+
+
 def test_a_login_has_the_agents_hash():
     assert Login("foobar", "", "").key == "bf9cf968"

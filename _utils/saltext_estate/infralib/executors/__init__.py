@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from ...core.errors import EstateError
+from ...core.redaction import MASK, Redactor
 from ..clouds.pipelines import Build
 
 Outputs = dict[str, dict[str, Any]]  # as ``terraform output -json`` prints them
@@ -35,6 +36,37 @@ class Chart(NamedTuple):
     files: Callable[[], Mapping[str, bytes]]
 
 
+class Origin(NamedTuple):
+    """Where a secret is kept: in an output of ``step``, or with no step in a parameter."""
+
+    step: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """What a job must not show."""
+
+    origins: frozenset[Origin] = frozenset()  # of its secret inputs
+    texts: frozenset[str] = frozenset()  # of those, and of the ones that the step was last applied with
+    in_state: bool = False  # what the step has made may hold a secret
+    redactor: Redactor = field(default_factory=Redactor)  # the account's
+
+    def masked(self, changes: Mapping[str, Any], *documents: Mapping[str, Any]) -> dict[str, Any]:
+        """
+        Mask old and new values by path, as ``Redactor.changes`` does.
+
+        A module can turn a secret into anything, so a side that one has gone into shows no value at all.
+        """
+        sides = ("old", "new") if self.origins else ("old",) if self.in_state else ()
+        masked = self.redactor.changes(changes, *documents)
+        for pair in masked.values():
+            for side in sides:
+                if pair[side] is not None and not isinstance(pair[side], bool):
+                    pair[side] = MASK
+        return masked
+
+
 @dataclass(frozen=True)
 class Job:
     name: str  # the step's, with the prefix
@@ -42,7 +74,7 @@ class Job:
     files: Mapping[str, bytes]  # by their path in the step's folder
     dry: bool = False  # nothing may be written, to the cloud or to the cluster
     destroy: bool = False
-    has_secrets: bool = False  # some input came from a secret, so no text in the plan may be shown
+    secrets: Secrets = field(default_factory=Secrets)
     git: Mapping[str, str] = field(default_factory=dict)  # variables that let git fetch the modules
     cluster: str | None = None
     namespace: str = "argocd"

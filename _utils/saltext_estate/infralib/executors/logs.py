@@ -23,7 +23,9 @@ _WORDS = {
 _NOTHING = ("No changes. Your infrastructure", "No changes. No objects need")
 _OUTPUTS = "You can apply this plan to save these new output values"
 _RESOURCE = re.compile(
-    r"  # (\S.*?) (?:(?:will|must) be (created|updated|destroyed|replaced|imported)|has (moved))"
+    r"  ?# (\S.*?)(?: is tainted, so(?: it)?)? "
+    r"(?:(?:will|must) be (created|updated|destroyed|replaced|imported)"
+    r"|has (moved)|will no longer be managed|will be removed from the)"
 )
 _MOST_ERRORS = 20
 
@@ -42,7 +44,7 @@ class Log:
                 self.counts = self.counts or Counts()
                 self.changes |= {"outputs": change("present", "updated")} if line.startswith(_OUTPUTS) else {}
             elif found := _RESOURCE.match(line):
-                word = found[2] or found[3]
+                word = found[2] or found[3] or "forgotten"
                 self.changes[found[1]] = change(None if word in ("created", "imported") else "present", word)
             elif line.lstrip("│ ").startswith("Error: ") and len(self.errors) < _MOST_ERRORS:
                 self.errors.append(line.lstrip("│ "))

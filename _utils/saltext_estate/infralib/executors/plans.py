@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ...core import diff, digests
 from ...core.errors import EstateError
+from ...core.redaction import MASK, is_secret_name
 from ...core.results import change
-from ...core.secrets import MASK
-from .. import hiding
-from . import Counts, Outputs, Plan
+from .. import secret_values
+from . import Counts, Outputs, Plan, Secrets
 
 UNKNOWN = "(known after apply)"
 
 _LONGEST = 200
+_SHORTEST_SENSITIVE = 4
 _WORDS = {"create": "created", "delete": "destroyed", "forget": "forgotten"}
 
 
@@ -41,16 +43,18 @@ def _marked(value: Any, marks: Any) -> Iterator[Any]:
 def sensitive(plan: Mapping[str, Any]) -> set[str]:
     """A resource may repeat a sensitive argument in an attribute that is not marked."""
     changes = [one["change"] for one in plan.get("resource_changes") or ()]
-    return hiding.forms(
+    values = [
         value
         for one in (*changes, *(plan.get("output_changes") or {}).values())
         for side in ("before", "after")
         for value in _marked(one.get(side), one.get(f"{side}_sensitive"))
-    )
+    ]
+    texts = [leaf for _, leaf in diff.leaves(values) if isinstance(leaf, str)]
+    return secret_values.parts(text for text in texts if len(text) >= _SHORTEST_SENSITIVE)
 
 
-def _difference(one: Mapping[str, Any], hidden: set[str], mask: bool) -> dict[str, Any]:
-    """What is sensitive on either side is hidden on both."""
+def _difference(one: Mapping[str, Any], secrets: Secrets, name: str = "") -> dict[str, Any]:
+    """What is sensitive on either side is hidden on both. ``name`` is that of an output."""
     after = _with_unknown(one.get("after"), one.get("after_unknown"))
     marks = [
         path
@@ -58,7 +62,9 @@ def _difference(one: Mapping[str, Any], hidden: set[str], mask: bool) -> dict[st
         for path, mark in diff.leaves({"_": one.get(f"{side}_sensitive")})
         if mark is True
     ]
-    found, pairs = {}, diff.differences({"_": one.get("before")}, {"_": after})
+    documents = ({"_": one.get("before")}, {"_": after})
+    found, pairs = {}, diff.differences(*documents)
+    masked = secrets.masked(pairs, *documents)
     unknown = tuple(path + step for path, pair in pairs.items() if pair["new"] == UNKNOWN for step in ".[")
     for path, pair in pairs.items():
         if path.startswith(unknown) or pair == change(None, None):
@@ -66,16 +72,18 @@ def _difference(one: Mapping[str, Any], hidden: set[str], mask: bool) -> dict[st
         mark = next(
             (mark for mark in marks if path == mark or path.startswith((f"{mark}.", f"{mark}["))), None
         )
-        shown = {side: _shown(value, hidden, mask or bool(mark)) for side, value in pair.items()}
-        found[(mark or path)[1:].lstrip(".")] = shown
+        is_secret = bool(mark) or is_secret_name(name)
+        shown = {
+            side: _shown(value, MASK if is_secret else masked[path][side]) for side, value in pair.items()
+        }
+        found[secrets.redactor.scrubbed((mark or path)[1:].lstrip("."))] = shown
     return found
 
 
-def _shown(value: Any, hidden: set[str], mask: bool) -> Any:
-    if mask and value not in (None, UNKNOWN):
-        return MASK
-    value = hiding.scrubbed(value, hidden)
-    return f"{value[:_LONGEST]}..." if isinstance(value, str) and len(value) > _LONGEST else value
+def _shown(value: Any, masked: Any) -> Any:
+    if value in (None, UNKNOWN):
+        return value
+    return f"{masked[:_LONGEST]}..." if isinstance(masked, str) and len(masked) > _LONGEST else masked
 
 
 def _outputs(plan: Mapping[str, Any]) -> Outputs:
@@ -96,11 +104,12 @@ def _address(resource: Mapping[str, Any]) -> str:
     return f"{address} ({resource['deposed']})" if "deposed" in resource else address
 
 
-def read(plan: Mapping[str, Any], mask: bool) -> Plan:
-    """With ``mask``, no value is shown. A plan that we cannot read never counts as one of no changes."""
+def read(plan: Mapping[str, Any], secrets: Secrets) -> Plan:
+    """Return a plan that is fit to show. A plan that we cannot read never counts as one of no changes."""
     if not str(plan.get("format_version")).startswith("1.") or plan.get("errored"):
         raise EstateError("Terraform's JSON plan is in a form that cannot be read, so nothing was approved.")
-    hidden, changes, totals, doing = sensitive(plan), dict[str, Any](), [0, 0, 0, 0], []
+    secrets = replace(secrets, redactor=secrets.redactor.including(*sensitive(plan)))
+    changes, totals, doing = dict[str, Any](), [0, 0, 0, 0], []
     for resource in plan.get("resource_changes") or ():
         one, address = resource["change"], _address(resource)
         actions = [action for action in one["actions"] if action not in ("no-op", "read")]
@@ -114,7 +123,7 @@ def read(plan: Mapping[str, Any], mask: bool) -> Plan:
         )
         totals = [total + more for total, more in zip(totals, counted, strict=True)]
         if actions == ["update"] and "importing" not in one:
-            changes[address] = _difference(one, hidden, mask) or change("present", "updated")
+            changes[address] = _difference(one, secrets) or change("present", "updated")
         elif actions or "importing" in one:
             word = (
                 "imported" if "importing" in one else _WORDS[actions[0]] if len(actions) == 1 else "replaced"
@@ -127,7 +136,7 @@ def read(plan: Mapping[str, Any], mask: bool) -> Plan:
     for name, one in (plan.get("output_changes") or {}).items():
         is_null = one.get("before") is None and one.get("after") is None and not one.get("after_unknown")
         if one["actions"] != ["no-op"] and not is_null:
-            found = _difference(one, hidden, mask)
+            found = _difference(one, secrets, name.split("__", 1)[-1])
             changes[f"output {name}"] = (
                 found.get("") if set(found) == {""} else found or change("present", "updated")
             )

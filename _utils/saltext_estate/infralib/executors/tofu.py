@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ...core import commands, files, locks
 from ...core.errors import EstateError, InputError
-from .. import hiding, layout
+from .. import layout
 from ..clouds import Cloud
 from ..config import Settings
 from . import Job, Outputs, Plan, plans, program, tfstate
@@ -96,7 +96,8 @@ class _Session:
     def __init__(self, executor: Tofu, job: Job, folder: Path, env: Mapping[str, str]) -> None:
         self._executor, self._job, self._folder, self._env = executor, job, folder, env
         self._tool, self._is_ready = tool(executor.settings, executor.wants_tofu), False
-        self._hidden: set[str] = set()
+        self._redactor = job.secrets.redactor
+        self._has_read_plan = False
 
     def _run(self, *arguments: str) -> bytes:
         argv, executor = [self._tool, arguments[0], "-no-color", *arguments[1:]], self._executor
@@ -105,10 +106,10 @@ class _Session:
                 argv, self._folder, self._env, executor.settings.timeouts.command, executor.keep
             )
         except EstateError as err:
-            said = hiding.scrubbed(str(err), self._hidden)
+            message = self._redactor.scrubbed(str(err))
             if "acquiring the state lock" in str(err):
-                said += "\nIf that run was killed, use infralib.unlock."
-            raise EstateError(said) from None
+                message += "\nIf that run was killed, use infralib.unlock."
+            raise EstateError(message) from None
 
     def _state(self) -> bytes:
         return tfstate.read(self._executor.cloud, self._job.name)
@@ -137,20 +138,29 @@ class _Session:
         basis = self.basis()
         options = ["-destroy"] if self._job.destroy else []
         self._run("plan", "-lock=false", f"-out={_PLAN}", *options)
-        try:
-            content = json.loads(self._run("show", "-json", _PLAN))
-            found, self._hidden = plans.read(content, self._job.has_secrets), plans.sensitive(content)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise EstateError("Terraform's JSON plan cannot be read, so nothing was approved.") from None
+        plan = self._read_plan()
         paths = [self._folder / name for name in (_PLAN, _PROVIDERS)]
         saved = {path.name: path.read_bytes() for path in paths if path.exists()}
-        return dataclasses.replace(found, basis=basis, saved=saved)
+        return dataclasses.replace(plan, basis=basis, saved=saved)
+
+    def _read_plan(self) -> Plan:
+        """Read the plan file, and learn its sensitive values, which an error of the apply may quote."""
+        try:
+            content = json.loads(self._run("show", "-json", _PLAN))
+            plan = plans.read(content, self._job.secrets)
+            self._redactor = self._redactor.including(*plans.sensitive(content))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise EstateError("Terraform's JSON plan cannot be read, so nothing was approved.") from None
+        self._has_read_plan = True
+        return plan
 
     def apply(self, saved: Mapping[str, bytes]) -> Outputs:
         assert not self._job.dry
         for name in {_PLAN, _PROVIDERS}.intersection(saved):
             (self._folder / name).write_bytes(saved[name])
         self._init()
+        if not self._has_read_plan:
+            self._read_plan()
         self._run("apply", "-lock-timeout=20s", _PLAN)
         with suppress(ValueError, LookupError):  # reading the state saves a start, unless it is encrypted
             if (state := json.loads(self._state()))["version"] == 4:

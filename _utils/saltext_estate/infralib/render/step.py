@@ -33,8 +33,12 @@ def with_defaults(draft: Draft, picks: Picks, cloud: str) -> Draft:
         for name in ("agent_input.yaml", f"agent_input_{cloud}.yaml"):
             path = f"{draft.step.folder_of(module)}/{name}"
             if repository and (text := repository.text(version, path)):
-                found = _merged(found, goyaml.plain(goyaml.parse(text, repository.name(version, path))))
-        inputs[module.name] = _merged(found, draft.inputs[module.name])
+                found = _merged(found, goyaml.parse(text, repository.name(version, path)))
+        try:
+            inputs[module.name] = goyaml.exact(_merged(found, draft.inputs[module.name]))
+        except ValueError as err:
+            hint = "Or override this default in the module's inputs."
+            raise InputError(f"{draft.place(module)}: {err} {hint}") from None
     return dataclasses.replace(draft, inputs=inputs)
 
 

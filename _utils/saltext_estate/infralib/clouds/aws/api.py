@@ -14,7 +14,7 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.credentials import CredentialResolver
 
-from ....core import secrets
+from ....core import redaction
 from ....core.errors import EstateError, InputError
 from ...config import Settings
 from .. import common
@@ -59,7 +59,7 @@ class Api:
     @contextmanager
     def _translated(self, what: str, *hidden: str) -> Iterator[None]:
         def told(problem: object) -> str:
-            text = secrets.scrub(str(problem), [*hidden, *static_keys(self.settings)])
+            text = redaction.scrub(str(problem), [*hidden, *static_keys(self.settings)])
             # After a wrong signature, the further lines quote the request with its token.
             return f"AWS {what}: {text}".splitlines()[0]
 

@@ -29,7 +29,7 @@ class ArgoCd:
         with (
             tempfile.TemporaryDirectory(dir=self.folder, prefix="apps-") as private,
             closing(
-                Cluster(self.settings, self.cloud, job, Path(private), objects.hidden(job, declared))
+                Cluster(self.settings, self.cloud, job, Path(private), objects.redactor(job, declared))
             ) as cluster,
         ):
             yield _Session(job, declared, cluster)

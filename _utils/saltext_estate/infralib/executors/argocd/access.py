@@ -8,10 +8,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ....core import documents, files, kube, secrets
+from ....core import documents, files, kube
 from ....core.errors import EstateError, InputError
 from ....core.http import Transient
 from ....core.kube import Kube, Object
+from ....core.redaction import Redactor
 from ....core.waiting import Deadline, retry
 from ...clouds import Cloud
 from ...config import Settings
@@ -28,16 +29,17 @@ class NotYet(EstateError):
 
 
 class Cluster:
-    def __init__(self, settings: Settings, cloud: Cloud, job: Job, folder: Path, hidden: set[str]) -> None:
+    def __init__(self, settings: Settings, cloud: Cloud, job: Job, folder: Path, redactor: Redactor) -> None:
         self.timeout, self.folder = settings.timeouts.sync, folder
-        self._given, self._cloud, self._name, self._hidden = settings.kubeconfig, cloud, job.cluster, hidden
+        self._given, self._cloud, self._name = settings.kubeconfig, cloud, job.cluster
+        self._redactor = redactor
         self._open, self._fresh = ExitStack(), Deadline(0)
 
     def close(self) -> None:
         self._open.close()
 
     def scrubbed(self, text: str) -> str:
-        return secrets.scrub(text, self._hidden)
+        return self._redactor.text(text)
 
     def kubeconfig(self) -> Path:
         """With a new token."""

@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from ....core import documents, files, kube
+from ....core import diff, documents, files, kube
 from ....core.documents import at
 from ....core.errors import InputError
 from ....core.kube import Object
-from ... import hiding
+from ....core.redaction import Redactor
 from .. import Chart, Job
 
 API = "/apis/argoproj.io/v1alpha1"
@@ -93,7 +93,8 @@ def waves(declared: Iterable[Declared]) -> list[list[Declared]]:
     return [list(wave) for _, wave in itertools.groupby(declared, lambda one: one.wave)]
 
 
-def hidden(job: Job, declared: Iterable[Declared]) -> set[str]:
-    """What Helm and Argo CD must not be quoted as saying. Any of the values may be the secret."""
-    specs = [one.body["spec"] for one in declared if one.is_application and job.has_secrets]
-    return hiding.forms(values(source) for spec in specs for source in sources(spec))
+def redactor(job: Job, declared: Iterable[Declared]) -> Redactor:
+    """Return the redactor for messages of Helm and Argo CD. Any of the values may contain the secret."""
+    specs = [one.body["spec"] for one in declared if one.is_application and job.secrets.origins]
+    leaves = diff.leaves([values(source) for spec in specs for source in sources(spec)])
+    return job.secrets.redactor.including(*(leaf for _, leaf in leaves if isinstance(leaf, str)))

@@ -11,8 +11,7 @@ from ....core.documents import at
 from ....core.errors import EstateError
 from ....core.kube import Object
 from ....core.results import change
-from ....core.secrets import MASK
-from .. import Counts, Job, Plan
+from .. import Counts, Job, Plan, Secrets
 from . import bootstrap, objects, status
 from .access import Cluster
 from .intent import Intent
@@ -60,7 +59,9 @@ def _comparable(app: Object) -> Object:
     return {f"metadata.{key}": item for key, item in meta.items() if item} | {"spec": spec}
 
 
-def _differences(cluster: Cluster, one: Declared, app: Object) -> dict[str, Any]:
+def _compared(cluster: Cluster, one: Declared, app: Object) -> tuple[Object, Object]:
+    """Return the Application as it is and as it would be, in forms that can be compared."""
+
     def preview(api: kube.Kube) -> Object:
         try:
             return api.applied(one.path, one.body, dry=True)
@@ -70,7 +71,7 @@ def _differences(cluster: Cluster, one: Declared, app: Object) -> dict[str, Any]
     new = cluster.call(preview)
     if at(one.body, "spec", "syncPolicy", "automated") is None:
         (new["spec"].get("syncPolicy") or {}).pop("automated", None)
-    return diff.differences(_comparable(app), _comparable(new))
+    return _comparable(app), _comparable(new)
 
 
 def _is_harmless(one: Declared, path: str, pair: Mapping[str, Any]) -> bool:
@@ -98,34 +99,30 @@ def _unsettled(app: Object) -> dict[str, Any]:
     return found
 
 
-def _shown(changes: Mapping[str, Any], mask: bool) -> dict[str, Any]:
-    return {
-        path: {side: MASK if mask and isinstance(value, str) else value for side, value in pair.items()}
-        for path, pair in changes.items()
-    }
-
-
-def _application(cluster: Cluster, one: Declared, app: Object, mask: bool) -> _Finding:
+def _application(cluster: Cluster, one: Declared, app: Object, secrets: Secrets) -> _Finding:
     if app["metadata"].get("deletionTimestamp"):
         raise EstateError(f"{one.label} is being deleted. Try again when it is gone.")
-    differences, unsettled = _differences(cluster, one, app), _unsettled(app)
+    old, new = _compared(cluster, one, app)
+    differences = diff.differences(old, new)
+    unsettled = _unsettled(app)
     is_change = bool(unsettled) or not all(_is_harmless(one, *item) for item in differences.items())
     # A Synced one may list extraneous resources that it ignores. They are at risk only if it is synced.
     prunes = status.prunes(app) if is_change or status.sync(app) != "Synced" else []
-    changes = _shown(differences, mask) | unsettled | {label: change("present", "pruned") for label in prunes}
+    changes = secrets.masked(differences, old, new) | unsettled
+    changes |= {label: change("present", "pruned") for label in prunes}
     if not changes and status.has(app, status.UNFINISHED):
         changes = {"apply": change("unfinished", "finished")}
     return _Finding(changes, Counts(change=int(is_change), destroy=int(bool(prunes))), tuple(prunes))
 
 
-def _other(cluster: Cluster, one: Declared, mask: bool) -> _Finding:
+def _other(cluster: Cluster, one: Declared, secrets: Secrets) -> _Finding:
     try:
         changes = cluster.call(lambda api: api.apply(one.body, test=True, namespace=one.namespace))
     except kube.UnknownKind:  # an earlier wave may bring it
         return _ADD
     if changes == _ADD.changes:
         return _ADD
-    return _Finding(_shown(changes, mask), Counts(change=int(bool(changes))))
+    return _Finding(secrets.masked(changes, one.body), Counts(change=int(bool(changes))))
 
 
 def plan(cluster: Cluster, job: Job, declared: list[Declared]) -> Plan:
@@ -139,9 +136,9 @@ def plan(cluster: Cluster, job: Job, declared: list[Declared]) -> Plan:
             found[_INSTALL] = _Finding(change(None, "installed"), Counts(add=1))
         for one in declared:
             finding = (
-                _application(cluster, one, live[one.label], job.has_secrets)
+                _application(cluster, one, live[one.label], job.secrets)
                 if one.label in live
-                else _other(cluster, one, job.has_secrets)
+                else _other(cluster, one, job.secrets)
             )
             if finding.changes:
                 found[one.label] = finding
