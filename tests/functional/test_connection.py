@@ -152,13 +152,15 @@ def test_a_refused_password_is_tried_once_until_pillar_changes_or_the_user_asks(
     assert "wrong-Secret" not in "".join(file.read_text() for file in minion.folder.rglob("*.json"))
 
 
-def test_a_password_of_digits_works_unquoted(connect, make_device):
-    assert connect(make_device(password="12345678"), password=12345678).ping()
+def test_a_password_of_digits_works_in_quotes(connect, make_device):
+    assert connect(make_device(password="01234567"), password="01234567").ping()
 
 
-def test_a_password_that_lost_its_zero_gets_a_hint(connect, make_device):
-    with pytest.raises(CommandExecutionError, match="YAML drops leading zeros"):
-        connect(make_device(password="01234567"), password=1234567).cli("hostname")
+def test_a_password_that_arrived_as_a_number_is_not_tried(connect, make_device):
+    device = make_device(password="01234567")
+    with pytest.raises(CommandExecutionError, match="proxy:password: YAML read this secret as a number"):
+        connect(device, password=1234567).cli("hostname")
+    assert device.failed_logins == 0
 
 
 def test_a_password_from_sdb_is_looked_up_again_at_each_login(connect, device, emulator, monkeypatch):

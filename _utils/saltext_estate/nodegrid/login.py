@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ..core.errors import EstateError, InputError
-from ..core.secrets import scrub
+from ..core.redaction import scrub
 from ..core.waiting import Deadline
 from . import ssh
 from .config import Endpoint, ProxyConfig
@@ -100,10 +100,7 @@ class Dialogue:
 
     def _rejected(self) -> Rejected:
         what = "password" if self._endpoint.password else "key"
-        hint = ""
-        if (self._endpoint.password or "").isdigit():
-            hint = " If it starts with 0, quote it: YAML drops leading zeros."
-        return Rejected(f"{self._endpoint}: the device refused the {what} of {self._config.username}.{hint}")
+        return Rejected(f"{self._endpoint}: the device refused the {what} of {self._config.username}.")
 
     def _quote(self, said: str) -> str:
         words = " ".join(said.replace("@@", "").split())[-400:]
