@@ -57,11 +57,8 @@ class Desired:
 
     @property
     def sections(self) -> list[str]:
-        paths = [
-            *self.pages,
-            *self.whole_lists,
-            *(item.path for item in (*self.removals, *self.masked_items)),
-        ]
+        paths = [*self.pages, *self.whole_lists, *(removal.path for removal in self.removals)]
+        paths += [item.path for item in self.masked_items]
         return list(dict.fromkeys(map(syntax.section, paths)))
 
     @property
