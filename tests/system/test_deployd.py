@@ -129,9 +129,12 @@ def test_a_first_run_does_every_step_and_clean_undoes_them(fleet, op, host, alon
 
 def test_without_an_identity_or_with_bad_pillar_nothing_is_touched(fleet, op, host, alone):
     requests = len(fleet.registry.gitlab.requests)
-    alone(1.10, tenancy={"prot": 1})
+    (fleet.site.pillar / f"{PILOT}.sls").write_text("deployd:\n  env_id: 007\n")
+    altered = op.apply(PILOT)
+    assert (altered.code, altered.changes) == (1, {})
+    assert (f"{PILOT}.sls, line 2" in altered.failures, '"007"' in altered.failures) == (True, True)
+    alone(tenancy={"prot": 1})
     ret = op.apply(PILOT)
-    assert "pillar deployd:version: got the number 1.1" in ret.failures
     assert "pillar deployd:tenancy:prot: unknown key. Did you mean port?" in ret.failures
     alone()
     host.path(IDENTITY).unlink()
