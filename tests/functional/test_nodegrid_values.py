@@ -193,3 +193,9 @@ def test_a_value_from_sdb_cannot_name_an_item(minion, device, monkeypatch):
     ret = minion.apply({ACCOUNTS: [{"username": "sdb://store/login", "password": "b0b-Secret-63"}]})
     assert (ret.result, device.logins) == (False, 0)
     assert "username names the item" in ret.comment
+
+
+@pytest.mark.parametrize("port", [22, 80, 443, 8080])
+def test_an_ordinary_port_needs_no_quotes_in_an_argument(minion, device, port):
+    minion.set_settings(INPUT, [{"target": "ACCEPT", "protocol": "tcp", "destination_port": port}])
+    assert minion.get_settings(f"{INPUT}/0")[f"{INPUT}/0"]["destination_port"] == str(port)

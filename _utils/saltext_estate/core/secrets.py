@@ -1,9 +1,9 @@
-"""Reading secrets from pillar and ``sdb://``, and keeping them out of text."""
+"""Reads secrets from pillar and ``sdb://``."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import SecretStr
@@ -70,12 +70,6 @@ def _look_up(address: str, resolve: Resolver) -> object:
         raise ValueError(f"{address} resolves to nothing. Check the key in that store.")
     # Stores that are filled from a file or a pipe tend to keep its last line end.
     return value.removesuffix("\n") if isinstance(value, str) else value
-
-
-def scrub(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    return text
 
 
 def resolved(value: Any, resolve: Resolver) -> Any:

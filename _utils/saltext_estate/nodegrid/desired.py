@@ -15,6 +15,7 @@ from .export import unescape
 _WORD = r"""([^\s=]+)=("[^"]*"|'[^']*'|[^\s"']\S*|)(?:\s+|$)"""
 _IMPORT_LINE = re.compile(r"(/\S+)\s+(.*)")
 _INNER_QUOTES = re.compile(r'([^\s=]+)=("[^"]*(?:"[^"]*"[^"]*)+")')  # one value, as an export may print it
+_LOWEST_SERVICE_PORT = 20  # FTP. Ranges that start lower are not in use, and would take in 80 and 443.
 
 
 class Value(NamedTuple):
@@ -161,8 +162,11 @@ class Reader:
         if self._arguments and type(given) is int:
             if fields.is_text(name) or name in fields.LIST_SEPARATORS:
                 raise ValueError("got a number, need text. YAML reads 007 as 7, so quote it.")
-            if name in fields.PORT_RANGES and given >= 60:
-                raise ValueError("got a number, need text. YAML reads the range 22:23 as 1343, so quote it.")
+            first, last = divmod(given, 60)
+            if name in fields.PORT_RANGES and _LOWEST_SERVICE_PORT <= first < last:
+                raise ValueError(
+                    f"got the number {given}, which is also how YAML reads {first}:{last}. Quote it."
+                )
         return config.text(given)
 
     def absent(self, path: object, match: Any, where: str) -> None:
