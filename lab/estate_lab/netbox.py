@@ -46,7 +46,9 @@ def _selects(kind: str, logic: str, wanted: str, value: Any) -> bool:
     if kind == "text" and logic == "loose":
         return wanted.lower() in value.lower()
     items = value if isinstance(value, list) else [value]
-    return wanted in [str(item["id"] if isinstance(item, dict) else item) for item in items]
+    return wanted in [
+        str(item.get("id", item.get("value")) if isinstance(item, dict) else item) for item in items
+    ]
 
 
 class NetBox:

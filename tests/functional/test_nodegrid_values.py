@@ -4,7 +4,7 @@ import pytest
 from salt.exceptions import CommandExecutionError
 
 from saltext_estate.core.findings import Findings
-from saltext_estate.nodegrid import fields, pillar
+from saltext_estate.nodegrid import fields, pillar, values
 from tests.support import ACCOUNTS, CLOCK, INPUT, PREFERENCES, SERVERS, SERVICES, SNMP, snapshot
 
 PORT = "/settings/devices/ttyS1/access"
@@ -36,6 +36,14 @@ def test_a_switch_takes_its_words_in_any_case(minion, device):
     assert settings["/settings/authorization/ops/profile"]["shell_access"] == "yes"
     assert settings[f"{SERVERS}/1"]["ldap_ad_secure"] == "on"
     assert settings[PORT]["description"] == "TRUE"
+
+
+@pytest.mark.parametrize("value", [True, "TRUE"])
+@pytest.mark.parametrize("name", ["kvm", "virtual_media", "sign_request", "enforce_otp_setup"])
+def test_a_switch_of_a_first_item_needs_no_example_on_the_device(name, value):
+    path = "/settings/authorization/ops/devices/ttyS1"
+    declared = pillar.read_nodegrid({"settings": {path: {name: value}}}, Findings(), None)
+    assert values.spell(name, declared.desired.pages[path][name], sample="") == "yes"
 
 
 @pytest.mark.parametrize("value", ["WAHR", "1", 1, ""])

@@ -93,6 +93,9 @@ SAVED = {
     "header again": saved([*ROWS[:2], [header.upper() for header in ROWS[0][:5]], ROWS[2][:5]]),
     "header in another order": saved([*ROWS[:2], ROWS[0][::-1], ROWS[2][::-1]]),
     "comment rows": saved([ROWS[0], ["#####"], ["# Amsterdam", *"abcdefgh"], *ROWS[1:]]),
+    "comments in capitals": saved([ROWS[0], ["#RETIRED!"], ["#S/N", "unknown"], *ROWS[1:]]),
+    "notes in capitals": saved([[*ROWS[0], "#S/N", "#OK?"], [*ROWS[1], "1", "x"], ROWS[2]]),
+    "notes before a second header": saved([*ROWS[:2], ["# Rack", *ROWS[0]], ["r2", *ROWS[2]]]),
     "title rows": saved([["Consoles, by id; 2026"], [], *ROWS], delimiter=";"),
     "header case": saved([[f" {header.upper()} " for header in ROWS[0][:-1]] + ROWS[0][-1:], *ROWS[1:]]),
     "blank rows": saved([ROWS[0], [], ROWS[1], [""] * 7, ROWS[2], [" "]]),
@@ -156,6 +159,7 @@ BAD_SHEETS = [
             "#######",
         )
     ),
+    ("id,host\n#BEZUG!,h\n", "row 2: id holds a spreadsheet error"),
     ("id,host\n#N/A,h\n", "row 2: id holds a spreadsheet error"),
     ("id,host,site:rack\na,h,#VALUE!\n", "row 2: rack holds a spreadsheet error"),
     ("id,host,#REF!\na,h,x\n", "row 1: a header is a spreadsheet error"),
@@ -173,6 +177,7 @@ BAD_SHEETS = [
     (f"id,host,password\na,h,{SECRET}€\n".encode("cp1252"), "row 2: password has a secret outside ASCII"),
     (f"id,host,a:url\na,h,ftp://u:{SECRET}ü@h\n".encode("cp1252"), "row 2: url has a secret outside ASCII"),
     ("id,host\na,h\n".encode("utf-16-le"), "not text in a known encoding"),
+    ("id,host,a:b\na,h,Zürich\n".encode("utf-8-sig") + "b,h,Köln\n".encode("cp1252"), "known encoding"),
     ("x" * (8 * 2**20 + 1), "larger than 8 MiB"),
     ("id,host\n" + "".join(f"c{n},h\n" for n in range(10_001)), "at most 10,000 devices"),
     ("id,host\n" + "a,\n" * 1000, "The rest was not read."),
@@ -255,6 +260,7 @@ def test_a_workbook_gives_what_the_csv_gives(master):
         sheet["XFD1048576"].number_format = "0.00"
         sheet.merge_cells("A1:D1")
         sheet.parent.create_sheet("Read me", 0).append(["Ask", "the NOC"])
+        sheet.parent.create_sheet("Sites").append(["ID", "City"])
         for title, state in (("# Retired", "visible"), ("Lookup", "hidden")):
             other = sheet.parent.create_sheet(title)
             other.sheet_state = state
@@ -275,6 +281,16 @@ def test_a_workbook_is_read_as_it_is_shown(master):
     pillars = master.everything()
     assert [pillar["proxy"]["password"] for pillar in pillars.values()] == ["Grüezi", "Grüezi"]
     assert (pillars["101"]["site"], pillars["b"]["site"]) == ({"rack": "007"}, {"rack": "TRUE"})
+
+
+@pytest.mark.parametrize("password", ["'123", "'abc", "#N/A", "#SECRET!", "1E+11", "007", "abc"])
+def test_a_cell_that_was_typed_after_an_apostrophe_is_read_as_it_is_shown(master, password):
+    def edit(sheet):
+        sheet["C2"].data_type = "s"
+        sheet["C2"].quotePrefix = True  # a workbook keeps the apostrophe as a format
+
+    master.write(workbook([["id", "host", "password"], ["a", "h", password]], edit), "all.xlsx")
+    assert master.pillar("a")["proxy"]["password"] == password
 
 
 @pytest.mark.parametrize(("result", "password"), [("looked-up", "looked-up"), ("", "0042")])
@@ -441,6 +457,8 @@ def test_a_fault_in_one_netbox_device_fails_it_alone(master, netbox):
         ("integer", "disabled", 7, 17, 7),
         ("decimal", "disabled", 1.5, 1.0, "1.50"),
         ("multiselect", "disabled", ["a", "b"], ["c"], ["b", "d"]),
+        ("select", "loose", {"value": "a", "label": "B"}, {"value": "b", "label": "A"}, "a"),
+        ("multiselect", "disabled", [{"value": "a", "label": "B"}], [{"value": "b", "label": "A"}], "a"),
         ("object", "disabled", {"id": 7, "name": "a"}, {"id": 8, "name": "b"}, 7),
     ],
 )

@@ -158,7 +158,9 @@ def decode_unchecked(data: bytes, name: str) -> Decoded:
     decoded = bs4.UnicodeDammit(data or b"\n", user_encodings=["utf-8", _WINDOWS])
     text = (decoded.unicode_markup or "") if data else ""
     is_known = decoded.original_encoding in (*_UNICODE, _WINDOWS)
-    if not is_known or "\0" in text or (text and decoded.contains_replacement_characters):
+    # bs4 goes on to Windows-1252 after one bad byte, even if the file says that it is UTF-8.
+    is_mixed = decoded.original_encoding == _WINDOWS and decoded.detector.sniffed_encoding
+    if not is_known or is_mixed or "\0" in text or (text and decoded.contains_replacement_characters):
         raise InputError(f"{name} is not text in a known encoding. Save the file as UTF-8.")
     return Decoded(re.sub(r"\r\n?", "\n", text), decoded.original_encoding != _WINDOWS)
 

@@ -133,7 +133,12 @@ _SWITCHES = (
     "admin_and_root_fallback_to_local_on_console search_nested_groups *_enable_* snmp_for_ipv6 "
     "shell_access sudo_permission configure_system configure_user_accounts apply_&_save_settings "
     "terminate_sessions track_system_information software_upgrade_and_reboot_system "
-    "*_log_audit *_log_clear system_console admin_session datalog_add_timestamp update_device_name"
+    "*_log_audit *_log_clear system_console admin_session datalog_add_timestamp update_device_name "
+    "kvm mks reset_device sp_console virtual_media sensors_data custom_commands custom_session_timeout "
+    "menu-driven_access_to_devices restrict_configure_system_permission_to_read_only start_tls sign_request "
+    "force_re-authentication enforce_otp_setup launch_url_via_html5 launch_local_application "
+    "map_to_virtual_machine enforce_device_type similar_devices port_scan bluetooth_discoverable_mode "
+    "rescue_mode_require_authentication device_access_per_user_group_authorization"
 )
 
 # The device's own exceptions to the rule for secret names.

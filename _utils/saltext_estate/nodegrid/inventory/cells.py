@@ -18,16 +18,21 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
 # A CSV holds errors in the language of whoever saved it: #N/A, #NV, #WERT!, #¿NOMBRE?, Err:502.
 _ERROR = re.compile(
     r"#[¡¿]?(?:[^\W\da-z][. ]?)+(?:/0)?[!?]"
-    r"|#[^\W\da-z]{1,2}/[^\W\da-z]"
+    r"|#(?:N/[ABDV]|I/[AT]|\u041d/\u0414|\u0394/\u03a5)"
     r"|#(?:NV|NB|YOK|HIÁNYZIK|NEDOSTUPNÝ|NENÍ_K_DISPOZICI|GETTING_DATA|N/D!)"
     r"|(?:Err|Error|Erro|Errore|Fehler|Fout) ?:5\d\d"
 )
+_ENGLISH_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!")
 
 
 class Cell(NamedTuple):
     text: str
     kind: str = "text"  # what a workbook holds: also "number", "boolean", "date", and so on
     is_exact: bool = True  # whether the text is sure to be what the spreadsheet shows
+    is_quoted: bool = False  # typed after an apostrophe, which a workbook does not count as text
+
+
+Row = tuple[int, list[Cell]]  # with its number, as a spreadsheet shows it
 
 
 def trimmed(text: str) -> str:
@@ -36,14 +41,21 @@ def trimmed(text: str) -> str:
 
 
 def is_error(cell: Cell) -> bool:
-    return cell.kind == "error" or bool(_ERROR.fullmatch(cell.text))
+    """Return whether the cell holds an error, or text that has the shape of one in any language."""
+    return cell.kind == "error" or (not cell.is_quoted and bool(_ERROR.fullmatch(cell.text)))
+
+
+def is_certain_error(cell: Cell) -> bool:
+    """Return whether the cell holds an error that cannot be a note such as ``#OK?``."""
+    return cell.kind == "error" or cell.text in _ENGLISH_ERRORS
 
 
 def value(key: Key, cell: Cell, is_unicode: bool) -> object:
     """Return the cell's value in pillar. The ``ValueError`` for a doubtful one never quotes it."""
     column = key[-1]
     secret = is_secret(column)
-    if is_error(cell) or (secret and re.fullmatch("#{3,}", cell.text)):
+    typed = f"'{cell.text}" if cell.is_quoted else cell.text
+    if is_error(cell) or (secret and re.fullmatch("#{3,}", typed)):
         raise ValueError(
             f"{column} holds a spreadsheet error. Correct it, or put an apostrophe before it if it is meant."
         )
@@ -56,11 +68,11 @@ def value(key: Key, cell: Cell, is_unicode: bool) -> object:
         raise ValueError(
             f"the workbook holds {column} as a {cell.kind}. Format it as text and type it again."
         )
-    if _ROUNDED.fullmatch(cell.text):
+    if _ROUNDED.fullmatch(typed):
         raise ValueError(f"a spreadsheet has rounded {column}. Format it as text and type it again.")
-    if secret and cell.text.startswith("'") and not _GUARDED.match(cell.text):
+    if secret and not cell.is_quoted and typed.startswith("'") and not _GUARDED.match(typed):
         raise ValueError(f"{column} starts with an apostrophe. Double it if it belongs, or remove it.")
-    text = cell.text.removeprefix("'")
+    text = typed.removeprefix("'")
     check_certain(column, text, is_unicode)
     if not secret:
         text = text.replace("\xa0", " ")

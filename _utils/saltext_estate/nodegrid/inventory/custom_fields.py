@@ -36,6 +36,8 @@ def _equals(value: Any, wanted: str, name: str) -> bool:
     if isinstance(value, list):
         return any(_equals(item, wanted, name) for item in value)
     if isinstance(value, dict):
+        if value.keys() == {"value", "label"}:  # a selection, since NetBox 4.7
+            return _equals(value["value"], wanted, name)
         if "id" not in value:  # which a related object has
             raise InputError(f"NetBox filter {name}: this field holds a JSON object. Filter by another.")
         return _equals(value["id"], wanted, name)

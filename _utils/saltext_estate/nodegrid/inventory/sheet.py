@@ -15,11 +15,9 @@ from ...core.errors import InputError
 from ...core.findings import Findings, some, suggestion
 from .. import syntax
 from . import cells
-from .cells import Cell, Key
+from .cells import Cell, Key, Row
 from .config import MOST_COLUMNS
 from .model import KEYS, SHORT, Device, Inventory, check_key, group_names, merged, nested, stop_if_hopeless
-
-Row = tuple[int, list[Cell]]  # with its number, as a spreadsheet shows it
 
 _ID = ("id",)
 _NAMED: dict[str, Key] = {"id": _ID, "groups": ("groups",), **SHORT}
@@ -93,7 +91,7 @@ def _keys(header_row: list[Cell], where: str) -> list[Key]:
     headers = [cell.text for cell in header_row]
     if any(headers[MOST_COLUMNS:]):
         raise InputError(f"{where}: an inventory has at most {MOST_COLUMNS} columns.")
-    if any(map(cells.is_error, header_row)):
+    if any(map(cells.is_certain_error, header_row)):
         raise InputError(f"{where}: a header is a spreadsheet error. Correct it.")
     findings, keys = Findings(), list[Key]()
     for header in headers[:MOST_COLUMNS]:
@@ -109,7 +107,16 @@ def _keys(header_row: list[Cell], where: str) -> list[Key]:
 
 
 def _is_comment(row: list[Cell], keys: list[Key]) -> bool:
-    return keys[0] == _ID and row[0].text.startswith("#") and not cells.is_error(row[0])
+    """Return whether the id starts with ``#``, in a row that is neither a header nor a broken device."""
+    if keys[0] != _ID or not row[0].text.startswith("#") or _names_id_and_host(row):
+        return False
+    has_values = any(cell.text for cell in row[1:])
+    return not (cells.is_error(row[0]) if has_values else cells.is_certain_error(row[0]))
+
+
+def _names_id_and_host(row: list[Cell]) -> bool:
+    words = [_word(cell.text) for cell in row]
+    return "id" in words and ("host" in words or "proxy:host" in words)
 
 
 def _is_header(row: list[Cell], keys: list[Key]) -> bool:
@@ -118,7 +125,7 @@ def _is_header(row: list[Cell], keys: list[Key]) -> bool:
     by_key = dict(zip(keys, words, strict=False))
     if by_key.get(_ID) == "id" or by_key.get(SHORT["host"]) in ("id", "host", "hostname", "proxy:host"):
         return True
-    return "id" in words and ("host" in words or "proxy:host" in words)
+    return _names_id_and_host(row)
 
 
 def _values(row: list[Cell], header: list[Cell], keys: list[Key], is_unicode: bool) -> dict[Key, object]:
@@ -184,6 +191,9 @@ def read_workbook(
     tables = {title: table for title, table in candidates.items() if table}
     if not tables:
         raise InputError(f"{name}: {_NO_HEADER}")
+    # Another sheet may list sites or contacts, with ids of its own.
+    with_hosts = {title: table for title, table in tables.items() if _names_id_and_host(table.header[1])}
+    tables = with_hosts or tables
     if len(tables) > 1:
         raise InputError(
             f"{name}: the sheets {some(list(tables))} each have a column id. "

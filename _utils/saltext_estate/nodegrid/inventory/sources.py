@@ -16,6 +16,7 @@ from ...core import config, digests, files
 from ...core.errors import EstateError, InputError
 from ...core.findings import Findings
 from . import document, sheet
+from .cells import Row
 from .config import DOCUMENTS, MOST_BYTES, WORKBOOKS, Source
 from .model import ID, Inventory
 
@@ -93,7 +94,7 @@ def _text(name: str) -> files.Decoded:
     return files.decode_unchecked(_bytes(name), name)
 
 
-def _sheets(name: str) -> dict[str, list[sheet.Row]]:
+def _sheets(name: str) -> dict[str, list[Row]]:
     try:
         from . import workbook
     except ImportError as err:

@@ -13,10 +13,8 @@ import openpyxl
 
 from ...core import files
 from ...core.errors import InputError
-from .cells import Cell, trimmed
+from .cells import Cell, Row, trimmed
 from .config import MOST_COLUMNS
-
-Row = tuple[int, list[Cell]]
 
 _MOST_UNPACKED = 64 * 2**20  # bytes
 _EXACT_DIGITS = 15  # a spreadsheet turns any further digits into zeros
@@ -85,7 +83,8 @@ def _cell(cell: Any) -> Cell:
     if cell.data_type == "e":
         return Cell(value, "error")
     if isinstance(value, str):
-        return Cell(trimmed(value.replace("_x000D_", "")))  # how Excel stores a pasted carriage return
+        text = trimmed(value.replace("_x000D_", ""))  # how Excel stores a pasted carriage return
+        return Cell(text, is_quoted=cell.quotePrefix)
     if isinstance(value, bool):
         return Cell(str(value).upper(), "boolean")
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
