@@ -116,6 +116,12 @@ def test_a_variable_from_sdb_is_secret_whatever_its_name(bed, monkeypatch):
     assert f'"{MASK} typed-in-pillar"' in bed.render()["steps"]["one"]["files"]["main.tf"]
 
 
+def test_a_variable_with_secret_anywhere_in_its_name_is_masked(bed):
+    bed.pillar["env"] = {**bed.pillar["env"], "VAULT_SECRET_ID": "an-approle-login"}
+    bed.declare(step("one", {"value": "an-approle-login"}))
+    assert f'"{MASK}"' in bed.render()["steps"]["one"]["files"]["main.tf"]
+
+
 def test_of_a_google_key_only_the_private_key_is_secret(make_bed, tmp_path):
     with Google(tmp_path / "google") as server:
         bed = make_bed(server)

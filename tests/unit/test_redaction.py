@@ -16,11 +16,12 @@ from saltext_estate.core.redaction import MASK, Redactor, is_secret_name, mask_u
 SECRET_NAMES = """
     etcd-s3-secret-key etcd-s3-access-key secretKey AWS_SECRET_ACCESS_KEY PGPASSWORD adminPassword DB_PASS
     agent-token clientSecret apiKey APIKey private_key tls.key enable_password SECRET_KEY_BASE psk
-    sim-1_personal_identification_number GOOGLE_CREDENTIALS client-key-data password2
+    sim-1_personal_identification_number GOOGLE_CREDENTIALS client-key-data password2 joinKey
 """
 HARMLESS_NAMES = """
     power_control_key key topologyKey public_key secretName existingSecret imagePullSecrets tokenTTL
     cloudCredentialSecretName password_file secretKeyRef bypass mapping AWS_ACCESS_KEY_ID passthrough
+    external-secrets clusterSecretStore TOKEN_URI access_token_validity max_password_age
 """
 
 
@@ -35,7 +36,9 @@ def test_harmless_names(name):
 
 
 @pytest.mark.parametrize("password", ["plain", "a/b", "a@b", "a#b", "a?b", "/a:b@c/", "12/ab", "1234", 'a"b'])
-@pytest.mark.parametrize("host", ["proxy:3128", "proxy.example.com/path", "192.0.2.1", "[2001:db8::1]:80"])
+@pytest.mark.parametrize(
+    "host", ["proxy", "proxy:3128", "proxy.example.com/path", "192.0.2.1", "[2001:db8::1]:80"]
+)
 def test_a_url_password_is_masked_whatever_it_holds(password, host):
     text = f"cannot reach http://bob:{password}@{host} today, ask ops@example.com"
     assert mask_urls(text) == f"cannot reach http://bob:{MASK}@{host} today, ask ops@example.com"
@@ -51,7 +54,7 @@ def test_any_proxy_password_is_masked(password):
 @pytest.mark.parametrize(
     "url",
     [
-        "https://host:8443/a@b",
+        "https://localhost:8443/a@b",
         "https://git.example.com:8443/users/me@example.com",
         "https://example.com/a:b@c",
         "oci://registry:5000/image@sha256:12ab",
@@ -71,7 +74,7 @@ def test_each_url_of_a_list_is_masked_and_so_is_a_token_in_place_of_the_user():
     assert mask_urls(text) == f"https://a:2379,https://me@corp.com:{MASK}@b,https://{MASK}@c/repo"
 
 
-@pytest.mark.parametrize("unit", ["://", "a://b:", "a", "a=", "a.", "--a ", "- ", '"', "A", "://u:1/@a-"])
+@pytest.mark.parametrize("unit", ["://", "a://b:", "a", "a=", "a.", "--a ", "- ", '"', "A", "://u:1/@1-"])
 def test_a_long_harmless_text_comes_back_whole(unit):
     text = unit * 50_000 + "\n"
     assert Redactor().data(text) == text
@@ -135,6 +138,28 @@ def test_nested_data_is_masked_by_name():
         }
 
     assert Redactor().data(document("s3 cret")) == document(MASK)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "[Global]\nuser = bob\npassword = {}\nport = 443\n",
+        "env:\n- name: DB_PASSWORD\n  value: {}\n- name: REGION\n  value: eu\n",
+        "values: |\n  token: |-\n    {}\n  replicas: 2\n",
+    ],
+)
+def test_a_secret_in_an_embedded_file_is_masked(template):
+    assert Redactor().data(template.format("s3 cret")) == template.format(MASK)
+
+
+@pytest.mark.parametrize("template", ["bob:{}@proxy:3128", "http://bob.smith:{}@proxy.example.com"])
+@pytest.mark.parametrize("password", ["plain", "2024/ab", "a b"])
+def test_a_change_to_a_proxy_variable_hides_its_password(template, password):
+    old = {"env": [{"name": "HTTPS_PROXY", "value": template.format(password)}]}
+    new = {"env": [{"name": "HTTPS_PROXY", "value": "http://bob@proxy:3128"}]}
+    assert Redactor().changes(diff.differences(old, new), old, new) == {
+        "env[0].value": {"old": template.format(MASK), "new": "http://bob@proxy:3128"}
+    }
 
 
 def test_a_whole_return_loses_known_secrets_but_keeps_its_own_keys():

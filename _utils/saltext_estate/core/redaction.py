@@ -40,28 +40,36 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORD = re.compile(
     r"(?:pass(?:word|wd|phrase|code)|secret|token|credential)s?\b"
     r"|\b(?:pass|pwd|psk|pin|community|authorization|dockerconfigjson|identification number)\b"
-    r"|\b(?:access|account|api|app|auth|client|certificate|encryption|licen[cs]e|master|priv|private|secret"
-    r"|shared|preshared|signing|tls) ?keys?\b"
+    r"|\b(?:access|account|api|app|auth|client|certificate|encryption|hmac|join|licen[cs]e|master|priv"
+    r"|private|secret|shared|preshared|signing|tls) ?keys?\b"
 )
 # A name that starts or ends like this describes a secret, or points to one.
 _ABOUT_A_SECRET = re.compile(
     r"^(?:allow|disable|existing|use) |^enable (?!(?:password|secret)$)|\bpull secrets?$"
-    r"|\b(?:algorithm|arn|dir|enabled|expiration|expiry|file|format|id|length|method|mode|name|namespace|path"
-    r"|policy|protocol|provider|ref|seconds|timeout|ttl|type|url|user|username|version)s?$|\bhttp tokens$"
+    r"|\b(?:external|sealed) secrets$|\bsecret stores?$|\bhttp tokens$"
+    r"|\b(?:age|algorithm|arn|day|dir|enabled|expiration|expiry|file|format|id|length|method|mode|name"
+    r"|namespace|path|policy|protocol|provider|ref|seconds|timeout|ttl|type|uri|url|user|username|validity"
+    r"|version)s?$"
 )
 
 _URL = re.compile(r"://((?:(?!://)\S)+)")
 _USER = re.compile(r"[^:/?#\[\"]*:")
 _PORT = re.compile(r"[1-9]\d{0,4}[/?#\"',;)]")
 _HOST_AND_PORT = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}(?!\w)")
-_DOTTED_HOST = re.compile(r"(?:[\w-]+\.)+[A-Za-z]{2,}(?![\w-])|\d+(?:\.\d+){3}")
+_HOST = re.compile(r"[A-Za-z][\w.-]*(?![\w.-]|:\w)|\d+(?:\.\d+){3}")
+_PROXY_PASSWORD = re.compile(r"(?:\w+://|(?!\w+://))[^:/\s]*:(.+)@")
 _URL_TOKEN = re.compile(rf"[\w.%~-]{{{_SHORTEST_URL_TOKEN},}}(?=@)")
 
 # What stands before a value: NAME=, --name and "name":
 _ASSIGNED_NAME = re.compile(r'(?<![\w.-])(?:([\w.-]+)=|(--[\w.-]+) +(?!-)|([\w.-]+)": *(?="))')
 _ASSIGNED_VALUE = re.compile(r""""((?:[^"\\\n]|\\.)*)"?|'([^'\n]*)'?|(\S+)""")
 _WHOLE_ASSIGNMENT = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
-_YAML_LINE = re.compile(r"^[ -]*(\w[\w.-]*): +(?![|>][+-]?$)(\S.*)$", re.MULTILINE)
+# Settings in an embedded file: a line of YAML or INI, a YAML block, and a container's variable.
+_FILE_SETTINGS = (
+    re.compile(r"(?m)^[ \t-]*(?P<name>\w[\w.-]*)(?::| +=) +(?![|>][+-]?$)(?P<value>\S.*)"),
+    re.compile(r"(?m)^( *)(?P<name>\w[\w.-]*): +[|>][+-]?(?=\n\1 +(?P<value>.*(?:\n+\1 .*)*))"),
+    re.compile(r"""(?m)^[ -]*name: +["']?(?P<name>[\w.-]+)["']?\n *value: +(?P<value>\S.*)"""),
+)
 
 
 @lru_cache(maxsize=8192)
@@ -171,14 +179,26 @@ class Redactor:
         Pass the ``documents`` that were compared, since a path such as ``env[0].value`` does not give
         the name. Paths are those of ``diff.leaves``.
         """
-        secret_paths = {
-            path for document in documents for path, leaf in diff.leaves(self.data(document)) if leaf == MASK
-        }
+        in_context = self._masked_leaves(documents)
+        secret_paths = {path for (path, _), leaf in in_context.items() if leaf == MASK}
         masked = {}
         for path, sides in changes.items():
             name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
             is_secret = path in secret_paths or self._is_secret(name) or self.holds_secret(sides)
-            masked[path] = {side: self._data(value, name, is_secret) for side, value in sides.items()}
+            masked[path] = {
+                side: self._data(in_context.get((path, str(value)), value), name, is_secret)
+                for side, value in sides.items()
+            }
+        return masked
+
+    def _masked_leaves(self, documents: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], Any]:
+        """Return the masked form of each leaf that holds a secret, by its path and its text."""
+        masked = {}
+        for document in documents:
+            pairs = zip(diff.leaves(document), diff.leaves(self.data(document)), strict=True)
+            for (path, leaf), (_, masked_leaf) in pairs:
+                if masked_leaf != leaf:
+                    masked[path, str(leaf)] = masked_leaf
         return masked
 
     def _data(self, value: Any, name: str, is_secret: bool) -> Any:
@@ -213,13 +233,14 @@ class Redactor:
         return isinstance(item, str) and bool(re.fullmatch(r"--[\w.-]+", item)) and self._is_secret(item[2:])
 
     def _string(self, text: str, name: str) -> str:
-        """Mask one value, which may be a whole assignment or an embedded YAML file."""
+        """Mask one value, which may be a whole assignment or an embedded file."""
         spans = [*self._spans(text), *_proxy_password_spans(name, text, 0)]
         assignment = _WHOLE_ASSIGNMENT.fullmatch(text)
         if assignment and self._is_secret(assignment[1].lstrip("-")):
             spans.append(assignment.span(2))
         if "\n" in text:
-            spans += [line.span(2) for line in _YAML_LINE.finditer(text) if self._is_secret(line[1])]
+            settings = [setting for pattern in _FILE_SETTINGS for setting in pattern.finditer(text)]
+            spans += [setting.span("value") for setting in settings if self._is_secret(setting["name"])]
         return _masked(text, spans)
 
     def _spans(self, text: str) -> Iterator[Span]:
@@ -309,7 +330,7 @@ def _password_span(address: str) -> Span | None:
         # Either host:8443/a@b, or a password that starts with digits. The side that looks like a host tells.
         starts_with_host = "." in user[0] or user[0] == "localhost:"
         ends_with_host = _HOST_AND_PORT.match(address, end + 1) or (
-            not starts_with_host and _DOTTED_HOST.match(address, end + 1)
+            not starts_with_host and _HOST.match(address, end + 1)
         )
         if not ends_with_host:
             return None
@@ -321,7 +342,7 @@ def _is_proxy(name: str) -> bool:
 
 
 def _proxy_password_spans(name: str, value: str, offset: int) -> Iterator[Span]:
-    """Find the password in a proxy setting, which may leave out the scheme."""
-    span = _password_span(value) if _is_proxy(name) and "://" not in value else None
-    if span:
-        yield offset + span[0], offset + span[1]
+    """Find the password in a proxy setting, which may leave out the scheme and has no path."""
+    password = _PROXY_PASSWORD.match(value) if _is_proxy(name) else None
+    if password:
+        yield offset + password.start(1), offset + password.end(1)

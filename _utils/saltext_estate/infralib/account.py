@@ -193,5 +193,5 @@ class Account:
 
 def _is_secret_variable(name: str) -> bool:
     """Return whether a variable of ``infralib:env`` is secret. Providers call keys many things."""
-    words = ("TOKEN", "PASS", "KEY", "AUTH", "TF_VAR")
+    words = ("TOKEN", "SECRET", "PASS", "KEY", "CREDENTIAL", "AUTH", "TF_VAR")
     return is_secret_name(name) or any(word in name.upper() for word in words)
