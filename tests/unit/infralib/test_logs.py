@@ -42,5 +42,20 @@ def test_each_resource_that_goes_is_named():
     assert words == {"a.b": "replaced", "a.c": "forgotten", "a.d": "forgotten"}
 
 
+@pytest.mark.parametrize(
+    ("action", "totals"),
+    [
+        ("will no longer be managed by Terraform, but will not be destroyed", "1 to destroy"),
+        ("will be removed from the OpenTofu state but will not be destroyed", "1 to destroy, 2 to forget"),
+    ],
+)
+def test_a_forgotten_resource_counts_as_removed_once(action, totals):
+    lines = [f" # a.b {action}", f" # a.c {action}", "  # a.d will be destroyed"]
+    log = Log()
+    for line in [*lines, f"Plan: 0 to add, 0 to change, {totals}."] * 2:
+        log.read(line)
+    assert log.counts == Counts(destroy=3)
+
+
 def test_a_login_has_the_agents_hash():
     assert Login("foobar", "", "").key == "bf9cf968"

@@ -35,6 +35,7 @@ class Log:
         self.counts: Counts | None = None  # until a line has said
         self.changes: dict[str, Any] = {}
         self.errors: list[str] = []
+        self._forgotten: set[str] = set()
 
     def read(self, text: str) -> None:
         for line in _COLOUR.sub("", text).splitlines():
@@ -45,6 +46,8 @@ class Log:
                 self.changes |= {"outputs": change("present", "updated")} if line.startswith(_OUTPUTS) else {}
             elif found := _RESOURCE.match(line):
                 word = found[2] or found[3] or "forgotten"
+                if word == "forgotten":
+                    self._forgotten.add(found[1])
                 self.changes[found[1]] = change(None if word in ("created", "imported") else "present", word)
             elif line.lstrip("│ ").startswith("Error: ") and len(self.errors) < _MOST_ERRORS:
                 self.errors.append(line.lstrip("│ "))
@@ -54,6 +57,8 @@ class Log:
         parts = re.findall(r"(\d+) (\w+ \w+)", text)
         if all(words in _WORDS for _, words in parts):
             sums = [sum(int(number) for number, words in parts if _WORDS[words] == at) for at in range(4)]
+            if "to forget" not in text:  # unlike OpenTofu, Terraform leaves these out of its totals
+                sums[_WORDS["to forget"]] += len(self._forgotten)
             self.counts = Counts(*map(max, sums, self.counts or Counts()))
             if not self.changes and (is_terraform or any(sums)):
                 self.changes["plan"] = change(None, str(self.counts) or "moves")
