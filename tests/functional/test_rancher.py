@@ -799,6 +799,14 @@ def test_an_rke1_list_loses_a_field_but_not_for_what_rancher_adds_or_hides(bed):
     assert bed.stored("rke1")[RKE]["privateRegistries"][0]["isDefault"] is False
 
 
+def test_false_is_sent_for_a_switch_that_is_on_when_left_out(bed):
+    bed.make("rke2")
+    options = {"ignoreDaemonSets": False}
+    bed.cluster["settings"] = {"rkeConfig": {"upgradeStrategy": {"workerDrainOptions": options}}}
+    bed.converge("cluster_present")
+    assert bed.stored("rke2")["spec"]["rkeConfig"]["upgradeStrategy"]["workerDrainOptions"] == options
+
+
 def secret_settings(secret):
     """Return settings that hold ``secret`` in each way that Rancher users write one."""
     manifest = f"kind: Secret\nstringData:\n  config: {secret}-8\n"

@@ -24,10 +24,10 @@ _FIXED = (
 )
 # Fields of RKE1 that Rancher moves into a Kubernetes secret, and does not return.
 _WRITE_ONLY = re.compile(rf"{RKE}\..*(?i:password|secret_?key|secretAccessKey|token|client_?secret)")
-# Values with no default, for which false, 0 and "" differ from being left out.
+# Values for which false, 0 and "" differ from being left out.
 _FREE = re.compile(
     r"\.(machineGlobalConfig|chartValues|machineSelectorConfig\[\d+\]\.config|extraArgs|options|matchLabels)\."
-    r"|\.tolerationSeconds$"
+    r"|\.(tolerationSeconds|ignoreDaemonSets)$"
 )
 
 Difference = tuple[str, Any, Any]  # path, old, new
