@@ -543,4 +543,6 @@ def test_the_vm_of_a_declared_node_is_not_deleted(minion, pve):
     assert writes(pve, before) == []
 
     cluster["ensure"] = "absent"
+    assert error in minion.run("absent").comment
+    minion.other_systems["rancher"]["allow_delete"] = ["workers"]
     assert "vm" in minion.apply("absent").changes

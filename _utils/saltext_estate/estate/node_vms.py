@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ..core.config import listed
 from ..core.findings import Findings
 from ..core.pillars import Pillar
 
@@ -32,6 +33,11 @@ def require_unused(pillar: Pillar, deleting: str | None = None) -> None:
     findings.raise_errors()
 
 
+def deletes_any(pillar: Pillar) -> bool:
+    """Return whether pillar declares any VM absent."""
+    return bool(_vms(pillar, "absent"))
+
+
 def check_across_minions(pillars: Mapping[str, Pillar], minion: str, findings: Findings) -> None:
     """Report each VM that ``minion`` is to delete while another minion's pillar declares it as a node."""
     absent = _vms(pillars[minion], "absent")
@@ -44,7 +50,7 @@ def check_across_minions(pillars: Mapping[str, Pillar], minion: str, findings: F
         if other != minion:
             nodes += _rancher_nodes(pillar, f" of {other}")
         if set(_mapping(pillar.get("k8s_bringup"))) - {"run"}:
-            nodes.append(_Node({other.lower()}, f"pillar k8s_bringup of {other}"))
+            nodes.append(_Node(_vm_names(other), f"pillar k8s_bringup of {other}"))
     _report(absent, present, nodes, f" of {minion}", findings)
 
 
@@ -73,13 +79,21 @@ def _vms(pillar: Pillar, ensure: str) -> list[str]:
 
 def _rancher_nodes(pillar: Pillar, owner: str) -> Iterator[_Node]:
     """Read the nodes without the model, so that an error elsewhere in pillar rancher protects no VM less."""
-    for cluster_name, cluster in _mapping(_mapping(pillar.get("rancher")).get("clusters")).items():
-        if _mapping(cluster).get("ensure") == "absent":
+    source = _mapping(pillar.get("rancher"))
+    allowed = listed(source.get("allow_delete"))
+    deletable = [str(name) for name in allowed] if isinstance(allowed, list) else []
+    for cluster_name, cluster in _mapping(source.get("clusters")).items():
+        if _mapping(cluster).get("ensure") == "absent" and str(cluster_name) in deletable:
             continue
         for name, node in _mapping(_mapping(cluster).get("nodes")).items():
             minion = _mapping(node).get("minion") or name
             declaration = f"pillar rancher:clusters:{cluster_name}:nodes:{name}{owner}"
-            yield _Node({str(name).lower(), str(minion).lower()}, declaration)
+            yield _Node(_vm_names(str(name)) | _vm_names(str(minion)), declaration)
+
+
+def _vm_names(host: str) -> set[str]:
+    """Return the names that a host's VM can have: its own, with or without the domain."""
+    return {host.lower(), host.lower().partition(".")[0]}
 
 
 def _mapping(value: Any) -> Mapping[Any, Any]:

@@ -10,8 +10,8 @@ from saltext_estate.estate.config import StageConfig
 from saltext_estate.estate.stages import Stage
 
 
-def rancher(nodes, **cluster):
-    return {"rancher": {"clusters": {"workers": {"nodes": nodes, **cluster}}}}
+def rancher(nodes, allow_delete=None, **cluster):
+    return {"rancher": {"allow_delete": allow_delete, "clusters": {"workers": {"nodes": nodes, **cluster}}}}
 
 
 def make_driver(pillars):
@@ -26,6 +26,11 @@ def make_driver(pillars):
         ({"infra": rancher({"node-1": ["etcd"]})}, "rancher:clusters:workers:nodes:node-1 of infra"),
         ({"infra": rancher({"etcd": {"minion": "node-1"}})}, "rancher:clusters:workers:nodes:etcd of infra"),
         ({"node-1": {"k8s_bringup": {"timezone": "UTC"}}}, "k8s_bringup of node-1"),
+        ({"node-1.example.com": {"k8s_bringup": {"timezone": "UTC"}}}, "k8s_bringup of node-1.example.com"),
+        (
+            {"infra": rancher({"node-1": ["etcd"]}, ensure="absent")},
+            "rancher:clusters:workers:nodes:node-1 of infra",
+        ),
     ],
 )
 def test_the_vm_of_a_declared_node_is_refused(pillars, declaration):
@@ -37,7 +42,7 @@ def test_the_vm_of_a_declared_node_is_refused(pillars, declaration):
     "pillars",
     [
         {"infra": rancher({"node-2": ["etcd"]})},
-        {"infra": rancher({"node-1": ["etcd"]}, ensure="absent")},
+        {"infra": rancher({"node-1": ["etcd"]}, ensure="absent", allow_delete="workers")},
         {"infra": rancher({"node-1": ["etcd"]}), "new-pve": {"proxmox_vm": {"vms": {"node-1": {}}}}},
     ],
     ids=["another node", "the cluster goes too", "it has moved to another Proxmox"],
