@@ -327,10 +327,10 @@ def _password_span(address: str) -> Span | None:
     if not user or end <= user.end():
         return None
     if _PORT.match(address, user.end()):
-        # Either host:8443/a@b, or a password that starts with digits. The side that looks like a host tells.
-        starts_with_host = "." in user[0] or user[0] == "localhost:"
+        # Either host:8443/a@1.2, or a password that starts with digits. In doubt, it is a password.
+        is_json = '","' in address[user.end() : end]  # the URL ended there, and another value follows
         ends_with_host = _HOST_AND_PORT.match(address, end + 1) or (
-            not starts_with_host and _HOST.match(address, end + 1)
+            not is_json and _HOST.match(address, end + 1)
         )
         if not ends_with_host:
             return None

@@ -77,8 +77,8 @@ def _is_unset(path: str, value: Any) -> bool:
 
 def _is_same_value(path: str, old: Any, new: Any) -> bool:
     """Compare two values as the server would store them. It completes a version, and ``/v3`` converts."""
-    if path.endswith(".cni") and isinstance(old, list):
-        old = ",".join(old)
+    if path.endswith(".cni"):
+        old, new = (",".join(plugins) if isinstance(plugins, list) else plugins for plugins in (old, new))
     if isinstance(new, str) and not _is_v1(path):
         new = new.strip()
     if old is None or new is None:
