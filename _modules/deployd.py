@@ -16,7 +16,7 @@ MISSING = None
 try:
     from saltext_estate.core import config, pillars
     from saltext_estate.core.errors import InputError, reported
-    from saltext_estate.deployd import agent, move
+    from saltext_estate.deployd import agent, formula, move
     from saltext_estate.deployd import doctor as _doctor
     from saltext_estate.deployd.config import release
     from saltext_estate.deployd.host import Host
@@ -138,7 +138,7 @@ def settings() -> dict[str, Any]:
 
         salt env-qa-02 deployd.settings
     """
-    return Host.of(__pillar__.value(), __opts__, __salt__.value()).settings()
+    return formula.settings(Host.of(__pillar__.value(), __opts__, __salt__.value()))
 
 
 def rollout_step(step: str, wait: float = 900, given: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -15,12 +15,13 @@ import saltext_estate
 MISSING = None
 try:
     from saltext_estate.core.results import Outcome, outcome, state_return
-    from saltext_estate.deployd import agent, identity
+    from saltext_estate.deployd import agent, formula, identity
     from saltext_estate.deployd.host import Host
 except ImportError as err:
     MISSING = err
 
 if TYPE_CHECKING:
+    __env__: str = ""
     __opts__: dict[str, Any] = {}
     __pillar__: Any = None
     __running__: dict[str, Any] = {}
@@ -34,7 +35,8 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def _converge(name: str, step: Callable[[Host, bool], Outcome]) -> dict[str, Any]:
-    host, test = Host.of(__pillar__.value(), __opts__, __salt__.value()), bool(__opts__["test"])
+    host = Host.of(__pillar__.value(), __opts__, __salt__.value(), __env__)
+    test = bool(__opts__["test"])
     return state_return(name, test, lambda: step(host, test))
 
 
@@ -47,7 +49,7 @@ def enrolled(name: str) -> dict[str, Any]:
         deployd-enrolled:
           deployd.enrolled: []
     """
-    return _converge(name, lambda host, test: host.enrolled())
+    return _converge(name, lambda host, test: formula.enrolled(host))
 
 
 def installed(name: str) -> dict[str, Any]:
@@ -59,7 +61,7 @@ def installed(name: str) -> dict[str, Any]:
         deployd-package:
           deployd.installed: []
     """
-    return _converge(name, Host.install)
+    return _converge(name, formula.install)
 
 
 def written(name: str) -> dict[str, Any]:
@@ -72,7 +74,7 @@ def written(name: str) -> dict[str, Any]:
           deployd.written:
             - name: config
     """
-    return _converge(name, lambda host, test: host.write_file(name, test))
+    return _converge(name, lambda host, test: formula.write_file(host, name, test))
 
 
 def recorded(name: str) -> dict[str, Any]:
@@ -86,7 +88,7 @@ def recorded(name: str) -> dict[str, Any]:
             - require:
               - sls: deployd.config
     """
-    return _converge(name, Host.record_baseline)
+    return _converge(name, formula.record_baseline)
 
 
 def removed(name: str) -> dict[str, Any]:
@@ -98,7 +100,7 @@ def removed(name: str) -> dict[str, Any]:
         deployd-package-removed:
           deployd.removed: []
     """
-    return _converge(name, Host.remove)
+    return _converge(name, formula.remove)
 
 
 def identity_readable(name: str) -> dict[str, Any]:
@@ -134,7 +136,7 @@ def granted(name: str) -> dict[str, Any]:
         deployd-grant:
           deployd.granted: []
     """
-    return _converge(name, Host.deliver_grant)
+    return _converge(name, formula.deliver_grant)
 
 
 def ticked(name: str) -> dict[str, Any]:
@@ -170,4 +172,4 @@ def healthy(name: str) -> dict[str, Any]:
 
 
 def mod_watch(name: str, sfun: str, **kwargs: Any) -> dict[str, Any]:
-    return _converge(name, Host.tick) if sfun == "ticked" else globals()[sfun](name)
+    return _converge(name, formula.tick) if sfun == "ticked" else globals()[sfun](name)

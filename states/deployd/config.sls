@@ -27,7 +27,7 @@ deployd-config:
     - require:
       - deployd: deployd-package
 
-{%- if deployd.has_ca %}
+{%- if deployd.bao_ca_pem %}
 
 deployd-ca:
   deployd.written:

@@ -3,6 +3,7 @@ import itertools
 import json
 import logging
 import subprocess
+import sys
 import sysconfig
 import time
 from pathlib import Path
@@ -141,7 +142,8 @@ def test_a_checksum_that_differs_or_is_missing(refused, registry):
 
 @pytest.mark.parametrize("form", ["{0}", "{0} *{1}\r\n", "{2}  other.deb\n{0}  dist/{1}\n", "\ufeff{0}  {1}"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_checksum_files_as_tools_write_them(fetch, registry, deb, form, encoding):
+def test_checksum_files_as_tools_write_them(fetch, registry, deb, monkeypatch, form, encoding):
+    monkeypatch.setitem(sys.modules, "bs4", None)  # a deployd host needs no extra package
     text = form.format(hashlib.sha256(deb).hexdigest().upper(), registry.key.split("/")[1], "0" * 64)
     registry.files[f"{registry.key}.sha256"] = text.lstrip("\ufeff" * (encoding != "utf-8")).encode(encoding)
     assert fetch().read_bytes() == deb

@@ -67,6 +67,30 @@ def test_any_text_comes_back_exactly_and_shows_no_secret(text):
     assert "s3cret" not in json.dumps(document.changes(text, "a: 2\n", ()))
 
 
+@pytest.mark.parametrize(
+    ("secret", "template"),
+    [
+        ("s3cret-1", "site: cbs\n# serial: {serial}\n"),
+        ("s3cret-1", "#{serial}\r\nsite: 'c #bs' # was {serial}\r\n"),
+        ("00712345", "site: cbs\nserial: {serial}\n"),
+    ],
+)
+def test_a_secret_in_a_comment_or_read_as_a_number_is_neither_shown_nor_stored(secret, template):
+    wanted = load(config={"serial": "sdb://store/serial"}, config_template="salt://agent")
+    rendered = content.config_text(wanted, lambda address: secret, template.format_map)
+    stored = Baseline.of(wanted, rendered, "salt").texts["config"]
+    assert (secret in stored, "site: " in stored) == (False, True)
+    assert document.reveal(stored, "salt", [rendered.text.replace("site", "edited")]) == rendered.text
+    changes = document.changes("", rendered.text, rendered.sdb_keys)
+    assert {sides["new"] for key, sides in changes.items() if key != "site"} <= {MASK}
+
+
+def test_a_ca_that_leaves_pillar_is_not_reported_as_removed():
+    old = Baseline.of(load(bao_ca_pem=Authority().pem), render(), "salt")
+    new = Baseline.of(load(), render(), "salt")
+    assert old.changes_to(new, set()) == {"ca": {load().ca_file: {"old": "managed", "new": "left as it is"}}}
+
+
 def test_a_rotated_secret_is_a_change_and_shows_no_digest():
     config = {"serial": "sdb://store/serial"}
     old = Baseline.of(load(), render("s3cret-1", config=config), "salt")

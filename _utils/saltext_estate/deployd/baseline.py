@@ -59,5 +59,7 @@ class Baseline:
             steps["package"] = {new.settings["package"]: change(self.version, new.version)}
         for name, text in new.texts.items():
             steps[managed.step_of(name)] = managed.text_changes(name, self.texts[name], text, secret_keys)
+        if self.texts["ca"] and not new.texts["ca"]:
+            steps["ca"] = {self.settings["ca_file"]: change("managed", "left as it is")}
         steps["settings"] = managed.masked_differences(self.settings, new.settings)
         return {step: changes for step, changes in steps.items() if changes}

@@ -13,7 +13,10 @@ from ..core.redaction import MASK, Redactor
 
 # Nothing is known about text that is not a YAML mapping, so all of it counts as one secret under this key.
 WHOLE_TEXT = "text that is not a YAML mapping"
+# Jinja also fills in a line that is commented out. All comments go by this key.
+_COMMENTS = "#"
 
+_COMMENT = re.compile(r"(?<!\S)#[ \t]*(\S[^\r\n]*)")
 _PLACEHOLDER = re.compile(r"estate-secret-[0-9a-f]{64}")
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "null")}
 
@@ -39,6 +42,18 @@ class Document:
             data = {WHOLE_TEXT: text}
             self._scalars = [_Scalar(WHOLE_TEXT, 0, text.rstrip())]
         self.data: dict[str, Any] = data
+        self._scalars += self._comments()
+
+    def _comments(self) -> list[_Scalar]:
+        """Return the comments, which stand between the values."""
+        comments = []
+        position = 0
+        spans = sorted((scalar.start, scalar.start + len(scalar.source)) for scalar in self._scalars)
+        for start, end in [*spans, (len(self.text), len(self.text))]:
+            for comment in _COMMENT.finditer(self.text, position, start):
+                comments.append(_Scalar(_COMMENTS, comment.start(1), comment[1]))
+            position = end
+        return comments
 
     def _read(self, node: yaml.Node, key: str) -> Any:
         if isinstance(node, yaml.MappingNode):
@@ -58,8 +73,9 @@ class Document:
         return self.text[node.start_mark.index : node.end_mark.index].rstrip()
 
     def keys_holding(self, redactor: Redactor) -> set[str]:
-        """Return the keys whose values contain a secret that ``redactor`` was given."""
-        return {key for key, value in diff.leaves(self.data) if redactor.holds_secret(value)}
+        """Return the keys whose values contain a secret that ``redactor`` was given, as read or written."""
+        values = [*diff.leaves(self.data), *((scalar.key, scalar.source) for scalar in self._scalars)]
+        return {key for key, value in values if redactor.holds_secret(value)}
 
     def secrets(self, secret_keys: Collection[str]) -> list[Any]:
         """Return the values under ``secret_keys`` or a secret name."""
@@ -69,7 +85,10 @@ class Document:
     def conceal(self, secret_keys: Collection[str], salt: str) -> str:
         """Return the text with a salted digest in place of each value that holds a secret."""
         masked = dict(diff.leaves(Redactor(self.secrets(secret_keys)).data(self.data)))
-        keys = {key for key, value in diff.leaves(self.data) if masked[key] != value} | {WHOLE_TEXT}
+        keys = {key for key, value in diff.leaves(self.data) if masked[key] != value} | {
+            WHOLE_TEXT,
+            *secret_keys,
+        }
         sources = {scalar.start: scalar.source for scalar in self._scalars if scalar.key in keys}
         text = self.text
         for start, source in sorted(sources.items(), reverse=True):

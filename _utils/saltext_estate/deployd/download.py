@@ -159,10 +159,8 @@ def _published(client: http.Client, url: str, name: str, deadline: Deadline) -> 
         if err.status != 404:
             raise
         raise EstateError(f"{err} Without a checksum nothing is installed: set deployd:sha256.") from None
-    lines = re.findall(
-        r"(?im)^([0-9a-f]{64})(?:[ \t]+\*?(.*?))?\s*$",
-        files.decode(body.getvalue(), http.shown(url)),
-    )
+    text = body.getvalue().decode("utf-8-sig", "ignore").replace("\0", "")  # PowerShell writes UTF-16
+    lines = re.findall(r"(?im)^([0-9a-f]{64})(?:[ \t]+\*?(.*?))?\s*$", text)
     for checksum, file in lines:
         if len(lines) == 1 or file.rpartition("/")[2] == name:
             return str(checksum).lower()
