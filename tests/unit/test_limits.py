@@ -164,7 +164,7 @@ def test_an_unknown_encoding_is_refused(data):
 
 
 def test_windows_1252_that_resembles_utf8_in_places_is_read():
-    text = "a: IRMÃ–Genève\n"
+    text = "a: IRMÃ\N{EN DASH}Genève\n"
     assert files.decode(text.encode("cp1252"), "f") == text
 
 
