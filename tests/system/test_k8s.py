@@ -195,9 +195,11 @@ def test_images_that_cannot_be_had_stop_nothing(cluster, op, declare):
 
 def test_the_kubelet_and_kube_proxy_change_in_place(cluster, op, declare):
     edit = {"KubeletConfiguration": {"maxPods": 77}, "KubeProxyConfiguration": {"configSyncPeriod": "7m0s"}}
-    declare(keep=True, kubeadm_config=edit)
+    taints = [{"key": "own", "effect": "PreferNoSchedule"}]
+    declare(keep=True, kubeadm_config=edit | {"InitConfiguration": {"nodeRegistration": {"taints": taints}}})
     changes = op.converge(CONTROLLER, "k8s_bringup")[INITIALIZED]
     assert changes["KubeletConfiguration.maxPods"] == {"old": None, "new": 77}
+    assert json.loads(cluster.kubectl("get", "node", CONTROLLER, "-o", "jsonpath={.spec.taints}")) == taints
     capacity = ("get", "node", CONTROLLER, "-o", "jsonpath={.status.capacity.pods}")
     eventually(lambda: cluster.kubectl(*capacity) == "77")
     assert "7m0s" in cluster.kubectl("-n", "kube-system", "get", "cm", "kube-proxy", "-o", "yaml")
@@ -291,11 +293,21 @@ def test_a_release_that_fails_or_is_killed_is_finished_later(cluster, op, declar
     ]
 
 
+def test_values_that_the_cluster_refuses_fail_a_plan(op, declare):
+    declare(helm={"releases": {"hello": {"values": {"replicas": -1}}}})
+    ret = op.runner("k8s_bringup.run", "test=True")
+    assert (ret.code, ret.failed) == (1, [CONTROLLER])
+    assert "spec.replicas: Invalid value" in ret.results[CONTROLLER]["comment"]
+
+
 def test_what_was_deleted_by_hand_fails_the_status_and_comes_back(cluster, op, declare):
     cluster.kubectl("-n", "demo", "delete", "deployment/hello")
     cluster.kubectl("-n", "kube-system", "delete", "daemonset/calico-node")
     status = op.runner("k8s_bringup.status")
-    assert status.failed == ["Deployment hello of release demo/hello", "DaemonSet kube-system/calico-node"]
+    assert set(status.failed) == {
+        "Deployment hello of release demo/hello",
+        "DaemonSet kube-system/calico-node",
+    }
     assert op.apply(CONTROLLER, "k8s_bringup").failures == ""
     assert re.search(r"hello-\S+ +1/1 +Running", cluster.kubectl("-n", "demo", "get", "pods"))
     assert op.runner("k8s_bringup.status").code == 0
@@ -326,9 +338,15 @@ def test_a_cluster_of_anothers_making_needs_adopt(cluster, op, declare):
     refused = op.apply(CONTROLLER, "k8s_bringup")
     cluster.kubectl("delete", "node/controller-1")
     assert ("other controllers (controller-1)" in refused.failures, refused.changes) == (True, {})
-    declare(adopt=True, apiserver_oidc=None)
+    dropped = {
+        "KubeletConfiguration": {"maxPods": None},
+        "KubeProxyConfiguration": {"configSyncPeriod": None},
+    }
+    declare(adopt=True, apiserver_oidc=None, kubeadm_config=dropped)
     dry = op.apply(CONTROLLER, "k8s_bringup", "test=True").changes[INITIALIZED]
     assert dry["kube-apiserver"]["flags.oidc-username-claim"] == {"old": "email", "new": None}
+    assert dry["kubelet"] == {"maxPods": {"old": 77, "new": None}}
+    assert dry["kube-proxy"] == {"configSyncPeriod": {"old": "7m0s", "new": "0s"}}
     declare(adopt=True)
     op.converge(CONTROLLER, "k8s_bringup")
     assert running(cluster, "kube-apiserver") == before

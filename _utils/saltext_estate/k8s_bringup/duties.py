@@ -69,6 +69,8 @@ def _survey(host: Host, given: Given) -> Answer:
     except InputError:
         raise
     except EstateError as err:  # an API server that is down, say, which the steps may well mend
+        if given.get("test") and host.api_answers():  # the cluster itself refuses, so a plan must fail
+            raise
         return answer | {"changes": {**changes, **err.changes, "state": change(str(err), "brought up")}}
     if not changes and not host.is_unlocked and (faults := steps.run(host, "pods_ready", True)["warnings"]):
         changes = {"pods_ready": change(faults, "Ready")}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -137,6 +137,11 @@ class Host:
     def api(self) -> Iterator[kube.Kube]:
         with kube.connected(ADMIN_CONF, direct=True) as client:
             yield client
+
+    def api_answers(self) -> bool:
+        with suppress(EstateError), self.api() as api:
+            return bool(api.request("GET", "/readyz"))
+        return False
 
     def patiently(self, attempt: Callable[[], T], *also: type[Exception]) -> T:
         return retry(attempt, (Transient, *also), Deadline(self.wanted.timeouts.api), longest_pause=1)

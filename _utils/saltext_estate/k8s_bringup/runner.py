@@ -8,7 +8,7 @@ from typing import Any
 
 import salt.utils.minions
 
-from ..core import duties, jobs, pillars, progress
+from ..core import config, duties, jobs, pillars, progress
 from ..core.duties import Answer
 from ..core.errors import InputError
 from ..core.results import Report
@@ -52,14 +52,15 @@ def run(opts: Mapping[str, Any], controller: Any, pillar_id: Any, approve: Any, 
     ]
     whole = settings.model_copy(update={"waves": [Wave(name=_FIRST, hosts=[own]), *named]})
     with progress.told(opts, _RUNNER) as tell:
-        work = Bringup(opts, settings, tell)
+        work = Bringup(opts, settings, tell, config.argument("test", config.flag, test))
         return start.run(
             opts, _RUNNER, own, whole, {_FIRST: [own], **workers}, work, approve=approve, test=test
         )
 
 
 class Bringup:
-    def __init__(self, opts: Mapping[str, Any], settings: Run, tell: progress.Tell) -> None:
+    def __init__(self, opts: Mapping[str, Any], settings: Run, tell: progress.Tell, test: bool) -> None:
+        self._test = test
         self._opts = opts
         self._jobs, self._settings, self._tell = jobs.Jobs(opts), settings, tell
         self._controller = settings.controller
@@ -74,7 +75,7 @@ class Bringup:
     def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Survey]:
         workers = [host for host in hosts if host != self._controller]
         if workers != hosts:
-            self._surveys[self._controller] = self._ask_controller("survey", deadline)
+            self._surveys[self._controller] = self._ask_controller("survey", deadline, test=self._test)
         if described := self._surveys[self._controller].get("cluster"):
             self._surveys |= self._ask(workers, "survey", deadline, cluster=described)
         else:

@@ -67,6 +67,28 @@ def label_node(host: Host, name: str, declared: labels.Labels, test: bool) -> di
     return labels.differences(current, declared)
 
 
+def replace_taints(host: Host, old: list[dict[str, str]], new: list[dict[str, str]]) -> None:
+    """Give the controller new registration taints, which kubeadm sets only as it builds. Others stay."""
+    path = f"/api/v1/nodes/{cluster.declared(host)['node_name']}"
+    replaced = {
+        (taint.get("key"), taint.get("effect")) for taint in (*old, *new) if taint.get("key") not in _TAINTS
+    }
+
+    def replace() -> None:
+        node = api.request("GET", path)
+        taints = [
+            taint
+            for taint in node["spec"].get("taints", ())
+            if (taint.get("key"), taint.get("effect")) not in replaced
+        ]
+        taints += [taint for taint in new if taint.get("key") not in _TAINTS]
+        version = node["metadata"]["resourceVersion"]
+        api.patch(path, {"metadata": {"resourceVersion": version}, "spec": {"taints": taints}})
+
+    with host.api() as api:
+        host.patiently(replace)
+
+
 def taint(host: Host, edits: Edits) -> None:
     name, is_open = cluster.declared(host)["node_name"], host.wanted.schedule_on_controller
     if edits.test and cluster.is_to_come(host):

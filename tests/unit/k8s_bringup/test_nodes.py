@@ -53,7 +53,7 @@ def test_a_worker_gets_no_restricted_label_beyond_its_pillar(monkeypatch, asked,
     rendered = {"k8s_bringup": {"kubeadm_config": joining_with({"node-labels": f"{INGRESS}="})}}
     monkeypatch.setattr(runner.pillars, "render", lambda opts, grains, minion: rendered)
     monkeypatch.setattr(runner.jobs, "Jobs", lambda opts: None)
-    bringup = runner.Bringup({}, Run(controller="controller-0"), print)
+    bringup = runner.Bringup({}, Run(controller="controller-0"), print, False)
     assert bringup._may_have("worker-0", {asked: "", "rack": "a1"}) is allowed
 
 

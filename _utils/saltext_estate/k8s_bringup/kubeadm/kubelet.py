@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from typing import Any
 
-from ...core import systemd
+from ...core import diff, redaction, systemd
+from ...core.edits import text_of
 from ...core.errors import EstateError
 from ...core.waiting import Deadline, retry
 from .. import cluster
@@ -15,12 +18,25 @@ from ..host import Host
 from . import program, static_pods, undo
 
 CONFIG = Path("/var/lib/kubelet/config.yaml")
+_FLAGS = CONFIG.with_name("kubeadm-flags.env")
+
+
+def differences(host: Host, config: str) -> dict[str, Any]:
+    """Return what a new configuration changes in the kubelet's files, which it replaces whole."""
+    with program.dry_run(host, "kubelet-start", config) as folder:
+        new = _settings(next(folder.rglob(CONFIG.name)).parent)
+    return redaction.Redactor().changes(diff.differences(_settings(CONFIG.parent), new))
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    flags = re.findall(r'--([\w-]+)=?([^\s"]*)', text_of(folder / _FLAGS.name))
+    return {**cluster.read(folder / CONFIG.name), "flags": dict(flags)}
 
 
 def reconfigure(host: Host, config: str) -> None:
     timeouts = host.wanted.timeouts
     # A control plane that has to start first needs longer than one that only gets a new pod.
-    pickup_seconds = timeouts.api if _api_answers(host) else timeouts.control_plane
+    pickup_seconds = timeouts.api if host.api_answers() else timeouts.control_plane
 
     def change() -> None:
         _restart(host, lambda: program.run(host, "init", "phase", "kubelet-start", config), pickup_seconds)
@@ -28,7 +44,7 @@ def reconfigure(host: Host, config: str) -> None:
     def recover() -> None:
         _restart(host, lambda: systemd.restart("kubelet"), timeouts.control_plane)
 
-    undo.attempt(host, [CONFIG, CONFIG.with_name("kubeadm-flags.env")], change, recover)
+    undo.attempt(host, [CONFIG, _FLAGS], change, recover)
 
 
 def _restart(host: Host, start: Callable[[], object], pickup_seconds: float) -> None:
@@ -42,12 +58,6 @@ def _restart(host: Host, start: Callable[[], object], pickup_seconds: float) -> 
     start()
     _wait(host)
     static_pods.wait_for_canary(host, Deadline(pickup_seconds))
-
-
-def _api_answers(host: Host) -> bool:
-    with suppress(EstateError), host.api() as api:
-        return bool(api.request("GET", "/readyz"))
-    return False
 
 
 def _wait(host: Host) -> None:

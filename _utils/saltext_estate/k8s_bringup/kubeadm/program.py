@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,15 +20,38 @@ _NOISE = re.compile(r"To see the stack trace|\[preflight\] If you know|[IW]\d{4}
 
 
 def run(host: Host, *arguments: str | Path, env: Mapping[str, str] | None = None) -> list[str]:
-    """Returns its warnings. It would copy the minion's proxy variables into the control plane."""
+    """Run kubeadm, and return its warnings."""
+    done = _run(host, arguments, env)
+    return [f"kubeadm: {line}" for line in _messages(done) if line.startswith("[WARNING")]
+
+
+def output(host: Host, *arguments: str) -> str:
+    """Run kubeadm, and return what it prints."""
+    return _run(host, arguments, None).out
+
+
+@contextmanager
+def dry_run(host: Host, *arguments: str) -> Iterator[Path]:
+    """Run a phase of ``kubeadm init`` dry, and yield the folder with the files that it would write."""
+    with tempfile.TemporaryDirectory(dir=host.scratch) as folder:
+        run(host, "init", "phase", *arguments, "--dry-run", env={"KUBEADM_INIT_DRYRUN_DIR": folder})
+        yield Path(folder)
+
+
+def _run(host: Host, arguments: Sequence[str | Path], env: Mapping[str, str] | None) -> commands.Done:
+    """kubeadm would copy the minion's proxy variables into the control plane, so it gets none."""
     timeout = host.wanted.timeouts.control_plane
     done = host.run_alone(["kubeadm", *arguments], timeout, check=False, env={**NO_PROXIES, **(env or {})})
-    errors = redaction.mask_urls(_TOKEN.sub(r"\1.*", done.err))
-    lines = [line.strip() for line in errors.splitlines() if line.strip()]
     if done.status:
-        said = [line for line in lines if not _NOISE.match(line)] or lines
-        raise EstateError("\n".join([f"kubeadm {arguments[0]} exited {done.status}:", *said[-15:]]))
-    return [f"kubeadm: {line}" for line in lines if line.startswith("[WARNING")]
+        lines = _messages(done)
+        errors = [line for line in lines if not _NOISE.match(line)] or lines
+        raise EstateError("\n".join([f"kubeadm {arguments[0]} exited {done.status}:", *errors[-15:]]))
+    return done
+
+
+def _messages(done: commands.Done) -> list[str]:
+    text = redaction.mask_urls(_TOKEN.sub(r"\1.*", done.err))
+    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 @contextmanager

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from datetime import datetime, timezone
+from typing import Any
 
-from ...core import files
+from ...core import diff, files
+from ...core.documents import at, parse, parse_all
 from ...core.edits import Edits, text_of
 from ...core.errors import EstateError
-from .. import cluster
+from ...core.results import change
+from .. import cluster, scheduling
 from ..host import Host
 from . import certificate, documents, kubelet, program, static_pods, undo
 from .documents import Documents
@@ -22,6 +25,7 @@ _CONCERNS = {
     "kube-proxy": ("KubeProxyConfiguration", f"{_CLUSTER}proxy", _IMAGES),
     "coredns": (f"{_CLUSTER}dns", _IMAGES),
 }
+_TAINTS = ("InitConfiguration", "nodeRegistration", "taints")
 _KUBE_PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy"
 
 
@@ -37,6 +41,10 @@ def converge(host: Host, edits: Edits) -> None:
         with program.draft(host, text) as config:
             _apply(host, edits, config, goal, parts)
     certificate.converge(host, edits, goal)
+    old_taints = at(host.record.get("kubeadm"), *_TAINTS) or []
+    new_taints = at(goal, *_TAINTS) or []
+    if old_taints != new_taints and not edits.test:
+        scheduling.replace_taints(host, old_taints, new_taints)
     if text_of(program.CONFIG) != text and not found:
         edits.file(program.CONFIG, text, 0o600, show=False)
     if found and not edits.test:
@@ -71,17 +79,34 @@ def _apply(host: Host, edits: Edits, config: str, goal: Documents, parts: list[s
     unfinished = [component for component in components if undo.is_open(host, static_pods.path_of(component))]
     static_pods.converge(host, edits, config, goal, unfinished)
     if "kubelet" in parts:
-        edits.do("kubelet", "running", "restarted", lambda: kubelet.reconfigure(host, config))
+        changes = kubelet.differences(host, config)
+        if not edits.test:
+            kubelet.reconfigure(host, config)
+        edits.changes["kubelet"] = changes or change("running", "restarted")
     static_pods.converge(host, edits, config, goal, [part for part in components if part not in unfinished])
     if not edits.test:  # what nodes that join and kubeadm upgrade will read
         program.run(host, "init", "phase", "upload-config", "all", config)
     for name in parts:
         if name in ("kube-proxy", "coredns"):
+            changes = _kube_proxy_differences(host, config) if name == "kube-proxy" else {}
             if not edits.test:
                 _add_on(host, name, config)
-            edits.do(name, "running", "rolled out")
+            edits.changes[name] = changes or change("running", "rolled out")
     if not edits.test:
         host.record.put(reconfiguring=None)
+
+
+def _kube_proxy_differences(host: Host, config: str) -> dict[str, Any]:
+    """Return what changes in kube-proxy's configuration, which kubeadm replaces whole."""
+
+    def settings(config_map: Any) -> dict[str, Any]:
+        return parse(at(config_map, "data", "config.conf") or "", "kube-proxy's configuration")
+
+    printed = program.output(host, "init", "phase", "addon", "kube-proxy", config, "--print-manifest")
+    new = next(item for item in parse_all(printed, "kubeadm's output") if item["kind"] == "ConfigMap")
+    with host.api() as api:
+        old = host.patiently(lambda: api.find(new, None))
+    return diff.differences(settings(old), settings(new))
 
 
 def _add_on(host: Host, name: str, config: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import yaml
 
 from ...core import diff, digests, files, redaction
+from ...core.documents import at
 from ...core.edits import Edits, text_of
 from ...core.errors import EstateError
 from ...core.results import change
@@ -39,11 +39,8 @@ def _generate(host: Host, config: str, components: Collection[str]) -> dict[str,
     found = {}
     for component in components:
         phase = ("etcd", "local") if component == "etcd" else ("control-plane", component[len("kube-") :])
-        with tempfile.TemporaryDirectory(dir=host.scratch) as folder:
-            program.run(
-                host, "init", "phase", *phase, config, "--dry-run", env={"KUBEADM_INIT_DRYRUN_DIR": folder}
-            )
-            found[component] = cluster.read(next(Path(folder).rglob(f"{component}.yaml")))
+        with program.dry_run(host, *phase, config) as folder:
+            found[component] = cluster.read(next(folder.rglob(f"{component}.yaml")))
     return found
 
 
@@ -88,7 +85,14 @@ def _outline(pod: Pod) -> dict[str, Any]:
     if not pod:
         return {}
     container = pod["spec"]["containers"][0]
+    named = ("image", "command", "args", "volumeMounts", "env")
     return {
+        "container": {key: value for key, value in container.items() if key not in named},
+        "pod": {key: value for key, value in pod["spec"].items() if key not in ("containers", "volumes")},
+        "volumes": {
+            volume["name"]: at(volume, "hostPath", "path") for volume in pod["spec"].get("volumes", ())
+        },
+        "sidecars": " ".join(sidecar["name"] for sidecar in pod["spec"]["containers"][1:]),
         "image": _image(pod),
         "flags": cluster.flags(pod),
         "mounts": {one["name"]: one["mountPath"] for one in container.get("volumeMounts", ())},
