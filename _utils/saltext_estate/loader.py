@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 
 from . import proxy_startup
@@ -18,6 +19,10 @@ def _folder(in_wheel: str, in_checkout: str) -> Path:
 def dirs() -> dict[str, list[str]]:
     # Salt calls this while it builds its first loader, which is before a proxy would hang.
     proxy_startup.mend()
+    if hasattr(sys.modules.get("salt.master"), "Master"):  # in the daemon, before it renders any pillar
+        from .core import pillar_source
+
+        pillar_source.wrap_pillar_compiler()
     return {kind: [str(_folder(kind, f"_{kind}"))] for kind in _KINDS}
 
 

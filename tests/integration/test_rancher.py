@@ -118,6 +118,13 @@ def test_highstate_makes_an_edit(estate, op):
     assert set(op.converge(MANAGER)) == {"rancher-cluster-workers", "rancher-node-workers/node-2"}
 
 
+def test_a_dry_run_shows_the_changes_of_a_node_whose_vm_changes_too(estate, op):
+    estate.declare(nodes={"node-2": {"roles": ["worker"], "taints": ["a=b:NoExecute"]}})
+    estate.site.amend("rancher", {"proxmox_vm": {"vms": {"node-2": {"tags": ["db"]}}}})
+    changes = op.runner("rancher.provision", "test=True").results["node-2"]["changes"]
+    assert {"VM tags", "taint a:NoExecute"} <= set(changes)
+
+
 def test_a_plan_masks_the_secrets_in_the_settings(estate, op):
     proxy = {"name": "HTTPS_PROXY", "value": f"http://me:{PROXY_PASSWORD}@proxy.example:3128"}
     config = {"machineGlobalConfig": {"etcd-s3-secret-key": S3_KEY}}

@@ -80,8 +80,9 @@ def test_the_example_pillar_is_valid_as_a_pillar_file(site, pillar):
             '"22:23"',
         ),
         ("\nnodegrid:", "\nnodegird:", "Did you mean nodegrid?"),
+        ("proxy:\n", "porxy:\n", "Did you mean proxy?"),
     ],
-    ids=["port range", "top-level key"],
+    ids=["port range", "top-level key", "proxy key"],
 )
 def test_a_mistake_stops_runners_and_a_proxys_highstate(site, unit, pillar, old, new, message):
     before = snapshot(unit)
@@ -90,9 +91,9 @@ def test_a_mistake_stops_runners_and_a_proxys_highstate(site, unit, pillar, old,
         site.wait_for([DEVICE])
     pillar.write_text(pillar.read_text().replace(old, new).replace("europe|london", "cet"))
     operator = Operator(site)
-    for runner in (["estate.apply"], ["nodegrid.apply", DEVICE]):
+    for runner in (["estate.apply"], ["nodegrid.apply", "*"], ["nodegrid.drift"]):
         refused = operator.runner(*runner)
-        assert (refused.code, message in json.dumps(refused.results).replace("\\", "")) == (1, True)
+        assert (refused.code, message in f"{refused.summary} {refused.results}") == (1, True)
     highstate = operator.apply(DEVICE)
     assert (highstate.code, message in highstate.failures) == (1, True)
     assert snapshot(unit) == before
@@ -137,3 +138,15 @@ def test_only_the_packs_states_fail_in_a_highstate(site, where):
     comments = "\n".join(state["comment"] for state in states.values())
     assert re.findall(r"host.sls, line (\d)", comments) == ["1", "2", "3", "4", "5"]
     assert done.returncode == 1
+
+
+def test_the_master_runs_no_jinja_in_an_adopted_file_with_a_byte_order_mark(site, pillar):
+    witness = site.root / "witness"
+    banner = f"{{{{ salt.file.touch('{witness}') }}}}"
+    pillar.write_text(f'#!yaml\nnodegrid:\n  settings: {{a: {{banner: "{banner}"}}}}\n', "utf-8-sig")
+    write_yaml(site.pillar / "top.sls", {"base": {"other": [DEVICE]}})
+    site.restart("master")  # so that this is the first pillar of its workers
+    site.start_local_minion("other")
+    site.wait_for(["other"])
+    checked = Operator(site).call("other", "estate.validate")
+    assert (checked.code, "byte order mark" in checked.text, witness.exists()) == (1, True, False)

@@ -3,7 +3,8 @@ Renders pillar files so that the text of their values is kept.
 
 Salt has no hook for this: by the time that an external pillar runs, ``22:23`` is 1343. So this module wraps
 ``salt.pillar.compile_template``, Salt's ``load_yaml`` filter and the way that Jinja calls a function. The
-wrappers only pass the call on, except inside ``read`` and ``honouring_shebangs``.
+wrappers only pass the call on, except inside ``read`` and ``honouring_shebangs``, and for a file of Nodegrid
+settings whose ``#!yaml`` is hidden by a byte order mark: its text may have come from a device.
 """
 
 from __future__ import annotations
@@ -112,8 +113,14 @@ def _rendering(render: _Render) -> Iterator[None]:
 
 
 @functools.cache
-def _install_wrappers() -> None:
+def wrap_pillar_compiler() -> None:
+    """Install the wrapper around the rendering of each pillar file."""
     salt.pillar.compile_template = functools.partial(_compile_template, salt.pillar.compile_template)
+
+
+@functools.cache
+def _install_wrappers() -> None:
+    wrap_pillar_compiler()
     for owner, name, wrapper in (
         (salt.utils.jinja.SerializerExtension, "load_yaml", _load_yaml),
         (jinja2.sandbox.SandboxedEnvironment, "call", _call),
@@ -159,12 +166,12 @@ def _compile_template(
 ) -> Any:
     """Wrap the function that renders one pillar file. Only for a top file does Salt name no SLS."""
     render = _current.get()
-    if render is None or len(args) < 4:
+    if len(args) < 4:
         return wrapped(template, renderers, default, *args, **kwargs)
     content = Path(template).read_bytes()
-    shebang = _hidden_shebang(content)
-    source = render.source
-    if source is None:
+    shebang = _hidden_shebang(content) if render or b"\nnodegrid:" in content else ""
+    source = render.source if render else None
+    if render is None or source is None:
         return wrapped(template, renderers, shebang or default, *args, **kwargs)
 
     sls_name = args[3]

@@ -162,17 +162,17 @@ def whole(pillar: Pillar, *keys: str) -> Pillar:
 
 def require_as_typed(pillar: Pillar, *keys: str) -> None:
     """Raise the errors that the source check found for the pillar paths ``keys``."""
-    errors = [error for key in keys for error in source_errors(pillar, key)]
+    errors = source_errors(pillar, *keys) if keys else []
     if errors:
         raise InputError("\n".join(errors))
 
 
-def source_errors(pillar: Pillar, key: str = "") -> list[str]:
-    """Return what the source check found at, above or below the pillar path ``key``, or anywhere."""
+def source_errors(pillar: Pillar, *keys: str) -> list[str]:
+    """Return what the source check found at, above or below the pillar paths ``keys``, or anywhere."""
     return [
         f"pillar {path}: {message}"
         for path, message in pillar.get(SOURCE_ERRORS, {}).items()
-        if not key or f"{path}:".startswith(f"{key}:") or key.startswith(f"{path}:")
+        if not keys or any(f"{path}:".startswith(f"{key}:") or key.startswith(f"{path}:") for key in keys)
     ]
 
 

@@ -68,6 +68,8 @@ def _annotation(path: tuple[Any, ...]) -> Any:
             return Secret
         case ("nodegrid", "settings" | "absent", *rest):
             return _nodegrid_field(next((part for part in reversed(rest) if isinstance(part, str)), ""))
+        case ("k8s_bringup", "kubeadm_config", *rest) if {"extraArgs", "kubeletExtraArgs"} & set(rest[:-1]):
+            return Text
         case ("proxmox_vm", "defaults", *rest):
             return _annotation(("proxmox_vm", "vms", "", *rest))
         case ("infralib", "accounts", _, *rest):

@@ -76,15 +76,25 @@ def mistyped_keys(pillar: Mapping[str, Any]) -> dict[str, str]:
         if key in field_types.KEYS or not isinstance(content, Mapping):
             continue
         name = str(key).lower().replace("-", "_")
-        for intended in difflib.get_close_matches(name, field_types.KEYS, n=1, cutoff=0.8):
-            if _is_typo(name, intended) and _holds_keys_of(content, intended):
+        for intended in field_types.KEYS:
+            is_misspelt = _is_typo(name, intended) and _holds_keys_of(content, intended)
+            if is_misspelt or (intended not in pillar and _is_cut_short(name, content, intended)):
                 errors[intended] = f"no system reads the top-level key {key}. Did you mean {intended}?"
     return errors
 
 
 def _is_typo(name: str, intended: str) -> bool:
     """A name such as ``rancher_ui`` or ``deploy`` is somebody's own."""
-    return abs(len(name) - len(intended)) <= 1 and name not in _ORDINARY_WORDS
+    if abs(len(name) - len(intended)) > 1 or name in _ORDINARY_WORDS:
+        return False
+    return difflib.SequenceMatcher(None, name, intended).ratio() >= 0.8
+
+
+def _is_cut_short(name: str, content: Mapping[str, Any], intended: str) -> bool:
+    """``proxmox`` could be anybody's, so it must hold several keys, and only those of ``proxmox_vm``."""
+    if not intended.startswith(f"{name}_"):
+        return False
+    return len(content) > 3 and set(content) <= field_types.keys_of(intended)
 
 
 def _holds_keys_of(content: Mapping[str, Any], intended: str) -> bool:

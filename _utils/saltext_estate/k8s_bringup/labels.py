@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..core.node_labels import is_restricted
 from ..core.results import change
 from .fields import DNS_NAME
 
@@ -13,14 +14,6 @@ ARGUMENT = "node-labels"
 
 _MANAGED = "saltext-estate/labels"  # an annotation with the keys that pillar had
 _NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
-_KUBERNETES = re.compile(r"([^/]+\.)?(kubernetes|k8s)\.io/")
-# Of the labels that Kubernetes reserves, those that a kubelet may give its own node.
-_SELF_ASSIGNABLE = re.compile(
-    r"([^/]+\.)?(kubelet|node)\.kubernetes\.io/.+"
-    r"|kubernetes\.io/(hostname|os|arch)"
-    r"|beta\.kubernetes\.io/(os|arch|instance-type)"
-    r"|(topology|failure-domain\.beta)\.kubernetes\.io/(zone|region)"
-)
 
 Labels = dict[str, str]
 NEW_NODE: Mapping[str, Any] = {"labels": {}, "managed": []}
@@ -37,11 +30,6 @@ def parse(arguments: Iterable[str]) -> Labels:
             raise ValueError(f"{pair} is not a label such as example.org/rack=a1. The value may be empty.")
         labels[key] = value
     return labels
-
-
-def is_restricted(key: str) -> bool:
-    """Return whether a kubelet refuses to start with this label, which only an administrator may set."""
-    return bool(_KUBERNETES.match(key)) and not _SELF_ASSIGNABLE.fullmatch(key)
 
 
 def for_kubelet(argument: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import salt.utils.minions
 
-from ..core import config, duties, jobs, pillars, progress
+from ..core import config, duties, jobs, node_labels, pillars, progress
 from ..core.duties import Answer
 from ..core.errors import InputError
 from ..core.results import Report
@@ -143,7 +143,7 @@ class Bringup:
 
     def _may_have(self, host: str, asked: labels.Labels) -> bool:
         """Check restricted labels against pillar, as Kubernetes never takes a node's word for them."""
-        restricted = {key: value for key, value in asked.items() if labels.is_restricted(key)}
+        restricted = node_labels.restricted(asked)
         if not restricted:
             return True
         grains = salt.utils.minions.get_minion_data(host, dict(self._opts))[1] or {"id": host}

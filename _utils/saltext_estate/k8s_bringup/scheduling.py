@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..core import kube
+from ..core import kube, node_labels
 from ..core.edits import Edits
 from . import cluster, labels
 from .host import Host
@@ -48,7 +48,7 @@ def controller_labels(host: Host, edits: Edits) -> None:
     declared = arguments.node_labels(host.wanted.kubeadm_config, "InitConfiguration")
     name = cluster.declared(host)["node_name"]
     if edits.test and cluster.is_to_come(host):
-        restricted = {key: value for key, value in declared.items() if labels.is_restricted(key)}
+        restricted = node_labels.restricted(declared)
         changes = labels.differences(labels.NEW_NODE, restricted)
     else:
         changes = label_node(host, name, declared, edits.test)

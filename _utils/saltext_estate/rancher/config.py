@@ -110,6 +110,9 @@ class Cluster(Model):
         if (self.kubernetes_version or self.kind != "rke1") and not re.fullmatch(
             pattern, self.kubernetes_version or ""
         ):
+            if not self.type:
+                examples = ", ".join(version for _, version in _VERSIONS.values())
+                raise ValueError(f"kubernetes_version needs its distribution's ending, as in {examples}.")
             raise ValueError(f"{self.kind} needs a kubernetes_version such as {example}.")
         plugins, plugin = _PLUGINS[self.kind], self.network_plugin
         if plugin and (plugin.removeprefix("multus,") if self.kind == "rke2" else plugin) not in plugins:

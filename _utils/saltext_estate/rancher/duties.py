@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from ..core import edits, pillars
+from ..core import edits, node_labels, pillars
 from ..core.duties import Answer, Given, answer
 from ..core.errors import EstateError, InputError
 from ..core.findings import suggestion
 from ..core.sealed import Mailbox, seal
-from . import clusters, joining, kubeconfig, labels, nodes, pillar, tokens
+from . import clusters, joining, kubeconfig, nodes, pillar, tokens
 from .manager import Manager
 
 
@@ -39,7 +39,7 @@ def _describe(manager: Manager, given: Given) -> Answer:
             "kind": one.kind,
             "kubeconfig": bool(one.kubeconfig),
             "install_docker": one.install_docker,
-            "restricted_labels": any(labels.restricted(node.labels) for node in one.nodes.values()),
+            "restricted_labels": any(node_labels.restricted(node.labels) for node in one.nodes.values()),
         }
     has_vms = "proxmox_vm" in pillars.whole(manager.pillar)
     return {"clusters": found, "has_vms": has_vms, "timeouts": wanted.timeouts.model_dump()}

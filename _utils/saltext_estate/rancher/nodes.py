@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from ..core import node_labels
 from ..core.edits import Edits
 from ..core.errors import EstateError, InputError
 from ..core.findings import suggestion
 from ..core.rest import Failed, Uncertain
-from . import clusters, joining, labels, tokens
+from . import clusters, joining, tokens
 from .clusters import Found
 from .config import ROLES, Node
 from .manager import Manager
@@ -175,7 +176,7 @@ def mark(server: Server, name: str, wanted: Node, member: Member, edits: Edits) 
 
 def registration(wanted: Node) -> Object:
     """Return a node's pillar as its agent gets it, without the labels that would stop its kubelet."""
-    allowed = {key: value for key, value in wanted.labels.items() if not labels.is_restricted(key)}
+    allowed = {key: value for key, value in wanted.labels.items() if not node_labels.is_restricted(key)}
     return wanted.model_dump() | {"labels": allowed}
 
 
@@ -183,7 +184,7 @@ def set_restricted_labels(
     server: Server, cluster: Found | None, name: str, wanted: Node, edits: Edits
 ) -> None:
     """Set the labels that ``registration`` leaves out, waiting until Kubernetes has the node."""
-    restricted = labels.restricted(wanted.labels)
+    restricted = node_labels.restricted(wanted.labels)
     if not restricted:
         return
     if cluster and not edits.test:

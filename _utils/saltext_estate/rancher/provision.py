@@ -163,7 +163,11 @@ class _Cluster:
 
     def _minions(self) -> list[str]:
         """Those that answer. In a dry run, one whose VM is still to be made or started need not."""
-        due = [minion for minion in self._nodes if not (self.dry and self._rows[minion]["changes"])]
+        due = [
+            minion
+            for minion in self._nodes
+            if not (self.dry and {"VM vm", "VM status"} & self._rows[minion]["changes"].keys())
+        ]
         roll = Roll(self.opts, self._vouch, self._say, self.dry)
         silent = roll.call(due, Deadline(0 if self.dry else self.described["timeouts"]["minions"]))
         for minion in roll.accepted:

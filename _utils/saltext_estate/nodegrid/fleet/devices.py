@@ -16,7 +16,7 @@ from ...core import config
 from ...core.compiler import Compiler
 from ...core.errors import InputError
 from ...core.findings import some, suggestion
-from ...core.pillars import Pillar
+from ...core.pillars import Pillar, source_errors
 from .. import inventory, pillar
 from ..memory import Memory
 
@@ -83,6 +83,8 @@ class Devices:
         return [one for one in ids if pillar.applies(self.pillar(one)) or self._in_doubt(one)]
 
     def _in_doubt(self, one: str) -> bool:
+        if source_errors(self.pillar(one), "proxy"):  # as when that key is mistyped
+            return True
         if not self.pillar(one).get("_errors") or one == self._opts["id"]:
             return False
         if self.facts(one) or not self._minions.check_minions([one], "list")["minions"]:

@@ -91,7 +91,7 @@ class Fleet:
             try:
                 if device in self._unheard:
                     replies[device] = self._unheard[device]
-                elif gateway := pillar.gateway_of(pillars.whole(self.pillar(device))):
+                elif gateway := pillar.gateway_of(pillars.whole(self.pillar(device), "proxy")):
                     self.devices.vouch_for(device)
                     away.setdefault(gateway, {})[device] = own
                 else:
@@ -154,7 +154,9 @@ class Fleet:
         errors = []
         for device in self.ids:
             findings = Findings(errors=[f"pillar: {one}" for one in self.pillar(device).get("_errors", ())])
-            pillar.check(self.pillar(device), findings, None)
+            findings.errors += pillars.source_errors(self.pillar(device), "proxy", "nodegrid")
+            if not findings.errors:
+                pillar.check(self.pillar(device), findings, None)
             errors += [f"{device}: {error}" for error in findings.errors]
         if errors:
             raise InputError("\n".join(["nothing was changed, because pillar has errors", *errors]))
