@@ -431,6 +431,29 @@ def test_a_pod_that_no_node_takes_is_a_fault_unless_workers_are_to_come(server, 
         "Waiting for a node that has not joined: pod default/picky"
         in run(readiness.check, declared)["comment"]
     )
+    server.add_node("other")
+    assert "Unschedulable" in str(rollout_faults(declared))
+
+
+@pytest.mark.usefixtures("only_rollouts")
+def test_a_workload_that_ran_may_not_wait_for_workers_with_no_pod_left(server, host):
+    def declare(seconds, **pod):
+        item = workload("Deployment", "moved", {"app": "moved"}, pod=pod, strategy={"type": "Recreate"})
+        declared = host(item, pods_wait_time=seconds)
+        run(manifests.apply, declared)
+        return declared
+
+    server.kubectl("delete", "node/other")
+    first = declare(60)
+    run_pods(server, "moved", CONTAINERS[0]["image"], 1)
+    run(readiness.check, first)
+    second = declare(0.01, nodeSelector={"no": "where"})
+
+    def is_unschedulable():
+        run_pods(server, "moved", "none", 0)  # ends the former pod
+        return "Unschedulable" in str(rollout_faults(second))
+
+    eventually(is_unschedulable)
 
 
 def test_a_new_object_is_checked_before_its_namespace_exists(host):
@@ -527,6 +550,24 @@ def test_what_only_a_failed_revision_made_is_deleted(server, api, release, worke
     assert changes[f"ConfigMap {name}"] == {"old": "present", "new": None}
     assert get(server, f"configmap/{name}") is None
     assert statuses(api, name)[-2:] == ["failed", "deployed"]
+
+
+def test_a_failed_run_reports_what_it_deleted(release):
+    with pytest.raises(EstateError, match="helm install exited"):
+        run(releases.converge, release("twice", 1, replicas=1, settings={"a": "b"}))
+    with pytest.raises(EstateError) as failure:
+        run(releases.converge, release("twice", 1, replicas=1))
+    assert failure.value.changes["release default/twice"] == {
+        "ConfigMap twice": {"old": "present", "new": None}
+    }
+
+
+def test_a_field_of_a_failed_first_revision_goes(server, release):
+    with pytest.raises(EstateError, match="helm install exited"):
+        run(releases.converge, release("field", 1, replicas=1, settings={"a": "b", "c": "d"}))
+    server.kubectl("delete", "deployment/field")  # no kubelet would end its pod
+    run(releases.converge, release("field", settings={"a": "b"}))
+    assert get(server, "configmap/field")["data"] == {"a": "b"}
 
 
 @pytest.mark.parametrize("dry_run", [True, False])

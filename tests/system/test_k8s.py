@@ -199,6 +199,7 @@ def test_the_kubelet_and_kube_proxy_change_in_place(cluster, op, declare):
     declare(keep=True, kubeadm_config=edit | {"InitConfiguration": {"nodeRegistration": {"taints": taints}}})
     changes = op.converge(CONTROLLER, "k8s_bringup")[INITIALIZED]
     assert changes["KubeletConfiguration.maxPods"] == {"old": None, "new": 77}
+    assert "kube-scheduler pod" in changes
     assert json.loads(cluster.kubectl("get", "node", CONTROLLER, "-o", "jsonpath={.spec.taints}")) == taints
     capacity = ("get", "node", CONTROLLER, "-o", "jsonpath={.status.capacity.pods}")
     eventually(lambda: cluster.kubectl(*capacity) == "77")

@@ -47,14 +47,17 @@ class _Rollouts:
                 continue
             progress = rollouts.progress(self._api, workload, nodes)
             faults += progress.faults
+            earlier = [entry for entry in self._recorded if entry.startswith(workload["metadata"]["uid"])]
+            is_down = bool(earlier) and not progress.scheduled  # it ran before this change
             # Workers join only after this step, and duplex has a CoreDNS for a controller yet to come.
-            awaits_workers = len(nodes) == 1 and not progress.outdated and workload["kind"] != "DaemonSet"
-            if progress.unscheduled and (awaits_workers or (label == _COREDNS and self._is_duplex)):
+            may_wait = workload["kind"] != "DaemonSet" and not (progress.outdated or is_down)
+            awaits_controller = label == _COREDNS and self._is_duplex
+            if progress.unscheduled and (awaits_controller or (may_wait and len(nodes) == 1)):
                 self.waiting_for_nodes += progress.unscheduled
             else:
                 faults += [*progress.unscheduled, *progress.outdated]
-            if not progress.unreachable:
-                self.finished.append(generation)
+            is_judged = not progress.unreachable and (awaits_controller or not progress.unscheduled)
+            self.finished += [generation] if is_judged else earlier
         return faults
 
 

@@ -24,6 +24,7 @@ class Progress:
     unscheduled: list[str] = field(default_factory=list)  # new pods that no node can take
     outdated: list[str] = field(default_factory=list)  # pods of a former template
     unreachable: list[str] = field(default_factory=list)  # nodes that are down, and so were not judged
+    scheduled: int = 0  # new pods that have a node
 
 
 def workloads(api: kube.Kube) -> list[kube.Object]:
@@ -69,6 +70,7 @@ def progress(api: kube.Kube, workload: kube.Object, nodes: Iterable[kube.Object]
         elif is_current and kube.condition(pod, "PodScheduled").get("status") == "False":
             result.unscheduled.append(f"{name}: {pods.why_not_ready(pod)}")
         elif is_current:
+            result.scheduled += 1
             reason = pods.why_not_ready(pod) or ("only just started" if _is_fresh(pod) else "")
             result.faults += [f"{name}: {reason}"] if reason else []
 

@@ -76,7 +76,7 @@ class _Release:
             self._deploy(changes)
         except EstateError as err:
             raise EstateError(f"Release {self.key}: {self._values.scrub(str(err))}") from None
-        self._edits.changes[f"release {self.key}"] = changes
+        self._edits.changes.setdefault(f"release {self.key}", {}).update(changes)
 
     def _differences(self, latest: history.Revision) -> dict[str, Any]:
         changes = {}
@@ -137,7 +137,14 @@ class _Release:
     def _is_install(self) -> bool:
         """Return whether no revision has worked yet, so that the chart's install hooks are still to run."""
         statuses = [revision.status for revision in self._revisions]
-        return statuses[-1:] == ["uninstalled"] or not {"deployed", "superseded"} & set(statuses)
+        if statuses[-1:] in ([], ["uninstalled"]):
+            return True
+        if {"deployed", "superseded"} & set(statuses):
+            return False
+        # A second install by Helm 3 keeps the fields that only the failed one set, so it needs a reason.
+        latest = self._revisions[-1].release
+        events = {event for hook in latest.get("hooks") or () for event in hook.get("events", ())}
+        return latest.get("apply_method") == "ssa" or bool(events & {"pre-install", "post-install"})
 
     def _preview(self, env: Mapping[str, str]) -> dict[str, Any] | None:
         """Return the release as Helm renders it, or None if that needs what is not in the cluster yet."""
@@ -234,6 +241,10 @@ class _Release:
         current = [item for revision in in_use for item in revision.objects]
         for item in self.host.patiently(lambda: self._objects.obsolete(former, current)):
             self.host.patiently(partial(self._objects.delete, item))
+            # Reported at once, since the upgrade may have failed.
+            self._edits.changes.setdefault(f"release {self.key}", {})[kube.label(item)] = change(
+                "present", None
+            )
         if self._is_install:  # only upgrade limits the history
             for revision in revisions[: -history.KEPT_REVISIONS]:
                 self.host.patiently(partial(self._api.delete, revision.path))

@@ -83,6 +83,7 @@ def _apply(host: Host, edits: Edits, config: str, goal: Documents, parts: list[s
         if not edits.test:
             kubelet.reconfigure(host, config)
         edits.changes["kubelet"] = changes or change("running", "restarted")
+        edits.changes["kube-scheduler pod"] = change("running", "restarted, to test the kubelet")
     static_pods.converge(host, edits, config, goal, [part for part in components if part not in unfinished])
     if not edits.test:  # what nodes that join and kubeadm upgrade will read
         program.run(host, "init", "phase", "upload-config", "all", config)
