@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+import salt.utils.event
 import salt.utils.user
 
 FOLDER_OPTION = "estate_output_dir"
@@ -40,7 +41,7 @@ def _is_remote(opts: Mapping[str, Any], user: str, tag: str) -> bool:
 
     The user's name is not enough: an eauth user may be called root, and a step of an orchestration has none.
     """
-    if tag.startswith("salt/scheduler/"):
+    if tag.startswith(salt.utils.event.tagify(prefix="salt/scheduler/")):
         return False
     if opts.get("__cli") in _DAEMONS:
         return True
