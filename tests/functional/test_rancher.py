@@ -861,6 +861,18 @@ def test_a_value_from_sdb_stays_masked_after_pillar_has_dropped_it(bed, monkeypa
     assert "hush" not in record.read_text()
 
 
+@pytest.mark.parametrize("kind", ["rke1", "rke2"])
+def test_a_node_command_that_lags_behind_a_change_is_masked(bed, monkeypatch, kind):
+    monkeypatch.setenv("NOTE", "hush-first")
+    bed.make(kind, settings={"agentEnvVars": [{"name": "NOTE", "value": "sdb://store/NOTE"}]})
+    former = bed.call("node_command", "workers", reveal=True)
+    monkeypatch.setenv("NOTE", "hush-second")
+    bed.converge("cluster_present")
+    monkeypatch.setattr("saltext_estate.rancher.tokens.fetch", lambda *_: {"nodeCommand": former})
+    assert "hush-first" in former
+    assert "hush" not in bed.call("node_command", "workers")
+
+
 def test_a_refusal_that_quotes_secrets_is_masked(bed, rancher, monkeypatch):
     monkeypatch.setenv("NOTE", 'hush "sdb"')
     bed.make("rke2", settings=secret_settings("hush-first"))

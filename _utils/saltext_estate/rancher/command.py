@@ -84,6 +84,16 @@ def parse(text: str) -> Command:
     return Command(given["--token"], given["--server"].rstrip("/"), options, variables, docker)
 
 
+def variables_in(text: str) -> list[dict[str, str]]:
+    """Return the variables of a command in any form, as ``agentEnvVars`` lists them."""
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        words = text.split()
+    assignments = [word.partition("=") for word in words if _VARIABLE.fullmatch(word)]
+    return [{"name": name, "value": value} for name, _, value in assignments]
+
+
 def flags(name: str, node: Mapping[str, Any]) -> list[str]:
     """For one node. ``node`` is its pillar, as plain data."""
     found = [*(f"--{role}" for role in node["roles"]), "--node-name", name]

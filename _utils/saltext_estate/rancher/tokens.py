@@ -45,10 +45,14 @@ def fetch(server: Server, cluster: str) -> Object:
     return wait(look, server.access.timeouts.api)
 
 
-def _redactor(manager: Manager, cluster: clusters.Found) -> Redactor:
-    """Return a redactor for the secrets among the agent's variables, such as a proxy's password."""
+def _redactor(manager: Manager, cluster: clusters.Found, node_command: str) -> Redactor:
+    """
+    Return a redactor for the secrets among the agent's variables, such as a proxy's password.
+
+    Rancher renews the command some time after a change, so it may still hold former values.
+    """
     spec = cluster.content.get("spec", cluster.content)
-    return manager.redactor(cluster.name, spec.get("agentEnvVars"))
+    return manager.redactor(cluster.name, [spec.get("agentEnvVars"), command.variables_in(node_command)])
 
 
 def node_command(manager: Manager, name: str, reveal: bool) -> str:
@@ -58,7 +62,7 @@ def node_command(manager: Manager, name: str, reveal: bool) -> str:
     text = str(token["nodeCommand"]).strip()
     if reveal:
         return text
-    redactor = _redactor(manager, cluster)
+    redactor = _redactor(manager, cluster, text)
     redactor.add(token.get("token"))
     return redactor.text(text)
 
@@ -66,8 +70,9 @@ def node_command(manager: Manager, name: str, reveal: bool) -> str:
 def invitation(manager: Manager, cluster: clusters.Found) -> str:
     """All that a node needs to register. It is a secret."""
     server = manager.server
-    parsed = command.parse(fetch(server, str(cluster.id))["nodeCommand"])
-    redactor = _redactor(manager, cluster)
+    text = fetch(server, str(cluster.id))["nodeCommand"]
+    parsed = command.parse(text)
+    redactor = _redactor(manager, cluster, text)
     return json.dumps(
         {
             **asdict(parsed),
