@@ -142,7 +142,7 @@ def _compiling(site: Site, number: int) -> None:
         salts = (time.perf_counter() - start) / 20
         report(
             f"Pillar of one of {number} devices: {kind}",
-            f"{ours * 1000:.1f} ms against Salt's {salts * 1000:.0f} ms",
+            f"{ours * 1000:.1f} ms against Salt's {salts * 1000:.0f} ms, both with the check",
         )
 
 
