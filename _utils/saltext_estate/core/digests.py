@@ -14,3 +14,8 @@ def of(content: str | bytes) -> str:
 def of_json(value: Any, *, sort_keys: bool = True) -> str:
     """Without ``sort_keys``, the order of a mapping counts. What JSON has no type for counts as its text."""
     return of(json.dumps(value, sort_keys=sort_keys, default=str))
+
+
+def of_secret(salt: str, secret: str) -> str:
+    """Return a salted digest that is slow to compute, so that it can be stored."""
+    return hashlib.pbkdf2_hmac("sha256", secret.encode(), salt.encode(), 20_000).hex()

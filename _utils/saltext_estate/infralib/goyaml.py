@@ -176,10 +176,10 @@ def parse_all(text: str, name: str, loader_class: type[_Loader] = _Loader) -> li
 
 def parse(text: str, name: str, loader_class: type[_Loader] = _Loader) -> dict[str, Any]:
     """A file that holds one mapping, or nothing."""
-    found = parse_all(text, name, loader_class) or [{}]
-    if len(found) > 1 or not isinstance(found[0], dict):
+    parsed = parse_all(text, name, loader_class) or [{}]
+    if len(parsed) > 1 or not isinstance(parsed[0], dict):
         raise InputError(f"{name}: need one mapping of keys to values.")
-    return found[0]
+    return parsed[0]
 
 
 def parse_config(text: str, name: str) -> dict[str, Any]:

@@ -127,9 +127,10 @@ class Lookup:
             else f"{self.definition.prefix}-{step.name}-{module.name}"
         )
         parameter = layout.parameter(prefix, key)
-        if found := self._parameter(parameter):
-            value = values.of_parameter(found, reference.subscript)
-            return self._guarded(value, found.is_secret, Origin("", parameter))
+        stored = self._parameter(parameter)
+        if stored:
+            value = values.of_parameter(stored, reference.subscript)
+            return self._guarded(value, stored.is_secret, Origin("", parameter))
         if reference.is_optional:
             return Value("")
         raise Missing(

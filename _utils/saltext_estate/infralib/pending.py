@@ -61,8 +61,8 @@ class Pending:
 
 def listed(cloud: Cloud) -> dict[str, Pending]:
     keys = [key for key in cloud.listing(_PENDING) if "/" not in key.removeprefix(_PENDING)]
-    found = [Pending(**content) for key in keys if (content := records.read(cloud, key, _VERSION))]
-    return {one.id: one for one in found}
+    plans = [Pending(**content) for key in keys if (content := records.read(cloud, key, _VERSION))]
+    return {plan.id: plan for plan in plans}
 
 
 def waiting(cloud: Cloud) -> dict[str, Pending]:

@@ -125,8 +125,9 @@ def wait(api: kube.Kube, node: str, wanted: list[Selector], deadline: Deadline) 
 
 def wait_until_none(find_faults: Callable[[], list[str]], deadline: Deadline) -> None:
     def ready() -> None:
-        if found := find_faults():
-            raise _NotYet("\n".join(found))
+        remaining = find_faults()
+        if remaining:
+            raise _NotYet("\n".join(remaining))
 
     try:
         retry(ready, (_NotYet, Transient), deadline, longest_pause=0.5)

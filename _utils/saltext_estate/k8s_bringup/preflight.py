@@ -127,9 +127,9 @@ def _on_this_host(host: Host, findings: Findings) -> None:
     with _at(findings, "advertise_address"):
         _address(host)
     if not findings.errors:
-        for one in (_ownership, _only_controller, rebuild.check, _version, _kubeadm_config):
+        for host_check in (_ownership, _only_controller, rebuild.check, _version, _kubeadm_config):
             with _at(findings):
-                one(host)
+                host_check(host)
 
 
 def _standard(host: Host, findings: Findings) -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ..core import files, locks
+from ..core import digests, files, locks
 
 _VERSION = 1
 
@@ -33,17 +32,13 @@ class Record:
 
     def has_password(self, vmid: int, password: str) -> bool:
         salt, digest = (content := self.read()).get("password", ("", ""))
-        return bool(content.get("vmid") == vmid and digest == _digest(salt, password))
+        return bool(content.get("vmid") == vmid and digest == digests.of_secret(salt, password))
 
     def keep_password(self, vmid: int, password: str) -> None:
         salt = os.urandom(16).hex()
-        self.write(vmid=vmid, password=[salt, _digest(salt, password)])
+        self.write(vmid=vmid, password=[salt, digests.of_secret(salt, password)])
 
     def locked(self, seconds: float) -> AbstractContextManager[None]:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         busy = f"Another job has been working on {self._name} for {seconds:g} s."
         return locks.held(self._path.with_suffix(".lock"), seconds, busy)
-
-
-def _digest(salt: str, password: str) -> str:
-    return hashlib.pbkdf2_hmac("sha256", password.encode(), salt.encode(), 20_000).hex()

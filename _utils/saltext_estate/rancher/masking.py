@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..core import diff, files, redaction
+from ..core import diff, digests, files, redaction
 from ..core.redaction import Redactor
 
 _VERSION = 1
@@ -65,9 +64,9 @@ class SdbRecord:
     def add(self, values: Iterable[str]) -> None:
         """Remember ``values`` as secrets."""
         content = self._read()
-        digests = {_digest(content["salt"], value) for value in values}
-        if not digests <= set(content["digests"]):
-            content["digests"] = sorted(digests.union(content["digests"]))
+        added = {_digest(content["salt"], value) for value in values}
+        if not added <= set(content["digests"]):
+            content["digests"] = sorted(added.union(content["digests"]))
             files.write_document(self._path, _VERSION, content)
 
     def find_in(self, data: Any) -> list[str]:
@@ -88,4 +87,4 @@ class SdbRecord:
 
 def _digest(salt: str, value: str) -> str:
     """Digest a value without the white space around it, which ``/v3`` trims."""
-    return hashlib.pbkdf2_hmac("sha256", value.strip().encode(), salt.encode(), 20_000).hex()
+    return digests.of_secret(salt, value.strip())

@@ -27,7 +27,7 @@ def _file(host: Host) -> Path:
 
 def known(host: Host) -> dict[str, dict[str, str]]:
     """From Helm's file, since no command shows the credentials."""
-    return {one["name"]: one for one in cluster.read(_file(host)).get("repositories") or ()}
+    return {entry["name"]: entry for entry in cluster.read(_file(host)).get("repositories") or ()}
 
 
 def _entry(host: Host, name: str, repository: Repository) -> dict[str, str]:
