@@ -99,8 +99,8 @@ def pages() -> dict[Path, str]:
     schema = Pillar.model_json_schema()
     table = "| Key | Default | Meaning |\n|---|---|---|"
     pillar = [
-        f"# Pillar reference\n\n{NOTICE} [pillar.example](../pillar.example) shows every key in use, and",
-        "[pillar.schema.json](pillar.schema.json) gives editors the same keys.",
+        f"# Pillar reference\n\n{NOTICE} [pillar.example](../../pillar.example) shows every key in use, and",
+        "[pillar.schema.json](../pillar.schema.json) gives editors the same keys.",
     ]
     for key, field in schema["properties"].items():
         pillar += [f"\n## {key}\n\n{table}", *_rows(schema, {"properties": {key: field}}, "")]
@@ -108,9 +108,9 @@ def pages() -> dict[Path, str]:
     for folder, title in KINDS.items():
         listing += [f"## {title}\n", *(_entry(name, function) for name, function in functions(folder))]
     return {
-        ROOT / "docs/pillar.md": "\n".join(pillar) + "\n",
+        ROOT / "docs/reference/pillar.md": "\n".join(pillar) + "\n",
         ROOT / "docs/pillar.schema.json": json.dumps(_partial(schema), indent=1) + "\n",
-        ROOT / "docs/functions.md": "\n".join(listing),
+        ROOT / "docs/reference/functions.md": "\n".join(listing),
     }
 
 

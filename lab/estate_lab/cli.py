@@ -123,7 +123,7 @@ def _up(args: argparse.Namespace) -> int:
     _say(f"The lab is up, with its pillar in {pillar or root / 'pillar'}.")
     shell = _typed("shell", root)
     if args.devices:
-        _say(f"Open it with {shell}, and follow docs/nodegrid-week.md.")
+        _say(f"Open it with {shell}, and follow docs/nodegrid/tutorial.md.")
     elif args.system == "estate":
         _say(f"Try: {shell} salt-run estate.plan")
     else:

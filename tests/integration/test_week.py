@@ -24,8 +24,8 @@ def test_the_week_goes_as_the_page_says(tmp_path):
     env = environment(root) | {"ESTATE_LAB_DIR": str(root)}
     try:
         subprocess.run(["estate-lab", "up", "--devices", str(DEVICES)], env=env, check=True, timeout=300)
-        printed = follow("docs/nodegrid-week.md", env, root, with_token)
-        follow("docs/nodegrid-fleet.md", env, root)
+        printed = follow("docs/nodegrid/tutorial.md", env, root, with_token)
+        follow("docs/nodegrid/fleet.md", env, root)
         with (root / "units.csv").open(encoding="utf-8-sig") as file:
             assert [row["version"] for row in csv.DictReader(file)] == ["'5.10.4"] * DEVICES
     finally:

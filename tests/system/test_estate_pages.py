@@ -15,7 +15,7 @@ from tests.system.conftest import Operator
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
-PAGE = "docs/estate.md"
+PAGE = "docs/operating/plan-and-apply.md"
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def test_the_estate_is_planned_applied_and_orchestrated_as_the_page_says(lab):
     assert "zone=europe|london" in (lab.site.root / "backups/con-2.nodegrid").read_text()
 
 
-@pytest.mark.parametrize("page", ["docs/status.md", "docs/runbook.md"])
+@pytest.mark.parametrize("page", ["docs/operating/status.md", "docs/operating/runbook.md"])
 def test_the_commands_for_looking_and_mending_work(lab, page):
     assert any(follow(page, lab.site.env, lab.site.root))
 

@@ -24,7 +24,7 @@ from saltext_estate.estate.validate import validate
 from tests.support import ROOT
 from tools import reference
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PARSERS = {
     "salt": salt.utils.parsers.SaltCMDOptionParser,
     "salt-call": salt.utils.parsers.SaltCallOptionParser,
@@ -252,7 +252,9 @@ def test_the_runbook_quotes_real_messages():
         if isinstance(node, ast.Constant)
     )
     library = "\n".join(str(node.value) for node in nodes)
-    quoted = [span for span in spans(ROOT / "docs/runbook.md") if re.search(r"^(?!salt|tofu).* ", span)]
+    quoted = [
+        span for span in spans(ROOT / "docs/operating/runbook.md") if re.search(r"^(?!salt|tofu).* ", span)
+    ]
     parts = [
         part.strip(" .,:") for span in quoted for part in re.split(r"\b[A-Z]{2,}\b|\b(?:N|\d+)\b|[.:] ", span)
     ]

@@ -1,4 +1,4 @@
-"""What docs/limits.md promises."""
+"""What docs/reference/limits.md promises."""
 
 import os
 import sys
