@@ -21,6 +21,14 @@ class InputError(EstateError):
     """Pillar, an argument or a file is wrong. Nothing was changed."""
 
 
+class TransientError(EstateError):
+    """Not yet: another attempt may succeed. The message says what is still missing."""
+
+
+class DeadlineError(EstateError):
+    """A retry reached its deadline. It has the message and the changes of the last TransientError."""
+
+
 def explained(err: OSError) -> str:
     """For a failure of the system that no caller has a better message for."""
     return f"{err.filename or 'The system'}: {err.strerror}."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -9,6 +10,9 @@ from typing import TypeVar
 import tenacity
 
 from . import stopping
+from .errors import DeadlineError, TransientError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -46,6 +50,33 @@ def retry(
         sleep=stopping.sleep,
         reraise=True,
     )(attempt)
+
+
+def retry_until(
+    deadline: Deadline,
+    attempt: Callable[[], T],
+    *,
+    also_on: tuple[type[Exception], ...] = (),
+    longest_pause: float = 5.0,
+) -> T:
+    """
+    Call ``attempt`` until it stops raising TransientError or one of ``also_on``, and return its result.
+
+    At the deadline, a TransientError becomes a DeadlineError, so that an enclosing retry does not
+    start this one again. An error of ``also_on`` is raised as it is.
+    """
+    backoff = tenacity.wait_exponential(0.05, max=longest_pause) + tenacity.wait_random(0, 0.05)
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type((TransientError, *also_on)),
+        stop=lambda state: not deadline.left,
+        wait=lambda state: min(backoff(state), deadline.left),
+        sleep=stopping.sleep,
+        reraise=True,
+    )
+    try:
+        return retrying(attempt)
+    except TransientError as error:
+        raise DeadlineError(str(error), changes=error.changes) from error
 
 
 def any_of(check: Callable[[], bool], tries: int, pause: float) -> bool:
