@@ -1,0 +1,1 @@
+"""Files as each release stored them, and the test that today's code opens them."""

@@ -1,0 +1,1 @@
+"""Opens each stored format through the product. Only these functions follow the library's Python names."""
