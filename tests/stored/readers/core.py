@@ -1,0 +1,81 @@
+"""Readers for what runners keep on the master: journals, history, claims and turns."""
+
+import re
+from pathlib import Path
+
+import filelock
+import pytest
+
+from saltext_estate.core import config, history
+from saltext_estate.core.waves import claims, journal
+from saltext_estate.core.waves.config import Waves
+from saltext_estate.core.waves.run import Run, Step, Survey
+
+WAVES = [
+    {"name": "pilot", "hosts": "web-1"},
+    {"name": "web", "hosts": ["web-2", "web-3"], "gate": True},
+    {"name": "db", "hosts": "db-1", "gate": "Is the window open?"},
+]
+
+
+class PartlyUpgradedHosts:
+    """The hosts as the stored run left them: web-3 failed, and db-1 was not reached."""
+
+    def survey(self, hosts, deadline):
+        outdated = {"web-3": {"version": "2.0"}, "db-1": {"version": "2.0"}}
+        return {host: Survey(f"{host} at 2.0", outdated.get(host, {})) for host in hosts}
+
+    def apply(self, hosts, deadline):
+        return dict.fromkeys(hosts, Step(True))
+
+    def check(self, hosts, deadline, final):
+        return dict.fromkeys(hosts, Step(True))
+
+
+def read_run_journal(folder: Path):
+    """Return the entries, and how a rerun without ``approve`` goes on from them."""
+    (journal_folder,) = folder.glob("estate/runs/deployd.rollout/*")
+    entries = journal.read(journal.latest(journal_folder))
+    run_ids = set()
+
+    def record_run_id(kind, line, data):
+        run_ids.add(data["run"])
+
+    waves = config.sound(Waves, {"waves": WAVES}, "deployd:rollout")
+    hosts = waves.assign([], "deployd:rollout")
+    rerun = Run("deployd.rollout", "site/a", folder, waves, hosts, PartlyUpgradedHosts(), record_run_id)
+    results = rerun.carry_out([]).results
+    return {
+        "entries": entries,
+        "resumed_runs": sorted(run_ids),
+        "status_after_rerun": {host: result["status"] for host, result in results.items()},
+        "changed_earlier": [host for host, result in results.items() if "earlier" in result["comment"]],
+    }
+
+
+def read_run_history(folder: Path):
+    """Return each record with its id, newest first."""
+    return [[path.stem, history.read(path)] for path in history.paths({"cachedir": str(folder)})]
+
+
+def read_host_claim(folder: Path):
+    return _read_claim(folder / "estate/claims")
+
+
+def read_stage_turn(folder: Path):
+    return _read_claim(folder / "estate/turns")
+
+
+def _read_claim(claims_folder: Path):
+    """Return what another run is refused while the claim's process lives, and what remains after it."""
+    (path,) = claims_folder.glob("*.json")
+    names = ["web-1", "web-2", "web-3", "the journal of deployd.rollout for master"]
+    with (
+        filelock.FileLock(path.with_suffix(".lock")),
+        pytest.raises(claims.Taken) as refusal,
+        claims.claimed(claims_folder, names, "another run"),
+    ):
+        pass
+    holder, refused_names = re.match(r"(.+) holds (.+?)\. Nothing", str(refusal.value)).groups()
+    with claims.claimed(claims_folder, names, "another run"):
+        return {"holder": holder, "names": refused_names.split(", "), "outlives_its_process": path.exists()}
