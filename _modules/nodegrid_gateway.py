@@ -65,11 +65,11 @@ def work(task: str, orders: dict[str, Any], concurrency: int, seconds: float, ta
 
         salt gw-ams nodegrid_gateway.work fleet.greet '{gw-ams: {con-ams-07: {}}}' 32 60 check
     """
-    from saltext_estate.nodegrid.fleet import gateway
+    from saltext_estate.nodegrid.fleet import gateway, registry
 
-    job = {"task": task, "orders": orders, "concurrency": concurrency, "seconds": seconds, "tag": tag}
+    job = {"orders": orders, "concurrency": concurrency, "seconds": seconds, "tag": tag}
     with reported():
-        return gateway.work(__opts__, __grains__, job, __salt__["event.send"])
+        return gateway.work(__opts__, __grains__, registry.find_task(task), job, __salt__["event.send"])
 
 
 def stop(tag: str) -> dict[str, Any]:

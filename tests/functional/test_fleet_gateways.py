@@ -1,15 +1,22 @@
 """What a gateway may ask of the master, and what the master makes of its answers. No daemon runs."""
 
 import base64
+import json
+import re
+import subprocess
+import sys
 import zlib
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import yaml
 
+import saltext_estate
 from saltext_estate.core import pillars, progress
+from saltext_estate.core.errors import InputError
 from saltext_estate.core.jobs import Reply
-from saltext_estate.nodegrid.fleet import gateway, gateways
+from saltext_estate.nodegrid.fleet import gateway, gateways, registry
 from saltext_estate.nodegrid.memory import Memory
 from tests.support import CLOCK
 
@@ -76,3 +83,23 @@ def test_the_master_itself_writes_adopted_pillar(fleet, answers):
     text = (fleet.folder / "con-1.sls").read_text()
     assert text.startswith("#!yaml\n")
     assert yaml.safe_load(text) == {"nodegrid": {"settings": {CLOCK: {"zone": "utc"}}}}
+
+
+def test_a_fresh_gateway_process_finds_every_task_by_its_name():
+    sources = Path(saltext_estate.__file__).parent.rglob("*.py")
+    pattern = re.compile(r'^@task\("(.+)"\)\ndef (\w+)', re.MULTILINE)
+    declared = [match for source in sources for match in pattern.findall(source.read_text())]
+    functions = dict(declared)
+    assert "fleet.greet" in functions
+    assert len(functions) == len(declared), "two tasks have the same name"
+    script = (
+        f"import json, sys, {registry.__name__} as registry\n"
+        "print(json.dumps({name: registry.find_task(name).__name__ for name in sys.argv[1:]}))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, *functions], text=True)
+    assert json.loads(output) == functions
+
+
+def test_an_unknown_task_is_refused():
+    with pytest.raises(InputError, match=r"There is no task fleet\.dance"):
+        registry.find_task("fleet.dance")

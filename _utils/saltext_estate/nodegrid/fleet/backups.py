@@ -23,7 +23,7 @@ _MOST_BYTES = 2**26  # of one backup
 _GARBLED = "What its gateway sent is not a whole backup. Give master and gateway the same release."
 
 
-@task
+@task("backups.fetch")
 def fetch(unit: Unit) -> dict[str, Any]:
     """Compressed, because the master holds the whole fleet's until it commits."""
     with unit.hold() as connection:

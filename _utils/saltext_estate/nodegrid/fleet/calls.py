@@ -38,7 +38,7 @@ def _function(opts: Mapping[str, Any], name: str) -> Callable[..., Any]:
     return _functions[name]
 
 
-@task
+@task("calls.run")
 def run(unit: Unit, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     try:
         value = _function(unit.opts, name)(*args, **kwargs)

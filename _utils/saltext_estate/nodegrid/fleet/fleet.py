@@ -24,7 +24,7 @@ _KEY = "nodegrid:fleet"
 _TALLY_EVERY = 5.0  # seconds
 
 
-@task
+@task("fleet.greet")
 def greet(unit: Unit) -> dict[str, Any]:
     """Only log in, which also collects the grains."""
     with unit.hold() as connection:

@@ -18,7 +18,7 @@ from ..memory import Memory
 from .devices import GATEWAY_PILLAR, Devices
 from .lookups import Lookups
 from .pool import Order, Pool
-from .unit import named
+from .unit import Task
 
 ONLY = "nodegrid_devices"  # the key by which a gateway asks for some of its devices
 
@@ -73,10 +73,10 @@ def _open_orders(opts: Mapping[str, Any], orders: str | Mapping[str, Any]) -> di
 def work(
     opts: Mapping[str, Any],
     grains: Mapping[str, Any],
+    function: Task,
     job: Mapping[str, Any],
     send: Callable[[str, dict[str, Any]], object],
 ) -> dict[str, Any]:
-    function = named(job["task"])
     mine = _open_orders(opts, job["orders"].get(opts["id"], {}))
     known, replies = own_devices(opts, grains, list(mine)), {}
 

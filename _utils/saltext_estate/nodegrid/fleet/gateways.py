@@ -15,7 +15,7 @@ from ...core.jobs import Reply
 from ...core.waiting import Deadline
 from ..memory import Memory
 from .gateway import seal_orders
-from .unit import Task, name_of
+from .unit import TASK_NAMES, Task
 
 Orders = Mapping[str, Mapping[str, Mapping[str, Any]]]  # by gateway, then by device: the task's arguments
 
@@ -93,7 +93,7 @@ def _publish(
             meanwhile()
 
         job = {
-            "task": name_of(function),
+            "task": TASK_NAMES[function],
             "orders": sealed_orders,
             "concurrency": concurrency,
             "seconds": seconds,

@@ -19,7 +19,7 @@ _KIND = output_files.FileKind(
 )
 
 
-@task
+@task("listing.describe")
 def describe(unit: Unit) -> dict[str, Any]:
     with unit.hold() as connection:
         facts = reading.facts(connection, connection.read(reading.about))

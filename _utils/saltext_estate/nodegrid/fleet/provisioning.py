@@ -33,7 +33,7 @@ def _fingerprint(connection: Connection) -> str:
     return connection.memory.digest(snapshot.take(connection))
 
 
-@task
+@task("provisioning.look")
 def look(unit: Unit, replaced: bool) -> dict[str, Any]:
     with unit.hold() as connection:
         begun = connection.memory.get(_RECORD)
@@ -50,7 +50,7 @@ def look(unit: Unit, replaced: bool) -> dict[str, Any]:
         return {"stage": "fresh" if fresh else "unfinished" if begun else "in service"}
 
 
-@task
+@task("provisioning.forget_key")
 def forget_key(unit: Unit) -> dict[str, Any]:
     with unit.hold() as connection:
         for endpoint in {one.address: one for one in connection.config.endpoints}.values():
@@ -61,7 +61,7 @@ def forget_key(unit: Unit) -> dict[str, Any]:
     return {"changes": _HOST_KEY}
 
 
-@task
+@task("provisioning.claim")
 def claim(unit: Unit) -> dict[str, Any]:
     with unit.hold(reload=True) as connection:
         passwords.replacement(connection)
@@ -81,7 +81,7 @@ def claim(unit: Unit) -> dict[str, Any]:
     return {"stage": "unfinished", "changes": _PASSWORD, "comment": "Changed the factory password."}
 
 
-@task
+@task("provisioning.flash")
 def flash(unit: Unit, test: bool) -> Mapping[str, Any]:
     unit.declared(Findings())
     with upgrades.installer(unit) as work:
@@ -95,7 +95,7 @@ def flash(unit: Unit, test: bool) -> Mapping[str, Any]:
         return work.preview() if test else work.install(fresh=True)
 
 
-@task
+@task("provisioning.configure")
 def configure(unit: Unit, test: bool) -> dict[str, Any]:
     done = settings.as_the_formula(unit, test)
     if not test:

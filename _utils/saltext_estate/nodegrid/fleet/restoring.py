@@ -36,7 +36,7 @@ def _token(*parts: Any) -> str:
     return "r" + digests.of_json(parts)[:10]
 
 
-@task
+@task("restoring.put_back")
 def put_back(unit: Unit, text: str, confirm: str | None, test: bool) -> dict[str, Any]:
     saved, declared = backup_file.read(text, "the backup"), unit.declared(Findings())
     with unit.changing() as connection:

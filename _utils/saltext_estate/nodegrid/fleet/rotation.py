@@ -71,14 +71,14 @@ def _change(unit: Unit, test: bool) -> None:
     run.run(test)
 
 
-@task
+@task("rotation.ask")
 def ask(unit: Unit) -> dict[str, Any]:
     with _held(unit) as connection:
         has = _name(connection, _log_in(connection))
     return {"has": has, "problem": "" if has == NEW else "The run was stopped."}
 
 
-@task
+@task("rotation.renew")
 def renew(unit: Unit, test: bool) -> dict[str, Any]:
     with _held(unit) as connection:
         before, problem = _log_in(connection), ""

@@ -28,12 +28,12 @@ def as_the_formula(unit: Unit, test: bool) -> dict[str, Any]:
     }
 
 
-@task
+@task("settings.compare")
 def compare(unit: Unit) -> dict[str, Any]:
     return as_the_formula(unit, test=True)
 
 
-@task
+@task("settings.converge")
 def converge(unit: Unit) -> dict[str, Any]:
     return as_the_formula(unit, test=False)
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ...core.errors import InputError
 from ..api import Nodegrid
 
 
@@ -24,7 +22,7 @@ class Unit(Nodegrid):
 Task = Callable[..., Mapping[str, Any]]
 T = TypeVar("T", bound=Task)
 
-_TASKS: dict[str, Task] = {}
+TASK_NAMES: dict[Task, str] = {}
 
 
 class _Thread(threading.local):
@@ -34,19 +32,11 @@ class _Thread(threading.local):
 this_thread = _Thread()
 
 
-def name_of(function: Task) -> str:
-    return f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+def task(name: str) -> Callable[[T], T]:
+    """Register a function as a task. The master sends ``name`` to gateways, so it must never change."""
 
+    def register(function: T) -> T:
+        TASK_NAMES[function] = name
+        return function
 
-def task(function: T) -> T:
-    """Marks a function in a module of this package."""
-    _TASKS[name_of(function)] = function
-    return function
-
-
-def named(name: str) -> Task:
-    try:
-        importlib.import_module(f"{__package__}.{name.partition('.')[0]}")
-        return _TASKS[name]
-    except (ImportError, KeyError):
-        raise InputError(f"There is no task {name}. Give master and gateway the same release.") from None
+    return register

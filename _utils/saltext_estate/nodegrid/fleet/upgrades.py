@@ -27,7 +27,7 @@ def installer(unit: Unit) -> Iterator[firmware.Installer]:
         yield firmware.Installer(connection, unit.pillar, unit.file, unit.say)
 
 
-@task
+@task("upgrades.check_image")
 def check_image(unit: Unit) -> dict[str, Any]:
     """Runs where the image will be copied from, and does not log in."""
     try:
@@ -38,7 +38,7 @@ def check_image(unit: Unit) -> dict[str, Any]:
     return {}
 
 
-@task
+@task("upgrades.survey")
 def survey(unit: Unit) -> Mapping[str, Any]:
     if not firmware_config.declared(unit.pillar):
         return {}
@@ -46,21 +46,21 @@ def survey(unit: Unit) -> Mapping[str, Any]:
         return work.preview()
 
 
-@task
+@task("upgrades.stage")
 def stage(unit: Unit, test: bool) -> dict[str, Any]:
     with installer(unit) as work:
         done = work.preview(stage_only=True) if test else work.stage()
     return {"changes": done["changes"], "comment": done["comment"]}
 
 
-@task
+@task("upgrades.finish")
 def finish(unit: Unit) -> dict[str, Any]:
     """Sees to what an earlier run left, and says whether a flash is still due."""
     with installer(unit) as work:
         return {**work.finish(), "due": work.running() != work.wanted.version}
 
 
-@task
+@task("upgrades.install")
 def install(unit: Unit) -> Mapping[str, Any]:
     with installer(unit) as work:
         return work.install()
