@@ -6,6 +6,7 @@ import argparse
 import ast
 import configparser
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from estate_lab import cli
 from saltext_estate.core import results
 from saltext_estate.nodegrid.inventory.config import Source
-from tools import reference
+from tools import observed_surface, reference
 
 SNAPSHOT = reference.ROOT / "tests/surface.txt"
 _FUNCTIONS = {"_modules": "execution", "_states": "state", "_runners": "runner"}
@@ -95,6 +96,20 @@ def shipped(root: Path) -> Iterator[str]:
         yield f"program {script.split()[0]}"
 
 
+def state_ids(root: Path) -> Iterator[str]:
+    """Yield the state ids that hold no Jinja. The others are in ``observed_surface``."""
+    for file in (root / "states").rglob("*.sls"):
+        ids = re.findall(r"^([\w-]+-[\w-]+):$", file.read_text(), re.MULTILINE)
+        yield from (f"state id {state_id}" for state_id in ids)
+
+
+def gateway_tasks(root: Path) -> Iterator[str]:
+    """Yield the task names that ``nodegrid_gateway.work`` takes."""
+    for file in (root / "_utils/saltext_estate/nodegrid").rglob("*.py"):
+        names = re.findall(r'^@task\("(.+)"\)$', file.read_text(), re.MULTILINE)
+        yield from (f"task {name}" for name in names)
+
+
 def returns() -> Iterator[str]:
     for status in results.EXIT_CODES:
         report = results.Report(status, "", {}, [])
@@ -105,6 +120,7 @@ def returns() -> Iterator[str]:
 
 def facts() -> set[str]:
     found = {*shipped(reference.ROOT), *returns(), *command("command estate-lab", cli._parser())}
+    found.update(state_ids(reference.ROOT), gateway_tasks(reference.ROOT))
     for folder, kind in _FUNCTIONS.items():
         for name, function in reference.functions(folder):
             found.update(signature(f"{kind} {name}", function))
@@ -116,6 +132,11 @@ def facts() -> set[str]:
 
 def recorded() -> set[str]:
     return set(SNAPSHOT.read_text().splitlines())
+
+
+def recorded_static() -> set[str]:
+    """Return the snapshot without the lines that only a running estate can bear out."""
+    return {line for line in recorded() if not line.startswith(observed_surface.PREFIXES)}
 
 
 def broken(promised: set[str], now: set[str]) -> list[str]:

@@ -15,7 +15,7 @@ def now():
 
 
 def test_nothing_that_users_rely_on_is_gone(now):
-    assert surface.broken(surface.recorded(), now) == []
+    assert surface.broken(surface.recorded_static(), now) == []
 
 
 def test_the_snapshot_holds_all_that_is_public(now):
