@@ -1,0 +1,2 @@
+infralib:
+  config: salt://infralib/config.yaml

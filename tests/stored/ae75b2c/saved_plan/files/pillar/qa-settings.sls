@@ -1,0 +1,3 @@
+deployd:
+  rollout:
+    waves: [env-qa-02]
