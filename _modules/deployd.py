@@ -6,35 +6,31 @@ Except for ``settings``, these functions render pillar afresh, so they need no `
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import salt.loader
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core import config, pillars
     from saltext_estate.core.errors import InputError, reported
     from saltext_estate.deployd import agent, formula, move
     from saltext_estate.deployd import doctor as _doctor
     from saltext_estate.deployd.config import release
     from saltext_estate.deployd.host import Host
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __grains__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __salt__: Any = None
-    __utils__: Any = None
+__grains__: dict[str, Any]
+__opts__: dict[str, Any]
+__pillar__: Any
+__salt__: Any
+__utils__: Any
 
 
 def __virtual__() -> str | tuple[bool, str]:
     if __grains__.get("os_family") != "Debian":
         return False, "deployd is a Debian package, and this minion is not a Debian or Ubuntu host."
-    return saltext_estate.virtual("deployd", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def _host() -> Host:

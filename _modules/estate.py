@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from salt.exceptions import CommandExecutionError
 
@@ -10,19 +10,15 @@ import saltext_estate
 from saltext_estate.core.errors import reported
 from saltext_estate.estate.doctor import host as _doctor
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core import pillars
     from saltext_estate.estate import validate as _validate
     from saltext_estate.estate.status import health as _health
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __grains__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
-    __pillar__: dict[str, Any] = {}
-    __salt__: dict[str, Any] = {}
+__grains__: dict[str, Any]
+__opts__: dict[str, Any]
+__pillar__: dict[str, Any]
+__salt__: dict[str, Any]
 
 __proxyenabled__ = ["*"]
 
@@ -33,8 +29,8 @@ def __virtual__() -> str:
 
 
 def _refusal() -> str:
-    loaded = saltext_estate.virtual("estate", "0.1.0", MISSING)
-    return f"{loaded[1]} See estate.doctor." if isinstance(loaded, tuple) else ""
+    problem = _imports.problem()
+    return f"{problem} See estate.doctor." if problem else ""
 
 
 def _need_library() -> None:
@@ -107,4 +103,4 @@ def doctor() -> dict[str, Any]:
     """
     # In a deltaproxy, only the grains are sure to have the device's id.
     pillar = __pillar__ if _refusal() else pillars.render(__opts__, __grains__, __grains__["id"])
-    return _doctor.examine(__opts__, pillar, "0.1.0", MISSING)
+    return _doctor.examine(__opts__, pillar, _imports.version, _imports.import_error)

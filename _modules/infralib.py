@@ -10,32 +10,28 @@ They fail unless ``status`` is ``ok`` or ``changes``. ``progress`` is the tag fo
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
-    saltext_estate.need("boto3", "googleapiclient", "hcl2", "kubernetes")
+with saltext_estate.ImportGuard(__file__, extra="infralib") as _imports:
+    saltext_estate.require_packages("boto3", "googleapiclient", "hcl2", "kubernetes")
     from saltext_estate.core import config as _config
     from saltext_estate.core import pillars
     from saltext_estate.core.errors import reported
     from saltext_estate.core.results import EXIT_CODES
     from saltext_estate.infralib import commands, engine, lifecycle, pillar, upkeep, views
     from saltext_estate.infralib.account import Account
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __context__: dict[str, Any] = {}
-    __grains__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __salt__: Any = None
+__context__: dict[str, Any]
+__grains__: dict[str, Any]
+__opts__: dict[str, Any]
+__pillar__: Any
+__salt__: Any
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("infralib", "0.1.0", MISSING, extra="infralib")
+    return _imports.virtual()
 
 
 def _pillar() -> pillars.Pillar:

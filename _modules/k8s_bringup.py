@@ -6,12 +6,11 @@ Except for ``steps``, these functions render pillar afresh, so they need no ``sa
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__, extra="k8s_bringup") as _imports:
     from saltext_estate.core import pillars
     from saltext_estate.core.errors import reported
     from saltext_estate.k8s_bringup import duties, networks, pillar
@@ -19,18 +18,15 @@ try:
     from saltext_estate.k8s_bringup import status as _status
     from saltext_estate.k8s_bringup import steps as _steps
     from saltext_estate.k8s_bringup.host import Host
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __grains__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __salt__: Any = None
+__grains__: dict[str, Any]
+__opts__: dict[str, Any]
+__pillar__: Any
+__salt__: Any
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("k8s_bringup", "0.1.0", MISSING, extra="k8s_bringup")
+    return _imports.virtual()
 
 
 def _pillar() -> pillars.Pillar:

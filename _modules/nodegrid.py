@@ -10,25 +10,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.core import config
     from saltext_estate.core.errors import InputError, reported
     from saltext_estate.core.results import Outcome
     from saltext_estate.nodegrid.api import Nodegrid
     from saltext_estate.nodegrid.fleet.unit import this_thread
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __proxy__: dict[str, Any] = {}
-    __salt__: Any = None
+__opts__: dict[str, Any]
+__pillar__: Any
+__proxy__: dict[str, Any]
+__salt__: Any
 
 __proxyenabled__ = ["nodegrid"]
 
@@ -36,7 +32,7 @@ __proxyenabled__ = ["nodegrid"]
 def __virtual__() -> str | tuple[bool, str]:
     if (__opts__.get("proxy") or {}).get("proxytype") != "nodegrid":
         return False, "The nodegrid functions run on a proxy minion whose proxytype is nodegrid."
-    return saltext_estate.virtual("nodegrid", "0.1.0", MISSING, extra="nodegrid")
+    return _imports.virtual()
 
 
 @contextmanager

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
-    saltext_estate.need("pexpect", "legacycrypt")
+with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
+    saltext_estate.require_packages("pexpect", "legacycrypt")
     from saltext_estate.core.errors import reported
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __grains__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
-    __salt__: dict[str, Any] = {}
+__grains__: dict[str, Any]
+__opts__: dict[str, Any]
+__salt__: dict[str, Any]
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("nodegrid_gateway", "0.1.0", MISSING, extra="nodegrid")
+    return _imports.virtual()
 
 
 def devices() -> list[str]:

@@ -7,12 +7,11 @@ Except for ``settings``, these functions render pillar afresh, so they need no `
 from __future__ import annotations
 
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core import config as _config
     from saltext_estate.core import pillars
     from saltext_estate.core.errors import reported
@@ -20,21 +19,18 @@ try:
     from saltext_estate.proxmox_vm import commands, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
     from saltext_estate.proxmox_vm.config import vm_name
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __context__: dict[str, Any] = {}
-    __grains__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __salt__: Any = None
+__context__: dict[str, Any]
+__grains__: dict[str, Any]
+__opts__: dict[str, Any]
+__pillar__: Any
+__salt__: Any
 
 __func_alias__ = {"list_": "list"}
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("proxmox_vm", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def _pillar() -> pillars.Pillar:

@@ -6,12 +6,11 @@ Except for ``settings``, these functions render pillar afresh.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core import config, edits, pillars
     from saltext_estate.core.errors import reported
     from saltext_estate.rancher import clusters as _clusters
@@ -19,18 +18,15 @@ try:
     from saltext_estate.rancher import kubeconfig as _kubeconfig
     from saltext_estate.rancher import nodes as _nodes
     from saltext_estate.rancher.manager import Manager
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __grains__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __salt__: Any = None
+__grains__: dict[str, Any]
+__opts__: dict[str, Any]
+__pillar__: Any
+__salt__: Any
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("rancher", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def _manager() -> Manager:

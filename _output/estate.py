@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import saltext_estate
-from saltext_estate.core import table
+
+with saltext_estate.ImportGuard(__file__) as _imports:
+    from saltext_estate.core import table
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("estate", "0.1.0", None)
+    return _imports.virtual()
 
 
 def output(data: dict[str, Any], **kwargs: Any) -> str:

@@ -6,15 +6,12 @@ from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.estate.status import screen
-except ImportError as err:
-    MISSING = err
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("estate_status", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def output(data: dict[str, Any], **kwargs: Any) -> str:

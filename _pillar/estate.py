@@ -12,23 +12,19 @@ key ``estate_errors``, where they stop the pack's own states and no others.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.estate import source_check
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __grains__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
+__grains__: dict[str, Any]
+__opts__: dict[str, Any]
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("estate", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def ext_pillar(minion_id: str, pillar: Any, *ignored: Any, read_source: Any = None) -> dict[str, Any]:

@@ -11,22 +11,18 @@ Gives each Nodegrid of a CSV, Excel or YAML inventory, or of NetBox, its pillar.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.nodegrid import inventory
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __opts__: dict[str, Any] = {}
+__opts__: dict[str, Any]
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("nodegrid", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def ext_pillar(minion_id: str, pillar: Any, /, *bare: Any, **options: Any) -> dict[str, Any]:

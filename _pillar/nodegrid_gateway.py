@@ -12,22 +12,18 @@ The globs only spare other minions the search.
 from __future__ import annotations
 
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.nodegrid.fleet import devices, gateway
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __opts__: dict[str, Any] = {}
+__opts__: dict[str, Any]
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("nodegrid_gateway", "0.1.0", MISSING, extra="nodegrid")
+    return _imports.virtual()
 
 
 def ext_pillar(minion_id: str, pillar: Any, *globs: Any, extra_minion_data: Any = None) -> dict[str, Any]:

@@ -17,21 +17,17 @@ from __future__ import annotations
 import inspect
 import logging
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.core.errors import InputError, reported
     from saltext_estate.nodegrid.api import VENDOR_FUNCTIONS, Nodegrid
     from saltext_estate.nodegrid.connection import Connection
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __context__: dict[str, Any] = {}
-    __salt__: dict[str, Any] = {}
+__context__: dict[str, Any]
+__salt__: dict[str, Any]
 
 __proxyenabled__ = ["nodegrid"]
 log = logging.getLogger(__name__)
@@ -43,7 +39,7 @@ THREADED_DELTAPROXY = (
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("nodegrid", "0.1.0", MISSING, extra="nodegrid")
+    return _imports.virtual()
 
 
 def init(opts: dict[str, Any]) -> bool:
@@ -120,5 +116,5 @@ def _forward(name: str) -> Callable[..., Any]:
 
 
 # The vendor's proxy module has these too. test.ping calls one of them.
-if not MISSING:
+if not _imports.import_error:
     globals().update({name: _forward(name) for name in VENDOR_FUNCTIONS})

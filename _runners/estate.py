@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 from saltext_estate.core.calling import checker
 from saltext_estate.core.results import Report, runner_return
 from saltext_estate.estate.doctor import runner as _doctor
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.history import Run
     from saltext_estate.estate import apply as _apply
     from saltext_estate.estate import plan as _plan
     from saltext_estate.estate import scope, targets
     from saltext_estate.estate.history import listing
     from saltext_estate.estate.status import overview
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __context__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
+__context__: dict[str, Any]
+__opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
 _checked = checker("estate", lambda: __context__)
@@ -36,8 +32,9 @@ def __virtual__() -> str:
 
 
 def _answer(work: Callable[[], Report], outputter: str = "estate") -> dict[str, Any]:
-    if isinstance(loaded := saltext_estate.virtual("estate", "0.1.0", MISSING), tuple):
-        return runner_return(__context__, lambda: Report("failed", f"{loaded[1]} See estate.doctor.", {}, []))
+    problem = _imports.problem()
+    if problem:
+        return runner_return(__context__, lambda: Report("failed", f"{problem} See estate.doctor.", {}, []))
     return runner_return(__context__, work, outputter)
 
 
@@ -192,5 +189,7 @@ def doctor(tgt: str | list[str] | None = None, tgt_type: str = "glob") -> dict[s
         salt-run estate.doctor
     """
     return runner_return(
-        __context__, lambda: _doctor.examine(__opts__, tgt, tgt_type, "0.1.0", MISSING), "estate_doctor"
+        __context__,
+        lambda: _doctor.examine(__opts__, tgt, tgt_type, _imports.version, _imports.import_error),
+        "estate_doctor",
     )

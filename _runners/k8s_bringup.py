@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 from saltext_estate.core.calling import checker
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core import history
     from saltext_estate.core.results import runner_return
     from saltext_estate.k8s_bringup import overview, runner
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __context__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
+__context__: dict[str, Any]
+__opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
 _checked = checker("k8s_bringup", lambda: __context__)
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("k8s_bringup", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 @_checked

@@ -8,13 +8,12 @@ settings are ``nodegrid:fleet`` in the pillar of the master's id, or of ``pillar
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 from saltext_estate.core.calling import checker
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.core import history
     from saltext_estate.core.results import Report, runner_return
     from saltext_estate.nodegrid.fleet import (
@@ -29,12 +28,9 @@ try:
         settings,
         upgrades,
     )
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __context__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
+__context__: dict[str, Any]
+__opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
 _checked = checker("nodegrid", lambda: __context__)
@@ -43,7 +39,7 @@ Target = str | list[str]
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("nodegrid", "0.1.0", MISSING, extra="nodegrid")
+    return _imports.virtual()
 
 
 def _run(

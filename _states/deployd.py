@@ -8,30 +8,26 @@ Except in ``written``, ``name`` is only a label.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.results import Outcome, outcome, state_return
     from saltext_estate.deployd import agent, formula, identity
     from saltext_estate.deployd.host import Host
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __env__: str = ""
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __running__: dict[str, Any] = {}
-    __salt__: Any = None
+__env__: str
+__opts__: dict[str, Any]
+__pillar__: Any
+__running__: dict[str, Any]
+__salt__: Any
 
 
 def __virtual__() -> str | tuple[bool, str]:
     if "deployd.settings" not in __salt__:
         return False, __salt__.missing_fun_string("deployd.settings")
-    return saltext_estate.virtual("deployd", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def _converge(name: str, step: Callable[[Host, bool], Outcome]) -> dict[str, Any]:

@@ -7,30 +7,26 @@ An Infralib account's backend and steps. Each state reads pillar ``infralib``, a
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.results import state_return
     from saltext_estate.infralib import commands, lifecycle, upkeep
     from saltext_estate.infralib.account import Account
     from saltext_estate.infralib.engine import Engine
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __env__: str = ""
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __salt__: Any = None
+__env__: str
+__opts__: dict[str, Any]
+__pillar__: Any
+__salt__: Any
 
 
 def __virtual__() -> str | tuple[bool, str]:
     if "infralib.run" not in __salt__:
         return False, __salt__.missing_fun_string("infralib.run")
-    return saltext_estate.virtual("infralib", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def _converge(

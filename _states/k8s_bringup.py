@@ -7,29 +7,25 @@ On an unlocked StarlingX host none does anything.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.results import state_return
     from saltext_estate.k8s_bringup import steps
     from saltext_estate.k8s_bringup.host import Host
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __env__: str = ""
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __salt__: Any = None
+__env__: str
+__opts__: dict[str, Any]
+__pillar__: Any
+__salt__: Any
 
 
 def __virtual__() -> str | tuple[bool, str]:
     if "k8s_bringup.steps" not in __salt__:
         return False, __salt__.missing_fun_string("k8s_bringup.steps")
-    return saltext_estate.virtual("k8s_bringup", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def _converge(name: str, step: str) -> dict[str, Any]:

@@ -6,20 +6,16 @@ Each state sends only what differs, in a transaction, and reports what it read b
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.core.results import state_return
     from saltext_estate.nodegrid.changes import relative
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __opts__: dict[str, Any] = {}
-    __salt__: Any = None
+__opts__: dict[str, Any]
+__salt__: Any
 
 __proxyenabled__ = ["nodegrid"]
 
@@ -27,7 +23,7 @@ __proxyenabled__ = ["nodegrid"]
 def __virtual__() -> str | tuple[bool, str]:
     if "nodegrid.configure" not in __salt__:
         return False, __salt__.missing_fun_string("nodegrid.configure")
-    return saltext_estate.virtual("nodegrid", "0.1.0", MISSING, extra="nodegrid")
+    return _imports.virtual()
 
 
 def _converge(name: str, function: str, *args: Any) -> dict[str, Any]:

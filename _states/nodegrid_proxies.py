@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import salt.utils.platform
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core import edits
     from saltext_estate.core.results import state_return
     from saltext_estate.nodegrid import proxy_services
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __opts__: dict[str, Any] = {}
-    __pillar__: dict[str, Any] = {}
+__opts__: dict[str, Any]
+__pillar__: dict[str, Any]
 
 
 def __virtual__() -> str | tuple[bool, str]:
     if salt.utils.platform.is_proxy():
         return False, "nodegrid_proxies runs on the minion that hosts the proxies, not on a proxy."
-    return saltext_estate.virtual("nodegrid_proxies", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def running(name: str) -> dict[str, Any]:

@@ -7,28 +7,24 @@ Each state reads pillar ``proxmox_vm``, so no rendered state holds a secret.
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.results import Outcome, state_return
     from saltext_estate.estate import node_vms
     from saltext_estate.proxmox_vm import commands, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __context__: dict[str, Any] = {}
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __salt__: Any = None
+__context__: dict[str, Any]
+__opts__: dict[str, Any]
+__pillar__: Any
+__salt__: Any
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("proxmox_vm", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def _cluster(afresh: bool = False) -> Cluster:

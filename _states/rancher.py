@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import saltext_estate
 
-MISSING = None
-try:
+with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core import edits
     from saltext_estate.core.results import state_return
     from saltext_estate.rancher import clusters, kubeconfig, nodes, pillar
     from saltext_estate.rancher.manager import Manager
-except ImportError as err:
-    MISSING = err
 
-if TYPE_CHECKING:
-    __context__: Any = None
-    __opts__: dict[str, Any] = {}
-    __pillar__: Any = None
-    __salt__: Any = None
+__context__: Any
+__opts__: dict[str, Any]
+__pillar__: Any
+__salt__: Any
 
 
 def __virtual__() -> str | tuple[bool, str]:
-    return saltext_estate.virtual("rancher", "0.1.0", MISSING)
+    return _imports.virtual()
 
 
 def _converge(name: str, step: Callable[[Manager, edits.Edits], str | None]) -> dict[str, Any]:

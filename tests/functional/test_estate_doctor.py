@@ -24,7 +24,9 @@ sys.path.append(opts["extension_modules"] + "/utils")
 loader = salt.loader.runner(opts) if role == "master" else salt.loader.minion_mods(opts, whitelist=["estate"])
 doctor = loader["estate.doctor"]
 if touch:
-    os.utime(touch)
+    text = open(touch).read()
+    with open(touch, "w") as file:  # an upgrade under the running daemon
+        file.write(text.replace('__version__ = "', '__version__ = "9'))
 try:
     other = loader["estate.validate"]()
 except Exception as err:
@@ -106,10 +108,9 @@ def test_a_stale_copy_an_old_daemon_a_second_install_and_missing_files_are_found
 
 def test_a_master_whose_library_is_of_another_version_still_answers(install):
     file = install.synced / "utils/saltext_estate/__init__.py"
-    file.write_text(file.read_text().replace('__version__ = "', '__version__ = "9'))
     install.config["log_level_logfile"] = "debug"
-    found, ret, other = install.examine("master")
-    assert set(found) == {"library", "sync", "minions", "logging"}
+    found, ret, other = install.examine("master", touch=file)
+    assert set(found) == {"library", "restart", "sync", "minions", "logging"}
     assert (ret["retcode"], other["retcode"], "See estate.doctor" in other["summary"]) == (1, 1, True)
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-import saltext_estate
 from saltext_estate import proxy_startup
 from saltext_estate.core import digests, duties, files, locks, results, table
 from saltext_estate.core.errors import EstateError, InputError
@@ -66,13 +65,6 @@ def test_a_runners_table():
         "",
         "failed: 1 of 2",
     ]
-
-
-def test_a_loader_file_says_why_it_does_not_load():
-    version = saltext_estate.__version__
-    assert "by pip or by sync, not both" in saltext_estate.virtual("nodegrid", "0.0.1", None)[1]
-    missing = ModuleNotFoundError(name="pexpect")
-    assert "saltext-estate[nodegrid]" in saltext_estate.virtual("nodegrid", version, missing, "nodegrid")[1]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@ import re
 
 import pytest
 
-import saltext_estate
 from tests.support import ROOT
 from tools import reference
 
@@ -21,11 +20,11 @@ def test_every_public_function_has_a_cli_example(folder):
         assert re.search(rf"CLI Example:.* {name}\b", reference.docstring(function), re.S), name
 
 
-def test_every_loader_file_expects_this_library():
+def test_every_loader_file_guards_its_imports():
     files = list(ROOT.glob("_*/*.py"))
     assert files
     for file in files:
-        assert f'", "{saltext_estate.__version__}", ' in file.read_text(), file
+        assert "with saltext_estate.ImportGuard(__file__" in file.read_text(), file
 
 
 def test_every_package_is_listed_for_the_wheel():

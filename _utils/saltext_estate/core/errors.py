@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from salt.exceptions import CommandExecutionError
+
+log = logging.getLogger(__name__)
 
 
 class EstateError(Exception):
@@ -32,6 +35,11 @@ class DeadlineError(EstateError):
 def explained(err: OSError) -> str:
     """For a failure of the system that no caller has a better message for."""
     return f"{err.filename or 'The system'}: {err.strerror}."
+
+
+def log_failure(error: BaseException) -> None:
+    """Log at debug level an error that is not raised any further."""
+    log.debug("Handled %s", type(error).__name__)
 
 
 @contextmanager
