@@ -13,12 +13,15 @@ import salt.loader
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import config, pillars
-    from saltext_estate.core.errors import InputError, reported
-    from saltext_estate.deployd import agent, formula, move
+    from saltext_estate.core.config import validation
+    from saltext_estate.core.errors import InputError, as_salt_error
+    from saltext_estate.core.runtime import pillar_loader
     from saltext_estate.deployd import doctor as _doctor
+    from saltext_estate.deployd import formula
+    from saltext_estate.deployd.agent import service
     from saltext_estate.deployd.config import release
     from saltext_estate.deployd.host import Host
+    from saltext_estate.deployd.rollout import upgrade
 
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -34,7 +37,9 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def _host() -> Host:
-    return Host.of(pillars.render(__opts__, __grains__, __opts__["id"]), __opts__, __salt__.value())
+    return Host.of(
+        pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"]), __opts__, __salt__.value()
+    )
 
 
 def _status(host: Host) -> dict[str, Any]:
@@ -56,7 +61,7 @@ def status() -> dict[str, Any]:
 
         salt 'env-*' deployd.status
     """
-    with reported():
+    with as_salt_error():
         return _status(_host())
 
 
@@ -70,11 +75,11 @@ def tick(test: bool = False) -> dict[str, Any]:
 
         salt env-qa-02 deployd.tick
     """
-    with reported():
+    with as_salt_error():
         if test:
             raise InputError("A tick has no dry run, so none was started. Remove test=True to run it.")
         host = _host()
-        agent.tick(host.running_agent())
+        service.tick(host.running_agent())
         return _status(host)
 
 
@@ -88,8 +93,8 @@ def logs(lines: int = 50, since: str | None = None) -> str:
 
         salt env-qa-02 deployd.logs lines=200 since=-1h
     """
-    with reported():
-        return agent.logs(_host().running_agent(), lines, since)
+    with as_salt_error():
+        return service.logs(_host().running_agent(), lines, since)
 
 
 def fetch(version: str | None = None) -> str:
@@ -104,9 +109,11 @@ def fetch(version: str | None = None) -> str:
 
         salt 'env-*' deployd.fetch
     """
-    with reported():
+    with as_salt_error():
         host = _host()
-        wanted = host.wanted.version if version is None else config.argument("version", release, version)
+        wanted = (
+            host.wanted.version if version is None else validation.parse_argument("version", release, version)
+        )
         return str(host.packages.fetch(wanted))
 
 
@@ -120,7 +127,7 @@ def doctor() -> dict[str, Any]:
 
         salt 'env-*' deployd.doctor
     """
-    with reported():
+    with as_salt_error():
         return _doctor.examine(_host())
 
 
@@ -147,5 +154,5 @@ def rollout_step(step: str, wait: float = 900, given: dict[str, Any] | None = No
 
         salt env-qa-02 deployd.rollout_step survey
     """
-    with reported():
-        return move.step(_host(), step, wait, given or {})
+    with as_salt_error():
+        return upgrade.step(_host(), step, wait, given or {})

@@ -7,12 +7,12 @@ from typing import Any
 from salt.exceptions import CommandExecutionError
 
 import saltext_estate
-from saltext_estate.core.errors import reported
-from saltext_estate.estate.doctor import host as _doctor
+from saltext_estate.core.errors import as_salt_error
+from saltext_estate.estate.doctor import host_checks as _doctor
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import pillars
-    from saltext_estate.estate import validate as _validate
+    from saltext_estate.core.runtime import pillar_loader
+    from saltext_estate.estate.pillar_checks import validate as _validate
     from saltext_estate.estate.status import health as _health
 
 __grains__: dict[str, Any]
@@ -52,8 +52,8 @@ def validate() -> dict[str, Any]:
         salt '*' estate.validate
     """
     _need_library()
-    pillar = pillars.render(__opts__, __grains__, __opts__["id"])
-    return _validate.validate(pillar, __salt__["sdb.get"])
+    pillar = pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"])
+    return _validate.validate_pillar(pillar, __salt__["sdb.get"])
 
 
 def systems() -> list[str]:
@@ -67,7 +67,7 @@ def systems() -> list[str]:
         salt '*' estate.systems
     """
     _need_library()
-    return _validate.systems({"proxy": __opts__.get("proxy"), **__pillar__})
+    return _validate.declared_systems({"proxy": __opts__.get("proxy"), **__pillar__})
 
 
 def health(system: str) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def health(system: str) -> dict[str, Any]:
         salt infra estate.health rancher
     """
     _need_library()
-    with reported():
+    with as_salt_error():
         return vars(_health.of(_health.Minion(__opts__, __grains__, __salt__), system))
 
 
@@ -102,5 +102,5 @@ def doctor() -> dict[str, Any]:
         salt '*' estate.doctor
     """
     # In a deltaproxy, only the grains are sure to have the device's id.
-    pillar = __pillar__ if _refusal() else pillars.render(__opts__, __grains__, __grains__["id"])
+    pillar = __pillar__ if _refusal() else pillar_loader.render_pillar(__opts__, __grains__, __grains__["id"])
     return _doctor.examine(__opts__, pillar, _imports.version, _imports.import_error)

@@ -16,12 +16,13 @@ import saltext_estate
 
 with saltext_estate.ImportGuard(__file__, extra="infralib") as _imports:
     saltext_estate.require_packages("boto3", "googleapiclient", "hcl2", "kubernetes")
-    from saltext_estate.core import config as _config
-    from saltext_estate.core import pillars
-    from saltext_estate.core.errors import reported
-    from saltext_estate.core.results import EXIT_CODES
-    from saltext_estate.infralib import commands, engine, lifecycle, pillar, upkeep, views
+    from saltext_estate.core.config import validation as _validation
+    from saltext_estate.core.errors import as_salt_error
+    from saltext_estate.core.output.results import EXIT_CODES
+    from saltext_estate.core.runtime import pillar_loader
+    from saltext_estate.infralib import admin_commands, lifecycle_commands, pillar, read_commands, salt_calls
     from saltext_estate.infralib.account import Account
+    from saltext_estate.infralib.engine import plan_apply
 
 __context__: dict[str, Any]
 __grains__: dict[str, Any]
@@ -34,27 +35,27 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _pillar() -> pillars.Pillar:
-    return pillars.render(__opts__, __grains__, __opts__["id"])
+def _pillar() -> pillar_loader.Pillar:
+    return pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"])
 
 
 def _do(name: str | None, work: Callable[[Account], dict[str, Any]], reveal: bool = False) -> dict[str, Any]:
-    with reported():
-        name = None if name is None else _config.argument("account", _config.text, name)
+    with as_salt_error():
+        name = None if name is None else _validation.parse_argument("account", _validation.parse_text, name)
         saltenv = __opts__.get("saltenv") or "base"
         account = Account(_pillar(), name, __opts__, __salt__.value(), saltenv)
-        answer = commands.answered(account, lambda: work(account), reveal)
+        answer = salt_calls.answered(account, lambda: work(account), reveal)
     if answer.get("status") in ("failed", "pending"):
         __context__["retcode"] = EXIT_CODES[answer["status"]]
     return answer
 
 
 def _is_dry(test: Any) -> bool:
-    return _config.argument("test", _config.flag, test) or bool(__opts__.get("test"))
+    return _validation.parse_argument("test", _validation.parse_flag, test) or bool(__opts__.get("test"))
 
 
-def _engine(account: Account, test: Any, progress: str | None) -> engine.Engine:
-    return engine.Engine(account, _is_dry(test), commands.telling(account, progress))
+def _engine(account: Account, test: Any, progress: str | None) -> plan_apply.Engine:
+    return plan_apply.Engine(account, _is_dry(test), salt_calls.telling(account, progress))
 
 
 def accounts() -> dict[str, Any]:
@@ -67,8 +68,8 @@ def accounts() -> dict[str, Any]:
 
         salt infra infralib.accounts
     """
-    with reported():
-        return {"accounts": pillar.names(_pillar())}
+    with as_salt_error():
+        return {"accounts": pillar.list_accounts(_pillar())}
 
 
 def validate(config: str | None = None, account: str | None = None) -> dict[str, Any]:
@@ -84,7 +85,7 @@ def validate(config: str | None = None, account: str | None = None) -> dict[str,
         salt infra infralib.validate
         salt infra infralib.validate config=salt://infralib/config.yaml
     """
-    return _do(account, lambda one: views.validate(one, config))
+    return _do(account, lambda one: read_commands.validate(one, config))
 
 
 def render(steps: str | list[str] | None = None, account: str | None = None) -> dict[str, Any]:
@@ -99,7 +100,7 @@ def render(steps: str | list[str] | None = None, account: str | None = None) -> 
 
         salt infra infralib.render steps=net
     """
-    return _do(account, lambda one: views.render(one, commands.names(steps)))
+    return _do(account, lambda one: read_commands.render(one, salt_calls.names(steps)))
 
 
 def plan(
@@ -132,7 +133,7 @@ def run(
 
         salt infra infralib.run
     """
-    return _do(account, lambda one: _engine(one, test, progress).converge("run", commands.names(steps)))
+    return _do(account, lambda one: _engine(one, test, progress).converge("run", salt_calls.names(steps)))
 
 
 def update(
@@ -150,7 +151,7 @@ def update(
 
         salt infra infralib.update test=True
     """
-    return _do(account, lambda one: _engine(one, test, progress).converge("update", commands.names(steps)))
+    return _do(account, lambda one: _engine(one, test, progress).converge("update", salt_calls.names(steps)))
 
 
 def status(account: str | None = None) -> dict[str, Any]:
@@ -163,7 +164,7 @@ def status(account: str | None = None) -> dict[str, Any]:
 
         salt infra infralib.status
     """
-    return _do(account, views.status)
+    return _do(account, read_commands.status)
 
 
 def outputs(
@@ -178,9 +179,9 @@ def outputs(
 
         salt infra infralib.outputs steps=net
     """
-    with reported():
-        shown = _config.argument("reveal", _config.flag, reveal)
-    return _do(account, lambda one: views.outputs(one, commands.names(steps), shown), shown)
+    with as_salt_error():
+        shown = _validation.parse_argument("reveal", _validation.parse_flag, reveal)
+    return _do(account, lambda one: read_commands.outputs(one, salt_calls.names(steps), shown), shown)
 
 
 def pending(account: str | None = None) -> dict[str, Any]:
@@ -193,7 +194,7 @@ def pending(account: str | None = None) -> dict[str, Any]:
 
         salt infra infralib.pending
     """
-    return _do(account, views.waiting)
+    return _do(account, read_commands.waiting)
 
 
 def approve(
@@ -216,7 +217,7 @@ def approve(
         salt infra infralib.approve net-3fa9c1d2e0
     """
     return _do(
-        account, lambda one: _engine(one, test, progress).approve(str(approval), commands.who(by, job))
+        account, lambda one: _engine(one, test, progress).approve(str(approval), salt_calls.who(by, job))
     )
 
 
@@ -232,7 +233,9 @@ def reject(
 
         salt infra infralib.reject net-3fa9c1d2e0
     """
-    return _do(account, lambda one: upkeep.reject(one, str(approval), commands.who(by, job), _is_dry(test)))
+    return _do(
+        account, lambda one: admin_commands.reject(one, str(approval), salt_calls.who(by, job), _is_dry(test))
+    )
 
 
 def pull(folder: str, force: bool = False, account: str | None = None, test: bool = False) -> dict[str, Any]:
@@ -245,7 +248,7 @@ def pull(folder: str, force: bool = False, account: str | None = None, test: boo
 
         salt infra infralib.pull /root/infralib
     """
-    return _do(account, lambda one: upkeep.pull(one, folder, force, _is_dry(test)))
+    return _do(account, lambda one: admin_commands.pull(one, folder, force, _is_dry(test)))
 
 
 def destroy(
@@ -266,7 +269,7 @@ def destroy(
         salt infra infralib.destroy confirm=dev
     """
     given = None if confirm is None else str(confirm)
-    return _do(account, lambda one: _engine(one, test, progress).destroy(given, commands.names(steps)))
+    return _do(account, lambda one: _engine(one, test, progress).destroy(given, salt_calls.names(steps)))
 
 
 def unlock(step: str, account: str | None = None, test: bool = False) -> dict[str, Any]:
@@ -279,7 +282,7 @@ def unlock(step: str, account: str | None = None, test: bool = False) -> dict[st
 
         salt infra infralib.unlock net
     """
-    return _do(account, lambda one: upkeep.unlock(one, str(step), _is_dry(test)))
+    return _do(account, lambda one: admin_commands.unlock(one, str(step), _is_dry(test)))
 
 
 def settings() -> dict[str, Any]:
@@ -292,7 +295,7 @@ def settings() -> dict[str, Any]:
 
         salt infra infralib.settings
     """
-    return pillar.for_formula(__pillar__.value())
+    return pillar.get_formula_settings(__pillar__.value())
 
 
 def bootstrap(account: str | None = None, test: bool = False) -> dict[str, Any]:
@@ -305,7 +308,7 @@ def bootstrap(account: str | None = None, test: bool = False) -> dict[str, Any]:
 
         salt infra infralib.bootstrap
     """
-    return _do(account, lambda one: lifecycle.bootstrap(one, _is_dry(test)))
+    return _do(account, lambda one: lifecycle_commands.bootstrap(one, _is_dry(test)))
 
 
 def service_account(account: str | None = None, test: bool = False) -> dict[str, Any]:
@@ -318,7 +321,7 @@ def service_account(account: str | None = None, test: bool = False) -> dict[str,
 
         salt infra infralib.service_account
     """
-    return _do(account, lambda one: lifecycle.service_account(one, _is_dry(test)))
+    return _do(account, lambda one: lifecycle_commands.service_account(one, _is_dry(test)))
 
 
 def delete(
@@ -341,9 +344,13 @@ def delete(
         salt infra infralib.delete test=True
         salt infra infralib.delete confirm=dev delete_bucket=True
     """
-    with reported():
-        bucket = _config.argument("delete_bucket", _config.flag, delete_bucket)
-        identity = _config.argument("delete_service_account", _config.flag, delete_service_account)
-        forced = _config.argument("force", _config.flag, force)
+    with as_salt_error():
+        bucket = _validation.parse_argument("delete_bucket", _validation.parse_flag, delete_bucket)
+        identity = _validation.parse_argument(
+            "delete_service_account", _validation.parse_flag, delete_service_account
+        )
+        forced = _validation.parse_argument("force", _validation.parse_flag, force)
     word = None if confirm is None else str(confirm)
-    return _do(account, lambda one: lifecycle.delete(one, word, bucket, identity, forced, _is_dry(test)))
+    return _do(
+        account, lambda one: lifecycle_commands.delete(one, word, bucket, identity, forced, _is_dry(test))
+    )

@@ -11,13 +11,14 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__, extra="k8s_bringup") as _imports:
-    from saltext_estate.core import pillars
-    from saltext_estate.core.errors import reported
-    from saltext_estate.k8s_bringup import duties, networks, pillar
+    from saltext_estate.core.errors import as_salt_error
+    from saltext_estate.core.runtime import pillar_loader
+    from saltext_estate.k8s_bringup import handlers, pillar
     from saltext_estate.k8s_bringup import plan as _plan
-    from saltext_estate.k8s_bringup import status as _status
     from saltext_estate.k8s_bringup import steps as _steps
-    from saltext_estate.k8s_bringup.host import Host
+    from saltext_estate.k8s_bringup.cluster import health as _health
+    from saltext_estate.k8s_bringup.config import networks
+    from saltext_estate.k8s_bringup.host.context import Host
 
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -29,8 +30,8 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _pillar() -> pillars.Pillar:
-    return pillars.render(__opts__, __grains__, __opts__["id"])
+def _pillar() -> pillar_loader.Pillar:
+    return pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"])
 
 
 def addresses() -> dict[str, Any]:
@@ -43,8 +44,8 @@ def addresses() -> dict[str, Any]:
 
         salt controller-0 k8s_bringup.addresses
     """
-    with reported():
-        return networks.addresses(pillar.load(pillar.need(_pillar()), None))
+    with as_salt_error():
+        return networks.derive_addresses(pillar.load(pillar.require_key(_pillar()), None))
 
 
 def plan() -> dict[str, Any]:
@@ -60,8 +61,8 @@ def plan() -> dict[str, Any]:
 
         salt controller-0 k8s_bringup.plan
     """
-    with reported():
-        return _plan.make(Host.of(pillar.need(_pillar()), __opts__, __salt__.value()))
+    with as_salt_error():
+        return _plan.build(Host.from_opts(pillar.require_key(_pillar()), __opts__, __salt__.value()))
 
 
 def status() -> dict[str, Any]:
@@ -77,8 +78,8 @@ def status() -> dict[str, Any]:
 
         salt controller-0 k8s_bringup.status
     """
-    with reported():
-        return _status.report(Host.of(_pillar(), __opts__, __salt__.value()))
+    with as_salt_error():
+        return _health.build_report(Host.from_opts(_pillar(), __opts__, __salt__.value()))
 
 
 def steps() -> list[str]:
@@ -91,7 +92,7 @@ def steps() -> list[str]:
 
         salt controller-0 k8s_bringup.steps
     """
-    return _steps.of(Host.of(__pillar__.value(), __opts__, __salt__.value()))
+    return _steps.names_for(Host.from_opts(__pillar__.value(), __opts__, __salt__.value()))
 
 
 def duty(name: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -104,5 +105,5 @@ def duty(name: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
 
         salt controller-0 k8s_bringup.duty survey
     """
-    with reported():
-        return duties.do(Host.of(_pillar(), __opts__, __salt__.value()), name, given or {})
+    with as_salt_error():
+        return handlers.handle(Host.from_opts(_pillar(), __opts__, __salt__.value()), name, given or {})

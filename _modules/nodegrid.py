@@ -15,11 +15,11 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
-    from saltext_estate.core import config
-    from saltext_estate.core.errors import InputError, reported
-    from saltext_estate.core.results import Outcome
+    from saltext_estate.core.config import validation
+    from saltext_estate.core.errors import InputError, as_salt_error
+    from saltext_estate.core.output.results import Outcome
     from saltext_estate.nodegrid.api import Nodegrid
-    from saltext_estate.nodegrid.fleet.unit import this_thread
+    from saltext_estate.nodegrid.fleet.tasks import thread_context
 
 __opts__: dict[str, Any]
 __pillar__: Any
@@ -38,15 +38,15 @@ def __virtual__() -> str | tuple[bool, str]:
 @contextmanager
 def _device(kwargs: dict[str, Any] | None = None) -> Iterator[Nodegrid]:
     """Unknown ``kwargs`` are ignored, as the vendor does, except one that promises to change nothing."""
-    with reported():
+    with as_salt_error():
         if kwargs and kwargs.get("test"):
             raise InputError("This function has no dry run, so it did nothing. Remove test=True to run it.")
         # A dunder means that of whichever loader is running, so the proxy module gets their values.
-        yield this_thread.unit or __proxy__["nodegrid.device"](__pillar__.value(), __salt__.value())
+        yield thread_context.device or __proxy__["nodegrid.device"](__pillar__.value(), __salt__.value())
 
 
 def _flag(name: str, value: Any) -> bool:
-    return config.argument(name, config.flag, value)
+    return validation.parse_argument(name, validation.parse_flag, value)
 
 
 def ping(retries: int = 5, wait_secs: float = 2, **kwargs: Any) -> bool:

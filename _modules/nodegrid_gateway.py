@@ -8,7 +8,7 @@ import saltext_estate
 
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     saltext_estate.require_packages("pexpect", "legacycrypt")
-    from saltext_estate.core.errors import reported
+    from saltext_estate.core.errors import as_salt_error
 
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -29,10 +29,10 @@ def devices() -> list[str]:
 
         salt 'gw-*' nodegrid_gateway.devices
     """
-    from saltext_estate.nodegrid.fleet import gateway
+    from saltext_estate.nodegrid.fleet import gateway_minion
 
-    with reported():
-        return sorted(gateway.own_devices(__opts__, __grains__))
+    with as_salt_error():
+        return sorted(gateway_minion.fetch_device_pillars(__opts__, __grains__))
 
 
 def new_key() -> dict[str, str]:
@@ -45,10 +45,10 @@ def new_key() -> dict[str, str]:
 
         salt gw-ams nodegrid_gateway.new_key
     """
-    from saltext_estate.nodegrid.fleet import gateway
+    from saltext_estate.nodegrid.fleet import gateway_minion
 
-    with reported():
-        return {"public_key": gateway.new_key(__opts__)}
+    with as_salt_error():
+        return {"public_key": gateway_minion.new_public_key(__opts__)}
 
 
 def work(task: str, orders: dict[str, Any], concurrency: int, seconds: float, tag: str) -> dict[str, Any]:
@@ -61,11 +61,13 @@ def work(task: str, orders: dict[str, Any], concurrency: int, seconds: float, ta
 
         salt gw-ams nodegrid_gateway.work fleet.greet '{gw-ams: {con-ams-07: {}}}' 32 60 check
     """
-    from saltext_estate.nodegrid.fleet import gateway, registry
+    from saltext_estate.nodegrid.fleet import gateway_minion, task_registry
 
     job = {"orders": orders, "concurrency": concurrency, "seconds": seconds, "tag": tag}
-    with reported():
-        return gateway.work(__opts__, __grains__, registry.find_task(task), job, __salt__["event.send"])
+    with as_salt_error():
+        return gateway_minion.run_job(
+            __opts__, __grains__, task_registry.find_task(task), job, __salt__["event.send"]
+        )
 
 
 def stop(tag: str) -> dict[str, Any]:
@@ -78,8 +80,8 @@ def stop(tag: str) -> dict[str, Any]:
 
         salt gw-ams nodegrid_gateway.stop estate/nodegrid/gateway/0f3c
     """
-    from saltext_estate.nodegrid.fleet import gateway
+    from saltext_estate.nodegrid.fleet import gateway_minion
 
-    with reported():
-        gateway.stop(__opts__, tag)
+    with as_salt_error():
+        gateway_minion.request_stop(__opts__, tag)
     return {"result": True}

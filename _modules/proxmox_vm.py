@@ -12,10 +12,10 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import config as _config
-    from saltext_estate.core import pillars
-    from saltext_estate.core.errors import reported
-    from saltext_estate.estate import node_vms
+    from saltext_estate.core.config import validation as _validation
+    from saltext_estate.core.errors import as_salt_error
+    from saltext_estate.core.runtime import pillar_loader
+    from saltext_estate.estate.pillar_checks import node_vms
     from saltext_estate.proxmox_vm import commands, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
     from saltext_estate.proxmox_vm.config import vm_name
@@ -33,11 +33,11 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _pillar() -> pillars.Pillar:
-    return pillars.whole(pillars.render(__opts__, __grains__, __opts__["id"]))
+def _pillar() -> pillar_loader.Pillar:
+    return pillar_loader.require_rendered(pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"]))
 
 
-def _cluster(fresh: pillars.Pillar) -> closing[Cluster]:
+def _cluster(fresh: pillar_loader.Pillar) -> closing[Cluster]:
     return closing(Cluster(pillar.load(fresh, __salt__["sdb.get"]), __opts__["cachedir"]))
 
 
@@ -53,8 +53,8 @@ def list_() -> list[dict[str, Any]]:
 
         salt infra proxmox_vm.list
     """
-    with reported(), _cluster(_pillar()) as cluster:
-        return commands.listing(cluster)
+    with as_salt_error(), _cluster(_pillar()) as cluster:
+        return commands.list_vms(cluster)
 
 
 def converge(names: str | list[str] | None = None, test: bool = False) -> dict[str, Any]:
@@ -70,12 +70,16 @@ def converge(names: str | list[str] | None = None, test: bool = False) -> dict[s
 
         salt infra proxmox_vm.converge names=web-1,web-2 test=True
     """
-    with reported():
-        wanted = names if names is None or names == [] else _config.argument("names", _config.names, names)
-        dry = _config.argument("test", _config.flag, test) or bool(__opts__.get("test"))
+    with as_salt_error():
+        wanted = (
+            names
+            if names is None or names == []
+            else _validation.parse_argument("names", _validation.parse_names, names)
+        )
+        dry = _validation.parse_argument("test", _validation.parse_flag, test) or bool(__opts__.get("test"))
         if not pillar.applies(fresh := _pillar()) and wanted is not None:
             return {"result": True, "vms": {}}
-        node_vms.require_unused(fresh)
+        node_vms.refuse_deleting_nodes(fresh)
         with _cluster(fresh) as cluster:
             answer = commands.converge(cluster, wanted, dry)
     if not answer["result"]:
@@ -95,8 +99,8 @@ def minion_key(name: str) -> dict[str, Any]:
 
         salt infra proxmox_vm.minion_key web-1
     """
-    with reported():
-        name = _config.argument("name", vm_name, name)
+    with as_salt_error():
+        name = _validation.parse_argument("name", vm_name, name)
         if not pillar.applies(fresh := _pillar()):
             return {"key": None, "comment": "This minion's pillar has no proxmox_vm."}
         with _cluster(fresh) as cluster:

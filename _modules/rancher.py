@@ -11,12 +11,15 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import config, edits, pillars
-    from saltext_estate.core.errors import reported
+    from saltext_estate.core.config import validation
+    from saltext_estate.core.errors import as_salt_error
+    from saltext_estate.core.plan import edits
+    from saltext_estate.core.runtime import pillar_loader
     from saltext_estate.rancher import clusters as _clusters
-    from saltext_estate.rancher import duties, pillar, tokens
+    from saltext_estate.rancher import handlers, pillar
     from saltext_estate.rancher import kubeconfig as _kubeconfig
     from saltext_estate.rancher import nodes as _nodes
+    from saltext_estate.rancher.join import tokens
     from saltext_estate.rancher.manager import Manager
 
 __grains__: dict[str, Any]
@@ -30,7 +33,9 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def _manager() -> Manager:
-    return Manager(pillars.render(__opts__, __grains__, __opts__["id"]), __opts__, __salt__.value(), {})
+    return Manager(
+        pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"]), __opts__, __salt__.value(), {}
+    )
 
 
 def clusters() -> dict[str, Any]:
@@ -43,8 +48,8 @@ def clusters() -> dict[str, Any]:
 
         salt infra rancher.clusters
     """
-    with reported():
-        return _clusters.listed(_manager().server)
+    with as_salt_error():
+        return _clusters.list_clusters(_manager().client)
 
 
 def nodes(name: str) -> dict[str, Any]:
@@ -57,8 +62,8 @@ def nodes(name: str) -> dict[str, Any]:
 
         salt infra rancher.nodes workers
     """
-    with reported():
-        return _nodes.listed(_manager(), str(name))
+    with as_salt_error():
+        return _nodes.list_nodes(_manager(), str(name))
 
 
 def node_command(name: str, reveal: bool = False) -> str:
@@ -71,8 +76,10 @@ def node_command(name: str, reveal: bool = False) -> str:
 
         salt infra rancher.node_command workers
     """
-    with reported():
-        return tokens.node_command(_manager(), str(name), config.argument("reveal", config.flag, reveal))
+    with as_salt_error():
+        return tokens.node_command(
+            _manager(), str(name), validation.parse_argument("reveal", validation.parse_flag, reveal)
+        )
 
 
 def kubeconfig(name: str, path: str | None = None, test: bool = False) -> dict[str, Any]:
@@ -85,8 +92,8 @@ def kubeconfig(name: str, path: str | None = None, test: bool = False) -> dict[s
 
         salt infra rancher.kubeconfig workers path=/root/workers.yaml
     """
-    with reported():
-        dry = config.argument("test", config.flag, test)
+    with as_salt_error():
+        dry = validation.parse_argument("test", validation.parse_flag, test)
         return dict(edits.converge(lambda made: _kubeconfig.managed(_manager(), str(name), path, made), dry))
 
 
@@ -113,5 +120,5 @@ def duty(name: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
 
         salt node-1 rancher.duty facts given="{kind: rke2}"
     """
-    with reported():
-        return duties.do(_manager(), name, given or {})
+    with as_salt_error():
+        return handlers.do(_manager(), name, given or {})

@@ -7,7 +7,7 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import table
+    from saltext_estate.core.output import text_table
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -15,4 +15,4 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def output(data: dict[str, Any], **kwargs: Any) -> str:
-    return table.render(data)
+    return text_table.render_report(data)

@@ -7,7 +7,7 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.estate.history import screen
+    from saltext_estate.estate.history import terminal
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -15,4 +15,4 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def output(data: dict[str, Any], **kwargs: Any) -> str:
-    return screen.render(data)
+    return terminal.render(data)

@@ -17,7 +17,7 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.estate import source_check
+    from saltext_estate.estate.pillar_checks import source_check
 
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]

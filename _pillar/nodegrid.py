@@ -16,7 +16,7 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.nodegrid import inventory
+    from saltext_estate.nodegrid.inventory import external_pillar
 
 __opts__: dict[str, Any]
 
@@ -27,4 +27,4 @@ def __virtual__() -> str | tuple[bool, str]:
 
 def ext_pillar(minion_id: str, pillar: Any, /, *bare: Any, **options: Any) -> dict[str, Any]:
     # Salt turns what this raises into a pillar error, which stops highstate and the runner.
-    return inventory.pillar_of(__opts__, list(bare) or options, minion_id)
+    return external_pillar.build_pillar(__opts__, list(bare) or options, minion_id)

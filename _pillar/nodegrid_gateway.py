@@ -17,7 +17,7 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
-    from saltext_estate.nodegrid.fleet import devices, gateway
+    from saltext_estate.nodegrid.fleet import gateway_minion, targeting
 
 __opts__: dict[str, Any]
 
@@ -30,5 +30,13 @@ def ext_pillar(minion_id: str, pillar: Any, *globs: Any, extra_minion_data: Any 
     if not any(fnmatchcase(minion_id, str(one or "*")) for one in globs):
         return {}
     # What Salt caches must be whole.
-    only = None if __opts__.get("pillar_cache") else (extra_minion_data or {}).get(gateway.ONLY)
-    return {devices.GATEWAY_PILLAR: {"devices": gateway.devices_of(__opts__, minion_id, only)}}
+    only = (
+        None
+        if __opts__.get("pillar_cache")
+        else (extra_minion_data or {}).get(gateway_minion.DEVICE_FILTER_KEY)
+    )
+    return {
+        targeting.GATEWAY_PILLAR_KEY: {
+            "devices": gateway_minion.render_device_pillars(__opts__, minion_id, only)
+        }
+    }

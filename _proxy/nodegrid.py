@@ -22,9 +22,9 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
-    from saltext_estate.core.errors import InputError, reported
+    from saltext_estate.core.errors import InputError, as_salt_error
     from saltext_estate.nodegrid.api import VENDOR_FUNCTIONS, Nodegrid
-    from saltext_estate.nodegrid.connection import Connection
+    from saltext_estate.nodegrid.transport.connection import Connection
 
 __context__: dict[str, Any]
 __salt__: dict[str, Any]
@@ -74,8 +74,8 @@ def device(pillar: Mapping[str, Any] | None = None, functions: Mapping[str, Any]
         proxy=pillar.get("proxy", opts["proxy"]) if state["in_pillar"] else opts["proxy"],
         pillar=pillar,
         resolve=lambda address: salt["sdb.get"](address),
-        fetch=lambda url, saltenv: salt["cp.cache_file"](url, saltenv),
-        refresh=lambda: salt["saltutil.refresh_pillar"](wait=True),
+        fetch_file=lambda url, saltenv: salt["cp.cache_file"](url, saltenv),
+        refresh_pillar=lambda: salt["saltutil.refresh_pillar"](wait=True),
     )
 
 
@@ -83,7 +83,7 @@ def grains() -> dict[str, Any]:
     state = __context__["nodegrid"]
     forking = state["opts"].get("multiprocessing", True)
     # When jobs fork, this process never learns of a changed login, and no job can use its connection.
-    facts = device().facts(may_log_in=not (forking and state["asked"]))
+    facts = device().read_facts(may_log_in=not (forking and state["asked"]))
     state["asked"] = True
     if forking:
         state["connection"].close()
@@ -92,8 +92,12 @@ def grains() -> dict[str, Any]:
 
 def alive(opts: dict[str, Any]) -> bool:
     """The next job reconnects, so Salt need not. A device that was off at the start gets its grains here."""
-    if initialized() and not __context__["nodegrid"]["opts"]["grains"].get("nodegrid") and device().facts():
-        device().refresh()
+    if (
+        initialized()
+        and not __context__["nodegrid"]["opts"]["grains"].get("nodegrid")
+        and device().read_facts()
+    ):
+        device().refresh_pillar()
     return True
 
 
@@ -108,7 +112,7 @@ def _forward(name: str) -> Callable[..., Any]:
 
     def function(*args: Any, **kwargs: Any) -> Any:
         known = {key: value for key, value in kwargs.items() if key in parameters or "options" in parameters}
-        with reported():
+        with as_salt_error():
             return getattr(device(), name)(*args, **known)
 
     function.__name__ = name

@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 import saltext_estate
-from saltext_estate.core.calling import checker
+from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import history
-    from saltext_estate.core.results import runner_return
-    from saltext_estate.deployd import overview
-    from saltext_estate.deployd import rollout as _rollout
+    from saltext_estate.core.output.results import runner_return
+    from saltext_estate.core.runtime import run_history
+    from saltext_estate.deployd.rollout import fleet_status
+    from saltext_estate.deployd.rollout import runner as _runner
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
-_checked = checker("deployd", lambda: __context__)
+_checked = make_argument_checker("deployd", lambda: __context__)
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -41,8 +41,12 @@ def rollout(
         salt-run deployd.rollout test=True
         salt-run deployd.rollout approve=last
     """
-    run = history.Run(__opts__, __user__, "deployd.rollout", test, approve=approve, pillar_id=pillar_id)
-    return runner_return(__context__, run.of(lambda: _rollout.rollout(__opts__, pillar_id, approve, test)))
+    run = run_history.RunRecorder(
+        __opts__, __user__, "deployd.rollout", test, approve=approve, pillar_id=pillar_id
+    )
+    return runner_return(
+        __context__, run.wrap(lambda: _runner.run_rollout(__opts__, pillar_id, approve, test))
+    )
 
 
 @_checked
@@ -58,4 +62,4 @@ def fleet(
 
         salt-run deployd.fleet
     """
-    return runner_return(__context__, lambda: overview.fleet(__opts__, tgt, tgt_type, pillar_id))
+    return runner_return(__context__, lambda: fleet_status.fleet(__opts__, tgt, tgt_type, pillar_id))

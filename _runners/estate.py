@@ -6,23 +6,24 @@ from collections.abc import Callable
 from typing import Any
 
 import saltext_estate
-from saltext_estate.core.calling import checker
-from saltext_estate.core.results import Report, runner_return
+from saltext_estate.core.output.results import Report, runner_return
+from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 from saltext_estate.estate.doctor import runner as _doctor
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.history import Run
-    from saltext_estate.estate import apply as _apply
-    from saltext_estate.estate import plan as _plan
-    from saltext_estate.estate import scope, targets
+    from saltext_estate.core.runtime.run_history import RunRecorder
+    from saltext_estate.estate import scope
+    from saltext_estate.estate.apply import runner as _runner
     from saltext_estate.estate.history import listing
-    from saltext_estate.estate.status import overview
+    from saltext_estate.estate.pillar_checks import runner
+    from saltext_estate.estate.plan import runner as plan_runner
+    from saltext_estate.estate.status import runner as status_runner
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
-_checked = checker("estate", lambda: __context__)
+_checked = make_argument_checker("estate", lambda: __context__)
 _TABLE = "estate_plan"
 
 
@@ -39,7 +40,7 @@ def _answer(work: Callable[[], Report], outputter: str = "estate") -> dict[str, 
 
 
 def _recorded(name: str, work: Callable[[], Report], **given: Any) -> dict[str, Any]:
-    return _answer(lambda: Run(__opts__, __user__, f"estate.{name}", **given).of(work)(), _TABLE)
+    return _answer(lambda: RunRecorder(__opts__, __user__, f"estate.{name}", **given).wrap(work)(), _TABLE)
 
 
 @_checked
@@ -56,7 +57,7 @@ def validate(tgt: str | list[str] = "*", tgt_type: str = "glob") -> dict[str, An
 
         salt-run estate.validate 'con-*'
     """
-    return _answer(lambda: targets.validate_all(__opts__, tgt, tgt_type))
+    return _answer(lambda: runner.validate_target(__opts__, tgt, tgt_type))
 
 
 @_checked
@@ -72,7 +73,7 @@ def stages() -> dict[str, Any]:
 
         salt-run estate.stages
     """
-    return _answer(lambda: scope.within(__opts__, None, scope.listing))
+    return _answer(lambda: scope.run_in_scope(__opts__, None, scope.listing))
 
 
 @_checked
@@ -92,7 +93,7 @@ def plan(
         salt-run estate.plan
         salt-run estate.plan save=plan.json html=plan.html
     """
-    return _answer(lambda: _plan.plan(__opts__, stages, save, html, __user__), _TABLE)
+    return _answer(lambda: plan_runner.plan(__opts__, stages, save, html, __user__), _TABLE)
 
 
 @_checked
@@ -116,7 +117,9 @@ def apply(
         salt-run estate.apply approve=deployd/last
     """
     given = {"stages": stages, "plan": plan, "approve": approve}
-    return _recorded("apply", lambda: _apply.apply(__opts__, stages, plan, approve, test), test=test, **given)
+    return _recorded(
+        "apply", lambda: _runner.apply(__opts__, stages, plan, approve, test), test=test, **given
+    )
 
 
 @_checked
@@ -139,7 +142,7 @@ def stage(
         salt-run estate.stage nodegrid
     """
     given = {"stage": stage, "plan": plan, "approve": approve, "test": test, "part_of": part_of}
-    return _recorded("stage", lambda: _apply.stage(__opts__, stage, plan, approve, test, part_of), **given)
+    return _recorded("stage", lambda: _runner.stage(__opts__, stage, plan, approve, test, part_of), **given)
 
 
 @_checked
@@ -156,7 +159,7 @@ def status(stages: str | list[str] | None = None, wait: float = 30) -> dict[str,
 
         salt-run estate.status
     """
-    return _answer(lambda: overview.status(__opts__, stages, wait), "estate_status")
+    return _answer(lambda: status_runner.status(__opts__, stages, wait), "estate_status")
 
 
 @_checked
@@ -172,7 +175,7 @@ def history(limit: int = 20, runner: str | list[str] | None = None) -> dict[str,
 
         salt-run estate.history limit=5 runner=estate.apply
     """
-    return _answer(lambda: listing.latest(__opts__, limit, runner), "estate_history")
+    return _answer(lambda: listing.list_runs(__opts__, limit, runner), "estate_history")
 
 
 @_checked

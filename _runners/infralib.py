@@ -11,18 +11,18 @@ from collections.abc import Callable
 from typing import Any
 
 import saltext_estate
-from saltext_estate.core.calling import checker
+from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import history
-    from saltext_estate.core.results import Report, runner_return
-    from saltext_estate.infralib.runner import Fleet
+    from saltext_estate.core.output.results import Report, runner_return
+    from saltext_estate.core.runtime import run_history
+    from saltext_estate.infralib.runner import AccountRunner
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
-_checked = checker("infralib", lambda: __context__)
+_checked = make_argument_checker("infralib", lambda: __context__)
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -30,18 +30,18 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def _recorded(
-    fleet: Fleet, name: str, work: Callable[..., Report], *shown: str, **given: Any
+    fleet: AccountRunner, name: str, work: Callable[..., Report], *shown: str, **given: Any
 ) -> dict[str, Any]:
     """``shown`` names the arguments that the history keeps."""
     target = {"tgt": fleet.tgt, "tgt_type": fleet.tgt_type, "account": fleet.account}
     kept = {key: given[key] for key in shown}
-    run = history.Run(__opts__, __user__, f"infralib.{name}", given["test"], **target, **kept)
-    return runner_return(__context__, run.of(lambda: work(name, **given)))
+    run = run_history.RunRecorder(__opts__, __user__, f"infralib.{name}", given["test"], **target, **kept)
+    return runner_return(__context__, run.wrap(lambda: work(name, **given)))
 
 
-def _decided(fleet: Fleet, name: str, approval: str, test: bool) -> dict[str, Any]:
+def _decided(fleet: AccountRunner, name: str, approval: str, test: bool) -> dict[str, Any]:
     """Jobs that a runner publishes carry only the master's own user."""
-    by = history.caller(__user__)
+    by = run_history.calling_user(__user__)
     return _recorded(fleet, name, fleet.decide, "approval", approval=str(approval), by=by, test=test)
 
 
@@ -61,7 +61,7 @@ def validate(
 
         salt-run infralib.validate
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
     return runner_return(__context__, lambda: fleet.look("validate", config=config))
 
 
@@ -81,7 +81,7 @@ def render(
 
         salt-run infralib.render infra steps=net --out=nested
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
     return runner_return(__context__, lambda: fleet.look("render", steps=steps))
 
 
@@ -102,7 +102,7 @@ def plan(
 
         salt-run infralib.plan
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account, wait)
     return runner_return(__context__, lambda: fleet.change("plan", steps=steps))
 
 
@@ -124,7 +124,7 @@ def run(
 
         salt-run infralib.run 'infra-*'
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account, wait)
     return _recorded(fleet, "run", fleet.change, "steps", steps=steps, test=test)
 
 
@@ -146,7 +146,7 @@ def update(
 
         salt-run infralib.update
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account, wait)
     return _recorded(fleet, "update", fleet.change, "steps", steps=steps, test=test)
 
 
@@ -163,7 +163,7 @@ def status(
 
         salt-run infralib.status
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
     return runner_return(__context__, lambda: fleet.look("status"))
 
 
@@ -184,7 +184,7 @@ def outputs(
 
         salt-run infralib.outputs infra steps=net
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
     return runner_return(__context__, lambda: fleet.look("outputs", steps=steps, reveal=reveal))
 
 
@@ -201,7 +201,7 @@ def pending(
 
         salt-run infralib.pending
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
     return runner_return(__context__, lambda: fleet.look("pending"))
 
 
@@ -223,7 +223,7 @@ def approve(
 
         salt-run infralib.approve net-3fa9c1d2e0
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account, wait)
     return _decided(fleet, "approve", approval, test)
 
 
@@ -244,7 +244,7 @@ def reject(
 
         salt-run infralib.reject net-3fa9c1d2e0
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
     return _decided(fleet, "reject", approval, test)
 
 
@@ -266,7 +266,7 @@ def pull(
 
         salt-run infralib.pull infra /root/infralib
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
     return _recorded(fleet, "pull", fleet.change, "folder", "force", folder=folder, force=force, test=test)
 
 
@@ -289,7 +289,7 @@ def destroy(
 
         salt-run infralib.destroy infra confirm=dev
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account, wait)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account, wait)
     return _recorded(fleet, "destroy", fleet.remove, "steps", confirm=confirm, steps=steps, test=test)
 
 
@@ -306,7 +306,7 @@ def bootstrap(
 
         salt-run infralib.bootstrap
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
     return _recorded(fleet, "bootstrap", fleet.change, test=test)
 
 
@@ -323,7 +323,7 @@ def service_account(
 
         salt-run infralib.service_account infra
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
     return _recorded(fleet, "service_account", fleet.change, test=test)
 
 
@@ -349,6 +349,6 @@ def delete(
 
         salt-run infralib.delete infra confirm=dev
     """
-    fleet = Fleet(__opts__, tgt, tgt_type, account)
+    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
     given = {"delete_bucket": delete_bucket, "delete_service_account": delete_service_account, "force": force}
     return _recorded(fleet, "delete", fleet.remove, *given, confirm=confirm, test=test, **given)

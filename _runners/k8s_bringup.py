@@ -5,18 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import saltext_estate
-from saltext_estate.core.calling import checker
+from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import history
-    from saltext_estate.core.results import runner_return
-    from saltext_estate.k8s_bringup import overview, runner
+    from saltext_estate.core.output.results import runner_return
+    from saltext_estate.core.runtime import run_history
+    from saltext_estate.k8s_bringup import runner, status_table
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
-_checked = checker("k8s_bringup", lambda: __context__)
+_checked = make_argument_checker("k8s_bringup", lambda: __context__)
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -45,9 +45,9 @@ def run(
         salt-run k8s_bringup.run controller-0
     """
     given = {"controller": controller, "approve": approve, "pillar_id": pillar_id}
-    this = history.Run(__opts__, __user__, "k8s_bringup.run", test, **given)
+    this = run_history.RunRecorder(__opts__, __user__, "k8s_bringup.run", test, **given)
     return runner_return(
-        __context__, this.of(lambda: runner.run(__opts__, controller, pillar_id, approve, test))
+        __context__, this.wrap(lambda: runner.run(__opts__, controller, pillar_id, approve, test))
     )
 
 
@@ -62,4 +62,4 @@ def status(controller: str | None = None, pillar_id: str | None = None) -> dict[
 
         salt-run k8s_bringup.status
     """
-    return runner_return(__context__, lambda: overview.status(__opts__, controller, pillar_id))
+    return runner_return(__context__, lambda: status_table.build_report(__opts__, controller, pillar_id))

@@ -11,21 +11,21 @@ from collections.abc import Callable
 from typing import Any
 
 import saltext_estate
-from saltext_estate.core.calling import checker
+from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
-    from saltext_estate.core import history
-    from saltext_estate.core.results import Report, runner_return
-    from saltext_estate.nodegrid.fleet import (
+    from saltext_estate.core.output.results import Report, runner_return
+    from saltext_estate.core.runtime import run_history
+    from saltext_estate.nodegrid.fleet import dispatch
+    from saltext_estate.nodegrid.fleet.operations import (
         adoption,
         backups,
-        calls,
-        fleet,
-        listing,
+        convergence,
+        function_calls,
+        hardware_list,
+        password_rotation,
         provisioning,
-        restoring,
-        rotation,
-        settings,
+        restores,
         upgrades,
     )
 
@@ -33,7 +33,7 @@ __context__: dict[str, Any]
 __opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
-_checked = checker("nodegrid", lambda: __context__)
+_checked = make_argument_checker("nodegrid", lambda: __context__)
 
 Target = str | list[str]
 
@@ -54,13 +54,15 @@ def _run(
     """A runner that changes something gives ``record``: ``test``, and its arguments that hold no secret."""
 
     def report() -> Report:
-        with fleet.opened(__opts__, f"nodegrid.{name}", tgt, tgt_type, pillar_id) as targeted:
+        with dispatch.open_fleet(__opts__, f"nodegrid.{name}", tgt, tgt_type, pillar_id) as targeted:
             return work(targeted, *args)
 
     if record is None:
         return runner_return(__context__, report)
     given = {"tgt": tgt, "tgt_type": tgt_type, **record, "pillar_id": pillar_id}
-    return runner_return(__context__, history.Run(__opts__, __user__, f"nodegrid.{name}", **given).of(report))
+    return runner_return(
+        __context__, run_history.RunRecorder(__opts__, __user__, f"nodegrid.{name}", **given).wrap(report)
+    )
 
 
 @_checked
@@ -83,7 +85,15 @@ def call(
         salt-run nodegrid.call nodegrid:model:NSR ping tgt_type=grain
     """
     return _run(
-        "call", tgt, tgt_type, pillar_id, calls.call, function, args, kwargs, record={"function": function}
+        "call",
+        tgt,
+        tgt_type,
+        pillar_id,
+        function_calls.call_function,
+        function,
+        args,
+        kwargs,
+        record={"function": function},
     )
 
 
@@ -109,7 +119,7 @@ def apply(
         salt-run nodegrid.apply 'con-*' batch=10%
     """
     record = {"test": test, "batch": batch, "approve": approve}
-    return _run("apply", tgt, tgt_type, pillar_id, settings.apply, batch, approve, test, record=record)
+    return _run("apply", tgt, tgt_type, pillar_id, convergence.apply, batch, approve, test, record=record)
 
 
 @_checked
@@ -123,7 +133,7 @@ def drift(tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = Non
 
         salt-run nodegrid.drift
     """
-    return _run("drift", tgt, tgt_type, pillar_id, settings.drift)
+    return _run("drift", tgt, tgt_type, pillar_id, convergence.report_drift)
 
 
 @_checked
@@ -141,7 +151,7 @@ def inventory(
 
         salt-run nodegrid.inventory csv=consoles.csv
     """
-    return _run("inventory", tgt, tgt_type, pillar_id, listing.inventory, csv)
+    return _run("inventory", tgt, tgt_type, pillar_id, hardware_list.list_hardware, csv)
 
 
 @_checked
@@ -157,7 +167,7 @@ def backup(
 
         salt-run nodegrid.backup
     """
-    return _run("backup", tgt, tgt_type, pillar_id, backups.backup, test, record={"test": test})
+    return _run("backup", tgt, tgt_type, pillar_id, backups.back_up, test, record={"test": test})
 
 
 @_checked
@@ -183,7 +193,7 @@ def restore(
     """
     record = {"test": confirm is None or test, "tgt_type": None, "revision": revision, "source": source}
     given = (revision, source, confirm, test)
-    return _run("restore", device, "list", pillar_id, restoring.restore, *given, record=record)
+    return _run("restore", device, "list", pillar_id, restores.restore, *given, record=record)
 
 
 @_checked
@@ -267,4 +277,12 @@ def rotate_password(
 
         salt-run nodegrid.rotate_password 'con-*'
     """
-    return _run("rotate_password", tgt, tgt_type, pillar_id, rotation.rotate, test, record={"test": test})
+    return _run(
+        "rotate_password",
+        tgt,
+        tgt_type,
+        pillar_id,
+        password_rotation.rotate_passwords,
+        test,
+        record={"test": test},
+    )

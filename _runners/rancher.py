@@ -5,18 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import saltext_estate
-from saltext_estate.core.calling import checker
+from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import history
-    from saltext_estate.core.results import runner_return
-    from saltext_estate.rancher import provision as _provision
+    from saltext_estate.core.output.results import runner_return
+    from saltext_estate.core.runtime import run_history
+    from saltext_estate.rancher.runner import provision as _provision
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
-_checked = checker("rancher", lambda: __context__)
+_checked = make_argument_checker("rancher", lambda: __context__)
 
 
 def __virtual__() -> str | tuple[bool, str]:
@@ -45,7 +45,7 @@ def provision(
         salt-run rancher.provision infra clusters=workers accept_keys=True
     """
     given = {"manager": manager, "clusters": clusters, "accept_keys": accept_keys}
-    run = history.Run(__opts__, __user__, "rancher.provision", test, **given)
+    run = run_history.RunRecorder(__opts__, __user__, "rancher.provision", test, **given)
     return runner_return(
-        __context__, run.of(lambda: _provision.provision(__opts__, manager, clusters, accept_keys, test))
+        __context__, run.wrap(lambda: _provision.provision(__opts__, manager, clusters, accept_keys, test))
     )

@@ -13,8 +13,9 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.results import Outcome, outcome, state_return
-    from saltext_estate.deployd import agent, formula, identity
+    from saltext_estate.core.output.results import Outcome, build_outcome, state_return
+    from saltext_estate.deployd import formula
+    from saltext_estate.deployd.agent import identity, service
     from saltext_estate.deployd.host import Host
 
 __env__: str
@@ -146,7 +147,7 @@ def ticked(name: str) -> dict[str, Any]:
             - watch:
               - deployd: deployd-grant
     """
-    return _converge(name, lambda host, test: outcome("Nothing has changed, so no tick is needed."))
+    return _converge(name, lambda host, test: build_outcome("Nothing has changed, so no tick is needed."))
 
 
 def healthy(name: str) -> dict[str, Any]:
@@ -161,8 +162,8 @@ def healthy(name: str) -> dict[str, Any]:
 
     def check(host: Host, test: bool) -> Outcome:
         if test and any(state["changes"] for tag, state in __running__.items() if tag.startswith("deployd_")):
-            return outcome("Would be checked after the changes.")
-        return outcome(agent.check_health(host.target))
+            return build_outcome("Would be checked after the changes.")
+        return build_outcome(service.check_health(host.target))
 
     return _converge(name, check)
 

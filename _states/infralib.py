@@ -12,10 +12,10 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.results import state_return
-    from saltext_estate.infralib import commands, lifecycle, upkeep
+    from saltext_estate.core.output.results import state_return
+    from saltext_estate.infralib import admin_commands, lifecycle_commands, salt_calls
     from saltext_estate.infralib.account import Account
-    from saltext_estate.infralib.engine import Engine
+    from saltext_estate.infralib.engine.plan_apply import Engine
 
 __env__: str
 __opts__: dict[str, Any]
@@ -35,7 +35,7 @@ def _converge(
     one = Account(__pillar__.value(), account, __opts__, __salt__.value(), __env__)
     test = bool(__opts__["test"])
     return state_return(
-        name, test, lambda: commands.as_outcome(commands.answered(one, lambda: work(one, test)))
+        name, test, lambda: salt_calls.as_outcome(salt_calls.answered(one, lambda: work(one, test)))
     )
 
 
@@ -48,7 +48,7 @@ def backend(name: str, account: str | None = None) -> dict[str, Any]:
         infralib-backend:
           infralib.backend: []
     """
-    return _converge(name, account, upkeep.backend)
+    return _converge(name, account, admin_commands.backend)
 
 
 def applied(name: str, steps: str | list[str] | None = None, account: str | None = None) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def applied(name: str, steps: str | list[str] | None = None, account: str | None
             - steps: [net]
     """
     return _converge(
-        name, account, lambda one, test: Engine(one, test).converge("run", commands.names(steps))
+        name, account, lambda one, test: Engine(one, test).converge("run", salt_calls.names(steps))
     )
 
 
@@ -75,7 +75,7 @@ def bootstrapped(name: str, account: str | None = None) -> dict[str, Any]:
         infralib-bootstrap:
           infralib.bootstrapped: []
     """
-    return _converge(name, account, lifecycle.bootstrap)
+    return _converge(name, account, lifecycle_commands.bootstrap)
 
 
 def service_account_present(name: str, account: str | None = None) -> dict[str, Any]:
@@ -87,4 +87,4 @@ def service_account_present(name: str, account: str | None = None) -> dict[str, 
         infralib-ci:
           infralib.service_account_present: []
     """
-    return _converge(name, account, lifecycle.service_account)
+    return _converge(name, account, lifecycle_commands.service_account)

@@ -12,9 +12,9 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.results import state_return
+    from saltext_estate.core.output.results import state_return
     from saltext_estate.k8s_bringup import steps
-    from saltext_estate.k8s_bringup.host import Host
+    from saltext_estate.k8s_bringup.host.context import Host
 
 __env__: str
 __opts__: dict[str, Any]

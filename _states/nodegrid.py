@@ -11,8 +11,8 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
-    from saltext_estate.core.results import state_return
-    from saltext_estate.nodegrid.changes import relative
+    from saltext_estate.core.output.results import state_return
+    from saltext_estate.nodegrid.settings.change_report import make_relative
 
 __opts__: dict[str, Any]
 __salt__: Any
@@ -50,7 +50,7 @@ def managed(
                 zone: europe|london
     """
     ret = _converge(name, "set_settings", name, values, values_pillar, prune)
-    return {**ret, "changes": relative(name, ret["changes"])}
+    return {**ret, "changes": make_relative(name, ret["changes"])}
 
 
 def absent(name: str, match: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -10,9 +10,9 @@ import salt.utils.platform
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import edits
-    from saltext_estate.core.results import state_return
-    from saltext_estate.nodegrid import proxy_services
+    from saltext_estate.core.output.results import state_return
+    from saltext_estate.core.plan import edits
+    from saltext_estate.nodegrid.proxy import services
 
 __opts__: dict[str, Any]
 __pillar__: dict[str, Any]
@@ -35,7 +35,7 @@ def running(name: str) -> dict[str, Any]:
         nodegrid-proxies:
           nodegrid_proxies.running: []
     """
-    test, step = bool(__opts__["test"]), partial(proxy_services.converge, __pillar__, __opts__)
+    test, step = bool(__opts__["test"]), partial(services.converge, __pillar__, __opts__)
     return state_return(name, test, lambda: edits.converge(step, test))
 
 
@@ -49,4 +49,4 @@ def absent(name: str) -> dict[str, Any]:
           nodegrid_proxies.absent: []
     """
     test = bool(__opts__["test"])
-    return state_return(name, test, lambda: edits.converge(proxy_services.clean, test))
+    return state_return(name, test, lambda: edits.converge(services.remove_all, test))

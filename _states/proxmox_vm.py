@@ -12,8 +12,8 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.results import Outcome, state_return
-    from saltext_estate.estate import node_vms
+    from saltext_estate.core.output.results import Outcome, state_return
+    from saltext_estate.estate.pillar_checks import node_vms
     from saltext_estate.proxmox_vm import commands, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
 
@@ -33,7 +33,7 @@ def _cluster(afresh: bool = False) -> Cluster:
     if afresh and key in __context__:
         __context__.pop(key).close()
     if key not in __context__:
-        node_vms.require_unused(__pillar__.value())
+        node_vms.refuse_deleting_nodes(__pillar__.value())
         __context__[key] = Cluster(pillar.load(__pillar__.value(), __salt__["sdb.get"]), __opts__["cachedir"])
     return __context__[key]
 
@@ -43,7 +43,7 @@ def _ensure(name: str, state: str) -> dict[str, Any]:
 
     def ensure() -> Outcome:
         if state == "absent":
-            node_vms.require_unused(__pillar__.value(), deleting=str(name))
+            node_vms.refuse_deleting_nodes(__pillar__.value(), deleting=str(name))
         return commands.ensure(_cluster(), str(name), state, test)
 
     return state_return(name, test, ensure)

@@ -8,8 +8,8 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core import edits
-    from saltext_estate.core.results import state_return
+    from saltext_estate.core.output.results import state_return
+    from saltext_estate.core.plan import edits
     from saltext_estate.rancher import clusters, kubeconfig, nodes, pillar
     from saltext_estate.rancher.manager import Manager
 
@@ -55,7 +55,7 @@ def cluster_present(name: str) -> dict[str, Any]:
         workers:
           rancher.cluster_present: []
     """
-    return _converge(name, lambda manager, made: clusters.present(manager, name, made))
+    return _converge(name, lambda manager, made: clusters.ensure_present(manager, name, made))
 
 
 def cluster_absent(name: str) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def cluster_absent(name: str) -> dict[str, Any]:
         workers:
           rancher.cluster_absent: []
     """
-    return _converge(name, lambda manager, made: clusters.absent(manager, name, made))
+    return _converge(name, lambda manager, made: clusters.ensure_absent(manager, name, made))
 
 
 def node_registered(name: str, cluster: str) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def node_registered(name: str, cluster: str) -> dict[str, Any]:
           rancher.node_registered:
             - cluster: workers
     """
-    return _converge(name, lambda manager, made: nodes.registered(manager, cluster, name, made))
+    return _converge(name, lambda manager, made: nodes.ensure_registered(manager, cluster, name, made))
 
 
 def cluster_active(name: str) -> dict[str, Any]:
@@ -92,7 +92,7 @@ def cluster_active(name: str) -> dict[str, Any]:
         workers:
           rancher.cluster_active: []
     """
-    return _converge(name, lambda manager, made: clusters.active(manager, name, made))
+    return _converge(name, lambda manager, made: clusters.wait_until_active(manager, name, made))
 
 
 def kubeconfig_managed(name: str, path: str | None = None) -> dict[str, Any]:
@@ -112,4 +112,6 @@ def mod_watch(name: str, sfun: str, **kwargs: Any) -> dict[str, Any]:
     """Just after a change, a cluster can still look active, so ``cluster_active`` then looks for longer."""
     if sfun != "cluster_active":
         return {"name": name, "result": True, "changes": {}, "comment": "Already as declared."}
-    return _converge(name, lambda manager, made: clusters.active(manager, name, made, is_moving=True))
+    return _converge(
+        name, lambda manager, made: clusters.wait_until_active(manager, name, made, is_moving=True)
+    )

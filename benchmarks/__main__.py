@@ -19,7 +19,7 @@ if __name__ == "__main__":
     print(f"Salt {salt.version.__version__}, Python {platform.python_version()}, {os.cpu_count()} cores")
     for name in sys.argv[1:] or ALL:
         print(f"\n{name}", flush=True)
-        if name in ON_HOSTS and (reason := image.why_not()):
+        if name in ON_HOSTS and (reason := image.unavailable_reason()):
             print(f"Not run. {reason}")
             continue
         with tempfile.TemporaryDirectory(prefix="estate-bench-") as folder:

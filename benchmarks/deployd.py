@@ -15,12 +15,13 @@ import salt.config
 from benchmarks.measure import faster, report, side_by_side
 from estate_lab.site import write_yaml
 from estate_lab.systems import deployd as lab
-from estate_lab.web import Authority
-from saltext_estate.core import commands, jobs
+from estate_lab.web import CertificateAuthority
+from saltext_estate.core.host import commands
+from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.waiting import Deadline
-from saltext_estate.core.waves import start
+from saltext_estate.core.waves import wave_run
 from saltext_estate.core.waves.config import Waves
-from saltext_estate.core.waves.run import Step, Survey
+from saltext_estate.core.waves.wave_run import HostResult, HostSurvey
 
 
 def _inventory(fleet: lab.Fleet, folder: Path, ca: str) -> None:
@@ -30,7 +31,7 @@ def _inventory(fleet: lab.Fleet, folder: Path, ca: str) -> None:
     for name, host in fleet.hosts.items():
         host.write("/root/.ssh/authorized_keys", (folder / "key.pub").read_text(), 0o600)
         host.path("/run/sshd").mkdir(exist_ok=True)
-        server = shlex.join([*host.enter(), "/usr/sbin/sshd", "-i", "-oUsePAM=no"])
+        server = shlex.join([*host.nsenter_argv(), "/usr/sbin/sshd", "-i", "-oUsePAM=no"])
         options = ["-F/dev/null", f"-i{folder}/key", f"-oUserKnownHostsFile={folder}/known_hosts"]
         options += ["-oStrictHostKeyChecking=accept-new", f"-oProxyCommand={server}"]
         hosts[name] = {
@@ -77,28 +78,31 @@ def _unchanged(fleet: lab.Fleet, folder: Path, ca: str) -> None:
 class _Idle:
     """Jobs that do nothing, so that all that is timed is the mechanism and Salt's round trips."""
 
-    def __init__(self, runner: jobs.Jobs) -> None:
+    def __init__(self, runner: salt_jobs.JobClient) -> None:
         self._jobs = runner
 
-    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Survey]:
-        return dict.fromkeys(hosts, Survey("", {"due": True}))
+    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, HostSurvey]:
+        return dict.fromkeys(hosts, HostSurvey("", {"due": True}))
 
-    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Step]:
+    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, HostResult]:
         replies = self._jobs.run(hosts, "test.arg_clean", deadline)
-        return {host: Step(not reply.error) for host, reply in replies.items()}
+        return {host: HostResult(not reply.error) for host, reply in replies.items()}
 
-    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Step]:
-        return dict.fromkeys(hosts, Step(True))
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, HostResult]:
+        return dict.fromkeys(hosts, HostResult(True))
 
 
 def _waves(fleet: lab.Fleet) -> None:
     opts = salt.config.client_config(str(fleet.site.root / "etc/master"))
     settings = Waves.model_validate({"waves": list(lab.NAMES)})
-    hosts, work = settings.assign([], ""), _Idle(jobs.Jobs(opts))
+    hosts, work = settings.assign_hosts([], ""), _Idle(salt_jobs.JobClient(opts))
 
     def in_waves() -> None:
         with redirect_stderr(io.StringIO()):
-            if start.run(opts, "bench", "m", settings, hosts, work, approve=None, test=False).status != "ok":
+            if (
+                wave_run.run_waves(opts, "bench", "m", settings, hosts, work, approve=None, test=False).status
+                != "ok"
+            ):
                 raise RuntimeError("A host did not answer.")
 
     with salt.client.get_local_client(mopts=opts) as client:
@@ -110,7 +114,7 @@ def _waves(fleet: lab.Fleet) -> None:
 
 
 def run(folder: Path) -> None:
-    ca = Authority().pem
+    ca = CertificateAuthority().pem
     with lab.running(folder / "site", lambda text: None) as fleet:
         fleet.declare("0.1.5", bao_ca_pem=ca)
         fleet.site.run("salt-run", "deployd.rollout", "approve=last").check_returncode()

@@ -43,7 +43,7 @@ def run(folder: Path) -> None:
         _timed(lab.site, "salt-run estate.apply")
         for device in lab.devices.values():
             device.faults.latency = _DEVICE
-        for cable in lab.cables.values():
+        for cable in lab.servers.values():
             cable.latency = _API
         commands = [_PLAN, *_ALONE.values()]
         rounds = [[_timed(lab.site, command) for command in commands] for _ in range(_ROUNDS)]

@@ -25,9 +25,10 @@ from benchmarks.measure import report
 from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
 from estate_lab.site import Site, write_yaml
-from saltext_estate.core import pillars
-from saltext_estate.nodegrid.fleet import calls, fleet
-from saltext_estate.nodegrid.fleet.devices import Devices
+from saltext_estate.core.runtime import pillar_loader
+from saltext_estate.nodegrid.fleet import dispatch
+from saltext_estate.nodegrid.fleet.operations import function_calls
+from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
 
 PASSWORD = "benchmark-only"
 COMMAND = "show /system/about"
@@ -96,9 +97,9 @@ def _netmiko(ports: list[int], commands: int) -> float:
 def _ours(site: Site, commands: int) -> float:
     """In this process, as netmiko is, and once pillar is compiled."""
     opts = salt.config.master_config(str(site.root / "etc/master"))
-    with fleet.opened(opts, "nodegrid.call", "*", "glob", None) as targeted:
+    with dispatch.open_fleet(opts, "nodegrid.call", "*", "glob", None) as targeted:
         start = time.perf_counter()
-        done = calls.call(targeted, "cli", ["\n".join([COMMAND] * commands)], {})
+        done = function_calls.call_function(targeted, "cli", ["\n".join([COMMAND] * commands)], {})
     assert done.status == "ok", done.summary
     return time.perf_counter() - start
 
@@ -135,10 +136,10 @@ def _compiling(site: Site, number: int) -> None:
     for kind, text in SHARED.items():
         (site.pillar / "shared.sls").write_text(text)
         start = time.perf_counter()
-        assert len(Devices(opts).select("*", "glob")[0]) == number
+        assert len(DeviceCatalog(opts).select("*", "glob")[0]) == number
         ours, start = (time.perf_counter() - start) / number, time.perf_counter()
         for n in range(20):
-            pillars.render({**opts, "file_client": "local"}, {"id": f"con-{n}"}, f"con-{n}")
+            pillar_loader.render_pillar({**opts, "file_client": "local"}, {"id": f"con-{n}"}, f"con-{n}")
         salts = (time.perf_counter() - start) / 20
         report(
             f"Pillar of one of {number} devices: {kind}",

@@ -14,10 +14,11 @@ from typing import Any
 from benchmarks.measure import report, side_by_side
 from estate_lab.infralib import modules
 from estate_lab.systems import infralib as lab
-from saltext_estate.core.edits import Edits
-from saltext_estate.infralib import hcl, tags, views
+from saltext_estate.core.plan.edits import Edits
+from saltext_estate.infralib import read_commands
 from saltext_estate.infralib.account import Account
-from saltext_estate.infralib.engine import Engine
+from saltext_estate.infralib.engine.plan_apply import Engine
+from saltext_estate.infralib.templating import hcl, tags
 
 _STEPS, _ROUNDS = 10, 3
 # A real resource takes minutes, in which OpenTofu only waits.
@@ -45,14 +46,14 @@ def _seconds(call: Callable[[], object]) -> float:
 
 
 class _Bench:
-    def __init__(self, estate: lab.Estate, folder: Path) -> None:
+    def __init__(self, estate: lab.InfralibLab, folder: Path) -> None:
         self.estate, self._folder, self._numbers = estate, folder, itertools.count()
         files = [
-            modules.module(f"bench/m{n}", _MAIN, {f"o{n}": "1", "value": "var.value"}, "value: x")
+            modules.module_files(f"bench/m{n}", _MAIN, {f"o{n}": "1", "value": "var.value"}, "value: x")
             for n in range(500)
         ]
         estate.forge.release("modules", "v1.0.0", {path: text for one in files for path, text in one.items()})
-        estate.forge.release("small", "v1.0.0", {"providers/base.tf": modules.BASE, **files[0]})
+        estate.forge.release("small", "v1.0.0", {"providers/base.tf": modules.BASE_TF, **files[0]})
 
     def pillar(self, steps: list[list[dict[str, Any]]], repository: str = "small") -> dict[str, Any]:
         listed = [{"name": f"s{at}", "type": "terraform", "modules": one} for at, one in enumerate(steps)]
@@ -78,21 +79,27 @@ class _Bench:
 
     def engine(self, steps: list[list[dict[str, Any]]]) -> float:
         """Without the start of ``salt-run`` and of its jobs."""
-        return _seconds(lambda: Engine(self.account(self.pillar(steps)), dry=False).converge("run", ()))
+        return _seconds(lambda: Engine(self.account(self.pillar(steps)), dry_run=False).converge("run", ()))
 
     def bare(self, steps: list[list[dict[str, Any]]]) -> float:
         """From the same files, with the bucket made beforehand."""
         account = self.account(self.pillar(steps))
-        account.cloud.converge(Edits(test=False))
+        account.cloud.ensure_storage(Edits(test=False))
         folders = []
-        for name, step in views.render(account, ())["steps"].items():
+        for name, step in read_commands.render(account, ())["steps"].items():
             folders.append(self._folder / account.prefix / name)
             for path, text in step["files"].items():
                 (folders[-1] / path).parent.mkdir(parents=True, exist_ok=True)
                 (folders[-1] / path).write_text(text)
         tool, own = self.estate.settings["tool"], self.estate.settings["env"]
-        with account.cloud.environment(self._folder) as access:
-            given = {**os.environ, **self.estate.aws.environ, **account.access().variables(), **access, **own}
+        with account.cloud.program_environment(self._folder) as access:
+            given = {
+                **os.environ,
+                **self.estate.aws.environ,
+                **account.git_access().variables(),
+                **access,
+                **own,
+            }
             env = {name: value for name, value in given.items() if value is not None}
             start = time.perf_counter()
             for folder, command in itertools.product(folders, _COMMANDS):
@@ -163,7 +170,7 @@ def _rendering(bench: _Bench) -> None:
             hcl.parse.cache_clear()
             tags.split.cache_clear()
             vars(account).pop("definition", None)
-            views.render(account, ())
+            read_commands.render(account, ())
 
         return once
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.measure import report
-from estate_lab.k8s.node import CALICO
+from estate_lab.k8s.workloads import CALICO_MANIFEST
 from estate_lab.systems import k8s_bringup as lab
 from saltext_estate.core.waiting import Deadline, retry
 
@@ -63,7 +63,7 @@ def _bare(cluster: lab.Cluster, config: str) -> None:
             raise TimeoutError(_PODS - labels)
 
     cluster.controller.write(_CONFIG, config)
-    cluster.controller.write("/root/calico.yaml", CALICO)
+    cluster.controller.write("/root/calico.yaml", CALICO_MANIFEST)
     cluster.controller.run("sysctl", "net.ipv4.ip_forward=1")
     cluster.controller.run("kubeadm", "init", f"--config={_CONFIG}", timeout=600)
     cluster.kubectl("apply", "--filename=/root/calico.yaml")

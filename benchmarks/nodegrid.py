@@ -22,7 +22,7 @@ from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
 from estate_lab.site import Site, write_yaml
 from saltext_estate.nodegrid.api import Nodegrid
-from saltext_estate.nodegrid.connection import Connection
+from saltext_estate.nodegrid.transport.connection import Connection
 
 PASSWORD = "benchmark-only"
 COMMAND = "show /system/about"

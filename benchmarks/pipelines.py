@@ -17,7 +17,7 @@ from estate_lab.infralib.google import Google
 from saltext_estate.core.waiting import Deadline, retry
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.account import Account
-from saltext_estate.infralib.engine import Engine
+from saltext_estate.infralib.engine.plan_apply import Engine
 
 _ROUNDS, _MOST_CALLS = 5, 60
 _SERVICES = ("codepipeline", "codebuild", "logs", "clouddeploy", "run.", "logging")
@@ -32,13 +32,13 @@ def _measure(name: str, server: Aws | Google, url: str, folder: Path) -> None:
         return Account({"infralib": pillar}, None, {"cachedir": folder, "id": "bench"}, {})
 
     def run(cidr: int) -> float:
-        if (answer := Engine(account(cidr), dry=False).converge("run", ()))["status"] != "ok":
+        if (answer := Engine(account(cidr), dry_run=False).converge("run", ()))["status"] != "ok":
             raise RuntimeError(answer)
         return time.perf_counter()
 
     def stored(cidr: int) -> float:
         """The outputs are the last thing that a build writes."""
-        if not (found := cloud.get(layout.outputs("b-net"))) or f'"10.{cidr}.'.encode() not in found.data:
+        if not (found := cloud.get(layout.outputs_key("b-net"))) or f'"10.{cidr}.'.encode() not in found.data:
             raise TimeoutError
         return time.perf_counter()
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from benchmarks.measure import report
-from estate_lab.rancher import node
+from estate_lab.rancher import node_host
 from estate_lab.site import write_yaml
 from estate_lab.systems import rancher as lab
-from saltext_estate.core.edits import Edits
+from saltext_estate.core.plan.edits import Edits
 from saltext_estate.rancher import clusters, nodes
 from saltext_estate.rancher.manager import Manager
 
@@ -27,7 +27,7 @@ class _Figures(NamedTuple):
     connections: int
 
 
-def _pillar(estate: lab.Estate, number: int) -> dict[str, Any]:
+def _pillar(estate: lab.RancherLab, number: int) -> dict[str, Any]:
     """Each cluster has one node, with a VM and a kubeconfig."""
     declared = {
         f"cluster-{at}": {
@@ -44,17 +44,17 @@ def _pillar(estate: lab.Estate, number: int) -> dict[str, Any]:
     }
 
 
-def _register(estate: lab.Estate, pillar: dict[str, Any]) -> None:
+def _register(estate: lab.RancherLab, pillar: dict[str, Any]) -> None:
     """In this process, as each node in turn."""
     for name, one in pillar["rancher"]["clusters"].items():
         (own,) = one["nodes"]
         manager = Manager(pillar, {"id": own, "cachedir": estate.site.root / "nodes" / own}, {}, {})
-        with mock.patch.dict(os.environ, node.environment(estate.site.root / "nodes" / own)):
-            clusters.present(manager, name, Edits(test=False))
-            nodes.registered(manager, name, own, Edits(test=False))
+        with mock.patch.dict(os.environ, node_host.environment(estate.site.root / "nodes" / own)):
+            clusters.ensure_present(manager, name, Edits(test=False))
+            nodes.ensure_registered(manager, name, own, Edits(test=False))
 
 
-def _highstate(estate: lab.Estate) -> tuple[_Figures, bool]:
+def _highstate(estate: lab.RancherLab) -> tuple[_Figures, bool]:
     def counts() -> list[int]:
         servers = (estate.rancher, estate.proxmox)
         return [
@@ -71,7 +71,7 @@ def _highstate(estate: lab.Estate) -> tuple[_Figures, bool]:
     return _Figures(sum(one["duration"] for one in states), *used), any(one["changes"] for one in states)
 
 
-def _unchanged(estate: lab.Estate, number: int) -> _Figures:
+def _unchanged(estate: lab.RancherLab, number: int) -> _Figures:
     write_yaml(estate.site.pillar / "rancher.sls", pillar := _pillar(estate, number))
     _register(estate, pillar)
     _highstate(estate)
@@ -83,7 +83,7 @@ def _unchanged(estate: lab.Estate, number: int) -> _Figures:
 
 def run(folder: Path) -> None:
     with lab.running(folder, lambda line: None) as estate:
-        estate.proxmox.on_start, estate.proxmox.lag = lambda name: None, 0
+        estate.proxmox.on_start, estate.proxmox.name_delay_seconds = lambda name: None, 0
         few, many = _unchanged(estate, 10), _unchanged(estate, 100)
     for what, small, large, most in (
         ("Rancher, for each cluster", few.to_rancher, many.to_rancher, _MOST_PER_CLUSTER),

@@ -9,20 +9,20 @@ from pathlib import Path
 from benchmarks.measure import report, side_by_side
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves.config import Waves
-from saltext_estate.core.waves.run import Run, Step, Survey
+from saltext_estate.core.waves.wave_run import HostResult, HostSurvey, WaveRun
 
 _CHANGES = {"package": {"old": "1", "new": "2"}}
 
 
 class Instant:
-    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Survey]:
-        return dict.fromkeys(hosts, Survey("2", _CHANGES))
+    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, HostSurvey]:
+        return dict.fromkeys(hosts, HostSurvey("2", _CHANGES))
 
-    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Step]:
-        return dict.fromkeys(hosts, Step(True, "", _CHANGES))
+    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, HostResult]:
+        return dict.fromkeys(hosts, HostResult(True, "", _CHANGES))
 
-    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Step]:
-        return dict.fromkeys(hosts, Step(True, "healthy"))
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, HostResult]:
+        return dict.fromkeys(hosts, HostResult(True, "healthy"))
 
 
 def simulate(folder: Path, size: int) -> None:
@@ -30,8 +30,10 @@ def simulate(folder: Path, size: int) -> None:
     hosts = [f"host-{number}" for number in range(size)]
     waves = [{"hosts": hosts[start : start + 50], "batch": 10} for start in range(0, size, 50)]
     settings = Waves.model_validate({"waves": waves})
-    waves_run = Run("bench", "m", folder, settings, settings.assign(hosts, ""), Instant(), lambda *_: None)
-    if waves_run.carry_out([]).summary != f"{size} changed":
+    waves_run = WaveRun(
+        "bench", "m", folder, settings, settings.assign_hosts(hosts, ""), Instant(), lambda *_: None
+    )
+    if waves_run.execute([]).summary != f"{size} changed":
         raise RuntimeError("The simulation did not change every host.")
 
 

@@ -11,9 +11,9 @@ from saltfactories.plugins.event_listener import EventListener
 
 from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
-from tests.support import PASSWORD, unavailable
+from tests.support import PASSWORD, skip_or_fail
 
-pytest_plugins = ["tests.functional.fleet_bed", "tests.functional.infralib_bed"]
+pytest_plugins = ["tests.functional.nodegrid.fleet_bed", "tests.functional.infralib.testbed"]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -64,7 +64,7 @@ def device(make_device):
 def need():
     def program(name):
         if not shutil.which(name):
-            unavailable(f"{name} is not installed")
+            skip_or_fail(f"{name} is not installed")
 
     return program
 

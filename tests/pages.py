@@ -14,12 +14,12 @@ def commands(page):
             yield line, int(said[1]) if said else 0
 
 
-def shown(page, file):
+def file_on_page(page, file):
     """The block of the page that starts with this file's name."""
     return re.search(rf"^# {re.escape(file)}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)[1]
 
 
-def follow(page, env, folder, edit=lambda line, earlier: line):
+def run_page(page, env, folder, edit=lambda line, earlier: line):
     """Returns what each command printed. ``edit`` stands for the reader, who fills in a placeholder."""
     printed = []
     for line, status in commands(page):

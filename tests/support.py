@@ -38,7 +38,7 @@ def login(device, folder, **more):
     }
 
 
-def unavailable(reason):
+def skip_or_fail(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 

@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field
 
 from saltext_estate.deployd.config import DeploydConfig
 from saltext_estate.estate.config import EstateConfig
-from saltext_estate.infralib.config import Settings
-from saltext_estate.infralib.schema import Config
+from saltext_estate.infralib.config.schema import Config
+from saltext_estate.infralib.config.settings import Settings
 from saltext_estate.k8s_bringup.config import BringupConfig
 from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
 from saltext_estate.proxmox_vm.config import ProxmoxConfig

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from estate_lab import cli
-from saltext_estate.core import results
+from saltext_estate.core.output import results
 from saltext_estate.nodegrid.inventory.config import Source
 from tools import observed_surface, reference
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from . import proxy_startup
+from saltext_estate.core.runtime.salt_internals import proxy_startup
 
 _PACKAGE = Path(__file__).resolve().parent
 _KINDS = ("modules", "output", "pillar", "proxy", "runners", "states")
@@ -18,9 +18,9 @@ def _folder(in_wheel: str, in_checkout: str) -> Path:
 
 def dirs() -> dict[str, list[str]]:
     # Salt calls this while it builds its first loader, which is before a proxy would hang.
-    proxy_startup.mend()
+    proxy_startup.apply_workaround()
     if hasattr(sys.modules.get("salt.master"), "Master"):  # in the daemon, before it renders any pillar
-        from .core import pillar_source
+        from saltext_estate.core.runtime.salt_internals import pillar_source
 
         pillar_source.wrap_pillar_compiler()
     return {kind: [str(_folder(kind, f"_{kind}"))] for kind in _KINDS}

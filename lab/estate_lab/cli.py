@@ -103,7 +103,7 @@ def _demo(args: argparse.Namespace) -> int:
     start, story = _starter(args), _system("estate_story" if args.system == "estate" else args.system)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with tempfile.TemporaryDirectory(prefix="estate-demo-") as root, start(Path(root), _say) as lab:
-        story.tell(lab, _say)
+        story.run_demo(lab, _say)
     return 0
 
 

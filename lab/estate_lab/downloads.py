@@ -10,16 +10,15 @@ from pathlib import Path
 
 import filelock
 
-from saltext_estate.core import commands
+from estate_lab.hosts.image import cache_dir
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import commands
 
-from .hosts.image import cache
 
-
-def once(name: str, recipe: object, build: Callable[[Path], None]) -> Path:
+def build_cached(name: str, recipe: object, build: Callable[[Path], None]) -> Path:
     """A folder of the cache that appears only when ``build`` has filled it."""
-    folder = cache() / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
-    cache().mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = cache_dir() / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
+    cache_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock"), timeout=1800):
         if not folder.is_dir():
             draft = folder.with_suffix(".draft")
@@ -32,7 +31,7 @@ def once(name: str, recipe: object, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def from_conda(packages: Sequence[str], work: Path) -> None:
+def install_from_conda(packages: Sequence[str], work: Path) -> None:
     """Into ``work / "conda"``."""
     import rattler  # slow to load, and needed only for the first run
 

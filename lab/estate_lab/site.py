@@ -20,12 +20,11 @@ import salt.utils.yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from saltext_estate.core import diff
+from estate_lab.hosts.host import Host
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.plan import diff
 from saltext_estate.core.waiting import Deadline, retry
 from saltext_estate.loader import sls_dir
-
-from .hosts.host import Host
 
 # At debug level Salt itself logs each pillar file as it renders it, plain secrets included.
 QUIET_RENDERING = {"salt.template": "info", "salt.loaded.int.render": "info"}
@@ -115,21 +114,21 @@ class Site:
         link.symlink_to(home)
         return self._common | {"root_dir": str(link), "pki_dir": "pki", "sock_dir": "sock"}
 
-    def assign(self, target: str, *names: str) -> None:
+    def assign_pillar(self, target: str, *names: str) -> None:
         """Give pillar files to a target in ``top.sls``, beside those that it has."""
         self._top[target] = list(dict.fromkeys([*self._top.get(target, ()), *names]))
         write_yaml(self.pillar / "top.sls", {"base": self._top})
 
-    def amend(self, name: str, more: Mapping[str, Any]) -> None:
+    def merge_pillar(self, name: str, more: Mapping[str, Any]) -> None:
         """Merge ``more`` into the pillar file ``NAME.sls``. A value of ``None`` removes its key."""
         path = self.pillar / f"{name}.sls"
-        write_yaml(path, diff.merged(salt.utils.yaml.safe_load(path.read_text()), more))
+        write_yaml(path, diff.deep_merge(salt.utils.yaml.safe_load(path.read_text()), more))
 
     def _spawn(self, name: str, *argv: str, env: Mapping[str, str] | None = None) -> None:
         self._commands[name] = argv, env or {}
-        self.start_again(name)
+        self.start_stopped(name)
 
-    def start_again(self, name: str) -> None:
+    def start_stopped(self, name: str) -> None:
         """After ``stop``, with the same keys and cache. Only the master is waited for: see ``wait_for``."""
         if name in self._daemons:
             raise EstateError(f"{name} has not been stopped.")
@@ -149,7 +148,7 @@ class Site:
 
     def restart(self, name: str) -> None:
         self.stop(name)
-        self.start_again(name)
+        self.start_stopped(name)
 
     def _reach_master(self) -> None:
         self._check_running()

@@ -21,10 +21,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from .cable import Pluggable
+from .port_forward import InterruptibleServer
 
 
-class Authority:
+class CertificateAuthority:
     def __init__(self, name: str = "estate-lab", key_usage: bool = True) -> None:
         self._name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
         self._key = ec.generate_private_key(ec.SECP256R1())
@@ -90,10 +90,10 @@ class Response:
         return cls(status, json.dumps(data).encode(), {"Content-Type": "application/json", **headers})
 
 
-class Server(Pluggable):
+class Server(InterruptibleServer):
     """Serves ``answer`` from entering until leaving, and keeps every request."""
 
-    def __init__(self, answer: Callable[[Request], Response], authority: Authority | None) -> None:
+    def __init__(self, answer: Callable[[Request], Response], authority: CertificateAuthority | None) -> None:
         super().__init__(_Handler)
         self.answer, self.requests = answer, list[Request]()
         self.connections = 0

@@ -9,7 +9,7 @@ import yaml
 
 from estate_lab.nodegrid.device import Device
 from estate_lab.site import Site, write_yaml
-from tests.pages import commands, shown
+from tests.pages import commands, file_on_page
 from tests.support import CLOCK, INPUT, ROOT, login, snapshot
 from tests.system.conftest import Operator
 
@@ -31,7 +31,7 @@ def site(tmp_path_factory):
     """Only the lab's ports and folders are added to what the README shows."""
     with Site(tmp_path_factory.mktemp("readme")) as site:
         printed = site.run(sys.executable, "-m", "saltext_estate").stdout.strip()
-        text = shown("README.md", "/etc/salt/master.d/estate.conf")
+        text = file_on_page("README.md", "/etc/salt/master.d/estate.conf")
         text = text.replace("/the/printed/folder", printed).replace("/srv/salt", str(site.root / "files"))
         master = yaml.safe_load((site.root / "etc/master").read_text())
         lab_only = {
@@ -48,11 +48,11 @@ def site(tmp_path_factory):
 def pillar(site, unit):
     """Write the README's pillar, pointed at the emulator, and return the device's file."""
     site.pillar.mkdir(exist_ok=True)
-    (site.pillar / "top.sls").write_text(shown("README.md", "/srv/pillar/top.sls"))
+    (site.pillar / "top.sls").write_text(file_on_page("README.md", "/srv/pillar/top.sls"))
     proxy = login(unit, site.root)
     address = "".join(f"  {key}: {proxy[key]}\n" for key in ("host", "port", "known_hosts", "ssh_config"))
     file = site.pillar / f"{DEVICE}.sls"
-    file.write_text(re.sub(r"  host: .*\n", address, shown("README.md", f"/srv/pillar/{DEVICE}.sls")))
+    file.write_text(re.sub(r"  host: .*\n", address, file_on_page("README.md", f"/srv/pillar/{DEVICE}.sls")))
     return file
 
 

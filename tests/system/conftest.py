@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from estate_lab.hosts import image
-from tests.support import unavailable
+from tests.support import skip_or_fail
 
 
 @pytest.fixture(scope="session")
 def hosts_can_run():
-    if reason := image.why_not():
-        unavailable(reason)
+    if reason := image.unavailable_reason():
+        skip_or_fail(reason)
 
 
 @contextmanager

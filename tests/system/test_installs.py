@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from estate_lab.site import Site, write_yaml
-from tests.pages import shown
-from tests.support import CLOCK, ROOT, login, unavailable
+from tests.pages import file_on_page
+from tests.support import CLOCK, ROOT, login, skip_or_fail
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 
@@ -114,7 +114,7 @@ def test_a_pack_that_is_only_synced_from_gitfs(install, environment, wheel, chec
     install(f"{wheel}[nodegrid]")
     run(environment / "pip", "uninstall", "-y", "saltext-estate")
     run("git", "clone", "--bare", checkout, tmp_path / "pack.git")
-    gitfs = shown("README.md", "/etc/salt/master.d/gitfs.conf")
+    gitfs = file_on_page("README.md", "/etc/salt/master.d/gitfs.conf")
     gitfs = yaml.safe_load(re.sub(r"https://\S+(?=:)", (tmp_path / "pack.git").as_uri(), gitfs))
     master = gitfs | {"file_roots": {"base": [str(tmp_path / "files")]}}
     with Site(tmp_path, scripts=environment, options={"transport": "tcp"}, master_options=master) as site:
@@ -126,7 +126,7 @@ def test_a_pack_that_is_only_synced_from_gitfs(install, environment, wheel, chec
 def salt_3006():
     scripts = ROOT / ".venv-3006/bin"
     if not scripts.exists():
-        unavailable("run: make test-system")
+        skip_or_fail("run: make test-system")
     assert run(scripts / "salt", "--version").startswith("salt 3006")
     return scripts
 

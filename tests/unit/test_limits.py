@@ -7,21 +7,23 @@ from types import SimpleNamespace
 import pytest
 import requests
 
-from saltext_estate.core import config, documents, files
+from saltext_estate.core.config import safe_yaml, validation
+from saltext_estate.core.config.diagnostics import Diagnostics
+from saltext_estate.core.config.file_sources import FileSources
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.findings import Findings
-from saltext_estate.core.sources import Sources
+from saltext_estate.core.host import file_io
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.deployd.host import Host
-from saltext_estate.estate import saved
 from saltext_estate.estate.config import EstateConfig
-from saltext_estate.infralib import definition, goyaml
+from saltext_estate.estate.plan import plan_file
 from saltext_estate.infralib.account import Account
-from saltext_estate.infralib.executors.argocd.access import Cluster
-from saltext_estate.nodegrid.inventory import document, netbox
+from saltext_estate.infralib.config import definitions
+from saltext_estate.infralib.executors.argocd.connection import Cluster
+from saltext_estate.infralib.templating import goyaml
+from saltext_estate.nodegrid.inventory import netbox, yaml_reader
 from saltext_estate.nodegrid.inventory.model import Inventory
 
-HOST = Sources({}, "base")
+HOST = FileSources({}, "base")
 TEXT = "a:\n  b: Zürich\n  c: |\n    one\n    two\n"
 
 
@@ -34,31 +36,31 @@ def sparse(path, mebibytes):
 
 def kubeconfig(path):
     settings = SimpleNamespace(kubeconfig=str(path), timeouts=SimpleNamespace(sync=1))
-    return Cluster(settings, None, SimpleNamespace(cluster=None), path.parent, set()).kubeconfig()
+    return Cluster(settings, None, SimpleNamespace(cluster=None), path.parent, set()).ensure_kubeconfig()
 
 
 def template(path):
     given = {"version": "1.0.0", "env_id": "e", "site": "s", "base_url": "https://example.org"}
     given["config_template"] = "salt://t"
-    Host({"deployd": given}, "h", path.parent, {"cp.cache_file": lambda *_: str(path)}).validate()
+    Host({"deployd": given}, "h", path.parent, {"cp.cache_file": lambda *_: str(path)}).validate_pillar()
 
 
 def ca(path):
-    files.check_ca(str(path))
+    file_io.check_ca_file(str(path))
 
 
 FILES = {
-    "manifest": (lambda path: HOST.text(str(path)), 16),
-    "infralib": (lambda path: definition.from_file(HOST, str(path), None, Findings(), None), 16),
-    "plan": (saved.read, 64),
+    "manifest": (lambda path: HOST.read_text(str(path)), 16),
+    "infralib": (lambda path: definitions.load_from_file(HOST, str(path), None, Diagnostics(), None), 16),
+    "plan": (plan_file.read, 64),
     "kubeconfig": (kubeconfig, 16),
     "ca": (ca, 16),
 }
 YAML = {
-    "manifest": documents.parse_all,
+    "manifest": safe_yaml.parse_documents,
     "infralib": goyaml.parse_all,
-    "inventory": lambda text, name: document.read(
-        files.Decoded(text, True), name, Inventory(), Findings(), devices=True
+    "inventory": lambda text, name: yaml_reader.read_yaml(
+        file_io.DecodedText(text, True), name, Inventory(), Diagnostics(), with_devices=True
     ),
 }
 
@@ -85,10 +87,10 @@ def test_the_files_beside_an_infralib_config_have_limits(tmp_path, monkeypatch):
         sparse(tmp_path / "config" / name, 128)
     with pytest.raises(InputError, match=r"config/b, the files .* larger than 256 MiB"):
         FILES["infralib"][0](tmp_path / "config.yaml")
-    many = Sources({"cp.list_master": lambda _, prefix: [f"{prefix}{n}" for n in range(5001)]}, "base")
+    many = FileSources({"cp.list_master": lambda _, prefix: [f"{prefix}{n}" for n in range(5001)]}, "base")
     monkeypatch.setattr(many, "text", lambda _: "prefix: a\n")
     with pytest.raises(InputError, match="salt://a/ has 10,002 files for Infralib, and the limit is 10,000"):
-        definition.from_file(many, "salt://a/config.yaml", None, Findings(), None)
+        definitions.load_from_file(many, "salt://a/config.yaml", None, Diagnostics(), None)
 
 
 def test_an_endless_answer_from_netbox_is_cut_off():
@@ -132,7 +134,7 @@ def test_yaml_that_would_explode_or_be_misread_is_refused(read, text, problem):
 
 
 def test_a_non_breaking_space_that_is_meant_stays():
-    assert documents.parse('a: 5\xa0kg\nb: "\xa0"\n', "f") == {"a": "5\xa0kg", "b": "\xa0"}
+    assert safe_yaml.parse_mapping('a: 5\xa0kg\nb: "\xa0"\n', "f") == {"a": "5\xa0kg", "b": "\xa0"}
 
 
 def test_pillar_has_limits():
@@ -143,29 +145,29 @@ def test_pillar_has_limits():
         deep = [deep]
     for value, problem in ((wide, "500,000 values"), (deep, "100 levels")):
         with pytest.raises(InputError, match=f"^pillar estate: .* more than {problem}"):
-            config.sound(EstateConfig, {"stages": value}, "estate")
+            validation.load_or_raise(EstateConfig, {"stages": value}, "estate")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_text_reads_the_same_however_it_was_saved(encoding, end):
-    assert files.decode(TEXT.replace("\n", end).encode(encoding), "f") == TEXT
+    assert file_io.decode_text(TEXT.replace("\n", end).encode(encoding), "f") == TEXT
 
 
 @pytest.mark.parametrize("data", [b"", b"\xef\xbb\xbf"])
 def test_an_empty_file_is_empty_text(data):
-    assert files.decode(data, "f") == ""
+    assert file_io.decode_text(data, "f") == ""
 
 
 @pytest.mark.parametrize("data", [TEXT.encode("utf-16-le"), "a: b\n".encode("utf-16-be"), b"a\x81b\xfc"])
 def test_an_unknown_encoding_is_refused(data):
     with pytest.raises(InputError, match="f is not text in a known encoding"):
-        files.decode(data, "f")
+        file_io.decode_text(data, "f")
 
 
 def test_windows_1252_that_resembles_utf8_in_places_is_read():
     text = "a: IRMÃ\N{EN DASH}Genève\n"
-    assert files.decode(text.encode("cp1252"), "f") == text
+    assert file_io.decode_text(text.encode("cp1252"), "f") == text
 
 
 @pytest.mark.parametrize(
@@ -179,17 +181,17 @@ def test_windows_1252_that_resembles_utf8_in_places_is_read():
     ],
 )
 def test_a_secret_outside_ascii_needs_a_unicode_file(text):
-    assert files.decode(text.encode(), "f") == text
+    assert file_io.decode_text(text.encode(), "f") == text
     with pytest.raises(InputError, match=r"^f, line 2: a secret outside ASCII"):
-        files.decode(text.encode("cp1252"), "f")
+        file_io.decode_text(text.encode("cp1252"), "f")
     certain = text.replace("Grüezi", "Hello") + "site: Zürich\n"
-    assert files.decode(certain.encode("cp1252"), "f") == certain
+    assert file_io.decode_text(certain.encode("cp1252"), "f") == certain
 
 
 def test_a_missing_decoder_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "bs4", None)
     with pytest.raises(EstateError, match="f needs the Python package beautifulsoup4"):
-        files.decode(b"a", "f")
+        file_io.decode_text(b"a", "f")
 
 
 @pytest.mark.parametrize("read", [kubeconfig, template, ca])
@@ -205,13 +207,16 @@ def test_what_another_program_reads_may_not_be_utf16(tmp_path, read):
 def test_a_ca_from_windows_joins_the_bundle_as_plain_pem(tmp_path, encoding):
     given = {"ca-certificates/a.pem": "-----BEGIN X\r\n".encode(encoding)}
     account = SimpleNamespace(definition=SimpleNamespace(files=given), folder=tmp_path)
-    assert Account._bundle.func(account).read_bytes().endswith(b"\n-----BEGIN X\n")
+    assert Account._ca_bundle.func(account).read_bytes().endswith(b"\n-----BEGIN X\n")
 
 
 @pytest.mark.parametrize("entry", ["  c{}: {{host: h}}\n", "  - {{id: c{}}}\n"])
 def test_devices_are_counted_before_they_are_built(monkeypatch, entry):
-    monkeypatch.setattr(document, "MOST_DEVICES", 3)
+    monkeypatch.setattr(yaml_reader, "MAX_DEVICES", 3)
     lines = ["defaults: {port: 22}\ndevices:\n", *map(entry.format, range(4))]
-    assert len(document._Builder(files.Decoded("".join(lines[:-1]), True), "f").parse()["devices"]) == 3
+    assert (
+        len(yaml_reader._YamlParser(file_io.DecodedText("".join(lines[:-1]), True), "f").parse()["devices"])
+        == 3
+    )
     with pytest.raises(InputError, match="f, line 6: an inventory holds at most 3 devices"):
-        document._Builder(files.Decoded("".join(lines), True), "f").parse()
+        yaml_reader._YamlParser(file_io.DecodedText("".join(lines), True), "f").parse()

@@ -10,11 +10,12 @@ import salt.utils.yaml
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from saltext_estate.core import pillars
 from saltext_estate.core.errors import InputError
-from saltext_estate.estate.validate import validate
-from saltext_estate.nodegrid import backup_file, staging
-from saltext_estate.nodegrid.fleet import adoption
+from saltext_estate.core.runtime import pillar_loader
+from saltext_estate.estate.pillar_checks.validate import validate_pillar
+from saltext_estate.nodegrid.backup import backup_file
+from saltext_estate.nodegrid.firmware import staging
+from saltext_estate.nodegrid.fleet.operations import adoption
 
 SLS = "{% set word = 'two' %}\nnote:\n  text: |\n    one\n    {{ word }}\n"
 
@@ -28,7 +29,7 @@ def rendered(tmp_path):
 
     def render(data):
         (tmp_path / "a.sls").write_bytes(data)
-        return pillars.render(opts, {"id": "m"}, "m")
+        return pillar_loader.render_pillar(opts, {"id": "m"}, "m")
 
     return render
 
@@ -47,7 +48,7 @@ def test_pillar_from_windows_has_no_carriage_return(rendered):
     ids=["utf-16", "tab", "non-breaking"],
 )
 def test_pillar_that_salt_cannot_read_gets_the_cause(rendered, data, cause):
-    assert cause in validate(rendered(data), None)["errors"][0]
+    assert cause in validate_pillar(rendered(data), None)["errors"][0]
 
 
 def test_adopted_pillar_saved_with_a_byte_order_mark_runs_no_jinja(rendered):
@@ -55,7 +56,7 @@ def test_adopted_pillar_saved_with_a_byte_order_mark_runs_no_jinja(rendered):
         "/settings/system_preferences": {"banner": "{% if x %}\n{{ 6 * 7 }} {# a #}", "revision_tag": "007"},
         "/settings/devices/{{7}}/access": {"description": "u'22:23'", "on": "no"},
     }
-    text = adoption._Adoption(settings).text()
+    text = adoption._AdoptedSettings(settings).to_sls()
     for saved in (
         text.encode(),
         text.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -70,14 +71,16 @@ AWKWARD = st.text("{}%#\\\"' \n\r\t:-01ay\x85\u2028ü", max_size=12)
 @given(AWKWARD, AWKWARD)
 @example("null", "{{{%#}}}")
 def test_adopted_text_reads_the_same_with_or_without_jinja(key, value):
-    text = adoption._dump({key: adoption._Value(value)})
+    text = adoption._dump_yaml({key: adoption._SettingValue(value)})
     assert jinja2.Environment(keep_trailing_newline=True).from_string(text).render() == text
     assert salt.utils.yaml.safe_load(text) == {key: value}
 
 
 def test_a_backup_survives_an_editor():
-    text = backup_file.write({"model": "NSR"}, {"/settings/a": {"b": "c ", "d": ""}})
-    assert backup_file.read("\ufeff" + text.replace("\n", " \r\n"), "f") == backup_file.read(text, "f")
+    text = backup_file.format_backup({"model": "NSR"}, {"/settings/a": {"b": "c ", "d": ""}})
+    assert backup_file.parse_backup("\ufeff" + text.replace("\n", " \r\n"), "f") == backup_file.parse_backup(
+        text, "f"
+    )
 
 
 def test_a_firmware_image_has_a_limit(tmp_path):

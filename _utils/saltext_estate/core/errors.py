@@ -32,7 +32,7 @@ class DeadlineError(EstateError):
     """A retry reached its deadline. It has the message and the changes of the last TransientError."""
 
 
-def explained(err: OSError) -> str:
+def describe_os_error(err: OSError) -> str:
     """For a failure of the system that no caller has a better message for."""
     return f"{err.filename or 'The system'}: {err.strerror}."
 
@@ -43,7 +43,7 @@ def log_failure(error: BaseException) -> None:
 
 
 @contextmanager
-def reported() -> Iterator[None]:
+def as_salt_error() -> Iterator[None]:
     """Turn our errors into the one that fails a Salt job without a traceback. Also a decorator."""
     try:
         yield

@@ -25,8 +25,9 @@ from urllib.parse import quote, quote_plus
 
 from pydantic import SecretStr
 
-from . import diff
-from .secrets import MASK, is_reference
+from saltext_estate.core.config.secrets import MASK, is_sdb_address
+
+from .plan import diff
 
 __all__ = ["MASK", "Redactor", "is_secret_name", "mask_urls", "scrub", "url_passwords"]
 
@@ -113,7 +114,7 @@ class Redactor:
 
     def add(self, *secrets: Any) -> None:
         """Remember secrets, or nested data of them. A very short one is masked only as a whole value."""
-        for _, leaf in diff.leaves(list(secrets)):
+        for _, leaf in diff.iter_leaves(list(secrets)):
             secret = leaf.get_secret_value() if isinstance(leaf, SecretStr) else leaf
             if not _can_be_secret(secret):
                 continue
@@ -122,13 +123,13 @@ class Redactor:
             if len(text) >= _SHORTEST_SECRET:
                 self._forms |= _forms(text)
 
-    def including(self, *secrets: Any) -> Redactor:
+    def with_secrets(self, *secrets: Any) -> Redactor:
         """Return a copy that also masks ``secrets``."""
         return Redactor([*self._secrets, *secrets], self._is_secret)
 
     def add_resolved(self, declared: Any, resolved: Any) -> None:
         """Remember what ``resolved`` holds wherever ``declared`` has an ``sdb://`` address."""
-        if is_reference(declared):
+        if is_sdb_address(declared):
             self.add(resolved)
         elif isinstance(declared, Mapping) and isinstance(resolved, Mapping):
             for key, item in declared.items():
@@ -137,13 +138,13 @@ class Redactor:
             for item, resolved_item in zip(declared, resolved, strict=True):
                 self.add_resolved(item, resolved_item)
 
-    def holds_secret(self, value: Any) -> bool:
+    def contains_secret(self, value: Any) -> bool:
         """Return whether a value, or anything nested in it, is or contains a remembered secret."""
-        texts = [str(leaf) for _, leaf in diff.leaves([value]) if _can_be_secret(leaf)]
+        texts = [str(leaf) for _, leaf in diff.iter_leaves([value]) if _can_be_secret(leaf)]
         forms = tuple(self._forms)  # another thread may add to them
         return any(text in self._secrets or any(form in text for form in forms) for text in texts)
 
-    def scrubbed(self, value: Any) -> Any:
+    def mask_known_secrets(self, value: Any) -> Any:
         """
         Return a copy of a job's whole return, without remembered secrets and URL passwords.
 
@@ -151,20 +152,22 @@ class Redactor:
         """
         if isinstance(value, Mapping):
             return {
-                key if str(key).isidentifier() else self.scrubbed(key): self.scrubbed(item)
+                key if str(key).isidentifier() else self.mask_known_secrets(key): self.mask_known_secrets(
+                    item
+                )
                 for key, item in value.items()
             }
         if isinstance(value, list):
-            return [self.scrubbed(item) for item in value]
+            return [self.mask_known_secrets(item) for item in value]
         if not isinstance(value, str):
             return value
         return _masked(value, [*_occurrences(value, self._forms), *_url_password_spans(value)])
 
-    def text(self, text: str) -> str:
+    def mask_text(self, text: str) -> str:
         """Mask a message or log: remembered secrets, URL passwords, ``token=x`` and ``--token x``."""
         return _masked(text, self._spans(text))
 
-    def data(self, value: Any, name: str = "") -> Any:
+    def mask_data(self, value: Any, name: str = "") -> Any:
         """
         Return a masked copy of a scalar or of nested data that is stored under ``name``.
 
@@ -172,7 +175,7 @@ class Redactor:
         """
         return self._data(value, name, self._is_secret(name))
 
-    def changes(self, changes: Mapping[str, Any], *documents: Mapping[str, Any]) -> dict[str, Any]:
+    def mask_changes(self, changes: Mapping[str, Any], *documents: Mapping[str, Any]) -> dict[str, Any]:
         """
         Mask ``{path: {"old": ..., "new": ...}}``. What is secret on one side is masked on the other too.
 
@@ -184,7 +187,7 @@ class Redactor:
         masked = {}
         for path, sides in changes.items():
             name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
-            is_secret = path in secret_paths or self._is_secret(name) or self.holds_secret(sides)
+            is_secret = path in secret_paths or self._is_secret(name) or self.contains_secret(sides)
             masked[path] = {
                 side: self._data(in_context.get((path, str(value)), value), name, is_secret)
                 for side, value in sides.items()
@@ -195,7 +198,7 @@ class Redactor:
         """Return the masked form of each leaf that holds a secret, by its path and its text."""
         masked = {}
         for document in documents:
-            pairs = zip(diff.leaves(document), diff.leaves(self.data(document)), strict=True)
+            pairs = zip(diff.iter_leaves(document), diff.iter_leaves(self.mask_data(document)), strict=True)
             for (path, leaf), (_, masked_leaf) in pairs:
                 if masked_leaf != leaf:
                     masked[path, str(leaf)] = masked_leaf

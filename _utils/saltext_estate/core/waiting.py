@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import tenacity
 
-from . import stopping
+from . import cancellation
 from .errors import DeadlineError, TransientError
 
 log = logging.getLogger(__name__)
@@ -27,12 +27,12 @@ class Deadline:
         return time.monotonic() - self._start
 
     @property
-    def left(self) -> float:
+    def remaining(self) -> float:
         return max(0.0, self.seconds - self.elapsed)
 
     def sleep(self) -> None:
         """For the one case where the time itself is the condition, such as another machine's timer."""
-        stopping.sleep(self.left)
+        cancellation.sleep(self.remaining)
 
 
 def retry(
@@ -45,9 +45,9 @@ def retry(
     backoff = tenacity.wait_exponential(0.05, max=longest_pause) + tenacity.wait_random(0, 0.05)
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(on),
-        stop=lambda state: not deadline.left,
-        wait=lambda state: min(backoff(state), deadline.left),
-        sleep=stopping.sleep,
+        stop=lambda state: not deadline.remaining,
+        wait=lambda state: min(backoff(state), deadline.remaining),
+        sleep=cancellation.sleep,
         reraise=True,
     )(attempt)
 
@@ -68,9 +68,9 @@ def retry_until(
     backoff = tenacity.wait_exponential(0.05, max=longest_pause) + tenacity.wait_random(0, 0.05)
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type((TransientError, *also_on)),
-        stop=lambda state: not deadline.left,
-        wait=lambda state: min(backoff(state), deadline.left),
-        sleep=stopping.sleep,
+        stop=lambda state: not deadline.remaining,
+        wait=lambda state: min(backoff(state), deadline.remaining),
+        sleep=cancellation.sleep,
         reraise=True,
     )
     try:
@@ -79,12 +79,12 @@ def retry_until(
         raise DeadlineError(str(error), changes=error.changes) from error
 
 
-def any_of(check: Callable[[], bool], tries: int, pause: float) -> bool:
+def passes_within(check: Callable[[], bool], tries: int, pause: float) -> bool:
     """Whether ``check`` passes within ``tries``."""
     return tenacity.Retrying(
         retry=tenacity.retry_if_result(lambda passed: not passed),
         stop=tenacity.stop_after_attempt(tries),
         wait=tenacity.wait_fixed(pause),
-        sleep=stopping.sleep,
+        sleep=cancellation.sleep,
         retry_error_callback=lambda state: False,
     )(check)

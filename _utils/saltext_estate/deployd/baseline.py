@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.results import change
-from . import content, managed
+from saltext_estate.core.output.results import describe_change
+from saltext_estate.deployd.agent_files.config_secrets import Document
+
+from .agent_files import managed, rendering
 from .config import DeploydConfig
-from .document import Document
 
 # What highstate acts on, besides the version and the files' text. The other keys say how to download, wait
 # or clean up, or are credentials, and always come from pillar.
@@ -40,11 +41,11 @@ class Baseline:
     salt: str  # of those digests
 
     @classmethod
-    def of(cls, wanted: DeploydConfig, config: content.ConfigText, salt: str) -> Baseline:
+    def of(cls, wanted: DeploydConfig, config: rendering.ConfigText, salt: str) -> Baseline:
         """Return the baseline of a host that has what pillar declares."""
         texts = {
             "config": Document(config.text).conceal(config.sdb_keys, salt),
-            **content.other_texts(wanted),
+            **rendering.other_texts(wanted),
         }
         return cls(wanted.version, wanted.model_dump(include=_SETTINGS), texts, salt)
 
@@ -56,10 +57,10 @@ class Baseline:
         """Return what a rollout of ``new`` changes, by step."""
         steps: dict[str, Any] = {}
         if new.version != self.version:
-            steps["package"] = {new.settings["package"]: change(self.version, new.version)}
+            steps["package"] = {new.settings["package"]: describe_change(self.version, new.version)}
         for name, text in new.texts.items():
             steps[managed.step_of(name)] = managed.text_changes(name, self.texts[name], text, secret_keys)
         if self.texts["ca"] and not new.texts["ca"]:
-            steps["ca"] = {self.settings["ca_file"]: change("managed", "left as it is")}
+            steps["ca"] = {self.settings["ca_file"]: describe_change("managed", "left as it is")}
         steps["settings"] = managed.masked_differences(self.settings, new.settings)
         return {step: changes for step, changes in steps.items() if changes}

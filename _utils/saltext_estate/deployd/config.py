@@ -9,21 +9,34 @@ from typing import Annotated, Any, Literal
 from cryptography import x509
 from pydantic import BeforeValidator, Field
 
-from ..core.config import Command, FilePath, Model, Port, Seconds, Secret, Text, matching, shaped, text
-from ..core.waves.config import Waves
+from saltext_estate.core.config.validation import (
+    Command,
+    FilePath,
+    Model,
+    Port,
+    Seconds,
+    Secret,
+    Text,
+    parse_text,
+    pattern_parser,
+    pattern_validator,
+)
+from saltext_estate.core.waves.config import Waves
 
 POD_PORT = 8081
 
 
 def _regex(value: object) -> str:
     try:
-        return re.compile(text(value)).pattern
+        return re.compile(parse_text(value)).pattern
     except re.error as err:
         raise ValueError(f"this is not a regular expression: {err}.") from None
 
 
 def _certificates(value: object) -> str:
-    pem = "".join(f"{line.strip()}\n" for line in text(value).lstrip("\ufeff").splitlines() if line.strip())
+    pem = "".join(
+        f"{line.strip()}\n" for line in parse_text(value).lstrip("\ufeff").splitlines() if line.strip()
+    )
     if "PRIVATE KEY" in pem:
         raise ValueError("this holds a private key. Give only the certificate.")
     try:
@@ -36,18 +49,20 @@ def _certificates(value: object) -> str:
 
 def _checksums(value: object) -> dict[str, str]:
     given = value if isinstance(value, dict) else {"": value}
-    read = {text(key): text(one).strip().lower().removeprefix("sha256:") for key, one in given.items()}
+    read = {
+        parse_text(key): parse_text(one).strip().lower().removeprefix("sha256:") for key, one in given.items()
+    }
     if not all(re.fullmatch(r"[0-9a-f]{64}", one) for one in read.values()):
         raise ValueError("need 64 hexadecimal digits.")
     return read
 
 
 def _unit(kind: str) -> BeforeValidator:
-    return shaped(rf"\w[\w.@-]*\.{kind}", f"a unit name that ends in .{kind}")
+    return pattern_validator(rf"\w[\w.@-]*\.{kind}", f"a unit name that ends in .{kind}")
 
 
-release = matching(r"\d[\w.+~-]*", "a release such as 0.1.5, with no v")
-Name = Annotated[str, shaped(r"\w[\w.+-]*", "letters, digits and . _ + - only")]
+release = pattern_parser(r"\d[\w.+~-]*", "a release such as 0.1.5, with no v")
+Name = Annotated[str, pattern_validator(r"\w[\w.+-]*", "letters, digits and . _ + - only")]
 Regex = Annotated[str, BeforeValidator(_regex)]
 
 
@@ -151,7 +166,7 @@ class DeploydConfig(Agent):
 
     version: Annotated[str, BeforeValidator(release)]
     """The pinned release."""
-    site: Annotated[str, shaped(r".+", "one line of text")]
+    site: Annotated[str, pattern_validator(r".+", "one line of text")]
     """The host's site, such as `cbs`."""
     base_url: Text | None = None
     """The registry folder that holds a folder for each version. Required unless `deb_url` is complete."""
@@ -182,7 +197,7 @@ class DeploydConfig(Agent):
     tenancy: Tenancy = Tenancy()
     config: dict[Text, Any] = Field(default_factory=dict)
     """Merged over the generated configuration, whose keys are guesses. A value may be `sdb://`."""
-    config_template: Annotated[str, shaped(r"salt://.+", "a salt:// address")] | None = None
+    config_template: Annotated[str, pattern_validator(r"salt://.+", "a salt:// address")] | None = None
     """A Jinja template to write instead. It gets the merged keys as `config`."""
     create_user: bool = False
     """Create `user` and `group`. That the package does so is a guess."""

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..core import systemd
-from ..core.errors import InputError
-from ..core.findings import Findings
-from . import agent as running
-from . import grant, identity, package, pillar
+from saltext_estate.core.config.diagnostics import Diagnostics
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.host import systemd
+
+from . import pillar
+from .agent import bootstrap_grant, identity
+from .agent import service as running
 from .config import Agent
 from .host import Host
+from .package import dpkg
 
 # What was checked, what is wrong, and the remedy.
 Problem = tuple[str, str, str]
@@ -22,7 +25,7 @@ _NEW_GRANT = "Run salt-run deployd.rollout, or put a new grant in deployd:bootst
 
 
 def examine(host: Host) -> dict[str, Any]:
-    findings = Findings()
+    findings = Diagnostics()
     pillar.check(host.pillar, findings, host.resolve)
     problems = [("pillar", error, "Correct the pillar.") for error in findings.errors]
     try:
@@ -40,7 +43,7 @@ def examine(host: Host) -> dict[str, Any]:
 def _host(agent: Agent) -> Iterator[Problem]:
     if reason := identity.why_not_enrolled(agent):
         yield "identity", reason, "Enrol the host. This pack does not."
-    version, whole = package.installed(agent.package)
+    version, whole = dpkg.installed(agent.package)
     if not whole:
         state = "only half installed" if version else "not installed"
         yield "package", f"{agent.package} is {state}.", _APPLY_OR_ROLL_OUT
@@ -65,7 +68,7 @@ def _port(agent: Agent) -> Iterator[Problem]:
 
 
 def _grant(agent: Agent) -> Iterator[Problem]:
-    age = grant.age(agent)
+    age = bootstrap_grant.age(agent)
     if age is None and not agent.has_token:
         yield "grant", "The host has neither a token nor a grant.", _NEW_GRANT
     elif (
@@ -76,7 +79,7 @@ def _grant(agent: Agent) -> Iterator[Problem]:
 
 
 def _units(agent: Agent) -> Iterator[Problem]:
-    tick, timer, proxy = systemd.show(agent.tick_unit, agent.timer_unit, agent.proxy_unit)
+    tick, timer, proxy = systemd.unit_properties(agent.tick_unit, agent.timer_unit, agent.proxy_unit)
     for check, unit in {"timer": timer, **({"proxy": proxy} if running.needs_proxy(agent) else {})}.items():
         if unit["ActiveState"] != "active":
             yield check, f"{unit['Id']} is off.", f"{_APPLY}."

@@ -7,14 +7,18 @@ from dataclasses import asdict
 from secrets import token_hex
 from typing import Any
 
-from ..core import commands
-from ..core.errors import EstateError, InputError
-from ..core.redaction import Redactor
-from ..core.results import Outcome, change, outcome
-from . import agent, content, document, grant, identity, managed, package, pillar
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.host import commands
+from saltext_estate.core.output.results import Outcome, build_outcome, describe_change
+from saltext_estate.core.redaction import Redactor
+from saltext_estate.deployd.package.download import Packages
+
+from . import pillar
+from .agent import bootstrap_grant, identity, service
+from .agent_files import config_secrets, managed, rendering
 from .baseline import Baseline
-from .download import Packages
 from .host import MOVING, WHY_HELD, Host
+from .package import dpkg
 
 
 def settings(host: Host) -> dict[str, Any]:
@@ -25,7 +29,7 @@ def settings(host: Host) -> dict[str, Any]:
     except EstateError:
         return {"valid": False, "active": False}
     baseline = host.baseline
-    texts = baseline.texts if baseline else content.other_texts(target)
+    texts = baseline.texts if baseline else rendering.other_texts(target)
     unit_files = {}
     for name, file in managed.files_of(target).items():
         if name in managed.UNITS and (texts[name] or file.is_marked()):
@@ -38,8 +42,8 @@ def settings(host: Host) -> dict[str, Any]:
         "held": bool(frozen),
         "create_user": target.create_user and not frozen,
         "group": target.group or target.user,
-        "needs_acl": not commands.find("setfacl"),
-        "config": Redactor().data(pillar.agent_config(host.wanted)),
+        "needs_acl": not commands.find_program("setfacl"),
+        "config": Redactor().mask_data(pillar.agent_config(host.wanted)),
         "config_template": host.wanted.config_template,
         "bao_ca_pem": texts["ca"],
         "proxy": target.transport == "proxy",
@@ -50,58 +54,60 @@ def settings(host: Host) -> dict[str, Any]:
 
 def enrolled(host: Host) -> Outcome:
     """Check pillar and the host's identity."""
-    warnings = host.validate()
+    warnings = host.validate_pillar()
     if reason := identity.why_not_enrolled(host.target):
         raise EstateError(f"{reason} Nothing was changed.")
-    return outcome(f"{host.target.identity} is enrolled.", None, *warnings)
+    return build_outcome(f"{host.target.identity} is enrolled.", None, *warnings)
 
 
 def install(host: Host, test: bool) -> Outcome:
     """Ensure the target's version, and report a move to pillar's as held."""
     frozen, wholly = host.frozen()
     if wholly:
-        return outcome(frozen, None, frozen)
+        return build_outcome(frozen, None, frozen)
     if frozen:
-        result = outcome(frozen)
-        version = package.installed(host.wanted.package).version
+        result = build_outcome(frozen)
+        version = dpkg.installed(host.wanted.package).version
     else:
         result = _install_target(host, test)
         version = host.target.version
-    if package.same(version, host.wanted.version):
+    if dpkg.same(version, host.wanted.version):
         return result
     warning = f"The move from {version} to {host.wanted.version} is held: {WHY_HELD}"
-    return outcome(f"{result['comment']} {warning}", result["changes"], warning)
+    return build_outcome(f"{result['comment']} {warning}", result["changes"], warning)
 
 
 def _install_target(host: Host, test: bool) -> Outcome:
     target = host.target
     name = target.package
     version = target.version
-    old = package.installed(name)
-    if old.whole and package.same(old.version, version):
-        return outcome(f"{name} {old.version} is installed.")
+    old = dpkg.installed(name)
+    if old.whole and dpkg.same(old.version, version):
+        return build_outcome(f"{name} {old.version} is installed.")
     if test:
-        return outcome(f"Would install {name} {version}.", {name: change(old.version, version)})
+        return build_outcome(
+            f"Would install {name} {version}.", {name: describe_change(old.version, version)}
+        )
     # Pillar's version stays in these settings, because a checksum that stands alone is that version's.
     packages = Packages(host.wanted.model_copy(update={"package": name}), host.cachedir, host.resolve)
     file = packages.fetch(version)
     _begin_change(host)
     try:
-        package.install(target, file)
+        dpkg.install(target, file)
     except EstateError as err:
         if not MOVING.get():  # the release may be mended and uploaded again
             file.unlink(missing_ok=True)
-        new = package.installed(name)
+        new = dpkg.installed(name)
         raise EstateError(
-            str(err), changes={name: change(old.version, new.version)} if new != old else {}
+            str(err), changes={name: describe_change(old.version, new.version)} if new != old else {}
         ) from None
-    new = package.installed(name)
-    changes = {name: change(old.version, new.version)}
-    if not (new.whole and package.same(new.version, version)):
+    new = dpkg.installed(name)
+    changes = {name: describe_change(old.version, new.version)}
+    if not (new.whole and dpkg.same(new.version, version)):
         raise EstateError(f"apt reported success, but {name} {version} is not installed.", changes=changes)
     if host.follows_pillar and not MOVING.get():  # a rollout still needs its way back
         packages.prune([version])
-    return outcome(f"Installed {name} {new.version}.", changes)
+    return build_outcome(f"Installed {name} {new.version}.", changes)
 
 
 def _begin_change(host: Host) -> None:
@@ -117,7 +123,7 @@ def write_file(host: Host, name: str, test: bool) -> Outcome:
         raise InputError("name: need config, ca, interval or proxy.")
     frozen = host.frozen()[0]
     if frozen:
-        return outcome(frozen)
+        return build_outcome(frozen)
     baseline = host.baseline
     secret_keys = host.record.sdb_keys()
     if baseline:
@@ -129,13 +135,13 @@ def write_file(host: Host, name: str, test: bool) -> Outcome:
     changes = file.changes(text, secret_keys)
     state = "as it was rolled out" if baseline else "as declared"
     if not changes:
-        return outcome(f"{file.path} is {state}.")
+        return build_outcome(f"{file.path} is {state}.")
     if test:
-        return outcome(f"{file.path} would be made {state}.", changes)
+        return build_outcome(f"{file.path} would be made {state}.", changes)
     host.record.add_sdb_keys(secret_keys)
     _begin_change(host)
     file.write(text)
-    return outcome(f"{file.path} is now {state}.", changes)
+    return build_outcome(f"{file.path} is now {state}.", changes)
 
 
 def _rolled_out_text(host: Host, file: managed.ManagedFile, baseline: Baseline) -> str | None:
@@ -148,7 +154,7 @@ def _rolled_out_text(host: Host, file: managed.ManagedFile, baseline: Baseline) 
         yield file.read() or ""
         yield host.config_text.text
 
-    text = document.reveal(stored, baseline.salt, sources())
+    text = config_secrets.reveal(stored, baseline.salt, sources())
     if text is None:
         raise EstateError(
             f"{file.path} was edited, and cannot be repaired: a secret that was rolled out is in neither "
@@ -161,7 +167,7 @@ def record_baseline(host: Host, test: bool) -> Outcome:
     """Record that the host has what pillar declares, or report what it holds back."""
     frozen, wholly = host.frozen()
     if wholly:
-        return outcome(frozen)
+        return build_outcome(frozen)
     if not host.follows_pillar:
         pending = host.pending()
         if pending:
@@ -173,33 +179,35 @@ def record_baseline(host: Host, test: bool) -> Outcome:
         baseline = Baseline.of(host.wanted, host.config_text, previous.salt if previous else token_hex(16))
         host.record.add_sdb_keys(host.config_text.sdb_keys)
         host.record.put(baseline=asdict(baseline), changing=None)
-    return outcome("Nothing is held.", changes)
+    return build_outcome("Nothing is held.", changes)
 
 
 def remove(host: Host, test: bool) -> Outcome:
     """Remove the package, and forget what was rolled out."""
     target = host.target
     name = target.package
-    version = package.installed(name).version
+    version = dpkg.installed(name).version
     if not test:  # first, or highstate would put back what is removed
         host.record.put(baseline=None, checkpoint=None)
     if version is None:
-        return outcome(f"{name} is not installed.")
+        return build_outcome(f"{name} is not installed.")
     if not test:
-        package.remove(target, purge=target.purge_data)
+        dpkg.remove(target, purge=target.purge_data)
         host.packages.prune([])
-    return outcome(f"{'Would remove' if test else 'Removed'} {name}.", {name: change(version, None)})
+    return build_outcome(
+        f"{'Would remove' if test else 'Removed'} {name}.", {name: describe_change(version, None)}
+    )
 
 
 def deliver_grant(host: Host, test: bool) -> Outcome:
-    return grant.deliver(host.target, host.minted or host.pillar_grant(), test)
+    return bootstrap_grant.deliver(host.target, host.minted or host.pillar_grant(), test)
 
 
 def tick(host: Host, test: bool) -> Outcome:
     if not test:
-        agent.tick(host.target)
-    changes = {host.target.tick_unit: change("idle", "ran")}
-    return outcome("Would run a tick." if test else "Ran a tick.", changes)
+        service.tick(host.target)
+    changes = {host.target.tick_unit: describe_change("idle", "ran")}
+    return build_outcome("Would run a tick." if test else "Ran a tick.", changes)
 
 
 def _held_report(pending: Mapping[str, Any], frozen: str) -> Outcome:
@@ -208,4 +216,4 @@ def _held_report(pending: Mapping[str, Any], frozen: str) -> Outcome:
     lines = [warning]
     for step, changes in pending.items():
         lines += [f"{step}: {key}: {sides['old']!r} -> {sides['new']!r}" for key, sides in changes.items()]
-    return outcome("\n".join(lines), None, warning)
+    return build_outcome("\n".join(lines), None, warning)

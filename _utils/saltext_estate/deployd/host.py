@@ -15,16 +15,22 @@ import filelock
 import salt.utils.templates
 from salt.exceptions import SaltRenderError
 
-from ..core import config, digests, files, secrets, systemd
-from ..core.errors import EstateError, InputError
-from ..core.findings import Findings
-from ..core.pillars import Pillar, whole
-from ..core.redaction import Redactor
-from ..core.results import change
-from . import agent, content, identity, managed, package, pillar
+from saltext_estate.core import hashing
+from saltext_estate.core.config import secrets, validation
+from saltext_estate.core.config.diagnostics import Diagnostics
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.host import file_io, systemd
+from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.redaction import Redactor
+from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
+from saltext_estate.deployd.package.download import Packages
+
+from . import pillar
+from .agent import identity, service
+from .agent_files import managed, rendering
 from .baseline import Baseline
 from .config import Agent, DeploydConfig
-from .download import Packages
+from .package import dpkg
 from .record import Record
 
 # Set while a rollout runs the formula in this process. A pillar override would do the same, but it
@@ -87,12 +93,12 @@ class Host:
             self.wanted.model_dump(exclude=_NOT_OF_THE_GOAL, exclude_defaults=True),
             template and self.functions["cp.hash_file"](template, self.saltenv),
         ]
-        digest = digests.of_json(parts, sort_keys=False)
+        digest = hashing.sha256_of_json(parts, sort_keys=False)
         return f"{self.wanted.version}@{digest[:16]}"
 
     @property
     def in_wave(self) -> bool:
-        return bool(self.wanted.rollout and self.wanted.rollout.takes(self.id))
+        return bool(self.wanted.rollout and self.wanted.rollout.includes_host(self.id))
 
     @property
     def record(self) -> Record:
@@ -122,8 +128,8 @@ class Host:
             return pillar.load_agent(self.pillar)
 
     @cached_property
-    def config_text(self) -> content.ConfigText:
-        return content.config_text(self.wanted, self.resolve, self._render_template)
+    def config_text(self) -> rendering.ConfigText:
+        return rendering.config_text(self.wanted, self.resolve, self._render_template)
 
     def _render_template(self, data: dict[str, Any]) -> str:
         """Render ``config_template`` with the variables that ``file.managed`` gives a template."""
@@ -138,7 +144,7 @@ class Host:
             "group": self.wanted.group or self.wanted.user,
             "mode": "0640",
             "grains": self.opts["grains"],
-            "pillar": config.plain(self.pillar),
+            "pillar": validation.to_plain_data(self.pillar),
             "opts": self.opts,
             "saltenv": self.saltenv,
         }
@@ -151,14 +157,14 @@ class Host:
         if not rendered["result"]:
             redactor = Redactor()
             redactor.add_resolved(pillar.agent_config(self.wanted), data)
-            cause = redactor.text(rendered["data"]).strip().splitlines()[0]
+            cause = redactor.mask_text(rendered["data"]).strip().splitlines()[0]
             raise InputError(f"pillar deployd:config_template: {source} failed to render: {cause}")
         return str(rendered["data"])
 
     def pillar_grant(self) -> str:
         given = self.wanted.bootstrap_grant
-        return config.argument(
-            "pillar deployd:bootstrap_grant", lambda one: secrets.token(one, self.resolve), given
+        return validation.parse_argument(
+            "pillar deployd:bootstrap_grant", lambda one: secrets.read_token(one, self.resolve), given
         )
 
     def _is_being_moved(self) -> bool:
@@ -176,7 +182,7 @@ class Host:
             return "A rollout is changing this host now.", True
         if self.baseline:
             return "", False
-        if not package.installed(self.wanted.package).whole:
+        if not dpkg.installed(self.wanted.package).whole:
             return f"The install of {self.wanted.version} is held: {WHY_HELD}", True
         return _NO_BASELINE, False
 
@@ -187,16 +193,16 @@ class Host:
             return self.changes_since(baseline)
         wanted = self.wanted
         steps: dict[str, Any] = {}
-        version = package.installed(wanted.package).version
-        if not package.same(version, wanted.version):
-            steps["package"] = {wanted.package: change(version, wanted.version)}
+        version = dpkg.installed(wanted.package).version
+        if not dpkg.same(version, wanted.version):
+            steps["package"] = {wanted.package: describe_change(version, wanted.version)}
         for name, file in managed.files_of(wanted).items():
             steps[managed.step_of(name)] = file.changes(self.declared_text(name), self._secret_keys())
-        proxy_runs = systemd.show(wanted.proxy_unit)[0]["ActiveState"] == "active"
+        proxy_runs = systemd.unit_properties(wanted.proxy_unit)[0]["ActiveState"] == "active"
         if proxy_runs != (wanted.transport == "proxy"):
-            steps["proxy"] = {wanted.proxy_unit: change(proxy_runs, not proxy_runs)}
+            steps["proxy"] = {wanted.proxy_unit: describe_change(proxy_runs, not proxy_runs)}
         if not identity.account(wanted):
-            steps["user"] = {wanted.user: change(None, "present")}
+            steps["user"] = {wanted.user: describe_change(None, "present")}
         return {step: changes for step, changes in steps.items() if changes}
 
     def changes_since(self, baseline: Baseline) -> dict[str, Any]:
@@ -208,20 +214,20 @@ class Host:
         return self.record.sdb_keys() | self.config_text.sdb_keys
 
     def declared_text(self, name: str) -> str | None:
-        return self.config_text.text if name == "config" else content.other_texts(self.wanted)[name]
+        return self.config_text.text if name == "config" else rendering.other_texts(self.wanted)[name]
 
-    def validate(self) -> list[str]:
+    def validate_pillar(self) -> list[str]:
         """Raises every error of the pillar, with its secrets looked up. Returns the warnings."""
-        findings = Findings()
-        pillar.check(whole(self.pillar, "deployd"), findings, self.resolve)
+        findings = Diagnostics()
+        pillar.check(require_rendered(self.pillar, "deployd"), findings, self.resolve)
         findings.raise_errors()
         template = self.wanted.config_template
         if template and (cached := self.functions["cp.cache_file"](template, self.saltenv)):
-            files.read_utf8(Path(cached), f"pillar deployd:config_template: {template}")
+            file_io.read_utf8(Path(cached), f"pillar deployd:config_template: {template}")
         return findings.warnings
 
     def status(self) -> dict[str, Any]:
-        status = {**agent.status(self.running_agent()), "pinned": None, "held": False}
+        status = {**service.status(self.running_agent()), "pinned": None, "held": False}
         with suppress(EstateError):  # the agent's health does not depend on the rest of pillar
             status["pinned"] = self.wanted.version
             status["held"] = self.in_wave and (self.frozen()[1] or bool(self.pending()))

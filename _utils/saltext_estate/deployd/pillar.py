@@ -9,12 +9,13 @@ from typing import Any
 
 import salt.utils.dictupdate
 
-from ..core import config, secrets
-from ..core.errors import InputError
-from ..core.findings import Findings
-from ..core.pillars import Pillar, whole
-from . import download
+from saltext_estate.core.config import secrets, validation
+from saltext_estate.core.config.diagnostics import Diagnostics
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
+
 from .config import POD_PORT, Agent, DeploydConfig, Rollout
+from .package import download
 
 PORT_HINT = f"{POD_PORT} is the port inside tenancy's pod, while OpenZiti intercepts 443."
 
@@ -24,7 +25,7 @@ _MAY_BE_EMPTY = ("base_url", "deb_url", "sha256", "bao_ca_pem", *_SECRETS)
 
 
 def _source(pillar: Pillar) -> Any:
-    source = config.plain(pillar.get("deployd"))
+    source = validation.to_plain_data(pillar.get("deployd"))
     if not isinstance(source, dict):
         return source
     return {
@@ -38,25 +39,25 @@ def applies(pillar: Pillar) -> bool:
     return "deployd" in pillar and not (isinstance(source, Mapping) and set(source) == {"rollout"})
 
 
-def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> None:
+def check(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> None:
     if applies(pillar):
         read(pillar, findings, resolve)
     elif "deployd" in pillar:
-        config.load(Rollout, pillar["deployd"]["rollout"], "deployd:rollout", findings, None)
+        validation.load(Rollout, pillar["deployd"]["rollout"], "deployd:rollout", findings, None)
 
 
-def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> DeploydConfig | None:
+def read(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> DeploydConfig | None:
     """Without ``resolve``, a secret keeps its ``sdb://`` address, to be looked up when it is needed."""
-    wanted = config.load(DeploydConfig, _source(pillar), "deployd", findings, resolve)
+    wanted = validation.load(DeploydConfig, _source(pillar), "deployd", findings, resolve)
     if wanted is None:
         return None
     errors = len(findings.errors)
     download.check_addresses(wanted, findings)
     for key in _SECRETS:
-        with findings.at(f"pillar deployd:{key}"):
-            secrets.token(getattr(wanted, key), None)
-    with findings.at("pillar deployd:config"):
-        secrets.resolved(wanted.config, resolve)
+        with findings.catch_at(f"pillar deployd:{key}"):
+            secrets.read_token(getattr(wanted, key), None)
+    with findings.catch_at("pillar deployd:config"):
+        secrets.resolve_nested(wanted.config, resolve)
     if wanted.misses_intercept(*transport_and_port(agent_config(wanted))):
         findings.error(
             f"pillar deployd:{'' if wanted.tenancy.port == POD_PORT else 'config:'}tenancy:port",
@@ -73,8 +74,8 @@ def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> Deplo
 
 def load(pillar: Pillar) -> DeploydConfig:
     _need(pillar)
-    findings = Findings()
-    return findings.sound(read(pillar, findings, None))
+    findings = Diagnostics()
+    return findings.value_or_raise(read(pillar, findings, None))
 
 
 def load_agent(pillar: Pillar) -> Agent:
@@ -82,11 +83,11 @@ def load_agent(pillar: Pillar) -> Agent:
     source = _need(pillar)
     if isinstance(source, dict):
         source = {key: value for key, value in source.items() if key in Agent.model_fields}
-    return config.sound(Agent, source, "deployd")
+    return validation.load_or_raise(Agent, source, "deployd")
 
 
 def _need(pillar: Pillar) -> Any:
-    if not applies(whole(pillar, "deployd")):
+    if not applies(require_rendered(pillar, "deployd")):
         raise InputError("This minion's pillar has no deployd settings.")
     return _source(pillar)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
-from ..core import records
+from saltext_estate.core.host import file_io
+
 from .baseline import Baseline
 from .config import Agent
 
@@ -13,7 +14,7 @@ from .config import Agent
 _VERSION = 2
 
 
-class Record(records.Record):
+class Record(file_io.StoredRecord):
     """
     The host's ``record.json``.
 

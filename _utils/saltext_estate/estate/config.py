@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from ..core import config
-from ..core.config import Model, Text, Texts, shaped
-from ..core.findings import Findings, suggestion
-from ..core.pillars import Pillar
+from saltext_estate.core.config import validation
+from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
+from saltext_estate.core.config.validation import Model, Text, Texts, pattern_validator
+from saltext_estate.core.runtime.pillar_loader import Pillar
 
 KEY = "estate"
 MOST_STAGES = 50
@@ -26,7 +26,7 @@ DEFAULT_ORDER = {
     "rancher": ["proxmox_vm"],
 }
 
-Name = Annotated[str, shaped(r"\w[\w.-]*", "a name of letters, digits, _, . and -")]
+Name = Annotated[str, pattern_validator(r"\w[\w.-]*", "a name of letters, digits, _, . and -")]
 
 
 class StageConfig(Model):
@@ -62,13 +62,13 @@ class EstateConfig(Model):
         return {name: {} if stage is None else stage for name, stage in value.items()}
 
 
-def check(pillar: Pillar, findings: Findings) -> EstateConfig | None:
-    if not (settings := config.load(EstateConfig, pillar.get(KEY), KEY, findings, None)):
+def check(pillar: Pillar, findings: Diagnostics) -> EstateConfig | None:
+    if not (settings := validation.load(EstateConfig, pillar.get(KEY), KEY, findings, None)):
         return None
     for name, stage in settings.stages.items():
         where, system = f"pillar {KEY}:stages:{name}", stage.system or name
         if system not in DEFAULT_ORDER:
-            hint = suggestion(system, DEFAULT_ORDER)
+            hint = did_you_mean(system, DEFAULT_ORDER)
             findings.error(f"{where}:system", f"need one of {', '.join(DEFAULT_ORDER)}.{hint}")
         elif name in DEFAULT_ORDER and name != system:
             findings.error(where, f"a stage of {system} cannot have the name of another system.")
@@ -76,7 +76,7 @@ def check(pillar: Pillar, findings: Findings) -> EstateConfig | None:
             findings.error(f"{where}:accept_keys", "only a stage of rancher accepts keys.")
         for other in (other for other in stage.after if other not in settings.stages):
             findings.error(
-                f"{where}:after", f"there is no stage {other}.{suggestion(other, settings.stages)}"
+                f"{where}:after", f"there is no stage {other}.{did_you_mean(other, settings.stages)}"
             )
     try:
         TopologicalSorter({name: stage.after for name, stage in settings.stages.items()}).prepare()

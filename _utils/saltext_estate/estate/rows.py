@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.findings import count, some
-from ..core.results import Report, Status, change
+from saltext_estate.core.config.diagnostics import format_count, format_names
+from saltext_estate.core.output.results import Report, Status, describe_change
 
 PILLAR = "pillar"  # stands for the system and the stage, in a row about an id's pillar
 
 _RESULTS = {"failed": False, "changed": True, "unchanged": True}
 
-Path = tuple[str, ...]
-Destroys = Callable[[Path, Any, Any], bool]  # given where a change is, and its old and new value
+ChangePath = tuple[str, ...]
+Destroys = Callable[[ChangePath, Any, Any], bool]  # given where a change is, and its old and new value
 
 
-def _leaves(changes: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any]]:
+def _leaves(changes: Any, path: ChangePath = ()) -> Iterator[tuple[ChangePath, Any, Any]]:
     """Salt's own states do not all say old and new."""
     if not isinstance(changes, Mapping):
         yield path, None, changes
@@ -40,16 +40,16 @@ class Row:
     approvals: dict[str, str] = field(default_factory=dict)  # the reason, by what is to be approved
     notes: list[str] = field(default_factory=list)
 
-    def add(self, changes: Mapping[str, Any], dry: bool, destroys: Destroys, label: str = "") -> None:
+    def add_changes(self, changes: Mapping[str, Any], dry: bool, destroys: Destroys, label: str = "") -> None:
         for path, old, new in _leaves(changes):
             what = ": ".join(filter(None, (label, *path)))
-            self.changes[what] = change(old, new)
+            self.changes[what] = describe_change(old, new)
             if destroys(path, old, new):
                 self.destructive.append(what)
             if self.status == "unchanged":
                 self.status = "would change" if dry else "changed"
 
-    def hold(self, status: str, comment: str = "") -> Row:
+    def set_status(self, status: str, comment: str = "") -> Row:
         """It has failed, or waits. A failure outranks whatever else is said."""
         self.status = "failed" if self.status == "failed" else status
         self.comment = "\n".join(dict.fromkeys(filter(None, [*self.comment.split("\n"), comment])))
@@ -65,11 +65,11 @@ def _summary(rows: list[Row], dry: bool) -> str:
     nothing = "nothing to change" if dry else "nothing changed"
     if any(row.status == "failed" for row in rows):  # a host that fell silent may have changed much
         nothing = "no change reported"
-    parts = [f"{nothing} on {count(len(hosts), 'host')}"]
+    parts = [f"{nothing} on {format_count(len(hosts), 'host')}"]
     if changing := {row.host for row in rows if row.changes}:
         share = f"{len(changing)} of " if changing != hosts else ""
         number = sum(len(row.changes) for row in rows)
-        parts = [f"{count(number, 'change')} on {share}{count(len(hosts), 'host')}"]
+        parts = [f"{format_count(number, 'change')} on {share}{format_count(len(hosts), 'host')}"]
     if destructive := sum(len(row.destructive) for row in rows):
         parts.append(f"{destructive} destructive")
     for title, names in (
@@ -78,11 +78,11 @@ def _summary(rows: list[Row], dry: bool) -> str:
         ("stages not finished", [row.stage for row in rows if row.status == "waiting"]),
     ):
         if names:
-            parts.append(f"{title}: {some(list(dict.fromkeys(names)))}")
+            parts.append(f"{title}: {format_names(list(dict.fromkeys(names)))}")
     return "; ".join(parts)
 
 
-def report(rows: list[Row], dry: bool) -> Report:
+def build_report(rows: list[Row], dry: bool) -> Report:
     failed = [row.key for row in rows if row.status == "failed"]
     status: Status = "ok"
     if failed:
@@ -95,6 +95,6 @@ def report(rows: list[Row], dry: bool) -> Report:
     return Report(status, _summary(rows, dry), results, failed)
 
 
-def of(results: Mapping[str, Mapping[str, Any]]) -> list[Row]:
+def rows_from_results(results: Mapping[str, Mapping[str, Any]]) -> list[Row]:
     """The rows of a report."""
     return [Row(**{key: value for key, value in one.items() if key != "result"}) for one in results.values()]

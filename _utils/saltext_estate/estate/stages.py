@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from ..core.errors import InputError
-from ..core.findings import Findings, suggestion
+from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
+from saltext_estate.core.errors import InputError
+
 from .config import DEFAULT_ORDER, KEY, StageConfig
 
 
@@ -21,7 +22,7 @@ class Stage(NamedTuple):
 
 
 def _share(
-    own: Mapping[str, StageConfig], hosts: list[str], system: str, findings: Findings
+    own: Mapping[str, StageConfig], hosts: list[str], system: str, findings: Diagnostics
 ) -> dict[str, str]:
     """The stage of each host that ``own``, the stages of one system, take."""
     place: dict[str, str] = {}
@@ -29,7 +30,7 @@ def _share(
         where = f"pillar {KEY}:stages:{name}:hosts"
         for pattern in stage.hosts or ():
             if not (matching := [host for host in hosts if fnmatchcase(host, pattern)]):
-                findings.error(where, f"no host of {system} matches {pattern}.{suggestion(pattern, hosts)}")
+                findings.error(where, f"no host of {system} matches {pattern}.{did_you_mean(pattern, hosts)}")
             for host in matching:
                 if place.setdefault(host, name) != name:
                     findings.error(where, f"{host} is in the stage {place[host]} too.")
@@ -39,9 +40,9 @@ def _share(
     return dict.fromkeys(hosts, rest[0]) | place if rest else place
 
 
-def arrange(declared: Mapping[str, StageConfig], hosts: Mapping[str, list[str]]) -> list[Stage]:
+def arrange_stages(declared: Mapping[str, StageConfig], hosts: Mapping[str, list[str]]) -> list[Stage]:
     """``hosts`` are by system. Each stage stands after all that it waits for."""
-    findings, stages = Findings(), dict[str, Stage]()
+    findings, stages = Diagnostics(), dict[str, Stage]()
     leftovers: dict[str, str] = {}  # the name of the stage that takes them, by system
     for system, usual in DEFAULT_ORDER.items():
         own = {name: stage for name, stage in declared.items() if (stage.system or name) == system}
@@ -65,10 +66,10 @@ def _instead(name: str, stages: list[Stage]) -> str:
         return f" This takes stages, not hosts. {name} is in stages={','.join(own)}"
     if name.endswith(".json"):
         return f" For a file, use estate.plan save={name} or estate.apply plan={name}"
-    return suggestion(name, known) or f" There are {', '.join(known)}."
+    return did_you_mean(name, known) or f" There are {', '.join(known)}."
 
 
-def chosen(stages: list[Stage], names: Collection[str]) -> list[Stage]:
+def select_stages(stages: list[Stage], names: Collection[str]) -> list[Stage]:
     """With no names, all. Those that are chosen keep their order, also through a stage that is not."""
     known = [stage.name for stage in stages]
     for name in (name for name in names if name not in known):

@@ -15,18 +15,24 @@ from urllib.parse import urlsplit
 import certifi
 from pydantic import SecretStr
 
-from ..core import diff, files
-from ..core.errors import InputError
-from ..core.findings import Findings
-from ..core.pillars import Pillar
-from ..core.redaction import Redactor, is_secret_name
-from ..core.sources import Sources
-from . import clouds, definition, git, layout, lock, pillar, reading, secret_values, tags, values
-from .config import Settings
-from .definition import Definition
+from saltext_estate.core.config.diagnostics import Diagnostics
+from saltext_estate.core.config.file_sources import FileSources
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.host import file_io
+from saltext_estate.core.plan import diff
+from saltext_estate.core.redaction import Redactor, is_secret_name
+from saltext_estate.core.runtime.pillar_loader import Pillar
+from saltext_estate.infralib.config.definitions import Definition
+from saltext_estate.infralib.config.schema import Source
+from saltext_estate.infralib.config.settings import Settings
+from saltext_estate.infralib.sources.repositories import Clone, Folder, Repository
+
+from . import clouds, layout, pillar, secret_values
+from .backend import lock
+from .config import definitions, loading
 from .pillar import Entry
-from .repository import Clone, Folder, Repository
-from .schema import Source
+from .sources import git
+from .templating import tag_values, tags
 
 
 @dataclass
@@ -42,17 +48,17 @@ class Account:
     def resolve(self, address: str) -> Any:
         return self.functions["sdb.get"](address)
 
-    def _sound(self, findings: Findings, loaded: Any) -> Any:
+    def _sound(self, findings: Diagnostics, loaded: Any) -> Any:
         self.warnings += findings.warnings
-        return findings.sound(loaded)
+        return findings.value_or_raise(loaded)
 
     def _hide(self, data: Mapping[str, Any]) -> None:
-        found = [leaf.get_secret_value() for _, leaf in diff.leaves(data) if isinstance(leaf, SecretStr)]
+        found = [leaf.get_secret_value() for _, leaf in diff.iter_leaves(data) if isinstance(leaf, SecretStr)]
         self.redactor.add(*secret_values.parts(found))
 
     @cached_property
     def entry(self) -> Entry:
-        findings = Findings()
+        findings = Diagnostics()
         found: Entry = self._sound(findings, pillar.read(self.pillar, self.name, findings, self.resolve))
         # Most variables are no secret, and masking a region or "true" would garble every message.
         self._hide(found.settings.model_dump(exclude={"env"}))
@@ -69,24 +75,26 @@ class Account:
     def is_from_bucket(self) -> bool:
         return not (self.settings.config or self.entry.inline)
 
-    def read(self, findings: Findings) -> Definition | None:
-        settings, sources = self.settings, Sources(self.functions, self.saltenv)
+    def read(self, findings: Diagnostics) -> Definition | None:
+        settings, sources = self.settings, FileSources(self.functions, self.saltenv)
         if settings.config:
-            return definition.from_file(sources, settings.config, settings.prefix, findings, self.resolve)
+            return definitions.load_from_file(
+                sources, settings.config, settings.prefix, findings, self.resolve
+            )
         if self.entry.inline:
-            return definition.from_pillar(sources, self.entry, findings, self.resolve)
-        return definition.from_bucket(self.cloud, self.prefix, findings, self.resolve)
+            return definitions.from_pillar(sources, self.entry, findings, self.resolve)
+        return definitions.from_bucket(self.cloud, self.prefix, findings, self.resolve)
 
     @cached_property
     def definition(self) -> Definition:
-        findings = Findings()
+        findings = Diagnostics()
         found: Definition = self._sound(findings, self.read(findings))
         self._hide(found.config.model_dump())
         return found
 
     @cached_property
     def prefix(self) -> str:
-        return reading.effective(self.settings.prefix) if self.settings.prefix else self.definition.prefix
+        return loading.effective(self.settings.prefix) if self.settings.prefix else self.definition.prefix
 
     @cached_property
     def cloud(self) -> clouds.Cloud:
@@ -121,19 +129,19 @@ class Account:
         """Outside a step's inputs, only parameters are looked up. A password may hold braces of its own."""
         text = given.get_secret_value() if isinstance(given, SecretStr) else given
 
-        def look_up(tag: tags.Tag) -> values.Value:
+        def look_up(tag: tags.Tag) -> tag_values.Value:
             first = tag.alternatives[0]
             if first.kind != "output-custom":
                 raise ValueError("only config and output-custom tags work here.")
-            if not (found := self.cloud.parameter(first.parts[0])):
+            if not (found := self.cloud.get_parameter(first.parts[0])):
                 raise ValueError(f"there is no parameter {first.parts[0]}.")
-            value = values.of_parameter(found, first.subscript)
+            value = tag_values.of_parameter(found, first.subscript)
             if isinstance(given, SecretStr):
                 self.redactor.add(value.text)
             return value
 
         try:
-            return values.joined(text, look_up) if "-custom." in text.lower() else text
+            return tag_values.joined(text, look_up) if "-custom." in text.lower() else text
         except ValueError as err:
             raise InputError(f"{where}: {err}") from None
 
@@ -158,26 +166,26 @@ class Account:
         if source.ca_file and layout.CERTIFICATES + source.ca_file not in self.definition.files:
             raise InputError(f"The source {source.url}: there is no {layout.CERTIFICATES}{source.ca_file}.")
         if source.ca_file:
-            files.decode(self.definition.files[name := layout.CERTIFICATES + source.ca_file], name)
+            file_io.decode_text(self.definition.files[name := layout.CERTIFICATES + source.ca_file], name)
 
     @cached_property
-    def _bundle(self) -> Path | None:
+    def _ca_bundle(self) -> Path | None:
         """The system's CAs and the config's, as the agent's image trusts them."""
         own = []
         for name, data in self.definition.files.items():
             if name.startswith(layout.CERTIFICATES):
                 with suppress(InputError):  # what is not text matters only if a source names it
-                    own.append(files.decode(data, name).encode())
+                    own.append(file_io.decode_text(data, name).encode())
         if not own:
             return None
         system = Path(
             os.environ.get("GIT_SSL_CAINFO") or ssl.get_default_verify_paths().cafile or certifi.where()
         )
-        files.write_atomic(path := self.folder / "ca-bundle.pem", b"\n".join([system.read_bytes(), *own]))
+        file_io.write_atomic(path := self.folder / "ca-bundle.pem", b"\n".join([system.read_bytes(), *own]))
         return path
 
-    def access(self) -> git.Access:
-        return git.Access(self._bundle)
+    def git_access(self) -> git.Access:
+        return git.Access(self._ca_bundle)
 
     @cached_property
     def repositories(self) -> list[Repository]:
@@ -186,7 +194,7 @@ class Account:
             if source.is_local:
                 found.append(Folder(source))
             else:
-                self.reach(access := self.access(), source)
+                self.reach(access := self.git_access(), source)
                 found.append(Clone(source, self.cache / "git", access, self.settings.timeouts.git))
         return found
 

@@ -22,11 +22,11 @@ def step_folder(name: str) -> str:
     return f"steps/{name}/"
 
 
-def outputs(name: str) -> str:
+def outputs_key(name: str) -> str:
     return f"{name}/terraform-output.json"
 
 
-def parameter(module_prefix: str, key: str) -> str:
+def parameter_name(module_prefix: str, key: str) -> str:
     return f"/entigo-infralib/{module_prefix}/{key}"
 
 

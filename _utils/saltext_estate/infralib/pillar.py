@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..core import config, secrets
-from ..core.errors import InputError
-from ..core.findings import Findings, suggestion
-from ..core.pillars import Pillar, whole
-from . import checks, reading
-from .config import Settings
-from .schema import Config
+from saltext_estate.core.config import secrets, validation
+from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
+from saltext_estate.infralib.config.schema import Config
+from saltext_estate.infralib.config.settings import Settings
+
+from .config import checks, loading
 
 KEY = "infralib"
 
@@ -30,11 +31,11 @@ def applies(pillar: Pillar) -> bool:
     return KEY in pillar
 
 
-def names(pillar: Pillar) -> list[str | None]:
+def list_accounts(pillar: Pillar) -> list[str | None]:
     """Of the accounts. The only one has none."""
-    if KEY not in whole(pillar, KEY):
+    if KEY not in require_rendered(pillar, KEY):
         raise InputError(f"This minion's pillar has no {KEY}.")
-    given = config.plain(pillar[KEY])
+    given = validation.to_plain_data(pillar[KEY])
     if not isinstance(given, dict):
         raise InputError(f"pillar {KEY}: need a mapping of keys to values. Check the indentation.")
     if "accounts" not in given:
@@ -44,15 +45,15 @@ def names(pillar: Pillar) -> list[str | None]:
     return list(map(str, given["accounts"]))
 
 
-def read(pillar: Pillar, name: str | None, findings: Findings, resolve: secrets.Resolver) -> Entry | None:
-    known = names(pillar)
+def read(pillar: Pillar, name: str | None, findings: Diagnostics, resolve: secrets.Resolver) -> Entry | None:
+    known = list_accounts(pillar)
     name = known[0] if name is None and len(known) == 1 else name
     if name not in known:
         listed = ", ".join(filter(None, known))
         raise InputError(
             f"account: need one of {listed}." if listed else f"account: pillar has no {KEY}:accounts."
         )
-    given, key = config.plain(pillar[KEY]), KEY if name is None else f"{KEY}:accounts:{name}"
+    given, key = validation.to_plain_data(pillar[KEY]), KEY if name is None else f"{KEY}:accounts:{name}"
     own = {str(one): value for one, value in given.pop("accounts", {}).items()}.get(name or "") or {}
     if not isinstance(own, dict):
         findings.error(f"pillar {key}", "need a mapping of keys to values. Check the indentation.")
@@ -64,9 +65,9 @@ def read(pillar: Pillar, name: str | None, findings: Findings, resolve: secrets.
         elif word in Config.model_fields:
             inline[word] = value
         else:  # a mistyped role_arn would mean another account
-            hint = suggestion(str(word), [*Settings.model_fields, *Config.model_fields])
+            hint = did_you_mean(str(word), [*Settings.model_fields, *Config.model_fields])
             findings.error(f"pillar {key}:{word}", f"unknown key.{hint}")
-    if not (settings := config.load(Settings, options, key, findings, resolve)):
+    if not (settings := validation.load(Settings, options, key, findings, resolve)):
         return None
     if settings.config and inline:
         findings.error(
@@ -74,30 +75,30 @@ def read(pillar: Pillar, name: str | None, findings: Findings, resolve: secrets.
         )
     if not (settings.config or settings.prefix):
         findings.error(f"pillar {key}", "need a prefix, or a config that has one.")
-    sdb_variables = {name for name, value in options.get("env", {}).items() if secrets.is_reference(value)}
+    sdb_variables = {name for name, value in options.get("env", {}).items() if secrets.is_sdb_address(value)}
     return Entry(key, settings, inline, sdb_variables)
 
 
-def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> None:
+def check(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> None:
     """A config in a file is for ``infralib.validate``, which can fetch it."""
     try:
-        for name in names(pillar):
+        for name in list_accounts(pillar):
             entry = read(pillar, name, findings, resolve)
             if entry and entry.inline:
                 where = f"pillar {entry.key}:"
-                if found := reading.read(entry.inline, entry.settings.prefix, where, findings, resolve):
+                if found := loading.read(entry.inline, entry.settings.prefix, where, findings, resolve):
                     checks.check(found, {}, where, findings)
     except InputError as err:
         findings.errors.append(str(err))
 
 
-def for_formula(pillar: Pillar) -> dict[str, Any]:
+def get_formula_settings(pillar: Pillar) -> dict[str, Any]:
     """An account with a bad pillar has no ``schedule``, and its first state will say what is wrong."""
     found: list[dict[str, Any]] = []
     try:
-        for name in names(pillar):
+        for name in list_accounts(pillar):
             found.append({"name": name})
-            if entry := read(pillar, name, Findings(), None):
+            if entry := read(pillar, name, Diagnostics(), None):
                 schedule = entry.settings.update_schedule
                 found[-1]["schedule"] = schedule.model_dump(exclude_defaults=True) if schedule else {}
     except InputError:

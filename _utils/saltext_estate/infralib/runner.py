@@ -8,41 +8,43 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..core import config, jobs, progress
-from ..core.errors import InputError
-from ..core.findings import count
-from ..core.jobs import Reply
-from ..core.results import Report, Status
-from ..core.waiting import Deadline
+from saltext_estate.core.config import validation
+from saltext_estate.core.config.diagnostics import format_count
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.output import progress
+from saltext_estate.core.output.results import Report, Status
+from saltext_estate.core.runtime import salt_jobs
+from saltext_estate.core.runtime.salt_jobs import Reply
+from saltext_estate.core.waiting import Deadline
 
 PROGRESS = "estate/infralib/progress/"
 
-Target = tuple[str, str | None]  # a minion, and one of its accounts
+AccountTarget = tuple[str, str | None]  # a minion, and one of its accounts
 Row = dict[str, Any]
 
 _ORDER: tuple[Status, ...] = ("failed", "pending", "changes", "ok")
 _QUICK = 120  # seconds
 
 
-def _label(target: Target) -> str:
+def _label(target: AccountTarget) -> str:
     return ":".join(filter(None, target))
 
 
 @dataclass
-class Fleet:
+class AccountRunner:
     opts: Mapping[str, Any]
     tgt: Any
     tgt_type: str
     account: str | None
     wait: float = 86400
 
-    def _targets(self) -> tuple[list[Target], dict[str, Row]]:
+    def _targets(self) -> tuple[list[AccountTarget], dict[str, Row]]:
         """With rows for the minions that failed to say. Of all, only those with the pillar count."""
         if self.tgt is None:
-            minions = jobs.expand(self.opts, "infralib:*", "pillar")
+            minions = salt_jobs.expand_target(self.opts, "infralib:*", "pillar")
         else:
-            minions = jobs.expand(self.opts, self.tgt, self.tgt_type)
-        replies = jobs.Jobs(self.opts).run(minions, "infralib.accounts", Deadline(_QUICK))
+            minions = salt_jobs.expand_target(self.opts, self.tgt, self.tgt_type)
+        replies = salt_jobs.JobClient(self.opts).run(minions, "infralib.accounts", Deadline(_QUICK))
         targets, rows = [], {}
         for minion, (data, error) in replies.items():
             if error:
@@ -59,16 +61,16 @@ class Fleet:
             raise InputError(f"No minion {which}.")
         return targets, rows
 
-    def ask(
-        self, targets: list[Target], command: str, told: bool, given: Mapping[str, Any]
-    ) -> dict[Target, Reply]:
+    def call_accounts(
+        self, targets: list[AccountTarget], command: str, told: bool, given: Mapping[str, Any]
+    ) -> dict[AccountTarget, Reply]:
         """Minions work at once, and each takes its accounts in turn. A silent one is waited for only once."""
-        by_account, found = defaultdict(list), dict[Target, Reply]()
+        by_account, found = defaultdict(list), dict[AccountTarget, Reply]()
         for minion, name in targets:
             by_account[name].append(minion)
         silent: dict[str, Reply] = {}
-        deadline = Deadline(config.argument("wait", float, self.wait))
-        with progress.told(self.opts, f"infralib.{command}") as tell:
+        deadline = Deadline(validation.parse_argument("wait", float, self.wait))
+        with progress.progress_reporter(self.opts, f"infralib.{command}") as tell:
             for name, minions in by_account.items():
 
                 def heard(minion: str, data: Mapping[str, Any], name: str | None = name) -> None:
@@ -77,24 +79,28 @@ class Fleet:
 
                 tag = PROGRESS + uuid.uuid4().hex
                 arguments = {**given, "account": name} | ({"progress": tag} if told else {})
-                with progress.relayed(self.opts, tag, heard) as meanwhile:
+                with progress.relay_minion_events(self.opts, tag, heard) as meanwhile:
                     due = [minion for minion in minions if minion not in silent]
-                    replies = silent | jobs.Jobs(self.opts, meanwhile).run(
+                    replies = silent | salt_jobs.JobClient(self.opts, meanwhile).run(
                         due, f"infralib.{command}", deadline, **arguments
                     )
-                silent = {minion: reply for minion, reply in replies.items() if reply.error == jobs.SILENT}
+                silent = {
+                    minion: reply for minion, reply in replies.items() if reply.error == salt_jobs.NO_ANSWER
+                }
                 found |= {(minion, name): replies[minion] for minion in minions}
         return found
 
     def _report(
-        self, replies: Mapping[Target, Reply], rows: dict[str, Row], shape: Callable[[Row], Row]
+        self, replies: Mapping[AccountTarget, Reply], rows: dict[str, Row], shape: Callable[[Row], Row]
     ) -> Report:
         for target, (data, error) in replies.items():
             row = shape(data) if data else {"status": "failed", "comment": error}
             row = {"status": "ok", **row, "warnings": data.get("warnings", [])}
             rows[_label(target)] = {"result": row["status"] in ("ok", "changes"), **row}
         words = Counter(row["status"] for row in rows.values())
-        summary = ", ".join(f"{count(words[word], 'account')} {word}" for word in _ORDER if words[word])
+        summary = ", ".join(
+            f"{format_count(words[word], 'account')} {word}" for word in _ORDER if words[word]
+        )
         failed = [name for name, row in rows.items() if row["status"] == "failed"]
         return Report(
             next(word for word in _ORDER if words[word]),
@@ -106,13 +112,13 @@ class Fleet:
     def change(self, command: str, **given: Any) -> Report:
         targets, rows = self._targets()
         return self._report(
-            self.ask(targets, command, command in ("plan", "run", "update"), given), rows, _changed
+            self.call_accounts(targets, command, command in ("plan", "run", "update"), given), rows, _changed
         )
 
     def decide(self, command: str, approval: str, **given: Any) -> Report:
         """Goes to the one account where that plan waits."""
         targets, rows = self._targets()
-        replies = self.ask(targets, "pending", False, {})
+        replies = self.call_accounts(targets, "pending", False, {})
         holders = [target for target, reply in replies.items() if approval in reply.data.get("pending", ())]
         if not holders:
             errors = [f"{_label(target)}: {reply.error}" for target, reply in replies.items() if reply.error]
@@ -121,7 +127,7 @@ class Fleet:
                 "\n".join([f"No plan {approval} waits for approval. See infralib.pending.", *errors])
             )
         return self._report(
-            self.ask(holders[:1], command, command == "approve", {"approval": approval, **given}),
+            self.call_accounts(holders[:1], command, command == "approve", {"approval": approval, **given}),
             {},
             _changed,
         )
@@ -133,11 +139,13 @@ class Fleet:
             raise InputError(
                 f"{command} takes one account, and this names {', '.join([*map(_label, targets), *rows])}."
             )
-        return self._report(self.ask(targets, command, command == "destroy", given), rows, _changed)
+        return self._report(self.call_accounts(targets, command, command == "destroy", given), rows, _changed)
 
     def look(self, command: str, **given: Any) -> Report:
         targets, rows = self._targets()
-        return self._report(self.ask(targets, command, False, given), rows, _SHAPES.get(command, dict))
+        return self._report(
+            self.call_accounts(targets, command, False, given), rows, _SHAPES.get(command, dict)
+        )
 
 
 def _changed(data: Row) -> Row:

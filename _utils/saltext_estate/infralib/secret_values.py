@@ -6,10 +6,11 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from ..core import diff
-from ..core.redaction import Redactor, is_secret_name
-from . import hcl
-from .executors import Outputs
+from saltext_estate.core.plan import diff
+from saltext_estate.core.redaction import Redactor, is_secret_name
+from saltext_estate.infralib.executors.base import Outputs
+
+from .templating import hcl
 
 _SHORTEST_FIELD = 8
 _GOOGLE_KEY_TYPES = (
@@ -32,7 +33,7 @@ def _texts(secret: str) -> list[str]:
         items = json.loads(f"[{secret}]")  # a tag gives a list without its brackets
     except (ValueError, RecursionError):
         items = []
-    fields = {path: value for path, value in diff.leaves(items) if isinstance(value, str)}
+    fields = {path: value for path, value in diff.iter_leaves(items) if isinstance(value, str)}
     named = [value for path, value in fields.items() if is_secret_name(path.rpartition(".")[2])]
     if fields.get("[0].type") in _GOOGLE_KEY_TYPES:  # its other fields only name the account
         return [*named, fields.get("[0].private_key_id", "")]
@@ -53,10 +54,10 @@ def marked(outputs: Outputs, secrets: Iterable[str], previous: Outputs) -> Outpu
         value = output.get("value")
         before: dict[str, Any] = previous.get(name, {})
         was_secret = bool(before.get("sensitive")) and before.get("value") == value
-        is_secret = was_secret or redactor.holds_secret([value, *_keys(value)])
+        is_secret = was_secret or redactor.contains_secret([value, *_keys(value)])
         result[name] = {**output, "sensitive": True} if is_secret else output
     return result
 
 
 def _keys(value: Any) -> list[str]:
-    return [path for path, _ in diff.leaves(value)]
+    return [path for path, _ in diff.iter_leaves(value)]

@@ -8,17 +8,19 @@ from typing import Any
 
 import yaml
 
-from ..core import config, documents, files
-from ..core.errors import InputError
-from .config import REGISTRIES, BringupConfig
-from .fields import address, is_address, subnet
-from .host import Host
-from .networks import NETWORKS
+from saltext_estate.core.config import safe_yaml, validation
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.host import file_io
+from saltext_estate.k8s_bringup.config.fields import is_address, parse_address, parse_subnet
+from saltext_estate.k8s_bringup.config.networks import NETWORKS
+from saltext_estate.k8s_bringup.host.context import Host
+
+from .config import PUBLIC_REGISTRIES, BringupConfig
 from .pillar import UNSET, with_default_url
 
 _EDGES = tuple(f"{name}_{edge}_address" for name in NETWORKS for edge in ("start", "end"))
 _DERIVED = (*_EDGES, "external_oam_node_0_address", "external_oam_node_1_address")
-PROXIES = ("docker_http_proxy", "docker_https_proxy")
+PROXY_KEYS = ("docker_http_proxy", "docker_https_proxy")
 KEYS = (
     "system_mode",
     "timezone",
@@ -30,7 +32,7 @@ KEYS = (
     "external_oam_floating_address",
     "management_multicast_subnet",
     "dns_servers",
-    *PROXIES,
+    *PROXY_KEYS,
     "docker_no_proxy",
     *_DERIVED,
     "apiserver_cert_sans",
@@ -43,24 +45,25 @@ KEYS = (
 Inputs = dict[str, Any]  # by the playbook's names, with None for whatever is not set
 
 
-def path(host: Host) -> Path:
-    return host.permanent / "last_bootstrap_config.yml"
+def file_path(host: Host) -> Path:
+    return host.permanent_dir / "last_bootstrap_config.yml"
 
 
-def flag(host: Host) -> Path:
-    return host.permanent / ".bootstrap_completed"
+def completed_flag_path(host: Host) -> Path:
+    return host.permanent_dir / ".bootstrap_completed"
 
 
-def stored(host: Host) -> dict[str, Any]:
+def build_content(host: Host) -> dict[str, Any]:
     """What the file is to hold."""
-    values = host.wanted.model_dump(include=set(KEYS))
+    values = host.config.model_dump(include=set(KEYS))
     values |= {key: values[key] or "derived" for key in _DERIVED}
-    values |= {key: host.proxies.get(key.removeprefix("docker_").upper(), "undef") for key in PROXIES}
+    values |= {key: host.proxies.get(key.removeprefix("docker_").upper(), "undef") for key in PROXY_KEYS}
     values |= {
         "dns_servers": ",".join(values["dns_servers"]),
         "docker_no_proxy": ",".join(sorted(values["docker_no_proxy"])) or None,
         "apiserver_oidc": values["apiserver_oidc"] or {},
-        "docker_registries": {name: {"url": None} for name in REGISTRIES} | values["docker_registries"],
+        "docker_registries": {name: {"url": None} for name in PUBLIC_REGISTRIES}
+        | values["docker_registries"],
     }
     return {f"prev_{key}": values[key] for key in KEYS}
 
@@ -69,7 +72,7 @@ def dump(content: Mapping[str, Any]) -> str:
     return yaml.safe_dump(dict(content), sort_keys=False, default_flow_style=None, width=1000)
 
 
-def inputs(content: Mapping[str, Any]) -> Inputs:
+def normalize(content: Mapping[str, Any]) -> Inputs:
     """One spelling for each value, whoever saved it. A key that is not there has its default."""
     values = {key: content.get(f"prev_{key}", BringupConfig.model_fields[key].default) for key in KEYS}
     # In 2019 the registries were written without indentation, and so are keys of the file itself.
@@ -82,8 +85,8 @@ def inputs(content: Mapping[str, Any]) -> Inputs:
     values = {key: None if value in (*UNSET, []) else value for key, value in values.items()}
     for key, value in values.items():
         if key.endswith(("_subnet", "_address")) and (value or key not in _DERIVED):
-            read = subnet if key.endswith("_subnet") else address
-            values[key] = config.argument(f"prev_{key}", read, value)
+            read = parse_subnet if key.endswith("_subnet") else parse_address
+            values[key] = validation.parse_argument(f"prev_{key}", read, value)
     return values
 
 
@@ -96,18 +99,18 @@ def _urls(registries: Mapping[str, Any]) -> dict[str, str]:
 
 def _plain(host: str) -> str:
     bare = host.removeprefix("[").removesuffix("]")
-    return address(bare) if is_address(bare) else host
+    return parse_address(bare) if is_address(bare) else host
 
 
 def load(host: Host) -> tuple[Inputs, int] | None:
     """The last run's inputs and its start index, if there was one."""
-    if not (file := path(host)).exists():
+    if not (file := file_path(host)).exists():
         return None
-    content = documents.parse(files.read_text(file, str(file)), str(file))
+    content = safe_yaml.parse_mapping(file_io.read_text(file, str(file)), str(file))
     # Only the playbooks that start at 1 save floating addresses.
     index = host.record.get("start_index", 1 if "prev_management_floating_address" in content else 2)
     try:
-        return (inputs(content), index) if content else None
+        return (normalize(content), index) if content else None
     except InputError as err:
         raise InputError(f"{file}, {err} Mend the file, or move it away.") from None
     except (TypeError, AttributeError):

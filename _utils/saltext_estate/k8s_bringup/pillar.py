@@ -9,14 +9,22 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
-from ..core import config, diff, secrets
-from ..core.documents import at
-from ..core.errors import InputError
-from ..core.findings import Findings, suggestion
-from ..core.pillars import Pillar, whole
-from . import networks
-from .config import REGISTRIES, BringupConfig, Playbook, Registry, Run
-from .kubeadm import arguments
+from saltext_estate.core.config import secrets, validation
+from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
+from saltext_estate.core.config.safe_yaml import get_nested
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.plan import diff
+from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
+
+from .config import (
+    PUBLIC_REGISTRIES,
+    BringupConfig,
+    PlaybookVariables,
+    Registry,
+    RunSettings,
+    extra_args,
+    networks,
+)
 
 KEY = "k8s_bringup"
 
@@ -73,38 +81,38 @@ def applies(pillar: Pillar) -> bool:
     return KEY in pillar and not (isinstance(source, Mapping) and set(source) == {"run"})
 
 
-def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> None:
+def check(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> None:
     if applies(pillar):
         read(pillar, findings, resolve)
     elif KEY in pillar:
-        config.load(Run, pillar[KEY]["run"], f"{KEY}:run", findings, None)
+        validation.load(RunSettings, pillar[KEY]["run"], f"{KEY}:run", findings, None)
 
 
 def load(pillar: Pillar, resolve: secrets.Resolver) -> BringupConfig:
-    findings = Findings()
-    return findings.sound(read(whole(pillar, KEY), findings, resolve))
+    findings = Diagnostics()
+    return findings.value_or_raise(read(require_rendered(pillar, KEY), findings, resolve))
 
 
-def need(pillar: Pillar) -> Pillar:
-    if KEY not in whole(pillar, KEY):
+def require_key(pillar: Pillar) -> Pillar:
+    if KEY not in require_rendered(pillar, KEY):
         raise InputError(f"This minion's pillar has no {KEY}. For all the defaults, write {KEY}: {{}}.")
     return pillar
 
 
-def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> BringupConfig | None:
+def read(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> BringupConfig | None:
     """Keys that are wrong get their defaults, so that the rest can be checked in the same go."""
-    source = config.plain({} if pillar.get(KEY) is None else pillar[KEY])
+    source = validation.to_plain_data({} if pillar.get(KEY) is None else pillar[KEY])
     if not isinstance(source, dict):
-        return config.load(BringupConfig, source, KEY, findings, resolve)
+        return validation.load(BringupConfig, source, KEY, findings, resolve)
     source = {key: value for key, value in source.items() if _is_read(str(key), value, findings)}
     _drop_registry_logins(source.get("docker_registries"), findings)
 
-    def load_only(keys: Iterable[str], found: Findings) -> BringupConfig | None:
-        return config.load(BringupConfig, {key: source[key] for key in keys}, KEY, found, resolve)
+    def load_only(keys: Iterable[str], found: Diagnostics) -> BringupConfig | None:
+        return validation.load(BringupConfig, {key: source[key] for key in keys}, KEY, found, resolve)
 
     unreadable = []
     if (wanted := load_only(source, findings)) is None:
-        unreadable = [key for key in source if load_only([key], Findings()) is None]
+        unreadable = [key for key in source if load_only([key], Diagnostics()) is None]
         rest = {key: value for key, value in source.items() if key not in unreadable}
         wanted = BringupConfig.model_validate(rest, context=resolve)
     if "defaults" in wanted.docker_registries:
@@ -120,52 +128,52 @@ def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> Bring
 
 def with_default_url(urls: Mapping[str, str | None]) -> dict[str, str | None]:
     """In today's playbook, the registry ``defaults`` stands for each that has no url of its own."""
-    names = [name for name in dict.fromkeys([*REGISTRIES, *urls]) if name != "defaults"]
+    names = [name for name in dict.fromkeys([*PUBLIC_REGISTRIES, *urls]) if name != "defaults"]
     return {name: urls.get(name) or (None if name == "unified" else urls.get("defaults")) for name in names}
 
 
-def _drop_registry_logins(registries: Any, findings: Findings) -> None:
+def _drop_registry_logins(registries: Any, findings: Diagnostics) -> None:
     for name, one in registries.items() if isinstance(registries, dict) else ():
         for key in _REGISTRY_LOGIN:
             if isinstance(one, dict) and one.pop(key, None) is not None:
                 findings.warn(f"pillar {KEY}:docker_registries:{name}:{key}", "ignored. Only url is read.")
 
 
-def _is_read(key: str, value: Any, findings: Findings) -> bool:
+def _is_read(key: str, value: Any, findings: Diagnostics) -> bool:
     if key == KEY:
         findings.error(f"pillar {KEY}:{key}", "the key is inside itself. Remove one of the two.")
         return False
     if key in BringupConfig.model_fields:
-        return value not in UNSET if key in Playbook.model_fields else value is not None
-    if not key.startswith(_OTHER_ROLES) and suggestion(key, BringupConfig.model_fields, cutoff=0.82):
+        return value not in UNSET if key in PlaybookVariables.model_fields else value is not None
+    if not key.startswith(_OTHER_ROLES) and did_you_mean(key, BringupConfig.model_fields, cutoff=0.82):
         return True  # a typo, which the model reports
     findings.warn(f"pillar {KEY}:{key}", "ignored, as a variable of another role.")
     return False
 
 
-def _check_rest(wanted: BringupConfig, findings: Findings, resolve: secrets.Resolver) -> None:
+def _check_rest(wanted: BringupConfig, findings: Diagnostics, resolve: secrets.Resolver) -> None:
     where = f"pillar {KEY}:"
     if not _is_zone(wanted.timezone) and _is_zone("UTC"):
-        hint = suggestion(wanted.timezone, zoneinfo.available_timezones())
+        hint = did_you_mean(wanted.timezone, zoneinfo.available_timezones())
         findings.error(f"{where}timezone", f"there is no zone {wanted.timezone}.{hint}")
     if not wanted.is_secure_registry and not wanted.insecure_registry:
         findings.warn(f"{where}is_secure_registry", "ignored, as docker_registries has no unified url.")
     _check_kubeadm(wanted.kubeadm_config, "", findings)
     _check_arguments(wanted.kubeadm_config, findings)
-    for path, value in diff.leaves(wanted.kubeadm_config.get("ClusterConfiguration", {})):
+    for path, value in diff.iter_leaves(wanted.kubeadm_config.get("ClusterConfiguration", {})):
         part, _, rest = path.partition(".extraArgs")
         if (flag := value if rest.endswith("].name") else rest[1:].partition("[")[0]) in _OUR_FLAGS:
             place = f"kubeadm_config:ClusterConfiguration:{part.replace('.', ':')}:extraArgs"
             findings.error(f"{where}{place}", f"{flag} follows from other keys, and cannot be set here.")
     for name, release in wanted.helm.releases.items():
-        with findings.at(f"{where}helm:releases:{name}:values"):
-            secrets.resolved(release.values, resolve)
+        with findings.catch_at(f"{where}helm:releases:{name}:values"):
+            secrets.resolve_nested(release.values, resolve)
         _check_values(release.values, f"{where}helm:releases:{name}:values", findings)
     if wanted.run and wanted.run.waves and wanted.loopback and not wanted.advertise_address:
         findings.warn(f"{where}run:waves", "other nodes cannot reach addresses on lo. Set advertise_address.")
 
 
-def _check_kubeadm(given: Mapping[Any, Any], prefix: str, findings: Findings) -> None:
+def _check_kubeadm(given: Mapping[Any, Any], prefix: str, findings: Diagnostics) -> None:
     for name, value in given.items():
         path = f"{prefix}{name}"
         where = f"pillar {KEY}:kubeadm_config:{path.replace('.', ':')}"
@@ -178,21 +186,24 @@ def _check_kubeadm(given: Mapping[Any, Any], prefix: str, findings: Findings) ->
             findings.error(where, "need a mapping, since some of its keys cannot be removed.")
 
 
-def _check_arguments(kubeadm_config: Mapping[Any, Any], findings: Findings) -> None:
+def _check_arguments(kubeadm_config: Mapping[Any, Any], findings: Diagnostics) -> None:
     try:
         for kind, document in kubeadm_config.items():
-            arguments.by_name(document, kind)
+            extra_args.with_argument_mappings(document, kind)
         for kind in ("InitConfiguration", "JoinConfiguration"):
-            arguments.node_labels(kubeadm_config, kind)
+            extra_args.declared_node_labels(kubeadm_config, kind)
     except InputError as err:
         findings.errors.append(str(err))
         return
-    flags = arguments.of_kubelet(kubeadm_config, "InitConfiguration").get("pod-manifest-path") or ()
+    flags = extra_args.kubelet_arguments(kubeadm_config, "InitConfiguration").get("pod-manifest-path") or ()
     folders = [
         ("InitConfiguration:nodeRegistration:kubeletExtraArgs:pod-manifest-path", flag) for flag in flags
     ]
     folders.append(
-        ("KubeletConfiguration:staticPodPath", at(kubeadm_config, "KubeletConfiguration", "staticPodPath"))
+        (
+            "KubeletConfiguration:staticPodPath",
+            get_nested(kubeadm_config, "KubeletConfiguration", "staticPodPath"),
+        )
     )
     for key, folder in folders:
         if folder and PurePosixPath(str(folder)) != _MANIFESTS:
@@ -202,12 +213,12 @@ def _check_arguments(kubeadm_config: Mapping[Any, Any], findings: Findings) -> N
             )
 
 
-def _check_values(value: Any, where: str, findings: Findings) -> None:
+def _check_values(value: Any, where: str, findings: Diagnostics) -> None:
     """Refuse what would not reach a chart as it was typed."""
     if isinstance(value, dict):
         for key, item in value.items():
-            with findings.at(f"{where}:{key}"):
-                config.text(key)
+            with findings.catch_at(f"{where}:{key}"):
+                validation.parse_text(key)
             _check_values(item, f"{where}:{key}", findings)
     elif isinstance(value, list):
         for index, item in enumerate(value):

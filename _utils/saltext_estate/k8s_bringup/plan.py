@@ -7,12 +7,16 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from ..core import diff, digests, redaction
-from . import cluster, last_config, manifests
-from .config import Playbook
-from .host import Host
+from saltext_estate.core import hashing, redaction
+from saltext_estate.core.plan import diff
+from saltext_estate.k8s_bringup.config.networks import NETWORKS, AddressRange, oam_addresses
+from saltext_estate.k8s_bringup.host.context import Host
+
+from . import last_config
+from .addons import manifests
+from .cluster import control_plane
+from .config import PlaybookVariables
 from .last_config import Inputs
-from .networks import NETWORKS, Range, oam_addresses
 
 COSTS = ("nothing", "in_place", "rebuild")
 
@@ -57,28 +61,31 @@ _SETTINGS = (
 )
 
 
-def settings(host: Host) -> dict[str, str]:
+def settings_digests(host: Host) -> dict[str, str]:
     """Digests, since some hold secrets."""
-    wanted = host.wanted
+    wanted = host.config
     values = wanted.model_dump(include=set(_SETTINGS))
     values |= {"manage_loopback": wanted.loopback, "manage_resolver": wanted.resolver}
-    values["manifests"] = [[item.content, item.namespace] for item in manifests.load(host)]
+    values["manifests"] = [[item.content, item.namespace] for item in manifests.load_objects(host)]
     return {key: _digest(value) for key, value in values.items()}
 
 
 def _digest(value: Any) -> str:
     lines = sorted(
         f"{path}={leaf.get_secret_value() if isinstance(leaf, SecretStr) else leaf!r}"
-        for path, leaf in diff.leaves(value)
+        for path, leaf in diff.iter_leaves(value)
     )
-    return digests.of("\n".join(lines))
+    return hashing.sha256_hex("\n".join(lines))
 
 
 def differences(old: Inputs, old_index: int, new: Inputs, new_index: int) -> dict[str, dict[str, Any]]:
     """Compares the values that result, so that spelling out a default is no change. Pure."""
     before, after, moved = dict(old), dict(new), set()
     for name in NETWORKS:
-        was, now = Range.of(old, name, old_index), Range.of(new, name, new_index)
+        was, now = (
+            AddressRange.from_variables(old, name, old_index),
+            AddressRange.from_variables(new, name, new_index),
+        )
         if was.start != now.start:
             moved.add(name)
         for edge in ("start", "end"):
@@ -94,60 +101,68 @@ def differences(old: Inputs, old_index: int, new: Inputs, new_index: int) -> dic
         spared = key.startswith("cluster_host_") and "cluster_host" not in moved
         if key in _REBUILD and after[key] and not spared:
             return "rebuild"
-        unused = key == "docker_no_proxy" and not any(after[proxy] for proxy in last_config.PROXIES)
+        unused = key == "docker_no_proxy" and not any(after[proxy] for proxy in last_config.PROXY_KEYS)
         return "in_place" if key in _IN_PLACE and not unused else "nothing"
 
-    shown = redaction.Redactor().data
+    shown = redaction.Redactor().mask_data
     return {
         key: {"old": shown(before[key], key), "new": shown(after[key], key), "cost": cost(key)}
-        for key in Playbook.model_fields
+        for key in PlaybookVariables.model_fields
         if key in before and before[key] != after[key]
     }
 
 
-def changes(host: Host) -> dict[str, dict[str, Any]]:
+def changes_since_last_run(host: Host) -> dict[str, dict[str, Any]]:
     found = {}
     if last := last_config.load(host):
-        found = differences(*last, last_config.inputs(last_config.stored(host)), host.wanted.start_index)
+        found = differences(
+            *last, last_config.normalize(last_config.build_content(host)), host.config.start_index
+        )
     before = host.record.get("settings", {})
-    for key, digest in settings(host).items():
+    for key, digest in settings_digests(host).items():
         if before.get(key, digest) != digest:
             found[key] = {"old": "as last applied", "new": "changed", "cost": "in_place"}
-    if cluster.exists(host):  # it knows better than the file what it was built with
+    if control_plane.exists(host):  # it knows better than the file what it was built with
         for key, one in found.items():
             if one["cost"] == "rebuild":
                 one["cost"] = "in_place" if key in _IN_PLACE else "nothing"
-        found |= {key: {**one, "cost": "rebuild"} for key, one in cluster.needs_rebuild(host).items()}
+        found |= {key: {**one, "cost": "rebuild"} for key, one in control_plane.rebuild_reasons(host).items()}
     return found
 
 
-def make(host: Host) -> dict[str, Any]:
+def build(host: Host) -> dict[str, Any]:
     if host.is_unlocked or host.is_worker:
         why = "This host is unlocked, and is left alone." if host.is_unlocked else "This host is a worker."
         return {"cost": "nothing", "changes": {}, "last_run": None, "rebuild_id": None, "comment": why}
-    cluster.check_whole(host)
-    found, reasons = changes(host), cluster.needs_rebuild(host)
-    begun = last_config.path(host).exists() or cluster.exists(host) or bool(cluster.stage(host))
-    last_run = "complete" if last_config.flag(host).exists() else "incomplete" if begun else "none"
+    control_plane.check_static_pods_present(host)
+    found, reasons = changes_since_last_run(host), control_plane.rebuild_reasons(host)
+    begun = (
+        last_config.file_path(host).exists()
+        or control_plane.exists(host)
+        or bool(control_plane.interrupted_stage(host))
+    )
+    last_run = (
+        "complete" if last_config.completed_flag_path(host).exists() else "incomplete" if begun else "none"
+    )
     costs = [one["cost"] for one in found.values()] + ["nothing" if last_run == "complete" else "in_place"]
     cost = max(costs, key=COSTS.index) if begun else "first_run"
-    cost = "rebuild" if cluster.stage(host) == "reset" else cost
+    cost = "rebuild" if control_plane.interrupted_stage(host) == "reset" else cost
     return {
         "cost": cost,
         "changes": found,
         "last_run": last_run,
-        "rebuild_id": cluster.rebuild_id(reasons) if reasons else None,
+        "rebuild_id": control_plane.rebuild_id(reasons) if reasons else None,
         "comment": _comment(host, cost, reasons),
     }
 
 
 def _comment(host: Host, cost: str, reasons: Mapping[str, Any]) -> str:
-    if cluster.stage(host) == "reset":
+    if control_plane.interrupted_stage(host) == "reset":
         return "The cluster is half destroyed, and its backup is saved. The next run will build a new one."
-    if reasons and cluster.may_rebuild(host, dict(reasons)):
+    if reasons and control_plane.is_rebuild_allowed(host, dict(reasons)):
         return "The next run will save a backup, destroy the cluster and build a new one."
     if reasons:
-        return refusal(dict(reasons))
+        return rebuild_refusal(dict(reasons))
     return {
         "first_run": "The next run will build the cluster.",
         "rebuild": "This needs a new cluster. None is running here, so nothing will be lost.",
@@ -156,9 +171,9 @@ def _comment(host: Host, cost: str, reasons: Mapping[str, Any]) -> str:
     }[cost]
 
 
-def refusal(reasons: dict[str, Any]) -> str:
+def rebuild_refusal(reasons: dict[str, Any]) -> str:
     listed = "; ".join(f"{key} from {one['old']} to {one['new']}" for key, one in reasons.items())
     return (
         f"Changing {listed} needs a rebuild, which destroys the cluster and all its objects. Undo the "
-        f"edit, or set k8s_bringup:allow_rebuild to {cluster.rebuild_id(reasons)}."
+        f"edit, or set k8s_bringup:allow_rebuild to {control_plane.rebuild_id(reasons)}."
     )

@@ -7,34 +7,27 @@ from contextlib import contextmanager
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 
-from ..core import commands
-from ..core.edits import Edits
-from ..core.errors import EstateError
-from ..core.findings import Findings
-from ..core.sources import SALT
-from . import (
-    cluster,
-    images,
-    interfaces,
-    last_config,
-    manifests,
-    networks,
-    pillar,
-    pki,
-    rebuild,
-    runtime,
-    status,
-)
-from .helm import releases
-from .host import PKI, Host
-from .kubeadm import documents, program, skew
+from saltext_estate.core.config.diagnostics import Diagnostics
+from saltext_estate.core.config.file_sources import SALT_PREFIX
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import commands
+from saltext_estate.core.plan.edits import Edits
+from saltext_estate.k8s_bringup.addons.helm import releases
+from saltext_estate.k8s_bringup.host.context import PKI_DIR, Host
+
+from . import last_config, pillar
+from .addons import manifests
+from .cluster import control_plane, health, pki, rebuild
+from .config import networks
+from .host import images, interfaces, runtime
+from .kubeadm import kubeadm_cli, kubeadm_yaml, version_skew
 from .starlingx import checks, facts
 
 _OLDEST = (1, 31)  # the first kubeadm with v1beta4
 
 
 @contextmanager
-def _at(findings: Findings, key: str = "") -> Iterator[None]:
+def _at(findings: Diagnostics, key: str = "") -> Iterator[None]:
     try:
         yield
     except EstateError as err:
@@ -43,11 +36,11 @@ def _at(findings: Findings, key: str = "") -> Iterator[None]:
 
 
 def check(host: Host, edits: Edits) -> str:
-    findings = Findings()
-    if wanted := pillar.read(pillar.need(host.pillar), findings, host.resolve):
+    findings = Diagnostics()
+    if wanted := pillar.read(pillar.require_key(host.pillar), findings, host.resolve_sdb):
         is_sound = not findings.errors
         if not is_sound:  # with defaults for what is wrong, so that the files can be checked too
-            host.wanted = wanted
+            host.config = wanted
         _programs(host, findings)
         _files(host, findings, is_sound)
         if is_sound and not findings.errors:
@@ -57,66 +50,70 @@ def check(host: Host, edits: Edits) -> str:
     return "The pillar fits this host."
 
 
-def _programs(host: Host, findings: Findings) -> None:
-    wanted = host.wanted
-    needed = ["kubeadm", "kubelet", "systemctl", "ip", "flock", images.program(host)]
+def _programs(host: Host, findings: Diagnostics) -> None:
+    wanted = host.config
+    needed = ["kubeadm", "kubelet", "systemctl", "ip", "flock", images.loader_program(host)]
     if not host.is_worker and (wanted.helm.releases or wanted.helm.repositories):
         needed.append("helm")
-    if lacking := [name for name in needed if not commands.find(name)]:
+    if lacking := [name for name in needed if not commands.find_program(name)]:
         findings.error("This host", f"install {', '.join(lacking)} first.")
-    if "kubeadm" not in lacking and program.minor(own := program.own_version()) < _OLDEST:
+    if "kubeadm" not in lacking and kubeadm_cli.major_minor(own := kubeadm_cli.kubeadm_version()) < _OLDEST:
         findings.error("This host", f"kubeadm is {own}, and 1.31 or later is needed.")
     if wanted.container_runtime == "docker":
         with _at(findings):
-            runtime.docker_settings()
+            runtime.read_docker_settings()
 
 
-def _files(host: Host, findings: Findings, is_sound: bool) -> None:
-    wanted = host.wanted
+def _files(host: Host, findings: Diagnostics, is_sound: bool) -> None:
+    wanted = host.config
     with _at(findings, "docker_images_archive_source"):
-        for source in images.due(host):
-            if not source.startswith(SALT):
-                images.names_in(Path(source))
+        for source in images.archives_to_load(host):
+            if not source.startswith(SALT_PREFIX):
+                images.read_image_names(Path(source))
     if host.is_worker:
         return
     if wanted.ssl_ca_cert:
         with _at(findings, "ssl_ca_cert"):
-            pki.certificate(host.sources.text(wanted.ssl_ca_cert).encode(), wanted.ssl_ca_cert)
+            pki.parse_certificate(host.sources.read_text(wanted.ssl_ca_cert).encode(), wanted.ssl_ca_cert)
     _ca(host, findings)
     items = []
     for number, manifest in enumerate(wanted.manifests):
         with _at(findings, f"manifests:{number}"):
             if is_sound or not manifest.template:  # a template needs the addresses
-                items += manifests.read(host, manifest)
+                items += manifests.read_objects(host, manifest)
     with _at(findings, "manifests"):
         manifests.check_distinct(items)
     for name, release in wanted.helm.releases.items():
         with _at(findings, f"helm:releases:{name}:chart"):
-            releases.check(host, release)
+            releases.check_chart(host, release)
 
 
-def _ca(host: Host, findings: Findings) -> None:
-    source, key_source, found = host.wanted.k8s_root_ca_cert, host.wanted.k8s_root_ca_key, None
+def _ca(host: Host, findings: Diagnostics) -> None:
+    source, key_source, found = host.config.k8s_root_ca_cert, host.config.k8s_root_ca_key, None
     with _at(findings, "k8s_root_ca_cert"):
-        found = pki.certificate(host.sources.text(source).encode(), source) if source else None
+        found = pki.parse_certificate(host.sources.read_text(source).encode(), source) if source else None
         if found and not pki.is_ca(found):
             raise EstateError(f"{source} is not a CA's certificate.")
         if found and pki.days_left(found) < 0:
             raise EstateError(f"{source} has expired.")
     with _at(findings, "k8s_root_ca_key"):
-        key = pki.private_key(host.sources.text(key_source).encode(), key_source) if key_source else None
+        key = (
+            pki.parse_private_key(host.sources.read_text(key_source).encode(), key_source)
+            if key_source
+            else None
+        )
         if key and found and pki.fingerprint(key) != pki.fingerprint(found):
             raise EstateError(f"{key_source} is not the key of {source}.")
 
 
-def _on_this_host(host: Host, findings: Findings) -> None:
+def _on_this_host(host: Host, findings: Diagnostics) -> None:
     if host.is_worker:
-        if cluster.exists(host):
+        if control_plane.exists(host):
             findings.error(f"pillar {pillar.KEY}:role", "this host is to be a worker, but is a controller.")
         with _at(findings, "advertise_address"):
-            _must_be_assigned(host.wanted.advertise_address)
+            _must_be_assigned(host.config.advertise_address)
         return
-    if host.wanted.starlingx:
+    if host.config.starlingx:
         checks.check(host, findings)
         if not findings.errors and facts.system_type() == "Standard":
             _standard(host, findings)
@@ -132,24 +129,24 @@ def _on_this_host(host: Host, findings: Findings) -> None:
                 host_check(host)
 
 
-def _standard(host: Host, findings: Findings) -> None:
+def _standard(host: Host, findings: Diagnostics) -> None:
     """Such a system is duplex, whatever pillar says, which needs more addresses."""
-    again = Findings()
-    networks.check(host.wanted, again, ())
+    again = Diagnostics()
+    networks.check(host.config, again, ())
     findings.errors += again.errors
     for name in networks.NETWORKS:
-        subnet = ip_network(getattr(host.wanted, f"{name}_subnet"))
+        subnet = ip_network(getattr(host.config, f"{name}_subnet"))
         if name not in ("cluster_pod", "cluster_service") and subnet.prefixlen < 24:
             findings.warn(f"pillar {pillar.KEY}:{name}_subnet", "StarlingX advises against more than a /24.")
 
 
 def _must_be_assigned(address: str | None) -> None:
-    if address and address not in {one.address for one in interfaces.assigned()}:
+    if address and address not in {one.address for one in interfaces.list_addresses()}:
         raise EstateError(f"this host does not have the address {address}.")
 
 
 def _address(host: Host) -> None:
-    wanted, address = host.wanted, cluster.declared(host)["advertise_address"]
+    wanted, address = host.config, control_plane.declared_identity(host)["advertise_address"]
     if not (wanted.loopback and address in host.addresses["cluster_host"].values()):
         _must_be_assigned(address)
     for key in ("cluster_pod_subnet", "cluster_service_subnet"):
@@ -162,37 +159,41 @@ def _address(host: Host) -> None:
 
 def _ownership(host: Host) -> None:
     """What is on the host and not of our making is never overwritten unasked."""
-    if cluster.stage(host):
+    if control_plane.interrupted_stage(host):
         return
-    if cluster.exists(host):
-        if not host.record.get("kubeadm") and not host.wanted.adopt:
+    if control_plane.exists(host):
+        if not host.record.get("kubeadm") and not host.config.adopt:
             raise EstateError(
                 f"This host has a cluster that something else made. To take it over, set {pillar.KEY}:adopt "
                 "and see with test=True what would change."
             )
         return
-    goal = cluster.declared(host)
-    if cluster.KUBELET_CONF.exists():
+    goal = control_plane.declared_identity(host)
+    if control_plane.KUBELET_CONF.exists():
         raise EstateError(
-            f"This host is a node of the cluster at {cluster.server_of(cluster.KUBELET_CONF)}. "
+            f"This host is a node of the cluster at {control_plane.kubeconfig_server(control_plane.KUBELET_CONF)}. "
             f"Set {pillar.KEY}:role to worker, or run kubeadm reset on it."
         )
     if goal["etcd"].startswith("local") and any(Path(goal["etcd"].removeprefix("local in ")).glob("member")):
         raise EstateError(f"etcd is to be {goal['etcd']}, which holds another's data. Move that away.")
-    present = pki.fingerprint(pki.read(PKI / "ca.crt")) if (PKI / "ca.crt").exists() else None
+    present = (
+        pki.fingerprint(pki.read_certificate(PKI_DIR / "ca.crt")) if (PKI_DIR / "ca.crt").exists() else None
+    )
     if present and goal.get("k8s_root_ca_cert", present) != present:
-        raise EstateError(f"pillar {pillar.KEY}:k8s_root_ca_cert: {PKI} holds another CA. Move it away.")
+        raise EstateError(f"pillar {pillar.KEY}:k8s_root_ca_cert: {PKI_DIR} holds another CA. Move it away.")
 
 
 def _only_controller(host: Host) -> None:
     """Refuse to adopt or rebuild one of several controllers. A locked StarlingX has no other."""
-    if host.wanted.starlingx or cluster.stage(host) or not cluster.exists(host):
+    if host.config.starlingx or control_plane.interrupted_stage(host) or not control_plane.exists(host):
         return
-    is_adoption = host.wanted.adopt and not host.record.get("kubeadm")
-    if not is_adoption and not cluster.needs_rebuild(host):
+    is_adoption = host.config.adopt and not host.record.get("kubeadm")
+    if not is_adoption and not control_plane.rebuild_reasons(host):
         return
     try:
-        others = status.controllers(host) - {cluster.node_name() or cluster.kubelet_name()}
+        others = health.find_controllers(host) - {
+            control_plane.node_name_from_kubeconfig() or control_plane.node_name_from_certificate()
+        }
     except EstateError as err:
         if not is_adoption:  # a rebuild is the way out for a cluster that is down
             return
@@ -208,21 +209,23 @@ def _only_controller(host: Host) -> None:
 
 
 def _version(host: Host) -> None:
-    pinned, version = host.wanted.kubernetes_version, program.version(host)
+    pinned, version = host.config.kubernetes_version, kubeadm_cli.cluster_version(host)
     if pinned and pinned.removeprefix("v") != version.removeprefix("v"):
         raise EstateError(
             f"pillar {pillar.KEY}:kubernetes_version: the cluster runs {version}. "
             "Upgrades are for kubeadm upgrade; afterwards, change this key."
         )
-    if cluster.is_to_come(host):
-        skew.check_controller(version)
+    if control_plane.will_be_created(host):
+        version_skew.check_controller(version)
 
 
 def _kubeadm_config(host: Host) -> None:
-    goal = documents.controller(host)
+    goal = kubeadm_yaml.for_controller(host)
     if goal != host.record.get("kubeadm"):
-        with program.draft(host, documents.text(goal, program.version(host))) as config:
+        with kubeadm_cli.temporary_config(
+            host, kubeadm_yaml.dump(goal, kubeadm_cli.cluster_version(host))
+        ) as config:
             try:
-                program.run(host, "config", "validate", config)
+                kubeadm_cli.run(host, "config", "validate", config)
             except EstateError as err:
                 raise EstateError(f"pillar {pillar.KEY}:kubeadm_config: {err}") from None

@@ -6,26 +6,17 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
 
-from ..core import edits, locks
-from ..core.errors import InputError
-from ..core.results import Outcome, outcome
-from . import (
-    completion,
-    images,
-    kernel,
-    loopback,
-    manifests,
-    names,
-    pillar,
-    preflight,
-    readiness,
-    rebuild,
-    registry,
-    runtime,
-    scheduling,
-)
-from .helm import releases
-from .host import Host
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.host import locks
+from saltext_estate.core.output.results import Outcome, build_outcome
+from saltext_estate.core.plan import edits
+from saltext_estate.k8s_bringup.addons.helm import releases
+from saltext_estate.k8s_bringup.host.context import Host
+
+from . import completion, pillar, preflight
+from .addons import manifests
+from .cluster import readiness, rebuild, scheduling
+from .host import images, kernel, loopback, names, registry_certificate, runtime
 from .kubeadm import init
 from .starlingx import cgroup, charts, flock, inventory, kubelet
 
@@ -41,7 +32,7 @@ class Step(NamedTuple):
 
 STEPS = {
     "checked": Step(preflight.check, workers_too=True),
-    "begun": Step(completion.begin),
+    "begun": Step(completion.clear_completed_flag),
     "runtime_configured": Step(runtime.converge, workers_too=True),
     "images_loaded": Step(images.load, workers_too=True),
     "sysctls_set": Step(kernel.sysctls, workers_too=True),
@@ -52,60 +43,60 @@ STEPS = {
     "cgroup_present": Step(cgroup.converge, only_with="starlingx"),
     "initialized": Step(init.converge, after_rebuild=True),
     "kubelet_configured": Step(kubelet.converge, only_with="starlingx", after_rebuild=True),
-    "labels_set": Step(scheduling.controller_labels),
+    "labels_set": Step(scheduling.label_controller),
     "manifests_applied": Step(manifests.apply, after_rebuild=True),
-    "coredns_placed": Step(scheduling.coredns),
-    "taint_managed": Step(scheduling.taint),
-    "charts_served": Step(charts.server, only_with="starlingx"),
+    "coredns_placed": Step(scheduling.place_coredns),
+    "taint_managed": Step(scheduling.manage_taint),
+    "charts_served": Step(charts.serve, only_with="starlingx"),
     "helm_deployed": Step(releases.converge),
-    "registry_certified": Step(registry.converge),
-    "flock_running": Step(flock.services, only_with="starlingx"),
-    "leases_present": Step(flock.leases, only_with="starlingx"),
+    "registry_certified": Step(registry_certificate.converge),
+    "flock_running": Step(flock.ensure_running, only_with="starlingx"),
+    "leases_present": Step(flock.ensure_leases_file, only_with="starlingx"),
     "resolver_configured": Step(names.resolver, only_with="resolver"),
-    "online": Step(inventory.online, only_with="starlingx"),
+    "online": Step(inventory.wait_until_online, only_with="starlingx"),
     "pods_ready": Step(readiness.check),
-    "recorded": Step(completion.record, after_rebuild=True),
-    "completed": Step(completion.complete, after_rebuild=True),
+    "recorded": Step(completion.save_last_config, after_rebuild=True),
+    "completed": Step(completion.set_completed_flag, after_rebuild=True),
 }
 
 
-def of(host: Host) -> list[str]:
+def names_for(host: Host) -> list[str]:
     """With a bad pillar, only the step that will say so."""
     try:
-        pillar.need(host.pillar)
+        pillar.require_key(host.pillar)
         if host.is_unlocked:
             return ["checked"]
         return [
             name
             for name, step in STEPS.items()
             if (step.workers_too or not host.is_worker)
-            and (not step.only_with or getattr(host.wanted, step.only_with))
+            and (not step.only_with or getattr(host.config, step.only_with))
         ]
     except InputError:
         return ["checked"]
 
 
-def alone(host: Host) -> AbstractContextManager[None]:
+def lock_host(host: Host) -> AbstractContextManager[None]:
     """Salt keeps two highstates apart, but not a highstate and the runner."""
     busy = "Another job is bringing this host up. Run again when it has ended."
-    return locks.held(host.scratch / "step.lock", 0, busy)
+    return locks.file_lock(host.scratch_dir / "step.lock", 0, busy)
 
 
 def run(host: Host, name: str, test: bool) -> Outcome:
     if host.is_unlocked:
-        return outcome(UNLOCKED)
+        return build_outcome(UNLOCKED)
     step = STEPS[name]
     if name != "checked":
-        pillar.load(pillar.need(host.pillar), None)
-        if name not in of(host):
-            return outcome("This host's pillar does not ask for this step.")
+        pillar.load(pillar.require_key(host.pillar), None)
+        if name not in names_for(host):
+            return build_outcome("This host's pillar does not ask for this step.")
 
     def converge(made: edits.Edits) -> str | None:
         if test:
             return step.converge(host, made)
-        with alone(host):
+        with lock_host(host):
             if step.after_rebuild:
-                rebuild.must_be_over(host)
+                rebuild.require_no_pending_rebuild(host)
             return step.converge(host, made)
 
     return edits.converge(converge, test)

@@ -10,36 +10,30 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core import config, files, pillars
-from ..core.errors import EstateError, InputError
-from ..core.findings import Findings
-from ..core.results import Outcome
-from ..core.secrets import Resolver, is_reference
-from ..core.waiting import Deadline, any_of
-from . import (
-    firmware,
-    licenses,
-    maintenance,
-    masking,
-    passwords,
-    pillar,
-    reading,
-    show,
-    ssh,
-    syntax,
-    transfer,
-    unconfirmed,
-)
-from .config import Safety
-from .connection import Connection
-from .converge import Convergence
-from .desired import Desired, Reader
-from .errors import Unreachable
-from .export import Export
-from .pillar import Declared
-from .pillar_secrets import PillarSecrets
-from .script import Script, tidy
-from .terminal import need
+from saltext_estate.core.config import validation
+from saltext_estate.core.config.diagnostics import Diagnostics
+from saltext_estate.core.config.secrets import Resolver, is_sdb_address
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.host import file_io
+from saltext_estate.core.output.results import Outcome
+from saltext_estate.core.runtime import pillar_loader
+from saltext_estate.core.waiting import Deadline, passes_within
+from saltext_estate.nodegrid.settings.converge import Convergence
+from saltext_estate.nodegrid.settings.desired import DesiredSettings, SettingsParser
+from saltext_estate.nodegrid.settings.pillar_secrets import PillarSecrets
+from saltext_estate.nodegrid.settings.text import masking, show_output, syntax
+from saltext_estate.nodegrid.settings.text.export import Export
+from saltext_estate.nodegrid.transport.connection import Connection
+from saltext_estate.nodegrid.transport.terminal import require_program
+
+from . import maintenance, passwords, pillar
+from .config import SafetyConfig
+from .errors import UnreachableError
+from .firmware import installation
+from .pillar import Declaration
+from .script import Script, strip_lines
+from .settings import licenses, open_transactions
+from .transport import queries, ssh, transfer
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +41,7 @@ _GRAINS_TIMEOUT = 5.0
 
 
 def _flag(name: str, given: Any) -> bool:
-    return config.argument(name, config.flag, given)
+    return validation.parse_argument(name, validation.parse_flag, given)
 
 
 def _tries(retries: Any, wait_secs: Any) -> tuple[int, float]:
@@ -64,36 +58,40 @@ class Nodegrid:
     proxy: Any
     pillar: Mapping[str, Any]
     resolve: Resolver
-    fetch: Callable[[str, str], Any]  # a salt:// URL and a saltenv -> the cached file's path, if there is one
-    refresh: Callable[[], object]  # has the minion read its pillar and grains again
+    fetch_file: Callable[
+        [str, str], Any
+    ]  # a salt:// URL and a saltenv -> the cached file's path, if there is one
+    refresh_pillar: Callable[[], object]  # has the minion read its pillar and grains again
     last_failure: str = field(default="", init=False)  # why a function of the vendor's returned False
 
     def _note(self, err: EstateError) -> None:
         self.last_failure = str(err)
         log.warning("%s", err)
 
-    def _lock(self, **options: Any) -> AbstractContextManager[Connection]:
-        pillars.require_as_typed(self.pillar, "proxy")
-        return self.connection.hold(self.proxy, self.resolve, **options)
+    def _lock_connection(self, **options: Any) -> AbstractContextManager[Connection]:
+        pillar_loader.require_unaltered(self.pillar, "proxy")
+        return self.connection.lock(self.proxy, self.resolve, **options)
 
     @contextmanager
-    def hold(self, **options: Any) -> Iterator[Connection]:
+    def lock(self, **options: Any) -> Iterator[Connection]:
         """Lock the device for this job, once any transaction that an earlier job left open has ended."""
-        safety = pillar.read_safety(self.pillar.get("nodegrid"), Findings())
-        with self._lock(**options) as connection:
+        safety = pillar.read_safety(self.pillar.get("nodegrid"), Diagnostics())
+        with self._lock_connection(**options) as connection:
             connection.rollback_timeout = safety.rollback_timeout
-            unconfirmed.wait_for_recorded(connection)
+            open_transactions.wait_for_recorded(connection)
             yield connection
 
-    def safety(self) -> Safety:
-        pillars.require_as_typed(self.pillar, *(f"nodegrid:{key}" for key in Safety.model_fields))
-        findings = Findings()
+    def load_safety_config(self) -> SafetyConfig:
+        pillar_loader.require_unaltered(
+            self.pillar, *(f"nodegrid:{key}" for key in SafetyConfig.model_fields)
+        )
+        findings = Diagnostics()
         safety = pillar.read_safety(self.pillar.get("nodegrid"), findings)
         findings.raise_errors()
         return safety
 
-    def file(self, url: Any, saltenv: str) -> Path:
-        cached = self.fetch(config.argument("file", config.text, url), saltenv)
+    def cache_file(self, url: Any, saltenv: str) -> Path:
+        cached = self.fetch_file(validation.parse_argument("file", validation.parse_text, url), saltenv)
         if not cached or not Path(cached).is_file():
             raise InputError(f"File not found on master's file repository. Looked for {url} in {saltenv}.")
         return Path(cached)
@@ -103,50 +101,52 @@ class Nodegrid:
     def ping(self, retries: Any = 5, wait_secs: Any = 2) -> bool:
         def answers() -> bool:
             try:
-                with self._lock() as connection:
-                    connection.writer()
-            except Unreachable as err:
+                with self._lock_connection() as connection:
+                    connection.get_write_session()
+            except UnreachableError as err:
                 self._note(err)
                 return False
             return True
 
         tries = _tries(retries, wait_secs)
         try:
-            return any_of(answers, *tries)
+            return passes_within(answers, *tries)
         except EstateError as err:
             self._note(err)
             return False
 
     def ping_icmp(self, retries: Any = 5, wait_secs: Any = 2) -> bool:
         proxy = pillar.load_proxy(self.proxy, self.resolve)
-        host = ssh.effective(proxy, proxy.desired)["hostname"]
-        argv = [need("ping", "iputils-ping"), "-q", "-c", "1", "-W", "1", "--", host]
+        host = ssh.effective_settings(proxy, proxy.desired_endpoint)["hostname"]
+        argv = [require_program("ping", "iputils-ping"), "-q", "-c", "1", "-W", "1", "--", host]
 
         def answers() -> bool:
             with suppress(subprocess.TimeoutExpired):
                 return subprocess.run(argv, capture_output=True, timeout=10).returncode == 0
             return False
 
-        return any_of(answers, *_tries(retries, wait_secs))
+        return passes_within(answers, *_tries(retries, wait_secs))
 
     def reconnect(self) -> bool:
-        with self.hold(reload=True) as connection:
-            connection.adopt(None)
-            connection.forgive()
-            reading.facts(connection, connection.read(reading.about))
-        self.refresh()
+        with self.lock(reload=True) as connection:
+            connection.replace_session(None)
+            connection.clear_login_failures()
+            queries.store_facts(connection, connection.read_with_reconnect(queries.read_about))
+        self.refresh_pillar()
         return True
 
-    def facts(self, *, may_log_in: bool = True) -> dict[str, str]:
+    def read_facts(self, *, may_log_in: bool = True) -> dict[str, str]:
         """Never waits long and never fails: a device that is off or busy keeps its last known facts."""
         try:
             # Salt asks for grains just before it renews pillar, so the last job's may be the newer.
-            with self.connection.hold(
-                self.connection.source or self.proxy, self.resolve, wait=0
+            with self.connection.lock(
+                self.connection.proxy_pillar or self.proxy, self.resolve, wait=0
             ) as connection:
                 if may_log_in or not connection.memory.get("facts"):
                     timeout = min(_GRAINS_TIMEOUT, connection.config.timeouts.connect)
-                    return reading.facts(connection, reading.about(connection.session(timeout), timeout))
+                    return queries.store_facts(
+                        connection, queries.read_about(connection.get_session(timeout), timeout)
+                    )
         except EstateError as err:
             log.info("Using the last known grains: %s", err)
         with suppress(EstateError):
@@ -158,47 +158,51 @@ class Nodegrid:
     def get_system_about(self, raw: bool = False) -> Any:
         if raw:
             return self.cli("show /system/about")
-        with self.hold() as connection:
-            return connection.read(reading.about)
+        with self.lock() as connection:
+            return connection.read_with_reconnect(queries.read_about)
 
     def check_version(self, desired_version: Any) -> tuple[bool, str] | bool:
         try:
-            current = show.version(self.get_system_about())
+            current = show_output.parse_version(self.get_system_about())
         except EstateError as err:
             self._note(err)
             return False
         return (current == str(desired_version).strip().removeprefix("v"), current) if current else False
 
-    def show(self, path: Any) -> show.Row | list[show.Row]:
-        place = config.argument("path", syntax.path, path)
-        with self.hold() as connection:
-            read = unconfirmed.read_confirmed if place.startswith("/settings") else Connection.read
-            parsed = show.parse(read(connection, lambda session: session.run(f"show {place}")))
+    def show(self, path: Any) -> show_output.Row | list[show_output.Row]:
+        place = validation.parse_argument("path", syntax.parse_path, path)
+        with self.lock() as connection:
+            read = (
+                open_transactions.read_confirmed
+                if place.startswith("/settings")
+                else Connection.read_with_reconnect
+            )
+            parsed = show_output.parse(read(connection, lambda session: session.run(f"show {place}")))
         declared = PillarSecrets(self.pillar, self.resolve)
         if isinstance(parsed, dict):
-            return declared.page(place, masking.page(parsed))
-        return [declared.page(place, masking.row(place, row)) for row in parsed]
+            return declared.mask_page(place, masking.mask_page(parsed))
+        return [declared.mask_page(place, masking.mask_row(place, row)) for row in parsed]
 
     def _export(self, arguments: str) -> str:
-        with self.hold() as connection:
-            return unconfirmed.read_confirmed(
-                connection, lambda session: reading.export_text(session, arguments)
+        with self.lock() as connection:
+            return open_transactions.read_confirmed(
+                connection, lambda session: queries.read_export_text(session, arguments)
             )
 
     def get_settings(self, path: Any) -> dict[str, dict[str, str]]:
-        place, label = config.argument("path", syntax.path, path), masking.Labels()
+        place, label = validation.parse_argument("path", syntax.parse_path, path), masking.PathLabels()
         pages = Export(self._export(place)).pages
         declared = PillarSecrets(self.pillar, self.resolve)
-        return {label(at): declared.page(at, masking.page(page)) for at, page in pages.items()}
+        return {label(at): declared.mask_page(at, masking.mask_page(page)) for at, page in pages.items()}
 
     def export_settings(self, path: Any) -> str:
-        words = config.argument("path", config.text, path).split()
+        words = validation.parse_argument("path", validation.parse_text, path).split()
         for word in words:
-            config.argument("path", syntax.path, word.lstrip("-"))
+            validation.parse_argument("path", syntax.parse_path, word.lstrip("-"))
         output = self._export(" ".join(words))
         if "--plain-password" in words:
-            return tidy(output)
-        return tidy(PillarSecrets(self.pillar, self.resolve).text(masking.text(output)))
+            return strip_lines(output)
+        return strip_lines(PillarSecrets(self.pillar, self.resolve).mask_text(masking.mask_text(output)))
 
     # The operator's own lines
 
@@ -206,14 +210,14 @@ class Nodegrid:
         declared = self.pillar.get("nodegrid")
         keys = declared.get("licenses") if isinstance(declared, Mapping) else None
         script = Script(
-            config.argument(source, config.text, text),
+            validation.parse_argument(source, validation.parse_text, text),
             source,
             shell=shell,
             ignore_errors=_flag("ignore_errors", ignore_errors),
             hidden=[key for key in keys if isinstance(key, str)] if isinstance(keys, list) else [],
             declared=PillarSecrets(self.pillar, self.resolve),
         )
-        with self.hold() as connection:
+        with self.lock() as connection:
             return script.run(connection)
 
     def cli(self, command: Any, raw: bool = False, ignore_errors: bool = False) -> Any:
@@ -221,7 +225,7 @@ class Nodegrid:
         return script.transcript if raw else script.results
 
     def cli_file(self, file: Any, saltenv: str = "base", ignore_errors: bool = False) -> Any:
-        text = files.read_text(self.file(file, saltenv), file)
+        text = file_io.read_text(self.cache_file(file, saltenv), file)
         return self._script(text, file, ignore_errors).results if text.strip() else None
 
     def cli_shell(self, command: Any, ignore_errors: bool = False) -> Any:
@@ -232,36 +236,40 @@ class Nodegrid:
 
     # Desired state
 
-    def converge(self, desired: Desired, findings: Findings, test: bool, *, whole: bool = False) -> Outcome:
-        safety = self.safety()
+    def converge(
+        self, desired: DesiredSettings, findings: Diagnostics, test: bool, *, set_own_password: bool = False
+    ) -> Outcome:
+        safety = self.load_safety_config()
         findings.raise_errors()
-        with self.changing() as connection:
+        with self.lock_for_change() as connection:
             run = Convergence(connection, desired, safety, findings)
-            if whole and connection.config.previous and connection.config.previous.password:
+            if set_own_password and connection.config.previous and connection.config.previous.password:
                 run.declare_own_password()
             return run.run(test)
 
     @contextmanager
-    def changing(self) -> Iterator[Connection]:
+    def lock_for_change(self) -> Iterator[Connection]:
         """
         A state run has newer pillar than the minion's memory. If it moves the device or changes
         its password, the next job would use the old ones, so the minion is told to catch up.
         """
         moved = False
         try:
-            with self.hold(reload=True) as connection:
-                before = connection.session().endpoint
+            with self.lock(reload=True) as connection:
+                before = connection.get_session().endpoint
                 try:
                     yield connection
                 finally:
-                    moved = bool((session := connection.current()) and session.endpoint != before)
+                    moved = bool((session := connection.current_session()) and session.endpoint != before)
         finally:
             if moved:
-                self.refresh()
+                self.refresh_pillar()
 
     def _from_pillar(self, key: Any) -> Any:
-        pillars.require_as_typed(self.pillar, str(key))
-        return config.argument(f"pillar {key}", lambda given: config.lookup(self.pillar, str(given)), key)
+        pillar_loader.require_unaltered(self.pillar, str(key))
+        return validation.parse_argument(
+            f"pillar {key}", lambda given: validation.lookup_path(self.pillar, str(given)), key
+        )
 
     def set_settings(
         self,
@@ -273,24 +281,26 @@ class Nodegrid:
     ) -> Outcome:
         if (values is None) == (values_pillar is None):
             raise InputError("Give either values or values_pillar.")
-        findings = Findings()
-        reader = Reader(findings, self.resolve, arguments=values_pillar is None)
+        findings = Diagnostics()
+        reader = SettingsParser(findings, self.resolve, arguments=values_pillar is None)
         if values_pillar is None:
-            reader.settings(path, config.plain(values), f"{masking.path(str(path))} values")
+            reader.add_settings(
+                path, validation.to_plain_data(values), f"{masking.mask_path(str(path))} values"
+            )
         else:
-            reader.settings(path, self._from_pillar(values_pillar), f"pillar {values_pillar}")
+            reader.add_settings(path, self._from_pillar(values_pillar), f"pillar {values_pillar}")
         if _flag("prune", prune):
-            reader.prune(path, "prune")
+            reader.add_prune(path, "prune")
         return self.converge(reader.finish(), findings, test)
 
     def delete(self, path: Any, match: Any = None, test: bool = False) -> Outcome:
-        findings = Findings()
-        reader = Reader(findings, self.resolve, arguments=True)
-        reader.absent(path, config.plain(match), masking.path(str(path)))
+        findings = Diagnostics()
+        reader = SettingsParser(findings, self.resolve, arguments=True)
+        reader.add_absent(path, validation.to_plain_data(match), masking.mask_path(str(path)))
         return self.converge(reader.finish(), findings, test)
 
-    def declared(self, findings: Findings) -> Declared:
-        pillars.require_as_typed(self.pillar, "proxy", "nodegrid")
+    def load_declaration(self, findings: Diagnostics) -> Declaration:
+        pillar_loader.require_unaltered(self.pillar, "proxy", "nodegrid")
         declared = pillar.read_nodegrid(self.pillar.get("nodegrid"), findings, self.resolve)
         if proxy := pillar.read_proxy(self.proxy, findings, self.resolve):
             pillar.check_own_account(proxy, declared.desired, findings)
@@ -298,17 +308,17 @@ class Nodegrid:
         return declared
 
     def configure(self, test: bool = False) -> Outcome:
-        findings = Findings()
-        return self.converge(self.declared(findings).desired, findings, test, whole=True)
+        findings = Diagnostics()
+        return self.converge(self.load_declaration(findings).desired, findings, test, set_own_password=True)
 
     def import_settings(self, command: Any, test: bool = False, source: str = "command") -> Outcome | bool:
-        reader = Reader(findings := Findings(), self.resolve)
-        reader.import_text(config.argument(source, config.text, command), source)
+        reader = SettingsParser(findings := Diagnostics(), self.resolve)
+        reader.add_import_text(validation.parse_argument(source, validation.parse_text, command), source)
         outcome = self.converge(reader.finish(), findings, test)
         return outcome if test or outcome["warnings"] else True
 
     def import_settings_file(self, file: Any, saltenv: str = "base", test: bool = False) -> Any:
-        text = files.read_text(self.file(file, saltenv), file)
+        text = file_io.read_text(self.cache_file(file, saltenv), file)
         return self.import_settings(text, test, file) if text.strip() else None
 
     def set_licenses(self, key: Any = None, key_pillar: Any = None, test: bool = False) -> Outcome:
@@ -316,15 +326,19 @@ class Nodegrid:
         if key is not None and key_pillar is not None:
             raise InputError("Give either key or key_pillar.")
         if key is None and key_pillar is None:
-            declared = self.declared(Findings()).licenses
+            declared = self.load_declaration(Diagnostics()).licenses
             keys = {f"nodegrid:licenses:{index}": one for index, one in enumerate(declared)}
         else:
             name, given = (
                 ("license", key) if key_pillar is None else (key_pillar, self._from_pillar(key_pillar))
             )
-            keys = {name: config.argument(name, lambda one: pillar.license_key(one, self.resolve), given)}
-        with self.hold() as connection:
-            return licenses.ensure(connection, keys, test)
+            keys = {
+                name: validation.parse_argument(
+                    name, lambda one: pillar.read_license_key(one, self.resolve), given
+                )
+            }
+        with self.lock() as connection:
+            return licenses.ensure_installed(connection, keys, test)
 
     def add_license(self, lic_key: Any) -> bool:
         self.set_licenses("" if lic_key is None else lic_key)
@@ -337,57 +351,60 @@ class Nodegrid:
         self, selector: str, name: str, options: Mapping[str, Any]
     ) -> Iterator[tuple[Connection, dict[str, str]]]:
         """Read a form's arguments and hold the device, keeping their ``sdb://`` values out of errors."""
-        values = maintenance.source(selector, name, options, self.resolve)
-        with self.hold() as connection:
-            connection.secrets |= {text for key, text in values.items() if is_reference(options.get(key))}
+        values = maintenance.location_values(selector, name, options, self.resolve)
+        with self.lock() as connection:
+            connection.secrets |= {text for key, text in values.items() if is_sdb_address(options.get(key))}
             yield connection, values
 
     def save_settings(self, **options: Any) -> bool:
         with self._form("destination", "destination", options) as (connection, values):
-            maintenance.save(connection, values)
+            maintenance.save_backup(connection, values)
         return True
 
     def apply_settings(self, **options: Any) -> bool:
         with self._form("from_destination", "from", options) as (connection, values):
-            maintenance.restore(connection, values)
+            maintenance.restore_backup(connection, values)
         return True
 
     def software_upgrade(
         self, wait: Any = True, retries: Any = 150, wait_secs: Any = 5, **options: Any
     ) -> bool:
-        flags = maintenance.upgrade_options(options)
+        flags = maintenance.upgrade_values(options)
         (tries, pause), waits = _tries(retries, wait_secs), _flag("wait", wait)
         with self._form("image_location", "image_location", options) as (connection, values):
-            upgrade = maintenance.Upgrade(connection, values | flags, self.safety())
+            upgrade = maintenance.SoftwareUpgrade(connection, values | flags, self.load_safety_config())
             upgrade.start(will_wait=waits)
             if waits:
                 # The vendor's every try also spends up to a second on a ping.
                 upgrade.wait(Deadline(tries * (pause + 1)), pause)
         if waits:
-            self.refresh()
+            self.refresh_pillar()
         return True
 
     def set_firmware(self, stage_only: Any = False, unattended: Any = False, test: bool = False) -> Outcome:
         only_stage, holds = _flag("stage_only", stage_only), _flag("unattended", unattended)
-        with self.hold(reload=True) as connection:
-            work = firmware.Installer(connection, self.pillar, self.file, log.info)
+        with self.lock(reload=True) as connection:
+            work = installation.FirmwareInstaller(connection, self.pillar, self.cache_file, log.info)
             done = work.ensure(stage_only=only_stage, unattended=holds, test=test)
         if "firmware" in work.changes:
-            self.refresh()
+            self.refresh_pillar()
         return done
 
     def cp_file(self, file: Any, destination: Any, saltenv: str = "base") -> bool:
-        source, folder = self.file(file, saltenv), config.argument("destination", config.text, destination)
+        source, folder = (
+            self.cache_file(file, saltenv),
+            validation.parse_argument("destination", validation.parse_text, destination),
+        )
         transfer.check_names(source.name, folder)
-        with self.hold() as connection:
-            transfer.copy(connection, source, folder)
+        with self.lock() as connection:
+            transfer.copy_file(connection, source, folder)
         return True
 
     def change_default_password(self) -> tuple[bool, str]:
-        with self.hold(reload=True) as connection:
-            message = passwords.change_default(connection, self.safety())
-            reading.facts(connection, connection.read(reading.about))
-        self.refresh()
+        with self.lock(reload=True) as connection:
+            message = passwords.change_default_password(connection, self.load_safety_config())
+            queries.store_facts(connection, connection.read_with_reconnect(queries.read_about))
+        self.refresh_pillar()
         return True, message
 
 

@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from ..core.config import Model, Port, Seconds, Secret, Text
-from .firmware_config import Firmware
-from .fleet.config import FleetConfig
-from .proxies import Proxies
+from saltext_estate.core.config.validation import Model, Port, Seconds, Secret, Text
+from saltext_estate.nodegrid.firmware.config import Firmware
+from saltext_estate.nodegrid.proxy.config import Proxies
+
+from .fleet_config import FleetConfig
 
 
 def _exactly(pattern: str, need: str) -> AfterValidator:
@@ -146,13 +147,13 @@ class ProxyConfig(Model):
         return self
 
     @property
-    def desired(self) -> Endpoint:
+    def desired_endpoint(self) -> Endpoint:
         return Endpoint(self.host, self.port, _reveal(self.password))
 
     @property
     def endpoints(self) -> list[Endpoint]:
         """In the order to try. The last two find a device that is halfway through a change."""
-        new, previous = self.desired, self.previous or Previous()
+        new, previous = self.desired_endpoint, self.previous or Previous()
         old = Endpoint(
             previous.host or new.host, previous.port or new.port, _reveal(previous.password) or new.password
         )
@@ -160,19 +161,19 @@ class ProxyConfig(Model):
         return list(dict.fromkeys([new, old, *halfway]))
 
     @property
-    def route(self) -> tuple[object, ...]:
+    def connection_options(self) -> tuple[object, ...]:
         """Everything besides the endpoint that a connection depends on."""
         return self.username, self.key_file, self.jump_host, self.ssh_config, self.known_hosts, self.host_keys
 
 
-class Safety(Model):
+class SafetyConfig(Model):
     rollback_timeout: Seconds = 60
     """The device's Configuration Confirm Timeout. Set it if you changed it there."""
     allow_unprotected_access_changes: bool = False
     """Make changes that bear on access even on firmware that cannot roll them back."""
 
 
-class NodegridConfig(Safety):
+class NodegridConfig(SafetyConfig):
     """What one Nodegrid should be like."""
 
     settings: dict[Any, Any] = Field(default_factory=dict)

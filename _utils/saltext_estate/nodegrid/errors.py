@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from ..core.errors import EstateError
+from saltext_estate.core.errors import EstateError
 
 
-class Unreachable(EstateError):
+class UnreachableError(EstateError):
     """No login came about, and no password was refused. Trying again is harmless."""
 
 
-class Rejected(EstateError):
+class LoginRejectedError(EstateError):
     """The device refused the credentials. Trying again invites its lockout."""
 
 
-class PasswordExpired(EstateError):
+class PasswordExpiredError(EstateError):
     """The password is right, but the device wants it changed first."""
 
 
@@ -21,13 +21,13 @@ class HostKeyError(EstateError):
     """The host key is unknown or has changed. No credential was sent."""
 
 
-class Lost(EstateError):
+class ConnectionLostError(EstateError):
     """The connection is gone, and the command under way may or may not have run."""
 
     output = ""  # what arrived before the end
 
 
-class TimedOut(Lost):
+class PromptTimeoutError(ConnectionLostError):
     """No prompt came in time, so we closed the connection."""
 
 
@@ -37,5 +37,5 @@ class DeviceError(EstateError):
     output = ""
 
 
-class Conflict(DeviceError):
+class WriteConflictError(DeviceError):
     """Another writer is in the way. Nothing of ours was applied."""

@@ -6,16 +6,26 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..core import config, secrets
-from ..core.errors import EstateError, InputError
-from ..core.findings import Findings
-from ..core.waiting import Deadline, retry
-from . import passwords, reading, show, ssh, syntax, unconfirmed
-from .config import Safety
-from .connection import Connection
-from .errors import HostKeyError, Lost, PasswordExpired, Rejected, Unreachable
-from .script import GOING_DOWN
-from .session import Session
+from saltext_estate.core.config import secrets, validation
+from saltext_estate.core.config.diagnostics import Diagnostics
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.nodegrid.settings.text import show_output, syntax
+from saltext_estate.nodegrid.transport.connection import Connection
+from saltext_estate.nodegrid.transport.session import Session
+
+from . import passwords
+from .config import SafetyConfig
+from .errors import (
+    ConnectionLostError,
+    HostKeyError,
+    LoginRejectedError,
+    PasswordExpiredError,
+    UnreachableError,
+)
+from .script import REBOOT_NOTICE
+from .settings import open_transactions
+from .transport import queries, ssh
 
 _NEEDS = {"local_system": ("filename",), "remote_server": ("url", "username", "password")}
 _KEEP, _RESET = "restore_configuration_saved_on_version_upgrade", "apply_factory_default_configuration"
@@ -26,10 +36,10 @@ class _NotYet(Exception):
 
 
 def _yes_no(name: str, value: object) -> str:
-    return "yes" if config.argument(name, config.flag, value) else "no"
+    return "yes" if validation.parse_argument(name, validation.parse_flag, value) else "no"
 
 
-def source(
+def location_values(
     selector: str, field: str, options: Mapping[str, Any], resolve: secrets.Resolver
 ) -> dict[str, str]:
     """The form's values that say where the file is. ``selector`` is the argument that fills ``field``."""
@@ -41,15 +51,17 @@ def source(
             f"Required option [{selector}] should be either 'local_system' or 'remote_server', "
             f"received '{place}'"
         )
-    values, findings = {field: place}, Findings()
+    values, findings = {field: place}, Diagnostics()
     for name in _NEEDS[place]:
         if options.get(name) is None:
             raise InputError(f"Missing required option: {name}")
-        with findings.at(name):
+        with findings.catch_at(name):
             given = options[name]
-            secret = name == "password" or secrets.is_reference(given)
-            values[name] = secrets.read(given, resolve) if secret else syntax.argument_text(given)
-            syntax.set_line({name: values[name]})
+            secret = name == "password" or secrets.is_sdb_address(given)
+            values[name] = (
+                secrets.read_secret(given, resolve) if secret else syntax.parse_text_argument(given)
+            )
+            syntax.format_set_line({name: values[name]})
     findings.raise_errors()
     if place == "remote_server":
         absolute = _yes_no("absolute_name", options.get("absolute_name"))
@@ -57,37 +69,37 @@ def source(
     return values
 
 
-def fill(connection: Connection, form: str, values: dict[str, str]) -> Session:
-    session = connection.writer()
+def fill_form(connection: Connection, form: str, values: dict[str, str]) -> Session:
+    session = connection.get_write_session()
     session.secrets.add(values.get("password", ""))
     session.run(form)
     for name, value in values.items():
-        session.run(syntax.set_line({name: value}))
+        session.run(syntax.format_set_line({name: value}))
     return session
 
 
-def submit(session: Session, command: str, timeout: float) -> None:
+def submit_form(session: Session, command: str, timeout: float) -> None:
     """A connection that ends after the reboot notice is a success."""
     try:
         session.run(command, timeout)
         if session.prompt.kind == "question":
             session.run("yes", timeout)
-    except Lost as err:
-        if GOING_DOWN not in err.output:
+    except ConnectionLostError as err:
+        if REBOOT_NOTICE not in err.output:
             raise
 
 
-def save(connection: Connection, values: dict[str, str]) -> None:
-    unconfirmed.wait_for_device(connection)
-    fill(connection, "save_settings", values).run("commit", connection.config.timeouts.settings)
+def save_backup(connection: Connection, values: dict[str, str]) -> None:
+    open_transactions.wait_for_device(connection)
+    fill_form(connection, "save_settings", values).run("commit", connection.config.timeouts.settings)
 
 
-def restore(connection: Connection, values: dict[str, str]) -> None:
-    unconfirmed.wait_for_device(connection)  # its rollback would undo the restore
-    submit(fill(connection, "apply_settings", values), "apply", connection.config.timeouts.settings)
+def restore_backup(connection: Connection, values: dict[str, str]) -> None:
+    open_transactions.wait_for_device(connection)  # its rollback would undo the restore
+    submit_form(fill_form(connection, "apply_settings", values), "apply", connection.config.timeouts.settings)
 
 
-def upgrade_options(options: Mapping[str, Any]) -> dict[str, str]:
+def upgrade_values(options: Mapping[str, Any]) -> dict[str, str]:
     downgrading = options.get("if_downgrading") or _KEEP
     if downgrading not in (_KEEP, _RESET):
         raise InputError(f"if_downgrading: need {_KEEP} or {_RESET}.")
@@ -95,33 +107,35 @@ def upgrade_options(options: Mapping[str, Any]) -> dict[str, str]:
     return {name: _yes_no(name, options.get(name)) for name in flags} | {"if_downgrading": downgrading}
 
 
-class Upgrade:
-    def __init__(self, connection: Connection, values: dict[str, str], safety: Safety) -> None:
+class SoftwareUpgrade:
+    def __init__(self, connection: Connection, values: dict[str, str], safety: SafetyConfig) -> None:
         self._connection, self._values, self._safety = connection, values, safety
         named = re.findall(r"v(\d+\.\d+\.\d+)", syntax.leaf(values.get("filename") or values["url"]))
         self._expected = named[-1] if named else None
-        self._before = show.version(connection.read(reading.about))
+        self._before = show_output.parse_version(connection.read_with_reconnect(queries.read_about))
         self._wipes = (
             values["format_partitions_before_upgrade"] == "yes" or values["if_downgrading"] == _RESET
         )
         self._went_down = False
 
     def start(self, *, will_wait: bool) -> None:
-        unconfirmed.wait_for_device(self._connection)
-        session = fill(self._connection, "software_upgrade", self._values)
+        open_transactions.wait_for_device(self._connection)
+        session = fill_form(self._connection, "software_upgrade", self._values)
         try:
-            submit(session, "upgrade", session.config.timeouts.transfer)
-        except Lost:
+            submit_form(session, "upgrade", session.config.timeouts.transfer)
+        except ConnectionLostError:
             if not will_wait:  # otherwise the wait finds out what became of it
                 raise
         session.close()
 
     def wait(self, deadline: Deadline, pause: float) -> None:
         """Down, then up, then the right version. The unit stays up for a while after the command."""
-        where = self._connection.config.desired
+        where = self._connection.config.desired_endpoint
         try:
-            version = retry(self._version_after_reboot, (_NotYet, Unreachable, Lost), deadline, pause)
-        except (_NotYet, Unreachable, Lost):
+            version = retry(
+                self._version_after_reboot, (_NotYet, UnreachableError, ConnectionLostError), deadline, pause
+            )
+        except (_NotYet, UnreachableError, ConnectionLostError):
             state = (
                 "has not come back" if self._went_down else f"has not rebooted and still runs {self._before}"
             )
@@ -136,18 +150,18 @@ class Upgrade:
     def _version_after_reboot(self) -> str | None:
         connection = self._connection
         try:
-            about = connection.read(reading.about)
-        except (Unreachable, Lost):
+            about = connection.read_with_reconnect(queries.read_about)
+        except (UnreachableError, ConnectionLostError):
             self._went_down = True
             raise
-        except (HostKeyError, Rejected, PasswordExpired):
+        except (HostKeyError, LoginRejectedError, PasswordExpiredError):
             if not self._wipes:
                 raise
             # A wiped unit has a new host key and the factory's password.
             self._went_down = True
-            ssh.forget_host_key(connection.config, connection.config.desired)
-            passwords.change_default(connection, self._safety)
-            about = connection.read(reading.about)
-        if not self._went_down and show.version(about) == self._before:
+            ssh.forget_host_key(connection.config, connection.config.desired_endpoint)
+            passwords.change_default_password(connection, self._safety)
+            about = connection.read_with_reconnect(queries.read_about)
+        if not self._went_down and show_output.parse_version(about) == self._before:
             raise _NotYet
-        return reading.facts(connection, about).get("version")
+        return queries.store_facts(connection, about).get("version")

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ..core.files import read_cache, write_document
+from saltext_estate.core.host.file_io import read_cache, write_document
 
 VERSION = 1
 
 
-class Memory:
+class DeviceMemory:
     """
     A JSON file with these keys, each optional. Losing it costs a repeated write or login, or
     the chance to resume.

@@ -6,17 +6,18 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..core import config, secrets
-from ..core.findings import Findings, suggestion
-from ..core.pillars import require_as_typed
-from . import fields, masking, syntax
-from .config import NodegridConfig, ProxyConfig, Safety
-from .desired import Desired, Reader
+from saltext_estate.core.config import secrets, validation
+from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
+from saltext_estate.core.runtime.pillar_loader import require_unaltered
+from saltext_estate.nodegrid.settings.desired import DesiredSettings, SettingsParser
+from saltext_estate.nodegrid.settings.text import fields, masking, syntax
+
+from .config import NodegridConfig, ProxyConfig, SafetyConfig
 
 
-class Declared(NamedTuple):
-    safety: Safety
-    desired: Desired
+class Declaration(NamedTuple):
+    safety: SafetyConfig
+    desired: DesiredSettings
     licenses: list[str]
 
 
@@ -39,20 +40,20 @@ def _describes_a_device(source: Any) -> bool:
     return isinstance(source, Mapping) and not set(source) <= {"fleet", "proxies"}
 
 
-def gateway_of(pillar: Mapping[str, Any]) -> str | None:
-    require_as_typed(pillar, "nodegrid:gateway")
-    source, findings = pillar.get("nodegrid"), Findings()
+def read_gateway(pillar: Mapping[str, Any]) -> str | None:
+    require_unaltered(pillar, "nodegrid:gateway")
+    source, findings = pillar.get("nodegrid"), Diagnostics()
     if not isinstance(source, Mapping) or source.get("gateway") is None:
         return None
-    own = config.load(NodegridConfig, {"gateway": source["gateway"]}, "nodegrid", findings, None)
-    return findings.sound(own).gateway
+    own = validation.load(NodegridConfig, {"gateway": source["gateway"]}, "nodegrid", findings, None)
+    return findings.value_or_raise(own).gateway
 
 
-def check(pillar: Mapping[str, Any], findings: Findings, resolve: secrets.Resolver) -> None:
+def check(pillar: Mapping[str, Any], findings: Diagnostics, resolve: secrets.Resolver) -> None:
     proxy = None
     if applies(pillar):
         proxy = read_proxy(pillar["proxy"], findings, resolve)
-    elif hint := suggestion(_proxytype(pillar), ["nodegrid"], cutoff=0.8):
+    elif hint := did_you_mean(_proxytype(pillar), ["nodegrid"], cutoff=0.8):
         findings.error("pillar proxy:proxytype", f"unknown proxy type.{hint}")
     elif _describes_a_device(pillar.get("nodegrid")) and "_errors" not in pillar:  # proxy may be in that file
         findings.warn("pillar nodegrid", "highstate applies it only where proxy:proxytype is nodegrid.")
@@ -62,8 +63,8 @@ def check(pillar: Mapping[str, Any], findings: Findings, resolve: secrets.Resolv
             check_own_account(proxy, declared.desired, findings)
 
 
-def read_proxy(source: Any, findings: Findings, resolve: secrets.Resolver) -> ProxyConfig | None:
-    proxy = config.load(ProxyConfig, source, "proxy", findings, resolve)
+def read_proxy(source: Any, findings: Diagnostics, resolve: secrets.Resolver) -> ProxyConfig | None:
+    proxy = validation.load(ProxyConfig, source, "proxy", findings, resolve)
     if proxy and proxy.multiprocessing is not None:
         findings.warn(
             "pillar proxy:multiprocessing", "Salt reads this only from the proxy's configuration file."
@@ -72,72 +73,72 @@ def read_proxy(source: Any, findings: Findings, resolve: secrets.Resolver) -> Pr
 
 
 def load_proxy(source: Any, resolve: secrets.Resolver) -> ProxyConfig:
-    findings = Findings()
+    findings = Diagnostics()
     proxy = read_proxy(source, findings, resolve)
     findings.raise_errors()
     assert proxy is not None
     return proxy
 
 
-def read_safety(source: Any, findings: Findings) -> Safety:
+def read_safety(source: Any, findings: Diagnostics) -> SafetyConfig:
     keys = source.items() if isinstance(source, Mapping) else ()
-    own = {key: value for key, value in keys if key in Safety.model_fields}
-    return config.load(Safety, own, "nodegrid", findings, None) or Safety()
+    own = {key: value for key, value in keys if key in SafetyConfig.model_fields}
+    return validation.load(SafetyConfig, own, "nodegrid", findings, None) or SafetyConfig()
 
 
-def read_nodegrid(source: Any, findings: Findings, resolve: secrets.Resolver) -> Declared:
+def read_nodegrid(source: Any, findings: Diagnostics, resolve: secrets.Resolver) -> Declaration:
     """Goes on past an error, to report the others too."""
-    source = config.plain(source)
+    source = validation.to_plain_data(source)
     if isinstance(source, dict):  # a Jinja loop over nothing leaves its key empty
         source = {key: value for key, value in source.items() if value is not None}
-    safety = config.load(NodegridConfig, source, "nodegrid", findings, resolve) or Safety()
+    safety = validation.load(NodegridConfig, source, "nodegrid", findings, resolve) or SafetyConfig()
 
     def part(key: str, kind: type) -> Any:
         return source[key] if isinstance(source, dict) and isinstance(source.get(key), kind) else kind()
 
-    reader = Reader(findings, resolve)
+    reader = SettingsParser(findings, resolve)
     for path, content in part("settings", dict).items():
-        reader.settings(path, content, f"pillar nodegrid:settings:{shown_path(path)}")
+        reader.add_settings(path, content, f"pillar nodegrid:settings:{mask_settings_key(path)}")
     for index, item in enumerate(part("absent", list)):
         for path, match in item.items() if isinstance(item, dict) else [(item, None)]:
-            reader.absent(path, match, f"pillar nodegrid:absent:{index}")
+            reader.add_absent(path, match, f"pillar nodegrid:absent:{index}")
     for index, path in enumerate(part("prune", list)):
-        reader.prune(path, f"pillar nodegrid:prune:{index}")
+        reader.add_prune(path, f"pillar nodegrid:prune:{index}")
     licenses = []
     for index, key in enumerate(part("licenses", list)):
-        with findings.at(f"pillar nodegrid:licenses:{index}"):
-            licenses.append(license_key(key, resolve))
-    return Declared(safety, reader.finish(), licenses)
+        with findings.catch_at(f"pillar nodegrid:licenses:{index}"):
+            licenses.append(read_license_key(key, resolve))
+    return Declaration(safety, reader.finish(), licenses)
 
 
-def shown_path(path: object) -> str:
-    return masking.path(re.sub(r"^/?(settings/)?snmp/", "/settings/snmp/", str(path)))
+def mask_settings_key(path: object) -> str:
+    return masking.mask_path(re.sub(r"^/?(settings/)?snmp/", "/settings/snmp/", str(path)))
 
 
-def license_key(given: object, resolve: secrets.Resolver) -> str:
-    key = secrets.read(given, resolve).strip()
+def read_license_key(given: object, resolve: secrets.Resolver) -> str:
+    key = secrets.read_secret(given, resolve).strip()
     if not key:
         raise ValueError("the licence key is empty.")
-    syntax.set_line({"license_key": key})
+    syntax.format_set_line({"license_key": key})
     return key
 
 
-def check_own_account(proxy: ProxyConfig, desired: Desired, findings: Findings) -> None:
+def check_own_account(proxy: ProxyConfig, desired: DesiredSettings, findings: Diagnostics) -> None:
     """Refuse what would leave the proxy without its login."""
     account = f"{fields.ACCOUNTS}/{proxy.username}"
     for removal in desired.removals:
         if removal.path == account:
-            findings.error(removal.where, "the proxy logs in with this account.")
+            findings.error(removal.location, "the proxy logs in with this account.")
     page = desired.pages.get(account, {})
     password, hashed = page.get("password"), page.get("hash_format_password")
-    if password is None or proxy.desired.password is None or (hashed and hashed.given == "yes"):
+    if password is None or proxy.desired_endpoint.password is None or (hashed and hashed.value == "yes"):
         return
-    both = (str(password.given), proxy.desired.password)
+    both = (str(password.value), proxy.desired_endpoint.password)
     if fields.is_hash(both[0]):
         return  # the fresh login before the confirmation tests it
-    if both[0] not in (both[1], secrets.MASK) and not any(map(secrets.is_reference, both)):
+    if both[0] not in (both[1], secrets.MASK) and not any(map(secrets.is_sdb_address, both)):
         findings.error(
-            password.where,
+            password.location,
             "this differs from proxy:password, so the proxy would lock itself out. Put the new password in "
             "proxy:password and the old one in proxy:previous:password.",
         )

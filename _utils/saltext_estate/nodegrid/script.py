@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..core.errors import InputError
-from ..core.redaction import scrub
-from . import fields, masking, syntax
-from .connection import Connection
-from .errors import DeviceError, Lost, TimedOut
-from .pillar_secrets import PillarSecrets
-from .session import READS, Session, errors, verb
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.redaction import scrub
+from saltext_estate.nodegrid.settings.pillar_secrets import PillarSecrets
+from saltext_estate.nodegrid.settings.text import fields, masking, syntax
+from saltext_estate.nodegrid.transport.connection import Connection
+from saltext_estate.nodegrid.transport.session import READ_COMMANDS, Session, command_name, find_errors
 
-GOING_DOWN = "The system is going down"
+from .errors import ConnectionLostError, DeviceError, PromptTimeoutError
+
+REBOOT_NOTICE = "The system is going down"
 _LEAVING = ("exit", "quit", "logout", "reboot", "shutdown")
 _SLOW = ("export_settings", "import_settings", "show_settings")
 _TRANSACTION = ("config_start", "config_confirm", "config_revert")
 
 
-def tidy(output: str) -> str:
+def strip_lines(output: str) -> str:
     return "".join(f"{line.strip()}\n" for line in output.split("\n") if line.strip())
 
 
@@ -43,10 +44,10 @@ class Script:
         """
         self._shell = shell
         self._declared = declared
-        self._lines, self._source, self._ignore_errors = syntax.lines(text), source, ignore_errors
+        self._lines, self._source, self._ignore_errors = syntax.split_lines(text), source, ignore_errors
         self._hidden, self._plain = hidden, "--plain-password" in text
         self._in_snmp = syntax.leaf(fields.SNMP) in text
-        self._items = masking.items_in(text) if self._in_snmp and not self._plain else []
+        self._items = masking.find_snmp_items(text) if self._in_snmp and not self._plain else []
         self.results: list[dict[str, Any]] = []
         self.transcript = ""
         self._verbs: list[str] = []
@@ -63,12 +64,14 @@ class Script:
 
     def run(self, connection: Connection) -> Script:
         connection.secrets.update(self._items)
-        commands = [one for line in self._lines if not _is_comment(line) for one in syntax.commands(line)]
-        only_reads = all(verb(command) in (*READS, "") for command in commands)
+        commands = [
+            one for line in self._lines if not _is_comment(line) for one in syntax.split_commands(line)
+        ]
+        only_reads = all(command_name(command) in (*READ_COMMANDS, "") for command in commands)
         if only_reads and not self._shell and not self._ignore_errors:
-            connection.read(self._send_all)
+            connection.read_with_reconnect(self._send_all)
             return self
-        session = connection.writer()
+        session = connection.get_write_session()
         try:
             self._send_all(session)
         finally:
@@ -80,10 +83,10 @@ class Script:
         if self._shell:
             self._enter_shell(session)
         for number, line in enumerate(self._lines, 1):
-            self.transcript += self._masked(tidy(session.prompt.text + line))
+            self.transcript += self._masked(strip_lines(session.prompt.text + line))
             try:
                 output, status = self._send(session, line.replace("\t", " "))  # a tab would complete
-            except Lost as err:
+            except ConnectionLostError as err:
                 self._ended(err, number, line)
                 return
             except DeviceError as err:
@@ -102,39 +105,45 @@ class Script:
         """Lines meant for one shell must not reach the CLI or another shell, whatever is ignored."""
         output, prompt = session.run(self._shell), session.prompt
         if prompt.kind != "shell" or ("sudo" in self._shell and not prompt.text.startswith("root@")):
-            raise session.refusal(self._shell, tidy(output).splitlines()[-1:] or ["that shell did not open"])
+            raise session.make_error(
+                self._shell, strip_lines(output).splitlines()[-1:] or ["that shell did not open"]
+            )
         self._record(self._shell, output, 0)
 
     def _send(self, session: Session, line: str) -> tuple[str, int]:
         if session.prompt.in_shell:
             output, status = session.send_to_shell(line)
-            self._nested |= session.prompt.kind == "cli" and verb(line) not in _LEAVING
+            self._nested |= session.prompt.kind == "cli" and command_name(line) not in _LEAVING
             if status and not self._ignore_errors:
-                raise session.refusal(line, [f"exit status {status}", *tidy(output).splitlines()[-20:]])
+                raise session.make_error(
+                    line, [f"exit status {status}", *strip_lines(output).splitlines()[-20:]]
+                )
             return output, status
         if _is_comment(line):
             return "", 0
         # Nobody knows whether an error stops the rest of a line, where a commit might follow it.
-        whole = self._ignore_errors or verb(line) == "shell"
+        whole = self._ignore_errors or command_name(line) == "shell"
         output = ""
-        queue = [line] if whole else syntax.commands(line)
+        queue = [line] if whole else syntax.split_commands(line)
         queue[1:1] = self._waiting
         while queue:
             command = queue.pop(0)
-            self._verbs += map(verb, syntax.commands(command))
+            self._verbs += map(command_name, syntax.split_commands(command))
             timeout = session.config.timeouts.settings if any(word in command for word in _SLOW) else None
             answer = session.send(command, timeout)
-            if not self._ignore_errors and (found := errors(command, answer)):
-                raise session.refusal(command, found)
+            if not self._ignore_errors and (found := find_errors(command, answer)):
+                raise session.make_error(command, found)
             output += f"{answer}\n"
             if session.prompt.kind == "question":
                 break
         self._waiting = queue
         return output, 0
 
-    def _ended(self, loss: Lost, number: int, line: str) -> None:
+    def _ended(self, loss: ConnectionLostError, number: int, line: str) -> None:
         """A last line such as ``reboot --force`` is meant to end the connection."""
-        meant = GOING_DOWN in loss.output or (verb(line) in _LEAVING and not isinstance(loss, TimedOut))
+        meant = REBOOT_NOTICE in loss.output or (
+            command_name(line) in _LEAVING and not isinstance(loss, PromptTimeoutError)
+        )
         if self._ignore_errors:
             self._record(line, "Error: Salt exception", 0, tidied=True)
         elif meant and not any(map(str.strip, self._lines[number:])):
@@ -143,16 +152,16 @@ class Script:
             raise type(loss)(f"{self._source}, line {number}: {loss} Later lines were not sent.") from None
 
     def _record(self, line: str, output: str, status: int, *, tidied: bool = False) -> None:
-        shown = self._masked(output if tidied else tidy(output))
+        shown = self._masked(output if tidied else strip_lines(output))
         self.transcript += shown
-        command = line if self._plain else scrub(masking.text(line), self._items)
+        command = line if self._plain else scrub(masking.mask_text(line), self._items)
         self.results.append({"command": command, "output": shown} | ({"status": status} if status else {}))
 
     def _masked(self, text: str) -> str:
         if self._plain:
             return text
-        text = masking.text(masking.snmp_names(text) if self._in_snmp else text)
-        return scrub(self._declared.text(text), self._hidden + self._items)
+        text = masking.mask_text(masking.mask_snmp_names(text) if self._in_snmp else text)
+        return scrub(self._declared.mask_text(text), self._hidden + self._items)
 
     def _clean_up(self, session: Session) -> None:
         """Undo what the prompt cannot show: an open transaction, terminal options, a CLI inside a shell."""
@@ -162,7 +171,7 @@ class Script:
         ] and session.is_open:
             try:
                 session.send("config_revert")
-            except Lost:
+            except ConnectionLostError:
                 return
         if self._nested or any(word.startswith(".") for word in self._verbs):
             session.close()

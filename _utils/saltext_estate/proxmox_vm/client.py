@@ -10,10 +10,13 @@ from urllib.parse import quote
 
 import requests
 
-from ..core import redaction, rest, secrets
-from ..core.errors import EstateError
-from ..core.waiting import Deadline, retry
-from . import mark
+from saltext_estate.core import redaction
+from saltext_estate.core.config import secrets
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.net import rest_api
+from saltext_estate.core.waiting import Deadline, retry
+
+from . import ownership
 from .config import ProxmoxConfig
 
 
@@ -40,7 +43,7 @@ class Machine:
 
     @property
     def mark(self) -> dict[str, str]:
-        return mark.read(self.config.get("description", ""), self.vmid)
+        return ownership.read(self.config.get("description", ""), self.vmid)
 
     @property
     def is_template(self) -> bool:
@@ -62,11 +65,11 @@ def _explain(response: requests.Response) -> str:
 
 class Client:
     def __init__(self, config: ProxmoxConfig) -> None:
-        token = secrets.token(config.token_secret, None)
+        token = secrets.read_token(config.token_secret, None)
         passwords = (vm.cloud_init.password for vm in config.vms.values())
         self._hidden = (token, *{password.get_secret_value() for password in passwords if password})
         self._timeouts = config.timeouts
-        self._api = rest.Api(
+        self._api = rest_api.RestClient(
             f"{config.url}/api2/json",
             {"Authorization": f"PVEAPIToken={config.token_id}={token}"},
             False if config.insecure else config.ca_file or True,
@@ -79,7 +82,9 @@ class Client:
         self._api.close()
 
     def call(self, method: str, path: str, given: dict[str, Any] | None = None) -> Any:
-        answer = self._api.json(method, path, **{"params" if method in ("GET", "DELETE") else "data": given})
+        answer = self._api.request_json(
+            method, path, **{"params" if method in ("GET", "DELETE") else "data": given}
+        )
         if not isinstance(answer, dict) or "data" not in answer:
             raise EstateError(f"{self._api.root} does not answer like Proxmox VE. Is this the right URL?")
         return answer["data"]
@@ -123,7 +128,7 @@ class Client:
         """Unlike the resource list, this also knows the VMs that the token cannot see."""
         try:
             self.call("GET", "/cluster/nextid", {"vmid": vmid})
-        except rest.Failed as err:
+        except rest_api.ApiError as err:
             if err.status != 400:
                 raise
             return False

@@ -6,10 +6,11 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core import digests
-from ..core.errors import EstateError
-from ..core.findings import some
-from ..core.waiting import Deadline, retry
+from saltext_estate.core import hashing
+from saltext_estate.core.config.diagnostics import format_names
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.waiting import Deadline, retry
+
 from .client import Busy, Client, Machine
 from .config import ProxmoxConfig
 from .inventory import Inventory
@@ -27,7 +28,7 @@ class Cluster:
         self.deletable = set(config.allow_delete)
         self.spoken_for = {vm.vmid for vm in config.vms.values() if vm.vmid}  # and the ids that this run drew
         self.tasks: set[str] = set()  # the clones that this run began
-        self._folder = Path(cachedir, "estate/proxmox_vm", digests.of(config.url)[:12])
+        self._folder = Path(cachedir, "estate/proxmox_vm", hashing.sha256_hex(config.url)[:12])
 
     def close(self) -> None:
         self.client.close()
@@ -54,7 +55,9 @@ class Cluster:
         machines = [machine for machine in map(self.inventory.read, sorted(ids)) if machine]
         ours = [machine for machine in machines if machine.mark.get("name") == name]
         if len(ours) > 1:
-            raise EstateError(f"{some([str(one) for one in ours])} are all marked as {name}. Keep only one.")
+            raise EstateError(
+                f"{format_names([str(one) for one in ours])} are all marked as {name}. Keep only one."
+            )
         if ours and ours[0].is_template:
             raise EstateError(f"{name} ({ours[0]}) has been made a template, so it is left alone.")
         others = [one for one in machines if one not in ours and one.config.get("name") == name]

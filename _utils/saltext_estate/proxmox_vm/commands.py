@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..core import edits
-from ..core.errors import EstateError
-from ..core.findings import count
-from ..core.results import Outcome, outcome
-from . import absent, present
+from saltext_estate.core.config.diagnostics import format_count
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.output.results import Outcome, build_outcome
+from saltext_estate.core.plan import edits
+
 from .cluster import Cluster
+from .lifecycle import absent, present
 
 _CLONES = 4  # at once
 _MINION_KEY = "/etc/salt/pki/minion/minion.pub"
@@ -20,8 +21,8 @@ _PEM = r"-----BEGIN (RSA )?PUBLIC KEY-----[A-Za-z0-9+/=\s]+-----END (RSA )?PUBLI
 
 
 def checked(cluster: Cluster) -> Outcome:
-    seen = count(len(cluster.inventory.entries), "guest")
-    return outcome(f"The pillar is valid, and the token sees {seen} at {cluster.config.url}.")
+    seen = format_count(len(cluster.inventory.entries), "guest")
+    return build_outcome(f"The pillar is valid, and the token sees {seen} at {cluster.config.url}.")
 
 
 def ensure(cluster: Cluster, name: str, state: str, test: bool) -> Outcome:
@@ -59,7 +60,7 @@ def _failure(err: EstateError) -> dict[str, Any]:
     return {"result": False, "changes": err.changes, "comment": str(err)}
 
 
-def listing(cluster: Cluster) -> list[dict[str, Any]]:
+def list_vms(cluster: Cluster) -> list[dict[str, Any]]:
     inventory, rows = cluster.inventory, []
     inventory.complete()
     for vmid, entry in sorted(inventory.entries.items()):

@@ -7,38 +7,41 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
-from ..core.config import (
+from saltext_estate.core.config.validation import (
     FilePath,
     Model,
     Seconds,
     Secret,
     Text,
     Texts,
-    listed,
-    matching,
-    number,
-    shaped,
-    text,
+    parse_text,
+    pattern_parser,
+    pattern_validator,
+    reject_boolean,
+    wrap_in_list,
 )
-from . import formats, properties
 
-vm_name = matching(rf"(?=.{{1,200}}$){properties.DNS_NAME}", "a DNS name: letters, digits, hyphens and dots")
+from .options import formats, property_strings
+
+vm_name = pattern_parser(
+    rf"(?=.{{1,200}}$){property_strings.DNS_NAME}", "a DNS name: letters, digits, hyphens and dots"
+)
 
 
 def _url(value: object) -> str:
     need = "an https:// URL with no login in it, such as https://pve.example.com:8006"
-    url = matching(r"https://[^\s/@?#]+(/[^\s?#]*)?(#\S*)?", need)(value)
+    url = pattern_parser(r"https://[^\s/@?#]+(/[^\s?#]*)?(#\S*)?", need)(value)
     return url.partition("#")[0].rstrip("/").removesuffix("/api2/json")
 
 
 def _text_or_boolean(value: object) -> str | bool:
-    return value if isinstance(value, bool) else text(value)
+    return value if isinstance(value, bool) else parse_text(value)
 
 
 def _setting(value: object) -> formats.Value:
     """Read an option's value: text, a boolean, or a mapping of those that stands for a property string."""
     if isinstance(value, dict):
-        return {text(key): _text_or_boolean(item) for key, item in value.items()}
+        return {parse_text(key): _text_or_boolean(item) for key, item in value.items()}
     return _text_or_boolean(value)
 
 
@@ -56,43 +59,45 @@ def _numbered(value: object) -> object:
 
 
 def _several(value: object) -> object:
-    return [value] if isinstance(value, dict) else listed(value)
+    return [value] if isinstance(value, dict) else wrap_in_list(value)
 
 
 def _lines(value: object) -> object:
     """One item may hold a whole authorized_keys file."""
-    if not isinstance(value := listed(value), list):
+    if not isinstance(value := wrap_in_list(value), list):
         return value
-    lines = (line.strip() for item in value for line in text(item).splitlines())
+    lines = (line.strip() for item in value for line in parse_text(item).splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
 
 def _memory(value: object) -> object:
     if isinstance(value, str) and (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(i?B)?", value)):
-        return properties.size(found[1] + found[2]) // 2**20
-    return number(value)
+        return property_strings.size(found[1] + found[2]) // 2**20
+    return reject_boolean(value)
 
 
 def _size(value: object) -> str:
-    given = matching(r"\d+(\.\d+)? ?[KMGT](i?B)?", "the whole size with its unit, such as 32G")(value)
+    given = pattern_parser(r"\d+(\.\d+)? ?[KMGT](i?B)?", "the whole size with its unit, such as 32G")(value)
     return given.replace(" ", "").rstrip("iB")
 
 
-Count = Annotated[int, Field(ge=1), BeforeValidator(number)]
-Word = Annotated[str, shaped(r"[A-Za-z0-9_][\w./-]*", "a name without spaces")]
+Count = Annotated[int, Field(ge=1), BeforeValidator(reject_boolean)]
+Word = Annotated[str, pattern_validator(r"[A-Za-z0-9_][\w./-]*", "a name without spaces")]
 Setting = Annotated[StrictBool | Text | dict[Text, StrictBool | Text], BeforeValidator(_setting)]
-Line = Annotated[str, shaped(".*", "one line of text")]
-NodeName = Annotated[str, shaped(properties.DNS_LABEL, "a node's name, without its domain")]
-Storage = Annotated[str, shaped(formats.STORAGE, "a storage such as local-lvm")]
+Line = Annotated[str, pattern_validator(".*", "one line of text")]
+NodeName = Annotated[str, pattern_validator(property_strings.DNS_LABEL, "a node's name, without its domain")]
+Storage = Annotated[str, pattern_validator(formats.STORAGE, "a storage such as local-lvm")]
 NameServer = Annotated[Text, AfterValidator(formats.name_server)]
 IpConfigs = Annotated[
     list[Annotated[str, _option("ipconfig0")]], Field(max_length=32), BeforeValidator(_several)
 ]
-Disk = Annotated[str, shaped(r"(ide|sata|scsi|virtio)\d+", "a disk such as scsi0"), AfterValidator(_existing)]
-Device = Annotated[str, shaped(r"net\d+", "a device such as net0"), AfterValidator(_existing)]
-Tag = Annotated[str, shaped(r"(?a)\w[\w+.-]*", "a tag of letters, digits and _ + . -")]
+Disk = Annotated[
+    str, pattern_validator(r"(ide|sata|scsi|virtio)\d+", "a disk such as scsi0"), AfterValidator(_existing)
+]
+Device = Annotated[str, pattern_validator(r"net\d+", "a device such as net0"), AfterValidator(_existing)]
+Tag = Annotated[str, pattern_validator(r"(?a)\w[\w+.-]*", "a tag of letters, digits and _ + . -")]
 SshKey = Annotated[
-    str, shaped(r"(.* )?(ssh|ecdsa|sk)-\S+ [A-Za-z0-9+/]+=*( .*)?", "a public key on one line")
+    str, pattern_validator(r"(.* )?(ssh|ecdsa|sk)-\S+ [A-Za-z0-9+/]+=*( .*)?", "a public key on one line")
 ]
 
 
@@ -105,9 +110,9 @@ class CloudInit(Model):
     """That user's password, or its hash."""
     ssh_keys: Annotated[list[SshKey], BeforeValidator(_lines)] | None = None
     """All of that user's public keys."""
-    nameserver: Annotated[list[NameServer], BeforeValidator(listed)] | None = None
+    nameserver: Annotated[list[NameServer], BeforeValidator(wrap_in_list)] | None = None
     """DNS servers."""
-    searchdomain: Annotated[list[Line], BeforeValidator(listed)] | None = None
+    searchdomain: Annotated[list[Line], BeforeValidator(wrap_in_list)] | None = None
     """DNS search domains."""
     ipconfig: IpConfigs | None = None
     """For `net0`, or a list for each device in turn: `ip=dhcp`, or `ip`, `gw`, `ip6` and `gw6`. Others go."""
@@ -143,7 +148,7 @@ class Vm(Model):
     networks: Annotated[dict[Device, Annotated[str, _option("net0")]], BeforeValidator(_numbered)] = {}
     """Properties by device, such as `net0: {bridge: vmbr0, tag: 20}`, or a list. `""` removes a property."""
     cloud_init: CloudInit = CloudInit()
-    tags: Annotated[list[Tag], BeforeValidator(listed)] | None = None
+    tags: Annotated[list[Tag], BeforeValidator(wrap_in_list)] | None = None
     """All of the VM's tags."""
     onboot: bool | None = None
     """Start the VM when its node boots."""
@@ -177,7 +182,9 @@ class ProxmoxConfig(Model):
 
     url: Annotated[str, BeforeValidator(_url)]
     """Any node, such as `https://pve.example.com:8006`, with or without `/api2/json`."""
-    token_id: Annotated[str, shaped(r"(?=[!-~]+$)[^!=]+@[\w.-]+![\w.-]+", "USER@REALM!TOKEN, and no secret")]
+    token_id: Annotated[
+        str, pattern_validator(r"(?=[!-~]+$)[^!=]+@[\w.-]+![\w.-]+", "USER@REALM!TOKEN, and no secret")
+    ]
     """The API token's id, such as `salt@pve!estate`."""
     token_secret: Secret
     """Its secret."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from ..core import rest
-from ..core.errors import EstateError
-from ..core.findings import some, suggestion
+from saltext_estate.core.config.diagnostics import did_you_mean, format_names
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.net import rest_api
+
 from .client import Client, Machine
 
 
@@ -41,7 +42,7 @@ class Inventory:
                 if node not in down and (name := self._client.read(node, vmid).config.get("name")):
                     self.entries[vmid]["name"] = name
                     self._named[name].append(vmid)
-            except rest.Failed as err:
+            except rest_api.ApiError as err:
                 if not _is_missing(err):
                     down[node] = str(err)
             if node in down:
@@ -52,7 +53,7 @@ class Inventory:
             return None
         try:
             return self._client.read(entry["node"], vmid)
-        except rest.Failed as err:
+        except rest_api.ApiError as err:
             if not (again and _is_missing(err)):
                 raise
         self.refresh()  # it has moved, or is gone
@@ -64,16 +65,18 @@ class Inventory:
         found = [machine for machine in map(self.read, ids) if machine]
         templates = [machine for machine in found if machine.is_template]
         if len(templates) > 1:
-            raise EstateError(f"{some([str(one) for one in templates])} are all named {wanted}. Give the id.")
+            raise EstateError(
+                f"{format_names([str(one) for one in templates])} are all named {wanted}. Give the id."
+            )
         if templates:
             return templates[0]
         if found:
             raise EstateError(f"{wanted} ({found[0]}) is not a template.")
         known = [entry["name"] for entry in self.entries.values() if entry.get("template")]
-        hint = suggestion(wanted, known) or " The token sees only those on which it has VM.Audit."
+        hint = did_you_mean(wanted, known) or " The token sees only those on which it has VM.Audit."
         raise EstateError(f"There is no template {wanted}.{hint}")
 
 
-def _is_missing(err: rest.Failed) -> bool:
+def _is_missing(err: rest_api.ApiError) -> bool:
     """Proxmox gives this no status of its own."""
     return err.status == 500 and "does not exist" in str(err)

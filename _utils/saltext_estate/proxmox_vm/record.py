@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ..core import digests, files, locks
+from saltext_estate.core import hashing
+from saltext_estate.core.host import file_io, locks
 
 _VERSION = 1
 
@@ -22,23 +23,23 @@ class Record:
         self._name, self._path = name, folder / f"{name}.json"
 
     def read(self) -> dict[str, Any]:
-        return files.read_document(self._path, _VERSION)
+        return file_io.read_document(self._path, _VERSION)
 
     def write(self, **content: Any) -> None:
-        files.write_document(self._path, _VERSION, content)
+        file_io.write_document(self._path, _VERSION, content)
 
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)
 
     def has_password(self, vmid: int, password: str) -> bool:
         salt, digest = (content := self.read()).get("password", ("", ""))
-        return bool(content.get("vmid") == vmid and digest == digests.of_secret(salt, password))
+        return bool(content.get("vmid") == vmid and digest == hashing.salted_digest(salt, password))
 
     def keep_password(self, vmid: int, password: str) -> None:
         salt = os.urandom(16).hex()
-        self.write(vmid=vmid, password=[salt, digests.of_secret(salt, password)])
+        self.write(vmid=vmid, password=[salt, hashing.salted_digest(salt, password)])
 
     def locked(self, seconds: float) -> AbstractContextManager[None]:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         busy = f"Another job has been working on {self._name} for {seconds:g} s."
-        return locks.held(self._path.with_suffix(".lock"), seconds, busy)
+        return locks.file_lock(self._path.with_suffix(".lock"), seconds, busy)

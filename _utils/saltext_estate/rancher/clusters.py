@@ -5,14 +5,15 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..core import diff
-from ..core.edits import Edits
-from ..core.errors import EstateError, InputError
-from ..core.rest import Failed, Uncertain
-from ..core.waiting import Deadline
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
+from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.waiting import Deadline
+
 from . import masking, pillar, specs, versions
+from .client import NotYet, Object, RancherClient, wait
 from .manager import Manager
-from .server import NotYet, Object, Server, wait
 from .specs import NAMESPACE, RKE
 
 _PROVISIONING = "/v1/provisioning.cattle.io.clusters"
@@ -33,7 +34,7 @@ class Found(NamedTuple):
         )
 
 
-def _from_v3(server: Server, name: str) -> Found | None:
+def _from_v3(server: RancherClient, name: str) -> Found | None:
     """One that is being removed has freed its name."""
     rows = [row for row in server.rows("/v3/clusters", name=name) if str(row.get("name")).lower() == name]
     if not (row := min(rows, key=lambda row: bool(row.get("removed")), default=None)):
@@ -42,7 +43,7 @@ def _from_v3(server: Server, name: str) -> Found | None:
     return Found(name, kind, row["id"], row, bool(row.get("removed")))
 
 
-def _from_v1(server: Server, name: str) -> Found | None:
+def _from_v1(server: RancherClient, name: str) -> Found | None:
     """To a user who is no administrator, a cluster that does not exist is forbidden."""
     if not (row := server.get(f"{_PROVISIONING}/{NAMESPACE}/{name}", absent=(403, 404))):
         return None
@@ -53,7 +54,7 @@ def _from_v1(server: Server, name: str) -> Found | None:
     return Found(name, kind, own, row, bool(row["metadata"].get("deletionTimestamp")))
 
 
-def find(server: Server, name: str) -> Found | None:
+def find(server: RancherClient, name: str) -> Found | None:
     try:
         pillar.check_name(name)
     except ValueError as err:
@@ -61,7 +62,7 @@ def find(server: Server, name: str) -> Found | None:
     return _from_v1(server, name) or _from_v3(server, name)
 
 
-def need(server: Server, name: str) -> Found:
+def need(server: RancherClient, name: str) -> Found:
     """With its id."""
 
     def look() -> Found:
@@ -74,7 +75,7 @@ def need(server: Server, name: str) -> Found:
     return wait(look, server.access.timeouts.api)
 
 
-def listed(server: Server) -> dict[str, Object]:
+def list_clusters(server: RancherClient) -> dict[str, Object]:
     def shown(row: Object) -> Object:
         kind = "rke1" if row.get(RKE) is not None else row.get("provider") or row.get("driver") or None
         version = (row.get("version") or {}).get("gitVersion") or (row.get(RKE) or {}).get(
@@ -93,8 +94,8 @@ def listed(server: Server) -> dict[str, Object]:
     return dict(sorted({row["name"]: shown(row) for row in rows}.items()))
 
 
-def present(manager: Manager, name: str, edits: Edits) -> None:
-    server, wanted = manager.server, manager.declared(name)
+def ensure_present(manager: Manager, name: str, edits: Edits) -> None:
+    server, wanted = manager.client, manager.declared(name)
     if wanted.ensure == "absent":
         raise InputError(f"pillar rancher:clusters:{name}: it is declared absent.")
     if wanted.kind == "rke1" and not server.has_rke1:
@@ -111,13 +112,13 @@ def present(manager: Manager, name: str, edits: Edits) -> None:
     try:
         wait(lambda: goal.reach(edits), server.access.timeouts.api)
     except EstateError as err:
-        raise EstateError(manager.redactor(name, goal.live).text(str(err))) from None
+        raise EstateError(manager.redactor(name, goal.live).mask_text(str(err))) from None
 
 
 class _Goal:
     def __init__(
         self,
-        server: Server,
+        server: RancherClient,
         name: str,
         kind: str,
         content: Object,
@@ -151,8 +152,8 @@ class _Goal:
                 self._update(found, edits)
             else:
                 self._create(edits)
-        except (Failed, Uncertain) as err:
-            if isinstance(err, Failed) and err.status != 409:
+        except (ApiError, UnknownOutcomeError) as err:
+            if isinstance(err, ApiError) and err.status != 409:
                 raise
             raise NotYet(str(err)) from None
 
@@ -172,7 +173,7 @@ class _Goal:
             self._check_version(content, None)
             try:
                 edits.do("cluster", None, self._kind, lambda: self._server.call("POST", path, json=body))
-            except Uncertain:
+            except UnknownOutcomeError:
                 edits.do("cluster", None, self._kind)
                 raise
         if not edits.test:
@@ -189,7 +190,7 @@ class _Goal:
             specs.check(self._name, changes)
             self._check_version(part, found.id)
         if not edits.test:
-            body = specs.for_merge(live, part) if self._kind == "rke1" else diff.merged(live, part)
+            body = specs.for_merge(live, part) if self._kind == "rke1" else diff.deep_merge(live, part)
             self._sent = changes
             live = self._server.call("PUT", found.path, json=body)
             if left := specs.differing(live, self._content):
@@ -205,7 +206,7 @@ class _Goal:
         changes = specs.changes(live, part)
         former_secrets = self._record.find_in([sides["old"] for sides in changes.values()])
         redactor = masking.for_changes(self._sdb_values + former_secrets, [changes])
-        return redactor.changes(changes, live, self._content)
+        return redactor.mask_changes(changes, live, self._content)
 
     def _check_version(self, content: Object, cluster_id: str | None) -> None:
         """Refuse the Kubernetes version in ``content``, if it has one that cannot be installed."""
@@ -215,8 +216,8 @@ class _Goal:
             versions.check(self._name, str(version), offered, versions.running(self._server, cluster_id))
 
 
-def absent(manager: Manager, name: str, edits: Edits) -> None:
-    server = manager.server
+def ensure_absent(manager: Manager, name: str, edits: Edits) -> None:
+    server = manager.client
     if not (found := find(server, name)):
         return
     if name not in server.access.allow_delete:
@@ -228,7 +229,7 @@ def absent(manager: Manager, name: str, edits: Edits) -> None:
         manager.sdb_record(name).forget()
 
 
-def _delete(server: Server, found: Found) -> None:
+def _delete(server: RancherClient, found: Found) -> None:
     """403 means gone only once it has been asked to go."""
     is_asked = found.is_leaving
     paths = [found.path, f"/v3/clusters/{found.id}"] if found.id else [found.path]
@@ -241,7 +242,7 @@ def _delete(server: Server, found: Found) -> None:
                 if path == found.path and not (
                     left.get("removed") or left.get("metadata", {}).get("deletionTimestamp")
                 ):
-                    with suppress(Uncertain):
+                    with suppress(UnknownOutcomeError):
                         server.call("DELETE", path)
                 message = server.mask(found.name, left.get("transitioningMessage"))
                 raise NotYet(f"{found.name} is still being removed. {message}".strip())
@@ -249,7 +250,7 @@ def _delete(server: Server, found: Found) -> None:
     wait(gone, server.access.timeouts.active)
 
 
-def why_not_active(server: Server, found: Found) -> str:
+def why_not_active(server: RancherClient, found: Found) -> str:
     """Nothing, if it is. ``status.ready`` says only that it once was."""
     row: dict[str, Any] = found.content
     if found.kind != "rke1":
@@ -270,9 +271,9 @@ def why_not_active(server: Server, found: Found) -> str:
     return ": ".join(filter(None, (row.get("state", "unknown"), message)))
 
 
-def active(manager: Manager, name: str, edits: Edits, is_moving: bool = False) -> str:
+def wait_until_active(manager: Manager, name: str, edits: Edits, is_moving: bool = False) -> str:
     """One good look is enough, unless the cluster was seen to move, or ``is_moving`` says that it may."""
-    server, good = manager.server, 0 if is_moving else _STEADY - 1
+    server, good = manager.client, 0 if is_moving else _STEADY - 1
     if edits.test:
         reason = why_not_active(server, found) if (found := find(server, name)) else "it does not exist yet"
         return f"Would wait for {name}: {reason}." if reason else f"{name} is active."

@@ -7,8 +7,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from ..core import http
-from ..core.config import FilePath, Model, Seconds, Secret, Text, Texts, listed, shaped
+from saltext_estate.core.config.validation import (
+    FilePath,
+    Model,
+    Seconds,
+    Secret,
+    Text,
+    Texts,
+    pattern_validator,
+    wrap_in_list,
+)
+from saltext_estate.core.net import http
 
 ROLES = ("etcd", "controlplane", "worker")
 
@@ -27,35 +36,39 @@ _PLUGINS = {
 
 
 def _root(url: str) -> str:
-    return re.sub(r"(/v[13])?/*$", "", http.usable(url.strip(), False, "insecure for a bad certificate"))
+    return re.sub(
+        r"(/v[13])?/*$", "", http.validate_url(url.strip(), False, "insecure for a bad certificate")
+    )
 
 
 Role = Annotated[
     Literal["etcd", "controlplane", "worker"],
     BeforeValidator(lambda value: re.sub("[-_]", "", value.lower()) if isinstance(value, str) else value),
 ]
-NodeName = Annotated[str, shaped(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", "a host name in lower case")]
-Address = Annotated[str, shaped(r"\w[\w.:-]*", "an address or the name of an interface")]
+NodeName = Annotated[
+    str, pattern_validator(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", "a host name in lower case")
+]
+Address = Annotated[str, pattern_validator(r"\w[\w.:-]*", "an address or the name of an interface")]
 Taint = Annotated[
     str,
-    shaped(
+    pattern_validator(
         rf"{_KEY}(={_VALUE})?:(NoSchedule|PreferNoSchedule|NoExecute)", "KEY=VALUE:NoSchedule or the like"
     ),
 ]
 Labels = dict[
-    Annotated[str, shaped(_KEY, "a Kubernetes label")],
-    Annotated[str, shaped(_VALUE, "at most 63 letters, digits, -, _ and .")],
+    Annotated[str, pattern_validator(_KEY, "a Kubernetes label")],
+    Annotated[str, pattern_validator(_VALUE, "at most 63 letters, digits, -, _ and .")],
 ]
 
 
 class Node(Model):
     """A host of the cluster."""
 
-    roles: Annotated[list[Role], Field(min_length=1), BeforeValidator(listed)]
+    roles: Annotated[list[Role], Field(min_length=1), BeforeValidator(wrap_in_list)]
     """Of `etcd`, `controlplane` and `worker`. They cannot change later."""
     labels: Labels = {}
     """Others are left alone. Those that a kubelet may not set, such as a role, are set after the join."""
-    taints: Annotated[list[Taint], BeforeValidator(listed)] = []
+    taints: Annotated[list[Taint], BeforeValidator(wrap_in_list)] = []
     """Other taints are left alone."""
     minion: Text | None = None
     """Its minion id. By default the node's name."""
@@ -146,7 +159,7 @@ class Access(Model):
     """By default the minion's `RANCHER_SECRET_KEY`."""
     ca_file: FilePath | None = None
     """By default the system's CAs are trusted."""
-    ca_checksum: Annotated[str, shaped(r"[0-9a-fA-F]{64}", "a SHA-256 in hex")] | None = None
+    ca_checksum: Annotated[str, pattern_validator(r"[0-9a-fA-F]{64}", "a SHA-256 in hex")] | None = None
     """Instead of `ca_file`: trust the CA that Rancher offers, if it has this checksum."""
     insecure: bool = False
     """Do not verify Rancher's certificate."""

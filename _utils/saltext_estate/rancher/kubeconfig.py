@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from ..core import digests, documents, files, locks
-from ..core.edits import Edits
-from ..core.errors import EstateError, InputError
-from ..core.rest import Failed, Uncertain
+from saltext_estate.core import hashing
+from saltext_estate.core.config import safe_yaml
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.host import file_io, locks
+from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
+from saltext_estate.core.plan.edits import Edits
+
 from . import clusters
+from .client import NotYet, RancherClient, wait
 from .manager import Manager
-from .server import NotYet, Server, wait
 
 _VERSION = 1
 _MINTING = timedelta(minutes=5)  # how long after its request a token can have been made, on a skewed clock
@@ -31,7 +34,7 @@ class _Content(NamedTuple):
 def _read(text: str, name: str, path: object) -> _Content:
     """Refuses a file that holds anything else, such as the user's own ``~/.kube/config``."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        content = documents.parse(text, str(path))
+        content = safe_yaml.parse_mapping(text, str(path))
         servers = {one["name"]: one["cluster"]["server"] for one in content["clusters"]}
         (user,) = content["users"]
         if "/k8s/clusters/" in servers[name] and all(f"{one}-".startswith(f"{name}-") for one in servers):
@@ -44,7 +47,7 @@ def _time(text: str) -> datetime:
     return datetime.fromisoformat(text.replace("Z", "+00:00"))
 
 
-def _why_stale(server: Server, content: _Content, cluster: str | None) -> str:
+def _why_stale(server: RancherClient, content: _Content, cluster: str | None) -> str:
     if content.token == server.access_key:
         raise InputError("This kubeconfig holds the API key, so it is left as it is.")
     if content.cluster != cluster:
@@ -70,12 +73,12 @@ def _why_stale(server: Server, content: _Content, cluster: str | None) -> str:
 class _Keeper:
     """By its record, the next run revokes what a killed one has left: the old token, or a new unsaved one."""
 
-    def __init__(self, server: Server, name: str, path: Path) -> None:
+    def __init__(self, server: RancherClient, name: str, path: Path) -> None:
         self._server, self._name, self._path = server, name, path
-        self.record = server.cache / f"kubeconfig-{digests.of(bytes(path))[:16]}.json"
+        self.record = server.cache / f"kubeconfig-{hashing.sha256_hex(bytes(path))[:16]}.json"
 
     def content(self) -> _Content | None:
-        text = files.read_text(self._path, str(self._path)) if self._path.exists() else ""
+        text = file_io.read_text(self._path, str(self._path)) if self._path.exists() else ""
         return _read(text, self._name, self._path) if text.strip() else None
 
     def _tokens(self) -> dict[str, str]:
@@ -83,7 +86,7 @@ class _Keeper:
         return {row["id"]: row["created"] for row in rows if row["id"].startswith("kubeconfig-")}
 
     def settle(self, edits: Edits) -> None:
-        if not (record := files.read_cache(self.record, _VERSION)):
+        if not (record := file_io.read_cache(self.record, _VERSION)):
             return
         content, doomed = self.content(), [record["old"]]
         if (own := content and content.token) == record["old"] or not own:
@@ -104,7 +107,7 @@ class _Keeper:
     def _revoke(self, name: str) -> None:
         try:
             self._server.call("DELETE", f"/v3/tokens/{name}")
-        except Failed as err:
+        except ApiError as err:
             if err.status not in (403, 404):
                 raise
 
@@ -112,35 +115,35 @@ class _Keeper:
         def attempt() -> None:
             self.settle(edits)
             old, now = self.content(), datetime.now(timezone.utc).isoformat()
-            files.write_document(
+            file_io.write_document(
                 self.record, _VERSION, {"old": old and old.token, "before": list(self._tokens()), "at": now}
             )
             try:
                 answer = self._server.call(
                     "POST", f"/v3/clusters/{cluster}", params={"action": "generateKubeconfig"}
                 )
-            except Failed as err:
+            except ApiError as err:
                 self.record.unlink()
                 raise NotYet(str(err)) if err.status in (403, 404) else err from None
             try:
                 _read(answer["config"], self._name, "Rancher's answer")
-                files.write_atomic(self._path.resolve(), answer["config"].encode())
+                file_io.write_atomic(self._path.resolve(), answer["config"].encode())
             except EstateError:
                 self.settle(Edits(test=False))
                 raise
 
-        wait(attempt, self._server.access.timeouts.api, Uncertain)
+        wait(attempt, self._server.access.timeouts.api, UnknownOutcomeError)
 
 
 def managed(manager: Manager, name: str, given: str | None, edits: Edits) -> None:
     if not (place := given or manager.declared(name).kubeconfig) or not str(place).startswith("/"):
         raise InputError(f"path: need an absolute one, here or in pillar rancher:clusters:{name}:kubeconfig.")
-    server, path = manager.server, Path(place)
+    server, path = manager.client, Path(place)
     found = clusters.find(server, name) if edits.test else clusters.need(server, name)
     server.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     keeper, cluster = _Keeper(server, name, path), found.id if found else None
     busy = "Another job is still renewing a kubeconfig."
-    with locks.held(server.cache / "kubeconfig.lock", 3 * server.access.timeouts.api, busy):
+    with locks.file_lock(server.cache / "kubeconfig.lock", 3 * server.access.timeouts.api, busy):
         keeper.settle(edits)
         content = keeper.content()
         if not content or (reason := _why_stale(server, content, cluster)):

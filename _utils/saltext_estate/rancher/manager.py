@@ -8,13 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..core import digests, secrets
-from ..core.errors import InputError
-from ..core.pillars import Pillar
-from ..core.redaction import Redactor
+from saltext_estate.core import hashing
+from saltext_estate.core.config import secrets
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.redaction import Redactor
+from saltext_estate.core.runtime.pillar_loader import Pillar
+
 from . import masking, pillar
+from .client import RancherClient
 from .config import Cluster
-from .server import Server
 
 _KEPT = "saltext_estate.rancher"
 
@@ -31,12 +33,12 @@ class Manager:
         return self.functions["sdb.get"](address)
 
     @cached_property
-    def server(self) -> Server:
+    def client(self) -> RancherClient:
         given = pillar.access(self.pillar)
         if self.context.get(_KEPT, (None,))[0] != given:
             cache = Path(self.opts["cachedir"], "estate", "rancher")
-            self.context[_KEPT] = (given, Server(pillar.read_access(given, self.resolve), cache))
-        server: Server = self.context[_KEPT][1]
+            self.context[_KEPT] = (given, RancherClient(pillar.read_access(given, self.resolve), cache))
+        server: RancherClient = self.context[_KEPT][1]
         server.mask = self._mask
         return server
 
@@ -46,14 +48,14 @@ class Manager:
     def resolved(self, name: str, settings: Any) -> Any:
         """Return the ``settings`` of the cluster ``name`` with their ``sdb://`` addresses looked up."""
         try:
-            return secrets.resolved(settings, self.resolve)
+            return secrets.resolve_nested(settings, self.resolve)
         except ValueError as err:
             raise InputError(f"pillar rancher:clusters:{name}:settings: {err}") from None
 
     def sdb_record(self, name: str) -> masking.SdbRecord:
         """Return the record of the ``sdb://`` values that the cluster ``name`` has been given."""
-        key = digests.of(f"{self.server.access.url} {name}")[:16]
-        return masking.SdbRecord(self.server.cache / f"sdb-{key}.json")
+        key = hashing.sha256_hex(f"{self.client.access.url} {name}")[:16]
+        return masking.SdbRecord(self.client.cache / f"sdb-{key}.json")
 
     def redactor(self, name: str, live: Any) -> Redactor:
         """Return a redactor for text that may quote the cluster ``name``, as declared or as in ``live``."""
@@ -67,4 +69,4 @@ class Manager:
             return ""
         if name not in self._redactors:
             self._redactors[name] = self.redactor(name, None)
-        return self._redactors[name].text(message)
+        return self._redactors[name].mask_text(message)

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..core import diff, digests, files, redaction
-from ..core.redaction import Redactor
+from saltext_estate.core import hashing, redaction
+from saltext_estate.core.host import file_io
+from saltext_estate.core.plan import diff
+from saltext_estate.core.redaction import Redactor
 
 _VERSION = 1
 _PRIVATE_KEY_FIELDS = ("sshKey", "apicUserKey")
@@ -22,14 +24,14 @@ def _is_secret_name(name: str) -> bool:
 
 def _texts(data: Any) -> list[str]:
     """Return each text and number in nested data."""
-    leaves = [leaf for _, leaf in diff.leaves([data])]
+    leaves = [leaf for _, leaf in diff.iter_leaves([data])]
     return [str(leaf) for leaf in leaves if isinstance(leaf, str | int) and not isinstance(leaf, bool)]
 
 
 def from_sdb(declared: Any, resolved: Any) -> list[str]:
     """Return the values in ``resolved`` that ``declared`` has an ``sdb://`` address for."""
-    declared_leaves = dict(diff.leaves([declared]))
-    return _texts([leaf for path, leaf in diff.leaves([resolved]) if leaf != declared_leaves.get(path)])
+    declared_leaves = dict(diff.iter_leaves([declared]))
+    return _texts([leaf for path, leaf in diff.iter_leaves([resolved]) if leaf != declared_leaves.get(path)])
 
 
 def for_changes(sdb_values: Iterable[str], documents: list[Any]) -> Redactor:
@@ -41,8 +43,8 @@ def for_changes(sdb_values: Iterable[str], documents: list[Any]) -> Redactor:
 def for_messages(sdb_values: Iterable[str], documents: list[Any]) -> Redactor:
     """Return a redactor for text that may quote any secret of ``documents`` without its name."""
     redactor = for_changes(sdb_values, documents)
-    masked = dict(diff.leaves(redactor.data(documents)))
-    for path, leaf in diff.leaves(documents):
+    masked = dict(diff.iter_leaves(redactor.mask_data(documents)))
+    for path, leaf in diff.iter_leaves(documents):
         if masked[path] == leaf:
             continue
         text = str(leaf)
@@ -67,7 +69,7 @@ class SdbRecord:
         added = {_digest(content["salt"], value) for value in values}
         if not added <= set(content["digests"]):
             content["digests"] = sorted(added.union(content["digests"]))
-            files.write_document(self._path, _VERSION, content)
+            file_io.write_document(self._path, _VERSION, content)
 
     def find_in(self, data: Any) -> list[str]:
         """Return the values in nested data that once came from ``sdb://``."""
@@ -82,9 +84,9 @@ class SdbRecord:
 
     def _read(self) -> dict[str, Any]:
         empty: Mapping[str, Any] = {"salt": os.urandom(16).hex(), "digests": []}
-        return {**empty, **files.read_cache(self._path, _VERSION)}
+        return {**empty, **file_io.read_cache(self._path, _VERSION)}
 
 
 def _digest(salt: str, value: str) -> str:
     """Digest a value without the white space around it, which ``/v3`` trims."""
-    return digests.of_secret(salt, value.strip())
+    return hashing.salted_digest(salt, value.strip())

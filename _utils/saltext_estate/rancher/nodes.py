@@ -6,16 +6,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..core import node_labels
-from ..core.edits import Edits
-from ..core.errors import EstateError, InputError
-from ..core.findings import suggestion
-from ..core.rest import Failed, Uncertain
-from . import clusters, joining, tokens
+from saltext_estate.core.config.diagnostics import did_you_mean
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.net import node_labels
+from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
+from saltext_estate.core.plan.edits import Edits
+
+from . import clusters
+from .client import Late, NotYet, Object, RancherClient, wait
 from .clusters import Found
 from .config import ROLES, Node
+from .join import agent, tokens
 from .manager import Manager
-from .server import Late, NotYet, Object, Server, wait
 from .specs import NAMESPACE
 
 _FIELDS = {"etcd": "etcd", "controlplane": "controlPlane", "worker": "worker"}
@@ -30,7 +32,7 @@ class Member(NamedTuple):
     row: Object  # of /v3/nodes, which may lack a machine until Kubernetes runs on it
 
 
-def members(server: Server, found: Found) -> dict[str, Member]:
+def members(server: RancherClient, found: Found) -> dict[str, Member]:
     rows = {
         str(row.get("requestedHostname") or row.get("nodeName") or row.get("hostname")): row
         for row in (server.rows("/v3/nodes", clusterId=found.id) if found.id else ())
@@ -57,15 +59,15 @@ def members(server: Server, found: Found) -> dict[str, Member]:
     return known
 
 
-def listed(manager: Manager, name: str) -> dict[str, Object]:
+def list_nodes(manager: Manager, name: str) -> dict[str, Object]:
     return {
         node: {
             "roles": one.roles,
             "state": one.row.get("state", "registering"),
-            "message": manager.server.mask(name, one.row.get("transitioningMessage")),
+            "message": manager.client.mask(name, one.row.get("transitioningMessage")),
             "address": one.row.get("ipAddress"),
         }
-        for node, one in sorted(members(manager.server, clusters.need(manager.server, name)).items())
+        for node, one in sorted(members(manager.client, clusters.need(manager.client, name)).items())
     }
 
 
@@ -104,7 +106,7 @@ def _check_roles(name: str, wanted: Node, member: Member) -> None:
         )
 
 
-def await_members(server: Server, found: Found, names: list[str]) -> list[str]:
+def await_members(server: RancherClient, found: Found, names: list[str]) -> list[str]:
     """Those that have not registered in time."""
     missing = list(names)
 
@@ -139,7 +141,7 @@ def _marks(wanted: Node, row: Object) -> tuple[dict[str, tuple[Any, str]], Objec
     return found, {"labels": labels | wanted.labels, "taints": list(taints.values())}
 
 
-def _put_marks(server: Server, name: str, wanted: Node, path: str) -> None:
+def _put_marks(server: RancherClient, name: str, wanted: Node, path: str) -> None:
     """Rancher answers first, and changes the node later."""
     sent: list[Object] = []
 
@@ -155,15 +157,15 @@ def _put_marks(server: Server, name: str, wanted: Node, path: str) -> None:
         if body not in sent:
             try:
                 server.call("PUT", path, json=body)
-            except Failed as err:
+            except ApiError as err:
                 raise NotYet(str(err)) if err.status == 409 else err from None
             sent.append(body)
         raise NotYet(f"{name} still lacks its {', '.join(left)}.")
 
-    wait(attempt, server.access.timeouts.api, Uncertain)
+    wait(attempt, server.access.timeouts.api, UnknownOutcomeError)
 
 
-def mark(server: Server, name: str, wanted: Node, member: Member, edits: Edits) -> None:
+def mark(server: RancherClient, name: str, wanted: Node, member: Member, edits: Edits) -> None:
     """Labels and taints. Until Kubernetes has the node, those of its registration stand."""
     if member.row.get("state") not in _IN_KUBERNETES:
         return
@@ -181,10 +183,10 @@ def registration(wanted: Node) -> Object:
 
 
 def set_restricted_labels(
-    server: Server, cluster: Found | None, name: str, wanted: Node, edits: Edits
+    server: RancherClient, cluster: Found | None, name: str, wanted: Node, edits: Edits
 ) -> None:
     """Set the labels that ``registration`` leaves out, waiting until Kubernetes has the node."""
-    restricted = node_labels.restricted(wanted.labels)
+    restricted = node_labels.restricted_labels(wanted.labels)
     if not restricted:
         return
     if cluster and not edits.test:
@@ -197,7 +199,7 @@ def set_restricted_labels(
             edits.do(f"label {key}", current.get(key), value)
 
 
-def _await_kubernetes(server: Server, cluster: Found, name: str) -> Member:
+def _await_kubernetes(server: RancherClient, cluster: Found, name: str) -> Member:
     """Return the node once Kubernetes has it. Rancher builds nothing while a role is missing."""
 
     def look() -> Member:
@@ -218,20 +220,20 @@ def _await_kubernetes(server: Server, cluster: Found, name: str) -> Member:
 def declared(manager: Manager, cluster: str, name: str) -> Node:
     if name not in (known := manager.declared(cluster).nodes):
         raise InputError(
-            f"pillar rancher:clusters:{cluster}:nodes: there is no {name}.{suggestion(name, known)}"
+            f"pillar rancher:clusters:{cluster}:nodes: there is no {name}.{did_you_mean(name, known)}"
         )
     return known[name]
 
 
-def registered(manager: Manager, cluster: str, name: str, edits: Edits) -> None:
+def ensure_registered(manager: Manager, cluster: str, name: str, edits: Edits) -> None:
     """A state runs on one minion, so it can register only that one."""
-    server, wanted = manager.server, declared(manager, cluster, name)
+    server, wanted = manager.client, declared(manager, cluster, name)
     found = clusters.find(server, cluster) if edits.test else clusters.need(server, cluster)
     known = members(server, found) if found else {}
     if (wanted.minion or name) == manager.opts["id"]:
-        own = joining.Node(manager.opts)
+        own = agent.Node(manager.opts)
         if must_join(name, wanted, found, known, facts := own.facts(manager.declared(cluster).kind)):
-            joining.must_have_docker(facts)
+            agent.must_have_docker(facts)
             edits.do(
                 "node", None, ", ".join(wanted.roles), lambda: _join(manager, own, cluster, name, wanted)
             )
@@ -245,15 +247,15 @@ def registered(manager: Manager, cluster: str, name: str, edits: Edits) -> None:
         set_restricted_labels(server, found, name, wanted, edits)
 
 
-def _join(manager: Manager, own: joining.Node, cluster: str, name: str, wanted: Node) -> None:
-    server = manager.server
+def _join(manager: Manager, own: agent.Node, cluster: str, name: str, wanted: Node) -> None:
+    server = manager.client
     found = clusters.need(server, cluster)
     own.join(tokens.invitation(manager, found), name, registration(wanted))
     if await_members(server, found, [name]):
         raise EstateError(late(server))
 
 
-def late(server: Server) -> str:
+def late(server: RancherClient) -> str:
     return (
         f"Its agent was started, but has not registered after {server.access.timeouts.join:g} s. See its log."
     )

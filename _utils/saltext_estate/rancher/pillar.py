@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from ..core import config, secrets
-from ..core.errors import InputError
-from ..core.findings import Findings, suggestion
-from ..core.pillars import Pillar, whole
+from saltext_estate.core.config import secrets, validation
+from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
+
 from .config import Access, Cluster, RancherConfig
 
 KEY = "rancher"
@@ -21,7 +22,7 @@ def applies(pillar: Pillar) -> bool:
 
 
 def _given(pillar: Pillar) -> Mapping[str, Any]:
-    if KEY not in whole(pillar, KEY):
+    if KEY not in require_rendered(pillar, KEY):
         raise InputError(f"This minion's pillar has no {KEY}.")
     if not isinstance(given := pillar[KEY], Mapping):
         raise InputError(f"pillar {KEY}: need a mapping of keys to values. Check the indentation.")
@@ -35,21 +36,21 @@ def check_name(name: str) -> None:
         raise ValueError("a cluster's name needs 2 to 63 of a-z, 0-9 and -.")
 
 
-def check(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> None:
+def check(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> None:
     if applies(pillar):
         read(pillar, findings, resolve)
 
 
-def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> RancherConfig | None:
-    if not (wanted := config.load(RancherConfig, pillar[KEY], KEY, findings, resolve)):
+def read(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> RancherConfig | None:
+    if not (wanted := validation.load(RancherConfig, pillar[KEY], KEY, findings, resolve)):
         return None
     for name, one in wanted.clusters.items():
-        with findings.at(f"pillar {KEY}:clusters:{name}"):
+        with findings.catch_at(f"pillar {KEY}:clusters:{name}"):
             check_name(name)
             if one.ensure == "absent" and name not in wanted.allow_delete:
                 raise ValueError(f"to delete this cluster, also name it in {KEY}:allow_delete.")
-        with findings.at(f"pillar {KEY}:clusters:{name}:settings"):
-            secrets.resolved(one.settings, resolve)
+        with findings.catch_at(f"pillar {KEY}:clusters:{name}:settings"):
+            secrets.resolve_nested(one.settings, resolve)
     present = [one for one in wanted.clusters.values() if one.ensure == "present"]
     shared = {
         "minion": Counter(node.minion or name for one in present for name, node in one.nodes.items()),
@@ -63,30 +64,34 @@ def read(pillar: Pillar, findings: Findings, resolve: secrets.Resolver) -> Ranch
 
 
 def load(pillar: Pillar, resolve: secrets.Resolver) -> RancherConfig:
-    findings = Findings()
-    return findings.sound(read({KEY: _given(pillar)}, findings, resolve))
+    findings = Diagnostics()
+    return findings.value_or_raise(read({KEY: _given(pillar)}, findings, resolve))
 
 
 def access(pillar: Pillar) -> dict[str, Any]:
-    return {key: config.plain(value) for key, value in _given(pillar).items() if key != "clusters"}
+    return {
+        key: validation.to_plain_data(value) for key, value in _given(pillar).items() if key != "clusters"
+    }
 
 
 def read_access(given: Mapping[str, Any], resolve: secrets.Resolver) -> Access:
-    return config.sound(Access, given, KEY, resolve)
+    return validation.load_or_raise(Access, given, KEY, resolve)
 
 
 def cluster(pillar: Pillar, name: str) -> Cluster:
-    known, findings, key = _given(pillar).get("clusters"), Findings(), f"{KEY}:clusters:{name}"
+    known, findings, key = _given(pillar).get("clusters"), Diagnostics(), f"{KEY}:clusters:{name}"
     if not isinstance(known, Mapping) or name not in known:
-        raise InputError(f"pillar {key}: there is no such cluster.{suggestion(name, map(str, known or ()))}")
-    with findings.at(f"pillar {key}"):
+        raise InputError(
+            f"pillar {key}: there is no such cluster.{did_you_mean(name, map(str, known or ()))}"
+        )
+    with findings.catch_at(f"pillar {key}"):
         check_name(name)
-    return findings.sound(config.load(Cluster, known[name], key, findings, None))
+    return findings.value_or_raise(validation.load(Cluster, known[name], key, findings, None))
 
 
 def settings(pillar: Pillar) -> dict[str, Any]:
     """Return each cluster's ``settings`` unchecked, so that an error in one does not stop the others."""
-    clusters = config.plain(_given(pillar).get("clusters"))
+    clusters = validation.to_plain_data(_given(pillar).get("clusters"))
     if not isinstance(clusters, dict):
         return {}
     return {str(name): entry.get("settings") for name, entry in clusters.items() if isinstance(entry, dict)}

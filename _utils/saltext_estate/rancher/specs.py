@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..core import diff
-from ..core.errors import InputError
-from ..core.results import change
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan import diff
+
+from .client import Object
 from .config import Cluster
-from .server import Object
 
 RKE = "rancherKubernetesEngineConfig"
 NAMESPACE = "fleet-default"
@@ -43,13 +44,13 @@ def declared(wanted: Cluster, settings: Mapping[str, Any]) -> Object:
             "description": wanted.description,
             RKE: {"kubernetesVersion": version, "network": plugin and {"plugin": plugin}},
         }
-        return diff.merged(settings, _set(own) | {RKE: _set(own[RKE])})
+        return diff.deep_merge(settings, _set(own) | {RKE: _set(own[RKE])})
     spec = {
         "kubernetesVersion": version,
         "rkeConfig": _set({"machineGlobalConfig": plugin and {"cni": plugin}}),
     }
     notes = {"annotations": {"field.cattle.io/description": wanted.description}} if wanted.description else {}
-    return {"metadata": notes, "spec": diff.merged(settings, spec)}
+    return {"metadata": notes, "spec": diff.deep_merge(settings, spec)}
 
 
 def _set(values: Any) -> Object:
@@ -147,7 +148,7 @@ def differing(live: Mapping[str, Any], wanted: Mapping[str, Any], path: str = ""
 
 def changes(live: Mapping[str, Any], part: Mapping[str, Any]) -> Object:
     """Return old and new by path, with the secrets still in them."""
-    return {path: change(old, new) for path, old, new in _differences("", live, part)}
+    return {path: describe_change(old, new) for path, old, new in _differences("", live, part)}
 
 
 def check(name: str, pending: Mapping[str, Any]) -> None:

@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from ..core.errors import InputError
-from .server import Server
+from saltext_estate.core.errors import InputError
+
+from .client import RancherClient
 
 
-def offered(server: Server, kind: str) -> list[str]:
+def offered(server: RancherClient, kind: str) -> list[str]:
     """Return the versions that this Rancher can install."""
     if kind == "rke1":
         return re.findall(r"[^,\s]+", server.setting("k8s-versions-current"))
     return [release["version"] for release in server.rows(f"/v1-{kind}-release/releases")]
 
 
-def running(server: Server, cluster_id: str | None) -> dict[str, str]:
+def running(server: RancherClient, cluster_id: str | None) -> dict[str, str]:
     """Return the versions of the API server and of each kubelet. A cluster that is not built has none."""
     if not cluster_id:
         return {}

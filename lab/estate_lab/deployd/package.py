@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Literal
 
-from saltext_estate.core import commands
+from saltext_estate.core.host import commands
 
 Fault = Literal["", "tick", "status", "install"]
 

@@ -9,7 +9,7 @@ import secrets
 from collections import deque
 from contextlib import ExitStack
 
-from ..web import Authority, Request, Response, Server
+from estate_lab.web import CertificateAuthority, Request, Response, Server
 
 _GITLAB = re.compile(
     r"/api/v4/projects/(?:42|monky%2Fdeployd)/packages/generic/monky-deployd/([^/]+/[\w.+~@/-]+)"
@@ -25,7 +25,7 @@ def _refusal(status: int) -> Response:
 
 class Registry:
     def __init__(self) -> None:
-        self.authority, self.files = Authority(), dict[str, bytes]()
+        self.authority, self.files = CertificateAuthority(), dict[str, bytes]()
         self.token, self.token_without_scope, self.token_of_another_project, self.gitea_token = (
             f"gldt-{secrets.token_hex(10)}" for _ in range(4)
         )

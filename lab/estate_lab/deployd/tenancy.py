@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 
-def grant(host: str, lifetime: float = 3600) -> str:
+def mint_grant(host: str, lifetime: float = 3600) -> str:
     claims = json.dumps({"sub": host, "exp": time.time() + lifetime}).encode()
     return f"grant.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.{secrets.token_hex(16)}"
 
@@ -18,5 +18,5 @@ def grant(host: str, lifetime: float = 3600) -> str:
 if __name__ == "__main__":
     ledger, host = sys.argv[1:]
     with Path(ledger).open("a") as file:
-        print(host, minted := grant(host), file=file)
+        print(host, minted := mint_grant(host), file=file)
     print(minted)

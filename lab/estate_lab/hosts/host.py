@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import saltext_estate
-from saltext_estate.core import commands
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import commands
 from saltext_estate.core.waiting import Deadline, retry
 
 from .cgroups import Cgroups
@@ -130,7 +130,7 @@ class Host:
         # Before this, the process still has the root of this machine.
         if Path(f"/proc/{self.pid}/comm").read_text() != "systemd\n":
             raise ValueError("systemd has not started.")
-        state = self.run("systemctl", "is-system-running", check=False).out.strip()
+        state = self.run("systemctl", "is-system-running", check=False).stdout.strip()
         if state not in ("running", "degraded"):
             raise ValueError(f"systemd is {state}.")
 
@@ -144,13 +144,13 @@ class Host:
         retry(self._cgroups.remove, OSError, Deadline(60), longest_pause=0.2)
         shutil.rmtree(self._home)
 
-    def enter(self) -> list[str]:
+    def nsenter_argv(self) -> list[str]:
         """Put before a command to run it on the host."""
         return ["nsenter", f"--target={self.pid}", *_NAMESPACES, "--root", "--wd", "--"]
 
-    def run(self, *argv: str | Path, check: bool = True, timeout: float = 120) -> commands.Done:
+    def run(self, *argv: str | Path, check: bool = True, timeout: float = 120) -> commands.CommandResult:
         environment = ["env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "LC_ALL=C.UTF-8"]
-        return commands.run([*self.enter(), *environment, *argv], timeout, check=check)
+        return commands.run([*self.nsenter_argv(), *environment, *argv], timeout, check=check)
 
     def path(self, name: str | Path) -> Path:
         """A file of the host. Never use it on an absolute link, which would lead to this machine's file."""

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import filelock
 
-from saltext_estate.core import commands
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import commands
 
 _PACKAGES = (
     "acl ca-certificates dbus iproute2 iptables kmod openssh-server procps python3 python3-yaml systemd "
@@ -29,32 +29,32 @@ _MASKED = (
 _NEEDED = {"mmdebstrap": "mmdebstrap", "ip": "iproute2", "nsenter": "util-linux", "setpriv": "util-linux"}
 
 
-def cache() -> Path:
+def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "estate-lab-downloads")
 
 
-def why_not() -> str:
+def unavailable_reason() -> str:
     """What keeps hosts from running on this machine."""
     if os.geteuid():
         return "Hosts in namespaces need root."
-    missing = sorted({package for program, package in _NEEDED.items() if not commands.find(program)})
+    missing = sorted({package for program, package in _NEEDED.items() if not commands.find_program(program)})
     return f"Hosts in namespaces need Debian or Ubuntu, with {' and '.join(missing)}." if missing else ""
 
 
 def _mirror(suite: str) -> str:
     form = "--format=$(RELEASE) $(COMPONENT) $(REPO_URI)"
-    for line in commands.run(["apt-get", "indextargets", "--no-release-info", form]).out.splitlines():
+    for line in commands.run(["apt-get", "indextargets", "--no-release-info", form]).stdout.splitlines():
         if line.startswith(f"{suite} main "):
             return line.split()[2]
     raise EstateError(f"apt has no source for {suite} main.")
 
 
-def ensure(say: Callable[[str], None]) -> Path:
-    if reason := why_not():
+def ensure_built(say: Callable[[str], None]) -> Path:
+    if reason := unavailable_reason():
         raise EstateError(reason)
     suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    image = cache() / f"{suite}-{hashlib.sha256((_PACKAGES + _MASKED).encode()).hexdigest()[:8]}"
-    cache().mkdir(mode=0o700, parents=True, exist_ok=True)
+    image = cache_dir() / f"{suite}-{hashlib.sha256((_PACKAGES + _MASKED).encode()).hexdigest()[:8]}"
+    cache_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
     with filelock.FileLock(image.with_suffix(".lock"), timeout=1800):
         if not image.is_dir():
             say(f"Building the hosts' root file system in {image}, which takes a minute the first time ...")

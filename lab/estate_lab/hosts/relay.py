@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from ..cable import splice
+from estate_lab.port_forward import forward_connection
 
 _CLONE_NEWNET = 0x40000000
 
@@ -33,7 +33,7 @@ class Relay:
         with suppress(OSError), self._server:
             while True:
                 inner = self._server.accept()[0]
-                threading.Thread(target=splice, args=(inner, self._port), daemon=True).start()
+                threading.Thread(target=forward_connection, args=(inner, self._port), daemon=True).start()
 
     def close(self) -> None:
         with suppress(OSError):

@@ -13,7 +13,8 @@ from typing import Any
 
 import requests
 
-from ..k8s.api import ApiServer
+from estate_lab.k8s.api import ApiServer
+
 from .argocd_crd import CRD
 
 __all__ = ["CRD", "Behaviour", "Controller", "install_crd"]

@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlencode
 
-from ..web import Authority, Request, Response, Server
+from estate_lab.web import CertificateAuthority, Request, Response, Server
 
 _NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 class Forge(Server):
     def __init__(self, folder: Path) -> None:
-        self.folder, self.authority = folder, Authority()
+        self.folder, self.authority = folder, CertificateAuthority()
         self.logins: dict[str, tuple[str, str]] = {}  # of the private repositories
         super().__init__(self._answer, self.authority)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-BASE = """\
+BASE_TF = """\
 terraform {
   backend "TYPE" {}
   required_version = ">= 1.5"
@@ -13,7 +13,7 @@ terraform {
 NO_PROVIDERS = "terraform {\n  required_providers {}\n}\n"
 
 
-def module(source: str, main: str, outputs: dict[str, str], defaults: str = "") -> dict[str, str]:
+def module_files(source: str, main: str, outputs: dict[str, str], defaults: str = "") -> dict[str, str]:
     """The files of one. An output whose name ends in ``secret`` is sensitive."""
     blocks = [
         f'output "{name}" {{\n  value = {value}\n  sensitive = {str(name.endswith("secret")).lower()}\n}}\n'
@@ -59,16 +59,16 @@ resource "terraform_data" "replica" {
 def _database(engine: int) -> dict[str, str]:
     outputs = {"address": '"${var.prefix}.internal"', "secret": '"s3cret-of-${var.prefix}"'}
     defaults = f"engine: {engine}\nsubnets: |\n  [{{{{ .toutput.network.subnets }}}}]\n"
-    return module("demo/database", _DATABASE, outputs, defaults)
+    return module_files("demo/database", _DATABASE, outputs, defaults)
 
 
 # Each has the files that differ from the one before.
 RELEASES = {
     "v1.0.0": {
-        "providers/base.tf": BASE,
-        **module("demo/network", _NETWORK, {"subnets": "terraform_data.subnet[*].triggers_replace"}),
+        "providers/base.tf": BASE_TF,
+        **module_files("demo/network", _NETWORK, {"subnets": "terraform_data.subnet[*].triggers_replace"}),
         **_database(15),
-        **module("demo/site", _SITE, {"database": "var.database"}),
+        **module_files("demo/site", _SITE, {"database": "var.database"}),
     },
     "v1.1.0": _database(16),
     "v1.2.0": _database(17),

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from ..downloads import from_conda, once
+from estate_lab.downloads import build_cached, install_from_conda
 
 VERSION = "1.11.5"
 _CONDA = (f"opentofu=={VERSION}", "terraform-provider-null")
@@ -28,17 +28,17 @@ def ensure(say: Callable[[str], None]) -> Path:
     def build(draft: Path) -> None:
         say(f"Downloading OpenTofu {VERSION}, which takes a moment the first time ...")
         (work := draft / "work").mkdir()
-        from_conda(_CONDA, work)
+        install_from_conda(_CONDA, work)
         (draft / "bin").mkdir()
         program = Path(shutil.copy(work / "conda/bin/tofu", draft / "bin"))
         (providers,) = work.glob("conda/plugins/*/hashicorp")
         shutil.copytree(providers, draft / "mirror" / _default_host(program, work) / "hashicorp")
         shutil.rmtree(work)
 
-    return once("opentofu", _CONDA, build)
+    return build_cached("opentofu", _CONDA, build)
 
 
-def settings(folder: Path, say: Callable[[str], None]) -> dict[str, object]:
+def pillar_settings(folder: Path, say: Callable[[str], None]) -> dict[str, object]:
     """The pillar keys for it. ``folder`` gets its configuration."""
     home, file = ensure(say), folder / "tofurc"
     file.write_text(

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from saltext_estate.core import commands
+from estate_lab.site import free_ports
+from estate_lab.web import CertificateAuthority
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import commands
 from saltext_estate.core.waiting import Deadline, retry
 
-from ..site import free_ports
-from ..web import Authority
 from . import programs
 
 
@@ -25,7 +25,7 @@ class _Starting(Exception):
 class ApiServer:
     def __init__(self, folder: Path, say: Callable[[str], None] = print) -> None:
         self._folder, self.kubeconfig = folder, folder / "admin.conf"
-        self.programs = programs.ensure(say) / "bin"
+        self.bin_dir = programs.ensure_downloaded(say) / "bin"
         self._daemons: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> ApiServer:
@@ -85,14 +85,14 @@ class ApiServer:
         for name, text in (
             (self.kubeconfig.name, json.dumps(config)),
             ("tokens.csv", f"{token},admin,admin,system:masters\n"),
-            ("sa.key", Authority().key_pem),
+            ("sa.key", CertificateAuthority().key_pem),
         ):
             (self._folder / name).touch(0o600)
             (self._folder / name).write_text(text)
 
     def _spawn(self, name: str, *flags: str) -> None:
         """The process dies with the thread that started it, even if that is killed."""
-        argv = ["setpriv", "--pdeathsig", "KILL", str(self.programs / name), *" ".join(flags).split()]
+        argv = ["setpriv", "--pdeathsig", "KILL", str(self.bin_dir / name), *" ".join(flags).split()]
         with (self._folder / f"{name}.log").open("ab") as log:
             daemon = subprocess.Popen(
                 argv,
@@ -113,16 +113,16 @@ class ApiServer:
                     said = (self._folder / f"{name}.log").read_text(errors="replace")[-2000:]
                     raise EstateError(f"{name} has ended with status {daemon.returncode}:\n{said}")
             if (done := self.kubectl(*argv, check=False)).status:
-                raise _Starting(done.last_words())
+                raise _Starting(done.output_tail())
 
         try:
             retry(answering, _Starting, Deadline(120), longest_pause=0.3)
         except _Starting as err:
             raise EstateError(f"The control plane did not become ready: {err}") from None
 
-    def kubectl(self, *argv: str, stdin: str = "", check: bool = True) -> commands.Done:
+    def kubectl(self, *argv: str, stdin: str = "", check: bool = True) -> commands.CommandResult:
         own = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self._folder / 'cache'}"]
-        return commands.run([self.programs / "kubectl", *own, *argv], stdin=stdin, check=check)
+        return commands.run([self.bin_dir / "kubectl", *own, *argv], stdin=stdin, check=check)
 
     def add_node(self, name: str) -> None:
         """A node that stays Ready. Pods are scheduled to it, and their status is the caller's to set."""

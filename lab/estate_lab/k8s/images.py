@@ -11,8 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..downloads import once
-from ..hosts import image
+from estate_lab.downloads import build_cached
+from estate_lab.hosts import image
+
 from . import programs
 
 REPOSITORY = "images.test"
@@ -43,7 +44,7 @@ class _Image(NamedTuple):
     entry_point: Sequence[str] = ()
 
 
-def tar(files: Files) -> bytes:
+def build_tar(files: Files) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, source in files.items():
@@ -68,7 +69,7 @@ def _archive(name: str, content: _Image) -> bytes:
         files[f"blobs/sha256/{digest}"] = data
         return {"mediaType": f"{_OCI}.{kind}", "digest": f"sha256:{digest}", "size": len(data)}
 
-    layer = blob("layer.v1.tar", tar(content.files))
+    layer = blob("layer.v1.tar", build_tar(content.files))
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
         "os": "linux",
@@ -81,7 +82,7 @@ def _archive(name: str, content: _Image) -> bytes:
     )
     manifest["annotations"] = {"io.containerd.image.name": name}
     files["index.json"] = json.dumps({"schemaVersion": 2, "manifests": [manifest]}).encode()
-    return tar(files)
+    return build_tar(files)
 
 
 def _images(folder: Path, root: Path) -> dict[str, _Image]:
@@ -127,9 +128,9 @@ def _images(folder: Path, root: Path) -> dict[str, _Image]:
     }
 
 
-def ensure(say: Callable[[str], None]) -> Path:
+def ensure_built(say: Callable[[str], None]) -> Path:
     """A layer for a host, with the archives in ``srv/images``."""
-    images = _images(programs.ensure(say) / "bin", image.ensure(say))
+    images = _images(programs.ensure_downloaded(say) / "bin", image.ensure_built(say))
 
     def build(draft: Path) -> None:
         say("Building the container images ...")
@@ -138,4 +139,4 @@ def ensure(say: Callable[[str], None]) -> Path:
             short = name.partition("/")[2].partition(":")[0]
             (draft / f"srv/images/{short}.tar").write_bytes(_archive(name, content))
 
-    return once("k8s-images", images, build)
+    return build_cached("k8s-images", images, build)

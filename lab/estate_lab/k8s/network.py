@@ -6,11 +6,10 @@ import itertools
 import subprocess
 from pathlib import Path
 
-from saltext_estate.core import commands
+from estate_lab.hosts.host import Host
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import commands
 from saltext_estate.core.waiting import Deadline, retry
-
-from ..hosts.host import Host
 
 
 class Network:

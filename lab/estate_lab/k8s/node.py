@@ -9,18 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..hosts import image
-from ..hosts.host import Host
+from estate_lab.hosts import image
+from estate_lab.hosts.host import Host
+
 from . import images, programs
 from .network import Network
-from .workloads import CALICO, chart
-
-__all__ = ["CALICO", "KUBEADM", "Network", "chart", "node"]
 
 _PATCHES = "/srv/kubeadm-patches"
 _REGISTRATION = {"nodeRegistration": {"imagePullPolicy": "Never"}, "patches": {"directory": _PATCHES}}
 
-KUBEADM: dict[str, dict[str, Any]] = {
+KUBEADM_CONFIG: dict[str, dict[str, Any]] = {
     "InitConfiguration": {**_REGISTRATION},
     "JoinConfiguration": {**_REGISTRATION},
     "ClusterConfiguration": {
@@ -119,9 +117,14 @@ $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
 
 
 @contextmanager
-def node(name: str, folder: Path, say: Callable[[str], None], net: Network | None = None) -> Iterator[Host]:
+def running_node(
+    name: str, folder: Path, say: Callable[[str], None], net: Network | None = None
+) -> Iterator[Host]:
     """The host lives in ``folder / name``. The archives in ``/srv/images`` are not imported yet."""
-    root, layers = image.ensure(say), [programs.ensure(say) / "host", images.ensure(say)]
+    root, layers = (
+        image.ensure_built(say),
+        [programs.ensure_downloaded(say) / "host", images.ensure_built(say)],
+    )
     with Host(name, root, folder / name, layers=layers, setup=_SETUP, controllers=True) as host:
         for path, text in _FILES.items():
             host.write(path, text)

@@ -7,10 +7,9 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from saltext_estate.core import commands
-
-from ..downloads import from_conda, once
-from ..hosts.image import cache
+from estate_lab.downloads import build_cached, install_from_conda
+from estate_lab.hosts.image import cache_dir
+from saltext_estate.core.host import commands
 
 VERSION = "1.34.3"
 _CONDA = (
@@ -29,16 +28,16 @@ def _from_debian(work: Path) -> None:
         commands.run(["dpkg-deb", "-x", package, work / "debian"], 300)
 
 
-def ensure(say: Callable[[str], None]) -> Path:
+def ensure_downloaded(say: Callable[[str], None]) -> Path:
     """``bin`` holds every program, and ``host`` is a layer with those that a node has."""
 
     def build(draft: Path) -> None:
-        say(f"Downloading Kubernetes {VERSION} to {cache()}, which takes a minute the first time ...")
+        say(f"Downloading Kubernetes {VERSION} to {cache_dir()}, which takes a minute the first time ...")
         work, on_host = draft / "work", draft / "host/usr/bin"
         for folder in (work, on_host, draft / "bin", draft / "host/opt/cni"):
             folder.mkdir(parents=True)
         _from_debian(work)
-        from_conda(_CONDA, work)
+        install_from_conda(_CONDA, work)
         places = ("conda/bin", "debian/usr/bin", "debian/usr/sbin", "debian/bin")
         found = {file.name: file for place in places for file in (work / place).glob("*")}
         for name in f"{_ON_HOSTS} {_IN_PODS}".split():
@@ -49,4 +48,4 @@ def ensure(say: Callable[[str], None]) -> Path:
         shutil.rmtree(work)
 
     suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    return once("k8s-programs", (suite, _CONDA, _DEBIAN, _ON_HOSTS, _IN_PODS), build)
+    return build_cached("k8s-programs", (suite, _CONDA, _DEBIAN, _ON_HOSTS, _IN_PODS), build)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import gzip
 
-from .images import BUSYBOX, PAUSE, tar
+from .images import BUSYBOX, PAUSE, build_tar
 
 # The node whose IPv4 address ends in .N gets 172.16.N.0/24, so routes to its peers need no look-up.
 # Hosts have no default route, and without some route nothing is even sent to a service.
-CALICO = f"""\
+CALICO_MANIFEST = f"""\
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -98,7 +98,7 @@ data: {{ toJson .Values.settings }}
 """
 
 
-def chart(version: str) -> bytes:
+def build_chart(version: str) -> bytes:
     """The content of ``hello-<version>.tgz``. Its pods do not tolerate the control plane's taint."""
     files = {
         "Chart.yaml": f'apiVersion: v2\nname: hello\nversion: "{version}"\n',
@@ -106,4 +106,4 @@ def chart(version: str) -> bytes:
         "templates/deployment.yaml": _DEPLOYMENT,
         "templates/configmap.yaml": _CONFIG_MAP,
     }
-    return gzip.compress(tar({f"hello/{name}": text.encode() for name, text in files.items()}), mtime=0)
+    return gzip.compress(build_tar({f"hello/{name}": text.encode() for name, text in files.items()}), mtime=0)

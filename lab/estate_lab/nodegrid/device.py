@@ -12,13 +12,14 @@ from pathlib import Path
 
 import legacycrypt
 
-from . import firewall
-from .catalog import SETTINGS, factory_items
-from .editing import hash_password
+from estate_lab.nodegrid.settings.catalog import SETTINGS, factory_items
+from estate_lab.nodegrid.settings.editing import hash_password
+from estate_lab.nodegrid.settings.schema import Values
+from estate_lab.nodegrid.settings.tree import Entry, split_path
+
 from .quirks import Faults, Quirks
-from .schema import Values
+from .settings import firewall
 from .transactions import Transactions
-from .tree import Entry, split
 
 FACTORY_PASSWORD = "admin"
 REBOOT_SECONDS = 90
@@ -38,7 +39,7 @@ class _Settings:
         self._device = device
 
     def __getitem__(self, path: str) -> Values:
-        entry = self._device.tree.find(split(path)[1:])
+        entry = self._device.tree.find(split_path(path)[1:])
         if entry is None:
             raise KeyError(path)
         return entry.values
@@ -126,7 +127,7 @@ class Device:
         return max(0, self.free_bytes - used)
 
     def items(self, path: str) -> dict[str, Values]:
-        entry = self.tree.find(split(path)[1:])
+        entry = self.tree.find(split_path(path)[1:])
         return {name: item.values for name, item in entry.children.items()} if entry else {}
 
     def count(self, pattern: str) -> int:
@@ -204,7 +205,7 @@ class Device:
             return
         self.version = version
         path, _, name = faults.upgrade_loses.partition(" ")
-        if entry := path and self.tree.find(split(path)[1:]):
+        if entry := path and self.tree.find(split_path(path)[1:]):
             entry.values[name], faults.upgrade_loses = entry.node.fields[name].default, ""
 
     def replace_unit(self) -> None:
@@ -225,6 +226,6 @@ class Device:
     def file(self, path: str) -> Path:
         """Where an absolute path of the device is kept."""
         parts: list[str] = []
-        for part in split(path):
+        for part in split_path(path):
             parts = parts[:-1] if part == ".." else [*parts, part]
         return self.disk.joinpath(*parts)

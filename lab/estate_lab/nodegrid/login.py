@@ -10,10 +10,11 @@ from contextlib import suppress
 
 import asyncssh
 
-from .cli import Cli
+from estate_lab.nodegrid.terminal.cli import Cli
+from estate_lab.nodegrid.terminal.shell import Shell
+from estate_lab.nodegrid.terminal.tty import HangupError, Tty
+
 from .device import Device
-from .shell import Shell
-from .tty import Hangup, Tty
 
 _QUESTIONS = ("Current password: ", "New password: ", "Retype new password: ")
 Challenge = bool | tuple[str, str, str, Sequence[tuple[str, bool]]]
@@ -99,7 +100,7 @@ class Login(asyncssh.SSHServer):
                 return False
             if not self._must_change() or quirks.forced_change_in == "terminal":
                 return True
-            self._answers, notice = [], quirks.say("expired")
+            self._answers, notice = [], quirks.message("expired")
         else:
             self._answers.append(responses[0])
             notice = self._judge(self._answers)
@@ -138,7 +139,7 @@ class Login(asyncssh.SSHServer):
 
     async def serve(self, process: asyncssh.SSHServerProcess[bytes]) -> None:
         tty = Tty(self._device, process)
-        with suppress(Hangup, asyncssh.Error, BrokenPipeError):
+        with suppress(HangupError, asyncssh.Error, BrokenPipeError):
             await self._force_change(tty)
             tty.write(self._banner())
             if "startup_application=shell" in self._device.rights(self._user):
@@ -151,11 +152,11 @@ class Login(asyncssh.SSHServer):
     async def _force_change(self, tty: Tty) -> None:
         quirks = self._device.quirks
         answers: list[str] = []
-        notice = quirks.say("expired")
+        notice = quirks.message("expired")
         while self._must_change():
             answers.append(await tty.ask(f"{notice}\n{_QUESTIONS[len(answers)]}", echo=False))
             notice = self._judge(answers)
         if self._changed_password and quirks.after_forced_change == "close":
-            raise Hangup
+            raise HangupError
         while self._changed_password and quirks.after_forced_change == "hang":
             await tty.read_key()

@@ -77,7 +77,7 @@ class Quirks:
     after_forced_change: Literal["prompt", "close", "hang"] = "prompt"
     restore_reboots: bool = False
 
-    def say(self, key: str, *args: str) -> str:
+    def message(self, key: str, *args: str) -> str:
         return _WORDINGS[key][self.wording].format(*args)
 
     @classmethod

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING
 
-from .tree import Entry, Refused
+from estate_lab.nodegrid.settings.tree import Entry, RefusedError
 
 if TYPE_CHECKING:
     from .device import Device
@@ -35,14 +35,14 @@ class Transactions:
             if quirks.timer_starts_at == "start":
                 self._wind()
         elif self.owner is login or quirks.conflict_at == "start":
-            raise Refused("Another configuration transaction is underway")
-        return quirks.say("config_start")
+            raise RefusedError("Another configuration transaction is underway")
+        return quirks.message("config_start")
 
     def before_write(self, login: object) -> None:
         if self.owner is None:
             return
         if self.owner is not login:
-            raise Refused("Another session has started a configuration transaction")
+            raise RefusedError("Another session has started a configuration transaction")
         if self._timer is None or self._device.quirks.activity_restarts_timer:
             self._wind()
 
@@ -51,14 +51,14 @@ class Transactions:
         quirks = self._device.quirks
         inherited = self._orphaned and quirks.confirm_from_other_login == "works"
         if self.owner is None:
-            return quirks.say("no_transaction")
+            return quirks.message("no_transaction")
         if self.owner is not login and not inherited:
             if quirks.confirm_from_other_login == "ignored":
-                return quirks.say(command)
-            raise Refused("Another session has started a configuration transaction")
+                return quirks.message(command)
+            raise RefusedError("Another session has started a configuration transaction")
         self.confirmed += command == "config_confirm"
         self.end(revert=command == "config_revert")
-        return quirks.say(command)
+        return quirks.message(command)
 
     def lost(self, login: object, *, noticed: bool) -> None:
         """The login is gone. One that only hangs is not ``noticed``."""

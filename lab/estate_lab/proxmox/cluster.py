@@ -69,9 +69,9 @@ class Cluster:
         self.vms: dict[int, Vm] = {}
         self.tasks: dict[str, Task] = {}
         self.on_start: Callable[[str], object] = lambda name: None
-        self.guest_files: Callable[[str, str], str | None] = lambda name, path: None
+        self.read_guest_file: Callable[[str, str], str | None] = lambda name, path: None
         self.task_seconds = 0.03
-        self.lag = 2.0  # seconds until the resource list has a new VM's name
+        self.name_delay_seconds = 2.0  # seconds until the resource list has a new VM's name
         self.hold_clones = threading.Event()  # while it is set, no clone ends
         self.clone_exit = "OK"  # or "WARNINGS: 1", or an error
         self.rivals: list[str] = []  # for each, a stranger takes a clone's id: at the "post" or in the "task"
@@ -143,7 +143,11 @@ class Cluster:
                 del self.vms[vmid]
                 return self.clone_exit
             vm.config = _copied(source, vmid, given)
-            vm.node, vm.pool, vm.named_at = target, given.get("pool"), time.monotonic() + self.lag
+            vm.node, vm.pool, vm.named_at = (
+                target,
+                given.get("pool"),
+                time.monotonic() + self.name_delay_seconds,
+            )
             return self.clone_exit
 
         return self._task("qmclone", source, finish)
@@ -219,7 +223,7 @@ class Cluster:
             raise Fault("No QEMU guest agent configured")
         if vm.status != "running":
             raise Fault(f"VM {vm.vmid} is not running")
-        if (content := self.guest_files(vm.name or "", given["file"])) is None:
+        if (content := self.read_guest_file(vm.name or "", given["file"])) is None:
             raise Fault(f"Agent error: Failed to open file '{given['file']}': No such file or directory")
         return {"content": content, "bytes-read": len(content)}
 

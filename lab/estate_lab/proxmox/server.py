@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from ..web import Authority, Request, Response, Server
+from estate_lab.web import CertificateAuthority, Request, Response, Server
+
 from . import options
 from .cluster import NODES, TOKEN_ID, Cluster, Vm
 from .options import Fault
@@ -21,7 +22,7 @@ class Proxmox(Cluster):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        authority = Authority("Proxmox VE", key_usage=False)  # as made before pve-cluster 9.1.2
+        authority = CertificateAuthority("Proxmox VE", key_usage=False)  # as made before pve-cluster 9.1.2
         ca_file = folder / "pve-root-ca.pem"
         folder.mkdir(parents=True, exist_ok=True)
         ca_file.write_text(authority.pem)

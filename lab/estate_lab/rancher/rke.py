@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 
-from estate_lab.rancher.wire import Object, Refusal
+from .wire import Object, Refusal
 
 VERSIONS = ("v1.22.7-rancher1-2", "v1.30.13-rancher1-1", "v1.31.9-rancher1-1", "v1.32.5-rancher1-1")
 STRING_MAPS = ("extraArgs", "options", "nodeSelector", "labels", "annotations")

@@ -9,11 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote
 
-from estate_lab.rancher import clusters, installer, nodes, registration, rke, steve, tokens
-from estate_lab.rancher.faults import Gate
-from estate_lab.rancher.wire import Object, Refusal, missing, random_name
-from estate_lab.rancher.world import World
-from estate_lab.web import Authority, Request, Response, Server
+from estate_lab.web import CertificateAuthority, Request, Response, Server
+
+from . import rke
+from .api import clusters, nodes, provisioning, registration_tokens, tokens
+from .faults import Gate
+from .programs import installer
+from .store import World
+from .wire import Object, Refusal, missing, random_name
 
 BAD_GATEWAY = Response(
     502, b"<html><body><center><h1>502 Bad Gateway</h1></center></body></html>", {"Content-Type": "text/html"}
@@ -50,23 +53,23 @@ PRIVATE: Routes = {
         "DELETE": clusters.delete,
         "POST": clusters.act,
     },
-    "/v3/clusterregistrationtokens": {"GET": registration.listing, "POST": registration.create},
-    "/v3/clusterregistrationtokens/([^/]+)": {"GET": registration.read},
+    "/v3/clusterregistrationtokens": {"GET": registration_tokens.listing, "POST": registration_tokens.create},
+    "/v3/clusterregistrationtokens/([^/]+)": {"GET": registration_tokens.read},
     "/v3/nodes": {"GET": nodes.listing},
     "/v3/nodes/([^/]+)": {"GET": nodes.read, "PUT": nodes.update, "DELETE": nodes.delete},
     "/v3/tokens": {"GET": tokens.listing},
     "/v3/tokens/([^/]+)": {"GET": tokens.read, "DELETE": tokens.delete},
     "/v1/provisioning.cattle.io.clusters?(?:/([^/]+))?": {
-        "GET": steve.listing,
-        "POST": lambda world, request, _: steve.create(world, request),
+        "GET": provisioning.listing,
+        "POST": lambda world, request, _: provisioning.create(world, request),
     },
     "/v1/provisioning.cattle.io.clusters?/([^/]+/[^/]+)": {
-        "GET": steve.read,
-        "PUT": steve.update,
-        "DELETE": steve.delete,
+        "GET": provisioning.read,
+        "PUT": provisioning.update,
+        "DELETE": provisioning.delete,
     },
-    "/v1/cluster.x-k8s.io.machines?(?:/([^/]+))?": {"GET": steve.machines},
-    "/v1/cluster.x-k8s.io.machines?/([^/]+/[^/]+)": {"GET": steve.machine},
+    "/v1/cluster.x-k8s.io.machines?(?:/([^/]+))?": {"GET": provisioning.machines},
+    "/v1/cluster.x-k8s.io.machines?/([^/]+/[^/]+)": {"GET": provisioning.machine},
 }
 
 
@@ -74,7 +77,7 @@ class Rancher:
     """``settings`` is the pillar that reaches it. The tables are live, so a test may also edit them."""
 
     def __init__(self, folder: Path, version: str = "v2.11.3") -> None:
-        self.authority = Authority("dynamiclistener-ca")
+        self.authority = CertificateAuthority("dynamiclistener-ca")
         self.server = Server(self._answer, self.authority)
         self._lock = threading.RLock()
         self._world = World(version, self.server.url, self.authority.pem)

@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from saltext_estate.core import commands
+from estate_lab.deployd import package, tenancy
+from estate_lab.deployd.registry import Registry
+from estate_lab.hosts import image
+from estate_lab.hosts.host import Host
+from estate_lab.site import Site, write_yaml
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import commands
 
-from ..deployd import package, tenancy
-from ..deployd.registry import Registry
-from ..hosts import image
-from ..hosts.host import Host
-from ..site import Site, write_yaml
-from .story import show
+from .story import run_and_show
 
 NAMES = ("env-qa-02", "env-dev-06", "env-dev-01")
 RELEASES: dict[str, package.Fault] = {"0.1.4": "", "0.1.5": "", "0.1.6": "tick"}
@@ -46,7 +46,7 @@ class Fleet:
     def __post_init__(self) -> None:
         self.ledger = self.site.root / "minted"
         self.ledger.touch()
-        self.arch = commands.run(["dpkg", "--print-architecture"]).out.strip()
+        self.arch = commands.run(["dpkg", "--print-architecture"]).stdout.strip()
         for version, fault in RELEASES.items():
             self.publish(version, fault)
 
@@ -76,18 +76,18 @@ class Fleet:
         write_yaml(self.site.pillar / "rollout.sls", {"deployd": {"rollout": rollout}} if rollout else {})
         for name in NAMES:
             write_yaml(self.site.pillar / f"{name}.sls", {"deployd": {"env_id": name}})
-            self.site.assign(name, "rollout", "agent", name)
-        self.site.assign("master", "rollout")
+            self.site.assign_pillar(name, "rollout", "agent", name)
+        self.site.assign_pillar("master", "rollout")
 
     def versions(self) -> list[str]:
         query = ("dpkg-query", "-W", "-f=${Version}", "monky-deployd")
-        return [host.run(*query, check=False).out for host in self.hosts.values()]
+        return [host.run(*query, check=False).stdout for host in self.hosts.values()]
 
 
 @contextmanager
-def joined(site: Site, say: Callable[[str], None]) -> Iterator[Fleet]:
+def add_to_site(site: Site, say: Callable[[str], None]) -> Iterator[Fleet]:
     """The registry, the pillar, and the hosts with their minions started."""
-    base = image.ensure(say)
+    base = image.ensure_built(say)
     with Registry() as registry, ExitStack() as hosts:
         fleet = Fleet(site, registry)
         fleet.declare("0.1.4")
@@ -104,11 +104,11 @@ def joined(site: Site, say: Callable[[str], None]) -> Iterator[Fleet]:
 def running(
     root: Path, say: Callable[[str], None], *, options: Mapping[str, Any] | None = None
 ) -> Iterator[Fleet]:
-    image.ensure(say)
+    image.ensure_built(say)
     say(f"Starting a master, a registry and the hosts {', '.join(NAMES)} ...")
     with Site(root, options=options) as site:
         site.start_master()
-        with joined(site, say) as fleet:
+        with add_to_site(site, say) as fleet:
             site.wait_for(NAMES)
             yield fleet
 
@@ -127,10 +127,10 @@ STORY = (
 )
 
 
-def tell(fleet: Fleet, say: Callable[[str], None]) -> None:
+def run_demo(fleet: Fleet, say: Callable[[str], None]) -> None:
     """dpkg on the hosts is the witness."""
     for title, version, command, status, patches in STORY:
         fleet.declare(version)
-        show(fleet.site, say, title, command, status)
+        run_and_show(fleet.site, say, title, command, status)
         if fleet.versions() != [f"0.1.{patch}" for patch in patches]:
             raise EstateError(f"That command left the hosts on {', '.join(fleet.versions())}.")

@@ -21,13 +21,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from estate_lab.hosts import image
+from estate_lab.nodegrid.device import Device
+from estate_lab.nodegrid.server import Emulator
+from estate_lab.port_forward import InterruptibleServer, PortForward
+from estate_lab.site import Site, write_yaml
 from saltext_estate.core.errors import EstateError
 
-from ..cable import Cable, Pluggable
-from ..hosts import image
-from ..nodegrid.device import Device
-from ..nodegrid.server import Emulator
-from ..site import Site, write_yaml
 from . import deployd as deployd_lab
 from . import infralib as infralib_lab
 from . import k8s_bringup, nodegrid, nodegrid_sample
@@ -57,9 +57,9 @@ class Lab:
     site: Site
     emulator: Emulator
     devices: dict[str, Device]
-    infralib: infralib_lab.Estate
-    rancher: rancher_lab.Estate  # with Proxmox
-    cables: dict[str, Pluggable]
+    infralib: infralib_lab.InfralibLab
+    rancher: rancher_lab.RancherLab  # with Proxmox
+    servers: dict[str, InterruptibleServer]
     deployd: deployd_lab.Fleet | None = None
     cluster: k8s_bringup.Cluster | None = None
 
@@ -78,31 +78,31 @@ def running(
     root: Path, say: Callable[[str], None], *, options: Mapping[str, Any] | None = None, full: bool = False
 ) -> Iterator[Lab]:
     """``full`` adds the deployd hosts and a Kubernetes controller, and needs root."""
-    if full and (reason := image.why_not()):
+    if full and (reason := image.unavailable_reason()):
         raise EstateError(f"--full adds the deployd hosts and a Kubernetes node. {reason}")
     with Site(root, options={**_OPTIONS, **(options or {})}) as site, ExitStack() as parts:
         nodegrid_sample.write(site, 4)
-        site.amend("consoles", {"nodegrid": {"settings": dict.fromkeys(_LEFT_OUT)}})
-        pillars = nodegrid.pillars_of(site)
+        site.merge_pillar("consoles", {"nodegrid": {"settings": dict.fromkeys(_LEFT_OUT)}})
+        pillars = nodegrid.device_pillars(site)
         write_yaml(site.pillar / "estate.sls", {"estate": {"stages": STAGES | (ROOT_STAGES if full else {})}})
-        site.assign("master", "estate")
+        site.assign_pillar("master", "estate")
         say(
             f"Starting a master, {len(pillars)} emulated Nodegrids ({PROXIED} with a proxy), "
             f"the minion {MINION}, and stand-ins for AWS, Proxmox and Rancher ..."
         )
-        cloud = parts.enter_context(infralib_lab.joined(site, say))
-        to_aws = parts.enter_context(Cable(cloud.aws.port))
+        cloud = parts.enter_context(infralib_lab.add_to_site(site, say))
+        to_aws = parts.enter_context(PortForward(cloud.aws.port))
         cloud.settings["endpoint_url"] = f"http://127.0.0.1:{to_aws.port}"
-        site.amend("infralib", {"infralib": cloud.settings})
-        vms = parts.enter_context(rancher_lab.joined(site, NODES))
+        site.merge_pillar("infralib", {"infralib": cloud.settings})
+        vms = parts.enter_context(rancher_lab.add_to_site(site, NODES))
         site.start_master()
         site.start_local_minion(MINION)
-        emulator, devices = parts.enter_context(nodegrid.joined(site, pillars, [PROXIED]))
+        emulator, devices = parts.enter_context(nodegrid.add_to_site(site, pillars, [PROXIED]))
         cables = {"aws": to_aws, "proxmox": vms.proxmox.server, "rancher": vms.rancher.server}
         lab = Lab(site, emulator, devices, cloud, vms, cables)
         if full:
             say(f"Starting the hosts {', '.join(deployd_lab.NAMES)} and {k8s_bringup.CONTROLLER} ...")
-            lab.deployd = parts.enter_context(deployd_lab.joined(site, say))
-            lab.cluster = parts.enter_context(k8s_bringup.joined(site, say, [k8s_bringup.CONTROLLER]))
+            lab.deployd = parts.enter_context(deployd_lab.add_to_site(site, say))
+            lab.cluster = parts.enter_context(k8s_bringup.add_to_site(site, say, [k8s_bringup.CONTROLLER]))
         site.wait_for(lab.minions)
         yield lab

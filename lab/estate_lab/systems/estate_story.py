@@ -10,7 +10,7 @@ from typing import Any
 from saltext_estate.core.errors import EstateError
 
 from .estate import NODES, Lab
-from .story import show
+from .story import run_and_show
 
 PLAN, APPLY, SAVED = "salt-run estate.plan", "salt-run estate.apply", "plan.json"
 _PREFERENCES, _MOVED, _RACK = "/settings/system_preferences", "con-2", "rack # 7"
@@ -39,7 +39,7 @@ def _step(
 ) -> None:
     """Run a command that must change just the stand-ins in ``changes``."""
     before, calls = _writes(lab), lab.infralib.aws.writes
-    show(lab.site, say, title, command, status)
+    run_and_show(lab.site, say, title, command, status)
     changed = {name for name, now in _writes(lab).items() if now != before[name]}
     if not changes and lab.infralib.aws.writes != calls:  # a plan does not even take a lock
         changed.add("AWS")
@@ -80,7 +80,7 @@ def _edit(lab: Lab, say: Callable[[str], None]) -> None:
     for name, edit in _EDITS.items():
         file = lab.site.pillar / f"{name}.sls"
         before = file.read_text().splitlines()
-        lab.site.amend(name, edit)
+        lab.site.merge_pillar(name, edit)
         shown = f"pillar/{file.name}"
         lines = difflib.unified_diff(before, file.read_text().splitlines(), shown, shown, n=1, lineterm="")
         say("\n".join(lines))
@@ -96,7 +96,7 @@ def _planned(lab: Lab) -> dict[str, list[Any]]:
     }
 
 
-def tell(lab: Lab, say: Callable[[str], None], first_plan: str = PLAN) -> None:
+def run_demo(lab: Lab, say: Callable[[str], None], first_plan: str = PLAN) -> None:
     say("\n# The order of work, in the master's pillar")
     say((lab.site.pillar / "estate.sls").read_text().removeprefix("#!yaml\n").rstrip())
     _build(lab, say, first_plan)

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from estate_lab.infralib import modules, tofu
+from estate_lab.infralib.aws import Aws
+from estate_lab.infralib.forge import Forge
+from estate_lab.site import Site, write_yaml
 from saltext_estate.core.errors import EstateError
 
-from ..infralib import modules, tofu
-from ..infralib.aws import Aws
-from ..infralib.forge import Forge
-from ..site import Site, write_yaml
-from .story import show
+from .story import run_and_show
 
 MINION = "infra"
 CONFIG = """\
@@ -50,7 +50,7 @@ steps:
 
 
 @dataclass
-class Estate:
+class InfralibLab:
     site: Site
     aws: Aws
     forge: Forge
@@ -69,7 +69,7 @@ class Estate:
 
     def declare(self, **more: Any) -> None:
         write_yaml(self.site.pillar / "infralib.sls", {"infralib": self.settings | more})
-        self.site.assign(MINION, "infralib")
+        self.site.assign_pillar(MINION, "infralib")
 
     def states(self) -> dict[str, str]:
         """The checksum of each of Terraform's states in the account."""
@@ -92,18 +92,18 @@ class Estate:
 
 
 @contextmanager
-def joined(site: Site, say: Callable[[str], None]) -> Iterator[Estate]:
+def add_to_site(site: Site, say: Callable[[str], None]) -> Iterator[InfralibLab]:
     """The stand-ins and their pillar. The caller starts the minion, afterwards."""
     with Aws(site.root / "aws") as aws, Forge(site.root / "git") as forge:
         site.env |= aws.environ
-        yield Estate(site, aws, forge, {**aws.settings, **tofu.settings(site.root, say)})
+        yield InfralibLab(site, aws, forge, {**aws.settings, **tofu.pillar_settings(site.root, say)})
 
 
 @contextmanager
 def running(
     root: Path, say: Callable[[str], None], *, options: Mapping[str, Any] | None = None
-) -> Iterator[Estate]:
-    with Site(root, options=options) as site, joined(site, say) as estate:
+) -> Iterator[InfralibLab]:
+    with Site(root, options=options) as site, add_to_site(site, say) as estate:
         say(f"Starting a master, the minion {MINION}, an emulated AWS and a git server ...")
         site.start_master()
         site.start_local_minion(MINION)
@@ -116,26 +116,26 @@ def _witness(is_so: bool, what: str) -> None:
         raise EstateError(f"Terraform's state does not show that {what}.")
 
 
-def tell(estate: Estate, say: Callable[[str], None]) -> None:
+def run_demo(estate: InfralibLab, say: Callable[[str], None]) -> None:
     """Terraform's state in the bucket is the witness."""
     site, run = estate.site, "salt-run infralib.run"
-    show(site, say, "Apply three steps to an empty account", run)
-    show(
+    run_and_show(site, say, "Apply three steps to an empty account", run)
+    run_and_show(
         site,
         say,
         "The step web has the address that data put out",
         "salt-run infralib.outputs steps=data,web",
     )
     _witness(estate.resources("web")[0]["input"]["value"] == "demo-data-db.internal", "the output was passed")
-    show(site, say, "A second run changes nothing", run)
+    run_and_show(site, say, "A second run changes nothing", run)
     estate.release("v1.1.0")
     estate.release("v1.2.0")
-    show(site, say, "Two releases have come out", "salt-run infralib.update")
+    run_and_show(site, say, "Two releases have come out", "salt-run infralib.update")
     _witness(estate.resources("data")[0]["input"]["value"]["engine"] == 17, "the update was applied")
     estate.config.write_text(estate.config.read_text().replace("replicas: 2", "replicas: 1"))
     (approval,) = set(
-        re.findall(r"web-[0-9a-f]{10}", show(site, say, "One replica fewer needs a person", run, 4))
+        re.findall(r"web-[0-9a-f]{10}", run_and_show(site, say, "One replica fewer needs a person", run, 4))
     )
     _witness(len(estate.resources("web")) == 2, "the replica was kept")
-    show(site, say, "", f"salt-run infralib.approve {approval}")
+    run_and_show(site, say, "", f"salt-run infralib.approve {approval}")
     _witness(len(estate.resources("web")) == 1, "the replica is gone")

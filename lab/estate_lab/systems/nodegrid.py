@@ -14,23 +14,24 @@ from typing import Any
 import salt.config
 import salt.pillar
 
-from saltext_estate.core import config, files, secrets
+from estate_lab import ssh_routes
+from estate_lab.nodegrid.device import Device
+from estate_lab.nodegrid.server import Emulator
+from estate_lab.site import Site, write_yaml
+from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.estate import targets, validate
+from saltext_estate.core.host import file_io
+from saltext_estate.estate.pillar_checks import runner, validate
 from saltext_estate.nodegrid import pillar as nodegrid
 from saltext_estate.nodegrid.config import ProxyConfig
 
-from .. import switchboard
-from ..nodegrid.device import Device
-from ..nodegrid.server import Emulator
-from ..site import Site, write_yaml
 from . import nodegrid_sample
-from .story import show
+from .story import run_and_show
 
 UNITS = (("NSC-T48R", "5.8.2"), ("NSC-T48R", "5.10.4"), ("NSR", "6.0.11"))
 
 
-def routed(root: Path, names: Mapping[Device, list[str]]) -> Emulator:
+def routed_emulator(root: Path, names: Mapping[Device, list[str]]) -> Emulator:
     """An emulator that the site's ssh leads to. ``names`` follow a device wherever it moves."""
 
     def publish(routes: list[tuple[Device, int]]) -> None:
@@ -38,19 +39,19 @@ def routed(root: Path, names: Mapping[Device, list[str]]) -> Emulator:
         for device, port in routes:
             for host in (device.host, *names.get(device, ())):
                 table.setdefault(host.lower(), {})[device.port] = port
-        files.write_atomic(root / "routes.json", json.dumps(table).encode())
+        file_io.write_atomic(root / "routes.json", json.dumps(table).encode())
 
-    switchboard.install(root)
+    ssh_routes.install(root)
     return Emulator(publish)
 
 
 @contextmanager
-def joined(
+def add_to_site(
     site: Site, pillars: Mapping[str, Any], proxies: Collection[str]
 ) -> Iterator[tuple[Emulator, dict[str, Device]]]:
     """An emulated device for each of ``pillars``, and a proxy for those in ``proxies``."""
     names: dict[Device, list[str]] = {}
-    with routed(site.root, names) as emulator:
+    with routed_emulator(site.root, names) as emulator:
         units = {}
         for number, (name, data) in enumerate(pillars.items()):
             proxy = nodegrid.load_proxy(data["proxy"], _made_up)
@@ -74,15 +75,15 @@ def running(
     with Site(root, pillar=pillar, options=options) as site:
         if pillar is None:
             nodegrid_sample.write(site, 3)
-        pillars = pillars_of(site, ids)
+        pillars = device_pillars(site, ids)
         say(f"Starting a master, and an emulated Nodegrid and a proxy for {', '.join(pillars)} ...")
         site.start_master()
-        with joined(site, pillars, pillars) as (_, units):
+        with add_to_site(site, pillars, pillars) as (_, units):
             site.wait_for(list(pillars))
             yield site, units
 
 
-def pillars_of(site: Site, ids: Sequence[str] = ()) -> dict[str, Any]:
+def device_pillars(site: Site, ids: Sequence[str] = ()) -> dict[str, Any]:
     """Of ``ids`` and of every id that the top file spells out."""
     opts = salt.config.master_config(str(site.root / "etc" / "master"))
     top, errors = salt.pillar.Pillar(opts, {}, "master", "base").get_top()
@@ -99,11 +100,14 @@ def pillars_of(site: Site, ids: Sequence[str] = ()) -> dict[str, Any]:
         and not {" ", "@"} & set(target)
         for name in target.split(",")
     ]
-    pillars = {name: config.plain(targets.pillar_of(opts, name)) for name in dict.fromkeys([*ids, *named])}
+    pillars = {
+        name: validation.to_plain_data(runner.render_minion_pillar(opts, name))
+        for name in dict.fromkeys([*ids, *named])
+    }
     problems = [
         f"{name}: {error}"
         for name, data in pillars.items()
-        for error in validate.validate(data, None)["errors"]
+        for error in validate.validate_pillar(data, None)["errors"]
     ]
     found = {name: data for name, data in pillars.items() if nodegrid.applies(data)}
     if problems or not found:
@@ -145,7 +149,7 @@ def _made_up(address: str) -> str:
 
 
 def _references(data: Any) -> Iterator[str]:
-    if secrets.is_reference(data):
+    if secrets.is_sdb_address(data):
         yield data
     elif isinstance(data, dict | list):
         for item in data.values() if isinstance(data, dict) else data:
@@ -156,7 +160,7 @@ def _made_up_stores(folder: Path, pillar: Any) -> dict[str, Any]:
     """sdb profiles that outrank the user's, so that no real secret store is asked."""
     stores: dict[str, Any] = {}
     for address in _references(pillar):
-        profile, _, key = address.removeprefix(secrets.SDB).partition("/")
+        profile, _, key = address.removeprefix(secrets.SDB_PREFIX).partition("/")
         *parents, last = key.split(":")
         store = stores.setdefault(profile, {})
         for parent in parents:
@@ -183,12 +187,12 @@ STORY = (
 )
 
 
-def tell(lab: tuple[Site, dict[str, Device]], say: Callable[[str], None]) -> None:
+def run_demo(lab: tuple[Site, dict[str, Device]], say: Callable[[str], None]) -> None:
     """The devices are the witnesses: a command that fails, or writes when it should not, ends the demo."""
     site, devices = lab
     for title, command, writes in STORY:
         before = [device.generation for device in devices.values()]
-        show(site, say, title, command)
+        run_and_show(site, say, title, command)
         for device, generation in zip(devices.values(), before, strict=True):
             if (device.generation != generation) != writes:
                 raise EstateError(f"That command {'did not change' if writes else 'changed'} {device.name}.")

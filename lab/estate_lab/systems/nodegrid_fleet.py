@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from saltext_estate.core.findings import suggestion
+from estate_lab import control
+from estate_lab.nodegrid.device import Device
+from estate_lab.nodegrid.terminal.maintenance import IMAGE_MAGIC
+from estate_lab.site import Site, write_yaml
+from saltext_estate.core.config.diagnostics import did_you_mean
 
-from .. import control
-from ..nodegrid.device import Device
-from ..nodegrid.maintenance import IMAGE_MAGIC
-from ..site import Site, write_yaml
-from .nodegrid import UNITS, routed
+from .nodegrid import UNITS, routed_emulator
 
 GATEWAY = "gw-lon"
 
@@ -75,7 +75,7 @@ def running(
     names += [f"con-lon-{n:03}" for n in range(1, in_london + 1)]
     inventory = {"file": str(root / "pillar/consoles.csv"), "groups_file": str(root / "pillar/groups.yaml")}
     master = {"ext_pillar": [{"nodegrid": inventory}, {"nodegrid_gateway": "gw-*"}]}
-    with Site(root, options=options, master_options=master) as site, routed(root, {}) as emulator:
+    with Site(root, options=options, master_options=master) as site, routed_emulator(root, {}) as emulator:
         _write_pillar(site, names[0])
         _write_export(root / "export.csv", names)
         say(f"Starting a master, the gateway {GATEWAY}, and {devices} emulated Nodegrids ...")
@@ -92,7 +92,7 @@ def running(
 
         def act(name: str, action: str) -> str:
             if name not in units:
-                return f"There is no unit {name}.{suggestion(name, units)}"
+                return f"There is no unit {name}.{did_you_mean(name, units)}"
             if action == "fail-upgrade":
                 units[name].faults.upgrade_fails = True
             elif action == "replace":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 
-from ..site import Site, write_yaml
+from estate_lab.site import Site, write_yaml
 
 
 def write(site: Site, devices: int) -> None:
@@ -17,7 +17,7 @@ def write(site: Site, devices: int) -> None:
     }
     write_yaml(site.pillar / "consoles.sls", {"nodegrid": {"settings": shared}})
     for number, name in enumerate(names, 1):
-        site.assign(name, "consoles", name)
+        site.assign_pillar(name, "consoles", name)
         login = {"host": f"{name}.lab.invalid", "username": "admin", "password": secrets.token_urlsafe(12)}
         own = {
             "/settings/network_settings": {"hostname": name},

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from saltext_estate.core import diff
-from saltext_estate.core.edits import text_of
+from estate_lab.proxmox.server import Proxmox
+from estate_lab.rancher import node_host
+from estate_lab.rancher.server import Rancher
+from estate_lab.site import Site, write_yaml
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.edits import text_of
 
-from ..proxmox.server import Proxmox
-from ..rancher import node
-from ..rancher.server import Rancher
-from ..site import Site, write_yaml
-from .story import show
+from .story import run_and_show
 
 MANAGER = "infra"
 NODES = {"node-1": ["etcd", "controlplane"], "node-2": ["worker"], "node-3": ["worker"]}
@@ -27,7 +27,7 @@ PROVISION = "salt-run rancher.provision accept_keys=True"
 
 
 @dataclass
-class Estate:
+class RancherLab:
     site: Site
     proxmox: Proxmox
     rancher: Rancher
@@ -35,13 +35,13 @@ class Estate:
 
     def __post_init__(self) -> None:
         self.kubeconfig, self._booting = self.site.root / "workers.yaml", threading.Lock()
-        self.proxmox.on_start, self.proxmox.guest_files = self._boot, self._guest_file
+        self.proxmox.on_start, self.proxmox.read_guest_file = self._boot, self._guest_file
         self.declare()
 
     def _boot(self, name: str) -> None:
         with self._booting:
             self.site.start_local_minion(
-                name, env=node.environment(self.site.root / "nodes" / name), accepted=False
+                name, env=node_host.environment(self.site.root / "nodes" / name), accepted=False
             )
 
     def _guest_file(self, name: str, path: str) -> str | None:
@@ -63,24 +63,24 @@ class Estate:
                 "defaults": defaults,
                 "vms": {name: {} for name in self.nodes},
             },
-            "rancher": {**self.rancher.settings, "clusters": {"workers": diff.merged(workers, more)}},
+            "rancher": {**self.rancher.settings, "clusters": {"workers": diff.deep_merge(workers, more)}},
         }
         write_yaml(self.site.pillar / "rancher.sls", pillar)
-        self.site.assign(MANAGER, "rancher")
+        self.site.assign_pillar(MANAGER, "rancher")
 
 
 @contextmanager
-def joined(site: Site, nodes: Mapping[str, list[str]]) -> Iterator[Estate]:
+def add_to_site(site: Site, nodes: Mapping[str, list[str]]) -> Iterator[RancherLab]:
     """The stand-ins and their pillar. The caller starts the managing minion."""
     with Proxmox(site.root / "proxmox") as proxmox, Rancher(site.root / "rancher") as rancher:
-        yield Estate(site, proxmox, rancher, nodes)
+        yield RancherLab(site, proxmox, rancher, nodes)
 
 
 @contextmanager
 def running(
     root: Path, say: Callable[[str], None], *, options: Mapping[str, Any] | None = None
-) -> Iterator[Estate]:
-    with Site(root, options={**OPTIONS, **(options or {})}) as site, joined(site, NODES) as estate:
+) -> Iterator[RancherLab]:
+    with Site(root, options={**OPTIONS, **(options or {})}) as site, add_to_site(site, NODES) as estate:
         say(f"Starting a master, the minion {MANAGER}, and stand-ins for Proxmox and Rancher ...")
         site.start_master()
         site.start_local_minion(MANAGER)
@@ -88,14 +88,14 @@ def running(
         yield estate
 
 
-def tell(estate: Estate, say: Callable[[str], None]) -> None:
+def run_demo(estate: RancherLab, say: Callable[[str], None]) -> None:
     site = estate.site
-    show(site, say, "Three VMs, their minions, a cluster and its kubeconfig", PROVISION)
-    show(site, say, "", f"salt {MANAGER} rancher.nodes workers --out=yaml")
-    show(site, say, "", f"salt {MANAGER} rancher.node_command workers")
+    run_and_show(site, say, "Three VMs, their minions, a cluster and its kubeconfig", PROVISION)
+    run_and_show(site, say, "", f"salt {MANAGER} rancher.nodes workers --out=yaml")
+    run_and_show(site, say, "", f"salt {MANAGER} rancher.node_command workers")
     before = estate.kubeconfig.read_text()
     if (
-        "0 of 4" not in show(site, say, "A second run changes nothing", PROVISION)
+        "0 of 4" not in run_and_show(site, say, "A second run changes nothing", PROVISION)
         or estate.kubeconfig.read_text() != before
     ):
         raise EstateError("The second run has changed something.")

@@ -8,12 +8,11 @@ import tempfile
 import threading
 from collections.abc import Callable
 
+from estate_lab.site import Site
 from saltext_estate.core.errors import EstateError
 
-from ..site import Site
 
-
-def show(site: Site, say: Callable[[str], None], title: str, command: str, status: int = 0) -> str:
+def run_and_show(site: Site, say: Callable[[str], None], title: str, command: str, status: int = 0) -> str:
     """Progress is passed on as it comes. Files that the command names are in the site's folder."""
     say(f"\n# {title}\n$ {command}" if title else f"\n$ {command}")
     with (

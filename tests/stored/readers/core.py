@@ -6,10 +6,11 @@ from pathlib import Path
 import filelock
 import pytest
 
-from saltext_estate.core import config, history
+from saltext_estate.core.config import validation
+from saltext_estate.core.runtime import run_history
 from saltext_estate.core.waves import claims, journal
 from saltext_estate.core.waves.config import Waves
-from saltext_estate.core.waves.run import Run, Step, Survey
+from saltext_estate.core.waves.wave_run import HostResult, HostSurvey, WaveRun
 
 WAVES = [
     {"name": "pilot", "hosts": "web-1"},
@@ -23,28 +24,28 @@ class PartlyUpgradedHosts:
 
     def survey(self, hosts, deadline):
         outdated = {"web-3": {"version": "2.0"}, "db-1": {"version": "2.0"}}
-        return {host: Survey(f"{host} at 2.0", outdated.get(host, {})) for host in hosts}
+        return {host: HostSurvey(f"{host} at 2.0", outdated.get(host, {})) for host in hosts}
 
     def apply(self, hosts, deadline):
-        return dict.fromkeys(hosts, Step(True))
+        return dict.fromkeys(hosts, HostResult(True))
 
     def check(self, hosts, deadline, final):
-        return dict.fromkeys(hosts, Step(True))
+        return dict.fromkeys(hosts, HostResult(True))
 
 
 def read_run_journal(folder: Path):
     """Return the entries, and how a rerun without ``approve`` goes on from them."""
     (journal_folder,) = folder.glob("estate/runs/deployd.rollout/*")
-    entries = journal.read(journal.latest(journal_folder))
+    entries = journal.read_entries(journal.latest_path(journal_folder))
     run_ids = set()
 
     def record_run_id(kind, line, data):
         run_ids.add(data["run"])
 
-    waves = config.sound(Waves, {"waves": WAVES}, "deployd:rollout")
-    hosts = waves.assign([], "deployd:rollout")
-    rerun = Run("deployd.rollout", "site/a", folder, waves, hosts, PartlyUpgradedHosts(), record_run_id)
-    results = rerun.carry_out([]).results
+    waves = validation.load_or_raise(Waves, {"waves": WAVES}, "deployd:rollout")
+    hosts = waves.assign_hosts([], "deployd:rollout")
+    rerun = WaveRun("deployd.rollout", "site/a", folder, waves, hosts, PartlyUpgradedHosts(), record_run_id)
+    results = rerun.execute([]).results
     return {
         "entries": entries,
         "resumed_runs": sorted(run_ids),
@@ -55,7 +56,10 @@ def read_run_journal(folder: Path):
 
 def read_run_history(folder: Path):
     """Return each record with its id, newest first."""
-    return [[path.stem, history.read(path)] for path in history.paths({"cachedir": str(folder)})]
+    return [
+        [path.stem, run_history.read_record(path)]
+        for path in run_history.record_paths({"cachedir": str(folder)})
+    ]
 
 
 def read_host_claim(folder: Path):
@@ -72,10 +76,10 @@ def _read_claim(claims_folder: Path):
     names = ["web-1", "web-2", "web-3", "the journal of deployd.rollout for master"]
     with (
         filelock.FileLock(path.with_suffix(".lock")),
-        pytest.raises(claims.Taken) as refusal,
-        claims.claimed(claims_folder, names, "another run"),
+        pytest.raises(claims.AlreadyClaimedError) as refusal,
+        claims.claim(claims_folder, names, "another run"),
     ):
         pass
     holder, refused_names = re.match(r"(.+) holds (.+?)\. Nothing", str(refusal.value)).groups()
-    with claims.claimed(claims_folder, names, "another run"):
+    with claims.claim(claims_folder, names, "another run"):
         return {"holder": holder, "names": refused_names.split(", "), "outlives_its_process": path.exists()}

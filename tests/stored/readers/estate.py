@@ -7,11 +7,11 @@ import salt.config
 
 from estate_lab.site import write_yaml
 from saltext_estate.core.errors import InputError
-from saltext_estate.deployd import grant
+from saltext_estate.deployd.agent import bootstrap_grant
 from saltext_estate.deployd.host import Host
 from saltext_estate.deployd.record import Record
-from saltext_estate.estate import saved
-from saltext_estate.estate.census import Census
+from saltext_estate.estate.pillar_snapshot import PillarSnapshot
+from saltext_estate.estate.plan import plan_file
 
 # The pillar of the host whose record is stored.
 DEPLOYD_SETTINGS = {
@@ -42,7 +42,7 @@ def master_opts(folder):
 
 def is_accepted(plan, snapshot):
     try:
-        saved.check(plan, snapshot)
+        plan_file.check(plan, snapshot)
     except InputError:
         return False
     return True
@@ -50,21 +50,21 @@ def is_accepted(plan, snapshot):
 
 def read_saved_plan(folder: Path):
     opts = master_opts(folder)
-    plan = saved.read(folder / "plan.json")
-    snapshot = Census(opts)
+    plan = plan_file.read(folder / "plan.json")
+    snapshot = PillarSnapshot(opts)
     meaning = {
         "stages": plan.stages,
         "digests": plan.basis,
-        "digests_of_the_same_pillar_and_files": saved.basis(snapshot),
+        "digests_of_the_same_pillar_and_files": plan_file.basis(snapshot),
         "accepted": is_accepted(plan, snapshot),
     }
     device_pillar = folder / "pillar/con-1.sls"
     device_pillar.write_text(device_pillar.read_text().replace("made-up-password", "another-password"))
-    return {**meaning, "accepted_after_a_password_change": is_accepted(plan, Census(opts))}
+    return {**meaning, "accepted_after_a_password_change": is_accepted(plan, PillarSnapshot(opts))}
 
 
 def read_plan_key(folder: Path):
-    return {"key": saved._key(str(folder / "cache")).hex()}
+    return {"key": plan_file._key(str(folder / "cache")).hex()}
 
 
 def decode_file(stored):
@@ -84,7 +84,7 @@ def read_deployd_record(folder: Path):
     checkpoint = record.get("checkpoint")
     files = {path: stored and decode_file(stored) for path, stored in checkpoint["files"].items()}
     return {
-        "grant_is_new": {text: grant.is_new(agent, text) for text in GRANTS},
+        "grant_is_new": {text: bootstrap_grant.is_new(agent, text) for text in GRANTS},
         "baseline": record.baseline(),
         "checkpoint": {**checkpoint, "files": files},
         "goal_of_the_same_pillar": host.goal,

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from saltext_estate.core.errors import InputError
-from saltext_estate.nodegrid import backup_file, inventory
+from saltext_estate.nodegrid.backup import backup_file
+from saltext_estate.nodegrid.inventory import external_pillar
 
 INVENTORY_OPTIONS = {
     "file": {"file": "/srv/pillar/example-consoles.csv"},
@@ -20,13 +21,13 @@ MINION_IDS = ["con-ams-07", "con-fra-01", "con-lon-02", "web-1"]
 
 def read_nodegrid_backup(folder: Path):
     """Return the settings in order. Writing them must give the same text, or every backup would change."""
-    path = folder / backup_file.name_for("con-ams-07@dc/1")
+    path = folder / backup_file.file_name("con-ams-07@dc/1")
     text = path.read_text(encoding="utf-8")
-    facts, pages = backup_file.read(text, path.name)
+    facts, pages = backup_file.parse_backup(text, path.name)
     return {
         "facts": facts,
         "settings": [[page_path, list(map(list, page.items()))] for page_path, page in pages.items()],
-        "is_written_alike": backup_file.write(facts, pages) == text,
+        "is_written_alike": backup_file.format_backup(facts, pages) == text,
     }
 
 
@@ -39,7 +40,7 @@ def read_nodegrid_inventory_ids(folder: Path):
         failing_ids[source] = []
         for minion_id in MINION_IDS:
             try:
-                inventory.pillar_of({"cachedir": str(folder)}, broken_options, minion_id)
+                external_pillar.build_pillar({"cachedir": str(folder)}, broken_options, minion_id)
             except InputError:
                 failing_ids[source].append(minion_id)
     return failing_ids

@@ -4,11 +4,11 @@ import hashlib
 from pathlib import Path
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.infralib import lock, pending
-from saltext_estate.infralib.clouds import Stored
-from saltext_estate.infralib.executors.argocd.intent import Intent
-from saltext_estate.infralib.schema import Step
-from saltext_estate.infralib.state import State
+from saltext_estate.infralib.backend import lock, pending_plans
+from saltext_estate.infralib.backend.agent_state import State
+from saltext_estate.infralib.clouds import StoredObject
+from saltext_estate.infralib.config.schema import Step
+from saltext_estate.infralib.executors.argocd.saved_plan import Intent
 
 
 class FolderBucket:
@@ -25,7 +25,7 @@ class FolderBucket:
         if not path.is_file():
             return None
         data = path.read_bytes()
-        return Stored(data, hashlib.sha256(data).hexdigest(), self._age)
+        return StoredObject(data, hashlib.sha256(data).hexdigest(), self._age)
 
     def put(self, key, data, expect=None):
         path = self._folder / key
@@ -57,8 +57,8 @@ def read_infralib_lock(folder: Path):
 def read_infralib_pending_plans(folder: Path):
     bucket = FolderBucket(folder)
     plans = {}
-    for plan_id, plan in pending.listed(bucket).items():
-        files = pending.saved(bucket, plan)
+    for plan_id, plan in pending_plans.listed(bucket).items():
+        files = pending_plans.saved(bucket, plan)
         plans[plan_id] = {
             **plan.shown(),
             "applied_versions": plan.applied,
@@ -77,11 +77,11 @@ def read_infralib_pending_plans(folder: Path):
                 "objects": allowed.objects,
                 "prunes_by_synced_application": allowed.syncs,
             }
-    return {"plans": plans, "awaiting_approval": list(pending.waiting(bucket))}
+    return {"plans": plans, "awaiting_approval": list(pending_plans.waiting(bucket))}
 
 
 def read_infralib_approvals(folder: Path):
-    return {"newest_first": pending.decisions(FolderBucket(folder), 10)}
+    return {"newest_first": pending_plans.decisions(FolderBucket(folder), 10)}
 
 
 def read_infralib_agent_state(folder: Path):

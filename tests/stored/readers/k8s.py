@@ -5,9 +5,11 @@ from unittest import mock
 
 import yaml
 
-from saltext_estate.k8s_bringup import cluster, last_config, plan, runtime
-from saltext_estate.k8s_bringup.host import Host
-from saltext_estate.k8s_bringup.kubeadm import certificate, documents
+from saltext_estate.k8s_bringup import last_config, plan
+from saltext_estate.k8s_bringup.cluster import control_plane
+from saltext_estate.k8s_bringup.host import runtime
+from saltext_estate.k8s_bringup.host.context import Host
+from saltext_estate.k8s_bringup.kubeadm import apiserver_certificate, kubeadm_yaml
 from saltext_estate.k8s_bringup.starlingx import charts, flock, kubelet
 
 # The pillar that the samples were written for.
@@ -92,14 +94,14 @@ def make_host(folder, **overrides):
 
 def without_cluster():
     """Keep the reader away from this machine's own ``/etc/kubernetes``."""
-    return mock.patch.object(cluster, "exists", return_value=False)
+    return mock.patch.object(control_plane, "exists", return_value=False)
 
 
 def read_k8s_record(folder: Path):
     host = make_host(folder)
     actions = {
         "runtime restart": runtime._RESTART,
-        "certificate served": certificate._DEBT,
+        "certificate served": apiserver_certificate._DEBT,
         "lighttpd restart": charts._RESTART,
         "flock restart": flock._RESTART,
         "kubelet unit reload": kubelet._RELOAD,
@@ -110,10 +112,12 @@ def read_k8s_record(folder: Path):
     with without_cluster():
         return {
             **{key: host.record.get(key) for key in RECORD_KEYS},
-            "pending": {name: host.record.owes(action) for name, action in actions.items()},
-            "kubeadm settings match pillar": host.record.get("kubeadm") == documents.controller(host),
-            "digests match pillar": host.record.get("settings") == plan.settings(host),
-            "changed by a new sysctl": list(plan.changes(make_host(folder, sysctls={"vm.swappiness": "2"}))),
+            "pending": {name: host.record.is_pending(action) for name, action in actions.items()},
+            "kubeadm settings match pillar": host.record.get("kubeadm") == kubeadm_yaml.for_controller(host),
+            "digests match pillar": host.record.get("settings") == plan.settings_digests(host),
+            "changed by a new sysctl": list(
+                plan.changes_since_last_run(make_host(folder, sysctls={"vm.swappiness": "2"}))
+            ),
         }
 
 
@@ -126,7 +130,7 @@ def read_k8s_last_config(folder: Path):
     )
     inputs, start_index = last_config.load(host)
     with without_cluster():
-        replay = plan.make(host)
+        replay = plan.build(host)
     return {
         "inputs": inputs,
         "start_index": start_index,

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from saltext_estate.nodegrid import factory, licenses
-from saltext_estate.nodegrid.connection import Connection
-from saltext_estate.nodegrid.errors import Rejected
-from saltext_estate.nodegrid.firmware import Installer
-from saltext_estate.nodegrid.written import WrittenSecrets
+from saltext_estate.nodegrid import factory_login
+from saltext_estate.nodegrid.errors import LoginRejectedError
+from saltext_estate.nodegrid.firmware.installation import FirmwareInstaller
+from saltext_estate.nodegrid.settings import licenses
+from saltext_estate.nodegrid.settings.secret_digests import SecretDigests
+from saltext_estate.nodegrid.transport.connection import Connection
 
 DEVICE_ID = "con/ams 07"
 SERIAL_NUMBER = "140561817"
@@ -47,10 +48,10 @@ class OfflineConnection(Connection):
 
     serial_number = SERIAL_NUMBER
 
-    def read(self, work):
+    def read_with_reconnect(self, work):
         return work(ScriptedSession(self.serial_number))
 
-    def fresh(self, endpoint, timeout, new_password=None):
+    def new_session(self, endpoint, timeout, new_password=None):
         pytest.fail(f"A login at {endpoint} was tried, although its refusal is stored.")
 
 
@@ -59,15 +60,17 @@ def read_nodegrid_memory(folder: Path):
     memory = connection.memory
 
     def was_written(secret):
-        return WrittenSecrets(connection).has(RADIUS_SERVER, "radius_secret", secret, "********")
+        return SecretDigests(connection).was_written(RADIUS_SERVER, "radius_secret", secret, "********")
 
     def is_installed(key):
-        return not licenses.ensure(connection, {"license": key}, True)["changes"]
+        return not licenses.ensure_installed(connection, {"license": key}, True)["changes"]
 
-    with connection.hold(PROXY, None):
-        with pytest.raises(Rejected) as refusal:
-            factory.find(connection)
-        upgrade = Installer(connection, {"nodegrid": {"firmware": FIRMWARE}}, None, print).unfinished
+    with connection.lock(PROXY, None):
+        with pytest.raises(LoginRejectedError) as refusal:
+            factory_login.find_fresh_endpoint(connection)
+        upgrade = FirmwareInstaller(
+            connection, {"nodegrid": {"firmware": FIRMWARE}}, None, print
+        ).unfinished_upgrade
         contents = {
             "grains": memory.get("facts"),
             "named by a runner": memory.get("named"),

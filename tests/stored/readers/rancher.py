@@ -4,11 +4,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from saltext_estate.core.edits import Edits
+from saltext_estate.core.plan.edits import Edits
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
 from saltext_estate.proxmox_vm.config import ProxmoxConfig
-from saltext_estate.rancher import joining, kubeconfig
+from saltext_estate.rancher import kubeconfig
+from saltext_estate.rancher.join import agent
 
 PASSWORD = "correct horse"
 
@@ -45,7 +46,7 @@ def read_proxmox_vm_mark(folder: Path):
 
 def read_rancher_join(folder: Path):
     def describe(minion_id, cache_name):
-        facts = joining.Node({"id": minion_id, "cachedir": folder / cache_name}).facts("rke2")
+        facts = agent.Node({"id": minion_id, "cachedir": folder / cache_name}).facts("rke2")
         return {"cluster": facts["cluster"], "is_unfinished": facts["is_unfinished"]}
 
     return {

@@ -3,17 +3,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from saltext_estate.core import progress
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.jobs import SILENT, Jobs, Reply
-from saltext_estate.core.results import change
+from saltext_estate.core.output import progress
+from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.runtime.salt_jobs import NO_ANSWER, JobClient, Reply
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.estate import drivers
 from saltext_estate.estate.config import StageConfig
 from saltext_estate.estate.drivers.formula import Formula
 from saltext_estate.estate.stages import Stage
-from saltext_estate.infralib.report import FILES_ONLY, Result, summed
-from saltext_estate.k8s_bringup import duties
+from saltext_estate.infralib.engine.reports import FILES_ONLY, StepResult, build_report
+from saltext_estate.k8s_bringup import handlers
 
 
 def driver(system, **settings):
@@ -23,7 +23,7 @@ def driver(system, **settings):
 
 def planned(step, waiting=None):
     accounts = driver("infralib")
-    answer = {**summed({"apps": step}, {}, dry=True), "warnings": []}
+    answer = {**build_report({"apps": step}, {}, dry_run=True), "warnings": []}
     accounts._take(("host", None), Reply(answer), waiting or {})
     return accounts.row("host")
 
@@ -35,18 +35,25 @@ def test_a_mistyped_pillar_id_does_not_take_hosts_out_of_their_waves(system):
 
 
 def test_what_argo_cd_would_prune_is_destructive():
-    changes = {"Application web": {"Service old": change("present", "pruned"), "spec.x": change(1, 2)}}
-    assert planned(Result("would change", "", changes)).destructive == ["apps: Application web: Service old"]
+    changes = {
+        "Application web": {
+            "Service old": describe_change("present", "pruned"),
+            "spec.x": describe_change(1, 2),
+        }
+    }
+    assert planned(StepResult("would change", "", changes)).destructive == [
+        "apps: Application web: Service old"
+    ]
 
 
 def test_a_step_whose_files_alone_were_compared_says_so():
-    row = planned(Result("would change", FILES_ONLY, {"main.tf": change("stored", "replaced")}))
+    row = planned(StepResult("would change", FILES_ONLY, {"main.tf": describe_change("stored", "replaced")}))
     assert row.notes == [f"apps: {FILES_ONLY}, so what its pipeline would destroy is not known."]
 
 
 @pytest.mark.parametrize(("command", "name"), [("run", "1a2b"), ("update", "apps")])
 def test_only_the_plan_that_is_shown_is_offered_for_approval(command, name):
-    step = Result("would change", "", {"a.b": change(None, "created")}, needs="approve: never")
+    step = StepResult("would change", "", {"a.b": describe_change(None, "created")}, needs="approve: never")
     assert list(planned(step, {"1a2b": {"step": "apps", "command": command}}).approvals) == [name]
 
 
@@ -56,12 +63,16 @@ def test_a_rebuild_shows_while_the_api_server_is_down(monkeypatch, names):
         raise EstateError("The API server is down.")
 
     def run(host, name, test):
-        return {"changes": {"cluster": change("running", "destroyed")}} if name == "rebuilt" else down(host)
+        return (
+            {"changes": {"cluster": describe_change("running", "destroyed")}}
+            if name == "rebuilt"
+            else down(host)
+        )
 
-    monkeypatch.setattr(duties.steps, "of", lambda host: names)
-    monkeypatch.setattr(duties.steps, "run", run)
-    monkeypatch.setattr(duties.invitations, "describe", down)
-    answer = duties.do(SimpleNamespace(pillar={"k8s_bringup": {}}, is_worker=False), "survey", {})
+    monkeypatch.setattr(handlers.steps, "names_for", lambda host: names)
+    monkeypatch.setattr(handlers.steps, "run", run)
+    monkeypatch.setattr(handlers.join_tokens, "describe_cluster", down)
+    answer = handlers.handle(SimpleNamespace(pillar={"k8s_bringup": {}}, is_worker=False), "survey", {})
     clusters = driver("k8s_bringup")
     clusters.add("host", answer["changes"])
     assert clusters.row("host").destructive == ["rebuilt: cluster"]
@@ -79,7 +90,7 @@ def test_states_that_share_an_id_both_show():
 
 def test_a_return_that_holds_no_states_fails_only_its_host(monkeypatch):
     replies = {"odd": Reply({"ret": {"unheard": "of"}}), "sound": Reply({})}
-    monkeypatch.setattr(Jobs, "run", lambda *args, **kwargs: replies)
+    monkeypatch.setattr(JobClient, "run", lambda *args, **kwargs: replies)
     surveys = Formula({}, "deployd").survey(list(replies), Deadline(1))
     assert [host for host, survey in surveys.items() if survey.error] == ["odd"]
 
@@ -89,12 +100,12 @@ def test_a_silent_minion_is_waited_for_once_and_fails_each_of_its_accounts(monke
 
     def run(self, minions, *args, **kwargs):
         asked.extend(minions)
-        return dict.fromkeys(minions, Reply({}, SILENT))
+        return dict.fromkeys(minions, Reply({}, NO_ANSWER))
 
-    monkeypatch.setattr(Jobs, "run", run)
+    monkeypatch.setattr(JobClient, "run", run)
     for name in ("told", "relayed"):
         monkeypatch.setattr(progress, name, lambda *args: nullcontext())
     accounts = driver("infralib")
     accounts.census.pillars = {"host": {"infralib": {"accounts": {"dev": {}, "prod": {}}}}}
     (row,) = accounts.run(dry=True)
-    assert (asked, row.comment) == (["host"], f"dev: {SILENT}\nprod: {SILENT}")
+    assert (asked, row.comment) == (["host"], f"dev: {NO_ANSWER}\nprod: {NO_ANSWER}")

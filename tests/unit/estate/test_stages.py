@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.findings import Findings
 from saltext_estate.estate import config, stages
 
 HOSTS = {
@@ -15,9 +15,9 @@ HOSTS = {
 
 
 def arranged(declared, hosts=HOSTS):
-    findings = Findings()
-    settings = findings.sound(config.check({"estate": {"stages": declared}}, findings))
-    return stages.arrange(settings.stages, hosts)
+    findings = Diagnostics()
+    settings = findings.value_or_raise(config.check({"estate": {"stages": declared}}, findings))
+    return stages.arrange_stages(settings.stages, hosts)
 
 
 def shape(found):
@@ -77,12 +77,12 @@ def test_chosen_stages_keep_their_order_through_one_that_is_left_out():
     found = arranged(
         {"proxmox_vm": {"after": "infralib"}, "infralib": None, "rancher": {"after": "proxmox_vm"}}
     )
-    assert shape(stages.chosen(found, ["rancher", "infralib"])) == {
+    assert shape(stages.select_stages(found, ["rancher", "infralib"])) == {
         "infralib": (["dev", "prod"], []),
         "rancher": (["infra"], ["infralib"]),
     }
     with pytest.raises(InputError, match=r"no stage ranchr\. Did you mean rancher"):
-        stages.chosen(found, ["ranchr"])
+        stages.select_stages(found, ["ranchr"])
 
 
 @given(st.data())
@@ -110,4 +110,4 @@ def test_every_host_is_in_one_stage_of_its_system_after_all_that_it_waits_for(da
 )
 def test_a_host_or_a_file_in_place_of_a_stage_gets_what_to_type(given, hint):
     with pytest.raises(InputError, match=hint):
-        stages.chosen(arranged({}), [given])
+        stages.select_stages(arranged({}), [given])

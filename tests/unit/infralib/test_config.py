@@ -1,11 +1,12 @@
 import pytest
 import yaml
 
+from saltext_estate.core.config.diagnostics import Diagnostics
+from saltext_estate.core.config.file_sources import FileSources
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.findings import Findings
-from saltext_estate.core.sources import Sources
-from saltext_estate.estate.validate import validate
-from saltext_estate.infralib import definition, drafts, goyaml, versions
+from saltext_estate.estate.pillar_checks.validate import validate_pillar
+from saltext_estate.infralib.config import definitions, templates, versions
+from saltext_estate.infralib.templating import goyaml
 
 GOOD = """\
 prefix: dev
@@ -28,9 +29,9 @@ def load(tmp_path):
             (tmp_path / "root" / path).write_bytes(
                 content if isinstance(content, bytes) else content.encode()
             )
-        findings = Findings()
-        found = definition.from_file(
-            Sources({}, "base"), f"{tmp_path}/root/config.yaml", prefix, findings, None
+        findings = Diagnostics()
+        found = definitions.load_from_file(
+            FileSources({}, "base"), f"{tmp_path}/root/config.yaml", prefix, findings, None
         )
         return found and found.config, "\n".join(findings.errors), "\n".join(findings.warnings)
 
@@ -99,7 +100,7 @@ def test_ids_in_a_list_are_used_as_typed(load):
 def test_an_inputs_file_reads_the_same_however_it_is_saved(load, encoding):
     files = {"config/net/main.yaml": "site: Zürich\r\ncode: |\r\n  []\r\n".encode(encoding)}
     config, errors, _ = load(files=files)
-    inputs = drafts.of(config, config.steps[0], files).inputs
+    inputs = templates.of(config, config.steps[0], files).inputs
     assert (errors, inputs) == ("", {"main": {"site": "Zürich", "code": "[]\n"}})
 
 
@@ -120,7 +121,7 @@ provider:
   kubernetes: {ignore_labels: [top]}
 """
     config, _, _ = load(GOOD + more)
-    provider = drafts.of(config, config.steps[0], {}).provider
+    provider = templates.of(config, config.steps[0], {}).provider
     assert provider.model_dump(exclude_defaults=True) == {
         "inputs": {"b": 2},
         "aws": {"ignore_tags": {"keys": ["own"], "key_prefixes": ["kept"]}},
@@ -245,7 +246,7 @@ def test_included_files_stay_in_their_folder(load, tmp_path):
     ],
 )
 def test_pillar_errors_name_their_key(more, said):
-    assert said in "\n".join(validate({"infralib": yaml.safe_load(GOOD) | more}, None)["errors"])
+    assert said in "\n".join(validate_pillar({"infralib": yaml.safe_load(GOOD) | more}, None)["errors"])
 
 
 def test_versions_sort_as_the_agents():

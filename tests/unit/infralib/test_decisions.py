@@ -4,11 +4,13 @@ from types import SimpleNamespace
 import pytest
 
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.infralib import approval, order, versions
-from saltext_estate.infralib.catalog import Catalog
-from saltext_estate.infralib.executors import Counts, Secrets, plans
-from saltext_estate.infralib.order import Needs
-from saltext_estate.infralib.schema import Config, Step
+from saltext_estate.infralib.config import versions
+from saltext_estate.infralib.config.schema import Config, Step
+from saltext_estate.infralib.engine import approval_rules, scheduler
+from saltext_estate.infralib.engine.scheduler import Needs
+from saltext_estate.infralib.executors import plan_json
+from saltext_estate.infralib.executors.base import Counts, Secrets
+from saltext_estate.infralib.sources.catalog import Catalog
 
 PLANS = (Counts(), Counts(add=1), Counts(change=1), Counts(destroy=1), Counts(imports=1))
 EXTERNAL = [{"name": "x", "source": "git::https://git.example.org/x.git//a/b", "version": "main"}]
@@ -43,7 +45,9 @@ EXTERNAL = [{"name": "x", "source": "git::https://git.example.org/x.git//a/b", "
 )
 def test_the_approval_table(keys, command, move, row):
     step = Step(name="s", type="terraform", **keys)
-    assert "".join("m" if approval.why_manual(step, command, one, [move]) else "a" for one in PLANS) == row
+    assert (
+        "".join("m" if approval_rules.why_manual(step, command, one, [move]) else "a" for one in PLANS) == row
+    )
 
 
 def test_an_external_modules_type_is_its_last_folder():
@@ -65,7 +69,7 @@ def resource(*actions, **more):
     ],
 )
 def test_a_plan_is_counted_from_its_json(one, counts, word):
-    plan = plans.read({"format_version": "1.2", "resource_changes": [one]}, Secrets())
+    plan = plan_json.read({"format_version": "1.2", "resource_changes": [one]}, Secrets())
     assert (plan.counts, plan.changes.get("a.b", {}).get("new")) == (counts, word)
 
 
@@ -75,7 +79,7 @@ def test_a_plan_is_counted_from_its_json(one, counts, word):
 )
 def test_a_plan_that_is_not_understood_is_never_approved(content):
     with pytest.raises(EstateError):
-        plans.read(content, Secrets())
+        plan_json.read(content, Secrets())
 
 
 def test_a_plan_shows_nothing_sensitive():
@@ -85,12 +89,12 @@ def test_a_plan_shows_nothing_sensitive():
         "before_sensitive": {"key": True},
         "after_unknown": {"id": True},
     }
-    plan = plans.read(
+    plan = plan_json.read(
         {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, Secrets()
     )
     assert "secret" not in str(plan.changes)
     assert plan.changes["a.b"]["size"] == {"old": 1, "new": 2}
-    assert plan.changes["a.b"]["id"] == {"old": "x", "new": plans.UNKNOWN}
+    assert plan.changes["a.b"]["id"] == {"old": "x", "new": plan_json.UNKNOWN}
 
 
 def test_a_map_that_is_not_known_yet_is_not_shown_as_emptied():
@@ -99,11 +103,11 @@ def test_a_map_that_is_not_known_yet_is_not_shown_as_emptied():
         "after": {"list": [1]},
         "after_unknown": {"map": True},
     }
-    plan = plans.read(
+    plan = plan_json.read(
         {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, Secrets()
     )
     assert {path: one["new"] for path, one in plan.changes["a.b"].items()} == {
-        "map": plans.UNKNOWN,
+        "map": plan_json.UNKNOWN,
         "list[0]": 1,
     }
 
@@ -192,11 +196,17 @@ def test_steps_wait_as_in_the_configs_order():
         "d": Needs({"b"}),
         "e": Needs(set(), True),
     }
-    assert order.prerequisites(needs) == {"a": set(), "b": set(), "c": {"a"}, "d": {"b"}, "e": set("abcd")}
+    assert scheduler.prerequisites(needs) == {
+        "a": set(),
+        "b": set(),
+        "c": {"a"},
+        "d": {"b"},
+        "e": set("abcd"),
+    }
 
 
 def test_independent_steps_run_at_once_and_a_failure_starts_no_more():
     both, began = threading.Barrier(2), []
     after = {"a": set(), "b": set(), "c": set(), "d": {"a"}}
-    left = order.run(after, 2, lambda name: both.wait(10), began.append, lambda name, result: None)
+    left = scheduler.run(after, 2, lambda name: both.wait(10), began.append, lambda name, result: None)
     assert (began, left) == (["a", "b"], {"c": set(), "d": {"a"}})

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import salt.utils.yaml
 
-from saltext_estate.core import edits
-from saltext_estate.k8s_bringup.host import Host
+from saltext_estate.core.plan import edits
+from saltext_estate.k8s_bringup.host.context import Host
 
 IPV6 = {
     "management_subnet": "fd01::/64",
@@ -20,26 +20,26 @@ IPV6 = {
 PROXY = "http://me:s3cret@proxy.example.com:3128"
 
 
-def typed(given):
+def parse_yaml(given):
     return salt.utils.yaml.safe_load(given) if isinstance(given, str) else given
 
 
-def host_in(folder, given=None, functions=None, **more):
+def make_host(folder, given=None, functions=None, **more):
     own = {"state_dir": str(folder / "state"), "node_name": "node-a", "advertise_address": "192.0.2.10"}
     opts = {"id": "node-a", "cachedir": str(folder / "cache")}
-    return Host({"k8s_bringup": own | typed(given or {}) | more}, opts, functions or {})
+    return Host({"k8s_bringup": own | parse_yaml(given or {}) | more}, opts, functions or {})
 
 
-def run(step, host, test=False):
+def run_step(step, host, test=False):
     return edits.converge(lambda notes: step(host, notes), test)
 
 
 def converge(step, host):
     """Apply; check that a dry run foretold it and that a second run is idle. Return the changes."""
     before = _files(host)
-    dry = run(step, host, test=True)
+    dry = run_step(step, host, test=True)
     assert _files(host) == before
-    real, again = run(step, host), run(step, host)
+    real, again = run_step(step, host), run_step(step, host)
     assert list(dry["changes"]) == list(real["changes"])
     assert again["changes"] == {}
     return real["changes"]

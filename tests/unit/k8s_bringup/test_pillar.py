@@ -2,17 +2,17 @@ from pathlib import Path
 
 import pytest
 
+from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.findings import Findings
 from saltext_estate.k8s_bringup import pillar
-from tests.unit.k8s_bringup.hosts import IPV6, typed
+from tests.unit.k8s_bringup.hosts import IPV6, parse_yaml
 
 PREFIX = "pillar k8s_bringup:"
 
 
 def read(given, **more):
-    findings = Findings()
-    wanted = pillar.read({"k8s_bringup": typed(given) | more}, findings, None)
+    findings = Diagnostics()
+    wanted = pillar.read({"k8s_bringup": parse_yaml(given) | more}, findings, None)
     assert "s3cret" not in f"{findings} {wanted!r}"
     return wanted, findings
 
@@ -159,7 +159,7 @@ def test_all_errors_come_together():
     ],
 )
 def test_what_the_playbook_accepts_is_valid(given, profile):
-    assert read(given, profile=profile)[1] == Findings()
+    assert read(given, profile=profile)[1] == Diagnostics()
 
 
 @pytest.mark.parametrize(

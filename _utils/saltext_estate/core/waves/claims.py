@@ -10,14 +10,14 @@ from pathlib import Path
 
 import filelock
 
-from .. import files
-from ..errors import EstateError
-from ..findings import some
+from saltext_estate.core.config.diagnostics import format_names
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import file_io
 
 _VERSION = 1
 
 
-class Taken(EstateError):
+class AlreadyClaimedError(EstateError):
     """Another run holds one of the names."""
 
 
@@ -35,7 +35,7 @@ def _drop(record: Path) -> None:
 
 
 @contextmanager
-def claimed(folder: Path, names: Collection[str], holder: str) -> Iterator[None]:
+def claim(folder: Path, names: Collection[str], holder: str) -> Iterator[None]:
     """One lock for the run, not one for each host: thousands would use up the file descriptors."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     own = folder / f"{uuid.uuid4().hex}.json"
@@ -44,7 +44,7 @@ def claimed(folder: Path, names: Collection[str], holder: str) -> Iterator[None]
             with filelock.FileLock(folder / "claiming", timeout=60):
                 _check_free(folder, set(names))
                 claim = {"holder": f"{holder} (process {os.getpid()})", "names": list(names)}
-                files.write_document(own, _VERSION, claim)
+                file_io.write_document(own, _VERSION, claim)
             yield
     except filelock.Timeout as err:
         raise EstateError(f"Another run has held {err.lock_file} for a minute.") from None
@@ -56,5 +56,7 @@ def _check_free(folder: Path, names: set[str]) -> None:
     for record in folder.glob("*.json"):
         if not _is_live(record):
             _drop(record)
-        elif taken := names.intersection((claim := files.read_cache(record, _VERSION)).get("names", ())):
-            raise Taken(f"{claim['holder']} holds {some(sorted(taken))}. Nothing was changed.")
+        elif taken := names.intersection((claim := file_io.read_cache(record, _VERSION)).get("names", ())):
+            raise AlreadyClaimedError(
+                f"{claim['holder']} holds {format_names(sorted(taken))}. Nothing was changed."
+            )

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ..config import Model, Pause, Seconds, Text, Texts
-from ..errors import InputError
+from saltext_estate.core.config.validation import Model, Pause, Seconds, Text, Texts
+from saltext_estate.core.errors import InputError
 
-EVERY_OTHER = "*"
+CATCH_ALL = "*"
 
 
-def share(value: object) -> str:
+def parse_share(value: object) -> str:
     if isinstance(value, bool) or not re.fullmatch(r"\d+|(100|\d\d?)%", str(value)):
         raise ValueError("need a number of hosts, or a share such as 25%.")
     return str(value)
@@ -28,10 +28,10 @@ def _gate(value: object) -> object:
     return {True: "A person must approve it.", False: None}[value] if isinstance(value, bool) else value
 
 
-Share = Annotated[str, BeforeValidator(share)]
+Share = Annotated[str, BeforeValidator(parse_share)]
 
 
-def hosts_in(part: str, total: int) -> int:
+def share_to_count(part: str, total: int) -> int:
     """A percentage is rounded down."""
     return total * int(part[:-1]) // 100 if part.endswith("%") else int(part)
 
@@ -83,28 +83,28 @@ class Waves(Model):
     def names(self) -> list[str]:
         return [wave.name or f"wave-{number}" for number, wave in enumerate(self.waves, 1)]
 
-    def takes(self, host: str) -> bool:
+    def includes_host(self, host: str) -> bool:
         return any(fnmatchcase(host, pattern) for wave in self.waves for pattern in wave.hosts)
 
-    def assign(self, known: Iterable[str], key: str) -> dict[str, list[str]]:
+    def assign_hosts(self, known: Iterable[str], key: str) -> dict[str, list[str]]:
         """Each wave's hosts, with globs matched against ``known``. ``key`` is our own pillar key."""
         entries = {
             host: name for name, wave in zip(self.names, self.waves, strict=True) for host in wave.hosts
         }
         place = {host: name for host, name in entries.items() if not glob.has_magic(host)}
         globs = [pattern for pattern in entries if pattern not in place]
-        unused = set(globs) - {EVERY_OTHER}
+        unused = set(globs) - {CATCH_ALL}
         for host in known:
             matching = [pattern for pattern in globs if fnmatchcase(host, pattern)]
             unused.difference_update(matching)
-            waves = sorted({entries[pattern] for pattern in matching if pattern != EVERY_OTHER})
+            waves = sorted({entries[pattern] for pattern in matching if pattern != CATCH_ALL})
             if host in place or not matching:
                 continue
             if len(waves) > 1:
                 raise InputError(
                     f"pillar {key}:waves: {host} matches both {' and '.join(waves)}. Name it in one of them."
                 )
-            place[host] = waves[0] if waves else entries[EVERY_OTHER]
+            place[host] = waves[0] if waves else entries[CATCH_ALL]
         if unused:  # a mistyped pilot would otherwise be skipped
             raise InputError(f"pillar {key}:waves: no minion matches {', '.join(sorted(unused))}.")
         assigned: dict[str, list[str]] = {name: [] for name in self.names}

@@ -16,8 +16,8 @@ from typing import Any
 
 import salt.utils.user
 
-from .. import files
-from ..errors import EstateError
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import file_io
 
 VERSION = 1
 
@@ -28,7 +28,7 @@ def _line(entry: Entry) -> bytes:
     return json.dumps(entry, default=str).encode() + b"\n"
 
 
-def read(path: Path) -> list[Entry]:
+def read_entries(path: Path) -> list[Entry]:
     *lines, _torn = path.read_bytes().split(b"\n")
     try:
         entries = [dict(json.loads(line)) for line in lines]
@@ -40,7 +40,7 @@ def read(path: Path) -> list[Entry]:
     return entries
 
 
-def latest(folder: Path) -> Path | None:
+def latest_path(folder: Path) -> Path | None:
     return max(folder.glob("[0-9]*.jsonl"), default=None)
 
 
@@ -48,15 +48,18 @@ class Journal:
     """Continues the latest run in ``folder`` unless that ended well. Nothing is written before ``begin``."""
 
     def __init__(self, folder: Path) -> None:
-        path = latest(folder)
-        self.past = read(path) if path else []
-        if path is None or (self.past[-1].get("event"), self.past[-1].get("status")) == ("end", "ok"):
-            self.past, path = [], folder / f"{datetime.now(timezone.utc):%Y%m%d%H%M%S%f}.jsonl"
+        path = latest_path(folder)
+        self.earlier_entries = read_entries(path) if path else []
+        if path is None or (
+            self.earlier_entries[-1].get("event"),
+            self.earlier_entries[-1].get("status"),
+        ) == ("end", "ok"):
+            self.earlier_entries, path = [], folder / f"{datetime.now(timezone.utc):%Y%m%d%H%M%S%f}.jsonl"
         self._path, self.id = path, path.stem
 
     def begin(self, runner: str) -> None:
-        entries = self.past or [{"version": VERSION, "runner": runner}]
-        files.write_atomic(self._path, b"".join(map(_line, entries)))
+        entries = self.earlier_entries or [{"version": VERSION, "runner": runner}]
+        file_io.write_atomic(self._path, b"".join(map(_line, entries)))
         self.add("begin", user=salt.utils.user.get_specific_user())
 
     def add(self, event: str, **details: Any) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import importlib
 
-from ...core.errors import EstateError
-from ..census import Census
-from ..stages import Stage
+from saltext_estate.core.errors import EstateError
+from saltext_estate.estate.pillar_snapshot import PillarSnapshot
+from saltext_estate.estate.stages import Stage
+
 from .base import Driver
 
 
-def of(census: Census, stage: Stage) -> Driver:
+def of(census: PillarSnapshot, stage: Stage) -> Driver:
     """Only the systems in use are imported, since the master may lack the others' libraries."""
     try:
         module = importlib.import_module(f".{stage.system.replace('.', '_')}", __package__)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...core.jobs import Jobs, Reply
-from ...core.waiting import Deadline
-from ...core.waves.run import Step, Survey
+from saltext_estate.core.runtime.salt_jobs import JobClient, Reply
+from saltext_estate.core.waiting import Deadline
+from saltext_estate.core.waves.wave_run import HostResult, HostSurvey
 
 
 def _is_state(value: Any) -> bool:
@@ -16,7 +16,7 @@ def _is_state(value: Any) -> bool:
 
 class Formula:
     def __init__(self, opts: Mapping[str, Any], sls: str) -> None:
-        self._jobs, self._sls = Jobs(opts), sls
+        self._jobs, self._sls = JobClient(opts), sls
 
     def run(self, hosts: list[str], deadline: Deadline, test: bool) -> dict[str, Reply]:
         """Each reply has ``changes`` by state, and ``warnings``. It waits for a running highstate."""
@@ -43,18 +43,18 @@ class Formula:
         faults = faults or [one["comment"] for one in states if one["result"] is False]
         return Reply({"changes": changes, "warnings": warnings}, reply.error or "\n".join(faults))
 
-    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Survey]:
+    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, HostSurvey]:
         return {
-            host: Survey("", data.get("changes", {}), error, warnings=data.get("warnings", ()))
+            host: HostSurvey("", data.get("changes", {}), error, warnings=data.get("warnings", ()))
             for host, (data, error) in self.run(hosts, deadline, test=True).items()
         }
 
-    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Step]:
+    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, HostResult]:
         return {
-            host: Step(not error, error, data.get("changes"), data.get("warnings"))
+            host: HostResult(not error, error, data.get("changes"), data.get("warnings"))
             for host, (data, error) in self.run(hosts, deadline, test=False).items()
         }
 
-    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Step]:
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, HostResult]:
         """The states have read back what they changed."""
-        return dict.fromkeys(hosts, Step(True))
+        return dict.fromkeys(hosts, HostResult(True))

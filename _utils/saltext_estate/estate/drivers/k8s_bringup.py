@@ -4,28 +4,33 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...k8s_bringup import runner
-from ...k8s_bringup.config import Run
-from ..census import Census
-from ..rows import Path
-from ..stages import Stage
+from saltext_estate.estate.pillar_snapshot import PillarSnapshot
+from saltext_estate.estate.rows import ChangePath
+from saltext_estate.estate.stages import Stage
+from saltext_estate.k8s_bringup import runner
+from saltext_estate.k8s_bringup.config import RunSettings
+
 from .base import Driver
 
 _KEY = "k8s_bringup:run"
 
 
 class Clusters(Driver):
-    def __init__(self, census: Census, stage: Stage) -> None:
+    def __init__(self, census: PillarSnapshot, stage: Stage) -> None:
         super().__init__(census, stage)
-        settings = self.settings_under(_KEY, Run)
+        settings = self.settings_under(_KEY, RunSettings)
         self._members: list[str] = []
-        if settings and any(host == settings.controller or settings.takes(host) for host in self.hosts):
+        if settings and any(
+            host == settings.controller or settings.includes_host(host) for host in self.hosts
+        ):
             self.waves = settings
-            workers = settings.assign(sorted({*census.accepted, *self.hosts} - {settings.controller}), _KEY)
+            workers = settings.assign_hosts(
+                sorted({*census.accepted_minions, *self.hosts} - {settings.controller}), _KEY
+            )
             self._members = [settings.controller, *(host for wave in workers.values() for host in wave)]
             self.take_whole(self._members, _KEY)
 
-    def destroys(self, path: Path, old: Any, new: Any) -> bool:
+    def destroys(self, path: ChangePath, old: Any, new: Any) -> bool:
         return path[-1:] == ("cluster",) and new == "destroyed"
 
     def converge(self, approved: list[str]) -> None:

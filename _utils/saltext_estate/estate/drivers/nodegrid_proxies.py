@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..rows import Path
+from saltext_estate.estate.rows import ChangePath
+
 from .base import Driver
 
 
 class Proxies(Driver):
-    def destroys(self, path: Path, old: Any, new: Any) -> bool:
+    def destroys(self, path: ChangePath, old: Any, new: Any) -> bool:
         return old == "installed" and new is None
 
     def converge(self, approved: list[str]) -> None:

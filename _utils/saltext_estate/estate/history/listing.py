@@ -8,10 +8,11 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from ...core import config, history
-from ...core.errors import EstateError
-from ...core.findings import count
-from ...core.results import Report
+from saltext_estate.core.config import validation
+from saltext_estate.core.config.diagnostics import format_count
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.output.results import Report
+from saltext_estate.core.runtime import run_history
 
 _SHAPE = {"runner": str, "arguments": dict, "user": str, "started": str, "status": str}
 
@@ -25,7 +26,7 @@ def _limit(value: Any) -> int:
 def _run(path: Path) -> dict[str, Any]:
     run: dict[str, Any] = dict.fromkeys([*_SHAPE, "seconds", "part_of"]) | {"arguments": {}, "stages": []}
     try:
-        record = history.read(path)
+        record = run_history.read_record(path)
         if not all(isinstance(record.get(key), kind) for key, kind in _SHAPE.items()):
             raise ValueError
         started = datetime.fromisoformat(record["started"].replace("Z", "+00:00"))
@@ -43,10 +44,13 @@ def _run(path: Path) -> dict[str, Any]:
         return run | {"status": "unreadable", "summary": str(err)}
 
 
-def latest(opts: Mapping[str, Any], limit: Any, runner: Any) -> Report:
+def list_runs(opts: Mapping[str, Any], limit: Any, runner: Any) -> Report:
     """However the runs ended, listing them has gone well."""
-    most, wanted = config.argument("limit", _limit, limit), config.argument("runner", config.names, runner)
-    paths, results = history.paths(opts), {}
+    most, wanted = (
+        validation.parse_argument("limit", _limit, limit),
+        validation.parse_argument("runner", validation.parse_names, runner),
+    )
+    paths, results = run_history.record_paths(opts), {}
     stages: dict[str, list[dict[str, Any]]] = defaultdict(list)
     kept = {path.stem for path in paths}
     for path in paths:  # a stage is newer than its apply, so it comes first
@@ -65,4 +69,4 @@ def latest(opts: Mapping[str, Any], limit: Any, runner: Any) -> Report:
         return Report("ok", f"no run{' of ' + ', '.join(wanted) if wanted else ''} is on record", {}, [])
     words = Counter(run["status"] for run in results.values())
     tally = ", ".join(f"{number} {word}" for word, number in words.items())
-    return Report("ok", f"{count(len(results), 'run')}: {tally}", results, [])
+    return Report("ok", f"{format_count(len(results), 'run')}: {tally}", results, [])

@@ -8,7 +8,7 @@ from typing import Any
 
 from cryptography import x509
 
-from ...core import http
+from saltext_estate.core.net import http
 
 _SOON = 30  # days
 _CONNECT = 5  # seconds
@@ -30,4 +30,4 @@ def of_server(url: str) -> dict[str, dict[str, Any]]:
         return {}
     days = (end - datetime.now(timezone.utc)).days
     expiry = {"expires": f"{end:%Y-%m-%dT%H:%M:%SZ}", "days_left": days, "expiring": days < _SOON}
-    return {http.shown(url): expiry}
+    return {http.redact_url(url): expiry}

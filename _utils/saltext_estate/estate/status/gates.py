@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...core.errors import EstateError
-from ...core.waves import journal
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.waves import journal
+
 from .rows import command
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ class Gate(NamedTuple):
 
 def _entries(path: Path) -> list[journal.Entry]:
     try:
-        return journal.read(path)
+        return journal.read_entries(path)
     except (EstateError, OSError) as err:
         log.warning("A gate that waits may not show: %s", err)
         return []
@@ -65,6 +66,6 @@ def _gate(runs: Path, entries: list[journal.Entry]) -> Gate | None:
 
 def waiting(opts: Mapping[str, Any]) -> Iterator[Gate]:
     for folder in sorted(Path(opts["cachedir"], "estate", "runs").glob("*/*/")):
-        latest = journal.latest(folder)
+        latest = journal.latest_path(folder)
         if latest and (gate := _gate(folder.parent, _entries(latest))):
             yield gate

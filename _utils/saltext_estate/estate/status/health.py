@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from salt.exceptions import CommandExecutionError
 
-from ...core import diff, pillars
-from ...core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.plan import diff
+from saltext_estate.core.runtime import pillar_loader
 
 _IMPATIENT = {"timeouts": {"api": 2}}  # an outage is the answer here, not something to sit out
 
@@ -29,8 +30,10 @@ class Minion(NamedTuple):
     grains: Mapping[str, Any]
     functions: Mapping[str, Callable[..., Any]]
 
-    def pillar(self) -> pillars.Pillar:
-        return pillars.whole(pillars.render(self.opts, self.grains, self.opts["id"]))
+    def pillar(self) -> pillar_loader.Pillar:
+        return pillar_loader.require_rendered(
+            pillar_loader.render_pillar(self.opts, self.grains, self.opts["id"])
+        )
 
     def call(self, function: str, **arguments: Any) -> Any:
         if function not in self.functions:
@@ -42,17 +45,17 @@ class Minion(NamedTuple):
 
 
 def _nodegrid(minion: Minion, health: Health) -> None:
-    from ...nodegrid import show
+    from saltext_estate.nodegrid.settings.text import show_output
 
     health.reachable = False
-    version = show.version(minion.call("nodegrid.get_system_about"))
+    version = show_output.parse_version(minion.call("nodegrid.get_system_about"))
     health.reachable, health.versions = True, [version] if version else []
 
 
 def _proxies(minion: Minion, health: Health) -> None:
-    from ...nodegrid import proxy_services
+    from saltext_estate.nodegrid.proxy import services
 
-    states = proxy_services.states(minion.pillar())
+    states = services.service_states(minion.pillar())
     health.problems = [f"{unit} is {state}." for unit, state in states.items() if state != "active"]
 
 
@@ -67,9 +70,9 @@ def _k8s_bringup(minion: Minion, health: Health) -> None:
     health.certificates = said["certificates"]
     health.versions = [node["version"] for node in said["nodes"].values() if node["version"]]
 
-    from ...k8s_bringup.host import Host
+    from saltext_estate.k8s_bringup.host.context import Host
 
-    if not Host.of(minion.pillar(), minion.opts, minion.functions).is_worker:
+    if not Host.from_opts(minion.pillar(), minion.opts, minion.functions).is_worker:
         health.problems = [one for one in said["problems"] if not one.startswith(tuple(health.certificates))]
 
 
@@ -87,14 +90,17 @@ def _infralib(minion: Minion, health: Health) -> None:
 
 
 def _proxmox_vm(minion: Minion, health: Health) -> None:
-    from ...proxmox_vm import commands, pillar
-    from ...proxmox_vm.cluster import Cluster
+    from saltext_estate.proxmox_vm import commands, pillar
+    from saltext_estate.proxmox_vm.cluster import Cluster
+
     from . import certificates
 
-    wanted = pillar.load(diff.merged(minion.pillar(), {pillar.KEY: _IMPATIENT}), minion.functions["sdb.get"])
+    wanted = pillar.load(
+        diff.deep_merge(minion.pillar(), {pillar.KEY: _IMPATIENT}), minion.functions["sdb.get"]
+    )
     health.certificates = certificates.of_server(wanted.url)
     with closing(Cluster(wanted, minion.opts["cachedir"])) as cluster:
-        states = {one["name"]: one["status"] for one in commands.listing(cluster) if one["managed"]}
+        states = {one["name"]: one["status"] for one in commands.list_vms(cluster) if one["managed"]}
     for name, vm in wanted.vms.items():
         state = states.get(name, "missing")
         if vm.ensure == "present" and state != "running" and (vm.started or state != "stopped"):
@@ -102,14 +108,15 @@ def _proxmox_vm(minion: Minion, health: Health) -> None:
 
 
 def _rancher(minion: Minion, health: Health) -> None:
-    from ...rancher import clusters, pillar
-    from ...rancher.manager import Manager
+    from saltext_estate.rancher import clusters, pillar
+    from saltext_estate.rancher.manager import Manager
+
     from . import certificates
 
-    own = diff.merged(minion.pillar(), {pillar.KEY: _IMPATIENT})
+    own = diff.deep_merge(minion.pillar(), {pillar.KEY: _IMPATIENT})
     wanted = pillar.load(own, None)
     health.certificates = certificates.of_server(wanted.url)
-    found = clusters.listed(Manager(own, minion.opts, minion.functions, {}).server)
+    found = clusters.list_clusters(Manager(own, minion.opts, minion.functions, {}).client)
     for name in (name for name, one in wanted.clusters.items() if one.ensure == "present"):
         cluster = found.get(name, {"state": "missing", "message": "", "kubernetes_version": None})
         health.versions += filter(None, [cluster["kubernetes_version"]])

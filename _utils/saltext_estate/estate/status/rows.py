@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.findings import count, some
-from ...core.results import Report, Status
-from ..rows import PILLAR
+from saltext_estate.core.config.diagnostics import format_count, format_names
+from saltext_estate.core.output.results import Report, Status
+from saltext_estate.estate.rows import PILLAR
 
 
 @dataclass
@@ -45,13 +45,13 @@ def command(runner: str, arguments: Mapping[str, Any]) -> str:
 def report(rows: Iterable[Row]) -> Report:
     rows = list(rows)
     hosts, bad = {row.host for row in rows}, {row.host for row in rows if row.status != "healthy"}
-    parts = [f"{len(hosts - bad)} of {count(len(hosts), 'host')} healthy"]
+    parts = [f"{len(hosts - bad)} of {format_count(len(hosts), 'host')} healthy"]
     if broken := [row.host for row in rows if row.system == PILLAR]:
-        parts.append(f"pillar has errors: {some(broken, 2)}")
+        parts.append(f"pillar has errors: {format_names(broken, 2)}")
     if expiring := sum(row.expiring for row in rows):
-        parts.append(f"{count(expiring, 'certificate')} near or past expiry")
+        parts.append(f"{format_count(expiring, 'certificate')} near or past expiry")
     if waiting := {one["command"] for row in rows for one in row.approvals.values()}:
-        parts.append(f"{count(len(waiting), 'approval')} waiting")
+        parts.append(f"{format_count(len(waiting), 'approval')} waiting")
     results = {row.key: {"result": row.status == "healthy" and not row.expiring, **vars(row)} for row in rows}
     failed = [key for key, one in results.items() if not one["result"]]
     status: Status = "failed" if failed else "pending" if waiting else "ok"

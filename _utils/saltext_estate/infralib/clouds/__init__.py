@@ -8,15 +8,16 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
-from ...core.edits import Edits
-from ...core.errors import EstateError
-from ..config import Settings
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.plan.edits import Edits
+from saltext_estate.infralib.config.settings import Settings
+
 from .pipelines import Pipelines
 
 ABSENT = ""  # the version of an object that does not exist
 
 
-class Stored(NamedTuple):
+class StoredObject(NamedTuple):
     data: bytes
     version: str
     age: float  # in seconds, by the cloud's own clock
@@ -28,7 +29,7 @@ class Parameter(NamedTuple):
     is_secret: bool
 
 
-class Overtaken(EstateError):
+class WriteConflictError(EstateError):
     """A conditional write found another version."""
 
 
@@ -43,13 +44,13 @@ class Cloud(Protocol):
     @property
     def pipelines(self) -> Pipelines: ...
 
-    def converge(self, edits: Edits) -> None:
+    def ensure_storage(self, edits: Edits) -> None:
         """Ensure the bucket, and on AWS the lock table."""
 
-    def encrypt(self, key: str, edits: Edits) -> None:
+    def ensure_encryption(self, key: str, edits: Edits) -> None:
         """Ensure that new objects in the bucket are encrypted with a ``kms`` module's key."""
 
-    def get(self, key: str) -> Stored | None:
+    def get(self, key: str) -> StoredObject | None:
         """Nothing, if the object or the bucket does not exist."""
 
     def put(self, key: str, data: bytes, expect: str | None = None) -> str:
@@ -58,15 +59,15 @@ class Cloud(Protocol):
     def delete(self, key: str) -> None:
         """An object that does not exist is fine."""
 
-    def listing(self, prefix: str) -> dict[str, str]:
+    def list_objects(self, prefix: str) -> dict[str, str]:
         """By key, the hex MD5 of each object where the cloud tells it. A missing bucket is empty."""
 
-    def parameter(self, name: str) -> Parameter | None:
+    def get_parameter(self, name: str) -> Parameter | None:
         """``name`` is as in SSM."""
 
     def put_secret(self, name: str, value: str) -> None: ...
 
-    def backend(self, step: str) -> tuple[str, dict[str, str]]:
+    def backend_config(self, step: str) -> tuple[str, dict[str, str]]:
         """The type and the settings of Terraform's backend. ``step`` is with its prefix."""
 
     def state_key(self, step: str) -> str:
@@ -75,7 +76,7 @@ class Cloud(Protocol):
     def unlock_state(self, step: str, edits: Edits) -> None:
         """Remove the lock that a killed Terraform has left."""
 
-    def environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
+    def program_environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
         """Variables that lend a program our access meanwhile. ``None`` unsets. ``folder`` is private."""
 
     def kubeconfig(self, cluster: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from ...core.errors import EstateError
+from saltext_estate.core.errors import EstateError
 
 # The agent finds by this tag what it has to delete.
 TAG_KEY, TAG_VALUE = "created-by", "entigo-infralib-agent"

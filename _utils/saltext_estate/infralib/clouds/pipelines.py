@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from ...core.edits import Edits
+from saltext_estate.core.plan.edits import Edits
 
 # waiting: planned, and not decided. approved: by somebody else, but the apply has to be started by us.
 # ended: failed, stopped, rejected, expired, superseded, or not to be found.
 Phase = Literal["waiting", "approved", "applying", "applied", "ended"]
-Follow = Callable[[str], None]  # is given each line of a log once, in order
+LogCallback = Callable[[str], None]  # is given each line of a log once, in order
 
 
 class Network(NamedTuple):
@@ -21,7 +21,7 @@ class Network(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Login:
+class GitLogin:
     """For git. The cloud keeps it in its secret store, and a job only refers to it."""
 
     url: str
@@ -29,7 +29,7 @@ class Login:
     password: str = field(repr=False)
 
     @property
-    def key(self) -> str:
+    def url_hash(self) -> str:
         """The agent's name for it: the URL's 32-bit FNV-1a."""
         found = 0x811C9DC5
         for byte in self.url.encode():
@@ -48,7 +48,7 @@ class Build:
     tag: str
     variables: Mapping[str, str]  # all but COMMAND, the logins, and those that name the cloud and the bucket
     network: Network | None = None
-    logins: tuple[Login, ...] = ()
+    logins: tuple[GitLogin, ...] = ()
     destroy: bool = False
 
     def command(self, stage: Literal["plan", "apply"], destroy: bool) -> str:
@@ -62,13 +62,13 @@ class Pipelines(Protocol):
     def exist(self) -> bool:
         """Whether this prefix has the pipeline of any step."""
 
-    def converge(self, edits: Edits) -> None:
+    def ensure_shared_resources(self, edits: Edits) -> None:
         """Ensure what all steps share, but for the bucket and the lock table."""
 
-    def ensure(self, build: Build, edits: Edits) -> None:
+    def ensure_step(self, build: Build, edits: Edits) -> None:
         """Ensure one step's jobs and pipelines. Its files are in the bucket by then."""
 
-    def plan(self, build: Build, follow: Follow, is_whole: Callable[[], bool]) -> str:
+    def plan(self, build: Build, follow: LogCallback, is_whole: Callable[[], bool]) -> str:
         """
         Make one execution plan, and return its id once it waits. Raises if the plan fails.
 
@@ -76,25 +76,25 @@ class Pipelines(Protocol):
         ``is_whole``, or for a while longer than the plan if it is late.
         """
 
-    def phase(self, build: Build, execution: str) -> Phase:
+    def get_phase(self, build: Build, execution: str) -> Phase:
         """Only reads."""
 
-    def apply(self, build: Build, execution: str, follow: Follow) -> None:
+    def apply(self, build: Build, execution: str, follow: LogCallback) -> None:
         """Do what is left of approving, starting and awaiting it, but never twice. Raises if it fails."""
 
     def abandon(self, name: str, execution: str) -> None:
         """So that nobody can approve it any more. One that has ended is fine. ``name`` is as in ``Build``."""
 
-    def agent_jobs(self, version: str, edits: Edits) -> None:
+    def ensure_agent_jobs(self, version: str, edits: Edits) -> None:
         """Ensure the two jobs that run the agent's image. If they were made or changed, start the run job."""
 
-    def agent_schedule(self) -> str | None:
+    def find_agent_schedule(self) -> str | None:
         """The name of a live schedule that starts the agent."""
 
-    def service_account(self, edits: Edits) -> str:
+    def ensure_service_account(self, edits: Edits) -> str:
         """Ensure the CI/CD identity with a stored key. Returns where the key is, and never the key."""
 
-    def remove(self, service_account: bool, edits: Edits) -> list[str]:
+    def remove_resources(self, service_account: bool, edits: Edits) -> list[str]:
         """Delete all that this prefix has but its bucket, and return every error. It goes on after one."""
 
     def remove_bucket(self, edits: Edits) -> list[str]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...core.errors import EstateError
-from ...core.waiting import Deadline
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.waiting import Deadline
 
 
 def pause(elapsed: float) -> float:
@@ -16,8 +16,8 @@ def polls(seconds: float) -> Iterator[None]:
     """The first comes at once, and the last at the deadline."""
     deadline = Deadline(seconds)
     yield
-    while deadline.left:
-        Deadline(min(pause(deadline.elapsed), deadline.left)).sleep()
+    while deadline.remaining:
+        Deadline(min(pause(deadline.elapsed), deadline.remaining)).sleep()
         yield
 
 

@@ -7,19 +7,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ...core.edits import Edits
-from ...core.errors import EstateError
-from .. import layout, mirror
-from ..clouds import Cloud
-from ..clouds.pipelines import Build
-from . import ANY_OUTPUT, Counts, Job, Outputs, Plan, logs, tfstate
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.plan.edits import Edits
+from saltext_estate.infralib import layout
+from saltext_estate.infralib.backend import mirror, tfstate
+from saltext_estate.infralib.clouds import Cloud
+from saltext_estate.infralib.clouds.pipelines import Build
+
+from . import plan_log
+from .base import ANY_OUTPUT, Counts, Job, Outputs, Plan
 
 T = TypeVar("T")
 
 EXECUTION = "execution"
 
 
-def _followed(log: logs.Log, work: Callable[[], T]) -> T:
+def _followed(log: plan_log.Log, work: Callable[[], T]) -> T:
     try:
         return work()
     except EstateError as err:
@@ -27,7 +30,7 @@ def _followed(log: logs.Log, work: Callable[[], T]) -> T:
 
 
 def finish(cloud: Cloud, build: Build, execution: str) -> Outputs:
-    log = logs.Log()
+    log = plan_log.Log()
     _followed(log, lambda: cloud.pipelines.apply(build, execution, log.read))
     return mirror.outputs(cloud, build.name)
 
@@ -54,7 +57,7 @@ class _Session:
     def plan(self) -> Plan:
         if self.job.dry:
             return self._compared()
-        log, pipelines = logs.Log(), self.cloud.pipelines
+        log, pipelines = plan_log.Log(), self.cloud.pipelines
         execution = _followed(
             log, lambda: pipelines.plan(self.build, log.read, lambda: log.counts is not None)
         )

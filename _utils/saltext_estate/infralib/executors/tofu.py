@@ -12,12 +12,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...core import commands, files, locks
-from ...core.errors import EstateError, InputError
-from .. import layout
-from ..clouds import Cloud
-from ..config import Settings
-from . import Job, Outputs, Plan, plans, program, tfstate
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.host import commands, file_io, locks
+from saltext_estate.infralib import layout
+from saltext_estate.infralib.backend import tfstate
+from saltext_estate.infralib.clouds import Cloud
+from saltext_estate.infralib.config.settings import Settings
+
+from . import plan_json, tofu_process
+from .base import Job, Outputs, Plan
 
 _PLAN, _PROVIDERS = "saltext-estate.tfplan", ".terraform.lock.hcl"
 # Overrides are read in order of name, and ours must be the last.
@@ -26,7 +29,7 @@ _DRY_BACKEND = ("zzz_saltext_estate_override.tf", b'terraform {\n  backend "loca
 
 def tool(settings: Settings, wants_tofu: bool) -> str:
     names = [settings.tool] if settings.tool else ["tofu"] if wants_tofu else ["terraform", "tofu"]
-    if not (found := next(filter(None, map(commands.find, names)), None)):
+    if not (found := next(filter(None, map(commands.find_program, names)), None)):
         raise InputError(f"Install {' or '.join(names)} on this minion, or name it in pillar infralib:tool.")
     return found
 
@@ -54,7 +57,7 @@ class Tofu:
                 assert layout.is_contained(path)
                 (target := home / "step" / path).parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(data)
-            with self.cloud.environment(home) as access:
+            with self.cloud.program_environment(home) as access:
                 yield _Session(self, job, home / "step", self._variables(job, access))
         finally:
             self._clear(home, job)
@@ -102,11 +105,11 @@ class _Session:
     def _run(self, *arguments: str) -> bytes:
         argv, executor = [self._tool, arguments[0], "-no-color", *arguments[1:]], self._executor
         try:
-            return program.run(
+            return tofu_process.run(
                 argv, self._folder, self._env, executor.settings.timeouts.command, executor.keep
             )
         except EstateError as err:
-            message = self._redactor.scrubbed(str(err))
+            message = self._redactor.mask_known_secrets(str(err))
             if "acquiring the state lock" in str(err):
                 message += "\nIf that run was killed, use infralib.unlock."
             raise EstateError(message) from None
@@ -121,11 +124,11 @@ class _Session:
         if self._job.dry:
             (self._folder / _DRY_BACKEND[0]).write_bytes(_DRY_BACKEND[1])
             if state := self._state():
-                files.write_atomic(self._folder / "terraform.tfstate", state)
+                file_io.write_atomic(self._folder / "terraform.tfstate", state)
         timeout = self._executor.settings.timeouts.command
         options = [] if self._job.dry else ["-backend-config=backend.conf"]
         busy = f"Another job has been writing to the cache of providers for {timeout:g} s."
-        with locks.held(Path(f"{self._executor.cache}.lock"), timeout, busy):  # it allows one writer
+        with locks.file_lock(Path(f"{self._executor.cache}.lock"), timeout, busy):  # it allows one writer
             self._run("init", *options)
         self._is_ready = True
 
@@ -147,8 +150,8 @@ class _Session:
         """Read the plan file, and learn its sensitive values, which an error of the apply may quote."""
         try:
             content = json.loads(self._run("show", "-json", _PLAN))
-            plan = plans.read(content, self._job.secrets)
-            self._redactor = self._redactor.including(*plans.sensitive(content))
+            plan = plan_json.read(content, self._job.secrets)
+            self._redactor = self._redactor.with_secrets(*plan_json.sensitive(content))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise EstateError("Terraform's JSON plan cannot be read, so nothing was approved.") from None
         self._has_read_plan = True

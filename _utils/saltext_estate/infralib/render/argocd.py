@@ -7,10 +7,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...core import digests
-from .. import git, goyaml, values
-from ..catalog import Pick
-from ..schema import Module
+from saltext_estate.core import hashing
+from saltext_estate.infralib.config.schema import Module
+from saltext_estate.infralib.sources import git
+from saltext_estate.infralib.sources.catalog import Pick
+from saltext_estate.infralib.templating import goyaml, tag_values
 
 
 def _base() -> dict[str, Any]:
@@ -68,12 +69,14 @@ def application(module: Module, pick: Pick, inputs: Mapping[str, Any], cloud: st
         "codeRepoSSHUrl": repo_url,
     }
     placeholder = re.compile(r"\{\{(" + "|".join(fills) + r")\}\}")
-    return goyaml.dump(values.replaced(app, lambda text, _: placeholder.sub(lambda one: fills[one[1]], text)))
+    return goyaml.dump(
+        tag_values.replaced(app, lambda text, _: placeholder.sub(lambda one: fills[one[1]], text))
+    )
 
 
 def repository(url: str, username: str, password: str) -> tuple[str, str]:
     """The name and the text of the Secret with which Argo CD reads a private source."""
-    name = f"infralib-source-{digests.of(url)[:10]}"
+    name = f"infralib-source-{hashing.sha256_hex(url)[:10]}"
     data = {"type": "git", "url": git.clone_url(url), "username": username, "password": password}
     metadata = {
         "name": name,

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from ...core.errors import InputError
-from .. import hcl, splice
-from ..catalog import Pick
-from ..schema import Module, Provider
-from ..values import Resolver
+from saltext_estate.core.errors import InputError
+from saltext_estate.infralib.config.schema import Module, Provider
+from saltext_estate.infralib.sources.catalog import Pick
+from saltext_estate.infralib.templating import hcl, interpolation
+from saltext_estate.infralib.templating.tag_values import Resolver
+
 from . import terraform
 
 
@@ -84,7 +85,7 @@ def _combined(old: str | None, given: Any, code: str) -> str:
 
 def configured(text: str, provider: Provider, resolve: Resolver, used: set[str]) -> str:
     """One provider file. ``used`` gets the names of the inputs that it has variables for."""
-    text = splice.into_hcl(text, resolve)
+    text = interpolation.into_hcl(text, resolve)
     for number, block in enumerate(hcl.parse(text).blocks):
 
         def same(whole: hcl.Block, number: int = number) -> hcl.Block:
@@ -93,7 +94,7 @@ def configured(text: str, provider: Provider, resolve: Resolver, used: set[str])
         for path, given in _settings(same(hcl.parse(text)), text, provider).items():
             if given:
                 code = (
-                    splice.as_string(given, resolve)
+                    interpolation.as_string(given, resolve)
                     if isinstance(given, str)
                     else terraform.value(given, resolve)
                 )

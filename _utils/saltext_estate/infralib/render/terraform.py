@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...core.errors import InputError
-from .. import git, hcl, splice, values
-from ..catalog import Pick
-from ..schema import Module
-from ..values import Resolver
+from saltext_estate.core.errors import InputError
+from saltext_estate.infralib.config.schema import Module
+from saltext_estate.infralib.sources import git
+from saltext_estate.infralib.sources.catalog import Pick
+from saltext_estate.infralib.templating import hcl, interpolation, tag_values
+from saltext_estate.infralib.templating.tag_values import Resolver
 
 
 def parsed(pick: Pick, path: str) -> tuple[str, hcl.Block] | None:
@@ -31,7 +32,7 @@ def outputs(module: Module, pick: Pick) -> dict[str, str | None]:
 
 def address(module: Module, pick: Pick, resolve: Resolver) -> str:
     if not pick.repository:
-        source = values.joined(module.source, resolve)
+        source = tag_values.joined(module.source, resolve)
         return f"{source}{'&' if '?' in source else '?'}ref={pick.version}"
     if pick.repository.source.is_local:
         return f"{pick.repository.source.url.rstrip('/')}/modules/{module.source}"
@@ -39,7 +40,7 @@ def address(module: Module, pick: Pick, resolve: Resolver) -> str:
 
 
 def value(given: Any, resolve: Resolver) -> str:
-    return (splice.as_input if isinstance(given, str) else splice.as_literal)(given, resolve)
+    return (interpolation.as_input if isinstance(given, str) else interpolation.as_literal)(given, resolve)
 
 
 def blocks(module: Module, pick: Pick, attributes: Mapping[str, str]) -> Iterator[str]:

@@ -8,39 +8,45 @@ import socket
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ...core import systemd
-from ...core.edits import Edits
-from ...core.errors import EstateError, InputError
-from ...core.sealed import Mailbox
-from .. import cluster, interfaces, invitations, pki
-from ..fields import split_port
-from ..host import KUBERNETES, Host
-from . import documents, program, reset
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.host import systemd
+from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.runtime.sealing import SealedReceiver
+from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, pki
+from saltext_estate.k8s_bringup.config.fields import split_port
+from saltext_estate.k8s_bringup.host import interfaces
+from saltext_estate.k8s_bringup.host.context import KUBERNETES_DIR, Host
+
+from . import kubeadm_cli, kubeadm_yaml, reset
 
 # A stale node has what is left of a killed join, or of a cluster that has since been rebuilt.
-Standing = Literal["member", "stale", "absent"]
+Membership = Literal["member", "stale", "absent"]
 
 
-def name(host: Host) -> str:
-    return host.wanted.node_name or cluster.kubelet_name() or host.default_name
+def node_name(host: Host) -> str:
+    return host.config.node_name or control_plane.node_name_from_certificate() or host.default_node_name
 
 
 def _mark() -> str | None:
-    for path in (cluster.KUBELET_CONF, KUBERNETES / "bootstrap-kubelet.conf"):
-        if entries := cluster.read(path).get("clusters"):
+    for path in (control_plane.KUBELET_CONF, KUBERNETES_DIR / "bootstrap-kubelet.conf"):
+        if entries := control_plane.read_yaml(path).get("clusters"):
             pem = base64.b64decode(entries[0]["cluster"].get("certificate-authority-data", ""))
-            return f"{cluster.server_of(path)} {pki.fingerprint(pki.certificate(pem, path)) if pem else ''}"
+            return f"{control_plane.kubeconfig_server(path)} {pki.fingerprint(pki.parse_certificate(pem, path)) if pem else ''}"
     return None
 
 
-def standing(host: Host, described: Mapping[str, Any]) -> Standing:
+def membership(host: Host, described: Mapping[str, Any]) -> Membership:
     """``described`` is from ``invitations.describe``."""
-    mark, own, begun = _mark(), name(host), host.record.get("stage") == "join"
+    mark, own, begun = _mark(), node_name(host), host.record.get("stage") == "join"
     if mark and mark != described["mark"] and mark not in described["former"]:
         raise InputError(
             f"This host is a node of another cluster, at {mark.split()[0]}. Run kubeadm reset on it first."
         )
-    if (running := cluster.kubelet_name()) and mark == described["mark"] and running in described["nodes"]:
+    if (
+        (running := control_plane.node_name_from_certificate())
+        and mark == described["mark"]
+        and running in described["nodes"]
+    ):
         if running != own:
             raise InputError(
                 f"pillar k8s_bringup:node_name: this node is {running}. Delete it, to rename it."
@@ -59,26 +65,26 @@ def _address(host: Host, endpoint: str) -> str | None:
         target = socket.getaddrinfo(*split_port(endpoint))[0][4][0]
     except OSError as err:
         raise EstateError(f"The controller's name, {endpoint}, cannot be resolved: {err.strerror}.") from None
-    return host.wanted.advertise_address or interfaces.towards(str(target))
+    return host.config.advertise_address or interfaces.towards(str(target))
 
 
 def run(host: Host, edits: Edits, described: Mapping[str, Any], sealed: str) -> None:
-    given = json.loads(Mailbox(host.opts["cachedir"]).open(sealed, invitations.PURPOSE))
-    host.wait_for_leftover(host.wanted.timeouts.control_plane)
+    given = json.loads(SealedReceiver(host.opts["cachedir"]).unseal(sealed, join_tokens.SEALING_PURPOSE))
+    host.wait_for_orphaned_program(host.config.timeouts.control_plane)
     token = {"apiServerEndpoint": given["endpoint"], "token": given["token"], "caCertHashes": [given["ca"]]}
-    own, was = name(host), standing(host, described)
-    goal = documents.worker(host, own, _address(host, given["endpoint"]), {"bootstrapToken": token})
+    own, was = node_name(host), membership(host, described)
+    goal = kubeadm_yaml.for_worker(host, own, _address(host, given["endpoint"]), {"bootstrapToken": token})
     goal["JoinConfiguration"].setdefault("timeouts", {}).setdefault(
-        "discovery", f"{host.wanted.timeouts.api:.0f}s"
+        "discovery", f"{host.config.timeouts.api:.0f}s"
     )
     systemd.enable(edits, "kubelet")
-    with program.draft(host, documents.text(goal)) as config:
-        program.run(host, "config", "validate", config)
+    with kubeadm_cli.temporary_config(host, kubeadm_yaml.dump(goal)) as config:
+        kubeadm_cli.run(host, "config", "validate", config)
         if was != "absent":
             host.record.put(stage="join", under_way={"node_name": own})
             edits.do("former membership", "stale", None, lambda: reset.run(host, ["ca.crt"]))
         # The stage permits a reset, so it is set only when kubeadm has found the host to be free.
-        edits.warnings += program.run(host, "join", "phase", "preflight", config)
+        edits.warnings += kubeadm_cli.run(host, "join", "phase", "preflight", config)
         host.record.put(stage="join", under_way={"node_name": own})
-        edits.do(f"node {own}", None, "joined", lambda: program.run(host, "join", config))
+        edits.do(f"node {own}", None, "joined", lambda: kubeadm_cli.run(host, "join", config))
     host.record.put(stage=None, under_way=None)

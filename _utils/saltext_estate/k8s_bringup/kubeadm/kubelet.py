@@ -9,42 +9,47 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
-from ...core import diff, redaction, systemd
-from ...core.edits import text_of
-from ...core.errors import EstateError
-from ...core.waiting import Deadline, retry
-from .. import cluster
-from ..host import Host
-from . import program, static_pods, undo
+from saltext_estate.core import redaction
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import systemd
+from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.edits import text_of
+from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.k8s_bringup.cluster import control_plane
+from saltext_estate.k8s_bringup.host.context import Host
 
-CONFIG = Path("/var/lib/kubelet/config.yaml")
-_FLAGS = CONFIG.with_name("kubeadm-flags.env")
+from . import kubeadm_cli, rollback, static_pods
+
+CONFIG_FILE = Path("/var/lib/kubelet/config.yaml")
+_FLAGS = CONFIG_FILE.with_name("kubeadm-flags.env")
 
 
 def differences(host: Host, config: str) -> dict[str, Any]:
     """Return what a new configuration changes in the kubelet's files, which it replaces whole."""
-    with program.dry_run(host, "kubelet-start", config) as folder:
-        new = _settings(next(folder.rglob(CONFIG.name)).parent)
-    return redaction.Redactor().changes(diff.differences(_settings(CONFIG.parent), new))
+    with kubeadm_cli.dry_run(host, "kubelet-start", config) as folder:
+        new = _settings(next(folder.rglob(CONFIG_FILE.name)).parent)
+    return redaction.Redactor().mask_changes(diff.compare(_settings(CONFIG_FILE.parent), new))
 
 
 def _settings(folder: Path) -> dict[str, Any]:
     flags = re.findall(r'--([\w-]+)=?([^\s"]*)', text_of(folder / _FLAGS.name))
-    return {**cluster.read(folder / CONFIG.name), "flags": dict(flags)}
+    return {**control_plane.read_yaml(folder / CONFIG_FILE.name), "flags": dict(flags)}
 
 
 def reconfigure(host: Host, config: str) -> None:
-    timeouts = host.wanted.timeouts
+    timeouts = host.config.timeouts
     # A control plane that has to start first needs longer than one that only gets a new pod.
-    pickup_seconds = timeouts.api if host.api_answers() else timeouts.control_plane
+    pickup_seconds = timeouts.api if host.is_api_ready() else timeouts.control_plane
 
     def change() -> None:
-        _restart(host, lambda: program.run(host, "init", "phase", "kubelet-start", config), pickup_seconds)
+        _restart(
+            host, lambda: kubeadm_cli.run(host, "init", "phase", "kubelet-start", config), pickup_seconds
+        )
 
     def recover() -> None:
         _restart(host, lambda: systemd.restart("kubelet"), timeouts.control_plane)
 
-    undo.attempt(host, [CONFIG, _FLAGS], change, recover)
+    rollback.change_or_restore(host, [CONFIG_FILE, _FLAGS], change, recover)
 
 
 def _restart(host: Host, start: Callable[[], object], pickup_seconds: float) -> None:
@@ -61,7 +66,7 @@ def _restart(host: Host, start: Callable[[], object], pickup_seconds: float) -> 
 
 
 def _wait(host: Host) -> None:
-    settings, deadline = cluster.read(CONFIG), Deadline(host.wanted.timeouts.api)
+    settings, deadline = control_plane.read_yaml(CONFIG_FILE), Deadline(host.config.timeouts.api)
     address, port = settings.get("healthzBindAddress", "127.0.0.1"), settings.get("healthzPort", 10248)
 
     def healthy() -> None:

@@ -7,10 +7,12 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from ...core import files
-from .. import cluster, runtime
-from ..host import PKI, Host
-from . import program
+from saltext_estate.core.host import file_io
+from saltext_estate.k8s_bringup.cluster import control_plane
+from saltext_estate.k8s_bringup.host import runtime
+from saltext_estate.k8s_bringup.host.context import PKI_DIR, Host
+
+from . import kubeadm_cli
 
 COMPONENTS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 
@@ -26,22 +28,22 @@ def pki_files(local_etcd: bool) -> list[str]:
 
 def run(host: Host, certificates: Collection[str], etcd_too: bool = False) -> None:
     """``certificates`` are the names to delete below the PKI folder."""
-    aside = Path(host.wanted.state_dir, "static-pods")
-    for pod in cluster.MANIFESTS.glob("[!.]*"):
+    aside = Path(host.config.state_dir, "static-pods")
+    for pod in control_plane.MANIFESTS_DIR.glob("[!.]*"):
         if pod.is_file() and pod.stem not in COMPONENTS:
-            files.write_atomic(aside / pod.name, pod.read_bytes())
-    with tempfile.TemporaryDirectory(dir=host.scratch) as empty:
+            file_io.write_atomic(aside / pod.name, pod.read_bytes())
+    with tempfile.TemporaryDirectory(dir=host.scratch_dir) as empty:
         # With a kubeconfig, it would first wait for an API server that may be gone.
         options = (
             f"--cert-dir={empty}",
             f"--kubeconfig={empty}/none",
-            f"--cri-socket={runtime.socket(host)}",
+            f"--cri-socket={runtime.cri_socket(host)}",
         )
         # That phase would empty /var/lib/etcd even on a worker, whoever's it is.
         skipped = () if etcd_too else ("--skip-phases=remove-etcd-member",)
-        program.run(host, "reset", "--force", *options, *skipped)
+        kubeadm_cli.run(host, "reset", "--force", *options, *skipped)
     for name in certificates:
-        (PKI / name).unlink(missing_ok=True)
+        (PKI_DIR / name).unlink(missing_ok=True)
     for pod in aside.glob("[!.]*"):
-        files.write_atomic(cluster.MANIFESTS / pod.name, pod.read_bytes())
+        file_io.write_atomic(control_plane.MANIFESTS_DIR / pod.name, pod.read_bytes())
     shutil.rmtree(aside, ignore_errors=True)

@@ -8,16 +8,20 @@ from typing import Any
 
 import yaml
 
-from ...core import diff, digests, files, redaction
-from ...core.documents import at
-from ...core.edits import Edits, text_of
-from ...core.errors import EstateError
-from ...core.results import change
-from ...core.waiting import Deadline, retry
-from .. import cluster, images, pods
-from ..host import Host
-from . import program, undo
-from .documents import Documents
+from saltext_estate.core import hashing, redaction
+from saltext_estate.core.config.safe_yaml import get_nested
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import file_io
+from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.edits import Edits, text_of
+from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.k8s_bringup.cluster import control_plane, pod_status
+from saltext_estate.k8s_bringup.host import images
+from saltext_estate.k8s_bringup.host.context import Host
+
+from . import kubeadm_cli, rollback
+from .kubeadm_yaml import Documents
 from .reset import COMPONENTS
 
 # The kubelet copies it to the mirror pod, which tells the new pod from the one that it replaces.
@@ -31,16 +35,16 @@ class _NotYet(EstateError):
     pass
 
 
-def path_of(component: str) -> Path:
-    return cluster.MANIFESTS / f"{component}.yaml"
+def manifest_path(component: str) -> Path:
+    return control_plane.MANIFESTS_DIR / f"{component}.yaml"
 
 
 def _generate(host: Host, config: str, components: Collection[str]) -> dict[str, Pod]:
     found = {}
     for component in components:
         phase = ("etcd", "local") if component == "etcd" else ("control-plane", component[len("kube-") :])
-        with program.dry_run(host, *phase, config) as folder:
-            found[component] = cluster.read(next(folder.rglob(f"{component}.yaml")))
+        with kubeadm_cli.dry_run(host, *phase, config) as folder:
+            found[component] = control_plane.read_yaml(next(folder.rglob(f"{component}.yaml")))
     return found
 
 
@@ -50,22 +54,24 @@ def _image(pod: Pod) -> str:
 
 def _fetch_images(host: Host, config: str, goal: Documents, wanted: list[str]) -> None:
     """Before the old pods stop, since an image that cannot be had would be an outage."""
-    if lacking := images.lacking(host, wanted):
+    if lacking := images.missing_images(host, wanted):
         if goal["InitConfiguration"]["nodeRegistration"].get("imagePullPolicy") == "Never":
             raise EstateError(f"The runtime lacks {', '.join(lacking)}. The control plane was left as it is.")
-        program.run(host, "config", "images", "pull", config)
+        kubeadm_cli.run(host, "config", "images", "pull", config)
 
 
 def converge(host: Host, edits: Edits, config: str, goal: Documents, components: Collection[str]) -> None:
     due = {
         component: pod
         for component, pod in _generate(host, config, components).items()
-        if pod["spec"] != cluster.manifest(component).get("spec") or undo.is_open(host, path_of(component))
+        if pod["spec"] != control_plane.read_static_pod(component).get("spec")
+        or rollback.is_unfinished(host, manifest_path(component))
     }
     found = {
-        one: diff.differences(_outline(cluster.manifest(one)), _outline(pod)) for one, pod in due.items()
+        one: diff.compare(_outline(control_plane.read_static_pod(one)), _outline(pod))
+        for one, pod in due.items()
     }
-    encryption = found.get(cluster.API_SERVER, {}).get("flags.encryption-provider-config")
+    encryption = found.get(control_plane.API_SERVER, {}).get("flags.encryption-provider-config")
     if encryption and not encryption["new"] and not host.record.get("kubeadm"):
         raise EstateError(
             "Without --encryption-provider-config, this cluster could not read its secrets. Put the flag "
@@ -76,8 +82,8 @@ def converge(host: Host, edits: Edits, config: str, goal: Documents, components:
     for component, pod in due.items():
         if not edits.test:
             _replace(host, component, pod)
-        shown = redaction.Redactor().changes(found[component])
-        edits.changes[component] = shown or change("running", "restarted")
+        shown = redaction.Redactor().mask_changes(found[component])
+        edits.changes[component] = shown or describe_change("running", "restarted")
 
 
 def _outline(pod: Pod) -> dict[str, Any]:
@@ -90,11 +96,12 @@ def _outline(pod: Pod) -> dict[str, Any]:
         "container": {key: value for key, value in container.items() if key not in named},
         "pod": {key: value for key, value in pod["spec"].items() if key not in ("containers", "volumes")},
         "volumes": {
-            volume["name"]: at(volume, "hostPath", "path") for volume in pod["spec"].get("volumes", ())
+            volume["name"]: get_nested(volume, "hostPath", "path")
+            for volume in pod["spec"].get("volumes", ())
         },
         "sidecars": " ".join(sidecar["name"] for sidecar in pod["spec"]["containers"][1:]),
         "image": _image(pod),
-        "flags": cluster.flags(pod),
+        "flags": control_plane.pod_flags(pod),
         "mounts": {one["name"]: one["mountPath"] for one in container.get("volumeMounts", ())},
         "variables": " ".join(sorted(one["name"] for one in container.get("env", ()))),
     }
@@ -102,9 +109,9 @@ def _outline(pod: Pod) -> dict[str, Any]:
 
 def _write(component: str, pod: Pod) -> None:
     """Write a manifest under a new mark. The former mark is a part of the digest, so the two differ."""
-    revision = digests.of_json(pod)[:16]
+    revision = hashing.sha256_of_json(pod)[:16]
     pod["metadata"].setdefault("annotations", {})[_MARK] = revision
-    files.write_atomic(path_of(component), yaml.safe_dump(pod).encode())
+    file_io.write_atomic(manifest_path(component), yaml.safe_dump(pod).encode())
 
 
 def _replace(host: Host, component: str, pod: Pod) -> None:
@@ -113,18 +120,18 @@ def _replace(host: Host, component: str, pod: Pod) -> None:
         _write(component, pod)
         _wait(host, component, before)
 
-    undo.attempt(host, [path_of(component)], swap, lambda: _wait(host, component, None))
+    rollback.change_or_restore(host, [manifest_path(component)], swap, lambda: _wait(host, component, None))
 
 
 def _present() -> list[str]:
     """Return the control plane's components, the scheduler first."""
-    return [component for component in reversed(COMPONENTS) if cluster.manifest(component)]
+    return [component for component in reversed(COMPONENTS) if control_plane.read_static_pod(component)]
 
 
 def renew_canary() -> None:
     """Mark the scheduler's manifest as new. Of the control plane's pods, it is missed the least."""
     canary = _present()[0]
-    _write(canary, cluster.manifest(canary))
+    _write(canary, control_plane.read_static_pod(canary))
 
 
 def wait_for_canary(host: Host, pickup: Deadline) -> None:
@@ -132,7 +139,9 @@ def wait_for_canary(host: Host, pickup: Deadline) -> None:
     try:
         _wait(host, _present()[0], None, pickup, until_ready=False)
     except EstateError as err:
-        raise EstateError(f"The kubelet does not run the manifests in {cluster.MANIFESTS}. {err}") from None
+        raise EstateError(
+            f"The kubelet does not run the manifests in {control_plane.MANIFESTS_DIR}. {err}"
+        ) from None
     for component in _present():
         _wait(host, component, None)
 
@@ -150,7 +159,7 @@ def _stop_if_crashing(component: str, before: set[Path]) -> None:
                 said = lines[-1].split(" ", 3)[-1][:500]
                 if said.startswith("Error: ") or '"command failed"' in said:
                     raise EstateError(
-                        f"{component} does not start with the new settings: {redaction.Redactor().text(said)}"
+                        f"{component} does not start with the new settings: {redaction.Redactor().mask_text(said)}"
                     )
 
 
@@ -161,9 +170,9 @@ def _wait(
     deadline: Deadline | None = None,
     until_ready: bool = True,
 ) -> None:
-    revision = cluster.manifest(component)["metadata"].get("annotations", {}).get(_MARK)
-    path = f"/api/v1/namespaces/kube-system/pods/{component}-{cluster.declared(host)['node_name']}"
-    deadline = deadline or Deadline(host.wanted.timeouts.control_plane)
+    revision = control_plane.read_static_pod(component)["metadata"].get("annotations", {}).get(_MARK)
+    path = f"/api/v1/namespaces/kube-system/pods/{component}-{control_plane.declared_identity(host)['node_name']}"
+    deadline = deadline or Deadline(host.config.timeouts.control_plane)
 
     def ready() -> None:
         if logs_before is not None:
@@ -175,11 +184,11 @@ def _wait(
             raise _NotYet(str(err)) from None
         if not pod or pod["metadata"].get("annotations", {}).get(_MARK) != revision:
             raise _NotYet("The kubelet has not replaced the pod.")
-        reason = pods.why_not_ready(pod)
+        reason = pod_status.not_ready_reason(pod)
         if reason and until_ready:
             raise _NotYet(reason)
 
-    with host.api() as api:
+    with host.connect_api() as api:
         try:
             retry(ready, _NotYet, deadline, longest_pause=0.5)
         except _NotYet as err:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from ...core.edits import Edits, text_of
-from ..host import Host
+from saltext_estate.core.plan.edits import Edits, text_of
+from saltext_estate.k8s_bringup.host.context import Host
 
 NAME = "k8s-infra"
 

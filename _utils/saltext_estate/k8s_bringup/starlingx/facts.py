@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ...core.edits import text_of
-from ...core.errors import InputError
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.plan.edits import text_of
 
-UNLOCKED = Path("/etc/platform/.initial_config_complete")
-GROUP = "sys_protected"  # of the administrators
+UNLOCKED_FLAG = Path("/etc/platform/.initial_config_complete")
+ADMIN_GROUP = "sys_protected"  # of the administrators
 
 
 def _value(path: str, key: str) -> str:
@@ -27,5 +27,5 @@ def system_type() -> str:
     return _value("/etc/platform/platform.conf", "system_type")
 
 
-def permanent() -> Path:
+def permanent_dir() -> Path:
     return Path("/opt/platform/config", release())

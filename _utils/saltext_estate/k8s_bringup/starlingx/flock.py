@@ -6,11 +6,12 @@ import re
 from functools import partial
 from pathlib import Path
 
-from ...core import commands, systemd
-from ...core.edits import Edits, text_of
-from ...core.errors import EstateError
-from ..fields import bracketed
-from ..host import Host
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import commands, systemd
+from saltext_estate.core.plan.edits import Edits, text_of
+from saltext_estate.k8s_bringup.config.fields import bracket_ipv6
+from saltext_estate.k8s_bringup.host.context import Host
+
 from . import inventory
 
 _BARBICAN_CONF = Path("/etc/barbican/barbican.conf")
@@ -41,14 +42,14 @@ def with_option(text: str, section: str, key: str, value: str) -> str:
 
 
 def barbican_unit() -> str | None:
-    found = zip(BARBICAN_UNITS, systemd.show(*BARBICAN_UNITS), strict=True)
+    found = zip(BARBICAN_UNITS, systemd.unit_properties(*BARBICAN_UNITS), strict=True)
     return next((unit for unit, state in found if state["LoadState"] == "loaded"), None)
 
 
 def _files(host: Host, edits: Edits) -> bool:
     address = host.addresses["management"]["floating"]
     options = {
-        _BARBICAN_CONF: ("DEFAULT", "bind_host", bracketed(address)),
+        _BARBICAN_CONF: ("DEFAULT", "bind_host", bracket_ipv6(address)),
         _FM_PASTE: ("pipeline:fm-api", "pipeline", "request_id api_v1"),  # authentication cannot work yet
         _FM_CONF: ("api", "bind_host", address),
     }
@@ -58,21 +59,21 @@ def _files(host: Host, edits: Edits) -> bool:
 
 def _script(host: Host, script: Path, action: str) -> None:
     """Its daemon may keep its output open for good, so that goes to a file and not to a pipe."""
-    log = host.scratch / f"{script.name}.log"
+    log = host.scratch_dir / f"{script.name}.log"
     log.unlink(missing_ok=True)
     argv = ["sh", "-c", 'exec "$@" </dev/null >"$0" 2>&1', str(log), str(script), action]
     try:
         status = commands.run(argv, 120, check=False, env=_ENVIRONMENT).status
-    except commands.TimedOut:
+    except commands.CommandTimeoutError:
         raise EstateError(f"{script} {action} had not finished after 120 s, and was killed.") from None
     if status and (action, status) != ("stop", _NOT_RUNNING):
-        said = commands.Done(status, text_of(log), "").last_words()
+        said = commands.CommandResult(status, text_of(log), "").output_tail()
         raise EstateError(f"{script} {action} exited {status}:\n{said}")
 
 
 def stop(host: Host) -> None:
     """The inventory goes on showing the host as online, so only the record says that a start is due."""
-    host.record.owe(_RESTART)
+    host.record.set_pending(_RESTART)
     for script in (_AGENT, _FM_MANAGER, _FM_API):
         _script(host, script, "stop")
 
@@ -83,22 +84,22 @@ def _restart(host: Host, script: Path) -> None:
         _script(host, script, action)
 
 
-def services(host: Host, edits: Edits) -> None:
-    due = host.record.owes(_RESTART) or _files(host, Edits(test=True))
-    if not due and inventory.availability() == "online":
+def ensure_running(host: Host, edits: Edits) -> None:
+    due = host.record.is_pending(_RESTART) or _files(host, Edits(test=True))
+    if not due and inventory.read_availability() == "online":
         return
     if not edits.test:
-        host.record.owe(_RESTART)
+        host.record.set_pending(_RESTART)
     _files(host, edits)
     unit = barbican_unit() or BARBICAN_UNITS[0]
     edits.do(unit, None, "restarted", partial(systemd.restart, unit))
     for script in SCRIPTS:
         edits.do(script.name, None, "restarted", partial(_restart, host, script))
     if not edits.test:
-        host.record.owe(_RESTART, False)
+        host.record.set_pending(_RESTART, False)
 
 
-def leases(host: Host, edits: Edits) -> None:
+def ensure_leases_file(host: Host, edits: Edits) -> None:
     """Once it exists, the file is dnsmasq's."""
-    if not (path := host.permanent / "dnsmasq.leases").exists():
+    if not (path := host.permanent_dir / "dnsmasq.leases").exists():
         edits.file(path, "", 0o644)

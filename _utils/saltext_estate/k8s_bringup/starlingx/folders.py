@@ -9,8 +9,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from ...core.edits import Edits
-from ...core.errors import EstateError
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.plan.edits import Edits
 
 
 def _described(path: Path) -> str:

@@ -6,11 +6,12 @@ import grp
 import re
 from pathlib import Path
 
-from ...core import systemd
-from ...core.edits import Edits, appended, text_of
-from ...core.secrets import MASK
-from .. import cluster
-from ..host import ADMIN_CONF, PKI, Host
+from saltext_estate.core.config.secrets import MASK
+from saltext_estate.core.host import systemd
+from saltext_estate.core.plan.edits import Edits, appended, text_of
+from saltext_estate.k8s_bringup.cluster import control_plane
+from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, PKI_DIR, Host
+
 from . import facts, folders
 
 _UNIT = "kubelet.service"
@@ -54,11 +55,14 @@ def with_node_ip(text: str, address: str) -> str:
     return text[:start] + (words if replaced else f"{words} {flag}".strip()) + text[end:]
 
 
-def node_ip(host: Host, edits: Edits) -> bool:
+def ensure_node_ip(host: Host, edits: Edits) -> bool:
     """Whether the file named another address, which wins over the one that kubeadm passes."""
     path = Path("/etc/default" if Path("/etc/debian_version").exists() else "/etc/sysconfig", "kubelet")
-    address, derived = cluster.declared(host)["advertise_address"], host.addresses["cluster_host"]
-    if address == derived["floating"] and not host.wanted.advertise_address:  # as the playbook built it
+    address, derived = (
+        control_plane.declared_identity(host)["advertise_address"],
+        host.addresses["cluster_host"],
+    )
+    if address == derived["floating"] and not host.config.advertise_address:  # as the playbook built it
         address = derived["controller_0"]
     old = text_of(path)
     edits.file(path, with_node_ip(old, address))
@@ -67,14 +71,16 @@ def node_ip(host: Host, edits: Edits) -> bool:
 
 def _service(host: Host, edits: Edits) -> None:
     record, override = host.record, _ini(_OVERRIDE, "=")
-    state = systemd.show(_UNIT)[0]["ActiveState"]
-    down = state != "active" and not cluster.is_to_come(host)  # until the unlock, nothing else restarts it
-    restart = down or record.owes(_RESTART) or node_ip(host, Edits(test=True))
-    reload = record.owes(_RELOAD) or text_of(_DROP_IN) != override
+    state = systemd.unit_properties(_UNIT)[0]["ActiveState"]
+    down = state != "active" and not control_plane.will_be_created(
+        host
+    )  # until the unlock, nothing else restarts it
+    restart = down or record.is_pending(_RESTART) or ensure_node_ip(host, Edits(test=True))
+    reload = record.is_pending(_RELOAD) or text_of(_DROP_IN) != override
     if not edits.test:
-        record.owe(_RESTART, restart)
-        record.owe(_RELOAD, reload)
-    node_ip(host, edits)
+        record.set_pending(_RESTART, restart)
+        record.set_pending(_RELOAD, reload)
+    ensure_node_ip(host, edits)
     edits.file(_DROP_IN, override, 0o644)
     edits.file(_PMON_CONF, _ini({"process": _PMON}, " = "), 0o644)
     if reload:
@@ -83,21 +89,21 @@ def _service(host: Host, edits: Edits) -> None:
         edits.do(f"{_UNIT} state", state, "restarted", lambda: systemd.restart(_UNIT))
     systemd.enable(edits, _UNIT)
     if not edits.test:
-        record.owe(_RESTART, False)
-        record.owe(_RELOAD, False)
+        record.set_pending(_RESTART, False)
+        record.set_pending(_RELOAD, False)
 
 
 def _keys(host: Host, edits: Edits) -> None:
-    shared, group = host.permanent / "kubernetes/pki", grp.getgrnam(facts.GROUP).gr_gid
+    shared, group = host.permanent_dir / "kubernetes/pki", grp.getgrnam(facts.ADMIN_GROUP).gr_gid
     folders.ensure(edits, shared, 0o700)
-    if edits.test and cluster.is_to_come(host):
+    if edits.test and control_plane.will_be_created(host):
         edits.do(str(ADMIN_CONF), None, f"0640 0:{group}")
         for name in _SHARED_KEYS:
             edits.do(str(shared / name), MASK if (shared / name).exists() else None, MASK)
         return
     edits.file(ADMIN_CONF, ADMIN_CONF.read_bytes(), 0o640, owner=(0, group), show=False)
     for name in _SHARED_KEYS:
-        edits.file(shared / name, (PKI / name).read_bytes(), 0o600, show=False)
+        edits.file(shared / name, (PKI_DIR / name).read_bytes(), 0o600, show=False)
 
 
 def converge(host: Host, edits: Edits) -> None:

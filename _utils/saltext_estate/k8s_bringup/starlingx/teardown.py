@@ -5,16 +5,17 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from ...core import systemd
-from ...core.edits import Edits
-from ...core.errors import EstateError
-from ..host import Host
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.host import systemd
+from saltext_estate.core.plan.edits import Edits
+from saltext_estate.k8s_bringup.host.context import Host
+
 from . import facts, flock, kubelet
 
 ETCD_UNIT = "etcd.service"
 
 
-def etcd_folder() -> Path:
+def etcd_data_dir() -> Path:
     return Path("/opt/etcd", facts.release(), "controller.etcd")
 
 
@@ -25,13 +26,13 @@ def before_reset(host: Host) -> None:
 def after_reset(host: Host) -> None:
     """The folder itself stays, with the owner that Puppet gave it."""
     systemd.systemctl("stop", "--", ETCD_UNIT)
-    for entry in etcd_folder().iterdir() if etcd_folder().is_dir() else ():
+    for entry in etcd_data_dir().iterdir() if etcd_data_dir().is_dir() else ():
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)
         else:
             entry.unlink()
-    host.patiently(_start_etcd, EstateError)
-    kubelet.node_ip(host, Edits(test=False))  # or the new kubelet would start with the old address
+    host.retry_transient(_start_etcd, EstateError)
+    kubelet.ensure_node_ip(host, Edits(test=False))  # or the new kubelet would start with the old address
 
 
 def _start_etcd() -> None:

@@ -1,35 +1,3 @@
-"""Devices from a CSV, Excel or YAML file, or from NetBox, as an external pillar."""
+"""Apart from ``inventory``, which is too slow to import for every minion's highstate."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import Any
-
-from ...core.errors import InputError
-from ...core.findings import some
-from ..inventory_errors import BROKEN_INVENTORY
-from . import sources
-
-
-def ids(opts: Mapping[str, Any]) -> list[str]:
-    """Of every ``nodegrid`` entry in ``ext_pillar``."""
-    found: set[str] = set()
-    for entry in opts.get("ext_pillar") or ():
-        if isinstance(entry, Mapping) and "nodegrid" in entry:
-            reading = sources.read(opts, entry["nodegrid"])
-            if reading.error:
-                raise InputError(reading.error)
-            if twice := sorted(found & reading.inventory.devices.keys()):
-                raise InputError(f"ext_pillar nodegrid: two inventories have {some(twice)}. Keep one.")
-            found.update(reading.inventory.devices)
-    return sorted(found)
-
-
-def pillar_of(opts: Mapping[str, Any], options: Any, minion: str) -> dict[str, Any]:
-    """A broken inventory fails the ids that may be its devices. Others get a note for ``estate.validate``."""
-    reading = sources.read(opts, options)
-    if not reading.error:
-        return reading.inventory.pillar(minion)
-    if reading.suspects is None or minion in reading.suspects:
-        raise InputError(reading.error)
-    return {BROKEN_INVENTORY: {reading.key: reading.error}}
+INVENTORY_ERRORS_KEY = "nodegrid_inventory_errors"  # the pillar key by which other minions hear of one

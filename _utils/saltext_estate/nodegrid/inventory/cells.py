@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from .model import check_certain, group_names, is_secret
+from .model import check_secret_encoding, is_secret, split_names
 
-Key = tuple[str, ...]  # a column's path in pillar
+ColumnKey = tuple[str, ...]  # a column's path in pillar
 
 _LISTS = [("nodegrid", name) for name in ("licenses", "absent", "prune")]
 _PORTS = [("proxy", "port"), ("proxy", "previous", "port")]
@@ -35,7 +35,7 @@ class Cell(NamedTuple):
 Row = tuple[int, list[Cell]]  # with its number, as a spreadsheet shows it
 
 
-def trimmed(text: str) -> str:
+def trim(text: str) -> str:
     """Remove the visible and invisible spaces that pasting leaves around a value."""
     return text.strip(_EDGE)
 
@@ -50,7 +50,7 @@ def is_certain_error(cell: Cell) -> bool:
     return cell.kind == "error" or cell.text in _ENGLISH_ERRORS
 
 
-def value(key: Key, cell: Cell, is_unicode: bool) -> object:
+def parse_value(key: ColumnKey, cell: Cell, is_unicode: bool) -> object:
     """Return the cell's value in pillar. The ``ValueError`` for a doubtful one never quotes it."""
     column = key[-1]
     secret = is_secret(column)
@@ -73,7 +73,7 @@ def value(key: Key, cell: Cell, is_unicode: bool) -> object:
     if secret and not cell.is_quoted and typed.startswith("'") and not _GUARDED.match(typed):
         raise ValueError(f"{column} starts with an apostrophe. Double it if it belongs, or remove it.")
     text = typed.removeprefix("'")
-    check_certain(column, text, is_unicode)
+    check_secret_encoding(column, text, is_unicode)
     if not secret:
         text = text.replace("\xa0", " ")
-    return group_names(text) if key in _LISTS else text
+    return split_names(text) if key in _LISTS else text

@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from ...core.config import FilePath, Model, Pause, Seconds, Secret, Text, listed
-from ...core.findings import suggestion
+from saltext_estate.core.config.diagnostics import did_you_mean
+from saltext_estate.core.config.validation import FilePath, Model, Pause, Seconds, Secret, Text, wrap_in_list
 
-MOST_BYTES = 8 * 2**20
-MOST_COLUMNS = 500
-MOST_DEVICES = 10_000
-WORKBOOKS = (".xlsx", ".xlsm")
-DOCUMENTS = (".yaml", ".yml")
+MAX_FILE_BYTES = 8 * 2**20
+MAX_COLUMNS = 500
+MAX_DEVICES = 10_000
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+YAML_SUFFIXES = (".yaml", ".yml")
 
 # NetBox ignores a filter that it does not know, and would hand every device the Nodegrids' passwords.
 _RELATED = ("device_type", "manufacturer", "platform", "region", "role", "site", "site_group", "tenant")
@@ -61,13 +61,13 @@ class NetBox(Model):
             raise ValueError("need at least one, such as manufacturer: zpe-systems.")
         for name, value in given.items():
             if name not in _FILTERS and not re.fullmatch(r"cf_[^\W_]+(_[^\W_]+)*", str(name)):
-                raise ValueError(f"{name} is not a supported filter.{suggestion(str(name), _FILTERS)}")
+                raise ValueError(f"{name} is not a supported filter.{did_you_mean(str(name), _FILTERS)}")
             if not all(str(item).strip() for item in (value if isinstance(value, list) else [value])):
                 raise ValueError(f"{name} is empty, which NetBox reads as no filter.")
             if name.startswith("has_") and str(value) not in ("true", "false", "True", "False"):
                 raise ValueError(f"{name} must be true or false. NetBox reads anything else as no filter.")
         return {
-            name: [str(value).lower()] if isinstance(value, bool) else listed(value)
+            name: [str(value).lower()] if isinstance(value, bool) else wrap_in_list(value)
             for name, value in given.items()
         }
 
@@ -83,6 +83,8 @@ class Source(Model):
     def _one(self) -> Source:
         if (self.file is None) == (self.netbox is None):
             raise ValueError("need either file or netbox.")
-        if self.file and not self.file.lower().endswith((".csv", ".tsv", ".txt", *WORKBOOKS, *DOCUMENTS)):
+        if self.file and not self.file.lower().endswith(
+            (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES, *YAML_SUFFIXES)
+        ):
             raise ValueError("file must end in .csv, .xlsx or .yaml.")
         return self

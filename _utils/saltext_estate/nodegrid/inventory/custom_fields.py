@@ -11,12 +11,12 @@ from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from ...core.errors import InputError
+from saltext_estate.core.errors import InputError
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def match(record: Mapping[str, Any], filters: Mapping[str, list[str]]) -> bool:
+def matches_filters(record: Mapping[str, Any], filters: Mapping[str, list[str]]) -> bool:
     """Return whether each filtered custom field of the device has one of the filter's values."""
     fields = record.get("custom_fields") or {}
     results = []

@@ -9,54 +9,56 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from ...core import config, redaction
-from ...core.errors import InputError
-from ...core.findings import Findings, some, suggestion
-from .. import fields
-from ..config import Host, NodegridConfig, ProxyConfig
-from .config import MOST_DEVICES
+from saltext_estate.core import redaction
+from saltext_estate.core.config import validation
+from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean, format_names
+from saltext_estate.core.errors import InputError
+from saltext_estate.nodegrid.config import Host, NodegridConfig, ProxyConfig
+from saltext_estate.nodegrid.settings.text import fields
 
-Piece = dict[str, Any]  # of pillar
+from .config import MAX_DEVICES
 
-ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
-SHORT = {name: ("proxy", name) for name in ("host", "port", "username", "password")}
-SHORT["gateway"] = ("nodegrid", "gateway")
-KEYS = {"proxy": list(ProxyConfig.model_fields), "nodegrid": list(NodegridConfig.model_fields)}
+PillarFragment = dict[str, Any]  # of pillar
+
+ID_PATTERN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
+SHORT_KEYS = {name: ("proxy", name) for name in ("host", "port", "username", "password")}
+SHORT_KEYS["gateway"] = ("nodegrid", "gateway")
+PILLAR_KEYS = {"proxy": list(ProxyConfig.model_fields), "nodegrid": list(NodegridConfig.model_fields)}
 
 _HOST: TypeAdapter[str] = TypeAdapter(Host)
 _MOST_ERRORS = 20
 
 
-class Device(NamedTuple):
+class InventoryDevice(NamedTuple):
     where: str
     groups: list[str]
-    own: Piece
+    own: PillarFragment
     fault: str = ""  # fails this device alone
 
 
-def merged(pieces: Iterable[Mapping[str, Any]]) -> Piece:
+def merge_fragments(pieces: Iterable[Mapping[str, Any]]) -> PillarFragment:
     """A copy. Mappings are merged, and anything else is replaced by what comes later."""
-    result: Piece = {}
+    result: PillarFragment = {}
     for piece in pieces:
         for key, value in piece.items():
             both = isinstance(value, dict) and isinstance(result.get(key), dict)
-            result[key] = merged([result[key], value]) if both else config.plain(value)
+            result[key] = merge_fragments([result[key], value]) if both else validation.to_plain_data(value)
     return result
 
 
-def nested(path: tuple[str, ...], value: Any) -> Piece:
-    return {path[0]: nested(path[1:], value) if path[1:] else value}
+def nest_value(path: tuple[str, ...], value: Any) -> PillarFragment:
+    return {path[0]: nest_value(path[1:], value) if path[1:] else value}
 
 
 def check_key(top: str, below: Iterable[str]) -> None:
     """Pillar keys other than ours are passed on, unless they look like a slip."""
-    if top not in KEYS:
-        if hint := suggestion(top, KEYS, cutoff=0.8):
+    if top not in PILLAR_KEYS:
+        if hint := did_you_mean(top, PILLAR_KEYS, cutoff=0.8):
             raise ValueError(f"unknown key {top}.{hint}")
         return
     for key in below:
-        if key not in KEYS[top]:
-            raise ValueError(f"unknown key {top}:{key}.{suggestion(key, KEYS[top])}")
+        if key not in PILLAR_KEYS[top]:
+            raise ValueError(f"unknown key {top}:{key}.{did_you_mean(key, PILLAR_KEYS[top])}")
 
 
 def is_secret(key: str) -> bool:
@@ -64,7 +66,7 @@ def is_secret(key: str) -> bool:
     return key == "licenses" or fields.is_secret(key) or redaction.is_secret_name(key)
 
 
-def check_certain(key: str, text: str, is_unicode: bool) -> None:
+def check_secret_encoding(key: str, text: str, is_unicode: bool) -> None:
     """Refuse a secret whose characters are a guess: it could give a device a password that nobody has."""
     secret = text if is_secret(key) else "".join(redaction.url_passwords(text))
     if not is_unicode and not secret.isascii():
@@ -74,44 +76,44 @@ def check_certain(key: str, text: str, is_unicode: bool) -> None:
         )
 
 
-def group_names(given: Any) -> list[str]:
+def split_names(given: Any) -> list[str]:
     parts = (
         given
         if isinstance(given, list)
-        else re.split(r"[,;|\n]", config.text("" if given is None else given))
+        else re.split(r"[,;|\n]", validation.parse_text("" if given is None else given))
     )
-    return list(filter(None, (" ".join(config.text(part).split()) for part in parts)))
+    return list(filter(None, (" ".join(validation.parse_text(part).split()) for part in parts)))
 
 
-def stop_if_hopeless(findings: Findings) -> None:
+def stop_if_too_many_errors(findings: Diagnostics) -> None:
     if len(findings.errors) >= _MOST_ERRORS:
         raise InputError("\n".join([*findings.errors, "The rest was not read."]))
 
 
 @dataclass
 class Inventory:
-    defaults: Piece = field(default_factory=dict)
-    groups: dict[str, Piece] = field(default_factory=dict)
-    devices: dict[str, Device] = field(default_factory=dict)
+    defaults: PillarFragment = field(default_factory=dict)
+    groups: dict[str, PillarFragment] = field(default_factory=dict)
+    devices: dict[str, InventoryDevice] = field(default_factory=dict)
 
-    def _layers(self, device: Device) -> list[Piece]:
+    def _layers(self, device: InventoryDevice) -> list[PillarFragment]:
         return [self.defaults, *(self.groups[name] for name in device.groups), device.own]
 
-    def pillar(self, minion: str) -> Piece:
+    def build_pillar(self, minion: str) -> PillarFragment:
         if not (device := self.devices.get(minion)):
             return {}
         if device.fault:
             raise InputError(f"{device.where}: {device.fault}")
-        pillar = merged([*self._layers(device), {"proxy": {"proxytype": "nodegrid"}}])
+        pillar = merge_fragments([*self._layers(device), {"proxy": {"proxytype": "nodegrid"}}])
         if "port" in pillar["proxy"]:
             pillar["proxy"]["port"] = int(pillar["proxy"]["port"])
         return pillar
 
-    def add(self, name: str, device: Device) -> None:
+    def add(self, name: str, device: InventoryDevice) -> None:
         """No message quotes a value, since a slipped cell may hold a password."""
-        if len(self.devices) >= MOST_DEVICES:
-            raise InputError(f"{device.where}: an inventory holds at most {MOST_DEVICES:,} devices.")
-        if not ID.fullmatch(name):
+        if len(self.devices) >= MAX_DEVICES:
+            raise InputError(f"{device.where}: an inventory holds at most {MAX_DEVICES:,} devices.")
+        if not ID_PATTERN.fullmatch(name):
             raise ValueError("need an id of letters, digits and . _ -")
         if name in self.devices:
             raise ValueError(f"the id {name} is also at {self.devices[name].where}. Keep one.")
@@ -122,11 +124,11 @@ class Inventory:
     def _check_groups(self, names: list[str]) -> None:
         for name in names:
             if name not in self.groups:
-                known = f" There are: {some(list(self.groups), 10)}." if self.groups else ""
-                hint = suggestion(name, self.groups) or known or " Define it under groups in groups_file."
+                known = f" There are: {format_names(list(self.groups), 10)}." if self.groups else ""
+                hint = did_you_mean(name, self.groups) or known or " Define it under groups in groups_file."
                 raise ValueError(f"group {names.index(name) + 1} of this device is unknown.{hint}")
 
-    def check_address(self, device: Device) -> None:
+    def check_address(self, device: InventoryDevice) -> None:
         proxy = {key: value for one in self._layers(device) for key, value in one.get("proxy", {}).items()}
         if proxy.get("proxytype", "nodegrid") != "nodegrid":
             raise ValueError("proxy:proxytype is always nodegrid here. Remove it.")

@@ -12,12 +12,15 @@ import requests
 import salt.utils.http
 import salt.utils.sdb
 
-from ...core import config, files, http, secrets
-from ...core.errors import InputError
-from ...core.waiting import Deadline, retry
+from saltext_estate.core.config import secrets, validation
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.host import file_io
+from saltext_estate.core.net import http
+from saltext_estate.core.waiting import Deadline, retry
+
 from . import config_context, custom_fields
-from .config import MOST_DEVICES, NetBox
-from .model import ID, Device, Inventory, merged
+from .config import MAX_DEVICES, NetBox
+from .model import ID_PATTERN, Inventory, InventoryDevice, merge_fragments
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +43,7 @@ class _Session(requests.Session):
         http.accept_private_ca(self, ca_file)
 
     def get(self, url: Any, **options: Any) -> requests.Response:
-        if not (left := self._deadline.left):
+        if not (left := self._deadline.remaining):
             raise requests.Timeout
         response = super().get(
             url,
@@ -74,8 +77,8 @@ def _pages(api: Any, netbox: NetBox) -> list[dict[str, Any]]:
         page = api.dcim.devices.filter(**query, limit=_PAGE, offset=len(found))
         records = [dict(record) for record in page]
         counts.add(total := len(page))
-        if total > MOST_DEVICES:
-            raise ValueError(f"the filters select {total:,} devices, and the limit is {MOST_DEVICES:,}.")
+        if total > MAX_DEVICES:
+            raise ValueError(f"the filters select {total:,} devices, and the limit is {MAX_DEVICES:,}.")
         found += records
         if not records or len(found) >= total:
             break
@@ -101,15 +104,15 @@ def _fetch(netbox: NetBox, opts: Mapping[str, Any]) -> list[dict[str, Any]]:
     def resolve(address: str) -> Any:
         return salt.utils.sdb.sdb_get(address, {**opts, "pillar": {}})
 
-    url = config.argument(
+    url = validation.parse_argument(
         "ext_pillar nodegrid: netbox:url",
-        lambda given: http.usable(given, netbox.allow_http, "allow_http"),
+        lambda given: http.validate_url(given, netbox.allow_http, "allow_http"),
         netbox.url.rstrip("/").removesuffix("/api"),
     )
-    token = config.argument(
-        "ext_pillar nodegrid: netbox:token", lambda given: secrets.token(given, resolve), netbox.token
+    token = validation.parse_argument(
+        "ext_pillar nodegrid: netbox:token", lambda given: secrets.read_token(given, resolve), netbox.token
     )
-    files.check_ca(netbox.ca_file)
+    file_io.check_ca_file(netbox.ca_file)
     api, deadline = pynetbox.api(url, token=token), Deadline(netbox.timeout)
     try:
         with _Session(netbox.ca_file, deadline) as api.http_session:
@@ -117,11 +120,11 @@ def _fetch(netbox: NetBox, opts: Mapping[str, Any]) -> list[dict[str, Any]]:
     except pynetbox.RequestError as err:
         problem = _refusal(err.req, netbox)
     except requests.exceptions.SSLError as err:
-        problem = f"TLS failed: {http.cause(err)}. A private CA goes in ca_file."
+        problem = f"TLS failed: {http.root_cause(err)}. A private CA goes in ca_file."
     except requests.Timeout:
         problem = f"did not answer in time (timeout: {netbox.timeout:g})."
     except requests.RequestException as err:
-        problem = f"cannot be reached: {http.cause(err)}."
+        problem = f"cannot be reached: {http.root_cause(err)}."
     except OSError:
         problem = f"the CA file {netbox.ca_file} cannot be read."
     except _Shifted:
@@ -130,10 +133,10 @@ def _fetch(netbox: NetBox, opts: Mapping[str, Any]) -> list[dict[str, Any]]:
         problem = "did not answer with a list of devices. Is this the right URL?"
     except ValueError as err:
         problem = str(err)
-    raise InputError(f"NetBox {http.shown(url)}: {problem}")
+    raise InputError(f"NetBox {http.redact_url(url)}: {problem}")
 
 
-def _device(record: dict[str, Any], netbox: NetBox, inventory: Inventory) -> Device:
+def _device(record: dict[str, Any], netbox: NetBox, inventory: Inventory) -> InventoryDevice:
     where = f"NetBox device {record['id']} ({record['name']})"
     # Before NetBox 3.6 the role was device_role.
     labels = [record.get("site"), record.get("role") or record.get("device_role")]
@@ -141,22 +144,22 @@ def _device(record: dict[str, Any], netbox: NetBox, inventory: Inventory) -> Dev
     groups = [label["slug"] for label in labels if label and label["slug"] in inventory.groups]
     context = (record.get("config_context") if netbox.config_context else None) or {}
     try:
-        own = config_context.pillar(context)
+        own = config_context.extract_pillar(context)
         if address := record.get(netbox.address):
-            own = merged([{"proxy": {"host": address["address"].partition("/")[0]}}, own])
+            own = merge_fragments([{"proxy": {"host": address["address"].partition("/")[0]}}, own])
         elif "host" not in own.get("proxy", {}):
             raise ValueError(f"it has no {netbox.address}.")
-        inventory.check_address(device := Device(where, groups, own))
+        inventory.check_address(device := InventoryDevice(where, groups, own))
     except ValueError as err:
-        return Device(where, [], {}, str(err))
+        return InventoryDevice(where, [], {}, str(err))
     return device
 
 
-def read(netbox: NetBox, opts: Mapping[str, Any], inventory: Inventory) -> None:
+def read_devices(netbox: NetBox, opts: Mapping[str, Any], inventory: Inventory) -> None:
     for record in _fetch(netbox, opts):
-        if not custom_fields.match(record, netbox.filters):
+        if not custom_fields.matches_filters(record, netbox.filters):
             continue
-        if not ID.fullmatch(name := record.get("name") or ""):
+        if not ID_PATTERN.fullmatch(name := record.get("name") or ""):
             log.warning("NetBox device %s is left out, because its name cannot be an id", record["id"])
             continue
         device = _device(record, netbox, inventory)

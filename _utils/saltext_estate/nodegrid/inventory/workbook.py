@@ -11,16 +11,17 @@ from typing import Any
 
 import openpyxl
 
-from ...core import files
-from ...core.errors import InputError
-from .cells import Cell, Row, trimmed
-from .config import MOST_COLUMNS
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.host import file_io
+
+from .cells import Cell, Row, trim
+from .config import MAX_COLUMNS
 
 _MOST_UNPACKED = 64 * 2**20  # bytes
 _EXACT_DIGITS = 15  # a spreadsheet turns any further digits into zeros
 
 
-def read(data: bytes, name: str) -> dict[str, list[Row]]:
+def read_sheets(data: bytes, name: str) -> dict[str, list[Row]]:
     """Return the rows that are not blank, by sheet. Hidden sheets, and those named ``#...``, are skipped."""
     book = _load(data, name, results=False)
     has_formulas = any(cell.data_type == "f" for sheet in book.worksheets for cell in _stored(sheet).values())
@@ -37,7 +38,7 @@ def _load(data: bytes, name: str, *, results: bool) -> Any:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             size = sum(member.file_size for member in archive.infolist())
-        files.check_size(size, f"{name}, unpacked,", _MOST_UNPACKED)
+        file_io.check_size(size, f"{name}, unpacked,", _MOST_UNPACKED)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # some quote a cell
             return openpyxl.load_workbook(io.BytesIO(data), data_only=results, keep_links=False)
@@ -68,8 +69,8 @@ def _rows(sheet: Any, results: Any, name: str) -> list[Row]:
     for (number, column), cell in sorted(cells.items()):
         if not cell.text:
             continue
-        if column > MOST_COLUMNS:
-            raise InputError(f"{name}, row {number}: an inventory has at most {MOST_COLUMNS} columns.")
+        if column > MAX_COLUMNS:
+            raise InputError(f"{name}, row {number}: an inventory has at most {MAX_COLUMNS} columns.")
         row = rows.setdefault(number, [])
         row += [Cell("")] * (column - 1 - len(row))
         row.append(cell)
@@ -83,7 +84,7 @@ def _cell(cell: Any) -> Cell:
     if cell.data_type == "e":
         return Cell(value, "error")
     if isinstance(value, str):
-        text = trimmed(value.replace("_x000D_", ""))  # how Excel stores a pasted carriage return
+        text = trim(value.replace("_x000D_", ""))  # how Excel stores a pasted carriage return
         return Cell(text, is_quoted=cell.quotePrefix)
     if isinstance(value, bool):
         return Cell(str(value).upper(), "boolean")

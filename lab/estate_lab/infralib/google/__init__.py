@@ -12,20 +12,19 @@ from typing import Any
 from werkzeug import Request, Response
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from ..image import Image
-from . import batch, wire
+from estate_lab.infralib.base_image import Image
+
+from . import wire
 from .common import Operations, last
 from .deploy import Deploy
 from .discovery import Call, Failure, Violation
-from .files import Files
 from .iam import Iam, ResourceManager
 from .logs import Logging
-from .projects import Container, SecretManager
 from .run import Run
-from .scheduler import Scheduler
-from .storage import Blob, Storage
+from .secret_manager import Container, SecretManager
+from .small_apis import Scheduler, ServiceDisabled, ServiceUsage
+from .storage import Blob, Files, Storage
 from .tokens import Tokens
-from .usage import ServiceDisabled, ServiceUsage
 
 PROJECT, LOCATION, ZONE = "estate-lab", "europe-north1", "europe-north1-a"
 _READING_POSTS = (".getIamPolicy", ".entries.list")
@@ -203,7 +202,7 @@ class Google:
         if (request.method, request.path) == ("POST", "/token"):
             return _json(*self.tokens.grant(request.form))
         if (request.method, request.path) == ("POST", "/batch/storage/v1"):
-            return batch.answer(request, self._respond)
+            return wire.answer(request, self._respond)
         call = wire.read(request, self._handler)
         if not self.tokens.accepts(request.headers.get("Authorization", "")):
             raise Failure(401, "UNAUTHENTICATED", "Request had invalid authentication credentials.")

@@ -12,7 +12,7 @@ from .common import Operations, Resource, below, invalid, last, named, now, page
 from .discovery import Call, Failure, Violation
 from .iam import Iam
 from .logs import Logging
-from .projects import SecretManager
+from .secret_manager import SecretManager
 
 Container = Callable[[dict[str, str], Callable[[str], None]], int]  # from variables and a log to the status
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import itertools
+import threading
 import time
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -178,3 +179,23 @@ class Storage:
                 raise Failure(404, "notFound", f"No such object: {name}#{generation}")
             del bucket.objects[name]
         return Response(status=204)
+
+
+# A bucket as a job's own tools reach it.
+
+
+class Files:
+    def __init__(self, bucket: Bucket, guard: threading.Lock) -> None:
+        self._bucket, self._guard = bucket, guard
+
+    def keys(self, prefix: str) -> list[str]:
+        with self._guard:
+            return [key for key in self._bucket.objects if key.startswith(prefix)]
+
+    def read(self, key: str) -> bytes | None:
+        with self._guard:
+            return found.data if (found := self._bucket.objects.get(key)) else None
+
+    def write(self, key: str, data: bytes) -> None:
+        with self._guard:
+            self._bucket.write(key, Blob(data))

@@ -9,20 +9,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from saltext_estate.core import commands
+from estate_lab.downloads import build_cached
+from estate_lab.hosts.host import Host
+from estate_lab.k8s import images, node, programs
+from saltext_estate.core.host import commands
 
-from ...downloads import once
-from ...hosts.host import Host
-from .. import images, node, programs
 from . import services, system
 
 RELEASE = "19.09"
-PERMANENT = f"/opt/platform/config/{RELEASE}"
+PERMANENT_DIR = f"/opt/platform/config/{RELEASE}"
 PASSWORD = "stand-in-Admin-19"
 
 # For pillar's ``kubeadm_config``. Debian's etcd is older than kubeadm wants.
-KUBEADM: dict[str, dict[str, Any]] = {
-    **node.KUBEADM,
+KUBEADM_CONFIG: dict[str, dict[str, Any]] = {
+    **node.KUBEADM_CONFIG,
     "InitConfiguration": {
         "nodeRegistration": {"imagePullPolicy": "Never", "ignorePreflightErrors": ["ExternalEtcdVersion"]}
     },
@@ -45,7 +45,7 @@ _INVENTORY = {
     "silent": [],
 }
 _FILES = {
-    system.INVENTORY: json.dumps(_INVENTORY),
+    system.INVENTORY_FILE: json.dumps(_INVENTORY),
     "/etc/build.info": f'OS="centos"\nSW_VERSION="{RELEASE}"\n',
     "/etc/platform/platform.conf": "nodetype=controller\nsystem_type=All-in-one\n",
     "/etc/platform/openrc": f"echo Loading the credentials.\nexport OS_PASSWORD={PASSWORD}\n",
@@ -101,7 +101,7 @@ def _lighttpd(say: Callable[[str], None]) -> Path:
         commands.run(["env", f"--chdir={draft}", "apt-get", "download", "lighttpd"], 300)
         commands.run(["dpkg-deb", "-x", next(draft.glob("*.deb")), draft / "files"])
 
-    return once("lighttpd", platform.freedesktop_os_release()["VERSION_CODENAME"], build) / "files"
+    return build_cached("lighttpd", platform.freedesktop_os_release()["VERSION_CODENAME"], build) / "files"
 
 
 def prepare(host: Host, say: Callable[[str], None], management: str = "192.168.204.2/28") -> None:
@@ -109,12 +109,12 @@ def prepare(host: Host, say: Callable[[str], None], management: str = "192.168.2
     lighttpd = _lighttpd(say)
     shutil.copy(lighttpd / "usr/sbin/lighttpd", host.path("/usr/sbin"))
     shutil.copytree(lighttpd / "usr/lib/lighttpd", host.path("/usr/lib/lighttpd"))
-    shutil.copy(programs.ensure(say) / "bin/etcd", host.path("/usr/bin"))
+    shutil.copy(programs.ensure_downloaded(say) / "bin/etcd", host.path("/usr/bin"))
     for path, module in _SCRIPTS.items():
         host.write(path, Path(str(module.__file__)).read_text(), 0o755)
     for path, text in _FILES.items():
         host.write(path, text, 0o640 if PASSWORD in text else 0o644)
-    host.run("mkdir", "-p", PERMANENT, "/etc/pmon.d", "/www/pages")
+    host.run("mkdir", "-p", PERMANENT_DIR, "/etc/pmon.d", "/www/pages")
     host.run("groupadd", "--gid", "345", "sys_protected")
     host.run("ip", "address", "add", management, "dev", "lo", "scope", "host")
     host.run("systemctl", "daemon-reload")
@@ -123,6 +123,6 @@ def prepare(host: Host, say: Callable[[str], None], management: str = "192.168.2
 
 def inventory(host: Host, **changes: Any) -> system.Inventory:
     """What the ``system`` stand-in knows, after ``changes``."""
-    content: system.Inventory = json.loads(host.path(system.INVENTORY).read_text()) | changes
-    host.write(system.INVENTORY, json.dumps(content))
+    content: system.Inventory = json.loads(host.path(system.INVENTORY_FILE).read_text()) | changes
+    host.write(system.INVENTORY_FILE, json.dumps(content))
     return content

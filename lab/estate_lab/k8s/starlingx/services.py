@@ -17,7 +17,7 @@ import socket
 import sys
 from pathlib import Path
 
-CALLS = "/var/log/flock-calls.log"
+CALLS_LOG = "/var/log/flock-calls.log"
 PORTS = {"barbican-api": 9311, "fm-api": 18002, "fminit": 8001, "mtcAgent": 2101, "mtcClient": 2118}
 
 _INVENTORY = Path("/var/lib/sysinv/inventory.json")
@@ -82,7 +82,7 @@ def _stop(name: str) -> None:
 
 
 def main(name: str, words: list[str]) -> None:
-    with Path(CALLS).open("a") as log:
+    with Path(CALLS_LOG).open("a") as log:
         print(name, *words, file=log)
     ocf = (os.environ.get("OCF_ROOT"), os.environ.get("OCF_RESKEY_state"))  # noqa: SIM112
     if name == "mtcAgent" and ocf != ("/usr/lib/ocf", "active"):

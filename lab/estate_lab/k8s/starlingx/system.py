@@ -13,8 +13,8 @@ from typing import Any
 
 # ``hosts``: availability by name. ``interfaces``: class by name. ``networks``: interface by network.
 # ``silent``: the commands that exit 0 and do nothing, as the real client does after an I/O error.
-INVENTORY = "/var/lib/sysinv/inventory.json"
-CALLS = "/var/log/system-calls.log"
+INVENTORY_FILE = "/var/lib/sysinv/inventory.json"
+CALLS_LOG = "/var/log/system-calls.log"
 
 _NAME = "controller-0"
 _WIDTH = 20  # of a cell that may wrap
@@ -23,7 +23,7 @@ Inventory = dict[str, Any]
 Table = tuple[Sequence[str], Sequence[Sequence[object]]]
 
 
-def table(names: Sequence[str], rows: Sequence[Sequence[object]], wrap: bool) -> str:
+def format_table(names: Sequence[str], rows: Sequence[Sequence[object]], wrap: bool) -> str:
     """With no rows, the real client prints not even the header."""
     lines = [list(names)]
     for row in rows:
@@ -99,16 +99,16 @@ def _answer(inventory: Inventory, words: list[str]) -> Table:
 
 
 def main(words: list[str]) -> None:
-    with Path(CALLS).open("a") as log:
+    with Path(CALLS_LOG).open("a") as log:
         print(*words, file=log)
     if not (words and os.environ.get("OS_PASSWORD")):
         sys.exit("Need a command, and a password in OS_PASSWORD.")
-    inventory = json.loads(Path(INVENTORY).read_text())
+    inventory = json.loads(Path(INVENTORY_FILE).read_text())
     if words[0] in inventory["silent"]:
         return
     wrap = not (words[0].endswith("-list") and words[-1] == "--nowrap")
-    print(table(*_answer(inventory, words if wrap else words[:-1]), wrap))
-    Path(INVENTORY).write_text(json.dumps(inventory))
+    print(format_table(*_answer(inventory, words if wrap else words[:-1]), wrap))
+    Path(INVENTORY_FILE).write_text(json.dumps(inventory))
 
 
 if __name__ == "__main__":

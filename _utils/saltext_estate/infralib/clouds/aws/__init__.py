@@ -7,18 +7,19 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
-from ....core.edits import Edits
-from ....core.errors import InputError
-from ...config import Settings
-from .. import Cloud, Parameter
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.plan.edits import Edits
+from saltext_estate.infralib.clouds import Cloud, Parameter
+from saltext_estate.infralib.clouds.aws.client.api import Api, sign_in
+from saltext_estate.infralib.clouds.aws.client.environment import lent
+from saltext_estate.infralib.clouds.aws.storage.bucket import Bucket
+from saltext_estate.infralib.clouds.aws.storage.lock_table import Table
+from saltext_estate.infralib.clouds.aws.storage.objects import Objects
+from saltext_estate.infralib.config.settings import Settings
+
 from . import eks
-from .api import Api, sign_in
-from .bucket import Bucket
-from .environment import lent
 from .names import TAGS, Names
-from .objects import Objects
 from .pipelines import CodePipelines
-from .table import Table
 
 
 class Aws(Objects):
@@ -32,14 +33,14 @@ class Aws(Objects):
         self._table = Table(api, names.table)
         self.pipelines = CodePipelines(self, api, names)
 
-    def converge(self, edits: Edits) -> None:
+    def ensure_storage(self, edits: Edits) -> None:
         self._bucket.converge(edits)
         self._table.converge(edits)
 
-    def encrypt(self, key: str, edits: Edits) -> None:
+    def ensure_encryption(self, key: str, edits: Edits) -> None:
         self._bucket.encrypt(key, edits)
 
-    def parameter(self, name: str) -> Parameter | None:
+    def get_parameter(self, name: str) -> Parameter | None:
         missing = ("ParameterNotFound", "ParameterVersionNotFound")
         if not (
             found := self.api.find(missing, "ssm", "get_parameter", name, Name=name, WithDecryption=True)
@@ -57,7 +58,7 @@ class Aws(Objects):
             except ssm.exceptions.ParameterAlreadyExists:
                 ssm.put_parameter(**request, Overwrite=True)
 
-    def backend(self, step: str) -> tuple[str, dict[str, str]]:
+    def backend_config(self, step: str) -> tuple[str, dict[str, str]]:
         key, table = self.state_key(step), self._table.name
         return "s3", {"bucket": self.bucket, "dynamodb_table": table, "encrypt": "true", "key": key}
 
@@ -67,7 +68,7 @@ class Aws(Objects):
     def unlock_state(self, step: str, edits: Edits) -> None:
         self._table.unlock(f"{self.bucket}/{self.state_key(step)}", edits)
 
-    def environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
+    def program_environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
         return lent(self.api, folder)
 
     def kubeconfig(self, cluster: str) -> dict[str, Any]:

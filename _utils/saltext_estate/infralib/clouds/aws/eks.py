@@ -7,9 +7,9 @@ from typing import Any
 
 from botocore.signers import RequestSigner
 
-from ....core.errors import EstateError
-from .. import common
-from .api import Api
+from saltext_estate.core.errors import EstateError
+from saltext_estate.infralib.clouds import common
+from saltext_estate.infralib.clouds.aws.client.api import Api
 
 
 def _token(api: Api, cluster: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..common import TAG_KEY, TAG_VALUE
+from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE
 
 SOURCE = "agent-source.zip"
 REGISTRY = "public.ecr.aws"

@@ -7,17 +7,19 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
-from ....core.edits import Edits
-from ...config import Settings
-from .. import Cloud, Parameter
-from ..pipelines import Pipelines
-from . import gke, secrets
-from .api import Api
-from .bucket import Bucket
-from .environment import lent
-from .objects import Objects
+from saltext_estate.core.plan.edits import Edits
+from saltext_estate.infralib.clouds import Cloud, Parameter
+from saltext_estate.infralib.clouds.google.client.api import Api
+from saltext_estate.infralib.clouds.google.client.environment import lent
+from saltext_estate.infralib.clouds.google.storage.bucket import Bucket
+from saltext_estate.infralib.clouds.google.storage.objects import Objects
+from saltext_estate.infralib.clouds.pipelines import Pipelines
+from saltext_estate.infralib.config.settings import Settings
+
+from . import gke
 from .pipelines import GooglePipelines
 from .project import Project
+from .storage import secret_manager
 
 
 class Google(Objects):
@@ -32,21 +34,21 @@ class Google(Objects):
     def pipelines(self) -> Pipelines:
         return self._pipelines
 
-    def converge(self, edits: Edits) -> None:
+    def ensure_storage(self, edits: Edits) -> None:
         self._bucket.converge(edits)
 
-    def encrypt(self, key: str, edits: Edits) -> None:
+    def ensure_encryption(self, key: str, edits: Edits) -> None:
         """The agent sets no key on Google Cloud either."""
 
-    def parameter(self, name: str) -> Parameter | None:
+    def get_parameter(self, name: str) -> Parameter | None:
         """A secret has no type, so any may be a list."""
-        value = secrets.read(self.api, self.account, name)
+        value = secret_manager.read(self.api, self.account, name)
         return None if value is None else Parameter(value, is_list=True, is_secret=True)
 
     def put_secret(self, name: str, value: str) -> None:
-        secrets.write(self.api, self.account, name, value)
+        secret_manager.write(self.api, self.account, name, value)
 
-    def backend(self, step: str) -> tuple[str, dict[str, str]]:
+    def backend_config(self, step: str) -> tuple[str, dict[str, str]]:
         return "gcs", {"bucket": self.bucket, "prefix": f"{step}/terraform.tfstate"}
 
     def state_key(self, step: str) -> str:
@@ -56,7 +58,7 @@ class Google(Objects):
         if self.get(key := f"{step}/terraform.tfstate/default.tflock"):
             edits.do(f"lock of {self.bucket}/{self.state_key(step)}", "held", None, lambda: self.delete(key))
 
-    def environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
+    def program_environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
         return lent(self.api.settings, folder)
 
     def kubeconfig(self, cluster: str) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ....core.errors import EstateError, InputError
-from .. import common
-from .api import Api
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.infralib.clouds import common
+from saltext_estate.infralib.clouds.google.client.api import Api
 
 
 def _describe(api: Api, cluster: str) -> dict[str, Any]:

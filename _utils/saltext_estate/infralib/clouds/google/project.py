@@ -7,11 +7,11 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ....core.errors import EstateError
-from .. import polling
-from ..common import TAG_KEY, TAG_VALUE, Refused
-from .api import FORBIDDEN, INVALID, MISSING, TAKEN, Api, Disabled
-from .objects import Objects
+from saltext_estate.core.errors import EstateError
+from saltext_estate.infralib.clouds import polling
+from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE, Refused
+from saltext_estate.infralib.clouds.google.client.api import FORBIDDEN, INVALID, MISSING, TAKEN, Api, Disabled
+from saltext_estate.infralib.clouds.google.storage.objects import Objects
 
 T = TypeVar("T")
 Resource = dict[str, Any]

@@ -10,14 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ....core import commands
-from ....core.documents import at
-from ....core.errors import EstateError, InputError
-from ....core.kube import Kube, Object
-from ... import layout
-from . import objects
-from .access import Cluster
-from .objects import Declared
+from saltext_estate.core.config.safe_yaml import get_nested
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.host import commands
+from saltext_estate.core.net.kube import KubeClient, KubeObject
+from saltext_estate.infralib import layout
+
+from . import manifests
+from .connection import Cluster
+from .manifests import Declared
 
 _GRACE = 60  # seconds beyond Helm's own deadline, so that it can mark the release as failed
 _DEPLOYMENTS = {
@@ -33,8 +34,8 @@ _DEPLOYMENTS = {
 def _release(own: Declared) -> tuple[str, str]:
     """Its namespace and its name."""
     spec = own.body["spec"]
-    name = at(objects.sources(spec)[0], "helm", "releaseName")
-    return at(spec, "destination", "namespace") or own.namespace, name or own.name
+    name = get_nested(manifests.sources(spec)[0], "helm", "releaseName")
+    return get_nested(spec, "destination", "namespace") or own.namespace, name or own.name
 
 
 def _unfinished(cluster: Cluster, own: Declared) -> list[str]:
@@ -42,8 +43,8 @@ def _unfinished(cluster: Cluster, own: Declared) -> list[str]:
     namespace, name = _release(own)
     path = f"/api/v1/namespaces/{namespace}/secrets"
 
-    def records(api: Kube) -> list[Object]:
-        return [one["metadata"] for one in api.items(path, label_selector=f"owner=helm,name={name}")]
+    def records(api: KubeClient) -> list[KubeObject]:
+        return [one["metadata"] for one in api.list_objects(path, label_selector=f"owner=helm,name={name}")]
 
     found = cluster.call(records)
     is_done = any(one["labels"].get("status") in ("deployed", "superseded") for one in found)
@@ -51,7 +52,7 @@ def _unfinished(cluster: Cluster, own: Declared) -> list[str]:
 
 
 def _helm() -> str:
-    if not (found := commands.find("helm")):
+    if not (found := commands.find_program("helm")):
         raise InputError("Argo CD is not in the cluster yet. Install helm on this minion, to install it.")
     return found
 
@@ -59,7 +60,9 @@ def _helm() -> str:
 def is_needed(cluster: Cluster, declared: list[Declared], live: Collection[str]) -> bool:
     """An install that was cut short may have got as far as the CRD."""
     own = next((one for one in declared if one.is_argocd), None)
-    if any(one["name"] == "applications" for one in at(cluster.get(objects.API), "resources") or ()):
+    if any(
+        one["name"] == "applications" for one in get_nested(cluster.get(manifests.API), "resources") or ()
+    ):
         if not own or own.label in live or not _unfinished(cluster, own):
             return False
     elif not own:
@@ -99,11 +102,11 @@ def _value_files(own: Declared, helm: Mapping[str, Any], chart: Collection[str])
 def install(cluster: Cluster, own: Declared) -> None:
     assert own.chart
     spec, chart, (namespace, release) = own.body["spec"], own.chart.files(), _release(own)
-    helm = objects.sources(spec)[0].get("helm") or {}
+    helm = manifests.sources(spec)[0].get("helm") or {}
     value_files = _value_files(own, helm, chart)
-    cluster.ensure_namespace(namespace, at(spec, "syncPolicy", "managedNamespaceMetadata"))
+    cluster.ensure_namespace(namespace, get_nested(spec, "syncPolicy", "managedNamespaceMetadata"))
     for record in _unfinished(cluster, own):  # Helm refuses a pending release, but adopts what that made
-        cluster.call(partial(Kube.delete, path=record))
+        cluster.call(partial(KubeClient.delete, path=record))
     with tempfile.TemporaryDirectory(dir=cluster.folder) as name:
         folder = Path(name)
         for path, data in chart.items():
@@ -113,7 +116,7 @@ def install(cluster: Cluster, own: Declared) -> None:
         (overrides := folder / "overrides.json").write_text(json.dumps(_overrides(own)))
         layers = [*(folder / "chart" / path for path in value_files), "-", overrides]
         argv = [_helm(), "upgrade", "--install", f"--namespace={namespace}"]
-        argv += [f"--kubeconfig={cluster.kubeconfig()}", f"--timeout={math.ceil(cluster.timeout)}s"]
+        argv += [f"--kubeconfig={cluster.ensure_kubeconfig()}", f"--timeout={math.ceil(cluster.timeout)}s"]
         argv += [*(f"--values={layer}" for layer in layers), "--", release, str(folder / "chart")]
         env = {f"HELM_{kind}_HOME": name for kind in ("CACHE", "CONFIG", "DATA")}
         done = commands.run(
@@ -124,5 +127,5 @@ def install(cluster: Cluster, own: Declared) -> None:
             env=env | {"HELM_DRIVER": "secret", "KUBECACHEDIR": str(folder / "cache")},
         )
     if done.status:
-        said = cluster.scrubbed(done.err.strip() or done.last_words())
+        said = cluster.scrubbed(done.stderr.strip() or done.output_tail())
         raise EstateError(f"Argo CD could not be installed. helm exited {done.status}: {said}")

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from functools import partial
 
-from ....core.kube import Kube
-from ....core.waiting import Deadline
-from . import objects
-from .access import Cluster
+from saltext_estate.core.net.kube import KubeClient
+from saltext_estate.core.waiting import Deadline
+
+from . import manifests
 from .application import Application, unless_changed
-from .objects import Declared
+from .connection import Cluster
+from .manifests import Declared
 
 _CASCADE = "resources-finalizer.argocd.argoproj.io"  # also with /foreground or /background
 
 
-def _begin(one: Declared, api: Kube) -> None:
+def _begin(one: Declared, api: KubeClient) -> None:
     """Argo CD cannot cascade its own Application: it would delete the controller that has to finish."""
     if (live := api.get(one.path)) is None:
         return
@@ -27,7 +28,7 @@ def _begin(one: Declared, api: Kube) -> None:
     api.delete(one.path)
 
 
-def _gone(app: Application, api: Kube) -> None:
+def _gone(app: Application, api: KubeClient) -> None:
     if live := api.get(app.declared.path):
         app.stop(
             live, f"is still being deleted, held by {', '.join(live['metadata'].get('finalizers', ()))}."
@@ -35,7 +36,7 @@ def _gone(app: Application, api: Kube) -> None:
 
 
 def delete(cluster: Cluster, planned: list[Declared]) -> None:
-    for wave in reversed(objects.waves(planned)):
+    for wave in reversed(manifests.waves(planned)):
         deadline = Deadline(cluster.timeout)
         apps = [Application(cluster, one, deadline) for one in wave]
         for app in apps:

@@ -5,24 +5,25 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 
-from ....core import kube
-from ....core.errors import EstateError
-from ....core.kube import Object
-from ....core.waiting import Deadline
-from .. import Outgrown
-from . import objects, status
-from .access import Cluster
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.net import kube
+from saltext_estate.core.net.kube import KubeObject
+from saltext_estate.core.waiting import Deadline
+from saltext_estate.infralib.executors.base import PlanExceededError
+
+from . import app_status, manifests
 from .application import Application
-from .intent import Intent
-from .objects import Declared
+from .connection import Cluster
+from .manifests import Declared
+from .saved_plan import Intent
 
 
-def _vet(intent: Intent, label: str, app: Object) -> None:
+def _vet(intent: Intent, label: str, app: KubeObject) -> None:
     if label not in intent.syncs:
-        if status.sync(app) != "Synced":
-            raise Outgrown(f"{label} needs a sync, which the plan did not show. It was not synced.")
-    elif more := [one for one in status.prunes(app) if one not in intent.syncs[label]]:
-        raise Outgrown(
+        if app_status.sync(app) != "Synced":
+            raise PlanExceededError(f"{label} needs a sync, which the plan did not show. It was not synced.")
+    elif more := [one for one in app_status.prunes(app) if one not in intent.syncs[label]]:
+        raise PlanExceededError(
             f"{label} would prune {', '.join(more)}, which the plan did not show. It was not synced."
         )
 
@@ -37,7 +38,7 @@ def _staged(cluster: Cluster, declared: list[Declared], intent: Intent) -> list[
 
 
 def _apply(cluster: Cluster, one: Declared) -> None:
-    cluster.call(lambda api: api.apply(one.body, test=False, namespace=one.namespace), kube.UnknownKind)
+    cluster.call(lambda api: api.apply(one.body, test=False, namespace=one.namespace), kube.UnknownKindError)
 
 
 def _wave(cluster: Cluster, wave: list[Declared], intent: Intent) -> None:
@@ -68,9 +69,9 @@ def _look_ahead(cluster: Cluster, later: list[Declared], intent: Intent) -> None
 
 
 def roll_out(cluster: Cluster, planned: list[Declared], intent: Intent) -> None:
-    for wave in objects.waves(planned):
+    for wave in manifests.waves(planned):
         try:
             _wave(cluster, wave, intent)
-        except Outgrown:
+        except PlanExceededError:
             _look_ahead(cluster, [one for one in planned if one.wave > wave[0].wave], intent)
             raise

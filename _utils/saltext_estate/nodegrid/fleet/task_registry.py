@@ -1,0 +1,19 @@
+"""Finds a task by the name that the master sent to a gateway."""
+
+from __future__ import annotations
+
+from saltext_estate.core.errors import InputError
+
+# Every module that defines a task. Importing one registers its tasks.
+from .operations import (
+    upgrades,  # noqa: F401
+)
+from .tasks import TASK_NAMES, Task
+
+
+def find_task(name: str) -> Task:
+    """Return the task registered under ``name``. Raise InputError if this release has none."""
+    for function, task_name in TASK_NAMES.items():
+        if task_name == name:
+            return function
+    raise InputError(f"There is no task {name}. Give master and gateway the same release.")

@@ -1,0 +1,74 @@
+"""
+Asks the device what a new firewall or NAT rule would hold, for fields whose default is not in ``fields``.
+
+A rule in a list is declared whole but edited in place, so every field that it leaves out must be reset.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from saltext_estate.nodegrid.errors import DeviceError
+from saltext_estate.nodegrid.settings.text.export import Export, Page
+from saltext_estate.nodegrid.transport import queries
+from saltext_estate.nodegrid.transport.session import Session
+
+from . import comparison
+from .desired import DesiredSettings
+from .text import fields, show_output, syntax
+
+
+def add_rule_defaults(session: Session, current: Export, desired: DesiredSettings) -> None:
+    """Fill in ``current.leftovers`` and ``current.new_rules``. Sends nothing if every field is known."""
+    customised: dict[str, Export] = {}
+    for path in desired.pages:
+        names = _uncertain_fields(current, desired, path) if desired.is_fully_declared_rule(path) else []
+        if not names:
+            continue
+        chain = syntax.parent(path)
+        if chain not in customised:
+            customised[chain] = _without_defaults(session, chain, current)
+        leftovers = [name for name in names if customised[chain].stored_value(path, name)]
+        if leftovers:
+            current.leftover_rule_fields[path] = leftovers
+            current.new_rule_values[path] = _new_rule(session, current, desired, path)
+
+
+def _uncertain_fields(current: Export, desired: DesiredSettings, path: str) -> list[str]:
+    """List the undeclared fields that hold a value, and whose default or controlling field is unknown."""
+    page = current.pages.get(path, {})
+    names = []
+    for name in current.field_names.get(path, ()):
+        default = fields.rule_default(name)
+        if (
+            name in desired.pages[path]
+            or name == fields.RULE_NUMBER
+            or current.stored_value(path, name) in ("", default)
+        ):
+            continue
+        if default is None or (name not in page and not fields.disabling_field(name, page)):
+            names.append(name)
+    return names
+
+
+def _without_defaults(session: Session, chain: str, current: Export) -> Export:
+    try:
+        return Export(queries.read_export_text(session, f"{chain} --no-default --not-enabled"))
+    except DeviceError:  # old firmware lacks the options
+        return current
+
+
+def _new_rule(session: Session, current: Export, desired: DesiredSettings, path: str) -> Page:
+    """Type the declared rule into the chain's ``add`` form, read the form, and cancel it."""
+    declared = desired.pages[path]
+    try:
+        session.run(f"cd {syntax.parent(path)}")
+        session.run("add")
+        for name in sorted(declared.keys() - {fields.RULE_NUMBER}, key=fields.send_order):
+            # A value that cannot be set is reported by the plan or by the import.
+            with suppress(ValueError):
+                value = comparison.spell_value(name, declared[name], current.sample_value(path, name))
+                session.send(syntax.format_set_line({name: value}))
+        return show_output.parse_page(session.run("show"))
+    finally:
+        session.reset(thorough=False)

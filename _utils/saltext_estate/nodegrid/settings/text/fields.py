@@ -1,0 +1,253 @@
+"""
+What is known about the settings tree, as data.
+
+The tree differs by firmware and model, so nothing here makes a path or field name invalid. It only
+improves the order of lines, the reading of values, and what is masked or handled with care.
+"""
+
+from __future__ import annotations
+
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from saltext_estate.core.redaction import is_secret_name
+
+ACCOUNTS = "/settings/local_accounts"
+AUTH_SERVERS = "/settings/authentication/servers"
+CLOCK = "/settings/date_and_time"
+CONNECTIONS = "/settings/network_connections"
+GROUPS = "/settings/authorization"
+SERVICES = "/settings/services"
+SNMP = "/settings/snmp/v1_v2_v3"
+
+RULE_NUMBER = "rule_number"
+
+_CHAIN = re.compile(r"/settings/ipv[46]_(firewall|nat)/chains/[^/]+")
+_HASH = re.compile(r"\$\w+\$\S+\$[./0-9A-Za-z]{22,}")
+
+# The last part of a list's path -> the field that names its items, and the page that holds it.
+_KEYS = {
+    "chains": ("chain", ""),
+    "commands": ("command", ""),
+    "custom_fields": ("field_name", ""),
+    "local_accounts": ("username", ""),
+    "network_connections": ("name", ""),
+    "ntp_authentication": ("key_number", ""),
+    "peers": ("peer_name", ""),
+    "devices": ("name", "access"),
+    "wireguard": ("interface_name", "interfaces"),
+}
+
+# A controlling field and its values -> the fields that exist only then. The first match counts.
+_UNLOCKS = {
+    "enable_banner yes": "banner",
+    "show_hostname_on_webui_header yes": "webui_header_hostname_color",
+    "date_and_time manual": "year month day hour minute second",
+    "ipv4_mode static": "ipv4_address ipv4_bitmask ipv4_gateway",
+    "ipv6_mode static": "ipv6_address ipv6_prefix_length ipv6_gateway",
+    "ipv4_remote_server yes": "ipv4_address",
+    "ipv6_remote_server yes": "ipv6_address",
+    "type vlan": "vlan_id",
+    "type bridge": "bridge_interfaces",
+    "type bonding": "slaves bonding_mode",
+    "sim-1_apn_configuration manual": "sim-1_access_point_name sim-1_user_name sim-1_password",
+    "method tacacs+": "tacacs_plus_*",
+    "method radius": "radius_*",
+    "method ldap_or_ad": "ldap_*",
+    "enable_search_engine yes": "enable_dashboards",
+    "enable_bluetooth yes": "bluetooth_display_name",
+    "enable_zpe_cloud yes": "enable_remote_access enable_file_protection enable_file_encryption",
+    "allow_ssh_protocol yes": "ssh_port",
+    "allow_telnet_protocol yes": "telnet_port",
+    "allow_binary_socket yes": "tcp_socket_port",
+    "protocol numeric": "protocol_number",
+    "protocol tcp": "source_port destination_port tcp_flag_*",
+    "protocol udp": "source_udp_port destination_udp_port",
+    "protocol icmp": "icmp_type",
+    "enable_state_match yes": "new established related invalid snat dnat reverse_state_match",
+}
+
+# For a page whose order the device has not shown: earlier patterns may unlock later ones.
+_ORDER = (
+    "version",
+    "name username chain interface_name peer_name",
+    "type method target protocol date_and_time interface_type account_type",
+    "enable_search_engine enable_zpe_cloud security_level manage_devices_permissions hash_format_password",
+    "enable_* allow_* show_* *_mode *_configuration ipv?_remote_server keypair",
+)
+
+# Fields that the device takes only on one `set` line, by path.
+_TOGETHER = {
+    "/settings/auditing/destinations/syslog": "ipv?_remote_server ipv?_address",
+    f"{GROUPS}/*/profile": "manage_devices_* configure_system configure_user_accounts",
+}
+
+# What the fields of a new firewall or NAT rule hold. The device is asked about any other field.
+_NEUTRAL = {
+    "no": (
+        "enable_state_match new established related invalid snat dnat reverse_state_match reverse_match_* "
+        "log_tcp_sequence_numbers log_options_from_the_*_packet_header"
+    ),
+    "": (
+        "description source_net? destination_net? source_mac_address protocol_number source_port "
+        "destination_port source_udp_port destination_udp_port to_ports to_source to_destination log_prefix"
+    ),
+    "any": "input_interface output_interface icmp_type tcp_flag_*",
+    "all_packets_and_fragments": "fragments",
+    "port_unreacheable": "reject_with",
+    "debug": "log_level",
+    "numeric": "protocol",
+    "ACCEPT": "target",
+}
+RULE_CONTROLLERS = ("target", "protocol", "enable_state_match")
+PORT_RANGES = ("source_port", "destination_port", "source_udp_port", "destination_udp_port", "to_ports")
+
+_ACCESS_SECTIONS = (
+    "authentication password_rules ssh_keys fips_140 ipv?_firewall ipv?_nat static_routes routing frr "
+    "network_failover network_connections switch_* wireguard ipsec ssl_vpn sdwan"
+)
+_ACCESS_FIELDS = {
+    "services": "ssh_* block_* *authentication_fail*",
+    "network_settings": "reverse_path_filtering enable_multiple_routing_tables *failover*",
+}
+
+LIST_SEPARATORS = {"global_dns_servers": " ", "slaves": " ", "bridge_interfaces": " ", "user_group": ","}
+ON_OFF = ("ldap_ad_secure",)
+MULTI_LINE = ("banner",)
+
+_FREE_TEXT = (
+    "description banner hostname *_name name username alias *location syscontact coordinates *_url *_tag "
+    "*_value *_prefix *_string_? *_script_? *password *secret *community *psk"
+)
+
+# Fields that take yes or no. For any other, what the device holds tells whether it is a switch.
+_SWITCHES = (
+    "enable_* allow_* show_* skip_authentication_* reverse_match_* manage_devices_* *_events tlsv1 tlsv1.? "
+    "ipv?_remote_server ipv?_ignore_obtained_* *multisession data_logging event_logging "
+    "new established related invalid snat dnat reverse_state_match log_tcp_sequence_numbers log_options_* "
+    "connect_automatically set_as_primary_connection block_unsolicited_incoming_packets "
+    "block_host_with_multiple_authentication_fail* ssh_allow_root_access redirect_http_to_https "
+    "hash_format_password password_change_at_login check_password_complexity password_protected_boot "
+    "fallback_if_denied_access apply_2-factor_auth_for_admin_and_root_users authorize_ssh_pkey_users "
+    "admin_and_root_fallback_to_local_on_console search_nested_groups *_enable_* snmp_for_ipv6 "
+    "shell_access sudo_permission configure_system configure_user_accounts apply_&_save_settings "
+    "terminate_sessions track_system_information software_upgrade_and_reboot_system "
+    "*_log_audit *_log_clear system_console admin_session datalog_add_timestamp update_device_name "
+    "kvm mks reset_device sp_console virtual_media sensors_data custom_commands custom_session_timeout "
+    "menu-driven_access_to_devices restrict_configure_system_permission_to_read_only start_tls sign_request "
+    "force_re-authentication enforce_otp_setup launch_url_via_html5 launch_local_application "
+    "map_to_virtual_machine enforce_device_type similar_devices port_scan bluetooth_discoverable_mode "
+    "rescue_mode_require_authentication device_access_per_user_group_authorization"
+)
+
+# The device's own exceptions to the rule for secret names.
+_SECRET = "key *_key *_key_value *_puk"
+_NOT_SECRET = (
+    "power_control_key *public_key credential *_credential *_credentials *authorization pwd_expiration_*"
+)
+
+
+@lru_cache(maxsize=8192)
+def matches(name: str, patterns: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns.split())
+
+
+def is_secret(name: str) -> bool:
+    """Whether the field holds a secret, going by its name."""
+    if is_switch(name) or matches(name.lower(), _NOT_SECRET):
+        return False
+    return is_secret_name(name) or matches(name.lower(), _SECRET)
+
+
+def is_switch(name: str) -> bool:
+    """Whether the field is sure to take yes or no."""
+    return matches(name, _SWITCHES) and not matches(name, "*enable_password *enable_secret")
+
+
+def is_free_text(name: str) -> bool:
+    """Whether the field is sure not to be a switch."""
+    return matches(name, _FREE_TEXT) and not is_switch(name)
+
+
+def is_hash(password: str) -> bool:
+    return bool(_HASH.fullmatch(password))
+
+
+def naming_field(path: str) -> tuple[str, str]:
+    """The field that names the items of the list at ``path``, if known, and the page that holds it."""
+    name, page = _KEYS.get(path.rpartition("/")[2], ("", ""))
+    return name, "" if path.startswith(f"{GROUPS}/") else page  # a group's devices have no pages
+
+
+def sent_along_with(path: str, name: str) -> str | None:
+    """The field that this one is sent along with. It is never compared, as it does not stay as it was set."""
+    if path == CLOCK and matches(name, _UNLOCKS["date_and_time manual"]):
+        return "date_and_time"
+    return "password" if name == "hash_format_password" else None
+
+
+def is_rule(path: str) -> bool:
+    """Whether ``path`` is a rule of a firewall or NAT chain."""
+    return first_position(path.rpartition("/")[0]) == 0
+
+
+def first_position(path: str) -> int | None:
+    """Where the list at ``path`` starts counting, if its items have positions and no names."""
+    if path == AUTH_SERVERS:
+        return 1
+    return 0 if _CHAIN.fullmatch(path) else None
+
+
+def disabling_field(name: str, page: dict[str, str]) -> str | None:
+    """The field of ``page`` whose value is known to make ``name`` unavailable."""
+    for condition, unlocked in _UNLOCKS.items():
+        controller, value = condition.split()
+        if controller in page and matches(name, unlocked):
+            return None if page[controller] == value else controller
+    return None
+
+
+def send_order(name: str) -> int:
+    return next((index for index, patterns in enumerate(_ORDER) if matches(name, patterns)), len(_ORDER))
+
+
+def same_line_patterns(path: str) -> str:
+    return next((names for pattern, names in _TOGETHER.items() if fnmatchcase(path, pattern)), "")
+
+
+def rule_default(name: str) -> str | None:
+    return next((value for value, patterns in _NEUTRAL.items() if matches(name, patterns)), None)
+
+
+def affects_access(section: str, name: str) -> bool:
+    """For accounts and groups the answer depends on who we are, which the planner knows."""
+    return matches(section, _ACCESS_SECTIONS) or matches(name, _ACCESS_FIELDS.get(section, ""))
+
+
+# Spells a switch's value as the device takes it.
+
+
+_STATES = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+
+
+def switch_word(value: str | bool, *, on_off: bool = False) -> str | None:
+    """Return the device's word for a boolean or for text such as ``TRUE``, or None for other text."""
+    state = value if isinstance(value, bool) else _STATES.get(value.lower())
+    if state is None:
+        return None
+    if on_off:
+        return "on" if state else "off"
+    return "yes" if state else "no"
+
+
+def normalize_switch(name: str, value: str | bool) -> str | bool:
+    """Spell the value of a field that is known to be a switch. Any other is returned as it is."""
+    if name in ON_OFF:  # these have further choices
+        return switch_word(value, on_off=True) or value
+    if not is_switch(name):
+        return value
+    spelt = switch_word(value)
+    if spelt is None:
+        raise ValueError("this is a switch. Write yes or no.")
+    return spelt

@@ -1,0 +1,126 @@
+"""A device's stored settings: navigation, checked changes, and list items."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from .schema import Node, Values
+
+
+class RefusedError(Exception):
+    """The device turns a command down. ``field`` is set when one field is to blame."""
+
+    def __init__(self, reason: str, field: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.field = reason, field
+
+
+def split_path(path: str) -> list[str]:
+    return [part for part in path.split("/") if part]
+
+
+class Entry:
+    """One place in the tree, with the values of its node's fields."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.values: Values = {name: field.default for name, field in node.fields.items()}
+        self.children = {name: Entry(child) for name, child in node.children.items()}
+
+    def copy(self) -> Entry:
+        twin = Entry.__new__(Entry)
+        twin.node, twin.values = self.node, dict(self.values)
+        twin.children = {name: child.copy() for name, child in self.children.items()}
+        return twin
+
+    def find(self, parts: list[str]) -> Entry | None:
+        entry: Entry | None = self
+        for part in parts:
+            entry = entry.children.get(part) if entry else None
+        return entry
+
+    def walk(self, path: str) -> Iterator[tuple[str, Entry]]:
+        yield path, self
+        for name, child in self.children.items():
+            yield from child.walk(f"{path}/{name}")
+
+    def active(self, name: str) -> bool:
+        field = self.node.fields[name]
+        if not field.controller:
+            return True
+        return self.active(field.controller) and self.values[field.controller] in field.unlocked_by
+
+    def set(self, name: str, value: str, *, new: bool) -> None:
+        field = self.node.fields.get(name)
+        if field is None:
+            raise RefusedError("no such field", name)
+        if not self.active(name):
+            raise RefusedError("not available with the other settings", name)
+        if field.fixed and not new and value != self.values[name]:
+            raise RefusedError("cannot be changed", name)
+        if field.choices and value not in field.choices:
+            raise RefusedError(f"invalid value {value}", name)
+        if value and field.pattern and not re.fullmatch(field.pattern, value):
+            raise RefusedError(f"invalid value {value}", name)
+        self.values[name] = value
+
+    def check(self) -> None:
+        """The checks that only a whole page can pass."""
+        for name, field in self.node.fields.items():
+            if field.required and self.active(name) and not self.values[name]:
+                raise RefusedError("is required", name)
+
+    def key_page(self, item: Entry) -> Entry:
+        return item.children[self.node.key_page] if self.node.key_page else item
+
+    def new_item(self) -> Entry:
+        if self.node.item is None:
+            raise RefusedError("Invalid command: add")
+        return Entry(self.node.item)
+
+    def add(self, item: Entry) -> str:
+        """Append ``item`` to this list and return its name. The local method stays last."""
+        if self.node.key is None:
+            items = list(self.children.values())
+            local_last = bool(items) and items[-1].values.get("method") == "local"
+            if item.values.get("method") == "local":
+                raise RefusedError("only one local method is allowed", "method")
+            position = item.values.get("rule_number", "")
+            items.insert(int(position) if position.isdecimal() else len(items) - local_last, item)
+            self._renumber(items)
+            return str((self.node.first or 0) + items.index(item))
+        name = self.node.key(self.key_page(item).values)
+        if name in self.children:
+            raise RefusedError("already exists", self.node.columns[0])
+        self.children[name] = item
+        return name
+
+    def delete(self, name: str) -> None:
+        if self.node.item is None or name not in self.children:
+            raise RefusedError(f"Invalid argument: {name}")
+        values = self.children[name].values
+        if values.get("method") == "local" or (values.get("username") == "admin" and "user_group" in values):
+            raise RefusedError("cannot be deleted", name)
+        del self.children[name]
+        if self.node.key is None:
+            self._renumber(list(self.children.values()))
+
+    def _renumber(self, items: list[Entry]) -> None:
+        self.children = {str(index): item for index, item in enumerate(items, self.node.first or 0)}
+        for position, item in self.children.items():
+            if "rule_number" in item.values:
+                item.values["rule_number"] = position
+
+    def force(self, path: str, values: Values) -> None:
+        """Store values unchecked, making the items on the way. For the factory and for tests."""
+        entry = self
+        for part in split_path(path):
+            if part not in entry.children:
+                item = entry.children[part] = entry.new_item()
+                if entry.node.columns[0] in entry.key_page(item).values:
+                    entry.key_page(item).values[entry.node.columns[0]] = part
+                if "rule_number" in item.values:
+                    item.values["rule_number"] = part
+            entry = entry.children[part]
+        entry.values.update(values)

@@ -1,0 +1,106 @@
+"""What a gateway may ask of the master, and what the master makes of its answers. No daemon runs."""
+
+import base64
+import json
+import re
+import subprocess
+import sys
+import zlib
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+import yaml
+
+import saltext_estate
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.output import progress
+from saltext_estate.core.runtime import pillar_loader
+from saltext_estate.core.runtime.salt_jobs import Reply
+from saltext_estate.nodegrid.fleet import gateway_client, gateway_minion, task_registry
+from saltext_estate.nodegrid.memory import DeviceMemory
+from tests.support import CLOCK
+
+AWAY = {
+    "proxy": {"proxytype": "nodegrid", "host": "127.0.0.1", "port": 1, "username": "admin", "password": "x"},
+    "nodegrid": {"gateway": "gw"},
+}
+
+
+@pytest.fixture
+def answers(monkeypatch):
+    """By device: what the gateway returns for it."""
+    devices = {}
+    monkeypatch.setattr(progress, "bus_is_up", lambda opts: True)
+    monkeypatch.setattr(progress, "progress_reporter", lambda *_: nullcontext(lambda *_: None))
+    monkeypatch.setattr(gateway_client, "_publish_job", lambda *_: {"gw": Reply({"devices": devices})})
+    return devices
+
+
+def done(facts=(), **data):
+    return {"data": data, "error": "", "facts": dict(facts)}
+
+
+def packed(text):
+    return base64.b64encode(zlib.compress(text.encode())).decode()
+
+
+def test_a_gateway_gets_an_id_that_only_a_pattern_matches_once_the_runner_has_named_it(fleet, answers):
+    fleet.config["ext_pillar"] = [{"nodegrid_gateway": "gw"}]
+    fleet.get_pillar |= {"*-ams": AWAY, "db-*": {"database": "hush"}}
+    fleet.write()
+
+    def given():
+        asked = {gateway_minion.DEVICE_FILTER_KEY: ["db-ams", "con-ams"]}
+        pillar = pillar_loader.render_pillar(fleet.opts(), {"id": "gw"}, "gw", asked)
+        return list(pillar["nodegrid_gateway"]["devices"])
+
+    assert given() == []
+    fleet.call("con-ams", "ping")
+    assert given() == ["con-ams"]
+
+
+def test_grains_from_a_gateway_cannot_write_pillar(fleet, answers):
+    fleet.get_pillar["con-1"] = AWAY
+    facts = {"model": "NSR\nproxy: {host: elsewhere}", "version": "5.8.2", "role": "database"}
+    answers["con-1"] = done(facts)
+    assert fleet.call("con-1", "ping").status == "ok"
+    assert DeviceMemory(fleet.opts()["cachedir"], "con-1").get("facts") == {"version": "5.8.2"}
+
+
+@pytest.mark.parametrize("answer", ["text", {"data": {}}, done(packed="!"), done(packed=packed("junk"))])
+def test_a_garbled_answer_fails_its_device_alone(fleet, answers, answer):
+    fleet.add("here")
+    fleet.get_pillar["away"], answers["away"] = AWAY, answer
+    report = fleet.backup()
+    assert (report.failed, report.results["here"]["status"]) == (["away"], "new")
+
+
+def test_the_master_itself_writes_adopted_pillar(fleet, answers):
+    fleet.get_pillar["con-1"] = AWAY
+    backup = f"# Nodegrid backup, format 1\n{CLOCK} zone=utc\n{CLOCK} server=sdb://store/KEY\n"
+    answers["con-1"] = done(text="#!py\n", packed=packed(backup))
+    assert fleet.adopt("con-1", str(fleet.folder)).status == "ok"
+    text = (fleet.folder / "con-1.sls").read_text()
+    assert text.startswith("#!yaml\n")
+    assert yaml.safe_load(text) == {"nodegrid": {"settings": {CLOCK: {"zone": "utc"}}}}
+
+
+def test_a_fresh_gateway_process_finds_every_task_by_its_name():
+    sources = Path(saltext_estate.__file__).parent.rglob("*.py")
+    pattern = re.compile(r'^@task\("(.+)"\)\ndef (\w+)', re.MULTILINE)
+    declared = [match for source in sources for match in pattern.findall(source.read_text())]
+    functions = dict(declared)
+    assert "fleet.greet" in functions
+    assert len(functions) == len(declared), "two tasks have the same name"
+    script = (
+        f"import json, sys, {task_registry.__name__} as registry\n"
+        "print(json.dumps({name: registry.find_task(name).__name__ for name in sys.argv[1:]}))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, *functions], text=True)
+    assert json.loads(output) == functions
+
+
+def test_an_unknown_task_is_refused():
+    with pytest.raises(InputError, match=r"There is no task fleet\.dance"):
+        task_registry.find_task("fleet.dance")

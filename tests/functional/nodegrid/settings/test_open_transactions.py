@@ -1,0 +1,112 @@
+"""No read takes an unconfirmed transaction for the device's settings."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from estate_lab.nodegrid.quirks import Quirks
+from estate_lab.nodegrid.terminal import render
+from tests.support import CLOCK, LICENCE, NEW_PASSWORD, PASSWORD, eventually
+
+TIMER = 2
+CHANGE = {CLOCK: {"zone": {"old": "utc", "new": "cet"}}}
+
+
+def abandon_transaction(emulator, device):
+    """Leave a change unconfirmed, as a run on another host does when it dies."""
+    device.transactions.timeout = TIMER
+    emulator.call(device.transactions.start, "another host")
+    device.settings[CLOCK]["zone"] = "cet"
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+@pytest.mark.parametrize("conflict_at", ["start", "write"])
+def test_a_state_sees_what_is_left_after_the_rollback(minion, device, emulator, conflict_at, dry_run):
+    device.quirks.conflict_at = conflict_at
+    minion.ping()
+    abandon_transaction(emulator, device)
+    assert minion.apply({CLOCK: {"zone": "cet"}}, test=dry_run).changes == CHANGE
+    assert device.transactions.owner is None
+    assert device.settings[CLOCK]["zone"] == ("utc" if dry_run else "cet")
+
+
+@pytest.mark.parametrize("function", ["get_settings", "export_settings", "show"])
+def test_a_function_returns_confirmed_settings(minion, device, emulator, function):
+    minion.ping()
+    abandon_transaction(emulator, device)
+    assert "utc" in str(getattr(minion, function)(CLOCK))
+
+
+def test_a_backup_on_the_device_holds_confirmed_settings(minion, device, emulator):
+    minion.ping()
+    abandon_transaction(emulator, device)
+    minion.save_settings("local_system", "backup.cfg")
+    assert device.transactions.timed_out == 1
+
+
+def test_a_licence_that_is_rolled_back_is_installed(minion, device, emulator):
+    minion.ping()
+    abandon_transaction(emulator, device)
+    device.settings[f"/settings/license/{LICENCE}"] = {}
+    assert minion.set_licenses(LICENCE)["changes"] != {}
+
+
+def test_a_transaction_that_opens_during_a_read_is_noticed(minion, device, monkeypatch):
+    export = render.export_lines
+
+    def open_transaction(*arguments):
+        monkeypatch.undo()
+        device.transactions.timeout = TIMER
+        device.transactions.start("another host")
+        device.settings[CLOCK]["zone"] = "cet"
+        return export(*arguments)
+
+    monkeypatch.setattr(render, "export_lines", open_transaction)
+    assert minion.get_settings(CLOCK)[CLOCK]["zone"] == "utc"
+    assert device.count("export_settings") == 2
+
+
+def test_drift_and_adoption_see_confirmed_settings(fleet, emulator):
+    device = fleet.add("con-1", {"settings": {CLOCK: {"zone": "cet"}}})
+    fleet.call("con-1", "ping")
+    abandon_transaction(emulator, device)
+    assert fleet.find_drift("con-1").results["con-1"]["changes"] == CHANGE
+    abandon_transaction(emulator, device)
+    fleet.adopt("con-1", str(fleet.folder / "adopted"))
+    assert 'zone: "utc"' in (fleet.folder / "adopted/con-1.sls").read_text()
+
+
+def test_a_backup_fails_while_a_transaction_stays_open(fleet, emulator):
+    device = fleet.add("con-1", {"rollback_timeout": 0.2}, {"timeouts": {"conflict": 0.2}})
+    emulator.call(device.transactions.start, "another host")
+    report = fleet.backup("con-1")
+    assert report.failed == ["con-1"]
+    assert "still unconfirmed" in report.results["con-1"]["comment"]
+
+
+def kill_before_confirmation(fleet, device):
+    device.faults.hang_on = "^config_confirm"
+    fleet.write()
+    salt_run = Path(sys.executable).with_name("salt-run")
+    argv = [salt_run, "-c", fleet.folder / "etc", "nodegrid.apply", "con-1"]
+    with psutil.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
+        try:
+            eventually(lambda: not device.faults.hang_on, 90)
+        finally:
+            run.kill()
+
+
+def test_a_killed_apply_is_done_again_even_if_the_device_never_tells(fleet):
+    proxy = {"password": NEW_PASSWORD, "previous": {"password": PASSWORD}}
+    device = fleet.add("con-1", {"rollback_timeout": 5}, proxy)
+    device.transactions.timeout = 5
+    device.quirks = Quirks(conflict_at="write", confirm_from_other_login="ignored")
+    kill_before_confirmation(fleet, device)
+    report = fleet.apply("con-1")
+    assert report.status == "ok"
+    assert report.results["con-1"]["changes"] != {}
+    assert (device.transactions.timed_out, device.transactions.owner) == (1, None)
+    assert device.accepts("admin", NEW_PASSWORD)

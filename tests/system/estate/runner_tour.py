@@ -1,0 +1,43 @@
+"""Calls each runner that the demo's story leaves out, in ways that change no managed system."""
+
+import json
+
+COMMANDS = (
+    "estate.validate",
+    "estate.status",
+    "estate.history",
+    "estate.doctor",
+    "estate.stages",
+    "nodegrid.call con-2 get_settings /settings/date_and_time",
+    "nodegrid.drift",
+    "nodegrid.inventory",
+    "nodegrid.backup",
+    "nodegrid.restore con-2 test=True",
+    "nodegrid.adopt con-2 adopted test=True",
+    "nodegrid.apply con-2",
+    "nodegrid.provision con-2 test=True",
+    "nodegrid.rotate_password con-2 test=True",
+    "deployd.fleet",
+    "deployd.rollout test=True",
+    "k8s_bringup.status",
+    "k8s_bringup.run test=True",
+    "rancher.provision test=True",
+    "infralib.validate account=aws",
+    "infralib.render account=aws",
+    "infralib.plan account=aws",
+    "infralib.status account=aws",
+    "infralib.outputs account=aws",
+    "infralib.pending account=aws",
+)
+
+
+def run_every_runner(site):
+    """Return what the commands printed."""
+    site.merge_pillar("estate", {"nodegrid": {"fleet": {"backups": str(site.root / "backups")}}})
+    output = []
+    for command in COMMANDS:
+        arguments = command.replace(" adopted", f" {site.root}/adopted").split()
+        process = site.run("salt-run", *arguments, "--out=json")
+        assert json.loads(process.stdout)["results"], f"{command}: {process.stdout}"
+        output += [process.stdout, process.stderr]
+    return output

@@ -1,0 +1,87 @@
+"""The pages about the whole estate, command by command, in the lab that they name."""
+
+import json
+import queue
+import re
+
+import pytest
+import yaml
+
+from estate_lab.site import write_yaml
+from estate_lab.systems import estate
+from estate_lab.web import Response, Server
+from tests.pages import file_on_page, run_page
+from tests.system.conftest import Operator
+
+pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
+
+PAGE = "docs/operating/plan-and-apply.md"
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with estate.running(tmp_path_factory.mktemp("pages"), print) as running:
+        running.site.merge_pillar(
+            "estate", {"nodegrid": {"fleet": {"backups": str(running.site.root / "backups")}}}
+        )
+        yield running
+
+
+def test_the_estate_is_planned_applied_and_orchestrated_as_the_page_says(lab):
+    printed = run_page(PAGE, lab.site.env, lab.site.root)
+    assert "ok: nothing to change on 5 hosts" in printed[3]
+    orchestrated = [re.search(r"Succeeded: (\d+)", text)[1] for text in printed[-3:]]
+    assert orchestrated == ["3", str(len(estate.STAGES) + 1), "3"]
+    assert "zone=europe|london" in (lab.site.root / "backups/con-2.nodegrid").read_text()
+
+
+@pytest.mark.parametrize("page", ["docs/operating/status.md", "docs/operating/runbook.md"])
+def test_the_commands_for_looking_and_mending_work(lab, page):
+    assert any(run_page(page, lab.site.env, lab.site.root))
+
+
+def test_what_destroys_comes_first_and_waits_for_its_approval(lab):
+    run = Operator(lab.site).runner
+    lab.infralib.config.write_text(lab.infralib.config.read_text().replace("replicas: 2", "replicas: 1"))
+    doomed = {
+        "proxmox_vm": {"vms": {"node-2": {"ensure": "absent"}}, "allow_delete": ["node-2"]},
+        "rancher": {"clusters": {"workers": {"ensure": "absent"}}, "allow_delete": ["workers"]},
+    }
+    lab.site.merge_pillar("rancher", doomed)
+    lab.site.merge_pillar("infralib", {"infralib": {"update_schedule": {"hours": 12}}})
+    plan = run("estate.plan")
+    assert {key: row["destructive"] for key, row in plan.results.items() if row["destructive"]} == {
+        "infralib:infra": ["web: module.site.terraform_data.replica[1]"],
+        "proxmox_vm:infra": ["node-2: vm"],
+        "rancher:infra": ["workers: cluster"],
+    }
+    assert "infralib-update: infralib-update" in plan.results["infralib:infra"]["changes"]
+    assert (plan.code, list(plan.results["infralib:infra"]["approvals"])) == (3, ["web"])
+
+    applied = run("estate.apply")
+    (approval,) = applied.results["infralib:infra"]["approvals"]
+    assert (applied.code, len(lab.infralib.resources("web"))) == (4, 2)
+    assert "node-2" not in [vm.config.get("name") for vm in lab.rancher.proxmox.vms.values()]
+    assert "workers" not in lab.rancher.rancher.clusters
+    status = run("estate.status")
+    assert (status.code, list(status.results["infralib:infra"]["approvals"])) == (4, [approval])
+    assert run("infralib.approve", approval).code == 0
+
+
+def test_the_scheduled_check_finds_drift_and_the_reactor_tells_of_it(lab):
+    site, heard = lab.site, queue.Queue()
+    lab.devices["con-3"].settings["/settings/date_and_time"]["zone"] = "utc"
+    with Server(lambda request: heard.put(request) or Response.json(200, {}), None) as chat:
+        reactor = file_on_page(PAGE, "/srv/reactor/drift.sls")
+        (site.root / "drift.sls").write_text(
+            reactor.replace("https://chat.example.com", f"http://127.0.0.1:{chat.port}")
+        )
+        text = file_on_page(PAGE, "/etc/salt/master.d/drift.conf")
+        config = yaml.safe_load(re.sub("/srv/reactor|/var/www/html", str(site.root), text))
+        # Not in a day, but once the minions have found the master again.
+        del config["schedule"]["estate-drift"]["hours"]
+        config["schedule"]["estate-drift"]["seconds"] = 15
+        write_yaml(site.root / "etc/master.d/drift.conf", config | {"loop_interval": 1})
+        site.restart("master")
+        told = json.loads(heard.get(timeout=300).body)
+    assert told["text"].startswith("1 change on 1 of 5 hosts")
