@@ -1,1 +1,1 @@
-"""What every system shares. Nothing here knows a particular system."""
+"""Code that every system shares, and that knows none of them: errors, retries, redaction and the folders."""

@@ -6,10 +6,11 @@ output), by the name it is stored under, or by its place in a URL. ``Redactor`` 
 
     redactor = Redactor([password])
     redactor.add_resolved(declared, resolved)
-    redactor.text(str(error))
-    redactor.changes(diff.differences(live, resolved), live, resolved)
+    redactor.mask_text(str(error))
+    redactor.mask_changes(diff.compare(live, resolved), live, resolved)
 
-``scrub``, ``is_secret_name`` and ``mask_urls`` apply one each.
+``scrub``, ``is_secret_name`` and ``mask_urls`` each apply one of the three. ``errors.py`` imports this
+module, so it may need nothing but the standard library.
 """
 
 from __future__ import annotations
@@ -23,18 +24,15 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from pydantic import SecretStr
-
 from saltext_estate.core.config.secrets import MASK, is_sdb_address
-
-from .plan import diff
+from saltext_estate.core.plan import diff
 
 __all__ = ["MASK", "Redactor", "is_secret_name", "mask_urls", "scrub", "url_passwords"]
 
-Span = tuple[int, int]
+Span = tuple[int, int]  # the start and end of a piece of text
 
 _SHORTEST_SECRET = 4  # masking every "1" would leave no message
-_SHORTEST_PART = 8
+_SHORTEST_PART = 8  # of one line of a secret, or of its base64
 _SHORTEST_URL_TOKEN = 20
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -45,7 +43,7 @@ _SECRET_WORD = re.compile(
     r"|private|secret|shared|preshared|signing|tls) ?keys?\b"
 )
 # A name that starts or ends like this describes a secret, or points to one.
-_ABOUT_A_SECRET = re.compile(
+_DESCRIBES_A_SECRET = re.compile(
     r"^(?:allow|disable|existing|use) |^enable (?!(?:password|secret)$)|\bpull secrets?$"
     r"|\b(?:external|sealed) secrets$|\bsecret stores?$|\bhttp tokens$"
     r"|\b(?:age|algorithm|arn|day|dir|enabled|expiration|expiry|file|format|id|length|method|mode|name"
@@ -61,7 +59,7 @@ _HOST = re.compile(r"[A-Za-z][\w.-]*(?![\w.-]|:\w)|\d+(?:\.\d+){3}")
 _PROXY_PASSWORD = re.compile(r"(?:\w+://|(?!\w+://))[^:/\s]*:(.+)@")
 _URL_TOKEN = re.compile(rf"[\w.%~-]{{{_SHORTEST_URL_TOKEN},}}(?=@)")
 
-# What stands before a value: NAME=, --name and "name":
+# The name before a value: NAME=, --name and "name":
 _ASSIGNED_NAME = re.compile(r'(?<![\w.-])(?:([\w.-]+)=|(--[\w.-]+) +(?!-)|([\w.-]+)": *(?="))')
 _ASSIGNED_VALUE = re.compile(r""""((?:[^"\\\n]|\\.)*)"?|'([^'\n]*)'?|(\S+)""")
 _WHOLE_ASSIGNMENT = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
@@ -77,18 +75,18 @@ _FILE_SETTINGS = (
 def is_secret_name(name: str) -> bool:
     """Return whether a field, flag or variable of this name holds a secret, in any case style."""
     words = " ".join(_WORD.findall(name)).lower()
-    return bool(_SECRET_WORD.search(words)) and not _ABOUT_A_SECRET.search(words)
+    return bool(_SECRET_WORD.search(words)) and not _DESCRIBES_A_SECRET.search(words)
 
 
 def scrub(text: str, secrets: Iterable[str]) -> str:
     """Mask each secret in ``text``, however short, also where it is escaped or encoded."""
-    forms = {form for secret in secrets for form in _forms(secret)}
-    return _masked(text, _occurrences(text, forms))
+    forms = {form for secret in secrets for form in _printed_forms(secret)}
+    return _mask_spans(text, _occurrence_spans(text, forms))
 
 
 def mask_urls(text: str) -> str:
     """Mask the password of each URL in ``text``, or a token that stands in place of its user name."""
-    return _masked(text, _url_password_spans(text))
+    return _mask_spans(text, _url_password_spans(text))
 
 
 def url_passwords(text: str) -> list[str]:
@@ -101,7 +99,7 @@ class Redactor:
     Masks the secrets that it was given, values under secret names, and passwords in URLs.
 
     ``is_secret`` is the rule for names. A system with names of its own passes a function that decides
-    those and leaves the rest to ``is_secret_name``.
+    those, and calls ``is_secret_name`` for any other.
     """
 
     def __init__(
@@ -109,19 +107,20 @@ class Redactor:
     ) -> None:
         self._is_secret = is_secret
         self._secrets: set[str] = set()
-        self._forms: set[str] = set()
+        self._printed_forms: set[str] = set()
         self.add(*secrets)
 
     def add(self, *secrets: Any) -> None:
         """Remember secrets, or nested data of them. A very short one is masked only as a whole value."""
         for _, leaf in diff.iter_leaves(list(secrets)):
-            secret = leaf.get_secret_value() if isinstance(leaf, SecretStr) else leaf
+            is_pydantic_secret = hasattr(leaf, "get_secret_value")
+            secret = leaf.get_secret_value() if is_pydantic_secret else leaf
             if not _can_be_secret(secret):
                 continue
             text = str(secret)
             self._secrets.add(text)
             if len(text) >= _SHORTEST_SECRET:
-                self._forms |= _forms(text)
+                self._printed_forms |= _printed_forms(text)
 
     def with_secrets(self, *secrets: Any) -> Redactor:
         """Return a copy that also masks ``secrets``."""
@@ -141,14 +140,14 @@ class Redactor:
     def contains_secret(self, value: Any) -> bool:
         """Return whether a value, or anything nested in it, is or contains a remembered secret."""
         texts = [str(leaf) for _, leaf in diff.iter_leaves([value]) if _can_be_secret(leaf)]
-        forms = tuple(self._forms)  # another thread may add to them
+        forms = tuple(self._printed_forms)  # another thread may add to them
         return any(text in self._secrets or any(form in text for form in forms) for text in texts)
 
     def mask_known_secrets(self, value: Any) -> Any:
         """
         Return a copy of a job's whole return, without remembered secrets and URL passwords.
 
-        Names do not count here. A key that is a plain word is the program's own, and stays.
+        Secret names are ignored here. A key that is an identifier belongs to the return's format, and stays.
         """
         if isinstance(value, Mapping):
             return {
@@ -161,11 +160,13 @@ class Redactor:
             return [self.mask_known_secrets(item) for item in value]
         if not isinstance(value, str):
             return value
-        return _masked(value, [*_occurrences(value, self._forms), *_url_password_spans(value)])
+        return _mask_spans(
+            value, [*_occurrence_spans(value, self._printed_forms), *_url_password_spans(value)]
+        )
 
     def mask_text(self, text: str) -> str:
         """Mask a message or log: remembered secrets, URL passwords, ``token=x`` and ``--token x``."""
-        return _masked(text, self._spans(text))
+        return _mask_spans(text, self._secret_spans(text))
 
     def mask_data(self, value: Any, name: str = "") -> Any:
         """
@@ -173,28 +174,28 @@ class Redactor:
 
         Also understands ``{name: TOKEN, value: x}`` and ``["--token", "x"]``. Booleans and empty values stay.
         """
-        return self._data(value, name, self._is_secret(name))
+        return self._mask_value(value, name, self._is_secret(name))
 
     def mask_changes(self, changes: Mapping[str, Any], *documents: Mapping[str, Any]) -> dict[str, Any]:
         """
         Mask ``{path: {"old": ..., "new": ...}}``. What is secret on one side is masked on the other too.
 
         Pass the ``documents`` that were compared, since a path such as ``env[0].value`` does not give
-        the name. Paths are those of ``diff.leaves``.
+        the name. Paths are those of ``diff.iter_leaves``.
         """
-        in_context = self._masked_leaves(documents)
-        secret_paths = {path for (path, _), leaf in in_context.items() if leaf == MASK}
+        masked_leaves = self._find_masked_leaves(documents)
+        secret_paths = {path for (path, _), leaf in masked_leaves.items() if leaf == MASK}
         masked = {}
         for path, sides in changes.items():
             name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
             is_secret = path in secret_paths or self._is_secret(name) or self.contains_secret(sides)
             masked[path] = {
-                side: self._data(in_context.get((path, str(value)), value), name, is_secret)
+                side: self._mask_value(masked_leaves.get((path, str(value)), value), name, is_secret)
                 for side, value in sides.items()
             }
         return masked
 
-    def _masked_leaves(self, documents: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], Any]:
+    def _find_masked_leaves(self, documents: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], Any]:
         """Return the masked form of each leaf that holds a secret, by its path and its text."""
         masked = {}
         for document in documents:
@@ -204,23 +205,23 @@ class Redactor:
                     masked[path, str(leaf)] = masked_leaf
         return masked
 
-    def _data(self, value: Any, name: str, is_secret: bool) -> Any:
+    def _mask_value(self, value: Any, name: str, is_secret: bool) -> Any:
         if isinstance(value, Mapping):
-            return self._mapping(value, is_secret)
+            return self._mask_mapping(value, is_secret)
         if isinstance(value, list):
             items = []
             follows_flag = False
             for item in value:
-                items.append(self._data(item, name, is_secret or follows_flag))
+                items.append(self._mask_value(item, name, is_secret or follows_flag))
                 follows_flag = self._is_secret_flag(item)
             return items
         if not _can_be_secret(value):
             return value
         if is_secret or str(value) in self._secrets:
             return MASK
-        return self._string(value, name) if isinstance(value, str) else value
+        return self._mask_string(value, name) if isinstance(value, str) else value
 
-    def _mapping(self, mapping: Mapping[Any, Any], is_secret: bool) -> dict[Any, Any]:
+    def _mask_mapping(self, mapping: Mapping[Any, Any], is_secret: bool) -> dict[Any, Any]:
         masked = {}
         for key, item in mapping.items():
             name = str(key)
@@ -228,34 +229,37 @@ class Redactor:
                 name = str(mapping.get("name") or mapping.get("key") or key)
             # All of "passwords" is secret, but not all of a section called "token-service".
             last_word = "".join(_WORD.findall(name)[-1:])
-            applies = not isinstance(item, Mapping) or self._is_secret(last_word)
-            masked[key] = self._data(item, name, is_secret or (applies and self._is_secret(name)))
+            name_covers_item = not isinstance(item, Mapping) or self._is_secret(last_word)
+            masked[key] = self._mask_value(
+                item, name, is_secret or (name_covers_item and self._is_secret(name))
+            )
         return masked
 
     def _is_secret_flag(self, item: Any) -> bool:
         return isinstance(item, str) and bool(re.fullmatch(r"--[\w.-]+", item)) and self._is_secret(item[2:])
 
-    def _string(self, text: str, name: str) -> str:
+    def _mask_string(self, text: str, name: str) -> str:
         """Mask one value, which may be a whole assignment or an embedded file."""
-        spans = [*self._spans(text), *_proxy_password_spans(name, text, 0)]
+        spans = [*self._secret_spans(text), *_proxy_password_spans(name, text, 0)]
         assignment = _WHOLE_ASSIGNMENT.fullmatch(text)
         if assignment and self._is_secret(assignment[1].lstrip("-")):
             spans.append(assignment.span(2))
         if "\n" in text:
             settings = [setting for pattern in _FILE_SETTINGS for setting in pattern.finditer(text)]
             spans += [setting.span("value") for setting in settings if self._is_secret(setting["name"])]
-        return _masked(text, spans)
+        return _mask_spans(text, spans)
 
-    def _spans(self, text: str) -> Iterator[Span]:
-        yield from _occurrences(text, self._forms)
+    def _secret_spans(self, text: str) -> Iterator[Span]:
+        """Yield where text holds a remembered secret, a URL's password or a value after a secret name."""
+        yield from _occurrence_spans(text, self._printed_forms)
         yield from _url_password_spans(text)
         position = 0
-        for assigned in _ASSIGNED_NAME.finditer(text):
-            name = (assigned[1] or assigned[2] or assigned[3]).lstrip("-")
+        for assignment in _ASSIGNED_NAME.finditer(text):
+            name = (assignment[1] or assignment[2] or assignment[3]).lstrip("-")
             is_secret = self._is_secret(name)
-            if assigned.start() < position or not (is_secret or _is_proxy(name)):
+            if assignment.start() < position or not (is_secret or _is_proxy(name)):
                 continue
-            value = _ASSIGNED_VALUE.match(text, assigned.end())
+            value = _ASSIGNED_VALUE.match(text, assignment.end())
             if not value:
                 continue
             position = value.end()
@@ -270,7 +274,7 @@ def _can_be_secret(value: Any) -> bool:
     return isinstance(value, str | int | float) and not isinstance(value, bool) and value != ""
 
 
-def _forms(secret: str) -> set[str]:
+def _printed_forms(secret: str) -> set[str]:
     """Return the ways in which a program may print a secret: escaped, encoded, or line by line."""
     if not secret:
         return set()
@@ -294,7 +298,7 @@ def _forms(secret: str) -> set[str]:
     return forms | {part for part in parts if len(part) >= _SHORTEST_PART}
 
 
-def _occurrences(text: str, forms: Iterable[str]) -> Iterator[Span]:
+def _occurrence_spans(text: str, forms: Iterable[str]) -> Iterator[Span]:
     for form in tuple(forms):  # another thread may add to them
         start = text.find(form)
         while start >= 0:
@@ -302,7 +306,7 @@ def _occurrences(text: str, forms: Iterable[str]) -> Iterator[Span]:
             start = text.find(form, start + len(form))
 
 
-def _masked(text: str, spans: Iterable[Span]) -> str:
+def _mask_spans(text: str, spans: Iterable[Span]) -> str:
     """Replace each span with the mask. Spans that overlap become one, so that no part of either is left."""
     parts = []
     position = 0

@@ -10,7 +10,7 @@ from typing import TypeVar
 import tenacity
 
 from . import cancellation
-from .errors import DeadlineError, TransientError
+from .errors import DeadlineError, TransientError, describe_for_log
 
 log = logging.getLogger(__name__)
 
@@ -18,20 +18,24 @@ T = TypeVar("T")
 
 
 class Deadline:
+    """A time limit that starts when it is created. Setting the system's clock does not affect it."""
+
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._start = time.monotonic()
 
     @property
     def elapsed(self) -> float:
+        """The seconds since the deadline was created."""
         return time.monotonic() - self._start
 
     @property
     def remaining(self) -> float:
+        """The seconds until the deadline, or 0 once it has passed."""
         return max(0.0, self.seconds - self.elapsed)
 
     def sleep(self) -> None:
-        """For the one case where the time itself is the condition, such as another machine's timer."""
+        """Sleep until the deadline. Use it only where time is the condition, as with a device's timer."""
         cancellation.sleep(self.remaining)
 
 
@@ -71,20 +75,32 @@ def retry_until(
         stop=lambda state: not deadline.remaining,
         wait=lambda state: min(backoff(state), deadline.remaining),
         sleep=cancellation.sleep,
+        before_sleep=log_retry,
         reraise=True,
     )
     try:
         return retrying(attempt)
     except TransientError as error:
+        log.debug("Giving up at the deadline of %g s", deadline.seconds)
         raise DeadlineError(str(error), changes=error.changes) from error
 
 
 def passes_within(check: Callable[[], bool], tries: int, pause: float) -> bool:
-    """Whether ``check`` passes within ``tries``."""
+    """Return whether ``check`` returns true in at most ``tries`` calls, ``pause`` seconds apart."""
     return tenacity.Retrying(
         retry=tenacity.retry_if_result(lambda passed: not passed),
         stop=tenacity.stop_after_attempt(tries),
         wait=tenacity.wait_fixed(pause),
         sleep=cancellation.sleep,
+        before_sleep=log_retry,
         retry_error_callback=lambda state: False,
     )(check)
+
+
+def log_retry(state: tenacity.RetryCallState) -> None:
+    """Log why an attempt is repeated. The error's message is omitted, as no caller has masked it yet."""
+    if not log.isEnabledFor(logging.DEBUG):
+        return
+    error = state.outcome.exception() if state.outcome else None
+    reason = describe_for_log(error) if error else "the check did not pass"
+    log.debug("Attempt %d failed, retrying in %.2f s: %s", state.attempt_number, state.upcoming_sleep, reason)

@@ -1,4 +1,9 @@
-"""Follows imported values through Jinja, by handing it unique words in their place."""
+"""
+Finds out where a value from ``import_yaml`` ends up in pillar.
+
+A template is given a unique word in place of each value that YAML has altered. Wherever that word appears in
+the rendered pillar, the altered value would have.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,7 @@ from typing import Any
 
 from .yaml_scalars import Scalar
 
-_WORD = re.compile(r"estate_imported_(\d+)_", re.IGNORECASE)
+_PLACEHOLDER_WORD = re.compile(r"estate_imported_(\d+)_", re.IGNORECASE)
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "lt", "le", "gt", "ge")
 
 
@@ -20,11 +25,11 @@ class Placeholder(str):
     def __bool__(self) -> bool:
         return bool(self.value)
 
-    def __eq__(self, other: object) -> bool:
-        return bool(self.value == _value_of(other))
+    def __eq__(self, operand: object) -> bool:
+        return bool(self.value == _value_of(operand))
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
+    def __ne__(self, operand: object) -> bool:
+        return not self == operand
 
     def __hash__(self) -> int:
         return hash(self.value)
@@ -43,19 +48,23 @@ def _value_of(operand: Any) -> Any:
     return operand.value if isinstance(operand, Placeholder) else operand
 
 
-def _operate(name: str, left: Any, right: Any) -> Any:
-    if type(left) is str or type(right) is str:  # as when a filter sorts keys
-        return getattr(operator, name)(str(left), str(right))
-    return getattr(operator, name)(_value_of(left), _value_of(right))
+def _apply_operator(name: str, first: Any, second: Any) -> Any:
+    if type(first) is str or type(second) is str:  # as when a filter sorts keys
+        return getattr(operator, name)(str(first), str(second))
+    return getattr(operator, name)(_value_of(first), _value_of(second))
 
 
 for _name in _OPERATORS:
-    setattr(Placeholder, f"__{_name}__", lambda self, other, name=_name: _operate(name, self, other))
-    setattr(Placeholder, f"__r{_name}__", lambda self, other, name=_name: _operate(name, other, self))
+    setattr(
+        Placeholder, f"__{_name}__", lambda self, operand, name=_name: _apply_operator(name, self, operand)
+    )
+    setattr(
+        Placeholder, f"__r{_name}__", lambda self, operand, name=_name: _apply_operator(name, operand, self)
+    )
 
 
 class Placeholders:
-    """The values that have been given a placeholder."""
+    """Creates placeholders, and remembers the value that each one stands for."""
 
     def __init__(self) -> None:
         self.scalars: list[Scalar] = []
@@ -76,11 +85,11 @@ class Placeholders:
         return placeholder
 
     def remove(self, data: Any) -> Any:
-        """Return ``data`` as it would be without placeholders."""
+        """Return a copy of ``data`` with the real value in place of each placeholder."""
         if isinstance(data, Placeholder):
             return data.value
         if type(data) is str:
-            return _WORD.sub(lambda word: str(self.scalars[int(word[1])].value), data)
+            return _PLACEHOLDER_WORD.sub(lambda word: str(self.scalars[int(word[1])].value), data)
         if isinstance(data, dict):
             return {self.remove(key): self.remove(item) for key, item in data.items()}
         if type(data) in (list, tuple):
@@ -89,5 +98,5 @@ class Placeholders:
 
     def find_in_text(self, text: str) -> list[Scalar]:
         """Return the values whose placeholders are in ``text``."""
-        indexes = map(int, _WORD.findall(text))
+        indexes = map(int, _PLACEHOLDER_WORD.findall(text))
         return [self.scalars[index] for index in indexes if index < len(self.scalars)]

@@ -1,4 +1,4 @@
-"""Atomic writes, versioned JSON documents, and text files as editors really save them."""
+"""Reads and writes files: atomic writes, versioned JSON documents, and text as editors really save it."""
 
 from __future__ import annotations
 
@@ -14,49 +14,55 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core import redaction
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 
 log = logging.getLogger(__name__)
 
-MAX_TEXT_BYTES = 16 * 2**20  # bytes, of a text file whose kind has no limit of its own
+MAX_TEXT_BYTES = 16 * 2**20  # for a text file whose kind has no limit of its own
 
-_UNICODE = ("utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be")
-_WINDOWS = "windows-1252"
+_WINDOWS_1252 = "windows-1252"
+_ENCODINGS_WITHOUT_BOM = ["utf-8", _WINDOWS_1252]
+
+
+class DamagedFileError(EstateError):
+    """A stored document is not JSON, or has no version."""
 
 
 @contextmanager
 def open_atomic(path: Path, mode: int = 0o600, owner: tuple[int, int] | None = None) -> Iterator[IO[bytes]]:
-    """Yield a draft, which replaces ``path`` in one step if the block ends well."""
+    """Yield a temporary file that replaces ``path`` in one step, unless the block raises."""
     try:
         path.parent.mkdir(mode=0o755 if mode & 0o077 else 0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as temporary:
             try:
-                yield draft
-                draft.flush()
+                yield temporary
+                temporary.flush()
                 if owner:
-                    os.fchown(draft.fileno(), *owner)
-                os.fchmod(draft.fileno(), mode)
-                os.fsync(draft.fileno())
-                Path(draft.name).replace(path)
+                    os.fchown(temporary.fileno(), *owner)
+                os.fchmod(temporary.fileno(), mode)
+                os.fsync(temporary.fileno())
+                Path(temporary.name).replace(path)
             finally:
-                Path(draft.name).unlink(missing_ok=True)
-    except OSError as err:
-        raise EstateError(f"{path} cannot be written: {err.strerror}.") from None
+                Path(temporary.name).unlink(missing_ok=True)
+    except OSError as error:
+        raise EstateError(f"{path} cannot be written: {error.strerror}.") from error
 
 
 def write_atomic(path: Path, data: bytes, mode: int = 0o600, owner: tuple[int, int] | None = None) -> None:
-    with open_atomic(path, mode, owner) as draft:
-        draft.write(data)
+    """Write a file so that a reader sees all of the old content or all of the new. Creates its folders."""
+    with open_atomic(path, mode, owner) as file:
+        file.write(data)
 
 
 def rewrite_system_file(path: Path, data: bytes, mode: int, owner: tuple[int, int] | None) -> None:
-    """Like ``write_atomic``, for a file of the system, which may be a link or a mount point."""
+    """Write like ``write_atomic`` to a file such as ``/etc/hosts``, which may be a link or a mount point."""
     target = path.resolve()
     mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
     if not any(line.split()[4] == bytes(target) for line in mounts):
         write_atomic(target, data, mode, owner)
         return
-    # It cannot be replaced. One write that covers all the old text leaves no reader with a part of it.
+    # A mount point cannot be replaced. One write that covers all the old text keeps readers from a mixture.
     with target.open("r+b", buffering=0) as file:
         file.write(data.ljust(target.stat().st_size, b"\n"))
         file.truncate(len(data))
@@ -64,11 +70,8 @@ def rewrite_system_file(path: Path, data: bytes, mode: int, owner: tuple[int, in
     target.chmod(mode)
 
 
-def write_document(path: Path, version: int, content: dict[str, Any]) -> None:
-    write_atomic(path, json.dumps({**content, "version": version}, indent=1).encode())
-
-
 def sha256_of_file(path: Path) -> str:
+    """Return a file's SHA-256 in hex, without loading all of it into memory."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(2**20):
@@ -76,72 +79,103 @@ def sha256_of_file(path: Path) -> str:
     return digest.hexdigest()
 
 
-class DamagedFileError(EstateError):
-    """A stored document cannot be understood."""
+def write_document(path: Path, version: int, content: dict[str, Any]) -> None:
+    """Store ``content`` as JSON with the version of its format, readable only by the owner."""
+    write_atomic(path, json.dumps({**content, "version": version}, indent=1).encode())
 
 
 def read_document(path: Path, version: int) -> dict[str, Any]:
-    """A missing document is empty. A damaged or newer one is refused."""
+    """Return a stored document, or ``{}`` if it is missing. Raises if it is damaged or above ``version``."""
     try:
         content = json.loads(path.read_bytes())
-        newer = content["version"] > version
+        is_newer = content["version"] > version
     except FileNotFoundError:
         return {}
-    except OSError as err:
-        raise EstateError(f"{path} cannot be read: {err.strerror}.") from None
-    except (ValueError, LookupError, TypeError):
-        raise DamagedFileError(f"{path} is damaged. Restore it from a backup, or delete it.") from None
-    if newer:
+    except OSError as error:
+        raise EstateError(f"{path} cannot be read: {error.strerror}.") from error
+    except (ValueError, LookupError, TypeError) as error:
+        raise DamagedFileError(f"{path} is damaged. Restore it from a backup, or delete it.") from error
+    if is_newer:
         raise EstateError(f"{path} was written by a later saltext-estate. Upgrade, or delete the file.")
     return dict(content)
 
 
 def read_cache(path: Path, version: int) -> dict[str, Any]:
-    """Read a document that can be rebuilt, so a damaged one counts as empty."""
+    """Return a stored document that can be rebuilt, so that a damaged one counts as empty."""
     try:
         return read_document(path, version)
-    except DamagedFileError:
+    except DamagedFileError as error:
+        log_failure(error)
         log.warning("%s is damaged and will be rebuilt", path)
         return {}
 
 
+class StoredRecord:
+    """A stored document that is read and changed key by key. Every call reads the file again."""
+
+    def __init__(self, path: Path, version: int) -> None:
+        self._path = path
+        self._version = version
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """Return the value of a key, or ``default`` if it is missing or None."""
+        value = read_document(self._path, self._version).get(key)
+        return default if value is None else value
+
+    def put(self, **values: Any) -> None:
+        """Set some keys. The file is written only if a value differs."""
+        document = read_document(self._path, self._version)
+        if any(document.get(key) != value for key, value in values.items()):
+            write_document(self._path, self._version, document | values)
+
+
 def check_size(size: int, name: str, limit: int = MAX_TEXT_BYTES) -> None:
+    """Raise an InputError about the file ``name`` if ``size`` is above ``limit`` bytes."""
     if size > limit:
         raise InputError(f"{name} is larger than {limit // 2**20:,} MiB. Is it the right file?")
 
 
 def check_regular_file(path: Path, name: str, limit: int = MAX_TEXT_BYTES) -> None:
-    """Without opening it: a pipe would block, and a device may have no end."""
-    if not stat.S_ISREG((found := path.stat()).st_mode):
+    """Refuse a pipe, a device or too large a file, without opening it: a pipe would block."""
+    file_stat = path.stat()
+    if not stat.S_ISREG(file_stat.st_mode):
         raise InputError(f"{name} is not a regular file.")
-    check_size(found.st_size, name, limit)
+    check_size(file_stat.st_size, name, limit)
+
+
+def check_ca_file(name: str | None) -> None:
+    """
+    Refuse a CA file that is not PEM, since OpenSSL's own error for it says little.
+
+    A folder of certificates is accepted. A missing file is reported later, by the connection.
+    """
+    if not name or not os.access(name, os.R_OK) or Path(name).is_dir():
+        return
+    path = Path(name)
+    label = f"The CA file {name}"
+    check_regular_file(path, label)
+    if b"-----BEGIN " not in path.read_bytes():
+        raise InputError(f"{label} is not PEM in UTF-8. Convert it if it is in DER or UTF-16.")
 
 
 def read_text(path: Path, name: str, limit: int = MAX_TEXT_BYTES) -> str:
-    """Read a text file as ``decode`` does. Errors call the file ``name``."""
+    """Return the text of a file, decoded by ``decode_text``. Errors call the file ``name``."""
     check_regular_file(path, name, limit)
     return decode_text(path.read_bytes(), name, limit)
 
 
 def read_utf8(path: Path, name: str) -> str:
-    """Read a file that another program goes on to read, and understands only in UTF-8."""
+    """Return the text of a file that must be UTF-8, because another program reads it too."""
     check_regular_file(path, name)
     try:
         return path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
+    except UnicodeDecodeError:  # it carries the file's bytes, which may hold a secret
         raise InputError(f"{name} is in UTF-16 or another encoding. Save the file as UTF-8.") from None
 
 
-def check_ca_file(name: str | None) -> None:
-    """OpenSSL reads it, and says little. A missing file is left to the connection, and a folder is fine."""
-    if not name or not os.access(name, os.R_OK) or Path(name).is_dir():
-        return
-    check_regular_file(path := Path(name), label := f"The CA file {name}")
-    if b"-----BEGIN " not in path.read_bytes():
-        raise InputError(f"{label} is not PEM in UTF-8. Convert it if it is in DER or UTF-16.")
-
-
 class DecodedText(NamedTuple):
+    """The text of a file, and whether its encoding is certain."""
+
     text: str
     is_unicode: bool  # otherwise, each character outside ASCII is a guess
 
@@ -150,19 +184,20 @@ def decode_unchecked(data: bytes, name: str) -> DecodedText:
     """Decode Unicode or Windows-1252, with any line ends. The caller must refuse guessed secrets."""
     try:
         import bs4
-    except ImportError as err:
+    except ImportError as error:
         raise EstateError(
             f"Reading {name} needs the Python package beautifulsoup4. Install it with salt-pip."
-        ) from err
-    # bs4 logs a warning for empty input.
-    decoded = bs4.UnicodeDammit(data or b"\n", user_encodings=["utf-8", _WINDOWS])
-    text = (decoded.unicode_markup or "") if data else ""
-    is_known = decoded.original_encoding in (*_UNICODE, _WINDOWS)
-    # bs4 goes on to Windows-1252 after one bad byte, even if the file says that it is UTF-8.
-    is_mixed = decoded.original_encoding == _WINDOWS and decoded.detector.sniffed_encoding
-    if not is_known or is_mixed or "\0" in text or (text and decoded.contains_replacement_characters):
+        ) from error
+    if not data:  # bs4 would log a warning
+        return DecodedText("", is_unicode=True)
+    decoded = bs4.UnicodeDammit(data, user_encodings=_ENCODINGS_WITHOUT_BOM)
+    text = decoded.unicode_markup or ""
+    # bs4 never fails. It tries other encodings, even against a byte order mark, and at last replaces bytes.
+    bom_encoding = decoded.detector.sniffed_encoding
+    is_expected = decoded.original_encoding in ([bom_encoding] if bom_encoding else _ENCODINGS_WITHOUT_BOM)
+    if not is_expected or "\0" in text or (text and decoded.contains_replacement_characters):
         raise InputError(f"{name} is not text in a known encoding. Save the file as UTF-8.")
-    return DecodedText(re.sub(r"\r\n?", "\n", text), decoded.original_encoding != _WINDOWS)
+    return DecodedText(re.sub(r"\r\n?", "\n", text), decoded.original_encoding != _WINDOWS_1252)
 
 
 def decode_text(data: bytes, name: str, limit: int = MAX_TEXT_BYTES) -> str:
@@ -170,7 +205,7 @@ def decode_text(data: bytes, name: str, limit: int = MAX_TEXT_BYTES) -> str:
     check_size(len(data), name, limit)
     text, is_unicode = decode_unchecked(data, name)
     if not is_unicode:
-        for number, line in _secret_lines(text):
+        for number, line in _iter_secret_lines(text):
             if not line.isascii():
                 raise InputError(
                     f"{name}, line {number}: a secret outside ASCII is uncertain in this file's encoding. "
@@ -179,10 +214,8 @@ def decode_text(data: bytes, name: str, limit: int = MAX_TEXT_BYTES) -> str:
     return text
 
 
-def _secret_lines(text: str) -> Iterator[tuple[int, str]]:
+def _iter_secret_lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield the numbered lines that name a secret, and those of the indented block that such a line is in."""
-    from saltext_estate.core import redaction  # needs pydantic, which writing a file does not
-
     block_indent = None
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
@@ -193,25 +226,7 @@ def _secret_lines(text: str) -> Iterator[tuple[int, str]]:
         names = re.findall(r"[\w.-]+", line)
         is_secret = any(name == "stringData" or redaction.is_secret_name(name) for name in names)
         if is_secret and block_indent is None and not line.lstrip().startswith("#"):
-            # In "- name: PASSWORD", the value is beside the name.
+            # In "- name: PASSWORD", the value is on a line with the same indentation.
             block_indent = indent if line.lstrip().startswith("- ") else indent + 1
         if is_secret or block_indent is not None or redaction.url_passwords(line):
             yield number, line
-
-
-# A versioned document that a host reads and changes key by key.
-
-
-class StoredRecord:
-    def __init__(self, path: Path, version: int) -> None:
-        self._path, self._version = path, version
-
-    def get(self, key: str, default: Any = None) -> Any:
-        value = read_document(self._path, self._version).get(key)
-        return default if value is None else value
-
-    def put(self, **values: Any) -> None:
-        """The file is written only if a value differs."""
-        before = read_document(self._path, self._version)
-        if any(before.get(key) != value for key, value in values.items()):
-            write_document(self._path, self._version, before | values)

@@ -1,4 +1,4 @@
-"""Keeps two jobs on one machine off the same work."""
+"""Keeps two jobs on one machine from doing the same work at once."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from saltext_estate.core.errors import EstateError
 
 
 @contextmanager
-def file_lock(path: Path, seconds: float, busy: str) -> Iterator[None]:
-    """``busy`` is the error if another job still has it after ``seconds``."""
+def file_lock(path: Path, timeout: float, busy_message: str) -> Iterator[None]:
+    """Hold the lock at ``path``. Raises ``busy_message`` if another job has it for ``timeout`` seconds."""
     try:
-        with filelock.FileLock(path, timeout=seconds):
+        with filelock.FileLock(path, timeout=timeout):
             yield
-    except filelock.Timeout:
-        raise EstateError(busy) from None
+    except filelock.Timeout as error:
+        raise EstateError(busy_message) from error

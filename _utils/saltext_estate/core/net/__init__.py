@@ -1,0 +1,1 @@
+"""Clients for other machines: HTTP downloads, JSON APIs and the Kubernetes API."""

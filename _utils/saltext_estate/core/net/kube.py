@@ -1,8 +1,9 @@
-"""The Kubernetes API as plain mappings, with server-side apply."""
+"""A client for the Kubernetes API that works on plain mappings, with server-side apply."""
 
 from __future__ import annotations
 
 import json
+import logging
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,76 +17,82 @@ import kubernetes.dynamic
 import urllib3
 
 from saltext_estate.core import redaction
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, TransientError
 from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
 
-from .http import TransientError, root_cause
+from .http import root_cause
+
+log = logging.getLogger(__name__)
 
 FIELD_MANAGER = "saltext-estate"
 
-_TIMEOUT = (5, 30)
-_PAGE = 500
-_SERVERS_OWN = ("managedFields", "resourceVersion", "generation")
-# Server-side apply answers 500 to a value of the wrong type or form, and only these words tell.
-_MALFORMED = ("typed patch object", "failed to convert new object")
-_INVALID = " is invalid: "  # an admission policy answers 422 too, with "is forbidden"
+_TIMEOUT = (5, 30)  # seconds to connect, and seconds without a byte
+_PAGE = 500  # objects in one response to a list request
+_SERVER_METADATA = ("managedFields", "resourceVersion", "generation")
+# Server-side apply answers 500 to a value of the wrong type or form. Only these words tell it from an outage.
+_MALFORMED_OBJECT_TEXTS = ("typed patch object", "failed to convert new object")
+_SCHEMA_ERROR_TEXT = " is invalid: "  # an admission policy answers 422 too, but with "is forbidden"
 
 KubeObject = dict[str, Any]
 
 
 class RejectedError(EstateError):
+    """The API server refused a request with the HTTP status ``status``, and would refuse it again."""
+
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
 
 
 class UnknownKindError(EstateError):
-    """The server does not serve this kind, or not yet."""
+    """The API server does not serve an object's kind, or not yet."""
 
 
 class ConflictError(TransientError):
-    """Somebody else changed the object first."""
+    """Somebody else changed or created the object first."""
 
 
-def display_name(item: Mapping[str, Any]) -> str:
-    meta = item["metadata"]
-    return f"{item['kind']} {'/'.join(filter(None, (meta.get('namespace'), meta['name'])))}"
+def display_name(manifest: Mapping[str, Any]) -> str:
+    """Return an object's kind, namespace and name for a message, as in ``Pod kube-system/etcd``."""
+    metadata = manifest["metadata"]
+    return f"{manifest['kind']} {'/'.join(filter(None, (metadata.get('namespace'), metadata['name'])))}"
 
 
-def is_self_deleting(item: Mapping[str, Any]) -> bool:
-    """Return whether the cluster itself removes such an object once it has ended."""
-    return (item["apiVersion"], item["kind"]) in (("batch/v1", "Job"), ("v1", "Pod"))
+def is_self_deleting(manifest: Mapping[str, Any]) -> bool:
+    """Return whether the cluster itself may remove such an object once it has ended."""
+    return (manifest["apiVersion"], manifest["kind"]) in (("batch/v1", "Job"), ("v1", "Pod"))
 
 
 @contextmanager
-def errors_named_for(item: KubeObject) -> Iterator[None]:
-    """Put an object's name before any error of the block, and mask its secrets there."""
+def errors_named_for(manifest: KubeObject) -> Iterator[None]:
+    """Put an object's name before the message of any EstateError from the block, and mask its secrets."""
     try:
         yield
-    except EstateError as err:
-        message = redaction.scrub(str(err), _secret_values(item))
-        err.args = (f"{display_name(item)}: {redaction.mask_urls(message)}",)
+    except EstateError as error:
+        message = redaction.scrub(str(error), _secret_values(manifest))
+        error.args = (f"{display_name(manifest)}: {redaction.mask_urls(message)}",)
         raise
 
 
-def get_condition(item: Mapping[str, Any], kind: str) -> dict[str, str]:
-    found = (item.get("status") or {}).get("conditions") or []
-    return next((one for one in found if one["type"] == kind), {})
+def get_condition(live_object: Mapping[str, Any], condition_type: str) -> dict[str, str]:
+    """Return the status condition of a type such as ``Ready``, or ``{}`` if the object has none."""
+    conditions = (live_object.get("status") or {}).get("conditions") or []
+    return next((condition for condition in conditions if condition["type"] == condition_type), {})
 
 
 @contextmanager
 def connect(kubeconfig: Path, *, direct: bool = False) -> Iterator[KubeClient]:
-    """``direct`` ignores the proxy variables, which are meant for the outside world."""
+    """Yield a client for a kubeconfig's cluster. ``direct`` ignores the environment's proxy variables."""
     settings = kubernetes.client.Configuration()
-    # The client copies the credentials into files, and removes them only at an exit that jobs never reach.
+    # The library copies credentials into files and removes them only at exit, which a Salt job never reaches.
     with tempfile.TemporaryDirectory(prefix="estate-kube-") as folder:
         try:
             kubernetes.config.kube_config.load_kube_config(
                 str(kubeconfig), client_configuration=settings, persist_config=False, temp_file_path=folder
             )
-        except Exception as err:  # noqa: BLE001 - it raises anything, and its text may quote the file
-            raise InputError(f"{kubeconfig} is not a usable kubeconfig ({type(err).__name__}).") from None
+        except Exception as error:  # noqa: BLE001 - it raises anything, and its text may quote the file
+            raise InputError(f"{kubeconfig} is not a usable kubeconfig ({type(error).__name__}).") from None
         settings.retries = False
         if direct:
             settings.proxy = None
@@ -94,54 +101,71 @@ def connect(kubeconfig: Path, *, direct: bool = False) -> Iterator[KubeClient]:
 
 
 class KubeClient:
+    """Reads and changes the objects of one cluster. Every ``path`` is a path of the API, from ``/api``."""
+
     def __init__(self, client: Any) -> None:
         self._client = kubernetes.dynamic.DynamicClient(client, discoverer=lambda client, cache: None)
         self.server: str = client.configuration.host
-        self._kinds: dict[tuple[str, str], Mapping[str, Any]] = {}
+        self._resources: dict[tuple[str, str], Mapping[str, Any]] = {}  # by apiVersion and kind
 
     def request(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
-        """Raises ``Transient`` for what another try may not meet."""
+        """
+        Send one request, and return the response's JSON object or else its text.
+
+        Raises TransientError if another attempt may succeed, and RejectedError if not.
+        """
+        request_label = f"{method} {path.partition('?')[0]}{' (dry run)' if options.get('dry_run') else ''}"
+        log.debug("%s", request_label)
         try:
-            data = self._client.request(
+            response = self._client.request(
                 method, path, body, serialize=False, _request_timeout=_TIMEOUT, **options
-            ).data
-        except kubernetes.client.ApiException as err:
-            raise self._explain(err) from None
-        except (urllib3.exceptions.HTTPError, OSError) as err:
-            raise TransientError(
-                f"The API server {self.server} cannot be reached: {root_cause(err)}."
-            ) from None
+            )
+            data = response.data
+        except kubernetes.client.ApiException as error:
+            log.debug("%s answered %s", request_label, error.status)
+            raise self._translate_error(error) from None  # its text can quote a Secret's values
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            message = f"The API server {self.server} cannot be reached: {root_cause(error)}."
+            raise TransientError(message) from error
+        log.debug("%s answered %s", request_label, response.status)
         return json.loads(data) if data.startswith(b"{") else data.decode(errors="replace")
 
-    def _explain(self, err: Any) -> EstateError:
-        said = err.reason
+    def _translate_error(self, error: Any) -> EstateError:
+        reason = error.reason
         with suppress(ValueError, LookupError, TypeError):
-            said = json.loads(err.body)["message"]
-        if not err.status:
-            return TransientError(f"The API server {self.server} cannot be reached: {said}")
-        message = f"The API server answered {err.status}: {said}"
-        if err.status == 409:
+            reason = json.loads(error.body)["message"]
+        if not error.status:
+            return TransientError(f"The API server {self.server} cannot be reached: {reason}")
+        message = f"The API server answered {error.status}: {reason}"
+        if error.status == 409:
             return ConflictError(message)
-        passing = err.status == 429 or (err.status >= 500 and not any(one in said for one in _MALFORMED))
-        return TransientError(message) if passing else RejectedError(message, err.status)
+        is_outage = error.status >= 500 and not any(text in reason for text in _MALFORMED_OBJECT_TEXTS)
+        if is_outage or error.status == 429:
+            return TransientError(message)
+        return RejectedError(message, error.status)
 
     def get(self, path: str) -> KubeObject | None:
+        """Return the object at ``path``, or None if there is none."""
         try:
             return dict(self.request("GET", path))
-        except RejectedError as err:
-            if err.status == 404:
+        except RejectedError as error:
+            if error.status == 404:
                 return None
             raise
 
     def list_objects(self, path: str, **selectors: str) -> list[KubeObject]:
-        found, token = [], None
+        """Return all the objects of the collection at ``path``, fetched page by page."""
+        objects = []
+        continue_token = None
         while True:
-            page = self.request("GET", path, limit=_PAGE, _continue=token, **selectors)
-            found += page["items"]
-            if not (token := page["metadata"].get("continue")):
-                return found
+            page = self.request("GET", path, limit=_PAGE, _continue=continue_token, **selectors)
+            objects += page["items"]
+            continue_token = page["metadata"].get("continue")
+            if not continue_token:
+                return objects
 
     def patch(self, path: str, body: Mapping[str, Any], dry_run: bool = False) -> None:
+        """Change the object at ``path`` with a JSON merge patch."""
         self.request(
             "PATCH",
             path,
@@ -152,129 +176,154 @@ class KubeClient:
         )
 
     def delete(self, path: str, **options: str) -> None:
+        """Delete the object at ``path``. It is no error if it is already gone."""
         try:
             self.request("DELETE", path, **options)
-        except RejectedError as err:
-            if err.status != 404:
+        except RejectedError as error:
+            if error.status != 404:
                 raise
 
-    def _resource(self, item: KubeObject) -> Mapping[str, Any]:
-        version, kind = item["apiVersion"], item["kind"]
-        if (version, kind) not in self._kinds:
-            served = (self.get(_base(item)) or {}).get("resources", ())
-            self._kinds |= {(version, one["kind"]): one for one in served if "/" not in one["name"]}
-        if not (resource := self._kinds.get((version, kind))):
-            raise UnknownKindError(f"{display_name(item)}: the cluster does not serve {kind} in {version}.")
+    def _discover_resource(self, manifest: KubeObject) -> Mapping[str, Any]:
+        """Return the server's description of an object's kind, with its plural name and its scope."""
+        api_version = manifest["apiVersion"]
+        kind = manifest["kind"]
+        if (api_version, kind) not in self._resources:
+            served = (self.get(_api_prefix(manifest)) or {}).get("resources", ())
+            self._resources |= {
+                (api_version, resource["kind"]): resource
+                for resource in served
+                if "/" not in resource["name"]  # a subresource, such as pods/status
+            }
+        resource = self._resources.get((api_version, kind))
+        if not resource:
+            raise UnknownKindError(
+                f"{display_name(manifest)}: the cluster does not serve {kind} in {api_version}."
+            )
         return resource
 
-    def is_namespaced(self, item: KubeObject) -> bool:
-        """Return whether an object needs a namespace. One of a kind that is not served is taken to."""
+    def is_namespaced(self, manifest: KubeObject) -> bool:
+        """Return whether an object needs a namespace. A kind that is not served is assumed to."""
         try:
-            return bool(self._resource(item)["namespaced"])
+            return bool(self._discover_resource(manifest)["namespaced"])
         except UnknownKindError:
             return True
 
-    def object_path(self, item: KubeObject, namespace: str | None) -> str:
-        """Return an object's address. ``namespace`` is for one that needs one and names none."""
-        resource = self._resource(item)
-        base = _base(item)
+    def object_path(self, manifest: KubeObject, namespace: str | None) -> str:
+        """Return an object's path. ``namespace`` is the default for an object that needs one."""
+        resource = self._discover_resource(manifest)
+        prefix = _api_prefix(manifest)
         if resource["namespaced"]:
-            if not (namespace := item["metadata"].get("namespace") or namespace):
-                raise InputError(f"{display_name(item)} names no namespace. Give it one.")
-            base += f"/namespaces/{quote(namespace, safe='')}"
-        return f"{base}/{resource['name']}/{quote(item['metadata']['name'], safe='')}"
+            namespace = manifest["metadata"].get("namespace") or namespace
+            if not namespace:
+                raise InputError(f"{display_name(manifest)} names no namespace. Give it one.")
+            prefix += f"/namespaces/{quote(namespace, safe='')}"
+        return f"{prefix}/{resource['name']}/{quote(manifest['metadata']['name'], safe='')}"
 
-    def find(self, item: KubeObject, namespace: str | None) -> KubeObject | None:
+    def find(self, manifest: KubeObject, namespace: str | None) -> KubeObject | None:
         """Return the live object, or None if it does not exist or its kind is not served."""
         try:
-            return self.get(self.object_path(item, namespace))
+            return self.get(self.object_path(manifest, namespace))
         except UnknownKindError:
             return None
 
-    def check_creatable(self, item: KubeObject, namespace: str | None, strict: bool = True) -> None:
-        """Raise if the server would refuse to create an object. Its namespace or account may be to come."""
-        path = self.object_path(item, namespace)
+    def check_creatable(self, manifest: KubeObject, namespace: str | None, strict: bool = True) -> None:
+        """
+        Raise if a dry run shows that the server would refuse to create an object.
+
+        A missing namespace or service account is no error, since the same run may yet create it.
+        ``strict`` refuses unknown fields too.
+        """
+        path = self.object_path(manifest, namespace)
         try:
             if strict:
-                self.server_side_apply(path, item, dry_run=True)
+                self.server_side_apply(path, manifest, dry_run=True)
             else:
-                self.request("POST", path.rpartition("/")[0], item, dry_run="All")
-        except RejectedError as err:
-            if err.status not in (403, 404):
+                self.request("POST", path.rpartition("/")[0], manifest, dry_run="All")
+        except RejectedError as error:
+            if error.status not in (403, 404):
                 raise
-            if err.status == 404:
-                self._check_in_default_namespace(item)
+            if error.status == 404:
+                self._check_in_default_namespace(manifest)
 
-    def _check_in_default_namespace(self, item: KubeObject) -> None:
-        """The server validates nothing in a namespace that is missing. Only the schema counts elsewhere."""
-        moved = diff.deep_merge(item, {"metadata": {"namespace": "default"}})
+    def _check_in_default_namespace(self, manifest: KubeObject) -> None:
+        """
+        Validate an object whose namespace is missing, where the server would validate nothing.
+
+        Only a schema error counts, since the policies of ``default`` do not apply to the object.
+        """
+        moved = diff.deep_merge(manifest, {"metadata": {"namespace": "default"}})
         try:
             self.request("POST", self.object_path(moved, None).rpartition("/")[0], moved, dry_run="All")
-        except ConflictError:  # valid, and the name is taken there
+        except ConflictError:  # it is valid, and the name is taken there
             return
-        except RejectedError as err:
-            if err.status == 422 and _INVALID in str(err):
+        except RejectedError as error:
+            if error.status == 422 and _SCHEMA_ERROR_TEXT in str(error):
                 raise
 
-    def apply(self, item: KubeObject, test: bool, namespace: str | None = None) -> dict[str, Any]:
+    def apply(self, manifest: KubeObject, test: bool, namespace: str | None = None) -> dict[str, Any]:
         """
-        Return what changes. The server works that out, so its defaults and others' fields are no difference.
+        Create or update an object, unless ``test`` is set, and return the changes.
 
-        ``namespace`` is for an object that needs one and names none.
+        A dry run on the server gives the changes, so its defaults and other managers' fields are not among
+        them. ``namespace`` is the default for an object that needs one.
         """
-        path = self.object_path(item, namespace)
-        if (old := self.get(path)) is None:
+        path = self.object_path(manifest, namespace)
+        live = self.get(path)
+        if live is None:
             if test:
-                with errors_named_for(item):
-                    self.check_creatable(item, namespace)
+                with errors_named_for(manifest):
+                    self.check_creatable(manifest, namespace)
             else:
-                self._apply(path, item, dry=False)
+                self._apply_with_named_errors(path, manifest, dry_run=False)
             return describe_change(None, "created")
-        if not compare_objects(old, new := self._apply(path, item, dry=True)):
+        preview = self._apply_with_named_errors(path, manifest, dry_run=True)
+        if not compare_objects(live, preview):
+            log.debug("%s is already as declared", display_name(manifest))
             return {}
-        if old["metadata"]["resourceVersion"] != new["metadata"]["resourceVersion"]:
-            raise ConflictError(f"{display_name(item)} keeps being changed by somebody else.")
-        return compare_objects(old, new if test else self._apply(path, item, dry=False))
+        if live["metadata"]["resourceVersion"] != preview["metadata"]["resourceVersion"]:
+            raise ConflictError(f"{display_name(manifest)} keeps being changed by somebody else.")
+        applied = preview if test else self._apply_with_named_errors(path, manifest, dry_run=False)
+        return compare_objects(live, applied)
 
     def server_side_apply(
-        self, path: str, item: KubeObject, dry_run: bool, manager: str = FIELD_MANAGER
+        self, path: str, manifest: KubeObject, dry_run: bool, manager: str = FIELD_MANAGER
     ) -> KubeObject:
-        """The object as the server has it, or would have it, once ``item`` is applied at ``path``."""
-        answer = self.request(
+        """Apply a manifest at ``path``, taking over conflicting fields, and return the resulting object."""
+        response = self.request(
             "PATCH",
             path,
-            item,
+            manifest,
             content_type="application/apply-patch+yaml",
             field_manager=manager,
             force_conflicts=True,
             dry_run="All" if dry_run else None,
             query_params=[("fieldValidation", "Strict")],
         )
-        return dict(answer)
+        return dict(response)
 
-    def _apply(self, path: str, item: KubeObject, dry: bool) -> KubeObject:
-        with errors_named_for(item):
-            return self.server_side_apply(path, item, dry)
-
-
-def _base(item: KubeObject) -> str:
-    version = item["apiVersion"]
-    return f"/{'apis' if '/' in version else 'api'}/{version}"
+    def _apply_with_named_errors(self, path: str, manifest: KubeObject, dry_run: bool) -> KubeObject:
+        with errors_named_for(manifest):
+            return self.server_side_apply(path, manifest, dry_run)
 
 
-def _secret_values(item: KubeObject) -> list[str]:
-    hidden = {key: item.get(key) for key in ("data", "stringData") if item["kind"] == "Secret"}
-    return [str(value) for _, value in diff.iter_leaves(hidden) if value]
+def _api_prefix(manifest: KubeObject) -> str:
+    api_version = manifest["apiVersion"]
+    return f"/{'apis' if '/' in api_version else 'api'}/{api_version}"
+
+
+def _secret_values(manifest: KubeObject) -> list[str]:
+    contents = {key: manifest.get(key) for key in ("data", "stringData") if manifest["kind"] == "Secret"}
+    return [str(value) for _, value in diff.iter_leaves(contents) if value]
 
 
 def compare_objects(old: KubeObject, new: KubeObject) -> dict[str, Any]:
     """Return the masked differences between two states of an object, without the server's own fields."""
-
-    def declared(item: KubeObject) -> KubeObject:
-        meta = {key: value for key, value in item["metadata"].items() if key not in _SERVERS_OWN}
-        return {**item, "metadata": meta, "status": None}
-
-    before = declared(old)
-    after = declared(new)
+    before = _without_server_fields(old)
+    after = _without_server_fields(new)
     differences = diff.compare(before, after, mask=new["kind"] == "Secret")
     return redaction.Redactor().mask_changes(differences, before, after) if differences else {}
+
+
+def _without_server_fields(kube_object: KubeObject) -> KubeObject:
+    metadata = {key: value for key, value in kube_object["metadata"].items() if key not in _SERVER_METADATA}
+    return {**kube_object, "metadata": metadata, "status": None}

@@ -1,4 +1,4 @@
-"""Tells the Kubernetes labels that a kubelet may give its own node from those that it may not."""
+"""Says which Kubernetes labels a kubelet may not set on its own node."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 _RESERVED = re.compile(r"([^/]+\.)?(kubernetes|k8s)\.io/")
-# Of the labels that Kubernetes reserves, those that a kubelet may give its own node.
+# Of the labels that Kubernetes reserves, those that a kubelet may set on its own node.
 _SELF_ASSIGNABLE = re.compile(
     r"([^/]+\.)?(kubelet|node)\.kubernetes\.io/.+"
     r"|kubernetes\.io/(hostname|os|arch)"
@@ -21,5 +21,5 @@ def is_restricted(key: str) -> bool:
 
 
 def restricted_labels(labels: Mapping[str, str]) -> dict[str, str]:
-    """Return the labels that can be set only after the join."""
+    """Return the labels that can be set only after the node has joined."""
     return {key: value for key, value in labels.items() if is_restricted(key)}

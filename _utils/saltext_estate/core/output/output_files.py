@@ -1,8 +1,8 @@
-"""Reads the arguments of runners that name files on the master, and keeps other files from harm."""
+"""The files that runners write on the master: where they may go, what they may replace, and safe CSV."""
 
 from __future__ import annotations
 
-import csv as _csv
+import csv
 import io
 import os
 import re
@@ -11,18 +11,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from saltext_estate.core.config import validation
+from saltext_estate.core.errors import log_failure
 from saltext_estate.core.runtime import caller
+
+# Text that a spreadsheet would run as a formula, or turn into a number, a date or a boolean.
+_ALTERED_BY_SPREADSHEETS = re.compile(r"[\s=+@'-]|[\d.,:/eE+ %-]+$|(?i:true|false)$")
 
 
 class FileKind(NamedTuple):
     """A kind of file that a runner writes."""
 
-    name: str
+    name: str  # for a message, as in "a saved plan"
     matches: Callable[[Path], bool]  # whether an existing file is one that the pack wrote
 
 
 def parse_path(value: object) -> Path:
-    """Read an argument that names a file on the master. A remote caller's is relative to its folder."""
+    """Parse an argument that names a file on the master. A remote caller's is relative to its folder."""
     name = validation.parse_text(value)
     if not name.strip():
         raise ValueError("need the name of a file.")
@@ -31,7 +35,7 @@ def parse_path(value: object) -> Path:
 
 
 def parse_allowed_path(value: object) -> Path:
-    """Read an argument that names a file or a folder to write to."""
+    """Parse an argument that names a file or folder to write. A remote caller must stay in its folder."""
     target = parse_path(value)
     folder = caller.allowed_output_folder()
     if folder is None:
@@ -46,13 +50,19 @@ def parse_allowed_path(value: object) -> Path:
 
 
 def parse_output_file(name: str, value: object, kind: FileKind) -> Path | None:
-    """Read the argument ``name``, which names a file to write. Call it before the work that fills it."""
+    """
+    Return the file that the argument ``name`` asks for, or None if it was not passed.
+
+    Raises InputError if that file may not or cannot be written, so call it before the work that fills it.
+    """
     if value is None:
         return None
-    return validation.parse_argument(name, lambda text: _checked(parse_allowed_path(text), kind), value)
+    return validation.parse_argument(
+        name, lambda text: _require_writable(parse_allowed_path(text), kind), value
+    )
 
 
-def _checked(file: Path, kind: FileKind) -> Path:
+def _require_writable(file: Path, kind: FileKind) -> Path:
     if file.is_dir():
         raise ValueError(f"{file} is a folder. Name a file.")
     if os.path.lexists(file) and not _may_replace(file, kind):
@@ -64,31 +74,30 @@ def _checked(file: Path, kind: FileKind) -> Path:
 
 
 def _may_replace(file: Path, kind: FileKind) -> bool:
-    """An empty file, such as ``mktemp`` makes, holds nothing that could be lost."""
+    """Return whether a file is of this kind or empty, as from ``mktemp``, so that nothing can be lost."""
     try:
         return file.is_file() and (not file.stat().st_size or kind.matches(file))
-    except OSError:
+    except OSError as error:
+        log_failure(error)
         return False
 
 
 def read_head(file: Path) -> bytes:
-    """Return enough of a file to recognise it by."""
+    """Return the start of a file, which is enough to recognise its kind."""
     with file.open("rb") as stream:
         return stream.read(1024)
 
 
-# Writes CSV whose cells a spreadsheet leaves as they are.
-
-# A formula, or what would be turned into a number or a date.
-_AT_RISK = re.compile(r"[\s=+@'-]|[\d.,:/eE+ %-]+$|(?i:true|false)$")
-
-
-def _cell(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and _AT_RISK.match(value) else value
-
-
 def format_csv(rows: Iterable[Iterable[object]]) -> bytes:
-    """Text that is at risk gets an apostrophe in front. The byte order mark tells Excel that it is UTF-8."""
+    """
+    Return CSV whose cells a spreadsheet does not alter.
+
+    Text that it would alter gets an apostrophe in front. The byte order mark tells Excel that it is UTF-8.
+    """
     text = io.StringIO()
-    _csv.writer(text, quoting=_csv.QUOTE_NONNUMERIC).writerows([map(_cell, row) for row in rows])
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([map(_escape_cell, row) for row in rows])
     return text.getvalue().encode("utf-8-sig")
+
+
+def _escape_cell(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and _ALTERED_BY_SPREADSHEETS.match(value) else value

@@ -1,22 +1,21 @@
-"""The shapes that states and runners return."""
+"""Builds what states and runners return to Salt."""
 
 from __future__ import annotations
 
-import logging
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from salt.exceptions import CommandExecutionError
 
-from saltext_estate.core.errors import EstateError, as_salt_error
+from saltext_estate.core.errors import EstateError, as_salt_error, log_failure
+from saltext_estate.core.runtime.salt_internals import master_process
 
 Status = Literal["ok", "failed", "changes", "pending"]
 EXIT_CODES: dict[Status, int] = {"ok": 0, "failed": 1, "changes": 3, "pending": 4}
 
 
 class Outcome(TypedDict):
-    """What a function that converges something did or, in a dry run, would do."""
+    """What a function changed to reach the declared state or, in a dry run, would change."""
 
     changes: dict[str, Any]
     comment: str
@@ -24,10 +23,12 @@ class Outcome(TypedDict):
 
 
 def build_outcome(comment: str, changes: dict[str, Any] | None = None, *warnings: str) -> Outcome:
+    """Return an Outcome, by default with no changes and no warnings."""
     return {"changes": changes or {}, "comment": comment, "warnings": list(warnings)}
 
 
 def describe_change(old: Any, new: Any) -> dict[str, Any]:
+    """Return one entry for a state's ``changes``, in the form that Salt uses."""
     return {"old": old, "new": new}
 
 
@@ -36,52 +37,53 @@ class Report(NamedTuple):
 
     status: Status
     summary: str
-    results: Mapping[str, Any]
-    failed: list[str]
+    results: Mapping[str, Any]  # by target id
+    failed: list[str]  # target ids
 
 
 def state_return(name: str, test: bool, converge: Callable[[], Outcome]) -> dict[str, Any]:
+    """Call ``converge``, and turn its outcome or its error into the return of a Salt state."""
     try:
         with as_salt_error():
-            done = converge()
-    except CommandExecutionError as err:
-        changes = (err.info or {}).get("changes", {})
-        return {"name": name, "result": False, "changes": changes, "comment": err.error}
-    ret = {"name": name, "result": None if test and done["changes"] else True, **done}
-    if not done["warnings"]:
+            outcome = converge()
+    except CommandExecutionError as error:
+        changes = (error.info or {}).get("changes", {})
+        return {"name": name, "result": False, "changes": changes, "comment": error.error}
+    ret = {"name": name, "result": None if test and outcome["changes"] else True, **outcome}
+    if not outcome["warnings"]:
         del ret["warnings"]
     return ret
 
 
 def run_to_report(work: Callable[[], Report]) -> Report:
+    """Call ``work``, and turn an EstateError into a failed report. Salt would print a traceback for it."""
     try:
         return work()
-    except EstateError as err:  # raised from a runner, it would print a traceback
-        return Report("failed", str(err), {}, [])
-
-
-def _matters(record: logging.LogRecord) -> bool:
-    """Salt 3008 warns of its own open clients: after a ``salt.runner`` state, and as ``salt-run`` exits."""
-    exiting = not threading.main_thread().is_alive()
-    return not str(record.msg).startswith("unclosed " if exiting else "unclosed Runner")
+    except EstateError as error:
+        log_failure(error)
+        return Report("failed", str(error), {}, [])
 
 
 def runner_return(
     context: dict[str, Any], work: Callable[[], Report], outputter: str = "estate"
 ) -> dict[str, Any]:
-    """``salt-run`` takes its exit code from the return, and an orchestration from the context."""
-    for name in ("salt.runner", "salt.minion"):
-        logging.getLogger(name).addFilter(_matters)
+    """
+    Call ``work``, and turn its report or its error into the return of a runner.
+
+    ``salt-run`` takes its exit code from the return. An orchestration takes it from ``context``, which is
+    the runner's ``__context__``.
+    """
+    master_process.silence_unclosed_client_warnings()
     try:
-        status, summary, results, failed = run_to_report(work)
+        report = run_to_report(work)
     except SystemExit:  # how salt-run passes on Ctrl-C and SIGTERM. It would print a traceback.
-        status, summary, results, failed = Report("failed", "Interrupted. Run it again.", {}, [])
-    context["retcode"] = EXIT_CODES[status] if status in ("failed", "pending") else 0
+        report = Report("failed", "Interrupted. Run it again.", {}, [])
+    context["retcode"] = EXIT_CODES[report.status] if report.status in ("failed", "pending") else 0
     return {
-        "retcode": EXIT_CODES[status],
-        "status": status,
-        "summary": summary,
-        "results": dict(results),
-        "failed": sorted(failed),
+        "retcode": EXIT_CODES[report.status],
+        "status": report.status,
+        "summary": report.summary,
+        "results": dict(report.results),
+        "failed": sorted(report.failed),
         "outputter": outputter,
     }

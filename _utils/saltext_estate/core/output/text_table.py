@@ -1,4 +1,4 @@
-"""A runner's return as a table for the terminal."""
+"""Formats a runner's return as a table for the terminal."""
 
 from __future__ import annotations
 
@@ -8,29 +8,27 @@ from typing import Any
 
 
 def make_printable(line: str) -> str:
-    """Text from a minion must not steer the terminal."""
+    """Replace control characters with ``?``, so that text from a minion cannot control the terminal."""
     return "".join(char if char.isprintable() else "?" for char in line)
 
 
-def _lines(value: Any) -> list[str]:
+def _cell_lines(value: Any) -> list[str]:
+    """Return a value as the lines of one cell. A change reads ``old -> new``."""
     if isinstance(value, Mapping) and set(value) == {"old", "new"}:
-        return [
-            make_printable(
-                " -> ".join("none" if value[end] is None else str(value[end]) for end in ("old", "new"))
-            )
-        ]
+        sides = ["none" if value[side] is None else str(value[side]) for side in ("old", "new")]
+        return [make_printable(" -> ".join(sides))]
     if isinstance(value, Mapping):
-        return [f"{key}: {line}" for key, item in value.items() for line in _lines(item)]
+        return [f"{key}: {line}" for key, item in value.items() for line in _cell_lines(item)]
     if isinstance(value, list):
-        return [line for item in value for line in _lines(item)]
+        return [line for item in value for line in _cell_lines(item)]
     return [] if value is None else [make_printable(line) for line in str(value).expandtabs().splitlines()]
 
 
 def render_report(report: Mapping[str, Any]) -> str:
-    """One row a target, with a column for each key of its result that any target fills."""
+    """Return a table with one row for each target, and a column for each key that any result fills."""
     rows = [
         {"target": [target], "status": ["failed" if target in report["failed"] else "ok"]}
-        | {key: _lines(value) for key, value in result.items() if key != "result"}
+        | {key: _cell_lines(value) for key, value in result.items() if key != "result"}
         for target, result in report["results"].items()
     ]
     columns = list(dict.fromkeys(key for row in rows for key, cell in row.items() if cell))
@@ -40,19 +38,21 @@ def render_report(report: Mapping[str, Any]) -> str:
     return format_table(columns, lines, report)
 
 
-def align_columns(columns: Sequence[str], lines: Sequence[Sequence[str]]) -> list[str]:
-    """The lines under their headings, and an empty one."""
-    if not lines:
+def align_columns(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return the lines of a table: the headings, the rows and an empty line. No rows give no lines."""
+    if not rows:
         return []
-    cells = [[column.upper() for column in columns], *([*map(make_printable, line)] for line in lines)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [*("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells), ""]
+    table = [[heading.upper() for heading in headings]]
+    table += [[make_printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [*("  ".join(map(str.ljust, row, widths)).rstrip() for row in table), ""]
 
 
 def format_status_line(report: Mapping[str, Any]) -> str:
+    """Return ``status: summary``, which ends every runner's output."""
     return "\n".join(map(make_printable, f"{report['status']}: {report['summary']}".split("\n")))
 
 
-def format_table(columns: Sequence[str], lines: Sequence[Sequence[str]], report: Mapping[str, Any]) -> str:
-    """The lines under their headings, and then how the runner ended."""
-    return "\n".join([*align_columns(columns, lines), format_status_line(report)])
+def format_table(headings: Sequence[str], rows: Sequence[Sequence[str]], report: Mapping[str, Any]) -> str:
+    """Return the rows under their headings, followed by the report's status line."""
+    return "\n".join([*align_columns(headings, rows), format_status_line(report)])

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from saltext_estate.core.config.secrets import MASK
-from saltext_estate.core.output.results import describe_change
 
 
 def iter_leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Every value that is not a container, by a path such as ``a.b[0]``."""
+    """Yield each scalar or empty container in nested data, with a path such as ``a.b[0]``."""
     if isinstance(value, Mapping) and (value or not path):
         for key, item in value.items():
             yield from iter_leaves(item, f"{path}.{key}" if path else str(key))
@@ -22,32 +21,38 @@ def iter_leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def compare(old: Mapping[str, Any], new: Mapping[str, Any], mask: bool = False) -> dict[str, Any]:
-    """Old and new by path. ``mask`` hides text, in which a secret could be."""
-    before, after, absent = dict(iter_leaves(old)), dict(iter_leaves(new)), object()
+    """
+    Return ``{path: {"old": ..., "new": ...}}`` for each leaf that differs.
 
-    def shown(value: Any) -> Any:
+    ``mask`` hides every text value, for data in which any of them could be a secret.
+    """
+    old_leaves = dict(iter_leaves(old))
+    new_leaves = dict(iter_leaves(new))
+    absent = object()
+
+    def display(value: Any) -> Any:
         return MASK if mask and isinstance(value, str) else value
 
     return {
-        path: describe_change(shown(before.get(path)), shown(after.get(path)))
-        for path in {**before, **after}
-        if not _same(before.get(path, absent), after.get(path, absent))
+        path: {"old": display(old_leaves.get(path)), "new": display(new_leaves.get(path))}
+        for path in {**old_leaves, **new_leaves}
+        if not _is_equal(old_leaves.get(path, absent), new_leaves.get(path, absent))
     }
 
 
-def _same(one: Any, other: Any) -> bool:
-    """To Python, ``True`` is 1."""
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+def _is_equal(old: Any, new: Any) -> bool:
+    """Compare like ``==``, except that ``True`` differs from 1 and ``False`` from 0."""
+    return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)
 
 
-def deep_merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings are merged, anything else is replaced, and ``None`` removes a key."""
-    result = dict(base)
-    for key, value in over.items():
+def deep_merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return ``base`` with ``overrides``: mappings merge, other values replace, and None removes a key."""
+    merged = dict(base)
+    for key, value in overrides.items():
         if value is None:
-            result.pop(key, None)
+            merged.pop(key, None)
         elif isinstance(value, Mapping):
-            result[key] = deep_merge(result[key] if isinstance(result.get(key), Mapping) else {}, value)
+            merged[key] = deep_merge(merged[key] if isinstance(merged.get(key), Mapping) else {}, value)
         else:
-            result[key] = value
-    return result
+            merged[key] = value
+    return merged

@@ -1,4 +1,4 @@
-"""Runs work side by side in forked processes, which end with the runner."""
+"""Runs work in parallel in forked processes, which end when the runner does."""
 
 from __future__ import annotations
 
@@ -7,92 +7,59 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import signal
-import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
-from types import FrameType
 from typing import Any, TypeVar
 
 import psutil
 
 from saltext_estate.core.cancellation import POLL_INTERVAL
+from saltext_estate.core.runtime.salt_internals import sigterm
 from saltext_estate.core.waiting import Deadline
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-STOP_EXCEPTIONS = (KeyboardInterrupt, SystemExit)  # salt-run turns Ctrl-C and SIGTERM into the second
-_AGAIN_AFTER = 0.02  # seconds
 
-
-def exit_with_parent(pid: int) -> None:
+def exit_with_parent(parent_pid: int) -> None:
     """
-    Kill this process once that one has gone, so that a killed runner leaves no work going on unseen.
+    Kill this process once its parent has gone, so that a killed runner leaves no work running unnoticed.
 
-    Ctrl-C is left to that one, which passes it on: heard twice, it would cut open transactions short.
+    This process then ignores Ctrl-C, which the parent passes on as SIGTERM. A second interrupt would cut
+    open transactions short.
     """
     with suppress(ValueError):  # not the main thread
         signal.signal(signal.SIGINT, lambda *_: None)
-        _end_cleanly()
+        sigterm.make_handler_reliable()
 
-    def watch() -> None:
+    def watch_parent() -> None:
         with suppress(psutil.NoSuchProcess):
-            runner = psutil.Process(pid)
-            while runner.is_running() and runner.status() != psutil.STATUS_ZOMBIE:
+            parent = psutil.Process(parent_pid)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
                 time.sleep(POLL_INTERVAL)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _end_cleanly() -> None:
-    """
-    Salt answers SIGTERM with an exception at whatever line is running.
-
-    What that leaves half built is not worth a traceback. And the exception is dropped by Python in a
-    ``__del__``, and by Salt's loader in an import, so there the signal is sent again.
-    """
-    handler = signal.getsignal(signal.SIGTERM)
-    if not callable(handler):
-        return
-
-    def again() -> None:
-        timer = threading.Timer(_AGAIN_AFTER, os.kill, (os.getpid(), signal.SIGTERM))
-        timer.daemon = True
-        timer.start()
-
-    def dropped(what: sys.UnraisableHookArgs) -> None:
-        if isinstance(what.exc_value, STOP_EXCEPTIONS):
-            again()
-
-    def end(number: int, frame: FrameType | None) -> None:
-        if any(caller.f_code.co_name == "_load_module" for caller, _ in traceback.walk_stack(frame)):
-            again()
-            return
-        logging.getLogger("asyncio").disabled = True
-        sys.unraisablehook = dropped
-        handler(number, frame)
-
-    signal.signal(signal.SIGTERM, end)
+    threading.Thread(target=watch_parent, daemon=True).start()
 
 
 @contextmanager
 def forward_stop_signals() -> Iterator[None]:
-    """Passes Ctrl-C or SIGTERM on to the processes that the block has started, and waits for their end."""
-    others = set(multiprocessing.active_children())
+    """Pass Ctrl-C or SIGTERM on to the processes that the block has started, and wait for them to end."""
+    earlier_children = set(multiprocessing.active_children())
     try:
         yield
-    except STOP_EXCEPTIONS:
-        own = set(multiprocessing.active_children()) - others
+    except sigterm.STOP_EXCEPTIONS:
+        children = set(multiprocessing.active_children()) - earlier_children
         try:
-            _terminate(own, None)  # what they finish first has deadlines of its own
-        except STOP_EXCEPTIONS:
-            _terminate(own, Deadline(2))
+            _terminate(children, None)  # the work that they must finish first has its own deadlines
+        except sigterm.STOP_EXCEPTIONS:  # a second Ctrl-C
+            _terminate(children, Deadline(2))
         finally:
-            for process in own:
+            for process in children:
                 process.kill()
         raise
 
@@ -104,34 +71,40 @@ def _terminate(processes: Collection[BaseProcess], deadline: Deadline | None) ->
         process.join(deadline.remaining if deadline else None)
 
 
-def _serve(work: Callable[[], object], parent: int, pipe: Any) -> None:
-    exit_with_parent(parent)
-    with suppress(KeyboardInterrupt):
-        pipe.send(work())
-
-
-def run_parallel(work: Mapping[str, Callable[[], T]], at_once: int) -> Iterator[tuple[str, T | None]]:
-    """Yields each result as it comes, and ``None`` for a process that died."""
+def run_parallel(tasks: Mapping[str, Callable[[], T]], max_processes: int) -> Iterator[tuple[str, T | None]]:
+    """Run each task in a process of its own. Yield its name and result as it ends, or None if it died."""
     with forward_stop_signals():
-        yield from _forked(work, at_once)
+        yield from _fork_and_collect(tasks, max_processes)
 
 
-def _forked(work: Mapping[str, Callable[[], T]], at_once: int) -> Iterator[tuple[str, T | None]]:
-    context, waiting = multiprocessing.get_context("fork"), list(work)
-    running: dict[Any, tuple[str, BaseProcess]] = {}
-    while waiting or running:
-        while waiting and len(running) < at_once:
-            name, (reading, writing) = waiting.pop(0), context.Pipe(duplex=False)
-            with writing:
-                started = context.Process(target=_serve, args=(work[name], os.getpid(), writing))
-                started.start()
-            running[reading] = name, started
-        ready: list[Any] = multiprocessing.connection.wait(list(running))
-        for pipe in ready:
+def _fork_and_collect(
+    tasks: Mapping[str, Callable[[], T]], max_processes: int
+) -> Iterator[tuple[str, T | None]]:
+    context = multiprocessing.get_context("fork")
+    queued = list(tasks)
+    running: dict[Any, tuple[str, BaseProcess]] = {}  # by the pipe that brings the result
+    while queued or running:
+        while queued and len(running) < max_processes:
+            name = queued.pop(0)
+            reader, writer = context.Pipe(duplex=False)
+            with writer:
+                child = context.Process(target=_run_in_child, args=(tasks[name], os.getpid(), writer))
+                child.start()
+            log.debug("Started %s in process %s", name, child.pid)
+            running[reader] = (name, child)
+        ready_pipes: list[Any] = multiprocessing.connection.wait(list(running))
+        for pipe in ready_pipes:
             name, process = running.pop(pipe)
             result = None
             with suppress(EOFError, OSError), pipe:
                 result = pipe.recv()
             process.join(5)
+            log.debug("%s ended with exit code %s", name, process.exitcode)
             process.kill()
             yield name, result
+
+
+def _run_in_child(task: Callable[[], object], parent_pid: int, result_pipe: Any) -> None:
+    exit_with_parent(parent_pid)
+    with suppress(KeyboardInterrupt):
+        result_pipe.send(task())

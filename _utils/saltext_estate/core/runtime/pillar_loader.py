@@ -1,43 +1,55 @@
-"""Renders pillar now, since the copy in a daemon's memory predates the latest edit, and reads its errors."""
+"""
+Renders pillar afresh, since the copy in a daemon's memory may be out of date, and reports its errors.
+
+The "source check" is the pack's external pillar. It compares each value with the text in its file, to find
+those that YAML has altered, such as ``1.10`` read as 1.1.
+"""
 
 from __future__ import annotations
 
-import re
+import logging
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import salt.pillar
-import salt.utils.dictupdate
-import yaml
 
-from saltext_estate.core.config import safe_yaml, validation
+from saltext_estate.core.config import sls_errors, validation
+from saltext_estate.core.config.validation import ModelT
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.host import file_io
+from saltext_estate.core.runtime.salt_internals import local_pillar, pillar_source
+from saltext_estate.core.runtime.salt_internals.pillar_source import PillarSource
 
-from .salt_internals import pillar_source
+log = logging.getLogger(__name__)
 
 Pillar = Mapping[str, Any]
 
-SOURCE_CHECK = "estate"  # the external pillar that compares values with the text of their files
+SOURCE_CHECK = "estate"  # the name of the source check in ext_pillar
 SOURCE_ERRORS = "estate_errors"  # the pillar key that holds its messages, by pillar path
 
 
 def render_pillar(
-    opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str, asked: Mapping[str, Any] | None = None
+    opts: Mapping[str, Any],
+    grains: Mapping[str, Any],
+    minion: str,
+    extra_minion_data: Mapping[str, Any] | None = None,
 ) -> Pillar:
-    """Render a minion's pillar. ``asked`` reaches external pillars as their ``extra_minion_data``."""
-    compiler = _compiler(opts, grains, minion, asked)
+    """Render a minion's pillar, here or on the master. External pillars get ``extra_minion_data``."""
+    compiler = _new_compiler(opts, grains, minion, extra_minion_data)
     try:
         if isinstance(compiler, salt.pillar.Pillar):
+            log.debug("Rendering the pillar of %s in this process", minion)
             return compile_checked(compiler)
-        return dict(compiler.compile_pillar())  # by the master
+        log.debug("Asking the master for the pillar of %s", minion)
+        return dict(compiler.compile_pillar())
     finally:
         compiler.destroy()
 
 
-def _compiler(
-    opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str, asked: Mapping[str, Any] | None = None
+def _new_compiler(
+    opts: Mapping[str, Any],
+    grains: Mapping[str, Any],
+    minion: str,
+    extra_minion_data: Mapping[str, Any] | None = None,
 ) -> Any:
     return salt.pillar.get_pillar(
         # Neither read the master's cache nor write it. Salt 3008 would merge the files over opts["pillar"].
@@ -46,7 +58,7 @@ def _compiler(
         minion,
         opts.get("saltenv"),
         pillarenv=opts.get("pillarenv"),
-        extra_minion_data=dict(asked or {}),
+        extra_minion_data=dict(extra_minion_data or {}),
     )
 
 
@@ -56,128 +68,77 @@ def external_pillar_names(opts: Mapping[str, Any]) -> list[str]:
 
 
 def without_source_check(opts: Mapping[str, Any]) -> dict[str, Any]:
-    """Return options for a compiler that makes the check itself, whether or not it is configured."""
+    """Return ``opts`` without the source check in ``ext_pillar``, for a caller that runs the check itself."""
     entries = opts.get("ext_pillar") or ()
-    others = [entry for entry in entries if not (isinstance(entry, Mapping) and SOURCE_CHECK in entry)]
-    return {**opts, "ext_pillar": others}
+    other_entries = [entry for entry in entries if not (isinstance(entry, Mapping) and SOURCE_CHECK in entry)]
+    return {**opts, "ext_pillar": other_entries}
 
 
 def compile_checked(compiler: salt.pillar.Pillar) -> Pillar:
-    """Compile a pillar with one of Salt's local compilers, and check it against its files."""
+    """Compile a pillar with Salt's local compiler, and add the source check's errors to it."""
     with pillar_source.honouring_shebangs():
         pillar = validation.to_plain_data(compiler.compile_pillar())
-    return add_render_error_causes(
-        check_source(compiler, pillar, lambda: _read_source(compiler)), compiler.opts
-    )
+    pillar = check_source(compiler, pillar, lambda: local_pillar.read_source(compiler))
+    return add_render_error_causes(pillar, compiler.opts)
 
 
 def check_source(
-    compiler: salt.pillar.Pillar,
-    pillar: dict[str, Any],
-    read_source: Callable[[], pillar_source.PillarSource],
+    compiler: salt.pillar.Pillar, pillar: dict[str, Any], read_source: Callable[[], PillarSource]
 ) -> dict[str, Any]:
-    """Add the errors that the check finds. It knows every system's models, so Salt's loader finds it."""
-    if SOURCE_CHECK not in compiler.ext_pillars:
+    """
+    Return the pillar with the source check's errors added.
+
+    The check needs every system's models, which core may not import, so it comes from Salt's loader.
+    """
+    source_check = local_pillar.find_external_pillar(compiler, SOURCE_CHECK)
+    if source_check is None:
         raise InputError(
             f"The pack's external pillar {SOURCE_CHECK} did not load, so pillar cannot be checked. "
             "If the pack is synced, run saltutil.sync_all. See estate.doctor."
         )
-    errors = compiler.ext_pillars[SOURCE_CHECK](compiler.minion_id, pillar, read_source=read_source)
-    return {**pillar, **errors}
+    return {**pillar, **source_check(pillar, read_source=read_source)}
 
 
-def read_pillar_source(
-    opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str
-) -> pillar_source.PillarSource:
-    """Read a minion's files in ``pillar_roots`` and ``git_pillar``."""
-    compiler = _compiler(opts, grains, minion)
+def read_pillar_source(opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str) -> PillarSource:
+    """Return what a minion's files in ``pillar_roots`` and ``git_pillar`` say, with each value's text."""
+    compiler = _new_compiler(opts, grains, minion)
     try:
-        return _read_source(compiler)
+        return local_pillar.read_source(compiler)
     finally:
         compiler.destroy()
 
 
-def _read_source(compiler: salt.pillar.Pillar) -> pillar_source.PillarSource:
-    opts = compiler.opts
-
-    def render_files() -> tuple[Any, list[str]]:
-        top, _ = compiler.get_top()
-        data, errors = compiler.render_pillar(compiler.top_matches(top))
-        for entry in opts["ext_pillar"]:
-            if "git" not in entry or "git" not in compiler.ext_pillars:
-                continue
-            remotes = entry["git"] if isinstance(entry["git"], list) else [entry["git"]]
-            from_git = compiler.ext_pillars["git"](compiler.minion_id, {}, *remotes)
-            lower, upper = (from_git, data) if opts.get("ext_pillar_first") else (data, from_git)
-            data = salt.utils.dictupdate.merge(
-                lower, upper, compiler.merge_strategy, opts["renderer"], opts.get("pillar_merge_lists", False)
-            )
-        return data, errors
-
-    return pillar_source.read(opts, render_files)
-
-
 def add_render_error_causes(pillar: dict[str, Any], opts: Mapping[str, Any]) -> Pillar:
-    """Salt keeps to its log why a file failed, as that may quote a secret. How it was saved is no secret."""
+    """Add the file, line and likely cause to each of a pillar's ``_errors``, if its files are local."""
     if "_errors" in pillar and opts.get("file_client") == "local":
-        pillar["_errors"] = [f"{error}{_cause(str(error), opts)}" for error in pillar["_errors"]]
+        pillar["_errors"] = [
+            f"{error}{sls_errors.explain_render_error(str(error), opts)}" for error in pillar["_errors"]
+        ]
     return pillar
-
-
-def _cause(error: str, opts: Mapping[str, Any]) -> str:
-    if not (failed := re.match(r"Rendering SLS '([^']+)' failed", error)):
-        return ""
-    name = failed[1].replace(".", "/")
-    roots = [root for some in opts.get("pillar_roots", {}).values() for root in some]
-    for path in (Path(root, name + end) for root in roots for end in (".sls", "/init.sls")):
-        try:
-            lines = file_io.read_utf8(path, str(path)).split("\n")
-        except OSError:
-            continue
-        except InputError as err:
-            return f" {err}"
-        for number, line in enumerate(lines, 1):
-            if problem := safe_yaml.describe_invisible_problem(line):
-                return f" It may be {path}, line {number}: {problem}."
-        if broken := _broken_line("\n".join(lines)):
-            return f" {path}, line {broken}: not valid YAML. Check the indentation and quotes up to there."
-    return ""
-
-
-def _broken_line(text: str) -> int | None:
-    """Only of a file that is plain YAML. The parser's own words may quote a secret."""
-    if re.search(r"\{[{%#]|\A#!(?!(jinja *\| *)?yaml\b)", text):
-        return None
-    try:
-        yaml.compose(text, yaml.SafeLoader)
-    except yaml.MarkedYAMLError as err:
-        return err.problem_mark.line + 1 if err.problem_mark else None
-    except (yaml.YAMLError, RecursionError):
-        pass
-    return None
 
 
 def require_rendered(pillar: Pillar, *keys: str) -> Pillar:
     """
-    Return the pillar, unless a file failed to render or a value under one of ``keys`` is not as typed.
+    Return the pillar. Raises InputError if a file failed to render, or YAML altered a value under ``keys``.
 
     A file that failed leaves keys out, which would then look as if they had been removed.
     """
-    if errors := pillar.get("_errors"):
-        raise InputError("\n".join(f"pillar: {error}" for error in errors))
+    render_errors = pillar.get("_errors")
+    if render_errors:
+        raise InputError("\n".join(f"pillar: {error}" for error in render_errors))
     require_unaltered(pillar, *keys)
     return pillar
 
 
 def require_unaltered(pillar: Pillar, *keys: str) -> None:
-    """Raise the errors that the source check found for the pillar paths ``keys``."""
+    """Raise InputError if the source check found an altered value for one of the pillar paths ``keys``."""
     errors = source_errors(pillar, *keys) if keys else []
     if errors:
         raise InputError("\n".join(errors))
 
 
 def source_errors(pillar: Pillar, *keys: str) -> list[str]:
-    """Return what the source check found at, above or below the pillar paths ``keys``, or anywhere."""
+    """Return the source check's errors at, above or below the pillar paths ``keys``, or all of them."""
     return [
         f"pillar {path}: {message}"
         for path, message in pillar.get(SOURCE_ERRORS, {}).items()
@@ -186,21 +147,27 @@ def source_errors(pillar: Pillar, *keys: str) -> list[str]:
 
 
 def render_runner_pillar(opts: Mapping[str, Any], pillar_id: str) -> Pillar:
-    """Without cached grains: a minion sets its own, and these settings can name commands for the master."""
+    """
+    Render the pillar that holds a runner's settings, with no grain but ``id``.
+
+    A minion sets its own grains, and must not influence settings that name commands for the master.
+    """
     return require_rendered(render_pillar({**opts, "file_client": "local"}, {"id": pillar_id}, pillar_id))
 
 
 def load_runner_settings(
-    opts: Mapping[str, Any], pillar_id: str, key: str, model: type[validation.ModelT]
-) -> validation.ModelT | None:
-    """A runner's settings, or ``None`` if that pillar has no ``key``."""
+    opts: Mapping[str, Any], pillar_id: str, key: str, model: type[ModelT]
+) -> ModelT | None:
+    """Return a runner's settings from the pillar of ``pillar_id``, or None if that has no ``key``."""
     return load_settings_from(render_runner_pillar(opts, pillar_id), key, model)
 
 
-def load_settings_from(pillar: Pillar, key: str, model: type[validation.ModelT]) -> validation.ModelT | None:
+def load_settings_from(pillar: Pillar, key: str, model: type[ModelT]) -> ModelT | None:
+    """Return the value at the path ``key`` as a ``model``, or None if the pillar has no such key."""
     require_unaltered(pillar, key)
     try:
-        source = validation.lookup_path(pillar, key)
+        data = validation.lookup_path(pillar, key)
     except ValueError:
+        log.debug("The pillar has no %s", key)
         return None
-    return validation.load_or_raise(model, source, key)
+    return validation.load_or_raise(model, data, key)

@@ -1,4 +1,4 @@
-"""Tells a minion that is busy with a job from one that has gone, by its answers to ``saltutil.find_job``."""
+"""Decides whether a minion is busy with a job or gone, from its answers to ``saltutil.find_job``."""
 
 from __future__ import annotations
 
@@ -6,46 +6,64 @@ from collections.abc import Collection
 
 from saltext_estate.core.waiting import Deadline
 
-_ASK_AFTER = 5  # seconds, by which most jobs have ended
+_FIRST_QUESTION_DELAY = 5  # seconds, by which most jobs have ended
 
-# How many questions in a row a minion may miss: one that has not shown the job, and one that has.
-_UNSEEN, _SEEN = 3, 6
+# How many questions in a row a minion may miss, before and after it has reported the job as running.
+_MISSES_BEFORE_RUNNING = 3
+_MISSES_WHILE_RUNNING = 6
 
 
 class PresenceTracker:
-    def __init__(self, period: float, patience: float = 0) -> None:
-        """In seconds: between two questions, and for which a minion may be silent in any case."""
-        self._period, self._patience = period, patience
-        self._next = Deadline(min(_ASK_AFTER, period))
-        self._seen: set[str] = set()
-        self._owed: dict[str, Deadline] = {}
+    """
+    Tracks the questions about one job, and each minion's answers.
+
+    ``interval`` is the seconds between two questions. No minion is overdue after less than
+    ``min_grace_seconds`` without an answer.
+    """
+
+    def __init__(self, interval: float, min_grace_seconds: float = 0) -> None:
+        self._interval = interval
+        self._min_grace_seconds = min_grace_seconds
+        self._next_question = Deadline(min(_FIRST_QUESTION_DELAY, interval))
+        self._running_minions: set[str] = set()
+        self._answer_deadlines: dict[str, Deadline] = {}
 
     @property
     def is_time_to_ask(self) -> bool:
-        return not self._next.remaining
+        """Whether the next question is due."""
+        return not self._next_question.remaining
 
     def record_question(self, minions: Collection[str]) -> None:
-        """Once the question is out, so that a slow master does not count against them."""
-        self._next = Deadline(self._period)
+        """Note a question. Call it after publishing, so that a slow master does not count against minions."""
+        self._next_question = Deadline(self._interval)
         for minion in minions:
-            self._owed.setdefault(minion, self._grace(minion))
+            self._answer_deadlines.setdefault(minion, self._new_grace_period(minion))
 
     def record_answer(self, minion: str, running: bool) -> None:
-        """A job that is not running may be about to start, or its return may be on its way."""
-        if running:
-            self._seen.add(minion)
-            self._owed.pop(minion, None)
-        elif minion in self._seen:
-            self._seen.remove(minion)
-            self._owed[minion] = self._grace(minion)
+        """
+        Note whether a minion says that the job is running.
 
-    def _grace(self, minion: str) -> Deadline:
-        return Deadline(max(self._patience, self._period * (_SEEN if minion in self._seen else _UNSEEN)))
+        A "no" is not yet a failure: the job may be about to start, or its return may be on its way.
+        """
+        if running:
+            self._running_minions.add(minion)
+            self._answer_deadlines.pop(minion, None)
+        elif minion in self._running_minions:
+            self._running_minions.remove(minion)
+            self._answer_deadlines[minion] = self._new_grace_period(minion)
+
+    def _new_grace_period(self, minion: str) -> Deadline:
+        misses = _MISSES_WHILE_RUNNING if minion in self._running_minions else _MISSES_BEFORE_RUNNING
+        return Deadline(max(self._min_grace_seconds, self._interval * misses))
 
     def overdue_minions(self, minions: Collection[str]) -> list[str]:
-        return [one for one in minions if one in self._owed and not self._owed[one].remaining]
+        """Return those of ``minions`` that have not reported the job as running within their grace period."""
+        deadlines = self._answer_deadlines
+        return [minion for minion in minions if minion in deadlines and not deadlines[minion].remaining]
 
     def has_never_answered(self, minion: str) -> bool:
-        """Whether it has had time to show the job, and has not."""
-        owed = self._owed.get(minion)
-        return minion not in self._seen and owed is not None and owed.elapsed >= self._period
+        """Return whether a minion has had a full interval to report the job as running, and has not."""
+        deadline = self._answer_deadlines.get(minion)
+        if deadline is None or minion in self._running_minions:
+            return False
+        return deadline.elapsed >= self._interval

@@ -1,8 +1,9 @@
-"""Publishes ordinary Salt jobs from a runner, with a deadline, and accounts for every minion."""
+"""Publishes ordinary Salt jobs from a runner, with a deadline, and returns a reply for every minion."""
 
 from __future__ import annotations
 
 import glob
+import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,100 +19,143 @@ from saltext_estate.core.waiting import Deadline
 
 from .presence import PresenceTracker
 
+log = logging.getLogger(__name__)
+
 NO_ANSWER = "The minion did not answer."
 
-_PUBLISH = 30  # seconds. Salt 3006 has no publish_timeout.
-_POLL = 0.01
+_DEFAULT_PUBLISH_TIMEOUT = 30  # seconds. Salt 3006 has no publish_timeout.
+_POLL_INTERVAL = 0.01  # seconds
 
 
 class Reply(NamedTuple):
-    """Either a mapping that the function returned, or why there is none."""
+    """The mapping that a function returned on a minion, or the ``error`` that says why there is none."""
 
     data: dict[str, Any]
     error: str = ""
 
 
-def expand_target(opts: Mapping[str, Any], target: str | list[str], kind: str) -> list[str]:
-    """Ids that are spelt out count even without an accepted key, so that none is left out in silence."""
-    if kind == "list" or isinstance(target, list):
+def expand_target(opts: Mapping[str, Any], target: str | list[str], tgt_type: str) -> list[str]:
+    """
+    Return the sorted minion ids that a target matches.
+
+    An id that is written out counts even without an accepted key, so that it fails instead of being skipped.
+    """
+    if tgt_type == "list" or isinstance(target, list):
         return sorted(map(str, target if isinstance(target, list) else str(target).split(",")))
-    if kind == "glob" and not glob.has_magic(str(target)):
+    if tgt_type == "glob" and not glob.has_magic(str(target)):
         return [str(target)]
-    found = salt.utils.minions.CkMinions(dict(opts)).check_minions(target, kind, greedy=False)
-    return sorted(found["minions"])
+    matches = salt.utils.minions.CkMinions(dict(opts)).check_minions(target, tgt_type, greedy=False)
+    return sorted(matches["minions"])
 
 
 class JobClient:
+    """
+    Runs execution functions on minions, and waits for their returns.
+
+    ``on_poll`` is called again and again while a job runs. A minion that stops answering is waited for
+    at least ``min_grace_seconds``.
+    """
+
     def __init__(
-        self, opts: Mapping[str, Any], meanwhile: Callable[[], object] = lambda: None, patience: float = 0
+        self,
+        opts: Mapping[str, Any],
+        on_poll: Callable[[], object] = lambda: None,
+        min_grace_seconds: float = 0,
     ) -> None:
-        """``meanwhile`` is called again and again while a job runs. ``patience`` is that of ``Presence``."""
-        self._opts, self._meanwhile, self._patience = dict(opts), meanwhile, patience
+        self._opts = dict(opts)
+        self._on_poll = on_poll
+        self._min_grace_seconds = min_grace_seconds
 
     def run(
         self, minions: Sequence[str], function: str, deadline: Deadline, **arguments: Any
     ) -> dict[str, Reply]:
-        replies = dict.fromkeys(self._strangers(minions), Reply({}, f"{NO_ANSWER} It has no accepted key."))
-        if due := set(minions) - set(replies):
+        """Run ``function`` as one job, and return a reply for each of ``minions``, in their order."""
+        without_key = self._minions_without_key(minions)
+        if without_key:
+            log.debug("Not sending %s to %s: no accepted key", function, sorted(without_key))
+        replies = dict.fromkeys(without_key, Reply({}, f"{NO_ANSWER} It has no accepted key."))
+        targets = set(minions) - without_key
+        if targets:
             try:
                 with salt.client.get_local_client(mopts=self._opts) as client:
-                    jid = self._publish(client, sorted(due), function, kwarg=arguments, listen=True)
-                    replies.update(self._follow(client, jid, due, deadline))
-            except (OSError, salt.exceptions.SaltException) as err:
-                raise EstateError(
-                    f"{function} could not be published. Is the master running? {err}".rstrip()
-                ) from None
+                    jid = self._publish(client, sorted(targets), function, kwarg=arguments, listen=True)
+                    replies.update(self._collect_replies(client, jid, targets, deadline))
+            except (OSError, salt.exceptions.SaltException) as error:
+                message = f"{function} could not be published. Is the master running? {error}"
+                raise EstateError(message.rstrip()) from error
         return {minion: replies[minion] for minion in minions}
 
-    def _strangers(self, minions: Sequence[str]) -> set[str]:
-        """A job for none but these would have Salt print to stdout. A syndic has keys of its own."""
+    def _minions_without_key(self, minions: Sequence[str]) -> set[str]:
+        """
+        Return the minions without an accepted key. Salt prints to stdout if a job targets only those.
+
+        With syndics, the keys are theirs, so every minion is assumed to have one.
+        """
         if not minions or self._opts.get("order_masters"):
             return set()
-        known = salt.utils.minions.CkMinions(self._opts).check_minions(list(minions), "list")["minions"]
-        return set(minions) - set(known)
+        accepted = salt.utils.minions.CkMinions(self._opts).check_minions(list(minions), "list")["minions"]
+        return set(minions) - set(accepted)
 
-    def _publish(self, client: Any, minions: list[str], function: str, **more: Any) -> str:
-        """Salt sends the request again if the master is slow. Under one id, a minion runs it only once."""
+    def _publish(self, client: Any, minions: list[str], function: str, **job_options: Any) -> str:
+        """
+        Publish a job, and return its id.
+
+        Salt sends the request again if the master is slow. With an id of our own, a minion runs it only once.
+        """
         if not progress.bus_is_up(self._opts):
             raise ConnectionRefusedError
-        jid, timeout = salt.utils.jid.gen_jid(self._opts), self._opts.get("publish_timeout", _PUBLISH)
-        client.run_job(minions, function, tgt_type="list", jid=jid, timeout=timeout, **more)
+        jid = salt.utils.jid.gen_jid(self._opts)
+        timeout = self._opts.get("publish_timeout", _DEFAULT_PUBLISH_TIMEOUT)
+        argument_names = sorted(job_options.get("kwarg", ()))
+        log.debug("Job %s: publishing %s to %s, with arguments %s", jid, function, minions, argument_names)
+        client.run_job(minions, function, tgt_type="list", jid=jid, timeout=timeout, **job_options)
         return str(jid)
 
-    def _follow(
-        self, client: Any, jid: str, due: set[str], deadline: Deadline
+    def _collect_replies(
+        self, client: Any, jid: str, minions: set[str], deadline: Deadline
     ) -> Iterator[tuple[str, Reply]]:
         """
+        Yield each minion's reply as it returns, goes silent or reaches the deadline.
+
         Salt's own loop has no deadline, and gives up on a minion that is late with a single answer to
-        ``saltutil.find_job``, though its job goes on.
+        ``saltutil.find_job``, although its job goes on.
         """
-        presence, questions = PresenceTracker(self._opts["gather_job_timeout"], self._patience), set()
+        pending = set(minions)
+        presence = PresenceTracker(self._opts["gather_job_timeout"], self._min_grace_seconds)
+        find_job_jids = set()
         events = client.get_returns_no_block("", "startswith")
-        while due and deadline.remaining:
-            self._meanwhile()
-            if event := next(events):
-                job, _, minion = event["tag"].removeprefix("salt/job/").partition("/ret/")
-                if minion in due and job == jid:
-                    due.remove(minion)
-                    yield minion, _reply(event["data"].get("return"))
-                elif minion in due and job in questions:
-                    answer = event["data"].get("return")
-                    presence.record_answer(minion, running=isinstance(answer, dict) and bool(answer))
-                continue  # an answer that waits further down the bus is not late
-            for minion in presence.overdue_minions(due):
-                due.remove(minion)
+        while pending and deadline.remaining:
+            self._on_poll()
+            event = next(events)
+            if event:
+                event_jid, _, minion = event["tag"].removeprefix("salt/job/").partition("/ret/")
+                if minion in pending and event_jid == jid:
+                    pending.remove(minion)
+                    reply = _to_reply(event["data"].get("return"))
+                    log.debug("Job %s: %s returned %s", jid, minion, "an error" if reply.error else "data")
+                    yield minion, reply
+                elif minion in pending and event_jid in find_job_jids:
+                    job_info = event["data"].get("return")
+                    presence.record_answer(minion, running=isinstance(job_info, dict) and bool(job_info))
+                continue  # read every queued event first: an answer among them is not late
+            for minion in presence.overdue_minions(pending):
+                pending.remove(minion)
+                log.debug("Job %s: giving up on %s, which has not reported it as running", jid, minion)
                 yield minion, Reply({}, NO_ANSWER)
             if presence.is_time_to_ask:
-                if known := sorted(due - self._strangers(list(due))):
-                    questions.add(self._publish(client, known, "saltutil.find_job", arg=[jid]))
-                presence.record_question(due)
-            time.sleep(_POLL)
-        late = f"No result after {deadline.seconds:g} s. The job may still run: see saltutil.running."
-        for minion in due:
-            yield minion, Reply({}, NO_ANSWER if presence.has_never_answered(minion) else late)
+                reachable = sorted(pending - self._minions_without_key(list(pending)))
+                if reachable:
+                    find_job_jids.add(self._publish(client, reachable, "saltutil.find_job", arg=[jid]))
+                presence.record_question(pending)
+            time.sleep(_POLL_INTERVAL)
+        too_slow = f"No result after {deadline.seconds:g} s. The job may still run: see saltutil.running."
+        for minion in pending:
+            log.debug("Job %s: %s has not returned by the deadline of %g s", jid, minion, deadline.seconds)
+            yield minion, Reply({}, NO_ANSWER if presence.has_never_answered(minion) else too_slow)
 
 
-def _reply(returned: Any) -> Reply:
+def _to_reply(returned: Any) -> Reply:
+    """Wrap a function's return. Anything but a mapping is how Salt reports an error."""
     if isinstance(returned, dict):
         return Reply(returned)
     if returned and isinstance(returned, list):  # as from an SLS that does not render

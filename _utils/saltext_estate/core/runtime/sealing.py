@@ -1,13 +1,14 @@
 """
-Carries a secret through jobs, whose arguments and returns reach the event bus and the job cache.
+Encrypts a secret for its way through Salt jobs, whose arguments and returns reach the bus and the job cache.
 
-The recipient makes a key pair for one message. Jobs hold only the public key and the ciphertext, and
-the private key is deleted as it is used, so what stays in the job cache can never be opened again.
+The recipient makes a key pair for one message. Jobs hold only the public key and the ciphertext. The
+private key is deleted as it is used, so what stays in the job cache can never be decrypted again.
 """
 
 from __future__ import annotations
 
 import base64
+import logging
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -22,75 +23,86 @@ from saltext_estate.core import hashing
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import file_io
 
+log = logging.getLogger(__name__)
+
 _FORMAT = "sealed1"
-_LIFETIME = 3600
-_NONCE = bytes(12)  # every key encrypts one message
+_KEY_LIFETIME = 3600  # seconds
+_KEY_BYTES = 32
+_NONCE = bytes(12)  # a constant is safe, since every key encrypts one message
 _RAW = serialization.Encoding.Raw
 
 
-def _public(key: X25519PrivateKey) -> bytes:
+def _public_bytes(key: X25519PrivateKey) -> bytes:
     return key.public_key().public_bytes(_RAW, serialization.PublicFormat.Raw)
 
 
-def _text(data: bytes) -> str:
-    """With a prefix, so that Salt cannot take it for YAML of another type."""
+def _encode(data: bytes) -> str:
+    """Return bytes as text with a prefix, so that Salt's YAML cannot read it as another type."""
     return f"{_FORMAT}.{base64.urlsafe_b64encode(data).decode().rstrip('=')}"
 
 
-def _bytes(text: str) -> bytes:
+def _decode(text: str) -> bytes:
     prefix, _, data = str(text).partition(".")
     if prefix != _FORMAT:
-        raise ValueError(prefix)
+        raise ValueError(f"the text does not start with {_FORMAT}")
     return base64.urlsafe_b64decode(f"{data}==")
 
 
-def _cipher(own: X25519PrivateKey, other: bytes, both: bytes) -> AESGCM:
-    shared = own.exchange(X25519PublicKey.from_public_bytes(other))
-    return AESGCM(HKDF(hashes.SHA256(), 32, None, _FORMAT.encode() + both).derive(shared))
+def _derive_cipher(private_key: X25519PrivateKey, peer_public_key: bytes, header: bytes) -> AESGCM:
+    """Return the cipher for one message. ``header`` is the recipient's public key, then the sender's."""
+    shared_secret = private_key.exchange(X25519PublicKey.from_public_bytes(peer_public_key))
+    return AESGCM(HKDF(hashes.SHA256(), 32, None, _FORMAT.encode() + header).derive(shared_secret))
 
 
 def seal(public_key: str, secret: str, purpose: str) -> str:
-    sender = X25519PrivateKey.generate()
+    """Encrypt ``secret`` for the owner of ``public_key``, who must name the same ``purpose`` to unseal it."""
+    sender_key = X25519PrivateKey.generate()
     try:
-        recipient = _bytes(public_key)
-        both = recipient + _public(sender)
-        cipher = _cipher(sender, recipient, both)
-    except ValueError:
-        raise EstateError("The minion's public key is not usable.") from None
-    return _text(both + cipher.encrypt(_NONCE, secret.encode(), purpose.encode()))
+        recipient_public_key = _decode(public_key)
+        header = recipient_public_key + _public_bytes(sender_key)
+        cipher = _derive_cipher(sender_key, recipient_public_key, header)
+    except ValueError as error:
+        raise EstateError("The minion's public key is not usable.") from error
+    return _encode(header + cipher.encrypt(_NONCE, secret.encode(), purpose.encode()))
 
 
 class SealedReceiver:
-    """The recipient's side. Keys are kept on disk, since each job may be a process of its own."""
+    """Makes keys and unseals messages. The keys are on disk, since each job may be a process of its own."""
 
     def __init__(self, cachedir: str | Path) -> None:
         self._folder = Path(cachedir, "estate", "sealed")
 
-    def _file(self, public: bytes) -> Path:
-        return self._folder / hashing.sha256_hex(public)
+    def _key_file(self, public_key: bytes) -> Path:
+        return self._folder / hashing.sha256_hex(public_key)
 
-    def _expire(self) -> None:
+    def _delete_expired_keys(self) -> None:
         for file in self._folder.glob("*"):
             with suppress(FileNotFoundError):
-                if time.time() - file.stat().st_mtime > _LIFETIME:
+                if time.time() - file.stat().st_mtime > _KEY_LIFETIME:
+                    log.debug("Deleting the expired key %s", file)
                     file.unlink()
 
     def new_public_key(self) -> str:
-        self._expire()
+        """Make a key pair for one message, store its private key, and return its public key."""
+        self._delete_expired_keys()
         key = X25519PrivateKey.generate()
-        private = key.private_bytes(_RAW, serialization.PrivateFormat.Raw, serialization.NoEncryption())
-        file_io.write_atomic(self._file(_public(key)), private)
-        return _text(_public(key))
+        private_bytes = key.private_bytes(_RAW, serialization.PrivateFormat.Raw, serialization.NoEncryption())
+        file_io.write_atomic(self._key_file(_public_bytes(key)), private_bytes)
+        return _encode(_public_bytes(key))
 
     def unseal(self, message: str, purpose: str) -> str:
-        self._expire()
+        """Return the secret in a sealed message, and delete the private key, so that it opens only once."""
+        self._delete_expired_keys()
         try:
-            data = _bytes(message)
-            file = self._file(data[:32])
-            key = X25519PrivateKey.from_private_bytes(file.read_bytes())
-            file.unlink()
-            return _cipher(key, data[32:64], data[:64]).decrypt(_NONCE, data[64:], purpose.encode()).decode()
-        except (ValueError, FileNotFoundError, InvalidTag):
+            data = _decode(message)
+            header = data[: 2 * _KEY_BYTES]
+            ciphertext = data[2 * _KEY_BYTES :]
+            key_file = self._key_file(header[:_KEY_BYTES])
+            private_key = X25519PrivateKey.from_private_bytes(key_file.read_bytes())
+            key_file.unlink()
+            cipher = _derive_cipher(private_key, header[_KEY_BYTES:], header)
+            return cipher.decrypt(_NONCE, ciphertext, purpose.encode()).decode()
+        except (ValueError, FileNotFoundError, InvalidTag) as error:
             raise EstateError(
                 f"The sealed {purpose} cannot be opened: it was altered, or its key is used up or expired."
-            ) from None
+            ) from error

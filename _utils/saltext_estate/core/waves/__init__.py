@@ -1,1 +1,1 @@
-"""Changes many hosts a few at a time, and stops when that goes wrong. Every runner shares it."""
+"""Changing many hosts in waves and batches, with gates, a failure budget and a journal to resume from."""

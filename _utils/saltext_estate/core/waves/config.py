@@ -13,101 +13,110 @@ from pydantic import BeforeValidator, Field, model_validator
 from saltext_estate.core.config.validation import Model, Pause, Seconds, Text, Texts
 from saltext_estate.core.errors import InputError
 
-CATCH_ALL = "*"
+CATCH_ALL = "*"  # as a wave's hosts: all that no other wave has
 
 
 def parse_share(value: object) -> str:
+    """Return a number of hosts such as ``3``, or a percentage such as ``25%``, as text."""
     if isinstance(value, bool) or not re.fullmatch(r"\d+|(100|\d\d?)%", str(value)):
         raise ValueError("need a number of hosts, or a share such as 25%.")
     return str(value)
 
 
-def _gate(value: object) -> object:
-    if value in (None, ""):  # whoever wrote the key may count on a gate
+def _parse_gate(value: object) -> object:
+    """Return the question for the approver, or None for ``false``."""
+    if value in (None, ""):  # whoever wrote the key may rely on there being a gate
         raise ValueError("the key is empty. Write true, false or a question.")
-    return {True: "A person must approve it.", False: None}[value] if isinstance(value, bool) else value
+    if isinstance(value, bool):
+        return "A person must approve it." if value else None
+    return value
 
 
 Share = Annotated[str, BeforeValidator(parse_share)]
 
 
-def share_to_count(part: str, total: int) -> int:
-    """A percentage is rounded down."""
-    return total * int(part[:-1]) // 100 if part.endswith("%") else int(part)
+def share_to_count(share: str, total: int) -> int:
+    """Return how many of ``total`` hosts a share stands for. A percentage is rounded down."""
+    return total * int(share[:-1]) // 100 if share.endswith("%") else int(share)
 
 
 class Wave(Model):
     """Hosts that are changed before those of the next wave."""
 
     hosts: Annotated[Texts, Field(min_length=1)]
-    """Minion ids or globs. An id outranks a glob, and `*` means all that no other wave takes."""
+    """Minion ids or globs. An id wins over another wave's glob, and `*` takes the hosts of no other wave."""
     name: Annotated[Text, Field(pattern=r"^[\w.-]+$")] | None = None
-    """By default `wave-1`, `wave-2` and so on."""
+    """The name for `approve=` and the results. By default `wave-1`, `wave-2` and so on."""
     batch: Share = "100%"
-    """How many hosts are changed at once: a number, or a share of the wave."""
-    gate: Annotated[Text | None, BeforeValidator(_gate)] = None
+    """How many hosts are changed at once: a number, or a percentage of the wave."""
+    gate: Annotated[Text | None, BeforeValidator(_parse_gate)] = None
     """`true`, or a question for the person who must approve this wave."""
     soak: Pause = 0
     """Seconds for which a batch must stay healthy before the run goes on."""
 
     @model_validator(mode="before")
     @classmethod
-    def _shorthand(cls, value: Any) -> Any:
+    def _expand_shorthand(cls, value: Any) -> Any:
         return {"hosts": value} if isinstance(value, str | list) else value
 
 
 class Waves(Model):
-    """The order and the limits of a run."""
+    """The order in which a run changes hosts, and when it stops."""
 
     waves: Annotated[list[Wave], Field(min_length=1)]
-    """In order. Each is a mapping, or just its hosts."""
+    """The waves, in order. Each is a mapping, or just its hosts."""
     failure_budget: Share = "0"
-    """How many hosts may fail before the run stops: a number, or a share of all."""
+    """How many hosts may fail before the run stops: a number, or a percentage of all hosts."""
     timeout: Seconds = 900
-    """Seconds for one job on a batch."""
+    """Seconds that one job on a batch may take."""
     deadline: Seconds | None = None
     """Seconds after which no further batch starts."""
 
     @model_validator(mode="after")
-    def _distinct(self) -> Waves:
-        ids = [host for wave in self.waves for host in wave.hosts]
-        for what, names in (("name", self.names), ("host", ids)):
-            seen: set[str] = set()
-            for name in names:
-                if name in seen:
-                    raise ValueError(f"the {what} {name} stands twice in waves.")
-                seen.add(name)
+    def _reject_duplicates(self) -> Waves:
+        hosts = [host for wave in self.waves for host in wave.hosts]
+        for noun, values in (("name", self.names), ("host", hosts)):
+            earlier_values: set[str] = set()
+            for value in values:
+                if value in earlier_values:
+                    raise ValueError(f"the {noun} {value} appears twice in waves.")
+                earlier_values.add(value)
         return self
 
     @property
     def names(self) -> list[str]:
+        """The name of each wave, in order, with the defaults filled in."""
         return [wave.name or f"wave-{number}" for number, wave in enumerate(self.waves, 1)]
 
     def includes_host(self, host: str) -> bool:
+        """Return whether an id or glob of any wave matches a host."""
         return any(fnmatchcase(host, pattern) for wave in self.waves for pattern in wave.hosts)
 
-    def assign_hosts(self, known: Iterable[str], key: str) -> dict[str, list[str]]:
-        """Each wave's hosts, with globs matched against ``known``. ``key`` is our own pillar key."""
-        entries = {
-            host: name for name, wave in zip(self.names, self.waves, strict=True) for host in wave.hosts
+    def assign_hosts(self, minions: Iterable[str], pillar_key: str) -> dict[str, list[str]]:
+        """Return each wave's hosts, matching globs against ``minions``. Errors name ``pillar_key``."""
+        wave_by_pattern = {
+            pattern: name for name, wave in zip(self.names, self.waves, strict=True) for pattern in wave.hosts
         }
-        place = {host: name for host, name in entries.items() if not glob.has_magic(host)}
-        globs = [pattern for pattern in entries if pattern not in place]
-        unused = set(globs) - {CATCH_ALL}
-        for host in known:
-            matching = [pattern for pattern in globs if fnmatchcase(host, pattern)]
-            unused.difference_update(matching)
-            waves = sorted({entries[pattern] for pattern in matching if pattern != CATCH_ALL})
-            if host in place or not matching:
+        wave_by_host = {host: name for host, name in wave_by_pattern.items() if not glob.has_magic(host)}
+        globs = [pattern for pattern in wave_by_pattern if pattern not in wave_by_host]
+        unused_globs = set(globs) - {CATCH_ALL}
+        for host in minions:
+            matching_globs = [pattern for pattern in globs if fnmatchcase(host, pattern)]
+            unused_globs.difference_update(matching_globs)
+            if host in wave_by_host or not matching_globs:
                 continue
+            waves = sorted({wave_by_pattern[pattern] for pattern in matching_globs if pattern != CATCH_ALL})
             if len(waves) > 1:
                 raise InputError(
-                    f"pillar {key}:waves: {host} matches both {' and '.join(waves)}. Name it in one of them."
+                    f"pillar {pillar_key}:waves: {host} matches both {' and '.join(waves)}. "
+                    "Name it in one of them."
                 )
-            place[host] = waves[0] if waves else entries[CATCH_ALL]
-        if unused:  # a mistyped pilot would otherwise be skipped
-            raise InputError(f"pillar {key}:waves: no minion matches {', '.join(sorted(unused))}.")
-        assigned: dict[str, list[str]] = {name: [] for name in self.names}
-        for host, name in place.items():
-            assigned[name].append(host)
-        return assigned
+            wave_by_host[host] = waves[0] if waves else wave_by_pattern[CATCH_ALL]
+        if unused_globs:  # a mistyped pilot wave would otherwise be skipped
+            raise InputError(
+                f"pillar {pillar_key}:waves: no minion matches {', '.join(sorted(unused_globs))}."
+            )
+        hosts_by_wave: dict[str, list[str]] = {name: [] for name in self.names}
+        for host, name in wave_by_host.items():
+            hosts_by_wave[name].append(host)
+        return hosts_by_wave

@@ -1,8 +1,8 @@
 """
-What a run has done, kept on the master so that a rerun can go on from there.
+Records what a run has done, on the master, so that a rerun can resume it.
 
-A journal is one JSON object a line. It is only appended to, so its cost does not grow with its
-length, and a kill can damage no more than the last line, which a reader drops.
+A journal has one JSON object on each line. It is only appended to, so a write costs the same however long it
+is, and a kill can damage no more than the last line, which a reader drops.
 """
 
 from __future__ import annotations
@@ -24,49 +24,60 @@ VERSION = 1
 Entry = dict[str, Any]
 
 
-def _line(entry: Entry) -> bytes:
+def _encode_entry(entry: Entry) -> bytes:
     return json.dumps(entry, default=str).encode() + b"\n"
 
 
 def read_entries(path: Path) -> list[Entry]:
-    *lines, _torn = path.read_bytes().split(b"\n")
+    """Return a journal's complete entries. The first holds the version and the runner's name."""
+    *lines, _incomplete_line = path.read_bytes().split(b"\n")
     try:
         entries = [dict(json.loads(line)) for line in lines]
-        newer = entries[0]["version"] > VERSION
-    except (ValueError, LookupError, TypeError):
-        raise EstateError(f"The journal {path} is damaged. Move it away to start a new run.") from None
-    if newer:
+        is_newer = entries[0]["version"] > VERSION
+    except (ValueError, LookupError, TypeError) as error:
+        raise EstateError(f"The journal {path} is damaged. Move it away to start a new run.") from error
+    if is_newer:
         raise EstateError(f"The journal {path} was written by a later saltext-estate. Upgrade this master.")
     return entries
 
 
 def latest_path(folder: Path) -> Path | None:
+    """Return the path of the newest journal in a folder, or None if it has none."""
     return max(folder.glob("[0-9]*.jsonl"), default=None)
 
 
+def _ended_ok(entries: list[Entry]) -> bool:
+    return entries[-1].get("event") == "end" and entries[-1].get("status") == "ok"
+
+
 class Journal:
-    """Continues the latest run in ``folder`` unless that ended well. Nothing is written before ``begin``."""
+    """
+    The journal of the latest run in ``folder``, or a new one if that run ended with the status ``ok``.
+
+    Nothing is written before ``begin``.
+    """
 
     def __init__(self, folder: Path) -> None:
         path = latest_path(folder)
         self.earlier_entries = read_entries(path) if path else []
-        if path is None or (
-            self.earlier_entries[-1].get("event"),
-            self.earlier_entries[-1].get("status"),
-        ) == ("end", "ok"):
-            self.earlier_entries, path = [], folder / f"{datetime.now(timezone.utc):%Y%m%d%H%M%S%f}.jsonl"
-        self._path, self.id = path, path.stem
+        if path is None or _ended_ok(self.earlier_entries):
+            self.earlier_entries = []
+            path = folder / f"{datetime.now(timezone.utc):%Y%m%d%H%M%S%f}.jsonl"
+        self._path = path
+        self.id = path.stem
 
     def begin(self, runner: str) -> None:
+        """Write the file afresh, without any incomplete last line, and record who starts this attempt."""
         entries = self.earlier_entries or [{"version": VERSION, "runner": runner}]
-        file_io.write_atomic(self._path, b"".join(map(_line, entries)))
+        file_io.write_atomic(self._path, b"".join(map(_encode_entry, entries)))
         self.add("begin", user=salt.utils.user.get_specific_user())
 
     def add(self, event: str, **details: Any) -> None:
+        """Append an entry with the current time, and return once it is on disk."""
         try:
             with self._path.open("ab") as file:
-                file.write(_line({"event": event, "time": round(time.time(), 3), **details}))
+                file.write(_encode_entry({"event": event, "time": round(time.time(), 3), **details}))
                 file.flush()
                 os.fsync(file.fileno())
-        except OSError as err:
-            raise EstateError(f"The journal {self._path} cannot be written: {err.strerror}.") from None
+        except OSError as error:
+            raise EstateError(f"The journal {self._path} cannot be written: {error.strerror}.") from error

@@ -12,7 +12,7 @@ from saltext_estate.core.config import safe_yaml
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.net import kube
-from saltext_estate.core.net.http import TransientError
+from saltext_estate.core.errors import TransientError
 from saltext_estate.core.plan import diff, edits
 from saltext_estate.core.plan.edits import Edits
 

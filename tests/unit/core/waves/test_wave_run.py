@@ -169,7 +169,7 @@ def test_an_id_outranks_a_glob_and_a_star_takes_the_rest():
     [
         (["env-*", "env-prod-*"], "env-prod-1 matches both wave-1 and wave-2"),
         (["evn-qa-*", "*"], "no minion matches evn-qa-"),
-        (["a", ["b", "a"]], "the host a stands twice"),
+        (["a", ["b", "a"]], "the host a appears twice"),
         ([{"hosts": "a", "batch": "half"}], "x:waves:0:batch: need a number of hosts"),
         ([{"host": "a"}], "x:waves:0:host: unknown key. Did you mean hosts"),
         ([{"hosts": "a", "gate": None}], "x:waves:0:gate: the key is empty"),

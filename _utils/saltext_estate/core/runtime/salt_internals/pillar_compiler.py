@@ -1,15 +1,20 @@
 """
-Renders the pillar of many ids on the master.
+Renders the pillar of many minion ids on the master, much faster than Salt does one by one.
 
-Salt builds a dozen loaders for each id, which is nearly all of the cost. Here one set serves every id whose
-files are YAML, or Jinja that calls no Salt function. Those loaders are never told an id, so they cannot carry
-anything from one to the next. Every other id goes through Salt's own compiler, and so does any error.
+Salt builds a dozen loaders for each id, which is nearly all of the cost. Here one shared compiler serves
+every id whose files are YAML, or Jinja that calls no Salt function. Its loaders are never told an id, so they
+cannot carry anything from one id to the next. Every other id, and any error, goes through a compiler of its
+own.
+
+Salt has no API for this. The module replaces ``rend``, ``get_top``, ``ignored_pillars`` and ``minion_id`` on
+``salt.pillar.Pillar``, and calls its ``render_pillar``, ``ext_pillar`` and ``matchers``.
 """
 
 from __future__ import annotations
 
 import glob
 import io
+import logging
 import re
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -25,177 +30,204 @@ from saltext_estate.core.runtime.pillar_loader import Pillar
 
 from . import pillar_source
 
-Top = dict[str, dict[str, list[Any]]]  # by environment, then by target
+log = logging.getLogger(__name__)
 
-_NOBODY = "saltext-estate"
-_JINJA = re.compile(r"\{[{%#]|#jinja2:")  # that header may choose other delimiters
-_ABOUT_THE_MINION = re.compile(r"\b(grains|opts|pillar|salt|import|include|extends|show_full_context)")
-_ID_AND_GRAINS_ONLY = ("glob", "pcre", "list", "grain", "grain_pcre", "compound")
-_WHOLE_COMPILER = ("ext_pillar_first", "decrypt_pillar", "pillar_opts", "jinja_sls_env", "jinja_env")
+TopFile = dict[str, dict[str, list[Any]]]  # by environment, then by target
+
+_SHARED_COMPILER_ID = "saltext-estate"
+_JINJA_SYNTAX = re.compile(r"\{[{%#]|#jinja2:")  # that header may choose other delimiters
+_MINION_DEPENDENT_NAME = re.compile(r"\b(grains|opts|pillar|salt|import|include|extends|show_full_context)")
+_MATCHERS_ON_ID_AND_GRAINS = ("glob", "pcre", "list", "grain", "grain_pcre", "compound")
+_OTHER_COMPOUND_MATCHER = re.compile(r"\b(?![EGLP])[A-Z]\S?@")  # such as I@, which reads pillar
+_OPTIONS_NEEDING_OWN_COMPILER = (
+    "ext_pillar_first",
+    "decrypt_pillar",
+    "pillar_opts",
+    "jinja_sls_env",
+    "jinja_env",
+)
 
 
-class _NeedsSalt(BaseException):
-    """Passes through Salt's handlers, which would log it as a render error."""
+class _NeedsOwnCompiler(BaseException):
+    """The shared compiler cannot render this id. Salt would catch an Exception and log a render error."""
 
 
-class _NoFunctions:
+class _UnavailableFunctions:
+    """Takes the place of ``salt`` in a template, and gives up on the shared compiler if it is used."""
+
     def __getitem__(self, name: str) -> None:
-        raise _NeedsSalt
+        raise _NeedsOwnCompiler
 
     def __getattr__(self, name: str) -> None:
-        raise AttributeError(name) if name.startswith("_") else _NeedsSalt
+        raise AttributeError(name) if name.startswith("_") else _NeedsOwnCompiler
 
 
-def _may_read_the_minion(template: str) -> bool:
+def _may_depend_on_minion(template: str) -> bool:
     try:
-        names = [text for _, kind, text in jinja2.Environment().lex(template) if kind == "name"]
+        names = [text for _, token_type, text in jinja2.Environment().lex(template) if token_type == "name"]
     except jinja2.TemplateSyntaxError:
         return True
-    return "#jinja2:" in template or any(map(_ABOUT_THE_MINION.match, names))
+    return "#jinja2:" in template or any(map(_MINION_DEPENDENT_NAME.match, names))
 
 
-class _Renderers:
-    """Stands where Salt has its renderers' loader. ``context`` is the id's, or ``None`` for the top file."""
+class _SharedRenderers:
+    """Takes the place of the shared compiler's renderers, and gives Jinja the variables of the current id."""
 
-    def __init__(self, shared: Any) -> None:
-        self._shared = shared
-        self.context: dict[str, Any] | None = None
+    def __init__(self, salt_renderers: Any) -> None:
+        self._salt_renderers = salt_renderers
+        self.jinja_context: dict[str, Any] | None = None  # None while the top file is rendered
 
     def __contains__(self, name: str) -> bool:
-        return name in self._shared
+        return name in self._salt_renderers
 
     def __getitem__(self, name: str) -> Any:
         if name not in ("jinja", "yaml"):
-            raise _NeedsSalt
-        return self._jinja if name == "jinja" else self._shared[name]
+            raise _NeedsOwnCompiler
+        return self._render_jinja if name == "jinja" else self._salt_renderers[name]
 
-    def _jinja(self, source: io.StringIO, *args: Any, **kwargs: Any) -> io.StringIO:
-        if not _JINJA.search(source.getvalue()):
+    def _render_jinja(self, source: io.StringIO, *args: Any, **kwargs: Any) -> io.StringIO:
+        if not _JINJA_SYNTAX.search(source.getvalue()):
             return source
-        if self.context is None and _may_read_the_minion(source.getvalue()):
-            raise _NeedsSalt
-        kwargs["context"] = {**(self.context or {}), **kwargs.get("context", {})}
-        rendered: io.StringIO = self._shared["jinja"](source, *args, **kwargs)
+        if self.jinja_context is None and _may_depend_on_minion(source.getvalue()):
+            raise _NeedsOwnCompiler
+        kwargs["context"] = {**(self.jinja_context or {}), **kwargs.get("context", {})}
+        rendered: io.StringIO = self._salt_renderers["jinja"](source, *args, **kwargs)
         return rendered
 
 
-def _kind(body: list[Any]) -> str:
-    kinds: list[str] = [item["match"] for item in body if isinstance(item, dict) and "match" in item]
-    return kinds[-1] if kinds else "compound"
+def _matcher_name(entries: list[Any]) -> str:
+    """Return the matcher that the entries under a target of the top file choose."""
+    names: list[str] = [entry["match"] for entry in entries if isinstance(entry, dict) and "match" in entry]
+    return names[-1] if names else "compound"
 
 
-def _spelt_out(text: object, kind: str) -> list[str]:
-    """The ids that a target of the top file names, if it can match no others."""
-    if not isinstance(text, str):  # Salt matches no id with a number
+def _literal_ids_in(target: object, matcher: str) -> list[str]:
+    """Return the ids that a target of the top file writes out, if it can match no others."""
+    if not isinstance(target, str):  # Salt matches no id with a number
         return []
-    if kind == "list" or (kind == "compound" and re.fullmatch(r"L@\S+", text)):
-        return text.removeprefix("L@").split(",")
-    plain = not glob.has_magic(text) and not re.search(r"[\s@]", text)
-    return [text] if plain and kind in ("glob", "compound") else []
+    if matcher == "list" or (matcher == "compound" and re.fullmatch(r"L@\S+", target)):
+        return target.removeprefix("L@").split(",")
+    is_literal = not glob.has_magic(target) and not re.search(r"[\s@]", target)
+    return [target] if is_literal and matcher in ("glob", "compound") else []
 
 
 class PillarCompiler:
-    """``by_id_alone`` names the external pillars whose data depends on nothing but the id."""
+    """
+    Renders the pillar of any id, with the same result as Salt. The top file is read once if possible.
+
+    ``id_only_ext_pillars`` names the external pillars whose data depends on nothing but the id.
+    """
 
     def __init__(self, opts: Mapping[str, Any], id_only_ext_pillars: Collection[str] = ()) -> None:
         opts = pillar_loader.without_source_check(opts)
-        # An external pillar has these of the minion that asks.
-        self._opts = {key: one for key, one in opts.items() if key not in ("grains", "pillar", "minion_id")}
+        # Inside an external pillar, these options are those of the minion whose pillar is being rendered.
+        per_minion = ("grains", "pillar", "minion_id")
+        self._opts = {key: value for key, value in opts.items() if key not in per_minion}
         self._opts["file_client"] = "local"
-        self._shared = self._salts(_NOBODY, {"id": _NOBODY})
-        self._renderers = self._shared.rend = _Renderers(self._shared.rend)
-        external = pillar_loader.external_pillar_names(opts)
-        self._quick = set(external) <= set(id_only_ext_pillars) and not any(map(opts.get, _WHOLE_COMPILER))
+        self._shared_compiler = self._new_salt_compiler(_SHARED_COMPILER_ID, {"id": _SHARED_COMPILER_ID})
+        self._renderers = _SharedRenderers(self._shared_compiler.rend)
+        self._shared_compiler.rend = self._renderers
+        external_pillars = set(pillar_loader.external_pillar_names(opts))
+        self._can_share_top = not any(map(opts.get, _OPTIONS_NEEDING_OWN_COMPILER))
         try:
-            self._top, errors = self._shared.get_top()
-            self._one_top = self._quick or not any(map(opts.get, _WHOLE_COMPILER))
-        except _NeedsSalt:
-            self._top, errors = self._salts(opts["id"], {"id": opts["id"]}).get_top()
-            self._one_top = self._quick = False
+            self._top, errors = self._shared_compiler.get_top()
+        except _NeedsOwnCompiler:
+            self._top, errors = self._new_salt_compiler(opts["id"], {"id": opts["id"]}).get_top()
+            self._can_share_top = False
+        self._can_share_compiler = self._can_share_top and external_pillars <= set(id_only_ext_pillars)
         if errors:
             raise InputError("\n".join(f"pillar: {error}" for error in errors))
 
-    def _salts(self, minion: str, grains: Mapping[str, Any]) -> Any:
+    def _new_salt_compiler(self, minion: str, grains: Mapping[str, Any]) -> Any:
         opts = {**self._opts, "id": minion}
+        plain_grains = validation.to_plain_data(grains)
         return salt.pillar.Pillar(
-            opts,
-            validation.to_plain_data(grains),
-            minion,
-            opts.get("saltenv"),
-            pillarenv=opts.get("pillarenv"),
+            opts, plain_grains, minion, opts.get("saltenv"), pillarenv=opts.get("pillarenv")
         )
 
     @cached_property
-    def _targets(self) -> dict[str | None, list[tuple[int, str, str]]]:
-        """Position, environment and target, by the id that they spell out. The rest are under ``None``."""
-        found: dict[str | None, list[tuple[int, str, str]]] = {None: []}
-        every = [
-            (env, target, body) for env, targets in self._top.items() for target, body in targets.items()
+    def _targets_by_id(self) -> dict[str | None, list[tuple[int, str, str]]]:
+        """Each target's position, environment and text, by the ids that it writes out, or else under None."""
+        targets_by_id: dict[str | None, list[tuple[int, str, str]]] = {None: []}
+        all_targets = [
+            (env, target, entries)
+            for env, targets in self._top.items()
+            for target, entries in targets.items()
         ]
-        for position, (env, target, body) in enumerate(every):
-            for name in _spelt_out(target, _kind(body)) or [None]:  # type: ignore[list-item]
-                found.setdefault(name, []).append((position, env, target))
-        return found
+        for position, (env, target, entries) in enumerate(all_targets):
+            for minion in _literal_ids_in(target, _matcher_name(entries)) or [None]:  # type: ignore[list-item]
+                targets_by_id.setdefault(minion, []).append((position, env, target))
+        return targets_by_id
 
     @property
     def literal_ids(self) -> list[str]:
-        """The ids that the top file spells out."""
-        return [name for name in self._targets if name]
+        """The ids that the top file writes out, as opposed to matching them with a pattern."""
+        return [minion for minion in self._targets_by_id if minion]
 
-    def _top_for(self, minion: str) -> Top:
-        """Without the targets that spell out other ids, so that the cost does not grow with their number."""
-        top: Top = {}
-        for _, env, target in sorted([*self._targets[None], *self._targets.get(minion, ())]):
+    def _top_for(self, minion: str) -> TopFile:
+        """Return the top file without the targets for other ids, so that cost does not grow with them."""
+        top: TopFile = {}
+        for _, env, target in sorted([*self._targets_by_id[None], *self._targets_by_id.get(minion, ())]):
             top.setdefault(env, {})[target] = list(self._top[env][target])
         return top
 
     def render(self, minion: str, grains: Mapping[str, Any]) -> Pillar:
+        """Return a minion's pillar, with the errors of rendering and of the source check inside it."""
         try:
-            return self._render_quickly(minion, grains)
-        except _NeedsSalt:
-            pass
-        own = self._salts(minion, grains)
-        if self._one_top:
-            own.get_top, own.ignored_pillars = (
-                lambda: (self._top_for(minion), []),
-                self._shared.ignored_pillars,
-            )
+            return self._render_with_shared_compiler(minion, grains)
+        except _NeedsOwnCompiler:
+            log.debug("The pillar of %s needs a compiler of its own, which is slower", minion)
+        compiler = self._new_salt_compiler(minion, grains)
+        if self._can_share_top:
+            compiler.get_top = lambda: (self._top_for(minion), [])
+            compiler.ignored_pillars = self._shared_compiler.ignored_pillars
         try:
-            return pillar_loader.compile_checked(own)
+            return pillar_loader.compile_checked(compiler)
         finally:
-            own.destroy()
+            compiler.destroy()
 
-    def _render_quickly(self, minion: str, grains: Mapping[str, Any]) -> Pillar:
-        if not self._quick:
-            raise _NeedsSalt
+    def _render_with_shared_compiler(self, minion: str, grains: Mapping[str, Any]) -> Pillar:
+        if not self._can_share_compiler:
+            raise _NeedsOwnCompiler
         source = pillar_source.read(self._opts, lambda: self._render_files(minion, grains))
-        pillar, errors = self._shared.ext_pillar(yaml_scalars.values_only(source.data))
+        pillar, errors = self._shared_compiler.ext_pillar(yaml_scalars.values_only(source.data))
         if errors or source.has_errors:
-            raise _NeedsSalt
-        return pillar_loader.check_source(self._shared, validation.to_plain_data(pillar), lambda: source)
+            raise _NeedsOwnCompiler
+        return pillar_loader.check_source(
+            self._shared_compiler, validation.to_plain_data(pillar), lambda: source
+        )
 
     def _render_files(self, minion: str, grains: Mapping[str, Any]) -> tuple[Any, list[str]]:
+        # Deep copies, since a template can change what it is given.
         grains = validation.to_plain_data(grains)
-        # A copy throughout, since Jinja can change what is in it.
-        opts = {**validation.to_plain_data(self._base), "id": minion, "minion_id": minion, "grains": grains}
-        self._renderers.context = {"grains": grains, "opts": opts, "pillar": {}, "salt": _NoFunctions()}
-        self._shared.minion_id = minion
-        pillar, errors = self._shared.render_pillar(self._matches(minion, opts))
+        opts = validation.to_plain_data(self._shared_opts)
+        opts |= {"id": minion, "minion_id": minion, "grains": grains}
+        self._renderers.jinja_context = {
+            "grains": grains,
+            "opts": opts,
+            "pillar": {},
+            "salt": _UnavailableFunctions(),
+        }
+        self._shared_compiler.minion_id = minion
+        pillar, errors = self._shared_compiler.render_pillar(self._matching_sls(minion, opts))
         return pillar, errors
 
     @cached_property
-    def _base(self) -> dict[str, Any]:
-        return dict(self._shared.opts)
+    def _shared_opts(self) -> dict[str, Any]:
+        return dict(self._shared_compiler.opts)
 
-    def _matches(self, minion: str, opts: dict[str, Any]) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
+    def _matching_sls(self, minion: str, opts: dict[str, Any]) -> dict[str, list[str]]:
+        """Return the names of the SLS files that the top file gives a minion, by environment."""
+        sls_by_env: dict[str, list[str]] = {}
         for env, targets in self._top_for(minion).items():
-            for target, body in targets.items() if opts["pillarenv"] in (None, "", env) else ():
-                kind = _kind(body)
-                if kind not in _ID_AND_GRAINS_ONLY or re.search(r"\b(?![EGLP])[A-Z]\S?@", str(target)):
-                    raise _NeedsSalt
-                match = self._shared.matchers[f"{kind}_match.match"]
-                if _spelt_out(target, kind) or match(target, opts=opts, minion_id=minion):
-                    files = found.setdefault(env, [])
-                    files += [item for item in body if isinstance(item, str) and item not in files]
-        return found
+            if opts["pillarenv"] not in (None, "", env):
+                continue
+            for target, entries in targets.items():
+                matcher = _matcher_name(entries)
+                if matcher not in _MATCHERS_ON_ID_AND_GRAINS or _OTHER_COMPOUND_MATCHER.search(str(target)):
+                    raise _NeedsOwnCompiler
+                match = self._shared_compiler.matchers[f"{matcher}_match.match"]
+                if _literal_ids_in(target, matcher) or match(target, opts=opts, minion_id=minion):
+                    names = sls_by_env.setdefault(env, [])
+                    names += [entry for entry in entries if isinstance(entry, str) and entry not in names]
+        return sls_by_env
