@@ -11,7 +11,7 @@ import salt.runner
 
 from estate_lab.nodegrid.device import Device
 from estate_lab.site import Site, free_ports, write_yaml
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.estate import scope
 from tests.support import CLOCK, PASSWORD, login
 from tests.system.conftest import Operator
@@ -41,13 +41,13 @@ def site(tmp_path_factory, api_port):
 
 
 @pytest.fixture
-def unit(site, emulator, addresses):
-    device = emulator.add(Device("con", host=next(addresses), password=PASSWORD))
-    wanted = {"settings": {CLOCK: {"zone": "europe|london"}}}
-    write_yaml(site.pillar / "con.sls", {"proxy": login(device, site.root), "nodegrid": wanted})
+def device(site, emulator, addresses):
+    added = emulator.add(Device("con", host=next(addresses), password=PASSWORD))
+    nodegrid_pillar = {"settings": {CLOCK: {"zone": "europe|london"}}}
+    write_yaml(site.pillar / "con.sls", {"proxy": login(added, site.root), "nodegrid": nodegrid_pillar})
     site.assign_pillar("con", "con")
-    yield device
-    emulator.remove(device)
+    yield added
+    emulator.remove(added)
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +55,9 @@ def runners(site):
     return salt.loader.runner(salt.config.master_config(str(site.root / "etc/master")))
 
 
-def test_a_mistyped_argument_fails_and_runs_nothing(site, unit):
+def test_a_mistyped_argument_fails_and_runs_nothing(site, device):
     refused = Operator(site).runner("estate.apply", "tset=plain-Secret")
-    assert (refused.code, refused.status, unit.logins) == (1, "failed", 0)
+    assert (refused.code, refused.status, device.logins) == (1, "failed", 0)
     assert "no argument tset. Did you mean test?" in refused.summary
     assert "plain-Secret" not in refused.summary
 
@@ -65,9 +65,9 @@ def test_a_mistyped_argument_fails_and_runs_nothing(site, unit):
 @pytest.mark.parametrize(
     "argument", ["password=0123", "values={destination_port: 22:23}", "values={password: ab,x123}", "1.10"]
 )
-def test_an_argument_that_yaml_would_alter_is_refused(site, unit, argument):
+def test_an_argument_that_yaml_would_alter_is_refused(site, device, argument):
     refused = Operator(site).runner("nodegrid.call", "con", "set_settings", argument)
-    assert (refused.code, unit.logins, "YAML would alter" in refused.summary) == (1, 0, True)
+    assert (refused.code, device.logins, "YAML would alter" in refused.summary) == (1, 0, True)
     assert "123" not in refused.summary
 
 
@@ -77,56 +77,58 @@ def test_every_runner_refuses_a_wrong_call(runners):
         assert (refused["retcode"], refused["summary"].partition(":")[0]) == (1, name)
 
 
-def test_a_missing_argument_stops_an_orchestration(site, unit):
+def test_a_missing_argument_stops_an_orchestration(site, device):
     steps = {
         "first": {"salt.runner": [{"name": "nodegrid.upgrade"}]},
         "second": {"salt.runner": [{"name": "estate.apply"}, {"require": ["first"]}]},
     }
     write_yaml(site.root / "files/steps.sls", steps)
-    done = site.run("salt-run", "state.orchestrate", "steps")
-    assert (done.returncode, unit.logins) == (1, 0)
-    assert "missing a required argument: 'tgt'" in done.stdout
+    orchestration = site.run("salt-run", "state.orchestrate", "steps")
+    assert (orchestration.returncode, device.logins) == (1, 0)
+    assert "missing a required argument: 'tgt'" in orchestration.stdout
 
 
-def test_a_type_error_in_the_work_is_not_taken_for_success(site, unit, monkeypatch):
+def test_a_type_error_in_the_work_is_not_taken_for_success(site, device, monkeypatch):
     monkeypatch.setattr(scope, "listing", None)
     opts = salt.config.master_config(str(site.root / "etc/master"))
     with salt.runner.RunnerClient(opts) as client:
-        ended = client.cmd("estate.stages", print_event=False, full_return=True)
-    assert (ended["success"], ended["retcode"]) == (False, 1)
+        job_return = client.cmd("estate.stages", print_event=False, full_return=True)
+    assert (job_return["success"], job_return["retcode"]) == (False, 1)
 
 
 @pytest.mark.parametrize(
     ("runner", "argument"), [("estate.plan", "save"), ("estate.plan", "html"), ("nodegrid.inventory", "csv")]
 )
-def test_a_runner_replaces_only_a_file_that_it_wrote(runners, unit, tmp_path, runner, argument):
+def test_a_runner_replaces_only_a_file_that_it_wrote(runners, device, tmp_path, runner, argument):
     file = tmp_path / "file"
     for foreign in ('{"version": 1}', "<!doctype html>\n<title>Home</title>", "id,host,password\n"):
         file.write_text(foreign)
         refused = runners[runner](**{argument: str(file)})
-        assert (refused["retcode"], file.read_text(), unit.logins) == (1, foreign, 0)
+        assert (refused["retcode"], file.read_text(), device.logins) == (1, foreign, 0)
         assert f"{argument}: {file} exists, and is not " in refused["summary"]
     file.write_text("")
     for _ in range(2):
         assert runners[runner](**{argument: str(file)})["summary"].endswith(str(file))
 
 
-def test_salt_api_plans_applies_and_names_its_user(site, unit, api_port):
+def test_salt_api_plans_applies_and_names_its_user(site, device, api_port):
     def call(fun, **arguments):
-        who = {"eauth": "sharedsecret", "username": "operator", "password": SHARED_SECRET}
+        credentials = {"eauth": "sharedsecret", "username": "operator", "password": SHARED_SECRET}
         with requests.Session() as http:
             http.trust_env = False
-            low = {"client": "runner", "fun": fun, **who, **arguments}
-            answer = http.post(f"http://127.0.0.1:{api_port}/run", json=low, timeout=120)
-        answer.raise_for_status()
-        return answer.json()["return"][0]
+            low = {"client": "runner", "fun": fun, **credentials, **arguments}
+            response = http.post(f"http://127.0.0.1:{api_port}/run", json=low, timeout=120)
+        response.raise_for_status()
+        return response.json()["return"][0]
 
     with subprocess.Popen(["salt-api"], env=site.env, stderr=subprocess.DEVNULL) as api:
         try:
-            plan = retry(lambda: call("estate.plan"), requests.ConnectionError, Deadline(120))
+            plan = retry_until(
+                Deadline(120), lambda: call("estate.plan"), also_on=(requests.ConnectionError,)
+            )
             assert plan["status"] == "changes", json.dumps(plan)
             assert call("estate.apply", tset=True)["status"] == "failed"
-            assert unit.settings[CLOCK]["zone"] == "utc"
+            assert device.settings[CLOCK]["zone"] == "utc"
             outside = site.root / "page.html"
             for name in (str(outside), "../page.html"):
                 assert "may write only below" in call("estate.plan", html=name)["summary"]
@@ -137,6 +139,6 @@ def test_salt_api_plans_applies_and_names_its_user(site, unit, api_port):
             assert call("estate.apply", plan="plan.json")["status"] == "ok"
         finally:
             api.terminate()
-    assert unit.settings[CLOCK]["zone"] == "europe|london"
+    assert device.settings[CLOCK]["zone"] == "europe|london"
     (run,) = Operator(site).runner("estate.history", "runner=estate.apply").results.values()
     assert run["user"] == "operator"

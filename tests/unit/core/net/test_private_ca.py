@@ -26,15 +26,15 @@ def call_api(url, ca_file):
         return api.send("GET", "/").content
 
 
-def ask_netbox(url, ca_file):
+def call_netbox(url, ca_file):
     with netbox._Session(ca_file, Deadline(20)) as session:
         try:
             return session.get(url).content
-        except requests.exceptions.SSLError as err:
-            raise http.TlsError(http.root_cause(err)) from None
+        except requests.exceptions.SSLError as error:
+            raise http.TlsError(http.root_cause(error)) from error
 
 
-every_client = pytest.mark.parametrize("fetch", [download, call_api, ask_netbox])
+every_client = pytest.mark.parametrize("fetch", [download, call_api, call_netbox])
 
 
 @pytest.fixture(autouse=True)
@@ -63,26 +63,26 @@ def ca_file(authority, tmp_path):
     return str(path)
 
 
-def serving(authority):
+def serve(authority):
     return Server(lambda request: Response(200, b"content"), authority)
 
 
 @every_client
 def test_a_ca_file_without_key_usage_is_accepted(fetch, authority, ca_file):
-    with serving(authority) as server:
+    with serve(authority) as server:
         assert fetch(server.url, ca_file) == b"content"
 
 
 @every_client
 def test_the_systems_cas_keep_the_strict_rules(fetch, authority, ca_file, monkeypatch):
     monkeypatch.setattr("salt.utils.http.get_ca_bundle", lambda opts: ca_file)
-    with serving(authority) as server, pytest.raises(http.TlsError, match="key usage"):
+    with serve(authority) as server, pytest.raises(http.TlsError, match="key usage"):
         fetch(server.url, None)
 
 
 @every_client
 def test_a_certificate_from_another_ca_is_refused(fetch, ca_file):
-    with serving(CertificateAuthority(key_usage=False)) as server, pytest.raises(http.TlsError):
+    with serve(CertificateAuthority(key_usage=False)) as server, pytest.raises(http.TlsError):
         fetch(server.url, ca_file)
     assert server.requests == []
 
@@ -90,6 +90,6 @@ def test_a_certificate_from_another_ca_is_refused(fetch, ca_file):
 @every_client
 def test_a_certificate_for_another_name_is_refused(fetch, authority, ca_file):
     authority.server_names = [x509.DNSName("pve.example")]
-    with serving(authority) as server, pytest.raises(http.TlsError, match="mismatch"):
+    with serve(authority) as server, pytest.raises(http.TlsError, match="mismatch"):
         fetch(server.url, ca_file)
     assert server.requests == []

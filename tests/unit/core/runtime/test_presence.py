@@ -13,9 +13,9 @@ def clock(monkeypatch):
     return clock
 
 
-def given_up_at(clock, answers, patience=0):
-    """``answers`` says, by the second in which it arrives, whether the job runs."""
-    presence = PresenceTracker(10, patience)
+def given_up_at(clock, answers, min_grace_seconds=0):
+    """Return the second at which the host is given up. ``answers`` maps a second to "the job runs"."""
+    presence = PresenceTracker(10, min_grace_seconds)
     for clock.now in range(1000):
         if clock.now in answers:
             presence.record_answer("host", answers[clock.now])
@@ -41,12 +41,13 @@ def test_when_a_minion_is_given_up(clock, answers, second):
     assert given_up_at(clock, answers) == second
 
 
-def test_patience_outranks_the_period(clock):
-    assert given_up_at(clock, {}, patience=120) == 125
+def test_a_minimum_grace_period_extends_the_wait(clock):
+    assert given_up_at(clock, {}, min_grace_seconds=120) == 125
 
 
-def test_only_a_minion_that_has_had_time_to_answer_is_unheard(clock):
-    presence, minions = PresenceTracker(10), ["dead", "busy"]
+def test_a_minion_counts_as_not_answering_only_after_a_full_interval(clock):
+    presence = PresenceTracker(10)
+    minions = ["dead", "busy"]
     presence.record_question(minions)
     presence.record_answer("busy", True)
     presence.record_question(minions)

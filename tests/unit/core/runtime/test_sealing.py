@@ -17,14 +17,14 @@ def test_a_message_opens_once_in_another_job(tmp_path):
 
 @pytest.mark.parametrize("fault", ["recipient", "purpose", "altered", "expired", "plain"])
 def test_nothing_else_opens(tmp_path, fault):
-    box = SealedReceiver(tmp_path)
-    message = seal(box.new_public_key(), "secret", "grant")
+    receiver = SealedReceiver(tmp_path)
+    message = seal(receiver.new_public_key(), "secret", "grant")
     if fault == "expired":
         os.utime(next(tmp_path.glob("estate/sealed/*")), (0, 0))
     altered = message[:-5] + ("A" if message[-5] != "A" else "B") + message[-4:]
     message = {"altered": altered, "plain": "secret"}.get(fault, message)
     with pytest.raises(EstateError, match="cannot be opened"):
-        (SealedReceiver(tmp_path / "b") if fault == "recipient" else box).unseal(
+        (SealedReceiver(tmp_path / "b") if fault == "recipient" else receiver).unseal(
             message, "x" if fault == "purpose" else "grant"
         )
 

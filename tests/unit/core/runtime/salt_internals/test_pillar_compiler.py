@@ -1,4 +1,4 @@
-"""The compiler for many ids gives what Salt's own gives."""
+"""The compiler for many ids gives the same pillar as Salt's, so these fail if Salt's internals change."""
 
 import pytest
 import salt.config
@@ -44,26 +44,26 @@ TOPS = {
 }
 
 
-def master(folder, top, **options):
+def master_opts(folder, top, **options):
     for name, text in {**FILES, "top.sls": top}.items():
         (folder / "pillar" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "pillar" / name).write_bytes(text.encode())
-    own = {"id": "master", "root_dir": str(folder), "pillar_roots": {"base": [str(folder / "pillar")]}}
-    write_yaml(folder / "master", own | {"nodegroups": {"group": "L@b"}} | options)
+    config = {"id": "master", "root_dir": str(folder), "pillar_roots": {"base": [str(folder / "pillar")]}}
+    write_yaml(folder / "master", config | {"nodegroups": {"group": "L@b"}} | options)
     return {**salt.config.master_config(str(folder / "master")), "file_client": "local"}
 
 
-def assert_same_as_salts(opts):
+def assert_same_as_salt(opts):
     compiler = PillarCompiler(opts)
     for minion in "abca":
         grains = {"id": minion, "model": "NSR" * (minion == "a")}
-        salts = pillar_loader.render_pillar({**opts, "id": minion}, dict(grains), minion)
-        assert compiler.render(minion, grains) == validation.to_plain_data(salts)
+        expected = pillar_loader.render_pillar({**opts, "id": minion}, dict(grains), minion)
+        assert compiler.render(minion, grains) == validation.to_plain_data(expected)
 
 
 @pytest.mark.parametrize("top", TOPS)
 def test_each_id_gets_what_salt_would_give_it(tmp_path, top):
-    assert_same_as_salts(master(tmp_path, TOPS[top]))
+    assert_same_as_salt(master_opts(tmp_path, TOPS[top]))
 
 
 @pytest.mark.parametrize(
@@ -72,22 +72,22 @@ def test_each_id_gets_what_salt_would_give_it(tmp_path, top):
     ids=str,
 )
 def test_the_masters_options_count(tmp_path, options):
-    assert_same_as_salts(master(tmp_path, TOPS["ids"], **options))
+    assert_same_as_salt(master_opts(tmp_path, TOPS["ids"], **options))
 
 
 def test_plain_files_need_no_compiler_of_their_own(tmp_path, monkeypatch):
-    compiler = PillarCompiler(master(tmp_path, TOPS["ids"]))
+    compiler = PillarCompiler(master_opts(tmp_path, TOPS["ids"]))
     monkeypatch.delattr("salt.pillar.Pillar")
     assert (compiler.literal_ids, compiler.render("b", {"id": "b"})["who"]) == (["b", "a", "c"], "bb")
 
 
 def test_a_broken_top_file_is_an_error(tmp_path):
     with pytest.raises(InputError, match="Top file"):
-        PillarCompiler(master(tmp_path, "base: ["))
+        PillarCompiler(master_opts(tmp_path, "base: ["))
 
 
 def test_a_target_that_yaml_reads_as_a_number_matches_no_id(tmp_path):
-    opts = master(tmp_path, "base:\n  007: [shared]")
+    opts = master_opts(tmp_path, "base:\n  007: [shared]")
     assert (
         PillarCompiler(opts).render("7", {"id": "7"})
         == pillar_loader.render_pillar(opts, {"id": "7"}, "7")
@@ -97,7 +97,7 @@ def test_a_target_that_yaml_reads_as_a_number_matches_no_id(tmp_path):
 
 def test_inside_another_minions_pillar_each_id_is_still_itself(tmp_path):
     """An external pillar's options have the id of the minion that asks."""
-    compiler = PillarCompiler(master(tmp_path, "base:\n  '*': [matches]") | {"minion_id": "gateway"})
+    compiler = PillarCompiler(master_opts(tmp_path, "base:\n  '*': [matches]") | {"minion_id": "gateway"})
     assert compiler.render("a", {"id": "a"}) == {"is_a": True}
 
 

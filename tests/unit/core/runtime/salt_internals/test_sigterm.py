@@ -1,4 +1,4 @@
-"""How a forked process ends when SIGTERM arrives at an awkward line."""
+"""How a forked process ends when SIGTERM arrives where Python or Salt would drop its exception."""
 
 import asyncio
 import gc
@@ -18,18 +18,18 @@ import salt.loader
 from saltext_estate.core.runtime import forks
 
 
-def stop():
+def send_sigterm():
     signal.raise_signal(signal.SIGTERM)
 
 
-class StoppedAsItGoes:
+class StoppedInDel:
     def __del__(self):
-        stop()
+        send_sigterm()
 
 
-class StoppedAsItComes:
+class StoppedInInit:
     def __init__(self):
-        stop()
+        send_sigterm()
         self.parts = []
 
     def __del__(self):
@@ -38,7 +38,7 @@ class StoppedAsItComes:
 
 def stopped_in_a_task():
     async def task():
-        stop()
+        send_sigterm()
 
     loop = asyncio.new_event_loop()
     loop.call_soon(loop.create_task, task())
@@ -55,23 +55,24 @@ def stopped_in_salts_loader():
 
 
 @pytest.fixture
-def as_salt_run():
-    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    hook, sys.unraisablehook = sys.unraisablehook, lambda what: os.write(2, repr(what.exc_value).encode())
+def sigterm_handler_of_salt_run():
+    original_handler = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    original_hook = sys.unraisablehook
+    sys.unraisablehook = lambda unraisable: os.write(2, repr(unraisable.exc_value).encode())
     yield
-    sys.unraisablehook = hook
-    signal.signal(signal.SIGTERM, before)
+    sys.unraisablehook = original_hook
+    signal.signal(signal.SIGTERM, original_handler)
 
 
-@pytest.mark.usefixtures("as_salt_run")
+@pytest.mark.usefixtures("sigterm_handler_of_salt_run")
 @pytest.mark.parametrize(
-    "awkward", [StoppedAsItGoes, StoppedAsItComes, stopped_in_a_task, stopped_in_salts_loader]
+    "interrupted_code", [StoppedInDel, StoppedInInit, stopped_in_a_task, stopped_in_salts_loader]
 )
-def test_it_ends_and_prints_nothing(awkward, capfd):
+def test_the_process_ends_and_prints_nothing(interrupted_code, capfd):
     def work():
         logging.basicConfig(stream=sys.__stderr__, level=logging.ERROR, force=True)
         with suppress(SystemExit):
-            awkward()
+            interrupted_code()
             threading.Event().wait(10)
             return "went on"
         gc.collect()
