@@ -13,7 +13,12 @@ from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
 from tests.support import PASSWORD, skip_or_fail
 
-pytest_plugins = ["tests.functional.nodegrid.fleet_bed", "tests.functional.infralib.testbed"]
+pytest_plugins = [
+    "tests.reporting",
+    "tests.scheduling",
+    "tests.functional.nodegrid.fleet_bed",
+    "tests.functional.infralib.testbed",
+]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

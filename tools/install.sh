@@ -19,8 +19,9 @@ command -v ssh >/dev/null || missing "ssh. Install openssh-client."
 
 "$python" -m venv "$venv"
 echo "Installing into $venv. Salt builds from source, which takes a few minutes the first time."
-"$venv/bin/pip" install --quiet --no-deps --requirement "$lock"
+"$venv/bin/pip" install --quiet --no-compile --no-deps --requirement "$lock"
 "$venv/bin/pip" install --quiet --no-deps --editable .
-# pip compiles all but an editable package. Under PYTHONDONTWRITEBYTECODE, every Salt job would do it anew.
-"$venv/bin/python" -m compileall -q _utils lab
+# Unlike pip, this uses every core. Without it, each Salt job would compile anew under PYTHONDONTWRITEBYTECODE.
+# Some packages ship files that are not meant to compile.
+"$venv/bin/python" -W ignore -m compileall -qq -j 0 "$venv/lib" _utils lab || true
 touch "$venv/installed"

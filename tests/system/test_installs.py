@@ -1,25 +1,51 @@
-"""The pack as users get it: installed outside the checkout, or synced, and on the oldest Salt."""
+"""
+The pack as users get it: installed outside the checkout, or synced, on each supported Salt.
+
+The tests share one environment, in which pip swaps the version of Salt. That is much faster than
+building one for each, so they are sorted by that version.
+"""
 
 import json
 import re
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import yaml
 
+from estate_lab import downloads
 from estate_lab.site import Site, write_yaml
 from tests.pages import file_on_page
-from tests.support import CLOCK, ROOT, login, skip_or_fail
+from tests.support import CLOCK, ROOT, login
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 
+LOCKS = {
+    "3006": "requirements/salt3006.txt",
+    "3007": "requirements/salt3007.txt",
+    "3008": "requirements/dev.txt",
+}
+SALT_INTERNALS = "tests/unit/core/runtime/salt_internals"
+DEMO_ENDING = "SSH logins in all: con-1 2, con-2 2, con-3 2."
+
 
 def run(*argv, cwd=None):
-    done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout
+    process = subprocess.run(argv, cwd=cwd, capture_output=True, text=True)
+    assert process.returncode == 0, process.stdout[-3000:] + process.stderr[-3000:]
+    return process.stdout
+
+
+def make_environment(python, folder):
+    run(python, "-m", "venv", folder)
+    return folder / "bin"
+
+
+@pytest.fixture(autouse=True)
+def compile_on_import(monkeypatch):
+    """Most files of the installed packages are never imported, so pip does not compile them."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
 
 
 @pytest.fixture(scope="module")
@@ -46,48 +72,46 @@ def wheel(checkout, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory):
-    scripts = tmp_path_factory.mktemp("venv") / "bin"
-    run(sys.executable, "-m", "venv", scripts.parent)
-    return scripts
+def scripts(tmp_path_factory):
+    """The ``bin`` folder of the shared environment."""
+    return make_environment(sys.executable, tmp_path_factory.mktemp("venv"))
 
 
 @pytest.fixture
-def install(environment):
+def install(scripts):
     """Only the pack's own metadata says what gets installed. The lock just picks the versions."""
-    yield lambda requirement: run(
-        environment / "pip", "install", "-c", ROOT / "requirements/dev.txt", requirement
-    )
-    run(environment / "pip", "uninstall", "-y", "saltext-estate", "asyncssh", "pexpect")
+
+    def pip_install(salt_version, *requirements):
+        run(scripts / "pip", "install", "--no-compile", "-c", ROOT / LOCKS[salt_version], *requirements)
+        assert run(scripts / "salt", "--version").startswith(f"salt {salt_version}")
+
+    yield pip_install
+    run(scripts / "pip", "uninstall", "-y", "saltext-estate", "asyncssh", "pexpect")
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_installed_pack(install, environment, wheel, checkout, tmp_path, source):
-    install(f"{wheel}[lab]" if source == "wheel" else f"saltext-estate[lab] @ git+file://localhost{checkout}")
-    assert run(environment / "python", "-m", "saltext_estate", cwd=tmp_path).startswith(
-        str(environment.parent)
-    )
-    assert "SSH logins in all: con-1 2, con-2 2, con-3 2." in run(
-        environment / "estate-lab", "demo", "nodegrid", cwd=tmp_path
-    )
+def test_the_wheel_holds_every_file_of_the_pack(wheel, checkout):
+    places = {"_utils/": "", "lab/": "", "states/": "saltext_estate/_salt/sls/", "_": "saltext_estate/_salt/"}
+    expected = set()
+    for name in run("git", "ls-files", "_*", "lab", "states", cwd=checkout).splitlines():
+        prefix = next(prefix for prefix in places if name.startswith(prefix))
+        expected.add(places[prefix] + name.removeprefix(prefix))
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
-def test_without_its_extra_a_system_says_what_to_install(install, environment, wheel, tmp_path):
-    install(str(wheel))
+def test_without_its_extra_a_system_says_what_to_install(install, scripts, wheel, tmp_path):
+    install("3008", wheel)
+    assert run(scripts / "python", "-m", "saltext_estate", cwd=tmp_path).startswith(str(scripts.parent))
     write_yaml(tmp_path / "minion", {"root_dir": str(tmp_path), "proxy": {"proxytype": "nodegrid"}})
-    call = [environment / "salt-call", "--local", "-c", tmp_path, "--out=json"]
-    assert json.loads(run(*call, "estate.validate"))["local"]["result"] is True
-    assert (
-        "Install saltext-estate[nodegrid]"
-        in subprocess.run([*call, "nodegrid.ping"], capture_output=True, text=True).stderr
-    )
-    assert (
-        "saltext-estate[lab]"
-        in subprocess.run([environment / "estate-lab", "demo"], capture_output=True, text=True).stderr
-    )
+    salt_call = [scripts / "salt-call", "--local", "-c", tmp_path, "--out=json"]
+    assert json.loads(run(*salt_call, "estate.validate"))["local"]["result"] is True
+    ping = subprocess.run([*salt_call, "nodegrid.ping"], capture_output=True, text=True)
+    assert "Install saltext-estate[nodegrid]" in ping.stderr
+    demo = subprocess.run([scripts / "estate-lab", "demo"], capture_output=True, text=True)
+    assert "saltext-estate[lab]" in demo.stderr
 
 
-def apply_synced(site, device):
+def sync_and_apply(site, device):
     write_yaml(site.pillar / "top.sls", {"base": {"con": ["con"]}})
     write_yaml(
         site.pillar / "con.sls",
@@ -95,9 +119,9 @@ def apply_synced(site, device):
     )
 
     def succeed(*command):
-        done = site.run(*command)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        process = site.run(*command)
+        assert process.returncode == 0, process.stdout + process.stderr
+        return process.stdout
 
     site.start_master()
     succeed("salt-run", "fileserver.update")
@@ -110,58 +134,69 @@ def apply_synced(site, device):
     assert "ok: nothing to change on 1 host" in succeed("salt-run", "estate.plan")
 
 
-def test_a_pack_that_is_only_synced_from_gitfs(install, environment, wheel, checkout, device, tmp_path):
-    install(f"{wheel}[nodegrid]")
-    run(environment / "pip", "uninstall", "-y", "saltext-estate")
+def test_a_pack_that_is_only_synced_from_gitfs(install, scripts, wheel, checkout, device, tmp_path):
+    install("3008", f"{wheel}[nodegrid]")
+    run(scripts / "pip", "uninstall", "-y", "saltext-estate")
     run("git", "clone", "--bare", checkout, tmp_path / "pack.git")
-    gitfs = file_on_page("README.md", "/etc/salt/master.d/gitfs.conf")
+    gitfs = file_on_page("docs/getting-started/install.md", "/etc/salt/master.d/gitfs.conf")
     gitfs = yaml.safe_load(re.sub(r"https://\S+(?=:)", (tmp_path / "pack.git").as_uri(), gitfs))
     master = gitfs | {"file_roots": {"base": [str(tmp_path / "files")]}}
-    with Site(tmp_path, scripts=environment, options={"transport": "tcp"}, master_options=master) as site:
-        apply_synced(site, device)
+    with Site(tmp_path, scripts=scripts, options={"transport": "tcp"}, master_options=master) as site:
+        sync_and_apply(site, device)
     assert device.settings[CLOCK]["zone"] == "cet"
 
 
-@pytest.fixture
-def salt_3006():
-    scripts = ROOT / ".venv-3006/bin"
-    if not scripts.exists():
-        skip_or_fail("run: make test-system")
-    assert run(scripts / "salt", "--version").startswith("salt 3006")
-    return scripts
+@pytest.mark.parametrize("salt_version", ["3007", "3006"])
+def test_what_the_pack_needs_of_salts_internals_is_there(install, scripts, wheel, salt_version):
+    """``make test`` runs the same tests on Salt 3008."""
+    install(salt_version, f"{wheel}[lab]", "pytest", "pytest-timeout")
+    options = ["--confcutdir", SALT_INTERNALS, "-p", "no:cacheprovider", "--tb=short", "--show-capture=no"]
+    run(scripts / "python", "-m", "pytest", *options, SALT_INTERNALS, cwd=ROOT)
 
 
-def test_the_demo_on_salt_3006(salt_3006):
-    assert "SSH logins in all: con-1 2, con-2 2, con-3 2." in run(
-        salt_3006 / "estate-lab", "demo", "nodegrid"
-    )
+def test_the_demo_runs_from_git_on_salt_3006(install, scripts, checkout, tmp_path):
+    install("3006", f"saltext-estate[lab] @ git+file://localhost{checkout}")
+    assert DEMO_ENDING in run(scripts / "estate-lab", "demo", "nodegrid", cwd=tmp_path)
 
 
-def test_a_rehearsal_of_the_example_pillar_at_debug_level(salt_3006, tmp_path):
+def test_a_rehearsal_of_the_example_pillar_at_debug_level(install, scripts, wheel, tmp_path):
     """Its addresses, jump host and secret store do not exist here, so passing shows that none was used."""
-    lab = [salt_3006 / "estate-lab"]
+    install("3006", f"{wheel}[lab]")
+    lab = scripts / "estate-lab"
     folder = ["--dir", tmp_path / "lab"]
     example = (ROOT / "pillar.example").read_text().replace("sdb://vault/consoles/oncall", "plain-Secret-96")
-    (tmp_path / "pillar").mkdir()
     nodegrid = {key: yaml.safe_load(example)[key] for key in ("proxy", "nodegrid")}
     write_yaml(tmp_path / "pillar/example.sls", nodegrid)
     write_yaml(tmp_path / "pillar/top.sls", {"base": {"con-*": ["example"]}})
-    run(*lab, "up", *folder, "--pillar", tmp_path / "pillar", "--id", "con-ams-07", "--log-level", "debug")
+    run(lab, "up", *folder, "--pillar", tmp_path / "pillar", "--id", "con-ams-07", "--log-level", "debug")
     try:
-        salt = [*lab, "shell", *folder, "salt", "*", "--out=json"]
-        assert (
-            json.loads(run(*salt, "nodegrid.show", "network_connections"))["con-ams-07"][0]["name"] == "ETH0"
-        )
+        salt = [lab, "shell", *folder, "salt", "*", "--out=json"]
+        connections = json.loads(run(*salt, "nodegrid.show", "network_connections"))["con-ams-07"]
+        assert connections[0]["name"] == "ETH0"
         assert "192.0.2.7" in run(*salt, "state.apply")
         assert json.loads(run(*salt, "nodegrid.configure", "test=True"))["con-ams-07"]["changes"] == {}
-        kept = [*tmp_path.glob("lab/logs/*"), *tmp_path.glob("lab/daemons/*/var/log/salt/*")]
-        kept += [
-            file
-            for file in tmp_path.glob("lab/daemons/master/var/cache/salt/master/jobs/**/*")
-            if file.is_file()
-        ]
+        logs = [*tmp_path.glob("lab/logs/*"), *tmp_path.glob("lab/daemons/*/var/log/salt/*")]
+        jobs = filter(
+            lambda path: path.is_file(), tmp_path.glob("lab/daemons/master/var/cache/salt/master/jobs/**/*")
+        )
         assert b"[DEBUG" in (tmp_path / "lab/logs/master.log").read_bytes()
-        assert not [file for file in kept if b"plain-Secret" in file.read_bytes()]
+        assert not [file for file in (*logs, *jobs) if b"plain-Secret" in file.read_bytes()]
     finally:
-        run(*lab, "down", *folder)
+        run(lab, "down", *folder)
     assert not (tmp_path / "lab").exists()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("salt_version", ["3007", "3008"])
+def test_the_demo_runs_from_a_wheel(install, scripts, wheel, tmp_path, salt_version):
+    install(salt_version, f"{wheel}[lab]")
+    assert DEMO_ENDING in run(scripts / "estate-lab", "demo", "nodegrid", cwd=tmp_path)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("python_version", ["3.10", "3.14"])
+def test_the_demo_runs_on_the_oldest_and_newest_python(wheel, tmp_path, python_version):
+    downloads.install_from_conda([f"python={python_version}"], tmp_path)
+    scripts = make_environment(tmp_path / "conda/bin/python", tmp_path / "venv")
+    run(scripts / "pip", "install", "--no-compile", "-c", ROOT / LOCKS["3008"], f"{wheel}[lab]")
+    assert DEMO_ENDING in run(scripts / "estate-lab", "demo", "nodegrid", cwd=tmp_path)

@@ -1,4 +1,8 @@
-"""``make demo``. The story checks itself against the stand-ins, and ``test_secrets`` runs it in full."""
+"""
+``make demo``.
+
+The story checks itself against the stand-ins, and CI runs it in ``test_pages`` and ``full/``.
+"""
 
 import os
 import subprocess
@@ -11,9 +15,9 @@ import pytest
 from estate_lab import cli
 
 
-@pytest.mark.system
+@pytest.mark.long
 @pytest.mark.timeout(900)
-def test_the_demo_tells_the_story_and_says_what_it_left_out():
+def test_the_demo_command_runs_to_its_end():
     done = subprocess.run(
         [Path(sysconfig.get_path("scripts"), "estate-lab"), "demo"],
         capture_output=True,
@@ -21,9 +25,6 @@ def test_the_demo_tells_the_story_and_says_what_it_left_out():
         timeout=840,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    commands = [line.split()[2] for line in done.stdout.splitlines() if line.startswith("$ salt-run")]
-    assert commands == ["estate.plan", "estate.apply", "estate.plan", "estate.apply", "estate.plan"]
-    assert "+      address_location: 'rack # 7'" in done.stdout
     assert "need root: deployd and k8s_bringup" in done.stdout
 
 

@@ -1,7 +1,7 @@
 """
 ``estate.apply`` under faults, each at a point that a seed picks. One rerun must converge.
 
-``ESTATE_FAULT_SEEDS=2,3,4`` tries other points, on the same lab.
+``make test-long`` tries two more seeds, or those in ``ESTATE_FAULT_SEEDS=4,5,6``.
 """
 
 import json
@@ -22,7 +22,8 @@ from tests.system.conftest import Operator
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
-SEEDS = os.environ.get("ESTATE_FAULT_SEEDS", "1").split(",")
+MORE_SEEDS = os.environ.get("ESTATE_FAULT_SEEDS", "2,3").split(",")
+SEEDS = ["1", *(pytest.param(seed, marks=pytest.mark.long) for seed in MORE_SEEDS)]
 PREFERENCES = "/settings/system_preferences"
 
 

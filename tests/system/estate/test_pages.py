@@ -1,4 +1,4 @@
-"""The pages about the whole estate, command by command, in the lab that they name."""
+"""The demo and then the pages about the whole estate, command by command, in one lab."""
 
 import json
 import queue
@@ -8,9 +8,10 @@ import pytest
 import yaml
 
 from estate_lab.site import write_yaml
-from estate_lab.systems import estate
+from estate_lab.systems import estate, estate_story
 from estate_lab.web import Response, Server
 from tests.pages import file_on_page, run_page
+from tests.support import CLOCK
 from tests.system.conftest import Operator
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
@@ -27,7 +28,18 @@ def lab(tmp_path_factory):
         yield running
 
 
+def test_the_demo_tells_the_story_and_says_what_it_left_out(lab):
+    lines = []
+    estate_story.run_demo(lab, lines.append)
+    story = "\n".join(lines)
+    commands = re.findall(r"^\$ salt-run (\S+)", story, re.MULTILINE)
+    assert commands == ["estate.plan", "estate.apply", "estate.plan", "estate.apply", "estate.plan"]
+    assert "+      address_location: 'rack # 7'" in story
+    assert "need root: deployd and k8s_bringup" in story
+
+
 def test_the_estate_is_planned_applied_and_orchestrated_as_the_page_says(lab):
+    lab.devices["con-3"].settings[CLOCK]["zone"] = "utc"  # so that the page's first plan has a change
     printed = run_page(PAGE, lab.site.env, lab.site.root)
     assert "ok: nothing to change on 5 hosts" in printed[3]
     orchestrated = [re.search(r"Succeeded: (\d+)", text)[1] for text in printed[-3:]]
@@ -70,7 +82,7 @@ def test_what_destroys_comes_first_and_waits_for_its_approval(lab):
 
 def test_the_scheduled_check_finds_drift_and_the_reactor_tells_of_it(lab):
     site, heard = lab.site, queue.Queue()
-    lab.devices["con-3"].settings["/settings/date_and_time"]["zone"] = "utc"
+    lab.devices["con-3"].settings[CLOCK]["zone"] = "utc"
     with Server(lambda request: heard.put(request) or Response.json(200, {}), None) as chat:
         reactor = file_on_page(PAGE, "/srv/reactor/drift.sls")
         (site.root / "drift.sls").write_text(

@@ -1,5 +1,5 @@
-import configparser
 import re
+from collections import Counter
 
 import pytest
 
@@ -27,18 +27,29 @@ def test_every_loader_file_guards_its_imports():
         assert "with saltext_estate.ImportGuard(__file__" in file.read_text(), file
 
 
-def test_every_package_is_listed_for_the_wheel():
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
-    found = {
-        ".".join(file.parent.relative_to(ROOT / base).parts)
-        for base in ("_utils", "lab")
-        for file in (ROOT / base).rglob("__init__.py")
-    }
-    assert found == {name for name in setup["options"]["packages"].split() if "._salt." not in name}
+def test_no_folder_has_more_than_a_dozen_python_files():
+    files = [file for top in ("_utils", "lab", "tests") for file in (ROOT / top).rglob("[!_]*.py")]
+    sizes = Counter(file.parent.relative_to(ROOT) for file in files)
+    assert {str(folder): size for folder, size in sizes.items() if size > 12} == {}
+
+
+def anchors(page):
+    """Return the anchors that GitHub makes of the page's headings."""
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_links_in_the_docs_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    pages = [str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/*/*.md")]
+    assert [page for page in pages if f"]({page})" not in index] == []

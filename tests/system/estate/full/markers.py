@@ -1,32 +1,22 @@
-"""The story of ``estate-lab demo --full`` at debug level, with a marker in every secret."""
+"""Puts a marker in every secret of the full demo, and collects the places where none may show."""
 
 import base64
 import json
 import secrets
-import subprocess
-import sys
-from contextlib import ExitStack, contextmanager, suppress
-from types import SimpleNamespace
-from urllib.parse import quote, urlsplit
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
 
-import pytest
 import yaml
 
 from estate_lab.deployd import tenancy
 from estate_lab.infralib import modules
-from estate_lab.infralib.google import Google
 from estate_lab.k8s.workloads import build_chart
 from estate_lab.rancher import node_host
 from estate_lab.systems import estate, estate_story
 from estate_lab.web import CertificateAuthority, Response, Server
 from tests.functional.infralib.testbed import terraform_step, thing_module
-from tests.support import ACCOUNTS, SERVERS, SNMP, eventually
-from tests.system.conftest import events_recorded
-from tests.system.estate.secret_search import SECRET_FIELDS, command_lines, leaks, secrets_in
-
-pytestmark = [pytest.mark.system, pytest.mark.timeout(1500)]
-
-DEBUG = {"log_level": "debug", "log_level_logfile": "debug"}
+from tests.support import ACCOUNTS, SERVERS, SNMP
+from tests.system.estate.full.secret_search import secrets_in
 
 
 class Markers(dict):
@@ -125,7 +115,7 @@ def planted_kubernetes(lab, mark):
         yield
 
 
-def declared(lab):
+def declared_secrets(lab):
     """Each secret of the lab's pillar, after its field. The path to OpenTofu's settings is none."""
     return [
         (field, value)
@@ -143,7 +133,7 @@ def files(folder):
     return found
 
 
-def kept(lab):
+def written_files(lab):
     """What the daemons and the pack have written, on the master, the minions and the hosts."""
     root = lab.site.root
     places = files(root / "logs") | files(root / "daemons")
@@ -163,94 +153,3 @@ def kept(lab):
     assert private.stat().st_mode & 0o077 == 0
     del places[str(private)]
     return places
-
-
-@pytest.fixture(scope="module")
-def run(hosts_can_run, tmp_path_factory):
-    root, markers, said = tmp_path_factory.mktemp("secrets"), Markers(), []
-    with ExitStack() as stack:
-        google = stack.enter_context(Google(root / "google"))
-        lab = stack.enter_context(estate.running(root, print, options=DEBUG, full=True))
-        plant_nodegrid(lab, markers.new)
-        plant_infralib(lab, markers.new, google)
-        plant_hosts(lab, markers.new)
-        stack.enter_context(planted_kubernetes(lab, markers.new))
-        for field, value in declared(lab):
-            if not any(marker in value for marker in markers):
-                markers.new(field, value)
-        stack.enter_context(events_recorded(lab.site))
-        eventually(
-            lambda: lab.site.wait_for(lab.minions) or "test.true" in (root / "events").read_text(), 120
-        )
-
-        def say(text):
-            said.append(text)
-            if not text.startswith(("[DEBUG", "[INFO")):
-                print(text)
-
-        with command_lines() as processes:
-            estate_story.run_demo(lab, say, "salt-run estate.plan html=plan.html save=first.json")
-            for function in ("validate", "status", "history", "doctor"):
-                done = lab.site.run("salt-run", f"estate.{function}", "--out=json")
-                assert json.loads(done.stdout)["results"], done.stdout
-                said += [done.stdout, done.stderr]
-        for secret in lab.rancher.rancher.secrets():
-            markers.setdefault(secret, "a token of Rancher's")
-        for line in lab.deployd.ledger.read_text().splitlines():
-            markers.new("a minted grant", line.rpartition(".")[2])
-        places = kept(lab) | {"output": "\n".join(said).encode(), "processes": b"\n".join(processes)}
-        yield SimpleNamespace(lab=lab, markers=markers, places=places)
-
-
-def test_every_secret_field_has_a_marker_of_its_own(run):
-    fields, values = zip(*declared(run.lab), strict=True)
-    assert set(fields) == SECRET_FIELDS
-    assert len(set(values)) == len(values)
-    assert [field for field, value in declared(run.lab) if not leaks(run.markers, {"": value.encode()})] == []
-
-
-def test_no_marker_has_got_out(run):
-    found = leaks(run.markers, run.places)
-    assert not found, "\n".join(found)
-
-
-@pytest.mark.parametrize(
-    ("place", "sign"),
-    [
-        ("logs/master.log", b"[DEBUG"),
-        ("logs/infra.log", b"[DEBUG"),
-        ("logs/con-1.log", b"[DEBUG"),
-        ("logs/node-2.log", b"[DEBUG"),
-        ("var/log/salt/minion", b"[DEBUG"),
-        ("events", b"sealed1."),
-        ("return.p", b"address_location"),
-        ("plan.html", b"con-2"),
-        ("first.json", b"oncall"),
-        ("output", b"[DEBUG"),
-        ("processes", b"kubeadm"),
-        ("processes", b"tofu"),
-    ],
-)
-def test_the_search_has_covered(run, place, sign):
-    assert any(sign in data for name, data in run.places.items() if name.endswith(place))
-
-
-def test_the_search_finds_a_secret_that_a_job_or_a_process_is_given(run):
-    markers, site = Markers(), run.lab.site
-    plain, encoded, quoted, argument = (
-        markers.new(name, f"{secrets.token_hex(8)}/+ {name}")
-        for name in ("plain", "base64", "url", "argument")
-    )
-    site.run(
-        "salt",
-        estate.MINION,
-        "test.arg",
-        plain,
-        base64.b64encode(f"x{encoded}y".encode()).decode(),
-        quote(quoted, safe=""),
-    )
-    waits = [sys.executable, "-c", "import sys; sys.stdin.read()", argument]
-    with command_lines() as processes, subprocess.Popen(waits, stdin=subprocess.PIPE):
-        eventually(lambda: leaks({argument: ""}, {"": b"\n".join(set(processes))}))
-    jobs = {name: data for name, data in kept(run.lab).items() if "/master/jobs/" in name}
-    assert {leak.split()[0] for leak in leaks(markers, jobs)} == {"plain", "base64", "url"}

@@ -1,4 +1,4 @@
-"""Calls each runner that the demo's story leaves out, in ways that change no managed system."""
+"""Runs a dry highstate and each runner that the demo leaves out. No managed system changes."""
 
 import json
 
@@ -40,4 +40,5 @@ def run_every_runner(site):
         process = site.run("salt-run", *arguments, "--out=json")
         assert json.loads(process.stdout)["results"], f"{command}: {process.stdout}"
         output += [process.stdout, process.stderr]
-    return output
+    highstate = site.run("salt", "*", "state.apply", "test=True")
+    return [*output, highstate.stdout, highstate.stderr]

@@ -1,0 +1,29 @@
+"""A pytest plugin that says which tests share a worker, and which start first."""
+
+import pytest
+
+# Started last, these would keep one worker busy long after the others have ended.
+SLOWEST_FIRST = (
+    "tests/system/k8s_bringup/test_cluster.py",
+    "tests/system/deployd/",
+    "tests/system/estate/",
+    "tests/system/test_installs.py",
+    "tests/system/",
+    "tests/integration/",
+    "tests/functional/infralib/",
+    "tests/functional/",
+    "tests/",
+)
+
+
+def rank(item):
+    return next(position for position, prefix in enumerate(SLOWEST_FIRST) if item.nodeid.startswith(prefix))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The system tests of one file share their daemons and hosts, and so stay on one worker."""
+    items.sort(key=rank)
+    for item in items:
+        if item.get_closest_marker("system") and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.module.__name__))

@@ -1,0 +1,1 @@
+"""One run of the full demo, with every system, which several tests examine."""

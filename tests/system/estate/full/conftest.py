@@ -1,0 +1,63 @@
+"""The story of ``estate-lab demo --full`` at debug level, with a marker in every secret."""
+
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from estate_lab.infralib.google import Google
+from estate_lab.systems import estate, estate_story
+from tests.support import eventually
+from tests.system.conftest import events_recorded
+from tests.system.estate.full.markers import (
+    Markers,
+    declared_secrets,
+    plant_hosts,
+    plant_infralib,
+    plant_nodegrid,
+    planted_kubernetes,
+    written_files,
+)
+from tests.system.estate.full.runner_tour import run_every_runner
+from tests.system.estate.full.secret_search import command_lines
+
+DEBUG = {"log_level": "debug", "log_level_logfile": "debug"}
+
+
+@pytest.fixture(scope="package")
+def full_demo(hosts_can_run, tmp_path_factory):
+    root = tmp_path_factory.mktemp("full")
+    markers = Markers()
+    output = []
+    with ExitStack() as stack:
+        google = stack.enter_context(Google(root / "google"))
+        lab = stack.enter_context(estate.running(root, print, options=DEBUG, full=True))
+        plant_nodegrid(lab, markers.new)
+        plant_infralib(lab, markers.new, google)
+        plant_hosts(lab, markers.new)
+        stack.enter_context(planted_kubernetes(lab, markers.new))
+        for field, value in declared_secrets(lab):
+            if not any(marker in value for marker in markers):
+                markers.new(field, value)
+        stack.enter_context(events_recorded(lab.site))
+        eventually(
+            lambda: lab.site.wait_for(lab.minions) or "test.true" in (root / "events").read_text(), 120
+        )
+
+        def show(text):
+            output.append(text)
+            if not text.startswith(("[DEBUG", "[INFO")):
+                print(text)
+
+        with command_lines() as processes:
+            estate_story.run_demo(lab, show, "salt-run estate.plan html=plan.html save=first.json")
+            output += run_every_runner(lab.site)
+        for secret in lab.rancher.rancher.secrets():
+            markers.setdefault(secret, "a token of Rancher's")
+        for line in lab.deployd.ledger.read_text().splitlines():
+            markers.new("a minted grant", line.rpartition(".")[2])
+        places = written_files(lab) | {
+            "output": "\n".join(output).encode(),
+            "processes": b"\n".join(processes),
+        }
+        yield SimpleNamespace(lab=lab, markers=markers, places=places)
