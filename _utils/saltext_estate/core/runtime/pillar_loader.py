@@ -86,7 +86,7 @@ def check_source(
     compiler: salt.pillar.Pillar, pillar: dict[str, Any], read_source: Callable[[], PillarSource]
 ) -> dict[str, Any]:
     """
-    Return the pillar with the source check's errors added.
+    Return the pillar with the source check's corrections and errors.
 
     The check needs every system's models, which core may not import, so it comes from Salt's loader.
     """
@@ -96,7 +96,8 @@ def check_source(
             f"The pack's external pillar {SOURCE_CHECK} did not load, so pillar cannot be checked. "
             "If the pack is synced, run saltutil.sync_all. See estate.doctor."
         )
-    return {**pillar, **source_check(pillar, read_source=read_source)}
+    errors = source_check(pillar, read_source=read_source)  # also corrects values in pillar
+    return {**pillar, **errors}
 
 
 def read_pillar_source(opts: Mapping[str, Any], grains: Mapping[str, Any], minion: str) -> PillarSource:
