@@ -18,7 +18,7 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.estate.pillar_checks import node_vms
     from saltext_estate.proxmox_vm import commands, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
-    from saltext_estate.proxmox_vm.config import vm_name
+    from saltext_estate.proxmox_vm.config import parse_vm_name
 
 __context__: dict[str, Any]
 __grains__: dict[str, Any]
@@ -33,19 +33,19 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _pillar() -> pillar_loader.Pillar:
+def _render_pillar() -> pillar_loader.Pillar:
     return pillar_loader.require_rendered(pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"]))
 
 
-def _cluster(fresh: pillar_loader.Pillar) -> closing[Cluster]:
-    return closing(Cluster(pillar.load(fresh, __salt__["sdb.get"]), __opts__["cachedir"]))
+def _connect(fresh_pillar: pillar_loader.Pillar) -> closing[Cluster]:
+    return closing(Cluster(pillar.load(fresh_pillar, __salt__["sdb.get"]), __opts__["cachedir"]))
 
 
 def list_() -> list[dict[str, Any]]:
     """
     Return the VMs that the token sees: ``vmid``, ``name``, ``node``, ``status`` and ``template``.
 
-    One is ``managed`` if pillar declares it and this pack made it. Needs ``VM.Audit``.
+    A VM is ``managed`` if pillar declares it and this pack made it. Needs ``VM.Audit``.
 
     CLI Example:
 
@@ -53,13 +53,13 @@ def list_() -> list[dict[str, Any]]:
 
         salt infra proxmox_vm.list
     """
-    with as_salt_error(), _cluster(_pillar()) as cluster:
+    with as_salt_error(), _connect(_render_pillar()) as cluster:
         return commands.list_vms(cluster)
 
 
 def converge(names: str | list[str] | None = None, test: bool = False) -> dict[str, Any]:
     """
-    Bring the VMs in ``names``, or all, to what pillar declares. Up to four are cloned at once.
+    Bring the VMs in ``names``, or all VMs, to their declared state. Up to four are cloned at once.
 
     Returns ``result``, and for each of the ``vms`` its ``result``, ``changes`` and ``comment``. Names that
     pillar does not declare are left out. An error anywhere in the pillar fails the job before any change.
@@ -71,27 +71,26 @@ def converge(names: str | list[str] | None = None, test: bool = False) -> dict[s
         salt infra proxmox_vm.converge names=web-1,web-2 test=True
     """
     with as_salt_error():
-        wanted = (
-            names
-            if names is None or names == []
-            else _validation.parse_argument("names", _validation.parse_names, names)
-        )
-        dry = _validation.parse_argument("test", _validation.parse_flag, test) or bool(__opts__.get("test"))
-        if not pillar.applies(fresh := _pillar()) and wanted is not None:
+        if names is not None and names != []:
+            names = _validation.parse_argument("names", _validation.parse_names, names)
+        test = _validation.parse_argument("test", _validation.parse_flag, test) or bool(__opts__.get("test"))
+        fresh_pillar = _render_pillar()
+        if not pillar.applies(fresh_pillar) and names is not None:
             return {"result": True, "vms": {}}
-        node_vms.refuse_deleting_nodes(fresh)
-        with _cluster(fresh) as cluster:
-            answer = commands.converge(cluster, wanted, dry)
-    if not answer["result"]:
+        node_vms.refuse_deleting_nodes(fresh_pillar)
+        with _connect(fresh_pillar) as cluster:
+            report = commands.converge_vms(cluster, names, test)
+    if not report["result"]:
         __context__["retcode"] = 1
-    return answer
+    return report
 
 
 def minion_key(name: str) -> dict[str, Any]:
     """
-    Return the public ``key`` of the minion in a VM that this pack made, or none and why in ``comment``.
+    Return the public ``key`` of the minion in a VM that this pack made.
 
-    The QEMU guest agent reads it. Needs ``VM.GuestAgent.FileRead``, or ``VM.Monitor`` before Proxmox VE 9.
+    The QEMU guest agent reads it. If that fails, ``key`` is None and ``comment`` says why.
+    Needs ``VM.GuestAgent.FileRead``, or ``VM.Monitor`` before Proxmox VE 9.
 
     CLI Example:
 
@@ -100,11 +99,12 @@ def minion_key(name: str) -> dict[str, Any]:
         salt infra proxmox_vm.minion_key web-1
     """
     with as_salt_error():
-        name = _validation.parse_argument("name", vm_name, name)
-        if not pillar.applies(fresh := _pillar()):
+        name = _validation.parse_argument("name", parse_vm_name, name)
+        fresh_pillar = _render_pillar()
+        if not pillar.applies(fresh_pillar):
             return {"key": None, "comment": "This minion's pillar has no proxmox_vm."}
-        with _cluster(fresh) as cluster:
-            return commands.minion_key(cluster, name)
+        with _connect(fresh_pillar) as cluster:
+            return commands.read_minion_key(cluster, name)
 
 
 def settings() -> dict[str, Any]:
@@ -117,4 +117,4 @@ def settings() -> dict[str, Any]:
 
         salt infra proxmox_vm.settings
     """
-    return pillar.for_formula(__pillar__.value())
+    return pillar.formula_settings(__pillar__.value())

@@ -1,7 +1,7 @@
 """
-Rancher custom clusters, from the minion that has pillar ``rancher``. Its API key needs to be unscoped.
+Inspects Rancher custom clusters. Run these functions on the minion that has pillar ``rancher``.
 
-Except for ``settings``, these functions render pillar afresh.
+The API key must be unscoped. Except for ``settings``, each function renders pillar afresh.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import saltext_estate
 with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.config import validation
     from saltext_estate.core.errors import as_salt_error
-    from saltext_estate.core.plan import edits
+    from saltext_estate.core.plan.edits import converge
     from saltext_estate.core.runtime import pillar_loader
     from saltext_estate.rancher import clusters as _clusters
     from saltext_estate.rancher import handlers, pillar
@@ -33,9 +33,8 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def _manager() -> Manager:
-    return Manager(
-        pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"]), __opts__, __salt__.value(), {}
-    )
+    fresh_pillar = pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"])
+    return Manager(fresh_pillar, __opts__, __salt__.value(), {})
 
 
 def clusters() -> dict[str, Any]:
@@ -68,7 +67,9 @@ def nodes(name: str) -> dict[str, Any]:
 
 def node_command(name: str, reveal: bool = False) -> str:
     """
-    Return the command that registers a node, less its roles. ``reveal`` puts its token in the job cache too.
+    Return the command that registers a node with the cluster ``name``, without the flags for its roles.
+
+    Its secrets are masked. ``reveal=True`` shows them, which also puts them in the job cache.
 
     CLI Example:
 
@@ -77,14 +78,15 @@ def node_command(name: str, reveal: bool = False) -> str:
         salt infra rancher.node_command workers
     """
     with as_salt_error():
-        return tokens.node_command(
-            _manager(), str(name), validation.parse_argument("reveal", validation.parse_flag, reveal)
-        )
+        reveal = validation.parse_argument("reveal", validation.parse_flag, reveal)
+        return tokens.fetch_node_command(_manager(), str(name), reveal)
 
 
 def kubeconfig(name: str, path: str | None = None, test: bool = False) -> dict[str, Any]:
     """
-    Ensure a good kubeconfig at ``path`` on the minion, by default the one in pillar. It is never returned.
+    Write a kubeconfig for the cluster ``name`` to ``path`` on the minion, unless a valid one is there.
+
+    ``path`` defaults to the cluster's ``kubeconfig`` in pillar. The content is never returned.
 
     CLI Example:
 
@@ -93,13 +95,18 @@ def kubeconfig(name: str, path: str | None = None, test: bool = False) -> dict[s
         salt infra rancher.kubeconfig workers path=/root/workers.yaml
     """
     with as_salt_error():
-        dry = validation.parse_argument("test", validation.parse_flag, test)
-        return dict(edits.converge(lambda made: _kubeconfig.managed(_manager(), str(name), path, made), dry))
+        dry_run = validation.parse_argument("test", validation.parse_flag, test)
+        outcome = converge(
+            lambda edits: _kubeconfig.ensure_kubeconfig(_manager(), str(name), path, edits), dry_run
+        )
+        return dict(outcome)
 
 
 def settings() -> dict[str, Any]:
     """
-    Return what the formula needs of each cluster. None of it is a secret.
+    Return each cluster's ``ensure``, its ``nodes`` and whether it has a ``kubeconfig``, for the formula.
+
+    None of this is a secret.
 
     CLI Example:
 
@@ -107,12 +114,14 @@ def settings() -> dict[str, Any]:
 
         salt infra rancher.settings
     """
-    return pillar.for_formula(__pillar__.value())
+    return pillar.formula_settings(__pillar__.value())
 
 
 def duty(name: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
     """
-    Do this minion's part in ``salt-run rancher.provision``. It is of no use by hand.
+    Run one step of ``salt-run rancher.provision`` on this minion. This function is internal to the runner.
+
+    ``name`` is the step, and ``given`` holds its arguments.
 
     CLI Example:
 
@@ -121,4 +130,4 @@ def duty(name: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
         salt node-1 rancher.duty facts given="{kind: rke2}"
     """
     with as_salt_error():
-        return handlers.do(_manager(), name, given or {})
+        return handlers.dispatch(_manager(), name, given or {})

@@ -31,11 +31,13 @@ def provision(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Make the VMs, wait for their minions, declare each cluster, register its nodes, wait until it is active,
-    and write its kubeconfig. A rerun resumes. Nothing is ever deleted.
+    Build the Rancher clusters that pillar declares, or only those in ``clusters``.
 
-    ``manager`` is the minion with pillar ``rancher``, if several have one. With ``accept_keys``, a node's
-    waiting key is accepted if the QEMU guest agent finds the same in its VM.
+    For each cluster, this creates the VMs, waits for their minions, creates the cluster, registers its nodes,
+    waits until it is active, and writes its kubeconfig. A rerun resumes. Nothing is ever deleted.
+
+    ``manager`` names the minion with pillar ``rancher``, and is needed only if several have it. With
+    ``accept_keys``, a pending minion key is accepted if the QEMU guest agent finds it in the node's VM.
 
     CLI Example:
 
@@ -44,8 +46,9 @@ def provision(
         salt-run rancher.provision test=True
         salt-run rancher.provision infra clusters=workers accept_keys=True
     """
-    given = {"manager": manager, "clusters": clusters, "accept_keys": accept_keys}
-    run = run_history.RunRecorder(__opts__, __user__, "rancher.provision", test, **given)
+    arguments = {"manager": manager, "clusters": clusters, "accept_keys": accept_keys}
+    recorder = run_history.RunRecorder(__opts__, __user__, "rancher.provision", test, **arguments)
     return runner_return(
-        __context__, run.wrap(lambda: _provision.provision(__opts__, manager, clusters, accept_keys, test))
+        __context__,
+        recorder.wrap(lambda: _provision.provision(__opts__, manager, clusters, accept_keys, test)),
     )

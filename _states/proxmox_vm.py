@@ -1,7 +1,7 @@
 """
-Proxmox VE virtual machines.
+Manages Proxmox VE virtual machines.
 
-Each state reads pillar ``proxmox_vm``, so no rendered state holds a secret.
+Each state reads pillar ``proxmox_vm`` itself, so no rendered state holds a secret.
 """
 
 from __future__ import annotations
@@ -27,10 +27,10 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _cluster(afresh: bool = False) -> Cluster:
-    """One for the run. A parallel state is another process, and cannot share the connection."""
+def _shared_cluster(reconnect: bool = False) -> Cluster:
+    """Return the connection that this run's states share. A parallel state is a process, with its own."""
     key = f"proxmox_vm.cluster.{os.getpid()}"
-    if afresh and key in __context__:
+    if reconnect and key in __context__:
         __context__.pop(key).close()
     if key not in __context__:
         node_vms.refuse_deleting_nodes(__pillar__.value())
@@ -38,15 +38,15 @@ def _cluster(afresh: bool = False) -> Cluster:
     return __context__[key]
 
 
-def _ensure(name: str, state: str) -> dict[str, Any]:
+def _ensure_vm(name: str, ensure: str) -> dict[str, Any]:
     test = bool(__opts__["test"])
 
-    def ensure() -> Outcome:
-        if state == "absent":
+    def apply() -> Outcome:
+        if ensure == "absent":
             node_vms.refuse_deleting_nodes(__pillar__.value(), deleting=str(name))
-        return commands.ensure(_cluster(), str(name), state, test)
+        return commands.ensure_vm(_shared_cluster(), str(name), ensure, test)
 
-    return state_return(name, test, ensure)
+    return state_return(name, test, apply)
 
 
 def checked(name: str) -> dict[str, Any]:
@@ -58,7 +58,9 @@ def checked(name: str) -> dict[str, Any]:
         proxmox-vm-checked:
           proxmox_vm.checked: []
     """
-    return state_return(name, bool(__opts__["test"]), lambda: commands.checked(_cluster(afresh=True)))
+    return state_return(
+        name, bool(__opts__["test"]), lambda: commands.check_access(_shared_cluster(reconnect=True))
+    )
 
 
 def present(name: str) -> dict[str, Any]:
@@ -70,18 +72,18 @@ def present(name: str) -> dict[str, Any]:
         web-1:
           proxmox_vm.present: []
     """
-    return _ensure(name, "present")
+    return _ensure_vm(name, "present")
 
 
 def absent(name: str) -> dict[str, Any]:
     """
     Delete the VM ``name`` and its disks, if this pack made it and ``proxmox_vm:allow_delete`` names it.
 
-    The VM of a node that pillar ``rancher`` declares is refused.
+    The state fails if pillar ``rancher`` still declares the VM as a node.
 
     .. code-block:: yaml
 
         web-0:
           proxmox_vm.absent: []
     """
-    return _ensure(name, "absent")
+    return _ensure_vm(name, "absent")

@@ -1,4 +1,8 @@
-"""Rancher custom clusters. Each state reads pillar ``rancher``, so no rendered state holds a secret."""
+"""
+Manages Rancher custom clusters, their nodes and their kubeconfigs.
+
+Each state reads pillar ``rancher`` itself, so no rendered state holds a secret.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.output.results import state_return
-    from saltext_estate.core.plan import edits
+    from saltext_estate.core.plan.edits import Edits, converge
     from saltext_estate.rancher import clusters, kubeconfig, nodes, pillar
     from saltext_estate.rancher.manager import Manager
 
@@ -23,10 +27,11 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _converge(name: str, step: Callable[[Manager, edits.Edits], str | None]) -> dict[str, Any]:
+def _run_state(name: str, step: Callable[[Manager, Edits], str | None]) -> dict[str, Any]:
+    """Run ``step``, and turn its changes or its error into the return of the state ``name``."""
     manager = Manager(__pillar__.value(), __opts__, __salt__.value(), __context__)
     test = bool(__opts__["test"])
-    return state_return(name, test, lambda: edits.converge(lambda made: step(manager, made), test))
+    return state_return(name, test, lambda: converge(lambda edits: step(manager, edits), test))
 
 
 def checked(name: str) -> dict[str, Any]:
@@ -39,23 +44,23 @@ def checked(name: str) -> dict[str, Any]:
           rancher.checked: []
     """
 
-    def check(manager: Manager, made: edits.Edits) -> str:
-        pillar.load(manager.pillar, manager.resolve)
-        return "The pillar is sound."
+    def check(manager: Manager, edits: Edits) -> str:
+        pillar.load(manager.pillar, manager.resolve_sdb)
+        return "The pillar is valid."
 
-    return _converge(name, check)
+    return _run_state(name, check)
 
 
 def cluster_present(name: str) -> dict[str, Any]:
     """
-    Ensure the cluster with its declared keys. A change that would need a new cluster fails.
+    Ensure that the cluster exists as pillar declares it. A change that would need a new cluster fails.
 
     .. code-block:: yaml
 
         workers:
           rancher.cluster_present: []
     """
-    return _converge(name, lambda manager, made: clusters.ensure_present(manager, name, made))
+    return _run_state(name, lambda manager, edits: clusters.ensure_present(manager, name, edits))
 
 
 def cluster_absent(name: str) -> dict[str, Any]:
@@ -67,12 +72,15 @@ def cluster_absent(name: str) -> dict[str, Any]:
         workers:
           rancher.cluster_absent: []
     """
-    return _converge(name, lambda manager, made: clusters.ensure_absent(manager, name, made))
+    return _run_state(name, lambda manager, edits: clusters.ensure_absent(manager, name, edits))
 
 
 def node_registered(name: str, cluster: str) -> dict[str, Any]:
     """
-    Ensure a node's labels and taints. If it has not registered, this fails, unless it is this very minion.
+    Ensure that a node is registered with ``cluster``, and has its declared labels and taints.
+
+    This state can register only the minion that it runs on. For any other node that has not registered,
+    it fails: use ``salt-run rancher.provision``.
 
     .. code-block:: yaml
 
@@ -80,24 +88,26 @@ def node_registered(name: str, cluster: str) -> dict[str, Any]:
           rancher.node_registered:
             - cluster: workers
     """
-    return _converge(name, lambda manager, made: nodes.ensure_registered(manager, cluster, name, made))
+    return _run_state(name, lambda manager, edits: nodes.ensure_registered(manager, cluster, name, edits))
 
 
 def cluster_active(name: str) -> dict[str, Any]:
     """
-    Wait until the cluster is active. At the deadline, fail with what Rancher says.
+    Wait until the cluster is active. At the deadline, fail with Rancher's status message.
 
     .. code-block:: yaml
 
         workers:
           rancher.cluster_active: []
     """
-    return _converge(name, lambda manager, made: clusters.wait_until_active(manager, name, made))
+    return _run_state(name, lambda manager, edits: clusters.wait_until_active(manager, name, edits))
 
 
 def kubeconfig_managed(name: str, path: str | None = None) -> dict[str, Any]:
     """
-    Ensure a kubeconfig that only its owner can read. Near its end it is renewed, and the old token revoked.
+    Ensure that ``path`` holds a valid kubeconfig for the cluster, which only its owner can read.
+
+    It is renewed shortly before it expires, and the old token is then revoked.
 
     .. code-block:: yaml
 
@@ -105,13 +115,13 @@ def kubeconfig_managed(name: str, path: str | None = None) -> dict[str, Any]:
           rancher.kubeconfig_managed:
             - path: /root/workers.yaml
     """
-    return _converge(name, lambda manager, made: kubeconfig.managed(manager, name, path, made))
+    return _run_state(name, lambda manager, edits: kubeconfig.ensure_kubeconfig(manager, name, path, edits))
 
 
 def mod_watch(name: str, sfun: str, **kwargs: Any) -> dict[str, Any]:
-    """Just after a change, a cluster can still look active, so ``cluster_active`` then looks for longer."""
+    """Make ``cluster_active`` check for longer after a change, when a cluster can still appear active."""
     if sfun != "cluster_active":
         return {"name": name, "result": True, "changes": {}, "comment": "Already as declared."}
-    return _converge(
-        name, lambda manager, made: clusters.wait_until_active(manager, name, made, is_moving=True)
+    return _run_state(
+        name, lambda manager, edits: clusters.wait_until_active(manager, name, edits, recently_changed=True)
     )

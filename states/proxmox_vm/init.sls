@@ -1,3 +1,4 @@
+{#- Manages the VMs in pillar proxmox_vm. If that pillar is invalid, only the first state is rendered. #}
 {%- set vms = salt["proxmox_vm.settings"]().vms %}
 proxmox-vm-checked:
   proxmox_vm.checked: []

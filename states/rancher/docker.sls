@@ -1,4 +1,4 @@
-{#- For an RKE1 node: its distribution's own Docker. #}
+{#- Installs and starts the distribution's own Docker, which an RKE1 node needs. #}
 rancher-docker-package:
   pkg.installed:
     - name: {{ {"Debian": "docker.io"}.get(grains["os_family"], "docker") | json }}

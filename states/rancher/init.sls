@@ -1,3 +1,4 @@
+{#- Manages the clusters in pillar rancher. If that pillar is invalid, only this first state is rendered. #}
 rancher-checked:
   rancher.checked: []
 
@@ -34,7 +35,7 @@ rancher-active-{{ name }}:
 
 {%- if cluster.kubeconfig %}
 
-# It does not require an active cluster, since a sick one is when it is needed most.
+# This does not require an active cluster, because you need the kubeconfig most when the cluster is broken.
 rancher-kubeconfig-{{ name }}:
   rancher.kubeconfig_managed:
     - name: {{ name | json }}

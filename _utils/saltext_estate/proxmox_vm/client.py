@@ -1,7 +1,8 @@
-"""The calls of the Proxmox VE API, and waiting for its tasks."""
+"""Calls the Proxmox VE API, and waits for the tasks that those calls start."""
 
 from __future__ import annotations
 
+import logging
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,124 +13,144 @@ import requests
 
 from saltext_estate.core import redaction
 from saltext_estate.core.config import secrets
-from saltext_estate.core.errors import EstateError
-from saltext_estate.core.net import rest_api
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.errors import EstateError, TransientError
+from saltext_estate.core.net.rest_api import ApiError, RestClient
+from saltext_estate.core.waiting import Deadline, retry_until
 
 from . import ownership
 from .config import ProxmoxConfig
 
+log = logging.getLogger(__name__)
 
-class Busy(EstateError):
-    """A task still runs, or a VM is still locked."""
+_ADVICE_BY_STATUS = {
+    401: " Check token_id and token_secret.",
+    403: " Grant that to the token and to its user.",
+}
 
 
-class TaskFailed(EstateError):
-    """A task ended with an error."""
+class TaskFailedError(EstateError):
+    """A Proxmox task ended with an error."""
 
 
 @dataclass(frozen=True)
 class Machine:
-    """A VM as it was read. ``config`` already holds the values of the options that are ``pending``."""
+    """A VM as it was read from Proxmox."""
 
     vmid: int
     node: str
-    config: dict[str, str]
-    pending: list[str]
+    config: dict[str, str]  # pending options already have their new values here
+    pending_options: list[str]  # these take effect at the next start
 
     @property
     def path(self) -> str:
+        """Return the VM's path in the API."""
         return f"/nodes/{self.node}/qemu/{self.vmid}"
 
     @property
     def mark(self) -> dict[str, str]:
-        return ownership.read(self.config.get("description", ""), self.vmid)
+        """Return the fields of the ownership mark in the VM's notes. An unmanaged VM has none."""
+        return ownership.parse_mark(self.config.get("description", ""), self.vmid)
 
     @property
     def is_template(self) -> bool:
+        """Return whether the VM has been converted to a template."""
         return self.config.get("template") == "1"
 
     def __str__(self) -> str:
         return f"VM {self.vmid} on {self.node}"
 
 
-def _explain(response: requests.Response) -> str:
-    said, details = response.reason or "", []
+def _describe_error(response: requests.Response) -> str:
+    """Return the text of an error response. Proxmox often puts it only in the reason phrase."""
+    message = response.reason or ""
+    details = []
     with suppress(ValueError, AttributeError):
         body = response.json()
-        said = body.get("message") or said
-        details = [f"{key}: {str(why).strip()}" for key, why in (body.get("errors") or {}).items()]
-    hint = {401: " Check token_id and token_secret.", 403: " Grant that to the token and to its user."}
-    return ". ".join([said.strip().rstrip(".!"), *details]) + "." + hint.get(response.status_code, "")
+        message = body.get("message") or message
+        details = [f"{key}: {str(reason).strip()}" for key, reason in (body.get("errors") or {}).items()]
+    advice = _ADVICE_BY_STATUS.get(response.status_code, "")
+    return ". ".join([message.strip().rstrip(".!"), *details]) + "." + advice
 
 
-class Client:
+class ProxmoxClient:
+    """One connection to the API. Its errors never show the token or a cloud-init password."""
+
     def __init__(self, config: ProxmoxConfig) -> None:
         token = secrets.read_token(config.token_secret, None)
         passwords = (vm.cloud_init.password for vm in config.vms.values())
-        self._hidden = (token, *{password.get_secret_value() for password in passwords if password})
+        self._secrets = (token, *{password.get_secret_value() for password in passwords if password})
         self._timeouts = config.timeouts
-        self._api = rest_api.RestClient(
+        self._api = RestClient(
             f"{config.url}/api2/json",
             {"Authorization": f"PVEAPIToken={config.token_id}={token}"},
             False if config.insecure else config.ca_file or True,
-            _explain,
+            _describe_error,
             config.timeouts.api,
-            self._hidden,
+            self._secrets,
         )
 
     def close(self) -> None:
+        """Close the connection."""
         self._api.close()
 
-    def call(self, method: str, path: str, given: dict[str, Any] | None = None) -> Any:
-        answer = self._api.request_json(
-            method, path, **{"params" if method in ("GET", "DELETE") else "data": given}
-        )
-        if not isinstance(answer, dict) or "data" not in answer:
+    def request(self, method: str, path: str, parameters: dict[str, Any] | None = None) -> Any:
+        """Send one request, and return the ``data`` of its response."""
+        if method in ("GET", "DELETE"):
+            body = self._api.request_json(method, path, params=parameters)
+        else:
+            body = self._api.request_json(method, path, data=parameters)
+        if not isinstance(body, dict) or "data" not in body:
             raise EstateError(f"{self._api.root} does not answer like Proxmox VE. Is this the right URL?")
-        return answer["data"]
+        return body["data"]
 
-    def run(self, method: str, path: str, given: dict[str, Any] | None = None) -> None:
-        """Make a change, and wait for its task if it has one."""
-        if task := self.call(method, path, given):
-            self.wait(task)
+    def run_task(self, method: str, path: str, parameters: dict[str, Any] | None = None) -> None:
+        """Request a change, and wait for its task if it starts one."""
+        task_id = self.request(method, path, parameters)
+        if task_id:
+            self.wait_for_task(task_id)
 
-    def wait(self, task: str) -> str:
-        """Return the warning that the task ended with, if any."""
-        _, node, _, _, _, kind, *_ = task.split(":")
+    def wait_for_task(self, task_id: str) -> str:
+        """Wait until a task ends, and return its warning or an empty string. ``task_id`` is its UPID."""
+        _, node, _, _, _, task_type, *_ = task_id.split(":")
         deadline = Deadline(self._timeouts.task)
 
-        def ended() -> str:
-            status = self.call("GET", f"/nodes/{node}/tasks/{quote(task, safe='')}/status")
+        def read_exit_status() -> str:
+            status = self.request("GET", f"/nodes/{node}/tasks/{quote(task_id, safe='')}/status")
             if status["status"] == "running":
-                raise Busy(
-                    f"The {kind} task on {node} still runs after {deadline.seconds:g} s. Run again later."
+                raise TransientError(
+                    f"The {task_type} task on {node} still runs after {deadline.seconds:g} s. "
+                    "Run again later."
                 )
-            return redaction.scrub(str(status.get("exitstatus")), self._hidden)
+            return redaction.scrub(str(status.get("exitstatus")), self._secrets)
 
-        if re.fullmatch(r"WARNINGS: \d+", end := retry(ended, Busy, deadline, longest_pause=2)):
-            return f"The {kind} task ended with {end}. Its log is on {node}."
-        if end != "OK":
-            raise TaskFailed(f"The {kind} task on {node} failed: {end.strip().rstrip('.')}.")
+        exit_status = retry_until(deadline, read_exit_status, longest_pause=2)
+        log.debug("The %s task on %s ended after %.1f s: %s", task_type, node, deadline.elapsed, exit_status)
+        if re.fullmatch(r"WARNINGS: \d+", exit_status):
+            return f"The {task_type} task ended with {exit_status}. Its log is on {node}."
+        if exit_status != "OK":
+            reason = exit_status.strip().rstrip(".")
+            raise TaskFailedError(f"The {task_type} task on {node} failed: {reason}.")
         return ""
 
-    def read(self, node: str, vmid: int) -> Machine:
-        rows = self.call("GET", f"/nodes/{node}/qemu/{vmid}/pending")
+    def read_vm(self, node: str, vmid: int) -> Machine:
+        """Read a VM's configuration, including the changes that wait for its next start."""
+        rows = self.request("GET", f"/nodes/{node}/qemu/{vmid}/pending")
         config = {
             row["key"]: str(row.get("pending", row.get("value", ""))) for row in rows if not row.get("delete")
         }
-        pending = sorted(row["key"] for row in rows if "pending" in row or row.get("delete"))
-        return Machine(vmid, node, config, pending)
+        pending_options = sorted(row["key"] for row in rows if "pending" in row or row.get("delete"))
+        return Machine(vmid, node, config, pending_options)
 
     def is_running(self, machine: Machine) -> bool:
-        return bool(self.call("GET", f"{machine.path}/status/current")["status"] == "running")
+        """Return whether the VM is running now."""
+        return bool(self.request("GET", f"{machine.path}/status/current")["status"] == "running")
 
-    def is_free(self, vmid: int) -> bool:
-        """Unlike the resource list, this also knows the VMs that the token cannot see."""
+    def is_vmid_free(self, vmid: int) -> bool:
+        """Return whether no guest has this id, counting those that the token cannot see in the list."""
         try:
-            self.call("GET", "/cluster/nextid", {"vmid": vmid})
-        except rest_api.ApiError as err:
-            if err.status != 400:
+            self.request("GET", "/cluster/nextid", {"vmid": vmid})
+        except ApiError as error:
+            if error.status != 400:
                 raise
             return False
         return True

@@ -1,75 +1,100 @@
-"""What the VMs of one run share: the checked pillar, the connection and the resource list."""
+"""The state that all VMs of one run share: the validated pillar, the connection and the resource list."""
 
 from __future__ import annotations
 
 import functools
+import logging
 from pathlib import Path
 from typing import NamedTuple
 
 from saltext_estate.core import hashing
 from saltext_estate.core.config.diagnostics import format_names
-from saltext_estate.core.errors import EstateError
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.errors import EstateError, TransientError
+from saltext_estate.core.waiting import Deadline, retry_until
 
-from .client import Busy, Client, Machine
+from .client import Machine, ProxmoxClient
 from .config import ProxmoxConfig
 from .inventory import Inventory
-from .record import Record
+from .record import VmRecord
+
+log = logging.getLogger(__name__)
 
 
-class Found(NamedTuple):
-    ours: Machine | None
-    namesakes: list[Machine]
+class VmMatches(NamedTuple):
+    """The result of looking up a VM by name."""
+
+    managed: Machine | None  # the VM whose ownership mark has this name
+    unmanaged: list[Machine]  # VMs that have this name, but not the mark
 
 
 class Cluster:
+    """A Proxmox cluster, for the length of one job or state run."""
+
     def __init__(self, config: ProxmoxConfig, cachedir: str) -> None:
-        self.config, self.client = config, Client(config)
-        self.deletable = set(config.allow_delete)
-        self.spoken_for = {vm.vmid for vm in config.vms.values() if vm.vmid}  # and the ids that this run drew
-        self.tasks: set[str] = set()  # the clones that this run began
-        self._folder = Path(cachedir, "estate/proxmox_vm", hashing.sha256_hex(config.url)[:12])
+        self.config = config
+        self.client = ProxmoxClient(config)
+        self.deletable_names = set(config.allow_delete)
+        # The ids that pillar declares. Those that this run allocates are added.
+        self.reserved_vmids = {vm.vmid for vm in config.vms.values() if vm.vmid}
+        self.started_clone_tasks: set[str] = set()  # by this run
+        self._records_folder = Path(cachedir, "estate/proxmox_vm", hashing.sha256_hex(config.url)[:12])
 
     def close(self) -> None:
+        """Close the connection."""
         self.client.close()
 
     @functools.cached_property
     def inventory(self) -> Inventory:
+        """Return the cluster's resource list, which is fetched on first use."""
         return Inventory(self.client)
 
-    def record(self, name: str) -> Record:
-        return Record(self._folder, name)
+    def record(self, name: str) -> VmRecord:
+        """Return this minion's stored record of the VM ``name``."""
+        return VmRecord(self._records_folder, name)
 
-    def find(self, name: str) -> Found:
+    def find_vm(self, name: str) -> VmMatches:
+        """Look up a VM by its listed name, its recorded id and its declared id."""
         declared = self.config.vms.get(name)
-        hints = {self.record(name).read().get("vmid"), declared.vmid if declared else None}
-        ids = {*self.inventory.listed(name), *filter(None, hints)}
-        found = self._sort(name, ids)
-        if not found.ours:
-            self.inventory.complete()
-            if more := set(self.inventory.listed(name)) - ids:
-                return self._sort(name, ids | more)
-        return found
+        likely_vmids = {self.record(name).read().get("vmid"), declared.vmid if declared else None}
+        vmids = {*self.inventory.vmids_named(name), *filter(None, likely_vmids)}
+        matches = self._read_matches(name, vmids)
+        if not matches.managed:
+            self.inventory.fetch_missing_names()
+            more_vmids = set(self.inventory.vmids_named(name)) - vmids
+            if more_vmids:
+                matches = self._read_matches(name, vmids | more_vmids)
+        log.debug(
+            "Looked up %s: managed: %s, unmanaged ids: %s",
+            name,
+            matches.managed,
+            [machine.vmid for machine in matches.unmanaged],
+        )
+        return matches
 
-    def _sort(self, name: str, ids: set[int]) -> Found:
-        machines = [machine for machine in map(self.inventory.read, sorted(ids)) if machine]
-        ours = [machine for machine in machines if machine.mark.get("name") == name]
-        if len(ours) > 1:
-            raise EstateError(
-                f"{format_names([str(one) for one in ours])} are all marked as {name}. Keep only one."
-            )
-        if ours and ours[0].is_template:
-            raise EstateError(f"{name} ({ours[0]}) has been made a template, so it is left alone.")
-        others = [one for one in machines if one not in ours and one.config.get("name") == name]
-        return Found(ours[0] if ours else None, others)
+    def _read_matches(self, name: str, vmids: set[int]) -> VmMatches:
+        """Read the VMs with these ids, and tell the managed one from those that only share its name."""
+        machines = [machine for machine in map(self.inventory.read_vm, sorted(vmids)) if machine]
+        managed = [machine for machine in machines if machine.mark.get("name") == name]
+        if len(managed) > 1:
+            duplicates = format_names([str(machine) for machine in managed])
+            raise EstateError(f"{duplicates} are all marked as {name}. Keep only one.")
+        if managed and managed[0].is_template:
+            raise EstateError(f"{name} ({managed[0]}) has been made a template, so it is left alone.")
+        unmanaged = [
+            machine for machine in machines if machine not in managed and machine.config.get("name") == name
+        ]
+        return VmMatches(managed[0] if managed else None, unmanaged)
 
-    def unlocked(self, vmid: int, seconds: float) -> Machine | None:
-        def look() -> Machine | None:
-            if (machine := self.inventory.read(vmid)) and (lock := machine.config.get("lock")):
-                raise Busy(
-                    f"{machine} is still locked ({lock}) after {seconds:g} s. Run again later, "
-                    f"or if no task is running, use qm unlock {vmid}."
+    def wait_until_unlocked(self, vmid: int, seconds: float) -> Machine | None:
+        """Wait until Proxmox holds no lock on a VM. Return the VM as it is then, or None if it is gone."""
+
+        def read_unlocked() -> Machine | None:
+            machine = self.inventory.read_vm(vmid)
+            if machine and machine.config.get("lock"):
+                raise TransientError(
+                    f"{machine} is still locked ({machine.config['lock']}) after {seconds:g} s. "
+                    f"Run again later, or if no task is running, use qm unlock {vmid}."
                 )
             return machine
 
-        return retry(look, Busy, Deadline(seconds), longest_pause=2)
+        return retry_until(Deadline(seconds), read_unlocked, longest_pause=2)

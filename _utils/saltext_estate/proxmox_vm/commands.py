@@ -1,87 +1,121 @@
-"""The work behind the execution functions and states."""
+"""Implements the ``proxmox_vm`` execution functions and states."""
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.output.results import Outcome, build_outcome
 from saltext_estate.core.plan import edits
+from saltext_estate.proxmox_vm.lifecycle import absent, present
 
 from .cluster import Cluster
-from .lifecycle import absent, present
 
-_CLONES = 4  # at once
-_MINION_KEY = "/etc/salt/pki/minion/minion.pub"
-_PEM = r"-----BEGIN (RSA )?PUBLIC KEY-----[A-Za-z0-9+/=\s]+-----END (RSA )?PUBLIC KEY-----\s*"
+log = logging.getLogger(__name__)
 
-
-def checked(cluster: Cluster) -> Outcome:
-    seen = format_count(len(cluster.inventory.entries), "guest")
-    return build_outcome(f"The pillar is valid, and the token sees {seen} at {cluster.config.url}.")
+_PARALLEL_CLONES = 4
+_MINION_KEY_PATH = "/etc/salt/pki/minion/minion.pub"
+_PUBLIC_KEY_PATTERN = r"-----BEGIN (RSA )?PUBLIC KEY-----[A-Za-z0-9+/=\s]+-----END (RSA )?PUBLIC KEY-----\s*"
 
 
-def ensure(cluster: Cluster, name: str, state: str, test: bool) -> Outcome:
-    step = present.ensure if state == "present" else absent.ensure
-    return edits.converge(lambda made: step(cluster, name, made), test)
+def check_access(cluster: Cluster) -> Outcome:
+    """Check that Proxmox accepts the token, by fetching the resource list."""
+    guests = format_count(len(cluster.inventory.entries), "guest")
+    return build_outcome(f"The pillar is valid, and the token sees {guests} at {cluster.config.url}.")
 
 
-def converge(cluster: Cluster, wanted: Sequence[str] | None, test: bool) -> dict[str, Any]:
-    """One VM at a time and over one connection, while the clones of the next ones already run."""
+def ensure_vm(cluster: Cluster, name: str, ensure: str, test: bool) -> Outcome:
+    """Make one VM ``present`` or ``absent``, as ``ensure`` says."""
+    step = present.ensure_present if ensure == "present" else absent.ensure_absent
+    return edits.converge(partial(step, cluster, name), test)
+
+
+def converge_vms(cluster: Cluster, requested_names: Sequence[str] | None, test: bool) -> dict[str, Any]:
+    """
+    Bring the requested VMs, or all of them, to their declared state.
+
+    They are handled one at a time over one connection, while the clones of the next few already run.
+    """
     declared = cluster.config.vms
-    chosen = [name for name in dict.fromkeys(declared if wanted is None else wanted) if name in declared]
-    chosen.sort(key=lambda name: declared[name].ensure != "absent")  # deletions free ids and space
-    results, begun = {}, 0
+    unique_names = dict.fromkeys(declared if requested_names is None else requested_names)
+    names = [name for name in unique_names if name in declared]
+    names.sort(key=lambda name: declared[name].ensure != "absent")  # deletions free ids and space
+    log.debug("Converging %d of %d declared VMs (test=%s)", len(names), len(declared), test)
     try:
-        if chosen:
-            checked(cluster)
-    except EstateError as err:
-        return {"result": False, "vms": {name: _failure(err) for name in chosen}}
-    for index, name in enumerate(chosen):
-        for ahead in () if test else chosen[begun : index + _CLONES]:
-            if declared[ahead].ensure == "present":
-                with suppress(EstateError, OSError):  # its own turn meets the error again, and reports it
-                    present.begin(cluster, ahead)
-        begun = index + _CLONES
+        if names:
+            check_access(cluster)
+    except EstateError as error:
+        log_failure(error)
+        return {"result": False, "vms": {name: _failed_result(error) for name in names}}
+    results = {}
+    next_to_start = 0
+    for index, name in enumerate(names):
+        if not test:
+            _start_clones(cluster, names[next_to_start : index + _PARALLEL_CLONES])
+        next_to_start = index + _PARALLEL_CLONES
         try:
-            done = ensure(cluster, name, declared[name].ensure, test)
-            comment = " ".join([done["comment"], *done["warnings"]])
-            results[name] = {"result": True, **done, "comment": comment}
-        except EstateError as err:
-            results[name] = _failure(err)
-    return {"result": all(one["result"] for one in results.values()), "vms": results}
+            outcome = ensure_vm(cluster, name, declared[name].ensure, test)
+            comment = " ".join([outcome["comment"], *outcome["warnings"]])
+            results[name] = {"result": True, **outcome, "comment": comment}
+        except EstateError as error:
+            log_failure(error)
+            results[name] = _failed_result(error)
+    return {"result": all(vm_result["result"] for vm_result in results.values()), "vms": results}
 
 
-def _failure(err: EstateError) -> dict[str, Any]:
-    return {"result": False, "changes": err.changes, "comment": str(err)}
+def _start_clones(cluster: Cluster, names: list[str]) -> None:
+    """Start the clones of missing VMs early. An error recurs in the VM's own turn, and is reported there."""
+    for name in names:
+        if cluster.config.vms[name].ensure == "present":
+            try:
+                present.start_clone_if_missing(cluster, name)
+            except (EstateError, OSError) as error:
+                log_failure(error)
+
+
+def _failed_result(error: EstateError) -> dict[str, Any]:
+    return {"result": False, "changes": error.changes, "comment": str(error)}
 
 
 def list_vms(cluster: Cluster) -> list[dict[str, Any]]:
-    inventory, rows = cluster.inventory, []
-    inventory.complete()
+    """Return a row for each VM that the token can see, ordered by id. Containers are left out."""
+    inventory = cluster.inventory
+    inventory.fetch_missing_names()
+    rows = []
     for vmid, entry in sorted(inventory.entries.items()):
-        if entry["type"] == "qemu":
-            known = entry.get("name") in cluster.config.vms
-            machine = inventory.read(vmid) if known else None
-            rows.append(
-                {key: entry.get(key) for key in ("name", "node", "status")}
-                | {"vmid": vmid, "template": bool(entry.get("template"))}
-                | {"managed": bool(machine and machine.mark.get("name") == entry["name"])}
-            )
+        if entry["type"] != "qemu":
+            continue
+        is_declared = entry.get("name") in cluster.config.vms
+        machine = inventory.read_vm(vmid) if is_declared else None
+        rows.append(
+            {
+                "name": entry.get("name"),
+                "node": entry.get("node"),
+                "status": entry.get("status"),
+                "vmid": vmid,
+                "template": bool(entry.get("template")),
+                "managed": bool(machine and machine.mark.get("name") == entry["name"]),
+            }
+        )
     return rows
 
 
-def minion_key(cluster: Cluster, name: str) -> dict[str, Any]:
+def read_minion_key(cluster: Cluster, name: str) -> dict[str, Any]:
+    """Read the minion's public ``key`` through a managed VM's guest agent. On failure, ``key`` is None."""
     try:
-        if not (machine := cluster.find(name).ours):
+        machine = cluster.find_vm(name).managed
+        if not machine:
             raise EstateError(f"There is no VM {name} that this pack made.")
-        answer = cluster.client.call("GET", f"{machine.path}/agent/file-read", {"file": _MINION_KEY})
-        if not re.fullmatch(_PEM, key := answer.get("content") or ""):
-            raise EstateError(f"{_MINION_KEY} in {name} ({machine}) is not a public key.")
-    except EstateError as err:
-        return {"key": None, "comment": str(err)}
+        file = cluster.client.request("GET", f"{machine.path}/agent/file-read", {"file": _MINION_KEY_PATH})
+        key = file.get("content") or ""
+        if not re.fullmatch(_PUBLIC_KEY_PATTERN, key):
+            raise EstateError(f"{_MINION_KEY_PATH} in {name} ({machine}) is not a public key.")
+    except EstateError as error:
+        log_failure(error)
+        return {"key": None, "comment": str(error)}
     return {"key": key, "comment": f"Read from {machine} by its guest agent."}

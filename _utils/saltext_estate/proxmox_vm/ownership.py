@@ -1,4 +1,13 @@
-"""The line in a VM's notes that says that it is ours, and how it was cloned."""
+"""
+The ownership mark: a line in a VM's notes that says that this pack manages the VM, and how it was cloned.
+
+For example::
+
+    saltext-estate/1 name=web-1 vmid=101 template=debian-13 template_id=9000 full=0
+
+The mark includes the VM's id. A copy of a managed VM inherits the notes but has another id, so it does
+not count as managed.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +15,22 @@ import re
 
 from saltext_estate.core.errors import EstateError
 
-_VERSION = 1
+_FORMAT_VERSION = 1
 
 
-def line(name: str, vmid: int, **origin: object) -> str:
-    """It holds the name and id, so that a copy of our VM, which inherits the notes, is not ours."""
+def format_mark(name: str, vmid: int, **origin: object) -> str:
+    """Return the mark for a VM. ``origin`` describes the clone, and is empty for an adopted VM."""
     fields = {"name": name, "vmid": vmid, **origin}
-    return " ".join([f"saltext-estate/{_VERSION}", *(f"{key}={value}" for key, value in fields.items())])
+    pairs = [f"{key}={value}" for key, value in fields.items()]
+    return " ".join([f"saltext-estate/{_FORMAT_VERSION}", *pairs])
 
 
-def read(notes: str, vmid: int) -> dict[str, str]:
-    """Empty for a VM that is not ours."""
-    for version, rest in re.findall(r"^\s*saltext-estate/(\d+) (.*)$", notes, re.MULTILINE):
-        fields = dict(re.findall(r"(\w+)=(\S*)", rest))
+def parse_mark(notes: str, vmid: int) -> dict[str, str]:
+    """Return the fields of the mark for ``vmid`` in ``notes``, or an empty mapping if there is none."""
+    for version, pairs in re.findall(r"^\s*saltext-estate/(\d+) (.*)$", notes, re.MULTILINE):
+        fields = dict(re.findall(r"(\w+)=(\S*)", pairs))
         if fields.get("vmid") == str(vmid) and "name" in fields:
-            if int(version) > _VERSION:
+            if int(version) > _FORMAT_VERSION:
                 raise EstateError(f"VM {vmid} was made by a later saltext-estate. Upgrade this one.")
             return fields
     return {}

@@ -1,4 +1,4 @@
-"""Reads and checks pillar ``proxmox_vm``, with no look at the cluster."""
+"""Reads and validates pillar ``proxmox_vm``, without contacting the cluster."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan import diff
 from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
+from saltext_estate.proxmox_vm.options import formats, property_strings
 
 from .config import ProxmoxConfig, Vm
-from .options import formats, property_strings
 
 KEY = "proxmox_vm"
 
-# Options that `settings` may not hold, with the reason.
-_RESERVED = {
+# Patterns of the options that `settings` may not hold, each with its error message.
+_RESERVED_OPTIONS = {
     "cores|sockets|memory|tags|onboot|agent|vmid|node|pool|storage": "write it beside settings.",
     r"net\d+": "write it under networks.",
     r"ciuser|cipassword|cicustom|sshkeys|nameserver|searchdomain|ipconfig\d+": "write it under cloud_init.",
@@ -29,90 +29,100 @@ _RESERVED = {
 
 
 def applies(pillar: Pillar) -> bool:
+    """Return whether this minion manages Proxmox VMs."""
     return KEY in pillar
 
 
-def check(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> None:
+def check(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) -> None:
+    """Add every error in pillar ``proxmox_vm`` to ``diagnostics``, for ``estate.validate``."""
     if applies(pillar):
-        read(pillar, findings, resolve)
+        _parse(pillar, diagnostics, resolve)
 
 
 def load(pillar: Pillar, resolve: secrets.Resolver) -> ProxmoxConfig:
+    """Return the validated configuration, or raise InputError with every error."""
     if not applies(require_rendered(pillar, KEY)):
         raise InputError(f"This minion's pillar has no {KEY}.")
-    findings = Diagnostics()
-    return findings.value_or_raise(read(pillar, findings, resolve))
+    diagnostics = Diagnostics()
+    return diagnostics.value_or_raise(_parse(pillar, diagnostics, resolve))
 
 
-def for_formula(pillar: Pillar) -> dict[str, Any]:
-    """A pillar with errors gives no VMs. The formula's first state reports them."""
-    loaded = read(pillar, Diagnostics(), None)
-    return {"vms": {name: vm.ensure for name, vm in loaded.vms.items()} if loaded else {}}
+def formula_settings(pillar: Pillar) -> dict[str, Any]:
+    """Return each VM's ``ensure`` for the SLS. If pillar is invalid, the formula's first state says why."""
+    config = _parse(pillar, Diagnostics(), None)
+    return {"vms": {name: vm.ensure for name, vm in config.vms.items()} if config else {}}
 
 
-def read(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> ProxmoxConfig | None:
+def _parse(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) -> ProxmoxConfig | None:
+    """Return the configuration if it fits the schema, and add every error to ``diagnostics``."""
     resolve = functools.cache(resolve) if resolve else None  # a secret in defaults is looked up once
-    source = validation.to_plain_data(pillar.get(KEY))
-    if isinstance(source, dict):
-        source = _with_defaults(source, findings, resolve)
-    if not (loaded := validation.load(ProxmoxConfig, source, KEY, findings, resolve)):
+    raw_config = validation.to_plain_data(pillar.get(KEY))
+    if isinstance(raw_config, dict):
+        raw_config = _apply_defaults(raw_config, diagnostics, resolve)
+    config = validation.load(ProxmoxConfig, raw_config, KEY, diagnostics, resolve)
+    if not config:
         return None
-    with findings.catch_at(f"pillar {KEY}:token_secret"):
-        if not secrets.read_token(loaded.token_secret, None):
+    with diagnostics.catch_at(f"pillar {KEY}:token_secret"):
+        if not secrets.read_token(config.token_secret, None):
             raise ValueError("the secret is empty.")
-    if loaded.insecure and loaded.ca_file:
-        findings.error(f"pillar {KEY}:insecure", "this would leave ca_file unused. Remove one of them.")
-    owners: dict[int, str] = {}
-    for name, vm in loaded.vms.items():
-        where = f"pillar {KEY}:vms:{name}"
-        _check_vm(vm, where, findings)
-        if vm.vmid and vm.ensure == "present" and owners.setdefault(vm.vmid, name) != name:
-            findings.error(f"{where}:vmid", f"{owners[vm.vmid]} has this id too.")
-    return loaded
+    if config.insecure and config.ca_file:
+        diagnostics.error(f"pillar {KEY}:insecure", "this would leave ca_file unused. Remove one of them.")
+    names_by_vmid: dict[int, str] = {}
+    for name, vm in config.vms.items():
+        location = f"pillar {KEY}:vms:{name}"
+        _check_vm(vm, location, diagnostics)
+        if vm.vmid and vm.ensure == "present" and names_by_vmid.setdefault(vm.vmid, name) != name:
+            diagnostics.error(f"{location}:vmid", f"{names_by_vmid[vm.vmid]} has this id too.")
+    return config
 
 
-def _with_defaults(
-    source: dict[str, Any], findings: Diagnostics, resolve: secrets.Resolver
+def _apply_defaults(
+    raw_config: dict[str, Any], diagnostics: Diagnostics, resolve: secrets.Resolver
 ) -> dict[str, Any]:
-    """An error in the defaults is reported once, not for each VM."""
-    defaults, vms = source.get("defaults", {}), source.get("vms")
+    """Merge each VM over ``defaults``. An error in the defaults is reported once, not for each VM."""
+    defaults = raw_config.get("defaults", {})
+    vms = raw_config.get("vms")
     if not isinstance(defaults, dict) or not isinstance(vms, dict):
-        return source
-    if not validation.load(Vm, defaults, f"{KEY}:defaults", findings, resolve):
-        defaults = {"template": "0"}
-    merged = {
-        name: _over(defaults, vm or {}) if isinstance(vm, dict | None) else vm for name, vm in vms.items()
+        return raw_config
+    if not validation.load(Vm, defaults, f"{KEY}:defaults", diagnostics, resolve):
+        defaults = {"template": "0"}  # a placeholder, so that no VM is also blamed for lacking a template
+    merged_vms = {
+        name: _merge_vm(defaults, vm or {}) if isinstance(vm, dict | None) else vm for name, vm in vms.items()
     }
-    return source | {"vms": merged}
+    return raw_config | {"vms": merged_vms}
 
 
-def _over(defaults: Mapping[str, Any], vm: Mapping[str, Any]) -> dict[str, Any]:
-    """An empty key that drops no default is kept, for the model to judge."""
-    empty = {key: None for key, value in vm.items() if value is None and key not in defaults}
-    return diff.deep_merge(defaults, vm) | empty
+def _merge_vm(defaults: Mapping[str, Any], vm: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge one VM over the defaults. A null that removes no default is kept, for the schema to check."""
+    null_keys = {key: None for key, value in vm.items() if value is None and key not in defaults}
+    return diff.deep_merge(defaults, vm) | null_keys
 
 
-def _check_vm(vm: Vm, where: str, findings: Diagnostics) -> None:
+def _check_vm(vm: Vm, location: str, diagnostics: Diagnostics) -> None:
+    """Check the rules that involve more than one key of a VM."""
     if vm.ensure == "present" and not vm.template:
-        findings.error(f"{where}:template", "this key is required, here or in defaults.")
+        diagnostics.error(f"{location}:template", "this key is required, here or in defaults.")
     if vm.storage and vm.full is False:
-        findings.error(f"{where}:storage", "a linked clone stays on its template's storage. Set full: true.")
+        diagnostics.error(
+            f"{location}:storage", "a linked clone stays on its template's storage. Set full: true."
+        )
     for option in vm.settings:
-        with findings.catch_at(f"{where}:settings:{option}"):
+        with diagnostics.catch_at(f"{location}:settings:{option}"):
             _check_setting(vm, option)
     if vm.ensure == "absent":
         return
     for index, ipconfig in enumerate(vm.cloud_init.ipconfig or ()):
-        with findings.catch_at(f"{where}:cloud_init:ipconfig:{index}"):
+        with diagnostics.catch_at(f"{location}:cloud_init:ipconfig:{index}"):
             formats.check_gateways(ipconfig)
 
 
 def _check_setting(vm: Vm, option: str) -> None:
-    for pattern, reason in _RESERVED.items():
+    """Raise ValueError if this entry of ``settings`` is invalid, or belongs under another key."""
+    for pattern, message in _RESERVED_OPTIONS.items():
         if re.fullmatch(pattern, option):
-            raise ValueError(reason)
-    value = formats.encode(option, vm.settings[option])
-    if re.fullmatch(property_strings.DRIVE, option) and "size" in property_strings.parse(option, value):
+            raise ValueError(message)
+    value = formats.encode_option(option, vm.settings[option])
+    if property_strings.is_drive(option) and "size" in property_strings.parse(option, value):
         raise ValueError("write the size under disks.")
     if option == "balloon" and value and vm.memory and int(value) > vm.memory:
         raise ValueError(f"need at most the VM's memory, {vm.memory} MiB.")

@@ -1,1 +1,5 @@
-"""Rancher custom clusters, and the nodes that register with them."""
+"""
+Rancher custom clusters, their nodes and their kubeconfigs.
+
+The files here run on the manager, which is the minion that holds pillar ``rancher`` and the API key.
+"""

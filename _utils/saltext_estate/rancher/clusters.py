@@ -1,290 +1,285 @@
-"""Finds, makes, changes and deletes clusters, and waits for them."""
+"""Lists, creates, updates and deletes clusters, and waits until they are active."""
 
 from __future__ import annotations
 
+import logging
 from contextlib import suppress
-from typing import Any, NamedTuple
 
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, TransientError
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.core.waiting import Deadline
 
-from . import masking, pillar, specs, versions
-from .client import NotYet, Object, RancherClient, wait
+from . import masking, specs, versions
+from .client import FORBIDDEN_OR_NOT_FOUND, JsonObject, RancherClient, poll
+from .config import Cluster
+from .lookup import V1_CLUSTERS_PATH, LiveCluster, find_cluster, require_cluster
 from .manager import Manager
-from .specs import NAMESPACE, RKE
+from .specs import NAMESPACE, RKE_CONFIG
 
-_PROVISIONING = "/v1/provisioning.cattle.io.clusters"
-_STEADY = 3  # good looks in a row, a second apart, since "active" flickers
+log = logging.getLogger(__name__)
 
-
-class Found(NamedTuple):
-    name: str
-    kind: str
-    id: str | None  # in /v3, which a new cluster of /v1 gets only later
-    content: Object
-    is_leaving: bool
-
-    @property
-    def path(self) -> str:
-        return (
-            f"/v3/clusters/{self.id}" if self.kind == "rke1" else f"{_PROVISIONING}/{NAMESPACE}/{self.name}"
-        )
+# A cluster's state flickers after a change, so it must be active in this many checks, a second apart.
+_ACTIVE_CHECKS = 3
 
 
-def _from_v3(server: RancherClient, name: str) -> Found | None:
-    """One that is being removed has freed its name."""
-    rows = [row for row in server.rows("/v3/clusters", name=name) if str(row.get("name")).lower() == name]
-    if not (row := min(rows, key=lambda row: bool(row.get("removed")), default=None)):
-        return None
-    kind = "rke1" if row.get(RKE) is not None else "not a custom cluster"
-    return Found(name, kind, row["id"], row, bool(row.get("removed")))
+def list_clusters(client: RancherClient) -> dict[str, JsonObject]:
+    """Return a summary of every cluster by name. A new cluster hides a namesake that is being removed."""
+    resources = sorted(
+        client.iter_collection("/v3/clusters"), key=lambda resource: not resource.get("removed")
+    )
+    summaries = {resource["name"]: _summarise(client, resource) for resource in resources}
+    return dict(sorted(summaries.items()))
 
 
-def _from_v1(server: RancherClient, name: str) -> Found | None:
-    """To a user who is no administrator, a cluster that does not exist is forbidden."""
-    if not (row := server.get(f"{_PROVISIONING}/{NAMESPACE}/{name}", absent=(403, 404))):
-        return None
-    config, version = row["spec"].get("rkeConfig"), row["spec"].get("kubernetesVersion", "")
-    kind = "k3s" if "+k3s" in version else "rke2"
-    kind = "not a custom cluster" if config is None or config.get("machinePools") else kind
-    own = (row.get("status") or {}).get("clusterName")
-    return Found(name, kind, own, row, bool(row["metadata"].get("deletionTimestamp")))
-
-
-def find(server: RancherClient, name: str) -> Found | None:
-    try:
-        pillar.check_name(name)
-    except ValueError as err:
-        raise InputError(f"{name}: {err}") from None
-    return _from_v1(server, name) or _from_v3(server, name)
-
-
-def need(server: RancherClient, name: str) -> Found:
-    """With its id."""
-
-    def look() -> Found:
-        if not (found := find(server, name)) or found.is_leaving:
-            raise EstateError(f"Rancher has no cluster {name}.")
-        if not found.id:
-            raise NotYet(f"Rancher has not given {name} an id.")
-        return found
-
-    return wait(look, server.access.timeouts.api)
-
-
-def list_clusters(server: RancherClient) -> dict[str, Object]:
-    def shown(row: Object) -> Object:
-        kind = "rke1" if row.get(RKE) is not None else row.get("provider") or row.get("driver") or None
-        version = (row.get("version") or {}).get("gitVersion") or (row.get(RKE) or {}).get(
-            "kubernetesVersion"
-        )
-        return {
-            "id": row["id"],
-            "type": kind,
-            "state": row.get("state"),
-            "message": server.mask(row["name"], row.get("transitioningMessage")),
-            "kubernetes_version": version,
-            "nodes": row.get("nodeCount", 0),
-        }
-
-    rows = sorted(server.rows("/v3/clusters"), key=lambda row: not row.get("removed"))
-    return dict(sorted({row["name"]: shown(row) for row in rows}.items()))
+def _summarise(client: RancherClient, resource: JsonObject) -> JsonObject:
+    rke_config = resource.get(RKE_CONFIG)
+    kind = "rke1" if rke_config is not None else resource.get("provider") or resource.get("driver") or None
+    running_version = (resource.get("version") or {}).get("gitVersion")
+    return {
+        "id": resource["id"],
+        "type": kind,
+        "state": resource.get("state"),
+        "message": client.mask_message(resource["name"], resource.get("transitioningMessage")),
+        "kubernetes_version": running_version or (rke_config or {}).get("kubernetesVersion"),
+        "nodes": resource.get("nodeCount", 0),
+    }
 
 
 def ensure_present(manager: Manager, name: str, edits: Edits) -> None:
-    server, wanted = manager.client, manager.declared(name)
-    if wanted.ensure == "absent":
+    """Create the declared cluster ``name``, or update the fields of it that differ from pillar."""
+    client = manager.client
+    declared = manager.declared_cluster(name)
+    if declared.ensure == "absent":
         raise InputError(f"pillar rancher:clusters:{name}: it is declared absent.")
-    if wanted.kind == "rke1" and not server.has_rke1:
+    if declared.kind == "rke1" and not client.supports_rke1:
         raise InputError(
-            f"pillar rancher:clusters:{name}:type: Rancher {server.version} has no RKE1, "
+            f"pillar rancher:clusters:{name}:type: Rancher {client.server_version} has no RKE1, "
             "which ended with 2.11. Use rke2 or k3s."
         )
-    settings = manager.resolved(name, wanted.settings)
-    sdb_values = masking.from_sdb(wanted.settings, settings)
-    record = manager.sdb_record(name)
+    writer = _ClusterWriter(manager, name, declared)
     if not edits.test:
-        record.add(sdb_values)
-    goal = _Goal(server, name, wanted.kind, specs.declared(wanted, settings), sdb_values, record)
+        writer.record_sdb_values()
     try:
-        wait(lambda: goal.reach(edits), server.access.timeouts.api)
-    except EstateError as err:
-        raise EstateError(manager.redactor(name, goal.live).mask_text(str(err))) from None
+        poll(lambda: writer.attempt(edits), client.access.timeouts.api)
+    except EstateError as error:
+        # No cause: Rancher's own text can quote a secret of the cluster's settings.
+        raise EstateError(writer.mask(error)) from None
 
 
-class _Goal:
-    def __init__(
-        self,
-        server: RancherClient,
-        name: str,
-        kind: str,
-        content: Object,
-        sdb_values: list[str],
-        record: masking.SdbRecord,
-    ) -> None:
-        self.live: Object = {}  # the cluster as it was last read
-        self._server = server
+class _ClusterWriter:
+    """Creates or updates one cluster, and remembers between attempts what it has already sent."""
+
+    def __init__(self, manager: Manager, name: str, declared: Cluster) -> None:
+        settings = manager.resolve_settings(name, declared.settings)
+        self._manager = manager
+        self._client = manager.client
         self._name = name
-        self._kind = kind
-        self._content = content
-        self._sdb_values = sdb_values
-        self._record = record
-        self._is_made = False
-        self._sent: Object = {}  # the last update, whose answer may have been lost
+        self._kind = declared.kind
+        self._desired = specs.build_desired(declared, settings)
+        self._sdb_values = masking.find_sdb_values(declared.settings, settings)
+        self._sdb_record = manager.sdb_record(name)
+        self._last_read: JsonObject = {}
+        self._was_created = False
+        self._sent_changes: JsonObject = {}  # those of the last update, whose response may have been lost
 
-    def reach(self, edits: Edits) -> None:
-        """Each try starts with a look, so one whose answer was lost is not made twice."""
-        found = find(self._server, self._name)
-        if found and found.is_leaving:
-            raise NotYet(f"Rancher is still removing an earlier {self._name}.")
-        if found and found.kind != self._kind:
-            if self._is_made:  # /v3 can show a cluster of /v1 before /v1 does
-                raise NotYet(f"Rancher does not show the new cluster {self._name}.")
+    def record_sdb_values(self) -> None:
+        """Store digests of the current ``sdb://`` values, so that later runs still mask them."""
+        self._sdb_record.add(self._sdb_values)
+
+    def mask(self, error: EstateError) -> str:
+        """Return an error's text without the secrets of the declared or the live cluster."""
+        return self._manager.message_redactor(self._name, self._last_read).mask_text(str(error))
+
+    def attempt(self, edits: Edits) -> None:
+        """Read the cluster and then write it, so that a write whose response was lost is not repeated."""
+        cluster = find_cluster(self._client, self._name)
+        if cluster and cluster.is_being_removed:
+            raise TransientError(f"Rancher is still removing an earlier {self._name}.")
+        if cluster and cluster.kind != self._kind:
+            if self._was_created:  # /v3 can show a cluster of /v1 before /v1 does
+                raise TransientError(f"Rancher does not show the new cluster {self._name}.")
             raise InputError(
-                f"Rancher has a cluster {self._name} that is {found.kind}, and pillar says {self._kind}."
+                f"Rancher has a cluster {self._name} that is {cluster.kind}, and pillar says {self._kind}."
             )
-        self.live = found.content if found else {}
+        self._last_read = cluster.resource if cluster else {}
         try:
-            if found:
-                self._update(found, edits)
+            if cluster:
+                self._update(cluster, edits)
             else:
                 self._create(edits)
-        except (ApiError, UnknownOutcomeError) as err:
-            if isinstance(err, ApiError) and err.status != 409:
+        except (ApiError, UnknownOutcomeError) as error:
+            if isinstance(error, ApiError) and error.status != 409:
                 raise
-            raise NotYet(str(err)) from None
+            raise TransientError(str(error)) from error
 
     def _create(self, edits: Edits) -> None:
-        name, content = self._name, self._content
+        """Send the new cluster once. A real run then raises TransientError, to read it back."""
         if self._kind == "rke1":
-            path, body = "/v3/clusters", {**content, "type": "cluster", "name": name}
+            path = "/v3/clusters"
+            body = {**self._desired, "type": "cluster", "name": self._name}
         else:
-            own = {"name": name, "namespace": NAMESPACE}
-            kind = {
+            path = V1_CLUSTERS_PATH
+            body = {
+                **self._desired,
                 "type": "provisioning.cattle.io.cluster",
                 "apiVersion": "provisioning.cattle.io/v1",
                 "kind": "Cluster",
+                "metadata": self._desired["metadata"] | {"name": self._name, "namespace": NAMESPACE},
             }
-            path, body = _PROVISIONING, {**content, **kind, "metadata": content["metadata"] | own}
-        if not self._is_made:
-            self._check_version(content, None)
+        if not self._was_created:
+            self._check_version(self._desired, None)
+            log.debug("Cluster %s needs to be created as %s (test=%s)", self._name, self._kind, edits.test)
             try:
-                edits.do("cluster", None, self._kind, lambda: self._server.call("POST", path, json=body))
+                edits.do("cluster", None, self._kind, lambda: self._client.request("POST", path, json=body))
             except UnknownOutcomeError:
                 edits.do("cluster", None, self._kind)
                 raise
         if not edits.test:
-            self._is_made = True
-            raise NotYet(f"Rancher does not show the new cluster {name}.")
+            self._was_created = True
+            raise TransientError(f"Rancher does not show the new cluster {self._name}.")
 
-    def _update(self, found: Found, edits: Edits) -> None:
-        live = found.content
-        if not (part := specs.differing(live, self._content)):
-            edits.changes.update(self._sent)
+    def _update(self, cluster: LiveCluster, edits: Edits) -> None:
+        """Send the fields that differ, and fail if Rancher's response lacks any of them."""
+        live = cluster.resource
+        patch = specs.build_patch(live, self._desired)
+        log.debug("Cluster %s differs from pillar under the keys %s", self._name, list(patch))
+        if not patch:
+            edits.changes.update(self._sent_changes)
             return
-        changes = self._changes(live, part)
-        if not self._is_made:
-            specs.check(self._name, changes)
-            self._check_version(part, found.id)
+        changes = self._masked_changes(live, patch)
+        if not self._was_created:
+            specs.check_changeable(self._name, changes)
+            self._check_version(patch, cluster.id)
         if not edits.test:
-            body = specs.for_merge(live, part) if self._kind == "rke1" else diff.deep_merge(live, part)
-            self._sent = changes
-            live = self._server.call("PUT", found.path, json=body)
-            if left := specs.differing(live, self._content):
-                ignored = specs.changes(live, left)
-                edits.changes.update({path: one for path, one in changes.items() if path not in ignored})
+            body = (
+                specs.build_v3_update(live, patch) if self._kind == "rke1" else diff.deep_merge(live, patch)
+            )
+            self._sent_changes = changes
+            updated = self._client.request("PUT", cluster.path, json=body)
+            remaining_patch = specs.build_patch(updated, self._desired)
+            if remaining_patch:
+                ignored = specs.describe_patch(updated, remaining_patch)
+                edits.changes.update(
+                    {path: change for path, change in changes.items() if path not in ignored}
+                )
                 raise EstateError(
                     f"Rancher did not keep {', '.join(ignored)}. Check the spelling and the value."
                 )
         edits.changes.update(changes)
 
-    def _changes(self, live: Object, part: Object) -> Object:
-        """Return the masked changes that sending ``part`` makes."""
-        changes = specs.changes(live, part)
-        former_secrets = self._record.find_in([sides["old"] for sides in changes.values()])
-        redactor = masking.for_changes(self._sdb_values + former_secrets, [changes])
-        return redactor.mask_changes(changes, live, self._content)
+    def _masked_changes(self, live: JsonObject, patch: JsonObject) -> JsonObject:
+        """Return the changes that sending ``patch`` makes, with their secrets masked."""
+        changes = specs.describe_patch(live, patch)
+        former_secrets = self._sdb_record.find_in([change["old"] for change in changes.values()])
+        redactor = masking.build_change_redactor(self._sdb_values + former_secrets, [changes])
+        return redactor.mask_changes(changes, live, self._desired)
 
-    def _check_version(self, content: Object, cluster_id: str | None) -> None:
-        """Refuse the Kubernetes version in ``content``, if it has one that cannot be installed."""
-        version = specs.version_of(content)
+    def _check_version(self, fields: JsonObject, cluster_id: str | None) -> None:
+        """Refuse the Kubernetes version in ``fields``, if it has one that cannot be installed."""
+        version = specs.get_kubernetes_version(fields)
         if version:
-            offered = versions.offered(self._server, self._kind)
-            versions.check(self._name, str(version), offered, versions.running(self._server, cluster_id))
+            offered = versions.fetch_offered(self._client, self._kind)
+            running = versions.fetch_running(self._client, cluster_id)
+            versions.check_installable(self._name, str(version), offered, running)
 
 
 def ensure_absent(manager: Manager, name: str, edits: Edits) -> None:
-    server = manager.client
-    if not (found := find(server, name)):
+    """Delete the cluster ``name``, if it is a custom cluster that ``allow_delete`` names."""
+    client = manager.client
+    cluster = find_cluster(client, name)
+    if not cluster:
         return
-    if name not in server.access.allow_delete:
+    if name not in client.access.allow_delete:
         raise InputError(f"To delete the cluster {name}, name it in pillar rancher:allow_delete.")
-    if found.id == "local" or found.content.get("internal") or found.kind not in ("rke1", "rke2", "k3s"):
-        raise InputError(f"{name} is not a custom cluster, so it is not ours to delete.")
-    edits.do("cluster", found.kind, None, lambda: _delete(server, found))
+    is_local = cluster.id == "local" or cluster.resource.get("internal")
+    if is_local or cluster.kind not in ("rke1", "rke2", "k3s"):
+        raise InputError(f"{name} is not a custom cluster, so this pack does not delete it.")
+    edits.do("cluster", cluster.kind, None, lambda: _delete_and_wait(client, cluster))
     if not edits.test:
-        manager.sdb_record(name).forget()
+        manager.sdb_record(name).delete()
 
 
-def _delete(server: RancherClient, found: Found) -> None:
-    """403 means gone only once it has been asked to go."""
-    is_asked = found.is_leaving
-    paths = [found.path, f"/v3/clusters/{found.id}"] if found.id else [found.path]
+def _delete_and_wait(client: RancherClient, cluster: LiveCluster) -> None:
+    """
+    Delete a cluster, and wait until neither API shows it.
 
-    def gone() -> None:
-        nonlocal is_asked
+    A 403 counts as "gone" only once the deletion has begun. Before that, it means a missing permission.
+    """
+    deletion_began = cluster.is_being_removed
+    paths = [cluster.path, f"/v3/clusters/{cluster.id}"] if cluster.id else [cluster.path]
+
+    def check_gone() -> None:
+        nonlocal deletion_began
         for path in paths:
-            if left := server.get(path, absent=(403, 404) if is_asked else (404,)):
-                is_asked = True
-                if path == found.path and not (
-                    left.get("removed") or left.get("metadata", {}).get("deletionTimestamp")
-                ):
-                    with suppress(UnknownOutcomeError):
-                        server.call("DELETE", path)
-                message = server.mask(found.name, left.get("transitioningMessage"))
-                raise NotYet(f"{found.name} is still being removed. {message}".strip())
+            resource = client.get(path, FORBIDDEN_OR_NOT_FOUND if deletion_began else (404,))
+            if not resource:
+                continue
+            deletion_began = True
+            is_being_removed = resource.get("removed") or resource.get("metadata", {}).get(
+                "deletionTimestamp"
+            )
+            if path == cluster.path and not is_being_removed:
+                with suppress(UnknownOutcomeError):  # the next attempt shows whether it arrived
+                    client.request("DELETE", path)
+            message = client.mask_message(cluster.name, resource.get("transitioningMessage"))
+            raise TransientError(f"{cluster.name} is still being removed. {message}".strip())
 
-    wait(gone, server.access.timeouts.active)
+    poll(check_gone, client.access.timeouts.active)
 
 
-def why_not_active(server: RancherClient, found: Found) -> str:
-    """Nothing, if it is. ``status.ready`` says only that it once was."""
-    row: dict[str, Any] = found.content
-    if found.kind != "rke1":
-        status = row.get("status") or {}
-        conditions = {one["type"]: one for one in status.get("conditions") or ()}
-        for kind in ("Updated", "Ready"):
-            if (one := conditions.get(kind, {})).get("status") != "True":
-                return server.mask(found.name, one.get("message")) or f"not {kind.lower()}"
-        if status.get("observedGeneration", 0) < row["metadata"].get("generation", 0):
-            return "the last change has not been taken up"
-        row = server.get(f"/v3/clusters/{found.id}", absent=(403, 404)) or {}
-    is_cut_off = any(
-        one["type"] == "Connected" and one["status"] != "True" for one in row.get("conditions") or ()
+def _inactive_reason(client: RancherClient, cluster: LiveCluster) -> str:
+    """
+    Return why a cluster is not active, or an empty string if it is.
+
+    ``status.ready`` cannot be used: it says only that the cluster has been ready at some time.
+    """
+    resource = cluster.resource
+    if cluster.kind != "rke1":
+        status = resource.get("status") or {}
+        conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
+        for condition_type in ("Updated", "Ready"):
+            condition = conditions.get(condition_type, {})
+            if condition.get("status") != "True":
+                message = client.mask_message(cluster.name, condition.get("message"))
+                return message or f"not {condition_type.lower()}"
+        if status.get("observedGeneration", 0) < resource["metadata"].get("generation", 0):
+            return "Rancher has not processed the last change yet"
+        resource = client.get(f"/v3/clusters/{cluster.id}", FORBIDDEN_OR_NOT_FOUND) or {}
+    is_disconnected = any(
+        condition["type"] == "Connected" and condition["status"] != "True"
+        for condition in resource.get("conditions") or ()
     )
-    if row.get("state") == "active":
-        return "not connected" if is_cut_off else ""
-    message = server.mask(found.name, row.get("transitioningMessage"))
-    return ": ".join(filter(None, (row.get("state", "unknown"), message)))
+    if resource.get("state") == "active":
+        return "not connected" if is_disconnected else ""
+    message = client.mask_message(cluster.name, resource.get("transitioningMessage"))
+    return ": ".join(filter(None, (resource.get("state", "unknown"), message)))
 
 
-def wait_until_active(manager: Manager, name: str, edits: Edits, is_moving: bool = False) -> str:
-    """One good look is enough, unless the cluster was seen to move, or ``is_moving`` says that it may."""
-    server, good = manager.client, 0 if is_moving else _STEADY - 1
+def wait_until_active(manager: Manager, name: str, edits: Edits, recently_changed: bool = False) -> str:
+    """
+    Wait until the cluster is active, and return the state's comment. A dry run does not wait.
+
+    One good check is enough, unless the cluster was ``recently_changed`` or is seen to be inactive.
+    """
+    client = manager.client
     if edits.test:
-        reason = why_not_active(server, found) if (found := find(server, name)) else "it does not exist yet"
+        cluster = find_cluster(client, name)
+        reason = _inactive_reason(client, cluster) if cluster else "it does not exist yet"
         return f"Would wait for {name}: {reason}." if reason else f"{name} is active."
+    checks_needed = _ACTIVE_CHECKS if recently_changed else 1
 
-    def steady() -> None:
-        nonlocal good
-        while not (reason := why_not_active(server, need(server, name))) and (good := good + 1) < _STEADY:
-            Deadline(1).sleep()
-        if reason:
-            good = 0
-            raise NotYet(f"{name} is not active: {reason}")
+    def check_stays_active() -> None:
+        nonlocal checks_needed
+        for check_number in range(checks_needed):
+            if check_number:
+                Deadline(1).sleep()
+            reason = _inactive_reason(client, require_cluster(client, name))
+            if reason:
+                checks_needed = _ACTIVE_CHECKS
+                raise TransientError(f"{name} is not active: {reason}")
+        log.debug("Cluster %s was active in %d checks in a row", name, checks_needed)
 
-    wait(steady, server.access.timeouts.active)
+    poll(check_stays_active, client.access.timeouts.active)
     return f"{name} is active."

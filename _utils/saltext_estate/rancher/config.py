@@ -1,4 +1,4 @@
-"""Pillar ``rancher``."""
+"""The schema of pillar ``rancher``."""
 
 from __future__ import annotations
 
@@ -21,24 +21,25 @@ from saltext_estate.core.net import http
 
 ROLES = ("etcd", "controlplane", "worker")
 
-_KEY = r"([a-z0-9.-]+/)?[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
-_VALUE = r"([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?"
-_VERSIONS = {
+_LABEL_KEY = r"([a-z0-9.-]+/)?[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
+_LABEL_VALUE = r"([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?"
+# For each kind of cluster: the pattern of its Kubernetes version, and an example.
+_VERSION_FORMATS = {
     "rke1": (r"v?1\.\d+\.(x|\d+-rancher[\d.-]+)", "v1.22.7-rancher1-2 or 1.22.x"),
     "rke2": (r"v1\.\d+\.\d+(-rc\d+)?\+rke2r\d+", "v1.33.3+rke2r1"),
     "k3s": (r"v1\.\d+\.\d+(-rc\d+)?\+k3s\d+", "v1.33.3+k3s1"),
 }
-_PLUGINS = {
+_NETWORK_PLUGINS = {
     "rke1": ("canal", "calico", "flannel", "weave", "none"),
     "rke2": ("canal", "calico", "cilium", "flannel", "none"),
     "k3s": (),
 }
 
 
-def _root(url: str) -> str:
-    return re.sub(
-        r"(/v[13])?/*$", "", http.validate_url(url.strip(), False, "insecure for a bad certificate")
-    )
+def _parse_url(url: str) -> str:
+    """Return the server's root URL, without a trailing ``/v3``, ``/v1`` or slash."""
+    valid_url = http.validate_url(url.strip(), False, "insecure for a bad certificate")
+    return re.sub(r"(/v[13])?/*$", "", valid_url)
 
 
 Role = Annotated[
@@ -52,34 +53,38 @@ Address = Annotated[str, pattern_validator(r"\w[\w.:-]*", "an address or the nam
 Taint = Annotated[
     str,
     pattern_validator(
-        rf"{_KEY}(={_VALUE})?:(NoSchedule|PreferNoSchedule|NoExecute)", "KEY=VALUE:NoSchedule or the like"
+        rf"{_LABEL_KEY}(={_LABEL_VALUE})?:(NoSchedule|PreferNoSchedule|NoExecute)",
+        "a taint such as KEY=VALUE:NoSchedule",
     ),
 ]
 Labels = dict[
-    Annotated[str, pattern_validator(_KEY, "a Kubernetes label")],
-    Annotated[str, pattern_validator(_VALUE, "at most 63 letters, digits, -, _ and .")],
+    Annotated[str, pattern_validator(_LABEL_KEY, "a Kubernetes label")],
+    Annotated[str, pattern_validator(_LABEL_VALUE, "at most 63 letters, digits, -, _ and .")],
 ]
 
 
 class Node(Model):
-    """A host of the cluster."""
+    """A host in the cluster."""
 
     roles: Annotated[list[Role], Field(min_length=1), BeforeValidator(wrap_in_list)]
-    """Of `etcd`, `controlplane` and `worker`. They cannot change later."""
+    """Any of `etcd`, `controlplane` and `worker`. They cannot be changed later."""
     labels: Labels = {}
-    """Others are left alone. Those that a kubelet may not set, such as a role, are set after the join."""
+    """
+    Kubernetes labels. Undeclared labels are left unchanged. Labels that a kubelet may not set on itself,
+    such as a role, are set after the node has joined.
+    """
     taints: Annotated[list[Taint], BeforeValidator(wrap_in_list)] = []
-    """Other taints are left alone."""
+    """Kubernetes taints, such as `gpu=big:NoSchedule`. Undeclared taints are left unchanged."""
     minion: Text | None = None
-    """Its minion id. By default the node's name."""
+    """The host's minion id. By default, the node's name."""
     address: Address | None = None
-    """For the registration."""
+    """The address or interface that the node registers with."""
     internal_address: Address | None = None
-    """For the registration."""
+    """The internal address or interface that the node registers with."""
 
     @model_validator(mode="before")
     @classmethod
-    def _shorthand(cls, value: Any) -> Any:
+    def _expand_roles_shorthand(cls, value: Any) -> Any:
         return {"roles": value} if isinstance(value, str | list) else value
 
 
@@ -87,97 +92,113 @@ class Cluster(Model):
     """A custom cluster."""
 
     ensure: Literal["present", "absent"] = "present"
-    """`absent` also needs the name in `allow_delete`."""
+    """`absent` deletes the cluster. Its name must also be in `allow_delete`."""
     type: Literal["rke1", "rke2", "k3s"] | None = None
-    """By default as `kubernetes_version` says."""
+    """The Kubernetes distribution. By default, it follows from `kubernetes_version`."""
     description: Text | None = None
-    """Shown in Rancher."""
+    """The description that Rancher shows."""
     kubernetes_version: Text | None = None
-    """Needed for RKE2 and K3s. Raising it upgrades the cluster, by one minor version at most."""
+    """Required for RKE2 and K3s. Raising it upgrades the cluster, by one minor version at most."""
     network_plugin: Text | None = None
-    """Not for K3s. It cannot change later."""
+    """The CNI plugin, for RKE1 and RKE2. It cannot be changed later."""
     settings: dict[Text, Any] = {}
     """
-    In the API's own spelling: for RKE1 the cluster's fields, and otherwise its `spec`. Text may be `sdb://`.
-    A list is replaced whole.
+    Other fields, as Rancher's API spells them: the cluster's own fields for RKE1, and its `spec` for RKE2
+    and K3s. Any text may be an `sdb://` address. A list is replaced as a whole.
     """
     nodes: dict[NodeName, Node] = {}
-    """By name. Each is a mapping, or just its roles."""
+    """The nodes, by name. Each is a mapping, or just a list of its roles."""
     kubeconfig: FilePath | None = None
-    """Where on this minion to keep one."""
+    """The path on this minion at which to keep a kubeconfig for the cluster."""
     install_docker: bool = False
     """Let `rancher.provision` apply `rancher.docker` to RKE1 nodes that lack Docker."""
 
     @property
     def kind(self) -> str:
+        """Return ``type``, or else the distribution that ``kubernetes_version`` implies."""
         version = self.kubernetes_version or ""
         return self.type or next((kind for kind in ("rke2", "k3s") if f"+{kind}" in version), "rke1")
 
     @model_validator(mode="after")
-    def _sound(self) -> Cluster:
-        if self.ensure == "absent":
-            return self
+    def _check_consistency(self) -> Cluster:
+        if self.ensure == "present":
+            self._check_version()
+            self._check_network_plugin()
+            self._check_roles()
+        return self
+
+    def _check_version(self) -> None:
         if not (self.type or self.kubernetes_version):
             raise ValueError("need a type: rke1, rke2 or k3s.")
-        pattern, example = _VERSIONS[self.kind]
-        if (self.kubernetes_version or self.kind != "rke1") and not re.fullmatch(
-            pattern, self.kubernetes_version or ""
-        ):
-            if not self.type:
-                examples = ", ".join(version for _, version in _VERSIONS.values())
-                raise ValueError(f"kubernetes_version needs its distribution's ending, as in {examples}.")
-            raise ValueError(f"{self.kind} needs a kubernetes_version such as {example}.")
-        plugins, plugin = _PLUGINS[self.kind], self.network_plugin
-        if plugin and (plugin.removeprefix("multus,") if self.kind == "rke2" else plugin) not in plugins:
-            need = f"a network_plugin of {', '.join(plugins)}" if plugins else "no network_plugin"
-            raise ValueError(f"{self.kind} takes {need}.")
+        if self.kind == "rke1" and not self.kubernetes_version:
+            return
+        pattern, example = _VERSION_FORMATS[self.kind]
+        if re.fullmatch(pattern, self.kubernetes_version or ""):
+            return
+        if not self.type:
+            examples = ", ".join(version for _, version in _VERSION_FORMATS.values())
+            raise ValueError(f"kubernetes_version needs its distribution's suffix, as in {examples}.")
+        raise ValueError(f"{self.kind} needs a kubernetes_version such as {example}.")
+
+    def _check_network_plugin(self) -> None:
+        if not self.network_plugin:
+            return
+        plugin = self.network_plugin.removeprefix("multus,") if self.kind == "rke2" else self.network_plugin
+        supported = _NETWORK_PLUGINS[self.kind]
+        if plugin not in supported:
+            allowed = f"a network_plugin of {', '.join(supported)}" if supported else "no network_plugin"
+            raise ValueError(f"{self.kind} takes {allowed}.")
+
+    def _check_roles(self) -> None:
         roles = {role for node in self.nodes.values() for role in node.roles}
-        if self.nodes and (lacking := [role for role in ROLES if role not in roles]):
-            raise ValueError(f"no node has the role {' or '.join(lacking)}, so Rancher would never build it.")
-        return self
+        missing = [role for role in ROLES if role not in roles]
+        if self.nodes and missing:
+            raise ValueError(f"no node has the role {' or '.join(missing)}, so Rancher would never build it.")
 
 
 class Timeouts(Model):
-    """Deadlines, in seconds."""
+    """How long to wait, in seconds."""
 
     api: Seconds = 60
-    """For a Rancher that is away or busy, and for a new cluster's token."""
+    """For a Rancher server that is unreachable or busy, and for a new cluster's registration token."""
     minions: Seconds = 600
     """For the nodes' minions to answer."""
     join: Seconds = 600
     """For a node to register."""
     active: Seconds = 1800
-    """For a cluster to be active, or gone."""
+    """For a cluster to become active, or to be deleted."""
 
 
 class Access(Model):
-    url: Annotated[Text, AfterValidator(_root)]
-    """With or without `/v3`."""
+    """The keys of pillar `rancher` that do not belong to one cluster."""
+
+    url: Annotated[Text, AfterValidator(_parse_url)]
+    """Rancher's URL, with or without `/v3`."""
     access_key: Secret | None = None
-    """By default the minion's `RANCHER_ACCESS_KEY`."""
+    """The API key's name. By default, `RANCHER_ACCESS_KEY` in the minion's environment."""
     secret_key: Secret | None = None
-    """By default the minion's `RANCHER_SECRET_KEY`."""
+    """The API key's secret. By default, `RANCHER_SECRET_KEY` in the minion's environment."""
     ca_file: FilePath | None = None
-    """By default the system's CAs are trusted."""
+    """The CA of Rancher's certificate. By default, the system's CAs are trusted."""
     ca_checksum: Annotated[str, pattern_validator(r"[0-9a-fA-F]{64}", "a SHA-256 in hex")] | None = None
     """Instead of `ca_file`: trust the CA that Rancher offers, if it has this checksum."""
     insecure: bool = False
     """Do not verify Rancher's certificate."""
     allow_delete: Texts = []
-    """The clusters that may be deleted."""
+    """The names of the clusters that may be deleted."""
     renew_days: Annotated[float, Field(gt=0)] = 7
-    """Renew a kubeconfig this long before its end, or at two thirds of a shorter life."""
+    """Renew a kubeconfig this many days before it expires, but not before two thirds of its lifetime."""
     timeouts: Timeouts = Field(default_factory=Timeouts)
 
     @model_validator(mode="after")
-    def _one_trust(self) -> Access:
+    def _check_single_tls_option(self) -> Access:
         if sum(map(bool, (self.ca_file, self.ca_checksum, self.insecure))) > 1:
             raise ValueError("give only one of ca_file, ca_checksum and insecure.")
         return self
 
 
 class RancherConfig(Access):
-    """A Rancher server and its clusters. Only the minion that manages them gets this."""
+    """A Rancher server and its clusters. Give this pillar only to the minion that manages them."""
 
     clusters: dict[Text, Cluster] = {}
-    """By name."""
+    """The clusters, by name."""

@@ -1,7 +1,12 @@
-"""Keeps a kubeconfig good. Each one that Rancher makes has a new token, so none is asked for without need."""
+"""
+Keeps a cluster's kubeconfig file valid.
+
+Rancher creates a new token with every kubeconfig, so one is requested only when it is needed.
+"""
 
 from __future__ import annotations
 
+import logging
 import stat
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
@@ -12,149 +17,188 @@ from urllib.parse import urlsplit
 
 from saltext_estate.core import hashing
 from saltext_estate.core.config import safe_yaml
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, TransientError
 from saltext_estate.core.host import file_io, locks
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.core.plan.edits import Edits
 
-from . import clusters
-from .client import NotYet, RancherClient, wait
+from .client import FORBIDDEN_OR_NOT_FOUND, RancherClient, poll
+from .lookup import find_cluster, require_cluster
 from .manager import Manager
 
-_VERSION = 1
-_MINTING = timedelta(minutes=5)  # how long after its request a token can have been made, on a skewed clock
+log = logging.getLogger(__name__)
+
+_RECORD_VERSION = 1
+# How far a token's creation time can be from the time of its request, allowing for clock skew.
+_CREATION_WINDOW = timedelta(minutes=5)
 
 
-class _Content(NamedTuple):
+class KubeconfigSummary(NamedTuple):
+    """The parts of a kubeconfig that decide whether it needs renewal. None of them is a secret."""
+
     host: str | None
-    cluster: str  # its id
-    token: str | None  # only the name. With kubeconfig-generate-token off, there is none.
+    cluster_id: str
+    token_name: str | None  # None if Rancher's setting kubeconfig-generate-token is off
 
 
-def _read(text: str, name: str, path: object) -> _Content:
-    """Refuses a file that holds anything else, such as the user's own ``~/.kube/config``."""
+def ensure_kubeconfig(manager: Manager, name: str, path_argument: str | None, edits: Edits) -> None:
+    """Keep a valid kubeconfig for the cluster ``name`` at ``path_argument``, or at the path in pillar."""
+    configured_path = path_argument or manager.declared_cluster(name).kubeconfig
+    if not configured_path or not str(configured_path).startswith("/"):
+        raise InputError(
+            f"path: need an absolute path, here or in pillar rancher:clusters:{name}:kubeconfig."
+        )
+    client = manager.client
+    path = Path(configured_path)
+    cluster = find_cluster(client, name) if edits.test else require_cluster(client, name)
+    cluster_id = cluster.id if cluster else None
+    client.cache_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    file = KubeconfigFile(client, name, path)
+    busy_message = "Another job is still renewing a kubeconfig."
+    with locks.file_lock(
+        client.cache_folder / "kubeconfig.lock", 3 * client.access.timeouts.api, busy_message
+    ):
+        file.revoke_leftover_token(edits)
+        summary = file.read()
+        stale_reason = _stale_reason(client, summary, cluster_id) if summary else None
+        if summary and not stale_reason:
+            log.debug("The kubeconfig %s is still valid", path)
+            mode = stat.S_IMODE(path.stat().st_mode)
+            if mode != 0o600:
+                edits.do(f"mode of {path}", f"{mode:04o}", "0600", lambda: path.chmod(0o600))
+            return
+        log.debug("The kubeconfig %s needs renewal: it is %s", path, stale_reason or "missing")
+        edits.do(str(path), stale_reason, "a new one", lambda: file.renew(str(cluster_id), edits))
+        if edits.test and summary and summary.token_name:
+            edits.do(f"token {summary.token_name}", "valid", "revoked")
+        file.revoke_leftover_token(edits)
+
+
+def _parse_kubeconfig(text: str, cluster_name: str, source: object) -> KubeconfigSummary:
+    """Parse Rancher's kubeconfig for one cluster. Refuse any other, such as the user's ``~/.kube/config``."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        content = safe_yaml.parse_mapping(text, str(path))
-        servers = {one["name"]: one["cluster"]["server"] for one in content["clusters"]}
+        content = safe_yaml.parse_mapping(text, str(source))
+        urls = {entry["name"]: entry["cluster"]["server"] for entry in content["clusters"]}
         (user,) = content["users"]
-        if "/k8s/clusters/" in servers[name] and all(f"{one}-".startswith(f"{name}-") for one in servers):
-            token = user["user"].get("token", "").partition(":")[0] or None
-            return _Content(urlsplit(servers[name]).hostname, servers[name].rpartition("/")[2], token)
-    raise InputError(f"{path} is not Rancher's kubeconfig for {name} alone, so it is left as it is.")
+        url = urls[cluster_name]
+        if "/k8s/clusters/" in url and all(f"{name}-".startswith(f"{cluster_name}-") for name in urls):
+            token_name = user["user"].get("token", "").partition(":")[0] or None
+            return KubeconfigSummary(urlsplit(url).hostname, url.rpartition("/")[2], token_name)
+    raise InputError(f"{source} is not Rancher's kubeconfig for only {cluster_name}, so it was not changed.")
 
 
-def _time(text: str) -> datetime:
+def _parse_time(text: str) -> datetime:
     return datetime.fromisoformat(text.replace("Z", "+00:00"))
 
 
-def _why_stale(server: RancherClient, content: _Content, cluster: str | None) -> str:
-    if content.token == server.access_key:
-        raise InputError("This kubeconfig holds the API key, so it is left as it is.")
-    if content.cluster != cluster:
-        if content.host not in {
-            urlsplit(url).hostname for url in (server.access.url, server.setting("server-url"))
-        }:
+def _stale_reason(client: RancherClient, summary: KubeconfigSummary, cluster_id: str | None) -> str:
+    """Return why a kubeconfig needs renewal, or an empty string. Raise if it must not be replaced."""
+    if summary.token_name == client.access_key:
+        raise InputError("This kubeconfig holds the API key, so it was not changed.")
+    if summary.cluster_id != cluster_id:
+        rancher_urls = (client.access.url, client.read_setting("server-url"))
+        if summary.host not in {urlsplit(url).hostname for url in rancher_urls}:
             raise InputError(
-                f"This kubeconfig is for another Rancher, {content.host}, so it is left as it is."
+                f"This kubeconfig is for another Rancher, {summary.host}, so it was not changed."
             )
         return "for an earlier cluster"
-    if not content.token:
+    if not summary.token_name:
         return ""
-    token = server.get(f"/v3/tokens/{content.token}", absent=(403, 404))
+    token = client.get(f"/v3/tokens/{summary.token_name}", FORBIDDEN_OR_NOT_FOUND)
     if not token or token.get("expired") or token.get("enabled") is False:
         return "no longer valid"
     if not token.get("expiresAt"):
         return ""
-    end = _time(token["expiresAt"])
-    margin = min(timedelta(server.access.renew_days), (end - _time(token["created"])) / 3)
-    return f"valid until {token['expiresAt']}" if end - margin < datetime.now(timezone.utc) else ""
+    expiry = _parse_time(token["expiresAt"])
+    lifetime = expiry - _parse_time(token["created"])
+    margin = min(timedelta(days=client.access.renew_days), lifetime / 3)
+    return f"valid until {token['expiresAt']}" if expiry - margin < datetime.now(timezone.utc) else ""
 
 
-class _Keeper:
-    """By its record, the next run revokes what a killed one has left: the old token, or a new unsaved one."""
+class KubeconfigFile:
+    """
+    One kubeconfig file, and the record of a renewal that is under way.
 
-    def __init__(self, server: RancherClient, name: str, path: Path) -> None:
-        self._server, self._name, self._path = server, name, path
-        self.record = server.cache / f"kubeconfig-{hashing.sha256_hex(bytes(path))[:16]}.json"
+    The record lets the next run revoke what a killed run left behind. Its keys are ``old`` (the name of
+    the token being replaced), ``before`` (the tokens that existed before the request) and ``at`` (its time).
+    """
 
-    def content(self) -> _Content | None:
+    def __init__(self, client: RancherClient, cluster_name: str, path: Path) -> None:
+        self._client = client
+        self._cluster_name = cluster_name
+        self._path = path
+        self._record_path = client.cache_folder / f"kubeconfig-{hashing.sha256_hex(bytes(path))[:16]}.json"
+
+    def read(self) -> KubeconfigSummary | None:
+        """Return a summary of the file, or None if it is missing or empty."""
         text = file_io.read_text(self._path, str(self._path)) if self._path.exists() else ""
-        return _read(text, self._name, self._path) if text.strip() else None
+        return _parse_kubeconfig(text, self._cluster_name, self._path) if text.strip() else None
 
-    def _tokens(self) -> dict[str, str]:
-        rows = self._server.rows("/v3/tokens")
-        return {row["id"]: row["created"] for row in rows if row["id"].startswith("kubeconfig-")}
-
-    def settle(self, edits: Edits) -> None:
-        if not (record := file_io.read_cache(self.record, _VERSION)):
+    def revoke_leftover_token(self, edits: Edits) -> None:
+        """End a recorded renewal: revoke the old token if the new one was saved, or else the new one."""
+        record = file_io.read_cache(self._record_path, _RECORD_VERSION)
+        if not record:
             return
-        content, doomed = self.content(), [record["old"]]
-        if (own := content and content.token) == record["old"] or not own:
-            # Two could be the user's own as well, so then neither is touched.
-            new = [
+        current_token = self._read_token_name()
+        if current_token and current_token != record["old"]:
+            leftovers = [record["old"]]
+        else:
+            leftovers = [
                 name
-                for name, created in self._tokens().items()
-                if name not in record["before"] and abs(_time(created) - _time(record["at"])) < _MINTING
+                for name, created in self._fetch_creation_times().items()
+                if name not in record["before"]
+                and abs(_parse_time(created) - _parse_time(record["at"])) < _CREATION_WINDOW
             ]
-            doomed = new if len(new) == 1 else []
-            if len(new) > 1:
-                edits.warnings.append(f"One of the tokens {', '.join(new)} may be unused.")
-        for name in filter(None, doomed):
+            if len(leftovers) > 1:  # the user may have made one of them, so none is revoked
+                edits.warnings.append(f"One of the tokens {', '.join(leftovers)} may be unused.")
+                leftovers = []
+        log.debug(
+            "The renewal of %s that began at %s left these tokens: %s", self._path, record["at"], leftovers
+        )
+        for name in filter(None, leftovers):
             edits.do(f"token {name}", "valid", "revoked", partial(self._revoke, name))
         if not edits.test:
-            self.record.unlink()
+            self._record_path.unlink()
 
-    def _revoke(self, name: str) -> None:
+    def renew(self, cluster_id: str, edits: Edits) -> None:
+        """Request a new kubeconfig and save it. Call ``revoke_leftover_token`` afterwards."""
+        attempt = partial(self._attempt_renewal, cluster_id, edits)
+        poll(attempt, self._client.access.timeouts.api, also_on=(UnknownOutcomeError,))
+
+    def _attempt_renewal(self, cluster_id: str, edits: Edits) -> None:
+        self.revoke_leftover_token(edits)
+        old_token = self._read_token_name()
+        requested_at = datetime.now(timezone.utc).isoformat()
+        record = {"old": old_token, "before": list(self._fetch_creation_times()), "at": requested_at}
+        file_io.write_document(self._record_path, _RECORD_VERSION, record)
         try:
-            self._server.call("DELETE", f"/v3/tokens/{name}")
-        except ApiError as err:
-            if err.status not in (403, 404):
-                raise
-
-    def renew(self, cluster: str, edits: Edits) -> None:
-        def attempt() -> None:
-            self.settle(edits)
-            old, now = self.content(), datetime.now(timezone.utc).isoformat()
-            file_io.write_document(
-                self.record, _VERSION, {"old": old and old.token, "before": list(self._tokens()), "at": now}
+            response = self._client.request(
+                "POST", f"/v3/clusters/{cluster_id}", params={"action": "generateKubeconfig"}
             )
-            try:
-                answer = self._server.call(
-                    "POST", f"/v3/clusters/{cluster}", params={"action": "generateKubeconfig"}
-                )
-            except ApiError as err:
-                self.record.unlink()
-                raise NotYet(str(err)) if err.status in (403, 404) else err from None
-            try:
-                _read(answer["config"], self._name, "Rancher's answer")
-                file_io.write_atomic(self._path.resolve(), answer["config"].encode())
-            except EstateError:
-                self.settle(Edits(test=False))
+        except ApiError as error:
+            self._record_path.unlink()
+            if error.status in FORBIDDEN_OR_NOT_FOUND:  # a new cluster's permissions arrive late
+                raise TransientError(str(error)) from error
+            raise
+        try:
+            _parse_kubeconfig(response["config"], self._cluster_name, "Rancher's answer")
+            file_io.write_atomic(self._path.resolve(), response["config"].encode())
+        except EstateError:
+            self.revoke_leftover_token(Edits(test=False))
+            raise
+
+    def _read_token_name(self) -> str | None:
+        summary = self.read()
+        return summary.token_name if summary else None
+
+    def _fetch_creation_times(self) -> dict[str, str]:
+        """Return when each kubeconfig token of the API key's user was created, by token name."""
+        tokens = self._client.iter_collection("/v3/tokens")
+        return {token["id"]: token["created"] for token in tokens if token["id"].startswith("kubeconfig-")}
+
+    def _revoke(self, token_name: str) -> None:
+        try:
+            self._client.request("DELETE", f"/v3/tokens/{token_name}")
+        except ApiError as error:
+            if error.status not in FORBIDDEN_OR_NOT_FOUND:
                 raise
-
-        wait(attempt, self._server.access.timeouts.api, UnknownOutcomeError)
-
-
-def managed(manager: Manager, name: str, given: str | None, edits: Edits) -> None:
-    if not (place := given or manager.declared(name).kubeconfig) or not str(place).startswith("/"):
-        raise InputError(f"path: need an absolute one, here or in pillar rancher:clusters:{name}:kubeconfig.")
-    server, path = manager.client, Path(place)
-    found = clusters.find(server, name) if edits.test else clusters.need(server, name)
-    server.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-    keeper, cluster = _Keeper(server, name, path), found.id if found else None
-    busy = "Another job is still renewing a kubeconfig."
-    with locks.file_lock(server.cache / "kubeconfig.lock", 3 * server.access.timeouts.api, busy):
-        keeper.settle(edits)
-        content = keeper.content()
-        if not content or (reason := _why_stale(server, content, cluster)):
-            edits.do(
-                str(path),
-                reason if content else None,
-                "a new one",
-                lambda: keeper.renew(str(cluster), edits),
-            )
-            if edits.test and content and content.token:
-                edits.do(f"token {content.token}", "valid", "revoked")
-            keeper.settle(edits)
-        elif (mode := stat.S_IMODE(path.stat().st_mode)) != 0o600:
-            edits.do(f"mode of {path}", f"{mode:04o}", "0600", lambda: path.chmod(0o600))

@@ -1,4 +1,4 @@
-"""The minion that holds the API key, as one job meets it."""
+"""The manager's view of one job: its pillar, its connection to Rancher, and the masking of its secrets."""
 
 from __future__ import annotations
 
@@ -18,55 +18,63 @@ from . import masking, pillar
 from .client import RancherClient
 from .config import Cluster
 
-_KEPT = "saltext_estate.rancher"
+# Under this key, the context holds the client together with the pillar keys that it was made from.
+_CONTEXT_KEY = "saltext_estate.rancher"
 
 
 @dataclass
 class Manager:
+    """The minion that holds the API key, for the length of one execution function or state."""
+
     pillar: Pillar
     opts: Mapping[str, Any]
     functions: Mapping[str, Callable[..., Any]]  # Salt's execution functions
-    context: MutableMapping[str, Any]  # outlasts a state, so that a highstate has one connection
-    _redactors: dict[str, Redactor] = field(default_factory=dict, init=False, repr=False)
+    context: MutableMapping[str, Any]  # outlives a state, so that a highstate uses one connection
+    _redactors_by_cluster: dict[str, Redactor] = field(default_factory=dict, init=False, repr=False)
 
-    def resolve(self, address: str) -> Any:
+    def resolve_sdb(self, address: str) -> Any:
+        """Return the value at an ``sdb://`` address."""
         return self.functions["sdb.get"](address)
 
     @cached_property
     def client(self) -> RancherClient:
-        given = pillar.access(self.pillar)
-        if self.context.get(_KEPT, (None,))[0] != given:
-            cache = Path(self.opts["cachedir"], "estate", "rancher")
-            self.context[_KEPT] = (given, RancherClient(pillar.read_access(given, self.resolve), cache))
-        server: RancherClient = self.context[_KEPT][1]
-        server.mask = self._mask
-        return server
+        """Return the API client. That of an earlier state is reused if its pillar keys are unchanged."""
+        raw_access = pillar.get_raw_access(self.pillar)
+        client: RancherClient
+        cached_access, client = self.context.get(_CONTEXT_KEY, (None, None))
+        if cached_access != raw_access:
+            cache_folder = Path(self.opts["cachedir"], "estate", "rancher")
+            client = RancherClient(pillar.load_access(raw_access, self.resolve_sdb), cache_folder)
+            self.context[_CONTEXT_KEY] = (raw_access, client)
+        client.mask_message = self._mask_message
+        return client
 
-    def declared(self, name: str) -> Cluster:
-        return pillar.cluster(self.pillar, name)
+    def declared_cluster(self, name: str) -> Cluster:
+        """Return the validated pillar of the cluster ``name``."""
+        return pillar.load_cluster(self.pillar, name)
 
-    def resolved(self, name: str, settings: Any) -> Any:
+    def resolve_settings(self, name: str, settings: Any) -> Any:
         """Return the ``settings`` of the cluster ``name`` with their ``sdb://`` addresses looked up."""
         try:
-            return secrets.resolve_nested(settings, self.resolve)
-        except ValueError as err:
-            raise InputError(f"pillar rancher:clusters:{name}:settings: {err}") from None
+            return secrets.resolve_nested(settings, self.resolve_sdb)
+        except ValueError as error:
+            raise InputError(f"pillar rancher:clusters:{name}:settings: {error}") from error
 
     def sdb_record(self, name: str) -> masking.SdbRecord:
         """Return the record of the ``sdb://`` values that the cluster ``name`` has been given."""
         key = hashing.sha256_hex(f"{self.client.access.url} {name}")[:16]
-        return masking.SdbRecord(self.client.cache / f"sdb-{key}.json")
+        return masking.SdbRecord(self.client.cache_folder / f"sdb-{key}.json")
 
-    def redactor(self, name: str, live: Any) -> Redactor:
+    def message_redactor(self, name: str, live: Any) -> Redactor:
         """Return a redactor for text that may quote the cluster ``name``, as declared or as in ``live``."""
-        declared = pillar.settings(self.pillar).get(name)
-        resolved = self.resolved(name, declared)
-        sdb_values = masking.from_sdb(declared, resolved) + self.sdb_record(name).find_in(live)
-        return masking.for_messages(sdb_values, [resolved, live])
+        declared = pillar.get_raw_settings(self.pillar).get(name)
+        resolved = self.resolve_settings(name, declared)
+        sdb_values = masking.find_sdb_values(declared, resolved) + self.sdb_record(name).find_in(live)
+        return masking.build_message_redactor(sdb_values, [resolved, live])
 
-    def _mask(self, name: str, message: str | None) -> str:
+    def _mask_message(self, cluster_name: str, message: str | None) -> str:
         if not message:
             return ""
-        if name not in self._redactors:
-            self._redactors[name] = self.redactor(name, None)
-        return self._redactors[name].mask_text(message)
+        if cluster_name not in self._redactors_by_cluster:
+            self._redactors_by_cluster[cluster_name] = self.message_redactor(cluster_name, None)
+        return self._redactors_by_cluster[cluster_name].mask_text(message)

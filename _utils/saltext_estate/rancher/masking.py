@@ -13,7 +13,7 @@ from saltext_estate.core.host import file_io
 from saltext_estate.core.plan import diff
 from saltext_estate.core.redaction import Redactor
 
-_VERSION = 1
+_RECORD_VERSION = 1
 _PRIVATE_KEY_FIELDS = ("sshKey", "apicUserKey")
 _SECRET_MANIFEST = re.compile(r"""\bkind["']?: *["']?Secret\b""")
 
@@ -22,37 +22,39 @@ def _is_secret_name(name: str) -> bool:
     return name in _PRIVATE_KEY_FIELDS or redaction.is_secret_name(name)
 
 
-def _texts(data: Any) -> list[str]:
-    """Return each text and number in nested data."""
+def _leaves_as_text(data: Any) -> list[str]:
+    """Return each string and integer in nested data, as a string."""
     leaves = [leaf for _, leaf in diff.iter_leaves([data])]
     return [str(leaf) for leaf in leaves if isinstance(leaf, str | int) and not isinstance(leaf, bool)]
 
 
-def from_sdb(declared: Any, resolved: Any) -> list[str]:
+def find_sdb_values(declared: Any, resolved: Any) -> list[str]:
     """Return the values in ``resolved`` that ``declared`` has an ``sdb://`` address for."""
     declared_leaves = dict(diff.iter_leaves([declared]))
-    return _texts([leaf for path, leaf in diff.iter_leaves([resolved]) if leaf != declared_leaves.get(path)])
+    resolved_leaves = diff.iter_leaves([resolved])
+    return _leaves_as_text([leaf for path, leaf in resolved_leaves if leaf != declared_leaves.get(path)])
 
 
-def for_changes(sdb_values: Iterable[str], documents: list[Any]) -> Redactor:
+def build_change_redactor(sdb_values: Iterable[str], documents: list[Any]) -> Redactor:
     """Return a redactor for the differences between ``documents``."""
-    manifests = [text for text in _texts(documents) if _SECRET_MANIFEST.search(text)]
+    manifests = [text for text in _leaves_as_text(documents) if _SECRET_MANIFEST.search(text)]
     return Redactor([*sdb_values, *manifests], _is_secret_name)
 
 
-def for_messages(sdb_values: Iterable[str], documents: list[Any]) -> Redactor:
+def build_message_redactor(sdb_values: Iterable[str], documents: list[Any]) -> Redactor:
     """Return a redactor for text that may quote any secret of ``documents`` without its name."""
-    redactor = for_changes(sdb_values, documents)
-    masked = dict(diff.iter_leaves(redactor.mask_data(documents)))
+    redactor = build_change_redactor(sdb_values, documents)
+    masked_leaves = dict(diff.iter_leaves(redactor.mask_data(documents)))
     for path, leaf in diff.iter_leaves(documents):
-        if masked[path] == leaf:
+        if masked_leaves[path] == leaf:
             continue
+        # The leaf holds a secret: a password in a URL, the value of NAME=VALUE, or else all of it.
         text = str(leaf)
         name, _, value = text.partition("=")
         redactor.add(redaction.url_passwords(text))
-        if masked[path] == f"{name}={redaction.MASK}":
+        if masked_leaves[path] == f"{name}={redaction.MASK}":
             redactor.add(value)
-        elif masked[path] != redaction.mask_urls(text):
+        elif masked_leaves[path] != redaction.mask_urls(text):
             redactor.add(text)
     return redactor
 
@@ -66,25 +68,26 @@ class SdbRecord:
     def add(self, values: Iterable[str]) -> None:
         """Remember ``values`` as secrets."""
         content = self._read()
-        added = {_digest(content["salt"], value) for value in values}
-        if not added <= set(content["digests"]):
-            content["digests"] = sorted(added.union(content["digests"]))
-            file_io.write_document(self._path, _VERSION, content)
+        digests = {_digest(content["salt"], value) for value in values}
+        if not digests <= set(content["digests"]):
+            content["digests"] = sorted(digests.union(content["digests"]))
+            file_io.write_document(self._path, _RECORD_VERSION, content)
 
     def find_in(self, data: Any) -> list[str]:
         """Return the values in nested data that once came from ``sdb://``."""
         content = self._read()
         if not content["digests"]:
             return []
-        return [text for text in set(_texts(data)) if _digest(content["salt"], text) in content["digests"]]
+        values = set(_leaves_as_text(data))
+        return [value for value in values if _digest(content["salt"], value) in content["digests"]]
 
-    def forget(self) -> None:
-        """Delete the record."""
+    def delete(self) -> None:
+        """Delete the record, if there is one."""
         self._path.unlink(missing_ok=True)
 
     def _read(self) -> dict[str, Any]:
         empty: Mapping[str, Any] = {"salt": os.urandom(16).hex(), "digests": []}
-        return {**empty, **file_io.read_cache(self._path, _VERSION)}
+        return {**empty, **file_io.read_cache(self._path, _RECORD_VERSION)}
 
 
 def _digest(salt: str, value: str) -> str:

@@ -1,261 +1,339 @@
-"""Which nodes Rancher has. Only it can tell, since a node's files outlive its cluster."""
+"""
+Decides which hosts must join a cluster, and manages the nodes' labels and taints.
+
+Only Rancher can say whether a host is a node, because the agent's files on a host outlive the cluster.
+"""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from saltext_estate.core.config.diagnostics import did_you_mean
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import DeadlineError, EstateError, InputError, TransientError
 from saltext_estate.core.net import node_labels
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.core.plan.edits import Edits
+from saltext_estate.rancher.join import agent, tokens
 
-from . import clusters
-from .client import Late, NotYet, Object, RancherClient, wait
-from .clusters import Found
+from .client import JsonObject, RancherClient, poll
 from .config import ROLES, Node
-from .join import agent, tokens
+from .lookup import LiveCluster, find_cluster, require_cluster
 from .manager import Manager
 from .specs import NAMESPACE
 
-_FIELDS = {"etcd": "etcd", "controlplane": "controlPlane", "worker": "worker"}
-_LABELS = {"etcd": "etcd-role", "controlplane": "control-plane-role", "worker": "worker-role"}
-_IN_KUBERNETES = ("active", "cordoned", "draining", "drained", "unavailable")
-_PLACEHOLDER = "pending"
+log = logging.getLogger(__name__)
+
+# How each role is spelt: as a field of an RKE1 node, and as a label of an RKE2 or K3s machine.
+_ROLE_FIELDS = {"etcd": "etcd", "controlplane": "controlPlane", "worker": "worker"}
+_ROLE_LABELS = {"etcd": "etcd-role", "controlplane": "control-plane-role", "worker": "worker-role"}
+_STATES_IN_KUBERNETES = ("active", "cordoned", "draining", "drained", "unavailable")
+_PLACEHOLDER_LABEL_VALUE = "pending"
 
 
 class Member(NamedTuple):
+    """A node that has registered with a cluster."""
+
     roles: list[str]
-    machine_id: str | None  # RKE2 and K3s only
-    row: Object  # of /v3/nodes, which may lack a machine until Kubernetes runs on it
+    machine_id: str | None  # the id of its agent, for RKE2 and K3s only
+    resource: JsonObject  # from /v3/nodes. For RKE2 and K3s it can be empty until Kubernetes runs there.
+
+    @property
+    def is_in_kubernetes(self) -> bool:
+        """Return whether Kubernetes has the node, which it must before labels and taints can change."""
+        return self.resource.get("state") in _STATES_IN_KUBERNETES
 
 
-def members(server: RancherClient, found: Found) -> dict[str, Member]:
-    rows = {
-        str(row.get("requestedHostname") or row.get("nodeName") or row.get("hostname")): row
-        for row in (server.rows("/v3/nodes", clusterId=found.id) if found.id else ())
-        if row.get("clusterId") == found.id and not row.get("removed")
+def fetch_members(client: RancherClient, cluster: LiveCluster) -> dict[str, Member]:
+    """Return the cluster's registered nodes by name, without those that are being removed."""
+    resources = {
+        str(
+            resource.get("requestedHostname") or resource.get("nodeName") or resource.get("hostname")
+        ): resource
+        for resource in (client.iter_collection("/v3/nodes", clusterId=cluster.id) if cluster.id else ())
+        if resource.get("clusterId") == cluster.id and not resource.get("removed")
     }
-    if found.kind == "rke1":
+    if cluster.kind == "rke1":
         return {
-            name: Member([role for role, key in _FIELDS.items() if row.get(key)], None, row)
-            for name, row in rows.items()
-        }
-    known, path = {}, f"/v1/cluster.x-k8s.io.machines/{NAMESPACE}"
-    for machine in server.rows(path, labelSelector=f"cluster.x-k8s.io/cluster-name={found.name}"):
-        if machine["spec"]["clusterName"] == found.name and not machine["metadata"].get("deletionTimestamp"):
-            labels = {
-                key.removeprefix("rke.cattle.io/"): value
-                for key, value in machine["metadata"].get("labels", {}).items()
-                if key.startswith("rke.cattle.io/")  # the node's own labels are here too
-            }
-            name = labels.get("node-name") or ((machine.get("status") or {}).get("nodeRef") or {}).get("name")
-            roles = [role for role, key in _LABELS.items() if labels.get(key) == "true"]
-            known[name or machine["metadata"]["name"]] = Member(
-                roles, labels.get("machine-id"), rows.get(str(name), {})
+            name: Member(
+                [role for role, field in _ROLE_FIELDS.items() if resource.get(field)], None, resource
             )
-    return known
-
-
-def list_nodes(manager: Manager, name: str) -> dict[str, Object]:
-    return {
-        node: {
-            "roles": one.roles,
-            "state": one.row.get("state", "registering"),
-            "message": manager.client.mask(name, one.row.get("transitioningMessage")),
-            "address": one.row.get("ipAddress"),
+            for name, resource in resources.items()
         }
-        for node, one in sorted(members(manager.client, clusters.need(manager.client, name)).items())
+    members = {}
+    machines = client.iter_collection(
+        f"/v1/cluster.x-k8s.io.machines/{NAMESPACE}",
+        labelSelector=f"cluster.x-k8s.io/cluster-name={cluster.name}",
+    )
+    for machine in machines:
+        if machine["spec"]["clusterName"] != cluster.name or machine["metadata"].get("deletionTimestamp"):
+            continue
+        rancher_labels = {
+            key.removeprefix("rke.cattle.io/"): value
+            for key, value in machine["metadata"].get("labels", {}).items()
+            if key.startswith("rke.cattle.io/")  # the node's own labels are here too
+        }
+        node_reference = (machine.get("status") or {}).get("nodeRef") or {}
+        name = rancher_labels.get("node-name") or node_reference.get("name")
+        roles = [role for role, label in _ROLE_LABELS.items() if rancher_labels.get(label) == "true"]
+        members[name or machine["metadata"]["name"]] = Member(
+            roles, rancher_labels.get("machine-id"), resources.get(str(name), {})
+        )
+    return members
+
+
+def list_nodes(manager: Manager, cluster_name: str) -> dict[str, JsonObject]:
+    """Return a summary of each node of a cluster, by name."""
+    client = manager.client
+    members = fetch_members(client, require_cluster(client, cluster_name))
+    return {
+        name: {
+            "roles": member.roles,
+            "state": member.resource.get("state", "registering"),
+            "message": client.mask_message(cluster_name, member.resource.get("transitioningMessage")),
+            "address": member.resource.get("ipAddress"),
+        }
+        for name, member in sorted(members.items())
     }
 
 
-def must_join(
-    name: str, wanted: Node, found: Found | None, known: Mapping[str, Member], facts: Mapping[str, Any]
+def needs_join(
+    name: str,
+    declared: Node,
+    cluster: LiveCluster | None,
+    members: Mapping[str, Member],
+    facts: Mapping[str, Any],
 ) -> bool:
-    """``facts`` are the node's own. Raises where a registration would harm something."""
-    member, own = known.get(name), facts["machine_id"]
-    is_ours = bool(found and facts["cluster"] == found.id)
+    """
+    Return whether the agent must be started on a host. ``facts`` come from ``NodeHost.read_facts``.
+
+    Raise InputError if registering the host would damage this cluster or another one.
+    """
+    member = members.get(name)
+    machine_id = facts["machine_id"]
+    started_joining_here = bool(cluster and facts["cluster"] == cluster.id)
+    log.debug(
+        "Node %s: registered: %s, last joined cluster: %s, that join is unfinished: %s, has an agent id: %s",
+        name,
+        bool(member),
+        facts["cluster"],
+        facts["is_unfinished"],
+        bool(machine_id),
+    )
     if member:
-        _check_roles(name, wanted, member)
-        if member.machine_id and member.machine_id != own:
+        _check_roles(name, declared, member)
+        if member.machine_id and member.machine_id != machine_id:
             raise InputError(
-                f"Rancher has another machine named {name}. If it is gone, delete that in Rancher."
+                f"Rancher has another machine named {name}. If that host is gone, delete it in Rancher."
             )
-        return is_ours and facts["is_unfinished"] and bool(member.machine_id)
-    if twin := next((other for other, one in known.items() if own and one.machine_id == own), None):
-        raise InputError(
-            f"This host has the agent id of the node {twin}. Was its template made after joining?"
-        )
-    if (own and not is_ours) or (facts["cluster"] and not is_ours):
+        return started_joining_here and facts["is_unfinished"] and bool(member.machine_id)
+    for other_name, other_member in members.items():
+        if machine_id and other_member.machine_id == machine_id:
+            raise InputError(
+                f"This host has the agent id of the node {other_name}. Was its template made after joining?"
+            )
+    if (machine_id or facts["cluster"]) and not started_joining_here:
         raise InputError(
             "This host has been a node of another cluster. Rebuild it, or clean it as Rancher's manual says "
             "and delete estate/rancher in its minion's cache."
         )
-    if is_ours and not facts["is_unfinished"] and own:
+    if started_joining_here and not facts["is_unfinished"] and machine_id:
         raise InputError(f"{name} has been deleted in Rancher. Rebuild the host, or take it out of pillar.")
     return True
 
 
-def _check_roles(name: str, wanted: Node, member: Member) -> None:
-    if set(member.roles) != set(wanted.roles):
+def _check_roles(name: str, declared: Node, member: Member) -> None:
+    if set(member.roles) != set(declared.roles):
         raise InputError(
-            f"{name} has the roles {', '.join(member.roles)}, and pillar says {', '.join(wanted.roles)}. "
+            f"{name} has the roles {', '.join(member.roles)}, and pillar says {', '.join(declared.roles)}. "
             "Roles change only by deleting the node in Rancher and rebuilding its host."
         )
 
 
-def await_members(server: RancherClient, found: Found, names: list[str]) -> list[str]:
-    """Those that have not registered in time."""
+def wait_for_registration(client: RancherClient, cluster: LiveCluster, names: list[str]) -> list[str]:
+    """Wait until these nodes have registered. Return the names of those that did not in time."""
     missing = list(names)
 
-    def look() -> None:
-        missing[:] = sorted(set(names) - set(members(server, found)))
+    def check_registered() -> None:
+        nonlocal missing
+        try:
+            members = fetch_members(client, cluster)
+        except DeadlineError as error:  # Rancher itself is down, which must not pass for a late node
+            raise EstateError(str(error)) from error
+        missing = sorted(set(names) - set(members))
         if missing:
-            raise NotYet("")
+            raise TransientError(f"these nodes have not registered: {', '.join(missing)}.")
 
-    with suppress(Late):
-        wait(look, server.access.timeouts.join)
+    with suppress(DeadlineError):
+        poll(check_registered, client.access.timeouts.join)
     return missing
 
 
-def _taint(text: str) -> Object:
-    pair, _, effect = text.rpartition(":")
-    key, _, value = pair.partition("=")
+def describe_join_timeout(client: RancherClient) -> str:
+    """Return the message for a node that did not register in time."""
+    seconds = client.access.timeouts.join
+    return f"Its agent was started, but has not registered after {seconds:g} s. See its log."
+
+
+def _parse_taint(text: str) -> JsonObject:
+    key_and_value, _, effect = text.rpartition(":")
+    key, _, value = key_and_value.partition("=")
     return {"key": key, "value": value, "effect": effect}
 
 
-def _marks(wanted: Node, row: Object) -> tuple[dict[str, tuple[Any, str]], Object]:
-    """What differs, old and new, and the update. One without the taints would remove them all."""
-    labels = row.get("labels") or {}
-    taints = {(one["key"], one["effect"]): one for one in row.get("taints") or ()}
-    found = {
-        f"label {key}": (labels.get(key), new) for key, new in wanted.labels.items() if labels.get(key) != new
+def _diff_labels_and_taints(
+    declared: Node, resource: JsonObject
+) -> tuple[dict[str, tuple[Any, str]], JsonObject]:
+    """
+    Return the old and new value of each label and taint that differs, and the body of the update.
+
+    The body always lists every taint, because an update without taints would remove them all.
+    """
+    labels = resource.get("labels") or {}
+    taints = {(taint["key"], taint["effect"]): taint for taint in resource.get("taints") or ()}
+    differences = {
+        f"label {key}": (labels.get(key), value)
+        for key, value in declared.labels.items()
+        if labels.get(key) != value
     }
-    for new in map(_taint, wanted.taints):
-        old = taints.get(key := (new["key"], new["effect"]))
-        if old is None or old.get("value", "") != new["value"]:
-            found[f"taint {':'.join(key)}"] = (old and old.get("value", ""), new["value"])
-            taints[key] = new
-    return found, {"labels": labels | wanted.labels, "taints": list(taints.values())}
+    for new_taint in map(_parse_taint, declared.taints):
+        identity = (new_taint["key"], new_taint["effect"])
+        old_value = taints[identity].get("value", "") if identity in taints else None
+        if old_value != new_taint["value"]:
+            differences[f"taint {':'.join(identity)}"] = (old_value, new_taint["value"])
+            taints[identity] = new_taint
+    return differences, {"labels": labels | declared.labels, "taints": list(taints.values())}
 
 
-def _put_marks(server: RancherClient, name: str, wanted: Node, path: str) -> None:
-    """Rancher answers first, and changes the node later."""
-    sent: list[Object] = []
+def _write_labels_and_taints(client: RancherClient, name: str, declared: Node, path: str) -> None:
+    """Update the node and wait until that shows. Rancher responds first, and changes the node later."""
+    sent_bodies: list[JsonObject] = []
 
     def attempt() -> None:
-        row = server.call("GET", path)
-        left, body = _marks(wanted, row)
-        if not left:
+        resource = client.request("GET", path)
+        differences, body = _diff_labels_and_taints(declared, resource)
+        if not differences:
             return
-        # Rancher takes a missing label for an empty one, so a new empty label needs a value first.
-        for key, value in wanted.labels.items():
-            if not value and key not in (row.get("labels") or {}):
-                body["labels"][key] = _PLACEHOLDER
-        if body not in sent:
+        # Rancher treats a missing label as an empty one, so a new empty label needs a value first.
+        for key, value in declared.labels.items():
+            if not value and key not in (resource.get("labels") or {}):
+                body["labels"][key] = _PLACEHOLDER_LABEL_VALUE
+        if body not in sent_bodies:
             try:
-                server.call("PUT", path, json=body)
-            except ApiError as err:
-                raise NotYet(str(err)) if err.status == 409 else err from None
-            sent.append(body)
-        raise NotYet(f"{name} still lacks its {', '.join(left)}.")
+                client.request("PUT", path, json=body)
+            except ApiError as error:
+                if error.status == 409:
+                    raise TransientError(str(error)) from error
+                raise
+            sent_bodies.append(body)
+        raise TransientError(f"{name} still lacks its {', '.join(differences)}.")
 
-    wait(attempt, server.access.timeouts.api, UnknownOutcomeError)
+    poll(attempt, client.access.timeouts.api, also_on=(UnknownOutcomeError,))
 
 
-def mark(server: RancherClient, name: str, wanted: Node, member: Member, edits: Edits) -> None:
-    """Labels and taints. Until Kubernetes has the node, those of its registration stand."""
-    if member.row.get("state") not in _IN_KUBERNETES:
+def sync_labels_and_taints(
+    client: RancherClient, name: str, declared: Node, member: Member, edits: Edits
+) -> None:
+    """Set a node's declared labels and taints. Until Kubernetes has it, those it registered with apply."""
+    if not member.is_in_kubernetes:
+        log.debug("Node %s is not in Kubernetes yet, so its labels and taints are not compared", name)
         return
-    found, _ = _marks(wanted, member.row)
-    if found and not edits.test:
-        _put_marks(server, name, wanted, f"/v3/nodes/{member.row['id']}")
-    for what, (old, new) in found.items():
-        edits.do(what, old, new)
+    differences, _ = _diff_labels_and_taints(declared, member.resource)
+    log.debug("Node %s differs from pillar in %s", name, list(differences))
+    if differences and not edits.test:
+        _write_labels_and_taints(client, name, declared, f"/v3/nodes/{member.resource['id']}")
+    for item, (old, new) in differences.items():
+        edits.do(item, old, new)
 
 
-def registration(wanted: Node) -> Object:
+def registration_settings(declared: Node) -> JsonObject:
     """Return a node's pillar as its agent gets it, without the labels that would stop its kubelet."""
-    allowed = {key: value for key, value in wanted.labels.items() if not node_labels.is_restricted(key)}
-    return wanted.model_dump() | {"labels": allowed}
+    allowed = {key: value for key, value in declared.labels.items() if not node_labels.is_restricted(key)}
+    return declared.model_dump() | {"labels": allowed}
 
 
 def set_restricted_labels(
-    server: RancherClient, cluster: Found | None, name: str, wanted: Node, edits: Edits
+    client: RancherClient, cluster: LiveCluster | None, name: str, declared: Node, edits: Edits
 ) -> None:
-    """Set the labels that ``registration`` leaves out, waiting until Kubernetes has the node."""
-    restricted = node_labels.restricted_labels(wanted.labels)
+    """Set the labels that ``registration_settings`` leaves out, waiting until Kubernetes has the node."""
+    restricted = node_labels.restricted_labels(declared.labels)
     if not restricted:
         return
     if cluster and not edits.test:
-        mark(server, name, wanted, _await_kubernetes(server, cluster, name), edits)
+        sync_labels_and_taints(
+            client, name, declared, _wait_until_in_kubernetes(client, cluster, name), edits
+        )
         return
-    member = members(server, cluster).get(name) if cluster else None
-    current = (member.row.get("labels") if member else None) or {}
+    member = fetch_members(client, cluster).get(name) if cluster else None
+    current = (member.resource.get("labels") if member else None) or {}
     for key, value in restricted.items():
         if current.get(key) != value:
             edits.do(f"label {key}", current.get(key), value)
 
 
-def _await_kubernetes(server: RancherClient, cluster: Found, name: str) -> Member:
+def _wait_until_in_kubernetes(client: RancherClient, cluster: LiveCluster, name: str) -> Member:
     """Return the node once Kubernetes has it. Rancher builds nothing while a role is missing."""
 
-    def look() -> Member:
-        known = members(server, cluster)
-        if name in known and known[name].row.get("state") in _IN_KUBERNETES:
-            return known[name]
-        missing = set(ROLES).difference(*(member.roles for member in known.values()))
-        if missing:
+    def read_member() -> Member:
+        members = fetch_members(client, cluster)
+        if name in members and members[name].is_in_kubernetes:
+            return members[name]
+        missing_roles = set(ROLES).difference(*(member.roles for member in members.values()))
+        if missing_roles:
+            roles = " and ".join(sorted(missing_roles))
             raise EstateError(
-                f"{name} cannot get its labels until a node with the role {' and '.join(sorted(missing))} "
-                "has registered. Use salt-run rancher.provision."
+                f"{name} cannot get its labels until a node with the role {roles} has registered. "
+                "Use salt-run rancher.provision."
             )
-        raise NotYet(f"{name} cannot get its labels, as Kubernetes does not have it yet.")
+        raise TransientError(f"{name} cannot get its labels, as Kubernetes does not have it yet.")
 
-    return wait(look, server.access.timeouts.active)
-
-
-def declared(manager: Manager, cluster: str, name: str) -> Node:
-    if name not in (known := manager.declared(cluster).nodes):
-        raise InputError(
-            f"pillar rancher:clusters:{cluster}:nodes: there is no {name}.{did_you_mean(name, known)}"
-        )
-    return known[name]
+    return poll(read_member, client.access.timeouts.active)
 
 
-def ensure_registered(manager: Manager, cluster: str, name: str, edits: Edits) -> None:
-    """A state runs on one minion, so it can register only that one."""
-    server, wanted = manager.client, declared(manager, cluster, name)
-    found = clusters.find(server, cluster) if edits.test else clusters.need(server, cluster)
-    known = members(server, found) if found else {}
-    if (wanted.minion or name) == manager.opts["id"]:
-        own = agent.Node(manager.opts)
-        if must_join(name, wanted, found, known, facts := own.facts(manager.declared(cluster).kind)):
-            agent.must_have_docker(facts)
-            edits.do(
-                "node", None, ", ".join(wanted.roles), lambda: _join(manager, own, cluster, name, wanted)
-            )
-            set_restricted_labels(server, found, name, wanted, edits)
+def _declared_node(manager: Manager, cluster_name: str, name: str) -> Node:
+    declared_nodes = manager.declared_cluster(cluster_name).nodes
+    if name not in declared_nodes:
+        hint = did_you_mean(name, declared_nodes)
+        raise InputError(f"pillar rancher:clusters:{cluster_name}:nodes: there is no {name}.{hint}")
+    return declared_nodes[name]
+
+
+def ensure_registered(manager: Manager, cluster_name: str, name: str, edits: Edits) -> None:
+    """
+    Ensure that a node is registered and has its labels and taints.
+
+    A state runs on one minion, so it can register a node only if the manager itself is that node.
+    """
+    client = manager.client
+    declared = _declared_node(manager, cluster_name, name)
+    cluster = find_cluster(client, cluster_name) if edits.test else require_cluster(client, cluster_name)
+    members = fetch_members(client, cluster) if cluster else {}
+    if (declared.minion or name) == manager.opts["id"]:
+        host = agent.NodeHost(manager.opts)
+        facts = host.read_facts(manager.declared_cluster(cluster_name).kind)
+        if needs_join(name, declared, cluster, members, facts):
+            agent.require_docker(facts)
+            join = partial(_join_this_host, manager, host, cluster_name, name, declared)
+            edits.do("node", None, ", ".join(declared.roles), join)
+            set_restricted_labels(client, cluster, name, declared, edits)
             return
-    if name not in known:
-        raise EstateError(f"{name} has not registered with {cluster}. Use salt-run rancher.provision.")
-    _check_roles(name, wanted, known[name])
-    mark(server, name, wanted, known[name], edits)
-    if known[name].row.get("state") not in _IN_KUBERNETES:
-        set_restricted_labels(server, found, name, wanted, edits)
+    if name not in members:
+        raise EstateError(f"{name} has not registered with {cluster_name}. Use salt-run rancher.provision.")
+    _check_roles(name, declared, members[name])
+    sync_labels_and_taints(client, name, declared, members[name], edits)
+    if not members[name].is_in_kubernetes:
+        set_restricted_labels(client, cluster, name, declared, edits)
 
 
-def _join(manager: Manager, own: agent.Node, cluster: str, name: str, wanted: Node) -> None:
-    server = manager.client
-    found = clusters.need(server, cluster)
-    own.join(tokens.invitation(manager, found), name, registration(wanted))
-    if await_members(server, found, [name]):
-        raise EstateError(late(server))
-
-
-def late(server: RancherClient) -> str:
-    return (
-        f"Its agent was started, but has not registered after {server.access.timeouts.join:g} s. See its log."
-    )
+def _join_this_host(
+    manager: Manager, host: agent.NodeHost, cluster_name: str, name: str, declared: Node
+) -> None:
+    client = manager.client
+    cluster = require_cluster(client, cluster_name)
+    host.join(tokens.build_invitation(manager, cluster), name, registration_settings(declared))
+    missing = wait_for_registration(client, cluster, [name])
+    if missing:
+        raise EstateError(describe_join_timeout(client))

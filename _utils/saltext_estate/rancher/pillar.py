@@ -1,4 +1,4 @@
-"""Reads pillar ``rancher``: all of it for a check, and only its own part for a state."""
+"""Reads pillar ``rancher``: all of it for validation, or only the part that one state needs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
 
 from .config import Access, Cluster, RancherConfig
@@ -18,92 +18,103 @@ KEY = "rancher"
 
 
 def applies(pillar: Pillar) -> bool:
+    """Return whether this minion manages Rancher clusters."""
     return KEY in pillar
 
 
-def _given(pillar: Pillar) -> Mapping[str, Any]:
-    if KEY not in require_rendered(pillar, KEY):
-        raise InputError(f"This minion's pillar has no {KEY}.")
-    if not isinstance(given := pillar[KEY], Mapping):
-        raise InputError(f"pillar {KEY}: need a mapping of keys to values. Check the indentation.")
-    return given
+def check(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) -> None:
+    """Add every error in pillar ``rancher`` to ``diagnostics``, for ``estate.validate``."""
+    if applies(pillar):
+        _parse(pillar[KEY], diagnostics, resolve)
 
 
-def check_name(name: str) -> None:
+def load(pillar: Pillar, resolve: secrets.Resolver) -> RancherConfig:
+    """Return the whole validated configuration, or raise InputError with every error."""
+    diagnostics = Diagnostics()
+    return diagnostics.value_or_raise(_parse(_get_raw_config(pillar), diagnostics, resolve))
+
+
+def check_cluster_name(name: str) -> None:
+    """Raise ValueError unless a custom cluster may have this name."""
     if name.lower() == "local" or re.fullmatch(r"c-(m-)?[a-z0-9]{5}", name):
-        raise ValueError("this name is Rancher's own.")
+        raise ValueError("Rancher reserves this name.")
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,61}[a-z0-9]", name):
         raise ValueError("a cluster's name needs 2 to 63 of a-z, 0-9 and -.")
 
 
-def check(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> None:
-    if applies(pillar):
-        read(pillar, findings, resolve)
+def _get_raw_config(pillar: Pillar) -> Mapping[str, Any]:
+    if KEY not in require_rendered(pillar, KEY):
+        raise InputError(f"This minion's pillar has no {KEY}.")
+    raw_config = pillar[KEY]
+    if not isinstance(raw_config, Mapping):
+        raise InputError(f"pillar {KEY}: need a mapping of keys to values. Check the indentation.")
+    return raw_config
 
 
-def read(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> RancherConfig | None:
-    if not (wanted := validation.load(RancherConfig, pillar[KEY], KEY, findings, resolve)):
+def _parse(raw_config: Any, diagnostics: Diagnostics, resolve: secrets.Resolver) -> RancherConfig | None:
+    """Return the configuration if it fits the schema, and add every error to ``diagnostics``."""
+    config = validation.load(RancherConfig, raw_config, KEY, diagnostics, resolve)
+    if not config:
         return None
-    for name, one in wanted.clusters.items():
-        with findings.catch_at(f"pillar {KEY}:clusters:{name}"):
-            check_name(name)
-            if one.ensure == "absent" and name not in wanted.allow_delete:
+    for name, cluster in config.clusters.items():
+        with diagnostics.catch_at(f"pillar {KEY}:clusters:{name}"):
+            check_cluster_name(name)
+            if cluster.ensure == "absent" and name not in config.allow_delete:
                 raise ValueError(f"to delete this cluster, also name it in {KEY}:allow_delete.")
-        with findings.catch_at(f"pillar {KEY}:clusters:{name}:settings"):
-            secrets.resolve_nested(one.settings, resolve)
-    present = [one for one in wanted.clusters.values() if one.ensure == "present"]
-    shared = {
-        "minion": Counter(node.minion or name for one in present for name, node in one.nodes.items()),
-        "kubeconfig": Counter(one.kubeconfig for one in present if one.kubeconfig),
+        with diagnostics.catch_at(f"pillar {KEY}:clusters:{name}:settings"):
+            secrets.resolve_nested(cluster.settings, resolve)
+    present = [cluster for cluster in config.clusters.values() if cluster.ensure == "present"]
+    must_be_unique = {
+        "minion": [node.minion or name for cluster in present for name, node in cluster.nodes.items()],
+        "kubeconfig": [cluster.kubeconfig for cluster in present if cluster.kubeconfig],
     }
-    for what, counts in shared.items():
-        for name, number in counts.items():
-            if number > 1:
-                findings.error(f"pillar {KEY}:clusters", f"the {what} {name} stands twice.")
-    return wanted
+    for key, values in must_be_unique.items():
+        for value, count in Counter(values).items():
+            if count > 1:
+                diagnostics.error(f"pillar {KEY}:clusters", f"the {key} {value} is used more than once.")
+    return config
 
 
-def load(pillar: Pillar, resolve: secrets.Resolver) -> RancherConfig:
-    findings = Diagnostics()
-    return findings.value_or_raise(read({KEY: _given(pillar)}, findings, resolve))
+def get_raw_access(pillar: Pillar) -> dict[str, Any]:
+    """Return every key except ``clusters``, unvalidated."""
+    raw_config = _get_raw_config(pillar)
+    return {key: validation.to_plain_data(value) for key, value in raw_config.items() if key != "clusters"}
 
 
-def access(pillar: Pillar) -> dict[str, Any]:
-    return {
-        key: validation.to_plain_data(value) for key, value in _given(pillar).items() if key != "clusters"
-    }
+def load_access(raw_access: Mapping[str, Any], resolve: secrets.Resolver) -> Access:
+    """Validate the result of ``get_raw_access``, and look up its secrets."""
+    return validation.load_or_raise(Access, raw_access, KEY, resolve)
 
 
-def read_access(given: Mapping[str, Any], resolve: secrets.Resolver) -> Access:
-    return validation.load_or_raise(Access, given, KEY, resolve)
+def load_cluster(pillar: Pillar, name: str) -> Cluster:
+    """Validate and return one cluster. Errors in other clusters are ignored."""
+    clusters = _get_raw_config(pillar).get("clusters")
+    key = f"{KEY}:clusters:{name}"
+    if not isinstance(clusters, Mapping) or name not in clusters:
+        hint = did_you_mean(name, map(str, clusters or ()))
+        raise InputError(f"pillar {key}: there is no such cluster.{hint}")
+    diagnostics = Diagnostics()
+    with diagnostics.catch_at(f"pillar {key}"):
+        check_cluster_name(name)
+    return diagnostics.value_or_raise(validation.load(Cluster, clusters[name], key, diagnostics, None))
 
 
-def cluster(pillar: Pillar, name: str) -> Cluster:
-    known, findings, key = _given(pillar).get("clusters"), Diagnostics(), f"{KEY}:clusters:{name}"
-    if not isinstance(known, Mapping) or name not in known:
-        raise InputError(
-            f"pillar {key}: there is no such cluster.{did_you_mean(name, map(str, known or ()))}"
-        )
-    with findings.catch_at(f"pillar {key}"):
-        check_name(name)
-    return findings.value_or_raise(validation.load(Cluster, known[name], key, findings, None))
-
-
-def settings(pillar: Pillar) -> dict[str, Any]:
-    """Return each cluster's ``settings`` unchecked, so that an error in one does not stop the others."""
-    clusters = validation.to_plain_data(_given(pillar).get("clusters"))
+def get_raw_settings(pillar: Pillar) -> dict[str, Any]:
+    """Return each cluster's ``settings`` unvalidated, so that an error in one does not stop the others."""
+    clusters = validation.to_plain_data(_get_raw_config(pillar).get("clusters"))
     if not isinstance(clusters, dict):
         return {}
     return {str(name): entry.get("settings") for name, entry in clusters.items() if isinstance(entry, dict)}
 
 
-def for_formula(pillar: Pillar) -> dict[str, Any]:
-    """With a bad pillar there are none, and the first state says why."""
+def formula_settings(pillar: Pillar) -> dict[str, Any]:
+    """Return what the SLS needs of each cluster. If pillar is invalid, the formula's first state says why."""
     try:
         clusters = load(pillar, None).clusters
-    except InputError:
+    except InputError as error:
+        log_failure(error)
         clusters = {}
     return {
-        name: {"ensure": one.ensure, "nodes": list(one.nodes), "kubeconfig": bool(one.kubeconfig)}
-        for name, one in clusters.items()
+        name: {"ensure": cluster.ensure, "nodes": list(cluster.nodes), "kubeconfig": bool(cluster.kubeconfig)}
+        for name, cluster in clusters.items()
     }

@@ -1,4 +1,4 @@
-"""A cluster in the spelling of each API, and how it differs from the server's. Pure."""
+"""Translates a declared cluster into API fields, and compares them with Rancher's. Nothing here does I/O."""
 
 from __future__ import annotations
 
@@ -10,169 +10,188 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
 
-from .client import Object
+from .client import JsonObject
 from .config import Cluster
 
-RKE = "rancherKubernetesEngineConfig"
-NAMESPACE = "fleet-default"
+RKE_CONFIG = "rancherKubernetesEngineConfig"  # the field of /v3 that only an RKE1 cluster has
+NAMESPACE = "fleet-default"  # where /v1 keeps RKE2 and K3s clusters
 
-_VERSION = (f"{RKE}.kubernetesVersion", "spec.kubernetesVersion")
-_FIXED = (
-    f"{RKE}.network.plugin",
-    f"{RKE}.services.kubeApi.serviceClusterIpRange",
-    f"{RKE}.services.kubeController.clusterCidr",
+_VERSION_PATHS = (f"{RKE_CONFIG}.kubernetesVersion", "spec.kubernetesVersion")
+_IMMUTABLE_PATHS = (
+    f"{RKE_CONFIG}.network.plugin",
+    f"{RKE_CONFIG}.services.kubeApi.serviceClusterIpRange",
+    f"{RKE_CONFIG}.services.kubeController.clusterCidr",
     *(f"spec.rkeConfig.machineGlobalConfig.{key}" for key in ("cni", "cluster-cidr", "service-cidr")),
 )
 # Fields of RKE1 that Rancher moves into a Kubernetes secret, and does not return.
-_WRITE_ONLY = re.compile(rf"{RKE}\..*(?i:password|secret_?key|secretAccessKey|token|client_?secret)")
-# Values for which false, 0 and "" differ from being left out.
-_FREE = re.compile(
+_WRITE_ONLY_PATH = re.compile(
+    rf"{RKE_CONFIG}\..*(?i:password|secret_?key|secretAccessKey|token|client_?secret)"
+)
+# Paths, mostly inside free-form maps, at which false, 0 and "" differ from leaving the key out.
+_FREE_FORM_PATH = re.compile(
     r"\.(machineGlobalConfig|chartValues|machineSelectorConfig\[\d+\]\.config|extraArgs|options|matchLabels)\."
     r"|\.(tolerationSeconds|ignoreDaemonSets)$"
 )
 
-Difference = tuple[str, Any, Any]  # path, old, new
+Difference = tuple[str, Any, Any]  # path, old value, new value
 
 
-def declared(wanted: Cluster, settings: Mapping[str, Any]) -> Object:
-    """Only what pillar says. ``settings`` are its own, with their secrets looked up."""
-    version, plugin = wanted.kubernetes_version, wanted.network_plugin
-    if wanted.kind == "rke1":
-        if version and version.endswith("x"):  # a semver range
+def build_desired(declared: Cluster, settings: Mapping[str, Any]) -> JsonObject:
+    """Return the API fields that pillar declares. ``settings`` has its ``sdb://`` addresses resolved."""
+    version = declared.kubernetes_version
+    plugin = declared.network_plugin
+    if declared.kind == "rke1":
+        if version and version.endswith("x"):  # a semver range, which takes no "v"
             version = version.removeprefix("v")
-        own = {
-            "description": wanted.description,
-            RKE: {"kubernetesVersion": version, "network": plugin and {"plugin": plugin}},
-        }
-        return diff.deep_merge(settings, _set(own) | {RKE: _set(own[RKE])})
+        rke_config = _without_none({"kubernetesVersion": version, "network": plugin and {"plugin": plugin}})
+        fields = _without_none({"description": declared.description, RKE_CONFIG: rke_config})
+        return diff.deep_merge(settings, fields)
     spec = {
         "kubernetesVersion": version,
-        "rkeConfig": _set({"machineGlobalConfig": plugin and {"cni": plugin}}),
+        "rkeConfig": _without_none({"machineGlobalConfig": plugin and {"cni": plugin}}),
     }
-    notes = {"annotations": {"field.cattle.io/description": wanted.description}} if wanted.description else {}
-    return {"metadata": notes, "spec": diff.deep_merge(settings, spec)}
+    metadata = {}
+    if declared.description:
+        metadata["annotations"] = {"field.cattle.io/description": declared.description}
+    return {"metadata": metadata, "spec": diff.deep_merge(settings, spec)}
 
 
-def _set(values: Any) -> Object:
-    return {key: value for key, value in values.items() if value is not None}
+def _without_none(fields: Mapping[str, Any]) -> JsonObject:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
-def version_of(content: Mapping[str, Any]) -> str | None:
-    """Return the Kubernetes version in a cluster, or in a part of one."""
-    version: str | None = (content.get(RKE) or content.get("spec") or {}).get("kubernetesVersion")
+def get_kubernetes_version(fields: Mapping[str, Any]) -> str | None:
+    """Return the Kubernetes version in a cluster's fields, or in a patch of them."""
+    version: str | None = (fields.get(RKE_CONFIG) or fields.get("spec") or {}).get("kubernetesVersion")
     return version
 
 
-def _is_v1(path: str) -> bool:
+def _is_v1_path(path: str) -> bool:
     """Return whether the path is one of ``/v1``, which neither converts nor trims a value."""
     return path.startswith(("spec.", "metadata."))
 
 
 def _is_unset(path: str, value: Any) -> bool:
     """Return whether a value means the same as leaving its key out."""
-    if _FREE.search(path):
-        return value is None or (not _is_v1(path) and value in ("", [], {}))
+    if _FREE_FORM_PATH.search(path):
+        return value is None or (not _is_v1_path(path) and value in ("", [], {}))
     is_schema_link = path.endswith(".type") and str(value).startswith("/v3/schemas/")
     return not value or is_schema_link
 
 
+def _join_plugins(plugins: Any) -> Any:
+    return ",".join(plugins) if isinstance(plugins, list) else plugins
+
+
+def _is_same_version(live: str, declared: str) -> bool:
+    """Return whether ``live`` is the declared version, or a release of a series such as ``1.31.x``."""
+    live = live.removeprefix("v")
+    declared = declared.removeprefix("v")
+    return live.startswith(declared.removesuffix("x")) if declared.endswith("x") else live == declared
+
+
 def _is_same_value(path: str, old: Any, new: Any) -> bool:
-    """Compare two values as the server would store them. It completes a version, and ``/v3`` converts."""
+    """Compare two values as Rancher would store them. It completes a version, and ``/v3`` converts types."""
     if path.endswith(".cni"):
-        old, new = (",".join(plugins) if isinstance(plugins, list) else plugins for plugins in (old, new))
-    if isinstance(new, str) and not _is_v1(path):
+        old = _join_plugins(old)
+        new = _join_plugins(new)
+    if isinstance(new, str) and not _is_v1_path(path):
         new = new.strip()
     if old is None or new is None:
         return _is_unset(path, old) and _is_unset(path, new)
-    if path in _VERSION:
-        return f"{old.removeprefix('v')} ".startswith(re.sub(r"x $", "", f"{new.removeprefix('v')} "))
+    if path in _VERSION_PATHS:
+        return _is_same_version(old, new)
     if old == new:
-        return isinstance(old, bool) == isinstance(new, bool)
-    return not _is_v1(path) and type(old) is not type(new) and str(old).lower() == str(new).lower()
+        return isinstance(old, bool) == isinstance(new, bool)  # in Python, True equals 1
+    return not _is_v1_path(path) and type(old) is not type(new) and str(old).lower() == str(new).lower()
 
 
-def _child(path: str, key: str) -> str:
+def _child_path(path: str, key: str) -> str:
     return f"{path}.{key}" if path else key
 
 
-def _is_withheld(path: str, old: Any) -> bool:
-    return old is None and bool(_WRITE_ONLY.fullmatch(path)) and not _FREE.search(path)
+def _is_withheld(path: str, live_value: Any) -> bool:
+    """Return whether a value is missing only because Rancher never returns it."""
+    return live_value is None and bool(_WRITE_ONLY_PATH.fullmatch(path)) and not _FREE_FORM_PATH.search(path)
 
 
-def _differences(path: str, old: Any, new: Any, whole: bool = False) -> Iterator[Difference]:
-    """Yield each value that differs. With ``whole``, as inside a list, keys that ``new`` lacks count too."""
+def _iter_differences(path: str, old: Any, new: Any, replace: bool = False) -> Iterator[Difference]:
+    """Yield each value that differs. With ``replace``, as in a list, keys that ``new`` lacks count too."""
     types = {type(value) for value in (old, new) if value is not None}
     if types == {dict} and (old or new):
-        keys = {**(old or {}), **(new or {})} if whole or new is None else new
+        keys = {**(old or {}), **(new or {})} if replace or new is None else new
         for key in keys:
+            child_path = _child_path(path, key)
             old_item = (old or {}).get(key)
-            if old is None or not _is_withheld(_child(path, key), old_item):
-                yield from _differences(_child(path, key), old_item, (new or {}).get(key), whole)
+            if old is None or not _is_withheld(child_path, old_item):
+                yield from _iter_differences(child_path, old_item, (new or {}).get(key), replace)
     elif types == {list} and (old or new):
-        yield from _list_differences(path, old or [], new or [])
-    elif (whole or new != {}) and not _is_same_value(path, old, new):
+        yield from _iter_list_differences(path, old or [], new or [])
+    elif (replace or new != {}) and not _is_same_value(path, old, new):
         yield path, old, new
 
 
-def _list_differences(path: str, old: list[Any], new: list[Any]) -> Iterator[Difference]:
+def _iter_list_differences(path: str, old: list[Any], new: list[Any]) -> Iterator[Difference]:
     """Yield what differs between two lists, leaving out the items that only shift up or down."""
     removed = dict(enumerate(old))
     added = {}
-    start = 0
-    for index, item in enumerate(new):
-        for position in range(start, len(old)):
-            if not any(_differences(f"{path}[{index}]", old[position], item, whole=True)):
-                del removed[position]
-                start = position + 1
+    search_from = 0
+    for new_index, item in enumerate(new):
+        for old_index in range(search_from, len(old)):
+            if not any(_iter_differences(f"{path}[{new_index}]", old[old_index], item, replace=True)):
+                del removed[old_index]
+                search_from = old_index + 1
                 break
         else:
-            added[index] = item
+            added[new_index] = item
     for index in sorted(removed | added):
         difference = (f"{path}[{index}]", removed.get(index), added.get(index))
-        yield from list(_differences(*difference, whole=True)) or [difference]
+        yield from list(_iter_differences(*difference, replace=True)) or [difference]
 
 
-def differing(live: Mapping[str, Any], wanted: Mapping[str, Any], path: str = "") -> Object:
-    """Return the part of ``wanted`` that ``live`` does not have. A list is compared and returned whole."""
-    part = {}
-    for key, new in wanted.items():
-        child = _child(path, key)
+def build_patch(live: Mapping[str, Any], desired: Mapping[str, Any], path: str = "") -> JsonObject:
+    """Return the part of ``desired`` that ``live`` does not have. A list that differs is returned in full."""
+    patch = {}
+    for key, new in desired.items():
+        child_path = _child_path(path, key)
         old = live.get(key)
-        if not _is_withheld(child, old) and any(_differences(child, old, new)):
+        if not _is_withheld(child_path, old) and any(_iter_differences(child_path, old, new)):
             if isinstance(new, Mapping) and isinstance(old, Mapping):
-                part[key] = differing(old, new, child)
+                patch[key] = build_patch(old, new, child_path)
             else:
-                part[key] = new
-    return part
+                patch[key] = new
+    return patch
 
 
-def changes(live: Mapping[str, Any], part: Mapping[str, Any]) -> Object:
-    """Return old and new by path, with the secrets still in them."""
-    return {path: describe_change(old, new) for path, old, new in _differences("", live, part)}
+def describe_patch(live: Mapping[str, Any], patch: Mapping[str, Any]) -> JsonObject:
+    """Return the old and new value at each path that ``patch`` changes. Secrets are not yet masked."""
+    return {path: describe_change(old, new) for path, old, new in _iter_differences("", live, patch)}
 
 
-def check(name: str, pending: Mapping[str, Any]) -> None:
-    """Refuse the ``changes`` that Rancher cannot make to a cluster that exists."""
-    for path, sides in pending.items():
-        if path.partition("[")[0] in _FIXED:
+def check_changeable(name: str, changes: Mapping[str, Any]) -> None:
+    """Raise InputError for a change that Rancher cannot make to an existing cluster."""
+    for path, change in changes.items():
+        if path.partition("[")[0] in _IMMUTABLE_PATHS:
             raise InputError(
-                f"Changing {path} of {name} from {sides['old'] or 'its default'} to {sides['new']} "
+                f"Changing {path} of {name} from {change['old'] or 'its default'} to {change['new']} "
                 "needs a new cluster. Undo the edit, or declare another cluster. Nothing was changed."
             )
 
 
-def for_merge(live: Mapping[str, Any], part: Mapping[str, Any]) -> Object:
-    """An update for ``/v3``, which checks it alone, and so must find the name and the plugin in it."""
-    config = {"network": {}, **part.get(RKE, {})}
-    return {**_completed(live, {**part, RKE: config}), "name": live["name"]}
+def build_v3_update(live: Mapping[str, Any], patch: Mapping[str, Any]) -> JsonObject:
+    """Return the body of a ``/v3`` update. Rancher validates the body alone, so it needs name and plugin."""
+    rke_config = {"network": {}, **patch.get(RKE_CONFIG, {})}
+    return {**_with_live_scalars(live, {**patch, RKE_CONFIG: rke_config}), "name": live["name"]}
 
 
-def _completed(live: Mapping[str, Any], part: Mapping[str, Any]) -> Object:
-    """``/v3`` merges objects but replaces maps of text, so each map goes with the values that it has."""
-    found = {}
-    for key, new in part.items():
-        if isinstance(new, Mapping) and isinstance(old := live.get(key), Mapping):
-            kept = {name: value for name, value in old.items() if not isinstance(value, Mapping | list)}
-            new = kept | _completed(old, new)
-        found[key] = new
-    return found
+def _with_live_scalars(live: Mapping[str, Any], patch: Mapping[str, Any]) -> JsonObject:
+    """Add the live scalars to each map in ``patch``: ``/v3`` merges objects, but replaces string maps."""
+    completed = {}
+    for key, new in patch.items():
+        old = live.get(key)
+        if isinstance(new, Mapping) and isinstance(old, Mapping):
+            scalars = {name: value for name, value in old.items() if not isinstance(value, Mapping | list)}
+            completed[key] = scalars | _with_live_scalars(old, new)
+        else:
+            completed[key] = new
+    return completed

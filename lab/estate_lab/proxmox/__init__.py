@@ -1,1 +1,1 @@
-"""A stand-in for the API of a Proxmox VE cluster."""
+"""A stand-in for the API of a Proxmox VE cluster. ``server`` is the entry point."""

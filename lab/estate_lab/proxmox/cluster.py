@@ -1,4 +1,4 @@
-"""The VMs and tasks of the cluster. A task ends at the first request after its time is up."""
+"""The VMs and tasks of the stand-in cluster. A task ends at the first request after its time is up."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import options
-from .options import Fault
+from .options import ApiError
 
 TOKEN_ID = "salt@pve!estate"
 NODES = ("pve1", "pve2")
@@ -20,34 +20,40 @@ NODES = ("pve1", "pve2")
 
 @dataclass
 class Vm:
+    """A VM or a template."""
+
     vmid: int
     config: dict[str, str]
     node: str = "pve1"
     status: str = "stopped"
     pool: str | None = None
     pending: dict[str, str] = field(default_factory=dict)
-    boots: list[dict[str, str]] = field(default_factory=list)  # the config at each start
-    named_at: float = 0.0  # when the resource list learns its name
+    boot_configs: list[dict[str, str]] = field(default_factory=list)  # the config at each start
+    name_listed_at: float = 0.0  # when the resource list learns its name
     visible: bool = True  # to the token
 
     @property
     def name(self) -> str | None:
+        """Return the VM's name. It has none while it is being cloned."""
         return self.config.get("name")
 
     @property
     def digest(self) -> str:
+        """Return the checksum with which a client detects another client's write."""
         return hashlib.sha1(repr((self.config, self.pending)).encode()).hexdigest()
 
-    def check(self, digest: str | None = None) -> None:
+    def check_writable(self, digest: str | None = None) -> None:
+        """Raise ApiError if the VM is locked, or has changed since ``digest`` was read."""
         if digest and digest != self.digest:
-            raise Fault("checksum mismatch (file change by other user?)")
+            raise ApiError("checksum mismatch (file change by other user?)")
         if "lock" in self.config:
-            raise Fault(f"VM is locked ({self.config['lock']})")
+            raise ApiError(f"VM is locked ({self.config['lock']})")
 
-    def write(self, values: dict[str, str]) -> None:
+    def set_options(self, values: dict[str, str]) -> None:
+        """Store options, or leave them pending if the running VM cannot take them. Empty text deletes."""
         for key, value in values.items():
             self.pending.pop(key, None)
-            if self.status == "running" and options.pattern(key, options.LIVE) is None:
+            if self.status == "running" and options.find_pattern(key, options.LIVE_OPTIONS) is None:
                 if value != self.config.get(key, options.DEFAULTS.get(key)):
                     self.pending[key] = value
             elif value in ("", options.DEFAULTS.get(key)):
@@ -58,26 +64,31 @@ class Vm:
 
 @dataclass
 class Task:
+    """A change that Proxmox makes in the background."""
+
     kind: str
-    ends: float
-    finish: Callable[[], str | None]
-    exit: str | None = None
+    ends_at: float
+    finish: Callable[[], str | None]  # makes the change, and may return an exit status
+    exit_status: str | None = None
 
 
 class Cluster:
+    """Two nodes and the template ``debian``. Tests set the public attributes to inject faults."""
+
     def __init__(self) -> None:
         self.vms: dict[int, Vm] = {}
         self.tasks: dict[str, Task] = {}
         self.on_start: Callable[[str], object] = lambda name: None
         self.read_guest_file: Callable[[str, str], str | None] = lambda name, path: None
         self.task_seconds = 0.03
-        self.name_delay_seconds = 2.0  # seconds until the resource list has a new VM's name
+        self.name_delay_seconds = 2.0  # until the resource list has a new VM's name
         self.hold_clones = threading.Event()  # while it is set, no clone ends
-        self.clone_exit = "OK"  # or "WARNINGS: 1", or an error
-        self.rivals: list[str] = []  # for each, a stranger takes a clone's id: at the "post" or in the "task"
-        self.offline: set[str] = set()  # nodes
-        self._numbers = itertools.count(1)
-        self.add(
+        self.clone_exit_status = "OK"  # or "WARNINGS: 1", or an error
+        # For each item, another client takes a clone's id. That shows at the "post" or in the "task".
+        self.vmid_races: list[str] = []
+        self.offline_nodes: set[str] = set()
+        self._serial_numbers = itertools.count(1)
+        self.add_vm(
             9000,
             "debian",
             template="1",
@@ -85,156 +96,168 @@ class Cluster:
             agent="1,fstrim_cloned_disks=1",
             scsi0="shared:base-9000-disk-0,discard=on,size=8G",
             ide2="shared:vm-9000-cloudinit,media=cdrom",
-            net0=options.network("virtio,bridge=vmbr0,firewall=1"),
+            net0=options.normalise_network("virtio,bridge=vmbr0,firewall=1"),
         )
 
-    def add(self, vmid: int, name: str, node: str = "pve1", **config: str) -> Vm:
-        """A VM that somebody else made."""
+    def add_vm(self, vmid: int, name: str, node: str = "pve1", **config: str) -> Vm:
+        """Add a VM as if another client had made it."""
         self.vms[vmid] = Vm(vmid, {"name": name, **config}, node)
         return self.vms[vmid]
 
-    def named(self, name: str) -> list[Vm]:
+    def vms_named(self, name: str) -> list[Vm]:
+        """Return the VMs that have this name."""
         return [vm for vm in list(self.vms.values()) if vm.name == name]
 
-    def _task(self, kind: str, vm: Vm, finish: Callable[[], str | None]) -> str:
-        upid = f"UPID:{vm.node}:{next(self._numbers):08X}:00C3D4E5:66F00000:{kind}:{vm.vmid}:{TOKEN_ID}:"
+    def _start_task(self, kind: str, vm: Vm, finish: Callable[[], str | None]) -> str:
+        upid = (
+            f"UPID:{vm.node}:{next(self._serial_numbers):08X}:00C3D4E5:66F00000:{kind}:{vm.vmid}:{TOKEN_ID}:"
+        )
         self.tasks[upid] = Task(kind, time.monotonic() + self.task_seconds, finish)
         return upid
 
-    def _advance(self) -> None:
+    def _finish_due_tasks(self) -> None:
         for task in self.tasks.values():
-            held = task.kind == "qmclone" and self.hold_clones.is_set()
-            if task.exit is None and not held and task.ends <= time.monotonic():
+            is_blocked = task.kind == "qmclone" and self.hold_clones.is_set()
+            if task.exit_status is None and not is_blocked and task.ends_at <= time.monotonic():
                 try:
-                    task.exit = task.finish() or "OK"
-                except Fault as fault:
-                    task.exit = str(fault)
+                    task.exit_status = task.finish() or "OK"
+                except ApiError as error:
+                    task.exit_status = str(error)
 
-    def _entry(self, vm: Vm) -> dict[str, Any]:
+    def _resource_entry(self, vm: Vm) -> dict[str, Any]:
         entry = {"id": f"qemu/{vm.vmid}", "vmid": vm.vmid, "node": vm.node, "type": "qemu"}
         entry |= {key: value for key, value in (("lock", vm.config.get("lock")), ("pool", vm.pool)) if value}
-        if not vm.name or vm.node in self.offline or time.monotonic() < vm.named_at:
+        if not vm.name or vm.node in self.offline_nodes or time.monotonic() < vm.name_listed_at:
             return entry | {"status": "unknown"}
         return entry | {"name": vm.name, "status": vm.status, "template": int(vm.config.get("template", 0))}
 
-    def _clone(self, source: Vm, given: dict[str, str]) -> str:
-        schema = {"newid": options.VMID, "name": options.DNS_NAME, "full": options.FLAG}
-        schema |= {"storage|pool|target": options.WORD, "description": options.ANY}
-        options.verify(given, schema, "newid")
-        source.check()
-        vmid, full = int(given["newid"]), given.get("full", "0" if "template" in source.config else "1")
-        if "storage" in given and full == "0":
-            raise Fault("parameter 'storage' not allowed for linked clones")
-        if (target := given.get("target", source.node)) not in NODES:
-            raise Fault(f"no such cluster node '{target}'")
-        if self.rivals and vmid not in self.vms:
-            self.add(vmid, f"rival-{vmid}")
-            if self.rivals.pop(0) == "task":
-                late = f"can't lock file '/var/lock/qemu-server/lock-{vmid}.conf' - got timeout"
-                return self._task("qmclone", source, lambda: late)
+    def _clone(self, source: Vm, parameters: dict[str, str]) -> str:
+        schema = {"newid": options.VMID, "name": options.DNS_NAME, "full": options.BOOLEAN}
+        schema |= {"storage|pool|target": options.WORD, "description": options.ANY_TEXT}
+        options.validate(parameters, schema, "newid")
+        source.check_writable()
+        vmid = int(parameters["newid"])
+        full = parameters.get("full", "0" if "template" in source.config else "1")
+        if "storage" in parameters and full == "0":
+            raise ApiError("parameter 'storage' not allowed for linked clones")
+        target = parameters.get("target", source.node)
+        if target not in NODES:
+            raise ApiError(f"no such cluster node '{target}'")
+        if self.vmid_races and vmid not in self.vms:
+            self.add_vm(vmid, f"rival-{vmid}")
+            if self.vmid_races.pop(0) == "task":
+                lock_error = f"can't lock file '/var/lock/qemu-server/lock-{vmid}.conf' - got timeout"
+                return self._start_task("qmclone", source, lambda: lock_error)
         if vmid in self.vms:
-            raise Fault(f"unable to create VM {vmid}: config file already exists")
-        vm = self.vms[vmid] = Vm(
-            vmid, {"lock": "clone", "description": " qmclone temporary file"}, source.node
-        )
+            raise ApiError(f"unable to create VM {vmid}: config file already exists")
+        vm = Vm(vmid, {"lock": "clone", "description": " qmclone temporary file"}, source.node)
+        self.vms[vmid] = vm
 
         def finish() -> str:
-            if not re.fullmatch(r"OK|WARNINGS: \d+", self.clone_exit):
+            if not re.fullmatch(r"OK|WARNINGS: \d+", self.clone_exit_status):
                 del self.vms[vmid]
-                return self.clone_exit
-            vm.config = _copied(source, vmid, given)
-            vm.node, vm.pool, vm.named_at = (
-                target,
-                given.get("pool"),
-                time.monotonic() + self.name_delay_seconds,
-            )
-            return self.clone_exit
+                return self.clone_exit_status
+            vm.config = _cloned_config(source, vmid, parameters)
+            vm.node = target
+            vm.pool = parameters.get("pool")
+            vm.name_listed_at = time.monotonic() + self.name_delay_seconds
+            return self.clone_exit_status
 
-        return self._task("qmclone", source, finish)
+        return self._start_task("qmclone", source, finish)
 
-    def _configure(self, vm: Vm, given: dict[str, str]) -> str:
-        options.verify(given, options.OPTIONS | {"digest": "[0-9a-f]{40}", "delete": r"[\w,]+"})
-        vm.check(given.pop("digest", None))
-        given |= dict.fromkeys(filter(None, given.pop("delete", "").split(",")), "")
-        if not given:
-            raise Fault("no options specified")
-        values = {key: value and options.stored(key, value) for key, value in given.items()}
+    def _configure(self, vm: Vm, parameters: dict[str, str]) -> str:
+        options.validate(parameters, options.OPTIONS | {"digest": "[0-9a-f]{40}", "delete": r"[\w,]+"})
+        vm.check_writable(parameters.pop("digest", None))
+        parameters |= dict.fromkeys(filter(None, parameters.pop("delete", "").split(",")), "")
+        if not parameters:
+            raise ApiError("no options specified")
+        values = {key: value and options.normalise_option(key, value) for key, value in parameters.items()}
         for key, value in values.items():
-            if re.fullmatch(options.DRIVE, key) and (new := re.fullmatch(r"([\w-]+):(\d+)(,.*)?", value)):
-                volume = f"{new[1]}:vm-{vm.vmid}-disk-{next(self._numbers)}"
-                values[key] = f"{volume}{new[3] or ''},size={new[2]}G"
-        return self._task("qmconfig", vm, lambda: vm.write(values))
+            allocation = re.fullmatch(r"([\w-]+):(\d+)(,.*)?", value)
+            if allocation and re.fullmatch(options.DRIVE, key):
+                storage, gibibytes, properties = allocation.groups("")
+                volume = f"{storage}:vm-{vm.vmid}-disk-{next(self._serial_numbers)}"
+                values[key] = f"{volume}{properties},size={gibibytes}G"
+        return self._start_task("qmconfig", vm, lambda: vm.set_options(values))
 
-    def _resize(self, vm: Vm, given: dict[str, str]) -> str:
+    def _resize(self, vm: Vm, parameters: dict[str, str]) -> str:
         schema = {"disk": options.DRIVE, "size": r"\+?\d+(\.\d+)?[KMGT]?", "digest": "[0-9a-f]{40}"}
-        options.verify(given, schema, "disk", "size")
+        options.validate(parameters, schema, "disk", "size")
 
         def finish() -> None:
-            vm.check(given.get("digest"))
-            if not (found := re.search(r"size=(\w+)", vm.config.get(disk := given["disk"], ""))):
-                raise Fault(f"disk '{disk}' does not exist")
-            old = options.size(found[1])
-            new = options.size(given["size"].lstrip("+")) + old * given["size"].startswith("+")
+            vm.check_writable(parameters.get("digest"))
+            disk = parameters["disk"]
+            size_property = re.search(r"size=(\w+)", vm.config.get(disk, ""))
+            if not size_property:
+                raise ApiError(f"disk '{disk}' does not exist")
+            old = options.parse_size(size_property[1])
+            new = options.parse_size(parameters["size"].lstrip("+"))
+            if parameters["size"].startswith("+"):
+                new += old
             if new < old:
-                raise Fault("shrinking disks is not supported")
-            vm.config[disk] = vm.config[disk].replace(found[0], f"size={options.size_text(new)}")
+                raise ApiError("shrinking disks is not supported")
+            vm.config[disk] = vm.config[disk].replace(size_property[0], f"size={options.format_size(new)}")
 
-        return self._task("resize", vm, finish)
+        return self._start_task("resize", vm, finish)
 
-    def _start(self, vm: Vm, given: dict[str, str]) -> str:
-        options.verify(given, {})
+    def _start(self, vm: Vm, parameters: dict[str, str]) -> str:
+        options.validate(parameters, {})
 
         def finish() -> None:
-            vm.check()
+            vm.check_writable()
             if vm.status == "running":
-                raise Fault(f"VM {vm.vmid} already running")
-            vm.write(dict(vm.pending))
+                raise ApiError(f"VM {vm.vmid} already running")
+            vm.set_options(dict(vm.pending))
             vm.status = "running"
-            vm.boots.append(dict(vm.config))
+            vm.boot_configs.append(dict(vm.config))
             self.on_start(vm.name or "")
 
-        return self._task("qmstart", vm, finish)
+        return self._start_task("qmstart", vm, finish)
 
-    def _stop(self, vm: Vm, given: dict[str, str]) -> str:
-        options.verify(given, {"timeout": r"\d+"})
+    def _stop(self, vm: Vm, parameters: dict[str, str]) -> str:
+        options.validate(parameters, {"timeout": r"\d+"})
 
         def finish() -> None:
-            vm.check()
+            vm.check_writable()
             vm.status = "stopped"
 
-        return self._task("qmstop", vm, finish)
+        return self._start_task("qmstop", vm, finish)
 
-    def _destroy(self, vm: Vm, given: dict[str, str]) -> str:
-        options.verify(given, {"purge|destroy-unreferenced-disks": options.FLAG})
+    def _destroy(self, vm: Vm, parameters: dict[str, str]) -> str:
+        options.validate(parameters, {"purge|destroy-unreferenced-disks": options.BOOLEAN})
         if "protection" in vm.config:
-            raise Fault(f"can't remove VM {vm.vmid} - protection mode enabled")
+            raise ApiError(f"can't remove VM {vm.vmid} - protection mode enabled")
         if vm.status == "running":
-            raise Fault(f"VM {vm.vmid} is running - destroy failed")
+            raise ApiError(f"VM {vm.vmid} is running - destroy failed")
 
         def finish() -> None:
-            vm.check()
+            vm.check_writable()
             del self.vms[vm.vmid]
 
-        return self._task("qmdestroy", vm, finish)
+        return self._start_task("qmdestroy", vm, finish)
 
-    def _read_file(self, vm: Vm, given: dict[str, str]) -> dict[str, Any]:
-        options.verify(given, {"file": options.ANY}, "file")
+    def _read_file(self, vm: Vm, parameters: dict[str, str]) -> dict[str, Any]:
+        options.validate(parameters, {"file": options.ANY_TEXT}, "file")
         if "agent" not in vm.config:
-            raise Fault("No QEMU guest agent configured")
+            raise ApiError("No QEMU guest agent configured")
         if vm.status != "running":
-            raise Fault(f"VM {vm.vmid} is not running")
-        if (content := self.read_guest_file(vm.name or "", given["file"])) is None:
-            raise Fault(f"Agent error: Failed to open file '{given['file']}': No such file or directory")
+            raise ApiError(f"VM {vm.vmid} is not running")
+        content = self.read_guest_file(vm.name or "", parameters["file"])
+        if content is None:
+            raise ApiError(
+                f"Agent error: Failed to open file '{parameters['file']}': No such file or directory"
+            )
         return {"content": content, "bytes-read": len(content)}
 
 
-def _copied(source: Vm, vmid: int, given: dict[str, str]) -> dict[str, str]:
+def _cloned_config(source: Vm, vmid: int, parameters: dict[str, str]) -> dict[str, str]:
     config = {key: value for key, value in source.config.items() if key != "template"}
     for key, value in config.items():
         if re.fullmatch(r"net\d+", key):
-            config[key] = options.network(value, new_address=True)
+            config[key] = options.normalise_network(value, new_address=True)
         elif re.fullmatch(options.DRIVE, key):
-            storage, _, rest = value.partition(":")
-            config[key] = f"{given.get('storage', storage)}:{re.sub(r'^[a-z]+-[0-9]+', f'vm-{vmid}', rest)}"
-    config["name"] = given.get("name", f"Copy-of-VM-{source.name}")
-    return config | ({"description": given["description"]} if "description" in given else {})
+            storage, _, volume = value.partition(":")
+            new_volume = re.sub(r"^[a-z]+-[0-9]+", f"vm-{vmid}", volume)
+            config[key] = f"{parameters.get('storage', storage)}:{new_volume}"
+    config["name"] = parameters.get("name", f"Copy-of-VM-{source.name}")
+    return config | ({"description": parameters["description"]} if "description" in parameters else {})

@@ -1,4 +1,4 @@
-"""The ways in which a Rancher server can be slow, racy or badly proxied."""
+"""Switches that make the stand-in slow, racy or badly proxied, as a real Rancher server can be."""
 
 from __future__ import annotations
 
@@ -8,53 +8,56 @@ from dataclasses import dataclass
 
 @dataclass
 class Faults:
-    """A number is how many more requests meet the fault."""
+    """The faults that a test has turned on. A number says how many more requests the fault affects."""
 
-    forbidden_after_create: int = 0  # reads of a new cluster, before its role bindings arrive
-    forbidden_when_gone: bool = False  # what a user who is no admin gets in place of 404
-    token_missing: int = 0  # reads before the controller makes default-token; a POST does not wait for it
-    token_conflict: bool = False  # the controller makes it just before a POST does
-    token_empty: int = 0  # reads that show it with no commands
-    token_placeholder: int = 0  # reads that show it with {token} unfilled
+    forbidden_after_create: int = 0  # reads of a new cluster get 403, as before its role bindings arrive
+    forbidden_when_gone: bool = False  # 403 replaces 404, as for a user who is not an administrator
+    token_missing: int = 0  # reads before the controller creates default-token; a POST creates it at once
+    token_conflict: bool = False  # the controller creates default-token just before a POST does
+    token_empty: int = 0  # reads that show a registration token without its commands
+    token_placeholder: int = 0  # reads that show its commands with {token} not filled in
     node_command: str | None = None  # served in place of the real one, with {token} and {url} filled in
-    ignore_filters: bool = False
-    link_root: str | None = None  # the scheme and host in links, actions and paging
-    bad_gateway: int = 0  # answered in HTML by a proxy, without reaching Rancher
-    lost_answers: int = 0  # writes that take effect and are then answered by that proxy
-    conflicts: int = 0  # updates that a controller's write gets ahead of
-    kubeconfig_unavailable: int = 0
-    refusal: str | None = None  # an admission webhook refuses each update of /v1 with this message
-    stuck: str | None = None  # no cluster becomes active, and this is its message
+    ignore_filters: bool = False  # collections ignore their filters
+    link_root: str | None = None  # replaces the scheme and host in links, actions and paging
+    bad_gateway: int = 0  # requests that a proxy answers with an HTML 502, without passing them on
+    lost_answers: int = 0  # writes that take effect, and are then answered with that 502
+    conflicts: int = 0  # updates that get 409 because a controller wrote first
+    kubeconfig_unavailable: int = 0  # kubeconfig requests that get 503
+    webhook_refusal: str | None = None  # an admission webhook refuses each update of /v1 with this message
+    stuck_message: str | None = None  # no cluster becomes active, and this is its status message
 
-    def meets(self, name: str) -> bool:
-        left: int = getattr(self, name)
-        setattr(self, name, max(left - 1, 0))
-        return left > 0
+    def consume(self, name: str) -> bool:
+        """Return whether the counted fault ``name`` affects this request, and count it down."""
+        remaining: int = getattr(self, name)
+        setattr(self, name, max(remaining - 1, 0))
+        return remaining > 0
 
 
-class Gate:
-    """Holds registrations open. ``reached`` is set once one is waiting."""
+class RegistrationGate:
+    """Blocks agents' registration requests while it is closed. ``reached`` is set once one is blocked."""
 
     def __init__(self) -> None:
         self.reached = threading.Event()
-        self._open = threading.Event()
-        self._open.set()
+        self._opened = threading.Event()
+        self._opened.set()
         self._lock = threading.Lock()
-        self._free = 0
+        self._remaining_passes = 0
 
     def close(self, after: int = 0) -> None:
-        """Let ``after`` more nodes through, and hold the rest."""
-        self._free = after
+        """Let ``after`` more requests through, and block all later ones."""
+        self._remaining_passes = after
         self.reached.clear()
-        self._open.clear()
+        self._opened.clear()
 
     def open(self) -> None:
-        self._open.set()
+        """Release the blocked requests, and stop blocking."""
+        self._opened.set()
 
     def enter(self) -> None:
+        """Block the calling request if the gate is closed."""
         with self._lock:
-            self._free -= 1
-            if self._open.is_set() or self._free >= 0:
+            self._remaining_passes -= 1
+            if self._opened.is_set() or self._remaining_passes >= 0:
                 return
         self.reached.set()
-        self._open.wait(300)
+        self._opened.wait(300)

@@ -1,4 +1,8 @@
-"""``rancher.provision`` on a real master at debug level, whose nodes' minions start with their VMs."""
+"""
+``rancher.provision`` on a real master that logs at debug level. Each node's minion starts with its VM.
+
+The tests share one lab, and depend on running in order.
+"""
 
 import os
 import signal
@@ -16,7 +20,7 @@ from tests.system.conftest import Operator
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("rancher")]
 
-ACCEPTING = ("rancher.provision", "accept_keys=True")
+PROVISION_ACCEPTING_KEYS = ("rancher.provision", "accept_keys=True")
 INGRESS = "node-role.kubernetes.io/ingress"
 S3_KEY = "hush-s3-key"
 PROXY_PASSWORD = "hush/proxy"
@@ -31,13 +35,13 @@ def estate(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def op(estate):
+def operator(estate):
     return Operator(estate.site)
 
 
 @contextmanager
-def killed(estate, *arguments):
-    """Yields a function that returns the progress so far."""
+def run_until_killed(estate, *arguments):
+    """Start a runner, and kill it when the block ends. Yield a function that returns its output so far."""
     log = estate.site.root / "progress"
     with (
         log.open("w") as file,
@@ -47,99 +51,114 @@ def killed(estate, *arguments):
         runner.kill()
 
 
-def kill_jobs(op, minion):
-    for job in op.call(minion, "saltutil.running").data:
+def kill_jobs(operator, minion):
+    for job in operator.call(minion, "saltutil.running").data:
         os.kill(job["pid"], signal.SIGKILL)
 
 
-def vms(estate):
+@contextmanager
+def assert_only_reads(estate):
+    """Check that the block sends requests to Rancher or Proxmox, and that all of them are GETs."""
+    rancher_count = len(estate.rancher.requests)
+    proxmox_count = len(estate.proxmox.requests)
+    yield
+    requests = (*estate.rancher.requests[rancher_count:], *estate.proxmox.requests[proxmox_count:])
+    assert {request.method for request in requests} == {"GET"}
+
+
+def vm_names(estate):
     return sorted(str(vm.name) for vm in estate.proxmox.vms.values() if vm.name != "debian")
 
 
-def test_a_dry_run_makes_nothing(estate, op):
+def test_a_dry_run_makes_nothing(estate, operator):
     estate.declare(nodes={"node-3": {"roles": ["worker"], "labels": {INGRESS: ""}}})
-    ret = op.runner("rancher.provision", "test=True")
+    ret = operator.runner("rancher.provision", "test=True")
     assert ret.results["node-3"]["changes"][f"label {INGRESS}"] == {"old": None, "new": ""}
     assert (ret.code, {row["status"] for row in ret.results.values()}) == (3, {"would change"})
     assert {request.method for request in (*estate.rancher.requests, *estate.proxmox.requests)} == {"GET"}
 
 
-def test_a_run_that_is_killed_at_each_stage_finishes_with_no_duplicates(estate, op):
-    rancher, proxmox = estate.rancher, estate.proxmox
+def test_a_run_that_is_killed_at_each_stage_finishes_with_no_duplicates(estate, operator):
+    rancher = estate.rancher
+    proxmox = estate.proxmox
     before = len(proxmox.vms)
     proxmox.hold_clones.set()
-    with killed(estate, *ACCEPTING):
+    with run_until_killed(estate, *PROVISION_ACCEPTING_KEYS):
         eventually(lambda: len(proxmox.vms) > before, 120)
-        kill_jobs(op, MANAGER)
+        kill_jobs(operator, MANAGER)
     proxmox.hold_clones.clear()
 
-    with killed(estate, "rancher.provision") as progress:
+    with run_until_killed(estate, "rancher.provision") as progress:
         eventually(lambda: all(f"salt-key -a {name}" in progress() for name in NODES), 180)
-    honest = proxmox.read_guest_file
-    proxmox.read_guest_file = lambda name, path: honest("node-1", path)
-    with killed(estate, *ACCEPTING) as progress:
+    read_real_file = proxmox.read_guest_file
+    proxmox.read_guest_file = lambda name, path: read_real_file("node-1", path)
+    with run_until_killed(estate, *PROVISION_ACCEPTING_KEYS) as progress:
         eventually(lambda: progress().count("NOT the one in its VM") == 2, 120)
     assert estate.site.run("salt-key", "--list=pre", "--out=txt").stdout.count("node-") == 2
-    proxmox.read_guest_file = honest
+    proxmox.read_guest_file = read_real_file
 
     rancher.gate.close(after=1)
-    with killed(estate, *ACCEPTING):
+    with run_until_killed(estate, *PROVISION_ACCEPTING_KEYS):
         assert rancher.gate.reached.wait(180)
         for name in NODES:
-            kill_jobs(op, name)
+            kill_jobs(operator, name)
     rancher.gate.open()
 
-    ret = op.runner("rancher.provision")
+    ret = operator.runner("rancher.provision")
     assert ret.code == 0, ret
     assert [row["nodeName"] for row in rancher.nodes if INGRESS in row["labels"]] == ["node-3"]
-    assert (vms(estate), len(proxmox.vms), len(rancher.machines)) == (list(NODES), before + 3, 3)
-    assert (len(rancher.tokens), len(rancher.registration_tokens), rancher.clusters["workers"]["state"]) == (
-        1,
-        1,
-        "active",
-    )
+    assert (vm_names(estate), len(proxmox.vms), len(rancher.machines)) == (list(NODES), before + 3, 3)
+    assert (len(rancher.tokens), len(rancher.registration_tokens)) == (1, 1)
+    assert rancher.clusters["workers"]["state"] == "active"
 
 
-def test_a_second_run_and_a_highstate_change_nothing(estate, op):
-    seen = len(estate.rancher.requests), len(estate.proxmox.requests)
-    ret, highstate = op.runner("rancher.provision"), op.apply(MANAGER)
+def test_a_second_run_changes_nothing(estate, operator):
+    with assert_only_reads(estate):
+        ret = operator.runner("rancher.provision")
     assert (ret.code, {row["status"] for row in ret.results.values()}) == (0, {"unchanged"})
-    assert (highstate.failures, highstate.changes, "rancher-kubeconfig-workers" in highstate.states) == (
-        "",
-        {},
-        True,
-    )
-    later = (*estate.rancher.requests[seen[0] :], *estate.proxmox.requests[seen[1] :])
-    assert {request.method for request in later} == {"GET"}
 
 
-def test_highstate_makes_an_edit(estate, op):
+def test_highstate_makes_an_edit_and_then_changes_nothing(estate, operator):
     estate.declare(description="Edited", nodes={"node-2": {"roles": ["worker"], "labels": {"tier": "db"}}})
-    assert set(op.converge(MANAGER)) == {"rancher-cluster-workers", "rancher-node-workers/node-2"}
+    edited_states = {"rancher-cluster-workers", "rancher-node-workers/node-2"}
+    with assert_only_reads(estate):
+        dry_run = operator.apply(MANAGER, "test=True")
+    assert dry_run.failures == ""
+    assert {name for name, state in dry_run.states.items() if state["result"] is None} == edited_states
+
+    real_run = operator.apply(MANAGER)
+    assert (real_run.code, real_run.failures, set(real_run.changes)) == (0, "", edited_states)
+
+    with assert_only_reads(estate):
+        rerun = operator.apply(MANAGER)
+    assert (rerun.code, rerun.failures, rerun.changes) == (0, "", {})
+    assert "rancher-kubeconfig-workers" in rerun.states
 
 
-def test_a_dry_run_shows_the_changes_of_a_node_whose_vm_changes_too(estate, op):
+def test_a_dry_run_shows_the_changes_of_a_node_whose_vm_changes_too(estate, operator):
     estate.declare(nodes={"node-2": {"roles": ["worker"], "taints": ["a=b:NoExecute"]}})
     estate.site.merge_pillar("rancher", {"proxmox_vm": {"vms": {"node-2": {"tags": ["db"]}}}})
-    changes = op.runner("rancher.provision", "test=True").results["node-2"]["changes"]
+    changes = operator.runner("rancher.provision", "test=True").results["node-2"]["changes"]
     assert {"VM tags", "taint a:NoExecute"} <= set(changes)
 
 
-def test_a_plan_masks_the_secrets_in_the_settings(estate, op):
+def test_a_plan_masks_the_secrets_in_the_settings(estate, operator):
     proxy = {"name": "HTTPS_PROXY", "value": f"http://me:{PROXY_PASSWORD}@proxy.example:3128"}
     config = {"machineGlobalConfig": {"etcd-s3-secret-key": S3_KEY}}
     estate.declare(settings={"agentEnvVars": [proxy], "rkeConfig": config})
     saved = estate.site.root / "plan.json"
-    shown = estate.site.run("salt-run", "estate.plan", f"save={saved}").stdout + saved.read_text()
-    assert "etcd-s3-secret-key" in shown
-    assert "hush" not in shown
+    output = estate.site.run("salt-run", "estate.plan", f"save={saved}").stdout + saved.read_text()
+    assert "etcd-s3-secret-key" in output
+    assert "hush" not in output
 
 
-def test_rke1_nodes_need_docker(estate, op):
-    name, pillar = (
-        "old-1",
-        {"type": "rke1", "network_plugin": "canal", "nodes": {"old-1": ["etcd", "controlplane", "worker"]}},
-    )
+def test_rke1_nodes_need_docker(estate, operator):
+    name = "old-1"
+    pillar = {
+        "type": "rke1",
+        "network_plugin": "canal",
+        "nodes": {"old-1": ["etcd", "controlplane", "worker"]},
+    }
     folder = estate.site.root / "nodes" / name
     estate.site.start_local_minion(name, env=node_host.environment(folder))
     write_yaml(
@@ -147,9 +166,12 @@ def test_rke1_nodes_need_docker(estate, op):
         {"rancher": {**estate.rancher.settings, "clusters": {"old": pillar}}},
     )
     node_host.stop_docker(folder)
-    assert "Docker does not answer" in op.runner("rancher.provision").results[name]["comment"]
+    assert "Docker does not answer" in operator.runner("rancher.provision").results[name]["comment"]
     (folder / "docker/stopped").unlink()
-    assert (op.runner("rancher.provision").code, estate.rancher.clusters["old"]["state"]) == (0, "active")
+    assert (operator.runner("rancher.provision").code, estate.rancher.clusters["old"]["state"]) == (
+        0,
+        "active",
+    )
     assert len(node_host.containers(folder)) == 1
 
 
@@ -163,5 +185,5 @@ def test_no_secret_has_reached_a_node_a_log_or_the_job_cache(estate):
     ).encode()
     assert b"sealed1." in text
     assert b"--controlplane" in text
-    hidden = [*estate.rancher.secrets(), estate.proxmox.settings["token_secret"], S3_KEY, PROXY_PASSWORD]
-    assert [word for word in hidden if word.encode() in text] == []
+    secrets = [*estate.rancher.secrets(), estate.proxmox.settings["token_secret"], S3_KEY, PROXY_PASSWORD]
+    assert [secret for secret in secrets if secret.encode() in text] == []

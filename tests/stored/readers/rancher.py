@@ -46,7 +46,7 @@ def read_proxmox_vm_mark(folder: Path):
 
 def read_rancher_join(folder: Path):
     def describe(minion_id, cache_name):
-        facts = agent.Node({"id": minion_id, "cachedir": folder / cache_name}).facts("rke2")
+        facts = agent.NodeHost({"id": minion_id, "cachedir": folder / cache_name}).read_facts("rke2")
         return {"cluster": facts["cluster"], "is_unfinished": facts["is_unfinished"]}
 
     return {
@@ -64,13 +64,14 @@ def read_rancher_kubeconfig_renewal(folder: Path):
         {"id": "kubeconfig-u-new", "created": "2026-03-01T12:00:01Z"},
         {"id": "kubeconfig-u-later", "created": "2026-03-01T13:00:00Z"},
     ]
-    client = SimpleNamespace(cache=folder / "estate/rancher", rows=lambda path: tokens)
-    kubeconfig_file = kubeconfig._Keeper(client, "workers", Path("/srv/kube/workers.yaml"))
+    client = SimpleNamespace(cache_folder=folder / "estate/rancher", iter_collection=lambda path: tokens)
+    kubeconfig_file = kubeconfig.KubeconfigFile(client, "workers", Path("/srv/kube/workers.yaml"))
 
     def revoked(token_in_file):
         edits = Edits(test=True)
-        with mock.patch.object(kubeconfig_file, "content", return_value=SimpleNamespace(token=token_in_file)):
-            kubeconfig_file.settle(edits)
+        summary = kubeconfig.KubeconfigSummary("rancher.example.org", "c-m-x7k2p9qd", token_in_file)
+        with mock.patch.object(kubeconfig_file, "read", return_value=summary):
+            kubeconfig_file.revoke_leftover_token(edits)
         return list(edits.changes)
 
     return {

@@ -11,5 +11,5 @@ def cluster(plugins):
 
 @pytest.mark.parametrize(("live", "declared"), [("multus,canal", ["multus", "canal"]), (["canal"], "canal")])
 def test_network_plugins_are_the_same_as_a_list_and_as_text(live, declared):
-    assert specs.differing(cluster(live), cluster(declared)) == {}
-    assert specs.differing(cluster(live), cluster(["cilium"])) == cluster(["cilium"])
+    assert specs.build_patch(cluster(live), cluster(declared)) == {}
+    assert specs.build_patch(cluster(live), cluster(["cilium"])) == cluster(["cilium"])

@@ -1,0 +1,1 @@
+"""The steps that clone, configure and delete one VM."""

@@ -1,7 +1,8 @@
-"""Deletes one VM, if it is ours and pillar allows that."""
+"""Deletes one VM, if this pack made it and pillar allows the deletion."""
 
 from __future__ import annotations
 
+import logging
 from contextlib import nullcontext
 
 from saltext_estate.core.config.validation import parse_argument
@@ -9,41 +10,47 @@ from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
-from saltext_estate.proxmox_vm.config import vm_name
+from saltext_estate.proxmox_vm.config import parse_vm_name
 
 from . import cloning
 
+log = logging.getLogger(__name__)
 
-def ensure(cluster: Cluster, name: str, edits: Edits) -> str:
-    name = parse_argument("name", vm_name, name)
+
+def ensure_absent(cluster: Cluster, name: str, edits: Edits) -> str:
+    """Delete the VM ``name`` if it exists, and return the state's comment."""
+    name = parse_argument("name", parse_vm_name, name)
     if name in cluster.config.vms and cluster.config.vms[name].ensure == "present":
         raise InputError(f"pillar proxmox_vm:vms:{name} is declared present. Set its ensure to absent.")
     record = cluster.record(name)
-    with nullcontext() if edits.test else record.locked(cluster.config.timeouts.task):
+    with nullcontext() if edits.test else record.lock(cluster.config.timeouts.task):
         if record.read().get("cloning") and not edits.test:
-            cloning.settle(cluster, name)
-        machine, namesakes = cluster.find(name)
+            cloning.wait_for_clone(cluster, name)
+        machine, unmanaged = cluster.find_vm(name)
         if machine:
             _delete(cluster, name, machine, edits)
         if not edits.test:
-            record.forget()
+            record.delete()
     if machine:
         return f"{'Would delete' if edits.test else 'Deleted'} {name} ({machine})."
     if not cluster.inventory.entries or cluster.inventory.unreadable:
-        edits.warnings.append(f"Not every VM can be read, so {name} may be among those that cannot.")
-    if namesakes:
-        return f"{namesakes[0]} is named {name}, but was not made by this pack, so it is left alone."
+        edits.warnings.append(f"Some VMs cannot be read, so {name} may still exist.")
+    if unmanaged:
+        return f"{unmanaged[0]} is named {name}, but was not made by this pack, so it is left alone."
     return f"{name} is already absent."
 
 
 def _delete(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> None:
+    """Power the VM off, and delete it with its disks."""
     client = cluster.client
-    if name not in cluster.deletable:
+    if name not in cluster.deletable_names:
         raise EstateError(f"To delete {name} ({machine}) and its disks, add it to proxmox_vm:allow_delete.")
     if machine.config.get("protection") == "1":
         raise EstateError(f"{name} ({machine}) is protected. To delete it, turn that off in Proxmox.")
+    log.debug("%s (%s) is in allow_delete and is not protected", name, machine)
     if "lock" in machine.config and not edits.test:
-        cluster.unlocked(machine.vmid, cluster.config.timeouts.lock)
+        cluster.wait_until_unlocked(machine.vmid, cluster.config.timeouts.lock)
     if client.is_running(machine):
-        edits.do("status", "running", "stopped", lambda: client.run("POST", f"{machine.path}/status/stop"))
-    edits.do("vm", str(machine), None, lambda: client.run("DELETE", machine.path, {"purge": 1}))
+        stop_path = f"{machine.path}/status/stop"
+        edits.do("status", "running", "stopped", lambda: client.run_task("POST", stop_path))
+    edits.do("vm", str(machine), None, lambda: client.run_task("DELETE", machine.path, {"purge": 1}))

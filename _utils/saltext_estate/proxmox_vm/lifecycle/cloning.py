@@ -1,115 +1,149 @@
-"""Clones a VM once. A clone has no name while it runs, so the intent is recorded before it is sent."""
+"""
+Clones a VM exactly once, even if a run is interrupted.
+
+A VM has no name while it is being cloned, so its id is recorded on the minion before the request is sent.
+"""
 
 from __future__ import annotations
 
 import itertools
+import logging
 import re
 from typing import Any
 
-from saltext_estate.core.errors import EstateError
-from saltext_estate.core.net import rest_api
+from saltext_estate.core.errors import EstateError, log_failure
+from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.proxmox_vm import ownership
-from saltext_estate.proxmox_vm.client import Machine, TaskFailed
-from saltext_estate.proxmox_vm.cluster import Cluster, Found
+from saltext_estate.proxmox_vm.client import Machine, TaskFailedError
+from saltext_estate.proxmox_vm.cluster import Cluster, VmMatches
 
 from . import comparison
 
+log = logging.getLogger(__name__)
 
-def source(cluster: Cluster, name: str, found: Found) -> Machine:
-    """Return the template, if nothing speaks against a clone of it."""
-    vm, inventory = cluster.config.vms[name], cluster.inventory
-    if found.namesakes:
-        other = found.namesakes[0]
+
+def check_cloneable(cluster: Cluster, name: str, matches: VmMatches) -> Machine:
+    """Check that the missing VM ``name`` can safely be cloned as declared, and return its template."""
+    vm = cluster.config.vms[name]
+    inventory = cluster.inventory
+    if matches.unmanaged:
+        existing = matches.unmanaged[0]
         raise EstateError(
-            f"{other} is named {name}, but was not made by this pack. Nothing was changed. Rename one of "
-            f"them, or to adopt it, add this line to its notes: {ownership.line(name, other.vmid)}"
+            f"{existing} is named {name}, but was not made by this pack. Nothing was changed. Rename one of "
+            f"them, or to adopt it, add this line to its notes: {ownership.format_mark(name, existing.vmid)}"
         )
-    if vm.vmid and not cluster.client.is_free(vm.vmid):
+    if vm.vmid and not cluster.client.is_vmid_free(vm.vmid):
         raise EstateError(f"{name}: another guest has the id {vm.vmid}. Nothing was changed.")
-    template = inventory.template(str(vm.template))
+    template = inventory.find_template(str(vm.template))
     if inventory.unreadable and not vm.vmid:
-        vmid, why = next(iter(inventory.unreadable.items()))
+        vmid, reason = next(iter(inventory.unreadable.items()))
         raise EstateError(
-            f"{name} may already exist as VM {vmid}, which cannot be read: {why} Nothing was changed. "
+            f"{name} may already exist as VM {vmid}, which cannot be read: {reason} Nothing was changed. "
             "To clone it anyway, declare its vmid."
         )
-    if obstacles := comparison.compare(name, vm, template.config, False).obstacles:
-        raise EstateError(f"{name} cannot be cloned from {vm.template}. {' '.join(obstacles)}")
+    blockers = comparison.compare(name, vm, template.config, password_is_set=False).blockers
+    if blockers:
+        raise EstateError(f"{name} cannot be cloned from {vm.template}. {' '.join(blockers)}")
     return template
 
 
-def begin(cluster: Cluster, name: str, template: Machine) -> None:
-    """Ask for the clone. ``settle`` tells how it went."""
-    vm, record = cluster.config.vms[name], cluster.record(name)
-    vmid = vm.vmid or _draw(cluster, record.read())
+def start_clone(cluster: Cluster, name: str, template: Machine) -> None:
+    """Request the clone without waiting for it. Call ``wait_for_clone`` for the outcome."""
+    vm = cluster.config.vms[name]
+    record = cluster.record(name)
+    vmid = vm.vmid or _allocate_vmid(cluster, record.read())
     origin = {
         "template": template.config.get("name", template.vmid),
         "template_id": template.vmid,
         "full": int(vm.full_clone),
         **({"pool": vm.pool} if vm.pool else {}),
     }
-    given = {
+    mark = ownership.format_mark(name, vmid, **origin)
+    parameters = {
         "newid": vmid,
         "name": name,
-        "description": f"Managed by Salt. Keep the next line.\n\n{ownership.line(name, vmid, **origin)}",
+        "description": f"Managed by Salt. Keep the next line.\n\n{mark}",
         "full": origin["full"],
         "storage": vm.storage,
         "pool": vm.pool,
         "target": None if vm.node == template.node else vm.node,
     }
+    log.debug("Cloning %s from %s as VM %s", name, template, vmid)
     record.write(vmid=vmid, cloning=True)
     try:
-        task = cluster.client.call("POST", f"{template.path}/clone", given)
-    except rest_api.UnknownOutcomeError:
+        task_id = cluster.client.request("POST", f"{template.path}/clone", parameters)
+    except UnknownOutcomeError as error:
+        log_failure(error)
         return
-    except rest_api.ApiError as err:
-        if _lost_the_id(err, vmid) or err.status > 500:  # between nodes, it may have arrived
+    except ApiError as error:
+        # A status above 500 comes from forwarding between nodes, so the request may have arrived.
+        if _is_vmid_conflict(error, vmid) or error.status > 500:
+            log_failure(error)
             return
-        record.forget()
+        record.delete()
         raise
-    cluster.tasks.add(task)
-    record.write(vmid=vmid, cloning=True, task=task)
+    cluster.started_clone_tasks.add(task_id)
+    record.write(vmid=vmid, cloning=True, task=task_id)
 
 
-def settle(cluster: Cluster, name: str) -> str:
-    """Wait for the recorded clone, whichever run began it, and return its warning."""
-    record, warning = cluster.record(name), ""
-    intent = record.read()
-    vmid, task, made = intent["vmid"], intent.get("task"), False
+def wait_for_clone(cluster: Cluster, name: str) -> str:
+    """Wait for the recorded clone, whichever run started it. Return its warning or an empty string."""
+    record = cluster.record(name)
+    recorded = record.read()
+    vmid = recorded["vmid"]
+    task_id = recorded.get("task")
+    log.debug("Waiting for the recorded clone of %s as VM %s, with task %s", name, vmid, task_id)
+    warning = ""
+    succeeded = False
     try:
-        if task:
-            warning, made = cluster.client.wait(task), True
-    except TaskFailed as err:
-        if task in cluster.tasks and not _lost_the_id(err, vmid):
-            record.forget()
+        if task_id:
+            warning = cluster.client.wait_for_task(task_id)
+            succeeded = True
+    except TaskFailedError as error:
+        if task_id in cluster.started_clone_tasks and not _is_vmid_conflict(error, vmid):
+            record.delete()
             raise
-    except rest_api.ApiError as err:
-        if err.status not in (400, 403):  # its log is gone, or it was another token's
+        log_failure(error)
+    except ApiError as error:
+        if error.status not in (400, 403):  # the task's log is gone, or another token started it
             raise
+        log_failure(error)
     cluster.inventory.refresh()
-    if made and vmid not in cluster.inventory.entries and not cluster.client.is_free(vmid):
+    if succeeded and vmid not in cluster.inventory.entries and not cluster.client.is_vmid_free(vmid):
         raise EstateError(f"{name} was cloned as VM {vmid}, which the token cannot see. Grant it VM.Audit.")
-    if not made and cluster.inventory.entries.get(vmid, {}).get("lock") == "clone":
-        cluster.unlocked(vmid, cluster.config.timeouts.task)
+    if not succeeded and cluster.inventory.entries.get(vmid, {}).get("lock") == "clone":
+        cluster.wait_until_unlocked(vmid, cluster.config.timeouts.task)
     return warning
 
 
-def _draw(cluster: Cluster, intent: dict[str, Any]) -> int:
-    """An unanswered clone is repeated with its id, so that only one of the two can succeed."""
+def _allocate_vmid(cluster: Cluster, recorded: dict[str, Any]) -> int:
+    """
+    Choose the id of a new VM.
+
+    A clone request that got no answer is repeated with the same id, so that only one of the two can succeed.
+    """
     client = cluster.client
-    if intent.get("cloning") and not intent.get("task") and client.is_free(intent["vmid"]):
-        return int(intent["vmid"])
-    lowest = int(client.call("GET", "/cluster/nextid"))  # it is not reserved
-    vmid = next(
-        one
-        for one in itertools.count(lowest)
-        if one not in cluster.spoken_for
-        and (one == lowest or (one not in cluster.inventory.entries and client.is_free(one)))
-    )
-    cluster.spoken_for.add(vmid)
+    if recorded.get("cloning") and not recorded.get("task") and client.is_vmid_free(recorded["vmid"]):
+        log.debug("Reusing the id %s of a clone request that got no answer", recorded["vmid"])
+        return int(recorded["vmid"])
+    lowest_free = int(client.request("GET", "/cluster/nextid"))  # Proxmox does not reserve it
+
+    def is_available(candidate: int) -> bool:
+        if candidate in cluster.reserved_vmids:
+            return False
+        if candidate == lowest_free:
+            return True
+        return candidate not in cluster.inventory.entries and client.is_vmid_free(candidate)
+
+    vmid = next(filter(is_available, itertools.count(lowest_free)))
+    cluster.reserved_vmids.add(vmid)
     return vmid
 
 
-def _lost_the_id(err: EstateError, vmid: int) -> bool:
-    """Proxmox says so only in words, which depend on how far the other clone has come."""
-    return bool(re.search(rf"config file already exists|lock-{vmid}\.conf|File exists", str(err)))
+def _is_vmid_conflict(error: EstateError, vmid: int) -> bool:
+    """
+    Return whether a clone failed because another client took its id.
+
+    Proxmox reports this only as text, and the text depends on how far the other clone has come.
+    """
+    return bool(re.search(rf"config file already exists|lock-{vmid}\.conf|File exists", str(error)))

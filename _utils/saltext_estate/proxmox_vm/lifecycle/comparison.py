@@ -1,4 +1,4 @@
-"""Compares a declared VM with a VM's config. Nothing here talks to the cluster."""
+"""Compares a declared VM with its configuration in Proxmox. Nothing here contacts the cluster."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.redaction import Redactor
 from saltext_estate.proxmox_vm.client import Machine
-from saltext_estate.proxmox_vm.config import Vm
+from saltext_estate.proxmox_vm.config import CloudInit, Vm
 from saltext_estate.proxmox_vm.options import formats, property_strings
 
-# What an option that is absent means.
-_DEFAULTS = {
+# The values that Proxmox assumes for options that are not in a VM's configuration.
+_PROXMOX_DEFAULTS = {
     **dict.fromkeys(("cores", "sockets", "ciupgrade", "acpi", "kvm", "tablet"), "1"),
     **dict.fromkeys(("onboot", "agent", "protection", "numa"), "0"),
     "memory": "512",
@@ -24,51 +24,47 @@ _DEFAULTS = {
 
 
 @dataclass
-class Plan:
-    options: dict[str, str] = field(default_factory=dict)  # to send
-    changes: dict[str, Any] = field(default_factory=dict)  # what sending them does
-    growth: dict[str, Any] = field(default_factory=dict)  # old and new size by disk
-    obstacles: list[str] = field(default_factory=list)
+class ConfigDiff:
+    """What it takes to bring a VM's configuration to the declared one."""
+
+    options_to_send: dict[str, str] = field(default_factory=dict)  # an empty value deletes the option
+    changes: dict[str, Any] = field(default_factory=dict)  # the effect of sending them, with secrets masked
+    disk_resizes: dict[str, Any] = field(default_factory=dict)  # the old and new size, by disk
+    blockers: list[str] = field(default_factory=list)  # why the declaration cannot be applied
 
 
-def compare(name: str, vm: Vm, config: Mapping[str, str], password_known: bool) -> Plan:
-    plan, init = Plan(), vm.cloud_init
-    declared = _declared(name, vm)
-    if init.ipconfig is not None:  # the list is replaced whole
-        declared = {option: "" for option in config if option.startswith("ipconfig")} | declared
-    for option, wanted in declared.items():
-        current = config.get(option, _DEFAULTS.get(option, ""))
+def compare(name: str, vm: Vm, config: Mapping[str, str], password_is_set: bool) -> ConfigDiff:
+    """
+    Return how ``config`` differs from the declared ``vm``.
+
+    Proxmox does not return the cloud-init password, so ``password_is_set`` says whether the VM has it.
+    """
+    diff = ConfigDiff()
+    declared_options = _declared_options(name, vm)
+    if vm.cloud_init.ipconfig is not None:  # the list is replaced as a whole
+        cleared_ipconfigs = {option: "" for option in config if option.startswith("ipconfig")}
+        declared_options = cleared_ipconfigs | declared_options
+    for option, declared in declared_options.items():
+        current = config.get(option, _PROXMOX_DEFAULTS.get(option, ""))
         if formats.is_property_string(option):
-            _compare_properties(plan, option, current, wanted)
-        elif current != wanted:
-            plan.options[option], plan.changes[option] = (
-                wanted,
-                describe_change(_shown(current), _shown(wanted)),
-            )
-    tags = sorted(re.findall(r"[^;,\s]+", config.get("tags", "")))
-    if vm.tags is not None and {tag.lower() for tag in tags} != {tag.lower() for tag in vm.tags}:
-        plan.options["tags"], plan.changes["tags"] = ";".join(vm.tags), describe_change(tags, sorted(vm.tags))
-    keys = [line.strip() for line in unquote(config.get("sshkeys", "")).splitlines() if line.strip()]
-    if init.ssh_keys is not None and set(keys) != set(init.ssh_keys):
-        plan.options["sshkeys"] = quote("\n".join(init.ssh_keys), safe="")  # the form encodes it again
-        plan.changes["sshkeys"] = describe_change(keys, init.ssh_keys)
-    if init.password and not (password_known and "cipassword" in config):
-        plan.options["cipassword"] = init.password.get_secret_value()
-        plan.changes["cipassword"] = describe_change(MASK if "cipassword" in config else None, MASK)
-    drives = {
-        key: value
-        for key, value in {**config, **plan.options}.items()
-        if re.fullmatch(property_strings.DRIVE, key)
-    }
-    if init.model_fields_set and not any("cloudinit" in drive for drive in drives.values()):
-        plan.obstacles.append("cloud_init would have no effect, as there is no cloud-init drive.")
-    _compare_sizes(plan, vm, drives)
-    plan.changes = Redactor().mask_changes(plan.changes)  # args, for one, can hold a password
-    return plan
+            _compare_properties(diff, option, current, declared)
+        elif current != declared:
+            diff.options_to_send[option] = declared
+            diff.changes[option] = describe_change(_display_value(current), _display_value(declared))
+    _compare_tags(diff, vm, config)
+    _compare_login(diff, vm.cloud_init, config, password_is_set)
+    new_config = {**config, **diff.options_to_send}
+    drives = {option: value for option, value in new_config.items() if property_strings.is_drive(option)}
+    if vm.cloud_init.model_fields_set and not any("cloudinit" in drive for drive in drives.values()):
+        diff.blockers.append("cloud_init would have no effect, as there is no cloud-init drive.")
+    _compare_disk_sizes(diff, vm, drives)
+    diff.changes = Redactor().mask_changes(diff.changes)  # an option such as args can hold a password
+    return diff
 
 
-def _declared(name: str, vm: Vm) -> dict[str, str]:
-    init = vm.cloud_init
+def _declared_options(name: str, vm: Vm) -> dict[str, str]:
+    """Return the declared values that can be compared as text, under Proxmox's option names."""
+    cloud_init = vm.cloud_init
     options = {
         "name": name,
         "cores": vm.cores,
@@ -76,77 +72,114 @@ def _declared(name: str, vm: Vm) -> dict[str, str]:
         "memory": vm.memory,
         "onboot": None if vm.onboot is None else int(vm.onboot),
         "agent": None if vm.agent is None else int(vm.agent),
-        "ciuser": init.user,
-        "nameserver": None if init.nameserver is None else " ".join(init.nameserver),
-        "searchdomain": None if init.searchdomain is None else " ".join(init.searchdomain),
-        "cicustom": init.custom,
-        **{f"ipconfig{index}": value for index, value in enumerate(init.ipconfig or ())},
+        "ciuser": cloud_init.user,
+        "nameserver": None if cloud_init.nameserver is None else " ".join(cloud_init.nameserver),
+        "searchdomain": None if cloud_init.searchdomain is None else " ".join(cloud_init.searchdomain),
+        "cicustom": cloud_init.custom,
+        **{f"ipconfig{index}": value for index, value in enumerate(cloud_init.ipconfig or ())},
         **vm.networks,
-        **{option: formats.encode(option, value) for option, value in vm.settings.items()},
+        **{option: formats.encode_option(option, value) for option, value in vm.settings.items()},
     }
     return {option: str(value) for option, value in options.items() if value is not None}
 
 
-def _shown(value: str) -> str | int | None:
+def _display_value(value: str) -> str | int | None:
+    """Return a value as ``changes`` shows it: digits as a number, and empty text as None."""
     return int(value) if re.fullmatch(r"0|[1-9][0-9]*", value) else value or None
 
 
-def _compare_properties(plan: Plan, option: str, current: str, wanted: str) -> None:
-    """Properties that are not declared, the MAC address among them, are sent back as they were."""
-    old, new = property_strings.parse(option, current), property_strings.parse(option, wanted)
-    if option.startswith("ipconfig"):  # a gateway that stayed behind would not go with DHCP
+def _compare_tags(diff: ConfigDiff, vm: Vm, config: Mapping[str, str]) -> None:
+    """Compare the tags, ignoring their order and case."""
+    current_tags = sorted(re.findall(r"[^;,\s]+", config.get("tags", "")))
+    if vm.tags is not None and {tag.lower() for tag in current_tags} != {tag.lower() for tag in vm.tags}:
+        diff.options_to_send["tags"] = ";".join(vm.tags)
+        diff.changes["tags"] = describe_change(current_tags, sorted(vm.tags))
+
+
+def _compare_login(
+    diff: ConfigDiff, cloud_init: CloudInit, config: Mapping[str, str], password_is_set: bool
+) -> None:
+    """Compare the cloud-init user's SSH keys and password."""
+    current_keys = [line.strip() for line in unquote(config.get("sshkeys", "")).splitlines() if line.strip()]
+    if cloud_init.ssh_keys is not None and set(current_keys) != set(cloud_init.ssh_keys):
+        # Proxmox expects this value URL-encoded, on top of the encoding of the request's form.
+        diff.options_to_send["sshkeys"] = quote("\n".join(cloud_init.ssh_keys), safe="")
+        diff.changes["sshkeys"] = describe_change(current_keys, cloud_init.ssh_keys)
+    if cloud_init.password and not (password_is_set and "cipassword" in config):
+        diff.options_to_send["cipassword"] = cloud_init.password.get_secret_value()
+        diff.changes["cipassword"] = describe_change(MASK if "cipassword" in config else None, MASK)
+
+
+def _compare_properties(diff: ConfigDiff, option: str, current: str, declared: str) -> None:
+    """Compare two property strings. Undeclared properties, such as the MAC address, are sent back as is."""
+    old = property_strings.parse(option, current)
+    new = property_strings.parse(option, declared)
+    if option.startswith("ipconfig"):  # replaced as a whole, because a leftover gateway conflicts with DHCP
         new = dict.fromkeys(old, "") | new
     elif option.startswith("net") and not old:
         new.setdefault("model", "virtio")
-    elif re.fullmatch(property_strings.DRIVE, option) and old:
-        _keep_volume(plan, option, old, new)
+    elif property_strings.is_drive(option) and old:
+        _keep_existing_volume(diff, option, old, new)
     if "macaddr" in new and new["macaddr"].upper() == old.get("macaddr", "").upper():
         del new["macaddr"]
     for key, value in new.items():
-        if old.get(key, "") != value:
-            label = option if key == property_strings.bare_key(option) else f"{option}.{key}"
-            plan.changes[label] = describe_change(_shown(old.get(key, "")), _shown(value))
-            plan.options[option] = property_strings.join(option, old | new)
+        old_value = old.get(key, "")
+        if old_value != value:
+            label = option if key == property_strings.default_key(option) else f"{option}.{key}"
+            diff.changes[label] = describe_change(_display_value(old_value), _display_value(value))
+            diff.options_to_send[option] = property_strings.join(option, old | new)
 
 
-def _keep_volume(plan: Plan, option: str, old: Mapping[str, str], new: dict[str, str]) -> None:
-    """``STORAGE:SIZE`` makes a new volume each time that it is sent."""
-    volume, wanted = old.get("file", ""), new.get("file", old.get("file", ""))
-    request = re.fullmatch(r"([^:]+:)([\d.]+|cloudinit)", wanted)
-    if request and volume.startswith(request[1]):
+def _keep_existing_volume(diff: ConfigDiff, option: str, old: Mapping[str, str], new: dict[str, str]) -> None:
+    """
+    Remove from ``new`` a request for a volume that exists, and block one that would replace a volume.
+
+    Proxmox allocates a new volume every time that it receives ``STORAGE:SIZE``.
+    """
+    current_volume = old.get("file", "")
+    declared_volume = new.get("file", current_volume)
+    allocation = re.fullmatch(r"([^:]+:)([\d.]+|cloudinit)", declared_volume)
+    if allocation and current_volume.startswith(allocation[1]):
         del new["file"]
         new.pop("import-from", None)
-    elif wanted != volume and old.get("media") != "cdrom":
-        plan.obstacles.append(f"{option} holds {volume}, which {wanted} would replace.")
+    elif declared_volume != current_volume and old.get("media") != "cdrom":
+        diff.blockers.append(f"{option} holds {current_volume}, which {declared_volume} would replace.")
 
 
-def _compare_sizes(plan: Plan, vm: Vm, drives: Mapping[str, str]) -> None:
-    for disk, wanted in vm.disks.items():
+def _compare_disk_sizes(diff: ConfigDiff, vm: Vm, drives: Mapping[str, str]) -> None:
+    """Compare ``disks`` with ``drives``, which includes the drives that are about to be allocated."""
+    for disk, declared_size in vm.disks.items():
         drive = property_strings.parse(disk, drives.get(disk, ""))
-        request = re.fullmatch(r"[^:]+:([\d.]+)", drive.get("file", ""))
-        current = f"{request[1]}G" if request else drive.get("size")
-        if not current or drive.get("media") == "cdrom":
-            plan.obstacles.append(f"There is no disk {disk}. To add one, set settings:{disk} to STORAGE:GiB.")
-        elif property_strings.size(wanted) < property_strings.size(current):
-            plan.obstacles.append(f"{disk} has {current}, and shrinking it to {wanted} needs a rebuild.")
-        elif property_strings.size(wanted) > property_strings.size(current):
-            plan.growth[disk] = describe_change(current, wanted)
+        allocation = re.fullmatch(r"[^:]+:([\d.]+)", drive.get("file", ""))
+        current_size = f"{allocation[1]}G" if allocation else drive.get("size")
+        if not current_size or drive.get("media") == "cdrom":
+            diff.blockers.append(f"There is no disk {disk}. To add one, set settings:{disk} to STORAGE:GiB.")
+            continue
+        growth = property_strings.size_in_bytes(declared_size) - property_strings.size_in_bytes(current_size)
+        if growth < 0:
+            diff.blockers.append(
+                f"{disk} has {current_size}, and shrinking it to {declared_size} needs a rebuild."
+            )
+        elif growth > 0:
+            diff.disk_resizes[disk] = describe_change(current_size, declared_size)
 
 
-def misplaced(vm: Vm, machine: Machine, pool: str | None) -> list[str]:
-    """The declared keys that only a clone can set, and that this VM does not have."""
-    mark, found = machine.mark, []
+def find_rebuild_reasons(vm: Vm, machine: Machine, listed_pool: str | None) -> list[str]:
+    """Return a message for each declared key that only cloning can set, and that this VM does not match."""
+    mark = machine.mark
+    reasons = []
     if "template" in mark and vm.template not in (mark["template"], mark.get("template_id")):
-        found.append(f"It is a clone of {mark['template']}, and one of {vm.template} needs a rebuild.")
+        reasons.append(f"It is a clone of {mark['template']}, and one of {vm.template} needs a rebuild.")
     if vm.vmid not in (None, machine.vmid):
-        found.append(f"The id {vm.vmid} needs a rebuild.")
+        reasons.append(f"The id {vm.vmid} needs a rebuild.")
     if vm.node not in (None, machine.node):
-        found.append(f"Being on {vm.node} needs a rebuild, or a migration in Proxmox.")
+        reasons.append(f"Moving it to {vm.node} needs a rebuild, or a migration in Proxmox.")
     if vm.full is not None and mark.get("full") == str(int(not vm.full)):
-        found.append(f"A {'full' if vm.full else 'linked'} clone needs a rebuild.")
-    volumes = (value for key, value in machine.config.items() if re.fullmatch(property_strings.DRIVE, key))
+        reasons.append(f"A {'full' if vm.full else 'linked'} clone needs a rebuild.")
+    volumes = (value for option, value in machine.config.items() if property_strings.is_drive(option))
     if vm.storage and not any(volume.startswith(f"{vm.storage}:") for volume in volumes):
-        found.append(f"Having its disks on {vm.storage} needs a rebuild, or a move in Proxmox.")
-    if vm.pool and vm.pool != (pool or mark.get("pool")):  # the list shows a pool only with Pool.Audit
-        found.append(f"Being in the pool {vm.pool} needs a rebuild, or a move in Proxmox.")
-    return found
+        reasons.append(f"Putting its disks on {vm.storage} needs a rebuild, or a move in Proxmox.")
+    # The resource list shows a VM's pool only to a token that has Pool.Audit.
+    if vm.pool and vm.pool != (listed_pool or mark.get("pool")):
+        reasons.append(f"Putting it in the pool {vm.pool} needs a rebuild, or a move in Proxmox.")
+    return reasons

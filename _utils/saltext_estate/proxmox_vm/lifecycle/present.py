@@ -1,163 +1,219 @@
-"""Brings one VM to what is declared: clone, configure, grow, and only then start."""
+"""Brings one VM to its declared state: clones it, configures it, grows its disks, and only then starts it."""
 
 from __future__ import annotations
 
+import logging
 from contextlib import nullcontext
 
 from saltext_estate.core.config.diagnostics import did_you_mean, format_names
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.net import rest_api
+from saltext_estate.core.net.rest_api import ApiError
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.proxmox_vm.client import Machine, TaskFailed
+from saltext_estate.proxmox_vm.client import Machine, TaskFailedError
 from saltext_estate.proxmox_vm.cluster import Cluster
 
 from . import cloning, comparison
 
-_TRIES = 5  # against others who draw the same id, or write the same config
+log = logging.getLogger(__name__)
+
+_MAX_ATTEMPTS = 5  # when other clients take the same id, or write the same configuration
 
 
-def ensure(cluster: Cluster, name: str, edits: Edits) -> str:
+def ensure_present(cluster: Cluster, name: str, edits: Edits) -> str:
+    """Create or update the VM ``name``, and return the state's comment."""
     vms = cluster.config.vms
     if name not in vms:
         raise InputError(f"pillar proxmox_vm:vms has no {name}.{did_you_mean(name, vms)}")
     if vms[name].ensure == "absent":
         raise InputError(f"pillar proxmox_vm:vms:{name} is declared absent.")
-    with nullcontext() if edits.test else cluster.record(name).locked(cluster.config.timeouts.task):
-        machine = _foresee(cluster, name, edits) if edits.test else _obtain(cluster, name, edits)
+    with nullcontext() if edits.test else cluster.record(name).lock(cluster.config.timeouts.task):
+        if edits.test:
+            machine = _find_or_plan_clone(cluster, name, edits)
+        else:
+            machine = _find_or_clone(cluster, name, edits)
         if machine is None:
             return f"Would clone {name} from {vms[name].template}."
-        machine = _adjust(cluster, name, machine, edits)
-    changed = f"{'would change' if edits.test else 'changed'} {format_names(list(edits.changes))}"
-    done = "cloned" if "vm" in edits.changes else changed if edits.changes else "already as declared"
-    waiting = f" Pending until its next start: {', '.join(machine.pending)}." if machine.pending else ""
-    return f"{name} ({machine}): {done}.{waiting}"
+        machine = _update(cluster, name, machine, edits)
+    if "vm" in edits.changes:
+        summary = "cloned"
+    elif edits.changes:
+        summary = f"{'would change' if edits.test else 'changed'} {format_names(list(edits.changes))}"
+    else:
+        summary = "already as declared"
+    comment = f"{name} ({machine}): {summary}."
+    if machine.pending_options:
+        comment += f" Pending until its next start: {', '.join(machine.pending_options)}."
+    return comment
 
 
-def begin(cluster: Cluster, name: str) -> None:
-    """Begin the clone of a VM that is missing, and leave the rest to ``ensure``."""
-    if cluster.inventory.listed(name):
+def start_clone_if_missing(cluster: Cluster, name: str) -> None:
+    """Start the clone of a VM that does not exist. ``ensure_present`` later waits for it and continues."""
+    if cluster.inventory.vmids_named(name):
         return
-    with (record := cluster.record(name)).locked(cluster.config.timeouts.task):
-        if not record.read():
-            cluster.inventory.refresh()
-            if not (found := cluster.find(name)).ours:
-                cloning.begin(cluster, name, cloning.source(cluster, name, found))
+    record = cluster.record(name)
+    with record.lock(cluster.config.timeouts.task):
+        if record.read():
+            return
+        cluster.inventory.refresh()
+        matches = cluster.find_vm(name)
+        if not matches.managed:
+            cloning.start_clone(cluster, name, cloning.check_cloneable(cluster, name, matches))
 
 
-def _note_clone(cluster: Cluster, name: str, edits: Edits) -> None:
+def _report_clone(cluster: Cluster, name: str, edits: Edits) -> None:
     edits.do("vm", None, f"clone of {cluster.config.vms[name].template}")
 
 
-def _foresee(cluster: Cluster, name: str, edits: Edits) -> Machine | None:
-    """In a dry run, the template stands for a VM that is missing."""
-    vm, found, intent = cluster.config.vms[name], cluster.find(name), cluster.record(name).read()
-    if found.ours and found.ours.config.get("lock") != "clone":
-        return found.ours
-    if found.ours or (intent.get("cloning") and not found.namesakes):
-        template = cluster.inventory.template(str(vm.template))
+def _find_or_plan_clone(cluster: Cluster, name: str, edits: Edits) -> Machine | None:
+    """In a dry run, return the VM. If it is missing, report the changes against its template instead."""
+    vm = cluster.config.vms[name]
+    matches = cluster.find_vm(name)
+    recorded = cluster.record(name).read()
+    if matches.managed and matches.managed.config.get("lock") != "clone":
+        return matches.managed
+    is_being_cloned = matches.managed or (recorded.get("cloning") and not matches.unmanaged)
+    if is_being_cloned:
+        template = cluster.inventory.find_template(str(vm.template))
     else:
-        template = cloning.source(cluster, name, found)
-    _note_clone(cluster, name, edits)
-    todo = comparison.compare(name, vm, template.config | {"name": name}, False)
-    edits.changes |= todo.changes | {f"{disk}.size": sizes for disk, sizes in todo.growth.items()}
+        template = cloning.check_cloneable(cluster, name, matches)
+    _report_clone(cluster, name, edits)
+    diff = comparison.compare(name, vm, template.config | {"name": name}, password_is_set=False)
+    edits.changes |= diff.changes | {f"{disk}.size": sizes for disk, sizes in diff.disk_resizes.items()}
     if vm.started:
         edits.do("status", "stopped", "running")
     return None
 
 
-def _obtain(cluster: Cluster, name: str, edits: Edits) -> Machine:
+def _find_or_clone(cluster: Cluster, name: str, edits: Edits) -> Machine:
+    """Return the VM, after finishing a recorded clone or making a new one if necessary."""
     record = cluster.record(name)
-    for attempt in range(_TRIES + 1):
-        if (cloned := record.read().get("cloning")) and (warning := cloning.settle(cluster, name)):
-            edits.warnings.append(warning)
-        found = cluster.find(name)
-        if not (found.ours or cloned):
+    for attempt in range(_MAX_ATTEMPTS + 1):  # the extra round waits for the last clone
+        was_cloning = record.read().get("cloning")
+        if was_cloning:
+            warning = cloning.wait_for_clone(cluster, name)
+            if warning:
+                edits.warnings.append(warning)
+        matches = cluster.find_vm(name)
+        if not (matches.managed or was_cloning):
             cluster.inventory.refresh()  # another job may have made it since the list was read
-            found = cluster.find(name)
-        if machine := found.ours:
-            if cloned:
-                _note_clone(cluster, name, edits)
-            if cloned or record.read().get("vmid") != machine.vmid:
+            matches = cluster.find_vm(name)
+        machine = matches.managed
+        if machine:
+            if was_cloning:
+                _report_clone(cluster, name, edits)
+            if was_cloning or record.read().get("vmid") != machine.vmid:
                 record.write(vmid=machine.vmid)
             if machine.config.get("lock") == "clone":
-                return _unlocked(cluster, name, machine, cluster.config.timeouts.task)
+                return _reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.task)
             return machine
-        if attempt < _TRIES:
-            cloning.begin(cluster, name, cloning.source(cluster, name, found))
-    raise EstateError(f"{name}: {_TRIES} clones in a row lost their id or went unanswered. Run again.")
+        if attempt < _MAX_ATTEMPTS:
+            cloning.start_clone(cluster, name, cloning.check_cloneable(cluster, name, matches))
+    raise EstateError(
+        f"{name}: {_MAX_ATTEMPTS} clone requests in a row lost their id to another client, "
+        "or got no answer. Run again."
+    )
 
 
-def _unlocked(cluster: Cluster, name: str, machine: Machine, seconds: float) -> Machine:
-    """Read it again."""
-    if not (again := cluster.unlocked(machine.vmid, seconds)) or again.mark.get("name") != name:
+def _reread_when_unlocked(cluster: Cluster, name: str, machine: Machine, seconds: float) -> Machine:
+    current = cluster.wait_until_unlocked(machine.vmid, seconds)
+    if not current or current.mark.get("name") != name:
         raise EstateError(f"{name} ({machine}) was removed during this run.")
-    return again
+    return current
 
 
-def _plan(cluster: Cluster, name: str, machine: Machine) -> comparison.Plan:
+def _compare_or_raise(cluster: Cluster, name: str, machine: Machine) -> comparison.ConfigDiff:
+    """Return how the VM differs from pillar. Raise EstateError if any part cannot be applied in place."""
     vm = cluster.config.vms[name]
     password = vm.cloud_init.password
-    known = bool(password and cluster.record(name).has_password(machine.vmid, password.get_secret_value()))
-    todo = comparison.compare(name, vm, machine.config, known)
-    pool = cluster.inventory.entries.get(machine.vmid, {}).get("pool")
-    if obstacles := comparison.misplaced(vm, machine, pool) + todo.obstacles:
-        raise EstateError(f"{name} ({machine}) is left as it is. {' '.join(obstacles)}")
-    return todo
+    password_is_set = bool(
+        password and cluster.record(name).has_password(machine.vmid, password.get_secret_value())
+    )
+    diff = comparison.compare(name, vm, machine.config, password_is_set)
+    listed_pool = cluster.inventory.entries.get(machine.vmid, {}).get("pool")
+    blockers = comparison.find_rebuild_reasons(vm, machine, listed_pool) + diff.blockers
+    if blockers:
+        raise EstateError(f"{name} ({machine}) was not changed. {' '.join(blockers)}")
+    return diff
 
 
-def _adjust(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> Machine:
-    client, timeouts, started = cluster.client, cluster.config.timeouts, cluster.config.vms[name].started
-    todo, running = _plan(cluster, name, machine), client.is_running(machine)
-    if not (todo.options or todo.growth) and running == started:
+def _update(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> Machine:
+    """Apply the options, disk sizes and power state, and return the VM as it was last read."""
+    client = cluster.client
+    timeouts = cluster.config.timeouts
+    should_run = cluster.config.vms[name].started
+    diff = _compare_or_raise(cluster, name, machine)
+    is_running = client.is_running(machine)
+    log.debug(
+        "%s (%s): options that differ: %s, disks to grow: %s, running: %s, should run: %s",
+        name,
+        machine,
+        list(diff.options_to_send),
+        list(diff.disk_resizes),
+        is_running,
+        should_run,
+    )
+    if not (diff.options_to_send or diff.disk_resizes) and is_running == should_run:
         return machine
     if "lock" in machine.config and not edits.test:
-        machine = _unlocked(cluster, name, machine, timeouts.lock)
-        todo, running = _plan(cluster, name, machine), client.is_running(machine)
+        machine = _reread_when_unlocked(cluster, name, machine, timeouts.lock)
+        diff = _compare_or_raise(cluster, name, machine)
+        is_running = client.is_running(machine)
 
-    def do(what: str, old: str, new: str, method: str, call: str, **given: object) -> None:
-        edits.do(what, old, new, lambda: client.run(method, f"{machine.path}/{call}", given))
+    def change(label: str, old: str, new: str, method: str, endpoint: str, **parameters: object) -> None:
+        edits.do(label, old, new, lambda: client.run_task(method, f"{machine.path}/{endpoint}", parameters))
 
-    if running and not started:
-        do("status", "running", "stopped", "POST", "status/shutdown", timeout=int(timeouts.shutdown))
+    if is_running and not should_run:
+        change("status", "running", "stopped", "POST", "status/shutdown", timeout=int(timeouts.shutdown))
     if edits.test:
-        edits.changes |= todo.changes
+        edits.changes |= diff.changes
     else:
-        _configure(cluster, name, machine, edits)
-    for disk, sizes in todo.growth.items():
-        do(f"{disk}.size", sizes["old"], sizes["new"], "PUT", "resize", disk=disk, size=sizes["new"])
+        _write_options(cluster, name, machine, edits)
+    for disk, sizes in diff.disk_resizes.items():
+        change(f"{disk}.size", sizes["old"], sizes["new"], "PUT", "resize", disk=disk, size=sizes["new"])
     if not edits.test:
         machine = _read_back(cluster, name, machine, edits)
-    if started and not running:
-        do("status", "stopped", "running", "POST", "status/start")
-        return machine if edits.test or not machine.pending else client.read(machine.node, machine.vmid)
+    if should_run and not is_running:
+        change("status", "stopped", "running", "POST", "status/start")
+        if machine.pending_options and not edits.test:  # the start has applied them
+            return client.read_vm(machine.node, machine.vmid)
     return machine
 
 
-def _configure(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> None:
-    for attempt in range(1, _TRIES + 1):
-        if not (todo := _plan(cluster, name, machine)).options:
+def _write_options(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> None:
+    """Send the options that differ. If another client wrote first, read the VM and compare again."""
+    for attempt in range(1, _MAX_ATTEMPTS + 1):
+        diff = _compare_or_raise(cluster, name, machine)
+        if not diff.options_to_send:
             return
-        given = {key: value for key, value in todo.options.items() if value}
-        if emptied := [key for key in todo.options if key not in given]:
-            given["delete"] = ",".join(emptied)
+        parameters = {option: value for option, value in diff.options_to_send.items() if value}
+        options_to_delete = [option for option in diff.options_to_send if option not in parameters]
+        if options_to_delete:
+            parameters["delete"] = ",".join(options_to_delete)
+        parameters["digest"] = machine.config["digest"]
         try:
-            cluster.client.run("POST", f"{machine.path}/config", given | {"digest": machine.config["digest"]})
-        except (rest_api.ApiError, TaskFailed) as err:
-            if "checksum mismatch" not in str(err) or attempt == _TRIES:
+            cluster.client.run_task("POST", f"{machine.path}/config", parameters)
+        except (ApiError, TaskFailedError) as error:
+            if "checksum mismatch" not in str(error) or attempt == _MAX_ATTEMPTS:
                 raise
-            machine = _unlocked(cluster, name, machine, cluster.config.timeouts.lock)
+            log.debug("Another client changed %s (%s) during attempt %d", name, machine, attempt)
+            machine = _reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.lock)
             continue
-        edits.changes |= todo.changes
-        if password := given.get("cipassword"):
-            cluster.record(name).keep_password(machine.vmid, password)
+        edits.changes |= diff.changes
+        if "cipassword" in parameters:
+            cluster.record(name).store_password_digest(machine.vmid, parameters["cipassword"])
         return
 
 
 def _read_back(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> Machine:
-    """A storage may round a size up, so only a disk that is still too small counts."""
-    machine = cluster.client.read(machine.node, machine.vmid)
-    left = comparison.compare(name, cluster.config.vms[name], machine.config, True)
-    if ignored := [*left.changes, *(f"{disk}.size" for disk in left.growth)]:
+    """
+    Read the VM again, and fail if Proxmox did not keep a change.
+
+    A storage may round a size up, so only a disk that is still too small counts as a failure.
+    """
+    machine = cluster.client.read_vm(machine.node, machine.vmid)
+    remaining = comparison.compare(name, cluster.config.vms[name], machine.config, password_is_set=True)
+    ignored = [*remaining.changes, *(f"{disk}.size" for disk in remaining.disk_resizes)]
+    if ignored:
         edits.changes = {key: change for key, change in edits.changes.items() if key not in ignored}
         raise EstateError(f"{name} ({machine}): Proxmox did not keep {', '.join(ignored)} as declared.")
     return machine

@@ -1,87 +1,102 @@
-"""A cluster's registration token, which is in each of its commands."""
+"""Fetches a cluster's registration token on the manager, and builds what a node needs in order to join."""
 
 from __future__ import annotations
 
 import json
+import logging
 from dataclasses import asdict
 
+from saltext_estate.core.errors import TransientError, log_failure
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.core.redaction import Redactor
-from saltext_estate.rancher import clusters
-from saltext_estate.rancher.client import NotYet, Object, RancherClient, wait
+from saltext_estate.rancher.client import FORBIDDEN_OR_NOT_FOUND, JsonObject, RancherClient, poll
+from saltext_estate.rancher.lookup import LiveCluster, require_cluster
 from saltext_estate.rancher.manager import Manager
 
 from . import command
 
-_PATH = "/v3/clusterregistrationtokens"
-_NAMES = ("default-token", "system")
+log = logging.getLogger(__name__)
+
+_TOKENS_PATH = "/v3/clusterregistrationtokens"
+_DEFAULT_TOKEN_NAME = "default-token"
+_TOKEN_NAMES = (_DEFAULT_TOKEN_NAME, "system")
 
 
-def _create(server: RancherClient, cluster: str) -> None:
-    """With a name, a second try cannot make a second token. Rancher's own controller may be first."""
+def fetch_token(client: RancherClient, cluster_id: str) -> JsonObject:
+    """Return the registration token once it has a node command. It is never cached, as tokens rotate."""
+
+    def read_usable_token() -> JsonObject:
+        token = _find_token(client, cluster_id)
+        if not token:
+            _create_token(client, cluster_id)
+            raise TransientError("the cluster has no registration token that this key may see.")
+        if not token.get("nodeCommand") or "{token}" in token["nodeCommand"]:
+            raise TransientError(
+                "the registration token has no command. Is Rancher's setting server-url set?"
+            )
+        return token
+
+    return poll(read_usable_token, client.access.timeouts.api)
+
+
+def _find_token(client: RancherClient, cluster_id: str) -> JsonObject | None:
+    for name in _TOKEN_NAMES:
+        token = client.get(f"{_TOKENS_PATH}/{cluster_id}:{name}", FORBIDDEN_OR_NOT_FOUND)
+        if token:
+            return token
+    return None
+
+
+def _create_token(client: RancherClient, cluster_id: str) -> None:
+    """Request the token by name, so that neither a retry nor Rancher's own controller makes a second one."""
+    log.debug("The cluster %s shows no registration token, so one is requested", cluster_id)
+    body = {"type": "clusterRegistrationToken", "clusterId": cluster_id, "name": _DEFAULT_TOKEN_NAME}
     try:
-        server.call(
-            "POST", _PATH, json={"type": "clusterRegistrationToken", "clusterId": cluster, "name": _NAMES[0]}
-        )
-    except UnknownOutcomeError:
-        pass
-    except ApiError as err:
-        if err.status not in (403, 404, 409):
+        client.request("POST", _TOKENS_PATH, json=body)
+    except UnknownOutcomeError as error:
+        log_failure(error)
+    except ApiError as error:
+        if error.status not in (403, 404, 409):
             raise
+        log_failure(error)
 
 
-def fetch(server: RancherClient, cluster: str) -> Object:
-    """Afresh for each use, since tokens rotate."""
-
-    def look() -> Object:
-        found = next(
-            filter(None, (server.get(f"{_PATH}/{cluster}:{name}", (403, 404)) for name in _NAMES)), None
-        )
-        if not found:
-            _create(server, cluster)
-            raise NotYet("the cluster has no registration token that this key may see.")
-        if not found.get("nodeCommand") or "{token}" in found["nodeCommand"]:
-            raise NotYet("the registration token has no command. Is Rancher's setting server-url set?")
-        return found
-
-    return wait(look, server.access.timeouts.api)
-
-
-def _redactor(manager: Manager, cluster: clusters.Found, node_command: str) -> Redactor:
+def _build_variable_redactor(manager: Manager, cluster: LiveCluster, node_command: str) -> Redactor:
     """
     Return a redactor for the secrets among the agent's variables, such as a proxy's password.
 
     Rancher renews the command some time after a change, so it may still hold former values.
     """
-    spec = cluster.content.get("spec", cluster.content)
-    return manager.redactor(cluster.name, [spec.get("agentEnvVars"), command.variables_in(node_command)])
+    spec = cluster.resource.get("spec", cluster.resource)
+    live_variables = [spec.get("agentEnvVars"), command.find_variables(node_command)]
+    return manager.message_redactor(cluster.name, live_variables)
 
 
-def node_command(manager: Manager, name: str, reveal: bool) -> str:
+def fetch_node_command(manager: Manager, cluster_name: str, reveal: bool) -> str:
     """Return the command that registers a node, masked unless ``reveal``."""
-    cluster = clusters.need(manager.client, name)
-    token = fetch(manager.client, str(cluster.id))
-    text = str(token["nodeCommand"]).strip()
+    cluster = require_cluster(manager.client, cluster_name)
+    token = fetch_token(manager.client, str(cluster.id))
+    node_command = str(token["nodeCommand"]).strip()
     if reveal:
-        return text
-    redactor = _redactor(manager, cluster, text)
+        return node_command
+    redactor = _build_variable_redactor(manager, cluster, node_command)
     redactor.add(token.get("token"))
-    return redactor.mask_text(text)
+    return redactor.mask_text(node_command)
 
 
-def invitation(manager: Manager, cluster: clusters.Found) -> str:
-    """All that a node needs to register. It is a secret."""
-    server = manager.client
-    text = fetch(server, str(cluster.id))["nodeCommand"]
-    parsed = command.parse(text)
-    redactor = _redactor(manager, cluster, text)
+def build_invitation(manager: Manager, cluster: LiveCluster) -> str:
+    """Return, as JSON, all that a node needs to register. It holds the token, so it must travel sealed."""
+    client = manager.client
+    node_command = fetch_token(client, str(cluster.id))["nodeCommand"]
+    parsed = command.parse(node_command)
+    redactor = _build_variable_redactor(manager, cluster, node_command)
     return json.dumps(
         {
             **asdict(parsed),
-            "ca": server.setting("cacerts"),
-            "insecure": server.access.insecure,
+            "ca": client.read_setting("cacerts"),
+            "insecure": client.access.insecure,
             "cluster": cluster.id,
-            "seconds": server.access.timeouts.join,
+            "seconds": client.access.timeouts.join,
             "secrets": [value for value in parsed.variables.values() if redactor.contains_secret(value)],
         }
     )

@@ -1,0 +1,1 @@
+"""The parts of ``salt-run rancher.provision`` that run on the master."""

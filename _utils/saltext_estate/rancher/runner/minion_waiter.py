@@ -1,7 +1,8 @@
-"""Waits on the master for new minions to answer. A key is accepted only if its VM vouches for it."""
+"""Waits on the master until new minions answer. A key is accepted only if the node's VM holds it too."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -9,80 +10,92 @@ from typing import Any
 import salt.key
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
+from saltext_estate.core.errors import DeadlineError, TransientError
 from saltext_estate.core.runtime import salt_jobs
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 
-_ASK, _ASK_NEWCOMER = 20, 3  # seconds for one round
+log = logging.getLogger(__name__)
 
-# For a minion id: the public key that its VM holds, or else why that is not known.
-Voucher = Callable[[str], tuple[str | None, str]]
+_PING_SECONDS = 20
+# A minion that has just been accepted often misses the first ping, so that round is kept short.
+_PING_SECONDS_AFTER_ACCEPTING = 3
+
+# Takes a minion id. Returns the public key inside its VM, or None, and the reason to give for None.
+VmKeyReader = Callable[[str], tuple[str | None, str]]
 
 
-class _Silent(Exception):
-    pass
-
-
-def _is_same(one: str, other: str) -> bool:
+def _is_same_key(first_pem: str, second_pem: str) -> bool:
     with suppress(ValueError):
-        return bool(load_pem_public_key(one.encode()) == load_pem_public_key(other.encode()))
+        return bool(load_pem_public_key(first_pem.encode()) == load_pem_public_key(second_pem.encode()))
     return False
 
 
 class MinionWaiter:
+    """Accepts verified minion keys, and pings the minions. In a dry run it accepts nothing."""
+
     def __init__(
-        self, opts: Mapping[str, Any], vouch: Voucher, say: Callable[[str], None], dry: bool
+        self, opts: Mapping[str, Any], read_vm_key: VmKeyReader, emit: Callable[[str], None], dry_run: bool
     ) -> None:
-        self._opts, self._vouch, self._say, self._dry = dict(opts), vouch, say, dry
-        self._said: set[str] = set()
-        self.accepted: list[str] = []
+        self._opts = dict(opts)
+        self._read_vm_key = read_vm_key
+        self._emit = emit
+        self._dry_run = dry_run
+        self._emitted_lines: set[str] = set()
+        self.accepted: list[str] = []  # the minions whose keys were accepted, or would be
 
-    def _why_unaccepted(self, keys: Any, minion: str) -> str:
-        """Nothing, once its key is accepted."""
-        states = {state for state, names in keys.list_keys().items() if minion in names}
-        if "minions_denied" in states:
-            return "the master has another key under this id. If its VM is new, use salt-key -d."
-        if "minions" in states:
-            return ""
-        if "minions_pre" not in states:
-            return "its key was rejected." if states else "it has not offered a key."
-        own, reason = self._vouch(minion)
-        # Read last, so that as little time as can be lies between the comparison and the acceptance.
-        if own and _is_same(own, keys.key_str(minion)["minions_pre"][minion]):
-            if not self._dry:
-                keys.accept(match_dict={"minions_pre": [minion]})
-            self.accepted.append(minion)
-            self._say(f"{minion}: accepted its key, which is the one in its VM")
-            return ""
-        mark = keys.finger(minion, self._opts["hash_type"])["minions_pre"][minion]
-        reason = "it is NOT the one in its VM" if own else reason
-        return f"its key {mark} waits, and {reason}. Verify it, then use salt-key -a {minion}."
+    def wait_for(self, minions: list[str], deadline: Deadline) -> dict[str, str]:
+        """Wait until the minions answer. Return those that have not, each with the reason."""
+        waiting = dict.fromkeys(minions, "")
+        with suppress(DeadlineError):
+            retry_until(deadline, lambda: self._check_once(waiting), longest_pause=3)
+        return waiting
 
-    def _look(self, waiting: dict[str, str]) -> None:
-        before = len(self.accepted)
+    def _check_once(self, waiting: dict[str, str]) -> None:
+        """Remove from ``waiting`` the minions that answer now, and update the reasons of the others."""
+        accepted_before = len(self.accepted)
         with salt.key.get_key(self._opts) as keys:
-            waiting.update({minion: self._why_unaccepted(keys, minion) for minion in waiting})
-        for minion in self.accepted if self._dry else ():  # it cannot answer yet
-            del waiting[minion]
-        known = [minion for minion, reason in waiting.items() if not reason]
-        # One that has just been accepted may well miss this job, and is then asked again.
-        seconds = _ASK_NEWCOMER if len(self.accepted) > before and not self._dry else _ASK
-        for minion, reply in (
-            salt_jobs.JobClient(self._opts).run(known, "test.arg", Deadline(seconds)).items()
-        ):
+            waiting.update({minion: self._accept_if_verified(keys, minion) for minion in waiting})
+        if self._dry_run:
+            for minion in self.accepted:  # it was not really accepted, so it cannot answer
+                del waiting[minion]
+        just_accepted = len(self.accepted) > accepted_before and not self._dry_run
+        seconds = _PING_SECONDS_AFTER_ACCEPTING if just_accepted else _PING_SECONDS
+        reachable = [minion for minion, reason in waiting.items() if not reason]
+        replies = salt_jobs.JobClient(self._opts).run(reachable, "test.arg", Deadline(seconds))
+        for minion, reply in replies.items():
             if reply.error:
-                waiting[minion] = "it does not answer."
+                waiting[minion] = "its key is accepted, but it does not respond."
             else:
                 del waiting[minion]
-        for line in (f"{minion}: waiting, as {reason}" for minion, reason in waiting.items()):
-            if line not in self._said:
-                self._said.add(line)
-                self._say(line)
+        for minion, reason in waiting.items():
+            line = f"{minion}: waiting, because {reason}"
+            if line not in self._emitted_lines:
+                self._emitted_lines.add(line)
+                self._emit(line)
         if waiting:
-            raise _Silent
+            raise TransientError(f"Waiting for the minions {', '.join(waiting)}.")
 
-    def call(self, minions: list[str], deadline: Deadline) -> dict[str, str]:
-        """Those that have not answered, each with why."""
-        waiting = dict.fromkeys(minions, "")
-        with suppress(_Silent):
-            retry(lambda: self._look(waiting), _Silent, deadline, longest_pause=3)
-        return waiting
+    def _accept_if_verified(self, keys: Any, minion: str) -> str:
+        """Accept a pending key that matches the one in the VM. Return why it is not accepted, if so."""
+        key_states = {state for state, minions in keys.list_keys().items() if minion in minions}
+        log.debug("The master lists the key of %s under %s", minion, sorted(key_states))
+        if "minions_denied" in key_states:
+            return "the master has another key under this id. If its VM is new, use salt-key -d."
+        if "minions" in key_states:
+            return ""
+        if "minions_pre" not in key_states:
+            return "its key was rejected." if key_states else "it has not sent its key to the master."
+        vm_key, reason = self._read_vm_key(minion)
+        # The pending key is read last, to leave the least time between comparing and accepting it.
+        if vm_key and _is_same_key(vm_key, keys.key_str(minion)["minions_pre"][minion]):
+            if not self._dry_run:
+                keys.accept(match_dict={"minions_pre": [minion]})
+            self.accepted.append(minion)
+            self._emit(f"{minion}: accepted its key, which is the one in its VM")
+            return ""
+        fingerprint = keys.finger(minion, self._opts["hash_type"])["minions_pre"][minion]
+        if vm_key:
+            reason = "it is NOT the one in its VM"
+        return (
+            f"its key {fingerprint} is not accepted, and {reason}. Verify it, then use salt-key -a {minion}."
+        )

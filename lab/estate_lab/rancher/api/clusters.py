@@ -1,105 +1,126 @@
-"""/v3/clusters."""
+"""Serves ``/v3/clusters``."""
 
 from __future__ import annotations
 
 from estate_lab.rancher import rke
-from estate_lab.rancher.store import World
-from estate_lab.rancher.wire import Object, Refusal, body_of, forbidden, missing, random_name, stale
+from estate_lab.rancher.rke import RKE_CONFIG
+from estate_lab.rancher.store import Store
+from estate_lab.rancher.wire import (
+    ApiError,
+    JsonObject,
+    conflict_error,
+    forbidden_error,
+    not_found_error,
+    parse_body,
+    random_name,
+)
 from estate_lab.web import Request, Response
 
 from . import norman, tokens
 
-RESOURCE = "clusters.management.cattle.io"
-RKE = "rancherKubernetesEngineConfig"
-WRITABLE = (
-    *("name", "description", RKE, "dockerRootDir", "enableNetworkPolicy", "localClusterAuthEndpoint"),
+RESOURCE_TYPE = "clusters.management.cattle.io"
+WRITABLE_FIELDS = (
+    *("name", "description", RKE_CONFIG, "dockerRootDir", "enableNetworkPolicy", "localClusterAuthEndpoint"),
     *("agentEnvVars", "agentImageOverride", "fleetWorkspaceName", "windowsPreferedCluster"),
     "defaultPodSecurityAdmissionConfigurationTemplateName",
 )
 
 
-def _view(world: World, cluster: Object) -> Object:
-    link = f"{world.root}/v3/clusters/{cluster['id']}"
+def _render(store: Store, cluster: JsonObject) -> JsonObject:
+    link = f"{store.link_root}/v3/clusters/{cluster['id']}"
     actions = {"generateKubeconfig": f"{link}?action=generateKubeconfig"}
     return cluster | {"links": {"self": link, "update": link, "remove": link}, "actions": actions}
 
 
-def _find(world: World, cluster_id: str) -> Object:
-    if cluster_id not in world.clusters:
-        raise (forbidden if world.faults.forbidden_when_gone else missing)(RESOURCE, cluster_id)
-    if cluster_id != "local" and world.faults.meets("forbidden_after_create"):
-        raise forbidden(RESOURCE, cluster_id)
-    return world.clusters[cluster_id]
+def _find(store: Store, cluster_id: str) -> JsonObject:
+    if cluster_id not in store.clusters:
+        make_error = forbidden_error if store.faults.forbidden_when_gone else not_found_error
+        raise make_error(RESOURCE_TYPE, cluster_id)
+    if cluster_id != "local" and store.faults.consume("forbidden_after_create"):
+        raise forbidden_error(RESOURCE_TYPE, cluster_id)
+    return store.clusters[cluster_id]
 
 
-def _written(world: World, current: Object, body: Object) -> Object:
+def _apply_body(store: Store, current: JsonObject, body: JsonObject) -> JsonObject:
+    """Validate the body of a POST or PUT, and return a copy of ``current`` with the body applied."""
     if not body.get("name"):
-        raise Refusal(422, "MissingRequired", field="Cluster name")
+        raise ApiError(422, "MissingRequired", field="Cluster name")
     name = body["name"].lower()
     if name != current.get("name", "").lower() and any(
-        one["name"].lower() == name and not one.get("removed") for one in world.clusters.values()
+        cluster["name"].lower() == name and not cluster.get("removed") for cluster in store.clusters.values()
     ):
-        raise Refusal(422, "NotUnique", field="Cluster name")
-    plugin = (body.get(RKE) or {}).get("network", {}).get("plugin")
-    if (
-        current.get("id") and body.get("enableNetworkPolicy") and plugin != "canal"
-    ):  # judged on the body alone
-        raise Refusal(422, "InvalidOption", "should be false for this plugin", "enableNetworkPolicy")
-    known = {key: body[key] for key in WRITABLE if key in body and (key != RKE or world.has_rke1)}
-    result = rke.merged(current, known)
+        raise ApiError(422, "NotUnique", field="Cluster name")
+    # Rancher checks this against the body alone, not against the stored cluster.
+    plugin = (body.get(RKE_CONFIG) or {}).get("network", {}).get("plugin")
+    if current.get("id") and body.get("enableNetworkPolicy") and plugin != "canal":
+        raise ApiError(422, "InvalidOption", "should be false for this plugin", "enableNetworkPolicy")
+    fields = {
+        key: body[key]
+        for key in WRITABLE_FIELDS
+        if key in body and (key != RKE_CONFIG or store.supports_rke1)
+    }
+    updated = rke.merge_update(current, fields)
     for key in ("labels", "annotations"):
         if key in body:
-            result[key] = norman.relabelled(current[key], body[key] or {})
-    if RKE in result:
-        result[RKE] = rke.rewritten(result[RKE], world.settings["k8s-version"])
-    return result
+            updated[key] = norman.replace_labels(current[key], body[key] or {})
+    if RKE_CONFIG in updated:
+        updated[RKE_CONFIG] = rke.normalise_config(updated[RKE_CONFIG], store.settings["k8s-version"])
+    return updated
 
 
-def listing(world: World, request: Request) -> Response:
-    return norman.collection(world, request, world.clusters.values(), lambda one: _view(world, one))
+def list_all(store: Store, request: Request) -> Response:
+    """Return one page of the clusters."""
+    return norman.collection_page(
+        store, request, store.clusters.values(), lambda cluster: _render(store, cluster)
+    )
 
 
-def read(world: World, request: Request, cluster_id: str) -> Response:
-    return Response.json(200, _view(world, _find(world, cluster_id)))
+def read(store: Store, request: Request, cluster_id: str) -> Response:
+    """Return one cluster by its id."""
+    return Response.json(200, _render(store, _find(store, cluster_id)))
 
 
-def create(world: World, request: Request) -> Response:
-    own = {
+def create(store: Store, request: Request) -> Response:
+    """Create an RKE1 cluster, or an imported one if the body has no RKE configuration."""
+    initial = {
         "labels": {"cattle.io/creator": "norman"},
         "annotations": {"authz.management.cattle.io/creator-role-bindings": '{"required":["cluster-owner"]}'},
     }
-    cluster = world.add_cluster(f"c-{random_name(5)}", _written(world, own, body_of(request)))
-    world.mirror(cluster)
-    if RKE in cluster:
-        world.reconcile(cluster["id"])
+    cluster = store.add_cluster(f"c-{random_name(5)}", _apply_body(store, initial, parse_body(request)))
+    store.mirror_to_v1(cluster)
+    if RKE_CONFIG in cluster:
+        store.reconcile(cluster["id"])
     else:
-        world.show(cluster, "pending")
-    return Response.json(201, _view(world, cluster))
+        store.set_state(cluster, "pending")
+    return Response.json(201, _render(store, cluster))
 
 
-def update(world: World, request: Request, cluster_id: str) -> Response:
-    cluster = _find(world, cluster_id)
-    result = _written(world, cluster, body_of(request))
-    if world.faults.meets("conflicts"):
-        raise stale(RESOURCE, cluster_id)
-    rebuild = result.get(RKE) != cluster.get(RKE)
-    cluster |= result
-    if rebuild:
-        world.reconcile(cluster_id)
-    return Response.json(200, _view(world, cluster))
+def update(store: Store, request: Request, cluster_id: str) -> Response:
+    """Update a cluster. A change to its RKE configuration provisions it again."""
+    cluster = _find(store, cluster_id)
+    updated = _apply_body(store, cluster, parse_body(request))
+    if store.faults.consume("conflicts"):
+        raise conflict_error(RESOURCE_TYPE, cluster_id)
+    config_changed = updated.get(RKE_CONFIG) != cluster.get(RKE_CONFIG)
+    cluster |= updated
+    if config_changed:
+        store.reconcile(cluster_id)
+    return Response.json(200, _render(store, cluster))
 
 
-def delete(world: World, request: Request, cluster_id: str) -> Response:
-    """Older servers let ``local`` go too, so it is for the client to spare it."""
-    world.remove(cluster := _find(world, cluster_id))
-    return Response.json(200, _view(world, cluster))
+def delete(store: Store, request: Request, cluster_id: str) -> Response:
+    """Start to remove a cluster. Older servers remove even ``local``, so the client must protect it."""
+    cluster = _find(store, cluster_id)
+    store.remove_cluster(cluster)
+    return Response.json(200, _render(store, cluster))
 
 
-def act(world: World, request: Request, cluster_id: str) -> Response:
-    cluster = _find(world, cluster_id)
+def run_action(store: Store, request: Request, cluster_id: str) -> Response:
+    """Run the action ``generateKubeconfig``, and refuse any other."""
+    cluster = _find(store, cluster_id)
     if request.query.get("action") != "generateKubeconfig":
-        raise Refusal(422, "InvalidAction", f"Invalid action: {request.query.get('action')}")
-    if world.faults.meets("kubeconfig_unavailable"):
-        raise Refusal(503, "ClusterUnavailable", "cluster not found")
-    config = tokens.kubeconfig(world, cluster)
-    return Response.json(200, {"type": "generateKubeconfigOutput", "config": config})
+        raise ApiError(422, "InvalidAction", f"Invalid action: {request.query.get('action')}")
+    if store.faults.consume("kubeconfig_unavailable"):
+        raise ApiError(503, "ClusterUnavailable", "cluster not found")
+    kubeconfig = tokens.generate_kubeconfig(store, cluster)
+    return Response.json(200, {"type": "generateKubeconfigOutput", "config": kubeconfig})

@@ -1,4 +1,4 @@
-"""/v3/nodes, and the addresses at which agents register."""
+"""Serves ``/v3/nodes``, and the endpoints at which agents register."""
 
 from __future__ import annotations
 
@@ -6,107 +6,124 @@ import base64
 import hashlib
 import json
 
-from estate_lab.rancher.store import ROLES, World, key_of
-from estate_lab.rancher.wire import Object, Refusal, body_of, missing, stale, stamp
+from estate_lab.rancher.rke import RKE_CONFIG
+from estate_lab.rancher.store import ROLE_LABELS, Store, namespaced_name
+from estate_lab.rancher.wire import (
+    ApiError,
+    JsonObject,
+    conflict_error,
+    not_found_error,
+    parse_body,
+    timestamp,
+)
 from estate_lab.web import Request, Response
 
 from . import norman
 
-RESOURCE = "nodes.management.cattle.io"
+RESOURCE_TYPE = "nodes.management.cattle.io"
 
 
-def _find(world: World, node_id: str) -> Object:
-    if node_id not in world.nodes:
-        raise missing(RESOURCE, node_id.partition(":")[2])
-    return world.nodes[node_id]
+def _find(store: Store, node_id: str) -> JsonObject:
+    if node_id not in store.nodes:
+        raise not_found_error(RESOURCE_TYPE, node_id.partition(":")[2])
+    return store.nodes[node_id]
 
 
-def listing(world: World, request: Request) -> Response:
-    return norman.collection(world, request, world.nodes.values())
+def list_all(store: Store, request: Request) -> Response:
+    """Return one page of the nodes of all clusters."""
+    return norman.collection_page(store, request, store.nodes.values())
 
 
-def read(world: World, request: Request, node_id: str) -> Response:
-    return Response.json(200, _find(world, node_id))
+def read(store: Store, request: Request, node_id: str) -> Response:
+    """Return one node by its id."""
+    return Response.json(200, _find(store, node_id))
 
 
-def update(world: World, request: Request, node_id: str) -> Response:
-    """A controller replaces labels and taints later. Labels left out are kept, but taints are removed."""
-    node, body = _find(world, node_id), body_of(request)
-    if world.faults.meets("conflicts"):
-        raise stale(RESOURCE, node_id)
-    taints = [{k: v for k, v in one.items() if v} for one in body.get("taints") or ()]
-    if len({(one["key"], one["effect"]) for one in taints}) < len(taints):
-        raise Refusal(422, "InvalidFormat", "invalid taints, duplicated key and effect")
+def update(store: Store, request: Request, node_id: str) -> Response:
+    """
+    Accept new labels and taints, which a controller applies a little later.
+
+    A body without labels keeps the current ones, but a body without taints removes them all.
+    """
+    node = _find(store, node_id)
+    body = parse_body(request)
+    if store.faults.consume("conflicts"):
+        raise conflict_error(RESOURCE_TYPE, node_id)
+    taints = [{key: value for key, value in taint.items() if value} for taint in body.get("taints") or ()]
+    if len({(taint["key"], taint["effect"]) for taint in taints}) < len(taints):
+        raise ApiError(422, "InvalidFormat", "invalid taints, duplicated key and effect")
     current = node.get("labels", {})
     # The server adds what differs from the current value, and a missing label reads as an empty one.
     labels = {key: value for key, value in (body.get("labels") or current).items() if value or key in current}
-    wanted = {"taints": taints, "labels": labels}
     if node.get("nodeName"):
-        world.later(lambda: node.update(wanted))
+        store.schedule(lambda: node.update(taints=taints, labels=labels))
     return Response.json(200, node)
 
 
-def delete(world: World, request: Request, node_id: str) -> Response:
-    node = _find(world, node_id)
-    node |= {"state": "removing", "transitioning": "yes", "removed": stamp()}
-    world.later(lambda: world.nodes.pop(node_id, None))
+def delete(store: Store, request: Request, node_id: str) -> Response:
+    """Mark a node as being removed, and drop it a little later."""
+    node = _find(store, node_id)
+    node |= {"state": "removing", "transitioning": "yes", "removed": timestamp()}
+    store.schedule(lambda: store.nodes.pop(node_id, None))
     return Response.json(200, node)
 
 
-def _asked(world: World, request: Request) -> tuple[Object, Object]:
-    token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-    owner = next((one for one in world.registration_tokens.values() if one["token"] == token), None)
-    if not owner:
-        raise Refusal(401, "Unauthorized", "cluster not found")
-    return world.clusters[owner["clusterId"]], json.loads(base64.b64decode(request.headers["X-Cattle-Node"]))
+def _authenticate_agent(store: Store, request: Request) -> tuple[JsonObject, JsonObject]:
+    """Return the cluster that an agent's token belongs to, and the agent's description of its host."""
+    secret = request.headers.get("Authorization", "").removeprefix("Bearer ")
+    token = next((token for token in store.registration_tokens.values() if token["token"] == secret), None)
+    if not token:
+        raise ApiError(401, "Unauthorized", "cluster not found")
+    return store.clusters[token["clusterId"]], json.loads(base64.b64decode(request.headers["X-Cattle-Node"]))
 
 
-def register_rke1(world: World, request: Request) -> Response:
-    """A node is known by its name alone, and a second agent rewrites its roles."""
-    cluster, asked = _asked(world, request)
-    if "rancherKubernetesEngineConfig" not in cluster:
-        raise Refusal(400, "BadRequest", "not an RKE1 cluster")
-    node_id = f"{cluster['id']}:m-{hashlib.md5(asked['name'].encode()).hexdigest()[:12]}"
-    node = world.nodes.get(node_id) or world.add_node(node_id, asked)
-    node |= {role: role.lower() in asked["roles"] for role in ROLES}
-    world.reconcile(cluster["id"])
+def register_rke1(store: Store, request: Request) -> Response:
+    """Register an RKE1 node. Only its name identifies it, so a second agent overwrites its roles."""
+    cluster, host = _authenticate_agent(store, request)
+    if RKE_CONFIG not in cluster:
+        raise ApiError(400, "BadRequest", "not an RKE1 cluster")
+    node_id = f"{cluster['id']}:m-{hashlib.md5(host['name'].encode()).hexdigest()[:12]}"
+    node = store.nodes.get(node_id) or store.add_node(node_id, host)
+    node |= {role: role.lower() in host["roles"] for role in ROLE_LABELS}
+    store.reconcile(cluster["id"])
     return Response.json(200, {})
 
 
-def register_machine(world: World, request: Request) -> Response:
-    """A machine is known by its id alone, and a second run changes nothing."""
-    cluster, asked = _asked(world, request)
-    twin = world.twin(cluster["id"])
-    if not twin or "rkeConfig" not in twin["spec"]:
-        raise Refusal(401, "Unauthorized", "not a custom cluster")
-    machine = _machine(twin["metadata"], asked)
-    if key_of(machine) not in world.machines:
-        world.machines[key_of(machine)] = machine
-        world.touch(machine)
-        world.reconcile(cluster["id"])
-    return Response.json(200, {"namespace": twin["metadata"]["namespace"], "token": world.secret()})
+def register_machine(store: Store, request: Request) -> Response:
+    """Register an RKE2 or K3s machine. Only its agent id identifies it, and a second run changes nothing."""
+    cluster, host = _authenticate_agent(store, request)
+    v1_cluster = store.find_v1_cluster(cluster["id"])
+    if not v1_cluster or "rkeConfig" not in v1_cluster["spec"]:
+        raise ApiError(401, "Unauthorized", "not a custom cluster")
+    machine = _build_machine(v1_cluster["metadata"], host)
+    if namespaced_name(machine) not in store.machines:
+        store.machines[namespaced_name(machine)] = machine
+        store.bump_resource_version(machine)
+        store.reconcile(cluster["id"])
+    return Response.json(200, {"namespace": v1_cluster["metadata"]["namespace"], "token": store.new_secret()})
 
 
-def _machine(owner: Object, asked: Object) -> Object:
+def _build_machine(cluster_metadata: JsonObject, host: JsonObject) -> JsonObject:
+    role_labels = [label for role, label in ROLE_LABELS.items() if role.lower() in host["roles"]]
     labels = {
-        **asked["labels"],
-        **{f"rke.cattle.io/{ROLES[role]}": "true" for role in ROLES if role.lower() in asked["roles"]},
-        **({"rke.cattle.io/node-name": asked["name"]} if asked["named"] else {}),
-        "rke.cattle.io/machine-id": asked["id"],
-        "rke.cattle.io/cluster-name": owner["name"],
-        "cluster.x-k8s.io/cluster-name": owner["name"],
+        **host["labels"],
+        **dict.fromkeys(role_labels, "true"),
+        **({"rke.cattle.io/node-name": host["name"]} if host["named"] else {}),
+        "rke.cattle.io/machine-id": host["id"],
+        "rke.cattle.io/cluster-name": cluster_metadata["name"],
+        "cluster.x-k8s.io/cluster-name": cluster_metadata["name"],
     }
     return {
         "apiVersion": "cluster.x-k8s.io/v1beta1",
         "kind": "Machine",
         "metadata": {
-            "name": f"custom-{hashlib.sha256(asked['id'].encode()).hexdigest()[:12]}",
-            "namespace": owner["namespace"],
-            "creationTimestamp": stamp(),
+            "name": f"custom-{hashlib.sha256(host['id'].encode()).hexdigest()[:12]}",
+            "namespace": cluster_metadata["namespace"],
+            "creationTimestamp": timestamp(),
             "labels": labels,
             "state": {"name": "provisioning", "transitioning": True, "message": "waiting for a plan"},
         },
-        "spec": {"clusterName": owner["name"]},
+        "spec": {"clusterName": cluster_metadata["name"]},
         "status": {"phase": "Provisioning"},
-        "request": asked,  # what the host itself knows; the API leaves it out
+        "host": host,  # kept until the machine starts, and never shown by the API
     }

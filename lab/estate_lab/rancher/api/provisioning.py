@@ -1,4 +1,4 @@
-"""/v1: provisioning clusters and their machines."""
+"""Serves the provisioning clusters and machines of ``/v1``, the API that Rancher calls Steve."""
 
 from __future__ import annotations
 
@@ -8,13 +8,22 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlencode
 
-from estate_lab.rancher.store import World, key_of
-from estate_lab.rancher.wire import Object, Refusal, body_of, forbidden, missing, random_name, stale, stamp
+from estate_lab.rancher.store import Store, namespaced_name
+from estate_lab.rancher.wire import (
+    ApiError,
+    JsonObject,
+    conflict_error,
+    forbidden_error,
+    not_found_error,
+    parse_body,
+    random_name,
+    timestamp,
+)
 from estate_lab.web import Request, Response
 
-RESOURCE = "clusters.provisioning.cattle.io"
-CREATOR = "field.cattle.io/creatorId"
-SPEC = (
+RESOURCE_TYPE = "clusters.provisioning.cattle.io"
+CREATOR_ANNOTATION = "field.cattle.io/creatorId"
+SPEC_FIELDS = (
     *("kubernetesVersion", "rkeConfig", "agentEnvVars", "localClusterAuthEndpoint", "enableNetworkPolicy"),
     *(
         "cloudCredentialSecretName",
@@ -25,77 +34,86 @@ SPEC = (
 )
 
 
-def _view(world: World, stored: Object) -> Object:
-    kind = f"{stored['apiVersion'].partition('/')[0]}.{stored['kind'].lower()}"
-    links = {"self": f"{world.root}/v1/{kind}s/{key_of(stored)}"}
-    shown = {key: value for key, value in stored.items() if key != "request"}
-    return shown | {"id": key_of(stored), "type": kind, "links": links}
+def _render(store: Store, resource: JsonObject) -> JsonObject:
+    kind = f"{resource['apiVersion'].partition('/')[0]}.{resource['kind'].lower()}"
+    links = {"self": f"{store.link_root}/v1/{kind}s/{namespaced_name(resource)}"}
+    visible_fields = {key: value for key, value in resource.items() if key != "host"}
+    return visible_fields | {"id": namespaced_name(resource), "type": kind, "links": links}
 
 
-def _matches(stored: Object, query: dict[str, str]) -> bool:
+def _matches_filters(resource: JsonObject, query: dict[str, str]) -> bool:
     for term in filter(None, query.get("labelSelector", "").split(",")):
         key, _, value = term.partition("=")
-        if stored["metadata"].get("labels", {}).get(key) != value:
+        if resource["metadata"].get("labels", {}).get(key) != value:
             return False
-    path, _, part = query.get("filter", "").partition("=")
-    found: Any = stored
+    path, _, substring = query.get("filter", "").partition("=")
+    field: Any = resource
     for key in path.split("."):
-        found = found.get(key, "") if isinstance(found, dict) else ""
-    return part in str(found)
+        field = field.get(key, "") if isinstance(field, dict) else ""
+    return substring in str(field)
 
 
-def _collection(world: World, request: Request, rows: Iterable[Object], namespace: str | None) -> Response:
+def _collection_page(
+    store: Store, request: Request, resources: Iterable[JsonObject], namespace: str | None
+) -> Response:
     query = request.query
-    found = [
-        one
-        for one in sorted(rows, key=key_of)
-        if namespace in (None, one["metadata"]["namespace"])
-        and (world.faults.ignore_filters or _matches(one, query))
+    matches = [
+        resource
+        for resource in sorted(resources, key=namespaced_name)
+        if namespace in (None, resource["metadata"]["namespace"])
+        and (store.faults.ignore_filters or _matches_filters(resource, query))
     ]
     start = int(query.get("continue", 0))
-    end = start + min(int(query.get("limit", 100000)), 1000 if world.faults.ignore_filters else 100000)
+    end = start + min(int(query.get("limit", 100000)), 1000 if store.faults.ignore_filters else 100000)
     body = {
         "type": "collection",
-        "count": len(found),
-        "data": [_view(world, one) for one in found[start:end]],
+        "count": len(matches),
+        "data": [_render(store, resource) for resource in matches[start:end]],
     }
-    if end < len(found):
-        following = f"{world.root}{request.path}?{urlencode(query | {'continue': str(end)})}"
-        body |= {"continue": str(end), "pagination": {"partial": True, "next": following}}
+    if end < len(matches):
+        next_link = f"{store.link_root}{request.path}?{urlencode(query | {'continue': str(end)})}"
+        body |= {"continue": str(end), "pagination": {"partial": True, "next": next_link}}
     return Response.json(200, body)
 
 
-def machines(world: World, request: Request, namespace: str | None) -> Response:
-    return _collection(world, request, world.machines.values(), namespace)
+def list_machines(store: Store, request: Request, namespace: str | None) -> Response:
+    """Return one page of the machines, in one namespace or in all."""
+    return _collection_page(store, request, store.machines.values(), namespace)
 
 
-def machine(world: World, request: Request, key: str) -> Response:
-    if key not in world.machines:
-        raise missing("machines.cluster.x-k8s.io", key.partition("/")[2])
-    return Response.json(200, _view(world, world.machines[key]))
+def read_machine(store: Store, request: Request, resource_id: str) -> Response:
+    """Return one machine by ``NAMESPACE/NAME``."""
+    if resource_id not in store.machines:
+        raise not_found_error("machines.cluster.x-k8s.io", resource_id.partition("/")[2])
+    return Response.json(200, _render(store, store.machines[resource_id]))
 
 
-def listing(world: World, request: Request, namespace: str | None) -> Response:
-    return _collection(world, request, world.provisioned.values(), namespace)
+def list_clusters(store: Store, request: Request, namespace: str | None) -> Response:
+    """Return one page of the clusters, in one namespace or in all."""
+    return _collection_page(store, request, store.v1_clusters.values(), namespace)
 
 
-def _find(world: World, key: str) -> Object:
-    if key not in world.provisioned:
-        raise missing(RESOURCE, key.partition("/")[2])
-    if world.faults.meets("forbidden_after_create"):
-        raise forbidden(RESOURCE, key.partition("/")[2])
-    return world.provisioned[key]
+def _find_cluster(store: Store, resource_id: str) -> JsonObject:
+    if resource_id not in store.v1_clusters:
+        raise not_found_error(RESOURCE_TYPE, resource_id.partition("/")[2])
+    if store.faults.consume("forbidden_after_create"):
+        raise forbidden_error(RESOURCE_TYPE, resource_id.partition("/")[2])
+    return store.v1_clusters[resource_id]
 
 
-def read(world: World, request: Request, key: str) -> Response:
-    return Response.json(200, _view(world, _find(world, key)))
+def read_cluster(store: Store, request: Request, resource_id: str) -> Response:
+    """Return one cluster by ``NAMESPACE/NAME``."""
+    return Response.json(200, _render(store, _find_cluster(store, resource_id)))
 
 
-def _spec(body: Object) -> Object:
+def _normalise_spec(body: JsonObject) -> JsonObject:
+    """Validate a body, and return its spec as Rancher stores it: silently without unknown fields."""
     for key in ("labels", "annotations"):
         if not all(isinstance(value, str) for value in (body["metadata"].get(key) or {}).values()):
-            raise Refusal(400, "BadRequest", f"cannot unmarshal into metadata.{key} of type string")
-    spec = {key: value for key, value in body.get("spec", {}).items() if key in SPEC and value is not None}
+            raise ApiError(400, "BadRequest", f"cannot unmarshal into metadata.{key} of type string")
+    spec = {
+        key: value for key, value in body.get("spec", {}).items() if key in SPEC_FIELDS and value is not None
+    }
     if "rkeConfig" in spec:
         spec["rkeConfig"] = {"chartValues": None, "machineGlobalConfig": None, **spec["rkeConfig"]}
         for item in spec["rkeConfig"].get("machineSelectorConfig") or ():
@@ -103,93 +121,106 @@ def _spec(body: Object) -> Object:
     return {"localClusterAuthEndpoint": {}, **spec}
 
 
-def create(world: World, request: Request) -> Response:
-    body = body_of(request)
+def create_cluster(store: Store, request: Request) -> Response:
+    """Create a cluster. Its counterpart in ``/v3``, and with that its id, follows a little later."""
+    body = parse_body(request)
     metadata = body.get("metadata", {})
     name = metadata.get("name", "")
     if not metadata.get("namespace"):
-        raise Refusal(422, "InvalidBodyContent", "metadata.namespace is required")
+        raise ApiError(422, "InvalidBodyContent", "metadata.namespace is required")
     if not re.fullmatch(r"(?!local$|c-.{5}$)[a-z0-9][-a-z0-9]{0,61}[a-z0-9]", name):
-        raise Refusal(
+        raise ApiError(
             422, "Invalid", 'cluster name must be 63 characters or fewer, and not "local" or "c-xxxxx"'
         )
-    if key_of(body) in world.provisioned:
-        raise Refusal(409, "AlreadyExists", f'{RESOURCE} "{name}" already exists')
-    spec = _spec(body)
-    metadata |= {"uid": str(uuid.uuid4()), "generation": 1, "creationTimestamp": stamp()}
-    metadata["annotations"] = {**(metadata.get("annotations") or {}), CREATOR: "u-lab"}
-    stored = {
+    if namespaced_name(body) in store.v1_clusters:
+        raise ApiError(409, "AlreadyExists", f'{RESOURCE_TYPE} "{name}" already exists')
+    spec = _normalise_spec(body)
+    metadata |= {"uid": str(uuid.uuid4()), "generation": 1, "creationTimestamp": timestamp()}
+    metadata["annotations"] = {**(metadata.get("annotations") or {}), CREATOR_ANNOTATION: "u-lab"}
+    resource = {
         "apiVersion": "provisioning.cattle.io/v1",
         "kind": "Cluster",
         "metadata": metadata,
         "spec": spec,
     }
-    world.provisioned[key_of(stored)] = stored
-    world.touch(stored)
-    world.later(lambda: _adopt(world, stored))
-    return Response.json(201, _view(world, stored))
+    store.v1_clusters[namespaced_name(resource)] = resource
+    store.bump_resource_version(resource)
+    store.schedule(lambda: _sync_to_v3(store, resource))
+    return Response.json(201, _render(store, resource))
 
 
-def _shared(stored: Object) -> Object:
+def _v3_fields(resource: JsonObject) -> JsonObject:
+    """Return the fields that the cluster's counterpart in ``/v3`` copies from it."""
     return {
-        "name": stored["metadata"]["name"],
-        "description": stored["metadata"]["annotations"].get("field.cattle.io/description", ""),
-        "fleetWorkspaceName": stored["metadata"]["namespace"],
-        "agentEnvVars": stored["spec"].get("agentEnvVars"),
-        "localClusterAuthEndpoint": {"enabled": False, **stored["spec"]["localClusterAuthEndpoint"]},
+        "name": resource["metadata"]["name"],
+        "description": resource["metadata"]["annotations"].get("field.cattle.io/description", ""),
+        "fleetWorkspaceName": resource["metadata"]["namespace"],
+        "agentEnvVars": resource["spec"].get("agentEnvVars"),
+        "localClusterAuthEndpoint": {"enabled": False, **resource["spec"]["localClusterAuthEndpoint"]},
     }
 
 
-def _adopt(world: World, stored: Object) -> None:
-    """Make the /v3 cluster, or bring it up to date."""
-    if world.provisioned.get(key_of(stored)) is not stored or "deletionTimestamp" in stored["metadata"]:
+def _sync_to_v3(store: Store, resource: JsonObject) -> None:
+    """Create the cluster's counterpart in ``/v3``, or bring it up to date."""
+    if (
+        store.v1_clusters.get(namespaced_name(resource)) is not resource
+        or "deletionTimestamp" in resource["metadata"]
+    ):
         return
-    custom = "rkeConfig" in stored["spec"]
-    if "status" not in stored:
+    is_custom = "rkeConfig" in resource["spec"]
+    if "status" not in resource:
         annotations = {
             "objectset.rio.cattle.io/owner-gvk": "provisioning.cattle.io/v1, Kind=Cluster",
-            "objectset.rio.cattle.io/owner-name": stored["metadata"]["name"],
-            "objectset.rio.cattle.io/owner-namespace": stored["metadata"]["namespace"],
-        } | ({"provisioning.cattle.io/administrated": "true"} if custom else {})
-        made = world.add_cluster(f"c-m-{random_name(8)}", {"driver": "imported", "annotations": annotations})
-        stored["status"] = {"clusterName": made["id"]}
-    cluster = world.clusters[stored["status"]["clusterName"]]
-    cluster |= _shared(stored)
-    if not custom:
-        world.show(cluster, "pending")
-    elif stored["status"].get("observedGeneration") != stored["metadata"]["generation"]:
-        world.reconcile(cluster["id"])
+            "objectset.rio.cattle.io/owner-name": resource["metadata"]["name"],
+            "objectset.rio.cattle.io/owner-namespace": resource["metadata"]["namespace"],
+        } | ({"provisioning.cattle.io/administrated": "true"} if is_custom else {})
+        v3_cluster = store.add_cluster(
+            f"c-m-{random_name(8)}", {"driver": "imported", "annotations": annotations}
+        )
+        resource["status"] = {"clusterName": v3_cluster["id"]}
+    cluster = store.clusters[resource["status"]["clusterName"]]
+    cluster |= _v3_fields(resource)
+    if not is_custom:
+        store.set_state(cluster, "pending")
+    elif resource["status"].get("observedGeneration") != resource["metadata"]["generation"]:
+        store.reconcile(cluster["id"])
 
 
-def update(world: World, request: Request, key: str) -> Response:
-    stored, body = _find(world, key), body_of(request)
-    current, metadata = stored["metadata"], body.get("metadata", {})
+def update_cluster(store: Store, request: Request, resource_id: str) -> Response:
+    """Replace a cluster's spec, labels and annotations, if the body has the current resource version."""
+    resource = _find_cluster(store, resource_id)
+    body = parse_body(request)
+    current = resource["metadata"]
+    metadata = body.get("metadata", {})
     if not metadata.get("resourceVersion"):
-        raise Refusal(500, "ServerError", "metadata.resourceVersion is required for update")
-    if world.faults.refusal:
-        raise Refusal(422, "Invalid", world.faults.refusal)
-    if world.faults.meets("conflicts"):
+        raise ApiError(500, "ServerError", "metadata.resourceVersion is required for update")
+    if store.faults.webhook_refusal:
+        raise ApiError(422, "Invalid", store.faults.webhook_refusal)
+    if store.faults.consume("conflicts"):
         current["labels"] = {**(current.get("labels") or {}), "written-by": "a-controller"}
-        world.touch(stored)
+        store.bump_resource_version(resource)
     if metadata["resourceVersion"] != current["resourceVersion"]:
-        raise stale(RESOURCE, current["name"])
-    spec = _spec(body)
-    if (metadata.get("annotations") or {}).get(CREATOR) != current.get("annotations", {}).get(CREATOR):
-        raise Refusal(422, "Invalid", "creatorID annotation cannot be changed")
-    if ("rkeConfig" in spec) != ("rkeConfig" in stored["spec"]):
-        raise Refusal(422, "Invalid", "RKEConfig cannot be changed from or to null after cluster creation")
+        raise conflict_error(RESOURCE_TYPE, current["name"])
+    spec = _normalise_spec(body)
+    creator = current.get("annotations", {}).get(CREATOR_ANNOTATION)
+    if (metadata.get("annotations") or {}).get(CREATOR_ANNOTATION) != creator:
+        raise ApiError(422, "Invalid", "creatorID annotation cannot be changed")
+    if ("rkeConfig" in spec) != ("rkeConfig" in resource["spec"]):
+        raise ApiError(422, "Invalid", "RKEConfig cannot be changed from or to null after cluster creation")
     current |= {name: metadata.get(name) or {} for name in ("labels", "annotations")}
-    current["generation"] += spec != stored["spec"]
-    stored["spec"] = spec
-    world.touch(stored)
-    world.later(lambda: _adopt(world, stored))
-    return Response.json(200, _view(world, stored))
+    if spec != resource["spec"]:
+        current["generation"] += 1
+    resource["spec"] = spec
+    store.bump_resource_version(resource)
+    store.schedule(lambda: _sync_to_v3(store, resource))
+    return Response.json(200, _render(store, resource))
 
 
-def delete(world: World, request: Request, key: str) -> Response:
-    stored = _find(world, key)
-    if "status" not in stored:
-        del world.provisioned[key]
+def delete_cluster(store: Store, request: Request, resource_id: str) -> Response:
+    """Start to remove a cluster. One that has no counterpart in ``/v3`` yet goes at once."""
+    resource = _find_cluster(store, resource_id)
+    if "status" not in resource:
+        del store.v1_clusters[resource_id]
         return Response(204)
-    world.remove(world.clusters[stored["status"]["clusterName"]])
-    return Response.json(200, _view(world, stored))
+    store.remove_cluster(store.clusters[resource["status"]["clusterName"]])
+    return Response.json(200, _render(store, resource))

@@ -1,17 +1,17 @@
-"""/v3/tokens, and the kubeconfigs that add to them."""
+"""Serves ``/v3/tokens``, and generates the kubeconfigs that create those tokens."""
 
 from __future__ import annotations
 
 import base64
 import textwrap
 
-from estate_lab.rancher.store import World
-from estate_lab.rancher.wire import Object, missing, random_name, stamp
+from estate_lab.rancher.store import Store
+from estate_lab.rancher.wire import JsonObject, not_found_error, random_name, timestamp
 from estate_lab.web import Request, Response
 
 from . import norman
 
-KUBECONFIG = """\
+KUBECONFIG_TEMPLATE = """\
 apiVersion: v1
 kind: Config
 clusters:
@@ -33,54 +33,58 @@ contexts:
 
 current-context: "{name}"
 """
-EXEC = "exec: {apiVersion: client.authentication.k8s.io/v1beta1, command: rancher, args: [token]}"
+EXEC_LOGIN = "exec: {apiVersion: client.authentication.k8s.io/v1beta1, command: rancher, args: [token]}"
 
 
-def kubeconfig(world: World, cluster: Object) -> str:
-    login = EXEC
-    if world.settings["kubeconfig-generate-token"] == "true":
+def generate_kubeconfig(store: Store, cluster: JsonObject) -> str:
+    """Return a kubeconfig for the cluster. It gets a new token, unless a setting turns tokens off."""
+    login = EXEC_LOGIN
+    if store.settings["kubeconfig-generate-token"] == "true":
         name = f"kubeconfig-u-lab{random_name(5)}"
-        minutes = float(world.settings["kubeconfig-default-token-ttl-minutes"])
-        scoped = cluster["localClusterAuthEndpoint"].get("enabled")
-        world.tokens[name] = {
+        ttl_minutes = float(store.settings["kubeconfig-default-token-ttl-minutes"])
+        is_cluster_scoped = cluster["localClusterAuthEndpoint"].get("enabled")
+        store.tokens[name] = {
             "id": name,
             "name": name,
             "type": "token",
             "description": "Kubeconfig token",
             "labels": {"authn.management.cattle.io/kind": "kubeconfig"},
             "userId": "u-lab",
-            "clusterId": cluster["id"] if scoped else None,
+            "clusterId": cluster["id"] if is_cluster_scoped else None,
             "isDerived": True,
             "current": False,
             "enabled": True,
-            "created": stamp(),
-            "ttl": int(minutes * 60000),
-            "expiresAt": stamp(minutes) if minutes else "",
+            "created": timestamp(),
+            "ttl": int(ttl_minutes * 60000),
+            "expiresAt": timestamp(ttl_minutes) if ttl_minutes else "",
         }
-        login = f'token: "{name}:{world.secret()}"'
-    ca = "\\\n      ".join(textwrap.wrap(base64.b64encode(world.settings["cacerts"].encode()).decode(), 60))
-    url = world.settings["server-url"] or world.url
-    return KUBECONFIG.format(name=cluster["name"], id=cluster["id"], url=url, ca=ca, login=login)
+        login = f'token: "{name}:{store.new_secret()}"'
+    ca = "\\\n      ".join(textwrap.wrap(base64.b64encode(store.settings["cacerts"].encode()).decode(), 60))
+    url = store.settings["server-url"] or store.url
+    return KUBECONFIG_TEMPLATE.format(name=cluster["name"], id=cluster["id"], url=url, ca=ca, login=login)
 
 
-def _view(token: Object) -> Object:
-    return token | {"expired": "" < token["expiresAt"] <= stamp()}
+def _render(token: JsonObject) -> JsonObject:
+    return token | {"expired": "" < token["expiresAt"] <= timestamp()}
 
 
-def _find(world: World, name: str) -> Object:
-    if name not in world.tokens:
-        raise missing("tokens.management.cattle.io", name)
-    return world.tokens[name]
+def _find(store: Store, name: str) -> JsonObject:
+    if name not in store.tokens:
+        raise not_found_error("tokens.management.cattle.io", name)
+    return store.tokens[name]
 
 
-def listing(world: World, request: Request) -> Response:
-    return norman.collection(world, request, world.tokens.values(), _view)
+def list_all(store: Store, request: Request) -> Response:
+    """Return one page of the tokens, without their secrets."""
+    return norman.collection_page(store, request, store.tokens.values(), _render)
 
 
-def read(world: World, request: Request, name: str) -> Response:
-    return Response.json(200, _view(_find(world, name)))
+def read(store: Store, request: Request, name: str) -> Response:
+    """Return one token by its name, without its secret."""
+    return Response.json(200, _render(_find(store, name)))
 
 
-def delete(world: World, request: Request, name: str) -> Response:
-    del world.tokens[_find(world, name)["id"]]
+def delete(store: Store, request: Request, name: str) -> Response:
+    """Revoke a token."""
+    del store.tokens[_find(store, name)["id"]]
     return Response(204)

@@ -1,0 +1,1 @@
+"""Stand-ins for the programs that run on a node: Rancher's installer and agents, and ``docker``."""

@@ -1,4 +1,9 @@
-"""Both of Rancher's agents, as far as registering. They take their settings from CATTLE_ variables."""
+"""
+Imitates the registration step of Rancher's two agents.
+
+The argument is ``node`` for the RKE1 agent, or ``system`` for that of RKE2 and K3s. Like the real ones,
+it takes its settings from ``CATTLE_`` environment variables.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +20,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 
-def _variable(name: str) -> str:
+def _setting(name: str) -> str:
     return os.environ.get(f"CATTLE_{name}", "")
 
 
-def _listed(name: str) -> list[str]:
-    return [one for one in _variable(name).split(",") if one]
+def _list_setting(name: str) -> list[str]:
+    return [item for item in _setting(name).split(",") if item]
 
 
 def _get(path: str, context: ssl.SSLContext, headers: dict[str, str]) -> bytes:
-    server = urlsplit(_variable("SERVER"))
+    server = urlsplit(_setting("SERVER"))
     if server.hostname not in ("127.0.0.1", "localhost"):
         sys.exit("[FATAL]  This stand-in talks only to loopback")
     connection = HTTPSConnection(server.netloc, context=context, timeout=120)
@@ -35,55 +40,62 @@ def _get(path: str, context: ssl.SSLContext, headers: dict[str, str]) -> bytes:
     return response.read()
 
 
-def _trust() -> ssl.SSLContext:
-    if not (wanted := _variable("CA_CHECKSUM")):
+def _create_tls_context() -> ssl.SSLContext:
+    """Trust the server's CA if it has the configured checksum. Without one, trust the system's CAs."""
+    expected = _setting("CA_CHECKSUM")
+    if not expected:
         return ssl.create_default_context()
     unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+    unverified.check_hostname = False
+    unverified.verify_mode = ssl.CERT_NONE
     pem = _get("/cacerts", unverified, {})
-    if (found := hashlib.sha256(pem).hexdigest()) != wanted:
+    actual = hashlib.sha256(pem).hexdigest()
+    if actual != expected:
         sys.exit(
-            f"[ERROR]  Configured cacerts checksum ({found}) does not match given --ca-checksum ({wanted})"
+            f"[ERROR]  Configured cacerts checksum ({actual}) does not match given --ca-checksum ({expected})"
         )
     return ssl.create_default_context(cadata=pem.decode())
 
 
 def _register(path: str, context: ssl.SSLContext, cattle_id: str = "") -> bytes:
-    node = {
+    host = {
         "id": cattle_id,
-        "named": bool(_variable("NODE_NAME")),
-        "name": _variable("NODE_NAME") or socket.gethostname().partition(".")[0],
-        "roles": _listed("ROLE"),
-        "address": _variable("ADDRESS"),
-        "internal_address": _variable("INTERNAL_ADDRESS"),
-        "labels": dict(one.partition("=")[::2] for one in _listed("LABELS")),
-        "taints": _listed("TAINTS"),
+        "named": bool(_setting("NODE_NAME")),
+        "name": _setting("NODE_NAME") or socket.gethostname().partition(".")[0],
+        "roles": _list_setting("ROLE"),
+        "address": _setting("ADDRESS"),
+        "internal_address": _setting("INTERNAL_ADDRESS"),
+        "labels": dict(label.partition("=")[::2] for label in _list_setting("LABELS")),
+        "taints": _list_setting("TAINTS"),
     }
-    packed = base64.b64encode(json.dumps(node).encode()).decode()
-    return _get(path, context, {"Authorization": f"Bearer {_variable('TOKEN')}", "X-Cattle-Node": packed})
+    encoded_host = base64.b64encode(json.dumps(host).encode()).decode()
+    return _get(
+        path, context, {"Authorization": f"Bearer {_setting('TOKEN')}", "X-Cattle-Node": encoded_host}
+    )
 
 
-def main(kind: str) -> None:
+def main(agent_type: str) -> None:
+    """Register this host. The system agent also writes its id and its connection details to disk."""
     for name in ("TOKEN", "SERVER"):
-        if not _variable(name):
+        if not _setting(name):
             sys.exit(f"[FATAL]  $CATTLE_{name} was not set.")
-    context = _trust()
-    if kind == "node":
+    context = _create_tls_context()
+    if agent_type == "node":
         _register("/v3/connect/register", context)
         print("Connected to Rancher")
         return
     id_file = Path(os.environ["CATTLE_AGENT_CONFIG_DIR"], "cattle-id")
     if not id_file.exists():
         id_file.write_text(secrets.token_hex(32)[:63] + "\n")
-    answer = _register("/v3/connect/agent", context, id_file.read_text().strip())
-    info = Path(os.environ["CATTLE_AGENT_VAR_DIR"], "rancher2_connection_info.json")
-    info.touch(0o600)
-    info.write_bytes(answer)
+    connection_info = _register("/v3/connect/agent", context, id_file.read_text().strip())
+    info_file = Path(os.environ["CATTLE_AGENT_VAR_DIR"], "rancher2_connection_info.json")
+    info_file.touch(0o600)
+    info_file.write_bytes(connection_info)
     print("[INFO]  Starting/restarting rancher-system-agent.service")
 
 
 if __name__ == "__main__":
     try:
         main(sys.argv[1])
-    except (OSError, HTTPException) as err:
-        sys.exit(f"[ERROR]  Cannot reach Rancher: {err}")
+    except (OSError, HTTPException) as error:
+        sys.exit(f"[ERROR]  Cannot reach Rancher: {error}")

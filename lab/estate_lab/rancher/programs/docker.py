@@ -1,4 +1,4 @@
-"""A ``docker`` that can run only Rancher's node agent. Its first argument is the folder that it keeps."""
+"""A ``docker`` command that can run only Rancher's node agent. Its first argument is its state folder."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pathlib import Path
 VERSION = "27.5.1"
 
 
-def _parser() -> argparse.ArgumentParser:
+def _build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("docker", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True)
     for name in ("info", "version"):
@@ -40,10 +40,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _agent_variables(arguments: list[str]) -> dict[str, str]:
+def _agent_flags_to_variables(arguments: list[str]) -> dict[str, str]:
+    """Convert the agent's flags to ``CATTLE_`` variables, as the entry point of its image does."""
     parser = argparse.ArgumentParser("agent", allow_abbrev=False)
-    single = ("server", "token", "ca-checksum", "node-name", "address", "internal-address")
-    for name in single:
+    for name in ("server", "token", "ca-checksum", "node-name", "address", "internal-address"):
         parser.add_argument(f"--{name}")
     for role in ("etcd", "controlplane", "worker"):
         parser.add_argument(f"--{role}", dest="role", action="append_const", const=role)
@@ -56,66 +56,70 @@ def _agent_variables(arguments: list[str]) -> dict[str, str]:
     }
 
 
-def _run(containers: Path, asked: argparse.Namespace) -> None:
-    """Returns at once, whatever becomes of the agent."""
-    if "rancher/rancher-agent:" not in asked.image:
-        sys.exit(f"Unable to find image '{asked.image}' locally")
-    if "/var/run:/var/run" not in asked.volume:
+def _run_container(containers_folder: Path, options: argparse.Namespace) -> None:
+    """Start the agent in the background, and return at once whether or not it succeeds."""
+    if "rancher/rancher-agent:" not in options.image:
+        sys.exit(f"Unable to find image '{options.image}' locally")
+    if "/var/run:/var/run" not in options.volume:
         sys.exit("The agent needs Docker's socket: -v /var/run:/var/run")
     variables = {}
-    for name, equals, value in (one.partition("=") for one in asked.env):
-        if equals or name in os.environ:
-            variables[name] = value if equals else os.environ[name]
-    variables |= _agent_variables(asked.arguments)
-    container = secrets.token_hex(32)
-    record = {"image": asked.image, "labels": asked.label, "env": variables}
-    with (containers / f"{container[:12]}.log").open("w") as log:
-        (containers / f"{container[:12]}.json").write_text(json.dumps(record))
+    for assignment in options.env:
+        name, equals_sign, value = assignment.partition("=")
+        if equals_sign or name in os.environ:
+            variables[name] = value if equals_sign else os.environ[name]
+    variables |= _agent_flags_to_variables(options.arguments)
+    container_id = secrets.token_hex(32)
+    record = {"image": options.image, "labels": options.label, "env": variables}
+    with (containers_folder / f"{container_id[:12]}.log").open("w") as log_file:
+        (containers_folder / f"{container_id[:12]}.json").write_text(json.dumps(record))
         subprocess.Popen(
             [sys.executable, "-m", "estate_lab.rancher.programs.agent", "node"],
             env=variables,
             stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
+            stdout=log_file,
+            stderr=log_file,
             start_new_session=True,
         )
-    print(container)
+    print(container_id)
 
 
-def _ps(containers: Path, filters: list[str]) -> None:
-    if not all(one.startswith("label=") for one in filters):
+def _list_containers(containers_folder: Path, filters: list[str]) -> None:
+    if not all(condition.startswith("label=") for condition in filters):
         sys.exit("Error response from daemon: invalid filter")
-    for file in sorted(containers.glob("*.json")):
-        labels = json.loads(file.read_text())["labels"]
-        known = {*labels, *(one.partition("=")[0] for one in labels)}
-        if all(one.removeprefix("label=") in known for one in filters):
-            print(file.stem)
+    for record_file in sorted(containers_folder.glob("*.json")):
+        labels = json.loads(record_file.read_text())["labels"]
+        labels_and_keys = {*labels, *(label.partition("=")[0] for label in labels)}
+        if all(condition.removeprefix("label=") in labels_and_keys for condition in filters):
+            print(record_file.stem)
 
 
-def _find(containers: Path, container: str) -> Path:
-    if not (file := containers / f"{container[:12]}.json").exists():
-        sys.exit(f"Error response from daemon: No such container: {container}")
-    return file
+def _find_record_file(containers_folder: Path, container_id: str) -> Path:
+    record_file = containers_folder / f"{container_id[:12]}.json"
+    if not record_file.exists():
+        sys.exit(f"Error response from daemon: No such container: {container_id}")
+    return record_file
 
 
-def main(folder: Path, arguments: list[str]) -> None:
-    with (folder / "argv").open("a") as file:
-        print(json.dumps(arguments), file=file)
-    asked, containers = _parser().parse_args(arguments), folder / "containers"
-    if (folder / "stopped").exists():
+def main(state_folder: Path, arguments: list[str]) -> None:
+    """Run one docker command, and log its arguments for tests to inspect."""
+    with (state_folder / "argv").open("a") as argv_log:
+        print(json.dumps(arguments), file=argv_log)
+    options = _build_parser().parse_args(arguments)
+    containers_folder = state_folder / "containers"
+    if (state_folder / "stopped").exists():
         sys.exit("Cannot connect to the Docker daemon. Is the docker daemon running?")
-    if asked.command == "run":
-        _run(containers, asked)
-    elif asked.command == "ps":
-        _ps(containers, asked.filter)
-    elif asked.command == "rm":
-        for container in asked.ids:
-            _find(containers, container).unlink()
-            print(container)
-    elif asked.command == "logs":
-        sys.stderr.write(_find(containers, asked.id).with_suffix(".log").read_text())
+    if options.command == "run":
+        _run_container(containers_folder, options)
+    elif options.command == "ps":
+        _list_containers(containers_folder, options.filter)
+    elif options.command == "rm":
+        for container_id in options.ids:
+            _find_record_file(containers_folder, container_id).unlink()
+            print(container_id)
+    elif options.command == "logs":
+        sys.stderr.write(_find_record_file(containers_folder, options.id).with_suffix(".log").read_text())
     else:
-        print(VERSION if asked.format else f"Server Version: {VERSION}")
+        print(VERSION if options.format else f"Server Version: {VERSION}")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""The script served as /system-agent-install.sh. It installs nothing, and only registers."""
+"""The script that is served as ``/system-agent-install.sh``. It only registers, and installs nothing."""
 
 import shlex
 import sys
 
-SCRIPT = """\
+_SCRIPT = """\
 #!/bin/sh
 fatal() { echo "[FATAL] " "$@" >&2; exit 1; }
 [ -n "$CATTLE_AGENT_CONFIG_DIR" ] && [ -n "$CATTLE_AGENT_VAR_DIR" ] ||
@@ -35,5 +35,6 @@ exec @PYTHON@ -m estate_lab.rancher.programs.agent system
 """
 
 
-def script() -> str:
-    return SCRIPT.replace("@PYTHON@", shlex.quote(sys.executable))
+def render_script() -> str:
+    """Return the script, set to run the stand-in agent with this Python."""
+    return _SCRIPT.replace("@PYTHON@", shlex.quote(sys.executable))
