@@ -1,4 +1,4 @@
-"""Infralib's base image as a cloud job meets it: its variables, files, log lines and exit codes."""
+"""A stand-in for Infralib's base image, with the variables, files, log lines and exit codes of its jobs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 import subprocess
 import tarfile
 import tempfile
-import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -15,161 +15,203 @@ from urllib.parse import quote, urlsplit
 
 from . import tofu
 
-_COMMAND = re.compile(r"(argocd-)?(plan|apply)(-destroy)?")
+_COMMAND = re.compile(r"(?P<apps>argocd-)?(?P<stage>plan|apply)(?P<destroy>-destroy)?")
+_MAX_HOLD_SECONDS = 300
+
+# The exit codes of the real image's entry point.
+_NO_ARTIFACT = 4
+_NO_STEP_FILES = 5
+_PLAN_FAILED = 6
+_APPLY_FAILED = 11
+_OUTPUT_FAILED = 12
+_INIT_FAILED = 14
+_NO_BACKEND_CONFIG = 100
 
 
-class Bucket(Protocol):
-    def keys(self, prefix: str) -> list[str]: ...
+class JobBucket(Protocol):
+    """The Infralib bucket, as a job reads and writes it on either cloud."""
 
-    def read(self, key: str) -> bytes | None: ...
+    def list_keys(self, prefix: str) -> list[str]:
+        """Return the keys under ``prefix``."""
 
-    def write(self, key: str, data: bytes) -> None: ...
+    def read(self, key: str) -> bytes | None:
+        """Return an object's content, or None if it does not exist."""
 
-
-class Done(NamedTuple):
-    status: int
-    artifact: bytes | None = None  # of a plan. Google's jobs leave it in the bucket instead.
-
-
-class _Exit(Exception):
-    pass
+    def write(self, key: str, data: bytes) -> None:
+        """Store an object."""
 
 
-class Image:
-    """It runs the real OpenTofu. Applications are only counted, against those that it last applied."""
+class JobResult(NamedTuple):
+    """How a job has ended."""
+
+    exit_code: int
+    artifact: bytes | None = None  # the saved plan on AWS; Google's jobs leave it in the bucket instead
+
+
+class _JobFailedError(Exception):
+    def __init__(self, exit_code: int) -> None:
+        super().__init__(exit_code)
+        self.exit_code = exit_code
+
+
+class BaseImage:
+    """Runs jobs with the real OpenTofu. Applications are only counted, against those last applied."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._applications = folder, dict[str, dict[str, bytes]]()
+        self._folder = folder
+        self._applied_applications: dict[str, dict[str, bytes]] = {}  # by step and file name
         self.commands: list[str] = []  # each that has begun, as PREFIX-STEP COMMAND
-        self.hold_applies = threading.Event()  # while it is set, an apply does not end
-        self.mutes_plans = False
+        self.holds_applies = False  # while this is set, an apply does not end
+        self.mutes_plans = False  # while this is set, OpenTofu's plan is left out of the log
 
     def run(
         self,
         variables: Mapping[str, str],
-        access: Mapping[str, str],
-        bucket: Bucket,
-        log: Callable[[str], None],
+        cloud_access: Mapping[str, str],
+        bucket: JobBucket,
+        write_log: Callable[[str], None],
         artifact: bytes | None = None,
-    ) -> Done:
-        """``access`` stands for the job's role: the variables with which OpenTofu reaches the cloud."""
-        name, found = variables.get("TF_VAR_prefix"), _COMMAND.fullmatch(variables.get("COMMAND", ""))
-        in_google = "GOOGLE_REGION" in variables
-        needed = ["INFRALIB_BUCKET", *(["GOOGLE_PROJECT", "GOOGLE_ZONE"] if in_google else ["AWS_REGION"])]
-        needed += ["KUBERNETES_CLUSTER_NAME", "ARGOCD_NAMESPACE"] * bool(found and found[1])
-        if not (name and found and all(map(variables.get, needed))):
-            log("The environment is incomplete.")
-            return Done(1)
-        self.commands.append(f"{name} {found[0]}")
+    ) -> JobResult:
+        """Run the job that ``variables`` describe. The variables in ``cloud_access`` replace its role."""
+        step = variables.get("TF_VAR_prefix")
+        command = _COMMAND.fullmatch(variables.get("COMMAND", ""))
+        is_google = "GOOGLE_REGION" in variables
+        required = ["INFRALIB_BUCKET", *(["GOOGLE_PROJECT", "GOOGLE_ZONE"] if is_google else ["AWS_REGION"])]
+        if command and command["apps"]:
+            required += ["KUBERNETES_CLUSTER_NAME", "ARGOCD_NAMESPACE"]
+        if not (step and command and all(map(variables.get, required))):
+            write_log("The environment is incomplete.")
+            return JobResult(1)
+        self.commands.append(f"{step} {command[0]}")
+        is_apps = bool(command["apps"])
+        destroy = bool(command["destroy"])
+        artifact_key = f"{step}-tf.tar.gz"
         with tempfile.TemporaryDirectory(dir=self._folder) as home:
-            job = _Job(name, Path(home), {**variables, **access}, bucket, log)
+            job = _Job(step, Path(home), {**variables, **cloud_access}, bucket, write_log)
             try:
-                if found[2] == "plan":
-                    packed = self._plan(job, bool(found[1]), bool(found[3]))
-                    if in_google:
-                        bucket.write(f"{name}-tf.tar.gz", packed)
-                    return Done(0, None if in_google else packed)
-                self._apply(
-                    job,
-                    bool(found[1]),
-                    bool(found[3]),
-                    bucket.read(f"{name}-tf.tar.gz") if in_google else artifact,
-                )
-            except _Exit as err:
-                return Done(err.args[0])
-        return Done(0)
+                if command["stage"] == "apply":
+                    self._apply(job, is_apps, destroy, bucket.read(artifact_key) if is_google else artifact)
+                elif is_google:
+                    bucket.write(artifact_key, self._plan(job, is_apps, destroy))
+                else:
+                    return JobResult(0, self._plan(job, is_apps, destroy))
+            except _JobFailedError as error:
+                return JobResult(error.exit_code)
+        return JobResult(0)
 
     def _plan(self, job: _Job, is_apps: bool, destroy: bool) -> bytes:
-        job.download()
+        """Plan a step, and return its folder with the saved plan as an archive."""
+        job.download_step_files()
         if is_apps:
-            old, new = self._applications.get(job.name, {}), {} if destroy else job.applications()
-            changed = sum(old[name] != data for name, data in new.items() if name in old)
-            added, removed = len(new.keys() - old), len(old) * destroy
-            job.log(f"ArgoCD Applications: {added} to add, {changed} to change, {removed} to destroy.")
+            applied = self._applied_applications.get(job.step, {})
+            desired = {} if destroy else job.read_applications()
+            added = len(desired.keys() - applied)
+            changed = sum(applied[name] != data for name, data in desired.items() if name in applied)
+            removed = len(applied) if destroy else 0
+            job.write_log(f"ArgoCD Applications: {added} to add, {changed} to change, {removed} to destroy.")
         else:
-            job.init()
-            job.tofu(
-                6,
-                "plan",
-                "-input=false",
-                f"-out={job.plan(destroy)}",
-                *["-destroy"] * destroy,
-                quiet=self.mutes_plans,
+            job.init_backend()
+            options = ["-input=false", f"-out={job.plan_file(destroy)}", *(["-destroy"] if destroy else [])]
+            job.run_tofu(_PLAN_FAILED, "plan", *options, quiet=self.mutes_plans)
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as archive:
+            archive.add(
+                job.folder, job.step, filter=lambda entry: None if "/.terraform/" in entry.name else entry
             )
-        with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz", compresslevel=1) as archive:
-            archive.add(job.folder, job.name, filter=lambda one: None if "/.terraform/" in one.name else one)
-        return packed.getvalue()
+        return buffer.getvalue()
 
     def _apply(self, job: _Job, is_apps: bool, destroy: bool, artifact: bytes | None) -> None:
         if not artifact:
-            job.log("There is no artifact.")
-            raise _Exit(4)
+            job.write_log("There is no artifact.")
+            raise _JobFailedError(_NO_ARTIFACT)
         with tarfile.open(fileobj=io.BytesIO(artifact)) as archive:
             archive.extractall(job.folder.parent, filter="data")
-        for _ in range(6000):
-            if not self.hold_applies.is_set():
-                break
-            threading.Event().wait(0.05)
+        hold_until = time.monotonic() + _MAX_HOLD_SECONDS
+        while self.holds_applies and time.monotonic() < hold_until:
+            time.sleep(0.05)
         if is_apps:
-            self._applications[job.name] = {} if destroy else job.applications()
+            self._applied_applications[job.step] = {} if destroy else job.read_applications()
             return
-        job.init()
-        job.tofu(11, "apply", "-input=false", job.plan(destroy))
+        job.init_backend()
+        job.run_tofu(_APPLY_FAILED, "apply", "-input=false", job.plan_file(destroy))
         if not destroy:
-            job.bucket.write(f"{job.name}/terraform-output.json", job.tofu(12, "output", "-json", quiet=True))
+            outputs = job.run_tofu(_OUTPUT_FAILED, "output", "-json", quiet=True)
+            job.bucket.write(f"{job.step}/terraform-output.json", outputs)
+
+
+def _git_credential_lines(variables: Mapping[str, str]) -> str:
+    """Return the content of ``.git-credentials`` for the logins in the ``GIT_AUTH_*`` variables."""
+    lines = []
+    for name, url in variables.items():
+        if name.startswith("GIT_AUTH_SOURCE_"):
+            username = quote(variables[name.replace("SOURCE", "USERNAME", 1)], safe="")
+            password = quote(variables[name.replace("SOURCE", "PASSWORD", 1)], safe="")
+            host = urlsplit(url.removeprefix("git::")).netloc
+            lines.append(f"https://{username}:{password}@{host}\n")
+    return "".join(lines)
 
 
 class _Job:
+    """One job's home folder and environment."""
+
     def __init__(
-        self, name: str, home: Path, variables: Mapping[str, str], bucket: Bucket, log: Callable[[str], None]
+        self,
+        step: str,
+        home: Path,
+        variables: Mapping[str, str],
+        bucket: JobBucket,
+        write_log: Callable[[str], None],
     ) -> None:
-        self.name, self.folder, self.bucket, self.log = name, home / name, bucket, log
-        own = tofu.pillar_settings(home, log)
-        self._tool = str(own["tool"])
+        self.step = step
+        self.folder = home / step
+        self.bucket = bucket
+        self.write_log = write_log
+        self._tofu_path = str(tofu.pillar_settings(home, write_log)["tool"])  # this also writes tofurc
         self._env = {
             "PATH": "/usr/local/bin:/usr/bin:/bin",
             "HOME": str(home),
             "TF_CLI_CONFIG_FILE": str(home / "tofurc"),
             **variables,
         }
-        logins = []
-        for key in (key for key in variables if key.startswith("GIT_AUTH_SOURCE_")):
-            user, password = (
-                quote(variables[key.replace("SOURCE", part, 1)], safe="") for part in ("USERNAME", "PASSWORD")
-            )
-            logins.append(
-                f"https://{user}:{password}@{urlsplit(variables[key].removeprefix('git::')).netloc}\n"
-            )
-        (home / ".git-credentials").write_text("".join(logins))
+        (home / ".git-credentials").write_text(_git_credential_lines(variables))
         (home / ".gitconfig").write_text("[credential]\nhelper = store\n")
 
-    def plan(self, destroy: bool) -> str:
-        return f"{self.name}.tf-plan{'-destroy' * destroy}"
+    def plan_file(self, destroy: bool) -> str:
+        """Return the name of the saved plan."""
+        return f"{self.step}.tf-plan-destroy" if destroy else f"{self.step}.tf-plan"
 
-    def download(self) -> None:
-        if not (keys := self.bucket.keys(prefix := f"steps/{self.name}/")):
-            self.log(f"There is no folder {prefix}.")
-            raise _Exit(5)
+    def download_step_files(self) -> None:
+        """Copy the step's folder from the bucket."""
+        prefix = f"steps/{self.step}/"
+        keys = self.bucket.list_keys(prefix)
+        if not keys:
+            self.write_log(f"There is no folder {prefix}.")
+            raise _JobFailedError(_NO_STEP_FILES)
         for key in keys:
-            (path := self.folder / key.removeprefix(prefix)).parent.mkdir(parents=True, exist_ok=True)
+            path = self.folder / key.removeprefix(prefix)
+            path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(self.bucket.read(key) or b"")
 
-    def applications(self) -> dict[str, bytes]:
+    def read_applications(self) -> dict[str, bytes]:
+        """Return the step's Application manifests by file name."""
         return {path.name: path.read_bytes() for path in self.folder.glob("*.yaml")}
 
-    def init(self) -> None:
+    def init_backend(self) -> None:
+        """Run ``tofu init``, with git trusting the step's CA certificates."""
         if not (self.folder / "backend.conf").exists():
-            raise _Exit(100)
-        if certificates := [path.read_bytes() for path in self.folder.glob("ca-certificates/*")]:
-            (bundle := self.folder.parent / "ca.pem").write_bytes(b"\n".join(certificates))
-            self._env["GIT_SSL_CAINFO"] = str(bundle)
-        self.tofu(14, "init", "-input=false", "-reconfigure", "-backend-config=backend.conf")
+            raise _JobFailedError(_NO_BACKEND_CONFIG)
+        certificates = [path.read_bytes() for path in self.folder.glob("ca-certificates/*")]
+        if certificates:
+            bundle_path = self.folder.parent / "ca.pem"
+            bundle_path.write_bytes(b"\n".join(certificates))
+            self._env["GIT_SSL_CAINFO"] = str(bundle_path)
+        self.run_tofu(_INIT_FAILED, "init", "-input=false", "-reconfigure", "-backend-config=backend.conf")
 
-    def tofu(self, status: int, command: str, *arguments: str, quiet: bool = False) -> bytes:
-        argv = [self._tool, command, "-no-color", *arguments]
-        done = subprocess.run(
-            argv,
+    def run_tofu(self, failure_code: int, command: str, *arguments: str, quiet: bool = False) -> bytes:
+        """Run OpenTofu, log its output (only stderr if ``quiet``), and return its stdout."""
+        process = subprocess.run(
+            [self._tofu_path, command, "-no-color", *arguments],
             cwd=self.folder,
             env=self._env,
             stdin=subprocess.DEVNULL,
@@ -177,8 +219,9 @@ class _Job:
             timeout=300,
             check=False,
         )
-        for line in (done.stdout * (not quiet) + done.stderr).decode().splitlines():
-            self.log(line)
-        if done.returncode:
-            raise _Exit(status)
-        return done.stdout
+        output = process.stderr if quiet else process.stdout + process.stderr
+        for line in output.decode().splitlines():
+            self.write_log(line)
+        if process.returncode:
+            raise _JobFailedError(failure_code)
+        return process.stdout

@@ -1,4 +1,8 @@
-"""What the engine needs of a cloud. Every method may be called from several threads at once."""
+"""
+Clients for the clouds that hold Infralib's bucket, secrets and pipelines.
+
+This module defines what the engine needs from a cloud. ``aws`` and ``google`` implement it.
+"""
 
 from __future__ import annotations
 
@@ -18,73 +22,100 @@ ABSENT = ""  # the version of an object that does not exist
 
 
 class StoredObject(NamedTuple):
+    """An object that was read from the bucket."""
+
     data: bytes
     version: str
-    age: float  # in seconds, by the cloud's own clock
+    age: float  # seconds since it was written, by the cloud's own clock
 
 
 class Parameter(NamedTuple):
+    """A value from SSM or Secret Manager."""
+
     value: str
-    is_list: bool  # whether a tag may index it
+    is_list: bool  # whether a replacement tag may index it
     is_secret: bool
 
 
 class WriteConflictError(EstateError):
-    """A conditional write found another version."""
+    """A conditional write failed because the object did not have the expected version."""
 
 
 class Cloud(Protocol):
-    """Failures are ``EstateError``, with what was asked and no secret. Only ``converge`` needs no bucket."""
+    """
+    One prefix's bucket, secrets and pipelines in an AWS account or a Google Cloud project.
+
+    Every method may be called from several threads at once. A failure is an ``EstateError`` that names the
+    request and holds no secret. Call ``ensure_storage`` before anything that writes to the bucket.
+    """
 
     name: Literal["aws", "google"]
-    account: str  # or the project
-    region: str  # or the location
+    account: str  # on Google Cloud, the project
+    region: str  # on Google Cloud, the location
     bucket: str
 
     @property
-    def pipelines(self) -> Pipelines: ...
+    def pipelines(self) -> Pipelines:
+        """The client that runs steps in this cloud's own pipelines."""
 
     def ensure_storage(self, edits: Edits) -> None:
-        """Ensure the bucket, and on AWS the lock table."""
+        """Create or repair the bucket, and on AWS the lock table."""
 
     def ensure_encryption(self, key: str, edits: Edits) -> None:
         """Ensure that new objects in the bucket are encrypted with a ``kms`` module's key."""
 
     def get(self, key: str) -> StoredObject | None:
-        """Nothing, if the object or the bucket does not exist."""
+        """Return an object from the bucket, or None if the object or the bucket does not exist."""
 
-    def put(self, key: str, data: bytes, expect: str | None = None) -> str:
-        """Return the new version. With ``expect``, raises ``Overtaken`` unless the object has that one."""
+    def put(self, key: str, data: bytes, expected_version: str | None = None) -> str:
+        """
+        Write an object to the bucket and return its new version.
+
+        With ``expected_version``, raise ``WriteConflictError`` unless the object has that version now.
+        """
 
     def delete(self, key: str) -> None:
-        """An object that does not exist is fine."""
+        """Delete an object from the bucket, if it exists."""
 
     def list_objects(self, prefix: str) -> dict[str, str]:
-        """By key, the hex MD5 of each object where the cloud tells it. A missing bucket is empty."""
+        """
+        Return the keys that start with ``prefix``, each with its hex MD5 where the cloud reports one.
+
+        A bucket that does not exist counts as empty.
+        """
 
     def get_parameter(self, name: str) -> Parameter | None:
-        """``name`` is as in SSM."""
+        """Return a parameter or secret, or None. On either cloud, ``name`` is written as an SSM path."""
 
-    def put_secret(self, name: str, value: str) -> None: ...
+    def put_secret(self, name: str, value: str) -> None:
+        """Create or replace a secret that ``get_parameter`` can read."""
 
     def backend_config(self, step: str) -> tuple[str, dict[str, str]]:
-        """The type and the settings of Terraform's backend. ``step`` is with its prefix."""
+        """Return the type and the settings of a step's Terraform backend. ``step`` includes the prefix."""
 
     def state_key(self, step: str) -> str:
-        """Where in the bucket that backend keeps its state."""
+        """Return the bucket key under which the backend keeps a step's Terraform state."""
 
     def unlock_state(self, step: str, edits: Edits) -> None:
-        """Remove the lock that a killed Terraform has left."""
+        """Remove the state lock that a killed Terraform has left behind."""
 
     def program_environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
-        """Variables that lend a program our access meanwhile. ``None`` unsets. ``folder`` is private."""
+        """
+        Yield environment variables that give another program our cloud access while the block runs.
+
+        None means that the variable must be unset. Credential files go into ``folder``, which is private.
+        """
 
     def kubeconfig(self, cluster: str) -> dict[str, Any]:
-        """With a token that is good for some minutes."""
+        """Return a kubeconfig for an EKS or GKE cluster, with a token that is valid for some minutes."""
 
 
 def connect(settings: Settings, prefix: str) -> Cloud:
-    """Imports only the client that is needed. The secrets in ``settings`` have been looked up."""
+    """
+    Return a client for the cloud that ``settings`` name. Their ``sdb://`` secrets must be resolved already.
+
+    Only that cloud's SDK is imported, since the other one may not be installed.
+    """
     module = importlib.import_module(".google" if settings.project_id else ".aws", __name__)
     cloud: Cloud = module.connect(settings, prefix)
     return cloud

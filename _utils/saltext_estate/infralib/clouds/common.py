@@ -1,4 +1,4 @@
-"""What the clouds' clients have in common."""
+"""Constants, errors and helpers that the AWS and Google Cloud clients share."""
 
 from __future__ import annotations
 
@@ -9,37 +9,50 @@ from typing import Any
 
 from saltext_estate.core.errors import EstateError
 
-# The agent finds by this tag what it has to delete.
-TAG_KEY, TAG_VALUE = "created-by", "entigo-infralib-agent"
-CONNECT_TIMEOUT, READ_TIMEOUT = 10, 60  # seconds
+# The Infralib agent uses this tag to find the resources that it has to delete.
+TAG_KEY = "created-by"
+TAG_VALUE = "entigo-infralib-agent"
+CONNECT_TIMEOUT = 10  # seconds
+READ_TIMEOUT = 60  # seconds
 
 
-class Refused(EstateError):
-    """A service's own answer. ``was_retried`` means that an earlier try may have taken effect."""
+class ApiError(EstateError):
+    """
+    A cloud service answered with an error.
+
+    ``code`` is AWS's error code, or Google's HTTP status. ``was_retried`` means that an earlier attempt at
+    the same request may have taken effect.
+    """
 
     def __init__(self, message: str, code: str, was_retried: bool) -> None:
         super().__init__(message)
-        self.code, self.was_retried = code, was_retried
+        self.code = code
+        self.was_retried = was_retried
 
 
-def quieten(*libraries: str) -> None:
-    """At debug level they log bodies and headers, which hold secrets."""
+def silence_debug_logs(*libraries: str) -> None:
+    """Turn off these libraries' debug logs, which show bodies and headers that hold secrets."""
     for logger in map(logging.getLogger, libraries):
         logger.setLevel(max(logger.level, logging.INFO))
 
 
-def age(headers: Mapping[str, str]) -> float:
-    """Both times are the server's. Without them an object counts as new, so that no lock ends early."""
+def object_age(headers: Mapping[str, str]) -> float:
+    """
+    Return an object's age in seconds from its response headers, so that only the server's clock counts.
+
+    Without those headers the object counts as new, so that no lock expires early.
+    """
     try:
-        now, written = (parsedate_to_datetime(headers[name]) for name in ("date", "last-modified"))
-        return max(0.0, (now - written).total_seconds())
+        server_time = parsedate_to_datetime(headers["date"])
+        modified_at = parsedate_to_datetime(headers["last-modified"])
+        return max(0.0, (server_time - modified_at).total_seconds())
     except (KeyError, ValueError, TypeError):
         return 0.0
 
 
-def kubeconfig(name: str, server: str, authority: str | None, token: str) -> dict[str, Any]:
-    """``authority`` is in base64. Without it, the system's are trusted."""
-    trust = {"certificate-authority-data": authority} if authority else {}
+def build_kubeconfig(name: str, server: str, ca_data: str | None, token: str) -> dict[str, Any]:
+    """Return a kubeconfig with one context. ``ca_data`` is base64; without it the system's CAs apply."""
+    trust = {"certificate-authority-data": ca_data} if ca_data else {}
     return {
         "apiVersion": "v1",
         "kind": "Config",

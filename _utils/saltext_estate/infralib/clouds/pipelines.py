@@ -1,4 +1,4 @@
-"""What the engine needs of a cloud that runs the steps itself, on Infralib's base images."""
+"""What the engine needs from a cloud that runs the steps itself, on Infralib's base images."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from typing import Literal, NamedTuple, Protocol
 
 from saltext_estate.core.plan.edits import Edits
 
-# waiting: planned, and not decided. approved: by somebody else, but the apply has to be started by us.
-# ended: failed, stopped, rejected, expired, superseded, or not to be found.
+# waiting: planned, and neither approved nor rejected.
+# approved: somebody else has approved it, but we still have to start the apply.
+# ended: failed, stopped, rejected, expired, superseded, or not found.
 Phase = Literal["waiting", "approved", "applying", "applied", "ended"]
-LogCallback = Callable[[str], None]  # is given each line of a log once, in order
+LogCallback = Callable[[str], None]  # receives each line of a job's log once, in order
 
 
 class Network(NamedTuple):
+    """The VPC in which a step's jobs run."""
+
     id: str
     subnets: tuple[str, ...]
     security_groups: tuple[str, ...]
@@ -22,7 +25,7 @@ class Network(NamedTuple):
 
 @dataclass(frozen=True)
 class GitLogin:
-    """For git. The cloud keeps it in its secret store, and a job only refers to it."""
+    """Credentials for a git repository. They go into the cloud's secret store; a job only refers to them."""
 
     url: str
     username: str
@@ -30,20 +33,20 @@ class GitLogin:
 
     @property
     def url_hash(self) -> str:
-        """The agent's name for it: the URL's 32-bit FNV-1a."""
-        found = 0x811C9DC5
+        """The URL's 32-bit FNV-1a hash, by which the agent names the login's secrets and variables."""
+        digest = 0x811C9DC5
         for byte in self.url.encode():
-            found = (found ^ byte) * 0x01000193 % 2**32
-        return f"{found:x}"
+            digest = (digest ^ byte) * 0x01000193 % 2**32
+        return f"{digest:x}"
 
 
 @dataclass(frozen=True)
 class Build:
-    """How one step is run."""
+    """The image, variables, network and git logins with which the cloud runs one step."""
 
-    name: str  # the step's, with the prefix
-    is_apps: bool
-    image: str | None  # as configured. Otherwise the cloud's own registry has ``default_image``.
+    name: str  # of the step, with the prefix
+    is_apps: bool  # whether it is an argocd-apps step
+    image: str | None  # from the config; without it, ``default_image`` comes from the cloud's usual registry
     default_image: str  # such as entigolabs/entigo-infralib-aws
     tag: str
     variables: Mapping[str, str]  # all but COMMAND, the logins, and those that name the cloud and the bucket
@@ -52,50 +55,55 @@ class Build:
     destroy: bool = False
 
     def command(self, stage: Literal["plan", "apply"], destroy: bool) -> str:
+        """Return the base image's COMMAND for a stage, such as ``argocd-plan-destroy``."""
         command = f"argocd-{stage}" if self.is_apps else stage
         return f"{command}-destroy" if destroy else command
 
 
 class Pipelines(Protocol):
-    """Steps may be driven at once. What takes ``edits`` is idempotent, and only reads in a dry run."""
+    """
+    Creates, runs and deletes one prefix's pipelines. Several steps may be driven at once.
+
+    Every method that takes ``edits`` is idempotent, and only reads in a dry run.
+    """
 
     def exist(self) -> bool:
-        """Whether this prefix has the pipeline of any step."""
+        """Return whether any step of this prefix has a pipeline."""
 
     def ensure_shared_resources(self, edits: Edits) -> None:
-        """Ensure what all steps share, but for the bucket and the lock table."""
+        """Create or repair what all steps share, except for the bucket and the lock table."""
 
     def ensure_step(self, build: Build, edits: Edits) -> None:
-        """Ensure one step's jobs and pipelines. Its files are in the bucket by then."""
+        """Create or update one step's jobs and pipelines. The step's files must be in the bucket already."""
 
-    def plan(self, build: Build, follow: LogCallback, is_whole: Callable[[], bool]) -> str:
+    def plan(self, build: Build, on_log_line: LogCallback, has_plan_summary: Callable[[], bool]) -> str:
         """
-        Make one execution plan, and return its id once it waits. Raises if the plan fails.
+        Run a plan and return the execution's id once it waits for approval. Raise if the plan fails.
 
-        An older one that waits is stopped, and one that applies is awaited. The log is followed until
-        ``is_whole``, or for a while longer than the plan if it is late.
+        An older execution that waits is stopped first, and one that is applying is awaited. A log may arrive
+        late, so it is read until ``has_plan_summary`` returns True, or for a limited time after the plan.
         """
 
-    def get_phase(self, build: Build, execution: str) -> Phase:
-        """Only reads."""
+    def get_phase(self, build: Build, execution_id: str) -> Phase:
+        """Return how far an execution has come, without changing anything."""
 
-    def apply(self, build: Build, execution: str, follow: LogCallback) -> None:
-        """Do what is left of approving, starting and awaiting it, but never twice. Raises if it fails."""
+    def apply(self, build: Build, execution_id: str, on_log_line: LogCallback) -> None:
+        """Approve, start and await the apply, skipping what has happened already. Raise if it fails."""
 
-    def abandon(self, name: str, execution: str) -> None:
-        """So that nobody can approve it any more. One that has ended is fine. ``name`` is as in ``Build``."""
+    def abandon(self, step: str, execution_id: str) -> None:
+        """Stop an execution that waits, so that nobody can approve it. ``step`` includes the prefix."""
 
     def ensure_agent_jobs(self, version: str, edits: Edits) -> None:
-        """Ensure the two jobs that run the agent's image. If they were made or changed, start the run job."""
+        """Create or update the two jobs that run the agent's image, and start the run job if they changed."""
 
     def find_agent_schedule(self) -> str | None:
-        """The name of a live schedule that starts the agent."""
+        """Return the name of an enabled schedule that starts the agent, or None."""
 
     def ensure_service_account(self, edits: Edits) -> str:
-        """Ensure the CI/CD identity with a stored key. Returns where the key is, and never the key."""
+        """Create or repair the CI/CD identity. Return where its key is stored, never the key itself."""
 
-    def remove_resources(self, service_account: bool, edits: Edits) -> list[str]:
-        """Delete all that this prefix has but its bucket, and return every error. It goes on after one."""
+    def remove_resources(self, with_service_account: bool, edits: Edits) -> list[str]:
+        """Delete all of this prefix's resources except the bucket. Go on after errors, and return them."""
 
     def remove_bucket(self, edits: Edits) -> list[str]:
-        """With every version of every object, and the passwords that its config refers to."""
+        """Delete the bucket with every object version, and its config's passwords. Return the errors."""

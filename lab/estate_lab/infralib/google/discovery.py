@@ -1,4 +1,4 @@
-"""Tells which method a request calls, and checks it against Google's discovery documents."""
+"""Finds the API method that a request calls, and checks the request against Google's discovery documents."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ APIS = (
     ("iam", "v1"),
     ("logging", "v2"),
 )
-_TYPES: dict[str, type | tuple[type, ...]] = {
+_PYTHON_TYPES: dict[str, type | tuple[type, ...]] = {
     "string": str,
     "integer": int,
     "number": (int, float),
@@ -33,26 +33,33 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     "object": dict,
     "any": object,
 }
-_TEXTS = {"boolean": "true|false", "bytes": r"[\w+/-]*=*"} | dict.fromkeys(
-    ("int32", "uint32", "int64", "uint64"), r"-?\d+"
-)
+_PATTERNS_BY_FORMAT = {
+    "boolean": "true|false",
+    "bytes": r"[\w+/-]*=*",
+    **dict.fromkeys(("int32", "uint32", "int64", "uint64"), r"-?\d+"),
+}
 
 
-class Failure(Exception):
+class ApiError(Exception):
     """An error that Google would answer with."""
 
     def __init__(self, status: int, reason: str, message: str) -> None:
         super().__init__(message)
-        self.status, self.reason = status, reason
+        self.status = status
+        self.reason = reason
 
 
-class Violation(Failure):
+class ViolationError(ApiError):
+    """A request that no correct client sends. It is recorded, so that a test fails even if it is handled."""
+
     def __init__(self, message: str) -> None:
         super().__init__(400, "invalid", message)
 
 
 @dataclass
 class Call:
+    """A request that has passed the checks, with its path and query parameters together."""
+
     method: str  # such as storage.objects.get
     parameters: dict[str, str]
     body: dict[str, Any] = field(default_factory=dict)
@@ -60,92 +67,106 @@ class Call:
 
 
 class Route(NamedTuple):
+    """A URL path pattern, with the method that it calls and that method's discovery document."""
+
     pattern: re.Pattern[str]
     method: dict[str, Any]
     document: dict[str, Any]
 
-    def check(self, path: str, query: Mapping[str, str], body: Any, media: bytes) -> Call:
-        name, known = self.method["id"], self.document["parameters"] | self.method.get("parameters", {})
-        template = self.pattern.fullmatch(path)
-        assert template
-        if strays := [key for key in query if known.get(key, {}).get("location") != "query"]:
-            raise Violation(f"{name} has no query parameter {strays[0]}.")
-        given = {**query, **{key: unquote(value) for key, value in template.groupdict().items()}}
-        for key, rule in known.items():
-            if key in given:
-                _check_text(given[key], rule, f"{name}: {key}")
+    def validate(self, path: str, query: Mapping[str, str], body: Any, media: bytes) -> Call:
+        """Return a request as a ``Call``, or raise ViolationError if the document does not allow it."""
+        method_id = self.method["id"]
+        rules = self.document["parameters"] | self.method.get("parameters", {})
+        path_match = self.pattern.fullmatch(path)
+        assert path_match
+        for name in query:
+            if rules.get(name, {}).get("location") != "query":
+                raise ViolationError(f"{method_id} has no query parameter {name}.")
+        parameters = {**query, **{name: unquote(value) for name, value in path_match.groupdict().items()}}
+        for name, rule in rules.items():
+            if name in parameters:
+                _check_text(parameters[name], rule, f"{method_id}: {name}")
             elif rule.get("required"):
-                raise Violation(f"{name} needs {key}.")
+                raise ViolationError(f"{method_id} needs {name}.")
         if body is not None:
             if "request" not in self.method:
-                raise Violation(f"{name} takes no body.")
-            _check_value(self.document, body, self.method["request"], f"{name}: body")
-        return Call(name, given, body or {}, media)
+                raise ViolationError(f"{method_id} takes no body.")
+            _check_value(self.document, body, self.method["request"], f"{method_id}: body")
+        return Call(method_id, parameters, body or {}, media)
 
 
-def _check_value(document: dict[str, Any], value: Any, schema: dict[str, Any], where: str) -> None:
+def _check_value(document: dict[str, Any], value: Any, schema: dict[str, Any], path: str) -> None:
     schema = document["schemas"].get(schema.get("$ref"), schema)
-    if not isinstance(value, _TYPES[schema["type"]]):
-        raise Violation(f"{where} is no {schema['type']}.")
+    if not isinstance(value, _PYTHON_TYPES[schema["type"]]):
+        raise ViolationError(f"{path} is not of the type {schema['type']}.")
     if isinstance(value, str):
-        _check_text(value, schema, where)
+        _check_text(value, schema, path)
     elif isinstance(value, list) and "items" in schema:
         for item in value:
-            _check_value(document, item, schema["items"], f"{where}[]")
+            _check_value(document, item, schema["items"], f"{path}[]")
     elif isinstance(value, dict) and schema["type"] == "object":
         for key, item in value.items():
-            if not (rule := schema.get("properties", {}).get(key) or schema.get("additionalProperties")):
-                raise Violation(f"{where} has no field {key}.")
+            item_schema = schema.get("properties", {}).get(key) or schema.get("additionalProperties")
+            if not item_schema:
+                raise ViolationError(f"{path} has no field {key}.")
             if item is not None:
-                _check_value(document, item, rule, f"{where}.{key}")
+                _check_value(document, item, item_schema, f"{path}.{key}")
 
 
-def _check_text(text: str, rule: dict[str, Any], where: str) -> None:
-    pattern = rule.get("pattern") or _TEXTS.get(rule.get("format", rule["type"]), "(?s).*")
+def _check_text(text: str, rule: dict[str, Any], path: str) -> None:
+    pattern = rule.get("pattern") or _PATTERNS_BY_FORMAT.get(rule.get("format", rule["type"]), "(?s).*")
     if not re.fullmatch(pattern, text) or text not in rule.get("enum", [text]):
-        raise Violation(f"{where} has a value that is not allowed.")
+        raise ViolationError(f"{path} has a value that is not allowed.")
 
 
-def _methods(resource: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _all_methods(resource: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield from resource.get("methods", {}).values()
     for child in resource.get("resources", {}).values():
-        yield from _methods(child)
+        yield from _all_methods(child)
 
 
-def _pattern(path: str, method: dict[str, Any]) -> re.Pattern[str]:
-    def group(found: re.Match[str]) -> str:
-        shape = method["parameters"][found[2]].get("pattern", ".+") if found[1] else "[^/]+"
-        return f"(?P<{found[2]}>{shape.strip('^$').replace('[^/]', '[^/:]' if found[1] else '[^/]')})"
+def _compile_path(template: str, method: dict[str, Any]) -> re.Pattern[str]:
+    """Turn a path template into a pattern. ``{name}`` is one segment, and ``{+name}`` may be several."""
 
-    return re.compile(re.sub(r"\{(\+?)(\w+)\}", group, path))
+    def to_group(placeholder: re.Match[str]) -> str:
+        may_span_segments, name = placeholder.groups()
+        if not may_span_segments:
+            return f"(?P<{name}>[^/]+)"
+        pattern = method["parameters"][name].get("pattern", ".+").strip("^$")
+        return f"(?P<{name}>{pattern.replace('[^/]', '[^/:]')})"  # a colon starts a verb, as in :run
+
+    return re.compile(re.sub(r"\{(\+?)(\w+)\}", to_group, template))
 
 
 @cache
-def _document(api: tuple[str, str]) -> dict[str, Any]:
+def _load_document(api: tuple[str, str]) -> dict[str, Any]:
     return dict(json.loads(get_static_doc(*api)))
 
 
 def check_schema(api: tuple[str, str], schema: str, value: Any) -> None:
-    _check_value(_document(api), value, {"$ref": schema}, schema)
+    """Raise ViolationError unless ``value`` fits the named schema of an API such as ``("run", "v1")``."""
+    _check_value(_load_document(api), value, {"$ref": schema}, schema)
 
 
 @cache
-def _routes(api: tuple[str, str]) -> list[Route]:
-    routes, document = [], _document(api)
-    for method in _methods(document):
-        paths = [f"/{document['servicePath']}{method['path']}"]
-        if upload := method.get("mediaUpload"):
-            paths.append(upload["protocols"]["simple"]["path"])
-        routes += [Route(_pattern(path, method), method, document) for path in paths]
+def _load_routes(api: tuple[str, str]) -> list[Route]:
+    routes = []
+    document = _load_document(api)
+    for method in _all_methods(document):
+        templates = [f"/{document['servicePath']}{method['path']}"]
+        if method.get("mediaUpload"):
+            templates.append(method["mediaUpload"]["protocols"]["simple"]["path"])
+        routes += [Route(_compile_path(template, method), method, document) for template in templates]
     return routes
 
 
-def route(verb: str, path: str, is_served: Callable[[str], object]) -> Route | None:
-    """``path`` is still quoted. On one host, APIs share some paths, so a method that is served wins."""
-    found = None
-    for one in (one for api in APIS for one in _routes(api)):
-        if one.method["httpMethod"] == verb and one.pattern.fullmatch(path):
-            if is_served(one.method["id"]):
-                return one
-            found = found or one
-    return found
+def find_route(verb: str, quoted_path: str, is_implemented: Callable[[str], object]) -> Route | None:
+    """Return the route for a request. On one host some APIs share a path, so an implemented method wins."""
+    fallback = None
+    for api in APIS:
+        for route in _load_routes(api):
+            if route.method["httpMethod"] == verb and route.pattern.fullmatch(quoted_path):
+                if is_implemented(route.method["id"]):
+                    return route
+                fallback = fallback or route
+    return fallback

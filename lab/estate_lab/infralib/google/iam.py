@@ -1,4 +1,4 @@
-"""Service accounts with their keys and policies, and the project's policy."""
+"""Service accounts with their keys and IAM policies, and the project's IAM policy."""
 
 from __future__ import annotations
 
@@ -9,130 +9,175 @@ import re
 import secrets
 from dataclasses import dataclass, field
 
-from .common import Resource, invalid, last, now
-from .discovery import Call, Failure, Violation
+from .common import Resource, current_timestamp, failed_precondition, short_name
+from .discovery import ApiError, Call, ViolationError
+
+_MAX_KEYS = 10
 
 
-def _etag() -> str:
+def _new_etag() -> str:
     return base64.b64encode(secrets.token_bytes(9)).decode()
 
 
 @dataclass
 class Policy:
+    """An IAM policy. It refuses the reads and writes by which a careless client would lose bindings."""
+
     bindings: list[Resource] = field(default_factory=list)
-    etag: str = field(default_factory=_etag)
+    etag: str = field(default_factory=_new_etag)
 
     def grants(self) -> set[tuple[str, str]]:
-        return {(one["role"], member) for one in self.bindings for member in one["members"]}
+        """Return each pair of a role and a member."""
+        return {(binding["role"], member) for binding in self.bindings for member in binding["members"]}
 
     def add(self, binding: Resource) -> None:
-        self.bindings, self.etag = [*self.bindings, binding], _etag()
+        """Add a binding, as another administrator would."""
+        self.bindings = [*self.bindings, binding]
+        self.etag = _new_etag()
 
     def _has_conditions(self) -> bool:
-        return any("condition" in one for one in self.bindings)
+        return any("condition" in binding for binding in self.bindings)
 
-    def get(self, version: int) -> Resource:
+    def read(self, version: int) -> Resource:
+        """Return the policy as getIamPolicy does."""
         if self._has_conditions() and version != 3:
-            raise Violation("Only version 3 of a policy shows its conditions.")
-        found = {"version": 3 if self._has_conditions() else 1, "etag": self.etag}
-        return found | ({"bindings": copy.deepcopy(self.bindings)} if self.bindings else {})
+            raise ViolationError("Only version 3 of a policy shows its conditions.")
+        policy = {"version": 3 if self._has_conditions() else 1, "etag": self.etag}
+        return policy | ({"bindings": copy.deepcopy(self.bindings)} if self.bindings else {})
 
-    def set(self, policy: Resource) -> Resource:
+    def replace(self, policy: Resource) -> Resource:
+        """Replace the bindings as setIamPolicy does, if the etag is still current."""
         if "etag" not in policy or (self._has_conditions() and policy.get("version") != 3):
-            raise Violation("Without its etag and version 3, a policy overwrites what others have set.")
+            raise ViolationError("Without its etag and version 3, a policy overwrites what others have set.")
         if policy["etag"] != self.etag:
-            raise Failure(409, "ABORTED", "There were concurrent policy changes.")
-        if not all(one.get("members") for one in policy.get("bindings", ())):
-            raise Violation("A binding needs a member.")
-        self.bindings, self.etag = policy.get("bindings", []), _etag()
-        return self.get(3)
+            raise ApiError(409, "ABORTED", "There were concurrent policy changes.")
+        if not all(binding.get("members") for binding in policy.get("bindings", ())):
+            raise ViolationError("A binding needs a member.")
+        self.bindings = policy.get("bindings", [])
+        self.etag = _new_etag()
+        return self.read(3)
 
 
 @dataclass
-class Account:
+class ServiceAccount:
+    """A service account's own IAM policy and its keys."""
+
     policy: Policy = field(default_factory=Policy)
     keys: dict[str, Resource] = field(default_factory=dict)  # by id
 
 
 class Iam:
-    def __init__(self, project: str, owner: str) -> None:
-        self._project, self._owner = project, f"serviceAccount:{owner}"
-        self.accounts: dict[str, Account] = {}  # by address
-        self.policy = Policy([{"role": "roles/owner", "members": [self._owner]}])  # the project's
+    """The IAM API. It also holds the project's policy, which ``ResourceManager`` serves."""
+
+    def __init__(self, project: str, owner_email: str) -> None:
+        self._project = project
+        self._owner = f"serviceAccount:{owner_email}"
+        self.accounts: dict[str, ServiceAccount] = {}  # by e-mail address
+        self.policy = Policy([{"role": "roles/owner", "members": [self._owner]}])
 
     def check_members(self, policy: Resource) -> None:
-        for member in (member for one in policy.get("bindings", ()) for member in one.get("members", ())):
-            kind, _, email = member.partition(":")
-            if kind == "serviceAccount" and member != self._owner and email not in self.accounts:
-                raise Failure(400, "INVALID_ARGUMENT", f"Service account {email} does not exist.")
+        """Raise if a policy names a service account that does not exist."""
+        for binding in policy.get("bindings", ()):
+            for member in binding.get("members", ()):
+                kind, _, email = member.partition(":")
+                if kind == "serviceAccount" and member != self._owner and email not in self.accounts:
+                    raise ApiError(400, "INVALID_ARGUMENT", f"Service account {email} does not exist.")
 
-    def may_work(self, email: str) -> bool:
+    def is_editor(self, email: str) -> bool:
+        """Return whether an account exists and is an editor of the project. No other right is evaluated."""
         return email in self.accounts and ("roles/editor", f"serviceAccount:{email}") in self.policy.grants()
 
-    def _account(self, name: str) -> Account:
-        if not (found := self.accounts.get(name.split("/")[3])):
-            raise Failure(404, "NOT_FOUND", "Unknown service account")
-        return found
+    def _require_account(self, name: str) -> ServiceAccount:
+        account = self.accounts.get(name.split("/")[3])
+        if not account:
+            raise ApiError(404, "NOT_FOUND", "Unknown service account")
+        return account
 
     def projects_serviceaccounts_create(self, call: Call) -> Resource:
-        if not re.fullmatch(r"[a-z][-a-z0-9]{4,28}[a-z0-9]", name := call.body.get("accountId", "")):
-            raise Violation(f"{name} cannot name a service account.")
-        if (email := f"{name}@{self._project}.iam.gserviceaccount.com") in self.accounts:
-            raise Failure(409, "ALREADY_EXISTS", f"Service account {name} already exists.")
-        self.accounts[email] = Account()
+        """Create an account whose id is valid and still free."""
+        account_id = call.body.get("accountId", "")
+        if not re.fullmatch(r"[a-z][-a-z0-9]{4,28}[a-z0-9]", account_id):
+            raise ViolationError(f"{account_id} cannot name a service account.")
+        email = f"{account_id}@{self._project}.iam.gserviceaccount.com"
+        if email in self.accounts:
+            raise ApiError(409, "ALREADY_EXISTS", f"Service account {account_id} already exists.")
+        self.accounts[email] = ServiceAccount()
         return {"name": f"{call.parameters['name']}/serviceAccounts/{email}", "email": email}
 
     def projects_serviceaccounts_get(self, call: Call) -> Resource:
-        self._account(name := call.parameters["name"])
-        return {"name": name, "email": last(name)}
+        """Return an account's name and address."""
+        name = call.parameters["name"]
+        self._require_account(name)
+        return {"name": name, "email": short_name(name)}
 
     def projects_serviceaccounts_delete(self, call: Call) -> Resource:
-        """Its bindings stay, under another name."""
-        self._account(call.parameters["name"])
-        del self.accounts[email := last(call.parameters["name"])]
-        for one in self.policy.bindings:
-            one["members"] = [
+        """Delete an account. Its bindings stay in the project's policy, marked as ``deleted:``."""
+        self._require_account(call.parameters["name"])
+        email = short_name(call.parameters["name"])
+        del self.accounts[email]
+        for binding in self.policy.bindings:
+            binding["members"] = [
                 f"deleted:{member}?uid=1" if member == f"serviceAccount:{email}" else member
-                for member in one["members"]
+                for member in binding["members"]
             ]
         return {}
 
     def projects_serviceaccounts_getiampolicy(self, call: Call) -> Resource:
+        """Return an account's own policy."""
         version = int(call.parameters.get("options.requestedPolicyVersion", 1))
-        return self._account(call.parameters["resource"]).policy.get(version)
+        return self._require_account(call.parameters["resource"]).policy.read(version)
 
     def projects_serviceaccounts_setiampolicy(self, call: Call) -> Resource:
-        policy = self._account(call.parameters["resource"]).policy
+        """Replace an account's own policy."""
+        policy = self._require_account(call.parameters["resource"]).policy
         self.check_members(call.body["policy"])
-        return policy.set(call.body["policy"])
+        return policy.replace(call.body["policy"])
 
     def projects_serviceaccounts_keys_create(self, call: Call) -> Resource:
-        if len(keys := self._account(name := call.parameters["name"]).keys) >= 10:
-            raise invalid("The account has too many keys.")
-        key = secrets.token_hex(20)
-        keys[key] = {"name": f"{name}/keys/{key}", "keyType": "USER_MANAGED", "validAfterTime": now()}
-        file = {"type": "service_account", "private_key_id": key, "private_key": secrets.token_hex(32)}
-        return keys[key] | {"privateKeyData": base64.b64encode(json.dumps(file).encode()).decode()}
+        """Create a key. Only this response holds its private part."""
+        name = call.parameters["name"]
+        keys = self._require_account(name).keys
+        if len(keys) >= _MAX_KEYS:
+            raise failed_precondition("The account has too many keys.")
+        key_id = secrets.token_hex(20)
+        keys[key_id] = {
+            "name": f"{name}/keys/{key_id}",
+            "keyType": "USER_MANAGED",
+            "validAfterTime": current_timestamp(),
+        }
+        key_file = {"type": "service_account", "private_key_id": key_id, "private_key": secrets.token_hex(32)}
+        return keys[key_id] | {"privateKeyData": base64.b64encode(json.dumps(key_file).encode()).decode()}
 
     def projects_serviceaccounts_keys_list(self, call: Call) -> Resource:
-        keys = list(self._account(name := call.parameters["name"]).keys.values())
+        """Return an account's keys, with one that Google manages unless ``keyTypes`` excludes it."""
+        name = call.parameters["name"]
+        keys = list(self._require_account(name).keys.values())
         if call.parameters.get("keyTypes") != "USER_MANAGED":
-            keys.append({"name": f"{name}/keys/own", "keyType": "SYSTEM_MANAGED", "validAfterTime": now()})
+            created_at = current_timestamp()
+            keys.append(
+                {"name": f"{name}/keys/own", "keyType": "SYSTEM_MANAGED", "validAfterTime": created_at}
+            )
         return {"keys": keys} if keys else {}
 
     def projects_serviceaccounts_keys_delete(self, call: Call) -> Resource:
-        if not self._account(name := call.parameters["name"]).keys.pop(last(name), None):
-            raise Failure(404, "NOT_FOUND", "Unknown key")
+        """Delete one of an account's keys."""
+        name = call.parameters["name"]
+        if not self._require_account(name).keys.pop(short_name(name), None):
+            raise ApiError(404, "NOT_FOUND", "Unknown key")
         return {}
 
 
 class ResourceManager:
+    """The Resource Manager API, through which the project's policy is read and written."""
+
     def __init__(self, iam: Iam) -> None:
         self._iam = iam
 
     def projects_getiampolicy(self, call: Call) -> Resource:
-        return self._iam.policy.get(call.body.get("options", {}).get("requestedPolicyVersion", 1))
+        """Return the project's policy."""
+        return self._iam.policy.read(call.body.get("options", {}).get("requestedPolicyVersion", 1))
 
     def projects_setiampolicy(self, call: Call) -> Resource:
+        """Replace the project's policy."""
         self._iam.check_members(call.body["policy"])
-        return self._iam.policy.set(call.body["policy"])
+        return self._iam.policy.replace(call.body["policy"])

@@ -1,4 +1,4 @@
-"""Cloud Run's jobs and executions."""
+"""Cloud Run's jobs and their executions, each of which runs in a thread."""
 
 from __future__ import annotations
 
@@ -8,131 +8,169 @@ import secrets
 import threading
 from collections.abc import Callable
 
-from .common import Operations, Resource, below, invalid, last, named, now, page
-from .discovery import Call, Failure, Violation
+from .common import (
+    Operations,
+    Resource,
+    current_timestamp,
+    failed_precondition,
+    get_or_404,
+    list_children,
+    paginate,
+    short_name,
+)
+from .discovery import ApiError, Call, ViolationError
 from .iam import Iam
-from .logs import Logging
+from .logs import CloudLogging
 from .secret_manager import SecretManager
 
-Container = Callable[[dict[str, str], Callable[[str], None]], int]  # from variables and a log to the status
+# Takes the environment and a function that writes a log line, and returns the exit code.
+RunContainer = Callable[[dict[str, str], Callable[[str], None]], int]
 
 
-class Run:
+class CloudRun:
+    """Keeps jobs and executions by their full names. The agent's own job succeeds without doing anything."""
+
     def __init__(
-        self, operations: Operations, iam: Iam, store: SecretManager, logging: Logging, container: Container
+        self,
+        operations: Operations,
+        iam: Iam,
+        secret_manager: SecretManager,
+        logging: CloudLogging,
+        run_container: RunContainer,
     ) -> None:
-        self._operations, self._iam, self._store = operations, iam, store
-        self._logging, self._container = logging, container
-        self.jobs: dict[str, Resource] = {}  # by full name, as are the executions
+        self._operations = operations
+        self._iam = iam
+        self._secret_manager = secret_manager
+        self._logging = logging
+        self._run_container = run_container
+        self.jobs: dict[str, Resource] = {}
         self.executions: dict[str, Resource] = {}
         self.threads: list[threading.Thread] = []
         self.projects_locations_operations_get = operations.get
 
-    def task(self, job: str) -> Resource:
-        """By the job's short name."""
-        (found,) = (one for name, one in self.jobs.items() if last(name) == job)
-        return dict(found["template"]["template"])
+    def task_of(self, job_id: str) -> Resource:
+        """Return the task template of the job with this short name."""
+        (job,) = (job for name, job in self.jobs.items() if short_name(name) == job_id)
+        return dict(job["template"]["template"])
 
-    def _variables(self, task: Resource) -> dict[str, str]:
-        found = {}
-        for one in task["containers"][0].get("env", ()):
-            if not (source := one.get("valueSource")):
-                found[one["name"]] = one.get("value", "")
-            elif versions := self._store.secrets.get(last(source["secretKeyRef"]["secret"])):
-                found[one["name"]] = versions[-1].decode()
-            else:
-                raise invalid(f"Secret {source['secretKeyRef']['secret']} was not found.")
-        return found
+    def _resolve_variables(self, task: Resource) -> dict[str, str]:
+        """Return a task's environment with its secrets looked up. Raise if one of them is missing."""
+        variables = {}
+        for variable in task["containers"][0].get("env", ()):
+            source = variable.get("valueSource")
+            if not source:
+                variables[variable["name"]] = variable.get("value", "")
+                continue
+            secret_name = source["secretKeyRef"]["secret"]
+            versions = self._secret_manager.secrets.get(short_name(secret_name))
+            if not versions:
+                raise failed_precondition(f"Secret {secret_name} was not found.")
+            variables[variable["name"]] = versions[-1].decode()
+        return variables
 
-    def put(self, name: str, body: Resource) -> None:
-        """Replaces the job, and adds the defaults that the server does."""
-        if not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", last(name)):
-            raise Violation(f"{last(name)} cannot name a job.")
+    def put_job(self, name: str, body: Resource) -> None:
+        """Check a job, add the defaults that Google adds, and create or replace it."""
+        if not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", short_name(name)):
+            raise ViolationError(f"{short_name(name)} cannot name a job.")
         job = copy.deepcopy(body)
         task = job["template"]["template"]
         if task.get("serviceAccount") not in self._iam.accounts:
-            raise Failure(403, "PERMISSION_DENIED", "Permission 'iam.serviceaccounts.actAs' denied.")
-        self._variables(task)
+            raise ApiError(403, "PERMISSION_DENIED", "Permission 'iam.serviceaccounts.actAs' denied.")
+        self._resolve_variables(task)
         job["template"].setdefault("taskCount", 1)
         task.setdefault("maxRetries", 3)
         task.setdefault("executionEnvironment", "EXECUTION_ENVIRONMENT_GEN2")
         limits = task["containers"][0].setdefault("resources", {}).setdefault("limits", {})
         limits["cpu"] = re.sub(r"^(\d+)$", r"\g<1>000m", limits.get("cpu", "1"))
-        self.jobs[name] = job | {
+        job |= {
             "name": name,
             "etag": secrets.token_hex(8),
             "terminalCondition": {"type": "Ready", "state": "CONDITION_SUCCEEDED"},
-            **{
-                key: value
-                for key, value in self.jobs.get(name, {}).items()
-                if key == "latestCreatedExecution"
-            },
         }
+        if "latestCreatedExecution" in self.jobs.get(name, {}):
+            job["latestCreatedExecution"] = self.jobs[name]["latestCreatedExecution"]
+        self.jobs[name] = job
 
-    def start(self, job: str, suffix: str) -> None:
-        if (name := f"{job}/executions/{last(job)}-{suffix}") in self.executions:
+    def _start_execution(self, job_name: str, suffix: str) -> None:
+        """Start the job's execution with this suffix, unless it exists already."""
+        name = f"{job_name}/executions/{short_name(job_name)}-{suffix}"
+        if name in self.executions:
             return
-        task = self.jobs[job]["template"]["template"]
-        variables, may_work = self._variables(task), self._iam.may_work(task["serviceAccount"])
-        begun = {"name": name, "createTime": now(), "logUri": f"https://console.invalid/{last(name)}"}
-        reference = self.jobs[job]["latestCreatedExecution"] = {"name": last(name), "completionTime": None}
-        self.executions[name] = begun | {"runningCount": 1}
+        task = self.jobs[job_name]["template"]["template"]
+        variables = self._resolve_variables(task)
+        has_permissions = self._iam.is_editor(task["serviceAccount"])
+        execution = {
+            "name": name,
+            "createTime": current_timestamp(),
+            "logUri": f"https://console.invalid/{short_name(name)}",
+        }
+        reference = {"name": short_name(name), "completionTime": None}
+        self.jobs[job_name]["latestCreatedExecution"] = reference
+        self.executions[name] = execution | {"runningCount": 1}
 
-        def work() -> None:
-            status = 1
+        def run_task() -> None:
+            exit_code = 1
             try:
                 if task["containers"][0].get("name") == "agent":
-                    status = 0
-                elif may_work:
-                    status = self._container(variables, lambda line: self._logging.write(name, line))
+                    exit_code = 0
+                elif has_permissions:
+                    exit_code = self._run_container(variables, lambda line: self._logging.write(name, line))
             finally:
-                self._logging.write(name, f"Container called exit({status}).", "varlog/system")
+                self._logging.write(name, f"Container called exit({exit_code}).", "varlog/system")
                 condition = {"type": "Completed", "state": "CONDITION_SUCCEEDED"}
-                if status:
-                    condition |= {
-                        "state": "CONDITION_FAILED",
-                        "message": f"Task failed with exit code: {status}.",
-                    }
-                count = "failedCount" if status else "succeededCount"
-                reference["completionTime"] = now()
-                self.executions[name] = begun | {"completionTime": now(), count: 1, "conditions": [condition]}
+                if exit_code:
+                    condition["state"] = "CONDITION_FAILED"
+                    condition["message"] = f"Task failed with exit code: {exit_code}."
+                reference["completionTime"] = current_timestamp()
+                self.executions[name] = execution | {
+                    "completionTime": current_timestamp(),
+                    "failedCount" if exit_code else "succeededCount": 1,
+                    "conditions": [condition],
+                }
 
-        self.threads.append(thread := threading.Thread(target=work, daemon=True))
+        thread = threading.Thread(target=run_task, daemon=True)
+        self.threads.append(thread)
         thread.start()
 
     def projects_locations_jobs_get(self, call: Call) -> Resource:
-        return named(self.jobs, call.parameters["name"])
+        """Return a job."""
+        return get_or_404(self.jobs, call.parameters["name"])
 
     def projects_locations_jobs_list(self, call: Call) -> Resource:
-        return page(call, "jobs", below(self.jobs, call.parameters["parent"]))
+        """Return a page of a location's jobs."""
+        return paginate(call, "jobs", list_children(self.jobs, call.parameters["parent"]))
 
     def projects_locations_jobs_patch(self, call: Call) -> Resource:
-        name, token = call.parameters["name"], call.body.get("startExecutionToken")
-        old = (
-            self.jobs.get(name, {})
-            if call.parameters.get("allowMissing") == "true"
-            else named(self.jobs, name)
-        )
-        if call.body.get("etag", old.get("etag")) != old.get("etag"):
-            raise Failure(409, "ABORTED", "The job was changed meanwhile.")
-        if token and (len(last(name) + token) >= 63 or not re.fullmatch(r"[a-z0-9]+", token)):
-            raise Violation("The job's name and the token cannot name an execution.")
-        self.put(name, call.body)
+        """Replace a job if its etag is current, and start an execution if the body has a start token."""
+        name = call.parameters["name"]
+        token = call.body.get("startExecutionToken")
+        may_create = call.parameters.get("allowMissing") == "true"
+        current = self.jobs.get(name, {}) if may_create else get_or_404(self.jobs, name)
+        if call.body.get("etag", current.get("etag")) != current.get("etag"):
+            raise ApiError(409, "ABORTED", "The job was changed meanwhile.")
+        if token and (len(short_name(name) + token) >= 63 or not re.fullmatch(r"[a-z0-9]+", token)):
+            raise ViolationError("The job's name and the token cannot name an execution.")
+        self.put_job(name, call.body)
         if token:
-            self.start(name, token)
+            self._start_execution(name, token)
         return self._operations.begin(name)
 
     def projects_locations_jobs_run(self, call: Call) -> Resource:
-        named(self.jobs, name := call.parameters["name"])
-        self.start(name, secrets.token_hex(3)[:5])
+        """Start an execution with a random name, so that every request starts another."""
+        name = call.parameters["name"]
+        get_or_404(self.jobs, name)
+        self._start_execution(name, secrets.token_hex(3)[:5])
         return self._operations.begin(name)
 
     def projects_locations_jobs_delete(self, call: Call) -> Resource:
-        named(self.jobs, name := call.parameters["name"])
+        """Delete a job and its executions."""
+        name = call.parameters["name"]
+        get_or_404(self.jobs, name)
         del self.jobs[name]
-        for one in below(dict(self.executions), name):
-            del self.executions[one["name"]]
+        for execution in list_children(dict(self.executions), name):  # a copy, since threads write to it
+            del self.executions[execution["name"]]
         return self._operations.begin(name)
 
     def projects_locations_jobs_executions_get(self, call: Call) -> Resource:
-        return named(self.executions, call.parameters["name"])
+        """Return an execution."""
+        return get_or_404(self.executions, call.parameters["name"])

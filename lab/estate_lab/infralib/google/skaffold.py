@@ -9,55 +9,69 @@ import tarfile
 
 import yaml
 
-from . import discovery
 from .common import Resource
+from .discovery import ViolationError, check_schema
 
 
-class Unrenderable(Exception):
-    pass
+class RenderError(Exception):
+    """A release cannot be rendered. The message becomes its ``failureMessage``."""
 
 
-def _variable(one: Resource) -> Resource:
-    if not (key := one.get("valueFrom", {}).get("secretKeyRef")):
-        return one
+def _variable_to_v2(variable: Resource) -> Resource:
+    reference = variable.get("valueFrom", {}).get("secretKeyRef")
+    if not reference:
+        return variable
     return {
-        "name": one["name"],
-        "valueSource": {"secretKeyRef": {"secret": key["name"], "version": key["key"]}},
+        "name": variable["name"],
+        "valueSource": {"secretKeyRef": {"secret": reference["name"], "version": reference["key"]}},
     }
 
 
-def _as_v2(manifest: Resource) -> Resource:
-    execution = manifest["spec"]["template"]
-    task = dict(execution["spec"]["template"]["spec"])
-    task["serviceAccount"], task["timeout"] = task.pop("serviceAccountName"), f"{task.pop('timeoutSeconds')}s"
-    task["containers"] = [one | {"env": list(map(_variable, one["env"]))} for one in task["containers"]]
-    annotations = execution.get("metadata", {}).get("annotations", {})
-    if interfaces := annotations.get("run.googleapis.com/network-interfaces"):
+def _manifest_to_v2(manifest: Resource) -> Resource:
+    execution_template = manifest["spec"]["template"]
+    task = dict(execution_template["spec"]["template"]["spec"])
+    task["serviceAccount"] = task.pop("serviceAccountName")
+    task["timeout"] = f"{task.pop('timeoutSeconds')}s"
+    task["containers"] = [
+        container | {"env": list(map(_variable_to_v2, container["env"]))} for container in task["containers"]
+    ]
+    annotations = execution_template.get("metadata", {}).get("annotations", {})
+    interfaces = annotations.get("run.googleapis.com/network-interfaces")
+    if interfaces:
         egress = annotations["run.googleapis.com/vpc-access-egress"].upper().replace("-", "_")
         task["vpcAccess"] = {"egress": egress, "networkInterfaces": json.loads(interfaces)}
     return {"labels": manifest["metadata"].get("labels", {}), "template": {"template": task}}
 
 
-def render(bundle: bytes, path: str, profiles: list[str]) -> tuple[str, Resource]:
-    """The job's name, and the job in the form of the v2 API."""
+def _read_archive(bundle: bytes) -> dict[str, bytes]:
+    contents = {}
+    with tarfile.open(fileobj=io.BytesIO(bundle), mode="r:gz") as archive:
+        for entry in archive:
+            file = archive.extractfile(entry)
+            if file:
+                contents[entry.name] = file.read()
+    return contents
+
+
+def render_job(bundle: bytes, config_path: str, profiles: list[str]) -> tuple[str, Resource]:
+    """Return the name of the job that ``profiles`` select, and the job in the form of the v2 API."""
     try:
-        with tarfile.open(fileobj=io.BytesIO(bundle), mode="r:gz") as archive:
-            files = {one.name: file.read() for one in archive if (file := archive.extractfile(one))}
-        config = yaml.safe_load(files[path])
+        contents = _read_archive(bundle)
+        config = yaml.safe_load(contents[config_path])
         if config["kind"] != "Config" or not config["apiVersion"].startswith("skaffold/"):
-            raise Unrenderable(f"{path} is no Skaffold config.")
+            raise RenderError(f"{config_path} is not a Skaffold config.")
         if "cloudrun" not in config["deploy"]:
-            raise Unrenderable(f"{path} does not deploy to Cloud Run.")
-        (file,) = (
-            file
-            for one in config["profiles"]
-            if one["name"] in profiles
-            for file in one["manifests"]["rawYaml"]
+            raise RenderError(f"{config_path} does not deploy to Cloud Run.")
+        (manifest_name,) = (
+            file_name
+            for profile in config["profiles"]
+            if profile["name"] in profiles
+            for file_name in profile["manifests"]["rawYaml"]
         )
-        manifest = yaml.safe_load(files[posixpath.join(posixpath.dirname(path), file)])
+        manifest = yaml.safe_load(contents[posixpath.join(posixpath.dirname(config_path), manifest_name)])
         if (manifest["apiVersion"], manifest["kind"]) != ("run.googleapis.com/v1", "Job"):
-            raise Unrenderable(f"{file} is no Cloud Run job.")
-        discovery.check_schema(("run", "v1"), "Job", manifest)
-        return manifest["metadata"]["name"], _as_v2(manifest)
-    except (tarfile.TarError, yaml.YAMLError, LookupError, TypeError, ValueError, discovery.Violation) as err:
-        raise Unrenderable(f"The bundle cannot be read: {err!r}") from None
+            raise RenderError(f"{manifest_name} is not a Cloud Run job.")
+        check_schema(("run", "v1"), "Job", manifest)
+        return manifest["metadata"]["name"], _manifest_to_v2(manifest)
+    except (tarfile.TarError, yaml.YAMLError, LookupError, TypeError, ValueError, ViolationError) as error:
+        raise RenderError(f"The bundle cannot be read: {error!r}") from error

@@ -1,4 +1,4 @@
-"""A service account's key, and the endpoint that trades its signature for access tokens."""
+"""A service account's key, and the OAuth endpoint that exchanges a signed JWT for an access token."""
 
 from __future__ import annotations
 
@@ -13,49 +13,59 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
-_LIFE = 3600
+_TOKEN_SECONDS = 3600
 
 
-def _decode(part: str) -> bytes:
+def _decode_jwt_part(part: str) -> bytes:
     return base64.urlsafe_b64decode(part + "==")
 
 
-class Tokens:
-    def __init__(self, project: str) -> None:
-        self._project, self._key = project, rsa.generate_private_key(65537, 2048)
-        self.email = f"lab@{project}.iam.gserviceaccount.com"
-        self.issued: dict[str, float] = {}  # and when each ends
+class TokenService:
+    """Holds the key of the project's owner, and issues and checks its access tokens."""
 
-    def key_file(self, url: str) -> str:
-        form = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    def __init__(self, project: str) -> None:
+        self._project = project
+        self._key = rsa.generate_private_key(65537, 2048)
+        self.email = f"lab@{project}.iam.gserviceaccount.com"
+        self.issued: dict[str, float] = {}  # each token's time of expiry
+
+    def key_file_text(self, token_url: str) -> str:
+        """Return a JSON key file with which a client signs in at ``token_url``."""
+        pem = self._key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
         content = {
             "type": "service_account",
             "project_id": self._project,
             "private_key_id": "lab",
-            "private_key": self._key.private_bytes(*form).decode(),
+            "private_key": pem.decode(),
             "client_email": self.email,
-            "token_uri": url,
+            "token_uri": token_url,
         }
         return json.dumps(content)
 
-    def _is_signed(self, assertion: str) -> bool:
+    def _is_valid_jwt(self, jwt: str) -> bool:
         try:
-            head, claims, signature = assertion.split(".")
-            signed = f"{head}.{claims}".encode()
-            self._key.public_key().verify(_decode(signature), signed, padding.PKCS1v15(), hashes.SHA256())
-            said = json.loads(_decode(claims))
-            return bool(said["iss"] == self.email and said["exp"] > time.time() and said["scope"])
+            header, payload, signature = jwt.split(".")
+            signed_data = f"{header}.{payload}".encode()
+            self._key.public_key().verify(
+                _decode_jwt_part(signature), signed_data, padding.PKCS1v15(), hashes.SHA256()
+            )
+            claims = json.loads(_decode_jwt_part(payload))
+            return bool(claims["iss"] == self.email and claims["exp"] > time.time() and claims["scope"])
         except (InvalidSignature, ValueError, KeyError):
             return False
 
-    def grant(self, form: Mapping[str, str]) -> tuple[int, dict[str, Any]]:
-        is_jwt = form.get("grant_type") == "urn:ietf:params:oauth:grant-type:jwt-bearer"
-        if not (is_jwt and self._is_signed(form.get("assertion", ""))):
+    def issue_token(self, form: Mapping[str, str]) -> tuple[int, dict[str, Any]]:
+        """Return the HTTP status and the body with which the endpoint answers a token request."""
+        is_jwt_grant = form.get("grant_type") == "urn:ietf:params:oauth:grant-type:jwt-bearer"
+        if not (is_jwt_grant and self._is_valid_jwt(form.get("assertion", ""))):
             return 400, {"error": "invalid_grant", "error_description": "Invalid JWT Signature."}
         token = f"lab-token-{secrets.token_hex(16)}"
-        self.issued[token] = time.time() + _LIFE
-        return 200, {"access_token": token, "expires_in": _LIFE, "token_type": "Bearer"}
+        self.issued[token] = time.time() + _TOKEN_SECONDS
+        return 200, {"access_token": token, "expires_in": _TOKEN_SECONDS, "token_type": "Bearer"}
 
     def accepts(self, authorization: str) -> bool:
+        """Return whether an Authorization header holds one of our tokens that has not expired."""
         scheme, _, token = authorization.partition(" ")
         return scheme == "Bearer" and self.issued.get(token, 0) > time.time()

@@ -1,4 +1,4 @@
-"""Reads an HTTP request as a call of one of Google's methods."""
+"""Reads HTTP requests as calls of Google's API methods, one at a time or in a batch."""
 
 from __future__ import annotations
 
@@ -11,57 +11,68 @@ from urllib.parse import unquote, urlsplit
 
 from werkzeug import Request, Response
 
-from . import discovery
-from .discovery import Call, Violation
+from .discovery import Call, ViolationError, find_route
+
+_BATCH_BOUNDARY = "batch_lab"
 
 
-def _content(request: Request, is_upload: bool) -> tuple[Any, bytes]:
-    """The JSON body, if any, and the media."""
-    data, kind = request.get_data(), request.args.get("uploadType")
+def _parse_body(request: Request, is_upload: bool) -> tuple[Any, bytes]:
+    """Return a request's JSON body or None, and the content that it uploads."""
+    data = request.get_data()
+    upload_type = request.args.get("uploadType")
     if not is_upload:
         return json.loads(data) if data else None, b""
-    if kind == "media":
+    if upload_type == "media":
         return None, data
-    if kind != "multipart":
-        raise Violation(f"The lab has no uploadType {kind}.")
-    _, body, media, _ = (b"\r\n" + data).split(b"\r\n--" + request.mimetype_params["boundary"].encode())
-    return json.loads(body.partition(b"\r\n\r\n")[2]), media.partition(b"\r\n\r\n")[2]
+    if upload_type != "multipart":
+        raise ViolationError(f"The lab has no uploadType {upload_type}.")
+    separator = b"\r\n--" + request.mimetype_params["boundary"].encode()
+    _, json_part, media_part, _ = (b"\r\n" + data).split(separator)
+    return json.loads(json_part.partition(b"\r\n\r\n")[2]), media_part.partition(b"\r\n\r\n")[2]
 
 
-def read(request: Request, is_served: Callable[[str], object]) -> Call:
+def parse_call(request: Request, is_implemented: Callable[[str], object]) -> Call:
+    """Return the call that a request makes, or raise ViolationError if no API allows it."""
     path = urlsplit(request.environ["RAW_URI"]).path
-    if route := discovery.route(request.method, path, is_served):
+    route = find_route(request.method, path, is_implemented)
+    if route:
         try:
-            return route.check(path, request.args, *_content(request, path.startswith("/upload/")))
-        except (ValueError, KeyError):
-            raise Violation(f"{request.method} {path} has a body that cannot be read.") from None
+            body, media = _parse_body(request, path.startswith("/upload/"))
+            return route.validate(path, request.args, body, media)
+        except (ValueError, KeyError) as error:
+            raise ViolationError(f"{request.method} {path} has a body that cannot be read.") from error
     bucket, _, name = request.path[1:].partition("/")
     if request.method == "GET" and name and "-" in bucket:  # Go's client downloads through the XML API
         return Call("storage.objects.get", {"bucket": bucket, "object": name, "alt": "media"})
-    raise Violation(f"No API has {request.method} {path}.")
+    raise ViolationError(f"No API has {request.method} {path}.")
 
 
-# Several calls without a body, in one HTTP request.
-
-_BOUNDARY = "batch_lab"
-
-
-def answer(request: Request, respond: Callable[[Request], Response]) -> Response:
-    head = f"Content-Type: {request.content_type}\r\n\r\n".encode()
-    if not 0 < len(parts := list(email.message_from_bytes(head + request.get_data()).walk())[1:]) <= 100:
-        raise Violation("A batch has 1 to 100 calls.")
-    answers = []
+def respond_to_batch(request: Request, respond: Callable[[Request], Response]) -> Response:
+    """Pass each part of a multipart batch to ``respond``, and join the responses. No part has a body."""
+    header = f"Content-Type: {request.content_type}\r\n\r\n".encode()
+    parts = list(email.message_from_bytes(header + request.get_data()).walk())[1:]
+    if not 0 < len(parts) <= 100:
+        raise ViolationError("A batch has 1 to 100 calls.")
+    response_parts = []
     for part in parts:
         verb, uri, _ = str(part.get_payload()).split(maxsplit=2)
         path, _, query = uri.partition("?")
-        inner = {"REQUEST_METHOD": verb, "RAW_URI": uri, "PATH_INFO": unquote(path), "QUERY_STRING": query}
-        response = respond(Request(request.environ | inner | {"CONTENT_LENGTH": "0"}))
-        name = re.sub(r"\s+", " ", part["Content-ID"]).strip()[1:]
-        answers.append(
-            f"--{_BOUNDARY}\r\nContent-Type: application/http\r\nContent-ID: <response-{name}\r\n\r\n"
+        part_environ = {
+            "REQUEST_METHOD": verb,
+            "RAW_URI": uri,
+            "PATH_INFO": unquote(path),
+            "QUERY_STRING": query,
+            "CONTENT_LENGTH": "0",
+        }
+        response = respond(Request(request.environ | part_environ))
+        content_id = re.sub(r"\s+", " ", part["Content-ID"]).strip()[1:]  # without its opening <
+        response_parts.append(
+            f"--{_BATCH_BOUNDARY}\r\nContent-Type: application/http\r\n"
+            f"Content-ID: <response-{content_id}\r\n\r\n"
             f"HTTP/1.1 {response.status}\r\nContent-Type: application/json\r\n\r\n"
             f"{response.get_data(True)}\r\n"
         )
     return Response(
-        f"{''.join(answers)}--{_BOUNDARY}--", content_type=f"multipart/mixed; boundary={_BOUNDARY}"
+        f"{''.join(response_parts)}--{_BATCH_BOUNDARY}--",
+        content_type=f"multipart/mixed; boundary={_BATCH_BOUNDARY}",
     )

@@ -16,59 +16,38 @@ import pytest
 import requests
 
 from estate_lab.infralib import tofu
-from estate_lab.infralib.aws import Aws
-from estate_lab.infralib.google import Google
 from estate_lab.infralib.google.storage import Bucket
-from estate_lab.infralib.google.tokens import Tokens
+from estate_lab.infralib.google.tokens import TokenService
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline
 from saltext_estate.infralib import clouds
 from saltext_estate.infralib.clouds import ABSENT, WriteConflictError
 from saltext_estate.infralib.clouds.google.client import api as google_api
 from saltext_estate.infralib.config.settings import Settings
+from tests.functional.infralib.clouds.helpers import changes_of
+from tests.support import eventually
 
-S3_BUCKET, GCS_BUCKET = "dev-123456789012-eu-north-1", "dev-estate-lab-europe-north1"
+S3_BUCKET = "dev-123456789012-eu-north-1"
+GCS_BUCKET = "dev-estate-lab-europe-north1"
 ROLE = "arn:aws:iam::210987654321:role/deployer"
 PUT = {"aws": "s3 PUT", "google": "storage.objects.insert"}
 NO_KEYS = {"aws_access_key_id": None, "aws_secret_access_key": None}
 
 
 @pytest.fixture(scope="module")
-def aws_server(tmp_path_factory):
-    with Aws(tmp_path_factory.mktemp("aws")) as lab:
-        yield lab
-
-
-@pytest.fixture(scope="module")
-def google_server(tmp_path_factory):
-    with Google(tmp_path_factory.mktemp("google")) as lab:
-        yield lab
-
-
-@pytest.fixture(scope="module")
-def program():
+def tofu_path():
     return tofu.ensure(print) / "bin/tofu"
 
 
-def prepared(lab, monkeypatch, home):
-    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "CLOUDSDK_"))]:
-        monkeypatch.delenv(name)
-    for name, value in {**lab.environ, "HOME": str(home)}.items():
-        monkeypatch.setenv(name, value)
-    lab.reset()
-    return lab
+@pytest.fixture
+def aws(empty_aws):
+    return empty_aws
 
 
 @pytest.fixture
-def aws(aws_server, monkeypatch, tmp_path):
-    return prepared(aws_server, monkeypatch, tmp_path)
-
-
-@pytest.fixture
-def google(google_server, monkeypatch, tmp_path):
-    yield prepared(google_server, monkeypatch, tmp_path)
-    assert google_server.violations == []
+def google(empty_google):
+    return empty_google
 
 
 @pytest.fixture(params=["aws", "google"])
@@ -78,7 +57,7 @@ def lab(request):
 
 @pytest.fixture(scope="module")
 def connections():
-    """Setting up a client takes longer than most tests."""
+    """Keep one client for each cloud, since setting it up takes longer than most tests."""
     return {}
 
 
@@ -86,7 +65,7 @@ def connections():
 def cloud(lab, connections):
     if lab not in connections:
         connections[lab] = connect(lab)
-    converge(connections[lab])
+    ensure_storage(connections[lab])
     return connections[lab]
 
 
@@ -94,19 +73,11 @@ def connect(lab, **settings):
     return clouds.connect(Settings(**{**lab.settings, **settings}), "dev")
 
 
-def converge(cloud, test=False):
-    cloud.ensure_storage(edits := Edits(test))
-    return edits.changes
+def ensure_storage(cloud, test=False):
+    return changes_of(cloud.ensure_storage, test=test)
 
 
-def eventually(check):
-    def attempt():
-        assert check()
-
-    retry(attempt, AssertionError, Deadline(30), longest_pause=0.1)
-
-
-def at_once(action, count=4):
+def run_concurrently(action, count=4):
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(action, range(count)))
 
@@ -117,20 +88,19 @@ class TestBothClouds:
         assert (cloud.account, cloud.region) == (lab.account, lab.region)
         assert cloud.bucket == f"dev-{lab.account}-{lab.region}"
         assert (cloud.get("a"), cloud.list_objects(""), cloud.get_parameter("/a")) == (None, {}, None)
-        cloud.unlock_state("dev-net", edits := Edits(False))
-        assert not edits.changes
-        planned = converge(cloud, test=True)
+        assert not changes_of(cloud.unlock_state, "dev-net")
+        planned = ensure_storage(cloud, test=True)
         assert planned
         assert lab.writes == []
-        assert converge(cloud) == planned
+        assert ensure_storage(cloud) == planned
         writes = list(lab.writes)
-        assert converge(cloud) == {}
+        assert ensure_storage(cloud) == {}
         assert lab.writes == writes
 
     def test_racing_runs_both_succeed(self, lab):
         cloud = connect(lab)
-        assert any(at_once(lambda _: converge(cloud)))
-        assert converge(cloud) == {}
+        assert any(run_concurrently(lambda _: ensure_storage(cloud)))
+        assert ensure_storage(cloud) == {}
 
     @pytest.mark.parametrize(("key", "data"), [("a/b.tf", b"\0\xff\r\n"), ("ä b/+%2F?#&.yaml", b"")])
     def test_an_object_comes_back_as_stored(self, cloud, key, data):
@@ -155,31 +125,34 @@ class TestBothClouds:
         assert cloud.put("lock", b"5", ABSENT) == cloud.get("lock").version
 
     def test_one_of_many_writers_wins(self, cloud):
-        def take(number):
+        def take_lock(number):
             try:
                 return cloud.put("lock", b"%d" % number, ABSENT)
             except WriteConflictError:
                 return None
 
-        assert list(filter(None, at_once(take, 8))) == [cloud.get("lock").version]
+        assert list(filter(None, run_concurrently(take_lock, 8))) == [cloud.get("lock").version]
 
-    def test_a_write_whose_answer_was_lost_is_not_overtaken(self, lab, cloud):
-        lab.fail(PUT[cloud.name], 500, "InternalError", lands=True)
+    def test_a_write_whose_answer_was_lost_is_no_conflict(self, lab, cloud):
+        lab.fail(PUT[cloud.name], 500, "InternalError", takes_effect=True)
         assert cloud.put("lock", b"mine", ABSENT) == cloud.get("lock").version
         lab.fail(PUT[cloud.name], 500, "InternalError")
         with pytest.raises(WriteConflictError):
             cloud.put("lock", b"another's", ABSENT)
 
-    def test_a_write_that_is_told_to_wait_is_repeated(self, lab, cloud):
+    def test_a_write_that_is_told_to_wait_is_retried(self, lab, cloud):
         busy = {"aws": (409, "ConditionalRequestConflict"), "google": (429, "rateLimitExceeded")}
         lab.fail(PUT[cloud.name], *busy[cloud.name], times=2)
         cloud.put("state.yaml", b"1", ABSENT)
         assert cloud.get("state.yaml").data == b"1"
 
-    def test_a_refusal_names_the_object_and_the_reason(self, lab, cloud):
+    def test_a_refusal_names_the_object_and_the_reason(self, lab, cloud, caplog):
+        caplog.set_level(logging.DEBUG)
         lab.fail(PUT[cloud.name], 403, "AccessDenied")
         with pytest.raises(EstateError, match=f"{cloud.bucket}/a: .*AccessDenied: The lab says no"):
             cloud.put("a", b"1")
+        outcome = {"aws": "AccessDenied", "google": "403"}[cloud.name]
+        assert any(message.endswith(f"{cloud.bucket}/a: {outcome}") for message in caplog.messages)
 
     def test_an_object_ages(self, cloud):
         clock = Deadline(0)
@@ -188,13 +161,15 @@ class TestBothClouds:
         assert cloud.get("a").age <= clock.elapsed + 1
 
     def test_a_listing_has_every_page(self, lab, cloud):
-        lab.fill(cloud.bucket, keys := [f"steps/{number}" for number in range(1005)])
+        keys = [f"steps/{number}" for number in range(1005)]
+        lab.fill(cloud.bucket, keys)
         assert sorted(cloud.list_objects("steps/")) == sorted(keys)
 
     def test_a_secret_can_be_replaced_and_never_reaches_a_debug_log(self, lab, caplog):
         caplog.set_level(logging.DEBUG)
-        cloud, name = connect(lab), "/entigo-infralib/dev/config-password"
-        converge(cloud)
+        cloud = connect(lab)
+        name = "/entigo-infralib/dev/config-password"
+        ensure_storage(cloud)
         for value in ("hunter2-first", "hunter2 ä\n>>>???"):
             cloud.put_secret(name, value)
             assert cloud.get_parameter(name).value == value
@@ -202,13 +177,15 @@ class TestBothClouds:
         cloud.put("outputs.json", b"hunter2")
         assert cloud.get("outputs.json").data == b"hunter2"
         assert any(record.levelno == logging.DEBUG for record in caplog.records)
+        upload = {"aws": "AWS s3 put_object of s3", "google": "Google Cloud storage.objects.insert of gs"}
+        assert f"{upload[cloud.name]}://{cloud.bucket}/outputs.json: ok" in caplog.messages
         for secret in ("hunter2", "aHVudGVy", "Signature", "lab-secret", "lab-token", "PRIVATE KEY"):
             assert secret not in caplog.text
 
 
 @contextmanager
-def opentofu(program, cloud, folder):
-    """Yields a function that runs it in a step with one resource."""
+def opentofu(tofu_path, cloud, folder):
+    """Yield a function that runs OpenTofu in a step with one resource and the cloud's backend."""
     kind, settings = cloud.backend_config("dev-net")
     (folder / "backend.conf").write_text("".join(f'{key}="{value}"\n' for key, value in settings.items()))
     (folder / "main.tf").write_text(
@@ -217,41 +194,43 @@ def opentofu(program, cloud, folder):
         'resource "terraform_data" "one" {\n  triggers_replace = var.command\n'
         '  provisioner "local-exec" { command = var.command }\n}\n'
     )
-    strays = dict.fromkeys(["AWS_PROFILE", "AWS_SESSION_TOKEN", "GOOGLE_OAUTH_ACCESS_TOKEN"], "stray")
+    foreign_credentials = dict.fromkeys(
+        ["AWS_PROFILE", "AWS_SESSION_TOKEN", "GOOGLE_OAUTH_ACCESS_TOKEN"], "stray"
+    )
     with cloud.program_environment(folder / "it's private") as access:
-        merged = {**os.environ, **strays, "CHECKPOINT_DISABLE": "1", "TF_INPUT": "0", **access}
+        merged = {**os.environ, **foreign_credentials, "CHECKPOINT_DISABLE": "1", "TF_INPUT": "0", **access}
         env = {name: value for name, value in merged.items() if value is not None}
 
         def run(*arguments):
-            argv = [program, *arguments, "-no-color"]
+            argv = [tofu_path, *arguments, "-no-color"]
             return subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True, timeout=60)
 
-        started = run("init", "-backend-config=backend.conf")
-        assert started.returncode == 0, started.stderr
+        init = run("init", "-backend-config=backend.conf")
+        assert init.returncode == 0, init.stderr
         yield run
 
 
 class TestOpenTofu:
     def test_the_backend_keeps_state_and_a_lock_left_by_a_kill_can_be_removed(
-        self, program, lab, cloud, tmp_path
+        self, tofu_path, lab, cloud, tmp_path
     ):
-        with opentofu(program, cloud, tmp_path) as run:
+        with opentofu(tofu_path, cloud, tmp_path) as run:
             assert run("apply", "-auto-approve", "-var=command=kill -9 $PPID").returncode == -9
             for test in (True, False):
                 assert "Error acquiring the state lock" in run("plan").stderr
-                cloud.unlock_state("dev-net", edits := Edits(test))
-                assert len(edits.changes) == 1
+                assert len(changes_of(cloud.unlock_state, "dev-net", test=test)) == 1
             applied = run("apply", "-auto-approve")
         assert applied.returncode == 0, applied.stderr
         state = json.loads(cloud.get(cloud.state_key("dev-net")).data)
         assert [resource["type"] for resource in state["resources"]] == ["terraform_data"]
         assert not list((tmp_path / "it's private").glob("*.json"))
 
-    def test_an_assumed_role_outlasts_its_credentials(self, program, aws, tmp_path):
-        aws.limit_roles(seconds := 2)
+    def test_an_assumed_role_outlasts_its_credentials(self, tofu_path, aws, tmp_path):
+        seconds = 2
+        aws.set_role_lifetime(seconds)
         cloud = connect(aws, role_arn=ROLE, account_id="210987654321")
-        converge(cloud)
-        with opentofu(program, cloud, tmp_path) as run:
+        ensure_storage(cloud)
+        with opentofu(tofu_path, cloud, tmp_path) as run:
             keys = tmp_path / "it's private/aws-credentials.json"
             assert stat.S_IMODE(keys.stat().st_mode) == 0o600
             first = json.loads(keys.read_text())
@@ -260,8 +239,8 @@ class TestOpenTofu:
         assert applied.returncode == 0, applied.stderr
         assert not keys.exists()
         assert b"terraform_data" in cloud.get(cloud.state_key("dev-net")).data
-        ended = requests.get(aws.url, headers={"X-Amz-Security-Token": first["SessionToken"]}, timeout=10)
-        assert "ExpiredToken" in ended.text
+        response = requests.get(aws.url, headers={"X-Amz-Security-Token": first["SessionToken"]}, timeout=10)
+        assert "ExpiredToken" in response.text
 
 
 class TestAws:
@@ -280,31 +259,42 @@ class TestAws:
             "Resource": f"arn:aws:s3:::{S3_BUCKET}/*",
             "Condition": {"IpAddress": {"aws:SourceIp": "192.0.2.0/24"}},
         }
-        at, tag = {"Bucket": S3_BUCKET}, {"Key": "team", "Value": "ops"}
-        s3.put_bucket_lifecycle_configuration(**at, LifecycleConfiguration={"Rules": [rule]})
-        s3.put_bucket_policy(**at, Policy=json.dumps({"Version": "2012-10-17", "Statement": statement}))
-        s3.put_bucket_tagging(**at, Tagging={"TagSet": [tag]})
-        s3.delete_public_access_block(**at)
-        cloud, before = connect(aws), aws.writes
-        planned = converge(cloud, test=True)
+        bucket_argument = {"Bucket": S3_BUCKET}
+        tag = {"Key": "team", "Value": "ops"}
+        s3.put_bucket_lifecycle_configuration(**bucket_argument, LifecycleConfiguration={"Rules": [rule]})
+        s3.put_bucket_policy(
+            **bucket_argument, Policy=json.dumps({"Version": "2012-10-17", "Statement": statement})
+        )
+        s3.put_bucket_tagging(**bucket_argument, Tagging={"TagSet": [tag]})
+        s3.delete_public_access_block(**bucket_argument)
+        cloud = connect(aws)
+        before = aws.writes
+        planned = ensure_storage(cloud, test=True)
         assert (len(planned), aws.writes) == (6, before)
-        assert converge(cloud) == planned
-        theirs, ours = s3.get_bucket_lifecycle_configuration(**at)["Rules"]
-        assert theirs == rule
-        assert ours["NoncurrentVersionExpiration"] == {"NoncurrentDays": 1, "NewerNoncurrentVersions": 5}
-        theirs, ours = json.loads(s3.get_bucket_policy(**at)["Policy"])["Statement"]
-        assert theirs == statement
-        assert (ours["Effect"], ours["Condition"]) == ("Deny", {"Bool": {"aws:SecureTransport": "false"}})
-        assert s3.get_bucket_tagging(**at)["TagSet"] == [
+        assert ensure_storage(cloud) == planned
+        owners_rule, added_rule = s3.get_bucket_lifecycle_configuration(**bucket_argument)["Rules"]
+        assert owners_rule == rule
+        assert added_rule["NoncurrentVersionExpiration"] == {
+            "NoncurrentDays": 1,
+            "NewerNoncurrentVersions": 5,
+        }
+        owners_statement, added_statement = json.loads(s3.get_bucket_policy(**bucket_argument)["Policy"])[
+            "Statement"
+        ]
+        assert owners_statement == statement
+        assert added_statement["Effect"] == "Deny"
+        assert added_statement["Condition"] == {"Bool": {"aws:SecureTransport": "false"}}
+        assert s3.get_bucket_tagging(**bucket_argument)["TagSet"] == [
             tag,
             {"Key": "created-by", "Value": "entigo-infralib-agent"},
         ]
-        assert s3.get_bucket_versioning(**at)["Status"] == "Enabled"
-        assert all(s3.get_public_access_block(**at)["PublicAccessBlockConfiguration"].values())
-        assert converge(cloud) == {}
+        assert s3.get_bucket_versioning(**bucket_argument)["Status"] == "Enabled"
+        assert all(s3.get_public_access_block(**bucket_argument)["PublicAccessBlockConfiguration"].values())
+        assert ensure_storage(cloud) == {}
 
     def test_an_account_as_the_agent_leaves_it_shows_no_change(self, aws, s3):
-        at, arn = {"Bucket": S3_BUCKET}, f"arn:aws:s3:::{S3_BUCKET}"
+        bucket_argument = {"Bucket": S3_BUCKET}
+        arn = f"arn:aws:s3:::{S3_BUCKET}"
         expiry = {"NoncurrentVersionExpiration": {"NoncurrentDays": 1, "NewerNoncurrentVersions": 5}}
         rule = {"ID": "DeleteOlderVersions", "Status": "Enabled", "Filter": {}, **expiry}
         statement = {
@@ -315,9 +305,11 @@ class TestAws:
             "Resource": [arn, f"{arn}/*"],
             "Condition": {"Bool": {"aws:SecureTransport": "false"}},
         }
-        s3.put_bucket_versioning(**at, VersioningConfiguration={"Status": "Enabled"})
-        s3.put_bucket_lifecycle_configuration(**at, LifecycleConfiguration={"Rules": [rule]})
-        s3.put_bucket_policy(**at, Policy=json.dumps({"Version": "2012-10-17", "Statement": [statement]}))
+        s3.put_bucket_versioning(**bucket_argument, VersioningConfiguration={"Status": "Enabled"})
+        s3.put_bucket_lifecycle_configuration(**bucket_argument, LifecycleConfiguration={"Rules": [rule]})
+        s3.put_bucket_policy(
+            **bucket_argument, Policy=json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+        )
         aws.client("dynamodb").create_table(
             TableName="dev-123456789012",
             BillingMode="PAY_PER_REQUEST",
@@ -325,42 +317,45 @@ class TestAws:
             AttributeDefinitions=[{"AttributeName": "LockID", "AttributeType": "S"}],
         )
         before = aws.writes
-        assert (converge(connect(aws)), aws.writes) == ({}, before)
+        assert (ensure_storage(connect(aws)), aws.writes) == ({}, before)
 
     def test_a_setting_that_may_not_be_read_is_a_warning(self, aws):
-        converge(cloud := connect(aws))
+        cloud = connect(aws)
+        ensure_storage(cloud)
         aws.fail("?policy", 403, "AccessDenied")
-        cloud.ensure_storage(edits := Edits(False))
+        edits = Edits(False)
+        cloud.ensure_storage(edits)
         assert edits.changes == {}
         assert edits.warnings == [f"These credentials may not check the policy of s3://{S3_BUCKET}."]
 
     def test_us_east_1_takes_no_location_and_a_new_bucket_is_waited_for(self, aws):
         aws.fail("s3 PUT", 409, "OperationAborted")
         aws.fail("s3 PUT /dev-123456789012-us-east-1?versioning", 404, "NoSuchBucket")
-        aws.fail("CreateTable", 400, "ResourceInUseException", lands=True)
-        converge(cloud := connect(aws, region="us-east-1"))
+        aws.fail("CreateTable", 400, "ResourceInUseException", takes_effect=True)
+        cloud = connect(aws, region="us-east-1")
+        ensure_storage(cloud)
         assert aws.client("s3").get_bucket_location(Bucket=cloud.bucket)["LocationConstraint"] is None
-        assert converge(cloud) == {}
+        assert ensure_storage(cloud) == {}
 
     def test_another_accounts_bucket_is_neither_adopted_nor_used(self, aws):
         aws.client("s3", "us-east-1", account="210987654321").create_bucket(Bucket=S3_BUCKET)
         cloud = connect(aws)
         with pytest.raises(EstateError, match="belongs to another account"):
-            converge(cloud)
-        for use in (cloud.get, cloud.list_objects, cloud.delete, lambda key: cloud.put(key, b"")):
+            ensure_storage(cloud)
+        for operation in (cloud.get, cloud.list_objects, cloud.delete, lambda key: cloud.put(key, b"")):
             with pytest.raises(EstateError, match="AccessDenied"):
-                use("config.yaml")
+                operation("config.yaml")
 
     def test_a_kms_key_is_set_once(self, aws, s3):
         cloud = connect(aws)
-        for key, test, changes in [("alias/a", True, 1), ("alias/a", False, 1), ("alias/b", False, 0)]:
-            cloud.ensure_encryption(key, edits := Edits(test))
-            assert len(edits.changes) == changes
+        for key, test, count in [("alias/a", True, 1), ("alias/a", False, 1), ("alias/b", False, 0)]:
+            assert len(changes_of(cloud.ensure_encryption, key, test=test)) == count
         (rule,) = s3.get_bucket_encryption(Bucket=S3_BUCKET)["ServerSideEncryptionConfiguration"]["Rules"]
         assert rule["ApplyServerSideEncryptionByDefault"]["KMSMasterKeyID"] == "alias/a"
 
     def test_a_parameter_has_its_type(self, aws):
-        cloud, ssm = connect(aws), aws.client("ssm")
+        cloud = connect(aws)
+        ssm = aws.client("ssm")
         for kind in ("String", "StringList"):
             ssm.put_parameter(Name=f"/{kind}", Value="a,b", Type=kind)
             assert cloud.get_parameter(f"/{kind}") == ("a,b", kind == "StringList", False)
@@ -394,11 +389,13 @@ class TestAws:
             assert access["AWS_ACCESS_KEY_ID"] is access["AWS_ENDPOINT_URL_S3"] is None
 
     def test_a_kubeconfig_has_a_token_that_is_signed_for_the_cluster(self, aws):
-        made = aws.client("eks").create_cluster(name="main", roleArn=ROLE, resourcesVpcConfig={})["cluster"]
+        cluster = aws.client("eks").create_cluster(name="main", roleArn=ROLE, resourcesVpcConfig={})[
+            "cluster"
+        ]
         config = connect(aws).kubeconfig("main")
         assert config["clusters"][0]["cluster"] == {
-            "server": made["endpoint"],
-            "certificate-authority-data": made["certificateAuthority"]["data"],
+            "server": cluster["endpoint"],
+            "certificate-authority-data": cluster["certificateAuthority"]["data"],
         }
         scheme, _, encoded = config["users"][0]["user"]["token"].partition(".")
         query = parse_qs(urlsplit(base64.urlsafe_b64decode(encoded + "==").decode()).query)
@@ -408,7 +405,7 @@ class TestAws:
 
 class TestGoogle:
     def test_a_new_bucket_is_as_the_agent_makes_it(self, google):
-        converge(connect(google))
+        ensure_storage(connect(google))
         assert google.storage.buckets[GCS_BUCKET].resource == {
             "name": GCS_BUCKET,
             "location": "EUROPE-NORTH1",
@@ -423,33 +420,34 @@ class TestGoogle:
         }
 
     def test_an_existing_bucket_gets_versioning_and_keeps_the_rest(self, google):
-        own = {"name": GCS_BUCKET, "labels": {"team": "ops"}}
-        bucket = google.storage.buckets[GCS_BUCKET] = Bucket(google.account, dict(own))
+        owners_settings = {"name": GCS_BUCKET, "labels": {"team": "ops"}}
+        bucket = google.storage.buckets[GCS_BUCKET] = Bucket(google.account, dict(owners_settings))
         cloud = connect(google)
-        assert list(converge(cloud, test=True)) == [f"gs://{GCS_BUCKET} versioning"]
-        assert bucket.resource == own
-        converge(cloud)
-        assert bucket.resource == own | {"versioning": {"enabled": True}}
+        assert list(ensure_storage(cloud, test=True)) == [f"gs://{GCS_BUCKET} versioning"]
+        assert bucket.resource == owners_settings
+        ensure_storage(cloud)
+        assert bucket.resource == owners_settings | {"versioning": {"enabled": True}}
 
-    @pytest.mark.parametrize("is_open", [True, False])
-    def test_another_projects_bucket_is_neither_adopted_nor_used(self, google, is_open):
-        google.storage.buckets[GCS_BUCKET] = Bucket("other", {"name": GCS_BUCKET}, is_open=is_open)
+    @pytest.mark.parametrize("is_public", [True, False])
+    def test_another_projects_bucket_is_neither_adopted_nor_used(self, google, is_public):
+        google.storage.buckets[GCS_BUCKET] = Bucket("other", {"name": GCS_BUCKET}, is_public=is_public)
         cloud = connect(google)
-        for use in (
+        for operation in (
             cloud.get,
             cloud.list_objects,
             cloud.delete,
             lambda key: cloud.put(key, b""),
-            lambda _: converge(cloud),
+            lambda _: ensure_storage(cloud),
         ):
             with pytest.raises(EstateError, match="belongs to another project"):
-                use("config.yaml")
+                operation("config.yaml")
         assert google.writes == []
 
     def test_an_object_is_aged_by_the_servers_clock(self, google):
-        converge(cloud := connect(google))
+        cloud = connect(google)
+        ensure_storage(cloud)
         cloud.put("lock", b"")
-        google.storage.buckets[GCS_BUCKET].objects["lock"].written = time.time() - 500
+        google.storage.buckets[GCS_BUCKET].objects["lock"].written_at = time.time() - 500
         assert 500 <= cloud.get("lock").age < 530
 
     def test_secrets_have_the_agents_names(self, google):
@@ -463,31 +461,32 @@ class TestGoogle:
             cloud.put_secret("no.such?name", "x")
 
     def test_a_service_that_stays_down_is_given_up(self, google, monkeypatch):
-        monkeypatch.setattr(google_api, "PATIENCE", 0.2)
+        monkeypatch.setattr(google_api, "RETRY_SECONDS", 0.2)
         google.fail("access", 503, "UNAVAILABLE", times=100)
         with pytest.raises(EstateError, match=r"versions\.access of a: 503 UNAVAILABLE"):
             connect(google).get_parameter("a")
 
-    def test_a_token_that_has_ended_is_renewed(self, google):
-        converge(cloud := connect(google))
+    def test_a_token_that_has_expired_is_renewed(self, google):
+        cloud = connect(google)
+        ensure_storage(cloud)
         google.tokens.issued.clear()
         assert cloud.put("a", b"1") == cloud.get("a").version
 
     @pytest.mark.filterwarnings("ignore:The load_credentials_from_dict")
     @pytest.mark.parametrize("key", ["hunter2", "[]", '{"type": "hunter2"}', '{"type": "service_account"}'])
     def test_a_broken_key_is_not_quoted(self, google, key):
-        with pytest.raises(InputError, match="these are no credentials") as caught:
+        with pytest.raises(InputError, match="these are not valid credentials") as caught:
             connect(google, google_application_credentials_json=key)
         assert "hunter2" not in str(caught.value)
 
     def test_a_revoked_key_is_explained(self, google):
-        key = Tokens(google.account).key_file(f"{google.url}/token")
+        key = TokenService(google.account).key_file_text(f"{google.url}/token")
         with pytest.raises(EstateError, match="signing in failed: invalid_grant"):
             connect(google, google_application_credentials_json=key).get("a")
 
     def test_the_default_credentials_are_used_without_a_key(self, google, monkeypatch):
         monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(google.key_file))
-        assert converge(connect(google, google_application_credentials_json=None))
+        assert ensure_storage(connect(google, google_application_credentials_json=None))
         google.key_file.with_name("empty.json").write_text("{}")
         monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(google.key_file.with_name("empty.json")))
         with pytest.raises(InputError, match="No usable Google Cloud credentials"):
@@ -516,7 +515,7 @@ class TestGoogle:
             ("b", {"name": "abc"}, 400, "needs project"),
             ("b?project=estate-lab&colour=red", {}, 400, "no query parameter colour"),
             ("b?project=estate-lab", {"versioning": {"on": True}}, 400, "has no field on"),
-            ("b?project=estate-lab", {"versioning": {"enabled": "yes"}}, 400, "is no boolean"),
+            ("b?project=estate-lab", {"versioning": {"enabled": "yes"}}, 400, "is not of the type boolean"),
             ("buckets", {}, 400, "No API has"),
         ],
     )

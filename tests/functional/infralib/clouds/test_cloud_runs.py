@@ -1,4 +1,4 @@
-"""What the engine does with either cloud's pipelines."""
+"""Whole runs, approvals and destroys through either cloud's pipelines."""
 
 import threading
 
@@ -6,7 +6,6 @@ import pytest
 from salt.exceptions import CommandExecutionError
 
 from estate_lab.infralib import modules
-from estate_lab.infralib.google import Google
 from saltext_estate.core.redaction import MASK
 from saltext_estate.infralib.executors import pipeline
 from tests.functional.infralib.testbed import step_statuses, terraform_step
@@ -15,39 +14,34 @@ from tests.support import eventually
 pytestmark = pytest.mark.system
 
 
-@pytest.fixture(scope="module")
-def google(tmp_path_factory):
-    with Google(tmp_path_factory.mktemp("google")) as server:
-        yield server
-
-
-@pytest.fixture(params=["aws", "google"])
+@pytest.fixture(params=["aws_server", "google_server"], ids=["aws", "google"])
 def bed(request, make_bed):
-    made = make_bed(request.getfixturevalue(request.param))
-    made.pillar["pipeline_type"] = "cloud"
-    return made
+    testbed = make_bed(request.getfixturevalue(request.param))
+    testbed.pillar["pipeline_type"] = "cloud"
+    return testbed
 
 
-def held(bed, value):
+def run_with_value(bed, value):
+    """Run the step with this input, and return the id of the approval that it waits for, if any."""
     bed.declare(terraform_step("one", {"value": value}))
     return bed.run()["steps"]["one"]["approval"]
 
 
-def applies(bed):
+def count_applies(bed):
     return bed.server.commands.count("t-one apply")
 
 
 def test_the_console_may_approve_or_reject(bed):
-    held(bed, "first")
-    name = held(bed, "second")
-    assert (held(bed, "second"), bed.server.commands.count("t-one plan")) == (name, 2)
+    run_with_value(bed, "first")
+    approval_id = run_with_value(bed, "second")
+    assert (run_with_value(bed, "second"), bed.server.commands.count("t-one plan")) == (approval_id, 2)
     bed.server.reject_in_console("t-one")
-    assert "has been stopped" in bed.approve(name)["steps"]["one"]["comment"]
-    bed.reject(held(bed, "second"))
-    assert not bed.server.waiting("t-one")
-    held(bed, "second")
+    assert "has been stopped" in bed.approve(approval_id)["steps"]["one"]["comment"]
+    bed.reject(run_with_value(bed, "second"))
+    assert not bed.server.awaits_approval("t-one")
+    run_with_value(bed, "second")
     bed.server.approve_in_console("t-one")
-    assert (step_statuses(bed.run()), bed.things("one"), applies(bed)) == (
+    assert (step_statuses(bed.run()), bed.things("one"), count_applies(bed)) == (
         {"one": "applied"},
         {"a": "second"},
         2,
@@ -57,8 +51,8 @@ def test_the_console_may_approve_or_reject(bed):
 
 def test_an_output_that_passes_a_secret_through_is_masked_whoever_approves(bed):
     bed.cloud.put_secret("db", "hunter22-db")
-    held(bed, "first")
-    held(bed, "{{ .output-custom.db }}")
+    run_with_value(bed, "first")
+    run_with_value(bed, "{{ .output-custom.db }}")
     bed.server.approve_in_console("t-one")
     if bed.cloud.name == "aws":  # on Google Cloud, only the next run starts the apply
         eventually(lambda: "hunter22-db" in bed.stored("t-one/terraform-output.json"), 60)
@@ -74,22 +68,22 @@ def test_a_run_attaches_to_the_apply_of_a_killed_one(bed, monkeypatch):
     class Killed(BaseException):
         pass
 
-    def killed(cloud, build, execution):
+    def start_apply_and_die(cloud, build, execution):
         threading.Thread(
             target=cloud.pipelines.apply, args=(build, execution, lambda line: None), daemon=True
         ).start()
-        eventually(lambda: applies(bed) == 1, 60)
+        eventually(lambda: count_applies(bed) == 1, 60)
         raise Killed
 
     bed.server.hold_applies(True)
     with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-        patch.setattr(pipeline, "finish", killed)
+        patch.setattr(pipeline, "finish", start_apply_and_die)
         bed.run()
     assert bed.versions("one") == {"a": None}
     with pytest.raises(CommandExecutionError, match="one is being applied"):
         bed.delete("t")
     threading.Timer(2, bed.server.hold_applies, [False]).start()
-    assert (step_statuses(bed.run()), applies(bed), bed.versions("one")) == (
+    assert (step_statuses(bed.run()), count_applies(bed), bed.versions("one")) == (
         {"one": "applied"},
         1,
         {"a": "v1.0.0"},
@@ -100,12 +94,16 @@ def test_destroy_takes_what_only_the_console_has_applied(bed):
     bed.declare(terraform_step("one", manual_approve_run="always"))
     assert bed.run()["status"] == "pending"
     bed.server.approve_in_console("t-one")
-    assert (step_statuses(bed.destroy("t")), applies(bed), bed.things("one")) == ({"one": "destroyed"}, 1, {})
+    assert (step_statuses(bed.destroy("t")), count_applies(bed), bed.things("one")) == (
+        {"one": "destroyed"},
+        1,
+        {},
+    )
 
 
 def test_a_waiting_plan_gives_way_to_a_new_step_and_to_the_local_executor(bed):
-    held(bed, "first")
-    held(bed, "second")
+    run_with_value(bed, "first")
+    run_with_value(bed, "second")
     bed.declare(
         terraform_step("zero", {"value": "third"}),
         terraform_step("one", {"value": "{{ .output.zero.a.value }}"}),
@@ -113,14 +111,14 @@ def test_a_waiting_plan_gives_way_to_a_new_step_and_to_the_local_executor(bed):
     assert step_statuses(bed.run()) == {"zero": "applied", "one": "pending"}
     bed.pillar["pipeline_type"] = "local"
     bed.approve(bed.run()["steps"]["one"]["approval"])
-    assert (bed.things("one"), bed.server.waiting("t-one")) == ({"a": "third"}, False)
+    assert (bed.things("one"), bed.server.awaits_approval("t-one")) == ({"a": "third"}, False)
 
 
 def test_a_log_with_no_plan_line_approves_nothing(bed):
     bed.pillar["timeouts"] = {"command": 15}
     bed.server.mute_plans(True)
     assert "nothing was approved" in bed.run()["steps"]["one"]["comment"]
-    assert (applies(bed), bed.server.waiting("t-one")) == (0, False)
+    assert (count_applies(bed), bed.server.awaits_approval("t-one")) == (0, False)
 
 
 def test_a_private_source_a_vpc_and_applications(bed):
@@ -164,7 +162,7 @@ def test_an_account_as_the_agent_leaves_it_is_taken_over_with_an_empty_plan(bed)
         del bed.pillar[key]
     assert (bed.plan()["status"], bed.status()["pipeline_type"]) == ("ok", "cloud")
     ret = bed.run()
-    assert (ret["summary"], ret["backend"], ret["steps"]["one"]["changes"], applies(bed)) == (
+    assert (ret["summary"], ret["backend"], ret["steps"]["one"]["changes"], count_applies(bed)) == (
         "1 unchanged",
         {},
         {},
@@ -176,8 +174,12 @@ def test_an_account_as_the_agent_leaves_it_is_taken_over_with_an_empty_plan(bed)
 def test_the_states_and_the_agents_jobs(bed):
     bed.pillar["agent_jobs"] = True
     for function in ("bootstrapped", "service_account_present"):
-        dry, real, again = bed.state(function, test=True), bed.state(function), bed.state(function)
-        assert (dry.result, real.result, again.result, again.changes) == (None, True, True, {}), real.comment
+        dry = bed.state(function, test=True)
+        real = bed.state(function)
+        second = bed.state(function)
+        assert (dry.result, real.result, second.result, second.changes) == (None, True, True, {}), (
+            real.comment
+        )
     bed.pillar["agent_version"] = "v1.12.3"
     assert "v1.12.3" in str(bed.bootstrap()["backend"])
     with pytest.raises(CommandExecutionError, match="confirm=t"):

@@ -1,4 +1,4 @@
-"""Google Cloud: GCS for the files and Terraform's locks, and Secret Manager for parameters."""
+"""Infralib on Google Cloud: GCS for files and locks, Secret Manager for parameters, Cloud Run for steps."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import Any, Literal
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib.clouds import Cloud, Parameter
 from saltext_estate.infralib.clouds.google.client.api import Api
-from saltext_estate.infralib.clouds.google.client.environment import lent
+from saltext_estate.infralib.clouds.google.client.environment import share_credentials
 from saltext_estate.infralib.clouds.google.storage.bucket import Bucket
-from saltext_estate.infralib.clouds.google.storage.objects import Objects
+from saltext_estate.infralib.clouds.google.storage.objects import ObjectStore
 from saltext_estate.infralib.clouds.pipelines import Pipelines
 from saltext_estate.infralib.config.settings import Settings
 
@@ -22,50 +22,64 @@ from .project import Project
 from .storage import secret_manager
 
 
-class Google(Objects):
+class Google(ObjectStore):
+    """The ``Cloud`` for one prefix in one Google Cloud project and location."""
+
     name: Literal["aws", "google"] = "google"
 
-    def __init__(self, api: Api, project: str, location: str, prefix: str) -> None:
-        super().__init__(api, Bucket(api, project, location, f"{prefix}-{project}-{location}"))
-        self.account, self.region = project, location
-        self._pipelines = GooglePipelines(Project(api, project, location, prefix, self))
+    def __init__(self, api: Api, project_id: str, location: str, prefix: str) -> None:
+        super().__init__(api, Bucket(api, project_id, location, f"{prefix}-{project_id}-{location}"))
+        self.account = project_id
+        self.region = location
+        self._pipelines = GooglePipelines(Project(api, project_id, location, prefix, self))
 
     @property
     def pipelines(self) -> Pipelines:
+        """The client that runs steps with Cloud Deploy and Cloud Run."""
         return self._pipelines
 
     def ensure_storage(self, edits: Edits) -> None:
-        self._bucket.converge(edits)
+        """Create or repair the bucket."""
+        self._bucket.ensure(edits)
 
     def ensure_encryption(self, key: str, edits: Edits) -> None:
-        """The agent sets no key on Google Cloud either."""
+        """Do nothing, since the agent sets no key on Google Cloud either."""
 
     def get_parameter(self, name: str) -> Parameter | None:
-        """A secret has no type, so any may be a list."""
+        """Return a secret from Secret Manager, or None. A secret has no type, so any may be a list."""
         value = secret_manager.read(self.api, self.account, name)
         return None if value is None else Parameter(value, is_list=True, is_secret=True)
 
     def put_secret(self, name: str, value: str) -> None:
+        """Add a version to a secret in Secret Manager, and create the secret if it is missing."""
         secret_manager.write(self.api, self.account, name, value)
 
     def backend_config(self, step: str) -> tuple[str, dict[str, str]]:
+        """Return the type and the settings of a step's GCS backend."""
         return "gcs", {"bucket": self.bucket, "prefix": f"{step}/terraform.tfstate"}
 
     def state_key(self, step: str) -> str:
+        """Return the bucket key of a step's Terraform state."""
         return f"{step}/terraform.tfstate/default.tfstate"
 
     def unlock_state(self, step: str, edits: Edits) -> None:
-        if self.get(key := f"{step}/terraform.tfstate/default.tflock"):
-            edits.do(f"lock of {self.bucket}/{self.state_key(step)}", "held", None, lambda: self.delete(key))
+        """Delete the lock file beside a step's Terraform state."""
+        lock_key = f"{step}/terraform.tfstate/default.tflock"
+        if self.get(lock_key):
+            label = f"lock of {self.bucket}/{self.state_key(step)}"
+            edits.do(label, "held", None, lambda: self.delete(lock_key))
 
     def program_environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
-        return lent(self.api.settings, folder)
+        """Yield the ``GOOGLE_*`` variables that give another program our access."""
+        return share_credentials(self.api.settings, folder)
 
     def kubeconfig(self, cluster: str) -> dict[str, Any]:
-        return gke.kubeconfig(self.api, cluster)
+        """Return a kubeconfig for a GKE cluster."""
+        return gke.get_kubeconfig(self.api, cluster)
 
 
 def connect(settings: Settings, prefix: str) -> Cloud:
+    """Load the credentials and return a client. It signs in with its first request."""
     assert settings.project_id
     assert settings.location
     return Google(Api(settings), settings.project_id, settings.location, prefix)

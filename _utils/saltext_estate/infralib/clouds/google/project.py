@@ -1,115 +1,141 @@
-"""One prefix's place in a project, and the ways of asking that all its resources share."""
+"""One prefix in a Google Cloud project, and the kinds of request that all of its resources share."""
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
-from saltext_estate.core.errors import EstateError
-from saltext_estate.infralib.clouds import polling
-from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE, Refused
-from saltext_estate.infralib.clouds.google.client.api import FORBIDDEN, INVALID, MISSING, TAKEN, Api, Disabled
-from saltext_estate.infralib.clouds.google.storage.objects import Objects
+from saltext_estate.core.errors import DeadlineError, TransientError
+from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE, ApiError
+from saltext_estate.infralib.clouds.google.client.api import (
+    BAD_REQUEST,
+    CONFLICT,
+    FORBIDDEN,
+    NOT_FOUND,
+    Api,
+    ApiDisabledError,
+)
+from saltext_estate.infralib.clouds.google.storage.objects import ObjectStore
+from saltext_estate.infralib.clouds.polling import poll_for, still_running_error
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Resource = dict[str, Any]
 
 LABELS = {TAG_KEY: TAG_VALUE}
-SETTLING = 180.0  # seconds, for a new API, account or binding to be known everywhere
-_CONTEST = 60.0  # seconds
-_STATUSES = {3: INVALID, 5: MISSING, 6: TAKEN, 7: FORBIDDEN, 9: INVALID, 10: TAKEN}  # by gRPC's code
+_PROPAGATION_SECONDS = 180.0  # until every server knows of a new API, account or binding
+_CONFLICT_RETRY_SECONDS = 60.0
+_STATUS_BY_GRPC_CODE = {3: BAD_REQUEST, 5: NOT_FOUND, 6: CONFLICT, 7: FORBIDDEN, 9: BAD_REQUEST, 10: CONFLICT}
+_OPERATIONS_BY_SERVICE = {
+    "serviceusage": "serviceusage.v1.operations",
+    "run": "run.v2.projects.locations.operations",
+    "clouddeploy": "clouddeploy.v1.projects.locations.operations",
+}
 
 
-class Unready(EstateError):
-    """A failure that changed nothing, and that an account without its rights yet would cause."""
+def short_name(full_name: str) -> str:
+    """Return the last segment of a resource's full name, such as JOB of ``projects/P/.../jobs/JOB``."""
+    return full_name.rpartition("/")[2]
 
 
-def last(name: str) -> str:
-    return name.rpartition("/")[2]
-
-
-def moment(timestamp: str) -> float:
-    """To the second."""
+def parse_timestamp(timestamp: str) -> float:
+    """Return one of Google's timestamps as Unix time, without the fraction of a second."""
     return datetime.fromisoformat(f"{timestamp[:19]}+00:00").timestamp()
 
 
 class Project:
-    def __init__(self, api: Api, project: str, location: str, prefix: str, objects: Objects) -> None:
-        self.api, self.id, self.location, self.prefix, self.objects = api, project, location, prefix, objects
-        self.name, self.parent = f"projects/{project}", f"projects/{project}/locations/{location}"
-        self.agent_account = self.email(f"{prefix}-agent-{location}"[:30].rstrip("-"))
+    """The client, the bucket and the names with which all of a prefix's resources are managed."""
+
+    def __init__(self, api: Api, project_id: str, location: str, prefix: str, objects: ObjectStore) -> None:
+        self.api = api
+        self.id = project_id
+        self.location = location
+        self.prefix = prefix
+        self.objects = objects
+        self.path = f"projects/{project_id}"
+        self.location_path = f"projects/{project_id}/locations/{location}"
+        self.agent_email = self.account_email(f"{prefix}-agent-{location}"[:30].rstrip("-"))
         self.timeout = api.settings.timeouts.command
-        self._settled_at = 0.0
+        self._propagated_at = 0.0
 
-    def email(self, account: str) -> str:
-        return f"{account}@{self.id}.iam.gserviceaccount.com"
+    def account_email(self, account_id: str) -> str:
+        """Return the address of a service account in this project."""
+        return f"{account_id}@{self.id}.iam.gserviceaccount.com"
 
-    def unsettle(self, since: float | None = None) -> None:
-        """Something was made that not every server knows of yet."""
-        self._settled_at = max(self._settled_at, min(since or time.time(), time.time()) + SETTLING)
+    def expect_propagation(self, changed_at: float | None = None) -> None:
+        """Note a change, made just now or at ``changed_at``, that not every server knows of yet."""
+        changed_at = min(changed_at or time.time(), time.time())
+        self._propagated_at = max(self._propagated_at, changed_at + _PROPAGATION_SECONDS)
 
-    def settled(self, action: Callable[[], T]) -> T:
-        """Retry what eventual consistency may explain, but only soon after ``unsettle``."""
-        for _ in polling.polls(self._settled_at - time.time()):
+    def retry_while_propagating(self, action: Callable[[], T]) -> T:
+        """
+        Call ``action``, and retry what eventual consistency may explain: 400, 403, 404 and TransientError.
+
+        There are retries only soon after ``expect_propagation``. At other times these errors are real.
+        """
+        for _ in poll_for(self._propagated_at - time.time()):
             try:
                 return action()
-            except Refused as err:
-                if err.code not in (INVALID, FORBIDDEN, MISSING):
+            except (ApiError, TransientError) as error:
+                if isinstance(error, ApiError) and error.code not in (BAD_REQUEST, FORBIDDEN, NOT_FOUND):
                     raise
-                failure: EstateError = err
-            except Unready as err:
-                failure = err
-        raise failure
+                log.debug("This is retried if a recent change may still be propagating: %s", error)
+                last_error = error
+        if isinstance(last_error, TransientError):
+            raise DeadlineError(str(last_error)) from last_error
+        raise last_error
 
-    def get(self, path: str, name: str) -> Resource | None:
-        """A disabled API has nothing."""
+    def find(self, collection: str, name: str) -> Resource | None:
+        """Return a resource by its full name, or None if it does not exist or its API is disabled."""
+        request = self.api.collection(collection).get(name=name)
         try:
-            found: Resource | None = self.api.find(self.api.resource(path).get(name=name), last(name))
-        except Disabled:
+            resource: Resource | None = self.api.call_ignoring(request, short_name(name))
+        except ApiDisabledError:
             return None
-        return found
+        return resource
 
-    def listing(self, path: str, field: str, **arguments: Any) -> list[Resource]:
-        """A disabled API has nothing."""
+    def list_all(self, collection: str, field: str, **arguments: Any) -> list[Resource]:
+        """Return the resources under ``field`` in every page of a list. A disabled API has none."""
         try:
-            return list(self.api.items(path, self.id, field, **arguments))
-        except Disabled:
+            return list(self.api.list_items(collection, self.id, field, **arguments))
+        except ApiDisabledError:
             return []
 
-    def operate(self, request: Any, subject: str, fine: str | None = None) -> None:
-        """Send a request that returns an operation, and await that. The status ``fine`` is no error."""
-        if not (operation := self.api.find(request, subject, fine or "")):
+    def run_operation(self, request: Any, resource: str, ignored_status: str | None = None) -> None:
+        """Send a request that starts a long-running operation, and wait until that has ended."""
+        operation = self.api.call_ignoring(request, resource, ignored_status or "")
+        if not operation:
             return
         service = request.methodId.partition(".")[0]
-        operations = self.api.resource(
-            {
-                "serviceusage": "serviceusage.v1.operations",
-                "run": "run.v2.projects.locations.operations",
-                "clouddeploy": "clouddeploy.v1.projects.locations.operations",
-            }[service]
-        )
-        what = f"Google Cloud {request.methodId} of {subject}"
-        for _ in polling.polls(self.timeout):
+        operations = self.api.collection(_OPERATIONS_BY_SERVICE[service])
+        description = f"Google Cloud {request.methodId} of {resource}"
+        for _ in poll_for(self.timeout):
             if not operation.get("done"):
-                operation = self.api.call(operations.get(name=operation["name"]), subject)
-            if error := operation.get("error"):
-                if (status := _STATUSES.get(error.get("code"), "500")) == fine:
+                operation = self.api.call(operations.get(name=operation["name"]), resource)
+            failure = operation.get("error")
+            if failure:
+                status = _STATUS_BY_GRPC_CODE.get(failure.get("code"), "500")
+                log.debug("%s: its operation ended with %s", description, status)
+                if status == ignored_status:
                     return
-                raise Refused(f"{what}: {error.get('message', 'no reason was given.')}", status, False)
+                reason = failure.get("message", "no reason was given.")
+                raise ApiError(f"{description}: {reason}", status, was_retried=False)
             if operation.get("done"):
                 return
-        raise polling.overdue(what, self.timeout)
+        raise still_running_error(description, self.timeout)
 
 
-def uncontested(action: Callable[[], T]) -> T:
-    """Repeat a read and a write with its etag for as long as others come between them."""
-    for _ in polling.polls(_CONTEST):
+def retry_on_conflict(read_and_write: Callable[[], T]) -> T:
+    """Repeat a read and a write with its etag for as long as somebody else writes between the two."""
+    for _ in poll_for(_CONFLICT_RETRY_SECONDS):
         try:
-            return action()
-        except Refused as err:
-            if err.code != TAKEN:
+            return read_and_write()
+        except ApiError as error:
+            if error.code != CONFLICT:
                 raise
-            failure = err
-    raise failure
+            last_error = error
+    raise last_error

@@ -1,4 +1,4 @@
-"""Gives another program our access to AWS."""
+"""Passes our AWS credentials to another program, such as Terraform."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import file_io
 
 from .api import Api, static_keys
-from .assumed_role import Role, timestamp
+from .assumed_role import AssumedRole, format_timestamp
 
 log = logging.getLogger(__name__)
 
-_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-_IDENTITY = (
-    *_KEYS,
+_KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+# Any of these in the minion's own environment could make the program sign in as somebody else.
+_IDENTITY_VARIABLES = (
+    *_KEY_VARIABLES,
     "AWS_ACCESS_KEY",
     "AWS_SECRET_KEY",
     "AWS_SESSION_TOKEN",
@@ -37,55 +38,62 @@ _IDENTITY = (
 
 
 @contextmanager
-def _kept_fresh(role: Role, path: Path) -> Iterator[None]:
-    stop, writing = threading.Event(), threading.Lock()
+def _refreshed_credentials_file(role: AssumedRole, path: Path) -> Iterator[None]:
+    """Keep the role's current keys in a file for ``credential_process``, and delete it afterwards."""
+    stopped = threading.Event()
+    file_lock = threading.Lock()
 
-    def write() -> float:
-        """Returns when to write again. The early end makes a program come back for the next keys."""
-        grant = role.current()
-        end = timestamp(min(grant.end, time.time() + grant.life / 12))
-        with writing:
-            if not stop.is_set():
-                file_io.write_atomic(
-                    path, json.dumps({"Version": 1, **grant.keys, "Expiration": end}).encode()
-                )
-        return grant.life / 60
+    def write_file() -> float:
+        """Write the keys, and return the seconds until the next write."""
+        credentials = role.get_credentials()
+        # An early expiry makes the program come back for the next keys.
+        expires_at = min(credentials.expires_at, time.time() + credentials.lifetime / 12)
+        content = {"Version": 1, **credentials.keys, "Expiration": format_timestamp(expires_at)}
+        with file_lock:
+            if not stopped.is_set():
+                file_io.write_atomic(path, json.dumps(content).encode())
+        return credentials.lifetime / 60
 
-    def renew(pause: float) -> None:
-        while not stop.wait(pause):
+    def keep_writing(interval: float) -> None:
+        while not stopped.wait(interval):
             try:
-                pause = write()
-            except EstateError as err:
-                log.warning("Terraform's credentials were not renewed: %s", err)
+                interval = write_file()
+            except EstateError as error:
+                log.warning("Terraform's credentials were not renewed: %s", error)
 
-    threading.Thread(target=renew, args=(write(),), daemon=True).start()
+    first_interval = write_file()
+    threading.Thread(target=keep_writing, args=(first_interval,), daemon=True).start()
     try:
         yield
     finally:
-        with writing:
-            stop.set()
+        with file_lock:
+            stopped.set()
             path.unlink(missing_ok=True)
 
 
 @contextmanager
-def lent(api: Api, folder: Path) -> Iterator[dict[str, str | None]]:
-    found: dict[str, str | None] = {"AWS_REGION": api.region, "AWS_DEFAULT_REGION": api.region}
+def share_credentials(api: Api, folder: Path) -> Iterator[dict[str, str | None]]:
+    """Yield the variables that give a program our region, endpoint and identity. None unsets a variable."""
+    variables: dict[str, str | None] = {"AWS_REGION": api.region, "AWS_DEFAULT_REGION": api.region}
     if api.settings.endpoint_url:
-        found |= {name: None for name in os.environ if name.startswith("AWS_ENDPOINT_URL_")}
-        found |= {"AWS_ENDPOINT_URL": api.settings.endpoint_url, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": None}
+        variables |= {name: None for name in os.environ if name.startswith("AWS_ENDPOINT_URL_")}
+        variables["AWS_ENDPOINT_URL"] = api.settings.endpoint_url
+        variables["AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"] = None
     if api.ca_bundle:
-        found["AWS_CA_BUNDLE"] = api.ca_bundle
-    alone = found | dict.fromkeys(_IDENTITY)
+        variables["AWS_CA_BUNDLE"] = api.ca_bundle
+    without_identity = variables | dict.fromkeys(_IDENTITY_VARIABLES)
+    pillar_keys = static_keys(api.settings)
     if api.role:
-        config, keys = folder / "aws-config", folder / "aws-credentials.json"
-        file_io.write_atomic(
-            config, f"[default]\ncredential_process = cat {shlex.quote(str(keys))}\n".encode()
-        )
-        with _kept_fresh(api.role, keys):
-            yield alone | {"AWS_CONFIG_FILE": str(config), "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
-    elif static := static_keys(api.settings):
-        yield alone | dict(zip(_KEYS, static, strict=True))
+        config_path = folder / "aws-config"
+        keys_path = folder / "aws-credentials.json"
+        config = f"[default]\ncredential_process = cat {shlex.quote(str(keys_path))}\n"
+        file_io.write_atomic(config_path, config.encode())
+        config_variables = {"AWS_CONFIG_FILE": str(config_path), "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+        with _refreshed_credentials_file(api.role, keys_path):
+            yield without_identity | config_variables
+    elif pillar_keys:
+        yield without_identity | dict(zip(_KEY_VARIABLES, pillar_keys, strict=True))
     elif api.settings.aws_profile:
-        yield alone | {"AWS_PROFILE": api.settings.aws_profile}
+        yield without_identity | {"AWS_PROFILE": api.settings.aws_profile}
     else:
-        yield found
+        yield variables

@@ -1,4 +1,4 @@
-"""Which of AWS's refusals pass by themselves."""
+"""Retries the AWS errors that go away once a new resource has propagated to every service."""
 
 from __future__ import annotations
 
@@ -6,35 +6,32 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from saltext_estate.core.errors import EstateError
-from saltext_estate.core.waiting import Deadline, retry
-from saltext_estate.infralib.clouds.common import Refused
+from saltext_estate.core.errors import TransientError
+from saltext_estate.core.waiting import Deadline, retry_until
+from saltext_estate.infralib.clouds.common import ApiError
 
 T = TypeVar("T")
 
-SETTLING = 120  # seconds until every service knows of a new resource
-# The codes are also those of any other bad request, so only the text tells.
-_NEW_ROLE = re.compile(r"not authorized to perform|cannot (be )?assume", re.IGNORECASE)
-_BAD_REQUEST = ("InvalidInputException", "InvalidStructureException")
+PROPAGATION_SECONDS = 120  # until every service knows of a new resource
+# Any other bad request has the same codes, so only the text shows that the role is the problem.
+_BAD_REQUEST_CODES = ("InvalidInputException", "InvalidStructureException")
+_ROLE_ERROR = re.compile(r"not authorized to perform|cannot (be )?assume", re.IGNORECASE)
 
 
-class _Unsettled(EstateError):
-    pass
+def is_role_error(message: str) -> bool:
+    """Return whether AWS's message is one that a role causes while it is too new to be used."""
+    return bool(_ROLE_ERROR.search(message))
 
 
-def is_about_role(text: str) -> bool:
-    return bool(_NEW_ROLE.search(text))
-
-
-def settled(action: Callable[[], T], *codes: str) -> T:
-    """Retry while a role is too new to be assumed, and on ``codes``."""
+def retry_while_propagating(action: Callable[[], T], *error_codes: str) -> T:
+    """Call ``action``, and retry while a role is too new to be assumed or it fails with ``error_codes``."""
 
     def attempt() -> T:
         try:
             return action()
-        except Refused as err:
-            if err.code in codes or (err.code in _BAD_REQUEST and is_about_role(str(err))):
-                raise _Unsettled(str(err)) from None
+        except ApiError as error:
+            if error.code in error_codes or (error.code in _BAD_REQUEST_CODES and is_role_error(str(error))):
+                raise TransientError(str(error)) from error
             raise
 
-    return retry(attempt, _Unsettled, Deadline(SETTLING))
+    return retry_until(Deadline(PROPAGATION_SECONDS), attempt)

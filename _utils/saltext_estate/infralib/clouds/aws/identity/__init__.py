@@ -1,0 +1,1 @@
+"""IAM: the pipelines' roles, the CI/CD user, and their policies."""

@@ -1,4 +1,4 @@
-"""The CI/CD user, whose key goes nowhere but to SSM."""
+"""The IAM user for CI/CD systems. Its access key is stored in SSM, and goes nowhere else."""
 
 from __future__ import annotations
 
@@ -6,54 +6,62 @@ from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib.clouds import Cloud
-from saltext_estate.infralib.clouds.aws.names import Names
+from saltext_estate.infralib.clouds.aws.names import ResourceNames
 
-from . import policies
 from .iam import Iam
+from .policies import cicd_user_statements
 
-# On the user while a key is being made. It lists the earlier keys, which may be in use, so any other is ours.
-_MARK = "saltext-estate-earlier-keys"
-_MOST_KEYS = 2
+# The user has this tag while a key is being created. It lists the earlier keys, which may be in use.
+# So after a crash, any other key is known to be ours and can be deleted.
+_EARLIER_KEYS_TAG = "saltext-estate-earlier-keys"
+_MAX_KEYS = 2
 
 
-def parameters(names: Names) -> tuple[str, str]:
-    folder = f"/entigo-infralib/{names.identity('service-account')}"
+def key_parameter_names(names: ResourceNames) -> tuple[str, str]:
+    """Return the names of the SSM parameters that hold the key's id and its secret."""
+    folder = f"/entigo-infralib/{names.iam_name('service-account')}"
     return f"{folder}/access_key_id", f"{folder}/secret_access_key"
 
 
-def ensure(cloud: Cloud, iam: Iam, names: Names, edits: Edits) -> str:
-    name, (id_at, secret_at) = names.identity("service-account"), parameters(names)
-    user = iam.ensure_user(name, policies.service_account(names), edits)
-    keys = iam.keys(name) if user else {}
-    mark = next((tag["Value"].split() for tag in user.get("Tags", []) if tag["Key"] == _MARK), None)
-    earlier = [key for key in keys if mark is None or key in mark]
-    stored = found.value if (found := cloud.get_parameter(id_at)) and cloud.get_parameter(secret_at) else ""
+def ensure(cloud: Cloud, iam: Iam, names: ResourceNames, edits: Edits) -> str:
+    """Ensure the user, its policy and a stored key, and return where the key is stored."""
+    user_name = names.iam_name("service-account")
+    id_parameter, secret_parameter = key_parameter_names(names)
+    user = iam.ensure_user(user_name, cicd_user_statements(names), edits)
+    key_statuses = iam.list_access_keys(user_name) if user else {}
+    tagged_ids = next(
+        (tag["Value"].split() for tag in user.get("Tags", []) if tag["Key"] == _EARLIER_KEYS_TAG), None
+    )
+    earlier_ids = [key_id for key_id in key_statuses if tagged_ids is None or key_id in tagged_ids]
+    stored = cloud.get_parameter(id_parameter)
+    stored_id = stored.value if stored and cloud.get_parameter(secret_parameter) else ""
 
-    def tidy(kept: str) -> None:
-        for key in iam.keys(name).keys() - {*earlier, kept}:
-            iam.delete_key(name, key)
+    def delete_lost_keys(except_id: str) -> None:
+        for key_id in iam.list_access_keys(user_name).keys() - {*earlier_ids, except_id}:
+            iam.delete_access_key(user_name, key_id)
 
-    def finish(kept: str) -> None:
-        tidy(kept)
-        iam.call("untag_user", "user", name, TagKeys=[_MARK])
+    def finish_creation(new_id: str) -> None:
+        delete_lost_keys(except_id=new_id)
+        iam.call("untag_user", "user", user_name, TagKeys=[_EARLIER_KEYS_TAG])
 
-    def make() -> None:
-        iam.call("tag_user", "user", name, Tags=[{"Key": _MARK, "Value": " ".join(earlier) or "none"}])
-        tidy("")
-        key = iam.call("create_access_key", "user", name)["AccessKey"]
-        cloud.put_secret(secret_at, key["SecretAccessKey"])
-        cloud.put_secret(id_at, key["AccessKeyId"])  # last, since it vouches for the secret
-        finish(key["AccessKeyId"])
+    def create_key() -> None:
+        tag = {"Key": _EARLIER_KEYS_TAG, "Value": " ".join(earlier_ids) or "none"}
+        iam.call("tag_user", "user", user_name, Tags=[tag])
+        delete_lost_keys(except_id="")
+        key = iam.call("create_access_key", "user", user_name)["AccessKey"]
+        cloud.put_secret(secret_parameter, key["SecretAccessKey"])
+        cloud.put_secret(id_parameter, key["AccessKeyId"])  # last: a stored id means a stored secret
+        finish_creation(key["AccessKeyId"])
 
-    if stored not in keys or stored in (mark or ()):
-        if len(earlier) >= _MOST_KEYS:
+    if stored_id not in key_statuses or stored_id in (tagged_ids or ()):
+        if len(earlier_ids) >= _MAX_KEYS:
             raise EstateError(
-                f"The user {name} has {_MOST_KEYS} keys, which is IAM's limit, and neither is stored in "
-                f"{secret_at}. Delete one that is not in use, and run again."
+                f"The user {user_name} has {_MAX_KEYS} keys, which is IAM's limit, and neither is stored in "
+                f"{secret_parameter}. Delete one that is not in use, and run again."
             )
-        edits.do(f"user {name} key", None, MASK, make)
-    elif mark is not None:
-        edits.do(f"user {name} key", "unfinished", MASK, lambda: finish(stored))
-    elif keys[stored] != "Active":
-        edits.warnings.append(f"The stored key of {name} is inactive. Delete it to get a new one.")
-    return f"the SSM parameters {id_at} and {secret_at}"
+        edits.do(f"user {user_name} key", None, MASK, create_key)
+    elif tagged_ids is not None:
+        edits.do(f"user {user_name} key", "unfinished", MASK, lambda: finish_creation(stored_id))
+    elif key_statuses[stored_id] != "Active":
+        edits.warnings.append(f"The stored key of {user_name} is inactive. Delete it to get a new one.")
+    return f"the SSM parameters {id_parameter} and {secret_parameter}"

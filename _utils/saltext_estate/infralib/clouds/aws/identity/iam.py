@@ -1,171 +1,202 @@
-"""Makes, repairs and deletes roles, users and their policies. What others have added to them is kept."""
+"""Creates, repairs and deletes IAM roles, users and policies, and keeps what others have added to them."""
 
 from __future__ import annotations
 
 import json
+import logging
 from functools import partial
 from typing import Any
 
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib.clouds.aws.client.api import Api
-from saltext_estate.infralib.clouds.aws.client.retries import settled
-from saltext_estate.infralib.clouds.aws.names import TAGS, Names
-from saltext_estate.infralib.clouds.common import Refused
+from saltext_estate.infralib.clouds.aws.client.retries import retry_while_propagating
+from saltext_estate.infralib.clouds.aws.names import TAGS, ResourceNames
+from saltext_estate.infralib.clouds.common import ApiError
 
-from . import policies
-from .policies import Statement, listed
+from .policies import Statement, as_list, missing_statements
 
-_MISSING, _TAKEN = "NoSuchEntity", "EntityAlreadyExists"
-_MOST_VERSIONS = 5
-_LINKED = "AWSServiceRoleForAutoScaling"
+log = logging.getLogger(__name__)
+
+_NOT_FOUND = "NoSuchEntity"
+_ALREADY_EXISTS = "EntityAlreadyExists"
+_MAX_POLICY_VERSIONS = 5
+_AUTOSCALING_ROLE = "AWSServiceRoleForAutoScaling"
 
 
-def _document(statements: list[Statement]) -> str:
+def _policy_document(statements: list[Statement]) -> str:
     return json.dumps({"Version": "2012-10-17", "Statement": statements})
 
 
 class Iam:
-    """A ``kind`` is ``role`` or ``user``. Each has a policy of its own name."""
+    """
+    Manages IAM entities by their ``kind`` (``role``, ``user`` or ``policy``) and name.
 
-    def __init__(self, api: Api, names: Names) -> None:
-        self._api, self._names = api, names
+    Each of our roles and users has a managed policy with the same name.
+    """
 
-    def find(self, kind: str, name: str) -> dict[str, Any]:
-        found = self._api.find((_MISSING,), "iam", f"get_{kind}", name, **self._address(kind, name))
-        return dict(found.get(kind.title(), {}))
+    def __init__(self, api: Api, names: ResourceNames) -> None:
+        self._api = api
+        self._names = names
 
-    def call(self, operation: str, kind: str, name: str, **more: Any) -> dict[str, Any]:
-        """For one that exists, though perhaps not everywhere yet."""
-        request = self._address(kind, name) | more
-        return settled(partial(self._api.call, "iam", operation, name, **request), _MISSING)
+    def _find(self, kind: str, name: str) -> dict[str, Any]:
+        """Return IAM's description of an entity, or ``{}`` if it does not exist."""
+        response = self._call_if_exists(f"get_{kind}", kind, name)
+        return dict(response.get(kind.title(), {}))
 
-    def items(self, operation: str, key: str, kind: str, name: str) -> list[Any]:
-        pages = settled(
-            partial(self._api.pages, "iam", operation, name, **self._address(kind, name)), _MISSING
-        )
-        return [item for page in pages for item in page[key]]
+    def call(self, operation: str, kind: str, name: str, **arguments: Any) -> dict[str, Any]:
+        """Call an operation on an entity that exists, and retry while IAM does not know of it yet."""
+        request = self._entity_arguments(kind, name) | arguments
+        return retry_while_propagating(partial(self._api.call, "iam", operation, name, **request), _NOT_FOUND)
 
-    def _address(self, kind: str, name: str) -> dict[str, str]:
+    def _call_if_exists(self, operation: str, kind: str, name: str, **arguments: Any) -> dict[str, Any]:
+        request = self._entity_arguments(kind, name) | arguments
+        return self._api.call_ignoring((_NOT_FOUND,), "iam", operation, name, **request)
+
+    def _list(self, operation: str, field: str, kind: str, name: str) -> list[Any]:
+        """Return the items under ``field`` from every page of a list operation on an entity."""
+        get_pages = partial(self._api.get_pages, "iam", operation, name, **self._entity_arguments(kind, name))
+        return [item for page in retry_while_propagating(get_pages, _NOT_FOUND) for item in page[field]]
+
+    def _entity_arguments(self, kind: str, name: str) -> dict[str, str]:
         return {"PolicyArn": self._policy_arn(name)} if kind == "policy" else {f"{kind.title()}Name": name}
 
     def _policy_arn(self, name: str) -> str:
         return self._names.arn("iam", f"policy/{name}")
 
-    def _attached(self, kind: str, name: str) -> list[str]:
-        found = self.items(f"list_attached_{kind}_policies", "AttachedPolicies", kind, name)
-        return [policy["PolicyArn"] for policy in found]
+    def _attached_policy_arns(self, kind: str, name: str) -> list[str]:
+        policies = self._list(f"list_attached_{kind}_policies", "AttachedPolicies", kind, name)
+        return [policy["PolicyArn"] for policy in policies]
 
-    def _create(self, kind: str, name: str, edits: Edits, **more: Any) -> None:
-        request = {f"{kind.title()}Name": name, "Tags": TAGS, **more}
-        action = partial(self._api.find, (_TAKEN,), "iam", f"create_{kind}", name, **request)
-        edits.do(f"{kind} {name}", None, "created", action)
+    def _create(self, kind: str, name: str, edits: Edits, **arguments: Any) -> None:
+        request = {f"{kind.title()}Name": name, "Tags": TAGS, **arguments}
+        create = partial(
+            self._api.call_ignoring, (_ALREADY_EXISTS,), "iam", f"create_{kind}", name, **request
+        )
+        edits.do(f"{kind} {name}", None, "created", create)
 
-    def _attach(self, kind: str, name: str, arn: str, edits: Edits) -> None:
-        action = partial(self.call, f"attach_{kind}_policy", kind, name, PolicyArn=arn)
-        edits.do(f"{kind} {name} policy {arn.rpartition('/')[2]}", None, "attached", action)
+    def _attach_policy(self, kind: str, name: str, policy_arn: str, edits: Edits) -> None:
+        attach = partial(self.call, f"attach_{kind}_policy", kind, name, PolicyArn=policy_arn)
+        edits.do(f"{kind} {name} policy {policy_arn.rpartition('/')[2]}", None, "attached", attach)
 
     def ensure_role(
-        self, name: str, service: str, wanted: list[Statement], edits: Edits, is_admin: bool = False
+        self, name: str, service: str, statements: list[Statement], edits: Edits, is_admin: bool = False
     ) -> None:
+        """Ensure a role that ``service`` may assume, and whose policy allows at least ``statements``."""
         trust = {"Effect": "Allow", "Action": ["sts:AssumeRole"], "Principal": {"Service": service}}
-        if not (role := self.find("role", name)):
-            self._create("role", name, edits, AssumeRolePolicyDocument=_document([trust]))
-        elif service not in json.dumps(trusted := listed(role["AssumeRolePolicyDocument"]["Statement"])):
-            document = _document([*trusted, trust])
-            action = partial(self.call, "update_assume_role_policy", "role", name, PolicyDocument=document)
-            edits.do(f"role {name} trust", None, service, action)
+        role = self._find("role", name)
+        if role:
+            trust_statements = as_list(role["AssumeRolePolicyDocument"]["Statement"])
+            if service not in json.dumps(trust_statements):
+                document = _policy_document([*trust_statements, trust])
+                update = partial(
+                    self.call, "update_assume_role_policy", "role", name, PolicyDocument=document
+                )
+                edits.do(f"role {name} trust", None, service, update)
+        else:
+            self._create("role", name, edits, AssumeRolePolicyDocument=_policy_document([trust]))
         try:
-            attached = self._attached("role", name) if role else []
-        except Refused as err:
-            if err.code != "AccessDenied":
+            attached_arns = self._attached_policy_arns("role", name) if role else []
+        except ApiError as error:
+            if error.code != "AccessDenied":
                 raise
             # The agent's CI/CD user may see that a role exists, and no more.
             edits.warnings.append(f"These credentials may not check the policies of the role {name}.")
             return
-        own = self._policy_arn(name)
-        admin = f"arn:{self._names.partition}:iam::aws:policy/AdministratorAccess"
-        # Ours is attached last. A role that has it and another was complete, and its owner has narrowed it.
-        if is_admin and admin not in attached and not (own in attached and len(attached) > 1):
-            self._attach("role", name, admin, edits)
-        self._ensure_policy(name, wanted, edits)
-        if own not in attached:
-            self._attach("role", name, own, edits)
+        policy_arn = self._policy_arn(name)
+        admin_arn = f"arn:{self._names.partition}:iam::aws:policy/AdministratorAccess"
+        if is_admin and admin_arn not in attached_arns:
+            # Our policy is attached last. So a role that has it and another one was once complete.
+            if policy_arn in attached_arns and len(attached_arns) > 1:
+                log.debug("The role %s stays without AdministratorAccess: its owner has narrowed it", name)
+            else:
+                self._attach_policy("role", name, admin_arn, edits)
+        self._ensure_policy(name, statements, edits)
+        if policy_arn not in attached_arns:
+            self._attach_policy("role", name, policy_arn, edits)
 
-    def ensure_user(self, name: str, wanted: list[Statement], edits: Edits) -> dict[str, Any]:
-        """Returns the user as it was found."""
-        if not (user := self.find("user", name)):
+    def ensure_user(self, name: str, statements: list[Statement], edits: Edits) -> dict[str, Any]:
+        """Ensure a user whose policy allows ``statements``. Return the user as it was before, or ``{}``."""
+        user = self._find("user", name)
+        if not user:
             self._create("user", name, edits)
-        self._ensure_policy(name, wanted, edits)
-        if not user or self._policy_arn(name) not in self._attached("user", name):
-            self._attach("user", name, self._policy_arn(name), edits)
+        self._ensure_policy(name, statements, edits)
+        if not user or self._policy_arn(name) not in self._attached_policy_arns("user", name):
+            self._attach_policy("user", name, self._policy_arn(name), edits)
         return user
 
-    def _ensure_policy(self, name: str, wanted: list[Statement], edits: Edits) -> None:
-        if not (policy := self.find("policy", name)):
-            self._create("policy", name, edits, PolicyDocument=_document(wanted))
+    def _ensure_policy(self, name: str, statements: list[Statement], edits: Edits) -> None:
+        policy = self._find("policy", name)
+        if not policy:
+            self._create("policy", name, edits, PolicyDocument=_policy_document(statements))
             return
         version = self.call("get_policy_version", "policy", name, VersionId=policy["DefaultVersionId"])
-        found = listed(version["PolicyVersion"]["Document"]["Statement"])
-        if lacking := policies.lacking(found, wanted):
-            added = ", ".join(action for statement in lacking for action in statement["Action"])
-            edits.do(f"policy {name}", "incomplete", added, partial(self._revise, name, found + lacking))
+        current = as_list(version["PolicyVersion"]["Document"]["Statement"])
+        missing = missing_statements(current, statements)
+        if missing:
+            added_actions = ", ".join(action for statement in missing for action in statement["Action"])
+            update = partial(self._add_policy_version, name, current + missing)
+            edits.do(f"policy {name}", "incomplete", added_actions, update)
 
-    def _old_versions(self, name: str) -> list[str]:
-        versions = self.items("list_policy_versions", "Versions", "policy", name)
-        old = [version["VersionId"] for version in versions if not version["IsDefaultVersion"]]
-        return sorted(old, key=lambda version: int(version[1:]))
+    def _old_policy_versions(self, name: str) -> list[str]:
+        """Return the ids of all versions but the default one, oldest first."""
+        versions = self._list("list_policy_versions", "Versions", "policy", name)
+        version_ids = [version["VersionId"] for version in versions if not version["IsDefaultVersion"]]
+        return sorted(version_ids, key=lambda version_id: int(version_id[1:]))
 
-    def _revise(self, name: str, statements: list[Statement]) -> None:
-        if len(old := self._old_versions(name)) + 1 >= _MOST_VERSIONS:
-            self._drop("delete_policy_version", "policy", name, VersionId=old[0])
-        self.call(
-            "create_policy_version", "policy", name, PolicyDocument=_document(statements), SetAsDefault=True
-        )
+    def _add_policy_version(self, name: str, statements: list[Statement]) -> None:
+        old_versions = self._old_policy_versions(name)
+        if len(old_versions) + 1 >= _MAX_POLICY_VERSIONS:
+            self._call_if_exists("delete_policy_version", "policy", name, VersionId=old_versions[0])
+        document = _policy_document(statements)
+        self.call("create_policy_version", "policy", name, PolicyDocument=document, SetAsDefault=True)
 
-    def ensure_linked_role(self, edits: Edits) -> None:
-        """The ``kms`` module names it in a key's policy, which fails until it exists."""
+    def ensure_autoscaling_role(self, edits: Edits) -> None:
+        """Create Auto Scaling's service-linked role, without which the ``kms`` module's key policy fails."""
 
         def create() -> None:
-            taken, service = ("InvalidInput", _TAKEN), "autoscaling.amazonaws.com"
-            self._api.find(taken, "iam", "create_service_linked_role", service, AWSServiceName=service)
+            service = "autoscaling.amazonaws.com"
+            already_exists = ("InvalidInput", _ALREADY_EXISTS)
+            self._api.call_ignoring(
+                already_exists, "iam", "create_service_linked_role", service, AWSServiceName=service
+            )
 
         try:
-            if self.find("role", _LINKED):
+            if self._find("role", _AUTOSCALING_ROLE):
                 return
-        except Refused as err:
-            if err.code != "AccessDenied":  # as for the CI/CD user, who comes after a bootstrap
+        except ApiError as error:
+            if error.code != "AccessDenied":
                 raise
+            # The CI/CD user may not read it, but runs only after a bootstrap has created it.
+            log.debug("Assuming that the role %s exists, since it may not be read", _AUTOSCALING_ROLE)
             return
-        edits.do(f"role {_LINKED}", None, "created", create)
+        edits.do(f"role {_AUTOSCALING_ROLE}", None, "created", create)
 
-    def _drop(self, operation: str, kind: str, name: str, **more: Any) -> None:
-        self._api.find((_MISSING,), "iam", operation, name, **self._address(kind, name), **more)
+    def list_access_keys(self, user: str) -> dict[str, str]:
+        """Return the status of each of a user's access keys, by key id."""
+        keys = self._list("list_access_keys", "AccessKeyMetadata", "user", user)
+        return {key["AccessKeyId"]: key["Status"] for key in keys}
 
-    def keys(self, user: str) -> dict[str, str]:
-        """The status of each by its id."""
-        found = self.items("list_access_keys", "AccessKeyMetadata", "user", user)
-        return {key["AccessKeyId"]: key["Status"] for key in found}
-
-    def delete_key(self, user: str, key: str) -> None:
-        self._drop("delete_access_key", "user", user, AccessKeyId=key)
+    def delete_access_key(self, user: str, key_id: str) -> None:
+        """Delete one of a user's access keys, if it still exists."""
+        self._call_if_exists("delete_access_key", "user", user, AccessKeyId=key_id)
 
     def remove(self, kind: str, name: str, edits: Edits) -> None:
-        """``kind`` may also be ``policy``."""
-        if self.find(kind, name):
+        """Delete a role, user or policy, after detaching or deleting whatever would prevent that."""
+        if self._find(kind, name):
             edits.do(f"{kind} {name}", "present", None, partial(self._delete, kind, name))
 
     def _delete(self, kind: str, name: str) -> None:
         if kind == "policy":
-            for version in self._old_versions(name):
-                self._drop("delete_policy_version", kind, name, VersionId=version)
+            for version_id in self._old_policy_versions(name):
+                self._call_if_exists("delete_policy_version", kind, name, VersionId=version_id)
         else:
-            for arn in self._attached(kind, name):
-                self._drop(f"detach_{kind}_policy", kind, name, PolicyArn=arn)
-            for inline in self.items(f"list_{kind}_policies", "PolicyNames", kind, name):
-                self._drop(f"delete_{kind}_policy", kind, name, PolicyName=inline)
+            for policy_arn in self._attached_policy_arns(kind, name):
+                self._call_if_exists(f"detach_{kind}_policy", kind, name, PolicyArn=policy_arn)
+            for inline_policy in self._list(f"list_{kind}_policies", "PolicyNames", kind, name):
+                self._call_if_exists(f"delete_{kind}_policy", kind, name, PolicyName=inline_policy)
         if kind == "user":
-            for key in self.keys(name):
-                self.delete_key(name, key)
-            for group in self.items("list_groups_for_user", "Groups", kind, name):
-                self._drop("remove_user_from_group", kind, name, GroupName=group["GroupName"])
-        self._drop(f"delete_{kind}", kind, name)
+            for key_id in self.list_access_keys(name):
+                self.delete_access_key(name, key_id)
+            for group in self._list("list_groups_for_user", "Groups", kind, name):
+                self._call_if_exists("remove_user_from_group", kind, name, GroupName=group["GroupName"])
+        self._call_if_exists(f"delete_{kind}", kind, name)

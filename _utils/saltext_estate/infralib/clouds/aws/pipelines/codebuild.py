@@ -1,7 +1,8 @@
-"""CodeBuild projects. Of one that exists, only the image, the network and our variables are corrected."""
+"""CodeBuild projects. In one that exists, only the image, the network and our variables are corrected."""
 
 from __future__ import annotations
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -10,86 +11,108 @@ import yaml
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib.clouds.aws.client.api import Api
-from saltext_estate.infralib.clouds.aws.client.retries import settled
-from saltext_estate.infralib.clouds.aws.names import CODE_TAGS, REGISTRY, Names
+from saltext_estate.infralib.clouds.aws.client.retries import retry_while_propagating
+from saltext_estate.infralib.clouds.aws.names import LOWERCASE_TAGS, REGISTRY, ResourceNames
 from saltext_estate.infralib.clouds.pipelines import Build
 
+log = logging.getLogger(__name__)
+
 Project = dict[str, Any]
-Variables = list[dict[str, str]]
+Variables = list[dict[str, str]]  # each with a name, a value and optionally a type
+
+_BATCH_SIZE = 100  # the most names that BatchGetProjects takes
 
 
-def variables(values: dict[str, str]) -> Variables:
+def to_variables(values: dict[str, str]) -> Variables:
+    """Return plain-text environment variables in CodeBuild's form."""
     return [{"name": name, "value": value} for name, value in values.items()]
 
 
-def by_name(listed: Variables) -> dict[str, tuple[str, str]]:
-    return {one["name"]: (one.get("value", ""), one.get("type", "PLAINTEXT")) for one in listed}
+def variables_by_name(variables: Variables) -> dict[str, tuple[str, str]]:
+    """Return each variable's value and type, with defaults filled in so that they can be compared."""
+    return {
+        variable["name"]: (variable.get("value", ""), variable.get("type", "PLAINTEXT"))
+        for variable in variables
+    }
 
 
-def _network(project: Project) -> str | None:
-    if not (found := project.get("vpcConfig", {})).get("vpcId"):
+def _describe_network(project: Project) -> str | None:
+    vpc = project.get("vpcConfig", {})
+    if not vpc.get("vpcId"):
         return None
-    return " ".join([found["vpcId"], *sorted(found["subnets"]), *sorted(found["securityGroupIds"])])
+    return " ".join([vpc["vpcId"], *sorted(vpc["subnets"]), *sorted(vpc["securityGroupIds"])])
 
 
-class Projects:
-    def __init__(self, api: Api, names: Names) -> None:
-        self._api, self._names = api, names
+def _inline_buildspec(command: str, artifact_pattern: str) -> dict[str, str]:
+    """Return a project's ``source`` that only runs ``command``."""
+    buildspec = {
+        "version": 0.2,
+        "phases": {"build": {"commands": [command]}},
+        "artifacts": {"files": [artifact_pattern]},
+    }
+    return {"type": "NO_SOURCE", "buildspec": yaml.safe_dump(buildspec, sort_keys=False)}
 
-    def get(self, names: list[str]) -> list[Project]:
-        batches = (names[start : start + 100] for start in range(0, len(names), 100))
-        answers = (self._api.call("codebuild", "batch_get_projects", one[0], names=one) for one in batches)
-        return [project for answer in answers for project in answer.get("projects", [])]
 
-    def every(self) -> list[Project]:
-        pages = self._api.pages("codebuild", "list_projects", self._names.region)
-        return self.get([name for page in pages for name in page.get("projects", [])])
+class BuildProjects:
+    """Creates and updates the projects of a prefix's steps and of its agent."""
 
-    def is_ours(self, project: Project) -> bool:
-        """Its name alone could also be that of a longer prefix."""
-        found, names = by_name(project["environment"].get("environmentVariables", [])), self._names
-        signs = (("INFRALIB_BUCKET", names.bucket), ("AWS_PREFIX", names.prefix))
+    def __init__(self, api: Api, names: ResourceNames) -> None:
+        self._api = api
+        self._names = names
+
+    def _get(self, project_names: list[str]) -> list[Project]:
+        projects: list[Project] = []
+        for start in range(0, len(project_names), _BATCH_SIZE):
+            batch = project_names[start : start + _BATCH_SIZE]
+            response = self._api.call("codebuild", "batch_get_projects", batch[0], names=batch)
+            projects += response.get("projects", [])
+        return projects
+
+    def list_all(self) -> list[Project]:
+        """Return every project in the region, whichever prefix it belongs to."""
+        pages = self._api.get_pages("codebuild", "list_projects", self._names.region)
+        return self._get([name for page in pages for name in page.get("projects", [])])
+
+    def belongs_to_prefix(self, project: Project) -> bool:
+        """Return whether a project is this prefix's. Its name alone could also be that of a longer prefix."""
+        names = self._names
+        variables = variables_by_name(project["environment"].get("environmentVariables", []))
         return project["name"].startswith(f"{names.prefix}-") and (
             project.get("serviceRole") == names.role_arn("build")
-            or any(found.get(name) == (value, "PLAINTEXT") for name, value in signs)
+            or variables.get("INFRALIB_BUCKET") == (names.bucket, "PLAINTEXT")
+            or variables.get("AWS_PREFIX") == (names.prefix, "PLAINTEXT")
         )
 
-    def ensure_step(self, build: Build, logins: Variables, edits: Edits) -> None:
-        own = {
+    def ensure_step_project(self, build: Build, login_variables: Variables, edits: Edits) -> None:
+        """Create or update the project that runs a step on the base image."""
+        values = {
             "PROJECT_NAME": build.name,
             "AWS_REGION": self._names.region,
             "COMMAND": "plan",
             "TF_VAR_prefix": build.name,
             "INFRALIB_BUCKET": self._names.bucket,
         }
-        image = f"{build.image or f'{REGISTRY}/{build.default_image}'}:{build.tag}"
-        wanted = self._project(build.name, "MEDIUM", image, variables(own) + logins)
-        wanted["source"] = self._source("/usr/bin/entrypoint.sh", "tf.tar.gz")
-        if network := build.network:
-            wanted["vpcConfig"] = {
-                "vpcId": network.id,
-                "subnets": list(network.subnets),
-                "securityGroupIds": list(network.security_groups),
+        repository = build.image or f"{REGISTRY}/{build.default_image}"
+        variables = to_variables(values) + login_variables
+        desired = self._declare(build.name, "MEDIUM", f"{repository}:{build.tag}", variables)
+        desired["source"] = _inline_buildspec("/usr/bin/entrypoint.sh", "tf.tar.gz")
+        if build.network:
+            desired["vpcConfig"] = {
+                "vpcId": build.network.id,
+                "subnets": list(build.network.subnets),
+                "securityGroupIds": list(build.network.security_groups),
             }
-        self._ensure(wanted, edits)
+        self._ensure(desired, edits)
 
-    def ensure_agent(self, command: str, version: str, edits: Edits) -> None:
+    def ensure_agent_project(self, command: str, version: str, edits: Edits) -> None:
+        """Create or update the project that runs the agent's ``run`` or ``update``. Its network stays."""
         image = f"{REGISTRY}/entigolabs/entigo-infralib-agent:{version}"
-        own = variables({"AWS_PREFIX": self._names.prefix})
-        wanted = self._project(self._names.agent(command), "SMALL", image, own)
-        wanted["source"] = self._source(f"cd /etc/ei-agent && /usr/bin/ei-agent {command}", "**/*")
-        self._ensure(wanted, edits, keeps_network=True)
+        variables = to_variables({"AWS_PREFIX": self._names.prefix})
+        desired = self._declare(self._names.agent_job(command), "SMALL", image, variables)
+        desired["source"] = _inline_buildspec(f"cd /etc/ei-agent && /usr/bin/ei-agent {command}", "**/*")
+        self._ensure(desired, edits, keep_network=True)
 
-    @staticmethod
-    def _source(command: str, artifact: str) -> dict[str, str]:
-        spec = {
-            "version": 0.2,
-            "phases": {"build": {"commands": [command]}},
-            "artifacts": {"files": [artifact]},
-        }
-        return {"type": "NO_SOURCE", "buildspec": yaml.safe_dump(spec, sort_keys=False)}
-
-    def _project(self, name: str, size: str, image: str, own: Variables) -> Project:
+    def _declare(self, name: str, compute_size: str, image: str, variables: Variables) -> Project:
         names = self._names
         return {
             "name": name,
@@ -98,44 +121,63 @@ class Projects:
             "artifacts": {"type": "NO_ARTIFACTS"},
             "environment": {
                 "type": "LINUX_CONTAINER",
-                "computeType": f"BUILD_GENERAL1_{size}",
+                "computeType": f"BUILD_GENERAL1_{compute_size}",
                 "image": image,
                 "imagePullCredentialsType": "CODEBUILD",
-                "environmentVariables": own,
+                "environmentVariables": variables,
             },
             "logsConfig": {
-                "cloudWatchLogs": {"status": "ENABLED", "groupName": names.log, "streamName": names.log},
+                "cloudWatchLogs": {
+                    "status": "ENABLED",
+                    "groupName": names.log_group,
+                    "streamName": names.log_group,
+                },
                 "s3Logs": {"status": "ENABLED", "location": f"{names.bucket_arn}/build-log-{name}"},
             },
-            "tags": CODE_TAGS,
+            "tags": LOWERCASE_TAGS,
         }
 
-    def _ensure(self, wanted: Project, edits: Edits, keeps_network: bool = False) -> None:
-        name = wanted["name"]
-        if not (found := next(iter(self.get([name])), None)):
-            taken = ("ResourceAlreadyExistsException",)
-            create = partial(self._api.find, taken, "codebuild", "create_project", name, **wanted)
-            edits.do(f"project {name}", None, "created", partial(settled, create))
-            return
-        if not self.is_ours(found):
+    def _ensure(self, desired: Project, edits: Edits, keep_network: bool = False) -> None:
+        name = desired["name"]
+        current = next(iter(self._get([name])), None)
+        if not current:
+            already_exists = ("ResourceAlreadyExistsException",)
+            create = partial(
+                self._api.call_ignoring, already_exists, "codebuild", "create_project", name, **desired
+            )
+            edits.do(f"project {name}", None, "created", partial(retry_while_propagating, create))
+        elif self.belongs_to_prefix(current):
+            self._update(current, desired, edits, keep_network)
+        else:
             raise EstateError(
                 f"The CodeBuild project {name} does not belong to the prefix {self._names.prefix}, and was "
                 "left alone. Rename the step."
             )
-        old, new = found["environment"], wanted["environment"]
-        before, own = old.get("environmentVariables", []), by_name(new["environmentVariables"])
-        kept = [one for one in before if one["name"] not in own and not one["name"].startswith("GIT_AUTH_")]
-        after = new["environmentVariables"] + kept
-        request = {"name": name, "environment": old | {"image": new["image"], "environmentVariables": after}}
+
+    def _update(self, current: Project, desired: Project, edits: Edits, keep_network: bool) -> None:
+        name = desired["name"]
+        current_image = current["environment"]["image"]
+        desired_image = desired["environment"]["image"]
+        current_variables = current["environment"].get("environmentVariables", [])
+        desired_variables = desired["environment"]["environmentVariables"]
+        desired_names = variables_by_name(desired_variables).keys()
+        merged_variables = desired_variables + [
+            variable
+            for variable in current_variables
+            if variable["name"] not in desired_names and not variable["name"].startswith("GIT_AUTH_")
+        ]
+        environment_changes = {"image": desired_image, "environmentVariables": merged_variables}
+        request = {"name": name, "environment": current["environment"] | environment_changes}
         differences: dict[str, tuple[str | None, str | None]] = {}
-        if old["image"] != new["image"]:
-            differences["image"] = old["image"], new["image"]
-        if by_name(before) != by_name(after):
-            differences["variables"] = "outdated", "updated"
-        if not keeps_network and _network(found) != _network(wanted):
-            differences["network"] = _network(found), _network(wanted)
-            request["vpcConfig"] = wanted.get("vpcConfig", {})  # to leave it out would keep the old one
+        if current_image != desired_image:
+            differences["image"] = (current_image, desired_image)
+        if variables_by_name(current_variables) != variables_by_name(merged_variables):
+            differences["variables"] = ("outdated", "updated")
+        if not keep_network and _describe_network(current) != _describe_network(desired):
+            differences["network"] = (_describe_network(current), _describe_network(desired))
+            request["vpcConfig"] = desired.get("vpcConfig", {})  # leaving it out would keep the old one
+        log.debug("The CodeBuild project %s differs in: %s", name, ", ".join(differences) or "nothing")
         if differences and not edits.test:
-            settled(partial(self._api.call, "codebuild", "update_project", name, **request))
-        for what, (was, now) in differences.items():
-            edits.do(f"project {name} {what}", was, now)
+            retry_while_propagating(partial(self._api.call, "codebuild", "update_project", name, **request))
+        for setting, (old_value, new_value) in differences.items():
+            edits.do(f"project {name} {setting}", old_value, new_value)

@@ -1,58 +1,71 @@
-"""One CodePipeline: making it without running it, its transitions, and clearing it of old executions."""
+"""One CodePipeline: creating it without running it, its transitions, and ending its old executions."""
 
 from __future__ import annotations
 
+import logging
 import uuid
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib.clouds.aws.client.api import Api
-from saltext_estate.infralib.clouds.aws.client.retries import SETTLING, settled
-from saltext_estate.infralib.clouds.aws.names import CODE_TAGS
-from saltext_estate.infralib.clouds.polling import polls
+from saltext_estate.infralib.clouds.aws.client.retries import PROPAGATION_SECONDS, retry_while_propagating
+from saltext_estate.infralib.clouds.aws.names import LOWERCASE_TAGS
+from saltext_estate.infralib.clouds.polling import poll_for
 
-from . import declarations
-from .declarations import APPROVE, Declaration
+from .declarations import APPROVE_STAGE, Declaration, is_placeholder, to_placeholder
+
+log = logging.getLogger(__name__)
 
 NOT_FOUND = ("PipelineNotFoundException", "PipelineExecutionNotFoundException")
-_LIVE = ("InProgress", "Stopping")
-_OVER = (*NOT_FOUND, "PipelineExecutionNotStoppableException", "DuplicatedStopRequestException")
+_ALREADY_STOPPED = (*NOT_FOUND, "PipelineExecutionNotStoppableException", "DuplicatedStopRequestException")
 _BUSY = ("ConflictException", "ConcurrentModificationException")
+_ACTIVE_STATUSES = ("InProgress", "Stopping")
 
-Stages = dict[str, dict[str, Any]]
-
-
-def is_open(stage: dict[str, Any]) -> bool:
-    return bool(stage.get("inboundTransitionState", {}).get("enabled", True))
+StageStates = dict[str, dict[str, Any]]  # from GetPipelineState, by stage name and in the pipeline's order
 
 
-def _inbound(stage: dict[str, Any]) -> set[str]:
-    queue = [*stage.get("inboundExecutions", []), stage.get("inboundExecution", {})]
-    return {one["pipelineExecutionId"] for one in queue if one.get("status") in _LIVE}
+def is_transition_enabled(stage_state: dict[str, Any]) -> bool:
+    """Return whether executions may enter a stage."""
+    return bool(stage_state.get("inboundTransitionState", {}).get("enabled", True))
+
+
+def _queued_execution_ids(stage_state: dict[str, Any]) -> set[str]:
+    queue = [*stage_state.get("inboundExecutions", []), stage_state.get("inboundExecution", {})]
+    return {queued["pipelineExecutionId"] for queued in queue if queued.get("status") in _ACTIVE_STATUSES}
 
 
 class Pipeline:
-    def __init__(self, api: Api, name: str) -> None:
-        self.api, self.name = api, name
+    """The CodePipeline of a given name, which need not exist yet."""
 
-    def call(self, operation: str, fine: tuple[str, ...] = (), /, **request: Any) -> dict[str, Any]:
-        return settled(partial(self.api.find, fine, "codepipeline", operation, self.name, **request), *_BUSY)
+    def __init__(self, api: Api, name: str) -> None:
+        self.api = api
+        self.name = name
+
+    def call(self, operation: str, ignored_codes: tuple[str, ...] = (), /, **request: Any) -> dict[str, Any]:
+        """Call CodePipeline, and retry while the pipeline is busy. Return ``{}`` on an ignored error."""
+        call = partial(self.api.call_ignoring, ignored_codes, "codepipeline", operation, self.name, **request)
+        return retry_while_propagating(call, *_BUSY)
 
     def find(self) -> Declaration | None:
+        """Return the pipeline's declaration, or None if it does not exist."""
         return self.call("get_pipeline", NOT_FOUND, name=self.name).get("pipeline")
 
-    def stages(self) -> Stages:
-        found = self.call("get_pipeline_state", NOT_FOUND, name=self.name)
-        return {stage["stageName"]: stage for stage in found.get("stageStates", [])}
+    def get_stage_states(self) -> StageStates:
+        """Return the state of each stage. A pipeline that does not exist has none."""
+        response = self.call("get_pipeline_state", NOT_FOUND, name=self.name)
+        return {state["stageName"]: state for state in response.get("stageStates", [])}
 
-    def open(self, stage: str) -> None:
+    def enable_transition(self, stage: str) -> None:
+        """Let executions enter a stage."""
         self.call(
             "enable_stage_transition", pipelineName=self.name, stageName=stage, transitionType="Inbound"
         )
 
-    def close(self, *stages: str) -> None:
+    def disable_transitions(self, *stages: str) -> None:
+        """Keep executions from entering these stages."""
         for stage in stages:
             self.call(
                 "disable_stage_transition",
@@ -63,77 +76,116 @@ class Pipeline:
             )
 
     def start(self) -> str:
-        started = self.call("start_pipeline_execution", name=self.name, clientRequestToken=str(uuid.uuid4()))
-        return str(started["pipelineExecutionId"])
+        """Start an execution and return its id. The request token keeps a retry from starting a second."""
+        response = self.call("start_pipeline_execution", name=self.name, clientRequestToken=str(uuid.uuid4()))
+        return str(response["pipelineExecutionId"])
 
-    def stop(self, execution: str, reason: str) -> None:
-        request = {"pipelineName": self.name, "pipelineExecutionId": execution, "reason": reason}
-        self.call("stop_pipeline_execution", _OVER, abandon=True, **request)
+    def stop(self, execution_id: str, reason: str) -> None:
+        """Stop an execution without waiting for its action. One that has ended is left as it is."""
+        log.debug("Stopping execution %s of the pipeline %s. %s", execution_id, self.name, reason)
+        request = {"pipelineName": self.name, "pipelineExecutionId": execution_id, "reason": reason}
+        self.call("stop_pipeline_execution", _ALREADY_STOPPED, abandon=True, **request)
 
-    def first_executions(self) -> list[str]:
-        """Of a new pipeline, which starts by itself."""
-        for _ in polls(SETTLING):
-            pages = self.api.pages(
+    def wait_for_first_executions(self) -> list[str]:
+        """Return the execution ids of a new pipeline once it has started by itself, or [] if it does not."""
+        for _ in poll_for(PROPAGATION_SECONDS):
+            pages = self.api.get_pages(
                 "codepipeline", "list_pipeline_executions", self.name, pipelineName=self.name
             )
-            if found := [one for page in pages for one in page["pipelineExecutionSummaries"]]:
-                return [one["pipelineExecutionId"] for one in found]
+            summaries = [summary for page in pages for summary in page["pipelineExecutionSummaries"]]
+            if summaries:
+                return [summary["pipelineExecutionId"] for summary in summaries]
         return []
 
-    def clear(self) -> Stages:
-        """Stop the executions that wait, and await those that build: a build holds the state's lock."""
-        for _ in polls(seconds := self.api.settings.timeouts.command):
-            waiting, working = set[str](), set[str]()
-            for name, stage in (stages := self.stages()).items():
-                is_approved = name == list(stages)[-1] and is_open(stage)
-                (working if is_approved else waiting).update(_inbound(stage))
-                if (latest := stage.get("latestExecution", {})).get("status") in _LIVE:
-                    (waiting if name == APPROVE else working).add(latest["pipelineExecutionId"])
-            if not waiting | working:
-                return stages
-            for execution in waiting - working:
-                self.stop(execution, "A newer run has begun.")
+    def drain(self) -> StageStates:
+        """
+        Stop the executions that wait and await those that build, and then return the stages' states.
+
+        A build is never stopped, because it holds the lock of the Terraform state.
+        """
+        timeout = self.api.settings.timeouts.command
+        for _ in poll_for(timeout):
+            waiting_ids: set[str] = set()
+            building_ids: set[str] = set()
+            stage_states = self.get_stage_states()
+            for stage, state in stage_states.items():
+                is_about_to_apply = stage == list(stage_states)[-1] and is_transition_enabled(state)
+                (building_ids if is_about_to_apply else waiting_ids).update(_queued_execution_ids(state))
+                latest = state.get("latestExecution", {})
+                if latest.get("status") in _ACTIVE_STATUSES:
+                    execution_ids = waiting_ids if stage == APPROVE_STAGE else building_ids
+                    execution_ids.add(latest["pipelineExecutionId"])
+            if not waiting_ids | building_ids:
+                return stage_states
+            if building_ids:
+                log.debug("Waiting for the executions %s of the pipeline %s", sorted(building_ids), self.name)
+            for execution_id in waiting_ids - building_ids:
+                self.stop(execution_id, "A newer run has begun.")
         raise EstateError(
-            f"An earlier execution of the pipeline {self.name} has not ended within {seconds:g} s. It was "
+            f"An earlier execution of the pipeline {self.name} has not ended within {timeout:g} s. It was "
             "left running, and no other was started."
         )
 
     def ensure(
         self,
-        found: Declaration | None,
-        wanted: Declaration,
+        current: Declaration | None,
+        desired: Declaration,
         edits: Edits,
-        may_run: bool = False,
-        closed: tuple[str, ...] = (),
+        may_start: bool = False,
+        disabled_stages: tuple[str, ...] = (),
     ) -> bool:
-        """Whether creating it has started it, which takes ``may_run``. ``closed`` are stages to bar."""
-        what = f"pipeline {self.name}"
-        if not found and may_run:
-            edits.do(what, None, "created", partial(self._create, wanted))
+        """
+        Create or update the pipeline, and return whether creating it has started an execution.
+
+        AWS starts every new pipeline. Without ``may_start``, it is created so that this runs nothing. The
+        transitions into ``disabled_stages`` are kept disabled.
+        """
+        label = f"pipeline {self.name}"
+        if not current and may_start:
+            edits.do(label, None, "created", partial(self._create, desired))
             return not edits.test
-        if not found or declarations.is_draft(found):
-            edits.do(what, found and "half made", "created", partial(self._make_idle, found, wanted, closed))
+        if not current or is_placeholder(current):
+            create = partial(self._create_without_running, current, desired, disabled_stages)
+            edits.do(label, current and "half made", "created", create)
             return False
-        if closed and (
-            ajar := [name for name, one in self.stages().items() if name in closed and is_open(one)]
-        ):
-            edits.do(f"{what} transitions", "enabled", "disabled", partial(self.close, *ajar))
-        if wanted != found:
-            edits.do(f"{what} variables", "outdated", "updated", partial(self._update, wanted))
+        stage_states = self.get_stage_states() if disabled_stages else {}
+        wrongly_enabled = [
+            stage
+            for stage, state in stage_states.items()
+            if stage in disabled_stages and is_transition_enabled(state)
+        ]
+        if wrongly_enabled:
+            disable = partial(self.disable_transitions, *wrongly_enabled)
+            edits.do(f"{label} transitions", "enabled", "disabled", disable)
+        if desired != current:
+            edits.do(f"{label} variables", "outdated", "updated", partial(self._update, desired))
         return False
 
     def _create(self, declaration: Declaration) -> None:
-        self.call("create_pipeline", ("PipelineNameInUseException",), pipeline=declaration, tags=CODE_TAGS)
+        already_exists = ("PipelineNameInUseException",)
+        self.call("create_pipeline", already_exists, pipeline=declaration, tags=LOWERCASE_TAGS)
 
-    def _make_idle(self, found: Declaration | None, wanted: Declaration, closed: tuple[str, ...]) -> None:
-        """It gets its builds last, so wherever this is cut short, nothing can run."""
-        if not found:
-            self._create(declarations.draft(wanted))
-        self.close(*closed)
-        for execution in self.first_executions():
-            self.stop(execution, "It was started only by creating the pipeline.")
-        self.call("update_pipeline", pipeline=wanted)
+    def _create_without_running(
+        self, current: Declaration | None, desired: Declaration, disabled_stages: tuple[str, ...]
+    ) -> None:
+        """Create a placeholder and add the builds last, so that nothing runs wherever this is interrupted."""
+        if not current:
+            self._create(to_placeholder(desired))
+        self.disable_transitions(*disabled_stages)
+        for execution_id in self.wait_for_first_executions():
+            self.stop(execution_id, "It was started only by creating the pipeline.")
+        self.call("update_pipeline", pipeline=desired)
 
-    def _update(self, wanted: Declaration) -> None:
-        self.clear()  # an update cancels every execution, even one that applies
-        self.call("update_pipeline", pipeline=wanted)
+    def _update(self, desired: Declaration) -> None:
+        self.drain()  # an update cancels every execution, even one that is applying
+        self.call("update_pipeline", pipeline=desired)
+
+
+def list_declarations(api: Api, name_prefix: str) -> Iterator[Declaration]:
+    """Yield the declaration of each pipeline in the region whose name starts with ``name_prefix``."""
+    for page in api.get_pages("codepipeline", "list_pipelines", api.region):
+        for summary in page.get("pipelines", []):
+            if summary["name"].startswith(name_prefix):
+                declaration = Pipeline(api, summary["name"]).find()
+                if declaration:
+                    yield declaration

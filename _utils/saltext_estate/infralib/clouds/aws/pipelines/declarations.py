@@ -1,4 +1,4 @@
-"""The structure of the pipelines, and what is kept of one that exists."""
+"""Builds CodePipeline declarations, and decides what to keep of a pipeline that already exists."""
 
 from __future__ import annotations
 
@@ -7,49 +7,54 @@ import json
 from typing import Any, NamedTuple
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.infralib.clouds.aws.names import SOURCE, Names
+from saltext_estate.infralib.clouds.aws.names import SOURCE_ZIP, ResourceNames
 from saltext_estate.infralib.clouds.pipelines import Build
 
-from .codebuild import Variables, by_name, variables
+from .codebuild import Variables, to_variables, variables_by_name
 
 Declaration = dict[str, Any]
 
-APPROVE, APPROVAL = "Approve", "Approval"  # the stage and its action
-_HOLD = "Hold"
-_ENVIRONMENT = "EnvironmentVariables"
-_LONGEST_VALUE = 1000
-_AGENTS_OWN = ("CAMPAIGN_ID", "PIPELINE_INDEX", "WRAPPER_CONFIG")
+APPROVE_STAGE = "Approve"
+APPROVAL_ACTION = "Approval"
+_PLACEHOLDER_ACTION = "Hold"
+_VARIABLES_KEY = "EnvironmentVariables"  # in an action's configuration; the value is JSON text
+_MAX_VARIABLES_LENGTH = 1000
+_AGENT_VARIABLES = ("CAMPAIGN_ID", "PIPELINE_INDEX", "WRAPPER_CONFIG")  # only the agent sets them
 
 
-class Route(NamedTuple):
-    """One of a step's two pipelines. Each build stage has one action, of the same name."""
+class PipelineLayout(NamedTuple):
+    """The names in one of a step's two pipelines. Each build stage has one action with the stage's name."""
 
     name: str
-    plan: str
-    apply: str
+    plan_stage: str
+    apply_stage: str
     is_destroy: bool
 
     @property
     def stages(self) -> tuple[str, ...]:
-        return self.plan, APPROVE, self.apply
+        """The stages after the source, in order."""
+        return self.plan_stage, APPROVE_STAGE, self.apply_stage
 
 
-def route(step: str, destroy: bool) -> Route:
+def step_layout(step: str, destroy: bool) -> PipelineLayout:
+    """Return the names in the pipeline that applies a step, or in the one that destroys it."""
     if destroy:
-        return Route(f"{step}-destroy", "Destroy", "ApplyDestroy", True)
-    return Route(step, "Plan", "Apply", False)
+        return PipelineLayout(f"{step}-destroy", "Destroy", "ApplyDestroy", True)
+    return PipelineLayout(step, "Plan", "Apply", False)
 
 
-def _stage(stage: str, action: str, category: str, provider: str, **more: Any) -> dict[str, Any]:
-    kind = {"category": category, "owner": "AWS", "provider": provider, "version": "1"}
-    return {"name": stage, "actions": [{"name": action, "actionTypeId": kind, **more}]}
+def _stage(stage: str, action: str, category: str, provider: str, **fields: Any) -> dict[str, Any]:
+    action_type = {"category": category, "owner": "AWS", "provider": provider, "version": "1"}
+    return {"name": stage, "actions": [{"name": action, "actionTypeId": action_type, **fields}]}
 
 
-def _text(listed: Variables) -> str:
-    return json.dumps(listed, separators=(",", ":"))
+def _to_json(variables: Variables) -> str:
+    return json.dumps(variables, separators=(",", ":"))
 
 
-def _build(stage: str, project: str, own: Variables, inputs: list[str], outputs: list[str]) -> dict[str, Any]:
+def _build_stage(
+    stage: str, project: str, variables: Variables, inputs: list[str], outputs: list[str]
+) -> dict[str, Any]:
     return _stage(
         stage,
         stage,
@@ -57,114 +62,149 @@ def _build(stage: str, project: str, own: Variables, inputs: list[str], outputs:
         "CodeBuild",
         inputArtifacts=[{"name": name} for name in ("source_output", *inputs)],
         outputArtifacts=[{"name": name} for name in outputs],
-        configuration={"ProjectName": project, "PrimarySource": "source_output", _ENVIRONMENT: _text(own)},
+        configuration={
+            "ProjectName": project,
+            "PrimarySource": "source_output",
+            _VARIABLES_KEY: _to_json(variables),
+        },
     )
 
 
-def _pipeline(names: Names, name: str, *stages: dict[str, Any]) -> Declaration:
-    place = {"S3Bucket": names.bucket, "S3ObjectKey": SOURCE, "PollForSourceChanges": "false"}
-    output = [{"name": "source_output"}]
+def _pipeline(names: ResourceNames, name: str, *stages: dict[str, Any]) -> Declaration:
+    source = {"S3Bucket": names.bucket, "S3ObjectKey": SOURCE_ZIP, "PollForSourceChanges": "false"}
+    outputs = [{"name": "source_output"}]
     return {
         "name": name,
         "roleArn": names.role_arn("pipeline"),
         "artifactStore": {"type": "S3", "location": names.bucket},
         "stages": [
-            _stage("Source", "Source", "Source", "S3", configuration=place, outputArtifacts=output),
+            _stage("Source", "Source", "Source", "S3", configuration=source, outputArtifacts=outputs),
             *stages,
         ],
     }
 
 
-def step(names: Names, build: Build, way: Route, logins: Variables) -> Declaration:
-    shared = {"TF_VAR_prefix": build.name, "INFRALIB_BUCKET": names.bucket, **build.variables}
-    shared.pop("PROJECT_NAME", None)  # the project has it
-    plan, apply = (
-        variables({"COMMAND": command, **shared}) + logins
-        for command in (build.command("plan", way.is_destroy), build.command("apply", way.is_destroy))
-    )
+def step_pipeline(
+    names: ResourceNames, build: Build, layout: PipelineLayout, login_variables: Variables
+) -> Declaration:
+    """Return the declaration of a pipeline that plans, waits for approval, and applies."""
+    shared_values = {"TF_VAR_prefix": build.name, "INFRALIB_BUCKET": names.bucket, **build.variables}
+    shared_values.pop("PROJECT_NAME", None)  # the CodeBuild project has it
+    plan_variables = to_variables({"COMMAND": build.command("plan", layout.is_destroy), **shared_values})
+    apply_variables = to_variables({"COMMAND": build.command("apply", layout.is_destroy), **shared_values})
     return _pipeline(
         names,
-        way.name,
-        _build(way.plan, build.name, plan, [], ["Plan"]),
-        _stage(APPROVE, APPROVAL, "Approval", "Manual"),
-        _build(way.apply, build.name, apply, ["Plan"], []),
+        layout.name,
+        _build_stage(layout.plan_stage, build.name, plan_variables + login_variables, [], ["Plan"]),
+        _stage(APPROVE_STAGE, APPROVAL_ACTION, "Approval", "Manual"),
+        _build_stage(layout.apply_stage, build.name, apply_variables + login_variables, ["Plan"], []),
     ) | {"pipelineType": "V2"}
 
 
-def agent(names: Names, command: str) -> Declaration:
-    name, own = names.agent(command), variables({"AWS_PREFIX": names.prefix})
-    return _pipeline(names, name, _build("AgentRun", name, own, [], []))
+def agent_pipeline(names: ResourceNames, command: str) -> Declaration:
+    """Return the declaration of the pipeline that runs the agent's ``run`` or ``update``."""
+    name = names.agent_job(command)
+    variables = to_variables({"AWS_PREFIX": names.prefix})
+    return _pipeline(names, name, _build_stage("AgentRun", name, variables, [], []))
 
 
-def is_ours(names: Names, found: Declaration) -> bool:
-    """Its name alone could also be that of a longer prefix."""
-    store = found.get("artifactStore", {}).get("location")
-    return bool(found["name"].startswith(f"{names.prefix}-") and store == names.bucket)
+def belongs_to_prefix(names: ResourceNames, pipeline: Declaration) -> bool:
+    """Return whether a pipeline is this prefix's. Its name alone could also be that of a longer prefix."""
+    artifact_bucket = pipeline.get("artifactStore", {}).get("location")
+    return bool(pipeline["name"].startswith(f"{names.prefix}-") and artifact_bucket == names.bucket)
 
 
-def draft(wanted: Declaration) -> Declaration:
-    """With the same stages, but no build in them."""
-    source, *others = wanted["stages"]
-    return wanted | {
-        "stages": [source, *(_stage(one["name"], _HOLD, "Approval", "Manual") for one in others)]
-    }
+def to_placeholder(pipeline: Declaration) -> Declaration:
+    """Return a pipeline with the same stages but only manual approvals in them, so that it runs nothing."""
+    source_stage, *later_stages = pipeline["stages"]
+    placeholders = [
+        _stage(stage["name"], _PLACEHOLDER_ACTION, "Approval", "Manual") for stage in later_stages
+    ]
+    return pipeline | {"stages": [source_stage, *placeholders]}
 
 
-def is_draft(found: Declaration) -> bool:
-    return all(action["name"] == _HOLD for stage in found["stages"][1:] for action in stage["actions"])
+def is_placeholder(pipeline: Declaration) -> bool:
+    """Return whether a pipeline is still as ``to_placeholder`` made it."""
+    return all(
+        action["name"] == _PLACEHOLDER_ACTION
+        for stage in pipeline["stages"][1:]
+        for action in stage["actions"]
+    )
 
 
-def _builds(declaration: Declaration) -> dict[tuple[str, str], dict[str, str]]:
-    """The configuration of each, by stage and action."""
+def _build_configurations(pipeline: Declaration) -> dict[tuple[str, str], dict[str, str]]:
+    """Return the configuration of each CodeBuild action, by the names of its stage and the action."""
     return {
         (stage["name"], action["name"]): action["configuration"]
-        for stage in declaration["stages"]
+        for stage in pipeline["stages"]
         for action in stage["actions"]
         if action["actionTypeId"]["provider"] == "CodeBuild"
     }
 
 
-def _merged(old: str, new: str) -> str:
-    """``old`` itself, if it means the same."""
+def _merge_variables(current_json: str, desired_json: str) -> str:
+    """Return the desired variables plus the agent's own, or ``current_json`` itself if it means the same."""
     try:
-        found = by_name(before := json.loads(old))
+        current_variables = json.loads(current_json)
+        current = variables_by_name(current_variables)
     except (ValueError, TypeError, KeyError):
-        return new
+        return desired_json
 
-    def is_kept(name: str) -> bool:
+    def must_stay(name: str) -> bool:
         if name.startswith("GIT_AUTH_"):  # the agent gives a public module an empty login
-            return found.get(f"GIT_AUTH_PASSWORD_{name.split('_', 3)[-1]}") == ("", "PLAINTEXT")
-        return name in _AGENTS_OWN
+            return current.get(f"GIT_AUTH_PASSWORD_{name.split('_', 3)[-1]}") == ("", "PLAINTEXT")
+        return name in _AGENT_VARIABLES
 
-    own = json.loads(new)
-    after = own + [one for one in before if one["name"] not in by_name(own) and is_kept(one["name"])]
-    needed = by_name(after)
+    desired_variables = json.loads(desired_json)
+    desired_names = variables_by_name(desired_variables).keys()
+    merged_variables = desired_variables + [
+        variable
+        for variable in current_variables
+        if variable["name"] not in desired_names and must_stay(variable["name"])
+    ]
+    merged = variables_by_name(merged_variables)
     # The agent refers every step to the login of every source, which is no reason for an update.
-    spare = {name for name in found if "CAMPAIGN_ID" in found and found[name][1] == "SECRETS_MANAGER"}
-    is_same = needed.items() <= found.items() and found.keys() - needed <= spare
-    return old if is_same else _text(after)
+    harmless_extras = {
+        name for name in current if "CAMPAIGN_ID" in current and current[name][1] == "SECRETS_MANAGER"
+    }
+    is_same = merged.items() <= current.items() and current.keys() - merged <= harmless_extras
+    return current_json if is_same else _to_json(merged_variables)
 
 
-def revised(names: Names, found: Declaration | None, wanted: Declaration) -> Declaration:
-    """Only the builds' variables change. The type, the pipeline's variables and further stages stay."""
-    if found and not is_ours(names, found):
+def merge_into_current(
+    names: ResourceNames, current: Declaration | None, desired: Declaration
+) -> Declaration:
+    """
+    Return the declaration that a pipeline should have. Raise if it exists but is not the desired one.
+
+    In a pipeline that exists, only the builds' variables change. Its type, its pipeline-level variables and
+    any further stages stay.
+    """
+    if current and not belongs_to_prefix(names, current):
         raise EstateError(
-            f"The pipeline {found['name']} does not belong to the prefix {names.prefix}, and was left alone. "
-            "Rename the step."
+            f"The pipeline {current['name']} does not belong to the prefix {names.prefix}, and was left "
+            "alone. Rename the step."
         )
-    if not found or is_draft(found):
-        return wanted
-    present = _builds(result := copy.deepcopy(found))
-    for place, configuration in _builds(wanted).items():
-        if place not in present:
+    if not current or is_placeholder(current):
+        return desired
+    merged = copy.deepcopy(current)
+    configurations = _build_configurations(merged)
+    for (stage, action), desired_configuration in _build_configurations(desired).items():
+        if (stage, action) not in configurations:
             raise EstateError(
-                f"The pipeline {found['name']} has no build {place[1]} in a stage {place[0]}. If it is not "
-                "another step's, delete it and it is made anew."
+                f"The pipeline {current['name']} has no build {action} in a stage {stage}. Unless it belongs "
+                "to another step, delete it, and the next run creates it again."
             )
-        old = present[place].get(_ENVIRONMENT, "[]")
-        present[place][_ENVIRONMENT] = _merged(old, configuration[_ENVIRONMENT])
-    return result
+        configuration = configurations[stage, action]
+        configuration[_VARIABLES_KEY] = _merge_variables(
+            configuration.get(_VARIABLES_KEY, "[]"), desired_configuration[_VARIABLES_KEY]
+        )
+    return merged
 
 
-def fits(declaration: Declaration) -> bool:
-    return all(len(one.get(_ENVIRONMENT, "")) <= _LONGEST_VALUE for one in _builds(declaration).values())
+def variables_fit(pipeline: Declaration) -> bool:
+    """Return whether every action's variables are within CodePipeline's limit on their length."""
+    return all(
+        len(configuration.get(_VARIABLES_KEY, "")) <= _MAX_VARIABLES_LENGTH
+        for configuration in _build_configurations(pipeline).values()
+    )

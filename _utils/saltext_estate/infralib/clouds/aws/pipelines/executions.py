@@ -1,4 +1,4 @@
-"""Drives one execution of a step's pipeline from its plan to its end."""
+"""Drives one execution of a step's pipeline from its plan to the end of its apply."""
 
 from __future__ import annotations
 
@@ -7,206 +7,252 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, TransientError
 from saltext_estate.core.waiting import Deadline
-from saltext_estate.infralib.clouds.aws.client.retries import SETTLING, is_about_role
-from saltext_estate.infralib.clouds.common import Refused
+from saltext_estate.infralib.clouds.aws.client.retries import PROPAGATION_SECONDS, is_role_error
+from saltext_estate.infralib.clouds.common import ApiError
 from saltext_estate.infralib.clouds.pipelines import Phase
-from saltext_estate.infralib.clouds.polling import polls
+from saltext_estate.infralib.clouds.polling import poll_for
 
-from .codepipeline import NOT_FOUND, Pipeline, Stages, is_open
-from .declarations import APPROVAL, APPROVE, Route
-from .logs import Tail
+from .codepipeline import NOT_FOUND, Pipeline, StageStates, is_transition_enabled
+from .declarations import APPROVAL_ACTION, APPROVE_STAGE, PipelineLayout
+from .logs import BuildLogReader
 
 log = logging.getLogger(__name__)
 
-_LATE_PLAN, _LATE_LOG = 60, 10  # seconds for which a log is awaited after its build
-_DECIDED = ("ApprovalAlreadyCompletedException", "InvalidApprovalTokenException")
+# How long to wait for a log after its build has ended. A plan's log is needed; any other is only shown.
+_PLAN_LOG_SECONDS = 60
+_OTHER_LOG_SECONDS = 10
+_ALREADY_DECIDED = ("ApprovalAlreadyCompletedException", "InvalidApprovalTokenException")
 
 
-class TooEarly(EstateError):
-    """It failed before any build, since the roles are too new."""
-
-
-def _result(action: dict[str, Any]) -> dict[str, Any]:
+def _action_result(action: dict[str, Any]) -> dict[str, Any]:
     return dict(action.get("output", {}).get("executionResult", {}))
 
 
-class _View(NamedTuple):
-    status: str | None  # nothing, if it is not found
-    actions: dict[str, dict[str, Any]]  # the last try of each
+def _action_state(stage_states: StageStates, stage: str, action: dict[str, Any]) -> dict[str, Any]:
+    """Return the live state of ``action``, or ``{}`` if the stage shows that of another execution."""
+    for action_state in stage_states.get(stage, {}).get("actionStates", []):
+        latest: dict[str, Any] = action_state.get("latestExecution", {})
+        if latest.get("actionExecutionId") == action["actionExecutionId"]:
+            return latest
+    return {}
 
-    def of(self, action: str) -> str | None:
+
+class _Snapshot(NamedTuple):
+    """An execution as one poll has found it."""
+
+    status: str | None  # None if the execution does not exist
+    actions: dict[str, dict[str, Any]]  # the last attempt of each action, by name
+
+    def action_status(self, action: str) -> str | None:
+        """Return an action's status, or None if it has not begun."""
         return self.actions.get(action, {}).get("status")
 
     @property
-    def failure(self) -> dict[str, Any]:
-        return next((_result(one) for one in self.actions.values() if one["status"] == "Failed"), {})
+    def failed_result(self) -> dict[str, Any]:
+        """The result of the first action that has failed, or ``{}``."""
+        failed_actions = (action for action in self.actions.values() if action["status"] == "Failed")
+        return next(map(_action_result, failed_actions), {})
 
     @property
-    def reason(self) -> str:
-        failure = self.failure
-        said = failure.get("errorDetails", {}).get("message") or failure.get("externalExecutionSummary", "")
-        return " ".join(said.split()).rstrip(".")
+    def failure_reason(self) -> str:
+        """AWS's reason for the failure, on one line and without its full stop."""
+        result = self.failed_result
+        message = result.get("errorDetails", {}).get("message") or result.get("externalExecutionSummary", "")
+        return " ".join(message.split()).rstrip(".")
+
+    @property
+    def is_role_failure(self) -> bool:
+        """Whether the failure is one that a role causes while it is too new."""
+        is_denied = self.failed_result.get("errorDetails", {}).get("code") == "PermissionError"
+        return is_denied or is_role_error(self.failure_reason)
 
 
-def check_open(way: Route, stages: Stages, *needed: str) -> None:
-    """In the pipeline that applies, a disabled transition is its owner's wish."""
-    for name in needed:
-        if not way.is_destroy and not is_open(stages.get(name, {})):
+def require_enabled_transitions(layout: PipelineLayout, stage_states: StageStates, *stages: str) -> None:
+    """Raise if the apply pipeline's transition into one of ``stages`` is disabled: its owner wants that."""
+    for stage in stages:
+        if not layout.is_destroy and not is_transition_enabled(stage_states.get(stage, {})):
             raise EstateError(
-                f"The transition to the stage {name} of the pipeline {way.name} is disabled. Enable it in "
-                "the console, and run again."
+                f"The transition to the stage {stage} of the pipeline {layout.name} is disabled. Enable it "
+                "in the console, and run again."
             )
 
 
 class Execution:
-    def __init__(self, pipeline: Pipeline, way: Route, identity: str) -> None:
-        self._pipeline, self._way, self.id = pipeline, way, identity
-        self._seconds = pipeline.api.settings.timeouts.command
-        self._title = f"Execution {identity} of the pipeline {way.name}"
-        self._opened: list[str] = []
+    """
+    One run of a step's pipeline.
 
-    def _look(self) -> _View:
-        name, own = self._way.name, {"pipelineExecutionId": self.id}
-        # An id from another executor is no UUID.
-        absent = (*NOT_FOUND, "ValidationException")
-        if not (found := self._pipeline.call("get_pipeline_execution", absent, pipelineName=name, **own)):
-            return _View(None, {})
+    A destroy pipeline's transitions are normally disabled. They are enabled only while this execution has
+    to pass through them.
+    """
+
+    def __init__(self, pipeline: Pipeline, layout: PipelineLayout, execution_id: str) -> None:
+        self.id = execution_id
+        self._pipeline = pipeline
+        self._layout = layout
+        self._timeout = pipeline.api.settings.timeouts.command
+        self._title = f"Execution {execution_id} of the pipeline {layout.name}"
+        self._enabled_stages: list[str] = []
+
+    def _take_snapshot(self) -> _Snapshot:
+        name = self._layout.name
+        id_filter = {"pipelineExecutionId": self.id}
+        not_found = (*NOT_FOUND, "ValidationException")  # an id from another executor is not a UUID
+        response = self._pipeline.call("get_pipeline_execution", not_found, pipelineName=name, **id_filter)
+        if not response:
+            return _Snapshot(None, {})
         try:
-            pages = self._pipeline.api.pages(
-                "codepipeline", "list_action_executions", name, pipelineName=name, filter=own
+            pages = self._pipeline.api.get_pages(
+                "codepipeline", "list_action_executions", name, pipelineName=name, filter=id_filter
             )
-        except Refused as err:
-            if err.code not in NOT_FOUND:
+        except ApiError as error:
+            if error.code not in NOT_FOUND:
                 raise
             pages = []
-        tries = [one for page in pages for one in page["actionExecutionDetails"]]
-        latest = {one["actionName"]: one for one in sorted(tries, key=lambda one: one["startTime"])}
-        return _View(found["pipelineExecution"]["status"], latest)
+        attempts = [attempt for page in pages for attempt in page["actionExecutionDetails"]]
+        attempts.sort(key=lambda attempt: attempt["startTime"])
+        last_attempts = {attempt["actionName"]: attempt for attempt in attempts}
+        status = response["pipelineExecution"]["status"]
+        action_statuses = {action: attempt["status"] for action, attempt in last_attempts.items()}
+        log.debug("%s is %s, with the actions %s", self._title, status, action_statuses)
+        return _Snapshot(status, last_attempts)
 
-    def _phase(self, view: _View) -> Phase:
-        if view.status == "Succeeded" or view.of(self._way.apply) == "Succeeded":
+    def _phase_of(self, snapshot: _Snapshot) -> Phase:
+        apply_status = snapshot.action_status(self._layout.apply_stage)
+        approval_status = snapshot.action_status(APPROVAL_ACTION)
+        if snapshot.status == "Succeeded" or apply_status == "Succeeded":
             return "applied"
-        if view.of(self._way.apply) == "InProgress":
+        if apply_status == "InProgress":
             return "applying"
-        if view.status != "InProgress" or view.of(self._way.apply) or view.of(APPROVAL) == "Failed":
+        if snapshot.status != "InProgress" or apply_status or approval_status == "Failed":
             return "ended"
-        if view.of(APPROVAL) == "Succeeded":
-            return "approved" if self._way.is_destroy else "applying"
+        if approval_status == "Succeeded":
+            return "approved" if self._layout.is_destroy else "applying"
         return "waiting"
 
-    def phase(self) -> Phase:
-        return self._phase(self._look())
+    def get_phase(self) -> Phase:
+        """Return how far this execution has come."""
+        return self._phase_of(self._take_snapshot())
 
-    def _build(self, view: _View, stage: str) -> str | None:
-        """While it runs, only the pipeline's state may have its id."""
-        action = view.actions.get(stage, {})
-        if (found := _result(action).get("externalExecutionId")) or view.of(stage) != "InProgress":
-            return found
-        return self._latest(self._pipeline.stages(), stage, action).get("externalExecutionId")
+    def _find_build_id(self, snapshot: _Snapshot, stage: str) -> str | None:
+        """Return the id of a stage's build. While the build runs, only the pipeline's state may have it."""
+        action = snapshot.actions.get(stage, {})
+        build_id: str | None = _action_result(action).get("externalExecutionId")
+        if build_id or snapshot.action_status(stage) != "InProgress":
+            return build_id
+        return _action_state(self._pipeline.get_stage_states(), stage, action).get("externalExecutionId")
 
-    @staticmethod
-    def _latest(stages: Stages, stage: str, action: dict[str, Any]) -> dict[str, Any]:
-        """The state of ``action``. The stage may show that of another execution."""
-        states = (one.get("latestExecution", {}) for one in stages.get(stage, {}).get("actionStates", []))
-        return next(
-            (one for one in states if one.get("actionExecutionId") == action["actionExecutionId"]), {}
-        )
+    def _read_log(self, snapshot: _Snapshot, stage: str, log_reader: BuildLogReader) -> None:
+        has_stream = log_reader.stream and snapshot.action_status(stage) == "InProgress"
+        log_reader.read(None if has_stream else self._find_build_id(snapshot, stage))
 
-    def _follow(self, view: _View, stage: str, tail: Tail) -> None:
-        is_known = tail.stream and view.of(stage) == "InProgress"
-        tail.read(None if is_known else self._build(view, stage))
+    def _enable_destroy_transition(self, stage: str) -> None:
+        if self._layout.is_destroy and stage not in self._enabled_stages:
+            self._enabled_stages.append(stage)
+            self._pipeline.enable_transition(stage)
 
-    def _admit(self, stage: str) -> None:
-        if self._way.is_destroy and stage not in self._opened:
-            self._opened.append(stage)
-            self._pipeline.open(stage)
-
-    def _bar(self) -> None:
-        self._pipeline.close(*self._opened)
-        self._opened.clear()
+    def _disable_destroy_transitions(self) -> None:
+        self._pipeline.disable_transitions(*self._enabled_stages)
+        self._enabled_stages.clear()
 
     @contextmanager
-    def _barred_afterwards(self) -> Iterator[None]:
+    def _disabling_transitions_afterwards(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
             try:
-                self._bar()
-            except EstateError as err:
-                log.warning("The next run has to disable the transitions of %s: %s", self._way.name, err)
+                self._disable_destroy_transitions()
+            except EstateError as error:
+                log.warning("The next run has to disable the transitions of %s: %s", self._layout.name, error)
             raise
-        self._bar()
+        self._disable_destroy_transitions()
 
-    def _failed(self, view: _View, what: str, tail: Tail) -> EstateError:
-        tail.finish(_LATE_LOG)
-        status = "Failed" if view.status == "InProgress" else view.status
-        said = f"{self._title} {f'ended as {status}' if status else 'is not found'} {what}"
-        said += f": {view.reason}." if view.reason else "."
-        if tail.stream:
-            return EstateError(f"{said} Its log is the stream {tail.stream}.")
-        is_denied = view.failure.get("errorDetails", {}).get("code") == "PermissionError"
-        return (TooEarly if is_denied or is_about_role(view.reason) else EstateError)(said)
+    def _describe_failure(self, snapshot: _Snapshot, when: str, log_reader: BuildLogReader) -> str:
+        status = "Failed" if snapshot.status == "InProgress" else snapshot.status
+        outcome = f"ended as {status}" if status else "is not found"
+        reason = f": {snapshot.failure_reason}" if snapshot.failure_reason else ""
+        log_hint = f" Its log is the stream {log_reader.stream}." if log_reader.stream else ""
+        return f"{self._title} {outcome} {when}{reason}.{log_hint}"
 
-    def await_plan(self, tail: Tail, is_whole: Callable[[], bool]) -> None:
-        appearing = Deadline(SETTLING)
-        with self._barred_afterwards():
-            self._admit(self._way.plan)
-            self._admit(APPROVE)
-            for _ in polls(self._seconds):
-                self._follow(view := self._look(), self._way.plan, tail)
+    def wait_for_plan(self, log_reader: BuildLogReader, has_plan_summary: Callable[[], bool]) -> None:
+        """
+        Follow the plan's log until the execution reaches its approval.
+
+        Raise TransientError if it failed before any build because its roles are too new.
+        """
+        plan_stage = self._layout.plan_stage
+        must_appear_by = Deadline(PROPAGATION_SECONDS)
+        with self._disabling_transitions_afterwards():
+            self._enable_destroy_transition(plan_stage)
+            self._enable_destroy_transition(APPROVE_STAGE)
+            for _ in poll_for(self._timeout):
+                snapshot = self._take_snapshot()
+                self._read_log(snapshot, plan_stage, log_reader)
                 # Somebody may have approved it already.
-                if view.of(APPROVAL) in ("InProgress", "Succeeded"):
+                if snapshot.action_status(APPROVAL_ACTION) in ("InProgress", "Succeeded"):
                     break
-                if view.status != "InProgress" and (view.status or not appearing.remaining):
-                    raise self._failed(view, "before its approval", tail)
+                if snapshot.status != "InProgress" and (snapshot.status or not must_appear_by.remaining):
+                    log_reader.read_to_end(_OTHER_LOG_SECONDS)
+                    message = self._describe_failure(snapshot, "before its approval", log_reader)
+                    if not log_reader.stream and snapshot.is_role_failure:
+                        raise TransientError(message)
+                    raise EstateError(message)
             else:
                 raise EstateError(
-                    f"{self._title} has not planned within {self._seconds:g} s. It was left running, and is "
+                    f"{self._title} has not planned within {self._timeout:g} s. It was left running, and is "
                     "not approved."
                 )
-        tail.finish(_LATE_PLAN, is_whole)
+        log_reader.read_to_end(_PLAN_LOG_SECONDS, has_plan_summary)
 
-    def _approve(self, view: _View) -> None:
-        check_open(self._way, stages := self._pipeline.stages(), self._way.apply)
-        if token := self._latest(stages, APPROVE, view.actions[APPROVAL]).get("token"):
+    def _approve(self, snapshot: _Snapshot) -> None:
+        stage_states = self._pipeline.get_stage_states()
+        require_enabled_transitions(self._layout, stage_states, self._layout.apply_stage)
+        token = _action_state(stage_states, APPROVE_STAGE, snapshot.actions[APPROVAL_ACTION]).get("token")
+        if token:
             self._pipeline.call(
                 "put_approval_result",
-                _DECIDED,
-                pipelineName=self._way.name,
-                stageName=APPROVE,
-                actionName=APPROVAL,
+                _ALREADY_DECIDED,
+                pipelineName=self._layout.name,
+                stageName=APPROVE_STAGE,
+                actionName=APPROVAL_ACTION,
                 token=token,
                 result={"status": "Approved", "summary": "Approved through saltext-estate."},
             )
 
-    def apply(self, tail: Tail) -> None:
-        stage = self._way.apply
-        with self._barred_afterwards():
-            for _ in polls(self._seconds):
-                self._follow(view := self._look(), stage, tail)
-                if (phase := self._phase(view)) == "applied":
+    def apply(self, log_reader: BuildLogReader) -> None:
+        """Approve the execution if it still waits, and follow the apply's log until it has ended."""
+        apply_stage = self._layout.apply_stage
+        with self._disabling_transitions_afterwards():
+            for _ in poll_for(self._timeout):
+                snapshot = self._take_snapshot()
+                self._read_log(snapshot, apply_stage, log_reader)
+                phase = self._phase_of(snapshot)
+                has_begun = snapshot.action_status(apply_stage)
+                if phase == "applied":
                     break
                 if phase == "ended":
-                    raise self._failed(view, "in its apply" if view.of(stage) else "before its apply", tail)
-                if view.of(stage):
-                    self._bar()
-                elif view.of(APPROVAL) == "InProgress":
-                    self._approve(view)
-                    self._admit(stage)
-                elif view.of(APPROVAL) == "Succeeded":
-                    check_open(self._way, self._pipeline.stages(), stage)
-                    self._admit(stage)
+                    log_reader.read_to_end(_OTHER_LOG_SECONDS)
+                    when = "in its apply" if has_begun else "before its apply"
+                    raise EstateError(self._describe_failure(snapshot, when, log_reader))
+                if has_begun:
+                    self._disable_destroy_transitions()
+                elif snapshot.action_status(APPROVAL_ACTION) == "InProgress":
+                    self._approve(snapshot)
+                    self._enable_destroy_transition(apply_stage)
+                elif snapshot.action_status(APPROVAL_ACTION) == "Succeeded":
+                    require_enabled_transitions(self._layout, self._pipeline.get_stage_states(), apply_stage)
+                    self._enable_destroy_transition(apply_stage)
             else:
                 raise EstateError(
-                    f"{self._title} has not applied within {self._seconds:g} s. It was left running, and the "
-                    "next run awaits it."
+                    f"{self._title} has not applied within {self._timeout:g} s. It was left running, and the "
+                    "next run waits for it."
                 )
-        tail.finish(_LATE_LOG)
+        log_reader.read_to_end(_OTHER_LOG_SECONDS)
 
     def abandon(self) -> bool:
-        """Whether it is this pipeline's. An apply that has begun goes on."""
-        if self._phase(view := self._look()) in ("waiting", "approved"):
+        """Stop the execution unless its apply has begun. Return whether this pipeline has it at all."""
+        snapshot = self._take_snapshot()
+        if self._phase_of(snapshot) in ("waiting", "approved"):
             self._pipeline.stop(self.id, "Its plan is not to be applied.")
-        return view.status is not None
+        return snapshot.status is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import threading
 from collections.abc import Iterable
@@ -11,23 +12,25 @@ from typing import Any
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib.clouds.aws.client.api import Api
-from saltext_estate.infralib.clouds.aws.client.retries import settled
+from saltext_estate.infralib.clouds.aws.client.retries import retry_while_propagating
 from saltext_estate.infralib.clouds.aws.names import TAGS
-from saltext_estate.infralib.clouds.common import Refused
 from saltext_estate.infralib.clouds.pipelines import GitLogin
 
-STEM = "entigo-infralib-source-"
-MADE_FOR = "infralib-prefix"  # a tag, by which one is found when no job refers to it any more
-_NAME = re.compile(rf"{STEM}[0-9a-f]+-(?:source|username|password)")
-_DELETED = "InvalidRequestException"
+log = logging.getLogger(__name__)
+
+PREFIX_TAG = "infralib-prefix"  # names the creator, so that a login is found after no job refers to it
+_SECRET_STEM = "entigo-infralib-source-"
+_SECRET_NAME = re.compile(rf"{_SECRET_STEM}[0-9a-f]+-(?:source|username|password)")
+_MARKED_FOR_DELETION = "InvalidRequestException"
+_NOT_FOUND = "ResourceNotFoundException"
 
 
-def references(logins: Iterable[GitLogin]) -> list[dict[str, str]]:
-    """As CodeBuild's variables."""
+def reference_variables(logins: Iterable[GitLogin]) -> list[dict[str, str]]:
+    """Return the CodeBuild variables that refer to the logins' secrets."""
     return [
         {
             "name": f"GIT_AUTH_{part.upper()}_{login.url_hash}",
-            "value": f"{STEM}{login.url_hash}-{part}",
+            "value": f"{_SECRET_STEM}{login.url_hash}-{part}",
             "type": "SECRETS_MANAGER",
         }
         for login in logins
@@ -35,41 +38,43 @@ def references(logins: Iterable[GitLogin]) -> list[dict[str, str]]:
     ]
 
 
-def referred_to(jobs: object) -> set[str]:
-    return set(_NAME.findall(str(jobs)))
+def referenced_secrets(jobs: object) -> set[str]:
+    """Return the name of each login secret that appears anywhere in these pipelines or projects."""
+    return set(_SECRET_NAME.findall(str(jobs)))
 
 
-class Logins:
+class GitLoginStore:
+    """Stores each login as three secrets: its URL, its user name and its password."""
+
     def __init__(self, api: Api, prefix: str) -> None:
-        self._api, self._tags = api, [*TAGS, {"Key": MADE_FOR, "Value": prefix}]
-        self._guard = threading.Lock()  # steps that run at once share them
+        self._api = api
+        self._tags = [*TAGS, {"Key": PREFIX_TAG, "Value": prefix}]
+        self._lock = threading.Lock()  # steps that run at once share logins
 
     def ensure(self, login: GitLogin, edits: Edits) -> None:
+        """Write those of the login's secrets that are missing or differ."""
         values = {"source": login.url, "username": login.username, "password": login.password}
-        with self._guard:
+        with self._lock:
             for part, value in values.items():
-                self._ensure(f"{STEM}{login.url_hash}-{part}", value, edits)
+                self._ensure_secret(f"{_SECRET_STEM}{login.url_hash}-{part}", value, edits)
 
-    def _ensure(self, name: str, value: str, edits: Edits) -> None:
-        try:
-            if (old := self._read(name)) == value:
-                return
-        except Refused as err:
-            if err.code != _DELETED:
-                raise
-            old = None
-        write = partial(settled, partial(self._write, name, value), _DELETED, "ResourceNotFoundException")
-        edits.do(f"secret {name}", old and MASK, MASK, write)
+    def _ensure_secret(self, name: str, value: str, edits: Edits) -> None:
+        old_value = self._read(name)
+        if old_value != value:
+            write = partial(self._write, name, value)
+            write_with_retries = partial(retry_while_propagating, write, _MARKED_FOR_DELETION, _NOT_FOUND)
+            edits.do(f"secret {name}", old_value and MASK, MASK, write_with_retries)
 
     def _read(self, name: str) -> Any:
-        missing = ("ResourceNotFoundException",)
-        found = self._api.find(missing, "secretsmanager", "get_secret_value", name, SecretId=name)
-        return found.get("SecretString")
+        absent = (_NOT_FOUND, _MARKED_FOR_DELETION)
+        response = self._api.call_ignoring(absent, "secretsmanager", "get_secret_value", name, SecretId=name)
+        return response.get("SecretString")
 
     def _write(self, name: str, value: str) -> None:
-        with self._api.using("secretsmanager", f"writing of {name}", value) as store:
+        with self._api.using("secretsmanager", f"writing of {name}", value) as client:
             try:
-                store.create_secret(Name=name, SecretString=value, Tags=self._tags)
-            except (store.exceptions.ResourceExistsException, store.exceptions.InvalidRequestException):
-                store.restore_secret(SecretId=name)  # the agent deletes with a recovery window
-                store.put_secret_value(SecretId=name, SecretString=value)
+                client.create_secret(Name=name, SecretString=value, Tags=self._tags)
+            except (client.exceptions.ResourceExistsException, client.exceptions.InvalidRequestException):
+                log.debug("AWS secretsmanager create_secret of %s: it exists; restoring, then updating", name)
+                client.restore_secret(SecretId=name)  # the agent deletes with a recovery window
+                client.put_secret_value(SecretId=name, SecretString=value)

@@ -1,7 +1,8 @@
-"""The builds' log group, and the log of one build."""
+"""CloudWatch Logs: the builds' log group, and reading the log of one build."""
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Callable
 from functools import partial
@@ -10,82 +11,102 @@ from typing import Any
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.infralib.clouds.aws.client.api import Api
-from saltext_estate.infralib.clouds.aws.client.retries import settled
+from saltext_estate.infralib.clouds.aws.client.retries import retry_while_propagating
 from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE
 from saltext_estate.infralib.clouds.pipelines import LogCallback
-from saltext_estate.infralib.clouds.polling import polls
+from saltext_estate.infralib.clouds.polling import poll_for
 
-_MISSING = "ResourceNotFoundException"
-_DAYS = 180
-_LONGEST_READ = 60  # seconds, since a busy log never ends
+log = logging.getLogger(__name__)
+
+_NOT_FOUND = "ResourceNotFoundException"
+_RETENTION_DAYS = 180
+_MAX_READ_SECONDS = 60  # reading a busy log would never end otherwise
 _LAST_LINE = re.compile(r"\[Container\] .* Phase complete: BUILD State: ")  # CodeBuild's, after our command
 
 
-class Group:
+class LogGroup:
+    """The log group that all of a prefix's builds write to."""
+
     def __init__(self, api: Api, name: str) -> None:
-        self._api, self._name = api, name
+        self._api = api
+        self._name = name
 
     def _find(self) -> dict[str, Any] | None:
-        pages = self._api.pages("logs", "describe_log_groups", self._name, logGroupNamePrefix=self._name)
+        pages = self._api.get_pages("logs", "describe_log_groups", self._name, logGroupNamePrefix=self._name)
         groups = (group for page in pages for group in page["logGroups"])
         return next((group for group in groups if group["logGroupName"] == self._name), None)
 
-    def _call(self, operation: str, fine: str = "ResourceAlreadyExistsException", **more: Any) -> None:
-        call = partial(
-            self._api.find, (fine,), "logs", operation, self._name, logGroupName=self._name, **more
-        )
-        settled(call, "OperationAbortedException", _MISSING)
+    def _call(
+        self, operation: str, ignored_code: str = "ResourceAlreadyExistsException", **arguments: Any
+    ) -> None:
+        request = {"logGroupName": self._name, **arguments}
+        call = partial(self._api.call_ignoring, (ignored_code,), "logs", operation, self._name, **request)
+        retry_while_propagating(call, "OperationAbortedException", _NOT_FOUND)
 
     def _create(self) -> None:
         self._call("create_log_group", tags={TAG_KEY: TAG_VALUE})
         self._call("create_log_stream", logStreamName=self._name)
-        self._retain()
+        self._set_retention()
 
-    def _retain(self) -> None:
-        self._call("put_retention_policy", retentionInDays=_DAYS)
+    def _set_retention(self) -> None:
+        self._call("put_retention_policy", retentionInDays=_RETENTION_DAYS)
 
-    def converge(self, edits: Edits) -> None:
-        if not (found := self._find()):
+    def ensure(self, edits: Edits) -> None:
+        """Create the group, or give it a retention period if it has none."""
+        group = self._find()
+        if not group:
             edits.do(f"log group {self._name}", None, "created", self._create)
-        elif not found.get("retentionInDays"):
-            edits.do(f"log group {self._name} retention", None, f"{_DAYS} days", self._retain)
+        elif not group.get("retentionInDays"):
+            retention = f"{_RETENTION_DAYS} days"
+            edits.do(f"log group {self._name} retention", None, retention, self._set_retention)
 
     def remove(self, edits: Edits) -> None:
+        """Delete the group with its logs, if it exists."""
         if self._find():
-            action = partial(self._call, "delete_log_group", _MISSING)
-            edits.do(f"log group {self._name}", "present", None, action)
+            delete = partial(self._call, "delete_log_group", _NOT_FOUND)
+            edits.do(f"log group {self._name}", "present", None, delete)
 
 
-class Tail:
-    def __init__(self, api: Api, group: str, follow: LogCallback) -> None:
-        self._api, self._group, self._follow = api, group, follow
-        self._place: dict[str, str] = {}
+class BuildLogReader:
+    """Passes each line of a build's log to a callback, once and in order."""
+
+    def __init__(self, api: Api, group: str, on_log_line: LogCallback) -> None:
+        self._api = api
+        self._group = group
+        self._on_log_line = on_log_line
+        self._next_token: str | None = None
         self._has_ended = False
-        self.stream = ""
+        self.stream = ""  # empty until a build has started
 
-    def read(self, build: str | None) -> None:
-        """Pass on what has arrived since the last time. ``build`` is CodeBuild's id, once there is one."""
-        if build and (stream := f"{self._group}/{build.rpartition(':')[2]}") != self.stream:
-            self.stream, self._place, self._has_ended = stream, {}, False
+    def read(self, build_id: str | None) -> None:
+        """Pass on the lines that have arrived since the last read. A new ``build_id`` selects its stream."""
+        if build_id:
+            stream = f"{self._group}/{build_id.rpartition(':')[2]}"
+            if stream != self.stream:
+                self.stream = stream
+                self._next_token = None
+                self._has_ended = False
         request = {"logGroupName": self._group, "logStreamName": self.stream, "startFromHead": True}
-        deadline = Deadline(_LONGEST_READ)
+        deadline = Deadline(_MAX_READ_SECONDS)
         while self.stream and deadline.remaining:
-            page = self._api.find(
-                (_MISSING,), "logs", "get_log_events", self.stream, **request, **self._place
-            )
+            if self._next_token is not None:
+                request["nextToken"] = self._next_token
+            page = self._api.call_ignoring((_NOT_FOUND,), "logs", "get_log_events", self.stream, **request)
             for event in page.get("events", []):
                 for line in event["message"].splitlines() or [""]:
                     self._has_ended |= bool(_LAST_LINE.match(line))
-                    self._follow(line)
-            # An empty page is not the end. The same token again is.
-            if (token := page.get("nextForwardToken")) in (None, self._place.get("nextToken")):
+                    self._on_log_line(line)
+            # An empty page is not the end. Getting the same token again is.
+            token = page.get("nextForwardToken")
+            if token in (None, self._next_token):
                 return
-            self._place = {"nextToken": str(token)}
+            self._next_token = str(token)
 
-    def finish(self, seconds: float, is_whole: Callable[[], bool] = lambda: False) -> None:
-        """The log may be later than the end of its build."""
-        for _ in polls(seconds):
-            if self.stream and not (self._has_ended or is_whole()):
+    def read_to_end(self, seconds: float, has_enough: Callable[[], bool] = lambda: False) -> None:
+        """Read until the last line or ``has_enough``, for up to ``seconds``. A log can lag its build."""
+        for _ in poll_for(seconds):
+            if self.stream and not (self._has_ended or has_enough()):
                 self.read(None)
-            if not self.stream or self._has_ended or is_whole():
+            if not self.stream or self._has_ended or has_enough():
                 return
+        log.debug("The log stream %s is still incomplete after %g s", self.stream, seconds)

@@ -1,0 +1,1 @@
+"""Where Infralib keeps its data on AWS: the S3 bucket, its objects, and Terraform's lock table."""

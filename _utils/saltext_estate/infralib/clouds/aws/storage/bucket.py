@@ -1,4 +1,4 @@
-"""Makes or repairs the S3 bucket. What else its owner has set there is kept."""
+"""Creates or repairs the S3 bucket, and keeps whatever else its owner has configured on it."""
 
 from __future__ import annotations
 
@@ -7,187 +7,221 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, TransientError
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.infralib.clouds.aws.client.api import Api
-from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE, Refused
+from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE, ApiError
 
-_RULE, _STATEMENT = "DeleteOlderVersions", "AllowSSLRequestsOnly"
-_BLOCKS = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
-_PATIENCE = 60  # seconds
+_LIFECYCLE_RULE_ID = "DeleteOlderVersions"
+_TLS_STATEMENT_ID = "AllowSSLRequestsOnly"
+_PUBLIC_ACCESS_FLAGS = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
+_RETRY_SECONDS = 60
 
-Request = dict[str, Any]
-
-
-class _Unsettled(EstateError):
-    """The bucket is too new, or another run is changing it."""
+PutRequest = dict[str, Any]
 
 
 class _Setting(NamedTuple):
+    """A bucket setting that S3 reads and writes with a pair of ``get_`` and ``put_`` operations."""
+
     label: str
     operation: str  # without get_ or put_
-    unset: str  # the error's code where there is none
-    wanted: str
-    repair: Callable[[dict[str, Any]], Request | None]  # from what is there, what to put
+    unset_code: str  # the error code of the get operation while nothing is set
+    desired: str  # the new value, as shown in changes
+    plan_repair: Callable[[dict[str, Any]], PutRequest | None]  # takes the get response; None if it is right
 
 
-def _tags(found: dict[str, Any]) -> Request | None:
-    tags = found.get("TagSet", [])
+def _plan_tags(current: dict[str, Any]) -> PutRequest | None:
+    tags = current.get("TagSet", [])
     if any(tag["Key"] == TAG_KEY for tag in tags):
         return None
     return {"Tagging": {"TagSet": [*tags, {"Key": TAG_KEY, "Value": TAG_VALUE}]}}
 
 
-def _versioning(found: dict[str, Any]) -> Request | None:
-    return None if found.get("Status") == "Enabled" else {"VersioningConfiguration": {"Status": "Enabled"}}
+def _plan_versioning(current: dict[str, Any]) -> PutRequest | None:
+    return None if current.get("Status") == "Enabled" else {"VersioningConfiguration": {"Status": "Enabled"}}
 
 
-def _privacy(found: dict[str, Any]) -> Request | None:
-    if all(map(found.get("PublicAccessBlockConfiguration", {}).get, _BLOCKS)):
+def _plan_public_access(current: dict[str, Any]) -> PutRequest | None:
+    if all(map(current.get("PublicAccessBlockConfiguration", {}).get, _PUBLIC_ACCESS_FLAGS)):
         return None
-    return {"PublicAccessBlockConfiguration": dict.fromkeys(_BLOCKS, True)}
+    return {"PublicAccessBlockConfiguration": dict.fromkeys(_PUBLIC_ACCESS_FLAGS, True)}
 
 
-def _lifecycle(found: dict[str, Any]) -> Request | None:
-    rules = found.get("Rules", [])
-    if any(rule.get("ID") == _RULE for rule in rules):
+def _plan_lifecycle(current: dict[str, Any]) -> PutRequest | None:
+    rules = current.get("Rules", [])
+    if any(rule.get("ID") == _LIFECYCLE_RULE_ID for rule in rules):
         return None
     for rule in rules:
         if "Prefix" in rule:  # S3 refuses the old form beside the new
             rule.setdefault("Filter", {"Prefix": rule.pop("Prefix")})
-    expiry = {"NoncurrentDays": 1, "NewerNoncurrentVersions": 5}
-    ours = {"ID": _RULE, "Status": "Enabled", "Filter": {}, "NoncurrentVersionExpiration": expiry}
-    kept = {name: found[name] for name in ["TransitionDefaultMinimumObjectSize"] if name in found}
-    return {"LifecycleConfiguration": {"Rules": [*rules, ours]}, **kept}
+    expiry_rule = {
+        "ID": _LIFECYCLE_RULE_ID,
+        "Status": "Enabled",
+        "Filter": {},
+        "NoncurrentVersionExpiration": {"NoncurrentDays": 1, "NewerNoncurrentVersions": 5},
+    }
+    request: PutRequest = {"LifecycleConfiguration": {"Rules": [*rules, expiry_rule]}}
+    if "TransitionDefaultMinimumObjectSize" in current:
+        request["TransitionDefaultMinimumObjectSize"] = current["TransitionDefaultMinimumObjectSize"]
+    return request
 
 
-def _policy(arn: str, found: dict[str, Any]) -> Request | None:
-    policy = json.loads(found.get("Policy") or '{"Version": "2012-10-17", "Statement": []}')
+def _plan_policy(bucket_arn: str, current: dict[str, Any]) -> PutRequest | None:
+    policy = json.loads(current.get("Policy") or '{"Version": "2012-10-17", "Statement": []}')
     statements = policy["Statement"] if isinstance(policy["Statement"], list) else [policy["Statement"]]
-    if any(statement.get("Sid") == _STATEMENT for statement in statements):
+    if any(statement.get("Sid") == _TLS_STATEMENT_ID for statement in statements):
         return None
-    ours = {
-        "Sid": _STATEMENT,
+    require_tls = {
+        "Sid": _TLS_STATEMENT_ID,
         "Effect": "Deny",
         "Principal": "*",
         "Action": "s3:*",
-        "Resource": [arn, f"{arn}/*"],
+        "Resource": [bucket_arn, f"{bucket_arn}/*"],
         "Condition": {"Bool": {"aws:SecureTransport": "false"}},
     }
-    return {"Policy": json.dumps(policy | {"Statement": [*statements, ours]})}
+    return {"Policy": json.dumps(policy | {"Statement": [*statements, require_tls]})}
 
 
-def _encryption(key: str, found: dict[str, Any]) -> Request | None:
-    """A KMS key that is already set stays, as it does under the agent."""
-    rule = (found.get("ServerSideEncryptionConfiguration", {}).get("Rules") or [{}])[0]
+def _plan_encryption(kms_key: str, current: dict[str, Any]) -> PutRequest | None:
+    """Plan to make ``kms_key`` the default. A KMS key that is already set stays, as under the agent."""
+    rule = (current.get("ServerSideEncryptionConfiguration", {}).get("Rules") or [{}])[0]
     if rule.get("ApplyServerSideEncryptionByDefault", {}).get("SSEAlgorithm", "").startswith("aws:kms"):
         return None
-    default = {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": key}
+    default = {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": kms_key}
     rule |= {"ApplyServerSideEncryptionByDefault": default, "BucketKeyEnabled": True}
     return {"ServerSideEncryptionConfiguration": {"Rules": [rule]}}
 
 
+_TAGS_SETTING = _Setting("tags", "bucket_tagging", "NoSuchTagSet", f"with {TAG_KEY}", _plan_tags)
+
+
+def _required_settings(bucket_arn: str) -> list[_Setting]:
+    return [
+        _Setting(
+            "public access",
+            "public_access_block",
+            "NoSuchPublicAccessBlockConfiguration",
+            "blocked",
+            _plan_public_access,
+        ),
+        _Setting("versioning", "bucket_versioning", "", "enabled", _plan_versioning),
+        _Setting(
+            "lifecycle",
+            "bucket_lifecycle_configuration",
+            "NoSuchLifecycleConfiguration",
+            f"with {_LIFECYCLE_RULE_ID}",
+            _plan_lifecycle,
+        ),
+        _Setting(
+            "policy",
+            "bucket_policy",
+            "NoSuchBucketPolicy",
+            f"with {_TLS_STATEMENT_ID}",
+            partial(_plan_policy, bucket_arn),
+        ),
+    ]
+
+
+def _retry_while_busy(action: Callable[[], None]) -> None:
+    """Call ``action``, and retry while the bucket is too new or another run is changing it."""
+
+    def attempt() -> None:
+        try:
+            action()
+        except ApiError as error:
+            if error.code in ("OperationAborted", "NoSuchBucket"):
+                raise TransientError(str(error)) from error
+            raise
+
+    retry_until(Deadline(_RETRY_SECONDS), attempt)
+
+
 class Bucket:
+    """An S3 bucket and its settings. Requests name the expected owner, so no other account's is used."""
+
     def __init__(self, api: Api, partition: str, account: str, name: str) -> None:
-        self._api, self._account, self._name = api, account, name
-        self.arn, self._url = f"arn:{partition}:s3:::{name}", f"s3://{name}"
-        self._ours = {"Bucket": name, "ExpectedBucketOwner": account}
+        self._api = api
+        self._account = account
+        self._name = name
+        self._arn = f"arn:{partition}:s3:::{name}"
+        self._url = f"s3://{name}"
+        self._bucket_arguments = {"Bucket": name, "ExpectedBucketOwner": account}
 
     def exists(self) -> bool:
+        """Return whether the bucket exists. Raise if it belongs to another account or may not be listed."""
         try:
-            return bool(self._api.find(("404", "NoSuchBucket"), "s3", "head_bucket", self._url, **self._ours))
-        except Refused as err:
-            if err.code not in ("403", "AccessDenied"):
+            response = self._api.call_ignoring(
+                ("404", "NoSuchBucket"), "s3", "head_bucket", self._url, **self._bucket_arguments
+            )
+        except ApiError as error:
+            if error.code not in ("403", "AccessDenied"):
                 raise
             raise EstateError(
                 f"{self._url} belongs to another account than {self._account}, or these credentials "
                 "lack s3:ListBucket on it. If the name is taken, choose another prefix."
-            ) from None
+            ) from error
+        return bool(response)
 
-    def converge(self, edits: Edits) -> None:
-        tags = _Setting("tags", "bucket_tagging", "NoSuchTagSet", f"with {TAG_KEY}", _tags)
-        settings = [
-            _Setting(
-                "public access",
-                "public_access_block",
-                "NoSuchPublicAccessBlockConfiguration",
-                "blocked",
-                _privacy,
-            ),
-            _Setting("versioning", "bucket_versioning", "", "enabled", _versioning),
-            _Setting(
-                "lifecycle",
-                "bucket_lifecycle_configuration",
-                "NoSuchLifecycleConfiguration",
-                f"with {_RULE}",
-                _lifecycle,
-            ),
-            _Setting(
-                "policy",
-                "bucket_policy",
-                "NoSuchBucketPolicy",
-                f"with {_STATEMENT}",
-                partial(_policy, self.arn),
-            ),
-        ]
+    def ensure(self, edits: Edits) -> None:
+        """Create the bucket, or repair its public access block, versioning, lifecycle and policy."""
+        settings = _required_settings(self._arn)
         if not self.exists():
-            edits.do(self._url, None, "created", lambda: self._settled(self._create))
+            edits.do(self._url, None, "created", lambda: _retry_while_busy(self._create))
             if not edits.test:
-                for setting in (tags, *settings):
-                    self._settled(partial(self._repair, setting))
-        # Early agents set no tag, so the lack of it alone is no fault.
-        elif wrong := [setting for setting in settings if self._is_wrong(setting, edits)]:
-            if self._is_wrong(tags, edits):
-                self._report(tags, edits)
-            for setting in wrong:
-                self._report(setting, edits)
+                for setting in (_TAGS_SETTING, *settings):
+                    _retry_while_busy(partial(self._repair, setting))
+            return
+        wrong_settings = [setting for setting in settings if self._is_wrong(setting, edits)]
+        # Early agents set no tag, so it is added only together with another repair.
+        if wrong_settings and self._is_wrong(_TAGS_SETTING, edits):
+            self._repair_and_report(_TAGS_SETTING, edits)
+        for setting in wrong_settings:
+            self._repair_and_report(setting, edits)
 
-    def encrypt(self, key: str, edits: Edits) -> None:
-        unset = "ServerSideEncryptionConfigurationNotFoundError"
-        setting = _Setting("encryption", "bucket_encryption", unset, key, partial(_encryption, key))
+    def ensure_encryption(self, kms_key: str, edits: Edits) -> None:
+        """Encrypt new objects with ``kms_key``, unless the bucket already uses a KMS key."""
+        setting = _Setting(
+            "encryption",
+            "bucket_encryption",
+            "ServerSideEncryptionConfigurationNotFoundError",
+            kms_key,
+            partial(_plan_encryption, kms_key),
+        )
         if self._is_wrong(setting, edits):
-            self._report(setting, edits)
+            self._repair_and_report(setting, edits)
 
     def _create(self) -> None:
-        region = self._api.region
-        place = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
-        taken = ("BucketAlreadyOwnedByYou", "BucketAlreadyExists")  # by whom, the next call tells
-        self._api.find(taken, "s3", "create_bucket", self._url, Bucket=self._name, **place)
+        request: dict[str, Any] = {"Bucket": self._name}
+        if self._api.region != "us-east-1":
+            request["CreateBucketConfiguration"] = {"LocationConstraint": self._api.region}
+        name_taken = ("BucketAlreadyOwnedByYou", "BucketAlreadyExists")  # exists() finds out by whom
+        self._api.call_ignoring(name_taken, "s3", "create_bucket", self._url, **request)
         if not self.exists():
-            raise _Unsettled(f"{self._url} has not appeared within {_PATIENCE} s. Run again.")
+            raise TransientError(f"{self._url} has not appeared within {_RETRY_SECONDS} s. Run again.")
 
-    def _needed(self, setting: _Setting) -> Request | None:
-        unset = (setting.unset, "NoSuchBucket")
-        return setting.repair(
-            self._api.find(unset, "s3", f"get_{setting.operation}", self._url, **self._ours)
+    def _plan_repair(self, setting: _Setting) -> PutRequest | None:
+        unset_codes = (setting.unset_code, "NoSuchBucket")
+        current = self._api.call_ignoring(
+            unset_codes, "s3", f"get_{setting.operation}", self._url, **self._bucket_arguments
         )
+        return setting.plan_repair(current)
 
     def _is_wrong(self, setting: _Setting, edits: Edits) -> bool:
-        """The agent's CI/CD user may use the bucket, but not read its settings."""
+        """Return whether a setting needs repair. Warn if it may not be read, as by the agent's CI/CD user."""
         try:
-            return self._needed(setting) is not None
-        except Refused as err:
-            if err.code != "AccessDenied":
+            return self._plan_repair(setting) is not None
+        except ApiError as error:
+            if error.code != "AccessDenied":
                 raise
             edits.warnings.append(f"These credentials may not check the {setting.label} of {self._url}.")
             return False
 
     def _repair(self, setting: _Setting) -> None:
-        if request := self._needed(setting):
-            self._api.call("s3", f"put_{setting.operation}", self._url, **request, **self._ours)
+        request = self._plan_repair(setting)
+        if request:
+            self._api.call("s3", f"put_{setting.operation}", self._url, **request, **self._bucket_arguments)
 
-    def _report(self, setting: _Setting, edits: Edits) -> None:
-        action = partial(self._settled, partial(self._repair, setting))
-        edits.do(f"{self._url} {setting.label}", None, setting.wanted, action)
-
-    def _settled(self, action: Callable[[], None]) -> None:
-        def attempt() -> None:
-            try:
-                action()
-            except Refused as err:
-                if err.code in ("OperationAborted", "NoSuchBucket"):
-                    raise _Unsettled(str(err)) from None
-                raise
-
-        retry(attempt, _Unsettled, Deadline(_PATIENCE))
+    def _repair_and_report(self, setting: _Setting, edits: Edits) -> None:
+        repair = partial(_retry_while_busy, partial(self._repair, setting))
+        edits.do(f"{self._url} {setting.label}", None, setting.desired, repair)

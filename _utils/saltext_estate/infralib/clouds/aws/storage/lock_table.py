@@ -4,40 +4,44 @@ from __future__ import annotations
 
 from typing import Any
 
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, TransientError
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE
 
 _KEY_SCHEMA = [{"AttributeName": "LockID", "KeyType": "HASH"}]
-_USABLE = ("ACTIVE", "UPDATING")
-_PATIENCE = 300  # seconds
+_USABLE_STATUSES = ("ACTIVE", "UPDATING")
+_CREATION_SECONDS = 300
 
 
-class _NotReady(EstateError):
-    pass
+class LockTable:
+    """Creates the table, and removes the locks that a killed Terraform has left in it."""
 
-
-class Table:
     def __init__(self, api: Api, name: str) -> None:
-        self._api, self.name = api, name
+        self._api = api
+        self.name = name
 
-    def _find(self, operation: str, **arguments: Any) -> dict[str, Any]:
-        missing = ("ResourceNotFoundException",)
-        return self._api.find(missing, "dynamodb", operation, self.name, TableName=self.name, **arguments)
+    def _call_if_exists(self, operation: str, **arguments: Any) -> dict[str, Any]:
+        not_found = ("ResourceNotFoundException",)
+        return self._api.call_ignoring(
+            not_found, "dynamodb", operation, self.name, TableName=self.name, **arguments
+        )
 
-    def _status(self) -> str | None:
-        if (table := self._find("describe_table").get("Table")) and table["KeySchema"] != _KEY_SCHEMA:
+    def _get_status(self) -> str | None:
+        table = self._call_if_exists("describe_table").get("Table")
+        if table and table["KeySchema"] != _KEY_SCHEMA:
             raise EstateError(
-                f"The DynamoDB table {self.name} is no lock table: its key must be LockID alone."
+                f"The DynamoDB table {self.name} cannot hold Terraform's locks: its key must be LockID alone."
             )
         return str(table["TableStatus"]) if table else None
 
-    def _make_usable(self) -> None:
-        if not (status := self._status()):
-            self._api.find(
-                ("ResourceInUseException",),  # another run was first
+    def _create_if_missing(self) -> None:
+        """Create the table if it is missing, and raise TransientError until it can be used."""
+        status = self._get_status()
+        if not status:
+            self._api.call_ignoring(
+                ("ResourceInUseException",),  # another run has just created it
                 "dynamodb",
                 "create_table",
                 self.name,
@@ -47,21 +51,27 @@ class Table:
                 AttributeDefinitions=[{"AttributeName": "LockID", "AttributeType": "S"}],
                 Tags=[{"Key": TAG_KEY, "Value": TAG_VALUE}],
             )
-            status = self._status()
-        if status not in _USABLE:
-            raise _NotReady(f"The DynamoDB table {self.name} is {status or 'missing'} after {_PATIENCE} s.")
+            status = self._get_status()
+        if status not in _USABLE_STATUSES:
+            raise TransientError(
+                f"The DynamoDB table {self.name} is {status or 'missing'} after {_CREATION_SECONDS} s."
+            )
 
-    def converge(self, edits: Edits) -> None:
-        if (status := self._status()) not in _USABLE:
+    def ensure(self, edits: Edits) -> None:
+        """Create the table if it is missing, and wait until it can be used."""
+        status = self._get_status()
+        if status not in _USABLE_STATUSES:
             edits.do(
                 f"lock table {self.name}",
                 status and status.lower(),
                 "created",
-                lambda: retry(self._make_usable, _NotReady, Deadline(_PATIENCE), longest_pause=2),
+                lambda: retry_until(Deadline(_CREATION_SECONDS), self._create_if_missing, longest_pause=2),
             )
 
-    def unlock(self, state: str, edits: Edits) -> None:
-        """``state`` is the bucket and the key. The state's digest is another item, which stays."""
-        key = {"LockID": {"S": state}}
-        if "Item" in self._find("get_item", Key=key, ConsistentRead=True):
-            edits.do(f"lock of {state}", "held", None, lambda: self._find("delete_item", Key=key))
+    def unlock(self, state_path: str, edits: Edits) -> None:
+        """Delete the lock of the state at ``BUCKET/KEY``. Its digest is a separate item, which stays."""
+        key = {"LockID": {"S": state_path}}
+        if "Item" in self._call_if_exists("get_item", Key=key, ConsistentRead=True):
+            edits.do(
+                f"lock of {state_path}", "held", None, lambda: self._call_if_exists("delete_item", Key=key)
+            )

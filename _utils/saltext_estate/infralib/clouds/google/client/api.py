@@ -1,8 +1,9 @@
-"""Calls to Google Cloud: how they are built, retried and how they fail."""
+"""Calls Google Cloud through its discovery client, retries passing failures, and reports the others."""
 
 from __future__ import annotations
 
 import json
+import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -13,140 +14,167 @@ from googleapiclient import discovery, discovery_cache
 from googleapiclient.errors import HttpError
 from googleapiclient.http import BatchHttpRequest
 
-from saltext_estate.core.errors import EstateError
-from saltext_estate.core.waiting import Deadline, retry
-from saltext_estate.infralib.clouds import common
-from saltext_estate.infralib.clouds.common import Refused
+from saltext_estate.core.errors import EstateError, TransientError, log_failure
+from saltext_estate.core.waiting import Deadline, retry_until
+from saltext_estate.infralib.clouds.common import ApiError, silence_debug_logs
 from saltext_estate.infralib.config.settings import Settings
 
-from . import credentials
+from .credentials import load_credentials
 from .transport import Transport
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PATIENCE = 90.0  # seconds
-INVALID, MISSING, FORBIDDEN, TAKEN, CHANGED = "400", "404", "403", "409", "412"
+RETRY_SECONDS = 90.0
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
+# On Google Cloud, the code of an ApiError is its HTTP status.
+BAD_REQUEST = "400"
+FORBIDDEN = "403"
+NOT_FOUND = "404"
+CONFLICT = "409"
+PRECONDITION_FAILED = "412"
 
 
-class Passing(EstateError):
-    """Worth another try."""
-
-
-class Disabled(Refused):
+class ApiDisabledError(ApiError):
     """The API is not enabled in the project."""
 
 
-def _is_disabled(err: HttpError) -> bool:
+def _is_api_disabled(error: HttpError) -> bool:
     try:
-        return any(
-            one.get("reason") == "SERVICE_DISABLED" for one in json.loads(err.content)["error"]["details"]
-        )
+        details = json.loads(error.content)["error"]["details"]
+        return any(detail.get("reason") == "SERVICE_DISABLED" for detail in details)
     except (ValueError, LookupError, TypeError, AttributeError):
         return False
 
 
-def _reason(err: HttpError) -> str:
+def _describe_http_error(error: HttpError) -> str:
     try:
-        error = json.loads(err.content)["error"]
-        code = error.get("status") or error.get("errors", [{}])[0].get("reason", "")
-        return f"{err.status_code} {code}".strip() + f": {error['message']}"
+        body = json.loads(error.content)["error"]
+        code = body.get("status") or body.get("errors", [{}])[0].get("reason", "")
+        return f"{error.status_code} {code}".strip() + f": {body['message']}"
     except (ValueError, LookupError, TypeError, AttributeError):
-        return f"{err.status_code}: no reason was given."
+        return f"{error.status_code}: no reason was given."
 
 
-def _patiently(what: str, action: Callable[[], T], once: bool = False) -> T:
-    """The code of a ``Refused`` is the HTTP status."""
-    may_have_landed = False
+def _send(description: str, send_request: Callable[[], T], retry: bool = True) -> T:
+    """
+    Call ``send_request``, log the outcome, and turn the libraries' errors into ours.
+
+    A passing failure becomes a DeadlineError when the retries end, which without ``retry`` is at once. So
+    an enclosing retry never repeats a request that may have taken effect.
+    """
+    subject = f"Google Cloud {description}"
+    may_have_taken_effect = False
 
     def attempt() -> T:
-        nonlocal may_have_landed
+        nonlocal may_have_taken_effect
+        outcome = "failed"
         try:
-            return action()
-        except HttpError as err:
-            said = f"Google Cloud {what}: {_reason(err)}"
-            if err.status_code not in (408, 429, 500, 502, 503, 504):
-                refusal = Disabled if _is_disabled(err) else Refused
-                raise refusal(said, str(err.status_code), may_have_landed) from None
-            may_have_landed |= err.status_code != 429
-            raise Passing(said) from None
-        except requests.RequestException as err:
-            may_have_landed = True
-            kind = EstateError if isinstance(err, (requests.exceptions.SSLError, ValueError)) else Passing
-            raise kind(f"Google Cloud {what}: {err}") from None
-        except GoogleAuthError as err:
-            kind = Passing if isinstance(err, TransportError) or err.retryable else EstateError
-            raise kind(f"Google Cloud {what}: signing in failed: {next(iter(err.args), '')}") from None
+            response = send_request()
+            outcome = "ok"
+            return response
+        except HttpError as error:
+            outcome = str(error.status_code)
+            message = f"{subject}: {_describe_http_error(error)}"
+            # The cause quotes the request's parameters and the response's details, which may echo a secret.
+            if error.status_code not in _TRANSIENT_STATUSES:
+                error_class = ApiDisabledError if _is_api_disabled(error) else ApiError
+                raise error_class(message, str(error.status_code), may_have_taken_effect) from None
+            may_have_taken_effect |= error.status_code != 429
+            raise TransientError(message) from None  # this cause may echo a secret too
+        except requests.RequestException as error:
+            may_have_taken_effect = True
+            is_permanent = isinstance(error, (requests.exceptions.SSLError, ValueError))
+            raise (EstateError if is_permanent else TransientError)(f"{subject}: {error}") from error
+        except GoogleAuthError as error:
+            is_transient = isinstance(error, TransportError) or error.retryable
+            message = f"{subject}: signing in failed: {next(iter(error.args), '')}"
+            # The cause's further arguments hold the token endpoint's whole response.
+            raise (TransientError if is_transient else EstateError)(message) from None
         except ValueError:
-            raise EstateError(f"Google Cloud {what}: the answer is not JSON.") from None
+            # The cause may quote the body.
+            raise EstateError(f"{subject}: the answer is not JSON.") from None
+        finally:
+            log.debug("%s: %s", subject, outcome)
 
-    return retry(attempt, Passing, Deadline(0 if once else PATIENCE), longest_pause=16)
+    return retry_until(Deadline(RETRY_SECONDS if retry else 0), attempt, longest_pause=16)
 
 
 class Api:
+    """Builds and sends requests from any thread. It logs each call's name and outcome, never its body."""
+
     def __init__(self, settings: Settings) -> None:
-        common.quieten("googleapiclient", "google.auth", "google.oauth2")
-        self.settings, self._transport = settings, Transport(credentials.load(settings))
-        self._resources: dict[str, Any] = {}
-        self._guard = threading.RLock()
+        silence_debug_logs("googleapiclient", "google.auth", "google.oauth2")
+        self.settings = settings
+        self._transport = Transport(load_credentials(settings))
+        self._collections: dict[str, Any] = {}
+        self._lock = threading.RLock()
 
-    def resource(self, path: str) -> Any:
-        """Such as ``storage.v1.objects``. Each is kept, since building it is slow."""
+    def collection(self, path: str) -> Any:
+        """Return the request builder for a path such as ``storage.v1.objects``. It is slow, so cached."""
         parent, _, name = path.rpartition(".")
-        with self._guard:
-            if path not in self._resources:
-                is_nested = "." in parent
-                self._resources[path] = (
-                    getattr(self.resource(parent), name)() if is_nested else self._build(parent, name)
-                )
-            return self._resources[path]
+        with self._lock:
+            if path not in self._collections:
+                if "." in parent:
+                    self._collections[path] = getattr(self.collection(parent), name)()
+                else:
+                    self._collections[path] = self._build_service(parent, name)
+            return self._collections[path]
 
-    def _build(self, service: str, version: str) -> Any:
+    def _build_service(self, service: str, version: str) -> Any:
         document = json.loads(discovery_cache.get_static_doc(service, version))
         if self.settings.endpoint_url:
             document["rootUrl"] = f"{self.settings.endpoint_url.rstrip('/')}/"
         return discovery.build_from_document(document, http=self._transport)
 
-    def call(self, request: Any, subject: str, once: bool = False) -> Any:
-        """``subject`` is for the error. With ``once``, ``Passing`` is left to the caller."""
-        return _patiently(f"{request.methodId} of {subject}", request.execute, once)
+    def call(self, request: Any, resource: str, retry: bool = True) -> Any:
+        """
+        Send a request and return its response. ``resource`` is only for errors and the log.
 
-    def find(self, request: Any, subject: str, missing: str = MISSING) -> Any:
-        """Like ``call``, but nothing if the status is ``missing``."""
+        Without ``retry``, a passing failure raises DeadlineError at once.
+        """
+        return _send(f"{request.methodId} of {resource}", request.execute, retry)
+
+    def call_ignoring(self, request: Any, resource: str, status: str = NOT_FOUND) -> Any:
+        """Send a request as ``call`` does, but return None if it fails with ``status``."""
         try:
-            return self.call(request, subject)
-        except Refused as err:
-            if err.code != missing:
+            return self.call(request, resource)
+        except ApiError as error:
+            if error.code != status:
                 raise
             return None
 
-    def failing(self, service: str, calls: Sequence[Any], subject: str) -> list[Any]:
-        """Send up to 100 calls as one batch, and return those that failed. Each has to be safe to repeat."""
-        failed = []
+    def call_batch(self, service: str, batch_requests: Sequence[Any], resource: str) -> list[Any]:
+        """Send up to 100 requests as one, and return those that failed. Each must be safe to repeat."""
+        failed_requests = []
 
-        def note(number: str, _: Any, error: HttpError | None) -> None:
+        def on_response(request_id: str, _: Any, error: HttpError | None) -> None:
             if error:
-                failed.append(calls[int(number)])
+                failed_requests.append(batch_requests[int(request_id)])
 
-        root = self.settings.endpoint_url or f"https://{service.partition('.')[0]}.googleapis.com"
-        batch = BatchHttpRequest(note, f"{root.rstrip('/')}/batch/{service.replace('.', '/')}")
-        for number, request in enumerate(calls):
-            batch.add(request, request_id=str(number))
+        root_url = self.settings.endpoint_url or f"https://{service.partition('.')[0]}.googleapis.com"
+        batch = BatchHttpRequest(on_response, f"{root_url.rstrip('/')}/batch/{service.replace('.', '/')}")
+        for index, request in enumerate(batch_requests):
+            batch.add(request, request_id=str(index))
         try:
-            _patiently(f"batch of {subject}", batch.execute)
-        except Refused:
-            return list(calls)
-        return failed
+            _send(f"batch of {resource}", batch.execute)
+        except ApiError as error:
+            log_failure(error)
+            return list(batch_requests)
+        return failed_requests
 
-    def items(
-        self, path: str, subject: str, field: str = "items", **arguments: Any
+    def list_items(
+        self, path: str, resource: str, field: str = "items", **arguments: Any
     ) -> Iterator[dict[str, Any]]:
-        """From every page of a resource's ``list``."""
-        resource = self.resource(path)
-        request = resource.list(**arguments)
+        """Yield the items under ``field`` from every page of a collection's ``list``."""
+        collection = self.collection(path)
+        request = collection.list(**arguments)
         while request is not None:
-            page = self.call(request, subject)
+            page = self.call(request, resource)
             yield from page.get(field, [])
-            request = resource.list_next(request, page)
+            request = collection.list_next(request, page)
 
-    def fresh_token(self) -> str:
-        return _patiently("access token", lambda: self._transport.token(fresh=True))
+    def create_token(self) -> str:
+        """Return a new access token, which has its full lifetime ahead of it."""
+        return _send("access token", lambda: self._transport.get_token(renew=True))

@@ -1,4 +1,4 @@
-"""Gives another program our access to Google Cloud."""
+"""Passes our Google Cloud credentials to another program, such as Terraform."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from saltext_estate.core.host import file_io
 from saltext_estate.infralib.config.settings import Settings
 
 # Terraform prefers these to the default credentials. Our own client reads none of them.
-_COMPETING = (
+_OVERRIDING_VARIABLES = (
     "GOOGLE_CREDENTIALS",
     "GOOGLE_BACKEND_CREDENTIALS",
     "GOOGLE_CLOUD_KEYFILE_JSON",
@@ -20,8 +20,8 @@ _COMPETING = (
     "GOOGLE_BACKEND_IMPERSONATE_SERVICE_ACCOUNT",
     "STORAGE_EMULATOR_HOST",
 )
-# The provider has a variable for each API, and none for all.
-_PATHS = {
+# Terraform's provider has an endpoint variable for each API, and none that covers them all.
+_ENDPOINT_PATHS = {
     "BACKEND_STORAGE": "storage/v1",
     "STORAGE": "storage/v1",
     "COMPUTE": "compute/v1",
@@ -38,20 +38,24 @@ _PATHS = {
 
 
 @contextmanager
-def lent(settings: Settings, folder: Path) -> Iterator[dict[str, str | None]]:
-    found: dict[str, str | None] = {
-        **dict.fromkeys(_COMPETING),
+def share_credentials(settings: Settings, folder: Path) -> Iterator[dict[str, str | None]]:
+    """Yield the variables that give a program our project, endpoint and identity. None unsets a variable."""
+    variables: dict[str, str | None] = {
+        **dict.fromkeys(_OVERRIDING_VARIABLES),
         "GOOGLE_PROJECT": settings.project_id,
         "GOOGLE_REGION": settings.location,
         "GOOGLE_ZONE": settings.zone,
     }
-    if root := (settings.endpoint_url or "").rstrip("/"):
-        found |= {f"GOOGLE_{api}_CUSTOM_ENDPOINT": f"{root}/{path}/" for api, path in _PATHS.items()}
-    key = folder / "google-credentials.json"
-    if given := settings.google_application_credentials_json:
-        file_io.write_atomic(key, given.get_secret_value().encode())
-        found["GOOGLE_APPLICATION_CREDENTIALS"] = str(key)
+    root_url = (settings.endpoint_url or "").rstrip("/")
+    if root_url:
+        for api, path in _ENDPOINT_PATHS.items():
+            variables[f"GOOGLE_{api}_CUSTOM_ENDPOINT"] = f"{root_url}/{path}/"
+    key_path = folder / "google-credentials.json"
+    key_json = settings.google_application_credentials_json
+    if key_json:
+        file_io.write_atomic(key_path, key_json.get_secret_value().encode())
+        variables["GOOGLE_APPLICATION_CREDENTIALS"] = str(key_path)
     try:
-        yield found
+        yield variables
     finally:
-        key.unlink(missing_ok=True)
+        key_path.unlink(missing_ok=True)

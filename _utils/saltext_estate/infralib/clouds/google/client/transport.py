@@ -1,4 +1,4 @@
-"""What googleapiclient expects of httplib2, which is not thread-safe, done with requests."""
+"""An HTTP transport for googleapiclient that uses requests, because httplib2 is not thread-safe."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import httplib2
-from google.auth.transport import requests as authorized
+from google.auth.transport.requests import AuthorizedSession, Request
 
 from saltext_estate.infralib.clouds.common import CONNECT_TIMEOUT, READ_TIMEOUT
 
@@ -16,20 +16,27 @@ _TIMEOUT = (CONNECT_TIMEOUT, READ_TIMEOUT)
 
 
 class Transport:
-    def __init__(self, credentials: Any) -> None:
-        self._credentials, self._own, self._renewing = credentials, threading.local(), threading.Lock()
+    """Stands in for ``httplib2.Http``. Each thread has its own session, and all share one token."""
 
-    def token(self, fresh: bool = False) -> str:
-        with self._renewing:
-            if fresh or not self._credentials.valid:
-                self._credentials.refresh(partial(authorized.Request(), timeout=_TIMEOUT))
+    def __init__(self, credentials: Any) -> None:
+        self._credentials = credentials
+        self._per_thread = threading.local()
+        self._token_lock = threading.Lock()
+
+    def get_token(self, renew: bool = False) -> str:
+        """Return the access token, after renewing it if it has expired or ``renew`` is set."""
+        with self._token_lock:
+            if renew or not self._credentials.valid:
+                self._credentials.refresh(partial(Request(), timeout=_TIMEOUT))
             return str(self._credentials.token)
 
     def request(
         self, uri: str, method: str, body: bytes | str | None, headers: Mapping[str, str]
     ) -> tuple[Any, bytes]:
-        self.token()
-        if not hasattr(self._own, "session"):
-            self._own.session = authorized.AuthorizedSession(self._credentials)  # type: ignore[no-untyped-call]
-        reply = self._own.session.request(method, uri, data=body, headers=dict(headers), timeout=_TIMEOUT)
-        return httplib2.Response({**reply.headers, "status": reply.status_code}), reply.content
+        """Send a request with the token, and return the response's head and body as httplib2 would."""
+        self.get_token()
+        if not hasattr(self._per_thread, "session"):
+            self._per_thread.session = AuthorizedSession(self._credentials)  # type: ignore[no-untyped-call]
+        session = self._per_thread.session
+        response = session.request(method, uri, data=body, headers=dict(headers), timeout=_TIMEOUT)
+        return httplib2.Response({**response.headers, "status": response.status_code}), response.content

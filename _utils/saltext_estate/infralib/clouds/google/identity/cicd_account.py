@@ -1,103 +1,129 @@
-"""The CI/CD account. Its key goes straight to Secret Manager."""
+"""The service account for CI/CD systems. Its key is stored in Secret Manager, and goes nowhere else."""
 
 from __future__ import annotations
 
 import base64
 import json
+import logging
 import time
 from functools import partial
 
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.infralib.clouds.google.project import Project, Resource, last, moment
+from saltext_estate.infralib.clouds.google.project import Project, Resource, parse_timestamp, short_name
 from saltext_estate.infralib.clouds.google.storage import secret_manager
 from saltext_estate.infralib.clouds.google.storage.secret_manager import SECRETS
 
 from . import iam
 
-LONGEST = 30  # characters in the name of an account
+log = logging.getLogger(__name__)
+
+MAX_ID_LENGTH = 30  # Google's limit for the id of a service account
 _KEYS = f"{iam.ACCOUNTS}.keys"
-# While a key is being made, this annotation of the secret holds the time and the keys that were there.
-# It tells a key that a crash has lost from one that somebody uses.
-_MAKING = "making-key"
-_WINDOW = 900  # seconds around that time, in which a lost key was made
+# While a key is being created, this annotation on the secret holds the time and the ids of the earlier keys.
+# So after a crash, a key that was never stored can be told apart from one that somebody uses.
+_CREATION_ANNOTATION = "making-key"
+_CREATION_WINDOW = 900  # seconds around that time, within which a lost key was created
 
 
-def account(project: Project) -> str:
+def account_id(project: Project) -> str:
+    """Return the part of the account's address before the @."""
     return f"{project.prefix}-sa-{project.location}"
 
 
-def secret(project: Project) -> str:
-    return f"entigo-infralib-{account(project)}-key"
+def secret_id(project: Project) -> str:
+    """Return the id of the secret that holds the account's key."""
+    return f"entigo-infralib-{account_id(project)}-key"
 
 
-def _key_id(stored: str | None) -> str | None:
+def _parse_key_id(encoded_key_file: str | None) -> str | None:
     try:
-        return str(json.loads(base64.b64decode(stored or ""))["private_key_id"])
+        return str(json.loads(base64.b64decode(encoded_key_file or ""))["private_key_id"])
     except (ValueError, LookupError, TypeError):
         return None
 
 
-class _Keys:
+class _StoredKey:
+    """Keeps a valid key of the account in its secret. ``annotations`` below are the secret's other ones."""
+
     def __init__(self, project: Project, edits: Edits) -> None:
-        self._project, self._api, self._edits = project, project.api, edits
-        self._email, self._secret = project.email(account(project)), secret(project)
-        self._account = iam.account_name(project, self._email)
-        self._secret_name = f"{project.name}/secrets/{self._secret}"
+        self._project = project
+        self._api = project.api
+        self._edits = edits
+        self._email = project.account_email(account_id(project))
+        self._account_path = iam.account_path(project, self._email)
+        self._secret_id = secret_id(project)
+        self._secret_path = f"{project.path}/secrets/{self._secret_id}"
 
-    def _listed(self) -> dict[str, Resource]:
-        if self._edits.test and not self._project.get(iam.ACCOUNTS, self._account):
+    def _list_keys(self) -> dict[str, Resource]:
+        """Return the account's keys by id. In a dry run, the account may not exist yet."""
+        if self._edits.test and not self._project.find(iam.ACCOUNTS, self._account_path):
             return {}
-        request = self._api.resource(_KEYS).list(name=self._account, keyTypes="USER_MANAGED")
-        found = self._project.settled(lambda: self._api.call(request, self._email))
-        return {last(key["name"]): key for key in found.get("keys", ())}
+        request = self._api.collection(_KEYS).list(name=self._account_path, keyTypes="USER_MANAGED")
+        response = self._project.retry_while_propagating(lambda: self._api.call(request, self._email))
+        return {short_name(key["name"]): key for key in response.get("keys", ())}
 
-    def _annotate(self, others: Resource, note: str | None) -> None:
-        body = {"annotations": others | ({_MAKING: note} if note else {})}
-        request = self._api.resource(SECRETS).patch(
-            name=self._secret_name, updateMask="annotations", body=body
+    def _set_creation_note(self, annotations: Resource, note: str | None) -> None:
+        body = {"annotations": annotations | ({_CREATION_ANNOTATION: note} if note else {})}
+        request = self._api.collection(SECRETS).patch(
+            name=self._secret_path, updateMask="annotations", body=body
         )
-        self._api.call(request, self._secret)
+        self._api.call(request, self._secret_id)
 
-    def _sweep(self, others: Resource, note: str, stored: str | None) -> None:
-        since, *before = note.split()
-        for key_id, key in self._listed().items():
-            if key_id not in (*before, stored) and abs(moment(key["validAfterTime"]) - int(since)) < _WINDOW:
-                delete = partial(self._api.find, self._api.resource(_KEYS).delete(name=key["name"]), key_id)
+    def _delete_lost_keys(self, annotations: Resource, note: str, stored_id: str | None) -> None:
+        """Delete the keys that the creation in ``note`` made but did not store, and then the note."""
+        started_at, *earlier_ids = note.split()
+        for key_id, key in self._list_keys().items():
+            if key_id in (*earlier_ids, stored_id):
+                continue
+            if abs(parse_timestamp(key["validAfterTime"]) - int(started_at)) < _CREATION_WINDOW:
+                request = self._api.collection(_KEYS).delete(name=key["name"])
+                delete = partial(self._api.call_ignoring, request, key_id)
                 self._edits.do(f"key {key_id} of {self._email}", "never stored", None, delete)
         if not self._edits.test:
-            self._annotate(others, None)
+            self._set_creation_note(annotations, None)
 
-    def _make(self, others: Resource, before: list[str]) -> None:
+    def _create_key(self, annotations: Resource, earlier_ids: list[str]) -> None:
         project = self._project
-        project.settled(lambda: secret_manager.create(self._api, project.id, self._secret))
-        self._annotate(others, note := " ".join([str(int(time.time())), *before]))
-        request = self._api.resource(_KEYS).create(name=self._account, body={})
-        key = project.settled(lambda: self._api.call(request, self._email))
-        secret_manager.write(self._api, project.id, self._secret, key["privateKeyData"])
-        self._sweep(others, note, last(key["name"]))  # a retried request may have made two
+        project.retry_while_propagating(lambda: secret_manager.create(self._api, project.id, self._secret_id))
+        note = " ".join([str(int(time.time())), *earlier_ids])
+        self._set_creation_note(annotations, note)
+        request = self._api.collection(_KEYS).create(name=self._account_path, body={})
+        key = project.retry_while_propagating(lambda: self._api.call(request, self._email))
+        secret_manager.write(self._api, project.id, self._secret_id, key["privateKeyData"])
+        self._delete_lost_keys(annotations, note, short_name(key["name"]))  # a retry may have created two
 
     def ensure(self) -> None:
-        found = self._project.get(SECRETS, self._secret_name)
-        stored = _key_id(secret_manager.read(self._api, self._project.id, self._secret)) if found else None
-        others = dict((found or {}).get("annotations", {}))
-        if note := others.pop(_MAKING, None):
-            self._sweep(others, note, stored)
-        if stored not in (keys := self._listed()):
-            make = partial(self._make, others, list(keys))
-            self._edits.do(f"secret {self._secret}", stored and MASK, MASK, make)
+        """Clean up after an interrupted creation, and create a key unless the stored one still exists."""
+        secret = self._project.find(SECRETS, self._secret_path)
+        stored_id = None
+        if secret:
+            stored_id = _parse_key_id(secret_manager.read(self._api, self._project.id, self._secret_id))
+        annotations = dict((secret or {}).get("annotations", {}))
+        note = annotations.pop(_CREATION_ANNOTATION, None)
+        if note:
+            log.debug("An earlier run was interrupted while it created a key for %s", self._email)
+            self._delete_lost_keys(annotations, note, stored_id)
+        keys = self._list_keys()
+        if stored_id not in keys:
+            create = partial(self._create_key, annotations, list(keys))
+            self._edits.do(f"secret {self._secret_id}", stored_id and MASK, MASK, create)
 
 
-def check(project: Project) -> None:
-    if len(name := account(project)) > LONGEST:
+def check_id_length(project: Project) -> None:
+    """Raise InputError if the prefix makes the account's id too long."""
+    if len(account_id(project)) > MAX_ID_LENGTH:
         raise InputError(
-            f"The service account {name} would have over {LONGEST} characters. Use a shorter prefix."
+            f"The service account {account_id(project)} would have over {MAX_ID_LENGTH} characters. "
+            "Use a shorter prefix."
         )
 
 
 def ensure(project: Project, edits: Edits) -> str:
-    email, title = project.email(account(project)), "Infralib CI/CD"
-    iam.ensure_account(project, email, title, ["editor", "iam.securityAdmin"], ["secretmanager.admin"], edits)
-    _Keys(project, edits).ensure()
-    return f"{project.name}/secrets/{secret(project)}"
+    """Ensure the account, its roles and a stored key, and return the full name of the key's secret."""
+    email = project.account_email(account_id(project))
+    roles = ["editor", "iam.securityAdmin"]
+    iam.ensure_account(project, email, "Infralib CI/CD", roles, ["secretmanager.admin"], edits)
+    _StoredKey(project, edits).ensure()
+    return f"{project.path}/secrets/{secret_id(project)}"

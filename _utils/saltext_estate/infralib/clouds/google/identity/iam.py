@@ -1,117 +1,153 @@
-"""Service accounts, and their roles on the project and on themselves."""
+"""Creates and deletes service accounts, and binds their roles on the project and on themselves."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.infralib.clouds.common import Refused
-from saltext_estate.infralib.clouds.google.client.api import MISSING, TAKEN, Disabled
-from saltext_estate.infralib.clouds.google.project import Project, Resource, uncontested
+from saltext_estate.infralib.clouds.common import ApiError
+from saltext_estate.infralib.clouds.google.client.api import CONFLICT, NOT_FOUND, ApiDisabledError
+from saltext_estate.infralib.clouds.google.project import Project, Resource, retry_on_conflict
 
 ACCOUNTS = "iam.v1.projects.serviceAccounts"
 _PROJECTS = "cloudresourcemanager.v1.projects"
-_VERSION = 3  # the only one that shows and keeps conditions
+_POLICY_VERSION = 3  # the only version that shows and keeps conditions
 
 
-def account_name(project: Project, email: str) -> str:
-    return f"{project.name}/serviceAccounts/{email}"
+def account_path(project: Project, email: str) -> str:
+    """Return a service account's full resource name."""
+    return f"{project.path}/serviceAccounts/{email}"
 
 
-class _Policy:
-    """The project's, or that of the account ``email``."""
+class _IamPolicy:
+    """The IAM policy of the project, or of the service account ``email``."""
 
     def __init__(self, project: Project, email: str | None = None) -> None:
-        self._api, self._is_account, self.subject = project.api, bool(email), email or project.id
-        self._name = account_name(project, email) if email else project.id
-        self._methods = project.api.resource(ACCOUNTS if email else _PROJECTS)
+        self.label = email or project.id
+        self._api = project.api
+        self._is_account = bool(email)
+        self._resource = account_path(project, email) if email else project.id
+        self._collection = project.api.collection(ACCOUNTS if email else _PROJECTS)
 
     def _read(self) -> Resource:
         options = (
-            {"options_requestedPolicyVersion": _VERSION}
+            {"options_requestedPolicyVersion": _POLICY_VERSION}
             if self._is_account
-            else {"body": {"options": {"requestedPolicyVersion": _VERSION}}}
+            else {"body": {"options": {"requestedPolicyVersion": _POLICY_VERSION}}}
         )
-        return dict(self._api.call(self._methods.getIamPolicy(resource=self._name, **options), self.subject))
+        request = self._collection.getIamPolicy(resource=self._resource, **options)
+        return dict(self._api.call(request, self.label))
 
-    def bindings(self) -> list[Resource]:
+    def get_bindings(self) -> list[Resource]:
+        """Return the policy's bindings. There are none if the account is missing or the API is disabled."""
         try:
             return list(self._read().get("bindings", []))
-        except Refused as err:
-            if err.code != MISSING and not isinstance(err, Disabled):
+        except ApiError as error:
+            if error.code != NOT_FOUND and not isinstance(error, ApiDisabledError):
                 raise
             return []
 
-    def edit(self, change: Callable[[list[Resource]], list[Resource]]) -> None:
-        def attempt() -> None:
+    def update(self, change_bindings: Callable[[list[Resource]], list[Resource]]) -> None:
+        """Replace the bindings with what ``change_bindings`` makes of the current ones."""
+
+        def read_and_write() -> None:
             policy = self._read()
-            if (new := change(old := policy.get("bindings", []))) != old:
-                body = {"policy": policy | {"bindings": new, "version": _VERSION}}
-                self._api.call(self._methods.setIamPolicy(resource=self._name, body=body), self.subject)
+            old_bindings = policy.get("bindings", [])
+            new_bindings = change_bindings(old_bindings)
+            if new_bindings != old_bindings:
+                body = {"policy": policy | {"bindings": new_bindings, "version": _POLICY_VERSION}}
+                self._api.call(self._collection.setIamPolicy(resource=self._resource, body=body), self.label)
 
-        uncontested(attempt)
-
-
-def _lacking(bindings: list[Resource], member: str, roles: Sequence[str]) -> list[str]:
-    held = {one["role"] for one in bindings if member in one.get("members", ()) and not one.get("condition")}
-    return [role for role in roles if role not in held]
+        retry_on_conflict(read_and_write)
 
 
-def _grant(project: Project, policy: _Policy, email: str, roles: Sequence[str], edits: Edits) -> None:
-    member, roles = f"serviceAccount:{email}", [f"roles/{role}" for role in roles]
+def _unconditional(bindings: list[Resource]) -> list[Resource]:
+    return [binding for binding in bindings if not binding.get("condition")]
 
-    def extended(old: list[Resource]) -> list[Resource]:
-        new = [dict(one) for one in old]
-        for role in _lacking(old, member, roles):
-            if plain := next((one for one in new if one["role"] == role and not one.get("condition")), None):
-                plain["members"] = [*plain.get("members", ()), member]
+
+def _missing_roles(bindings: list[Resource], member: str, roles: Sequence[str]) -> list[str]:
+    granted_roles = {
+        binding["role"] for binding in _unconditional(bindings) if member in binding.get("members", ())
+    }
+    return [role for role in roles if role not in granted_roles]
+
+
+def _grant(project: Project, policy: _IamPolicy, email: str, role_ids: Sequence[str], edits: Edits) -> None:
+    member = f"serviceAccount:{email}"
+    roles = [f"roles/{role_id}" for role_id in role_ids]
+
+    def add_member(old_bindings: list[Resource]) -> list[Resource]:
+        bindings = [dict(binding) for binding in old_bindings]
+        for role in _missing_roles(old_bindings, member, roles):
+            for binding in _unconditional(bindings):
+                if binding["role"] == role:
+                    binding["members"] = [*binding.get("members", ()), member]
+                    break
             else:
-                new.append({"role": role, "members": [member]})
-        return new
+                bindings.append({"role": role, "members": [member]})
+        return bindings
 
-    def write() -> None:
-        project.settled(lambda: policy.edit(extended))
-        project.unsettle()
+    def write_policy() -> None:
+        project.retry_while_propagating(lambda: policy.update(add_member))
+        project.expect_propagation()
 
-    if lacking := _lacking(project.settled(policy.bindings), member, roles):
-        edits.do(f"roles of {email.partition('@')[0]} on {policy.subject}", None, lacking, write)
+    missing_roles = _missing_roles(project.retry_while_propagating(policy.get_bindings), member, roles)
+    if missing_roles:
+        edits.do(f"roles of {email.partition('@')[0]} on {policy.label}", None, missing_roles, write_policy)
 
 
 def ensure_account(
-    project: Project, email: str, title: str, own: Sequence[str], further: Sequence[str], edits: Edits
+    project: Project,
+    email: str,
+    display_name: str,
+    roles: Sequence[str],
+    project_only_roles: Sequence[str],
+    edits: Edits,
 ) -> None:
-    """It gets the roles ``own`` on itself and on the project, and ``further`` on the project."""
+    """Ensure a service account with ``roles`` on itself, and with both kinds of role on the project."""
 
     def create() -> None:
-        body = {"accountId": email.partition("@")[0], "serviceAccount": {"displayName": title}}
-        request = project.api.resource(ACCOUNTS).create(name=project.name, body=body)
-        project.settled(lambda: project.api.find(request, email, TAKEN))
-        project.unsettle()
+        body = {"accountId": email.partition("@")[0], "serviceAccount": {"displayName": display_name}}
+        request = project.api.collection(ACCOUNTS).create(name=project.path, body=body)
+        project.retry_while_propagating(lambda: project.api.call_ignoring(request, email, CONFLICT))
+        project.expect_propagation()
 
-    if not project.get(ACCOUNTS, account_name(project, email)):
+    if not project.find(ACCOUNTS, account_path(project, email)):
         edits.do(f"service account {email}", None, "created", create)
-    _grant(project, _Policy(project, email), email, own, edits)
-    _grant(project, _Policy(project), email, [*own, *further], edits)
+    _grant(project, _IamPolicy(project, email), email, roles, edits)
+    _grant(project, _IamPolicy(project), email, [*roles, *project_only_roles], edits)
 
 
-def revoke(project: Project, email: str, edits: Edits) -> None:
-    """Also what an earlier account of this name has left in the project's policy."""
+def revoke_roles(project: Project, email: str, edits: Edits) -> None:
+    """Remove an account from the project's policy, and also any deleted account of the same name."""
 
-    def is_it(member: str) -> bool:
+    def is_this_account(member: str) -> bool:
         return member.removeprefix("deleted:").partition("?uid=")[0] == f"serviceAccount:{email}"
 
-    def reduced(old: list[Resource]) -> list[Resource]:
-        new = [one | {"members": [m for m in one.get("members", ()) if not is_it(m)]} for one in old]
-        return [one for one in new if one["members"]]
+    def remove_member(old_bindings: list[Resource]) -> list[Resource]:
+        bindings = []
+        for binding in old_bindings:
+            members = [member for member in binding.get("members", ()) if not is_this_account(member)]
+            if members:
+                bindings.append(binding | {"members": members})
+        return bindings
 
-    policy = _Policy(project)
-    if held := sorted({one["role"] for one in policy.bindings() if any(map(is_it, one.get("members", ())))}):
-        edits.do(
-            f"roles of {email.partition('@')[0]} on {project.id}", held, None, lambda: policy.edit(reduced)
-        )
+    policy = _IamPolicy(project)
+    granted_roles = {
+        binding["role"]
+        for binding in policy.get_bindings()
+        if any(map(is_this_account, binding.get("members", ())))
+    }
+    if granted_roles:
+        label = f"roles of {email.partition('@')[0]} on {project.id}"
+        edits.do(label, sorted(granted_roles), None, lambda: policy.update(remove_member))
 
 
 def delete_account(project: Project, email: str, edits: Edits) -> None:
-    if project.get(ACCOUNTS, name := account_name(project, email)):
-        request = project.api.resource(ACCOUNTS).delete(name=name)
-        edits.do(f"service account {email}", "present", None, lambda: project.api.find(request, email))
+    """Delete a service account, if it exists."""
+    path = account_path(project, email)
+    if project.find(ACCOUNTS, path):
+        request = project.api.collection(ACCOUNTS).delete(name=path)
+        edits.do(
+            f"service account {email}", "present", None, lambda: project.api.call_ignoring(request, email)
+        )

@@ -1,4 +1,4 @@
-"""The jobs that run the agent's own image, and the schedule that the agent makes for itself."""
+"""The jobs that run the Infralib agent's own image, and the schedule that the agent creates for itself."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from . import cloud_run, job_templates
 
 SCHEDULES = "cloudscheduler.v1.projects.locations.jobs"
 _IMAGE = "europe-north1-docker.pkg.dev/entigo-infralib2/entigolabs/entigo-infralib-agent"
-_COMMANDS = ("run", "update")
+COMMANDS = ("run", "update")
 
 
-def job_names(project: Project) -> list[str]:
-    return [f"{project.prefix}-agent-{command}" for command in _COMMANDS]
+def job_name(project: Project, command: str) -> str:
+    """Return the name of the job that runs the agent's ``run`` or ``update``."""
+    return f"{project.prefix}-agent-{command}"
 
 
-def _task(project: Project, command: str, image: str) -> Resource:
+def _new_task(project: Project, command: str, image: str) -> Resource:
     variables = {
         "AWS_PREFIX": project.prefix,
         "PROJECT_ID": project.id,
@@ -34,40 +35,48 @@ def _task(project: Project, command: str, image: str) -> Resource:
         "resources": {"limits": {"memory": "1Gi"}},
         "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
     }
-    return job_templates.template(project, container, [{"name": "tmp", "emptyDir": {"sizeLimit": "100Mi"}}])
+    volumes = [{"name": "tmp", "emptyDir": {"sizeLimit": "100Mi"}}]
+    return job_templates.task_template(project, container, volumes)
 
 
-def _ensure_job(project: Project, job: str, command: str, image: str, edits: Edits) -> bool:
-    """Whether it changes. Of one that exists, only the image is ours."""
-    old = None
-    if found := cloud_run.find(project, job):
-        task = cloud_run.task_of(found)
-        if (old := task["containers"][0]["image"]) == image:
+def _ensure_job(project: Project, command: str, image: str, edits: Edits) -> bool:
+    """Create a job, or update only the image of one that exists. Return whether it changes."""
+    job = job_name(project, command)
+    current = cloud_run.find_job(project, job)
+    old_image = None
+    if current:
+        task = cloud_run.task_of(current)
+        old_image = task["containers"][0]["image"]
+        if old_image == image:
             return False
         task["containers"][0]["image"] = image
     else:
-        task = _task(project, command, image)
-    edits.do(f"job {job}", old, image, partial(cloud_run.put, project, job, task))
+        task = _new_task(project, command, image)
+    edits.do(f"job {job}", old_image, image, partial(cloud_run.put_job, project, job, task))
     return True
 
 
 def ensure_jobs(project: Project, version: str, edits: Edits) -> None:
-    names, image = job_names(project), f"{_IMAGE}:{version}"
-    changed = [_ensure_job(project, *pair, image, edits) for pair in zip(names, _COMMANDS, strict=True)]
-    if any(changed):
-        # Its operation lasts as long as the agent runs, and a repeated request would start a second agent.
-        request = project.api.resource(cloud_run.JOBS).run(name=cloud_run.name(project, names[0]), body={})
-        start = partial(project.api.call, request, names[0], once=True)
-        edits.do(f"execution of {names[0]}", None, "started", lambda: project.settled(start))
+    """Create or update both jobs at ``version``, and start the run job if either has changed."""
+    has_changed = [_ensure_job(project, command, f"{_IMAGE}:{version}", edits) for command in COMMANDS]
+    if any(has_changed):
+        job = job_name(project, "run")
+        request = project.api.collection(cloud_run.JOBS).run(name=cloud_run.job_path(project, job), body={})
+        # The operation is not awaited, since it lasts as long as the agent runs.
+        # A request that may have taken effect is not repeated, since that would start a second agent.
+        start = partial(project.api.call, request, job, retry=False)
+        edits.do(f"execution of {job}", None, "started", lambda: project.retry_while_propagating(start))
 
 
-def schedules(project: Project) -> list[Resource]:
-    """Where Cloud Scheduler is not offered, the agent uses another region."""
-    listed = project.listing("cloudscheduler.v1.projects.locations", "locations", name=project.name)
-    offered, job = [one["locationId"] for one in listed], job_names(project)[1]
-    found = (
-        project.get(SCHEDULES, f"{project.name}/locations/{place}/jobs/{job}")
-        for place in ([project.location] if project.location in offered else offered)
-    )
-    end = f"/locations/{project.location}/jobs/{job}:run"
-    return [one for one in found if one and one.get("httpTarget", {}).get("uri", "").endswith(end)]
+def find_schedules(project: Project) -> list[Resource]:
+    """Return the schedules of the update job. Where Cloud Scheduler is not offered, they are elsewhere."""
+    locations = project.list_all("cloudscheduler.v1.projects.locations", "locations", name=project.path)
+    location_ids = [location["locationId"] for location in locations]
+    job = job_name(project, "update")
+    target_suffix = f"/locations/{project.location}/jobs/{job}:run"
+    schedules = []
+    for location_id in [project.location] if project.location in location_ids else location_ids:
+        schedule = project.find(SCHEDULES, f"{project.path}/locations/{location_id}/jobs/{job}")
+        if schedule and schedule.get("httpTarget", {}).get("uri", "").endswith(target_suffix):
+            schedules.append(schedule)
+    return schedules

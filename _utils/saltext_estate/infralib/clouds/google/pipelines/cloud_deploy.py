@@ -1,4 +1,4 @@
-"""Cloud Deploy's two targets, and each step's delivery pipeline."""
+"""Cloud Deploy's plan and apply targets, which all steps share, and each step's delivery pipeline."""
 
 from __future__ import annotations
 
@@ -6,101 +6,110 @@ from functools import partial
 
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.infralib.clouds.google.client.api import TAKEN
-from saltext_estate.infralib.clouds.google.project import LABELS, Project, Resource, moment
+from saltext_estate.infralib.clouds.google.client.api import CONFLICT
+from saltext_estate.infralib.clouds.google.project import LABELS, Project, Resource, parse_timestamp
 from saltext_estate.infralib.clouds.pipelines import Build
 
-from . import job_templates
+from .job_templates import JOB_TIMEOUT_SECONDS, STAGES, Stage
 
 TARGETS = "clouddeploy.v1.projects.locations.targets"
 PIPELINES = "clouddeploy.v1.projects.locations.deliveryPipelines"
 
 
-def target(project: Project, stage: job_templates.Stage) -> str:
+def target_id(project: Project, stage: Stage) -> str:
+    """Return the short name of a stage's target."""
     return f"{project.prefix}-{stage}"
 
 
-def pipeline(project: Project, name: str) -> str:
-    return f"{project.parent}/deliveryPipelines/{name}"
+def target_path(project: Project, stage: Stage) -> str:
+    """Return the full resource name of a stage's target."""
+    return f"{project.location_path}/targets/{target_id(project, stage)}"
 
 
-def _stages(found: Resource) -> list[Resource]:
-    return list(found.get("serialPipeline", {}).get("stages", ()))
+def pipeline_path(project: Project, step: str) -> str:
+    """Return the full resource name of a step's delivery pipeline."""
+    return f"{project.location_path}/deliveryPipelines/{step}"
 
 
-def _is_ours(project: Project, found: Resource) -> bool:
-    """The name cannot tell, since one prefix may begin with another."""
-    return [one.get("targetId") for one in _stages(found)] == [
-        target(project, one) for one in job_templates.STAGES
-    ]
+def _stages_of(pipeline: Resource) -> list[Resource]:
+    return list(pipeline.get("serialPipeline", {}).get("stages", ()))
 
 
-def pipelines(project: Project) -> list[Resource]:
-    found = project.listing(PIPELINES, "deliveryPipelines", parent=project.parent, pageSize=1000)
-    return [one for one in found if _is_ours(project, one)]
+def _belongs_to_prefix(project: Project, pipeline: Resource) -> bool:
+    """Return whether a pipeline uses this prefix's targets. Its name could be that of a longer prefix."""
+    target_ids = [stage.get("targetId") for stage in _stages_of(pipeline)]
+    return target_ids == [target_id(project, stage) for stage in STAGES]
 
 
-def ensure_target(project: Project, stage: job_templates.Stage, edits: Edits) -> None:
-    name, targets = target(project, stage), project.api.resource(TARGETS)
-    config = {
+def list_pipelines(project: Project) -> list[Resource]:
+    """Return this prefix's delivery pipelines."""
+    pipelines = project.list_all(PIPELINES, "deliveryPipelines", parent=project.location_path, pageSize=1000)
+    return [pipeline for pipeline in pipelines if _belongs_to_prefix(project, pipeline)]
+
+
+def _service_account_of(execution_config: Resource) -> str | None:
+    pool = execution_config.get("defaultPool") or execution_config.get("privatePool") or {}
+    return pool.get("serviceAccount") or execution_config.get("serviceAccount")
+
+
+def ensure_target(project: Project, stage: Stage, edits: Edits) -> None:
+    """Create a stage's target, or correct its service account and whether it needs approval."""
+    name = target_id(project, stage)
+    path = target_path(project, stage)
+    targets = project.api.collection(TARGETS)
+    execution_config = {
         "usages": ["RENDER", "DEPLOY"],
-        "serviceAccount": project.agent_account,
-        "executionTimeout": f"{job_templates.DAY}s",
+        "serviceAccount": project.agent_email,
+        "executionTimeout": f"{JOB_TIMEOUT_SECONDS}s",
     }
-    wanted = {
+    desired = {
         "requireApproval": stage == "apply",
-        "run": {"location": project.parent},
-        "executionConfigs": [config],
+        "run": {"location": project.location_path},
+        "executionConfigs": [execution_config],
     }
-    if not (found := project.get(TARGETS, path := f"{project.parent}/targets/{name}")):
-        request = targets.create(parent=project.parent, targetId=name, body=wanted | {"labels": LABELS})
-        create = partial(project.operate, request, name, TAKEN)
-        edits.do(f"target {name}", None, "created", lambda: project.settled(create))
+    current = project.find(TARGETS, path)
+    if not current:
+        body = desired | {"labels": LABELS}
+        request = targets.create(parent=project.location_path, targetId=name, body=body)
+        create = partial(project.run_operation, request, name, CONFLICT)
+        edits.do(f"target {name}", None, "created", lambda: project.retry_while_propagating(create))
         return
-    project.unsettle(moment(found["createTime"]))  # the account is as new, if another run has just made both
-    accounts = {
-        (one.get("defaultPool") or one.get("privatePool") or {}).get("serviceAccount")
-        or one.get("serviceAccount")
-        for one in found.get("executionConfigs", ())
-    }
-    matches = {
-        "requireApproval": found.get("requireApproval", False) == wanted["requireApproval"],
-        "executionConfigs": accounts == {project.agent_account},
-    }
-    if wrong := [key for key, is_right in matches.items() if not is_right]:
-        request = targets.patch(
-            name=path, updateMask=",".join(wrong), body={key: wanted[key] for key in wrong}
-        )
-        edits.do(
-            f"target {name}",
-            "present",
-            f"updated: {', '.join(wrong)}",
-            lambda: project.operate(request, name),
-        )
+    # If another run has just created the target, the service account is just as new.
+    project.expect_propagation(parse_timestamp(current["createTime"]))
+    wrong_fields = []
+    if current.get("requireApproval", False) != desired["requireApproval"]:
+        wrong_fields.append("requireApproval")
+    if set(map(_service_account_of, current.get("executionConfigs", ()))) != {project.agent_email}:
+        wrong_fields.append("executionConfigs")
+    if wrong_fields:
+        body = {field: desired[field] for field in wrong_fields}
+        request = targets.patch(name=path, updateMask=",".join(wrong_fields), body=body)
+        update = partial(project.run_operation, request, name)
+        edits.do(f"target {name}", "present", f"updated: {', '.join(wrong_fields)}", update)
 
 
 def ensure_pipeline(project: Project, build: Build, edits: Edits) -> None:
-    name, methods = build.name, project.api.resource(PIPELINES)
+    """Create a step's delivery pipeline, or correct its profiles. Raise if it is another prefix's."""
+    name = build.name
+    path = pipeline_path(project, name)
+    pipelines = project.api.collection(PIPELINES)
     stages = [
-        {"targetId": target(project, stage), "profiles": [build.command(stage, False)]}
-        for stage in job_templates.STAGES
+        {"targetId": target_id(project, stage), "profiles": [build.command(stage, destroy=False)]}
+        for stage in STAGES
     ]
     body = {"serialPipeline": {"stages": stages}}
-    if not (found := project.get(PIPELINES, pipeline(project, name))):
-        request = methods.create(
-            parent=project.parent, deliveryPipelineId=name, body=body | {"labels": LABELS}
+    label = f"delivery pipeline {name}"
+    current = project.find(PIPELINES, path)
+    if not current:
+        request = pipelines.create(
+            parent=project.location_path, deliveryPipelineId=name, body=body | {"labels": LABELS}
         )
-        create = partial(project.operate, request, name, TAKEN)
-        edits.do(f"delivery pipeline {name}", None, "created", lambda: project.settled(create))
-    elif not _is_ours(project, found):
+        create = partial(project.run_operation, request, name, CONFLICT)
+        edits.do(label, None, "created", lambda: project.retry_while_propagating(create))
+    elif not _belongs_to_prefix(project, current):
         raise InputError(
             f"The delivery pipeline {name} exists, but not for the prefix {project.prefix}. Rename the step."
         )
-    elif [one.get("profiles") for one in _stages(found)] != [one["profiles"] for one in stages]:
-        request = methods.patch(name=pipeline(project, name), updateMask="serialPipeline", body=body)
-        edits.do(
-            f"delivery pipeline {name}",
-            "present",
-            "updated: profiles",
-            lambda: project.operate(request, name),
-        )
+    elif [stage.get("profiles") for stage in _stages_of(current)] != [stage["profiles"] for stage in stages]:
+        request = pipelines.patch(name=path, updateMask="serialPipeline", body=body)
+        edits.do(label, "present", "updated: profiles", partial(project.run_operation, request, name))

@@ -1,146 +1,190 @@
 """
-Drives a step from its plan to its apply.
+Drives a step from its plan to the end of its apply.
 
-An execution's id is ``RELEASE@GENERATION``, or ``destroy:UUID@GENERATION``. The generation is that of the
-plan in the bucket. A step has only one plan, so an execution is over once anybody has replaced it.
+An execution's id is ``RUN@GENERATION``. RUN is the id of a Cloud Deploy release, or ``destroy:UUID``, since
+a destroy has no release. GENERATION is that of the saved plan in the bucket. A step has only one saved plan,
+so an execution is over once anybody has replaced it.
 """
 
 from __future__ import annotations
 
 import base64
 import hashlib
+import logging
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.infralib.clouds.google.project import Project
 from saltext_estate.infralib.clouds.pipelines import Build, LogCallback, Phase
 
-from . import cloud_run, job_templates, releases, skaffold
-from .logs import Log, Quota
+from . import cloud_run, releases, skaffold
+from .job_templates import STAGES, job_name
+from .logs import JobLogReader, ReadQuota
 from .releases import Release
 
-_DESTROY = "destroy:"
+log = logging.getLogger(__name__)
+
+_DESTROY_PREFIX = "destroy:"
 
 
-def _token(run: str) -> str:
-    return base64.b32encode(hashlib.sha256(run.encode()).digest()).decode().lower()[:12]
+def _start_token(run_id: str) -> str:
+    """Return the token that names the Cloud Run executions of a run, so that none is started twice."""
+    return base64.b32encode(hashlib.sha256(run_id.encode()).digest()).decode().lower()[:12]
 
 
-def _artifact(name: str) -> str:
-    return f"{name}-tf.tar.gz"
+def _saved_plan_key(step: str) -> str:
+    return f"{step}-tf.tar.gz"
 
 
-class Executions:
+@contextmanager
+def _abandoned_on_error(release: Release) -> Iterator[None]:
+    try:
+        yield
+    except EstateError:
+        try:
+            release.abandon()
+        except EstateError as error:
+            log_failure(error)
+        raise
+
+
+class ExecutionRunner:
+    """The methods of ``Pipelines`` that plan, apply and abandon."""
+
     def __init__(self, project: Project) -> None:
-        self._project, self._quota = project, Quota()
+        self._project = project
+        self._log_quota = ReadQuota()
 
-    def _clear_the_way(self, build: Build) -> None:
+    def _end_earlier_executions(self, build: Build) -> None:
+        """Reject the step's waiting plans, wait for its running jobs, and delete its saved plan."""
         releases.abandon_waiting(self._project, build.name)
-        for stage in job_templates.STAGES:
+        for stage in STAGES:
             for destroy in (False, True):
-                cloud_run.wait_until_idle(self._project, job_templates.job(build, stage, destroy))
-        self._project.objects.delete(_artifact(build.name))
+                cloud_run.wait_until_idle(self._project, job_name(build, stage, destroy))
+        self._project.objects.delete(_saved_plan_key(build.name))
 
-    def _watch(
-        self, job: str, run: str, follow: LogCallback, is_whole: Callable[[], bool] | None = None
+    def _follow_job(
+        self,
+        job: str,
+        run_id: str,
+        on_log_line: LogCallback,
+        has_plan_summary: Callable[[], bool] | None = None,
     ) -> None:
-        log = Log(self._project, self._quota, job, follow)
-        ended = cloud_run.wait(self._project, job, _token(run), log.glance)
-        failure = cloud_run.failure(ended)
-        log.finish(ended, None if failure else is_whole)
+        """Pass on a job's log until it has ended. Raise if it fails, or if a plan's log cannot be read."""
+        reader = JobLogReader(self._project, self._log_quota, job, on_log_line)
+        execution = cloud_run.wait_for_execution(self._project, job, _start_token(run_id), reader.read_if_due)
+        failure = cloud_run.describe_failure(execution)
+        reader.read_to_end(execution, None if failure else has_plan_summary)
         if failure:
             raise EstateError(failure)
-        if log.error and is_whole and not is_whole():
-            raise EstateError(f"The log of {job} cannot be read, so its plan is unknown. {log.error}")
-        if log.error:
-            follow(f"The log may be incomplete. {log.error}")
+        if reader.last_error and has_plan_summary and not has_plan_summary():
+            raise EstateError(
+                f"The log of {job} cannot be read, so its plan is unknown. {reader.last_error}"
+            ) from reader.last_error
+        if reader.last_error:
+            on_log_line(f"The log may be incomplete. {reader.last_error}")
 
-    def _run_plan(self, build: Build, run: str, follow: LogCallback, is_whole: Callable[[], bool]) -> str:
-        job = job_templates.job(build, "plan", build.destroy)
-        cloud_run.start(self._project, job, _token(run))
-        self._watch(job, run, follow, is_whole)
-        if not (generation := self._project.objects.generation(key := _artifact(build.name))):
+    def _run_plan_job(
+        self, build: Build, run_id: str, on_log_line: LogCallback, has_plan_summary: Callable[[], bool]
+    ) -> str:
+        """Run the plan job to its end, and return the execution id."""
+        job = job_name(build, "plan", build.destroy)
+        cloud_run.start_execution(self._project, job, _start_token(run_id))
+        self._follow_job(job, run_id, on_log_line, has_plan_summary)
+        key = _saved_plan_key(build.name)
+        generation = self._project.objects.get_generation(key)
+        if not generation:
             raise EstateError(
                 f"The job {job} has left no {key} in the bucket. Is its image one of Infralib's?"
             )
-        return f"{run}@{generation}"
+        return f"{run_id}@{generation}"
 
-    def _deploy_plan(self, build: Build) -> Release:
+    def _deploy_plan_job(self, build: Build) -> Release:
         release = Release(self._project, build.name)
-        try:
-            release.render(skaffold.upload(self._project, build))
-            release.roll_out("plan")
-            release.wait("plan")
-        except EstateError:
-            with suppress(EstateError):
-                release.abandon()
-            raise
+        with _abandoned_on_error(release):
+            release.create(skaffold.upload_bundle(self._project, build))
+            release.create_rollout("plan")
+            release.wait_for_rollout("plan")
         return release
 
-    def plan(self, build: Build, follow: LogCallback, is_whole: Callable[[], bool]) -> str:
-        self._clear_the_way(build)
+    def plan(self, build: Build, on_log_line: LogCallback, has_plan_summary: Callable[[], bool]) -> str:
+        """Run a step's plan job, leave the apply's rollout waiting for approval, and return the id."""
+        self._end_earlier_executions(build)
         if build.destroy:
-            return self._run_plan(build, f"{_DESTROY}{uuid.uuid4()}", follow, is_whole)
-        release = self._project.settled(lambda: self._deploy_plan(build))
-        try:
-            execution = self._run_plan(build, release.id, follow, is_whole)
-            release.roll_out("apply")
-        except EstateError:
-            with suppress(EstateError):
-                release.abandon()
-            raise
-        return execution
+            run_id = f"{_DESTROY_PREFIX}{uuid.uuid4()}"
+            return self._run_plan_job(build, run_id, on_log_line, has_plan_summary)
+        release = self._project.retry_while_propagating(lambda: self._deploy_plan_job(build))
+        with _abandoned_on_error(release):
+            execution_id = self._run_plan_job(build, release.id, on_log_line, has_plan_summary)
+            release.create_rollout("apply")
+        return execution_id
 
-    def _unstarted(self, name: str, execution: str) -> Phase:
-        run, _, generation = execution.partition("@")
-        if not generation or self._project.objects.generation(_artifact(name)) != generation:
+    def _phase_before_apply(self, step: str, execution_id: str) -> Phase:
+        """Return the phase of an execution whose apply job has not started."""
+        run_id, _, generation = execution_id.partition("@")
+        if not generation or self._project.objects.get_generation(_saved_plan_key(step)) != generation:
+            log.debug("Execution %s of %s has ended: its saved plan is gone or replaced", execution_id, step)
             return "ended"
-        if run.startswith(_DESTROY):
+        if run_id.startswith(_DESTROY_PREFIX):
             return "waiting"
-        release = Release(self._project, name, run)
-        if not (release.is_live() and (rollout := release.rollout("apply"))):
+        release = Release(self._project, step, run_id)
+        rollout = release.find_rollout("apply") if release.is_active() else None
+        if not rollout:
+            log.debug("Execution %s of %s has ended: it has no active release or rollout", execution_id, step)
             return "ended"
-        if rollout.get("state") in releases.DEAD or rollout.get("approvalState") == "REJECTED":
+        state = rollout.get("state")
+        approval = rollout.get("approvalState")
+        log.debug("The apply rollout of %s is %s, and its approval is %s", run_id, state, approval)
+        if state in releases.FAILED_STATES or approval == "REJECTED":
             return "ended"
-        return "approved" if rollout.get("approvalState") == "APPROVED" else "waiting"
+        return "approved" if approval == "APPROVED" else "waiting"
 
-    def get_phase(self, build: Build, execution: str) -> Phase:
-        run = execution.partition("@")[0]
-        job = job_templates.job(build, "apply", run.startswith(_DESTROY))
-        if not (found := cloud_run.execution(self._project, job, _token(run))):
-            return self._unstarted(build.name, execution)
-        if not cloud_run.has_ended(found):
+    def get_phase(self, build: Build, execution_id: str) -> Phase:
+        """Return how far an execution has come."""
+        run_id = execution_id.partition("@")[0]
+        job = job_name(build, "apply", run_id.startswith(_DESTROY_PREFIX))
+        apply_execution = cloud_run.find_execution(self._project, job, _start_token(run_id))
+        if not apply_execution:
+            return self._phase_before_apply(build.name, execution_id)
+        if not cloud_run.has_ended(apply_execution):
             return "applying"
-        return "ended" if cloud_run.failure(found) else "applied"
+        return "ended" if cloud_run.describe_failure(apply_execution) else "applied"
 
-    def _open_phase(self, build: Build, execution: str) -> Phase:
-        if (phase := self._unstarted(build.name, execution)) == "ended":
+    def _require_valid_plan(self, build: Build, execution_id: str) -> Phase:
+        """Return the phase of an execution that can still be applied, and raise for any other."""
+        phase = self._phase_before_apply(build.name, execution_id)
+        if phase == "ended":
             raise EstateError(
                 f"The plan of {build.name} was rejected, abandoned or replaced. Run again for a new one."
             )
         return phase
 
-    def apply(self, build: Build, execution: str, follow: LogCallback) -> None:
-        run = execution.partition("@")[0]
-        job = job_templates.job(build, "apply", destroy := run.startswith(_DESTROY))
-        if not cloud_run.execution(self._project, job, _token(run)):
-            phase = self._open_phase(build, execution)
-            if not destroy:
-                release = Release(self._project, build.name, run)
+    def apply(self, build: Build, execution_id: str, on_log_line: LogCallback) -> None:
+        """Approve the rollout and start the apply job, unless that has happened, and wait for the job."""
+        run_id = execution_id.partition("@")[0]
+        is_destroy = run_id.startswith(_DESTROY_PREFIX)
+        job = job_name(build, "apply", is_destroy)
+        if cloud_run.find_execution(self._project, job, _start_token(run_id)):
+            log.debug("Attaching to the job %s, which has already started for %s", job, run_id)
+        else:
+            phase = self._require_valid_plan(build, execution_id)
+            if not is_destroy:
+                release = Release(self._project, build.name, run_id)
                 if phase == "waiting":
-                    release.decide(True)
-                release.wait("apply")
-                self._open_phase(build, execution)  # deploying takes a minute
-            cloud_run.start(self._project, job, _token(run))
-        self._watch(job, run, follow)
+                    release.set_approval(True)
+                release.wait_for_rollout("apply")
+                self._require_valid_plan(build, execution_id)  # again, since deploying takes a minute
+            cloud_run.start_execution(self._project, job, _start_token(run_id))
+        self._follow_job(job, run_id, on_log_line)
 
-    def abandon(self, name: str, execution: str) -> None:
-        run, _, generation = execution.partition("@")
+    def abandon(self, step: str, execution_id: str) -> None:
+        """Abandon an execution's release. For a destroy that has not started, delete its saved plan."""
+        run_id, _, generation = execution_id.partition("@")
         if not generation:
             return
-        if not run.startswith(_DESTROY):
-            Release(self._project, name, run).abandon()
-        elif not cloud_run.execution(self._project, f"{name}-apply-destroy", _token(run)):
-            self._project.objects.delete_version(_artifact(name), generation)
+        if not run_id.startswith(_DESTROY_PREFIX):
+            Release(self._project, step, run_id).abandon()
+        elif not cloud_run.find_execution(self._project, f"{step}-apply-destroy", _start_token(run_id)):
+            self._project.objects.delete_generation(_saved_plan_key(step), generation)

@@ -7,36 +7,43 @@ from functools import partial
 
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.infralib.clouds.google.client.api import Disabled
+from saltext_estate.infralib.clouds.google.client.api import ApiDisabledError
 from saltext_estate.infralib.clouds.google.project import Project
 from saltext_estate.infralib.clouds.google.storage import secret_manager
 from saltext_estate.infralib.clouds.pipelines import GitLogin
 
-STEM = "entigo-infralib-source-"
-MAKER = "infralib-prefix"  # a label, by which one is found after the last job has stopped using it
-_storing = threading.Lock()
+SECRET_STEM = "entigo-infralib-source-"
+PREFIX_LABEL = "infralib-prefix"  # names the creator, so that a login is found after no job refers to it
+_store_lock = threading.Lock()  # steps that run at once share logins
 
 
-def _parts(login: GitLogin) -> dict[str, str]:
+def _values_by_part(login: GitLogin) -> dict[str, str]:
     return {"source": login.url, "username": login.username, "password": login.password}
 
 
-def references(login: GitLogin) -> dict[str, str]:
-    """The secret of each variable."""
+def _secret_id(login: GitLogin, part: str) -> str:
+    return f"{SECRET_STEM}{login.url_hash}-{part}"
+
+
+def secret_variables(login: GitLogin) -> dict[str, str]:
+    """Return the id of the secret behind each of a login's three environment variables."""
     return {
-        f"GIT_AUTH_{part.upper()}_{login.url_hash}": f"{STEM}{login.url_hash}-{part}"
-        for part in _parts(login)
+        f"GIT_AUTH_{part.upper()}_{login.url_hash}": _secret_id(login, part)
+        for part in _values_by_part(login)
     }
 
 
-def store(project: Project, login: GitLogin, edits: Edits) -> None:
-    labels = {MAKER: project.prefix}
-    with _storing:
-        for name, value in zip(references(login).values(), _parts(login).values(), strict=True):
+def ensure_stored(project: Project, login: GitLogin, edits: Edits) -> None:
+    """Write those of a login's secrets that are missing or differ."""
+    labels = {PREFIX_LABEL: project.prefix}
+    with _store_lock:
+        for part, value in _values_by_part(login).items():
+            secret_id = _secret_id(login, part)
             try:
-                old = secret_manager.read(project.api, project.id, name)
-            except Disabled:
-                old = None
-            if old != value:
-                write = partial(secret_manager.write, project.api, project.id, name, value, labels)
-                edits.do(f"secret {name}", old and MASK, MASK, partial(project.settled, write))
+                old_value = secret_manager.read(project.api, project.id, secret_id)
+            except ApiDisabledError:
+                old_value = None
+            if old_value != value:
+                write = partial(secret_manager.write, project.api, project.id, secret_id, value, labels)
+                write_with_retries = partial(project.retry_while_propagating, write)
+                edits.do(f"secret {secret_id}", old_value and MASK, MASK, write_with_retries)

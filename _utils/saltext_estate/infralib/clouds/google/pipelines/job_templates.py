@@ -1,4 +1,9 @@
-"""What a step's jobs are called and run, in the form of Cloud Run's v2 API and as v1 manifests."""
+"""
+The names and the content of a step's Cloud Run jobs.
+
+We create the destroy jobs ourselves, through Cloud Run's v2 API. Cloud Deploy creates the plan and apply
+jobs from v1 manifests, which spell the same settings differently.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +17,7 @@ from . import git_logins
 
 Stage = Literal["plan", "apply"]
 STAGES: tuple[Stage, Stage] = ("plan", "apply")
-DAY = 86400  # seconds
+JOB_TIMEOUT_SECONDS = 86400
 _CONTAINER = {
     "name": "infralib",
     "resources": {"limits": {"cpu": "8", "memory": "8Gi"}},
@@ -21,81 +26,83 @@ _CONTAINER = {
 _VOLUMES = [{"name": "project", "emptyDir": {"sizeLimit": "6Gi"}}]
 
 
-def job(build: Build, stage: Stage, destroy: bool) -> str:
-    """A destroy job's name does not tell the step's type."""
+def job_name(build: Build, stage: Stage, destroy: bool) -> str:
+    """Return the name of one of a step's four jobs. A destroy job's name is the same for any type of step."""
     return f"{build.name}-{stage}-destroy" if destroy else f"{build.name}-{build.command(stage, False)}"
 
 
-def place(project: Project) -> dict[str, str]:
-    return {
+def _container(project: Project, build: Build, stage: Stage, destroy: bool) -> Resource:
+    """Return a job's container: in the v2 form for a destroy job, and otherwise in the v1 form."""
+    variables = {
+        **build.variables,
         "GOOGLE_PROJECT": project.id,
         "GOOGLE_REGION": project.location,
         "GOOGLE_ZONE": str(project.api.settings.zone),
         "INFRALIB_BUCKET": project.objects.bucket,
-    }
-
-
-def _container(project: Project, build: Build, stage: Stage, destroy: bool) -> Resource:
-    variables = {
-        **build.variables,
-        **place(project),
         "COMMAND": build.command(stage, destroy),
-        "PROJECT_NAME": job(build, stage, destroy) if destroy else build.name,
+        "PROJECT_NAME": job_name(build, stage, destroy) if destroy else build.name,
     }
     env: list[Resource] = [{"name": name, "value": value} for name, value in sorted(variables.items())]
-    references = {name: secret for one in build.logins for name, secret in git_logins.references(one).items()}
-    for name, secret in references.items():
+    secret_variables: dict[str, str] = {}
+    for login in build.logins:
+        secret_variables |= git_logins.secret_variables(login)
+    for name, secret_id in secret_variables.items():
         if destroy:
-            env.append(
-                {"name": name, "valueSource": {"secretKeyRef": {"secret": secret, "version": "latest"}}}
-            )
+            source = {"valueSource": {"secretKeyRef": {"secret": secret_id, "version": "latest"}}}
         else:
-            env.append({"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": "latest"}}})
-    image = build.image or f"docker.io/{build.default_image}"
-    return {**_CONTAINER, "image": f"{image}:{build.tag}", "env": env}
+            source = {"valueFrom": {"secretKeyRef": {"name": secret_id, "key": "latest"}}}
+        env.append({"name": name, **source})
+    repository = build.image or f"docker.io/{build.default_image}"
+    return {**_CONTAINER, "image": f"{repository}:{build.tag}", "env": env}
 
 
-def _interfaces(build: Build) -> list[dict[str, str]]:
-    if not (network := build.network):
+def _network_interfaces(build: Build) -> list[dict[str, str]]:
+    network = build.network
+    if not network:
         return []
     return [{"network": network.id, **({"subnetwork": network.subnets[0]} if network.subnets else {})}]
 
 
-def template(project: Project, container: Resource, volumes: list[Resource]) -> Resource:
+def task_template(project: Project, container: Resource, volumes: list[Resource]) -> Resource:
+    """Return a v2 task that runs one container once, under the agent's service account."""
     return {
         "containers": [container],
         "volumes": volumes,
         "maxRetries": 0,
-        "timeout": f"{DAY}s",
-        "serviceAccount": project.agent_account,
+        "timeout": f"{JOB_TIMEOUT_SECONDS}s",
+        "serviceAccount": project.agent_email,
     }
 
 
-def destroying(project: Project, build: Build, stage: Stage) -> Resource:
-    task = template(project, _container(project, build, stage, True), _VOLUMES)
-    if interfaces := _interfaces(build):
+def destroy_task(project: Project, build: Build, stage: Stage) -> Resource:
+    """Return the v2 task of the job that plans or applies a step's destroy."""
+    task = task_template(project, _container(project, build, stage, destroy=True), _VOLUMES)
+    interfaces = _network_interfaces(build)
+    if interfaces:
         task["vpcAccess"] = {"egress": "PRIVATE_RANGES_ONLY", "networkInterfaces": interfaces}
     return task
 
 
-def manifest(project: Project, build: Build, stage: Stage) -> Resource:
+def job_manifest(project: Project, build: Build, stage: Stage) -> Resource:
+    """Return the v1 manifest of a step's plan or apply job."""
     task = {
-        "containers": [_container(project, build, stage, False)],
+        "containers": [_container(project, build, stage, destroy=False)],
         "volumes": _VOLUMES,
         "maxRetries": 0,
-        "timeoutSeconds": str(DAY),
-        "serviceAccountName": project.agent_account,
+        "timeoutSeconds": str(JOB_TIMEOUT_SECONDS),
+        "serviceAccountName": project.agent_email,
     }
-    execution: Resource = {"spec": {"template": {"spec": task}}}
-    if interfaces := _interfaces(build):
+    execution_template: Resource = {"spec": {"template": {"spec": task}}}
+    interfaces = _network_interfaces(build)
+    if interfaces:
         annotations = {
             "run.googleapis.com/vpc-access-egress": "private-ranges-only",
             "run.googleapis.com/network-interfaces": json.dumps(interfaces),
         }
-        execution["metadata"] = {"annotations": annotations}
+        execution_template["metadata"] = {"annotations": annotations}
     return {
         "apiVersion": "run.googleapis.com/v1",
         "kind": "Job",
-        "metadata": {"name": job(build, stage, False), "labels": LABELS},
-        "spec": {"template": execution},
+        "metadata": {"name": job_name(build, stage, destroy=False), "labels": LABELS},
+        "spec": {"template": execution_template},
     }

@@ -1,13 +1,13 @@
-"""The APIs that the pipelines and Infralib's modules need."""
+"""Enables the APIs that the pipelines and Infralib's modules need."""
 
 from __future__ import annotations
 
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.infralib.clouds.google.project import Project, last
+from saltext_estate.infralib.clouds.google.project import Project, short_name
 
 _SERVICES = "serviceusage.v1.services"
-# The agent gets the last two without asking: one comes with GKE, and the other with the project.
-_NEEDED = (
+# The agent does not enable the last two itself: IAM comes with GKE, and Logging with the project.
+_REQUIRED_APIS = (
     "certificatemanager",
     "clouddeploy",
     "cloudresourcemanager",
@@ -22,15 +22,17 @@ _NEEDED = (
 
 
 def enable(project: Project, edits: Edits) -> None:
+    """Enable those of the required APIs that are not enabled yet, all in one request."""
     api = project.api
-    found = api.items(
-        _SERVICES, project.id, "services", parent=project.name, filter="state:ENABLED", pageSize=200
+    services = api.list_items(
+        _SERVICES, project.id, "services", parent=project.path, filter="state:ENABLED", pageSize=200
     )
-    enabled = {last(one["name"]) for one in found}
-    if missing := [name for one in _NEEDED if (name := f"{one}.googleapis.com") not in enabled]:
-        if not edits.test:
-            request = api.resource(_SERVICES).batchEnable(parent=project.name, body={"serviceIds": missing})
-            project.operate(request, project.id)
-            project.unsettle()
-        for name in missing:
-            edits.do(f"API {name}", None, "enabled")
+    enabled = {short_name(service["name"]) for service in services}
+    required = [f"{name}.googleapis.com" for name in _REQUIRED_APIS]
+    missing = [name for name in required if name not in enabled]
+    if missing and not edits.test:
+        request = api.collection(_SERVICES).batchEnable(parent=project.path, body={"serviceIds": missing})
+        project.run_operation(request, project.id)
+        project.expect_propagation()
+    for name in missing:
+        edits.do(f"API {name}", None, "enabled")

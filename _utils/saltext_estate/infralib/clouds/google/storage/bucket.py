@@ -1,4 +1,4 @@
-"""Finds or makes the GCS bucket."""
+"""Finds, creates or repairs the GCS bucket."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from typing import Any
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE, Refused
-from saltext_estate.infralib.clouds.google.client.api import FORBIDDEN, TAKEN, Api
+from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE, ApiError
+from saltext_estate.infralib.clouds.google.client.api import CONFLICT, FORBIDDEN, Api
 
 _BUCKETS = "storage.v1.buckets"
-_VERSIONED = {"versioning": {"enabled": True}}
-_NEW = {
-    **_VERSIONED,
+_VERSIONING = {"versioning": {"enabled": True}}
+_NEW_BUCKET_SETTINGS = {
+    **_VERSIONING,
     "iamConfiguration": {"publicAccessPrevention": "enforced", "uniformBucketLevelAccess": {"enabled": True}},
     "softDeletePolicy": {"retentionDurationSeconds": "0"},
     "lifecycle": {"rule": [{"action": {"type": "Delete"}, "condition": {"numNewerVersions": 5}}]},
@@ -21,53 +21,69 @@ _NEW = {
 
 
 class Bucket:
-    def __init__(self, api: Api, project: str, location: str, name: str) -> None:
-        self._api, self._project, self._location = api, project, location
-        self.name, self._url, self._was_seen = name, f"gs://{name}", False
+    """A GCS bucket that must belong to our project. Another's could be open to all, and hold any config."""
 
-    def _listed(self) -> dict[str, Any] | None:
-        """A bucket tells only its project's number, so the project is asked."""
-        buckets = self._api.items(_BUCKETS, self._project, project=self._project, prefix=self.name)
+    def __init__(self, api: Api, project_id: str, location: str, name: str) -> None:
+        self.name = name
+        self._api = api
+        self._project_id = project_id
+        self._location = location
+        self._url = f"gs://{name}"
+        self._is_known_to_exist = False
+
+    def _find_in_project(self) -> dict[str, Any] | None:
+        """Look the bucket up in the project's list. A bucket itself shows only its project's number."""
+        buckets = self._api.list_items(_BUCKETS, self._project_id, project=self._project_id, prefix=self.name)
         return next((bucket for bucket in buckets if bucket["name"] == self.name), None)
 
     def _is_name_taken(self) -> bool:
+        request = self._api.collection(_BUCKETS).get(bucket=self.name)
         try:
-            return bool(self._api.find(self._api.resource(_BUCKETS).get(bucket=self.name), self._url))
-        except Refused as err:
-            if err.code != FORBIDDEN:
+            return bool(self._api.call_ignoring(request, self._url))
+        except ApiError as error:
+            if error.code != FORBIDDEN:
                 raise
             return True
 
     def _describe(self) -> dict[str, Any] | None:
-        # The second listing sees a bucket that another run has just made.
-        if not (found := self._listed()) and self._is_name_taken() and not (found := self._listed()):
-            raise self._foreign()
-        self._was_seen = bool(found)
-        return found
+        description = self._find_in_project()
+        if not description and self._is_name_taken():
+            description = self._find_in_project()  # another run may have just created it
+            if not description:
+                raise self._other_project_error()
+        self._is_known_to_exist = bool(description)
+        return description
 
-    def _foreign(self) -> EstateError:
+    def _other_project_error(self) -> EstateError:
         return EstateError(
-            f"{self._url} belongs to another project than {self._project}. Choose another prefix."
+            f"{self._url} belongs to another project than {self._project_id}. Choose another prefix."
         )
 
     def exists(self) -> bool:
-        """Raises if it is another project's, which could be open to all and hold any config."""
-        return self._was_seen or bool(self._describe())
+        """Return whether the bucket exists. Raise if it belongs to another project."""
+        return self._is_known_to_exist or bool(self._describe())
 
     def _create(self) -> None:
-        body = {"name": self.name, "location": self._location, **_NEW}
-        request = self._api.resource(_BUCKETS).insert(project=self._project, body=body)
-        if not (self._api.find(request, self._url, TAKEN) or self._describe()):
-            raise self._foreign()
+        body = {"name": self.name, "location": self._location, **_NEW_BUCKET_SETTINGS}
+        request = self._api.collection(_BUCKETS).insert(project=self._project_id, body=body)
+        if not (self._api.call_ignoring(request, self._url, CONFLICT) or self._describe()):
+            raise self._other_project_error()
 
     def delete(self) -> None:
-        self._api.find(self._api.resource(_BUCKETS).delete(bucket=self.name), self._url)
-        self._was_seen = False
+        """Delete the bucket, if it exists. It must be empty."""
+        self._api.call_ignoring(self._api.collection(_BUCKETS).delete(bucket=self.name), self._url)
+        self._is_known_to_exist = False
 
-    def converge(self, edits: Edits) -> None:
-        """One call makes a whole bucket. Early agents set only versioning, so only that is repaired."""
-        if not (found := self._describe()):
+    def ensure(self, edits: Edits) -> None:
+        """
+        Create the bucket, or turn its versioning back on.
+
+        Nothing else is repaired: one call creates a bucket with all its settings, and early agents set only
+        versioning.
+        """
+        description = self._describe()
+        if not description:
             edits.do(self._url, None, "created", self._create)
-        elif not found.get("versioning", {}).get("enabled"):
-            request = self._api.resource(_BUCKETS).patch(bucket=self.name, body=_VERSIONED)
+        elif not description.get("versioning", {}).get("enabled"):
+            request = self._api.collection(_BUCKETS).patch(bucket=self.name, body=_VERSIONING)
             edits.do(f"{self._url} versioning", None, "enabled", lambda: self._api.call(request, self._url))
