@@ -6,6 +6,8 @@ import pytest
 
 from estate_lab.rancher import node_host
 from estate_lab.rancher.server import Rancher
+from estate_lab.rancher.store import CONTROLLER_STEP_SECONDS
+from saltext_estate.core import cancellation
 from saltext_estate.core.runtime import pillar_loader
 
 from .helpers import ManagerMinion
@@ -28,3 +30,12 @@ def manager(salt_loader, rancher, tmp_path, monkeypatch):
         monkeypatch.setitem(loader.opts, "cachedir", str(tmp_path / "cache"))
     monkeypatch.setattr(pillar_loader, "render_pillar", lambda *_: {"rancher": copy.deepcopy(minion.pillar)})
     return minion
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    """Poll as fast as the stand-in's controllers work, instead of backing off. Deadlines are unchanged."""
+    real_sleep = cancellation.sleep
+    monkeypatch.setattr(
+        cancellation, "sleep", lambda seconds: real_sleep(min(seconds, CONTROLLER_STEP_SECONDS))
+    )
