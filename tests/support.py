@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 
 ROOT = Path(__file__).parent.parent
 PASSWORD = "first-Secret-41"
@@ -46,7 +46,7 @@ def eventually(condition, seconds=30):
     def check():
         assert condition()
 
-    retry(check, AssertionError, Deadline(seconds), longest_pause=0.2)
+    retry_until(Deadline(seconds), check, also_on=(AssertionError,), longest_pause=0.2)
 
 
 def snapshot(device):
