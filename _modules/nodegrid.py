@@ -37,21 +37,27 @@ def __virtual__() -> str | tuple[bool, str]:
 
 @contextmanager
 def _device(kwargs: dict[str, Any] | None = None) -> Iterator[Nodegrid]:
-    """Unknown ``kwargs`` are ignored, as the vendor does, except one that promises to change nothing."""
+    """
+    Yield this job's device, and turn the library's errors into Salt's.
+
+    A function that changes something and has no dry run passes its ``kwargs``. Unknown ones are ignored, as
+    the vendor does, but ``test=True`` is refused.
+    """
     with as_salt_error():
         if kwargs and kwargs.get("test"):
             raise InputError("This function has no dry run, so it did nothing. Remove test=True to run it.")
-        # A dunder means that of whichever loader is running, so the proxy module gets their values.
+        # Under nodegrid.call, the runner's thread has the device. Otherwise the proxy module builds it.
+        # A dunder always refers to the loader that is running, so that module is given the values.
         yield thread_context.device or __proxy__["nodegrid.device"](__pillar__.value(), __salt__.value())
 
 
-def _flag(name: str, value: Any) -> bool:
+def _parse_flag(name: str, value: Any) -> bool:
     return validation.parse_argument(name, validation.parse_flag, value)
 
 
 def ping(retries: int = 5, wait_secs: float = 2, **kwargs: Any) -> bool:
     """
-    Return whether the CLI answers. A refused password is ``False`` at once, with the reason in the log.
+    Return whether the CLI answers. A refused password gives ``False`` at once, and the log says why.
 
     CLI Example:
 
@@ -79,7 +85,7 @@ def ping_icmp(retries: int = 5, wait_secs: float = 2, **kwargs: Any) -> bool:
 
 def reconnect() -> bool:
     """
-    Log in afresh and renew the grains, giving a refused password one more try.
+    Log in again and renew the grains, giving a refused password one more try.
 
     CLI Example:
 
@@ -198,7 +204,7 @@ def cli_file(
 
 def cli_shell(command: str, ignore_errors: bool = False) -> list[dict[str, Any]]:
     """
-    Run lines in the device's shell. The first entry is the shell's own greeting.
+    Run lines in the device's shell. The first entry of the result is the output of opening the shell.
 
     An exit status other than 0 fails the call. With ``ignore_errors`` it is the entry's ``status``.
 
@@ -214,7 +220,7 @@ def cli_shell(command: str, ignore_errors: bool = False) -> list[dict[str, Any]]
 
 def cli_root_shell(command: str, ignore_errors: bool = False) -> list[dict[str, Any]]:
     """
-    Like ``cli_shell``, as root. Needs ``sudo_permission``.
+    Run lines in the device's shell as root, like ``cli_shell``. Needs ``sudo_permission``.
 
     CLI Example:
 
@@ -241,7 +247,7 @@ def import_settings(command: str, test: bool = False, **kwargs: Any) -> Outcome 
         salt 'con-*' nodegrid.import_settings "/settings/system_preferences idle_timeout=3600"
     """
     with _device() as device:
-        return device.import_settings(command, _flag("test", test))
+        return device.import_settings(command, _parse_flag("test", test))
 
 
 def import_settings_file(
@@ -257,14 +263,17 @@ def import_settings_file(
         salt 'con-*' nodegrid.import_settings_file salt://cli/import.cli
     """
     with _device() as device:
-        return device.import_settings_file(file, saltenv, _flag("test", test))
+        return device.import_settings_file(file, saltenv, _parse_flag("test", test))
 
 
 def set_settings(
     path: str, values: Any = None, values_pillar: str | None = None, prune: bool = False, test: bool = False
 ) -> Outcome:
     """
-    Do the work of the ``nodegrid.managed`` state, and return ``changes``, ``comment`` and ``warnings``.
+    Set the fields of the page, or the items of the list, at ``path``.
+
+    The arguments are those of the ``nodegrid.managed`` state. Returns ``changes``, ``comment`` and
+    ``warnings``.
 
     CLI Example:
 
@@ -273,12 +282,12 @@ def set_settings(
         salt 'con-*' nodegrid.set_settings /settings/date_and_time '{zone: utc}' test=True
     """
     with _device() as device:
-        return device.set_settings(path, values, values_pillar, prune, _flag("test", test))
+        return device.set_settings(path, values, values_pillar, prune, _parse_flag("test", test))
 
 
 def delete(path: str, match: dict[str, Any] | None = None, test: bool = False) -> Outcome:
     """
-    Do the work of the ``nodegrid.absent`` state.
+    Delete the list item at ``path``, or the items that ``match``, as the ``nodegrid.absent`` state does.
 
     CLI Example:
 
@@ -287,12 +296,12 @@ def delete(path: str, match: dict[str, Any] | None = None, test: bool = False) -
         salt 'con-*' nodegrid.delete /settings/local_accounts/guest test=True
     """
     with _device() as device:
-        return device.delete(path, match, _flag("test", test))
+        return device.delete(path, match, _parse_flag("test", test))
 
 
 def configure(test: bool = False) -> Outcome:
     """
-    Do the work of the ``nodegrid.configured`` state.
+    Apply all the settings in pillar, as the ``nodegrid.configured`` state does.
 
     CLI Example:
 
@@ -301,12 +310,12 @@ def configure(test: bool = False) -> Outcome:
         salt 'con-*' nodegrid.configure test=True
     """
     with _device() as device:
-        return device.configure(_flag("test", test))
+        return device.configure(_parse_flag("test", test))
 
 
 def set_licenses(key: str | None = None, key_pillar: str | None = None, test: bool = False) -> Outcome:
     """
-    Do the work of the ``nodegrid.licensed`` state.
+    Install one licence key or all of those in pillar, as the ``nodegrid.licensed`` state does.
 
     CLI Example:
 
@@ -315,12 +324,12 @@ def set_licenses(key: str | None = None, key_pillar: str | None = None, test: bo
         salt 'con-*' nodegrid.set_licenses test=True
     """
     with _device() as device:
-        return device.set_licenses(key, key_pillar, _flag("test", test))
+        return device.set_licenses(key, key_pillar, _parse_flag("test", test))
 
 
 def add_license(lic_key: str) -> bool:
     """
-    Install a licence key. One that is already there is no error.
+    Install a licence key. It is not an error if the key is already installed.
 
     CLI Example:
 
@@ -377,7 +386,7 @@ def apply_settings(
     """
     Have the device restore a backup. No transaction protects this, and the device may reboot.
 
-    The arguments are those of ``save_settings``. ``destination`` may stand for ``from_destination``.
+    The arguments are those of ``save_settings``. ``destination`` is an alias of ``from_destination``.
 
     CLI Example:
 
@@ -416,7 +425,7 @@ def software_upgrade(
     """
     Install a firmware image, wait for the reboot, and check the version against the image's name.
 
-    The image is named as in ``save_settings``; ``destination`` may stand for ``image_location``.
+    The image is named as in ``save_settings``; ``destination`` is an alias of ``image_location``.
     The wait ends after ``retries * (wait_secs + 1)`` seconds. If the unit is wiped, its new host
     key is accepted (under ``accept-new``) and its password is set again.
 
@@ -458,12 +467,12 @@ def set_firmware(stage_only: bool = False, unattended: bool = False, test: bool 
         salt con-ams-07 nodegrid.set_firmware stage_only=True
     """
     with _device() as device:
-        return device.set_firmware(stage_only, unattended, _flag("test", test))
+        return device.set_firmware(stage_only, unattended, _parse_flag("test", test))
 
 
 def cp_file(file: str, destination: str, saltenv: str = "base", **kwargs: Any) -> bool:
     """
-    Copy a ``salt://`` file into the folder ``destination`` on the device. It appears whole or not at all.
+    Copy a ``salt://`` file into the folder ``destination`` on the device. A failed copy leaves no file.
 
     CLI Example:
 
@@ -477,7 +486,7 @@ def cp_file(file: str, destination: str, saltenv: str = "base", **kwargs: Any) -
 
 def change_default_password(**kwargs: Any) -> tuple[bool, str]:
     """
-    Take a factory-fresh unit to ``proxy:password``, prove it with a login, and return ``[True, message]``.
+    Set ``proxy:password`` on a factory-fresh unit, test it with a login, and return ``[True, message]``.
 
     CLI Example:
 

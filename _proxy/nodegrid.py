@@ -43,35 +43,41 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def init(opts: dict[str, Any]) -> bool:
-    """Never connects and never raises: Salt would serve no job at all, not even one that says why."""
+    """
+    Set up the proxy's state, without connecting to the device.
+
+    This never raises, because Salt would then serve no job at all, not even one that says why.
+    """
     if "nodegrid" not in __context__:
         __context__["nodegrid"] = {
-            "opts": opts,  # Salt keeps renewing the pillar in this very dict
+            "opts": opts,  # not a copy: Salt renews the pillar in this dict
             "connection": Connection(opts["cachedir"], opts["id"], forks=opts.get("multiprocessing", True)),
             # A proxy key in the configuration file outranks the one in pillar.
-            "in_pillar": opts["proxy"] == opts.get("pillar", {}).get("proxy"),
-            "refused": bool(opts.get("subproxy")) and not opts.get("multiprocessing", True),
-            "asked": False,
+            "login_is_from_pillar": opts["proxy"] == opts.get("pillar", {}).get("proxy"),
+            "is_threaded_deltaproxy": bool(opts.get("subproxy")) and not opts.get("multiprocessing", True),
+            "has_read_grains": False,
         }
-    if __context__["nodegrid"]["refused"]:
+    if __context__["nodegrid"]["is_threaded_deltaproxy"]:
         log.error("%s: %s", opts["id"], THREADED_DELTAPROXY)
     return True
 
 
 def initialized() -> bool:
-    return "nodegrid" in __context__ and not __context__["nodegrid"]["refused"]
+    """Return whether ``init`` has run, in a mode that this proxy supports."""
+    return "nodegrid" in __context__ and not __context__["nodegrid"]["is_threaded_deltaproxy"]
 
 
 def device(pillar: Mapping[str, Any] | None = None, functions: Mapping[str, Any] | None = None) -> Nodegrid:
-    """The device as one job sees it. Its ``__pillar__`` and ``__salt__`` are newer than this module's."""
+    """Return the device for one job. A job passes its pillar and functions, which are newer than ours."""
     state = __context__["nodegrid"]
-    if state["refused"]:
+    if state["is_threaded_deltaproxy"]:
         raise InputError(THREADED_DELTAPROXY)
-    opts, salt = state["opts"], __salt__ if functions is None else functions
+    opts = state["opts"]
+    salt = __salt__ if functions is None else functions
     pillar = opts["pillar"] if pillar is None else pillar
     return Nodegrid(
         connection=state["connection"],
-        proxy=pillar.get("proxy", opts["proxy"]) if state["in_pillar"] else opts["proxy"],
+        proxy=pillar.get("proxy", opts["proxy"]) if state["login_is_from_pillar"] else opts["proxy"],
         pillar=pillar,
         resolve=lambda address: salt["sdb.get"](address),
         fetch_file=lambda url, saltenv: salt["cp.cache_file"](url, saltenv),
@@ -80,18 +86,23 @@ def device(pillar: Mapping[str, Any] | None = None, functions: Mapping[str, Any]
 
 
 def grains() -> dict[str, Any]:
+    """Return the ``nodegrid`` grains, or the last known ones if the device is off or busy."""
     state = __context__["nodegrid"]
-    forking = state["opts"].get("multiprocessing", True)
+    jobs_fork = state["opts"].get("multiprocessing", True)
     # When jobs fork, this process never learns of a changed login, and no job can use its connection.
-    facts = device().read_facts(may_log_in=not (forking and state["asked"]))
-    state["asked"] = True
-    if forking:
+    facts = device().read_facts(may_log_in=not (jobs_fork and state["has_read_grains"]))
+    state["has_read_grains"] = True
+    if jobs_fork:
         state["connection"].close()
     return {"nodegrid": facts} if facts else {}
 
 
 def alive(opts: dict[str, Any]) -> bool:
-    """The next job reconnects, so Salt need not. A device that was off at the start gets its grains here."""
+    """
+    Return True, so that Salt never restarts the connection: the next job reconnects by itself.
+
+    A device that was off when the proxy started gets its grains here.
+    """
     if (
         initialized()
         and not __context__["nodegrid"]["opts"]["grains"].get("nodegrid")
@@ -102,23 +113,27 @@ def alive(opts: dict[str, Any]) -> bool:
 
 
 def shutdown(opts: dict[str, Any]) -> bool:
+    """Log out of the device."""
     if "nodegrid" in __context__:
         __context__["nodegrid"]["connection"].close()
     return True
 
 
-def _forward(name: str) -> Callable[..., Any]:
+def _make_vendor_function(name: str) -> Callable[..., Any]:
+    """Return a function that calls the device's method ``name``, ignoring unknown keyword arguments."""
     parameters = inspect.signature(getattr(Nodegrid, name)).parameters
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        known = {key: value for key, value in kwargs.items() if key in parameters or "options" in parameters}
+        accepted = {
+            key: value for key, value in kwargs.items() if key in parameters or "options" in parameters
+        }
         with as_salt_error():
-            return getattr(device(), name)(*args, **known)
+            return getattr(device(), name)(*args, **accepted)
 
     function.__name__ = name
     return function
 
 
-# The vendor's proxy module has these too. test.ping calls one of them.
+# Offer the functions of the vendor's proxy module. Salt's test.ping calls one of them.
 if not _imports.import_error:
-    globals().update({name: _forward(name) for name in VENDOR_FUNCTIONS})
+    globals().update({name: _make_vendor_function(name) for name in VENDOR_FUNCTIONS})

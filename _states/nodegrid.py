@@ -27,6 +27,7 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def _converge(name: str, function: str, *args: Any) -> dict[str, Any]:
+    """Call the execution function that does a state's work, and return its outcome as the state's."""
     test = bool(__opts__["test"])
     return state_return(name, test, lambda: __salt__[f"nodegrid.{function}"](*args, test=test))
 
@@ -87,8 +88,9 @@ def licensed(name: str, key: str | None = None, key_pillar: str | None = None) -
 
 def configured(name: str) -> dict[str, Any]:
     """
-    Ensure all of pillar ``nodegrid:settings``, ``absent`` and ``prune``, and the password that
-    replaces ``proxy:previous:password``. This is the state that the formula uses.
+    Ensure that the device matches pillar ``nodegrid:settings``, ``absent`` and ``prune``.
+
+    If ``proxy:previous:password`` is set, this also sets ``proxy:password``. The formula uses this state.
 
     .. code-block:: yaml
 
@@ -110,4 +112,4 @@ def firmware(name: str) -> dict[str, Any]:
         nodegrid-firmware:
           nodegrid.firmware: []
     """
-    return _converge(name, "set_firmware", False, True)
+    return _converge(name, "set_firmware", False, True)  # stage_only, unattended

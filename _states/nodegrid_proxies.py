@@ -1,4 +1,4 @@
-"""The ``salt-proxy`` services of a host that serves Nodegrids. Needs root and systemd."""
+"""Manage the ``salt-proxy`` services that a host runs for Nodegrids. Needs root and systemd."""
 
 from __future__ import annotations
 
@@ -35,8 +35,9 @@ def running(name: str) -> dict[str, Any]:
         nodegrid-proxies:
           nodegrid_proxies.running: []
     """
-    test, step = bool(__opts__["test"]), partial(services.converge, __pillar__, __opts__)
-    return state_return(name, test, lambda: edits.converge(step, test))
+    test = bool(__opts__["test"])
+    converge_services = partial(services.converge, __pillar__, __opts__)
+    return state_return(name, test, lambda: edits.converge(converge_services, test))
 
 
 def absent(name: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The models of pillar ``proxy`` and ``nodegrid``."""
+"""The models of pillar ``proxy`` and ``nodegrid``. Their docstrings become the pillar reference."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ from saltext_estate.nodegrid.proxy.config import Proxies
 from .fleet_config import FleetConfig
 
 
-def _exactly(pattern: str, need: str) -> AfterValidator:
-    """Unlike ``shaped``, this refuses white space around the text."""
+def _full_match(pattern: str, expected: str) -> AfterValidator:
+    """Return a validator for ``pattern``. Unlike ``pattern_validator``, it refuses surrounding spaces."""
 
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
-            raise ValueError(f"need {need}.")
+            raise ValueError(f"need {expected}.")
         return value
 
     return AfterValidator(check)
 
 
-def _typeable(password: SecretStr) -> SecretStr:
+def _check_typeable(password: SecretStr) -> SecretStr:
     if not password.get_secret_value() or not password.get_secret_value().isprintable():
         raise ValueError("a password cannot be empty or hold a line break or another control character.")
     return password
@@ -38,7 +38,7 @@ _NUMBER = r"(\d+|0[Xx][0-9A-Fa-f]*)"
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 
 
-def _unambiguous_ipv4(address: str) -> str:
+def _check_ipv4_spelling(address: str) -> str:
     """Refuse a numeric host that is not four plain decimals: ssh reads 010 as 8, and 10.1 as 10.0.0.1."""
     host = address.rpartition("@")[2].partition(":")[0]
     is_numeric = address.count(":") < 2 and re.fullmatch(rf"{_NUMBER}(\.{_NUMBER})*", host)
@@ -49,23 +49,25 @@ def _unambiguous_ipv4(address: str) -> str:
 
 Host = Annotated[
     Text,
-    _exactly(f"{_NAME}|{_IPV6}", "a host name, address or ssh alias, with no user, port, mask or space"),
-    AfterValidator(_unambiguous_ipv4),
+    _full_match(f"{_NAME}|{_IPV6}", "a host name, address or ssh alias, with no user, port, mask or space"),
+    AfterValidator(_check_ipv4_spelling),
 ]
-User = Annotated[Text, _exactly(r"\w[\w.@-]*", "a user name of letters, digits and . _ @ -")]
-Jump = Annotated[
+User = Annotated[Text, _full_match(r"\w[\w.@-]*", "a user name of letters, digits and . _ @ -")]
+JumpHost = Annotated[
     Text,
-    _exactly(rf"({_NAME}@)?({_NAME}|\[{_IPV6}\])(:\d{{1,5}})?", "[user@]host[:port] or an ssh alias"),
-    AfterValidator(_unambiguous_ipv4),
+    _full_match(rf"({_NAME}@)?({_NAME}|\[{_IPV6}\])(:\d{{1,5}})?", "[user@]host[:port] or an ssh alias"),
+    AfterValidator(_check_ipv4_spelling),
 ]
-File = Annotated[
-    Text, _exactly(r"[/~][^\"'%$\\\x00-\x1f]*", "an absolute path with no quote, backslash, % or $")
+SshFile = Annotated[
+    Text, _full_match(r"[/~][^\"'%$\\\x00-\x1f]*", "an absolute path with no quote, backslash, % or $")
 ]
-Gateway = Annotated[Text, _exactly(r"[^\s,*?/\[]+", "the id of one minion")]
-Password = Annotated[Secret, AfterValidator(_typeable)]
+Gateway = Annotated[Text, _full_match(r"[^\s,*?/\[]+", "the id of one minion")]
+Password = Annotated[Secret, AfterValidator(_check_typeable)]
 
 
 class Timeouts(Model):
+    """How long to wait for the device."""
+
     connect: Seconds = 20
     """Seconds for a login."""
     command: Seconds = 60
@@ -81,17 +83,19 @@ class Timeouts(Model):
 
 
 class Previous(Model):
+    """The login that the device has until a change of address, port or password is made."""
+
     host: Host | None = None
-    """The address that the device is leaving."""
+    """The address before the change."""
     port: Port | None = None
-    """The SSH port that the device is leaving."""
+    """The SSH port before the change."""
     password: Password | None = None
-    """The password that is being replaced. Highstate then sets the new one."""
+    """The password before the change. If this is set, highstate sets the new one."""
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where to log in, and with what."""
+    """An address to log in at, and the password to use there. Its str and repr leave the password out."""
 
     host: str
     port: int | None
@@ -99,6 +103,7 @@ class Endpoint:
 
     @property
     def address(self) -> tuple[str, int | None]:
+        """Return the host and the port."""
         return self.host, self.port
 
     def __str__(self) -> str:
@@ -106,7 +111,7 @@ class Endpoint:
         return f"{host}:{self.port}" if self.port else host
 
 
-def _reveal(password: SecretStr | None) -> str | None:
+def _password_text(password: SecretStr | None) -> str | None:
     return password.get_secret_value() if password else None
 
 
@@ -116,76 +121,82 @@ class ProxyConfig(Model):
     proxytype: Literal["nodegrid"]
     """Selects this proxy."""
     host: Host
-    """Name, address or ssh alias. During a move, the new one."""
+    """The device's name, address or ssh alias. While it is being moved, the new one."""
     username: User
     """The account to log in with."""
     password: Password | None = None
-    """Its password. Required unless `key_file` is set."""
+    """The account's password. Required unless `key_file` is set."""
     port: Port | None = None
-    """The SSH port. By default, what ssh's own configuration says."""
-    key_file: File | None = None
+    """The SSH port. By default, the one in ssh's own configuration."""
+    key_file: SshFile | None = None
     """A private key without a passphrase, tried before the password."""
-    jump_host: Jump | None = None
+    jump_host: JumpHost | None = None
     """`[user@]host[:port]` to connect through. It must accept a key."""
-    ssh_config: File | None = None
+    ssh_config: SshFile | None = None
     """An ssh configuration file to use instead of the proxy user's."""
-    known_hosts: File | None = None
-    """Where host keys are kept. By default, where ssh keeps them."""
+    known_hosts: SshFile | None = None
+    """The file of known host keys. By default, ssh's own."""
     host_keys: Literal["accept-new", "strict", "ignore"] = "accept-new"
-    """`accept-new` trusts a first key and refuses a changed one; `strict` needs it on file."""
+    """`accept-new` trusts the first key and refuses a changed one. `strict` needs a known key."""
     timeouts: Timeouts = Timeouts()
-    """Every wait ends at one of these."""
+    """How long to wait for the device. No wait is unlimited."""
     previous: Previous | None = None
-    """Tried when the values above fail, so that an edit of them can be carried out."""
+    """The old address, port or password during a change. They are tried when the new ones fail."""
     multiprocessing: bool | None = None
     """Has no effect here. Salt reads it from the proxy's configuration file."""
 
     @model_validator(mode="after")
-    def _has_credential(self) -> ProxyConfig:
+    def _check_has_credential(self) -> ProxyConfig:
         if self.password is None and self.key_file is None:
             raise ValueError("need password or key_file.")
         return self
 
     @property
     def desired_endpoint(self) -> Endpoint:
-        return Endpoint(self.host, self.port, _reveal(self.password))
+        """Return the login that the device should have, leaving ``previous`` aside."""
+        return Endpoint(self.host, self.port, _password_text(self.password))
 
     @property
     def endpoints(self) -> list[Endpoint]:
-        """In the order to try. The last two find a device that is halfway through a change."""
-        new, previous = self.desired_endpoint, self.previous or Previous()
+        """Return the logins to try, in order: new, old, and two for a device halfway through a change."""
+        new = self.desired_endpoint
+        previous = self.previous or Previous()
         old = Endpoint(
-            previous.host or new.host, previous.port or new.port, _reveal(previous.password) or new.password
+            previous.host or new.host,
+            previous.port or new.port,
+            _password_text(previous.password) or new.password,
         )
         halfway = [Endpoint(*old.address, new.password), Endpoint(*new.address, old.password)]
         return list(dict.fromkeys([new, old, *halfway]))
 
     @property
     def connection_options(self) -> tuple[object, ...]:
-        """Everything besides the endpoint that a connection depends on."""
+        """Return everything besides the endpoint that a login depends on."""
         return self.username, self.key_file, self.jump_host, self.ssh_config, self.known_hosts, self.host_keys
 
 
 class SafetyConfig(Model):
+    """The keys of pillar ``nodegrid`` that control lock-out protection."""
+
     rollback_timeout: Seconds = 60
-    """The device's Configuration Confirm Timeout. Set it if you changed it there."""
+    """The device's Configuration Confirm Timeout, in seconds. Set it if you changed it on the device."""
     allow_unprotected_access_changes: bool = False
-    """Make changes that bear on access even on firmware that cannot roll them back."""
+    """Make changes that affect access even on firmware that cannot roll them back."""
 
 
 class NodegridConfig(SafetyConfig):
-    """What one Nodegrid should be like."""
+    """The desired state of one Nodegrid."""
 
     settings: dict[Any, Any] = Field(default_factory=dict)
-    """Path, then field, then value. A list of mappings declares the items of a list."""
+    """The settings, by path and then field. A list of mappings declares the items of a list."""
     absent: list[Any] = Field(default_factory=list)
     """Items to delete: a path, or `{list path: {field: value}}` for those that match."""
     prune: list[Any] = Field(default_factory=list)
-    """Positional lists whose items beyond the declared ones are deleted."""
+    """The paths of numbered lists whose items beyond the declared ones are deleted."""
     licenses: list[Any] = Field(default_factory=list)
     """Licence keys, installed before the settings."""
     gateway: Gateway | None = None
-    """The minion from which the `nodegrid` runner reaches this device. By default, the master does."""
+    """The minion from which the `nodegrid` runner reaches this device. By default, it runs on the master."""
     firmware: Firmware | None = None
     fleet: FleetConfig | None = None
     proxies: Proxies | None = None

@@ -1,4 +1,4 @@
-"""One error for each failure that a caller handles in its own way."""
+"""The errors of a Nodegrid device: one class for each failure that a caller handles differently."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from saltext_estate.core.errors import EstateError
 
 
 class UnreachableError(EstateError):
-    """No login came about, and no password was refused. Trying again is harmless."""
+    """The login failed, but no password was refused. Trying again is harmless."""
 
 
 class LoginRejectedError(EstateError):
-    """The device refused the credentials. Trying again invites its lockout."""
+    """The device refused the credentials. Trying again could lock the account."""
 
 
 class PasswordExpiredError(EstateError):
-    """The password is right, but the device wants it changed first."""
+    """The password is right, but the device requires a new one first."""
 
 
 class HostKeyError(EstateError):
@@ -22,20 +22,20 @@ class HostKeyError(EstateError):
 
 
 class ConnectionLostError(EstateError):
-    """The connection is gone, and the command under way may or may not have run."""
+    """The connection ended, and the command under way may or may not have run."""
 
-    output = ""  # what arrived before the end
+    output = ""  # what arrived before the connection ended, unmasked
 
 
 class PromptTimeoutError(ConnectionLostError):
-    """No prompt came in time, so we closed the connection."""
+    """No prompt came in time, so the connection was closed."""
 
 
 class DeviceError(EstateError):
     """The device answered with an error."""
 
-    output = ""
+    output = ""  # the device's error lines, unmasked
 
 
 class WriteConflictError(DeviceError):
-    """Another writer is in the way. Nothing of ours was applied."""
+    """Another writer has changed the settings or holds a transaction. Our change was not applied."""

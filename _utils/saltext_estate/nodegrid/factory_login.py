@@ -1,7 +1,8 @@
-"""Tells a factory-fresh unit from one in service, at the cost of as few refused logins as can be."""
+"""Tells a factory-fresh unit from one in service, with as few refused logins as possible."""
 
 from __future__ import annotations
 
+import logging
 from contextlib import suppress
 
 from saltext_estate.core.errors import EstateError
@@ -11,45 +12,55 @@ from .config import Endpoint
 from .errors import LoginRejectedError, PasswordExpiredError, UnreachableError
 from .passwords import FACTORY_PASSWORD
 
+log = logging.getLogger(__name__)
+
 _FACTORY_USER = "admin"
-_REFUSED = "factory"  # among the other refusals, so that it is forgiven with them
+_FACTORY_REJECTED = "factory"  # stored among the other refused logins, so that it is cleared with them
 
 
 def find_fresh_endpoint(connection: Connection) -> Endpoint | None:
-    """Where the unit wants its factory password changed, or ``None`` if it takes pillar's."""
+    """Return where the unit wants its factory password changed, or None if it takes pillar's login."""
     memory = connection.memory
-    earlier = memory.get("rejected")
+    earlier_rejections = memory.get("rejected")
     try:
         connection.get_session()
-    except (LoginRejectedError, UnreachableError, PasswordExpiredError) as err:
-        silent = isinstance(err, UnreachableError) and not memory.get("rejected")
-        if silent or _REFUSED in earlier or connection.config.username != _FACTORY_USER:
+    except (LoginRejectedError, UnreachableError, PasswordExpiredError) as login_error:
+        is_offline = isinstance(login_error, UnreachableError) and not memory.get("rejected")
+        if (
+            is_offline
+            or _FACTORY_REJECTED in earlier_rejections
+            or connection.config.username != _FACTORY_USER
+        ):
             raise
         try:
-            if found := _knock(connection):
-                return found
-        except LoginRejectedError:
+            endpoint = _try_factory_password(connection)
+        except LoginRejectedError as error:
             try:
-                if earlier:  # it may have been given pillar's password since that was refused
+                if earlier_rejections:  # it may have been given pillar's password since that was refused
                     connection.clear_login_failures()
                     with suppress(LoginRejectedError, UnreachableError):
                         connection.get_session()
                         return None
             finally:
                 if not connection.current_session():
-                    memory.put("rejected", {**memory.get("rejected"), _REFUSED: {}})
+                    memory.put("rejected", {**memory.get("rejected"), _FACTORY_REJECTED: {}})
             raise LoginRejectedError(
-                f"{connection.config.desired_endpoint}: the device refused both pillar's password and the factory's. "
-                "To avoid its lockout, neither is tried again until you run nodegrid.reconnect."
-            ) from None
+                f"{connection.config.desired_endpoint}: the device refused both pillar's password and the "
+                "factory's. To avoid locking the account, neither is tried again until you run "
+                "nodegrid.reconnect."
+            ) from error
+        if endpoint:
+            return endpoint
         raise
     return None
 
 
-def _knock(connection: Connection) -> Endpoint | None:
+def _try_factory_password(connection: Connection) -> Endpoint | None:
+    """Return the address at which the factory password must be changed, or None if none answers."""
     config = connection.config
     for address in dict.fromkeys(endpoint.address for endpoint in config.endpoints):
         endpoint = Endpoint(*address, FACTORY_PASSWORD)
+        log.debug("%s: pillar's login failed, so trying the factory's", endpoint)
         try:
             connection.new_session(endpoint, config.timeouts.connect).log_out()
         except UnreachableError:

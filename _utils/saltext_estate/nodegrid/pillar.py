@@ -1,4 +1,8 @@
-"""Reads and checks pillar ``proxy`` and ``nodegrid``. Needs no library that only the proxy has."""
+"""
+Reads and checks pillar ``proxy`` and ``nodegrid``.
+
+Any minion can validate its pillar, so this imports no library of the ``nodegrid`` extra.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,8 @@ from .config import NodegridConfig, ProxyConfig, SafetyConfig
 
 
 class Declaration(NamedTuple):
+    """What pillar ``nodegrid`` declares for one device."""
+
     safety: SafetyConfig
     desired: DesiredSettings
     licenses: list[str]
@@ -27,118 +33,133 @@ def _proxytype(pillar: Mapping[str, Any]) -> str:
 
 
 def applies(pillar: Mapping[str, Any]) -> bool:
+    """Return whether ``pillar`` is that of a Nodegrid device."""
     return _proxytype(pillar) == "nodegrid"
 
 
 def hosts_proxies(pillar: Mapping[str, Any]) -> bool:
-    """A proxy of any kind that shares the host's pillar does not."""
-    source = pillar.get("nodegrid")
-    return not _proxytype(pillar) and isinstance(source, Mapping) and source.get("proxies") is not None
+    """Return whether this minion should run proxies. A proxy that shares its host's pillar should not."""
+    section = pillar.get("nodegrid")
+    return not _proxytype(pillar) and isinstance(section, Mapping) and section.get("proxies") is not None
 
 
-def _describes_a_device(source: Any) -> bool:
-    return isinstance(source, Mapping) and not set(source) <= {"fleet", "proxies"}
+def _describes_a_device(section: Any) -> bool:
+    return isinstance(section, Mapping) and not set(section) <= {"fleet", "proxies"}
 
 
 def read_gateway(pillar: Mapping[str, Any]) -> str | None:
+    """Return the minion in ``nodegrid:gateway``, or None if the master reaches the device itself."""
     require_unaltered(pillar, "nodegrid:gateway")
-    source, findings = pillar.get("nodegrid"), Diagnostics()
-    if not isinstance(source, Mapping) or source.get("gateway") is None:
+    section = pillar.get("nodegrid")
+    if not isinstance(section, Mapping) or section.get("gateway") is None:
         return None
-    own = validation.load(NodegridConfig, {"gateway": source["gateway"]}, "nodegrid", findings, None)
-    return findings.value_or_raise(own).gateway
+    diagnostics = Diagnostics()
+    config = validation.load(NodegridConfig, {"gateway": section["gateway"]}, "nodegrid", diagnostics, None)
+    return diagnostics.value_or_raise(config).gateway
 
 
-def check(pillar: Mapping[str, Any], findings: Diagnostics, resolve: secrets.Resolver) -> None:
+def check(pillar: Mapping[str, Any], diagnostics: Diagnostics, resolve: secrets.Resolver) -> None:
+    """Report every mistake in pillar ``proxy`` and ``nodegrid`` to ``diagnostics``."""
     proxy = None
+    typo_hint = did_you_mean(_proxytype(pillar), ["nodegrid"], cutoff=0.8)
     if applies(pillar):
-        proxy = read_proxy(pillar["proxy"], findings, resolve)
-    elif hint := did_you_mean(_proxytype(pillar), ["nodegrid"], cutoff=0.8):
-        findings.error("pillar proxy:proxytype", f"unknown proxy type.{hint}")
-    elif _describes_a_device(pillar.get("nodegrid")) and "_errors" not in pillar:  # proxy may be in that file
-        findings.warn("pillar nodegrid", "highstate applies it only where proxy:proxytype is nodegrid.")
+        proxy = read_proxy(pillar["proxy"], diagnostics, resolve)
+    elif typo_hint:
+        diagnostics.error("pillar proxy:proxytype", f"unknown proxy type.{typo_hint}")
+    elif _describes_a_device(pillar.get("nodegrid")) and "_errors" not in pillar:
+        # With _errors, the key proxy may be in the file that failed to render.
+        diagnostics.warn("pillar nodegrid", "highstate applies it only where proxy:proxytype is nodegrid.")
     if "nodegrid" in pillar:
-        declared = read_nodegrid(pillar["nodegrid"], findings, resolve)
+        declaration = read_nodegrid(pillar["nodegrid"], diagnostics, resolve)
         if proxy:
-            check_own_account(proxy, declared.desired, findings)
+            check_own_account(proxy, declaration.desired, diagnostics)
 
 
-def read_proxy(source: Any, findings: Diagnostics, resolve: secrets.Resolver) -> ProxyConfig | None:
-    proxy = validation.load(ProxyConfig, source, "proxy", findings, resolve)
+def read_proxy(section: Any, diagnostics: Diagnostics, resolve: secrets.Resolver) -> ProxyConfig | None:
+    """Return pillar ``proxy`` as a model, or None after reporting its errors."""
+    proxy = validation.load(ProxyConfig, section, "proxy", diagnostics, resolve)
     if proxy and proxy.multiprocessing is not None:
-        findings.warn(
+        diagnostics.warn(
             "pillar proxy:multiprocessing", "Salt reads this only from the proxy's configuration file."
         )
     return proxy
 
 
-def load_proxy(source: Any, resolve: secrets.Resolver) -> ProxyConfig:
-    findings = Diagnostics()
-    proxy = read_proxy(source, findings, resolve)
-    findings.raise_errors()
+def load_proxy(section: Any, resolve: secrets.Resolver) -> ProxyConfig:
+    """Return pillar ``proxy`` as a model, or raise ``InputError`` with all of its errors."""
+    diagnostics = Diagnostics()
+    proxy = read_proxy(section, diagnostics, resolve)
+    diagnostics.raise_errors()
     assert proxy is not None
     return proxy
 
 
-def read_safety(source: Any, findings: Diagnostics) -> SafetyConfig:
-    keys = source.items() if isinstance(source, Mapping) else ()
-    own = {key: value for key, value in keys if key in SafetyConfig.model_fields}
-    return validation.load(SafetyConfig, own, "nodegrid", findings, None) or SafetyConfig()
+def read_safety(section: Any, diagnostics: Diagnostics) -> SafetyConfig:
+    """Return the safety settings in pillar ``nodegrid``, or the defaults after reporting their errors."""
+    items = section.items() if isinstance(section, Mapping) else ()
+    safety_values = {key: value for key, value in items if key in SafetyConfig.model_fields}
+    return validation.load(SafetyConfig, safety_values, "nodegrid", diagnostics, None) or SafetyConfig()
 
 
-def read_nodegrid(source: Any, findings: Diagnostics, resolve: secrets.Resolver) -> Declaration:
-    """Goes on past an error, to report the others too."""
-    source = validation.to_plain_data(source)
-    if isinstance(source, dict):  # a Jinja loop over nothing leaves its key empty
-        source = {key: value for key, value in source.items() if value is not None}
-    safety = validation.load(NodegridConfig, source, "nodegrid", findings, resolve) or SafetyConfig()
+def read_nodegrid(section: Any, diagnostics: Diagnostics, resolve: secrets.Resolver) -> Declaration:
+    """Return the valid parts of pillar ``nodegrid``, and report every error in the others."""
+    section = validation.to_plain_data(section)
+    if isinstance(section, dict):  # a Jinja loop over nothing leaves its key empty
+        section = {key: value for key, value in section.items() if value is not None}
+    safety = validation.load(NodegridConfig, section, "nodegrid", diagnostics, resolve) or SafetyConfig()
 
-    def part(key: str, kind: type) -> Any:
-        return source[key] if isinstance(source, dict) and isinstance(source.get(key), kind) else kind()
+    def get_or_empty(key: str, expected_type: type) -> Any:
+        is_valid = isinstance(section, dict) and isinstance(section.get(key), expected_type)
+        return section[key] if is_valid else expected_type()
 
-    reader = SettingsParser(findings, resolve)
-    for path, content in part("settings", dict).items():
-        reader.add_settings(path, content, f"pillar nodegrid:settings:{mask_settings_key(path)}")
-    for index, item in enumerate(part("absent", list)):
+    parser = SettingsParser(diagnostics, resolve)
+    for path, content in get_or_empty("settings", dict).items():
+        parser.add_settings(path, content, f"pillar nodegrid:settings:{mask_settings_key(path)}")
+    for index, item in enumerate(get_or_empty("absent", list)):
         for path, match in item.items() if isinstance(item, dict) else [(item, None)]:
-            reader.add_absent(path, match, f"pillar nodegrid:absent:{index}")
-    for index, path in enumerate(part("prune", list)):
-        reader.add_prune(path, f"pillar nodegrid:prune:{index}")
+            parser.add_absent(path, match, f"pillar nodegrid:absent:{index}")
+    for index, path in enumerate(get_or_empty("prune", list)):
+        parser.add_prune(path, f"pillar nodegrid:prune:{index}")
     licenses = []
-    for index, key in enumerate(part("licenses", list)):
-        with findings.catch_at(f"pillar nodegrid:licenses:{index}"):
+    for index, key in enumerate(get_or_empty("licenses", list)):
+        with diagnostics.catch_at(f"pillar nodegrid:licenses:{index}"):
             licenses.append(read_license_key(key, resolve))
-    return Declaration(safety, reader.finish(), licenses)
+    return Declaration(safety, parser.finish(), licenses)
 
 
 def mask_settings_key(path: object) -> str:
+    """Return a key of ``nodegrid:settings`` for a message, with an SNMP community in it masked."""
     return masking.mask_path(re.sub(r"^/?(settings/)?snmp/", "/settings/snmp/", str(path)))
 
 
-def read_license_key(given: object, resolve: secrets.Resolver) -> str:
-    key = secrets.read_secret(given, resolve).strip()
+def read_license_key(raw_key: object, resolve: secrets.Resolver) -> str:
+    """Return a licence key, which may be given as an ``sdb://`` address. Raises ValueError for a bad one."""
+    key = secrets.read_secret(raw_key, resolve).strip()
     if not key:
         raise ValueError("the licence key is empty.")
-    syntax.format_set_line({"license_key": key})
+    syntax.format_set_line({"license_key": key})  # raises if the key cannot be typed
     return key
 
 
-def check_own_account(proxy: ProxyConfig, desired: DesiredSettings, findings: Diagnostics) -> None:
-    """Refuse what would leave the proxy without its login."""
+def check_own_account(proxy: ProxyConfig, desired: DesiredSettings, diagnostics: Diagnostics) -> None:
+    """Report settings that delete the proxy's account, or give it a password that is not pillar's."""
     account = f"{fields.ACCOUNTS}/{proxy.username}"
     for removal in desired.removals:
         if removal.path == account:
-            findings.error(removal.location, "the proxy logs in with this account.")
+            diagnostics.error(removal.location, "the proxy logs in with this account.")
     page = desired.pages.get(account, {})
-    password, hashed = page.get("password"), page.get("hash_format_password")
-    if password is None or proxy.desired_endpoint.password is None or (hashed and hashed.value == "yes"):
+    declared = page.get("password")
+    hash_flag = page.get("hash_format_password")
+    login_password = proxy.desired_endpoint.password
+    if declared is None or login_password is None or (hash_flag and hash_flag.value == "yes"):
         return
-    both = (str(password.value), proxy.desired_endpoint.password)
-    if fields.is_hash(both[0]):
-        return  # the fresh login before the confirmation tests it
-    if both[0] not in (both[1], secrets.MASK) and not any(map(secrets.is_sdb_address, both)):
-        findings.error(
-            password.location,
+    account_password = str(declared.value)
+    if fields.is_hash(account_password):
+        return  # the new login before the confirmation tests it
+    is_unresolved = secrets.is_sdb_address(account_password) or secrets.is_sdb_address(login_password)
+    if account_password not in (login_password, secrets.MASK) and not is_unresolved:
+        diagnostics.error(
+            declared.location,
             "this differs from proxy:password, so the proxy would lock itself out. Put the new password in "
             "proxy:password and the old one in proxy:previous:password.",
         )

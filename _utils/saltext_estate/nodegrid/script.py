@@ -1,10 +1,11 @@
-"""Runs the operator's own lines, and shapes their output as the vendor's proxy does."""
+"""Runs an operator's own CLI or shell lines, and shapes their output as the vendor's proxy does."""
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.redaction import scrub
 from saltext_estate.nodegrid.settings.pillar_secrets import PillarSecrets
 from saltext_estate.nodegrid.settings.text import fields, masking, syntax
@@ -13,13 +14,16 @@ from saltext_estate.nodegrid.transport.session import READ_COMMANDS, Session, co
 
 from .errors import ConnectionLostError, DeviceError, PromptTimeoutError
 
+log = logging.getLogger(__name__)
+
 REBOOT_NOTICE = "The system is going down"
-_LEAVING = ("exit", "quit", "logout", "reboot", "shutdown")
-_SLOW = ("export_settings", "import_settings", "show_settings")
-_TRANSACTION = ("config_start", "config_confirm", "config_revert")
+_DISCONNECTING_COMMANDS = ("exit", "quit", "logout", "reboot", "shutdown")
+_SLOW_COMMANDS = ("export_settings", "import_settings", "show_settings")
+_TRANSACTION_COMMANDS = ("config_start", "config_confirm", "config_revert")
 
 
 def strip_lines(output: str) -> str:
+    """Strip each line of ``output`` and drop the blank ones, as the vendor's proxy does."""
     return "".join(f"{line.strip()}\n" for line in output.split("\n") if line.strip())
 
 
@@ -28,47 +32,63 @@ def _is_comment(line: str) -> bool:
 
 
 class Script:
+    """The lines of one call of ``nodegrid.cli`` or a shell function, and after ``run`` their output."""
+
     def __init__(
         self,
         text: str,
         source: str,
         *,
-        shell: str,
+        shell_command: str,
         ignore_errors: bool,
-        hidden: list[str],
-        declared: PillarSecrets,
+        license_keys: list[str],
+        pillar_secrets: PillarSecrets,
     ) -> None:
         """
-        ``source`` names the text in errors, and its output might show ``hidden`` and ``declared`` secrets.
-        ``shell`` is the command that opens the shell which the lines are meant for, if any.
+        Check the lines, and raise ``InputError`` if one cannot be sent.
+
+        ``source`` names the text in errors. ``shell_command`` opens the shell that the lines are meant for,
+        if any. ``license_keys`` and ``pillar_secrets`` are masked in the output.
         """
-        self._shell = shell
-        self._declared = declared
-        self._lines, self._source, self._ignore_errors = syntax.split_lines(text), source, ignore_errors
-        self._hidden, self._plain = hidden, "--plain-password" in text
-        self._in_snmp = syntax.leaf(fields.SNMP) in text
-        self._items = masking.find_snmp_items(text) if self._in_snmp and not self._plain else []
+        self._shell_command = shell_command
+        self._pillar_secrets = pillar_secrets
+        self._lines = syntax.split_lines(text)
+        self._source = source
+        self._ignore_errors = ignore_errors
+        self._license_keys = license_keys
+        self._reveals_secrets = "--plain-password" in text
+        self._mentions_snmp = syntax.leaf(fields.SNMP) in text
+        self._snmp_items = (
+            masking.find_snmp_items(text) if self._mentions_snmp and not self._reveals_secrets else []
+        )
         self.results: list[dict[str, Any]] = []
         self.transcript = ""
-        self._verbs: list[str] = []
-        self._waiting: list[str] = []  # the rest of a line, until the next has answered its question
-        self._nested = False
+        self._sent_command_names: list[str] = []
+        # The commands after one that asks yes or no. They wait until the next line has answered.
+        self._deferred_commands: list[str] = []
+        self._has_nested_cli = False  # whether a shell line has started another CLI
         for number, line in enumerate(self._lines, 1):
-            where = f"{source}, line {number}"
+            location = f"{source}, line {number}"
             if any(char < " " or char == "\x7f" for char in line.replace("\t", " ")):
-                raise InputError(f"{where}: a control character would act as a key press. Nothing was sent.")
+                raise InputError(
+                    f"{location}: a control character would act as a key press. Nothing was sent."
+                )
             if len(line.encode()) > syntax.LONGEST_LINE:
-                raise InputError(f"{where}: longer than {syntax.LONGEST_LINE} bytes. Nothing was sent.")
+                raise InputError(f"{location}: longer than {syntax.LONGEST_LINE} bytes. Nothing was sent.")
             if line.split() == ["import_settings"]:
-                raise InputError(f"{where}: use nodegrid.import_settings for an import. Nothing was sent.")
+                raise InputError(f"{location}: use nodegrid.import_settings for an import. Nothing was sent.")
 
     def run(self, connection: Connection) -> Script:
-        connection.secrets.update(self._items)
+        """Send the lines, fill in ``results`` and ``transcript``, and return this script."""
+        connection.secrets.update(self._snmp_items)
         commands = [
-            one for line in self._lines if not _is_comment(line) for one in syntax.split_commands(line)
+            command
+            for line in self._lines
+            if not _is_comment(line)
+            for command in syntax.split_commands(line)
         ]
         only_reads = all(command_name(command) in (*READ_COMMANDS, "") for command in commands)
-        if only_reads and not self._shell and not self._ignore_errors:
+        if only_reads and not self._shell_command and not self._ignore_errors:
             connection.read_with_reconnect(self._send_all)
             return self
         session = connection.get_write_session()
@@ -79,41 +99,50 @@ class Script:
         return self
 
     def _send_all(self, session: Session) -> None:
-        self.results, self.transcript = [], ""
-        if self._shell:
+        self.results = []
+        self.transcript = ""
+        if self._shell_command:
             self._enter_shell(session)
         for number, line in enumerate(self._lines, 1):
-            self.transcript += self._masked(strip_lines(session.prompt.text + line))
+            self.transcript += self._mask(strip_lines(session.prompt.text + line))
             try:
-                output, status = self._send(session, line.replace("\t", " "))  # a tab would complete
-            except ConnectionLostError as err:
-                self._ended(err, number, line)
+                output, status = self._send_line(
+                    session, line.replace("\t", " ")
+                )  # a tab would auto-complete
+            except ConnectionLostError as error:
+                self._handle_disconnect(error, number, line)
                 return
-            except DeviceError as err:
+            except DeviceError as error:
                 raise DeviceError(
-                    f"{self._source}, line {number}: {err}\nLater lines were not sent, and what was staged "
+                    f"{self._source}, line {number}: {error}\nLater lines were not sent, and what was staged "
                     "is reverted. What earlier lines committed stays."
-                ) from None
-            self._record(line, output, status)
-        where = f"{self._source}, line {len(self._lines)}"
+                ) from error
+            self._record(line, strip_lines(output), status)
+        location = f"{self._source}, line {len(self._lines)}"
         if session.prompt.kind == "continuation":
-            raise InputError(f"{where}: the shell wants more, such as a closing quote, so this did not run.")
-        if self._waiting:
-            raise InputError(f"{where}: the device asks yes or no, and no line answers. It was told no.")
+            raise InputError(
+                f"{location}: the shell expects more input, such as a closing quote, so this did not run."
+            )
+        if self._deferred_commands:
+            raise InputError(f"{location}: the device asks yes or no, and no line answers. It was told no.")
 
     def _enter_shell(self, session: Session) -> None:
-        """Lines meant for one shell must not reach the CLI or another shell, whatever is ignored."""
-        output, prompt = session.run(self._shell), session.prompt
-        if prompt.kind != "shell" or ("sudo" in self._shell and not prompt.text.startswith("root@")):
+        """Open the shell, or raise even with ``ignore_errors``: the lines must not run elsewhere."""
+        output = strip_lines(session.run(self._shell_command))
+        prompt = session.prompt
+        if prompt.kind != "shell" or ("sudo" in self._shell_command and not prompt.text.startswith("root@")):
             raise session.make_error(
-                self._shell, strip_lines(output).splitlines()[-1:] or ["that shell did not open"]
+                self._shell_command, output.splitlines()[-1:] or ["that shell did not open"]
             )
-        self._record(self._shell, output, 0)
+        self._record(self._shell_command, output, 0)
 
-    def _send(self, session: Session, line: str) -> tuple[str, int]:
+    def _send_line(self, session: Session, line: str) -> tuple[str, int]:
+        """Send one line, and return its output and, in a shell, its exit status."""
         if session.prompt.in_shell:
             output, status = session.send_to_shell(line)
-            self._nested |= session.prompt.kind == "cli" and command_name(line) not in _LEAVING
+            self._has_nested_cli |= (
+                session.prompt.kind == "cli" and command_name(line) not in _DISCONNECTING_COMMANDS
+            )
             if status and not self._ignore_errors:
                 raise session.make_error(
                     line, [f"exit status {status}", *strip_lines(output).splitlines()[-20:]]
@@ -121,57 +150,64 @@ class Script:
             return output, status
         if _is_comment(line):
             return "", 0
-        # Nobody knows whether an error stops the rest of a line, where a commit might follow it.
-        whole = self._ignore_errors or command_name(line) == "shell"
+        # It is undocumented whether an error stops the rest of a line, in which a commit might follow.
+        # So the commands of a line are sent one at a time.
+        send_unsplit = self._ignore_errors or command_name(line) == "shell"
         output = ""
-        queue = [line] if whole else syntax.split_commands(line)
-        queue[1:1] = self._waiting
+        queue = [line] if send_unsplit else syntax.split_commands(line)
+        queue[1:1] = self._deferred_commands
         while queue:
             command = queue.pop(0)
-            self._verbs += map(command_name, syntax.split_commands(command))
-            timeout = session.config.timeouts.settings if any(word in command for word in _SLOW) else None
-            answer = session.send(command, timeout)
-            if not self._ignore_errors and (found := find_errors(command, answer)):
-                raise session.make_error(command, found)
-            output += f"{answer}\n"
+            self._sent_command_names += map(command_name, syntax.split_commands(command))
+            is_slow = any(name in command for name in _SLOW_COMMANDS)
+            command_output = session.send(command, session.config.timeouts.settings if is_slow else None)
+            error_lines = [] if self._ignore_errors else find_errors(command, command_output)
+            if error_lines:
+                raise session.make_error(command, error_lines)
+            output += f"{command_output}\n"
             if session.prompt.kind == "question":
                 break
-        self._waiting = queue
+        self._deferred_commands = queue
         return output, 0
 
-    def _ended(self, loss: ConnectionLostError, number: int, line: str) -> None:
-        """A last line such as ``reboot --force`` is meant to end the connection."""
-        meant = REBOOT_NOTICE in loss.output or (
-            command_name(line) in _LEAVING and not isinstance(loss, PromptTimeoutError)
+    def _handle_disconnect(self, error: ConnectionLostError, number: int, line: str) -> None:
+        """Raise, unless errors are ignored or a last line such as ``reboot --force`` meant to disconnect."""
+        asked_to_disconnect = command_name(line) in _DISCONNECTING_COMMANDS and not isinstance(
+            error, PromptTimeoutError
         )
+        is_expected = REBOOT_NOTICE in error.output or asked_to_disconnect
         if self._ignore_errors:
-            self._record(line, "Error: Salt exception", 0, tidied=True)
-        elif meant and not any(map(str.strip, self._lines[number:])):
-            self._record(line, loss.output.partition("Connection to ")[0], 0)
+            log_failure(error)
+            self._record(line, "Error: Salt exception", 0)
+        elif is_expected and not any(map(str.strip, self._lines[number:])):
+            self._record(line, strip_lines(error.output.partition("Connection to ")[0]), 0)
         else:
-            raise type(loss)(f"{self._source}, line {number}: {loss} Later lines were not sent.") from None
+            raise type(error)(f"{self._source}, line {number}: {error} Later lines were not sent.") from error
 
-    def _record(self, line: str, output: str, status: int, *, tidied: bool = False) -> None:
-        shown = self._masked(output if tidied else strip_lines(output))
-        self.transcript += shown
-        command = line if self._plain else scrub(masking.mask_text(line), self._items)
-        self.results.append({"command": command, "output": shown} | ({"status": status} if status else {}))
+    def _record(self, line: str, output: str, status: int) -> None:
+        masked_output = self._mask(output)
+        self.transcript += masked_output
+        command = line if self._reveals_secrets else scrub(masking.mask_text(line), self._snmp_items)
+        self.results.append(
+            {"command": command, "output": masked_output} | ({"status": status} if status else {})
+        )
 
-    def _masked(self, text: str) -> str:
-        if self._plain:
+    def _mask(self, text: str) -> str:
+        if self._reveals_secrets:
             return text
-        text = masking.mask_text(masking.mask_snmp_names(text) if self._in_snmp else text)
-        return scrub(self._declared.mask_text(text), self._hidden + self._items)
+        text = masking.mask_text(masking.mask_snmp_names(text) if self._mentions_snmp else text)
+        return scrub(self._pillar_secrets.mask_text(text), self._license_keys + self._snmp_items)
 
     def _clean_up(self, session: Session) -> None:
         """Undo what the prompt cannot show: an open transaction, terminal options, a CLI inside a shell."""
         session.reset(thorough=True)
-        if [word for word in self._verbs if word in _TRANSACTION][-1:] == [
-            "config_start"
-        ] and session.is_open:
+        transaction_commands = [name for name in self._sent_command_names if name in _TRANSACTION_COMMANDS]
+        if transaction_commands[-1:] == ["config_start"] and session.is_open:
             try:
                 session.send("config_revert")
-            except ConnectionLostError:
+            except ConnectionLostError as error:
+                log_failure(error)
                 return
-        if self._nested or any(word.startswith(".") for word in self._verbs):
+        if self._has_nested_cli or any(name.startswith(".") for name in self._sent_command_names):
+            log.debug("%s: closing the session, whose state the lines may have changed", session.endpoint)
             session.close()

@@ -1,0 +1,1 @@
+"""Firmware upgrades from pillar ``nodegrid:firmware``: its model, staging the image, and flashing it."""

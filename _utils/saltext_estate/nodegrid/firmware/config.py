@@ -15,7 +15,7 @@ from saltext_estate.core.runtime.pillar_loader import require_unaltered
 Version = Annotated[
     str,
     pattern_validator(r"v?\d+\.\d+\.\d+", "a whole version, such as 6.0.5"),
-    AfterValidator(lambda v: v.lstrip("v")),
+    AfterValidator(lambda version: version.lstrip("v")),
 ]
 # The name is typed into the device's CLI and shell, and the upgrade form lists only .iso files.
 Image = Annotated[
@@ -28,7 +28,9 @@ Image = Annotated[
 Checksum = Annotated[
     str, pattern_validator(r"[0-9A-Fa-f]{64}", "a SHA-256 of 64 hex digits"), AfterValidator(str.lower)
 ]
-Setting = Annotated[str, pattern_validator(r"/settings/\S+( \S+)?", "/settings/PATH or /settings/PATH FIELD")]
+SettingPattern = Annotated[
+    str, pattern_validator(r"/settings/\S+( \S+)?", "/settings/PATH or /settings/PATH FIELD")
+]
 
 
 class Firmware(Model):
@@ -41,39 +43,45 @@ class Firmware(Model):
     sha256: Checksum
     """The image's checksum, as the vendor publishes it."""
     saltenv: Text = "base"
-    """Where the image is looked for."""
+    """The Salt environment that has the image."""
     allow_downgrade: bool = False
-    """Also flash a device that runs a later version. It goes back to the settings that it had then."""
+    """Also flash a device that runs a later version. It returns to its settings from the older version."""
     flash_in_highstate: bool = False
     """Let a state flash and reboot the device. Otherwise it reports the upgrade as held."""
     spare_gb: Annotated[float, Field(ge=0, strict=True)] = 5
-    """The space that `/var` must have free beyond the image."""
+    """The gigabytes that `/var` must have free besides the image."""
     timeout: Seconds = 3600
     """Seconds for the device to come back on the new version."""
-    may_change: list[Setting] = Field(default_factory=list)
+    may_change: list[SettingPattern] = Field(default_factory=list)
     """Settings that the upgrade is known to change or drop: `PATH` or `PATH FIELD`, with `*` for any text."""
 
     @property
     def file_name(self) -> str:
+        """Return the image's name, which it keeps on the device."""
         return self.image.rpartition("/")[2]
 
     @model_validator(mode="after")
-    def _agrees(self) -> Firmware:
-        named = re.findall(r"v(\d+\.\d+\.\d+)", self.file_name)
-        if named and self.version not in named:
-            raise ValueError(f"version is {self.version}, but the name of the image says {named[-1]}.")
+    def _check_version_matches_image(self) -> Firmware:
+        versions_in_name = re.findall(r"v(\d+\.\d+\.\d+)", self.file_name)
+        if versions_in_name and self.version not in versions_in_name:
+            raise ValueError(
+                f"version is {self.version}, but the name of the image says {versions_in_name[-1]}."
+            )
         return self
 
 
 def load_firmware(pillar: Mapping[str, Any]) -> Firmware | None:
+    """Return pillar ``nodegrid:firmware``, or None if it is not set. Raises ``InputError`` if it is wrong."""
     require_unaltered(pillar, "nodegrid:firmware")
-    own = pillar.get("nodegrid")
-    if not isinstance(own, Mapping) or own.get("firmware") is None:
+    section = pillar.get("nodegrid")
+    if not isinstance(section, Mapping) or section.get("firmware") is None:
         return None
-    return load_or_raise(Firmware, own["firmware"], "nodegrid:firmware")
+    return load_or_raise(Firmware, section["firmware"], "nodegrid:firmware")
 
 
 def require_firmware(pillar: Mapping[str, Any]) -> Firmware:
-    if wanted := load_firmware(pillar):
-        return wanted
+    """Return pillar ``nodegrid:firmware``. Raises ``InputError`` if it is wrong or not set."""
+    firmware = load_firmware(pillar)
+    if firmware:
+        return firmware
     raise InputError("pillar nodegrid:firmware: this key is required, with version, image and sha256.")

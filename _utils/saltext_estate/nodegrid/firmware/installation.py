@@ -1,12 +1,13 @@
 """
 Takes one device to the firmware in pillar.
 
-From just before the flash until it is verified, the device's memory holds ``upgrade``. So a run that
+From just before the flash until it is verified, the device's memory file holds ``upgrade``. So a run that
 follows a killed one waits and verifies, instead of flashing again or calling the job done.
 """
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,9 +18,9 @@ from typing import Any, NamedTuple
 
 from saltext_estate.core import cancellation
 from saltext_estate.core.config.diagnostics import format_count, format_names
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import DeadlineError, EstateError, InputError, TransientError, log_failure
 from saltext_estate.core.output.results import Outcome, build_outcome, describe_change
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid import maintenance
 from saltext_estate.nodegrid.backup import snapshot
 from saltext_estate.nodegrid.errors import ConnectionLostError, DeviceError, UnreachableError
@@ -30,231 +31,270 @@ from saltext_estate.nodegrid.transport.connection import Connection
 from . import staging
 from .config import require_firmware
 
-UPGRADE_KEY = "upgrade"
+log = logging.getLogger(__name__)
+
+UPGRADE_KEY = "upgrade"  # in the device's memory file
 
 
-class _Record(NamedTuple):
-    old: str
-    new: str
+class _UpgradeRecord(NamedTuple):
+    """An upgrade that was started and is not yet verified. These field names are keys in ``memory.json``."""
+
+    old: str  # the version before the flash
+    new: str  # the version being installed
     serial_number: str
-    boot: str  # the kernel's id of the boot in which the flash was ordered
+    boot: str  # the kernel's id of the boot in which the flash was started
     began: float
-    settings: snapshot.Pages  # masked: what must be there afterwards
+    settings: snapshot.Pages  # masked: what must still be there afterwards
 
 
-class _NotRebooted(Exception):
-    pass
-
-
-def _numbers(version: str) -> list[int]:
+def _version_numbers(version: str) -> list[int]:
     return [int(part) for part in version.split(".")]
 
 
 class FirmwareInstaller:
-    """For a connection that the caller holds. ``fetch`` gives the file for a URL and a saltenv."""
+    """The stages of one device's upgrade, on a connection that the caller has locked."""
 
     def __init__(
         self,
         connection: Connection,
         pillar: Mapping[str, Any],
-        fetch: Callable[[str, str], Path],
-        say: Callable[[str], None],
+        cache_file: Callable[[str, str], Path],
+        emit: Callable[[str], None],
     ) -> None:
-        self._connection, self._pillar, self._fetch, self._say = connection, pillar, fetch, say
-        self.firmware, self._where = require_firmware(pillar), connection.config.desired_endpoint
+        """``cache_file`` returns the local file for a URL and a saltenv. ``emit`` reports progress."""
+        self._connection = connection
+        self._pillar = pillar
+        self._cache_file = cache_file
+        self._emit = emit
+        self.firmware = require_firmware(pillar)
+        self._endpoint = connection.config.desired_endpoint
         self.changes: dict[str, Any] = {}
 
     @cached_property
     def image(self) -> Path:
-        return self._fetch(self.firmware.image, self.firmware.saltenv)
+        """Return the local copy of the image, which is fetched on first use."""
+        return self._cache_file(self.firmware.image, self.firmware.saltenv)
 
     @property
-    def unfinished_upgrade(self) -> _Record | None:
+    def unfinished_upgrade(self) -> _UpgradeRecord | None:
+        """Return the record of an upgrade that was started and not verified, if there is one."""
         record = self._connection.memory.get(UPGRADE_KEY)
-        return _Record(**record) if record else None
+        return _UpgradeRecord(**record) if record else None
 
-    def _remember(self, record: _Record | None) -> None:
+    def _store_record(self, record: _UpgradeRecord | None) -> None:
         self._connection.memory.put(UPGRADE_KEY, record._asdict() if record else {})
 
-    def _about(self) -> tuple[str, str]:
-        """The version and the serial number."""
+    def _read_version_and_serial(self) -> tuple[str, str]:
         about = self._connection.read_with_reconnect(queries.read_about)
-        if not (version := show_output.parse_version(about)):
-            raise DeviceError(f"{self._where}: /system/about shows no version, so nothing is flashed.")
+        version = show_output.parse_version(about)
+        if not version:
+            raise DeviceError(f"{self._endpoint}: /system/about shows no version, so nothing is flashed.")
         return version, queries.store_facts(self._connection, about).get("serial_number", "")
 
-    def _boot(self) -> str:
+    def _read_boot_id(self) -> str:
         return transfer.run_in_shell(self._connection, ["cat", "/proc/sys/kernel/random/boot_id"]).strip()
 
-    def _settings(self) -> snapshot.Pages:
+    def _read_masked_settings(self) -> snapshot.Pages:
         return snapshot.mask_declared_secrets(snapshot.take_snapshot(self._connection), self._pillar)
 
     def running_version(self) -> str:
-        return self._about()[0]
+        """Return the firmware version that the device runs now."""
+        return self._read_version_and_serial()[0]
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _changes_in_errors(self) -> Iterator[None]:
+        """Attach the changes made so far to any error."""
         try:
             yield
-        except EstateError as err:
-            raise type(err)(str(err), changes=self.changes) from None
+        except EstateError as error:
+            raise type(error)(str(error), changes=self.changes) from error
 
     def _outcome(self, comment: str) -> Outcome:
         return build_outcome(comment, dict(self.changes))
 
-    def _due(self) -> str | None:
-        """The version that the device is to leave, if any."""
-        old, new = self.running_version(), self.firmware.version
-        if _numbers(old) > _numbers(new) and not self.firmware.allow_downgrade:
+    def _version_to_replace(self) -> str | None:
+        """Return the running version if it is not pillar's. Raises for a downgrade that is not allowed."""
+        old_version = self.running_version()
+        new_version = self.firmware.version
+        log.debug("%s: it runs %s, and pillar declares %s", self._endpoint, old_version, new_version)
+        if (
+            _version_numbers(old_version) > _version_numbers(new_version)
+            and not self.firmware.allow_downgrade
+        ):
             raise InputError(
-                f"{self._where}: it runs {old}, which is later than {new}. Correct pillar "
+                f"{self._endpoint}: it runs {old_version}, which is later than {new_version}. Correct pillar "
                 "nodegrid:firmware:version, or set nodegrid:firmware:allow_downgrade to true."
             )
-        return None if old == new else old
+        return None if old_version == new_version else old_version
 
     def preview(self, *, stage_only: bool = False) -> Outcome:
-        """A device with an unfinished upgrade is not asked, since it may be rebooting."""
-        new = self.firmware.version
-        if record := self.unfinished_upgrade:
+        """Return what a real run would do. A device in mid-upgrade is not contacted: it may be rebooting."""
+        new_version = self.firmware.version
+        record = self.unfinished_upgrade
+        if record:
             if stage_only:
                 return build_outcome(f"Nothing is staged until the upgrade to {record.new} is verified.")
             changes = {"firmware": describe_change(record.old, record.new)}
             return build_outcome(f"Would wait for the upgrade to {record.new}, and verify it.", changes)
-        if not (old := self._due()):
-            return build_outcome(f"Already runs {new}.")
-        staged = staging.inspect_images(self._connection, self.firmware, self.image).staged
-        changes = {} if staged else {"image": describe_change(None, self.firmware.file_name)}
+        old_version = self._version_to_replace()
+        if not old_version:
+            return build_outcome(f"Already runs {new_version}.")
+        is_staged = staging.inspect_images(self._connection, self.firmware, self.image).staged
+        changes = {} if is_staged else {"image": describe_change(None, self.firmware.file_name)}
         if stage_only:
-            return build_outcome(f"{new} is staged." if staged else f"Would stage {new}.", changes)
-        return build_outcome(
-            f"Would install {new} and reboot.", {**changes, "firmware": describe_change(old, new)}
-        )
+            return build_outcome(
+                f"{new_version} is staged." if is_staged else f"Would stage {new_version}.", changes
+            )
+        changes["firmware"] = describe_change(old_version, new_version)
+        return build_outcome(f"Would install {new_version} and reboot.", changes)
 
     def stage(self) -> Outcome:
-        if self.unfinished_upgrade or not self._due():
+        """Copy the image to the device if it needs the upgrade, without flashing it."""
+        if self.unfinished_upgrade or not self._version_to_replace():
             return self.preview(stage_only=True)
-        self._stage()
+        self._stage_image()
         return self._outcome(f"{self.firmware.version} is staged.")
 
-    def _stage(self) -> None:
-        if staging.stage_image(self._connection, self.firmware, self.image, self._say):
+    def _stage_image(self) -> None:
+        if staging.stage_image(self._connection, self.firmware, self.image, self._emit):
             self.changes["image"] = describe_change(None, self.firmware.file_name)
 
     def install(self, *, factory_fresh: bool = False) -> Outcome:
-        """A ``fresh`` unit has no settings to save or to lose."""
-        done = self.finish()
-        with self._reporting():
-            if not (old := self._due()):
-                return done if done["changes"] else build_outcome(f"Already runs {self.firmware.version}.")
-            self._stage()
+        """Stage, back up, flash and verify. A ``factory_fresh`` unit has no settings to save or to lose."""
+        earlier_outcome = self.finish()
+        with self._changes_in_errors():
+            old_version = self._version_to_replace()
+            if not old_version:
+                if earlier_outcome["changes"]:
+                    return earlier_outcome
+                return build_outcome(f"Already runs {self.firmware.version}.")
+            self._stage_image()
             if not factory_fresh:  # unlike a backup in git, this one has the secrets
-                name = time.strftime(f"before-{self.firmware.version}-%Y%m%d-%H%M%S.cfg", time.gmtime())
-                maintenance.save_backup(self._connection, {"destination": "local_system", "filename": name})
-            self._flash(old, {} if factory_fresh else self._settings())
+                file_name = time.strftime(f"before-{self.firmware.version}-%Y%m%d-%H%M%S.cfg", time.gmtime())
+                maintenance.save_backup(
+                    self._connection, {"destination": "local_system", "filename": file_name}
+                )
+            self._flash(old_version, {} if factory_fresh else self._read_masked_settings())
         return self.finish(just_flashed=True)
 
-    def _flash(self, old: str, settings: snapshot.Pages) -> None:
-        record = _Record(old, self.firmware.version, self._about()[1], self._boot(), time.time(), settings)
+    def _flash(self, old_version: str, settings: snapshot.Pages) -> None:
+        _, serial_number = self._read_version_and_serial()
+        record = _UpgradeRecord(
+            old_version, self.firmware.version, serial_number, self._read_boot_id(), time.time(), settings
+        )
         values = {"image_location": "local_system", "filename": self.firmware.file_name}
         session = maintenance.fill_form(
             self._connection, "software_upgrade", values | maintenance.upgrade_values({})
         )
-        self._say(f"installing {record.new}, and rebooting")
+        self._emit(f"installing {record.new}, and rebooting")
         cancellation.raise_if_cancelled()
-        self._remember(record)
+        self._store_record(record)
         try:
             maintenance.submit_form(session, "upgrade", self.firmware.timeout)
         except DeviceError:
-            self._remember(None)
+            self._store_record(None)
             raise
-        except ConnectionLostError:
-            pass  # the wait finds out what became of it
+        except ConnectionLostError as error:
+            log_failure(error)  # the wait for the reboot shows whether the upgrade started
         session.close()
 
     def finish(self, *, just_flashed: bool = False) -> Outcome:
-        """Wait for an upgrade that has been ordered, and verify it. This never flashes."""
-        if not (record := self.unfinished_upgrade):
+        """Wait for an upgrade that has been started, if there is one, and verify it. This never flashes."""
+        record = self.unfinished_upgrade
+        if not record:
             return self._outcome("")
-        with self._reporting():
-            version, serial_number = self._wait(record)
+        log.debug("%s: waiting for the upgrade from %s to %s", self._endpoint, record.old, record.new)
+        with self._changes_in_errors():
+            version, serial_number = self._wait_for_reboot(record)
             if serial_number != record.serial_number:
-                self._remember(None)
+                self._store_record(None)
                 if just_flashed:
                     raise EstateError(
-                        f"{self._where}: the device came back on {version} with another serial number, so "
+                        f"{self._endpoint}: the device came back on {version} with another serial number, so "
                         "the upgrade is not verified. Check the unit, and its settings with nodegrid.drift."
                     )
                 return self._outcome("Another unit has taken the place of the one that was being upgraded.")
             if version != record.old:
                 self.changes["firmware"] = describe_change(record.old, version)
             if version != record.new:
-                self._remember(None)
+                self._store_record(None)
                 raise EstateError(
-                    f"{self._where}: the device is back, but runs {version}, not {record.new}. "
+                    f"{self._endpoint}: the device is back, but runs {version}, not {record.new}. "
                     "See its event log. A rerun flashes it again."
                 )
-            self._verify(record)
-        self._remember(None)
-        intact = " Its settings are intact." if record.settings else ""
-        return self._outcome(f"Runs {version}.{intact}")
+            self._verify_settings(record)
+        self._store_record(None)
+        settings_note = " Its settings are intact." if record.settings else ""
+        return self._outcome(f"Runs {version}.{settings_note}")
 
-    def _wait(self, record: _Record) -> tuple[str, str]:
-        def rebooted() -> tuple[str, str]:
-            if self._boot() == record.boot:  # it stays up for a while after the command
-                raise _NotRebooted
-            return self._about()
+    def _wait_for_reboot(self, record: _UpgradeRecord) -> tuple[str, str]:
+        """Return the version and the serial number that the device has after its reboot."""
 
-        limit = self.firmware.timeout
-        deadline = Deadline(min(limit, record.began + limit - time.time()))
+        def read_after_reboot() -> tuple[str, str]:
+            if self._read_boot_id() == record.boot:  # a device stays up for a while after the command
+                raise TransientError(f"{self._endpoint}: the device has not rebooted yet.")
+            return self._read_version_and_serial()
+
+        timeout = self.firmware.timeout
+        deadline = Deadline(min(timeout, record.began + timeout - time.time()))
+        errors_while_rebooting = (UnreachableError, ConnectionLostError, DeviceError)
         try:
-            return retry(
-                rebooted, (_NotRebooted, UnreachableError, ConnectionLostError, DeviceError), deadline
-            )
-        except _NotRebooted:
-            self._remember(None)
+            return retry_until(deadline, read_after_reboot, also_on=errors_while_rebooting)
+        except DeadlineError as error:
+            self._store_record(None)
             raise EstateError(
-                f"{self._where}: {limit:g} s after the upgrade was ordered, the device has not rebooted. "
-                "See its event log. A rerun flashes it again."
-            ) from None
-        except (UnreachableError, ConnectionLostError, DeviceError) as err:
+                f"{self._endpoint}: {timeout:g} s after the upgrade was ordered, the device has not "
+                "rebooted. See its event log. A rerun flashes it again."
+            ) from error
+        except errors_while_rebooting as error:
             raise EstateError(
-                f"{self._where}: the device is not back {limit:g} s after the upgrade began. It may still be "
-                f"at work: do not cut its power. A rerun verifies it.\n{err}"
-            ) from None
+                f"{self._endpoint}: the device is not back {timeout:g} s after the upgrade began. It may "
+                f"still be at work: do not cut its power. A rerun verifies it.\n{error}"
+            ) from error
 
-    def _verify(self, record: _Record) -> None:
-        """Fields that the new firmware adds are no loss."""
-        now = self._settings() if record.settings else {}
+    def _verify_settings(self, record: _UpgradeRecord) -> None:
+        """Raise if a setting from before the flash has changed. New fields do not count."""
+        current = self._read_masked_settings() if record.settings else {}
         lost: snapshot.Pages = {}
         for path, page in record.settings.items():
-            for name, old in page.items():
-                new, label = now.get(path, {}).get(name, ""), f"{path} {name}"
-                expected = any(
-                    fnmatchcase(label, p) or fnmatchcase(path, p) for p in self.firmware.may_change
-                )
-                if new != old and not expected:
-                    lost.setdefault(path, {})[name] = old
-                    self.changes.setdefault(path, {})[name] = describe_change(old, new)
+            for name, old_value in page.items():
+                new_value = current.get(path, {}).get(name, "")
+                if new_value != old_value and not self._may_change(path, name):
+                    lost.setdefault(path, {})[name] = old_value
+                    self.changes.setdefault(path, {})[name] = describe_change(old_value, new_value)
+        log.debug(
+            "%s: compared %d paths, and %d lost a setting", self._endpoint, len(record.settings), len(lost)
+        )
         if lost:
-            self._remember(record._replace(settings=lost))  # the others are free to change from now on
+            self._store_record(record._replace(settings=lost))  # the others are free to change from now on
             labels = [f"{path} {name}" for path, page in lost.items() for name in page]
             raise EstateError(
-                f"{self._where}: it runs {record.new}, but {format_count(len(labels), 'setting')} did not survive: "
-                f"{format_names(labels)}. Repair that with nodegrid.apply or nodegrid.restore, or accept it in "
-                "pillar nodegrid:firmware:may_change. Then run this again."
+                f"{self._endpoint}: it runs {record.new}, but {format_count(len(labels), 'setting')} did not "
+                f"survive: {format_names(labels)}. Repair that with nodegrid.apply or nodegrid.restore, or "
+                "accept it in pillar nodegrid:firmware:may_change. Then run this again."
             )
 
+    def _may_change(self, path: str, name: str) -> bool:
+        patterns = self.firmware.may_change
+        return any(
+            fnmatchcase(f"{path} {name}", pattern) or fnmatchcase(path, pattern) for pattern in patterns
+        )
+
     def ensure(self, *, stage_only: bool, unattended: bool, test: bool) -> Outcome:
-        """All of it, for a device on its own."""
-        running = None if self.unfinished_upgrade else self.running_version()
-        if unattended and not self.firmware.flash_in_highstate and running != self.firmware.version:
-            if not running:
+        """
+        Run every stage that is due, for a single device outside a fleet run.
+
+        An ``unattended`` run finishes an upgrade, but starts one only with ``flash_in_highstate``.
+        """
+        running_version = None if self.unfinished_upgrade else self.running_version()
+        if unattended and not self.firmware.flash_in_highstate and running_version != self.firmware.version:
+            if not running_version:
                 return self.preview() if test else self.finish()
             return build_outcome(
-                f"Runs {running}. The change to {self.firmware.version} is held: run nodegrid.upgrade, or set "
-                "pillar nodegrid:firmware:flash_in_highstate to true."
+                f"Runs {running_version}. The change to {self.firmware.version} is held: run "
+                "nodegrid.upgrade, or set pillar nodegrid:firmware:flash_in_highstate to true."
             )
-        if running and self._due():
+        if running_version and self._version_to_replace():
             staging.check_image(self.firmware, self.image)
         if test:
             return self.preview(stage_only=stage_only)

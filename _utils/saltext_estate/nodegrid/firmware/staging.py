@@ -1,7 +1,8 @@
-"""Gets a firmware image onto a device, whole and with room to install it."""
+"""Copies a firmware image to a device, checking its checksum and that there is room to install it."""
 
 from __future__ import annotations
 
+import logging
 import re
 import threading
 from collections.abc import Callable
@@ -17,72 +18,87 @@ from saltext_estate.nodegrid.transport.connection import Connection
 
 from .config import Firmware
 
+log = logging.getLogger(__name__)
+
 IMAGE_FOLDER = "/var/sw"
 
 _GB = 10**9
-_LARGEST = 8 * 2**30
-_hashing = threading.Lock()
+_MAX_IMAGE_BYTES = 8 * 2**30
+_hashing_lock = threading.Lock()
 
 
 @lru_cache(maxsize=32)
-def _sha256(path: Path, *stamp: int) -> str:
+def _cached_sha256(path: Path, *size_and_ctime: int) -> str:
+    """Return the file's SHA-256. ``size_and_ctime`` only keys the cache, so a changed file is read again."""
     return file_io.sha256_of_file(path)
 
 
-def check_image(wanted: Firmware, image: Path) -> None:
-    """An image is large, so the devices that share one share its reading too."""
-    file_io.check_regular_file(image, f"pillar nodegrid:firmware:image: {wanted.image}", _LARGEST)
+def check_image(firmware: Firmware, image: Path) -> None:
+    """Raise unless the local image has pillar's checksum. It is read only once for all its devices."""
+    file_io.check_regular_file(image, f"pillar nodegrid:firmware:image: {firmware.image}", _MAX_IMAGE_BYTES)
     stat = image.stat()
-    with _hashing:
-        found = _sha256(image, stat.st_size, stat.st_ctime_ns)
-    if found != wanted.sha256:
+    with _hashing_lock:
+        checksum = _cached_sha256(image, stat.st_size, stat.st_ctime_ns)
+    if checksum != firmware.sha256:
         raise InputError(
-            f"pillar nodegrid:firmware:sha256: {wanted.image} has the checksum {found}. "
+            f"pillar nodegrid:firmware:sha256: {firmware.image} has the checksum {checksum}. "
             "Download the image again, or correct the key."
         )
 
 
 class StagedImages(NamedTuple):
-    """What the device's folder of images holds."""
+    """What the device's image folder holds."""
 
-    staged: bool
-    leftovers: list[str]  # of interrupted copies, and a damaged file of the image's name
+    staged: bool  # whether the image is there with the right checksum
+    leftovers: list[str]  # the paths of interrupted copies, and of a damaged file with the image's name
 
 
-def inspect_images(connection: Connection, wanted: Firmware, image: Path) -> StagedImages:
-    """Changes nothing. Raises if there is too little space."""
+def inspect_images(connection: Connection, firmware: Firmware, image: Path) -> StagedImages:
+    """Return what the device's image folder holds, without changing it. Raises if it lacks the space."""
     names = transfer.run_in_shell(connection, ["ls", "-1A", IMAGE_FOLDER]).split()
-    there = wanted.file_name in names
-    staged = (
-        there and transfer.remote_sha256(connection, f"{IMAGE_FOLDER}/{wanted.file_name}") == wanted.sha256
+    exists = firmware.file_name in names
+    is_staged = (
+        exists
+        and transfer.remote_sha256(connection, f"{IMAGE_FOLDER}/{firmware.file_name}") == firmware.sha256
     )
-    waste = [name for name in names if transfer.PARTIAL_FILE.fullmatch(name)]
-    if there and not staged:
-        waste.append(wanted.file_name)
-    leftovers = [f"{IMAGE_FOLDER}/{name}" for name in waste]
-    free = _number(connection, ["df", "-Pk", IMAGE_FOLDER], r"(\d+) +\d+% ") * 1024
-    free += sum(_number(connection, ["wc", "-c", path], r"^ *(\d+) ") for path in leftovers)
-    needed = wanted.spare_gb * _GB + (0 if staged else image.stat().st_size)
-    if free < needed:
+    leftover_names = [name for name in names if transfer.PARTIAL_FILE.fullmatch(name)]
+    if exists and not is_staged:
+        leftover_names.append(firmware.file_name)
+    leftovers = [f"{IMAGE_FOLDER}/{name}" for name in leftover_names]
+    free_bytes = _read_number(connection, ["df", "-Pk", IMAGE_FOLDER], r"(\d+) +\d+% ") * 1024
+    free_bytes += sum(_read_number(connection, ["wc", "-c", path], r"^ *(\d+) ") for path in leftovers)
+    needed_bytes = firmware.spare_gb * _GB + (0 if is_staged else image.stat().st_size)
+    log.debug(
+        "%s: %s is %s; %d leftover files; %d bytes free, %d needed",
+        connection.config.desired_endpoint,
+        firmware.file_name,
+        "staged" if is_staged else "not staged",
+        len(leftovers),
+        free_bytes,
+        needed_bytes,
+    )
+    if free_bytes < needed_bytes:
         raise EstateError(
-            f"{connection.get_session().endpoint}: {IMAGE_FOLDER} has {free / _GB:.2f} GB free, and the upgrade needs "
-            f"{needed / _GB:.2f} GB. Delete old images or logs there."
+            f"{connection.get_session().endpoint}: {IMAGE_FOLDER} has {free_bytes / _GB:.2f} GB free, and "
+            f"the upgrade needs {needed_bytes / _GB:.2f} GB. Delete old images or logs there."
         )
-    return StagedImages(staged, leftovers)
+    return StagedImages(is_staged, leftovers)
 
 
-def _number(connection: Connection, argv: list[str], pattern: str) -> int:
-    if found := re.search(pattern, transfer.run_in_shell(connection, argv), re.M):
-        return int(found[1])
+def _read_number(connection: Connection, argv: list[str], pattern: str) -> int:
+    """Run a program on the device, and return the number that ``pattern`` captures in its output."""
+    match = re.search(pattern, transfer.run_in_shell(connection, argv), re.M)
+    if match:
+        return int(match[1])
     raise DeviceError(f"{connection.get_session().endpoint}: the output of {argv[0]} was not understood.")
 
 
-def stage_image(connection: Connection, wanted: Firmware, image: Path, say: Callable[[str], None]) -> bool:
-    """Returns whether the image had to be copied."""
-    shelf = inspect_images(connection, wanted, image)
-    for path in shelf.leftovers:
+def stage_image(connection: Connection, firmware: Firmware, image: Path, emit: Callable[[str], None]) -> bool:
+    """Remove leftovers and copy the image unless it is staged. Return whether it was copied."""
+    images = inspect_images(connection, firmware, image)
+    for path in images.leftovers:
         transfer.run_in_shell(connection, ["rm", "-f", "--", path])
-    if not shelf.staged:
-        say(f"copying {wanted.file_name}")
-        transfer.copy_file(connection, image, IMAGE_FOLDER, wanted.sha256)
-    return not shelf.staged
+    if not images.staged:
+        emit(f"copying {firmware.file_name}")
+        transfer.copy_file(connection, image, IMAGE_FOLDER, firmware.sha256)
+    return not images.staged

@@ -1,4 +1,4 @@
-"""Pillar ``nodegrid:proxies``: the devices for which a host runs a ``salt-proxy``."""
+"""The model of pillar ``nodegrid:proxies``: the devices for which a host runs a ``salt-proxy``."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.config.validation import FilePath, Model, pattern_validator, wrap_in_list
 
-_FIXED = ("id", "multiprocessing", "proxy")
+_RESERVED_OPTIONS = ("id", "multiprocessing", "proxy")
 
 
-def _free(options: dict[str, Any]) -> dict[str, Any]:
-    if fixed := [key for key in _FIXED if key in options]:
-        raise ValueError(f"{format_names(fixed)} cannot be set here.")
+def _check_not_reserved(options: dict[str, Any]) -> dict[str, Any]:
+    reserved = [key for key in _RESERVED_OPTIONS if key in options]
+    if reserved:
+        raise ValueError(f"{format_names(reserved)} cannot be set here.")
     return options
 
 
@@ -22,8 +23,8 @@ Id = Annotated[
     str, pattern_validator(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}", "one id, of letters, digits and . _ -")
 ]
 # A Jinja loop over nothing leaves its key empty.
-Ids = Annotated[list[Id], BeforeValidator(lambda given: [] if given is None else wrap_in_list(given))]
-Options = Annotated[dict[str, Any], AfterValidator(_free)]
+Ids = Annotated[list[Id], BeforeValidator(lambda ids: [] if ids is None else wrap_in_list(ids))]
+Options = Annotated[dict[str, Any], AfterValidator(_check_not_reserved)]
 
 
 class Proxies(Model):
@@ -34,16 +35,18 @@ class Proxies(Model):
     config: Options = Field(default_factory=dict)
     """Salt options for each proxy. By default, it reaches the master as this minion does."""
     device_config: dict[Id, Options] = Field(default_factory=dict)
-    """Further options, by id."""
+    """Further Salt options for single proxies, by id."""
     absent: Ids = Field(default_factory=list)
     """The ids whose proxies are stopped and removed. Their keys stay."""
     program: FilePath | None = None
-    """`salt-proxy`. By default, the one that came with this minion."""
+    """The path of `salt-proxy`. By default, the one that came with this minion."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Proxies:
-        if both := sorted(set(self.devices) & set(self.absent)):
-            raise ValueError(f"devices and absent both name {format_names(both)}. Keep one.")
-        if stray := sorted(self.device_config.keys() - {*self.devices, *self.absent}):
-            raise ValueError(f"device_config names {format_names(stray)}, which devices does not.")
+    def _check_ids_agree(self) -> Proxies:
+        contradictory_ids = sorted(set(self.devices) & set(self.absent))
+        if contradictory_ids:
+            raise ValueError(f"devices and absent both name {format_names(contradictory_ids)}. Keep one.")
+        unknown_ids = sorted(self.device_config.keys() - {*self.devices, *self.absent})
+        if unknown_ids:
+            raise ValueError(f"device_config names {format_names(unknown_ids)}, which devices does not.")
         return self

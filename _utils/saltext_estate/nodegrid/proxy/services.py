@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from collections.abc import Mapping
@@ -13,19 +14,30 @@ import yaml
 
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_names
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import commands, systemd
 from saltext_estate.core.plan.edits import Edits, text_of
 from saltext_estate.core.runtime import pillar_loader
 
 from .config import Proxies
 
-_UNITS = Path("/etc/systemd/system")
-_CONFIGS = Path("/etc/salt/nodegrid-proxies")
-_PREFIX = "nodegrid-proxy-"
+log = logging.getLogger(__name__)
+
+_UNIT_FOLDER = Path("/etc/systemd/system")
+_CONFIG_FOLDER = Path("/etc/salt/nodegrid-proxies")
+_UNIT_PREFIX = "nodegrid-proxy-"
 _HEADER = "# Managed by Salt, from pillar nodegrid:proxies.\n"
-_AS_THE_MINION = ("master_port", "publish_port", "transport", "master_finger", "ipv6", "saltenv", "pillarenv")
-_UNIT = """\
+# A proxy gets these options from the minion that runs it.
+_INHERITED_OPTIONS = (
+    "master_port",
+    "publish_port",
+    "transport",
+    "master_finger",
+    "ipv6",
+    "saltenv",
+    "pillarenv",
+)
+_UNIT_TEMPLATE = """\
 [Unit]
 Description=Salt proxy for the Nodegrid {device}
 Wants=network-online.target
@@ -42,106 +54,115 @@ WantedBy=multi-user.target
 """
 
 
-def _unit(device: str) -> str:
-    return f"{_PREFIX}{device}.service"
+def _unit_name(device_id: str) -> str:
+    return f"{_UNIT_PREFIX}{device_id}.service"
 
 
-def _installed() -> set[str]:
-    return {path.stem.removeprefix(_PREFIX) for path in _UNITS.glob(_unit("*"))}
+def _installed_ids() -> set[str]:
+    return {path.stem.removeprefix(_UNIT_PREFIX) for path in _UNIT_FOLDER.glob(_unit_name("*"))}
 
 
-def _declared(pillar: Mapping[str, Any]) -> Proxies:
-    own = pillar_loader.require_rendered(pillar, "nodegrid:proxies").get("nodegrid")
-    given = own.get("proxies") if isinstance(own, Mapping) else None
-    return validation.load_or_raise(Proxies, given, "nodegrid:proxies")
+def _load_config(pillar: Mapping[str, Any]) -> Proxies:
+    section = pillar_loader.require_rendered(pillar, "nodegrid:proxies").get("nodegrid")
+    raw_config = section.get("proxies") if isinstance(section, Mapping) else None
+    return validation.load_or_raise(Proxies, raw_config, "nodegrid:proxies")
 
 
-def _program(proxies: Proxies) -> str:
-    near = [Path(sys.argv[0]).absolute().parent, Path(sys.executable).parent]
-    choices = [*(folder / "salt-proxy" for folder in near), commands.find_program("salt-proxy")]
-    for path in [proxies.program] if proxies.program else choices:
+def _find_salt_proxy(proxies: Proxies) -> str:
+    minion_folders = [Path(sys.argv[0]).absolute().parent, Path(sys.executable).parent]
+    candidates = [*(folder / "salt-proxy" for folder in minion_folders), commands.find_program("salt-proxy")]
+    for path in [proxies.program] if proxies.program else candidates:
         if path and Path(path).is_file() and os.access(path, os.X_OK):
             return str(path)
     raise InputError("pillar nodegrid:proxies:program: salt-proxy was not found. Give its path.")
 
 
-def _options(device: str, proxies: Proxies, opts: Mapping[str, Any]) -> dict[str, Any]:
-    """Salt's proxies would share one key pair and one log."""
+def _proxy_options(device_id: str, proxies: Proxies, opts: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a proxy's Salt configuration. It gets its own keys and log, which proxies share by default."""
     masters = opts.get("master_list") or opts["master"]  # a minion that fails over keeps only one in master
     return {
         "master": masters,
         **({"master_type": "failover"} if opts.get("master_type") == "failover" else {}),
-        **{key: opts[key] for key in _AS_THE_MINION if opts.get(key)},
-        "pki_dir": f"/etc/salt/pki/nodegrid-proxies/{device}",
-        "log_file": f"/var/log/salt/{_PREFIX}{device}",
+        **{key: opts[key] for key in _INHERITED_OPTIONS if opts.get(key)},
+        "pki_dir": f"/etc/salt/pki/nodegrid-proxies/{device_id}",
+        "log_file": f"/var/log/salt/{_UNIT_PREFIX}{device_id}",
         **proxies.config,
-        **proxies.device_config.get(device, {}),
+        **proxies.device_config.get(device_id, {}),
         "multiprocessing": False,
     }
 
 
-def _remove(edits: Edits, device: str) -> None:
-    unit = _unit(device)
-    if (_UNITS / unit).exists():
+def _remove_service(edits: Edits, device_id: str) -> None:
+    unit = _unit_name(device_id)
+    if (_UNIT_FOLDER / unit).exists():
         edits.do(unit, "installed", None, lambda: systemd.systemctl("disable", "--now", "--", unit))
-    edits.file(_CONFIGS / device / "proxy", None, show=False)
-    if edits.file(_UNITS / unit, None) and not edits.test:
+    edits.file(_CONFIG_FOLDER / device_id / "proxy", None, show=False)
+    if edits.file(_UNIT_FOLDER / unit, None) and not edits.test:
         systemd.systemctl("daemon-reload")
 
 
-def _start(unit: str) -> None:
+def _restart_and_check(unit: str) -> None:
     systemd.restart(unit)
-    if (state := systemd.unit_properties(unit)[0]["ActiveState"]) != "active":
+    state = systemd.unit_properties(unit)[0]["ActiveState"]
+    if state != "active":
         raise EstateError(f"{unit} is {state}. See journalctl -u {unit}.")
 
 
-def _run(edits: Edits, device: str, program: str, options: Mapping[str, Any]) -> None:
-    unit, home = _unit(device), _CONFIGS / device
-    argv = [program, f"--config-dir={home}", f"--proxyid={device}", "--disable-keepalive"]
-    settings = _HEADER + yaml.safe_dump(validation.to_plain_data(options))
-    service = _HEADER + _UNIT.format(device=device, command=systemd.format_exec_start(argv))
+def _ensure_service(edits: Edits, device_id: str, program: str, options: Mapping[str, Any]) -> None:
+    unit = _unit_name(device_id)
+    config_dir = _CONFIG_FOLDER / device_id
+    argv = [program, f"--config-dir={config_dir}", f"--proxyid={device_id}", "--disable-keepalive"]
+    config_text = _HEADER + yaml.safe_dump(validation.to_plain_data(options))
+    unit_text = _HEADER + _UNIT_TEMPLATE.format(device=device_id, command=systemd.format_exec_start(argv))
     state = systemd.unit_properties(unit)[0]["ActiveState"]
-    outdated = (text_of(home / "proxy"), text_of(_UNITS / unit)) != (settings, service)
-    # Stopped first, so that a run that is cut short cannot leave it on files that look up to date.
-    if outdated and state != "inactive" and not edits.test:
+    is_outdated = (text_of(config_dir / "proxy"), text_of(_UNIT_FOLDER / unit)) != (config_text, unit_text)
+    log.debug("%s is %s, and its files are %s", unit, state, "outdated" if is_outdated else "up to date")
+    # Stop it first, or an interrupted run could leave the old process running with up-to-date files.
+    if is_outdated and state != "inactive" and not edits.test:
         systemd.systemctl("stop", "--", unit)
-    edits.file(home / "proxy", settings, 0o600, show=False)  # it may hold an sdb profile's token
-    edits.file(_UNITS / unit, service, 0o644)
+    edits.file(config_dir / "proxy", config_text, 0o600, show=False)  # it may hold an sdb profile's token
+    edits.file(_UNIT_FOLDER / unit, unit_text, 0o644)
     if systemd.unit_properties(unit)[0]["UnitFileState"] != "enabled":
         edits.do(f"{unit} at boot", None, "enabled", partial(systemd.systemctl, "enable", "--", unit))
-    if outdated or state != "active":
-        edits.do(unit, state, "restarted" if state == "active" else "active", partial(_start, unit))
+    if is_outdated or state != "active":
+        edits.do(
+            unit, state, "restarted" if state == "active" else "active", partial(_restart_and_check, unit)
+        )
 
 
 def converge(pillar: Mapping[str, Any], opts: Mapping[str, Any], edits: Edits) -> None:
-    proxies = _declared(pillar)
+    """Run a proxy for each declared device, and remove the absent ones. One that fails stops no other."""
+    proxies = _load_config(pillar)
     if opts["id"] in proxies.devices:
         raise InputError(f"pillar nodegrid:proxies:devices: {opts['id']} is this minion's own id.")
-    program = _program(proxies) if proxies.devices else ""
-    for device in proxies.absent:
-        _remove(edits, device)
+    program = _find_salt_proxy(proxies) if proxies.devices else ""
+    for device_id in proxies.absent:
+        _remove_service(edits, device_id)
     failures = []
-    for device in dict.fromkeys(proxies.devices):
+    for device_id in dict.fromkeys(proxies.devices):
         try:
-            _run(edits, device, program, _options(device, proxies, opts))
-        except EstateError as err:
-            failures.append(f"{device}: {err}")
+            _ensure_service(edits, device_id, program, _proxy_options(device_id, proxies, opts))
+        except EstateError as error:
+            log_failure(error)
+            failures.append(f"{device_id}: {error}")
     if failures:
         raise EstateError("\n".join(failures))
-    if others := sorted(_installed() - {*proxies.devices, *proxies.absent}):
+    undeclared_ids = sorted(_installed_ids() - {*proxies.devices, *proxies.absent})
+    if undeclared_ids:
         edits.warnings.append(
-            f"Pillar no longer names the proxies of {format_names(others)}. To remove them, list them in "
-            "nodegrid:proxies:absent."
+            f"Pillar no longer names the proxies of {format_names(undeclared_ids)}. To remove them, list "
+            "them in nodegrid:proxies:absent."
         )
 
 
 def service_states(pillar: Mapping[str, Any]) -> dict[str, str]:
-    """Of the declared services, by unit."""
-    units = [_unit(device) for device in dict.fromkeys(_declared(pillar).devices)]
-    shown = systemd.unit_properties(*units) if units else []
-    return {unit: one["ActiveState"] for unit, one in zip(units, shown, strict=True)}
+    """Return systemd's ActiveState of each declared service, by unit name."""
+    units = [_unit_name(device_id) for device_id in dict.fromkeys(_load_config(pillar).devices)]
+    all_properties = systemd.unit_properties(*units) if units else []
+    return {unit: properties["ActiveState"] for unit, properties in zip(units, all_properties, strict=True)}
 
 
 def remove_all(edits: Edits) -> None:
-    for device in sorted(_installed()):
-        _remove(edits, device)
+    """Stop and remove every proxy service on this host, declared or not."""
+    for device_id in sorted(_installed_ids()):
+        _remove_service(edits, device_id)

@@ -1,0 +1,6 @@
+"""
+Desired state for a device's settings and licences.
+
+``converge`` drives a run: ``desired`` parses pillar, ``planner`` compares it with the device's export,
+``writing`` makes the edits, and ``change_report`` shows them.
+"""

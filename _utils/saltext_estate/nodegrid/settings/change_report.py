@@ -1,4 +1,4 @@
-"""Edits as the operator reads them, with secrets masked."""
+"""Turns edits into the ``changes`` and the comment of a state, with secrets masked."""
 
 from __future__ import annotations
 
@@ -6,86 +6,93 @@ from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.redaction import MASK, Redactor
-from saltext_estate.nodegrid.settings.text.export import Export
 
 from .desired import DesiredSettings
 from .planner import Edit
 from .text import fields, masking, syntax
+from .text.export import Export
 
 
 def build_changes(
-    planned: list[Edit], left: list[Edit], desired: DesiredSettings, masked: Export
+    planned: list[Edit], remaining: list[Edit], desired: DesiredSettings, masked_export: Export
 ) -> dict[str, Any]:
     """
-    Path -> field -> old and new, or old and new of a whole item that is deleted.
+    Return path -> field -> old and new. A deleted item has one old and new for all its fields.
 
-    ``left`` is what a read-back found still to do. ``masked`` is an export in which the device
-    masked its secrets, which tells us those whose names do not.
+    ``remaining`` has the edits that a read-back found still to do, which are not reported as changes.
+    In ``masked_export`` the device masked its own secrets, which reveals those with ordinary field names.
     """
-    label, undone = masking.PathLabels(), {edit.identity: edit for edit in left}
+    label = masking.PathLabels()
+    remaining_by_identity = {edit.identity: edit for edit in remaining}
     redactor = Redactor(_secrets_under_plain_names(desired))
-    result: dict[str, Any] = {}
+
+    def mask(edit: Edit, name: str, value: str | None) -> str | None:
+        if not value:
+            return value
+        declared = desired.pages.get(edit.declared_path, {}).get(name)
+        is_masked_by_device = masked_export.pages.get(edit.path, {}).get(name) == MASK
+        if (declared and declared.is_secret) or is_masked_by_device or redactor.contains_secret(value):
+            return MASK
+        return masking.mask_value(name, value)
+
+    changes: dict[str, Any] = {}
     for edit in planned:
-
-        def shown(name: str, value: str | None, edit: Edit = edit) -> str | None:
-            declared = desired.pages.get(edit.declared_path, {}).get(name)
-            secret = (declared and declared.is_secret) or masked.pages.get(edit.path, {}).get(name) == MASK
-            return value and (
-                MASK if secret or redactor.contains_secret(value) else masking.mask_value(name, value)
-            )
-
-        rest = undone.get(edit.identity)
+        remaining_edit = remaining_by_identity.get(edit.identity)
         if edit.action == "delete":
-            if not rest:
-                old = {name: shown(name, value) for name, value in edit.old.items()}
-                result[label(edit.declared_path)] = {"old": old or "present", "new": None}
+            if not remaining_edit:
+                old_page = {name: mask(edit, name, value) for name, value in edit.old.items()}
+                changes[label(edit.declared_path)] = {"old": old_page or "present", "new": None}
             continue
-        page = {}
-        for name, wanted in edit.new.items():
-            was = edit.old.get(name, "" if edit.action == "change" else None)
-            missed = rest is not None and name in rest.new
-            now = rest.old.get(name, was and "") if rest and missed else wanted
-            if not missed or now != was:
-                page[name] = {"old": shown(name, was), "new": shown(name, now)}
-        for name in [] if rest else edit.dropped:
-            page[name] = {"old": shown(name, edit.old[name]), "new": None}
-        if page:
-            result[label(edit.declared_path)] = page
-    return result
+        page_changes = {}
+        for name, desired_value in edit.new.items():
+            old = edit.old.get(name, "" if edit.action == "change" else None)
+            new: str | None = desired_value
+            if remaining_edit and name in remaining_edit.new:  # report what the device has instead
+                new = remaining_edit.old.get(name, old and "")
+                if new == old:
+                    continue
+            page_changes[name] = {"old": mask(edit, name, old), "new": mask(edit, name, new)}
+        for name in [] if remaining_edit else edit.dropped:
+            page_changes[name] = {"old": mask(edit, name, edit.old[name]), "new": None}
+        if page_changes:
+            changes[label(edit.declared_path)] = page_changes
+    return changes
 
 
 def _secrets_under_plain_names(desired: DesiredSettings) -> list[str]:
-    """List the values that are secret only by their origin. One may be the old value of another item."""
+    """Return the values that are secret only by their origin. One may be the old value of another item."""
     pages = [*desired.pages.values(), *(removal.match for removal in desired.removals)]
     secrets = desired.secrets
     return [
-        str(value.value)
+        str(declared.value)
         for page in pages
-        for name, value in page.items()
-        if value.value in secrets and not fields.is_secret(name)
+        for name, declared in page.items()
+        if declared.value in secrets and not fields.is_secret(name)
     ]
 
 
 def format_edit_names(edits: list[Edit]) -> str:
-    found = [
+    """Return the path and field of the first ten changed settings, for a message."""
+    names = [
         f"{masking.mask_path(edit.declared_path)} {name}".strip()
         for edit in edits
         for name in edit.new or [""]
     ]
-    return ", ".join(found[:10]) + (f" and {len(found) - 10} more" if found[10:] else "")
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if names[10:] else "")
 
 
 def summarize_edits(edits: list[Edit]) -> str:
-    settings = sum(len(edit.new) + len(edit.dropped) for edit in edits)
-    deleted = sum(edit.action == "delete" for edit in edits)
-    parts = [format_count(settings, "setting")] if settings else []
-    if deleted:
-        parts.append(f"{format_count(deleted, 'item')} (deleted)")
-    careful = sum(len(edit.new) + len(edit.dropped) or 1 for edit in edits if edit.affects_access)
-    return " and ".join(parts) + (f", {careful} of them bearing on access" if careful else "")
+    """Return how many settings change, how many items are deleted, and how many of both affect access."""
+    setting_count = sum(len(edit.new) + len(edit.dropped) for edit in edits)
+    deleted_count = sum(edit.action == "delete" for edit in edits)
+    parts = [format_count(setting_count, "setting")] if setting_count else []
+    if deleted_count:
+        parts.append(f"{format_count(deleted_count, 'item')} (deleted)")
+    access_count = sum(len(edit.new) + len(edit.dropped) or 1 for edit in edits if edit.affects_access)
+    return " and ".join(parts) + (f", {access_count} of them affecting access" if access_count else "")
 
 
 def make_relative(path: str, changes: dict[str, Any]) -> dict[str, Any]:
-    """A report on one declared path: its own fields, or its items by name."""
+    """Return ``changes`` relative to ``path``: by field for a page, and by item name for a list."""
     base = masking.mask_path(syntax.parse_path(path)) if changes else ""
     return changes.get(base) or {name.removeprefix(f"{base}/"): item for name, item in changes.items()}

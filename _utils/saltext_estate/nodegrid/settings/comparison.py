@@ -1,4 +1,4 @@
-"""Whether a declared value is what the device holds, which has only strings."""
+"""Compares one declared value with the device's, which is always a string."""
 
 from __future__ import annotations
 
@@ -11,47 +11,48 @@ from saltext_estate.core.config.secrets import MASK
 from .desired import DeclaredValue
 from .text import fields
 
-_HASH = re.compile(r"\$\w+\$\S+\$\S+")
+_CRYPT_HASH = re.compile(r"\$\w+\$\S+\$\S+")
 
 
-def spell_value(name: str, value: DeclaredValue, sample: str) -> str:
-    """Return the text to send. ``sample`` is a value that the device has in this field, if any."""
+def spell_value(name: str, declared: DeclaredValue, sample: str) -> str:
+    """Return the text to send for a field. ``sample`` is a value that the device has in it, if any."""
     if sample in ("yes", "no", "on", "off") and not fields.is_free_text(name):
-        word = fields.switch_word(value.value, on_off=sample in ("on", "off"))
+        word = fields.switch_word(declared.value, on_off=sample in ("on", "off"))
         if word:
             return word
-    if isinstance(value.value, bool):
+    if isinstance(declared.value, bool):
         raise ValueError(
             "YAML made this a boolean, but the device does not show a switch there. "
             "Write the word that it takes, in quotes."
         )
-    return value.value
+    return declared.value
 
 
-def _hashes_to(password: str, hashed: str) -> bool | None:
+def _matches_hash(password: str, password_hash: str) -> bool | None:
     try:
-        result = legacycrypt.crypt(password, hashed)
+        result = legacycrypt.crypt(password, password_hash)
     except OSError:
         result = None
-    return result == hashed if result and result.startswith("$") else None
+    return result == password_hash if result and result.startswith("$") else None
 
 
-def is_same_value(name: str, wanted: str, held: str) -> bool | None:
-    """``None`` means a hash that this system cannot check."""
-    if wanted == held:
+def is_same_value(name: str, desired: str, current: str) -> bool | None:
+    """Return whether both values mean the same, or None for a hash that this system cannot check."""
+    if desired == current:
         return True
-    if name == "password" and _HASH.fullmatch(held) and not fields.is_hash(wanted):
-        return _hashes_to(wanted, held)
+    if name == "password" and _CRYPT_HASH.fullmatch(current) and not fields.is_hash(desired):
+        return _matches_hash(desired, current)
     if name == "user_group":
-        return set(re.split(r"[,\s]+", wanted)) == set(re.split(r"[,\s]+", held))
+        return set(re.split(r"[,\s]+", desired)) == set(re.split(r"[,\s]+", current))
     if name in fields.LIST_SEPARATORS:
-        return wanted.split() == held.split()
+        return desired.split() == current.split()
     if name in fields.MULTI_LINE:
-        held = held.rstrip("\n")
+        current = current.rstrip("\n")
     # An export quotes a value only if it has a space, and may escape what is inside.
-    return wanted in (held, re.sub(r'\\(["\\])', r"\1", held)) or f'"{wanted}"' == held
+    return desired in (current, re.sub(r'\\(["\\])', r"\1", current)) or f'"{desired}"' == current
 
 
-def is_unreadable(name: str, wanted: str, held: str) -> bool:
-    """Whether the device's export leaves it open if the field holds ``wanted``."""
-    return held == MASK or (not held and fields.is_secret(name)) or is_same_value(name, wanted, held) is None
+def is_unreadable(name: str, desired: str, current: str) -> bool:
+    """Return whether the exported value ``current`` cannot tell if the field holds ``desired``."""
+    is_hidden = current == MASK or (not current and fields.is_secret(name))
+    return is_hidden or is_same_value(name, desired, current) is None

@@ -1,199 +1,234 @@
-"""Observe, compare, change, read back."""
+"""Takes a device to its declared settings: export, compare, change, and read back."""
 
 from __future__ import annotations
 
+import logging
 from functools import partial
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.output.results import Outcome
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid import pillar
 from saltext_estate.nodegrid.config import SafetyConfig
 from saltext_estate.nodegrid.errors import DeviceError, UnreachableError, WriteConflictError
-from saltext_estate.nodegrid.settings.text.export import Export
-from saltext_estate.nodegrid.settings.writing.lockout import AccessRoute, check_own_permissions
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
 from saltext_estate.nodegrid.transport.session import Session
 
 from . import change_report, open_transactions, planner, rule_defaults
 from .desired import DeclaredValue, DesiredSettings
-from .planner import Edit
+from .planner import Edit, EditIdentity
 from .secret_digests import SecretDigests
 from .text import fields, syntax
+from .text.export import Export
 from .writing import cli_steps, transaction, without_transactions
+from .writing.lockout import AccessRoute, check_own_permissions
+
+log = logging.getLogger(__name__)
 
 
 class Convergence:
-    """One run towards ``desired``, on a connection that the caller holds."""
+    """One dry or real run towards ``desired``, on a connection that the caller has locked."""
 
     def __init__(
-        self, connection: Connection, desired: DesiredSettings, safety: SafetyConfig, findings: Diagnostics
+        self, connection: Connection, desired: DesiredSettings, safety: SafetyConfig, diagnostics: Diagnostics
     ) -> None:
-        self._connection, self._desired, self._safety, self._findings = connection, desired, safety, findings
+        self._connection = connection
+        self._desired = desired
+        self._safety = safety
+        self._diagnostics = diagnostics
         self._user = connection.config.username
         self._writer = transaction.TransactionWriter(connection, safety, self._verify)
-        self._secrets = SecretDigests(connection)
-        self._held, self._masked = Export(), Export()
-        self._planned: dict[tuple[str, bool], Edit] = {}
-        self._wrote = False
-        self._allowed: dict[tuple[str, bool], Edit] | None = None
+        self._secret_digests = SecretDigests(connection)
+        self._current = Export()  # the settings that the plan was made from, with secrets in clear
+        self._masked_export = Export()  # the changed sections again, as the device masks them
+        self._planned: dict[EditIdentity, Edit] = {}
+        self._has_written = False
+        self._allowed_edits: dict[EditIdentity, Edit] | None = None
 
     def limit_to(self, dry_run: Convergence) -> None:
-        """Refuse any edit that ``dry_run`` did not plan, as one that a rival's change since calls for."""
-        self._allowed = dry_run._planned
+        """Make this run fail if it needs an edit that ``dry_run`` did not plan."""
+        self._allowed_edits = dry_run._planned
 
     def declare_own_password(self) -> None:
-        """Also have our own account take ``proxy:password``."""
-        password, where = self._connection.config.desired_endpoint.password, "pillar proxy:password"
+        """Add ``proxy:password`` to the desired settings, as the password of the proxy's own account."""
+        password = self._connection.config.desired_endpoint.password
+        location = "pillar proxy:password"
         if not password:
             return
-        with self._findings.catch_at(where):
-            syntax.format_assignment("password", password)
-        listed = self._connection.read_with_reconnect(lambda session: session.run(f"ls {fields.ACCOUNTS}"))
-        if self._user in [name.removesuffix("/") for name in listed.split()]:
+        with self._diagnostics.catch_at(location):
+            syntax.format_assignment("password", password)  # raises if the password cannot be typed
+        accounts = self._connection.read_with_reconnect(lambda session: session.run(f"ls {fields.ACCOUNTS}"))
+        if self._user in [name.removesuffix("/") for name in accounts.split()]:
             page = self._desired.pages.setdefault(f"{fields.ACCOUNTS}/{self._user}", {})
-            page.setdefault("password", DeclaredValue(password, where, is_secret=True))
+            page.setdefault("password", DeclaredValue(password, location, is_secret=True))
         else:
-            self._findings.warn(
-                where, f"{self._user} is not a local account, so this is not set on the device."
+            self._diagnostics.warn(
+                location, f"{self._user} is not a local account, so this is not set on the device."
             )
 
     def run(self, test: bool) -> Outcome:
+        """Make the changes, or with ``test`` only plan them. An error carries the changes that were kept."""
         config = self._connection.config
-        pillar.check_own_account(config, self._desired, self._findings)
-        self._findings.raise_errors()
+        pillar.check_own_account(config, self._desired, self._diagnostics)
+        self._diagnostics.raise_errors()
         self._connection.secrets |= self._desired.secrets
         try:
-            warnings = retry(
-                partial(self._attempt, test), WriteConflictError, Deadline(config.timeouts.conflict)
+            warnings = retry_until(
+                Deadline(config.timeouts.conflict),
+                partial(self._attempt, test),
+                also_on=(WriteConflictError,),
             )
-        except EstateError as err:
-            raise self._with_read_back(err) from None
-        if self._wrote and (left := self._read_back()):
+        except EstateError as error:
+            if not self._has_written or isinstance(error, UnreachableError):
+                raise
+            raise self._with_read_back(error) from error
+        remaining = self._read_back() if self._has_written else []
+        if remaining:
             raise DeviceError(
                 f"{self._connection.get_session().endpoint}: read back, and the device did not keep "
-                f"{change_report.format_edit_names(left)}. Compare with nodegrid.get_settings, and check that "
-                "nodegrid:rollback_timeout is not longer than the device's timer.",
-                changes=self._report(left),
+                f"{change_report.format_edit_names(remaining)}. Compare with nodegrid.get_settings, and "
+                "check that nodegrid:rollback_timeout is not longer than the device's timer.",
+                changes=self._build_changes(remaining),
             )
-        edits, session = list(self._planned.values()), self._connection.current_session()
+        edits = list(self._planned.values())
+        session = self._connection.current_session()
         if session and session.endpoint != config.desired_endpoint and not (test and edits):
             warnings.append(
                 f"pillar proxy: the device still answers only to proxy:previous, at {session.endpoint}."
             )
-        done = (
-            f"{'Would change' if test else 'Changed'} {change_report.summarize_edits(edits)}."
-            if edits
-            else "Already as declared."
-        )
+        summary = "Already as declared."
+        if edits:
+            summary = f"{'Would change' if test else 'Changed'} {change_report.summarize_edits(edits)}."
         return {
-            "changes": self._report([]),
-            "comment": " ".join([done, *self._writer.notes]),
-            "warnings": self._findings.warnings + warnings,
+            "changes": self._build_changes([]),
+            "comment": " ".join([summary, *self._writer.notes]),
+            "warnings": self._diagnostics.warnings + warnings,
         }
 
     def _attempt(self, test: bool) -> list[str]:
-        """Starts from a new export each time, since a rival has changed something. Returns warnings."""
-        self._held = open_transactions.read_confirmed(self._connection, self._observe)
-        planned = planner.make_plan(self._desired, self._held, self._user, self._secrets.was_written)
-        planned.findings.raise_errors()
-        if self._allowed is not None and (
-            unseen := [
-                edit for edit in planned.edits if not edit.is_same_change(self._allowed.get(edit.identity))
-            ]
-        ):
-            raise EstateError(
-                f"{change_report.format_edit_names(unseen)} changed since the dry run. Start with a new one."
-            )
+        """Export, plan and write, and return the warnings. A retry after a conflict needs a new export."""
+        self._current = open_transactions.read_confirmed(self._connection, self._read_settings)
+        plan = planner.make_plan(self._desired, self._current, self._user, self._secret_digests.was_written)
+        plan.diagnostics.raise_errors()
+        self._log_plan(plan.edits)
+        allowed = self._allowed_edits
+        if allowed is not None:
+            unexpected = [edit for edit in plan.edits if not edit.is_same_change(allowed.get(edit.identity))]
+            if unexpected:
+                names = change_report.format_edit_names(unexpected)
+                raise EstateError(f"{names} changed since the dry run. Start with a new one.")
         # After a conflict, only what was confirmed is left of the earlier plan.
-        self._planned = {edit.identity: edit for edit in (*self._writer.confirmed, *planned.edits)}
-        if planned.edits:
-            self._carry_out(planned.edits, test)
-        return planned.findings.warnings
+        self._planned = {edit.identity: edit for edit in (*self._writer.confirmed, *plan.edits)}
+        if plan.edits:
+            self._check_and_write(plan.edits, test)
+        return plan.diagnostics.warnings
 
-    def _carry_out(self, edits: list[Edit], test: bool) -> None:
-        risky = [edit for edit in edits if edit.affects_access]
-        check_own_permissions(risky, self._held, self._user)
-        phases: list[tuple[list[cli_steps.Step], AccessRoute | None]] = [
-            (cli_steps.build_steps([edit for edit in edits if not edit.affects_access]), None),
-            (cli_steps.build_steps(risky), AccessRoute(self._connection, risky) if risky else None),
-        ]
-        protected = self._connection.read_with_reconnect(open_transactions.has_transactions)
-        if risky and not protected and not self._safety.allow_unprotected_access_changes:
+    def _log_plan(self, edits: list[Edit]) -> None:
+        endpoint = self._connection.config.desired_endpoint
+        log.debug(
+            "%s: compared %d declared paths, and planned %d edits",
+            endpoint,
+            len(self._desired.pages),
+            len(edits),
+        )
+        for edit in edits:
+            kind = "access" if edit.affects_access else "ordinary"
+            log.debug(
+                "%s: %s edit: %s %s", endpoint, kind, edit.action, change_report.format_edit_names([edit])
+            )
+
+    def _check_and_write(self, edits: list[Edit], test: bool) -> None:
+        """Make every check, in a dry run too. Then write the ordinary edits, and last the access edits."""
+        access_edits = [edit for edit in edits if edit.affects_access]
+        check_own_permissions(access_edits, self._current, self._user)
+        ordinary_steps = cli_steps.build_steps([edit for edit in edits if not edit.affects_access])
+        access_steps = cli_steps.build_steps(access_edits)
+        access_route = AccessRoute(self._connection, access_edits) if access_edits else None
+        has_transactions = self._connection.read_with_reconnect(open_transactions.has_transactions)
+        if access_edits and not has_transactions and not self._safety.allow_unprotected_access_changes:
             raise InputError(
-                f"{change_report.format_edit_names(risky)} could lock the proxy out, and this firmware has no transactions "
-                "to undo that. Nothing was changed. Upgrade it, or set pillar "
+                f"{change_report.format_edit_names(access_edits)} could lock the proxy out, and this "
+                "firmware has no transactions to undo that. Nothing was changed. Upgrade it, or set pillar "
                 "nodegrid:allow_unprotected_access_changes to true."
             )
         for section in dict.fromkeys(syntax.section(edit.path) for edit in edits if edit.old):
-            self._masked.add_text(
-                self._connection.read_with_reconnect(partial(queries.read_export_text, arguments=section))
-            )
+            read_masked = partial(queries.read_export_text, arguments=section)
+            self._masked_export.add_text(self._connection.read_with_reconnect(read_masked))
         if test:
             return
         for edit in edits:
             if syntax.parent(edit.path) == fields.SNMP:  # a delete names the item outside a path
                 self._connection.secrets.add(edit.old.get("community", ""))
-        self._wrote = True
-        for work, route in phases:
-            if protected:
-                self._writer.write(work, route, partial(self._check_positions, work))
-            elif work:
-                without_transactions.write(self._connection, work, route, self._held)
-                self._writer.confirmed += [edit for step in work for edit in step.edits]
+        self._has_written = True
+        for steps, route in ((ordinary_steps, None), (access_steps, access_route)):
+            if has_transactions:
+                self._writer.write(steps, route, partial(self._check_positions, steps))
+            elif steps:
+                without_transactions.write(self._connection, steps, route, self._current)
+                self._writer.confirmed += [edit for step in steps for edit in step.edits]
 
-    def _observe(self, session: Session) -> Export:
+    def _read_settings(self, session: Session) -> Export:
+        """Read everything from the device that the planner and the lock-out checks need."""
         sections = self._desired.sections
-        own = self._desired.pages.get(f"{fields.ACCOUNTS}/{self._user}", {})
-        if fields.GROUPS in sections or "user_group" in own:
-            sections += [fields.ACCOUNTS, fields.GROUPS]  # to learn what gives us our own rights
-        held = queries.read_settings(session, dict.fromkeys(sections))
-        queries.add_empty_items(session, held, [one.path for one in self._desired.removals if not one.match])
-        rule_defaults.add_rule_defaults(session, held, self._desired)
-        return held
+        own_account = self._desired.pages.get(f"{fields.ACCOUNTS}/{self._user}", {})
+        if fields.GROUPS in sections or "user_group" in own_account:
+            sections += [fields.ACCOUNTS, fields.GROUPS]  # to learn what gives the proxy its permissions
+        export = queries.read_settings(session, dict.fromkeys(sections))
+        absent_paths = [removal.path for removal in self._desired.removals if not removal.match]
+        queries.add_empty_items(session, export, absent_paths)
+        rule_defaults.add_rule_defaults(session, export, self._desired)
+        return export
 
-    def _check_positions(self, work: list[cli_steps.Step], session: Session) -> None:
-        """A rival's commit since our export would make a position mean another item."""
-        for path in {syntax.parent(edit.path) for step in work for edit in step.edits}:
-            if fields.first_position(path) is not None and self._held.exists(path):
-                before, now = self._held, queries.read_settings(session, [path])
-                if [now.pages[item] for item in now.item_paths(path)] != [
-                    before.pages[item] for item in before.item_paths(path)
-                ]:
+    def _check_positions(self, steps: list[cli_steps.Step], session: Session) -> None:
+        """Raise if a numbered list has changed since the export: a position may now mean another item."""
+        for path in {syntax.parent(edit.path) for step in steps for edit in step.edits}:
+            if fields.first_position(path) is not None and self._current.exists(path):
+                latest = queries.read_settings(session, [path])
+                latest_items = [latest.pages[item] for item in latest.item_paths(path)]
+                planned_items = [self._current.pages[item] for item in self._current.item_paths(path)]
+                if latest_items != planned_items:
                     raise WriteConflictError(f"{session.endpoint}: another writer changed {path} meanwhile.")
 
     def _verify(self, session: Session, edits: list[Edit], timeout: float) -> None:
+        """Raise ``DeviceError`` unless the device holds the new values of ``edits``."""
         if not edits:
             return
-        held = queries.read_settings(
-            session, dict.fromkeys(syntax.section(edit.path) for edit in edits), timeout
-        )
-        ours = {edit.identity for edit in edits}
-        if left := [
-            edit for edit in planner.make_plan(self._desired, held, self._user).edits if edit.identity in ours
-        ]:
+        sections = dict.fromkeys(syntax.section(edit.path) for edit in edits)
+        plan = planner.make_plan(self._desired, queries.read_settings(session, sections, timeout), self._user)
+        identities = {edit.identity for edit in edits}
+        remaining = [edit for edit in plan.edits if edit.identity in identities]
+        if remaining:
             raise DeviceError(
-                f"{session.endpoint}: the device did not keep {change_report.format_edit_names(left)}."
+                f"{session.endpoint}: the device did not keep {change_report.format_edit_names(remaining)}."
             )
 
     def _read_back(self) -> list[Edit]:
-        """What still differs. For a secret that cannot be read, our confirmed write is the evidence."""
-        held = self._connection.read_with_reconnect(self._observe)
-        self._secrets.remember(self._writer.confirmed, held)
-        return planner.make_plan(self._desired, held, self._user, self._secrets.was_written).edits
+        """Return the edits that are still needed. An unreadable secret is done once it is confirmed."""
+        export = self._connection.read_with_reconnect(self._read_settings)
+        self._secret_digests.remember(self._writer.confirmed, export)
+        remaining = planner.make_plan(
+            self._desired, export, self._user, self._secret_digests.was_written
+        ).edits
+        log.debug(
+            "%s: read back, and %d edits remain", self._connection.config.desired_endpoint, len(remaining)
+        )
+        return remaining
 
-    def _report(self, left: list[Edit]) -> dict[str, Any]:
-        return change_report.build_changes(list(self._planned.values()), left, self._desired, self._masked)
+    def _build_changes(self, remaining: list[Edit]) -> dict[str, Any]:
+        planned = list(self._planned.values())
+        return change_report.build_changes(planned, remaining, self._desired, self._masked_export)
 
-    def _with_read_back(self, err: EstateError) -> EstateError:
-        if not self._wrote or isinstance(err, UnreachableError):
-            return err
+    def _with_read_back(self, error: EstateError) -> EstateError:
+        """Return a copy of ``error`` that also says what stayed changed on the device."""
         try:
-            report = self._report(self._read_back())
-        except EstateError:
-            return type(err)(f"{err}\nThe settings could not be read back. Check them with test=True.")
-        kept = f"{format_count(len(report), 'path')} stayed changed, and a new run goes on from there."
-        return type(err)(f"{err}\nRead back: {kept if report else 'nothing has changed.'}", changes=report)
+            changes = self._build_changes(self._read_back())
+        except EstateError as read_error:
+            log_failure(read_error)
+            return type(error)(f"{error}\nThe settings could not be read back. Check them with test=True.")
+        state = "nothing has changed."
+        if changes:
+            state = f"{format_count(len(changes), 'path')} stayed changed, and a new run goes on from there."
+        return type(error)(f"{error}\nRead back: {state}", changes=changes)

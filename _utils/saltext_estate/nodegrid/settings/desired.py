@@ -1,4 +1,4 @@
-"""The settings that an operator declares, checked as far as is possible without the device."""
+"""Parses the settings that an operator declares, and checks them as far as possible without the device."""
 
 from __future__ import annotations
 
@@ -9,29 +9,32 @@ from typing import Any, NamedTuple
 
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics
-from saltext_estate.nodegrid.settings.text.export import unescape
 
 from .text import fields, masking, syntax
+from .text.export import unescape
 
-_WORD = r"""([^\s=]+)=("[^"]*"|'[^']*'|[^\s"']\S*|)(?:\s+|$)"""
+_ASSIGNMENT = r"""([^\s=]+)=("[^"]*"|'[^']*'|[^\s"']\S*|)(?:\s+|$)"""
 _IMPORT_LINE = re.compile(r"(/\S+)\s+(.*)")
-_INNER_QUOTES = re.compile(r'([^\s=]+)=("[^"]*(?:"[^"]*"[^"]*)+")')  # one value, as an export may print it
+# One value with quotes inside its quotes, as an export may print it.
+_ASSIGNMENT_WITH_INNER_QUOTES = re.compile(r'([^\s=]+)=("[^"]*(?:"[^"]*"[^"]*)+")')
 _LOWEST_SERVICE_PORT = 20  # FTP. Ranges that start lower are not in use, and would take in 80 and 443.
 
 
 class DeclaredValue(NamedTuple):
-    """A boolean waits for the device to show that the field is a switch."""
+    """The value that is declared for one field. Its repr leaves the value out, since it may be a secret."""
 
-    value: str | bool
-    location: str
+    value: str | bool  # a boolean is spelt out once the device has shown that the field is a switch
+    location: str  # the pillar key, argument or line, for messages
     is_secret: bool = False
 
     def __repr__(self) -> str:
-        return f"Value({self.location})"
+        return f"DeclaredValue({self.location})"
 
 
 class Removal(NamedTuple):
-    path: str  # an item or, with `match`, a list
+    """An item to delete or, with ``match``, a list whose items with those values are deleted."""
+
+    path: str
     match: dict[str, DeclaredValue]
     location: str
 
@@ -46,113 +49,130 @@ class MaskedItem(NamedTuple):
 
 @dataclass
 class DesiredSettings:
-    pages: dict[str, dict[str, DeclaredValue]] = field(default_factory=dict)
-    list_lengths: dict[str, int] = field(default_factory=dict)  # positional lists -> their declared length
+    """Everything that one run should make true on a device."""
+
+    pages: dict[str, dict[str, DeclaredValue]] = field(default_factory=dict)  # path -> field -> value
+    list_lengths: dict[str, int] = field(default_factory=dict)  # of the numbered lists declared as lists
     pruned_lists: set[str] = field(default_factory=set)
     removals: list[Removal] = field(default_factory=list)
     masked_items: list[MaskedItem] = field(default_factory=list)
-    is_import: bool = False  # each line is an order, so none may be passed over
+    is_import: bool = False  # in an import, a line that cannot be applied is an error and not a warning
 
     def is_fully_declared_rule(self, path: str) -> bool:
-        """Whether ``path`` is a rule that keeps no field but those declared."""
+        """Return whether ``path`` is a rule whose undeclared fields must be reset to their defaults."""
         return fields.is_rule(path) and syntax.parent(path) in self.list_lengths
 
     @property
     def sections(self) -> list[str]:
+        """Return the top-level sections that must be exported to compare these settings."""
         paths = [*self.pages, *self.list_lengths, *(removal.path for removal in self.removals)]
         paths += [item.path for item in self.masked_items]
         return list(dict.fromkeys(map(syntax.section, paths)))
 
     @property
     def secrets(self) -> set[str]:
+        """Return the secret values, which must be masked wherever the device repeats them."""
         pages = [*self.pages.values(), *(removal.match for removal in self.removals)]
-        values = {str(value.value) for page in pages for value in page.values() if value.is_secret}
+        values = {str(declared.value) for page in pages for declared in page.values() if declared.is_secret}
         return values - {"yes", "no", secrets.MASK}
 
 
 class SettingsParser:
-    """Builds a ``Desired``. Each ``where`` names the pillar key, argument or line for messages."""
+    """
+    Builds ``DesiredSettings``, and reports each mistake to ``diagnostics`` instead of raising.
 
-    def __init__(self, findings: Diagnostics, resolve: secrets.Resolver, *, arguments: bool = False) -> None:
-        """``arguments`` are those of a function or state. Unlike pillar, nothing has checked their source."""
+    Every ``location`` names the pillar key, argument or line for those messages.
+    """
+
+    def __init__(
+        self, diagnostics: Diagnostics, resolve: secrets.Resolver, *, from_arguments: bool = False
+    ) -> None:
+        """Set ``from_arguments`` for a function's values: unlike pillar, their typed text is unknown."""
         self.desired = DesiredSettings()
-        self._arguments = arguments
-        self._findings, self._resolve = findings, resolve
+        self._from_arguments = from_arguments
+        self._diagnostics = diagnostics
+        self._resolve = resolve
 
-    def add_settings(self, path: object, content: Any, where: str) -> None:
-        with self._findings.catch_at(where):
-            checked = syntax.parse_settings_path(path)
-            if syntax.section(checked) == "/settings/license":
+    def add_settings(self, raw_path: object, content: Any, location: str) -> None:
+        """Declare a page from a mapping of fields, or a list's items from a list of such mappings."""
+        with self._diagnostics.catch_at(location):
+            path = syntax.parse_settings_path(raw_path)
+            if syntax.section(path) == "/settings/license":
                 raise ValueError("licences are not settings. Use nodegrid:licenses or nodegrid.licensed.")
             if isinstance(content, list):
-                self._list(checked, content, where)
+                self._add_list(path, content, location)
             else:
-                self._page(checked, self._values(content, where), where)
+                self._add_page(path, self._parse_values(content, location), location)
 
-    def _page(self, path: str, values: dict[str, DeclaredValue], where: str) -> None:
+    def _add_page(self, path: str, values: dict[str, DeclaredValue], location: str) -> None:
         if fields.first_position(syntax.parent(path)) is not None and not syntax.leaf(path).isdecimal():
             raise ValueError("the items of this list are named by their position, which is a number.")
         if path == fields.CLOCK:
-            values = {name: _two_digits(name, value) for name, value in values.items()}
+            values = {name: _pad_clock_value(name, declared) for name, declared in values.items()}
         page = self.desired.pages.setdefault(path, {})
         for name in page.keys() & values.keys():
-            self._findings.error(f"{where}:{name}", f"this is also declared at {page[name].location}.")
+            self._diagnostics.error(f"{location}:{name}", f"this is also declared at {page[name].location}.")
         page.update(values)
 
-    def _list(self, path: str, items: list[Any], where: str) -> None:
-        first = fields.first_position(path)
-        if first is not None:
+    def _add_list(self, path: str, items: list[Any], location: str) -> None:
+        first_position = fields.first_position(path)
+        if first_position is not None:
             self.desired.list_lengths[path] = len(items)
         for index, item in enumerate(items):
-            with self._findings.catch_at(f"{where}:{index}"):
-                values = self._values(item, f"{where}:{index}")
-                if len(values) < len(item) and first is None:
+            item_location = f"{location}:{index}"
+            with self._diagnostics.catch_at(item_location):
+                values = self._parse_values(item, item_location)
+                if len(values) < len(item) and first_position is None:
                     continue  # its errors are reported, and one may concern its name
-                _check_name_is_public(path, item)
-                name = _item_name(path, values) if first is None else first + index
-                self._page(syntax.parse_settings_path(f"{path}/{name}"), values, f"{where}:{index}")
+                _check_name_is_not_secret(path, item)
+                name = _item_name(path, values) if first_position is None else first_position + index
+                self._add_page(syntax.parse_settings_path(f"{path}/{name}"), values, item_location)
 
-    def _values(self, content: Any, where: str) -> dict[str, DeclaredValue]:
+    def _parse_values(self, content: Any, location: str) -> dict[str, DeclaredValue]:
+        """Return the valid fields of a mapping, and report the others."""
         if not isinstance(content, Mapping) or not content:
             raise ValueError("need a mapping of fields to values, or a list of such mappings.")
         values = {}
-        for name, given in content.items():
+        for name, raw_value in content.items():
             if validation.may_be_secret_tail(content, name):
-                self._findings.error(where, validation.SPLIT_SECRET_MESSAGE)
+                self._diagnostics.error(location, validation.SPLIT_SECRET_MESSAGE)
                 continue
-            with self._findings.catch_at(f"{where}:{name}"):
-                values[syntax.parse_field_name(name)] = self._value(str(name), given, f"{where}:{name}")
+            field_location = f"{location}:{name}"
+            with self._diagnostics.catch_at(field_location):
+                values[syntax.parse_field_name(name)] = self._parse_value(
+                    str(name), raw_value, field_location
+                )
         return values
 
-    def _value(self, name: str, given: Any, where: str) -> DeclaredValue:
-        if given is None:
+    def _parse_value(self, name: str, raw_value: Any, location: str) -> DeclaredValue:
+        if raw_value is None:
             advice = "Give it a value" if fields.is_secret(name) else 'Write "" to clear the field'
             raise ValueError(f"the key is empty. {advice}, or remove the key.")
-        if isinstance(given, Mapping):
+        if isinstance(raw_value, Mapping):
             raise ValueError("got a mapping, need a value. Write the whole path as one key, with slashes.")
-        if isinstance(given, bool) and not fields.is_free_text(name):
-            return DeclaredValue(fields.normalize_switch(name, given), where)
-        is_secret = secrets.is_sdb_address(given) or fields.is_secret(name)
+        if isinstance(raw_value, bool) and not fields.is_free_text(name):
+            return DeclaredValue(fields.normalize_switch(name, raw_value), location)
+        is_secret = secrets.is_sdb_address(raw_value) or fields.is_secret(name)
         if is_secret:
-            text = self._secret(given)
-        elif isinstance(given, list) and name in fields.LIST_SEPARATORS:
-            is_secret = any(map(secrets.is_sdb_address, given))
+            text = self._parse_secret(raw_value)
+        elif isinstance(raw_value, list) and name in fields.LIST_SEPARATORS:
+            is_secret = any(map(secrets.is_sdb_address, raw_value))
             parts = [
-                self._secret(part) if secrets.is_sdb_address(part) else self._text(name, part)
-                for part in given
+                self._parse_secret(part) if secrets.is_sdb_address(part) else self._parse_text(name, part)
+                for part in raw_value
             ]
             text = fields.LIST_SEPARATORS[name].join(parts)
         else:
-            text = self._text(name, given)
+            text = self._parse_text(name, raw_value)
         if name in fields.MULTI_LINE:
             text = text.replace("\r\n", "\n").rstrip("\n")
-        syntax.format_assignment(name, text)
+        syntax.format_assignment(name, text)  # raises if the value cannot be typed
         if secrets.is_sdb_address(text) or text == secrets.MASK:
-            return DeclaredValue(text, where, is_secret)
-        return DeclaredValue(fields.normalize_switch(name, text), where, is_secret)
+            return DeclaredValue(text, location, is_secret)
+        return DeclaredValue(fields.normalize_switch(name, text), location, is_secret)
 
-    def _secret(self, given: Any) -> str:
-        text = secrets.read_secret(given, self._resolve)
+    def _parse_secret(self, raw_value: Any) -> str:
+        text = secrets.read_secret(raw_value, self._resolve)
         if not text.strip() and not self.desired.is_import:
             raise ValueError(
                 "the secret is empty, which would wipe the device's. Give it a value, or remove the key. "
@@ -160,122 +180,130 @@ class SettingsParser:
             )
         return text
 
-    def _text(self, name: str, given: Any) -> str:
-        if self._arguments and type(given) is int:
+    def _parse_text(self, name: str, raw_value: Any) -> str:
+        if self._from_arguments and type(raw_value) is int:
             if fields.is_free_text(name) or name in fields.LIST_SEPARATORS:
                 raise ValueError("got a number, need text. YAML reads 007 as 7, so quote it.")
-            first, last = divmod(given, 60)
-            if name in fields.PORT_RANGES and _LOWEST_SERVICE_PORT <= first < last:
+            first_port, last_port = divmod(raw_value, 60)  # YAML reads 22:23 as a number in base 60
+            if name in fields.PORT_RANGES and _LOWEST_SERVICE_PORT <= first_port < last_port:
                 raise ValueError(
-                    f"got the number {given}, which is also how YAML reads {first}:{last}. Quote it."
+                    f"got the number {raw_value}, which is also how YAML reads {first_port}:{last_port}. "
+                    "Quote it."
                 )
-        return validation.parse_text(given)
+        return validation.parse_text(raw_value)
 
-    def add_absent(self, path: object, match: Any, where: str) -> None:
-        with self._findings.catch_at(where):
-            checked = syntax.parse_settings_path(path)
+    def add_absent(self, raw_path: object, match: Any, location: str) -> None:
+        """Declare that an item must not exist or, with ``match``, no item of a list with those values."""
+        with self._diagnostics.catch_at(location):
+            path = syntax.parse_settings_path(raw_path)
             if match is not None:
-                self.desired.removals.append(Removal(checked, self._values(match, where), where))
-            elif fields.first_position(syntax.parent(checked)) is not None:
+                self.desired.removals.append(Removal(path, self._parse_values(match, location), location))
+            elif fields.first_position(syntax.parent(path)) is not None:
                 raise ValueError(
                     "a delete renumbers this list, so every run would remove another item. "
                     "Name the list, and the fields that the item must match."
                 )
-            elif checked == syntax.section(checked):
+            elif path == syntax.section(path):
                 raise ValueError("need an item of a list, such as /settings/local_accounts/bob.")
             else:
-                self.desired.removals.append(Removal(checked, {}, where))
+                self.desired.removals.append(Removal(path, {}, location))
 
-    def add_prune(self, path: object, where: str) -> None:
-        with self._findings.catch_at(where):
-            checked = syntax.parse_settings_path(path)
-            if checked not in self.desired.list_lengths:
+    def add_prune(self, raw_path: object, location: str) -> None:
+        """Declare that a numbered list, which must have been added, has no items beyond the declared ones."""
+        with self._diagnostics.catch_at(location):
+            path = syntax.parse_settings_path(raw_path)
+            if path not in self.desired.list_lengths:
                 raise ValueError(
                     "only a firewall chain or the auth servers, declared as a list, can be pruned."
                 )
-            self.desired.pruned_lists.add(checked)
+            self.desired.pruned_lists.add(path)
 
     def add_import_text(self, text: str, source: str) -> None:
-        """Read lines in the format of ``export_settings``. Of two for one field, the later wins."""
+        """Declare lines in the format of ``export_settings``. Of two lines for one field, the later wins."""
         self.desired.is_import = True
         for number, line in enumerate(map(str.strip, syntax.split_lines(text)), 1):
-            where = f"{source}, line {number}"
+            location = f"{source}, line {number}"
             if not line or line.startswith("#"):
                 continue
-            with self._findings.catch_at(where):
-                found = _IMPORT_LINE.fullmatch(line)
-                if not found or not (assignments := _assignments(found[2])):
+            with self._diagnostics.catch_at(location):
+                match = _IMPORT_LINE.fullmatch(line)
+                assignments = _split_assignments(match[2]) if match else []
+                if not match or not assignments:
                     raise ValueError(
                         'need /settings/PATH FIELD=VALUE, with "quotes" if the value has a space.'
                     )
-                path = syntax.parse_settings_path(found[1])
+                path = syntax.parse_settings_path(match[1])
                 values = {}
                 for name, value in assignments:
                     value = unescape(name, value[1:-1] if value[:1] in "\"'" else value)
-                    values[syntax.parse_field_name(name)] = self._value(name, value, where)
+                    values[syntax.parse_field_name(name)] = self._parse_value(name, value, location)
                 if masking.mask_path(path) == path and secrets.MASK in path:
-                    self.desired.masked_items.append(MaskedItem(path, values, where))
+                    self.desired.masked_items.append(MaskedItem(path, values, location))
                     continue
-                self._page(path, {}, where)
+                self._add_page(path, {}, location)
                 self.desired.pages[path].update(values)
 
     def finish(self) -> DesiredSettings:
-        """Refuse declarations that would undo each other on every run."""
+        """Return the settings, after reporting any item that is both declared and to be deleted."""
         desired = self.desired
         for removal in desired.removals:
-            declared = [path for path in desired.pages if f"{path}/".startswith(f"{removal.path}/")]
-            positional = fields.first_position(removal.path) is not None
-            if removal.match and not positional:
-                wanted = {name: value.value for name, value in removal.match.items()}.items()
-                declared = [
-                    path
-                    for path in declared
-                    if wanted <= {n: v.value for n, v in desired.pages[path].items()}.items()
+            conflicts = [path for path in desired.pages if f"{path}/".startswith(f"{removal.path}/")]
+            is_numbered = fields.first_position(removal.path) is not None
+            if removal.match and not is_numbered:
+                match_pairs = _field_value_pairs(removal.match)
+                conflicts = [
+                    path for path in conflicts if match_pairs <= _field_value_pairs(desired.pages[path])
                 ]
-            if declared:
-                advice = "Declare the whole list and prune it." if positional else "Keep one of the two."
-                self._findings.error(
-                    removal.location, f"{masking.mask_path(declared[0])} is also declared. {advice}"
+            if conflicts:
+                advice = "Declare the whole list and prune it." if is_numbered else "Keep one of the two."
+                self._diagnostics.error(
+                    removal.location, f"{masking.mask_path(conflicts[0])} is also declared. {advice}"
                 )
         return desired
 
 
-def _two_digits(name: str, value: DeclaredValue) -> DeclaredValue:
-    """Spell a part of the date or time as the clock takes it."""
-    if name in ("month", "day", "hour", "minute", "second") and str(value.value).isdecimal():
-        return value._replace(value=str(value.value).zfill(2))
-    return value
+def _field_value_pairs(page: dict[str, DeclaredValue]) -> set[tuple[str, str | bool]]:
+    return {(name, declared.value) for name, declared in page.items()}
 
 
-def _check_name_is_public(path: str, item: Mapping[str, Any]) -> None:
+def _pad_clock_value(name: str, declared: DeclaredValue) -> DeclaredValue:
+    """Give a part of the date or time the two digits that the device requires."""
+    if name in ("month", "day", "hour", "minute", "second") and str(declared.value).isdecimal():
+        return declared._replace(value=str(declared.value).zfill(2))
+    return declared
+
+
+def _check_name_is_not_secret(path: str, item: Mapping[str, Any]) -> None:
     """Refuse an ``sdb://`` value that would become part of a path. Only a community is masked there."""
     for name in ("source", "username") if path == fields.SNMP else fields.naming_field(path)[:1]:
         if secrets.is_sdb_address(item.get(name)):
             raise ValueError(f"{name} names the item and shows in its path, so it cannot come from sdb://.")
 
 
-def _assignments(text: str) -> list[tuple[str, str]]:
-    if re.fullmatch(f"(?:{_WORD})+", text):
-        return re.findall(_WORD, text)
-    found = _INNER_QUOTES.fullmatch(text)
-    return [(found[1], found[2])] if found and '="' not in found[2] else []
+def _split_assignments(text: str) -> list[tuple[str, str]]:
+    """Return each field and its still quoted value, or nothing if ``text`` is not a list of assignments."""
+    if re.fullmatch(f"(?:{_ASSIGNMENT})+", text):
+        return re.findall(_ASSIGNMENT, text)
+    match = _ASSIGNMENT_WITH_INNER_QUOTES.fullmatch(text)
+    return [(match[1], match[2])] if match and '="' not in match[2] else []
 
 
 def _item_name(path: str, values: dict[str, DeclaredValue]) -> str:
-    given = {name: str(value.value) for name, value in values.items()}
-    if path == fields.SNMP and "community" in given:
-        if secrets.is_sdb_address(given["community"]):
-            given["community"] = re.sub(r"\W", "_", given["community"])  # checked without its store
-        name = f"{given['community']}_{given.get('source') or 'default'}"
+    """Return the path, relative to the list at ``path``, that the device gives an item with ``values``."""
+    texts = {name: str(declared.value) for name, declared in values.items()}
+    if path == fields.SNMP and "community" in texts:
+        if secrets.is_sdb_address(texts["community"]):  # pillar is being checked without resolving it
+            texts["community"] = re.sub(r"\W", "_", texts["community"])
+        name = f"{texts['community']}_{texts.get('source') or 'default'}"
         if not syntax.is_path_part(name):
             raise ValueError(
                 "community and source name the item, and no path is known for a name with a space, "
                 "a quote or / ; \\ # $ `. Add this item with nodegrid.cli."
             )
         return name
-    key, page = ("username", "") if path == fields.SNMP else fields.naming_field(path)
-    if not key:
+    naming_field, sub_page = ("username", "") if path == fields.SNMP else fields.naming_field(path)
+    if not naming_field:
         raise ValueError("the field that names this list's items is not known. Give each item its own path.")
-    if key not in given or "/" in given[key]:
-        raise ValueError(f"need the field {key}, which names the item, with no slash in it.")
-    return f"{given[key]}/{page}"
+    if naming_field not in texts or "/" in texts[naming_field]:
+        raise ValueError(f"need the field {naming_field}, which names the item, with no slash in it.")
+    return f"{texts[naming_field]}/{sub_page}"

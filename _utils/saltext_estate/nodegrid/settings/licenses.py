@@ -1,7 +1,13 @@
-"""Installs licence keys. Nobody knows the columns of the licence table, or whether it shows keys."""
+"""
+Installs licence keys.
+
+The columns of the device's licence table are undocumented, and it may hide the keys. So a key also counts as
+installed while the table still has the rows that it had just after the key was added.
+"""
 
 from __future__ import annotations
 
+import logging
 import re
 
 from saltext_estate.core import hashing
@@ -9,7 +15,7 @@ from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.output.results import Outcome
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid.errors import DeviceError, WriteConflictError
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
@@ -18,32 +24,35 @@ from saltext_estate.nodegrid.transport.session import Session
 from . import open_transactions
 from .text import show_output, syntax
 
-_PATH = "/settings/license"
+log = logging.getLogger(__name__)
+
+_LICENSE_PATH = "/settings/license"
 
 
-def _rows(session: Session) -> list[list[str]]:
-    table = show_output.parse(session.run(f"show {_PATH}"))
+def _read_table(session: Session) -> list[list[str]]:
+    table = show_output.parse(session.run(f"show {_LICENSE_PATH}"))
     return [list(row.values()) for row in (table if isinstance(table, list) else [table])]
 
 
-def _shows(cell: str, key: str) -> bool:
-    """Whether a cell is the key, whole or with all but its last group masked."""
-    tail = re.fullmatch(r"[xX*-]+-(\w{5,})", cell)
-    return key in cell or bool(tail and key.endswith(f"-{tail[1]}"))
+def _shows_key(cell: str, key: str) -> bool:
+    """Return whether a cell holds the key, in full or with all but its last group masked."""
+    masked_key = re.fullmatch(r"[xX*-]+-(\w{5,})", cell)
+    return key in cell or bool(masked_key and key.endswith(f"-{masked_key[1]}"))
 
 
-def _marks(rows: list[list[str]]) -> set[str]:
+def _row_digests(rows: list[list[str]]) -> set[str]:
     return {hashing.sha256_hex(repr(row))[:16] for row in rows}
 
 
-def _add(connection: Connection, key: str) -> bool:
+def _add_key(connection: Connection, key: str) -> bool:
+    """Submit a key, and return False if the device says that it is already installed."""
     session = connection.get_write_session()
     session.secrets.add(key)
     try:
-        for command in (f"cd {_PATH}", "add", syntax.format_set_line({"license_key": key}), "commit"):
+        for command in (f"cd {_LICENSE_PATH}", "add", syntax.format_set_line({"license_key": key}), "commit"):
             session.run(command)
-    except DeviceError as err:
-        if "already installed" not in err.output.lower():
+    except DeviceError as error:
+        if "already installed" not in error.output.lower():
             raise
         return False
     finally:
@@ -52,35 +61,41 @@ def _add(connection: Connection, key: str) -> bool:
 
 
 def ensure_installed(connection: Connection, keys: dict[str, str], test: bool) -> Outcome:
-    """``keys`` maps the name to report to the key."""
+    """Install the missing licences. ``keys`` maps the name to show in ``changes`` to the key."""
     memory = connection.memory
-    rows = open_transactions.read_confirmed(connection, _rows) if keys else []
+    endpoint = connection.config.desired_endpoint
+    rows = open_transactions.read_confirmed(connection, _read_table) if keys else []
     changes = {}
     try:
         for name, key in keys.items():
-            if any(_shows(cell, key) for row in rows for cell in row):
+            if any(_shows_key(cell, key) for row in rows for cell in row):
+                log.debug("%s: the licence table shows %s", endpoint, name)
                 continue
-            slot = memory.digest(connection.read_with_reconnect(queries.read_about).get("serial_number"), key)
-            record = memory.get("licenses")
-            if record.get(slot) and _marks(rows).issuperset(record[slot]):
+            serial_number = connection.read_with_reconnect(queries.read_about).get("serial_number")
+            key_digest = memory.digest(serial_number, key)
+            rows_by_key = memory.get("licenses")
+            if rows_by_key.get(key_digest) and _row_digests(rows).issuperset(rows_by_key[key_digest]):
+                log.debug("%s: the licence table still has the rows from when %s was added", endpoint, name)
                 continue
+            log.debug("%s: %s is not known to be installed", endpoint, name)
             if test or _install(connection, key, rows):
                 changes[name] = {"old": None, "new": MASK}
             if not test:
-                rows = connection.read_with_reconnect(_rows)
-                memory.put("licenses", {**record, slot: sorted(_marks(rows))})
-    except EstateError as err:
-        raise type(err)(str(err), changes=changes) from None
-    done = f"{'Would install' if test else 'Installed'} {format_count(len(changes), 'licence')}."
-    return {"changes": changes, "comment": done if changes else "Already installed.", "warnings": []}
+                rows = connection.read_with_reconnect(_read_table)
+                memory.put("licenses", {**rows_by_key, key_digest: sorted(_row_digests(rows))})
+    except EstateError as error:
+        raise type(error)(str(error), changes=changes) from error
+    summary = f"{'Would install' if test else 'Installed'} {format_count(len(changes), 'licence')}."
+    return {"changes": changes, "comment": summary if changes else "Already installed.", "warnings": []}
 
 
-def _install(connection: Connection, key: str, before: list[list[str]]) -> bool:
-    added = retry(
-        lambda: _add(connection, key), WriteConflictError, Deadline(connection.config.timeouts.conflict)
-    )
-    if added and connection.read_with_reconnect(_rows) == before:
+def _install(connection: Connection, key: str, rows_before: list[list[str]]) -> bool:
+    """Add a key and check that the table changed. Return False if it was already installed."""
+    deadline = Deadline(connection.config.timeouts.conflict)
+    was_added = retry_until(deadline, lambda: _add_key(connection, key), also_on=(WriteConflictError,))
+    if was_added and connection.read_with_reconnect(_read_table) == rows_before:
         raise DeviceError(
-            f"{connection.get_session().endpoint}: the key was taken, but the licence table is as it was."
+            f"{connection.get_session().endpoint}: the device accepted the key, but its licence table "
+            "did not change."
         )
-    return added
+    return was_added

@@ -1,4 +1,8 @@
-"""Compares what is declared with what the device holds. Pure: the dry run and the real run share it."""
+"""
+Compares the declared settings with a device's export, and plans the edits.
+
+Nothing here talks to the device, so the dry run and the real run share it.
+"""
 
 from __future__ import annotations
 
@@ -8,382 +12,451 @@ from typing import Literal
 
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.redaction import MASK, mask_urls
-from saltext_estate.nodegrid.backup.snapshot import is_masked
-from saltext_estate.nodegrid.settings.text.export import Export, Page
 
 from . import comparison
 from .desired import DeclaredValue, DesiredSettings, MaskedItem, Removal
 from .text import fields, masking, syntax
+from .text.export import Export, Page
 
-# Given a path, a field, the value wanted and the mask shown: is that what we last wrote there?
+# Takes a path, a field, the desired value and the exported one. Returns whether that value was last written.
 WasWritten = Callable[[str, str, str, str], bool]
 Action = Literal["change", "create", "delete"]
+EditIdentity = tuple[str, bool]  # the declared path, and whether the edit is a delete
 
 
 @dataclass
 class Edit:
-    """What one page or item needs."""
+    """The change to one page or list item. Its repr leaves the values out, since they may be secrets."""
 
-    declared_path: str  # the path as declared
+    declared_path: str
     path: str  # where that is on the device once earlier edits are done
     action: Action
     old: Page = field(repr=False)
     new: Page = field(default_factory=dict, repr=False)  # the fields that differ
-    to_send: Page = field(default_factory=dict, repr=False)  # those and what must go along, in order
-    dropped: list[str] = field(default_factory=list)  # a rule's fields that the change switches off
+    to_send: Page = field(default_factory=dict, repr=False)  # those and the ones that they need, in order
+    dropped: list[str] = field(default_factory=list)  # a rule's fields that the change disables
     affects_access: bool = False
 
     @property
-    def identity(self) -> tuple[str, bool]:
-        """The same in every plan for one declaration."""
+    def identity(self) -> EditIdentity:
+        """Return a key that finds this edit in any other plan for the same declaration."""
         return self.declared_path, self.action == "delete"
 
-    def is_same_change(self, other: Edit | None) -> bool:
-        """Whether both take the same fields, or the same deleted item, from and to the same values."""
-        return (
-            other is not None
-            and (self.action, self.new, self.dropped) == (other.action, other.new, other.dropped)
-            and all(
-                self.old.get(name) == other.old.get(name) for name in [*self.new, *self.dropped] or self.old
-            )
-        )
+    def is_same_change(self, other_edit: Edit | None) -> bool:
+        """Return whether both edits take the same fields, or deleted item, from and to the same values."""
+        if other_edit is None:
+            return False
+        if (self.action, self.new, self.dropped) != (other_edit.action, other_edit.new, other_edit.dropped):
+            return False
+        names = [*self.new, *self.dropped] or self.old
+        return all(self.old.get(name) == other_edit.old.get(name) for name in names)
 
     @property
     def changes_address(self) -> bool:
-        addressing = any(fields.matches(name, "ipv?_address ipv?_mode") for name in self.new)
-        return addressing and syntax.parent(self.path) == fields.CONNECTIONS
+        """Return whether the edit changes the IP address of a network connection, or how it gets one."""
+        has_address_field = any(fields.matches(name, "ipv?_address ipv?_mode") for name in self.new)
+        return has_address_field and syntax.parent(self.path) == fields.CONNECTIONS
 
     @property
     def has_unusual_value(self) -> bool:
+        """Return whether the device may misread a new value, which must be checked before confirming."""
         return any(map(syntax.is_unusual, self.new.values()))
 
 
 @dataclass
 class Plan:
+    """The edits in the order to make them, and the errors and warnings that planning found."""
+
     edits: list[Edit]
-    findings: Diagnostics
+    diagnostics: Diagnostics
 
 
 def make_plan(
-    desired: DesiredSettings, held: Export, user: str, written: WasWritten = lambda *_: True
+    desired: DesiredSettings, current: Export, user: str, was_written: WasWritten = lambda *_: True
 ) -> Plan:
-    """By default, a secret that cannot be read is taken to be right."""
-    return _Planner(desired, held, user, written).plan()
+    """
+    Plan the edits that take ``current`` to ``desired``, for a proxy that logs in as ``user``.
+
+    Without ``was_written``, a secret that cannot be read is taken to be right.
+    """
+    return _Planner(desired, current, user, was_written).plan()
 
 
 class _Planner:
-    def __init__(self, desired: DesiredSettings, held: Export, user: str, written: WasWritten) -> None:
-        self._desired, self._held, self._written = desired, held, written
-        self._account = f"{fields.ACCOUNTS}/{user}"
-        self._findings = Diagnostics()
+    """
+    Builds one plan.
+
+    In its methods, ``path`` is a page's path as declared. ``current_path`` is where that page is on the
+    device now, or None if it must be created. ``old`` is the page there, ``desired`` has the values that
+    it should have, and ``new`` has those of them that differ.
+    """
+
+    def __init__(self, desired: DesiredSettings, current: Export, user: str, was_written: WasWritten) -> None:
+        self._desired = desired
+        self._current = current
+        self._was_written = was_written
+        self._own_account = f"{fields.ACCOUNTS}/{user}"
+        self._diagnostics = Diagnostics()
         self._edits: list[Edit] = []
 
     def plan(self) -> Plan:
-        positional: dict[str, list[str]] = {path: [] for path in self._desired.list_lengths}
+        numbered_lists: dict[str, list[str]] = {path: [] for path in self._desired.list_lengths}
         for path in self._desired.pages:
             if fields.first_position(syntax.parent(path)) is None:
-                self._page(path, path if self._held.exists(path) else None)
+                self._plan_page(path, path if self._current.exists(path) else None)
             else:
-                positional.setdefault(syntax.parent(path), []).append(path)
-        for path, items in positional.items():
-            self._positional(path, sorted(items, key=lambda item: int(syntax.leaf(item))))
+                numbered_lists.setdefault(syntax.parent(path), []).append(path)
+        for list_path, items in numbered_lists.items():
+            self._plan_numbered_list(list_path, sorted(items, key=lambda item: int(syntax.leaf(item))))
         for removal in self._desired.removals:
-            self._remove(removal)
+            self._plan_removal(removal)
         for item in self._desired.masked_items:
             self._check_masked_item(item)
         for edit in self._edits:
-            edit.affects_access = self._bears_on_access(edit)
-        return Plan(sorted(self._edits, key=self._turn), self._findings)
+            edit.affects_access = self._affects_access(edit)
+        return Plan(sorted(self._edits, key=_edit_order), self._diagnostics)
 
-    def _page(self, name: str, source: str | None, target: str | None = None) -> None:
-        """Plan the page declared as ``name``, which is now at ``source`` unless it is to be created."""
-        declared = self._desired.pages[name]
-        old = self._held.pages.get(source, {}) if source else {}
-        wanted: Page = {}
-        for key, value in declared.items():
-            with self._findings.catch_at(value.location):
-                wanted[key] = comparison.spell_value(key, value, self._held.sample_value(source or name, key))
-                self._check_applicable(name, key, wanted[key], old, value.location)
-        if self._desired.is_fully_declared_rule(name):
-            wanted = self._defaults(name, old) | wanted
-        new = {key: text for key, text in wanted.items() if self._differs(name, key, text, old, source)}
-        # A field that is switched on again would get back the value that it had.
-        new |= {
-            key: ""
-            for key, text in wanted.items()
-            if not text
-            and (source, key) in self._held.disabled_values
-            and key in declared
-            and fields.disabling_field(key, old)
-            and not fields.disabling_field(key, old | new)
+    def _plan_page(self, path: str, current_path: str | None, final_path: str | None = None) -> None:
+        """Plan the edit of one page. ``final_path`` is where it will be, if earlier edits move it."""
+        declared = self._desired.pages[path]
+        old = self._current.pages.get(current_path, {}) if current_path else {}
+        desired: Page = {}
+        for name, declared_value in declared.items():
+            with self._diagnostics.catch_at(declared_value.location):
+                sample = self._current.sample_value(current_path or path, name)
+                desired[name] = comparison.spell_value(name, declared_value, sample)
+                self._check_applicable(path, name, desired[name], old, declared_value.location)
+        if self._desired.is_fully_declared_rule(path):
+            desired = self._rule_defaults(path, old) | desired
+        new = {
+            name: value
+            for name, value in desired.items()
+            if self._differs(path, name, value, old, current_path)
         }
-        is_rule = fields.is_rule(name)
-        for key in list(new):
-            if reason := self._unavailable(source, key, new, old):
-                text = new.pop(key)
-                if key in declared and is_rule and text not in ("", fields.rule_default(key)):
-                    self._findings.error(
-                        declared[key].location,
-                        f"{reason} switches this off, so the rule would match other traffic than declared.",
-                    )
-                elif key in declared and self._desired.is_import:
-                    self._findings.error(
-                        declared[key].location, f"{key} cannot be set, because {reason} switches it off."
-                    )
-                elif key in declared:
-                    self._findings.warn(
-                        declared[key].location, f"not applied, because {reason} switches it off."
-                    )
-        self._warn_of_unknown(source, {key: declared[key] for key in new if key in declared})
-        self._warn_of_unsent(name, wanted, old, new)
-        dropped = self._dropped(name, old, new) if is_rule else []
-        if new or not source:
-            send = self._to_send(name, source, wanted, new)
-            action: Action = "change" if source else "create"
-            self._edits.append(Edit(name, target or name, action, old, new, send, dropped))
+        # A field that is enabled again would get back its earlier value, so an empty one must be sent too.
+        new |= {
+            name: ""
+            for name, value in desired.items()
+            if not value
+            and (current_path, name) in self._current.disabled_values
+            and name in declared
+            and fields.disabling_field(name, old)
+            and not fields.disabling_field(name, old | new)
+        }
+        self._remove_disabled_fields(path, current_path, old, new)
+        self._warn_of_unknown_fields(current_path, {name: declared[name] for name in new if name in declared})
+        self._warn_of_unsent_fields(path, desired, old, new)
+        dropped = self._dropped_rule_fields(path, old, new) if fields.is_rule(path) else []
+        if new or not current_path:
+            to_send = self._fields_to_send(path, current_path, desired, new)
+            action: Action = "change" if current_path else "create"
+            self._edits.append(Edit(path, final_path or path, action, old, new, to_send, dropped))
 
-    def _check_applicable(self, path: str, key: str, wanted: str, old: Page, where: str) -> None:
-        """Refuse a value that cannot be sent, unless it stands for what the device has."""
-        if key == fields.RULE_NUMBER and fields.is_rule(path) and wanted != syntax.leaf(path):
-            raise ValueError(f"this rule is declared at position {syntax.leaf(path)}. Remove {key}.")
-        if not is_masked(wanted):
+    def _remove_disabled_fields(self, path: str, current_path: str | None, old: Page, new: Page) -> None:
+        """Take out of ``new`` the fields that the device would refuse, and report the declared ones."""
+        declared = self._desired.pages[path]
+        for name in list(new):
+            reason = self._disabled_by(current_path, name, new, old)
+            if not reason:
+                continue
+            value = new.pop(name)
+            if name not in declared:
+                continue
+            location = declared[name].location
+            if fields.is_rule(path) and value not in ("", fields.rule_default(name)):
+                self._diagnostics.error(
+                    location,
+                    f"{reason} switches this off, so the rule would match other traffic than declared.",
+                )
+            elif self._desired.is_import:
+                self._diagnostics.error(location, f"{name} cannot be set, because {reason} switches it off.")
+            else:
+                self._diagnostics.warn(location, f"not applied, because {reason} switches it off.")
+
+    def _check_applicable(self, path: str, name: str, value: str, old: Page, location: str) -> None:
+        """Refuse a rule number or a masked value, unless it stands for what the device already has."""
+        if name == fields.RULE_NUMBER and fields.is_rule(path) and value != syntax.leaf(path):
+            raise ValueError(f"this rule is declared at position {syntax.leaf(path)}. Remove {name}.")
+        if not masking.is_masked(value):
             return
-        current = old.get(key, "")
-        if not current or (wanted != MASK and wanted != mask_urls(current)):
+        current_value = old.get(name, "")
+        if not current_value or (value != MASK and value != mask_urls(current_value)):
             raise ValueError(
-                f"{key} is masked, and the device has no such value to keep. "
+                f"{name} is masked, and the device has no such value to keep. "
                 "Give the real value, or an sdb:// address."
             )
-        self._findings.warn(where, f"{key} is masked, so the device keeps its own value.")
+        self._diagnostics.warn(location, f"{name} is masked, so the device keeps its own value.")
 
     def _check_masked_item(self, item: MaskedItem) -> None:
         """Accept a line for a masked community only if the device has one that agrees with it."""
-        pages = [page for path, page in self._held.pages.items() if masking.mask_path(path) == item.path]
-        for key, value in item.values.items():
-            if value.value != MASK:
-                pages = [
-                    page
-                    for page in pages
-                    if comparison.is_same_value(key, str(value.value), page.get(key, ""))
-                ]
+        pages = [page for path, page in self._current.pages.items() if masking.mask_path(path) == item.path]
+        for name, declared in item.values.items():
+            if declared.value != MASK:
+                value = str(declared.value)
+                pages = [page for page in pages if comparison.is_same_value(name, value, page.get(name, ""))]
         if not pages:
-            self._findings.error(
+            self._diagnostics.error(
                 item.location,
                 "its SNMP community is masked, and the device has none with this source and value. "
                 "Give the real community.",
             )
         elif "community" in item.values:
-            self._findings.warn(item.location, "the SNMP community is masked, so the device keeps its own.")
+            self._diagnostics.warn(
+                item.location, "the SNMP community is masked, so the device keeps its own."
+            )
 
-    def _warn_of_unsent(self, path: str, wanted: Page, old: Page, new: Page) -> None:
-        """Name an import's lines that are sent only along with another field, such as the time of day."""
+    def _warn_of_unsent_fields(self, path: str, desired: Page, old: Page, new: Page) -> None:
+        """Warn of an import's lines that are sent only along with another field, such as the time of day."""
         if not self._desired.is_import:
             return
-        for key, text in wanted.items():
-            other = fields.sent_along_with(path, key)
-            if other and other not in new and text != old.get(key):
-                where = self._desired.pages[path][key].location
-                self._findings.warn(where, f"{key} is not applied: it is sent only when {other} changes.")
+        for name, value in desired.items():
+            main_field = fields.sent_along_with(path, name)
+            if main_field and main_field not in new and value != old.get(name):
+                self._diagnostics.warn(
+                    self._desired.pages[path][name].location,
+                    f"{name} is not applied: it is sent only when {main_field} changes.",
+                )
 
-    def _defaults(self, rule: str, old: Page) -> Page:
+    def _rule_defaults(self, path: str, old: Page) -> Page:
         """Return the defaults of a rule's fields, so that it inherits nothing from the old rule."""
-        new_rule = self._held.new_rule_values.get(rule, {})
+        new_rule = self._current.new_rule_values.get(path, {})
         defaults = {}
-        for key in old:
-            default = fields.rule_default(key)
-            if default is None and key in self._held.leftover_rule_fields.get(rule, ()):
-                default = new_rule.get(key)
+        for name in old:
+            default = fields.rule_default(name)
+            if default is None and name in self._current.leftover_rule_fields.get(path, ()):
+                default = new_rule.get(name)
             if default is not None:
-                defaults[key] = default
+                defaults[name] = default
         return defaults
 
-    def _dropped(self, rule: str, old: Page, new: Page) -> list[str]:
-        """List the fields of a rule that are set now, and that ``new`` switches off."""
-        missing = [
-            key
-            for key in self._held.leftover_rule_fields.get(rule, ())
-            if key in old and key not in self._held.new_rule_values[rule]
+    def _dropped_rule_fields(self, path: str, old: Page, new: Page) -> list[str]:
+        """Return the fields of a rule that are set now, and that ``new`` disables."""
+        missing_in_new_rule = [
+            name
+            for name in self._current.leftover_rule_fields.get(path, ())
+            if name in old and name not in self._current.new_rule_values[path]
         ]
         # Of the known fields, only the controllers can take another out of the form.
-        switched = [key for key in new if key in fields.RULE_CONTROLLERS or fields.rule_default(key) is None]
-        if missing and not switched:
-            self._findings.error(
-                rule,
-                f"the rule has {', '.join(missing)}, for which the device shows no default. "
+        may_disable_fields = any(
+            name in fields.RULE_CONTROLLERS or fields.rule_default(name) is None for name in new
+        )
+        if missing_in_new_rule and not may_disable_fields:
+            self._diagnostics.error(
+                path,
+                f"the rule has {', '.join(missing_in_new_rule)}, for which the device shows no default. "
                 "Declare it, or delete the rule and run this again.",
             )
         return [
-            key
-            for key, text in old.items()
-            if key not in new
-            and text != fields.rule_default(key)
-            and (key in missing or fields.disabling_field(key, old | new) in new)
+            name
+            for name, value in old.items()
+            if name not in new
+            and value != fields.rule_default(name)
+            and (name in missing_in_new_rule or fields.disabling_field(name, old | new) in new)
         ]
 
-    def _differs(self, name: str, key: str, wanted: str, old: Page, source: str | None) -> bool:
-        if is_masked(wanted) or fields.sent_along_with(name, key):
+    def _differs(self, path: str, name: str, value: str, old: Page, current_path: str | None) -> bool:
+        """Return whether the field must be written to give it ``value``."""
+        if masking.is_masked(value) or fields.sent_along_with(path, name):
             return False
-        held = old.get(key, "")
-        if comparison.is_same_value(key, wanted, held):
+        current_value = old.get(name, "")
+        if comparison.is_same_value(name, value, current_value):
             return False
-        return not (
-            source and comparison.is_unreadable(key, wanted, held) and self._written(name, key, wanted, held)
-        )
+        if current_path and comparison.is_unreadable(name, value, current_value):
+            return not self._was_written(path, name, value, current_value)
+        return True
 
-    def _unavailable(self, source: str | None, key: str, new: Page, old: Page) -> str | None:
-        """The device would refuse such a field. What it reports counts for more than what we know."""
-        controller = fields.disabling_field(key, old | new)
-        if controller and (controller in new or key not in old):
+    def _disabled_by(self, current_path: str | None, name: str, new: Page, old: Page) -> str | None:
+        """
+        Return the setting that disables the field, for a message, or None if the field can be set.
+
+        The export outranks our own table: a field that it shows in use is not taken to be disabled.
+        """
+        controller = fields.disabling_field(name, old | new)
+        if controller and (controller in new or name not in old):
             return f"{controller}={(old | new)[controller]}"
-        off = {other for other in new if (source, other) in self._held.disabled_values}
-        return "another field" if key in off and len(off) == len(new) else None
+        # If any other field changes, it may be the one that enables this one.
+        disabled = {new_name for new_name in new if (current_path, new_name) in self._current.disabled_values}
+        return "another field" if name in disabled and len(disabled) == len(new) else None
 
-    def _warn_of_unknown(self, source: str | None, declared: dict[str, DeclaredValue]) -> None:
-        listed = self._held.field_names.get(source or "", ())
-        for key, value in declared.items():
-            if listed and key not in listed and (hint := did_you_mean(key, listed, cutoff=0.85)):
-                self._findings.warn(value.location, f"the device does not list this field.{hint}")
+    def _warn_of_unknown_fields(self, current_path: str | None, declared: dict[str, DeclaredValue]) -> None:
+        """Warn of a field that the device does not list, if it looks like a typo for one that it does."""
+        field_names = self._current.field_names.get(current_path or "", ())
+        for name, declared_value in declared.items():
+            if not field_names or name in field_names:
+                continue
+            hint = did_you_mean(name, field_names, cutoff=0.85)
+            if hint:
+                self._diagnostics.warn(declared_value.location, f"the device does not list this field.{hint}")
 
-    def _to_send(self, name: str, source: str | None, wanted: Page, new: Page) -> Page:
-        send = new | {key: text for key, text in wanted.items() if fields.sent_along_with(name, key) in new}
-        old, listed = self._held.pages.get(source or "", {}), self._held.field_names.get(source or "", [])
-        if syntax.parent(name) == fields.ACCOUNTS and fields.is_hash(new.get("password", "")):
-            send["hash_format_password"] = "yes"  # an export may say no beside the hash
-        elif "password" in new and "hash_format_password" in listed:
-            send.setdefault("hash_format_password", "no")  # or a stored yes would take ours for a hash
-        if fields.is_rule(name):
-            send = self._dormant(name, old, new) | send
-        group = fields.same_line_patterns(name)
-        if any(fields.matches(key, group) for key in new):
-            page = old | send
-            send |= {
-                key: text
-                for key, text in old.items()
-                if key not in send and fields.matches(key, group) and self._stays_available(key, page)
+    def _fields_to_send(self, path: str, current_path: str | None, desired: Page, new: Page) -> Page:
+        """Return ``new`` and the fields that the device needs along with it, in the order to send them."""
+        to_send = new | {
+            name: value for name, value in desired.items() if fields.sent_along_with(path, name) in new
+        }
+        old = self._current.pages.get(current_path or "", {})
+        field_names = self._current.field_names.get(current_path or "", [])
+        if syntax.parent(path) == fields.ACCOUNTS and fields.is_hash(new.get("password", "")):
+            to_send["hash_format_password"] = "yes"  # an export may say no beside the hash
+        elif "password" in new and "hash_format_password" in field_names:
+            to_send.setdefault("hash_format_password", "no")  # or a stored yes would take ours for a hash
+        if fields.is_rule(path):
+            to_send = self._resets_for_reenabled_fields(path, old, new) | to_send
+        same_line_patterns = fields.same_line_patterns(path)
+        if any(fields.matches(name, same_line_patterns) for name in new):
+            page = old | to_send
+            to_send |= {
+                name: value
+                for name, value in old.items()
+                if name not in to_send
+                and fields.matches(name, same_line_patterns)
+                and _is_enabled(name, page)
             }
-        if send.get("set_as_primary_connection") == "no" and (not source or self._primary_moves()):
-            del send["set_as_primary_connection"]  # the device clears it when another connection takes over
-        if not source:
-            send = _key_of(name) | send
-        ordered = sorted(send, key=listed.index if all(key in listed for key in send) else fields.send_order)
+        if to_send.get("set_as_primary_connection") == "no" and (
+            not current_path or self._declares_primary()
+        ):
+            del to_send[
+                "set_as_primary_connection"
+            ]  # the device clears it when another connection takes over
+        if not current_path:
+            to_send = _naming_assignment(path) | to_send
+        has_device_order = all(name in field_names for name in to_send)
+        ordered = sorted(to_send, key=field_names.index if has_device_order else fields.send_order)
         # A rule's field is reset first, while the target or protocol that it belongs to still allows that.
-        resettable = old.keys() - fields.RULE_CONTROLLERS if fields.is_rule(name) else ()
-        ended = [key for key in ordered if key in resettable and send[key] == fields.rule_default(key)]
-        return {key: send[key] for key in ended + ordered}
+        resettable = old.keys() - fields.RULE_CONTROLLERS if fields.is_rule(path) else ()
+        resets = [
+            name for name in ordered if name in resettable and to_send[name] == fields.rule_default(name)
+        ]
+        return {name: to_send[name] for name in resets + ordered}
 
-    def _dormant(self, rule: str, old: Page, new: Page) -> Page:
-        """Blanks for the conditions that a rule kept while they were switched off, and would now get back."""
-        new_rule = self._held.new_rule_values.get(rule, {})
-        blanks = {}
-        for key in self._held.field_names.get(rule, ()):
-            stored = self._held.disabled_values.get((rule, key))
-            blank = None
-            if key in self._held.leftover_rule_fields.get(rule, ()):
-                blank = new_rule.get(key)
-            elif fields.disabling_field(key, old) and not fields.disabling_field(key, old | new):
-                blank = fields.rule_default(key)
-            if stored and blank is not None and blank != stored:
-                blanks[key] = blank
-        return blanks
+    def _resets_for_reenabled_fields(self, path: str, old: Page, new: Page) -> Page:
+        """Return defaults for the rule's fields that ``new`` enables, whose old values would come back."""
+        new_rule = self._current.new_rule_values.get(path, {})
+        resets = {}
+        for name in self._current.field_names.get(path, ()):
+            stored_value = self._current.disabled_values.get((path, name))
+            default = None
+            if name in self._current.leftover_rule_fields.get(path, ()):
+                default = new_rule.get(name)
+            elif fields.disabling_field(name, old) and not fields.disabling_field(name, old | new):
+                default = fields.rule_default(name)
+            if stored_value and default is not None and default != stored_value:
+                resets[name] = default
+        return resets
 
-    def _stays_available(self, key: str, page: Page) -> bool:
-        if key.startswith("manage_devices_") and key != "manage_devices_permissions":
-            return page.get("manage_devices_permissions") == "yes"
-        return not fields.disabling_field(key, page)
-
-    def _primary_moves(self) -> bool:
+    def _declares_primary(self) -> bool:
+        """Return whether any network connection is declared as the primary one."""
         flags = [page.get("set_as_primary_connection") for page in self._desired.pages.values()]
         return any(flag and flag.value == "yes" for flag in flags)
 
-    def _positional(self, path: str, declared: list[str]) -> None:
-        """Edit in place and append. The local auth method stays last, wherever that comes to be."""
-        first = fields.first_position(path) or 0
-        items = [item for item in self._held.item_paths(path) if syntax.leaf(item).isdecimal()]
-        local = next((item for item in items if self._held.pages[item].get("method") == "local"), None)
-        items = [item for item in items if item != local]
-        end, ours, local_name = first + len(items), 0, None
-        for name in declared:
-            position, method = int(syntax.leaf(name)), self._desired.pages[name].get("method")
-            if local and (method.value == "local" if method else position == end):
-                local_name = name
+    def _plan_numbered_list(self, list_path: str, declared_paths: list[str]) -> None:
+        """Edit existing items in place, and append new ones. The local authentication method stays last."""
+        first_position = fields.first_position(list_path) or 0
+        items = [item for item in self._current.item_paths(list_path) if syntax.leaf(item).isdecimal()]
+        local_method = next(
+            (item for item in items if self._current.pages[item].get("method") == "local"), None
+        )
+        items = [item for item in items if item != local_method]
+        next_position = first_position + len(items)
+        declared_count = 0  # without the local method
+        declared_local_method = None
+        for path in declared_paths:
+            position = int(syntax.leaf(path))
+            method = self._desired.pages[path].get("method")
+            if local_method and (method.value == "local" if method else position == next_position):
+                declared_local_method = path
                 continue
-            ours += 1
-            if position == end and not local_name:
-                end += 1
-                self._page(name, None)
-            elif name in items and not local_name:
-                self._page(name, name)
+            declared_count += 1
+            if position == next_position and not declared_local_method:
+                next_position += 1
+                self._plan_page(path, None)
+            elif path in items and not declared_local_method:
+                self._plan_page(path, path)
             else:
-                where = next(iter(self._desired.pages[name].values())).location
-                gap = f"positions run from {first} with no gap, so the next is {end}."
-                self._findings.error(where, "the local method must come last." if local_name else gap)
-        if local_name:
-            self._page(local_name, local, f"{path}/{end}")
-        if path in self._desired.pruned_lists:
-            self._delete(items[ours:])
-        elif path in self._desired.list_lengths and items[ours:]:
-            self._findings.warn(
-                path, f"{len(items[ours:])} more on the device, kept unless you prune the list."
+                location = next(iter(self._desired.pages[path].values())).location
+                problem = f"positions run from {first_position} with no gap, so the next is {next_position}."
+                if declared_local_method:
+                    problem = "the local method must come last."
+                self._diagnostics.error(location, problem)
+        if declared_local_method:
+            self._plan_page(declared_local_method, local_method, f"{list_path}/{next_position}")
+        extra_items = items[declared_count:]
+        if list_path in self._desired.pruned_lists:
+            self._plan_deletes(extra_items)
+        elif list_path in self._desired.list_lengths and extra_items:
+            self._diagnostics.warn(
+                list_path, f"{len(extra_items)} more on the device, kept unless you prune the list."
             )
 
-    def _remove(self, removal: Removal) -> None:
+    def _plan_removal(self, removal: Removal) -> None:
         if not removal.match:
-            if self._held.exists(removal.path):
-                self._delete([removal.path])
+            if self._current.exists(removal.path):
+                self._plan_deletes([removal.path])
             return
-        page_name = fields.naming_field(removal.path)[1]
-        doomed = []
-        for item in self._held.item_paths(removal.path):
-            page = self._held.pages.get(item) or self._held.pages.get(f"{item}/{page_name}", {})
-            with self._findings.catch_at(removal.location):
-                if all(
-                    comparison.is_same_value(
-                        key, comparison.spell_value(key, value, page.get(key, "")), page.get(key, "")
-                    )
-                    for key, value in removal.match.items()
-                ):
-                    doomed.append(item)
-        if self._account in doomed:
-            self._findings.error(removal.location, "this matches the account that the proxy logs in with.")
-        self._delete(doomed)
+        sub_page = fields.naming_field(removal.path)[1]
+        matching_items = []
+        for item in self._current.item_paths(removal.path):
+            page = self._current.pages.get(item) or self._current.pages.get(f"{item}/{sub_page}", {})
+            with self._diagnostics.catch_at(removal.location):
+                if all(_has_value(page, name, declared) for name, declared in removal.match.items()):
+                    matching_items.append(item)
+        if self._own_account in matching_items:
+            self._diagnostics.error(removal.location, "this matches the account that the proxy logs in with.")
+        self._plan_deletes(matching_items)
 
-    def _delete(self, paths: list[str]) -> None:
-        planned = {edit.path for edit in self._edits if edit.action == "delete"} if paths else set()
+    def _plan_deletes(self, paths: list[str]) -> None:
+        already_planned = {edit.path for edit in self._edits if edit.action == "delete"} if paths else set()
         for path in paths:
-            if path not in planned:
-                self._edits.append(Edit(path, path, "delete", self._held.pages.get(path, {})))
+            if path not in already_planned:
+                self._edits.append(Edit(path, path, "delete", self._current.pages.get(path, {})))
 
-    def _bears_on_access(self, edit: Edit) -> bool:
+    def _affects_access(self, edit: Edit) -> bool:
+        """Return whether the edit could lock the proxy out."""
         section = syntax.section(edit.path)
         if section == fields.ACCOUNTS:
-            return edit.path == self._account
+            return edit.path == self._own_account
         if section == fields.GROUPS:
-            # Only a remote server knows the groups of an account that is not local.
-            group = "/".join(edit.path.split("/")[:4])
-            own = self._held.pages.get(self._account, {}).get("user_group")
-            return self._held.exists(group) and (own is None or syntax.leaf(group) in own.split(","))
-        return any(fields.affects_access(syntax.leaf(section), key) for key in edit.new or [""])
-
-    def _turn(self, edit: Edit) -> tuple[int, int]:
-        """Groups before their members, rules before a policy, and what may cut us off at the very end."""
-        section, position = syntax.section(edit.path), syntax.leaf(edit.path)
-        if edit.action == "delete":  # from the end, because a delete renumbers
-            late = {fields.GROUPS: 5, fields.CONNECTIONS: 8}.get(section, 4)
-            return late, -int(position) if position.isdecimal() else 1
-        if section == fields.CONNECTIONS:
-            return (0 if edit.action == "create" else 7), edit.changes_address
-        if section == fields.SERVICES and edit.affects_access:
-            return 6, 0
-        if edit.path.endswith("/policy"):
-            return (0 if "DROP" not in edit.new.values() else 3), 0
-        return (1 if section == fields.GROUPS else 2), 0
+            group_path = "/".join(edit.path.split("/")[:4])
+            own_groups = self._current.pages.get(self._own_account, {}).get("user_group")
+            # Only a remote server knows the groups of an account that is not local, so any group may be ours.
+            may_be_member = own_groups is None or syntax.leaf(group_path) in own_groups.split(",")
+            return self._current.exists(group_path) and may_be_member
+        return any(fields.affects_access(syntax.leaf(section), name) for name in edit.new or [""])
 
 
-def _key_of(path: str) -> Page:
-    """An import creates an item only if its name is repeated as a field."""
+def _edit_order(edit: Edit) -> tuple[int, int]:
+    """Return a sort key: groups before their members, rules before a policy, and what may cut us off last."""
+    section = syntax.section(edit.path)
+    if edit.action == "delete":
+        phase = {fields.GROUPS: 5, fields.CONNECTIONS: 8}.get(section, 4)
+        position = syntax.leaf(edit.path)
+        return phase, -int(position) if position.isdecimal() else 1  # last first, because a delete renumbers
+    if section == fields.CONNECTIONS:
+        return (0 if edit.action == "create" else 7), edit.changes_address
+    if section == fields.SERVICES and edit.affects_access:
+        return 6, 0
+    if edit.path.endswith("/policy"):
+        return (0 if "DROP" not in edit.new.values() else 3), 0
+    return (1 if section == fields.GROUPS else 2), 0
+
+
+def _has_value(page: Page, name: str, declared: DeclaredValue) -> bool:
+    current_value = page.get(name, "")
+    return bool(
+        comparison.is_same_value(name, comparison.spell_value(name, declared, current_value), current_value)
+    )
+
+
+def _is_enabled(name: str, page: Page) -> bool:
+    if name.startswith("manage_devices_") and name != "manage_devices_permissions":
+        return page.get("manage_devices_permissions") == "yes"
+    return not fields.disabling_field(name, page)
+
+
+def _naming_assignment(path: str) -> Page:
+    """Return the item's name as a field and value. An import creates an item only if it is given that."""
     parts = path.split("/")
-    for depth, page in ((-2, ""), (-3, parts[-1])):
-        key, key_page = fields.naming_field("/".join(parts[: depth + 1]))
-        if key and key_page == page:
-            return {key: parts[depth + 1]}
+    for list_depth, sub_page in ((-2, ""), (-3, parts[-1])):
+        naming_field, naming_page = fields.naming_field("/".join(parts[: list_depth + 1]))
+        if naming_field and naming_page == sub_page:
+            return {naming_field: parts[list_depth + 1]}
     return {}

@@ -6,36 +6,40 @@ A rule in a list is declared whole but edited in place, so every field that it l
 
 from __future__ import annotations
 
+import logging
 from contextlib import suppress
 
 from saltext_estate.nodegrid.errors import DeviceError
-from saltext_estate.nodegrid.settings.text.export import Export, Page
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.session import Session
 
 from . import comparison
 from .desired import DesiredSettings
 from .text import fields, show_output, syntax
+from .text.export import Export, Page
+
+log = logging.getLogger(__name__)
 
 
 def add_rule_defaults(session: Session, current: Export, desired: DesiredSettings) -> None:
-    """Fill in ``current.leftovers`` and ``current.new_rules``. Sends nothing if every field is known."""
-    customised: dict[str, Export] = {}
+    """Fill in ``leftover_rule_fields`` and ``new_rule_values``. Nothing is sent if every field is known."""
+    non_defaults_by_chain: dict[str, Export] = {}
     for path in desired.pages:
         names = _uncertain_fields(current, desired, path) if desired.is_fully_declared_rule(path) else []
         if not names:
             continue
         chain = syntax.parent(path)
-        if chain not in customised:
-            customised[chain] = _without_defaults(session, chain, current)
-        leftovers = [name for name in names if customised[chain].stored_value(path, name)]
+        if chain not in non_defaults_by_chain:
+            non_defaults_by_chain[chain] = _export_non_defaults(session, chain, current)
+        leftovers = [name for name in names if non_defaults_by_chain[chain].stored_value(path, name)]
         if leftovers:
+            log.debug("%s: reading the defaults of %s for %s", session.endpoint, ", ".join(leftovers), path)
             current.leftover_rule_fields[path] = leftovers
-            current.new_rule_values[path] = _new_rule(session, current, desired, path)
+            current.new_rule_values[path] = _preview_new_rule(session, current, desired, path)
 
 
 def _uncertain_fields(current: Export, desired: DesiredSettings, path: str) -> list[str]:
-    """List the undeclared fields that hold a value, and whose default or controlling field is unknown."""
+    """Return the undeclared fields that hold a value, and whose default or controlling field is unknown."""
     page = current.pages.get(path, {})
     names = []
     for name in current.field_names.get(path, ()):
@@ -51,14 +55,16 @@ def _uncertain_fields(current: Export, desired: DesiredSettings, path: str) -> l
     return names
 
 
-def _without_defaults(session: Session, chain: str, current: Export) -> Export:
+def _export_non_defaults(session: Session, chain: str, current: Export) -> Export:
+    """Export the chain's fields that are not at their default. Old firmware cannot, so there all count."""
     try:
         return Export(queries.read_export_text(session, f"{chain} --no-default --not-enabled"))
-    except DeviceError:  # old firmware lacks the options
+    except DeviceError:
+        log.debug("%s: the export of %s without its defaults was refused", session.endpoint, chain)
         return current
 
 
-def _new_rule(session: Session, current: Export, desired: DesiredSettings, path: str) -> Page:
+def _preview_new_rule(session: Session, current: Export, desired: DesiredSettings, path: str) -> Page:
     """Type the declared rule into the chain's ``add`` form, read the form, and cancel it."""
     declared = desired.pages[path]
     try:

@@ -1,39 +1,45 @@
-"""Keeps secrets that a device never exports idempotent, by remembering a digest of what we wrote."""
+"""Remembers digests of the secrets that a device never exports, so that they are not written on every run."""
 
 from __future__ import annotations
 
 from functools import cached_property
 
-from saltext_estate.nodegrid.settings.text.export import Export
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
 
 from . import comparison
 from .planner import Edit
+from .text.export import Export
 
 
 class SecretDigests:
+    """The digests under ``written`` in a device's memory file."""
+
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._memory = connection, connection.memory
+        self._connection = connection
+        self._memory = connection.memory
 
     @cached_property
     def _serial_number(self) -> str | None:
-        """A replacement unit has not been given what its predecessor was."""
+        """Return the serial number. It goes into each digest, since a replacement unit lacks the secrets."""
         return self._connection.read_with_reconnect(queries.read_about).get("serial_number")
 
-    def _entry(self, path: str, name: str, wanted: str, shown: str) -> tuple[str, str]:
+    def _entry(self, path: str, name: str, value: str, exported: str) -> tuple[str, str]:
+        """Return the digest of the field, and the digest of its value."""
         digest = self._memory.digest
-        return digest(path, name), digest(self._serial_number, path, name, wanted, shown)
+        return digest(path, name), digest(self._serial_number, path, name, value, exported)
 
-    def was_written(self, path: str, name: str, wanted: str, shown: str) -> bool:
-        record = self._memory.get("written")
-        return bool(record) and self._entry(path, name, wanted, shown) in record.items()
+    def was_written(self, path: str, name: str, value: str, exported: str) -> bool:
+        """Return whether ``value`` was last written to the field, and its export is as it was then."""
+        digests = self._memory.get("written")
+        return bool(digests) and self._entry(path, name, value, exported) in digests.items()
 
-    def remember(self, confirmed: list[Edit], held: Export) -> None:
-        record = self._memory.get("written")
+    def remember(self, confirmed: list[Edit], export: Export) -> None:
+        """Store a digest of each value in the ``confirmed`` edits that the later ``export`` does not show."""
+        digests = self._memory.get("written")
         for edit in confirmed:
-            for name, wanted in edit.new.items():
-                shown = held.pages.get(edit.path, {}).get(name, "")
-                if held.exists(edit.path) and comparison.is_unreadable(name, wanted, shown):
-                    record.update([self._entry(edit.declared_path, name, wanted, shown)])
-        self._memory.put("written", record)
+            for name, value in edit.new.items():
+                exported = export.pages.get(edit.path, {}).get(name, "")
+                if export.exists(edit.path) and comparison.is_unreadable(name, value, exported):
+                    digests.update([self._entry(edit.declared_path, name, value, exported)])
+        self._memory.put("written", digests)

@@ -1,7 +1,8 @@
-"""The one connection to a device: opened on demand, held by one job at a time, and kept for the next."""
+"""The connection to a device: opened on demand, used by one job at a time, and kept for the next job."""
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -15,8 +16,8 @@ import filelock
 
 from saltext_estate.core.config.secrets import Resolver
 from saltext_estate.core.config.validation import to_plain_data
-from saltext_estate.core.errors import EstateError
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.errors import EstateError, log_failure
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid import pillar
 from saltext_estate.nodegrid.config import Endpoint, ProxyConfig, SafetyConfig
 from saltext_estate.nodegrid.errors import (
@@ -30,42 +31,51 @@ from saltext_estate.nodegrid.memory import DeviceMemory
 from . import ssh
 from .session import Session
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 
 class Connection:
-    """Every method but ``hold``, ``close`` and ``drop`` is for use inside ``hold``."""
+    """
+    One device's session, lock and memory file.
+
+    Every method but ``lock``, ``close`` and ``disconnect`` is for use inside ``lock``.
+    """
 
     config: ProxyConfig
 
     def __init__(self, cachedir: str | Path, device_id: str, *, forks: bool) -> None:
-        """With ``forks``, jobs run in processes of their own, and take turns by a lock file."""
+        """With ``forks``, jobs run in processes of their own, so a lock file is used as well."""
         self._forks = forks
         self.memory = DeviceMemory(cachedir, device_id)
         self._folder = self.memory.folder
-        self.secrets: set[str] = set()  # this job's, to keep out of what is quoted from the device
-        self.rollback_timeout = SafetyConfig().rollback_timeout  # this job's
+        self.secrets: set[str] = set()  # the current job's, to be masked in errors and in the log
+        self.rollback_timeout = SafetyConfig().rollback_timeout  # the current job's
         self._session: Session | None = None
         self.proxy_pillar: Any = None  # pillar proxy, as the last job had it
         self._resolve: Resolver = None
-        self._loaded = False  # whether this hold has looked the secrets up
-        self._locks: dict[int, tuple[threading.Lock, filelock.BaseFileLock]] = {}
-        self._owner = os.getpid()
+        self._has_fresh_secrets = False  # whether the current job has looked up the sdb:// values
+        self._locks_by_pid: dict[int, tuple[threading.Lock, filelock.BaseFileLock]] = {}
+        self._owner_pid = os.getpid()
 
     @contextmanager
     def lock(
-        self, source: Any, resolve: Resolver, *, wait: float | None = None, reload: bool = False
+        self, proxy_pillar: Any, resolve: Resolver, *, wait: float | None = None, reload: bool = False
     ) -> Iterator[Connection]:
-        """Have the device to ourselves, as pillar ``proxy`` (``source``) now describes it."""
-        known = self.proxy_pillar is not None and source == self.proxy_pillar
-        config = self.config if known and not reload else pillar.load_proxy(source, resolve)
-        with self._locked(config, config.timeouts.busy if wait is None else wait):
-            self.proxy_pillar, self._resolve, self._loaded = (
-                to_plain_data(source),
-                resolve,
-                reload or not known,
-            )
-            self._configure(config)
+        """
+        Lock the device for one job, and configure the connection from that job's pillar ``proxy``.
+
+        ``wait`` replaces ``proxy:timeouts:busy``. ``reload`` looks up ``sdb://`` values even if pillar is
+        unchanged.
+        """
+        is_unchanged = self.proxy_pillar is not None and proxy_pillar == self.proxy_pillar
+        config = self.config if is_unchanged and not reload else pillar.load_proxy(proxy_pillar, resolve)
+        with self._acquire_locks(config, config.timeouts.busy if wait is None else wait):
+            self.proxy_pillar = to_plain_data(proxy_pillar)
+            self._resolve = resolve
+            self._has_fresh_secrets = reload or not is_unchanged
+            self._set_config(config)
             try:
                 yield self
             finally:
@@ -74,117 +84,138 @@ class Connection:
                 self.secrets.clear()
 
     @contextmanager
-    def _locked(self, config: ProxyConfig, wait: float) -> Iterator[None]:
+    def _acquire_locks(self, config: ProxyConfig, wait: float) -> Iterator[None]:
         # Locks are per process: a fork may have copied the parent's while another thread held them.
         pid = os.getpid()
-        if pid not in self._locks:
+        if pid not in self._locks_by_pid:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._locks.setdefault(pid, (threading.Lock(), filelock.FileLock(self._folder / "lock")))
-        between_threads, between_processes = self._locks[pid]
+            self._locks_by_pid.setdefault(pid, (threading.Lock(), filelock.FileLock(self._folder / "lock")))
+        thread_lock, file_lock = self._locks_by_pid[pid]
         deadline = Deadline(wait)
-        with ExitStack() as held:
+        with ExitStack() as stack:
             try:
-                if not between_threads.acquire(timeout=wait):
+                if not thread_lock.acquire(timeout=wait):
                     raise filelock.Timeout("")
-                held.callback(between_threads.release)
+                stack.callback(thread_lock.release)
                 if self._forks:
-                    take = partial(between_processes.acquire, timeout=0)
-                    held.enter_context(retry(take, filelock.Timeout, deadline, longest_pause=0.1))
-            except filelock.Timeout:
+                    acquire = partial(file_lock.acquire, timeout=0)
+                    stack.enter_context(
+                        retry_until(deadline, acquire, also_on=(filelock.Timeout,), longest_pause=0.1)
+                    )
+            except filelock.Timeout as error:
                 raise EstateError(
-                    f"{config.desired_endpoint}: another job still has the device after {wait:g} s. Nothing was sent. "
-                    "See saltutil.running."
-                ) from None
-            if self._owner != pid and self._session:
+                    f"{config.desired_endpoint}: another job still has the device after {wait:g} s. "
+                    "Nothing was sent. See saltutil.running."
+                ) from error
+            if self._owner_pid != pid and self._session:
                 self._session.abandon()
-            self._owner = pid
+            self._owner_pid = pid
             yield
 
-    def _configure(self, config: ProxyConfig) -> None:
+    def _set_config(self, config: ProxyConfig) -> None:
+        """Switch to ``config``. The session is kept only if ``config`` could have opened it."""
         self.config = config
-        if (session := self._session) and session.config is not config:
-            if (
-                session.config.connection_options == config.connection_options
-                and session.endpoint in config.endpoints
-            ):
-                session.config = config
-            else:
-                self.replace_session(None)
+        session = self._session
+        if not session or session.config is config:
+            return
+        has_same_options = session.config.connection_options == config.connection_options
+        if has_same_options and session.endpoint in config.endpoints:
+            session.config = config
+        else:
+            log.debug("%s: logging out, because pillar proxy has changed", session.endpoint)
+            self.replace_session(None)
 
     def close(self) -> None:
-        if self._session and self._owner == os.getpid():
+        """Log out, unless the session belongs to the parent of this fork."""
+        if self._session and self._owner_pid == os.getpid():
             self._session.log_out()
 
     def disconnect(self) -> None:
-        """Close without a word to the device."""
+        """End the connection without sending anything to the device."""
         if self._session:
             self._session.close()
 
     def replace_session(self, session: Session | None) -> None:
+        """Log out of the current session and use ``session`` instead. With None, the next use logs in."""
         if self._session and self._session is not session:
             self._session.log_out()
         self._session = session
 
     def current_session(self) -> Session | None:
+        """Return the open session, or None. This never logs in."""
         return self._session if self._session and self._session.is_open else None
 
     def get_session(self, timeout: float | None = None) -> Session:
-        if session := self.current_session():
+        """Return the open session, logging in first if there is none."""
+        session = self.current_session()
+        if session:
             return session
-        if not self._loaded:
-            self._configure(pillar.load_proxy(self.proxy_pillar, self._resolve))
-            self._loaded = True
+        if not self._has_fresh_secrets:
+            self._set_config(pillar.load_proxy(self.proxy_pillar, self._resolve))
+            self._has_fresh_secrets = True
         self._session = self._log_in(timeout or self.config.timeouts.connect)
         return self._session
 
-    def read_with_reconnect(self, work: Callable[[Session], T]) -> T:
-        """Run something that changes nothing, once more if the connection ends under it."""
+    def read_with_reconnect(self, read: Callable[[Session], T]) -> T:
+        """Call ``read``, which must change nothing, and call it once more if the connection drops."""
         try:
-            return work(self.get_session())
+            return read(self.get_session())
         except PromptTimeoutError:
             raise
         except ConnectionLostError:
-            return work(self.get_session())
+            log.debug(
+                "%s: the connection dropped during a read, so repeating it", self.config.desired_endpoint
+            )
+            return read(self.get_session())
 
     def get_write_session(self) -> Session:
-        """A session that has just answered, so that a write is not lost to a connection long dead."""
-        if session := self.current_session():
+        """Return a session that has just answered, so that a write is not sent into a dead connection."""
+        session = self.current_session()
+        if session:
             try:
                 session.send("", self.config.timeouts.connect)
-            except ConnectionLostError:
+            except ConnectionLostError as error:
+                log_failure(error)
                 self.replace_session(None)
         return self.get_session()
 
     def new_session(self, endpoint: Endpoint, timeout: float, new_password: str | None = None) -> Session:
-        """A second login, which is the caller's to close or hand to ``adopt``."""
+        """Open another login. The caller must close it, or pass it to ``replace_session``."""
         return Session(self.config, endpoint, timeout, self.secrets, new_password)
 
     def clear_login_failures(self) -> None:
-        """Allow refused credentials one more try."""
+        """Forget which logins were refused, so that each gets one more try."""
         self.memory.put("rejected", {})
 
     def _login_digest(self) -> str:
-        return self.memory.digest(
-            self.config.connection_options, [astuple(one) for one in self.config.endpoints]
-        )
+        """Return the key under which the refused logins of the current configuration are stored."""
+        endpoints = [astuple(endpoint) for endpoint in self.config.endpoints]
+        return self.memory.digest(self.config.connection_options, endpoints)
 
     def _log_in(self, timeout: float) -> Session:
+        """Log in at the first endpoint that works, skipping those that refused an earlier login."""
         endpoints = self.config.endpoints
         if len(endpoints) > 1:
             ssh.copy_host_key(self.config, endpoints[1], endpoints[0])
-        everything = self.memory.get("rejected")
-        rejected: dict[str, str] = everything.get(self._login_digest(), {}) if everything else {}
+        all_rejections = self.memory.get("rejected")
+        # These two hold error messages: by the endpoint's position, and by address.
+        rejected: dict[str, str] = all_rejections.get(self._login_digest(), {}) if all_rejections else {}
         unreachable: dict[object, str] = {}
         for position, endpoint in enumerate(endpoints):
             if str(position) in rejected or endpoint.address in unreachable:
+                log.debug(
+                    "%s: skipping login %d of %d, which has failed", endpoint, position + 1, len(endpoints)
+                )
                 continue
             try:
                 session = self.new_session(endpoint, timeout)
-            except UnreachableError as err:
-                unreachable[endpoint.address] = str(err)
-            except LoginRejectedError as err:
-                rejected[str(position)] = str(err)
-                self.memory.put("rejected", {**everything, self._login_digest(): rejected})
+            except UnreachableError as error:
+                log_failure(error)
+                unreachable[endpoint.address] = str(error)
+            except LoginRejectedError as error:
+                log_failure(error)
+                rejected[str(position)] = str(error)
+                self.memory.put("rejected", {**all_rejections, self._login_digest(): rejected})
             else:
                 self.memory.put("rejected", {self._login_digest(): rejected} if rejected else {})
                 return session
@@ -192,8 +223,9 @@ class Connection:
         if not rejected:
             raise UnreachableError(reasons)
         # A refusal at one address says nothing about the other, which may yet come up.
-        raise (UnreachableError if unreachable else LoginRejectedError)(
-            f"{reasons}\nTo avoid the device's lockout, what it refused is not tried again until pillar "
+        error_class = UnreachableError if unreachable else LoginRejectedError
+        raise error_class(
+            f"{reasons}\nTo avoid locking the account, a refused login is not tried again until pillar "
             "proxy changes or you run nodegrid.reconnect. A factory-fresh unit needs "
             "nodegrid.change_default_password."
         )

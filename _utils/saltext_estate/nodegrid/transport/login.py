@@ -1,7 +1,8 @@
-"""The dialogue from starting ssh or scp to being logged in."""
+"""Answers the password prompts between starting ssh or scp and being logged in."""
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Callable
 from typing import TypeVar
@@ -20,8 +21,11 @@ from saltext_estate.nodegrid.errors import (
 from . import ssh
 from .terminal import Terminal, TerminalClosedError, TerminalTimeoutError, last_line
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
+# The first three are the questions of a forced password change.
 _QUESTIONS = {
     "current": re.compile(r"(\(\S+\) )?(current|\(current\) unix|old) password: ", re.I),
     "retype": re.compile(r"(\(\S+\) )?(retype|confirm) new( unix)? password: ", re.I),
@@ -29,59 +33,67 @@ _QUESTIONS = {
     "password": re.compile(r"(\(\S+@\S+\) |\S+@\S+'s )?password: ", re.I),
     "passphrase": re.compile(r"Enter passphrase for .*: "),
 }
-_ASKED_HOST = re.compile(r"\(?\S+@([^\s@]+?)(\)|'s) ")
-_CHANGE_GRACE = 10.0
+_HOST_IN_QUESTION = re.compile(r"\(?\S+@([^\s@]+?)(\)|'s) ")
+_SECONDS_AFTER_CHANGE = 10.0  # how long the device has to refuse a new password
 
 
 class PasswordChanged(Exception):
-    """The forced change is done. What the device does next varies, so the caller logs in afresh."""
+    """The forced password change succeeded. What a device does next varies, so the caller logs in again."""
 
 
 class LoginDialogue:
-    """Answers each question at most once, so that a wrong password costs one failure."""
+    """The questions of one login. Each is answered at most once, so a wrong password costs one failure."""
 
     def __init__(
         self, terminal: Terminal, config: ProxyConfig, endpoint: Endpoint, new_password: str | None = None
     ) -> None:
-        self._terminal, self._config, self._endpoint = terminal, config, endpoint
+        self._terminal = terminal
+        self._config = config
+        self._endpoint = endpoint
         self._new_password = new_password
         self._answered: list[str] = []
 
-    def answer_until(self, arrived: Callable[[str], T | None], deadline: Deadline) -> T:
-        """Return what ``arrived`` makes of the first line that it knows. Raises ``Closed`` or ``Silent``."""
+    def answer_until(self, parse_line: Callable[[str], T | None], deadline: Deadline) -> T:
+        """
+        Answer questions until ``parse_line`` returns something for the last line, and return that.
 
-        def find(tail: str) -> tuple[str, T | None] | None:
+        Raises ``TerminalClosedError`` or ``TerminalTimeoutError`` if it never does.
+        """
+
+        def parse_tail(tail: str) -> tuple[str, T | None] | None:
             line = last_line(tail)
-            question = next((name for name, shape in _QUESTIONS.items() if shape.fullmatch(line)), "")
-            if question in ("password", "passphrase") and not self._terminal.asks_locally:
+            question = next((name for name, pattern in _QUESTIONS.items() if pattern.fullmatch(line)), "")
+            if question in ("password", "passphrase") and not self._terminal.is_local_prompt:
                 return None  # a line of the banner
-            found = None if question else arrived(line)
-            return (question, found) if question or found is not None else None
+            result = None if question else parse_line(line)
+            return (question, result) if question or result is not None else None
 
         while True:
-            changing = "retype" in self._answered
+            sent_new_password = "retype" in self._answered
+            wait = Deadline(min(_SECONDS_AFTER_CHANGE, deadline.remaining)) if sent_new_password else deadline
             try:
-                wait = Deadline(min(_CHANGE_GRACE, deadline.remaining)) if changing else deadline
-                question, found = self._terminal.read_until(find, wait)
-            except (TerminalClosedError, TerminalTimeoutError):
-                if changing:
-                    raise PasswordChanged from None
+                question, result = self._terminal.read_until(parse_tail, wait)
+            except (TerminalClosedError, TerminalTimeoutError) as error:
+                if sent_new_password:
+                    raise PasswordChanged from error
                 raise
-            if found is not None and changing:
+            if result is not None and sent_new_password:
                 raise PasswordChanged
-            if found is not None:
-                return found
+            if result is not None:
+                return result
+            log.debug("%s: the login shows the %r prompt", self._endpoint, question)
             self._terminal.send(f"{self._answer(question, self._terminal.take_output())}\n", deadline)
             self._answered.append(question)
 
-    def _answer(self, question: str, said: str) -> str:
+    def _answer(self, question: str, output: str) -> str:
+        """Return the password that ``question`` asks for, or raise if it must not be answered."""
         endpoint = self._endpoint
         if question == "passphrase":
             raise InputError(f"{endpoint}: the ssh key has a passphrase. Use one without, or an ssh agent.")
         if question == "password":
-            self._check_who_asks(last_line(said))
+            self._check_not_jump_host(last_line(output))
             if endpoint.password is None or question in self._answered:
-                raise self._rejected()
+                raise self._rejection_error()
             return endpoint.password
         if self._new_password is None or endpoint.password is None:
             raise PasswordExpiredError(
@@ -89,43 +101,47 @@ class LoginDialogue:
                 "Put the new one in proxy:password and run nodegrid.change_default_password."
             )
         if question in self._answered:
-            reason = self._quote(said.rpartition("\n")[0])
+            reason = self._excerpt(output.rpartition("\n")[0])
             raise InputError(f"{endpoint}: the device refused proxy:password as the new password: {reason}")
         return endpoint.password if question == "current" else self._new_password
 
-    def _check_who_asks(self, line: str) -> None:
-        asked = _ASKED_HOST.match(line)
-        if not asked or asked[1].lower() == self._endpoint.host.lower():
+    def _check_not_jump_host(self, line: str) -> None:
+        """Raise if the password prompt in ``line`` names another host than the device."""
+        match = _HOST_IN_QUESTION.match(line)
+        if not match or match[1].lower() == self._endpoint.host.lower():
             return
         settings = ssh.effective_settings(self._config, self._endpoint)
-        if asked[1].lower() not in (settings["hostname"].lower(), settings.get("hostkeyalias", "").lower()):
+        if match[1].lower() not in (settings["hostname"].lower(), settings.get("hostkeyalias", "").lower()):
             raise InputError(
-                f"{self._endpoint}: the jump host {asked[1]} asks for a password, and will not be given "
+                f"{self._endpoint}: the jump host {match[1]} asks for a password, and will not be given "
                 "the device's. Give it a key."
             )
 
-    def _rejected(self) -> LoginRejectedError:
-        what = "password" if self._endpoint.password else "key"
+    def _rejection_error(self) -> LoginRejectedError:
+        credential = "password" if self._endpoint.password else "key"
         return LoginRejectedError(
-            f"{self._endpoint}: the device refused the {what} of {self._config.username}."
+            f"{self._endpoint}: the device refused the {credential} of {self._config.username}."
         )
 
-    def _quote(self, said: str) -> str:
-        words = " ".join(said.replace("@@", "").split())[-400:]
-        return scrub(words, [self._new_password or ""])
+    def _excerpt(self, output: str) -> str:
+        """Return the end of ``output`` on one line, with the new password masked."""
+        excerpt = " ".join(output.replace("@@", "").split())[-400:]
+        return scrub(excerpt, [self._new_password or ""])
 
-    def explain_failure(self, said: str) -> EstateError:
-        """Why ssh or scp ended early, from its last words. These are OpenSSH's, whatever the device."""
-        if "Host key verification failed" in said:
-            problem = "has changed" if "HAS CHANGED" in said else "is not on file, and host_keys is strict"
-            where = self._config.known_hosts or "the proxy user's known_hosts"
-            via = " (or its jump host's)" if self._config.jump_host else ""
+    def explain_failure(self, output: str) -> EstateError:
+        """Return the error for an ssh or scp that ended early. Its ``output`` is OpenSSH's on any device."""
+        if "Host key verification failed" in output:
+            problem = "has changed" if "HAS CHANGED" in output else "is not on file, and host_keys is strict"
+            known_hosts = self._config.known_hosts or "the proxy user's known_hosts"
+            jump_host_note = " (or its jump host's)" if self._config.jump_host else ""
             return HostKeyError(
-                f"{self._endpoint}: the host key{via} {problem}. No password was sent. "
-                f"If it is the right machine, correct {where} with ssh-keygen -R or ssh-keyscan."
+                f"{self._endpoint}: the host key{jump_host_note} {problem}. No password was sent. "
+                f"If it is the right machine, correct {known_hosts} with ssh-keygen -R or ssh-keyscan."
             )
-        refused = re.search(r"Permission denied \(|Too many authentication failures", said)
-        through_jump = "kex_exchange_identification" in said or "UNKNOWN port" in said
-        if refused and ("password" in self._answered or not through_jump):
-            return self._rejected()
-        return UnreachableError(f"{self._endpoint}: no login: {self._quote(said) or 'the connection closed'}")
+        was_refused = re.search(r"Permission denied \(|Too many authentication failures", output)
+        failed_at_jump_host = "kex_exchange_identification" in output or "UNKNOWN port" in output
+        if was_refused and ("password" in self._answered or not failed_at_jump_host):
+            return self._rejection_error()
+        return UnreachableError(
+            f"{self._endpoint}: no login: {self._excerpt(output) or 'the connection closed'}"
+        )

@@ -1,7 +1,8 @@
-"""The questions that are put to a device."""
+"""Read-only commands that fetch a device's identity and settings."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 
 from saltext_estate.nodegrid.errors import DeviceError
@@ -11,46 +12,57 @@ from saltext_estate.nodegrid.settings.text.export import Export
 from .connection import Connection
 from .session import Session
 
-_EVERYTHING = "--plain-password --include-empty --not-enabled"
+log = logging.getLogger(__name__)
+
+_FULL_EXPORT_OPTIONS = "--plain-password --include-empty --not-enabled"
 
 
 def read_about(session: Session, timeout: float | None = None) -> show_output.Row:
+    """Return the fields of ``/system/about``."""
     return show_output.parse_page(session.run("show /system/about", timeout))
 
 
 def extract_facts(about: show_output.Row) -> dict[str, str]:
-    found = {
+    """Return the ``nodegrid`` grains that ``/system/about`` gives: model, version and serial number."""
+    facts = {
         "model": about.get("model"),
         "version": show_output.parse_version(about),
         "serial_number": about.get("serial_number"),
     }
-    return {name: value for name, value in found.items() if value}
+    return {name: value for name, value in facts.items() if value}
 
 
 def store_facts(connection: Connection, about: show_output.Row) -> dict[str, str]:
-    """Remember and return what the grains say."""
-    connection.memory.put("facts", known := extract_facts(about))
-    return known
+    """Store the grains from ``/system/about`` in the device's memory file, and return them."""
+    facts = extract_facts(about)
+    connection.memory.put("facts", facts)
+    return facts
 
 
 def read_export_text(session: Session, arguments: str, timeout: float | None = None) -> str:
+    """Return the output of ``export_settings``. ``arguments`` is a path, and perhaps options."""
     return session.run(f"export_settings {arguments}", timeout or session.config.timeouts.settings)
 
 
 def read_settings(session: Session, paths: Iterable[str], timeout: float | None = None) -> Export:
-    """One export for each path, with secrets in clear. The result never leaves the library unmasked."""
-    held = Export()
+    """Export each path with its secrets in clear. The result must not leave the library unmasked."""
+    export = Export()
     for path in paths:
         try:
-            held.add_text(read_export_text(session, f"{path} {_EVERYTHING}", timeout))
+            export.add_text(read_export_text(session, f"{path} {_FULL_EXPORT_OPTIONS}", timeout))
         except DeviceError:  # old firmware lacks the options; a bad path fails again
-            held.add_text(read_export_text(session, path, timeout))
-    return held
+            log.debug("%s: the export was refused, so repeating it without options", session.endpoint)
+            export.add_text(read_export_text(session, path, timeout))
+    return export
 
 
-def add_empty_items(session: Session, held: Export, paths: Iterable[str]) -> None:
-    """An item with nothing set may export no line, so ask its list before calling it absent."""
-    for parent in dict.fromkeys(syntax.parent(path) for path in paths if not held.exists(path)):
-        if held.exists(parent) or parent == syntax.section(parent):
-            for line in session.run(f"ls {parent}").split():
-                held.add_path(f"{parent}/{line.removesuffix('/')}")
+def add_empty_items(session: Session, export: Export, paths: Iterable[str]) -> None:
+    """
+    List the parent of each of ``paths`` that ``export`` lacks, and add the items there to ``export``.
+
+    An item with nothing set may export no line, and must not be taken for absent.
+    """
+    for parent in dict.fromkeys(syntax.parent(path) for path in paths if not export.exists(path)):
+        if export.exists(parent) or parent == syntax.section(parent):
+            for name in session.run(f"ls {parent}").split():
+                export.add_path(f"{parent}/{name.removesuffix('/')}")

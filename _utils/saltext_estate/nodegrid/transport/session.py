@@ -1,4 +1,4 @@
-"""One login to the CLI: sends a line, and reads exactly its answer."""
+"""One login to the CLI, which sends a line and reads exactly that line's answer."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from saltext_estate.core.errors import log_failure
 from saltext_estate.core.redaction import scrub
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.nodegrid.config import Endpoint, ProxyConfig
@@ -30,42 +31,50 @@ log = logging.getLogger(__name__)
 
 READ_COMMANDS = ("show", "ls", "hostname", "export_settings", "show_settings")
 
-_NO_PAGING = ".sessionpageout undefined=no"
-_CONFLICT = re.compile(
+_DISABLE_PAGING = ".sessionpageout undefined=no"
+_END_OF_INPUT = "\x04"  # Ctrl-D
+_CONFLICT_MESSAGE = re.compile(
     "configuration has been changed|transaction is underway|has started a configuration transaction", re.I
 )
-_FREE_TEXT = re.compile(rf"^({'|'.join(MULTI_LINE)}) =", re.M)
+_MULTI_LINE_FIELD = re.compile(rf"^({'|'.join(MULTI_LINE)}) =", re.M)
 
 
 def command_name(line: str) -> str:
+    """Return the first word of a CLI line, or "" for an empty line."""
     return next(iter(line.split()), "")
 
 
-def _visible(text: str) -> str:
-    """Lines as a terminal would leave them: a carriage return starts one again."""
+def _apply_carriage_returns(text: str) -> str:
+    """Return the lines as a terminal would show them: a carriage return starts a line again."""
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
 
 
-def _after_echo(text: str, line: str) -> str:
-    """The echo is the first line, or more if the device broke it at the terminal's edge."""
-    wanted, seen, end = "".join(line.split()), "", 0
-    while (stop := text.find("\n", end)) >= 0:
-        seen, end = seen + "".join(text[end:stop].split()), stop + 1
-        if seen == wanted:
-            return text[end:]
-        if not wanted.startswith(seen):
+def _strip_echo(text: str, line: str) -> str:
+    """Remove the echo of ``line``: the first line of ``text``, or more if the device wrapped it."""
+    expected_echo = "".join(line.split())
+    echo = ""
+    position = 0
+    while (line_end := text.find("\n", position)) >= 0:
+        echo += "".join(text[position:line_end].split())
+        position = line_end + 1
+        if echo == expected_echo:
+            return text[position:]
+        if not expected_echo.startswith(echo):
             break
     return text.partition("\n")[2]
 
 
 def find_errors(command: str, output: str) -> list[str]:
+    """Return the ``Error:`` lines in the output of ``command``."""
     lines = output.strip("\n").split("\n")
-    if command_name(command) == "show" and _FREE_TEXT.search(output):
+    if command_name(command) == "show" and _MULTI_LINE_FIELD.search(output):
         lines = lines[:1]  # the page was shown, and a later line may be part of its banner
     return [line for line in lines if line.startswith("Error:")]
 
 
 class Session:
+    """An open login to a device's CLI."""
+
     def __init__(
         self,
         config: ProxyConfig,
@@ -75,10 +84,12 @@ class Session:
         new_password: str | None = None,
     ) -> None:
         """Log in. With ``new_password``, a forced change is carried out and raises ``PasswordChanged``."""
-        self.config, self.endpoint = config, endpoint
-        self.secrets = secret_values  # kept out of what is quoted from the device
+        self.config = config
+        self.endpoint = endpoint
+        self.secrets = secret_values  # masked in error messages and in the log
         self.prompt = Prompt("cli", "")
-        self.has_transactions: bool | None = None  # once it is known
+        self.has_transactions: bool | None = None  # None until it is known
+        log.debug("%s: logging in as %s, for at most %.4g s", endpoint, config.username, timeout)
         self._terminal = Terminal(ssh.shell_argv(config, endpoint, timeout))
         try:
             self._log_in(LoginDialogue(self._terminal, config, endpoint, new_password), Deadline(timeout))
@@ -88,91 +99,100 @@ class Session:
         log.debug("%s: logged in", endpoint)
 
     def _log_in(self, dialogue: LoginDialogue, deadline: Deadline) -> None:
-        either: frozenset[PromptKind] = frozenset(["shell"])
+        expected: frozenset[PromptKind] = frozenset(["shell"])  # the CLI's prompt is always expected
         try:
             dialogue.answer_until(
-                lambda line: prompts.parse_prompt(line, either, self.config.username), deadline
+                lambda line: prompts.parse_prompt(line, expected, self.config.username), deadline
             )
             # That prompt may have been a line of the banner. The one after our own echo is real.
             self._terminal.take_output()
-            self._send_marked(_NO_PAGING, either, deadline)
+            self._send_and_await_echo(_DISABLE_PAGING, expected, deadline)
             if self.prompt.kind == "shell":
-                self._exchange("cli", either, deadline)
-                self._exchange(_NO_PAGING, either, deadline)
-        except TerminalClosedError:
-            raise dialogue.explain_failure(self._terminal.take_output()) from None
-        except TerminalTimeoutError:
-            raise UnreachableError(f"{self.endpoint}: no prompt within {deadline.seconds:g} s.") from None
+                log.debug("%s: the login leads to a shell, so starting cli", self.endpoint)
+                self._exchange("cli", expected, deadline)
+                self._exchange(_DISABLE_PAGING, expected, deadline)
+        except TerminalClosedError as error:
+            raise dialogue.explain_failure(self._terminal.take_output()) from error
+        except TerminalTimeoutError as error:
+            raise UnreachableError(f"{self.endpoint}: no prompt within {deadline.seconds:g} s.") from error
         if self.prompt.kind != "cli":
             raise DeviceError(f"{self.endpoint}: the login leads to a shell without cli. Is it a Nodegrid?")
 
     @property
     def is_open(self) -> bool:
-        """Notices a connection that has ended since its last use."""
+        """Return whether the login is still open. This notices a connection that ended while idle."""
         if not self._terminal.closed:
             try:
                 self._terminal.discard_output()
             except (TerminalClosedError, TerminalTimeoutError):
+                log.debug("%s: the connection has ended since its last use", self.endpoint)
                 self.close()
         return not self._terminal.closed
 
     def close(self) -> None:
+        """End the connection without logging out."""
         self._terminal.close()
 
     def log_out(self) -> None:
+        """Send ``exit`` if the CLI is waiting for a command, and end the connection."""
         if self.prompt.kind == "cli" and self.is_open:
             with suppress(ConnectionLostError):
                 self.send("exit", 2)
         self.close()
 
     def abandon(self) -> None:
+        """Stop using a login that was inherited in a fork, and leave it open for the parent process."""
         self._terminal.abandon()
 
     def run(self, command: str, timeout: float | None = None) -> str:
-        """Like ``send``, but an ``Error:`` line raises."""
+        """Send a command and return its output. Raises ``DeviceError`` if that has an ``Error:`` line."""
         output = self.send(command, timeout)
-        if found := find_errors(command, output):
-            raise self.make_error(command, found)
+        error_lines = find_errors(command, output)
+        if error_lines:
+            raise self.make_error(command, error_lines)
         return output
 
     def send(self, line: str, timeout: float | None = None) -> str:
-        """Return the output of one line, without echo and prompt."""
-        with self._guard(line, timeout) as deadline:
-            output = self._exchange(line, self._expected(line), deadline)
-            if command_name(line) == "show" and _FREE_TEXT.search(output):
-                output += self._rest(deadline)[0]
+        """Send a line and return its output, without the echo and the prompt."""
+        with self._closing_on_failure(line, timeout) as deadline:
+            output = self._exchange(line, self._expected_prompts(line), deadline)
+            if command_name(line) == "show" and _MULTI_LINE_FIELD.search(output):
+                output += self._read_to_marker(deadline)[0]
             return output
 
     def send_to_shell(self, line: str, timeout: float | None = None) -> tuple[str, int]:
-        """Return the output and exit status of a line typed at bash's prompt."""
-        with self._guard(line, timeout) as deadline:
-            output = self._exchange(line, self._expected(line), deadline)
+        """Send a line at bash's prompt, and return its output and exit status."""
+        with self._closing_on_failure(line, timeout) as deadline:
+            output = self._exchange(line, self._expected_prompts(line), deadline)
             if self.prompt.kind != "shell":
                 return output, 0
-            rest, answer = self._rest(deadline, ":$?")
-            status = re.search(r":(\d+)$", answer, re.M)
-            return output + rest, int(status[1]) if status else 0
+            more_output, marker_output = self._read_to_marker(deadline, ":$?")
+            status = re.search(r":(\d+)$", marker_output, re.M)
+            return output + more_output, int(status[1]) if status else 0
 
     def import_lines(self, lines: list[str], timeout: float) -> str:
         """Type ``lines`` into ``import_settings`` and return its report."""
 
-        def ready(tail: str) -> bool | None:
+        def asks_for_lines(tail: str) -> bool | None:
             if tail.rstrip().endswith("finish."):
                 return True
             return False if prompts.CLI_PROMPT.fullmatch(last_line(tail)) else None
 
-        with self._guard("import_settings", timeout) as deadline:
+        with self._closing_on_failure("import_settings", timeout) as deadline:
+            self._log_lines(["import_settings"])
             self._terminal.send("import_settings\n", deadline)
-            accepted = self._terminal.read_until(ready, deadline)
-            notice = _visible(self._terminal.take_output())
-            if accepted:
-                self._terminal.send("\n".join([*lines, "\x04"]), deadline)
-                said = self._read(frozenset(), deadline).split("\n")
-                return _visible("\n".join(line for line in said if not line.lstrip().startswith("/settings")))
+            is_ready = self._terminal.read_until(asks_for_lines, deadline)
+            notice = _apply_carriage_returns(self._terminal.take_output())
+            if is_ready:
+                self._log_lines(lines)
+                self._terminal.send("\n".join([*lines, _END_OF_INPUT]), deadline)
+                output_lines = self._read_to_prompt(frozenset(), deadline).split("\n")
+                report = [line for line in output_lines if not line.lstrip().startswith("/settings")]
+                return _apply_carriage_returns("\n".join(report))
         raise self.make_error("import_settings", find_errors("", notice) or ["it asked for no settings"])
 
     def wait_until_closed(self, seconds: float) -> None:
-        """Return early if the device ends the connection."""
+        """Wait until the device ends the connection, for at most ``seconds``."""
         try:
             self._terminal.read_until(lambda tail: None, Deadline(seconds))
         except TerminalClosedError:
@@ -181,19 +201,36 @@ class Session:
             self._terminal.take_output()
 
     def mask(self, text: str) -> str:
+        """Mask the secrets in a command or its output, so that an error message can quote it."""
         return scrub(masking.mask_text(text), self.secrets)
 
     def make_error(self, command: str, reasons: list[str]) -> DeviceError:
-        said = "\n".join(reasons)
-        kind = WriteConflictError if _CONFLICT.search(said) else DeviceError
-        shown = scrub(masking.mask_text(said), self.secrets | set(masking.find_secrets(command)))
-        error = kind(f'{self.endpoint}: "{self.mask(command)}" failed: {shown}')
-        error.output = said
+        """Return the error for a command that the device refused, with secrets masked in its message."""
+        output = "\n".join(reasons)
+        error_class = WriteConflictError if _CONFLICT_MESSAGE.search(output) else DeviceError
+        masked_output = scrub(masking.mask_text(output), self.secrets | set(masking.find_secrets(command)))
+        error = error_class(f'{self.endpoint}: "{self.mask(command)}" failed: {masked_output}')
+        error.output = output
         return error
 
+    def _log_lines(self, lines: list[str]) -> None:
+        """Log lines that are about to be sent, without any value that they assign."""
+        if not log.isEnabledFor(logging.DEBUG):
+            return
+        if self.prompt.in_shell:  # any word of it may be a secret
+            log.debug("%s: sending a line to the shell", self.endpoint)
+            return
+        masked = "\n".join(masking.mask_for_log(line, self.prompt.path) for line in lines)
+        for line in scrub(masked, {*self.secrets, self.endpoint.password or ""}).split("\n"):
+            log.debug('%s: sending "%s"', self.endpoint, line)
+
     @contextmanager
-    def _guard(self, line: str, timeout: float | None) -> Iterator[Deadline]:
-        """Whatever interrupts an exchange ends the session, whose next answer would be the wrong one."""
+    def _closing_on_failure(self, line: str, timeout: float | None) -> Iterator[Deadline]:
+        """
+        Yield the deadline for the answer to ``line``, and close the session if the exchange is interrupted.
+
+        Otherwise the next command would read this one's answer.
+        """
         if not self.is_open:
             raise ConnectionLostError(
                 f'{self.endpoint}: the connection had ended, so "{self.mask(line)}" was not sent.'
@@ -201,78 +238,95 @@ class Session:
         deadline = Deadline(self.config.timeouts.command if timeout is None else timeout)
         try:
             yield deadline
-        except (TerminalClosedError, TerminalTimeoutError) as end:
+        except (TerminalClosedError, TerminalTimeoutError) as cause:
             effect = (
                 "" if command_name(line) in READ_COMMANDS else " It may have applied, and was not sent again."
             )
-            if isinstance(end, TerminalClosedError):
+            if isinstance(cause, TerminalClosedError):
                 error = ConnectionLostError(
                     f'{self.endpoint}: the connection ended during "{self.mask(line)}".{effect}'
                 )
             else:
-                wait = f"{deadline.seconds:.4g} s"
                 error = PromptTimeoutError(
-                    f'{self.endpoint}: no prompt {wait} after "{self.mask(line)}".{effect}'
+                    f'{self.endpoint}: no prompt {deadline.seconds:.4g} s after "{self.mask(line)}".{effect}'
                 )
-            error.output = _visible(_after_echo(self._terminal.take_output(), line))
+            error.output = _apply_carriage_returns(_strip_echo(self._terminal.take_output(), line))
             self.close()
-            raise error from None
+            raise error from cause
         except BaseException:
             self.close()
             raise
 
-    def _expected(self, line: str) -> frozenset[PromptKind]:
+    def _expected_prompts(self, line: str) -> frozenset[PromptKind]:
+        """Return the kinds of prompt that ``line`` can lead to, besides the CLI's own."""
         if self.prompt.in_shell:
             return frozenset(["shell", "continuation", "question"])
-        verbs = {command_name(command) for command in line.split(";")}
-        expected: list[PromptKind] = [] if verbs.issubset(READ_COMMANDS) else ["question"]
-        if verbs & {"shell", "exit", "quit"}:
+        command_names = {command_name(command) for command in line.split(";")}
+        expected: list[PromptKind] = [] if command_names.issubset(READ_COMMANDS) else ["question"]
+        if command_names & {"shell", "exit", "quit"}:
             expected.append("shell")
-        if "event_system_audit" in verbs:
+        if "event_system_audit" in command_names:
             expected.append("viewer")
         return frozenset(expected)
 
     def _exchange(self, line: str, expected: frozenset[PromptKind], deadline: Deadline) -> str:
+        """Send a line, and return what follows its echo up to the next prompt."""
+        self._log_lines([line])
         self._terminal.send(f"{line}\n", deadline)
-        return _visible(_after_echo(self._read(expected, deadline), line))
+        return _apply_carriage_returns(_strip_echo(self._read_to_prompt(expected, deadline), line))
 
-    def _read(self, expected: frozenset[PromptKind], deadline: Deadline, after: str = "") -> str:
-        """Read up to a prompt that follows the echo's line end, and ``after``, turning pages on the way."""
-        terminal, pages = self._terminal, list[str]()
+    def _read_to_prompt(self, expected: frozenset[PromptKind], deadline: Deadline, after: str = "") -> str:
+        """
+        Read up to a prompt, answering the pager on the way.
 
-        def find(tail: str) -> Prompt | None:
+        A prompt counts only after the echo's line end and, if given, after a line that holds ``after``.
+        """
+        terminal = self._terminal
+        pages: list[str] = []
+
+        def parse_tail(tail: str) -> Prompt | None:
             prompt = prompts.parse_prompt(last_line(tail), expected, self.config.username)
             if prompt and prompt.kind == "pager":
                 return prompt
-            echoed = "\n" in tail.partition(after)[2] if after else pages or terminal.line_ended
-            return prompt if echoed else None
+            is_echoed = "\n" in tail.partition(after)[2] if after else pages or terminal.has_line_end
+            return prompt if is_echoed else None
 
         while True:
-            prompt = terminal.read_until(find, deadline)
+            prompt = terminal.read_until(parse_tail, deadline)
             pages.append(terminal.take_output().rstrip("\r").removesuffix(prompt.text))
             if prompt.kind not in ("pager", "viewer"):
                 self.prompt = prompt
                 return "".join(pages)
             terminal.send("\r" if prompt.kind == "pager" else "q", deadline)
 
-    def _send_marked(self, line: str, expected: frozenset[PromptKind], deadline: Deadline) -> str:
+    def _send_and_await_echo(self, line: str, expected: frozenset[PromptKind], deadline: Deadline) -> str:
+        """Send a line, and return all output up to the first prompt after that very line's echo."""
+        self._log_lines([line])
         self._terminal.send(f"{line}\n", deadline)
-        return self._read(expected, deadline, after=line)
+        return self._read_to_prompt(expected, deadline, after=line)
 
-    def _rest(self, deadline: Deadline, suffix: str = "") -> tuple[str, str]:
+    def _read_to_marker(self, deadline: Deadline, suffix: str = "") -> tuple[str, str]:
         """
-        Make sure that free text has ended, since one of its lines can look just like a prompt.
+        Read the rest of free-form output, one of whose lines may have looked just like a prompt.
 
-        A marker is typed, which the CLI refuses and bash prints. Whatever comes before its echo was
-        still output. Returns that, and the marker's own answer.
+        A marker command is typed, which the CLI refuses and bash prints. Whatever comes before its echo was
+        still output. Returns that output, and the marker's own.
         """
-        doubtful, marker = self.prompt, f"echo {secrets.token_hex(6)}{suffix}"
-        rest, _, answer = self._send_marked(marker, frozenset([doubtful.kind]), deadline).rpartition(marker)
-        rest = _visible(doubtful.text + rest.replace(marker, "")) if rest.strip() else ""
-        return rest.removesuffix(self.prompt.text), _visible(answer)
+        apparent_prompt = self.prompt
+        marker = f"echo {secrets.token_hex(6)}{suffix}"
+        text = self._send_and_await_echo(marker, frozenset([apparent_prompt.kind]), deadline)
+        before_marker, _, marker_output = text.rpartition(marker)
+        more_output = ""
+        if before_marker.strip():
+            more_output = _apply_carriage_returns(apparent_prompt.text + before_marker.replace(marker, ""))
+        return more_output.removesuffix(self.prompt.text), _apply_carriage_returns(marker_output)
 
     def reset(self, *, thorough: bool) -> None:
-        """Return to ``/`` with nothing staged, or close. ``thorough`` does not trust the prompt to tell."""
+        """
+        Return to ``/`` with nothing staged, or close the session if that fails.
+
+        ``thorough`` sends ``revert`` even if the prompt shows no staged change.
+        """
         try:
             for _ in range(3):
                 if self.prompt.kind in ("question", "shell"):
@@ -283,7 +337,9 @@ class Session:
                 self.send("revert")
             if self.prompt.kind == "cli" and self.prompt.path != "/":
                 self.send("cd /")
-        except ConnectionLostError:
+        except ConnectionLostError as error:
+            log_failure(error)
             return
         if self.prompt.kind != "cli" or self.prompt.path != "/" or self.prompt.has_staged_changes:
+            log.debug("%s: closing a session that could not be reset", self.endpoint)
             self.close()

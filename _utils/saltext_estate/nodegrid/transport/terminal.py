@@ -1,4 +1,4 @@
-"""A child process on a pseudo-terminal, read in linear time and written without blocking."""
+"""Runs a child process on a pseudo-terminal. Reading takes linear time, and writing never blocks."""
 
 from __future__ import annotations
 
@@ -24,16 +24,16 @@ from saltext_estate.core.waiting import Deadline
 
 T = TypeVar("T")
 
-_SIZE = (500, 10000)  # the device wraps tables and echo at the terminal's width
-_TAIL = 4096
-_MOST_OUTPUT = 64 * 2**20
-_CONTROL = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07|[()].|[@-Z=>78])|[\x00\x07]")
+_ROWS_AND_COLUMNS = (500, 10000)  # the device wraps tables and echo at the terminal's width
+_TAIL_LENGTH = 4096
+_MAX_OUTPUT_LENGTH = 64 * 2**20
+_CONTROL_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07|[()].|[@-Z=>78])|[\x00\x07]")
 
-_inherited: list[object] = []  # see Terminal.abandon
+_abandoned_children: list[object] = []  # see Terminal.abandon
 
 
 class TerminalClosedError(Exception):
-    """The child has ended."""
+    """The child process has ended."""
 
 
 class TerminalTimeoutError(Exception):
@@ -41,44 +41,54 @@ class TerminalTimeoutError(Exception):
 
 
 def strip_controls(text: str) -> str:
-    return _CONTROL.sub("", text)
+    """Remove the terminal's escape sequences, NUL bytes and bells from ``text``."""
+    return _CONTROL_SEQUENCE.sub("", text)
 
 
 def last_line(text: str) -> str:
+    """Return the last line of ``text`` as a terminal shows it: a carriage return starts the line again."""
     return text.rstrip("\r").rpartition("\n")[2].rpartition("\r")[2]
 
 
 def require_program(program: str, package: str) -> str:
-    found = shutil.which(program)
-    if found is None:
+    """Return the path of ``program``, or raise an error that says to install ``package``."""
+    path = shutil.which(program)
+    if path is None:
         raise EstateError(f"The {program} program is not on the PATH of this minion. Install {package}.")
-    return found
+    return path
 
 
-class _Child(pexpect.spawn):  # type: ignore[type-arg]
+class _ChildProcess(pexpect.spawn):  # type: ignore[type-arg]
     def _spawnpty(self, args: list[str], **kwargs: Any) -> Any:
-        """pexpect would fork, which in a large process with threads is slow, and can deadlock."""
-        ours, theirs = os.openpty()
+        """Start the child with posix_spawn. pexpect's fork is slow in a large process, and can deadlock."""
+        parent_fd, child_fd = os.openpty()
         try:
-            fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", *_SIZE, 0, 0))
-            # Opening the terminal, as the leader of a new session, makes it the one where ssh asks.
-            streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.ttyname(theirs), os.O_RDWR, 0)]
+            fcntl.ioctl(parent_fd, termios.TIOCSWINSZ, struct.pack("4H", *_ROWS_AND_COLUMNS, 0, 0))
+            # Opened by a session leader, it becomes the controlling terminal, where ssh asks for passwords.
+            streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.ttyname(child_fd), os.O_RDWR, 0)]
             streams += [(os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
             pid = os.posix_spawn(
                 args[0], args, kwargs["env"], file_actions=streams, setsid=True, setsigdef=[signal.SIGHUP]
             )
         except (NotImplementedError, OSError):  # a Python that was built for an old C library has no setsid
-            os.close(ours)
+            os.close(parent_fd)
             return super()._spawnpty(args, **kwargs)  # type: ignore[misc]
         finally:
-            os.close(theirs)
-        return ptyprocess.PtyProcess(pid, ours)
+            os.close(child_fd)
+        return ptyprocess.PtyProcess(pid, parent_fd)
 
 
 class Terminal:
+    """
+    A running program such as ssh, and a buffer of its output.
+
+    Passwords pass through here, so it logs nothing. It also never raises from one of pexpect's errors,
+    whose text holds pexpect's buffer.
+    """
+
     def __init__(self, argv: list[str]) -> None:
         env = {**os.environ, "TERM": "vt100", "SSH_ASKPASS_REQUIRE": "never"}
-        self._child = _Child(argv[0], argv[1:], env=env, dimensions=_SIZE, use_poll=True)
+        self._child = _ChildProcess(argv[0], argv[1:], env=env, dimensions=_ROWS_AND_COLUMNS, use_poll=True)
         self._child.ptyproc.delayafterclose = 0  # type: ignore[attr-defined]
         self._fd = self._child.child_fd
         os.set_blocking(self._fd, False)
@@ -86,60 +96,66 @@ class Terminal:
         self._poller.register(self._fd, select.POLLIN)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._chunks: list[str] = []
-        self._size = 0
-        self._tail = ""
-        self.line_ended = False  # whether what is unread holds a line end
+        self._buffered_length = 0
+        self._tail = ""  # the end of the buffer, which is all that is searched for a prompt
+        self.has_line_end = False  # whether the buffer holds a line end
         self.closed = False
 
     @property
-    def asks_locally(self) -> bool:
-        """Whether ssh itself is asking. Once the remote session runs, ssh puts the terminal in raw mode."""
+    def is_local_prompt(self) -> bool:
+        """Return whether ssh itself is asking. Once the remote session runs, the terminal is in raw mode."""
         return bool(termios.tcgetattr(self._fd)[3] & termios.ICANON)
 
     def send(self, text: str, deadline: Deadline) -> None:
-        """Reads while it writes: a long input stalls once its echo has filled the pipe."""
+        """Write ``text``, reading meanwhile: a long input would stall once its echo has filled the pipe."""
         cancellation.raise_if_cancelled()
-        data = memoryview(text.encode())
+        unsent = memoryview(text.encode())
         while True:
             try:
-                data = data[os.write(self._fd, data[:4096]) :]
+                unsent = unsent[os.write(self._fd, unsent[:4096]) :]
             except BlockingIOError:
                 self._poller.modify(self._fd, select.POLLIN | select.POLLOUT)
-                self._wait(deadline)
+                self._wait_and_read(deadline)
                 self._poller.modify(self._fd, select.POLLIN)
-            except OSError:
-                raise TerminalClosedError from None
-            if not data:
+            except OSError as error:
+                raise TerminalClosedError from error
+            if not unsent:
                 return
 
-    def read_until(self, find: Callable[[str], T | None], deadline: Deadline) -> T:
-        """Read until ``find`` recognises the end of what is unread."""
-        while not self._tail or (found := find(strip_controls(self._tail))) is None:
-            self._wait(deadline)
-        return found
+    def read_until(self, parse_tail: Callable[[str], T | None], deadline: Deadline) -> T:
+        """Read until ``parse_tail`` returns something for the end of the buffer, and return that."""
+        while True:
+            result = parse_tail(strip_controls(self._tail)) if self._tail else None
+            if result is not None:
+                return result
+            self._wait_and_read(deadline)
 
     def take_output(self) -> str:
-        """Hand over everything that is unread."""
+        """Return the buffered output, and empty the buffer."""
         text = "".join(self._chunks)
-        self._chunks, self._size, self._tail, self.line_ended = [], 0, "", False
+        self._chunks = []
+        self._buffered_length = 0
+        self._tail = ""
+        self.has_line_end = False
         return strip_controls(text)
 
     def discard_output(self) -> None:
-        """Forget what has arrived unasked. Raises ``Closed`` if the child has ended."""
-        while self._poller.poll(0) and self._read():
+        """Drop all output that has arrived. Raises ``TerminalClosedError`` if the child has ended."""
+        while self._poller.poll(0) and self._read_chunk():
             continue
         self.take_output()
 
-    def _wait(self, deadline: Deadline) -> None:
+    def _wait_and_read(self, deadline: Deadline) -> None:
         while True:
             cancellation.raise_if_cancelled()
             if not deadline.remaining:
                 raise TerminalTimeoutError
             if self._poller.poll(min(deadline.remaining, cancellation.POLL_INTERVAL) * 1000):
                 break
-        self._read()
+        self._read_chunk()
 
-    def _read(self) -> bool:
+    def _read_chunk(self) -> bool:
+        """Add the available output to the buffer, and return whether there was any."""
         try:
             data = os.read(self._fd, 65536)
         except BlockingIOError:
@@ -150,20 +166,20 @@ class Terminal:
             raise TerminalClosedError
         text = self._decoder.decode(data)
         self._chunks.append(text)
-        self._size += len(text)
-        self._tail = (self._tail + text)[-_TAIL:]
-        self.line_ended = self.line_ended or "\n" in text
-        if self._size > _MOST_OUTPUT:
+        self._buffered_length += len(text)
+        self._tail = (self._tail + text)[-_TAIL_LENGTH:]
+        self.has_line_end = self.has_line_end or "\n" in text
+        if self._buffered_length > _MAX_OUTPUT_LENGTH:
             raise TerminalTimeoutError
         return True
 
     def exit_status(self) -> int | None:
-        """For a child that has closed its terminal."""
+        """Return the exit status of a child that has closed its terminal, or None if a signal ended it."""
         status: int | None = self._child.wait()
         return status
 
     def close(self) -> None:
-        """End the child and its helpers, such as a jump host's ssh."""
+        """Kill the child and its own children, such as a jump host's ssh."""
         if self.closed:
             return
         self.closed = True
@@ -175,6 +191,10 @@ class Terminal:
             self._child.close()
 
     def abandon(self) -> None:
-        """After a fork the child is the parent's, and pexpect would end it if this were collected."""
+        """
+        Stop using the child without ending it. After a fork, it belongs to the parent process.
+
+        A reference to it is kept, because pexpect ends a child that is garbage-collected.
+        """
         self.closed = True
-        _inherited.append(self._child)
+        _abandoned_children.append(self._child)

@@ -1,15 +1,15 @@
-"""Copies a file to a device, so that it appears whole or not at all."""
+"""Copies files to a device with scp, and runs the shell programs that this needs."""
 
 from __future__ import annotations
 
+import logging
 import re
 import secrets
 import shlex
 import threading
-from contextlib import suppress
 from pathlib import Path
 
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.nodegrid.errors import DeviceError
 
@@ -19,76 +19,90 @@ from .login import LoginDialogue
 from .session import Session
 from .terminal import Terminal, TerminalClosedError, TerminalTimeoutError, last_line
 
+log = logging.getLogger(__name__)
+
 PARTIAL_FILE = re.compile(r"\.salt-[0-9a-f]{16}\.part")
 
-_FAILED = "File transfer to target failed"
+_TRANSFER_FAILED = "File transfer to target failed"
 
 
-def check_names(name: str, folder: str) -> None:
+def check_names(file_name: str, folder: str) -> None:
+    """Raise ``InputError`` if the file's name or the folder on the device is not safe to send."""
     # An older scp hands the target to the device's shell, so it must need no quoting.
     if not re.fullmatch(r"[\w/.][\w/.+@-]*", folder, re.ASCII):
         raise InputError("destination: need a folder on the device, of letters, digits and / . _ + @ -.")
-    if not name.isprintable():
+    if not file_name.isprintable():
         raise InputError("file: its name holds a control character.")
 
 
 def copy_file(connection: Connection, source: Path, folder: str, checksum: str | None = None) -> None:
-    draft = f"{folder.rstrip('/')}/.salt-{secrets.token_hex(8)}.part"
-    run_in_shell(
-        connection, ["true"]
-    )  # an account without a shell could neither finish the copy nor remove it
+    """Copy ``source`` into ``folder`` on the device. It gets its name only once it is complete."""
+    partial_path = f"{folder.rstrip('/')}/.salt-{secrets.token_hex(8)}.part"
+    final_path = f"{folder.rstrip('/')}/{source.name}"
+    # An account without a shell could neither finish the copy nor remove it, so fail before it starts.
+    run_in_shell(connection, ["true"])
     try:
-        _scp(connection.get_session(), source, draft)
-        if checksum and remote_sha256(connection, draft) != checksum:
-            raise DeviceError(f"{_FAILED}: {source.name} arrived with another checksum, and was not kept.")
-        run_in_shell(
-            connection, ["mv", "-fT", "--", draft, f"{folder.rstrip('/')}/{source.name}"], failure=_FAILED
-        )
+        _scp(connection.get_session(), source, partial_path)
+        if checksum and remote_sha256(connection, partial_path) != checksum:
+            raise DeviceError(
+                f"{_TRANSFER_FAILED}: {source.name} arrived with another checksum, and was not kept."
+            )
+        run_in_shell(connection, ["mv", "-fT", "--", partial_path, final_path], error_prefix=_TRANSFER_FAILED)
     except BaseException:
-        # In a thread of its own, because this one may have been told to stop, and could send nothing more.
-        tidy = threading.Thread(target=_remove, args=(connection, draft), daemon=True)
-        tidy.start()
-        tidy.join(2 * connection.config.timeouts.connect + connection.config.timeouts.command)
+        # This thread may have been cancelled, and could then send nothing more.
+        cleanup = threading.Thread(target=_try_to_remove, args=(connection, partial_path), daemon=True)
+        cleanup.start()
+        cleanup.join(2 * connection.config.timeouts.connect + connection.config.timeouts.command)
         raise
 
 
-def _remove(connection: Connection, path: str) -> None:
-    with suppress(EstateError):
+def _try_to_remove(connection: Connection, path: str) -> None:
+    try:
         run_in_shell(connection, ["rm", "-f", "--", path])
+    except EstateError as error:
+        log_failure(error)
 
 
 def run_in_shell(
-    connection: Connection, argv: list[str], timeout: float | None = None, failure: str = ""
+    connection: Connection, argv: list[str], timeout: float | None = None, error_prefix: str = ""
 ) -> str:
-    """The output of a program on the device. The session is back in the CLI afterwards."""
+    """Run a program on the device, return to the CLI, and return the output. ``argv`` is logged."""
     session = connection.get_write_session()  # a long copy may have outlasted the idle timeout
     session.run("shell")
     output, status = session.send_to_shell(shlex.join(argv), timeout)
+    log.debug("%s: %s exited with status %d", session.endpoint, shlex.join(argv), status)
     session.reset(thorough=False)
     if status:
-        raise DeviceError(f"{failure or f'{session.endpoint}: {argv[0]} failed'}: {output.strip()}")
+        prefix = error_prefix or f"{session.endpoint}: {argv[0]} failed"
+        raise DeviceError(f"{prefix}: {output.strip()}")
     return output
 
 
 def remote_sha256(connection: Connection, path: str) -> str:
-    return run_in_shell(connection, ["sha256sum", "--", path], connection.config.timeouts.transfer).strip()[
-        :64
-    ]
+    """Return the SHA-256 of the file at ``path`` on the device."""
+    output = run_in_shell(connection, ["sha256sum", "--", path], connection.config.timeouts.transfer)
+    return output.strip()[:64]
 
 
 def _scp(session: Session, source: Path, target: str) -> None:
-    config, endpoint = session.config, session.endpoint
+    config = session.config
+    endpoint = session.endpoint
+    log.debug("%s: copying %s to %s", endpoint, source, target)
     terminal = Terminal(ssh.copy_argv(config, endpoint, source, target))
     try:
+        # scp shows no prompt after the login, so this ends only when scp does.
         LoginDialogue(terminal, config, endpoint).answer_until(
             lambda line: None, Deadline(config.timeouts.transfer)
         )
-    except TerminalClosedError:
+    except TerminalClosedError as error:
         if terminal.exit_status() != 0:
-            said = " ".join(" ".join(map(last_line, terminal.take_output().split("\n")[-4:])).split())
-            raise DeviceError(f"{_FAILED}: {said}") from None
-    except TerminalTimeoutError:
-        limit = f"{config.timeouts.transfer:g} s. Raise proxy:timeouts:transfer"
-        raise EstateError(f"{_FAILED}: not done after {limit}.") from None
+            last_lines = map(last_line, terminal.take_output().split("\n")[-4:])
+            reason = " ".join(" ".join(last_lines).split())
+            raise DeviceError(f"{_TRANSFER_FAILED}: {reason}") from error
+    except TerminalTimeoutError as error:
+        raise EstateError(
+            f"{_TRANSFER_FAILED}: not done after {config.timeouts.transfer:g} s. "
+            "Raise proxy:timeouts:transfer."
+        ) from error
     finally:
         terminal.close()

@@ -1,8 +1,11 @@
 """
-What is known about the settings tree, as data.
+What is known about the paths and fields of the settings tree, as tables and look-ups.
 
 The tree differs by firmware and model, so nothing here makes a path or field name invalid. It only
 improves the order of lines, the reading of values, and what is masked or handled with care.
+
+In the tables, a set of fields is one string of glob patterns with spaces between them. A switch is a field
+that takes yes or no.
 """
 
 from __future__ import annotations
@@ -23,11 +26,11 @@ SNMP = "/settings/snmp/v1_v2_v3"
 
 RULE_NUMBER = "rule_number"
 
-_CHAIN = re.compile(r"/settings/ipv[46]_(firewall|nat)/chains/[^/]+")
-_HASH = re.compile(r"\$\w+\$\S+\$[./0-9A-Za-z]{22,}")
+_CHAIN_PATH = re.compile(r"/settings/ipv[46]_(firewall|nat)/chains/[^/]+")
+_CRYPT_HASH = re.compile(r"\$\w+\$\S+\$[./0-9A-Za-z]{22,}")
 
 # The last part of a list's path -> the field that names its items, and the page that holds it.
-_KEYS = {
+_NAMING_FIELDS = {
     "chains": ("chain", ""),
     "commands": ("command", ""),
     "custom_fields": ("field_name", ""),
@@ -40,7 +43,7 @@ _KEYS = {
 }
 
 # A controlling field and its values -> the fields that exist only then. The first match counts.
-_UNLOCKS = {
+_ENABLED_FIELDS = {
     "enable_banner yes": "banner",
     "show_hostname_on_webui_header yes": "webui_header_hostname_color",
     "date_and_time manual": "year month day hour minute second",
@@ -68,8 +71,8 @@ _UNLOCKS = {
     "enable_state_match yes": "new established related invalid snat dnat reverse_state_match",
 }
 
-# For a page whose order the device has not shown: earlier patterns may unlock later ones.
-_ORDER = (
+# The order for a page whose own order the device has not shown. Earlier fields may enable later ones.
+_SEND_ORDER = (
     "version",
     "name username chain interface_name peer_name",
     "type method target protocol date_and_time interface_type account_type",
@@ -78,13 +81,13 @@ _ORDER = (
 )
 
 # Fields that the device takes only on one `set` line, by path.
-_TOGETHER = {
+_SAME_LINE_FIELDS = {
     "/settings/auditing/destinations/syslog": "ipv?_remote_server ipv?_address",
     f"{GROUPS}/*/profile": "manage_devices_* configure_system configure_user_accounts",
 }
 
-# What the fields of a new firewall or NAT rule hold. The device is asked about any other field.
-_NEUTRAL = {
+# A default value -> the fields of a firewall or NAT rule that have it. The device is asked about the others.
+_RULE_DEFAULTS = {
     "no": (
         "enable_state_match new established related invalid snat dnat reverse_state_match reverse_match_* "
         "log_tcp_sequence_numbers log_options_from_the_*_packet_header"
@@ -100,9 +103,11 @@ _NEUTRAL = {
     "numeric": "protocol",
     "ACCEPT": "target",
 }
+# The fields of a rule that enable or disable other fields.
 RULE_CONTROLLERS = ("target", "protocol", "enable_state_match")
 PORT_RANGES = ("source_port", "destination_port", "source_udp_port", "destination_udp_port", "to_ports")
 
+# Changing these could lock the proxy out: whole sections, and single fields by section.
 _ACCESS_SECTIONS = (
     "authentication password_rules ssh_keys fips_140 ipv?_firewall ipv?_nat static_routes routing frr "
     "network_failover network_connections switch_* wireguard ipsec ssl_vpn sdwan"
@@ -113,7 +118,7 @@ _ACCESS_FIELDS = {
 }
 
 LIST_SEPARATORS = {"global_dns_servers": " ", "slaves": " ", "bridge_interfaces": " ", "user_group": ","}
-ON_OFF = ("ldap_ad_secure",)
+ON_OFF = ("ldap_ad_secure",)  # switches that take on, off and further choices
 MULTI_LINE = ("banner",)
 
 _FREE_TEXT = (
@@ -121,7 +126,7 @@ _FREE_TEXT = (
     "*_value *_prefix *_string_? *_script_? *password *secret *community *psk"
 )
 
-# Fields that take yes or no. For any other, what the device holds tells whether it is a switch.
+# The known switches. For any other field, its value on the device tells whether it is one.
 _SWITCHES = (
     "enable_* allow_* show_* skip_authentication_* reverse_match_* manage_devices_* *_events tlsv1 tlsv1.? "
     "ipv?_remote_server ipv?_ignore_obtained_* *multisession data_logging event_logging "
@@ -141,113 +146,127 @@ _SWITCHES = (
     "rescue_mode_require_authentication device_access_per_user_group_authorization"
 )
 
-# The device's own exceptions to the rule for secret names.
+# This device's exceptions to the general rule for secret names.
 _SECRET = "key *_key *_key_value *_puk"
 _NOT_SECRET = (
     "power_control_key *public_key credential *_credential *_credentials *authorization pwd_expiration_*"
 )
 
+_BOOLEAN_WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+
 
 @lru_cache(maxsize=8192)
 def matches(name: str, patterns: str) -> bool:
+    """Return whether ``name`` matches one of the space-separated glob ``patterns``."""
     return any(fnmatchcase(name, pattern) for pattern in patterns.split())
 
 
 def is_secret(name: str) -> bool:
-    """Whether the field holds a secret, going by its name."""
+    """Return whether the field holds a secret, judging by its name."""
     if is_switch(name) or matches(name.lower(), _NOT_SECRET):
         return False
     return is_secret_name(name) or matches(name.lower(), _SECRET)
 
 
 def is_switch(name: str) -> bool:
-    """Whether the field is sure to take yes or no."""
+    """Return whether the field is known to take yes or no."""
     return matches(name, _SWITCHES) and not matches(name, "*enable_password *enable_secret")
 
 
 def is_free_text(name: str) -> bool:
-    """Whether the field is sure not to be a switch."""
+    """Return whether the field is known to hold text, so that ``yes`` in it is not a boolean."""
     return matches(name, _FREE_TEXT) and not is_switch(name)
 
 
 def is_hash(password: str) -> bool:
-    return bool(_HASH.fullmatch(password))
+    """Return whether ``password`` has the shape of a crypt hash."""
+    return bool(_CRYPT_HASH.fullmatch(password))
 
 
 def naming_field(path: str) -> tuple[str, str]:
-    """The field that names the items of the list at ``path``, if known, and the page that holds it."""
-    name, page = _KEYS.get(path.rpartition("/")[2], ("", ""))
-    return name, "" if path.startswith(f"{GROUPS}/") else page  # a group's devices have no pages
+    """
+    Return the field that names the items of the list at ``path``, and the sub-page that holds that field.
+
+    The field is "" if it is not known. The sub-page is "" if the item holds the field itself.
+    """
+    name, sub_page = _NAMING_FIELDS.get(path.rpartition("/")[2], ("", ""))
+    return name, "" if path.startswith(f"{GROUPS}/") else sub_page  # a group's devices have no pages
 
 
 def sent_along_with(path: str, name: str) -> str | None:
-    """The field that this one is sent along with. It is never compared, as it does not stay as it was set."""
-    if path == CLOCK and matches(name, _UNLOCKS["date_and_time manual"]):
+    """
+    Return the field whose change makes it necessary to send ``name`` too, or None for an ordinary field.
+
+    Such a field, the time of day for example, is never compared, because it does not keep its value.
+    """
+    if path == CLOCK and matches(name, _ENABLED_FIELDS["date_and_time manual"]):
         return "date_and_time"
     return "password" if name == "hash_format_password" else None
 
 
 def is_rule(path: str) -> bool:
-    """Whether ``path`` is a rule of a firewall or NAT chain."""
+    """Return whether ``path`` is a rule of a firewall or NAT chain."""
     return first_position(path.rpartition("/")[0]) == 0
 
 
 def first_position(path: str) -> int | None:
-    """Where the list at ``path`` starts counting, if its items have positions and no names."""
+    """Return the number of the first item of the list at ``path``, or None if its items have names."""
     if path == AUTH_SERVERS:
         return 1
-    return 0 if _CHAIN.fullmatch(path) else None
+    return 0 if _CHAIN_PATH.fullmatch(path) else None
 
 
 def disabling_field(name: str, page: dict[str, str]) -> str | None:
-    """The field of ``page`` whose value is known to make ``name`` unavailable."""
-    for condition, unlocked in _UNLOCKS.items():
-        controller, value = condition.split()
-        if controller in page and matches(name, unlocked):
-            return None if page[controller] == value else controller
+    """Return the field of ``page`` whose value is known to disable the field ``name``, if there is one."""
+    for condition, enabled_fields in _ENABLED_FIELDS.items():
+        controller, enabling_value = condition.split()
+        if controller in page and matches(name, enabled_fields):
+            return None if page[controller] == enabling_value else controller
     return None
 
 
 def send_order(name: str) -> int:
-    return next((index for index, patterns in enumerate(_ORDER) if matches(name, patterns)), len(_ORDER))
+    """Return a sort key that puts a field before those that it may enable."""
+    ranks = (rank for rank, patterns in enumerate(_SEND_ORDER) if matches(name, patterns))
+    return next(ranks, len(_SEND_ORDER))
 
 
 def same_line_patterns(path: str) -> str:
-    return next((names for pattern, names in _TOGETHER.items() if fnmatchcase(path, pattern)), "")
+    """Return the patterns of the fields at ``path`` that the device takes only on one ``set`` line."""
+    return next((names for pattern, names in _SAME_LINE_FIELDS.items() if fnmatchcase(path, pattern)), "")
 
 
 def rule_default(name: str) -> str | None:
-    return next((value for value, patterns in _NEUTRAL.items() if matches(name, patterns)), None)
+    """Return the field's value in a new firewall or NAT rule, or None if that is not known."""
+    return next((value for value, patterns in _RULE_DEFAULTS.items() if matches(name, patterns)), None)
 
 
 def affects_access(section: str, name: str) -> bool:
-    """For accounts and groups the answer depends on who we are, which the planner knows."""
+    """
+    Return whether changing the field could lock the proxy out.
+
+    Accounts and groups are left to the planner, since for them it depends on who logs in.
+    """
     return matches(section, _ACCESS_SECTIONS) or matches(name, _ACCESS_FIELDS.get(section, ""))
-
-
-# Spells a switch's value as the device takes it.
-
-
-_STATES = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 
 
 def switch_word(value: str | bool, *, on_off: bool = False) -> str | None:
     """Return the device's word for a boolean or for text such as ``TRUE``, or None for other text."""
-    state = value if isinstance(value, bool) else _STATES.get(value.lower())
-    if state is None:
+    is_on = value if isinstance(value, bool) else _BOOLEAN_WORDS.get(value.lower())
+    if is_on is None:
         return None
     if on_off:
-        return "on" if state else "off"
-    return "yes" if state else "no"
+        return "on" if is_on else "off"
+    return "yes" if is_on else "no"
 
 
 def normalize_switch(name: str, value: str | bool) -> str | bool:
-    """Spell the value of a field that is known to be a switch. Any other is returned as it is."""
-    if name in ON_OFF:  # these have further choices
+    """Return the device's word for the value of a known switch, and any other field's value unchanged."""
+    if name in ON_OFF:
         return switch_word(value, on_off=True) or value
     if not is_switch(name):
         return value
-    spelt = switch_word(value)
-    if spelt is None:
+    word = switch_word(value)
+    if word is None:
         raise ValueError("this is a switch. Write yes or no.")
-    return spelt
+    return word

@@ -1,4 +1,4 @@
-"""Hides the secrets that a Nodegrid prints or is sent."""
+"""Masks the secrets in what a Nodegrid prints or is sent, judging by field names and paths."""
 
 from __future__ import annotations
 
@@ -10,70 +10,99 @@ from . import fields
 
 # An SNMP community is part of its item's path: <community>_<source>.
 _COMMUNITY = re.compile(rf"(?<={fields.SNMP}/)[^\s/]+(?=_[^\s_/]+)")
+# An SNMP item as the argument of cd or delete.
 _SNMP_ARGUMENT = re.compile(r"\b(?:cd|delete) +(?:\S*v1_v2_v3/? +)?([^\s/;]+_(?:default|[\w-]*[.:][\w.:-]+))")
+# An SNMP item at the start of a line of ls or show, or in a prompt.
 _SNMP_NAME = re.compile(r"^(\* |\[\S+ |(?![\w-]+(?: =|: )))[^\s/]+(?=_[^\s_/]+(?:\s|/$|\]#))", re.M)
+# field=value as it is typed or exported, or field = value as it is shown.
 _ASSIGNMENT = re.compile(r"""(?<![\w|&.-])([\w|&.-]{1,80})(?:=("[^"\n]*"|'[^'\n]*'|[^\s;]+)| = (.+))""")
+# The lists whose items are named by a secret: an SNMP community, or a licence key.
+_LISTS_NAMED_BY_SECRETS = ("v1_v2_v3", "license")
+# The rest of a line after =, after such a list, or after the command that runs a shell line.
+_FROM_FIRST_VALUE = re.compile(rf"(=|\b(?:{'|'.join(_LISTS_NAMED_BY_SECRETS)}|shell)\b.).+")
 
 
 def mask_path(text: str) -> str:
+    """Mask the community in each path of an SNMP item in ``text``."""
     return _COMMUNITY.sub(MASK, text)
 
 
-def mask_value(name: str, held: str) -> str:
-    may_be_switch = held in ("yes", "no") and not fields.is_free_text(name)
-    if held and fields.is_secret(name) and not may_be_switch:
+def mask_value(name: str, value: str) -> str:
+    """Return the mask if the field ``name`` is a secret, and otherwise ``value`` without URL passwords."""
+    may_be_switch = value in ("yes", "no") and not fields.is_free_text(name)
+    if value and fields.is_secret(name) and not may_be_switch:
         return MASK
-    return mask_urls(held)
+    return mask_urls(value)
 
 
-def mask_page(values: dict[str, str]) -> dict[str, str]:
-    return {name: mask_value(name, held) for name, held in values.items()}
+def is_masked(value: str) -> bool:
+    """Return whether ``value`` is the mask, or a URL whose password is masked."""
+    return value == MASK or f"{MASK}@" in value
 
 
-def mask_row(place: str, cells: dict[str, str]) -> dict[str, str]:
-    """A row of the table at ``place``. That of SNMP starts with the item's name, whatever its header."""
-    shown = {name: mask_value(name.replace(" ", "_"), held) for name, held in cells.items()}
-    if place == fields.SNMP:
-        shown[next(iter(shown))] = MASK
-    return shown
+def mask_page(page: dict[str, str]) -> dict[str, str]:
+    """Return a copy of ``page`` with its secret values masked."""
+    return {name: mask_value(name, value) for name, value in page.items()}
+
+
+def mask_row(path: str, cells: dict[str, str]) -> dict[str, str]:
+    """Mask a row of the table at ``path``. An SNMP row starts with the community, whatever its header."""
+    masked = {header: mask_value(header.replace(" ", "_"), value) for header, value in cells.items()}
+    if path == fields.SNMP:
+        masked[next(iter(masked))] = MASK
+    return masked
 
 
 def mask_snmp_names(output: str) -> str:
-    """For output that may list the SNMP items, or have one as the place in its prompt."""
+    """Mask the communities in output that may list the SNMP items, or name one in its prompt."""
     return _SNMP_NAME.sub(rf"\1{MASK}", output)
 
 
 def find_snmp_items(script: str) -> list[str]:
-    """The SNMP items that these lines name outside a path, as ``cd ITEM`` and ``delete LIST ITEM`` do."""
-    return [found[1] for found in _SNMP_ARGUMENT.finditer(script)]
+    """Return the SNMP items that lines name outside a path, as ``cd ITEM`` and ``delete LIST ITEM`` do."""
+    return [match[1] for match in _SNMP_ARGUMENT.finditer(script)]
 
 
 def mask_text(output: str) -> str:
     """Mask communities in paths, passwords in URLs, and ``field=value`` where the field is a secret."""
 
-    def mask(found: re.Match[str]) -> str:
-        held = found[2] or found[3]
-        return found[0].removesuffix(held) + mask_value(found[1], held)
+    def mask_assignment(match: re.Match[str]) -> str:
+        value = match[2] or match[3]
+        return match[0].removesuffix(value) + mask_value(match[1], value)
 
-    return _ASSIGNMENT.sub(mask, mask_urls(mask_path(output)))
+    return _ASSIGNMENT.sub(mask_assignment, mask_urls(mask_path(output)))
+
+
+def mask_for_log(line: str, working_directory: str) -> str:
+    """
+    Mask a CLI line from its first value on, whatever the field is called.
+
+    This is stricter than ``mask_text``, because any field may hold a value from ``sdb://``.
+    ``working_directory`` is the one that the prompt shows.
+    """
+    command, _, arguments = line.strip().partition(" ")
+    if arguments and working_directory in _LISTS_NAMED_BY_SECRETS:
+        line = f"{command} {MASK}"
+    return _FROM_FIRST_VALUE.sub(rf"\1{MASK}", mask_urls(line))
 
 
 def find_secrets(command: str) -> list[str]:
-    """The secret values that a command assigns, which the device may repeat in an error."""
-    pairs = [(found[1], (found[2] or found[3]).strip("\"'")) for found in _ASSIGNMENT.finditer(command)]
-    return [held for name, held in pairs if mask_value(name, held) != held] + url_passwords(command)
+    """Return the secret values that a command assigns, which the device may repeat in an error."""
+    pairs = [(match[1], (match[2] or match[3]).strip("\"'")) for match in _ASSIGNMENT.finditer(command)]
+    return [value for name, value in pairs if mask_value(name, value) != value] + url_passwords(command)
 
 
 class PathLabels:
-    """Gives each path a masked name of its own, even where two differ only in their community."""
+    """Masks paths, and numbers those that differ only in their community so that each label is unique."""
 
     def __init__(self) -> None:
-        self._given: dict[str, str] = {}
-        self._uses: dict[str, int] = {}
+        self._labels: dict[str, str] = {}
+        self._use_counts: dict[str, int] = {}
 
-    def __call__(self, real: str) -> str:
-        if real not in self._given:
-            masked = mask_path(real)
-            uses = self._uses[masked] = self._uses.get(masked, 0) + 1
-            self._given[real] = masked if uses == 1 else f"{masked} ({uses})"
-        return self._given[real]
+    def __call__(self, path: str) -> str:
+        if path not in self._labels:
+            masked = mask_path(path)
+            use_count = self._use_counts.get(masked, 0) + 1
+            self._use_counts[masked] = use_count
+            self._labels[path] = masked if use_count == 1 else f"{masked} ({use_count})"
+        return self._labels[path]

@@ -1,4 +1,8 @@
-"""Paths, field names and values as they go into a CLI line. Whatever could become more is refused."""
+"""
+Checks and formats the paths, field names and values that go into a CLI line.
+
+Text that the CLI could read as a second value or command raises ValueError.
+"""
 
 from __future__ import annotations
 
@@ -11,65 +15,71 @@ from .fields import MULTI_LINE
 LONGEST_LINE = 4000  # a terminal in line mode cuts input at 4096 bytes
 
 _PATH_PART = re.compile(r"[^\s;'\"\\#$`/]+")
-_FIELD = re.compile(r"\w[^\s;'\"\\#$`=]*")
-_BARE = re.compile(r"[A-Za-z0-9_.=,|+/:^@-]+")
+_FIELD_NAME = re.compile(r"\w[^\s;'\"\\#$`=]*")
+_UNQUOTED_VALUE = re.compile(r"[A-Za-z0-9_.=,|+/:^@-]+")
 _QUOTED_OR_SEMICOLON = re.compile(r"\"[^\"]*\"|'[^']*'|;")
 
 
 def is_path_part(name: str) -> bool:
+    """Return whether ``name`` can safely stand between two slashes of a path."""
     return (
         bool(_PATH_PART.fullmatch(name)) and name.isprintable() and name not in (".", "..") and name[0] != "-"
     )
 
 
 def parse_path(value: object) -> str:
-    """An absolute path with no trailing slash. One without a leading slash is below ``/settings``."""
-    given = parse_text(value).strip()
-    parts = [part for part in given.split("/") if part]
-    if not given.startswith("/") and parts[:1] != ["settings"]:
+    """Return ``value`` as an absolute path with no trailing slash. A relative one is below ``/settings``."""
+    text = parse_text(value).strip()
+    parts = [part for part in text.split("/") if part]
+    if not text.startswith("/") and parts[:1] != ["settings"]:
         parts.insert(0, "settings")
     if not all(map(is_path_part, parts)):
         raise ValueError("a path cannot hold spaces, quotes or ; \\ # $ `, nor a part like .. or -.")
-    if not given:
+    if not text:
         raise ValueError("the path is empty.")
     return "/" + "/".join(parts)
 
 
 def parse_settings_path(value: object) -> str:
-    checked = parse_path(value)
-    if not checked.startswith("/settings/"):
+    """Return ``value`` as an absolute path, which must be below ``/settings``."""
+    path = parse_path(value)
+    if not path.startswith("/settings/"):
         raise ValueError("need a path below /settings, such as /settings/date_and_time.")
-    return checked
+    return path
 
 
 def parse_text_argument(value: object) -> str:
-    """Return a function's argument that must be text. Nothing tells how a number was typed."""
+    """Return a function's argument as text. A number is refused, since its leading zeros may be gone."""
     if type(value) is int:
         raise ValueError("""got a number, need text. Salt reads 007 as 7, so quote it twice: '"007"'.""")
     return parse_text(value)
 
 
-def section(of: str) -> str:
-    return "/".join(of.split("/")[:3])
+def section(path: str) -> str:
+    """Return the top-level section that ``path`` is in, such as ``/settings/snmp``."""
+    return "/".join(path.split("/")[:3])
 
 
-def parent(of: str) -> str:
-    return of.rpartition("/")[0]
+def parent(path: str) -> str:
+    """Return ``path`` without its last part."""
+    return path.rpartition("/")[0]
 
 
-def leaf(of: str) -> str:
-    return of.rpartition("/")[2]
+def leaf(path: str) -> str:
+    """Return the last part of ``path``."""
+    return path.rpartition("/")[2]
 
 
 def parse_field_name(value: object) -> str:
+    """Return ``value`` as a field name that is safe to type."""
     name = parse_text(value)
-    if not (_FIELD.fullmatch(name) and name.isprintable()):
+    if not (_FIELD_NAME.fullmatch(name) and name.isprintable()):
         raise ValueError("a field name cannot hold spaces, quotes or ; \\ # $ ` =.")
     return name
 
 
 def format_assignment(name: str, value: str) -> str:
-    """``name=value`` for an import. No error shows the value."""
+    """Return ``name=value``, quoted as an import needs it. No error message shows the value."""
     if re.search(r"\\([\\\"'rn]|$)", value):
         raise ValueError(
             "the device may read a backslash at the end, or before n, r, \\ or a quote, as an escape."
@@ -82,13 +92,17 @@ def format_assignment(name: str, value: str) -> str:
         raise ValueError("the CLI has no known way to take both ' and \" in one value. Use one kind.")
     if len(value.encode()) > LONGEST_LINE - 200:
         raise ValueError(f"the value is too long for one CLI line of {LONGEST_LINE} bytes.")
-    if _BARE.fullmatch(value):
+    if _UNQUOTED_VALUE.fullmatch(value):
         return f"{name}={value}"
     return f"{name}='{value}'" if '"' in value or not value else f'{name}="{value}"'
 
 
 def format_set_line(values: dict[str, str]) -> str:
-    """Nobody knows whether quotes stop ``;`` from ending a command, so a ``set`` line never holds one."""
+    """
+    Return the ``set`` command that assigns ``values``.
+
+    A value with ``;`` is refused, because it is not known whether quotes stop it from ending the command.
+    """
     for name, value in values.items():
         if ";" in value:
             raise ValueError(
@@ -98,18 +112,18 @@ def format_set_line(values: dict[str, str]) -> str:
 
 
 def is_unusual(value: str) -> bool:
-    """Whether no source says how the device reads this value, so that it must be read back."""
+    """Return whether ``value`` has a character whose handling is undocumented, so it must be read back."""
     return any(char in value for char in "\"'\\;#$`\n")
 
 
 def split_commands(line: str) -> list[str]:
-    """Cut a line at each ``;`` outside quotes."""
-    cuts = [found.start() for found in _QUOTED_OR_SEMICOLON.finditer(line) if found.group() == ";"]
+    """Split a line at each ``;`` outside quotes. An empty line gives one empty command."""
+    cuts = [match.start() for match in _QUOTED_OR_SEMICOLON.finditer(line) if match.group() == ";"]
     pieces = [line[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(line)], strict=True)]
     return [piece.strip() for piece in pieces if piece.strip()] or [""]
 
 
 def split_lines(script: str) -> list[str]:
-    """Unlike ``splitlines``, this cuts only where a terminal would."""
-    found = re.split(r"\r\n|\r|\n", script)
-    return found[:-1] if not found[-1] else found
+    """Split text into lines. Unlike ``splitlines``, this splits only where a terminal would."""
+    lines = re.split(r"\r\n|\r|\n", script)
+    return lines[:-1] if not lines[-1] else lines

@@ -1,4 +1,4 @@
-"""Turns edits into what is typed, and types it."""
+"""Turns edits into CLI commands and import lines, and sends them."""
 
 from __future__ import annotations
 
@@ -14,94 +14,102 @@ from saltext_estate.nodegrid.transport.session import Session, find_errors
 
 @dataclass
 class Step:
-    """Work that no confirmation may interrupt: commands, then lines to import."""
+    """Edits that must be in the same transaction, as commands to run and then lines to import."""
 
     edits: list[Edit]
     commands: list[str] = field(repr=False)
-    imports: list[str] = field(repr=False)
+    import_lines: list[str] = field(repr=False)
 
     @property
     def path_count(self) -> int:
+        """Return how many pages or items the step changes."""
         return len(self.edits)
 
     @property
     def line_count(self) -> int:
-        return len(self.imports) + len(self.commands)
+        """Return how many lines the step sends."""
+        return len(self.import_lines) + len(self.commands)
 
 
 def build_steps(edits: list[Edit]) -> list[Step]:
-    """Raises ``InputError`` for what cannot be typed safely, before any of it is."""
+    """Return the steps for ``edits``. Raises ``InputError`` if any value cannot be typed safely."""
     steps = []
-    for _, group in groupby(edits, key=_unit):
-        unit = [_step(edit) for edit in group]
-        if any(step.edits[0].action == "change" for step in unit):
-            imports = [line for step in unit for line in step.imports]
-            unit = [Step([step.edits[0] for step in unit], unit[0].commands, imports)]
-        steps += unit
+    for _, grouped_edits in groupby(edits, key=_group_key):
+        group = [_build_step(edit) for edit in grouped_edits]
+        if any(step.edits[0].action == "change" for step in group):
+            import_lines = [line for step in group for line in step.import_lines]
+            group = [Step([step.edits[0] for step in group], group[0].commands, import_lines)]
+        steps += group
     return [step for step in steps if step.line_count]
 
 
-def _unit(edit: Edit) -> str:
-    """Shifting rules may block us until the last is in place, and half a move leads to no known address."""
+def _group_key(edit: Edit) -> str:
+    """
+    Return a key that is equal for edits which are only safe together.
+
+    The rules of a chain may block us until the last is in place. A new address without its new port, or the
+    reverse, leaves the device where pillar does not look for it.
+    """
     parent = syntax.parent(edit.path)
-    if (
-        edit.action == "change"
-        and edit.affects_access
-        and (edit.path == fields.SERVICES or parent == fields.CONNECTIONS)
-    ):
+    may_move_device = edit.path == fields.SERVICES or parent == fields.CONNECTIONS
+    if edit.action == "change" and edit.affects_access and may_move_device:
         return "move"
-    return parent if edit.action != "delete" and fields.first_position(parent) == 0 else edit.path
+    return parent if edit.action != "delete" and fields.is_rule(edit.path) else edit.path
 
 
-def _step(edit: Edit) -> Step:
+def _build_step(edit: Edit) -> Step:
     parent = syntax.parent(edit.path)
-    commands, typed = [], {}
+    commands = []
+    set_values = {}  # the fields that go into set commands; the others are imported
     try:
         if edit.action == "delete":
             commands = [f"delete {parent} {syntax.leaf(edit.path)}", "commit"]
         elif edit.action == "create" and parent == fields.AUTH_SERVERS:
             # An import at this position would address the local method. The form inserts before it.
-            typed = {name: value for name, value in edit.to_send.items() if ";" not in value}
-            form = [syntax.format_set_line({name: value}) for name, value in typed.items()]
-            commands = [f"cd {parent}", "add", *form, "commit", "cd /"]
+            set_values = {name: value for name, value in edit.to_send.items() if ";" not in value}
+            set_lines = [syntax.format_set_line({name: value}) for name, value in set_values.items()]
+            commands = [f"cd {parent}", "add", *set_lines, "commit", "cd /"]
         elif edit.action == "change":
-            typed = {
-                name: value
-                for name, value in edit.to_send.items()
-                if fields.matches(name, fields.same_line_patterns(edit.path))
+            patterns = fields.same_line_patterns(edit.path)
+            set_values = {
+                name: value for name, value in edit.to_send.items() if fields.matches(name, patterns)
             }
-            commands = [f"cd {edit.path}", syntax.format_set_line(typed), "commit", "cd /"] if typed else []
-        rest = [
-            syntax.format_assignment(name, value) for name, value in edit.to_send.items() if name not in typed
+            if set_values:
+                commands = [f"cd {edit.path}", syntax.format_set_line(set_values), "commit", "cd /"]
+        assignments = [
+            syntax.format_assignment(name, value)
+            for name, value in edit.to_send.items()
+            if name not in set_values
         ]
-    except ValueError as err:
-        raise InputError(f"{masking.mask_path(edit.declared_path)}: {err}") from None
-    return Step([edit], commands, [f"{edit.path} {assignment}" for assignment in rest])
+    except ValueError as error:
+        raise InputError(f"{masking.mask_path(edit.declared_path)}: {error}") from error
+    return Step([edit], commands, [f"{edit.path} {assignment}" for assignment in assignments])
 
 
 def send_steps(
-    session: Session, steps: list[Step], timeout: Callable[[float], float] = lambda limit: limit
+    session: Session, steps: list[Step], limit_timeout: Callable[[float], float] = lambda timeout: timeout
 ) -> None:
-    """Neighbouring imports go as one. ``timeout`` may shorten each wait that is configured."""
-    limits = session.config.timeouts
-    pending: list[str] = []
+    """Send the steps, with neighbouring imports as one. ``limit_timeout`` may shorten each timeout."""
+    timeouts = session.config.timeouts
+    pending_lines: list[str] = []
     for step in steps:
-        if step.commands and pending:
-            _import(session, pending, timeout(limits.settings))
-            pending = []
+        if step.commands and pending_lines:
+            _import(session, pending_lines, limit_timeout(timeouts.settings))
+            pending_lines = []
         for command in step.commands:
-            session.run(command, timeout(limits.command))
+            session.run(command, limit_timeout(timeouts.command))
             if session.prompt.kind == "question":
-                session.run("yes", timeout(limits.command))
-        pending += step.imports
-    if pending:
-        _import(session, pending, timeout(limits.settings))
+                session.run("yes", limit_timeout(timeouts.command))
+        pending_lines += step.import_lines
+    if pending_lines:
+        _import(session, pending_lines, limit_timeout(timeouts.settings))
 
 
 def _import(session: Session, lines: list[str], timeout: float) -> None:
+    """Import ``lines``, and raise ``DeviceError`` if the device's report has any failure."""
     report = session.import_lines(lines, timeout)
     results = [line.strip() for line in report.split("\n") if line.lstrip().startswith("Result:")]
     problems = find_errors("", report) + [line for line in results if line.split()[-1] != "succeeded"]
     if problems:
-        more = [f"and {len(problems) - 10} more"] if len(problems) > 10 else []
-        raise session.make_error("import_settings", problems[:10] + more)
+        omitted = [f"and {len(problems) - 10} more"] if len(problems) > 10 else []
+        raise session.make_error("import_settings", problems[:10] + omitted)

@@ -1,19 +1,20 @@
 """
-Writes under the device's rollback timer.
+Writes settings in transactions, under the device's rollback timer.
 
-Nothing is confirmed until it is known to be safe, so doing nothing is always a way back: whenever
-a step fails or the connection goes, the worst that remains is to wait for the timer.
+Nothing is confirmed until it is known to be safe. So whenever a step fails or the connection drops, waiting
+for the timer is always a way back.
 """
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from saltext_estate.core.cancellation import shielded
-from saltext_estate.core.errors import EstateError
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.errors import EstateError, log_failure
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid.config import SafetyConfig
 from saltext_estate.nodegrid.errors import (
     ConnectionLostError,
@@ -27,86 +28,95 @@ from saltext_estate.nodegrid.settings.planner import Edit
 from saltext_estate.nodegrid.transport.connection import Connection
 from saltext_estate.nodegrid.transport.session import Session
 
-from . import cli_steps
-from .cli_steps import Step
+from .cli_steps import Step, send_steps
 from .lockout import AccessRoute
 
-# Cuts long work into slices, so that each transaction is confirmed well before the device undoes it.
-
-SHARE = 0.4  # of the rollback timer, for writing. The rest is for the probe and for a wrong estimate.
-_FIRST_PATHS = 2  # the vendor allows a path 15 s, so two fit in the default timer
-_GROWTH = 4
-
-
-class Pace:
-    """Learns from each slice how fast this device is."""
-
-    def __init__(self, rollback_timeout: float) -> None:
-        self._budget = rollback_timeout * SHARE
-        self._most = _FIRST_PATHS
-        self._per_path = self._per_line = 0.0
-
-    def next_slice(self, queue: deque[Step], elapsed: float, *, at_least_one: bool) -> list[Step]:
-        """Take the steps that should fit in a transaction that has been open for ``elapsed``."""
-        taken: list[Step] = []
-        paths = lines = 0
-        while queue and paths < self._most:
-            paths, lines = paths + queue[0].path_count, lines + queue[0].line_count
-            estimate = max(paths * self._per_path, lines * self._per_line)
-            if elapsed + estimate > self._budget and (taken or not at_least_one):
-                break
-            taken.append(queue.popleft())
-        return taken
-
-    def learn(self, steps: list[Step], seconds: float) -> None:
-        paths = sum(step.path_count for step in steps)
-        self._per_path, self._per_line = seconds / paths, seconds / sum(step.line_count for step in steps)
-        self._most = paths * _GROWTH
-
+log = logging.getLogger(__name__)
 
 # Reads these edits back on a session, within a time limit. Raises if the device has something else.
-Verify = Callable[[Session, list[Edit], float], None]
+VerifyEdits = Callable[[Session, list[Edit], float], None]
+
+_WRITE_SHARE = 0.4  # of the rollback timer. The remainder is for the test login and for a wrong estimate.
+_FIRST_BATCH_PATHS = 2  # the vendor allows a path 15 s, so two fit in the default timer
+_BATCH_GROWTH = 4
+
+
+class _BatchSizer:
+    """Measures how fast a device writes, to choose batches that are confirmed well before the timer ends."""
+
+    def __init__(self, rollback_timeout: float) -> None:
+        self._budget_seconds = rollback_timeout * _WRITE_SHARE
+        self._max_paths = _FIRST_BATCH_PATHS
+        self._seconds_per_path = 0.0
+        self._seconds_per_line = 0.0
+
+    def next_batch(self, queue: deque[Step], elapsed: float, *, at_least_one: bool) -> list[Step]:
+        """Pop the steps that should still fit in a transaction that has been open for ``elapsed`` seconds."""
+        batch: list[Step] = []
+        path_count = 0
+        line_count = 0
+        while queue and path_count < self._max_paths:
+            path_count += queue[0].path_count
+            line_count += queue[0].line_count
+            estimate = max(path_count * self._seconds_per_path, line_count * self._seconds_per_line)
+            if elapsed + estimate > self._budget_seconds and (batch or not at_least_one):
+                break
+            batch.append(queue.popleft())
+        return batch
+
+    def record_duration(self, batch: list[Step], seconds: float) -> None:
+        """Update the estimates from a batch that took ``seconds``."""
+        path_count = sum(step.path_count for step in batch)
+        self._seconds_per_path = seconds / path_count
+        self._seconds_per_line = seconds / sum(step.line_count for step in batch)
+        self._max_paths = path_count * _BATCH_GROWTH
 
 
 class TransactionWriter:
-    def __init__(self, connection: Connection, safety: SafetyConfig, verify: Verify) -> None:
-        self._connection, self._verify = connection, verify
-        self._rollback = safety.rollback_timeout
-        self._pace = Pace(self._rollback)
+    """Sends the steps of one run, and keeps track of the edits that the device has confirmed."""
+
+    def __init__(self, connection: Connection, safety: SafetyConfig, verify: VerifyEdits) -> None:
+        self._connection = connection
+        self._verify = verify
+        self._rollback_timeout = safety.rollback_timeout
+        self._batch_sizer = _BatchSizer(self._rollback_timeout)
         self.confirmed: list[Edit] = []
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # sentences for the state's comment
 
-    def write(self, work: list[Step], route: AccessRoute | None, check: Callable[[Session], None]) -> None:
+    def write(
+        self, steps: list[Step], route: AccessRoute | None, check_plan: Callable[[Session], None]
+    ) -> None:
         """
-        Use one transaction if the work fits in the timer, else as few as possible.
+        Send the steps in one transaction if they fit in the timer, and otherwise in as few as possible.
 
-        With a ``route``, each is confirmed only after a fresh login. ``check`` runs inside the
-        first, before any write, to see that the plan still holds.
+        With a ``route``, each is confirmed only after a new login has worked. ``check_plan`` runs inside the
+        first, before any write, and raises if the plan is out of date.
         """
-        queue = deque(work)
+        queue = deque(steps)
         while queue:
             session = self._connection.get_write_session()
+            is_first = len(queue) == len(steps)
             with shielded():
-                self._transact(session, queue, route, check if len(queue) == len(work) else lambda _: None)
+                self._run_transaction(session, queue, route, check_plan if is_first else lambda _: None)
 
-    def _transact(
+    def _run_transaction(
         self,
         session: Session,
         queue: deque[Step],
         route: AccessRoute | None,
-        check: Callable[[Session], None],
+        check_plan: Callable[[Session], None],
     ) -> None:
-        timer = Deadline(self._rollback)
-        sent: list[Edit] = []
+        timer = Deadline(self._rollback_timeout)
+        sent_edits: list[Edit] = []
         open_transactions.record_start(self._connection)
         try:
             self._start(session)
-            with self._reverting(session, route):
-                check(session)
-                self._fill(session, queue, sent, timer, route)
-                self._confirm(session, sent, timer, route)
-        except ConnectionLostError as err:
-            self._recover(err, sent, timer, route)
+            with self._reverting_on_error(session, route):
+                check_plan(session)
+                self._send_batches(session, queue, sent_edits, timer, route)
+                self._confirm(session, sent_edits, timer, route)
+        except ConnectionLostError as error:
+            self._recover(error, sent_edits, timer, route)
 
     def _start(self, session: Session) -> None:
         try:
@@ -115,122 +125,151 @@ class TransactionWriter:
             open_transactions.clear_record(self._connection)
             raise
 
-    def _fill(
+    def _send_batches(
         self,
         session: Session,
         queue: deque[Step],
-        sent: list[Edit],
+        sent_edits: list[Edit],
         timer: Deadline,
         route: AccessRoute | None,
     ) -> None:
-        def timeout(configured: float) -> float:
+        """Send steps from ``queue`` while the timer allows, and add their edits to ``sent_edits``."""
+
+        def limit_timeout(configured: float) -> float:
             # A device that has left its address goes silent, and we need time to find it again.
             return min(configured, timer.remaining * 0.6) if route else configured
 
-        while piece := self._pace.next_slice(queue, timer.elapsed, at_least_one=not sent):
-            began = timer.elapsed
-            sent += [edit for step in piece for edit in step.edits]
+        while batch := self._batch_sizer.next_batch(queue, timer.elapsed, at_least_one=not sent_edits):
+            started = timer.elapsed
+            log.debug(
+                "%s: sending %d steps, %.1f s into the transaction; %d wait",
+                session.endpoint,
+                len(batch),
+                started,
+                len(queue),
+            )
+            sent_edits += [edit for step in batch for edit in step.edits]
             if route:
-                route.update_target(sent)
-            cli_steps.send_steps(session, piece, timeout)
-            self._pace.learn(piece, timer.elapsed - began)
+                route.update_target(sent_edits)
+            send_steps(session, batch, limit_timeout)
+            self._batch_sizer.record_duration(batch, timer.elapsed - started)
 
     def _confirm(
-        self, session: Session, sent: list[Edit], timer: Deadline, route: AccessRoute | None
+        self, session: Session, sent_edits: list[Edit], timer: Deadline, route: AccessRoute | None
     ) -> None:
-        self._verify(session, [edit for edit in sent if edit.has_unusual_value], max(timer.remaining / 2, 1))
-        probe = route.probe_login(Deadline(timer.remaining / 2)) if route else None
+        """Check unusual values and, with a ``route``, a new login. Then confirm the transaction."""
+        unusual_edits = [edit for edit in sent_edits if edit.has_unusual_value]
+        self._verify(session, unusual_edits, max(timer.remaining / 2, 1))
+        new_session = route.probe_login(Deadline(timer.remaining / 2)) if route else None
         try:
             if not timer.remaining:
                 raise EstateError(
                     f"{session.endpoint}: one step took longer than the rollback timer of "
-                    f"{self._rollback:g} s. Raise the timer on the device, and "
+                    f"{self._rollback_timeout:g} s. Raise the timer on the device, and "
                     "nodegrid:rollback_timeout with it."
                 )
-            session.run("config_confirm", timer.remaining / 2 if probe else None)
+            session.run("config_confirm", timer.remaining / 2 if new_session else None)
         except ConnectionLostError:
-            self._connection.replace_session(probe)
+            self._connection.replace_session(new_session)
             raise
         except BaseException:
-            if probe:
-                probe.close()
+            if new_session:
+                new_session.close()
             raise
-        self.confirmed += sent
-        if probe:
+        log.debug("%s: confirmed %d edits after %.1f s", session.endpoint, len(sent_edits), timer.elapsed)
+        self.confirmed += sent_edits
+        if new_session:
             self._connection.clear_login_failures()
-            self._connection.replace_session(probe)
+            self._connection.replace_session(new_session)
         open_transactions.clear_record(self._connection)
 
     @contextmanager
-    def _reverting(self, session: Session, route: AccessRoute | None) -> Iterator[None]:
+    def _reverting_on_error(self, session: Session, route: AccessRoute | None) -> Iterator[None]:
         try:
             yield
         except ConnectionLostError:
             raise
-        except EstateError as err:
+        except EstateError as error:
             if self._revert(session):
-                raise type(err)(f"{err}\nThe transaction was reverted.") from None
-            self._outwait_timer(route)
-            raise type(err)(f"{err}\nIt was not confirmed, and the rollback timer has run out.") from None
+                raise type(error)(f"{error}\nThe transaction was reverted.") from error
+            self._wait_for_rollback(route)
+            raise type(error)(
+                f"{error}\nIt was not confirmed, and the rollback timer has run out."
+            ) from error
         except BaseException:  # such as Ctrl-C
             self._revert(session)
             raise
 
     def _revert(self, session: Session) -> bool:
+        """Revert the transaction, and return whether it is known to have ended."""
         try:
             session.reset(thorough=True)
-            session.run("config_revert", min(session.config.timeouts.command, self._rollback))
+            session.run("config_revert", min(session.config.timeouts.command, self._rollback_timeout))
         except WriteConflictError:
-            pass  # the open transaction is somebody else's
-        except (ConnectionLostError, DeviceError):
+            log.debug(
+                "%s: nothing to revert, since the open transaction is another writer's", session.endpoint
+            )
+        except (ConnectionLostError, DeviceError) as error:
+            log_failure(error)
             return False
         open_transactions.clear_record(self._connection)
         return True
 
     def _recover(
-        self, loss: ConnectionLostError, sent: list[Edit], timer: Deadline, route: AccessRoute | None
+        self, loss: ConnectionLostError, sent_edits: list[Edit], timer: Deadline, route: AccessRoute | None
     ) -> None:
         """
-        The connection went with a transaction open. Never write again; confirm only what is all there.
+        Handle a connection that dropped with a transaction open. Raises unless the change was kept.
 
-        Devices may ignore a confirmation from another login, so only the timer's end tells the truth.
+        Nothing is written again, and an access change is confirmed only if all of it is there. A device may
+        ignore a confirmation from another login, so the result is known only once the timer has run out.
         """
-        if route and sent:
-            with suppress(EstateError):
+        log_failure(loss)
+        if route and sent_edits:
+            try:
                 session = self._connection.current_session() or route.probe_login(
                     Deadline(timer.remaining * 0.8)
                 )
                 self._connection.clear_login_failures()
                 self._connection.replace_session(session)
-                self._verify(session, sent, max(timer.remaining / 2, 1))
+                self._verify(session, sent_edits, max(timer.remaining / 2, 1))
                 session.run("config_confirm")
-        session = self._outwait_timer(route)
-        if route and sent:
-            with suppress(DeviceError):
-                self._verify(session, sent, session.config.timeouts.settings)
-                self.confirmed += sent
+            except EstateError as error:
+                log_failure(error)
+        session = self._wait_for_rollback(route)
+        if route and sent_edits:
+            try:
+                self._verify(session, sent_edits, session.config.timeouts.settings)
+            except DeviceError as error:
+                log_failure(error)
+            else:
+                self.confirmed += sent_edits
                 self.notes.append(f"The connection dropped, and the change held at {session.endpoint}.")
                 return
         raise ConnectionLostError(
             f"{loss}\nThe rollback timer has since run out, and the device answers at {session.endpoint}."
-        )
+        ) from loss
 
-    def _outwait_timer(self, route: AccessRoute | None) -> Session:
-        """Wait out a whole timer, since nobody knows when it starts, and log in wherever the device is."""
-        connection, timer = self._connection, Deadline(self._rollback * open_transactions.TIMER_MARGIN)
-        if session := connection.current_session():
+    def _wait_for_rollback(self, route: AccessRoute | None) -> Session:
+        """Wait for a whole timer, since its start is undocumented, and log in wherever the device then is."""
+        connection = self._connection
+        timer = Deadline(self._rollback_timeout * open_transactions.TIMER_MARGIN)
+        log.debug(
+            "%s: waiting %.4g s for the rollback timer", connection.config.desired_endpoint, timer.seconds
+        )
+        session = connection.current_session()
+        if session:
             session.wait_until_closed(timer.remaining)
         connection.replace_session(None)
         # No login is tried meanwhile: a password refused now may be right again after the rollback.
         timer.sleep()
         open_transactions.clear_record(connection)
+        deadline = Deadline(connection.config.timeouts.connect)
         try:
-            return retry(
-                connection.get_session, UnreachableError, Deadline(connection.config.timeouts.connect)
-            )
-        except (UnreachableError, LoginRejectedError) as err:
+            return retry_until(deadline, connection.get_session, also_on=(UnreachableError,))
+        except (UnreachableError, LoginRejectedError) as error:
             advice = "Use its console port." if route else "Check it with test=True when it is back."
             raise UnreachableError(
-                f"{err}\nThe connection was lost during a change, and the device has not come back after its "
-                f"rollback timer. What it holds now is unknown. {advice}"
-            ) from None
+                f"{error}\nThe connection was lost during a change, and the device has not come back after "
+                f"its rollback timer. What it holds now is unknown. {advice}"
+            ) from error

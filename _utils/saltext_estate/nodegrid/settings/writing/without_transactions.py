@@ -1,9 +1,11 @@
-"""Writes on firmware that has no transactions, where the only way back is to write the old values."""
+"""Writes settings on firmware without transactions, where the only way back is to write the old values."""
 
 from __future__ import annotations
 
+import logging
+
 from saltext_estate.core.cancellation import shielded
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.nodegrid.errors import ConnectionLostError, DeviceError
 from saltext_estate.nodegrid.settings import planner
@@ -15,55 +17,60 @@ from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
 from saltext_estate.nodegrid.transport.session import Session
 
-from . import cli_steps
+from .cli_steps import Step, build_steps, send_steps
 from .lockout import AccessRoute
+
+log = logging.getLogger(__name__)
 
 
 @shielded()
-def write(
-    connection: Connection, work: list[cli_steps.Step], route: AccessRoute | None, before: Export
-) -> None:
-    session, limits = connection.get_write_session(), connection.config.timeouts
-    edits = [edit for step in work for edit in step.edits]
+def write(connection: Connection, steps: list[Step], route: AccessRoute | None, before: Export) -> None:
+    """Send the steps. If one is refused, or a new login on ``route`` fails, try to restore ``before``."""
+    session = connection.get_write_session()
+    timeouts = connection.config.timeouts
+    edits = [edit for step in steps for edit in step.edits]
+    log.debug("%s: writing %d edits without a transaction", session.endpoint, len(edits))
     try:
         # A device that has left its address goes silent, so a change of access gets the shorter wait.
-        cli_steps.send_steps(session, work, lambda limit: min(limit, limits.command) if route else limit)
-    except ConnectionLostError:
+        send_steps(session, steps, lambda timeout: min(timeout, timeouts.command) if route else timeout)
+    except ConnectionLostError as error:
         if not route:
             raise
-    except DeviceError as err:
-        raise type(err)(f"{err}\n{_undo(session, edits, before)}") from None
+        log_failure(error)  # the new login will show whether the device has moved
+    except DeviceError as error:
+        raise type(error)(f"{error}\n{_undo(session, edits, before)}") from error
     if route:
         try:
-            probe = route.probe_login(Deadline(limits.connect))
-        except EstateError as err:
-            raise EstateError(f"{err}\n{_undo(session, edits, before)}") from None
+            new_session = route.probe_login(Deadline(timeouts.connect))
+        except EstateError as error:
+            raise EstateError(f"{error}\n{_undo(session, edits, before)}") from error
         connection.clear_login_failures()
-        connection.replace_session(probe)
+        connection.replace_session(new_session)
 
 
 def _undo(session: Session, edits: list[Edit], before: Export) -> str:
-    desired = _restoring(edits, before)
+    """Write the old values back, and return a sentence that says whether that worked."""
+    log.debug("%s: writing back the old values of %d edits", session.endpoint, len(edits))
+    desired = _settings_to_restore(edits, before)
     try:
         session.reset(thorough=True)
-        held = queries.read_settings(session, desired.sections)
-        cli_steps.send_steps(
-            session, cli_steps.build_steps(planner.make_plan(desired, held, session.config.username).edits)
-        )
-    except EstateError:
+        current = queries.read_settings(session, desired.sections)
+        send_steps(session, build_steps(planner.make_plan(desired, current, session.config.username).edits))
+    except EstateError as error:
+        log_failure(error)
         return "This firmware has no transactions, and the old values could not be put back."
     return "The old values were put back."
 
 
-def _restoring(edits: list[Edit], before: Export) -> DesiredSettings:
+def _settings_to_restore(edits: list[Edit], before: Export) -> DesiredSettings:
     """Declare everything that ``edits`` touched to be as it was ``before``."""
     desired = DesiredSettings()
 
-    def declare(path: str, cleared: list[str]) -> None:
-        page = dict.fromkeys(cleared, "") | before.pages[path]
+    def declare_page(path: str, fields_to_clear: list[str]) -> None:
+        page = dict.fromkeys(fields_to_clear, "") | before.pages[path]
         if syntax.parent(path) == fields.ACCOUNTS:
-            page["hash_format_password"] = "yes"
-        desired.pages[path] = {name: DeclaredValue(held, path) for name, held in page.items()}
+            page["hash_format_password"] = "yes"  # the export has the old password's hash
+        desired.pages[path] = {name: DeclaredValue(value, path) for name, value in page.items()}
 
     for edit in edits:
         parent = syntax.parent(edit.path)
@@ -71,12 +78,12 @@ def _restoring(edits: list[Edit], before: Export) -> DesiredSettings:
             desired.list_lengths[parent] = len(before.item_paths(parent))
             desired.pruned_lists.add(parent)
             for item in before.item_paths(parent):
-                listed = before.field_names[item]
-                declare(item, [name for name in listed if (item, name) not in before.disabled_values])
+                names = before.field_names[item]
+                declare_page(item, [name for name in names if (item, name) not in before.disabled_values])
         elif edit.action == "create":
             desired.removals.append(Removal(edit.path, {}, edit.path))
         else:
             for path in before.pages:
                 if f"{path}/".startswith(f"{edit.path}/"):
-                    declare(path, list(edit.new) if path == edit.path else [])
+                    declare_page(path, list(edit.new) if path == edit.path else [])
     return desired
