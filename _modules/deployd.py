@@ -1,5 +1,5 @@
 """
-The monky-deployd pull agent on a Debian or Ubuntu host. The minion must run as root.
+Manages the monky-deployd pull agent on a Debian or Ubuntu host. The minion must run as root.
 
 Except for ``settings``, these functions render pillar afresh, so they need no ``saltutil.refresh_pillar``.
 """
@@ -19,7 +19,7 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.deployd import doctor as _doctor
     from saltext_estate.deployd import formula
     from saltext_estate.deployd.agent import service
-    from saltext_estate.deployd.config import release
+    from saltext_estate.deployd.config import parse_release
     from saltext_estate.deployd.host import Host
     from saltext_estate.deployd.rollout import upgrade
 
@@ -36,16 +36,16 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _host() -> Host:
-    return Host.of(
-        pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"]), __opts__, __salt__.value()
-    )
+def _host_with_fresh_pillar() -> Host:
+    pillar = pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"])
+    return Host.for_job(pillar, __opts__, __salt__.value())
 
 
 def _status(host: Host) -> dict[str, Any]:
-    """Return the status. A template's ``pillar.get`` must see the fresh pillar, or it would seem held."""
-    host.functions = salt.loader.minion_mods({**__opts__, "pillar": host.pillar}, utils=__utils__.value())
-    return host.status()
+    # A template's pillar.get must see the fresh pillar. Otherwise its output would look like a held change.
+    fresh_opts = {**__opts__, "pillar": host.pillar}
+    host.salt_functions = salt.loader.minion_mods(fresh_opts, utils=__utils__.value())
+    return host.get_status()
 
 
 def status() -> dict[str, Any]:
@@ -62,12 +62,14 @@ def status() -> dict[str, Any]:
         salt 'env-*' deployd.status
     """
     with as_salt_error():
-        return _status(_host())
+        return _status(_host_with_fresh_pillar())
 
 
 def tick(test: bool = False) -> dict[str, Any]:
     """
-    Run the agent once, after any tick that is under way, and return ``status``. ``test`` is refused.
+    Run the agent once, after any tick that is already running, and return what ``status`` does.
+
+    A tick has no dry run, so ``test=True`` is refused.
 
     CLI Example:
 
@@ -78,14 +80,14 @@ def tick(test: bool = False) -> dict[str, Any]:
     with as_salt_error():
         if test:
             raise InputError("A tick has no dry run, so none was started. Remove test=True to run it.")
-        host = _host()
-        service.tick(host.running_agent())
+        host = _host_with_fresh_pillar()
+        service.run_tick(host.agent_settings())
         return _status(host)
 
 
 def logs(lines: int = 50, since: str | None = None) -> str:
     """
-    Return the end of the agent's journal, with secrets masked. ``since`` is journalctl's.
+    Return the end of the agent's journal, with secrets masked. ``since`` is passed to journalctl.
 
     CLI Example:
 
@@ -94,14 +96,14 @@ def logs(lines: int = 50, since: str | None = None) -> str:
         salt env-qa-02 deployd.logs lines=200 since=-1h
     """
     with as_salt_error():
-        return service.logs(_host().running_agent(), lines, since)
+        return service.read_journal(_host_with_fresh_pillar().agent_settings(), lines, since)
 
 
 def fetch(version: str | None = None) -> str:
     """
     Download and verify the pinned release, or ``version``, and return its path in the minion's cache.
 
-    The token needs GitLab's ``read_package_registry``.
+    For GitLab, the token needs the scope ``read_package_registry``.
 
     CLI Example:
 
@@ -110,16 +112,19 @@ def fetch(version: str | None = None) -> str:
         salt 'env-*' deployd.fetch
     """
     with as_salt_error():
-        host = _host()
-        wanted = (
-            host.wanted.version if version is None else validation.parse_argument("version", release, version)
-        )
-        return str(host.packages.fetch(wanted))
+        host = _host_with_fresh_pillar()
+        if version is None:
+            release = host.declared_config.version
+        else:
+            release = validation.parse_argument("version", parse_release, version)
+        return str(host.package_cache.fetch(release))
 
 
 def doctor() -> dict[str, Any]:
     """
-    Return ``problems``, each with its ``check``, ``problem`` and ``fix``. Any problem fails the job.
+    Find what is wrong with the agent, and say how to fix it. Any problem fails the job.
+
+    Returns ``problems``, each with its ``check``, ``problem`` and ``fix``.
 
     CLI Example:
 
@@ -128,12 +133,12 @@ def doctor() -> dict[str, Any]:
         salt 'env-*' deployd.doctor
     """
     with as_salt_error():
-        return _doctor.examine(_host())
+        return _doctor.diagnose(_host_with_fresh_pillar())
 
 
 def settings() -> dict[str, Any]:
     """
-    Return the values that the formula places, and the ``config`` that pillar declares, with secrets masked.
+    Return the values that the SLS files use, and the ``config`` that pillar declares, with secrets masked.
 
     CLI Example:
 
@@ -141,12 +146,14 @@ def settings() -> dict[str, Any]:
 
         salt env-qa-02 deployd.settings
     """
-    return formula.settings(Host.of(__pillar__.value(), __opts__, __salt__.value()))
+    return formula.sls_settings(Host.for_job(__pillar__.value(), __opts__, __salt__.value()))
 
 
 def rollout_step(step: str, wait: float = 900, given: dict[str, Any] | None = None) -> dict[str, Any]:
     """
-    Do this host's part of a step of ``salt-run deployd.rollout``. Only ``survey`` is of use by hand.
+    Run one step of ``salt-run deployd.rollout`` on this host. Only ``survey`` is useful by hand.
+
+    ``wait`` is how many seconds to wait for an earlier step, and ``given`` holds the step's arguments.
 
     CLI Example:
 
@@ -155,4 +162,4 @@ def rollout_step(step: str, wait: float = 900, given: dict[str, Any] | None = No
         salt env-qa-02 deployd.rollout_step survey
     """
     with as_salt_error():
-        return upgrade.step(_host(), step, wait, given or {})
+        return upgrade.run_step(_host_with_fresh_pillar(), step, wait, given or {})

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from salt.exceptions import CommandExecutionError
 
 import saltext_estate
 from saltext_estate.core.errors import as_salt_error
-from saltext_estate.estate.doctor import host_checks as _doctor
+from saltext_estate.estate.doctor import host_checks
 
 with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.runtime import pillar_loader
-    from saltext_estate.estate.pillar_checks import validate as _validate
-    from saltext_estate.estate.status import health as _health
+    from saltext_estate.estate.pillar_checks.validate import declared_systems, validate_pillar
+    from saltext_estate.estate.status.health import Minion, check_health
 
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -24,25 +25,21 @@ __proxyenabled__ = ["*"]
 
 
 def __virtual__() -> str:
-    """It always loads, so that ``doctor`` can say what is wrong. The other functions refuse instead."""
+    """Always load, so that ``doctor`` can say what is wrong. The other functions then fail instead."""
     return "estate"
 
 
-def _refusal() -> str:
+def _require_library() -> None:
     problem = _imports.problem()
-    return f"{problem} See estate.doctor." if problem else ""
-
-
-def _need_library() -> None:
-    if refusal := _refusal():
-        raise CommandExecutionError(refusal)
+    if problem:
+        raise CommandExecutionError(f"{problem} See estate.doctor.")
 
 
 def validate() -> dict[str, Any]:
     """
     Check this minion's pillar, freshly rendered, and look up its ``sdb://`` addresses.
 
-    Returns ``result``, ``systems``, and every one of the ``errors`` and ``warnings`` with its
+    Returns ``result``, ``systems``, and all ``errors`` and ``warnings``, each with its
     pillar key. An error fails the job. No managed system is contacted.
 
     CLI Example:
@@ -51,9 +48,9 @@ def validate() -> dict[str, Any]:
 
         salt '*' estate.validate
     """
-    _need_library()
+    _require_library()
     pillar = pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"])
-    return _validate.validate_pillar(pillar, __salt__["sdb.get"])
+    return validate_pillar(pillar, __salt__["sdb.get"])
 
 
 def systems() -> list[str]:
@@ -66,15 +63,15 @@ def systems() -> list[str]:
 
         salt '*' estate.systems
     """
-    _need_library()
-    return _validate.declared_systems({"proxy": __opts__.get("proxy"), **__pillar__})
+    _require_library()
+    return declared_systems({"proxy": __opts__.get("proxy"), **__pillar__})
 
 
 def health(system: str) -> dict[str, Any]:
     """
-    Return how one of this minion's systems is, for ``salt-run estate.status``.
+    Return the health of one of this minion's systems. ``salt-run estate.status`` calls this.
 
-    That is whether it is ``reachable``, its ``versions``, ``problems`` and ``certificates``, and the
+    Returns whether it is ``reachable``, its ``versions``, ``problems`` and ``certificates``, and the
     ``plans`` that wait for approval.
 
     CLI Example:
@@ -83,9 +80,9 @@ def health(system: str) -> dict[str, Any]:
 
         salt infra estate.health rancher
     """
-    _need_library()
+    _require_library()
     with as_salt_error():
-        return vars(_health.of(_health.Minion(__opts__, __grains__, __salt__), system))
+        return vars(check_health(Minion(__opts__, __grains__, __salt__), system))
 
 
 def doctor() -> dict[str, Any]:
@@ -101,6 +98,8 @@ def doctor() -> dict[str, Any]:
 
         salt '*' estate.doctor
     """
-    # In a deltaproxy, only the grains are sure to have the device's id.
-    pillar = __pillar__ if _refusal() else pillar_loader.render_pillar(__opts__, __grains__, __grains__["id"])
-    return _doctor.examine(__opts__, pillar, _imports.version, _imports.import_error)
+    pillar: Mapping[str, Any] = __pillar__
+    if not _imports.problem():
+        # In a deltaproxy, only the grains are sure to have the device's id.
+        pillar = pillar_loader.render_pillar(__opts__, __grains__, __grains__["id"])
+    return host_checks.diagnose_minion(__opts__, pillar, _imports.version, _imports.import_error)

@@ -15,4 +15,5 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def output(data: dict[str, Any], **kwargs: Any) -> str:
+    """Return a runner's report as a table."""
     return text_table.render_report(data)

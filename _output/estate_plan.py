@@ -15,4 +15,5 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def output(data: dict[str, Any], **kwargs: Any) -> str:
+    """Return a plan or an apply as a table."""
     return terminal.render(data)

@@ -15,4 +15,5 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def output(data: dict[str, Any], **kwargs: Any) -> str:
+    """Return the status as one screen of text."""
     return terminal.render(data)

@@ -6,8 +6,8 @@ Checks that the pack's keys arrive in pillar as they were typed, so that ``22:23
     ext_pillar:
       - estate: {}
 
-It renders the files of a minion that has such keys once more, those of ``git_pillar`` too. Errors go to the
-key ``estate_errors``, where they stop the pack's own states and no others.
+If a minion has such keys, its pillar files are rendered again, including those of ``git_pillar``. Errors go
+to the key ``estate_errors``, where they stop the pack's own states and no others.
 """
 
 from __future__ import annotations
@@ -28,7 +28,11 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def ext_pillar(minion_id: str, pillar: Any, *ignored: Any, read_source: Any = None) -> dict[str, Any]:
-    """``read_source`` comes from the pack's own pillar compiler, which has the files at hand."""
+    """
+    Return the errors of the pack's keys in ``pillar``, under ``estate_errors``.
+
+    Only the pack's own pillar compiler passes ``read_source``, a function that reads the files for it.
+    """
     if read_source:
         return source_check.check_and_correct(pillar, read_source)
-    return source_check.check_for_salt(__opts__, __grains__, minion_id, pillar)
+    return source_check.check_as_ext_pillar(__opts__, __grains__, minion_id, pillar)

@@ -11,25 +11,25 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.output.results import runner_return
     from saltext_estate.core.runtime import run_history
     from saltext_estate.deployd.rollout import fleet_status
-    from saltext_estate.deployd.rollout import runner as _runner
+    from saltext_estate.deployd.rollout import runner as rollout_runner
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
-_checked = make_argument_checker("deployd", lambda: __context__)
+_check_arguments = make_argument_checker("deployd", lambda: __context__)
 
 
 def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-@_checked
+@_check_arguments
 def rollout(
     approve: str | list[str] | None = None, pillar_id: str | None = None, test: bool = False
 ) -> dict[str, Any]:
     """
-    Bring the hosts of ``deployd:rollout:waves`` to what their pillar says, wave by wave. A rerun resumes.
+    Bring the hosts of ``deployd:rollout:waves`` to the state in their pillar, wave by wave. A rerun resumes.
 
     The settings come from the pillar of the master's id, or of ``pillar_id``. ``approve`` names the
     gated waves that may start. ``test`` shows what would change, and mints and downloads nothing.
@@ -41,20 +41,22 @@ def rollout(
         salt-run deployd.rollout test=True
         salt-run deployd.rollout approve=last
     """
-    run = run_history.RunRecorder(
+    recorder = run_history.RunRecorder(
         __opts__, __user__, "deployd.rollout", test, approve=approve, pillar_id=pillar_id
     )
     return runner_return(
-        __context__, run.wrap(lambda: _runner.run_rollout(__opts__, pillar_id, approve, test))
+        __context__, recorder.wrap(lambda: rollout_runner.run_rollout(__opts__, pillar_id, approve, test))
     )
 
 
-@_checked
+@_check_arguments
 def fleet(
     tgt: str | list[str] | None = None, tgt_type: str = "glob", pillar_id: str | None = None
 ) -> dict[str, Any]:
     """
-    Show each host's version and health. By default, of those in a wave or with pillar ``deployd``.
+    Show each host's version and health.
+
+    Without ``tgt``, it shows every host that is in a wave or has pillar ``deployd``.
 
     CLI Example:
 
@@ -62,4 +64,4 @@ def fleet(
 
         salt-run deployd.fleet
     """
-    return runner_return(__context__, lambda: fleet_status.fleet(__opts__, tgt, tgt_type, pillar_id))
+    return runner_return(__context__, lambda: fleet_status.report_fleet(__opts__, tgt, tgt_type, pillar_id))

@@ -1,4 +1,4 @@
-"""Commands for the estate as a whole."""
+"""Runners that span every system of the estate."""
 
 from __future__ import annotations
 
@@ -8,48 +8,54 @@ from typing import Any
 import saltext_estate
 from saltext_estate.core.output.results import Report, runner_return
 from saltext_estate.core.runtime.runner_arguments import make_argument_checker
-from saltext_estate.estate.doctor import runner as _doctor
+from saltext_estate.estate.doctor.runner import run_doctor
 
 with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.runtime.run_history import RunRecorder
     from saltext_estate.estate import scope
-    from saltext_estate.estate.apply import runner as _runner
-    from saltext_estate.estate.history import listing
-    from saltext_estate.estate.pillar_checks import runner
-    from saltext_estate.estate.plan import runner as plan_runner
-    from saltext_estate.estate.status import runner as status_runner
+    from saltext_estate.estate.apply.runner import run_apply, run_stage
+    from saltext_estate.estate.history.listing import list_runs
+    from saltext_estate.estate.pillar_checks.runner import validate_target
+    from saltext_estate.estate.plan.runner import run_plan
+    from saltext_estate.estate.status.runner import run_status
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
 
 __user__ = ""  # Salt sets it for a call that it runs as a job
-_checked = make_argument_checker("estate", lambda: __context__)
-_TABLE = "estate_plan"
+_check_arguments = make_argument_checker("estate", lambda: __context__)
+_PLAN_OUTPUTTER = "estate_plan"
 
 
 def __virtual__() -> str:
-    """It always loads, so that ``doctor`` can say what is wrong. The other functions refuse instead."""
+    """Always load, so that ``doctor`` can say what is wrong. The other functions then fail instead."""
     return "estate"
 
 
-def _answer(work: Callable[[], Report], outputter: str = "estate") -> dict[str, Any]:
+def _run(work: Callable[[], Report], outputter: str = "estate") -> dict[str, Any]:
+    """Return the report of ``work`` in a runner's form, or a failure if the library did not load."""
     problem = _imports.problem()
     if problem:
         return runner_return(__context__, lambda: Report("failed", f"{problem} See estate.doctor.", {}, []))
     return runner_return(__context__, work, outputter)
 
 
-def _recorded(name: str, work: Callable[[], Report], **given: Any) -> dict[str, Any]:
-    return _answer(lambda: RunRecorder(__opts__, __user__, f"estate.{name}", **given).wrap(work)(), _TABLE)
+def _run_recorded(name: str, work: Callable[[], Report], **arguments: Any) -> dict[str, Any]:
+    """Like ``_run``, and record the run with its arguments for ``estate.history``."""
+
+    def recorded_work() -> Report:
+        return RunRecorder(__opts__, __user__, f"estate.{name}", **arguments).wrap(work)()
+
+    return _run(recorded_work, _PLAN_OUTPUTTER)
 
 
-@_checked
+@_check_arguments
 def validate(tgt: str | list[str] = "*", tgt_type: str = "glob") -> dict[str, Any]:
     """
-    Check the pillar of the targeted minions on the master, so it works when they are down.
+    Check the pillar of the targeted minions on the master. It works while they are down.
 
-    An id that is spelt out needs no accepted key. ``sdb://`` addresses are not looked up, since
-    their profiles belong to the minions: the execution function of the same name does that.
+    An id that is given in full needs no accepted key. ``sdb://`` addresses are not looked up, since their
+    profiles belong to the minions. The execution function of the same name does look them up.
 
     CLI Example:
 
@@ -57,13 +63,13 @@ def validate(tgt: str | list[str] = "*", tgt_type: str = "glob") -> dict[str, An
 
         salt-run estate.validate 'con-*'
     """
-    return _answer(lambda: runner.validate_target(__opts__, tgt, tgt_type))
+    return _run(lambda: validate_target(__opts__, tgt, tgt_type))
 
 
-@_checked
+@_check_arguments
 def stages() -> dict[str, Any]:
     """
-    Check all pillar, and list the stages in order. No host is asked.
+    Check all pillar, and list the stages in order. No host is contacted.
 
     Each has its ``system``, its ``hosts``, and the stages that it comes ``after``.
 
@@ -73,15 +79,15 @@ def stages() -> dict[str, Any]:
 
         salt-run estate.stages
     """
-    return _answer(lambda: scope.run_in_scope(__opts__, None, scope.listing))
+    return _run(lambda: scope.run_in_scope(__opts__, None, scope.listing))
 
 
-@_checked
+@_check_arguments
 def plan(
     stages: str | list[str] | None = None, save: str | None = None, html: str | None = None
 ) -> dict[str, Any]:
     """
-    Check all pillar, and show what ``apply`` would change on every system. Exits 3 if there is something.
+    Check all pillar, and show what ``apply`` would change on every system. Exits 3 if it finds changes.
 
     ``stages`` limits it to some of ``estate:stages``. ``save`` writes a plan for ``apply`` to that file,
     unless a host has failed. ``html`` writes the table as a page that needs no other file.
@@ -93,10 +99,10 @@ def plan(
         salt-run estate.plan
         salt-run estate.plan save=plan.json html=plan.html
     """
-    return _answer(lambda: plan_runner.plan(__opts__, stages, save, html, __user__), _TABLE)
+    return _run(lambda: run_plan(__opts__, stages, save, html, __user__), _PLAN_OUTPUTTER)
 
 
-@_checked
+@_check_arguments
 def apply(
     stages: str | list[str] | None = None,
     plan: str | None = None,
@@ -104,10 +110,10 @@ def apply(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Bring every system to its pillar, in the order of ``estate:stages``. A rerun resumes.
+    Apply pillar to every system, in the order of ``estate:stages``. A rerun resumes.
 
     With a saved ``plan``, it refuses if pillar has changed since. ``approve`` names the gates that may
-    pass, each as ``STAGE/WAVE``. ``test`` makes it a plan.
+    pass, each as ``STAGE/WAVE``. With ``test``, it only plans.
 
     CLI Example:
 
@@ -116,13 +122,13 @@ def apply(
         salt-run estate.apply plan=plan.json
         salt-run estate.apply approve=deployd/last
     """
-    given = {"stages": stages, "plan": plan, "approve": approve}
-    return _recorded(
-        "apply", lambda: _runner.apply(__opts__, stages, plan, approve, test), test=test, **given
+    arguments = {"stages": stages, "plan": plan, "approve": approve}
+    return _run_recorded(
+        "apply", lambda: run_apply(__opts__, stages, plan, approve, test), test=test, **arguments
     )
 
 
-@_checked
+@_check_arguments
 def stage(
     stage: str,
     plan: str | None = None,
@@ -131,9 +137,9 @@ def stage(
     part_of: int | None = None,
 ) -> dict[str, Any]:
     """
-    Converge one stage, whatever comes before it. This is the step for an orchestration.
+    Apply one stage, without waiting for those before it. Use this as a step of an orchestration.
 
-    The arguments are those of ``apply``. If the process ``part_of`` ends, so does this one.
+    The arguments are those of ``apply``. The stage stops if the process with the id ``part_of`` ends.
 
     CLI Example:
 
@@ -141,17 +147,19 @@ def stage(
 
         salt-run estate.stage nodegrid
     """
-    given = {"stage": stage, "plan": plan, "approve": approve, "test": test, "part_of": part_of}
-    return _recorded("stage", lambda: _runner.stage(__opts__, stage, plan, approve, test, part_of), **given)
+    arguments = {"stage": stage, "plan": plan, "approve": approve, "test": test, "part_of": part_of}
+    return _run_recorded(
+        "stage", lambda: run_stage(__opts__, stage, plan, approve, test, part_of), **arguments
+    )
 
 
-@_checked
+@_check_arguments
 def status(stages: str | list[str] | None = None, wait: float = 30) -> dict[str, Any]:
     """
-    Show on one screen which hosts answer, their versions and health, and what needs a person.
+    Show on one screen which hosts answer, their versions and health, and what waits for approval.
 
     Exits 1 if a host is not healthy or a certificate has under 30 days left, and otherwise 4 if an approval
-    waits. ``stages`` limits it to some of ``estate:stages``. ``wait`` is the most seconds for a host.
+    waits. ``stages`` limits it to some of ``estate:stages``. A host has ``wait`` seconds to answer.
 
     CLI Example:
 
@@ -159,15 +167,15 @@ def status(stages: str | list[str] | None = None, wait: float = 30) -> dict[str,
 
         salt-run estate.status
     """
-    return _answer(lambda: status_runner.status(__opts__, stages, wait), "estate_status")
+    return _run(lambda: run_status(__opts__, stages, wait), "estate_status")
 
 
-@_checked
+@_check_arguments
 def history(limit: int = 20, runner: str | list[str] | None = None) -> dict[str, Any]:
     """
     Show who ran the runners that change something, when, for how long, and how each run ended.
 
-    ``runner`` picks some by name, such as ``infralib.approve``, or ``infralib`` for all of that system's.
+    ``runner`` selects by name, such as ``infralib.approve``, or ``infralib`` for all of that system's.
 
     CLI Example:
 
@@ -175,15 +183,15 @@ def history(limit: int = 20, runner: str | list[str] | None = None) -> dict[str,
 
         salt-run estate.history limit=5 runner=estate.apply
     """
-    return _answer(lambda: listing.list_runs(__opts__, limit, runner), "estate_history")
+    return _run(lambda: list_runs(__opts__, limit, runner), "estate_history")
 
 
-@_checked
+@_check_arguments
 def doctor(tgt: str | list[str] | None = None, tgt_type: str = "glob") -> dict[str, Any]:
     """
     Check how the pack is installed on the master and on minions, and say what to do. An error exits 1.
 
-    By default the minions are those that pillar gives a part in any system.
+    By default it checks each minion that has a system in pillar, or is a gateway or Rancher node.
 
     CLI Example:
 
@@ -193,6 +201,6 @@ def doctor(tgt: str | list[str] | None = None, tgt_type: str = "glob") -> dict[s
     """
     return runner_return(
         __context__,
-        lambda: _doctor.examine(__opts__, tgt, tgt_type, _imports.version, _imports.import_error),
+        lambda: run_doctor(__opts__, tgt, tgt_type, _imports.version, _imports.import_error),
         "estate_doctor",
     )

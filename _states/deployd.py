@@ -1,7 +1,7 @@
 """
 The steps of the ``deployd`` formula that Salt's own states cannot do.
 
-Each reads pillar ``deployd``, so no rendered state holds a secret.
+Each reads pillar ``deployd`` itself, so no rendered state holds a secret.
 Except in ``written``, ``name`` is only a label.
 """
 
@@ -31,8 +31,8 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _converge(name: str, step: Callable[[Host, bool], Outcome]) -> dict[str, Any]:
-    host = Host.of(__pillar__.value(), __opts__, __salt__.value(), __env__)
+def _run_state(name: str, step: Callable[[Host, bool], Outcome]) -> dict[str, Any]:
+    host = Host.for_job(__pillar__.value(), __opts__, __salt__.value(), __env__)
     test = bool(__opts__["test"])
     return state_return(name, test, lambda: step(host, test))
 
@@ -46,24 +46,24 @@ def enrolled(name: str) -> dict[str, Any]:
         deployd-enrolled:
           deployd.enrolled: []
     """
-    return _converge(name, lambda host, test: formula.enrolled(host))
+    return _run_state(name, lambda host, test: formula.check_enrolled(host))
 
 
 def installed(name: str) -> dict[str, Any]:
     """
-    Ensure the pinned release, by upgrade or downgrade. In a wave, ensure the one last rolled out.
+    Install the pinned release, as an upgrade or a downgrade. In a wave, install the one last rolled out.
 
     .. code-block:: yaml
 
         deployd-package:
           deployd.installed: []
     """
-    return _converge(name, formula.install)
+    return _run_state(name, formula.install_package)
 
 
 def written(name: str) -> dict[str, Any]:
     """
-    Ensure the file ``config``, ``ca``, ``interval`` or ``proxy``. In a wave, as it was last rolled out.
+    Write the file ``config``, ``ca``, ``interval`` or ``proxy``. In a wave, write what was last rolled out.
 
     .. code-block:: yaml
 
@@ -71,7 +71,7 @@ def written(name: str) -> dict[str, Any]:
           deployd.written:
             - name: config
     """
-    return _converge(name, lambda host, test: formula.write_file(host, name, test))
+    return _run_state(name, lambda host, test: formula.write_file(host, name, test))
 
 
 def recorded(name: str) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def recorded(name: str) -> dict[str, Any]:
             - require:
               - sls: deployd.config
     """
-    return _converge(name, formula.record_baseline)
+    return _run_state(name, formula.record_baseline)
 
 
 def removed(name: str) -> dict[str, Any]:
@@ -97,19 +97,19 @@ def removed(name: str) -> dict[str, Any]:
         deployd-package-removed:
           deployd.removed: []
     """
-    return _converge(name, formula.remove)
+    return _run_state(name, formula.remove_package)
 
 
 def identity_readable(name: str) -> dict[str, Any]:
     """
-    Ensure by ACL that the agent's user can read the identity.
+    Ensure that an ACL lets the agent's user read the identity.
 
     .. code-block:: yaml
 
         deployd-acl:
           deployd.identity_readable: []
     """
-    return _converge(name, lambda host, test: identity.allow(host.target, test))
+    return _run_state(name, lambda host, test: identity.allow_reading(host.effective_config, test))
 
 
 def identity_revoked(name: str) -> dict[str, Any]:
@@ -121,19 +121,19 @@ def identity_revoked(name: str) -> dict[str, Any]:
         deployd-acl-removed:
           deployd.identity_revoked: []
     """
-    return _converge(name, lambda host, test: identity.revoke(host.target, test))
+    return _run_state(name, lambda host, test: identity.revoke_reading(host.effective_config, test))
 
 
 def granted(name: str) -> dict[str, Any]:
     """
-    Ensure that ``bootstrap_grant`` has been delivered once. It is never put back.
+    Ensure that ``bootstrap_grant`` has been delivered once. It is never delivered again.
 
     .. code-block:: yaml
 
         deployd-grant:
           deployd.granted: []
     """
-    return _converge(name, formula.deliver_grant)
+    return _run_state(name, formula.deliver_grant)
 
 
 def ticked(name: str) -> dict[str, Any]:
@@ -147,12 +147,12 @@ def ticked(name: str) -> dict[str, Any]:
             - watch:
               - deployd: deployd-grant
     """
-    return _converge(name, lambda host, test: build_outcome("Nothing has changed, so no tick is needed."))
+    return _run_state(name, lambda host, test: build_outcome("Nothing has changed, so no tick is needed."))
 
 
 def healthy(name: str) -> dict[str, Any]:
     """
-    Fail unless ``deployd.status`` passes. A dry run skips this if the agent has changes to come.
+    Fail unless ``deployd.status`` passes. A dry run skips this if earlier states would change the agent.
 
     .. code-block:: yaml
 
@@ -163,10 +163,11 @@ def healthy(name: str) -> dict[str, Any]:
     def check(host: Host, test: bool) -> Outcome:
         if test and any(state["changes"] for tag, state in __running__.items() if tag.startswith("deployd_")):
             return build_outcome("Would be checked after the changes.")
-        return build_outcome(service.check_health(host.target))
+        return build_outcome(service.check_health(host.effective_config))
 
-    return _converge(name, check)
+    return _run_state(name, check)
 
 
 def mod_watch(name: str, sfun: str, **kwargs: Any) -> dict[str, Any]:
-    return _converge(name, formula.tick) if sfun == "ticked" else globals()[sfun](name)
+    """Run a tick when a state that ``ticked`` watches has changed. Any other state just runs again."""
+    return _run_state(name, formula.run_tick) if sfun == "ticked" else globals()[sfun](name)

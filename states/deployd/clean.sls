@@ -10,7 +10,7 @@ deployd-{{ name }}-stopped:
     - onlyif: {{ "systemctl is-active {0} || systemctl is-enabled {0}".format(unit) | json }}
 {%- endfor %}
 
-# Before the package, whose removal may take the user away.
+# This comes before the package is removed, since that may delete the agent's user.
 deployd-acl-removed:
   deployd.identity_revoked:
     - require:

@@ -13,7 +13,7 @@ deployd-acl-tools:
       - deployd: deployd-acl
 {%- endif %}
 
-# It does not require the package, so that a failed download leaves the running agent its identity.
+# This does not require the package, so the running agent can read its identity even if a download fails.
 deployd-acl:
   deployd.identity_readable:
     - require:

@@ -23,7 +23,7 @@ deployd-proxy:
 {%- endif %}
     - require:
       - deployd: deployd-package
-    # Without its file, a unit can no longer be disabled.
+    # Disable the unit before its file is removed, since that is impossible afterwards.
     - require_in:
 {%- for name, unit in deployd.unit_files.items() if not unit.present %}
       - deployd: deployd-{{ name }}-file

@@ -4,7 +4,7 @@
 include: {{ systems | json }}
 {%- endif %}
 
-{#- A mistyped top-level key gives no formula that could report it. #}
+{#- A mistyped top-level key includes no formula, so nothing else would report its error. #}
 {%- if errors %}
 estate-pillar-checked:
   test.fail_without_changes:

@@ -1,5 +1,5 @@
 # salt-run state.orchestrate orch.consoles
-# Converges every Nodegrid between two backups, so that git shows just what this run changed.
+# Applies pillar to every Nodegrid between two backups, so that git shows just what this run changed.
 consoles-backup-before:
   salt.runner:
     - name: nodegrid.backup
@@ -12,7 +12,7 @@ consoles-apply:
     - require:
       - salt: consoles-backup-before
 
-# Also after an apply that failed on some devices.
+# This does not require the apply, so it also runs when the apply fails on some devices.
 consoles-backup-after:
   salt.runner:
     - name: nodegrid.backup

@@ -1,5 +1,5 @@
 # salt-run state.orchestrate orch.estate
-# Brings the estate to its pillar, but only from a sound installation, and then checks its health.
+# Checks the installation, applies pillar to the whole estate, and then checks the estate's health.
 estate-doctor:
   salt.runner:
     - name: estate.doctor

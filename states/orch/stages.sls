@@ -1,11 +1,11 @@
 # salt-run state.orchestrate orch.stages
-# A state for each stage, as in estate.apply. Copy it to put steps of your own between them.
-{%- set found = salt["saltutil.runner"]("estate.stages") %}
+# One state for each stage, as in estate.apply. Copy this file to put your own steps between the stages.
+{%- set report = salt["saltutil.runner"]("estate.stages") %}
 estate-pillar:
   salt.runner:
     - name: estate.stages
 
-{%- for name, stage in found.results.items() if found.status == "ok" %}
+{%- for name, stage in report.results.items() if report.status == "ok" %}
 
 {{ ("estate-stage-" ~ name) | json }}:
   salt.runner:
@@ -14,7 +14,7 @@ estate-pillar:
     - parallel: true
     - require:
       - salt: estate-pillar
-{%- for other in stage.after %}
-      - salt: {{ ("estate-stage-" ~ other) | json }}
+{%- for earlier in stage.after %}
+      - salt: {{ ("estate-stage-" ~ earlier) | json }}
 {%- endfor %}
 {%- endfor %}

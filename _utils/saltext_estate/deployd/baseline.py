@@ -1,4 +1,4 @@
-"""What was last rolled out to a host. Highstate keeps a host in a wave at this."""
+"""The baseline: what was last rolled out to a host. Highstate keeps a host in a wave at its baseline."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from saltext_estate.core.output.results import describe_change
-from saltext_estate.deployd.agent_files.config_secrets import Document
 
 from .agent_files import managed, rendering
+from .agent_files.config_secrets import ConfigDocument
 from .config import DeploydConfig
 
 # What highstate acts on, besides the version and the files' text. The other keys say how to download, wait
 # or clean up, or are credentials, and always come from pillar.
-_SETTINGS = {
+_BASELINE_SETTINGS = {
     "ca_file",
     "config_file",
     "create_user",
@@ -35,32 +35,37 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class Baseline:
+    """A version, its settings and its files. The field names are keys in ``record.json``."""
+
     version: str
     settings: dict[str, Any]
-    texts: dict[str, str | None]  # by the file's name; in the configuration, digests stand for secrets
-    salt: str  # of those digests
+    texts: dict[str, str | None]  # by the file's name; in the configuration, digests replace secrets
+    salt: str  # the cryptographic salt of those digests
 
     @classmethod
-    def of(cls, wanted: DeploydConfig, config: rendering.ConfigText, salt: str) -> Baseline:
+    def from_config(
+        cls, config: DeploydConfig, rendered_config: rendering.RenderedConfig, digest_salt: str
+    ) -> Baseline:
         """Return the baseline of a host that has what pillar declares."""
         texts = {
-            "config": Document(config.text).conceal(config.sdb_keys, salt),
-            **rendering.other_texts(wanted),
+            "config": ConfigDocument(rendered_config.text).conceal(rendered_config.sdb_keys, digest_salt),
+            **rendering.render_ca_and_units(config),
         }
-        return cls(wanted.version, wanted.model_dump(include=_SETTINGS), texts, salt)
+        return cls(config.version, config.model_dump(include=_BASELINE_SETTINGS), texts, digest_salt)
 
-    def applied_to(self, wanted: DeploydConfig) -> DeploydConfig:
-        """Return pillar's settings with this version and these settings in place of its own."""
-        return wanted.model_copy(update={**self.settings, "version": self.version})
+    def override(self, config: DeploydConfig) -> DeploydConfig:
+        """Return a copy of ``config`` that has this baseline's version and settings."""
+        return config.model_copy(update={**self.settings, "version": self.version})
 
     def changes_to(self, new: Baseline, secret_keys: set[str]) -> dict[str, Any]:
-        """Return what a rollout of ``new`` changes, by step."""
-        steps: dict[str, Any] = {}
+        """Return what a rollout from this baseline to ``new`` changes, by step of the formula."""
+        changes_by_step: dict[str, Any] = {}
         if new.version != self.version:
-            steps["package"] = {new.settings["package"]: describe_change(self.version, new.version)}
+            changes_by_step["package"] = {new.settings["package"]: describe_change(self.version, new.version)}
         for name, text in new.texts.items():
-            steps[managed.step_of(name)] = managed.text_changes(name, self.texts[name], text, secret_keys)
+            changes = managed.compare_texts(name, self.texts[name], text, secret_keys)
+            changes_by_step[managed.step_name(name)] = changes
         if self.texts["ca"] and not new.texts["ca"]:
-            steps["ca"] = {self.settings["ca_file"]: describe_change("managed", "left as it is")}
-        steps["settings"] = managed.masked_differences(self.settings, new.settings)
-        return {step: changes for step, changes in steps.items() if changes}
+            changes_by_step["ca"] = {self.settings["ca_file"]: describe_change("managed", "left as it is")}
+        changes_by_step["settings"] = managed.compare_masked(self.settings, new.settings)
+        return {step: changes for step, changes in changes_by_step.items() if changes}

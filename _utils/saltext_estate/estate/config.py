@@ -1,4 +1,4 @@
-"""The model of pillar ``estate``."""
+"""The model of pillar ``estate``, which declares the stages."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from saltext_estate.core.config.validation import Model, Text, Texts, pattern_va
 from saltext_estate.core.runtime.pillar_loader import Pillar
 
 KEY = "estate"
-MOST_STAGES = 50
+MAX_STAGES = 50
 
-# What a stage can converge, and what comes before it by default. Any host may be one of the VMs.
+# The systems that a stage can apply, and those that each waits for by default. Any host may be a Proxmox VM.
 DEFAULT_ORDER = {
     "nodegrid": [],
     "nodegrid.proxies": [],
@@ -26,60 +26,65 @@ DEFAULT_ORDER = {
     "rancher": ["proxmox_vm"],
 }
 
-Name = Annotated[str, pattern_validator(r"\w[\w.-]*", "a name of letters, digits, _, . and -")]
+StageName = Annotated[str, pattern_validator(r"\w[\w.-]*", "a name of letters, digits, _, . and -")]
 
 
 class StageConfig(Model):
-    """One system, on some of its hosts or on all."""
+    """One system, on some or all of its hosts."""
 
     system: Text | None = None
     """`nodegrid`, `nodegrid.proxies`, `deployd`, `k8s_bringup`, `infralib`, `proxmox_vm` or `rancher`. By default the stage's name."""  # noqa: E501
     hosts: Annotated[Texts, Field(min_length=1)] | None = None
-    """Ids or globs. By default, all that have the system's pillar and that no other stage names."""
+    """Ids or globs. By default, every host that has the system's pillar and that no other stage names."""
     after: Texts = []
-    """The stages that must have ended well before this one starts."""
+    """The stages that must succeed before this one starts."""
     pillar_id: Text | None = None
-    """Whose pillar has `deployd:rollout`, `k8s_bringup:run` or `nodegrid:fleet`. By default the master's."""
+    """The id whose pillar has `deployd:rollout`, `k8s_bringup:run` or `nodegrid:fleet`. By default the master's."""  # noqa: E501
     accept_keys: bool = False
-    """For `rancher`: accept a node's minion key if it is the one inside its VM."""
+    """For `rancher`: accept a node's minion key if it matches the key inside the node's VM."""
 
 
 class EstateConfig(Model):
     """The settings of the `estate` runner, in the pillar of the master's id."""
 
-    stages: dict[Name, StageConfig] = {}
-    """By name. Whatever no stage takes comes after all of them."""
+    stages: dict[StageName, StageConfig] = {}
+    """The stages by name. Hosts that no stage takes come after all of them."""
 
     @field_validator("stages", mode="before")
     @classmethod
-    def _read(cls, value: Any) -> Any:
+    def _normalise_stages(cls, value: Any) -> Any:
+        """Limit the number of stages, and give the defaults to a stage that is only a name."""
         if isinstance(value, list):
             raise ValueError('need a mapping by name, without "- ". The key after gives the order.')
         if not isinstance(value, dict):
             return value
-        if len(value) > MOST_STAGES:
-            raise ValueError(f"got {len(value)} stages, and the limit is {MOST_STAGES}.")
+        if len(value) > MAX_STAGES:
+            raise ValueError(f"got {len(value)} stages, and the limit is {MAX_STAGES}.")
         return {name: {} if stage is None else stage for name, stage in value.items()}
 
 
-def check(pillar: Pillar, findings: Diagnostics) -> EstateConfig | None:
-    if not (settings := validation.load(EstateConfig, pillar.get(KEY), KEY, findings, None)):
+def check(pillar: Pillar, diagnostics: Diagnostics) -> EstateConfig | None:
+    """Add the errors of pillar ``estate`` to ``diagnostics``, and return its settings if they parse."""
+    settings = validation.load(EstateConfig, pillar.get(KEY), KEY, diagnostics, None)
+    if not settings:
         return None
     for name, stage in settings.stages.items():
-        where, system = f"pillar {KEY}:stages:{name}", stage.system or name
+        location = f"pillar {KEY}:stages:{name}"
+        system = stage.system or name
         if system not in DEFAULT_ORDER:
             hint = did_you_mean(system, DEFAULT_ORDER)
-            findings.error(f"{where}:system", f"need one of {', '.join(DEFAULT_ORDER)}.{hint}")
+            diagnostics.error(f"{location}:system", f"need one of {', '.join(DEFAULT_ORDER)}.{hint}")
         elif name in DEFAULT_ORDER and name != system:
-            findings.error(where, f"a stage of {system} cannot have the name of another system.")
+            diagnostics.error(location, f"a stage of {system} cannot have the name of another system.")
         elif stage.accept_keys and system != "rancher":
-            findings.error(f"{where}:accept_keys", "only a stage of rancher accepts keys.")
-        for other in (other for other in stage.after if other not in settings.stages):
-            findings.error(
-                f"{where}:after", f"there is no stage {other}.{did_you_mean(other, settings.stages)}"
-            )
+            diagnostics.error(f"{location}:accept_keys", "only a stage of rancher accepts keys.")
+        for earlier in stage.after:
+            if earlier not in settings.stages:
+                hint = did_you_mean(earlier, settings.stages)
+                diagnostics.error(f"{location}:after", f"there is no stage {earlier}.{hint}")
     try:
         TopologicalSorter({name: stage.after for name, stage in settings.stages.items()}).prepare()
-    except CycleError as err:
-        findings.error(f"pillar {KEY}:stages", f"{' comes before '.join(err.args[1])}, which cannot be.")
+    except CycleError as error:
+        cycle = " comes before ".join(error.args[1])
+        diagnostics.error(f"pillar {KEY}:stages", f"{cycle}, which is a cycle. Correct their after keys.")
     return settings

@@ -1,7 +1,8 @@
-"""Every id that the master knows of, with its pillar as it is now and the systems that it declares."""
+"""The freshly rendered pillar of every id that the master knows, and the systems that each declares."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from functools import cache, cached_property, partial
 from typing import Any
@@ -16,70 +17,78 @@ from saltext_estate.core.runtime.pillar_loader import Pillar
 from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
 
 from . import config
-from .pillar_checks import validate
+from .pillar_checks.validate import declared_systems, validate_pillar
+
+log = logging.getLogger(__name__)
 
 
 class PillarSnapshot:
-    """Asks no minion, so one that is down still counts."""
+    """
+    The pillar of each accepted minion, and of each id that the top file or an inventory names.
+
+    It is rendered on the master and contacts no minion, so a minion that is down is still included.
+    """
 
     def __init__(self, opts: Mapping[str, Any]) -> None:
-        self.opts, self.devices = opts, DeviceCatalog(opts)
+        self.opts = opts
+        self.devices = DeviceCatalog(opts)
         self.accepted_minions = set(salt_jobs.expand_target(opts, "*", "glob"))
-        self.of_runner = cache(partial(pillar_loader.render_runner_pillar, opts))
-        self._without_grains: set[str] = set()
-        self.pillars: dict[str, Pillar] = {
-            one: self._render(one)
-            for one in sorted(self.accepted_minions | {*self.devices.candidate_ids} - {opts["id"]})
-        }
+        self.runner_pillar = cache(partial(pillar_loader.render_runner_pillar, opts))  # takes a pillar id
+        self._minions_without_grains: set[str] = set()
+        host_ids = self.accepted_minions | (set(self.devices.candidate_ids) - {opts["id"]})
+        self.pillars: dict[str, Pillar] = {host_id: self._render(host_id) for host_id in sorted(host_ids)}
+        log.debug("Rendered %d pillars, %d of accepted minions", len(host_ids), len(self.accepted_minions))
 
-    def _render(self, one: str) -> Pillar:
-        grains = (
-            salt.utils.minions.get_minion_data(one, dict(self.opts))[1]
-            if one in self.accepted_minions
-            else None
-        )
-        if one in self.accepted_minions and not grains:
-            self._without_grains.add(one)
+    def _render(self, host_id: str) -> Pillar:
+        """Render a minion's pillar with its cached grains, and any other as the fleet runner would."""
+        grains = None
+        if host_id in self.accepted_minions:
+            _, grains, _ = salt.utils.minions.get_minion_data(host_id, dict(self.opts))
+            if not grains:
+                self._minions_without_grains.add(host_id)
         if grains and not salt.utils.data.subdict_match(grains, "nodegrid:model:*"):
-            return self.devices.compiler.render(one, grains)
-        return self.devices.get_pillar(one)
+            return self.devices.compiler.render(host_id, grains)
+        return self.devices.get_pillar(host_id)
 
     @cached_property
     def hosts_by_system(self) -> dict[str, list[str]]:
-        """By system."""
-        found: dict[str, list[str]] = {}
-        for one, pillar in self.pillars.items():
-            for system in validate.declared_systems(pillar):
-                found.setdefault(system, []).append(one)
-        return found
+        """The ids whose pillar declares each system."""
+        hosts_by_system: dict[str, list[str]] = {}
+        for host_id, pillar in self.pillars.items():
+            for system in declared_systems(pillar):
+                hosts_by_system.setdefault(system, []).append(host_id)
+        return hosts_by_system
 
-    def facts(self) -> list[dict[str, str]]:
-        """The grains of the Nodegrids. Each login renews them, and pillar may depend on them."""
+    def nodegrid_grains(self) -> list[dict[str, str]]:
+        """Return the Nodegrids' cached grains. Each login renews them, and pillar may depend on them."""
         return list(map(self.devices.cached_facts, self.hosts_by_system.get("nodegrid", ())))
 
     @cached_property
-    def settings(self) -> config.EstateConfig:
-        findings = Diagnostics()
-        return findings.value_or_raise(config.check(self.of_runner(self.opts["id"]), findings))
+    def estate_config(self) -> config.EstateConfig:
+        """Pillar ``estate`` of the master's id. Raises InputError if it is wrong."""
+        diagnostics = Diagnostics()
+        return diagnostics.value_or_raise(config.check(self.runner_pillar(self.opts["id"]), diagnostics))
 
     def settings_under(self, key: str, model: type[ModelT], pillar_id: str) -> ModelT | None:
-        return pillar_loader.load_settings_from(self.of_runner(pillar_id), key, model)
+        """Return the runner settings under ``key`` in the pillar of ``pillar_id``, or None if it has none."""
+        return pillar_loader.load_settings_from(self.runner_pillar(pillar_id), key, model)
 
-    def findings(self) -> dict[str, Diagnostics]:
-        """Of each id that has any."""
-        found = {}
-        for one, pillar in {self.opts["id"]: self.of_runner(self.opts["id"]), **self.pillars}.items():
-            checked = validate.validate_pillar(pillar, None)
-            if checked["errors"] or checked["warnings"]:
-                found[one] = Diagnostics(checked["errors"], checked["warnings"])
-        for one in sorted(self._without_grains.difference(*self.hosts_by_system.values())):
-            found.setdefault(one, Diagnostics()).warn(
+    def validate_all(self) -> dict[str, Diagnostics]:
+        """Check every pillar, the master's too. Return the errors and warnings of each id that has any."""
+        master_id = self.opts["id"]
+        diagnostics_by_id = {}
+        for host_id, pillar in {master_id: self.runner_pillar(master_id), **self.pillars}.items():
+            result = validate_pillar(pillar, None)
+            if result["errors"] or result["warnings"]:
+                diagnostics_by_id[host_id] = Diagnostics(result["errors"], result["warnings"])
+        for host_id in sorted(self._minions_without_grains.difference(*self.hosts_by_system.values())):
+            diagnostics_by_id.setdefault(host_id, Diagnostics()).warn(
                 "grains",
-                "the master has none of this minion, so any pillar that they would give is left out.",
+                "the master has no grains of this minion, so any pillar that depends on them is left out.",
             )
         if self.opts.get("pillar_cache"):
-            found.setdefault(self.opts["id"], Diagnostics()).warn(
+            diagnostics_by_id.setdefault(master_id, Diagnostics()).warn(
                 "pillar_cache",
                 "minions may work from older pillar. Run pillar.clear_pillar_cache after an edit.",
             )
-        return found
+        return diagnostics_by_id

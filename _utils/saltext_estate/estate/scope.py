@@ -1,7 +1,8 @@
-"""The checked estate that a command works on."""
+"""Checks all pillar and prepares the stages that a plan or an apply works on."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,43 +10,71 @@ from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.output.results import Report
-from saltext_estate.estate.drivers.base import Driver
 
-from . import drivers, rows, stages
+from . import drivers
+from .drivers.base import Driver
 from .pillar_snapshot import PillarSnapshot
+from .rows import PILLAR, Row, build_report
+from .stages import arrange_stages, select_stages
+
+log = logging.getLogger(__name__)
 
 
 class Scope(NamedTuple):
-    census: PillarSnapshot
-    drivers: dict[str, Driver]  # by stage, each after those that it waits for
-    warnings: list[rows.Row]
+    """The checked pillar, and a driver for each selected stage."""
+
+    snapshot: PillarSnapshot
+    drivers: dict[str, Driver]  # by stage name, each after the stages that it waits for
+    warning_rows: list[Row]  # one for each id whose pillar has warnings
 
 
-def run_in_scope(opts: Mapping[str, Any], names: Any, work: Callable[[Scope], Report]) -> Report:
-    """``work`` gets the stages in ``names``, or all. An error in anyone's pillar ends the command first."""
-    wanted, census = validation.parse_argument("stages", validation.parse_names, names), PillarSnapshot(opts)
-    found = []
-    for one, findings in census.findings().items():
-        found.append(rows.Row(rows.PILLAR, rows.PILLAR, one, notes=findings.warnings))
-        if findings.errors:
-            found[-1].set_status("failed", "\n".join(findings.errors))
-    if (report := rows.build_report(found, dry=True)).failed:
-        summary = f"the pillar of {format_count(len(report.failed), 'id')} has errors, so no host was asked"
-        return report._replace(summary=summary)
-    if not census.hosts_by_system:
+def run_in_scope(opts: Mapping[str, Any], stage_names: Any, work: Callable[[Scope], Report]) -> Report:
+    """
+    Call ``work`` with the named stages, or with all, and return its report.
+
+    If any id's pillar has an error, report that instead, before any host is contacted.
+    """
+    selected_names = validation.parse_argument("stages", validation.parse_names, stage_names)
+    snapshot = PillarSnapshot(opts)
+    pillar_rows = _check_pillars(snapshot)
+    pillar_report = build_report(pillar_rows, dry=True)
+    if pillar_report.failed:
+        id_count = format_count(len(pillar_report.failed), "id")
+        return pillar_report._replace(summary=f"the pillar of {id_count} has errors, so no host was asked")
+    if not snapshot.hosts_by_system:
         raise InputError("No pillar declares a system of saltext-estate. Check the pillar's top.sls.")
-    chosen = stages.select_stages(
-        stages.arrange_stages(census.settings.stages, census.hosts_by_system), wanted
-    )
-    made = {stage.name: drivers.of(census, stage) for stage in chosen}
-    for driver in made.values():
-        driver.beside = chosen
-    return work(Scope(census, made, found))
+    all_stages = arrange_stages(snapshot.estate_config.stages, snapshot.hosts_by_system)
+    stages = select_stages(all_stages, selected_names)
+    for stage in stages:
+        log.debug(
+            "Stage %s: %s on %d hosts, after %s", stage.name, stage.system, len(stage.hosts), stage.after
+        )
+    drivers_by_stage = {stage.name: drivers.of(snapshot, stage) for stage in stages}
+    for driver in drivers_by_stage.values():
+        driver.beside = stages
+    return work(Scope(snapshot, drivers_by_stage, pillar_rows))
 
 
-def listing(found: Scope) -> Report:
+def _check_pillars(snapshot: PillarSnapshot) -> list[Row]:
+    """Return a row for each id whose pillar has warnings or errors."""
+    rows = []
+    for host_id, diagnostics in snapshot.validate_all().items():
+        row = Row(PILLAR, PILLAR, host_id, notes=diagnostics.warnings)
+        if diagnostics.errors:
+            row.set_status("failed", "\n".join(diagnostics.errors))
+        rows.append(row)
+    return rows
+
+
+def listing(scope: Scope) -> Report:
+    """Return the report of ``estate.stages``: each stage's system, its hosts, and what it waits for."""
     results = {
-        name: {"result": True, "system": one.stage.system, "after": one.stage.after, "hosts": one.hosts}
-        for name, one in found.drivers.items()
+        name: {
+            "result": True,
+            "system": driver.stage.system,
+            "after": driver.stage.after,
+            "hosts": driver.hosts,
+        }
+        for name, driver in scope.drivers.items()
     }
     return Report("ok", format_count(len(results), "stage"), results, [])

@@ -1,4 +1,4 @@
-"""Shares the hosts out among the stages, and puts those in order. Pure."""
+"""Assigns each host to a stage, and puts the stages in order. It does no I/O."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from .config import DEFAULT_ORDER, KEY, StageConfig
 
 
 class Stage(NamedTuple):
+    """One system on some of its hosts. ``after`` names the stages that must succeed before it starts."""
+
     name: str
     system: str
     hosts: list[str]
@@ -21,63 +23,95 @@ class Stage(NamedTuple):
     settings: StageConfig = StageConfig()
 
 
-def _share(
-    own: Mapping[str, StageConfig], hosts: list[str], system: str, findings: Diagnostics
+def _assign_hosts(
+    system_stages: Mapping[str, StageConfig], hosts: list[str], system: str, diagnostics: Diagnostics
 ) -> dict[str, str]:
-    """The stage of each host that ``own``, the stages of one system, take."""
-    place: dict[str, str] = {}
-    for name, stage in own.items():
-        where = f"pillar {KEY}:stages:{name}:hosts"
+    """Return the stage name of each host that one of this system's stages takes."""
+    stage_by_host: dict[str, str] = {}
+    for name, stage in system_stages.items():
+        location = f"pillar {KEY}:stages:{name}:hosts"
         for pattern in stage.hosts or ():
-            if not (matching := [host for host in hosts if fnmatchcase(host, pattern)]):
-                findings.error(where, f"no host of {system} matches {pattern}.{did_you_mean(pattern, hosts)}")
-            for host in matching:
-                if place.setdefault(host, name) != name:
-                    findings.error(where, f"{host} is in the stage {place[host]} too.")
-    rest = [name for name, stage in own.items() if not stage.hosts]
-    if len(rest) > 1:
-        findings.error(f"pillar {KEY}:stages:{rest[1]}:hosts", f"needed, as {rest[0]} takes all of {system}.")
-    return dict.fromkeys(hosts, rest[0]) | place if rest else place
+            matching_hosts = [host for host in hosts if fnmatchcase(host, pattern)]
+            if not matching_hosts:
+                hint = did_you_mean(pattern, hosts)
+                diagnostics.error(location, f"no host of {system} matches {pattern}.{hint}")
+            for host in matching_hosts:
+                if stage_by_host.setdefault(host, name) != name:
+                    diagnostics.error(location, f"{host} is in the stage {stage_by_host[host]} too.")
+    catch_all_stages = [name for name, stage in system_stages.items() if not stage.hosts]
+    if not catch_all_stages:
+        return stage_by_host
+    if len(catch_all_stages) > 1:
+        diagnostics.error(
+            f"pillar {KEY}:stages:{catch_all_stages[1]}:hosts",
+            f"needed, as {catch_all_stages[0]} takes all of {system}.",
+        )
+    return dict.fromkeys(hosts, catch_all_stages[0]) | stage_by_host
 
 
-def arrange_stages(declared: Mapping[str, StageConfig], hosts: Mapping[str, list[str]]) -> list[Stage]:
-    """``hosts`` are by system. Each stage stands after all that it waits for."""
-    findings, stages = Diagnostics(), dict[str, Stage]()
-    leftovers: dict[str, str] = {}  # the name of the stage that takes them, by system
-    for system, usual in DEFAULT_ORDER.items():
-        own = {name: stage for name, stage in declared.items() if (stage.system or name) == system}
-        place = _share(own, hosts.get(system, []), system, findings)
-        for name, stage in own.items():
-            taken = sorted(host for host in place if place[host] == name)
-            stages[name] = Stage(name, system, taken, stage.after, stage)
-        if left := [host for host in hosts.get(system, ()) if host not in place]:
-            name = leftovers[system] = system if system not in declared else f"{system}+others"
-            after = [*declared, *(leftovers[other] for other in usual if other in leftovers)]
-            stages[name] = Stage(name, system, left, after)
-    findings.raise_errors()
-    order = TopologicalSorter({name: stages[name].after for name in (*declared, *leftovers.values())})
-    return [stages[name] for name in order.static_order()]
+def arrange_stages(
+    declared_stages: Mapping[str, StageConfig], hosts_by_system: Mapping[str, list[str]]
+) -> list[Stage]:
+    """
+    Return all stages with their hosts, each after the stages that it waits for.
+
+    The hosts of a system that no declared stage takes get a default stage, after all the declared ones.
+    """
+    diagnostics = Diagnostics()
+    stages: dict[str, Stage] = {}
+    default_stage_names: dict[str, str] = {}  # by system
+    for system, earlier_systems in DEFAULT_ORDER.items():
+        hosts = hosts_by_system.get(system, [])
+        system_stages = {
+            name: stage for name, stage in declared_stages.items() if (stage.system or name) == system
+        }
+        stage_by_host = _assign_hosts(system_stages, hosts, system, diagnostics)
+        for name, stage in system_stages.items():
+            stage_hosts = sorted(host for host in stage_by_host if stage_by_host[host] == name)
+            stages[name] = Stage(name, system, stage_hosts, stage.after, stage)
+        unassigned_hosts = [host for host in hosts if host not in stage_by_host]
+        if unassigned_hosts:
+            name = f"{system}+others" if system in declared_stages else system
+            default_stage_names[system] = name
+            after = list(declared_stages)
+            after += [
+                default_stage_names[earlier] for earlier in earlier_systems if earlier in default_stage_names
+            ]
+            stages[name] = Stage(name, system, unassigned_hosts, after)
+    diagnostics.raise_errors()
+    dependencies = {name: stages[name].after for name in (*declared_stages, *default_stage_names.values())}
+    return [stages[name] for name in TopologicalSorter(dependencies).static_order()]
 
 
-def _instead(name: str, stages: list[Stage]) -> str:
-    """Other runners take a target first, so a host is often given where a stage belongs."""
-    known = [stage.name for stage in stages]
-    if own := [stage.name for stage in stages if any(fnmatchcase(host, name) for host in stage.hosts)]:
-        return f" This takes stages, not hosts. {name} is in stages={','.join(own)}"
+def _hint_for_unknown_stage(name: str, stages: list[Stage]) -> str:
+    """Return what to type instead. Other runners take a target first, so ``name`` is often a host."""
+    stages_of_host = [stage.name for stage in stages if any(fnmatchcase(host, name) for host in stage.hosts)]
+    if stages_of_host:
+        return f" This takes stages, not hosts. {name} is in stages={','.join(stages_of_host)}"
     if name.endswith(".json"):
         return f" For a file, use estate.plan save={name} or estate.apply plan={name}"
-    return did_you_mean(name, known) or f" There are {', '.join(known)}."
+    stage_names = [stage.name for stage in stages]
+    return did_you_mean(name, stage_names) or f" There are {', '.join(stage_names)}."
 
 
 def select_stages(stages: list[Stage], names: Collection[str]) -> list[Stage]:
-    """With no names, all. Those that are chosen keep their order, also through a stage that is not."""
-    known = [stage.name for stage in stages]
-    for name in (name for name in names if name not in known):
-        raise InputError(f"stages: there is no stage {name}.{_instead(name, stages)}")
+    """
+    Return the named stages, or all if ``names`` is empty.
+
+    They keep their order: if C is after B and B after A, and only A and C are selected, C is after A.
+    """
+    stage_names = [stage.name for stage in stages]
+    for name in names:
+        if name not in stage_names:
+            raise InputError(f"stages: there is no stage {name}.{_hint_for_unknown_stage(name, stages)}")
     if not names:
         return stages
-    before: dict[str, list[str]] = {}
+    selected_predecessors: dict[str, list[str]] = {}
     for stage in stages:
-        waits = [one for other in stage.after for one in ([other] if other in names else before[other])]
-        before[stage.name] = list(dict.fromkeys(waits))
-    return [stage._replace(after=before[stage.name]) for stage in stages if stage.name in names]
+        predecessors = []
+        for earlier in stage.after:
+            predecessors += [earlier] if earlier in names else selected_predecessors[earlier]
+        selected_predecessors[stage.name] = list(dict.fromkeys(predecessors))
+    return [
+        stage._replace(after=selected_predecessors[stage.name]) for stage in stages if stage.name in names
+    ]

@@ -9,9 +9,9 @@ from typing import Literal
 
 from saltext_estate.core.host import commands
 
-Fault = Literal["", "tick", "status", "install"]
+Fault = Literal["", "tick", "status", "install"]  # the step that fails, if any
 
-_TICK = """\
+_TICK_UNIT = """\
 [Service]
 Type=oneshot
 User=monky-deployd
@@ -21,7 +21,7 @@ ProtectSystem=strict
 ReadWritePaths=/etc/monky-deployd
 UMask=0077
 """
-_TIMER = """\
+_TIMER_UNIT = """\
 [Timer]
 OnActiveSec=1h
 OnUnitActiveSec=1h
@@ -30,7 +30,7 @@ AccuracySec=100ms
 [Install]
 WantedBy=timers.target
 """
-_PROXY = """\
+_PROXY_UNIT = """\
 [Service]
 User=monky-deployd
 ExecStart=/usr/bin/monky-deployd proxy
@@ -46,25 +46,27 @@ install -d -m 770 -g monky-deployd /etc/monky-deployd
 
 
 def build(version: str, fault: Fault = "", name: str = "monky-deployd") -> bytes:
+    """Return a ``.deb`` of the stand-in agent and its three units, which fails at the step ``fault``."""
     control = (
         f"Package: {name}\nVersion: {version}\nArchitecture: all\nDepends: python3-yaml\n"
         "Maintainer: estate-lab <lab@example.invalid>\nDescription: Stand-in for the pull agent\n"
     )
-    content = {
+    texts_by_path = {
         "DEBIAN/control": control,
         "DEBIAN/postinst": _POSTINST + "exit 1\n" * (fault == "install"),
         "usr/bin/monky-deployd": f"#!/usr/bin/python3\n{Path(__file__).with_name('agent.py').read_text()}",
         "usr/share/monky-deployd/build.json": json.dumps({"version": version, "fault": fault}),
-        "lib/systemd/system/monky-deployd.service": _TICK,
-        "lib/systemd/system/monky-deployd.timer": _TIMER,
-        "lib/systemd/system/monky-deployd-proxy.service": _PROXY,
+        "lib/systemd/system/monky-deployd.service": _TICK_UNIT,
+        "lib/systemd/system/monky-deployd.timer": _TIMER_UNIT,
+        "lib/systemd/system/monky-deployd-proxy.service": _PROXY_UNIT,
     }
     with tempfile.TemporaryDirectory() as folder:
-        tree, deb = Path(folder, "tree"), Path(folder, "agent.deb")
-        for path, text in content.items():
+        tree = Path(folder, "tree")
+        deb = Path(folder, "agent.deb")
+        for path, text in texts_by_path.items():
             (tree / path).parent.mkdir(parents=True, exist_ok=True)
             (tree / path).write_text(text)
-        for item in (tree, *tree.rglob("*")):
-            item.chmod(0o755 if item.is_dir() or item.read_text().startswith("#!") else 0o644)
+        for entry in (tree, *tree.rglob("*")):
+            entry.chmod(0o755 if entry.is_dir() or entry.read_text().startswith("#!") else 0o644)
         commands.run(["dpkg-deb", "--root-owner-group", "-Zgzip", "--build", tree, deb])
         return deb.read_bytes()

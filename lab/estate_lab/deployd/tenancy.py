@@ -1,4 +1,8 @@
-"""The stand-in for ``tenancy-mint-grant``. As a script: LEDGER HOST. It notes each grant in the ledger."""
+"""
+The stand-in for ``tenancy-mint-grant``.
+
+Run as ``tenancy.py LEDGER HOST``, it prints a new grant, and appends the host and grant to the file LEDGER.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +15,14 @@ from pathlib import Path
 
 
 def mint_grant(host: str, lifetime: float = 3600) -> str:
+    """Return a grant that is shaped like a JWT, and expires after ``lifetime`` seconds."""
     claims = json.dumps({"sub": host, "exp": time.time() + lifetime}).encode()
     return f"grant.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.{secrets.token_hex(16)}"
 
 
 if __name__ == "__main__":
     ledger, host = sys.argv[1:]
+    grant = mint_grant(host)
     with Path(ledger).open("a") as file:
-        print(host, minted := mint_grant(host), file=file)
-    print(minted)
+        print(host, grant, file=file)
+    print(grant)

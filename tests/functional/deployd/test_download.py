@@ -1,3 +1,5 @@
+"""Downloading the agent's package from stand-ins for GitLab and Gitea."""
+
 import hashlib
 import itertools
 import json
@@ -16,8 +18,8 @@ from estate_lab.site import write_yaml
 from estate_lab.web import Response
 from saltext_estate.core.errors import EstateError
 from saltext_estate.deployd import pillar
-from saltext_estate.deployd.package.download import Packages
-from saltext_estate.deployd.package.dpkg import architecture, same
+from saltext_estate.deployd.package.download import PackageCache
+from saltext_estate.deployd.package.dpkg import architecture, is_same_release
 
 
 @pytest.fixture(scope="module")
@@ -44,18 +46,18 @@ def registry(deb, tmp_path):
 
 @pytest.fixture
 def fetch(registry, tmp_path):
-    def call(**more):
-        wanted = pillar.load({"deployd": registry.pillar | more})
-        return Packages(wanted, tmp_path / "cache", None).fetch(wanted.version)
+    def call(**settings):
+        config = pillar.load({"deployd": registry.pillar | settings})
+        return PackageCache(config, tmp_path / "cache", None).fetch(config.version)
 
     return call
 
 
 @pytest.fixture
-def refused(fetch, registry, tmp_path):
-    def call(**more):
+def fetch_error(fetch, registry, tmp_path):
+    def call(**settings):
         with pytest.raises(EstateError, match="Nothing was cached") as raised:
-            fetch(**more)
+            fetch(**settings)
         assert not [file for file in (tmp_path / "cache").rglob("*") if file.is_file()]
         assert "gldt-" not in str(raised.value)
         assert "Signature" not in str(raised.value)
@@ -79,7 +81,7 @@ def test_salt_call_fetches_with_a_pasted_token_and_never_prints_it(registry, deb
         "enable_fqdns_grains": False,
     }
     write_yaml(tmp_path / "minion", options)
-    call = [
+    salt_call = [
         Path(sysconfig.get_path("scripts"), "salt-call"),
         "--local",
         "-c",
@@ -87,9 +89,9 @@ def test_salt_call_fetches_with_a_pasted_token_and_never_prints_it(registry, deb
         "-ldebug",
         "--out=json",
     ]
-    done = subprocess.run([*call, "deployd.fetch"], capture_output=True, text=True)
-    assert Path(json.loads(done.stdout)["local"]).read_bytes() == deb
-    assert registry.token not in done.stdout + done.stderr
+    process = subprocess.run([*salt_call, "deployd.fetch"], capture_output=True, text=True)
+    assert Path(json.loads(process.stdout)["local"]).read_bytes() == deb
+    assert registry.token not in process.stdout + process.stderr
 
 
 def test_the_token_does_not_follow_a_redirect_and_the_signature_is_not_logged(fetch, registry, deb, caplog):
@@ -115,29 +117,29 @@ def test_a_cached_package_is_used_only_while_its_checksum_holds(fetch, registry,
     assert fetch(sha256={"0.1.4": "0" * 64, path.name: checksum}).read_bytes() == deb
 
 
-def test_a_login_page(refused, registry):
+def test_a_login_page_is_not_taken_for_a_package(fetch_error, registry):
     registry.faults.append(LOGIN_PAGE)
-    assert "is not a package but a web page" in refused()
+    assert "is not a package but a web page" in fetch_error()
 
 
 @pytest.mark.parametrize("times", [1, 4])
-def test_a_body_that_is_cut_short_is_tried_again(fetch, refused, registry, deb, times):
+def test_a_body_that_is_cut_short_is_tried_again(fetch, fetch_error, registry, deb, times):
     registry.faults += [Response(200, [deb[:100]], {"Content-Length": str(len(deb))})] * times
-    assert fetch().read_bytes() == deb if times == 1 else "cut short after 100 bytes" in refused()
+    assert fetch().read_bytes() == deb if times == 1 else "cut short after 100 bytes" in fetch_error()
 
 
-def test_a_trickle_ends_at_the_deadline(refused, registry):
+def test_a_trickle_ends_at_the_deadline(fetch_error, registry):
     trickle = (time.sleep(0.05) or b"x" for _ in itertools.count())
     registry.faults.append(Response(200, trickle, {"Content-Length": "1000000"}))
-    assert "had not arrived after 1 s" in refused(timeouts={"download": 1})
+    assert "had not arrived after 1 s" in fetch_error(timeouts={"download": 1})
 
 
-def test_a_checksum_that_differs_or_is_missing(refused, registry):
-    assert "but pillar deployd:sha256 says" in refused(sha256="1" * 64)
+def test_a_checksum_that_differs_or_is_missing_is_an_error(fetch_error, registry):
+    assert "but pillar deployd:sha256 says" in fetch_error(sha256="1" * 64)
     registry.files[f"{registry.key}.sha256"] = b"2" * 64
-    assert f".deb.sha256 says {'2' * 64}" in refused()
+    assert f".deb.sha256 says {'2' * 64}" in fetch_error()
     del registry.files[f"{registry.key}.sha256"]
-    assert "set deployd:sha256" in refused()
+    assert "set deployd:sha256" in fetch_error()
 
 
 @pytest.mark.parametrize("form", ["{0}", "{0} *{1}\r\n", "{2}  other.deb\n{0}  dist/{1}\n", "\ufeff{0}  {1}"])
@@ -149,20 +151,20 @@ def test_checksum_files_as_tools_write_them(fetch, registry, deb, monkeypatch, f
     assert fetch().read_bytes() == deb
 
 
-def test_a_package_of_another_version(refused, registry, deb):
+def test_a_package_of_another_version_is_an_error(fetch_error, registry, deb):
     registry.publish("0.1.6", architecture(), deb)
-    assert "holds monky-deployd 0.1.5 all, not monky-deployd 0.1.6" in refused(version="0.1.6")
+    assert "holds monky-deployd 0.1.5 all, not monky-deployd 0.1.6" in fetch_error(version="0.1.6")
 
 
-def test_each_refusal_has_its_hint(refused, registry):
-    assert "401. It has no valid token" in refused(download_token="")
-    assert "403. The token lacks read_package_registry" in refused(
+def test_each_refusal_has_its_hint(fetch_error, registry):
+    assert "401. It has no valid token" in fetch_error(download_token="")
+    assert "403. The token lacks read_package_registry" in fetch_error(
         download_token=registry.token_without_scope
     )
-    for more in ({"version": "9"}, {"download_token": registry.token_of_another_project}):
-        assert "404. There is no such version or file, or the token cannot see" in refused(**more)
+    for settings in ({"version": "9"}, {"download_token": registry.token_of_another_project}):
+        assert "404. There is no such version or file, or the token cannot see" in fetch_error(**settings)
     registry.faults.append(Response(429, headers={"Retry-After": "900"}))
-    assert "429. The registry limits the rate of downloads: try again in 900 s" in refused()
+    assert "429. The registry limits the rate of downloads: try again in 900 s" in fetch_error()
 
 
 def test_a_short_rate_limit_is_waited_out(fetch, registry, deb):
@@ -174,21 +176,23 @@ def test_a_short_rate_limit_is_waited_out(fetch, registry, deb):
     ("location", "error"),
     [("http://127.0.0.1:1/x?Signature=1", "which is not https"), ("?again", "more than 10 redirects")],
 )
-def test_redirects_that_are_not_followed(refused, registry, location, error):
+def test_redirects_that_are_not_followed(fetch_error, registry, location, error):
     registry.faults += [Response(302, headers={"Location": location})] * 10
-    assert error in refused()
+    assert error in fetch_error()
 
 
-def test_an_unknown_ca_is_refused_before_the_token_is_sent(refused, registry):
-    assert "set deployd:registry_ca_file" in refused(registry_ca_file=None)
+def test_an_unknown_ca_is_refused_before_the_token_is_sent(fetch_error, registry):
+    assert "set deployd:registry_ca_file" in fetch_error(registry_ca_file=None)
     assert registry.gitlab.requests == []
 
 
-def test_gitea_gets_neither_the_gitlab_token_nor_netrc(fetch, refused, registry, deb, tmp_path, monkeypatch):
+def test_gitea_gets_neither_the_gitlab_token_nor_netrc(
+    fetch, fetch_error, registry, deb, tmp_path, monkeypatch
+):
     (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password private\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     registry.gitea_is_private = True
-    assert "needs deployd:gitea_token" in refused(base_url=registry.gitea_url)
+    assert "needs deployd:gitea_token" in fetch_error(base_url=registry.gitea_url)
     assert {"DEPLOY-TOKEN", "Authorization"}.isdisjoint(registry.gitea.requests[0].headers)
     assert fetch(base_url=registry.gitea_url, gitea_token=registry.gitea_token).read_bytes() == deb
 
@@ -203,7 +207,7 @@ def test_gitea_gets_neither_the_gitlab_token_nor_netrc(fetch, refused, registry,
     ],
 )
 def test_debians_spelling_of_a_release(installed, pinned, expected):
-    assert same(installed, pinned) is expected
+    assert is_same_release(installed, pinned) is expected
 
 
 @pytest.mark.parametrize(
@@ -216,11 +220,11 @@ def test_debians_spelling_of_a_release(installed, pinned, expected):
         ("0.2.0~rc1", "0.2.0~rc1", None, "0.2.0~rc1"),
     ],
 )
-def test_the_way_back_has_the_registrys_spelling(
+def test_the_version_to_roll_back_to_has_the_registrys_spelling(
     registry, fetch, tmp_path, installed, pinned, cached, expected
 ):
     if cached:
         registry.publish(cached, architecture(), package.build(installed))
         fetch(version=cached)
-    wanted = pillar.load({"deployd": registry.pillar | {"version": pinned}})
-    assert Packages(wanted, tmp_path / "cache", None).release_of(installed) == expected
+    config = pillar.load({"deployd": registry.pillar | {"version": pinned}})
+    assert PackageCache(config, tmp_path / "cache", None).registry_version(installed) == expected

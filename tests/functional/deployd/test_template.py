@@ -34,7 +34,7 @@ def test_a_template_gives_the_text_that_file_managed_gives(tmp_path):
     (tmp_path / "base/agent.jinja").write_text("saltenv: base\n")
     (tmp_path / "prod").mkdir()
     (tmp_path / "prod/agent.jinja").write_text(TEMPLATE)
-    context = json.dumps(pillar.agent_config(pillar.load({"deployd": settings})), sort_keys=True)
+    context = json.dumps(pillar.config_yaml_data(pillar.load({"deployd": settings})), sort_keys=True)
     (tmp_path / "prod/agent.sls").write_text(
         f"""
 by-salt:
@@ -57,11 +57,11 @@ by-deployd:
         "enable_fqdns_grains": False,
     }
     write_yaml(tmp_path / "minion", options)
-    call = [Path(sysconfig.get_path("scripts"), "salt-call"), "--local", "-c", tmp_path, "--out=json"]
+    salt_call = [Path(sysconfig.get_path("scripts"), "salt-call"), "--local", "-c", tmp_path, "--out=json"]
 
     def highstate(*arguments):
-        done = subprocess.run([*call, "state.highstate", *arguments], capture_output=True, text=True)
-        return {state["__id__"]: state for state in json.loads(done.stdout)["local"].values()}
+        process = subprocess.run([*salt_call, "state.highstate", *arguments], capture_output=True, text=True)
+        return {state["__id__"]: state for state in json.loads(process.stdout)["local"].values()}
 
     assert highstate("exclude=[{id: by-deployd}]")["by-salt"]["result"] is True
     written = highstate("test=True")["by-deployd"]

@@ -7,10 +7,10 @@ import salt.loader
 
 def test_the_vm_of_a_node_that_an_untargeted_minion_declares_is_an_error(fleet):
     nodes = {"node-1": ["etcd", "controlplane", "worker"]}
-    fleet.get_pillar["infra"] = {"rancher": {"clusters": {"workers": {"nodes": nodes}}}}
+    fleet.pillar["infra"] = {"rancher": {"clusters": {"workers": {"nodes": nodes}}}}
     access = {"url": "https://pve.example:8006", "token_id": "salt@pve!estate", "token_secret": "hush"}
     vms = {"vms": {"node-1": {"ensure": "absent"}}, "allow_delete": ["node-1"]}
-    fleet.get_pillar["pve"] = {"proxmox_vm": access | vms}
+    fleet.pillar["pve"] = {"proxmox_vm": access | vms}
     fleet.config["sock_dir"] = "s"  # a socket's path must be short
     fleet.write()
     accepted = Path(fleet.opts()["pki_dir"], "minions")

@@ -9,7 +9,7 @@ from estate_lab.site import write_yaml
 from saltext_estate.core.errors import InputError
 from saltext_estate.deployd.agent import bootstrap_grant
 from saltext_estate.deployd.host import Host
-from saltext_estate.deployd.record import Record
+from saltext_estate.deployd.record import HostRecord
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.estate.plan import plan_file
 
@@ -42,7 +42,7 @@ def master_opts(folder):
 
 def is_accepted(plan, snapshot):
     try:
-        plan_file.check(plan, snapshot)
+        plan_file.require_current(plan, snapshot)
     except InputError:
         return False
     return True
@@ -54,8 +54,8 @@ def read_saved_plan(folder: Path):
     snapshot = PillarSnapshot(opts)
     meaning = {
         "stages": plan.stages,
-        "digests": plan.basis,
-        "digests_of_the_same_pillar_and_files": plan_file.basis(snapshot),
+        "digests": plan.input_digests,
+        "digests_of_the_same_pillar_and_files": plan_file.digest_inputs(snapshot),
         "accepted": is_accepted(plan, snapshot),
     }
     device_pillar = folder / "pillar/con-1.sls"
@@ -64,7 +64,7 @@ def read_saved_plan(folder: Path):
 
 
 def read_plan_key(folder: Path):
-    return {"key": plan_file._key(str(folder / "cache")).hex()}
+    return {"key": plan_file.load_or_create_key(str(folder / "cache")).hex()}
 
 
 def decode_file(stored):
@@ -79,8 +79,8 @@ def read_deployd_record(folder: Path):
         "grant_file": str(folder / "grant"),
         "token_file": str(folder / "token"),
     }
-    agent = host.wanted.model_copy(update=paths)
-    record = Record(agent)
+    agent = host.declared_config.model_copy(update=paths)
+    record = HostRecord(agent)
     checkpoint = record.get("checkpoint")
     files = {path: stored and decode_file(stored) for path, stored in checkpoint["files"].items()}
     return {

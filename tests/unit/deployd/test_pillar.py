@@ -1,3 +1,5 @@
+"""Pillar ``deployd``: its errors, and the rollout's ``mint_command``."""
+
 import sys
 
 import pytest
@@ -9,11 +11,16 @@ from saltext_estate.deployd import pillar
 from saltext_estate.deployd.rollout.runner import mint_grant
 from saltext_estate.estate.pillar_checks.validate import validate_pillar
 
-BASE = {"version": "0.1.5", "env_id": "env-qa-02", "site": "cbs", "base_url": "https://h/api/v4/p"}
+REQUIRED_SETTINGS = {
+    "version": "0.1.5",
+    "env_id": "env-qa-02",
+    "site": "cbs",
+    "base_url": "https://h/api/v4/p",
+}
 
 
-def given(text):
-    return {"deployd": BASE | salt.utils.yaml.safe_load(text)}
+def pillar_with(text):
+    return {"deployd": REQUIRED_SETTINGS | salt.utils.yaml.safe_load(text)}
 
 
 @pytest.mark.parametrize(
@@ -40,9 +47,9 @@ def given(text):
     ],
 )
 def test_an_error_names_its_key(text, error):
-    (found,) = validate_pillar(given(text), None)["errors"]
-    assert found.startswith(f"pillar deployd:{error}")
-    assert "s3cret" not in found
+    (message,) = validate_pillar(pillar_with(text), None)["errors"]
+    assert message.startswith(f"pillar deployd:{error}")
+    assert "s3cret" not in message
 
 
 @pytest.mark.parametrize(
@@ -56,7 +63,7 @@ def test_an_error_names_its_key(text, error):
     ],
 )
 def test_what_the_role_accepts_is_valid(text):
-    assert validate_pillar(given(text), None) == {
+    assert validate_pillar(pillar_with(text), None) == {
         "result": True,
         "systems": ["deployd"],
         "errors": [],
@@ -65,27 +72,27 @@ def test_what_the_role_accepts_is_valid(text):
 
 
 def test_a_secret_that_resolves_to_nothing_is_not_taken_for_none():
-    (error,) = validate_pillar(given("download_token: sdb://vault/a/b"), lambda address: None)["errors"]
+    (error,) = validate_pillar(pillar_with("download_token: sdb://vault/a/b"), lambda address: None)["errors"]
     assert "deployd:download_token: sdb://vault/a/b resolves to nothing" in error
 
 
 def test_a_certificate_reads_the_same_from_windows_and_a_key_is_refused():
     ca = CertificateAuthority()
     pasted = "\ufeff" + ca.pem.replace("\n", " \r\n")
-    assert pillar.load({"deployd": BASE | {"bao_ca_pem": pasted}}).bao_ca_pem == ca.pem
+    assert pillar.load({"deployd": REQUIRED_SETTINGS | {"bao_ca_pem": pasted}}).bao_ca_pem == ca.pem
     with pytest.raises(EstateError, match="holds a private key"):
-        pillar.load({"deployd": BASE | {"bao_ca_pem": ca.pem + ca.key_pem}})
+        pillar.load({"deployd": REQUIRED_SETTINGS | {"bao_ca_pem": ca.pem + ca.key_pem}})
 
 
 def test_the_masters_pillar_is_checked_but_installs_no_agent():
-    found = validate_pillar({"deployd": {"rollout": {"wave": ["a"]}}}, None)
-    assert (found["systems"], len(found["errors"])) == ([], 2)
+    result = validate_pillar({"deployd": {"rollout": {"wave": ["a"]}}}, None)
+    assert (result["systems"], len(result["errors"])) == ([], 2)
 
 
 def test_purging_in_production_draws_a_warning():
     assert (
         "never purges"
-        in validate_pillar(given("{env_id: env-prod-1, volumes_on_absent: purge}"), None)["warnings"][0]
+        in validate_pillar(pillar_with("{env_id: env-prod-1, volumes_on_absent: purge}"), None)["warnings"][0]
     )
 
 

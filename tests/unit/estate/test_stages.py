@@ -1,3 +1,5 @@
+"""How hosts are assigned to stages, and how stages are ordered and selected."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,18 +16,18 @@ HOSTS = {
 }
 
 
-def arranged(declared, hosts=HOSTS):
-    findings = Diagnostics()
-    settings = findings.value_or_raise(config.check({"estate": {"stages": declared}}, findings))
+def arrange(declared, hosts=HOSTS):
+    diagnostics = Diagnostics()
+    settings = diagnostics.value_or_raise(config.check({"estate": {"stages": declared}}, diagnostics))
     return stages.arrange_stages(settings.stages, hosts)
 
 
-def shape(found):
-    return {stage.name: (stage.hosts, sorted(stage.after)) for stage in found}
+def hosts_and_predecessors(stage_list):
+    return {stage.name: (stage.hosts, sorted(stage.after)) for stage in stage_list}
 
 
 def test_by_default_only_the_vms_hold_anything_back():
-    assert shape(arranged({})) == {
+    assert hosts_and_predecessors(arrange({})) == {
         "nodegrid": (["con-1", "con-2"], []),
         "infralib": (["dev", "prod"], []),
         "proxmox_vm": (["infra"], []),
@@ -36,7 +38,7 @@ def test_by_default_only_the_vms_hold_anything_back():
 def test_what_no_stage_takes_comes_last_in_its_usual_order():
     declared = {"nodegrid": {"hosts": "con-1"}, "first": {"system": "infralib", "hosts": ["d*"]}}
     declared["infralib"] = {"after": "first"}
-    assert shape(arranged(declared)) == {
+    assert hosts_and_predecessors(arrange(declared)) == {
         "nodegrid": (["con-1"], []),
         "first": (["dev"], []),
         "infralib": (["prod"], ["first"]),
@@ -55,7 +57,7 @@ def test_what_no_stage_takes_comes_last_in_its_usual_order():
         ({"rancher": {"system": "infralib"}}, "name of another system"),
         ({"rancher": {"afer": "x"}}, "stages:rancher:afer: unknown key. Did you mean after"),
         ({"rancher": {"after": "infralb"}, "infralib": None}, "no stage infralb. Did you mean infralib"),
-        ({"rancher": {"after": "infralib"}, "infralib": {"after": "rancher"}}, "comes before .* cannot be"),
+        ({"rancher": {"after": "infralib"}, "infralib": {"after": "rancher"}}, "comes before .* is a cycle"),
         ({"rancher": {"after": "rancher"}}, "rancher comes before rancher"),
         ({"infralib": {"accept_keys": True}}, "only a stage of rancher"),
         ({"infralib": {"hosts": "prd"}}, "stages:infralib:hosts: no host of infralib matches prd. Did you"),
@@ -70,19 +72,19 @@ def test_what_no_stage_takes_comes_last_in_its_usual_order():
 )
 def test_a_wrong_stage_is_named(declared, message):
     with pytest.raises(InputError, match=message):
-        arranged(declared)
+        arrange(declared)
 
 
-def test_chosen_stages_keep_their_order_through_one_that_is_left_out():
-    found = arranged(
+def test_selected_stages_keep_their_order_through_one_that_is_left_out():
+    stage_list = arrange(
         {"proxmox_vm": {"after": "infralib"}, "infralib": None, "rancher": {"after": "proxmox_vm"}}
     )
-    assert shape(stages.select_stages(found, ["rancher", "infralib"])) == {
+    assert hosts_and_predecessors(stages.select_stages(stage_list, ["rancher", "infralib"])) == {
         "infralib": (["dev", "prod"], []),
         "rancher": (["infra"], ["infralib"]),
     }
     with pytest.raises(InputError, match=r"no stage ranchr\. Did you mean rancher"):
-        stages.select_stages(found, ["ranchr"])
+        stages.select_stages(stage_list, ["ranchr"])
 
 
 @given(st.data())
@@ -92,14 +94,14 @@ def test_every_host_is_in_one_stage_of_its_system_after_all_that_it_waits_for(da
     for number, (system, host) in enumerate(data.draw(st.lists(st.sampled_from(pairs), unique=True))):
         after = data.draw(st.lists(st.sampled_from(list(declared)), unique=True)) if declared else []
         declared[f"s{number}"] = {"system": system, "hosts": [host], "after": after}
-    found = arranged(dict(data.draw(st.permutations(list(declared.items())))))
-    assert sorted((stage.system, host) for stage in found for host in stage.hosts) == sorted(pairs)
-    for place, stage in enumerate(found):
-        assert set(stage.after) <= {one.name for one in found[:place]}
+    stage_list = arrange(dict(data.draw(st.permutations(list(declared.items())))))
+    assert sorted((stage.system, host) for stage in stage_list for host in stage.hosts) == sorted(pairs)
+    for position, stage in enumerate(stage_list):
+        assert set(stage.after) <= {earlier.name for earlier in stage_list[:position]}
 
 
 @pytest.mark.parametrize(
-    ("given", "hint"),
+    ("name", "hint"),
     [
         ("con-2", "not hosts. con-2 is in stages=nodegrid$"),
         ("con-*", "is in stages=nodegrid$"),
@@ -108,6 +110,6 @@ def test_every_host_is_in_one_stage_of_its_system_after_all_that_it_waits_for(da
         ("other", "There are nodegrid"),
     ],
 )
-def test_a_host_or_a_file_in_place_of_a_stage_gets_what_to_type(given, hint):
+def test_a_host_or_a_file_in_place_of_a_stage_gets_what_to_type(name, hint):
     with pytest.raises(InputError, match=hint):
-        stages.select_stages(arranged({}), [given])
+        stages.select_stages(arrange({}), [name])

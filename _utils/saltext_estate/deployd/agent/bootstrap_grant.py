@@ -1,74 +1,75 @@
-"""Delivers a one-time grant exactly once."""
+"""Delivers a one-time grant exactly once, and keeps grants and tokens out of the agent's output."""
 
 from __future__ import annotations
 
+import logging
 import re
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from saltext_estate.core import hashing, redaction
-from saltext_estate.core.config import secrets
 from saltext_estate.core.host import file_io
 from saltext_estate.core.output.results import Outcome, build_outcome, describe_change
-from saltext_estate.deployd.agent_files.config_secrets import Document
-from saltext_estate.deployd.config import Agent
-from saltext_estate.deployd.record import Record
+from saltext_estate.core.redaction import MASK
+from saltext_estate.deployd.agent_files.config_secrets import ConfigDocument
+from saltext_estate.deployd.config import AgentSettings
+from saltext_estate.deployd.record import HostRecord
 
 from . import identity
 
+log = logging.getLogger(__name__)
+
 _JWT_OR_VAULT_TOKEN = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]*|\b(?:hv[sb]|s)\.[\w-]{24,}")
-_CANNOT_CHECK_IN = (
+_NO_CREDENTIALS_WARNING = (
     "The host has neither a token nor a grant, so its ticks will fail. "
     "Put a new grant in deployd:bootstrap_grant, or run salt-run deployd.rollout."
 )
 
 
-def _draft(agent: Agent, digest: str) -> Path:
+def _staging_path(agent: AgentSettings, digest: str) -> Path:
+    """Return where the grant with this digest is written before it is renamed to ``grant_file``."""
     return Path(agent.grant_file).with_name(f".grant-{digest[:16]}")
 
 
-def age(agent: Agent) -> float | None:
-    """Seconds since the grant that lies there was delivered."""
+def age_in_seconds(agent: AgentSettings) -> float | None:
+    """Return how long ago the grant in ``grant_file`` was delivered, or None if there is none."""
     with suppress(FileNotFoundError):
         return time.time() - Path(agent.grant_file).stat().st_mtime
     return None
 
 
-def is_new(agent: Agent, grant: str) -> bool:
-    seen = Record(agent).get("grants")
-    if seen is None:  # a token from before this pack was bought with the grant that pillar still has
+def is_new(agent: AgentSettings, grant: str) -> bool:
+    """Return whether ``grant`` has yet to be delivered to this host."""
+    recorded_digests = HostRecord(agent).get("grants")
+    if recorded_digests is None:
+        # A token from before the formula's first run came from the grant that is still in pillar.
         return not agent.has_token
-    return hashing.sha256_hex(grant) not in seen or _draft(agent, hashing.sha256_hex(grant)).exists()
+    digest = hashing.sha256_hex(grant)
+    return digest not in recorded_digests or _staging_path(agent, digest).exists()
 
 
-def is_needed(agent: Agent, from_pillar: str) -> bool:
-    waiting = age(agent)
-    usable = waiting is not None and waiting < agent.grant_lifetime / 2
-    return not (agent.has_token or usable or (from_pillar and is_new(agent, from_pillar)))
+def needs_minting(agent: AgentSettings, pillar_grant: str) -> bool:
+    """Return whether the host has no token, no fresh grant on disk and no new grant in pillar."""
+    age = age_in_seconds(agent)
+    has_fresh_grant = age is not None and age < agent.grant_lifetime / 2
+    return not (agent.has_token or has_fresh_grant or (pillar_grant and is_new(agent, pillar_grant)))
 
 
-def deliver(agent: Agent, grant: str, test: bool) -> Outcome:
-    """A draft is written, then recorded, then renamed, so a kill neither loses a grant nor repeats it."""
-    record, new = Record(agent), bool(grant) and is_new(agent, grant)
-    changes = (
-        {agent.grant_file: describe_change(None if age(agent) is None else secrets.MASK, secrets.MASK)}
-        if new
-        else {}
-    )
-    if not test:
-        seen = record.get("grants") or []
-        if new:
-            user = identity.need_account(agent)
-            file_io.write_atomic(
-                _draft(agent, hashing.sha256_hex(grant)), grant.encode(), owner=(user.pw_uid, user.pw_gid)
-            )
-        record.put(grants=list(dict.fromkeys([*seen, hashing.sha256_hex(grant)])) if grant else seen)
-        if new:
-            _draft(agent, hashing.sha256_hex(grant)).replace(agent.grant_file)
-    if new:
+def deliver(agent: AgentSettings, grant: str, test: bool) -> Outcome:
+    """Put ``grant`` where the agent looks for it, unless it is empty or has been delivered before."""
+    should_deliver = bool(grant) and is_new(agent, grant)
+    log.debug("Grant for %s: present=%s, new=%s", agent.grant_file, bool(grant), should_deliver)
+    if should_deliver:
+        old_value = None if age_in_seconds(agent) is None else MASK
+        if not test:
+            _write_grant(agent, grant)
+        changes = {agent.grant_file: describe_change(old_value, MASK)}
         return build_outcome("Would deliver the grant." if test else "Delivered the grant.", changes)
-    warnings = [] if agent.has_token or age(agent) is not None else [_CANNOT_CHECK_IN]
+    if not test:
+        _record_grant(agent, grant)
+    has_credentials = agent.has_token or age_in_seconds(agent) is not None
+    warnings = [] if has_credentials else [_NO_CREDENTIALS_WARNING]
     if grant:
         comment = "This grant counts as spent. To enrol the host again, give it a new one."
     else:
@@ -76,24 +77,45 @@ def deliver(agent: Agent, grant: str, test: bool) -> Outcome:
     return build_outcome(comment, None, *warnings)
 
 
-def scrub(agent: Agent, text: str) -> str:
-    """The agent's own output may quote its token, or a grant of which only the digest is left."""
-    held = []
-    for name in (agent.token_file, agent.grant_file):
+def _write_grant(agent: AgentSettings, grant: str) -> None:
+    """Stage the grant, record it, then rename it. In this order, a kill neither loses nor repeats it."""
+    user = identity.require_user(agent)
+    staging_path = _staging_path(agent, hashing.sha256_hex(grant))
+    file_io.write_atomic(staging_path, grant.encode(), owner=(user.pw_uid, user.pw_gid))
+    _record_grant(agent, grant)
+    staging_path.replace(agent.grant_file)
+
+
+def _record_grant(agent: AgentSettings, grant: str) -> None:
+    """Add the grant's digest to the record. Without a grant, only make sure that the list exists."""
+    record = HostRecord(agent)
+    digests = record.get("grants") or []
+    if grant:
+        digests = list(dict.fromkeys([*digests, hashing.sha256_hex(grant)]))
+    record.put(grants=digests)
+
+
+def mask_agent_output(agent: AgentSettings, text: str) -> str:
+    """
+    Return the agent's output with its token, its grants and the secrets of its configuration masked.
+
+    Only the digest of a spent grant is left, so each word of the output is hashed and looked up.
+    """
+    secret_values = []
+    for path in (agent.token_file, agent.grant_file):
         with suppress(OSError):
-            held.append(Path(name).read_text(errors="replace").strip())
-    seen = set(Record(agent).get("grants") or ())
+            secret_values.append(Path(path).read_text(errors="replace").strip())
+    grant_digests = set(HostRecord(agent).get("grants") or ())
     words = {word for pattern in (r"\S+", r"[^\s\"'=:,;()<>]+") for word in re.findall(pattern, text)}
-    held += [word for word in words if hashing.sha256_hex(word) in seen]
-    return _JWT_OR_VAULT_TOKEN.sub(
-        secrets.MASK, _config_redactor(agent).mask_text(redaction.scrub(text, held))
-    )
+    secret_values += [word for word in words if hashing.sha256_hex(word) in grant_digests]
+    masked_text = _config_redactor(agent).mask_text(redaction.scrub(text, secret_values))
+    return _JWT_OR_VAULT_TOKEN.sub(MASK, masked_text)
 
 
-def _config_redactor(agent: Agent) -> redaction.Redactor:
+def _config_redactor(agent: AgentSettings) -> redaction.Redactor:
     """Return a redactor that knows the secrets in the agent's configuration."""
     try:
         text = Path(agent.config_file).read_text(errors="replace")
     except OSError:
         return redaction.Redactor()
-    return redaction.Redactor(Document(text).secrets(Record(agent).sdb_keys()))
+    return redaction.Redactor(ConfigDocument(text).secret_values(HostRecord(agent).sdb_keys()))

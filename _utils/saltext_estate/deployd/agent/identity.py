@@ -1,119 +1,132 @@
 """
-The host's OpenZiti identity, and the ACL that lets the agent read it.
+Checks the host's OpenZiti identity, and manages the ACL that lets the agent read it.
 
-Salt's ``acl.present`` recomputes the mask, which gives other entries back rights that were masked off.
-Here the mask gains only what the agent needs. The file's mode is never set, since that is the mask.
+Salt's ``acl.present`` is not used because it recomputes the mask, which gives other entries back the rights
+that were masked off. Here the mask gains only what the agent needs. The file's mode is never set, since its
+group bits are the mask.
 """
 
 from __future__ import annotations
 
 import json
+import logging
 import pwd
 from pathlib import Path
 
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.host import commands
 from saltext_estate.core.output.results import Outcome, build_outcome, describe_change
-from saltext_estate.deployd.config import Agent
+from saltext_estate.deployd.config import AgentSettings
 from saltext_estate.deployd.package import dpkg
 
+log = logging.getLogger(__name__)
 
-def account(agent: Agent) -> pwd.struct_passwd | None:
+
+def find_user(agent: AgentSettings) -> pwd.struct_passwd | None:
+    """Return the account that the agent runs as, or None if it does not exist."""
     try:
         return pwd.getpwnam(agent.user)
     except KeyError:
         return None
 
 
-def need_account(agent: Agent) -> pwd.struct_passwd:
-    if found := account(agent):
-        return found
-    if not dpkg.installed(agent.package).whole:
+def require_user(agent: AgentSettings) -> pwd.struct_passwd:
+    """Return the account that the agent runs as, or raise EstateError with why it does not exist."""
+    user = find_user(agent)
+    if user:
+        return user
+    if not dpkg.query_installed(agent.package).is_complete:
         raise EstateError(f"There is no user {agent.user}, because {agent.package} is not installed.")
     raise EstateError(f"There is no user {agent.user}. If the package makes none, set deployd:create_user.")
 
 
-def why_not_enrolled(agent: Agent) -> str:
-    """The file holds a private key, so nothing of it is quoted."""
-    file = agent.identity
-    if file.is_symlink():
-        return f"{file} is a link, which could lead anywhere. Name its target in deployd:identity_file."
+def enrolment_problem(agent: AgentSettings) -> str:
+    """Return why the identity is not enrolled, or "". The file holds a private key, so it is never quoted."""
+    path = agent.identity
+    if path.is_symlink():
+        return f"{path} is a link, which could lead anywhere. Name its target in deployd:identity_file."
     try:
-        if json.loads(file.read_bytes()):
+        if json.loads(path.read_bytes()):
             return ""
     except FileNotFoundError:
-        if file.with_suffix(".jwt").exists():
-            return f"{file.with_suffix('.jwt')} is not enrolled yet. Start ziti-edge-tunnel, which does that."
+        enrolment_token = path.with_suffix(".jwt")
+        if enrolment_token.exists():
+            return f"{enrolment_token} is not enrolled yet. Start ziti-edge-tunnel, which does that."
         return (
-            f"{file} does not exist. Enrol the host with the OpenZiti tunneler, or set deployd:identity_file."
+            f"{path} does not exist. Enrol the host with the OpenZiti tunneler, or set deployd:identity_file."
         )
-    except OSError as err:
-        return f"{file} cannot be read: {err.strerror}."
-    except ValueError:
-        pass
-    return f"{file} is not an enrolled identity. Enrol the host again."
+    except OSError as error:
+        log_failure(error)
+        return f"{path} cannot be read: {error.strerror}."
+    except ValueError as error:
+        log_failure(error)
+    return f"{path} is not an enrolled identity. Enrol the host again."
 
 
-def is_readable(agent: Agent) -> bool:
-    """Asks the kernel as that user, which also covers every parent folder."""
-    user = account(agent)
+def is_readable(agent: AgentSettings) -> bool:
+    """Return whether the agent can read the identity. Testing as its user also covers the parent folders."""
+    user = find_user(agent)
     if user is None:
         return False
-    become = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"]
-    return commands.run([*become, "test", "-r", agent.identity], check=False).status == 0
+    as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"]
+    return commands.run([*as_user, "test", "-r", agent.identity], check=False).status == 0
 
 
-def _needs(agent: Agent) -> dict[Path, str]:
+def _required_rights(agent: AgentSettings) -> dict[Path, str]:
     return {agent.identity.parent.resolve(): "r-x", agent.identity: "r--"}
 
 
-def _entry_and_mask(path: Path, uid: int) -> tuple[str | None, str]:
+def _read_acl(path: Path, uid: int) -> tuple[str | None, str]:
+    """Return the rights in the user's entry, or None without one, and the rights in the mask."""
     lines = commands.run(["getfacl", "-pcnE", "--access", "--", path]).stdout.split()
     entries = dict(line.rsplit(":", 1) for line in lines)
     return entries.get(f"user:{uid}"), entries.get("mask:", entries["group:"])
 
 
-def _within(entry: str, mask: str) -> str:
-    return "".join(right if right == allowed else "-" for right, allowed in zip(entry, mask, strict=True))
+def _apply_mask(rights: str, mask: str) -> str:
+    return "".join(right if right == allowed else "-" for right, allowed in zip(rights, mask, strict=True))
 
 
-def allow(agent: Agent, test: bool) -> Outcome:
-    if test and not (
-        account(agent) and commands.find_program("getfacl")
-    ):  # an earlier state would see to these
-        changes = {str(path): describe_change(None, rights) for path, rights in _needs(agent).items()}
+def allow_reading(agent: AgentSettings, test: bool) -> Outcome:
+    """Give the agent's user ACL entries on the identity and its folder, and check that they work."""
+    if test and not (find_user(agent) and commands.find_program("getfacl")):
+        # In a real run, earlier states would have created the user and installed getfacl.
+        changes = {
+            str(path): describe_change(None, rights) for path, rights in _required_rights(agent).items()
+        }
         return build_outcome(f"Would let {agent.user} read the identity.", changes)
-    uid, changes = need_account(agent).pw_uid, {}
-    for path, rights in _needs(agent).items():
-        entry, mask = _entry_and_mask(path, uid)
-        if (effective := entry and _within(entry, mask)) != rights:
-            changes[str(path)] = describe_change(effective, rights)
-            wider = "".join(map(max, mask, rights))  # "-" sorts before any letter
+    uid = require_user(agent).pw_uid
+    changes = {}
+    for path, rights in _required_rights(agent).items():
+        entry, mask = _read_acl(path, uid)
+        effective_rights = entry and _apply_mask(entry, mask)
+        log.debug("ACL of %s for uid %d: has %s, needs %s", path, uid, effective_rights, rights)
+        if effective_rights != rights:
+            changes[str(path)] = describe_change(effective_rights, rights)
+            wider_mask = "".join(map(max, mask, rights))  # "-" sorts before any letter
             if not test:
-                commands.run(["setfacl", "-P", "-n", "-m", f"u:{uid}:{rights},m::{wider}", "--", path])
+                commands.run(["setfacl", "-P", "-n", "-m", f"u:{uid}:{rights},m::{wider_mask}", "--", path])
     if not (test and changes) and not is_readable(agent):
         raise EstateError(
             f"{agent.user} cannot read {agent.identity} despite its ACL. Let it enter every parent folder.",
             changes=changes,
         )
-    verb = "Would let" if test else "Let"
-    return build_outcome(
-        f"{verb} {agent.user} read the identity." if changes else "The agent can read it.", changes
-    )
+    if not changes:
+        return build_outcome("The agent can read it.", changes)
+    return build_outcome(f"{'Would let' if test else 'Let'} {agent.user} read the identity.", changes)
 
 
-def revoke(agent: Agent, test: bool) -> Outcome:
-    user, changes = account(agent), {}
-    for path in _needs(agent):
-        if (
-            user
-            and path.exists()
-            and commands.find_program("getfacl")
-            and (entry := _entry_and_mask(path, user.pw_uid)[0])
-        ):
+def revoke_reading(agent: AgentSettings, test: bool) -> Outcome:
+    """Remove the ACL entries of the agent's user from the identity and its folder."""
+    user = find_user(agent)
+    changes = {}
+    for path in _required_rights(agent):
+        if not (user and path.exists() and commands.find_program("getfacl")):
+            continue
+        entry, _ = _read_acl(path, user.pw_uid)
+        if entry:
             changes[str(path)] = describe_change(entry, None)
             if not test:
                 commands.run(["setfacl", "-P", "-n", "-x", f"u:{user.pw_uid}", "--", path])
-    return build_outcome(
-        f"{agent.user} {'would have' if test and changes else 'has'} no entry in the ACL.", changes
-    )
+    verb = "would have" if test and changes else "has"
+    return build_outcome(f"{agent.user} {verb} no entry in the ACL.", changes)

@@ -1,114 +1,148 @@
-"""Runs the agent, and asks how it is."""
+"""Runs the agent through systemd, and reads its journal and its health."""
 
 from __future__ import annotations
 
+import logging
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import salt.utils.yaml
 
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import commands, systemd
 from saltext_estate.core.waiting import Deadline
-from saltext_estate.deployd.config import Agent
+from saltext_estate.deployd.config import AgentSettings
 from saltext_estate.deployd.package import dpkg
 from saltext_estate.deployd.pillar import PORT_HINT
 
-from . import bootstrap_grant
+from .bootstrap_grant import mask_agent_output
 
+log = logging.getLogger(__name__)
+
+# What the agent prints when OpenZiti does not intercept the port that it connects to.
 _NO_INTERCEPT = re.compile(r"service not available|TypeError|TransportError")
 
 
-def logs(agent: Agent, lines: Any = 50, since: Any = None, unit: str | None = None) -> str:
+class StatusCommandResult(NamedTuple):
+    """The status command's output, with secrets masked, and why it counts as a failure, if it does."""
+
+    output: str
+    problem: str
+
+
+def read_journal(agent: AgentSettings, lines: Any = 50, since: Any = None, unit: str | None = None) -> str:
+    """Return the last ``lines`` of the journal of ``unit``, or of the tick and proxy, with secrets masked."""
     if type(lines) is not int or not 0 < lines <= 10_000:
         raise InputError("lines: need a whole number from 1 to 10000.")
+    units = [unit] if unit else [agent.tick_unit, agent.proxy_unit]
     argv = ["journalctl", "--quiet", "--no-pager", "--no-hostname", "--output=short-iso", f"--lines={lines}"]
-    argv += [f"--unit={one}" for one in ([unit] if unit else [agent.tick_unit, agent.proxy_unit])]
+    argv += [f"--unit={name}" for name in units]
     if since:
         argv.append(f"--since={since}")
-    # Read forwards from --since, journalctl would give the first lines, not the last.
+    # Without --reverse, journalctl returns the first lines after --since instead of the last.
     newest_first = commands.run([*argv, "--reverse"]).stdout.rstrip()
-    return bootstrap_grant.scrub(agent, "\n".join(reversed(re.split(r"\n(?=\S)", newest_first))))
+    entries = re.split(r"\n(?=\S)", newest_first)
+    return mask_agent_output(agent, "\n".join(reversed(entries)))
 
 
-def last_words(agent: Agent) -> str:
-    """The output of the latest tick, and what it probably means."""
+def last_tick_output(agent: AgentSettings) -> str:
+    """Return the end of the latest tick's output, with a hint if it points to the wrong tenancy port."""
     commands.run(["journalctl", "--sync"], check=False)
-    run = systemd.systemctl(
-        "show", "--property=InvocationID", "--value", "--", agent.tick_unit
-    ).stdout.strip()
-    argv = ["journalctl", "--quiet", "--output=cat", "--lines=10", f"_SYSTEMD_INVOCATION_ID={run}"]
-    text = commands.run(argv, check=False).stdout.strip() if run else ""
-    # The journal cannot always tell which unit a process that has already ended belonged to.
-    return _hinted(bootstrap_grant.scrub(agent, text) or logs(agent, 10, unit=agent.tick_unit))
+    invocation = systemd.systemctl("show", "--property=InvocationID", "--value", "--", agent.tick_unit)
+    invocation_id = invocation.stdout.strip()
+    argv = ["journalctl", "--quiet", "--output=cat", "--lines=10", f"_SYSTEMD_INVOCATION_ID={invocation_id}"]
+    output = commands.run(argv, check=False).stdout.strip() if invocation_id else ""
+    # The journal cannot always match a process that has already ended to its invocation.
+    return _add_port_hint(mask_agent_output(agent, output) or read_journal(agent, 10, unit=agent.tick_unit))
 
 
-def _hinted(text: str) -> str:
-    if _NO_INTERCEPT.search(text):
-        return f"{text}\nNothing may be intercepting tenancy's port. Check deployd:tenancy:port: {PORT_HINT}"
-    return text
+def _add_port_hint(output: str) -> str:
+    if _NO_INTERCEPT.search(output):
+        return (
+            f"{output}\nNothing may be intercepting tenancy's port. Check deployd:tenancy:port: {PORT_HINT}"
+        )
+    return output
 
 
-def tick(agent: Agent) -> None:
-    if failure := systemd.run_once(agent.tick_unit, Deadline(agent.timeouts.tick)):
-        raise EstateError(f"{failure}\n{last_words(agent)}".strip())
+def run_tick(agent: AgentSettings) -> None:
+    """Run the agent once, after any tick that is already running. Raise EstateError if it fails."""
+    failure = systemd.run_once(agent.tick_unit, Deadline(agent.timeouts.tick))
+    if failure:
+        raise EstateError(f"{failure}\n{last_tick_output(agent)}".strip())
 
 
-def ask(agent: Agent) -> tuple[str, str]:
-    """The output of the status command, and what is wrong with it."""
+def run_status_command(agent: AgentSettings) -> StatusCommandResult:
+    """Run ``status_command``, and check its exit status and ``status_pattern``."""
     try:
-        done = commands.run(agent.status_command, agent.timeouts.status, check=False)
-    except EstateError as err:
-        return "", str(err)
-    output = bootstrap_grant.scrub(agent, done.output_tail(40))
-    if done.status:
-        return output, _hinted(f"The status command exited {done.status}: {output}")
-    if agent.status_pattern and not re.search(agent.status_pattern, done.stdout, re.MULTILINE):
-        return output, f"The status does not match deployd:status_pattern: {output}"
-    return output, ""
+        result = commands.run(agent.status_command, agent.timeouts.status, check=False)
+    except EstateError as error:
+        log_failure(error)
+        return StatusCommandResult("", str(error))
+    output = mask_agent_output(agent, result.output_tail(40))
+    problem = ""
+    if result.status:
+        problem = _add_port_hint(f"The status command exited {result.status}: {output}")
+    elif agent.status_pattern and not re.search(agent.status_pattern, result.stdout, re.MULTILINE):
+        problem = f"The status does not match deployd:status_pattern: {output}"
+    return StatusCommandResult(output, problem)
 
 
-def written_config(agent: Agent) -> Any:
-    """None if the file is missing, or is not YAML."""
+def read_config_file(agent: AgentSettings) -> Any:
+    """Return the data in the agent's ``config.yaml``, or None if the file is missing or is not YAML."""
     try:
         return salt.utils.yaml.safe_load(Path(agent.config_file).read_text())
-    except (OSError, ValueError, salt.utils.yaml.YAMLError):
+    except (OSError, ValueError, salt.utils.yaml.YAMLError) as error:
+        log_failure(error)
         return None
 
 
-def needs_proxy(agent: Agent) -> bool:
-    """On a host that is held or was put back, pillar's transport is not yet the agent's."""
-    content = written_config(agent)
-    written = content.get("transport") if isinstance(content, dict) else None
-    return (written if written in ("sdk", "proxy") else agent.transport) == "proxy"
+def needs_proxy(agent: AgentSettings) -> bool:
+    """
+    Return whether the agent's transport needs the proxy unit.
+
+    ``config.yaml`` decides before pillar does, since they differ on a host that is held or was rolled back.
+    """
+    config_data = read_config_file(agent)
+    transport = config_data.get("transport") if isinstance(config_data, dict) else None
+    if transport not in ("sdk", "proxy"):
+        transport = agent.transport
+    return transport == "proxy"
 
 
-def status(agent: Agent) -> dict[str, Any]:
-    version, whole = dpkg.installed(agent.package)
-    timer, tick_unit, proxy = systemd.unit_properties(agent.timer_unit, agent.tick_unit, agent.proxy_unit)
-    output, complaint = ask(agent) if whole else ("", "")
-    tick_failed = tick_unit["ActiveState"] == "failed"
-    problems = {
-        f"{agent.package} is {'only half installed' if version else 'not installed'}.": not whole,
-        f"{agent.timer_unit} is off.": whole and timer["ActiveState"] != "active",
-        f"{agent.proxy_unit} is off.": whole and proxy["ActiveState"] != "active" and needs_proxy(agent),
-        "The last tick failed.": whole and tick_failed,
-        complaint: bool(complaint),
-    }
+def get_status(agent: AgentSettings) -> dict[str, Any]:
+    """Return the agent's version and health. ``result`` is false if there are any ``problems``."""
+    version, is_installed = dpkg.query_installed(agent.package)
+    timer, tick, proxy = systemd.unit_properties(agent.timer_unit, agent.tick_unit, agent.proxy_unit)
+    problems = []
+    output = ""
+    if is_installed:
+        output, status_problem = run_status_command(agent)
+        if timer["ActiveState"] != "active":
+            problems.append(f"{agent.timer_unit} is off.")
+        if proxy["ActiveState"] != "active" and needs_proxy(agent):
+            problems.append(f"{agent.proxy_unit} is off.")
+        if tick["ActiveState"] == "failed":
+            problems.append("The last tick failed.")
+        if status_problem:
+            problems.append(status_problem)
+    else:
+        problems.append(f"{agent.package} is {'only half installed' if version else 'not installed'}.")
+    log.debug("%s %s has %d health problems", agent.package, version, len(problems))
     return {
-        "result": not any(problems.values()),
+        "result": not problems,
         "version": version,
-        "problems": [text for text, found in problems.items() if found],
+        "problems": problems,
         "timer": timer["ActiveState"],
-        "last_tick": tick_unit["ExecMainExitTimestamp"] or None,
+        "last_tick": tick["ExecMainExitTimestamp"] or None,
         "has_token": agent.has_token,
         "output": output,
     }
 
 
-def check_health(agent: Agent) -> str:
-    found = status(agent)
-    if not found["result"]:
-        raise EstateError(" ".join(found["problems"]))
-    return f"{agent.package} {found['version']} is healthy."
+def check_health(agent: AgentSettings) -> str:
+    """Return a comment that says the agent is healthy, or raise EstateError with its problems."""
+    status = get_status(agent)
+    if not status["result"]:
+        raise EstateError(" ".join(status["problems"]))
+    return f"{agent.package} {status['version']} is healthy."

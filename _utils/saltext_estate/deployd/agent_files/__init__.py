@@ -1,0 +1,1 @@
+"""The files that the formula writes for the agent: how they are rendered, compared and written."""

@@ -1,4 +1,4 @@
-"""Renders the files that pillar declares: the configuration, the CA and two units."""
+"""Renders the files that pillar declares: ``config.yaml``, the CA and two systemd units."""
 
 from __future__ import annotations
 
@@ -13,53 +13,59 @@ from saltext_estate.core.redaction import Redactor
 from saltext_estate.deployd import pillar
 from saltext_estate.deployd.config import DeploydConfig
 
-from .config_secrets import Document
+from .config_secrets import ConfigDocument
 
-MARK = "# Written by saltext-estate.\n"
+MANAGED_HEADER = "# Written by saltext-estate.\n"
 
 
-class ConfigText(NamedTuple):
+class RenderedConfig(NamedTuple):
+    """The text of ``config.yaml``, and the keys in it whose values came from ``sdb://``."""
+
     text: str
-    sdb_keys: set[str]  # those whose values came from sdb://
+    sdb_keys: set[str]
 
 
-def config_text(
-    wanted: DeploydConfig, resolve: secrets.Resolver, render_template: Callable[[dict[str, Any]], str]
-) -> ConfigText:
+def render_config(
+    config: DeploydConfig, resolve_sdb: secrets.Resolver, render_template: Callable[[dict[str, Any]], str]
+) -> RenderedConfig:
     """Return ``config.yaml``, with its ``sdb://`` addresses looked up."""
-    declared = pillar.agent_config(wanted)
+    declared = pillar.config_yaml_data(config)
     resolved = validation.parse_argument(
         "pillar deployd:config",
-        lambda data: validation.to_plain_data(secrets.resolve_nested(data, resolve)),
+        lambda data: validation.to_plain_data(secrets.resolve_nested(data, resolve_sdb)),
         declared,
     )
     redactor = Redactor()
     redactor.add_resolved(declared, resolved)
-    if wanted.config_template:
+    if config.config_template:
         text = render_template(resolved)
     else:
-        text = MARK + yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
-    return ConfigText(text, Document(text).keys_holding(redactor))
+        text = MANAGED_HEADER + yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
+    return RenderedConfig(text, ConfigDocument(text).keys_with_secrets(redactor))
 
 
-def other_texts(wanted: DeploydConfig) -> dict[str, str | None]:
-    """Return the CA and the units by name, with None for a file that pillar does not declare."""
-    return {"ca": wanted.bao_ca_pem or None, "interval": _interval(wanted), "proxy": _proxy_unit(wanted)}
+def render_ca_and_units(config: DeploydConfig) -> dict[str, str | None]:
+    """Return the texts of the CA and the units by name, with None for a file that pillar does not declare."""
+    return {
+        "ca": config.bao_ca_pem or None,
+        "interval": _render_timer_drop_in(config),
+        "proxy": _render_proxy_unit(config),
+    }
 
 
-def _interval(wanted: DeploydConfig) -> str | None:
-    """The empty assignment clears the packaged schedule. Without OnActiveSec, the timer would never begin."""
-    if not wanted.interval:
+def _render_timer_drop_in(config: DeploydConfig) -> str | None:
+    if not config.interval:
         return None
-    every = f"{wanted.interval:g}s"
-    return f"{MARK}[Timer]\nOnCalendar=\nOnActiveSec={every}\nOnUnitActiveSec={every}\n"
+    interval = f"{config.interval:g}s"
+    # The empty assignment clears the packaged schedule. Without OnActiveSec, the timer would never begin.
+    return f"{MANAGED_HEADER}[Timer]\nOnCalendar=\nOnActiveSec={interval}\nOnUnitActiveSec={interval}\n"
 
 
-def _proxy_unit(wanted: DeploydConfig) -> str | None:
-    if not wanted.proxy_command:
+def _render_proxy_unit(config: DeploydConfig) -> str | None:
+    if not config.proxy_command:
         return None
     return (
-        f"{MARK}[Unit]\nDescription=Proxy for {wanted.package}\nAfter=network-online.target\n\n"
-        f"[Service]\nUser={wanted.user}\nExecStart={systemd.format_exec_start(wanted.proxy_command)}\n"
+        f"{MANAGED_HEADER}[Unit]\nDescription=Proxy for {config.package}\nAfter=network-online.target\n\n"
+        f"[Service]\nUser={config.user}\nExecStart={systemd.format_exec_start(config.proxy_command)}\n"
         "Restart=on-failure\nRestartSec=5\n\n[Install]\nWantedBy=multi-user.target\n"
     )

@@ -1,8 +1,9 @@
-"""A host's package, files and units as they were before an upgrade, and the way back to them."""
+"""Saves a host's package version, files and units before an upgrade, and restores them for a rollback."""
 
 from __future__ import annotations
 
 import base64
+import logging
 import stat
 from dataclasses import asdict
 from pathlib import Path
@@ -10,76 +11,88 @@ from typing import Any
 
 from saltext_estate.core.host import file_io, systemd
 from saltext_estate.deployd.agent import identity
-from saltext_estate.deployd.config import Agent
+from saltext_estate.deployd.config import AgentSettings
 from saltext_estate.deployd.package import dpkg
-from saltext_estate.deployd.package.download import Packages
-from saltext_estate.deployd.record import Record
+from saltext_estate.deployd.package.download import PackageCache
+from saltext_estate.deployd.record import HostRecord
 
-Checkpoint = dict[str, Any]
+log = logging.getLogger(__name__)
+
+Checkpoint = dict[str, Any]  # as it is stored in record.json
 
 
-def _file(name: str) -> dict[str, Any] | None:
+def _snapshot_file(name: str) -> dict[str, Any] | None:
+    """Return a file's content, mode and owner, or None if there is no regular file."""
     path = Path(name)
     if not path.is_file():
         return None
-    status, content = path.stat(), base64.b64encode(path.read_bytes()).decode()
-    return {"content": content, "mode": stat.S_IMODE(status.st_mode), "owner": [status.st_uid, status.st_gid]}
+    file_stat = path.stat()
+    return {
+        "content": base64.b64encode(path.read_bytes()).decode(),
+        "mode": stat.S_IMODE(file_stat.st_mode),
+        "owner": [file_stat.st_uid, file_stat.st_gid],
+    }
 
 
-def _units(names: list[str]) -> dict[str, dict[str, bool]]:
+def _snapshot_units(names: list[str]) -> dict[str, dict[str, bool]]:
     return {
         name: {"enabled": unit["UnitFileState"] == "enabled", "active": unit["ActiveState"] == "active"}
         for name, unit in zip(names, systemd.unit_properties(*names), strict=True)
     }
 
 
-def take(agent: Agent) -> Checkpoint:
-    now = dpkg.installed(agent.package)
-    names = (agent.config_file, agent.ca_file, agent.interval_file, agent.proxy_file)
-    baseline = Record(agent).baseline()
+def take(agent: AgentSettings) -> Checkpoint:
+    """Return a checkpoint of the host as it is now. Its ``version`` is None without a complete install."""
+    installed = dpkg.query_installed(agent.package)
+    paths = (agent.config_file, agent.ca_file, agent.interval_file, agent.proxy_file)
+    baseline = HostRecord(agent).baseline()
     return {
         "baseline": asdict(baseline) if baseline else None,
-        "version": now.version if now.whole else None,
-        "files": {name: _file(name) for name in names},
-        "units": _units([agent.proxy_unit, agent.timer_unit]),
+        "version": installed.version if installed.is_complete else None,
+        "files": {path: _snapshot_file(path) for path in paths},
+        "units": _snapshot_units([agent.proxy_unit, agent.timer_unit]),
     }
 
 
-def restore(agent: Agent, packages: Packages, saved: Checkpoint) -> bool:
-    """Returns whether anything differed. It can be repeated after a kill."""
-    version, now = saved["version"], dpkg.installed(agent.package)
-    reinstall = now != (version, version is not None)
-    # A unit that was off and has been started is no reason to go back.
-    if not reinstall and all(_file(name) == file for name, file in saved["files"].items()):
+def restore(agent: AgentSettings, package_cache: PackageCache, checkpoint: Checkpoint) -> bool:
+    """Roll the host back, and return whether anything differed. It is safe to repeat after a kill."""
+    version = checkpoint["version"]
+    expected_package = dpkg.InstalledPackage(version, is_complete=version is not None)
+    package_differs = dpkg.query_installed(agent.package) != expected_package
+    # Units are not compared: one that was off and has been started is no reason to roll back.
+    if not package_differs and all(
+        _snapshot_file(path) == file for path, file in checkpoint["files"].items()
+    ):
+        log.debug("The package and files match the checkpoint, so there is nothing to roll back")
         return False
-    for name in saved["units"]:  # no tick may meet the old package with the new configuration
-        systemd.systemctl("disable", "--now", "--", name, check=False)
+    log.debug("Rolling %s back to %s; the package differs: %s", agent.package, version, package_differs)
+    for unit in checkpoint["units"]:  # no tick may run the old package with the new configuration
+        systemd.systemctl("disable", "--now", "--", unit, check=False)
     try:
-        if reinstall and version:
-            dpkg.install(agent, packages.fetch(packages.release_of(version)))
-        elif reinstall:
-            identity.revoke(agent, test=False)
+        if package_differs and version:
+            dpkg.install(agent, package_cache.fetch(package_cache.registry_version(version)))
+        elif package_differs:
+            identity.revoke_reading(agent, test=False)
             dpkg.remove(agent)
             Path(agent.grant_file).unlink(missing_ok=True)
     finally:
-        _restore_files(saved)
-        _restore_units(saved)
+        _restore_files(checkpoint)
+        _restore_units(checkpoint)
     return True
 
 
-def _restore_files(saved: Checkpoint) -> None:
-    for name, file in saved["files"].items():
-        if file is None and Path(name).is_file():  # and not the link of a masked unit
-            Path(name).unlink()
-        elif file and file != _file(name):
-            file_io.write_atomic(
-                Path(name), base64.b64decode(file["content"]), file["mode"], tuple(file["owner"])
-            )
+def _restore_files(checkpoint: Checkpoint) -> None:
+    for path, file in checkpoint["files"].items():
+        if file is None and Path(path).is_file():  # the link of a masked unit is not a file, and stays
+            Path(path).unlink()
+        elif file and file != _snapshot_file(path):
+            content = base64.b64decode(file["content"])
+            file_io.write_atomic(Path(path), content, file["mode"], tuple(file["owner"]))
 
 
-def _restore_units(saved: Checkpoint) -> None:
-    """The package's own scripts may have enabled or started them."""
+def _restore_units(checkpoint: Checkpoint) -> None:
+    """Set the state of every unit, since the package's scripts may have enabled or started them."""
     systemd.systemctl("daemon-reload")
-    for name, unit in saved["units"].items():
+    for name, unit in checkpoint["units"].items():
         systemd.systemctl("enable" if unit["enabled"] else "disable", "--", name, check=unit["enabled"])
         systemd.systemctl("restart" if unit["active"] else "stop", "--", name, check=unit["active"])

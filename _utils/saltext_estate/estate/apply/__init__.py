@@ -1,0 +1,1 @@
+"""``estate.apply`` and ``estate.stage``: running the stages in order, and running one of them."""

@@ -1,5 +1,6 @@
 """
-``estate.doctor``: is the pack installed as it should be?
+``estate.doctor``: checks how the pack is installed on the master and on minions.
 
-It has to answer when it is not, so these modules load with Salt and the standard library alone.
+The doctor must answer when packages are missing, so every module here except ``minion_reports`` loads with
+only Salt and the standard library.
 """

@@ -1,4 +1,4 @@
-"""What a doctor says."""
+"""A finding of the doctor, and the result for one host."""
 
 from __future__ import annotations
 
@@ -7,21 +7,23 @@ from typing import Any, Literal, NamedTuple
 
 import saltext_estate
 
-LEVELS = ("error", "warning", "hint")
+LEVELS = ("error", "warning", "hint")  # the most severe first
 
 
 class Finding(NamedTuple):
+    """One problem and how to fix it. The field names are keys of the return."""
+
     level: Literal["error", "warning", "hint"]
     check: str
     problem: str
     advice: str
 
 
-def result(findings: Iterable[Finding]) -> dict[str, Any]:
-    """Of this host. Only an error fails it."""
-    found = sorted(findings, key=lambda one: LEVELS.index(one.level))
+def build_host_result(findings: Iterable[Finding]) -> dict[str, Any]:
+    """Return a host's findings by severity, with this pack's version. Only an error fails the host."""
+    sorted_findings = sorted(findings, key=lambda finding: LEVELS.index(finding.level))
     return {
-        "result": not any(one.level == "error" for one in found),
+        "result": not any(finding.level == "error" for finding in sorted_findings),
         "version": saltext_estate.__version__,
-        "findings": [one._asdict() for one in found],
+        "findings": [finding._asdict() for finding in sorted_findings],
     }

@@ -1,7 +1,12 @@
-"""Asks the minions' doctors. Unlike the rest of this package, it needs the pack's dependencies."""
+"""
+Finds out from pillar which minions need the pack, and runs ``estate.doctor`` on them.
+
+Unlike the rest of this package, this module needs the pack's dependencies.
+"""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,68 +17,88 @@ from saltext_estate.core.output import progress
 from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
-from saltext_estate.rancher import pillar as rancher
+from saltext_estate.rancher import pillar as rancher_pillar
 
-from . import findings, requirements
-from .findings import Finding
+from . import requirements
+from .findings import Finding, build_host_result
 
-_WAIT = 120  # seconds
+log = logging.getLogger(__name__)
+
+_DOCTOR_TIMEOUT = 120  # seconds
 
 
-class Estate:
-    """Who needs what, by pillar."""
+class PackUsage:
+    """Which systems the estate's pillar declares, and which hosts therefore need the pack."""
 
     def __init__(self, opts: Mapping[str, Any]) -> None:
-        census = PillarSnapshot(opts)
-        declared = {one: requirements.systems(pillar) for one, pillar in census.pillars.items()}
-        self.systems = sorted({system for systems in declared.values() for system in systems})
-        self.users = {one for one, systems in declared.items() if systems}
-        self.unrendered = [one for one, pillar in census.pillars.items() if pillar.get("_errors")]
-        self.logs_in = False  # the master itself, to a Nodegrid
-        for one, pillar in census.pillars.items():
-            if "nodegrid" in declared[one]:
-                gateway = requirements.mapping(pillar, "nodegrid").get("gateway")
-                self.users |= {str(gateway)} if gateway else set()
-                self.logs_in |= not gateway and one not in census.accepted_minions
-            with suppress(InputError):
-                for cluster in rancher.load(pillar, None).clusters.values():
-                    self.users |= {node.minion or name for name, node in cluster.nodes.items()}
+        snapshot = PillarSnapshot(opts)
+        pillars = snapshot.pillars
+        systems_by_host = {host: requirements.systems_in_pillar(pillar) for host, pillar in pillars.items()}
+        self.systems = sorted({system for systems in systems_by_host.values() for system in systems})
+        self.hosts_needing_pack = {host for host, systems in systems_by_host.items() if systems}
+        self.hosts_with_broken_pillar = [host for host, pillar in pillars.items() if pillar.get("_errors")]
+        self.master_needs_ssh = False  # true if the master itself logs in to any Nodegrid
+        for host, pillar in pillars.items():
+            if "nodegrid" in systems_by_host[host]:
+                gateway = requirements.get_mapping(pillar, "nodegrid").get("gateway")
+                if gateway:
+                    self.hosts_needing_pack.add(str(gateway))
+                elif host not in snapshot.accepted_minions:
+                    self.master_needs_ssh = True
+            with suppress(InputError):  # this pillar has no rancher key, or a wrong one
+                for cluster in rancher_pillar.load(pillar, None).clusters.values():
+                    self.hosts_needing_pack |= {node.minion or name for name, node in cluster.nodes.items()}
 
 
 def _lacks_pack(reply: salt_jobs.Reply) -> bool:
-    """Salt says so only in words."""
+    """Salt reports a missing function only in the text of its error."""
     return "is not available" in reply.error or "__virtual__" in reply.error
 
 
-def _judged(reply: salt_jobs.Reply) -> dict[str, Any]:
+def result_from_reply(reply: salt_jobs.Reply) -> dict[str, Any]:
+    """Return a minion's result, with an error added if it gave no findings or has another release."""
     if "findings" not in reply.data:
         if _lacks_pack(reply):
             problem = "The pack is missing here, or its library cannot be imported."
             advice = "Install it with salt-pip and restart the daemon, or run saltutil.sync_all."
             finding = Finding("error", "installed", problem, advice)
         else:
-            last_line = reply.error.rpartition("\n")[2]  # of a traceback
+            last_line = reply.error.rpartition("\n")[2]  # the error may be a traceback
             finding = Finding("error", "answer", last_line, "Check its daemon, its key and its log.")
-        return findings.result([finding]) | {"version": None}
-    found, version = [Finding(**one) for one in reply.data["findings"]], reply.data["version"]
+        return build_host_result([finding]) | {"version": None}
+    findings = [Finding(**fields) for fields in reply.data["findings"]]
+    version = reply.data["version"]
     if version != saltext_estate.__version__:
         problem = f"It has saltext-estate {version}, and the master {saltext_estate.__version__}."
-        found.append(Finding("error", "version", problem, "Give both the same release, and restart them."))
-    return findings.result(found) | {"version": version}
+        findings.append(Finding("error", "version", problem, "Give both the same release, and restart them."))
+    return build_host_result(findings) | {"version": version}
 
 
-def ask(opts: Mapping[str, Any], target: Any, kind: str, users: set[str] | None) -> dict[str, dict[str, Any]]:
-    """``users`` must have the pack, and are asked by default. If they are not known, all minions count."""
-    accepted = salt_jobs.expand_target(opts, "*", "glob")
+def collect_results(
+    opts: Mapping[str, Any], target: Any, target_type: str, hosts_needing_pack: set[str] | None
+) -> dict[str, dict[str, Any]]:
+    """
+    Run the doctor on the targeted minions, or else on those that need the pack, and return their results.
+
+    A targeted minion that neither has nor needs the pack is left out. If ``hosts_needing_pack`` is None,
+    because pillar could not be read, every minion counts as needing it.
+    """
+
+    def needs_pack(minion: str) -> bool:
+        return hosts_needing_pack is None or minion in hosts_needing_pack
+
     if target is None:
-        minions = [one for one in accepted if users is None or one in users]
-    elif not (minions := salt_jobs.expand_target(opts, target, kind)):
-        raise InputError(f"No accepted minion matches {target}.")
+        minions = list(filter(needs_pack, salt_jobs.expand_target(opts, "*", "glob")))
+    else:
+        minions = salt_jobs.expand_target(opts, target, target_type)
+        if not minions:
+            raise InputError(f"No accepted minion matches {target}.")
     if minions and not progress.bus_is_up(opts):
         raise EstateError("The master is not running.")
-    replies = salt_jobs.JobClient(opts).run(minions, "estate.doctor", Deadline(_WAIT))
+    log.debug("Running the doctor on %s", minions)
+    replies = salt_jobs.JobClient(opts).run(minions, "estate.doctor", Deadline(_DOCTOR_TIMEOUT))
     return {
-        minion: _judged(reply)
+        minion: result_from_reply(reply)
         for minion, reply in replies.items()
-        if users is None or minion in users or not _lacks_pack(reply)
+        if needs_pack(minion) or not _lacks_pack(reply)
     }

@@ -1,4 +1,4 @@
-"""The doctor's round: the master, and then the minions."""
+"""``salt-run estate.doctor``: checks the master, and collects the results of the minions."""
 
 from __future__ import annotations
 
@@ -8,54 +8,70 @@ from typing import Any
 
 import saltext_estate
 from saltext_estate.core.config.diagnostics import format_count, format_names
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.output.results import Report
 
-from . import findings, host_checks, installed_copies, master_checks, requirements
-from .findings import LEVELS, Finding
+from . import host_checks, installed_copies, master_checks, requirements
+from .findings import LEVELS, Finding, build_host_result
 
-MASTER = "(master)"  # a minion may have the master's id
-
-
-def _report(results: Mapping[str, Mapping[str, Any]]) -> Report:
-    levels = Counter(one["level"] for result in results.values() for one in result["findings"])
-    tally = (
-        ", ".join(format_count(levels[level], level) for level in LEVELS if levels[level])
-        or "nothing to mend"
-    )
-    summary = f"{tally} on the master and {format_count(len(results) - 1, 'minion')}"
-    failed = [name for name, result in results.items() if not result["result"]]
-    return Report("failed" if failed else "ok", summary, results, failed)
+_MASTER_KEY = "(master)"  # not the master's id, which a minion may have too
 
 
-def examine(
-    opts: Mapping[str, Any], target: Any, kind: str, written_for: str, missing: ImportError | None
+def run_doctor(
+    opts: Mapping[str, Any],
+    target: Any,
+    target_type: str,
+    loader_version: str,
+    import_error: ImportError | None,
 ) -> Report:
-    found, answers, estate = [*master_checks.logging(opts), *master_checks.daemon(opts)], {}, None
-    found += host_checks.source_check(opts, "the master's configuration")
-    if missing or written_for != saltext_estate.__version__:
+    """
+    Return the findings of the master and of the targeted minions.
+
+    ``loader_version`` is the release of the calling loader file, and ``import_error`` is from its imports. If
+    they show that the pack does not load, only the master is checked.
+    """
+    findings = [*master_checks.check_logging(opts), *master_checks.check_daemon_is_current(opts)]
+    findings += host_checks.check_ext_pillar(opts, "the master's configuration")
+    minion_results = {}
+    usage = None
+    if import_error or loader_version != saltext_estate.__version__:
         problem = "No pillar was read and no minion was asked, since the master's pack does not load."
-        found.append(Finding("warning", "minions", problem, "Mend it, or run salt '*' estate.doctor."))
+        findings.append(Finding("warning", "minions", problem, "Fix that, or run salt '*' estate.doctor."))
     else:
-        from . import minion_reports
+        from . import minion_reports  # only here, since it needs the pack's dependencies
 
         try:
-            estate = minion_reports.Estate(opts)
-        except EstateError as err:
-            found.append(Finding("error", "pillar", f"Pillar cannot be read: {err}", "See estate.validate."))
+            usage = minion_reports.PackUsage(opts)
+        except EstateError as error:
+            log_failure(error)
+            findings.append(
+                Finding("error", "pillar", f"Pillar cannot be read: {error}", "See estate.validate.")
+            )
         try:
-            answers = minion_reports.ask(opts, target, kind, estate.users if estate else None)
-        except EstateError as err:
+            hosts_needing_pack = usage.hosts_needing_pack if usage else None
+            minion_results = minion_reports.collect_results(opts, target, target_type, hosts_needing_pack)
+        except EstateError as error:
+            log_failure(error)
             advice = "Check the target, and that salt-master runs."
-            found.append(Finding("error", "minions", f"No minion was asked. {err}", advice))
-    if estate and estate.unrendered:
-        problem = (
-            f"The pillar of {format_names(estate.unrendered)} does not render, so its needs are not known."
-        )
-        found.append(Finding("warning", "pillar", problem, "See estate.validate."))
-    systems = estate.systems if estate else []
-    extras = ["nodegrid"] * ("nodegrid" in systems) + master_checks.inventory_extras(opts)
-    found += host_checks.installation(extras, written_for, missing)
-    found += requirements.programs(["nodegrid"] if estate and estate.logs_in else [], {})
-    found += installed_copies.against_file_server({**opts, "file_client": "local"}, systems, on_master=True)
-    return _report({MASTER: findings.result(found), **answers})
+            findings.append(Finding("error", "minions", f"No minion was asked. {error}", advice))
+    if usage and usage.hosts_with_broken_pillar:
+        hosts = format_names(usage.hosts_with_broken_pillar)
+        problem = f"The pillar of {hosts} does not render, so its needs are not known."
+        findings.append(Finding("warning", "pillar", problem, "See estate.validate."))
+    systems = usage.systems if usage else []
+    extras = ["nodegrid"] if "nodegrid" in systems else []
+    extras += master_checks.inventory_extras(opts)
+    findings += host_checks.check_installation(extras, loader_version, import_error)
+    if usage and usage.master_needs_ssh:
+        findings += requirements.check_programs(["nodegrid"], {})
+    local_opts = {**opts, "file_client": "local"}
+    findings += installed_copies.check_against_file_server(local_opts, systems, on_master=True)
+    return _build_report({_MASTER_KEY: build_host_result(findings), **minion_results})
+
+
+def _build_report(results: Mapping[str, Mapping[str, Any]]) -> Report:
+    level_counts = Counter(finding["level"] for result in results.values() for finding in result["findings"])
+    tally = ", ".join(format_count(level_counts[level], level) for level in LEVELS if level_counts[level])
+    summary = f"{tally or 'nothing to fix'} on the master and {format_count(len(results) - 1, 'minion')}"
+    failed = [host for host, result in results.items() if not result["result"]]
+    return Report("failed" if failed else "ok", summary, results, failed)

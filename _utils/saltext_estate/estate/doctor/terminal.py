@@ -1,4 +1,4 @@
-"""The findings for the terminal, errors first. One that several hosts share is said once."""
+"""Formats the doctor's findings for the terminal."""
 
 from __future__ import annotations
 
@@ -12,21 +12,28 @@ from saltext_estate.core.output import text_table
 
 from .findings import LEVELS
 
+_SCREEN_WIDTH = 110
 
-def _wrapped(text: str, lead: str) -> list[str]:
-    rest = " " * len(lead)
+
+def _wrap(text: str, prefix: str) -> list[str]:
     return textwrap.wrap(
-        text, 110, initial_indent=lead, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
+        text,
+        _SCREEN_WIDTH,
+        initial_indent=prefix,
+        subsequent_indent=" " * len(prefix),
+        break_long_words=False,
+        break_on_hyphens=False,
     )
 
 
 def render(report: Mapping[str, Any]) -> str:
-    hosts = defaultdict(list)
+    """Return the findings as text, errors first. A finding that several hosts share is shown once."""
+    hosts_by_finding = defaultdict(list)
     for host, result in report["results"].items():
-        for one in result["findings"]:
-            hosts[one["level"], one["problem"], one["advice"]].append(host)
+        for finding in result["findings"]:
+            hosts_by_finding[finding["level"], finding["problem"], finding["advice"]].append(host)
     lines = []
-    for level, problem, advice in sorted(hosts, key=lambda finding: LEVELS.index(finding[0])):
-        lines += _wrapped(format_names(hosts[level, problem, advice]), f"{level}: ")
-        lines += [*_wrapped(problem, "  "), *_wrapped(advice, "  To do: "), ""]
+    for level, problem, advice in sorted(hosts_by_finding, key=lambda finding: LEVELS.index(finding[0])):
+        lines += _wrap(format_names(hosts_by_finding[level, problem, advice]), f"{level}: ")
+        lines += [*_wrap(problem, "  "), *_wrap(advice, "  To do: "), ""]
     return "\n".join([*map(text_table.make_printable, lines), text_table.format_status_line(report)])

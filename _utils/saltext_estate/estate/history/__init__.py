@@ -1,1 +1,1 @@
-"""``estate.history``: the records of ``core.history``, for people."""
+"""``estate.history``: reads the records that runners leave on the master, and formats them."""

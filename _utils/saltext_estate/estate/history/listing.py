@@ -1,4 +1,4 @@
-"""The latest runs, with each stage under its ``estate.apply``."""
+"""Lists the latest runs, with each stage nested under the ``estate.apply`` that started it."""
 
 from __future__ import annotations
 
@@ -10,63 +10,70 @@ from typing import Any
 
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.runtime import run_history
 
-_SHAPE = {"runner": str, "arguments": dict, "user": str, "started": str, "status": str}
+_REQUIRED_FIELD_TYPES = {"runner": str, "arguments": dict, "user": str, "started": str, "status": str}
 
 
-def _limit(value: Any) -> int:
+def _parse_limit(value: Any) -> int:
     if type(value) is not int or value < 1:
         raise ValueError("need a whole number, 1 or more.")
     return value
 
 
-def _run(path: Path) -> dict[str, Any]:
-    run: dict[str, Any] = dict.fromkeys([*_SHAPE, "seconds", "part_of"]) | {"arguments": {}, "stages": []}
+def _read_run(path: Path) -> dict[str, Any]:
+    """Return the result row for one record. A record that cannot be read gets the status ``unreadable``."""
+    blank_run: dict[str, Any] = dict.fromkeys([*_REQUIRED_FIELD_TYPES, "seconds", "part_of"])
+    blank_run |= {"arguments": {}, "stages": []}
     try:
         record = run_history.read_record(path)
-        if not all(isinstance(record.get(key), kind) for key, kind in _SHAPE.items()):
-            raise ValueError
+        if not all(
+            isinstance(record.get(key), field_type) for key, field_type in _REQUIRED_FIELD_TYPES.items()
+        ):
+            raise ValueError("A field is missing or has the wrong type.")
         started = datetime.fromisoformat(record["started"].replace("Z", "+00:00"))
-        so_far = round((datetime.now(timezone.utc) - started).total_seconds(), 1)
-        seconds = so_far if record["status"] == "running" else record.get("seconds")
-        return run | {
-            **{key: record[key] for key in _SHAPE},
+        elapsed = round((datetime.now(timezone.utc) - started).total_seconds(), 1)
+        seconds = elapsed if record["status"] == "running" else record.get("seconds")
+        return blank_run | {
+            **{key: record[key] for key in _REQUIRED_FIELD_TYPES},
             "seconds": None if seconds is None else float(seconds),
             "summary": str(record.get("summary", "")),
             "part_of": str(record.get("part_of") or "") or None,
         }
-    except (ValueError, TypeError):
-        return run | {"status": "unreadable", "summary": f"{path} is damaged. Delete it."}
-    except EstateError as err:
-        return run | {"status": "unreadable", "summary": str(err)}
+    except (ValueError, TypeError) as error:
+        log_failure(error)
+        return blank_run | {"status": "unreadable", "summary": f"{path} is damaged. Delete it."}
+    except EstateError as error:
+        log_failure(error)
+        return blank_run | {"status": "unreadable", "summary": str(error)}
 
 
 def list_runs(opts: Mapping[str, Any], limit: Any, runner: Any) -> Report:
-    """However the runs ended, listing them has gone well."""
-    most, wanted = (
-        validation.parse_argument("limit", _limit, limit),
-        validation.parse_argument("runner", validation.parse_names, runner),
-    )
-    paths, results = run_history.record_paths(opts), {}
-    stages: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    kept = {path.stem for path in paths}
-    for path in paths:  # a stage is newer than its apply, so it comes first
-        run = _run(path) | {"stages": stages.pop(path.stem, [])[::-1]}
+    """Return the latest ``limit`` runs, of all runners or of some. The status is ok however they ended."""
+    max_runs = validation.parse_argument("limit", _parse_limit, limit)
+    runner_filter = validation.parse_argument("runner", validation.parse_names, runner)
+    paths = run_history.record_paths(opts)
+    run_ids = {path.stem for path in paths}
+    stages_by_apply: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    results = {}
+    for path in paths:  # the newest first, so each stage is read before its apply
+        run = _read_run(path) | {"stages": stages_by_apply.pop(path.stem, [])[::-1]}
         name = str(run["runner"] or "")
-        if run["part_of"] in kept:
-            stages[run["part_of"]].append(run)
-            shown = name in wanted and "estate.apply" not in wanted
+        if run["part_of"] in run_ids:
+            stages_by_apply[run["part_of"]].append(run)
+            is_listed = name in runner_filter and "estate.apply" not in runner_filter
         else:
-            shown = not wanted or not name or name in wanted or name.partition(".")[0] in wanted
-        if shown:
+            system = name.partition(".")[0]
+            is_listed = not runner_filter or not name or name in runner_filter or system in runner_filter
+        if is_listed:
             results[path.stem] = run
-        if len(results) == most:
+        if len(results) == max_runs:
             break
     if not results:
-        return Report("ok", f"no run{' of ' + ', '.join(wanted) if wanted else ''} is on record", {}, [])
-    words = Counter(run["status"] for run in results.values())
-    tally = ", ".join(f"{number} {word}" for word, number in words.items())
+        filter_text = f" of {', '.join(runner_filter)}" if runner_filter else ""
+        return Report("ok", f"no run{filter_text} is on record", {}, [])
+    status_counts = Counter(run["status"] for run in results.values())
+    tally = ", ".join(f"{count} {status}" for status, count in status_counts.items())
     return Report("ok", f"{format_count(len(results), 'run')}: {tally}", results, [])

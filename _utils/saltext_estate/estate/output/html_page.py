@@ -1,4 +1,4 @@
-"""A plan as one HTML file, which has no script and loads nothing."""
+"""Formats a plan as one HTML page, which has no script and loads no other file."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import jinja2
 from saltext_estate.core.output import output_files
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.output.text_table import make_printable
-from saltext_estate.estate import rows
+from saltext_estate.estate.rows import PILLAR, rows_from_results
 
-from .grouping import groups
+from .grouping import LineGroup, group_lines
 
-_TITLES = {
+_SECTION_TITLES = {
     "destroy": "Destructive changes",
     "approve": "Approvals",
     "failed": "Failures",
@@ -21,13 +21,13 @@ _TITLES = {
     "change": "Changes",
     "note": "Notes",
 }
-_HEADLINES = {"ok": "No changes", "changes": "Changes found", "failed": "The plan failed"}
+_HEADLINES_BY_STATUS = {"ok": "No changes", "changes": "Changes found", "failed": "The plan failed"}
 
-KIND = output_files.FileKind(
+FILE_KIND = output_files.FileKind(
     "a page that estate.plan wrote", lambda file: b"\n<title>Estate plan: " in output_files.read_head(file)
 )
 
-_PAGE = """\
+_TEMPLATE = """\
 <!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -50,32 +50,32 @@ td { font: 13px/1.65 ui-monospace, monospace; white-space: pre-wrap; unicode-bid
 .failed, .destroy { color: var(--red) } .approve, .changes { color: var(--amber) } .ok { color: var(--green) }
 </style>
 <h1 class="{{ report.status }}">{{ headline }}</h1>
-<p>{{ report.summary | text }}</p>
+<p>{{ report.summary | printable }}</p>
 <p class="dim">Estate plan of {{ now }}</p>
 <nav>
-{%- for kind, own in sections.items() %}
-<a href="#{{ kind }}">{{ titles[kind] }} ({{ own | map(attribute="lines") | map("length") | sum }})</a>
+{%- for kind, groups in sections.items() %}
+<a href="#{{ kind }}">{{ titles[kind] }} ({{ groups | map(attribute="lines") | map("length") | sum }})</a>
 {%- endfor %}
 </nav>
-{%- for kind, own in sections.items() %}
-{%- set compares = kind in ("destroy", "change") %}
+{%- for kind, groups in sections.items() %}
+{%- set has_values = kind in ("destroy", "change") %}
 <section id="{{ kind }}">
 <h2 class="{{ kind }}">{{ titles[kind] }}</h2>
 <table>
 <thead><tr><th class="system">System<th class="host">Host<th>What
-{%- if compares %}<th class="value">Old<th class="value">New{% endif %}</tr></thead>
-{%- for group in own %}
+{%- if has_values %}<th class="value">Old<th class="value">New{% endif %}</tr></thead>
+{%- for group in groups %}
 <tbody>
 {%- for line in group.lines %}
 <tr>
 {%- if loop.first -%}
-<th rowspan="{{ loop.length }}" scope="rowgroup">{{ group.system | text }}</th>
+<th rowspan="{{ loop.length }}" scope="rowgroup">{{ group.system | printable }}</th>
 <td rowspan="{{ loop.length }}">
-{%- for host in group.hosts %}<span>{{ host | text }}</span> {% endfor %}</td>
+{%- for host in group.hosts %}<span>{{ host | printable }}</span> {% endfor %}</td>
 {%- endif -%}
-<td>{{ line.what | text }}</td>
+<td>{{ line.text | printable }}</td>
 {%- for value in line.values or () %}
-{%- if value is none %}<td class="dim">none</td>{% else %}<td>{{ value | text }}</td>{% endif %}
+{%- if value is none %}<td class="dim">none</td>{% else %}<td>{{ value | printable }}</td>{% endif %}
 {%- endfor -%}
 </tr>
 {%- endfor %}
@@ -84,32 +84,37 @@ td { font: 13px/1.65 ui-monospace, monospace; white-space: pre-wrap; unicode-bid
 </table>
 </section>
 {%- endfor %}
-{%- if clean %}
+{%- if unchanged_hosts %}
 <h2>Unchanged</h2>
-{%- for system, hosts in clean.items() %}
-<details><summary>{{ system | text }} ({{ hosts | length }})</summary>
-{{ hosts | join(", ") | text }}</details>
+{%- for system, hosts in unchanged_hosts.items() %}
+<details><summary>{{ system | printable }} ({{ hosts | length }})</summary>
+{{ hosts | join(", ") | printable }}</details>
 {%- endfor %}
 {%- endif %}
 </html>
 """
 
 
+def _make_lines_printable(text: str) -> str:
+    return "\n".join(map(make_printable, text.expandtabs().split("\n")))
+
+
 def render(report: Report) -> str:
+    """Return the page for a plan's report. All text from pillar and from hosts is escaped."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["text"] = lambda text: "\n".join(map(make_printable, text.expandtabs().split("\n")))
-    sections: dict[str, list[object]] = {}
-    for group in groups(report.results):
+    environment.filters["printable"] = _make_lines_printable
+    sections: dict[str, list[LineGroup]] = {}
+    for group in group_lines(report.results):
         sections.setdefault(group.kind, []).append(group)
-    clean: dict[str, list[str]] = {}
-    for row in rows.rows_from_results(report.results):
-        if row.status == "unchanged" and row.system != rows.PILLAR:
-            clean.setdefault(row.system, []).append(row.host)
-    return environment.from_string(_PAGE).render(
+    unchanged_hosts: dict[str, list[str]] = {}  # by system
+    for row in rows_from_results(report.results):
+        if row.status == "unchanged" and row.system != PILLAR:
+            unchanged_hosts.setdefault(row.system, []).append(row.host)
+    return environment.from_string(_TEMPLATE).render(
         report=report,
-        headline=_HEADLINES[report.status],
+        headline=_HEADLINES_BY_STATUS[report.status],
         now=f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC",
-        titles=_TITLES,
+        titles=_SECTION_TITLES,
         sections=sections,
-        clean=clean,
+        unchanged_hosts=unchanged_hosts,
     )

@@ -23,83 +23,90 @@ _MODELS = {
     "rancher": ("rancher.config", "RancherConfig"),
     "estate": ("estate.config", "EstateConfig"),
 }
-KEYS = tuple(_MODELS)
+# The model of Infralib's own configuration file, whose keys pillar ``infralib`` may also have.
+_INFRALIB_FILE_MODEL = ("infralib.config.schema", "Config")
+_NODEGRID_FIELDS_MODULE = "nodegrid.settings.text.fields"
+_KUBEADM_ARGUMENT_KEYS = {"extraArgs", "kubeletExtraArgs"}  # their values must be text
 
-REFUSED = object()
+TOP_LEVEL_KEYS = tuple(_MODELS)
+
+INVALID = object()  # what FieldType.parse returns for a value that the model refuses
 
 
 class FieldType:
-    """The type of one value."""
+    """The type that a model gives to one pillar value."""
 
     def __init__(self, annotation: Any) -> None:
         self.is_free_form = annotation is Any
         self.is_secret = "SecretStr" in repr(annotation)
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
 
-    def read(self, value: Any) -> Any:
-        """Return what the model would make of ``value``, or ``REFUSED``."""
+    def parse(self, value: Any) -> Any:
+        """Return ``value`` as the model would convert it, or ``INVALID``."""
         try:
             return self._adapter.validate_python(value)
         except ValidationError:
-            return REFUSED
+            return INVALID
 
 
 @functools.lru_cache(maxsize=4096)
-def at(path: tuple[Any, ...]) -> FieldType | None:
-    """Return the type of the value at ``path``, or ``None`` if no model describes it."""
-    annotation = _annotation(path)
+def type_at(path: tuple[Any, ...]) -> FieldType | None:
+    """Return the type of the value at a pillar path, or None if no model describes it."""
+    annotation = _annotation_at(path)
     return None if annotation is None else FieldType(annotation)
 
 
-def keys_of(key: str) -> set[str]:
-    """Return the keys that may stand directly under a top-level key."""
-    more = (
-        {"accounts", *_load("infralib.config.schema", "Config").model_fields} if key == "infralib" else set()
-    )
-    return {*_load(*_MODELS[key]).model_fields, *more}
+def allowed_keys(top_level_key: str) -> set[str]:
+    """Return the keys that are allowed directly under a top-level key."""
+    keys = set(_import_name(*_MODELS[top_level_key]).model_fields)
+    if top_level_key == "infralib":
+        keys |= {"accounts", *_import_name(*_INFRALIB_FILE_MODEL).model_fields}
+    return keys
 
 
-def _load(module: str, name: str) -> Any:
+def _import_name(module: str, name: str) -> Any:
     return getattr(importlib.import_module(f"saltext_estate.{module}"), name)
 
 
-def _annotation(path: tuple[Any, ...]) -> Any:
-    """Follow the path through the models, and through the keys that a system reads by itself."""
+def _annotation_at(path: tuple[Any, ...]) -> Any:
+    """Return the type annotation for a pillar path. The cases are keys that a system parses itself."""
     match path:
         case ("nodegrid", "licenses", *_):
             return Secret
-        case ("nodegrid", "settings" | "absent", *rest):
-            return _nodegrid_field(next((part for part in reversed(rest) if isinstance(part, str)), ""))
-        case ("k8s_bringup", "kubeadm_config", *rest) if {"extraArgs", "kubeletExtraArgs"} & set(rest[:-1]):
+        case ("nodegrid", "settings" | "absent", *subpath):
+            field_name = next((part for part in reversed(subpath) if isinstance(part, str)), "")
+            return _nodegrid_setting_annotation(field_name)
+        case ("k8s_bringup", "kubeadm_config", *subpath) if _KUBEADM_ARGUMENT_KEYS & set(subpath[:-1]):
             return Text
-        case ("proxmox_vm", "defaults", *rest):
-            return _annotation(("proxmox_vm", "vms", "", *rest))
-        case ("infralib", "accounts", _, *rest):
-            return _annotation(("infralib", *rest))
-        case ("infralib", key, *_) if key not in _load(*_MODELS["infralib"]).model_fields:
-            return _follow(_load("infralib.config.schema", "Config"), path[1:])
-    return _follow(_load(*_MODELS[path[0]]), path[1:])
+        case ("proxmox_vm", "defaults", *subpath):
+            return _annotation_at(("proxmox_vm", "vms", "", *subpath))
+        case ("infralib", "accounts", _, *subpath):
+            return _annotation_at(("infralib", *subpath))
+        case ("infralib", key, *_) if key not in _import_name(*_MODELS["infralib"]).model_fields:
+            return _descend(_import_name(*_INFRALIB_FILE_MODEL), path[1:])
+    return _descend(_import_name(*_MODELS[path[0]]), path[1:])
 
 
-def _nodegrid_field(name: str) -> Any:
-    """Only the device knows whether most of its fields are switches."""
-    is_text = _load("nodegrid.settings.text.fields", "is_free_text")(name)
-    if _load("nodegrid.settings.text.fields", "is_secret")(name):
+def _nodegrid_setting_annotation(field_name: str) -> Any:
+    """Allow a boolean unless the field is known to be text, since only the device knows its switches."""
+    is_text = _import_name(_NODEGRID_FIELDS_MODULE, "is_free_text")(field_name)
+    if _import_name(_NODEGRID_FIELDS_MODULE, "is_secret")(field_name):
         return Secret if is_text else StrictBool | Secret
     return Text if is_text else StrictBool | Text
 
 
-def _follow(annotation: Any, path: Sequence[Any]) -> Any:
+def _descend(annotation: Any, path: Sequence[Any]) -> Any:
+    """Follow ``path`` through models, mappings, lists and unions. Return None if it leads nowhere."""
     if not path or annotation is Any:
         return annotation
     origin = get_origin(annotation)
     arguments = get_args(annotation)
     if origin is Annotated:
-        return _follow(arguments[0], path)
+        return _descend(arguments[0], path)
     if origin in (Union, UnionType):
-        options = (_follow(option, path) for option in arguments)
+        options = (_descend(option, path) for option in arguments)
         return next((option for option in options if option is not None), None)
     if origin is dict or (origin is list and isinstance(path[0], int)):
-        return _follow(arguments[-1], path[1:])
+        return _descend(arguments[-1], path[1:])
     field = getattr(annotation, "model_fields", {}).get(path[0])
-    return None if field is None else _follow(field.rebuild_annotation(), path[1:])
+    return None if field is None else _descend(field.rebuild_annotation(), path[1:])

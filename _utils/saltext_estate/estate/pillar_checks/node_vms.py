@@ -11,90 +11,102 @@ from saltext_estate.core.runtime.pillar_loader import Pillar
 
 
 class _Node(NamedTuple):
-    names: set[str]  # those that its VM can have, in lower case
-    declaration: str  # where pillar declares it
+    possible_vm_names: set[str]  # in lower case
+    declared_at: str  # a pillar path, for messages
 
 
-def check(pillar: Pillar, findings: Diagnostics) -> None:
+def check(pillar: Pillar, diagnostics: Diagnostics) -> None:
     """Report each VM that is to be absent while the same pillar declares it as a Rancher node."""
-    nodes = list(_rancher_nodes(pillar, ""))
+    nodes = list(_rancher_nodes(pillar))
     if nodes:
-        present = _vms(pillar, "present")
-        _report(_vms(pillar, "absent"), present, nodes, "", findings)
+        _report_conflicts(
+            _declared_vms(pillar, "absent"), _declared_vms(pillar, "present"), nodes, diagnostics
+        )
 
 
 def refuse_deleting_nodes(pillar: Pillar, deleting: str | None = None) -> None:
-    """Raise the errors of ``check``, also for the VM ``deleting``, which pillar need not declare."""
-    findings = Diagnostics()
-    check(pillar, findings)
-    nodes = list(_rancher_nodes(pillar, ""))
-    if deleting and nodes and not findings.errors:
-        _report([deleting], _vms(pillar, "present"), nodes, "", findings)
-    findings.raise_errors()
+    """Raise the errors of ``check``. Also check the VM named ``deleting``, which pillar need not declare."""
+    diagnostics = Diagnostics()
+    check(pillar, diagnostics)
+    nodes = list(_rancher_nodes(pillar))
+    if deleting and nodes and not diagnostics.errors:
+        _report_conflicts([deleting], _declared_vms(pillar, "present"), nodes, diagnostics)
+    diagnostics.raise_errors()
 
 
-def deletes_any(pillar: Pillar) -> bool:
+def deletes_any_vm(pillar: Pillar) -> bool:
     """Return whether pillar declares any VM absent."""
-    return bool(_vms(pillar, "absent"))
+    return bool(_declared_vms(pillar, "absent"))
 
 
-def check_across_minions(pillars: Mapping[str, Pillar], minion: str, findings: Diagnostics) -> None:
+def check_across_minions(pillars: Mapping[str, Pillar], minion: str, diagnostics: Diagnostics) -> None:
     """Report each VM that ``minion`` is to delete while another minion's pillar declares it as a node."""
-    absent = _vms(pillars[minion], "absent")
-    if not absent:
+    absent_vms = _declared_vms(pillars[minion], "absent")
+    if not absent_vms:
         return
     nodes: list[_Node] = []
-    present = []
-    for other, pillar in pillars.items():
-        present += _vms(pillar, "present")
-        if other != minion:
-            nodes += _rancher_nodes(pillar, f" of {other}")
-        if set(_mapping(pillar.get("k8s_bringup"))) - {"run"}:
-            nodes.append(_Node(_vm_names(other), f"pillar k8s_bringup of {other}"))
-    _report(absent, present, nodes, f" of {minion}", findings)
+    present_vms = []
+    for host, pillar in pillars.items():
+        present_vms += _declared_vms(pillar, "present")
+        if host != minion:
+            nodes += _rancher_nodes(pillar, path_suffix=f" of {host}")
+        if set(_as_mapping(pillar.get("k8s_bringup"))) - {"run"}:  # run alone is the runner's settings
+            nodes.append(_Node(_possible_vm_names(host), f"pillar k8s_bringup of {host}"))
+    _report_conflicts(absent_vms, present_vms, nodes, diagnostics, path_suffix=f" of {minion}")
 
 
-def _report(
-    absent: Collection[str], present: Collection[str], nodes: list[_Node], owner: str, findings: Diagnostics
+def _report_conflicts(
+    absent_vms: Collection[str],
+    present_vms: Collection[str],
+    nodes: list[_Node],
+    diagnostics: Diagnostics,
+    path_suffix: str = "",
 ) -> None:
-    """A node that has another VM is only moving, so its old one may go."""
-    kept = {name.lower() for name in present}
-    for name in absent:
+    """Report each absent VM that is a node. A node that also has a present VM is moving, which is allowed."""
+    present_names = {name.lower() for name in present_vms}
+    for name in absent_vms:
         for node in nodes:
-            if name.lower() in node.names and not node.names & kept:
-                findings.error(
-                    f"pillar proxmox_vm:vms:{name}{owner}",
-                    f"this VM is to be deleted, but {node.declaration} still declares it as a node. "
+            if name.lower() in node.possible_vm_names and not node.possible_vm_names & present_names:
+                diagnostics.error(
+                    f"pillar proxmox_vm:vms:{name}{path_suffix}",
+                    f"this VM is to be deleted, but {node.declared_at} still declares it as a node. "
                     "Remove the node from its cluster and from pillar first.",
                 )
 
 
-def _vms(pillar: Pillar, ensure: str) -> list[str]:
-    """Return the names of the VMs that are declared ``present``, or ``absent``."""
-    source = _mapping(pillar.get("proxmox_vm"))
-    default = _mapping(source.get("defaults")).get("ensure")
-    vms = _mapping(source.get("vms"))
-    return [str(name) for name in vms if (_mapping(vms[name]).get("ensure", default) or "present") == ensure]
+def _declared_vms(pillar: Pillar, ensure: str) -> list[str]:
+    """Return the names of the VMs whose ``ensure`` is ``present``, or is ``absent``."""
+    settings = _as_mapping(pillar.get("proxmox_vm"))
+    default_ensure = _as_mapping(settings.get("defaults")).get("ensure")
+    return [
+        str(name)
+        for name, vm in _as_mapping(settings.get("vms")).items()
+        if (_as_mapping(vm).get("ensure", default_ensure) or "present") == ensure
+    ]
 
 
-def _rancher_nodes(pillar: Pillar, owner: str) -> Iterator[_Node]:
-    """Read the nodes without the model, so that an error elsewhere in pillar rancher protects no VM less."""
-    source = _mapping(pillar.get("rancher"))
-    allowed = wrap_in_list(source.get("allow_delete"))
-    deletable = [str(name) for name in allowed] if isinstance(allowed, list) else []
-    for cluster_name, cluster in _mapping(source.get("clusters")).items():
-        if _mapping(cluster).get("ensure") == "absent" and str(cluster_name) in deletable:
+def _rancher_nodes(pillar: Pillar, path_suffix: str = "") -> Iterator[_Node]:
+    """
+    Yield the nodes of each Rancher cluster that is not about to be deleted.
+
+    They are read without the model, so that they stay protected while another key of ``rancher`` is wrong.
+    """
+    settings = _as_mapping(pillar.get("rancher"))
+    allow_delete = wrap_in_list(settings.get("allow_delete"))
+    deletable_clusters = [str(name) for name in allow_delete] if isinstance(allow_delete, list) else []
+    for cluster_name, cluster in _as_mapping(settings.get("clusters")).items():
+        if _as_mapping(cluster).get("ensure") == "absent" and str(cluster_name) in deletable_clusters:
             continue
-        for name, node in _mapping(_mapping(cluster).get("nodes")).items():
-            minion = _mapping(node).get("minion") or name
-            declaration = f"pillar rancher:clusters:{cluster_name}:nodes:{name}{owner}"
-            yield _Node(_vm_names(str(name)) | _vm_names(str(minion)), declaration)
+        for name, node in _as_mapping(_as_mapping(cluster).get("nodes")).items():
+            minion = _as_mapping(node).get("minion") or name
+            declared_at = f"pillar rancher:clusters:{cluster_name}:nodes:{name}{path_suffix}"
+            yield _Node(_possible_vm_names(str(name)) | _possible_vm_names(str(minion)), declared_at)
 
 
-def _vm_names(host: str) -> set[str]:
-    """Return the names that a host's VM can have: its own, with or without the domain."""
+def _possible_vm_names(host: str) -> set[str]:
+    """Return the names that a host's VM can have: the host's own, with or without its domain."""
     return {host.lower(), host.lower().partition(".")[0]}
 
 
-def _mapping(value: Any) -> Mapping[Any, Any]:
+def _as_mapping(value: Any) -> Mapping[Any, Any]:
     return value if isinstance(value, Mapping) else {}

@@ -1,4 +1,4 @@
-"""Checks a minion's whole pillar without touching anything."""
+"""Checks all of one minion's pillar, and lists the systems that it declares. Nothing is contacted."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from saltext_estate.nodegrid.inventory import INVENTORY_ERRORS_KEY
 
 from . import node_vms
 
-# By the name that is also the system's pillar key and SLS, in the order that highstate applies them,
-# with any other pillar key that it reads.
+# The systems, in the order that highstate applies them. Each name is also the system's pillar key and SLS,
+# and each list has any other pillar keys that it reads.
 SYSTEMS = {
     "nodegrid": ["proxy"],
     "deployd": [],
@@ -26,53 +26,65 @@ SYSTEMS = {
 }
 
 
-def _declared(pillar: Pillar) -> dict[str, ModuleType]:
-    """The ``pillar`` modules, with ``applies`` and ``check``. A forked job pays for each import again."""
+def _import_pillar_modules(pillar: Pillar) -> dict[str, ModuleType]:
+    """
+    Return the ``pillar`` module, with its ``applies`` and ``check``, of each system that has a key here.
+
+    The others are not imported, because every job is a new process that repeats the imports.
+    """
     return {
-        name: importlib.import_module(f"saltext_estate.{name}.pillar")
-        for name, others in SYSTEMS.items()
-        if name in pillar or any(pillar.get(key) for key in others)
+        system: importlib.import_module(f"saltext_estate.{system}.pillar")
+        for system, extra_keys in SYSTEMS.items()
+        if system in pillar or any(pillar.get(key) for key in extra_keys)
     }
 
 
 def declared_systems(pillar: Pillar) -> list[str]:
-    """The SLS names that highstate includes."""
-    declared = _declared(pillar)
-    proxies = "nodegrid" in declared and declared["nodegrid"].hosts_proxies(pillar)
-    own = [name for name, system in declared.items() if system.applies(pillar)]
-    return ["nodegrid.proxies", *own] if proxies else own
+    """Return the systems that pillar declares, as the SLS names that highstate includes."""
+    modules = _import_pillar_modules(pillar)
+    runs_proxies = "nodegrid" in modules and modules["nodegrid"].hosts_proxies(pillar)
+    systems = [system for system, module in modules.items() if module.applies(pillar)]
+    return ["nodegrid.proxies", *systems] if runs_proxies else systems
 
 
-def _check_systems(pillar: Pillar, findings: Diagnostics, resolve: Resolver) -> None:
-    """Check each system's keys, without a second error for a value that was not read as typed."""
-    reported = tuple(f"pillar {path}: " for path in pillar.get(SOURCE_ERRORS, ()))
+def _check_systems(pillar: Pillar, diagnostics: Diagnostics, resolve_sdb: Resolver) -> None:
+    """Check each system's keys. A value that YAML has altered has an error already, and gets no second."""
+    already_reported = tuple(f"pillar {path}: " for path in pillar.get(SOURCE_ERRORS, ()))
     pillar = {key: value for key, value in pillar.items() if key != SOURCE_ERRORS}
-    of_systems = Diagnostics(warnings=findings.warnings)
+    system_diagnostics = Diagnostics(warnings=diagnostics.warnings)
     if config.KEY in pillar:
-        config.check(pillar, of_systems)
-    for system in _declared(pillar).values():
-        system.check(pillar, of_systems, resolve)
-    node_vms.check(pillar, of_systems)
-    findings.errors += [error for error in of_systems.errors if not error.startswith(reported)]
+        config.check(pillar, system_diagnostics)
+    for module in _import_pillar_modules(pillar).values():
+        module.check(pillar, system_diagnostics, resolve_sdb)
+    node_vms.check(pillar, system_diagnostics)
+    diagnostics.errors += [
+        error for error in system_diagnostics.errors if not error.startswith(already_reported)
+    ]
 
 
-def validate_pillar(pillar: Pillar, resolve: Resolver) -> dict[str, Any]:
-    findings = Diagnostics()
+def validate_pillar(pillar: Pillar, resolve_sdb: Resolver) -> dict[str, Any]:
+    """
+    Return the ``result``, ``systems``, ``errors`` and ``warnings`` of one pillar.
+
+    If ``resolve_sdb`` is None, ``sdb://`` addresses are not looked up.
+    """
+    diagnostics = Diagnostics()
     for error in pillar.get("_errors", ()):
-        findings.error("pillar", str(error))
+        diagnostics.error("pillar", str(error))
     for error in pillar.get(INVENTORY_ERRORS_KEY, {}).values():
-        findings.error("the master's Nodegrid inventory", str(error))
+        diagnostics.error("the master's Nodegrid inventory", str(error))
     for key in pillar:
-        if str(key).startswith("\xa0"):  # YAML takes it for a part of the key, which so leaves its system
-            name = str(key).split()[:1]
-            findings.error(
-                f"pillar {''.join(name)}", "it is indented with non-breaking spaces. Type plain ones."
+        # YAML reads a non-breaking space as part of the key, so a key indented with them becomes top-level.
+        if str(key).startswith("\xa0"):
+            first_word = "".join(str(key).split()[:1])
+            diagnostics.error(
+                f"pillar {first_word}", "it is indented with non-breaking spaces. Type plain ones."
             )
-    findings.errors += source_errors(pillar)
-    _check_systems(pillar, findings, resolve)
+    diagnostics.errors += source_errors(pillar)
+    _check_systems(pillar, diagnostics, resolve_sdb)
     return {
-        "result": not findings.errors,
+        "result": not diagnostics.errors,
         "systems": declared_systems(pillar),
-        "errors": findings.errors,
-        "warnings": findings.warnings,
+        "errors": diagnostics.errors,
+        "warnings": diagnostics.warnings,
     }

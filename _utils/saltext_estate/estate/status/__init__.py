@@ -1,1 +1,1 @@
-"""``estate.status``: how every host is, and what waits for a person."""
+"""``estate.status``: the health of every host, and the approvals that are waiting."""

@@ -1,4 +1,4 @@
-"""The gates at which runs have stopped, as their journals have them."""
+"""Finds the gates at which runs are waiting for approval, from the runs' journals."""
 
 from __future__ import annotations
 
@@ -10,62 +10,74 @@ from typing import Any, NamedTuple
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.waves import journal
 
-from .rows import command
+from .rows import format_runner_command
 
 log = logging.getLogger(__name__)
 
 
 class Gate(NamedTuple):
+    """A gate that waits: the hosts behind it, its question, and the command that approves it."""
+
     system: str
     name: str
-    hosts: list[str]  # empty if the journal does not say
-    reason: str
-    command: str
+    hosts: list[str]
+    question: str
+    approve_command: str
 
 
-def _entries(path: Path) -> list[journal.Entry]:
+def find_waiting_gates(opts: Mapping[str, Any]) -> Iterator[Gate]:
+    """Yield the gate, if any, at which the latest run of each runner and target has stopped."""
+    for folder in sorted(Path(opts["cachedir"], "estate", "runs").glob("*/*/")):
+        latest_journal = journal.latest_path(folder)
+        if not latest_journal:
+            continue
+        gate = _waiting_gate(folder.parent, _read_journal(latest_journal))
+        if gate:
+            log.debug("%s waits at the gate %s", latest_journal, gate.name)
+            yield gate
+
+
+def _read_journal(path: Path) -> list[journal.Entry]:
     try:
         return journal.read_entries(path)
-    except (EstateError, OSError) as err:
-        log.warning("A gate that waits may not show: %s", err)
+    except (EstateError, OSError) as error:
+        log.warning("A gate that is waiting may not be listed: %s", error)
         return []
 
 
-def _changed_since(runs: Path, time: float) -> set[str]:
-    """A run with another target has a journal of its own, and may have taken these hosts past the gate."""
-    later = (path for path in runs.glob("*/[0-9]*.jsonl") if path.stat().st_mtime >= time - 1)
-    entries = (entry for path in later for entry in _entries(path) if entry.get("time", 0) > time)
+def _waiting_gate(runner_folder: Path, entries: list[journal.Entry]) -> Gate | None:
+    """Return the gate at which this journal ends, unless a rerun has begun or its hosts have moved on."""
+    # A gate's entry is followed by the run's end, unless the run was killed in between.
+    gate_entry = next((entry for entry in entries[-2:] if entry.get("event") == "gate"), None)
+    if not gate_entry or entries[-1].get("event") == "begin":
+        return None
+    changed_hosts = _hosts_changed_since(runner_folder, gate_entry["time"])
+    hosts = [host for host in gate_entry["hosts"] if host not in changed_hosts]
+    if not hosts:
+        return None
+    runner = runner_folder.name
+    name, approve_command = _name_and_approve_command(runner, gate_entry)
+    return Gate(runner.partition(".")[0], name, hosts, gate_entry["question"], approve_command)
+
+
+def _hosts_changed_since(runner_folder: Path, timestamp: float) -> set[str]:
+    """
+    Return the hosts that any run of this runner has changed since ``timestamp``.
+
+    A run with another target has a journal of its own, and may have taken hosts past the gate.
+    """
+    paths = (path for path in runner_folder.glob("*/[0-9]*.jsonl") if path.stat().st_mtime >= timestamp - 1)
+    entries = (entry for path in paths for entry in _read_journal(path) if entry.get("time", 0) > timestamp)
     return {host for entry in entries for host in entry.get("changed", ())}
 
 
-def _approving(runner: str, gate: journal.Entry) -> tuple[str, str]:
-    """Its name, and the command that passes it."""
-    call, wave = gate.get("call") or {"runner": runner, "arguments": {}}, gate["wave"]
-    if call["runner"] != "estate.stage":
-        return f"{runner}/{wave}", command(call["runner"], {**call["arguments"], "approve": wave})
-    stage, plan = call["arguments"]["stage"], call["arguments"].get("plan")
-    scope = {"plan": plan} if plan else {"stages": stage}
-    return f"{stage}/{wave}", command("estate.apply", {**scope, "approve": f"{stage}/{wave}"})
-
-
-def _gate(runs: Path, entries: list[journal.Entry]) -> Gate | None:
-    runner, system = runs.name, runs.name.partition(".")[0]
-    before, last = [{}, {}, *entries][-2:]
-    if gate := next((one for one in (before, last) if one.get("event") == "gate"), None):
-        if last.get("event") == "begin":  # a rerun is under way
-            return None
-        passed = _changed_since(runs, gate["time"])
-        name, passing = _approving(runner, gate)
-        hosts = [host for host in gate["hosts"] if host not in passed]
-        return Gate(system, name, hosts, gate["question"], passing) if hosts else None
-    if last.get("status") == "pending":  # a journal without gate entries names the wave only in its summary
-        name, passing = _approving(runner, {"wave": last["summary"].rpartition("approve=")[2]})
-        return Gate(system, name, [], "Add the target of the run that waits.", passing)
-    return None
-
-
-def waiting(opts: Mapping[str, Any]) -> Iterator[Gate]:
-    for folder in sorted(Path(opts["cachedir"], "estate", "runs").glob("*/*/")):
-        latest = journal.latest_path(folder)
-        if latest and (gate := _gate(folder.parent, _entries(latest))):
-            yield gate
+def _name_and_approve_command(runner: str, gate_entry: journal.Entry) -> tuple[str, str]:
+    """Return a gate's name, and the command that repeats its run with the gate approved."""
+    wave = gate_entry["wave"]
+    called_runner = gate_entry["call"]["runner"]
+    arguments = gate_entry["call"]["arguments"]
+    if called_runner != "estate.stage":
+        return f"{runner}/{wave}", format_runner_command(called_runner, {**arguments, "approve": wave})
+    name = f"{arguments['stage']}/{wave}"
+    selection = {"plan": arguments["plan"]} if arguments.get("plan") else {"stages": arguments["stage"]}
+    return name, format_runner_command("estate.apply", {**selection, "approve": name})

@@ -1,9 +1,9 @@
-"""How a system is on a host, in one shape for all systems."""
+"""The result rows of ``estate.status``: one for each system on each host, in the same form for all."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,9 @@ from saltext_estate.estate.rows import PILLAR
 
 
 @dataclass
-class Row:
+class StatusRow:
+    """The health of one system on one host. The field names are keys of the return."""
+
     system: str
     stage: str
     host: str
@@ -25,34 +27,42 @@ class Row:
 
     @property
     def key(self) -> str:
+        """The row's key in the report's ``results``."""
         return f"{self.system}:{self.host}"
 
     @property
-    def expiring(self) -> int:
-        return sum(one["expiring"] for one in self.certificates.values())
+    def expiring_count(self) -> int:
+        """How many of the certificates are near or past expiry."""
+        return sum(certificate["expiring"] for certificate in self.certificates.values())
 
 
-def command(runner: str, arguments: Mapping[str, Any]) -> str:
-    """To paste into a shell."""
-    words = [
-        f"{name}={shlex.quote(','.join(map(str, value)) if isinstance(value, list) else str(value))}"
-        for name, value in arguments.items()
-        if value is not None
-    ]
-    return " ".join(["salt-run", runner, *words])
+def format_runner_command(runner: str, arguments: Mapping[str, Any]) -> str:
+    """Return a ``salt-run`` command that can be pasted into a shell. Arguments that are None are left out."""
+    words = ["salt-run", runner]
+    for name, value in arguments.items():
+        if value is not None:
+            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            words.append(f"{name}={shlex.quote(text)}")
+    return " ".join(words)
 
 
-def report(rows: Iterable[Row]) -> Report:
-    rows = list(rows)
-    hosts, bad = {row.host for row in rows}, {row.host for row in rows if row.status != "healthy"}
-    parts = [f"{len(hosts - bad)} of {format_count(len(hosts), 'host')} healthy"]
-    if broken := [row.host for row in rows if row.system == PILLAR]:
-        parts.append(f"pillar has errors: {format_names(broken, 2)}")
-    if expiring := sum(row.expiring for row in rows):
-        parts.append(f"{format_count(expiring, 'certificate')} near or past expiry")
-    if waiting := {one["command"] for row in rows for one in row.approvals.values()}:
-        parts.append(f"{format_count(len(waiting), 'approval')} waiting")
-    results = {row.key: {"result": row.status == "healthy" and not row.expiring, **vars(row)} for row in rows}
-    failed = [key for key, one in results.items() if not one["result"]]
-    status: Status = "failed" if failed else "pending" if waiting else "ok"
-    return Report(status, "; ".join(parts), results, failed)
+def build_status_report(rows: Sequence[StatusRow]) -> Report:
+    """Return the runner's report. A row fails if it is not healthy or has an expiring certificate."""
+    hosts = {row.host for row in rows}
+    healthy_hosts = hosts - {row.host for row in rows if row.status != "healthy"}
+    ids_with_bad_pillar = [row.host for row in rows if row.system == PILLAR]
+    expiring_count = sum(row.expiring_count for row in rows)
+    approve_commands = {approval["command"] for row in rows for approval in row.approvals.values()}
+    summary_parts = [f"{len(healthy_hosts)} of {format_count(len(hosts), 'host')} healthy"]
+    if ids_with_bad_pillar:
+        summary_parts.append(f"pillar has errors: {format_names(ids_with_bad_pillar, 2)}")
+    if expiring_count:
+        summary_parts.append(f"{format_count(expiring_count, 'certificate')} near or past expiry")
+    if approve_commands:
+        summary_parts.append(f"{format_count(len(approve_commands), 'approval')} waiting")
+    results = {
+        row.key: {"result": row.status == "healthy" and not row.expiring_count, **vars(row)} for row in rows
+    }
+    failed = [key for key, result in results.items() if not result["result"]]
+    status: Status = "failed" if failed else "pending" if approve_commands else "ok"
+    return Report(status, "; ".join(summary_parts), results, failed)

@@ -1,79 +1,117 @@
-"""The status of every stage at once."""
+"""``salt-run estate.status``: collects the status of all stages at once."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from saltext_estate.core.config import validation
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.runtime import forks
-from saltext_estate.estate import stages
-from saltext_estate.estate.pillar_checks import validate
+from saltext_estate.estate.pillar_checks.validate import validate_pillar
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.estate.rows import PILLAR
+from saltext_estate.estate.stages import Stage, arrange_stages, select_stages
 
-from . import collection, gates, rows
-from .rows import Row
+from .collection import collect_stage_status, unknown_rows
+from .gates import find_waiting_gates
+from .rows import StatusRow, build_status_report
 
-_AT_ONCE = 8  # stages
+log = logging.getLogger(__name__)
+
+_MAX_PARALLEL_STAGES = 8
+
+PillarErrors = dict[str, list[str]]  # by id
 
 
-def seconds(value: Any) -> float:
+def run_status(opts: Mapping[str, Any], stage_names: Any, wait: Any) -> Report:
+    """Return the health of the hosts of the named stages, or of all. One host's bad pillar hides no other."""
+    selected_names = validation.parse_argument("stages", validation.parse_names, stage_names)
+    timeout = validation.parse_argument("wait", _parse_timeout, wait)
+    snapshot = PillarSnapshot(opts)
+    pillar_errors = _find_pillar_errors(snapshot)
+    stages = _choose_stages(snapshot, selected_names, pillar_errors)
+    if not snapshot.hosts_by_system and not pillar_errors:
+        raise InputError("No pillar declares a system of saltext-estate. Check the pillar's top.sls.")
+    host_rows = _collect_rows(snapshot, stages, pillar_errors, timeout)
+    _add_gates(opts, host_rows)
+    # An id whose pillar does not render is in no stage but may be meant for any, so it is always shown.
+    managed_hosts = {host for hosts in snapshot.hosts_by_system.values() for host in hosts}
+    unselected_hosts = managed_hosts - {row.host for row in host_rows}
+    pillar_rows = [
+        StatusRow(PILLAR, PILLAR, host_id, "unhealthy", problems=errors)
+        for host_id, errors in pillar_errors.items()
+        if host_id not in unselected_hosts
+    ]
+    return build_status_report([*pillar_rows, *host_rows])
+
+
+def _parse_timeout(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= 3600:
         raise ValueError("need a number of seconds, above 0 and up to 3600.")
     return value
 
 
-def _stages(census: PillarSnapshot, wanted: list[str], errors: dict[str, list[str]]) -> list[stages.Stage]:
-    """Stages only pick hosts here, so an error in them need not hide any."""
+def _find_pillar_errors(snapshot: PillarSnapshot) -> PillarErrors:
+    pillar_errors = {}
+    for host_id, pillar in snapshot.pillars.items():
+        errors = validate_pillar(pillar, None)["errors"]
+        if errors:
+            log.debug("Skipping %s, whose pillar has %d errors", host_id, len(errors))
+            pillar_errors[host_id] = errors
+    return pillar_errors
+
+
+def _choose_stages(snapshot: PillarSnapshot, names: list[str], pillar_errors: PillarErrors) -> list[Stage]:
+    """
+    Return the named stages, or all.
+
+    Here stages only select hosts. So if the declared stages are wrong and none was named, their errors are
+    added to ``pillar_errors`` and the default stages are used.
+    """
     try:
-        every = stages.arrange_stages(census.settings.stages, census.hosts_by_system)
-    except InputError as err:
-        if wanted:
+        stages = arrange_stages(snapshot.estate_config.stages, snapshot.hosts_by_system)
+    except InputError as error:
+        if names:
             raise
-        errors[census.opts["id"]], every = (
-            str(err).split("\n"),
-            stages.arrange_stages({}, census.hosts_by_system),
-        )
-    return stages.select_stages(every, wanted)
+        log_failure(error)
+        pillar_errors[snapshot.opts["id"]] = str(error).split("\n")
+        stages = arrange_stages({}, snapshot.hosts_by_system)
+    return select_stages(stages, names)
 
 
-def _add_gates(opts: Mapping[str, Any], every: list[Row]) -> None:
-    for gate in gates.waiting(opts):
-        for row in every:
-            if row.system == gate.system and (row.host in gate.hosts or not gate.hosts):
-                row.approvals[gate.name] = {"reason": gate.reason, "command": gate.command}
-
-
-def status(opts: Mapping[str, Any], names: Any, wait: Any) -> Report:
-    wanted, limit = (
-        validation.parse_argument("stages", validation.parse_names, names),
-        validation.parse_argument("wait", seconds, wait),
-    )
-    census = PillarSnapshot(opts)
-    errors = {one: validate.validate_pillar(pillar, None)["errors"] for one, pillar in census.pillars.items()}
-    errors = {one: found for one, found in errors.items() if found}
-    chosen = _stages(census, wanted, errors)
-    if not census.hosts_by_system and not errors:
-        raise InputError("No pillar declares a system of saltext-estate. Check the pillar's top.sls.")
-    sound = [stage._replace(hosts=[one for one in stage.hosts if one not in errors]) for stage in chosen]
-    work = {stage.name: partial(collection.ask, census, stage, limit) for stage in sound if stage.hosts}
-    done, every = dict(forks.run_parallel(work, _AT_ONCE)), []
-    for stage, asked in zip(chosen, sound, strict=True):
-        every += done.get(stage.name) or collection.unknown(
-            stage, asked.hosts, "The process that asked has died."
-        )
-        broken = [one for one in stage.hosts if one in errors]
-        every += collection.unknown(stage, broken, "Not asked, since its pillar has errors.")
-    _add_gates(opts, every)
-    # An id whose pillar does not render is in no stage, and may be meant for any.
-    elsewhere = {one for hosts in census.hosts_by_system.values() for one in hosts} - {
-        row.host for row in every
+def _collect_rows(
+    snapshot: PillarSnapshot, stages: list[Stage], pillar_errors: PillarErrors, timeout: float
+) -> list[StatusRow]:
+    """Query each stage in a process of its own, leaving out the hosts whose pillar has errors."""
+    valid_hosts = {
+        stage.name: [host for host in stage.hosts if host not in pillar_errors] for stage in stages
     }
-    faults = [
-        Row(PILLAR, PILLAR, one, "unhealthy", problems=errors[one]) for one in errors if one not in elsewhere
-    ]
-    return rows.report([*faults, *every])
+    tasks = {
+        stage.name: partial(
+            collect_stage_status, snapshot, stage._replace(hosts=valid_hosts[stage.name]), timeout
+        )
+        for stage in stages
+        if valid_hosts[stage.name]
+    }
+    rows_by_stage = dict(forks.run_parallel(tasks, _MAX_PARALLEL_STAGES))
+    rows = []
+    for stage in stages:
+        stage_rows = rows_by_stage.get(stage.name)
+        if not stage_rows:
+            stage_rows = unknown_rows(stage, valid_hosts[stage.name], "The process that checked it has died.")
+        rows += stage_rows
+        skipped_hosts = [host for host in stage.hosts if host in pillar_errors]
+        rows += unknown_rows(stage, skipped_hosts, "Not checked, since its pillar has errors.")
+    return rows
+
+
+def _add_gates(opts: Mapping[str, Any], rows: list[StatusRow]) -> None:
+    """Add each waiting gate to the approvals of the hosts behind it."""
+    for gate in find_waiting_gates(opts):
+        for row in rows:
+            if row.system == gate.system and row.host in gate.hosts:
+                row.approvals[gate.name] = {"reason": gate.question, "command": gate.approve_command}

@@ -1,4 +1,4 @@
-"""A status on one screen, however many hosts there are. What is left out is counted."""
+"""Formats the status to fit one screen, however many hosts there are. What does not fit is counted."""
 
 from __future__ import annotations
 
@@ -11,86 +11,117 @@ from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.output import text_table
 from saltext_estate.estate.rows import PILLAR
 
-Result = Mapping[str, Any]
-Item = list[str]  # the lines about one thing
+ResultRow = Mapping[str, Any]
+Item = list[str]  # the lines about one problem, certificate or approval
 
-_WIDTH = 110
+_SCREEN_WIDTH = 110
+_VERSIONS_WIDTH = 48
 
 
-def _cut(line: str, width: int = _WIDTH) -> str:
+def _truncate(line: str, width: int = _SCREEN_WIDTH) -> str:
     return line if len(line) <= width else f"{line[: width - 3]}..."
 
 
-def _hosts(rows: Iterable[Result]) -> str:
+def _format_hosts(rows: Iterable[ResultRow]) -> str:
     return format_names(list(dict.fromkeys(row["host"] for row in rows)), 3)
 
 
-def _system(name: str, rows: list[Result]) -> list[str]:
-    words = Counter(row["status"] for row in rows)
-    versions = Counter(version for row in rows for version in row["versions"])
-    spread = format_names([f"{version} ({number})" for version, number in versions.most_common()], 3)
-    bad = [f"{words[word]} {word}" for word in ("unreachable", "unhealthy", "unknown") if words[word]]
-    answering = f"{words['healthy'] + words['unhealthy']} of {len(rows)}"
-    return [name, answering, ", ".join(bad) or "healthy", _cut(spread or "-", 48)]
+def _system_cells(system: str, rows: list[ResultRow]) -> list[str]:
+    """Return a system's line of the table: its name, how many hosts answer, their health and versions."""
+    status_counts = Counter(row["status"] for row in rows)
+    version_counts = Counter(version for row in rows for version in row["versions"])
+    versions = format_names([f"{version} ({count})" for version, count in version_counts.most_common()], 3)
+    bad_statuses = [
+        f"{status_counts[status]} {status}"
+        for status in ("unreachable", "unhealthy", "unknown")
+        if status_counts[status]
+    ]
+    answering = f"{status_counts['healthy'] + status_counts['unhealthy']} of {len(rows)}"
+    return [
+        system,
+        answering,
+        ", ".join(bad_statuses) or "healthy",
+        _truncate(versions or "-", _VERSIONS_WIDTH),
+    ]
 
 
-def _troubles(rows: list[Result]) -> list[Item]:
-    """Messages that differ only in the host and in numbers are folded. The first host's stands for all."""
-    alike = defaultdict(list)
-    for row in (row for row in rows if row["problems"]):
-        gist = re.sub(r"\d+", "", row["problems"][0].replace(row["host"], ""))
-        alike[row["system"], row["status"], gist].append(row)
+def _problem_items(rows: list[ResultRow]) -> list[Item]:
+    """
+    Return an item for each problem, with pillar errors first and then the most common.
+
+    Messages that differ only in the host and in numbers count as one problem, and the first host's is shown.
+    """
+    rows_by_problem = defaultdict(list)
+    for row in rows:
+        if row["problems"]:
+            generic_message = re.sub(r"\d+", "", row["problems"][0].replace(row["host"], ""))
+            rows_by_problem[row["system"], row["status"], generic_message].append(row)
     items = []
-    for (system, status, _), group in sorted(
-        alike.items(), key=lambda pair: (pair[0][0] != PILLAR, -len(pair[1]))
+    for group in sorted(
+        rows_by_problem.values(), key=lambda group: (group[0]["system"] != PILLAR, -len(group))
     ):
-        first, *others = group[0]["problems"]
-        more = f" (and {len(others)} more)" if others else ""
-        heading = "pillar has errors" if system == PILLAR else f"{system}, {status}"
-        said = _cut(f"    {' '.join(first.split())}", _WIDTH - len(more))
-        items.append([_cut(f"  {heading}: {_hosts(group)}"), said + more])
+        first_row = group[0]
+        first_problem, *more_problems = first_row["problems"]
+        suffix = f" (and {len(more_problems)} more)" if more_problems else ""
+        if first_row["system"] == PILLAR:
+            heading = "pillar has errors"
+        else:
+            heading = f"{first_row['system']}, {first_row['status']}"
+        message = _truncate(f"    {' '.join(first_problem.split())}", _SCREEN_WIDTH - len(suffix))
+        items.append([_truncate(f"  {heading}: {_format_hosts(group)}"), message + suffix])
     return items
 
 
-def _certificates(rows: list[Result]) -> list[Item]:
-    """A cluster's are made together, so those of one host and one day are folded."""
-    alike = defaultdict(list)
+def _certificate_items(rows: list[ResultRow]) -> list[Item]:
+    """Return an item for each host and day of expiry, since a cluster's certificates expire together."""
+    names_by_expiry = defaultdict(list)
     for row in rows:
-        for name, one in row["certificates"].items():
-            if one["expiring"]:
-                alike[one["expires"][:10], one["days_left"] < 0, row["system"], row["host"]].append(name)
+        for name, certificate in row["certificates"].items():
+            if certificate["expiring"]:
+                day = certificate["expires"][:10]
+                names_by_expiry[day, certificate["days_left"] < 0, row["system"], row["host"]].append(name)
+    items = []
+    for (day, has_expired, system, host), names in sorted(names_by_expiry.items()):
+        verb = "expired" if has_expired else "expires"
+        items.append([_truncate(f"  {verb} {day}, {system} on {host}: {format_names(names, 1)}")])
+    return items
+
+
+def _approval_items(rows: list[ResultRow]) -> list[Item]:
+    """Return an item for each approval. Its command is never truncated, so that it can be pasted."""
+    rows_by_approval = defaultdict(list)
+    for row in rows:
+        for name, approval in row["approvals"].items():
+            rows_by_approval[name, approval["reason"], approval["command"]].append(row)
     return [
-        [_cut(f"  {'expired' if past else 'expires'} {day}, {system} on {host}: {format_names(names, 1)}")]
-        for (day, past, system, host), names in sorted(alike.items())
+        [_truncate(f"  {name}, for {_format_hosts(group)}: {' '.join(reason.split())}"), f"    {command}"]
+        for (name, reason, command), group in rows_by_approval.items()
     ]
 
 
-def _approvals(rows: list[Result]) -> list[Item]:
-    """A command is never cut."""
-    alike = defaultdict(list)
-    for row in rows:
-        for name, one in row["approvals"].items():
-            alike[name, one["reason"], one["command"]].append(row)
-    return [
-        [_cut(f"  {name}, for {_hosts(group)}: {' '.join(reason.split())}"), f"    {command}"]
-        for (name, reason, command), group in alike.items()
-    ]
-
-
-def _section(title: str, items: list[Item], most: int) -> list[str]:
-    rest = [f"  and {len(items) - most} more: see --out=json"] if len(items) > most else []
-    return [title, *(line for item in items[:most] for line in item), *rest, ""] if items else []
+def _section_lines(title: str, items: list[Item], max_items: int) -> list[str]:
+    if not items:
+        return []
+    lines = [title, *(line for item in items[:max_items] for line in item)]
+    if len(items) > max_items:
+        lines.append(f"  and {len(items) - max_items} more: see --out=json")
+    return [*lines, ""]
 
 
 def render(report: Mapping[str, Any]) -> str:
-    rows, systems = list(report["results"].values()), defaultdict(list)
-    for row in (row for row in rows if row["system"] != PILLAR):
-        systems[row["system"]].append(row)
-    lines = [_system(name, own) for name, own in systems.items()]
-    top = text_table.align_columns(["system", "answer", "health", "versions"], lines)
+    """Return the screen for ``estate.status``: a table of systems, then what needs attention."""
+    rows = list(report["results"].values())
+    rows_by_system = defaultdict(list)
+    for row in rows:
+        if row["system"] != PILLAR:
+            rows_by_system[row["system"]].append(row)
+    table_rows = [_system_cells(system, system_rows) for system, system_rows in rows_by_system.items()]
+    table = text_table.align_columns(["system", "answer", "health", "versions"], table_rows)
     sections = [
-        *_section("Problems", _troubles(rows), 6),
-        *_section("Certificates", _certificates(rows), 3),
-        *_section("Approvals", _approvals(rows), 4),
+        *_section_lines("Problems", _problem_items(rows), max_items=6),
+        *_section_lines("Certificates", _certificate_items(rows), max_items=3),
+        *_section_lines("Approvals", _approval_items(rows), max_items=4),
     ]
-    return "\n".join([*top, *map(text_table.make_printable, sections), text_table.format_status_line(report)])
+    return "\n".join(
+        [*table, *map(text_table.make_printable, sections), text_table.format_status_line(report)]
+    )

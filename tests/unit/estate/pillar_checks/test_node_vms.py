@@ -16,8 +16,8 @@ def rancher(nodes, allow_delete=None, **cluster):
 
 def make_driver(pillars):
     deleting = {"proxmox_vm": {"defaults": {"ensure": "absent"}, "vms": {"Node-1": None}}}
-    census = SimpleNamespace(opts={"id": "master"}, pillars={"pve": deleting, **pillars})
-    return drivers.of(census, Stage("vms", "proxmox_vm", ["pve"], [], StageConfig()))
+    snapshot = SimpleNamespace(opts={"id": "master"}, pillars={"pve": deleting, **pillars})
+    return drivers.of(snapshot, Stage("vms", "proxmox_vm", ["pve"], [], StageConfig()))
 
 
 @pytest.mark.parametrize(

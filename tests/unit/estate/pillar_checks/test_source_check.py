@@ -22,7 +22,7 @@ VALUES = "k8s_bringup:helm:releases:web:values"
 
 
 def nested(path, last):
-    """YAML with one key a line, so that ``last`` is on the line after those of the path."""
+    """Return YAML with one key a line, so that ``last`` is on the line after those of the path."""
     keys = path.split(":")
     return (
         "".join(f"{'  ' * depth}{key}:\n" for depth, key in enumerate(keys)) + "  " * len(keys) + last + "\n"
@@ -46,18 +46,18 @@ class Master:
         write_yaml(self.folder / "master", {"id": "master"} | roots | self.options)
         return {**salt.config.master_config(str(self.folder / "master")), "file_client": "local"}
 
-    def for_a_runner(self, text):
+    def render_for_runner(self, text):
         self.write("own.sls", text)
         return PillarCompiler(self.opts).render("host", {"id": "host"})
 
-    def for_a_minion(self, text):
-        """As the daemon compiles it, with nothing of the pack but its external pillar."""
+    def render_for_minion(self, text):
+        """Compile pillar as the daemon does, with nothing of the pack but its external pillar."""
         self.write("own.sls", text)
         return validation.to_plain_data(
             salt.pillar.Pillar(self.opts, {"id": "host"}, "host", None).compile_pillar()
         )
 
-    def for_one_id(self, text):
+    def render_one_id(self, text):
         self.write("own.sls", text)
         return pillar_loader.render_pillar(self.opts, {"id": "host"}, "host")
 
@@ -67,7 +67,7 @@ def master(tmp_path):
     return Master(tmp_path)
 
 
-@pytest.fixture(params=["for_a_runner", "for_a_minion", "for_one_id"])
+@pytest.fixture(params=["render_for_runner", "render_for_minion", "render_one_id"])
 def render(master, request):
     return getattr(master, request.param)
 
@@ -103,7 +103,7 @@ def only_error(pillar):
     ],
 )
 def test_an_altered_value_is_refused_with_its_line(master, path, line, advice):
-    error = only_error(master.for_a_runner(nested(path, line)))
+    error = only_error(master.render_for_runner(nested(path, line)))
     assert error.startswith(f"pillar {path}")
     assert f"{master.folder}/pillar/own.sls, line {path.count(':') + 2}: " in error
     assert advice in error
@@ -129,7 +129,7 @@ def test_an_altered_value_is_refused_with_its_line(master, path, line, advice):
     ],
 )
 def test_an_altered_secret_is_refused_and_not_shown(master, path, line):
-    pillar = master.for_a_runner(nested(path, line))
+    pillar = master.render_for_runner(nested(path, line))
     assert f"own.sls, line {path.count(':') + 2}: " in only_error(pillar)
     assert "712345" not in str(validate_pillar(pillar, None))
 
@@ -157,9 +157,9 @@ def test_an_altered_secret_is_refused_and_not_shown(master, path, line):
     ],
 )
 def test_what_is_certain_or_belongs_to_others_passes(master, path, line, value):
-    pillar = master.for_a_runner(nested(path, line))
-    used = validation.lookup_path(pillar, f"{path}:{line.partition(':')[0]}")
-    assert (pillar_loader.source_errors(pillar), used, type(used)) == ([], value, type(value))
+    pillar = master.render_for_runner(nested(path, line))
+    actual = validation.lookup_path(pillar, f"{path}:{line.partition(':')[0]}")
+    assert (pillar_loader.source_errors(pillar), actual, type(actual)) == ([], value, type(value))
 
 
 def test_every_way_to_render_finds_it_and_fails_nobody_elses_states(render):
@@ -176,7 +176,7 @@ def test_every_way_to_render_keeps_a_secret_of_digits(render):
 
 
 def test_a_secret_that_jinja_made_a_number_is_not_guessed(master):
-    pillar = master.for_a_runner("{% set word = 1.10 %}\n" + PROXY.replace("s3cret", "{{ word }}"))
+    pillar = master.render_for_runner("{% set word = 1.10 %}\n" + PROXY.replace("s3cret", "{{ word }}"))
     assert only_error(pillar).startswith("pillar proxy:password: ")
 
 
@@ -192,13 +192,13 @@ def test_the_line_is_that_of_the_file_not_of_jinjas_output(master):
           site: {{ site }}
           env_id: 008.0
     """
-    site, env_id = pillar_loader.source_errors(master.for_a_runner(textwrap.dedent(text)))
+    site, env_id = pillar_loader.source_errors(master.render_for_runner(textwrap.dedent(text)))
     assert ("own.sls, line 3: " in site, "own.sls, line 9: " in env_id) == (True, True)
 
 
 def test_a_value_that_a_later_file_overrides_is_no_error(master):
     master.write("defaults.sls", "env_id: 007\nsite: 008.10\n")
-    pillar = master.for_a_runner("include: [{defaults: {key: deployd}}]\ndeployd: {env_id: 7}")
+    pillar = master.render_for_runner("include: [{defaults: {key: deployd}}]\ndeployd: {env_id: 7}")
     assert "defaults.sls, line 2: " in only_error(pillar)
 
 
@@ -217,7 +217,7 @@ def test_a_value_that_a_later_file_overrides_is_no_error(master):
 )
 def test_an_imported_value_is_followed_through_jinja(master, use):
     master.write("data.yaml", "skip: no\nhour: 07\ndeployd:\n  env_id: 007\n")
-    pillar = master.for_a_runner("{% import_yaml 'data.yaml' as data %}\n" + use)
+    pillar = master.render_for_runner("{% import_yaml 'data.yaml' as data %}\n" + use)
     assert only_error(pillar).startswith(f"pillar deployd:env_id: {master.folder}/pillar/data.yaml, line 4: ")
     assert "estate_imported" not in str(pillar)
 
@@ -227,12 +227,12 @@ def test_a_value_is_found_in_a_template_that_cannot_take_placeholders(master):
     text = (
         "{% import_yaml 'data.yaml' as data %}\nother: {{ data.size | abs }}\ndeployd: {site: {{ data.id }} }"
     )
-    assert "data.yaml, line 2: " in only_error(master.for_a_runner(text))
+    assert "data.yaml, line 2: " in only_error(master.render_for_runner(text))
 
 
 def test_the_defaults_of_an_included_file_are_followed(master):
     master.write("part.sls", "deployd: {env_id: {{ name }} }")
-    error = only_error(master.for_a_runner("include:\n  - part: {defaults: {name: 22:23}}"))
+    error = only_error(master.render_for_runner("include:\n  - part: {defaults: {name: 22:23}}"))
     assert "own.sls, line 2: YAML reads 22:23 as the number 1343" in error
 
 
@@ -245,7 +245,7 @@ def test_following_imports_changes_no_branch_and_no_call(master):
         deployd: {{env_id: 007, site: {{{{ data.ssd | json }}}} }}
         {{% endif %}}
     """
-    pillar = master.for_a_minion(textwrap.dedent(text))
+    pillar = master.render_for_minion(textwrap.dedent(text))
     assert only_error(pillar).startswith("pillar deployd:env_id: ")
     assert ((master.folder / "witness").read_text(), pillar["deployd"]["site"]) == ("is True\n", "true")
 
@@ -264,7 +264,7 @@ def test_an_item_is_found_behind_those_of_another_source(master):
         "ext_pillar_first": True,
         "pillar_merge_lists": True,
     }
-    error = only_error(master.for_a_minion("proxmox_vm: {defaults: {tags: [007]}}"))
+    error = only_error(master.render_for_minion("proxmox_vm: {defaults: {tags: [007]}}"))
     assert error.startswith("pillar proxmox_vm:defaults:tags:1: ")
 
 
@@ -297,19 +297,19 @@ def test_git_pillar_is_checked(master, need, arrangement):
         "ext_pillar_first": arrangement == "ext_pillar_first",
     }
     salt.loader.runner(master.opts)["git_pillar.update"]()
-    for pillar in (master.for_a_minion("a: b"), master.for_a_runner("a: b")):
+    for pillar in (master.render_for_minion("a: b"), master.render_for_runner("a: b")):
         assert only_error(pillar).startswith("pillar deployd:env_id: hosts/own.sls, line 2: ")
 
 
 def test_a_runner_checks_without_the_masters_setting(master):
     master.options = {}
-    assert "007" in only_error(master.for_a_runner("deployd: {env_id: 007}"))
+    assert "007" in only_error(master.render_for_runner("deployd: {env_id: 007}"))
 
 
 def test_a_byte_order_mark_does_not_make_a_runner_run_jinja(master):
     witness = master.folder / "witness"
     text = f"\ufeff#!yaml\nnodegrid: {{settings: {{a: {{b: \"{{{{ salt.file.touch('{witness}') }}}}\"}}}}}}\n"
-    for pillar in (master.for_a_runner(text), master.for_one_id(text)):
+    for pillar in (master.render_for_runner(text), master.render_one_id(text)):
         assert "own.sls, line 1: a byte order mark" in only_error(pillar)
     assert not witness.exists()
 
@@ -339,7 +339,7 @@ def test_a_byte_order_mark_is_an_error_only_where_it_matters(render, master):
     ],
 )
 def test_a_mistyped_top_level_key_is_an_error_if_it_holds_the_packs_keys(master, text, intended):
-    report = validate_pillar(master.for_a_runner(text), None)
+    report = validate_pillar(master.render_for_runner(text), None)
     assert [error.rpartition(" ")[2] for error in report["errors"]] == [f"{intended}?"] * bool(intended)
     assert report["warnings"] == []
 
