@@ -14,6 +14,8 @@ __grains__: dict[str, Any]
 __opts__: dict[str, Any]
 __salt__: dict[str, Any]
 
+# Every minion loads this module, so each function imports the slow fleet code only when it is called.
+
 
 def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
@@ -21,7 +23,7 @@ def __virtual__() -> str | tuple[bool, str]:
 
 def devices() -> list[str]:
     """
-    Return the ids of the devices that this minion is the gateway of.
+    Return the ids of the devices whose gateway is this minion.
 
     CLI Example:
 
@@ -37,7 +39,7 @@ def devices() -> list[str]:
 
 def new_key() -> dict[str, str]:
     """
-    Return a one-time public key, with which the runner seals this gateway's ``orders`` for ``work``.
+    Return a one-time public key. The runner uses it to encrypt the ``orders`` that it passes to ``work``.
 
     CLI Example:
 
@@ -53,7 +55,10 @@ def new_key() -> dict[str, str]:
 
 def work(task: str, orders: dict[str, Any], concurrency: int, seconds: float, tag: str) -> dict[str, Any]:
     """
-    Do one step of a ``nodegrid`` runner on this gateway's devices. The runner calls this.
+    Run one task of the ``nodegrid`` runner on this gateway's devices. The runner calls this.
+
+    ``orders`` has the task's arguments, by gateway and then by device. ``seconds`` is the time limit for one
+    device, and ``tag`` the event tag for progress lines.
 
     CLI Example:
 
@@ -72,7 +77,7 @@ def work(task: str, orders: dict[str, Any], concurrency: int, seconds: float, ta
 
 def stop(tag: str) -> dict[str, Any]:
     """
-    Have the ``work`` with this ``tag`` end once its open transactions are through. The runner calls this.
+    Stop the ``work`` job with this ``tag`` when its open transactions finish. The runner calls this.
 
     CLI Example:
 

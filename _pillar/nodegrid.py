@@ -1,5 +1,5 @@
 """
-Gives each Nodegrid of a CSV, Excel or YAML inventory, or of NetBox, its pillar.
+Give pillar to each Nodegrid in a CSV, Excel or YAML file, or in NetBox.
 
 .. code-block:: yaml
 
@@ -25,6 +25,7 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def ext_pillar(minion_id: str, pillar: Any, /, *bare: Any, **options: Any) -> dict[str, Any]:
+def ext_pillar(minion_id: str, pillar: Any, /, *positional_options: Any, **options: Any) -> dict[str, Any]:
+    """Return the minion's pillar. Salt passes options by position if they are not a mapping, an error."""
     # Salt turns what this raises into a pillar error, which stops highstate and the runner.
-    return external_pillar.build_pillar(__opts__, list(bare) or options, minion_id)
+    return external_pillar.build_pillar(__opts__, list(positional_options) or options, minion_id)

@@ -1,12 +1,12 @@
 """
-Gives each gateway minion the pillar of the Nodegrids whose ``nodegrid:gateway`` names it, and of no others.
+Give each gateway minion the pillar of the Nodegrids whose ``nodegrid:gateway`` names it, and of no others.
 
 .. code-block:: yaml
 
     ext_pillar:
       - nodegrid_gateway: gw-*
 
-The globs only spare other minions the search.
+The globs do not grant access. They only save the master from searching the devices for other minions.
 """
 
 from __future__ import annotations
@@ -27,16 +27,11 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def ext_pillar(minion_id: str, pillar: Any, *globs: Any, extra_minion_data: Any = None) -> dict[str, Any]:
-    if not any(fnmatchcase(minion_id, str(one or "*")) for one in globs):
+    """Return the pillar of the minion's devices under ``nodegrid_gateway:devices``, if a glob matches it."""
+    if not any(fnmatchcase(minion_id, str(pattern or "*")) for pattern in globs):
         return {}
-    # What Salt caches must be whole.
-    only = (
-        None
-        if __opts__.get("pillar_cache")
-        else (extra_minion_data or {}).get(gateway_minion.DEVICE_FILTER_KEY)
-    )
-    return {
-        targeting.GATEWAY_PILLAR_KEY: {
-            "devices": gateway_minion.render_device_pillars(__opts__, minion_id, only)
-        }
-    }
+    requested_ids = None
+    if not __opts__.get("pillar_cache"):  # a cached pillar is reused, so it must hold all the devices
+        requested_ids = (extra_minion_data or {}).get(gateway_minion.DEVICE_FILTER_KEY)
+    device_pillars = gateway_minion.render_device_pillars(__opts__, minion_id, requested_ids)
+    return {targeting.GATEWAY_PILLAR_KEY: {"devices": device_pillars}}

@@ -1,8 +1,8 @@
 """
-Works on many Nodegrids from one process, with no proxy for any of them.
+Manage many Nodegrids from one process, without proxy minions.
 
 ``tgt_type`` is ``glob``, ``list``, ``pcre``, ``grain``, ``grain_pcre``, ``pillar`` or ``pillar_pcre``. The
-settings are ``nodegrid:fleet`` in the pillar of the master's id, or of ``pillar_id``.
+runner's settings are ``nodegrid:fleet`` in the pillar of the master's id, or of ``pillar_id``.
 """
 
 from __future__ import annotations
@@ -32,8 +32,8 @@ with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
 
-__user__ = ""  # Salt sets it for a call that it runs as a job
-_checked = make_argument_checker("nodegrid", lambda: __context__)
+__user__ = ""  # Salt sets this when it runs the call as a job
+_check_arguments = make_argument_checker("nodegrid", lambda: __context__)
 
 Target = str | list[str]
 
@@ -42,30 +42,35 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _run(
+def _run_on_fleet(
     name: str,
     tgt: Target,
     tgt_type: str,
     pillar_id: str | None,
-    work: Callable[..., Report],
+    operation: Callable[..., Report],
     *args: Any,
-    record: dict[str, Any] | None = None,
+    history: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """A runner that changes something gives ``record``: ``test``, and its arguments that hold no secret."""
+    """
+    Call ``operation`` with the targeted fleet and ``args``, and return its report as a runner's return.
 
-    def report() -> Report:
-        with dispatch.open_fleet(__opts__, f"nodegrid.{name}", tgt, tgt_type, pillar_id) as targeted:
-            return work(targeted, *args)
+    A function that changes something passes ``history``: ``test``, and its arguments that hold no secret.
+    The run is then recorded for ``estate.history``.
+    """
+    runner = f"nodegrid.{name}"
 
-    if record is None:
-        return runner_return(__context__, report)
-    given = {"tgt": tgt, "tgt_type": tgt_type, **record, "pillar_id": pillar_id}
-    return runner_return(
-        __context__, run_history.RunRecorder(__opts__, __user__, f"nodegrid.{name}", **given).wrap(report)
-    )
+    def run_operation() -> Report:
+        with dispatch.open_fleet(__opts__, runner, tgt, tgt_type, pillar_id) as fleet:
+            return operation(fleet, *args)
+
+    if history is None:
+        return runner_return(__context__, run_operation)
+    arguments = {"tgt": tgt, "tgt_type": tgt_type, **history, "pillar_id": pillar_id}
+    recorder = run_history.RunRecorder(__opts__, __user__, runner, **arguments)
+    return runner_return(__context__, recorder.wrap(run_operation))
 
 
-@_checked
+@_check_arguments
 def call(
     tgt: Target,
     function: str,
@@ -75,7 +80,7 @@ def call(
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Run a ``nodegrid`` execution function on each device. Its value is the device's ``return``.
+    Run a ``nodegrid`` execution function on each device. Each device's row has the value as ``return``.
 
     CLI Example:
 
@@ -84,7 +89,7 @@ def call(
         salt-run nodegrid.call 'con-*' cli "show /system/about"
         salt-run nodegrid.call nodegrid:model:NSR ping tgt_type=grain
     """
-    return _run(
+    return _run_on_fleet(
         "call",
         tgt,
         tgt_type,
@@ -93,11 +98,11 @@ def call(
         function,
         args,
         kwargs,
-        record={"function": function},
+        history={"function": function},
     )
 
 
-@_checked
+@_check_arguments
 def apply(
     tgt: Target,
     tgt_type: str = "glob",
@@ -107,9 +112,10 @@ def apply(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Bring licences and settings to pillar as the formula does, in the waves of ``nodegrid:fleet:apply``.
+    Make licences and settings match pillar, as the formula does, in the waves of ``nodegrid:fleet:apply``.
 
-    ``batch`` replaces each wave's own. ``approve`` names the gated waves that may start. A rerun resumes.
+    ``batch`` overrides the batch size of every wave. ``approve`` names the gated waves that may start.
+    Run it again to resume.
 
     CLI Example:
 
@@ -118,11 +124,13 @@ def apply(
         salt-run nodegrid.apply 'con-*' test=True
         salt-run nodegrid.apply 'con-*' batch=10%
     """
-    record = {"test": test, "batch": batch, "approve": approve}
-    return _run("apply", tgt, tgt_type, pillar_id, convergence.apply, batch, approve, test, record=record)
+    history = {"test": test, "batch": batch, "approve": approve}
+    return _run_on_fleet(
+        "apply", tgt, tgt_type, pillar_id, convergence.apply, batch, approve, test, history=history
+    )
 
 
-@_checked
+@_check_arguments
 def drift(tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = None) -> dict[str, Any]:
     """
     Show how the devices differ from pillar. Exits 0 if none does, 3 if some do, and 1 if any failed.
@@ -133,17 +141,17 @@ def drift(tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = Non
 
         salt-run nodegrid.drift
     """
-    return _run("drift", tgt, tgt_type, pillar_id, convergence.report_drift)
+    return _run_on_fleet("drift", tgt, tgt_type, pillar_id, convergence.report_drift)
 
 
-@_checked
+@_check_arguments
 def inventory(
     tgt: Target = "*", tgt_type: str = "glob", csv: str | None = None, pillar_id: str | None = None
 ) -> dict[str, Any]:
     """
-    List each device's model, version, serial number and serial ports, and renew its grains.
+    List each device's model, version, serial number and number of serial ports, and refresh its grains.
 
-    ``csv`` names a file to write as well. ``--out=json`` gives JSON.
+    ``csv`` names a file to write the list to as well. For JSON, use ``--out=json``.
 
     CLI Example:
 
@@ -151,10 +159,10 @@ def inventory(
 
         salt-run nodegrid.inventory csv=consoles.csv
     """
-    return _run("inventory", tgt, tgt_type, pillar_id, hardware_list.list_hardware, csv)
+    return _run_on_fleet("inventory", tgt, tgt_type, pillar_id, hardware_list.list_hardware, csv)
 
 
-@_checked
+@_check_arguments
 def backup(
     tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = None, test: bool = False
 ) -> dict[str, Any]:
@@ -167,10 +175,10 @@ def backup(
 
         salt-run nodegrid.backup
     """
-    return _run("backup", tgt, tgt_type, pillar_id, backups.back_up, test, record={"test": test})
+    return _run_on_fleet("backup", tgt, tgt_type, pillar_id, backups.back_up, test, history={"test": test})
 
 
-@_checked
+@_check_arguments
 def restore(
     device: str,
     revision: str = "HEAD",
@@ -180,10 +188,10 @@ def restore(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Put a backup on a device, or on the unit that replaced it, and list the secrets that it lacks.
+    Restore a backup to a device, or to the unit that replaced it, and list the secrets that are missing.
 
-    Without ``confirm`` this is a dry run, which gives the value for ``confirm``. ``revision`` is one of the
-    repository, and ``source`` the id whose backup to use, if not the device's own.
+    Without ``confirm`` this is a dry run, which prints the value for ``confirm``. ``revision`` is a git
+    revision of the backup repository. ``source`` is the id whose backup to use, if not the device's own.
 
     CLI Example:
 
@@ -191,17 +199,17 @@ def restore(
 
         salt-run nodegrid.restore con-ams-07 revision=HEAD~3
     """
-    record = {"test": confirm is None or test, "tgt_type": None, "revision": revision, "source": source}
-    given = (revision, source, confirm, test)
-    return _run("restore", device, "list", pillar_id, restores.restore, *given, record=record)
+    history = {"test": confirm is None or test, "tgt_type": None, "revision": revision, "source": source}
+    args = (revision, source, confirm, test)
+    return _run_on_fleet("restore", device, "list", pillar_id, restores.restore, *args, history=history)
 
 
-@_checked
+@_check_arguments
 def adopt(
     tgt: Target, folder: str, tgt_type: str = "glob", pillar_id: str | None = None, test: bool = False
 ) -> dict[str, Any]:
     """
-    Write each device's settings into ``folder``, as pillar that applies with no change.
+    Write each device's current settings to a pillar file in ``folder``. Applying that file changes nothing.
 
     CLI Example:
 
@@ -209,11 +217,11 @@ def adopt(
 
         salt-run nodegrid.adopt con-ams-07 /srv/pillar/consoles
     """
-    record = {"test": test, "folder": folder}
-    return _run("adopt", tgt, tgt_type, pillar_id, adoption.adopt, folder, test, record=record)
+    history = {"test": test, "folder": folder}
+    return _run_on_fleet("adopt", tgt, tgt_type, pillar_id, adoption.adopt, folder, test, history=history)
 
 
-@_checked
+@_check_arguments
 def upgrade(
     tgt: Target,
     tgt_type: str = "glob",
@@ -224,10 +232,10 @@ def upgrade(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Install ``nodegrid:firmware`` in the waves of ``nodegrid:fleet:upgrade``. A rerun resumes.
+    Install ``nodegrid:firmware`` in the waves of ``nodegrid:fleet:upgrade``. Run it again to resume.
 
-    Each device is checked, backed up, staged, rebooted and verified. ``stage_only`` copies and checks the
-    image, and reboots nothing. ``batch`` and ``approve`` are as for ``apply``.
+    Each device is checked, backed up, staged, rebooted and verified. ``stage_only`` only copies and checks
+    the image, without a reboot. ``batch`` and ``approve`` are as for ``apply``.
 
     CLI Example:
 
@@ -236,11 +244,13 @@ def upgrade(
         salt-run nodegrid.upgrade 'con-*' stage_only=True
         salt-run nodegrid.upgrade 'con-*'
     """
-    given = {"stage_only": stage_only, "batch": batch, "approve": approve, "test": test}
-    return _run("upgrade", tgt, tgt_type, pillar_id, upgrades.upgrade, *given.values(), record=given)
+    arguments = {"stage_only": stage_only, "batch": batch, "approve": approve, "test": test}
+    return _run_on_fleet(
+        "upgrade", tgt, tgt_type, pillar_id, upgrades.upgrade, *arguments.values(), history=arguments
+    )
 
 
-@_checked
+@_check_arguments
 def provision(
     tgt: Target,
     tgt_type: str = "glob",
@@ -249,9 +259,9 @@ def provision(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Take factory-fresh units to the password, firmware, licences and settings in their pillar.
+    Give factory-fresh units the password, firmware, licences and settings in their pillar.
 
-    ``replaced`` says that a new unit stands at the address, so the host key on file is forgotten.
+    Pass ``replaced=True`` if a new unit has taken over the address. Its stored host key is then forgotten.
 
     CLI Example:
 
@@ -260,16 +270,20 @@ def provision(
         salt-run nodegrid.provision 'con-ams-*'
         salt-run nodegrid.provision con-ams-07 replaced=True
     """
-    record = {"test": test, "replaced": replaced}
-    return _run("provision", tgt, tgt_type, pillar_id, provisioning.provision, replaced, test, record=record)
+    history = {"test": test, "replaced": replaced}
+    return _run_on_fleet(
+        "provision", tgt, tgt_type, pillar_id, provisioning.provision, replaced, test, history=history
+    )
 
 
-@_checked
+@_check_arguments
 def rotate_password(
     tgt: Target, tgt_type: str = "glob", pillar_id: str | None = None, test: bool = False
 ) -> dict[str, Any]:
     """
-    Take each device from ``proxy:previous:password`` to ``proxy:password``, and say which one it has.
+    Change each device's password from ``proxy:previous:password`` to ``proxy:password``.
+
+    Each device's row says which of the two it has.
 
     CLI Example:
 
@@ -277,12 +291,12 @@ def rotate_password(
 
         salt-run nodegrid.rotate_password 'con-*'
     """
-    return _run(
+    return _run_on_fleet(
         "rotate_password",
         tgt,
         tgt_type,
         pillar_id,
         password_rotation.rotate_passwords,
         test,
-        record={"test": test},
+        history={"test": test},
     )

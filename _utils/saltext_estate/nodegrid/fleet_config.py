@@ -16,12 +16,12 @@ class FleetConfig(Model):
     """The settings of the `nodegrid` runner, in the pillar of the master's id."""
 
     concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, strict=True)] = 32
-    """How many devices the master, and each gateway, works on at once."""
+    """How many devices are worked on at once, on the master and on each gateway."""
     timeout: Seconds = 1800
-    """Seconds for the work on one device, outside waves."""
+    """The time limit for one device, in seconds. Waves have a `timeout` of their own."""
     backups: FilePath | None = None
-    """The git repository of backups. By default `/var/lib/saltext-estate/nodegrid-backups`."""
+    """The path of the git repository for backups. By default `/var/lib/saltext-estate/nodegrid-backups`."""
     apply: Waves | None = None
-    """The waves of `nodegrid.apply`. By default there is one, of all devices."""
+    """The waves of `nodegrid.apply`. By default, all devices are changed in one batch."""
     upgrade: Waves | None = None
-    """The waves of `nodegrid.upgrade`. By default there is one, in batches of 10%."""
+    """The waves of `nodegrid.upgrade`. By default, one wave in batches of 10%."""

@@ -11,12 +11,19 @@ from tests.support import login
 
 
 class FleetBed:
-    """``bed.drift("con-*")`` is ``salt-run nodegrid.drift``. ``pillar`` is by id, and may be edited."""
+    """
+    A master's configuration and pillar tree. ``fleet.drift("con-*")`` runs ``salt-run nodegrid.drift con-*``.
+
+    ``pillar`` is by id, and may be edited between calls.
+    """
 
     def __init__(self, folder, make_device):
-        self.folder, self.files, self._make_device = folder, folder / "files", make_device
+        self.folder = folder
+        self.files = folder / "files"
+        self._make_device = make_device
         self.files.mkdir()
-        self.devices, self.pillar = {}, {"master": {"nodegrid": {"fleet": {}}}}
+        self.devices = {}
+        self.pillar = {"master": {"nodegrid": {"fleet": {}}}}
         self.settings = self.pillar["master"]["nodegrid"]["fleet"]
         self.config = {
             "id": "master",
@@ -28,11 +35,13 @@ class FleetBed:
         }
 
     def add(self, name, nodegrid=None, proxy=None, **options):
+        """Start an emulated device with these ``options``, give it pillar, and return it."""
         device = self.devices[name] = self._make_device(name=name, **options)
         self.pillar[name] = {"proxy": login(device, self.folder, **proxy or {}), "nodegrid": nodegrid or {}}
         return device
 
     def write(self):
+        """Write the pillar tree and the configuration to disk."""
         write_yaml(self.folder / "pillar/top.sls", {"base": {name: [name] for name in self.pillar}})
         for name, data in self.pillar.items():
             write_yaml(self.folder / f"pillar/{name}.sls", data)
@@ -43,11 +52,11 @@ class FleetBed:
         return salt.config.master_config(str(self.folder / "etc/master"))
 
     def __getattr__(self, name):
-        def run(*args, **kwargs):
+        def call_runner(*args, **kwargs):
             self.write()
             return SimpleNamespace(**salt.loader.runner(self.opts())[f"nodegrid.{name}"](*args, **kwargs))
 
-        return run
+        return call_runner
 
 
 @pytest.fixture

@@ -16,16 +16,17 @@ from tests.support import CLOCK, eventually, login
 
 pytestmark = pytest.mark.xdist_group("gateways")
 
-PLACES = {"a-1": "gw-a", "a-2": "gw-a", "b-1": "gw-b", "own-1": None, "x-1": "gw-x"}
+GATEWAY_BY_DEVICE = {"a-1": "gw-a", "a-2": "gw-a", "b-1": "gw-b", "own-1": None, "x-1": "gw-x"}
 
 
 @pytest.fixture(scope="module")
-def sites(tmp_path_factory, emulator, addresses):
-    root, devices = tmp_path_factory.mktemp("gateways"), {}
+def gateway_lab(tmp_path_factory, emulator, addresses):
+    root = tmp_path_factory.mktemp("gateways")
+    devices = {}
     master = {"ext_pillar": [{"nodegrid_gateway": "gw-*"}]}
     with Site(root, options={"log_level": "debug"}, master_options=master) as site:
-        write_yaml(site.pillar / "top.sls", {"base": {name: [name] for name in PLACES}})
-        for name, gateway in PLACES.items():
+        write_yaml(site.pillar / "top.sls", {"base": {name: [name] for name in GATEWAY_BY_DEVICE}})
+        for name, gateway in GATEWAY_BY_DEVICE.items():
             password = f"marker-of-{name}"
             devices[name] = emulator.add(Device(name, host=next(addresses), password=password))
             nodegrid = {"gateway": gateway, "settings": {CLOCK: {"zone": "europe|london"}}}
@@ -40,24 +41,28 @@ def sites(tmp_path_factory, emulator, addresses):
         emulator.remove(device)
 
 
-def test_a_gateway_gets_the_pillar_of_its_own_devices_and_of_no_others(sites):
-    done = sites.site.run("salt", "gw-*", "nodegrid_gateway.devices", "--static", "--out=json")
-    assert json.loads(done.stdout) == {"gw-a": ["a-1", "a-2"], "gw-b": ["b-1"]}
+def test_a_gateway_gets_the_pillar_of_its_own_devices_and_of_no_others(gateway_lab):
+    process = gateway_lab.site.run("salt", "gw-*", "nodegrid_gateway.devices", "--static", "--out=json")
+    assert json.loads(process.stdout) == {"gw-a": ["a-1", "a-2"], "gw-b": ["b-1"]}
     orders = json.dumps({"gw-a": {"b-1": {}, "own-1": {}}})
     arguments = ["fleet.greet", orders, "2", "10", "tag", "--static", "--out=json"]
-    done = sites.site.run("salt", "gw-a", "nodegrid_gateway.work", *arguments)
-    assert json.loads(done.stdout) == {"gw-a": {"devices": {}}}
+    process = gateway_lab.site.run("salt", "gw-a", "nodegrid_gateway.work", *arguments)
+    assert json.loads(process.stdout) == {"gw-a": {"devices": {}}}
 
 
-def test_the_work_runs_on_each_devices_gateway_and_leaves_no_secret_behind(sites):
-    site = sites.site
-    done = site.run("salt-run", "nodegrid.apply", "*", "--out=json")
-    ret = json.loads(done.stdout)
-    assert (done.returncode, ret["failed"]) == (1, ["x-1"])
-    assert ret["results"]["x-1"]["comment"].startswith("Its gateway gw-x: ")
-    assert [name for name, one in sites.devices.items() if one.settings[CLOCK]["zone"] == "utc"] == ["x-1"]
-    locks = site.root.glob("daemons/*/**/estate/nodegrid/*/memory.json")
-    worked_on = {(lock.relative_to(site.root).parts[1], lock.parent.name) for lock in locks}
+def test_the_work_runs_on_each_devices_gateway_and_leaves_no_secret_behind(gateway_lab):
+    site = gateway_lab.site
+    process = site.run("salt-run", "nodegrid.apply", "*", "--out=json")
+    report = json.loads(process.stdout)
+    assert (process.returncode, report["failed"]) == (1, ["x-1"])
+    assert report["results"]["x-1"]["comment"].startswith("Its gateway gw-x: ")
+    assert [
+        name for name, device in gateway_lab.devices.items() if device.settings[CLOCK]["zone"] == "utc"
+    ] == ["x-1"]
+    memory_files = site.root.glob("daemons/*/**/estate/nodegrid/*/memory.json")
+    worked_on = {
+        (memory_file.relative_to(site.root).parts[1], memory_file.parent.name) for memory_file in memory_files
+    }
     assert {pair for pair in worked_on if pair[0] != "master"} == {
         ("gw-a", "a-1"),
         ("gw-a", "a-2"),
@@ -65,16 +70,16 @@ def test_the_work_runs_on_each_devices_gateway_and_leaves_no_secret_behind(sites
     }
     by_grain = site.run("salt-run", "nodegrid.drift", "nodegrid:version:5.8.2", "grain", "--out=json")
     assert json.loads(by_grain.stdout)["summary"].startswith("4 of 4 devices clean")
-    kept = [*site.root.glob("logs/*"), *site.root.glob("daemons/*/**/jobs/**/*.p")]
-    assert any(file.suffix == ".p" for file in kept)
-    assert not [file for file in kept if b"marker-of-" in file.read_bytes()]
+    stored_files = [*site.root.glob("logs/*"), *site.root.glob("daemons/*/**/jobs/**/*.p")]
+    assert any(file.suffix == ".p" for file in stored_files)
+    assert not [file for file in stored_files if b"marker-of-" in file.read_bytes()]
 
 
-def test_a_job_shows_no_gateway_the_devices_or_arguments_of_another(sites):
-    site = sites.site
+def test_a_job_shows_no_gateway_the_devices_or_arguments_of_another(gateway_lab):
+    site = gateway_lab.site
     arguments = ["a-1,b-1", "show", "/settings/date_and_time", "tgt_type=list", "--out=json"]
-    ret = json.loads(site.run("salt-run", "nodegrid.call", *arguments).stdout)
-    assert (ret["status"], sorted(ret["results"])) == ("ok", ["a-1", "b-1"])
+    report = json.loads(site.run("salt-run", "nodegrid.call", *arguments).stdout)
+    assert (report["status"], sorted(report["results"])) == ("ok", ["a-1", "b-1"])
     loads = [salt.payload.loads(file.read_bytes()) for file in site.root.glob("daemons/master/**/.load.p")]
     jobs = [str(load["arg"]) for load in loads if load["fun"] == "nodegrid_gateway.work"]
     published = [job for job in jobs if "estate/nodegrid/gateway/" in job]  # by a runner
@@ -82,14 +87,16 @@ def test_a_job_shows_no_gateway_the_devices_or_arguments_of_another(sites):
     assert not [job for job in published if "'a-1'" in job or "'b-1'" in job or "/settings/" in job]
 
 
-def test_a_gateway_that_is_too_busy_to_answer_salt_has_not_failed(sites, tmp_path):
-    """Here, any other minion would be given up within 21 s."""
-    site, device = sites.site, sites.devices["a-1"]
+def test_a_gateway_that_is_too_busy_to_answer_salt_has_not_failed(gateway_lab, tmp_path):
+    """With this configuration, any other minion would count as silent within 21 s."""
+    site = gateway_lab.site
+    device = gateway_lab.devices["a-1"]
     (tmp_path / "master").write_text((site.root / "etc/master").read_text() + "gather_job_timeout: 3\n")
     minion = psutil.Process(site.pid("gw-a"))
-    logins, device.faults.latency = device.logins, 0.2
+    logins = device.logins
+    device.faults.latency = 0.2
     argv = ["salt-run", "-c", tmp_path, "nodegrid.drift", "a-1", "--out=json"]
-    with subprocess.Popen(argv, env=site.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+    with subprocess.Popen(argv, env=site.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as runner:
         eventually(lambda: device.logins > logins, 60)
         minion.suspend()  # returns pass through this process
         try:
@@ -97,17 +104,17 @@ def test_a_gateway_that_is_too_busy_to_answer_salt_has_not_failed(sites, tmp_pat
         finally:
             minion.resume()
             device.faults.latency = 0
-        assert json.load(run.stdout)["failed"] == []
+        assert json.load(runner.stdout)["failed"] == []
 
 
-def test_ctrl_c_also_stops_the_gateway(sites, emulator):
-    device = sites.devices["b-1"]
+def test_ctrl_c_also_stops_the_gateway(gateway_lab, emulator):
+    device = gateway_lab.devices["b-1"]
     device.faults.hang_on = "show /settings/hosts"
     argv = ["salt-run", "nodegrid.call", "b-1", "show", "/settings/hosts"]
     with subprocess.Popen(
-        argv, env=sites.site.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as run:
+        argv, env=gateway_lab.site.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as runner:
         eventually(lambda: not device.faults.hang_on, 30)
-        run.send_signal(signal.SIGINT)
-        run.wait(60)
+        runner.send_signal(signal.SIGINT)
+        runner.wait(60)
     eventually(lambda: not emulator.open_logins(device))

@@ -13,30 +13,34 @@ from tests.pages import run_page
 DEVICES = int(os.environ.get("ESTATE_WEEK_DEVICES", "8"))
 
 
-def with_token(line, earlier):
-    return line.replace("TOKEN", re.search(r"confirm=(\w+)", earlier[-1])[1]) if "TOKEN" in line else line
+def fill_in_token(line, earlier_outputs):
+    return (
+        line.replace("TOKEN", re.search(r"confirm=(\w+)", earlier_outputs[-1])[1])
+        if "TOKEN" in line
+        else line
+    )
 
 
 @pytest.mark.system
 @pytest.mark.timeout(300 + 10 * DEVICES)
-def test_the_week_goes_as_the_page_says(tmp_path):
+def test_the_tutorial_works_as_written(tmp_path):
     root = tmp_path / "lab"
     env = environment(root) | {"ESTATE_LAB_DIR": str(root)}
     try:
         subprocess.run(["estate-lab", "up", "--devices", str(DEVICES)], env=env, check=True, timeout=300)
-        printed = run_page("docs/nodegrid/tutorial.md", env, root, with_token)
+        outputs = run_page("docs/nodegrid/tutorial.md", env, root, fill_in_token)
         run_page("docs/nodegrid/fleet.md", env, root)
         with (root / "units.csv").open(encoding="utf-8-sig") as file:
             assert [row["version"] for row in csv.DictReader(file)] == ["'5.10.4"] * DEVICES
     finally:
         subprocess.run(["estate-lab", "down"], env=env, check=True, timeout=300)
-    print(*printed, sep="\n")
-    summaries = "\n".join(output.splitlines()[-1] for output in printed if output)
-    for said in (
+    print(*outputs, sep="\n")
+    summaries = "\n".join(output.splitlines()[-1] for output in outputs if output)
+    for expected_summary in (
         f"ok: {DEVICES} of {DEVICES} devices provisioned",
         "drifted: con-lon-002",
         "over the failure budget of 0; failed: con-ams-002",
         "failed: con-ams-003",
     ):
-        assert said in summaries
-    assert "description: core-router" in printed[-2]
+        assert expected_summary in summaries
+    assert "description: core-router" in outputs[-2]

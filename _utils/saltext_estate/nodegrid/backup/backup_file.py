@@ -1,4 +1,8 @@
-"""A snapshot as text: one setting a line, with its whole path, so that any line of a diff stands alone."""
+"""
+The text format of a backup, ``<id>.nodegrid``.
+
+Each line is one setting with its full path, so that any line of a diff can be read on its own.
+"""
 
 from __future__ import annotations
 
@@ -15,59 +19,80 @@ from .snapshot import Pages
 
 FORMAT_VERSION = 1
 
-_TITLE = "# Nodegrid backup, format "
-_FACT = re.compile(r"# (\w+): (.*)")
-_SETTING = re.compile(r"(/settings/\S+) ([^\s=]+)=(.*)")
-# A path with a space is in quotes, in what an earlier reader of this format takes for a comment.
-_QUOTED_SETTING = re.compile(r'# ("/settings/(?:[^"\\]|\\.)*") ([^\s=]+)=(.*)')
+_TITLE_PREFIX = "# Nodegrid backup, format "
+_FACT_LINE = re.compile(r"# (\w+): (.*)")
+_SETTING_LINE = re.compile(r"(/settings/\S+) ([^\s=]+)=(.*)")
+# A path with a space is quoted and follows "# ", so that earlier releases skip the line as a comment.
+_QUOTED_SETTING_LINE = re.compile(r'# ("/settings/(?:[^"\\]|\\.)*") ([^\s=]+)=(.*)')
 
 
 class Backup(NamedTuple):
-    facts: dict[str, str]  # model, version, serial_number
+    """The contents of a backup file."""
+
+    facts: dict[str, str]  # model, version and serial_number
     pages: Pages
 
 
-def file_name(device: str) -> str:
-    return f"{quote(device, safe='@+')}.nodegrid"
+def file_name(device_id: str) -> str:
+    """Return the name of a device's backup file. Characters such as ``/`` are percent-encoded."""
+    return f"{quote(device_id, safe='@+')}.nodegrid"
 
 
-def _quoted(value: str) -> str:
-    plain = value.isprintable() and not re.search(r'[ "\\]', value)
-    return value if plain else json.dumps(value, ensure_ascii=not value.replace("\n", "").isprintable())
+def _quote_if_needed(value: str) -> str:
+    if value.isprintable() and not re.search(r'[ "\\]', value):
+        return value
+    return json.dumps(value, ensure_ascii=not value.replace("\n", "").isprintable())
 
 
-def _unquoted(text: str) -> str:
+def _unquote(text: str) -> str:
     return str(json.loads(text)) if text.startswith('"') else text
 
 
 def format_backup(facts: Mapping[str, str], pages: Pages) -> str:
-    lines = [f"{_TITLE}{FORMAT_VERSION}", *(f"# {name}: {_quoted(facts[name])}" for name in sorted(facts))]
+    """Return the text of a backup file: the format version, the facts, and then the pages in order."""
+    lines = [f"{_TITLE_PREFIX}{FORMAT_VERSION}"]
+    lines += [f"# {name}: {_quote_if_needed(facts[name])}" for name in sorted(facts)]
     for path, page in pages.items():
-        place = f"# {_quoted(path)}" if re.search(r"\s", path) else path
-        lines += ["", *(f"{place} {name}={_quoted(value)}" for name, value in page.items())]
+        prefix = f"# {_quote_if_needed(path)}" if re.search(r"\s", path) else path
+        lines += ["", *(f"{prefix} {name}={_quote_if_needed(value)}" for name, value in page.items())]
     return "\n".join(lines) + "\n"
 
 
-def parse_backup(text: str, name: str) -> Backup:
-    """Errors call the file ``name``."""
+def parse_backup(text: str, display_name: str) -> Backup:
+    """
+    Parse the text of a backup file. Errors call the file ``display_name``.
+
+    Raise DamagedFileError if it is not a valid backup, and InputError if a later release wrote it.
+    """
     title, *lines = (line.rstrip() for line in text.removeprefix("\ufeff").split("\n"))
-    if not (version := re.fullmatch(rf"{_TITLE}(\d{{1,9}})", title)):
-        raise DamagedFileError(f"{name} is not a Nodegrid backup. Choose another revision.")
-    if int(version[1]) > FORMAT_VERSION:
-        raise InputError(f"{name} was written by a later saltext-estate. Upgrade this one.")
+    title_match = re.fullmatch(rf"{_TITLE_PREFIX}(\d{{1,9}})", title)
+    if not title_match:
+        raise DamagedFileError(f"{display_name} is not a Nodegrid backup. Choose another revision.")
+    if int(title_match[1]) > FORMAT_VERSION:
+        raise InputError(f"{display_name} was written by a later saltext-estate. Upgrade this one.")
     backup = Backup({}, {})
-    for number, line in enumerate(lines, 2):
+    for line_number, line in enumerate(lines, 2):
         try:
-            if setting := _SETTING.fullmatch(line) or _QUOTED_SETTING.fullmatch(line):
-                backup.pages.setdefault(_unquoted(setting[1]), {})[setting[2]] = _unquoted(setting[3])
-            elif fact := _FACT.fullmatch(line):
-                backup.facts[fact[1]] = _unquoted(fact[2])
-            elif line and not line.startswith("#"):
-                raise ValueError(line)
-        except ValueError:
+            _add_line(backup, line)
+        except ValueError as error:
             raise DamagedFileError(
-                f"{name}, line {number}: this is no setting. Choose another revision."
-            ) from None
+                f"{display_name}, line {line_number}: this is not a setting. Choose another revision."
+            ) from error
     if not backup.pages:
-        raise DamagedFileError(f"{name} holds no settings. Choose another revision.")
+        raise DamagedFileError(f"{display_name} holds no settings. Choose another revision.")
     return backup
+
+
+def _add_line(backup: Backup, line: str) -> None:
+    """Add a setting or a fact to ``backup``. Raise ValueError unless any other line is blank or a comment."""
+    setting_match = _SETTING_LINE.fullmatch(line) or _QUOTED_SETTING_LINE.fullmatch(line)
+    if setting_match:
+        path, name, value = setting_match.groups()
+        backup.pages.setdefault(_unquote(path), {})[name] = _unquote(value)
+        return
+    fact_match = _FACT_LINE.fullmatch(line)
+    if fact_match:
+        name, value = fact_match.groups()
+        backup.facts[name] = _unquote(value)
+    elif line and not line.startswith("#"):
+        raise ValueError("the line is not a setting, a fact or a comment")

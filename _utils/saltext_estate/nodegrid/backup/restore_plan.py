@@ -1,4 +1,9 @@
-"""Turns a backup into the settings to declare for one device, and says what is left out. Pure."""
+"""
+Turn a backup into the desired settings for one device, and list what cannot be restored.
+
+A page is the set of fields under one path. An item is an entry of a list, such as an account or a port, and
+may have several pages. Nothing here talks to the device.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +17,18 @@ from saltext_estate.nodegrid.settings.text.export import Export, Page
 from saltext_estate.nodegrid.transport import ssh
 
 from . import snapshot
-from .restore_secrets import SecretRecovery, fields_agree
+from .restore_secrets import SecretRecovery, fields_agree, is_within
 from .snapshot import Pages
 
 _DEVICES = "/settings/devices"
-_ADDRESSING = "ipv?_mode ipv4_address ipv4_bitmask ipv4_gateway ipv6_address ipv6_prefix_length ipv6_gateway"
-_UNTYPABLE = "its name cannot be typed safely"
-_FIXED = ("type", "ethernet_interface")
-_BUILT_IN = (
+_UNSAFE_NAME = "its name cannot be typed safely"
+_FIXED_CONNECTION_FIELDS = ("type", "ethernet_interface")
+_KIND_FIELDS = ("type", "method", "version", "protocol")  # these decide which other fields an item has
+# The next two are glob patterns separated by spaces, as fields.matches takes them.
+_ADDRESS_FIELDS = (
+    "ipv?_mode ipv4_address ipv4_bitmask ipv4_gateway ipv6_address ipv6_prefix_length ipv6_gateway"
+)
+_BUILT_IN_ITEMS = (
     f"*/chains/INPUT */chains/FORWARD */chains/OUTPUT */chains/PREROUTING */chains/POSTROUTING "
     f"{fields.GROUPS}/admin {fields.GROUPS}/user {fields.ACCOUNTS}/admin {fields.ACCOUNTS}/root "
     f"{fields.CONNECTIONS}/ETH[0-9] {fields.CONNECTIONS}/BACKPLANE[0-9] {fields.CONNECTIONS}/hotspot"
@@ -27,33 +36,32 @@ _BUILT_IN = (
 
 
 class RestoreTarget(NamedTuple):
-    """The device as it is now."""
+    """The current state of the device that is to be restored, and how the runner reaches it."""
 
-    held: Export  # all of it, with secrets in clear
-    sections: list[str]
-    same_firmware: bool  # and the same model
-    user: str
-    addresses: set[str]  # where we reach it, if that is known
-    desired_addresses: set[str]  # where pillar wants it, which differs during a move
+    settings: Export  # all of them, with secrets unmasked
+    sections: list[str]  # the paths directly under /settings
+    same_firmware: bool  # whether its version and model are those of the backup
+    username: str  # the account that the runner logs in with
+    addresses: set[str]  # the IP addresses at which the runner reaches it, if they are known
+    desired_addresses: set[str]  # those of proxy:host, which differ during an address change
     desired_port: str
 
 
-def _item_of(pages: Pages, path: str) -> str:
-    """The innermost item of a named list that ``path`` is, or is a page of."""
+def _enclosing_item(pages: Pages, path: str) -> str:
+    """Return the innermost named item that ``path`` is or belongs to, or ``""`` if there is none."""
     while path != syntax.section(path):
-        parent, first = syntax.parent(path), next(iter(pages.get(path, {}).values()), None)
-        if (
-            fields.naming_field(parent)[0]
-            or parent in (fields.GROUPS, fields.SNMP)
-            or first == syntax.leaf(path)
-        ):
+        parent = syntax.parent(path)
+        # In a list that this pack does not know, an item is a page whose first field repeats its name.
+        first_value = next(iter(pages.get(path, {}).values()), None)
+        naming_field, _ = fields.naming_field(parent)
+        if naming_field or parent in (fields.GROUPS, fields.SNMP) or first_value == syntax.leaf(path):
             return path
         path = parent
     return ""
 
 
-def _ports(pages: Pages) -> dict[str, str]:
-    """Physical port -> its item, which may have been renamed."""
+def _items_by_port(pages: Pages) -> dict[str, str]:
+    """Return the path of each physical port's item. An item can be renamed, so the two names may differ."""
     return {
         page.get("port_name") or syntax.leaf(syntax.parent(path)): syntax.parent(path)
         for path, page in pages.items()
@@ -62,195 +70,276 @@ def _ports(pages: Pages) -> dict[str, str]:
     }
 
 
-def _can_be_typed(path: str) -> bool:
+def _is_safe_to_type(path: str) -> bool:
     return all(map(syntax.is_path_part, path.split("/")[1:]))
 
 
 def _is_positional(path: str) -> bool:
+    """Return whether the path is a numbered item, such as a firewall rule or an authentication server."""
     return fields.first_position(syntax.parent(path)) is not None and syntax.leaf(path).isdecimal()
 
 
+def _connection_addresses(page: Page) -> set[str | None]:
+    return {ssh.canonical_address(page.get(name, "")) for name in ("ipv4_address", "ipv6_address")}
+
+
 class RestorePlan:
-    def __init__(self, saved: Pages, target: RestoreTarget, declared: DesiredSettings) -> None:
-        self._target, self._held = target, target.held
-        self._wanted = {path: dict(page) for path, page in saved.items()}
-        self._spared: set[str] = set()
-        self._known = set(map(syntax.section, saved))
-        # Only a device that lists its empty fields shows which ones it lacks.
-        self._lists_all = any(
-            len(self._held.field_names[at]) > len(page) for at, page in self._held.pages.items()
+    """
+    What to send to a device so that it matches a backup, without cutting off the runner.
+
+    ``desired`` holds the settings to converge to, ``not_restored`` a line for everything that is skipped,
+    and ``secrets`` where the backup's masked secrets came from.
+    """
+
+    def __init__(self, backup_pages: Pages, target: RestoreTarget, pillar_settings: DesiredSettings) -> None:
+        self._target = target
+        self._current = target.settings
+        # The steps below remove from this copy whatever must not or cannot be restored.
+        self._pages_to_restore = {path: dict(page) for path, page in backup_pages.items()}
+        self._protected_paths: set[str] = set()  # never deleted
+        self._backup_sections = set(map(syntax.section, backup_pages))
+        # Only if the device exports its empty fields does a missing field mean that the firmware lacks it.
+        self._exports_empty_fields = any(
+            len(self._current.field_names[path]) > len(page) for path, page in self._current.pages.items()
         )
-        self.left: list[str] = []
-        self._match_ports()
-        self._fit_pages()
-        self._keep_our_account()
-        self._keep_our_address()
-        self.secrets = SecretRecovery(self._wanted, self._held, declared)
-        self.secrets.fill()
-        for path, reason in self.secrets.spared.items():
-            self._leave(path, reason)
+        self.not_restored: list[str] = []
+        self._map_ports()
+        self._drop_unsupported_pages()
+        self._protect_login_account()
+        self._protect_login_address()
+        self.secrets = SecretRecovery(self._pages_to_restore, self._current, pillar_settings)
+        self.secrets.fill_in()
+        for path, reason in self.secrets.protected_paths.items():
+            self._skip_item(path, reason)
         self.desired = DesiredSettings()
-        for path, page in list(self._wanted.items()):
-            if path in self._wanted:
-                self._declare(path, page)
-        self._remove_the_rest()
+        for path, page in list(self._pages_to_restore.items()):
+            if path in self._pages_to_restore:  # an earlier rule may have caused its chain to be skipped
+                self._declare_page(path, page)
+        self._declare_removals()
 
-    def _note(self, what: str, reason: str) -> None:
-        self.left.append(f"{masking.mask_path(what)}: {reason}")
+    def _report_skipped(self, subject: str, reason: str) -> None:
+        self.not_restored.append(f"{masking.mask_path(subject)}: {reason}")
 
-    def _take_out(self, item: str) -> Pages:
-        paths = [path for path in self._wanted if f"{path}/".startswith(f"{item}/")]
-        return {path: self._wanted.pop(path) for path in paths}
+    def _pop_item(self, item_path: str) -> Pages:
+        """Remove an item's pages from those to restore, and return them."""
+        paths = [path for path in self._pages_to_restore if is_within(path, item_path)]
+        return {path: self._pages_to_restore.pop(path) for path in paths}
 
-    def _leave(self, item: str, reason: str) -> None:
-        self._take_out(item)
-        self._spared.add(item)
-        self._note(item, reason)
+    def _skip_item(self, item_path: str, reason: str) -> None:
+        """Neither change nor delete anything under this path, and report it."""
+        self._pop_item(item_path)
+        self._protected_paths.add(item_path)
+        self._report_skipped(item_path, reason)
 
-    def _leave_fields(self, path: str, names: list[str], reason: str) -> None:
-        page, now = self._wanted.get(path, {}), self._held.pages.get(path, {})
-        if differing := [name for name in names if name in page and page.pop(name) != now.get(name, "")]:
-            self._note(f"{path} {', '.join(differing)}", reason)
+    def _skip_fields(self, path: str, names: list[str], reason: str) -> None:
+        """Do not restore these fields, and report those that differ from the device."""
+        page = self._pages_to_restore.get(path, {})
+        current_page = self._current.pages.get(path, {})
+        backup_values = {name: page.pop(name) for name in names if name in page}
+        differing_names = [
+            name for name, value in backup_values.items() if value != current_page.get(name, "")
+        ]
+        if differing_names:
+            self._report_skipped(f"{path} {', '.join(differing_names)}", reason)
 
-    def _match_ports(self) -> None:
-        then, now = _ports(self._wanted), _ports(self._held.pages)
-        for port, item, pages in [(port, item, self._take_out(item)) for port, item in then.items()]:
-            if port not in now:
-                self._note(item, "this unit has no such port" if _can_be_typed(item) else _UNTYPABLE)
+    def _map_ports(self) -> None:
+        """Move each port's settings to the item that has that physical port now."""
+        backup_items = _items_by_port(self._pages_to_restore)
+        current_items = _items_by_port(self._current.pages)
+        # Take all of them out first, because two ports may have swapped names.
+        pages_by_port = {port: self._pop_item(item_path) for port, item_path in backup_items.items()}
+        for port, backup_item in backup_items.items():
+            if port not in current_items:
+                reason = "this unit has no such port" if _is_safe_to_type(backup_item) else _UNSAFE_NAME
+                self._report_skipped(backup_item, reason)
                 continue
-            self._wanted |= {now[port] + path.removeprefix(item): page for path, page in pages.items()}
-            self._leave_fields(f"{now[port]}/access", ["name"], f"rename it to {syntax.leaf(item)} by hand")
-        for port in [port for port in now if port not in then]:
-            self._leave(now[port], "the backup has no such port")
+            current_item = current_items[port]
+            for path, page in pages_by_port[port].items():
+                self._pages_to_restore[current_item + path.removeprefix(backup_item)] = page
+            self._skip_fields(
+                f"{current_item}/access", ["name"], f"rename it to {syntax.leaf(backup_item)} by hand"
+            )
+        for port, current_item in current_items.items():
+            if port not in backup_items:
+                self._skip_item(current_item, "the backup has no such port")
 
-    def _fit_pages(self) -> None:
-        for path in list(self._wanted):
-            if path not in self._wanted:
+    def _drop_unsupported_pages(self) -> None:
+        """Skip the pages that this firmware lacks, or that cannot be sent to it."""
+        for path in list(self._pages_to_restore):
+            if path not in self._pages_to_restore:
                 continue
-            page, now, item = self._wanted[path], self._held.pages.get(path), _item_of(self._wanted, path)
+            page = self._pages_to_restore[path]
+            current_page = self._current.pages.get(path)
             if syntax.section(path) not in self._target.sections:
-                self._leave(syntax.section(path), "this firmware has no such section")
-            elif snapshot.is_community(path, page) or (_is_positional(path) and _can_be_typed(path)):
+                self._skip_item(syntax.section(path), "this firmware has no such section")
+            elif snapshot.is_community(path, page) or (_is_positional(path) and _is_safe_to_type(path)):
                 continue
-            elif not _can_be_typed(path):
-                self._leave(path, _UNTYPABLE)
-            elif now is None and self._lists_all and (not item or (item != path and self._held.exists(item))):
-                del self._wanted[path]
-                self._note(path, "this firmware has no such page")
-            elif now and syntax.parent(path) == fields.CONNECTIONS and not fields_agree(now, page, _FIXED):
-                self._leave(path, "its type or interface differs. Delete it, then restore again")
-        clock = self._wanted.get(fields.CLOCK, {})
-        if clock.get("date_and_time") == "manual":
-            self._leave_fields(fields.CLOCK, ["date_and_time"], "a backup does not know what time it is")
+            elif not _is_safe_to_type(path):
+                self._skip_item(path, _UNSAFE_NAME)
+            elif current_page is None and self._exports_empty_fields and not self._is_part_of_new_item(path):
+                del self._pages_to_restore[path]
+                self._report_skipped(path, "this firmware has no such page")
+            elif (
+                current_page
+                and syntax.parent(path) == fields.CONNECTIONS
+                and not fields_agree(current_page, page, _FIXED_CONNECTION_FIELDS)
+            ):
+                self._skip_item(path, "its type or interface differs. Delete it, then restore again")
+        if self._pages_to_restore.get(fields.CLOCK, {}).get("date_and_time") == "manual":
+            self._skip_fields(fields.CLOCK, ["date_and_time"], "a backup does not hold the current time")
 
-    def _keep_our_account(self) -> None:
-        account = f"{fields.ACCOUNTS}/{self._target.user}"
-        page = self._wanted.get(account, {})
+    def _is_part_of_new_item(self, path: str) -> bool:
+        """Return whether a page that the device lacks would be created along with its item."""
+        item_path = _enclosing_item(self._pages_to_restore, path)
+        return bool(item_path) and (item_path == path or not self._current.exists(item_path))
+
+    def _protect_login_account(self) -> None:
+        """Never change or delete the account that the runner logs in with, nor delete its groups."""
+        account_path = f"{fields.ACCOUNTS}/{self._target.username}"
+        page = self._pages_to_restore.get(account_path, {})
         page.pop("password", None)
-        self._leave_fields(account, list(page), "we log in with this account")
-        self._wanted.pop(account, None)
-        groups = self._held.pages.get(account, {}).get("user_group", "").split(",")
-        self._spared.add(account)
-        for group in (f"{fields.GROUPS}/{name}" for name in groups if name):
-            if self._held.exists(group) and not any(f"{at}/".startswith(f"{group}/") for at in self._wanted):
-                self._leave(group, "the account that we log in with is in it")
+        self._skip_fields(account_path, list(page), "we log in with this account")
+        self._pages_to_restore.pop(account_path, None)
+        self._protected_paths.add(account_path)
+        group_names = self._current.pages.get(account_path, {}).get("user_group", "").split(",")
+        for group_path in (f"{fields.GROUPS}/{name}" for name in group_names if name):
+            is_in_backup = any(is_within(path, group_path) for path in self._pages_to_restore)
+            if self._current.exists(group_path) and not is_in_backup:
+                self._skip_item(group_path, "the account that we log in with is in it")
 
-    def _keep_our_address(self) -> None:
-        """Behind DHCP, a jump host or NAT we cannot tell which connection is ours, so take the primary."""
-        target, reason = self._target, "we may reach the device through it. Move it with pillar"
-        now = {path: self._held.pages.get(path, {}) for path in self._held.item_paths(fields.CONNECTIONS)}
+    def _find_login_connections(self) -> list[str]:
+        """
+        Return the paths of the network connections that the runner may be using.
 
-        def addresses(page: Page) -> set[str | None]:
-            return {ssh.canonical_address(page.get(name, "")) for name in ("ipv4_address", "ipv6_address")}
+        With DHCP, a jump host or NAT none has the runner's address. Then assume the primary one, or else all.
+        """
+        connections = {
+            path: self._current.pages.get(path, {}) for path in self._current.item_paths(fields.CONNECTIONS)
+        }
+        matching_paths = [
+            path for path, page in connections.items() if self._target.addresses & _connection_addresses(page)
+        ]
+        primary_paths = [
+            path for path, page in connections.items() if page.get("set_as_primary_connection") == "yes"
+        ]
+        return matching_paths or primary_paths or list(connections)
 
-        ours = [path for path, page in now.items() if target.addresses & addresses(page)]
-        ours = ours or [path for path, page in now.items() if page.get("set_as_primary_connection") == "yes"]
-        for path in ours or list(now):
-            if path not in self._wanted and path not in self._spared:
-                self._leave(path, reason)
-            elif not target.desired_addresses & addresses(page := self._wanted.get(path, {})):
-                family = " ".join("ipv6*" if ":" in address else "ipv4*" for address in target.addresses)
-                names = [
-                    n for n in page if fields.matches(n, _ADDRESSING) and fields.matches(n, family or "ipv4*")
+    def _protect_login_address(self) -> None:
+        """Keep the address and the SSH port that the runner uses, unless the backup has those in pillar."""
+        reason = "we may reach the device through it. Move it with pillar"
+        family_patterns = " ".join(
+            "ipv6*" if ":" in address else "ipv4*" for address in self._target.addresses
+        )
+        for path in self._find_login_connections():
+            page = self._pages_to_restore.get(path, {})
+            if path not in self._pages_to_restore and path not in self._protected_paths:
+                self._skip_item(path, reason)
+            elif not self._target.desired_addresses & _connection_addresses(page):
+                address_fields = [
+                    name
+                    for name in page
+                    if fields.matches(name, _ADDRESS_FIELDS)
+                    and fields.matches(name, family_patterns or "ipv4*")
                 ]
-                self._leave_fields(path, [*names, "connect_automatically"], reason)
-        if self._wanted.get(fields.SERVICES, {}).get("ssh_tcp_port") != target.desired_port:
-            self._leave_fields(fields.SERVICES, ["ssh_tcp_port"], reason)
+                self._skip_fields(path, [*address_fields, "connect_automatically"], reason)
+        if self._pages_to_restore.get(fields.SERVICES, {}).get("ssh_tcp_port") != self._target.desired_port:
+            self._skip_fields(fields.SERVICES, ["ssh_tcp_port"], reason)
 
-    def _fields_here(self, path: str, page: Page) -> list[str] | None:
-        """Those that this firmware has for the page, if it or another item of its kind shows them."""
-        for other in [path, *self._held.item_paths(syntax.parent(path))] if self._lists_all else []:
-            now = self._held.pages.get(other, {})
-            alike = all(now.get(name) == page.get(name) for name in ("type", "method", "version", "protocol"))
-            is_item = _is_positional(path) or _item_of(self._wanted, path) == path
-            if now and (alike or (other == path and not _is_positional(path))) and (other == path or is_item):
-                return self._held.field_names[other]
+    def _supported_fields(self, path: str, page: Page) -> list[str] | None:
+        """
+        Return the fields that this firmware has for a page, or None if the export does not show them.
+
+        They are read from the page at the same path, or from another item of the same kind in the same list.
+        """
+        if not self._exports_empty_fields:
+            return None
+        is_positional = _is_positional(path)
+        is_item = is_positional or _enclosing_item(self._pages_to_restore, path) == path
+        for sample_path in [path, *self._current.item_paths(syntax.parent(path))]:
+            sample_page = self._current.pages.get(sample_path, {})
+            is_same_kind = all(sample_page.get(name) == page.get(name) for name in _KIND_FIELDS)
+            if sample_path == path:
+                # The same position in a list may now hold an item of another kind.
+                is_comparable = is_same_kind or not is_positional
+            else:
+                is_comparable = is_same_kind and is_item
+            if sample_page and is_comparable:
+                return self._current.field_names[sample_path]
         return None
 
-    def _declare(self, path: str, page: Page) -> None:
-        now, known = self._held.pages.get(path, {}), self._fields_here(path, page)
-        declared = {}
-        for name, text in page.items():
-            if text == MASK:
+    def _declare_page(self, path: str, page: Page) -> None:
+        """Add a page's fields to ``desired``, except those that this device cannot take."""
+        current_page = self._current.pages.get(path, {})
+        supported_fields = self._supported_fields(path, page)
+        declared_values = {}
+        for name, backup_value in page.items():
+            if backup_value == MASK:
                 continue  # the device keeps a secret that it does not export
-            text = text.rstrip("\n") if name in fields.MULTI_LINE else text
+            value = backup_value.rstrip("\n") if name in fields.MULTI_LINE else backup_value
             try:
-                if known is not None and name not in known and not self._target.same_firmware:
+                if (
+                    supported_fields is not None
+                    and name not in supported_fields
+                    and not self._target.same_firmware
+                ):
                     raise ValueError("this firmware has no such field.")
-                if not comparison.is_same_value(name, text, now.get(name, "")):
-                    syntax.format_assignment(syntax.parse_field_name(name), text)
-            except ValueError as err:
+                if not comparison.is_same_value(name, value, current_page.get(name, "")):
+                    syntax.format_assignment(syntax.parse_field_name(name), value)  # raises if it is unsafe
+            except ValueError as error:
                 is_rule = fields.first_position(syntax.parent(path)) == 0
-                if is_rule and name != "description" and text not in ("", fields.rule_default(name)):
-                    self._leave_chain(path, f"rule {syntax.leaf(path)} would lose its {name}")
+                if is_rule and name != "description" and value not in ("", fields.rule_default(name)):
+                    self._skip_chain(path, f"rule {syntax.leaf(path)} would lose its {name}")
                     return
-                if text:
-                    self._note(f"{path} {name}", str(err).removesuffix("."))
+                if value:
+                    self._report_skipped(f"{path} {name}", str(error).removesuffix("."))
             else:
-                if not text and not self._held.exists(path):
+                if not value and not self._current.exists(path):
                     continue  # a new item starts with the device's default, which a second restore clears
-                secret = (path, name) in self.secrets.filled or masking.mask_value(name, text) != text
-                declared[name] = DeclaredValue(
-                    text, f"backup {masking.mask_path(path)} {name}", secret and bool(text)
-                )
-        if declared:
-            self.desired.pages[path] = declared
+                is_secret = (path, name) in self.secrets.secret_fields or masking.mask_value(
+                    name, value
+                ) != value
+                location = f"backup {masking.mask_path(path)} {name}"
+                declared_values[name] = DeclaredValue(value, location, is_secret and bool(value))
+        if declared_values:
+            self.desired.pages[path] = declared_values
             if _is_positional(path):
                 self.desired.list_lengths[syntax.parent(path)] = int(syntax.leaf(path))
 
-    def _leave_chain(self, rule: str, reason: str) -> None:
-        """A rule that lacks a condition matches more traffic than it did."""
-        chain = syntax.parent(rule)
-        self._leave(chain, reason)
-        self.desired.list_lengths.pop(chain, None)
-        for path in [path for path in self.desired.pages if syntax.parent(path) == chain]:
+    def _skip_chain(self, rule_path: str, reason: str) -> None:
+        """Skip a rule's entire chain, because a rule that loses a condition matches more traffic."""
+        chain_path = syntax.parent(rule_path)
+        self._skip_item(chain_path, reason)
+        self.desired.list_lengths.pop(chain_path, None)
+        for path in [path for path in self.desired.pages if syntax.parent(path) == chain_path]:
             del self.desired.pages[path]
 
-    def _remove_the_rest(self) -> None:
-        """Lists of positions are cut to the backup's length, and named items that it lacks are deleted."""
-        wanted = Export()
-        for path in self._wanted:
-            wanted.add_path(path)
-        pending = list(self._held.item_paths("/settings"))
-        while pending:
-            path = pending.pop(0)
-            if path in self._spared or path == snapshot.LICENSE_SECTION:
+    def _declare_removals(self) -> None:
+        """Cut numbered lists to the backup's length, and delete the named items that the backup lacks."""
+        restored_tree = Export()
+        for path in self._pages_to_restore:
+            restored_tree.add_path(path)
+        paths_to_visit = list(self._current.item_paths("/settings"))
+        while paths_to_visit:
+            path = paths_to_visit.pop(0)
+            if path in self._protected_paths or path == snapshot.LICENSE_SECTION:
                 continue
-            is_item = _item_of(self._held.pages, path) == path and not fields.matches(path, _BUILT_IN)
-            if path == syntax.section(path) and path not in self._known and not self._target.same_firmware:
-                self._note(path, "the backup, which is of another firmware, has nothing for it")
-            elif is_item and not wanted.exists(path):
-                self._remove(path)
+            is_item = _enclosing_item(self._current.pages, path) == path
+            is_deletable = is_item and not fields.matches(path, _BUILT_IN_ITEMS)
+            is_new_section = path == syntax.section(path) and path not in self._backup_sections
+            if is_new_section and not self._target.same_firmware:
+                self._report_skipped(path, "the backup is from other firmware and has no such section")
+            elif is_deletable and not restored_tree.exists(path):
+                self._declare_removal(path)
             elif fields.first_position(path) is not None:
                 self.desired.list_lengths.setdefault(path, 0)
             else:
-                pending += self._held.item_paths(path)
+                paths_to_visit += self._current.item_paths(path)
         self.desired.pruned_lists = set(self.desired.list_lengths)
 
-    def _remove(self, path: str) -> None:
-        # A community's source may have a slash, which makes it look like two levels.
-        split = syntax.parent(path) == fields.SNMP and self._held.item_paths(path)
-        if split or not _can_be_typed(path):
-            self._note(path, f"{_UNTYPABLE}, so it is not deleted")
+    def _declare_removal(self, path: str) -> None:
+        # A community's source may contain a slash, which makes its name look like two levels of the path.
+        has_slash_in_name = syntax.parent(path) == fields.SNMP and self._current.item_paths(path)
+        if has_slash_in_name or not _is_safe_to_type(path):
+            self._report_skipped(path, f"{_UNSAFE_NAME}, so it is not deleted")
         else:
             self.desired.removals.append(Removal(path, {}, "backup"))

@@ -1,1 +1,6 @@
-"""Drives many devices from one process, on the master or on a gateway, with no proxy for any of them."""
+"""
+The engine of the ``nodegrid`` runner, which works on many devices from one process without proxy minions.
+
+These modules select the devices and run a task on each, on the master or on a gateway minion.
+``operations`` has the runner's functions and their tasks.
+"""

@@ -1,14 +1,15 @@
-"""The devices that a runner was aimed at, wherever the work on each of them runs."""
+"""Run tasks on the devices that a runner targets: on the master, or on each device's gateway."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from saltext_estate.core import cancellation
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count, format_names
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.output import progress
 from saltext_estate.core.output.results import Report, Status
 from saltext_estate.core.runtime import pillar_loader
@@ -20,176 +21,209 @@ from saltext_estate.nodegrid.fleet_config import FleetConfig
 from . import gateway_client
 from .salt_lookups import SaltLookups
 from .targeting import DeviceCatalog
-from .tasks import FleetDevice, Task, task
+from .tasks import TASK_NAMES, FleetDevice, Task, task
 from .worker_pool import DeviceOrder, WorkerPool
 
-_KEY = "nodegrid:fleet"
-_TALLY_EVERY = 5.0  # seconds
+log = logging.getLogger(__name__)
+
+_SETTINGS_KEY = "nodegrid:fleet"
+_TALLY_INTERVAL = 5.0  # seconds between two "N of M devices done" lines
 
 
 @task("fleet.greet")
-def check_login(unit: FleetDevice) -> dict[str, Any]:
-    """Only log in, which also collects the grains."""
-    with unit.lock() as connection:
+def check_login(device: FleetDevice) -> dict[str, Any]:
+    """Log in and do nothing else. Like every task that logs in, this refreshes the device's grains."""
+    with device.lock() as connection:
         connection.get_session()
     return {}
 
 
 def load_fleet_config(opts: Mapping[str, Any], pillar_id: str | None) -> FleetConfig:
-    return (
-        pillar_loader.load_runner_settings(opts, str(pillar_id or opts["id"]), _KEY, FleetConfig)
-        or FleetConfig()
-    )
+    """Return ``nodegrid:fleet`` from the pillar of ``pillar_id`` or of the master's id, or the defaults."""
+    minion_id = str(pillar_id or opts["id"])
+    return pillar_loader.load_runner_settings(opts, minion_id, _SETTINGS_KEY, FleetConfig) or FleetConfig()
 
 
 @contextmanager
 def open_fleet(
     opts: Mapping[str, Any], runner: str, tgt: Any, tgt_type: str, pillar_id: str | None
 ) -> Iterator[Fleet]:
-    with progress.progress_reporter(opts, runner) as tell:
-        settings, devices = load_fleet_config(opts, pillar_id), DeviceCatalog(opts)
-        ids, unknown = devices.select(tgt, tgt_type)
-        yield Fleet(opts, runner, settings, devices, ids, tell, unknown, f"{tgt_type} {tgt}")
+    """Yield the devices that the target selects, with progress reported under the name ``runner``."""
+    with progress.progress_reporter(opts, runner) as emit:
+        settings = load_fleet_config(opts, pillar_id)
+        catalog = DeviceCatalog(opts)
+        device_ids, ids_without_grains = catalog.select(tgt, tgt_type)
+        log.debug("%s: the %s target %s selects %s", runner, tgt_type, tgt, format_names(device_ids, 20))
+        yield Fleet(
+            opts, runner, settings, catalog, device_ids, emit, ids_without_grains, f"{tgt_type} {tgt}"
+        )
 
 
 class Fleet:
+    """The devices of one runner call. It runs tasks on them and turns the replies into a report."""
+
     def __init__(
         self,
         opts: Mapping[str, Any],
         runner: str,
         settings: FleetConfig,
-        devices: DeviceCatalog,
-        ids: list[str],
-        tell: progress.ProgressCallback,
-        without_grains: list[str],
+        catalog: DeviceCatalog,
+        device_ids: list[str],
+        emit: progress.ProgressCallback,
+        ids_without_grains: list[str],
         target: str,
     ) -> None:
-        """``without_grains`` are the devices that a grain target could not judge."""
-        self.opts, self.runner, self.settings, self.emit = opts, runner, settings, tell
-        self.catalog, self.device_ids, self._without_grains = devices, ids, without_grains
+        """``ids_without_grains`` are the devices that a grain target skipped because they have no grains."""
+        self.opts = opts
+        self.runner = runner
+        self.settings = settings
+        self.catalog = catalog
+        self.device_ids = device_ids
+        self.emit = emit
         self.target = target
+        self._ids_without_grains = ids_without_grains
         self._lookups = SaltLookups({**opts, "file_client": "local"})
-        self._unheard: dict[str, Reply] = {}
+        self._failed_grain_replies: dict[str, Reply] = {}
 
-    def get_pillar(self, device: str) -> pillar_loader.Pillar:
-        return self.catalog.get_pillar(device)
+    def get_pillar(self, device_id: str) -> pillar_loader.Pillar:
+        """Return a device's pillar, which may hold ``_errors``."""
+        return self.catalog.get_pillar(device_id)
 
     def run_task(
         self,
         function: Task,
-        ids: Iterable[str] | None = None,
+        device_ids: Iterable[str] | None = None,
         *,
-        each: Mapping[str, Mapping[str, Any]] | None = None,
         seconds: float | None = None,
         **arguments: Any,
     ) -> dict[str, Reply]:
         """
-        Answers for every one of ``ids``, by default the whole target. ``each`` has further arguments by id.
+        Run a task with ``arguments`` on ``device_ids``, by default all targeted, and return each one's reply.
 
-        ``seconds`` is for one device. A reply with an error may hold the ``changes`` made before it.
+        ``seconds`` is the time limit for one device. A reply with an error may hold the ``changes`` that were
+        made before the error.
         """
-        wanted = list(self.device_ids if ids is None else ids)
+        device_ids = list(self.device_ids if device_ids is None else device_ids)
         replies: dict[str, Reply] = {}
-        here: list[DeviceOrder] = []
-        away: dict[str, dict[str, Mapping[str, Any]]] = {}
-        for device in wanted:
-            own = {**arguments, **(each or {}).get(device, {})}
+        local_orders: list[DeviceOrder] = []
+        gateway_orders: dict[str, dict[str, Mapping[str, Any]]] = {}
+        for device_id in device_ids:
+            if device_id in self._failed_grain_replies:
+                log.debug("%s: skipped, because its grains could not be collected", device_id)
+                replies[device_id] = self._failed_grain_replies[device_id]
+                continue
             try:
-                if device in self._unheard:
-                    replies[device] = self._unheard[device]
-                elif gateway := pillar.read_gateway(
-                    pillar_loader.require_rendered(self.get_pillar(device), "proxy")
-                ):
-                    self.catalog.mark_named(device)
-                    away.setdefault(gateway, {})[device] = own
+                device_pillar = pillar_loader.require_rendered(self.get_pillar(device_id), "proxy")
+                gateway_id = pillar.read_gateway(device_pillar)
+                if gateway_id:
+                    self.catalog.mark_named(device_id)
+                    gateway_orders.setdefault(gateway_id, {})[device_id] = arguments
                 else:
-                    here.append(DeviceOrder(device, self.get_pillar(device), own))
-            except InputError as err:
-                replies[device] = Reply({}, str(err))
-        self._carry_out(function, here, away, seconds or self.settings.timeout, replies, len(wanted))
-        return {device: replies[device] for device in wanted}
+                    local_orders.append(DeviceOrder(device_id, device_pillar, arguments))
+            except InputError as error:
+                log_failure(error)
+                replies[device_id] = Reply({}, str(error))
+        log.debug(
+            "Task %s: %d devices on the master, by gateway %s, %d already failed",
+            TASK_NAMES[function],
+            len(local_orders),
+            {gateway_id: len(orders) for gateway_id, orders in gateway_orders.items()},
+            len(replies),
+        )
+        seconds = seconds or self.settings.timeout
+        self._execute(function, local_orders, gateway_orders, seconds, replies, len(device_ids))
+        return {device_id: replies[device_id] for device_id in device_ids}
 
-    def _carry_out(
+    def _execute(
         self,
         function: Task,
-        here: list[DeviceOrder],
-        away: gateway_client.OrdersByGateway,
+        local_orders: list[DeviceOrder],
+        gateway_orders: gateway_client.OrdersByGateway,
         seconds: float,
         replies: dict[str, Reply],
         total: int,
     ) -> None:
-        quiet = Deadline(_TALLY_EVERY)
+        """Run the local and the gateway orders at the same time, and add their results to ``replies``."""
+        next_tally = Deadline(_TALLY_INTERVAL)
 
-        def heard(device: str, news: str | Reply) -> None:
-            if isinstance(news, Reply):
-                replies[device] = news
+        def on_message(device_id: str, message: str | Reply) -> None:
+            if isinstance(message, Reply):
+                replies[device_id] = message
             else:
-                self.emit("progress", f"{device}: {news}", {"host": device})
+                self.emit("progress", f"{device_id}: {message}", {"host": device_id})
 
-        def meanwhile(wait: float = 0) -> bool:
-            nonlocal quiet
-            if not quiet.remaining:
-                quiet, done = Deadline(_TALLY_EVERY), len(replies)
-                self.emit(
-                    "tally", f"{done} of {format_count(total, 'device')} done", {"done": done, "total": total}
-                )
-            return pool.listen(wait)
+        def poll_workers(wait_seconds: float = 0) -> bool:
+            nonlocal next_tally
+            if not next_tally.remaining:
+                next_tally = Deadline(_TALLY_INTERVAL)
+                line = f"{len(replies)} of {format_count(total, 'device')} done"
+                self.emit("tally", line, {"done": len(replies), "total": total})
+            return pool.poll(wait_seconds)
 
-        pool, at_once = WorkerPool(self.opts, self._lookups, heard), self.settings.concurrency
+        pool = WorkerPool(self.opts, self._lookups, on_message)
+        concurrency = self.settings.concurrency
         try:
-            pool.start(function, here, at_once, seconds)
-            if away:
-                gateway_client.run_on_gateways(self.opts, function, away, at_once, seconds, heard, meanwhile)
-            while meanwhile(cancellation.POLL_INTERVAL):
+            pool.start(function, local_orders, concurrency, seconds)
+            if gateway_orders:
+                gateway_client.run_on_gateways(
+                    self.opts, function, gateway_orders, concurrency, seconds, on_message, poll_workers
+                )
+            while poll_workers(cancellation.POLL_INTERVAL):
                 continue
         except BaseException:
-            pool.stop.requested = True
-            self.emit("stop", "Stopping, once open transactions are through. Ctrl-C again ends them now.", {})
+            pool.cancel_token.requested = True
+            self.emit(
+                "stop", "Stopping when the open transactions finish. Press Ctrl-C again to stop now.", {}
+            )
             raise
         finally:
-            pool.halt()
+            pool.shut_down()
 
     def collect_missing_grains(self) -> None:
         """
-        Pillar may depend on grains, so log in to the devices that have none, and render theirs again.
+        Log in to the devices that have no grains, and render their pillar again, since it may use grains.
 
-        One that gives none has failed for the rest of the run.
+        A device for which this fails also fails every later task of this run, with the same error.
         """
-        replies = self.run_task(
-            check_login, [device for device in self.device_ids if not self.catalog.cached_facts(device)]
-        )
+        device_ids = [device_id for device_id in self.device_ids if not self.catalog.cached_facts(device_id)]
+        replies = self.run_task(check_login, device_ids)
         self.catalog.invalidate_pillar(replies)
-        self._unheard |= {device: reply for device, reply in replies.items() if reply.error}
+        self._failed_grain_replies |= {
+            device_id: reply for device_id, reply in replies.items() if reply.error
+        }
 
     def require_valid_pillar(self) -> None:
-        """For a runner that changes devices: an error in any one's pillar ends it before it begins."""
+        """Raise InputError if any device's pillar has an error. Call this before changing any device."""
         errors = []
-        for device in self.device_ids:
-            findings = Diagnostics(
-                errors=[f"pillar: {one}" for one in self.get_pillar(device).get("_errors", ())]
+        for device_id in self.device_ids:
+            device_pillar = self.get_pillar(device_id)
+            diagnostics = Diagnostics(
+                errors=[f"pillar: {error}" for error in device_pillar.get("_errors", ())]
             )
-            findings.errors += pillar_loader.source_errors(self.get_pillar(device), "proxy", "nodegrid")
-            if not findings.errors:
-                pillar.check(self.get_pillar(device), findings, None)
-            errors += [f"{device}: {error}" for error in findings.errors]
+            diagnostics.errors += pillar_loader.source_errors(device_pillar, "proxy", "nodegrid")
+            if not diagnostics.errors:
+                pillar.check(device_pillar, diagnostics, None)
+            errors += [f"{device_id}: {error}" for error in diagnostics.errors]
         if errors:
             raise InputError("\n".join(["nothing was changed, because pillar has errors", *errors]))
 
     def build_report(self, replies: Mapping[str, Reply], summary: str = "", status: Status = "ok") -> Report:
-        """A row for each reply. Any error makes the status ``failed``."""
+        """Return a report with a row for each reply. Its status is ``failed`` if any reply has an error."""
         results = {
-            device: {"result": not error, **data, **({"comment": error} if error else {})}
-            for device, (data, error) in replies.items()
+            device_id: {"result": not error, **data, **({"comment": error} if error else {})}
+            for device_id, (data, error) in replies.items()
         }
-        failed = [device for device, reply in replies.items() if reply.error]
+        failed = [device_id for device_id, reply in replies.items() if reply.error]
         summary = summary or f"{len(results) - len(failed)} of {format_count(len(results), 'device')} done"
         return self.annotate_summary(Report("failed" if failed else status, summary, results, failed))
 
     def annotate_summary(self, report: Report) -> Report:
-        """Name in the summary the devices that failed, and those that the target could not judge."""
-        notes = [report.summary]
+        """Return the report with the failed devices, and those skipped for lack of grains, in its summary."""
+        parts = [report.summary]
         if report.failed:
-            notes.append(f"failed: {format_names(sorted(report.failed), 20)}")
-        if self._without_grains:
-            notes.append(f"left out, since they have no grains yet: {format_names(self._without_grains, 20)}")
-        return report._replace(summary="; ".join(notes))
+            parts.append(f"failed: {format_names(sorted(report.failed), 20)}")
+        if self._ids_without_grains:
+            parts.append(
+                f"left out, since they have no grains yet: {format_names(self._ids_without_grains, 20)}"
+            )
+        return report._replace(summary="; ".join(parts))

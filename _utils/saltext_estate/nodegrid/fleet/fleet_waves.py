@@ -1,7 +1,8 @@
-"""Takes a fleet through waves, with a task for each step."""
+"""Run a fleet's tasks in waves, with the wave mechanism that all runners share."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,44 +18,56 @@ from saltext_estate.core.waves.wave_run import HostResult, HostSurvey
 from .dispatch import Fleet, check_login
 from .tasks import Task
 
+log = logging.getLogger(__name__)
+
+_SCOPE_LENGTH_LIMIT = 60  # a longer target is replaced by its digest in the name of the journal
+
 
 class TaskExecutor:
-    """Each task may return ``changes``, ``comment`` and ``warnings``. All but ``greet`` get ``arguments``."""
+    """
+    A WaveExecutor that runs one task to survey devices and one to change them. Its health check is a login.
 
-    def __init__(
-        self, fleet: Fleet, survey: Task, apply: Task, check: Task = check_login, **arguments: Any
-    ) -> None:
-        self.fleet, self._arguments = fleet, arguments
-        self._survey, self._apply, self._check = survey, apply, check
+    Both tasks may return ``changes``, ``comment`` and ``warnings``.
+    """
+
+    def __init__(self, fleet: Fleet, survey_task: Task, apply_task: Task) -> None:
+        self.fleet = fleet
+        self._survey_task = survey_task
+        self._apply_task = apply_task
 
     def run_task(self, task: Task, hosts: list[str], deadline: Deadline) -> dict[str, Reply]:
-        arguments = {} if task is check_login else self._arguments
-        return self.fleet.run_task(task, hosts, seconds=deadline.seconds, **arguments)
+        """Run a task on these devices. Each gets the deadline's full time, since it may wait for a thread."""
+        return self.fleet.run_task(task, hosts, seconds=deadline.seconds)
 
-    def _goal(self, device: str) -> str:
-        declared = [self.fleet.get_pillar(device).get("nodegrid"), self._arguments]
-        return hashing.sha256_of_json(declared, sort_keys=False)
+    def _digest_goal(self, device_id: str) -> str:
+        """Return a digest of the device's desired state, by which a rerun tells whether it may resume."""
+        # Journals store this digest, so the empty mapping must remain part of its input.
+        desired_state: list[Any] = [self.fleet.get_pillar(device_id).get("nodegrid"), {}]
+        return hashing.sha256_of_json(desired_state, sort_keys=False)
 
     def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostSurvey]:
+        """Return what would change on each device. A failure here does not count against the budget."""
         return {
             host: HostSurvey(
-                self._goal(host),
+                self._digest_goal(host),
                 data.get("changes", {}),
                 error,
                 outside_budget=True,
                 warnings=data.get("warnings", ()),
             )
-            for host, (data, error) in self.run_task(self._survey, hosts, deadline).items()
+            for host, (data, error) in self.run_task(self._survey_task, hosts, deadline).items()
         }
 
     def apply(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostResult]:
-        return _steps(self.run_task(self._apply, hosts, deadline))
+        """Change one batch of devices."""
+        return _to_host_results(self.run_task(self._apply_task, hosts, deadline))
 
     def check(self, hosts: list[str], deadline: Deadline, final: bool) -> Mapping[str, HostResult]:
-        return _steps(self.run_task(self._check, hosts, deadline))
+        """Check that each device still accepts a login."""
+        return _to_host_results(self.run_task(check_login, hosts, deadline))
 
 
-def _steps(replies: Mapping[str, Reply]) -> dict[str, HostResult]:
+def _to_host_results(replies: Mapping[str, Reply]) -> dict[str, HostResult]:
     return {
         host: HostResult(
             not error, error or data.get("comment", ""), data.get("changes"), data.get("warnings")
@@ -63,34 +76,35 @@ def _steps(replies: Mapping[str, Reply]) -> dict[str, HostResult]:
     }
 
 
-def single_wave(batch: str, **limits: Any) -> Waves:
-    return Waves(waves=[Wave(name="all", hosts=[CATCH_ALL], batch=batch)], **limits)
+def single_wave(batch: str) -> Waves:
+    """Return settings for one wave of all devices, in batches of this size."""
+    return Waves(waves=[Wave(name="all", hosts=[CATCH_ALL], batch=batch)])
 
 
 def run_in_waves(
-    steps: TaskExecutor, name: str, default: Waves, *, batch: Any, approve: Any, test: Any
+    executor: TaskExecutor, operation: str, default_settings: Waves, *, batch: Any, approve: Any, test: Any
 ) -> Report:
-    """In the waves of ``nodegrid:fleet:<name>``. Targeted devices that no wave takes come last."""
-    fleet, key = steps.fleet, f"nodegrid:fleet:{name}"
-    settings: Waves = getattr(fleet.settings, name, None) or default
+    """Run the waves of pillar ``nodegrid:fleet:<operation>``. Targeted devices that are in none go last."""
+    fleet = executor.fleet
+    settings: Waves = getattr(fleet.settings, operation, None) or default_settings
     fleet.require_valid_pillar()
     if batch is not None:
-        size = {"batch": validation.parse_argument("batch", parse_share, batch)}
-        settings = settings.model_copy(
-            update={"waves": [one.model_copy(update=size) for one in settings.waves]}
-        )
+        batch_size = validation.parse_argument("batch", parse_share, batch)
+        resized_waves = [wave.model_copy(update={"batch": batch_size}) for wave in settings.waves]
+        settings = settings.model_copy(update={"waves": resized_waves})
     if not all(map(settings.includes_host, fleet.device_ids)):
-        rest = Wave(name="others", hosts=[CATCH_ALL], batch=settings.waves[-1].batch)
-        settings = settings.model_copy(update={"waves": [*settings.waves, rest]})
-    targeted = set(fleet.device_ids)
-    hosts = {
-        name: [host for host in hosts if host in targeted]
-        for name, hosts in settings.assign_hosts(
-            dict.fromkeys([*fleet.catalog.candidate_ids, *fleet.device_ids]), key
-        ).items()
+        log.debug("Adding the wave 'others' for the targeted devices that are in no wave")
+        last_wave = Wave(name="others", hosts=[CATCH_ALL], batch=settings.waves[-1].batch)
+        settings = settings.model_copy(update={"waves": [*settings.waves, last_wave]})
+    # The waves may name devices outside this run's target, so assign every known id and then filter.
+    all_ids = dict.fromkeys([*fleet.catalog.candidate_ids, *fleet.device_ids])
+    targeted_ids = set(fleet.device_ids)
+    hosts_by_wave = {
+        wave_name: [host for host in hosts if host in targeted_ids]
+        for wave_name, hosts in settings.assign_hosts(all_ids, f"nodegrid:fleet:{operation}").items()
     }
-    scope = fleet.target if len(fleet.target) < 60 else hashing.sha256_hex(fleet.target)
+    scope = fleet.target if len(fleet.target) < _SCOPE_LENGTH_LIMIT else hashing.sha256_hex(fleet.target)
     report = wave_run.run_waves(
-        fleet.opts, fleet.runner, scope, settings, hosts, steps, approve=approve, test=test
+        fleet.opts, fleet.runner, scope, settings, hosts_by_wave, executor, approve=approve, test=test
     )
     return fleet.annotate_summary(report)

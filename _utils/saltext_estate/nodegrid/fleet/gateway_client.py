@@ -1,15 +1,15 @@
-"""The master's side of work that runs on gateway minions."""
+"""Send a task from the master to gateway minions, and check what they return."""
 
 from __future__ import annotations
 
+import logging
 import math
 import re
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.output import progress
 from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.runtime.salt_jobs import Reply
@@ -18,16 +18,22 @@ from saltext_estate.nodegrid.memory import DeviceMemory
 
 from .gateway_minion import seal_orders
 from .tasks import TASK_NAMES, Task
+from .worker_pool import MessageCallback
 
-OrdersByGateway = Mapping[
-    str, Mapping[str, Mapping[str, Any]]
-]  # by gateway, then by device: the task's arguments
+log = logging.getLogger(__name__)
 
-_TAG = "estate/nodegrid/gateway/"
-_GRACE = 300  # seconds, for the gateway's pillar and for a transaction that outlasts its device's time
-_PATIENCE = 120  # seconds for a gateway, amid its logins, to tell Salt that the job still runs
-_FACTS = ("model", "version", "serial_number")
-_FACT = re.compile(r"\w[\w .+/()-]{0,99}")  # Jinja puts grains into pillar, so nothing that YAML would read
+# Gateway id -> device id -> the task's arguments.
+OrdersByGateway = Mapping[str, Mapping[str, Mapping[str, Any]]]
+
+_EVENT_TAG_PREFIX = "estate/nodegrid/gateway/"
+# Added to a job's time limit, to render the gateway's pillar and to finish a transaction that runs late.
+_EXTRA_JOB_SECONDS = 300
+# How long a gateway that is busy with logins may take to tell Salt that its job is still running.
+_BUSY_GATEWAY_SECONDS = 120
+_STOP_JOB_SECONDS = 10
+_FACT_NAMES = ("model", "version", "serial_number")
+# Jinja can put grains into pillar, so a fact must hold nothing that YAML would read as structure.
+_SAFE_FACT = re.compile(r"\w[\w .+/()-]{0,99}")
 
 
 def run_on_gateways(
@@ -36,33 +42,52 @@ def run_on_gateways(
     orders: OrdersByGateway,
     concurrency: int,
     seconds: float,
-    heard: Callable[[str, str | Reply], None],
-    meanwhile: Callable[[], object],
+    on_message: MessageCallback,
+    while_waiting: Callable[[], object],
 ) -> None:
-    """``heard`` gets each device's lines of progress, and then its reply."""
+    """
+    Run a task on the gateways' devices, and store the grains that the gateways report for them.
+
+    ``on_message`` gets each device's progress lines and then its reply. ``while_waiting`` is called
+    repeatedly until the gateways have returned.
+    """
     try:
         if not progress.bus_is_up(opts):
             raise EstateError("It can be reached only while the master is running.")
-        answers = _publish_job(opts, function, orders, concurrency, seconds, heard, meanwhile)
-    except EstateError as err:
-        answers = dict.fromkeys(orders, Reply({}, str(err)))
-    for gateway, (data, error) in answers.items():
-        for device in orders[gateway]:  # whatever it says of another's device is not heard
-            own = _mapping(_mapping(data, "devices"), device)
-            if facts := _facts(_mapping(own, "facts")):
-                DeviceMemory(opts["cachedir"], device).put("facts", facts)
-            if isinstance(own.get("data"), dict) and isinstance(own.get("error"), str):
-                heard(device, Reply(own["data"], own["error"]))
+        gateway_replies = _publish_job(
+            opts, function, orders, concurrency, seconds, on_message, while_waiting
+        )
+    except EstateError as error:
+        log_failure(error)
+        gateway_replies = dict.fromkeys(orders, Reply({}, str(error)))
+    for gateway_id, gateway_reply in gateway_replies.items():
+        # Anything that a gateway returns for a device that was not sent to it is ignored.
+        for device_id in orders[gateway_id]:
+            result = _get_mapping(_get_mapping(gateway_reply.data, "devices"), device_id)
+            facts = _filter_safe_facts(_get_mapping(result, "facts"))
+            if facts:
+                DeviceMemory(opts["cachedir"], device_id).put("facts", facts)
+            if isinstance(result.get("data"), dict) and isinstance(result.get("error"), str):
+                on_message(device_id, Reply(result["data"], result["error"]))
             else:
-                heard(device, Reply({}, f"Its gateway {gateway}: {error or 'no result.'}"))
+                log.debug("%s: gateway %s returned no usable result", device_id, gateway_id)
+                reason = gateway_reply.error or "no result."
+                on_message(device_id, Reply({}, f"Its gateway {gateway_id}: {reason}"))
 
 
-def _mapping(within: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    return found if isinstance(found := within.get(key), Mapping) else {}
+def _get_mapping(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """Return ``parent[key]`` if it is a mapping, and otherwise an empty one."""
+    value = parent.get(key)
+    return value if isinstance(value, Mapping) else {}
 
 
-def _facts(said: Mapping[str, Any]) -> dict[str, str]:
-    return {name: one for name in _FACTS if isinstance(one := said.get(name), str) and _FACT.fullmatch(one)}
+def _filter_safe_facts(reported_facts: Mapping[str, Any]) -> dict[str, str]:
+    facts = {}
+    for name in _FACT_NAMES:
+        value = reported_facts.get(name)
+        if isinstance(value, str) and _SAFE_FACT.fullmatch(value):
+            facts[name] = value
+    return facts
 
 
 def _publish_job(
@@ -71,32 +96,36 @@ def _publish_job(
     orders: OrdersByGateway,
     concurrency: int,
     seconds: float,
-    heard: Callable[[str, str], None],
-    meanwhile: Callable[[], object],
+    on_progress: Callable[[str, str], None],
+    while_waiting: Callable[[], object],
 ) -> dict[str, Reply]:
-    # A dead gateway is found out quickly here, so that the work can be patient with a busy one.
-    answers = salt_jobs.JobClient(opts, meanwhile).run(
-        list(orders), "nodegrid_gateway.new_key", Deadline(_PATIENCE)
+    """Get a one-time key from each gateway, send it its sealed orders, and return the replies by gateway."""
+    # This short job finds a dead gateway quickly, so the long one can afford to wait for a busy gateway.
+    key_replies = salt_jobs.JobClient(opts, while_waiting).run(
+        list(orders), "nodegrid_gateway.new_key", Deadline(_BUSY_GATEWAY_SECONDS)
     )
     sealed_orders = {}
-    for gateway, (data, error) in answers.items():
-        if not error:
+    for gateway_id, reply in key_replies.items():
+        if not reply.error:
             try:
-                sealed_orders[gateway] = seal_orders(str(data.get("public_key")), orders[gateway])
-            except EstateError as err:
-                answers[gateway] = Reply({}, str(err))
-    awake = list(sealed_orders)
-    tag, rounds = _TAG + uuid.uuid4().hex, math.ceil(max(map(len, orders.values())) / concurrency)
+                sealed_orders[gateway_id] = seal_orders(str(reply.data.get("public_key")), orders[gateway_id])
+            except EstateError as error:
+                log_failure(error)
+                key_replies[gateway_id] = Reply({}, str(error))
+    live_gateways = list(sealed_orders)
+    log.debug("Sending task %s to %s, of the gateways %s", TASK_NAMES[function], live_gateways, list(orders))
+    tag = _EVENT_TAG_PREFIX + uuid.uuid4().hex
+    rounds = math.ceil(max(map(len, orders.values())) / concurrency)
 
-    def relay(gateway: str, data: dict[str, Any]) -> None:
-        if data.get("device") in orders.get(gateway, ()):
-            heard(data["device"], str(data.get("line")))
+    def relay_progress(gateway_id: str, event: dict[str, Any]) -> None:
+        if event.get("device") in orders.get(gateway_id, ()):
+            on_progress(event["device"], str(event.get("line")))
 
-    with progress.relay_minion_events(opts, tag, relay) as drain:
+    with progress.relay_minion_events(opts, tag, relay_progress) as drain_events:
 
-        def both() -> None:
-            drain()
-            meanwhile()
+        def poll() -> None:
+            drain_events()
+            while_waiting()
 
         job = {
             "task": TASK_NAMES[function],
@@ -105,10 +134,19 @@ def _publish_job(
             "seconds": seconds,
         }
         try:
-            deadline = Deadline(seconds * rounds + _GRACE)
-            patient = salt_jobs.JobClient(opts, both, _PATIENCE)
-            return answers | patient.run(awake, "nodegrid_gateway.work", deadline, tag=tag, **job)
+            deadline = Deadline(seconds * rounds + _EXTRA_JOB_SECONDS)
+            client = salt_jobs.JobClient(opts, poll, _BUSY_GATEWAY_SECONDS)
+            return key_replies | client.run(live_gateways, "nodegrid_gateway.work", deadline, tag=tag, **job)
         except (KeyboardInterrupt, SystemExit):
-            with suppress(EstateError):
-                salt_jobs.JobClient(opts).run(awake, "nodegrid_gateway.stop", Deadline(10), tag=tag)
+            _stop_job(opts, live_gateways, tag)
             raise
+
+
+def _stop_job(opts: Mapping[str, Any], gateway_ids: list[str], tag: str) -> None:
+    """Ask the gateways to stop the job with this tag. A failure must not hide the interrupt that led here."""
+    try:
+        salt_jobs.JobClient(opts).run(
+            gateway_ids, "nodegrid_gateway.stop", Deadline(_STOP_JOB_SECONDS), tag=tag
+        )
+    except EstateError as error:
+        log_failure(error)

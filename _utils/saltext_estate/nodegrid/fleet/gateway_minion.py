@@ -1,10 +1,10 @@
-"""A gateway minion's side of the work, and the pillar that it gets for it."""
+"""Run a task on a gateway minion, and give the gateway the pillar of its devices."""
 
 from __future__ import annotations
 
 import base64
+import logging
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import salt.payload
 
 from saltext_estate.core import cancellation, hashing
 from saltext_estate.core.config import validation
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.host import file_io
 from saltext_estate.core.runtime import pillar_loader, sealing
 from saltext_estate.core.runtime.salt_jobs import Reply
@@ -24,38 +24,51 @@ from .targeting import GATEWAY_PILLAR_KEY, DeviceCatalog
 from .tasks import Task
 from .worker_pool import DeviceOrder, WorkerPool
 
-DEVICE_FILTER_KEY = "nodegrid_devices"  # the key by which a gateway asks for some of its devices
+log = logging.getLogger(__name__)
 
-_PURPOSE = "list of devices"
+# The key in extra_minion_data with which a gateway asks for only some of its devices.
+DEVICE_FILTER_KEY = "nodegrid_devices"
+
+_SEALING_PURPOSE = "list of devices"
 
 
 def render_device_pillars(
-    opts: Mapping[str, Any], gateway: str, only: Collection[str] | None
+    opts: Mapping[str, Any], gateway_id: str, requested_ids: Collection[str] | None
 ) -> dict[str, Any]:
-    """Runs on the master. ``only`` comes from the gateway, and can but narrow what it gets."""
-    devices, found = DeviceCatalog(opts), {}
-    asked = devices.candidate_ids if only is None else filter(devices.is_known_id, map(str, only))
-    for device in devices.filter_devices(asked):
-        with suppress(InputError):
-            if (
-                pillar.read_gateway(own := pillar_loader.require_rendered(devices.get_pillar(device)))
-                == gateway
-            ):
-                found[device] = own
-    return found
+    """
+    Return the pillar of each device that names this gateway. This runs on the master.
+
+    ``requested_ids`` comes from the gateway, so it can only narrow the result.
+    """
+    catalog = DeviceCatalog(opts)
+    if requested_ids is None:
+        minion_ids = catalog.candidate_ids
+    else:
+        minion_ids = list(filter(catalog.is_known_id, map(str, requested_ids)))
+    device_pillars = {}
+    for device_id in catalog.filter_devices(minion_ids):
+        try:
+            device_pillar = pillar_loader.require_rendered(catalog.get_pillar(device_id))
+            if pillar.read_gateway(device_pillar) == gateway_id:
+                device_pillars[device_id] = device_pillar
+        except InputError as error:  # the runner reports this device's pillar error itself
+            log_failure(error)
+    log.debug("Gateway %s gets the pillar of %d of %d ids", gateway_id, len(device_pillars), len(minion_ids))
+    return device_pillars
 
 
 def fetch_device_pillars(
-    opts: Mapping[str, Any], grains: Mapping[str, Any], only: list[str] | None = None
+    opts: Mapping[str, Any], grains: Mapping[str, Any], device_ids: list[str] | None = None
 ) -> dict[str, Any]:
-    given = pillar_loader.require_rendered(
-        pillar_loader.render_pillar(opts, grains, opts["id"], {DEVICE_FILTER_KEY: only})
+    """Ask the master for the current pillar of this gateway's devices, or of only ``device_ids``."""
+    gateway_pillar = pillar_loader.require_rendered(
+        pillar_loader.render_pillar(opts, grains, opts["id"], {DEVICE_FILTER_KEY: device_ids})
     )
-    if GATEWAY_PILLAR_KEY not in given:
+    if GATEWAY_PILLAR_KEY not in gateway_pillar:
         raise InputError(
             f"This minion has no devices. Name it in the master's ext_pillar {GATEWAY_PILLAR_KEY}."
         )
-    return dict(validation.to_plain_data(given[GATEWAY_PILLAR_KEY]["devices"]))
+    return dict(validation.to_plain_data(gateway_pillar[GATEWAY_PILLAR_KEY]["devices"]))
 
 
 def _stop_file(opts: Mapping[str, Any], tag: str) -> Path:
@@ -63,24 +76,26 @@ def _stop_file(opts: Mapping[str, Any], tag: str) -> Path:
 
 
 def request_stop(opts: Mapping[str, Any], tag: str) -> None:
+    """Ask the job with this tag to stop. It runs in another process, so the request is a file."""
     file_io.write_atomic(_stop_file(opts, tag), b"")
 
 
 def new_public_key(opts: Mapping[str, Any]) -> str:
+    """Create a one-time key pair on this gateway, and return the public key for ``seal_orders``."""
     return sealing.SealedReceiver(opts["cachedir"]).new_public_key()
 
 
 def seal_orders(public_key: str, orders: Mapping[str, Any]) -> str:
-    """Seal one gateway's devices and their arguments. Other minions can read any job that Salt publishes."""
-    return sealing.seal(public_key, base64.b64encode(salt.payload.dumps(orders)).decode(), _PURPOSE)
+    """Encrypt one gateway's device ids and arguments, since other minions can read any published job."""
+    return sealing.seal(public_key, base64.b64encode(salt.payload.dumps(orders)).decode(), _SEALING_PURPOSE)
 
 
-def _open_orders(opts: Mapping[str, Any], orders: str | Mapping[str, Any]) -> dict[str, Any]:
-    """The runner seals them. On the command line they are a plain mapping."""
+def _unseal_orders(opts: Mapping[str, Any], orders: str | Mapping[str, Any]) -> dict[str, Any]:
+    """Return the task's arguments by device id. Orders typed on the command line are not sealed."""
     if not isinstance(orders, str):
         return dict(orders)
-    packed = sealing.SealedReceiver(opts["cachedir"]).unseal(orders, _PURPOSE)
-    return dict(salt.payload.loads(base64.b64decode(packed)))
+    encoded = sealing.SealedReceiver(opts["cachedir"]).unseal(orders, _SEALING_PURPOSE)
+    return dict(salt.payload.loads(base64.b64decode(encoded)))
 
 
 def run_job(
@@ -88,24 +103,37 @@ def run_job(
     grains: Mapping[str, Any],
     function: Task,
     job: Mapping[str, Any],
-    send: Callable[[str, dict[str, Any]], object],
+    send_event: Callable[[str, dict[str, Any]], object],
 ) -> dict[str, Any]:
-    mine = _open_orders(opts, job["orders"].get(opts["id"], {}))
-    known, replies = fetch_device_pillars(opts, grains, list(mine)), {}
+    """
+    Run a task on the devices that the job lists for this gateway, and return each one's reply and grains.
 
-    def heard(device: str, news: str | Reply) -> None:
-        if isinstance(news, Reply):
-            replies[device] = {**news._asdict(), "facts": DeviceMemory(opts["cachedir"], device).get("facts")}
+    ``job`` has ``orders``, ``concurrency``, ``seconds`` and ``tag``, as passed to ``nodegrid_gateway.work``.
+    """
+    arguments_by_device = _unseal_orders(opts, job["orders"].get(opts["id"], {}))
+    device_pillars = fetch_device_pillars(opts, grains, list(arguments_by_device))
+    orders = [
+        DeviceOrder(device_id, device_pillars[device_id], arguments)
+        for device_id, arguments in arguments_by_device.items()
+        if device_id in device_pillars
+    ]
+    log.debug("The master gave pillar for %d of the job's %d devices", len(orders), len(arguments_by_device))
+    results = {}
+
+    def on_message(device_id: str, message: str | Reply) -> None:
+        if isinstance(message, Reply):
+            facts = DeviceMemory(opts["cachedir"], device_id).get("facts")
+            results[device_id] = {"data": message.data, "error": message.error, "facts": facts}
         else:
-            send(job["tag"], {"device": device, "line": news})
+            send_event(job["tag"], {"device": device_id, "line": message})
 
-    pool, stop_file = WorkerPool(opts, SaltLookups(opts), heard), _stop_file(opts, job["tag"])
-    orders = [DeviceOrder(device, known[device], own) for device, own in mine.items() if device in known]
+    pool = WorkerPool(opts, SaltLookups(opts), on_message)
+    stop_file = _stop_file(opts, job["tag"])
     try:
         pool.start(function, orders, job["concurrency"], job["seconds"])
-        while pool.listen(cancellation.POLL_INTERVAL):
-            pool.stop.requested = stop_file.exists()
+        while pool.poll(cancellation.POLL_INTERVAL):
+            pool.cancel_token.requested = stop_file.exists()
     finally:
-        pool.halt()
+        pool.shut_down()
         stop_file.unlink(missing_ok=True)
-    return {"devices": replies}
+    return {"devices": results}

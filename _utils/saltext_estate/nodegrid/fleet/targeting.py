@@ -1,9 +1,10 @@
-"""Which ids are Nodegrids, what their pillar and grains are, and which of them a target means."""
+"""Find the ids that are Nodegrids, render their pillar, and match targets against them."""
 
 from __future__ import annotations
 
 import fnmatch
 import glob
+import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -14,142 +15,179 @@ import salt.utils.minions
 
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import did_you_mean, format_names
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.runtime.pillar_loader import Pillar, source_errors
 from saltext_estate.core.runtime.salt_internals.pillar_compiler import PillarCompiler
 from saltext_estate.nodegrid import pillar
 from saltext_estate.nodegrid.inventory import external_pillar
 from saltext_estate.nodegrid.memory import DeviceMemory
 
-GATEWAY_PILLAR_KEY = "nodegrid_gateway"
+log = logging.getLogger(__name__)
 
-_KINDS = ("glob", "list", "pcre", "grain", "grain_pcre", "pillar", "pillar_pcre")
+GATEWAY_PILLAR_KEY = "nodegrid_gateway"  # also the name of the external pillar that sets it
+
+_TARGET_TYPES = ("glob", "list", "pcre", "grain", "grain_pcre", "pillar", "pillar_pcre")
 
 
 class DeviceCatalog:
-    """On the master, which need not be running."""
+    """The Nodegrids that the master knows of, with their grains and pillar. No daemon has to be running."""
 
     def __init__(self, opts: Mapping[str, Any]) -> None:
-        external = [entry for entry in opts.get("ext_pillar") or () if GATEWAY_PILLAR_KEY not in entry]
-        self._opts = {**opts, "ext_pillar": external}
+        # The gateway pillar is built from this catalog, so the catalog must not render it.
+        ext_pillars = [entry for entry in opts.get("ext_pillar") or () if GATEWAY_PILLAR_KEY not in entry]
+        self._opts = {**opts, "ext_pillar": ext_pillars}
         self.compiler = PillarCompiler(self._opts, id_only_ext_pillars=["nodegrid"])
-        self._minions = salt.utils.minions.CkMinions(self._opts)
+        self._minion_matcher = salt.utils.minions.CkMinions(self._opts)
         self._pillars: dict[str, Pillar] = {}
 
     @cached_property
-    def _proxies(self) -> dict[str, dict[str, Any]]:
-        """The grains of the devices that have a proxy, as the master last heard them."""
-        found = self._minions.check_minions("nodegrid:model:*", "grain", greedy=False)["minions"]
-        return {one: salt.utils.minions.get_minion_data(one, self._opts)[1] or {} for one in found}
+    def _proxy_grains(self) -> dict[str, dict[str, Any]]:
+        """The grains in the master's cache of each device that has a proxy minion."""
+        proxy_ids = self._minion_matcher.check_minions("nodegrid:model:*", "grain", greedy=False)["minions"]
+        return {
+            proxy_id: salt.utils.minions.get_minion_data(proxy_id, self._opts)[1] or {}
+            for proxy_id in proxy_ids
+        }
 
     @cached_property
-    def _listed(self) -> set[str]:
-        return {*external_pillar.device_ids(self._opts), *self._proxies}
+    def _inventory_and_proxy_ids(self) -> set[str]:
+        return {*external_pillar.device_ids(self._opts), *self._proxy_grains}
 
     @cached_property
     def candidate_ids(self) -> list[str]:
-        """The ids that may be devices. Only their pillar can tell."""
-        return sorted({*self.compiler.literal_ids, *self._listed})
+        """The ids in the top file, in an inventory or with a proxy. Pillar decides which are devices."""
+        return sorted({*self.compiler.literal_ids, *self._inventory_and_proxy_ids})
 
-    def mark_named(self, device: str) -> None:
-        """Let its gateway have the pillar of an id that the operator spelt out."""
-        if device not in self.candidate_ids:
-            DeviceMemory(self._opts["cachedir"], device).put("named", {"by": "runner"})
+    def mark_named(self, device_id: str) -> None:
+        """Record that the operator targeted this exact id, so that its gateway may receive its pillar."""
+        if device_id not in self.candidate_ids:
+            DeviceMemory(self._opts["cachedir"], device_id).put("named", {"by": "runner"})
 
-    def is_known_id(self, one: str) -> bool:
-        """Patterns in the top file give pillar to any id, so a gateway must not get to make one up."""
-        return one in self.candidate_ids or bool(DeviceMemory(self._opts["cachedir"], one).get("named"))
+    def is_known_id(self, minion_id: str) -> bool:
+        """
+        Return whether the id is a candidate, or was recorded by ``mark_named``.
 
-    def cached_facts(self, device: str) -> dict[str, str]:
-        """The ``nodegrid`` grains that were collected last."""
-        own = DeviceMemory(self._opts["cachedir"], device).get("facts")
-        return own or dict(self._proxies.get(device, {}).get("nodegrid", {}))
-
-    def get_grains(self, device: str) -> dict[str, Any]:
-        facts = self.cached_facts(device)
-        return {**self._proxies.get(device, {}), "id": device, **({"nodegrid": facts} if facts else {})}
-
-    def get_pillar(self, device: str) -> Pillar:
-        if device not in self._pillars:
-            self._pillars[device] = self.compiler.render(device, self.get_grains(device))
-        return self._pillars[device]
-
-    def invalidate_pillar(self, devices: Iterable[str]) -> None:
-        """Have their pillar rendered again, because their grains have changed."""
-        for device in devices:
-            self._pillars.pop(device, None)
-
-    def filter_devices(self, ids: Iterable[str]) -> list[str]:
-        """An id whose pillar fails to render counts, unless it is a minion of another kind."""
-        return [one for one in ids if pillar.applies(self.get_pillar(one)) or self._in_doubt(one)]
-
-    def _in_doubt(self, one: str) -> bool:
-        if source_errors(self.get_pillar(one), "proxy"):  # as when that key is mistyped
+        A pattern in the top file gives pillar to any id, so a gateway must not be able to invent one.
+        """
+        if minion_id in self.candidate_ids:
             return True
-        if not self.get_pillar(one).get("_errors") or one == self._opts["id"]:
+        return bool(DeviceMemory(self._opts["cachedir"], minion_id).get("named"))
+
+    def cached_facts(self, device_id: str) -> dict[str, str]:
+        """Return the ``nodegrid`` grains that the runner last collected, or else those of the proxy."""
+        facts = DeviceMemory(self._opts["cachedir"], device_id).get("facts")
+        return facts or dict(self._proxy_grains.get(device_id, {}).get("nodegrid", {}))
+
+    def get_grains(self, device_id: str) -> dict[str, Any]:
+        """Return the grains that a device's pillar is rendered with."""
+        facts = self.cached_facts(device_id)
+        grains = {**self._proxy_grains.get(device_id, {}), "id": device_id}
+        if facts:
+            grains["nodegrid"] = facts
+        return grains
+
+    def get_pillar(self, device_id: str) -> Pillar:
+        """Return a device's pillar, which is rendered on first use and may hold ``_errors``."""
+        if device_id not in self._pillars:
+            self._pillars[device_id] = self.compiler.render(device_id, self.get_grains(device_id))
+        return self._pillars[device_id]
+
+    def invalidate_pillar(self, device_ids: Iterable[str]) -> None:
+        """Render these devices' pillar again on next use. Call this when their grains have changed."""
+        for device_id in device_ids:
+            self._pillars.pop(device_id, None)
+
+    def filter_devices(self, minion_ids: Iterable[str]) -> list[str]:
+        """Return the ids that are Nodegrids, and those that may be but whose pillar is broken."""
+        return [
+            minion_id
+            for minion_id in minion_ids
+            if pillar.applies(self.get_pillar(minion_id)) or self._may_be_broken_device(minion_id)
+        ]
+
+    def _may_be_broken_device(self, minion_id: str) -> bool:
+        """Return whether the id's pillar has errors, and nothing shows that it is another kind of minion."""
+        minion_pillar = self.get_pillar(minion_id)
+        if source_errors(minion_pillar, "proxy"):  # for example, the key "proxy" is misspelt
+            return True
+        if not minion_pillar.get("_errors") or minion_id == self._opts["id"]:
             return False
-        if self.cached_facts(one) or not self._minions.check_minions([one], "list")["minions"]:
+        if self.cached_facts(minion_id):
             return True
-        return one in self._listed
+        has_accepted_key = self._minion_matcher.check_minions([minion_id], "list")["minions"]
+        return not has_accepted_key or minion_id in self._inventory_and_proxy_ids
 
-    def select(self, target: Any, kind: str) -> tuple[list[str], list[str]]:
-        """The devices that match, and those that a grain target cannot judge."""
-        if kind not in _KINDS:
-            raise InputError(f"tgt_type: need one of {', '.join(_KINDS)}.")
-        if kind == "list" or isinstance(target, list):
-            return self._spelt_out(validation.parse_argument("tgt", validation.parse_names, target)), []
-        text = validation.parse_argument("tgt", validation.parse_text, target)
-        if kind == "glob" and not glob.has_magic(text):
-            return self._spelt_out([text]), []
-        by_grain = kind.startswith("grain")
-        unknown = (
-            self.filter_devices(one for one in self.candidate_ids if not self.cached_facts(one))
-            if by_grain
-            else []
-        )
-        found = self.match_target(text, kind)
-        if kind.startswith("pillar"):  # a pillar that does not render may be one that matches
-            found = sorted({*found, *filter(self._in_doubt, self.candidate_ids)})
-        if not found:
-            hint = (
-                f" These have no grains yet: {format_names(unknown)}. Run nodegrid.inventory."
-                if unknown
-                else ""
+    def select(self, target: Any, target_type: str) -> tuple[list[str], list[str]]:
+        """
+        Return the devices that a runner's target selects, and those that a grain target had to skip.
+
+        Raise InputError if it selects none, or if it names an id that is not a Nodegrid.
+        """
+        if target_type not in _TARGET_TYPES:
+            raise InputError(f"tgt_type: need one of {', '.join(_TARGET_TYPES)}.")
+        if target_type == "list" or isinstance(target, list):
+            return self._require_devices(validation.parse_argument("tgt", validation.parse_names, target)), []
+        pattern = validation.parse_argument("tgt", validation.parse_text, target)
+        if target_type == "glob" and not glob.has_magic(pattern):
+            return self._require_devices([pattern]), []
+        ids_without_grains = []
+        if target_type.startswith("grain"):
+            ids_without_grains = self.filter_devices(
+                minion_id for minion_id in self.candidate_ids if not self.cached_facts(minion_id)
             )
-            raise InputError(f"No Nodegrid matches {text}.{hint}")
-        return found, sorted(set(unknown) - set(found))
+        device_ids = self.match_target(pattern, target_type)
+        if target_type.startswith("pillar"):  # a pillar that does not render might have matched
+            device_ids = sorted({*device_ids, *filter(self._may_be_broken_device, self.candidate_ids)})
+        if not device_ids:
+            message = f"No Nodegrid matches {pattern}."
+            if ids_without_grains:
+                message += f" These have no grains yet: {format_names(ids_without_grains)}."
+                message += " Run nodegrid.inventory."
+            raise InputError(message)
+        return device_ids, sorted(set(ids_without_grains) - set(device_ids))
 
-    def match_target(self, target: Any, kind: str) -> list[str]:
-        """Among the candidates. A kind of target that says nothing about devices matches none."""
-        if kind == "list" or isinstance(target, list):
-            names = set(validation.parse_argument("tgt", validation.parse_names, target))
+    def match_target(self, target: Any, target_type: str) -> list[str]:
+        """Return the devices among the candidates that match. An unsupported target type matches none."""
+        if target_type == "list" or isinstance(target, list):
+            listed_ids = set(validation.parse_argument("tgt", validation.parse_names, target))
             try:
-                names &= {*self.candidate_ids}
-            except InputError:  # the inventory is broken, which each id's own pillar says
+                listed_ids &= {*self.candidate_ids}
+            except InputError as error:  # the inventory is broken, which each id's own pillar reports
+                log_failure(error)
                 return []
-            return self.filter_devices(sorted(names))
+            return self.filter_devices(sorted(listed_ids))
+        if target_type not in _TARGET_TYPES:
+            log.debug("A target of type %s matches no Nodegrid without a proxy", target_type)
+            return []
         try:
-            return (
-                self.filter_devices(filter(self._test(str(target), kind), self.candidate_ids))
-                if kind in _KINDS
-                else []
+            return self.filter_devices(
+                filter(self._make_matcher(str(target), target_type), self.candidate_ids)
             )
-        except re.error as err:
-            raise InputError(f"tgt: this is no regular expression: {err}.") from None
+        except re.error as error:
+            raise InputError(f"tgt: this is not a valid regular expression: {error}.") from error
 
-    def _test(self, target: str, kind: str) -> Callable[[str], object]:
-        if kind in ("glob", "pcre"):
-            return re.compile(fnmatch.translate(target) if kind == "glob" else target).match
+    def _make_matcher(self, target: str, target_type: str) -> Callable[[str], object]:
+        """Return a function that takes an id and returns a true value if the target matches it."""
+        if target_type in ("glob", "pcre"):
+            return re.compile(fnmatch.translate(target) if target_type == "glob" else target).match
         if ":" not in target:
-            raise InputError(f"tgt: a {kind} target is KEY:VALUE, such as nodegrid:model:NSR.")
-        data = self.get_grains if kind.startswith("grain") else self.get_pillar
-        return lambda one: salt.utils.data.subdict_match(data(one), target, regex_match="pcre" in kind)
+            raise InputError(f"tgt: a {target_type} target is KEY:VALUE, such as nodegrid:model:NSR.")
+        get_data = self.get_grains if target_type.startswith("grain") else self.get_pillar
+        is_regex = "pcre" in target_type
+        return lambda minion_id: salt.utils.data.subdict_match(
+            get_data(minion_id), target, regex_match=is_regex
+        )
 
-    def _spelt_out(self, ids: list[str]) -> list[str]:
-        found = self.filter_devices(dict.fromkeys(ids))
-        if others := sorted(set(ids) - set(found)):
-            hint = did_you_mean(others[0], self.candidate_ids) if others[0] not in self.candidate_ids else ""
-            if "," in others[0]:
+    def _require_devices(self, minion_ids: list[str]) -> list[str]:
+        """Return the ids without repeats. Raise InputError if any is not a Nodegrid."""
+        device_ids = self.filter_devices(dict.fromkeys(minion_ids))
+        wrong_ids = sorted(set(minion_ids) - set(device_ids))
+        if wrong_ids:
+            first_id = wrong_ids[0]
+            hint = did_you_mean(first_id, self.candidate_ids) if first_id not in self.candidate_ids else ""
+            if "," in first_id:
                 hint += " For several, add tgt_type=list."
-            raise InputError(f"The pillar of {format_names(others)} has no proxy:proxytype nodegrid.{hint}")
-        return found
+            raise InputError(
+                f"The pillar of {format_names(wrong_ids)} has no proxy:proxytype nodegrid.{hint}"
+            )
+        return device_ids

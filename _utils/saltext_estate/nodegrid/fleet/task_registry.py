@@ -1,14 +1,34 @@
-"""Finds a task by the name that the master sent to a gateway."""
+"""Find a task by the name that the master sent to a gateway."""
 
 from __future__ import annotations
 
 from saltext_estate.core.errors import InputError
 
-# Every module that defines a task. Importing one registers its tasks.
+from . import dispatch
 from .operations import (
-    upgrades,  # noqa: F401
+    backups,
+    convergence,
+    function_calls,
+    hardware_list,
+    password_rotation,
+    provisioning,
+    restores,
+    upgrades,
 )
 from .tasks import TASK_NAMES, Task
+
+# Every module that defines a task. Importing them is what fills TASK_NAMES.
+TASK_MODULES = (
+    backups,
+    convergence,
+    dispatch,
+    function_calls,
+    hardware_list,
+    password_rotation,
+    provisioning,
+    restores,
+    upgrades,
+)
 
 
 def find_task(name: str) -> Task:

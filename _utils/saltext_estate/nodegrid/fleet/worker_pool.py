@@ -1,4 +1,4 @@
-"""Runs one task on many devices, in threads of this process."""
+"""Run one task on many devices, in threads of this process."""
 
 from __future__ import annotations
 
@@ -12,123 +12,141 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from saltext_estate.core import cancellation
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.runtime.pillar_loader import Pillar
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
 
 from .salt_lookups import SaltLookups
-from .tasks import FleetDevice, Task, thread_context
+from .tasks import TASK_NAMES, FleetDevice, Task, thread_context
 
 log = logging.getLogger(__name__)
 
-NOT_STARTED = "The run was stopped before this device's turn."
+# Called with a device id, and either a progress line or the device's final reply.
+MessageCallback = Callable[[str, str | Reply], None]
+
+_NOT_STARTED = "The run was stopped before this device's turn."
 
 
 class DeviceOrder(NamedTuple):
-    """What to do with one device. Nothing else of it is shared between threads."""
+    """A device to run the task on, with the task's arguments. Threads share nothing else about a device."""
 
-    id: str
+    device_id: str
     pillar: Pillar
     arguments: Mapping[str, Any]
 
 
 class WorkerPool:
-    """``heard`` gets a device's id with a line of progress or its reply, in the caller's thread."""
+    """Worker threads for one task. ``on_message`` is called in the thread that calls ``poll``."""
 
-    def __init__(
-        self, opts: Mapping[str, Any], lookups: SaltLookups, heard: Callable[[str, str | Reply], None]
-    ) -> None:
-        self._opts, self._lookups, self._heard = opts, lookups, heard
-        self._news: queue.SimpleQueue[tuple[str, str | Reply] | None] = queue.SimpleQueue()
+    def __init__(self, opts: Mapping[str, Any], lookups: SaltLookups, on_message: MessageCallback) -> None:
+        self._opts = opts
+        self._lookups = lookups
+        self._on_message = on_message
+        # A worker puts None here when it exits.
+        self._messages: queue.SimpleQueue[tuple[str, str | Reply] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._working = 0
-        self.stop = cancellation.CancelToken()
+        self._active_workers = 0
+        self.cancel_token = cancellation.CancelToken()
 
     def start(self, task: Task, orders: list[DeviceOrder], concurrency: int, seconds: float) -> None:
-        waiting = deque(orders)
+        """Start at most ``concurrency`` threads that share the orders. Each device gets ``seconds``."""
+        pending_orders = deque(orders)
 
-        def work() -> None:
+        def run_worker() -> None:
             try:
-                with suppress(IndexError):
-                    while order := waiting.popleft():
-                        reply = (
-                            Reply({}, NOT_STARTED) if self.stop.requested else self._one(task, order, seconds)
-                        )
-                        self._news.put((order.id, reply))
+                with suppress(IndexError):  # no order is left
+                    while order := pending_orders.popleft():
+                        if self.cancel_token.requested:
+                            reply = Reply({}, _NOT_STARTED)
+                        else:
+                            reply = self._run_order(task, order, seconds)
+                        self._messages.put((order.device_id, reply))
             finally:
-                self._news.put(None)
+                self._messages.put(None)
 
         for _ in orders[:concurrency]:
-            self._threads.append(threading.Thread(target=work, daemon=True))
-            self._working += 1
-            self._threads[-1].start()
+            thread = threading.Thread(target=run_worker, daemon=True)
+            self._threads.append(thread)
+            self._active_workers += 1
+            thread.start()
 
-    def listen(self, seconds: float = 0) -> bool:
-        """Pass on the news, waiting at most ``seconds`` for the first. Returns whether work goes on."""
+    def poll(self, wait_seconds: float = 0) -> bool:
+        """Deliver the queued messages, waiting for the first. Return whether a worker is still running."""
         with suppress(queue.Empty):
-            while self._working:
-                if news := self._news.get(timeout=seconds):
-                    self._heard(*news)
+            while self._active_workers:
+                message = self._messages.get(timeout=wait_seconds)
+                if message:
+                    self._on_message(*message)
                 else:
-                    self._working -= 1
-                seconds = 0
-        return bool(self._working)
+                    self._active_workers -= 1
+                wait_seconds = 0
+        return bool(self._active_workers)
 
-    def halt(self) -> None:
-        """End every ssh, once each open transaction is through. A second Ctrl-C waits for nothing."""
-        self.stop.requested = True
+    def shut_down(self) -> None:
+        """Stop the workers once their open transactions finish. A second Ctrl-C stops them at once."""
+        self.cancel_token.requested = True
         try:
             for thread in self._threads:
                 thread.join()
         except BaseException:
-            self.stop.forced = True
+            self.cancel_token.forced = True
             for thread in self._threads:
                 thread.join(cancellation.POLL_INTERVAL * 2)
             raise
 
-    def _one(self, task: Task, order: DeviceOrder, seconds: float) -> Reply:
-        unit = thread_context.device = FleetDevice(
-            connection=Connection(self._opts["cachedir"], order.id, forks=True),
+    def _run_order(self, task: Task, order: DeviceOrder, seconds: float) -> Reply:
+        """Run the task on one device, and turn any failure into a reply."""
+        device = FleetDevice(
+            connection=Connection(self._opts["cachedir"], order.device_id, forks=True),
             proxy=order.pillar.get("proxy"),
             pillar=order.pillar,
             resolve=partial(self._lookups.resolve_secret, order.pillar),
             fetch_file=self._lookups.cache_file,
             refresh_pillar=lambda: None,
-            id=order.id,
+            id=order.device_id,
             opts=self._opts,
-            report_progress=lambda line: self._news.put((order.id, line)),
+            report_progress=lambda line: self._messages.put((order.device_id, line)),
         )
+        thread_context.device = device
+        log.debug("%s: starting task %s, with a limit of %s s", device.id, TASK_NAMES[task], seconds)
         try:
-            with cancellation.cancellable(self.stop, seconds):
+            with cancellation.cancellable(self.cancel_token, seconds):
                 try:
-                    return Reply(dict(task(unit, **order.arguments)))
+                    return Reply(dict(task(device, **order.arguments)))
                 finally:
-                    _take_leave(unit)
-        except EstateError as err:
-            return Reply({"changes": err.changes} if err.changes else {}, str(err))
+                    _refresh_grains_and_log_out(device)
+        except EstateError as error:
+            log.debug("%s: task %s failed", device.id, TASK_NAMES[task])
+            log_failure(error)
+            return Reply({"changes": error.changes} if error.changes else {}, str(error))
         except cancellation.Cancelled:
-            why = (
-                "The run was stopped"
-                if self.stop.requested
-                else f"Not done after {seconds:g} s, and given up"
+            reason = (
+                "The run was stopped" if self.cancel_token.requested else f"Timed out after {seconds:g} s"
             )
-            return Reply({}, f"{why}. No transaction is left open. See nodegrid.drift for what it holds.")
-        except Exception as err:
-            log.exception("%s: a fault in saltext-estate", order.id)
-            return Reply({}, f"A fault in saltext-estate raised {type(err).__name__}. The log has more.")
+            log.debug("%s: task %s was cancelled: %s", device.id, TASK_NAMES[task], reason)
+            return Reply({}, f"{reason}. No transaction is left open. Check the device with nodegrid.drift.")
+        except Exception as error:
+            log.exception("%s: unexpected error in saltext-estate", order.device_id)
+            return Reply(
+                {}, f"Unexpected {type(error).__name__} in saltext-estate. The log has the traceback."
+            )
         finally:
             thread_context.device = None
-            unit.connection.disconnect()
+            device.connection.disconnect()
 
 
-def _take_leave(unit: FleetDevice) -> None:
-    """Renew the grains while the login is there."""
-    with suppress(EstateError, cancellation.Cancelled):
-        if session := unit.connection.current_session():
-            about = queries.read_about(session)
-            if queries.extract_facts(about) != unit.connection.memory.get("facts"):
-                with unit.connection.lock(unit.proxy, unit.resolve, wait=0) as connection:
-                    queries.store_facts(connection, about)
-        unit.connection.close()
+def _refresh_grains_and_log_out(device: FleetDevice) -> None:
+    """Store the device's current grains while the session is still open. A failure does not fail the task."""
+    try:
+        session = device.connection.current_session()
+        if session:
+            about_page = queries.read_about(session)
+            if queries.extract_facts(about_page) != device.connection.memory.get("facts"):
+                with device.connection.lock(device.proxy, device.resolve, wait=0) as connection:
+                    queries.store_facts(connection, about_page)
+        device.connection.close()
+    except (EstateError, cancellation.Cancelled) as error:
+        log.debug("%s: could not refresh the grains or log out", device.id)
+        log_failure(error)

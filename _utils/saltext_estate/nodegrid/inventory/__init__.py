@@ -1,3 +1,8 @@
-"""Apart from ``inventory``, which is too slow to import for every minion's highstate."""
+"""
+The inventory: an external pillar that reads devices from a CSV, Excel or YAML file, or from NetBox.
 
-INVENTORY_ERRORS_KEY = "nodegrid_inventory_errors"  # the pillar key by which other minions hear of one
+Every minion's highstate imports this file, so it must not import the slow modules beside it.
+"""
+
+# The pillar key under which minions that are not devices get the message of a broken inventory.
+INVENTORY_ERRORS_KEY = "nodegrid_inventory_errors"

@@ -16,31 +16,43 @@ MAX_DEVICES = 10_000
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 YAML_SUFFIXES = (".yaml", ".yml")
 
-# NetBox ignores a filter that it does not know, and would hand every device the Nodegrids' passwords.
-_RELATED = ("device_type", "manufacturer", "platform", "region", "role", "site", "site_group", "tenant")
-_NEGATABLE = (
-    *_RELATED,
-    *(f"{name}_id" for name in _RELATED),
+# NetBox ignores a filter that it does not know. It would then return every device, and each would be sent
+# the Nodegrids' passwords. So only the filters below are accepted.
+_RELATED_OBJECTS = (
+    "device_type",
+    "manufacturer",
+    "platform",
+    "region",
+    "role",
+    "site",
+    "site_group",
+    "tenant",
+)
+_NEGATABLE_FILTERS = (
+    *_RELATED_OBJECTS,
+    *(f"{name}_id" for name in _RELATED_OBJECTS),
     "location_id",
     "rack_id",
     "name",
     "status",
     "tag",
 )
-_FILTERS = (
-    *_NEGATABLE,
-    *(f"{name}__n" for name in _NEGATABLE),
+_SUPPORTED_FILTERS = (
+    *_NEGATABLE_FILTERS,
+    *(f"{name}__n" for name in _NEGATABLE_FILTERS),
     *("name__isw", "name__iew", "name__ic", "has_primary_ip", "has_oob_ip"),
 )
 
 
 class NetBox(Model):
+    """How to reach NetBox, and which of its devices to read."""
+
     url: Text
     """NetBox's address, without `/api`."""
     token: Secret
     """An API token that may view devices."""
     filters: dict[str, Annotated[list[Text], Field(min_length=1)]]
-    """Which devices are Nodegrids, as NetBox's API filters them."""
+    """The NetBox API filters that select the Nodegrids."""
     address: Literal["primary_ip", "primary_ip4", "primary_ip6", "oob_ip"] = "primary_ip"
     """The field that becomes `proxy:host`."""
     config_context: bool = True
@@ -48,39 +60,44 @@ class NetBox(Model):
     ca_file: FilePath | None = None
     """The CA that signed NetBox's certificate. By default, the system's."""
     allow_http: bool = False
-    """Send the token without TLS."""
+    """Allow an `http://` address, which sends the token without TLS."""
     timeout: Seconds = 30
-    """Seconds for the whole list."""
+    """Seconds to fetch the whole list."""
     cache_seconds: Pause = 60
-    """How long a process keeps an answer, or a failure."""
+    """How long each master process caches an answer or a failure."""
 
     @field_validator("filters", mode="before")
     @classmethod
-    def _known(cls, given: object) -> object:
-        if not isinstance(given, dict) or not given:
+    def _check_filters(cls, filters: object) -> object:
+        if not isinstance(filters, dict) or not filters:
             raise ValueError("need at least one, such as manufacturer: zpe-systems.")
-        for name, value in given.items():
-            if name not in _FILTERS and not re.fullmatch(r"cf_[^\W_]+(_[^\W_]+)*", str(name)):
-                raise ValueError(f"{name} is not a supported filter.{did_you_mean(str(name), _FILTERS)}")
+        for name, value in filters.items():
+            if name not in _SUPPORTED_FILTERS and not re.fullmatch(r"cf_[^\W_]+(_[^\W_]+)*", str(name)):
+                raise ValueError(
+                    f"{name} is not a supported filter.{did_you_mean(str(name), _SUPPORTED_FILTERS)}"
+                )
             if not all(str(item).strip() for item in (value if isinstance(value, list) else [value])):
                 raise ValueError(f"{name} is empty, which NetBox reads as no filter.")
             if name.startswith("has_") and str(value) not in ("true", "false", "True", "False"):
                 raise ValueError(f"{name} must be true or false. NetBox reads anything else as no filter.")
         return {
             name: [str(value).lower()] if isinstance(value, bool) else wrap_in_list(value)
-            for name, value in given.items()
+            for name, value in filters.items()
         }
 
 
 class Source(Model):
+    """Where one inventory comes from."""
+
     file: FilePath | None = None
     """A CSV, Excel or YAML inventory."""
     netbox: NetBox | None = None
+    """Read the devices from NetBox instead of a file."""
     groups_file: FilePath | None = None
-    """YAML with `defaults` and `groups`."""
+    """A YAML file with the `defaults` and `groups` that devices share."""
 
     @model_validator(mode="after")
-    def _one(self) -> Source:
+    def _require_one_source(self) -> Source:
         if (self.file is None) == (self.netbox is None):
             raise ValueError("need either file or netbox.")
         if self.file and not self.file.lower().endswith(

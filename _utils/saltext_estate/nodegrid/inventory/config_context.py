@@ -1,4 +1,4 @@
-"""Takes from a NetBox config context only what describes the device itself."""
+"""Take from a NetBox config context only the pillar that describes the device itself."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from saltext_estate.core.config import secrets
 from . import yaml_reader
 from .model import PillarFragment
 
-# Whoever edits NetBox need not be trusted with the master. Any other key chooses a file, a program, a
-# secret or a host of ours, or turns off the check of host keys. A new pillar key starts out refused.
-_ALLOWED = {
+# Someone who may edit NetBox is not necessarily trusted with the master. Every other key selects a file,
+# program, secret or host on the Salt side, or turns off host key checking. A new pillar key is refused
+# until it is added here.
+_ALLOWED_KEYS = {
     "proxy": ("proxytype", "host", "port", "username", "password", "timeouts", "previous", "multiprocessing"),
     "nodegrid": (
         "settings",
@@ -27,17 +28,17 @@ _ALLOWED = {
 
 
 def extract_pillar(context: Mapping[str, Any]) -> PillarFragment:
-    """Return the context's ``proxy`` and ``nodegrid``. Raises ``ValueError`` for what NetBox may not set."""
-    piece = yaml_reader.parse_fragment({key: context[key] for key in _ALLOWED if key in context})
+    """Return the context's ``proxy`` and ``nodegrid``. Raise ValueError for anything NetBox may not set."""
+    fragment = yaml_reader.parse_fragment({key: context[key] for key in _ALLOWED_KEYS if key in context})
     refused = []
-    for section, values in piece.items():
+    for top_key, values in fragment.items():
         for key, value in values.items():
-            if key not in _ALLOWED[section]:
-                refused.append(f"{section}:{key}")
+            if key not in _ALLOWED_KEYS[top_key]:
+                refused.append(f"{top_key}:{key}")
             elif secrets.SDB_PREFIX in json.dumps(value):
-                refused.append(f"the {secrets.SDB_PREFIX} address in {section}:{key}")
+                refused.append(f"the {secrets.SDB_PREFIX} address in {top_key}:{key}")
     if refused:
         raise ValueError(
             f"{', '.join(refused)} cannot come from a config context. Use groups_file or pillar."
         )
-    return piece
+    return fragment

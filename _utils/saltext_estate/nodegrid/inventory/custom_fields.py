@@ -1,8 +1,8 @@
 """
-Checks a NetBox device against the ``cf_`` filters, which NetBox itself cannot be trusted with.
+Check a NetBox device against the ``cf_`` filters, because NetBox does not apply them reliably.
 
-It ignores the filter of a JSON field or of one whose filter logic is disabled, ignores most spellings of a
-boolean, and by default matches text by substring.
+NetBox ignores the filter of a JSON field or of a field whose filter logic is disabled. It also ignores most
+spellings of a boolean, and by default matches text by substring.
 """
 
 from __future__ import annotations
@@ -18,36 +18,45 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 def matches_filters(record: Mapping[str, Any], filters: Mapping[str, list[str]]) -> bool:
     """Return whether each filtered custom field of the device has one of the filter's values."""
-    fields = record.get("custom_fields") or {}
-    results = []
-    for name, values in filters.items():
-        if not name.startswith("cf_"):
+    custom_fields = record.get("custom_fields") or {}
+    # Every filter is checked, even after a mismatch, so that a wrong filter is always reported.
+    filter_results = []
+    for filter_name, filter_values in filters.items():
+        if not filter_name.startswith("cf_"):
             continue
-        field = name.removeprefix("cf_")
-        if field not in fields:
-            raise InputError(f"NetBox has no custom field {field}, so it ignored the filter {name}.")
-        results.append(any(_equals(fields[field], wanted, name) for wanted in values))
-    return all(results)
+        field = filter_name.removeprefix("cf_")
+        if field not in custom_fields:
+            raise InputError(f"NetBox has no custom field {field}, so it ignored the filter {filter_name}.")
+        filter_results.append(
+            any(
+                _matches_value(custom_fields[field], filter_value, filter_name)
+                for filter_value in filter_values
+            )
+        )
+    return all(filter_results)
 
 
-def _equals(value: Any, wanted: str, name: str) -> bool:
+def _matches_value(value: Any, filter_value: str, filter_name: str) -> bool:
+    """Return whether a custom field's value, of any type, equals the text of a filter."""
     if value is None:
-        return wanted == "null"
+        return filter_value == "null"
     if isinstance(value, list):
-        return any(_equals(item, wanted, name) for item in value)
+        return any(_matches_value(item, filter_value, filter_name) for item in value)
     if isinstance(value, dict):
         if value.keys() == {"value", "label"}:  # a selection, since NetBox 4.7
-            return _equals(value["value"], wanted, name)
-        if "id" not in value:  # which a related object has
-            raise InputError(f"NetBox filter {name}: this field holds a JSON object. Filter by another.")
-        return _equals(value["id"], wanted, name)
+            return _matches_value(value["value"], filter_value, filter_name)
+        if "id" not in value:  # a related object would have one
+            raise InputError(
+                f"NetBox filter {filter_name}: this field holds a JSON object. Filter by another."
+            )
+        return _matches_value(value["id"], filter_value, filter_name)
     if isinstance(value, bool):
-        if wanted.lower() not in (*_BOOLEANS, "null"):
-            raise InputError(f"NetBox filter {name}: this field is a boolean. Write true or false.")
-        return value is _BOOLEANS.get(wanted.lower())
+        if filter_value.lower() not in (*_BOOLEANS, "null"):
+            raise InputError(f"NetBox filter {filter_name}: this field is a boolean. Write true or false.")
+        return value is _BOOLEANS.get(filter_value.lower())
     if isinstance(value, str):
-        return value.casefold() == wanted.strip().casefold()
+        return value.casefold() == filter_value.strip().casefold()
     try:
-        return Decimal(str(value)) == Decimal(wanted)
+        return Decimal(str(value)) == Decimal(filter_value)
     except InvalidOperation:
         return False

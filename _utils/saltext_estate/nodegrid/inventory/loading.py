@@ -1,4 +1,9 @@
-"""Reads an inventory once for all ids, and remembers whom it concerns for when it breaks."""
+"""
+Load an inventory from its source, once for all ids.
+
+The ids of each successful load are stored on disk. When the inventory later breaks, they tell which minions
+must get a pillar error.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +20,7 @@ from typing import Any
 from saltext_estate.core import hashing
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import Diagnostics
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io
 
 from . import table_reader, yaml_reader
@@ -25,132 +30,148 @@ from .model import ID_PATTERN, Inventory
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1
+_IDS_FILE_VERSION = 1
 
 
 @dataclass
 class LoadResult:
-    key: str = ""
-    stamps: dict[str, object] = field(default_factory=dict)  # by file
-    expires: float = float("inf")
+    """An inventory or the reason why it could not be loaded, and how to tell when to load it again."""
+
+    source_key: str = ""  # a digest of the file's path, or of NetBox's address and filters
+    file_stamps: dict[str, object] = field(default_factory=dict)  # by path
+    expires_at: float = float("inf")  # on the monotonic clock
     inventory: Inventory = field(default_factory=Inventory)
     error: str = ""
-    suspects: set[str] | None = None  # with an error: the ids that may be devices, if that can be told
+    # With an error: the ids that may be devices, or None if any id may be one.
+    possible_ids: set[str] | None = None
+
+    def is_stale(self) -> bool:
+        """Return whether NetBox's answer has expired or one of the files has changed."""
+        if time.monotonic() >= self.expires_at:
+            return True
+        return any(_file_stamp(path) != stamp for path, stamp in self.file_stamps.items())
 
 
 _cache: dict[str, LoadResult] = {}
-_lock = threading.Lock()
+_cache_lock = threading.Lock()
 
 
-def _stamp(path: str) -> object:
+def _file_stamp(path: str) -> object:
+    """Return a value that changes whenever the file is edited, replaced, created or deleted."""
     try:
-        found = Path(path).stat()
-    except OSError as err:
-        return err.errno
-    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        stat = Path(path).stat()
+    except OSError as error:
+        return error.errno
+    return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def load_inventory(opts: Mapping[str, Any], options: Any) -> LoadResult:
-    name = json.dumps([opts["cachedir"], validation.to_plain_data(options)], default=str)
-    with _lock:
-        old = _cache.get(name)
-        if (
-            not old
-            or time.monotonic() >= old.expires
-            or any(_stamp(path) != stamp for path, stamp in old.stamps.items())
-        ):
-            _cache[name] = _read(opts, options)
-        return _cache[name]
+    """Return the inventory of one ``ext_pillar`` entry, from this process's cache unless that is stale."""
+    cache_key = json.dumps([opts["cachedir"], validation.to_plain_data(options)], default=str)
+    with _cache_lock:
+        if cache_key not in _cache or _cache[cache_key].is_stale():
+            _cache[cache_key] = _load_uncached(opts, options)
+        return _cache[cache_key]
 
 
-def _read(opts: Mapping[str, Any], options: Any) -> LoadResult:
-    findings = Diagnostics()
-    source = validation.load(Source, options, "", findings, None, where="ext_pillar nodegrid: ")
+def _load_uncached(opts: Mapping[str, Any], options: Any) -> LoadResult:
+    diagnostics = Diagnostics()
+    source = validation.load(Source, options, "", diagnostics, None, where="ext_pillar nodegrid: ")
     if source is None:
-        return LoadResult(error="\n".join(findings.errors))
-    origin = [source.netbox.url, source.netbox.filters] if source.netbox else source.file
-    key = hashing.sha256_of_json(origin)[:16]
-    # Taken before the files are read, so that an edit in between is noticed next time.
-    reading = LoadResult(key, {path: _stamp(path) for path in (source.file, source.groups_file) if path})
-    record = Path(opts["cachedir"], "estate", "inventories", f"{key}.json")
+        return LoadResult(error="\n".join(diagnostics.errors))
+    source_identity = [source.netbox.url, source.netbox.filters] if source.netbox else source.file
+    source_key = hashing.sha256_of_json(source_identity)[:16]
+    # The stamps are taken before the files are read, so that an edit in between is noticed next time.
+    file_stamps = {path: _file_stamp(path) for path in (source.file, source.groups_file) if path}
+    result = LoadResult(source_key, file_stamps)
+    ids_file = Path(opts["cachedir"], "estate", "inventories", f"{source_key}.json")
     try:
-        reading.inventory = _inventory(source, opts)
-    except EstateError as err:
-        log.error("The Nodegrid inventory cannot be used: %s", err)
-        reading.error, reading.suspects = str(err), _suspects(record, source.file)
+        result.inventory = _read_source(source, opts)
+    except EstateError as error:
+        log.error("The Nodegrid inventory cannot be used: %s", error)
+        log_failure(error)
+        result.error = str(error)
+        result.possible_ids = _find_possible_ids(ids_file, source.file)
     else:
-        _remember(record, sorted(reading.inventory.devices))
+        log.debug("Loaded %d devices from %s", len(result.inventory.devices), source.file or "NetBox")
+        _store_ids(ids_file, sorted(result.inventory.devices))
     if source.netbox:
-        reading.expires = time.monotonic() + source.netbox.cache_seconds
-    return reading
+        result.expires_at = time.monotonic() + source.netbox.cache_seconds
+    return result
 
 
-def _bytes(name: str) -> bytes:
+def _read_bytes(path: str) -> bytes:
     try:
-        file_io.check_regular_file(Path(name), name, MAX_FILE_BYTES)
-        return Path(name).read_bytes()
-    except OSError as err:
-        raise InputError(f"{name} cannot be read: {err.strerror}.") from None
+        file_io.check_regular_file(Path(path), path, MAX_FILE_BYTES)
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
 
-def _text(name: str) -> file_io.DecodedText:
-    return file_io.decode_unchecked(_bytes(name), name)
+def _read_text(path: str) -> file_io.DecodedText:
+    return file_io.decode_unchecked(_read_bytes(path), path)
 
 
-def _sheets(name: str) -> dict[str, list[Row]]:
+def _read_sheets(path: str) -> dict[str, list[Row]]:
     try:
         from . import workbook
-    except ImportError as err:
+    except ImportError as error:
         raise InputError(
-            f"{name} needs the Python package {err.name}. Install saltext-estate[xlsx] with salt-pip."
-        ) from None
-    return workbook.read_sheets(_bytes(name), name)
+            f"{path} needs the Python package {error.name}. Install saltext-estate[xlsx] with salt-pip."
+        ) from error
+    return workbook.read_sheets(_read_bytes(path), path)
 
 
-def _inventory(source: Source, opts: Mapping[str, Any]) -> Inventory:
-    inventory, findings = Inventory(), Diagnostics()
+def _read_source(source: Source, opts: Mapping[str, Any]) -> Inventory:
+    """Read the groups file, and then the devices with the reader that fits the source."""
+    inventory = Inventory()
+    diagnostics = Diagnostics()
     if source.groups_file:
-        yaml_reader.read_yaml(
-            _text(source.groups_file), source.groups_file, inventory, findings, with_devices=False
-        )
+        groups_text = _read_text(source.groups_file)
+        yaml_reader.read_yaml(groups_text, source.groups_file, inventory, diagnostics, with_devices=False)
     if source.netbox:
         try:
             from . import netbox
-        except ImportError as err:
+        except ImportError as error:
             raise InputError(
-                f"NetBox needs the Python package {err.name}. Install saltext-estate[netbox] with salt-pip."
-            ) from None
+                f"NetBox needs the Python package {error.name}. Install saltext-estate[netbox] with salt-pip."
+            ) from error
         netbox.read_devices(source.netbox, opts, inventory)
     elif source.file and source.file.lower().endswith(YAML_SUFFIXES):
-        yaml_reader.read_yaml(_text(source.file), source.file, inventory, findings, with_devices=True)
+        yaml_reader.read_yaml(_read_text(source.file), source.file, inventory, diagnostics, with_devices=True)
     elif source.file and source.file.lower().endswith(WORKBOOK_SUFFIXES):
-        table_reader.read_workbook(_sheets(source.file), source.file, inventory, findings)
+        table_reader.read_workbook(_read_sheets(source.file), source.file, inventory, diagnostics)
     elif source.file:
-        table_reader.read_csv(_text(source.file), source.file, inventory, findings)
-    findings.raise_errors()
+        table_reader.read_csv(_read_text(source.file), source.file, inventory, diagnostics)
+    diagnostics.raise_errors()
     return inventory
 
 
-def _remember(record: Path, ids: list[str]) -> None:
+def _store_ids(ids_file: Path, device_ids: list[str]) -> None:
     try:
-        if file_io.read_cache(record, _VERSION).get("ids") != ids:
-            file_io.write_document(record, _VERSION, {"ids": ids})
-    except EstateError as err:
-        log.warning("%s", err)
-        with suppress(OSError):  # an outdated record would let a device pass for another minion
-            record.unlink()
+        if file_io.read_cache(ids_file, _IDS_FILE_VERSION).get("ids") != device_ids:
+            file_io.write_document(ids_file, _IDS_FILE_VERSION, {"ids": device_ids})
+    except EstateError as error:
+        log.warning("%s", error)
+        with suppress(OSError):  # with an outdated list, a new device would be taken for another minion
+            ids_file.unlink()
 
 
-def _suspects(record: Path, file: str | None) -> set[str] | None:
-    """The ids of the last good reading, and any word of the broken file, which may have gained devices."""
+def _find_possible_ids(ids_file: Path, inventory_path: str | None) -> set[str] | None:
+    """
+    Return the ids that may be devices of a broken inventory, or None if it has never loaded.
+
+    They are the stored ids, and every word in the broken file, because devices may have been added to it.
+    """
     try:
-        known = set(file_io.read_document(record, _VERSION)["ids"])
+        possible_ids = set(file_io.read_document(ids_file, _IDS_FILE_VERSION)["ids"])
     except (EstateError, KeyError, TypeError):
+        log.debug("%s has no usable ids, so every minion gets the inventory's error", ids_file)
         return None
-    with suppress(EstateError):
-        if file and file.lower().endswith(WORKBOOK_SUFFIXES):
-            rows = [row for rows in _sheets(file).values() for _, row in rows]
-            known.update(ID_PATTERN.findall(" ".join(cell.text for row in rows for cell in row)))
-        elif file:
-            known.update(ID_PATTERN.findall(_text(file).text))
-    return known
+    with suppress(EstateError):  # the file's own error is already being reported
+        if inventory_path and inventory_path.lower().endswith(WORKBOOK_SUFFIXES):
+            rows = [row for rows in _read_sheets(inventory_path).values() for _, row in rows]
+            possible_ids.update(ID_PATTERN.findall(" ".join(cell.text for row in rows for cell in row)))
+        elif inventory_path:
+            possible_ids.update(ID_PATTERN.findall(_read_text(inventory_path).text))
+    return possible_ids

@@ -1,4 +1,4 @@
-"""What every kind of inventory is read into, and how a device's pillar is put together from it."""
+"""The form that every kind of inventory is read into, and how a device's pillar is built from it."""
 
 from __future__ import annotations
 
@@ -18,56 +18,68 @@ from saltext_estate.nodegrid.settings.text import fields
 
 from .config import MAX_DEVICES
 
-PillarFragment = dict[str, Any]  # of pillar
+PillarFragment = dict[str, Any]  # a part of a device's pillar, starting at the top-level keys
 
 ID_PATTERN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
+# The short names that an inventory may use, and the pillar path of each.
 SHORT_KEYS = {name: ("proxy", name) for name in ("host", "port", "username", "password")}
 SHORT_KEYS["gateway"] = ("nodegrid", "gateway")
+# This pack's top-level keys, and the keys that are valid directly below each.
 PILLAR_KEYS = {"proxy": list(ProxyConfig.model_fields), "nodegrid": list(NodegridConfig.model_fields)}
 
-_HOST: TypeAdapter[str] = TypeAdapter(Host)
-_MOST_ERRORS = 20
+_HOST_VALIDATOR: TypeAdapter[str] = TypeAdapter(Host)
+_MAX_ERRORS = 20
 
 
 class InventoryDevice(NamedTuple):
-    where: str
+    """One device as the inventory lists it, before its groups and the defaults are merged in."""
+
+    location: str  # for messages: its file and row, or its id in NetBox
     groups: list[str]
-    own: PillarFragment
-    fault: str = ""  # fails this device alone
+    fragment: PillarFragment
+    error: str = ""  # fails only this device
 
 
-def merge_fragments(pieces: Iterable[Mapping[str, Any]]) -> PillarFragment:
-    """A copy. Mappings are merged, and anything else is replaced by what comes later."""
+def merge_fragments(fragments: Iterable[Mapping[str, Any]]) -> PillarFragment:
+    """Return a merged copy. Mappings are merged, and any other value is replaced by a later one."""
     result: PillarFragment = {}
-    for piece in pieces:
-        for key, value in piece.items():
-            both = isinstance(value, dict) and isinstance(result.get(key), dict)
-            result[key] = merge_fragments([result[key], value]) if both else validation.to_plain_data(value)
+    for fragment in fragments:
+        for key, value in fragment.items():
+            if isinstance(value, dict) and isinstance(result.get(key), dict):
+                result[key] = merge_fragments([result[key], value])
+            else:
+                result[key] = validation.to_plain_data(value)
     return result
 
 
 def nest_value(path: tuple[str, ...], value: Any) -> PillarFragment:
+    """Return nested mappings that hold ``value`` at ``path``."""
     return {path[0]: nest_value(path[1:], value) if path[1:] else value}
 
 
-def check_key(top: str, below: Iterable[str]) -> None:
-    """Pillar keys other than ours are passed on, unless they look like a slip."""
-    if top not in PILLAR_KEYS:
-        if hint := did_you_mean(top, PILLAR_KEYS, cutoff=0.8):
-            raise ValueError(f"unknown key {top}.{hint}")
+def check_key(top_key: str, sub_keys: Iterable[str]) -> None:
+    """Raise ValueError for a misspelt key. Top-level keys that do not resemble this pack's are allowed."""
+    if top_key not in PILLAR_KEYS:
+        hint = did_you_mean(top_key, PILLAR_KEYS, cutoff=0.8)
+        if hint:
+            raise ValueError(f"unknown key {top_key}.{hint}")
         return
-    for key in below:
-        if key not in PILLAR_KEYS[top]:
-            raise ValueError(f"unknown key {top}:{key}.{did_you_mean(key, PILLAR_KEYS[top])}")
+    for key in sub_keys:
+        if key not in PILLAR_KEYS[top_key]:
+            raise ValueError(f"unknown key {top_key}:{key}.{did_you_mean(key, PILLAR_KEYS[top_key])}")
 
 
 def is_secret(key: str) -> bool:
-    """Return whether the value under this key, ours or another's, is a secret."""
+    """Return whether the value under this key is a secret. The key need not be one of this pack's."""
     return key == "licenses" or fields.is_secret(key) or redaction.is_secret_name(key)
 
 
 def check_secret_encoding(key: str, text: str, is_unicode: bool) -> None:
-    """Refuse a secret whose characters are a guess: it could give a device a password that nobody has."""
+    """
+    Raise ValueError for a secret outside ASCII in a file whose encoding was guessed.
+
+    A wrong guess would give a device a password that nobody knows.
+    """
     secret = text if is_secret(key) else "".join(redaction.url_passwords(text))
     if not is_unicode and not secret.isascii():
         raise ValueError(
@@ -76,67 +88,81 @@ def check_secret_encoding(key: str, text: str, is_unicode: bool) -> None:
         )
 
 
-def split_names(given: Any) -> list[str]:
-    parts = (
-        given
-        if isinstance(given, list)
-        else re.split(r"[,;|\n]", validation.parse_text("" if given is None else given))
-    )
-    return list(filter(None, (" ".join(validation.parse_text(part).split()) for part in parts)))
+def split_names(value: Any) -> list[str]:
+    """Return the names in a list, or in text that separates them with ``,``, ``;``, ``|`` or line breaks."""
+    if isinstance(value, list):
+        parts = value
+    else:
+        parts = re.split(r"[,;|\n]", validation.parse_text("" if value is None else value))
+    names = [" ".join(validation.parse_text(part).split()) for part in parts]
+    return [name for name in names if name]
 
 
-def stop_if_too_many_errors(findings: Diagnostics) -> None:
-    if len(findings.errors) >= _MOST_ERRORS:
-        raise InputError("\n".join([*findings.errors, "The rest was not read."]))
+def stop_if_too_many_errors(diagnostics: Diagnostics) -> None:
+    """Raise the errors so far once there are too many to read."""
+    if len(diagnostics.errors) >= _MAX_ERRORS:
+        raise InputError("\n".join([*diagnostics.errors, "The rest was not read."]))
 
 
 @dataclass
 class Inventory:
+    """The defaults, groups and devices of one inventory."""
+
     defaults: PillarFragment = field(default_factory=dict)
     groups: dict[str, PillarFragment] = field(default_factory=dict)
     devices: dict[str, InventoryDevice] = field(default_factory=dict)
 
     def _layers(self, device: InventoryDevice) -> list[PillarFragment]:
-        return [self.defaults, *(self.groups[name] for name in device.groups), device.own]
+        """Return the fragments of a device's pillar, from the lowest precedence to the highest."""
+        return [self.defaults, *(self.groups[name] for name in device.groups), device.fragment]
 
-    def build_pillar(self, minion: str) -> PillarFragment:
-        if not (device := self.devices.get(minion)):
+    def build_pillar(self, minion_id: str) -> PillarFragment:
+        """Return a device's pillar, or nothing for another id. Raise InputError if its entry is wrong."""
+        device = self.devices.get(minion_id)
+        if not device:
             return {}
-        if device.fault:
-            raise InputError(f"{device.where}: {device.fault}")
+        if device.error:
+            raise InputError(f"{device.location}: {device.error}")
         pillar = merge_fragments([*self._layers(device), {"proxy": {"proxytype": "nodegrid"}}])
         if "port" in pillar["proxy"]:
             pillar["proxy"]["port"] = int(pillar["proxy"]["port"])
         return pillar
 
-    def add(self, name: str, device: InventoryDevice) -> None:
-        """No message quotes a value, since a slipped cell may hold a password."""
+    def add(self, device_id: str, device: InventoryDevice) -> None:
+        """Add a device, or raise ValueError. No message quotes a value: it may be a shifted password."""
         if len(self.devices) >= MAX_DEVICES:
-            raise InputError(f"{device.where}: an inventory holds at most {MAX_DEVICES:,} devices.")
-        if not ID_PATTERN.fullmatch(name):
+            raise InputError(f"{device.location}: an inventory holds at most {MAX_DEVICES:,} devices.")
+        if not ID_PATTERN.fullmatch(device_id):
             raise ValueError("need an id of letters, digits and . _ -")
-        if name in self.devices:
-            raise ValueError(f"the id {name} is also at {self.devices[name].where}. Keep one.")
-        self.devices[name] = device
+        if device_id in self.devices:
+            raise ValueError(f"the id {device_id} is also at {self.devices[device_id].location}. Keep one.")
+        self.devices[device_id] = device
         self._check_groups(device.groups)
         self.check_address(device)
 
     def _check_groups(self, names: list[str]) -> None:
-        for name in names:
+        for position, name in enumerate(names, 1):
             if name not in self.groups:
-                known = f" There are: {format_names(list(self.groups), 10)}." if self.groups else ""
-                hint = did_you_mean(name, self.groups) or known or " Define it under groups in groups_file."
-                raise ValueError(f"group {names.index(name) + 1} of this device is unknown.{hint}")
+                group_list = f" There are: {format_names(list(self.groups), 10)}." if self.groups else ""
+                hint = (
+                    did_you_mean(name, self.groups) or group_list or " Define it under groups in groups_file."
+                )
+                raise ValueError(f"group {position} of this device is unknown.{hint}")
 
     def check_address(self, device: InventoryDevice) -> None:
-        proxy = {key: value for one in self._layers(device) for key, value in one.get("proxy", {}).items()}
+        """Raise ValueError unless the device's merged pillar has a valid host, port and proxy type."""
+        proxy = {
+            key: value for layer in self._layers(device) for key, value in layer.get("proxy", {}).items()
+        }
         if proxy.get("proxytype", "nodegrid") != "nodegrid":
             raise ValueError("proxy:proxytype is always nodegrid here. Remove it.")
         if "host" not in proxy:
             raise ValueError("the host is missing.")
         try:
-            _HOST.validate_python(proxy["host"])
-        except ValidationError as err:
-            raise ValueError(f"host: {err.errors()[0]['ctx']['error']}") from None
-        if not re.fullmatch(r"[0-9]{1,5}", port := str(proxy.get("port", 22))) or not 0 < int(port) < 2**16:
+            _HOST_VALIDATOR.validate_python(proxy["host"])
+        except ValidationError as error:
+            # pydantic's own text quotes the value, which may be a password from a shifted cell.
+            raise ValueError(f"host: {error.errors()[0]['ctx']['error']}") from None
+        port = str(proxy.get("port", 22))
+        if not re.fullmatch(r"[0-9]{1,5}", port) or not 0 < int(port) < 2**16:
             raise ValueError("port: need a number from 1 to 65535.")

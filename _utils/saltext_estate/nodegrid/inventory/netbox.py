@@ -1,4 +1,8 @@
-"""Reads the devices that NetBox's filters select. A fault in one device's data fails that device alone."""
+"""
+Read the devices that the NetBox filters select. An error in one device's data fails only that device.
+
+This module needs pynetbox, so it is imported only when it is used.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +17,10 @@ import salt.utils.http
 import salt.utils.sdb
 
 from saltext_estate.core.config import secrets, validation
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import DeadlineError, InputError, TransientError, log_failure
 from saltext_estate.core.host import file_io
 from saltext_estate.core.net import http
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 
 from . import config_context, custom_fields
 from .config import MAX_DEVICES, NetBox
@@ -24,145 +28,177 @@ from .model import ID_PATTERN, Inventory, InventoryDevice, merge_fragments
 
 log = logging.getLogger(__name__)
 
-_PAGE = 250
-_LARGEST_PAGE = 64 * 2**20  # bytes
-_SILENCE = 10.0  # seconds to connect
-
-
-class _Shifted(Exception):
-    """Devices came or went between two pages, so one may have been missed."""
+_PAGE_SIZE = 250
+_MAX_RESPONSE_BYTES = 64 * 2**20
+_CONNECT_SECONDS = 10.0
 
 
 class _Session(requests.Session):
-    """pynetbox sets no timeout, and would follow redirects."""
+    """A session for pynetbox, which by itself sets no timeout or size limit, and follows redirects."""
 
     def __init__(self, ca_file: str | None, deadline: Deadline) -> None:
         super().__init__()
-        self._trust, self._deadline = ca_file or salt.utils.http.get_ca_bundle({}) or True, deadline
-        self.auth = lambda request: request  # keeps ~/.netrc out
+        self._ca_bundle = ca_file or salt.utils.http.get_ca_bundle({}) or True
+        self._deadline = deadline
+        self.auth = lambda request: request  # stops requests from using ~/.netrc
         http.accept_private_ca(self, ca_file)
 
     def get(self, url: Any, **options: Any) -> requests.Response:
-        if not (left := self._deadline.remaining):
+        remaining_seconds = self._deadline.remaining
+        if not remaining_seconds:
             raise requests.Timeout
         response = super().get(
             url,
             **options,
-            verify=self._trust,
-            timeout=(min(left, _SILENCE), left),
+            verify=self._ca_bundle,
+            timeout=(min(remaining_seconds, _CONNECT_SECONDS), remaining_seconds),
             allow_redirects=False,
             stream=True,
         )
+        log.debug("GET %s: status %d", http.redact_url(url), response.status_code)
         body = bytearray()
         with response:
             for block in response.iter_content(2**16):
                 body += block
-                if len(body) > _LARGEST_PAGE:
-                    raise ValueError(f"one answer is larger than {_LARGEST_PAGE // 2**20} MiB.")
-        response._content = bytes(body)  # requests has no limit of its own, and pynetbox reads this
+                if len(body) > _MAX_RESPONSE_BYTES:
+                    raise ValueError(f"one answer is larger than {_MAX_RESPONSE_BYTES // 2**20} MiB.")
+        response._content = bytes(body)  # the stream is used up, and pynetbox reads the body from here
         if response.status_code != 200:
             raise pynetbox.RequestError(response)
         return response
 
 
-def _pages(api: Any, netbox: NetBox) -> list[dict[str, Any]]:
-    """By offset: behind a proxy, NetBox's own link to the next page can lead to plain HTTP."""
-    query = {
-        **netbox.filters,
-        "ordering": "id",
-        **({} if netbox.config_context else {"exclude": "config_context"}),
-    }
-    found, counts = list[dict[str, Any]](), set[int]()
+def _list_devices(api: Any, config: NetBox) -> list[dict[str, Any]]:
+    """
+    Return the records of all pages. Raise TransientError if devices were added or removed meanwhile.
+
+    Pages are requested by offset. Behind a proxy, NetBox's own link to the next page can use plain HTTP.
+    """
+    query = {**config.filters, "ordering": "id"}
+    if not config.config_context:
+        query["exclude"] = "config_context"
+    records: list[dict[str, Any]] = []
+    reported_totals: set[int] = set()
     while True:
-        page = api.dcim.devices.filter(**query, limit=_PAGE, offset=len(found))
-        records = [dict(record) for record in page]
-        counts.add(total := len(page))
+        page = api.dcim.devices.filter(**query, limit=_PAGE_SIZE, offset=len(records))
+        page_records = [dict(record) for record in page]
+        total = len(page)  # pynetbox gives the count of all pages here
+        reported_totals.add(total)
         if total > MAX_DEVICES:
             raise ValueError(f"the filters select {total:,} devices, and the limit is {MAX_DEVICES:,}.")
-        found += records
-        if not records or len(found) >= total:
+        records += page_records
+        if not page_records or len(records) >= total:
             break
-    if counts != {len({record["id"] for record in found})}:
-        raise _Shifted
-    return found
+    if reported_totals != {len({record["id"] for record in records})}:  # a device may have been missed
+        raise TransientError("its devices kept changing while they were listed.")
+    return records
 
 
-def _refusal(response: requests.Response, netbox: NetBox) -> str:
-    """Never the server's own text, which may repeat a header."""
+def _describe_status(response: requests.Response, config: NetBox) -> str:
+    """Return the message for an error status. It never uses the server's text, which may repeat the token."""
     status = response.status_code
     if status in (401, 403):
         return f"answered {status}. Check that the token is valid and may view devices."
     if status == 400:
         with suppress(ValueError, TypeError):
-            if wrong := [name for name in netbox.filters if name in response.json()]:
-                return f"does not know the value of the filter {', '.join(wrong)}. Use its slug."
+            rejected_filters = [name for name in config.filters if name in response.json()]
+            if rejected_filters:
+                return f"does not know the value of the filter {', '.join(rejected_filters)}. Use its slug."
     hint = " Check url: redirects are not followed." if status // 100 == 3 else ""
     return f"answered {status}.{hint}"
 
 
-def _fetch(netbox: NetBox, opts: Mapping[str, Any]) -> list[dict[str, Any]]:
-    def resolve(address: str) -> Any:
+def _describe_failure(error: Exception, config: NetBox) -> str:
+    """Return the message for an error of ``_list_devices``. Several are subclasses of later ones."""
+    if isinstance(error, pynetbox.RequestError):
+        return _describe_status(error.req, config)
+    if isinstance(error, requests.exceptions.SSLError):
+        return f"TLS failed: {http.root_cause(error)}. A private CA goes in ca_file."
+    if isinstance(error, requests.Timeout):
+        return f"did not answer in time (timeout: {config.timeout:g})."
+    if isinstance(error, requests.RequestException):
+        return f"cannot be reached: {http.root_cause(error)}."
+    if isinstance(error, OSError):
+        return f"the CA file {config.ca_file} cannot be read."
+    if isinstance(error, pynetbox.ContentError | AttributeError | LookupError | TypeError):
+        return "did not answer with a list of devices. Is this the right URL?"
+    return str(error)
+
+
+def _fetch_records(config: NetBox, opts: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return NetBox's record of each device that the filters select, or raise InputError."""
+
+    def resolve_sdb(address: str) -> Any:
         return salt.utils.sdb.sdb_get(address, {**opts, "pillar": {}})
 
     url = validation.parse_argument(
         "ext_pillar nodegrid: netbox:url",
-        lambda given: http.validate_url(given, netbox.allow_http, "allow_http"),
-        netbox.url.rstrip("/").removesuffix("/api"),
+        lambda value: http.validate_url(value, config.allow_http, "allow_http"),
+        config.url.rstrip("/").removesuffix("/api"),
     )
     token = validation.parse_argument(
-        "ext_pillar nodegrid: netbox:token", lambda given: secrets.read_token(given, resolve), netbox.token
+        "ext_pillar nodegrid: netbox:token",
+        lambda value: secrets.read_token(value, resolve_sdb),
+        config.token,
     )
-    file_io.check_ca_file(netbox.ca_file)
-    api, deadline = pynetbox.api(url, token=token), Deadline(netbox.timeout)
+    file_io.check_ca_file(config.ca_file)
+    api = pynetbox.api(url, token=token)
+    deadline = Deadline(config.timeout)
     try:
-        with _Session(netbox.ca_file, deadline) as api.http_session:
-            return retry(lambda: _pages(api, netbox), _Shifted, deadline)
-    except pynetbox.RequestError as err:
-        problem = _refusal(err.req, netbox)
-    except requests.exceptions.SSLError as err:
-        problem = f"TLS failed: {http.root_cause(err)}. A private CA goes in ca_file."
-    except requests.Timeout:
-        problem = f"did not answer in time (timeout: {netbox.timeout:g})."
-    except requests.RequestException as err:
-        problem = f"cannot be reached: {http.root_cause(err)}."
-    except OSError:
-        problem = f"the CA file {netbox.ca_file} cannot be read."
-    except _Shifted:
-        problem = "its devices kept changing while they were listed."
-    except (pynetbox.ContentError, AttributeError, LookupError, TypeError):
-        problem = "did not answer with a list of devices. Is this the right URL?"
-    except ValueError as err:
-        problem = str(err)
-    raise InputError(f"NetBox {http.redact_url(url)}: {problem}")
+        with _Session(config.ca_file, deadline) as api.http_session:
+            return retry_until(deadline, lambda: _list_devices(api, config))
+    except (
+        pynetbox.RequestError,
+        pynetbox.ContentError,
+        DeadlineError,
+        OSError,  # includes every error of requests
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ) as error:
+        # The cause's text may hold the server's answer, which may repeat the token.
+        raise InputError(f"NetBox {http.redact_url(url)}: {_describe_failure(error, config)}") from None
 
 
-def _device(record: dict[str, Any], netbox: NetBox, inventory: Inventory) -> InventoryDevice:
-    where = f"NetBox device {record['id']} ({record['name']})"
+def _convert_record(record: dict[str, Any], config: NetBox, inventory: Inventory) -> InventoryDevice:
+    """Return the device for a NetBox record. A problem with the record becomes the device's ``error``."""
+    location = f"NetBox device {record['id']} ({record['name']})"
     # Before NetBox 3.6 the role was device_role.
     labels = [record.get("site"), record.get("role") or record.get("device_role")]
     labels += sorted(record.get("tags") or (), key=lambda tag: tag["slug"])
     groups = [label["slug"] for label in labels if label and label["slug"] in inventory.groups]
-    context = (record.get("config_context") if netbox.config_context else None) or {}
+    context = (record.get("config_context") if config.config_context else None) or {}
     try:
-        own = config_context.extract_pillar(context)
-        if address := record.get(netbox.address):
-            own = merge_fragments([{"proxy": {"host": address["address"].partition("/")[0]}}, own])
-        elif "host" not in own.get("proxy", {}):
-            raise ValueError(f"it has no {netbox.address}.")
-        inventory.check_address(device := InventoryDevice(where, groups, own))
-    except ValueError as err:
-        return InventoryDevice(where, [], {}, str(err))
+        fragment = config_context.extract_pillar(context)
+        ip_record = record.get(config.address)
+        if ip_record:
+            host = ip_record["address"].partition("/")[0]
+            fragment = merge_fragments([{"proxy": {"host": host}}, fragment])
+        elif "host" not in fragment.get("proxy", {}):
+            raise ValueError(f"it has no {config.address}.")
+        device = InventoryDevice(location, groups, fragment)
+        inventory.check_address(device)
+    except ValueError as error:
+        log.debug("%s will get a pillar error", location)
+        log_failure(error)
+        return InventoryDevice(location, [], {}, str(error))
     return device
 
 
-def read_devices(netbox: NetBox, opts: Mapping[str, Any], inventory: Inventory) -> None:
-    for record in _fetch(netbox, opts):
-        if not custom_fields.matches_filters(record, netbox.filters):
+def read_devices(config: NetBox, opts: Mapping[str, Any], inventory: Inventory) -> None:
+    """Add NetBox's devices to ``inventory``, which must already have its groups."""
+    for record in _fetch_records(config, opts):
+        if not custom_fields.matches_filters(record, config.filters):
+            log.debug("NetBox device %s is skipped, because its custom fields do not match", record["id"])
             continue
-        if not ID_PATTERN.fullmatch(name := record.get("name") or ""):
+        name = record.get("name") or ""
+        if not ID_PATTERN.fullmatch(name):
             log.warning("NetBox device %s is left out, because its name cannot be an id", record["id"])
             continue
-        device = _device(record, netbox, inventory)
-        if other := inventory.devices.get(name):
-            device = device._replace(fault=f"{other.where} has the same name. Rename one.")
+        device = _convert_record(record, config, inventory)
+        if name in inventory.devices:
+            device = device._replace(
+                error=f"{inventory.devices[name].location} has the same name. Rename one."
+            )
         inventory.devices[name] = device

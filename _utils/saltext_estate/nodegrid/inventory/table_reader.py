@@ -1,10 +1,11 @@
-"""Reads an inventory from a CSV file or a workbook, as spreadsheets save them."""
+"""Read the devices in a CSV file, or in the rows of a workbook."""
 
 from __future__ import annotations
 
 import csv
 import io
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -30,119 +31,142 @@ from .model import (
     stop_if_too_many_errors,
 )
 
-_ID = ("id",)
-_NAMED: dict[str, ColumnKey] = {"id": _ID, "groups": ("groups",), **SHORT_KEYS}
-_HEADER_WITHIN = 30  # rows
-_NO_HEADER = f"need a header row with the columns id and host, within the first {_HEADER_WITHIN} rows."
+log = logging.getLogger(__name__)
+
+_ID_KEY = ("id",)
+_GROUPS_KEY = ("groups",)
+_NAMED_COLUMNS: dict[str, ColumnKey] = {"id": _ID_KEY, "groups": _GROUPS_KEY, **SHORT_KEYS}
+_MAX_KEY_DEPTH = 20
+_HEADER_SEARCH_ROWS = 30
+_NO_HEADER = f"need a header row with the columns id and host, within the first {_HEADER_SEARCH_ROWS} rows."
 
 
 class _Table(NamedTuple):
-    header: Row
+    header_number: int
+    header: list[Cell]
     rows: Iterator[Row]  # those below the header
 
 
-def _csv_rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
+def _iter_csv_rows(text: str, delimiter: str, file_name: str) -> Iterator[Row]:
     """Yield the rows that are not blank."""
-    number = 0
+    row_number = 0
     try:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-        for number, row in enumerate(reader, 1):
-            texts = [cells.trim(cell) for cell in row]
-            if any(texts):
-                yield number, [Cell(text) for text in texts]
-    except csv.Error:
+        for row_number, row in enumerate(reader, 1):
+            cell_texts = [cells.trim(cell) for cell in row]
+            if any(cell_texts):
+                yield row_number, [Cell(cell_text) for cell_text in cell_texts]
+    except csv.Error as error:
         raise InputError(
-            f"{name}, row {number + 1}: a quote is not closed, text follows it, or a cell is over 128 KiB."
-        ) from None
+            f"{file_name}, row {row_number + 1}: "
+            "a quote is not closed, text follows it, or a cell is over 128 KiB."
+        ) from error
 
 
-def _word(header: str) -> str:
-    return header.removeprefix("'").lower()
+def _normalize_title(title: str) -> str:
+    return title.removeprefix("'").lower()
 
 
 def _find_table(rows: Iterator[Row]) -> _Table | None:
-    """Find the first row with ``id`` and more. Title rows may stand above it."""
-    for number, row in itertools.islice(rows, _HEADER_WITHIN):
-        words = {_word(cell.text) for cell in row} - {""}
-        if "id" in words and len(words) > 1:
-            return _Table((number, row), rows)
+    """Find the header, which is the first row with ``id`` and another cell. Title rows may be above it."""
+    for row_number, row in itertools.islice(rows, _HEADER_SEARCH_ROWS):
+        titles = {_normalize_title(cell.text) for cell in row} - {""}
+        if "id" in titles and len(titles) > 1:
+            return _Table(row_number, row, rows)
     return None
 
 
-def _path(given: str) -> str:
-    """Only the names of items, which follow the section, have capitals."""
-    section, rest = re.split(r"(?i)^(/?(?:settings/)?[^/]*)", given, maxsplit=1)[1:]
-    if section != section.lower() and re.search("[A-Z]", rest):
+def _parse_settings_path(text: str) -> str:
+    """Return the path with its section in lower case. Only item names, below the section, have capitals."""
+    section, remainder = re.split(r"(?i)^(/?(?:settings/)?[^/]*)", text, maxsplit=1)[1:]
+    if section != section.lower() and re.search("[A-Z]", remainder):
         raise ValueError("the case of this path is in doubt. Write it as the device does.")
-    syntax.parse_settings_path(path := section.lower() + rest)
+    path = section.lower() + remainder
+    syntax.parse_settings_path(path)
     return path
 
 
-def _key(header: str) -> ColumnKey:
-    """Empty for a column that is not read."""
-    if not header or header.startswith("#"):
+def _parse_column_key(title: str) -> ColumnKey:
+    """Return the pillar path that a column sets, or an empty tuple for a column that is skipped."""
+    if not title or title.startswith("#"):
         return ()
-    if _word(header) in _NAMED:
-        return _NAMED[_word(header)]
-    parts = [cells.trim(part) for part in header.removeprefix("'").split(":")]
-    if len(parts) < 2 or not all(parts) or len(parts) > 20:
-        own = [*_NAMED, *(f"proxy:{key}" for key in PILLAR_KEYS["proxy"])]
-        hint = did_you_mean(header, _NAMED) or did_you_mean(header, own)
+    if _normalize_title(title) in _NAMED_COLUMNS:
+        return _NAMED_COLUMNS[_normalize_title(title)]
+    parts = [cells.trim(part) for part in title.removeprefix("'").split(":")]
+    if len(parts) < 2 or not all(parts) or len(parts) > _MAX_KEY_DEPTH:
+        valid_titles = [*_NAMED_COLUMNS, *(f"proxy:{key}" for key in PILLAR_KEYS["proxy"])]
+        hint = did_you_mean(title, _NAMED_COLUMNS) or did_you_mean(title, valid_titles)
         raise ValueError(f"unknown column.{hint} To keep a column of notes, start its header with #.")
-    lower = [part.lower() for part in parts]
-    check_key(lower[0], lower[1:2])
-    if lower[:2] == ["nodegrid", "settings"]:
+    lower_parts = [part.lower() for part in parts]
+    check_key(lower_parts[0], lower_parts[1:2])
+    if lower_parts[:2] == ["nodegrid", "settings"]:
         if len(parts) < 4:
             raise ValueError("need nodegrid:settings:PATH:FIELD.")
-        return (*lower[:2], _path(":".join(parts[2:-1])), syntax.parse_field_name(lower[-1]))
-    return tuple(lower if lower[0] in PILLAR_KEYS else parts)
+        path = _parse_settings_path(":".join(parts[2:-1]))
+        return ("nodegrid", "settings", path, syntax.parse_field_name(lower_parts[-1]))
+    return tuple(lower_parts if lower_parts[0] in PILLAR_KEYS else parts)
 
 
-def _keys(header_row: list[Cell], where: str) -> list[ColumnKey]:
-    headers = [cell.text for cell in header_row]
-    if any(headers[MAX_COLUMNS:]):
-        raise InputError(f"{where}: an inventory has at most {MAX_COLUMNS} columns.")
-    if any(map(cells.is_certain_error, header_row)):
-        raise InputError(f"{where}: a header is a spreadsheet error. Correct it.")
-    findings, keys = Diagnostics(), list[ColumnKey]()
-    for header in headers[:MAX_COLUMNS]:
+def _parse_header(header: list[Cell], location: str) -> list[ColumnKey]:
+    """Return the key of each column. Raise InputError for unknown columns, and for two that overlap."""
+    titles = [cell.text for cell in header]
+    if any(titles[MAX_COLUMNS:]):
+        raise InputError(f"{location}: an inventory has at most {MAX_COLUMNS} columns.")
+    if any(map(cells.is_certain_error, header)):
+        raise InputError(f"{location}: a header is a spreadsheet error. Correct it.")
+    diagnostics = Diagnostics()
+    keys: list[ColumnKey] = []
+    for title in titles[:MAX_COLUMNS]:
         key: ColumnKey = ()
-        with findings.catch_at(f"{where}, column {header[:100]}"):
-            key = _key(header)
-            for number, other in enumerate(keys, 1):
-                if key and other and key[: len(other)] == other[: len(key)]:
-                    raise ValueError(f"column {number} sets this too. Keep one.")
+        with diagnostics.catch_at(f"{location}, column {title[:100]}"):
+            key = _parse_column_key(title)
+            for column_number, earlier_key in enumerate(keys, 1):
+                if key and earlier_key and key[: len(earlier_key)] == earlier_key[: len(key)]:
+                    raise ValueError(f"column {column_number} sets this too. Keep one.")
         keys.append(key)
-    findings.raise_errors()
+    diagnostics.raise_errors()
     return keys
+
+
+def _parse_later_header(header: list[Cell], location: str) -> list[ColumnKey]:
+    """Parse a header below the first. The error quotes no cell, since this may be a device's row."""
+    with suppress(InputError):
+        keys = _parse_header(header, location)
+        if _ID_KEY in keys:
+            return keys
+    raise InputError(
+        f"{location}: this looks like a header, but lacks id or has an unknown or repeated column."
+    )
 
 
 def _is_comment(row: list[Cell], keys: list[ColumnKey]) -> bool:
     """Return whether the id starts with ``#``, in a row that is neither a header nor a broken device."""
-    if keys[0] != _ID or not row[0].text.startswith("#") or _names_id_and_host(row):
+    if keys[0] != _ID_KEY or not row[0].text.startswith("#") or _has_id_and_host_titles(row):
         return False
     has_values = any(cell.text for cell in row[1:])
     return not (cells.is_error(row[0]) if has_values else cells.is_certain_error(row[0]))
 
 
-def _names_id_and_host(row: list[Cell]) -> bool:
-    words = [_word(cell.text) for cell in row]
-    return "id" in words and ("host" in words or "proxy:host" in words)
+def _has_id_and_host_titles(row: list[Cell]) -> bool:
+    titles = [_normalize_title(cell.text) for cell in row]
+    return "id" in titles and ("host" in titles or "proxy:host" in titles)
 
 
 def _is_header(row: list[Cell], keys: list[ColumnKey]) -> bool:
-    """Return whether a column's name stands where a device's id or host should, or beside ``id``."""
-    words = [_word(cell.text) for cell in row]
-    by_key = dict(zip(keys, words, strict=False))
-    if by_key.get(_ID) == "id" or by_key.get(SHORT_KEYS["host"]) in ("id", "host", "hostname", "proxy:host"):
+    """Return whether the row has column titles where its id or host should be, or both titles anywhere."""
+    text_by_key = dict(zip(keys, [_normalize_title(cell.text) for cell in row], strict=False))
+    if text_by_key.get(_ID_KEY) == "id":
         return True
-    return _names_id_and_host(row)
+    if text_by_key.get(SHORT_KEYS["host"]) in ("id", "host", "hostname", "proxy:host"):
+        return True
+    return _has_id_and_host_titles(row)
 
 
-def _values(
+def _parse_row(
     row: list[Cell], header: list[Cell], keys: list[ColumnKey], is_unicode: bool
 ) -> dict[ColumnKey, object]:
-    # One cell too many, even an empty one, means that a separator has moved the values to its right.
+    """Return the values of a row's non-empty cells, by column key."""
+    # One cell too many, even an empty one, means that a stray separator has shifted the values after it.
     if len(row) > len(header):
         raise ValueError(
             f"the row has {len(row)} cells and its header has {len(header)}. "
@@ -150,72 +174,76 @@ def _values(
         )
     if any(cell.text and not title.text for title, cell in zip(header, row, strict=False)):
         raise ValueError("a cell has no header. Put quotes around a value that holds the separator.")
-    pairs = zip(keys, row, strict=False)
-    return {key: cells.parse_value(key, cell, is_unicode) for key, cell in pairs if key and cell.text}
+    return {
+        key: cells.parse_value(key, cell, is_unicode)
+        for key, cell in zip(keys, row, strict=False)
+        if key and cell.text
+    }
 
 
-def _read(table: _Table, name: str, inventory: Inventory, findings: Diagnostics, is_unicode: bool) -> None:
-    number, header = table.header
-    keys = _keys(header, f"{name}, row {number}")
-    for number, row in table.rows:
-        where = f"{name}, row {number}"
+def _read_table(
+    table: _Table, table_name: str, inventory: Inventory, diagnostics: Diagnostics, is_unicode: bool
+) -> None:
+    """Add the table's devices to ``inventory``, and the errors in its rows to ``diagnostics``."""
+    log.debug("%s: the header is row %d, with %d columns", table_name, table.header_number, len(table.header))
+    header = table.header
+    keys = _parse_header(header, f"{table_name}, row {table.header_number}")
+    for row_number, row in table.rows:
+        location = f"{table_name}, row {row_number}"
         if _is_comment(row, keys):
+            log.debug("%s: skipped as a comment", location)
             continue
         if _is_header(row, keys):
+            log.debug("%s: read as another header", location)
             header = row
-            keys = _later_keys(header, where)
+            keys = _parse_later_header(header, location)
             continue
-        with findings.catch_at(where):
-            values = _values(row, header, keys, is_unicode)
+        with diagnostics.catch_at(location):
+            values = _parse_row(row, header, keys, is_unicode)
             if not values:
                 continue
-            device = str(values.pop(_ID, ""))
-            groups = split_names(values.pop(("groups",), ""))
-            inventory.add(
-                device,
-                InventoryDevice(
-                    where, groups, merge_fragments(itertools.starmap(nest_value, values.items()))
-                ),
-            )
-        stop_if_too_many_errors(findings)
+            device_id = str(values.pop(_ID_KEY, ""))
+            groups = split_names(values.pop(_GROUPS_KEY, ""))
+            fragment = merge_fragments(nest_value(key, value) for key, value in values.items())
+            inventory.add(device_id, InventoryDevice(location, groups, fragment))
+        stop_if_too_many_errors(diagnostics)
 
 
-def _later_keys(header: list[Cell], where: str) -> list[ColumnKey]:
-    """Read a header below the first. Its cells are not quoted, as it may be a device's row after all."""
-    with suppress(InputError):
-        keys = _keys(header, where)
-        if _ID in keys:
-            return keys
-    raise InputError(f"{where}: this looks like a header, but lacks id or has an unknown or repeated column.")
-
-
-def read_csv(decoded: file_io.DecodedText, name: str, inventory: Inventory, findings: Diagnostics) -> None:
-    """Read a CSV file. Its separator is the one that yields a header first."""
+def read_csv(
+    decoded: file_io.DecodedText, file_name: str, inventory: Inventory, diagnostics: Diagnostics
+) -> None:
+    """Add the devices of a CSV file to ``inventory``. The separator that finds a header first wins."""
     tables = []
     for delimiter in ",;\t|":
-        with suppress(InputError):
-            tables.append(_find_table(_csv_rows(decoded.text, delimiter, name)))
-    table = min(filter(None, tables), key=lambda table: table.header[0], default=None)
+        with suppress(InputError):  # the wrong separator can make valid quotes look broken
+            tables.append(_find_table(_iter_csv_rows(decoded.text, delimiter, file_name)))
+    table = min(filter(None, tables), key=lambda table: table.header_number, default=None)
     if not table:
-        raise InputError(f"{name}: {_NO_HEADER}")
-    _read(table, name, inventory, findings, decoded.is_unicode)
+        raise InputError(f"{file_name}: {_NO_HEADER}")
+    _read_table(table, file_name, inventory, diagnostics, decoded.is_unicode)
 
 
 def read_workbook(
-    sheets: Mapping[str, list[Row]], name: str, inventory: Inventory, findings: Diagnostics
+    sheets: Mapping[str, list[Row]], file_name: str, inventory: Inventory, diagnostics: Diagnostics
 ) -> None:
-    """Read the one sheet that has a header. Of several, one might list retired devices."""
-    candidates = {title: _find_table(iter(rows)) for title, rows in sheets.items()}
-    tables = {title: table for title, table in candidates.items() if table}
+    """
+    Add the devices of the one sheet that has a header to ``inventory``.
+
+    Several such sheets are refused, because one of them might list retired devices.
+    """
+    search_results = {title: _find_table(iter(rows)) for title, rows in sheets.items()}
+    tables = {title: table for title, table in search_results.items() if table}
     if not tables:
-        raise InputError(f"{name}: {_NO_HEADER}")
-    # Another sheet may list sites or contacts, with ids of its own.
-    with_hosts = {title: table for title, table in tables.items() if _names_id_and_host(table.header[1])}
-    tables = with_hosts or tables
+        raise InputError(f"{file_name}: {_NO_HEADER}")
+    # Another sheet may list sites or contacts, with ids of its own, so prefer those with a host column.
+    tables_with_hosts = {
+        title: table for title, table in tables.items() if _has_id_and_host_titles(table.header)
+    }
+    tables = tables_with_hosts or tables
     if len(tables) > 1:
         raise InputError(
-            f"{name}: the sheets {format_names(list(tables))} each have a column id. "
+            f"{file_name}: the sheets {format_names(list(tables))} each have a column id. "
             "Hide all but one, or start their names with #."
         )
     title, table = tables.popitem()
-    _read(table, f"{name}, sheet {title}", inventory, findings, is_unicode=True)
+    _read_table(table, f"{file_name}, sheet {title}", inventory, diagnostics, is_unicode=True)

@@ -1,4 +1,4 @@
-"""nodegrid.backup, restore and adopt. The emulated device and plain git are the witnesses."""
+"""nodegrid.backup, restore and adopt. The tests check the emulated device, and git itself."""
 
 import os
 import shutil
@@ -17,11 +17,13 @@ from saltext_estate.nodegrid.backup import backup_file
 from saltext_estate.nodegrid.backup.git_repository import BackupRepository
 from tests.support import PASSWORD
 
-INPUT, SERVERS, SNMP = "ipv4_firewall/chains/INPUT", "authentication/servers", "snmp/v1_v2_v3"
+INPUT = "ipv4_firewall/chains/INPUT"
+SERVERS = "authentication/servers"
+SNMP = "snmp/v1_v2_v3"
 RADIUS = {"method": "radius", "remote_server": "192.0.2.9", "fallback_if_denied_access": "yes"}
 V3 = {"version": "version_3", "username": "mon_3", "security_level": "authnopriv"}
 STATIC = {"ipv4_mode": "static", "ipv4_bitmask": "8"}
-HEAVY = {
+MANY_SETTINGS = {
     "system_preferences": {
         "enable_banner": "yes",
         "banner": "  {% if x %} Zürich 東京\r\n\r\n# 'keep' out: {{ 7 }}",
@@ -68,20 +70,20 @@ SECRETS = {
 }
 
 
-def put(device, settings):
+def set_settings(device, settings):
     for path, values in settings.items():
         device.settings[f"/settings/{path}"] = values
     return device
 
 
-def held(device, *without):
-    """Every field in effect, secrets in clear, except for what differs between any two units."""
+def active_settings(device):
+    """Return every active field with its unmasked value, except those that differ between any two units."""
     return {
         (path, name): value
         for path, entry in device.tree.walk("/settings")
         for name, value in entry.values.items()
         if entry.active(name)
-        and name not in ("ssh_tcp_port", "hash_format_password", *without)
+        and name not in ("ssh_tcp_port", "hash_format_password")
         and not value.startswith("$")
     }
 
@@ -92,27 +94,32 @@ def repo(fleet):
     return fleet.folder / "backups"
 
 
-def git(repo, *words):
+def git(repo, *args):
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull}
-    argv = ["git", "-C", repo, "-c", "user.name=u", "-c", "user.email=u@example.org", *words]
+    argv = ["git", "-C", repo, "-c", "user.name=u", "-c", "user.email=u@example.org", *args]
     return subprocess.run(argv, check=True, capture_output=True, text=True, env=env).stdout
 
 
-def restore(fleet, name, **options):
-    dry = fleet.restore(name, **options)
-    assert dry.status == "pending", dry
-    done = fleet.restore(name, confirm=dry.results[name]["confirm"], **options)
-    assert done.status == "ok", done.results[name]["comment"]
-    assert done.results[name]["changes"] == dry.results[name]["changes"]
-    assert "hush" not in f"{dry}{done}"
-    return done.results[name]
+def confirm_restore(fleet, name, **options):
+    """Do the dry run, confirm it, and return the device's row."""
+    dry_run = fleet.restore(name, **options)
+    assert dry_run.status == "pending", dry_run
+    real_run = fleet.restore(name, confirm=dry_run.results[name]["confirm"], **options)
+    assert real_run.status == "ok", real_run.results[name]["comment"]
+    assert real_run.results[name]["changes"] == dry_run.results[name]["changes"]
+    assert "hush" not in f"{dry_run}{real_run}"
+    return real_run.results[name]
 
 
 def test_a_backup_has_no_secret_and_no_noise_and_outlives_its_device(fleet, repo, monkeypatch):
     monkeypatch.setenv("PLACE", "hush-sdb")
-    one = put(fleet.add("a", {"settings": {"network_settings": {"dns_proxy": "sdb://store/PLACE"}}}), HEAVY)
-    put(one, {"date_and_time": {"date_and_time": "manual"}, "network_settings": {"dns_proxy": "hush-sdb"}})
-    put(one, {"system_preferences": {"help_url": "https://me:hush-url@example.org/"}})
+    device = set_settings(
+        fleet.add("a", {"settings": {"network_settings": {"dns_proxy": "sdb://store/PLACE"}}}), MANY_SETTINGS
+    )
+    set_settings(
+        device, {"date_and_time": {"date_and_time": "manual"}, "network_settings": {"dns_proxy": "hush-sdb"}}
+    )
+    set_settings(device, {"system_preferences": {"help_url": "https://me:hush-url@example.org/"}})
     fleet.add("b")
     assert fleet.backup(test=True).status == "changes"
     assert not repo.exists()
@@ -122,13 +129,13 @@ def test_a_backup_has_no_secret_and_no_noise_and_outlives_its_device(fleet, repo
     assert "+/settings/devices/ttyS2/access baud_rate=115200\n" in history
     assert not [word for word in ("hush", "$6$", PASSWORD) if word in history]
 
-    put(one, {"date_and_time": {"second": "59"}})
-    one.quirks = Quirks.seeded(3)
+    set_settings(device, {"date_and_time": {"second": "59"}})
+    device.quirks = Quirks.seeded(3)
     assert fleet.backup().results["a"]["status"] == "unchanged"
     assert git(repo, "rev-list", "--count", "HEAD") == "1\n"
 
-    put(one, {"date_and_time": {"zone": "utc-3"}})
-    fleet.get_pillar["b"]["proxy"]["port"] = 1
+    set_settings(device, {"date_and_time": {"zone": "utc-3"}})
+    fleet.pillar["b"]["proxy"]["port"] = 1
     report = fleet.backup()
     assert (report.failed, report.results["a"]["comment"]) == (["b"], "date_and_time zone")
     assert git(repo, "show", "--format=", "--numstat") == "1\t1\ta.nodegrid\n"
@@ -138,12 +145,12 @@ def test_a_backup_has_no_secret_and_no_noise_and_outlives_its_device(fleet, repo
 @pytest.mark.parametrize("end", [0, 30, -1])
 def test_an_export_that_is_cut_short_is_no_backup(fleet, repo, monkeypatch, end):
     fleet.add("a")
-    whole = render.export_lines
+    real_export_lines = render.export_lines
 
-    def cut(device, path, *rest):
-        return list(whole(device, path, *rest))[: end if path == "/settings" else None]
+    def truncated_export_lines(device, path, *args):
+        return list(real_export_lines(device, path, *args))[: end if path == "/settings" else None]
 
-    monkeypatch.setattr(render, "export_lines", cut)
+    monkeypatch.setattr(render, "export_lines", truncated_export_lines)
     assert ("cut short" if end else "empty") in fleet.backup().results["a"]["comment"]
     assert not repo.exists()
 
@@ -151,7 +158,7 @@ def test_an_export_that_is_cut_short_is_no_backup(fleet, repo, monkeypatch, end)
 def test_the_users_own_work_hooks_and_leftovers_do_not_matter(fleet, repo, monkeypatch):
     device = fleet.add("a")
     repo.mkdir()
-    git(repo, "init", "-b", "theirs")
+    git(repo, "init", "-b", "users")
     git(repo, "config", "commit.gpgsign", "true")
     for name, text in {"notes": "mine", ".gitignore": "*.nodegrid", ".git/estate-index.lock": ""}.items():
         (repo / name).write_text(text)
@@ -159,30 +166,31 @@ def test_the_users_own_work_hooks_and_leftovers_do_not_matter(fleet, repo, monke
     for hook in ("pre-commit", "reference-transaction"):
         (repo / ".git/hooks" / hook).write_text("#!/bin/sh\nexit 1\n")
         (repo / ".git/hooks" / hook).chmod(0o755)
-    (repo / ".git/refs/heads/theirs.lock").touch()
-    os.utime(repo / ".git/refs/heads/theirs.lock", (0, 0))
+    (repo / ".git/refs/heads/users.lock").touch()
+    os.utime(repo / ".git/refs/heads/users.lock", (0, 0))
     monkeypatch.setenv("GIT_INDEX_FILE", str(repo / "elsewhere"))
     assert fleet.backup().status == "ok"
     assert git(repo, "status", "--short") == "A  notes\n?? .gitignore\n"
 
     (repo / ".git/index.lock").touch()
-    put(device, {"date_and_time": {"zone": "utc-3"}})
+    set_settings(device, {"date_and_time": {"zone": "utc-3"}})
     assert "index.lock" in fleet.backup().summary
-    assert "zone=utc-3" in git(repo, "show", "theirs:a.nodegrid")
+    assert "zone=utc-3" in git(repo, "show", "users:a.nodegrid")
 
 
 def test_runs_at_once_and_odd_ids_lose_nothing(repo):
     ids = ["../up", "-x", ".git", 'a "b"\n', "é/ü", "a%20b", "a b", *(f"con-{n}" for n in range(150))]
-    names = [backup_file.file_name(one) for one in ids]
+    names = [backup_file.file_name(device_id) for device_id in ids]
 
-    def run(some):
-        with (store := BackupRepository(repo)).lock_for_writing():
-            for name in some:
-                store.write_file(name, f"{name}\n")
-            store.commit(store.resolve_commit(), some, "Backup")
+    def commit_batch(batch):
+        repository = BackupRepository(repo)
+        with repository.lock_for_writing():
+            for name in batch:
+                repository.write_file(name, f"{name}\n")
+            repository.commit(repository.resolve_commit(), batch, "Backup")
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(run, [names[start::3] for start in range(3)]))
+        list(pool.map(commit_batch, [names[start::3] for start in range(3)]))
     assert list(BackupRepository(repo).read_files("HEAD", [*names, "none"])) == [
         *(f"{name}\n" for name in names),
         None,
@@ -192,12 +200,12 @@ def test_runs_at_once_and_odd_ids_lose_nothing(repo):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_restore_undoes_what_was_changed_added_and_removed(fleet, repo, seed):
-    device = put(fleet.add("a", quirks=Quirks.seeded(seed)), HEAVY)
-    before = held(device)
+    device = set_settings(fleet.add("a", quirks=Quirks.seeded(seed)), MANY_SETTINGS)
+    settings_before = active_settings(device)
     fleet.backup()
     assert fleet.restore("a").status == "ok"
     tacacs = {**RADIUS, "method": "tacacs+", "remote_server": "192.0.2.1", "tacacs_plus_secret": "hush-new"}
-    since = {
+    later_settings = {
         "system_preferences": {"enable_banner": "no"},
         "network_settings": {"dns_proxy": "set-since"},
         "network_connections/ETH1": {"ipv4_mode": "dhcp", "ipv4_gateway": "198.51.100.1"},
@@ -206,7 +214,7 @@ def test_a_restore_undoes_what_was_changed_added_and_removed(fleet, repo, seed):
         "local_accounts/eve": {"username": "eve", "password": hash_password("hush"), "user_group": "new"},
         "devices/ttyS1/custom_fields/x": {"field_name": "x"},
         f"{SERVERS}/1": tacacs,
-        f"{SERVERS}/2": HEAVY[f"{SERVERS}/1"],
+        f"{SERVERS}/2": MANY_SETTINGS[f"{SERVERS}/1"],
         f"{SERVERS}/3": {"method": "local"},
         f"{SNMP}/hush-community_default": {"access_type": "read_and_write"},
         f"{SNMP}/hush-more_192.0.2.8": {"community": "hush-more", "source": "192.0.2.8"},
@@ -215,10 +223,10 @@ def test_a_restore_undoes_what_was_changed_added_and_removed(fleet, repo, seed):
         "ipv6_nat/chains/POSTROUTING/0": {"target": "MASQUERADE"},
         "ipv6_firewall/chains/NEW": {"chain": "NEW"},
     }
-    del put(device, since).tree.children["hosts"].children["192.0.2.4"]
+    del set_settings(device, later_settings).tree.children["hosts"].children["192.0.2.4"]
     fleet.backup()
-    row = restore(fleet, "a", revision="HEAD~1")
-    assert held(device) == before
+    row = confirm_restore(fleet, "a", revision="HEAD~1")
+    assert active_settings(device) == settings_before
     assert (row["left"], row["missing_secrets"]) == ([], [])
     assert "/settings/local_accounts/bob password" in row["kept_secrets"]
 
@@ -226,33 +234,35 @@ def test_a_restore_undoes_what_was_changed_added_and_removed(fleet, repo, seed):
 def test_only_the_changes_that_were_shown_are_made(fleet, repo):
     device = fleet.add("a")
     fleet.backup()
-    put(device, {"date_and_time": {"zone": "utc-3"}})
-    dry = fleet.restore("a", test=True)
-    token = dry.results["a"]["confirm"]
-    assert dry.results["a"]["changes"] == {
+    set_settings(device, {"date_and_time": {"zone": "utc-3"}})
+    dry_run = fleet.restore("a", test=True)
+    token = dry_run.results["a"]["confirm"]
+    assert dry_run.results["a"]["changes"] == {
         "/settings/date_and_time": {"zone": {"old": "utc-3", "new": "utc"}}
     }
-    assert dry.status == fleet.restore("a", confirm=token, test=True).status == "changes"
-    put(device, {"date_and_time": {"zone": "utc-4"}})
+    assert dry_run.status == fleet.restore("a", confirm=token, test=True).status == "changes"
+    set_settings(device, {"date_and_time": {"zone": "utc-4"}})
     assert "Run it again without confirm" in fleet.restore("a", confirm=token).results["a"]["comment"]
 
-    put(device, {"date_and_time": {"zone": "utc"}, f"{INPUT}/0": {"description": "since"}})
+    set_settings(device, {"date_and_time": {"zone": "utc"}, f"{INPUT}/0": {"description": "since"}})
     token = fleet.restore("a").results["a"]["confirm"]
-    device.rival, device.faults.rival_before = {f"/settings/{INPUT}/1": {"target": "LOG"}}, "config_start"
+    device.rival = {f"/settings/{INPUT}/1": {"target": "LOG"}}
+    device.faults.rival_before = "config_start"
     device.faults.skipped_matches = 6  # those around the three exports
     assert "since the dry run" in fleet.restore("a", confirm=token).results["a"]["comment"]
     assert [rule["description"] for rule in device.items(f"/settings/{INPUT}").values()] == ["since", ""]
 
 
 def test_a_replacement_gets_all_but_the_lost_secrets_and_then_those_from_pillar(fleet, repo):
-    old = put(fleet.add("old", ports=5), HEAVY)
-    put(old, {"network_connections/ETH0": {**STATIC, "ipv4_address": old.host}})
+    old_device = set_settings(fleet.add("old", ports=5), MANY_SETTINGS)
+    set_settings(old_device, {"network_connections/ETH0": {**STATIC, "ipv4_address": old_device.host}})
     fleet.backup("old")
-    new = fleet.add("new", version="6.0.1")
-    host, password = new.host, new.settings["/settings/local_accounts/admin"]["password"]
+    new_device = fleet.add("new", version="6.0.1")
+    host = new_device.host
+    password = new_device.settings["/settings/local_accounts/admin"]["password"]
     other_server = {**RADIUS, "remote_server": "192.0.2.99", "radius_secret": "hush-other"}
-    fleet.get_pillar["new"]["nodegrid"] = {"settings": {SERVERS: [other_server]}}
-    row = restore(fleet, "new", source="old")
+    fleet.pillar["new"]["nodegrid"] = {"settings": {SERVERS: [other_server]}}
+    row = confirm_restore(fleet, "new", source="old")
     assert row["missing_secrets"] == [
         f"/settings/{SERVERS}/1 radius_secret (item not created)",
         "/settings/devices/ilo1/access password",
@@ -265,12 +275,19 @@ def test_a_replacement_gets_all_but_the_lost_secrets_and_then_those_from_pillar(
     assert "/settings/devices/ttyS5: this unit has no such port" in row["left"]
     assert any("ETH0 ipv4_mode, ipv4_address" in line for line in row["left"])
 
-    fleet.get_pillar["new"]["nodegrid"] = {"settings": SECRETS}
-    assert restore(fleet, "new", source="old")["missing_secrets"] == []
-    differing = {path for (path, _), _ in held(old).items() ^ held(new).items() if "ttyS5" not in path}
+    fleet.pillar["new"]["nodegrid"] = {"settings": SECRETS}
+    assert confirm_restore(fleet, "new", source="old")["missing_secrets"] == []
+    differing = {
+        path
+        for (path, _), _ in active_settings(old_device).items() ^ active_settings(new_device).items()
+        if "ttyS5" not in path
+    }
     assert differing == {"/settings/network_connections/ETH0"}
-    assert new.accepts("bob", "hush-bob")
-    assert (new.host, new.settings["/settings/local_accounts/admin"]["password"]) == (host, password)
+    assert new_device.accepts("bob", "hush-bob")
+    assert (new_device.host, new_device.settings["/settings/local_accounts/admin"]["password"]) == (
+        host,
+        password,
+    )
 
 
 def test_communities_of_one_source_keep_their_own_rights(fleet, repo):
@@ -278,21 +295,23 @@ def test_communities_of_one_source_keep_their_own_rights(fleet, repo):
         return {f"{SNMP}/hush-{name}_default": {"community": f"hush-{name}", "access_type": access}}
 
     device = fleet.add("a", {"settings": {SNMP: [{"community": "hush-w"}]}})
-    put(device, community("r", "read_only") | community("w", "read_and_write"))
+    set_settings(device, community("r", "read_only") | community("w", "read_and_write"))
     fleet.backup()
-    put(device, community("new", "read_only") | {"date_and_time": {"zone": "utc-3"}})
-    row = restore(fleet, "a")
+    set_settings(device, community("new", "read_only") | {"date_and_time": {"zone": "utc-3"}})
+    row = confirm_restore(fleet, "a")
     assert list(row["changes"]) == ["/settings/date_and_time"]
     assert row["left"] == [f"/settings/{SNMP}/********_default: it may be a community of the backup"]
 
 
 def test_a_default_that_a_new_item_starts_with_is_named_and_then_cleared(fleet, repo):
     ilo = "devices/ilo1/access"
-    device = put(fleet.add("a"), {ilo: {**HEAVY[ilo], "password": "", "escape_sequence": ""}})
+    device = set_settings(
+        fleet.add("a"), {ilo: {**MANY_SETTINGS[ilo], "password": "", "escape_sequence": ""}}
+    )
     fleet.backup()
     del device.tree.children["devices"].children["ilo1"]
-    assert restore(fleet, "a")["left"] == [f"/settings/{ilo}: still differs. Restore once more"]
-    assert restore(fleet, "a")["left"] == []
+    assert confirm_restore(fleet, "a")["left"] == [f"/settings/{ilo}: still differs. Restore once more"]
+    assert confirm_restore(fleet, "a")["left"] == []
     assert device.settings[f"/settings/{ilo}"]["escape_sequence"] == ""
 
 
@@ -304,10 +323,10 @@ def test_a_backup_of_other_firmware_or_with_a_lock_out_does_no_harm(fleet, repo)
     text = text.replace("devices/ttyS1/", "devices/core/").replace("access name=ttyS1", "access name=core")
     text = text.replace("core/access baud_rate=9600", "core/access baud_rate=19200")
     file.write_text(f"{text}/settings/gone x=1\n/settings/snmp/gone x=1\n/settings/services gone=yes\n")
-    with file.open("a") as more:
-        more.write(f"/settings/{INPUT}/0 gone=192.0.2.1\n")
+    with file.open("a") as backup:
+        backup.write(f"/settings/{INPUT}/0 gone=192.0.2.1\n")
     git(repo, "commit", "-am", "Older")
-    assert sorted(restore(fleet, "a")["left"]) == [
+    assert sorted(confirm_restore(fleet, "a")["left"]) == [
         "/settings/devices/ttyS1/access name: rename it to core by hand",
         "/settings/gone: this firmware has no such section",
         f"/settings/{INPUT}: rule 0 would lose its gone",
@@ -330,10 +349,10 @@ def test_a_restore_from_nothing_usable_never_reaches_the_device(fleet, repo):
     logins = device.logins
     assert "no revision --all" in fleet.restore("a", revision="--all").summary
     assert "no backup of b" in fleet.restore("a", source="b").summary
-    for text, said in (("format 1\nwhat\n", "line 2"), ("format 2\n", "later saltext-estate")):
+    for text, message in (("format 1\nwhat\n", "line 2"), ("format 2\n", "later saltext-estate")):
         (repo / "a.nodegrid").write_text(f"# Nodegrid backup, {text}")
         git(repo, "commit", "-am", "Edited")
-        assert said in fleet.restore("a").summary
+        assert message in fleet.restore("a").summary
     assert device.logins == logins
     assert fleet.backup().failed == ["a"]
 
@@ -363,16 +382,16 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_repository_is_not_taken_for_an_empty_one(repo, damage):
-    store = BackupRepository(repo)
-    with store.lock_for_writing():
-        store.write_file("a.nodegrid", "text\n")
-        store.commit(store.resolve_commit(), ["a.nodegrid"], "Backup")
-    assert store.resolve_commit("HEAD~1") is None
+    repository = BackupRepository(repo)
+    with repository.lock_for_writing():
+        repository.write_file("a.nodegrid", "text\n")
+        repository.commit(repository.resolve_commit(), ["a.nodegrid"], "Backup")
+    assert repository.resolve_commit("HEAD~1") is None
     DAMAGE[damage](repo)
     with pytest.raises(DamagedFileError, match="is damaged"):
-        store.resolve_commit()
-    with pytest.raises(DamagedFileError, match="is damaged"), store.lock_for_writing():
-        store.resolve_commit()
+        repository.resolve_commit()
+    with pytest.raises(DamagedFileError, match="is damaged"), repository.lock_for_writing():
+        repository.resolve_commit()
 
 
 def test_the_runners_report_a_damaged_repository(fleet, repo):
@@ -386,10 +405,13 @@ def test_the_runners_report_a_damaged_repository(fleet, repo):
 def test_adopted_pillar_applies_with_no_change_and_no_warning(fleet):
     names = [f"con{seed}.ams" for seed in range(4)]
     for seed, name in enumerate(names):
-        device = put(fleet.add(name, quirks=Quirks.seeded(seed)), HEAVY)
-    put(device, {f"{INPUT}/1": {"description": "a \"b\" 'c'"}, "snmp/system": {"syslocation": "sdb://a/b"}})
+        device = set_settings(fleet.add(name, quirks=Quirks.seeded(seed)), MANY_SETTINGS)
+    set_settings(
+        device, {f"{INPUT}/1": {"description": "a \"b\" 'c'"}, "snmp/system": {"syslocation": "sdb://a/b"}}
+    )
     fleet.write()
-    folder, top = fleet.folder / "pillar/adopted", fleet.folder / "pillar/top.sls"
+    folder = fleet.folder / "pillar/adopted"
+    top = fleet.folder / "pillar/top.sls"
     for name in names:
         (top.parent / f"{name}.sls").rename(top.parent / f"{name[:4]}.sls")
     write_yaml(top, {"base": {name: [name[:4]] for name in names}})
@@ -403,7 +425,7 @@ def test_adopted_pillar_applies_with_no_change_and_no_warning(fleet):
     assert not [word for word in ("hush", "$6$", "****") if word in file.read_text()]
 
     write_yaml(top, {"base": {name: [name[:4], f"adopted.{name[:4]}_ams"] for name in names}})
-    put(fleet.catalog[names[1]], {"system_preferences": {"revision_tag": "7"}})
+    set_settings(fleet.devices[names[1]], {"system_preferences": {"revision_tag": "7"}})
     rows = runner["nodegrid.drift"]()["results"]
     changed = {"/settings/system_preferences": {"revision_tag": {"old": "7", "new": "007"}}}
     assert rows.pop(names[1])["changes"] == changed
@@ -422,15 +444,16 @@ def test_adopt_keeps_a_file_that_differs(fleet):
 
 
 def test_an_item_with_a_space_in_its_name_is_backed_up_and_named_where_it_cannot_be_used(fleet, repo):
-    rack, community = "devices/ttyS2/custom_fields/my rack", f"{SNMP}/hush hush_default"
-    device = put(fleet.add("a"), {rack: {"field_name": "my rack", "field_value": "a b=c"}})
-    put(device, {community: {"community": "hush hush"}})
+    rack = "devices/ttyS2/custom_fields/my rack"
+    community = f"{SNMP}/hush hush_default"
+    device = set_settings(fleet.add("a"), {rack: {"field_name": "my rack", "field_value": "a b=c"}})
+    set_settings(device, {community: {"community": "hush hush"}})
     fleet.backup()
     text = (repo / "a.nodegrid").read_text()
     assert (f'# "/settings/{rack}" field_value="a b=c"\n' in text, "hush" in text) == (True, False)
-    put(device, {rack: {"field_value": "7"}, "date_and_time": {"zone": "utc-3"}})
+    set_settings(device, {rack: {"field_value": "7"}, "date_and_time": {"zone": "utc-3"}})
     assert "my rack field_value" in fleet.backup().results["a"]["comment"]
-    row = restore(fleet, "a", revision="HEAD~1")
+    row = confirm_restore(fleet, "a", revision="HEAD~1")
     assert (list(row["changes"]), row["left"]) == (
         ["/settings/date_and_time"],
         [f"/settings/{rack}: its name cannot be typed safely"],

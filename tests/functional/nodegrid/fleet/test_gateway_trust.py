@@ -21,15 +21,15 @@ from saltext_estate.nodegrid.fleet import gateway_client, gateway_minion, task_r
 from saltext_estate.nodegrid.memory import DeviceMemory
 from tests.support import CLOCK
 
-AWAY = {
+BEHIND_GATEWAY = {
     "proxy": {"proxytype": "nodegrid", "host": "127.0.0.1", "port": 1, "username": "admin", "password": "x"},
     "nodegrid": {"gateway": "gw"},
 }
 
 
 @pytest.fixture
-def answers(monkeypatch):
-    """By device: what the gateway returns for it."""
+def gateway_results(monkeypatch):
+    """The results that the gateway returns, by device id. No job is published."""
     devices = {}
     monkeypatch.setattr(progress, "bus_is_up", lambda opts: True)
     monkeypatch.setattr(progress, "progress_reporter", lambda *_: nullcontext(lambda *_: None))
@@ -37,49 +37,55 @@ def answers(monkeypatch):
     return devices
 
 
-def done(facts=(), **data):
+def device_result(facts=(), **data):
     return {"data": data, "error": "", "facts": dict(facts)}
 
 
-def packed(text):
+def pack_backup(text):
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
-def test_a_gateway_gets_an_id_that_only_a_pattern_matches_once_the_runner_has_named_it(fleet, answers):
+def test_a_gateway_gets_an_id_that_only_a_pattern_matches_once_the_runner_has_named_it(
+    fleet, gateway_results
+):
     fleet.config["ext_pillar"] = [{"nodegrid_gateway": "gw"}]
-    fleet.get_pillar |= {"*-ams": AWAY, "db-*": {"database": "hush"}}
+    fleet.pillar |= {"*-ams": BEHIND_GATEWAY, "db-*": {"database": "hush"}}
     fleet.write()
 
-    def given():
-        asked = {gateway_minion.DEVICE_FILTER_KEY: ["db-ams", "con-ams"]}
-        pillar = pillar_loader.render_pillar(fleet.opts(), {"id": "gw"}, "gw", asked)
+    def ids_given_to_gateway():
+        extra_minion_data = {gateway_minion.DEVICE_FILTER_KEY: ["db-ams", "con-ams"]}
+        pillar = pillar_loader.render_pillar(fleet.opts(), {"id": "gw"}, "gw", extra_minion_data)
         return list(pillar["nodegrid_gateway"]["devices"])
 
-    assert given() == []
+    assert ids_given_to_gateway() == []
     fleet.call("con-ams", "ping")
-    assert given() == ["con-ams"]
+    assert ids_given_to_gateway() == ["con-ams"]
 
 
-def test_grains_from_a_gateway_cannot_write_pillar(fleet, answers):
-    fleet.get_pillar["con-1"] = AWAY
+def test_grains_from_a_gateway_cannot_write_pillar(fleet, gateway_results):
+    fleet.pillar["con-1"] = BEHIND_GATEWAY
     facts = {"model": "NSR\nproxy: {host: elsewhere}", "version": "5.8.2", "role": "database"}
-    answers["con-1"] = done(facts)
+    gateway_results["con-1"] = device_result(facts)
     assert fleet.call("con-1", "ping").status == "ok"
     assert DeviceMemory(fleet.opts()["cachedir"], "con-1").get("facts") == {"version": "5.8.2"}
 
 
-@pytest.mark.parametrize("answer", ["text", {"data": {}}, done(packed="!"), done(packed=packed("junk"))])
-def test_a_garbled_answer_fails_its_device_alone(fleet, answers, answer):
-    fleet.add("here")
-    fleet.get_pillar["away"], answers["away"] = AWAY, answer
+@pytest.mark.parametrize(
+    "gateway_result",
+    ["text", {"data": {}}, device_result(packed="!"), device_result(packed=pack_backup("junk"))],
+)
+def test_an_invalid_result_fails_only_its_device(fleet, gateway_results, gateway_result):
+    fleet.add("local")
+    fleet.pillar["remote"] = BEHIND_GATEWAY
+    gateway_results["remote"] = gateway_result
     report = fleet.backup()
-    assert (report.failed, report.results["here"]["status"]) == (["away"], "new")
+    assert (report.failed, report.results["local"]["status"]) == (["remote"], "new")
 
 
-def test_the_master_itself_writes_adopted_pillar(fleet, answers):
-    fleet.get_pillar["con-1"] = AWAY
+def test_the_master_itself_writes_adopted_pillar(fleet, gateway_results):
+    fleet.pillar["con-1"] = BEHIND_GATEWAY
     backup = f"# Nodegrid backup, format 1\n{CLOCK} zone=utc\n{CLOCK} server=sdb://store/KEY\n"
-    answers["con-1"] = done(text="#!py\n", packed=packed(backup))
+    gateway_results["con-1"] = device_result(text="#!py\n", packed=pack_backup(backup))
     assert fleet.adopt("con-1", str(fleet.folder)).status == "ok"
     text = (fleet.folder / "con-1.sls").read_text()
     assert text.startswith("#!yaml\n")
@@ -89,10 +95,10 @@ def test_the_master_itself_writes_adopted_pillar(fleet, answers):
 def test_a_fresh_gateway_process_finds_every_task_by_its_name():
     sources = Path(saltext_estate.__file__).parent.rglob("*.py")
     pattern = re.compile(r'^@task\("(.+)"\)\ndef (\w+)', re.MULTILINE)
-    declared = [match for source in sources for match in pattern.findall(source.read_text())]
-    functions = dict(declared)
+    names_and_functions = [match for source in sources for match in pattern.findall(source.read_text())]
+    functions = dict(names_and_functions)
     assert "fleet.greet" in functions
-    assert len(functions) == len(declared), "two tasks have the same name"
+    assert len(functions) == len(names_and_functions), "two tasks have the same name"
     script = (
         f"import json, sys, {task_registry.__name__} as registry\n"
         "print(json.dumps({name: registry.find_task(name).__name__ for name in sys.argv[1:]}))"

@@ -8,42 +8,45 @@ from tests.support import NETWORK, PASSWORD, login
 
 
 @pytest.fixture
-def sheet(fleet):
+def csv_file(fleet):
     path = fleet.folder / "consoles.csv"
     fleet.config["ext_pillar"] = [{"nodegrid": {"file": str(path)}}]
     fleet.config["sock_dir"] = "s"  # a socket's path must be short
     return path
 
 
-def test_the_runner_applies_each_row_over_the_pillar_of_sls_files(fleet, sheet, make_device):
+def test_the_runner_applies_each_row_over_the_pillar_of_sls_files(fleet, csv_file, make_device):
     devices = {name: make_device(name=name) for name in ("con-1", "con-2")}
-    rows = [f"{name};{one.host};{one.port};{PASSWORD};row-{name}" for name, one in devices.items()]
-    sheet.write_text("\n".join([f"ID;Host;Port;Password;nodegrid:settings:{NETWORK}:hostname", *rows]))
-    fleet.get_pillar["con-*"] = {
+    rows = [f"{name};{device.host};{device.port};{PASSWORD};row-{name}" for name, device in devices.items()]
+    csv_file.write_text("\n".join([f"ID;Host;Port;Password;nodegrid:settings:{NETWORK}:hostname", *rows]))
+    fleet.pillar["con-*"] = {
         "proxy": login(devices["con-1"], fleet.folder, password="overridden"),
         "nodegrid": {"settings": {NETWORK: {"hostname": "sls", "domain_name": "example.com"}}},
     }
-    done = fleet.apply("con-*")
-    assert (done.status, sorted(done.results)) == ("ok", ["con-1", "con-2"]), done
+    report = fleet.apply("con-*")
+    assert (report.status, sorted(report.results)) == ("ok", ["con-1", "con-2"]), report
     for name, device in devices.items():
-        held = dict(device.tree.walk("/settings"))[NETWORK].values
-        assert (held["hostname"], held["domain_name"]) == (f"row-{name}", "example.com")
+        network_settings = dict(device.tree.walk("/settings"))[NETWORK].values
+        assert (network_settings["hostname"], network_settings["domain_name"]) == (
+            f"row-{name}",
+            "example.com",
+        )
 
 
-def test_a_broken_inventory_stops_devices_only_and_validate_shows_it(fleet, sheet):
-    fleet.get_pillar["web-1"] = {"motd": "hello"}
+def test_a_broken_inventory_stops_devices_only_and_validate_shows_it(fleet, csv_file):
+    fleet.pillar["web-1"] = {"motd": "hello"}
     fleet.write()
-    sheet.write_text(f"id,host,username,password\ncon-1,127.0.0.1,admin,{PASSWORD}\n")
+    csv_file.write_text(f"id,host,username,password\ncon-1,127.0.0.1,admin,{PASSWORD}\n")
     assert render_minion_pillar(fleet.opts(), "web-1") == {"motd": "hello"}
-    sheet.write_text(sheet.read_text() + f"con-1,127.0.0.1,admin,{PASSWORD}\n")
-    said = "row 3: the id con-1 is also at"
+    csv_file.write_text(csv_file.read_text() + f"con-1,127.0.0.1,admin,{PASSWORD}\n")
+    message = "row 3: the id con-1 is also at"
 
     device = render_minion_pillar(fleet.opts(), "con-1")
     assert list(device) == ["_errors"]
     assert "_errors" not in render_minion_pillar(fleet.opts(), "web-1")
     report = salt.loader.runner(fleet.opts())["estate.validate"](["con-1", "web-1"], "list")
     assert report["failed"] == ["con-1", "web-1"]
-    assert all(said in result["errors"][0] for result in report["results"].values())
+    assert all(message in result["errors"][0] for result in report["results"].values())
     assert PASSWORD not in str(report)
-    stopped = fleet.find_drift("*")
-    assert (stopped.status, said in stopped.summary) == ("failed", True)
+    stopped = fleet.drift("*")
+    assert (stopped.status, message in stopped.summary) == ("failed", True)

@@ -15,6 +15,7 @@ from estate_lab.netbox import NetBox
 from estate_lab.web import CertificateAuthority, Response, Server
 from saltext_estate.core.errors import InputError
 from saltext_estate.estate.pillar_checks.validate import declared_systems, validate_pillar
+from saltext_estate.nodegrid import inventory
 from saltext_estate.nodegrid.inventory import external_pillar, loading, table_reader
 from tests.support import NETWORK
 
@@ -47,15 +48,18 @@ EXPECTED = {
 }
 
 
-def saved(rows=ROWS, cell=str, **dialect):
+def format_csv(rows=ROWS, cell=str, **dialect):
     text = io.StringIO()
     csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows([map(cell, row) for row in rows])
     return text.getvalue()
 
 
 class Master:
+    """The options of a master with one inventory, whose files are in ``folder``."""
+
     def __init__(self, folder):
-        self.folder, self.options = folder, {"groups_file": str(folder / "groups.yaml")}
+        self.folder = folder
+        self.options = {"groups_file": str(folder / "groups.yaml")}
         self.opts = {"cachedir": str(folder / "cache"), "ext_pillar": [{"nodegrid": self.options}]}
         (folder / "groups.yaml").write_text(GROUPS)
 
@@ -66,10 +70,10 @@ class Master:
     def pillar(self, minion):
         return external_pillar.build_pillar(self.opts, self.options, minion)
 
-    def everything(self):
-        return {one: self.pillar(one) for one in external_pillar.device_ids(self.opts)}
+    def all_pillars(self):
+        return {device_id: self.pillar(device_id) for device_id in external_pillar.device_ids(self.opts)}
 
-    def error(self):
+    def load_error(self):
         with pytest.raises(InputError) as caught:
             external_pillar.device_ids(self.opts)
         assert SECRET not in str(caught.value)
@@ -81,40 +85,40 @@ def master(tmp_path):
     return Master(tmp_path)
 
 
-SAVED = {
-    "clean": saved(),
-    "semicolons": saved(delimiter=";"),
-    "tabs": saved(delimiter="\t"),
-    "sep line": "sep=;\n" + saved(delimiter=";"),
-    "bom and crlf": saved().replace("\n", "\r\n").encode("utf-8-sig"),
-    "utf-16": saved(delimiter="\t").encode("utf-16"),
-    "windows-1252": saved(delimiter=";").encode("cp1252"),
-    "header again": saved([*ROWS[:2], [header.upper() for header in ROWS[0][:5]], ROWS[2][:5]]),
-    "header in another order": saved([*ROWS[:2], ROWS[0][::-1], ROWS[2][::-1]]),
-    "comment rows": saved([ROWS[0], ["#####"], ["# Amsterdam", *"abcdefgh"], *ROWS[1:]]),
-    "comments in capitals": saved([ROWS[0], ["#RETIRED!"], ["#S/N", "unknown"], *ROWS[1:]]),
-    "notes in capitals": saved([[*ROWS[0], "#S/N", "#OK?"], [*ROWS[1], "1", "x"], ROWS[2]]),
-    "notes before a second header": saved([*ROWS[:2], ["# Rack", *ROWS[0]], ["r2", *ROWS[2]]]),
-    "title rows": saved([["Consoles, by id; 2026"], [], *ROWS], delimiter=";"),
-    "header case": saved([[f" {header.upper()} " for header in ROWS[0][:-1]] + ROWS[0][-1:], *ROWS[1:]]),
-    "blank rows": saved([ROWS[0], [], ROWS[1], [""] * 7, ROWS[2], [" "]]),
-    "empty columns": saved([["", *row, "", ""] for row in ROWS]),
-    "notes": saved([[*row, "# Notes"] for row in ROWS]),
-    "non-breaking spaces": saved(cell=lambda cell: f"\xa0{cell}\xa0".replace(" ", "\xa0")),
-    "decimal ports": saved().replace(",22,", ",22.0,"),
-    "apostrophes": saved(cell=lambda cell: cell and f"'{cell}"),
+CSV_VARIANTS = {
+    "clean": format_csv(),
+    "semicolons": format_csv(delimiter=";"),
+    "tabs": format_csv(delimiter="\t"),
+    "sep line": "sep=;\n" + format_csv(delimiter=";"),
+    "bom and crlf": format_csv().replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": format_csv(delimiter="\t").encode("utf-16"),
+    "windows-1252": format_csv(delimiter=";").encode("cp1252"),
+    "header again": format_csv([*ROWS[:2], [header.upper() for header in ROWS[0][:5]], ROWS[2][:5]]),
+    "header in another order": format_csv([*ROWS[:2], ROWS[0][::-1], ROWS[2][::-1]]),
+    "comment rows": format_csv([ROWS[0], ["#####"], ["# Amsterdam", *"abcdefgh"], *ROWS[1:]]),
+    "comments in capitals": format_csv([ROWS[0], ["#RETIRED!"], ["#S/N", "unknown"], *ROWS[1:]]),
+    "notes in capitals": format_csv([[*ROWS[0], "#S/N", "#OK?"], [*ROWS[1], "1", "x"], ROWS[2]]),
+    "notes before a second header": format_csv([*ROWS[:2], ["# Rack", *ROWS[0]], ["r2", *ROWS[2]]]),
+    "title rows": format_csv([["Consoles, by id; 2026"], [], *ROWS], delimiter=";"),
+    "header case": format_csv([[f" {header.upper()} " for header in ROWS[0][:-1]] + ROWS[0][-1:], *ROWS[1:]]),
+    "blank rows": format_csv([ROWS[0], [], ROWS[1], [""] * 7, ROWS[2], [" "]]),
+    "empty columns": format_csv([["", *row, "", ""] for row in ROWS]),
+    "notes": format_csv([[*row, "# Notes"] for row in ROWS]),
+    "non-breaking spaces": format_csv(cell=lambda cell: f"\xa0{cell}\xa0".replace(" ", "\xa0")),
+    "decimal ports": format_csv().replace(",22,", ",22.0,"),
+    "apostrophes": format_csv(cell=lambda cell: cell and f"'{cell}"),
 }
 
 
-@pytest.mark.parametrize("form", SAVED)
+@pytest.mark.parametrize("form", CSV_VARIANTS)
 def test_a_csv_reads_the_same_however_it_was_saved(master, form):
-    master.write(SAVED[form])
-    assert master.everything() == EXPECTED
+    master.write(CSV_VARIANTS[form])
+    assert master.all_pillars() == EXPECTED
 
 
 @pytest.mark.parametrize("shape", ["  con-1:\n{}  con-2:\n{}", "  - id: con-1\n{}  - id: con-2\n{}"])
 def test_yaml_gives_what_the_csv_gives(master, shape):
-    one = f"""\
+    first_device = f"""\
     <<: {{host: 192.0.2.1, port: 1}}
     port: "22"
     password: 007
@@ -123,12 +127,14 @@ def test_yaml_gives_what_the_csv_gives(master, shape):
     site: {{note: "Zürich\\nhall 2"}}
 """
     master.options.clear()
-    devices = shape.format(one, "    proxy: {host: 192.0.2.2}\n    groups: [ams, lab]\n")
+    devices = shape.format(first_device, "    proxy: {host: 192.0.2.2}\n    groups: [ams, lab]\n")
     master.write(f"{GROUPS}devices:\n{devices}", "all.yaml")
-    assert master.everything() == EXPECTED
+    assert master.all_pillars() == EXPECTED
 
 
-BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(
+    f"a{number + 1}: &a{number + 1} [{f'*a{number},' * 9}]\n" for number in range(12)
+)
 BAD_SHEETS = [
     ("Title\nid,host\na,h\n\na,i\n", "all.csv, row 5: the id a is also at all.csv, row 3"),
     ("id,host,pasword\n", "row 1, column pasword: unknown column. Did you mean password?"),
@@ -178,7 +184,7 @@ BAD_SHEETS = [
     ("id,host\na,h\n".encode("utf-16-le"), "not text in a known encoding"),
     ("id,host,a:b\na,h,Zürich\n".encode("utf-8-sig") + "b,h,Köln\n".encode("cp1252"), "known encoding"),
     ("x" * (8 * 2**20 + 1), "larger than 8 MiB"),
-    ("id,host\n" + "".join(f"c{n},h\n" for n in range(10_001)), "at most 10,000 devices"),
+    ("id,host\n" + "".join(f"c{number},h\n" for number in range(10_001)), "at most 10,000 devices"),
     ("id,host\n" + "a,\n" * 1000, "The rest was not read."),
 ]
 BAD_DOCUMENTS = [
@@ -204,16 +210,16 @@ BAD_DOCUMENTS = [
     ("devices:\n  a: {host: 127.000.000.010}\n", "line 2: host: need four numbers"),
     ("devices: &a [*a]\n", "inside its own anchor"),
     ("[" * 40 + "]" * 40, "more than 30 levels"),
-    (BOMB, "500,000 keys and values"),
+    (ALIAS_BOMB, "500,000 keys and values"),
     ("", "need a mapping"),
 ]
-BAD = [("all.csv", *one) for one in BAD_SHEETS] + [("all.yaml", *one) for one in BAD_DOCUMENTS]
+BAD_FILES = [("all.csv", *case) for case in BAD_SHEETS] + [("all.yaml", *case) for case in BAD_DOCUMENTS]
 
 
-@pytest.mark.parametrize(("name", "content", "said"), BAD, ids=[one[2] for one in BAD])
-def test_a_bad_inventory_is_refused_with_its_place_and_no_secret(master, name, content, said):
+@pytest.mark.parametrize(("name", "content", "message"), BAD_FILES, ids=[case[2] for case in BAD_FILES])
+def test_a_bad_inventory_is_refused_with_its_place_and_no_secret(master, name, content, message):
     master.write(content, name)
-    assert said in master.error()
+    assert message in master.load_error()
 
 
 @pytest.mark.parametrize(
@@ -241,7 +247,7 @@ def test_pillar_has_no_address_that_ssh_reads_as_octal(key):
 # Workbooks
 
 
-def workbook(rows, edit=lambda sheet: None):
+def make_workbook(rows, edit=lambda sheet: None):
     book = openpyxl.Workbook()
     for row in rows:
         book.active.append([None if cell == "" else cell for cell in row])
@@ -261,13 +267,13 @@ def test_a_workbook_gives_what_the_csv_gives(master):
         sheet.parent.create_sheet("Read me", 0).append(["Ask", "the NOC"])
         sheet.parent.create_sheet("Sites").append(["ID", "City"])
         for title, state in (("# Retired", "visible"), ("Lookup", "hidden")):
-            other = sheet.parent.create_sheet(title)
-            other.sheet_state = state
-            other.append(["id", "host"])
-            other.append(["con-9", "h"])
+            skipped_sheet = sheet.parent.create_sheet(title)
+            skipped_sheet.sheet_state = state
+            skipped_sheet.append(["id", "host"])
+            skipped_sheet.append(["con-9", "h"])
 
-    master.write(workbook([["Consoles"], [], *ROWS], edit), "all.xlsx")
-    assert master.everything() == EXPECTED
+    master.write(make_workbook([["Consoles"], [], *ROWS], edit), "all.xlsx")
+    assert master.all_pillars() == EXPECTED
 
 
 def test_a_workbook_is_read_as_it_is_shown(master):
@@ -276,8 +282,8 @@ def test_a_workbook_is_read_as_it_is_shown(master):
         sheet["D2"].number_format = "000"
 
     rows = [["id", "host", "password", "site:rack"], [101, "h", "Grüezi_x000D_\n", 7], ["b", "h", "", True]]
-    master.write(workbook(rows, edit), "all.xlsx")
-    pillars = master.everything()
+    master.write(make_workbook(rows, edit), "all.xlsx")
+    pillars = master.all_pillars()
     assert [pillar["proxy"]["password"] for pillar in pillars.values()] == ["Grüezi", "Grüezi"]
     assert (pillars["101"]["site"], pillars["b"]["site"]) == ({"rack": "007"}, {"rack": "TRUE"})
 
@@ -288,14 +294,14 @@ def test_a_cell_that_was_typed_after_an_apostrophe_is_read_as_it_is_shown(master
         sheet["C2"].data_type = "s"
         sheet["C2"].quotePrefix = True  # a workbook keeps the apostrophe as a format
 
-    master.write(workbook([["id", "host", "password"], ["a", "h", password]], edit), "all.xlsx")
+    master.write(make_workbook([["id", "host", "password"], ["a", "h", password]], edit), "all.xlsx")
     assert master.pillar("a")["proxy"]["password"] == password
 
 
 @pytest.mark.parametrize(("result", "password"), [("looked-up", "looked-up"), ("", "0042")])
 def test_a_formula_gives_its_stored_result(master, result, password):
     data = io.BytesIO()
-    uncalculated = io.BytesIO(workbook([["id", "host", "password"], ["a", "h", "=X1"]]))
+    uncalculated = io.BytesIO(make_workbook([["id", "host", "password"], ["a", "h", "=X1"]]))
     with zipfile.ZipFile(uncalculated) as source, zipfile.ZipFile(data, "w") as target:
         for name in source.namelist():
             calculated = f'<c r="C2" t="str"><f>X1</f><v>{result}</v></c>'
@@ -324,24 +330,24 @@ def test_a_cell_that_may_not_be_what_was_typed_is_refused(master, column, value,
     def edit(sheet):
         sheet["C2"].number_format = number_format
 
-    master.write(workbook([["id", "host", column], ["a", "h", value]], edit), "all.xlsx")
-    assert re.match(f"all.xlsx, sheet Sheet, row 2: .*{message}", master.error())
+    master.write(make_workbook([["id", "host", column], ["a", "h", value]], edit), "all.xlsx")
+    assert re.match(f"all.xlsx, sheet Sheet, row 2: .*{message}", master.load_error())
 
 
 def test_a_workbook_that_is_ambiguous_damaged_or_huge_is_refused(master):
-    master.write(workbook(ROWS, lambda sheet: sheet.parent.copy_worksheet(sheet)), "all.xlsx")
-    assert "the sheets Sheet, Sheet Copy each have a column id" in master.error()
-    master.write(workbook(ROWS)[:-100], "all.xlsx")
-    assert "all.xlsx is not a readable workbook" in master.error()
+    master.write(make_workbook(ROWS, lambda sheet: sheet.parent.copy_worksheet(sheet)), "all.xlsx")
+    assert "the sheets Sheet, Sheet Copy each have a column id" in master.load_error()
+    master.write(make_workbook(ROWS)[:-100], "all.xlsx")
+    assert "all.xlsx is not a readable workbook" in master.load_error()
     with zipfile.ZipFile(master.folder / "all.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", bytes(2**26 + 1))
-    assert "larger than 64 MiB" in master.error()
+    assert "larger than 64 MiB" in master.load_error()
 
 
 def test_a_broken_workbook_fails_its_new_devices_too(master):
-    master.write(workbook(ROWS), "all.xlsx")
-    master.everything()
-    master.write(workbook([*ROWS, ["con-3"]]), "all.xlsx")
+    master.write(make_workbook(ROWS), "all.xlsx")
+    master.all_pillars()
+    master.write(make_workbook([*ROWS, ["con-3"]]), "all.xlsx")
     with pytest.raises(InputError, match="row 4: the host is missing"):
         master.pillar("con-3")
     assert list(master.pillar("web-1")) == ["nodegrid_inventory_errors"]
@@ -349,45 +355,46 @@ def test_a_broken_workbook_fails_its_new_devices_too(master):
 
 def test_only_a_workbook_needs_openpyxl(master, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    monkeypatch.delitem(sys.modules, f"{external_pillar.__name__}.workbook", raising=False)
-    monkeypatch.delattr(external_pillar, "workbook", raising=False)
-    master.write(saved())
-    assert master.everything() == EXPECTED
+    monkeypatch.delitem(sys.modules, f"{inventory.__name__}.workbook", raising=False)
+    monkeypatch.delattr(inventory, "workbook", raising=False)
+    master.write(format_csv())
+    assert master.all_pillars() == EXPECTED
     master.write(b"", "all.xlsx")
-    assert "needs the Python package openpyxl. Install saltext-estate[xlsx]" in master.error()
+    assert "needs the Python package openpyxl. Install saltext-estate[xlsx]" in master.load_error()
 
 
 # Sources
 
 
 def test_bad_options_and_an_id_in_two_inventories_are_refused(master):
-    assert "need either file or netbox" in master.error()
+    assert "need either file or netbox" in master.load_error()
     master.options["file"] = str(master.folder / "none.csv")
-    assert master.error() == "none.csv cannot be read: No such file or directory."
-    master.write(saved())
+    assert master.load_error() == "none.csv cannot be read: No such file or directory."
+    master.write(format_csv())
     master.opts["ext_pillar"] *= 2
-    assert "two inventories have con-1, con-2" in master.error()
+    assert "two inventories have con-1, con-2" in master.load_error()
 
 
 def test_a_file_is_read_once_until_it_changes_and_each_pillar_is_a_copy(master, monkeypatch):
-    reads, read = [], table_reader.read_csv
-    monkeypatch.setattr(table_reader, "read_csv", lambda *args: reads.append(read(*args)))
-    master.write(saved())
-    spoilt = master.pillar("con-1")
-    spoilt["proxy"]["timeouts"].clear()
-    spoilt["nodegrid"]["licenses"].clear()
-    assert (master.everything(), master.pillar("web-1"), len(reads)) == (EXPECTED, {}, 1)
+    reads = []
+    real_read_csv = table_reader.read_csv
+    monkeypatch.setattr(table_reader, "read_csv", lambda *args: reads.append(real_read_csv(*args)))
+    master.write(format_csv())
+    modified_pillar = master.pillar("con-1")
+    modified_pillar["proxy"]["timeouts"].clear()
+    modified_pillar["nodegrid"]["licenses"].clear()
+    assert (master.all_pillars(), master.pillar("web-1"), len(reads)) == (EXPECTED, {}, 1)
     (master.folder / "groups.yaml").write_text(GROUPS.replace("root", "admin"))
     assert master.pillar("con-1")["proxy"]["username"] == "admin"
 
 
-def test_a_broken_inventory_fails_old_and_new_devices_and_spares_other_minions(master):
+def test_a_broken_inventory_fails_old_and_new_devices_but_not_other_minions(master):
     broken = "id,host\ncon-3,h\ncon-3,h\n"
     master.write(broken)
     with pytest.raises(InputError):  # nothing tells yet who is a device
         master.pillar("web-1")
-    master.write(saved())
-    master.everything()
+    master.write(format_csv())
+    master.all_pillars()
     master.write(broken)
     loading._cache.clear()  # as in another process
     for device in ("con-1", "con-3"):
@@ -403,21 +410,24 @@ def test_a_broken_inventory_fails_old_and_new_devices_and_spares_other_minions(m
 
 @pytest.fixture
 def netbox(master):
-    authority, box = CertificateAuthority(), NetBox(max_page_size=2)
-    box.add("con-1", "192.0.2.1/24", oob_ip="2001:db8::1/64", tags=["lab", "other"])
-    box.add("switch", "192.0.2.9/24", manufacturer="other")
-    box.add("con-2", "192.0.2.2/24", site="fra", context={"proxy": {"port": 2222}, "ntp": ["a"]})
-    box.add(None, "192.0.2.8/24")
-    box.add("con-3", "192.0.2.3/24", context={"nodegrid": {"settings": {NETWORK: {"hostname": "three"}}}})
+    authority = CertificateAuthority()
+    stand_in = NetBox(max_page_size=2)
+    stand_in.add("con-1", "192.0.2.1/24", oob_ip="2001:db8::1/64", tags=["lab", "other"])
+    stand_in.add("switch", "192.0.2.9/24", manufacturer="other")
+    stand_in.add("con-2", "192.0.2.2/24", site="fra", context={"proxy": {"port": 2222}, "ntp": ["a"]})
+    stand_in.add(None, "192.0.2.8/24")
+    stand_in.add(
+        "con-3", "192.0.2.3/24", context={"nodegrid": {"settings": {NETWORK: {"hostname": "three"}}}}
+    )
     (master.folder / "ca.pem").write_text(authority.pem)
-    with Server(box.answer, authority) as box.server:
-        box.options = master.options["netbox"] = {
-            "url": box.server.url,
-            "token": box.v1_token,
+    with Server(stand_in.answer, authority) as stand_in.server:
+        stand_in.options = master.options["netbox"] = {
+            "url": stand_in.server.url,
+            "token": stand_in.v1_token,
             "ca_file": str(master.folder / "ca.pem"),
             "filters": {"manufacturer": "zpe"},
         }
-        yield box
+        yield stand_in
 
 
 @pytest.mark.parametrize("kind", ["v1_token", "v2_token"])
@@ -426,26 +436,26 @@ def test_netbox_gives_hosts_groups_and_context_over_several_pages(master, netbox
     master.opts = {**salt.config.DEFAULT_MASTER_OPTS, **master.opts, "store": {"driver": "env"}}
     master.opts["extension_modules"] = str(master.folder / "none")
     netbox.options["token"] = "sdb://store/NETBOX_TOKEN" if kind == "v1_token" else netbox.v2_token
-    found = master.everything()
-    addresses = {name: (one["proxy"]["host"], one["proxy"]["port"]) for name, one in found.items()}
+    pillars = master.all_pillars()
+    addresses = {name: (pillar["proxy"]["host"], pillar["proxy"]["port"]) for name, pillar in pillars.items()}
     assert addresses == {"con-1": ("192.0.2.1", 24), "con-2": ("192.0.2.2", 2222), "con-3": ("192.0.2.3", 23)}
-    assert set(found["con-2"]) == {"proxy", "nodegrid"}
-    assert found["con-3"]["nodegrid"]["settings"] == {NETWORK: {"hostname": "three"}}
+    assert set(pillars["con-2"]) == {"proxy", "nodegrid"}
+    assert pillars["con-3"]["nodegrid"]["settings"] == {NETWORK: {"hostname": "three"}}
     assert len(netbox.server.requests) == 2
 
 
-def test_a_fault_in_one_netbox_device_fails_it_alone(master, netbox):
+def test_an_error_in_one_netbox_device_fails_only_that_device(master, netbox):
     netbox.options["address"] = "oob_ip"
     netbox.add("con-3", None, oob_ip="192.0.2.4/24", site="fra")
     netbox.add("master", None, oob_ip="192.0.2.5/24", context={"nodegrid": {"fleet": {}}})
     assert master.pillar("con-1")["proxy"]["host"] == "2001:db8::1"
-    for device, said in {"con-2": "no oob_ip", "con-3": "the same name", "master": "cannot come"}.items():
-        with pytest.raises(InputError, match=said):
+    for device, message in {"con-2": "no oob_ip", "con-3": "the same name", "master": "cannot come"}.items():
+        with pytest.raises(InputError, match=message):
             master.pillar(device)
 
 
 @pytest.mark.parametrize(
-    ("kind", "logic", "matching", "other", "wanted"),
+    ("kind", "logic", "matching_value", "other_value", "filter_value"),
     [
         ("text", "loose", "Nodegrid", "not-nodegrid", "nodegrid"),
         ("text", "disabled", "nodegrid", "switch", "nodegrid"),
@@ -462,11 +472,11 @@ def test_a_fault_in_one_netbox_device_fails_it_alone(master, netbox):
     ],
 )
 def test_only_devices_with_the_custom_fields_value_get_pillar(
-    master, netbox, kind, logic, matching, other, wanted
+    master, netbox, kind, logic, matching_value, other_value, filter_value
 ):
-    netbox.add_custom_field("salt", kind, {"con-1": matching, "switch": other}, logic)
-    netbox.options["filters"] = {"cf_salt": wanted}
-    assert (list(master.everything()), master.pillar("switch")) == (["con-1"], {})
+    netbox.add_custom_field("salt", kind, {"con-1": matching_value, "switch": other_value}, logic)
+    netbox.options["filters"] = {"cf_salt": filter_value}
+    assert (list(master.all_pillars()), master.pillar("switch")) == (["con-1"], {})
 
 
 @pytest.mark.parametrize(
@@ -476,7 +486,7 @@ def test_only_devices_with_the_custom_fields_value_get_pillar(
 def test_a_custom_field_filter_that_cannot_match_is_refused(master, netbox, kind, value, message):
     netbox.add_custom_field("salt", kind, {"con-1": value})
     netbox.options["filters"] = {"cf_salt": "sure"}
-    assert message in master.error()
+    assert message in master.load_error()
 
 
 @pytest.mark.parametrize(
@@ -511,11 +521,11 @@ def test_a_device_deleted_between_pages_hides_no_other(master, netbox):
 
     netbox.devices.append(netbox.devices.pop(3) | {"id": 9})  # con-3 now opens the second page
     netbox.server.answer = answer
-    assert list(master.everything()) == ["con-2", "con-3"]
+    assert list(master.all_pillars()) == ["con-2", "con-3"]
 
 
 @pytest.mark.parametrize(
-    ("options", "said"),
+    ("options", "message"),
     [
         ({"token": SECRET}, "answered 403"),
         ({"ca_file": None}, "TLS failed"),
@@ -529,13 +539,13 @@ def test_a_device_deleted_between_pages_hides_no_other(master, netbox):
         ({"filters": {"cf_salted": True}}, "no custom field salted"),
     ],
 )
-def test_netbox_options_that_would_mislead_are_refused(master, netbox, options, said):
+def test_netbox_options_that_would_mislead_are_refused(master, netbox, options, message):
     netbox.options.update(options)
-    assert said in master.error()
+    assert message in master.load_error()
 
 
 @pytest.mark.parametrize(
-    ("response", "said"),
+    ("response", "message"),
     [
         (Response(302, headers={"Location": "/login/"}), "redirects are not followed"),
         (Response(200, b"<html>"), "did not answer with a list of devices"),
@@ -543,27 +553,28 @@ def test_netbox_options_that_would_mislead_are_refused(master, netbox, options, 
         (Response.json(200, {"count": 10_001, "results": []}), "the limit is 10,000"),
     ],
 )
-def test_an_answer_that_is_no_device_list_is_refused(master, netbox, response, said):
+def test_an_answer_that_is_no_device_list_is_refused(master, netbox, response, message):
     netbox.server.answer = lambda request: response
-    assert said in master.error()
+    assert message in master.load_error()
 
 
 def test_a_silent_netbox_ends_at_the_timeout(master, netbox):
-    over = threading.Event()
+    release = threading.Event()
     netbox.options["timeout"] = 0.2
-    netbox.server.answer = lambda request: over.wait(30) and Response(503)
-    assert "did not answer in time" in master.error()
-    over.set()
+    netbox.server.answer = lambda request: release.wait(30) and Response(503)
+    assert "did not answer in time" in master.load_error()
+    release.set()
 
 
 def test_an_outage_fails_devices_once_the_answer_has_expired_and_is_asked_about_once(
     master, netbox, monkeypatch
 ):
-    before, clock = master.everything(), time.monotonic
+    pillars_before = master.all_pillars()
+    real_monotonic = time.monotonic
     netbox.server.answer = lambda request: Response(503, SECRET.encode())
-    assert master.everything() == before
-    monkeypatch.setattr(time, "monotonic", lambda: clock() + 61)
-    assert "answered 503" in master.error()
+    assert master.all_pillars() == pillars_before
+    monkeypatch.setattr(time, "monotonic", lambda: real_monotonic() + 61)
+    assert "answered 503" in master.load_error()
     with pytest.raises(InputError, match="503"):
         master.pillar("con-1")
     assert list(master.pillar("web-1")) == ["nodegrid_inventory_errors"]
@@ -581,7 +592,7 @@ def test_only_an_ordinary_minion_hosts_proxies():
 
 
 @pytest.mark.parametrize(
-    ("proxies", "said"),
+    ("proxies", "message"),
     [
         ({"devices": ["con-*"]}, "devices:0: need one id"),
         ({"devices": "a", "absent": "a"}, "both name a"),
@@ -589,5 +600,5 @@ def test_only_an_ordinary_minion_hosts_proxies():
         ({"config": {"multiprocessing": True}}, "multiprocessing cannot be set"),
     ],
 )
-def test_bad_proxies_are_refused(proxies, said):
-    assert said in validate_pillar({"nodegrid": {"proxies": proxies}}, None)["errors"][0]
+def test_bad_proxies_are_refused(proxies, message):
+    assert message in validate_pillar({"nodegrid": {"proxies": proxies}}, None)["errors"][0]

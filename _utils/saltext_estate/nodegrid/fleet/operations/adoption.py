@@ -1,7 +1,8 @@
-"""Writes live devices' settings as pillar."""
+"""``nodegrid.adopt``: write the current settings of devices as pillar files."""
 
 from __future__ import annotations
 
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import yaml
 
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import format_count
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.host import file_io
 from saltext_estate.core.output import output_files
 from saltext_estate.core.output.results import Report
@@ -22,132 +23,159 @@ from saltext_estate.nodegrid.settings.text.export import Page
 
 from . import backups
 
-# Salt overlooks the first line if an editor puts a byte order mark before it, and then runs Jinja.
-_HEADER = "#!yaml\n# Written by nodegrid.adopt. To use Jinja here, remove the line above.\n"
-# What could start a Jinja tag, or the line comment that many masters define in jinja_env.
-_JINJA = re.compile(r"\{(?=[{%#])|(?<=[}%#])\}|(?<=#)#")
+log = logging.getLogger(__name__)
+
+# If an editor puts a byte order mark before the first line, Salt ignores that line and runs Jinja after all.
+_SLS_HEADER = "#!yaml\n# Written by nodegrid.adopt. To use Jinja here, remove the line above.\n"
+# A character of a Jinja delimiter, or of the line comment "##" that many masters define in jinja_env.
+_JINJA_DELIMITER = re.compile(r"\{(?=[{%#])|(?<=[}%#])\}|(?<=#)#")
+# A word or a path that YAML reads as text without quotes.
 _PLAIN_KEY = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/][\w/.|@+-]*", re.ASCII)
 
 
 class _SettingValue(str):
+    """Marks a string as a value rather than a key, for ``_QuotingDumper``."""
+
     __slots__ = ()
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes every value, and each key that is more than a word or a path, so that no type is guessed."""
+class _QuotingDumper(yaml.SafeDumper):
+    """Quotes every value, and each key that is not a plain word or path, so that YAML guesses no type."""
 
-    def text(self, text: str) -> yaml.ScalarNode:
+    def represent_text(self, text: str) -> yaml.ScalarNode:
         style: str | None = '"'
         if not isinstance(text, _SettingValue):
             style = None if _PLAIN_KEY.fullmatch(text) else '"'
-        elif "\n" in text and text.replace("\n", "").isprintable() and not _JINJA.search(text):
+        elif "\n" in text and text.replace("\n", "").isprintable() and not _JINJA_DELIMITER.search(text):
             style = "|"
         return self.represent_scalar("tag:yaml.org,2002:str", str(text), style)
 
 
-_Dumper.add_representer(_SettingValue, _Dumper.text)
-_Dumper.add_representer(str, _Dumper.text)
+_QuotingDumper.add_representer(_SettingValue, _QuotingDumper.represent_text)
+_QuotingDumper.add_representer(str, _QuotingDumper.represent_text)
 
 
 def _dump_yaml(data: dict[str, Any]) -> str:
-    """Return YAML that Jinja leaves as it is. Only quoted text can hold a delimiter, so escapes work."""
-    text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
-    return _JINJA.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    """Return YAML that Jinja leaves unchanged. Delimiters occur only in quoted text, where escapes work."""
+    text = yaml.dump(data, Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True, width=2**30)
+    return _JINJA_DELIMITER.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 class _AdoptedSettings:
+    """One device's settings in the shape of pillar ``nodegrid:settings``, and what had to be omitted."""
+
     def __init__(self, pages: snapshot.Pages) -> None:
         self.settings: dict[str, Any] = {}
-        self.secrets: list[str] = []
-        self.left: list[str] = []
-        kept = {path: self._declarable(path, page) for path, page in pages.items()}
-        # A rule in a list is the whole rule, so a chain that lost a field is declared position by position.
-        partial = {
+        self.omitted_secrets: list[str] = []
+        self.omitted_fields: list[str] = []  # each with the reason
+        declarable_pages = {path: self._filter_declarable(path, page) for path, page in pages.items()}
+        # A rule in a list declares the whole rule, and would clear an omitted field. So the rules of a chain
+        # that lost a field are declared one by one, each under its own path.
+        incomplete_chains = {
             syntax.parent(path)
             for path, page in pages.items()
             if fields.first_position(syntax.parent(path)) == 0
-            and len(kept[path]) < sum(map(bool, page.values()))
+            and len(declarable_pages[path]) < sum(map(bool, page.values()))
         }
-        for path, page in kept.items():
+        for path, page in declarable_pages.items():
             parent = syntax.parent(path)
-            listed = fields.first_position(parent) is not None and parent not in partial
-            if page and (listed or fields.first_position(path) == 0):
+            is_list_item = fields.first_position(parent) is not None and parent not in incomplete_chains
+            if page and (is_list_item or fields.first_position(path) == 0):
                 self.settings.setdefault(parent, []).append(page)
             elif page:
                 self.settings[path] = page
 
-    def _declarable(self, path: str, page: Page) -> Page:
+    def _filter_declarable(self, path: str, page: Page) -> Page:
+        """Return the non-empty fields of a page that pillar can declare, and record the others."""
         if snapshot.is_community(path, page):
-            self.secrets.append(f"{path} (the whole item)")
+            self.omitted_secrets.append(f"{path} (the whole item)")
             return {}
-        kept: Page = {}
-        for name, held in page.items():
-            text = held.rstrip("\n") if name in fields.MULTI_LINE else held
+        declarable_fields: Page = {}
+        for name, device_value in page.items():
+            value = device_value.rstrip("\n") if name in fields.MULTI_LINE else device_value
             try:
-                if snapshot.is_masked(text):
-                    self.secrets.append(f"{path} {name}")
-                elif secrets.is_sdb_address(text):
+                if snapshot.is_masked(value):
+                    self.omitted_secrets.append(f"{path} {name}")
+                elif secrets.is_sdb_address(value):
                     raise ValueError("pillar would take it for the address of a secret.")
-                elif text:
+                elif value:
+                    # Both calls raise ValueError for what could not be sent back to a device.
                     syntax.parse_settings_path(path)
-                    syntax.format_assignment(syntax.parse_field_name(name), text)
-                    kept[name] = _SettingValue(text)
-            except ValueError as err:
-                self.left.append(f"{path} {name}: {err}")
-        return kept
+                    syntax.format_assignment(syntax.parse_field_name(name), value)
+                    declarable_fields[name] = _SettingValue(value)
+            except ValueError as error:
+                self.omitted_fields.append(f"{path} {name}: {error}")
+        return declarable_fields
 
     def to_sls(self) -> str:
-        """Made on the master, which will run it: a gateway sends nothing but settings."""
-        return _HEADER + _dump_yaml({"nodegrid": {"settings": self.settings}})
+        """Return the SLS file's text. The master will render it, so a gateway must never supply this text."""
+        return _SLS_HEADER + _dump_yaml({"nodegrid": {"settings": self.settings}})
 
 
-def sls_name(device: str) -> str:
-    """Salt reads a dot as a folder and ``*`` as a pattern, and reserves ``top`` and ``init``."""
-    name = re.sub(r"[^\w-]", "_", device)
+def _sls_name(device_id: str) -> str:
+    """Return a safe SLS name. Salt reads a dot as a folder and ``*`` as a pattern, and reserves two names."""
+    name = re.sub(r"[^\w-]", "_", device_id)
     return f"{name}_" if name in ("top", "init") else name
 
 
-def _write(file: Path, text: str, test: bool) -> dict[str, str]:
+def _write_sls(path: Path, text: str, test: bool) -> dict[str, str]:
+    """Create the file and return its status. If it exists and differs, write ``.new`` and raise."""
     try:
-        old = file.read_bytes()
+        existing_content = path.read_bytes()
     except FileNotFoundError:
         if not test:
-            file_io.write_atomic(file, text.encode(), 0o644)
+            file_io.write_atomic(path, text.encode(), 0o644)
         return {"status": "new"}
-    except OSError as err:
-        raise EstateError(f"{file} cannot be read: {err.strerror}.") from None
-    if old == text.encode():
+    except OSError as error:
+        raise EstateError(f"{path} cannot be read: {error.strerror}.") from error
+    if existing_content == text.encode():
         return {"status": "unchanged"}
-    beside = file.with_name(f"{file.name}.new")
+    new_path = path.with_name(f"{path.name}.new")
     if not test:
-        file_io.write_atomic(beside, text.encode(), 0o644)
+        file_io.write_atomic(new_path, text.encode(), 0o644)
     raise EstateError(
-        f"{file} differs and is left as it is. The device's settings {'would go to' if test else 'are in'} "
-        f"{beside.name}: merge the two, or move that over it."
+        f"{path} differs and is left as it is. The device's settings {'would go to' if test else 'are in'} "
+        f"{new_path.name}: merge the two files, or replace the old one."
     )
+
+
+def _adopt_device(backup_reply: Reply, path: Path, test: bool) -> Reply:
+    """Write the backup in a device's reply to ``path``, and return the device's row."""
+    row: dict[str, Any] = {}
+    try:
+        adopted = _AdoptedSettings(backups.parse_fetched_backup(backups.unpack_backup(backup_reply)).pages)
+        row = {"file": str(path), "secrets_left_out": adopted.omitted_secrets, "left": adopted.omitted_fields}
+        log.debug(
+            "%s: %d paths adopted, %d secrets and %d other fields omitted",
+            path,
+            len(adopted.settings),
+            len(adopted.omitted_secrets),
+            len(adopted.omitted_fields),
+        )
+        return Reply(_write_sls(path, adopted.to_sls(), test) | row)
+    except EstateError as error:
+        log_failure(error)
+        return Reply(row, str(error))
 
 
 def adopt(fleet: Fleet, folder: Any, test: Any) -> Report:
-    dry, given = (
-        validation.parse_argument("test", validation.parse_flag, test),
-        validation.parse_argument("folder", validation.parse_text, folder),
-    )
-    if not given.strip():
+    """Write one SLS file for each device into ``folder``."""
+    dry_run = validation.parse_argument("test", validation.parse_flag, test)
+    folder_text = validation.parse_argument("folder", validation.parse_text, folder)
+    if not folder_text.strip():
         raise EstateError("folder: this is empty. Name a folder in your pillar tree.")
-    place = validation.parse_argument("folder", output_files.parse_allowed_path, given)
-    replies, owners = fleet.run_task(backups.fetch_backup), dict[Path, str]()
-    for device, reply in replies.items():
-        file = place / f"{sls_name(device)}.sls"
-        if (owner := owners.setdefault(file, device)) != device:
-            replies[device] = Reply({}, f"{file} is for {owner}. Adopt this one into another folder.")
+    folder_path = validation.parse_argument("folder", output_files.parse_allowed_path, folder_text)
+    replies = fleet.run_task(backups.fetch_backup)
+    device_by_path: dict[Path, str] = {}  # two ids can have the same SLS name
+    for device_id, reply in replies.items():
+        path = folder_path / f"{_sls_name(device_id)}.sls"
+        owner_id = device_by_path.setdefault(path, device_id)
+        if owner_id != device_id:
+            replies[device_id] = Reply(
+                {}, f"{path} is for {owner_id}. Adopt this device into another folder."
+            )
         elif not reply.error:
-            row: dict[str, Any] = {}
-            try:
-                found = _AdoptedSettings(backups.parse_fetched_backup(backups.unpack_backup(reply)).pages)
-                row = {"file": str(file), "secrets_left_out": found.secrets, "left": found.left}
-                replies[device] = Reply(_write(file, found.to_sls(), dry) | row)
-            except EstateError as err:
-                replies[device] = Reply(row, str(err))
-    new = sum(reply.data.get("status") == "new" for reply in replies.values())
-    summary = f"{'would write' if dry else 'wrote'} {format_count(new, 'file')} in {place}"
-    return fleet.build_report(replies, summary, "changes" if dry and new else "ok")
+            replies[device_id] = _adopt_device(reply, path, dry_run)
+    new_count = sum(reply.data.get("status") == "new" for reply in replies.values())
+    summary = f"{'would write' if dry_run else 'wrote'} {format_count(new_count, 'file')} in {folder_path}"
+    return fleet.build_report(replies, summary, "changes" if dry_run and new_count else "ok")

@@ -1,4 +1,4 @@
-"""Runs an execution function on devices that have no proxy."""
+"""``nodegrid.call``: run an execution function on devices that have no proxy minion."""
 
 from __future__ import annotations
 
@@ -13,26 +13,31 @@ from salt.exceptions import CommandExecutionError
 from saltext_estate.core.config.diagnostics import did_you_mean
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.output.results import Report
-from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
 from saltext_estate.nodegrid.fleet.tasks import FleetDevice, task
 
-# These log the reason and return False, as the vendor's do. A sweep has to name the device.
-_FALSE_IS_FAILURE = ("ping", "ping_icmp", "check_version")
-_READS_PILLAR = ("configure", "set_licenses", "set_settings", "set_firmware")
+# Like the vendor's functions, these log the reason and return False. A fleet run must name such a device.
+_FALSE_MEANS_FAILURE = ("ping", "ping_icmp", "check_version")
+# These apply pillar, which may depend on grains.
+_NEED_GRAINS = ("configure", "set_licenses", "set_settings", "set_firmware")
 
 _functions: dict[str, Callable[..., Any]] = {}
-_loading = threading.Lock()
+_load_lock = threading.Lock()
 
 
-def _function(opts: Mapping[str, Any], name: str) -> Callable[..., Any]:
-    """The very function that a proxy runs, without Salt's wrapper, which is not safe in threads."""
-    with _loading:
+def _load_function(opts: Mapping[str, Any], name: str) -> Callable[..., Any]:
+    """Return the function that a proxy would run, without Salt's wrapper, which is not thread-safe."""
+    with _load_lock:
         if not _functions:
-            loaded = salt.loader.raw_mod(dict(opts), "nodegrid", None)
-            _functions.update({key.partition(".")[2]: inspect.unwrap(one) for key, one in loaded.items()})
+            wrapped_functions = salt.loader.raw_mod(dict(opts), "nodegrid", None)
+            _functions.update(
+                {
+                    full_name.partition(".")[2]: inspect.unwrap(function)
+                    for full_name, function in wrapped_functions.items()
+                }
+            )
     if not _functions:
-        raise EstateError("The nodegrid execution module is not here. Run saltutil.sync_all.")
+        raise EstateError("The nodegrid execution module did not load. Run saltutil.sync_all.")
     if name not in _functions:
         raise InputError(f"There is no function nodegrid.{name}.{did_you_mean(name, _functions)}")
     return _functions[name]
@@ -40,26 +45,25 @@ def _function(opts: Mapping[str, Any], name: str) -> Callable[..., Any]:
 
 @task("calls.run")
 def call_on_device(
-    unit: FleetDevice, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+    device: FleetDevice, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:
+    """Call ``nodegrid.<name>``, which finds the device through the current thread."""
     try:
-        value = _function(unit.opts, name)(*args, **kwargs)
-    except CommandExecutionError as err:
-        raise EstateError(err.error, changes=(err.info or {}).get("changes")) from None
-    if value is False and name in _FALSE_IS_FAILURE:
-        raise EstateError(unit.last_failure or f"nodegrid.{name} returned False.")
+        value = _load_function(device.opts, name)(*args, **kwargs)
+    except CommandExecutionError as error:
+        raise EstateError(error.error, changes=(error.info or {}).get("changes")) from error
+    if value is False and name in _FALSE_MEANS_FAILURE:
+        raise EstateError(device.last_failure or f"nodegrid.{name} returned False.")
     return {"return": list(value) if isinstance(value, tuple) else value}
 
 
 def call_function(fleet: Fleet, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Report:
+    """Check the function's name and arguments, and then call it on every targeted device."""
     name = str(function).removeprefix("nodegrid.")
     try:
-        inspect.signature(_function(fleet.opts, name)).bind(*args, **kwargs)
-    except TypeError as err:
-        raise InputError(f"nodegrid.{name}: {err}. Nothing was sent.") from None
-    if name in _READS_PILLAR:
+        inspect.signature(_load_function(fleet.opts, name)).bind(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"nodegrid.{name}: {error}. Nothing was sent.") from error
+    if name in _NEED_GRAINS:
         fleet.collect_missing_grains()
-    replies: dict[str, Reply] = fleet.run_task(
-        call_on_device, name=name, args=list(args), kwargs=dict(kwargs)
-    )
-    return fleet.build_report(replies)
+    return fleet.build_report(fleet.run_task(call_on_device, name=name, args=list(args), kwargs=dict(kwargs)))

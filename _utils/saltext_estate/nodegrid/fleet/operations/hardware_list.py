@@ -1,4 +1,4 @@
-"""Lists what hardware and firmware a fleet has."""
+"""``nodegrid.inventory``: list the hardware and firmware of devices."""
 
 from __future__ import annotations
 
@@ -14,34 +14,35 @@ from saltext_estate.nodegrid.settings.text import show_output
 from saltext_estate.nodegrid.transport import queries
 
 _COLUMNS = ("model", "version", "serial_number", "ports")
-_HEADER = ("id", *_COLUMNS, "error")
-_KIND = output_files.FileKind(
+_CSV_HEADER = ("id", *_COLUMNS, "error")
+# An existing file is overwritten only if it is of this kind.
+_CSV_FILE_KIND = output_files.FileKind(
     "a list that nodegrid.inventory wrote",
-    lambda file: output_files.read_head(file).startswith(output_files.format_csv([_HEADER])),
+    lambda path: output_files.read_head(path).startswith(output_files.format_csv([_CSV_HEADER])),
 )
 
 
 @task("listing.describe")
-def describe_hardware(unit: FleetDevice) -> dict[str, Any]:
-    with unit.lock() as connection:
+def describe_hardware(device: FleetDevice) -> dict[str, Any]:
+    """Return the device's model, version, serial number and number of serial ports."""
+    with device.lock() as connection:
         facts = queries.store_facts(connection, connection.read_with_reconnect(queries.read_about))
-        rows = show_output.parse(
-            connection.read_with_reconnect(lambda session: session.run("show /settings/devices"))
-        )
-    serial = [row for row in rows if isinstance(row, dict) and row.get("type") == "local_serial"]
-    return {**facts, "ports": len(serial)}
+        output = connection.read_with_reconnect(lambda session: session.run("show /settings/devices"))
+        rows = show_output.parse(output)
+    serial_ports = [row for row in rows if isinstance(row, dict) and row.get("type") == "local_serial"]
+    return {**facts, "ports": len(serial_ports)}
 
 
 def list_hardware(fleet: Fleet, csv: Any) -> Report:
-    """A device that does not answer is listed with what was last known of it."""
-    file = output_files.parse_output_file("csv", csv, _KIND)
+    """List the devices, and write the file ``csv`` if it is given. A failed device shows its last grains."""
+    csv_path = output_files.parse_output_file("csv", csv, _CSV_FILE_KIND)
     replies = {
-        device: Reply(dict.fromkeys(_COLUMNS) | fleet.catalog.cached_facts(device) | data, error)
-        for device, (data, error) in fleet.run_task(describe_hardware).items()
+        device_id: Reply(dict.fromkeys(_COLUMNS) | fleet.catalog.cached_facts(device_id) | data, error)
+        for device_id, (data, error) in fleet.run_task(describe_hardware).items()
     }
     report = fleet.build_report(replies)
-    if file is None:
+    if csv_path is None:
         return report
-    rows = [[device, *map(data.get, _COLUMNS), error] for device, (data, error) in replies.items()]
-    file_io.write_atomic(file, output_files.format_csv([_HEADER, *rows]), 0o644)
-    return report._replace(summary=f"{report.summary}; wrote {file}")
+    rows = [[device_id, *map(data.get, _COLUMNS), error] for device_id, (data, error) in replies.items()]
+    file_io.write_atomic(csv_path, output_files.format_csv([_CSV_HEADER, *rows]), 0o644)
+    return report._replace(summary=f"{report.summary}; wrote {csv_path}")

@@ -1,12 +1,20 @@
 """
-Takes factory-fresh units to their password, firmware, licences and settings.
+``nodegrid.provision``: give factory-fresh units their password, firmware, licences and settings.
 
-Only the forced change of the factory password marks a unit as fresh. From that change until the last step,
-the device's memory holds ``provisioning``, by which a rerun tells an unfinished unit from one in service.
+Each device is at one of these stages:
+
+- ``replaced``: its host key has changed, and the operator passed ``replaced=True``;
+- ``fresh``: it demands a change of the factory password, which is the only sign of a fresh unit;
+- ``unfinished``: its password was changed by this runner, but later steps remain;
+- ``in service``: anything else. It is not touched.
+
+From the password change until the last step, the device's memory holds the key ``provisioning``. That is how
+a rerun tells an unfinished unit from one in service.
 """
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +22,7 @@ from typing import Any
 from saltext_estate.core.cancellation import shielded
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count, format_names
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.output.results import Report, describe_change
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid import factory_login, passwords
@@ -28,155 +36,190 @@ from saltext_estate.nodegrid.transport.connection import Connection
 
 from . import convergence, upgrades
 
-_RECORD = "provisioning"
-_PASSWORD = {"password": describe_change("the factory's", "proxy:password")}
-_HOST_KEY = {"host_key": describe_change("on file", "forgotten")}
+log = logging.getLogger(__name__)
+
+_PROVISIONING_KEY = "provisioning"  # in the device's memory
+_PASSWORD_CHANGE = {"password": describe_change("the factory's", "proxy:password")}
+_HOST_KEY_CHANGE = {"host_key": describe_change("on file", "forgotten")}
 
 
-def _fingerprint(connection: Connection) -> str:
+def _digest_settings(connection: Connection) -> str:
     return connection.memory.digest(snapshot.take_snapshot(connection))
 
 
 @task("provisioning.look")
-def detect_stage(unit: FleetDevice, replaced: bool) -> dict[str, Any]:
-    with unit.lock() as connection:
-        begun = connection.memory.get(_RECORD)
-        if begun and connection.memory.get(installation.UPGRADE_KEY) and not replaced:
-            return {"stage": "unfinished"}  # and perhaps rebooting
+def detect_stage(device: FleetDevice, replaced: bool) -> dict[str, Any]:
+    """Return the device's provisioning stage, without changing the device."""
+    with device.lock() as connection:
+        has_begun = connection.memory.get(_PROVISIONING_KEY)
+        if has_begun and connection.memory.get(installation.UPGRADE_KEY) and not replaced:
+            return {"stage": "unfinished"}  # it may be rebooting, so do not try to log in
         try:
-            fresh = factory_login.find_fresh_endpoint(connection)
-        except HostKeyError as err:
+            fresh_endpoint = factory_login.find_fresh_endpoint(connection)
+        except HostKeyError as error:
             if connection.config.host_keys != "accept-new":
                 raise
             if replaced:
                 return {"stage": "replaced"}
-            raise HostKeyError(f"{err} If the unit was replaced, name it with replaced=True.") from None
-        return {"stage": "fresh" if fresh else "unfinished" if begun else "in service"}
+            raise HostKeyError(f"{error} If the unit was replaced, name it with replaced=True.") from error
+        if fresh_endpoint:
+            return {"stage": "fresh"}
+        return {"stage": "unfinished" if has_begun else "in service"}
 
 
 @task("provisioning.forget_key")
-def forget_host_key(unit: FleetDevice) -> dict[str, Any]:
-    with unit.lock() as connection:
-        for endpoint in {one.address: one for one in connection.config.endpoints}.values():
+def forget_host_key(device: FleetDevice) -> dict[str, Any]:
+    """Forget the host key of the unit that was replaced, its failed logins and its unfinished work."""
+    with device.lock() as connection:
+        endpoint_by_address = {endpoint.address: endpoint for endpoint in connection.config.endpoints}
+        for endpoint in endpoint_by_address.values():
             ssh.forget_host_key(connection.config, endpoint)
         connection.clear_login_failures()
-        for key in (_RECORD, installation.UPGRADE_KEY):
+        for key in (_PROVISIONING_KEY, installation.UPGRADE_KEY):
             connection.memory.put(key, {})
-    return {"changes": _HOST_KEY}
+    return {"changes": _HOST_KEY_CHANGE}
 
 
 @task("provisioning.claim")
-def change_factory_password(unit: FleetDevice) -> dict[str, Any]:
-    with unit.lock(reload=True) as connection:
+def change_factory_password(device: FleetDevice) -> dict[str, Any]:
+    """Replace the factory password if the unit is fresh, and record a digest of its factory settings."""
+    with device.lock(reload=True) as connection:
         passwords.require_new_password(connection)
-        if not (endpoint := factory_login.find_fresh_endpoint(connection)):
-            return {"stage": "unfinished" if connection.memory.get(_RECORD) else "in service"}
+        fresh_endpoint = factory_login.find_fresh_endpoint(connection)
+        if not fresh_endpoint:
+            return {"stage": "unfinished" if connection.memory.get(_PROVISIONING_KEY) else "in service"}
         with shielded():
-            for key in (
-                installation.UPGRADE_KEY,
-                "written",
-            ):  # these were about another unit, or wiped settings
+            # The upgrade record and the digests of written secrets describe another unit, or erased settings.
+            for key in (installation.UPGRADE_KEY, "written"):
                 connection.memory.put(key, {})
-            connection.memory.put(_RECORD, {"settings": None})
+            connection.memory.put(_PROVISIONING_KEY, {"settings": None})
             try:
-                passwords.replace_factory_password(connection, endpoint, unit.load_safety_config())
-            except InputError:  # it refused the new password, and is as fresh as it was
-                connection.memory.put(_RECORD, {})
+                passwords.replace_factory_password(connection, fresh_endpoint, device.load_safety_config())
+            except InputError:  # the unit refused the new password, so it is still fresh
+                connection.memory.put(_PROVISIONING_KEY, {})
                 raise
-        unit.report_progress("changed the factory password")
-        connection.memory.put(_RECORD, {"settings": _fingerprint(connection)})
-    return {"stage": "unfinished", "changes": _PASSWORD, "comment": "Changed the factory password."}
+        device.report_progress("changed the factory password")
+        connection.memory.put(_PROVISIONING_KEY, {"settings": _digest_settings(connection)})
+    return {"stage": "unfinished", "changes": _PASSWORD_CHANGE, "comment": "Changed the factory password."}
 
 
 @task("provisioning.flash")
-def install_firmware(unit: FleetDevice, test: bool) -> Mapping[str, Any]:
-    unit.load_declaration(Diagnostics())
-    with upgrades.open_installer(unit) as work:
-        as_claimed = unit.connection.memory.get(_RECORD).get("settings")
-        due = not work.unfinished_upgrade and work.running_version() != work.firmware.version
-        if due and as_claimed != _fingerprint(unit.connection):
-            known = "has" if as_claimed else "may have"  # its settings were never read when it was fresh
+def install_firmware(device: FleetDevice, test: bool) -> Mapping[str, Any]:
+    """Install the firmware, unless the settings have changed since the unit was fresh: it may be in use."""
+    device.load_declaration(Diagnostics())  # raises for an error in pillar
+    with upgrades.open_installer(device) as installer:
+        factory_digest = device.connection.memory.get(_PROVISIONING_KEY).get("settings")
+        needs_flash = (
+            not installer.unfinished_upgrade and installer.running_version() != installer.firmware.version
+        )
+        if needs_flash and factory_digest != _digest_settings(device.connection):
+            log.debug("%s: not flashed, since its settings are not known to be the factory's", device.id)
+            # Without a digest, its settings were never read while it was fresh.
+            verb = "has" if factory_digest else "may have"
             return {
-                "comment": f"It {known} been configured meanwhile, so its firmware is for nodegrid.upgrade."
+                "comment": f"It {verb} been configured since it was factory fresh, so the firmware was not "
+                "installed. Use nodegrid.upgrade."
             }
-        return work.preview() if test else work.install(factory_fresh=True)
+        return installer.preview() if test else installer.install(factory_fresh=True)
 
 
 @task("provisioning.configure")
-def finish_provisioning(unit: FleetDevice, test: bool) -> dict[str, Any]:
-    done = convergence.converge_licenses_and_settings(unit, test)
+def finish_provisioning(device: FleetDevice, test: bool) -> dict[str, Any]:
+    """Apply the licences and settings, after which the unit counts as in service."""
+    outcome = convergence.converge_licenses_and_settings(device, test)
     if not test:
-        with unit.lock() as connection:
-            connection.memory.put(_RECORD, {})
-    return {"changes": done["changes"], "comment": " ".join([done["comment"], *done["warnings"]]).strip()}
+        with device.lock() as connection:
+            connection.memory.put(_PROVISIONING_KEY, {})
+    comment = " ".join([outcome["comment"], *outcome["warnings"]]).strip()
+    return {"changes": outcome["changes"], "comment": comment}
 
 
-class _Rows:
-    """Adds up each device's steps. One that fails takes no further step."""
+class _StageTracker:
+    """Each device's stage, and its changes and comments so far. A failed device takes no further step."""
 
     def __init__(self) -> None:
-        self.replies: dict[str, Reply] = {}
+        self.rows: dict[str, Reply] = {}
         self._stages: dict[str, str] = {}
 
-    def add(self, replies: Mapping[str, Reply]) -> None:
-        for device, (data, error) in replies.items():
-            before = self.replies.get(device, Reply({"changes": {}, "comment": ""})).data
-            comment = f"{before['comment']} {data.get('comment', '')}".strip()
-            changes = {**before["changes"], **data.get("changes", {})}
-            self.replies[device] = Reply({"changes": changes, "comment": comment}, error)
-            self._stages[device] = "failed" if error else data.get("stage") or self._stages[device]
+    def record(self, replies: Mapping[str, Reply]) -> None:
+        """Add the replies of one step to the rows, and update the stages."""
+        for device_id, (data, error) in replies.items():
+            earlier_data = self.rows.get(device_id, Reply({"changes": {}, "comment": ""})).data
+            comment = f"{earlier_data['comment']} {data.get('comment', '')}".strip()
+            changes = {**earlier_data["changes"], **data.get("changes", {})}
+            self.rows[device_id] = Reply({"changes": changes, "comment": comment}, error)
+            self._stages[device_id] = "failed" if error else data.get("stage") or self._stages[device_id]
+            log.debug("%s: provisioning stage is '%s'", device_id, self._stages[device_id])
 
-    def at(self, *stages: str) -> list[str]:
-        return [device for device, stage in self._stages.items() if stage in stages]
+    def devices_at(self, *stages: str) -> list[str]:
+        """Return the devices that are at any of these stages."""
+        return [device_id for device_id, stage in self._stages.items() if stage in stages]
 
-    def note(self, stage: str, comment: str, changes: Mapping[str, Any] | None = None) -> None:
-        self.add(dict.fromkeys(self.at(stage), Reply({"comment": comment, "changes": changes or {}})))
-
-
-def _check_named(fleet: Fleet) -> None:
-    """Whoever answers at a replaced unit's address gets its password, so no pattern may vouch for one."""
-    named = set(re.split(r"[\s,'\"\[\]]+", fleet.target))
-    if unnamed := [device for device in fleet.device_ids if device not in named]:
-        raise InputError(
-            f"replaced=True trusts a new host key, so name each unit instead of matching {format_names(unnamed)}. "
-            "For several, use tgt_type=list."
+    def add_comment(self, stage: str, comment: str, changes: Mapping[str, Any] | None = None) -> None:
+        """Add a comment and changes to the row of every device at this stage."""
+        self.record(
+            dict.fromkeys(self.devices_at(stage), Reply({"comment": comment, "changes": changes or {}}))
         )
 
 
-def _install(fleet: Fleet, rows: _Rows, test: bool) -> None:
-    fleet.catalog.invalidate_pillar(rows.at("unfinished"))  # they have grains now
+def _require_exact_ids(fleet: Fleet) -> None:
+    """Refuse a target that is a pattern: whatever answers at a replaced unit's address gets its password."""
+    target_words = set(re.split(r"[\s,'\"\[\]]+", fleet.target))
+    pattern_matches = [device_id for device_id in fleet.device_ids if device_id not in target_words]
+    if pattern_matches:
+        raise InputError(
+            "replaced=True trusts a new host key, so name each unit instead of matching "
+            f"{format_names(pattern_matches)}. For several, use tgt_type=list."
+        )
+
+
+def _install_and_configure(fleet: Fleet, tracker: _StageTracker, test: bool) -> None:
+    """Give the unfinished units their firmware, and then their licences and settings."""
+    unfinished_ids = tracker.devices_at("unfinished")
+    fleet.catalog.invalidate_pillar(unfinished_ids)  # they have grains now
     try:
-        ids = upgrades.devices_with_firmware(fleet, rows.at("unfinished"))
-        upgrades.check_images(fleet, ids)
-    except InputError as err:
-        rows.add(dict.fromkeys(rows.at("unfinished"), Reply({}, str(err))))
+        firmware_ids = upgrades.devices_with_firmware(fleet, unfinished_ids)
+        upgrades.check_images(fleet, firmware_ids)
+    except InputError as error:
+        log_failure(error)
+        tracker.record(dict.fromkeys(unfinished_ids, Reply({}, str(error))))
         return
-    rows.add(fleet.run_task(install_firmware, ids, seconds=upgrades.upgrade_timeout(fleet, ids), test=test))
-    fleet.catalog.invalidate_pillar(ids)  # and another version
-    rows.add(fleet.run_task(finish_provisioning, rows.at("unfinished"), test=test))
+    seconds = upgrades.upgrade_timeout(fleet, firmware_ids)
+    tracker.record(fleet.run_task(install_firmware, firmware_ids, seconds=seconds, test=test))
+    fleet.catalog.invalidate_pillar(firmware_ids)  # their version grain has changed
+    tracker.record(fleet.run_task(finish_provisioning, tracker.devices_at("unfinished"), test=test))
 
 
 def provision(fleet: Fleet, replaced: Any, test: Any) -> Report:
-    swapped = validation.parse_argument("replaced", validation.parse_flag, replaced)
-    dry = validation.parse_argument("test", validation.parse_flag, test)
+    """Provision the targeted units that are fresh, replaced or unfinished."""
+    is_replacement = validation.parse_argument("replaced", validation.parse_flag, replaced)
+    dry_run = validation.parse_argument("test", validation.parse_flag, test)
     fleet.require_valid_pillar()
-    if swapped:
-        _check_named(fleet)
+    if is_replacement:
+        _require_exact_ids(fleet)
     upgrades.check_images(fleet, fleet.device_ids)
-    rows = _Rows()
-    rows.add(fleet.run_task(detect_stage, replaced=swapped))
-    if dry:
-        then = "then install firmware, licences and settings."
-        rows.note("replaced", f"Would forget the host key. If it is factory fresh, would {then}", _HOST_KEY)
-        rows.note("fresh", f"Would change the factory password, {then}", _PASSWORD)
+    tracker = _StageTracker()
+    tracker.record(fleet.run_task(detect_stage, replaced=is_replacement))
+    if dry_run:
+        later_steps = "then install firmware, licences and settings."
+        tracker.add_comment(
+            "replaced",
+            f"Would forget the host key. If it is factory fresh, would {later_steps}",
+            _HOST_KEY_CHANGE,
+        )
+        tracker.add_comment("fresh", f"Would change the factory password, {later_steps}", _PASSWORD_CHANGE)
     else:
-        # A pass of its own: rewriting known_hosts would lose the keys that other logins add meanwhile.
-        rows.add(fleet.run_task(forget_host_key, rows.at("replaced")))
-        rows.add(fleet.run_task(change_factory_password, rows.at("replaced", "fresh")))
-    _install(fleet, rows, dry)
-    rows.note("in service", "Not factory fresh, so left to nodegrid.upgrade and nodegrid.apply.")
-    due, idle = len(rows.at("replaced", "fresh", "unfinished")), len(rows.at("in service"))
-    summary = f"{due} of {format_count(len(fleet.device_ids), 'device')} {'would be provisioned' if dry else 'provisioned'}"
-    if idle:
-        summary += f", {idle} already in service"
-    return fleet.build_report(rows.replies, summary, "changes" if dry and due else "ok")
+        # This is a separate step, because rewriting known_hosts would lose keys that parallel logins add.
+        tracker.record(fleet.run_task(forget_host_key, tracker.devices_at("replaced")))
+        tracker.record(fleet.run_task(change_factory_password, tracker.devices_at("replaced", "fresh")))
+    _install_and_configure(fleet, tracker, dry_run)
+    tracker.add_comment(
+        "in service", "Not factory fresh, so skipped. Use nodegrid.upgrade and nodegrid.apply."
+    )
+    provisioned_count = len(tracker.devices_at("replaced", "fresh", "unfinished"))
+    in_service_count = len(tracker.devices_at("in service"))
+    verb = "would be provisioned" if dry_run else "provisioned"
+    summary = f"{provisioned_count} of {format_count(len(fleet.device_ids), 'device')} {verb}"
+    if in_service_count:
+        summary += f", {in_service_count} already in service"
+    return fleet.build_report(tracker.rows, summary, "changes" if dry_run and provisioned_count else "ok")

@@ -1,13 +1,14 @@
-"""Puts a backup on a device: a dry run first, then exactly the changes that it showed."""
+"""``nodegrid.restore``: show what restoring a backup would change, and then make exactly those changes."""
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from saltext_estate.core import hashing
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.output.results import Outcome, Report, Status
 from saltext_estate.nodegrid.backup import backup_file, snapshot
 from saltext_estate.nodegrid.backup.restore_plan import RestorePlan, RestoreTarget
@@ -21,110 +22,142 @@ from saltext_estate.nodegrid.transport.connection import Connection
 
 from . import backups
 
+log = logging.getLogger(__name__)
 
-def _target(connection: Connection, same_firmware: bool) -> RestoreTarget:
-    proxy = connection.config
-    held = open_transactions.read_confirmed(
+
+def _read_target(connection: Connection, same_firmware: bool) -> RestoreTarget:
+    """Read the device's current settings, and work out how the runner reaches it."""
+    proxy_config = connection.config
+    current_settings = open_transactions.read_confirmed(
         connection, lambda session: queries.read_settings(session, ["/settings"])
     )
     return RestoreTarget(
-        held,
-        connection.read_with_reconnect(snapshot.list_sections),
-        same_firmware,
-        proxy.username,
-        ssh.resolve_addresses(proxy, connection.get_session().endpoint),
-        ssh.resolve_addresses(proxy, proxy.desired_endpoint),
-        ssh.effective_settings(proxy, proxy.desired_endpoint)["port"],
+        settings=current_settings,
+        sections=connection.read_with_reconnect(snapshot.list_sections),
+        same_firmware=same_firmware,
+        username=proxy_config.username,
+        addresses=ssh.resolve_addresses(proxy_config, connection.get_session().endpoint),
+        desired_addresses=ssh.resolve_addresses(proxy_config, proxy_config.desired_endpoint),
+        desired_port=ssh.effective_settings(proxy_config, proxy_config.desired_endpoint)["port"],
     )
 
 
-def _token(*parts: Any) -> str:
-    """It starts with a letter that keeps the command line from reading it as a number."""
+def _confirmation_token(*parts: Any) -> str:
+    """Return a short digest. It starts with a letter, so that Salt's command line never reads a number."""
     return "r" + hashing.sha256_of_json(parts)[:10]
 
 
 @task("restoring.put_back")
-def restore_device(unit: FleetDevice, text: str, confirm: str | None, test: bool) -> dict[str, Any]:
-    saved, declared = backup_file.parse_backup(text, "the backup"), unit.load_declaration(Diagnostics())
-    with unit.lock_for_change() as connection:
-        about = connection.read_with_reconnect(queries.read_about)
-        facts = queries.store_facts(connection, about)
-        alike = all(facts.get(name) == saved.facts.get(name) for name in ("version", "model"))
+def restore_device(device: FleetDevice, text: str, confirm: str | None, test: bool) -> dict[str, Any]:
+    """Compare the device with the backup ``text``, and restore it if ``confirm`` is that dry run's token."""
+    backup = backup_file.parse_backup(text, "the backup")
+    declaration = device.load_declaration(Diagnostics())
+    with device.lock_for_change() as connection:
+        about_page = connection.read_with_reconnect(queries.read_about)
+        facts = queries.store_facts(connection, about_page)
+        same_firmware = all(facts.get(name) == backup.facts.get(name) for name in ("version", "model"))
 
-        def look() -> tuple[RestorePlan, Convergence, Outcome]:
-            work = RestorePlan(saved.pages, _target(connection, alike), declared.desired)
-            dry = Convergence(connection, work.desired, declared.safety, Diagnostics())
-            return work, dry, dry.run(test=True)
+        def compare_with_backup() -> tuple[RestorePlan, Convergence, Outcome]:
+            plan = RestorePlan(backup.pages, _read_target(connection, same_firmware), declaration.desired)
+            dry_run = Convergence(connection, plan.desired, declaration.safety, Diagnostics())
+            return plan, dry_run, dry_run.run(test=True)
 
-        work, dry, outcome = look()
-        token = _token(unit.id, about.get("serial_number"), text, outcome["changes"])
+        plan, dry_run, outcome = compare_with_backup()
+        token = _confirmation_token(device.id, about_page.get("serial_number"), text, outcome["changes"])
         if outcome["changes"] and confirm is not None and confirm != token:
             raise InputError(
-                "confirm is not for the changes that a restore would make now: the device, the backup or "
+                "confirm does not match the changes that a restore would make now: the device, the backup or "
                 "pillar differs from the dry run. Nothing was changed. Run it again without confirm."
             )
-        if applies := bool(outcome["changes"]) and confirm is not None and not test:
-            unit.report_progress("restoring")
-            real = Convergence(connection, work.desired, declared.safety, Diagnostics())
-            real.limit_to(dry)
-            outcome = real.run(test=False)
-            # Only now does the device show what a new item starts with.
+        should_apply = bool(outcome["changes"]) and confirm is not None and not test
+        log.debug(
+            "%s: %d paths differ from the backup, %d items skipped; same firmware: %s, applying: %s",
+            device.id,
+            len(outcome["changes"]),
+            len(plan.not_restored),
+            same_firmware,
+            should_apply,
+        )
+        if should_apply:
+            device.report_progress("restoring")
+            real_run = Convergence(connection, plan.desired, declaration.safety, Diagnostics())
+            real_run.limit_to(dry_run)
+            outcome = real_run.run(test=False)
+            # Compare again, because the device shows a new item's default values only once the item exists.
             try:
-                work.left += [f"{path}: still differs. Restore once more" for path in look()[2]["changes"]]
-            except EstateError as err:
-                work.left.append(f"the last comparison with the backup failed: {err}")
+                _, _, final_outcome = compare_with_backup()
+                plan.not_restored += [
+                    f"{path}: still differs. Restore once more" for path in final_outcome["changes"]
+                ]
+            except EstateError as error:
+                log_failure(error)
+                plan.not_restored.append(f"the last comparison with the backup failed: {error}")
     return {
         "changes": outcome["changes"],
         "comment": outcome["comment"] if outcome["changes"] else "Nothing to change.",
-        "confirm": token if outcome["changes"] and not applies else None,
-        "missing_secrets": sorted(work.secrets.missing),
-        "kept_secrets": sorted(work.secrets.kept),
-        "left": work.left + outcome["warnings"],
+        "confirm": token if outcome["changes"] and not should_apply else None,
+        "missing_secrets": sorted(plan.secrets.missing),
+        "kept_secrets": sorted(plan.secrets.kept_from_device),
+        "left": plan.not_restored + outcome["warnings"],
     }
 
 
-def _load(fleet: Fleet, revision: str, source: str) -> tuple[str, str]:
-    store, name = backups.open_repository(fleet), backup_file.file_name(source)
-    if not (commit := store.resolve_commit(revision)):
-        advice = "See git log there." if store.resolve_commit() else "It holds no backup yet."
-        raise InputError(f"revision: {store.folder} has no revision {revision}. {advice}")
-    (text,) = store.read_files(commit, [name])
+def _load_backup(fleet: Fleet, revision: str, source_id: str) -> tuple[str, str]:
+    """Return the commit that ``revision`` names, and the text of this id's backup there."""
+    repository = backups.open_repository(fleet)
+    file_name = backup_file.file_name(source_id)
+    commit = repository.resolve_commit(revision)
+    if not commit:
+        advice = "See git log there." if repository.resolve_commit() else "It holds no backup yet."
+        raise InputError(f"revision: {repository.folder} has no revision {revision}. {advice}")
+    (text,) = repository.read_files(commit, [file_name])
     if text is None:
         raise InputError(
-            f"{store.folder} has no backup of {source} at {revision}. "
+            f"{repository.folder} has no backup of {source_id} at {revision}. "
             "Choose another revision, or name the id that it was saved under with source."
         )
-    backup_file.parse_backup(text, f"{name} at {revision}")
+    backup_file.parse_backup(text, f"{file_name} at {revision}")  # refuse a damaged file before any login
     return commit, text
 
 
 def restore(fleet: Fleet, revision: Any, source: Any, confirm: Any, test: Any) -> Report:
+    """Restore one device. Without ``confirm`` this is a dry run, whose summary gives the token."""
     if len(fleet.device_ids) != 1:
         raise InputError(f"A restore is for one device at a time, and this names {len(fleet.device_ids)}.")
-    (device,), dry = fleet.device_ids, validation.parse_argument("test", validation.parse_flag, test)
-    origin = (
-        device if source is None else validation.parse_argument("source", syntax.parse_text_argument, source)
-    )
+    (device_id,) = fleet.device_ids
+    dry_run = validation.parse_argument("test", validation.parse_flag, test)
+    source_id = device_id
+    if source is not None:
+        source_id = validation.parse_argument("source", syntax.parse_text_argument, source)
     token = None if confirm is None else validation.parse_argument("confirm", validation.parse_text, confirm)
-    commit, text = _load(
-        fleet, validation.parse_argument("revision", syntax.parse_text_argument, revision), origin
-    )
+    revision = validation.parse_argument("revision", syntax.parse_text_argument, revision)
+    commit, text = _load_backup(fleet, revision, source_id)
     fleet.require_valid_pillar()
     fleet.collect_missing_grains()
-    replies = fleet.run_task(restore_device, text=text, confirm=token, test=dry)
-    (row, error), what = replies[device], f"the backup of {origin} at {commit[:12]}"
+    replies = fleet.run_task(restore_device, text=text, confirm=token, test=dry_run)
+    row, error = replies[device_id]
+    backup_label = f"the backup of {source_id} at {commit[:12]}"
     if error:
-        return fleet.build_report(replies, f"could not restore {what}")
+        return fleet.build_report(replies, f"could not restore {backup_label}")
     status: Status = "ok"
-    notes = [f"restored {what}" if row["changes"] else f"nothing to change for {what}"]
     if row["confirm"]:
-        status, notes = "changes" if dry else "pending", [f"dry run of {what}"]
+        status = "changes" if dry_run else "pending"
+    return fleet.build_report(replies, _summarize(row, backup_label), status)
+
+
+def _summarize(row: dict[str, Any], backup_label: str) -> str:
+    if row["confirm"]:
+        parts = [f"dry run of {backup_label}"]
+    elif row["changes"]:
+        parts = [f"restored {backup_label}"]
+    else:
+        parts = [f"nothing to change for {backup_label}"]
     if row["missing_secrets"]:
-        notes.append(
+        parts.append(
             f"{format_count(len(row['missing_secrets']), 'secret')} missing, to be declared in pillar"
         )
     if row["left"]:
-        notes.append(f"{format_count(len(row['left']), 'thing')} left as found")
+        parts.append(f"{format_count(len(row['left']), 'item')} not restored")
     if row["confirm"]:
-        notes.append(f"to apply it, run this again with confirm={row['confirm']}")
-    return fleet.build_report(replies, "; ".join(notes), status)
+        parts.append(f"to apply it, run this again with confirm={row['confirm']}")
+    return "; ".join(parts)

@@ -1,154 +1,182 @@
-"""Takes a fleet to its firmware, in waves."""
+"""``nodegrid.upgrade``: install the firmware that pillar declares, in waves."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count, format_names
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves.wave_run import HostResult, HostSurvey
-from saltext_estate.nodegrid.firmware import config, installation, staging
+from saltext_estate.nodegrid.firmware import staging
+from saltext_estate.nodegrid.firmware.config import load_firmware, require_firmware
+from saltext_estate.nodegrid.firmware.installation import FirmwareInstaller
 from saltext_estate.nodegrid.fleet import fleet_waves
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
 from saltext_estate.nodegrid.fleet.tasks import FleetDevice, task
 
 from . import backups
 
-_BEFORE_THE_FLASH = 7200  # seconds, for the copy and the exports, which have limits of their own
+log = logging.getLogger(__name__)
+
+# For copying the image and exporting the settings before a flash. Both also have limits of their own.
+_PREPARATION_SECONDS = 7200
 
 
 @contextmanager
-def open_installer(unit: FleetDevice) -> Iterator[installation.FirmwareInstaller]:
-    with unit.lock() as connection:
-        yield installation.FirmwareInstaller(connection, unit.pillar, unit.cache_file, unit.report_progress)
+def open_installer(device: FleetDevice) -> Iterator[FirmwareInstaller]:
+    """Lock the device's connection and yield an installer for the firmware in its pillar."""
+    with device.lock() as connection:
+        yield FirmwareInstaller(connection, device.pillar, device.cache_file, device.report_progress)
 
 
 @task("upgrades.check_image")
-def check_image(unit: FleetDevice) -> dict[str, Any]:
-    """Runs where the image will be copied from, and does not log in."""
+def check_image(device: FleetDevice) -> dict[str, Any]:
+    """Check the image on the master or gateway that will copy it, without logging in to the device."""
     try:
-        wanted = config.require_firmware(unit.pillar)
-        staging.check_image(wanted, unit.cache_file(wanted.image, wanted.saltenv))
-    except InputError as err:
-        return {"problem": str(err)}
+        firmware = require_firmware(device.pillar)
+        staging.check_image(firmware, device.cache_file(firmware.image, firmware.saltenv))
+    except InputError as error:
+        log_failure(error)
+        return {"problem": str(error)}
     return {}
 
 
 @task("upgrades.survey")
-def preview_upgrade(unit: FleetDevice) -> Mapping[str, Any]:
-    if not config.load_firmware(unit.pillar):
+def preview_upgrade(device: FleetDevice) -> Mapping[str, Any]:
+    """Return what an upgrade would change. That is nothing if the device's pillar declares no firmware."""
+    if not load_firmware(device.pillar):
         return {}
-    with open_installer(unit) as work:
-        return work.preview()
+    with open_installer(device) as installer:
+        return installer.preview()
 
 
 @task("upgrades.stage")
-def stage_image(unit: FleetDevice, test: bool) -> dict[str, Any]:
-    with open_installer(unit) as work:
-        done = work.preview(stage_only=True) if test else work.stage()
-    return {"changes": done["changes"], "comment": done["comment"]}
+def stage_image(device: FleetDevice, test: bool) -> dict[str, Any]:
+    """Copy the image to the device without installing it."""
+    with open_installer(device) as installer:
+        outcome = installer.preview(stage_only=True) if test else installer.stage()
+    return {"changes": outcome["changes"], "comment": outcome["comment"]}
 
 
 @task("upgrades.finish")
-def finish_earlier_upgrade(unit: FleetDevice) -> dict[str, Any]:
-    """Sees to what an earlier run left, and says whether a flash is still due."""
-    with open_installer(unit) as work:
-        return {**work.finish(), "due": work.running_version() != work.firmware.version}
+def finish_earlier_upgrade(device: FleetDevice) -> dict[str, Any]:
+    """Verify an upgrade that an earlier run began. ``due`` says whether the device still needs a flash."""
+    with open_installer(device) as installer:
+        return {**installer.finish(), "due": installer.running_version() != installer.firmware.version}
 
 
 @task("upgrades.install")
-def install_firmware(unit: FleetDevice) -> Mapping[str, Any]:
-    with open_installer(unit) as work:
-        return work.install()
+def install_firmware(device: FleetDevice) -> Mapping[str, Any]:
+    """Copy the image, flash it, wait for the reboot and verify the result."""
+    with open_installer(device) as installer:
+        return installer.install()
 
 
-def devices_with_firmware(fleet: Fleet, ids: list[str]) -> list[str]:
-    return [device for device in ids if config.load_firmware(fleet.get_pillar(device))]
+def devices_with_firmware(fleet: Fleet, device_ids: list[str]) -> list[str]:
+    """Return those of the devices whose pillar has ``nodegrid:firmware``."""
+    return [device_id for device_id in device_ids if load_firmware(fleet.get_pillar(device_id))]
 
 
-def upgrade_timeout(fleet: Fleet, ids: list[str]) -> float:
-    """Seconds for the upgrade of one of these devices."""
-    declared = [config.load_firmware(fleet.get_pillar(device)) for device in ids]
-    return max((one.timeout for one in declared if one), default=0) + _BEFORE_THE_FLASH
+def upgrade_timeout(fleet: Fleet, device_ids: list[str]) -> float:
+    """Return the seconds that the slowest of these devices may take to upgrade."""
+    firmwares = [load_firmware(fleet.get_pillar(device_id)) for device_id in device_ids]
+    return max((firmware.timeout for firmware in firmwares if firmware), default=0) + _PREPARATION_SECONDS
 
 
-def check_images(fleet: Fleet, ids: list[str]) -> None:
-    """A gateway that is away is no fault of the image: its devices fail in their turn."""
-    problems: dict[str, list[str]] = {}
-    for device, (data, _) in fleet.run_task(check_image, devices_with_firmware(fleet, ids)).items():
-        if "problem" in data:
-            problems.setdefault(data["problem"], []).append(device)
-    if problems:
-        lines = [f"{format_names(devices)}: {problem}" for problem, devices in problems.items()]
+def check_images(fleet: Fleet, device_ids: list[str]) -> None:
+    """
+    Raise InputError if the image of any of these devices is missing or wrong.
+
+    An unreachable gateway is not a problem with the image. Its devices fail later, in their own wave.
+    """
+    devices_by_problem: dict[str, list[str]] = {}
+    for device_id, reply in fleet.run_task(check_image, devices_with_firmware(fleet, device_ids)).items():
+        if "problem" in reply.data:
+            devices_by_problem.setdefault(reply.data["problem"], []).append(device_id)
+    if devices_by_problem:
+        lines = [f"{format_names(ids)}: {problem}" for problem, ids in devices_by_problem.items()]
         raise InputError("\n".join(["no firmware was copied or installed, because of an image", *lines]))
 
 
-class _Steps(fleet_waves.TaskExecutor):
+class _UpgradeExecutor(fleet_waves.TaskExecutor):
+    """Upgrades one batch at a time, and commits a backup of the batch first."""
+
     def __init__(self, fleet: Fleet) -> None:
         super().__init__(fleet, preview_upgrade, install_firmware)
-        own = fleet.settings.upgrade
-        self._timed = bool(own and "timeout" in own.model_fields_set)  # the default is too short for a flash
+        wave_settings = fleet.settings.upgrade
+        self._has_explicit_timeout = bool(wave_settings and "timeout" in wave_settings.model_fields_set)
 
-    def _limit(self, hosts: list[str], deadline: Deadline) -> Deadline:
-        return deadline if self._timed else Deadline(upgrade_timeout(self.fleet, hosts))
+    def _choose_deadline(self, hosts: list[str], wave_deadline: Deadline) -> Deadline:
+        """Return the wave's deadline if pillar sets one. The default for waves is too short for a flash."""
+        return wave_deadline if self._has_explicit_timeout else Deadline(upgrade_timeout(self.fleet, hosts))
 
     def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostSurvey]:
-        return super().survey(hosts, self._limit(hosts, deadline))
+        return super().survey(hosts, self._choose_deadline(hosts, deadline))
 
     def apply(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostResult]:
-        seconds = self._limit(hosts, deadline).seconds
+        seconds = self._choose_deadline(hosts, deadline).seconds
         replies = self.fleet.run_task(finish_earlier_upgrade, hosts, seconds=seconds)
-        if due := [host for host, (data, error) in replies.items() if not error and data["due"]]:
-            saved = backups.save_backups(self.fleet, due, "Before an upgrade")
-            for host in due:
-                if saved[host].error:
-                    replies[host] = Reply({}, f"Not upgraded, since its backup failed: {saved[host].error}")
-            replies |= self.fleet.run_task(
-                install_firmware, [h for h in due if not saved[h].error], seconds=seconds
-            )
+        outdated_hosts = [host for host, (data, error) in replies.items() if not error and data["due"]]
+        log.debug("Of a batch of %d devices, these need a flash: %s", len(hosts), outdated_hosts)
+        if outdated_hosts:
+            backup_replies = backups.save_backups(self.fleet, outdated_hosts, "Before an upgrade")
+            backed_up_hosts = []
+            for host in outdated_hosts:
+                backup_error = backup_replies[host].error
+                if backup_error:
+                    replies[host] = Reply({}, f"Not upgraded, since its backup failed: {backup_error}")
+                else:
+                    backed_up_hosts.append(host)
+            replies |= self.fleet.run_task(install_firmware, backed_up_hosts, seconds=seconds)
         return {
             host: HostResult(not error, error or data["comment"], data.get("changes", {}))
             for host, (data, error) in replies.items()
         }
 
 
-def _stage(fleet: Fleet, ids: list[str], test: bool) -> Report:
-    replies = fleet.run_task(stage_image, ids, seconds=upgrade_timeout(fleet, ids), test=test)
-    copied = sum(not error and bool(data["changes"]) for data, error in replies.values())
-    summary = (
-        f"the image {'would be' if test else 'was'} copied to {copied} of {format_count(len(ids), 'device')}"
-    )
-    return fleet.build_report(replies, summary, "changes" if test and copied else "ok")
+def _stage_images(fleet: Fleet, device_ids: list[str], test: bool) -> Report:
+    replies = fleet.run_task(stage_image, device_ids, seconds=upgrade_timeout(fleet, device_ids), test=test)
+    copied_count = sum(not error and bool(data["changes"]) for data, error in replies.values())
+    verb = "would be" if test else "was"
+    summary = f"the image {verb} copied to {copied_count} of {format_count(len(device_ids), 'device')}"
+    return fleet.build_report(replies, summary, "changes" if test and copied_count else "ok")
 
 
 def upgrade(fleet: Fleet, stage_only: Any, batch: Any, approve: Any, test: Any) -> Report:
-    only_stage = validation.parse_argument("stage_only", validation.parse_flag, stage_only)
-    dry = validation.parse_argument("test", validation.parse_flag, test)
-    if only_stage and (batch is not None or approve is not None):
+    """Check every image, and then upgrade the devices in waves, or only copy the images to them."""
+    stage_only = validation.parse_argument("stage_only", validation.parse_flag, stage_only)
+    dry_run = validation.parse_argument("test", validation.parse_flag, test)
+    if stage_only and (batch is not None or approve is not None):
         raise InputError("stage_only has no waves, so leave out batch and approve.")
     fleet.require_valid_pillar()
     check_images(fleet, fleet.device_ids)
-    if unknown := [device for device in fleet.device_ids if not fleet.catalog.cached_facts(device)]:
-        fleet.collect_missing_grains()  # which may lead their pillar to another image
+    ids_without_grains = [
+        device_id for device_id in fleet.device_ids if not fleet.catalog.cached_facts(device_id)
+    ]
+    if ids_without_grains:
+        # With grains, their pillar may name another image.
+        fleet.collect_missing_grains()
         fleet.require_valid_pillar()
-        check_images(fleet, unknown)
-    if not (ids := devices_with_firmware(fleet, fleet.device_ids)):
+        check_images(fleet, ids_without_grains)
+    firmware_ids = devices_with_firmware(fleet, fleet.device_ids)
+    if not firmware_ids:
         raise InputError(f"The pillar of {format_names(fleet.device_ids)} has no nodegrid:firmware.")
-    if only_stage:
-        report = _stage(fleet, ids, dry)
+    if stage_only:
+        report = _stage_images(fleet, firmware_ids, dry_run)
     else:
-        default = fleet_waves.single_wave("10%")
+        default_waves = fleet_waves.single_wave("10%")
         report = fleet_waves.run_in_waves(
-            _Steps(fleet), "upgrade", default, batch=batch, approve=approve, test=dry
+            _UpgradeExecutor(fleet), "upgrade", default_waves, batch=batch, approve=approve, test=dry_run
         )
-    if others := sorted(set(fleet.device_ids) - set(ids)):
-        return report._replace(
-            summary=f"{report.summary}; without nodegrid:firmware: {format_names(others, 20)}"
-        )
+    skipped_ids = sorted(set(fleet.device_ids) - set(firmware_ids))
+    if skipped_ids:
+        summary = f"{report.summary}; without nodegrid:firmware: {format_names(skipped_ids, 20)}"
+        return report._replace(summary=summary)
     return report
