@@ -88,10 +88,10 @@ def test_a_job_shows_no_gateway_the_devices_or_arguments_of_another(gateway_lab)
 
 
 def test_a_gateway_that_is_too_busy_to_answer_salt_has_not_failed(gateway_lab, tmp_path):
-    """With this configuration, any other minion would count as silent within 21 s."""
+    """With this configuration, any other minion would count as silent within 14 s."""
     site = gateway_lab.site
     device = gateway_lab.devices["a-1"]
-    (tmp_path / "master").write_text((site.root / "etc/master").read_text() + "gather_job_timeout: 3\n")
+    (tmp_path / "master").write_text((site.root / "etc/master").read_text() + "gather_job_timeout: 2\n")
     minion = psutil.Process(site.pid("gw-a"))
     logins = device.logins
     device.faults.latency = 0.2
@@ -100,7 +100,7 @@ def test_a_gateway_that_is_too_busy_to_answer_salt_has_not_failed(gateway_lab, t
         eventually(lambda: device.logins > logins, 60)
         minion.suspend()  # returns pass through this process
         try:
-            Deadline(23).sleep()
+            Deadline(16).sleep()
         finally:
             minion.resume()
             device.faults.latency = 0

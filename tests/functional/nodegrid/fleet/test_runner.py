@@ -151,8 +151,13 @@ def test_a_secret_comes_from_the_masters_sdb(fleet, monkeypatch):
     assert "resolves to nothing" in report.results["con-2"]["comment"]
 
 
-def test_each_of_200_devices_gets_its_own_pillar(fleet):
-    """Through its own file, through shared Jinja and, for some, through Jinja that calls Salt."""
+@pytest.mark.parametrize("device_count", [41, pytest.param(200, marks=pytest.mark.long)])
+def test_each_device_gets_its_own_pillar(fleet, device_count):
+    """
+    There are more devices than worker threads, so threads are reused.
+
+    Pillar comes from each device's own file, from shared Jinja and, for some, from Jinja that calls Salt.
+    """
     (fleet.folder / "pillar").mkdir()
     for name, field, value in (
         ("shared", "address_location", "{{ grains.id }}-{{ opts.id }}"),
@@ -160,7 +165,7 @@ def test_each_of_200_devices_gets_its_own_pillar(fleet):
     ):
         text = f"nodegrid:\n  settings:\n    {PREFERENCES}:\n      {field}: {value}\n"
         (fleet.folder / f"pillar/{name}.sls").write_text(text)
-    for number in range(200):
+    for number in range(device_count):
         fleet.add(f"con-{number}", {"settings": {NETWORK: {"hostname": f"unit-{number}"}}}, ports=1)
         fleet.pillar[f"con-{number}"]["include"] = ["shared", "calling"] if number % 20 == 0 else ["shared"]
     assert fleet.call("*", "configure").status == "ok"
