@@ -1,3 +1,5 @@
+"""Plugins, hooks and fixtures that apply to every test."""
+
 import itertools
 import os
 import shutil
@@ -35,28 +37,30 @@ def pytest_sessionstart(session):
 
 @pytest.fixture(scope="session")
 def emulator():
-    with Emulator() as running:
-        yield running
+    """The SSH server that hosts every emulated Nodegrid of this test process."""
+    with Emulator() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
 def addresses():
-    """Loopback addresses that no other test process uses, so that a port can be left and taken again."""
+    """Loopback addresses that no other test process uses, so that a freed port can be bound again."""
     pid = os.getpid()
     return (f"127.{pid % 200 + 20}.{number // 250}.{number % 250 + 2}" for number in itertools.count())
 
 
 @pytest.fixture
 def make_device(emulator, addresses):
-    made = []
+    """A function that adds an emulated Nodegrid for the duration of the test."""
+    devices = []
 
     def make(**options):
-        options = {"name": f"unit-{len(made)}", "host": next(addresses), "password": PASSWORD, **options}
-        made.append(emulator.add(Device(**options)))
-        return made[-1]
+        options = {"name": f"unit-{len(devices)}", "host": next(addresses), "password": PASSWORD, **options}
+        devices.append(emulator.add(Device(**options)))
+        return devices[-1]
 
     yield make
-    for device in made:
+    for device in devices:
         emulator.remove(device)
 
 
@@ -67,24 +71,31 @@ def device(make_device):
 
 @pytest.fixture(scope="session")
 def need():
-    def program(name):
+    """A function that skips the test, or fails it in CI, if a program is not installed."""
+
+    def require_program(name):
         if not shutil.which(name):
             skip_or_fail(f"{name} is not installed")
 
-    return program
+    return require_program
 
 
 @pytest.fixture(scope="session")
 def salt_factories_config():
-    """The plugin's own root is all of the temporary folder. Pytest's is too long for a socket's path."""
+    """
+    Give pytest-salt-factories a short, private root folder.
+
+    Its default is the whole temporary folder, and pytest's folder is too long for a socket's path.
+    """
     with tempfile.TemporaryDirectory(prefix="salt-", ignore_cleanup_errors=True) as root:
         yield {"log_server_host": "127.0.0.1", "start_timeout": 180, "root_dir": root}
 
 
 @pytest.fixture(scope="session")
 def event_listener():
-    """Like the log server, the plugin's own would listen on every address."""
+    """Bind the plugin's event listener to loopback. By default it listens on every address."""
     listener = EventListener()
-    listener.host, listener.address = "127.0.0.1", f"tcp://127.0.0.1:{listener.port}"
+    listener.host = "127.0.0.1"
+    listener.address = f"tcp://127.0.0.1:{listener.port}"
     with listener:
         yield listener

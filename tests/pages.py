@@ -7,24 +7,28 @@ from tests.support import ROOT
 
 
 def commands(page):
-    """Each line of the page's ``bash`` blocks, with the exit codes that its comment allows."""
+    """Yield each line of the page's ``bash`` blocks with its exit code: 0, or N after ``# exits N``."""
     for block in re.findall(r"^```bash\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S):
         for line in block.splitlines():
-            said = re.search(r"# exits (\d)", line)
-            yield line, int(said[1]) if said else 0
+            exit_comment = re.search(r"# exits (\d)", line)
+            yield line, int(exit_comment[1]) if exit_comment else 0
 
 
 def file_on_page(page, file):
-    """The block of the page that starts with this file's name."""
+    """Return the code block of the page whose first line is a comment with the name ``file``."""
     return re.search(rf"^# {re.escape(file)}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)[1]
 
 
-def run_page(page, env, folder, edit=lambda line, earlier: line):
-    """Returns what each command printed. ``edit`` stands for the reader, who fills in a placeholder."""
-    printed = []
-    for line, status in commands(page):
-        argv = ["sh", "-c", edit(line, printed)]
-        done = subprocess.run(argv, env=env, cwd=folder, capture_output=True, text=True, timeout=900)
-        assert done.returncode == status, f"{line}\n{done.stdout}\n{done.stderr}"
-        printed.append(done.stdout)
-    return printed
+def run_page(page, env, folder, edit=lambda line, outputs: line):
+    """
+    Run the page's commands in order, check their exit codes, and return the output of each.
+
+    ``edit`` gets a line and the outputs so far, and fills in placeholders as a reader would.
+    """
+    outputs = []
+    for line, exit_code in commands(page):
+        argv = ["sh", "-c", edit(line, outputs)]
+        process = subprocess.run(argv, env=env, cwd=folder, capture_output=True, text=True, timeout=900)
+        assert process.returncode == exit_code, f"{line}\n{process.stdout}\n{process.stderr}"
+        outputs.append(process.stdout)
+    return outputs

@@ -17,12 +17,13 @@ SLOWEST_FIRST = (
 
 
 def rank(item):
+    """Return the test's position in the starting order."""
     return next(position for position, prefix in enumerate(SLOWEST_FIRST) if item.nodeid.startswith(prefix))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The system tests of one file share their daemons and hosts, and so stay on one worker."""
+    """Start slow tests first, and keep each file's system tests on one worker, as they share hosts."""
     items.sort(key=rank)
     for item in items:
         if item.get_closest_marker("system") and not item.get_closest_marker("xdist_group"):

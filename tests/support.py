@@ -1,4 +1,4 @@
-"""Names and helpers that several test modules use."""
+"""Constants and helpers that several test modules use."""
 
 import os
 from pathlib import Path
@@ -24,8 +24,8 @@ SERVICES = "/settings/services"
 SNMP = "/settings/snmp/v1_v2_v3"
 
 
-def login(device, folder, **more):
-    """Pillar ``proxy`` for a device, leaving the user's own ssh files alone."""
+def login(device, folder, **overrides):
+    """Return the ``proxy`` pillar for an emulated device. It uses none of the user's own ssh files."""
     return {
         "proxytype": "nodegrid",
         "host": device.host,
@@ -34,15 +34,18 @@ def login(device, folder, **more):
         "password": PASSWORD,
         "known_hosts": str(folder / "known_hosts"),
         "ssh_config": "/dev/null",
-        **more,
+        **overrides,
     }
 
 
 def skip_or_fail(reason):
+    """Skip the test for a missing prerequisite, or fail it in CI, where everything must run."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def eventually(condition, seconds=30):
+    """Wait until ``condition()`` is true, and fail the test if that takes more than ``seconds``."""
+
     def check():
         assert condition()
 
@@ -50,4 +53,5 @@ def eventually(condition, seconds=30):
 
 
 def snapshot(device):
+    """Return a copy of all settings of an emulated device, by path."""
     return {path: dict(entry.values) for path, entry in device.tree.walk("/settings")}

@@ -12,7 +12,7 @@ from estate_lab.site import QUIET_RENDERING, SOURCE_CHECK, write_yaml
 from saltext_estate.loader import sls_dir
 from tests.support import PASSWORD, login
 
-COMMON = {
+DAEMON_OPTIONS = {
     "log_level_logfile": "debug",
     "log_granular_levels": QUIET_RENDERING,
     "enable_fqdns_grains": False,
@@ -21,42 +21,57 @@ COMMON = {
 
 
 def pytest_collection_modifyitems(items):
+    """Keep the tests that use the shared daemons on one worker."""
     for item in items:
         if "estate" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("daemons"))
 
 
 class Estate:
+    """The shared master, with the pillar and the emulated device of each proxy."""
+
     def __init__(self, master, folder):
-        self.master, self.folder, self.pillar, self.devices = master, folder, {}, {}
+        self.master = master
+        self.folder = folder
+        self.pillar = {}
+        self.devices = {}
 
     def write_pillar(self):
+        """Write ``self.pillar`` as one SLS file for each minion, and a top file."""
         write_yaml(self.folder / "pillar/top.sls", {"base": {name: [name] for name in self.pillar}})
         for name, data in self.pillar.items():
             write_yaml(self.folder / f"pillar/{name}.sls", data)
 
     def salt(self, target, *args, options=()):
-        """Prints one document for each minion. With --static it would be one, but always exit 0."""
-        ret = self.master.salt_cli(timeout=120).run(
+        """
+        Run the ``salt`` command, and return its exit code and each minion's return.
+
+        The output is one JSON document for each minion. ``--static`` would join them, but always exits 0.
+        """
+        process = self.master.salt_cli(timeout=120).run(
             *options, "--out=json", "--out-indent=-1", *args, minion_tgt=target
         )
-        data = {name: value for line in ret.stdout.splitlines() for name, value in json.loads(line).items()}
-        return SimpleNamespace(code=ret.returncode, data=data)
+        data = {
+            name: value for line in process.stdout.splitlines() for name, value in json.loads(line).items()
+        }
+        return SimpleNamespace(code=process.returncode, data=data)
 
     def highstate(self, target, *args):
-        ret = self.salt(target, "state.apply", *args)
-        assert isinstance(ret.data[target], dict), ret.data
-        states = {state["__id__"]: state for state in ret.data[target].values()}
-        return SimpleNamespace(code=ret.code, states=states, settings=states.get("nodegrid-settings"))
+        """Run ``state.apply`` on one minion, and return the exit code and the states by id."""
+        result = self.salt(target, "state.apply", *args)
+        assert isinstance(result.data[target], dict), result.data
+        states = {state["__id__"]: state for state in result.data[target].values()}
+        return SimpleNamespace(code=result.code, states=states, settings=states.get("nodegrid-settings"))
 
 
 @pytest.fixture(scope="package")
 def estate(salt_factories, emulator, addresses, tmp_path_factory):
+    """A master, the minion ``host``, and two proxies: ``threads``, and ``forks`` with multiprocessing."""
     folder = tmp_path_factory.mktemp("estate")
     (folder / "files").mkdir()
     master = salt_factories.salt_master_daemon(
         "master",
-        overrides=COMMON
+        overrides=DAEMON_OPTIONS
         | {
             "interface": "127.0.0.1",
             "worker_threads": 3,
@@ -73,19 +88,18 @@ def estate(salt_factories, emulator, addresses, tmp_path_factory):
         estate.pillar[name] = {"proxy": login(device, folder)}
     estate.write_pillar()
 
-    def proxy(name):
+    def make_proxy(name):
         options = {"multiprocessing": name == "forks", "mine_enabled": False}
-        factory = master.salt_proxy_minion_daemon(name, overrides=COMMON | options)
-        # The factory's own proxy key would outrank pillar.
-        file = Path(factory.config_file)
-        write_yaml(
-            file, {key: value for key, value in yaml.safe_load(file.read_text()).items() if key != "proxy"}
-        )
+        factory = master.salt_proxy_minion_daemon(name, overrides=DAEMON_OPTIONS | options)
+        # The factory's own proxy key would override pillar.
+        config_file = Path(factory.config_file)
+        config = yaml.safe_load(config_file.read_text())
+        write_yaml(config_file, {key: value for key, value in config.items() if key != "proxy"})
         return factory
 
     emulator.call(estate.devices["forks"].power, False)
-    minion = master.salt_minion_daemon("host", overrides=COMMON)
-    with master.started(), minion.started(), proxy("threads").started(), proxy("forks").started():
+    minion = master.salt_minion_daemon("host", overrides=DAEMON_OPTIONS)
+    with master.started(), minion.started(), make_proxy("threads").started(), make_proxy("forks").started():
         estate.ping_while_off = estate.salt("forks", "nodegrid.ping", "retries=1").data
         emulator.call(estate.devices["forks"].power, True)
         yield estate

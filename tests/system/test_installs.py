@@ -32,12 +32,14 @@ DEMO_ENDING = "SSH logins in all: con-1 2, con-2 2, con-3 2."
 
 
 def run(*argv, cwd=None):
+    """Run a program that must succeed, and return its output."""
     process = subprocess.run(argv, cwd=cwd, capture_output=True, text=True)
     assert process.returncode == 0, process.stdout[-3000:] + process.stderr[-3000:]
     return process.stdout
 
 
 def make_environment(python, folder):
+    """Create a virtual environment, and return its ``bin`` folder."""
     run(python, "-m", "venv", folder)
     return folder / "bin"
 
@@ -50,7 +52,7 @@ def compile_on_import(monkeypatch):
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory, need):
-    """What a commit of the working tree would hold, as a repository of its own."""
+    """A new git repository with the files that a commit of the working tree would hold."""
     need("git")
     copy = tmp_path_factory.mktemp("checkout")
     for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
@@ -65,7 +67,7 @@ def checkout(tmp_path_factory, need):
 
 @pytest.fixture(scope="module")
 def wheel(checkout, tmp_path_factory):
-    """Built from the source distribution, as an index would."""
+    """The wheel, built from the source distribution."""
     dist = tmp_path_factory.mktemp("dist")
     run(sys.executable, "-m", "build", "--outdir", dist, checkout)
     return next(dist.glob("*.whl"))
@@ -79,7 +81,11 @@ def scripts(tmp_path_factory):
 
 @pytest.fixture
 def install(scripts):
-    """Only the pack's own metadata says what gets installed. The lock just picks the versions."""
+    """
+    A function that installs requirements with a given version of Salt.
+
+    The pack's own metadata decides what is installed. The lock file only pins the versions.
+    """
 
     def pip_install(salt_version, *requirements):
         run(scripts / "pip", "install", "--no-compile", "-c", ROOT / LOCKS[salt_version], *requirements)
@@ -90,11 +96,16 @@ def install(scripts):
 
 
 def test_the_wheel_holds_every_file_of_the_pack(wheel, checkout):
-    places = {"_utils/": "", "lab/": "", "states/": "saltext_estate/_salt/sls/", "_": "saltext_estate/_salt/"}
+    wheel_folders = {
+        "_utils/": "",
+        "lab/": "",
+        "states/": "saltext_estate/_salt/sls/",
+        "_": "saltext_estate/_salt/",
+    }
     expected = set()
     for name in run("git", "ls-files", "_*", "lab", "states", cwd=checkout).splitlines():
-        prefix = next(prefix for prefix in places if name.startswith(prefix))
-        expected.add(places[prefix] + name.removeprefix(prefix))
+        prefix = next(prefix for prefix in wheel_folders if name.startswith(prefix))
+        expected.add(wheel_folders[prefix] + name.removeprefix(prefix))
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
@@ -112,6 +123,7 @@ def test_without_its_extra_a_system_says_what_to_install(install, scripts, wheel
 
 
 def sync_and_apply(site, device):
+    """Sync the pack to the master, start a proxy for ``device``, and apply a time zone through it."""
     write_yaml(site.pillar / "top.sls", {"base": {"con": ["con"]}})
     write_yaml(
         site.pillar / "con.sls",
@@ -147,7 +159,7 @@ def test_a_pack_that_is_only_synced_from_gitfs(install, scripts, wheel, checkout
 
 
 @pytest.mark.parametrize("salt_version", ["3007", "3006"])
-def test_what_the_pack_needs_of_salts_internals_is_there(install, scripts, wheel, salt_version):
+def test_the_salt_internals_that_the_pack_uses_exist(install, scripts, wheel, salt_version):
     """``make test`` runs the same tests on Salt 3008."""
     install(salt_version, f"{wheel}[lab]", "pytest", "pytest-timeout")
     options = ["--confcutdir", SALT_INTERNALS, "-p", "no:cacheprovider", "--tb=short", "--show-capture=no"]
@@ -162,27 +174,36 @@ def test_the_demo_runs_from_git_on_salt_3006(install, scripts, checkout, tmp_pat
 def test_a_rehearsal_of_the_example_pillar_at_debug_level(install, scripts, wheel, tmp_path):
     """Its addresses, jump host and secret store do not exist here, so passing shows that none was used."""
     install("3006", f"{wheel}[lab]")
-    lab = scripts / "estate-lab"
-    folder = ["--dir", tmp_path / "lab"]
+    estate_lab = scripts / "estate-lab"
+    dir_option = ["--dir", tmp_path / "lab"]
     example = (ROOT / "pillar.example").read_text().replace("sdb://vault/consoles/oncall", "plain-Secret-96")
-    nodegrid = {key: yaml.safe_load(example)[key] for key in ("proxy", "nodegrid")}
-    write_yaml(tmp_path / "pillar/example.sls", nodegrid)
+    nodegrid_pillar = {key: yaml.safe_load(example)[key] for key in ("proxy", "nodegrid")}
+    write_yaml(tmp_path / "pillar/example.sls", nodegrid_pillar)
     write_yaml(tmp_path / "pillar/top.sls", {"base": {"con-*": ["example"]}})
-    run(lab, "up", *folder, "--pillar", tmp_path / "pillar", "--id", "con-ams-07", "--log-level", "debug")
+    run(
+        estate_lab,
+        "up",
+        *dir_option,
+        "--pillar",
+        tmp_path / "pillar",
+        "--id",
+        "con-ams-07",
+        "--log-level",
+        "debug",
+    )
     try:
-        salt = [lab, "shell", *folder, "salt", "*", "--out=json"]
+        salt = [estate_lab, "shell", *dir_option, "salt", "*", "--out=json"]
         connections = json.loads(run(*salt, "nodegrid.show", "network_connections"))["con-ams-07"]
         assert connections[0]["name"] == "ETH0"
         assert "192.0.2.7" in run(*salt, "state.apply")
         assert json.loads(run(*salt, "nodegrid.configure", "test=True"))["con-ams-07"]["changes"] == {}
         logs = [*tmp_path.glob("lab/logs/*"), *tmp_path.glob("lab/daemons/*/var/log/salt/*")]
-        jobs = filter(
-            lambda path: path.is_file(), tmp_path.glob("lab/daemons/master/var/cache/salt/master/jobs/**/*")
-        )
+        job_cache = tmp_path / "lab/daemons/master/var/cache/salt/master/jobs"
+        jobs = [path for path in job_cache.rglob("*") if path.is_file()]
         assert b"[DEBUG" in (tmp_path / "lab/logs/master.log").read_bytes()
         assert not [file for file in (*logs, *jobs) if b"plain-Secret" in file.read_bytes()]
     finally:
-        run(lab, "down", *folder)
+        run(estate_lab, "down", *dir_option)
     assert not (tmp_path / "lab").exists()
 
 

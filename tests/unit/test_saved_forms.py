@@ -21,7 +21,8 @@ SLS = "{% set word = 'two' %}\nnote:\n  text: |\n    one\n    {{ word }}\n"
 
 
 @pytest.fixture
-def rendered(tmp_path):
+def render_sls(tmp_path):
+    """A function that renders the given bytes as a minion's only pillar file."""
     roots = {"root_dir": str(tmp_path), "pillar_roots": {"base": [str(tmp_path)]}, "file_roots": {"base": []}}
     (tmp_path / "master").write_text(json.dumps(roots))
     opts = {**salt.config.master_config(str(tmp_path / "master")), "file_client": "local"}
@@ -34,8 +35,8 @@ def rendered(tmp_path):
     return render
 
 
-def test_pillar_from_windows_has_no_carriage_return(rendered):
-    assert rendered(SLS.replace("\n", "\r\n").encode("utf-8-sig"))["note"] == {"text": "one\ntwo\n"}
+def test_pillar_from_windows_has_no_carriage_return(render_sls):
+    assert render_sls(SLS.replace("\n", "\r\n").encode("utf-8-sig"))["note"] == {"text": "one\ntwo\n"}
 
 
 @pytest.mark.parametrize(
@@ -47,11 +48,11 @@ def test_pillar_from_windows_has_no_carriage_return(rendered):
     ],
     ids=["utf-16", "tab", "non-breaking"],
 )
-def test_pillar_that_salt_cannot_read_gets_the_cause(rendered, data, cause):
-    assert cause in validate_pillar(rendered(data), None)["errors"][0]
+def test_pillar_that_salt_cannot_read_gets_the_cause(render_sls, data, cause):
+    assert cause in validate_pillar(render_sls(data), None)["errors"][0]
 
 
-def test_adopted_pillar_saved_with_a_byte_order_mark_runs_no_jinja(rendered):
+def test_adopted_pillar_saved_with_a_byte_order_mark_runs_no_jinja(render_sls):
     settings = {
         "/settings/system_preferences": {"banner": "{% if x %}\n{{ 6 * 7 }} {# a #}", "revision_tag": "007"},
         "/settings/devices/{{7}}/access": {"description": "u'22:23'", "on": "no"},
@@ -62,13 +63,13 @@ def test_adopted_pillar_saved_with_a_byte_order_mark_runs_no_jinja(rendered):
         text.replace("\n", "\r\n").encode("utf-8-sig"),
         text.partition("\n")[2].encode(),
     ):
-        assert rendered(saved)["nodegrid"] == {"settings": settings}
+        assert render_sls(saved)["nodegrid"] == {"settings": settings}
 
 
-AWKWARD = st.text("{}%#\\\"' \n\r\t:-01ay\x85\u2028ü", max_size=12)
+AWKWARD_TEXT = st.text("{}%#\\\"' \n\r\t:-01ay\x85\u2028ü", max_size=12)
 
 
-@given(AWKWARD, AWKWARD)
+@given(AWKWARD_TEXT, AWKWARD_TEXT)
 @example("null", "{{{%#}}}")
 def test_adopted_text_reads_the_same_with_or_without_jinja(key, value):
     text = adoption._dump_yaml({key: adoption._SettingValue(value)})
@@ -84,7 +85,8 @@ def test_a_backup_survives_an_editor():
 
 
 def test_a_firmware_image_has_a_limit(tmp_path):
-    with (image := tmp_path / "a.iso").open("wb") as file:
+    image = tmp_path / "a.iso"
+    with image.open("wb") as file:
         file.truncate(8 * 2**30 + 1)
     with pytest.raises(InputError, match="firmware:image: salt://a is larger than 8,192 MiB"):
         staging.check_image(SimpleNamespace(image="salt://a"), image)

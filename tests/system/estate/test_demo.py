@@ -18,14 +18,14 @@ from estate_lab import cli
 @pytest.mark.long
 @pytest.mark.timeout(900)
 def test_the_demo_command_runs_to_its_end():
-    done = subprocess.run(
+    process = subprocess.run(
         [Path(sysconfig.get_path("scripts"), "estate-lab"), "demo"],
         capture_output=True,
         text=True,
         timeout=840,
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "need root: deployd and k8s_bringup" in done.stdout
+    assert process.returncode == 0, process.stdout + process.stderr
+    assert "need root: deployd and k8s_bringup" in process.stdout
 
 
 @pytest.mark.parametrize(
@@ -36,4 +36,5 @@ def test_full_is_refused_where_it_cannot_work(arguments, message, monkeypatch, c
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
     monkeypatch.setattr(sys, "argv", ["estate-lab", *arguments.split()])
-    assert (cli.main(), message in capsys.readouterr().err) == (1, True)
+    assert cli.main() == 1
+    assert message in capsys.readouterr().err

@@ -29,19 +29,19 @@ PREFERENCES = "/settings/system_preferences"
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    with estate.running(tmp_path_factory.mktemp("faults"), print) as running:
-        patience = {"timeouts": {"api": 5}}
-        running.site.merge_pillar("rancher", {"rancher": patience})
-        running.rounds = 0
-        yield running
+    with estate.running(tmp_path_factory.mktemp("faults"), print) as lab:
+        short_timeouts = {"timeouts": {"api": 5}}
+        lab.site.merge_pillar("rancher", {"rancher": short_timeouts})
+        lab.rounds = 0
+        yield lab
 
 
-def edit(lab):
-    """Work for every system. The first round also builds all from nothing."""
+def change_every_system(lab):
+    """Edit pillar so that every system has work to do. The first round also creates everything."""
     lab.rounds += 1
     for name in lab.devices:
-        wanted = {"address_location": f"row {lab.rounds}"}
-        lab.site.merge_pillar(name, {"nodegrid": {"settings": {PREFERENCES: wanted}}})
+        preferences = {"address_location": f"row {lab.rounds}"}
+        lab.site.merge_pillar(name, {"nodegrid": {"settings": {PREFERENCES: preferences}}})
     config = lab.infralib.config
     config.write_text(
         config.read_text().replace(f"replicas: {lab.rounds + 1}", f"replicas: {lab.rounds + 2}")
@@ -52,36 +52,36 @@ def edit(lab):
 
 
 @contextmanager
-def runner_killed(lab, runner, chance):
-    stages = psutil.Process(runner.pid).children()
+def runner_killed(lab, runner, rng):
+    stage_processes = psutil.Process(runner.pid).children()
     runner.kill()
     yield
-    eventually(lambda: not any(map(alive, stages)), seconds=10)
+    eventually(lambda: not any(map(is_alive, stage_processes)), seconds=10)
 
 
-def alive(process):
+def is_alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:  # it ended between the two questions
+    except psutil.NoSuchProcess:  # it ended between the two calls
         return False
 
 
 @contextmanager
-def master_restarted(lab, runner, chance):
+def master_restarted(lab, runner, rng):
     lab.site.restart("master")
     yield
 
 
 @contextmanager
-def minion_dropped(lab, runner, chance):
+def minion_dropped(lab, runner, rng):
     lab.site.stop(estate.MINION)
     yield
     lab.site.start_stopped(estate.MINION)
 
 
 @contextmanager
-def device_dropped(lab, runner, chance):
-    names = chance.sample_value(sorted(lab.devices), 2)
+def device_dropped(lab, runner, rng):
+    names = rng.sample(sorted(lab.devices), 2)
     for name in names:
         lab.power(name, False)
     yield
@@ -90,22 +90,23 @@ def device_dropped(lab, runner, chance):
 
 
 @contextmanager
-def cloud_dropped(lab, runner, chance):
-    """They come back after a while, or their clients would try for minutes."""
-    cables = [lab.servers["aws"], lab.servers[chance.choice(["proxmox", "rancher"])]]
-    for cable in cables:
-        cable.go_offline()
-    outage = threading.Timer(chance.uniform(8, 20), lambda: [cable.go_online() for cable in cables])
+def cloud_dropped(lab, runner, rng):
+    """Take two APIs offline for 8 to 20 s. If they stayed offline, their clients would retry for minutes."""
+    servers = [lab.servers["aws"], lab.servers[rng.choice(["proxmox", "rancher"])]]
+    for server in servers:
+        server.go_offline()
+    outage = threading.Timer(rng.uniform(8, 20), lambda: [server.go_online() for server in servers])
     outage.start()
     yield
     outage.join(30)
 
 
-# How many lines of progress each stage surely tells, and by which stages each fault may be timed.
-LINES = {"consoles": 3, "cloud": 6, "rancher": 10}
-FAULTS = {
-    runner_killed: list(LINES),
-    master_restarted: list(LINES),
+# The number of progress lines that each stage is sure to print.
+MIN_PROGRESS_LINES = {"consoles": 3, "cloud": 6, "rancher": 10}
+# The stages during which each fault may be injected.
+STAGES_BY_FAULT = {
+    runner_killed: list(MIN_PROGRESS_LINES),
+    master_restarted: list(MIN_PROGRESS_LINES),
     minion_dropped: ["cloud", "rancher"],
     device_dropped: ["consoles"],
     cloud_dropped: ["cloud"],
@@ -113,38 +114,37 @@ FAULTS = {
 
 
 def stored_files(lab):
-    """The pack's own, on every daemon and in the bucket. A draft's name starts with a dot."""
+    """Yield the name and content of the pack's files on the daemons and in the bucket, except drafts."""
     for path in (lab.site.root / "daemons").glob("*/**/estate/**/[!.]*.json*"):
         if "files" not in path.parts:
-            yield (
-                path,
-                journal.read_entries(path)[0] if path.suffix == ".jsonl" else json.loads(path.read_bytes()),
-            )
+            is_journal = path.suffix == ".jsonl"
+            yield path, journal.read_entries(path)[0] if is_journal else json.loads(path.read_bytes())
     s3 = lab.infralib.aws.client("s3")
-    for bucket in (one["Name"] for one in s3.list_buckets()["Buckets"]):
-        for key in (one["Key"] for one in s3.list_objects_v2(Bucket=bucket).get("Contents", ())):
+    for bucket in (entry["Name"] for entry in s3.list_buckets()["Buckets"]):
+        for key in (entry["Key"] for entry in s3.list_objects_v2(Bucket=bucket).get("Contents", ())):
             if key.endswith((".tfstate", "lock.json")):
                 yield key, json.load(s3.get_object(Bucket=bucket, Key=key)["Body"])
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", STAGES_BY_FAULT)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_one_rerun_converges_after_a_fault(lab, seed, fault):
-    chance, site = random.Random(f"{seed} {fault.__name__}"), lab.site
-    stage = chance.choice(FAULTS[fault])
-    edit(lab)
+    rng = random.Random(f"{seed} {fault.__name__}")
+    site = lab.site
+    stage = rng.choice(STAGES_BY_FAULT[fault])
+    change_every_system(lab)
     argv = ["salt-run", "estate.apply", "--out=json", "-lquiet"]
     with (
         (site.root / "faulted.json").open("w+") as output,
         subprocess.Popen(argv, env=site.env, stdout=output, stderr=subprocess.PIPE, text=True) as runner,
     ):
         try:
-            own = (line for line in runner.stderr if line.startswith(f"[{stage}]"))
-            told = [next(own) for _ in range(chance.randint(1, LINES[stage]))]
-            Deadline(chance.uniform(0, 0.5)).sleep()
+            stage_lines = (line for line in runner.stderr if line.startswith(f"[{stage}]"))
+            lines_before_fault = [next(stage_lines) for _ in range(rng.randint(1, MIN_PROGRESS_LINES[stage]))]
+            Deadline(rng.uniform(0, 0.5)).sleep()
             assert runner.poll() is None, "the run was over before the fault"
-            with fault(lab, runner, chance):
-                print("The fault came after", told[-1], end="")
+            with fault(lab, runner, rng):
+                print("The fault came after", lines_before_fault[-1], end="")
                 for line in runner.stderr:
                     print(line, end="")
                 runner.wait(60)
@@ -154,24 +154,25 @@ def test_one_rerun_converges_after_a_fault(lab, seed, fault):
         # Salt itself loses the report of a runner that ends while the master is away.
         if fault is not runner_killed and (fault is not master_restarted or output.read(1) == "{"):
             output.seek(0)
-            print((broken := json.load(output))["summary"])
-            assert (broken["status"], runner.returncode) in [("failed", 1), ("ok", 0)]
-            assert "Traceback" not in json.dumps(broken)
+            report = json.load(output)
+            print(report["summary"])
+            assert (report["status"], runner.returncode) in [("failed", 1), ("ok", 0)]
+            assert "Traceback" not in json.dumps(report)
     assert all(isinstance(content, dict) for _, content in stored_files(lab))
 
-    accepted = site.root / "daemons/master/pki/minions"
-    site.wait_for([path.name for path in accepted.iterdir()])
+    accepted_keys = site.root / "daemons/master/pki/minions"
+    site.wait_for([path.name for path in accepted_keys.iterdir()])
     rerun = Operator(site).runner("estate.apply")
-    assert (rerun.code, rerun.status) == (0, "ok"), [one["comment"] for one in rerun.results.values()]
+    assert (rerun.code, rerun.status) == (0, "ok"), [row["comment"] for row in rerun.results.values()]
 
-    nodes = len(estate.NODES) + lab.rounds
-    locations = {one.settings[PREFERENCES]["address_location"] for one in lab.devices.values()}
+    node_count = len(estate.NODES) + lab.rounds
+    locations = {device.settings[PREFERENCES]["address_location"] for device in lab.devices.values()}
     assert locations == {f"row {lab.rounds}"}
     assert len(lab.infralib.resources("web")) == lab.rounds + 2
-    assert sum(not vm.config.get("template") for vm in lab.rancher.proxmox.vms.values()) == nodes
-    assert len(lab.rancher.rancher.machines) == nodes
-    stored = dict(stored_files(lab))
-    assert {".jsonl", ".json", ".tfstate"} == {f".{str(name).rpartition('.')[2]}" for name in stored}
+    assert sum(not vm.config.get("template") for vm in lab.rancher.proxmox.vms.values()) == node_count
+    assert len(lab.rancher.rancher.machines) == node_count
+    stored_contents = dict(stored_files(lab))
+    assert {".jsonl", ".json", ".tfstate"} == {f".{str(name).rpartition('.')[2]}" for name in stored_contents}
 
 
 def test_nothing_is_left_to_do_after_all_faults(lab):

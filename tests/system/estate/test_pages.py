@@ -21,11 +21,9 @@ PAGE = "docs/operating/plan-and-apply.md"
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    with estate.running(tmp_path_factory.mktemp("pages"), print) as running:
-        running.site.merge_pillar(
-            "estate", {"nodegrid": {"fleet": {"backups": str(running.site.root / "backups")}}}
-        )
-        yield running
+    with estate.running(tmp_path_factory.mktemp("pages"), print) as lab:
+        lab.site.merge_pillar("estate", {"nodegrid": {"fleet": {"backups": str(lab.site.root / "backups")}}})
+        yield lab
 
 
 def test_the_demo_tells_the_story_and_says_what_it_left_out(lab):
@@ -40,28 +38,28 @@ def test_the_demo_tells_the_story_and_says_what_it_left_out(lab):
 
 def test_the_estate_is_planned_applied_and_orchestrated_as_the_page_says(lab):
     lab.devices["con-3"].settings[CLOCK]["zone"] = "utc"  # so that the page's first plan has a change
-    printed = run_page(PAGE, lab.site.env, lab.site.root)
-    assert "ok: nothing to change on 5 hosts" in printed[3]
-    orchestrated = [re.search(r"Succeeded: (\d+)", text)[1] for text in printed[-3:]]
-    assert orchestrated == ["3", str(len(estate.STAGES) + 1), "3"]
+    outputs = run_page(PAGE, lab.site.env, lab.site.root)
+    assert "ok: nothing to change on 5 hosts" in outputs[3]
+    succeeded_counts = [re.search(r"Succeeded: (\d+)", text)[1] for text in outputs[-3:]]
+    assert succeeded_counts == ["3", str(len(estate.STAGES) + 1), "3"]
     assert "zone=europe|london" in (lab.site.root / "backups/con-2.nodegrid").read_text()
 
 
 @pytest.mark.parametrize("page", ["docs/operating/status.md", "docs/operating/runbook.md"])
-def test_the_commands_for_looking_and_mending_work(lab, page):
+def test_the_commands_of_the_status_page_and_the_runbook_work(lab, page):
     assert any(run_page(page, lab.site.env, lab.site.root))
 
 
-def test_what_destroys_comes_first_and_waits_for_its_approval(lab):
-    run = Operator(lab.site).runner
+def test_destructive_changes_are_listed_and_wait_for_approval(lab):
+    salt_run = Operator(lab.site).runner
     lab.infralib.config.write_text(lab.infralib.config.read_text().replace("replicas: 2", "replicas: 1"))
-    doomed = {
+    deletions = {
         "proxmox_vm": {"vms": {"node-2": {"ensure": "absent"}}, "allow_delete": ["node-2"]},
         "rancher": {"clusters": {"workers": {"ensure": "absent"}}, "allow_delete": ["workers"]},
     }
-    lab.site.merge_pillar("rancher", doomed)
+    lab.site.merge_pillar("rancher", deletions)
     lab.site.merge_pillar("infralib", {"infralib": {"update_schedule": {"hours": 12}}})
-    plan = run("estate.plan")
+    plan = salt_run("estate.plan")
     assert {key: row["destructive"] for key, row in plan.results.items() if row["destructive"]} == {
         "infralib:infra": ["web: module.site.terraform_data.replica[1]"],
         "proxmox_vm:infra": ["node-2: vm"],
@@ -70,30 +68,31 @@ def test_what_destroys_comes_first_and_waits_for_its_approval(lab):
     assert "infralib-update: infralib-update" in plan.results["infralib:infra"]["changes"]
     assert (plan.code, list(plan.results["infralib:infra"]["approvals"])) == (3, ["web"])
 
-    applied = run("estate.apply")
+    applied = salt_run("estate.apply")
     (approval,) = applied.results["infralib:infra"]["approvals"]
     assert (applied.code, len(lab.infralib.resources("web"))) == (4, 2)
     assert "node-2" not in [vm.config.get("name") for vm in lab.rancher.proxmox.vms.values()]
     assert "workers" not in lab.rancher.rancher.clusters
-    status = run("estate.status")
+    status = salt_run("estate.status")
     assert (status.code, list(status.results["infralib:infra"]["approvals"])) == (4, [approval])
-    assert run("infralib.approve", approval).code == 0
+    assert salt_run("infralib.approve", approval).code == 0
 
 
-def test_the_scheduled_check_finds_drift_and_the_reactor_tells_of_it(lab):
-    site, heard = lab.site, queue.Queue()
+def test_the_scheduled_check_finds_drift_and_the_reactor_reports_it(lab):
+    site = lab.site
+    chat_requests = queue.Queue()
     lab.devices["con-3"].settings[CLOCK]["zone"] = "utc"
-    with Server(lambda request: heard.put(request) or Response.json(200, {}), None) as chat:
+    with Server(lambda request: chat_requests.put(request) or Response.json(200, {}), None) as chat:
         reactor = file_on_page(PAGE, "/srv/reactor/drift.sls")
         (site.root / "drift.sls").write_text(
             reactor.replace("https://chat.example.com", f"http://127.0.0.1:{chat.port}")
         )
         text = file_on_page(PAGE, "/etc/salt/master.d/drift.conf")
         config = yaml.safe_load(re.sub("/srv/reactor|/var/www/html", str(site.root), text))
-        # Not in a day, but once the minions have found the master again.
+        # Run the check as soon as the minions have reconnected to the master.
         del config["schedule"]["estate-drift"]["hours"]
         config["schedule"]["estate-drift"]["seconds"] = 15
         write_yaml(site.root / "etc/master.d/drift.conf", config | {"loop_interval": 1})
         site.restart("master")
-        told = json.loads(heard.get(timeout=300).body)
-    assert told["text"].startswith("1 change on 1 of 5 hosts")
+        message = json.loads(chat_requests.get(timeout=300).body)
+    assert message["text"].startswith("1 change on 1 of 5 hosts")

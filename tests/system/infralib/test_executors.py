@@ -21,7 +21,8 @@ EXECUTORS = {"local": "local", "aws": "cloud", "google": "cloud"}
 
 
 @pytest.fixture
-def world(tmp_path):
+def executor_lab(tmp_path):
+    """A master, a git server, and a minion with a stand-in cloud of its own for each executor."""
     with (
         Site(tmp_path) as site,
         Forge(tmp_path / "git") as forge,
@@ -31,12 +32,14 @@ def world(tmp_path):
     ):
         servers = {"local": local, "aws": aws, "google": google}
         for name, server in servers.items():
-            own = {
+            settings = {
                 **server.settings,
                 **tofu.pillar_settings(tmp_path, print),
                 "pipeline_type": EXECUTORS[name],
             }
-            write_yaml(site.pillar / f"{name}.sls", {"infralib": {**own, "config": "salt://config.yaml"}})
+            write_yaml(
+                site.pillar / f"{name}.sls", {"infralib": {**settings, "config": "salt://config.yaml"}}
+            )
             site.env |= server.environ
         write_yaml(site.pillar / "top.sls", {"base": {name: [name] for name in servers}})
         (tmp_path / "files/ca-certificates").mkdir()
@@ -49,8 +52,8 @@ def world(tmp_path):
         yield site, forge, servers
 
 
-def test_every_executor_keeps_the_same_contract(world):
-    site, forge, servers = world
+def test_every_executor_keeps_the_same_contract(executor_lab):
+    site, forge, servers = executor_lab
     url = forge.release(
         "modules", "v1.0.0", {"providers/base.tf": BASE_TF, **thing_module(defaults="value: 1")}
     )
@@ -60,39 +63,43 @@ def test_every_executor_keeps_the_same_contract(world):
     ]
     write_yaml(site.root / "files/config.yaml", {"prefix": "t", "sources": [{"url": url}], "steps": steps})
 
-    def every(function, *arguments, code=0):
-        ret = Operator(site).runner(f"infralib.{function}", *arguments)
-        assert ret.code == code, ret
-        return ret.results
+    def run_infralib(function, *arguments, code=0):
+        report = Operator(site).runner(f"infralib.{function}", *arguments)
+        assert report.code == code, report
+        return report.results
 
-    def values(name):
-        found = []
+    def applied_values(step_name):
+        """Return the input value of each resource in the step's Terraform state, in every cloud."""
+        inputs = []
         for server in servers.values():
             cloud = clouds.connect(Settings.model_validate(server.settings), "t")
-            state = json.loads(cloud.get(cloud.state_key(f"t-{name}")).data)
-            found += [one["instances"][0]["attributes"]["input"]["value"] for one in state["resources"]]
-        return [str(one) for one in found]
+            state = json.loads(cloud.get(cloud.state_key(f"t-{step_name}")).data)
+            inputs += [
+                resource["instances"][0]["attributes"]["input"]["value"] for resource in state["resources"]
+            ]
+        return [str(value) for value in inputs]
 
-    assert all(row["backend"] for row in every("bootstrap").values())
-    assert [row["comment"] for row in every("run").values()] == ["2 applied"] * 3
-    assert values("two") == ["1"] * 3
-    assert [(row["changes"], row["backend"]) for row in every("run").values()] == [({}, {})] * 3
+    assert all(row["backend"] for row in run_infralib("bootstrap").values())
+    assert [row["comment"] for row in run_infralib("run").values()] == ["2 applied"] * 3
+    assert applied_values("two") == ["1"] * 3
+    assert [(row["changes"], row["backend"]) for row in run_infralib("run").values()] == [({}, {})] * 3
 
     forge.release("modules", "v1.1.0", thing_module(defaults="value: 2"))
-    waiting = every("update", code=4)
-    assert values("one") == ["1"] * 3
+    waiting = run_infralib("update", code=4)
+    assert applied_values("one") == ["1"] * 3
     for name, row in waiting.items():
-        every("approve", *row["approvals"], name)
-    every("update")
-    assert values("two") == ["2"] * 3
+        run_infralib("approve", *row["approvals"], name)
+    run_infralib("update")
+    assert applied_values("two") == ["2"] * 3
 
     for name, server in servers.items():
-        assert "still holds resources" in every("delete", name, "confirm=t", code=1)[name]["comment"]
-        assert every("destroy", name, "confirm=t")[name]["comment"] == "2 destroyed"
-        before, dry = server.leftovers(), every("delete", name, "delete_bucket=True", "test=True", code=3)
+        assert "still holds resources" in run_infralib("delete", name, "confirm=t", code=1)[name]["comment"]
+        assert run_infralib("destroy", name, "confirm=t")[name]["comment"] == "2 destroyed"
+        before = server.leftovers()
+        dry_run = run_infralib("delete", name, "delete_bucket=True", "test=True", code=3)
         assert server.leftovers() == before
-        assert set(every("delete", name, "confirm=t", "delete_bucket=True")[name]["backend"]) >= set(
-            dry[name]["backend"]
+        assert set(run_infralib("delete", name, "confirm=t", "delete_bucket=True")[name]["backend"]) >= set(
+            dry_run[name]["backend"]
         )
         assert server.leftovers() == []
     assert servers["aws"].commands == servers["google"].commands != []

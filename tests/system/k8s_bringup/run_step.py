@@ -1,4 +1,8 @@
-"""Run on a test host: one step of the bring-up dry, for real, and again."""
+"""
+Run one bring-up step on a test host three times: as a dry run, for real, and again.
+
+The arguments are ``MODULE.FUNCTION`` in ``k8s_bringup.host``, and the pillar as JSON.
+"""
 
 import importlib
 import json
@@ -11,9 +15,9 @@ from saltext_estate.k8s_bringup.host.context import Host
 
 if __name__ == "__main__":
     module, function = sys.argv[1].split(".")
-    step = getattr(importlib.import_module(f"saltext_estate.k8s_bringup.{module}"), function)
+    step = getattr(importlib.import_module(f"saltext_estate.k8s_bringup.host.{module}"), function)
     host = Host({"k8s_bringup": json.loads(sys.argv[2])}, {"id": "steps", "cachedir": "/var/cache/steps"}, {})
     try:
         print(json.dumps([edits.converge(partial(step, host), test) for test in (True, False, False)]))
-    except EstateError as err:
-        sys.exit(str(err))
+    except EstateError as error:
+        sys.exit(str(error))

@@ -1,4 +1,8 @@
-"""The StarlingX profile on one real node, whose ``system`` and flock services are stand-ins. In order."""
+"""
+The StarlingX profile on one real node, whose ``system`` command and flock services are stand-ins.
+
+The tests share the node and must run in order.
+"""
 
 import json
 import stat
@@ -12,77 +16,89 @@ import yaml
 from estate_lab.k8s import node
 from estate_lab.k8s.starlingx import controller, services, system
 from estate_lab.k8s.starlingx.controller import PERMANENT_DIR
+from estate_lab.k8s.workloads import CALICO_MANIFEST, build_chart
 from estate_lab.site import write_yaml
 from saltext_estate.k8s_bringup import last_config
 from saltext_estate.loader import sls_dir
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
-LAST_CONFIG, COMPLETED = f"{PERMANENT_DIR}/last_bootstrap_config.yml", f"{PERMANENT_DIR}/.bootstrap_completed"
-MOVED = {"management_subnet": "192.168.210.0/24"}
-REBUILT = {**MOVED, "cluster_host_subnet": "192.168.208.0/24"}
+LAST_CONFIG = f"{PERMANENT_DIR}/last_bootstrap_config.yml"
+COMPLETED_FLAG = f"{PERMANENT_DIR}/.bootstrap_completed"
+NEW_MANAGEMENT_SUBNET = {"management_subnet": "192.168.210.0/24"}
+REBUILD_PILLAR = {**NEW_MANAGEMENT_SUBNET, "cluster_host_subnet": "192.168.208.0/24"}
 
 
 class Controller:
-    """A host with a masterless minion."""
+    """A StarlingX test host, driven through a masterless minion."""
 
     def __init__(self, host):
-        self.host, self.run, self.path = host, host.run, host.path
+        self.host = host
+        self.run = host.run
+        self.path = host.path
         roots = {"file_roots": {"base": [str(sls_dir())]}, "pillar_roots": {"base": ["/srv/pillar"]}}
         quiet = {"enable_fqdns_grains": False, "metadata_server_grains": False}
         write_yaml(host.path("/etc/salt/minion"), {"id": host.name, "file_client": "local", **roots, **quiet})
         write_yaml(host.path("/srv/pillar/top.sls"), {"base": {"*": ["k8s"]}})
-        host.write("/srv/calico.yaml", node.CALICO_MANIFEST)
+        host.write("/srv/calico.yaml", CALICO_MANIFEST)
 
-    def declare(self, **more):
-        wanted = {
+    def declare(self, **overrides):
+        pillar = {
             "profile": "starlingx",
             "docker_images_archive_source": "/srv/images",
             "kubeadm_config": controller.KUBEADM_CONFIG,
             "manifests": ["/srv/calico.yaml"],
             "timeouts": {"control_plane": 180, "online": 20},
         }
-        write_yaml(self.path("/srv/pillar/k8s.sls"), {"k8s_bringup": wanted | more})
+        write_yaml(self.path("/srv/pillar/k8s.sls"), {"k8s_bringup": pillar | overrides})
 
     def call(self, *args):
         salt_call = Path(sysconfig.get_path("scripts"), "salt-call")
-        done = self.run(salt_call, "--out=json", "-lquiet", *args, check=False, timeout=600)
-        assert done.stdout, done.stderr
-        assert not [secret for secret in (controller.PASSWORD, "PRIVATE KEY") if secret in done.stdout]
-        return json.loads(done.stdout)["local"]
+        process = self.run(salt_call, "--out=json", "-lquiet", *args, check=False, timeout=600)
+        assert process.stdout, process.stderr
+        assert not [secret for secret in (controller.PASSWORD, "PRIVATE KEY") if secret in process.stdout]
+        return json.loads(process.stdout)["local"]
 
     def apply(self, *args):
-        ret = self.call("state.apply", "k8s_bringup", *args)
-        assert isinstance(ret, dict), ret
+        state_returns = self.call("state.apply", "k8s_bringup", *args)
+        assert isinstance(state_returns, dict), state_returns
         return SimpleNamespace(
-            changes={one["__id__"]: one["changes"] for one in ret.values() if one["changes"]},
-            failures="\n".join(one["comment"] for one in ret.values() if one["result"] is False),
-            comments="\n".join(one["comment"] for one in ret.values()),
+            changes={
+                state["__id__"]: state["changes"] for state in state_returns.values() if state["changes"]
+            },
+            failures="\n".join(
+                state["comment"] for state in state_returns.values() if state["result"] is False
+            ),
+            comments="\n".join(state["comment"] for state in state_returns.values()),
         )
 
-    def text(self, name):
+    def read_text(self, name):
+        """Return the text of a file on the host, or an empty string if it does not exist."""
         return self.path(name).read_text() if self.path(name).exists() else ""
 
-    def mode(self, name):
-        found = self.path(name).stat()
-        return stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid
+    def mode_and_owner(self, name):
+        file_stat = self.path(name).stat()
+        return stat.S_IMODE(file_stat.st_mode), file_stat.st_uid, file_stat.st_gid
 
     def kubectl(self, *args, check=True):
         return self.run("kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", *args, check=check)
 
-    def on_lo(self):
-        (link,) = json.loads(self.run("ip", "-json", "-4", "address", "show", "lo").out)
-        return {f"{one['local']}/{one['prefixlen']}" for one in link["addr_info"]} - {"127.0.0.1/8"}
+    def loopback_addresses(self):
+        (link,) = json.loads(self.run("ip", "-json", "-4", "address", "show", "lo").stdout)
+        return {f"{entry['local']}/{entry['prefixlen']}" for entry in link["addr_info"]} - {"127.0.0.1/8"}
 
-    def listening(self):
-        """The address of each flock service that runs."""
-        sockets = [line.split()[3].rpartition(":") for line in self.run("ss", "-Hltn").out.splitlines()]
+    def listening_addresses(self):
+        """Return the address on which each running flock service listens."""
+        sockets = [line.split()[3].rpartition(":") for line in self.run("ss", "-Hltn").stdout.splitlines()]
         return {
-            name: at for name, own in services.PORTS.items() for at, _, port in sockets if port == str(own)
+            name: address
+            for name, service_port in services.PORTS.items()
+            for address, _, port in sockets
+            if port == str(service_port)
         }
 
-    def witness(self):
-        """Whatever a run could change, apart from the cluster's objects."""
+    def snapshot(self):
+        """Return everything that a run could change, apart from the cluster's objects."""
         folders = "/etc /opt/platform /www /var/lib/saltext-estate"
         script = (
             f"find {folders} -path /etc/salt -prune -o -path /etc/cni -prune "
@@ -90,75 +106,87 @@ class Controller:
             "ls -d /sys/fs/cgroup/k8s-infra /sys/fs/cgroup/*/k8s-infra; grep helm_charts /proc/mounts;"
             "systemctl show --property=MainPID kubelet lighttpd etcd openstack-barbican-api"
         )
-        lines = set(self.run("sh", "-c", script).out.splitlines())
-        return lines, self.on_lo(), self.text(services.CALLS_LOG), controller.inventory(self.host)
+        lines = set(self.run("sh", "-c", script).stdout.splitlines())
+        return (
+            lines,
+            self.loopback_addresses(),
+            self.read_text(services.CALLS_LOG),
+            controller.inventory(self.host),
+        )
 
 
-def addresses(management, cluster_host):
+def expected_addresses(management, cluster_host):
     subnet, length = management.split("0/")
     return {
-        *(f"{subnet}{last}/{length}" for last in (2, 3, 5, 6)),
-        *(f"{cluster_host}.{last}/24" for last in (2, 3)),
+        *(f"{subnet}{last_octet}/{length}" for last_octet in (2, 3, 5, 6)),
+        *(f"{cluster_host}.{last_octet}/24" for last_octet in (2, 3)),
         "169.254.202.2/24",
     }
 
 
-def flock_on(subnet):
+def flock_addresses(subnet):
     return dict.fromkeys(services.PORTS, f"{subnet}.2") | {"mtcClient": f"{subnet}.3"}
 
 
 @pytest.fixture(scope="module")
-def stx(hosts_can_run, tmp_path_factory):
+def starlingx(hosts_can_run, tmp_path_factory):
     with node.running_node("controller-0", tmp_path_factory.mktemp("starlingx"), print) as host:
         controller.prepare(host, print)
         yield Controller(host)
 
 
 @pytest.fixture(scope="module")
-def first_run(stx):
-    stx.declare()
-    before = stx.witness()
-    dry = stx.apply("test=True")
-    after = stx.witness()
-    real = stx.apply()
-    assert real.failures == ""
-    return SimpleNamespace(before=before, dry=dry, after=after, real=real)
+def first_run(starlingx):
+    starlingx.declare()
+    before = starlingx.snapshot()
+    dry_run = starlingx.apply("test=True")
+    after = starlingx.snapshot()
+    real_run = starlingx.apply()
+    assert real_run.failures == ""
+    return SimpleNamespace(before=before, dry_run=dry_run, after=after, real_run=real_run)
 
 
 @pytest.fixture
-def built(stx, first_run):
-    return stx
+def bootstrapped(starlingx, first_run):
+    """The controller after its first run."""
+    return starlingx
 
 
 # Before there is a cluster
 
 
-def test_all_that_the_host_lacks_is_reported_together(stx):
-    stx.declare(
+def test_all_that_the_host_lacks_is_reported_together(starlingx):
+    starlingx.declare(
         distributed_cloud_role="systemcontroller",
         management_start_address="192.168.204.2",
         management_end_address="192.168.204.10",
     )
-    lost = ["/etc/init.d/fminit", "/etc/fm/fm.conf", "/usr/bin/system"]
-    for name in lost:
-        stx.run("mv", name, f"{name}.aside")
-    stx.run("groupmod", "--new-name", "others", "sys_protected")
+    missing_files = ["/etc/init.d/fminit", "/etc/fm/fm.conf", "/usr/bin/system"]
+    for name in missing_files:
+        starlingx.run("mv", name, f"{name}.aside")
+    starlingx.run("groupmod", "--new-name", "others", "sys_protected")
     try:
-        ret = stx.apply()
+        result = starlingx.apply()
     finally:
-        stx.run("groupmod", "--new-name", "sys_protected", "others")
-        for name in lost:
-            stx.run("mv", f"{name}.aside", name)
-    assert ret.changes == {}
-    for words in (*lost[:2], "the program system", "the group sys_protected", "cannot be a systemcontroller"):
-        assert words in ret.failures
+        starlingx.run("groupmod", "--new-name", "sys_protected", "others")
+        for name in missing_files:
+            starlingx.run("mv", f"{name}.aside", name)
+    assert result.changes == {}
+    for expected_text in (
+        *missing_files[:2],
+        "the program system",
+        "the group sys_protected",
+        "cannot be a systemcontroller",
+    ):
+        assert expected_text in result.failures
 
 
-def test_a_last_config_file_of_the_2019_playbook_is_understood(stx):
-    stx.declare(
+def test_a_last_config_file_of_the_2019_playbook_is_understood(starlingx):
+    starlingx.declare(
         management_subnet="192.168.210.0/24", docker_registries={"quay.io": {"url": "quay.test:5000"}}
     )
-    saved = dict.fromkeys((key for key in last_config.KEYS if key.endswith("_address")), "derived") | {
+    address_keys = [key for key in last_config.KEYS if key.endswith("_address")]
+    previous_inputs = dict.fromkeys(address_keys, "derived") | {
         "system_mode": "simplex",
         "timezone": "UTC",
         "distributed_cloud_role": "none",
@@ -184,13 +212,15 @@ def test_a_last_config_file_of_the_2019_playbook_is_understood(stx):
         "docker_registries": "\ndocker.io: {url: null}\ngcr.io: {url: null}\nk8s.gcr.io: {url: null}\n"
         "quay.io: {url: 'quay.test:5000'}\n",
     }
-    assert len(saved) == 39
-    stx.host.write(LAST_CONFIG, "".join(f"prev_{key}: {value}\n" for key, value in saved.items()))
-    stx.host.write(COMPLETED, "")
+    assert len(previous_inputs) == 39
+    starlingx.host.write(
+        LAST_CONFIG, "".join(f"prev_{key}: {value}\n" for key, value in previous_inputs.items())
+    )
+    starlingx.host.write(COMPLETED_FLAG, "")
     try:
-        plan = stx.call("k8s_bringup.plan")
+        plan = starlingx.call("k8s_bringup.plan")
     finally:
-        stx.run("rm", LAST_CONFIG, COMPLETED)
+        starlingx.run("rm", LAST_CONFIG, COMPLETED_FLAG)
     assert (plan["cost"], plan["last_run"]) == ("in_place", "complete")
     assert plan["changes"] == {
         "management_subnet": {"old": "192.168.204.0/28", "new": "192.168.210.0/24", "cost": "in_place"}
@@ -200,161 +230,167 @@ def test_a_last_config_file_of_the_2019_playbook_is_understood(stx):
 # The first run
 
 
-def test_a_dry_run_changes_nothing_and_foretells_the_steps(first_run):
-    assert first_run.dry.failures == ""
+def test_a_dry_run_changes_nothing_and_predicts_the_steps(first_run):
+    assert first_run.dry_run.failures == ""
     assert first_run.after == first_run.before
-    assert set(first_run.dry.changes) == set(first_run.real.changes)
+    assert set(first_run.dry_run.changes) == set(first_run.real_run.changes)
 
 
-def test_the_first_run_sets_up_the_addresses_and_names(built):
-    known = controller.inventory(built.host)
-    assert (known["interfaces"]["lo"], known["networks"]) == (
-        "platform",
-        {"mgmt": "lo", "cluster-host": "lo"},
-    )
-    assert built.on_lo() == addresses("192.168.204.0/28", "192.168.206")
-    assert "192.168.204.3\tcontroller-0\n" in built.text("/etc/hosts")
-    assert built.text(f"{PERMANENT_DIR}/hosts") == built.text("/etc/hosts")
-    assert built.text("/etc/resolv.conf").startswith("nameserver 192.168.204.2\n")
+def test_the_first_run_sets_up_the_addresses_and_names(bootstrapped):
+    inventory = controller.inventory(bootstrapped.host)
+    assert inventory["interfaces"]["lo"] == "platform"
+    assert inventory["networks"] == {"mgmt": "lo", "cluster-host": "lo"}
+    assert bootstrapped.loopback_addresses() == expected_addresses("192.168.204.0/28", "192.168.206")
+    assert "192.168.204.3\tcontroller-0\n" in bootstrapped.read_text("/etc/hosts")
+    assert bootstrapped.read_text(f"{PERMANENT_DIR}/hosts") == bootstrapped.read_text("/etc/hosts")
+    assert bootstrapped.read_text("/etc/resolv.conf").startswith("nameserver 192.168.204.2\n")
 
 
-def test_the_first_run_builds_a_cluster_on_the_platforms_etcd_and_cgroup(built):
-    (found,) = json.loads(built.kubectl("get", "nodes", "-ojson").out)["items"]
-    assert {"type": "InternalIP", "address": "192.168.206.3"} in found["status"]["addresses"]
-    assert (found["metadata"]["name"], found["spec"].get("taints")) == ("controller-0", None)
-    pods = json.loads(built.kubectl("get", "pods", "-A", "-ojson").out)["items"]
-    live = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-    assert len(live) == 6  # three of the control plane, kube-proxy, Calico and one CoreDNS
-    assert all(one["ready"] for pod in live for one in pod["status"]["containerStatuses"])
-    assert "--etcd-servers=http://192.168.206.2:2379" in built.text(
+def test_the_first_run_builds_a_cluster_on_the_platforms_etcd_and_cgroup(bootstrapped):
+    (node_object,) = json.loads(bootstrapped.kubectl("get", "nodes", "-ojson").stdout)["items"]
+    assert {"type": "InternalIP", "address": "192.168.206.3"} in node_object["status"]["addresses"]
+    assert (node_object["metadata"]["name"], node_object["spec"].get("taints")) == ("controller-0", None)
+    pods = json.loads(bootstrapped.kubectl("get", "pods", "-A", "-ojson").stdout)["items"]
+    live_pods = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+    assert len(live_pods) == 6  # three of the control plane, kube-proxy, Calico and one CoreDNS
+    assert all(container["ready"] for pod in live_pods for container in pod["status"]["containerStatuses"])
+    assert "--etcd-servers=http://192.168.206.2:2379" in bootstrapped.read_text(
         "/etc/kubernetes/manifests/kube-apiserver.yaml"
     )
-    pid = built.run("pidof", "kube-apiserver").out.strip()
-    assert ":/k8s-infra/kubepods/" in built.run("cat", f"/proc/{pid}/cgroup").out
+    pid = bootstrapped.run("pidof", "kube-apiserver").stdout.strip()
+    assert ":/k8s-infra/kubepods/" in bootstrapped.run("cat", f"/proc/{pid}/cgroup").stdout
 
 
-def test_the_first_run_hands_the_kubelet_and_the_keys_to_the_platform(built):
-    assert built.run("systemctl", "show", "--property=Restart", "kubelet").out == "Restart=no\n"
-    assert "subfunction = last-config\n" in built.text("/etc/pmon.d/kubelet.conf")
-    assert built.text("/etc/default/kubelet") == "KUBELET_EXTRA_ARGS=--node-ip=192.168.206.3\n"
-    assert built.mode("/etc/kubernetes/admin.conf") == (0o640, 0, 345)
-    assert built.mode(f"{PERMANENT_DIR}/kubernetes/pki") == (0o700, 0, 0)
+def test_the_first_run_hands_the_kubelet_and_the_keys_to_the_platform(bootstrapped):
+    assert bootstrapped.run("systemctl", "show", "--property=Restart", "kubelet").stdout == "Restart=no\n"
+    assert "subfunction = last-config\n" in bootstrapped.read_text("/etc/pmon.d/kubelet.conf")
+    assert bootstrapped.read_text("/etc/default/kubelet") == "KUBELET_EXTRA_ARGS=--node-ip=192.168.206.3\n"
+    assert bootstrapped.mode_and_owner("/etc/kubernetes/admin.conf") == (0o640, 0, 345)
+    assert bootstrapped.mode_and_owner(f"{PERMANENT_DIR}/kubernetes/pki") == (0o700, 0, 0)
     for name in ("ca.crt", "ca.key", "sa.pub", "sa.key"):
-        assert built.path(f"{PERMANENT_DIR}/kubernetes/pki/{name}").read_text() == built.text(
-            f"/etc/kubernetes/pki/{name}"
-        )
-        assert built.mode(f"{PERMANENT_DIR}/kubernetes/pki/{name}") == (0o600, 0, 0)
+        saved_copy = bootstrapped.path(f"{PERMANENT_DIR}/kubernetes/pki/{name}").read_text()
+        assert saved_copy == bootstrapped.read_text(f"/etc/kubernetes/pki/{name}")
+        assert bootstrapped.mode_and_owner(f"{PERMANENT_DIR}/kubernetes/pki/{name}") == (0o600, 0, 0)
     for name in ("registry-cert.crt", "registry-cert.key", "registry-cert-pkcs1.key"):
-        assert built.path(f"{PERMANENT_DIR}/{name}").read_text() == built.text(f"/etc/ssl/private/{name}")
-    assert built.path("/etc/platform/.initial_k8s_config_complete").exists()
+        saved_copy = bootstrapped.path(f"{PERMANENT_DIR}/{name}").read_text()
+        assert saved_copy == bootstrapped.read_text(f"/etc/ssl/private/{name}")
+    assert bootstrapped.path("/etc/platform/.initial_k8s_config_complete").exists()
 
 
-def test_the_first_run_serves_the_charts_that_are_put_in_the_repositories(built):
+def test_the_first_run_serves_the_charts_that_are_put_in_the_repositories(bootstrapped):
     folder = "/opt/platform/helm_charts/stx-platform"
-    assert built.mode(f"{folder}/index.yaml")[1] == 1877
-    built.path(f"{folder}/hello-1.0.0.tgz").write_bytes(node.build_chart("1.0.0"))
-    built.run("runuser", "-u", "www", "--", "helm", "repo", "index", folder)
-    built.run("helm", "repo", "update", "starlingx", "stx-platform")
-    assert "version: 1.0.0" in built.run("helm", "show", "chart", "stx-platform/hello").out
+    assert bootstrapped.mode_and_owner(f"{folder}/index.yaml")[1] == 1877
+    bootstrapped.path(f"{folder}/hello-1.0.0.tgz").write_bytes(build_chart("1.0.0"))
+    bootstrapped.run("runuser", "-u", "www", "--", "helm", "repo", "index", folder)
+    bootstrapped.run("helm", "repo", "update", "starlingx", "stx-platform")
+    assert "version: 1.0.0" in bootstrapped.run("helm", "show", "chart", "stx-platform/hello").stdout
 
 
-def test_the_first_run_brings_the_host_online_and_says_that_it_is_done(built):
-    assert built.listening() == flock_on("192.168.204")
-    assert controller.inventory(built.host)["hosts"] == {"controller-0": "online"}
-    assert built.mode("/etc/fm/fm.conf") == (0o640, 0, 0)
-    assert built.path(f"{PERMANENT_DIR}/dnsmasq.leases").exists()
-    assert len(yaml.safe_load(built.text(LAST_CONFIG))) == 39
-    assert built.path(COMPLETED).exists()
+def test_the_first_run_brings_the_host_online_and_sets_the_completed_flag(bootstrapped):
+    assert bootstrapped.listening_addresses() == flock_addresses("192.168.204")
+    assert controller.inventory(bootstrapped.host)["hosts"] == {"controller-0": "online"}
+    assert bootstrapped.mode_and_owner("/etc/fm/fm.conf") == (0o640, 0, 0)
+    assert bootstrapped.path(f"{PERMANENT_DIR}/dnsmasq.leases").exists()
+    assert len(yaml.safe_load(bootstrapped.read_text(LAST_CONFIG))) == 39
+    assert bootstrapped.path(COMPLETED_FLAG).exists()
 
 
 # Replays
 
 
-def test_a_second_run_changes_nothing(built):
-    built.host.write(f"{PERMANENT_DIR}/dnsmasq.leases", "a lease\n")
-    built.host.write(system.CALLS_LOG, "")
-    before = built.witness()
-    ret = built.apply()
-    assert (ret.failures, ret.changes) == ("", {})
-    assert built.witness() == before
-    assert all(line.split()[0].endswith("-list") for line in built.text(system.CALLS_LOG).splitlines())
+def test_a_second_run_changes_nothing(bootstrapped):
+    bootstrapped.host.write(f"{PERMANENT_DIR}/dnsmasq.leases", "a lease\n")
+    bootstrapped.host.write(system.CALLS_LOG, "")
+    before = bootstrapped.snapshot()
+    result = bootstrapped.apply()
+    assert (result.failures, result.changes) == ("", {})
+    assert bootstrapped.snapshot() == before
+    assert all(
+        line.split()[0].endswith("-list") for line in bootstrapped.read_text(system.CALLS_LOG).splitlines()
+    )
 
 
 @pytest.mark.parametrize("command", ["interface-network-list", "interface-network-assign"])
-def test_system_exiting_0_with_no_output_is_a_failure(built, command):
-    controller.inventory(built.host, silent=[command], networks={"mgmt": "lo"})
+def test_system_exiting_0_with_no_output_is_a_failure(bootstrapped, command):
+    controller.inventory(bootstrapped.host, silent=[command], networks={"mgmt": "lo"})
     try:
-        ret = built.apply()
+        result = bootstrapped.apply()
     finally:
-        controller.inventory(built.host, silent=[])
-    assert f"system {command} controller-0" in ret.failures
-    assert "exited 0 with no output" in ret.failures
+        controller.inventory(bootstrapped.host, silent=[])
+    assert f"system {command} controller-0" in result.failures
+    assert "exited 0 with no output" in result.failures
 
 
-def test_what_is_missing_or_down_is_mended(built):
-    controller.inventory(built.host, networks={"mgmt": "lo"}, hosts={"controller-0": "offline"})
-    built.run("systemctl", "stop", "kubelet", "lighttpd")
-    built.run("umount", "/www/pages/helm_charts")
-    assert built.apply().failures == ""
-    known = controller.inventory(built.host)
-    assert (known["networks"]["cluster-host"], known["hosts"]) == ("lo", {"controller-0": "online"})
-    assert built.run("systemctl", "is-active", "kubelet").out == "active\n"
-    assert "Successfully got" in built.run("helm", "repo", "update", "starlingx").out
-    assert built.path(COMPLETED).exists()
+def test_missing_inventory_and_stopped_services_are_repaired(bootstrapped):
+    controller.inventory(bootstrapped.host, networks={"mgmt": "lo"}, hosts={"controller-0": "offline"})
+    bootstrapped.run("systemctl", "stop", "kubelet", "lighttpd")
+    bootstrapped.run("umount", "/www/pages/helm_charts")
+    assert bootstrapped.apply().failures == ""
+    inventory = controller.inventory(bootstrapped.host)
+    assert (inventory["networks"]["cluster-host"], inventory["hosts"]) == ("lo", {"controller-0": "online"})
+    assert bootstrapped.run("systemctl", "is-active", "kubelet").stdout == "active\n"
+    assert "Successfully got" in bootstrapped.run("helm", "repo", "update", "starlingx").stdout
+    assert bootstrapped.path(COMPLETED_FLAG).exists()
 
 
-def test_a_new_management_subnet_leaves_exactly_the_new_addresses_and_keeps_the_cluster(built):
-    built.kubectl("create", "configmap", "earlier")
-    built.declare(**MOVED)
-    built.run("chmod", "0", "/usr/libexec/barbican-api")
-    broken = built.apply()
-    built.run("chmod", "755", "/usr/libexec/barbican-api")
-    assert "barbican-api" in broken.failures
-    assert not built.path(COMPLETED).exists()
+def test_a_new_management_subnet_leaves_exactly_the_new_addresses_and_keeps_the_cluster(bootstrapped):
+    bootstrapped.kubectl("create", "configmap", "earlier")
+    bootstrapped.declare(**NEW_MANAGEMENT_SUBNET)
+    bootstrapped.run("chmod", "0", "/usr/libexec/barbican-api")
+    failed_run = bootstrapped.apply()
+    bootstrapped.run("chmod", "755", "/usr/libexec/barbican-api")
+    assert "barbican-api" in failed_run.failures
+    assert not bootstrapped.path(COMPLETED_FLAG).exists()
 
-    assert built.apply().failures == ""  # the files are right by now, and the restart is still owed
-    assert built.on_lo() == addresses("192.168.210.0/24", "192.168.206")
-    assert built.listening() == flock_on("192.168.210")
-    assert '"192.168.210.0/24"' in built.text("/etc/lighttpd/lighttpd-inc.conf")
-    assert built.text("/etc/resolv.conf") == "nameserver 192.168.210.2\nnameserver 127.0.0.1\n"
-    assert built.kubectl("get", "configmap", "earlier", "-oname").out == "configmap/earlier\n"
+    assert bootstrapped.apply().failures == ""  # the files are right by now, and the restart is still pending
+    assert bootstrapped.loopback_addresses() == expected_addresses("192.168.210.0/24", "192.168.206")
+    assert bootstrapped.listening_addresses() == flock_addresses("192.168.210")
+    assert '"192.168.210.0/24"' in bootstrapped.read_text("/etc/lighttpd/lighttpd-inc.conf")
+    assert bootstrapped.read_text("/etc/resolv.conf") == "nameserver 192.168.210.2\nnameserver 127.0.0.1\n"
+    assert bootstrapped.kubectl("get", "configmap", "earlier", "-oname").stdout == "configmap/earlier\n"
 
 
-def test_a_rebuild_needs_permission_and_is_finished_by_the_next_run_if_it_breaks_off(built):
-    built.kubectl("create", "configmap", "doomed")
-    old_ca, before = built.text("/etc/kubernetes/pki/ca.crt"), built.witness()
-    built.declare(**REBUILT)
-    assert "allow_rebuild" in built.apply().failures
-    assert built.witness() == before
+def test_a_rebuild_needs_permission_and_the_next_run_finishes_an_aborted_one(bootstrapped):
+    bootstrapped.kubectl("create", "configmap", "doomed")
+    old_ca = bootstrapped.read_text("/etc/kubernetes/pki/ca.crt")
+    before = bootstrapped.snapshot()
+    bootstrapped.declare(**REBUILD_PILLAR)
+    assert "allow_rebuild" in bootstrapped.apply().failures
+    assert bootstrapped.snapshot() == before
 
-    allowed = {**REBUILT, "allow_rebuild": built.call("k8s_bringup.plan")["rebuild_id"]}
-    built.declare(**allowed, timeouts={"api": 5})
-    built.host.write(services.CALLS_LOG, "")
-    built.run("chmod", "0", "/usr/bin/etcd")
-    broken = built.apply()
-    built.run("chmod", "755", "/usr/bin/etcd")
-    assert "etcd.service" in broken.failures
-    assert built.text(services.CALLS_LOG).splitlines() == ["mtcAgent stop", "fminit stop", "fm-api stop"]
+    allowed = {**REBUILD_PILLAR, "allow_rebuild": bootstrapped.call("k8s_bringup.plan")["rebuild_id"]}
+    bootstrapped.declare(**allowed, timeouts={"api": 5})
+    bootstrapped.host.write(services.CALLS_LOG, "")
+    bootstrapped.run("chmod", "0", "/usr/bin/etcd")
+    failed_run = bootstrapped.apply()
+    bootstrapped.run("chmod", "755", "/usr/bin/etcd")
+    assert "etcd.service" in failed_run.failures
+    assert bootstrapped.read_text(services.CALLS_LOG).splitlines() == [
+        "mtcAgent stop",
+        "fminit stop",
+        "fm-api stop",
+    ]
 
-    built.declare(**allowed)
-    assert built.apply().failures == ""
-    assert built.listening() == flock_on("192.168.210")
-    assert "NotFound" in built.kubectl("get", "configmap", "doomed", check=False).err
-    assert built.on_lo() == addresses("192.168.210.0/24", "192.168.208")
-    assert "192.168.208.3" in built.kubectl("get", "nodes", "-owide").out
+    bootstrapped.declare(**allowed)
+    assert bootstrapped.apply().failures == ""
+    assert bootstrapped.listening_addresses() == flock_addresses("192.168.210")
+    assert "NotFound" in bootstrapped.kubectl("get", "configmap", "doomed", check=False).stderr
+    assert bootstrapped.loopback_addresses() == expected_addresses("192.168.210.0/24", "192.168.208")
+    assert "192.168.208.3" in bootstrapped.kubectl("get", "nodes", "-owide").stdout
     assert (
         old_ca
-        != built.text(f"{PERMANENT_DIR}/kubernetes/pki/ca.crt")
-        == built.text("/etc/kubernetes/pki/ca.crt")
+        != bootstrapped.read_text(f"{PERMANENT_DIR}/kubernetes/pki/ca.crt")
+        == bootstrapped.read_text("/etc/kubernetes/pki/ca.crt")
     )
-    assert built.run("grep", "-rl", "doomed", "/var/lib/saltext-estate/k8s_bringup").out
+    assert bootstrapped.run("grep", "-rl", "doomed", "/var/lib/saltext-estate/k8s_bringup").stdout
 
 
-def test_an_unlocked_host_is_left_alone(built):
-    built.host.write("/etc/platform/.initial_config_complete", "")
-    built.declare(cluster_pod_subnet="172.20.0.0/16", allow_rebuild=True)
-    before, asked = built.witness(), built.text(system.CALLS_LOG)
-    ret = built.apply()
-    assert (ret.failures, ret.changes) == ("", {})
-    assert "unlocked" in ret.comments
-    assert (built.witness(), built.text(system.CALLS_LOG)) == (before, asked)
+def test_an_unlocked_host_is_left_alone(bootstrapped):
+    bootstrapped.host.write("/etc/platform/.initial_config_complete", "")
+    bootstrapped.declare(cluster_pod_subnet="172.20.0.0/16", allow_rebuild=True)
+    before = bootstrapped.snapshot()
+    system_calls = bootstrapped.read_text(system.CALLS_LOG)
+    result = bootstrapped.apply()
+    assert (result.failures, result.changes) == ("", {})
+    assert "unlocked" in result.comments
+    assert (bootstrapped.snapshot(), bootstrapped.read_text(system.CALLS_LOG)) == (before, system_calls)

@@ -25,8 +25,10 @@ def site(tmp_path, devices, forks):
         write_yaml(site.pillar / "hub.sls", {"proxy": {"proxytype": "deltaproxy", "ids": list(devices)}})
         site.assign_pillar("hub", "hub")
         for name, device in devices.items():
-            wanted = {"settings": {CLOCK: {"zone": ZONES[name]}}}
-            write_yaml(site.pillar / f"{name}.sls", {"proxy": login(device, tmp_path), "nodegrid": wanted})
+            nodegrid_pillar = {"settings": {CLOCK: {"zone": ZONES[name]}}}
+            write_yaml(
+                site.pillar / f"{name}.sls", {"proxy": login(device, tmp_path), "nodegrid": nodegrid_pillar}
+            )
             site.assign_pillar(name, name)
         site.start_master()
         site.start_proxy("hub", {"metaproxy": "deltaproxy", "multiprocessing": forks})
@@ -43,18 +45,18 @@ def zones(devices):
 
 @pytest.mark.parametrize("forks", [True])
 def test_with_forks_each_device_gets_its_own_pillar(site, devices):
-    run = Operator(site).runner
-    assert run("estate.doctor").code == 0
-    assert (run("estate.plan").code, set(zones(devices).values())) == (3, {"utc"})
-    assert (run("estate.apply").code, zones(devices)) == (0, ZONES)
-    assert run("estate.plan").code == 0
+    salt_run = Operator(site).runner
+    assert salt_run("estate.doctor").code == 0
+    assert (salt_run("estate.plan").code, set(zones(devices).values())) == (3, {"utc"})
+    assert (salt_run("estate.apply").code, zones(devices)) == (0, ZONES)
+    assert salt_run("estate.plan").code == 0
 
 
 @pytest.mark.parametrize("forks", [False])
 def test_with_threads_no_device_is_touched_and_the_doctor_says_why(site, devices):
-    run = Operator(site).runner
-    examined = run("estate.doctor")
-    assert (examined.code, examined.failed) == (1, list(ZONES))
-    assert "multiprocessing: False gives one device" in json.dumps(examined.results)
-    assert run("estate.apply").failed == [f"nodegrid:{name}" for name in ZONES]
+    salt_run = Operator(site).runner
+    doctor = salt_run("estate.doctor")
+    assert (doctor.code, doctor.failed) == (1, list(ZONES))
+    assert "multiprocessing: False gives one device" in json.dumps(doctor.results)
+    assert salt_run("estate.apply").failed == [f"nodegrid:{name}" for name in ZONES]
     assert not any(device.logins for device in devices.values())

@@ -38,35 +38,39 @@ def tokens(page):
     return MarkdownIt("commonmark").enable("table").parse(page.read_text())
 
 
-def blocks(page, *languages):
+def code_blocks(page, *languages):
     return [token.content for token in tokens(page) if token.type == "fence" and token.info in languages]
 
 
-def spans(page):
+def code_spans(page):
     return [
-        one.content for token in tokens(page) for one in token.children or () if one.type == "code_inline"
+        child.content
+        for token in tokens(page)
+        for child in token.children or ()
+        if child.type == "code_inline"
     ]
 
 
 @cache
-def functions(kind, module):
-    """Ours, or else Salt's own."""
-    if (file := ROOT / f"_{kind}" / f"{module}.py").exists():
-        found = runpy.run_path(str(file))
+def loader_functions(kind, module):
+    """Return the functions of a loader module by name: the pack's module, or else Salt's own."""
+    file = ROOT / f"_{kind}" / f"{module}.py"
+    if file.exists():
+        namespace = runpy.run_path(str(file))
     else:
         try:
-            found = vars(import_module(f"salt.{kind}.{module}"))
+            namespace = vars(import_module(f"salt.{kind}.{module}"))
         except ModuleNotFoundError:
-            found = {}
-    aliases = found.get("__func_alias__", {})
-    loaded = {name: one for name, one in found.items() if isinstance(one, FunctionType | partial)}
-    return {aliases.get(name, name): one for name, one in loaded.items()}
+            namespace = {}
+    aliases = namespace.get("__func_alias__", {})
+    loaded = {name: value for name, value in namespace.items() if isinstance(value, FunctionType | partial)}
+    return {aliases.get(name, name): value for name, value in loaded.items()}
 
 
-def signature(kind, name):
+def get_signature(kind, name):
     module, _, function = name.partition(".")
-    assert function in functions(kind, module), f"no {name} among the {kind}"
-    return inspect.signature(functions(kind, module)[function])
+    assert function in loader_functions(kind, module), f"no {name} among the {kind}"
+    return inspect.signature(loader_functions(kind, module)[function])
 
 
 def is_sls(name):
@@ -74,51 +78,53 @@ def is_sls(name):
     return path.with_suffix(".sls").exists() or (path / "init.sls").exists()
 
 
-def bind(kind, name, args, kwargs, whole=True):
-    """``**kwargs`` would take any mistake, so only a name that is spelt out counts."""
-    known = signature(kind, name)
+def check_call(kind, name, args, kwargs, complete=True):
+    """Check that a function takes these arguments. ``**kwargs`` would accept typos, so it does not count."""
+    function_signature = get_signature(kind, name)
     if (kind, name) == ("runners", "nodegrid.call") and len(args) > 1:
-        passed_on = {key: value for key, value in kwargs.items() if key not in known.parameters}
-        return bind("modules", f"nodegrid.{args[1]}", args[2:], passed_on, whole)
-    unknown = set(kwargs) - set(known.parameters)
+        forwarded_kwargs = {
+            key: value for key, value in kwargs.items() if key not in function_signature.parameters
+        }
+        return check_call("modules", f"nodegrid.{args[1]}", args[2:], forwarded_kwargs, complete)
+    unknown = set(kwargs) - set(function_signature.parameters)
     if name in ("state.apply", "state.orchestrate"):
         assert not args or is_sls(args[0]), f"no SLS {args[0]}"
-        unknown -= set(signature("modules", "state.sls").parameters)
+        unknown -= set(get_signature("modules", "state.sls").parameters)
     assert not unknown, f"{name} has no argument {unknown}"
     try:
-        (known.bind if whole else known.bind_partial)(*args, **kwargs)
-    except TypeError as err:
-        raise AssertionError(f"{name}: {err}") from None
+        (function_signature.bind if complete else function_signature.bind_partial)(*args, **kwargs)
+    except TypeError as error:
+        raise AssertionError(f"{name}: {error}") from error
 
 
-def refuse(message):
+def raise_assertion(message):
     raise AssertionError(message)
 
 
 @cache
-def parser(program):
-    made = PARSERS[program]()
-    made.error = refuse
-    return made
+def get_parser(program):
+    option_parser = PARSERS[program]()
+    option_parser.error = raise_assertion
+    return option_parser
 
 
-def check_salt(program, argv, whole):
+def check_salt(program, argv, complete):
     # Salt's own parse_args would go on to read /etc/salt and to set up logging.
-    words = optparse.OptionParser.parse_args(parser(program), argv)[1]
-    if program == "salt" and words and (whole or "." not in words[0]):
+    words = optparse.OptionParser.parse_args(get_parser(program), argv)[1]
+    if program == "salt" and words and (complete or "." not in words[0]):
         del words[0]  # the target
-    assert words or not whole, "no function"
+    assert words or not complete, "no function"
     if words:
         kind = "runners" if program == "salt-run" else "modules"
-        bind(kind, words[0], *salt.utils.args.parse_input(words[1:], condition=False), whole)
+        check_call(kind, words[0], *salt.utils.args.parse_input(words[1:], condition=False), complete)
 
 
 def check_lab(argv):
     try:
         parsed = cli._parser().parse_args(argv)
-    except SystemExit:
-        raise AssertionError("estate-lab refuses this") from None
-    check(shlex.join(getattr(parsed, "command", ())))
+    except SystemExit as error:
+        raise AssertionError("estate-lab refuses this") from error
+    check_command(shlex.join(getattr(parsed, "command", ())))
 
 
 def check_make(argv):
@@ -128,22 +134,27 @@ def check_make(argv):
         assert (f"$({name})" if is_variable else f"\n{name}:") in makefile, f"the Makefile has no {name}"
 
 
-def check(line, whole=True):
-    """Whether the line is a command of ours. One in a sentence need not be ``whole``."""
+def check_command(line, complete=True):
+    """
+    Check a Salt, ``estate-lab`` or ``make`` command, and return whether the line is one.
+
+    A command inside a sentence need not be ``complete``: it may omit required arguments.
+    """
     if not re.match(r"(\S*/)?(salt|salt-run|salt-call|estate-lab|make) ", line):
         return False
     program, *argv = shlex.split(line.partition(" | ")[0], comments=True)
-    if (program := program.rpartition("/")[2]) == "make":
+    program = program.rpartition("/")[2]
+    if program == "make":
         check_make(argv)
     elif program == "estate-lab":
         check_lab(argv)
     else:
-        check_salt(program, argv, whole)
+        check_salt(program, argv, complete)
     return True
 
 
-def filled_in(span):
-    """A synopsis, with a value for each placeholder that a parser would refuse."""
+def fill_placeholders(span):
+    """Return a synopsis with a value for each placeholder that a parser would refuse."""
     span = re.sub(r" \[([^]]*)\]", r" \1", span)
     for placeholder, value in {"SYSTEM": "estate", "N": "1", "ACTION": "off"}.items():
         span = re.sub(rf" {placeholder}\b", f" {value}", span)
@@ -151,17 +162,20 @@ def filled_in(span):
 
 
 def check_mention(span):
-    """A function, state or SLS of ours that is named without ``salt``, perhaps with arguments."""
-    named = re.fullmatch(r"((\w+)\.[a-z_.]*[a-z])( .*)?", span)
-    if not named or named[2] not in {*SYSTEMS, "orch"} or named[1].endswith(".py") or is_sls(named[1]):
+    """Check a function, state or SLS of the pack that is named without ``salt``, perhaps with arguments."""
+    match = re.fullmatch(r"((\w+)\.[a-z_.]*[a-z])( .*)?", span)
+    if not match or match[2] not in {*SYSTEMS, "orch"} or match[1].endswith(".py") or is_sls(match[1]):
         return
-    args, kwargs = salt.utils.args.parse_input(shlex.split(named[3] or ""), condition=False)
-    faults = [fault(bind, kind, named[1], args, kwargs, False) for kind in ("runners", "modules", "states")]
-    assert not all(faults), "; ".join(faults)
+    args, kwargs = salt.utils.args.parse_input(shlex.split(match[3] or ""), condition=False)
+    errors = [
+        error_from(check_call, kind, match[1], args, kwargs, False)
+        for kind in ("runners", "modules", "states")
+    ]
+    assert not all(errors), "; ".join(errors)
 
 
 def check_pillar(text):
-    """An example may be a part of a pillar, so a key that it leaves out is no fault."""
+    """Validate a pillar example. It may be only part of a pillar, so a missing key is not an error."""
     pillar = salt.utils.yaml.safe_load(text)
     if "waves" in pillar:
         Waves.model_validate(pillar)
@@ -169,35 +183,41 @@ def check_pillar(text):
         return
     if "nodegrid" in pillar and not {"fleet", "proxies"} & set(pillar["nodegrid"]):
         pillar.setdefault("proxy", {"proxytype": "nodegrid", "host": "a", "username": "b", "password": "c"})
-    found = validate_pillar(pillar, None)
-    assert not found["errors"] + found["warnings"], found["errors"] + found["warnings"]
+    validation = validate_pillar(pillar, None)
+    assert not validation["errors"] + validation["warnings"], validation["errors"] + validation["warnings"]
 
 
-def fault(test, *args):
+def error_from(checker, *args):
+    """Return the first line of the checker's AssertionError, or an empty string if it passes."""
     try:
-        test(*args)
-    except AssertionError as err:
-        return str(err).partition("\n")[0]
+        checker(*args)
+    except AssertionError as error:
+        return str(error).partition("\n")[0]
     return ""
 
 
-def faults_of(page):
-    lines = [line for block in blocks(page, "bash", "sh") for line in block.replace("\\\n", "").splitlines()]
-    lines += [line for block in blocks(page, "console") for line in re.findall(r"^\$ (.*)", block, re.M)]
-    found = {line: fault(check, line) for line in lines}
-    for span in spans(page):
+def find_errors(page):
+    """Return the error of each wrong command, name or pillar example on the page."""
+    lines = [
+        line for block in code_blocks(page, "bash", "sh") for line in block.replace("\\\n", "").splitlines()
+    ]
+    lines += [line for block in code_blocks(page, "console") for line in re.findall(r"^\$ (.*)", block, re.M)]
+    errors = {line: error_from(check_command, line) for line in lines}
+    for span in code_spans(page):
         if not span.endswith("."):  # the start of a name, over a column of endings
-            found[span] = (
-                found.get(span) or fault(check, filled_in(span), False) or fault(check_mention, span)
+            errors[span] = (
+                errors.get(span)
+                or error_from(check_command, fill_placeholders(span), False)
+                or error_from(check_mention, span)
             )
     if page.name != "functions.md":  # whose YAML is states
-        found |= {block: fault(check_pillar, block) for block in blocks(page, "yaml")}
-    return {shown: why for shown, why in found.items() if why}
+        errors |= {block: error_from(check_pillar, block) for block in code_blocks(page, "yaml")}
+    return {example: message for example, message in errors.items() if message}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_shows_only_real_commands_and_valid_pillar(page):
-    assert not faults_of(page)
+    assert not find_errors(page)
 
 
 @pytest.mark.parametrize("folder", reference.KINDS)
@@ -205,7 +225,7 @@ def test_the_examples_in_docstrings_fit_the_functions(folder):
     for name, function in reference.functions(folder):
         example = textwrap.dedent(re.split(r"code-block:: \w+\n\n", reference.docstring(function))[1])
         if folder != "_states":
-            assert all(map(check, filter(None, example.replace("\\\n", "").splitlines()))), name
+            assert all(map(check_command, filter(None, example.replace("\\\n", "").splitlines()))), name
             continue
         for state_id, declared in salt.utils.yaml.safe_load(example).items():
             for state, items in declared.items():
@@ -215,11 +235,11 @@ def test_the_examples_in_docstrings_fit_the_functions(folder):
                     for key, value in item.items()
                     if key not in STATE_REQUISITE_KEYWORDS
                 }
-                bind("states", state, [], {"name": state_id, **kwargs})
+                check_call("states", state, [], {"name": state_id, **kwargs})
 
 
 @pytest.mark.parametrize(
-    ("markdown", "why"),
+    ("markdown", "expected_text"),
     [
         ("```bash\nsalt-run estate.plna\n```", "no estate.plna"),
         ("```bash\nsalt-run estate.plan safe=plan.json\n```", "no argument {'safe'}"),
@@ -237,10 +257,11 @@ def test_the_examples_in_docstrings_fit_the_functions(folder):
         ("```yaml\nestate: {stages: {rancher: {before: [vms]}}}\n```", "before: unknown key"),
     ],
 )
-def test_a_mistake_is_found(tmp_path, markdown, why):
-    (page := tmp_path / "page.md").write_text(markdown)
-    (found,) = faults_of(page).values()
-    assert why in found
+def test_a_mistake_is_found(tmp_path, markdown, expected_text):
+    page = tmp_path / "page.md"
+    page.write_text(markdown)
+    (message,) = find_errors(page).values()
+    assert expected_text in message
 
 
 def test_the_runbook_quotes_real_messages():
@@ -253,7 +274,9 @@ def test_the_runbook_quotes_real_messages():
     )
     library = "\n".join(str(node.value) for node in nodes)
     quoted = [
-        span for span in spans(ROOT / "docs/operating/runbook.md") if re.search(r"^(?!salt|tofu).* ", span)
+        span
+        for span in code_spans(ROOT / "docs/operating/runbook.md")
+        if re.search(r"^(?!salt|tofu).* ", span)
     ]
     parts = [
         part.strip(" .,:") for span in quoted for part in re.split(r"\b[A-Z]{2,}\b|\b(?:N|\d+)\b|[.:] ", span)

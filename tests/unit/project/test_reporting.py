@@ -1,3 +1,5 @@
+"""The plugin that ends pytest's output with the cause of each failure."""
+
 import subprocess
 import sys
 

@@ -1,3 +1,5 @@
+"""Rules for the repository itself: generated pages, loader files, folder sizes and links."""
+
 import re
 from collections import Counter
 

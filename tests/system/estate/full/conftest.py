@@ -12,30 +12,31 @@ from tests.system.conftest import events_recorded
 from tests.system.estate.full.markers import (
     Markers,
     declared_secrets,
-    plant_hosts,
-    plant_infralib,
-    plant_nodegrid,
-    planted_kubernetes,
+    mark_host_secrets,
+    mark_infralib_secrets,
+    mark_kubernetes_secrets,
+    mark_nodegrid_secrets,
     written_files,
 )
 from tests.system.estate.full.runner_tour import run_every_runner
 from tests.system.estate.full.secret_search import command_lines
 
-DEBUG = {"log_level": "debug", "log_level_logfile": "debug"}
+DEBUG_LOGGING = {"log_level": "debug", "log_level_logfile": "debug"}
 
 
 @pytest.fixture(scope="package")
 def full_demo(hosts_can_run, tmp_path_factory):
+    """Run the demo and every runner. Yield the lab, the markers, and the content to search for them."""
     root = tmp_path_factory.mktemp("full")
     markers = Markers()
     output = []
     with ExitStack() as stack:
         google = stack.enter_context(Google(root / "google"))
-        lab = stack.enter_context(estate.running(root, print, options=DEBUG, full=True))
-        plant_nodegrid(lab, markers.new)
-        plant_infralib(lab, markers.new, google)
-        plant_hosts(lab, markers.new)
-        stack.enter_context(planted_kubernetes(lab, markers.new))
+        lab = stack.enter_context(estate.running(root, print, options=DEBUG_LOGGING, full=True))
+        mark_nodegrid_secrets(lab, markers.new)
+        mark_infralib_secrets(lab, markers.new, google)
+        mark_host_secrets(lab, markers.new)
+        stack.enter_context(mark_kubernetes_secrets(lab, markers.new))
         for field, value in declared_secrets(lab):
             if not any(marker in value for marker in markers):
                 markers.new(field, value)
@@ -44,13 +45,13 @@ def full_demo(hosts_can_run, tmp_path_factory):
             lambda: lab.site.wait_for(lab.minions) or "test.true" in (root / "events").read_text(), 120
         )
 
-        def show(text):
+        def record_output(text):
             output.append(text)
             if not text.startswith(("[DEBUG", "[INFO")):
                 print(text)
 
         with command_lines() as processes:
-            estate_story.run_demo(lab, show, "salt-run estate.plan html=plan.html save=first.json")
+            estate_story.run_demo(lab, record_output, "salt-run estate.plan html=plan.html save=first.json")
             output += run_every_runner(lab.site)
         for secret in lab.rancher.rancher.secrets():
             markers.setdefault(secret, "a token of Rancher's")

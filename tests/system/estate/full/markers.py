@@ -23,12 +23,16 @@ class Markers(dict):
     """The name of each secret, by its value."""
 
     def new(self, name, value=None):
-        self[value := value or f"m{secrets.token_hex(9)}"] = name
+        """Register a secret under ``name`` and return it. Without ``value``, make up a random one."""
+        value = value or f"m{secrets.token_hex(9)}"
+        self[value] = name
         return value
 
 
-def plant_nodegrid(lab, mark):
-    site, licence = lab.site, "-".join(secrets.token_hex(3)[:5].upper() for _ in range(4))
+def mark_nodegrid_secrets(lab, mark):
+    """Add each kind of Nodegrid secret to pillar. ``mark`` is ``Markers.new``."""
+    site = lab.site
+    licence = "-".join(secrets.token_hex(3)[:5].upper() for _ in range(4))
     tacacs = {"method": "tacacs+", "remote_server": "192.0.2.49", "fallback_if_denied_access": "yes"}
     settings = {
         f"{ACCOUNTS}/oncall": {"password": mark("account password")},
@@ -38,46 +42,61 @@ def plant_nodegrid(lab, mark):
     site.merge_pillar(
         "consoles", {"nodegrid": {"licenses": [mark("licence", licence)], "settings": settings}}
     )
-    present = yaml.safe_load((site.pillar / "con-3.sls").read_text())["proxy"]["password"]
+    current_password = yaml.safe_load((site.pillar / "con-3.sls").read_text())["proxy"]["password"]
     site.merge_pillar(
-        "con-3", {"proxy": {"password": mark("new password"), "previous": {"password": present}}}
+        "con-3", {"proxy": {"password": mark("new password"), "previous": {"password": current_password}}}
     )
 
 
-def plant_infralib(lab, mark, google):
-    """Beside the demo's account, one on Google Cloud whose repositories are private."""
-    cloud, source, module = lab.infralib, mark("source password"), mark("module password")
+def mark_infralib_secrets(lab, mark, google):
+    """Mark Infralib's secrets, and add an account on Google Cloud whose repositories are private."""
+    cloud = lab.infralib
+    source_password = mark("source password")
+    module_password = mark("module password")
     token = mark("git token")
-    logins = {"modules": ("x-access-token", token), "private": ("me", source), "external": ("us", module)}
+    logins = {
+        "modules": ("x-access-token", token),
+        "private": ("me", source_password),
+        "external": ("us", module_password),
+    }
     cloud.forge.logins |= logins
-    files = modules.RELEASES["v1.0.0"] | thing_module()
-    private, external = (cloud.forge.release(name, "v1.0.0", files) for name in ("private", "external"))
-    own = {"name": "own", "source": f"git::{external}.git//modules/demo/thing", "version": "v1.0.0"}
-    one = terraform_step("one")
-    one["modules"].append({**own, "http_username": "us", "http_password": module})
-    on_google = {
+    module_files = modules.RELEASES["v1.0.0"] | thing_module()
+    private_url, external_url = (
+        cloud.forge.release(name, "v1.0.0", module_files) for name in ("private", "external")
+    )
+    external_module = {
+        "name": "own",
+        "source": f"git::{external_url}.git//modules/demo/thing",
+        "version": "v1.0.0",
+    }
+    step = terraform_step("one")
+    step["modules"].append({**external_module, "http_username": "us", "http_password": module_password})
+    google_account = {
         **google.settings,
         "prefix": "gcp",
         "config_root": "salt://infralib",
-        "sources": [{"url": private, "ca_file": "git.pem", "username": "me", "password": source}],
-        "steps": [one],
+        "sources": [
+            {"url": private_url, "ca_file": "git.pem", "username": "me", "password": source_password}
+        ],
+        "steps": [step],
     }
-    on_aws = {key: cloud.settings[key] for key in cloud.aws.settings} | {
+    aws_account = {key: cloud.settings[key] for key in cloud.aws.settings} | {
         "config": "salt://infralib/config.yaml"
     }
-    shared = {
+    shared_settings = {
         "git_token": token,
         "git_token_host": urlsplit(cloud.forge.url).netloc,
         "env": {"TF_VAR_token": mark("variable")},
-        "accounts": {"aws": on_aws, "google": on_google},
+        "accounts": {"aws": aws_account, "google": google_account},
     }
-    lab.site.merge_pillar("infralib", {"infralib": dict.fromkeys(on_aws) | shared})
+    lab.site.merge_pillar("infralib", {"infralib": dict.fromkeys(aws_account) | shared_settings})
     mark("Google key", json.loads(google.key_file.read_text())["private_key"].splitlines()[2])
     lab.site.env |= google.environ
     lab.site.restart(estate.MINION)
 
 
-def plant_hosts(lab, mark):
+def mark_host_secrets(lab, mark):
+    """Add the secrets of the VMs and the deployd hosts to pillar."""
     vms = {
         name: {"cloud_init": {"user": "ops", "password": mark("cloud-init password")}}
         for name in estate.NODES
@@ -90,25 +109,32 @@ def plant_hosts(lab, mark):
 
 
 @contextmanager
-def planted_kubernetes(lab, mark):
-    """With a Helm repository that wants its password."""
-    password, authority, controller = mark("Helm password"), CertificateAuthority(), lab.cluster.controller
-    login = "Basic " + base64.b64encode(f"me:{password}".encode()).decode()
+def mark_kubernetes_secrets(lab, mark):
+    """Mark the cluster's secrets, and serve a Helm repository that requires its password."""
+    password = mark("Helm password")
+    authority = CertificateAuthority()
+    controller = lab.cluster.controller
+    authorization = "Basic " + base64.b64encode(f"me:{password}".encode()).decode()
     entry = {"apiVersion": "v2", "name": "hello", "version": "1.0.0", "urls": ["hello-1.0.0.tgz"]}
     index = yaml.safe_dump({"apiVersion": "v1", "entries": {"hello": [entry]}}).encode()
 
-    def answer(request):
-        if request.headers.get("Authorization") != login:
+    def serve_repository(request):
+        if request.headers.get("Authorization") != authorization:
             return Response(401)
         return Response(200, index if request.path == "/index.yaml" else build_chart("1.0.0"))
 
-    with Server(answer, authority) as server:
+    with Server(serve_repository, authority) as server:
         controller.relay(server.port)
         controller.write("/root/charts.pem", authority.pem)
-        ours = {"url": server.url, "username": "me", "password": password, "ca_file": "/root/charts.pem"}
-        hello = {"chart": "ours/hello", "values": {"password": mark("Helm value")}}
+        repository = {
+            "url": server.url,
+            "username": "me",
+            "password": password,
+            "ca_file": "/root/charts.pem",
+        }
+        release = {"chart": "ours/hello", "values": {"password": mark("Helm value")}}
         lab.cluster.declare(
-            helm={"repositories": {"ours": ours}, "releases": {"hello": hello}},
+            helm={"repositories": {"ours": repository}, "releases": {"hello": release}},
             docker_http_proxy=f"http://me:{mark('HTTP proxy password')}@127.0.0.1:9",
             docker_https_proxy=f"http://me:{mark('HTTPS proxy password')}@127.0.0.1:9",
         )
@@ -116,7 +142,7 @@ def planted_kubernetes(lab, mark):
 
 
 def declared_secrets(lab):
-    """Each secret of the lab's pillar, after its field. The path to OpenTofu's settings is none."""
+    """Return the field and value of each secret in the lab's pillar. OpenTofu's config path is not one."""
     return [
         (field, value)
         for file in lab.site.pillar.glob("*.sls")
@@ -125,20 +151,21 @@ def declared_secrets(lab):
     ]
 
 
-def files(folder):
-    found = {}
+def read_files(folder):
+    """Return the bytes of each file below ``folder``, by path."""
+    contents = {}
     for path in folder.rglob("*"):
         with suppress(FileNotFoundError):  # the daemons still run
-            found |= {str(path): path.read_bytes()} if path.is_file() else {}
-    return found
+            contents |= {str(path): path.read_bytes()} if path.is_file() else {}
+    return contents
 
 
 def written_files(lab):
-    """What the daemons and the pack have written, on the master, the minions and the hosts."""
+    """Return what the daemons and the pack have written on the master, the minions and the hosts."""
     root = lab.site.root
-    places = files(root / "logs") | files(root / "daemons")
+    places = read_files(root / "logs") | read_files(root / "daemons")
     # Salt's own minion_data_cache, where the master keeps each minion's whole pillar.
-    for name in files(root / "daemons/master/var/cache/salt/master/pillar"):
+    for name in read_files(root / "daemons/master/var/cache/salt/master/pillar"):
         del places[name]
     for name in ("events", "plan.html", "first.json", estate_story.SAVED):
         places[name] = (root / name).read_bytes()
@@ -146,10 +173,10 @@ def written_files(lab):
         places[f"the commands of {name}"] = "\n".join(node_host.command_lines(root / "nodes" / name)).encode()
     for name, host in (lab.deployd.hosts | lab.cluster.hosts).items():
         for folder in ("/var/log/salt", "/var/cache/salt", "/var/lib/saltext-estate"):
-            places |= files(host.path(folder))
-        places[f"the journal of {name}"] = host.run("journalctl", "--no-pager", "--all").out.encode()
-    # The playbook's file, whose format holds the proxies' URLs whole.
-    private = lab.cluster.controller.path("/var/lib/saltext-estate/k8s_bringup/last_bootstrap_config.yml")
-    assert private.stat().st_mode & 0o077 == 0
-    del places[str(private)]
+            places |= read_files(host.path(folder))
+        places[f"the journal of {name}"] = host.run("journalctl", "--no-pager", "--all").stdout.encode()
+    # The playbook's format requires the full proxy URLs, so this file must be private instead.
+    last_config = lab.cluster.controller.path("/var/lib/saltext-estate/k8s_bringup/last_bootstrap_config.yml")
+    assert last_config.stat().st_mode & 0o077 == 0
+    del places[str(last_config)]
     return places

@@ -32,7 +32,7 @@ COMMANDS = (
 
 
 def run_every_runner(site):
-    """Return what the commands printed."""
+    """Run ``COMMANDS`` and a dry highstate, and return what they printed."""
     site.merge_pillar("estate", {"nodegrid": {"fleet": {"backups": str(site.root / "backups")}}})
     output = []
     for command in COMMANDS:

@@ -13,88 +13,105 @@ from tools.reference import Pillar
 _SCHEMA = Pillar.model_json_schema()
 
 
-def _is_secret(shape):
-    inner = [*shape.get("anyOf", ()), shape.get("items"), shape.get("additionalProperties")]
-    inner += shape.get("patternProperties", {}).values()
-    return shape.get("format") == "password" or any(_is_secret(one) for one in inner if isinstance(one, dict))
+def _is_secret(schema):
+    children = [*schema.get("anyOf", ()), schema.get("items"), schema.get("additionalProperties")]
+    children += schema.get("patternProperties", {}).values()
+    return schema.get("format") == "password" or any(
+        _is_secret(child) for child in children if isinstance(child, dict)
+    )
 
 
 SECRET_FIELDS = {
     f"{model}.{name}"
-    for model, shape in _SCHEMA["$defs"].items()
-    for name, field in shape.get("properties", {}).items()
+    for model, schema in _SCHEMA["$defs"].items()
+    for name, field in schema.get("properties", {}).items()
     if _is_secret(field)
 }
 
 
-def secrets_in(value, shape=_SCHEMA, field=""):
-    """Each secret of a pillar, after the model's field that declares it."""
-    if "$ref" in shape:
-        field = shape["$ref"].rpartition("/")[2]
-        shape = _SCHEMA["$defs"][field]
-    if shape.get("format") == "password":
+def secrets_in(value, schema=_SCHEMA, field=""):
+    """Yield each secret in a pillar as the name of the model field that declares it, and its value."""
+    if "$ref" in schema:
+        field = schema["$ref"].rpartition("/")[2]
+        schema = _SCHEMA["$defs"][field]
+    if schema.get("format") == "password":
         yield field, value
-    for choice in shape.get("anyOf", ()):
+    for choice in schema.get("anyOf", ()):
         yield from secrets_in(value, choice, field)
-    if isinstance(value, list) and "items" in shape:
+    if isinstance(value, list) and "items" in schema:
         for item in value:
-            yield from secrets_in(item, shape["items"], field)
+            yield from secrets_in(item, schema["items"], field)
     for key, item in value.items() if isinstance(value, dict) else ():
         if (field, key) == ("Infralib", "accounts"):
             for account in item.values():
-                yield from secrets_in(account, shape, field)
-        elif key in shape.get("properties", ()):
-            yield from secrets_in(item, shape["properties"][key], f"{field}.{key}")
+                yield from secrets_in(account, schema, field)
+        elif key in schema.get("properties", ()):
+            yield from secrets_in(item, schema["properties"][key], f"{field}.{key}")
         else:
-            for inner in (shape.get("additionalProperties"), *shape.get("patternProperties", {}).values()):
-                if isinstance(inner, dict):
-                    yield from secrets_in(item, inner, field)
+            for child_schema in (
+                schema.get("additionalProperties"),
+                *schema.get("patternProperties", {}).values(),
+            ):
+                if isinstance(child_schema, dict):
+                    yield from secrets_in(item, child_schema, field)
 
 
-def _forms(secret):
-    """In base64, a secret looks different at each of three offsets, and its ends mix with what is around."""
+def _encoded_forms(secret):
+    """
+    Return the secret as plain, URL-quoted and base64 bytes.
+
+    In base64 it looks different at each of three offsets, and its ends mix with the surrounding bytes.
+    """
     plain = secret.encode()
     forms = {plain, quote(secret, safe="").encode()}
     for skipped in range(3):
-        whole = plain[skipped:][: (len(plain) - skipped) // 3 * 3]
-        forms |= {base64.b64encode(whole), base64.urlsafe_b64encode(whole)}
+        aligned = plain[skipped:][: (len(plain) - skipped) // 3 * 3]
+        forms |= {base64.b64encode(aligned), base64.urlsafe_b64encode(aligned)}
     return forms
 
 
-def leaks(markers, places):
-    """``markers`` maps a secret to its name, and ``places`` a name to its bytes."""
-    forms = {form: name for secret, name in markers.items() for form in _forms(secret)}
-    return sorted(
-        f"{name} in {place}: {data[max(0, at - 200) : at + 60]!r}"
-        for place, data in places.items()
-        for form, name in forms.items()
-        if (at := data.find(form)) >= 0
-    )
+def find_leaks(markers, places):
+    """
+    Return a line with an excerpt for each secret that occurs in ``places``.
+
+    ``markers`` maps a secret to its name, and ``places`` maps the name of a file or stream to its bytes.
+    """
+    forms = {form: name for secret, name in markers.items() for form in _encoded_forms(secret)}
+    excerpts = []
+    for place, data in places.items():
+        for form, name in forms.items():
+            offset = data.find(form)
+            if offset >= 0:
+                excerpts.append(f"{name} in {place}: {data[max(0, offset - 200) : offset + 60]!r}")
+    return sorted(excerpts)
 
 
 @contextmanager
 def command_lines():
-    """Yields a set that gains the command line of each process, the hosts' too, as ``ps`` would show it."""
-    seen, done = set(), threading.Event()
+    """Yield a set that collects the command line of each process, on the test hosts too, like ``ps``."""
+    sampled_lines = set()
+    stop = threading.Event()
 
     def sample():
-        old = set()
-        for turn in itertools.count():
-            # To spare the CPU, processes that were there at the last full turn wait for the next.
+        old_pids = set()
+        for scan_number in itertools.count():
+            # To save CPU, every 25th scan reads all processes, and the others only those started since.
             pids = {name for name in os.listdir("/proc") if name.isdigit()}  # noqa: PTH208
-            if turn % 25 == 0:
-                old, due = pids, pids
+            if scan_number % 25 == 0:
+                old_pids = pids
+                pids_to_read = pids
             else:
-                due = pids - old
-            for pid in due:
+                pids_to_read = pids - old_pids
+            for pid in pids_to_read:
                 with suppress(OSError):
-                    seen.add(Path(f"/proc/{pid}/cmdline").read_bytes())
-            if done.wait(0.02):
+                    sampled_lines.add(Path(f"/proc/{pid}/cmdline").read_bytes())
+            if stop.wait(0.02):
                 return
 
-    (sampler := threading.Thread(target=sample)).start()
+    sampler = threading.Thread(target=sample)
+    sampler.start()
     try:
-        yield seen
+        yield sampled_lines
     finally:
-        done.set()
+        stop.set()
         sampler.join()

@@ -1,4 +1,4 @@
-"""No secret gets out during the full demo, even at debug level."""
+"""No secret leaks during the full demo, even at debug level."""
 
 import base64
 import secrets
@@ -15,7 +15,7 @@ from tests.system.estate.full.markers import (
     declared_secrets,
     written_files,
 )
-from tests.system.estate.full.secret_search import SECRET_FIELDS, command_lines, leaks
+from tests.system.estate.full.secret_search import SECRET_FIELDS, command_lines, find_leaks
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1500), pytest.mark.xdist_group("full-demo")]
 
@@ -27,17 +27,17 @@ def test_every_secret_field_has_a_marker_of_its_own(full_demo):
     assert [
         field
         for field, value in declared_secrets(full_demo.lab)
-        if not leaks(full_demo.markers, {"": value.encode()})
+        if not find_leaks(full_demo.markers, {"": value.encode()})
     ] == []
 
 
-def test_no_marker_has_got_out(full_demo):
-    leaked = leaks(full_demo.markers, full_demo.places)
+def test_no_marker_has_leaked(full_demo):
+    leaked = find_leaks(full_demo.markers, full_demo.places)
     assert not leaked, "\n".join(leaked)
 
 
 @pytest.mark.parametrize(
-    ("place", "sign"),
+    ("place", "expected_text"),
     [
         ("logs/master.log", b"[DEBUG"),
         ("logs/infra.log", b"[DEBUG"),
@@ -53,12 +53,13 @@ def test_no_marker_has_got_out(full_demo):
         ("processes", b"tofu"),
     ],
 )
-def test_the_search_has_covered(full_demo, place, sign):
-    assert any(sign in data for name, data in full_demo.places.items() if name.endswith(place))
+def test_the_search_covers_each_place(full_demo, place, expected_text):
+    assert any(expected_text in data for name, data in full_demo.places.items() if name.endswith(place))
 
 
 def test_the_search_finds_a_secret_that_a_job_or_a_process_is_given(full_demo):
-    markers, site = Markers(), full_demo.lab.site
+    markers = Markers()
+    site = full_demo.lab.site
     plain, encoded, quoted, argument = (
         markers.new(name, f"{secrets.token_hex(8)}/+ {name}")
         for name in ("plain", "base64", "url", "argument")
@@ -71,8 +72,8 @@ def test_the_search_finds_a_secret_that_a_job_or_a_process_is_given(full_demo):
         base64.b64encode(f"x{encoded}y".encode()).decode(),
         quote(quoted, safe=""),
     )
-    waits = [sys.executable, "-c", "import sys; sys.stdin.read()", argument]
-    with command_lines() as processes, subprocess.Popen(waits, stdin=subprocess.PIPE):
-        eventually(lambda: leaks({argument: ""}, {"": b"\n".join(set(processes))}))
-    jobs = {name: data for name, data in written_files(full_demo.lab).items() if "/master/jobs/" in name}
-    assert {leak.split()[0] for leak in leaks(markers, jobs)} == {"plain", "base64", "url"}
+    waiting_command = [sys.executable, "-c", "import sys; sys.stdin.read()", argument]
+    with command_lines() as processes, subprocess.Popen(waiting_command, stdin=subprocess.PIPE):
+        eventually(lambda: find_leaks({argument: ""}, {"": b"\n".join(set(processes))}))
+    job_files = {name: data for name, data in written_files(full_demo.lab).items() if "/master/jobs/" in name}
+    assert {leak.split()[0] for leak in find_leaks(markers, job_files)} == {"plain", "base64", "url"}

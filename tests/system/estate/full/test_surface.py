@@ -9,7 +9,7 @@ pytestmark = [pytest.mark.system, pytest.mark.timeout(1500), pytest.mark.xdist_g
 
 def test_nothing_that_users_rely_on_is_gone(full_demo):
     observed = observed_surface.facts((full_demo.lab.site.root / "events").read_text())
-    promised = surface.recorded() - surface.recorded_static()
-    print("Not yet in tests/surface.txt:", *sorted(observed - promised), sep="\n")
-    assert promised
-    assert sorted(promised - observed) == []
+    recorded = surface.recorded() - surface.recorded_static()
+    print("Not yet in tests/surface.txt:", *sorted(observed - recorded), sep="\n")
+    assert recorded
+    assert sorted(recorded - observed) == []
