@@ -1,7 +1,7 @@
 """
-A Kubernetes controller, built with kubeadm from pillar ``k8s_bringup``. The minion must run as root.
+Inspect the Kubernetes node that pillar ``k8s_bringup`` declares. The minion must run as root.
 
-Except for ``steps``, these functions render pillar afresh, so they need no ``saltutil.refresh_pillar``.
+Except for ``steps``, these functions render pillar on each call, so they need no ``saltutil.refresh_pillar``.
 """
 
 from __future__ import annotations
@@ -30,13 +30,15 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _pillar() -> pillar_loader.Pillar:
+def _render_pillar() -> pillar_loader.Pillar:
     return pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"])
 
 
 def addresses() -> dict[str, Any]:
     """
-    Return the derived addresses by network, with ``hosts``, ``loopback`` and ``no_proxy``. From pillar alone.
+    Return the addresses that are derived from pillar's subnets, without looking at the host.
+
+    They are listed by network, and under ``hosts``, ``loopback`` and ``no_proxy``.
 
     CLI Example:
 
@@ -45,15 +47,15 @@ def addresses() -> dict[str, Any]:
         salt controller-0 k8s_bringup.addresses
     """
     with as_salt_error():
-        return networks.derive_addresses(pillar.load(pillar.require_key(_pillar()), None))
+        return networks.derive_addresses(pillar.load(pillar.require_key(_render_pillar()), None))
 
 
 def plan() -> dict[str, Any]:
     """
     Return the ``changes`` since the last run, each with its ``old`` and ``new`` value and its ``cost``.
 
-    The highest ``cost`` is one of ``nothing``, ``in_place``, ``rebuild`` and ``first_run``. For a rebuild,
-    ``rebuild_id`` goes into ``allow_rebuild``. ``last_run`` is ``none``, ``incomplete`` or ``complete``.
+    The overall ``cost`` is ``nothing``, ``in_place``, ``rebuild`` or ``first_run``. To allow a rebuild, put
+    ``rebuild_id`` in pillar's ``allow_rebuild``. ``last_run`` is ``none``, ``incomplete`` or ``complete``.
 
     CLI Example:
 
@@ -62,7 +64,7 @@ def plan() -> dict[str, Any]:
         salt controller-0 k8s_bringup.plan
     """
     with as_salt_error():
-        return _plan.build(Host.from_opts(pillar.require_key(_pillar()), __opts__, __salt__.value()))
+        return _plan.build(Host.from_opts(pillar.require_key(_render_pillar()), __opts__, __salt__.value()))
 
 
 def status() -> dict[str, Any]:
@@ -70,7 +72,7 @@ def status() -> dict[str, Any]:
     Return the ``nodes``, the ``pods_not_ready``, the faulty ``objects`` and when the ``certificates`` expire.
 
     The job fails if there are ``problems``: a node or a pod that is not Ready, a missing object of a manifest
-    or a Helm release, a release that is not deployed, or under 30 days left.
+    or a Helm release, a release that is not deployed, or a certificate with less than 30 days left.
 
     CLI Example:
 
@@ -79,7 +81,7 @@ def status() -> dict[str, Any]:
         salt controller-0 k8s_bringup.status
     """
     with as_salt_error():
-        return _health.build_report(Host.from_opts(_pillar(), __opts__, __salt__.value()))
+        return _health.build_report(Host.from_opts(_render_pillar(), __opts__, __salt__.value()))
 
 
 def steps() -> list[str]:
@@ -97,7 +99,9 @@ def steps() -> list[str]:
 
 def duty(name: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
     """
-    Do this host's part in ``salt-run k8s_bringup.run``. Only ``survey`` is of use by hand.
+    Handle the request ``name`` from ``salt-run k8s_bringup.run``, with the arguments in ``given``.
+
+    Only ``survey``, which shows what a run would change, is useful on the command line.
 
     CLI Example:
 
@@ -106,4 +110,6 @@ def duty(name: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
         salt controller-0 k8s_bringup.duty survey
     """
     with as_salt_error():
-        return handlers.handle(Host.from_opts(_pillar(), __opts__, __salt__.value()), name, given or {})
+        return handlers.handle(
+            Host.from_opts(_render_pillar(), __opts__, __salt__.value()), name, given or {}
+        )

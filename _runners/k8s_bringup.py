@@ -1,4 +1,4 @@
-"""Brings up a Kubernetes controller, and joins its workers in waves."""
+"""Bring up a Kubernetes controller, and join its workers in waves."""
 
 from __future__ import annotations
 
@@ -31,11 +31,11 @@ def run(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Bring up the controller step by step, then join the nodes of ``k8s_bringup:run:waves``. A rerun resumes.
+    Bring up the controller step by step, then join the workers of ``k8s_bringup:run:waves``. A rerun resumes.
 
     The settings come from the pillar of the master's id, or of ``pillar_id``. A ``controller`` that they do
     not name is brought up alone. ``approve`` names the gated waves that may start. ``test`` shows what would
-    change, and makes no token.
+    change, and creates no join token.
 
     CLI Example:
 
@@ -44,10 +44,10 @@ def run(
         salt-run k8s_bringup.run test=True
         salt-run k8s_bringup.run controller-0
     """
-    given = {"controller": controller, "approve": approve, "pillar_id": pillar_id}
-    this = run_history.RunRecorder(__opts__, __user__, "k8s_bringup.run", test, **given)
+    arguments = {"controller": controller, "approve": approve, "pillar_id": pillar_id}
+    recorder = run_history.RunRecorder(__opts__, __user__, "k8s_bringup.run", test, **arguments)
     return runner_return(
-        __context__, this.wrap(lambda: runner.run(__opts__, controller, pillar_id, approve, test))
+        __context__, recorder.wrap(lambda: runner.run(__opts__, controller, pillar_id, approve, test))
     )
 
 

@@ -1,8 +1,8 @@
 """
-The steps of the ``k8s_bringup`` formula, in its order.
+The steps of the ``k8s_bringup`` formula, in the order in which it runs them.
 
-Each reads pillar ``k8s_bringup``, so no rendered state holds a secret. ``name`` is only a label.
-On an unlocked StarlingX host none does anything.
+Each state reads pillar ``k8s_bringup`` itself, so no rendered state holds a secret. ``name`` is only a label.
+On an unlocked StarlingX host, the states do nothing.
 """
 
 from __future__ import annotations
@@ -28,8 +28,9 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _converge(name: str, step: str) -> dict[str, Any]:
-    host, test = Host(__pillar__.value(), __opts__, __salt__.value(), __env__), bool(__opts__["test"])
+def _run_step(name: str, step: str) -> dict[str, Any]:
+    host = Host(__pillar__.value(), __opts__, __salt__.value(), __env__)
+    test = bool(__opts__["test"])
     return state_return(name, test, lambda: steps.run(host, step, test))
 
 
@@ -42,7 +43,7 @@ def checked(name: str) -> dict[str, Any]:
         k8s-bringup-checked:
           k8s_bringup.checked: []
     """
-    return _converge(name, "checked")
+    return _run_step(name, "checked")
 
 
 def begun(name: str) -> dict[str, Any]:
@@ -54,19 +55,19 @@ def begun(name: str) -> dict[str, Any]:
         k8s-bringup-begun:
           k8s_bringup.begun: []
     """
-    return _converge(name, "begun")
+    return _run_step(name, "begun")
 
 
 def runtime_configured(name: str) -> dict[str, Any]:
     """
-    Ensure the container runtime's proxies and insecure registry, and that it runs.
+    Ensure that the container runtime is running, with pillar's proxies and insecure registry.
 
     .. code-block:: yaml
 
         k8s-bringup-runtime-configured:
           k8s_bringup.runtime_configured: []
     """
-    return _converge(name, "runtime_configured")
+    return _run_step(name, "runtime_configured")
 
 
 def images_loaded(name: str) -> dict[str, Any]:
@@ -78,19 +79,19 @@ def images_loaded(name: str) -> dict[str, Any]:
         k8s-bringup-images-loaded:
           k8s_bringup.images_loaded: []
     """
-    return _converge(name, "images_loaded")
+    return _run_step(name, "images_loaded")
 
 
 def sysctls_set(name: str) -> dict[str, Any]:
     """
-    Ensure the kernel settings that Kubernetes needs, now and after a reboot.
+    Ensure that the sysctls which Kubernetes needs are set, now and after a reboot.
 
     .. code-block:: yaml
 
         k8s-bringup-sysctls-set:
           k8s_bringup.sysctls_set: []
     """
-    return _converge(name, "sysctls_set")
+    return _run_step(name, "sysctls_set")
 
 
 def rebuilt(name: str) -> dict[str, Any]:
@@ -102,7 +103,7 @@ def rebuilt(name: str) -> dict[str, Any]:
         k8s-bringup-rebuilt:
           k8s_bringup.rebuilt: []
     """
-    return _converge(name, "rebuilt")
+    return _run_step(name, "rebuilt")
 
 
 def inventory_filled(name: str) -> dict[str, Any]:
@@ -114,43 +115,43 @@ def inventory_filled(name: str) -> dict[str, Any]:
         k8s-bringup-inventory-filled:
           k8s_bringup.inventory_filled: []
     """
-    return _converge(name, "inventory_filled")
+    return _run_step(name, "inventory_filled")
 
 
 def loopback_addressed(name: str) -> dict[str, Any]:
     """
-    With ``manage_loopback``, ensure the derived addresses on ``lo``, and that the former ones are gone.
+    With ``manage_loopback``, ensure that ``lo`` has the derived addresses, and not the former ones.
 
     .. code-block:: yaml
 
         k8s-bringup-loopback-addressed:
           k8s_bringup.loopback_addressed: []
     """
-    return _converge(name, "loopback_addressed")
+    return _run_step(name, "loopback_addressed")
 
 
 def hosts_named(name: str) -> dict[str, Any]:
     """
-    Ensure the derived names in ``/etc/hosts``.
+    Ensure that ``/etc/hosts`` has the node's name and the derived names.
 
     .. code-block:: yaml
 
         k8s-bringup-hosts-named:
           k8s_bringup.hosts_named: []
     """
-    return _converge(name, "hosts_named")
+    return _run_step(name, "hosts_named")
 
 
 def cgroup_present(name: str) -> dict[str, Any]:
     """
-    On StarlingX, ensure the kubelet's cgroup.
+    On StarlingX, ensure that the cgroup for pods exists.
 
     .. code-block:: yaml
 
         k8s-bringup-cgroup-present:
           k8s_bringup.cgroup_present: []
     """
-    return _converge(name, "cgroup_present")
+    return _run_step(name, "cgroup_present")
 
 
 def initialized(name: str) -> dict[str, Any]:
@@ -162,103 +163,103 @@ def initialized(name: str) -> dict[str, Any]:
         k8s-bringup-initialized:
           k8s_bringup.initialized: []
     """
-    return _converge(name, "initialized")
+    return _run_step(name, "initialized")
 
 
 def kubelet_configured(name: str) -> dict[str, Any]:
     """
-    On StarlingX, ensure the kubelet's supervision, and the second controller's copy of the PKI.
+    On StarlingX, ensure that pmon supervises the kubelet, and copy the keys for the second controller.
 
     .. code-block:: yaml
 
         k8s-bringup-kubelet-configured:
           k8s_bringup.kubelet_configured: []
     """
-    return _converge(name, "kubelet_configured")
+    return _run_step(name, "kubelet_configured")
 
 
 def labels_set(name: str) -> dict[str, Any]:
     """
-    Ensure the controller's ``node-labels``, also those that a kubelet may not give itself.
+    Ensure that the controller has its ``node-labels``, including those that a kubelet may not set.
 
     .. code-block:: yaml
 
         k8s-bringup-labels-set:
           k8s_bringup.labels_set: []
     """
-    return _converge(name, "labels_set")
+    return _run_step(name, "labels_set")
 
 
 def manifests_applied(name: str) -> dict[str, Any]:
     """
-    Ensure the objects of ``manifests``, by server-side apply.
+    Ensure that the cluster has the objects of ``manifests``, using server-side apply.
 
     .. code-block:: yaml
 
         k8s-bringup-manifests-applied:
           k8s_bringup.manifests_applied: []
     """
-    return _converge(name, "manifests_applied")
+    return _run_step(name, "manifests_applied")
 
 
 def coredns_placed(name: str) -> dict[str, Any]:
     """
-    Ensure one CoreDNS in simplex, or else two on different controllers.
+    Ensure that CoreDNS has one pod in simplex, or else two on different controllers.
 
     .. code-block:: yaml
 
         k8s-bringup-coredns-placed:
           k8s_bringup.coredns_placed: []
     """
-    return _converge(name, "coredns_placed")
+    return _run_step(name, "coredns_placed")
 
 
 def taint_managed(name: str) -> dict[str, Any]:
     """
-    Ensure that the controller has its taint only without ``schedule_on_controller``.
+    Ensure that the controller is tainted only if ``schedule_on_controller`` is false.
 
     .. code-block:: yaml
 
         k8s-bringup-taint-managed:
           k8s_bringup.taint_managed: []
     """
-    return _converge(name, "taint_managed")
+    return _run_step(name, "taint_managed")
 
 
 def charts_served(name: str) -> dict[str, Any]:
     """
-    On StarlingX, ensure the local chart repositories and their web server.
+    On StarlingX, ensure that the local chart repositories exist and are served.
 
     .. code-block:: yaml
 
         k8s-bringup-charts-served:
           k8s_bringup.charts_served: []
     """
-    return _converge(name, "charts_served")
+    return _run_step(name, "charts_served")
 
 
 def helm_deployed(name: str) -> dict[str, Any]:
     """
-    Ensure Helm's repositories and releases. A release that is as declared gets no new revision.
+    Ensure that Helm's repositories and releases match pillar. An unchanged release gets no new revision.
 
     .. code-block:: yaml
 
         k8s-bringup-helm-deployed:
           k8s_bringup.helm_deployed: []
     """
-    return _converge(name, "helm_deployed")
+    return _run_step(name, "helm_deployed")
 
 
 def registry_certified(name: str) -> dict[str, Any]:
     """
-    Ensure the local registry's certificate, which is renewed only near its end or for a new name.
+    Ensure that the local registry has a certificate. It is renewed only near its expiry or for a new name.
 
     .. code-block:: yaml
 
         k8s-bringup-registry-certified:
           k8s_bringup.registry_certified: []
     """
-    return _converge(name, "registry_certified")
+    return _run_step(name, "registry_certified")
 
 
 def flock_running(name: str) -> dict[str, Any]:
@@ -270,19 +271,19 @@ def flock_running(name: str) -> dict[str, Any]:
         k8s-bringup-flock-running:
           k8s_bringup.flock_running: []
     """
-    return _converge(name, "flock_running")
+    return _run_step(name, "flock_running")
 
 
 def leases_present(name: str) -> dict[str, Any]:
     """
-    On StarlingX, ensure the leases file that an unlock needs.
+    On StarlingX, ensure that the leases file which an unlock needs exists.
 
     .. code-block:: yaml
 
         k8s-bringup-leases-present:
           k8s_bringup.leases_present: []
     """
-    return _converge(name, "leases_present")
+    return _run_step(name, "leases_present")
 
 
 def resolver_configured(name: str) -> dict[str, Any]:
@@ -294,7 +295,7 @@ def resolver_configured(name: str) -> dict[str, Any]:
         k8s-bringup-resolver-configured:
           k8s_bringup.resolver_configured: []
     """
-    return _converge(name, "resolver_configured")
+    return _run_step(name, "resolver_configured")
 
 
 def online(name: str) -> dict[str, Any]:
@@ -306,7 +307,7 @@ def online(name: str) -> dict[str, Any]:
         k8s-bringup-online:
           k8s_bringup.online: []
     """
-    return _converge(name, "online")
+    return _run_step(name, "online")
 
 
 def pods_ready(name: str) -> dict[str, Any]:
@@ -318,7 +319,7 @@ def pods_ready(name: str) -> dict[str, Any]:
         k8s-bringup-pods-ready:
           k8s_bringup.pods_ready: []
     """
-    return _converge(name, "pods_ready")
+    return _run_step(name, "pods_ready")
 
 
 def recorded(name: str) -> dict[str, Any]:
@@ -330,16 +331,16 @@ def recorded(name: str) -> dict[str, Any]:
         k8s-bringup-recorded:
           k8s_bringup.recorded: []
     """
-    return _converge(name, "recorded")
+    return _run_step(name, "recorded")
 
 
 def completed(name: str) -> dict[str, Any]:
     """
-    Ensure the completed flag.
+    Ensure that the completed flag exists.
 
     .. code-block:: yaml
 
         k8s-bringup-completed:
           k8s_bringup.completed: []
     """
-    return _converge(name, "completed")
+    return _run_step(name, "completed")

@@ -1,4 +1,4 @@
-"""The playbook's ``last_bootstrap_config.yml``, read and written in its own keys."""
+"""Read and write ``last_bootstrap_config.yml``, the last run's inputs, in the playbook's own format."""
 
 from __future__ import annotations
 
@@ -11,16 +11,18 @@ import yaml
 from saltext_estate.core.config import safe_yaml, validation
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import file_io
-from saltext_estate.k8s_bringup.config.fields import is_address, parse_address, parse_subnet
-from saltext_estate.k8s_bringup.config.networks import NETWORKS
-from saltext_estate.k8s_bringup.host.context import Host
 
 from .config import PUBLIC_REGISTRIES, BringupConfig
+from .config.fields import is_address, parse_address, parse_subnet
+from .config.networks import NETWORKS
+from .host.context import Host
 from .pillar import UNSET, with_default_url
 
-_EDGES = tuple(f"{name}_{edge}_address" for name in NETWORKS for edge in ("start", "end"))
-_DERIVED = (*_EDGES, "external_oam_node_0_address", "external_oam_node_1_address")
+_RANGE_KEYS = tuple(f"{name}_{bound}_address" for name in NETWORKS for bound in ("start", "end"))
+# These are saved as "derived" if pillar does not set them.
+_DERIVABLE_KEYS = (*_RANGE_KEYS, "external_oam_node_0_address", "external_oam_node_1_address")
 PROXY_KEYS = ("docker_http_proxy", "docker_https_proxy")
+# The file's keys, in the playbook's order. Each is written with the prefix "prev_".
 KEYS = (
     "system_mode",
     "timezone",
@@ -34,7 +36,7 @@ KEYS = (
     "dns_servers",
     *PROXY_KEYS,
     "docker_no_proxy",
-    *_DERIVED,
+    *_DERIVABLE_KEYS,
     "apiserver_cert_sans",
     "k8s_root_ca_cert",
     "k8s_root_ca_key",
@@ -42,21 +44,23 @@ KEYS = (
     "docker_registries",
 )
 
-Inputs = dict[str, Any]  # by the playbook's names, with None for whatever is not set
+Inputs = dict[str, Any]  # by the playbook's variable names, with None for whatever is not set
 
 
 def file_path(host: Host) -> Path:
+    """Return the path of the last-config file."""
     return host.permanent_dir / "last_bootstrap_config.yml"
 
 
 def completed_flag_path(host: Host) -> Path:
+    """Return the path of the empty file which says that the last run finished."""
     return host.permanent_dir / ".bootstrap_completed"
 
 
 def build_content(host: Host) -> dict[str, Any]:
-    """What the file is to hold."""
+    """Return what the file should hold for the current pillar, spelled as the playbook spells it."""
     values = host.config.model_dump(include=set(KEYS))
-    values |= {key: values[key] or "derived" for key in _DERIVED}
+    values |= {key: values[key] or "derived" for key in _DERIVABLE_KEYS}
     values |= {key: host.proxies.get(key.removeprefix("docker_").upper(), "undef") for key in PROXY_KEYS}
     values |= {
         "dns_servers": ",".join(values["dns_servers"]),
@@ -69,49 +73,55 @@ def build_content(host: Host) -> dict[str, Any]:
 
 
 def dump(content: Mapping[str, Any]) -> str:
+    """Return the file's content as YAML, with its keys in order."""
     return yaml.safe_dump(dict(content), sort_keys=False, default_flow_style=None, width=1000)
 
 
 def normalize(content: Mapping[str, Any]) -> Inputs:
-    """One spelling for each value, whoever saved it. A key that is not there has its default."""
+    """Return the inputs in a file's content, each in one canonical form. A missing key gets its default."""
     values = {key: content.get(f"prev_{key}", BringupConfig.model_fields[key].default) for key in KEYS}
-    # In 2019 the registries were written without indentation, and so are keys of the file itself.
-    strays = {key: value for key, value in content.items() if not key.startswith("prev_")}
-    values["docker_registries"] = _urls(values["docker_registries"] or strays)
+    # The 2019 playbook wrote the registries without indentation, so they are keys of the file itself.
+    unindented_registries = {key: value for key, value in content.items() if not key.startswith("prev_")}
+    values["docker_registries"] = _mirror_urls(values["docker_registries"] or unindented_registries)
     for key in ("dns_servers", "docker_no_proxy", "apiserver_cert_sans"):
         items = values[key].split(",") if isinstance(values[key], str) else values[key] or ()
-        values[key] = sorted({_plain(str(item).strip().lower()) for item in items if item not in UNSET})
+        values[key] = sorted(
+            {_canonical_host(str(item).strip().lower()) for item in items if item not in UNSET}
+        )
     values["system_mode"] = str(values["system_mode"]).lower()
     values = {key: None if value in (*UNSET, []) else value for key, value in values.items()}
     for key, value in values.items():
-        if key.endswith(("_subnet", "_address")) and (value or key not in _DERIVED):
-            read = parse_subnet if key.endswith("_subnet") else parse_address
-            values[key] = validation.parse_argument(f"prev_{key}", read, value)
+        if key.endswith(("_subnet", "_address")) and (value or key not in _DERIVABLE_KEYS):
+            parse = parse_subnet if key.endswith("_subnet") else parse_address
+            values[key] = validation.parse_argument(f"prev_{key}", parse, value)
     return values
 
 
-def _urls(registries: Mapping[str, Any]) -> dict[str, str]:
-    """Those that are not the registry's own. Today's playbook writes a missing one as ``None``."""
-    given = {name: one.get("url") if isinstance(one, dict) else one for name, one in registries.items()}
-    urls = with_default_url({name: url for name, url in given.items() if url not in (*UNSET, "None")})
-    return {name: _plain(url) for name, url in urls.items() if url and url != name}
+def _mirror_urls(registries: Mapping[str, Any]) -> dict[str, str]:
+    """Return the URL of each registry that has a mirror. Today's playbook writes no URL as ``None``."""
+    saved = {
+        name: entry.get("url") if isinstance(entry, dict) else entry for name, entry in registries.items()
+    }
+    urls = with_default_url({name: url for name, url in saved.items() if url not in (*UNSET, "None")})
+    return {name: _canonical_host(url) for name, url in urls.items() if url and url != name}
 
 
-def _plain(host: str) -> str:
-    bare = host.removeprefix("[").removesuffix("]")
-    return parse_address(bare) if is_address(bare) else host
+def _canonical_host(host: str) -> str:
+    unbracketed = host.removeprefix("[").removesuffix("]")
+    return parse_address(unbracketed) if is_address(unbracketed) else host
 
 
 def load(host: Host) -> tuple[Inputs, int] | None:
-    """The last run's inputs and its start index, if there was one."""
-    if not (file := file_path(host)).exists():
+    """Return the last run's inputs and start index, or None. Raises InputError if the file is damaged."""
+    path = file_path(host)
+    if not path.exists():
         return None
-    content = safe_yaml.parse_mapping(file_io.read_text(file, str(file)), str(file))
-    # Only the playbooks that start at 1 save floating addresses.
-    index = host.record.get("start_index", 1 if "prev_management_floating_address" in content else 2)
+    content = safe_yaml.parse_mapping(file_io.read_text(path, str(path)), str(path))
+    # Only the playbooks that start at index 1 save floating addresses.
+    start_index = host.record.get("start_index", 1 if "prev_management_floating_address" in content else 2)
     try:
-        return (normalize(content), index) if content else None
-    except InputError as err:
-        raise InputError(f"{file}, {err} Mend the file, or move it away.") from None
-    except (TypeError, AttributeError):
-        raise InputError(f"{file} holds a value that makes no sense. Mend it, or move it away.") from None
+        return (normalize(content), start_index) if content else None
+    except InputError as error:
+        raise InputError(f"{path}, {error} Correct the file, or move it away.") from error
+    except (TypeError, AttributeError) as error:
+        raise InputError(f"{path} holds a value of the wrong type. Correct it, or move it away.") from error

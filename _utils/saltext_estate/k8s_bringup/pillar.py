@@ -1,4 +1,4 @@
-"""Reads and checks pillar ``k8s_bringup``, with no look at the host."""
+"""Load and validate pillar ``k8s_bringup``, without looking at the host."""
 
 from __future__ import annotations
 
@@ -28,26 +28,27 @@ from .config import (
 
 KEY = "k8s_bringup"
 
-# How the playbook spells "not set".
+# The ways in which the playbook spells "not set".
 UNSET: tuple[Any, ...] = (None, "", "undef", "derived", {})
 
-# Variables of StarlingX's other roles that look like a slip of the pen for one of ours.
-_OTHER_ROLES = (
+# Variables of the playbook's other roles that would otherwise look like a typo for one of our keys.
+_OTHER_ROLE_PREFIXES = (
     "admin_",
     "ansible_",
     "apiserver_extra_",
     "etcd_root_ca_",
     "systemcontroller_",
     *(
-        f"{name}_{rest}"
-        for name in ("pxeboot", "management", "cluster_host")
-        for rest in ("floating_address", "gateway_address", "node_")
+        f"{network}_{suffix}"
+        for network in ("pxeboot", "management", "cluster_host")
+        for suffix in ("floating_address", "gateway_address", "node_")
     ),
 )
-# What another role reads beside a registry's url, to fill StarlingX's local registry.
-_REGISTRY_LOGIN = ("type", "username", "password", "secure")
-# Settings of kubeadm that have a key of their own, or that the steps rely on.
-_OURS = {
+# Another role reads these beside a registry's url, to fill StarlingX's local registry.
+_REGISTRY_LOGIN_KEYS = ("type", "username", "password", "secure")
+# The kubeadm settings that kubeadm_config may not set, each with the pillar key to use instead.
+# Those with None have no such key: the steps rely on them.
+_RESERVED_SETTINGS = {
     "InitConfiguration.localAPIEndpoint.advertiseAddress": "advertise_address",
     "InitConfiguration.nodeRegistration.name": "node_name",
     "JoinConfiguration.nodeRegistration.name": "node_name",
@@ -61,9 +62,8 @@ _OURS = {
     "JoinConfiguration.discovery": None,
     "JoinConfiguration.controlPlane": None,
 }
-
-# Flags that say what the cluster is. Changed behind its back, they would make it look like another.
-_OUR_FLAGS = (
+# The cluster's identity is read from these flags. Overriding one would make it look like another cluster.
+_RESERVED_FLAGS = (
     "advertise-address",
     "cluster-cidr",
     "data-dir",
@@ -71,169 +71,189 @@ _OUR_FLAGS = (
     "secure-port",
     "service-cluster-ip-range",
 )
-_MANIFESTS = PurePosixPath("/etc/kubernetes/manifests")  # where kubeadm writes, whatever it is told
-_LARGEST_EXACT = 2**53  # Helm holds every number as a float
+_STATIC_POD_DIR = PurePosixPath("/etc/kubernetes/manifests")  # kubeadm writes there, whatever it is told
+_LARGEST_EXACT_INTEGER = 2**53  # Helm holds every number as a float
 
 
 def applies(pillar: Pillar) -> bool:
-    """The master's id has only ``run``."""
-    source = pillar.get(KEY)
-    return KEY in pillar and not (isinstance(source, Mapping) and set(source) == {"run"})
+    """Return whether a minion is a node. The master's id has only ``k8s_bringup:run``, and is not one."""
+    section = pillar.get(KEY)
+    return KEY in pillar and not (isinstance(section, Mapping) and set(section) == {"run"})
 
 
-def check(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> None:
+def check(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) -> None:
+    """Report every error in a node's pillar, or in the runner's settings, for ``estate.validate``."""
     if applies(pillar):
-        read(pillar, findings, resolve)
+        read(pillar, diagnostics, resolve)
     elif KEY in pillar:
-        validation.load(RunSettings, pillar[KEY]["run"], f"{KEY}:run", findings, None)
+        validation.load(RunSettings, pillar[KEY]["run"], f"{KEY}:run", diagnostics, None)
 
 
 def load(pillar: Pillar, resolve: secrets.Resolver) -> BringupConfig:
-    findings = Diagnostics()
-    return findings.value_or_raise(read(require_rendered(pillar, KEY), findings, resolve))
+    """Return the validated config. Raises InputError with every error that it has."""
+    diagnostics = Diagnostics()
+    return diagnostics.value_or_raise(read(require_rendered(pillar, KEY), diagnostics, resolve))
 
 
 def require_key(pillar: Pillar) -> Pillar:
+    """Return the pillar. Raises InputError if it failed to render, or has no ``k8s_bringup``."""
     if KEY not in require_rendered(pillar, KEY):
         raise InputError(f"This minion's pillar has no {KEY}. For all the defaults, write {KEY}: {{}}.")
     return pillar
 
 
-def read(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> BringupConfig | None:
-    """Keys that are wrong get their defaults, so that the rest can be checked in the same go."""
-    source = validation.to_plain_data({} if pillar.get(KEY) is None else pillar[KEY])
-    if not isinstance(source, dict):
-        return validation.load(BringupConfig, source, KEY, findings, resolve)
-    source = {key: value for key, value in source.items() if _is_read(str(key), value, findings)}
-    _drop_registry_logins(source.get("docker_registries"), findings)
+def read(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) -> BringupConfig | None:
+    """
+    Return the config, and report its errors and warnings to ``diagnostics``.
 
-    def load_only(keys: Iterable[str], found: Diagnostics) -> BringupConfig | None:
-        return validation.load(BringupConfig, {key: source[key] for key in keys}, KEY, found, resolve)
+    An invalid key gets its default, so that the other keys can be checked in the same pass.
+    """
+    section = validation.to_plain_data({} if pillar.get(KEY) is None else pillar[KEY])
+    if not isinstance(section, dict):
+        return validation.load(BringupConfig, section, KEY, diagnostics, resolve)
+    section = {key: value for key, value in section.items() if _should_load(str(key), value, diagnostics)}
+    _drop_registry_logins(section.get("docker_registries"), diagnostics)
 
-    unreadable = []
-    if (wanted := load_only(source, findings)) is None:
-        unreadable = [key for key in source if load_only([key], Diagnostics()) is None]
-        rest = {key: value for key, value in source.items() if key not in unreadable}
-        wanted = BringupConfig.model_validate(rest, context=resolve)
-    if "defaults" in wanted.docker_registries:
-        urls = with_default_url({name: one.url for name, one in wanted.docker_registries.items()})
+    def load_keys(keys: Iterable[str], report_to: Diagnostics) -> BringupConfig | None:
+        return validation.load(BringupConfig, {key: section[key] for key in keys}, KEY, report_to, resolve)
+
+    invalid_keys = []
+    config = load_keys(section, diagnostics)
+    if config is None:
+        invalid_keys = [key for key in section if load_keys([key], Diagnostics()) is None]
+        valid_values = {key: value for key, value in section.items() if key not in invalid_keys}
+        config = BringupConfig.model_validate(valid_values, context=resolve)
+    if "defaults" in config.docker_registries:
+        urls = with_default_url({name: registry.url for name, registry in config.docker_registries.items()})
         registries = {name: Registry(url=url) for name, url in urls.items()}
-        wanted = wanted.model_copy(update={"docker_registries": registries})
-    networks.check(wanted, findings, list(map(str, unreadable)))
-    if ("k8s_root_ca_cert" in source) != ("k8s_root_ca_key" in source):
-        findings.error(f"pillar {KEY}:k8s_root_ca_cert", "give both it and k8s_root_ca_key, or neither.")
-    _check_rest(wanted, findings, resolve)
-    return wanted
+        config = config.model_copy(update={"docker_registries": registries})
+    networks.check(config, diagnostics, list(map(str, invalid_keys)))
+    if ("k8s_root_ca_cert" in section) != ("k8s_root_ca_key" in section):
+        diagnostics.error(f"pillar {KEY}:k8s_root_ca_cert", "give both it and k8s_root_ca_key, or neither.")
+    _check_beyond_model(config, diagnostics, resolve)
+    return config
 
 
 def with_default_url(urls: Mapping[str, str | None]) -> dict[str, str | None]:
-    """In today's playbook, the registry ``defaults`` stands for each that has no url of its own."""
+    """Give the URL of ``defaults`` to each registry that has none, as today's playbook does."""
     names = [name for name in dict.fromkeys([*PUBLIC_REGISTRIES, *urls]) if name != "defaults"]
     return {name: urls.get(name) or (None if name == "unified" else urls.get("defaults")) for name in names}
 
 
-def _drop_registry_logins(registries: Any, findings: Diagnostics) -> None:
-    for name, one in registries.items() if isinstance(registries, dict) else ():
-        for key in _REGISTRY_LOGIN:
-            if isinstance(one, dict) and one.pop(key, None) is not None:
-                findings.warn(f"pillar {KEY}:docker_registries:{name}:{key}", "ignored. Only url is read.")
+def _drop_registry_logins(registries: Any, diagnostics: Diagnostics) -> None:
+    for name, registry in registries.items() if isinstance(registries, dict) else ():
+        for key in _REGISTRY_LOGIN_KEYS:
+            if isinstance(registry, dict) and registry.pop(key, None) is not None:
+                diagnostics.warn(f"pillar {KEY}:docker_registries:{name}:{key}", "ignored. Only url is read.")
 
 
-def _is_read(key: str, value: Any, findings: Diagnostics) -> bool:
+def _should_load(key: str, value: Any, diagnostics: Diagnostics) -> bool:
+    """Return whether a key goes to the model. Unset keys do not, nor those of the playbook's other roles."""
     if key == KEY:
-        findings.error(f"pillar {KEY}:{key}", "the key is inside itself. Remove one of the two.")
+        diagnostics.error(f"pillar {KEY}:{key}", "the key is inside itself. Remove one of the two.")
         return False
     if key in BringupConfig.model_fields:
         return value not in UNSET if key in PlaybookVariables.model_fields else value is not None
-    if not key.startswith(_OTHER_ROLES) and did_you_mean(key, BringupConfig.model_fields, cutoff=0.82):
+    if not key.startswith(_OTHER_ROLE_PREFIXES) and did_you_mean(
+        key, BringupConfig.model_fields, cutoff=0.82
+    ):
         return True  # a typo, which the model reports
-    findings.warn(f"pillar {KEY}:{key}", "ignored, as a variable of another role.")
+    diagnostics.warn(f"pillar {KEY}:{key}", "ignored, as a variable of another role.")
     return False
 
 
-def _check_rest(wanted: BringupConfig, findings: Diagnostics, resolve: secrets.Resolver) -> None:
-    where = f"pillar {KEY}:"
-    if not _is_zone(wanted.timezone) and _is_zone("UTC"):
-        hint = did_you_mean(wanted.timezone, zoneinfo.available_timezones())
-        findings.error(f"{where}timezone", f"there is no zone {wanted.timezone}.{hint}")
-    if not wanted.is_secure_registry and not wanted.insecure_registry:
-        findings.warn(f"{where}is_secure_registry", "ignored, as docker_registries has no unified url.")
-    _check_kubeadm(wanted.kubeadm_config, "", findings)
-    _check_arguments(wanted.kubeadm_config, findings)
-    for path, value in diff.iter_leaves(wanted.kubeadm_config.get("ClusterConfiguration", {})):
-        part, _, rest = path.partition(".extraArgs")
-        if (flag := value if rest.endswith("].name") else rest[1:].partition("[")[0]) in _OUR_FLAGS:
-            place = f"kubeadm_config:ClusterConfiguration:{part.replace('.', ':')}:extraArgs"
-            findings.error(f"{where}{place}", f"{flag} follows from other keys, and cannot be set here.")
-    for name, release in wanted.helm.releases.items():
-        with findings.catch_at(f"{where}helm:releases:{name}:values"):
+def _check_beyond_model(config: BringupConfig, diagnostics: Diagnostics, resolve: secrets.Resolver) -> None:
+    """Check the rules that the field types cannot express."""
+    prefix = f"pillar {KEY}:"
+    if not _is_time_zone(config.timezone) and _is_time_zone("UTC"):  # the host may have no zone data
+        hint = did_you_mean(config.timezone, zoneinfo.available_timezones())
+        diagnostics.error(f"{prefix}timezone", f"there is no zone {config.timezone}.{hint}")
+    if not config.is_secure_registry and not config.insecure_registry:
+        diagnostics.warn(f"{prefix}is_secure_registry", "ignored, as docker_registries has no unified url.")
+    _check_reserved_settings(config.kubeadm_config, "", diagnostics)
+    _check_extra_args(config.kubeadm_config, diagnostics)
+    _check_reserved_flags(config.kubeadm_config.get("ClusterConfiguration", {}), diagnostics)
+    for name, release in config.helm.releases.items():
+        location = f"{prefix}helm:releases:{name}:values"
+        with diagnostics.catch_at(location):
             secrets.resolve_nested(release.values, resolve)
-        _check_values(release.values, f"{where}helm:releases:{name}:values", findings)
-    if wanted.run and wanted.run.waves and wanted.loopback and not wanted.advertise_address:
-        findings.warn(f"{where}run:waves", "other nodes cannot reach addresses on lo. Set advertise_address.")
+        _check_helm_values(release.values, location, diagnostics)
+    if config.run and config.run.waves and config.manages_loopback and not config.advertise_address:
+        diagnostics.warn(
+            f"{prefix}run:waves", "other nodes cannot reach addresses on lo. Set advertise_address."
+        )
 
 
-def _check_kubeadm(given: Mapping[Any, Any], prefix: str, findings: Diagnostics) -> None:
-    for name, value in given.items():
+def _check_reserved_settings(settings: Mapping[Any, Any], prefix: str, diagnostics: Diagnostics) -> None:
+    for name, value in settings.items():
         path = f"{prefix}{name}"
-        where = f"pillar {KEY}:kubeadm_config:{path.replace('.', ':')}"
-        if path in _OURS:
-            key = _OURS[path]
-            findings.error(where, f"set {KEY}:{key} instead." if key else "this cannot be changed.")
+        location = f"pillar {KEY}:kubeadm_config:{path.replace('.', ':')}"
+        if path in _RESERVED_SETTINGS:
+            key = _RESERVED_SETTINGS[path]
+            diagnostics.error(location, f"set {KEY}:{key} instead." if key else "this cannot be changed.")
         elif isinstance(value, Mapping):
-            _check_kubeadm(value, f"{path}.", findings)
-        elif any(ours.startswith(f"{path}.") for ours in _OURS):
-            findings.error(where, "need a mapping, since some of its keys cannot be removed.")
+            _check_reserved_settings(value, f"{path}.", diagnostics)
+        elif any(reserved.startswith(f"{path}.") for reserved in _RESERVED_SETTINGS):
+            diagnostics.error(location, "need a mapping, since some of its keys cannot be removed.")
 
 
-def _check_arguments(kubeadm_config: Mapping[Any, Any], findings: Diagnostics) -> None:
+def _check_reserved_flags(cluster_configuration: Mapping[str, Any], diagnostics: Diagnostics) -> None:
+    for path, value in diff.iter_leaves(cluster_configuration):
+        component, _, argument_path = path.partition(".extraArgs")
+        # In a list of arguments the flag is the value of "name". In a mapping it is the key.
+        flag = value if argument_path.endswith("].name") else argument_path[1:].partition("[")[0]
+        if flag in _RESERVED_FLAGS:
+            diagnostics.error(
+                f"pillar {KEY}:kubeadm_config:ClusterConfiguration:{component.replace('.', ':')}:extraArgs",
+                f"{flag} follows from other keys, and cannot be set here.",
+            )
+
+
+def _check_extra_args(kubeadm_config: Mapping[Any, Any], diagnostics: Diagnostics) -> None:
+    """Check the form of all arguments and node labels, and that the kubelet's pod folder is not moved."""
     try:
         for kind, document in kubeadm_config.items():
             extra_args.with_argument_mappings(document, kind)
         for kind in ("InitConfiguration", "JoinConfiguration"):
             extra_args.declared_node_labels(kubeadm_config, kind)
-    except InputError as err:
-        findings.errors.append(str(err))
+    except InputError as error:
+        diagnostics.errors.append(str(error))
         return
-    flags = extra_args.kubelet_arguments(kubeadm_config, "InitConfiguration").get("pod-manifest-path") or ()
-    folders = [
-        ("InitConfiguration:nodeRegistration:kubeletExtraArgs:pod-manifest-path", flag) for flag in flags
+    paths = extra_args.kubelet_arguments(kubeadm_config, "InitConfiguration").get("pod-manifest-path") or ()
+    pod_dirs = [
+        ("InitConfiguration:nodeRegistration:kubeletExtraArgs:pod-manifest-path", path) for path in paths
     ]
-    folders.append(
-        (
-            "KubeletConfiguration:staticPodPath",
-            get_nested(kubeadm_config, "KubeletConfiguration", "staticPodPath"),
-        )
-    )
-    for key, folder in folders:
-        if folder and PurePosixPath(str(folder)) != _MANIFESTS:
-            findings.error(
+    static_pod_path = get_nested(kubeadm_config, "KubeletConfiguration", "staticPodPath")
+    pod_dirs.append(("KubeletConfiguration:staticPodPath", static_pod_path))
+    for key, folder in pod_dirs:
+        if folder and PurePosixPath(str(folder)) != _STATIC_POD_DIR:
+            diagnostics.error(
                 f"pillar {KEY}:kubeadm_config:{key}",
-                f"the kubelet would stop the control plane, which is in {_MANIFESTS}. Remove this key.",
+                f"the kubelet would stop the control plane, which is in {_STATIC_POD_DIR}. Remove this key.",
             )
 
 
-def _check_values(value: Any, where: str, findings: Diagnostics) -> None:
-    """Refuse what would not reach a chart as it was typed."""
+def _check_helm_values(value: Any, location: str, diagnostics: Diagnostics) -> None:
+    """Report each value that would not reach a chart as it was typed."""
     if isinstance(value, dict):
         for key, item in value.items():
-            with findings.catch_at(f"{where}:{key}"):
+            with diagnostics.catch_at(f"{location}:{key}"):
                 validation.parse_text(key)
-            _check_values(item, f"{where}:{key}", findings)
+            _check_helm_values(item, f"{location}:{key}", diagnostics)
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            _check_values(item, f"{where}:{index}", findings)
+            _check_helm_values(item, f"{location}:{index}", diagnostics)
     elif isinstance(value, float) and (value.is_integer() or not math.isfinite(value)):
-        findings.error(where, "Helm would change this number, as it turns 1.0 into 1. Quote it.")
-    elif isinstance(value, int) and abs(value) > _LARGEST_EXACT:
-        findings.error(where, "Helm would round a number of this size. Quote it.")
+        diagnostics.error(location, "Helm would change this number, as it turns 1.0 into 1. Quote it.")
+    elif isinstance(value, int) and abs(value) > _LARGEST_EXACT_INTEGER:
+        diagnostics.error(location, "Helm would round a number of this size. Quote it.")
     elif not isinstance(value, str | int | float | None):
-        findings.error(
-            where, f"YAML read this as a {type(value).__name__}, which Helm does not take. Quote it."
+        diagnostics.error(
+            location, f"YAML read this as a {type(value).__name__}, which Helm does not take. Quote it."
         )
 
 
-def _is_zone(name: str) -> bool:
+def _is_time_zone(name: str) -> bool:
     with suppress(zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         return bool(zoneinfo.ZoneInfo(name))
     return False

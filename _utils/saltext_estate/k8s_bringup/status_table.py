@@ -1,4 +1,4 @@
-"""The controller's status as the master's table."""
+"""Turn the controller's ``k8s_bringup.status`` into the table of ``salt-run k8s_bringup.status``."""
 
 from __future__ import annotations
 
@@ -14,30 +14,38 @@ from .runner import load_settings
 
 
 def build_report(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Report:
-    own = load_settings(opts, controller, pillar_id).controller
-    data, error = salt_jobs.JobClient(opts).run([own], "k8s_bringup.status", Deadline(180))[own]
-    if not data:
-        return Report("failed", f"{own}: {error}", {}, [own])
+    """Ask the controller, and return a row for each node, certificate, and faulty pod or object."""
+    controller_id = load_settings(opts, controller, pillar_id).controller
+    replies = salt_jobs.JobClient(opts).run([controller_id], "k8s_bringup.status", Deadline(180))
+    health, error = replies[controller_id]
+    if not health:
+        return Report("failed", f"{controller_id}: {error}", {}, [controller_id])
     rows = {}
-    for name, node in data["nodes"].items():
+    for name, node in health["nodes"].items():
         detail = node["reason"] or f"{node['role']}, {node['address']}, {node['version']}"
         rows[f"node {name}"] = _row(node["ready"], "Ready" if node["ready"] else "not Ready", detail)
-    rows |= {f"pod {name}": _row(False, "not Ready", why) for name, why in data["pods_not_ready"].items()}
-    rows |= {name: _row(False, state, "") for name, state in data["objects"].items()}
-    for path, one in data["certificates"].items():
-        word = "expired" if one["days_left"] < 0 else "expiring" if one["expiring"] else "valid"
-        rows[path] = _row(
-            not one["expiring"], word, f"until {one['expires']}, {format_count(one['days_left'], 'day')}"
-        )
-    ready = sum(node["ready"] for node in data["nodes"].values())
-    unready = format_count(len(data["pods_not_ready"]), "pod")
-    summary = f"{ready} of {format_count(len(data['nodes']), 'node')} Ready; {unready} not Ready"
-    if data["objects"]:
-        summary += f"; {format_count(len(data['objects']), 'object')} missing or failed"
+    for name, reason in health["pods_not_ready"].items():
+        rows[f"pod {name}"] = _row(False, "not Ready", reason)
+    for name, state in health["objects"].items():
+        rows[name] = _row(False, state, "")
+    for path, expiry in health["certificates"].items():
+        rows[path] = _certificate_row(expiry)
+    ready_count = sum(node["ready"] for node in health["nodes"].values())
+    unready_pods = format_count(len(health["pods_not_ready"]), "pod")
+    summary = f"{ready_count} of {format_count(len(health['nodes']), 'node')} Ready; {unready_pods} not Ready"
+    if health["objects"]:
+        summary += f"; {format_count(len(health['objects']), 'object')} missing or failed"
     failed = [name for name, row in rows.items() if not row["result"]]
-    if data["problems"] and not (data["nodes"] and failed):
-        summary, failed = data["problems"][0], [own, *failed]
-    return Report("ok" if data["result"] else "failed", summary, rows, failed)
+    if health["problems"] and not (health["nodes"] and failed):  # the rows do not show the problem
+        summary = health["problems"][0]
+        failed = [controller_id, *failed]
+    return Report("ok" if health["result"] else "failed", summary, rows, failed)
+
+
+def _certificate_row(expiry: Mapping[str, Any]) -> dict[str, Any]:
+    status = "expired" if expiry["days_left"] < 0 else "expiring" if expiry["expiring"] else "valid"
+    detail = f"until {expiry['expires']}, {format_count(expiry['days_left'], 'day')}"
+    return _row(not expiry["expiring"], status, detail)
 
 
 def _row(result: bool, status: str, detail: str) -> dict[str, Any]:

@@ -1,59 +1,64 @@
-"""The steps in their order. The formula and the runner both follow this list."""
+"""The steps of a bring-up, in order. The formula and the runner both follow this list."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
 
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.host import locks
 from saltext_estate.core.output.results import Outcome, build_outcome
 from saltext_estate.core.plan import edits
-from saltext_estate.k8s_bringup.addons.helm import releases
-from saltext_estate.k8s_bringup.host.context import Host
 
 from . import completion, pillar, preflight
 from .addons import manifests
+from .addons.helm import releases
 from .cluster import readiness, rebuild, scheduling
 from .host import images, kernel, loopback, names, registry_certificate, runtime
+from .host.context import Host
 from .kubeadm import init
 from .starlingx import cgroup, charts, flock, inventory, kubelet
 
-UNLOCKED = "This host is unlocked, and is left alone."
+log = logging.getLogger(__name__)
+
+_UNLOCKED_COMMENT = "This host is unlocked, and is left alone."
 
 
 class Step(NamedTuple):
-    converge: Callable[[Host, edits.Edits], str | None]
-    workers_too: bool = False
-    only_with: Literal["starlingx", "loopback", "resolver"] | None = None
-    after_rebuild: bool = False  # on the old cluster it would do harm, or record what is not so
+    """One state of the formula: the function that does it, and the hosts that it runs on."""
+
+    converge: Callable[[Host, edits.Edits], str | None]  # may return the state's comment
+    on_workers: bool = False
+    only_if: Literal["is_starlingx", "manages_loopback", "manages_resolver"] | None = None  # of the config
+    after_rebuild: bool = False  # while a rebuild is due, it would harm the old cluster or record a falsehood
 
 
 STEPS = {
-    "checked": Step(preflight.check, workers_too=True),
+    "checked": Step(preflight.check, on_workers=True),
     "begun": Step(completion.clear_completed_flag),
-    "runtime_configured": Step(runtime.converge, workers_too=True),
-    "images_loaded": Step(images.load, workers_too=True),
-    "sysctls_set": Step(kernel.sysctls, workers_too=True),
+    "runtime_configured": Step(runtime.converge, on_workers=True),
+    "images_loaded": Step(images.load, on_workers=True),
+    "sysctls_set": Step(kernel.sysctls, on_workers=True),
     "rebuilt": Step(rebuild.converge),
-    "inventory_filled": Step(inventory.converge, only_with="starlingx"),
-    "loopback_addressed": Step(loopback.converge, only_with="loopback", after_rebuild=True),
+    "inventory_filled": Step(inventory.converge, only_if="is_starlingx"),
+    "loopback_addressed": Step(loopback.converge, only_if="manages_loopback", after_rebuild=True),
     "hosts_named": Step(names.hosts, after_rebuild=True),
-    "cgroup_present": Step(cgroup.converge, only_with="starlingx"),
+    "cgroup_present": Step(cgroup.converge, only_if="is_starlingx"),
     "initialized": Step(init.converge, after_rebuild=True),
-    "kubelet_configured": Step(kubelet.converge, only_with="starlingx", after_rebuild=True),
+    "kubelet_configured": Step(kubelet.converge, only_if="is_starlingx", after_rebuild=True),
     "labels_set": Step(scheduling.label_controller),
     "manifests_applied": Step(manifests.apply, after_rebuild=True),
     "coredns_placed": Step(scheduling.place_coredns),
     "taint_managed": Step(scheduling.manage_taint),
-    "charts_served": Step(charts.serve, only_with="starlingx"),
+    "charts_served": Step(charts.serve, only_if="is_starlingx"),
     "helm_deployed": Step(releases.converge),
     "registry_certified": Step(registry_certificate.converge),
-    "flock_running": Step(flock.ensure_running, only_with="starlingx"),
-    "leases_present": Step(flock.ensure_leases_file, only_with="starlingx"),
-    "resolver_configured": Step(names.resolver, only_with="resolver"),
-    "online": Step(inventory.wait_until_online, only_with="starlingx"),
+    "flock_running": Step(flock.ensure_running, only_if="is_starlingx"),
+    "leases_present": Step(flock.ensure_leases_file, only_if="is_starlingx"),
+    "resolver_configured": Step(names.resolver, only_if="manages_resolver"),
+    "online": Step(inventory.wait_until_online, only_if="is_starlingx"),
     "pods_ready": Step(readiness.check),
     "recorded": Step(completion.save_last_config, after_rebuild=True),
     "completed": Step(completion.set_completed_flag, after_rebuild=True),
@@ -61,7 +66,7 @@ STEPS = {
 
 
 def names_for(host: Host) -> list[str]:
-    """With a bad pillar, only the step that will say so."""
+    """Return the steps that this host runs. With an invalid pillar that is only ``checked``, to report it."""
     try:
         pillar.require_key(host.pillar)
         if host.is_unlocked:
@@ -69,34 +74,39 @@ def names_for(host: Host) -> list[str]:
         return [
             name
             for name, step in STEPS.items()
-            if (step.workers_too or not host.is_worker)
-            and (not step.only_with or getattr(host.config, step.only_with))
+            if (step.on_workers or not host.is_worker)
+            and (not step.only_if or getattr(host.config, step.only_if))
         ]
-    except InputError:
+    except InputError as error:
+        log_failure(error)
         return ["checked"]
 
 
 def lock_host(host: Host) -> AbstractContextManager[None]:
-    """Salt keeps two highstates apart, but not a highstate and the runner."""
-    busy = "Another job is bringing this host up. Run again when it has ended."
-    return locks.file_lock(host.scratch_dir / "step.lock", 0, busy)
+    """Return a lock against other steps. Salt keeps two highstates apart, but not one and the runner."""
+    busy_message = "Another job is bringing this host up. Run again when it has ended."
+    return locks.file_lock(host.scratch_dir / "step.lock", 0, busy_message)
 
 
 def run(host: Host, name: str, test: bool) -> Outcome:
+    """Run one step, or with ``test`` report what it would change. A step that does not apply does nothing."""
     if host.is_unlocked:
-        return build_outcome(UNLOCKED)
+        log.debug("Skipping step %s: the host is unlocked", name)
+        return build_outcome(_UNLOCKED_COMMENT)
     step = STEPS[name]
     if name != "checked":
         pillar.load(pillar.require_key(host.pillar), None)
         if name not in names_for(host):
+            log.debug("Skipping step %s: this host's pillar does not ask for it", name)
             return build_outcome("This host's pillar does not ask for this step.")
 
-    def converge(made: edits.Edits) -> str | None:
+    def converge(step_edits: edits.Edits) -> str | None:
         if test:
-            return step.converge(host, made)
+            return step.converge(host, step_edits)
         with lock_host(host):
             if step.after_rebuild:
                 rebuild.require_no_pending_rebuild(host)
-            return step.converge(host, made)
+            return step.converge(host, step_edits)
 
+    log.debug("Running step %s (test=%s)", name, test)
     return edits.converge(converge, test)

@@ -1,4 +1,4 @@
-"""One-layer OCI archives of the real programs, under the names that kubeadm asks for."""
+"""Build one-layer OCI archives of the real programs, under the image names that kubeadm asks for."""
 
 from __future__ import annotations
 
@@ -45,13 +45,15 @@ class _Image(NamedTuple):
 
 
 def build_tar(files: Files) -> bytes:
+    """Return a tar archive of the files, all of them executable."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, source in files.items():
             entry = tarfile.TarInfo(name)
             entry.mode = 0o755
             if isinstance(source, str):
-                entry.type, entry.linkname = tarfile.SYMTYPE, source
+                entry.type = tarfile.SYMTYPE
+                entry.linkname = source
                 archive.addfile(entry)
             else:
                 data = source if isinstance(source, bytes) else source.read_bytes()
@@ -60,24 +62,25 @@ def build_tar(files: Files) -> bytes:
     return buffer.getvalue()
 
 
-def _archive(name: str, content: _Image) -> bytes:
+def _build_oci_archive(name: str, content: _Image) -> bytes:
     files = {"oci-layout": b'{"imageLayoutVersion": "1.0.0"}'}
 
-    def blob(kind: str, value: object) -> dict[str, Any]:
+    def add_blob(kind: str, value: object) -> dict[str, Any]:
+        """Add a blob to the archive, and return its descriptor."""
         data = value if isinstance(value, bytes) else json.dumps(value).encode()
         digest = hashlib.sha256(data).hexdigest()
         files[f"blobs/sha256/{digest}"] = data
         return {"mediaType": f"{_OCI}.{kind}", "digest": f"sha256:{digest}", "size": len(data)}
 
-    layer = blob("layer.v1.tar", build_tar(content.files))
+    layer = add_blob("layer.v1.tar", build_tar(content.files))
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
         "os": "linux",
         "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin:/bin"], "Entrypoint": content.entry_point},
         "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
     }
-    parts = {"config": blob("config.v1+json", config), "layers": [layer]}
-    manifest = blob(
+    parts = {"config": add_blob("config.v1+json", config), "layers": [layer]}
+    manifest = add_blob(
         "manifest.v1+json", {"schemaVersion": 2, "mediaType": f"{_OCI}.manifest.v1+json", **parts}
     )
     manifest["annotations"] = {"io.containerd.image.name": name}
@@ -85,24 +88,26 @@ def _archive(name: str, content: _Image) -> bytes:
     return build_tar(files)
 
 
-def _images(folder: Path, root: Path) -> dict[str, _Image]:
-    """Libraries and iptables are those of the hosts, whose file system is at ``root``."""
-    lib = root / f"usr/lib/{platform.machine()}-linux-gnu"
+def _describe_images(bin_dir: Path, host_root: Path) -> dict[str, _Image]:
+    """Return each image's content by name. Libraries and iptables come from the hosts' file system."""
+    lib_dir = host_root / f"usr/lib/{platform.machine()}-linux-gnu"
 
     def libraries(patterns: str) -> Files:
-        found = (file for pattern in patterns.split() for file in sorted(lib.glob(pattern)))
-        return {str(file.relative_to(root)): file for file in found}
+        matches = (file for pattern in patterns.split() for file in sorted(lib_dir.glob(pattern)))
+        return {str(file.relative_to(host_root)): file for file in matches}
 
-    def linked(*names: str) -> Files:
-        loader = next(lib.glob("ld-linux*.so.?"))
-        own = {f"usr/local/bin/{name}": folder / name for name in names}
-        links = {f"{place}/{loader.name}": f"/{loader.relative_to(root)}" for place in ("lib", "lib64")}
-        return {**libraries(_LIBC), **links, **own}
+    def with_libc(*names: str) -> Files:
+        loader = next(lib_dir.glob("ld-linux*.so.?"))
+        binaries = {f"usr/local/bin/{name}": bin_dir / name for name in names}
+        links = {
+            f"{folder}/{loader.name}": f"/{loader.relative_to(host_root)}" for folder in ("lib", "lib64")
+        }
+        return {**libraries(_LIBC), **links, **binaries}
 
-    shell: Files = {"bin/busybox": folder / "busybox", "bin/sh": "busybox", "bin/sleep": "busybox"}
+    shell: Files = {"bin/busybox": bin_dir / "busybox", "bin/sh": "busybox", "bin/sleep": "busybox"}
     iptables: Files = {
         **libraries(_IPTABLES),
-        "usr/sbin/xtables-nft-multi": root / "usr/sbin/xtables-nft-multi",
+        "usr/sbin/xtables-nft-multi": host_root / "usr/sbin/xtables-nft-multi",
         "etc/protocols": b"ip 0\nicmp 1\ntcp 6\nudp 17\nipv6-icmp 58\nsctp 132\n",
         **{
             f"usr/sbin/{family}tables{verb}": "xtables-nft-multi"
@@ -113,30 +118,30 @@ def _images(folder: Path, root: Path) -> dict[str, _Image]:
     tag = f"v{programs.VERSION}"
     return {
         **{
-            f"{REPOSITORY}/{name}:{tag}": _Image(linked(name))
+            f"{REPOSITORY}/{name}:{tag}": _Image(with_libc(name))
             for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
         },
-        f"{REPOSITORY}/kube-proxy:{tag}": _Image({**linked("kube-proxy"), **iptables}),
-        f"{REPOSITORY}/etcd:{ETCD_TAG}": _Image(linked("etcd", "etcdctl")),
+        f"{REPOSITORY}/kube-proxy:{tag}": _Image({**with_libc("kube-proxy"), **iptables}),
+        f"{REPOSITORY}/etcd:{ETCD_TAG}": _Image(with_libc("etcd", "etcdctl")),
         f"{REPOSITORY}/coredns:v1.12.1": _Image(
-            {**linked("coredns"), **shell, "Corefile": _COREFILE},
+            {**with_libc("coredns"), **shell, "Corefile": _COREFILE},
             ["sh", "-c", "exec coredns -conf /Corefile", "coredns"],
         ),
-        # A first process gets no signal that it has no handler for.
+        # PID 1 receives only the signals that it has a handler for.
         PAUSE: _Image(shell, ["sh", "-c", "trap exit TERM INT; sleep 2147483647 & wait"]),
         BUSYBOX: _Image(shell, ["sh"]),
     }
 
 
-def ensure_built(say: Callable[[str], None]) -> Path:
-    """A layer for a host, with the archives in ``srv/images``."""
-    images = _images(programs.ensure_downloaded(say) / "bin", image.ensure_built(say))
+def ensure_built(report: Callable[[str], None]) -> Path:
+    """Build the archives once, and return a host layer that has them in ``srv/images``."""
+    images = _describe_images(programs.ensure_downloaded(report) / "bin", image.ensure_built(report))
 
-    def build(draft: Path) -> None:
-        say("Building the container images ...")
-        (draft / "srv/images").mkdir(parents=True)
+    def build(build_dir: Path) -> None:
+        report("Building the container images ...")
+        (build_dir / "srv/images").mkdir(parents=True)
         for name, content in images.items():
-            short = name.partition("/")[2].partition(":")[0]
-            (draft / f"srv/images/{short}.tar").write_bytes(_archive(name, content))
+            short_name = name.partition("/")[2].partition(":")[0]
+            (build_dir / f"srv/images/{short_name}.tar").write_bytes(_build_oci_archive(name, content))
 
     return build_cached("k8s-images", images, build)

@@ -7,39 +7,41 @@ import subprocess
 from pathlib import Path
 
 from estate_lab.hosts.host import Host
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import TransientError
 from saltext_estate.core.host import commands
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 
 
 class Network:
+    """A context manager that keeps the switch's namespace alive with a sleeping process."""
+
     def __enter__(self) -> Network:
-        self._ports = itertools.count()
+        self._port_numbers = itertools.count()
         argv = ["setpriv", "--pdeathsig", "KILL", "unshare", "--net", "sleep", "infinity"]
-        self._holder = subprocess.Popen(argv, stdin=subprocess.DEVNULL, start_new_session=True)
+        self._sleeper = subprocess.Popen(argv, stdin=subprocess.DEVNULL, start_new_session=True)
         try:
-            retry(self._apart, EstateError, Deadline(10), longest_pause=0.1)
-            self._link("add", "switch", "up", "type", "bridge")
+            retry_until(Deadline(10), self._check_isolated, longest_pause=0.1)
+            self._ip_link("add", "switch", "up", "type", "bridge")
         except BaseException:
             self.__exit__()
             raise
         return self
 
-    def __exit__(self, *exc: object) -> None:
-        self._holder.kill()
-        self._holder.wait(30)
+    def __exit__(self, *exc_info: object) -> None:
+        self._sleeper.kill()
+        self._sleeper.wait(30)
 
-    def _apart(self) -> None:
-        """Until it has become ``sleep``, the process may still be in this machine's own network."""
-        if Path(f"/proc/{self._holder.pid}/comm").read_text() != "sleep\n":
-            raise EstateError("No network namespace could be made for the switch.")
+    def _check_isolated(self) -> None:
+        """Raise until the process has become ``sleep``. Before that, it may not have its own namespace."""
+        if Path(f"/proc/{self._sleeper.pid}/comm").read_text() != "sleep\n":
+            raise TransientError("No network namespace could be made for the switch.")
 
-    def _link(self, *argv: str) -> None:
-        commands.run(["nsenter", f"--target={self._holder.pid}", "--net", "ip", "link", *argv])
+    def _ip_link(self, *argv: str) -> None:
+        commands.run(["nsenter", f"--target={self._sleeper.pid}", "--net", "ip", "link", *argv])
 
     def attach(self, host: Host) -> None:
-        """Gives the host an ``eth0`` that is up and has no address."""
-        port = f"port{next(self._ports)}"
-        self._link("add", port, "type", "veth", "peer", "name", "eth0", "netns", str(host.pid))
-        self._link("set", port, "master", "switch", "up")
+        """Give the host an ``eth0`` on the switch, which is up and has no address."""
+        port = f"port{next(self._port_numbers)}"
+        self._ip_link("add", port, "type", "veth", "peer", "name", "eth0", "netns", str(host.pid))
+        self._ip_link("set", port, "master", "switch", "up")
         host.run("ip", "link", "set", "eth0", "up")

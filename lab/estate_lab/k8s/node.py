@@ -15,9 +15,10 @@ from estate_lab.hosts.host import Host
 from . import images, programs
 from .network import Network
 
-_PATCHES = "/srv/kubeadm-patches"
-_REGISTRATION = {"nodeRegistration": {"imagePullPolicy": "Never"}, "patches": {"directory": _PATCHES}}
+_PATCHES_DIR = "/srv/kubeadm-patches"
+_REGISTRATION = {"nodeRegistration": {"imagePullPolicy": "Never"}, "patches": {"directory": _PATCHES_DIR}}
 
+# For pillar's ``kubeadm_config``: the settings that let Kubernetes run on such a host.
 KUBEADM_CONFIG: dict[str, dict[str, Any]] = {
     "InitConfiguration": {**_REGISTRATION},
     "JoinConfiguration": {**_REGISTRATION},
@@ -33,19 +34,21 @@ KUBEADM_CONFIG: dict[str, dict[str, Any]] = {
         "maxOpenFiles": min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 16384),
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {
-            f"{disk}.{free}": "0%" for disk in ("nodefs", "imagefs") for free in ("available", "inodesFree")
+            f"{disk}.{signal}": "0%"
+            for disk in ("nodefs", "imagefs")
+            for signal in ("available", "inodesFree")
         },
     },
     "KubeProxyConfiguration": {
         "oomScoreAdj": 0,
-        # The size of the table is machine-wide.
+        # The size of the conntrack table is machine-wide.
         "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
     },
 }
 
 # The kubelet sets six machine-wide sysctls unless it reads the values it wants. It also needs a kernel log,
-# and containerd's overlays cannot lie on the host's own.
-_SETUP = r"""
+# and containerd's overlays cannot be placed on the host's own overlay.
+_SETUP_SCRIPT = r"""
 mkdir "$home/sysctl"
 for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
@@ -65,9 +68,11 @@ mkdir -p etc/kubernetes/manifests etc/cni/net.d
 """
 
 # etcd 3.4 has neither /livez nor /readyz.
-_PROBES = {f"{kind}Probe": {"httpGet": {"path": "/health"}} for kind in ("liveness", "readiness", "startup")}
+_ETCD_PROBES = {
+    f"{kind}Probe": {"httpGet": {"path": "/health"}} for kind in ("liveness", "readiness", "startup")
+}
 _FILES = {
-    f"{_PATCHES}/etcd.json": json.dumps({"spec": {"containers": [{"name": "etcd", **_PROBES}]}}),
+    f"{_PATCHES_DIR}/etcd.json": json.dumps({"spec": {"containers": [{"name": "etcd", **_ETCD_PROBES}]}}),
     "/etc/resolv.conf": "nameserver 127.0.0.1\n",
     "/etc/default/kubelet": "KUBELET_EXTRA_ARGS=\n",
     "/etc/containerd/config.toml": f"""\
@@ -118,18 +123,16 @@ $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
 
 @contextmanager
 def running_node(
-    name: str, folder: Path, say: Callable[[str], None], net: Network | None = None
+    name: str, folder: Path, report: Callable[[str], None], network: Network | None = None
 ) -> Iterator[Host]:
-    """The host lives in ``folder / name``. The archives in ``/srv/images`` are not imported yet."""
-    root, layers = (
-        image.ensure_built(say),
-        [programs.ensure_downloaded(say) / "host", images.ensure_built(say)],
-    )
-    with Host(name, root, folder / name, layers=layers, setup=_SETUP, controllers=True) as host:
+    """Boot a node in ``folder / name``, with containerd running. ``/srv/images`` is not imported yet."""
+    root = image.ensure_built(report)
+    layers = [programs.ensure_downloaded(report) / "host", images.ensure_built(report)]
+    with Host(name, root, folder / name, layers=layers, setup=_SETUP_SCRIPT, controllers=True) as host:
         for path, text in _FILES.items():
             host.write(path, text)
         host.run("mount", "--make-rshared", "/")
         host.run("systemctl", "enable", "--now", "containerd")
-        if net:
-            net.attach(host)
+        if network:
+            network.attach(host)
         yield host

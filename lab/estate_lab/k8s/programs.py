@@ -1,4 +1,4 @@
-"""The real programs, unpacked once from conda-forge and from this machine's apt mirror. None is installed."""
+"""Download the real programs from conda-forge and the apt mirror into a cache, without installing any."""
 
 from __future__ import annotations
 
@@ -12,40 +12,43 @@ from estate_lab.hosts.image import cache_dir
 from saltext_estate.core.host import commands
 
 VERSION = "1.34.3"
-_CONDA = (
+_CONDA_PACKAGES = (
     *(f"kubernetes-{part}=={VERSION}" for part in ("server", "node", "client")),
     "kubernetes-helm==4.2.0",
     "coredns==1.8.4",
 )
-_DEBIAN = "busybox-static containerd containernetworking-plugins etcd-client etcd-server runc"
-_ON_HOSTS = "busybox containerd containerd-shim-runc-v2 ctr helm kubeadm kubectl kubelet runc"
-_IN_PODS = "coredns etcd etcdctl kube-apiserver kube-controller-manager kube-proxy kube-scheduler"
+_DEBIAN_PACKAGES = "busybox-static containerd containernetworking-plugins etcd-client etcd-server runc"
+_HOST_PROGRAMS = "busybox containerd containerd-shim-runc-v2 ctr helm kubeadm kubectl kubelet runc"
+_POD_PROGRAMS = "coredns etcd etcdctl kube-apiserver kube-controller-manager kube-proxy kube-scheduler"
 
 
-def _from_debian(work: Path) -> None:
-    commands.run(["env", f"--chdir={work}", "apt-get", "download", *_DEBIAN.split()], 900)
-    for package in work.glob("*.deb"):
-        commands.run(["dpkg-deb", "-x", package, work / "debian"], 300)
+def _unpack_debian_packages(work_dir: Path) -> None:
+    commands.run(["env", f"--chdir={work_dir}", "apt-get", "download", *_DEBIAN_PACKAGES.split()], 900)
+    for package in work_dir.glob("*.deb"):
+        commands.run(["dpkg-deb", "-x", package, work_dir / "debian"], 300)
 
 
-def ensure_downloaded(say: Callable[[str], None]) -> Path:
-    """``bin`` holds every program, and ``host`` is a layer with those that a node has."""
+def ensure_downloaded(report: Callable[[str], None]) -> Path:
+    """Download the programs once. In the returned folder, ``bin`` has all, and ``host`` is a node's layer."""
 
-    def build(draft: Path) -> None:
-        say(f"Downloading Kubernetes {VERSION} to {cache_dir()}, which takes a minute the first time ...")
-        work, on_host = draft / "work", draft / "host/usr/bin"
-        for folder in (work, on_host, draft / "bin", draft / "host/opt/cni"):
+    def build(build_dir: Path) -> None:
+        report(f"Downloading Kubernetes {VERSION} to {cache_dir()}, which takes a minute the first time ...")
+        work_dir = build_dir / "work"
+        host_bin = build_dir / "host/usr/bin"
+        for folder in (work_dir, host_bin, build_dir / "bin", build_dir / "host/opt/cni"):
             folder.mkdir(parents=True)
-        _from_debian(work)
-        install_from_conda(_CONDA, work)
-        places = ("conda/bin", "debian/usr/bin", "debian/usr/sbin", "debian/bin")
-        found = {file.name: file for place in places for file in (work / place).glob("*")}
-        for name in f"{_ON_HOSTS} {_IN_PODS}".split():
-            (draft / "bin" / name).hardlink_to(found[name].resolve())
-        for name in _ON_HOSTS.split():
-            (on_host / name).hardlink_to(draft / "bin" / name)
-        (work / "debian/usr/lib/cni").rename(draft / "host/opt/cni/bin")
-        shutil.rmtree(work)
+        _unpack_debian_packages(work_dir)
+        install_from_conda(_CONDA_PACKAGES, work_dir)
+        bin_folders = ("conda/bin", "debian/usr/bin", "debian/usr/sbin", "debian/bin")
+        file_by_name = {file.name: file for folder in bin_folders for file in (work_dir / folder).glob("*")}
+        for name in f"{_HOST_PROGRAMS} {_POD_PROGRAMS}".split():
+            (build_dir / "bin" / name).hardlink_to(file_by_name[name].resolve())
+        for name in _HOST_PROGRAMS.split():
+            (host_bin / name).hardlink_to(build_dir / "bin" / name)
+        (work_dir / "debian/usr/lib/cni").rename(build_dir / "host/opt/cni/bin")
+        shutil.rmtree(work_dir)
 
     suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    return build_cached("k8s-programs", (suite, _CONDA, _DEBIAN, _ON_HOSTS, _IN_PODS), build)
+    return build_cached(
+        "k8s-programs", (suite, _CONDA_PACKAGES, _DEBIAN_PACKAGES, _HOST_PROGRAMS, _POD_PROGRAMS), build
+    )

@@ -7,7 +7,7 @@ import gzip
 from .images import BUSYBOX, PAUSE, build_tar
 
 # The node whose IPv4 address ends in .N gets 172.16.N.0/24, so routes to its peers need no look-up.
-# Hosts have no default route, and without some route nothing is even sent to a service.
+# Hosts have no default route, and without any route no packet is sent to a service.
 CALICO_MANIFEST = f"""\
 apiVersion: apps/v1
 kind: DaemonSet
@@ -99,7 +99,7 @@ data: {{ toJson .Values.settings }}
 
 
 def build_chart(version: str) -> bytes:
-    """The content of ``hello-<version>.tgz``. Its pods do not tolerate the control plane's taint."""
+    """Return the content of ``hello-<version>.tgz``. Its pods do not tolerate the control plane's taint."""
     files = {
         "Chart.yaml": f'apiVersion: v2\nname: hello\nversion: "{version}"\n',
         "values.yaml": f"replicas: 1\nimage: {PAUSE}\n",

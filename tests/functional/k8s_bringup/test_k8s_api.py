@@ -22,7 +22,8 @@ from tests.unit.k8s_bringup.hosts import converge, make_host, run_step
 
 pytestmark = pytest.mark.system
 
-NODE, ROLE = "node-a", "node-role.kubernetes.io/control-plane"
+NODE = "node-a"
+ROLE = "node-role.kubernetes.io/control-plane"
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 CONTAINERS = [{"name": "main", "image": "images.test/pause:1"}]
 WIDGETS = """
@@ -72,32 +73,34 @@ def host(server, tmp_path, monkeypatch):
     monkeypatch.setattr(control_plane, "exists", lambda host: True)
     monkeypatch.setattr(control_plane, "observed_identity", lambda host: {})
 
-    def make(*objects, **given):
+    def declare(*objects, **settings):
         if objects:
             text = objects[0] if isinstance(objects[0], str) else yaml.safe_dump_all(objects)
             (tmp_path / "objects.yaml").write_text(text)
-            given["manifests"] = [{"source": str(tmp_path / "objects.yaml"), "namespace": "default"}]
-        return make_host(tmp_path, given)
+            settings["manifests"] = [{"source": str(tmp_path / "objects.yaml"), "namespace": "default"}]
+        return make_host(tmp_path, settings)
 
-    return make
+    return declare
 
 
-def thing(kind, name, version="v1", meta=(), **rest):
-    return {"apiVersion": version, "kind": kind, "metadata": {"name": name, **dict(meta)}, **rest}
+def kube_object(kind, name, version="v1", meta=(), **fields):
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name, **dict(meta)}, **fields}
 
 
 def workload(kind, name, labels, meta=(), pod=(), **spec):
     template = {"metadata": {"labels": labels}, "spec": {"containers": CONTAINERS, **dict(pod)}}
     spec |= {"selector": {"matchLabels": labels}, "template": template}
-    return thing(kind, name, "apps/v1", meta, spec=spec)
+    return kube_object(kind, name, "apps/v1", meta, spec=spec)
 
 
 def create(server, item):
     server.kubectl("create", "--filename=-", stdin=json.dumps(item))
 
 
-def get(server, *words):
-    return json.loads(server.kubectl("get", *words, "--ignore-not-found", "--output=json").out or "null")
+def get(server, *arguments):
+    return json.loads(
+        server.kubectl("get", *arguments, "--ignore-not-found", "--output=json").stdout or "null"
+    )
 
 
 def set_status(server, name, status, namespace="default"):
@@ -107,64 +110,68 @@ def set_status(server, name, status, namespace="default"):
 
 def add_pod(server, name, selector, status, namespace="default"):
     meta = {"namespace": namespace, "labels": dict([selector.split("=")])}
-    create(server, thing("Pod", name, meta=meta, spec={"nodeName": NODE, "containers": CONTAINERS}))
+    create(server, kube_object("Pod", name, meta=meta, spec={"nodeName": NODE, "containers": CONTAINERS}))
     set_status(server, name, status, namespace)
 
 
-def wait(api, *selectors, seconds=0):
-    wanted = [Selector(selector=one, namespace="default") for one in selectors]
+def wait_for_pods(api, *labels, seconds=0):
+    """Wait for the pods with these labels, and return the faults that remain."""
+    selectors = [Selector(selector=label, namespace="default") for label in labels]
     try:
-        pod_status.wait_until_ready(api, NODE, wanted, Deadline(seconds))
-    except EstateError as err:
-        return str(err).splitlines()[1:]
+        pod_status.wait_until_ready(api, NODE, selectors, Deadline(seconds))
+    except EstateError as error:
+        return str(error).splitlines()[1:]
     return []
 
 
-def test_apply_changes_only_what_differs_and_only_for_real(server, host):
+def test_apply_changes_only_what_differs_and_not_in_a_dry_run(server, host):
     first = workload("Deployment", "web", {"app": "web"}, replicas=0)
     assert run_step(manifests.apply, host(first), test=True)["changes"]
     assert get(server, "deployment/web") is None
     assert converge(manifests.apply, host(first)) == {"Deployment web": {"old": None, "new": "created"}}
     server.kubectl("label", "deployment/web", "somebody=else")
     server.kubectl("set", "image", "deployment/web", "main=images.test/other:2")
-    found = {"old": "images.test/other:2", "new": "images.test/pause:1"}
-    expected = {"Deployment web": {"spec.template.spec.containers[0].image": found}}
+    image_change = {"old": "images.test/other:2", "new": "images.test/pause:1"}
+    expected = {"Deployment web": {"spec.template.spec.containers[0].image": image_change}}
     assert run_step(manifests.apply, host(first), test=True)["changes"] == expected
-    assert get(server, "deployment/web")["spec"]["template"]["spec"]["containers"][0]["image"] == found["old"]
+    assert (
+        get(server, "deployment/web")["spec"]["template"]["spec"]["containers"][0]["image"]
+        == image_change["old"]
+    )
     assert converge(manifests.apply, host(first)) == expected
     assert get(server, "deployment/web")["metadata"]["labels"] == {"somebody": "else"}
 
 
-def test_an_unchanged_object_is_not_written_and_a_dropped_key_goes(server, host):
-    both = host(thing("ConfigMap", "keys", data={"a": "é", "b": "2"}))
-    converge(manifests.apply, both)
+def test_an_unchanged_object_is_not_written_and_a_dropped_key_is_removed(server, host):
+    declared = host(kube_object("ConfigMap", "keys", data={"a": "é", "b": "2"}))
+    converge(manifests.apply, declared)
     before = get(server, "configmap/keys")
-    assert (run_step(manifests.apply, both)["changes"], get(server, "configmap/keys")) == ({}, before)
-    changes = converge(manifests.apply, host(thing("ConfigMap", "keys", data={"a": "é"})))
+    assert (run_step(manifests.apply, declared)["changes"], get(server, "configmap/keys")) == ({}, before)
+    changes = converge(manifests.apply, host(kube_object("ConfigMap", "keys", data={"a": "é"})))
     assert changes == {"ConfigMap keys": {"data.b": {"old": "2", "new": None}}}
     assert get(server, "configmap/keys")["data"] == {"a": "é"}
 
 
-def test_what_the_server_fills_in_is_no_change(host):
+def test_server_defaults_are_not_a_change(host):
     resources = {"requests": {"cpu": 0.25, "memory": "1024Mi"}}
     containers = [CONTAINERS[0] | {"resources": resources, "ports": [{"containerPort": 53}]}]
     objects = [
-        thing("ServiceAccount", "filled", meta={"creationTimestamp": None}),
-        thing("ClusterRole", "system:filled", "rbac.authorization.k8s.io/v1", rules=[]),
-        thing("Service", "filled", spec={"type": "NodePort", "ports": [{"port": 80}]}),
+        kube_object("ServiceAccount", "filled", meta={"creationTimestamp": None}),
+        kube_object("ClusterRole", "system:filled", "rbac.authorization.k8s.io/v1", rules=[]),
+        kube_object("Service", "filled", spec={"type": "NodePort", "ports": [{"port": 80}]}),
         workload("DaemonSet", "filled", {"app": "filled"}, pod={"containers": containers}),
     ]
     assert len(converge(manifests.apply, host(*objects))) == len(objects)
 
 
 def test_a_secret_is_masked(server, host):
-    converge(manifests.apply, host(thing("Secret", "login", stringData={"word": "s3cret-1"})))
-    changes = converge(manifests.apply, host(thing("Secret", "login", stringData={"word": "s3cret-2"})))
+    converge(manifests.apply, host(kube_object("Secret", "login", stringData={"word": "s3cret-1"})))
+    changes = converge(manifests.apply, host(kube_object("Secret", "login", stringData={"word": "s3cret-2"})))
     assert changes == {"Secret login": {"data.word": {"old": MASK, "new": MASK}}}
     assert get(server, "secret/login")["data"] == {"word": "czNjcmV0LTI="}
 
 
-def test_a_definition_its_namespace_and_its_object_come_in_one_go(server, host):
+def test_a_crd_a_namespace_and_their_object_are_applied_in_one_run(server, host):
     assert len(converge(manifests.apply, host(WIDGETS))) == 3
     assert get(server, "widget/first", "--namespace=widgets")["spec"] == {"size": 3}
 
@@ -173,14 +180,17 @@ def test_a_definition_its_namespace_and_its_object_come_in_one_go(server, host):
 @pytest.mark.parametrize(
     ("item", "error"),
     [
-        (thing("ConfigMap", "bad", dta={"a": "b"}), "ConfigMap bad: .*dta"),
+        (kube_object("ConfigMap", "bad", dta={"a": "b"}), "ConfigMap bad: .*dta"),
         (workload("Deployment", "bad", {"a": "b"}, replicas="two"), "Deployment bad: .*spec.replicas"),
         (workload("Deployment", "bad", {"a": "b"}, replicas=-1), "Deployment bad: .*spec.replicas"),
-        (thing("DaemonSet", "bad", "extensions/v1beta1"), "does not serve DaemonSet in extensions/v1beta1"),
-        (thing("Secret", "bad", stringData={"pin": 5353535}), "Secret bad: .*pin"),
-        (thing("Secret", "bad", stringData=['s3cret"\n']), "Secret bad: .*stringData"),
-        (thing("Secret", "bad", data={"word": "s3cret!"}), "Secret bad: .*base64"),
-        (thing("Secret", "bad", stringdata={"word": "s3cret"}), "Secret bad: .*stringdata"),
+        (
+            kube_object("DaemonSet", "bad", "extensions/v1beta1"),
+            "does not serve DaemonSet in extensions/v1beta1",
+        ),
+        (kube_object("Secret", "bad", stringData={"pin": 5353535}), "Secret bad: .*pin"),
+        (kube_object("Secret", "bad", stringData=['s3cret"\n']), "Secret bad: .*stringData"),
+        (kube_object("Secret", "bad", data={"word": "s3cret!"}), "Secret bad: .*base64"),
+        (kube_object("Secret", "bad", stringdata={"word": "s3cret"}), "Secret bad: .*stringdata"),
     ],
 )
 def test_a_bad_object_is_a_clear_error_that_is_not_retried(api, dry_run, item, error):
@@ -192,14 +202,17 @@ def test_a_bad_object_is_a_clear_error_that_is_not_retried(api, dry_run, item, e
 
 def test_no_namespace_is_guessed(api):
     with pytest.raises(EstateError, match="ConfigMap lost names no namespace"):
-        api.apply(thing("ConfigMap", "lost"), False)
+        api.apply(kube_object("ConfigMap", "lost"), False)
 
 
 def test_a_failure_reports_what_was_applied_before_it(host):
     with pytest.raises(EstateError, match=r"ConfigMap nowhere/second: .*not found") as caught:
         run_step(
             manifests.apply,
-            host(thing("ConfigMap", "first"), thing("ConfigMap", "second", meta={"namespace": "nowhere"})),
+            host(
+                kube_object("ConfigMap", "first"),
+                kube_object("ConfigMap", "second", meta={"namespace": "nowhere"}),
+            ),
         )
     assert list(caught.value.changes) == ["ConfigMap first"]
 
@@ -208,16 +221,15 @@ def test_a_long_list_comes_in_pages_and_deleting_twice_is_fine(api, monkeypatch)
     monkeypatch.setattr(kube, "_PAGE", 2)
     path = "/api/v1/namespaces/default/configmaps"
     for name in "abcde":
-        api.apply(thing("ConfigMap", name, meta={"labels": {"paged": "yes"}}), False, "default")
+        api.apply(kube_object("ConfigMap", name, meta={"labels": {"paged": "yes"}}), False, "default")
     api.delete(f"{path}/c")
     api.delete(f"{path}/c")
-    assert [one["metadata"]["name"] for one in api.items(path, label_selector="paged in (yes)")] == list(
-        "abde"
-    )
+    config_maps = api.list_objects(path, label_selector="paged in (yes)")
+    assert [item["metadata"]["name"] for item in config_maps] == list("abde")
 
 
 def test_coredns_goes_from_simplex_to_duplex_and_back(server, host):
-    def shape():
+    def placement():
         spec = get(server, "deployment/coredns", "--namespace=kube-system")["spec"]
         pod = spec["template"]["spec"]
         return (
@@ -228,10 +240,10 @@ def test_coredns_goes_from_simplex_to_duplex_and_back(server, host):
 
     assert "no CoreDNS" in run_step(scheduling.place_coredns, host())["comment"]
     linux = {"kubernetes.io/os": "linux"}
-    rather = [{"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname"}}]
+    preferred = [{"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname"}}]
     pod = {
         "nodeSelector": linux,
-        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": rather}},
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}},
     }
     create(
         server,
@@ -240,14 +252,14 @@ def test_coredns_goes_from_simplex_to_duplex_and_back(server, host):
     changes = converge(scheduling.place_coredns, host())
     assert changes == {"Deployment kube-system/coredns": {"spec.replicas": {"old": 2, "new": 1}}}
     converge(scheduling.place_coredns, host(system_mode="duplex"))
-    assert shape() == (2, linux | {ROLE: ""}, ["preferre", "required"])
+    assert placement() == (2, linux | {ROLE: ""}, ["preferre", "required"])
     converge(scheduling.place_coredns, host())
-    assert shape() == (1, linux, ["preferre"])
+    assert placement() == (1, linux, ["preferre"])
 
 
-def test_only_the_control_planes_taint_goes_and_comes(server, host):
+def test_only_the_control_plane_taint_is_removed_and_added(server, host):
     def taints():
-        return {one["key"] for one in get(server, "node/tainted")["spec"]["taints"]}
+        return {taint["key"] for taint in get(server, "node/tainted")["spec"]["taints"]}
 
     server.add_node("tainted")
     keys = [ROLE, "node-role.kubernetes.io/master", "own"]
@@ -264,24 +276,28 @@ def test_only_the_control_planes_taint_goes_and_comes(server, host):
 def test_a_wait_passes_while_an_old_pod_terminates(server, api):
     add_pod(server, "old", "app=replaced", READY)
     server.kubectl("delete", "pod/old", "--wait=false")
-    assert wait(api, "app=replaced") == ["no pod in default matches app=replaced"]
+    assert wait_for_pods(api, "app=replaced") == ["no pod in default matches app=replaced"]
     set_status(server, "old", {"conditions": [{"type": "Ready", "status": "False"}]})
     add_pod(server, "evicted", "app=replaced", {"phase": "Failed", "reason": "Evicted"})
     add_pod(server, "new", "app=replaced", READY)
-    assert wait(api, "app=replaced") == []
+    assert wait_for_pods(api, "app=replaced") == []
     assert get(server, "pod/old")["metadata"]["deletionTimestamp"]
 
 
-def test_no_match_means_not_yet(server, api, monkeypatch):
-    seen, faults = [], pod_status.find_faults
-    monkeypatch.setattr(
-        pod_status, "find_faults", lambda *arguments: seen.append(faults(*arguments)) or seen[-1]
-    )
+def test_a_wait_continues_until_a_pod_matches(server, api, monkeypatch):
+    results = []
+    find_faults = pod_status.find_faults
+
+    def record_faults(*arguments):
+        results.append(find_faults(*arguments))
+        return results[-1]
+
+    monkeypatch.setattr(pod_status, "find_faults", record_faults)
     with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(wait, api, "app=late", seconds=60)
-        eventually(lambda: seen)
+        waiting = pool.submit(wait_for_pods, api, "app=late", seconds=60)
+        eventually(lambda: results)
         add_pod(server, "late", "app=late", READY)
-    assert (seen[0], waiting.result()) == (["no pod in default matches app=late"], [])
+    assert (results[0], waiting.result()) == (["no pod in default matches app=late"], [])
 
 
 def test_a_timeout_names_each_pod_and_why(server, api):
@@ -295,11 +311,11 @@ def test_a_timeout_names_each_pod_and_why(server, api):
     )
     add_pod(server, "d", "app=ill", READY)
     spec = {"containers": CONTAINERS, "nodeSelector": {"no": "where"}}
-    create(server, thing("Pod", "e", meta={"labels": {"app": "ill"}}, spec=spec))
+    create(server, kube_object("Pod", "e", meta={"labels": {"app": "ill"}}, spec=spec))
     eventually(lambda: get(server, "pod/e")["status"].get("conditions"))
-    found = wait(api, "app=ill", "app=none")
-    assert found.pop(3).startswith("pod default/e: Unschedulable (0/")
-    assert found == [
+    faults = wait_for_pods(api, "app=ill", "app=none")
+    assert faults.pop(3).startswith("pod default/e: Unschedulable (0/")
+    assert faults == [
         "pod default/a: container main: ErrImagePull (no such image)",
         "pod default/b: container main: running, but not ready",
         "pod default/c: container main: Error (exit code 3)",
@@ -308,10 +324,10 @@ def test_a_timeout_names_each_pod_and_why(server, api):
 
 
 def test_a_worker_that_is_down_or_full_does_not_fail_the_wait(server, api):
-    def placed():
-        found = get(server, "pods", "--selector=app=agent")
+    def pods_by_node():
+        pod_list = get(server, "pods", "--selector=app=agent")
         return {
-            pod["spec"].get("nodeName"): pod["metadata"]["name"] for pod in (found or {}).get("items", ())
+            pod["spec"].get("nodeName"): pod["metadata"]["name"] for pod in (pod_list or {}).get("items", ())
         }
 
     for name in ("down", "full"):
@@ -320,10 +336,10 @@ def test_a_worker_that_is_down_or_full_does_not_fail_the_wait(server, api):
         "patch", "node/full", "--subresource=status", '--patch={"status":{"allocatable":{"pods":"0"}}}'
     )
     create(server, workload("DaemonSet", "agent", {"app": "agent"}))
-    eventually(lambda: set(placed()) == {NODE, "down", None})
-    assert wait(api, "app=agent") == [f"pod default/{placed()[NODE]}: Pending"]
-    set_status(server, placed()[NODE], READY)
-    assert wait(api, "app=agent") == []
+    eventually(lambda: set(pods_by_node()) == {NODE, "down", None})
+    assert wait_for_pods(api, "app=agent") == [f"pod default/{pods_by_node()[NODE]}: Pending"]
+    set_status(server, pods_by_node()[NODE], READY)
+    assert wait_for_pods(api, "app=agent") == []
 
 
 def test_a_bad_selector_fails_at_once(api):
@@ -354,27 +370,27 @@ def only_rollouts(server, monkeypatch):
     server.add_node("other")
 
 
-def pods_of(server, app):
-    listed = (get(server, "pods", f"--selector=app={app}") or {}).get("items", ())
-    return [pod for pod in listed if "deletionTimestamp" not in pod["metadata"]]
+def live_pods(server, app):
+    pods = (get(server, "pods", f"--selector=app={app}") or {}).get("items", ())
+    return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
 
 def run_pods(server, app, image, number, node=None):
-    """Do the kubelets' part: end deleted pods, and have those of ``image`` Ready until there are enough."""
+    """Act as the kubelets: remove deleted pods, and mark those of ``image`` Ready until there are enough."""
 
-    def enough():
+    def are_enough_ready():
         ready = 0
         for pod in (get(server, "pods", f"--selector=app={app}") or {}).get("items", ()):
             name = pod["metadata"]["name"]
-            placed = pod["spec"].get("nodeName")
+            pod_node = pod["spec"].get("nodeName")
             if "deletionTimestamp" in pod["metadata"]:
                 server.kubectl("delete", "pod", name, "--force", "--ignore-not-found")
-            elif pod["spec"]["containers"][0]["image"] == image and placed and node in (None, placed):
+            elif pod["spec"]["containers"][0]["image"] == image and pod_node and node in (None, pod_node):
                 set_status(server, name, READY)
                 ready += 1
         return ready == number
 
-    eventually(enough, 90)
+    eventually(are_enough_ready, 90)
 
 
 def rollout_faults(host):
@@ -383,7 +399,7 @@ def rollout_faults(host):
 
 @pytest.mark.usefixtures("only_rollouts")
 @pytest.mark.parametrize("kind", ["DaemonSet", "Deployment", "StatefulSet"])
-def test_a_new_image_is_judged_by_its_own_pods(server, host, kind):
+def test_a_rollout_counts_only_pods_of_the_new_template(server, host, kind):
     app = kind.lower()
 
     def declare(image, seconds=0.01):
@@ -412,10 +428,10 @@ def test_a_daemon_set_is_needed_on_every_node_that_is_up(server, host):
 
     declared = host(workload("DaemonSet", "cni", {"app": "cni"}))
     run_step(manifests.apply, declared)
-    eventually(lambda: len([pod for pod in pods_of(server, "cni") if pod["spec"].get("nodeName")]) == 2)
+    eventually(lambda: len([pod for pod in live_pods(server, "cni") if pod["spec"].get("nodeName")]) == 2)
     run_pods(server, "cni", CONTAINERS[0]["image"], 1, NODE)
     (waiting,) = [
-        pod["metadata"]["name"] for pod in pods_of(server, "cni") if pod["spec"]["nodeName"] != NODE
+        pod["metadata"]["name"] for pod in live_pods(server, "cni") if pod["spec"]["nodeName"] != NODE
     ]
     eventually(lambda: rollout_faults(declared) == [f"pod default/{waiting}: Pending"])
     set_ready("Unknown")
@@ -425,7 +441,7 @@ def test_a_daemon_set_is_needed_on_every_node_that_is_up(server, host):
 
 
 @pytest.mark.usefixtures("only_rollouts")
-def test_a_pod_that_no_node_takes_is_a_fault_unless_workers_are_to_come(server, host):
+def test_an_unschedulable_pod_is_a_fault_unless_no_worker_has_joined(server, host):
     declared = host(workload("Deployment", "picky", {"app": "picky"}, pod={"nodeSelector": {"no": "where"}}))
     run_step(manifests.apply, declared)
     eventually(lambda: "Unschedulable" in str(rollout_faults(declared)))
@@ -462,22 +478,25 @@ def test_a_workload_that_ran_may_not_wait_for_workers_with_no_pod_left(server, h
 def test_a_new_object_is_checked_before_its_namespace_exists(host):
     bad = workload("Deployment", "early", {"a": "b"}, {"namespace": "to-come"}, replicas=-1)
     with pytest.raises(EstateError, match=r"Deployment to-come/early: .*spec.replicas"):
-        run_step(manifests.apply, host(thing("Namespace", "to-come"), bad), test=True)
+        run_step(manifests.apply, host(kube_object("Namespace", "to-come"), bad), test=True)
 
 
 def test_a_password_in_any_object_is_masked(host):
-    def declare(word):
-        env = [{"name": "DB_PASSWORD", "value": word}, {"name": "SITE", "value": f"http://me:a/{word}@h:1"}]
+    def declare(password):
+        env = [
+            {"name": "DB_PASSWORD", "value": password},
+            {"name": "SITE", "value": f"http://me:a/{password}@h:1"},
+        ]
         pod = {"containers": [CONTAINERS[0] | {"env": env}]}
         return host(workload("Deployment", "env", {"app": "env"}, pod=pod, replicas=0))
 
     converge(manifests.apply, declare("s3cret-1"))
     changes = converge(manifests.apply, declare("s3cret-2"))["Deployment env"]
-    assert [sides["old"] for sides in changes.values()] == [MASK, f"http://me:{MASK}@h:1"]
+    assert [change["old"] for change in changes.values()] == [MASK, f"http://me:{MASK}@h:1"]
     assert "s3cret" not in str(changes)
 
 
-def test_labels_come_and_go_and_those_of_others_stay(server, host):
+def test_labels_follow_pillar_and_other_labels_stay(server, host):
     def declare(text):
         registration = {"nodeRegistration": {"kubeletExtraArgs": {"node-labels": text}}}
         return host(kubeadm_config={"InitConfiguration": registration})
@@ -515,11 +534,11 @@ def release(server, host, tmp_path, monkeypatch):
     return declare
 
 
-def statuses(api, name):
+def revision_statuses(api, name):
     return [revision.status for revision in history.read_revisions(api, "default", name)]
 
 
-def test_a_release_gets_back_what_was_deleted_or_edited_by_hand(server, api, release):
+def test_manual_edits_and_deletions_in_a_release_are_reverted(server, api, release):
     declared = release("drift", settings={"a": "b"})
     converge(releases.converge, declared)
     server.kubectl("patch", "configmap/drift", '--patch={"data": null}')  # leaves no trace of kubectl
@@ -540,7 +559,7 @@ def test_a_release_gets_back_what_was_deleted_or_edited_by_hand(server, api, rel
 
 
 @pytest.mark.parametrize("worked_before", [True, False])
-def test_what_only_a_failed_revision_made_is_deleted(server, api, release, worked_before):
+def test_objects_of_only_a_failed_revision_are_deleted(server, api, release, worked_before):
     name = f"failed-{int(worked_before)}"
     if worked_before:
         converge(releases.converge, release(name))
@@ -552,7 +571,7 @@ def test_what_only_a_failed_revision_made_is_deleted(server, api, release, worke
     changes = converge(releases.converge, release(name))[f"release default/{name}"]
     assert changes[f"ConfigMap {name}"] == {"old": "present", "new": None}
     assert get(server, f"configmap/{name}") is None
-    assert statuses(api, name)[-2:] == ["failed", "deployed"]
+    assert revision_statuses(api, name)[-2:] == ["failed", "deployed"]
 
 
 def test_a_failed_run_reports_what_it_deleted(release):
@@ -565,7 +584,7 @@ def test_a_failed_run_reports_what_it_deleted(release):
     }
 
 
-def test_a_field_of_a_failed_first_revision_goes(server, release):
+def test_a_field_of_a_failed_first_revision_is_removed(server, release):
     with pytest.raises(EstateError, match="helm install exited"):
         run_step(releases.converge, release("field", 1, replicas=1, settings={"a": "b", "c": "d"}))
     server.kubectl("delete", "deployment/field")  # no kubelet would end its pod
@@ -574,13 +593,13 @@ def test_a_field_of_a_failed_first_revision_goes(server, release):
 
 
 @pytest.mark.parametrize("dry_run", [True, False])
-@pytest.mark.parametrize("where", ["installed", "new", "new-namespace"])
-def test_values_that_the_cluster_refuses_change_nothing(api, release, where, dry_run):
-    if where == "installed":
-        run_step(releases.converge, release(where))
-    before = statuses(api, where)
-    declared = release(where, namespace=where if where == "new-namespace" else "default", replicas=-1)
-    with pytest.raises(EstateError, match=rf"Deployment {where}: .*spec.replicas"):
+@pytest.mark.parametrize("case", ["installed", "new", "new-namespace"])
+def test_values_that_the_cluster_refuses_change_nothing(api, release, case, dry_run):
+    if case == "installed":
+        run_step(releases.converge, release(case))
+    before = revision_statuses(api, case)
+    declared = release(case, namespace=case if case == "new-namespace" else "default", replicas=-1)
+    with pytest.raises(EstateError, match=rf"Deployment {case}: .*spec.replicas"):
         run_step(releases.converge, declared, test=dry_run)
-    assert statuses(api, where) == before
+    assert revision_statuses(api, case) == before
     assert api.get("/api/v1/namespaces/new-namespace") is None

@@ -100,12 +100,12 @@ def without_cluster():
 def read_k8s_record(folder: Path):
     host = make_host(folder)
     actions = {
-        "runtime restart": runtime._RESTART,
-        "certificate served": apiserver_certificate._DEBT,
-        "lighttpd restart": charts._RESTART,
-        "flock restart": flock._RESTART,
-        "kubelet unit reload": kubelet._RELOAD,
-        "kubelet restart": kubelet._RESTART,
+        "runtime restart": runtime._PENDING_RESTART,
+        "certificate served": apiserver_certificate._PENDING_SERVING,
+        "lighttpd restart": charts._PENDING_RESTART,
+        "flock restart": flock._PENDING_RESTART,
+        "kubelet unit reload": kubelet._PENDING_RELOAD,
+        "kubelet restart": kubelet._PENDING_RESTART,
         "release demo/web": "release demo/web",
         "release default/hello": "release default/hello",
     }

@@ -1,4 +1,4 @@
-"""Hosts whose files are in a folder of the test's."""
+"""Make a ``Host`` whose files are in a test's folder, and run steps on it."""
 
 from pathlib import Path
 
@@ -20,31 +20,33 @@ IPV6 = {
 PROXY = "http://me:s3cret@proxy.example.com:3128"
 
 
-def parse_yaml(given):
-    return salt.utils.yaml.safe_load(given) if isinstance(given, str) else given
+def parse_yaml(value):
+    """Parse text as Salt parses pillar. Anything else is returned as it is."""
+    return salt.utils.yaml.safe_load(value) if isinstance(value, str) else value
 
 
-def make_host(folder, given=None, functions=None, **more):
-    own = {"state_dir": str(folder / "state"), "node_name": "node-a", "advertise_address": "192.0.2.10"}
+def make_host(folder, settings=None, functions=None, **overrides):
+    defaults = {"state_dir": str(folder / "state"), "node_name": "node-a", "advertise_address": "192.0.2.10"}
     opts = {"id": "node-a", "cachedir": str(folder / "cache")}
-    return Host({"k8s_bringup": own | parse_yaml(given or {}) | more}, opts, functions or {})
+    return Host({"k8s_bringup": defaults | parse_yaml(settings or {}) | overrides}, opts, functions or {})
 
 
 def run_step(step, host, test=False):
-    return edits.converge(lambda notes: step(host, notes), test)
+    return edits.converge(lambda step_edits: step(host, step_edits), test)
 
 
 def converge(step, host):
-    """Apply; check that a dry run foretold it and that a second run is idle. Return the changes."""
-    before = _files(host)
-    dry = run_step(step, host, test=True)
-    assert _files(host) == before
-    real, again = run_step(step, host), run_step(step, host)
-    assert list(dry["changes"]) == list(real["changes"])
-    assert again["changes"] == {}
-    return real["changes"]
+    """Run a step and return its changes. A dry run must predict them, and a second run must have none."""
+    before = _read_files(host)
+    dry_run = run_step(step, host, test=True)
+    assert _read_files(host) == before
+    real_run = run_step(step, host)
+    second_run = run_step(step, host)
+    assert list(dry_run["changes"]) == list(real_run["changes"])
+    assert second_run["changes"] == {}
+    return real_run["changes"]
 
 
-def _files(host):
-    folder = Path(host.wanted.state_dir).parent
+def _read_files(host):
+    folder = Path(host.config.state_dir).parent
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

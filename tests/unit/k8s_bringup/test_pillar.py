@@ -1,3 +1,5 @@
+"""Validation of pillar ``k8s_bringup``."""
+
 from pathlib import Path
 
 import pytest
@@ -10,14 +12,14 @@ from tests.unit.k8s_bringup.hosts import IPV6, parse_yaml
 PREFIX = "pillar k8s_bringup:"
 
 
-def read(given, **more):
-    findings = Diagnostics()
-    wanted = pillar.read({"k8s_bringup": parse_yaml(given) | more}, findings, None)
-    assert "s3cret" not in f"{findings} {wanted!r}"
-    return wanted, findings
+def read(settings, **overrides):
+    diagnostics = Diagnostics()
+    config = pillar.read({"k8s_bringup": parse_yaml(settings) | overrides}, diagnostics, None)
+    assert "s3cret" not in f"{diagnostics} {config!r}"
+    return config, diagnostics
 
 
-def keys(messages):
+def keys_in(messages):
     return [message.removeprefix(PREFIX).partition(": ")[0] for message in messages]
 
 
@@ -124,12 +126,12 @@ def keys(messages):
     ],
 )
 def test_an_error_names_its_key(text, error):
-    (found,) = read(text, profile="starlingx")[1].errors
-    assert found.startswith(PREFIX + error)
+    (message,) = read(text, profile="starlingx")[1].errors
+    assert message.startswith(PREFIX + error)
 
 
-def test_all_errors_come_together():
-    given = {
+def test_all_errors_are_reported_together():
+    settings = {
         "system_mode": "triplex",
         "management_subnet": "nonsense",
         "management_start_address": "10.1.0.2",
@@ -138,13 +140,13 @@ def test_all_errors_come_together():
         "timezone": "Mars/Olympus",
     }
     with pytest.raises(InputError) as caught:
-        pillar.load({"k8s_bringup": given}, None)
-    assert set(keys(str(caught.value).splitlines())) == set(given) - {"management_start_address"}
+        pillar.load({"k8s_bringup": settings}, None)
+    assert set(keys_in(str(caught.value).splitlines())) == set(settings) - {"management_start_address"}
 
 
 @pytest.mark.parametrize("profile", ["kubeadm", "starlingx"])
 @pytest.mark.parametrize(
-    "given",
+    "settings",
     [
         "{}",
         IPV6,
@@ -158,8 +160,8 @@ def test_all_errors_come_together():
         "{kubeadm_config: {KubeletConfiguration: {staticPodPath: /etc/kubernetes/manifests/}}}",
     ],
 )
-def test_what_the_playbook_accepts_is_valid(given, profile):
-    assert read(given, profile=profile)[1] == Diagnostics()
+def test_what_the_playbook_accepts_is_valid(settings, profile):
+    assert read(settings, profile=profile)[1] == Diagnostics()
 
 
 @pytest.mark.parametrize(
@@ -174,9 +176,9 @@ def test_what_the_playbook_accepts_is_valid(given, profile):
         ("is_secure_registry: 'False'", False),
     ],
 )
-def test_what_people_type_is_read_as_they_mean_it(text, value):
-    wanted, findings = read(text)
-    assert (getattr(wanted, text.partition(":")[0]), findings.errors) == (value, [])
+def test_values_are_normalized(text, value):
+    config, diagnostics = read(text)
+    assert (getattr(config, text.partition(":")[0]), diagnostics.errors) == (value, [])
 
 
 @pytest.mark.parametrize(
@@ -187,27 +189,27 @@ def test_what_people_type_is_read_as_they_mean_it(text, value):
         ("cluster_service_subnet: 10.96.0.0/24", ["cluster_service_subnet"]),
     ],
 )
-def test_a_plain_host_is_spared_the_rules_of_networks_it_does_not_use(text, warned):
-    findings = read(text)[1]
-    assert (findings.errors, keys(findings.warnings)) == ([], warned)
+def test_a_plain_host_does_not_check_networks_that_it_does_not_use(text, warned):
+    diagnostics = read(text)[1]
+    assert (diagnostics.errors, keys_in(diagnostics.warnings)) == ([], warned)
     assert read(text, profile="starlingx")[1].errors
 
 
 def test_networks_that_go_on_loopback_are_checked_on_a_plain_host():
     errors = read("{cluster_pod_subnet: 192.168.0.0/16, manage_loopback: true}")[1].errors
-    assert keys(errors) == ["management_subnet", "cluster_host_subnet"]
+    assert keys_in(errors) == ["management_subnet", "cluster_host_subnet"]
 
 
 def test_a_pasted_localhost_yml_only_warns():
-    wanted, findings = read(Path(__file__).with_name("localhost.yml").read_text(), profile="starlingx")
-    assert findings.errors == []
-    assert set(keys(findings.warnings)) == {
+    config, diagnostics = read(Path(__file__).with_name("localhost.yml").read_text(), profile="starlingx")
+    assert diagnostics.errors == []
+    assert set(keys_in(diagnostics.warnings)) == {
         *("admin_username", "admin_password", "ansible_become_pass", "password_change", "wipe_ceph_osds"),
         *(f"docker_registries:defaults:{key}" for key in ("type", "username", "password")),
     }
-    assert wanted.system_mode == "duplex"
-    assert wanted.registries["quay.io"] == "registry.example.com:5000/quay.io"
-    assert {wanted.registries[name] for name in ("gcr.io", "registry.k8s.io")} == {
+    assert config.system_mode == "duplex"
+    assert config.registries["quay.io"] == "registry.example.com:5000/quay.io"
+    assert {config.registries[name] for name in ("gcr.io", "registry.k8s.io")} == {
         "registry.example.com:5000"
     }
 
@@ -222,11 +224,11 @@ def test_a_pasted_localhost_yml_only_warns():
     """.split(),  # noqa: SIM905
 )
 def test_a_variable_of_another_role_is_not_taken_for_a_typo(key):
-    findings = read({key: "s3cret"})[1]
-    assert (findings.errors, keys(findings.warnings)) == ([], [key])
+    diagnostics = read({key: "s3cret"})[1]
+    assert (diagnostics.errors, keys_in(diagnostics.warnings)) == ([], [key])
 
 
 @pytest.mark.parametrize("value", [False, "", [], "yes", ["a"]])
-def test_only_a_mapping_or_nothing_asks_for_a_cluster(value):
+def test_the_key_must_hold_a_mapping_or_nothing(value):
     with pytest.raises(InputError, match="need a mapping"):
         pillar.load({"k8s_bringup": value}, None)

@@ -1,3 +1,5 @@
+"""The last-config file, and the cost that ``k8s_bringup.plan`` gives each change since the last run."""
+
 import pytest
 import yaml
 from hypothesis import given
@@ -10,7 +12,7 @@ from tests.unit.k8s_bringup.hosts import IPV6, PROXY, make_host, parse_yaml
 
 OIDC = {"client_id": "k8s", "issuer_url": "https://id.example.com", "username_claim": "email"}
 RANGES = "pxeboot management cluster_host cluster_pod cluster_service external_oam management_multicast"
-COMMON = """\
+COMMON_LINES = """\
 prev_system_mode: simplex
 prev_timezone: UTC
 prev_distributed_cloud_role: none
@@ -30,11 +32,11 @@ prev_docker_http_proxy: undef
 prev_docker_https_proxy: undef
 prev_docker_no_proxy:
 """
-COMMON += "".join(
-    f"prev_{name}_{edge}_address: derived\n" for name in RANGES.split() for edge in ("start", "end")
+COMMON_LINES += "".join(
+    f"prev_{name}_{bound}_address: derived\n" for name in RANGES.split() for bound in ("start", "end")
 )
-COMMON += "prev_external_oam_node_0_address: derived\nprev_external_oam_node_1_address: derived\n"
-OF_2019 = f"""{COMMON}\
+COMMON_LINES += "prev_external_oam_node_0_address: derived\nprev_external_oam_node_1_address: derived\n"
+FILE_OF_2019_PLAYBOOK = f"""{COMMON_LINES}\
 prev_apiserver_cert_sans: []
 
 prev_k8s_root_ca_cert:
@@ -48,7 +50,7 @@ k8s.gcr.io: {{url: null}}
 quay.io: {{url: 'mirror.example:5000'}}
 """
 # Its template prints the registries as Python does.
-OF_TODAY = f"""{COMMON}\
+FILE_OF_CURRENT_PLAYBOOK = f"""{COMMON_LINES}\
 prev_admin_network: []
 prev_admin_subnet: undef
 prev_management_floating_address: derived
@@ -66,21 +68,21 @@ def _no_cluster(monkeypatch):
     monkeypatch.setattr(control_plane, "exists", lambda host: False)
 
 
-def save(host, text=None):
+def save_last_run(host, text=None):
     host.permanent_dir.mkdir(exist_ok=True)
     last_config.file_path(host).write_text(text or last_config.dump(last_config.build_content(host)))
     last_config.completed_flag_path(host).touch()
     if not text:
-        host.record.put(start_index=host.wanted.start_index, settings=plan.settings_digests(host))
+        host.record.put(start_index=host.config.start_index, settings=plan.settings_digests(host))
 
 
 def costs(host):
-    return {key: one["cost"] for key, one in plan.changes_since_last_run(host).items()}
+    return {key: change["cost"] for key, change in plan.changes_since_last_run(host).items()}
 
 
 def test_the_file_has_the_playbooks_39_keys_in_order(tmp_path):
     saved = yaml.safe_load(last_config.dump(last_config.build_content(make_host(tmp_path, MIRROR))))
-    original = yaml.safe_load(OF_2019)
+    original = yaml.safe_load(FILE_OF_2019_PLAYBOOK)
     registries = {name: original.pop(name) for name in list(original) if not name.startswith("prev_")}
     assert len(saved) == 39
     assert list(saved.items()) == list((original | {"prev_docker_registries": registries}).items())
@@ -103,19 +105,23 @@ CHOICES = {
 
 
 @given(
-    values=st.fixed_dictionaries({}, optional={key: st.sampled_from(one) for key, one in CHOICES.items()}),
+    values=st.fixed_dictionaries(
+        {}, optional={key: st.sampled_from(choices) for key, choices in CHOICES.items()}
+    ),
     family=st.sampled_from([{}, IPV6]),
 )
 def test_whatever_was_saved_reads_back_as_unchanged(tmp_path_factory, values, family):
     host = make_host(tmp_path_factory.mktemp("replay"), family | values)
-    save(host)
+    save_last_run(host)
     assert (plan.changes_since_last_run(host), plan.build(host)["cost"]) == ({}, "nothing")
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
-@pytest.mark.parametrize(("text", "index"), [(OF_2019, 2), (OF_TODAY, 1)], ids=["2019", "today"])
+@pytest.mark.parametrize(
+    ("text", "index"), [(FILE_OF_2019_PLAYBOOK, 2), (FILE_OF_CURRENT_PLAYBOOK, 1)], ids=["2019", "today"]
+)
 def test_a_file_of_the_playbook_is_understood(tmp_path, text, index, line_end):
-    save(make_host(tmp_path), text.replace("\n", line_end))
+    save_last_run(make_host(tmp_path), text.replace("\n", line_end))
     assert plan.changes_since_last_run(make_host(tmp_path, MIRROR, start_index=index)) == {}
     assert plan.changes_since_last_run(make_host(tmp_path, start_index=index)) == {
         "docker_registries": {"old": {"quay.io": "mirror.example:5000"}, "new": None, "cost": "in_place"}
@@ -134,12 +140,13 @@ def test_a_file_of_the_playbook_is_understood(tmp_path, text, index, line_end):
         ("prev_cluster_pod_subnet: 172.16.0.0/16,fd03::/64", "prev_cluster_pod_subnet: .*Dual stack"),
         ("prev_pxeboot_end_address: 7", "prev_pxeboot_end_address"),
         ("prev_external_oam_floating_address:", "prev_external_oam_floating_address"),
-        ("prev_docker_registries: [s3cret]", "makes no sense"),
+        ("prev_docker_registries: [s3cret]", "of the wrong type"),
         ("prev_docker_http_proxy: [s3cret", "not valid YAML"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, line, error):
-    save(host := make_host(tmp_path), f"{COMMON}{line}\n")
+    host = make_host(tmp_path)
+    save_last_run(host, f"{COMMON_LINES}{line}\n")
     with pytest.raises(InputError, match=f"last_bootstrap_config.yml.*{error}") as caught:
         plan.changes_since_last_run(host)
     assert "s3cret" not in str(caught.value)
@@ -180,7 +187,7 @@ def test_a_damaged_file_is_named(tmp_path, line, error):
     ids=str,
 )
 def test_each_edit_has_its_cost(tmp_path, edit, cost):
-    save(make_host(tmp_path))
+    save_last_run(make_host(tmp_path))
     host = make_host(tmp_path, edit)
     assert costs(host) == dict.fromkeys(parse_yaml(edit), cost)
     assert plan.build(host)["cost"] == cost
@@ -197,16 +204,16 @@ def test_each_edit_has_its_cost(tmp_path, edit, cost):
         "{manage_loopback: false, manage_resolver: false}",
     ],
 )
-def test_spelling_out_a_default_is_no_change(tmp_path, edit):
-    save(make_host(tmp_path))
+def test_spelling_out_a_default_is_not_a_change(tmp_path, edit):
+    save_last_run(make_host(tmp_path))
     assert plan.changes_since_last_run(make_host(tmp_path, edit)) == {}
 
 
 def test_a_new_ca_needs_a_rebuild_and_dropping_its_path_does_not(tmp_path):
-    own = make_host(tmp_path, k8s_root_ca_cert="/ca.crt", k8s_root_ca_key="/ca.key")
-    save(make_host(tmp_path))
-    assert plan.build(own)["cost"] == "rebuild"
-    save(own)
+    with_ca = make_host(tmp_path, k8s_root_ca_cert="/ca.crt", k8s_root_ca_key="/ca.key")
+    save_last_run(make_host(tmp_path))
+    assert plan.build(with_ca)["cost"] == "rebuild"
+    save_last_run(with_ca)
     assert plan.build(make_host(tmp_path))["cost"] == "nothing"
 
 
@@ -219,8 +226,9 @@ def test_a_new_ca_needs_a_rebuild_and_dropping_its_path_does_not(tmp_path):
     ],
 )
 def test_a_proxy_changes_in_place_and_its_password_is_not_shown(tmp_path, edit, key):
-    save(make_host(tmp_path, docker_http_proxy=PROXY))
-    assert costs(host := make_host(tmp_path, edit)) == {key: "in_place"}
+    save_last_run(make_host(tmp_path, docker_http_proxy=PROXY))
+    host = make_host(tmp_path, edit)
+    assert costs(host) == {key: "in_place"}
     assert "s3cret" not in str(plan.build(host))
 
 
@@ -228,31 +236,32 @@ def test_a_proxy_changes_in_place_and_its_password_is_not_shown(tmp_path, edit, 
     "url", ["http://me:s3/cret@h:1", "http://me:12/s3cret@h:1", "http://me:s3@cret@h", "me:s3/cret@h:1"]
 )
 def test_a_proxy_that_the_playbook_saved_is_shown_without_its_password(tmp_path, url):
-    save(host := make_host(tmp_path), OF_TODAY.replace("http_proxy: undef", f"http_proxy: {url}"))
+    host = make_host(tmp_path)
+    save_last_run(host, FILE_OF_CURRENT_PLAYBOOK.replace("http_proxy: undef", f"http_proxy: {url}"))
     shown = plan.changes_since_last_run(host)["docker_http_proxy"]["old"]
     assert "me:********@h" in shown
     assert "cret" not in shown
 
 
 def test_a_new_repository_password_is_a_change(tmp_path):
-    def with_password(word):
-        repository = {"url": "https://charts.example", "username": "me", "password": word}
+    def with_password(password):
+        repository = {"url": "https://charts.example", "username": "me", "password": password}
         return make_host(tmp_path, helm={"repositories": {"own": repository}})
 
-    save(with_password("s3cret"))
+    save_last_run(with_password("s3cret"))
     assert (costs(with_password("s3cret")), costs(with_password("other"))) == ({}, {"helm": "in_place"})
 
 
-def test_a_run_that_did_not_end_is_finished_in_place(tmp_path):
+def test_an_interrupted_run_is_finished_in_place(tmp_path):
     host = make_host(tmp_path)
     assert (plan.build(host)["last_run"], plan.build(host)["cost"]) == ("none", "first_run")
-    save(host)
+    save_last_run(host)
     last_config.completed_flag_path(host).unlink()
     assert (plan.build(host)["last_run"], plan.build(host)["cost"]) == ("incomplete", "in_place")
 
 
 def test_a_running_cluster_decides_what_needs_a_rebuild(tmp_path, monkeypatch):
-    save(make_host(tmp_path))
+    save_last_run(make_host(tmp_path))
     monkeypatch.setattr(control_plane, "exists", lambda host: True)
     monkeypatch.setattr(
         control_plane, "observed_identity", lambda host: {"cluster_pod_subnet": "172.17.0.0/16"}

@@ -1,0 +1,1 @@
+"""What pillar installs into the cluster: plain manifests, such as the CNI, and Helm releases."""

@@ -1,0 +1,1 @@
+"""The cluster itself: its identity, health, readiness, join tokens, backup and rebuild."""

@@ -1,10 +1,11 @@
-"""Saves etcd and the PKI before a cluster is destroyed."""
+"""Back up etcd and the PKI before a cluster is destroyed."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
 import json
+import logging
 import shutil
 import ssl
 import tarfile
@@ -22,26 +23,30 @@ from saltext_estate.k8s_bringup.host.context import KUBERNETES_DIR, Host
 
 from . import control_plane
 
-_DIGEST = hashlib.sha256().digest_size
+log = logging.getLogger(__name__)
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size  # a snapshot ends with the SHA-256 of the rest
 
 
-def save(host: Host, etcd_folder: Path) -> Path:
-    """The folder has its name only once it is whole."""
-    root = Path(host.config.state_dir, "backups")
-    draft = root / ".unfinished"
-    shutil.rmtree(draft, ignore_errors=True)
-    _archive(KUBERNETES_DIR, draft / "kubernetes.tar")
-    server = control_plane.pod_flags(control_plane.read_static_pod(control_plane.API_SERVER))
+def save(host: Host, etcd_data_dir: Path) -> Path:
+    """Save a backup and return its folder, which gets its final name only once it is complete."""
+    backups_dir = Path(host.config.state_dir, "backups")
+    unfinished_dir = backups_dir / ".unfinished"
+    shutil.rmtree(unfinished_dir, ignore_errors=True)
+    _archive_folder(KUBERNETES_DIR, unfinished_dir / "kubernetes.tar")
+    apiserver_flags = control_plane.pod_flags(control_plane.read_static_pod(control_plane.API_SERVER))
     try:
-        save_etcd_snapshot(server, draft / "etcd.db", Deadline(host.config.timeouts.control_plane))
-    except ConnectionRefusedError:  # etcd is down, so its files are at rest
-        _archive(etcd_folder, draft / "etcd-data.tar")
-    except (OSError, HTTPException, ValueError, LookupError) as err:
-        raise EstateError(f"etcd gave no snapshot, so the cluster was kept: {err}") from None
-    return draft.rename(root / datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%SZ"))
+        deadline = Deadline(host.config.timeouts.control_plane)
+        save_etcd_snapshot(apiserver_flags, unfinished_dir / "etcd.db", deadline)
+    except ConnectionRefusedError:  # etcd is down, so its files are safe to copy
+        log.debug("etcd refuses connections; archiving %s instead of a snapshot", etcd_data_dir)
+        _archive_folder(etcd_data_dir, unfinished_dir / "etcd-data.tar")
+    except (OSError, HTTPException, ValueError, LookupError) as error:
+        raise EstateError(f"The etcd snapshot failed, so the cluster was not destroyed: {error}") from error
+    return unfinished_dir.rename(backups_dir / datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%SZ"))
 
 
-def _archive(folder: Path, target: Path) -> None:
+def _archive_folder(folder: Path, target: Path) -> None:
     with (
         file_io.open_atomic(target) as file,
         tarfile.open(fileobj=file, mode="w", dereference=True) as archive,
@@ -49,34 +54,41 @@ def _archive(folder: Path, target: Path) -> None:
         archive.add(folder, folder.name)
 
 
-def _connection(server: Mapping[str, str]) -> HTTPConnection:
-    """As the API server connects."""
-    if "etcd-servers" not in server:
+def _connect_to_etcd(apiserver_flags: Mapping[str, str]) -> HTTPConnection:
+    """Connect to etcd with the API server's own address and credentials for it."""
+    if "etcd-servers" not in apiserver_flags:
         raise ConnectionRefusedError
-    url = urlsplit(server["etcd-servers"].split(",")[0])
+    url = urlsplit(apiserver_flags["etcd-servers"].split(",")[0])
+    log.debug("Asking etcd at %s for a snapshot", url.hostname)
     if url.scheme == "http":
         return HTTPConnection(url.netloc, timeout=60)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(server["etcd-cafile"])
-    context.load_cert_chain(server["etcd-certfile"], server["etcd-keyfile"])
+    context.load_verify_locations(apiserver_flags["etcd-cafile"])
+    context.load_cert_chain(apiserver_flags["etcd-certfile"], apiserver_flags["etcd-keyfile"])
     return HTTPSConnection(url.netloc, timeout=60, context=context)
 
 
-def save_etcd_snapshot(server: Mapping[str, str], target: Path, deadline: Deadline) -> None:
-    """What ``etcdctl snapshot save`` writes, through etcd's JSON gateway, since hosts rarely have etcdctl."""
-    digest, tail = hashlib.sha256(), b""
-    with closing(_connection(server)) as connection:
+def save_etcd_snapshot(apiserver_flags: Mapping[str, str], target: Path, deadline: Deadline) -> None:
+    """
+    Write the same file as ``etcdctl snapshot save``, and verify its checksum.
+
+    This uses etcd's JSON gateway, since hosts rarely have etcdctl.
+    """
+    digest = hashlib.sha256()
+    tail = b""
+    with closing(_connect_to_etcd(apiserver_flags)) as connection:
         connection.request("POST", "/v3/maintenance/snapshot", "{}")
-        if (answer := connection.getresponse()).status != 200:
-            raise ValueError(f"it answered {answer.status} {answer.reason}.")
+        response = connection.getresponse()
+        if response.status != 200:
+            raise ValueError(f"etcd answered {response.status} {response.reason}.")
         with file_io.open_atomic(target) as file:
-            for line in answer:
+            for line in response:
                 if not deadline.remaining:
-                    raise ValueError(f"it had not ended after {deadline.seconds:g} s.")
+                    raise ValueError(f"it had not finished after {deadline.seconds:g} s.")
                 block = base64.b64decode(json.loads(line)["result"].get("blob", ""))
                 file.write(block)
                 block = tail + block
-                digest.update(block[:-_DIGEST])
-                tail = block[-_DIGEST:]
+                digest.update(block[:-_CHECKSUM_BYTES])
+                tail = block[-_CHECKSUM_BYTES:]
             if digest.digest() != tail:
                 raise ValueError("its checksum is wrong.")

@@ -1,4 +1,4 @@
-"""How the cluster is: its nodes, pods and objects, and when its certificates expire."""
+"""Report the cluster's health for ``k8s_bringup.status``: nodes, pods, objects and certificate expiry."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.net import kube
 from saltext_estate.k8s_bringup import pillar
 from saltext_estate.k8s_bringup.addons import manifests
@@ -18,10 +18,11 @@ from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, KUBERNETES_DIR, 
 
 from . import control_plane, pki, pod_status
 
-_SOON = 30  # days
+_EXPIRY_WARNING_DAYS = 30
 
 
-def _pems() -> Iterator[tuple[Path, bytes]]:
+def _iter_certificates() -> Iterator[tuple[Path, bytes]]:
+    """Yield the file and the PEM of each certificate on this host, including those inside kubeconfigs."""
     for path in [
         *sorted(PKI_DIR.rglob("*.crt")),
         control_plane.KUBELET_CERTIFICATE,
@@ -31,19 +32,25 @@ def _pems() -> Iterator[tuple[Path, bytes]]:
             yield path, path.read_bytes()
     for path in sorted(KUBERNETES_DIR.glob("*.conf")):
         for user in control_plane.read_yaml(path).get("users") or ():
-            if data := user["user"].get("client-certificate-data"):
-                yield path, base64.b64decode(data)
+            encoded = user["user"].get("client-certificate-data")
+            if encoded:
+                yield path, base64.b64decode(encoded)
 
 
-def _expiry(path: Path, pem: bytes) -> dict[str, Any]:
-    one = pki.parse_certificate(pem, path)
-    expires, days = f"{one.not_valid_after_utc:%Y-%m-%dT%H:%M:%SZ}", pki.days_left(one)
-    return {"expires": expires, "days_left": days, "expiring": days < _SOON}
+def _describe_expiry(path: Path, pem: bytes) -> dict[str, Any]:
+    certificate = pki.parse_certificate(pem, path)
+    days_left = pki.days_left(certificate)
+    return {
+        "expires": f"{certificate.not_valid_after_utc:%Y-%m-%dT%H:%M:%SZ}",
+        "days_left": days_left,
+        "expiring": days_left < _EXPIRY_WARNING_DAYS,
+    }
 
 
-def _node(node: Mapping[str, Any]) -> dict[str, Any]:
-    reason, status = pod_status.node_not_ready_reason(node), node.get("status") or {}
-    addresses = [one["address"] for one in status.get("addresses", ()) if one["type"] == "InternalIP"]
+def _describe_node(node: Mapping[str, Any]) -> dict[str, Any]:
+    reason = pod_status.node_not_ready_reason(node)
+    status = node.get("status") or {}
+    addresses = [entry["address"] for entry in status.get("addresses", ()) if entry["type"] == "InternalIP"]
     is_controller = "node-role.kubernetes.io/control-plane" in node["metadata"].get("labels", {})
     return {
         "ready": not reason,
@@ -55,12 +62,13 @@ def _node(node: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_nodes(host: Host) -> dict[str, dict[str, Any]]:
+    """Return each node's readiness, role, address and version, by name."""
     with host.connect_api() as api:
-        return {one["metadata"]["name"]: _node(one) for one in api.list_objects("/api/v1/nodes")}
+        return {node["metadata"]["name"]: _describe_node(node) for node in api.list_objects("/api/v1/nodes")}
 
 
 def find_controllers(host: Host) -> set[str]:
-    """Return the nodes that have the controller's role, or that run an API server or etcd."""
+    """Return the nodes that have the control plane role, or that run an API server or etcd."""
     with host.connect_api() as api:
         static_pods = api.list_objects(
             "/api/v1/namespaces/kube-system/pods",
@@ -71,7 +79,7 @@ def find_controllers(host: Host) -> set[str]:
 
 
 def _release_faults(api: kube.KubeClient) -> dict[str, str]:
-    """Return what is wrong with the Helm releases of the cluster, by release or object."""
+    """Return the state of each Helm release that is not deployed, and of each missing object of the rest."""
     faults: dict[str, str] = {}
     for revision in history.read_latest_revisions(api):
         release = f"release {revision.namespace}/{revision.name}"
@@ -93,29 +101,38 @@ def _manifest_faults(host: Host, api: kube.KubeClient) -> dict[str, str]:
 
 
 def build_report(host: Host) -> dict[str, Any]:
-    """Certificates are read from disk, since an expired one is a likely reason for a silent API server."""
-    listed, unready, problems = {}, {}, []
-    objects: dict[str, str] = {}
-    expiry = {str(path): _expiry(path, pem) for path, pem in _pems()}
+    """
+    Return the result of ``k8s_bringup.status``.
+
+    Certificates are read from disk, since an expired one is a likely reason for an API server not to answer.
+    """
+    nodes = {}
+    unready_pods = {}
+    problems = []
+    object_faults: dict[str, str] = {}
+    certificates = {str(path): _describe_expiry(path, pem) for path, pem in _iter_certificates()}
     try:
         if not ADMIN_CONF.exists():
-            raise EstateError(f"This host is no controller: it has no {ADMIN_CONF}.")
-        listed = read_nodes(host)
+            raise EstateError(f"This host is not a controller: it has no {ADMIN_CONF}.")
+        nodes = read_nodes(host)
         with host.connect_api() as api:
-            unready = pod_status.not_ready_reasons(api.list_objects("/api/v1/pods"))
-            objects |= _release_faults(api)
-            objects |= _manifest_faults(host, api)
-    except EstateError as err:
-        problems.append(str(err))
-    problems += [f"node {name}: {one['reason']}" for name, one in listed.items() if not one["ready"]]
-    problems += [f"pod {name}: {reason}" for name, reason in unready.items()]
-    problems += [f"{name}: {state}" for name, state in objects.items()]
-    problems += [f"{path} expires {one['expires']}" for path, one in expiry.items() if one["expiring"]]
+            unready_pods = pod_status.not_ready_reasons(api.list_objects("/api/v1/pods"))
+            object_faults |= _release_faults(api)
+            object_faults |= _manifest_faults(host, api)
+    except EstateError as error:
+        log_failure(error)
+        problems.append(str(error))
+    problems += [f"node {name}: {node['reason']}" for name, node in nodes.items() if not node["ready"]]
+    problems += [f"pod {name}: {reason}" for name, reason in unready_pods.items()]
+    problems += [f"{name}: {state}" for name, state in object_faults.items()]
+    problems += [
+        f"{path} expires {expiry['expires']}" for path, expiry in certificates.items() if expiry["expiring"]
+    ]
     return {
         "result": not problems,
-        "nodes": listed,
-        "pods_not_ready": unready,
-        "objects": objects,
-        "certificates": expiry,
+        "nodes": nodes,
+        "pods_not_ready": unready_pods,
+        "objects": object_faults,
+        "certificates": certificates,
         "problems": problems,
     }

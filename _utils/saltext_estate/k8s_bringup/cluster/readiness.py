@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+
 from saltext_estate.core.net import kube
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.core.waiting import Deadline
@@ -11,73 +13,87 @@ from saltext_estate.k8s_bringup.host.context import Host
 
 from . import control_plane, pod_status, rollouts
 
+log = logging.getLogger(__name__)
+
 _COREDNS = "Deployment kube-system/coredns"
 _KUBE_PROXY = "DaemonSet kube-system/kube-proxy"
-_WOULD_WAIT = "Would wait for the node and its pods."
+_WOULD_WAIT_COMMENT = "Would wait for the node and its pods."
 
 
-class _Rollouts:
+class _RolloutTracker:
     """
-    The workloads of kubeadm, the manifests and the Helm releases.
+    Track the rollouts of the workloads from kubeadm, the manifests and the Helm releases.
 
-    A generation is recorded once it has rolled out, so one that failed or was cut short is judged again.
+    A generation is recorded only once it has rolled out, so a failed or interrupted one is checked again.
     """
 
     def __init__(self, host: Host, api: kube.KubeClient) -> None:
         self._api = api
         self._is_duplex = host.config.system_mode != "simplex"
-        self._labels = {_COREDNS, _KUBE_PROXY, *(item.label for item in manifests.load_objects(host))}
-        self._releases = {
+        self._managed_names = {
+            _COREDNS,
+            _KUBE_PROXY,
+            *(item.display_name for item in manifests.load_objects(host)),
+        }
+        self._managed_releases = {
             f"{release.namespace}/{name}" for name, release in host.config.helm.releases.items()
         }
-        self._recorded = host.workload_record.get("rolled_out", [])
-        self.finished: list[str] = []
-        self.waiting_for_nodes: list[str] = []
+        self._recorded_generations = host.workload_record.get("rolled_out", [])
+        self.finished_generations: list[str] = []  # each as UID/GENERATION
+        self.pods_waiting_for_nodes: list[str] = []
 
-    def faults(self) -> list[str]:
-        self.finished = []
-        self.waiting_for_nodes = []
+    def find_faults(self) -> list[str]:
+        """Return what keeps the rollouts from being finished, and refresh the two public lists."""
+        self.finished_generations = []
+        self.pods_waiting_for_nodes = []
         nodes = self._api.list_objects("/api/v1/nodes")
         faults = []
         for workload in rollouts.list_workloads(self._api):
-            label = kube.display_name(workload)
-            generation = f"{workload['metadata']['uid']}/{workload['metadata']['generation']}"
-            if label not in self._labels and release_objects.owning_release(workload) not in self._releases:
+            name = kube.display_name(workload)
+            uid = workload["metadata"]["uid"]
+            generation = f"{uid}/{workload['metadata']['generation']}"
+            release = release_objects.owning_release(workload)
+            if name not in self._managed_names and release not in self._managed_releases:
                 continue
-            if generation in self._recorded:
-                self.finished.append(generation)
+            if generation in self._recorded_generations:
+                self.finished_generations.append(generation)
                 continue
             progress = rollouts.read_progress(self._api, workload, nodes)
             faults += progress.faults
-            earlier = [entry for entry in self._recorded if entry.startswith(workload["metadata"]["uid"])]
-            is_down = bool(earlier) and not progress.scheduled  # it ran before this change
-            # Workers join only after this step, and duplex has a CoreDNS for a controller yet to come.
+            earlier_generations = [entry for entry in self._recorded_generations if entry.startswith(uid)]
+            is_down = bool(earlier_generations) and not progress.scheduled  # it ran before this change
+            # Workers join only after this step, and duplex has a CoreDNS pod for the second controller.
             may_wait = workload["kind"] != "DaemonSet" and not (progress.outdated or is_down)
-            awaits_controller = label == _COREDNS and self._is_duplex
+            awaits_controller = name == _COREDNS and self._is_duplex
             if progress.unscheduled and (awaits_controller or (may_wait and len(nodes) == 1)):
-                self.waiting_for_nodes += progress.unscheduled
+                self.pods_waiting_for_nodes += progress.unscheduled
             else:
                 faults += [*progress.unscheduled, *progress.outdated]
-            is_judged = not progress.unreachable and (awaits_controller or not progress.unscheduled)
-            self.finished += [generation] if is_judged else earlier
+            is_fully_checked = not progress.unreachable and (awaits_controller or not progress.unscheduled)
+            self.finished_generations += [generation] if is_fully_checked else earlier_generations
         return faults
 
 
 def check(host: Host, edits: Edits) -> str:
+    """Wait until the node, its pods and the rollouts are ready. A dry run only warns of what is not."""
     if edits.test and control_plane.will_be_created(host):
-        return _WOULD_WAIT
+        return _WOULD_WAIT_COMMENT
     node = control_plane.declared_identity(host)["node_name"]
     selectors = pod_status.required_selectors(host)
+    log.debug("Checking node %s, the rollouts and %d pod selectors", node, len(selectors))
     with host.connect_api() as api:
-        changed = _Rollouts(host, api)
+        tracker = _RolloutTracker(host, api)
 
-        def faults() -> list[str]:
-            return list(dict.fromkeys([*changed.faults(), *pod_status.find_faults(api, node, selectors)]))
+        def list_faults() -> list[str]:
+            faults = [*tracker.find_faults(), *pod_status.find_faults(api, node, selectors)]
+            return list(dict.fromkeys(faults))
 
         if edits.test:
-            edits.warnings += host.retry_transient(faults)
-            return _WOULD_WAIT if edits.warnings else f"{node} and its pods are Ready."
-        pod_status.wait_until_no_faults(faults, Deadline(host.config.pods_wait_time))
-    host.workload_record.put(rolled_out=sorted(changed.finished))
-    waiting = [f"Waiting for a node that has not joined: {reason}" for reason in changed.waiting_for_nodes]
+            edits.warnings += host.retry_transient(list_faults)
+            return _WOULD_WAIT_COMMENT if edits.warnings else f"{node} and its pods are Ready."
+        pod_status.wait_until_no_faults(list_faults, Deadline(host.config.pods_wait_time))
+    host.workload_record.put(rolled_out=sorted(tracker.finished_generations))
+    waiting = [
+        f"Waiting for a node that has not joined: {reason}" for reason in tracker.pods_waiting_for_nodes
+    ]
     return "\n".join([f"{node} and its pods are Ready.", *waiting])

@@ -1,7 +1,8 @@
-"""Destroys the cluster, where pillar needs that and allows it. The later steps build the new one."""
+"""Destroy the cluster if pillar needs a new one and allows that. The later steps build the new one."""
 
 from __future__ import annotations
 
+import logging
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 
@@ -16,30 +17,35 @@ from saltext_estate.k8s_bringup.starlingx import teardown
 
 from . import backup, control_plane
 
+log = logging.getLogger(__name__)
+
 
 def check(host: Host) -> None:
+    """Raise InputError if pillar needs a rebuild that is not possible or not allowed."""
     control_plane.check_static_pods_present(host)
-    if not (reasons := control_plane.rebuild_reasons(host)):
+    reasons = control_plane.rebuild_reasons(host)
+    if not reasons:
         return
-    if not host.config.starlingx and not control_plane.observed_identity(host).get(
-        "etcd", "local"
-    ).startswith("local"):
+    log.debug("A rebuild is needed to change %s", list(reasons))
+    has_local_etcd = control_plane.observed_identity(host).get("etcd", "local").startswith("local")
+    if not host.config.is_starlingx and not has_local_etcd:
         raise InputError(
-            f"Changing {', '.join(reasons)} needs a new cluster, and this one's etcd is not ours to empty. "
-            "Back it up, empty it and run kubeadm reset."
+            f"Changing {', '.join(reasons)} needs a new cluster, but k8s_bringup does not empty an external "
+            "etcd. Back it up, empty it and run kubeadm reset."
         )
     if not control_plane.is_rebuild_allowed(host, reasons):
         raise InputError(plan.rebuild_refusal(reasons))
 
 
 def require_no_pending_rebuild(host: Host) -> None:
-    """For a step that would cut off the old cluster, if it ran alone."""
+    """Raise if a rebuild is due. This guards the steps that would break the old cluster if run alone."""
     check(host)
     if control_plane.interrupted_stage(host) == "reset" or control_plane.rebuild_reasons(host):
-        raise EstateError("The cluster is to be rebuilt first. Apply the whole k8s_bringup formula.")
+        raise EstateError("The cluster must be rebuilt first. Apply the whole k8s_bringup formula.")
 
 
 def converge(host: Host, edits: Edits) -> str | None:
+    """Back up and destroy the cluster if a rebuild is due, or finish a destruction that was interrupted."""
     if host.record.get("stage") == "reset" and not edits.test:
         host.wait_for_orphaned_program(host.config.timeouts.control_plane)
         host.record.put(stage=control_plane.interrupted_stage(host))
@@ -47,50 +53,56 @@ def converge(host: Host, edits: Edits) -> str | None:
     reasons = control_plane.rebuild_reasons(host)
     if not reasons and control_plane.interrupted_stage(host) != "reset":
         return "No rebuild is needed."
+    old_state = "running" if reasons else "half destroyed"
     if edits.test:
         edits.changes.update(reasons)
-        edits.do("cluster", "running" if reasons else "half destroyed", "destroyed")
+        edits.do("cluster", old_state, "destroyed")
         return "Would save etcd and the PKI, and then destroy the cluster."
     if reasons:
-        _begin(host)
-    saved = host.record.get("under_way")["backup"]
-    edits.do("backup", None, saved)
-    edits.do("cluster", "running" if reasons else "half destroyed", "destroyed", lambda: _destroy(host))
+        _back_up_and_record_reset(host)
+    backup_dir = host.record.get("under_way")["backup"]
+    log.debug("Destroying the cluster, which is %s; its backup is in %s", old_state, backup_dir)
+    edits.do("backup", None, backup_dir)
+    edits.do("cluster", old_state, "destroyed", lambda: _destroy(host))
     edits.changes.update(reasons)
-    return f"Destroyed the cluster. Its etcd and PKI are in {saved}."
+    return f"Destroyed the cluster. Its etcd and PKI are in {backup_dir}."
 
 
-def _begin(host: Host) -> None:
-    now, local = (
-        control_plane.observed_identity(host),
-        bool(control_plane.read_static_pod("etcd")) or not host.config.starlingx,
-    )
-    folder = control_plane.etcd_data_dir() if local else teardown.etcd_data_dir()
+def _back_up_and_record_reset(host: Host) -> None:
+    """Save the backup, and record what the next run needs to finish the reset if this one is killed."""
+    identity = control_plane.observed_identity(host)
+    has_local_etcd = bool(control_plane.read_static_pod("etcd")) or not host.config.is_starlingx
+    data_dir = control_plane.etcd_data_dir() if has_local_etcd else teardown.etcd_data_dir()
     under_way = {
-        "backup": str(backup.save(host, folder)),
-        "local_etcd": str(folder) if local else None,
-        "pod_subnet": now.get("cluster_pod_subnet"),
+        "backup": str(backup.save(host, data_dir)),
+        "local_etcd": str(data_dir) if has_local_etcd else None,
+        "pod_subnet": identity.get("cluster_pod_subnet"),
     }
-    former = [*host.record.get("former_clusters", ()), *filter(None, [control_plane.cluster_id(now)])]
-    host.record.put(stage="reset", under_way=under_way, former_clusters=former)
+    former_ids = [
+        *host.record.get("former_clusters", ()),
+        *filter(None, [control_plane.cluster_id(identity)]),
+    ]
+    host.record.put(stage="reset", under_way=under_way, former_clusters=former_ids)
 
 
 def _destroy(host: Host) -> None:
     under_way = host.record.get("under_way")
-    is_local = bool(under_way["local_etcd"])
-    if host.config.starlingx:
+    has_local_etcd = bool(under_way["local_etcd"])
+    if host.config.is_starlingx:
         teardown.before_reset(host)
-    reset.run(host, reset.pki_files(is_local), etcd_too=is_local)
-    if is_local and Path(under_way["local_etcd"], "member").exists():
+    reset.run(host, reset.pki_files(has_local_etcd), remove_etcd=has_local_etcd)
+    if has_local_etcd and Path(under_way["local_etcd"], "member").exists():
         raise EstateError(f"kubeadm reset has left etcd's data in {under_way['local_etcd']}. Delete it.")
-    if not is_local:  # StarlingX's own, which the backup has
+    if not has_local_etcd:  # then it is StarlingX's etcd, whose data is in the backup
         teardown.after_reset(host)
-    release_addresses(under_way["pod_subnet"])
+    _remove_pod_addresses(under_way["pod_subnet"])
     host.record.put(stage=None, under_way=None, kubeadm=None, reconfiguring=None, charts=None)
 
 
-def release_addresses(pod_subnet: str | None) -> None:
-    """A CNI's bridge that keeps an address of the former pod subnet refuses the new one."""
-    for one in interfaces.list_addresses() if pod_subnet else ():
-        if any(ip_address(one.address) in ip_network(part) for part in str(pod_subnet).split(",")):
-            commands.run(["ip", "address", "delete", str(one), "dev", one.device], check=False)
+def _remove_pod_addresses(pod_subnet: str | None) -> None:
+    """Remove the host's addresses in the old pod subnet. A CNI's bridge that keeps one refuses a new one."""
+    if not pod_subnet:
+        return
+    for entry in interfaces.list_addresses():
+        if any(ip_address(entry.address) in ip_network(subnet) for subnet in pod_subnet.split(",")):
+            commands.run(["ip", "address", "delete", str(entry), "dev", entry.device], check=False)

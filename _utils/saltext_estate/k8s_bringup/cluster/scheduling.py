@@ -1,4 +1,4 @@
-"""Where CoreDNS and ordinary pods may run."""
+"""Control where pods may run: CoreDNS placement, node labels and the controller's taints."""
 
 from __future__ import annotations
 
@@ -11,45 +11,49 @@ from saltext_estate.k8s_bringup.host.context import Host
 
 from . import control_plane
 
-_ROLE = "node-role.kubernetes.io/control-plane"
-_TAINTS = (_ROLE, "node-role.kubernetes.io/master")
-_COREDNS = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
+_CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
+_ROLE_TAINT_KEYS = (_CONTROL_PLANE_ROLE, "node-role.kubernetes.io/master")
+_COREDNS_PATH = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
 
 
-def _coredns(simplex: bool) -> dict[str, Any]:
-    """Server-side apply takes a node selector as a whole, so kubeadm's own label is repeated."""
-    pod: dict[str, Any] = {"nodeSelector": {"kubernetes.io/os": "linux"}}
-    if not simplex:
-        others = {"matchExpressions": [{"key": "k8s-app", "operator": "In", "values": ["kube-dns"]}]}
-        apart = [{"labelSelector": others, "topologyKey": "kubernetes.io/hostname"}]
-        pod["nodeSelector"][_ROLE] = ""
-        pod["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}}
+def _coredns_placement(is_simplex: bool) -> dict[str, Any]:
+    """Return the fields of the CoreDNS Deployment that place its pods."""
+    # Server-side apply replaces a node selector as a whole, so kubeadm's own label is repeated.
+    pod_spec: dict[str, Any] = {"nodeSelector": {"kubernetes.io/os": "linux"}}
+    if not is_simplex:
+        dns_pods = {"matchExpressions": [{"key": "k8s-app", "operator": "In", "values": ["kube-dns"]}]}
+        rules = [{"labelSelector": dns_pods, "topologyKey": "kubernetes.io/hostname"}]
+        pod_spec["nodeSelector"][_CONTROL_PLANE_ROLE] = ""
+        pod_spec["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": rules}}
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": {"name": "coredns", "namespace": "kube-system"},
-        "spec": {"replicas": 1 if simplex else 2, "template": {"spec": pod}},
+        "spec": {"replicas": 1 if is_simplex else 2, "template": {"spec": pod_spec}},
     }
 
 
 def place_coredns(host: Host, edits: Edits) -> str | None:
-    goal = _coredns(host.config.system_mode == "simplex")
+    """Run one CoreDNS pod in simplex, or else two on different controllers."""
+    deployment = _coredns_placement(host.config.system_mode == "simplex")
     if edits.test and control_plane.will_be_created(host):
-        edits.do(kube.display_name(goal), None, f"for {host.config.system_mode}")
+        edits.do(kube.display_name(deployment), None, f"for {host.config.system_mode}")
         return None
     with host.connect_api() as api:
-        if host.retry_transient(lambda: api.get(_COREDNS)) is None:
-            return "This cluster has no CoreDNS of kubeadm's."
-        if found := host.retry_transient(lambda: api.apply(goal, edits.test)):
-            edits.changes[kube.display_name(goal)] = found
+        if host.retry_transient(lambda: api.get(_COREDNS_PATH)) is None:
+            return "This cluster has no CoreDNS from kubeadm."
+        changes = host.retry_transient(lambda: api.apply(deployment, edits.test))
+        if changes:
+            edits.changes[kube.display_name(deployment)] = changes
     return None
 
 
 def label_controller(host: Host, edits: Edits) -> None:
+    """Give the controller's node the labels that ``InitConfiguration`` declares."""
     declared = extra_args.declared_node_labels(host.config.kubeadm_config, "InitConfiguration")
     name = control_plane.declared_identity(host)["node_name"]
     if edits.test and control_plane.will_be_created(host):
-        restricted = node_labels.restricted_labels(declared)
+        restricted = node_labels.restricted_labels(declared)  # the kubelet will register with the others
         changes = kubelet_labels.differences(kubelet_labels.NEW_NODE, restricted)
     else:
         changes = label_node(host, name, declared, edits.test)
@@ -58,7 +62,7 @@ def label_controller(host: Host, edits: Edits) -> None:
 
 
 def label_node(host: Host, name: str, declared: kubelet_labels.Labels, test: bool) -> dict[str, Any]:
-    """Give a node its labels as the administrator, remove those that left pillar, and return the changes."""
+    """Set a node's labels as the administrator, remove those that left pillar, and return the changes."""
     path = f"/api/v1/nodes/{name}"
     with host.connect_api() as api:
         current = kubelet_labels.read_from_node(host.retry_transient(lambda: api.request("GET", path)))
@@ -69,10 +73,12 @@ def label_node(host: Host, name: str, declared: kubelet_labels.Labels, test: boo
 
 
 def replace_taints(host: Host, old: list[dict[str, str]], new: list[dict[str, str]]) -> None:
-    """Give the controller new registration taints, which kubeadm sets only as it builds. Others stay."""
+    """Replace the controller's registration taints, which kubeadm sets only once. Other taints stay."""
     path = f"/api/v1/nodes/{control_plane.declared_identity(host)['node_name']}"
     replaced = {
-        (taint.get("key"), taint.get("effect")) for taint in (*old, *new) if taint.get("key") not in _TAINTS
+        (taint.get("key"), taint.get("effect"))
+        for taint in (*old, *new)
+        if taint.get("key") not in _ROLE_TAINT_KEYS
     }
 
     def replace() -> None:
@@ -82,34 +88,40 @@ def replace_taints(host: Host, old: list[dict[str, str]], new: list[dict[str, st
             for taint in node["spec"].get("taints", ())
             if (taint.get("key"), taint.get("effect")) not in replaced
         ]
-        taints += [taint for taint in new if taint.get("key") not in _TAINTS]
-        version = node["metadata"]["resourceVersion"]
-        api.patch(path, {"metadata": {"resourceVersion": version}, "spec": {"taints": taints}})
+        taints += [taint for taint in new if taint.get("key") not in _ROLE_TAINT_KEYS]
+        api.patch(path, _taints_patch(node, taints))
 
     with host.connect_api() as api:
         host.retry_transient(replace)
 
 
 def manage_taint(host: Host, edits: Edits) -> None:
-    name, is_open = control_plane.declared_identity(host)["node_name"], host.config.schedule_on_controller
+    """Remove the control plane's taint from the controller, or add it if pods may not run there."""
+    name = control_plane.declared_identity(host)["node_name"]
+    is_schedulable = host.config.schedule_on_controller
     if edits.test and control_plane.will_be_created(host):
-        if is_open:
-            edits.do(f"taints of {name}", [_ROLE], [])
+        if is_schedulable:
+            edits.do(f"taints of {name}", [_CONTROL_PLANE_ROLE], [])
         return
     with host.connect_api() as api:
-        host.retry_transient(lambda: _taint(api, edits, name, is_open))
+        host.retry_transient(lambda: _set_role_taint(api, edits, name, is_schedulable))
 
 
-def _taint(api: kube.KubeClient, edits: Edits, name: str, is_open: bool) -> None:
+def _set_role_taint(api: kube.KubeClient, edits: Edits, name: str, is_schedulable: bool) -> None:
     path = f"/api/v1/nodes/{name}"
     node = api.request("GET", path)
-    taints = node["spec"].get("taints", [])
-    old = [one["key"] for one in taints if one["key"] in _TAINTS]
-    if bool(old) != is_open:
+    old_taints = node["spec"].get("taints", [])
+    old_keys = [taint["key"] for taint in old_taints if taint["key"] in _ROLE_TAINT_KEYS]
+    is_tainted = bool(old_keys)
+    if is_tainted != is_schedulable:  # already as declared
         return
-    new = [] if is_open else [_ROLE]
-    goal = [one for one in taints if one["key"] not in _TAINTS]
-    goal += [{"key": key, "effect": "NoSchedule"} for key in new]
-    # With the version, the server refuses this if the list has changed since it was read.
-    body = {"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": goal}}
-    edits.do(f"taints of {name}", old, new, lambda: api.patch(path, body))
+    new_keys = [] if is_schedulable else [_CONTROL_PLANE_ROLE]
+    new_taints = [taint for taint in old_taints if taint["key"] not in _ROLE_TAINT_KEYS]
+    new_taints += [{"key": key, "effect": "NoSchedule"} for key in new_keys]
+    patch = _taints_patch(node, new_taints)
+    edits.do(f"taints of {name}", old_keys, new_keys, lambda: api.patch(path, patch))
+
+
+def _taints_patch(node: kube.KubeObject, taints: list[dict[str, str]]) -> dict[str, Any]:
+    """Return a patch that sets a node's taints. The server refuses it if the node changed after reading."""
+    return {"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": taints}}

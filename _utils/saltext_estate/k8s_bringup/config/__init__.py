@@ -1,4 +1,8 @@
-"""Pillar ``k8s_bringup``: the playbook's variables, then our own."""
+"""
+The pydantic models of pillar ``k8s_bringup``: the playbook's variables, then our own keys.
+
+The modules beside this one parse and check parts of that pillar. None of them looks at the host.
+"""
 
 from __future__ import annotations
 
@@ -33,31 +37,31 @@ from .fields import (
 
 PUBLIC_REGISTRIES = ("k8s.gcr.io", "gcr.io", "quay.io", "docker.io")
 
-Kind = Literal[
+KubeadmKind = Literal[
     "InitConfiguration",
     "ClusterConfiguration",
     "KubeletConfiguration",
     "KubeProxyConfiguration",
     "JoinConfiguration",
 ]
-_Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-_Listed = BeforeValidator(wrap_in_list)
+_LowerCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_OneOrMany = BeforeValidator(wrap_in_list)
 
 
 def _shorthand(key: str) -> Any:
-    """Lets text stand for a mapping with just ``key``."""
+    """Return a validator that accepts a string in place of a mapping with just ``key``."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 class Registry(Model):
-    """Where a public registry's images come from instead."""
+    """A mirror that replaces a public registry."""
 
     url: HostWithPath | None = None
-    """A host, with any port and path. Empty means the public registry."""
+    """The mirror's host, with an optional port and path. If empty, the public registry is used."""
 
     @model_validator(mode="before")
     @classmethod
-    def _empty(cls, value: Any) -> Any:
+    def _accept_empty(cls, value: Any) -> Any:
         return {} if value in (None, {"url": ""}) else value
 
 
@@ -76,11 +80,11 @@ class Manifest(Model):
     """A file of Kubernetes objects."""
 
     source: Source
-    """A path on the host, or `salt://`."""
+    """A path on the host, or a `salt://` address."""
     template: Literal["jinja"] | None = None
     """With `jinja`, the file is rendered with `addresses` and `registries`."""
     namespace: DnsLabel | None = None
-    """For objects that need a namespace and name none."""
+    """The namespace for objects that need one and do not name one."""
 
 
 class Repository(Model):
@@ -89,16 +93,16 @@ class Repository(Model):
     url: Annotated[
         str, pattern_validator(r"https?://[^\s@]+", "an http:// or https:// URL with no password in it")
     ]
-    """Its address."""
+    """The repository's URL."""
     username: Line | None = None
-    """Needs `password`."""
+    """The user to log in as. Requires `password`."""
     password: Secret | None = None
-    """Needs `username`."""
+    """The user's password. Requires `username`."""
     ca_file: FilePath | None = None
-    """The CA that its certificate is checked against, if not the system's."""
+    """A CA file to verify the repository's certificate with, instead of the system's CAs."""
 
     @model_validator(mode="after")
-    def _both(self) -> Repository:
+    def _check_credentials(self) -> Repository:
         if bool(self.username) != bool(self.password):
             raise ValueError("give both username and password, or neither.")
         return self
@@ -115,104 +119,110 @@ class Release(Model):
         Annotated[str, pattern_validator(r"v?\d+\.\d+\.\d+[\w.+-]*", "one exact version, such as 1.2.3")]
         | None
     ) = None
-    """Without it the newest is installed, and then kept."""
+    """The chart's exact version. If unset, the newest is installed and then kept."""
     namespace: DnsLabel = "default"
-    """Made if it is missing."""
+    """The release's namespace, which is created if it is missing."""
     values: dict[Text, Any] = {}
-    """Any text among them may be an `sdb://` address."""
+    """The chart's values. Any string may be an `sdb://` address."""
     show_changes: bool = False
-    """Report old and new text in `values`, except for secrets. Otherwise all text is masked."""
+    """Show old and new strings of `values` in the changes, except secrets. By default all are masked."""
 
     @property
     def is_archive(self) -> bool:
+        """Return whether the chart is a path or a download, which has only one version."""
         return self.chart.startswith(("/", "salt://", "http://", "https://"))
 
     @model_validator(mode="after")
-    def _one_version(self) -> Release:
+    def _check_version(self) -> Release:
         if self.version and self.is_archive:
             raise ValueError("this chart has just one version, so remove the key version.")
         return self
 
 
 class Helm(Model):
-    """Helm's repositories and releases. Those not named are left alone."""
+    """Helm's repositories and releases. Those that are not listed are left alone."""
 
     repositories: dict[
         Annotated[str, pattern_validator(r"\w[\w.-]*", "a name")], Annotated[Repository, _shorthand("url")]
     ] = {}
-    """By name. Each is a mapping, or just its URL."""
+    """The repositories by name. Each is a mapping, or just its URL."""
     releases: dict[DnsLabel, Annotated[Release, _shorthand("chart")]] = {}
-    """By name, in the order to install them. Each is a mapping, or just its chart."""
+    """The releases by name, in the order to install them. Each is a mapping, or just its chart."""
 
 
 class Selector(Model):
     """Pods that must be Ready."""
 
     selector: Line
-    """Labels, as for `kubectl -l`."""
+    """A label selector, as for `kubectl -l`."""
     namespace: DnsLabel = "kube-system"
-    """Where the pods are."""
+    """The namespace of the pods."""
 
 
 class Timeouts(Model):
     """Deadlines, in seconds."""
 
     control_plane: Seconds = 600
-    """For `kubeadm`, and for a control plane that restarts."""
+    """The longest wait for a `kubeadm` command, and for the control plane to restart."""
     api: Seconds = 60
-    """For an API server that is away or busy."""
+    """How long to retry while the API server is unreachable or busy."""
     images: Seconds = 1800
-    """For one image archive."""
+    """The longest wait for one image archive to load."""
     helm: Seconds = 600
-    """For a release to be ready."""
+    """The longest wait for a release to be ready."""
     online: Seconds = 150
-    """For StarlingX to show the host as online."""
+    """The longest wait for StarlingX to show the host as online."""
 
 
 class RunSettings(Waves):
-    """For `salt-run k8s_bringup.run`, which reads it from the master's pillar."""
+    """The settings of `salt-run k8s_bringup.run`, which reads them from the master's pillar."""
 
     controller: Text
     """The controller's minion id. Any other minion with this key in its pillar is a worker."""
     waves: list[Wave] = []
-    """The nodes to join, in order. Each is a mapping, or just its hosts."""
+    """The waves of workers to join, in order. Each is a mapping, or just its hosts."""
     timeout: Seconds = 3600
-    """Seconds for one job on a batch."""
+    """The longest time for one job on a batch, in seconds."""
     token_ttl: Annotated[Seconds, Field(ge=60)] = 900
     """Seconds after which a join token expires, if a killed run could not revoke it."""
 
 
 class PlaybookVariables(Model):
-    system_mode: Annotated[Literal["simplex", "duplex", "duplex-direct"], _Lower] = "simplex"
-    """Simplex runs one CoreDNS. A StarlingX of type Standard is always duplex."""
+    """The variables of StarlingX's bootstrap playbook, under their own names."""
+
+    system_mode: Annotated[Literal["simplex", "duplex", "duplex-direct"], _LowerCase] = "simplex"
+    """Simplex runs one CoreDNS pod, and duplex two. A StarlingX of type Standard is always duplex."""
     distributed_cloud_role: Literal["none", "systemcontroller", "subcloud"] = "none"
-    """Checked and recorded, for other roles."""
+    """Only validated and recorded. The playbook's other roles use it."""
     timezone: Annotated[str, pattern_validator(r"[\w+-]+(/[\w+-]+)*", "a zone such as Europe/Tallinn")] = (
         "UTC"
     )
-    """Checked and recorded, for other roles."""
-    dns_servers: Annotated[list[Address], Field(min_length=1, max_length=3), _Listed] = ["8.8.8.8", "8.8.4.4"]
-    """Checked and recorded, for other roles."""
+    """Only validated and recorded. The playbook's other roles use it."""
+    dns_servers: Annotated[list[Address], Field(min_length=1, max_length=3), _OneOrMany] = [
+        "8.8.8.8",
+        "8.8.4.4",
+    ]
+    """Only validated and recorded. The playbook's other roles use it."""
     management_dynamic_address_allocation: bool = True
-    """Recorded, for other roles."""
+    """Only recorded. The playbook's other roles use it."""
     cluster_host_dynamic_address_allocation: bool = True
-    """Recorded, for other roles."""
+    """Only recorded. The playbook's other roles use it."""
     pxeboot_subnet: Subnet = "169.254.202.0/24"
-    """Always IPv4."""
+    """The network for PXE booting. It is always IPv4."""
     pxeboot_start_address: Address | None = None
-    """The floating address. By default at `start_index`."""
+    """The start of the range, and its floating address. By default it is at `start_index`."""
     pxeboot_end_address: Address | None = None
-    """Like every end, by default the last address but one."""
+    """The end of the range. Every range ends by default at its subnet's second-to-last address."""
     management_subnet: Subnet = "192.168.204.0/28"
-    """Its IP version is that of all but pxeboot."""
+    """The management network. All networks except pxeboot must have the same IP version."""
     management_start_address: Address | None = None
-    """The floating address, which four more follow. By default at `start_index`."""
+    """The floating address, followed by four derived ones. By default it is at `start_index`."""
     management_end_address: Address | None = None
     """The end of the range."""
     cluster_host_subnet: Subnet = "192.168.206.0/24"
     """The network of the nodes."""
     cluster_host_start_address: Address | None = None
-    """The floating address, which the controllers' follow. By default at `start_index`."""
+    """The floating address, followed by the two controllers' own. By default it is at `start_index`."""
     cluster_host_end_address: Address | None = None
     """The end of the range."""
     cluster_pod_subnet: Subnet = "172.16.0.0/16"
@@ -228,67 +238,67 @@ class PlaybookVariables(Model):
     cluster_service_end_address: Address | None = None
     """The end of the range."""
     external_oam_subnet: Subnet = "10.10.10.0/24"
-    """The network that operators come from."""
+    """The OAM network, from which operators connect."""
     external_oam_start_address: Address | None = None
     """The start of the range."""
     external_oam_end_address: Address | None = None
     """The end of the range."""
     external_oam_gateway_address: Address = "10.10.10.1"
-    """In the OAM subnet."""
+    """The gateway, which must be in the OAM subnet."""
     external_oam_floating_address: Address = "10.10.10.2"
-    """In the OAM subnet."""
+    """The floating address, which must be in the OAM subnet."""
     external_oam_node_0_address: Address | None = None
-    """By default the floating address plus 1."""
+    """The OAM address of controller-0. By default the floating address plus 1."""
     external_oam_node_1_address: Address | None = None
-    """By default the floating address plus 2."""
+    """The OAM address of controller-1. By default the floating address plus 2."""
     management_multicast_subnet: Subnet = "239.1.1.0/28"
-    """A multicast subnet."""
+    """The management network's multicast subnet."""
     management_multicast_start_address: Address | None = None
     """The start of the range."""
     management_multicast_end_address: Address | None = None
     """The end of the range."""
     docker_http_proxy: ProxyUrl | None = None
-    """For the container runtime and Helm. A secret."""
+    """The HTTP proxy of the container runtime and Helm. It is treated as a secret."""
     docker_https_proxy: ProxyUrl | None = None
-    """For the container runtime and Helm. A secret."""
-    docker_no_proxy: Annotated[list[HostWithPath], _Listed] = []
-    """Hosts to reach directly, besides the controller's own."""
+    """The HTTPS proxy of the container runtime and Helm. It is treated as a secret."""
+    docker_no_proxy: Annotated[list[HostWithPath], _OneOrMany] = []
+    """Hosts to reach without the proxy, besides the controller's own addresses."""
     docker_registries: dict[Text, Registry] = {}
-    """By public registry. `k8s.gcr.io` has kubeadm's images. `unified` is for all, `defaults` for others."""
+    """Mirrors by registry (`k8s.gcr.io` for kubeadm). `unified` replaces all, `defaults` any not listed."""
     is_secure_registry: bool = True
-    """With `false`, the runtime does not verify the `unified` registry."""
+    """With `false`, the runtime does not verify the certificate of the `unified` registry."""
     docker_images_archive_source: Source | None = None
     """A folder of `*.tar` image archives, on the host or under `salt://`."""
     images_dir: FilePath | None = None
-    """Where `salt://` archives wait while they are loaded. By default in the minion's cache."""
-    apiserver_cert_sans: Annotated[list[SubjectAltName], _Listed] = []
+    """The folder that `salt://` archives are downloaded to for loading. By default the minion's cache."""
+    apiserver_cert_sans: Annotated[list[SubjectAltName], _OneOrMany] = []
     """Further names and addresses for the API server's certificate."""
     k8s_root_ca_cert: Source | None = None
-    """The cluster's CA, in PEM. By default kubeadm makes one."""
+    """A PEM file with the cluster's CA certificate. By default kubeadm makes one."""
     k8s_root_ca_key: Source | None = None
-    """Its key, in PEM and not encrypted."""
+    """A PEM file with the CA's key, which must not be encrypted."""
     ssl_ca_cert: Source | None = None
-    """Checked, for the role that installs it."""
+    """A PEM certificate. It is only validated: another role of the playbook installs it."""
     apiserver_oidc: Oidc | None = None
     pods_wait_time: Seconds = 120
-    """The longest wait for pods to be Ready and rollouts to finish."""
+    """The longest wait, in seconds, for pods to be Ready and rollouts to finish."""
 
 
 class BringupConfig(PlaybookVariables):
     """A Kubernetes controller, or a node that joins one."""
 
     profile: Literal["kubeadm", "starlingx"] = "kubeadm"
-    """`kubeadm` is for any Linux host."""
+    """`kubeadm` is for any Linux host. `starlingx` adds the steps of a StarlingX controller."""
     role: Literal["controller", "worker"] | None = None
-    """By default a controller, unless `run:controller` names another minion."""
+    """By default the host is a controller, unless `run:controller` names another minion."""
     start_index: Literal[1, 2] = 2
-    """Where the pxeboot, management and cluster host ranges start: 2 as in 2019, or 1 as today."""
+    """Where the pxeboot, management and cluster host ranges start: 2 in the 2019 playbook, 1 in today's."""
     manage_loopback: bool | None = None
     """Put the derived addresses on `lo`. By default only on StarlingX."""
     manage_resolver: bool | None = None
     """Make the management floating address the first name server. By default only on StarlingX."""
     node_name: NodeName | None = None
-    """By default the host name; on StarlingX `controller-0`."""
+    """The node's name. By default the host name, or `controller-0` on StarlingX."""
     advertise_address: Address | None = None
     """The node's address. By default controller-0's cluster host address, or else the default route's."""
     control_plane_endpoint: Endpoint | None = None
@@ -296,54 +306,58 @@ class BringupConfig(PlaybookVariables):
     kubernetes_version: (
         Annotated[str, pattern_validator(r"v?1\.\d+\.\d+[\w.+-]*", "a version such as 1.34.3")] | None
     ) = None
-    """For a new cluster; by default kubeadm's own. A running cluster is never upgraded."""
+    """The version of a new cluster, by default kubeadm's own. A running cluster is never upgraded."""
     container_runtime: Literal["containerd", "docker"] = "containerd"
-    """Docker needs cri-dockerd."""
-    kubeadm_config: dict[Kind, dict[Text, Any]] = {}
-    """By kind, merged over the generated documents. Arguments merge by name, and null removes a key."""
+    """The installed container runtime. Docker also needs cri-dockerd."""
+    kubeadm_config: dict[KubeadmKind, dict[Text, Any]] = {}
+    """kubeadm settings by kind, merged over the generated ones. Arguments merge by name; null removes."""
     sysctls: dict[
         Annotated[str, pattern_validator(r"\w+(\.[\w-]+)+", "a name such as vm.swappiness")], Line | None
     ] = {}
-    """Merged over the usual ones. Null leaves one alone."""
-    manifests: Annotated[list[Annotated[Manifest, _shorthand("source")]], _Listed] = []
+    """Kernel settings, merged over the default ones. A null value leaves that setting alone."""
+    manifests: Annotated[list[Annotated[Manifest, _shorthand("source")]], _OneOrMany] = []
     """The CNI and add-ons, in order. Each is a mapping, or just its source."""
     schedule_on_controller: bool = True
-    """With `false`, the control plane keeps its taint."""
+    """With `false`, the controller keeps its taint, so ordinary pods do not run there."""
     helm: Helm = Field(default_factory=Helm)
-    pod_selectors: Annotated[list[Annotated[Selector, _shorthand("selector")]], _Listed] = []
+    pod_selectors: Annotated[list[Annotated[Selector, _shorthand("selector")]], _OneOrMany] = []
     """Further pods to wait for. Each is a mapping, or just its selector."""
     allow_rebuild: bool | Texts = False
-    """The `rebuild_id` from `k8s_bringup.plan`, to destroy the cluster for that change; `true` for any."""
+    """The `rebuild_id` from `k8s_bringup.plan`, which allows that one rebuild. `true` allows any."""
     adopt: bool = False
-    """Take over a cluster of one controller that something else made, replacing its kubeadm settings."""
+    """Take over an existing cluster with one controller, replacing its kubeadm settings."""
     state_dir: FilePath = "/var/lib/saltext-estate/k8s_bringup"
-    """For the record and backups, and outside StarlingX for the last-config file and the completed flag."""
+    """Holds the node's record and backups, and outside StarlingX the last-config file and completed flag."""
     timeouts: Timeouts = Field(default_factory=Timeouts)
     run: RunSettings | None = None
 
     @property
-    def starlingx(self) -> bool:
+    def is_starlingx(self) -> bool:
+        """Return whether the StarlingX profile is selected."""
         return self.profile == "starlingx"
 
     @property
-    def loopback(self) -> bool:
-        return self.starlingx if self.manage_loopback is None else self.manage_loopback
+    def manages_loopback(self) -> bool:
+        """Return ``manage_loopback``, or the profile's default for it."""
+        return self.is_starlingx if self.manage_loopback is None else self.manage_loopback
 
     @property
-    def resolver(self) -> bool:
-        return self.starlingx if self.manage_resolver is None else self.manage_resolver
+    def manages_resolver(self) -> bool:
+        """Return ``manage_resolver``, or the profile's default for it."""
+        return self.is_starlingx if self.manage_resolver is None else self.manage_resolver
 
     @property
     def registries(self) -> dict[str, str]:
-        """Where each public registry's images come from."""
-        urls = {name: one.url for name, one in self.docker_registries.items() if one.url}
-        kubernetes = urls.get("registry.k8s.io") or urls.get("k8s.gcr.io") or "registry.k8s.io"
-        found = {name: name for name in PUBLIC_REGISTRIES} | urls
-        found |= dict.fromkeys(("k8s.gcr.io", "registry.k8s.io"), kubernetes)
-        return {name: urls.get("unified", url) for name, url in found.items() if name != "unified"}
+        """Return where each public registry's images come from: its mirror, or the registry itself."""
+        urls = {name: registry.url for name, registry in self.docker_registries.items() if registry.url}
+        kubernetes_url = urls.get("registry.k8s.io") or urls.get("k8s.gcr.io") or "registry.k8s.io"
+        sources = {name: name for name in PUBLIC_REGISTRIES} | urls
+        sources |= dict.fromkeys(("k8s.gcr.io", "registry.k8s.io"), kubernetes_url)
+        return {name: urls.get("unified", url) for name, url in sources.items() if name != "unified"}
 
     @property
     def insecure_registry(self) -> str | None:
+        """Return the host and port of the registry that the runtime must not verify, if there is one."""
         unified = self.docker_registries.get("unified")
         return (
             unified.url.partition("/")[0] if unified and unified.url and not self.is_secure_registry else None

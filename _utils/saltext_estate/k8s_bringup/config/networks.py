@@ -1,4 +1,4 @@
-"""The seven networks: their ranges, the addresses derived from them, and the rules that they must meet."""
+"""The playbook's seven networks: their ranges, the addresses derived from them, and their validation."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from saltext_estate.core.config.diagnostics import Diagnostics
 from . import BringupConfig
 from .fields import bracket_ipv6
 
-# With the least size of the subnet.
+# Each network's name, with the least number of addresses in its subnet.
 NETWORKS = {
     "pxeboot": 5,
     "management": 5,
@@ -22,14 +22,15 @@ NETWORKS = {
     "external_oam": 5,
     "management_multicast": 6,
 }
-# The addresses at the start of a range.
-_DERIVED = {
+# The roles of the first addresses in a network's range.
+_ADDRESS_ROLES = {
     "management": ("floating", "controller_0", "controller_1", "nfs_1", "nfs_2"),
     "cluster_host": ("floating", "controller_0", "controller_1"),
     "pxeboot": ("floating", "controller_0", "controller_1"),
 }
-# In the order in which they go on lo, with a label where they also have a broadcast address.
-_ON_LOOPBACK = (
+# The network, role and label of each address on lo, in the order of adding them.
+# Those with a label also get a broadcast address.
+_LOOPBACK_ADDRESSES = (
     ("management", "floating", ""),
     ("cluster_host", "controller_0", "lo:5"),
     ("management", "controller_0", "lo:1"),
@@ -38,7 +39,8 @@ _ON_LOOPBACK = (
     ("management", "nfs_1", ""),
     ("management", "nfs_2", ""),
 )
-_NAMES = (
+# The name, network and role of each entry in /etc/hosts.
+_HOST_NAMES = (
     ("controller", "management", "floating"),
     ("controller-0-infra", "cluster_host", "controller_0"),
     ("pxecontroller", "pxeboot", "floating"),
@@ -49,126 +51,148 @@ _NAMES = (
     ("controller-1-infra", "cluster_host", "controller_1"),
     ("controller-nfs", "management", "nfs_2"),
 )
-_KUBERNETES = ("cluster_pod", "cluster_service")
-# kubeadm's limits, by IP version: the bits of a service address, and those that number the nodes' shares.
+_KUBERNETES_NETWORKS = ("cluster_pod", "cluster_service")
+# The shortest and longest prefix that kubeadm accepts, by network and IP version. It limits the bits of a
+# service address, and the bits that number the nodes' shares of the pod subnet.
 _PREFIX_LENGTHS = {
     ("cluster_service", 4): (12, 28),
     ("cluster_service", 6): (108, 124),
     ("cluster_pod", 4): (8, 24),
     ("cluster_pod", 6): (48, 64),
 }
-_KEY = "pillar k8s_bringup:"
+_PILLAR_PREFIX = "pillar k8s_bringup:"
 
 Addresses = dict[str, Any]
 
 
 class AddressRange(NamedTuple):
+    """A network's subnet, and the first and last address that it may use."""
+
     subnet: IPv4Network | IPv6Network
     start: IPv4Address | IPv6Address
     end: IPv4Address | IPv6Address
 
     @classmethod
-    def from_variables(cls, values: Mapping[str, Any], name: str, start_index: int) -> AddressRange:
-        """``values`` are by the playbook's names."""
-        subnet = ip_network(values[f"{name}_subnet"], strict=False)
-        start, end = (values.get(f"{name}_{edge}_address") for edge in ("start", "end"))
-        index = min(start_index if name in _DERIVED else 1, subnet.num_addresses - 1)
+    def from_variables(cls, variables: Mapping[str, Any], name: str, start_index: int) -> AddressRange:
+        """Return the range of the network ``name`` from the playbook's variables, with its defaults."""
+        subnet = ip_network(variables[f"{name}_subnet"], strict=False)
+        start = variables.get(f"{name}_start_address")
+        end = variables.get(f"{name}_end_address")
+        index = min(start_index if name in _ADDRESS_ROLES else 1, subnet.num_addresses - 1)
         last = subnet[max(-2, -subnet.num_addresses)]
         return cls(subnet, ip_address(start) if start else subnet[index], ip_address(end) if end else last)
 
     @property
     def size(self) -> int:
+        """Return the number of addresses from start to end, both included."""
         return int(self.end) - int(self.start) + 1
 
 
-def _ranges(wanted: BringupConfig) -> dict[str, AddressRange]:
-    return {name: AddressRange.from_variables(dict(wanted), name, wanted.start_index) for name in NETWORKS}
+def _ranges(config: BringupConfig) -> dict[str, AddressRange]:
+    return {name: AddressRange.from_variables(dict(config), name, config.start_index) for name in NETWORKS}
 
 
-def _derive(name: str, start: IPv4Address | IPv6Address) -> dict[str, str]:
-    return {role: str(start + offset) for offset, role in enumerate(_DERIVED.get(name, ()))}
+def _addresses_by_role(name: str, start: IPv4Address | IPv6Address) -> dict[str, str]:
+    return {role: str(start + offset) for offset, role in enumerate(_ADDRESS_ROLES.get(name, ()))}
 
 
-def loopback_addresses(values: Mapping[str, Any], start_index: int) -> dict[str, str]:
-    """Each address with its prefix length, and its label."""
-    ranges = {name: AddressRange.from_variables(values, name, start_index) for name in _DERIVED}
+def loopback_addresses(variables: Mapping[str, Any], start_index: int) -> dict[str, str]:
+    """Return the label of each address that belongs on ``lo``, by ``ADDRESS/PREFIX``."""
+    ranges = {name: AddressRange.from_variables(variables, name, start_index) for name in _ADDRESS_ROLES}
     return {
-        f"{_derive(name, ranges[name].start)[role]}/{ranges[name].subnet.prefixlen}": label
-        for name, role, label in _ON_LOOPBACK
+        f"{_addresses_by_role(name, ranges[name].start)[role]}/{ranges[name].subnet.prefixlen}": label
+        for name, role, label in _LOOPBACK_ADDRESSES
     }
 
 
-def oam_addresses(values: Mapping[str, Any]) -> dict[str, str]:
-    floating = ip_address(values["external_oam_floating_address"])
-    last = 2**floating.max_prefixlen - 1
-    first, second = (str(type(floating)(min(int(floating) + step, last))) for step in (1, 2))
+def oam_addresses(variables: Mapping[str, Any]) -> dict[str, str]:
+    """Return the OAM addresses by role. By default the two nodes follow the floating address."""
+    floating = ip_address(variables["external_oam_floating_address"])
+    highest = 2**floating.max_prefixlen - 1
+    first, second = (str(type(floating)(min(int(floating) + step, highest))) for step in (1, 2))
     return {
-        "gateway": values["external_oam_gateway_address"],
+        "gateway": variables["external_oam_gateway_address"],
         "floating": str(floating),
-        "node_0": values["external_oam_node_0_address"] or first,
-        "node_1": values["external_oam_node_1_address"] or second,
+        "node_0": variables["external_oam_node_0_address"] or first,
+        "node_1": variables["external_oam_node_1_address"] or second,
     }
 
 
-def derive_addresses(wanted: BringupConfig) -> Addresses:
-    found: Addresses = {
-        name: {"subnet": str(subnet), "start": str(start), "end": str(end), **_derive(name, start)}
-        for name, (subnet, start, end) in _ranges(wanted).items()
+def derive_addresses(config: BringupConfig) -> Addresses:
+    """Return each network's addresses by role, with the lists ``hosts``, ``loopback`` and ``no_proxy``."""
+    by_network: Addresses = {
+        name: {"subnet": str(subnet), "start": str(start), "end": str(end), **_addresses_by_role(name, start)}
+        for name, (subnet, start, end) in _ranges(config).items()
     }
-    management, oam = found["management"], found["external_oam"]
-    oam.update(oam_addresses(dict(wanted)))
-    direct = ["localhost", "127.0.0.1", "registry.local", management["floating"], management["controller_0"]]
-    direct += [oam["floating"], oam["node_0"]]
-    if wanted.system_mode != "simplex":
-        direct += [management["controller_1"], oam["node_1"]]
-    return found | {
-        "hosts": {host: found[name][role] for host, name, role in _NAMES},
-        "loopback": list(loopback_addresses(dict(wanted), wanted.start_index)),
-        "no_proxy": list(dict.fromkeys(map(bracket_ipv6, [*direct, *wanted.docker_no_proxy]))),
+    management = by_network["management"]
+    oam = by_network["external_oam"]
+    oam.update(oam_addresses(dict(config)))
+    no_proxy = ["localhost", "127.0.0.1", "registry.local"]
+    no_proxy += [management["floating"], management["controller_0"], oam["floating"], oam["node_0"]]
+    if config.system_mode != "simplex":
+        no_proxy += [management["controller_1"], oam["node_1"]]
+    return by_network | {
+        "hosts": {host_name: by_network[name][role] for host_name, name, role in _HOST_NAMES},
+        "loopback": list(loopback_addresses(dict(config), config.start_index)),
+        "no_proxy": list(dict.fromkeys(map(bracket_ipv6, [*no_proxy, *config.docker_no_proxy]))),
     }
 
 
 def network_of_key(key: str) -> str | None:
+    """Return the network that a pillar key configures, or None for any other key."""
     if not key.endswith(("_subnet", "_address")):
         return None
     return max((name for name in NETWORKS if key.startswith(f"{name}_")), key=len, default=None)
 
 
-def networks_in_use(wanted: BringupConfig) -> list[str]:
-    """On a plain host, a network that nothing uses and nobody named must not stand in the way of others."""
-    used = {*_KUBERNETES, *map(network_of_key, wanted.model_fields_set)}
-    if wanted.loopback:
-        used.update(_DERIVED)
-    if wanted.resolver:
+def networks_in_use(config: BringupConfig) -> list[str]:
+    """
+    Return the networks to validate: all on StarlingX, and otherwise those that are used or set in pillar.
+
+    The default subnet of an unused network must not clash with the ones that the user chose.
+    """
+    used = {*_KUBERNETES_NETWORKS, *map(network_of_key, config.model_fields_set)}
+    if config.manages_loopback:
+        used.update(_ADDRESS_ROLES)
+    if config.manages_resolver:
         used.add("management")
-    return [name for name in NETWORKS if wanted.starlingx or name in used]
+    return [name for name in NETWORKS if config.is_starlingx or name in used]
 
 
-def check(wanted: BringupConfig, findings: Diagnostics, unreadable: Collection[str]) -> None:
-    """``unreadable`` keys have been reported already, and hold their defaults."""
-    checked = set(networks_in_use(wanted)) - set(map(network_of_key, unreadable))
-    ranges = {name: one for name, one in _ranges(wanted).items() if name in checked}
-    for name, one in ranges.items():
-        with findings.catch_at(f"{_KEY}{name}_subnet"):
-            _check_subnet(wanted, name, ranges, findings)
-            for key, message in _range_faults(wanted, name, one):
-                findings.error(f"{_KEY}{name}_{key}", message)
-    for (first, one), (second, other) in itertools.combinations(ranges.items(), 2):
-        if one.subnet.version == other.subnet.version and one.subnet.overlaps(other.subnet):
-            findings.error(f"{_KEY}{first}_subnet", f"{one.subnet} overlaps {second}_subnet {other.subnet}.")
+def check(config: BringupConfig, diagnostics: Diagnostics, invalid_keys: Collection[str]) -> None:
+    """
+    Report every fault in the subnets and their ranges.
+
+    The networks of ``invalid_keys`` are skipped: those keys were reported already, and hold their defaults.
+    """
+    to_check = set(networks_in_use(config)) - set(map(network_of_key, invalid_keys))
+    ranges = {name: address_range for name, address_range in _ranges(config).items() if name in to_check}
+    for name, address_range in ranges.items():
+        with diagnostics.catch_at(f"{_PILLAR_PREFIX}{name}_subnet"):
+            _check_subnet(config, name, ranges, diagnostics)
+            for key, message in _range_faults(config, name, address_range):
+                diagnostics.error(f"{_PILLAR_PREFIX}{name}_{key}", message)
+    for (first_name, first), (second_name, second) in itertools.combinations(ranges.items(), 2):
+        if first.subnet.version == second.subnet.version and first.subnet.overlaps(second.subnet):
+            diagnostics.error(
+                f"{_PILLAR_PREFIX}{first_name}_subnet",
+                f"{first.subnet} overlaps {second_name}_subnet {second.subnet}.",
+            )
     if "external_oam" in ranges:
-        _check_oam(wanted, ranges["external_oam"].subnet, findings)
+        _check_oam(config, ranges["external_oam"].subnet, diagnostics)
 
 
 def _check_subnet(
-    wanted: BringupConfig, name: str, ranges: Mapping[str, AddressRange], findings: Diagnostics
+    config: BringupConfig, name: str, ranges: Mapping[str, AddressRange], diagnostics: Diagnostics
 ) -> None:
+    """Raise ValueError if a subnet has the wrong IP version, kind or size."""
     subnet = ranges[name].subnet
-    leader = next((one for one in ranges if one != "pxeboot"), name)
+    reference_name = next((network for network in ranges if network != "pxeboot"), name)
+    ip_version = ranges[reference_name].subnet.version
     if name == "pxeboot" and subnet.version != 4:
         raise ValueError("pxeboot is always IPv4.")
-    if name != "pxeboot" and subnet.version != (version := ranges[leader].subnet.version):
-        raise ValueError(f"{subnet} is IPv{subnet.version}, but {leader}_subnet is IPv{version}.")
+    if name != "pxeboot" and subnet.version != ip_version:
+        raise ValueError(f"{subnet} is IPv{subnet.version}, but {reference_name}_subnet is IPv{ip_version}.")
     if subnet.is_multicast != (name == "management_multicast"):
         raise ValueError(f"{subnet} is {'a' if subnet.is_multicast else 'not a'} multicast subnet.")
     if name == "management" and subnet.version == 6 and subnet.prefixlen < 64:
@@ -177,47 +201,54 @@ def _check_subnet(
     if not shortest <= subnet.prefixlen <= longest:
         raise ValueError(f"kubeadm needs a prefix length from {shortest} to {longest}.")
     if subnet.num_addresses < NETWORKS[name]:
-        small = f"{subnet} has {subnet.num_addresses} addresses, and StarlingX needs {NETWORKS[name]}."
-        if wanted.starlingx or name not in _KUBERNETES:
-            raise ValueError(small)
-        findings.warn(f"{_KEY}{name}_subnet", small)
+        message = f"{subnet} has {subnet.num_addresses} addresses, and StarlingX needs {NETWORKS[name]}."
+        if config.is_starlingx or name not in _KUBERNETES_NETWORKS:
+            raise ValueError(message)
+        diagnostics.warn(f"{_PILLAR_PREFIX}{name}_subnet", message)
 
 
 def _is_usable(address: IPv4Address | IPv6Address, subnet: IPv4Network | IPv6Network) -> bool:
+    """Return whether an address is in the subnet, and is not IPv4's network or broadcast address."""
     return address in subnet and not (subnet.version == 4 and address in (subnet[0], subnet[-1]))
 
 
-def _range_faults(wanted: BringupConfig, name: str, one: AddressRange) -> Iterator[tuple[str, str]]:
-    edges = {"start_address": one.start, "end_address": one.end}
-    given = {key: edge for key, edge in edges.items() if getattr(wanted, f"{name}_{key}")}
+def _range_faults(config: BringupConfig, name: str, address_range: AddressRange) -> Iterator[tuple[str, str]]:
+    """Yield the suffix of the key to blame, and a message, for each fault in a network's range."""
+    subnet, start, end = address_range
+    size = address_range.size
+    bounds = {"start_address": start, "end_address": end}
+    declared = {key: bound for key, bound in bounds.items() if getattr(config, f"{name}_{key}")}
     outside = {
-        key: edge
-        for key, edge in given.items()
-        if not (_is_usable(edge, one.subnet) if name in _DERIVED else edge in one.subnet)
+        key: bound
+        for key, bound in declared.items()
+        if not (_is_usable(bound, subnet) if name in _ADDRESS_ROLES else bound in subnet)
     }
-    for key, edge in outside.items():
-        yield key, f"{edge} is not a usable address of {one.subnet}."
+    for key, bound in outside.items():
+        yield key, f"{bound} is not a usable address of {subnet}."
     if outside:
         return
-    blamed = next(iter(given), "subnet")
-    needed = max(len(_DERIVED.get(name, ())), min(NETWORKS[name], one.subnet.num_addresses) - 2)
-    has_room = len(given) == 2 and one.size < one.subnet.num_addresses - 2
-    if one.size < 2:
-        yield blamed, f"the range starts at {one.start}, which is not before its end, {one.end}."
-    elif one.size < needed:
-        yield blamed, f"{one.start} to {one.end} are {one.size} addresses, and {needed} are needed."
-    elif name == "management" and wanted.distributed_cloud_role == "systemcontroller" and not has_room:
+    blamed_key = next(iter(declared), "subnet")
+    needed = max(len(_ADDRESS_ROLES.get(name, ())), min(NETWORKS[name], subnet.num_addresses) - 2)
+    has_room = len(declared) == 2 and size < subnet.num_addresses - 2
+    if size < 2:
+        yield blamed_key, f"the range starts at {start}, which is not before its end, {end}."
+    elif size < needed:
+        yield blamed_key, f"{start} to {end} are {size} addresses, and {needed} are needed."
+    elif name == "management" and config.distributed_cloud_role == "systemcontroller" and not has_room:
         yield "start_address", "a systemcontroller needs a start and an end that leave room for gateways."
 
 
-def _check_oam(wanted: BringupConfig, subnet: IPv4Network | IPv6Network, findings: Diagnostics) -> None:
-    seen: dict[str, str] = {}
-    for role, value in oam_addresses(dict(wanted)).items():
+def _check_oam(config: BringupConfig, subnet: IPv4Network | IPv6Network, diagnostics: Diagnostics) -> None:
+    """Report each OAM address that is outside the subnet, or is used twice."""
+    key_by_address: dict[str, str] = {}
+    for role, address in oam_addresses(dict(config)).items():
         key = f"external_oam_{role}_address"
-        if wanted.system_mode == "simplex" and not getattr(wanted, key):
+        if config.system_mode == "simplex" and not getattr(config, key):
             continue
-        if not _is_usable(ip_address(value), subnet):
-            findings.error(_KEY + key, f"{value} is not a usable address of external_oam_subnet {subnet}.")
-        elif value in seen:
-            findings.error(_KEY + key, f"{value} is also {seen[value]}.")
-        seen[value] = key
+        if not _is_usable(ip_address(address), subnet):
+            diagnostics.error(
+                _PILLAR_PREFIX + key, f"{address} is not a usable address of external_oam_subnet {subnet}."
+            )
+        elif address in key_by_address:
+            diagnostics.error(_PILLAR_PREFIX + key, f"{address} is also {key_by_address[address]}.")
+        key_by_address[address] = key

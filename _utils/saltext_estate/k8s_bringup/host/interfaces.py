@@ -1,4 +1,4 @@
-"""The host's addresses and routes, as ``ip`` shows them."""
+"""Read the host's addresses and routes with ``ip``."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from saltext_estate.core.host import commands
 
 
 class InterfaceAddress(NamedTuple):
+    """An address on a network device. As text it is ``ADDRESS/PREFIX``."""
+
     device: str
     address: str
     prefix: int
@@ -18,34 +20,36 @@ class InterfaceAddress(NamedTuple):
         return f"{self.address}/{self.prefix}"
 
 
-def _ip(*arguments: str, check: bool = True) -> list[dict[str, Any]]:
+def _run_ip(*arguments: str, check: bool = True) -> list[dict[str, Any]]:
     return list(json.loads(commands.run(["ip", "-json", *arguments], check=check).stdout or "[]"))
 
 
 def list_addresses() -> list[InterfaceAddress]:
+    """Return every address of every device."""
     return [
-        InterfaceAddress(link["ifname"], one["local"], one["prefixlen"], one["scope"])
-        for link in _ip("address")
-        for one in link.get("addr_info", ())
+        InterfaceAddress(link["ifname"], entry["local"], entry["prefixlen"], entry["scope"])
+        for link in _run_ip("address")
+        for entry in link.get("addr_info", ())
     ]
 
 
-def default_route_address(version: int) -> str | None:
-    """A temporary address would be gone in a few days."""
-    family = "inet" if version == 4 else "inet6"
-    links = {link["ifname"]: link.get("addr_info", ()) for link in _ip("address")}
-    for route in _ip(f"-{version}", "route", "show", "default"):
+def default_route_address(ip_version: int) -> str | None:
+    """Return the host's address on its default route. Temporary addresses are skipped, since they expire."""
+    family = "inet" if ip_version == 4 else "inet6"
+    entries_by_device = {link["ifname"]: link.get("addr_info", ()) for link in _run_ip("address")}
+    for route in _run_ip(f"-{ip_version}", "route", "show", "default"):
         device = route.get("nexthops", [route])[0].get("dev")
-        own = (
-            one["local"]
-            for one in links.get(device, ())
-            if (one["family"], one["scope"]) == (family, "global") and not one.get("temporary")
+        candidates = (
+            entry["local"]
+            for entry in entries_by_device.get(device, ())
+            if (entry["family"], entry["scope"]) == (family, "global") and not entry.get("temporary")
         )
-        if found := route.get("prefsrc") or next(own, None):
-            return str(found)
+        address = route.get("prefsrc") or next(candidates, None)
+        if address:
+            return str(address)
     return None
 
 
-def towards(address: str) -> str | None:
-    """The address that packets to ``address`` would come from."""
-    return next((route.get("prefsrc") for route in _ip("route", "get", address, check=False)), None)
+def towards(destination: str) -> str | None:
+    """Return the source address of this host's packets to ``destination``, or None if there is no route."""
+    return next((route.get("prefsrc") for route in _run_ip("route", "get", destination, check=False)), None)

@@ -1,4 +1,4 @@
-"""The sysctls that Kubernetes networking needs."""
+"""Set the sysctls that Kubernetes networking needs."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from saltext_estate.k8s_bringup.config import BringupConfig
 
 from .context import Host
 
-_FILE = Path("/etc/sysctl.d/k8s.conf")
-_MODULES = Path("/etc/modules-load.d/k8s-bringup.conf")
+_SYSCTL_FILE = Path("/etc/sysctl.d/k8s.conf")
+_MODULES_FILE = Path("/etc/modules-load.d/k8s-bringup.conf")
 _IPV6_FORWARDING = "net.ipv6.conf.all.forwarding"
-_USUAL = {
+_DEFAULT_SYSCTLS = {
     "net.bridge.bridge-nf-call-ip6tables": "1",
     "net.bridge.bridge-nf-call-iptables": "1",
     "net.ipv4.ip_forward": "1",
@@ -25,41 +25,53 @@ _USUAL = {
 }
 
 
-def desired_sysctls(wanted: BringupConfig) -> dict[str, str]:
-    """A host that forwards IPv6 ignores router advertisements, and may lose its route by that."""
-    spared = {} if wanted.starlingx or ":" in wanted.cluster_pod_subnet else {_IPV6_FORWARDING: None}
-    return {key: value for key, value in {**_USUAL, **spared, **wanted.sysctls}.items() if value is not None}
+def desired_sysctls(config: BringupConfig) -> dict[str, str]:
+    """
+    Return the default sysctls, with pillar's merged over them.
+
+    IPv6 forwarding is on only where it is needed: it makes a host ignore router advertisements,
+    which can cost it its route.
+    """
+    needs_ipv6_forwarding = config.is_starlingx or ":" in config.cluster_pod_subnet
+    unneeded = {} if needs_ipv6_forwarding else {_IPV6_FORWARDING: None}
+    merged = {**_DEFAULT_SYSCTLS, **unneeded, **config.sysctls}
+    return {key: value for key, value in merged.items() if value is not None}
 
 
-def _path(key: str) -> Path:
+def _proc_path(key: str) -> Path:
     return Path("/proc/sys", key.replace(".", "/"))
 
 
-def _value(key: str) -> str:
-    return " ".join(_path(key).read_text().split())
+def _read_sysctl(key: str) -> str:
+    return " ".join(_proc_path(key).read_text().split())
 
 
-def _set(key: str, value: str) -> None:
+def _write_sysctl(key: str, value: str) -> None:
     try:
-        _path(key).write_text(value)
-    except OSError as err:
-        raise EstateError(f"{key} cannot be set to {value}: {err.strerror}.") from None
-    if _value(key) != value:
-        raise EstateError(f"The kernel has {key} at {_value(key)}, after it was set to {value}.")
+        _proc_path(key).write_text(value)
+    except OSError as error:
+        raise EstateError(f"{key} cannot be set to {value}: {error.strerror}.") from error
+    if _read_sysctl(key) != value:
+        raise EstateError(f"The kernel has {key} at {_read_sysctl(key)}, after it was set to {value}.")
 
 
 def sysctls(host: Host, edits: Edits) -> None:
-    """``sysctl --system`` would also apply every other file, which is not ours to do."""
-    goal = {key: " ".join(value.split()) for key, value in desired_sysctls(host.config).items()}
-    if bridged := [key for key in goal if key.startswith("net.bridge.")]:
-        edits.file(_MODULES, "br_netfilter\n", 0o644)
-        if not _path(bridged[0]).exists() and not edits.test and commands.find_program("modprobe"):
+    """
+    Set each sysctl now, and save them for the next boot.
+
+    They are written one by one, since ``sysctl --system`` would also apply every other file on the host.
+    """
+    desired = {key: " ".join(value.split()) for key, value in desired_sysctls(host.config).items()}
+    bridge_keys = [key for key in desired if key.startswith("net.bridge.")]
+    if bridge_keys:
+        edits.file(_MODULES_FILE, "br_netfilter\n", 0o644)
+        if not _proc_path(bridge_keys[0]).exists() and not edits.test and commands.find_program("modprobe"):
             commands.run(["modprobe", "br_netfilter"], check=False)
-    for key, value in goal.items():
-        if not _path(key).exists():
-            hint = " It needs the module br_netfilter." if key in bridged else ""
+    for key, value in desired.items():
+        if not _proc_path(key).exists():
+            hint = " It needs the module br_netfilter." if key in bridge_keys else ""
             edits.warnings.append(f"This kernel has no {key}.{hint}")
-        elif _value(key) != value:
-            edits.do(key, _value(key), value, partial(_set, key, value))
+        elif _read_sysctl(key) != value:
+            edits.do(key, _read_sysctl(key), value, partial(_write_sysctl, key, value))
     # Last, so that a value which the kernel refuses is not saved for the next boot.
-    edits.file(_FILE, "".join(f"{key} = {value}\n" for key, value in goal.items()), 0o644)
+    edits.file(_SYSCTL_FILE, "".join(f"{key} = {value}\n" for key, value in desired.items()), 0o644)

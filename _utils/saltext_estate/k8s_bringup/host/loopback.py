@@ -1,8 +1,9 @@
-"""The controller's addresses on ``lo``."""
+"""Manage the controller's derived addresses on ``lo``."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from ipaddress import ip_interface
@@ -17,95 +18,110 @@ from saltext_estate.k8s_bringup.config import networks
 from . import interfaces
 from .context import Host
 
-_UNIT = Path("/etc/systemd/system/k8s-bringup-loopback.service")
-_PROMOTE = Path("/proc/sys/net/ipv4/conf/lo/promote_secondaries")
+log = logging.getLogger(__name__)
+
+_UNIT_FILE = Path("/etc/systemd/system/k8s-bringup-loopback.service")
+_PROMOTE_SECONDARIES = Path("/proc/sys/net/ipv4/conf/lo/promote_secondaries")
 
 
-def _ip(*arguments: str) -> None:
-    commands.run(["ip", "address", *arguments])
-
-
-def _options(address: str, label: str, scope: str) -> list[str]:
-    """IPv6 has neither scopes to choose nor labels."""
+def _address_arguments(address: str, label: str, scope: str) -> list[str]:
+    """Return the arguments of ``ip address add``. An IPv6 address takes neither a scope nor a label."""
     if ":" in address:
         return [address, "dev", "lo"]
     return [address, "dev", "lo", "scope", scope, *(["broadcast", "+", "label", label] if label else [])]
 
 
-def _scope(address: str) -> str:
-    """The addresses of a subnet must share one."""
+def _choose_scope(address: str) -> str:
+    """Return the scope that the address's subnet already has on ``lo``, since all of it must share one."""
     subnet = ip_interface(address).network
-    on_lo = [one for one in interfaces.list_addresses() if one.device == "lo"]
-    return next((one.scope for one in on_lo if ip_interface(str(one)).network == subnet), "host")
+    entries = [entry for entry in interfaces.list_addresses() if entry.device == "lo"]
+    return next((entry.scope for entry in entries if ip_interface(str(entry)).network == subnet), "host")
 
 
-def _ours_before(host: Host) -> list[str]:
-    """Only after a run of the playbook must they be worked out from its inputs."""
-    if (recorded := host.record.get("loopback")) is not None:
+def _previously_managed(host: Host) -> list[str]:
+    """Return the addresses of the last run: from the record, or else from the playbook's last inputs."""
+    recorded = host.record.get("loopback")
+    if recorded is not None:
         return list(recorded)
-    last = last_config.load(host) if host.config.starlingx else None
-    return list(networks.loopback_addresses(*last)) if last else []
+    last_run = last_config.load(host) if host.config.is_starlingx else None
+    return list(networks.loopback_addresses(*last_run)) if last_run else []
 
 
 @contextmanager
-def _sparing_others() -> Iterator[None]:
-    """Deleting a subnet's first address would otherwise take the rest along, whoever owns them."""
-    before = _PROMOTE.read_text()
-    _PROMOTE.write_text("1")
+def _promoting_secondaries() -> Iterator[None]:
+    """Keep a subnet's other addresses, whoever added them, when its first one is deleted."""
+    original = _PROMOTE_SECONDARIES.read_text()
+    _PROMOTE_SECONDARIES.write_text("1")
     try:
         yield
     finally:
-        _PROMOTE.write_text(before)
+        _PROMOTE_SECONDARIES.write_text(original)
 
 
-def _delete(address: str) -> None:
-    with _sparing_others():
-        _ip("delete", address, "dev", "lo")
+def _add_address(address: str, label: str) -> None:
+    commands.run(["ip", "address", "add", *_address_arguments(address, label, _choose_scope(address))])
 
 
-def _on_lo() -> set[str]:
-    return {str(one) for one in interfaces.list_addresses() if one.device == "lo"}
+def _delete_address(address: str) -> None:
+    with _promoting_secondaries():
+        commands.run(["ip", "address", "delete", address, "dev", "lo"])
+
+
+def _list_loopback_addresses() -> set[str]:
+    return {str(entry) for entry in interfaces.list_addresses() if entry.device == "lo"}
+
+
+def _without_prefix(address: str) -> str:
+    return address.partition("/")[0]
 
 
 def converge(host: Host, edits: Edits) -> None:
-    """This also removes the old floating address."""
-    elsewhere = {one.address for one in interfaces.list_addresses() if one.device != "lo"}
-    every = networks.loopback_addresses(dict(host.config), host.config.start_index)
-    goal = {address: label for address, label in every.items() if address.partition("/")[0] not in elsewhere}
-    present, before = _on_lo(), _ours_before(host)
-    bare = {address.partition("/")[0] for address in goal}
-    stale = sorted(one for one in present - set(goal) if one in before or one.partition("/")[0] in bare)
+    """Add the derived addresses that no other device has, and remove those of the last run, floating too."""
+    on_other_devices = {entry.address for entry in interfaces.list_addresses() if entry.device != "lo"}
+    derived = networks.loopback_addresses(dict(host.config), host.config.start_index)
+    desired = {
+        address: label
+        for address, label in derived.items()
+        if _without_prefix(address) not in on_other_devices
+    }
+    present = _list_loopback_addresses()
+    previous = _previously_managed(host)
+    desired_ips = set(map(_without_prefix, desired))
+    stale = sorted(
+        address
+        for address in present - set(desired)
+        if address in previous or _without_prefix(address) in desired_ips
+    )
+    log.debug("lo has %s; it needs %s, and must lose %s", sorted(present), list(desired), stale)
     if not edits.test:
-        host.record.put(loopback=sorted({*goal, *stale}))
+        host.record.put(loopback=sorted({*desired, *stale}))
     for address in stale:
-        edits.do(address, "on lo", None, partial(_delete, address))
-    for address, label in goal.items():
+        edits.do(address, "on lo", None, partial(_delete_address, address))
+    for address, label in desired.items():
         if address not in present:
-            edits.do(address, None, "on lo", partial(_add, address, label))
+            edits.do(address, None, "on lo", partial(_add_address, address, label))
     if not edits.test:
-        if wrong := (set(goal) - _on_lo()) | (set(stale) & _on_lo()):
+        actual = _list_loopback_addresses()
+        wrong = (set(desired) - actual) | (set(stale) & actual)
+        if wrong:
             raise EstateError(f"lo did not keep the change of {', '.join(sorted(wrong))}.")
-        host.record.put(loopback=sorted(goal))
-    if not host.config.starlingx:  # there, the unlock makes them last
-        _keep_over_reboots(edits, goal.items())
+        host.record.put(loopback=sorted(desired))
+    if not host.config.is_starlingx:  # there, the unlock makes the addresses permanent
+        _install_boot_unit(edits, desired)
 
 
-def _add(address: str, label: str) -> None:
-    _ip("add", *_options(address, label, _scope(address)))
-
-
-def _keep_over_reboots(edits: Edits, goal: Iterable[tuple[str, str]]) -> None:
-    program = commands.find_program("ip") or "ip"
-    replace = [program, "address", "replace"]
-    lines = [
-        f"ExecStart={systemd.format_exec_start([*replace, *_options(address, label, 'host')])}\n"
-        for address, label in goal
-    ]
+def _install_boot_unit(edits: Edits, labels_by_address: Mapping[str, str]) -> None:
+    """Install a systemd unit that adds the addresses at boot, before the kubelet starts."""
+    replace_command = [commands.find_program("ip") or "ip", "address", "replace"]
+    lines = []
+    for address, label in labels_by_address.items():
+        argv = [*replace_command, *_address_arguments(address, label, "host")]
+        lines.append(f"ExecStart={systemd.format_exec_start(argv)}\n")
     edits.file(
-        _UNIT,
+        _UNIT_FILE,
         "# Written by saltext-estate.\n[Unit]\nDescription=Addresses of the Kubernetes controller\n"
         f"Before=kubelet.service\n\n[Service]\nType=oneshot\nRemainAfterExit=yes\n{''.join(lines)}\n"
         "[Install]\nWantedBy=multi-user.target\n",
         0o644,
     )
-    systemd.enable(edits, _UNIT.name)
+    systemd.enable(edits, _UNIT_FILE.name)

@@ -1,4 +1,4 @@
-"""How the host looks names up: ``/etc/hosts`` and the resolver."""
+"""Manage the host's name resolution: ``/etc/hosts`` and ``/etc/resolv.conf``."""
 
 from __future__ import annotations
 
@@ -17,63 +17,78 @@ from .context import Host
 HOSTS_FILE = Path("/etc/hosts")
 RESOLV_CONF = Path("/etc/resolv.conf")
 
-_BEGIN, _END = "# BEGIN k8s_bringup", "# END k8s_bringup"
-_LOCALHOST = "127.0.0.1\tlocalhost\tlocalhost.localdomain localhost4 localhost4.localdomain4\n"
+_BLOCK_BEGIN = "# BEGIN k8s_bringup"
+_BLOCK_END = "# END k8s_bringup"
+_STARLINGX_LOCALHOST = "127.0.0.1\tlocalhost\tlocalhost.localdomain localhost4 localhost4.localdomain4\n"
 
 
-def with_managed_block(text: str, block: str) -> str:
-    marks = [mark.strip() for mark in re.findall(rf"(?m)^(?:{_BEGIN}|{_END})[ \t\r]*$", text)]
-    whole = f"{_BEGIN}\n{block}{_END}\n"
-    if not marks:
-        return appended(text, whole)
-    if marks != [_BEGIN, _END]:
-        raise InputError(f"{HOSTS_FILE}: need one line {_BEGIN} and after it one line {_END}, or neither.")
-    return re.sub(rf"(?ms)^{_BEGIN}[ \t\r]*$.*^{_END}[ \t\r]*$\n?", lambda _: whole, text)
+def with_managed_block(text: str, lines: str) -> str:
+    """Return the text with ``lines`` between the two markers. Raises InputError if those are damaged."""
+    markers = [line.strip() for line in re.findall(rf"(?m)^(?:{_BLOCK_BEGIN}|{_BLOCK_END})[ \t\r]*$", text)]
+    block = f"{_BLOCK_BEGIN}\n{lines}{_BLOCK_END}\n"
+    if not markers:
+        return appended(text, block)
+    if markers != [_BLOCK_BEGIN, _BLOCK_END]:
+        raise InputError(
+            f"{HOSTS_FILE}: need one line {_BLOCK_BEGIN} and after it one line {_BLOCK_END}, or neither."
+        )
+    return re.sub(rf"(?ms)^{_BLOCK_BEGIN}[ \t\r]*$.*^{_BLOCK_END}[ \t\r]*$\n?", lambda _: block, text)
 
 
 def render_hosts_file(host: Host) -> str:
-    """The platform's names are left out on a host that does not have its addresses."""
-    goal = control_plane.declared_identity(host)
-    derived = host.addresses["cluster_host"]["controller_0"]
-    has_them = host.config.loopback or goal["advertise_address"] == derived
-    names = dict(host.addresses["hosts"]) if has_them else {}
-    if not host.config.loopback or goal["node_name"] not in names:
-        names[goal["node_name"]] = goal["advertise_address"]
-    lines = "".join(f"{address}\t{name}\n" for name, address in names.items())
-    if not host.config.starlingx:
+    """Return the new ``/etc/hosts``. The derived names are left out if the host lacks their addresses."""
+    identity = control_plane.declared_identity(host)
+    controller_address = host.addresses["cluster_host"]["controller_0"]
+    has_derived = host.config.manages_loopback or identity["advertise_address"] == controller_address
+    address_by_name = dict(host.addresses["hosts"]) if has_derived else {}
+    if not host.config.manages_loopback or identity["node_name"] not in address_by_name:
+        address_by_name[identity["node_name"]] = identity["advertise_address"]
+    lines = "".join(f"{address}\t{name}\n" for name, address in address_by_name.items())
+    if not host.config.is_starlingx:
         return with_managed_block(text_of(HOSTS_FILE) or "127.0.0.1\tlocalhost\n", lines)
-    return _LOCALHOST + lines + "".join(re.findall(r"(?m)^::1\s.*\n", text_of(HOSTS_FILE) + "\n"))
+    ipv6_localhost = "".join(re.findall(r"(?m)^::1\s.*\n", text_of(HOSTS_FILE) + "\n"))
+    return _STARLINGX_LOCALHOST + lines + ipv6_localhost
 
 
 def hosts(host: Host, edits: Edits) -> None:
+    """Write the node's name and the derived names to ``/etc/hosts``, and on StarlingX to its copy."""
     text = render_hosts_file(host)
     if edits.file(HOSTS_FILE, text) and not edits.test and commands.find_program("nscd"):
         commands.run(["nscd", "-i", "hosts"], check=False)  # fails if it is not running, and so has no cache
-    if host.config.starlingx:
+    if host.config.is_starlingx:
         edits.file(host.permanent_dir / "hosts", text, 0o644)
 
 
-def _name_server(line: str) -> str | None:
-    return match[1] if (match := re.match(r"nameserver\s+([^\s#;]+)", line)) else None
+def _parse_name_server(line: str) -> str | None:
+    match = re.match(r"nameserver\s+([^\s#;]+)", line)
+    return match[1] if match else None
 
 
-def _ours_before(host: Host) -> list[str]:
-    """Only after a run of the playbook must it be worked out from its inputs."""
-    if (recorded := host.record.get("nameservers")) is not None:
+def _previous_name_servers(host: Host) -> list[str]:
+    """Return the name servers that the last run added: from the record, or else the playbook's inputs."""
+    recorded = host.record.get("nameservers")
+    if recorded is not None:
         return list(recorded)
-    last = last_config.load(host) if host.config.starlingx else None
-    return [str(AddressRange.from_variables(last[0], "management", last[1]).start)] if last else []
+    last_run = last_config.load(host) if host.config.is_starlingx else None
+    if not last_run:
+        return []
+    inputs, start_index = last_run
+    return [str(AddressRange.from_variables(inputs, "management", start_index).start)]
 
 
 def resolver(host: Host, edits: Edits) -> None:
-    own, lines = host.addresses["management"]["floating"], text_of(RESOLV_CONF).splitlines(keepends=True)
-    former = set(_ours_before(host)) - {own}
-    lines = [line for line in lines if _name_server(line) not in former]
-    if own not in map(_name_server, lines):
-        lines.insert(0, f"nameserver {own}\n")
+    """Put the management floating address first among the name servers, in place of the last run's."""
+    name_server = host.addresses["management"]["floating"]
+    lines = text_of(RESOLV_CONF).splitlines(keepends=True)
+    stale = set(_previous_name_servers(host)) - {name_server}
+    lines = [line for line in lines if _parse_name_server(line) not in stale]
+    if name_server not in map(_parse_name_server, lines):
+        lines.insert(0, f"nameserver {name_server}\n")
     if not edits.test:
-        host.record.put(nameservers=sorted({*former, own}))
+        host.record.put(nameservers=sorted({*stale, name_server}))
     if edits.file(RESOLV_CONF, "".join(lines)) and RESOLV_CONF.is_symlink():
-        edits.warnings.append(f"{RESOLV_CONF} leads to {RESOLV_CONF.resolve()}, whose owner may undo this.")
+        edits.warnings.append(
+            f"{RESOLV_CONF} is a link to {RESOLV_CONF.resolve()}. Whatever manages that may undo this change."
+        )
     if not edits.test:
-        host.record.put(nameservers=[own])
+        host.record.put(nameservers=[name_server])

@@ -1,4 +1,4 @@
-"""What a host remembers of its bring-up, so that the next run can finish or undo it."""
+"""The node's ``record.json``, which lets the next run finish or undo what this one started."""
 
 from __future__ import annotations
 
@@ -11,20 +11,26 @@ _VERSION = 1
 
 class NodeRecord(file_io.StoredRecord):
     """
-    ``stage``: ``init``, ``join`` or ``reset`` while kubeadm is at it, and ``under_way``: what that needs.
-    ``kubeadm``: the documents in force. ``reconfiguring``: the parts that may be between two of them.
-    ``former_clusters``: those since rebuilt.
-    ``loopback``, ``nameservers``, ``insecure``, ``images``, ``charts``: what was really applied.
-    ``owed``: restarts and the like that have not been seen to end.
-    ``start_index``, ``settings``: what the last-config file has no key for.
+    What a node remembers between runs. Its keys are:
+
+    - ``stage``: ``init``, ``join`` or ``reset``, while that kubeadm command runs.
+    - ``under_way``: what is needed to finish that stage.
+    - ``kubeadm``: the kubeadm documents in force.
+    - ``reconfiguring``: the components that may have only a part of the new documents.
+    - ``former_clusters``: the ids of the clusters that rebuilds replaced.
+    - ``loopback``, ``nameservers``, ``insecure``, ``images``, ``charts``: what was really applied.
+    - ``owed``: the pending actions, such as restarts, that have not been seen to finish.
+    - ``start_index``, ``settings``: the inputs that the last-config file has no key for.
     """
 
     def __init__(self, folder: str) -> None:
         super().__init__(Path(folder, "record.json"), _VERSION)
 
-    def is_pending(self, what: str) -> bool:
-        return what in self.get("owed", [])
+    def is_pending(self, action: str) -> bool:
+        """Return whether an action was marked as needed, and has not been seen to finish."""
+        return action in self.get("owed", [])
 
-    def set_pending(self, what: str, owed: bool = True) -> None:
-        others = [one for one in self.get("owed", []) if one != what]
-        self.put(owed=[*others, what] if owed else others)
+    def set_pending(self, action: str, is_pending: bool = True) -> None:
+        """Mark an action as needed or as finished. Its name is stored, so it must not change."""
+        other_actions = [name for name in self.get("owed", []) if name != action]
+        self.put(owed=[*other_actions, action] if is_pending else other_actions)

@@ -1,8 +1,9 @@
-"""The container runtime's proxies, and a registry that it is not to verify."""
+"""Configure the container runtime: its proxies, and a registry whose certificate it does not verify."""
 
 from __future__ import annotations
 
 import json
+import logging
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,95 +13,116 @@ from saltext_estate.core.plan.edits import Edits, text_of
 
 from .context import Host
 
+log = logging.getLogger(__name__)
+
 _ETC = Path("/etc")
 _DAEMON_JSON = "docker/daemon.json"
-_INSECURE = "insecure-registries"
-_RESTART = "restart of the runtime"
+_INSECURE_KEY = "insecure-registries"
+_PENDING_RESTART = "restart of the runtime"  # stored in the node's record
 
 
 def certs_dir(host: Host, registry: str) -> Path:
+    """Return the folder in which the runtime looks for a registry's certificates and settings."""
     return _ETC / host.config.container_runtime / "certs.d" / registry
 
 
 def cri_socket(host: Host) -> str:
-    docker = host.config.container_runtime == "docker"
-    return "unix:///run/cri-dockerd.sock" if docker else "unix:///run/containerd/containerd.sock"
+    """Return the URL of the socket on which the kubelet reaches the runtime."""
+    is_docker = host.config.container_runtime == "docker"
+    return "unix:///run/cri-dockerd.sock" if is_docker else "unix:///run/containerd/containerd.sock"
 
 
-def proxy_variables(host: Host, *direct: str) -> dict[str, str]:
-    """The runtime reaches its pods and services directly too."""
+def proxy_variables(host: Host) -> dict[str, str]:
+    """Return the proxy variables, if any proxy is set. ``NO_PROXY`` includes the pod and service subnets."""
+    if not host.proxies:
+        return {}
     subnets = (host.config.cluster_pod_subnet, host.config.cluster_service_subnet)
-    entries = [one[1:-1] if one.endswith("]") else one for one in host.addresses["no_proxy"]]
-    return {**host.proxies, "NO_PROXY": ",".join([*entries, *subnets, *direct])} if host.proxies else {}
+    direct_hosts = [entry[1:-1] if entry.endswith("]") else entry for entry in host.addresses["no_proxy"]]
+    return {**host.proxies, "NO_PROXY": ",".join([*direct_hosts, *subnets])}
 
 
 def read_docker_settings() -> dict[str, list[str]]:
+    """Return the content of Docker's ``daemon.json``. Raises InputError if it cannot be edited safely."""
     with suppress(ValueError):
-        found = json.loads(text_of(_ETC / _DAEMON_JSON).strip() or "{}")
-        if isinstance(found, dict) and isinstance(found.get(_INSECURE) or [], list):
-            return found
-    raise InputError(f"{_ETC / _DAEMON_JSON}: need a JSON object, in which any {_INSECURE} are a list.")
+        settings = json.loads(text_of(_ETC / _DAEMON_JSON).strip() or "{}")
+        if isinstance(settings, dict) and isinstance(settings.get(_INSECURE_KEY) or [], list):
+            return settings
+    raise InputError(f"{_ETC / _DAEMON_JSON}: need a JSON object, in which any {_INSECURE_KEY} are a list.")
 
 
-def _files(host: Host, edits: Edits) -> bool:
-    """Whether the runtime needs a restart for them. containerd reads a registry's file at each pull."""
-    changed, new = _proxy_files(host, edits), host.config.insecure_registry
-    former = [one for one in host.record.get("insecure", ()) if one != new]
+def _write_files(host: Host, edits: Edits) -> bool:
+    """Write the runtime's files, and return whether it needs a restart to read them."""
+    proxies_changed = _write_proxy_files(host, edits)
+    insecure_registry = host.config.insecure_registry
+    stale = [registry for registry in host.record.get("insecure", ()) if registry != insecure_registry]
     if host.config.container_runtime == "docker":
-        return _docker_registries(edits, former, new) or changed
-    _containerd_registries(host, edits, former, new)
-    return changed
+        return _write_docker_registries(edits, stale, insecure_registry) or proxies_changed
+    _write_containerd_registries(
+        host, edits, stale, insecure_registry
+    )  # containerd rereads them at each pull
+    return proxies_changed
 
 
-def _proxy_files(host: Host, edits: Edits) -> bool:
-    """Anybody can read a unit, so it only names the file."""
-    variables = _ETC / "default/k8s-bringup-proxy"
+def _write_proxy_files(host: Host, edits: Edits) -> bool:
+    """Write the proxy variables to a private file. Anybody can read a unit, so it only names that file."""
+    environment_file = _ETC / "default/k8s-bringup-proxy"
     drop_in = _ETC / f"systemd/system/{host.config.container_runtime}.service.d/k8s-bringup-proxy.conf"
     lines = "".join(f'{name}="{value}"\n' for name, value in proxy_variables(host).items())
-    changed = edits.file(variables, lines or None, 0o600, show=False)
-    return (
-        edits.file(drop_in, f"[Service]\nEnvironmentFile=-{variables}\n" if lines else None, 0o644) or changed
-    )
+    variables_changed = edits.file(environment_file, lines or None, 0o600, show=False)
+    drop_in_text = f"[Service]\nEnvironmentFile=-{environment_file}\n" if lines else None
+    return edits.file(drop_in, drop_in_text, 0o644) or variables_changed
 
 
-def _docker_registries(edits: Edits, former: list[str], new: str | None) -> bool:
+def _write_docker_registries(edits: Edits, stale: list[str], insecure_registry: str | None) -> bool:
     settings = read_docker_settings()
-    listed = settings.get(_INSECURE) or []
-    goal = [one for one in listed if one not in former]
-    if new and new not in goal:
-        goal.append(new)
-    if goal != listed:  # its other lines may hold a password
-        edits.file(
-            _ETC / _DAEMON_JSON, json.dumps({**settings, _INSECURE: goal}, indent=2) + "\n", show=False
+    old = settings.get(_INSECURE_KEY) or []
+    new = [registry for registry in old if registry not in stale]
+    if insecure_registry and insecure_registry not in new:
+        new.append(insecure_registry)
+    if new != old:
+        text = json.dumps({**settings, _INSECURE_KEY: new}, indent=2) + "\n"
+        edits.file(_ETC / _DAEMON_JSON, text, show=False)  # its other lines may hold a password
+        edits.do(_INSECURE_KEY, old, new)
+    return new != old
+
+
+def _write_containerd_registries(
+    host: Host, edits: Edits, stale: list[str], insecure_registry: str | None
+) -> None:
+    for registry in stale:
+        edits.file(certs_dir(host, registry) / "hosts.toml", None)
+    if not insecure_registry:
+        return
+    folder = certs_dir(host, insecure_registry)
+    text = (
+        f'[host."https://{insecure_registry}"]\nskip_verify = true\n\n[host."http://{insecure_registry}"]\n'
+    )
+    edits.file(folder / "hosts.toml", text, 0o644)
+    if "certs.d" not in text_of(_ETC / "containerd/config.toml"):
+        edits.warnings.append(
+            f"containerd ignores {insecure_registry}'s settings unless its config_path is {folder.parent}."
         )
-        edits.do(_INSECURE, listed, goal)
-    return goal != listed
-
-
-def _containerd_registries(host: Host, edits: Edits, former: list[str], new: str | None) -> None:
-    for one in former:
-        edits.file(certs_dir(host, one) / "hosts.toml", None)
-    if new:
-        folder = certs_dir(host, new)
-        text = f'[host."https://{new}"]\nskip_verify = true\n\n[host."http://{new}"]\n'
-        edits.file(folder / "hosts.toml", text, 0o644)
-        if "certs.d" not in text_of(_ETC / "containerd/config.toml"):
-            edits.warnings.append(
-                f"containerd ignores {new}'s settings unless its config_path is {folder.parent}."
-            )
 
 
 def converge(host: Host, edits: Edits) -> None:
-    record, unit, new = host.record, host.config.container_runtime, host.config.insecure_registry
-    listed = [new] if new else []
-    due = record.is_pending(_RESTART) or _files(host, Edits(test=True))
+    """
+    Write the runtime's files, and restart it if they changed or it is not running.
+
+    The restart is recorded before the files are written, so a killed run cannot lose it.
+    """
+    record = host.record
+    unit = host.config.container_runtime
+    insecure_registry = host.config.insecure_registry
+    insecure_registries = [insecure_registry] if insecure_registry else []
+    needs_restart = record.is_pending(_PENDING_RESTART) or _write_files(host, Edits(test=True))
     if not edits.test:
-        record.set_pending(_RESTART, due)
-        record.put(insecure=sorted({*record.get("insecure", ()), *listed}))
-    _files(host, edits)
+        record.set_pending(_PENDING_RESTART, needs_restart)
+        record.put(insecure=sorted({*record.get("insecure", ()), *insecure_registries}))
+    _write_files(host, edits)
     state = systemd.unit_properties(unit)[0]["ActiveState"]
-    if due or state != "active":
+    log.debug("%s is %s; its files need a restart: %s", unit, state, needs_restart)
+    if needs_restart or state != "active":
         edits.do(unit, state, "restarted", lambda: systemd.restart(unit))
     if not edits.test:
-        record.set_pending(_RESTART, False)
-        record.put(insecure=listed)
+        record.set_pending(_PENDING_RESTART, False)
+        record.put(insecure=insecure_registries)

@@ -1,1 +1,1 @@
-"""What kubeadm does for us: build, change, reset and join."""
+"""Everything that runs kubeadm: building, reconfiguring, resetting and joining a cluster."""

@@ -1,7 +1,8 @@
-"""Builds the control plane, or finishes one that was begun."""
+"""Build the control plane with ``kubeadm init``, or finish one that an interrupted run began."""
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 
 from saltext_estate.core.host import file_io, systemd
@@ -11,8 +12,10 @@ from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, PKI_DIR, Host
 
 from . import apiserver_certificate, kubeadm_cli, kubeadm_yaml, reconfigure, reset
 
-_PROFILE = Path("/etc/profile.d/kubeconfig.sh")
-_EXPORT = f"""\
+log = logging.getLogger(__name__)
+
+_SHELL_PROFILE = Path("/etc/profile.d/kubeconfig.sh")
+_SHELL_PROFILE_TEXT = f"""\
 case $- in *i*)
     if [ -z "${{KUBECONFIG-}}" ] && [ -r {ADMIN_CONF} ]; then export KUBECONFIG={ADMIN_CONF}; fi
 esac
@@ -20,47 +23,52 @@ esac
 
 
 def converge(host: Host, edits: Edits) -> None:
+    """Build the cluster if there is none, or else apply pillar's settings to the running one."""
     systemd.enable(edits, "kubelet")
     if control_plane.will_be_created(host):
-        stage, version = control_plane.interrupted_stage(host), kubeadm_cli.cluster_version(host)
+        stage = control_plane.interrupted_stage(host)
+        version = kubeadm_cli.cluster_version(host)
+        log.debug("The cluster will be built at %s; interrupted stage: %s", version, stage)
         edits.do("cluster", "half built" if stage == "init" else None, version, lambda: _build(host, edits))
     else:
         state = systemd.unit_properties("kubelet")[0]["ActiveState"]
-        if state in ("inactive", "failed") and not host.config.starlingx:  # there it has a step of its own
+        if state in ("inactive", "failed") and not host.config.is_starlingx:  # it has its own step for that
             edits.do("kubelet.service", state, "started", lambda: systemd.restart("kubelet"))
         reconfigure.converge(host, edits)
-    edits.file(_PROFILE, _EXPORT, 0o644)
+    edits.file(_SHELL_PROFILE, _SHELL_PROFILE_TEXT, 0o644)
 
 
 def _build(host: Host, edits: Edits) -> None:
-    record, goal = host.record, kubeadm_yaml.for_controller(host)
+    record = host.record
+    documents = kubeadm_yaml.for_controller(host)
     if control_plane.interrupted_stage(host) == "init":
         host.wait_for_orphaned_program(host.config.timeouts.control_plane)
-        if not control_plane.exists(host):  # kubeadm would keep certificates for addresses that were wrong
+        if not control_plane.exists(host):  # kubeadm would reuse certificates made for wrong addresses
+            log.debug("The interrupted kubeadm init left no data; resetting before a new one")
             reset.run(host, record.get("under_way")["new_certificates"])
             record.put(stage=None, under_way=None)
-    version, config = kubeadm_cli.cluster_version(host), f"--config={kubeadm_cli.CONFIG_FILE}"
-    file_io.write_atomic(kubeadm_cli.CONFIG_FILE, kubeadm_yaml.dump(goal, version).encode())
+    version = kubeadm_cli.cluster_version(host)
+    config_option = f"--config={kubeadm_cli.CONFIG_FILE}"
+    file_io.write_atomic(kubeadm_cli.CONFIG_FILE, kubeadm_yaml.dump(documents, version).encode())
     if not control_plane.interrupted_stage(host):
-        # The stage permits a reset, so it is set only when kubeadm has found the host to be free.
-        if not kubeadm_yaml.skips_phase(goal, "preflight"):
-            edits.warnings += kubeadm_cli.run(host, "init", "phase", "preflight", config)
-        names = reset.pki_files("external" not in control_plane.etcd_config(host))
-        absent = [name for name in names if not (PKI_DIR / name).exists()]
+        # A recorded stage permits a reset, so it is set only after kubeadm has found the host unused.
+        if not kubeadm_yaml.skips_phase(documents, "preflight"):
+            edits.warnings += kubeadm_cli.run(host, "init", "phase", "preflight", config_option)
+        pki_files = reset.pki_files("external" not in control_plane.etcd_config(host))
+        new_files = [name for name in pki_files if not (PKI_DIR / name).exists()]
         file_io.write_atomic(control_plane.INIT_MARKER, b"")
-        record.put(stage="init", under_way={"new_certificates": absent})
-    _place_ca(host)
-    skipped = ",".join(["preflight", *(goal["InitConfiguration"].get("skipPhases") or ())])
-    kubeadm_cli.run(host, "init", config, f"--skip-phases={skipped}", "--skip-token-print")
-    apiserver_certificate.converge(host, edits, goal)  # one from an earlier try may lack names
-    record.put(stage=None, under_way=None, kubeadm=goal)
+        record.put(stage="init", under_way={"new_certificates": new_files})
+    _install_declared_ca(host)
+    skipped = ",".join(["preflight", *(documents["InitConfiguration"].get("skipPhases") or ())])
+    kubeadm_cli.run(host, "init", config_option, f"--skip-phases={skipped}", "--skip-token-print")
+    apiserver_certificate.converge(host, edits, documents)  # one from an earlier attempt may lack names
+    record.put(stage=None, under_way=None, kubeadm=documents)
     control_plane.INIT_MARKER.unlink()
 
 
-def _place_ca(host: Host) -> None:
-    wanted = host.config
-    if wanted.k8s_root_ca_cert and wanted.k8s_root_ca_key:
-        file_io.write_atomic(PKI_DIR / "ca.key", host.sources.read_text(wanted.k8s_root_ca_key).encode())
-        file_io.write_atomic(
-            PKI_DIR / "ca.crt", host.sources.read_text(wanted.k8s_root_ca_cert).encode(), 0o644
-        )
+def _install_declared_ca(host: Host) -> None:
+    certificate_source = host.config.k8s_root_ca_cert
+    key_source = host.config.k8s_root_ca_key
+    if certificate_source and key_source:
+        file_io.write_atomic(PKI_DIR / "ca.key", host.sources.read_text(key_source).encode())
+        file_io.write_atomic(PKI_DIR / "ca.crt", host.sources.read_text(certificate_source).encode(), 0o644)

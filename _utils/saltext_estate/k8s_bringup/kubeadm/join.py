@@ -1,9 +1,10 @@
-"""A worker's part in a join."""
+"""The worker's side of a join: find out whether it is a member, and run ``kubeadm join``."""
 
 from __future__ import annotations
 
 import base64
 import json
+import logging
 import socket
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -19,72 +20,97 @@ from saltext_estate.k8s_bringup.host.context import KUBERNETES_DIR, Host
 
 from . import kubeadm_cli, kubeadm_yaml, reset
 
-# A stale node has what is left of a killed join, or of a cluster that has since been rebuilt.
+log = logging.getLogger(__name__)
+
+# A stale node has the remains of a killed join, or of a cluster that has since been rebuilt.
 Membership = Literal["member", "stale", "absent"]
 
 
 def node_name(host: Host) -> str:
+    """Return the worker's node name: from pillar, or else the one that it joined with, or its host name."""
     return host.config.node_name or control_plane.node_name_from_certificate() or host.default_node_name
 
 
-def _mark() -> str | None:
+def _joined_cluster_id() -> str | None:
+    """Return the id of the cluster that the kubelet is configured for, if any."""
     for path in (control_plane.KUBELET_CONF, KUBERNETES_DIR / "bootstrap-kubelet.conf"):
-        if entries := control_plane.read_yaml(path).get("clusters"):
-            pem = base64.b64decode(entries[0]["cluster"].get("certificate-authority-data", ""))
-            return f"{control_plane.kubeconfig_server(path)} {pki.fingerprint(pki.parse_certificate(pem, path)) if pem else ''}"
+        clusters = control_plane.read_yaml(path).get("clusters")
+        if clusters:
+            ca_pem = base64.b64decode(clusters[0]["cluster"].get("certificate-authority-data", ""))
+            ca_fingerprint = pki.fingerprint(pki.parse_certificate(ca_pem, path)) if ca_pem else ""
+            return f"{control_plane.kubeconfig_server(path)} {ca_fingerprint}"
     return None
 
 
-def membership(host: Host, described: Mapping[str, Any]) -> Membership:
-    """``described`` is from ``invitations.describe``."""
-    mark, own, begun = _mark(), node_name(host), host.record.get("stage") == "join"
-    if mark and mark != described["mark"] and mark not in described["former"]:
+def membership(host: Host, cluster: Mapping[str, Any]) -> Membership:
+    """
+    Return whether this host is a node of ``cluster``, which comes from ``join_tokens.describe_cluster``.
+
+    Raises InputError if the host belongs to another cluster, or its name is taken or would change.
+    """
+    joined_id = _joined_cluster_id()
+    name = node_name(host)
+    was_interrupted = host.record.get("stage") == "join"
+    if joined_id and joined_id != cluster["mark"] and joined_id not in cluster["former"]:
         raise InputError(
-            f"This host is a node of another cluster, at {mark.split()[0]}. Run kubeadm reset on it first."
+            f"This host is a node of another cluster, at {joined_id.split()[0]}. "
+            "Run kubeadm reset on it first."
         )
-    if (
-        (running := control_plane.node_name_from_certificate())
-        and mark == described["mark"]
-        and running in described["nodes"]
-    ):
-        if running != own:
+    joined_name = control_plane.node_name_from_certificate()
+    if joined_name and joined_id == cluster["mark"] and joined_name in cluster["nodes"]:
+        if joined_name != name:
             raise InputError(
-                f"pillar k8s_bringup:node_name: this node is {running}. Delete it, to rename it."
+                f"pillar k8s_bringup:node_name: this node joined as {joined_name}. "
+                "To rename it, first delete that node from the cluster."
             )
         return "member"
-    if own in described["nodes"] and not (begun and host.record.get("under_way") == {"node_name": own}):
+    is_own_registration = was_interrupted and host.record.get("under_way") == {"node_name": name}
+    if name in cluster["nodes"] and not is_own_registration:
         raise InputError(
-            f"The cluster has another node named {own}. Delete that, or set k8s_bringup:node_name here."
+            f"The cluster has another node named {name}. Delete that, or set k8s_bringup:node_name here."
         )
-    return "stale" if mark or begun else "absent"
+    return "stale" if joined_id or was_interrupted else "absent"
 
 
-def _address(host: Host, endpoint: str) -> str | None:
-    """The one that reaches the controller, since the kubelet would look only at the default route."""
+def _choose_node_address(host: Host, endpoint: str) -> str | None:
+    """Return the address that reaches the controller. The kubelet would look only at the default route."""
     try:
-        target = socket.getaddrinfo(*split_port(endpoint))[0][4][0]
-    except OSError as err:
-        raise EstateError(f"The controller's name, {endpoint}, cannot be resolved: {err.strerror}.") from None
-    return host.config.advertise_address or interfaces.towards(str(target))
+        controller_address = socket.getaddrinfo(*split_port(endpoint))[0][4][0]
+    except OSError as error:
+        raise EstateError(
+            f"The controller's name, {endpoint}, cannot be resolved: {error.strerror}."
+        ) from error
+    return host.config.advertise_address or interfaces.towards(str(controller_address))
 
 
-def run(host: Host, edits: Edits, described: Mapping[str, Any], sealed: str) -> None:
-    given = json.loads(SealedReceiver(host.opts["cachedir"]).unseal(sealed, join_tokens.SEALING_PURPOSE))
-    host.wait_for_orphaned_program(host.config.timeouts.control_plane)
-    token = {"apiServerEndpoint": given["endpoint"], "token": given["token"], "caCertHashes": [given["ca"]]}
-    own, was = node_name(host), membership(host, described)
-    goal = kubeadm_yaml.for_worker(host, own, _address(host, given["endpoint"]), {"bootstrapToken": token})
-    goal["JoinConfiguration"].setdefault("timeouts", {}).setdefault(
-        "discovery", f"{host.config.timeouts.api:.0f}s"
+def run(host: Host, edits: Edits, cluster: Mapping[str, Any], sealed_token: str) -> None:
+    """Join the cluster with the token that the controller sealed, after resetting any stale membership."""
+    grant = json.loads(
+        SealedReceiver(host.opts["cachedir"]).unseal(sealed_token, join_tokens.SEALING_PURPOSE)
     )
+    host.wait_for_orphaned_program(host.config.timeouts.control_plane)
+    discovery = {
+        "bootstrapToken": {
+            "apiServerEndpoint": grant["endpoint"],
+            "token": grant["token"],
+            "caCertHashes": [grant["ca"]],
+        }
+    }
+    name = node_name(host)
+    old_membership = membership(host, cluster)
+    address = _choose_node_address(host, grant["endpoint"])
+    log.debug("Joining as node %s from %s; membership so far: %s", name, address, old_membership)
+    documents = kubeadm_yaml.for_worker(host, name, address, discovery)
+    timeouts = documents["JoinConfiguration"].setdefault("timeouts", {})
+    timeouts.setdefault("discovery", f"{host.config.timeouts.api:.0f}s")
     systemd.enable(edits, "kubelet")
-    with kubeadm_cli.temporary_config(host, kubeadm_yaml.dump(goal)) as config:
-        kubeadm_cli.run(host, "config", "validate", config)
-        if was != "absent":
-            host.record.put(stage="join", under_way={"node_name": own})
+    with kubeadm_cli.temporary_config(host, kubeadm_yaml.dump(documents)) as config_option:
+        kubeadm_cli.run(host, "config", "validate", config_option)
+        if old_membership != "absent":
+            host.record.put(stage="join", under_way={"node_name": name})
             edits.do("former membership", "stale", None, lambda: reset.run(host, ["ca.crt"]))
-        # The stage permits a reset, so it is set only when kubeadm has found the host to be free.
-        edits.warnings += kubeadm_cli.run(host, "join", "phase", "preflight", config)
-        host.record.put(stage="join", under_way={"node_name": own})
-        edits.do(f"node {own}", None, "joined", lambda: kubeadm_cli.run(host, "join", config))
+        # A recorded stage permits a reset, so it is set only after kubeadm has found the host unused.
+        edits.warnings += kubeadm_cli.run(host, "join", "phase", "preflight", config_option)
+        host.record.put(stage="join", under_way={"node_name": name})
+        edits.do(f"node {name}", None, "joined", lambda: kubeadm_cli.run(host, "join", config_option))
     host.record.put(stage=None, under_way=None)

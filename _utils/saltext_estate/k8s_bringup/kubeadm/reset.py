@@ -1,4 +1,4 @@
-"""``kubeadm reset``, sparing the files in its folders that it did not make."""
+"""Run ``kubeadm reset``, but keep the files in its folders that kubeadm did not make."""
 
 from __future__ import annotations
 
@@ -14,36 +14,36 @@ from saltext_estate.k8s_bringup.host.context import PKI_DIR, Host
 
 from . import kubeadm_cli
 
-COMPONENTS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+STATIC_PODS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")  # in starting order
 
-_PAIRS = ("ca", "apiserver", "apiserver-kubelet-client", "front-proxy-ca", "front-proxy-client")
-_ETCD_PAIRS = ("apiserver-etcd-client", "etcd/ca", "etcd/server", "etcd/peer", "etcd/healthcheck-client")
-
-
-def pki_files(local_etcd: bool) -> list[str]:
-    """What kubeadm makes, unless it is there."""
-    pairs = [*_PAIRS, *(_ETCD_PAIRS if local_etcd else ())]
-    return ["sa.key", "sa.pub", *(f"{pair}.{end}" for pair in pairs for end in ("crt", "key"))]
+_KEY_PAIRS = ("ca", "apiserver", "apiserver-kubelet-client", "front-proxy-ca", "front-proxy-client")
+_ETCD_KEY_PAIRS = ("apiserver-etcd-client", "etcd/ca", "etcd/server", "etcd/peer", "etcd/healthcheck-client")
 
 
-def run(host: Host, certificates: Collection[str], etcd_too: bool = False) -> None:
-    """``certificates`` are the names to delete below the PKI folder."""
-    aside = Path(host.config.state_dir, "static-pods")
-    for pod in control_plane.MANIFESTS_DIR.glob("[!.]*"):
-        if pod.is_file() and pod.stem not in COMPONENTS:
-            file_io.write_atomic(aside / pod.name, pod.read_bytes())
-    with tempfile.TemporaryDirectory(dir=host.scratch_dir) as empty:
-        # With a kubeconfig, it would first wait for an API server that may be gone.
+def pki_files(has_local_etcd: bool) -> list[str]:
+    """Return the files below the PKI folder that kubeadm creates if they are missing."""
+    pairs = [*_KEY_PAIRS, *(_ETCD_KEY_PAIRS if has_local_etcd else ())]
+    return ["sa.key", "sa.pub", *(f"{pair}.{suffix}" for pair in pairs for suffix in ("crt", "key"))]
+
+
+def run(host: Host, pki_files_to_delete: Collection[str], remove_etcd: bool = False) -> None:
+    """Reset the node. The user's own static pods are kept, and so is every PKI file that is not named."""
+    saved_pods_dir = Path(host.config.state_dir, "static-pods")
+    for manifest in control_plane.MANIFESTS_DIR.glob("[!.]*"):
+        if manifest.is_file() and manifest.stem not in STATIC_PODS:
+            file_io.write_atomic(saved_pods_dir / manifest.name, manifest.read_bytes())
+    with tempfile.TemporaryDirectory(dir=host.scratch_dir) as empty_dir:
+        # With a kubeconfig, kubeadm would first wait for an API server that may be gone.
         options = (
-            f"--cert-dir={empty}",
-            f"--kubeconfig={empty}/none",
+            f"--cert-dir={empty_dir}",
+            f"--kubeconfig={empty_dir}/none",
             f"--cri-socket={runtime.cri_socket(host)}",
         )
-        # That phase would empty /var/lib/etcd even on a worker, whoever's it is.
-        skipped = () if etcd_too else ("--skip-phases=remove-etcd-member",)
-        kubeadm_cli.run(host, "reset", "--force", *options, *skipped)
-    for name in certificates:
+        # That phase would empty /var/lib/etcd even on a worker, whoever the data belongs to.
+        skip_options = () if remove_etcd else ("--skip-phases=remove-etcd-member",)
+        kubeadm_cli.run(host, "reset", "--force", *options, *skip_options)
+    for name in pki_files_to_delete:
         (PKI_DIR / name).unlink(missing_ok=True)
-    for pod in aside.glob("[!.]*"):
-        file_io.write_atomic(control_plane.MANIFESTS_DIR / pod.name, pod.read_bytes())
-    shutil.rmtree(aside, ignore_errors=True)
+    for manifest in saved_pods_dir.glob("[!.]*"):
+        file_io.write_atomic(control_plane.MANIFESTS_DIR / manifest.name, manifest.read_bytes())
+    shutil.rmtree(saved_pods_dir, ignore_errors=True)

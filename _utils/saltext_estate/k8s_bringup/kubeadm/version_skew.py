@@ -1,4 +1,4 @@
-"""Checks that a host's kubeadm and kubelet fit the version of the cluster that it is to build or join."""
+"""Check that a host's kubeadm and kubelet fit the version of the cluster that it will build or join."""
 
 from __future__ import annotations
 
@@ -10,37 +10,38 @@ from saltext_estate.core.host import commands
 
 from . import kubeadm_cli
 
-_KUBELET_LAG = 3  # the minor versions that a kubelet may be behind the API server
+_MAX_KUBELET_LAG = 3  # the minor versions that a kubelet may be behind the API server
 
 
 def check_controller(version: str) -> None:
-    """Check before a new cluster is built. kubeadm builds its own minor version and the one before."""
+    """Check the versions for a new cluster. kubeadm builds its own minor version and the one before."""
     major, minor = kubeadm_cli.major_minor(version)
     _check(version, [(major, minor), (major, minor + 1)])
 
 
 def check_worker(cluster: Mapping[str, Any]) -> None:
-    """Check before a join, which needs the kubeadm that built or last upgraded the cluster."""
+    """Check the versions for a join, which needs the kubeadm that built or last upgraded the cluster."""
     major, minor = kubeadm_cli.major_minor(cluster["version"])
-    fitting = [(major, minor)]
+    allowed_kubeadm = [(major, minor)]
     if kubeadm_cli.major_minor(cluster["kubeadm"]) == (major, minor + 1):
-        fitting.append((major, minor + 1))
-    _check(cluster["version"], fitting)
+        allowed_kubeadm.append((major, minor + 1))
+    _check(cluster["version"], allowed_kubeadm)
 
 
-def _check(version: str, fitting_kubeadm: list[tuple[int, int]]) -> None:
+def _check(version: str, allowed_kubeadm: list[tuple[int, int]]) -> None:
     major, minor = kubeadm_cli.major_minor(version)
-    kubeadm = kubeadm_cli.kubeadm_version()
-    kubelet = commands.run(["kubelet", "--version"]).stdout.split()[-1]
+    kubeadm_version = kubeadm_cli.kubeadm_version()
+    kubelet_version = commands.run(["kubelet", "--version"]).stdout.split()[-1]
     errors = []
-    if kubeadm_cli.major_minor(kubeadm) not in fitting_kubeadm:
+    if kubeadm_cli.major_minor(kubeadm_version) not in allowed_kubeadm:
         errors.append(
-            f"This host's kubeadm is {kubeadm}, and the cluster {version}. Install kubeadm {major}.{minor}."
+            f"This host's kubeadm is {kubeadm_version}, and the cluster {version}. "
+            f"Install kubeadm {major}.{minor}."
         )
-    if not (major, minor - _KUBELET_LAG) <= kubeadm_cli.major_minor(kubelet) <= (major, minor):
+    if not (major, minor - _MAX_KUBELET_LAG) <= kubeadm_cli.major_minor(kubelet_version) <= (major, minor):
         errors.append(
-            f"This host's kubelet is {kubelet}, and the cluster {version}. "
-            f"Install a kubelet from {major}.{minor - _KUBELET_LAG} to {major}.{minor}."
+            f"This host's kubelet is {kubelet_version}, and the cluster {version}. "
+            f"Install a kubelet from {major}.{minor - _MAX_KUBELET_LAG} to {major}.{minor}."
         )
     if errors:
         raise InputError("\n".join(errors))

@@ -1,1 +1,1 @@
-"""The steps that only a StarlingX controller has."""
+"""The steps and checks that only a StarlingX controller needs (``profile: starlingx``)."""

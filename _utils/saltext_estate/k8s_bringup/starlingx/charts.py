@@ -1,7 +1,8 @@
-"""The controller's two Helm repositories, which lighttpd serves."""
+"""Create the controller's two Helm repositories, and serve them with lighttpd."""
 
 from __future__ import annotations
 
+import logging
 import socket
 from functools import partial
 from pathlib import Path
@@ -9,79 +10,80 @@ from pathlib import Path
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import commands, systemd
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.k8s_bringup.addons.helm import repositories
 from saltext_estate.k8s_bringup.config import Repository
 from saltext_estate.k8s_bringup.host.context import Host
 
 from . import folders, lighttpd, www_user
 
-_STORE = Path("/opt/platform/helm_charts")
-_REPOSITORIES = ("starlingx", "stx-platform")
-_RESTART = "restart of lighttpd"
+log = logging.getLogger(__name__)
+
+_CHARTS_DIR = Path("/opt/platform/helm_charts")
+_REPOSITORY_NAMES = ("starlingx", "stx-platform")
+_PENDING_RESTART = "restart of lighttpd"  # stored in the node's record
 
 
-def _index(folder: Path) -> None:
-    commands.run(
-        [
-            "runuser",
-            "-u",
-            www_user.NAME,
-            "--",
-            commands.find_program("helm") or "helm",
-            "repo",
-            "index",
-            folder,
-        ]
-    )
+def _write_index(folder: Path) -> None:
+    helm = commands.find_program("helm") or "helm"
+    commands.run(["runuser", "-u", www_user.NAME, "--", helm, "repo", "index", folder])
 
 
-def _content(edits: Edits, root: Path) -> None:
+def _create_repositories(edits: Edits, server_root: Path) -> None:
+    """Create lighttpd's working folders, and each repository's folder and first index."""
     for name in ("tmp", "var", "var/log"):
-        folders.ensure(edits, root / name, None, www_user.NAME)
-    for folder in (_STORE, *(_STORE / name for name in _REPOSITORIES)):
+        folders.ensure(edits, server_root / name, None, www_user.NAME)
+    for folder in (_CHARTS_DIR, *(_CHARTS_DIR / name for name in _REPOSITORY_NAMES)):
         folders.ensure(edits, folder, 0o755, www_user.NAME)
-    for name in _REPOSITORIES:
-        if not (index := _STORE / name / "index.yaml").exists():  # whoever uploads a chart renews it
-            edits.do(str(index), None, "made", partial(_index, index.parent))
+    for name in _REPOSITORY_NAMES:
+        index = _CHARTS_DIR / name / "index.yaml"
+        if not index.exists():  # later, whoever uploads a chart updates it
+            edits.do(str(index), None, "made", partial(_write_index, index.parent))
 
 
-def _publish(edits: Edits, setup: lighttpd.ServerConfig) -> bool:
-    """Whether the server needs a restart for it."""
-    changed = [edits.file(path, text, 0o640) for path, text in setup.files.items()]
-    served = setup.root / "pages/helm_charts"
-    if served.is_dir() and _STORE.is_dir() and served.samefile(_STORE):
+def _configure_server(edits: Edits, server: lighttpd.ServerConfig) -> bool:
+    """Write lighttpd's files and mount the charts under its root. Return whether it needs a restart."""
+    changed = [edits.file(path, text, 0o640) for path, text in server.files.items()]
+    mount_point = server.root / "pages/helm_charts"
+    if mount_point.is_dir() and _CHARTS_DIR.is_dir() and mount_point.samefile(_CHARTS_DIR):
         return any(changed)
-    folders.ensure(edits, served, 0o755, www_user.NAME)
-    bind = partial(commands.run, ["mount", "--bind", str(_STORE), str(served)])
-    edits.do(f"mount on {served}", None, str(_STORE), bind)
+    folders.ensure(edits, mount_point, 0o755, www_user.NAME)
+    bind_mount = partial(commands.run, ["mount", "--bind", str(_CHARTS_DIR), str(mount_point)])
+    edits.do(f"mount on {mount_point}", None, str(_CHARTS_DIR), bind_mount)
     return True
 
 
-def _restart(port: int, deadline: Deadline) -> None:
+def _restart_and_wait(port: int, deadline: Deadline) -> None:
+    def connect() -> None:
+        socket.create_connection(("127.0.0.1", port), 2).close()
+
     systemd.restart(lighttpd.UNIT)
     try:
-        retry(lambda: socket.create_connection(("127.0.0.1", port), 2).close(), OSError, deadline, 0.5)
-    except OSError:
+        retry_until(deadline, connect, also_on=(OSError,), longest_pause=0.5)
+    except OSError as error:
         raise EstateError(
             f"Nothing listens on port {port} after {deadline.seconds:g} s. See journalctl -u {lighttpd.UNIT}."
-        ) from None
+        ) from error
 
 
 def serve(host: Host, edits: Edits) -> None:
-    setup = lighttpd.render_config(host.addresses)
+    """Create the repositories, have lighttpd serve them, and add them to root's Helm."""
+    server = lighttpd.render_config(host.addresses)
     www_user.converge(edits)
-    _content(edits, setup.root)
-    due = host.record.is_pending(_RESTART) or _publish(Edits(test=True), setup)
+    _create_repositories(edits, server.root)
+    needs_restart = host.record.is_pending(_PENDING_RESTART) or _configure_server(Edits(test=True), server)
     if not edits.test:
-        host.record.set_pending(_RESTART, due)
-    _publish(edits, setup)
+        host.record.set_pending(_PENDING_RESTART, needs_restart)
+    _configure_server(edits, server)
     systemd.enable(edits, lighttpd.UNIT)
     state = systemd.unit_properties(lighttpd.UNIT)[0]["ActiveState"]
-    if due or state != "active":
-        restart = partial(_restart, setup.port, Deadline(host.config.timeouts.api))
+    log.debug("%s is %s; its files need a restart: %s", lighttpd.UNIT, state, needs_restart)
+    if needs_restart or state != "active":
+        restart = partial(_restart_and_wait, server.port, Deadline(host.config.timeouts.api))
         edits.do(f"{lighttpd.UNIT} state", state, "restarted", restart)
     if not edits.test:
-        host.record.set_pending(_RESTART, False)
-    address = f"http://127.0.0.1:{setup.port}/helm_charts"
-    repositories.ensure(host, edits, {name: Repository(url=f"{address}/{name}") for name in _REPOSITORIES})
+        host.record.set_pending(_PENDING_RESTART, False)
+    base_url = f"http://127.0.0.1:{server.port}/helm_charts"
+    repositories.ensure(
+        host, edits, {name: Repository(url=f"{base_url}/{name}") for name in _REPOSITORY_NAMES}
+    )

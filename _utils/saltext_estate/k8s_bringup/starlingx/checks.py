@@ -1,4 +1,4 @@
-"""What StarlingX and the earlier roles of its playbook must have left on the host."""
+"""Check that the host has what StarlingX and the playbook's earlier roles should have installed."""
 
 from __future__ import annotations
 
@@ -8,50 +8,52 @@ import pwd
 from contextlib import suppress
 
 from saltext_estate.core.config.diagnostics import Diagnostics
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.host import commands, systemd
 from saltext_estate.k8s_bringup.host.context import Host
 
 from . import facts, flock, lighttpd, system_cli, teardown, www_user
 
-_WHERE = "pillar k8s_bringup:profile"
-_PROGRAMS = ("bash", "groupadd", "helm", "mount", "runuser", "system", "useradd")
+_PROFILE_KEY = "pillar k8s_bringup:profile"
+_REQUIRED_PROGRAMS = ("bash", "groupadd", "helm", "mount", "runuser", "system", "useradd")
 
 
-def _missing() -> list[str]:
-    found = [f"the program {name}" for name in _PROGRAMS if not commands.find_program(name)]
-    found += [
-        str(path) for path in (system_cli.OPENRC, *flock.FILES, *lighttpd.TEMPLATES) if not path.is_file()
-    ]
-    found += [f"the script {path}" for path in flock.SCRIPTS if not os.access(path, os.X_OK)]
+def _missing_prerequisites() -> list[str]:
+    """Return each program, file, script, group and unit that the steps need and the host lacks."""
+    required_files = (system_cli.OPENRC, *flock.CONFIG_FILES, *lighttpd.TEMPLATES)
+    missing = [f"the program {name}" for name in _REQUIRED_PROGRAMS if not commands.find_program(name)]
+    missing += [str(path) for path in required_files if not path.is_file()]
+    missing += [f"the script {path}" for path in flock.SCRIPTS if not os.access(path, os.X_OK)]
     try:
         grp.getgrnam(facts.ADMIN_GROUP)
     except KeyError:
-        found.append(f"the group {facts.ADMIN_GROUP}")
+        missing.append(f"the group {facts.ADMIN_GROUP}")
     if commands.find_program("systemctl"):
         units = (lighttpd.UNIT, teardown.ETCD_UNIT)
         states = zip(units, systemd.unit_properties(*units), strict=True)
-        found += [unit for unit, state in states if state["LoadState"] != "loaded"]
+        missing += [unit for unit, state in states if state["LoadState"] != "loaded"]
         if not flock.barbican_unit():
-            found.append(" or ".join(flock.BARBICAN_UNITS))
-    return found
+            missing.append(" or ".join(flock.BARBICAN_UNITS))
+    return missing
 
 
-def _holders_of_id() -> list[str]:
-    found = []
+def _other_holders_of_www_id() -> list[str]:
+    """Return the user and the group, other than ``www``, that have the id which ``www`` needs."""
+    holders = []
     with suppress(KeyError):
-        found.append(("user", pwd.getpwuid(www_user.ID).pw_name))
+        holders.append(("user", pwd.getpwuid(www_user.ID).pw_name))
     with suppress(KeyError):
-        found.append(("group", grp.getgrgid(www_user.ID).gr_name))
-    return [f"the {kind} {name}" for kind, name in found if name != www_user.NAME]
+        holders.append(("group", grp.getgrgid(www_user.ID).gr_name))
+    return [f"the {kind} {name}" for kind, name in holders if name != www_user.NAME]
 
 
-def check(host: Host, findings: Diagnostics) -> None:
-    for what in _missing():
-        findings.error(_WHERE, f"starlingx needs {what}, which this host lacks.")
-    for holder in _holders_of_id():
-        findings.error(
-            _WHERE, f"starlingx needs the id {www_user.ID} for {www_user.NAME}, but {holder} has it."
+def check(host: Host, diagnostics: Diagnostics) -> None:
+    """Report everything that keeps the StarlingX steps from running on this host."""
+    for prerequisite in _missing_prerequisites():
+        diagnostics.error(_PROFILE_KEY, f"starlingx needs {prerequisite}, which this host lacks.")
+    for holder in _other_holders_of_www_id():
+        diagnostics.error(
+            _PROFILE_KEY, f"starlingx needs the id {www_user.ID} for {www_user.NAME}, but {holder} has it."
         )
     readers = [facts.release, facts.system_type]
     if all(path.is_file() for path in lighttpd.TEMPLATES):
@@ -59,10 +61,11 @@ def check(host: Host, findings: Diagnostics) -> None:
     for read in readers:
         try:
             read()
-        except InputError as err:
-            findings.errors.append(str(err))
-    with suppress(InputError):
+        except InputError as error:
+            log_failure(error)
+            diagnostics.errors.append(str(error))
+    with suppress(InputError):  # reported above
         if facts.system_type() == "All-in-one" and host.config.distributed_cloud_role == "systemcontroller":
-            findings.error(
+            diagnostics.error(
                 "pillar k8s_bringup:distributed_cloud_role", "an All-in-one cannot be a systemcontroller."
             )

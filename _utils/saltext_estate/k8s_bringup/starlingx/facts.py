@@ -1,4 +1,4 @@
-"""What a StarlingX host says about itself."""
+"""Read a StarlingX host's release and system type from its files."""
 
 from __future__ import annotations
 
@@ -9,23 +9,26 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan.edits import text_of
 
 UNLOCKED_FLAG = Path("/etc/platform/.initial_config_complete")
-ADMIN_GROUP = "sys_protected"  # of the administrators
+ADMIN_GROUP = "sys_protected"
 
 
-def _value(path: str, key: str) -> str:
-    found = re.search(rf"""(?m)^{key}=["']?([\w.-]+)["']?\s*$""", text_of(Path(path)))
-    if not found:
+def _read_variable(path: str, key: str) -> str:
+    match = re.search(rf"""(?m)^{key}=["']?([\w.-]+)["']?\s*$""", text_of(Path(path)))
+    if not match:
         raise InputError(f"pillar k8s_bringup:profile: this is not a StarlingX host, as {path} has no {key}.")
-    return found[1]
+    return match[1]
 
 
 def release() -> str:
-    return _value("/etc/build.info", "SW_VERSION")
+    """Return the StarlingX release, such as ``19.09``. Raises InputError on any other host."""
+    return _read_variable("/etc/build.info", "SW_VERSION")
 
 
 def system_type() -> str:
-    return _value("/etc/platform/platform.conf", "system_type")
+    """Return ``All-in-one`` or ``Standard``. Raises InputError if this is not a StarlingX host."""
+    return _read_variable("/etc/platform/platform.conf", "system_type")
 
 
 def permanent_dir() -> Path:
+    """Return the folder in which this release keeps its configuration."""
     return Path("/opt/platform/config", release())

@@ -1,7 +1,8 @@
-"""The platform's own services, which bring the controller online and which the unlock needs."""
+"""Run the flock services: StarlingX's own daemons, which bring the controller online before its unlock."""
 
 from __future__ import annotations
 
+import logging
 import re
 from functools import partial
 from pathlib import Path
@@ -14,39 +15,44 @@ from saltext_estate.k8s_bringup.host.context import Host
 
 from . import inventory
 
+log = logging.getLogger(__name__)
+
 _BARBICAN_CONF = Path("/etc/barbican/barbican.conf")
 _FM_PASTE = Path("/etc/fm/api-paste.ini")
 _FM_CONF = Path("/etc/fm/fm.conf")
 _FM_API = Path("/etc/init.d/fm-api")
 _FM_MANAGER = Path("/etc/init.d/fminit")
-_AGENT = Path("/usr/lib/ocf/resource.d/platform/mtcAgent")
-_CLIENT = Path("/etc/init.d/mtcClient")
+_MTC_AGENT = Path("/usr/lib/ocf/resource.d/platform/mtcAgent")
+_MTC_CLIENT = Path("/etc/init.d/mtcClient")
 
-FILES = (_BARBICAN_CONF, _FM_PASTE, _FM_CONF)
-SCRIPTS = (_FM_API, _FM_MANAGER, _AGENT, _CLIENT)
+CONFIG_FILES = (_BARBICAN_CONF, _FM_PASTE, _FM_CONF)
+SCRIPTS = (_FM_API, _FM_MANAGER, _MTC_AGENT, _MTC_CLIENT)  # in starting order
 BARBICAN_UNITS = ("openstack-barbican-api.service", "barbican-api.service")
 
-_ENVIRONMENT = {"OCF_ROOT": "/usr/lib/ocf", "OCF_RESKEY_state": "active"}
-_NOT_RUNNING = 7  # to both LSB and OCF
-_RESTART = "restart of the flock services"
+_OCF_ENVIRONMENT = {"OCF_ROOT": "/usr/lib/ocf", "OCF_RESKEY_state": "active"}
+_EXIT_NOT_RUNNING = 7  # in both LSB and OCF
+_PENDING_RESTART = "restart of the flock services"  # stored in the node's record
 
 
 def with_option(text: str, section: str, key: str, value: str) -> str:
-    """Only a line that differs is touched. ``section`` is for a key that the file lacks."""
-    line = re.compile(rf"(?m)^{key}[ \t]*=[ \t]*(.*?)[ \t]*(?=\r?$)")
-    if line.search(text):
-        return line.sub(lambda found: found[0] if found[1] == value else f"{key}={value}", text)
-    if header := re.search(rf"(?m)^\[{section}\][ \t]*(?=\r?$)", text):
+    """Return an INI file with an option set. ``section`` is used only if the file does not have the key."""
+    option_line = re.compile(rf"(?m)^{key}[ \t]*=[ \t]*(.*?)[ \t]*(?=\r?$)")
+    if option_line.search(text):
+        return option_line.sub(lambda match: match[0] if match[1] == value else f"{key}={value}", text)
+    header = re.search(rf"(?m)^\[{section}\][ \t]*(?=\r?$)", text)
+    if header:
         return f"{text[: header.end()]}\n{key}={value}{text[header.end() :]}"
     return f"[{section}]\n{key}={value}\n{text}"
 
 
 def barbican_unit() -> str | None:
-    found = zip(BARBICAN_UNITS, systemd.unit_properties(*BARBICAN_UNITS), strict=True)
-    return next((unit for unit, state in found if state["LoadState"] == "loaded"), None)
+    """Return the name that Barbican's unit has in this release, or None if it is not installed."""
+    states = zip(BARBICAN_UNITS, systemd.unit_properties(*BARBICAN_UNITS), strict=True)
+    return next((unit for unit, state in states if state["LoadState"] == "loaded"), None)
 
 
-def _files(host: Host, edits: Edits) -> bool:
+def _write_config_files(host: Host, edits: Edits) -> bool:
+    """Bind the services to the management floating address, and return whether any file changes."""
     address = host.addresses["management"]["floating"]
     options = {
         _BARBICAN_CONF: ("DEFAULT", "bind_host", bracket_ipv6(address)),
@@ -57,49 +63,52 @@ def _files(host: Host, edits: Edits) -> bool:
     return any(changed)
 
 
-def _script(host: Host, script: Path, action: str) -> None:
-    """Its daemon may keep its output open for good, so that goes to a file and not to a pipe."""
-    log = host.scratch_dir / f"{script.name}.log"
-    log.unlink(missing_ok=True)
-    argv = ["sh", "-c", 'exec "$@" </dev/null >"$0" 2>&1', str(log), str(script), action]
+def _run_script(host: Host, script: Path, action: str) -> None:
+    """Run a service's script. The output goes to a file, since the daemon may keep a pipe open forever."""
+    log_file = host.scratch_dir / f"{script.name}.log"
+    log_file.unlink(missing_ok=True)
+    argv = ["sh", "-c", 'exec "$@" </dev/null >"$0" 2>&1', str(log_file), str(script), action]
     try:
-        status = commands.run(argv, 120, check=False, env=_ENVIRONMENT).status
-    except commands.CommandTimeoutError:
-        raise EstateError(f"{script} {action} had not finished after 120 s, and was killed.") from None
-    if status and (action, status) != ("stop", _NOT_RUNNING):
-        said = commands.CommandResult(status, text_of(log), "").output_tail()
-        raise EstateError(f"{script} {action} exited {status}:\n{said}")
+        status = commands.run(argv, 120, check=False, env=_OCF_ENVIRONMENT).status
+    except commands.CommandTimeoutError as error:
+        raise EstateError(f"{script} {action} had not finished after 120 s, and was killed.") from error
+    if status and (action, status) != ("stop", _EXIT_NOT_RUNNING):
+        output = commands.CommandResult(status, text_of(log_file), "").output_tail()
+        raise EstateError(f"{script} {action} exited {status}:\n{output}")
 
 
 def stop(host: Host) -> None:
-    """The inventory goes on showing the host as online, so only the record says that a start is due."""
-    host.record.set_pending(_RESTART)
-    for script in (_AGENT, _FM_MANAGER, _FM_API):
-        _script(host, script, "stop")
+    """Stop the services for a rebuild, and record a pending restart: the inventory will still say online."""
+    host.record.set_pending(_PENDING_RESTART)
+    for script in (_MTC_AGENT, _FM_MANAGER, _FM_API):
+        _run_script(host, script, "stop")
 
 
 def _restart(host: Host, script: Path) -> None:
-    """A plain start would leave a running daemon on its old address."""
-    for action in ("restart",) if script in (_FM_API, _CLIENT) else ("stop", "start"):
-        _script(host, script, action)
+    """Restart a service. A plain start would leave a running daemon on its old address."""
+    for action in ("restart",) if script in (_FM_API, _MTC_CLIENT) else ("stop", "start"):
+        _run_script(host, script, action)
 
 
 def ensure_running(host: Host, edits: Edits) -> None:
-    due = host.record.is_pending(_RESTART) or _files(host, Edits(test=True))
-    if not due and inventory.read_availability() == "online":
+    """Configure and restart the services if their files change, or if the host is not online."""
+    needs_restart = host.record.is_pending(_PENDING_RESTART) or _write_config_files(host, Edits(test=True))
+    if not needs_restart and inventory.read_availability() == "online":
         return
+    log.debug("The flock services need a restart: %s", "new settings" if needs_restart else "not online")
     if not edits.test:
-        host.record.set_pending(_RESTART)
-    _files(host, edits)
+        host.record.set_pending(_PENDING_RESTART)
+    _write_config_files(host, edits)
     unit = barbican_unit() or BARBICAN_UNITS[0]
     edits.do(unit, None, "restarted", partial(systemd.restart, unit))
     for script in SCRIPTS:
         edits.do(script.name, None, "restarted", partial(_restart, host, script))
     if not edits.test:
-        host.record.set_pending(_RESTART, False)
+        host.record.set_pending(_PENDING_RESTART, False)
 
 
 def ensure_leases_file(host: Host, edits: Edits) -> None:
-    """Once it exists, the file is dnsmasq's."""
-    if not (path := host.permanent_dir / "dnsmasq.leases").exists():
+    """Create the empty leases file that the unlock needs. Once it exists, it belongs to dnsmasq."""
+    path = host.permanent_dir / "dnsmasq.leases"
+    if not path.exists():
         edits.file(path, "", 0o644)

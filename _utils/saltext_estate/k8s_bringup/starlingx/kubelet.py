@@ -1,30 +1,35 @@
-"""What StarlingX expects of a new control plane: pmon in charge of the kubelet, and keys for the mate."""
+"""Hand a new control plane to StarlingX: pmon supervises the kubelet, and controller-1 gets the keys."""
 
 from __future__ import annotations
 
 import grp
+import logging
 import re
 from pathlib import Path
 
-from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.host import systemd
 from saltext_estate.core.plan.edits import Edits, appended, text_of
+from saltext_estate.core.redaction import MASK
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, PKI_DIR, Host
 
 from . import facts, folders
 
+log = logging.getLogger(__name__)
+
 _UNIT = "kubelet.service"
 _SHARED_KEYS = ("ca.crt", "ca.key", "sa.pub", "sa.key")
-_COMPLETE = Path("/etc/platform/.initial_k8s_config_complete")
-_RELOAD, _RESTART = "reload of the kubelet's unit", "restart of the StarlingX kubelet"
-_NODE_IP = re.compile(r"--node-ip[= ]([^\s\"']+)")
-_EXTRA_ARGS = re.compile(r"""(?m)^KUBELET_EXTRA_ARGS=(["']?)(.*?)\1[ \t]*$""")
+_COMPLETE_FLAG = Path("/etc/platform/.initial_k8s_config_complete")
+# These two are stored in the node's record.
+_PENDING_RELOAD = "reload of the kubelet's unit"
+_PENDING_RESTART = "restart of the StarlingX kubelet"
+_NODE_IP_FLAG = re.compile(r"--node-ip[= ]([^\s\"']+)")
+_EXTRA_ARGS_LINE = re.compile(r"""(?m)^KUBELET_EXTRA_ARGS=(["']?)(.*?)\1[ \t]*$""")
 
-_DROP_IN = Path("/etc/systemd/system/kubelet.service.d/kube-stx-override.conf")
-_OVERRIDE = {"Unit": {"After": "config.service"}, "Service": {"Restart": "no"}}
-_PMON_CONF = Path("/etc/pmon.d/kubelet.conf")
-_PMON = {
+_DROP_IN_FILE = Path("/etc/systemd/system/kubelet.service.d/kube-stx-override.conf")
+_DROP_IN_SECTIONS = {"Unit": {"After": "config.service"}, "Service": {"Restart": "no"}}
+_PMON_FILE = Path("/etc/pmon.d/kubelet.conf")
+_PMON_OPTIONS = {
     "process": "kubelet",
     "service": "kubelet",
     "pidfile": "/var/run/kubelet.pid",
@@ -38,76 +43,87 @@ _PMON = {
 }
 
 
-def _ini(sections: dict[str, dict[str, str]], equals: str) -> str:
+def _format_ini(sections: dict[str, dict[str, str]], separator: str) -> str:
     return "\n".join(
-        f"[{name}]\n" + "".join(f"{key}{equals}{value}\n" for key, value in options.items())
+        f"[{name}]\n" + "".join(f"{key}{separator}{value}\n" for key, value in options.items())
         for name, options in sections.items()
     )
 
 
 def with_node_ip(text: str, address: str) -> str:
-    """Other arguments stay."""
+    """Return the kubelet's environment file with ``--node-ip`` set. Other arguments stay."""
     flag = f"--node-ip={address}"
-    if not (lines := list(_EXTRA_ARGS.finditer(text))):
+    lines = list(_EXTRA_ARGS_LINE.finditer(text))
+    if not lines:
         return appended(text, f"KUBELET_EXTRA_ARGS={flag}\n")
     start, end = lines[-1].span(2)
-    words, replaced = _NODE_IP.subn(flag, lines[-1][2])
-    return text[:start] + (words if replaced else f"{words} {flag}".strip()) + text[end:]
+    arguments, replacements = _NODE_IP_FLAG.subn(flag, lines[-1][2])
+    return text[:start] + (arguments if replacements else f"{arguments} {flag}".strip()) + text[end:]
 
 
 def ensure_node_ip(host: Host, edits: Edits) -> bool:
-    """Whether the file named another address, which wins over the one that kubeadm passes."""
+    """
+    Set the node's address in the kubelet's environment file, which overrides the one from kubeadm.
+
+    Return whether the file had another address, so that the kubelet needs a restart.
+    """
     path = Path("/etc/default" if Path("/etc/debian_version").exists() else "/etc/sysconfig", "kubelet")
-    address, derived = (
-        control_plane.declared_identity(host)["advertise_address"],
-        host.addresses["cluster_host"],
+    address = control_plane.declared_identity(host)["advertise_address"]
+    cluster_host = host.addresses["cluster_host"]
+    if address == cluster_host["floating"] and not host.config.advertise_address:  # the playbook built it
+        address = cluster_host["controller_0"]
+    old_text = text_of(path)
+    edits.file(path, with_node_ip(old_text, address))
+    return any(
+        old_address != address
+        for line in _EXTRA_ARGS_LINE.finditer(old_text)
+        for old_address in _NODE_IP_FLAG.findall(line[2])
     )
-    if address == derived["floating"] and not host.config.advertise_address:  # as the playbook built it
-        address = derived["controller_0"]
-    old = text_of(path)
-    edits.file(path, with_node_ip(old, address))
-    return any(one != address for line in _EXTRA_ARGS.finditer(old) for one in _NODE_IP.findall(line[2]))
 
 
-def _service(host: Host, edits: Edits) -> None:
-    record, override = host.record, _ini(_OVERRIDE, "=")
+def _configure_service(host: Host, edits: Edits) -> None:
+    record = host.record
+    drop_in_text = _format_ini(_DROP_IN_SECTIONS, "=")
     state = systemd.unit_properties(_UNIT)[0]["ActiveState"]
-    down = state != "active" and not control_plane.will_be_created(
-        host
-    )  # until the unlock, nothing else restarts it
-    restart = down or record.is_pending(_RESTART) or ensure_node_ip(host, Edits(test=True))
-    reload = record.is_pending(_RELOAD) or text_of(_DROP_IN) != override
+    # Until the unlock, nothing else restarts a kubelet that is down.
+    is_down = state != "active" and not control_plane.will_be_created(host)
+    needs_restart = is_down or record.is_pending(_PENDING_RESTART) or ensure_node_ip(host, Edits(test=True))
+    needs_reload = record.is_pending(_PENDING_RELOAD) or text_of(_DROP_IN_FILE) != drop_in_text
+    log.debug("%s is %s; needs a reload: %s, a restart: %s", _UNIT, state, needs_reload, needs_restart)
     if not edits.test:
-        record.set_pending(_RESTART, restart)
-        record.set_pending(_RELOAD, reload)
+        record.set_pending(_PENDING_RESTART, needs_restart)
+        record.set_pending(_PENDING_RELOAD, needs_reload)
     ensure_node_ip(host, edits)
-    edits.file(_DROP_IN, override, 0o644)
-    edits.file(_PMON_CONF, _ini({"process": _PMON}, " = "), 0o644)
-    if reload:
+    edits.file(_DROP_IN_FILE, drop_in_text, 0o644)
+    edits.file(_PMON_FILE, _format_ini({"process": _PMON_OPTIONS}, " = "), 0o644)
+    if needs_reload:
         edits.do("systemd", None, "reloaded", lambda: systemd.systemctl("daemon-reload"))
-    if restart:
+    if needs_restart:
         edits.do(f"{_UNIT} state", state, "restarted", lambda: systemd.restart(_UNIT))
     systemd.enable(edits, _UNIT)
     if not edits.test:
-        record.set_pending(_RESTART, False)
-        record.set_pending(_RELOAD, False)
+        record.set_pending(_PENDING_RESTART, False)
+        record.set_pending(_PENDING_RELOAD, False)
 
 
-def _keys(host: Host, edits: Edits) -> None:
-    shared, group = host.permanent_dir / "kubernetes/pki", grp.getgrnam(facts.ADMIN_GROUP).gr_gid
-    folders.ensure(edits, shared, 0o700)
+def _share_credentials(host: Host, edits: Edits) -> None:
+    """Let the administrators read ``admin.conf``, and copy the keys that the second controller needs."""
+    shared_dir = host.permanent_dir / "kubernetes/pki"
+    admin_gid = grp.getgrnam(facts.ADMIN_GROUP).gr_gid
+    folders.ensure(edits, shared_dir, 0o700)
     if edits.test and control_plane.will_be_created(host):
-        edits.do(str(ADMIN_CONF), None, f"0640 0:{group}")
+        edits.do(str(ADMIN_CONF), None, f"0640 0:{admin_gid}")
         for name in _SHARED_KEYS:
-            edits.do(str(shared / name), MASK if (shared / name).exists() else None, MASK)
+            edits.do(str(shared_dir / name), MASK if (shared_dir / name).exists() else None, MASK)
         return
-    edits.file(ADMIN_CONF, ADMIN_CONF.read_bytes(), 0o640, owner=(0, group), show=False)
+    edits.file(ADMIN_CONF, ADMIN_CONF.read_bytes(), 0o640, owner=(0, admin_gid), show=False)
     for name in _SHARED_KEYS:
-        edits.file(shared / name, (PKI_DIR / name).read_bytes(), 0o600, show=False)
+        edits.file(shared_dir / name, (PKI_DIR / name).read_bytes(), 0o600, show=False)
 
 
 def converge(host: Host, edits: Edits) -> None:
-    _service(host, edits)
-    _keys(host, edits)
-    if not _COMPLETE.exists():
-        edits.file(_COMPLETE, "", 0o644)
+    """Configure the kubelet's supervision, share the credentials, and flag Kubernetes as configured."""
+    _configure_service(host, edits)
+    _share_credentials(host, edits)
+    if not _COMPLETE_FLAG.exists():
+        edits.file(_COMPLETE_FLAG, "", 0o644)

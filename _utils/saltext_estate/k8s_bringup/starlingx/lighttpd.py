@@ -1,4 +1,8 @@
-"""lighttpd's configuration before the unlock, from the templates that Puppet fills in after it."""
+"""
+Render lighttpd's configuration before the unlock, from the ERB templates that Puppet fills in after it.
+
+Only as much of ERB is understood as those templates use: variables, and conditions on them.
+"""
 
 from __future__ import annotations
 
@@ -11,72 +15,83 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan.edits import text_of
 from saltext_estate.k8s_bringup.config.networks import Addresses
 
-# As much of ERB as Puppet's lighttpd templates use: variables, and conditions on them.
-
-# A statement that has a line to itself takes the line along.
-_TAG = re.compile(r"(?m)(^[ \t]*<%[^=](?:(?!%>).)*%>[ \t]*\n|<%.*?%>)")
-_CONDITION = re.compile(r"(if|unless) +@(\w+)(\.nil\?)?")
-
-
-def _holds(code: str, values: Mapping[str, str]) -> bool:
-    if not (found := _CONDITION.fullmatch(code)):
-        raise ValueError(f"has <% {code} %>, which is not a plain condition.")
-    return ((found[2] in values) != bool(found[3])) == (found[1] == "if")
-
-
-def _value(code: str, values: Mapping[str, str]) -> str:
-    if not code.startswith("@") or code[1:] not in values:
-        raise ValueError(f"has <%= {code} %>, which has no value.")
-    return values[code[1:]]
-
-
-def render_erb(template: str, values: Mapping[str, str]) -> str:
-    """Other variables are nil. Raises ``ValueError`` for a tag that counts and is not understood."""
-    output, branches = [], list[bool]()
-    for number, piece in enumerate(_TAG.split(template)):
-        code, live = piece.strip()[2:-2].strip("-").strip(), all(branches)
-        if number % 2 == 0:
-            output.append(piece if live else "")
-        elif code.startswith("="):
-            output.append(_value(code[1:].strip(), values) if live else "")
-        elif code in ("else", "end"):
-            if not branches:
-                raise ValueError(f"has <% {code} %> with no condition before it.")
-            taken = branches.pop()
-            if code == "else":
-                branches.append(not taken)
-        elif live or code.startswith(("if ", "unless ")):
-            branches.append(live and _holds(code, values))
-    if branches:
-        raise ValueError("has a condition with no <% end %>.")
-    return "".join(output)
-
-
 UNIT = "lighttpd.service"
 
-_FOLDER = Path("/usr/share/puppet/modules/openstack/templates")
-TEMPLATES = (_FOLDER / "lighttpd.conf.erb", _FOLDER / "lighttpd-inc.conf.erb")
+_TEMPLATES_DIR = Path("/usr/share/puppet/modules/openstack/templates")
+TEMPLATES = (_TEMPLATES_DIR / "lighttpd.conf.erb", _TEMPLATES_DIR / "lighttpd-inc.conf.erb")
+
+# A statement that is alone on its line is matched with the whole line, which is then dropped.
+_ERB_TAG = re.compile(r"(?m)(^[ \t]*<%[^=](?:(?!%>).)*%>[ \t]*\n|<%.*?%>)")
+_ERB_CONDITION = re.compile(r"(if|unless) +@(\w+)(\.nil\?)?")
 
 
 class ServerConfig(NamedTuple):
+    """lighttpd's root folder, its port, and the text of each of its configuration files."""
+
     root: Path
     port: int
     files: dict[Path, str]
 
 
 def render_config(addresses: Addresses, templates: Mapping[Path, str] | None = None) -> ServerConfig:
-    """The releases that moved the server's root to /var/www also serve on another port."""
+    """Render this host's templates. The releases whose server root is ``/var/www`` also use another port."""
     templates = templates or {path: text_of(path) for path in TEMPLATES}
-    moved = re.search(r'(?m)^server\.chroot\s*=\s*"/var/www/?"', templates[TEMPLATES[0]])
-    root, port = ("/var/www", 8080) if moved else ("/www", 80)
-    values = {"http_port": str(port)}
+    uses_var_www = re.search(r'(?m)^server\.chroot\s*=\s*"/var/www/?"', templates[TEMPLATES[0]])
+    root = "/var/www" if uses_var_www else "/www"
+    port = 8080 if uses_var_www else 80
+    variables = {"http_port": str(port)}
     for prefix, name in (("mgmt", "management"), ("pxeboot", "pxeboot")):
         network, _, length = addresses[name]["subnet"].partition("/")
-        values |= {f"{prefix}_subnet_network": network, f"{prefix}_subnet_prefixlen": length}
+        variables |= {f"{prefix}_subnet_network": network, f"{prefix}_subnet_prefixlen": length}
     files = {}
     for path, text in templates.items():
         try:
-            files[Path("/etc/lighttpd", path.stem)] = render_erb(text, values)
-        except ValueError as err:
-            raise InputError(f"{path}: k8s_bringup does not know this release's template. It {err}") from None
+            files[Path("/etc/lighttpd", path.stem)] = render_erb(text, variables)
+        except ValueError as error:
+            raise InputError(
+                f"{path}: k8s_bringup cannot render this release's template. It {error}"
+            ) from error
     return ServerConfig(Path(root), port, files)
+
+
+def _evaluate_condition(code: str, variables: Mapping[str, str]) -> bool:
+    match = _ERB_CONDITION.fullmatch(code)
+    if not match:
+        raise ValueError(f"has <% {code} %>, which is not a plain condition.")
+    keyword, name, nil_test = match.groups()
+    is_true = (name in variables) != bool(nil_test)
+    return is_true == (keyword == "if")
+
+
+def _evaluate_variable(code: str, variables: Mapping[str, str]) -> str:
+    if not code.startswith("@") or code[1:] not in variables:
+        raise ValueError(f"has <%= {code} %>, which has no value.")
+    return variables[code[1:]]
+
+
+def render_erb(template: str, variables: Mapping[str, str]) -> str:
+    """
+    Render an ERB template, in which any other variable is nil.
+
+    Raises ValueError for a tag that is not understood, unless it is in a branch that is not taken.
+    """
+    output = []
+    open_branches: list[bool] = []  # whether each enclosing branch is taken
+    for index, piece in enumerate(_ERB_TAG.split(template)):
+        code = piece.strip()[2:-2].strip("-").strip()
+        is_active = all(open_branches)
+        if index % 2 == 0:  # text between tags
+            output.append(piece if is_active else "")
+        elif code.startswith("="):
+            output.append(_evaluate_variable(code[1:].strip(), variables) if is_active else "")
+        elif code in ("else", "end"):
+            if not open_branches:
+                raise ValueError(f"has <% {code} %> with no condition before it.")
+            was_taken = open_branches.pop()
+            if code == "else":
+                open_branches.append(not was_taken)
+        elif is_active or code.startswith(("if ", "unless ")):
+            open_branches.append(is_active and _evaluate_condition(code, variables))
+    if open_branches:
+        raise ValueError("has a condition with no <% end %>.")
+    return "".join(output)

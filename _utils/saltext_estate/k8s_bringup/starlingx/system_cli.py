@@ -1,4 +1,4 @@
-"""StarlingX's ``system`` command, and its tables."""
+"""Run StarlingX's ``system`` command, and parse the tables that it prints."""
 
 from __future__ import annotations
 
@@ -14,69 +14,76 @@ OPENRC = Path("/etc/platform/openrc")
 Row = dict[str, str | None]
 
 
-def _joined(lines: list[list[str]]) -> list[str]:
-    """Wrapping does not show whether it split a word or took out a space. What we read has no spaces."""
+def _unwrap_cells(lines: list[list[str]]) -> list[str]:
+    """
+    Join the lines of one wrapped row into its cells.
+
+    Wrapping does not show whether it split a word or removed a space. The cells that we read have no spaces.
+    """
     return ["".join(pieces) for pieces in zip(*lines, strict=True)]
 
 
 def parse_table(text: str) -> list[Row]:
-    """Raises ``ValueError`` for anything but a whole table. Lines around it are ignored."""
+    """Return the rows of a table, ignoring lines around it. Raises ValueError unless it is complete."""
     lines = [line.rstrip() for line in text.splitlines() if line.startswith(("+-", "|"))]
     borders = [number for number, line in enumerate(lines) if line.startswith("+")]
     if len(borders) != 3 or (borders[0], borders[2]) != (0, len(lines) - 1) or lines[0] != lines[-1]:
-        raise ValueError("no whole table")
-    corners = [column for column, sign in enumerate(lines[0]) if sign == "+"]
-    cells = [
-        [line[left + 1 : right].strip() for left, right in itertools.pairwise(corners)] for line in lines
-    ]
-    names = [" ".join(filter(None, words)) for words in zip(*cells[1 : borders[1]], strict=True)]
-    rows: list[list[list[str]]] = []
-    for line in cells[borders[1] + 1 : -1]:
-        if line[0] or not rows:
-            rows.append([])
-        rows[-1].append(line)
+        raise ValueError("no complete table")
+    corners = [column for column, character in enumerate(lines[0]) if character == "+"]
+    cells = [[line[start + 1 : end].strip() for start, end in itertools.pairwise(corners)] for line in lines]
+    headers = [" ".join(filter(None, words)) for words in zip(*cells[1 : borders[1]], strict=True)]
+    wrapped_rows: list[list[list[str]]] = []
+    for line_cells in cells[borders[1] + 1 : -1]:
+        if line_cells[0] or not wrapped_rows:  # an empty first cell continues the row above
+            wrapped_rows.append([])
+        wrapped_rows[-1].append(line_cells)
     return [
-        {name: None if value == "None" else value for name, value in zip(names, _joined(row), strict=True)}
-        for row in rows
+        {
+            header: None if value == "None" else value
+            for header, value in zip(headers, _unwrap_cells(row), strict=True)
+        }
+        for row in wrapped_rows
     ]
 
 
 def _run(arguments: tuple[str, ...], timeout: float) -> str:
+    """Run ``system`` with the platform's credentials, and return its output, which is never empty."""
     script = f'source {OPENRC} >&2; exec system "$@"'
-    name = f"system {' '.join(arguments)}"
+    command = f"system {' '.join(arguments)}"
     try:
-        done = commands.run(
-            ["bash", "-c", script, "bash", *arguments], timeout, check=False, env=EMPTY_PROXY_ENV
-        )
-    except commands.CommandTimeoutError:
-        raise EstateError(f"{name} had not finished after {timeout:.0f} s, and was killed.") from None
-    if done.status:
-        raise EstateError(f"{name} exited {done.status}:\n{done.output_tail()}")
-    if not done.stdout:
+        argv = ["bash", "-c", script, "bash", *arguments]
+        result = commands.run(argv, timeout, check=False, env=EMPTY_PROXY_ENV)
+    except commands.CommandTimeoutError as error:
+        raise EstateError(f"{command} had not finished after {timeout:.0f} s, and was killed.") from error
+    if result.status:
+        raise EstateError(f"{command} exited {result.status}:\n{result.output_tail()}")
+    if not result.stdout:
         raise EstateError(
-            f"{name} exited 0 with no output, as it does when it is interrupted or loses its connection. "
-            f"Check sysinv-api, then run again.\n{done.output_tail()}".strip()
+            f"{command} exited 0 with no output, as it does when it is interrupted or loses its connection. "
+            f"Check sysinv-api, then run again.\n{result.output_tail()}".strip()
         )
-    return done.stdout
+    return result.stdout
 
 
-def _table(arguments: tuple[str, ...], text: str, columns: tuple[str, ...]) -> list[Row]:
+def _require_table(arguments: tuple[str, ...], output: str, columns: tuple[str, ...]) -> list[Row]:
+    """Return the rows in a command's output, or raise if it is not a table with these columns."""
     try:
-        rows = parse_table(text)
+        rows = parse_table(output)
     except ValueError:
         rows = None
     if rows is None or not all(set(columns) <= set(row) for row in rows):
         raise EstateError(
-            f"system {' '.join(arguments)} printed no table of {', '.join(columns)}:\n{text.strip()[-500:]}"
+            f"system {' '.join(arguments)} printed no table of {', '.join(columns)}:\n{output.strip()[-500:]}"
         )
     return rows
 
 
 def list_rows(*arguments: str, columns: tuple[str, ...], timeout: float = 60) -> list[Row]:
-    """A list with no rows is printed as one blank line, which a failure never is."""
-    text = _run((*arguments, "--nowrap"), timeout)
-    return [] if text == "\n" else _table(arguments, text, columns)
+    """Run a list command and return its rows. An empty list prints one blank line; a failure never does."""
+    output = _run((*arguments, "--nowrap"), timeout)
+    return [] if output == "\n" else _require_table(arguments, output, columns)
 
 
 def run_change(*arguments: str) -> None:
-    _table(arguments, _run(arguments, 120), ("Property", "Value"))
+    """Run a command that changes the inventory, and check that it printed the changed object."""
+    _require_table(arguments, _run(arguments, 120), ("Property", "Value"))

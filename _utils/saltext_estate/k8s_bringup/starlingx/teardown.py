@@ -1,4 +1,4 @@
-"""StarlingX's part of a rebuild, before and after ``kubeadm reset``. Both can be repeated."""
+"""StarlingX's part of a rebuild, before and after ``kubeadm reset``. Both parts are safe to repeat."""
 
 from __future__ import annotations
 
@@ -16,22 +16,25 @@ ETCD_UNIT = "etcd.service"
 
 
 def etcd_data_dir() -> Path:
+    """Return the data folder of StarlingX's etcd."""
     return Path("/opt/etcd", facts.release(), "controller.etcd")
 
 
 def before_reset(host: Host) -> None:
+    """Stop the flock services."""
     flock.stop(host)
 
 
 def after_reset(host: Host) -> None:
-    """The folder itself stays, with the owner that Puppet gave it."""
+    """Empty StarlingX's etcd and start it again. Its folder stays, with the owner that Puppet gave it."""
     systemd.systemctl("stop", "--", ETCD_UNIT)
-    for entry in etcd_data_dir().iterdir() if etcd_data_dir().is_dir() else ():
+    data_dir = etcd_data_dir()
+    for entry in data_dir.iterdir() if data_dir.is_dir() else ():
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)
         else:
             entry.unlink()
-    host.retry_transient(_start_etcd, EstateError)
+    host.retry_transient(_start_etcd, also_on=(EstateError,))
     kubelet.ensure_node_ip(host, Edits(test=False))  # or the new kubelet would start with the old address
 
 

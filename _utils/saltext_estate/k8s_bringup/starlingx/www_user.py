@@ -1,4 +1,4 @@
-"""The user ``www``. Its id is fixed, since both controllers mount the folders that it owns."""
+"""Manage the user and group ``www``. Their id is fixed, since both controllers mount folders they own."""
 
 from __future__ import annotations
 
@@ -11,27 +11,27 @@ from saltext_estate.core.plan.edits import Edits
 
 from . import facts
 
-NAME, ID = "www", 1877
+NAME = "www"
+ID = 1877  # of both the user and the group
 
 _SHELL = "/sbin/nologin"
 
 
-def _user() -> str | None:
+def _describe_current_user() -> str | None:
     try:
-        found = pwd.getpwnam(NAME)
+        user = pwd.getpwnam(NAME)
     except KeyError:
         return None
-    return _described(
-        found.pw_uid, found.pw_gid, found.pw_shell, NAME in grp.getgrnam(facts.ADMIN_GROUP).gr_mem
-    )
+    is_admin = NAME in grp.getgrnam(facts.ADMIN_GROUP).gr_mem
+    return _describe_user(user.pw_uid, user.pw_gid, user.pw_shell, is_admin)
 
 
-def _described(user: int, group: int, shell: str, member: bool) -> str:
-    own = f"{user}:{group} {shell}"
-    return f"{own} in {facts.ADMIN_GROUP}" if member else own
+def _describe_user(uid: int, gid: int, shell: str, is_admin: bool) -> str:
+    description = f"{uid}:{gid} {shell}"
+    return f"{description} in {facts.ADMIN_GROUP}" if is_admin else description
 
 
-def _group() -> int | None:
+def _current_gid() -> int | None:
     try:
         return grp.getgrnam(NAME).gr_gid
     except KeyError:
@@ -39,10 +39,14 @@ def _group() -> int | None:
 
 
 def converge(edits: Edits) -> None:
-    if (group := _group()) != ID:
-        argv = ["groupadd" if group is None else "groupmod", "--gid", str(ID), NAME]
-        edits.do(f"group {NAME}", group, ID, partial(commands.run, argv))
-    if (user := _user()) != (goal := _described(ID, ID, _SHELL, True)):
-        argv = ["usermod", "--append"] if user else ["useradd", "--no-create-home"]
+    """Create or correct the group and the user, which must be in the administrators' group."""
+    gid = _current_gid()
+    if gid != ID:
+        argv = ["groupadd" if gid is None else "groupmod", "--gid", str(ID), NAME]
+        edits.do(f"group {NAME}", gid, ID, partial(commands.run, argv))
+    old = _describe_current_user()
+    new = _describe_user(ID, ID, _SHELL, True)
+    if old != new:
+        argv = ["usermod", "--append"] if old else ["useradd", "--no-create-home"]
         argv += ["--uid", str(ID), "--gid", NAME, "--groups", facts.ADMIN_GROUP, "--shell", _SHELL, NAME]
-        edits.do(f"user {NAME}", user, goal, partial(commands.run, argv))
+        edits.do(f"user {NAME}", old, new, partial(commands.run, argv))

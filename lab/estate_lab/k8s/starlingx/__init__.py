@@ -1,1 +1,1 @@
-"""Makes a node look like a StarlingX controller. etcd and lighttpd are real, and the rest are stand-ins."""
+"""Make a node look like a StarlingX controller. etcd and lighttpd are real, and the rest are stand-ins."""

@@ -1,4 +1,4 @@
-"""A node as StarlingX's installer and the playbook's earlier roles leave it."""
+"""Set a node up as StarlingX's installer and the playbook's earlier roles leave it."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ KUBEADM_CONFIG: dict[str, dict[str, Any]] = {
     "ClusterConfiguration": {"imageRepository": images.REPOSITORY},
 }
 
-_TEMPLATES = "/usr/share/puppet/modules/openstack/templates"
-_SCRIPTS = {
+_TEMPLATES_DIR = "/usr/share/puppet/modules/openstack/templates"
+_STAND_IN_MODULES = {
     "/usr/bin/system": system,
     "/usr/libexec/barbican-api": services,
     "/etc/init.d/fm-api": services,
@@ -38,21 +38,21 @@ _SCRIPTS = {
     "/etc/init.d/mtcClient": services,
     "/usr/lib/ocf/resource.d/platform/mtcAgent": services,
 }
-_INVENTORY = {
+_INITIAL_INVENTORY = {
     "hosts": {"controller-0": "offline"},
     "interfaces": {"enp0s3": None},
     "networks": {},
     "silent": [],
 }
 _FILES = {
-    system.INVENTORY_FILE: json.dumps(_INVENTORY),
+    system.INVENTORY_FILE: json.dumps(_INITIAL_INVENTORY),
     "/etc/build.info": f'OS="centos"\nSW_VERSION="{RELEASE}"\n',
     "/etc/platform/platform.conf": "nodetype=controller\nsystem_type=All-in-one\n",
     "/etc/platform/openrc": f"echo Loading the credentials.\nexport OS_PASSWORD={PASSWORD}\n",
     "/etc/barbican/barbican.conf": f"[DEFAULT]\nbind_host=0.0.0.0\nsql_connection=barbican:{PASSWORD}\n",
     "/etc/fm/fm.conf": f"[api]\nbind_host=0.0.0.0\n\n[database]\nconnection=fm:{PASSWORD}\n",
     "/etc/fm/api-paste.ini": "[pipeline:fm-api]\npipeline=request_id authtoken api_v1\n",
-    f"{_TEMPLATES}/lighttpd.conf.erb": """\
+    f"{_TEMPLATES_DIR}/lighttpd.conf.erb": """\
 server.chroot = "/www"
 server.document-root = "/pages/"
 server.errorlog = "/var/log/lighttpd-error.log"
@@ -69,9 +69,9 @@ include "/etc/lighttpd/lighttpd-inc.conf"
 server.tpm-object = "<%= @tpm_object %>"
 <%- end -%>
 """,
-    f"{_TEMPLATES}/lighttpd-inc.conf.erb": "".join(
-        f'var.{name}_ip_network = "<%= @{short}_subnet_network %>/<%= @{short}_subnet_prefixlen %>"\n'
-        for name, short in (("management", "mgmt"), ("pxeboot", "pxeboot"))
+    f"{_TEMPLATES_DIR}/lighttpd-inc.conf.erb": "".join(
+        f'var.{name}_ip_network = "<%= @{prefix}_subnet_network %>/<%= @{prefix}_subnet_prefixlen %>"\n'
+        for name, prefix in (("management", "mgmt"), ("pxeboot", "pxeboot"))
     ),
     "/usr/lib/systemd/system/lighttpd.service": """\
 [Service]
@@ -95,34 +95,34 @@ ExecStart=/usr/bin/etcd --name=controller --data-dir=/opt/etcd/{RELEASE}/control
 }
 
 
-def _lighttpd(say: Callable[[str], None]) -> Path:
-    def build(draft: Path) -> None:
-        say("Downloading lighttpd ...")
-        commands.run(["env", f"--chdir={draft}", "apt-get", "download", "lighttpd"], 300)
-        commands.run(["dpkg-deb", "-x", next(draft.glob("*.deb")), draft / "files"])
+def _download_lighttpd(report: Callable[[str], None]) -> Path:
+    def build(build_dir: Path) -> None:
+        report("Downloading lighttpd ...")
+        commands.run(["env", f"--chdir={build_dir}", "apt-get", "download", "lighttpd"], 300)
+        commands.run(["dpkg-deb", "-x", next(build_dir.glob("*.deb")), build_dir / "files"])
 
     return build_cached("lighttpd", platform.freedesktop_os_release()["VERSION_CODENAME"], build) / "files"
 
 
-def prepare(host: Host, say: Callable[[str], None], management: str = "192.168.204.2/28") -> None:
-    """``host`` comes from ``node.node``. ``management`` is the floating address, which goes on ``lo``."""
-    lighttpd = _lighttpd(say)
-    shutil.copy(lighttpd / "usr/sbin/lighttpd", host.path("/usr/sbin"))
-    shutil.copytree(lighttpd / "usr/lib/lighttpd", host.path("/usr/lib/lighttpd"))
-    shutil.copy(programs.ensure_downloaded(say) / "bin/etcd", host.path("/usr/bin"))
-    for path, module in _SCRIPTS.items():
+def prepare(host: Host, report: Callable[[str], None], management_address: str = "192.168.204.2/28") -> None:
+    """Install the stand-ins on a running node, start etcd, and put ``management_address`` on ``lo``."""
+    lighttpd_root = _download_lighttpd(report)
+    shutil.copy(lighttpd_root / "usr/sbin/lighttpd", host.path("/usr/sbin"))
+    shutil.copytree(lighttpd_root / "usr/lib/lighttpd", host.path("/usr/lib/lighttpd"))
+    shutil.copy(programs.ensure_downloaded(report) / "bin/etcd", host.path("/usr/bin"))
+    for path, module in _STAND_IN_MODULES.items():
         host.write(path, Path(str(module.__file__)).read_text(), 0o755)
     for path, text in _FILES.items():
         host.write(path, text, 0o640 if PASSWORD in text else 0o644)
     host.run("mkdir", "-p", PERMANENT_DIR, "/etc/pmon.d", "/www/pages")
     host.run("groupadd", "--gid", "345", "sys_protected")
-    host.run("ip", "address", "add", management, "dev", "lo", "scope", "host")
+    host.run("ip", "address", "add", management_address, "dev", "lo", "scope", "host")
     host.run("systemctl", "daemon-reload")
     host.run("systemctl", "start", "etcd")
 
 
 def inventory(host: Host, **changes: Any) -> system.Inventory:
-    """What the ``system`` stand-in knows, after ``changes``."""
+    """Return the ``system`` stand-in's inventory, after replacing the keys in ``changes``."""
     content: system.Inventory = json.loads(host.path(system.INVENTORY_FILE).read_text()) | changes
     host.write(system.INVENTORY_FILE, json.dumps(content))
     return content

@@ -5,15 +5,17 @@ from saltext_estate.k8s_bringup.addons.helm import history, repositories
 from saltext_estate.k8s_bringup.addons.helm.values import Values
 from saltext_estate.k8s_bringup.config import Release
 
-STORE = {"sdb://vault/short": "x7y9", "sdb://vault/number": 4711, "sdb://vault/nested": {"a": "s3cret"}}
+SDB = {"sdb://vault/short": "x7y9", "sdb://vault/number": 4711, "sdb://vault/nested": {"a": "s3cret"}}
 
 
-def values(**declared):
-    return Values(Release(chart="a/b", values=declared, show_changes=True), STORE.get)
+def make_values(**declared):
+    return Values(Release(chart="a/b", values=declared, show_changes=True), SDB.get)
 
 
-def test_what_came_from_sdb_is_masked_on_both_sides():
-    new = values(word="sdb://vault/short", code="sdb://vault/number", tree="sdb://vault/nested", tag="v2")
+def test_sdb_values_are_masked_in_old_and_new():
+    new = make_values(
+        word="sdb://vault/short", code="sdb://vault/number", tree="sdb://vault/nested", tag="v2"
+    )
     changes = new.differences({"word": "former", "code": 1234, "tag": "v1"}, [])
     assert changes == {
         "word": {"old": MASK, "new": MASK},
@@ -24,18 +26,22 @@ def test_what_came_from_sdb_is_masked_on_both_sides():
 
 
 def test_a_value_stays_masked_once_its_address_has_left_pillar():
-    former = values(word="sdb://vault/short")
-    assert values().differences({"word": "x7y9"}, former.sdb_paths) == {"word": {"old": MASK, "new": None}}
-    assert values(word="plain").differences({"word": "x7y9"}, None) == {"word": {"old": MASK, "new": "plain"}}
+    former = make_values(word="sdb://vault/short")
+    assert make_values().differences({"word": "x7y9"}, former.sdb_paths) == {
+        "word": {"old": MASK, "new": None}
+    }
+    assert make_values(word="plain").differences({"word": "x7y9"}, None) == {
+        "word": {"old": MASK, "new": "plain"}
+    }
 
 
 def test_show_changes_shows_no_password():
-    changes = values(adminPassword="s3cret", site="https://me:s3/cret@h:1").differences({}, [])
-    assert [sides["new"] for sides in changes.values()] == [MASK, f"https://me:{MASK}@h:1"]
+    changes = make_values(adminPassword="s3cret", site="https://me:s3/cret@h:1").differences({}, [])
+    assert [change["new"] for change in changes.values()] == [MASK, f"https://me:{MASK}@h:1"]
 
 
 def test_an_error_quotes_no_value():
-    declared = values(word="sdb://vault/short", text='long "text"')
+    declared = make_values(word="sdb://vault/short", text='long "text"')
     assert declared.scrub('bad: x7y9, "long \\"text\\""') == f'bad: {MASK}, "{MASK}"'
 
 

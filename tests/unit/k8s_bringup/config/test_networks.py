@@ -1,3 +1,5 @@
+"""The addresses that are derived from pillar's subnets."""
+
 from ipaddress import ip_address, ip_interface, ip_network
 
 import pytest
@@ -16,40 +18,40 @@ def addresses(**values):
 
 @pytest.mark.parametrize("index", [1, 2])
 @pytest.mark.parametrize(
-    ("values", "m", "c", "oam", "m_bits", "c_bits"),
+    ("values", "mgmt", "cluster", "oam", "mgmt_bits", "cluster_bits"),
     [
         ({}, "192.168.204.", "192.168.206.", "10.10.10.2", 28, 24),
         (IPV6, "fd01::", "fd02::", "fd00::2", 64, 64),
     ],
     ids=["ipv4", "ipv6"],
 )
-def test_derived_addresses_are_the_playbooks(index, values, m, c, oam, m_bits, c_bits):
-    found = addresses(start_index=index, **values)
-    assert list(found["hosts"].items()) == [
-        ("controller", f"{m}{index}"),
-        ("controller-0-infra", f"{c}{index + 1}"),
+def test_derived_addresses_are_the_playbooks(index, values, mgmt, cluster, oam, mgmt_bits, cluster_bits):
+    derived = addresses(start_index=index, **values)
+    assert list(derived["hosts"].items()) == [
+        ("controller", f"{mgmt}{index}"),
+        ("controller-0-infra", f"{cluster}{index + 1}"),
         ("pxecontroller", f"169.254.202.{index}"),
         ("oamcontroller", oam),
-        ("controller-platform-nfs", f"{m}{index + 3}"),
-        ("controller-1", f"{m}{index + 2}"),
-        ("controller-0", f"{m}{index + 1}"),
-        ("controller-1-infra", f"{c}{index + 2}"),
-        ("controller-nfs", f"{m}{index + 4}"),
+        ("controller-platform-nfs", f"{mgmt}{index + 3}"),
+        ("controller-1", f"{mgmt}{index + 2}"),
+        ("controller-0", f"{mgmt}{index + 1}"),
+        ("controller-1-infra", f"{cluster}{index + 2}"),
+        ("controller-nfs", f"{mgmt}{index + 4}"),
     ]
-    assert found["loopback"] == [
-        f"{m}{index}/{m_bits}",
-        f"{c}{index + 1}/{c_bits}",
-        f"{m}{index + 1}/{m_bits}",
+    assert derived["loopback"] == [
+        f"{mgmt}{index}/{mgmt_bits}",
+        f"{cluster}{index + 1}/{cluster_bits}",
+        f"{mgmt}{index + 1}/{mgmt_bits}",
         f"169.254.202.{index}/24",
-        f"{c}{index}/{c_bits}",
-        f"{m}{index + 3}/{m_bits}",
-        f"{m}{index + 4}/{m_bits}",
+        f"{cluster}{index}/{cluster_bits}",
+        f"{mgmt}{index + 3}/{mgmt_bits}",
+        f"{mgmt}{index + 4}/{mgmt_bits}",
     ]
 
 
 def test_default_ranges_end_one_before_the_last_address():
-    found = addresses()
-    assert {name: (found[name]["start"], found[name]["end"]) for name in networks.NETWORKS} == {
+    derived = addresses()
+    assert {name: (derived[name]["start"], derived[name]["end"]) for name in networks.NETWORKS} == {
         "pxeboot": ("169.254.202.2", "169.254.202.254"),
         "management": ("192.168.204.2", "192.168.204.14"),
         "cluster_host": ("192.168.206.2", "192.168.206.254"),
@@ -61,7 +63,7 @@ def test_default_ranges_end_one_before_the_last_address():
 
 
 @pytest.mark.parametrize(
-    ("values", "rest"),
+    ("values", "expected"),
     [
         ({}, "192.168.204.2 192.168.204.3 10.10.10.2 10.10.10.3"),
         (
@@ -74,22 +76,24 @@ def test_default_ranges_end_one_before_the_last_address():
         ),
     ],
 )
-def test_the_no_proxy_list_has_the_controllers_and_no_duplicates(values, rest):
-    assert addresses(**values)["no_proxy"] == ["localhost", "127.0.0.1", "registry.local", *rest.split()]
+def test_the_no_proxy_list_has_the_controllers_and_no_duplicates(values, expected):
+    assert addresses(**values)["no_proxy"] == ["localhost", "127.0.0.1", "registry.local", *expected.split()]
 
 
 @given(st.integers(26, 32), *[st.none() | st.integers(0, 70)] * 2, st.sampled_from([1, 2]))
 def test_a_range_is_accepted_only_if_it_holds_every_derived_address(prefix, start, end, index):
-    subnet, findings = ip_network(f"192.168.204.0/{prefix}"), Diagnostics()
+    subnet = ip_network(f"192.168.204.0/{prefix}")
+    diagnostics = Diagnostics()
     values = {
         "management_subnet": str(subnet),
         "management_start_address": None if start is None else f"192.168.204.{start}",
         "management_end_address": None if end is None else f"192.168.204.{end}",
     }
-    wanted = pillar.read({"k8s_bringup": {**values, "start_index": index}}, findings, None)
-    first, last = index if start is None else start, subnet.num_addresses - 2 if end is None else end
-    assert (not findings.errors) == (0 < first <= last - 4 and last < subnet.num_addresses - 1)
-    if not findings.errors:
-        found = networks.derive_addresses(wanted)
-        assert ip_address(found["management"]["nfs_2"]) == subnet[first + 4]
-        assert sum(ip_interface(one).network == subnet for one in found["loopback"]) == 4
+    config = pillar.read({"k8s_bringup": {**values, "start_index": index}}, diagnostics, None)
+    first = index if start is None else start
+    last = subnet.num_addresses - 2 if end is None else end
+    assert (not diagnostics.errors) == (0 < first <= last - 4 and last < subnet.num_addresses - 1)
+    if not diagnostics.errors:
+        derived = networks.derive_addresses(config)
+        assert ip_address(derived["management"]["nfs_2"]) == subnet[first + 4]
+        assert sum(ip_interface(address).network == subnet for address in derived["loopback"]) == 4

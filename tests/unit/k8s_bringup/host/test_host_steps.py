@@ -1,3 +1,5 @@
+"""The steps that prepare a host, run against a temporary ``/etc`` and fake programs."""
+
 import json
 import os
 import ssl
@@ -16,13 +18,14 @@ from saltext_estate.k8s_bringup.host import images, interfaces, kernel, names, r
 from saltext_estate.k8s_bringup.starlingx import facts
 from tests.unit.k8s_bringup.hosts import IPV6, PROXY, converge, make_host, run_step
 
-FOREIGN = b"127.0.0.1 localhost\r\n::1 localhost ip6-localhost\n192.0.2.1 caf\xe9 # Latin-1"
-MOVED = {"management_subnet": "192.168.10.0/24"}
+EXISTING_HOSTS = b"127.0.0.1 localhost\r\n::1 localhost ip6-localhost\n192.0.2.1 caf\xe9 # Latin-1"
+NEW_SUBNET = {"management_subnet": "192.168.10.0/24"}
 
 
 @pytest.fixture(autouse=True)
 def etc(tmp_path, monkeypatch):
-    (folder := tmp_path / "etc").mkdir()
+    folder = tmp_path / "etc"
+    folder.mkdir()
     monkeypatch.setattr(names, "HOSTS_FILE", folder / "hosts")
     monkeypatch.setattr(names, "RESOLV_CONF", folder / "resolv.conf")
     monkeypatch.setattr(registry_certificate, "CERTIFICATE", folder / "ssl/private/registry-cert.crt")
@@ -37,50 +40,52 @@ def etc(tmp_path, monkeypatch):
 
 @pytest.fixture
 def host(tmp_path):
-    return lambda given=None, **more: make_host(tmp_path, given, **more)
+    return lambda settings=None, **overrides: make_host(tmp_path, settings, **overrides)
 
 
 def mode(path):
     return path.stat().st_mode & 0o777
 
 
-def test_a_plain_host_keeps_foreign_lines(host):
-    names.HOSTS_FILE.write_bytes(FOREIGN)
+def test_a_plain_host_keeps_its_other_hosts_lines(host):
+    names.HOSTS_FILE.write_bytes(EXISTING_HOSTS)
     converge(names.hosts, host())
     block = b"\n# BEGIN k8s_bringup\n192.0.2.10\tnode-a\n# END k8s_bringup\n"
-    assert names.HOSTS_FILE.read_bytes() == FOREIGN + block
-    names.HOSTS_FILE.write_bytes(FOREIGN + block + b"192.0.2.2 later\n")
+    assert names.HOSTS_FILE.read_bytes() == EXISTING_HOSTS + block
+    names.HOSTS_FILE.write_bytes(EXISTING_HOSTS + block + b"192.0.2.2 later\n")
     converge(names.hosts, host(manage_loopback=True))
-    converge(names.hosts, host(MOVED, manage_loopback=True))
+    converge(names.hosts, host(NEW_SUBNET, manage_loopback=True))
     text = names.HOSTS_FILE.read_bytes()
-    assert text.startswith(FOREIGN + b"\n# BEGIN k8s_bringup\n192.168.10.2\tcontroller\n")
+    assert text.startswith(EXISTING_HOSTS + b"\n# BEGIN k8s_bringup\n192.168.10.2\tcontroller\n")
     assert text.endswith(b"# END k8s_bringup\n192.0.2.2 later\n")
     assert b"192.168.204." not in text
 
 
 @pytest.mark.parametrize("marks", [["BEGIN"], ["END", "BEGIN"], ["BEGIN", "END"] * 2])
-def test_a_damaged_block_is_not_guessed_at(host, marks):
-    names.HOSTS_FILE.write_text(text := "".join(f"# {mark} k8s_bringup\n192.0.2.1 other\n" for mark in marks))
+def test_a_block_with_damaged_markers_is_refused(host, marks):
+    text = "".join(f"# {mark} k8s_bringup\n192.0.2.1 other\n" for mark in marks)
+    names.HOSTS_FILE.write_text(text)
     with pytest.raises(EstateError, match="need one line # BEGIN k8s_bringup"):
         run_step(names.hosts, host())
     assert names.HOSTS_FILE.read_text() == text
 
 
-def test_hosts_is_whole_until_the_new_one_is(host, etc, monkeypatch):
-    def full(descriptor):
-        assert names.HOSTS_FILE.read_bytes() == FOREIGN
+def test_a_failed_write_leaves_the_hosts_file_intact(host, etc, monkeypatch):
+    def disk_full(descriptor):
+        assert names.HOSTS_FILE.read_bytes() == EXISTING_HOSTS
         raise OSError(28, "No space left on device")
 
-    names.HOSTS_FILE.write_bytes(FOREIGN)
-    monkeypatch.setattr(os, "fsync", full)
+    names.HOSTS_FILE.write_bytes(EXISTING_HOSTS)
+    monkeypatch.setattr(os, "fsync", disk_full)
     with pytest.raises(EstateError, match="hosts cannot be written: No space"):
         run_step(names.hosts, host())
-    assert {path: path.read_bytes() for path in etc.iterdir()} == {names.HOSTS_FILE: FOREIGN}
+    assert {path: path.read_bytes() for path in etc.iterdir()} == {names.HOSTS_FILE: EXISTING_HOSTS}
 
 
 def test_starlingx_gets_the_ten_lines_and_keeps_its_ipv6_localhost(host):
-    names.HOSTS_FILE.write_bytes(FOREIGN)
-    converge(names.hosts, own := host(profile="starlingx", node_name=None, advertise_address=None))
+    names.HOSTS_FILE.write_bytes(EXISTING_HOSTS)
+    controller = host(profile="starlingx", node_name=None, advertise_address=None)
+    converge(names.hosts, controller)
     first, *lines, last = names.HOSTS_FILE.read_text().splitlines()
     assert first.split() == [
         "127.0.0.1",
@@ -89,21 +94,21 @@ def test_starlingx_gets_the_ten_lines_and_keeps_its_ipv6_localhost(host):
         "localhost4",
         "localhost4.localdomain4",
     ]
-    assert lines == [f"{address}\t{name}" for name, address in own.addresses["hosts"].items()]
+    assert lines == [f"{address}\t{name}" for name, address in controller.addresses["hosts"].items()]
     assert last == "::1 localhost ip6-localhost"
-    assert (own.permanent_dir / "hosts").read_text() == names.HOSTS_FILE.read_text()
+    assert (controller.permanent_dir / "hosts").read_text() == names.HOSTS_FILE.read_text()
 
 
 @pytest.mark.parametrize("linked", [False, True])
 def test_the_resolver_replaces_the_old_name_server(host, etc, linked):
-    rest = "search example.com\nnameserver 192.0.2.53"
+    other_lines = "search example.com\nnameserver 192.0.2.53"
     if linked:
         names.RESOLV_CONF.symlink_to("managed.conf")
-    names.RESOLV_CONF.write_text(rest)
+    names.RESOLV_CONF.write_text(other_lines)
     converge(names.resolver, host())
-    assert names.RESOLV_CONF.read_text() == f"nameserver 192.168.204.2\n{rest}"
-    assert len(run_step(names.resolver, host(MOVED))["warnings"]) == linked
-    assert names.RESOLV_CONF.read_text() == f"nameserver 192.168.10.2\n{rest}"
+    assert names.RESOLV_CONF.read_text() == f"nameserver 192.168.204.2\n{other_lines}"
+    assert len(run_step(names.resolver, host(NEW_SUBNET))["warnings"]) == linked
+    assert names.RESOLV_CONF.read_text() == f"nameserver 192.168.10.2\n{other_lines}"
     assert names.RESOLV_CONF.is_symlink() is linked
 
 
@@ -117,38 +122,37 @@ def test_the_name_server_of_a_playbook_run_is_replaced_too(host):
     before.permanent_dir.mkdir()
     last_config.file_path(before).write_text(last_config.dump(last_config.build_content(before)))
     names.RESOLV_CONF.write_text("nameserver 192.168.204.2\nnameserver 192.0.2.53\n")
-    converge(names.resolver, host(MOVED, profile="starlingx"))
+    converge(names.resolver, host(NEW_SUBNET, profile="starlingx"))
     assert names.RESOLV_CONF.read_text() == "nameserver 192.168.10.2\nnameserver 192.0.2.53\n"
 
 
-@pytest.mark.parametrize(("given", "address"), [({}, "192.168.204.2"), (IPV6, "fd01::2")])
-def test_the_registry_certificate_is_made_once(host, etc, given, address):
-    changes = converge(registry_certificate.converge, own := host(given, profile="starlingx"))
-    made, folder = (
-        pki.read_certificate(registry_certificate.CERTIFICATE),
-        registry_certificate.CERTIFICATE.parent,
-    )
-    assert (made.subject.rfc4514_string(), pki.subject_alt_names(made)) == (
+@pytest.mark.parametrize(("settings", "address"), [({}, "192.168.204.2"), (IPV6, "fd01::2")])
+def test_the_registry_certificate_is_made_once(host, etc, settings, address):
+    controller = host(settings, profile="starlingx")
+    changes = converge(registry_certificate.converge, controller)
+    certificate = pki.read_certificate(registry_certificate.CERTIFICATE)
+    folder = registry_certificate.CERTIFICATE.parent
+    assert (certificate.subject.rfc4514_string(), pki.subject_alt_names(certificate)) == (
         "CN=registry.local",
         {"registry.local", address},
     )
-    assert (made.public_key().key_size, pki.days_left(made)) == (2048, 364)
+    assert (certificate.public_key().key_size, pki.days_left(certificate)) == (2048, 364)
     assert (folder / "registry-cert-pkcs1.key").read_text().startswith("-----BEGIN RSA PRIVATE")
     for key in folder.glob("*.key"):
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(registry_certificate.CERTIFICATE, key)
     trusted = etc / "containerd/certs.d/registry.local:9001/registry-cert.crt"
-    copies = [*own.permanent_dir.iterdir(), trusted]
-    assert [(mode(one), one.read_bytes()) for one in copies] == [
-        (0o400, (folder / one.name).read_bytes()) for one in copies
+    copies = [*controller.permanent_dir.iterdir(), trusted]
+    assert [(mode(path), path.read_bytes()) for path in copies] == [
+        (0o400, (folder / path.name).read_bytes()) for path in copies
     ]
-    assert (len(changes), {mode(one) for one in folder.iterdir()}) == (7, {0o400})
+    assert (len(changes), {mode(path) for path in folder.iterdir()}) == (7, {0o400})
     assert "BEGIN" not in str(changes)
 
 
 def test_a_new_address_renews_the_certificate_and_keeps_the_key(host):
     run_step(registry_certificate.converge, host())
     old = pki.read_certificate(registry_certificate.CERTIFICATE)
-    changes = converge(registry_certificate.converge, host(MOVED))
+    changes = converge(registry_certificate.converge, host(NEW_SUBNET))
     new = pki.read_certificate(registry_certificate.CERTIFICATE)
     assert (pki.subject_alt_names(new), pki.fingerprint(new)) == (
         {"registry.local", "192.168.10.2"},
@@ -160,13 +164,12 @@ def test_a_new_address_renews_the_certificate_and_keeps_the_key(host):
 
 
 @pytest.mark.parametrize("fault", ["expiring", "cut short", "key lost"])
-def test_a_certificate_that_will_not_do_is_renewed(host, fault):
+def test_an_unusable_certificate_is_renewed(host, fault):
     run_step(registry_certificate.converge, host())
-    old, key_file = (
-        pki.read_certificate(registry_certificate.CERTIFICATE),
-        registry_certificate.CERTIFICATE.with_suffix(".key"),
-    )
-    key, soon = pki.parse_private_key(key_file.read_bytes(), ""), datetime.now(timezone.utc) + timedelta(9)
+    old = pki.read_certificate(registry_certificate.CERTIFICATE)
+    key_file = registry_certificate.CERTIFICATE.with_suffix(".key")
+    key = pki.parse_private_key(key_file.read_bytes(), "")
+    soon = datetime.now(timezone.utc) + timedelta(9)
     if fault == "key lost":
         key_file.unlink()
     else:
@@ -181,7 +184,8 @@ def test_a_certificate_that_will_not_do_is_renewed(host, fault):
 
 def test_a_certificate_from_a_ca_is_left_alone(host):
     run_step(registry_certificate.converge, host())
-    old, authority = pki.read_certificate(registry_certificate.CERTIFICATE), CertificateAuthority()
+    old = pki.read_certificate(registry_certificate.CERTIFICATE)
+    authority = CertificateAuthority()
     signer = (
         pki.parse_certificate(authority.pem.encode(), ""),
         pki.parse_private_key(authority.key_pem.encode(), ""),
@@ -193,24 +197,24 @@ def test_a_certificate_from_a_ca_is_left_alone(host):
             old.subject, old, ["a.example"], (signer[0].subject, signer[1]), old.not_valid_after_utc
         )
     )
-    done = run_step(registry_certificate.converge, host())
-    assert (done["changes"], "left alone" in done["comment"]) == ({}, True)
+    outcome = run_step(registry_certificate.converge, host())
+    assert (outcome["changes"], "left alone" in outcome["comment"]) == ({}, True)
 
 
 @pytest.fixture
 def restarts(monkeypatch):
-    seen = []
+    units = []
     monkeypatch.setattr(systemd, "unit_properties", lambda unit: [{"ActiveState": "active"}])
-    monkeypatch.setattr(systemd, "restart", seen.append)
-    return seen
+    monkeypatch.setattr(systemd, "restart", units.append)
+    return units
 
 
-def insecure(url, **more):
-    return {"docker_registries": {"unified": {"url": url}}, "is_secure_registry": False, **more}
+def insecure_registry(url, **overrides):
+    return {"docker_registries": {"unified": {"url": url}}, "is_secure_registry": False, **overrides}
 
 
 @pytest.mark.parametrize("name", ["containerd", "docker"])
-def test_a_proxy_comes_and_goes_with_one_restart_each(host, etc, restarts, name):
+def test_adding_and_removing_a_proxy_restart_the_runtime_once_each(host, etc, restarts, name):
     assert converge(runtime.converge, host(container_runtime=name)) == {}
     changes = converge(runtime.converge, host(container_runtime=name, docker_https_proxy=PROXY))
     variables = etc / "default/k8s-bringup-proxy"
@@ -223,20 +227,20 @@ def test_a_proxy_comes_and_goes_with_one_restart_each(host, etc, restarts, name)
     assert (variables.exists(), drop_in.exists(), restarts) == (False, False, [name] * 2)
 
 
-def test_a_restart_that_failed_is_made_up_for(host, restarts, monkeypatch):
-    def fail(unit):
+def test_a_failed_restart_is_retried_by_the_next_run(host, restarts, monkeypatch):
+    def fail_restart(unit):
         raise EstateError("It did not start.")
 
     with monkeypatch.context() as broken:
-        broken.setattr(systemd, "restart", fail)
+        broken.setattr(systemd, "restart", fail_restart)
         with pytest.raises(EstateError, match="did not start"):
             run_step(runtime.converge, host(docker_http_proxy=PROXY))
     assert list(converge(runtime.converge, host(docker_http_proxy=PROXY))) == restarts == ["containerd"]
 
 
 def test_containerd_skips_verifying_only_the_current_registry(host, etc, restarts):
-    converge(runtime.converge, host(insecure("old.example:5000/path")))
-    assert "config_path" in run_step(runtime.converge, host(insecure("FD01::0100")))["warnings"][0]
+    converge(runtime.converge, host(insecure_registry("old.example:5000/path")))
+    assert "config_path" in run_step(runtime.converge, host(insecure_registry("FD01::0100")))["warnings"][0]
     (file,) = etc.glob("containerd/certs.d/*/hosts.toml")
     assert file.parent.name == "[fd01::100]"
     assert file.read_text().startswith('[host."https://[fd01::100]"]\nskip_verify = true\n')
@@ -244,46 +248,54 @@ def test_containerd_skips_verifying_only_the_current_registry(host, etc, restart
     assert (file.exists(), restarts) == (False, [])
 
 
-@pytest.mark.parametrize("theirs", [None, ["theirs.example"]])
-def test_docker_keeps_its_other_settings(host, etc, restarts, theirs):
-    (path := etc / "docker/daemon.json").parent.mkdir()
-    others = {"proxies": {"http-proxy": PROXY}}
-    path.write_text(json.dumps(others | {"insecure-registries": theirs}))
-    for given, own in [(insecure("a:1"), ["a:1"]), (insecure("b:1/x"), ["b:1"]), ({}, [])]:
-        assert "s3cret" not in str(converge(runtime.converge, host(given, container_runtime="docker")))
-        assert json.loads(path.read_text()) == others | {"insecure-registries": (theirs or []) + own}
+@pytest.mark.parametrize("existing", [None, ["other.example"]])
+def test_docker_keeps_its_other_settings(host, etc, restarts, existing):
+    path = etc / "docker/daemon.json"
+    path.parent.mkdir()
+    other_settings = {"proxies": {"http-proxy": PROXY}}
+    path.write_text(json.dumps(other_settings | {"insecure-registries": existing}))
+    for settings, managed in [
+        (insecure_registry("a:1"), ["a:1"]),
+        (insecure_registry("b:1/x"), ["b:1"]),
+        ({}, []),
+    ]:
+        assert "s3cret" not in str(converge(runtime.converge, host(settings, container_runtime="docker")))
+        assert json.loads(path.read_text()) == other_settings | {
+            "insecure-registries": (existing or []) + managed
+        }
     assert restarts == ["docker"] * 3
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"insecure-registries": "a"}'])
 def test_a_damaged_daemon_json_is_not_overwritten(host, etc, restarts, text):
-    (path := etc / "docker/daemon.json").parent.mkdir()
+    path = etc / "docker/daemon.json"
+    path.parent.mkdir()
     path.write_text(text)
     with pytest.raises(EstateError, match=r"daemon\.json"):
-        run_step(runtime.converge, host(insecure("a:1", container_runtime="docker")))
+        run_step(runtime.converge, host(insecure_registry("a:1", container_runtime="docker")))
     assert (path.read_text(), restarts) == (text, [])
 
 
-def saved(*tags):
+def docker_archive(*tags):
     return build_tar({"manifest.json": json.dumps([{"RepoTags": tags}]).encode(), "layer.tar": bytes(9000)})
 
 
-def oci(name):
+def oci_archive(name):
     index = {"manifests": [{"annotations": {"io.containerd.image.name": name}}]}
     return build_tar({"./index.json": json.dumps(index).encode()})
 
 
 @pytest.mark.parametrize(
-    ("content", "found"),
+    ("content", "image_names"),
     [
-        (saved("busybox:1", "a.example/b:2"), ["a.example/b:2", "busybox:1"]),
-        (oci("docker.io/library/a:1"), ["a:1"]),
+        (docker_archive("busybox:1", "a.example/b:2"), ["a.example/b:2", "busybox:1"]),
+        (oci_archive("docker.io/library/a:1"), ["a:1"]),
     ],
     ids=["docker", "oci"],
 )
-def test_an_archive_names_its_images(tmp_path, content, found):
+def test_an_archive_names_its_images(tmp_path, content, image_names):
     (tmp_path / "a.tar").write_bytes(content)
-    assert images.read_image_names(tmp_path / "a.tar") == found
+    assert images.read_image_names(tmp_path / "a.tar") == image_names
 
 
 @pytest.mark.parametrize(
@@ -291,7 +303,7 @@ def test_an_archive_names_its_images(tmp_path, content, found):
     [
         b"",
         b"<html>",
-        saved("a:1")[:4000],
+        docker_archive("a:1")[:4000],
         build_tar({"etc/passwd": b""}),
         build_tar({"manifest.json": b'{"a": 1}'}),
     ],
@@ -305,22 +317,23 @@ def test_anything_else_is_not_an_archive(tmp_path, content):
 
 @pytest.fixture
 def docker(tmp_path, host, monkeypatch):
-    (folder := tmp_path / "archives").mkdir()
-    own = host(container_runtime="docker", docker_images_archive_source=str(folder))
-    fake = SimpleNamespace(folder=folder, host=own, images=set())
+    folder = tmp_path / "archives"
+    folder.mkdir()
+    docker_host = host(container_runtime="docker", docker_images_archive_source=str(folder))
+    fake = SimpleNamespace(folder=folder, host=docker_host, images=set())
 
-    def answer(argv, *_):
+    def fake_run(argv, *_):
         if list(argv[:-1]) == ["docker", "load", "--input"]:
             fake.images.add(f"{argv[-1].stem}:1")
         return commands.CommandResult(0, "\n".join(fake.images.copy()), "")
 
-    monkeypatch.setattr(commands, "run", answer)
+    monkeypatch.setattr(commands, "run", fake_run)
     return fake
 
 
 def test_an_archive_is_loaded_again_only_if_it_changed_or_its_image_is_gone(docker):
     for name in "abc":
-        (docker.folder / f"{name}.tar").write_bytes(saved(f"{name}:1"))
+        (docker.folder / f"{name}.tar").write_bytes(docker_archive(f"{name}:1"))
     (docker.folder / "._a.tar").write_bytes(b"left by macOS")
     assert len(converge(images.load, docker.host)) == 3
     docker.images.remove("a:1")
@@ -332,40 +345,42 @@ def test_a_bad_archive_is_named_once_and_the_others_are_loaded(docker):
     with pytest.raises(EstateError, match=r"holds no \*\.tar"):
         run_step(images.load, docker.host)
     (docker.folder / "a.tar").write_bytes(b"<html>")
-    (docker.folder / "b.tar").write_bytes(saved("b:1"))
+    (docker.folder / "b.tar").write_bytes(docker_archive("b:1"))
     with pytest.raises(EstateError, match="not an image archive") as caught:
         run_step(images.load, docker.host)
     assert (str(caught.value).count("a.tar"), list(caught.value.changes)) == (1, [f"{docker.folder}/b.tar"])
 
 
-def test_a_load_that_brings_nothing_is_a_failure(docker):
-    (docker.folder / "a.tar").write_bytes(saved("other:1"))
+def test_a_load_that_adds_no_image_is_a_failure(docker):
+    (docker.folder / "a.tar").write_bytes(docker_archive("other:1"))
     with pytest.raises(EstateError, match="does not list the images of"):
         run_step(images.load, docker.host)
 
 
-@pytest.mark.parametrize(("given", "forwards"), [({}, False), (IPV6, True), ({"profile": "starlingx"}, True)])
-def test_ipv6_is_forwarded_only_where_it_is_needed(host, given, forwards):
-    found = kernel.desired_sysctls(
-        host(given, sysctls={"net.ipv4.conf.all.rp_filter": None, "vm.swappiness": 0}).wanted
+@pytest.mark.parametrize(
+    ("settings", "forwards"), [({}, False), (IPV6, True), ({"profile": "starlingx"}, True)]
+)
+def test_ipv6_is_forwarded_only_where_it_is_needed(host, settings, forwards):
+    sysctls = kernel.desired_sysctls(
+        host(settings, sysctls={"net.ipv4.conf.all.rp_filter": None, "vm.swappiness": 0}).config
     )
-    assert ("net.ipv6.conf.all.forwarding" in found) is forwards
-    assert (found["vm.swappiness"], "net.ipv4.conf.all.rp_filter" in found) == ("0", False)
+    assert ("net.ipv6.conf.all.forwarding" in sysctls) is forwards
+    assert (sysctls["vm.swappiness"], "net.ipv4.conf.all.rp_filter" in sysctls) == ("0", False)
 
 
 @pytest.mark.parametrize("route", [{"dev": "eth0"}, {"nexthops": [{"dev": "eth0"}, {"dev": "eth1"}]}])
-def test_the_default_routes_address_is_one_that_lasts(monkeypatch, route):
-    own = [
+def test_the_default_route_address_is_not_a_temporary_one(monkeypatch, route):
+    addr_info = [
         {"local": "192.0.2.10", "family": "inet", "scope": "global"},
         {"local": "2001:db8::abcd", "family": "inet6", "scope": "global", "temporary": True},
         {"local": "fe80::1", "family": "inet6", "scope": "link"},
         {"local": "2001:db8::10", "family": "inet6", "scope": "global"},
     ]
 
-    def answer(argv, **_):
+    def fake_run(argv, **_):
         return commands.CommandResult(
-            0, json.dumps([route if "route" in argv else {"ifname": "eth0", "addr_info": own}]), ""
+            0, json.dumps([route if "route" in argv else {"ifname": "eth0", "addr_info": addr_info}]), ""
         )
 
-    monkeypatch.setattr(commands, "run", answer)
+    monkeypatch.setattr(commands, "run", fake_run)
     assert [interfaces.default_route_address(version) for version in (4, 6)] == ["192.0.2.10", "2001:db8::10"]

@@ -14,7 +14,7 @@ from tests.unit.k8s_bringup.hosts import make_host
 INGRESS = "node-role.kubernetes.io/ingress"
 
 
-def joining_with(arguments):
+def join_config(arguments):
     return {"JoinConfiguration": {"nodeRegistration": {"kubeletExtraArgs": arguments}}}
 
 
@@ -36,9 +36,7 @@ def joining_with(arguments):
     ],
 )
 def test_a_kubelet_registers_only_with_labels_that_it_may_set(tmp_path, key, restricted):
-    host = make_host(
-        tmp_path, kubeadm_config=joining_with([{"name": "node-labels", "value": f"a=1,{key}=x"}])
-    )
+    host = make_host(tmp_path, kubeadm_config=join_config([{"name": "node-labels", "value": f"a=1,{key}=x"}]))
     registration = kubeadm_yaml.for_worker(host, "w", None, {})["JoinConfiguration"]["nodeRegistration"]
     value = "a=1" if restricted else f"a=1,{key}=x"
     assert registration["kubeletExtraArgs"] == [{"name": "node-labels", "value": value}]
@@ -50,40 +48,42 @@ def test_a_malformed_label_is_refused(text):
         kubelet_labels.parse([text])
 
 
-@pytest.mark.parametrize(("asked", "allowed"), [(INGRESS, True), ("node-role.kubernetes.io/other", False)])
-def test_a_worker_gets_no_restricted_label_beyond_its_pillar(monkeypatch, asked, allowed):
-    rendered = {"k8s_bringup": {"kubeadm_config": joining_with({"node-labels": f"{INGRESS}="})}}
+@pytest.mark.parametrize(
+    ("requested", "allowed"), [(INGRESS, True), ("node-role.kubernetes.io/other", False)]
+)
+def test_a_worker_gets_no_restricted_label_beyond_its_pillar(monkeypatch, requested, allowed):
+    rendered = {"k8s_bringup": {"kubeadm_config": join_config({"node-labels": f"{INGRESS}="})}}
     monkeypatch.setattr(runner.pillar_loader, "render_pillar", lambda opts, grains, minion: rendered)
     monkeypatch.setattr(runner.salt_jobs, "JobClient", lambda opts: None)
-    bringup = runner.BringupExecutor({}, RunSettings(controller="controller-0"), print, False)
-    assert bringup._are_labels_allowed("worker-0", {asked: "", "rack": "a1"}) is allowed
+    executor = runner.BringupExecutor({}, RunSettings(controller="controller-0"), print, False)
+    assert executor._are_labels_allowed("worker-0", {requested: "", "rack": "a1"}) is allowed
 
 
 def test_a_secret_argument_is_masked_in_changes():
     def with_arguments(**values):
-        listed = [{"name": name, "value": value} for name, value in values.items()]
-        return {"ClusterConfiguration": {"apiServer": {"extraArgs": listed}}}
+        arguments = [{"name": name, "value": value} for name, value in values.items()]
+        return {"ClusterConfiguration": {"apiServer": {"extraArgs": arguments}}}
 
     changes = kubeadm_yaml.differences(
         {}, with_arguments(token="s3cret", url="https://me:s3/cret@h:1", v="2")
     )
-    assert [sides["new"] for sides in changes.values()] == [MASK, f"https://me:{MASK}@h:1", "2"]
+    assert [change["new"] for change in changes.values()] == [MASK, f"https://me:{MASK}@h:1", "2"]
 
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
-    def programs(kubeadm, kubelet):
+    def write_programs(kubeadm, kubelet):
         for name, version in (("kubeadm", f"v{kubeadm}.1"), ("kubelet", f"Kubernetes v{kubelet}.9")):
             (tmp_path / name).write_text(f"#!/bin/sh\necho {version}\n")
             (tmp_path / name).chmod(0o755)
 
-    return programs
+    return write_programs
 
 
 @pytest.mark.parametrize(
-    ("controller", "kubeadm", "kubelet", "unfit"),
+    ("controller", "kubeadm", "kubelet", "wrong_program"),
     [
         ("1.34", "1.34", "1.34", None),
         ("1.34", "1.34", "1.31", None),
@@ -94,11 +94,11 @@ def install(tmp_path, monkeypatch):
         ("1.34", "1.34", "1.30", "kubelet"),
     ],
 )
-def test_a_worker_must_fit_the_cluster(install, controller, kubeadm, kubelet, unfit):
+def test_a_worker_must_fit_the_cluster(install, controller, kubeadm, kubelet, wrong_program):
     install(kubeadm, kubelet)
     cluster = {"version": "v1.34.3", "kubeadm": f"v{controller}.0"}
-    if unfit:
-        with pytest.raises(InputError, match=rf"^This host's {unfit} is .*, and the cluster v1.34.3"):
+    if wrong_program:
+        with pytest.raises(InputError, match=rf"^This host's {wrong_program} is .*, and the cluster v1.34.3"):
             version_skew.check_worker(cluster)
     else:
         version_skew.check_worker(cluster)

@@ -14,7 +14,7 @@ from saltext_estate.core.plan.edits import Edits
 from saltext_estate.k8s_bringup.host.record import NodeRecord
 from saltext_estate.k8s_bringup.starlingx import cgroup, flock, inventory, kubelet, lighttpd, system_cli
 
-WRAPPED = """\
+WRAPPED_TABLE = """\
 A warning of the client
 +------+--------------+------+--------------+
 | uuid | name         | vlan | attributes   |
@@ -27,7 +27,7 @@ A warning of the client
 """
 
 
-def hosts(**states):
+def host_list(**states):
     rows = [(number, name.replace("_", "-"), state) for number, (name, state) in enumerate(states.items(), 1)]
     return stand_in.format_table(("id", "hostname", "availability"), rows, False) + "\n"
 
@@ -36,7 +36,7 @@ def hosts(**states):
 
 
 def test_a_table_is_read_with_wrapped_cells_and_unset_values():
-    assert system_cli.parse_table(WRAPPED) == [
+    assert system_cli.parse_table(WRAPPED_TABLE) == [
         {"uuid": "1a", "name": "cluster-host", "vlan id": None, "attributes": "MTU=1500,AE_MODE=a|b"},
         {"uuid": "2b", "name": "lo", "vlan id": "10", "attributes": ""},
     ]
@@ -52,16 +52,17 @@ def test_any_table_reads_back(rows, wrap):
     ] == rows
 
 
-@pytest.mark.parametrize("length", range(0, len(WRAPPED) - 1, 11))
+@pytest.mark.parametrize("length", range(0, len(WRAPPED_TABLE) - 1, 11))
 def test_a_table_that_was_cut_short_is_refused(length):
-    with pytest.raises(ValueError, match="no whole table"):
-        system_cli.parse_table(WRAPPED[:length])
+    with pytest.raises(ValueError, match="no complete table"):
+        system_cli.parse_table(WRAPPED_TABLE[:length])
 
 
 @pytest.fixture
-def answers(tmp_path, monkeypatch):
-    """Makes ``system`` a script with this body. Only the credentials file puts it on the path."""
-    openrc, script = tmp_path / "openrc", tmp_path / "system"
+def fake_system(tmp_path, monkeypatch):
+    """Install a script as ``system``. Only the credentials file puts it on the path."""
+    openrc = tmp_path / "openrc"
+    script = tmp_path / "system"
     openrc.write_text(f"echo a notice\nexport PATH='{tmp_path}':$PATH\n")
     monkeypatch.setattr(system_cli, "OPENRC", openrc)
 
@@ -84,14 +85,14 @@ def answers(tmp_path, monkeypatch):
         ("printf '+---+\n| a |\n+---+\n| b |\n+---+\n'", "printed no table"),
     ],
 )
-def test_anything_but_the_expected_table_is_a_failure(answers, call, body, message):
-    answers(body)
+def test_anything_but_the_expected_table_is_a_failure(fake_system, call, body, message):
+    fake_system(body)
     with pytest.raises(EstateError, match=message):
         call()
 
 
-def test_a_blank_line_is_an_empty_list_but_no_proof_of_a_change(answers):
-    answers(prints="\n")
+def test_a_blank_line_is_an_empty_list_but_no_proof_of_a_change(fake_system):
+    fake_system(prints="\n")
     assert system_cli.list_rows("interface-network-list", columns=("ifname",)) == []
     with pytest.raises(EstateError, match="does not show controller-0"):
         inventory.read_availability()
@@ -99,23 +100,24 @@ def test_a_blank_line_is_an_empty_list_but_no_proof_of_a_change(answers):
         system_cli.run_change("host-if-add")
 
 
-def test_only_this_hosts_row_counts_as_online(answers):
-    host = SimpleNamespace(wanted=SimpleNamespace(timeouts=SimpleNamespace(online=0.2)))
-    answers(prints=hosts(controller_1="online", controller_0="offline"))
+def test_only_this_hosts_row_counts_as_online(fake_system):
+    host = SimpleNamespace(config=SimpleNamespace(timeouts=SimpleNamespace(online=0.2)))
+    fake_system(prints=host_list(controller_1="online", controller_0="offline"))
     with pytest.raises(EstateError, match=r"not online after 0\.2 s\. It is offline"):
         inventory.wait_until_online(host, Edits(test=False))
     assert "would wait" in inventory.wait_until_online(host, Edits(test=True))
-    answers(prints=hosts(controller_1="offline", controller_0="online"))
+    fake_system(prints=host_list(controller_1="offline", controller_0="online"))
     assert inventory.wait_until_online(host, Edits(test=False)) == "controller-0 is online."
 
 
-def test_networks_that_were_moved_to_a_real_interface_stay_there(answers):
-    answers(
+def test_networks_that_were_moved_to_a_real_interface_stay_there(fake_system):
+    fake_system(
         prints=stand_in.format_table(
             ("ifname", "network_name"), [("e", "mgmt"), ("f", "cluster-host")], False
         )
     )
-    inventory.converge(None, edits := Edits(test=False))
+    edits = Edits(test=False)
+    inventory.converge(None, edits)
     assert edits.changes == {}
 
 
@@ -140,7 +142,7 @@ a<% unless @https %>b<% end %>c
 """
 
 
-def test_only_the_branches_that_hold_are_rendered():
+def test_only_the_branches_that_are_taken_are_rendered():
     assert lighttpd.render_erb(TEMPLATE, {"port": "80"}) == "port = 80 # 80\nplain\nabc\n"
     assert lighttpd.render_erb(TEMPLATE, {"port": "80", "tpm": "x"}).endswith("plain\ntpm = x\nabc\n")
 
@@ -213,13 +215,13 @@ def test_the_kubelet_keeps_its_other_arguments(old, new):
 
 
 @pytest.mark.parametrize(("status", "fails"), [(0, False), (7, False), (1, True)])
-def test_stopping_forgives_only_a_service_that_is_not_running(tmp_path, monkeypatch, status, fails):
+def test_stopping_ignores_only_the_exit_status_for_not_running(tmp_path, monkeypatch, status, fails):
     script = tmp_path / "service"
     script.write_text(f"#!/bin/sh\necho $1 as $OCF_RESKEY_state\nexit {status}\n")
     script.chmod(0o755)
-    for name in ("_AGENT", "_FM_MANAGER", "_FM_API"):
+    for name in ("_MTC_AGENT", "_FM_MANAGER", "_FM_API"):
         monkeypatch.setattr(flock, name, script)
-    host = SimpleNamespace(scratch=tmp_path, record=NodeRecord(tmp_path))
+    host = SimpleNamespace(scratch_dir=tmp_path, record=NodeRecord(tmp_path))
     if fails:
         with pytest.raises(EstateError, match="service stop exited 1:\nstop as active"):
             flock.stop(host)
@@ -229,16 +231,19 @@ def test_stopping_forgives_only_a_service_that_is_not_running(tmp_path, monkeypa
 
 
 def test_a_version_2_cgroup_gets_the_controllers_that_pods_need(tmp_path, monkeypatch):
-    top, mounts = tmp_path / "cgroup", tmp_path / "mounts"
-    top.mkdir()
-    (top / "cgroup.controllers").write_text("cpuset cpu io memory pids\n")
-    (top / "cgroup.subtree_control").write_text("memory pids\n")
-    mounts.write_text(f"cgroup2 {top} cgroup2 rw 0 0\nnone {tmp_path}/calico cgroup2 rw 0 0\n")
-    monkeypatch.setattr(cgroup, "_ROOT", top)
+    root = tmp_path / "cgroup"
+    mounts = tmp_path / "mounts"
+    root.mkdir()
+    (root / "cgroup.controllers").write_text("cpuset cpu io memory pids\n")
+    (root / "cgroup.subtree_control").write_text("memory pids\n")
+    mounts.write_text(f"cgroup2 {root} cgroup2 rw 0 0\nnone {tmp_path}/calico cgroup2 rw 0 0\n")
+    monkeypatch.setattr(cgroup, "_ROOT", root)
     monkeypatch.setattr(cgroup, "_MOUNTS", mounts)
-    cgroup.converge(None, dry := Edits(test=True))
-    assert not (top / "k8s-infra").exists()
-    cgroup.converge(None, real := Edits(test=False))
-    assert dry.changes == real.changes
-    assert (top / "cgroup.subtree_control").read_text() == "+cpuset +cpu"
-    assert (top / "k8s-infra/cgroup.subtree_control").read_text() == "+cpuset +cpu +memory +pids"
+    dry_run = Edits(test=True)
+    cgroup.converge(None, dry_run)
+    assert not (root / "k8s-infra").exists()
+    real_run = Edits(test=False)
+    cgroup.converge(None, real_run)
+    assert dry_run.changes == real_run.changes
+    assert (root / "cgroup.subtree_control").read_text() == "+cpuset +cpu"
+    assert (root / "k8s-infra/cgroup.subtree_control").read_text() == "+cpuset +cpu +memory +pids"

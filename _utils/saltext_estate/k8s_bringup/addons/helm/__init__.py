@@ -1,1 +1,1 @@
-"""Helm repositories and releases."""
+"""Helm repositories and releases: comparing them with pillar, and running ``helm`` to change them."""

@@ -1,4 +1,4 @@
-"""Runs ``helm`` as root would at a terminal."""
+"""Run ``helm`` with the same configuration that root has at a terminal."""
 
 from __future__ import annotations
 
@@ -13,18 +13,22 @@ from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.host import runtime
 from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, Host
 
-_GRACE = 60  # seconds beyond Helm's own deadline, so that it can mark the release as failed
+_GRACE_SECONDS = 60  # beyond Helm's own timeout, so that it can mark the release as failed
 
 
 def _environment(host: Host) -> dict[str, str]:
-    """A daemon may have no ``HOME``. Proxies are for charts, and never for the API server."""
-    server = urlsplit(f"//{control_plane.kubeconfig_server(ADMIN_CONF) or 'localhost'}").hostname
-    found = runtime.proxy_variables(host)
-    direct = found.get("NO_PROXY") or os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
-    return found | {
+    """
+    Return Helm's environment variables.
+
+    ``HOME`` is set because a daemon may have none. Proxies are for charts, never for the API server.
+    """
+    api_host = urlsplit(f"//{control_plane.kubeconfig_server(ADMIN_CONF) or 'localhost'}").hostname
+    proxy_variables = runtime.proxy_variables(host)
+    no_proxy = proxy_variables.get("NO_PROXY") or os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
+    return proxy_variables | {
         "HOME": pwd.getpwuid(os.getuid()).pw_dir,
         "KUBECONFIG": str(ADMIN_CONF),
-        "NO_PROXY": ",".join(filter(None, (direct, server))),
+        "NO_PROXY": ",".join(filter(None, (no_proxy, api_host))),
     }
 
 
@@ -32,20 +36,21 @@ def run(
     host: Host,
     *arguments: str,
     stdin: str = "",
-    hide: Iterable[str] = (),
+    secrets: Iterable[str] = (),
     env: Mapping[str, str] | None = None,
 ) -> str:
-    """``hide`` is text that an error must not quote."""
+    """Run ``helm`` and return its standard output. ``secrets`` are masked in the error if it fails."""
     environment = {**_environment(host), **(env or {})}
-    done = host.run_exclusively(
+    result = host.run_exclusively(
         ["helm", *arguments], max_run_seconds(host), check=False, stdin=stdin, env=environment
     )
-    if done.status:
-        # Its standard output may be a rendered chart, with every secret.
-        message = redaction.mask_urls(redaction.scrub(done.stderr.strip(), [*hide, *host.proxy_passwords]))
-        raise EstateError(f"helm {arguments[0]} exited {done.status}: {message}")
-    return done.stdout
+    if result.status:
+        # Only standard error is quoted: the output may be a rendered chart, with every secret.
+        stderr = redaction.scrub(result.stderr.strip(), [*secrets, *host.proxy_passwords])
+        raise EstateError(f"helm {arguments[0]} exited {result.status}: {redaction.mask_urls(stderr)}")
+    return result.stdout
 
 
 def max_run_seconds(host: Host) -> float:
-    return host.config.timeouts.helm + _GRACE
+    """Return how long one ``helm`` command may run before it is killed."""
+    return host.config.timeouts.helm + _GRACE_SECONDS

@@ -1,4 +1,4 @@
-"""Compares the objects of a Helm release with the cluster."""
+"""Compare the objects of a Helm release with the live ones in the cluster."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.net import kube
 from saltext_estate.core.plan import diff
 
-_MANAGER = "helm"
-_RELEASE_NAME = "meta.helm.sh/release-name"
-_RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
-_OWNED = {"app.kubernetes.io/managed-by": "Helm"}
+_FIELD_MANAGER = "helm"
+_NAME_ANNOTATION = "meta.helm.sh/release-name"
+_NAMESPACE_ANNOTATION = "meta.helm.sh/release-namespace"
+_HELM_LABELS = {"app.kubernetes.io/managed-by": "Helm"}
 
-Identity = tuple[str, str, str, str]
+Identity = tuple[str, str, str, str]  # API group, kind, namespace and name
 
 
 def owning_release(item: kube.KubeObject) -> str:
     """Return ``NAMESPACE/NAME`` of the release that a live object belongs to."""
     annotations = item["metadata"].get("annotations", {})
-    return f"{annotations.get(_RELEASE_NAMESPACE)}/{annotations.get(_RELEASE_NAME)}"
+    return f"{annotations.get(_NAMESPACE_ANNOTATION)}/{annotations.get(_NAME_ANNOTATION)}"
 
 
 class ReleaseObjects:
-    """The cluster's side of one release."""
+    """Look up, check and delete the live objects of one release."""
 
     def __init__(self, api: kube.KubeClient, namespace: str, name: str) -> None:
         self._api = api
@@ -32,7 +32,7 @@ class ReleaseObjects:
         self._name = name
 
     def find_drift(self, objects: Iterable[kube.KubeObject]) -> dict[str, str]:
-        """Return ``missing`` or ``edited`` for each object that is not as Helm left it, by label."""
+        """Return ``missing`` or ``edited`` for each object that is not as Helm left it, by display name."""
         drift = {}
         for item in objects:
             live = self._api.find(item, self._namespace)
@@ -43,12 +43,13 @@ class ReleaseObjects:
         return drift
 
     def find_absent(self, objects: Iterable[kube.KubeObject]) -> list[kube.KubeObject]:
+        """Return those of the objects that do not exist in the cluster."""
         return [item for item in objects if self._api.find(item, self._namespace) is None]
 
     def find_obsolete(
         self, former: Iterable[kube.KubeObject], current: Iterable[kube.KubeObject]
     ) -> list[kube.KubeObject]:
-        """Return those of ``former`` that ``current`` lacks, and that are still the release's to delete."""
+        """Return the objects that only ``former`` has, if the release still owns them and may delete them."""
         needed = {self._identity(item) for item in current}
         candidates = {self._identity(item): item for item in former}
         obsolete = []
@@ -62,22 +63,27 @@ class ReleaseObjects:
         return obsolete
 
     def delete(self, item: kube.KubeObject) -> None:
+        """Delete an object, and let the cluster remove its dependents in the background."""
         self._api.delete(self._api.object_path(item, self._namespace), propagation_policy="Background")
 
     def check(
         self, objects: Iterable[kube.KubeObject], former: Iterable[kube.KubeObject], server_side: bool
     ) -> None:
-        """Raise if the server would refuse an object. Helm's own dry run sends it none."""
-        before = {self._identity(item): item for item in former}
+        """Raise if the API server would refuse an object. Helm's own dry run does not ask it."""
+        former_by_identity = {self._identity(item): item for item in former}
         for item in objects:
             path = self._api.object_path(item, self._namespace)
             with kube.errors_named_for(item):
                 if self._api.get(path) is None:
-                    self._api.check_creatable(self._as_sent(item), self._namespace, strict=server_side)
+                    self._api.check_creatable(
+                        self._with_helm_metadata(item), self._namespace, strict=server_side
+                    )
                 elif server_side:
-                    self._api.server_side_apply(path, self._as_sent(item), dry_run=True, manager=_MANAGER)
+                    self._api.server_side_apply(
+                        path, self._with_helm_metadata(item), dry_run=True, manager=_FIELD_MANAGER
+                    )
                 else:
-                    patch = _merge_patch(before.get(self._identity(item), {}), item)
+                    patch = _merge_patch(former_by_identity.get(self._identity(item), {}), item)
                     self._api.patch(path, patch, dry_run=True)
 
     def _identity(self, item: kube.KubeObject) -> Identity:
@@ -87,19 +93,21 @@ class ReleaseObjects:
         namespace = metadata.get("namespace") or self._namespace
         return group, item["kind"], namespace if self._api.is_namespaced(item) else "", metadata["name"]
 
-    def _as_sent(self, item: kube.KubeObject) -> kube.KubeObject:
-        annotations = {_RELEASE_NAME: self._name, _RELEASE_NAMESPACE: self._namespace}
-        return diff.deep_merge(item, {"metadata": {"labels": _OWNED, "annotations": annotations}})
+    def _with_helm_metadata(self, item: kube.KubeObject) -> kube.KubeObject:
+        annotations = {_NAME_ANNOTATION: self._name, _NAMESPACE_ANNOTATION: self._namespace}
+        return diff.deep_merge(item, {"metadata": {"labels": _HELM_LABELS, "annotations": annotations}})
 
     def _is_edited(self, item: kube.KubeObject, live: kube.KubeObject) -> bool:
         """
         Return whether Helm would take a field back from kubectl, or put back one that nobody owns any more.
 
-        What a controller changes, such as an autoscaler or a CA injector, is no drift.
+        What a controller changes, such as an autoscaler or a CA injector, is not drift.
         """
         path = self._api.object_path(item, self._namespace)
         try:
-            restored = self._api.server_side_apply(path, self._as_sent(item), dry_run=True, manager=_MANAGER)
+            restored = self._api.server_side_apply(
+                path, self._with_helm_metadata(item), dry_run=True, manager=_FIELD_MANAGER
+            )
         except kube.RejectedError:  # Helm 3 installs objects that server-side apply refuses
             return False
         if not kube.compare_objects(live, restored):
@@ -108,8 +116,8 @@ class ReleaseObjects:
             raise kube.ConflictError(f"{kube.display_name(item)} keeps being changed by somebody else.")
         before = _owned_fields(live)
         after = _owned_fields(restored)
-        affected = {owner[0] for owner in before | after if before.get(owner) != after.get(owner)}
-        return affected == {_MANAGER} or any(manager.startswith("kubectl") for manager in affected)
+        managers = {owner[0] for owner in before | after if before.get(owner) != after.get(owner)}
+        return managers == {_FIELD_MANAGER} or any(manager.startswith("kubectl") for manager in managers)
 
 
 def _owned_fields(item: kube.KubeObject) -> dict[tuple[str, str, str], Any]:

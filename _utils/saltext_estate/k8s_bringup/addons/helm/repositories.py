@@ -1,7 +1,8 @@
-"""Root's Helm repositories."""
+"""Manage root's Helm repositories."""
 
 from __future__ import annotations
 
+import logging
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,27 +19,30 @@ from saltext_estate.k8s_bringup.host.context import Host
 
 from . import helm_cli
 
+log = logging.getLogger(__name__)
+
 
 def _redact(entry: Mapping[str, str]) -> dict[str, str]:
     return dict(redaction.Redactor().mask_data({key: value for key, value in entry.items() if value}))
 
 
-def _file(host: Host) -> Path:
+def _config_file(host: Host) -> Path:
     return Path(helm_cli.run(host, "env", "HELM_REPOSITORY_CONFIG").strip())
 
 
 def read_configured(host: Host) -> dict[str, dict[str, str]]:
-    """From Helm's file, since no command shows the credentials."""
-    return {entry["name"]: entry for entry in control_plane.read_yaml(_file(host)).get("repositories") or ()}
+    """Return root's repositories by name. Helm's file is read, since no command shows the credentials."""
+    entries = control_plane.read_yaml(_config_file(host)).get("repositories") or ()
+    return {entry["name"]: entry for entry in entries}
 
 
-def _entry(host: Host, name: str, repository: Repository) -> dict[str, str]:
+def _build_entry(host: Host, name: str, repository: Repository) -> dict[str, str]:
+    """Return a declared repository under the keys of Helm's file."""
+    password = host.read_secret(f"helm:repositories:{name}:password", repository.password)
     return {
         "url": repository.url.rstrip("/"),
         "username": repository.username or "",
-        "password": host.read_secret(f"helm:repositories:{name}:password", repository.password).rstrip(
-            "\r\n"
-        ),
+        "password": password.rstrip("\r\n"),
         "caFile": repository.ca_file or "",
     }
 
@@ -49,28 +53,30 @@ def refreshed_index(host: Host, name: str | None, test: bool) -> Iterator[dict[s
     with tempfile.TemporaryDirectory(dir=host.scratch_dir) as folder:
         env = {}
         if test:
-            copy = Path(folder, "repositories.yaml")
-            copy.write_text(text_of(_file(host)))
+            config_copy = Path(folder, "repositories.yaml")
+            config_copy.write_text(text_of(_config_file(host)))
             env = {
-                "HELM_REPOSITORY_CONFIG": str(copy),
+                "HELM_REPOSITORY_CONFIG": str(config_copy),
                 "HELM_REPOSITORY_CACHE": folder,
                 "HELM_CACHE_HOME": folder,
             }
         if test and name in host.config.helm.repositories:
-            _add(host, name, _entry(host, name, host.config.helm.repositories[name]), env)
+            _add(host, name, _build_entry(host, name, host.config.helm.repositories[name]), env)
         elif name:
             helm_cli.run(host, "repo", "update", "--", name, env=env)
         yield env
 
 
-def ensure(host: Host, edits: Edits, wanted: Mapping[str, Repository]) -> None:
-    present = read_configured(host) if wanted else {}
-    for name, one in wanted.items():
-        new = _entry(host, name, one)
-        old = {key: present.get(name, {}).get(key) or "" for key in new}
+def ensure(host: Host, edits: Edits, declared: Mapping[str, Repository]) -> None:
+    """Add or update each declared repository that differs. Other repositories are left alone."""
+    configured = read_configured(host) if declared else {}
+    for name, repository in declared.items():
+        new = _build_entry(host, name, repository)
+        old = {key: configured.get(name, {}).get(key) or "" for key in new}
         old["url"] = old["url"].rstrip("/")
         if old != new:
-            file_io.check_ca_file(one.ca_file)
+            log.debug("Helm repository %s differs in %s", name, [key for key in new if old[key] != new[key]])
+            file_io.check_ca_file(repository.ca_file)
             if not edits.test:
                 _add(host, name, new)
             edits.changes[f"repository {name}"] = describe_change(_redact(old) or None, _redact(new))
@@ -81,6 +87,6 @@ def _add(host: Host, name: str, entry: Mapping[str, str], env: Mapping[str, str]
     options += [f"--ca-file={entry['caFile']}"] if entry["caFile"] else []
     arguments = ["repo", "add", "--force-update", *options, "--", name, entry["url"]]
     try:
-        helm_cli.run(host, *arguments, stdin=entry["password"], hide=[entry["password"]], env=env)
-    except EstateError as err:
-        raise EstateError(f"Repository {name}: {err}") from None
+        helm_cli.run(host, *arguments, stdin=entry["password"], secrets=[entry["password"]], env=env)
+    except EstateError as error:
+        raise EstateError(f"Repository {name}: {error}") from error
