@@ -16,6 +16,7 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
+    from saltext_estate.core.errors import EstateError
     from saltext_estate.nodegrid.inventory import external_pillar
 
 __opts__: dict[str, Any]
@@ -26,6 +27,8 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def ext_pillar(minion_id: str, pillar: Any, /, *positional_options: Any, **options: Any) -> dict[str, Any]:
-    """Return the minion's pillar. Salt passes options by position if they are not a mapping, an error."""
-    # Salt turns what this raises into a pillar error, which stops highstate and the runner.
-    return external_pillar.build_pillar(__opts__, list(positional_options) or options, minion_id)
+    """Return the minion's pillar. Options that are not a mapping arrive by position, and are refused."""
+    try:
+        return external_pillar.build_pillar(__opts__, list(positional_options) or options, minion_id)
+    except EstateError as error:
+        return external_pillar.to_pillar_errors("nodegrid", error, pillar)

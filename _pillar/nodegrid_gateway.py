@@ -17,7 +17,9 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
+    from saltext_estate.core.errors import EstateError
     from saltext_estate.nodegrid.fleet import gateway_minion, targeting
+    from saltext_estate.nodegrid.inventory import external_pillar
 
 __opts__: dict[str, Any]
 
@@ -33,5 +35,8 @@ def ext_pillar(minion_id: str, pillar: Any, *globs: Any, extra_minion_data: Any 
     requested_ids = None
     if not __opts__.get("pillar_cache"):  # a cached pillar is reused, so it must hold all the devices
         requested_ids = (extra_minion_data or {}).get(gateway_minion.DEVICE_FILTER_KEY)
-    device_pillars = gateway_minion.render_device_pillars(__opts__, minion_id, requested_ids)
+    try:
+        device_pillars = gateway_minion.render_device_pillars(__opts__, minion_id, requested_ids)
+    except EstateError as error:  # for example, the inventory is broken
+        return external_pillar.to_pillar_errors("nodegrid_gateway", error, pillar)
     return {targeting.GATEWAY_PILLAR_KEY: {"devices": device_pillars}}

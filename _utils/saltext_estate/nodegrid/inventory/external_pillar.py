@@ -1,4 +1,4 @@
-"""Answer the two questions that Salt and the runner ask of an inventory: which ids, and what pillar."""
+"""What Salt and the runner use of an inventory: its ids, each minion's pillar, and its errors."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_names
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 
 from . import INVENTORY_ERRORS_KEY, loading
 
@@ -37,7 +37,22 @@ def build_pillar(opts: Mapping[str, Any], options: Any, minion_id: str) -> dict[
     """
     result = loading.load_inventory(opts, options)
     if not result.error:
-        return result.inventory.build_pillar(minion_id)
+        try:
+            return result.inventory.build_pillar(minion_id)
+        except InputError as error:  # only this device's entry is wrong
+            loading.log_inventory_error(opts, str(error))
+            raise
     if result.possible_ids is None or minion_id in result.possible_ids:
         raise InputError(result.error)
     return {INVENTORY_ERRORS_KEY: {result.source_key: result.error}}
+
+
+def to_pillar_errors(ext_pillar_name: str, error: EstateError, pillar: Mapping[str, Any]) -> dict[str, Any]:
+    """
+    Return what an external pillar must return to fail a minion's pillar, which so far is ``pillar``.
+
+    Raising would fail it too, but Salt would log a traceback. Salt refuses to run states on any pillar with
+    the key ``_errors``, wherever that came from. If an SLS file also fails, Salt's errors replace these.
+    """
+    log_failure(error)
+    return {"_errors": [*pillar.get("_errors", ()), f"Failed to load ext_pillar {ext_pillar_name}: {error}"]}

@@ -74,11 +74,19 @@ def load_inventory(opts: Mapping[str, Any], options: Any) -> LoadResult:
         return _cache[cache_key]
 
 
+def log_inventory_error(opts: Mapping[str, Any], message: str) -> None:
+    """Log an error, but only at debug level under ``salt-run``, whose result already shows it."""
+    level = logging.DEBUG if opts.get("__cli") == "salt-run" else logging.ERROR
+    log.log(level, "The Nodegrid inventory has an error: %s", message)
+
+
 def _load_uncached(opts: Mapping[str, Any], options: Any) -> LoadResult:
     diagnostics = Diagnostics()
     source = validation.load(Source, options, "", diagnostics, None, where="ext_pillar nodegrid: ")
     if source is None:
-        return LoadResult(error="\n".join(diagnostics.errors))
+        message = "\n".join(diagnostics.errors)
+        log_inventory_error(opts, message)
+        return LoadResult(error=message)
     source_identity = [source.netbox.url, source.netbox.filters] if source.netbox else source.file
     source_key = hashing.sha256_of_json(source_identity)[:16]
     # The stamps are taken before the files are read, so that an edit in between is noticed next time.
@@ -88,7 +96,7 @@ def _load_uncached(opts: Mapping[str, Any], options: Any) -> LoadResult:
     try:
         result.inventory = _read_source(source, opts)
     except EstateError as error:
-        log.error("The Nodegrid inventory cannot be used: %s", error)
+        log_inventory_error(opts, str(error))
         log_failure(error)
         result.error = str(error)
         result.possible_ids = _find_possible_ids(ids_file, source.file)

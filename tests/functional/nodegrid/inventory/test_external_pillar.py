@@ -1,8 +1,11 @@
 """The external pillar through Salt's own loader and compiler."""
 
+import logging
+
 import pytest
 import salt.loader
 
+from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.estate.pillar_checks.runner import render_minion_pillar
 from tests.support import NETWORK, PASSWORD, login
 
@@ -50,3 +53,25 @@ def test_a_broken_inventory_stops_devices_only_and_validate_shows_it(fleet, csv_
     assert PASSWORD not in str(report)
     stopped = fleet.drift("*")
     assert (stopped.status, message in stopped.summary) == ("failed", True)
+
+
+@pytest.mark.parametrize("ext_pillar_first", [False, True])
+def test_each_broken_inventory_is_logged_once_and_fails_devices_and_gateways(
+    fleet, csv_file, caplog, ext_pillar_first
+):
+    missing_file = fleet.folder / "missing.csv"
+    fleet.config["ext_pillar"] += [{"nodegrid": {"file": str(missing_file)}}, {"nodegrid_gateway": "gw"}]
+    fleet.config["ext_pillar_first"] = ext_pillar_first
+    fleet.write()
+    csv_file.write_text("id,host,pasword\n")
+
+    csv_error, missing_error = render_minion_pillar(fleet.opts(), "con-1")["_errors"]
+    assert "Did you mean password?" in csv_error
+    assert "missing.csv cannot be read" in missing_error
+    gateway_pillar = pillar_loader.render_pillar({**fleet.opts(), "file_client": "local"}, {"id": "gw"}, "gw")
+    assert "nodegrid_gateway" not in gateway_pillar
+    assert "ext_pillar nodegrid_gateway: " in gateway_pillar["_errors"][-1]
+    logged_errors = [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
+    assert len(logged_errors) == 2
+    assert "Did you mean password?" in logged_errors[0]
+    assert "missing.csv cannot be read" in logged_errors[1]
