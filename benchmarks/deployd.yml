@@ -8,8 +8,8 @@
   tasks:
     - name: Find the identity
       ansible.builtin.stat: {path: "{{ identity }}", get_checksum: false, get_mime: false, get_attributes: false}
-      register: found
-      failed_when: not found.stat.exists
+      register: identity_file
+      failed_when: not identity_file.stat.exists
 
     - name: Read the installed version
       ansible.builtin.command: dpkg-query -W -f=${Version} monky-deployd

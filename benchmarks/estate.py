@@ -1,22 +1,23 @@
-"""``estate.plan`` beside each system's own dry run, with the stand-ins as slow as a network makes them."""
+"""Compares ``estate.plan`` with each system's own dry run, with network latency added to the stand-ins."""
 
 from __future__ import annotations
 
 import os
-import statistics
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-from benchmarks.measure import report
+from benchmarks.measure import column_medians, report
 from estate_lab.site import Site
 from estate_lab.systems import estate
 
 _ROUNDS = 3
-_DEVICE, _API = 0.05, 0.05  # seconds for each reply
-_PLAN = "salt-run estate.plan"
-_ALONE = {
+_DEVICE_LATENCY = 0.05  # seconds before each reply
+_API_LATENCY = 0.05
+_ESTATE_PLAN = "salt-run estate.plan"
+_SYSTEM_DRY_RUNS = {
     "nodegrid": "salt-run nodegrid.drift con-*",
     "infralib": "salt-run infralib.plan",
     "proxmox_vm": f"salt {estate.MINION} proxmox_vm.converge test=True",
@@ -24,38 +25,49 @@ _ALONE = {
 }
 
 
-def _busy() -> float:
-    """Of the whole machine, so that the minions, Terraform and the stand-ins count."""
+class _Timing(NamedTuple):
+    """The seconds that a command took on the clock, and of CPU time."""
+
+    wall: float
+    cpu: float
+
+
+def _machine_cpu_seconds() -> float:
+    """Return the CPU time of the whole machine, so that the minions, Terraform and the stand-ins count."""
     times = psutil.cpu_times()
     return float(times.user + times.nice + times.system + times.irq + times.softirq)
 
 
-def _timed(site: Site, command: str) -> tuple[float, float]:
-    """Seconds on the clock, and of CPU."""
-    start, used = time.perf_counter(), _busy()
-    if (done := site.run(*command.split())).returncode:
-        raise RuntimeError(f"{command}: {done.stdout}")
-    return time.perf_counter() - start, _busy() - used
+def _time_command(site: Site, command: str) -> _Timing:
+    start = time.perf_counter()
+    cpu_before = _machine_cpu_seconds()
+    result = site.run(*command.split())
+    if result.returncode:
+        raise RuntimeError(f"{command}: {result.stdout}")
+    return _Timing(time.perf_counter() - start, _machine_cpu_seconds() - cpu_before)
 
 
 def run(folder: Path) -> None:
+    """Apply the demo's estate, then time its plan and the dry run of each system, in turns."""
     with estate.running(folder, lambda line: None) as lab:
-        _timed(lab.site, "salt-run estate.apply")
+        _time_command(lab.site, "salt-run estate.apply")
         for device in lab.devices.values():
-            device.faults.latency = _DEVICE
-        for cable in lab.servers.values():
-            cable.latency = _API
-        commands = [_PLAN, *_ALONE.values()]
-        rounds = [[_timed(lab.site, command) for command in commands] for _ in range(_ROUNDS)]
-    (ours, cpu), *alone = (
-        [statistics.median(kind) for kind in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)
-    )
-    for name, (clock, used) in zip(_ALONE, alone, strict=True):
-        report(f"{name} planned alone", f"{clock:.1f} s, {used:.1f} s of CPU")
+            device.faults.latency = _DEVICE_LATENCY
+        for server in lab.servers.values():
+            server.latency = _API_LATENCY
+        commands = [_ESTATE_PLAN, *_SYSTEM_DRY_RUNS.values()]
+        rounds = [[_time_command(lab.site, command) for command in commands] for _ in range(_ROUNDS)]
+    plan, *dry_runs = (_Timing(*column_medians(timings)) for timings in zip(*rounds, strict=True))
+    for system, dry_run in zip(_SYSTEM_DRY_RUNS, dry_runs, strict=True):
+        report(f"{system} planned alone", f"{dry_run.wall:.1f} s, {dry_run.cpu:.1f} s of CPU")
+    report("estate.plan", f"{plan.wall:.1f} s, {plan.cpu:.1f} s of CPU")
+
     cores = len(os.sched_getaffinity(0))
-    floor = max(cpu / cores, *(clock for clock, _ in alone))
-    report("estate.plan", f"{ours:.1f} s, {cpu:.1f} s of CPU")
-    figures = f"{ours:.1f} s against {floor:.1f} s: {ours / floor:.2f}x"
-    report("Against the slowest alone, or its CPU by the cores", figures, "at most 1.3x", ours <= 1.3 * floor)
-    serial = sum(clock for clock, _ in alone)
-    report("Against one after another", f"{ours:.1f} s against {serial:.1f} s: {ours / serial:.2f}x")
+    lower_bound = max(plan.cpu / cores, *(dry_run.wall for dry_run in dry_runs))
+    figures = f"{plan.wall:.1f} s against {lower_bound:.1f} s: {plan.wall / lower_bound:.2f}x"
+    is_met = plan.wall <= 1.3 * lower_bound
+    report("Against the slowest alone, or its CPU time per core", figures, "at most 1.3x", is_met)
+
+    sequential = sum(dry_run.wall for dry_run in dry_runs)
+    figures = f"{plan.wall:.1f} s against {sequential:.1f} s: {plan.wall / sequential:.2f}x"
+    report("Against one after another", figures)

@@ -1,28 +1,31 @@
-"""A run beside the same OpenTofu commands by hand, an idle update, and how rendering grows."""
+"""Compares a run with plain OpenTofu commands, and measures an idle update and the growth of rendering."""
 
 from __future__ import annotations
 
 import itertools
 import os
-import statistics
 import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import report, side_by_side
+from benchmarks.measure import column_medians, elapsed_seconds, interleaved_medians_ms, report
 from estate_lab.infralib import modules
-from estate_lab.systems import infralib as lab
+from estate_lab.systems import infralib as infralib_lab
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib import read_commands
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.engine.plan_apply import Engine
 from saltext_estate.infralib.templating import hcl, tags
 
-_STEPS, _ROUNDS = 10, 3
-# A real resource takes minutes, in which OpenTofu only waits.
-_MAIN = """\
+# The modules of each step.
+_StepModules = list[list[dict[str, Any]]]
+
+_STEP_COUNT = 10
+_ROUNDS = 3
+# The sleep stands for a real resource, which takes minutes during which OpenTofu only waits.
+_MAIN_TF = """\
 variable "value" { default = "" }
 variable "seconds" { default = 0 }
 resource "terraform_data" "it" {
@@ -30,7 +33,7 @@ resource "terraform_data" "it" {
   provisioner "local-exec" { command = "sleep ${var.seconds}" }
 }
 """
-_COMMANDS = (
+_BASELINE_COMMANDS = (
     "init -backend-config=backend.conf",
     "plan -out=plan",
     "show -json plan",
@@ -39,73 +42,86 @@ _COMMANDS = (
 )
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 class _Bench:
-    def __init__(self, estate: lab.InfralibLab, folder: Path) -> None:
-        self.estate, self._folder, self._numbers = estate, folder, itertools.count()
-        files = [
-            modules.module_files(f"bench/m{n}", _MAIN, {f"o{n}": "1", "value": "var.value"}, "value: x")
-            for n in range(500)
-        ]
-        estate.forge.release("modules", "v1.0.0", {path: text for one in files for path, text in one.items()})
-        estate.forge.release("small", "v1.0.0", {"providers/base.tf": modules.BASE_TF, **files[0]})
+    """Publishes modules to the lab's git server, and times the same steps applied in three ways."""
 
-    def pillar(self, steps: list[list[dict[str, Any]]], repository: str = "small") -> dict[str, Any]:
-        listed = [{"name": f"s{at}", "type": "terraform", "modules": one} for at, one in enumerate(steps)]
+    def __init__(self, lab: infralib_lab.InfralibLab, folder: Path) -> None:
+        self.lab = lab
+        self._folder = folder
+        self._prefix_numbers = itertools.count()
+        files_by_module = [
+            modules.module_files(
+                f"bench/m{index}", _MAIN_TF, {f"o{index}": "1", "value": "var.value"}, "value: x"
+            )
+            for index in range(500)
+        ]
+        all_files = {path: text for files in files_by_module for path, text in files.items()}
+        lab.forge.release("modules", "v1.0.0", all_files)
+        lab.forge.release("small", "v1.0.0", {"providers/base.tf": modules.BASE_TF, **files_by_module[0]})
+
+    def build_pillar(self, step_modules: _StepModules, repository: str = "small") -> dict[str, Any]:
+        """Return ``infralib`` pillar with a new prefix, so that each run starts from nothing."""
+        steps = [
+            {"name": f"s{index}", "type": "terraform", "modules": module_list}
+            for index, module_list in enumerate(step_modules)
+        ]
         return {
-            "prefix": f"b{next(self._numbers)}",
-            "config_root": str(self.estate.config.parent),
-            "sources": [{"url": f"{self.estate.forge.url}/{repository}"}],
-            "steps": listed,
+            "prefix": f"b{next(self._prefix_numbers)}",
+            "config_root": str(self.lab.config.parent),
+            "sources": [{"url": f"{self.lab.forge.url}/{repository}"}],
+            "steps": steps,
         }
 
-    def account(self, pillar: dict[str, Any]) -> Account:
+    def build_account(self, pillar: dict[str, Any]) -> Account:
         return Account(
-            {"infralib": self.estate.settings | pillar}, None, {"cachedir": self._folder, "id": "bench"}, {}
+            {"infralib": self.lab.settings | pillar}, None, {"cachedir": self._folder, "id": "bench"}, {}
         )
 
     def salt_run(self, function: str) -> None:
-        if (done := self.estate.site.run("salt-run", function)).returncode:
-            raise RuntimeError(done.stdout)
+        result = self.lab.site.run("salt-run", function)
+        if result.returncode:
+            raise RuntimeError(result.stdout)
 
-    def ours(self, steps: list[list[dict[str, Any]]]) -> float:
-        self.estate.declare(**self.pillar(steps))
-        return _seconds(lambda: self.salt_run("infralib.run"))
+    def time_salt_run(self, step_modules: _StepModules) -> float:
+        """Return the seconds that ``salt-run infralib.run`` takes from start to exit."""
+        self.lab.declare(**self.build_pillar(step_modules))
+        return elapsed_seconds(lambda: self.salt_run("infralib.run"))
 
-    def engine(self, steps: list[list[dict[str, Any]]]) -> float:
-        """Without the start of ``salt-run`` and of its jobs."""
-        return _seconds(lambda: Engine(self.account(self.pillar(steps)), dry_run=False).converge("run", ()))
+    def time_engine(self, step_modules: _StepModules) -> float:
+        """Return the seconds of a run in this process, without starting ``salt-run`` and its jobs."""
 
-    def bare(self, steps: list[list[dict[str, Any]]]) -> float:
-        """From the same files, with the bucket made beforehand."""
-        account = self.account(self.pillar(steps))
+        def converge() -> None:
+            account = self.build_account(self.build_pillar(step_modules))
+            Engine(account, dry_run=False).converge("run", ())
+
+        return elapsed_seconds(converge)
+
+    def time_baseline(self, step_modules: _StepModules) -> float:
+        """Return the seconds of plain OpenTofu commands on the same files, with the bucket already there."""
+        account = self.build_account(self.build_pillar(step_modules))
         account.cloud.ensure_storage(Edits(test=False))
-        folders = []
+        step_dirs = []
         for name, step in read_commands.render(account, ())["steps"].items():
-            folders.append(self._folder / account.prefix / name)
+            step_dir = self._folder / account.prefix / name
+            step_dirs.append(step_dir)
             for path, text in step["files"].items():
-                (folders[-1] / path).parent.mkdir(parents=True, exist_ok=True)
-                (folders[-1] / path).write_text(text)
-        tool, own = self.estate.settings["tool"], self.estate.settings["env"]
-        with account.cloud.program_environment(self._folder) as access:
-            given = {
+                (step_dir / path).parent.mkdir(parents=True, exist_ok=True)
+                (step_dir / path).write_text(text)
+        tool = self.lab.settings["tool"]
+        with account.cloud.program_environment(self._folder) as cloud_variables:
+            variables = {
                 **os.environ,
-                **self.estate.aws.environ,
+                **self.lab.aws.environ,
                 **account.git_access().variables(),
-                **access,
-                **own,
+                **cloud_variables,
+                **self.lab.settings["env"],
             }
-            env = {name: value for name, value in given.items() if value is not None}
+            env = {name: value for name, value in variables.items() if value is not None}
             start = time.perf_counter()
-            for folder, command in itertools.product(folders, _COMMANDS):
+            for step_dir, command in itertools.product(step_dirs, _BASELINE_COMMANDS):
                 subprocess.run(
                     [tool, *command.split()],
-                    cwd=folder,
+                    cwd=step_dir,
                     env=env,
                     check=True,
                     capture_output=True,
@@ -114,74 +130,93 @@ class _Bench:
         return time.perf_counter() - start
 
 
-def _steps(chained: bool, seconds: int) -> list[list[dict[str, Any]]]:
-    values = [f"{{{{ .output.s{at - 1}.m.value }}}}" if chained and at else "x" for at in range(_STEPS)]
+def _build_steps(chained: bool, seconds: int) -> _StepModules:
+    """Return steps of one module that takes ``seconds``. A ``chained`` step uses the last one's output."""
+    values = [
+        f"{{{{ .output.s{index - 1}.m.value }}}}" if chained and index else "x"
+        for index in range(_STEP_COUNT)
+    ]
     return [
-        [{"name": "m", "source": "bench/m0", "inputs": {"value": one, "seconds": seconds}}] for one in values
+        [{"name": "m", "source": "bench/m0", "inputs": {"value": value, "seconds": seconds}}]
+        for value in values
     ]
 
 
-def _compare(bench: _Bench, seconds: int, ways: dict[str, Callable[[Any], float]], judged: str) -> None:
-    chain, apart = _steps(True, seconds), _steps(False, seconds)
-    cases = [
-        (name, *case) for name in ways for case in (("in a chain", chain, 1.2), ("independent", apart, 1))
-    ]
+def _compare_with_baseline(
+    bench: _Bench, seconds: int, timers: dict[str, Callable[[_StepModules], float]], timer_with_target: str
+) -> None:
+    """Time chained and independent steps with each of ``timers``. Only one of those has to meet a target."""
+    chained = _build_steps(chained=True, seconds=seconds)
+    independent = _build_steps(chained=False, seconds=seconds)
+    arrangements = (("in a chain", chained, 1.2), ("independent", independent, 1))
+    cases = list(itertools.product(timers, arrangements))
     rounds = [
-        [bench.bare(chain), *(ways[name](steps) for name, _, steps, _ in cases)] for _ in range(_ROUNDS)
+        [bench.time_baseline(chained), *(timers[timer_name](steps) for timer_name, (_, steps, _) in cases)]
+        for _ in range(_ROUNDS)
     ]
-    bare, *ours = (statistics.median(column) for column in zip(*rounds, strict=True))
-    for (name, what, _, most), took in zip(cases, ours, strict=True):
-        figures = f"{took:.1f} s against {bare:.1f} s: {took / bare:.2f}x"
-        verdict = (f"under {most}x", took / bare < most) if name == judged else ("", True)
-        report(f"Ten steps of {seconds} s, {what}, {name}", figures, *verdict)
+    baseline, *durations = column_medians(rounds)
+    for (timer_name, (arrangement, _, max_ratio)), duration in zip(cases, durations, strict=True):
+        label = f"Ten steps of {seconds} s, {arrangement}, {timer_name}"
+        figures = f"{duration:.1f} s against {baseline:.1f} s: {duration / baseline:.2f}x"
+        if timer_name == timer_with_target:
+            report(label, figures, f"under {max_ratio}x", duration / baseline < max_ratio)
+        else:
+            report(label, figures)
 
 
-def _runs(bench: _Bench) -> None:
-    """Beside steps that take no time, Salt's own start alone is more than the target allows."""
-    _compare(bench, 0, {"engine alone": bench.engine, "by salt-run": bench.ours}, "engine alone")
-    _compare(bench, 2, {"by salt-run": bench.ours}, "by salt-run")
+def _measure_runs(bench: _Bench) -> None:
+    """Time instant and slow steps. For instant ones, Salt's start alone would exceed the target."""
+    _compare_with_baseline(
+        bench, 0, {"engine alone": bench.time_engine, "by salt-run": bench.time_salt_run}, "engine alone"
+    )
+    _compare_with_baseline(bench, 2, {"by salt-run": bench.time_salt_run}, "by salt-run")
 
 
-def _idle_update(bench: _Bench, folder: Path) -> None:
-    pillar, (spy, calls) = bench.pillar(_steps(False, 0)[:1]), (folder / "spy", folder / "calls")
-    spy.write_text(f'#!/bin/sh\necho >>{calls}\nexec {bench.estate.settings["tool"]} "$@"\n')
-    spy.chmod(0o755)
-    bench.estate.declare(**pillar, tool=str(spy))
+def _measure_idle_update(bench: _Bench, folder: Path) -> None:
+    """Count the OpenTofu commands of an update with nothing new. A wrapper logs one byte for each."""
+    pillar = bench.build_pillar(_build_steps(chained=False, seconds=0)[:1])
+    wrapper = folder / "spy"
+    call_log = folder / "calls"
+    wrapper.write_text(f'#!/bin/sh\necho >>{call_log}\nexec {bench.lab.settings["tool"]} "$@"\n')
+    wrapper.chmod(0o755)
+    bench.lab.declare(**pillar, tool=str(wrapper))
     bench.salt_run("infralib.run")
-    before = calls.stat().st_size
+    run_commands = call_log.stat().st_size
     bench.salt_run("infralib.update")
-    started = calls.stat().st_size - before
-    report("Commands of an update with nothing new", f"{started}, after {before} of a run", "0", not started)
+    update_commands = call_log.stat().st_size - run_commands
+    figures = f"{update_commands}, after {run_commands} of a run"
+    report("Commands of an update with nothing new", figures, "0", update_commands == 0)
 
 
-def _rendering(bench: _Bench) -> None:
-    def render(number: int) -> Callable[[], object]:
-        listed = [
+def _measure_rendering(bench: _Bench) -> None:
+    def build_renderer(module_count: int) -> Callable[[], object]:
+        module_list = [
             {
-                "name": f"m{n}",
-                "source": f"bench/m{n}",
-                "inputs": {"value": f'["{{{{ .toutput.m0.value }}}}", {n}]\n'},
+                "name": f"m{index}",
+                "source": f"bench/m{index}",
+                "inputs": {"value": f'["{{{{ .toutput.m0.value }}}}", {index}]\n'},
             }
-            for n in range(number)
+            for index in range(module_count)
         ]
-        account = bench.account(bench.pillar([listed], "modules"))
+        account = bench.build_account(bench.build_pillar([module_list], "modules"))
 
-        def once() -> None:
+        def render_uncached() -> None:
             hcl.parse.cache_clear()
             tags.split.cache_clear()
             vars(account).pop("definition", None)
             read_commands.render(account, ())
 
-        return once
+        return render_uncached
 
-    few, many = side_by_side(3, 3, render(50), render(500))
-    figures = f"{many:.0f} ms against {few:.0f} ms: {many / few:.1f}x"
-    report("Rendering 500 modules, against 50", figures, "at most 12x", many <= 12 * few)
+    small_ms, large_ms = interleaved_medians_ms(3, 3, build_renderer(50), build_renderer(500))
+    figures = f"{large_ms:.0f} ms against {small_ms:.0f} ms: {large_ms / small_ms:.1f}x"
+    report("Rendering 500 modules, against 50", figures, "at most 12x", large_ms <= 12 * small_ms)
 
 
 def run(folder: Path) -> None:
-    with lab.running(folder, lambda line: None) as estate:
-        bench = _Bench(estate, folder)
-        _rendering(bench)
-        _idle_update(bench, folder)
-        _runs(bench)
+    """Measure rendering, an idle update and runs of ten steps, all in one Infralib lab."""
+    with infralib_lab.running(folder, lambda line: None) as lab:
+        bench = _Bench(lab, folder)
+        _measure_rendering(bench)
+        _measure_idle_update(bench, folder)
+        _measure_runs(bench)

@@ -1,4 +1,4 @@
-"""What an unchanged highstate asks of Rancher and Proxmox, and how it grows with the clusters."""
+"""Counts the requests of an unchanged highstate to Rancher and Proxmox, and times it as clusters grow."""
 
 from __future__ import annotations
 
@@ -12,86 +12,101 @@ from unittest import mock
 from benchmarks.measure import report
 from estate_lab.rancher import node_host
 from estate_lab.site import write_yaml
-from estate_lab.systems import rancher as lab
+from estate_lab.systems import rancher as rancher_lab
+from estate_lab.systems.rancher import MANAGER, RancherLab
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.rancher import clusters, nodes
 from saltext_estate.rancher.manager import Manager
 
-_MOST_PER_CLUSTER, _MOST_PER_VM = 12, 3
+_MAX_REQUESTS_PER_CLUSTER = 12
+_MAX_REQUESTS_PER_VM = 3
 
 
-class _Figures(NamedTuple):
+class _HighstateCost(NamedTuple):
     milliseconds: float
-    to_rancher: int
-    to_proxmox: int
+    rancher_requests: int
+    proxmox_requests: int
     connections: int
 
 
-def _pillar(estate: lab.RancherLab, number: int) -> dict[str, Any]:
-    """Each cluster has one node, with a VM and a kubeconfig."""
-    declared = {
-        f"cluster-{at}": {
+def _build_pillar(lab: RancherLab, cluster_count: int) -> dict[str, Any]:
+    """Return pillar in which each cluster has one node, that node's VM and a kubeconfig."""
+    cluster_settings = {
+        f"cluster-{index}": {
             "kubernetes_version": "v1.32.7+rke2r1",
-            "kubeconfig": str(estate.site.root / f"kubeconfigs/{at}.yaml"),
-            "nodes": {f"node-{at}": ["etcd", "controlplane", "worker"]},
+            "kubeconfig": str(lab.site.root / f"kubeconfigs/{index}.yaml"),
+            "nodes": {f"node-{index}": ["etcd", "controlplane", "worker"]},
         }
-        for at in range(number)
+        for index in range(cluster_count)
     }
-    vms = {f"node-{at}": {"template": "debian", "cores": 2} for at in range(number)}
+    vms = {f"node-{index}": {"template": "debian", "cores": 2} for index in range(cluster_count)}
     return {
-        "rancher": {**estate.rancher.settings, "clusters": declared},
-        "proxmox_vm": {**estate.proxmox.settings, "vms": vms},
+        "rancher": {**lab.rancher.settings, "clusters": cluster_settings},
+        "proxmox_vm": {**lab.proxmox.settings, "vms": vms},
     }
 
 
-def _register(estate: lab.RancherLab, pillar: dict[str, Any]) -> None:
-    """In this process, as each node in turn."""
-    for name, one in pillar["rancher"]["clusters"].items():
-        (own,) = one["nodes"]
-        manager = Manager(pillar, {"id": own, "cachedir": estate.site.root / "nodes" / own}, {}, {})
-        with mock.patch.dict(os.environ, node_host.environment(estate.site.root / "nodes" / own)):
-            clusters.ensure_present(manager, name, Edits(test=False))
-            nodes.ensure_registered(manager, name, own, Edits(test=False))
+def _register_nodes(lab: RancherLab, pillar: dict[str, Any]) -> None:
+    """Create each cluster and register its node. This process plays each node, so no minion is needed."""
+    for cluster_name, cluster in pillar["rancher"]["clusters"].items():
+        (node_id,) = cluster["nodes"]
+        node_dir = lab.site.root / "nodes" / node_id
+        manager = Manager(pillar, {"id": node_id, "cachedir": node_dir}, {}, {})
+        with mock.patch.dict(os.environ, node_host.environment(node_dir)):
+            clusters.ensure_present(manager, cluster_name, Edits(test=False))
+            nodes.ensure_registered(manager, cluster_name, node_id, Edits(test=False))
 
 
-def _highstate(estate: lab.RancherLab) -> tuple[_Figures, bool]:
-    def counts() -> list[int]:
-        servers = (estate.rancher, estate.proxmox)
-        return [
-            len(estate.rancher.requests),
-            len(estate.proxmox.requests),
-            sum(one.connections for one in servers),
-        ]
+def _run_highstate(lab: RancherLab) -> tuple[_HighstateCost, bool]:
+    """Run a highstate on the managing minion. Return its cost, and whether it changed anything."""
 
-    before, done = counts(), estate.site.run("salt", lab.MANAGER, "state.apply", "--out=json", timeout=1800)
-    if done.returncode:
-        raise RuntimeError(done.stdout[-3000:])
-    states = json.loads(done.stdout)[lab.MANAGER].values()
-    used = [new - old for old, new in zip(before, counts(), strict=True)]
-    return _Figures(sum(one["duration"] for one in states), *used), any(one["changes"] for one in states)
+    def read_counters() -> list[int]:
+        connections = lab.rancher.connections + lab.proxmox.connections
+        return [len(lab.rancher.requests), len(lab.proxmox.requests), connections]
+
+    counters_before = read_counters()
+    result = lab.site.run("salt", MANAGER, "state.apply", "--out=json", timeout=1800)
+    if result.returncode:
+        raise RuntimeError(result.stdout[-3000:])
+    states = json.loads(result.stdout)[MANAGER].values()
+    increases = [after - before for before, after in zip(counters_before, read_counters(), strict=True)]
+    cost = _HighstateCost(sum(state["duration"] for state in states), *increases)
+    return cost, any(state["changes"] for state in states)
 
 
-def _unchanged(estate: lab.RancherLab, number: int) -> _Figures:
-    write_yaml(estate.site.pillar / "rancher.sls", pillar := _pillar(estate, number))
-    _register(estate, pillar)
-    _highstate(estate)
-    runs = [_highstate(estate) for _ in range(3)]
-    if any(changed for _, changed in runs):
+def _measure_unchanged(lab: RancherLab, cluster_count: int) -> _HighstateCost:
+    """Build the clusters, and return the cost of an unchanged highstate. Its time is a median of three."""
+    pillar = _build_pillar(lab, cluster_count)
+    write_yaml(lab.site.pillar / "rancher.sls", pillar)
+    _register_nodes(lab, pillar)
+    _run_highstate(lab)
+    runs = [_run_highstate(lab) for _ in range(3)]
+    if any(has_changes for _, has_changes in runs):
         raise RuntimeError("A second highstate has changed something.")
-    return runs[0][0]._replace(milliseconds=statistics.median(one.milliseconds for one, _ in runs))
+    costs = [cost for cost, _ in runs]
+    return costs[0]._replace(milliseconds=statistics.median(cost.milliseconds for cost in costs))
 
 
 def run(folder: Path) -> None:
-    with lab.running(folder, lambda line: None) as estate:
-        estate.proxmox.on_start, estate.proxmox.name_delay_seconds = lambda name: None, 0
-        few, many = _unchanged(estate, 10), _unchanged(estate, 100)
-    for what, small, large, most in (
-        ("Rancher, for each cluster", few.to_rancher, many.to_rancher, _MOST_PER_CLUSTER),
-        ("Proxmox, for each VM", few.to_proxmox, many.to_proxmox, _MOST_PER_VM),
+    """Report the requests, connections and time of an unchanged highstate of 10 and of 100 clusters."""
+    with rancher_lab.running(folder, lambda line: None) as lab:
+        lab.proxmox.on_start = lambda name: None
+        lab.proxmox.name_delay_seconds = 0
+        small = _measure_unchanged(lab, 10)
+        large = _measure_unchanged(lab, 100)
+    for label, requests_for_10, requests_for_100, limit in (
+        (
+            "Rancher, for each cluster",
+            small.rancher_requests,
+            large.rancher_requests,
+            _MAX_REQUESTS_PER_CLUSTER,
+        ),
+        ("Proxmox, for each VM", small.proxmox_requests, large.proxmox_requests, _MAX_REQUESTS_PER_VM),
     ):
-        figures = f"{small / 10:.1f} of 10, {large / 100:.1f} of 100"
-        report(f"Requests to {what}", figures, f"at most {most}", max(small / 10, large / 100) <= most)
-    report("Connections for 100 clusters and VMs", str(many.connections), "2", many.connections <= 2)
-    ratio = many.milliseconds / few.milliseconds
-    figures = f"{many.milliseconds:.0f} ms against {few.milliseconds:.0f} ms: {ratio:.1f}x"
+        figures = f"{requests_for_10 / 10:.1f} of 10, {requests_for_100 / 100:.1f} of 100"
+        is_met = max(requests_for_10 / 10, requests_for_100 / 100) <= limit
+        report(f"Requests to {label}", figures, f"at most {limit}", is_met)
+    report("Connections for 100 clusters and VMs", str(large.connections), "2", large.connections <= 2)
+    ratio = large.milliseconds / small.milliseconds
+    figures = f"{large.milliseconds:.0f} ms against {small.milliseconds:.0f} ms: {ratio:.1f}x"
     report("The states of 100 clusters, against 10", figures, "at most 12x", ratio <= 12)

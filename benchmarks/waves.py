@@ -1,4 +1,4 @@
-"""The wave mechanism alone, with its real journal and claims, on hosts that answer at once."""
+"""Measures the wave mechanism alone, with its real journal and claims, on hosts that answer at once."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import tracemalloc
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import report, side_by_side
+from benchmarks.measure import interleaved_medians_ms, report
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves.config import Waves
 from saltext_estate.core.waves.wave_run import HostResult, HostSurvey, WaveRun
@@ -14,7 +14,9 @@ from saltext_estate.core.waves.wave_run import HostResult, HostSurvey, WaveRun
 _CHANGES = {"package": {"old": "1", "new": "2"}}
 
 
-class Instant:
+class _InstantExecutor:
+    """A wave executor whose hosts all need a change, take it at once and are then healthy."""
+
     def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, HostSurvey]:
         return dict.fromkeys(hosts, HostSurvey("2", _CHANGES))
 
@@ -25,29 +27,33 @@ class Instant:
         return dict.fromkeys(hosts, HostResult(True, "healthy"))
 
 
-def simulate(folder: Path, size: int) -> None:
-    """Waves of 50 hosts, in batches of 10."""
-    hosts = [f"host-{number}" for number in range(size)]
-    waves = [{"hosts": hosts[start : start + 50], "batch": 10} for start in range(0, size, 50)]
+def _simulate_rollout(folder: Path, host_count: int) -> None:
+    """Roll a change out in waves of 50 hosts and batches of 10."""
+    hosts = [f"host-{number}" for number in range(host_count)]
+    waves = [{"hosts": hosts[start : start + 50], "batch": 10} for start in range(0, host_count, 50)]
     settings = Waves.model_validate({"waves": waves})
-    waves_run = WaveRun(
-        "bench", "m", folder, settings, settings.assign_hosts(hosts, ""), Instant(), lambda *_: None
+    rollout = WaveRun(
+        "bench", "m", folder, settings, settings.assign_hosts(hosts, ""), _InstantExecutor(), lambda *_: None
     )
-    if waves_run.execute([]).summary != f"{size} changed":
+    if rollout.execute([]).summary != f"{host_count} changed":
         raise RuntimeError("The simulation did not change every host.")
 
 
-def _peak_kib(folder: Path, size: int) -> float:
+def _measure_peak_kib(folder: Path, host_count: int) -> float:
     tracemalloc.start()
-    simulate(folder, size)
-    peak = tracemalloc.get_traced_memory()[1]
+    _simulate_rollout(folder, host_count)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return peak / 1024
+    return peak_bytes / 1024
 
 
 def run(folder: Path) -> None:
-    times = side_by_side(3, 3, partial(simulate, folder, 500), partial(simulate, folder, 5000))
-    peaks = [_peak_kib(folder / str(size), size) for size in (500, 5000)]
-    for what, unit, (few, many) in (("time", "ms", times), ("peak memory", "KiB", peaks)):
-        figures = f"{many:.0f} {unit} against {few:.0f} {unit}: {many / few:.1f}x"
-        report(f"5,000 hosts against 500: {what}", figures, "linear, 12x at most", many <= 12 * few)
+    """Report how time and memory grow from 500 hosts to 5,000."""
+    host_counts = (500, 5000)
+    times = interleaved_medians_ms(
+        3, 3, *(partial(_simulate_rollout, folder, count) for count in host_counts)
+    )
+    peaks = [_measure_peak_kib(folder / str(count), count) for count in host_counts]
+    for quantity, unit, (small, large) in (("time", "ms", times), ("peak memory", "KiB", peaks)):
+        figures = f"{large:.0f} {unit} against {small:.0f} {unit}: {large / small:.1f}x"
+        report(f"5,000 hosts against 500: {quantity}", figures, "linear, 12x at most", large <= 12 * small)

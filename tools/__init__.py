@@ -1,0 +1,1 @@
+"""Development scripts that write the generated reference pages and record the public surface."""

@@ -1,7 +1,7 @@
 """
-The part of the public surface that only a running estate shows, read from the master's event bus.
+Reads the part of the public surface that only a running estate shows, from the master's event bus.
 
-``tests/system/estate/test_surface.py`` compares it with ``tests/surface.txt``.
+``tests/system/estate/full/test_surface.py`` compares it with ``tests/surface.txt``.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+# How the snapshot's lines of this kind begin.
 PREFIXES = ("event ", "highstate ", "operation ", "row ")
 
 # The execution functions that take the name of an operation, and the argument that holds it.
@@ -18,9 +19,9 @@ _OPERATION_ARGUMENTS = {"deployd.rollout_step": "step", "k8s_bringup.duty": "nam
 
 
 def facts(event_log: str) -> set[str]:
-    """Return the lines of the snapshot that the output of ``salt-run state.event`` bears out."""
+    """Return the snapshot lines for what the output of ``salt-run state.event`` shows."""
     lines: set[str] = set()
-    for line in event_log.split("\n")[:-1]:  # the last may still be incomplete
+    for line in event_log.split("\n")[:-1]:  # the last line may still be incomplete
         tag, _, body = line.partition("\t")
         data = json.loads(body)
         if tag.startswith("estate/"):

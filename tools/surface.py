@@ -1,4 +1,9 @@
-"""Adds to ``tests/surface.txt`` what users can now rely on. It never takes a line out."""
+"""
+Records the pack's public surface in ``tests/surface.txt``, the snapshot that the tests compare it with.
+
+Each line is one fact that users can rely on, such as an argument's name or a pillar key's default. Running
+this module adds the new facts. It never removes a line, so it cannot hide a breaking change.
+"""
 
 from __future__ import annotations
 
@@ -17,66 +22,77 @@ from saltext_estate.nodegrid.inventory.config import Source
 from tools import observed_surface, reference
 
 SNAPSHOT = reference.ROOT / "tests/surface.txt"
-_FUNCTIONS = {"_modules": "execution", "_states": "state", "_runners": "runner"}
-_PLUGINS = {"_pillar": "ext_pillar", "_output": "outputter", "_proxy": "proxytype"}
-_NEEDS = " needs only: "
+_FUNCTION_KINDS = {"_modules": "execution", "_states": "state", "_runners": "runner"}
+_PLUGIN_KINDS = {"_pillar": "ext_pillar", "_output": "outputter", "_proxy": "proxytype"}
+_NEEDS_SEPARATOR = " needs only: "
 
 
-def _needs(subject: str, names: Iterable[str]) -> str:
-    """The line that stops being true when something becomes required."""
-    return f"{subject}{_NEEDS}{' '.join(sorted(names)) or '-'}"
+def _needs_fact(subject: str, names: Iterable[str]) -> str:
+    """Return the fact that only ``names`` are required. It stops being true if another becomes required."""
+    return f"{subject}{_NEEDS_SEPARATOR}{' '.join(sorted(names)) or '-'}"
 
 
 def signature(subject: str, function: ast.FunctionDef) -> Iterator[str]:
-    given = function.args
-    ordered = [one.arg for one in (*given.posonlyargs, *given.args)]
-    defaults: dict[str, ast.expr | None] = dict.fromkeys(ordered)
-    defaults |= zip(reversed(ordered), reversed(given.defaults), strict=False)
-    defaults |= zip((one.arg for one in given.kwonlyargs), given.kw_defaults, strict=True)
-    yield _needs(subject, (name for name, default in defaults.items() if default is None))
-    yield from (f"{subject} argument {place} {name}" for place, name in enumerate(ordered, 1))
+    """Yield the facts about a function's arguments: their order, their defaults and which are required."""
+    arguments = function.args
+    positional = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
+    defaults: dict[str, ast.expr | None] = dict.fromkeys(positional)
+    defaults |= zip(reversed(positional), reversed(arguments.defaults), strict=False)
+    defaults |= zip((argument.arg for argument in arguments.kwonlyargs), arguments.kw_defaults, strict=True)
+    yield _needs_fact(subject, (name for name, default in defaults.items() if default is None))
+    yield from (f"{subject} argument {position} {name}" for position, name in enumerate(positional, 1))
     for name, default in defaults.items():
         if default is not None:
             yield f"{subject} default {name}={ast.unparse(default)}"
-    if given.vararg:
-        yield f"{subject} takes more arguments from {len(ordered) + 1}"
-    if given.kwarg:
+    if arguments.vararg:
+        yield f"{subject} takes more arguments from {len(positional) + 1}"
+    if arguments.kwarg:
         yield f"{subject} takes any keyword"
 
 
-def keys(subject: str, shape: dict[str, Any], definitions: dict[str, Any]) -> Iterator[str]:
-    """Of a JSON Schema. ``subject`` ends in the separator that comes before a key."""
-    own = subject[:-1]
-    if "$ref" in shape:
-        yield from keys(subject, definitions[shape["$ref"].split("/")[-1]], definitions)
-    for choice in shape.get("anyOf", ()):
-        yield from keys(subject, choice, definitions)
-    for value in shape.get("enum", [shape["const"]] if "const" in shape else []):
-        yield f"{own} accepts {json.dumps(value)}"
-    for kind, step in (("items", "N"), ("additionalProperties", "NAME")):
-        if isinstance(shape.get(kind), dict):
-            yield from keys(f"{subject}{step}:", shape[kind], definitions)
-    if "properties" in shape:
-        yield _needs(own, shape.get("required", ()))
-    for name, field in shape.get("properties", {}).items():
-        yield f"{subject}{name}"
-        if not isinstance(default := field.get("default"), dict | None):
-            yield f"{subject}{name} default {json.dumps(default)}"
-        yield from keys(f"{subject}{name}:", field, definitions)
+def keys(prefix: str, schema: dict[str, Any], definitions: dict[str, Any]) -> Iterator[str]:
+    """
+    Yield the facts about the keys of a JSON Schema: their paths, defaults and accepted values.
+
+    ``prefix`` is the text before each key's name, and ends in a separator: a space or a colon.
+    """
+    subject = prefix[:-1]
+    if "$ref" in schema:
+        yield from keys(prefix, definitions[schema["$ref"].split("/")[-1]], definitions)
+    for choice in schema.get("anyOf", ()):
+        yield from keys(prefix, choice, definitions)
+    for value in schema.get("enum", [schema["const"]] if "const" in schema else []):
+        yield f"{subject} accepts {json.dumps(value)}"
+    for keyword, placeholder in (("items", "N"), ("additionalProperties", "NAME")):
+        if isinstance(schema.get(keyword), dict):
+            yield from keys(f"{prefix}{placeholder}:", schema[keyword], definitions)
+    if "properties" in schema:
+        yield _needs_fact(subject, schema.get("required", ()))
+    for name, field in schema.get("properties", {}).items():
+        yield f"{prefix}{name}"
+        default = field.get("default")
+        if not isinstance(default, dict | None):
+            yield f"{prefix}{name} default {json.dumps(default)}"
+        yield from keys(f"{prefix}{name}:", field, definitions)
 
 
 def command(subject: str, parser: argparse.ArgumentParser) -> Iterator[str]:
+    """Yield the facts about a command line and its subcommands: flags, arguments, choices and defaults."""
     actions = parser._actions
-    ordered = [action for action in actions if not action.option_strings]
-    needed = [one for one in actions if one.required and one.nargs not in (argparse.REMAINDER, "A...")]
-    yield _needs(subject, (one.dest for one in needed))
+    positional = [action for action in actions if not action.option_strings]
+    required = [
+        action
+        for action in actions
+        if action.required and action.nargs not in (argparse.REMAINDER, argparse.PARSER)
+    ]
+    yield _needs_fact(subject, (action.dest for action in required))
     for action in actions:
         if isinstance(action, argparse._SubParsersAction):
-            for name, inner in action.choices.items():
-                yield from command(f"{subject} {name}", inner)
+            for name, subparser in action.choices.items():
+                yield from command(f"{subject} {name}", subparser)
             continue
         flags = [f"flag {flag}{'' if action.nargs == 0 else ' VALUE'}" for flag in action.option_strings]
-        for name in flags or [f"argument {ordered.index(action) + 1}"]:
+        for name in flags or [f"argument {positional.index(action) + 1}"]:
             yield f"{subject} {name}"
             yield from (f"{subject} {name} accepts {choice}" for choice in action.choices or ())
             # A folder's default depends on the user's environment.
@@ -85,7 +101,8 @@ def command(subject: str, parser: argparse.ArgumentParser) -> Iterator[str]:
 
 
 def shipped(root: Path) -> Iterator[str]:
-    for folder, kind in _PLUGINS.items():
+    """Yield the names of the plugins, SLS files, extras and programs that the pack ships."""
+    for folder, kind in _PLUGIN_KINDS.items():
         yield from (f"{kind} {file.stem}" for file in (root / folder).glob("*.py"))
     for file in (root / "states").rglob("*.sls"):
         yield f"sls {'.'.join(file.relative_to(root / 'states').with_suffix('').parts).removesuffix('.init')}"
@@ -111,6 +128,7 @@ def gateway_tasks(root: Path) -> Iterator[str]:
 
 
 def returns() -> Iterator[str]:
+    """Yield the facts about a runner's return: its keys, their types and the exit code of each status."""
     for status in results.EXIT_CODES:
         report = results.Report(status, "", {}, [])
         returned = results.runner_return({}, lambda report=report: report)  # type: ignore[misc]
@@ -119,40 +137,47 @@ def returns() -> Iterator[str]:
 
 
 def facts() -> set[str]:
-    found = {*shipped(reference.ROOT), *returns(), *command("command estate-lab", cli._parser())}
-    found.update(state_ids(reference.ROOT), gateway_tasks(reference.ROOT))
-    for folder, kind in _FUNCTIONS.items():
+    """Return every fact that can be read from the code, without running an estate."""
+    lines = {*shipped(reference.ROOT), *returns(), *command("command estate-lab", cli._parser())}
+    lines.update(state_ids(reference.ROOT), gateway_tasks(reference.ROOT))
+    for folder, kind in _FUNCTION_KINDS.items():
         for name, function in reference.functions(folder):
-            found.update(signature(f"{kind} {name}", function))
-    for subject, model in (("pillar ", reference.Pillar), ("ext_pillar nodegrid ", Source)):
+            lines.update(signature(f"{kind} {name}", function))
+    for prefix, model in (("pillar ", reference.Pillar), ("ext_pillar nodegrid ", Source)):
         schema = model.model_json_schema()
-        found.update(keys(subject, schema, schema["$defs"]))
-    return found
+        lines.update(keys(prefix, schema, schema["$defs"]))
+    return lines
 
 
 def recorded() -> set[str]:
+    """Return the lines of the snapshot."""
     return set(SNAPSHOT.read_text().splitlines())
 
 
 def recorded_static() -> set[str]:
-    """Return the snapshot without the lines that only a running estate can bear out."""
+    """Return the snapshot without the lines that only a running estate can confirm."""
     return {line for line in recorded() if not line.startswith(observed_surface.PREFIXES)}
 
 
-def broken(promised: set[str], now: set[str]) -> list[str]:
-    """To need less than was promised breaks nothing."""
-    parts = (line.partition(_NEEDS) for line in now)
-    needed = {subject: set(names.split()) - {"-"} for subject, _, names in parts if names}
+def broken(promised: set[str], current: set[str]) -> list[str]:
+    """
+    Return the promised facts that are no longer true.
 
-    def holds(line: str) -> bool:
-        subject, _, names = line.partition(_NEEDS)
-        return bool(names) and subject in needed and needed[subject] <= set(names.split())
+    A "needs only" fact remains true if fewer names are required than it lists.
+    """
+    partitioned = (line.partition(_NEEDS_SEPARATOR) for line in current)
+    required_names = {subject: set(names.split()) - {"-"} for subject, _, names in partitioned if names}
 
-    return sorted(line for line in promised - now if not holds(line))
+    def requires_no_more(line: str) -> bool:
+        subject, _, names = line.partition(_NEEDS_SEPARATOR)
+        return bool(names) and subject in required_names and required_names[subject] <= set(names.split())
+
+    return sorted(line for line in promised - current if not requires_no_more(line))
 
 
-def record(now: set[str]) -> None:
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(recorded() | now)))
+def record(current: set[str]) -> None:
+    """Add the current facts to the snapshot, keeping every line that it has."""
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(recorded() | current)))
 
 
 if __name__ == "__main__":

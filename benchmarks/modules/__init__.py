@@ -1,0 +1,1 @@
+"""Salt execution modules that the benchmarks load as baselines."""

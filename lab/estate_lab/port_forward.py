@@ -1,4 +1,4 @@
-"""Takes a stand-in off the network and back. It keeps its port and its state."""
+"""TCP servers and port forwards that a test can take offline. They keep their port and their state."""
 
 from __future__ import annotations
 
@@ -9,31 +9,35 @@ import time
 from contextlib import suppress
 from typing import Any, TypeVar
 
-P = TypeVar("P", bound="InterruptibleServer")
+ServerT = TypeVar("ServerT", bound="InterruptibleServer")
 
 
-def _copy(source: socket.socket, sink: socket.socket, latency: float = 0) -> None:
+def _copy_until_closed(source: socket.socket, destination: socket.socket, latency: float = 0) -> None:
     with suppress(OSError):
-        while data := source.recv(2**16):
+        while chunk := source.recv(2**16):
             time.sleep(latency)
-            sink.sendall(data)
+            destination.sendall(chunk)
     with suppress(OSError):
-        sink.shutdown(socket.SHUT_RDWR)
+        destination.shutdown(socket.SHUT_RDWR)
 
 
-def forward_connection(near: socket.socket, port: int, latency: float = 0) -> None:
-    """Join a connection to a port on loopback, until either side closes."""
-    with suppress(OSError), near, socket.create_connection(("127.0.0.1", port)) as far:
-        for end in (near, far):
-            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        back = threading.Thread(target=_copy, args=(far, near), daemon=True)
-        back.start()
-        _copy(near, far, latency)
-        back.join()
+def forward_connection(client: socket.socket, port: int, latency: float = 0) -> None:
+    """
+    Forward a connection to a port on loopback, until either side closes.
+
+    Each chunk that the client sends is delayed by ``latency`` seconds.
+    """
+    with suppress(OSError), client, socket.create_connection(("127.0.0.1", port)) as upstream:
+        for connection in (client, upstream):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        reply_thread = threading.Thread(target=_copy_until_closed, args=(upstream, client), daemon=True)
+        reply_thread.start()
+        _copy_until_closed(client, upstream, latency)
+        reply_thread.join()
 
 
 class InterruptibleServer(socketserver.ThreadingTCPServer):
-    """Serves on loopback from entering until leaving."""
+    """A server on a free loopback port that can go offline and come back. It serves inside ``with``."""
 
     daemon_threads = True
     request_queue_size = 128
@@ -42,46 +46,51 @@ class InterruptibleServer(socketserver.ThreadingTCPServer):
     def __init__(self, handler: type[socketserver.BaseRequestHandler]) -> None:
         super().__init__(("127.0.0.1", 0), handler)
         self.port = self.server_address[1]
-        self._plugged, self._open, self._guard = True, set[socket.socket](), threading.Lock()
+        self._is_online = True
+        self._open_connections: set[socket.socket] = set()
+        self._connections_lock = threading.Lock()
 
-    def __enter__(self: P) -> P:
+    def __enter__(self: ServerT) -> ServerT:
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
-    def __exit__(self, *exc: object) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self.shutdown()
         self.server_close()
 
     def go_offline(self) -> None:
-        """Drop the open connections, and each new one at once. A request that has arrived still counts."""
-        with self._guard:
-            self._plugged = False
-            for connection in self._open:
+        """Drop the open connections and every new one. A request that has already arrived still runs."""
+        with self._connections_lock:
+            self._is_online = False
+            for connection in self._open_connections:
                 with suppress(OSError):
-                    socket.socket.shutdown(connection, socket.SHUT_RDWR)  # below any TLS
+                    socket.socket.shutdown(connection, socket.SHUT_RDWR)  # the TCP socket, below any TLS
 
     def go_online(self) -> None:
-        self._plugged = True
+        """Accept connections again after ``go_offline``."""
+        self._is_online = True
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        with self._guard:
-            self._open.add(request)
-            return self._plugged
+        """Track a new connection, and tell ``socketserver`` to drop it if the server is offline."""
+        with self._connections_lock:
+            self._open_connections.add(request)
+            return self._is_online
 
     def shutdown_request(self, request: Any) -> None:
-        with self._guard:
-            self._open.discard(request)
+        """Stop tracking a connection, and close it."""
+        with self._connections_lock:
+            self._open_connections.discard(request)
         super().shutdown_request(request)
 
 
 class PortForward(InterruptibleServer):
-    """Leads to a stand-in that runs in a process of its own."""
+    """Forwards to a stand-in that runs in another process, so that it too can be taken offline."""
 
     def __init__(self, port: int) -> None:
-        cable = self
+        port_forward = self
 
         class Handler(socketserver.BaseRequestHandler):
             def handle(self) -> None:
-                forward_connection(self.request, port, cable.latency)
+                forward_connection(self.request, port, port_forward.latency)
 
         super().__init__(Handler)

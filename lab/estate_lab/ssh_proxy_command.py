@@ -5,9 +5,14 @@ import socket
 import sys
 
 
-def main(table: str, action: str, *args: str) -> int:
-    """The table maps a host to its ports, and each to a port on loopback."""
-    with open(table) as file:  # noqa: PTH123 - pathlib is slow to load
+def main(routes_path: str, action: str, *args: str) -> int:
+    """
+    Connect ssh to an emulated device, or answer a ping for one, and return the exit status.
+
+    The routes file maps each host to its ports, and each of those to a port on loopback. ssh receives the
+    connected socket over this script's stdout, as ``ProxyUseFdpass`` expects.
+    """
+    with open(routes_path) as file:  # noqa: PTH123 - pathlib is slow to load
         routes = json.load(file)
     if action == "ping":
         return 0 if args[-1].lower() in routes else 1

@@ -1,8 +1,8 @@
 """
-Leads ``ssh``, ``scp`` and ``ping`` to emulators, whatever address they are given.
+Routes ``ssh``, ``scp`` and ``ping`` to emulators, whatever address they are given.
 
-``install`` puts programs of those names in the site's ``bin``. They run ``ssh_proxy_command.py``, which
-knows only the table of routes, so a rehearsal of real pillar cannot reach a real device.
+Wrappers with those names go in the site's ``bin``. They run ``ssh_proxy_command.py``, which connects only
+to the routes in ``routes.json``, so a rehearsal of real pillar cannot reach a real device.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-# The last -F wins and every -i counts, so the caller's are dropped: they are for real devices.
-_WITHOUT_OWN_FILES = """\
+# Shell code that removes the caller's -F and -i options, which are meant for real devices. They cannot be
+# overridden, since ssh uses the last -F and every -i.
+_DROP_CALLER_FILES = """\
 skip=
 for word; do
     shift
@@ -27,8 +28,9 @@ done
 """
 
 
-def install(root: Path) -> None:
-    script = [
+def install_wrappers(root: Path) -> None:
+    """Write the wrappers, and a key for them to log in with, to the site in ``root``."""
+    proxy_command = [
         sys.executable,
         "-I",
         "-S",
@@ -40,17 +42,17 @@ def install(root: Path) -> None:
         "-F/dev/null",
         f"-i{root / 'ssh_key'}",
         "-oIdentityAgent=none",
-        f"-oProxyCommand={shlex.join([*script, 'connect', '%h', '%p'])}",
+        f"-oProxyCommand={shlex.join([*proxy_command, 'connect', '%h', '%p'])}",
         "-oProxyUseFdpass=yes",
         f'-oUserKnownHostsFile="{root / "known_hosts"}"',
         "-oStrictHostKeyChecking=accept-new",
     ]
-    commands = {name: [shutil.which(name) or name, *options] for name in ("ssh", "scp")}
+    ssh_commands = {name: [shutil.which(name) or name, *options] for name in ("ssh", "scp")}
     (root / "bin").mkdir(parents=True, exist_ok=True)
-    keygen = ["ssh-keygen", "-q", "-ted25519", "-N", "", "-f", str(root / "ssh_key")]
-    subprocess.run(keygen, check=True, timeout=30, stdin=subprocess.DEVNULL)
-    for name, argv in {**commands, "ping": [*script, "ping"]}.items():
-        # ssh runs its ProxyCommand by $SHELL, on a socket, where bash may read ~/.bashrc at each login.
-        text = f'#!/bin/sh\n{_WITHOUT_OWN_FILES}SHELL=/bin/sh exec {shlex.join(argv)} "$@"\n'
-        (root / "bin" / name).write_text(text)
+    keygen_argv = ["ssh-keygen", "-q", "-ted25519", "-N", "", "-f", str(root / "ssh_key")]
+    subprocess.run(keygen_argv, check=True, timeout=30, stdin=subprocess.DEVNULL)
+    for name, argv in {**ssh_commands, "ping": [*proxy_command, "ping"]}.items():
+        # ssh runs ProxyCommand through $SHELL with a socket as stdin, which can make bash read ~/.bashrc.
+        wrapper = f'#!/bin/sh\n{_DROP_CALLER_FILES}SHELL=/bin/sh exec {shlex.join(argv)} "$@"\n'
+        (root / "bin" / name).write_text(wrapper)
         (root / "bin" / name).chmod(0o755)

@@ -25,52 +25,70 @@ from .port_forward import InterruptibleServer
 
 
 class CertificateAuthority:
+    """A new private CA, with its certificate in ``pem`` and its key in ``key_pem``."""
+
     def __init__(self, name: str = "estate-lab", key_usage: bool = True) -> None:
+        """Create the CA. ``key_usage=False`` omits that extension, which some real CAs lack."""
         self._name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
         self._key = ec.generate_private_key(ec.SECP256R1())
-        usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
-        extensions = [x509.BasicConstraints(True, None), *([usage] if key_usage else [])]
-        self.pem = self._sign(self._name, self._key, *extensions)
-        self.key_pem = _private(self._key)
+        usage = x509.KeyUsage(
+            digital_signature=True,
+            content_commitment=False,
+            key_encipherment=False,
+            data_encipherment=False,
+            key_agreement=False,
+            key_cert_sign=True,
+            crl_sign=True,
+            encipher_only=False,
+            decipher_only=False,
+        )
+        extensions = [x509.BasicConstraints(ca=True, path_length=None), *([usage] if key_usage else [])]
+        self.pem = self._issue_certificate(self._name, self._key, *extensions)
+        self.key_pem = _private_key_pem(self._key)
         self.server_names = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
 
-    def _sign(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: Any) -> str:
-        now = datetime.now(timezone.utc)
+    def _issue_certificate(
+        self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: Any
+    ) -> str:
+        """Return a certificate for ``key`` as PEM, valid from yesterday for ten years."""
+        issued_at = datetime.now(timezone.utc)
         builder = x509.CertificateBuilder(
             self._name,
             subject,
             key.public_key(),
             x509.random_serial_number(),
-            now - timedelta(1),
-            now + timedelta(3650),
+            issued_at - timedelta(days=1),
+            issued_at + timedelta(days=3650),
         )
         for extension in (
             *extensions,
             x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
             x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
         ):
-            builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
+            builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
         return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
 
     def server_context(self) -> ssl.SSLContext:
+        """Return a server's TLS context, with a new certificate for ``server_names``."""
         key = ec.generate_private_key(ec.SECP256R1())
         subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        certificate = self._issue_certificate(subject, key, x509.SubjectAlternativeName(self.server_names))
         with tempfile.NamedTemporaryFile("w") as file:
-            Path(file.name).write_text(
-                self._sign(subject, key, x509.SubjectAlternativeName(self.server_names)) + _private(key)
-            )
+            Path(file.name).write_text(certificate + _private_key_pem(key))
             context.load_cert_chain(file.name)
         return context
 
 
-def _private(key: ec.EllipticCurvePrivateKey) -> str:
-    form = serialization.PrivateFormat.TraditionalOpenSSL
-    return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()).decode()
+def _private_key_pem(key: ec.EllipticCurvePrivateKey) -> str:
+    key_format = serialization.PrivateFormat.TraditionalOpenSSL
+    return key.private_bytes(serialization.Encoding.PEM, key_format, serialization.NoEncryption()).decode()
 
 
 @dataclass
 class Request:
+    """An HTTP request that a stand-in has received."""
+
     method: str
     path: str
     query: dict[str, str]
@@ -80,22 +98,30 @@ class Request:
 
 @dataclass
 class Response:
+    """An HTTP response for a stand-in to send."""
+
     status: int
-    body: bytes | Iterable[bytes] = b""  # pieces need a Content-Length of their own
+    body: bytes | Iterable[bytes] = b""  # for an iterable of chunks, set Content-Length in headers
     headers: Mapping[str, str] = field(default_factory=dict)
     reason: str | None = None
 
     @classmethod
     def json(cls, status: int, data: object, **headers: str) -> Response:
+        """Return a response whose body is ``data`` as JSON."""
         return cls(status, json.dumps(data).encode(), {"Content-Type": "application/json", **headers})
 
 
 class Server(InterruptibleServer):
-    """Serves ``answer`` from entering until leaving, and keeps every request."""
+    """
+    A web server that passes each request to ``answer`` and records it in ``requests``.
+
+    It serves inside ``with``: HTTPS with a certificate from ``authority``, or plain HTTP if that is None.
+    """
 
     def __init__(self, answer: Callable[[Request], Response], authority: CertificateAuthority | None) -> None:
         super().__init__(_Handler)
-        self.answer, self.requests = answer, list[Request]()
+        self.answer = answer
+        self.requests: list[Request] = []
         self.connections = 0
         self.url = f"{'https' if authority else 'http'}://127.0.0.1:{self.port}"
         if authority:
@@ -104,6 +130,7 @@ class Server(InterruptibleServer):
             )
 
     def process_request(self, request: Any, client_address: Any) -> None:
+        """Count a new connection in ``connections``, and serve it."""
         self.connections += 1
         super().process_request(request, client_address)
 
@@ -114,26 +141,29 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
-        with suppress(OSError):  # a client that leaves, or refuses the certificate
+        with suppress(OSError):  # the client disconnected, or refused the certificate
             super().handle()
 
     def _serve(self) -> None:
-        parts, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Request(self.command, parts.path, dict(parse_qsl(parts.query)), self.headers, body)
+        url = urlsplit(self.path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body)
         self.server.requests.append(request)
         time.sleep(self.server.latency)
         response = self.server.answer(request)
-        whole = isinstance(response.body, bytes)
-        length = {"Content-Length": str(len(response.body))} if isinstance(response.body, bytes) else {}
+        is_streamed = not isinstance(response.body, bytes)
+        length_header = (
+            {"Content-Length": str(len(response.body))} if isinstance(response.body, bytes) else {}
+        )
         self.send_response(response.status, response.reason)
-        for name, value in {**length, **response.headers}.items():
+        for name, value in {**length_header, **response.headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.close_connection |= not whole
-        for piece in [response.body] if isinstance(response.body, bytes) else response.body:
-            self.wfile.write(piece)
+        self.close_connection |= is_streamed
+        for chunk in [response.body] if isinstance(response.body, bytes) else response.body:
+            self.wfile.write(chunk)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
 
     def log_message(self, *args: Any) -> None:
-        pass
+        """Keep the access log off stderr."""

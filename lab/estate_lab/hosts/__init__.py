@@ -1,1 +1,1 @@
-"""Test hosts in namespaces, with a real systemd, dpkg and Salt minion. They need root."""
+"""Throwaway hosts in Linux namespaces, with a real systemd, dpkg and Salt minion. They need root."""

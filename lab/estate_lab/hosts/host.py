@@ -1,7 +1,8 @@
-"""One host: an overlay on the image, with systemd as the first process of namespaces of its own."""
+"""Runs one throwaway host: an overlay on the image, in its own namespaces, with systemd as process 1."""
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import signal
@@ -12,16 +13,18 @@ from contextlib import suppress
 from pathlib import Path
 
 import saltext_estate
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, TransientError
 from saltext_estate.core.host import commands
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 
 from .cgroups import Cgroups
 from .relay import Relay
 
-# Arguments: the layers, the host's folder, its name, the cgroup version 1 hierarchies, further commands,
-# then the paths to share read-only.
-_BOOT = r"""
+log = logging.getLogger(__name__)
+
+# Mounts the host's file systems and starts systemd. Its arguments are the overlay's lower layers, the host's
+# folder, its name, the cgroup version 1 hierarchies, the setup commands, and the paths to share read-only.
+_BOOT_SCRIPT = r"""
 image=$1 home=$2 name=$3 hierarchies=$4 setup=$5
 shift 5
 root=$home/root
@@ -65,21 +68,23 @@ umount -l /.old
 exec setpriv --bounding-set -sys_module,-sys_time,-sys_rawio,-syslog \
     env -i container=estate-lab /lib/systemd/systemd --unit=multi-user.target
 """
-_NAMESPACES = ("--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup")
+_NAMESPACE_FLAGS = ("--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup")
 
 
-def _python() -> list[Path]:
-    """What a host needs of this machine to run the same Salt and the same pack."""
-    library = Path(saltext_estate.__file__).resolve().parent
-    pack = library.parent.parent if library.parent.name == "_utils" else library
-    # The image has the system's Python of the same release.
+def _python_paths() -> list[Path]:
+    """Return the folders of this machine that a host needs to run the same Salt and the same pack."""
+    library_dir = Path(saltext_estate.__file__).resolve().parent
+    pack_dir = library_dir.parent.parent if library_dir.parent.name == "_utils" else library_dir
+    # /usr is not shared, since the image has the system Python of the same OS release.
     return [
         *(Path(prefix) for prefix in dict.fromkeys((sys.base_prefix, sys.prefix)) if prefix != "/usr"),
-        pack,
+        pack_dir,
     ]
 
 
 class Host:
+    """A host that boots when the ``with`` block is entered, and is killed and deleted when it ends."""
+
     def __init__(
         self,
         name: str,
@@ -92,11 +97,17 @@ class Host:
         controllers: bool = False,
     ) -> None:
         """
-        ``layers`` lie over the image, and ``controllers`` gives the host the cgroups that containers need.
+        Describe a host whose files go in the folder ``home``, without booting it.
+
+        ``shared`` are paths of this machine that the host sees read-only. ``layers`` are overlaid on the
+        image. ``controllers`` gives the host the cgroup controllers that containers need.
         The shell commands in ``setup`` run before systemd, in the folder that is about to become the root.
         """
-        self.name, self._home, self._shared = name, home, [*_python(), *shared]
-        self._lower, self._setup = ":".join(map(str, (*layers, image))), setup
+        self.name = name
+        self._home = home
+        self._shared_paths = [*_python_paths(), *shared]
+        self._lower_dirs = ":".join(map(str, (*layers, image)))
+        self._setup_script = setup
         self._cgroups = Cgroups(controllers)
         self._relays: list[Relay] = []
 
@@ -105,61 +116,84 @@ class Host:
             (self._home / folder).mkdir(parents=True)
         self._cgroups.create()
         # The host dies with the thread that started it, even if that is killed.
-        argv = self._cgroups.join()
-        argv += ["setpriv", "--pdeathsig", "KILL", "unshare", *_NAMESPACES, "--fork", "--kill-child"]
-        argv += ["sh", "-ec", _BOOT, "boot", self._lower, str(self._home), self.name]
-        argv += [" ".join(self._cgroups.version_1()), self._setup, *map(str, self._shared)]
-        with (self._home / "boot.log").open("wb") as log:
+        argv = self._cgroups.join_argv()
+        argv += ["setpriv", "--pdeathsig", "KILL", "unshare", *_NAMESPACE_FLAGS, "--fork", "--kill-child"]
+        argv += ["sh", "-ec", _BOOT_SCRIPT, "boot", self._lower_dirs, str(self._home), self.name]
+        argv += [
+            " ".join(self._cgroups.version_1_hierarchies()),
+            self._setup_script,
+            *map(str, self._shared_paths),
+        ]
+        with (self._home / "boot.log").open("wb") as log_file:
             self._launcher = subprocess.Popen(
-                argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, umask=0o022
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=log_file,
+                stderr=log_file,
+                start_new_session=True,
+                umask=0o022,
             )
+        log.debug("Booting the host %s in %s", self.name, self._home)
         try:
-            retry(self._booted, (OSError, ValueError), Deadline(60), longest_pause=0.2)
-        except BaseException as err:
-            said = (self._home / "boot.log").read_text()
+            retry_until(Deadline(60), self._require_booted, also_on=(OSError, ValueError), longest_pause=0.2)
+        except BaseException as error:
+            boot_log = (self._home / "boot.log").read_text()
             self.__exit__()
-            if isinstance(err, Exception):
-                raise EstateError(f"{self.name} did not boot: {err}\n{said}") from None
+            if isinstance(error, Exception):
+                raise EstateError(f"{self.name} did not boot: {error}\n{boot_log}") from error
             raise
         return self
 
-    def _booted(self) -> None:
+    def _require_booted(self) -> None:
+        """
+        Set ``pid`` to the host's first process, and raise TransientError until systemd has finished booting.
+
+        Until that process exists, reading its id raises OSError or ValueError.
+        """
         if self._launcher.poll() is not None:
             raise EstateError(f"its first process ended with status {self._launcher.returncode}.")
         self.pid = int(Path(f"/proc/{self._launcher.pid}/task/{self._launcher.pid}/children").read_text())
-        # Before this, the process still has the root of this machine.
+        # Until the process has become systemd, its root may still be the root of this machine.
         if Path(f"/proc/{self.pid}/comm").read_text() != "systemd\n":
-            raise ValueError("systemd has not started.")
+            raise TransientError("systemd has not started.")
         state = self.run("systemctl", "is-system-running", check=False).stdout.strip()
         if state not in ("running", "degraded"):
-            raise ValueError(f"systemd is {state}.")
+            raise TransientError(f"systemd is {state}.")
 
-    def __exit__(self, *exc: object) -> None:
-        """Nothing of a throwaway host needs saving, and the end of its first process ends all others."""
+    def __exit__(self, *exc_info: object) -> None:
+        """Kill the host's first process, which ends all the others. It needs no clean shutdown."""
+        log.debug("Killing and deleting the host %s", self.name)
         for relay in self._relays:
             relay.close()
         with suppress(ProcessLookupError):
             os.killpg(self._launcher.pid, signal.SIGKILL)
         self._launcher.wait(30)
-        retry(self._cgroups.remove, OSError, Deadline(60), longest_pause=0.2)
+        retry_until(Deadline(60), self._cgroups.remove, also_on=(OSError,), longest_pause=0.2)
         shutil.rmtree(self._home)
 
     def nsenter_argv(self) -> list[str]:
-        """Put before a command to run it on the host."""
-        return ["nsenter", f"--target={self.pid}", *_NAMESPACES, "--root", "--wd", "--"]
+        """Return the arguments to put before a command so that it runs on the host."""
+        return ["nsenter", f"--target={self.pid}", *_NAMESPACE_FLAGS, "--root", "--wd", "--"]
 
     def run(self, *argv: str | Path, check: bool = True, timeout: float = 120) -> commands.CommandResult:
-        environment = ["env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "LC_ALL=C.UTF-8"]
-        return commands.run([*self.nsenter_argv(), *environment, *argv], timeout, check=check)
+        """Run a command on the host as root, in a clean environment. With ``check``, a failure raises."""
+        env_argv = ["env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "LC_ALL=C.UTF-8"]
+        return commands.run([*self.nsenter_argv(), *env_argv, *argv], timeout, check=check)
 
     def path(self, name: str | Path) -> Path:
-        """A file of the host. Never use it on an absolute link, which would lead to this machine's file."""
+        """
+        Return the path at which this machine sees a file of the host.
+
+        Never use it on an absolute symlink, which would resolve to a file of this machine.
+        """
         return Path(f"/proc/{self.pid}/root", str(name).lstrip("/"))
 
     def write(self, name: str | Path, text: str, mode: int = 0o644) -> None:
+        """Write a file on the host, creating its parent folders."""
         self.path(name).parent.mkdir(parents=True, exist_ok=True)
         self.path(name).write_text(text)
         self.path(name).chmod(mode)
 
     def relay(self, *ports: int) -> None:
+        """Make these loopback ports of this machine available on the host's loopback."""
         self._relays += [Relay(self.pid, port) for port in ports]

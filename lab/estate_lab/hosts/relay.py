@@ -1,4 +1,4 @@
-"""Makes a loopback port of this machine appear on a host's own loopback, so no address is added to it."""
+"""Makes a loopback port of this machine available on a host's loopback, without adding any address."""
 
 from __future__ import annotations
 
@@ -15,8 +15,13 @@ from estate_lab.port_forward import forward_connection
 _CLONE_NEWNET = 0x40000000
 
 
-def _listen_in(pid: int, port: int) -> socket.socket:
-    """A socket stays in the namespace where it was made. Only this thread moves there."""
+def _listen_in_namespace(pid: int, port: int) -> socket.socket:
+    """
+    Return a socket that listens in the network namespace of process ``pid``.
+
+    The calling thread stays in that namespace, so call this in a thread of its own. The socket keeps its
+    namespace when other threads use it.
+    """
     with Path(f"/proc/{pid}/ns/net").open() as namespace:
         if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -24,17 +29,21 @@ def _listen_in(pid: int, port: int) -> socket.socket:
 
 
 class Relay:
-    def __init__(self, pid: int, port: int) -> None:
-        with ThreadPoolExecutor(1) as visitor:
-            self._server, self._port = visitor.submit(_listen_in, pid, port).result(), port
-        threading.Thread(target=self._accept, daemon=True).start()
+    """Forwards a loopback port on the host of process ``pid`` to the same port on this machine."""
 
-    def _accept(self) -> None:
-        with suppress(OSError), self._server:
+    def __init__(self, pid: int, port: int) -> None:
+        with ThreadPoolExecutor(1) as executor:
+            self._listener = executor.submit(_listen_in_namespace, pid, port).result()
+        self._port = port
+        threading.Thread(target=self._accept_connections, daemon=True).start()
+
+    def _accept_connections(self) -> None:
+        with suppress(OSError), self._listener:
             while True:
-                inner = self._server.accept()[0]
-                threading.Thread(target=forward_connection, args=(inner, self._port), daemon=True).start()
+                client = self._listener.accept()[0]
+                threading.Thread(target=forward_connection, args=(client, self._port), daemon=True).start()
 
     def close(self) -> None:
+        """Stop accepting connections."""
         with suppress(OSError):
-            self._server.shutdown(socket.SHUT_RDWR)
+            self._listener.shutdown(socket.SHUT_RDWR)

@@ -1,72 +1,92 @@
-"""The demo of the whole estate: plan, apply, edit, plan, apply, plan. The stand-ins are the witnesses."""
+"""
+The demo of the whole estate: plan, apply, edit pillar, plan, apply, plan.
+
+Each command is checked against the state of the stand-ins, not against its own output.
+"""
 
 from __future__ import annotations
 
 import difflib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from estate_lab import PrintLine
 from saltext_estate.core.errors import EstateError
 
 from .estate import NODES, Lab
 from .story import run_and_show
 
-PLAN, APPLY, SAVED = "salt-run estate.plan", "salt-run estate.apply", "plan.json"
-_PREFERENCES, _MOVED, _RACK = "/settings/system_preferences", "con-2", "rack # 7"
-_EDITS = {
-    _MOVED: {"nodegrid": {"settings": {_PREFERENCES: {"address_location": _RACK}}}},
+PLAN_COMMAND = "salt-run estate.plan"
+APPLY_COMMAND = "salt-run estate.apply"
+SAVED = "plan.json"  # the saved plan, in the site's folder
+
+_PREFERENCES = "/settings/system_preferences"
+_MOVED_DEVICE = "con-2"
+_NEW_LOCATION = "rack # 7"
+_PILLAR_EDITS = {
+    _MOVED_DEVICE: {"nodegrid": {"settings": {_PREFERENCES: {"address_location": _NEW_LOCATION}}}},
     "rancher": {"rancher": {"clusters": {"workers": {"description": "For the web shop"}}}},
 }
 
 
-def _writes(lab: Lab) -> dict[str, object]:
-    """By stand-in, something that differs once it has been changed."""
+def _take_fingerprints(lab: Lab) -> dict[str, object]:
+    """Return a value for each stand-in and host that changes whenever something is written to it."""
     servers = {"Proxmox": lab.rancher.proxmox.server, "Rancher": lab.rancher.rancher.server}
-    seen: dict[str, object] = {name: device.generation for name, device in lab.devices.items()}
-    seen["AWS"] = lab.infralib.states()
-    seen |= {name: sum(one.method != "GET" for one in server.requests) for name, server in servers.items()}
+    fingerprints: dict[str, object] = {name: device.generation for name, device in lab.devices.items()}
+    fingerprints["AWS"] = lab.infralib.state_checksums()
+    for name, server in servers.items():
+        fingerprints[name] = sum(request.method != "GET" for request in server.requests)
     if lab.deployd:
-        seen |= zip(lab.deployd.hosts, lab.deployd.versions(), strict=True)
+        fingerprints |= zip(lab.deployd.hosts, lab.deployd.versions(), strict=True)
     if lab.cluster:
         manifests = lab.cluster.controller.path("/etc/kubernetes/manifests").iterdir()
-        seen[lab.cluster.controller.name] = {file.name: file.stat().st_mtime_ns for file in manifests}
-    return seen
+        fingerprints[lab.cluster.controller.name] = {file.name: file.stat().st_mtime_ns for file in manifests}
+    return fingerprints
 
 
-def _step(
-    lab: Lab, say: Callable[[str], None], title: str, command: str, status: int, changes: set[str]
+def _run_step(
+    lab: Lab, print_line: PrintLine, title: str, command: str, expected_status: int, should_change: set[str]
 ) -> None:
-    """Run a command that must change just the stand-ins in ``changes``."""
-    before, calls = _writes(lab), lab.infralib.aws.writes
-    run_and_show(lab.site, say, title, command, status)
-    changed = {name for name, now in _writes(lab).items() if now != before[name]}
-    if not changes and lab.infralib.aws.writes != calls:  # a plan does not even take a lock
+    """Run a command, and check that it changed exactly the stand-ins and hosts in ``should_change``."""
+    before = _take_fingerprints(lab)
+    aws_writes_before = lab.infralib.aws.writes
+    run_and_show(lab.site, print_line, title, command, expected_status)
+    changed = {name for name, fingerprint in _take_fingerprints(lab).items() if fingerprint != before[name]}
+    if not should_change and lab.infralib.aws.writes != aws_writes_before:  # a plan must not even take a lock
         changed.add("AWS")
-    if changed != changes:
-        actual, wanted = (", ".join(sorted(names)) or "nothing" for names in (changed, changes))
-        raise EstateError(f"That command has changed {actual}, but should have changed {wanted}.")
+    if changed != should_change:
+        actual = ", ".join(sorted(changed)) or "nothing"
+        expected = ", ".join(sorted(should_change)) or "nothing"
+        raise EstateError(f"That command has changed {actual}, but should have changed {expected}.")
 
 
-def _witness(facts: Mapping[str, bool]) -> None:
-    if untrue := [what for what, is_so in facts.items() if not is_so]:
-        raise EstateError(f"The lab does not show that {', or that '.join(untrue)}.")
+def _require_all(checks: Mapping[str, bool]) -> None:
+    """Raise EstateError with the description of each check that failed."""
+    failed = [description for description, passed in checks.items() if not passed]
+    if failed:
+        raise EstateError(f"The lab does not show that {', or that '.join(failed)}.")
 
 
-def _build(lab: Lab, say: Callable[[str], None], plan: str) -> None:
-    everything = set(_writes(lab))
-    _step(lab, say, "What would change, from console server to cloud account", plan, 3, set())
+def _build_estate(lab: Lab, print_line: PrintLine, plan_command: str) -> None:
+    """Plan and apply the whole estate from nothing, and check the result."""
+    all_targets = set(_take_fingerprints(lab))
+    title = "What would change, from console server to cloud account"
+    _run_step(lab, print_line, title, plan_command, 3, set())
     title = "Make it so. Stages that do not depend on each other run side by side"
     if lab.deployd:
-        last = {list(lab.deployd.hosts)[-1]}
-        _step(lab, say, title, APPLY, 4, everything - last)
-        _step(lab, say, "A person opens the gate", f"{APPLY} approve=agents/last", 0, last)
+        gated_hosts = {list(lab.deployd.hosts)[-1]}
+        _run_step(lab, print_line, title, APPLY_COMMAND, 4, all_targets - gated_hosts)
+        approve_command = f"{APPLY_COMMAND} approve=agents/last"
+        _run_step(lab, print_line, "A person opens the gate", approve_command, 0, gated_hosts)
     else:
-        _step(lab, say, title, APPLY, 0, everything)
+        _run_step(lab, print_line, title, APPLY_COMMAND, 0, all_targets)
     rancher = lab.rancher.rancher
-    _witness(
+    _require_all(
         {
-            "each Nodegrid has its name": all(one.hostname == name for name, one in lab.devices.items()),
+            "each Nodegrid has its name": all(
+                device.hostname == name for name, device in lab.devices.items()
+            ),
             "the site has two replicas": len(lab.infralib.resources("web")) == 2,
             "the VMs have joined Rancher": len(rancher.machines) == len(NODES),
             "the cluster is active": rancher.clusters["workers"]["state"] == "active",
@@ -75,19 +95,20 @@ def _build(lab: Lab, say: Callable[[str], None], plan: str) -> None:
     )
 
 
-def _edit(lab: Lab, say: Callable[[str], None]) -> None:
-    say("\n# Edit pillar: a console server has moved, and the cluster gets a description")
-    for name, edit in _EDITS.items():
+def _edit_pillar(lab: Lab, print_line: PrintLine) -> None:
+    """Make the edits in ``_PILLAR_EDITS``, and show each as a diff."""
+    print_line("\n# Edit pillar: a console server has moved, and the cluster gets a description")
+    for name, edit in _PILLAR_EDITS.items():
         file = lab.site.pillar / f"{name}.sls"
-        before = file.read_text().splitlines()
+        old_lines = file.read_text().splitlines()
         lab.site.merge_pillar(name, edit)
-        shown = f"pillar/{file.name}"
-        lines = difflib.unified_diff(before, file.read_text().splitlines(), shown, shown, n=1, lineterm="")
-        say("\n".join(lines))
+        new_lines = file.read_text().splitlines()
+        label = f"pillar/{file.name}"
+        print_line("\n".join(difflib.unified_diff(old_lines, new_lines, label, label, n=1, lineterm="")))
 
 
-def _planned(lab: Lab) -> dict[str, list[Any]]:
-    """The new values in the saved plan, by system and host."""
+def _read_planned_values(lab: Lab) -> dict[str, list[Any]]:
+    """Return the new values in the saved plan, by ``system:host``."""
     results = json.loads((lab.site.root / SAVED).read_text())["results"]
     return {
         key: [change["new"] for change in row["changes"].values()]
@@ -96,20 +117,29 @@ def _planned(lab: Lab) -> dict[str, list[Any]]:
     }
 
 
-def run_demo(lab: Lab, say: Callable[[str], None], first_plan: str = PLAN) -> None:
-    say("\n# The order of work, in the master's pillar")
-    say((lab.site.pillar / "estate.sls").read_text().removeprefix("#!yaml\n").rstrip())
-    _build(lab, say, first_plan)
-    _edit(lab, say)
-    _step(lab, say, "The plan shows only that edit", f"{PLAN} save={SAVED}", 3, set())
-    expected = {f"nodegrid:{_MOVED}": [_RACK], "rancher:infra": ["For the web shop"]}
-    if (planned := _planned(lab)) != expected:
-        raise EstateError(f"The plan should hold only the edit, but holds {planned}.")
-    _step(lab, say, "Apply the plan that was reviewed", f"{APPLY} plan={SAVED}", 0, {_MOVED, "Rancher"})
-    _witness({f"{_MOVED} has moved": lab.devices[_MOVED].settings[_PREFERENCES]["address_location"] == _RACK})
-    _step(lab, say, "Nothing is left to do", PLAN, 0, set())
+def run_demo(lab: Lab, print_line: PrintLine, first_plan: str = PLAN_COMMAND) -> None:
+    """Run the demo on a lab where nothing is applied yet. ``first_plan`` is its first command."""
+    print_line("\n# The order of work, in the master's pillar")
+    print_line((lab.site.pillar / "estate.sls").read_text().removeprefix("#!yaml\n").rstrip())
+    _build_estate(lab, print_line, first_plan)
+
+    _edit_pillar(lab, print_line)
+    _run_step(lab, print_line, "The plan shows only that edit", f"{PLAN_COMMAND} save={SAVED}", 3, set())
+    planned_values = _read_planned_values(lab)
+    if planned_values != {
+        f"nodegrid:{_MOVED_DEVICE}": [_NEW_LOCATION],
+        "rancher:infra": ["For the web shop"],
+    }:
+        raise EstateError(f"The plan should hold only the edit, but holds {planned_values}.")
+
+    title = "Apply the plan that was reviewed"
+    _run_step(lab, print_line, title, f"{APPLY_COMMAND} plan={SAVED}", 0, {_MOVED_DEVICE, "Rancher"})
+    location = lab.devices[_MOVED_DEVICE].settings[_PREFERENCES]["address_location"]
+    _require_all({f"{_MOVED_DEVICE} has moved": location == _NEW_LOCATION})
+
+    _run_step(lab, print_line, "Nothing is left to do", PLAN_COMMAND, 0, set())
     if not lab.deployd:
-        say(
+        print_line(
             "\nLeft out, because their hosts need root: deployd and k8s_bringup."
             "\nTo include them, run as root: estate-lab demo --full"
         )

@@ -1,15 +1,17 @@
-"""A master, a minion with OpenTofu, an emulated AWS account and a git server with three releases."""
+"""The Infralib lab: a master, a minion with OpenTofu, an emulated AWS account and a git server."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from estate_lab import PrintLine
 from estate_lab.infralib import modules, tofu
 from estate_lab.infralib.aws import Aws
 from estate_lab.infralib.forge import Forge
@@ -51,10 +53,12 @@ steps:
 
 @dataclass
 class InfralibLab:
+    """A running Infralib lab, with methods to release modules, write pillar and read Terraform's state."""
+
     site: Site
     aws: Aws
     forge: Forge
-    settings: dict[str, Any]  # the pillar keys that reach the cloud and OpenTofu
+    settings: dict[str, Any]  # the pillar keys that point Infralib at the emulated AWS and at OpenTofu
 
     def __post_init__(self) -> None:
         self.url = self.release("v1.0.0")
@@ -65,77 +69,80 @@ class InfralibLab:
         self.declare(config="salt://infralib/config.yaml")
 
     def release(self, tag: str) -> str:
+        """Publish a release of the sample modules on the git server, and return the repository's URL."""
         return self.forge.release("modules", tag, modules.RELEASES[tag])
 
-    def declare(self, **more: Any) -> None:
-        write_yaml(self.site.pillar / "infralib.sls", {"infralib": self.settings | more})
+    def declare(self, **overrides: Any) -> None:
+        """Write the minion's ``infralib`` pillar: ``settings`` with ``overrides``."""
+        write_yaml(self.site.pillar / "infralib.sls", {"infralib": self.settings | overrides})
         self.site.assign_pillar(MINION, "infralib")
 
-    def states(self) -> dict[str, str]:
-        """The checksum of each of Terraform's states in the account."""
+    def state_checksums(self) -> dict[str, str]:
+        """Return the checksum of each Terraform state file in the account, by its key in the bucket."""
         s3 = self.aws.client("s3")
         return {
-            one["Key"]: one["ETag"]
+            s3_object["Key"]: s3_object["ETag"]
             for bucket in s3.list_buckets()["Buckets"]
-            for one in s3.list_objects_v2(Bucket=bucket["Name"]).get("Contents", ())
-            if one["Key"].endswith(".tfstate")
+            for s3_object in s3.list_objects_v2(Bucket=bucket["Name"]).get("Contents", ())
+            if s3_object["Key"].endswith(".tfstate")
         }
 
     def resources(self, step: str, prefix: str = "demo") -> list[dict[str, Any]]:
-        """The attributes of each, from Terraform's state in the bucket."""
+        """Return the attributes of each resource of a step, from Terraform's state in the bucket."""
         s3 = self.aws.client("s3")
-        (bucket,) = (
-            one["Name"] for one in s3.list_buckets()["Buckets"] if one["Name"].startswith(f"{prefix}-")
-        )
-        state = json.load(s3.get_object(Bucket=bucket, Key=f"{prefix}-{step}/terraform.tfstate")["Body"])
-        return [instance["attributes"] for one in state["resources"] for instance in one["instances"]]
+        bucket_names = [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]
+        (bucket_name,) = (name for name in bucket_names if name.startswith(f"{prefix}-"))
+        state = json.load(s3.get_object(Bucket=bucket_name, Key=f"{prefix}-{step}/terraform.tfstate")["Body"])
+        return [
+            instance["attributes"] for resource in state["resources"] for instance in resource["instances"]
+        ]
 
 
 @contextmanager
-def add_to_site(site: Site, say: Callable[[str], None]) -> Iterator[InfralibLab]:
-    """The stand-ins and their pillar. The caller starts the minion, afterwards."""
+def add_to_site(site: Site, print_line: PrintLine) -> Iterator[InfralibLab]:
+    """Start the stand-ins and write their pillar. Start the minion afterwards, as it needs ``site.env``."""
     with Aws(site.root / "aws") as aws, Forge(site.root / "git") as forge:
         site.env |= aws.environ
-        yield InfralibLab(site, aws, forge, {**aws.settings, **tofu.pillar_settings(site.root, say)})
+        yield InfralibLab(site, aws, forge, {**aws.settings, **tofu.pillar_settings(site.root, print_line)})
 
 
 @contextmanager
 def running(
-    root: Path, say: Callable[[str], None], *, options: Mapping[str, Any] | None = None
+    root: Path, print_line: PrintLine, *, options: Mapping[str, Any] | None = None
 ) -> Iterator[InfralibLab]:
-    with Site(root, options=options) as site, add_to_site(site, say) as estate:
-        say(f"Starting a master, the minion {MINION}, an emulated AWS and a git server ...")
+    """Start the lab in ``root``, and yield it once its minion answers. ``options`` go to every daemon."""
+    with Site(root, options=options) as site, add_to_site(site, print_line) as lab:
+        print_line(f"Starting a master, the minion {MINION}, an emulated AWS and a git server ...")
         site.start_master()
         site.start_local_minion(MINION)
         site.wait_for([MINION])
-        yield estate
+        yield lab
 
 
-def _witness(is_so: bool, what: str) -> None:
-    if not is_so:
-        raise EstateError(f"Terraform's state does not show that {what}.")
+def _require_in_state(passed: bool, description: str) -> None:
+    """Raise EstateError unless a check of Terraform's state has passed."""
+    if not passed:
+        raise EstateError(f"Terraform's state does not show that {description}.")
 
 
-def run_demo(estate: InfralibLab, say: Callable[[str], None]) -> None:
-    """Terraform's state in the bucket is the witness."""
-    site, run = estate.site, "salt-run infralib.run"
-    run_and_show(site, say, "Apply three steps to an empty account", run)
-    run_and_show(
-        site,
-        say,
-        "The step web has the address that data put out",
-        "salt-run infralib.outputs steps=data,web",
-    )
-    _witness(estate.resources("web")[0]["input"]["value"] == "demo-data-db.internal", "the output was passed")
-    run_and_show(site, say, "A second run changes nothing", run)
-    estate.release("v1.1.0")
-    estate.release("v1.2.0")
-    run_and_show(site, say, "Two releases have come out", "salt-run infralib.update")
-    _witness(estate.resources("data")[0]["input"]["value"]["engine"] == 17, "the update was applied")
-    estate.config.write_text(estate.config.read_text().replace("replicas: 2", "replicas: 1"))
-    (approval,) = set(
-        re.findall(r"web-[0-9a-f]{10}", run_and_show(site, say, "One replica fewer needs a person", run, 4))
-    )
-    _witness(len(estate.resources("web")) == 2, "the replica was kept")
-    run_and_show(site, say, "", f"salt-run infralib.approve {approval}")
-    _witness(len(estate.resources("web")) == 1, "the replica is gone")
+def run_demo(lab: InfralibLab, print_line: PrintLine) -> None:
+    """Show a first run, an update and an approval, checking each against Terraform's state in the bucket."""
+    show = partial(run_and_show, lab.site, print_line)
+    run_command = "salt-run infralib.run"
+    show("Apply three steps to an empty account", run_command)
+    show("The step web has the address that data put out", "salt-run infralib.outputs steps=data,web")
+    database_address = lab.resources("web")[0]["input"]["value"]
+    _require_in_state(database_address == "demo-data-db.internal", "the output was passed")
+    show("A second run changes nothing", run_command)
+
+    lab.release("v1.1.0")
+    lab.release("v1.2.0")
+    show("Two releases have come out", "salt-run infralib.update")
+    _require_in_state(lab.resources("data")[0]["input"]["value"]["engine"] == 17, "the update was applied")
+
+    lab.config.write_text(lab.config.read_text().replace("replicas: 2", "replicas: 1"))
+    output = show("One replica fewer needs a person", run_command, 4)
+    (approval_id,) = set(re.findall(r"web-[0-9a-f]{10}", output))
+    _require_in_state(len(lab.resources("web")) == 2, "the replica was kept")
+    show("", f"salt-run infralib.approve {approval_id}")
+    _require_in_state(len(lab.resources("web")) == 1, "the replica is gone")

@@ -1,25 +1,28 @@
-"""A master and two hosts with containerd and kubeadm, with the pillar that makes a cluster of them."""
+"""The Kubernetes lab: a master, two hosts with containerd and kubeadm, and the pillar of their cluster."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from estate_lab import PrintLine
 from estate_lab.hosts.host import Host
 from estate_lab.k8s.network import Network
 from estate_lab.k8s.node import KUBEADM_CONFIG, running_node
 from estate_lab.k8s.workloads import CALICO_MANIFEST, build_chart
 from estate_lab.site import Site, write_yaml
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.plan import diff
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 
 from .story import run_and_show
 
-CONTROLLER, WORKER = "controller-0", "worker-0"
+CONTROLLER = "controller-0"
+WORKER = "worker-0"
 ADDRESSES = {CONTROLLER: ("192.168.206.3", "192.168.206.2"), WORKER: ("192.168.206.11",)}
 PILLAR = {
     "docker_images_archive_source": "/srv/images",
@@ -31,6 +34,8 @@ PILLAR = {
 
 @dataclass
 class Cluster:
+    """A running Kubernetes lab of the hosts in ``names``, with methods to write pillar and query it."""
+
     site: Site
     names: Sequence[str]
     hosts: dict[str, Host] = field(default_factory=dict)
@@ -43,43 +48,44 @@ class Cluster:
 
     @property
     def controller(self) -> Host:
+        """The host that runs the control plane."""
         return self.hosts[CONTROLLER]
 
-    def declare(self, **more: Any) -> None:
-        """Write the pillar: ``more`` is merged over ``PILLAR``."""
-        run = {"controller": CONTROLLER, "waves": [name for name in self.names if name != CONTROLLER]}
-        write_yaml(
-            self.site.pillar / "cluster.sls", {"k8s_bringup": diff.deep_merge(PILLAR | {"run": run}, more)}
-        )
+    def declare(self, **overrides: Any) -> None:
+        """Write the ``k8s_bringup`` pillar, with ``overrides`` merged over ``PILLAR``."""
+        workers = [name for name in self.names if name != CONTROLLER]
+        settings = diff.deep_merge(PILLAR | {"run": {"controller": CONTROLLER, "waves": workers}}, overrides)
+        write_yaml(self.site.pillar / "cluster.sls", {"k8s_bringup": settings})
         for name in ("master", *self.names):
             self.site.assign_pillar(name, "cluster")
 
     def kubectl(self, *arguments: str) -> str:
+        """Run kubectl on the controller as the cluster's admin, and return its output."""
         return self.controller.run("kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", *arguments).stdout
 
     def look_up(self, name: str, host: str = CONTROLLER) -> str:
-        """Ask the cluster's DNS, through its service address."""
+        """Resolve ``name`` on ``host`` through the cluster's DNS service, and return nslookup's output."""
         query = ("busybox", "nslookup", "-type=a", name, "10.96.0.10")
-        return retry(lambda: self.hosts[host].run(*query).stdout, EstateError, Deadline(60))
+        return retry_until(Deadline(60), lambda: self.hosts[host].run(*query).stdout, also_on=(EstateError,))
 
     def serves(self, name: str) -> bool:
-        """Whether a client that verifies ``name`` accepts the API server."""
+        """Return whether the API server is ready and its certificate is valid for ``name``."""
         try:
             return self.kubectl(f"--tls-server-name={name}", "get", "--raw=/readyz") == "ok"
-        except EstateError:
+        except EstateError as error:
+            log_failure(error)
             return False
 
 
 @contextmanager
-def add_to_site(site: Site, say: Callable[[str], None], names: Sequence[str]) -> Iterator[Cluster]:
-    """The pillar, and the hosts with their minions started."""
-    with Network() as net, ExitStack() as hosts:
+def add_to_site(site: Site, print_line: PrintLine, names: Sequence[str]) -> Iterator[Cluster]:
+    """Write the pillar, and boot the hosts in ``names`` with their minions."""
+    with Network() as network, ExitStack() as stack:
         cluster = Cluster(site, names)
         cluster.declare()
         for name in names:
-            host = cluster.hosts[name] = hosts.enter_context(
-                running_node(name, site.root / "hosts", say, net)
-            )
+            host = stack.enter_context(running_node(name, site.root / "hosts", print_line, network))
+            cluster.hosts[name] = host
             for address in ADDRESSES[name]:
                 host.run("ip", "address", "add", f"{address}/24", "dev", "eth0")
             site.start_minion(host)
@@ -89,39 +95,37 @@ def add_to_site(site: Site, say: Callable[[str], None], names: Sequence[str]) ->
 @contextmanager
 def running(
     root: Path,
-    say: Callable[[str], None],
+    print_line: PrintLine,
     *,
     options: Mapping[str, Any] | None = None,
     names: Sequence[str] = (CONTROLLER, WORKER),
 ) -> Iterator[Cluster]:
+    """Start the lab in ``root``, and yield it once its minions answer. ``options`` go to every daemon."""
     with Site(root, options=options) as site:
-        say(f"Starting a master and the hosts {', '.join(names)} ...")
+        print_line(f"Starting a master and the hosts {', '.join(names)} ...")
         site.start_master()
-        with add_to_site(site, say, names) as cluster:
+        with add_to_site(site, print_line, names) as cluster:
             site.wait_for(names)
             yield cluster
 
 
-def run_demo(cluster: Cluster, say: Callable[[str], None]) -> None:
-    """kubectl on the controller is the witness."""
-    site, name = cluster.site, "api.example.org"
+def run_demo(cluster: Cluster, print_line: PrintLine) -> None:
+    """Show a bring-up, a new certificate name and a refused rebuild, using kubectl to check the cluster."""
+    show = partial(run_and_show, cluster.site, print_line)
     highstate = f"salt {CONTROLLER} state.apply --state-output=changes --state-verbose=False"
-    run_and_show(site, say, "Bring up the controller, and join the worker", "salt-run k8s_bringup.run", 0)
-    say(cluster.look_up("kubernetes.default.svc.cluster.local"))
+    show("Bring up the controller, and join the worker", "salt-run k8s_bringup.run")
+    print_line(cluster.look_up("kubernetes.default.svc.cluster.local"))
     cluster.kubectl("create", "configmap", "made-earlier")
-    run_and_show(site, say, "A highstate finds nothing to do", highstate, 0)
-    cluster.declare(apiserver_cert_sans=[name])
-    run_and_show(
-        site,
-        say,
-        f"Pillar now has the name {name}. What will it cost?",
-        f"salt {CONTROLLER} k8s_bringup.plan",
-        0,
-    )
-    run_and_show(site, say, "", highstate, 0)
-    if not cluster.serves(name):
-        raise EstateError(f"The API server does not serve {name}.")
-    say(cluster.kubectl(f"--tls-server-name={name}", "get", "configmap", "made-earlier"))
-    cluster.declare(apiserver_cert_sans=[name], cluster_service_subnet="10.96.0.0/16")
-    run_and_show(site, say, "Another service subnet would need a rebuild", "salt-run k8s_bringup.run", 1)
-    run_and_show(site, say, "", "salt-run k8s_bringup.status", 0)
+    show("A highstate finds nothing to do", highstate)
+
+    api_name = "api.example.org"
+    cluster.declare(apiserver_cert_sans=[api_name])
+    show(f"Pillar now has the name {api_name}. What will it cost?", f"salt {CONTROLLER} k8s_bringup.plan")
+    show("", highstate)
+    if not cluster.serves(api_name):
+        raise EstateError(f"The API server does not serve {api_name}.")
+    print_line(cluster.kubectl(f"--tls-server-name={api_name}", "get", "configmap", "made-earlier"))
+
+    cluster.declare(apiserver_cert_sans=[api_name], cluster_service_subnet="10.96.0.0/16")
+    show("Another service subnet would need a rebuild", "salt-run k8s_bringup.run", 1)
+    show("", "salt-run k8s_bringup.status")

@@ -1,4 +1,4 @@
-"""Runs one command of a demo for the reader."""
+"""Runs one command of a demo, and shows it with its output."""
 
 from __future__ import annotations
 
@@ -6,41 +6,49 @@ import shlex
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable
 
+from estate_lab import PrintLine
 from estate_lab.site import Site
 from saltext_estate.core.errors import EstateError
 
 
-def run_and_show(site: Site, say: Callable[[str], None], title: str, command: str, status: int = 0) -> str:
-    """Progress is passed on as it comes. Files that the command names are in the site's folder."""
-    say(f"\n# {title}\n$ {command}" if title else f"\n$ {command}")
+def run_and_show(
+    site: Site, print_line: PrintLine, title: str, command: str, expected_status: int = 0
+) -> str:
+    """
+    Run a command in the site's folder, show it under ``title``, and return its stdout.
+
+    Progress on stderr is shown as it arrives. Raises EstateError if the exit status is not the expected one.
+    """
+    print_line(f"\n# {title}\n$ {command}" if title else f"\n$ {command}")
     with (
-        tempfile.TemporaryFile("w+") as output,
+        tempfile.TemporaryFile("w+") as stdout_file,
         subprocess.Popen(
             shlex.split(command),
             cwd=site.root,
             env=site.env,
-            stdout=output,
+            stdout=stdout_file,
             stderr=subprocess.PIPE,
             text=True,
         ) as process,
     ):
-        limit = threading.Timer(900, process.kill)
-        limit.start()
+        kill_timer = threading.Timer(900, process.kill)
+        kill_timer.start()
         try:
             for line in process.stderr or ():
-                # Salt 3008's own commands complain at their exit of objects that they have not closed.
+                # When they exit, Salt 3008's commands warn about objects that they did not close.
                 if not line.startswith("unclosed "):
-                    say(line.rstrip())
+                    print_line(line.rstrip())
             process.wait()
         finally:
-            limit.cancel()
+            kill_timer.cancel()
             process.kill()
-        output.seek(0)
-        printed = output.read()
-    say(printed.rstrip() + f"\n(exit code {status})" * bool(status and process.returncode == status))
-    if process.returncode != status:
-        why = [" ".join(line.split()) for line in printed.splitlines() if line.startswith("failed")]
-        raise EstateError(" ".join([f"That command exited {process.returncode}, not {status}.", *why]))
-    return printed
+        stdout_file.seek(0)
+        stdout = stdout_file.read()
+    status = process.returncode
+    status_note = f"\n(exit code {status})" if status and status == expected_status else ""
+    print_line(stdout.rstrip() + status_note)
+    if status != expected_status:
+        failures = [" ".join(line.split()) for line in stdout.splitlines() if line.startswith("failed")]
+        raise EstateError(" ".join([f"That command exited {status}, not {expected_status}.", *failures]))
+    return stdout
