@@ -1,4 +1,8 @@
-"""What no public source says about a Nodegrid, as settings, so that tests can try every answer."""
+"""
+Variations of the emulated device, and faults to inject.
+
+A quirk is a behaviour of a real Nodegrid that no public source describes. A test can choose each one.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ import random
 from dataclasses import dataclass, fields
 from typing import Literal, get_args, get_origin, get_type_hints
 
+# Three plausible wordings of each message. Quirks.wording selects one.
 _WORDINGS = {
     "expired": (
         "You are required to change your password immediately (administrator enforced).",
@@ -37,7 +42,7 @@ _WORDINGS = {
 
 @dataclass
 class Quirks:
-    """One possible device. The defaults are the most likely answers."""
+    """One possible behaviour of a device. The defaults are the most likely."""
 
     wording: Literal[0, 1, 2] = 0
 
@@ -78,23 +83,25 @@ class Quirks:
     restore_reboots: bool = False
 
     def message(self, key: str, *args: str) -> str:
+        """Return a message of the device in the selected wording, with ``args`` filled in."""
         return _WORDINGS[key][self.wording].format(*args)
 
     @classmethod
     def seeded(cls, seed: int) -> Quirks:
-        """Answer every open question at random."""
-        rng = random.Random(seed)
-        hints = get_type_hints(cls)
+        """Return quirks that are chosen at random, but the same for the same seed."""
+        generator = random.Random(seed)
+        type_hints = get_type_hints(cls)
         quirks = cls()
         for field in fields(cls):
-            hint = hints[field.name]
-            setattr(quirks, field.name, rng.choice(get_args(hint) if get_origin(hint) else (True, False)))
+            type_hint = type_hints[field.name]
+            options = get_args(type_hint) if get_origin(type_hint) else (True, False)
+            setattr(quirks, field.name, generator.choice(options))
         return quirks
 
 
 @dataclass
 class Faults:
-    """Trouble to inject. Patterns are regular expressions, searched in a command, and fire once."""
+    """Faults to inject. A pattern is a regular expression that is searched in each command and fires once."""
 
     latency: float = 0.0  # real seconds before each reply
     split: int = 0  # send output in pieces of this many bytes
@@ -102,7 +109,7 @@ class Faults:
     drop_before: str = ""  # close the connection instead of running the command
     drop_after: str = ""  # run the command, then close the connection without a reply
     hang_on: str = ""  # never answer the command
-    rival_before: str = ""  # another writer's `Device.rival` lines commit just before the command
+    rival_before: str = ""  # another user commits `Device.rival` just before the command
     skipped_matches: int = 0  # a pattern lets this many matching commands pass before it fires
     import_seconds_per_line: float = 0.0  # on the device's clock
     ignored_fields: tuple[str, ...] = ()  # accepted, then not stored

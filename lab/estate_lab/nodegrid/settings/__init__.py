@@ -1,0 +1,1 @@
+"""The emulated ``/settings`` tree: which settings exist, their values, and the rules for changing them."""

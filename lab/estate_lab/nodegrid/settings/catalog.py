@@ -1,5 +1,6 @@
 """The settings that the emulated firmware has, and the items that it leaves the factory with."""
 
+# The formatter is off so that related fields can share a line.
 # fmt: off
 from __future__ import annotations
 
@@ -125,6 +126,7 @@ _SNMP_USER = page(
 
 
 def _snmp_name(values: Values) -> str:
+    """Return the name of an SNMP item: its user, or its community and source."""
     if values["version"] == "version_3":
         return values["username"]
     return f"{values['community']}_{values['source'] or 'default'}"
@@ -172,8 +174,9 @@ _DEVICE = page(
 )
 
 
-def _packet_filter(family: str, targets: str, policies: str) -> Node:
-    translates = "SNAT" in targets
+def _packet_filter(family: str, targets: str, built_in_chains: str) -> Node:
+    """Return a firewall or NAT section for IP version ``family``. The other two are space-separated."""
+    is_nat = "SNAT" in targets
     rule = page(
         choice("target", targets), Field("rule_number", fixed=True),
         text(f"description source_net{family} destination_net{family} source_mac_address"),
@@ -190,24 +193,27 @@ def _packet_filter(family: str, targets: str, policies: str) -> Node:
              flags("reverse_match_for_source_port reverse_match_for_destination_port"),
              flag("reverse_match_for_tcp_flags")),
         when("protocol udp", text("source_udp_port destination_udp_port")),
-        when("protocol tcp udp", text("to_ports" if translates else "")),
+        when("protocol tcp udp", text("to_ports" if is_nat else "")),
         when("protocol icmp", Field("icmp_type", "any"), flag("reverse_match_for_icmp_type")),
         flag("enable_state_match"),
         when("enable_state_match", flags("new established related invalid"),
-             flags("snat dnat" if translates else ""), flag("reverse_state_match")),
-        when("target SNAT", text("to_source" if translates else "")),
-        when("target DNAT", text("to_destination" if translates else "")),
-        when("target REJECT", [] if translates else Field("reject_with", "port_unreacheable")),
+             flags("snat dnat" if is_nat else ""), flag("reverse_state_match")),
+        when("target SNAT", text("to_source" if is_nat else "")),
+        when("target DNAT", text("to_destination" if is_nat else "")),
+        when("target REJECT", [] if is_nat else Field("reject_with", "port_unreacheable")),
         when("target LOG", Field("log_level", "debug"), text("log_prefix"), flag("log_tcp_sequence_numbers"),
              flags("log_options_from_the_tcp_packet_header log_options_from_the_ip_packet_header")),
     )
-    chain = Node({"chain": key("chain")}, item=rule, first=0, columns=("rules", "target", "description"))
+    chain = Node({"chain": key("chain")}, item=rule, first_position=0,
+                 columns=("rules", "target", "description"))
     return page(
-        policy=page([choice(name, "ACCEPT DROP") for name in policies.split()]), chains=named_list(chain, "chain")
+        policy=page([choice(name, "ACCEPT DROP") for name in built_in_chains.split()]),
+        chains=named_list(chain, "chain"),
     )
 
 
 _TCP_FLAGS = ("syn", "ack", "fin", "rst", "urg", "psh")
+# The rule targets and the built-in chains of each kind of table.
 _FILTER = ("ACCEPT DROP REJECT LOG RETURN", "INPUT FORWARD OUTPUT")
 _NAT = ("ACCEPT DNAT SNAT REDIRECT MASQUERADE LOG RETURN", "PREROUTING INPUT OUTPUT POSTROUTING")
 
@@ -237,7 +243,8 @@ SETTINGS = page(
         flag("check_password_complexity"), Field("pwd_expiration_min_days", "0"),
         Field("pwd_expiration_max_days", "99999"), Field("pwd_expiration_warning_days", "7")),
     authentication=page(
-        servers=Node(item=_AUTH_SERVER, first=1, columns=("index", "method", "remote_server", "status")),
+        servers=Node(item=_AUTH_SERVER, first_position=1,
+                     columns=("index", "method", "remote_server", "status")),
         console=page(flag("admin_and_root_fallback_to_local_on_console", "yes")),
         default_group=page(text("default_group_for_remote_users"))),
     snmp=page(
@@ -263,8 +270,8 @@ SETTINGS = page(
 )
 
 
-def factory_items(ports: int) -> dict[str, Values]:
-    """Path below ``/settings`` to the values that differ from their defaults."""
+def factory_items(serial_port_count: int) -> dict[str, Values]:
+    """Return the factory values that differ from the defaults, by path below ``/settings``."""
     rights = ("shell_access", "sudo_permission", "configure_system", "configure_user_accounts")
     items: dict[str, Values] = {
         "network_connections/ETH0": {"set_as_primary_connection": "yes"},
@@ -280,6 +287,6 @@ def factory_items(ports: int) -> dict[str, Values]:
             items[f"ipv{family}_nat/chains/{chain}"] = {}
         items[f"ipv{family}_firewall/chains/INPUT/0"] = {"input_interface": "lo"}
         items[f"ipv{family}_firewall/chains/OUTPUT/0"] = {"output_interface": "lo"}
-    for port in range(1, ports + 1):
+    for port in range(1, serial_port_count + 1):
         items[f"devices/ttyS{port}/access"] = {"port_name": f"ttyS{port}"}
     return items

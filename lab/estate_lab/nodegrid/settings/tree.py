@@ -1,4 +1,4 @@
-"""A device's stored settings: navigation, checked changes, and list items."""
+"""A device's stored settings, as a tree of entries that checks each change against the schema."""
 
 from __future__ import annotations
 
@@ -9,19 +9,21 @@ from .schema import Node, Values
 
 
 class RefusedError(Exception):
-    """The device turns a command down. ``field`` is set when one field is to blame."""
+    """The device refuses a command. ``field`` is set if one field is the cause."""
 
     def __init__(self, reason: str, field: str = "") -> None:
         super().__init__(reason)
-        self.reason, self.field = reason, field
+        self.reason = reason
+        self.field = field
 
 
 def split_path(path: str) -> list[str]:
+    """Return the non-empty parts of a path."""
     return [part for part in path.split("/") if part]
 
 
 class Entry:
-    """One place in the tree, with the values of its node's fields."""
+    """One page, folder, list or item in the tree. ``node`` describes it, and ``values`` has its fields."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -29,35 +31,41 @@ class Entry:
         self.children = {name: Entry(child) for name, child in node.children.items()}
 
     def copy(self) -> Entry:
-        twin = Entry.__new__(Entry)
-        twin.node, twin.values = self.node, dict(self.values)
-        twin.children = {name: child.copy() for name, child in self.children.items()}
-        return twin
+        """Return a deep copy that shares only the schema."""
+        duplicate = Entry.__new__(Entry)
+        duplicate.node = self.node
+        duplicate.values = dict(self.values)
+        duplicate.children = {name: child.copy() for name, child in self.children.items()}
+        return duplicate
 
     def find(self, parts: list[str]) -> Entry | None:
+        """Return the entry at this relative path, or None."""
         entry: Entry | None = self
         for part in parts:
             entry = entry.children.get(part) if entry else None
         return entry
 
     def walk(self, path: str) -> Iterator[tuple[str, Entry]]:
+        """Yield this entry, whose path is ``path``, and every entry below it, each with its path."""
         yield path, self
         for name, child in self.children.items():
             yield from child.walk(f"{path}/{name}")
 
     def active(self, name: str) -> bool:
+        """Return whether a field is in effect, given the values of the fields that it depends on."""
         field = self.node.fields[name]
         if not field.controller:
             return True
         return self.active(field.controller) and self.values[field.controller] in field.unlocked_by
 
-    def set(self, name: str, value: str, *, new: bool) -> None:
+    def set(self, name: str, value: str, *, is_new_item: bool) -> None:
+        """Set one field, or raise RefusedError."""
         field = self.node.fields.get(name)
         if field is None:
             raise RefusedError("no such field", name)
         if not self.active(name):
             raise RefusedError("not available with the other settings", name)
-        if field.fixed and not new and value != self.values[name]:
+        if field.fixed and not is_new_item and value != self.values[name]:
             raise RefusedError("cannot be changed", name)
         if field.choices and value not in field.choices:
             raise RefusedError(f"invalid value {value}", name)
@@ -65,31 +73,33 @@ class Entry:
             raise RefusedError(f"invalid value {value}", name)
         self.values[name] = value
 
-    def check(self) -> None:
-        """The checks that only a whole page can pass."""
+    def check_required(self) -> None:
+        """Raise RefusedError if a required field is active and empty."""
         for name, field in self.node.fields.items():
             if field.required and self.active(name) and not self.values[name]:
                 raise RefusedError("is required", name)
 
     def key_page(self, item: Entry) -> Entry:
+        """Return the page that holds the name of an item of this list."""
         return item.children[self.node.key_page] if self.node.key_page else item
 
     def new_item(self) -> Entry:
+        """Return an item with default values for this list, without adding it."""
         if self.node.item is None:
             raise RefusedError("Invalid command: add")
         return Entry(self.node.item)
 
     def add(self, item: Entry) -> str:
-        """Append ``item`` to this list and return its name. The local method stays last."""
+        """Add an item to this list and return its name. The local authentication method stays last."""
         if self.node.key is None:
             items = list(self.children.values())
-            local_last = bool(items) and items[-1].values.get("method") == "local"
+            ends_with_local_method = bool(items) and items[-1].values.get("method") == "local"
             if item.values.get("method") == "local":
                 raise RefusedError("only one local method is allowed", "method")
             position = item.values.get("rule_number", "")
-            items.insert(int(position) if position.isdecimal() else len(items) - local_last, item)
+            items.insert(int(position) if position.isdecimal() else len(items) - ends_with_local_method, item)
             self._renumber(items)
-            return str((self.node.first or 0) + items.index(item))
+            return str((self.node.first_position or 0) + items.index(item))
         name = self.node.key(self.key_page(item).values)
         if name in self.children:
             raise RefusedError("already exists", self.node.columns[0])
@@ -97,6 +107,7 @@ class Entry:
         return name
 
     def delete(self, name: str) -> None:
+        """Delete an item of this list. The local authentication method and the account admin are refused."""
         if self.node.item is None or name not in self.children:
             raise RefusedError(f"Invalid argument: {name}")
         values = self.children[name].values
@@ -107,17 +118,18 @@ class Entry:
             self._renumber(list(self.children.values()))
 
     def _renumber(self, items: list[Entry]) -> None:
-        self.children = {str(index): item for index, item in enumerate(items, self.node.first or 0)}
+        self.children = {str(index): item for index, item in enumerate(items, self.node.first_position or 0)}
         for position, item in self.children.items():
             if "rule_number" in item.values:
                 item.values["rule_number"] = position
 
     def force(self, path: str, values: Values) -> None:
-        """Store values unchecked, making the items on the way. For the factory and for tests."""
+        """Store values without checks, creating the items on the path. For factory settings and tests."""
         entry = self
         for part in split_path(path):
             if part not in entry.children:
-                item = entry.children[part] = entry.new_item()
+                item = entry.new_item()
+                entry.children[part] = item
                 if entry.node.columns[0] in entry.key_page(item).values:
                     entry.key_page(item).values[entry.node.columns[0]] = part
                 if "rule_number" in item.values:

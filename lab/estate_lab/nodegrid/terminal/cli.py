@@ -1,4 +1,4 @@
-"""The CLI of one login: its place in the tree, what it has staged, and its commands."""
+"""The CLI of one login: its current path, its uncommitted changes, and its commands."""
 
 from __future__ import annotations
 
@@ -20,69 +20,85 @@ _TRANSACTION_COMMANDS = ("config_start", "config_confirm", "config_revert")
 
 
 class Login(Protocol):
-    def drop(self) -> None: ...
+    """The SSH connection that a CLI runs in."""
 
-    def idle(self, waiting: bool) -> None: ...
+    def drop(self) -> None:
+        """Close the connection at once."""
+
+    def set_idle(self, is_idle: bool) -> None:
+        """Start or stop the timer that closes an idle session."""
 
 
 @dataclass
 class _Form:
+    """A form that ``add`` or a maintenance command has opened, and that waits to be submitted."""
+
     name: str  # a list's path, or a maintenance command
-    item: Entry
-    page: Entry
-    touched: bool = False
+    item: Entry  # what a commit adds to the list
+    page: Entry  # the page of the item that `set` changes
+    has_changes: bool = False
 
 
-class _Exit(Exception):
-    pass
+class _ExitRequestedError(Exception):
+    """The user has typed ``exit``."""
 
 
 class Cli:
-    def __init__(self, tty: Tty, login: Login, user: str) -> None:
-        self._tty, self._device, self._login, self._user = tty, tty.device, login, user
+    """One CLI session. Each command is a method ``_do_<name>`` that returns its output."""
+
+    def __init__(self, tty: Tty, login: Login, username: str) -> None:
+        self._tty = tty
+        self._device = tty.device
+        self._login = login
+        self._username = username
         self._quirks = self._device.quirks
-        self._first_hostname = self._device.hostname
+        self._hostname_at_login = self._device.hostname
         self._cwd = "/"
         self._form: _Form | None = None
-        self._staged: Entry | None = None
-        self._staged_on = 0  # the generation that the staged tree was copied from
-        self._touched: set[str] = set()
+        self._staged_tree: Entry | None = None  # a copy of the settings with the uncommitted changes
+        self._staged_generation = 0  # the generation that the staged tree was copied from
+        self._changed_paths: set[str] = set()
 
     async def run(self) -> None:
+        """Read and run lines until the user exits."""
         while True:
-            self._login.idle(True)
-            line = await self._tty.ask(self._tty.decorate(self._prompt()))
-            self._login.idle(False)
+            self._login.set_idle(True)
+            line = await self._tty.ask(self._tty.decorate_prompt(self._format_prompt()))
+            self._login.set_idle(False)
             try:
-                await self._line("exit" if line == CTRL_D else line)
-            except _Exit:
+                await self._run_line("exit" if line == CTRL_D else line)
+            except _ExitRequestedError:
                 return
 
-    def _prompt(self) -> str:
-        place, staged = posixpath.basename(self._cwd) or "/", self._staged is not None
+    def _format_prompt(self) -> str:
+        shown_path = posixpath.basename(self._cwd) or "/"
+        has_changes = self._staged_tree is not None
         if self._form:
             name = self._form.name
-            place = f"{{{posixpath.basename(name) if '/' in name else self._quirks.message('form')}}}"
-            staged = self._form.touched and self._quirks.plus_in_forms
-        host = self._device.hostname if self._quirks.new_hostname_at_once else self._first_hostname
-        return f"[{'+' * staged}{self._user}@{host} {place}]# "
+            shown_path = f"{{{posixpath.basename(name) if '/' in name else self._quirks.message('form')}}}"
+            has_changes = self._form.has_changes and self._quirks.plus_in_forms
+        hostname = self._device.hostname if self._quirks.new_hostname_at_once else self._hostname_at_login
+        return f"[{'+' * has_changes}{self._username}@{hostname} {shown_path}]# "
 
-    async def _line(self, line: str) -> None:
+    async def _run_line(self, line: str) -> None:
         for command in filter(None, map(str.strip, syntax.split_commands(line, self._quirks))):
             await self._inject_faults(command)
             self._device.commands.append(command)
+            is_refused = False
             try:
-                output, refused = await self._command(*syntax.split_words(command, self._quirks)), False
+                output = await self._run_command(*syntax.split_words(command, self._quirks))
             except RefusedError as refusal:
-                output, refused = self._error(refusal), True
-            if self._fires("drop_after", command):
+                output = self._format_refusal(refusal)
+                is_refused = True
+            if self._fault_fires("drop_after", command):
                 self._login.drop()
                 raise HangupError
-            await self._tty.page(output if not output or output.endswith("\n") else f"{output}\n")
-            if refused and self._quirks.error_stops_line:
+            await self._tty.write_paged(output if not output or output.endswith("\n") else f"{output}\n")
+            if is_refused and self._quirks.error_stops_line:
                 return
 
-    def _fires(self, fault: str, command: str) -> bool:
+    def _fault_fires(self, fault: str, command: str) -> bool:
+        """Return whether the pattern of the named fault fires on this command. It is then cleared."""
         pattern = getattr(self._device.faults, fault)
         if not pattern or not re.search(pattern, command):
             return False
@@ -93,26 +109,27 @@ class Cli:
         return True
 
     async def _inject_faults(self, command: str) -> None:
-        if self._fires("drop_before", command):
+        """Apply the faults that fire before a command runs."""
+        if self._fault_fires("drop_before", command):
             self._login.drop()
             raise HangupError
-        if self._fires("hang_on", command):
+        if self._fault_fires("hang_on", command):
             while True:
                 await self._tty.read_key()
-        if self._fires("rival_before", command):
+        if self._fault_fires("rival_before", command):
             for path, values in self._device.rival.items():
                 self._device.settings[path] = values
             self._device.changed()
 
-    def _error(self, refusal: RefusedError) -> str:
+    def _format_refusal(self, refusal: RefusedError) -> str:
         if refusal.field == "license_key" and refusal.reason == "already exists":
             return self._quirks.message("licence_twice")
         if refusal.field:
             return self._quirks.message("bad_field", refusal.field, refusal.reason)
         return f"Error: {refusal.reason}"
 
-    async def _command(self, name: str, *args: str) -> str:
-        if self._form and name in maintenance.SUBMITS.get(self._form.name, ()):
+    async def _run_command(self, name: str, *args: str) -> str:
+        if self._form and name in maintenance.SUBMIT_COMMANDS.get(self._form.name, ()):
             return await self._submit_maintenance(self._form)
         if name in maintenance.FORMS and not self._form:
             page = Entry(maintenance.FORMS[name])
@@ -127,39 +144,40 @@ class Cli:
             raise RefusedError(f"Invalid command: {name}")
         return await handler(list(args))
 
-    # Places
+    # Navigation
 
-    def _resolve(self, path: str = "") -> str:
+    def _resolve_path(self, path: str = "") -> str:
+        """Return the absolute form of a path that may be relative to the current one."""
         return "/" + "/".join(split_path(posixpath.normpath(posixpath.join(self._cwd, path))))
 
-    def _entry(self, path: str, error: str = "Invalid path") -> Entry:
+    def _find_entry(self, path: str, refusal_prefix: str = "Invalid path") -> Entry:
+        """Return the entry at a path under ``/settings``, as this login's staged changes have it."""
         parts = split_path(path)
-        entry = (self._staged or self._device.tree).find(parts[1:]) if parts[:1] == ["settings"] else None
+        entry = (
+            (self._staged_tree or self._device.tree).find(parts[1:]) if parts[:1] == ["settings"] else None
+        )
         if entry is None:
-            raise RefusedError(f"{error}: {path}")
+            raise RefusedError(f"{refusal_prefix}: {path}")
         return entry
 
-    def _children(self, path: str) -> list[str]:
+    def _child_names(self, path: str) -> list[str]:
         if path.startswith("/settings"):
-            return list(self._entry(path).children)
-        known = ["/access", *render.status_pages(self._device, 80), "/settings"]
-        below = [
-            split_path(one)[len(split_path(path)) :]
-            for one in known
-            if split_path(one)[: len(split_path(path))] == split_path(path)
-        ]
-        if not below:
+            return list(self._find_entry(path).children)
+        prefix = split_path(path)
+        all_paths = map(split_path, ["/access", *render.status_pages(self._device, 80), "/settings"])
+        relative_paths = [parts[len(prefix) :] for parts in all_paths if parts[: len(prefix)] == prefix]
+        if not relative_paths:
             raise RefusedError(f"Invalid path: {path}")
-        return list(dict.fromkeys(rest[0] for rest in below if rest))
+        return list(dict.fromkeys(parts[0] for parts in relative_paths if parts))
 
     async def _do_cd(self, args: list[str]) -> str:
-        path = self._resolve(args[0] if args else "/")
-        self._children(path)
+        path = self._resolve_path(args[0] if args else "/")
+        self._child_names(path)  # refuses a path that does not exist
         self._cwd = path
         return ""
 
     async def _do_ls(self, args: list[str]) -> str:
-        return "".join(f"{name}/\n" for name in self._children(self._resolve(*args[:1])))
+        return "".join(f"{name}/\n" for name in self._child_names(self._resolve_path(*args[:1])))
 
     async def _do_pwd(self, args: list[str]) -> str:
         return self._cwd
@@ -172,28 +190,26 @@ class Cli:
     async def _do_show(self, args: list[str]) -> str:
         if self._form:
             return render.format_fields(self._device, self._form.page)
-        path = self._resolve(*args[:1])
+        path = self._resolve_path(*args[:1])
         if not path.startswith("/settings"):
             pages = render.status_pages(self._device, self._tty.columns)
             return pages.get(path) or await self._do_ls([path])
-        entry = self._entry(path, "Invalid argument")
+        entry = self._find_entry(path, "Invalid argument")
         if entry.node.item is None:
             return render.format_fields(self._device, entry, *args[1:2]) or await self._do_ls([path])
         header, rows = render.list_rows(self._device, entry)
-        return (
-            render.format_table(header, rows, self._tty.columns)
-            if rows or self._quirks.header_on_empty_table
-            else ""
-        )
+        if not rows and not self._quirks.header_on_empty_table:
+            return ""
+        return render.format_table(header, rows, self._tty.columns)
 
     async def _do_export_settings(self, args: list[str]) -> str:
         options = [arg for arg in args if arg.startswith("--")]
         for option in set(options).difference(_EXPORT_OPTIONS):
             raise RefusedError(f"Invalid argument: {option}")
-        path = self._resolve(*[arg for arg in args if arg not in options][:1])
+        path = self._resolve_path(*[arg for arg in args if arg not in options][:1])
         path = "/settings" if path == "/" else path
         return "".join(
-            render.export_lines(self._device, path, self._entry(path, "Invalid argument"), options)
+            render.export_lines(self._device, path, self._find_entry(path, "Invalid argument"), options)
         )
 
     _do_show_settings = _do_export_settings
@@ -206,76 +222,90 @@ class Cli:
 
     # Changing
 
-    def _may_write(self) -> None:
-        if self._user != "root" and "configure_system=yes" not in self._device.rights(self._user):
-            raise RefusedError("permission denied", self._user)
+    def _check_write_allowed(self) -> None:
+        if self._username != "root" and "configure_system=yes" not in self._device.rights(self._username):
+            raise RefusedError("permission denied", self._username)
         self._device.transactions.before_write(self._login)
 
-    def _stage(self, change: Callable[[], object]) -> None:
+    def _stage_change(self, change: Callable[[], object]) -> None:
         """Run ``change`` on the staged tree. A first change that fails leaves nothing staged."""
-        first = self._staged is None
-        if first:
-            self._staged, self._staged_on = self._device.tree.copy(), self._device.generation
+        is_first_change = self._staged_tree is None
+        if is_first_change:
+            self._staged_tree = self._device.tree.copy()
+            self._staged_generation = self._device.generation
         try:
             change()
         except RefusedError:
-            self._staged = None if first else self._staged
+            self._staged_tree = None if is_first_change else self._staged_tree
             raise
 
     async def _do_set(self, args: list[str]) -> str:
-        path = self._resolve(args.pop(0) if args and "=" not in args[0] else "")
-        pairs = syntax.parse_assignments(args)
+        path = self._resolve_path(args.pop(0) if args and "=" not in args[0] else "")
+        assignments = syntax.parse_assignments(args)
         if self._form:
-            editing.assign(self._device, self._form.page, pairs, new=True)
-            self._form.touched = True
+            editing.assign(self._device, self._form.page, assignments, is_new_item=True)
+            self._form.has_changes = True
         else:
-            self._stage(lambda: editing.assign(self._device, self._entry(path), pairs, new=False))
-            self._touched.add(path)
+            self._stage_change(
+                lambda: editing.assign(self._device, self._find_entry(path), assignments, is_new_item=False)
+            )
+            self._changed_paths.add(path)
         return ""
 
     async def _do_add(self, args: list[str]) -> str:
-        path = self._resolve(*args[:1])
-        item = self._entry(path).new_item()
-        self._form = _Form(path, item, self._entry(path).key_page(item))
+        path = self._resolve_path(*args[:1])
+        item = self._find_entry(path).new_item()
+        self._form = _Form(path, item, self._find_entry(path).key_page(item))
         return ""
 
     async def _do_delete(self, args: list[str]) -> str:
         if not args:
             raise RefusedError("Invalid argument: nothing to delete")
-        path, name = self._resolve(*args[:-1]), args[-1]
-        names = list(reversed(self._entry(path).children)) if name == "-" else [name]
-        if not self._quirks.delete_asks or await self._confirmed():
-            self._stage(lambda: [self._entry(path).delete(one) for one in names])  # type: ignore[func-returns-value]
+        path = self._resolve_path(*args[:-1])
+        name = args[-1]
+        names = list(reversed(self._find_entry(path).children)) if name == "-" else [name]
+
+        def delete_items() -> None:
+            for item_name in names:
+                self._find_entry(path).delete(item_name)
+
+        if not self._quirks.delete_asks or await self._ask_confirmation():
+            self._stage_change(delete_items)
         return ""
 
     async def _do_commit(self, args: list[str]) -> str:
+        """Submit the open form, if there is one, and commit the staged changes."""
         if self._form and self._form.name in maintenance.FORMS:
             raise RefusedError("Invalid command: commit")
-        if self._form or self._staged:
-            self._may_write()
-        if self._staged and self._staged_on != self._device.generation:
+        if self._form or self._staged_tree:
+            self._check_write_allowed()
+        if self._staged_tree and self._staged_generation != self._device.generation:
             raise RefusedError("The system configuration has been changed. Please revert.")
-        if form := self._form:
+        form = self._form
+        if form:
             item = form.item.copy()
 
-            def add() -> None:
-                holder = self._entry(form.name)
-                editing.submit(self._entry("/settings"), holder.key_page(item))
-                holder.add(item)
+            def add_item() -> None:
+                list_entry = self._find_entry(form.name)
+                editing.submit(self._find_entry("/settings"), list_entry.key_page(item))
+                list_entry.add(item)
 
-            self._stage(add)
-        if staged := self._staged:
-            for parts in (split_path(path)[1:] for path in self._touched):
-                if (page := staged.find(parts)) and (old := self._device.tree.find(parts)):
-                    editing.submit(staged, page, old.values.get("password", ""))
+            self._stage_change(add_item)
+        staged_tree = self._staged_tree
+        if staged_tree:
+            for parts in (split_path(path)[1:] for path in self._changed_paths):
+                page = staged_tree.find(parts)
+                committed_page = self._device.tree.find(parts)
+                if page and committed_page:
+                    editing.submit(staged_tree, page, committed_page.values.get("password", ""))
             self._form = None
             await self._do_revert([])
-            self._device.replace(staged)
+            self._device.replace(staged_tree)
         return ""
 
     async def _do_revert(self, args: list[str]) -> str:
-        self._staged = None
-        self._touched.clear()
+        self._staged_tree = None
+        self._changed_paths.clear()
         return ""
 
     async def _do_cancel(self, args: list[str]) -> str:
@@ -285,58 +315,61 @@ class Cli:
         return ""
 
     async def _do_import_settings(self, args: list[str]) -> str:
-        self._may_write()
+        """Read lines until Ctrl-D, and then apply them path by path, without a commit."""
+        self._check_write_allowed()
         self._tty.write(self._quirks.message("import_notice"))
-        paths: dict[str, editing.Pairs] = {}
-        report = []
+        assignments_by_path: dict[str, editing.Assignments] = {}
+        output_lines = []
         while (line := await self._tty.read_line()) != CTRL_D:
             if not line.strip() or line.lstrip().startswith("#"):
                 continue
             self._device.imported.append(line)
             try:
-                path, *rest = syntax.split_words(line, self._quirks)
-                if not path.startswith("/settings/") or not rest:
+                path, *words = syntax.split_words(line, self._quirks)
+                if not path.startswith("/settings/") or not words:
                     raise RefusedError("not a setting")
-                paths.setdefault(path, []).extend(syntax.parse_assignments(rest))
+                assignments_by_path.setdefault(path, []).extend(syntax.parse_assignments(words))
             except RefusedError:
-                report.append(f"Error: Invalid line: {line}")
+                output_lines.append(f"Error: Invalid line: {line}")
         await self._tty.flush()
-        for path, pairs in paths.items():
-            if pause := self._device.faults.import_seconds_per_line * len(pairs):
-                await asyncio.sleep(pause / self._device.speed)
+        for path, assignments in assignments_by_path.items():
+            pause_seconds = self._device.faults.import_seconds_per_line * len(assignments)
+            if pause_seconds:
+                await asyncio.sleep(pause_seconds / self._device.speed)
             try:
-                editing.import_path(self._device, split_path(path)[1:], pairs)
+                editing.import_path(self._device, split_path(path)[1:], assignments)
             except RefusedError as refusal:
-                report += [self._error(refusal)] * self._quirks.import_explains_failure
-                report.append(self._quirks.message("import_failed", path))
+                output_lines += [self._format_refusal(refusal)] * self._quirks.import_explains_failure
+                output_lines.append(self._quirks.message("import_failed", path))
             else:
-                report.append(self._quirks.message("import_ok", path))
+                output_lines.append(self._quirks.message("import_ok", path))
                 self._device.changed()
-        return "\n".join(["", *report, self._quirks.message("import_summary")])
+        return "\n".join(["", *output_lines, self._quirks.message("import_summary")])
 
     # The login and the machine
 
-    async def _confirmed(self) -> bool:
+    async def _ask_confirmation(self) -> bool:
         return await self._tty.ask(self._quirks.message("question")) == "yes"
 
     async def _submit_maintenance(self, form: _Form) -> str:
-        form.page.check()
-        if form.name == "apply_settings" and not await self._confirmed():
+        form.page.check_required()
+        if form.name == "apply_settings" and not await self._ask_confirmation():
             return ""
         output = maintenance.ACTIONS[form.name](self._device, form.page.values)
         self._form = None
-        return await self._until_down() if output else ""
+        return await self._wait_for_reboot() if output else ""
 
-    async def _until_down(self) -> str:
-        self._tty.write(maintenance.GOING_DOWN)
+    async def _wait_for_reboot(self) -> str:
+        """Announce the reboot, and ignore input until it closes the connection."""
+        self._tty.write(maintenance.REBOOT_NOTICE)
         while True:
             await self._tty.read_key()
 
     async def _do_reboot(self, args: list[str]) -> str:
-        if args != ["--force"] and not await self._confirmed():
+        if args != ["--force"] and not await self._ask_confirmation():
             return ""
         self._device.reboot()
-        return await self._until_down()
+        return await self._wait_for_reboot()
 
     async def _do_sessionpageout(self, args: list[str]) -> str:
         if not self._quirks.paging_can_be_disabled:
@@ -345,12 +378,14 @@ class Cli:
         return ""
 
     async def _do_shell(self, args: list[str]) -> str:
-        if "shell_access=yes" not in self._device.rights(self._user):
+        if "shell_access=yes" not in self._device.rights(self._username):
             raise RefusedError("permission denied", "shell")
-        bash = shell.Shell(self._tty, self._user, lambda user: Cli(self._tty, self._login, user).run())
+        bash = shell.Shell(
+            self._tty, self._username, lambda username: Cli(self._tty, self._login, username).run()
+        )
         self._tty.write(shell.WARNING)
         await (bash.execute(" ".join(args)) if args else bash.run())
         return ""
 
     async def _do_exit(self, args: list[str]) -> str:
-        raise _Exit
+        raise _ExitRequestedError

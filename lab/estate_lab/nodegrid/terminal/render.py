@@ -1,4 +1,4 @@
-"""What ``show`` and ``export_settings`` print."""
+"""Format what the commands ``show`` and ``export_settings`` print."""
 
 from __future__ import annotations
 
@@ -11,50 +11,59 @@ MASK = "********"
 Rows = Sequence[Sequence[str]]
 
 
-def format_table(header: Sequence[str], rows: Rows, columns: int) -> str:
-    """Columns that do not fit follow on a line of their own, and a star marks each first line."""
+def format_table(header: Sequence[str], rows: Rows, terminal_width: int) -> str:
+    """Return a table. Columns that do not fit wrap to another line, and a star then marks each row."""
     widths = [max(len(row[index]) for row in [header, *rows]) for index in range(len(header))]
-    bands: list[list[int]] = [[]]
+    bands: list[list[int]] = [[]]  # each band is the indexes of the columns that share a line
     for index, width in enumerate(widths):
-        if bands[-1] and 4 + sum(widths[other] + 2 for other in bands[-1]) + width > columns:
+        if (
+            bands[-1]
+            and 4 + sum(widths[earlier_index] + 2 for earlier_index in bands[-1]) + width > terminal_width
+        ):
             bands.append([])
         bands[-1].append(index)
 
-    def line(row: Sequence[str], band: list[int]) -> str:
+    def format_line(row: Sequence[str], band: list[int]) -> str:
         star = "* " if len(bands) > 1 and band is bands[0] else ""
         return f"  {star}" + "  ".join(row[index].ljust(widths[index]) for index in band) + "\n"
 
-    rule = ["=" * width for width in widths]
-    head = "".join(line(header, band) + line(rule, band) for band in bands)
-    return head + "".join(line(row, band) for row in rows for band in bands)
+    underline = ["=" * width for width in widths]
+    header_text = "".join(format_line(header, band) + format_line(underline, band) for band in bands)
+    return header_text + "".join(format_line(row, band) for row in rows for band in bands)
 
 
 def list_rows(device: Device, entry: Entry) -> tuple[Sequence[str], Rows]:
+    """Return the header and the rows that ``show`` prints for a list."""
     if entry.node.key_page == "access":
         pages = [item.children["access"].values for item in entry.children.values()]
-        rows = [[one["name"], one["port_name"], one["type"], one["mode"], "not supported"] for one in pages]
+        rows = [
+            [page["name"], page["port_name"], page["type"], page["mode"], "not supported"] for page in pages
+        ]
         return ("name", "connected through", "type", "access", "monitoring"), rows
     if entry.node.columns == ("license_key",):
         rows = [
-            [f"{number:06}", _licence(device, key), "Docker", "1"]
+            [f"{number:06}", _format_licence_key(device, key), "Docker", "1"]
             for number, key in enumerate(entry.children, 1)
         ]
         return ("serial number", "license key", "application", "number of licenses"), rows
-    rest = entry.node.columns[1:]
-    rows = [[name, *(item.values[column] for column in rest)] for name, item in entry.children.items()]
+    value_columns = entry.node.columns[1:]
+    rows = [
+        [name, *(item.values[column] for column in value_columns)] for name, item in entry.children.items()
+    ]
     return [column.replace("_", " ") for column in entry.node.columns], rows
 
 
-def _licence(device: Device, key: str) -> str:
-    tail = "-".join(["xxxxx"] * key.count("-") + [key[-5:]])
-    return {"tail": tail, "whole": key, "hidden": MASK}[device.quirks.licence_keys]
+def _format_licence_key(device: Device, key: str) -> str:
+    masked_key = "-".join(["xxxxx"] * key.count("-") + [key[-5:]])
+    return {"tail": masked_key, "whole": key, "hidden": MASK}[device.quirks.licence_keys]
 
 
-def format_fields(device: Device, entry: Entry, only: str = "") -> str:
+def format_fields(device: Device, entry: Entry, only_field: str = "") -> str:
+    """Return a page's active fields, or only ``only_field``, as ``show`` prints them."""
     lines = []
     for name, field in entry.node.fields.items():
         value = MASK if field.secret and entry.values[name] else entry.values[name]
-        if not entry.active(name) or only not in ("", name):
+        if not entry.active(name) or only_field not in ("", name):
             continue
         if field.fixed:
             lines.append(f"{name}: {value}")
@@ -65,36 +74,41 @@ def format_fields(device: Device, entry: Entry, only: str = "") -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def export_lines(device: Device, path: str, top: Entry, options: Sequence[str]) -> Iterator[str]:
-    for place, entry in top.walk(path):
-        if place.startswith("/settings/license/"):
+def export_lines(device: Device, path: str, root: Entry, options: Sequence[str]) -> Iterator[str]:
+    """Yield the lines of ``export_settings`` for ``root``, which is the entry at ``path``."""
+    for entry_path, entry in root.walk(path):
+        if entry_path.startswith("/settings/license/"):
             continue
         names = list(entry.node.fields)
         if device.quirks.inactive_fields_last:
             names.sort(key=entry.active, reverse=True)
         for name in names:
-            field, value, active = entry.node.fields[name], entry.values[name], entry.active(name)
+            field = entry.node.fields[name]
+            value = entry.values[name]
+            is_active = entry.active(name)
             if (
-                (not active and "--not-enabled" not in options)
+                (not is_active and "--not-enabled" not in options)
                 or (not value and "--include-empty" not in options)
                 or (value == field.default and "--no-default" in options)
             ):
                 continue
-            withheld = place.startswith("/settings/snmp/") and not device.quirks.exports_snmp_passwords
-            if field.secret and value and (withheld or "--plain-password" not in options):
+            is_never_exported = (
+                entry_path.startswith("/settings/snmp/") and not device.quirks.exports_snmp_passwords
+            )
+            if field.secret and value and (is_never_exported or "--plain-password" not in options):
                 value = MASK
             if field.choices and "--with-options" in options:
                 yield f"#{name} options: {', '.join(sorted(field.choices))}\n"
-            yield f"{'' if active and value else '#'}{place} {name}={_quoted(value)}\n"
+            yield f"{'' if is_active and value else '#'}{entry_path} {name}={_quote(value)}\n"
 
 
-def _quoted(value: str) -> str:
+def _quote(value: str) -> str:
     value = value.replace("\r", "\\r").replace("\n", "\\n")
     return f'"{value}"' if " " in value else value
 
 
-def status_pages(device: Device, columns: int) -> dict[str, str]:
-    """Everything under ``/system``, by path."""
+def status_pages(device: Device, terminal_width: int) -> dict[str, str]:
+    """Return the text of each page under ``/system``, by path."""
     about = {
         "system": "Nodegrid Serial Console",
         "licenses": str(len(device.tree.children["devices"].children)),
@@ -110,10 +124,10 @@ def status_pages(device: Device, columns: int) -> dict[str, str]:
         "part_number": f" {device.model}-STND-DAC",
         "revision tag": device.settings["/settings/system_preferences"]["revision_tag"],
     }
-    memory = [["Mem", "3930000", "1200000", "2730000"], ["Swap", "970000", "0", "970000"]]
+    memory_rows = [["Mem", "3930000", "1200000", "2730000"], ["Swap", "970000", "0", "970000"]]
     return {
         "/system/about": "".join(f"{name}: {value}\n" for name, value in about.items()),
         "/system/system_usage/memory_usage": format_table(
-            ("memory type", "total (kb)", "used (kb)", "free (kb)"), memory, columns
+            ("memory type", "total (kb)", "used (kb)", "free (kb)"), memory_rows, terminal_width
         ),
     }

@@ -1,4 +1,4 @@
-"""How the CLI cuts a line into commands and words."""
+"""Split a line of the CLI into commands, words and assignments, as the device does."""
 
 from __future__ import annotations
 
@@ -7,48 +7,52 @@ from estate_lab.nodegrid.settings.tree import RefusedError
 
 
 def split_commands(line: str, quirks: Quirks) -> list[str]:
+    """Split a line at its semicolons. Whether quotes protect a semicolon is a quirk."""
     if quirks.semicolon_splits_quotes:
         return line.split(";")
-    found, quote = [""], ""
+    commands = [""]
+    open_quote = ""
     for char in line:
-        if char == ";" and not quote:
-            found.append("")
+        if char == ";" and not open_quote:
+            commands.append("")
             continue
-        if char in "\"'" and quote in ("", char):
-            quote = "" if quote else char
-        found[-1] += char
-    return found
+        if char in "\"'" and open_quote in ("", char):
+            open_quote = "" if open_quote else char
+        commands[-1] += char
+    return commands
 
 
 def split_words(command: str, quirks: Quirks) -> list[str]:
-    found: list[str] = []
-    quote, between = "", True
+    """Split a command at its unquoted spaces, and remove the quotes."""
+    words: list[str] = []
+    open_quote = ""
+    is_between_words = True
     chars = iter(command)
     for char in chars:
-        if char.isspace() and not quote:
-            between = True
+        if char.isspace() and not open_quote:
+            is_between_words = True
             continue
-        if between:
-            found.append("")
-            between = False
-        if char == "\\" and quote == '"' and quirks.backslash_escapes:
-            following = next(chars, "")
-            found[-1] += f"\\{following}" if following in ("r", "n") else following
-        elif char in "\"'" and quote in ("", char):
-            quote = "" if quote else char
+        if is_between_words:
+            words.append("")
+            is_between_words = False
+        if char == "\\" and open_quote == '"' and quirks.backslash_escapes:
+            escaped_char = next(chars, "")
+            words[-1] += f"\\{escaped_char}" if escaped_char in ("r", "n") else escaped_char
+        elif char in "\"'" and open_quote in ("", char):
+            open_quote = "" if open_quote else char
         else:
-            found[-1] += char
-    if quote:
+            words[-1] += char
+    if open_quote:
         raise RefusedError("Invalid argument: unbalanced quote")
-    return found
+    return words
 
 
 def parse_assignments(arguments: list[str]) -> list[tuple[str, str]]:
-    """Read ``field=value`` words. A line break is stored as a browser would send it."""
-    found = []
+    """Parse ``field=value`` words. An escaped line break is stored as CRLF, as a browser would send it."""
+    assignments = []
     for argument in arguments:
-        name, equals, value = argument.partition("=")
-        if not equals:
+        name, equals_sign, value = argument.partition("=")
+        if not equals_sign:
             raise RefusedError(f"Invalid argument: {argument}")
-        found.append((name, value.replace("\\r", "").replace("\\n", "\r\n")))
-    return found
+        assignments.append((name, value.replace("\\r", "").replace("\\n", "\r\n")))
+    return assignments

@@ -1,4 +1,4 @@
-"""The terminal of one login: echo, line ends, paging, and the faults of the wire."""
+"""The terminal of one login: echo, line ends, paging, and injected delays and splits."""
 
 from __future__ import annotations
 
@@ -12,60 +12,68 @@ from estate_lab.nodegrid.device import Device
 
 CTRL_D = "\x04"
 _LINE_END = re.compile(rb"\r\n?|\n|\x04")
-_PAGER = "-- more --:"
+_PAGER_PROMPT = "-- more --:"
 
 
 class HangupError(Exception):
-    """The login is over."""
+    """The connection has closed, or the device is closing it."""
 
 
 class Tty:
+    """Reads a user's keys and writes the device's output, as a terminal does."""
+
     def __init__(self, device: Device, process: asyncssh.SSHServerProcess[bytes]) -> None:
-        self.device, self._process = device, process
+        self.device = device
+        self._process = process
         self.paging = process.term_type is not None
         self._input = bytearray()
         self._output: list[str] = []
 
     @property
     def columns(self) -> int:
+        """The width that the device formats its output for."""
         return min(self._process.term_size[0] or 80, self.device.quirks.max_columns)
 
     def write(self, text: str) -> None:
-        """Queue text. It leaves when the device next waits for input."""
+        """Queue text. It is sent when the device next waits for input."""
         self._output.append(text.replace("\r\n", "\n").replace("\n", "\r\n"))
 
     async def flush(self) -> None:
-        data, faults = "".join(self._output).encode(), self.device.faults
+        """Send the queued text, late or in pieces if the faults say so."""
+        data = "".join(self._output).encode()
+        faults = self.device.faults
         self._output.clear()
         if not data:
             return
         if faults.latency:
             await asyncio.sleep(faults.latency)
-        pieces, pause = [data], 0.0
+        pieces = [data]
+        pause_seconds = 0.0
         if faults.split_at_line_ends:
-            pieces, pause = re.split(rb"(?=\r\n)", data), 0.01
+            pieces = re.split(rb"(?=\r\n)", data)
+            pause_seconds = 0.01
         elif faults.split:
-            pieces = [data[at : at + faults.split] for at in range(0, len(data), faults.split)]
-            pause = 0.0002
+            pieces = [data[offset : offset + faults.split] for offset in range(0, len(data), faults.split)]
+            pause_seconds = 0.0002
         for piece in pieces:
             if self._process.is_closing():
                 raise HangupError
             self._process.stdout.write(piece)
-            if pause:
-                await asyncio.sleep(pause)
+            if pause_seconds:
+                await asyncio.sleep(pause_seconds)
 
-    async def page(self, text: str) -> None:
+    async def write_paged(self, text: str) -> None:
         """Write lines, stopping at the pager after each screenful."""
         lines = text.splitlines(keepends=True)
-        rows = (self._process.term_size[1] or 24) - 1 if self.paging else len(lines) or 1
-        for start in range(0, len(lines), rows):
+        screen_rows = (self._process.term_size[1] or 24) - 1 if self.paging else len(lines) or 1
+        for start in range(0, len(lines), screen_rows):
             if start:
-                self.write(_PAGER)
+                self.write(_PAGER_PROMPT)
                 await self.read_line(echo=False)
-                self.write("\r" + " " * len(_PAGER) + "\r")
-            self.write("".join(lines[start : start + rows]))
+                self.write("\r" + " " * len(_PAGER_PROMPT) + "\r")
+            self.write("".join(lines[start : start + screen_rows]))
 
-    async def _fill(self) -> None:
+    async def _receive_input(self) -> None:
         await self.flush()
         with suppress(asyncssh.TerminalSizeChanged, asyncssh.BreakReceived, asyncssh.SignalReceived):
             data = await self._process.stdin.read(65536)
@@ -74,30 +82,32 @@ class Tty:
             self._input += data
 
     async def read_key(self) -> str:
+        """Return the next character, without echo."""
         while not self._input:
-            await self._fill()
+            await self._receive_input()
         return chr(self._input.pop(0))
 
     async def read_line(self, *, echo: bool = True) -> str:
         """Return the next line, or ``CTRL_D``. Characters are echoed as they arrive."""
-        shown = 0
-        while not (end := _LINE_END.search(self._input)):
+        echoed_length = 0
+        while not (line_end := _LINE_END.search(self._input)):
             if echo and self._input.isascii():
-                self._rub_out()
-                self._echo(self._input[shown:].decode())
-                shown = len(self._input)
-            await self._fill()
-        line, ending = bytes(self._input[: end.start()]), end.group()
-        del self._input[: end.end()]
+                self._apply_backspaces()
+                self._echo(self._input[echoed_length:].decode())
+                echoed_length = len(self._input)
+            await self._receive_input()
+        line = bytes(self._input[: line_end.start()])
+        ending = line_end.group()
+        del self._input[: line_end.end()]
         if ending == CTRL_D.encode():
             return CTRL_D
         if echo:
-            self._echo(line[shown:].decode(errors="replace"))
+            self._echo(line[echoed_length:].decode(errors="replace"))
             self._output.append("\r\r\n" if self.device.quirks.doubled_returns else "\r\n")
         return line.decode(errors="replace")
 
-    def _rub_out(self) -> None:
-        """Backspace, for a person who types."""
+    def _apply_backspaces(self) -> None:
+        """Apply trailing backspaces to the input, for a person who types interactively."""
         while self._input.endswith(b"\x7f"):
             self._output.append("\b \b" if len(self._input) > 1 else "")
             del self._input[-2:]
@@ -105,17 +115,19 @@ class Tty:
     def _echo(self, text: str) -> None:
         if self.device.quirks.redraws_long_echo:
             width = self.columns
-            text = " \r".join(text[at : at + width] for at in range(0, len(text), width))
+            text = " \r".join(text[offset : offset + width] for offset in range(0, len(text), width))
         self._output.append(text)
 
     async def ask(self, prompt: str, *, echo: bool = True) -> str:
+        """Write a prompt and return the line that is typed in reply."""
         self.write(prompt)
         answer = await self.read_line(echo=echo)
         if not echo:
             self.write("\n")
         return answer
 
-    def decorate(self, prompt: str) -> str:
+    def decorate_prompt(self, prompt: str) -> str:
+        """Return the prompt with the colour codes and the bell that the quirks call for."""
         quirks = self.device.quirks
         if quirks.colour:
             prompt = f"\x1b[?1034h\x1b[1;32m{prompt}\x1b[0m"
