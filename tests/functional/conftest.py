@@ -42,9 +42,12 @@ class Minion:
     """``minion.ping()`` is ``nodegrid.ping``. ``pillar`` may be edited between calls."""
 
     def __init__(self, loaders, folder, device, **proxy):
-        self._loaders, self.folder, self.files = loaders, folder, loaders.root / "files"
+        self._loaders = loaders
+        self.folder = folder
+        self.files = loaders.root / "files"
         self.pillar = {"proxy": login(device, folder, **proxy), "nodegrid": {}}
-        self.proxy, self.refreshes = loaders.proxy, 0
+        self.proxy = loaders.proxy
+        self.refreshes = 0
         loaders.modules["saltutil.refresh_pillar"] = self._refresh  # there is no daemon to signal
         self.restart()
 
@@ -53,8 +56,8 @@ class Minion:
 
     def restart(self, **options):
         self.stop()
-        own = {"cachedir": str(self.folder), "pillar": self.pillar, "proxy": self.pillar["proxy"]}
-        self.opts = self._loaders.opts | own | options
+        test_opts = {"cachedir": str(self.folder), "pillar": self.pillar, "proxy": self.pillar["proxy"]}
+        self.opts = self._loaders.opts | test_opts | options
         assert self.proxy["nodegrid.init"](self.opts) is True
 
     def stop(self):
@@ -71,29 +74,33 @@ class Minion:
         ret = self._loaders.states[f"nodegrid.{function}"](name, **arguments)
         return SimpleNamespace(**{"warnings": [], **ret})
 
-    def apply(self, settings=None, test=False, **more):
-        self.pillar["nodegrid"].update(more if settings is None else {"settings": settings, **more})
+    def apply(self, settings=None, test=False, **pillar_keys):
+        self.pillar["nodegrid"].update(
+            pillar_keys if settings is None else {"settings": settings, **pillar_keys}
+        )
         return self.state("configured", test=test)
 
-    def converge(self, settings=None, **more):
-        """Apply, check that a dry run foretold it and that a second run is idle, and return the changes."""
-        dry, real, again = self.apply(settings, test=True, **more), self.apply(), self.apply()
-        assert real.result is True, real.comment
-        assert (dry.result, dry.changes) == (None, real.changes), dry.comment
-        assert (again.result, again.changes) == (True, {}), again.comment
-        return real.changes
+    def converge(self, settings=None, **pillar_keys):
+        """Apply and return the changes, which a dry run must predict and a second run must not repeat."""
+        dry_run = self.apply(settings, test=True, **pillar_keys)
+        real_run = self.apply()
+        second_run = self.apply()
+        assert real_run.result is True, real_run.comment
+        assert (dry_run.result, dry_run.changes) == (None, real_run.changes), dry_run.comment
+        assert (second_run.result, second_run.changes) == (True, {}), second_run.comment
+        return real_run.changes
 
 
 @pytest.fixture
 def connect(loaders, tmp_path):
-    made = []
+    minions = []
 
-    def make(device, **proxy):
-        made.append(Minion(loaders, tmp_path, device, **proxy))
-        return made[-1]
+    def start_minion(device, **proxy):
+        minions.append(Minion(loaders, tmp_path, device, **proxy))
+        return minions[-1]
 
-    yield make
-    for minion in made:
+    yield start_minion
+    for minion in minions:
         minion.stop()
 
 
@@ -104,6 +111,6 @@ def minion(connect, device):
 
 @pytest.fixture(params=range(8), ids="seed{}".format)
 def any_firmware(request, device):
-    """Every open question about the device, answered at random."""
+    """Choose each of the device's undocumented behaviours at random."""
     device.quirks = Quirks.seeded(request.param)
     device.faults.split = (0, 0, 37, 211)[request.param % 4]

@@ -1,3 +1,5 @@
+"""The functions that read a device, and those that run an operator's own lines."""
+
 import pytest
 from salt.exceptions import CommandExecutionError
 
@@ -27,17 +29,17 @@ def test_cli_returns_an_entry_for_each_line(minion):
 
 
 @pytest.mark.usefixtures("any_firmware")
-@pytest.mark.parametrize("joint", ["\n", "; "])
-def test_cli_stops_at_the_first_error_and_reverts(minion, device, joint):
+@pytest.mark.parametrize("separator", ["\n", "; "])
+def test_cli_stops_at_the_first_error_and_reverts(minion, device, separator):
     with pytest.raises(CommandExecutionError, match='"set colour=red" failed: Error: '):
-        minion.cli(joint.join([f"cd {CLOCK}", "set zone=cet", "set colour=red", "commit"]))
+        minion.cli(separator.join([f"cd {CLOCK}", "set zone=cet", "set colour=red", "commit"]))
     minion.cli("commit")
     assert device.settings[CLOCK]["zone"] == "utc"
 
 
 def test_ignore_errors_goes_on_as_the_vendor_does(minion, device):
     results = minion.cli(f"set {CLOCK} zone=cet\nbogus\ncommit\nreboot --force\nhostname", ignore_errors=True)
-    assert [one["output"] for one in results] == [
+    assert [result["output"] for result in results] == [
         "",
         "Error: Invalid command: bogus\n",
         "",
@@ -89,9 +91,9 @@ def test_reading_functions(minion):
     about = minion.get_system_about()
     assert (about["boot mode"], about["uptime"]) == ("UEFI", "0 days,  2 hours,  5 minutes")
     assert minion.get_system_about(raw=True) == minion.cli("show /system/about")
-    assert [minion.check_version(one) for one in ("5.8.2", "v5.8.2", 5.8)] == [(True, "5.8.2")] * 2 + [
-        (False, "5.8.2")
-    ]
+    assert [minion.check_version(version) for version in ("5.8.2", "v5.8.2", 5.8)] == [
+        (True, "5.8.2")
+    ] * 2 + [(False, "5.8.2")]
     clock = {"date_and_time": "network_time_protocol", "server": "pool.ntp.org", "zone": "utc"}
     assert minion.show(f"{CLOCK}/") == clock
     assert minion.get_settings(CLOCK) == {CLOCK: clock}
@@ -117,7 +119,7 @@ def test_secrets_are_masked_unless_asked_for(minion, device):
     device.settings[f"{SNMP}/c0mmun_ity_default"] = {"community": "c0mmun_ity"}
     device.settings[f"{SNMP}/0ther_default"] = {"community": "0ther"}
     minion.pillar["nodegrid"]["licenses"] = [LICENCE]
-    said = repr(
+    all_output = repr(
         [
             minion.show(SNMP),
             minion.show("/settings/license"),
@@ -128,24 +130,26 @@ def test_secrets_are_masked_unless_asked_for(minion, device):
             minion.cli(f"add {ACCOUNTS}\nset username=bob password='b0b secret'\ncommit", raw=True),
         ]
     )
-    assert not [secret for secret in ("c0mmun", "0ther", LICENCE, "b0b secret", "$6$") if secret in said]
+    assert not [
+        secret for secret in ("c0mmun", "0ther", LICENCE, "b0b secret", "$6$") if secret in all_output
+    ]
     assert len(minion.get_settings(SNMP)) == 2
     assert "community=c0mmun_ity" in minion.export_settings(f"{SNMP} --plain-password")
 
 
 def test_an_error_does_not_repeat_a_secret(minion):
-    with pytest.raises(CommandExecutionError, match="invalid value") as err:
+    with pytest.raises(CommandExecutionError, match="invalid value") as raised:
         minion.cli("add /settings/license\nset license_key=not-a-real-key")
-    assert "not-a-real-key" not in str(err.value)
+    assert "not-a-real-key" not in str(raised.value)
 
 
 @pytest.mark.usefixtures("any_firmware")
 def test_shell_functions(minion):
-    greeting, who, unended = minion.cli_shell("whoami\nprintf no-newline")
+    greeting, whoami, without_newline = minion.cli_shell("whoami\nprintf no-newline")
     assert (greeting["command"], greeting["output"][:8]) == ("shell", "WARNING:")
-    assert (who, unended["output"]) == ({"command": "whoami", "output": "admin\n"}, "no-newline\n")
-    greeting, who = minion.cli_root_shell("whoami")
-    assert (greeting["command"], who["output"]) == ("shell sudo su -", "root\n")
+    assert (whoami, without_newline["output"]) == ({"command": "whoami", "output": "admin\n"}, "no-newline\n")
+    greeting, whoami = minion.cli_root_shell("whoami")
+    assert (greeting["command"], whoami["output"]) == ("shell sudo su -", "root\n")
 
 
 def test_a_shell_commands_exit_status_counts(minion, device):
@@ -168,10 +172,10 @@ def test_shell_output_that_holds_a_prompt_comes_whole(minion, device):
 
 
 @pytest.mark.parametrize(
-    ("right", "function"), [("shell_access", "cli_shell"), ("sudo_permission", "cli_root_shell")]
+    ("permission", "function"), [("shell_access", "cli_shell"), ("sudo_permission", "cli_root_shell")]
 )
-def test_shell_lines_never_fall_through_to_the_cli(minion, device, right, function):
-    device.settings["/settings/authorization/admin/profile"][right] = "no"
+def test_shell_lines_never_fall_through_to_the_cli(minion, device, permission, function):
+    device.settings["/settings/authorization/admin/profile"][permission] = "no"
     with pytest.raises(CommandExecutionError):
         getattr(minion, function)("reboot --force", ignore_errors=True)
     assert not device.count("reboot")
@@ -250,6 +254,6 @@ def test_a_community_in_a_command_is_masked(minion, device):
     device.settings[f"{SNMP}/c0mmunity_default"] = {"community": "c0mmunity"}
     lines = f"cd {SNMP}\ncd c0mmunity_default\ncd ..\ndelete c0mmunity_default\nyes"
     assert "c0mmunity" not in repr([minion.cli(lines), minion.cli(lines, raw=True)])
-    with pytest.raises(CommandExecutionError) as err:
+    with pytest.raises(CommandExecutionError) as raised:
         minion.cli(f"cd {SNMP}\ndelete 0ther_default\nyes")
-    assert "0ther" not in str(err.value)
+    assert "0ther" not in str(raised.value)

@@ -1,3 +1,5 @@
+"""Backups, upgrades, the factory password, file copies and licences."""
+
 import itertools
 
 import pytest
@@ -14,11 +16,17 @@ URL = "ftp://backups.invalid/unit.cfg"
 def image(device):
     """Stage an image and speed the clock up, so that the upgrade takes a second."""
 
-    def stage(named, installs=None):
+    def stage(version_in_name, installs=None):
         device.speed = 600
         device.settings["/settings/system_preferences"]["idle_timeout"] = "0"
-        device.file(f"/var/sw/Nodegrid_v{named}.iso").write_bytes(IMAGE_MAGIC + (installs or named).encode())
-        return {"image_location": "local_system", "filename": f"Nodegrid_v{named}.iso", "wait_secs": 0.1}
+        device.file(f"/var/sw/Nodegrid_v{version_in_name}.iso").write_bytes(
+            IMAGE_MAGIC + (installs or version_in_name).encode()
+        )
+        return {
+            "image_location": "local_system",
+            "filename": f"Nodegrid_v{version_in_name}.iso",
+            "wait_secs": 0.1,
+        }
 
     return stage
 
@@ -81,7 +89,7 @@ def test_an_upgrade_waits_for_the_reboot_and_renews_the_grains(minion, device, i
     assert (device.version, device.boots, minion.refreshes) == (version, 1, 1)
 
 
-def test_an_upgrade_that_did_not_take_fails(minion, image):
+def test_an_upgrade_that_leaves_the_old_version_fails(minion, image):
     with pytest.raises(CommandExecutionError, match=r"is back, but runs 5\.8\.2, not 6\.0\.1"):
         minion.software_upgrade(**image("6.0.1", installs="5.8.2"))
 
@@ -163,18 +171,18 @@ def test_cp_file_reports_a_bad_destination(minion, folder, message):
         minion.cp_file("salt://small", folder)
 
 
-@pytest.mark.parametrize("shown", ["tail", "whole", "hidden"])
+@pytest.mark.parametrize("key_display", ["tail", "whole", "hidden"])
 @pytest.mark.parametrize("wording", [0, 1, 2])
-def test_licences_are_idempotent_however_the_table_shows_them(minion, device, shown, wording):
-    device.quirks = Quirks(licence_keys=shown, wording=wording, header_on_empty_table=bool(wording))
+def test_licences_are_idempotent_however_the_table_shows_them(minion, device, key_display, wording):
+    device.quirks = Quirks(licence_keys=key_display, wording=wording, header_on_empty_table=bool(wording))
     minion.pillar["nodegrid"]["licenses"] = [LICENCE, "EEEEE-FFFFF"]
-    dry = minion.state("licensed", test=True)
-    assert (dry.result, device.items("/settings/license")) == (None, {})
-    real = minion.state("licensed")
+    dry_run = minion.state("licensed", test=True)
+    assert (dry_run.result, device.items("/settings/license")) == (None, {})
+    real_run = minion.state("licensed")
     assert (
-        real.changes
-        == dry.changes
-        == {f"nodegrid:licenses:{n}": {"old": None, "new": "********"} for n in (0, 1)}
+        real_run.changes
+        == dry_run.changes
+        == {f"nodegrid:licenses:{index}": {"old": None, "new": "********"} for index in (0, 1)}
     )
     assert minion.state("licensed", test=True).result is True
     (minion.folder / "estate/nodegrid/con-1/memory.json").unlink(missing_ok=True)

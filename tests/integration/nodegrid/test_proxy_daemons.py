@@ -1,3 +1,5 @@
+"""Real proxy minions under a real master: one that runs jobs in threads, and one that forks."""
+
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,7 +9,7 @@ import pytest
 from estate_lab.nodegrid.terminal.maintenance import IMAGE_MAGIC
 from tests.support import ACCOUNTS, CLOCK, LICENCE, NEW_PASSWORD, PASSWORD, SERVERS, SNMP, eventually
 
-BOTH = pytest.mark.parametrize("name", ["threads", "forks"])
+FOR_BOTH_PROXIES = pytest.mark.parametrize("name", ["threads", "forks"])
 
 
 def test_a_proxy_starts_with_its_device_off_and_gets_grains_later(estate):
@@ -25,20 +27,23 @@ def test_the_doctor_and_the_status_reach_the_proxies(estate):
         json.loads(runner.run("--out=json", f"estate.{name}").stdout)["results"]
         for name in ("doctor", "status")
     )
-    checks = {name: [one["check"] for one in doctor[name]["findings"]] for name in ("threads", "forks")}
+    checks = {
+        name: [finding["check"] for finding in doctor[name]["findings"]] for name in ("threads", "forks")
+    }
     assert checks == {"threads": [], "forks": ["proxy_mode"]}
     assert [status[f"nodegrid:{name}"]["status"] for name in checks] == ["healthy", "healthy"]
 
 
-@BOTH
+@FOR_BOTH_PROXIES
 def test_a_failure_exits_non_zero_without_a_traceback(estate, name):
-    good, bad = estate.salt(name, "nodegrid.cli", "hostname"), estate.salt(name, "nodegrid.cli", "bogus")
+    good = estate.salt(name, "nodegrid.cli", "hostname")
+    bad = estate.salt(name, "nodegrid.cli", "bogus")
     assert (good.code, good.data[name]) == (0, [{"command": "hostname", "output": "nodegrid\n"}])
     assert bad.code == 1
     assert bad.data[name].startswith("ERROR: command, line 1: ")
 
 
-@BOTH
+@FOR_BOTH_PROXIES
 def test_jobs_at_once_get_their_own_answers(estate, name):
     device = estate.devices[name]
     before = device.logins
@@ -55,8 +60,8 @@ def test_a_call_after_the_device_closed_the_connection(estate, emulator):
     assert estate.salt("threads", "nodegrid.check_version", "5.8.2").data == {"threads": [True, "5.8.2"]}
 
 
-@BOTH
-def test_highstate_plans_applies_and_then_rests(estate, name):
+@FOR_BOTH_PROXIES
+def test_highstate_plans_applies_and_then_changes_nothing(estate, name):
     device = estate.devices[name]
     tacacs = {
         "method": "tacacs+",
@@ -86,7 +91,7 @@ def test_highstate_plans_applies_and_then_rests(estate, name):
     assert device.logins - logins == (name == "forks")
 
 
-@BOTH
+@FOR_BOTH_PROXIES
 def test_a_password_edit_needs_no_refresh_and_no_restart(estate, name):
     device = estate.devices[name]
     estate.pillar[name]["proxy"].update(password=NEW_PASSWORD, previous={"password": PASSWORD})
@@ -95,9 +100,8 @@ def test_a_password_edit_needs_no_refresh_and_no_restart(estate, name):
     assert device.accepts("admin", NEW_PASSWORD)
     assert estate.salt(name, "nodegrid.cli", "hostname").code == 0
     assert estate.salt(name, "test.ping").data == {name: True}
-    assert device.failed_logins == (
-        name == "forks"
-    )  # a new fork has no login to keep, and tries the new one first
+    # A new fork has no login to keep, and tries the new password first.
+    assert device.failed_logins == (name == "forks")
 
 
 def test_states_in_an_sls_of_ones_own(estate):

@@ -48,8 +48,8 @@ class OfflineConnection(Connection):
 
     serial_number = SERIAL_NUMBER
 
-    def read_with_reconnect(self, work):
-        return work(ScriptedSession(self.serial_number))
+    def read_with_reconnect(self, read):
+        return read(ScriptedSession(self.serial_number))
 
     def new_session(self, endpoint, timeout, new_password=None):
         pytest.fail(f"A login at {endpoint} was tried, although its refusal is stored.")

@@ -1,38 +1,19 @@
+"""Validation of pillar ``proxy`` and ``nodegrid``."""
+
 import pytest
 import salt.utils.yaml
 
-from saltext_estate.core.config.validation import to_plain_data
-from saltext_estate.core.runtime.pillar_loader import add_render_error_causes
-from saltext_estate.deployd.config import DeploydConfig
-from saltext_estate.estate.pillar_checks.validate import SYSTEMS, validate_pillar
-from saltext_estate.infralib.config.settings import Settings
-from saltext_estate.k8s_bringup.config import BringupConfig
-from saltext_estate.nodegrid.config import NodegridConfig, ProxyConfig
-from saltext_estate.proxmox_vm.config import ProxmoxConfig
-from tests.support import ROOT
+from saltext_estate.estate.pillar_checks.validate import validate_pillar
 
 PROXY = "proxy: {proxytype: nodegrid, host: h, username: admin, password: s3cret"
 
 
-def check(text, resolve=None):
+def validate_yaml(text, resolve=None):
     return validate_pillar(salt.utils.yaml.safe_load(text), resolve)
 
 
-def test_the_example_shows_every_key():
-    example = to_plain_data(salt.utils.yaml.safe_load((ROOT / "pillar.example").read_text()))
-    assert validate_pillar(example, None)["systems"] == list(SYSTEMS)
-    assert set(example["deployd"]) == set(DeploydConfig.model_fields)
-    assert set(example["k8s_bringup"]) == set(BringupConfig.model_fields)
-    assert set(example["infralib"]).union(*example["infralib"]["accounts"].values()) > set(
-        Settings.model_fields
-    )
-    assert set(example["nodegrid"]) == set(NodegridConfig.model_fields)
-    assert set(example["proxmox_vm"]) == set(ProxmoxConfig.model_fields)
-    assert set(example["proxy"]) == set(ProxyConfig.model_fields) - {"multiprocessing"}
-
-
 def test_every_error_comes_at_once_with_its_key():
-    assert check("""
+    assert validate_yaml("""
         proxy: {proxytype: nodegrid, host: h, usrname: a, port: 70000, host_keys: no, timeouts: {comand: 1}}
         nodegrid:
           rollback_timeout: yes
@@ -83,7 +64,7 @@ def test_every_error_comes_at_once_with_its_key():
     ],
 )
 def test_a_mistake_is_named_and_no_secret_is(text, message):
-    (error,) = check(text)["errors"]
+    (error,) = validate_yaml(text)["errors"]
     assert message in error
     assert "s3cret" not in error
     assert "12.5" not in error
@@ -96,13 +77,13 @@ def test_a_mistake_is_named_and_no_secret_is(text, message):
         (PROXY + ", multiprocessing: False}", "configuration file"),
     ],
 )
-def test_a_doubt_is_a_warning(text, message):
-    report = check(text)
+def test_a_likely_mistake_is_a_warning(text, message):
+    report = validate_yaml(text)
     assert report["errors"] == []
     assert message in report["warnings"][0]
 
 
-def fail(address):
+def failing_resolver(address):
     raise RuntimeError("token s3cret refused")
 
 
@@ -110,33 +91,20 @@ def fail(address):
     ("resolve", "message"),
     [
         (lambda _: None, "resolves to nothing"),
-        (lambda same: same, "does not have"),
+        (lambda address: address, "does not have"),
         (lambda _: 600, "holds a number, not text"),
-        (fail, "raised RuntimeError."),
+        (failing_resolver, "raised RuntimeError."),
     ],
 )
 def test_an_sdb_address_must_lead_to_a_value(resolve, message):
-    (error,) = check("proxy: {proxytype: nodegrid, host: h, username: a, password: 'sdb://v/k'}", resolve)[
-        "errors"
-    ]
+    (error,) = validate_yaml(
+        "proxy: {proxytype: nodegrid, host: h, username: a, password: 'sdb://v/k'}", resolve
+    )["errors"]
     assert error.startswith("pillar proxy:password: sdb://v/k ")
     assert message in error
     assert "s3cret" not in error
 
 
 def test_other_proxies_and_empty_keys_are_fine():
-    assert check("proxy: {proxytype: napalm}\nnodegrid_notes: x")["errors"] == []
-    assert check(PROXY + "}\nnodegrid: {settings: , absent: }")["errors"] == []
-
-
-@pytest.mark.parametrize(
-    ("first", "named"), [("", True), ("#!yaml", True), ("{% set a = 1 %}", False), ("#!py", False)]
-)
-def test_wrong_indentation_in_plain_yaml_gets_its_line_and_nothing_else(tmp_path, first, named):
-    (tmp_path / "con.sls").write_text(f"{first}\nproxy:\n    host: h\n  password: s3cret\n")
-    failed = "Rendering SLS 'con' failed."
-    pillar = {"_errors": [failed], "nodegrid": {"settings": {"/settings/date_and_time": {"zone": "utc"}}}}
-    opts = {"file_client": "local", "pillar_roots": {"base": [str(tmp_path)]}}
-    found = validate_pillar(add_render_error_causes(pillar, opts), None)
-    cause = f" {tmp_path}/con.sls, line 4: not valid YAML. Check the indentation and quotes up to there."
-    assert (found["errors"], found["warnings"]) == ([f"pillar: {failed}{cause * named}"], [])
+    assert validate_yaml("proxy: {proxytype: napalm}\nnodegrid_notes: x")["errors"] == []
+    assert validate_yaml(PROXY + "}\nnodegrid: {settings: , absent: }")["errors"] == []

@@ -11,15 +11,38 @@ from estate_lab.nodegrid.quirks import Quirks
 from estate_lab.nodegrid.terminal import render
 from tests.support import CLOCK, LICENCE, NEW_PASSWORD, PASSWORD, eventually
 
-TIMER = 2
+ROLLBACK_SECONDS = 0.3
+OWNER = "another host"
 CHANGE = {CLOCK: {"zone": {"old": "utc", "new": "cet"}}}
 
 
-def abandon_transaction(emulator, device):
-    """Leave a change unconfirmed, as a run on another host does when it dies."""
-    device.transactions.timeout = TIMER
-    emulator.call(device.transactions.start, "another host")
+def open_transaction(device):
+    """
+    Leave a change unconfirmed, as a run on another host does when it dies.
+
+    The rollback timer starts only when the pack checks for a transaction. So it can be short, and a read
+    that skips the check always sees the change.
+    """
+    transactions = device.transactions
+    timer_starts_at = device.quirks.timer_starts_at
+    device.quirks.timer_starts_at = "first change"
+    transactions.start(OWNER)
+    device.quirks.timer_starts_at = timer_starts_at
     device.settings[CLOCK]["zone"] = "cet"
+
+    def start_timer_on_first_check(login):
+        del transactions.start
+        usual_timeout = transactions.timeout
+        transactions.timeout = ROLLBACK_SECONDS
+        transactions.before_write(OWNER)
+        transactions.timeout = usual_timeout
+        return transactions.start(login)
+
+    transactions.start = start_timer_on_first_check
+
+
+def abandon_transaction(emulator, device):
+    emulator.call(open_transaction, device)
 
 
 @pytest.mark.parametrize("dry_run", [True, False])
@@ -57,14 +80,12 @@ def test_a_licence_that_is_rolled_back_is_installed(minion, device, emulator):
 def test_a_transaction_that_opens_during_a_read_is_noticed(minion, device, monkeypatch):
     export = render.export_lines
 
-    def open_transaction(*arguments):
+    def open_transaction_and_export(*arguments):
         monkeypatch.undo()
-        device.transactions.timeout = TIMER
-        device.transactions.start("another host")
-        device.settings[CLOCK]["zone"] = "cet"
+        open_transaction(device)
         return export(*arguments)
 
-    monkeypatch.setattr(render, "export_lines", open_transaction)
+    monkeypatch.setattr(render, "export_lines", open_transaction_and_export)
     assert minion.get_settings(CLOCK)[CLOCK]["zone"] == "utc"
     assert device.count("export_settings") == 2
 
@@ -73,7 +94,7 @@ def test_drift_and_adoption_see_confirmed_settings(fleet, emulator):
     device = fleet.add("con-1", {"settings": {CLOCK: {"zone": "cet"}}})
     fleet.call("con-1", "ping")
     abandon_transaction(emulator, device)
-    assert fleet.find_drift("con-1").results["con-1"]["changes"] == CHANGE
+    assert fleet.drift("con-1").results["con-1"]["changes"] == CHANGE
     abandon_transaction(emulator, device)
     fleet.adopt("con-1", str(fleet.folder / "adopted"))
     assert 'zone: "utc"' in (fleet.folder / "adopted/con-1.sls").read_text()
@@ -81,7 +102,7 @@ def test_drift_and_adoption_see_confirmed_settings(fleet, emulator):
 
 def test_a_backup_fails_while_a_transaction_stays_open(fleet, emulator):
     device = fleet.add("con-1", {"rollback_timeout": 0.2}, {"timeouts": {"conflict": 0.2}})
-    emulator.call(device.transactions.start, "another host")
+    emulator.call(device.transactions.start, OWNER)
     report = fleet.backup("con-1")
     assert report.failed == ["con-1"]
     assert "still unconfirmed" in report.results["con-1"]["comment"]
@@ -99,7 +120,7 @@ def kill_before_confirmation(fleet, device):
             run.kill()
 
 
-def test_a_killed_apply_is_done_again_even_if_the_device_never_tells(fleet):
+def test_a_killed_apply_is_repeated_even_if_the_device_hides_its_transaction(fleet):
     proxy = {"password": NEW_PASSWORD, "previous": {"password": PASSWORD}}
     device = fleet.add("con-1", {"rollback_timeout": 5}, proxy)
     device.transactions.timeout = 5

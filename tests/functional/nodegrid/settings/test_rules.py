@@ -12,16 +12,16 @@ TCP = {"protocol": "tcp"}
 ESTABLISHED = {"enable_state_match": "yes", "established": "yes"}
 
 
-def in_effect(device, path):
+def enabled_fields(device, path):
     rule = device.tree.find(path.split("/")[2:])
     return {name: value for name, value in rule.values.items() if rule.active(name) and name != "rule_number"}
 
 
-def replace(minion, device, chain, old, new):
+def replace_rule(minion, device, chain, old, new):
     """Declare ``new`` over ``old``, check it against a rule that was added afresh, and return the changes."""
     device.settings[f"{chain}/0"] = old
     changes = minion.converge({chain: [new, new]})
-    assert in_effect(device, f"{chain}/0") == in_effect(device, f"{chain}/1")
+    assert enabled_fields(device, f"{chain}/0") == enabled_fields(device, f"{chain}/1")
     return {name: change["old"] for name, change in changes[f"{chain}/0"].items()}
 
 
@@ -41,7 +41,7 @@ def newer_firmware(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("chain", "kept", "leftover"),
+    ("chain", "declared", "leftover"),
     [
         (FORWARD, ESTABLISHED, {"reverse_state_match": "yes"}),
         (
@@ -58,8 +58,8 @@ def newer_firmware(monkeypatch):
         (PREROUTING, TCP, {"target": "DNAT", "to_destination": "192.0.2.1", "to_ports": "8080"}),
     ],
 )
-def test_each_field_that_goes_is_cleared_and_named(minion, device, chain, kept, leftover):
-    assert replace(minion, device, chain, kept | leftover, kept) == leftover
+def test_each_undeclared_field_is_cleared_and_named(minion, device, chain, declared, leftover):
+    assert replace_rule(minion, device, chain, declared | leftover, declared) == leftover
     assert not device.count("add")
 
 
@@ -67,12 +67,12 @@ def test_each_field_that_goes_is_cleared_and_named(minion, device, chain, kept, 
 def test_fields_that_the_pack_does_not_know_are_cleared_and_named(minion, device):
     leftover = {"dscp_class": "af11", "ip_set": "guests", "rate_limit": "yes", "rate_unit": "minute"}
     leftover["tcp_option"] = "mss"
-    assert replace(minion, device, FORWARD, TCP | leftover, TCP) == leftover
+    assert replace_rule(minion, device, FORWARD, TCP | leftover, TCP) == leftover
 
 
 @pytest.mark.usefixtures("newer_firmware")
 @pytest.mark.parametrize(
-    ("dormant", "new"),
+    ("disabled", "new"),
     [
         ({"tcp_flag_syn": "set", "reverse_match_for_destination_port": "yes", "tcp_option": "mss"}, TCP),
         ({"reverse_state_match": "yes", "invalid": "yes"}, ESTABLISHED),
@@ -80,8 +80,8 @@ def test_fields_that_the_pack_does_not_know_are_cleared_and_named(minion, device
         ({"rate_unit": "minute"}, {"rate_limit": True}),
     ],
 )
-def test_a_field_that_was_switched_off_does_not_come_back(minion, device, dormant, new):
-    assert list(replace(minion, device, FORWARD, dormant, new)) == list(new)
+def test_a_field_that_was_switched_off_does_not_come_back(minion, device, disabled, new):
+    assert list(replace_rule(minion, device, FORWARD, disabled, new)) == list(new)
 
 
 @pytest.mark.usefixtures("newer_firmware")

@@ -1,3 +1,5 @@
+"""The states and imports take a device to its declared settings."""
+
 import pytest
 import salt.utils.yaml
 from salt.exceptions import CommandExecutionError
@@ -8,7 +10,7 @@ from tests.support import ACCOUNTS, CLOCK, ETH0, INPUT, NETWORK, PREFERENCES, SE
 
 SYSLOG = "/settings/auditing/destinations/syslog"
 PORT = "/settings/devices/ttyS1/access"
-LO = {"input_interface": "lo"}
+LOOPBACK = {"input_interface": "lo"}
 SSH = {"protocol": "tcp", "destination_port": 22}
 TELNET = {"protocol": "tcp", "destination_port": 23}
 
@@ -69,7 +71,7 @@ def test_a_whole_device_converges_whatever_order_pillar_has(minion, device):
             {"ldap_ad_secure": False, "remote_server": "l", "method": "ldap_or_ad", "status": "disabled"},
             {"method": "local", "apply_2-factor_auth_for_admin_and_root_users": True},
         ],
-        INPUT: [LO, {"destination_port": 22, "protocol": "tcp"}],
+        INPUT: [LOOPBACK, {"destination_port": 22, "protocol": "tcp"}],
     }
     changes = minion.converge(settings)
     assert not [secret for secret in ("Secret", "c0mmunity", "a;b", "4711") if secret in repr(changes)]
@@ -77,7 +79,11 @@ def test_a_whole_device_converges_whatever_order_pillar_has(minion, device):
     assert (
         device.settings[PREFERENCES]["banner"] == "Keep out.\r\n\r\n[admin@nodegrid /]# \r\nError: it's ours"
     )
-    assert [one["method"] for one in device.items(SERVERS).values()] == ["tacacs+", "ldap_or_ad", "local"]
+    assert [server["method"] for server in device.items(SERVERS).values()] == [
+        "tacacs+",
+        "ldap_or_ad",
+        "local",
+    ]
     assert device.settings[f"{SERVERS}/1"]["tacacs_plus_secret"] == "a;b c"
     assert device.settings[f"{SNMP}/monitor"]["authentication_password"] == "snmp-Secret-74"
     assert device.settings[PORT]["telnet_port"] == "7001"
@@ -165,8 +171,8 @@ def test_a_boolean_for_a_field_of_words_is_refused(minion, device):
 def test_one_refused_value_reverts_them_all(minion, device, wording, explains):
     device.quirks = Quirks(wording=wording, import_explains_failure=explains)
     before = snapshot(device)
-    good = {f"devices/ttyS{number}/access": {"description": "x"} for number in (1, 2, 3)}
-    ret = minion.apply(good | {"devices/ttyS4/access": {"baud_rate": 1234}})
+    valid_settings = {f"devices/ttyS{number}/access": {"description": "x"} for number in (1, 2, 3)}
+    ret = minion.apply(valid_settings | {"devices/ttyS4/access": {"baud_rate": 1234}})
     assert (ret.result, ret.changes) == (False, {})
     assert "ttyS4" in ret.comment
     assert "nothing has changed" in ret.comment
@@ -240,19 +246,19 @@ def test_any_value_from_sdb_is_masked(minion, device, monkeypatch):
 
 def test_a_rule_put_in_the_middle_inherits_nothing(minion, device):
     office = {"source_net4": "127.0.0.0/8", "description": "office", **SSH}
-    minion.converge({INPUT: [LO, office]})
-    minion.converge({INPUT: [LO, {"protocol": "icmp"}, office]})
+    minion.converge({INPUT: [LOOPBACK, office]})
+    minion.converge({INPUT: [LOOPBACK, {"protocol": "icmp"}, office]})
     rules = device.items(INPUT)
     assert [rule["source_net4"] for rule in rules.values()] == ["", "", "127.0.0.0/8"]
     assert [rule["protocol"] for rule in rules.values()] == ["numeric", "icmp", "tcp"]
 
 
 def test_extra_rules_go_only_if_pruned(minion, device):
-    minion.converge({INPUT: [LO, SSH, TELNET, TELNET]})
-    kept = minion.state("managed", INPUT, values=[LO, SSH])
-    assert (kept.changes, len(device.items(INPUT))) == ({}, 4)
-    assert "2 more on the device" in kept.warnings[0]
-    assert list(minion.state("managed", INPUT, values=[LO, SSH], prune=True).changes) == ["3", "2"]
+    minion.converge({INPUT: [LOOPBACK, SSH, TELNET, TELNET]})
+    unpruned = minion.state("managed", INPUT, values=[LOOPBACK, SSH])
+    assert (unpruned.changes, len(device.items(INPUT))) == ({}, 4)
+    assert "2 more on the device" in unpruned.warnings[0]
+    assert list(minion.state("managed", INPUT, values=[LOOPBACK, SSH], prune=True).changes) == ["3", "2"]
     assert list(device.items(INPUT)) == ["0", "1"]
 
 
@@ -262,7 +268,7 @@ def test_pruning_auth_servers_keeps_the_local_method(minion, device):
     ]
     minion.converge({SERVERS: servers})
     minion.converge({SERVERS: servers[1:]}, prune=[SERVERS])
-    assert [one["method"] for one in device.items(SERVERS).values()] == ["tacacs+", "local"]
+    assert [server["method"] for server in device.items(SERVERS).values()] == ["tacacs+", "local"]
 
 
 def test_a_gap_in_a_positional_list_is_refused(minion, device):
@@ -274,11 +280,18 @@ def test_a_gap_in_a_positional_list_is_refused(minion, device):
 @pytest.mark.usefixtures("any_firmware")
 def test_absent_deletes_an_item_once(minion, device):
     device.settings[f"{ACCOUNTS}/bob"] = {"password": hash_password("x")}
-    dry = minion.state("absent", f"{ACCOUNTS}/bob", test=True)
-    assert (dry.result, "bob" in device.items(ACCOUNTS)) == (None, True)
-    real = minion.state("absent", f"{ACCOUNTS}/bob")
-    assert (real.result, real.changes, "bob" in device.items(ACCOUNTS)) == (True, dry.changes, False)
-    assert (real.changes[f"{ACCOUNTS}/bob"]["old"]["password"], real.changes[f"{ACCOUNTS}/bob"]["new"]) == (
+    dry_run = minion.state("absent", f"{ACCOUNTS}/bob", test=True)
+    assert (dry_run.result, "bob" in device.items(ACCOUNTS)) == (None, True)
+    real_run = minion.state("absent", f"{ACCOUNTS}/bob")
+    assert (real_run.result, real_run.changes, "bob" in device.items(ACCOUNTS)) == (
+        True,
+        dry_run.changes,
+        False,
+    )
+    assert (
+        real_run.changes[f"{ACCOUNTS}/bob"]["old"]["password"],
+        real_run.changes[f"{ACCOUNTS}/bob"]["new"],
+    ) == (
         "********",
         None,
     )
@@ -286,7 +299,7 @@ def test_absent_deletes_an_item_once(minion, device):
 
 
 def test_absent_deletes_matching_rules_and_no_others(minion, device):
-    minion.converge({INPUT: [LO, TELNET, SSH, TELNET, {"protocol": "icmp"}]})
+    minion.converge({INPUT: [LOOPBACK, TELNET, SSH, TELNET, {"protocol": "icmp"}]})
     minion.converge({}, absent=[{INPUT: TELNET}])
     assert [rule["destination_port"] for rule in device.items(INPUT).values()] == ["", "22", ""]
 
@@ -311,7 +324,8 @@ def test_an_export_can_be_imported_without_sending_masks(minion, device):
     minion.converge(
         {PREFERENCES: {"enable_banner": True, "banner": "a b\nc"}, PORT: {"description": "it's here"}}
     )
-    exported, before = minion.export_settings("/settings"), snapshot(device)
+    exported = minion.export_settings("/settings")
+    before = snapshot(device)
     device.settings[PREFERENCES]["banner"] = device.settings[PORT]["description"] = "drift"
     assert list(minion.import_settings(exported, test=True)["changes"]) == [PREFERENCES, PORT]
     warnings = "\n".join(minion.import_settings(exported)["warnings"])
@@ -337,16 +351,16 @@ def test_a_rule_is_never_installed_without_one_of_its_conditions(minion, device,
 
 
 def test_a_condition_that_was_switched_off_does_not_come_back(minion, device):
-    minion.converge({INPUT: [LO, SSH]})
-    minion.converge({INPUT: [LO, {"protocol": "icmp"}]})
-    minion.converge({INPUT: [LO, {"protocol": "tcp"}]})
+    minion.converge({INPUT: [LOOPBACK, SSH]})
+    minion.converge({INPUT: [LOOPBACK, {"protocol": "icmp"}]})
+    minion.converge({INPUT: [LOOPBACK, {"protocol": "tcp"}]})
     assert device.settings[f"{INPUT}/1"]["destination_port"] == ""
 
 
 @pytest.mark.parametrize("successor", [SSH, {"protocol": "icmp"}])
 def test_a_rule_does_not_inherit_a_reverse_match(minion, device, successor):
-    minion.converge({INPUT: [LO, {**SSH, "reverse_match_for_destination_port": True}]})
-    minion.converge({INPUT: [LO, successor]})
+    minion.converge({INPUT: [LOOPBACK, {**SSH, "reverse_match_for_destination_port": True}]})
+    minion.converge({INPUT: [LOOPBACK, successor]})
     assert device.settings[f"{INPUT}/1"]["reverse_match_for_destination_port"] == "no"
 
 
@@ -363,12 +377,12 @@ def test_a_groups_devices_can_be_declared_as_a_list(minion, device):
 
 
 def test_accounts_can_be_copied_from_another_unit(minion, device, make_device):
-    other = make_device()
-    other.settings[f"{ACCOUNTS}/bob"] = {"password": hash_password("b0b-Secret-63")}
-    other.set_password("admin", minion.pillar["proxy"]["password"])
+    source_device = make_device()
+    source_device.settings[f"{ACCOUNTS}/bob"] = {"password": hash_password("b0b-Secret-63")}
+    source_device.set_password("admin", minion.pillar["proxy"]["password"])
     lines = [
         f"{ACCOUNTS}/{user} {name}={value}"
-        for user, account in other.items(ACCOUNTS).items()
+        for user, account in source_device.items(ACCOUNTS).items()
         for name, value in account.items()
     ]
     assert minion.import_settings("\n".join(lines)) is True

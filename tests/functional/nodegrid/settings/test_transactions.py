@@ -1,4 +1,4 @@
-"""Lock-outs, the rollback timer and rival writers. The device's timer is scaled down to seconds."""
+"""Lock-outs, the rollback timer and other writers. The device's timer is scaled down to seconds."""
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
@@ -22,18 +22,23 @@ from tests.support import (
 )
 
 TIMER = 3
+SHORT_TIMER = 1.5  # for a test that waits for the timer, and needs no second login within it
 ETH1 = "/settings/network_connections/ETH1"
 
 
 @pytest.fixture
 def minion(connect, device):
-    device.transactions.timeout = TIMER
     minion = connect(device, timeouts={"connect": 3, "command": 3})
-    minion.pillar["nodegrid"]["rollback_timeout"] = TIMER
+    set_timer(minion, device, TIMER)
     return minion
 
 
-def static(address):
+def set_timer(minion, device, seconds):
+    device.transactions.timeout = seconds
+    minion.pillar["nodegrid"]["rollback_timeout"] = seconds
+
+
+def static_address(address):
     return {ETH0: {"ipv4_mode": "static", "ipv4_address": address, "ipv4_bitmask": 8}}
 
 
@@ -44,11 +49,20 @@ def edit_proxy(minion, **new):
 def test_access_changes_go_last_and_are_confirmed_after_a_second_login(minion, device):
     minion.converge({POLICY: {"INPUT": "DROP"}, f"{INPUT}/1": {"protocol": "tcp"}, CLOCK: {"zone": "cet"}})
     assert [line.split()[0] for line in device.imported] == [CLOCK, f"{INPUT}/1", POLICY]
-    marks = [
-        one for one in device.commands if one.startswith(("import", "config_confirm", ".sessionpageout"))
+    milestones = [
+        command
+        for command in device.commands
+        if command.startswith(("import", "config_confirm", ".sessionpageout"))
     ]
-    login = marks[0]
-    assert marks == [login, "import_settings", "config_confirm", "import_settings", login, "config_confirm"]
+    login = milestones[0]
+    assert milestones == [
+        login,
+        "import_settings",
+        "config_confirm",
+        "import_settings",
+        login,
+        "config_confirm",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +97,9 @@ def test_a_change_that_refuses_new_logins_is_reverted(minion, device, lock_out):
     ids=["drops", "reverts", "hangs", "survives"],
 )
 def test_a_firewall_that_cuts_us_off_is_rolled_back(minion, device, quirks):
-    device.quirks, before = quirks, snapshot(device)
+    set_timer(minion, device, SHORT_TIMER)
+    device.quirks = quirks
+    before = snapshot(device)
     ret = minion.apply({POLICY: {"INPUT": "DROP"}})
     assert (ret.result, ret.changes, snapshot(device)) == (False, {}, before)
     assert "nothing has changed" in ret.comment
@@ -91,6 +107,8 @@ def test_a_firewall_that_cuts_us_off_is_rolled_back(minion, device, quirks):
 
 
 def test_a_device_that_stays_away_is_reported_as_unknown(minion, device):
+    set_timer(minion, device, SHORT_TIMER)
+    minion.pillar["proxy"]["timeouts"]["connect"] = 2
     device.quirks.on_disconnect = "keep"
     ret = minion.apply({POLICY: {"INPUT": "DROP"}})
     assert ret.result is False
@@ -113,14 +131,15 @@ def test_a_move_reports_where_the_device_ends_up(
         cut_off_login=cut_off, on_disconnect=on_disconnect, confirm_from_other_login=other_login
     )
     minion.ping()
-    old, new = device.host, next(addresses)
+    old = device.host
+    new = next(addresses)
     edit_proxy(minion, host=new)
     minion.pillar["proxy"]["host_keys"] = "strict"
-    ret = minion.apply(static(new))
-    can_hold = cut_off == "survives" or on_disconnect == "keep" or other_login == "works"
-    assert (ret.result, bool(ret.changes)) == (can_hold, can_hold), ret.comment
-    assert (device.host, device.transactions.owner) == (new if can_hold else old, None)
-    assert (len(device.imported), minion.refreshes) == (3, can_hold)
+    ret = minion.apply(static_address(new))
+    is_kept = cut_off == "survives" or on_disconnect == "keep" or other_login == "works"
+    assert (ret.result, bool(ret.changes)) == (is_kept, is_kept), ret.comment
+    assert (device.host, device.transactions.owner) == (new if is_kept else old, None)
+    assert (len(device.imported), minion.refreshes) == (3, is_kept)
     minion.restart()
     assert minion.ping()
 
@@ -128,7 +147,7 @@ def test_a_move_reports_where_the_device_ends_up(
 def test_address_port_and_password_change_in_one_pillar_edit(minion, device, addresses):
     new = next(addresses)
     edit_proxy(minion, host=new, port=2022, password=NEW_PASSWORD)
-    minion.converge(static(new) | {SERVICES: {"ssh_tcp_port": 2022}})
+    minion.converge(static_address(new) | {SERVICES: {"ssh_tcp_port": 2022}})
     assert (device.host, device.port, device.accepts("admin", NEW_PASSWORD)) == (new, 2022, True)
     del minion.pillar["proxy"]["previous"]
     assert minion.reconnect()
@@ -152,24 +171,24 @@ def test_a_device_halfway_through_a_change_is_still_found(minion, device, addres
 
 def test_another_machine_at_the_new_address_gets_no_password(minion, device, make_device):
     minion.ping()
-    stranger = make_device(port=device.port)
-    edit_proxy(minion, host=stranger.host)
-    ret = minion.apply(static(stranger.host))
-    assert (ret.result, device.host != stranger.host) == (False, True)
-    assert (stranger.logins, stranger.failed_logins) == (0, 0)
+    other_machine = make_device(port=device.port)
+    edit_proxy(minion, host=other_machine.host)
+    ret = minion.apply(static_address(other_machine.host))
+    assert (ret.result, device.host != other_machine.host) == (False, True)
+    assert (other_machine.logins, other_machine.failed_logins) == (0, 0)
 
 
 @pytest.mark.parametrize(
     ("settings", "hint"),
     [
-        (static("127.0.0.77"), "Set proxy:host"),
+        (static_address("127.0.0.77"), "Set proxy:host"),
         ({SERVICES: {"ssh_tcp_port": 2022}}, "Set proxy:port"),
         ({f"{ACCOUNTS}/admin": {"password": NEW_PASSWORD}}, "proxy:previous:password"),
         ({f"{ACCOUNTS}/admin": {"user_group": "user"}}, "no group that has configure_system"),
         ({"authorization/admin/profile": {"configure_system": False}}, "no group that has configure_system"),
     ],
 )
-def test_a_change_that_is_sure_to_strand_the_proxy_is_refused(minion, device, settings, hint):
+def test_a_change_that_is_sure_to_lock_out_the_proxy_is_refused(minion, device, settings, hint):
     device.settings[ETH0].update(ipv4_mode="static", ipv4_address=device.host, ipv4_bitmask="8")
     ret = minion.apply(settings | {CLOCK: {"zone": "cet"}})
     assert (ret.result, device.imported) == (False, [])
@@ -184,7 +203,7 @@ def test_a_name_meets_the_same_address_guard_as_an_address(connect, make_device,
     device.settings[ETH1].update(ipv4_mode="static", ipv4_address="192.0.2.1", ipv4_bitmask="24")
     (tmp_path / "ssh_config").write_text("AddressFamily inet\nHost alias\n  HostName localhost\n")
     minion = connect(device, host=host, ssh_config=str(tmp_path / "ssh_config"))
-    ret = minion.apply(static("127.0.0.77"), test=dry_run)
+    ret = minion.apply(static_address("127.0.0.77"), test=dry_run)
     assert (ret.result, device.imported) == (False, [])
     assert "would move the device from 127.0.0.1 to 127.0.0.77" in ret.comment
     assert list(minion.converge({ETH1: {"ipv4_address": "192.0.2.2"}})) == [ETH1]
@@ -195,7 +214,7 @@ def test_a_move_from_a_name_to_an_address_is_carried_out(connect, make_device, a
     device.settings[ETH0].update(ipv4_mode="static", ipv4_address=device.host, ipv4_bitmask="8")
     device.quirks.cut_off_login = "survives"
     new = next(addresses)
-    connect(device, host=new, previous={"host": "localhost"}).converge(static(new))
+    connect(device, host=new, previous={"host": "localhost"}).converge(static_address(new))
     assert device.host == new
 
 
@@ -209,7 +228,7 @@ def test_a_name_that_only_a_jump_host_resolves_guards_the_primary_connection(min
     device.settings[ETH0].update(ipv4_mode="static", ipv4_address=device.host, ipv4_bitmask="8")
     jump_host = f"admin@{jump.host}:{jump.port}"
     minion.pillar["proxy"].update(host="localhost", port=device.port, jump_host=jump_host, key_file=str(key))
-    ret = minion.apply(static("127.0.0.77"))
+    ret = minion.apply(static_address("127.0.0.77"))
     assert (ret.result, device.imported) == (False, [])
     assert "Set proxy:host" in ret.comment
 
@@ -231,30 +250,34 @@ def test_version_numbers_compare_as_numbers(minion, device):
 
 
 @pytest.mark.parametrize(
-    "bad",
+    "settings",
     [
         {SERVERS: [{"method": "radius", "remote_server": "r"}]},
         {CLOCK: {"zone": "cet"}, "hosts/h": {"colour": "red"}},
     ],
     ids=["lock-out", "refused value"],
 )
-def test_old_firmware_gets_its_old_values_back(minion, device, bad):
-    device.version, before = "5.4.9", snapshot(device)
-    ret = minion.apply(bad, allow_unprotected_access_changes=True)
+def test_old_firmware_gets_its_old_values_back(minion, device, settings):
+    device.version = "5.4.9"
+    before = snapshot(device)
+    ret = minion.apply(settings, allow_unprotected_access_changes=True)
     assert (ret.result, ret.changes, snapshot(device)) == (False, {}, before)
     assert "The old values were put back" in ret.comment
 
 
 @pytest.mark.parametrize("fault", ["drop_before", "drop_after"])
 def test_an_import_is_not_sent_again_after_a_drop(minion, device, fault):
+    set_timer(minion, device, SHORT_TIMER)
     setattr(device.faults, fault, "import_settings")
     ret = minion.apply({CLOCK: {"zone": "cet"}})
     assert (ret.result, ret.changes, device.settings[CLOCK]["zone"]) == (False, {}, "utc")
     assert len(device.imported) == (fault == "drop_after")
+    set_timer(minion, device, TIMER)
     minion.converge()
 
 
 def test_a_drop_after_the_confirmation_reports_what_stayed(minion, device):
+    set_timer(minion, device, SHORT_TIMER)
     device.faults.drop_after = "config_confirm"
     ret = minion.apply({CLOCK: {"zone": "cet"}})
     assert (ret.result, ret.changes) == (False, {CLOCK: {"zone": {"old": "utc", "new": "cet"}}})
@@ -278,7 +301,8 @@ def test_an_import_of_2000_lines_outlasts_the_timer_without_tripping_it(connect,
 
 @pytest.mark.parametrize("wording", [0, 1])
 def test_a_timer_shorter_than_pillar_says_is_noticed(minion, device, wording):
-    device.quirks.wording, device.transactions.timeout = wording, 0.5
+    device.quirks.wording = wording
+    device.transactions.timeout = 0.5
     device.faults.import_seconds_per_line = 0.35
     ret = minion.apply({CLOCK: {"zone": "cet"}, "snmp/system": {"syscontact": "noc"}})
     assert ret.result is False
@@ -288,14 +312,15 @@ def test_a_timer_shorter_than_pillar_says_is_noticed(minion, device, wording):
 
 @pytest.mark.parametrize("conflict_at", ["start", "write"])
 def test_a_rivals_transaction_is_waited_for_and_left_alone(minion, device, emulator, conflict_at):
-    device.quirks.conflict_at, device.transactions.timeout = conflict_at, 60
+    device.quirks.conflict_at = conflict_at
+    device.transactions.timeout = 60
     emulator.call(device.transactions.start, "rival")
     with ThreadPoolExecutor(1) as pool:
-        ours = pool.submit(minion.apply, {CLOCK: {"zone": "cet"}})
+        our_run = pool.submit(minion.apply, {CLOCK: {"zone": "cet"}})
         eventually(lambda: device.count("config_start") >= 2)
         assert (device.transactions.owner, device.imported) == ("rival", [])
         emulator.call(device.transactions.finish, "rival", "config_confirm")
-        assert ours.result().result is True
+        assert our_run.result().result is True
     assert device.settings[CLOCK]["zone"] == "cet"
 
 
@@ -309,7 +334,8 @@ def test_a_rival_that_stays_fails_the_state(minion, device, emulator):
 
 
 def test_a_rivals_commit_makes_us_compare_again(minion, device):
-    device.rival, device.faults.rival_before = {CLOCK: {"server": "theirs"}}, "^commit"
+    device.rival = {CLOCK: {"server": "theirs"}}
+    device.faults.rival_before = "^commit"
     device.settings[f"{ACCOUNTS}/bob"] = {}
     assert minion.apply({}, absent=[f"{ACCOUNTS}/bob"]).result is True
     assert (device.count("delete"), "bob" in device.items(ACCOUNTS)) == (2, False)

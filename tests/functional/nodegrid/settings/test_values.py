@@ -31,7 +31,7 @@ def test_a_switch_takes_its_words_in_any_case(minion, device):
     settings = snapshot(device)
     assert settings[PREFERENCES]["enable_banner"] == "yes"
     assert (settings[SERVICES]["enable_http_access"], settings[SERVICES]["tlsv1.2"]) == ("no", "no")
-    assert [settings[f"/settings/devices/ttyS{n}/commands/Console"]["enabled"] for n in (1, 2)] == [
+    assert [settings[f"/settings/devices/ttyS{number}/commands/Console"]["enabled"] for number in (1, 2)] == [
         "no",
         "no",
     ]
@@ -50,9 +50,9 @@ def test_a_switch_of_a_first_item_needs_no_example_on_the_device(name, value):
 
 @pytest.mark.parametrize("value", ["WAHR", "1", 1, ""])
 def test_another_word_for_a_switch_fails_validation(value):
-    findings = Diagnostics()
-    pillar.read_nodegrid({"settings": {PREFERENCES: {"enable_banner": value}}}, findings, None)
-    assert findings.errors == [
+    diagnostics = Diagnostics()
+    pillar.read_nodegrid({"settings": {PREFERENCES: {"enable_banner": value}}}, diagnostics, None)
+    assert diagnostics.errors == [
         f"pillar nodegrid:settings:{PREFERENCES}:enable_banner: this is a switch. Write yes or no."
     ]
 

@@ -1,7 +1,10 @@
+"""Logging in, keeping the login between jobs, and recovering from its loss."""
+
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from salt.exceptions import CommandExecutionError
@@ -13,7 +16,7 @@ from tests.support import CLOCK, NEW_PASSWORD, PASSWORD, PREFERENCES, eventually
 @pytest.fixture
 def key(tmp_path):
     subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True)
-    return str(tmp_path / "key"), (tmp_path / "key.pub").read_bytes()
+    return SimpleNamespace(file=str(tmp_path / "key"), public=(tmp_path / "key.pub").read_bytes())
 
 
 def test_login_is_lazy_and_serves_every_call(minion, device):
@@ -66,7 +69,7 @@ def test_a_silent_device_ends_the_call_and_not_the_next(connect, device):
 
 
 @pytest.mark.parametrize(
-    "mess",
+    "earlier_lines",
     [
         f"cd {CLOCK}\nset zone=cet",
         "cd /settings/local_accounts\nadd\nset username=bob",
@@ -81,9 +84,9 @@ def test_a_silent_device_ends_the_call_and_not_the_next(connect, device):
         "exit",
     ],
 )
-def test_a_call_starts_at_the_root_with_nothing_staged(minion, device, mess):
-    with pytest.raises(CommandExecutionError) if "unfinished" in mess else nullcontext():
-        minion.cli(mess)
+def test_a_call_starts_at_the_root_with_nothing_staged(minion, device, earlier_lines):
+    with pytest.raises(CommandExecutionError) if "unfinished" in earlier_lines else nullcontext():
+        minion.cli(earlier_lines)
     assert minion.cli("commit", raw=True) == "[admin@nodegrid /]# commit\n"
     assert device.settings[CLOCK]["zone"] == "utc"
     assert (device.transactions.owner, device.boots) == (None, 0)
@@ -111,14 +114,15 @@ def test_a_job_that_cannot_get_the_device_gives_up(connect, device):
 def test_a_fork_logs_in_itself_and_leaves_the_parents_login_alone(minion, device):
     minion.restart(multiprocessing=True)
     minion.ping()
-    if (child := os.fork()) == 0:
+    child_pid = os.fork()
+    if child_pid == 0:
         try:
             answer = minion.cli("hostname")[0]["output"]
             minion.stop()
             os._exit(0 if answer == "nodegrid\n" else 1)
         finally:
             os._exit(2)
-    assert os.waitpid(child, 0)[1] == 0
+    assert os.waitpid(child_pid, 0)[1] == 0
     assert minion.ping()
     assert device.logins == 2
 
@@ -127,10 +131,10 @@ def test_a_pillar_edit_reconnects_only_if_it_must(minion, device, make_device):
     minion.ping()
     minion.pillar["proxy"]["timeouts"] = {"command": 30}
     minion.ping()
-    other = make_device(model="NSR")
-    minion.pillar["proxy"].update(host=other.host, port=other.port)
+    second_device = make_device(model="NSR")
+    minion.pillar["proxy"].update(host=second_device.host, port=second_device.port)
     assert minion.get_system_about()["model"] == "NSR"
-    assert (device.logins, other.logins) == (1, 1)
+    assert (device.logins, second_device.logins) == (1, 1)
 
 
 def test_a_refused_password_is_tried_once_until_pillar_changes_or_the_user_asks(connect, device):
@@ -139,9 +143,9 @@ def test_a_refused_password_is_tried_once_until_pillar_changes_or_the_user_asks(
     minion.restart()
     with pytest.raises(
         CommandExecutionError, match=r"(?s)refused the password of admin.*nodegrid.reconnect"
-    ) as err:
+    ) as raised:
         minion.cli("hostname")
-    assert "wrong-Secret" not in str(err.value)
+    assert "wrong-Secret" not in str(raised.value)
     assert minion.proxy["nodegrid.grains"]() == {}
     assert device.failed_logins == 1
     with pytest.raises(CommandExecutionError):
@@ -224,18 +228,19 @@ def test_strict_needs_the_key_on_file(connect, device):
 
 
 def test_a_key_file_needs_no_password(connect, device, key):
-    minion = connect(device, key_file=key[0], password=None)
+    minion = connect(device, key_file=key.file, password=None)
     with pytest.raises(CommandExecutionError, match="refused the key"):
         minion.cli("hostname")
-    device.authorized_keys.append(key[1])
+    device.authorized_keys.append(key.public)
     assert minion.reconnect()
     assert device.failed_logins == 0
 
 
 def test_a_jump_host_carries_commands_and_files(connect, device, make_device, key):
     bastion = make_device()
-    bastion.forwards, bastion.authorized_keys = True, [key[1]]
-    minion = connect(device, key_file=key[0], jump_host=f"salt@{bastion.host}:{bastion.port}")
+    bastion.forwards = True
+    bastion.authorized_keys = [key.public]
+    minion = connect(device, key_file=key.file, jump_host=f"salt@{bastion.host}:{bastion.port}")
     (minion.files / "via.txt").write_text("x")
     assert minion.cp_file("salt://via.txt", "/tmp")
     assert (bastion.logins, device.logins) == (2, 2)

@@ -1,5 +1,6 @@
 """What is typed and what is read, including forms that the emulator does not print."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -57,11 +58,11 @@ def test_a_page_mixes_both_forms_and_holds_a_certificate():
 
 
 def test_an_export_keeps_spaces_and_tells_empty_from_switched_off():
-    held = Export(
+    export = Export(
         '/settings/a b="c "\n#/settings/a d=\n#/settings/a e=f\n/settings/a g=h=i\n#g options: x\nnoise'
     )
-    assert held.pages == {"/settings/a": {"b": "c ", "g": "h=i"}}
-    assert (held.field_names["/settings/a"], held.disabled_values) == (
+    assert export.pages == {"/settings/a": {"b": "c ", "g": "h=i"}}
+    assert (export.field_names["/settings/a"], export.disabled_values) == (
         list("bdeg"),
         {("/settings/a", "e"): "f"},
     )
@@ -101,3 +102,18 @@ def test_an_hour_outside_the_clock_is_a_setting_like_any_other():
     desired = DesiredSettings({task: {"hour": DeclaredValue("23", "")}})
     (edit,) = planner.make_plan(desired, Export(f"{task} hour=4"), "admin").edits
     assert edit.to_send == {"hour": "23"}
+
+
+@pytest.mark.parametrize(
+    ("line", "working_directory", "logged"),
+    [
+        ("show /system/about", "/", "show /system/about"),
+        ("set description='a b' zone=cet", "access", "set description=********"),
+        ("delete /settings/snmp/v1_v2_v3 public_default", "/", "delete /settings/snmp/v1_v2_v3 ********"),
+        ("cd public_default", "v1_v2_v3", "cd ********"),
+        ("show /settings/license/AAAAA-BBBBB", "/", "show /settings/license/********"),
+        ("shell echo hunter2", "/", "shell ********"),
+    ],
+)
+def test_a_logged_line_is_masked_from_its_first_value(line, working_directory, logged):
+    assert masking.mask_for_log(line, working_directory) == logged
