@@ -154,6 +154,13 @@ class TestResources:
         releases = lab.clouddeploy.releases.values()
         assert [release.get("abandoned") for release in releases] == [True, True, None]
 
+    def test_a_retry_is_logged_without_googles_message(self, lab, caplog):
+        caplog.set_level(logging.DEBUG)
+        lab.fail("jobs.patch", 400, "INVALID_ARGUMENT")
+        create_step(bootstrap(lab), apps_step())
+        assert "may still be propagating: ApiError" in caplog.text
+        assert "The lab says no" not in caplog.text
+
     def test_without_permission_the_advice_is_to_name_the_executor(self, lab):
         lab.fail("deliveryPipelines.list", *DENIED)
         with pytest.raises(EstateError, match="Set pipeline_type"):

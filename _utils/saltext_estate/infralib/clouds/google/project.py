@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
-from saltext_estate.core.errors import DeadlineError, TransientError
+from saltext_estate.core.errors import DeadlineError, TransientError, describe_for_log
 from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE, ApiError
 from saltext_estate.infralib.clouds.google.client.api import (
     BAD_REQUEST,
@@ -83,7 +83,8 @@ class Project:
             except (ApiError, TransientError) as error:
                 if isinstance(error, ApiError) and error.code not in (BAD_REQUEST, FORBIDDEN, NOT_FOUND):
                     raise
-                log.debug("This is retried if a recent change may still be propagating: %s", error)
+                # Google's message is left out: it can quote a job's variables, and nothing has masked it.
+                log.debug("Retrying if a recent change may still be propagating: %s", describe_for_log(error))
                 last_error = error
         if isinstance(last_error, TransientError):
             raise DeadlineError(str(last_error)) from last_error
