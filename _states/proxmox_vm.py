@@ -28,7 +28,7 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def _shared_cluster(reconnect: bool = False) -> Cluster:
-    """Return the connection that this run's states share. A parallel state is a process, with its own."""
+    """Return the connection that this run's states share. Each parallel state's process opens its own."""
     key = f"proxmox_vm.cluster.{os.getpid()}"
     if reconnect and key in __context__:
         __context__.pop(key).close()

@@ -1,4 +1,4 @@
-{#- Manages the VMs in pillar proxmox_vm. If that pillar is invalid, only the first state is rendered. #}
+{#- Manages the VMs in pillar proxmox_vm. If it is invalid, the first state fails and no VM changes. #}
 {%- set vms = salt["proxmox_vm.settings"]().vms %}
 proxmox-vm-checked:
   proxmox_vm.checked: []

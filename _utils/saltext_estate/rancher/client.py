@@ -89,7 +89,11 @@ class RancherClient:
         )
 
     def _fetch_pinned_ca(self, expected_checksum: str) -> str:
-        """Return the path of the CA with this checksum. It is downloaded unverified, so without the key."""
+        """
+        Return the path of the CA file with this checksum, and download it if it is not cached.
+
+        The download cannot verify the server, so it does not send the API key.
+        """
         path = self.cache_folder / f"ca-{expected_checksum}.pem"
         if path.exists():
             return str(path)

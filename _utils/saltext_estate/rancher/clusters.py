@@ -25,7 +25,11 @@ _ACTIVE_CHECKS = 3
 
 
 def list_clusters(client: RancherClient) -> dict[str, JsonObject]:
-    """Return a summary of every cluster by name. A new cluster hides a namesake that is being removed."""
+    """
+    Return a summary of every cluster by name.
+
+    A cluster that is being removed is left out if a new cluster already has its name.
+    """
     resources = sorted(
         client.iter_collection("/v3/clusters"), key=lambda resource: not resource.get("removed")
     )

@@ -38,7 +38,7 @@ class Manager:
 
     @cached_property
     def client(self) -> RancherClient:
-        """Return the API client. That of an earlier state is reused if its pillar keys are unchanged."""
+        """Return the API client. An earlier state's client is reused if its pillar keys are the same."""
         raw_access = pillar.get_raw_access(self.pillar)
         client: RancherClient
         cached_access, client = self.context.get(_CONTEXT_KEY, (None, None))

@@ -77,7 +77,7 @@ class NodeHost:
     def _run_agent_container(
         self, invitation: Mapping[str, Any], options: list[str], env: dict[str, str]
     ) -> None:
-        """Start the RKE1 agent. Every start makes a new container, so those of earlier attempts go first."""
+        """Start the RKE1 agent. Each start makes a new container, so earlier ones are removed first."""
         label = f"{_CONTAINER_LABEL}={invitation['cluster']}"
         old_containers = commands.run(["docker", "ps", "-aq", "--filter", f"label={label}"]).stdout.split()
         if old_containers:

@@ -76,7 +76,11 @@ class MinionWaiter:
             raise TransientError(f"Waiting for the minions {', '.join(waiting)}.")
 
     def _accept_if_verified(self, keys: Any, minion: str) -> str:
-        """Accept a pending key that matches the one in the VM. Return why it is not accepted, if so."""
+        """
+        Accept the minion's pending key if it matches the one in its VM.
+
+        Return an empty string if the key is accepted, now or already, and otherwise the reason why not.
+        """
         key_states = {state for state, minions in keys.list_keys().items() if minion in minions}
         log.debug("The master lists the key of %s under %s", minion, sorted(key_states))
         if "minions_denied" in key_states:

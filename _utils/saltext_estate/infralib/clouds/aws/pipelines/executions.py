@@ -70,7 +70,11 @@ class _Snapshot(NamedTuple):
 
 
 def require_enabled_transitions(layout: PipelineLayout, stage_states: StageStates, *stages: str) -> None:
-    """Raise if the apply pipeline's transition into one of ``stages`` is disabled: its owner wants that."""
+    """
+    Raise if the apply pipeline's transition into one of ``stages`` is disabled.
+
+    This pack never disables those, so somebody did it on purpose, and it is not overridden.
+    """
     for stage in stages:
         if not layout.is_destroy and not is_transition_enabled(stage_states.get(stage, {})):
             raise EstateError(

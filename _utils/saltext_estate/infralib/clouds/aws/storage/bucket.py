@@ -138,7 +138,7 @@ def _retry_while_busy(action: Callable[[], None]) -> None:
 
 
 class Bucket:
-    """An S3 bucket and its settings. Requests name the expected owner, so no other account's is used."""
+    """An S3 bucket and its settings. Requests name the expected owner, so it must be this account's."""
 
     def __init__(self, api: Api, partition: str, account: str, name: str) -> None:
         self._api = api

@@ -14,7 +14,7 @@ from saltext_estate.infralib.clouds.common import ApiError, object_age
 log = logging.getLogger(__name__)
 
 _NOT_FOUND = ("NoSuchKey", "NoSuchBucket")
-_RETRY_SECONDS = 30  # for the passing failures that botocore does not retry itself
+_RETRY_SECONDS = 30  # for the transient failures that botocore does not retry itself
 
 
 class ObjectStore:
@@ -51,9 +51,10 @@ class ObjectStore:
 
     def put(self, key: str, data: bytes, expected_version: str | None = None) -> str:
         """
-        Write an object and return its new version. Raise WriteConflictError if it lacks ``expected_version``.
+        Write an object and return its new version.
 
-        A retried request may conflict with its own first attempt. That is no conflict if our data is stored.
+        With ``expected_version``, raise WriteConflictError unless the object has that version now. A retried
+        request can conflict with its own first attempt, so it succeeds if the object already holds ``data``.
         """
         url = self._url(key)
         request: dict[str, Any] = {"Key": key, "Body": data, **self._bucket_arguments}

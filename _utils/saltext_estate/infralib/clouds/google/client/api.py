@@ -1,4 +1,4 @@
-"""Calls Google Cloud through its discovery client, retries passing failures, and reports the others."""
+"""Calls Google Cloud through its discovery client, retries transient failures, and reports the others."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def _send(description: str, send_request: Callable[[], T], retry: bool = True) -
     """
     Call ``send_request``, log the outcome, and turn the libraries' errors into ours.
 
-    A passing failure becomes a DeadlineError when the retries end, which without ``retry`` is at once. So
+    A transient failure becomes a DeadlineError when the retries end, or at once without ``retry``. So
     an enclosing retry never repeats a request that may have taken effect.
     """
     subject = f"Google Cloud {description}"
@@ -112,7 +112,7 @@ class Api:
         self._lock = threading.RLock()
 
     def collection(self, path: str) -> Any:
-        """Return the request builder for a path such as ``storage.v1.objects``. It is slow, so cached."""
+        """Return the request builder for a path such as ``storage.v1.objects``. Each is built once."""
         parent, _, name = path.rpartition(".")
         with self._lock:
             if path not in self._collections:
@@ -132,7 +132,7 @@ class Api:
         """
         Send a request and return its response. ``resource`` is only for errors and the log.
 
-        Without ``retry``, a passing failure raises DeadlineError at once.
+        Without ``retry``, a transient failure raises DeadlineError at once.
         """
         return _send(f"{request.methodId} of {resource}", request.execute, retry)
 

@@ -45,7 +45,11 @@ def _parse_key_id(encoded_key_file: str | None) -> str | None:
 
 
 class _StoredKey:
-    """Keeps a valid key of the account in its secret. ``annotations`` below are the secret's other ones."""
+    """
+    Keeps a valid key of the account in its secret.
+
+    The methods' ``annotations`` are those of the secret, without the one that marks a key's creation.
+    """
 
     def __init__(self, project: Project, edits: Edits) -> None:
         self._project = project

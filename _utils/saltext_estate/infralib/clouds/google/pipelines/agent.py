@@ -69,7 +69,11 @@ def ensure_jobs(project: Project, version: str, edits: Edits) -> None:
 
 
 def find_schedules(project: Project) -> list[Resource]:
-    """Return the schedules of the update job. Where Cloud Scheduler is not offered, they are elsewhere."""
+    """
+    Return the Cloud Scheduler jobs that start the agent's update job.
+
+    If our location has no Cloud Scheduler, the agent uses another one, so all locations are searched.
+    """
     locations = project.list_all("cloudscheduler.v1.projects.locations", "locations", name=project.path)
     location_ids = [location["locationId"] for location in locations]
     job = job_name(project, "update")

@@ -100,7 +100,11 @@ class JobLogReader:
             self._on_log_line(line)
 
     def _read_pages(self, execution: Resource, quota_limit: int) -> bool:
-        """Read while the quota allows, and return whether the last page came. An empty one need not be it."""
+        """
+        Read pages while the quota allows, and return whether the last page was reached.
+
+        An empty page is not always the last one.
+        """
         api = self._project.api
         while self._quota.try_acquire(quota_limit):
             query = self._next_page_query or self._first_page_query(execution)
@@ -140,4 +144,4 @@ class JobLogReader:
                 if self._after_exit and not (has_plan_summary and self._after_exit.remaining):
                     return
             elif self.last_error and not isinstance(self.last_error, DeadlineError):
-                return  # a passing failure would be a DeadlineError; this one will not go away
+                return  # the error is permanent, since a transient one would be a DeadlineError

@@ -68,7 +68,7 @@ class Release:
         return self._project.find(_ROLLOUTS, self._rollout_path(stage))
 
     def create_rollout(self, stage: Stage) -> None:
-        """Create the rollout to a stage's target, unless it exists. That of the apply waits for approval."""
+        """Create the rollout to a stage's target, unless it exists. The apply rollout needs approval."""
         rollout_id = short_name(self._rollout_path(stage))
         body = {"targetId": target_id(self._project, stage)}
         request = self._api.collection(_ROLLOUTS).create(parent=self._path, rolloutId=rollout_id, body=body)
@@ -97,7 +97,7 @@ class Release:
         _set_approval(self._project, self._rollout_path("apply"), approved)
 
     def abandon(self) -> None:
-        """Abandon the release, after rejecting a rollout that waits: that could still be approved."""
+        """Abandon the release. A waiting rollout is rejected first, since it could still be approved."""
         if (self.find_rollout("apply") or {}).get("state") == _PENDING_APPROVAL:
             self.set_approval(False)
         request = self._api.collection(_RELEASES).abandon(name=self._path, body={})

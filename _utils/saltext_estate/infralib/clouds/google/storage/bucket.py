@@ -21,7 +21,11 @@ _NEW_BUCKET_SETTINGS = {
 
 
 class Bucket:
-    """A GCS bucket that must belong to our project. Another's could be open to all, and hold any config."""
+    """
+    A GCS bucket that must belong to our project.
+
+    Another project's bucket of the same name could be open to everyone, and could hold any config.
+    """
 
     def __init__(self, api: Api, project_id: str, location: str, name: str) -> None:
         self.name = name

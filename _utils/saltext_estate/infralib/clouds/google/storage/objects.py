@@ -52,9 +52,10 @@ class ObjectStore:
 
     def put(self, key: str, data: bytes, expected_version: str | None = None) -> str:
         """
-        Write an object and return its new version. Raise WriteConflictError if it lacks ``expected_version``.
+        Write an object and return its new version.
 
-        A retried request may conflict with its own first attempt. That is no conflict if our data is stored.
+        With ``expected_version``, raise WriteConflictError unless the object has that version now. A retried
+        request can conflict with its own first attempt, so it succeeds if the object already holds ``data``.
         """
         url = self._url(key)
         if not self._bucket.exists():
