@@ -1,5 +1,6 @@
-"""Pillar ``deployd``: its errors, and the rollout's ``mint_command``."""
+"""Pillar ``deployd``: its errors, and the commands that it names."""
 
+import logging
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ import salt.utils.yaml
 from estate_lab.web import CertificateAuthority
 from saltext_estate.core.errors import EstateError
 from saltext_estate.deployd import pillar
+from saltext_estate.deployd.agent.service import run_status_command
 from saltext_estate.deployd.rollout.runner import mint_grant
 from saltext_estate.estate.pillar_checks.validate import validate_pillar
 
@@ -107,3 +109,15 @@ def test_a_failed_mint_quotes_nothing(code):
     with pytest.raises(EstateError, match="mint_command") as raised:
         mint_grant([sys.executable, "-c", code], "a")
     assert "s3cret" not in str(raised.value)
+
+
+def test_the_arguments_of_commands_from_pillar_are_not_logged(caplog, tmp_path):
+    caplog.set_level(logging.DEBUG, "saltext_estate")
+    command = [sys.executable, "-c", "print('grant')", "-u", "admin:s3cret"]
+    path_keys = ("config_file", "grant_file", "state_dir", "token_file")
+    settings = {**REQUIRED_SETTINGS, **{key: str(tmp_path / key) for key in path_keys}}
+    agent = pillar.load({"deployd": {**settings, "status_command": command}})
+    assert mint_grant(command, "a") == "grant"
+    assert run_status_command(agent) == ("grant", "")
+    assert sys.executable in caplog.text
+    assert "s3cret" not in caplog.text

@@ -75,7 +75,7 @@ def run_tick(agent: AgentSettings) -> None:
 def run_status_command(agent: AgentSettings) -> StatusCommandResult:
     """Run ``status_command``, and check its exit status and ``status_pattern``."""
     try:
-        result = commands.run(agent.status_command, agent.timeouts.status, check=False)
+        result = commands.run(agent.status_command, agent.timeouts.status, check=False, log_arguments=False)
     except EstateError as error:
         log_failure(error)
         return StatusCommandResult("", str(error))

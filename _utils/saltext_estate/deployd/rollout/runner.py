@@ -51,7 +51,7 @@ def mint_grant(command: Sequence[str], host: str) -> str:
         raise EstateError(f"The id {host} would be an option to {ROLLOUT_KEY}:mint_command.")
     has_placeholder = any("{host}" in word for word in command)
     argv = [word.replace("{host}", host) for word in command] if has_placeholder else [*command, host]
-    result = commands.run(argv, _MINT_TIMEOUT, check=False)
+    result = commands.run(argv, _MINT_TIMEOUT, check=False, log_arguments=False)
     words = result.stdout.split()
     if result.status or len(words) != 1 or not secrets.is_token(words[0]):
         problem = f"exited {result.status}" if result.status else "did not print just one grant"
