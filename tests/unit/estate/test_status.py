@@ -1,12 +1,14 @@
-"""The screen of ``estate.status``, and the expiry of a server's certificate."""
+"""The screen of ``estate.status``, the gates that it lists, and the expiry of a server's certificate."""
 
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from estate_lab import web
 from saltext_estate.estate.pillar_checks.validate import SYSTEMS
 from saltext_estate.estate.status import certificates, terminal
+from saltext_estate.estate.status.gates import Gate, find_waiting_gates
 from saltext_estate.estate.status.rows import StatusRow, build_status_report
 
 
@@ -42,3 +44,10 @@ def test_a_certificate_is_read_even_once_it_has_expired(monkeypatch, days, expir
     assert [(expiry["days_left"], expiry["expiring"]) for expiry in expiries.values()] == [(days, expiring)]
     row = StatusRow("rancher", "rancher", "infra", certificates=expiries)
     assert build_status_report([row]).status == ("failed" if expiring else "ok")
+
+
+def test_the_gate_in_a_journal_of_the_release_is_listed():
+    cachedir = Path(__file__).parents[2] / "stored/ae75b2c/run_journal/files"
+    command = "salt-run deployd.rollout approve=db pillar_id=site/a"
+    gate = Gate("deployd", "deployd.rollout/db", ["db-1"], "Is the window open?", command)
+    assert list(find_waiting_gates({"cachedir": cachedir})) == [gate]

@@ -89,7 +89,7 @@ def install(agent: AgentSettings, deb_file: Path) -> None:
     try:
         if installed.version and not installed.is_complete:
             # After an interrupted install, apt insists on configuring every package. dpkg repairs just one.
-            log.debug("%s %s is half installed, so dpkg replaces apt", agent.package, installed.version)
+            log.debug("Using dpkg, since %s %s is half installed", agent.package, installed.version)
             commands.run(
                 ["dpkg", "--force-confold", "--install", deb_file], agent.timeouts.install, env=_NO_PROMPTS
             )

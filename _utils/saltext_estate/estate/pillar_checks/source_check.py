@@ -130,9 +130,8 @@ class _Comparison:
     def __init__(self, pillar: Mapping[str, Any], source: PillarSource) -> None:
         self._source = source
         self.errors: dict[str, str] = {}
-        self.corrections: dict[
-            PillarPath, Any
-        ] = {}  # the text to put at a path, or _ABSENT to remove the key
+        # The text to put at each path, or _ABSENT to remove the key.
+        self.corrections: dict[PillarPath, Any] = {}
         keys = _pack_keys(pillar)
         for key in keys:
             self._compare(source.traced.get(key), pillar[key], (key,), self._check_placeholders)

@@ -46,7 +46,7 @@ def _read_journal(path: Path) -> list[journal.Entry]:
 
 
 def _waiting_gate(runner_folder: Path, entries: list[journal.Entry]) -> Gate | None:
-    """Return the gate at which this journal ends, unless a rerun has begun or its hosts have moved on."""
+    """Return the gate at which this journal ends, unless a rerun has begun or its hosts were changed."""
     # A gate's entry is followed by the run's end, unless the run was killed in between.
     gate_entry = next((entry for entry in entries[-2:] if entry.get("event") == "gate"), None)
     if not gate_entry or entries[-1].get("event") == "begin":
@@ -74,6 +74,7 @@ def _hosts_changed_since(runner_folder: Path, timestamp: float) -> set[str]:
 def _name_and_approve_command(runner: str, gate_entry: journal.Entry) -> tuple[str, str]:
     """Return a gate's name, and the command that repeats its run with the gate approved."""
     wave = gate_entry["wave"]
+    # Every runner with gates is recorded for estate.history, so the entry always has its call.
     called_runner = gate_entry["call"]["runner"]
     arguments = gate_entry["call"]["arguments"]
     if called_runner != "estate.stage":
