@@ -37,7 +37,7 @@ def save_last_config(host: Host, edits: Edits) -> None:
 
 
 def set_completed_flag(host: Host, edits: Edits) -> None:
-    """Create the flag. A dry run also reports that if its first steps would have removed the flag."""
+    """Create the flag. A dry run also reports this change if the step ``begun`` would have removed it."""
     flag = last_config.completed_flag_path(host)
     if not flag.exists() or (edits.test and _has_changes(host)):
         edits.file(flag, b"", 0o644)

@@ -98,7 +98,7 @@ def normalize(content: Mapping[str, Any]) -> Inputs:
 
 
 def _mirror_urls(registries: Mapping[str, Any]) -> dict[str, str]:
-    """Return the URL of each registry that has a mirror. Today's playbook writes no URL as ``None``."""
+    """Return the URL of each registry that has a mirror. Today's playbook writes a missing URL as "None"."""
     saved = {
         name: entry.get("url") if isinstance(entry, dict) else entry for name, entry in registries.items()
     }

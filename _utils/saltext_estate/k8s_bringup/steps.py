@@ -32,7 +32,7 @@ class Step(NamedTuple):
     converge: Callable[[Host, edits.Edits], str | None]  # may return the state's comment
     on_workers: bool = False
     only_if: Literal["is_starlingx", "manages_loopback", "manages_resolver"] | None = None  # of the config
-    after_rebuild: bool = False  # while a rebuild is due, it would harm the old cluster or record a falsehood
+    after_rebuild: bool = False  # refused while a rebuild is due, since it assumes the new cluster
 
 
 STEPS = {
@@ -83,7 +83,7 @@ def names_for(host: Host) -> list[str]:
 
 
 def lock_host(host: Host) -> AbstractContextManager[None]:
-    """Return a lock against other steps. Salt keeps two highstates apart, but not one and the runner."""
+    """Return the lock that a step holds. Salt's own check misses a highstate that overlaps the runner."""
     busy_message = "Another job is bringing this host up. Run again when it has ended."
     return locks.file_lock(host.scratch_dir / "step.lock", 0, busy_message)
 

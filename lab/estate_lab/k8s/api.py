@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import secrets
 import subprocess
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from estate_lab import PrintLine
 from estate_lab.site import free_ports
 from estate_lab.web import CertificateAuthority
 from saltext_estate.core.errors import DeadlineError, EstateError, TransientError
@@ -21,10 +21,10 @@ from . import programs
 class ApiServer:
     """A context manager that runs etcd, the API server, the scheduler and the controller manager."""
 
-    def __init__(self, folder: Path, report: Callable[[str], None] = print) -> None:
+    def __init__(self, folder: Path, print_line: PrintLine = print) -> None:
         self._folder = folder
         self.kubeconfig = folder / "admin.conf"
-        self.bin_dir = programs.ensure_downloaded(report) / "bin"
+        self.bin_dir = programs.ensure_downloaded(print_line) / "bin"
         self._daemons: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> ApiServer:

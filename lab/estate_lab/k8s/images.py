@@ -7,10 +7,11 @@ import io
 import json
 import platform
 import tarfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from estate_lab import PrintLine
 from estate_lab.downloads import build_cached
 from estate_lab.hosts import image
 
@@ -133,12 +134,12 @@ def _describe_images(bin_dir: Path, host_root: Path) -> dict[str, _Image]:
     }
 
 
-def ensure_built(report: Callable[[str], None]) -> Path:
+def ensure_built(print_line: PrintLine) -> Path:
     """Build the archives once, and return a host layer that has them in ``srv/images``."""
-    images = _describe_images(programs.ensure_downloaded(report) / "bin", image.ensure_built(report))
+    images = _describe_images(programs.ensure_downloaded(print_line) / "bin", image.ensure_built(print_line))
 
     def build(build_dir: Path) -> None:
-        report("Building the container images ...")
+        print_line("Building the container images ...")
         (build_dir / "srv/images").mkdir(parents=True)
         for name, content in images.items():
             short_name = name.partition("/")[2].partition(":")[0]

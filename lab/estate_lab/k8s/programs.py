@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import platform
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
+from estate_lab import PrintLine
 from estate_lab.downloads import build_cached, install_from_conda
 from estate_lab.hosts.image import cache_dir
 from saltext_estate.core.host import commands
@@ -28,11 +28,13 @@ def _unpack_debian_packages(work_dir: Path) -> None:
         commands.run(["dpkg-deb", "-x", package, work_dir / "debian"], 300)
 
 
-def ensure_downloaded(report: Callable[[str], None]) -> Path:
+def ensure_downloaded(print_line: PrintLine) -> Path:
     """Download the programs once. In the returned folder, ``bin`` has all, and ``host`` is a node's layer."""
 
     def build(build_dir: Path) -> None:
-        report(f"Downloading Kubernetes {VERSION} to {cache_dir()}, which takes a minute the first time ...")
+        print_line(
+            f"Downloading Kubernetes {VERSION} to {cache_dir()}, which takes a minute the first time ..."
+        )
         work_dir = build_dir / "work"
         host_bin = build_dir / "host/usr/bin"
         for folder in (work_dir, host_bin, build_dir / "bin", build_dir / "host/opt/cni"):

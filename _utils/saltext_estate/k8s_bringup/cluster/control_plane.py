@@ -256,7 +256,7 @@ def will_be_created(host: Host) -> bool:
     """
     Return whether this run has yet to build, finish or rebuild the cluster.
 
-    For the steps after kubeadm's, this is true only in a dry run, and means that there is no cluster to ask.
+    After the step ``initialized``, this is true only in a dry run, and means that there is no cluster to ask.
     """
     return not exists(host) or bool(interrupted_stage(host) or rebuild_reasons(host))
 

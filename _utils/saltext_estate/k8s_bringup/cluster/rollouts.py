@@ -20,7 +20,7 @@ _SETTLE_SECONDS = 5
 
 @dataclass
 class RolloutProgress:
-    """What a rollout is still waiting for. The first three lists hold one message for each pod."""
+    """What a rollout is still waiting for. ``faults``, ``unscheduled`` and ``outdated`` hold messages."""
 
     faults: list[str] = field(default_factory=list)
     unscheduled: list[str] = field(default_factory=list)  # new pods that no node can take

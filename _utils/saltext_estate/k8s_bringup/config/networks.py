@@ -119,7 +119,7 @@ def oam_addresses(variables: Mapping[str, Any]) -> dict[str, str]:
 
 
 def derive_addresses(config: BringupConfig) -> Addresses:
-    """Return each network's addresses by role, with the lists ``hosts``, ``loopback`` and ``no_proxy``."""
+    """Return each network's addresses by role, along with ``hosts``, ``loopback`` and ``no_proxy``."""
     by_network: Addresses = {
         name: {"subnet": str(subnet), "start": str(start), "end": str(end), **_addresses_by_role(name, start)}
         for name, (subnet, start, end) in _ranges(config).items()

@@ -124,7 +124,7 @@ class Host:
         return folder
 
     def read_secret(self, key: str, value: Any) -> str:
-        """Return a secret's text, resolving ``sdb://``. ``key`` is its path below ours, for errors."""
+        """Return a secret's text, resolving ``sdb://``. Errors name it as pillar ``k8s_bringup:KEY``."""
 
         def reveal(secret: Any) -> str:
             return secrets.read_secret(secret.get_secret_value(), self.resolve_sdb) if secret else ""

@@ -76,7 +76,7 @@ def _without_prefix(address: str) -> str:
 
 
 def converge(host: Host, edits: Edits) -> None:
-    """Add the derived addresses that no other device has, and remove those of the last run, floating too."""
+    """Add the derived addresses that no other device has, and remove the last run's that are now stale."""
     on_other_devices = {entry.address for entry in interfaces.list_addresses() if entry.device != "lo"}
     derived = networks.loopback_addresses(dict(host.config), host.config.start_index)
     desired = {

@@ -16,7 +16,7 @@ class NodeRecord(file_io.StoredRecord):
     - ``stage``: ``init``, ``join`` or ``reset``, while that kubeadm command runs.
     - ``under_way``: what is needed to finish that stage.
     - ``kubeadm``: the kubeadm documents in force.
-    - ``reconfiguring``: the components that may have only a part of the new documents.
+    - ``reconfiguring``: the components whose update to new kubeadm settings has not been seen to finish.
     - ``former_clusters``: the ids of the clusters that rebuilds replaced.
     - ``loopback``, ``nameservers``, ``insecure``, ``images``, ``charts``: what was really applied.
     - ``owed``: the pending actions, such as restarts, that have not been seen to finish.

@@ -57,9 +57,8 @@ def _write_files(host: Host, edits: Edits) -> bool:
     stale = [registry for registry in host.record.get("insecure", ()) if registry != insecure_registry]
     if host.config.container_runtime == "docker":
         return _write_docker_registries(edits, stale, insecure_registry) or proxies_changed
-    _write_containerd_registries(
-        host, edits, stale, insecure_registry
-    )  # containerd rereads them at each pull
+    # containerd rereads these files at each pull, so they need no restart.
+    _write_containerd_registries(host, edits, stale, insecure_registry)
     return proxies_changed
 
 

@@ -32,7 +32,8 @@ def converge(host: Host, edits: Edits) -> None:
         edits.do("cluster", "half built" if stage == "init" else None, version, lambda: _build(host, edits))
     else:
         state = systemd.unit_properties("kubelet")[0]["ActiveState"]
-        if state in ("inactive", "failed") and not host.config.is_starlingx:  # it has its own step for that
+        # On StarlingX, the step kubelet_configured starts it.
+        if state in ("inactive", "failed") and not host.config.is_starlingx:
             edits.do("kubelet.service", state, "started", lambda: systemd.restart("kubelet"))
         reconfigure.converge(host, edits)
     edits.file(_SHELL_PROFILE, _SHELL_PROFILE_TEXT, 0o644)

@@ -41,8 +41,8 @@ def converge(host: Host, edits: Edits) -> None:
     documents = kubeadm_yaml.for_controller(host)
     version = kubeadm_cli.cluster_version(host)
     changes = kubeadm_yaml.differences(host.record.get("kubeadm", {}), documents)
-    restarting_paths = [path for path in changes if not path.endswith(".certSANs")]
-    components = _affected_components(host, documents, restarting_paths)
+    paths_needing_restart = [path for path in changes if not path.endswith(".certSANs")]
+    components = _affected_components(host, documents, paths_needing_restart)
     log.debug("kubeadm settings that differ: %s; components to update: %s", list(changes), components)
     if components:
         kubeadm_version = kubeadm_cli.kubeadm_version()

@@ -143,7 +143,11 @@ def _present_components() -> list[str]:
 
 
 def renew_canary() -> None:
-    """Give the scheduler's manifest a new revision. Its restart disturbs the control plane the least."""
+    """
+    Give the scheduler's manifest a new revision, to test that the kubelet can start a pod.
+
+    The scheduler is this test pod, or canary, because its restart disturbs the control plane the least.
+    """
     canary = _present_components()[0]
     _write_manifest(canary, control_plane.read_static_pod(canary))
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import platform
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from estate_lab import PrintLine
 from estate_lab.downloads import build_cached
 from estate_lab.hosts.host import Host
 from estate_lab.k8s import images, node, programs
@@ -95,21 +95,21 @@ ExecStart=/usr/bin/etcd --name=controller --data-dir=/opt/etcd/{RELEASE}/control
 }
 
 
-def _download_lighttpd(report: Callable[[str], None]) -> Path:
+def _download_lighttpd(print_line: PrintLine) -> Path:
     def build(build_dir: Path) -> None:
-        report("Downloading lighttpd ...")
+        print_line("Downloading lighttpd ...")
         commands.run(["env", f"--chdir={build_dir}", "apt-get", "download", "lighttpd"], 300)
         commands.run(["dpkg-deb", "-x", next(build_dir.glob("*.deb")), build_dir / "files"])
 
     return build_cached("lighttpd", platform.freedesktop_os_release()["VERSION_CODENAME"], build) / "files"
 
 
-def prepare(host: Host, report: Callable[[str], None], management_address: str = "192.168.204.2/28") -> None:
+def prepare(host: Host, print_line: PrintLine, management_address: str = "192.168.204.2/28") -> None:
     """Install the stand-ins on a running node, start etcd, and put ``management_address`` on ``lo``."""
-    lighttpd_root = _download_lighttpd(report)
+    lighttpd_root = _download_lighttpd(print_line)
     shutil.copy(lighttpd_root / "usr/sbin/lighttpd", host.path("/usr/sbin"))
     shutil.copytree(lighttpd_root / "usr/lib/lighttpd", host.path("/usr/lib/lighttpd"))
-    shutil.copy(programs.ensure_downloaded(report) / "bin/etcd", host.path("/usr/bin"))
+    shutil.copy(programs.ensure_downloaded(print_line) / "bin/etcd", host.path("/usr/bin"))
     for path, module in _STAND_IN_MODULES.items():
         host.write(path, Path(str(module.__file__)).read_text(), 0o755)
     for path, text in _FILES.items():
