@@ -28,6 +28,7 @@ class DeviceMemory:
     - ``upgrade``: a flash that is not yet verified, with the masked settings from before it.
     - ``provisioning``: a new unit whose provisioning has not finished.
     - ``transaction``: the start time and timer of a transaction that may be unconfirmed.
+      Both are None if they are not known.
     - ``named``: a runner was given this id, which the master knows from nowhere else.
     """
 
@@ -36,19 +37,27 @@ class DeviceMemory:
         self._path = self.folder / "memory.json"
         self._digest_cache: dict[bytes, str] = {}
 
+    def _read(self) -> dict[str, Any]:
+        """Return the file's content, with what an earlier release stored moved to today's keys."""
+        content = read_cache(self._path, VERSION)
+        # That release recorded only a password rotation's transaction, and neither its start nor its timer.
+        if content.pop("rotation", None):
+            content["transaction"] = {"began": None, "timer": None}
+        return content
+
     def get(self, key: str) -> dict[str, Any]:
         """Return the mapping that is stored under ``key``, or an empty one."""
-        return dict(read_cache(self._path, VERSION).get(key, {}))
+        return dict(self._read().get(key, {}))
 
     def put(self, key: str, value: Any) -> None:
         """Store ``value`` under ``key``. The caller must hold the device's lock."""
-        content = read_cache(self._path, VERSION)
+        content = self._read()
         if content.get(key, {}) != value:
             write_document(self._path, VERSION, {**content, key: value})
 
     def digest(self, *parts: object) -> str:
         """Return a digest of ``parts``. It is salted and slow, because they may include a password."""
-        salt = read_cache(self._path, VERSION).get("salt")
+        salt = self._read().get("salt")
         if not salt:
             salt = secrets.token_hex(16)
             self.put("salt", salt)

@@ -1,13 +1,15 @@
 """Opens what is remembered about a Nodegrid device."""
 
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from saltext_estate.core.waiting import Deadline
 from saltext_estate.nodegrid import factory_login
 from saltext_estate.nodegrid.errors import LoginRejectedError
 from saltext_estate.nodegrid.firmware.installation import FirmwareInstaller
-from saltext_estate.nodegrid.settings import licenses
+from saltext_estate.nodegrid.settings import licenses, open_transactions
 from saltext_estate.nodegrid.settings.secret_digests import SecretDigests
 from saltext_estate.nodegrid.transport.connection import Connection
 
@@ -65,6 +67,11 @@ def read_nodegrid_memory(folder: Path):
     def is_installed(key):
         return not licenses.ensure_installed(connection, {"license": key}, True)["changes"]
 
+    def seconds_waited():
+        with mock.patch.object(Deadline, "sleep", autospec=True) as sleep:
+            open_transactions.wait_for_recorded(connection)
+        return round(sum(call.args[0].seconds for call in sleep.call_args_list))
+
     with connection.lock(PROXY, None):
         with pytest.raises(LoginRejectedError) as refusal:
             factory_login.find_fresh_endpoint(connection)
@@ -74,7 +81,7 @@ def read_nodegrid_memory(folder: Path):
         contents = {
             "grains": memory.get("facts"),
             "named by a runner": memory.get("named"),
-            "password rotation": memory.get("rotation"),
+            "password rotation": {"begun": bool(memory.get("transaction"))},
             "refused logins": str(refusal.value).splitlines()[:-1],
             "secret was written": {secret: was_written(secret) for secret in ("radius-Secret-3", "another")},
             "licence is installed": {key: is_installed(key) for key in (LICENSE_KEY, "EEEEE-FFFFF")},
@@ -93,4 +100,7 @@ def read_nodegrid_memory(folder: Path):
         connection.serial_number = "999999999"
         contents["a replacement unit has the secret"] = was_written("radius-Secret-3")
         contents["a replacement unit has the licence"] = is_installed(LICENSE_KEY)
+        connection.rollback_timeout = 100
+        waits = [seconds_waited(), seconds_waited()]
+        contents["seconds that each of two jobs waits for its rollback, with a timer of 100"] = waits
     return contents

@@ -49,9 +49,12 @@ def wait_for_recorded(connection: Connection) -> None:
     transaction = connection.memory.get(_MEMORY_KEY)
     if not transaction:
         return
-    timer = transaction["timer"] * TIMER_MARGIN
-    # The run wrote for at most one timer, and its last write may have restarted the device's.
-    seconds = min(timer, transaction["began"] + 2 * timer - time.time())
+    if transaction["began"] is None:  # it may have only just begun
+        seconds = connection.rollback_timeout * TIMER_MARGIN
+    else:
+        timer = transaction["timer"] * TIMER_MARGIN
+        # The run wrote for at most one timer, and its last write may have restarted the device's.
+        seconds = min(timer, transaction["began"] + 2 * timer - time.time())
     connection.replace_session(None)
     if seconds > 0:
         log.warning(

@@ -1,5 +1,6 @@
 """No read takes an unconfirmed transaction for the device's settings."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -131,3 +132,18 @@ def test_a_killed_apply_is_repeated_even_if_the_device_hides_its_transaction(fle
     assert report.results["con-1"]["changes"] != {}
     assert (device.transactions.timed_out, device.transactions.owner) == (1, None)
     assert device.accepts("admin", NEW_PASSWORD)
+
+
+def test_a_rotation_that_an_earlier_release_recorded_is_waited_for(minion, device, emulator):
+    """``get_system_about`` does not ask for open transactions, so only the record can cause the wait."""
+    memory_file = minion.folder / "estate/nodegrid/con-1/memory.json"
+    memory_file.parent.mkdir(parents=True, exist_ok=True)
+    memory_file.write_text(json.dumps({"version": 1, "rotation": {"begun": True}}))
+    minion.pillar["proxy"] |= {"password": NEW_PASSWORD, "previous": {"password": PASSWORD}}
+    minion.pillar["nodegrid"]["rollback_timeout"] = 1.5
+    device.transactions.timeout = 1.5
+    emulator.call(device.transactions.start, "the killed run")
+    device.set_password("admin", NEW_PASSWORD)
+    minion.get_system_about()
+    assert (device.transactions.timed_out, device.accepts("admin", PASSWORD)) == (1, True)
+    assert "rotation" not in json.loads(memory_file.read_text())
