@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from saltext_estate.core.errors import InputError, log_failure
-from saltext_estate.core.redaction import scrub
+from saltext_estate.core.errors import InputError, describe_for_log, log_failure
+from saltext_estate.core.redaction import MASK, scrub
 from saltext_estate.nodegrid.settings.pillar_secrets import PillarSecrets
 from saltext_estate.nodegrid.settings.text import fields, masking, syntax
 from saltext_estate.nodegrid.transport.connection import Connection
@@ -20,6 +20,13 @@ REBOOT_NOTICE = "The system is going down"
 _DISCONNECTING_COMMANDS = ("exit", "quit", "logout", "reboot", "shutdown")
 _SLOW_COMMANDS = ("export_settings", "import_settings", "show_settings")
 _TRANSACTION_COMMANDS = ("config_start", "config_confirm", "config_revert")
+# The only words of an operator's own line that are logged, and only as its first word.
+_LOGGED_COMMANDS = (
+    *READ_COMMANDS,
+    *_DISCONNECTING_COMMANDS,
+    *_TRANSACTION_COMMANDS,
+    *("cd", "set", "add", "delete", "commit", "revert", "cancel", "shell", "yes", "no"),
+)
 
 
 def strip_lines(output: str) -> str:
@@ -29,6 +36,14 @@ def strip_lines(output: str) -> str:
 
 def _is_comment(line: str) -> bool:
     return line.lstrip().startswith("#")
+
+
+def _mask_for_log(command: str) -> str:
+    """Mask all but a well-known command name. The text may be a password, or the rest of a quoted value."""
+    name = command_name(command)
+    if name not in _LOGGED_COMMANDS:
+        return MASK if name else ""
+    return name if command.strip() == name else f"{name} {MASK}"
 
 
 class Script:
@@ -105,17 +120,16 @@ class Script:
             self._enter_shell(session)
         for number, line in enumerate(self._lines, 1):
             self.transcript += self._mask(strip_lines(session.prompt.text + line))
+            line_to_send = line.replace("\t", " ")  # a tab would auto-complete
             try:
-                output, status = self._send_line(
-                    session, line.replace("\t", " ")
-                )  # a tab would auto-complete
+                output, status = self._send_line(session, line_to_send)
             except ConnectionLostError as error:
                 self._handle_disconnect(error, number, line)
                 return
             except DeviceError as error:
                 raise DeviceError(
-                    f"{self._source}, line {number}: {error}\nLater lines were not sent, and what was staged "
-                    "is reverted. What earlier lines committed stays."
+                    f"{self._describe_failure(error, number)}\nLater lines were not sent, and what was "
+                    "staged is reverted. What earlier lines committed stays."
                 ) from error
             self._record(line, strip_lines(output), status)
         location = f"{self._source}, line {len(self._lines)}"
@@ -160,7 +174,8 @@ class Script:
             command = queue.pop(0)
             self._sent_command_names += map(command_name, syntax.split_commands(command))
             is_slow = any(name in command for name in _SLOW_COMMANDS)
-            command_output = session.send(command, session.config.timeouts.settings if is_slow else None)
+            timeout = session.config.timeouts.settings if is_slow else None
+            command_output = session.send(command, timeout, log_as=_mask_for_log(command))
             error_lines = [] if self._ignore_errors else find_errors(command, command_output)
             if error_lines:
                 raise session.make_error(command, error_lines)
@@ -177,12 +192,20 @@ class Script:
         )
         is_expected = REBOOT_NOTICE in error.output or asked_to_disconnect
         if self._ignore_errors:
-            log_failure(error)
+            # The error's message quotes the line, so it is not logged.
+            log.debug("Ignoring the failure of line %d: %s", number, describe_for_log(error))
             self._record(line, "Error: Salt exception", 0)
         elif is_expected and not any(map(str.strip, self._lines[number:])):
             self._record(line, strip_lines(error.output.partition("Connection to ")[0]), 0)
         else:
-            raise type(error)(f"{self._source}, line {number}: {error} Later lines were not sent.") from error
+            raise type(error)(
+                f"{self._describe_failure(error, number)} Later lines were not sent."
+            ) from error
+
+    def _describe_failure(self, error: Exception, number: int) -> str:
+        """Return the message for a failed line, with pillar's secrets masked as they are in the output."""
+        message = scrub(self._pillar_secrets.mask_text(str(error)), self._license_keys)
+        return f"{self._source}, line {number}: {message}"
 
     def _record(self, line: str, output: str, status: int) -> None:
         masked_output = self._mask(output)

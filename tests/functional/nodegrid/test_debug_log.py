@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from contextlib import suppress
 
 import pytest
 from salt.exceptions import CommandExecutionError
@@ -70,3 +71,57 @@ def test_the_causes_of_an_error_hold_no_terminal_output(minion, device, read_log
         error = error.__cause__ or error.__context__
     assert any("TerminalClosedError" in line for line in chain)
     assert PASSWORD not in "".join(chain) + read_log()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        pytest.param("bare-Secret", id="a bare word"),
+        pytest.param("set password spaced-Secret", id="no equals sign"),
+        pytest.param(f'cd {PREFERENCES}\nset banner="first\nsecond-Secret"', id="a continued value"),
+        pytest.param("reboot\nanswer-Secret", id="an answer"),
+        pytest.param(f"cd {SNMP}/snmp-Secret_default\nshow ../snmp-Secret_default", id="a relative path"),
+        pytest.param(f"cd {SNMP}\ncd snmp-Secret_default", id="an item's name"),
+        pytest.param("shell\necho 'first\nsecond-Secret'\ncli\nnested-Secret", id="a shell and its CLI"),
+    ],
+)
+def test_no_argument_of_an_operators_line_is_logged(minion, device, read_log, lines):
+    device.settings[f"{SNMP}/snmp-Secret_default"] = {}
+    minion.cli(f"{lines}\nshow /system/about", ignore_errors=True)
+    assert 'sending "show ********"' in read_log()
+    assert "Secret" not in read_log()
+
+
+def test_import_lines_are_logged_without_their_values(minion, read_log):
+    minion.import_settings(
+        f'{PREFERENCES} help_url="a quoted-Secret"\n{SNMP}/snmp-Secret_default community=snmp-Secret'
+    )
+    with suppress(CommandExecutionError):
+        minion.import_settings(f'{PREFERENCES} help_url="first\nsecond-Secret"')
+    assert f'sending "{PREFERENCES} help_url=********"' in read_log()
+    assert "Secret" not in read_log()
+
+
+def test_a_licence_key_in_a_path_is_not_logged(minion, device, read_log):
+    minion.pillar["nodegrid"]["licenses"] = [LICENCE]
+    with pytest.raises(CommandExecutionError) as raised:
+        minion.cli(f"cd /settings/license/{LICENCE}")
+    minion.add_license(LICENCE)
+    minion.delete(f"/settings/license/{LICENCE}", test=True)
+    assert "edit: delete /settings/license/********" in read_log()
+    assert LICENCE not in str(raised.value) + read_log()
+
+
+def test_an_ignored_disconnect_does_not_log_its_line(minion, device, read_log):
+    device.faults.drop_after = "^set"
+    assert "Salt exception" in str(minion.cli("set password dropped-Secret", ignore_errors=True))
+    assert "ConnectionLostError" in read_log()
+    assert "Secret" not in read_log()
+
+
+def test_a_failed_line_is_quoted_without_a_value_from_sdb(minion, read_log, monkeypatch):
+    monkeypatch.setenv("room", "vault-Secret")
+    minion.pillar["nodegrid"]["settings"] = {PREFERENCES: {"address_location": "sdb://store/room"}}
+    with pytest.raises(CommandExecutionError, match="exit status 1") as raised:
+        minion.cli_shell("false vault-Secret")
+    assert "Secret" not in str(raised.value) + read_log()

@@ -21,7 +21,7 @@ from . import change_report, open_transactions, planner, rule_defaults
 from .desired import DeclaredValue, DesiredSettings
 from .planner import Edit, EditIdentity
 from .secret_digests import SecretDigests
-from .text import fields, syntax
+from .text import fields, masking, syntax
 from .text.export import Export
 from .writing import cli_steps, transaction, without_transactions
 from .writing.lockout import AccessRoute, check_own_permissions
@@ -136,9 +136,8 @@ class Convergence:
         )
         for edit in edits:
             kind = "access" if edit.affects_access else "ordinary"
-            log.debug(
-                "%s: %s edit: %s %s", endpoint, kind, edit.action, change_report.format_edit_names([edit])
-            )
+            names = masking.mask_for_log(change_report.format_edit_names([edit]))
+            log.debug("%s: %s edit: %s %s", endpoint, kind, edit.action, names)
 
     def _check_and_write(self, edits: list[Edit], test: bool) -> None:
         """Make every check, in a dry run too. Then write the ordinary edits, and last the access edits."""

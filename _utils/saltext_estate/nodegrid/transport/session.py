@@ -152,10 +152,14 @@ class Session:
             raise self.make_error(command, error_lines)
         return output
 
-    def send(self, line: str, timeout: float | None = None) -> str:
-        """Send a line and return its output, without the echo and the prompt."""
+    def send(self, line: str, timeout: float | None = None, *, log_as: str | None = None) -> str:
+        """
+        Send a line and return its output, without the echo and the prompt.
+
+        ``log_as`` is logged in place of the line. Give it if a secret could be anywhere in the line.
+        """
         with self._closing_on_failure(line, timeout) as deadline:
-            output = self._exchange(line, self._expected_prompts(line), deadline)
+            output = self._exchange(line, self._expected_prompts(line), deadline, log_as)
             if command_name(line) == "show" and _MULTI_LINE_FIELD.search(output):
                 output += self._read_to_marker(deadline)[0]
             return output
@@ -220,7 +224,7 @@ class Session:
         if self.prompt.in_shell:  # any word of it may be a secret
             log.debug("%s: sending a line to the shell", self.endpoint)
             return
-        masked = "\n".join(masking.mask_for_log(line, self.prompt.path) for line in lines)
+        masked = "\n".join(masking.mask_for_log(line) for line in lines)
         for line in scrub(masked, {*self.secrets, self.endpoint.password or ""}).split("\n"):
             log.debug('%s: sending "%s"', self.endpoint, line)
 
@@ -269,9 +273,11 @@ class Session:
             expected.append("viewer")
         return frozenset(expected)
 
-    def _exchange(self, line: str, expected: frozenset[PromptKind], deadline: Deadline) -> str:
+    def _exchange(
+        self, line: str, expected: frozenset[PromptKind], deadline: Deadline, log_as: str | None = None
+    ) -> str:
         """Send a line, and return what follows its echo up to the next prompt."""
-        self._log_lines([line])
+        self._log_lines([line if log_as is None else log_as])
         self._terminal.send(f"{line}\n", deadline)
         return _apply_carriage_returns(_strip_echo(self._read_to_prompt(expected, deadline), line))
 

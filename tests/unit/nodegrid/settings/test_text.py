@@ -105,15 +105,14 @@ def test_an_hour_outside_the_clock_is_a_setting_like_any_other():
 
 
 @pytest.mark.parametrize(
-    ("line", "working_directory", "logged"),
+    ("line", "logged"),
     [
-        ("show /system/about", "/", "show /system/about"),
-        ("set description='a b' zone=cet", "access", "set description=********"),
-        ("delete /settings/snmp/v1_v2_v3 public_default", "/", "delete /settings/snmp/v1_v2_v3 ********"),
-        ("cd public_default", "v1_v2_v3", "cd ********"),
-        ("show /settings/license/AAAAA-BBBBB", "/", "show /settings/license/********"),
-        ("shell echo hunter2", "/", "shell ********"),
+        ("show /system/about", "show /system/about"),
+        ("set description='a b' zone=cet", "set description=********"),
+        ("delete /settings/snmp/v1_v2_v3 public_default", "delete /settings/snmp/v1_v2_v3 ********"),
+        ("show /settings/license/AAAAA-BBBBB", "show /settings/license/********"),
+        ("shell echo hunter2", "shell ********"),
     ],
 )
-def test_a_logged_line_is_masked_from_its_first_value(line, working_directory, logged):
-    assert masking.mask_for_log(line, working_directory) == logged
+def test_a_logged_line_is_masked_from_its_first_value(line, logged):
+    assert masking.mask_for_log(line) == logged

@@ -73,16 +73,13 @@ def mask_text(output: str) -> str:
     return _ASSIGNMENT.sub(mask_assignment, mask_urls(mask_path(output)))
 
 
-def mask_for_log(line: str, working_directory: str) -> str:
+def mask_for_log(line: str) -> str:
     """
-    Mask a CLI line from its first value on, whatever the field is called.
+    Mask a CLI line or path that the pack has built, from its first value on, whatever the field is called.
 
     This is stricter than ``mask_text``, because any field may hold a value from ``sdb://``.
-    ``working_directory`` is the one that the prompt shows.
+    It is not enough for an operator's own line, in which any word may be a secret.
     """
-    command, _, arguments = line.strip().partition(" ")
-    if arguments and working_directory in _LISTS_NAMED_BY_SECRETS:
-        line = f"{command} {MASK}"
     return _FROM_FIRST_VALUE.sub(rf"\1{MASK}", mask_urls(line))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from saltext_estate.core.cancellation import shielded
-from saltext_estate.core.errors import EstateError, log_failure
+from saltext_estate.core.errors import EstateError, describe_for_log, log_failure
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.nodegrid.errors import ConnectionLostError, DeviceError
 from saltext_estate.nodegrid.settings import planner
@@ -57,7 +57,8 @@ def _undo(session: Session, edits: list[Edit], before: Export) -> str:
         current = queries.read_settings(session, desired.sections)
         send_steps(session, build_steps(planner.make_plan(desired, current, session.config.username).edits))
     except EstateError as error:
-        log_failure(error)
+        # The error's message may quote an old secret, which nothing masks, so it is not logged.
+        log.debug("%s: writing back failed with %s", session.endpoint, describe_for_log(error))
         return "This firmware has no transactions, and the old values could not be put back."
     return "The old values were put back."
 
