@@ -314,9 +314,8 @@ class _Planner:
         if to_send.get("set_as_primary_connection") == "no" and (
             not current_path or self._declares_primary()
         ):
-            del to_send[
-                "set_as_primary_connection"
-            ]  # the device clears it when another connection takes over
+            # The device clears it when another connection takes over.
+            del to_send["set_as_primary_connection"]
         if not current_path:
             to_send = _naming_assignment(path) | to_send
         has_device_order = all(name in field_names for name in to_send)

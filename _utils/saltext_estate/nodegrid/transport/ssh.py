@@ -96,7 +96,7 @@ def copy_argv(config: ProxyConfig, endpoint: Endpoint, source: Path, target: str
 
 
 def _run_locally(*argv: str) -> subprocess.CompletedProcess[str]:
-    """Run an OpenSSH program that only uses local files."""
+    """Run an OpenSSH program that only uses local files, and return its result whatever its exit status."""
     command = [require_program(argv[0], _PACKAGE), *argv[1:]]
     try:
         return subprocess.run(command, capture_output=True, text=True, timeout=30, stdin=subprocess.DEVNULL)

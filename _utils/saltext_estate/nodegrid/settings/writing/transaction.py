@@ -142,7 +142,7 @@ class TransactionWriter:
         while batch := self._batch_sizer.next_batch(queue, timer.elapsed, at_least_one=not sent_edits):
             started = timer.elapsed
             log.debug(
-                "%s: sending %d steps, %.1f s into the transaction; %d wait",
+                "%s: sending %d steps, %.1f s into the transaction; %d steps remain",
                 session.endpoint,
                 len(batch),
                 started,
