@@ -39,23 +39,6 @@ class Deadline:
         cancellation.sleep(self.remaining)
 
 
-def retry(
-    attempt: Callable[[], T],
-    on: type[Exception] | tuple[type[Exception], ...],
-    deadline: Deadline,
-    longest_pause: float = 5.0,
-) -> T:
-    """Call ``attempt`` until it stops raising ``on``. Past the deadline, its last error is raised."""
-    backoff = tenacity.wait_exponential(0.05, max=longest_pause) + tenacity.wait_random(0, 0.05)
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(on),
-        stop=lambda state: not deadline.remaining,
-        wait=lambda state: min(backoff(state), deadline.remaining),
-        sleep=cancellation.sleep,
-        reraise=True,
-    )(attempt)
-
-
 def retry_until(
     deadline: Deadline,
     attempt: Callable[[], T],
