@@ -1,10 +1,12 @@
 """
 Applies an Infralib config to an AWS account or a Google Cloud project, as the Infralib Agent does.
 
-These functions render pillar afresh. ``account`` picks one of ``infralib:accounts``. ``steps`` is a list, or
-names with commas. Those that change something return ``status``, ``summary``, the changes to the ``backend``,
-and for each of the ``steps`` its ``status`` and ``changes``, or the ``approval`` id and what is ``planned``.
-They fail unless ``status`` is ``ok`` or ``changes``. ``progress`` is the tag for an event about each step.
+These functions render pillar anew on every call. ``account`` selects one of ``infralib:accounts``. ``steps``
+is a list, or names separated by commas. ``progress`` is an event tag under which to report on each step.
+
+A function that changes something returns ``status``, ``summary``, the changes to the ``backend``, and
+``steps``. Each step has its ``status`` and ``changes``, or its ``approval`` id and what is ``planned``.
+The job fails unless ``status`` is ``ok`` or ``changes``.
 """
 
 from __future__ import annotations
@@ -35,32 +37,36 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _pillar() -> pillar_loader.Pillar:
+def _render_pillar() -> pillar_loader.Pillar:
     return pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"])
 
 
-def _do(name: str | None, work: Callable[[Account], dict[str, Any]], reveal: bool = False) -> dict[str, Any]:
+def _run_command(
+    account_name: str | None, command: Callable[[Account], dict[str, Any]], reveal: bool = False
+) -> dict[str, Any]:
+    """Run a command on the selected account, mask its return, and fail the job unless it succeeded."""
     with as_salt_error():
-        name = None if name is None else _validation.parse_argument("account", _validation.parse_text, name)
+        if account_name is not None:
+            account_name = _validation.parse_argument("account", _validation.parse_text, account_name)
         saltenv = __opts__.get("saltenv") or "base"
-        account = Account(_pillar(), name, __opts__, __salt__.value(), saltenv)
-        answer = salt_calls.answered(account, lambda: work(account), reveal)
-    if answer.get("status") in ("failed", "pending"):
-        __context__["retcode"] = EXIT_CODES[answer["status"]]
-    return answer
+        account = Account(_render_pillar(), account_name, __opts__, __salt__.value(), saltenv)
+        result = salt_calls.run_masked(account, lambda: command(account), reveal)
+    if result.get("status") in ("failed", "pending"):
+        __context__["retcode"] = EXIT_CODES[result["status"]]
+    return result
 
 
-def _is_dry(test: Any) -> bool:
+def _is_dry_run(test: Any) -> bool:
     return _validation.parse_argument("test", _validation.parse_flag, test) or bool(__opts__.get("test"))
 
 
-def _engine(account: Account, test: Any, progress: str | None) -> plan_apply.Engine:
-    return plan_apply.Engine(account, _is_dry(test), salt_calls.telling(account, progress))
+def _make_engine(account: Account, test: Any, progress: str | None) -> plan_apply.Engine:
+    return plan_apply.Engine(account, _is_dry_run(test), salt_calls.make_progress_callback(account, progress))
 
 
 def accounts() -> dict[str, Any]:
     """
-    Return the names of the ``accounts`` in pillar. Where there is only one, it has none.
+    Return the names of the ``accounts`` in pillar. A pillar without that key gives one name, ``None``.
 
     CLI Example:
 
@@ -69,14 +75,14 @@ def accounts() -> dict[str, Any]:
         salt infra infralib.accounts
     """
     with as_salt_error():
-        return {"accounts": pillar.list_accounts(_pillar())}
+        return {"accounts": pillar.list_accounts(_render_pillar())}
 
 
 def validate(config: str | None = None, account: str | None = None) -> dict[str, Any]:
     """
-    Return every one of the ``errors`` and ``warnings`` that can be found without git or the cloud.
+    Check the config without git or the cloud, and return all its ``errors`` and ``warnings``.
 
-    ``config`` names a file to check instead of the pillar's.
+    ``config`` names a file to check instead of the config that pillar gives.
 
     CLI Example:
 
@@ -85,7 +91,7 @@ def validate(config: str | None = None, account: str | None = None) -> dict[str,
         salt infra infralib.validate
         salt infra infralib.validate config=salt://infralib/config.yaml
     """
-    return _do(account, lambda one: read_commands.validate(one, config))
+    return _run_command(account, lambda selected: read_commands.validate(selected, config))
 
 
 def render(steps: str | list[str] | None = None, account: str | None = None) -> dict[str, Any]:
@@ -100,14 +106,16 @@ def render(steps: str | list[str] | None = None, account: str | None = None) -> 
 
         salt infra infralib.render steps=net
     """
-    return _do(account, lambda one: read_commands.render(one, salt_calls.names(steps)))
+    return _run_command(
+        account, lambda selected: read_commands.render(selected, salt_calls.parse_step_names(steps))
+    )
 
 
 def plan(
     steps: str | list[str] | None = None, account: str | None = None, progress: str | None = None
 ) -> dict[str, Any]:
     """
-    Do a dry ``run``, which writes nothing to the cloud.
+    Return what ``run`` would change, without writing anything to the cloud.
 
     CLI Example:
 
@@ -133,7 +141,12 @@ def run(
 
         salt infra infralib.run
     """
-    return _do(account, lambda one: _engine(one, test, progress).converge("run", salt_calls.names(steps)))
+    return _run_command(
+        account,
+        lambda selected: _make_engine(selected, test, progress).converge(
+            "run", salt_calls.parse_step_names(steps)
+        ),
+    )
 
 
 def update(
@@ -143,7 +156,7 @@ def update(
     progress: str | None = None,
 ) -> dict[str, Any]:
     """
-    Move modules to newer releases, one release at a time. With none newer, nothing is started or written.
+    Move modules to newer releases, one release at a time. If there are none, nothing is started or written.
 
     CLI Example:
 
@@ -151,12 +164,17 @@ def update(
 
         salt infra infralib.update test=True
     """
-    return _do(account, lambda one: _engine(one, test, progress).converge("update", salt_calls.names(steps)))
+    return _run_command(
+        account,
+        lambda selected: _make_engine(selected, test, progress).converge(
+            "update", salt_calls.parse_step_names(steps)
+        ),
+    )
 
 
 def status(account: str | None = None) -> dict[str, Any]:
     """
-    Return each module's ``applied`` and ``newest`` version, pending plans, any live run, and decisions.
+    Return each module's ``applied`` and ``newest`` version, waiting plans, any live run, and decisions.
 
     CLI Example:
 
@@ -164,14 +182,16 @@ def status(account: str | None = None) -> dict[str, Any]:
 
         salt infra infralib.status
     """
-    return _do(account, read_commands.status)
+    return _run_command(account, read_commands.get_status)
 
 
 def outputs(
     steps: str | list[str] | None = None, account: str | None = None, reveal: bool = False
 ) -> dict[str, Any]:
     """
-    Return the outputs by step, as ``MODULE.KEY``. ``reveal`` puts the sensitive ones in the job cache too.
+    Return the outputs by step, as ``MODULE.KEY``. Sensitive ones are masked.
+
+    ``reveal=True`` returns them unmasked, which also puts them in the job cache.
 
     CLI Example:
 
@@ -180,13 +200,17 @@ def outputs(
         salt infra infralib.outputs steps=net
     """
     with as_salt_error():
-        shown = _validation.parse_argument("reveal", _validation.parse_flag, reveal)
-    return _do(account, lambda one: read_commands.outputs(one, salt_calls.names(steps), shown), shown)
+        reveal = _validation.parse_argument("reveal", _validation.parse_flag, reveal)
+    return _run_command(
+        account,
+        lambda selected: read_commands.get_outputs(selected, salt_calls.parse_step_names(steps), reveal),
+        reveal,
+    )
 
 
 def pending(account: str | None = None) -> dict[str, Any]:
     """
-    Return the plans that wait for a person, by id, each with its ``summary``, ``reason`` and ``changes``.
+    Return the plans that wait for approval, by id, each with its ``summary``, ``reason`` and ``changes``.
 
     CLI Example:
 
@@ -194,7 +218,7 @@ def pending(account: str | None = None) -> dict[str, Any]:
 
         salt infra infralib.pending
     """
-    return _do(account, read_commands.waiting)
+    return _run_command(account, read_commands.list_pending)
 
 
 def approve(
@@ -206,9 +230,9 @@ def approve(
     **job: Any,
 ) -> dict[str, Any]:
     """
-    Apply exactly that saved plan, unless the config or the state has changed since.
+    Apply the saved plan with this id, unless the config or the state has changed since.
 
-    The bucket keeps a record with Salt's user, and with the name in ``by``.
+    The approval is recorded in the bucket, with the Salt user and the name in ``by``.
 
     CLI Example:
 
@@ -216,8 +240,11 @@ def approve(
 
         salt infra infralib.approve net-3fa9c1d2e0
     """
-    return _do(
-        account, lambda one: _engine(one, test, progress).approve(str(approval), salt_calls.who(by, job))
+    return _run_command(
+        account,
+        lambda selected: _make_engine(selected, test, progress).approve(
+            str(approval), salt_calls.identify_caller(by, job)
+        ),
     )
 
 
@@ -225,7 +252,7 @@ def reject(
     approval: str, by: str | None = None, account: str | None = None, test: bool = False, **job: Any
 ) -> dict[str, Any]:
     """
-    Drop that saved plan, with a record as for ``approve``. The next run plans again.
+    Drop the saved plan with this id, and record who rejected it. The next run plans again.
 
     CLI Example:
 
@@ -233,8 +260,11 @@ def reject(
 
         salt infra infralib.reject net-3fa9c1d2e0
     """
-    return _do(
-        account, lambda one: admin_commands.reject(one, str(approval), salt_calls.who(by, job), _is_dry(test))
+    return _run_command(
+        account,
+        lambda selected: admin_commands.reject_plan(
+            selected, str(approval), salt_calls.identify_caller(by, job), _is_dry_run(test)
+        ),
     )
 
 
@@ -248,7 +278,9 @@ def pull(folder: str, force: bool = False, account: str | None = None, test: boo
 
         salt infra infralib.pull /root/infralib
     """
-    return _do(account, lambda one: admin_commands.pull(one, folder, force, _is_dry(test)))
+    return _run_command(
+        account, lambda selected: admin_commands.pull_config(selected, folder, force, _is_dry_run(test))
+    )
 
 
 def destroy(
@@ -259,7 +291,7 @@ def destroy(
     progress: str | None = None,
 ) -> dict[str, Any]:
     """
-    Destroy what the steps have made, the last step first, with no approval. ``confirm`` is the prefix.
+    Destroy the steps' resources, the last step first, without approval. ``confirm`` must be the prefix.
 
     CLI Example:
 
@@ -268,13 +300,18 @@ def destroy(
         salt infra infralib.destroy test=True
         salt infra infralib.destroy confirm=dev
     """
-    given = None if confirm is None else str(confirm)
-    return _do(account, lambda one: _engine(one, test, progress).destroy(given, salt_calls.names(steps)))
+    confirm = None if confirm is None else str(confirm)
+    return _run_command(
+        account,
+        lambda selected: _make_engine(selected, test, progress).destroy(
+            confirm, salt_calls.parse_step_names(steps)
+        ),
+    )
 
 
 def unlock(step: str, account: str | None = None, test: bool = False) -> dict[str, Any]:
     """
-    Remove the lock that a killed Terraform has left on a step's state. Be sure that none is running.
+    Remove the lock that a killed Terraform has left on a step's state. Make sure that none is running.
 
     CLI Example:
 
@@ -282,12 +319,14 @@ def unlock(step: str, account: str | None = None, test: bool = False) -> dict[st
 
         salt infra infralib.unlock net
     """
-    return _do(account, lambda one: admin_commands.unlock(one, str(step), _is_dry(test)))
+    return _run_command(
+        account, lambda selected: admin_commands.unlock_state(selected, str(step), _is_dry_run(test))
+    )
 
 
 def settings() -> dict[str, Any]:
     """
-    Return what the formula needs: by account, the arguments of its update ``schedule``. None is a secret.
+    Return each account's name and update ``schedule``, for the SLS files. The result holds no secret.
 
     CLI Example:
 
@@ -300,7 +339,9 @@ def settings() -> dict[str, Any]:
 
 def bootstrap(account: str | None = None, test: bool = False) -> dict[str, Any]:
     """
-    Ensure the shared resources and the stored config. With pillar ``agent_jobs``, the agent's own jobs too.
+    Ensure the shared resources and the stored config.
+
+    With pillar ``agent_jobs``, also ensure the cloud jobs that run the agent itself.
 
     CLI Example:
 
@@ -308,7 +349,7 @@ def bootstrap(account: str | None = None, test: bool = False) -> dict[str, Any]:
 
         salt infra infralib.bootstrap
     """
-    return _do(account, lambda one: lifecycle_commands.bootstrap(one, _is_dry(test)))
+    return _run_command(account, lambda selected: lifecycle_commands.bootstrap(selected, _is_dry_run(test)))
 
 
 def service_account(account: str | None = None, test: bool = False) -> dict[str, Any]:
@@ -321,7 +362,9 @@ def service_account(account: str | None = None, test: bool = False) -> dict[str,
 
         salt infra infralib.service_account
     """
-    return _do(account, lambda one: lifecycle_commands.service_account(one, _is_dry(test)))
+    return _run_command(
+        account, lambda selected: lifecycle_commands.ensure_service_account(selected, _is_dry_run(test))
+    )
 
 
 def delete(
@@ -333,9 +376,9 @@ def delete(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Delete the pipelines, roles and logs, and report every error. ``confirm`` is the prefix.
+    Delete the pipelines, roles and logs, and report every error. ``confirm`` must be the prefix.
 
-    It is refused while Terraform's state holds resources, unless ``force``.
+    This is refused while Terraform's state holds resources, unless ``force=True``.
 
     CLI Example:
 
@@ -345,12 +388,15 @@ def delete(
         salt infra infralib.delete confirm=dev delete_bucket=True
     """
     with as_salt_error():
-        bucket = _validation.parse_argument("delete_bucket", _validation.parse_flag, delete_bucket)
-        identity = _validation.parse_argument(
+        delete_bucket = _validation.parse_argument("delete_bucket", _validation.parse_flag, delete_bucket)
+        delete_service_account = _validation.parse_argument(
             "delete_service_account", _validation.parse_flag, delete_service_account
         )
-        forced = _validation.parse_argument("force", _validation.parse_flag, force)
-    word = None if confirm is None else str(confirm)
-    return _do(
-        account, lambda one: lifecycle_commands.delete(one, word, bucket, identity, forced, _is_dry(test))
+        force = _validation.parse_argument("force", _validation.parse_flag, force)
+    confirm = None if confirm is None else str(confirm)
+    return _run_command(
+        account,
+        lambda selected: lifecycle_commands.delete(
+            selected, confirm, delete_bucket, delete_service_account, force, _is_dry_run(test)
+        ),
     )

@@ -1,8 +1,8 @@
 """
-Runs the ``infralib`` functions on every account of the targeted minions, with a line for each step.
+Runs the ``infralib`` functions on every account of the targeted minions, and shows each step's progress.
 
-By default the targets are the minions with pillar ``infralib``. ``results`` has a key for each minion, or
-``MINION:ACCOUNT``; ``account`` picks one. ``wait`` is the most seconds to wait for them all.
+By default the targets are the minions with pillar ``infralib``. ``account`` selects one account on each.
+``results`` has a key for each minion, or ``MINION:ACCOUNT``. ``wait`` is the overall timeout, in seconds.
 """
 
 from __future__ import annotations
@@ -29,20 +29,28 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _recorded(
-    fleet: AccountRunner, name: str, work: Callable[..., Report], *shown: str, **given: Any
+def _run_recorded(
+    accounts: AccountRunner,
+    command: str,
+    run_command: Callable[..., Report],
+    *recorded_names: str,
+    **arguments: Any,
 ) -> dict[str, Any]:
-    """``shown`` names the arguments that the history keeps."""
-    target = {"tgt": fleet.tgt, "tgt_type": fleet.tgt_type, "account": fleet.account}
-    kept = {key: given[key] for key in shown}
-    run = run_history.RunRecorder(__opts__, __user__, f"infralib.{name}", given["test"], **target, **kept)
-    return runner_return(__context__, run.wrap(lambda: work(name, **given)))
+    """Run a command, and add it to the run history with the arguments that ``recorded_names`` lists."""
+    target = {"tgt": accounts.tgt, "tgt_type": accounts.tgt_type, "account": accounts.account}
+    recorded_arguments = {name: arguments[name] for name in recorded_names}
+    recorder = run_history.RunRecorder(
+        __opts__, __user__, f"infralib.{command}", arguments["test"], **target, **recorded_arguments
+    )
+    return runner_return(__context__, recorder.wrap(lambda: run_command(command, **arguments)))
 
 
-def _decided(fleet: AccountRunner, name: str, approval: str, test: bool) -> dict[str, Any]:
-    """Jobs that a runner publishes carry only the master's own user."""
-    by = run_history.calling_user(__user__)
-    return _recorded(fleet, name, fleet.decide, "approval", approval=str(approval), by=by, test=test)
+def _run_decision(accounts: AccountRunner, command: str, approval: str, test: bool) -> dict[str, Any]:
+    """Approve or reject a plan. The caller is passed on, since a runner's jobs carry the master's user."""
+    caller = run_history.calling_user(__user__)
+    return _run_recorded(
+        accounts, command, accounts.run_decision, "approval", approval=str(approval), by=caller, test=test
+    )
 
 
 @_checked
@@ -61,8 +69,8 @@ def validate(
 
         salt-run infralib.validate
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
-    return runner_return(__context__, lambda: fleet.look("validate", config=config))
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: accounts.run_query("validate", config=config))
 
 
 @_checked
@@ -81,8 +89,8 @@ def render(
 
         salt-run infralib.render infra steps=net --out=nested
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
-    return runner_return(__context__, lambda: fleet.look("render", steps=steps))
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: accounts.run_query("render", steps=steps))
 
 
 @_checked
@@ -94,7 +102,7 @@ def plan(
     wait: float = 86400,
 ) -> dict[str, Any]:
     """
-    Show what ``run`` would change. Exits 3 if there is something.
+    Show what ``run`` would change. Exits 3 if there are changes.
 
     CLI Example:
 
@@ -102,8 +110,8 @@ def plan(
 
         salt-run infralib.plan
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account, wait)
-    return runner_return(__context__, lambda: fleet.change("plan", steps=steps))
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account, wait)
+    return runner_return(__context__, lambda: accounts.run_change("plan", steps=steps))
 
 
 @_checked
@@ -124,8 +132,8 @@ def run(
 
         salt-run infralib.run 'infra-*'
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account, wait)
-    return _recorded(fleet, "run", fleet.change, "steps", steps=steps, test=test)
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account, wait)
+    return _run_recorded(accounts, "run", accounts.run_change, "steps", steps=steps, test=test)
 
 
 @_checked
@@ -146,8 +154,8 @@ def update(
 
         salt-run infralib.update
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account, wait)
-    return _recorded(fleet, "update", fleet.change, "steps", steps=steps, test=test)
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account, wait)
+    return _run_recorded(accounts, "update", accounts.run_change, "steps", steps=steps, test=test)
 
 
 @_checked
@@ -155,7 +163,7 @@ def status(
     tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None
 ) -> dict[str, Any]:
     """
-    Show versions, pending plans, any live run and the last decisions.
+    Show each module's versions, the waiting plans, any live run and the last decisions.
 
     CLI Example:
 
@@ -163,8 +171,8 @@ def status(
 
         salt-run infralib.status
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
-    return runner_return(__context__, lambda: fleet.look("status"))
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: accounts.run_query("status"))
 
 
 @_checked
@@ -176,7 +184,7 @@ def outputs(
     reveal: bool = False,
 ) -> dict[str, Any]:
     """
-    Show the outputs. ``reveal`` puts the sensitive ones in the job cache too.
+    Show the steps' outputs. ``reveal=True`` unmasks the sensitive ones, also in the job cache.
 
     CLI Example:
 
@@ -184,8 +192,8 @@ def outputs(
 
         salt-run infralib.outputs infra steps=net
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
-    return runner_return(__context__, lambda: fleet.look("outputs", steps=steps, reveal=reveal))
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: accounts.run_query("outputs", steps=steps, reveal=reveal))
 
 
 @_checked
@@ -193,7 +201,7 @@ def pending(
     tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None
 ) -> dict[str, Any]:
     """
-    Show the plans that wait for a person. Exits 4 if there are any.
+    Show the plans that wait for approval. Exits 4 if there are any.
 
     CLI Example:
 
@@ -201,8 +209,8 @@ def pending(
 
         salt-run infralib.pending
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
-    return runner_return(__context__, lambda: fleet.look("pending"))
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: accounts.run_query("pending"))
 
 
 @_checked
@@ -215,7 +223,7 @@ def approve(
     wait: float = 86400,
 ) -> dict[str, Any]:
     """
-    Apply exactly that saved plan, in the account where it waits, and record who asked.
+    Apply the saved plan with this id, in the account where it waits, and record who approved it.
 
     CLI Example:
 
@@ -223,8 +231,8 @@ def approve(
 
         salt-run infralib.approve net-3fa9c1d2e0
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account, wait)
-    return _decided(fleet, "approve", approval, test)
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account, wait)
+    return _run_decision(accounts, "approve", approval, test)
 
 
 @_checked
@@ -236,7 +244,7 @@ def reject(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Drop that saved plan, and record who asked.
+    Drop the saved plan with this id, and record who rejected it.
 
     CLI Example:
 
@@ -244,8 +252,8 @@ def reject(
 
         salt-run infralib.reject net-3fa9c1d2e0
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
-    return _decided(fleet, "reject", approval, test)
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return _run_decision(accounts, "reject", approval, test)
 
 
 @_checked
@@ -266,8 +274,10 @@ def pull(
 
         salt-run infralib.pull infra /root/infralib
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
-    return _recorded(fleet, "pull", fleet.change, "folder", "force", folder=folder, force=force, test=test)
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return _run_recorded(
+        accounts, "pull", accounts.run_change, "folder", "force", folder=folder, force=force, test=test
+    )
 
 
 @_checked
@@ -281,7 +291,7 @@ def destroy(
     wait: float = 86400,
 ) -> dict[str, Any]:
     """
-    Destroy what the steps of one account have made, the last step first. ``confirm`` is its prefix.
+    Destroy the resources of one account's steps, the last step first. ``confirm`` must be its prefix.
 
     CLI Example:
 
@@ -289,8 +299,10 @@ def destroy(
 
         salt-run infralib.destroy infra confirm=dev
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account, wait)
-    return _recorded(fleet, "destroy", fleet.remove, "steps", confirm=confirm, steps=steps, test=test)
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account, wait)
+    return _run_recorded(
+        accounts, "destroy", accounts.run_removal, "steps", confirm=confirm, steps=steps, test=test
+    )
 
 
 @_checked
@@ -298,7 +310,9 @@ def bootstrap(
     tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None, test: bool = False
 ) -> dict[str, Any]:
     """
-    Ensure the shared resources and the stored config. With pillar ``agent_jobs``, the agent's own jobs too.
+    Ensure the shared resources and the stored config.
+
+    With pillar ``agent_jobs``, also ensure the cloud jobs that run the agent itself.
 
     CLI Example:
 
@@ -306,8 +320,8 @@ def bootstrap(
 
         salt-run infralib.bootstrap
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
-    return _recorded(fleet, "bootstrap", fleet.change, test=test)
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return _run_recorded(accounts, "bootstrap", accounts.run_change, test=test)
 
 
 @_checked
@@ -323,8 +337,8 @@ def service_account(
 
         salt-run infralib.service_account infra
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
-    return _recorded(fleet, "service_account", fleet.change, test=test)
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return _run_recorded(accounts, "service_account", accounts.run_change, test=test)
 
 
 @_checked
@@ -339,9 +353,9 @@ def delete(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Delete the pipelines, roles and logs, and report every error. ``confirm`` is the prefix.
+    Delete the pipelines, roles and logs, and report every error. ``confirm`` must be the prefix.
 
-    It is refused while Terraform's state holds resources, unless ``force``.
+    This is refused while Terraform's state holds resources, unless ``force=True``.
 
     CLI Example:
 
@@ -349,6 +363,12 @@ def delete(
 
         salt-run infralib.delete infra confirm=dev
     """
-    fleet = AccountRunner(__opts__, tgt, tgt_type, account)
-    given = {"delete_bucket": delete_bucket, "delete_service_account": delete_service_account, "force": force}
-    return _recorded(fleet, "delete", fleet.remove, *given, confirm=confirm, test=test, **given)
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    options = {
+        "delete_bucket": delete_bucket,
+        "delete_service_account": delete_service_account,
+        "force": force,
+    }
+    return _run_recorded(
+        accounts, "delete", accounts.run_removal, *options, confirm=confirm, test=test, **options
+    )

@@ -1,7 +1,7 @@
 """
-An Infralib account's backend and steps. Each state reads pillar ``infralib``, and ``name`` is only a label.
+Ensures an Infralib account's backend and steps, as pillar ``infralib`` describes them.
 
-``account`` picks one of ``infralib:accounts``.
+``name`` is only a label. ``account`` selects one of ``infralib:accounts``.
 """
 
 from __future__ import annotations
@@ -29,13 +29,16 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _converge(
-    name: str, account: str | None, work: Callable[[Account, bool], dict[str, Any]]
+def _run_state(
+    name: str, account_name: str | None, command: Callable[[Account, bool], dict[str, Any]]
 ) -> dict[str, Any]:
-    one = Account(__pillar__.value(), account, __opts__, __salt__.value(), __env__)
+    """Call ``command(account, test)``, and convert its masked result to a state's return."""
+    account = Account(__pillar__.value(), account_name, __opts__, __salt__.value(), __env__)
     test = bool(__opts__["test"])
     return state_return(
-        name, test, lambda: salt_calls.as_outcome(salt_calls.answered(one, lambda: work(one, test)))
+        name,
+        test,
+        lambda: salt_calls.to_state_outcome(salt_calls.run_masked(account, lambda: command(account, test))),
     )
 
 
@@ -48,12 +51,14 @@ def backend(name: str, account: str | None = None) -> dict[str, Any]:
         infralib-backend:
           infralib.backend: []
     """
-    return _converge(name, account, admin_commands.backend)
+    return _run_state(name, account, admin_commands.ensure_backend)
 
 
 def applied(name: str, steps: str | list[str] | None = None, account: str | None = None) -> dict[str, Any]:
     """
-    Ensure that the steps are applied, as by ``infralib.run``. A plan that waits fails this, and gives its id.
+    Ensure that the steps are applied, as by ``infralib.run``.
+
+    The state fails while a plan waits for approval, and its comment gives the id.
 
     .. code-block:: yaml
 
@@ -61,21 +66,23 @@ def applied(name: str, steps: str | list[str] | None = None, account: str | None
           infralib.applied:
             - steps: [net]
     """
-    return _converge(
-        name, account, lambda one, test: Engine(one, test).converge("run", salt_calls.names(steps))
+    return _run_state(
+        name,
+        account,
+        lambda selected, test: Engine(selected, test).converge("run", salt_calls.parse_step_names(steps)),
     )
 
 
 def bootstrapped(name: str, account: str | None = None) -> dict[str, Any]:
     """
-    Ensure all that ``infralib.bootstrap`` makes.
+    Ensure the shared resources and the stored config, as by ``infralib.bootstrap``.
 
     .. code-block:: yaml
 
         infralib-bootstrap:
           infralib.bootstrapped: []
     """
-    return _converge(name, account, lifecycle_commands.bootstrap)
+    return _run_state(name, account, lifecycle_commands.bootstrap)
 
 
 def service_account_present(name: str, account: str | None = None) -> dict[str, Any]:
@@ -87,4 +94,4 @@ def service_account_present(name: str, account: str | None = None) -> dict[str, 
         infralib-ci:
           infralib.service_account_present: []
     """
-    return _converge(name, account, lifecycle_commands.service_account)
+    return _run_state(name, account, lifecycle_commands.ensure_service_account)

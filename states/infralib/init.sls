@@ -1,3 +1,4 @@
+# Ensures each Infralib account's backend, applies its steps, and sets its update schedule.
 include:
   - .schedule
 

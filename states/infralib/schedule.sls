@@ -1,3 +1,4 @@
+{#- Sets or removes each account's update schedule. An account whose pillar is invalid is skipped. #}
 {%- for account in salt["infralib.settings"]().accounts if "schedule" in account %}
 
 {{ ("infralib" ~ ("-" ~ account.name if account.name else "") ~ "-update") | json }}:

@@ -1,7 +1,8 @@
-"""One account as a job meets it: its settings, config, cloud and sources, each read when first needed."""
+"""Gives one Salt job an account's settings, config, cloud and sources, each loaded when first needed."""
 
 from __future__ import annotations
 
+import logging
 import os
 import ssl
 from collections.abc import Callable, Mapping
@@ -17,189 +18,248 @@ from pydantic import SecretStr
 
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.file_sources import FileSources
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io
 from saltext_estate.core.plan import diff
 from saltext_estate.core.redaction import Redactor, is_secret_name
 from saltext_estate.core.runtime.pillar_loader import Pillar
+from saltext_estate.infralib.backend import lock, mirror
+from saltext_estate.infralib.config import definitions, loading
 from saltext_estate.infralib.config.definitions import Definition
 from saltext_estate.infralib.config.schema import Source
-from saltext_estate.infralib.config.settings import Settings
-from saltext_estate.infralib.sources.repositories import Clone, Folder, Repository
+from saltext_estate.infralib.config.settings import AccountPillar, Settings
+from saltext_estate.infralib.sources import git
+from saltext_estate.infralib.sources.repositories import FolderRepository, GitRepository, Repository
+from saltext_estate.infralib.templating import tag_values, tags
 
-from . import clouds, layout, pillar, secret_values
-from .backend import lock
-from .config import definitions, loading
-from .pillar import Entry
-from .sources import git
-from .templating import tag_values, tags
+from . import clouds, layout, secret_values
+from .pillar import load_account
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
 class Account:
+    """One AWS account or Google Cloud project, for the length of one job."""
+
     pillar: Pillar
-    name: str | None
+    name: str | None  # its key in pillar ``infralib:accounts``; may be None if there is only one
     opts: Mapping[str, Any]
     functions: Mapping[str, Callable[..., Any]]  # Salt's execution functions
     saltenv: str = "base"
     warnings: list[str] = field(default_factory=list)
-    redactor: Redactor = field(default_factory=Redactor)  # has every secret that the job has met
+    redactor: Redactor = field(default_factory=Redactor)  # knows every secret that the job has read so far
 
-    def resolve(self, address: str) -> Any:
+    def resolve_sdb(self, address: str) -> Any:
+        """Return the value at an ``sdb://`` address."""
         return self.functions["sdb.get"](address)
 
-    def _sound(self, findings: Diagnostics, loaded: Any) -> Any:
-        self.warnings += findings.warnings
-        return findings.value_or_raise(loaded)
+    def log_masked_failure(self, error: Exception) -> None:
+        """Log an error and its causes at debug level, with this account's secrets masked."""
+        if isinstance(error, EstateError):
+            masked_error = EstateError(self.redactor.mask_known_secrets(str(error)))
+            masked_error.__cause__ = error
+            error = masked_error
+        log_failure(error)
 
-    def _hide(self, data: Mapping[str, Any]) -> None:
-        found = [leaf.get_secret_value() for _, leaf in diff.iter_leaves(data) if isinstance(leaf, SecretStr)]
-        self.redactor.add(*secret_values.parts(found))
+    def _remember_secrets(self, data: Mapping[str, Any]) -> None:
+        secrets = [
+            leaf.get_secret_value() for _, leaf in diff.iter_leaves(data) if isinstance(leaf, SecretStr)
+        ]
+        self.redactor.add(*secret_values.expand_secrets(secrets))
 
     @cached_property
-    def entry(self) -> Entry:
-        findings = Diagnostics()
-        found: Entry = self._sound(findings, pillar.read(self.pillar, self.name, findings, self.resolve))
-        # Most variables are no secret, and masking a region or "true" would garble every message.
-        self._hide(found.settings.model_dump(exclude={"env"}))
-        for name, value in found.settings.env.items():
-            if name in found.sdb_variables or _is_secret_variable(name):
-                self._hide({name: value})
-        return found
+    def account_pillar(self) -> AccountPillar:
+        """The account's validated part of pillar. Raises InputError with every mistake in it."""
+        diagnostics = Diagnostics()
+        loaded = load_account(self.pillar, self.name, diagnostics, self.resolve_sdb)
+        self.warnings += diagnostics.warnings
+        account_pillar = diagnostics.value_or_raise(loaded)
+        # Most variables are not secret, and masking a region or "true" would garble every message.
+        self._remember_secrets(account_pillar.settings.model_dump(exclude={"env"}))
+        for name, value in account_pillar.settings.env.items():
+            if name in account_pillar.sdb_variables or _is_secret_variable(name):
+                self._remember_secrets({name: value})
+        return account_pillar
 
     @property
     def settings(self) -> Settings:
-        return self.entry.settings
+        """The account's options from pillar."""
+        return self.account_pillar.settings
 
     @property
-    def is_from_bucket(self) -> bool:
-        return not (self.settings.config or self.entry.inline)
+    def is_config_in_bucket(self) -> bool:
+        """Whether pillar gives no config, so that the bucket's copy is used."""
+        return not (self.settings.config or self.account_pillar.inline_config)
 
-    def read(self, findings: Diagnostics) -> Definition | None:
-        settings, sources = self.settings, FileSources(self.functions, self.saltenv)
+    def load_definition(self, diagnostics: Diagnostics) -> Definition | None:
+        """Load the config from a file, from pillar or from the bucket. Mistakes go to ``diagnostics``."""
+        settings = self.settings
+        file_sources = FileSources(self.functions, self.saltenv)
         if settings.config:
+            log.debug("Reading the config from %s", settings.config)
             return definitions.load_from_file(
-                sources, settings.config, settings.prefix, findings, self.resolve
+                file_sources, settings.config, settings.prefix, diagnostics, self.resolve_sdb
             )
-        if self.entry.inline:
-            return definitions.from_pillar(sources, self.entry, findings, self.resolve)
-        return definitions.from_bucket(self.cloud, self.prefix, findings, self.resolve)
+        if self.account_pillar.inline_config:
+            log.debug("Reading the config from pillar %s", self.account_pillar.path)
+            return definitions.load_from_pillar(
+                file_sources, self.account_pillar, diagnostics, self.resolve_sdb
+            )
+        log.debug("Reading the config from the bucket %s", self.cloud.bucket)
+        files = mirror.download_config(self.cloud)
+        return definitions.load_from_bucket(
+            self.cloud.bucket, files, self.prefix, diagnostics, self.resolve_sdb
+        )
 
     @cached_property
     def definition(self) -> Definition:
-        findings = Diagnostics()
-        found: Definition = self._sound(findings, self.read(findings))
-        self._hide(found.config.model_dump())
-        return found
+        """The account's config and the files beside it. Raises InputError with every mistake in them."""
+        diagnostics = Diagnostics()
+        loaded = self.load_definition(diagnostics)
+        self.warnings += diagnostics.warnings
+        definition = diagnostics.value_or_raise(loaded)
+        self._remember_secrets(definition.config.model_dump())
+        return definition
 
     @cached_property
     def prefix(self) -> str:
-        return loading.effective(self.settings.prefix) if self.settings.prefix else self.definition.prefix
+        """The prefix of every name in the account: pillar's, or else the config's."""
+        return (
+            loading.normalize_prefix(self.settings.prefix) if self.settings.prefix else self.definition.prefix
+        )
 
     @cached_property
     def cloud(self) -> clouds.Cloud:
+        """The connection to AWS or Google Cloud."""
         return clouds.connect(self.settings, self.prefix)
 
     @property
-    def cache(self) -> Path:
-        """For all accounts."""
+    def shared_cache(self) -> Path:
+        """The folder in the minion's cache for what all accounts share: git clones and providers."""
         return Path(self.opts["cachedir"], "estate", "infralib")
 
     @cached_property
     def folder(self) -> Path:
-        self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder := self.cache / self.cloud.bucket).mkdir(mode=0o700, exist_ok=True)
+        """This account's working folder, which only the minion's user can read. It is created on demand."""
+        self.shared_cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = self.shared_cache / self.cloud.bucket
+        folder.mkdir(mode=0o700, exist_ok=True)
         return folder
 
     @cached_property
-    def is_in_cloud(self) -> bool:
-        """Whether the cloud runs the steps."""
-        chosen = self.settings.pipeline_type
-        return chosen == "cloud" if chosen else self.cloud.pipelines.exist()
+    def runs_in_cloud(self) -> bool:
+        """Whether the cloud's pipelines run the steps: as pillar says, or else if such pipelines exist."""
+        pipeline_type = self.settings.pipeline_type
+        in_cloud = pipeline_type == "cloud" if pipeline_type else self.cloud.pipelines.exist()
+        log.debug("pipeline_type is %s; the steps run in the cloud: %s", pipeline_type or "not set", in_cloud)
+        return in_cloud
 
-    def confirm(self, given: str | None, dry: bool, what: str) -> None:
-        if given != self.prefix and (given or not dry):
-            raise InputError(f"To {what}, pass confirm={self.prefix}.")
+    def require_confirmation(self, confirm: str | None, dry_run: bool, action: str) -> None:
+        """Raise InputError unless ``confirm`` is the prefix. A dry run may leave it out."""
+        if confirm != self.prefix and (confirm or not dry_run):
+            raise InputError(f"To {action}, pass confirm={self.prefix}.")
 
-    def locked(self, command: str) -> AbstractContextManager[lock.Lease]:
-        who = f"infralib.{command} on {self.opts['id']}"
-        return lock.held(self.cloud, self.folder, who, self.settings.timeouts.lock)
+    def hold_lock(self, command: str) -> AbstractContextManager[lock.Lease]:
+        """Return a context manager that keeps other runs off this prefix."""
+        holder = f"infralib.{command} on {self.opts['id']}"
+        return lock.hold_lock(self.cloud, self.folder, holder, self.settings.timeouts.lock)
 
-    def custom(self, given: str | SecretStr, where: str) -> str:
-        """Outside a step's inputs, only parameters are looked up. A password may hold braces of its own."""
-        text = given.get_secret_value() if isinstance(given, SecretStr) else given
+    def _resolve_parameter_tags(self, value: str | SecretStr, where: str) -> str:
+        """Replace the ``output-custom`` tags in a user name or password. No other tag works there."""
+        text = value.get_secret_value() if isinstance(value, SecretStr) else value
+        if "-custom." not in text.lower():  # a password may contain braces that are no tag
+            return text
 
-        def look_up(tag: tags.Tag) -> tag_values.Value:
-            first = tag.alternatives[0]
-            if first.kind != "output-custom":
+        def resolve(tag: tags.Tag) -> tag_values.TagValue:
+            reference = tag.alternatives[0]
+            if reference.kind != "output-custom":
                 raise ValueError("only config and output-custom tags work here.")
-            if not (found := self.cloud.get_parameter(first.parts[0])):
-                raise ValueError(f"there is no parameter {first.parts[0]}.")
-            value = tag_values.of_parameter(found, first.subscript)
-            if isinstance(given, SecretStr):
-                self.redactor.add(value.text)
-            return value
+            parameter = self.cloud.get_parameter(reference.parts[0])
+            if not parameter:
+                raise ValueError(f"there is no parameter {reference.parts[0]}.")
+            tag_value = tag_values.from_parameter(
+                parameter.value, reference.subscript, is_list=parameter.is_list
+            )
+            if isinstance(value, SecretStr):
+                self.redactor.add(tag_value.text)
+            return tag_value
 
         try:
-            return tag_values.joined(text, look_up) if "-custom." in text.lower() else text
-        except ValueError as err:
-            raise InputError(f"{where}: {err}") from None
+            return tag_values.replace_tags(text, resolve)
+        except ValueError as error:
+            # The cause can quote a part of the password, and only this error is masked later.
+            raise InputError(f"{where}: {error}") from None
 
-    def login(self, url: str, username: str, password: SecretStr) -> list[str]:
-        found = [self.custom(one, f"the login for {url}").strip("\r\n") for one in (username, password)]
-        if any("\n" in one for one in found):
+    def resolve_login(self, url: str, username: str, password: SecretStr) -> tuple[str, str]:
+        """Return a repository's user name and password as plain text, with their tags replaced."""
+        where = f"the login for {url}"
+        plain_username = self._resolve_parameter_tags(username, where).strip("\r\n")
+        plain_password = self._resolve_parameter_tags(password, where).strip("\r\n")
+        if "\n" in plain_username or "\n" in plain_password:
             raise InputError(f"The login for {url} has a line break in it.")
-        return found
+        return plain_username, plain_password
 
-    def log_in(self, access: git.Access, url: str, username: str | None, password: SecretStr | None) -> None:
+    def add_git_login(
+        self, access: git.GitAccess, url: str, username: str | None, password: SecretStr | None
+    ) -> None:
+        """Add a repository's own login to ``access``, or else ``git_token`` if the URL is on its host."""
         token = self.settings.git_token
         if username and password:
-            access.log_in(url, *self.login(url, username, password))
+            access.add_login(url, *self.resolve_login(url, username, password))
         elif token and url.startswith("https:") and urlsplit(url).netloc == self.settings.git_token_host:
-            access.log_in(url, "x-access-token", token.get_secret_value().strip())
+            access.add_login(url, "x-access-token", token.get_secret_value().strip())
 
-    def reach(self, access: git.Access, source: Source) -> None:
+    def add_source_access(self, access: git.GitAccess, source: Source) -> None:
+        """Add a source's login and TLS settings to ``access``, and check its ``ca_file``."""
         url = git.clone_url(source.url)
-        self.log_in(access, url, source.username, source.password)
+        self.add_git_login(access, url, source.username, source.password)
         if source.insecure:
-            access.set(f"http.{url}.sslVerify", "false")
-        if source.ca_file and layout.CERTIFICATES + source.ca_file not in self.definition.files:
-            raise InputError(f"The source {source.url}: there is no {layout.CERTIFICATES}{source.ca_file}.")
+            access.add_setting(f"http.{url}.sslVerify", "false")
         if source.ca_file:
-            file_io.decode_text(self.definition.files[name := layout.CERTIFICATES + source.ca_file], name)
+            ca_path = layout.CERTIFICATES_FOLDER + source.ca_file
+            if ca_path not in self.definition.files:
+                raise InputError(f"The source {source.url}: there is no {ca_path}.")
+            file_io.decode_text(self.definition.files[ca_path], ca_path)  # raises if it is not text
 
     @cached_property
     def _ca_bundle(self) -> Path | None:
-        """The system's CAs and the config's, as the agent's image trusts them."""
-        own = []
-        for name, data in self.definition.files.items():
-            if name.startswith(layout.CERTIFICATES):
-                with suppress(InputError):  # what is not text matters only if a source names it
-                    own.append(file_io.decode_text(data, name).encode())
-        if not own:
+        """A file with the system's CAs and the config's, which is what the agent's image trusts."""
+        certificates = []
+        for path, data in self.definition.files.items():
+            if path.startswith(layout.CERTIFICATES_FOLDER):
+                with suppress(InputError):  # a file that is not text is an error only if a source names it
+                    certificates.append(file_io.decode_text(data, path).encode())
+        if not certificates:
             return None
-        system = Path(
+        system_bundle = Path(
             os.environ.get("GIT_SSL_CAINFO") or ssl.get_default_verify_paths().cafile or certifi.where()
         )
-        file_io.write_atomic(path := self.folder / "ca-bundle.pem", b"\n".join([system.read_bytes(), *own]))
-        return path
+        bundle = self.folder / "ca-bundle.pem"
+        file_io.write_atomic(bundle, b"\n".join([system_bundle.read_bytes(), *certificates]))
+        return bundle
 
-    def git_access(self) -> git.Access:
-        return git.Access(self._ca_bundle)
+    def git_access(self) -> git.GitAccess:
+        """Return new git settings that trust the config's CAs, and have no login yet."""
+        return git.GitAccess(self._ca_bundle)
 
     @cached_property
     def repositories(self) -> list[Repository]:
-        found: list[Repository] = []
+        """A repository for each of the config's sources, in order of preference."""
+        repositories: list[Repository] = []
         for source in self.definition.config.sources:
             if source.is_local:
-                found.append(Folder(source))
+                repositories.append(FolderRepository(source))
             else:
-                self.reach(access := self.git_access(), source)
-                found.append(Clone(source, self.cache / "git", access, self.settings.timeouts.git))
-        return found
+                access = self.git_access()
+                self.add_source_access(access, source)
+                repositories.append(
+                    GitRepository(source, self.shared_cache / "git", access, self.settings.timeouts.git)
+                )
+        return repositories
 
 
 def _is_secret_variable(name: str) -> bool:
-    """Return whether a variable of ``infralib:env`` is secret. Providers call keys many things."""
+    """Return whether a variable of ``infralib:env`` is secret. Providers have many names for their keys."""
     words = ("TOKEN", "SECRET", "PASS", "KEY", "CREDENTIAL", "AUTH", "TF_VAR")
     return is_secret_name(name) or any(word in name.upper() for word in words)

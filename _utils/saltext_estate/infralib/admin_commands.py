@@ -1,8 +1,7 @@
-"""The commands that need neither sources nor Terraform: ``reject``, ``unlock``, ``pull`` and the backend."""
+"""Implements ``backend``, ``reject``, ``unlock`` and ``pull``, which need neither git nor Terraform."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -11,52 +10,61 @@ from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan.edits import Edits
-from saltext_estate.infralib.backend.agent_state import State
+from saltext_estate.infralib.backend import mirror, pending_plans
+from saltext_estate.infralib.backend.agent_state import AgentState
+from saltext_estate.infralib.backend.pending_plans import DecidedBy
+from saltext_estate.infralib.engine.reports import build_report
 
 from .account import Account
-from .backend import mirror, pending_plans
-from .engine import reports
 
 
-def backend(account: Account, dry: bool) -> dict[str, Any]:
-    """A config that is wrong, or a mistyped prefix that has none, makes no bucket."""
-    edits, prefix = Edits(dry, warnings=account.warnings), account.definition.prefix
+def ensure_backend(account: Account, dry_run: bool) -> dict[str, Any]:
+    """Ensure the bucket, on AWS the lock table, and what the cloud's pipelines share if they are used."""
+    # The config is loaded first, so that a bad one, or a mistyped prefix that has none, creates no bucket.
+    prefix = account.definition.prefix
+    edits = Edits(dry_run, warnings=account.warnings)
     account.cloud.ensure_storage(edits)
-    if account.is_in_cloud:
+    if account.runs_in_cloud:
         account.cloud.pipelines.ensure_shared_resources(edits)
-    return reports.build_report({}, edits.changes, dry, f"The bucket of {prefix} is {account.cloud.bucket}.")
+    return build_report({}, edits.changes, dry_run, f"The bucket of {prefix} is {account.cloud.bucket}.")
 
 
-def reject(account: Account, name: str, who: Mapping[str, str | None], dry: bool) -> dict[str, Any]:
-    cloud, edits = account.cloud, Edits(dry)
-    if pending_plans.find(cloud, name).phase(cloud) in ("applying", "applied"):
-        raise InputError(f"{name} has been approved in the cloud's console. Use infralib.run to record that.")
-    if not dry:
-        with account.locked("reject"):
-            pending_plans.record(cloud, pending_plans.find(cloud, name), "rejected", who)
-            pending_plans.drop(cloud, lambda one: one.id == name)
-    edits.do(f"plan {name}", "pending", "rejected")
-    return reports.build_report({}, edits.changes, dry, f"{name} {'would be' if dry else 'is'} rejected")
+def reject_plan(account: Account, plan_id: str, decided_by: DecidedBy, dry_run: bool) -> dict[str, Any]:
+    """Drop a plan that waits for approval, and record who rejected it."""
+    cloud = account.cloud
+    if pending_plans.get_awaiting_approval(cloud, plan_id).get_phase(cloud) in ("applying", "applied"):
+        raise InputError(
+            f"{plan_id} has been approved in the cloud's console. Use infralib.run to record that."
+        )
+    if not dry_run:
+        with account.hold_lock("reject"):
+            plan = pending_plans.get_awaiting_approval(cloud, plan_id)
+            pending_plans.record_decision(cloud, plan, "rejected", decided_by)
+            pending_plans.drop_plans(cloud, lambda stored: stored.id == plan_id)
+    edits = Edits(dry_run)
+    edits.do(f"plan {plan_id}", "pending", "rejected")
+    return build_report({}, edits.changes, dry_run, f"{plan_id} {'would be' if dry_run else 'is'} rejected")
 
 
-def unlock(account: Account, step: str, dry: bool) -> dict[str, Any]:
-    """Under our own lock, so that no run of ours can be the holder."""
-    edits = Edits(dry)
-    if step not in State(account.cloud, dry=True).names:
-        account.definition.chosen([step])
-    with nullcontext() if dry else account.locked("unlock"):
-        account.cloud.unlock_state(f"{account.prefix}-{step}", edits)
-    was = "locked" if edits.changes else "not locked"
-    return reports.build_report({}, edits.changes, dry, f"the state of {step} was {was}")
+def unlock_state(account: Account, step_name: str, dry_run: bool) -> dict[str, Any]:
+    """Remove Terraform's lock on a step's state. The account is locked, so no live run can be its holder."""
+    if step_name not in AgentState(account.cloud, dry_run=True).step_names:
+        account.definition.select_steps([step_name])  # raises if the config has no such step either
+    edits = Edits(dry_run)
+    with nullcontext() if dry_run else account.hold_lock("unlock"):
+        account.cloud.unlock_state(f"{account.prefix}-{step_name}", edits)
+    lock_status = "locked" if edits.changes else "not locked"
+    return build_report({}, edits.changes, dry_run, f"the state of {step_name} was {lock_status}")
 
 
-def pull(account: Account, folder: str, force: Any, dry: bool) -> dict[str, Any]:
+def pull_config(account: Account, folder: str, force: Any, dry_run: bool) -> dict[str, Any]:
+    """Write the bucket's config and its files into a folder on the minion."""
     if not str(folder).startswith("/"):
         raise InputError("folder: need an absolute path on the minion.")
-    edits = Edits(dry)
-    mirror.pull(
+    edits = Edits(dry_run)
+    mirror.pull_config(
         account.cloud, Path(folder), validation.parse_argument("force", validation.parse_flag, force), edits
     )
-    return reports.build_report(
-        {}, edits.changes, dry, f"{format_count(len(edits.changes), 'file')} for {folder}"
+    return build_report(
+        {}, edits.changes, dry_run, f"{format_count(len(edits.changes), 'file')} for {folder}"
     )

@@ -1,83 +1,80 @@
-"""The cloud's own resources for a prefix: ``bootstrap``, ``service_account`` and ``delete``."""
+"""Implements ``bootstrap``, ``service_account`` and ``delete``, which manage Infralib's own resources."""
 
 from __future__ import annotations
 
-import json
-import re
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan.edits import Edits
+from saltext_estate.infralib.backend import mirror, pending_plans, tfstate
+from saltext_estate.infralib.engine.reports import build_report
 
 from .account import Account
-from .backend import mirror, pending_plans
-from .clouds import Cloud
-from .engine import reports
 
 
-def bootstrap(account: Account, dry: bool) -> dict[str, Any]:
-    definition, cloud, settings = account.definition, account.cloud, account.settings
-    edits = Edits(dry, warnings=account.warnings)
+def bootstrap(account: Account, dry_run: bool) -> dict[str, Any]:
+    """Ensure the backend, the stored config, and any pipeline resources and agent jobs that are asked for."""
+    definition = account.definition
+    cloud = account.cloud
+    wants_agent_jobs = account.settings.agent_jobs
+    edits = Edits(dry_run, warnings=account.warnings)
     cloud.ensure_storage(edits)
-    with nullcontext() if dry else account.locked("bootstrap"):
-        if settings.agent_jobs or account.is_in_cloud:
+    with nullcontext() if dry_run else account.hold_lock("bootstrap"):
+        if wants_agent_jobs or account.runs_in_cloud:
             cloud.pipelines.ensure_shared_resources(edits)
-        mirror.upload(cloud, definition, edits)
-    if settings.agent_jobs:
+        mirror.upload_config(cloud, definition, edits)
+    if wants_agent_jobs:
         cloud.pipelines.ensure_agent_jobs(definition.config.agent_version or "latest", edits)
-    elif schedule := cloud.pipelines.find_agent_schedule():
-        edits.warnings.append(f"The schedule {schedule} starts the agent, which takes no lock. Turn it off.")
-    place = "in the cloud" if account.is_in_cloud else "on this minion"
-    return reports.build_report({}, edits.changes, dry, f"the steps of {account.prefix} will run {place}")
+    else:
+        schedule = cloud.pipelines.find_agent_schedule()
+        if schedule:
+            edits.warnings.append(
+                f"The schedule {schedule} starts the agent, which takes no lock. Turn it off."
+            )
+    location = "in the cloud" if account.runs_in_cloud else "on this minion"
+    return build_report({}, edits.changes, dry_run, f"the steps of {account.prefix} will run {location}")
 
 
-def service_account(account: Account, dry: bool) -> dict[str, Any]:
-    edits = Edits(dry, warnings=account.warnings)
-    place = account.cloud.pipelines.ensure_service_account(edits)
-    return reports.build_report({}, edits.changes, dry, f"its key is in {place}")
-
-
-def _holding(cloud: Cloud, prefix: str) -> list[str]:
-    """The steps, configured or not, whose state has resources. One that cannot be read counts."""
-    found = []
-    for key in cloud.list_objects(f"{prefix}-"):
-        if re.search(r"\.tfstate$", key) and (stored := cloud.get(key)):
-            is_empty = False
-            with suppress(ValueError, LookupError, TypeError):
-                is_empty = all(one["mode"] == "data" for one in json.loads(stored.data)["resources"])
-            if not is_empty:
-                found.append(key.partition("/")[0].removeprefix(f"{prefix}-"))
-    return found
+def ensure_service_account(account: Account, dry_run: bool) -> dict[str, Any]:
+    """Ensure the CI/CD identity, and report where its key is stored."""
+    edits = Edits(dry_run, warnings=account.warnings)
+    key_location = account.cloud.pipelines.ensure_service_account(edits)
+    return build_report({}, edits.changes, dry_run, f"its key is in {key_location}")
 
 
 def delete(
-    account: Account, confirm: str | None, bucket: bool, identity: bool, force: bool, dry: bool
+    account: Account,
+    confirm: str | None,
+    delete_bucket: bool,
+    delete_service_account: bool,
+    force: bool,
+    dry_run: bool,
 ) -> dict[str, Any]:
-    account.confirm(confirm, dry, "delete the pipelines and roles")
-    cloud, edits = account.cloud, Edits(dry, warnings=account.warnings)
+    """Delete the prefix's pipelines, roles and logs, and if asked its bucket and its CI/CD identity."""
+    account.require_confirmation(confirm, dry_run, "delete the pipelines and roles")
+    cloud = account.cloud
+    edits = Edits(dry_run, warnings=account.warnings)
     has_bucket = bool(cloud.list_objects(""))
-    with account.locked("delete") if has_bucket and not dry else nullcontext():
-        busy = [
-            one.step
-            for one in pending_plans.listed(cloud).values()
-            if one.phase(cloud) in ("approved", "applying")
-        ]
-        if busy and not force:
+    with account.hold_lock("delete") if has_bucket and not dry_run else nullcontext():
+        plans = pending_plans.list_plans(cloud).values()
+        applying_steps = [plan.step for plan in plans if plan.get_phase(cloud) in ("approved", "applying")]
+        if applying_steps and not force:
             raise InputError(
-                f"{format_names(busy)} is being applied. Use infralib.run to see that to its end."
+                f"{format_names(applying_steps)} is being applied. Use infralib.run to finish that first."
             )
-        if (holding := _holding(cloud, account.prefix)) and not force:
+        steps_with_resources = tfstate.list_steps_with_resources(cloud, account.prefix)
+        if steps_with_resources and not force:
             raise InputError(
-                f"The state of {format_names(holding)} still holds resources. Use infralib.destroy first, "
-                "or pass force=True to leave them unmanaged."
+                f"The state of {format_names(steps_with_resources)} still holds resources. "
+                "Use infralib.destroy first, or pass force=True to leave them unmanaged."
             )
-        errors = cloud.pipelines.remove_resources(identity, edits)
-    if bucket and errors:
+        errors = cloud.pipelines.remove_resources(delete_service_account, edits)
+    if delete_bucket and errors:
         errors.append(f"The bucket {cloud.bucket} was kept, because of the errors above.")
-    elif bucket:
+    elif delete_bucket:
         errors = cloud.pipelines.remove_bucket(edits)
-    note = f"{format_count(len(edits.changes), 'resource')} {'would be deleted' if dry else 'deleted'}"
-    answer = reports.build_report({}, edits.changes, dry, "\n".join([note, *errors]))
-    return answer | {"result": False, "status": "failed"} if errors else answer
+    note = f"{format_count(len(edits.changes), 'resource')} {'would be deleted' if dry_run else 'deleted'}"
+    report = build_report({}, edits.changes, dry_run, "\n".join([note, *errors]))
+    return report | {"result": False, "status": "failed"} if errors else report

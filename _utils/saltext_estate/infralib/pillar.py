@@ -2,105 +2,123 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
+from saltext_estate.infralib.config import checks, loading
 from saltext_estate.infralib.config.schema import Config
-from saltext_estate.infralib.config.settings import Settings
-
-from .config import checks, loading
+from saltext_estate.infralib.config.settings import AccountPillar, Settings
 
 KEY = "infralib"
 
-_RENAMED = {"github_token": "git_token"}
-
-
-class Entry(NamedTuple):
-    """One account's pillar."""
-
-    key: str  # its place
-    settings: Settings
-    inline: dict[str, Any]  # the keys of the agent's config, but for the prefix
-    sdb_variables: set[str]  # the names in ``env`` whose values come from sdb
+_KEY_ALIASES = {"github_token": "git_token"}  # the agent's name for that option
 
 
 def applies(pillar: Pillar) -> bool:
+    """Return whether a minion with this pillar runs Infralib."""
     return KEY in pillar
 
 
 def list_accounts(pillar: Pillar) -> list[str | None]:
-    """Of the accounts. The only one has none."""
+    """Return the names under ``accounts``, or ``[None]`` for a pillar that describes a single account."""
     if KEY not in require_rendered(pillar, KEY):
         raise InputError(f"This minion's pillar has no {KEY}.")
-    given = validation.to_plain_data(pillar[KEY])
-    if not isinstance(given, dict):
+    data = validation.to_plain_data(pillar[KEY])
+    if not isinstance(data, dict):
         raise InputError(f"pillar {KEY}: need a mapping of keys to values. Check the indentation.")
-    if "accounts" not in given:
+    if "accounts" not in data:
         return [None]
-    if not isinstance(given["accounts"], dict) or not given["accounts"]:
+    if not isinstance(data["accounts"], dict) or not data["accounts"]:
         raise InputError(f"pillar {KEY}:accounts: need a mapping from names to settings.")
-    return list(map(str, given["accounts"]))
+    return list(map(str, data["accounts"]))
 
 
-def read(pillar: Pillar, name: str | None, findings: Diagnostics, resolve: secrets.Resolver) -> Entry | None:
-    known = list_accounts(pillar)
-    name = known[0] if name is None and len(known) == 1 else name
-    if name not in known:
-        listed = ", ".join(filter(None, known))
+def _select_account(pillar: Pillar, name: str | None) -> str | None:
+    """Return the account that ``name`` selects. It may be None if there is only one."""
+    account_names = list_accounts(pillar)
+    if name is None and len(account_names) == 1:
+        return account_names[0]
+    if name not in account_names:
+        choices = ", ".join(filter(None, account_names))
         raise InputError(
-            f"account: need one of {listed}." if listed else f"account: pillar has no {KEY}:accounts."
+            f"account: need one of {choices}." if choices else f"account: pillar has no {KEY}:accounts."
         )
-    given, key = validation.to_plain_data(pillar[KEY]), KEY if name is None else f"{KEY}:accounts:{name}"
-    own = {str(one): value for one, value in given.pop("accounts", {}).items()}.get(name or "") or {}
-    if not isinstance(own, dict):
-        findings.error(f"pillar {key}", "need a mapping of keys to values. Check the indentation.")
+    return name
+
+
+def load_account(
+    pillar: Pillar, name: str | None, diagnostics: Diagnostics, resolve_sdb: secrets.Resolver
+) -> AccountPillar | None:
+    """Split an account's pillar into settings and an inline config. Return None if the settings are bad."""
+    name = _select_account(pillar, name)
+    path = KEY if name is None else f"{KEY}:accounts:{name}"
+    shared_data = validation.to_plain_data(pillar[KEY])
+    accounts = {str(key): value for key, value in shared_data.pop("accounts", {}).items()}
+    account_data = accounts.get(name or "") or {}
+    if not isinstance(account_data, dict):
+        diagnostics.error(f"pillar {path}", "need a mapping of keys to values. Check the indentation.")
         return None
-    options, inline = {}, {}
-    for word, value in {**given, **own}.items():
-        if (word := _RENAMED.get(word, word)) in Settings.model_fields:
-            options[word] = value
-        elif word in Config.model_fields:
-            inline[word] = value
-        else:  # a mistyped role_arn would mean another account
-            hint = did_you_mean(str(word), [*Settings.model_fields, *Config.model_fields])
-            findings.error(f"pillar {key}:{word}", f"unknown key.{hint}")
-    if not (settings := validation.load(Settings, options, key, findings, resolve)):
+    options = {}
+    inline_config = {}
+    for written_key, value in {**shared_data, **account_data}.items():
+        key = _KEY_ALIASES.get(written_key, written_key)
+        if key in Settings.model_fields:
+            options[key] = value
+        elif key in Config.model_fields:
+            inline_config[key] = value
+        else:  # not just a warning: with a mistyped role_arn, the run would go to another account
+            hint = did_you_mean(str(key), [*Settings.model_fields, *Config.model_fields])
+            diagnostics.error(f"pillar {path}:{key}", f"unknown key.{hint}")
+    settings = validation.load(Settings, options, path, diagnostics, resolve_sdb)
+    if not settings:
         return None
-    if settings.config and inline:
-        findings.error(
-            f"pillar {key}:{next(iter(inline))}", "config names a file, so this key belongs there."
+    if settings.config and inline_config:
+        diagnostics.error(
+            f"pillar {path}:{next(iter(inline_config))}", "config names a file, so this key belongs there."
         )
     if not (settings.config or settings.prefix):
-        findings.error(f"pillar {key}", "need a prefix, or a config that has one.")
-    sdb_variables = {name for name, value in options.get("env", {}).items() if secrets.is_sdb_address(value)}
-    return Entry(key, settings, inline, sdb_variables)
+        diagnostics.error(f"pillar {path}", "need a prefix, or a config that has one.")
+    sdb_variables = {
+        variable for variable, value in options.get("env", {}).items() if secrets.is_sdb_address(value)
+    }
+    return AccountPillar(path, settings, inline_config, sdb_variables)
 
 
-def check(pillar: Pillar, findings: Diagnostics, resolve: secrets.Resolver) -> None:
-    """A config in a file is for ``infralib.validate``, which can fetch it."""
+def check(pillar: Pillar, diagnostics: Diagnostics, resolve_sdb: secrets.Resolver) -> None:
+    """Check every account's pillar. A config file is left to ``infralib.validate``, which can fetch it."""
     try:
         for name in list_accounts(pillar):
-            entry = read(pillar, name, findings, resolve)
-            if entry and entry.inline:
-                where = f"pillar {entry.key}:"
-                if found := loading.read(entry.inline, entry.settings.prefix, where, findings, resolve):
-                    checks.check(found, {}, where, findings)
-    except InputError as err:
-        findings.errors.append(str(err))
+            account = load_account(pillar, name, diagnostics, resolve_sdb)
+            if account and account.inline_config:
+                where = f"pillar {account.path}:"
+                config = loading.load_config(
+                    account.inline_config, account.settings.prefix, where, diagnostics, resolve_sdb
+                )
+                if config:
+                    checks.check_config(config, {}, where, diagnostics)
+    except InputError as error:
+        log_failure(error)
+        diagnostics.errors.append(str(error))
 
 
 def get_formula_settings(pillar: Pillar) -> dict[str, Any]:
-    """An account with a bad pillar has no ``schedule``, and its first state will say what is wrong."""
-    found: list[dict[str, Any]] = []
+    """
+    Return each account's ``name`` and update ``schedule``, for the SLS files.
+
+    Bad pillar must not break rendering: that account gets no ``schedule``, and its first state reports why.
+    """
+    accounts: list[dict[str, Any]] = []
     try:
         for name in list_accounts(pillar):
-            found.append({"name": name})
-            if entry := read(pillar, name, Diagnostics(), None):
-                schedule = entry.settings.update_schedule
-                found[-1]["schedule"] = schedule.model_dump(exclude_defaults=True) if schedule else {}
-    except InputError:
-        found = [{"name": None}]
-    return {"accounts": found}
+            accounts.append({"name": name})
+            account = load_account(pillar, name, Diagnostics(), None)
+            if account:
+                schedule = account.settings.update_schedule
+                accounts[-1]["schedule"] = schedule.model_dump(exclude_defaults=True) if schedule else {}
+    except InputError as error:
+        log_failure(error)
+        accounts = [{"name": None}]
+    return {"accounts": accounts}

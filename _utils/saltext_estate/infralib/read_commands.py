@@ -1,4 +1,4 @@
-"""The commands that only look: ``validate``, ``render``, ``status``, ``outputs`` and ``pending``."""
+"""Implements the commands that only read: ``validate``, ``render``, ``status``, ``outputs``, ``pending``."""
 
 from __future__ import annotations
 
@@ -10,143 +10,162 @@ from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.file_sources import SALT_PREFIX, FileSources
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan import diff
+from saltext_estate.infralib.backend import lock, pending_plans, secret_inputs
+from saltext_estate.infralib.backend.secret_inputs import SecretInputs, SecretOrigin
+from saltext_estate.infralib.backend.step_outputs import OutputStore
+from saltext_estate.infralib.config import definitions, templates
 from saltext_estate.infralib.config.schema import Module, Step
 from saltext_estate.infralib.engine.plan_apply import Engine
-from saltext_estate.infralib.executors.base import Origin
-from saltext_estate.infralib.render.tag_lookup import Store
+from saltext_estate.infralib.templating import tags
 
 from . import secret_values
 from .account import Account
-from .backend import lock, pending_plans, secret_inputs
-from .config import definitions, templates
-from .templating import tags
 
-_DECISIONS = 10
+_DECISIONS_IN_STATUS = 10
 
 
 def validate(account: Account, path: str | None) -> dict[str, Any]:
-    """A file that is named is checked by itself, so its minion needs no pillar."""
-    findings, found = Diagnostics(), None
+    """Return the errors and warnings about the account's config, or about a file, which needs no pillar."""
+    diagnostics = Diagnostics()
+    definition = None
     try:
         if path and not path.startswith(("/", SALT_PREFIX)):
             raise InputError("config: need an absolute path on the minion, or a salt:// address.")
         if path:
-            found = definitions.load_from_file(
-                FileSources(account.functions, account.saltenv), path, None, findings, account.resolve
+            file_sources = FileSources(account.functions, account.saltenv)
+            definition = definitions.load_from_file(
+                file_sources, path, None, diagnostics, account.resolve_sdb
             )
-        elif account.is_from_bucket:
-            findings.warn(
-                f"pillar {account.entry.key}", "the config is in the bucket, so it was not checked."
-            )
+        elif account.is_config_in_bucket:
+            where = f"pillar {account.account_pillar.path}"
+            diagnostics.warn(where, "the config is in the bucket, so it was not checked.")
         else:
-            found = account.read(findings)
-    except InputError as err:
-        findings.errors += str(err).splitlines()
+            definition = account.load_definition(diagnostics)
+    except InputError as error:
+        account.log_masked_failure(error)
+        diagnostics.errors += str(error).splitlines()
     return {
-        "result": not findings.errors,
-        "prefix": found and found.prefix,
-        "steps": [step.name for step in found.config.steps] if found else [],
-        "errors": findings.errors,
-        "warnings": findings.warnings,
+        "result": not diagnostics.errors,
+        "prefix": definition and definition.prefix,
+        "steps": [step.name for step in definition.config.steps] if definition else [],
+        "errors": diagnostics.errors,
+        "warnings": diagnostics.warnings,
     }
 
 
-def _typed_secrets(draft: templates.Draft) -> list[str]:
-    """Return the texts that are typed into inputs with secret names."""
+def _find_literal_secrets(template: templates.StepTemplate) -> list[str]:
+    """Return the strings that are written directly into inputs with names such as ``password``."""
     return [
         value
-        for path, value in diff.iter_leaves([*draft.inputs.values(), draft.provider.inputs])
+        for path, value in diff.iter_leaves([*template.inputs.values(), template.provider.inputs])
         if isinstance(value, str)
         and redaction.is_secret_name(path.rpartition(".")[2])
         and not ("{{" in value or value.startswith("module.") or value in ("true", "false"))
     ]
 
 
-def render(account: Account, names: Collection[str]) -> dict[str, Any]:
-    engine, found = Engine(account, dry_run=True), {}
-    for step in account.definition.chosen(names):
-        staged = engine.at(0).stage(step)
-        files, unresolved = engine.at(0).shown(staged)
+def render(account: Account, step_names: Collection[str]) -> dict[str, Any]:
+    """Return each step's files as ``run`` would write them, masked, and its tags that have no value yet."""
+    release_pass = Engine(account, dry_run=True).get_pass(0)
+    steps = {}
+    for step in account.definition.select_steps(step_names):
+        prepared = release_pass.prepare_step(step)
+        files, unresolved_tags = release_pass.render_preview(prepared)
         texts = {
             path: f"({len(data)} bytes)" if b"\0" in data else data.decode(errors="replace")
             for path, data in files.items()
         }
-        texts = redaction.Redactor(secret_values.parts(_typed_secrets(staged.draft))).mask_known_secrets(
-            texts
-        )
-        found[step.name] = {"files": texts, "unresolved": sorted(unresolved)}
-    return {"steps": found}
+        redactor = redaction.Redactor(secret_values.expand_secrets(_find_literal_secrets(prepared.template)))
+        steps[step.name] = {
+            "files": redactor.mask_known_secrets(texts),
+            "unresolved": sorted(unresolved_tags),
+        }
+    return {"steps": steps}
 
 
-def _newest(engine: Engine, step: Step, module: Module) -> str | None:
-    """Nothing, if the last release no longer has the module."""
+def _get_newest_version(engine: Engine, step: Step, module: Module) -> str | None:
+    """Return the version that ``update`` would end at, or None if that release no longer has the module."""
     try:
-        return engine.catalog.pick(step, module, engine.catalog.passes - 1).version
-    except InputError:
+        return engine.catalog.get_module_release(step, module, engine.catalog.pass_count - 1).version
+    except InputError as error:
+        engine.account.log_masked_failure(error)
         return None
 
 
-def status(account: Account) -> dict[str, Any]:
-    engine, waiting, steps = Engine(account, dry_run=True), pending_plans.waiting(account.cloud), {}
-    for step in account.definition.chosen(()):
-        applied = engine.state.applied(step.name)
-        steps[step.name] = {
-            "applied_at": engine.state.applied_at(step.name),
-            "modules": {
-                name: {
-                    "applied": applied.get(name),
-                    "tried": engine.state.module(step.name, name).get("version"),
-                    "newest": _newest(engine, step, module),
-                }
-                for name, module in ((one.name, one) for one in step.modules)
-            },
-            "pending": [name for name, one in waiting.items() if one.step == step.name],
-        }
+def get_status(account: Account) -> dict[str, Any]:
+    """Return each module's versions, the waiting plans, the holder of the lock and the last decisions."""
+    engine = Engine(account, dry_run=True)
     cloud = account.cloud
+    waiting_plans = pending_plans.list_awaiting_approval(cloud)
+    steps = {}
+    for step in account.definition.config.steps:
+        applied_versions = engine.state.get_applied_versions(step.name)
+        steps[step.name] = {
+            "applied_at": engine.state.get_applied_at(step.name),
+            "modules": {
+                module.name: {
+                    "applied": applied_versions.get(module.name),
+                    "tried": engine.state.get_module(step.name, module.name).get("version"),
+                    "newest": _get_newest_version(engine, step, module),
+                }
+                for module in step.modules
+            },
+            "pending": [plan_id for plan_id, plan in waiting_plans.items() if plan.step == step.name],
+        }
     return {
         "prefix": account.prefix,
         "bucket": cloud.bucket,
-        "pipeline_type": "cloud" if account.is_in_cloud else "local",
-        "running": lock.holder(cloud),
+        "pipeline_type": "cloud" if account.runs_in_cloud else "local",
+        "running": lock.get_holder(cloud),
         "steps": steps,
-        "decisions": pending_plans.decisions(cloud, _DECISIONS),
+        "decisions": pending_plans.list_decisions(cloud, _DECISIONS_IN_STATUS),
     }
 
 
-def _input_secrets(account: Account, store: Store, step: Step) -> set[str]:
-    """Return the secrets that a step may have read. A pipeline or the agent stores no marks."""
+def _read_input_secrets(account: Account, output_store: OutputStore, step: Step) -> set[str]:
+    """Return the secrets that a step may have read. A pipeline or the agent marks no output that has one."""
     definition = account.definition
-    applied = secret_inputs.read(account.cloud, step.name)
-    if applied:
-        return applied.secrets(account.cloud, store)
+    recorded_inputs = secret_inputs.read_record(account.cloud, step.name)
+    if recorded_inputs:
+        return recorded_inputs.read_values(account.cloud, output_store)
+    # With no record, assume every sensitive output of another step, and every parameter that a tag names.
     origins = {
-        Origin(other.name, name)
-        for other in definition.config.steps
-        for name, output in store.get(other.name).items()
-        if output.get("sensitive") and other.name != step.name
+        SecretOrigin(other_step.name, name)
+        for other_step in definition.config.steps
+        for name, output in output_store.get(other_step.name).items()
+        if output.get("sensitive") and other_step.name != step.name
     }
-    for _, _, text in templates.of(definition.config, step, definition.files).texts():
-        references = [reference for tag in tags.within(text) for reference in tag.alternatives]
-        origins |= {Origin("", ref.parts[0]) for ref in references if ref.kind == "output-custom"}
-    return secret_inputs.SecretInputs(origins=frozenset(origins)).secrets(account.cloud, store)
+    for _, _, text in templates.build_template(definition.config, step, definition.files).iter_texts():
+        references = [reference for tag in tags.find_tags(text) for reference in tag.alternatives]
+        origins |= {
+            SecretOrigin("", reference.parts[0])
+            for reference in references
+            if reference.kind == "output-custom"
+        }
+    return SecretInputs(origins=frozenset(origins)).read_values(account.cloud, output_store)
 
 
-def outputs(account: Account, names: Collection[str], reveal: bool) -> dict[str, Any]:
-    store = Store(account.cloud, account.prefix)
-    found: dict[str, dict[str, Any]] = {}
-    for step in account.definition.chosen(names):
-        stored = store.get(step.name)
-        if stored and not reveal:
-            stored = secret_values.marked(stored, _input_secrets(account, store, step), {})
-        found[step.name] = {}
-        for name, output in stored.items():
+def get_outputs(account: Account, step_names: Collection[str], reveal: bool) -> dict[str, Any]:
+    """Return each step's stored outputs as ``MODULE.KEY``, with the secret ones masked unless revealed."""
+    output_store = OutputStore(account.cloud, account.prefix)
+    steps: dict[str, dict[str, Any]] = {}
+    for step in account.definition.select_steps(step_names):
+        outputs = output_store.get(step.name)
+        if outputs and not reveal:
+            outputs = secret_values.mark_sensitive_outputs(
+                outputs, _read_input_secrets(account, output_store, step), {}
+            )
+        steps[step.name] = {}
+        for name, output in outputs.items():
             value = output.get("value")
             if not reveal:
                 key = name.split("__", 1)[-1]
                 value = redaction.MASK if output.get("sensitive") else account.redactor.mask_data(value, key)
-            found[step.name][name.replace("__", ".", 1)] = value
-    return {"steps": found}
+            steps[step.name][name.replace("__", ".", 1)] = value
+    return {"steps": steps}
 
 
-def waiting(account: Account) -> dict[str, Any]:
-    return {"pending": {name: one.shown() for name, one in pending_plans.waiting(account.cloud).items()}}
+def list_pending(account: Account) -> dict[str, Any]:
+    """Return the plans that wait for approval, by id."""
+    plans = pending_plans.list_awaiting_approval(account.cloud)
+    return {"pending": {plan_id: plan.describe() for plan_id, plan in plans.items()}}

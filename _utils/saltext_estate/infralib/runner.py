@@ -1,7 +1,8 @@
-"""The master's part: one command on every account of some minions, with a line for each step."""
+"""Runs an Infralib command from the master on every account of some minions, and reports on each."""
 
 from __future__ import annotations
 
+import logging
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -17,153 +18,175 @@ from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.core.waiting import Deadline
 
-PROGRESS = "estate/infralib/progress/"
+log = logging.getLogger(__name__)
 
-AccountTarget = tuple[str, str | None]  # a minion, and one of its accounts
+PROGRESS_TAG_PREFIX = "estate/infralib/progress/"
+
+AccountTarget = tuple[str, str | None]  # a minion, and the name of one of its accounts
 Row = dict[str, Any]
 
-_ORDER: tuple[Status, ...] = ("failed", "pending", "changes", "ok")
-_QUICK = 120  # seconds
+_STATUSES_WORST_FIRST: tuple[Status, ...] = ("failed", "pending", "changes", "ok")
+_LIST_ACCOUNTS_TIMEOUT = 120  # seconds
 
 
-def _label(target: AccountTarget) -> str:
+def _format_target(target: AccountTarget) -> str:
     return ":".join(filter(None, target))
 
 
 @dataclass
 class AccountRunner:
+    """The accounts that a runner call targets. With no ``tgt``, those of every minion that has the pillar."""
+
     opts: Mapping[str, Any]
     tgt: Any
     tgt_type: str
     account: str | None
     wait: float = 86400
 
-    def _targets(self) -> tuple[list[AccountTarget], dict[str, Row]]:
-        """With rows for the minions that failed to say. Of all, only those with the pillar count."""
+    def _find_targets(self) -> tuple[list[AccountTarget], dict[str, Row]]:
+        """Return the targeted accounts, and a failed row for each minion that could not list its accounts."""
         if self.tgt is None:
             minions = salt_jobs.expand_target(self.opts, "infralib:*", "pillar")
         else:
             minions = salt_jobs.expand_target(self.opts, self.tgt, self.tgt_type)
-        replies = salt_jobs.JobClient(self.opts).run(minions, "infralib.accounts", Deadline(_QUICK))
-        targets, rows = [], {}
+        replies = salt_jobs.JobClient(self.opts).run(
+            minions, "infralib.accounts", Deadline(_LIST_ACCOUNTS_TIMEOUT)
+        )
+        targets = []
+        failed_rows = {}
         for minion, (data, error) in replies.items():
             if error:
-                rows[minion] = {"result": False, "status": "failed", "comment": error}
+                failed_rows[minion] = {"result": False, "status": "failed", "comment": error}
             targets += [(minion, name) for name in data.get("accounts", ()) if self.account in (None, name)]
-        if not targets and not rows:
-            which = (
+        if not targets and not failed_rows:
+            condition = (
                 "had pillar infralib at its last saltutil.refresh_pillar"
                 if self.tgt is None
                 else f"matches {self.tgt}"
             )
             if self.account:
-                which += f" and has the account {self.account}"
-            raise InputError(f"No minion {which}.")
-        return targets, rows
+                condition += f" and has the account {self.account}"
+            raise InputError(f"No minion {condition}.")
+        log.debug("The targeted Infralib accounts are %s", [_format_target(target) for target in targets])
+        return targets, failed_rows
 
     def call_accounts(
-        self, targets: list[AccountTarget], command: str, told: bool, given: Mapping[str, Any]
+        self, targets: list[AccountTarget], command: str, show_progress: bool, arguments: Mapping[str, Any]
     ) -> dict[AccountTarget, Reply]:
-        """Minions work at once, and each takes its accounts in turn. A silent one is waited for only once."""
-        by_account, found = defaultdict(list), dict[AccountTarget, Reply]()
-        for minion, name in targets:
-            by_account[name].append(minion)
-        silent: dict[str, Reply] = {}
+        """
+        Call ``infralib.<command>`` for each account, and return the replies.
+
+        Minions work in parallel, and each takes its accounts in turn. A silent minion is awaited only once.
+        """
+        minions_by_account = defaultdict(list)
+        for minion, account in targets:
+            minions_by_account[account].append(minion)
+        replies_by_target: dict[AccountTarget, Reply] = {}
+        silent_replies: dict[str, Reply] = {}
         deadline = Deadline(validation.parse_argument("wait", float, self.wait))
-        with progress.progress_reporter(self.opts, f"infralib.{command}") as tell:
-            for name, minions in by_account.items():
+        with progress.progress_reporter(self.opts, f"infralib.{command}") as emit:
+            for account, minions in minions_by_account.items():
 
-                def heard(minion: str, data: Mapping[str, Any], name: str | None = name) -> None:
-                    line = f"{_label((minion, name))}: {data['step']} {data['status']}. {data['comment']}"
-                    tell("step", line.partition("\n")[0].rstrip(), {"target": _label((minion, name)), **data})
+                def relay_step_event(
+                    minion: str, data: Mapping[str, Any], account: str | None = account
+                ) -> None:
+                    label = _format_target((minion, account))
+                    line = f"{label}: {data['step']} {data['status']}. {data['comment']}"
+                    emit("step", line.partition("\n")[0].rstrip(), {"target": label, **data})
 
-                tag = PROGRESS + uuid.uuid4().hex
-                arguments = {**given, "account": name} | ({"progress": tag} if told else {})
-                with progress.relay_minion_events(self.opts, tag, heard) as meanwhile:
-                    due = [minion for minion in minions if minion not in silent]
-                    replies = silent | salt_jobs.JobClient(self.opts, meanwhile).run(
-                        due, f"infralib.{command}", deadline, **arguments
+                event_tag = PROGRESS_TAG_PREFIX + uuid.uuid4().hex
+                job_arguments = {**arguments, "account": account} | (
+                    {"progress": event_tag} if show_progress else {}
+                )
+                with progress.relay_minion_events(self.opts, event_tag, relay_step_event) as poll_events:
+                    responsive_minions = [minion for minion in minions if minion not in silent_replies]
+                    client = salt_jobs.JobClient(self.opts, poll_events)
+                    replies = silent_replies | client.run(
+                        responsive_minions, f"infralib.{command}", deadline, **job_arguments
                     )
-                silent = {
+                silent_replies = {
                     minion: reply for minion, reply in replies.items() if reply.error == salt_jobs.NO_ANSWER
                 }
-                found |= {(minion, name): replies[minion] for minion in minions}
-        return found
+                replies_by_target |= {(minion, account): replies[minion] for minion in minions}
+        return replies_by_target
 
-    def _report(
-        self, replies: Mapping[AccountTarget, Reply], rows: dict[str, Row], shape: Callable[[Row], Row]
-    ) -> Report:
-        for target, (data, error) in replies.items():
-            row = shape(data) if data else {"status": "failed", "comment": error}
-            row = {"status": "ok", **row, "warnings": data.get("warnings", [])}
-            rows[_label(target)] = {"result": row["status"] in ("ok", "changes"), **row}
-        words = Counter(row["status"] for row in rows.values())
-        summary = ", ".join(
-            f"{format_count(words[word], 'account')} {word}" for word in _ORDER if words[word]
-        )
-        failed = [name for name, row in rows.items() if row["status"] == "failed"]
-        return Report(
-            next(word for word in _ORDER if words[word]),
-            summary.replace(" changes", " with changes"),
-            rows,
-            failed,
-        )
+    def run_change(self, command: str, **arguments: Any) -> Report:
+        """Run a command that changes something, or plans to, on every targeted account."""
+        targets, failed_rows = self._find_targets()
+        replies = self.call_accounts(targets, command, command in ("plan", "run", "update"), arguments)
+        return _build_report(replies, failed_rows, _make_change_row)
 
-    def change(self, command: str, **given: Any) -> Report:
-        targets, rows = self._targets()
-        return self._report(
-            self.call_accounts(targets, command, command in ("plan", "run", "update"), given), rows, _changed
-        )
-
-    def decide(self, command: str, approval: str, **given: Any) -> Report:
-        """Goes to the one account where that plan waits."""
-        targets, rows = self._targets()
-        replies = self.call_accounts(targets, "pending", False, {})
-        holders = [target for target, reply in replies.items() if approval in reply.data.get("pending", ())]
-        if not holders:
-            errors = [f"{_label(target)}: {reply.error}" for target, reply in replies.items() if reply.error]
-            errors += [f"{name}: {row['comment']}" for name, row in rows.items()]
+    def run_decision(self, command: str, approval: str, **arguments: Any) -> Report:
+        """Run ``approve`` or ``reject`` on the one account where the plan with the id ``approval`` waits."""
+        targets, failed_rows = self._find_targets()
+        pending_replies = self.call_accounts(targets, "pending", False, {})
+        owners = [
+            target for target, reply in pending_replies.items() if approval in reply.data.get("pending", ())
+        ]
+        if not owners:
+            errors = [
+                f"{_format_target(target)}: {reply.error}"
+                for target, reply in pending_replies.items()
+                if reply.error
+            ]
+            errors += [f"{minion}: {row['comment']}" for minion, row in failed_rows.items()]
             raise InputError(
                 "\n".join([f"No plan {approval} waits for approval. See infralib.pending.", *errors])
             )
-        return self._report(
-            self.call_accounts(holders[:1], command, command == "approve", {"approval": approval, **given}),
-            {},
-            _changed,
+        log.debug("Plan %s waits in %s", approval, _format_target(owners[0]))
+        replies = self.call_accounts(
+            owners[:1], command, command == "approve", {"approval": approval, **arguments}
         )
+        return _build_report(replies, {}, _make_change_row)
 
-    def remove(self, command: str, **given: Any) -> Report:
-        """Accounts may share a prefix, so one confirmation is for one account."""
-        targets, rows = self._targets()
-        if len(targets) + len(rows) > 1:
-            raise InputError(
-                f"{command} takes one account, and this names {', '.join([*map(_label, targets), *rows])}."
-            )
-        return self._report(self.call_accounts(targets, command, command == "destroy", given), rows, _changed)
+    def run_removal(self, command: str, **arguments: Any) -> Report:
+        """Run ``destroy`` or ``delete`` on one account only, as several may share the confirmed prefix."""
+        targets, failed_rows = self._find_targets()
+        if len(targets) + len(failed_rows) > 1:
+            labels = ", ".join([*map(_format_target, targets), *failed_rows])
+            raise InputError(f"{command} takes one account, and this names {labels}.")
+        replies = self.call_accounts(targets, command, command == "destroy", arguments)
+        return _build_report(replies, failed_rows, _make_change_row)
 
-    def look(self, command: str, **given: Any) -> Report:
-        targets, rows = self._targets()
-        return self._report(
-            self.call_accounts(targets, command, False, given), rows, _SHAPES.get(command, dict)
-        )
+    def run_query(self, command: str, **arguments: Any) -> Report:
+        """Run a command that only reads on every targeted account."""
+        targets, failed_rows = self._find_targets()
+        replies = self.call_accounts(targets, command, False, arguments)
+        return _build_report(replies, failed_rows, _QUERY_ROW_MAKERS.get(command, dict))
 
 
-def _changed(data: Row) -> Row:
+def _build_report(
+    replies: Mapping[AccountTarget, Reply], failed_rows: dict[str, Row], make_row: Callable[[Row], Row]
+) -> Report:
+    """Return a report with a row for each account. Its status is the worst of any row."""
+    rows = dict(failed_rows)
+    for target, (data, error) in replies.items():
+        row = make_row(data) if data else {"status": "failed", "comment": error}
+        row = {"status": "ok", **row, "warnings": data.get("warnings", [])}
+        rows[_format_target(target)] = {"result": row["status"] in ("ok", "changes"), **row}
+    counts = Counter(row["status"] for row in rows.values())
+    statuses = [status for status in _STATUSES_WORST_FIRST if counts[status]]
+    summary = ", ".join(f"{format_count(counts[status], 'account')} {status}" for status in statuses)
+    failed = [label for label, row in rows.items() if row["status"] == "failed"]
+    return Report(statuses[0], summary.replace(" changes", " with changes"), rows, failed)
+
+
+def _make_change_row(data: Row) -> Row:
     steps = data["steps"]
     return {
         "status": data["status"],
         "comment": data["summary"],
         "steps": {
-            name: ": ".join(filter(None, (one["status"], one["comment"]))) for name, one in steps.items()
+            name: ": ".join(filter(None, (step["status"], step["comment"]))) for name, step in steps.items()
         },
-        "changes": {name: one["changes"] for name, one in steps.items() if one["changes"]},
-        "planned": {name: one["planned"] for name, one in steps.items() if one["planned"]},
-        "approvals": [one["approval"] for one in steps.values() if one["approval"]],
+        "changes": {name: step["changes"] for name, step in steps.items() if step["changes"]},
+        "planned": {name: step["planned"] for name, step in steps.items() if step["planned"]},
+        "approvals": [step["approval"] for step in steps.values() if step["approval"]],
         "backend": data["backend"],
     }
 
 
-_SHAPES: dict[str, Callable[[Row], Row]] = {
+_QUERY_ROW_MAKERS: dict[str, Callable[[Row], Row]] = {
     "validate": lambda data: {**data, "status": "ok" if data["result"] else "failed"},
     "pending": lambda data: {**data, "status": "pending" if data["pending"] else "ok"},
 }

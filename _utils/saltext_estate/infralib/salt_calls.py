@@ -1,4 +1,4 @@
-"""The door for Salt's functions and states: arguments in, and nothing secret out."""
+"""Connects Salt's functions and states to the commands: parses their arguments, and masks their returns."""
 
 from __future__ import annotations
 
@@ -10,56 +10,68 @@ from typing import Any
 from saltext_estate.core.config import validation
 from saltext_estate.core.errors import EstateError, InputError, describe_os_error
 from saltext_estate.core.output.results import Outcome, build_outcome
-from saltext_estate.infralib.engine.plan_apply import Tell
+from saltext_estate.infralib.backend.pending_plans import DecidedBy
+from saltext_estate.infralib.engine.plan_apply import StepProgressCallback
 
 from .account import Account
 
-Answer = dict[str, Any]
+CommandReturn = dict[str, Any]
 
 
-def names(given: Any) -> list[str]:
-    return validation.parse_argument("steps", validation.parse_names, given)
+def parse_step_names(steps: Any) -> list[str]:
+    """Parse the ``steps`` argument, which is a list or names with commas. None gives an empty list."""
+    return validation.parse_argument("steps", validation.parse_names, steps)
 
 
-def who(by: str | None, job: Mapping[str, Any]) -> dict[str, str | None]:
-    """``job`` has what Salt adds to a call. Any other argument is a slip, perhaps for ``test``."""
-    if strays := [key for key in job if not key.startswith("__")]:
-        raise InputError(f"There is no argument {strays[0]}. Nothing was changed.")
-    user = job.get("__pub_user") or os.environ.get("SUDO_USER") or getpass.getuser()
-    return {"by": str(by or user), "salt_user": user, "jid": job.get("__pub_jid")}
+def identify_caller(by: str | None, job_kwargs: Mapping[str, Any]) -> DecidedBy:
+    """
+    Return who approves or rejects a plan, from ``by`` and the ``__pub_*`` arguments that Salt adds.
+
+    Any other argument is refused, because it may be a misspelt ``test``.
+    """
+    for key in job_kwargs:
+        if not key.startswith("__"):
+            raise InputError(f"There is no argument {key}. Nothing was changed.")
+    user = job_kwargs.get("__pub_user") or os.environ.get("SUDO_USER") or getpass.getuser()
+    return {"by": str(by or user), "salt_user": user, "jid": job_kwargs.get("__pub_jid")}
 
 
-def telling(account: Account, tag: str | None) -> Tell:
-    """Sends an event about each step, if there is a ``tag`` for them."""
+def make_progress_callback(account: Account, event_tag: str | None) -> StepProgressCallback:
+    """Return a callback that sends each step's status as an event. Without a tag, it does nothing."""
 
-    def tell(step: str, status: str, comment: str) -> None:
-        if tag:
+    def send_event(step: str, status: str, comment: str) -> None:
+        if event_tag:
             comment = account.redactor.mask_known_secrets(comment)
-            account.functions["event.send"](tag, {"step": step, "status": status, "comment": comment})
+            account.functions["event.send"](event_tag, {"step": step, "status": status, "comment": comment})
 
-    return tell
+    return send_event
 
 
-def answered(account: Account, work: Callable[[], Answer], reveal: bool = False) -> Answer:
+def run_masked(account: Account, command: Callable[[], CommandReturn], reveal: bool = False) -> CommandReturn:
+    """Run a command, add the account's warnings, and mask secrets. ``reveal`` unmasks only its return."""
     try:
-        answer = work()
-    except EstateError as err:
-        raise EstateError(account.redactor.mask_known_secrets(str(err))) from None
-    except OSError as err:
-        raise EstateError(describe_os_error(err)) from None
-    answer["warnings"] = list(dict.fromkeys([*account.warnings, *answer.get("warnings", ())]))
-    # A password that is also a word, such as "apply" or a step's name, must not garble what programs read.
-    kept: Answer = {key: answer[key] for key in ("status", "prefix") if key in answer}
-    return answer if reveal else {**account.redactor.mask_known_secrets(answer), **kept}
+        result = command()
+    except EstateError as error:
+        # The cause has the same text, with its secrets unmasked.
+        raise EstateError(account.redactor.mask_known_secrets(str(error))) from None
+    except OSError as error:
+        raise EstateError(describe_os_error(error)) from error
+    result["warnings"] = list(dict.fromkeys([*account.warnings, *result.get("warnings", ())]))
+    # A password that is also an ordinary word must not garble the fields that programs read.
+    unmasked_fields: CommandReturn = {key: result[key] for key in ("status", "prefix") if key in result}
+    return result if reveal else {**account.redactor.mask_known_secrets(result), **unmasked_fields}
 
 
-def as_outcome(answer: Answer) -> Outcome:
-    """For a state, which fails while a plan waits for approval."""
-    steps = answer["steps"]
-    changes = {name: one["changes"] for name, one in steps.items() if one["changes"]}
-    changes |= {"the backend": answer["backend"]} if answer["backend"] else {}
-    lines = [f"{name}: {one['status']}. {one['comment']}" for name, one in steps.items() if one["comment"]]
-    comment = "\n".join([answer["summary"], *lines])
-    if not answer["result"]:
+def to_state_outcome(result: CommandReturn) -> Outcome:
+    """Convert a command's return for a state. Raises EstateError if it failed or waits for approval."""
+    steps = result["steps"]
+    changes = {name: step["changes"] for name, step in steps.items() if step["changes"]}
+    if result["backend"]:
+        changes["the backend"] = result["backend"]
+    lines = [
+        f"{name}: {step['status']}. {step['comment']}" for name, step in steps.items() if step["comment"]
+    ]
+    comment = "\n".join([result["summary"], *lines])
+    if not result["result"]:
         raise EstateError(comment, changes=changes)
-    return build_outcome(comment, changes, *answer["warnings"])
+    return build_outcome(comment, changes, *result["warnings"])

@@ -1,4 +1,4 @@
-"""Says which texts give a secret away, and which of a step's outputs contain one."""
+"""Works out which strings would reveal a secret, and which of a step's outputs contain one."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from typing import Any
 
 from saltext_estate.core.plan import diff
 from saltext_estate.core.redaction import Redactor, is_secret_name
-from saltext_estate.infralib.executors.base import Outputs
+from saltext_estate.infralib.backend.step_outputs import Outputs
+from saltext_estate.infralib.templating import hcl
 
-from .templating import hcl
-
-_SHORTEST_FIELD = 8
+_MIN_SECRET_FIELD_LENGTH = 8
 _GOOGLE_KEY_TYPES = (
     "service_account",
     "authorized_user",
@@ -22,42 +21,41 @@ _GOOGLE_KEY_TYPES = (
 )
 
 
-def parts(secrets: Iterable[str]) -> set[str]:
-    """Return each secret and, where it is JSON, its fields: as they are, and as HCL quotes them."""
-    texts = {text for secret in secrets for text in _texts(secret)}
-    return texts | {hcl.escaped(text) for text in texts}
+def expand_secrets(secrets: Iterable[str]) -> set[str]:
+    """Return the strings to mask: each secret and, if it is JSON, its fields, both plain and HCL-escaped."""
+    texts = {text for secret in secrets for text in _split_secret(secret)}
+    return texts | {hcl.escape(text) for text in texts}
 
 
-def _texts(secret: str) -> list[str]:
+def _split_secret(secret: str) -> list[str]:
     try:
         items = json.loads(f"[{secret}]")  # a tag gives a list without its brackets
     except (ValueError, RecursionError):
         items = []
     fields = {path: value for path, value in diff.iter_leaves(items) if isinstance(value, str)}
-    named = [value for path, value in fields.items() if is_secret_name(path.rpartition(".")[2])]
+    fields_with_secret_names = [
+        value for path, value in fields.items() if is_secret_name(path.rpartition(".")[2])
+    ]
     if fields.get("[0].type") in _GOOGLE_KEY_TYPES:  # its other fields only name the account
-        return [*named, fields.get("[0].private_key_id", "")]
-    long_fields = [value for value in fields.values() if len(value) >= _SHORTEST_FIELD]
-    return [secret, secret.strip(), *named, *long_fields]
+        return [*fields_with_secret_names, fields.get("[0].private_key_id", "")]
+    long_fields = [value for value in fields.values() if len(value) >= _MIN_SECRET_FIELD_LENGTH]
+    return [secret, secret.strip(), *fields_with_secret_names, *long_fields]
 
 
-def marked(outputs: Outputs, secrets: Iterable[str], previous: Outputs) -> Outputs:
+def mark_sensitive_outputs(outputs: Outputs, secrets: Iterable[str], previous_outputs: Outputs) -> Outputs:
     """
-    Return ``outputs``, with each that passes one of ``secrets`` through marked as sensitive.
+    Return ``outputs``, with each one that contains one of ``secrets`` marked as sensitive.
 
-    Terraform cannot know, as it is given a secret as plain text. A mark stays while the value does.
+    Terraform cannot do this, since it gets secrets as plain text. An unchanged output keeps its earlier mark.
     """
-    texts = parts(secrets)
+    texts = expand_secrets(secrets)
     redactor = Redactor([*texts, *map(str.upper, texts), *map(str.lower, texts)])
-    result = {}
+    marked_outputs = {}
     for name, output in outputs.items():
         value = output.get("value")
-        before: dict[str, Any] = previous.get(name, {})
-        was_secret = bool(before.get("sensitive")) and before.get("value") == value
-        is_secret = was_secret or redactor.contains_secret([value, *_keys(value)])
-        result[name] = {**output, "sensitive": True} if is_secret else output
-    return result
-
-
-def _keys(value: Any) -> list[str]:
-    return [path for path, _ in diff.iter_leaves(value)]
+        previous: dict[str, Any] = previous_outputs.get(name, {})
+        was_secret = bool(previous.get("sensitive")) and previous.get("value") == value
+        key_paths = [path for path, _ in diff.iter_leaves(value)]  # a map's keys can hold a secret too
+        is_secret = was_secret or redactor.contains_secret([value, *key_paths])
+        marked_outputs[name] = {**output, "sensitive": True} if is_secret else output
+    return marked_outputs

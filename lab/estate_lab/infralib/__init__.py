@@ -1,1 +1,1 @@
-"""Test beds for Infralib: clouds, OpenTofu, git and a module repository."""
+"""What the lab runs Infralib against: stand-ins for the clouds and Argo CD, OpenTofu, git and modules."""

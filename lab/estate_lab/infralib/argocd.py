@@ -17,23 +17,23 @@ from estate_lab.k8s.api import ApiServer
 
 from .argocd_crd import CRD
 
-__all__ = ["CRD", "Behaviour", "Controller", "install_crd"]
+KubeObject = dict[str, Any]
 
-Object = dict[str, Any]
-
-_API, _REFRESH = "/apis/argoproj.io/v1alpha1", "argocd.argoproj.io/refresh"
-_CASCADE = "resources-finalizer.argocd.argoproj.io"
-_TICK = 0.03
+_API_PATH = "/apis/argoproj.io/v1alpha1"
+_REFRESH_ANNOTATION = "argocd.argoproj.io/refresh"
+_CASCADE_FINALIZER = "resources-finalizer.argocd.argoproj.io"
+_POLL_SECONDS = 0.03
 
 
 def install_crd(server: ApiServer) -> None:
+    """Add the Application CRD to the cluster, and wait until it is served."""
     server.kubectl("apply", "--filename=-", stdin=json.dumps(CRD))
     server.kubectl("wait", "--for=condition=Established", "--timeout=30s", "crd/applications.argoproj.io")
 
 
 @dataclass
 class Behaviour:
-    """Of one Application. It may be changed at any time, and shows at the next comparison or sync."""
+    """How the controller treats one Application. A change takes effect at the next comparison or sync."""
 
     lag: float = 0  # seconds before each comparison, during which the old status stands
     condition: tuple[str, str] | None = None  # its type and message
@@ -45,41 +45,46 @@ class Behaviour:
     stuck: str = ""  # why its resources cannot be deleted
 
 
-def _now() -> str:
+def _utc_timestamp() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 def _omit_empty(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: kept for key, item in value.items() if (kept := _omit_empty(item))}
+        fields = {key: _omit_empty(item) for key, item in value.items()}
+        return {key: item for key, item in fields.items() if item}
     return [_omit_empty(item) for item in value] if isinstance(value, list) else value
 
 
-def _sources(spec: Object) -> list[Object]:
+def _sources(spec: KubeObject) -> list[KubeObject]:
     return list(_omit_empty(spec.get("sources") or [spec["source"]]))
 
 
-def _manifests(spec: Object) -> list[Object]:
-    """Every revision of a chart renders the same."""
+def _manifests(spec: KubeObject) -> list[KubeObject]:
+    """Return a stand-in for what a spec deploys. Here, every revision of a chart renders the same."""
     return [{**source, "targetRevision": None} for source in _sources(spec)]
 
 
-def _compared_to(spec: Object) -> Object:
-    found = _omit_empty({key: spec.get(key) for key in ("destination", "ignoreDifferences", "sources")})
-    return {**found, "source": {"repoURL": ""} if "sources" in found else _sources(spec)[0]}
+def _compared_to(spec: KubeObject) -> KubeObject:
+    fields = _omit_empty({key: spec.get(key) for key in ("destination", "ignoreDifferences", "sources")})
+    return {**fields, "source": {"repoURL": ""} if "sources" in fields else _sources(spec)[0]}
 
 
 class Controller:
+    """Compares, syncs and deletes the cluster's Applications in a thread, inside a ``with`` block."""
+
     def __init__(self, api_server: ApiServer) -> None:
         self.apps: defaultdict[str, Behaviour] = defaultdict(Behaviour)  # by name
         self.events: list[str] = []  # such as "synced web", "pruned old" and "deleted web"
         config = json.loads(api_server.kubeconfig.read_text())
-        cluster, self._http = config["clusters"][0]["cluster"], requests.Session()
-        self._url, self._http.verify = cluster["server"], cluster["certificate-authority"]
+        cluster = config["clusters"][0]["cluster"]
+        self._http = requests.Session()
+        self._url = cluster["server"]
+        self._http.verify = cluster["certificate-authority"]
         self._http.trust_env = False
         self._http.headers["Authorization"] = f"Bearer {config['users'][0]['user']['token']}"
-        self._deployed: dict[str, list[Object]] = {}
-        self._due: dict[str, float] = {}  # when each will be compared
+        self._deployed: dict[str, list[KubeObject]] = {}
+        self._next_comparison: dict[str, float] = {}  # a monotonic time, by name
         self._stop = threading.Event()
 
     def __enter__(self) -> Controller:
@@ -93,95 +98,107 @@ class Controller:
             self._running.result(60)
 
     def _run(self) -> None:
-        while not self._stop.wait(_TICK):
-            answer = self._http.get(f"{self._url}{_API}/applications", timeout=30)
-            for app in answer.json()["items"] if answer.ok else ():  # the CRD may be still to come
+        while not self._stop.wait(_POLL_SECONDS):
+            response = self._http.get(f"{self._url}{_API_PATH}/applications", timeout=30)
+            for app in response.json()["items"] if response.ok else ():  # the CRD may be still to come
                 self._reconcile(app)
 
-    def _write(self, app: Object) -> bool:
-        """Whether nobody else wrote first."""
-        meta = app["metadata"]
-        url = f"{self._url}{_API}/namespaces/{meta['namespace']}/applications/{meta['name']}"
-        answer = self._http.put(url, json=app, params={"fieldManager": "argocd-controller"}, timeout=30)
-        if answer.status_code not in (404, 409):
-            answer.raise_for_status()
-        return answer.ok
+    def _write(self, app: KubeObject) -> bool:
+        """Write an Application back. Return False if it was changed or deleted since it was read."""
+        metadata = app["metadata"]
+        url = f"{self._url}{_API_PATH}/namespaces/{metadata['namespace']}/applications/{metadata['name']}"
+        response = self._http.put(url, json=app, params={"fieldManager": "argocd-controller"}, timeout=30)
+        if response.status_code not in (404, 409):
+            response.raise_for_status()
+        return response.ok
 
-    def _reconcile(self, app: Object) -> None:
-        meta, status = app["metadata"], app.setdefault("status", {})
-        name = meta["name"]
+    def _reconcile(self, app: KubeObject) -> None:
+        metadata = app["metadata"]
+        status = app.setdefault("status", {})
+        name = metadata["name"]
         is_stale = status.get("sync", {}).get("comparedTo") != _compared_to(app["spec"])
-        if (is_stale and not status.get("conditions")) or _REFRESH in meta.get("annotations", {}):
-            self._due.setdefault(name, time.monotonic() + self.apps[name].lag)
+        if (is_stale and not status.get("conditions")) or _REFRESH_ANNOTATION in metadata.get(
+            "annotations", {}
+        ):
+            self._next_comparison.setdefault(name, time.monotonic() + self.apps[name].lag)
         if app.get("operation"):
-            self._operate(app, name)
-        elif meta.get("deletionTimestamp"):
+            self._advance_sync(app, name)
+        elif metadata.get("deletionTimestamp"):
             self._finalize(app, name)
-        elif name in self._due and self._due[name] <= time.monotonic():
+        elif name in self._next_comparison and self._next_comparison[name] <= time.monotonic():
             self._compare(app, name)
-            meta.get("annotations", {}).pop(_REFRESH, None)
+            metadata.get("annotations", {}).pop(_REFRESH_ANNOTATION, None)
             if self._write(app):
-                del self._due[name]
+                del self._next_comparison[name]
 
-    def _compare(self, app: Object, name: str) -> None:
-        spec, status, told = app["spec"], app["status"], self.apps[name]
-        kind, message = told.condition or ("", "")
+    def _compare(self, app: KubeObject, name: str) -> None:
+        spec = app["spec"]
+        status = app["status"]
+        behaviour = self.apps[name]
+        kind, message = behaviour.condition or ("", "")
         status["conditions"] = [{"type": kind, "message": message}] if kind else []
         if kind == "InvalidSpecError":
             status["sync"] = {**status.get("sync", {}), "status": "Unknown"}
             status["health"] = {"status": "Unknown"}
             return
-        is_synced = self._deployed.get(name) == _manifests(spec) and not told.drifted
-        health = "Missing" if name not in self._deployed else "Degraded" if told.degraded else "Healthy"
-        where = {"version": "v1", "namespace": spec["destination"].get("namespace")}
-        deployment = {"group": "apps", "kind": "Deployment", "name": name, **where}
+        is_synced = self._deployed.get(name) == _manifests(spec) and not behaviour.drifted
+        health = "Missing" if name not in self._deployed else "Degraded" if behaviour.degraded else "Healthy"
+        location = {"version": "v1", "namespace": spec["destination"].get("namespace")}
+        deployment = {"group": "apps", "kind": "Deployment", "name": name, **location}
         deployment["status"] = "Synced" if is_synced else "OutOfSync"
-        deployment["health"] = {"status": health, "message": told.degraded}
-        extra = {"kind": "ConfigMap", "status": "OutOfSync", "requiresPruning": True, **where}
-        status["resources"] = _omit_empty([deployment, *({**extra, "name": one} for one in told.extra)])
-        verdict = "Synced" if is_synced and not told.extra else "OutOfSync"
-        commits = [hashlib.sha1(one.get("targetRevision", "").encode()).hexdigest() for one in _sources(spec)]
+        deployment["health"] = {"status": health, "message": behaviour.degraded}
+        extra = {"kind": "ConfigMap", "status": "OutOfSync", "requiresPruning": True, **location}
+        status["resources"] = _omit_empty(
+            [deployment, *({**extra, "name": extra_name} for extra_name in behaviour.extra)]
+        )
+        sync_status = "Synced" if is_synced and not behaviour.extra else "OutOfSync"
+        commits = [
+            hashlib.sha1(source.get("targetRevision", "").encode()).hexdigest() for source in _sources(spec)
+        ]
         status["sync"] = {
-            "status": "Unknown" if kind == "ComparisonError" else verdict,
+            "status": "Unknown" if kind == "ComparisonError" else sync_status,
             "comparedTo": _compared_to(spec),
             **({"revisions": commits} if spec.get("sources") else {"revision": commits[0]}),
         }
-        status |= {"health": {"status": health}, "reconciledAt": _now()}
+        status |= {"health": {"status": health}, "reconciledAt": _utc_timestamp()}
         automated = spec.get("syncPolicy", {}).get("automated")
-        if automated is not None and (not is_synced or (told.extra and automated.get("prune"))):
+        if automated is not None and (not is_synced or (behaviour.extra and automated.get("prune"))):
             app["operation"] = {"initiatedBy": {"automated": True}, "sync": {"prune": "prune" in automated}}
 
-    def _operate(self, app: Object, name: str) -> None:
-        """The rest of the status stays as it was until the next comparison."""
-        state, told = app["status"].get("operationState") or {}, self.apps[name]
+    def _advance_sync(self, app: KubeObject, name: str) -> None:
+        """Start or end the requested sync. The other status fields stay until the next comparison."""
+        state = app["status"].get("operationState") or {}
+        behaviour = self.apps[name]
         if state.get("phase") not in ("Running", "Terminating"):
-            state = {"operation": app["operation"], "phase": "Running", "startedAt": _now()}
+            state = {"operation": app["operation"], "phase": "Running", "startedAt": _utc_timestamp()}
             app["status"]["operationState"] = state | {"message": "waiting for completion of hook"}
             self._write(app)
             return
-        if state["phase"] == "Running" and told.hangs:
+        if state["phase"] == "Running" and behaviour.hangs:
             return
-        error = "Operation terminated" if state["phase"] == "Terminating" else told.sync_error
-        state |= {"phase": "Failed" if error else "Succeeded", "finishedAt": _now()}
+        error = "Operation terminated" if state["phase"] == "Terminating" else behaviour.sync_error
+        state |= {"phase": "Failed" if error else "Succeeded", "finishedAt": _utc_timestamp()}
         state["message"] = error or "successfully synced (all tasks run)"
         sync = app.pop("operation")["sync"]
         if not self._write(app):
             return
-        self._due[name] = time.monotonic() + told.lag
+        self._next_comparison[name] = time.monotonic() + behaviour.lag
         self.events.append(f"{'failed' if error else 'synced'} {name}")
         if not error:
-            self._deployed[name], told.drifted = _manifests(app["spec"]), False
-            while sync.get("prune") and told.extra:
-                self.events.append(f"pruned {told.extra.pop(0)}")
+            self._deployed[name] = _manifests(app["spec"])
+            behaviour.drifted = False
+            while sync.get("prune") and behaviour.extra:
+                self.events.append(f"pruned {behaviour.extra.pop(0)}")
 
-    def _finalize(self, app: Object, name: str) -> None:
-        held = app["metadata"].get("finalizers", [])
-        if _CASCADE not in held:
+    def _finalize(self, app: KubeObject, name: str) -> None:
+        finalizers = app["metadata"].get("finalizers", [])
+        if _CASCADE_FINALIZER not in finalizers:
             return
-        if message := self.apps[name].stuck:
+        message = self.apps[name].stuck
+        if message:
             app["status"]["conditions"] = [{"type": "DeletionError", "message": message}]
         else:
-            held.remove(_CASCADE)
+            finalizers.remove(_CASCADE_FINALIZER)
             if self._deployed.pop(name, None):
                 self.events.append(f"deleted {name}")
         self._write(app)

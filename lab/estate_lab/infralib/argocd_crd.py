@@ -1,4 +1,4 @@
-"""Our own Application CRD. Like Argo CD's, it has no status subresource and its lists are atomic."""
+"""Defines a small Application CRD. Like Argo CD's, it has no status subresource and its lists are atomic."""
 
 from __future__ import annotations
 
@@ -6,72 +6,74 @@ from typing import Any
 
 Schema = dict[str, Any]
 
-_TEXT, _FLAG, _NUMBER = ({"type": name} for name in ("string", "boolean", "integer"))
-_ANY: Schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+_STRING = {"type": "string"}
+_BOOLEAN = {"type": "boolean"}
+_INTEGER = {"type": "integer"}
+_ANY_OBJECT: Schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 
 
-def _record(*required: str, **fields: Schema) -> Schema:
+def _object(*required: str, **fields: Schema) -> Schema:
     return {"type": "object", "properties": fields, **({"required": list(required)} if required else {})}
 
 
-def _list(item: Schema) -> Schema:
+def _array(item: Schema) -> Schema:
     return {"type": "array", "items": item}
 
 
-_HELM = _record(
-    ignoreMissingValueFiles=_FLAG,
-    parameters=_list(_record(name=_TEXT, value=_TEXT, forceString=_FLAG)),
-    releaseName=_TEXT,
-    skipCrds=_FLAG,
-    valueFiles=_list(_TEXT),
-    values=_TEXT,
-    valuesObject=_ANY,
+_HELM = _object(
+    ignoreMissingValueFiles=_BOOLEAN,
+    parameters=_array(_object(name=_STRING, value=_STRING, forceString=_BOOLEAN)),
+    releaseName=_STRING,
+    skipCrds=_BOOLEAN,
+    valueFiles=_array(_STRING),
+    values=_STRING,
+    valuesObject=_ANY_OBJECT,
 )
-_SOURCE = _record(
+_SOURCE = _object(
     "repoURL",
-    **dict.fromkeys(("repoURL", "targetRevision", "path", "chart", "ref"), _TEXT),
+    **dict.fromkeys(("repoURL", "targetRevision", "path", "chart", "ref"), _STRING),
     helm=_HELM,
-    directory=_record(recurse=_FLAG, include=_TEXT, exclude=_TEXT),
-    kustomize=_ANY,
+    directory=_object(recurse=_BOOLEAN, include=_STRING, exclude=_STRING),
+    kustomize=_ANY_OBJECT,
 )
-_RETRY = _record(limit=_NUMBER, backoff=_record(duration=_TEXT, factor=_NUMBER, maxDuration=_TEXT))
-_INFO = _list(_record("name", "value", name=_TEXT, value=_TEXT))
-_IGNORED = _record(
+_RETRY = _object(limit=_INTEGER, backoff=_object(duration=_STRING, factor=_INTEGER, maxDuration=_STRING))
+_INFO = _array(_object("name", "value", name=_STRING, value=_STRING))
+_IGNORED_DIFFERENCE = _object(
     "kind",
-    **dict.fromkeys(("group", "kind", "name", "namespace"), _TEXT),
-    **dict.fromkeys(("jsonPointers", "jqPathExpressions", "managedFieldsManagers"), _list(_TEXT)),
+    **dict.fromkeys(("group", "kind", "name", "namespace"), _STRING),
+    **dict.fromkeys(("jsonPointers", "jqPathExpressions", "managedFieldsManagers"), _array(_STRING)),
 )
-_SPEC = _record(
+_SPEC = _object(
     "destination",
     "project",
-    destination=_record(server=_TEXT, name=_TEXT, namespace=_TEXT),
-    ignoreDifferences=_list(_IGNORED),
+    destination=_object(server=_STRING, name=_STRING, namespace=_STRING),
+    ignoreDifferences=_array(_IGNORED_DIFFERENCE),
     info=_INFO,
-    project=_TEXT,
-    revisionHistoryLimit=_NUMBER,
+    project=_STRING,
+    revisionHistoryLimit=_INTEGER,
     source=_SOURCE,
-    sources=_list(_SOURCE),
-    syncPolicy=_record(
-        automated=_record(**dict.fromkeys(("enabled", "prune", "selfHeal", "allowEmpty"), _FLAG)),
-        managedNamespaceMetadata=_record(labels=_ANY, annotations=_ANY),
+    sources=_array(_SOURCE),
+    syncPolicy=_object(
+        automated=_object(**dict.fromkeys(("enabled", "prune", "selfHeal", "allowEmpty"), _BOOLEAN)),
+        managedNamespaceMetadata=_object(labels=_ANY_OBJECT, annotations=_ANY_OBJECT),
         retry=_RETRY,
-        syncOptions=_list(_TEXT),
+        syncOptions=_array(_STRING),
     ),
 )
-_OPERATION = _record(
+_OPERATION = _object(
     info=_INFO,
-    initiatedBy=_record(username=_TEXT, automated=_FLAG),
+    initiatedBy=_object(username=_STRING, automated=_BOOLEAN),
     retry=_RETRY,
-    sync=_record(
-        prune=_FLAG,
-        revision=_TEXT,
-        revisions=_list(_TEXT),
+    sync=_object(
+        prune=_BOOLEAN,
+        revision=_STRING,
+        revisions=_array(_STRING),
         source=_SOURCE,
-        sources=_list(_SOURCE),
-        syncOptions=_list(_TEXT),
+        sources=_array(_SOURCE),
+        syncOptions=_array(_STRING),
     ),
 )
-_APPLICATION = _record("spec", spec=_SPEC, operation=_OPERATION, status=_ANY)
+_APPLICATION = _object("spec", spec=_SPEC, operation=_OPERATION, status=_ANY_OBJECT)
 
 CRD = {
     "apiVersion": "apiextensions.k8s.io/v1",

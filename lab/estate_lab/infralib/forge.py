@@ -1,4 +1,4 @@
-"""Real git repositories, served by git's own HTTP backend over TLS."""
+"""Serves real git repositories over TLS, with git's own HTTP backend."""
 
 from __future__ import annotations
 
@@ -11,30 +11,38 @@ from urllib.parse import urlencode
 
 from estate_lab.web import CertificateAuthority, Request, Response, Server
 
-_NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_IGNORE_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 class Forge(Server):
+    """A git server for the repositories in ``folder``, with a certificate authority of its own."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.authority = folder, CertificateAuthority()
-        self.logins: dict[str, tuple[str, str]] = {}  # of the private repositories
-        super().__init__(self._answer, self.authority)
+        self.folder = folder
+        self.authority = CertificateAuthority()
+        self.logins: dict[str, tuple[str, str]] = {}  # the user and password of each private repository
+        super().__init__(self._handle_request, self.authority)
 
     def release(self, name: str, tag: str, files: Mapping[str, str]) -> str:
-        """Commit ``files`` over the last release's, and return the repository's URL."""
-        home = self.folder / f"{name}.git"
+        """Commit ``files`` on top of the last release, tag the commit, and return the repository's URL."""
+        work_tree = self.folder / f"{name}.git"
         for path, text in files.items():
-            (home / path).parent.mkdir(parents=True, exist_ok=True)
-            (home / path).write_text(text)
+            (work_tree / path).parent.mkdir(parents=True, exist_ok=True)
+            (work_tree / path).write_text(text)
         author = ("-c", "user.name=estate-lab", "-c", "user.email=lab@example.invalid")
         for command in ("init -q -b main", "add -A", f"commit -q --allow-empty -m {tag}", f"tag -f {tag}"):
             argv = ["git", *author, *command.split()]
             subprocess.run(
-                argv, cwd=home, env=os.environ | _NO_SETTINGS, check=True, capture_output=True, timeout=60
+                argv,
+                cwd=work_tree,
+                env=os.environ | _IGNORE_USER_CONFIG,
+                check=True,
+                capture_output=True,
+                timeout=60,
             )
         return f"{self.url}/{name}"
 
-    def _answer(self, request: Request) -> Response:
+    def _handle_request(self, request: Request) -> Response:
         login = self.logins.get(request.path.lstrip("/").partition(".git/")[0])
         if (
             login
@@ -53,14 +61,14 @@ class Forge(Server):
             "CONTENT_TYPE": request.headers.get("Content-Type", ""),
             "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
         }
-        done = subprocess.run(
+        backend = subprocess.run(
             ["git", "http-backend"],
             input=request.body,
-            env=variables | _NO_SETTINGS,
+            env=variables | _IGNORE_USER_CONFIG,
             capture_output=True,
             check=False,
             timeout=60,
         )
-        head, _, body = done.stdout.partition(b"\r\n\r\n")
+        head, _, body = backend.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         return Response(int(headers.pop("Status", "200")[:3]), body, headers)

@@ -1,4 +1,4 @@
-"""A small module repository. Its resources live only in Terraform's state, so it needs no cloud provider."""
+"""Defines a small module repository. Its resources exist only in Terraform's state, so it needs no cloud."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ NO_PROVIDERS = "terraform {\n  required_providers {}\n}\n"
 
 
 def module_files(source: str, main: str, outputs: dict[str, str], defaults: str = "") -> dict[str, str]:
-    """The files of one. An output whose name ends in ``secret`` is sensitive."""
+    """Return a Terraform module's files by path. An output whose name ends in ``secret`` is sensitive."""
     blocks = [
         f'output "{name}" {{\n  value = {value}\n  sensitive = {str(name.endswith("secret")).lower()}\n}}\n'
         for name, value in outputs.items()
@@ -56,20 +56,20 @@ resource "terraform_data" "replica" {
 """
 
 
-def _database(engine: int) -> dict[str, str]:
+def _database_files(engine: int) -> dict[str, str]:
     outputs = {"address": '"${var.prefix}.internal"', "secret": '"s3cret-of-${var.prefix}"'}
     defaults = f"engine: {engine}\nsubnets: |\n  [{{{{ .toutput.network.subnets }}}}]\n"
     return module_files("demo/database", _DATABASE, outputs, defaults)
 
 
-# Each has the files that differ from the one before.
+# By tag: the files that differ from the previous release.
 RELEASES = {
     "v1.0.0": {
         "providers/base.tf": BASE_TF,
         **module_files("demo/network", _NETWORK, {"subnets": "terraform_data.subnet[*].triggers_replace"}),
-        **_database(15),
+        **_database_files(15),
         **module_files("demo/site", _SITE, {"database": "var.database"}),
     },
-    "v1.1.0": _database(16),
-    "v1.2.0": _database(17),
+    "v1.1.0": _database_files(16),
+    "v1.2.0": _database_files(17),
 }

@@ -1,4 +1,4 @@
-"""The real OpenTofu, and one small provider in a mirror, so that no registry is asked."""
+"""Installs the real OpenTofu, with one small provider in a local mirror so that it needs no registry."""
 
 from __future__ import annotations
 
@@ -10,38 +10,42 @@ from pathlib import Path
 from estate_lab.downloads import build_cached, install_from_conda
 
 VERSION = "1.11.5"
-_CONDA = (f"opentofu=={VERSION}", "terraform-provider-null")
+_CONDA_PACKAGES = (f"opentofu=={VERSION}", "terraform-provider-null")
 
 
-def _default_host(program: Path, work: Path) -> str:
-    """Where OpenTofu looks for a provider whose source names none."""
-    (work / "main.tf").write_text('provider "null" {}\n')
-    said = subprocess.run(
-        [program, "providers"], cwd=work, capture_output=True, text=True, check=True, timeout=60
+def _default_registry_host(program: Path, scratch: Path) -> str:
+    """Return the registry host that OpenTofu assumes for a provider whose source names none."""
+    (scratch / "main.tf").write_text('provider "null" {}\n')
+    process = subprocess.run(
+        [program, "providers"], cwd=scratch, capture_output=True, text=True, check=True, timeout=60
     )
-    return said.stdout.partition("provider[")[2].partition("/")[0]
+    return process.stdout.partition("provider[")[2].partition("/")[0]
 
 
-def ensure(say: Callable[[str], None]) -> Path:
-    """``bin/tofu`` is the program, and ``mirror`` has the provider."""
+def ensure(emit: Callable[[str], None]) -> Path:
+    """Return the cached folder with ``bin/tofu`` and the providers' ``mirror``. Download it if needed."""
 
-    def build(draft: Path) -> None:
-        say(f"Downloading OpenTofu {VERSION}, which takes a moment the first time ...")
-        (work := draft / "work").mkdir()
-        install_from_conda(_CONDA, work)
-        (draft / "bin").mkdir()
-        program = Path(shutil.copy(work / "conda/bin/tofu", draft / "bin"))
-        (providers,) = work.glob("conda/plugins/*/hashicorp")
-        shutil.copytree(providers, draft / "mirror" / _default_host(program, work) / "hashicorp")
-        shutil.rmtree(work)
+    def build(build_folder: Path) -> None:
+        emit(f"Downloading OpenTofu {VERSION}, which takes a moment the first time ...")
+        scratch = build_folder / "work"
+        scratch.mkdir()
+        install_from_conda(_CONDA_PACKAGES, scratch)
+        (build_folder / "bin").mkdir()
+        program = Path(shutil.copy(scratch / "conda/bin/tofu", build_folder / "bin"))
+        (providers,) = scratch.glob("conda/plugins/*/hashicorp")
+        shutil.copytree(
+            providers, build_folder / "mirror" / _default_registry_host(program, scratch) / "hashicorp"
+        )
+        shutil.rmtree(scratch)
 
-    return build_cached("opentofu", _CONDA, build)
+    return build_cached("opentofu", _CONDA_PACKAGES, build)
 
 
-def pillar_settings(folder: Path, say: Callable[[str], None]) -> dict[str, object]:
-    """The pillar keys for it. ``folder`` gets its configuration."""
-    home, file = ensure(say), folder / "tofurc"
-    file.write_text(
-        f'provider_installation {{\n  filesystem_mirror {{\n    path = "{home}/mirror"\n  }}\n}}\n'
+def pillar_settings(folder: Path, emit: Callable[[str], None]) -> dict[str, object]:
+    """Return the ``infralib`` pillar keys that use this OpenTofu. Its CLI config is written to ``folder``."""
+    install_folder = ensure(emit)
+    cli_config = folder / "tofurc"
+    cli_config.write_text(
+        f'provider_installation {{\n  filesystem_mirror {{\n    path = "{install_folder}/mirror"\n  }}\n}}\n'
     )
-    return {"tool": str(home / "bin/tofu"), "env": {"TF_CLI_CONFIG_FILE": str(file)}}
+    return {"tool": str(install_folder / "bin/tofu"), "env": {"TF_CLI_CONFIG_FILE": str(cli_config)}}

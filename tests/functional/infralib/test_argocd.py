@@ -9,24 +9,27 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from estate_lab.infralib.argocd import CRD, Controller, install_crd
+from estate_lab.infralib.argocd import Controller, install_crd
+from estate_lab.infralib.argocd_crd import CRD
 from estate_lab.k8s.api import ApiServer
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.net import kube
 from saltext_estate.core.output.results import describe_change
+from saltext_estate.infralib.backend.secret_inputs import SecretOrigin
 from saltext_estate.infralib.config.settings import Settings
 from saltext_estate.infralib.executors.argocd import connection
-from saltext_estate.infralib.executors.argocd.executor import ArgoCd
-from saltext_estate.infralib.executors.base import Chart, Counts, Job, Origin, PlanExceededError, Secrets
+from saltext_estate.infralib.executors.argocd.executor import ArgoCdExecutor
+from saltext_estate.infralib.executors.base import ChangeCounts, Chart, JobSecrets, PlanExceededError, StepJob
 from tests.functional.infralib.testbed import step_statuses
 from tests.support import eventually
 
 pytestmark = pytest.mark.system
 
-API, CASCADE = "/apis/argoproj.io/v1alpha1", "resources-finalizer.argocd.argoproj.io"
+API = "/apis/argoproj.io/v1alpha1"
+CASCADE = "resources-finalizer.argocd.argoproj.io"
 VALUES = "spec.sources[0].helm.values"
-SECRETS = Secrets(frozenset({Origin("", "key")}))
+SECRETS = JobSecrets(frozenset({SecretOrigin("", "key")}))
 NUMBERS = itertools.count()
 ARGOCD = {
     "Chart.yaml": "{apiVersion: v2, name: argocd, version: 1.0.0}",
@@ -65,36 +68,40 @@ def chart(kind="web", same=()):
     return Chart(kind, same.__contains__, lambda: {path: text.encode() for path, text in ARGOCD.items()})
 
 
-class Step:
-    """Every call is a session of its own, as when a plan is approved later."""
+class AppsStep:
+    """Every call is a session of its argocd_app, as when a plan is approved later."""
 
     def __init__(self, server, api, folder):
-        self.api, self.folder, self.namespace = api, folder, f"argocd-{next(NUMBERS)}"
-        self.admin, self.asked, self.timeout = json.loads(server.kubeconfig.read_text()), [], 20
-        self.cloud = SimpleNamespace(kubeconfig=lambda name: self.asked.append(name) or self.admin)
+        self.api = api
+        self.folder = folder
+        self.namespace = f"argocd-{next(NUMBERS)}"
+        self.admin = json.loads(server.kubeconfig.read_text())
+        self.token_requests = []
+        self.timeout = 20
+        self.cloud = SimpleNamespace(kubeconfig=lambda name: self.token_requests.append(name) or self.admin)
 
-    def declare(self, *objects, files=None, **more):
-        texts = {f"{one['metadata']['name']}.yaml": yaml.safe_dump(one) for one in objects} | (files or {})
-        self.job = {"files": {path: text.encode() for path, text in texts.items()}, **more}
+    def declare(self, *objects, files=None, **extra):
+        texts = {f"{body['metadata']['name']}.yaml": yaml.safe_dump(body) for body in objects} | (files or {})
+        self.job = {"files": {path: text.encode() for path, text in texts.items()}, **extra}
         return self
 
-    def open(self, **more):
-        job = Job("t-apps", True, cluster="main", namespace=self.namespace, **self.job, **more)
+    def open(self, **extra):
+        job = StepJob("t-apps", True, cluster="main", namespace=self.namespace, **self.job, **extra)
         settings = Settings.model_validate({"timeouts": {"sync": self.timeout}})
-        return ArgoCd(settings, self.cloud, self.folder).open(job)
+        return ArgoCdExecutor(settings, self.cloud, self.folder).open(job)
 
-    def plan(self, **more):
-        with self.open(dry=True, **more) as session:
+    def plan(self, **extra):
+        with self.open(dry_run=True, **extra) as session:
             return session.plan()
 
-    def apply(self, plan=None, **more):
-        with self.open(**more) as session:
-            return session.apply((plan or session.plan()).saved)
+    def apply(self, plan=None, **extra):
+        with self.open(**extra) as session:
+            return session.apply((plan or session.plan()).files)
 
-    def fails(self, timeout=20, **more):
+    def fails(self, timeout=20, **extra):
         self.timeout = timeout
         with pytest.raises(EstateError) as caught:
-            self.apply(**more)
+            self.apply(**extra)
         self.timeout = 20
         return str(caught.value)
 
@@ -126,8 +133,9 @@ def server(tmp_path_factory):
 def api(server):
     with kube.connect(server.kubeconfig, direct=True) as client:
         yield client
-        for one in (client.get(f"{API}/applications") or {}).get("items", ()):
-            path = f"{API}/namespaces/{one['metadata']['namespace']}/applications/{one['metadata']['name']}"
+        for live_app in (client.get(f"{API}/applications") or {}).get("items", ()):
+            metadata = live_app["metadata"]
+            path = f"{API}/namespaces/{metadata['namespace']}/applications/{metadata['name']}"
             client.patch(path, {"metadata": {"finalizers": None}})
             client.delete(path)
 
@@ -143,24 +151,29 @@ def step(server, api, argo, tmp_path):
     if not api.get(API):
         install_crd(server)
         eventually(lambda: api.get(API))
-    return Step(server, api, tmp_path)
+    return AppsStep(server, api, tmp_path)
 
 
 @pytest.fixture
-def bare(server, api, argo, tmp_path, monkeypatch):
+def fresh_cluster(server, api, argo, tmp_path, monkeypatch):
     """A step with Argo CD's own module, in a cluster that has no Argo CD."""
     server.kubectl("delete", "crd/applications.argoproj.io", "--ignore-not-found")
     eventually(lambda: not api.get(API))
     monkeypatch.setenv("PATH", f"{server.bin_dir}:{os.environ['PATH']}")
-    made = Step(server, api, tmp_path)
-    made.own = app("argocd", "c: own\n", wave=3, managedNamespaceMetadata={"labels": {"zone": "infra"}})
-    made.own["spec"]["destination"]["namespace"] = made.namespace
-    return made.declare(made.own, app(), charts={"argocd": chart("argocd")})
+    step = AppsStep(server, api, tmp_path)
+    step.argocd_app = app(
+        "argocd", "c: own\n", wave=3, managedNamespaceMetadata={"labels": {"zone": "infra"}}
+    )
+    step.argocd_app["spec"]["destination"]["namespace"] = step.namespace
+    return step.declare(step.argocd_app, app(), charts={"argocd": chart("argocd")})
 
 
 def test_a_plan_writes_nothing_even_without_its_namespace(step, api):
     plan = step.declare(app()).plan()
-    assert (plan.counts, plan.changes) == (Counts(add=1), {step.label(): describe_change(None, "created")})
+    assert (plan.counts, plan.changes) == (
+        ChangeCounts(add=1),
+        {step.label(): describe_change(None, "created")},
+    )
     assert api.get(f"/api/v1/namespaces/{step.namespace}") is None
 
 
@@ -173,16 +186,16 @@ def test_an_apply_syncs_in_waves_and_a_rerun_has_nothing_to_do(step, argo):
     assert (operation["retry"], operation["sync"]["syncOptions"]) == ({"limit": 6}, ["CreateNamespace=true"])
     assert operation["sync"]["revisions"] == status["sync"]["revisions"]
     plan = step.plan()
-    assert (plan.counts, plan.changes) == (Counts(), {})
+    assert (plan.counts, plan.changes) == (ChangeCounts(), {})
     assert not list(step.folder.iterdir())
 
 
 @pytest.mark.parametrize(
     ("secrets", "host"),
     [
-        (Secrets(), describe_change("one", "two")),
+        (JobSecrets(), describe_change("one", "two")),
         (SECRETS, describe_change(MASK, MASK)),
-        (Secrets(in_state=True), describe_change(MASK, "two")),
+        (JobSecrets(in_state=True), describe_change(MASK, "two")),
     ],
 )
 def test_values_are_compared_by_path(step, secrets, host):
@@ -190,31 +203,31 @@ def test_values_are_compared_by_path(step, secrets, host):
     assert not step.declare(app(values="db:\n  tls: true\n  host: 'one'\n")).plan().changes
     before = step.live()
     plan = step.declare(app(values="db: {host: two, tls: false}\n"), secrets=secrets).plan()
-    assert plan.counts == Counts(change=1)
+    assert plan.counts == ChangeCounts(change=1)
     assert plan.changes == {
         step.label(): {f"{VALUES}.db.host": host, f"{VALUES}.db.tls": describe_change(True, False)}
     }
-    assert b"two" not in b"".join(plan.saved.values())
+    assert b"two" not in b"".join(plan.files.values())
     assert step.live()["spec"] == before["spec"]
 
 
-def test_digest_and_basis_follow_specs_and_not_status(step, api):
+def test_plan_and_state_digests_follow_specs_and_not_status(step, api):
     step.declare(app()).apply()
     first = step.declare(app(values="key: one\n"), secrets=SECRETS).plan()
     api.patch(step.path(), {"status": {"reconciledAt": "2999-01-01T00:00:00Z"}})
     assert step.plan() == first
     assert step.declare(app(values="key: two\n"), secrets=SECRETS).plan().digest != first.digest
     with step.open() as session:
-        assert session.basis() == first.basis
+        assert session.read_state_digest() == first.state_digest
         api.patch(step.path(), {"spec": {"project": "other"}})
-        assert session.basis() != first.basis
+        assert session.read_state_digest() != first.state_digest
 
 
 @pytest.mark.parametrize(("same", "changed"), [(("v1",), 0), ((), 1)])
 def test_a_new_revision_of_the_same_chart_is_applied_but_not_counted(step, argo, same, changed):
     step.declare(app()).apply()
     plan = step.declare(app(revision="v2"), charts={"web": chart(same=same)}).plan()
-    assert plan.counts == Counts(change=changed)
+    assert plan.counts == ChangeCounts(change=changed)
     assert plan.changes == {step.label(): {"spec.sources[0].targetRevision": describe_change("v1", "v2")}}
     step.apply(plan)
     assert step.live()["spec"]["sources"][0]["targetRevision"] == "v2"
@@ -229,18 +242,19 @@ def test_a_plan_that_counted_nothing_syncs_nothing(step, argo):
         step.declare(app(revision="v2"), charts={"web": chart(same=("v1",))}).apply()
     plan = step.plan()
     assert plan.changes == {step.label(): {"Deployment.apps web/web": describe_change("OutOfSync", "Synced")}}
-    assert (plan.counts, argo.events) == (Counts(change=1), ["synced web"])
+    assert (plan.counts, argo.events) == (ChangeCounts(change=1), ["synced web"])
 
 
 def test_unplanned_pruning_stops_the_apply_and_one_new_plan_shows_it_all(step, argo):
     step.declare(app("db", wave=1), app()).apply()
     argo.events.clear()
     for name in ("db", "web"):
-        argo.apps[name].lag, argo.apps[name].extra = 0.2, [f"old-{name}"]
+        argo.apps[name].lag = 0.2
+        argo.apps[name].extra = [f"old-{name}"]
     with pytest.raises(PlanExceededError, match="would prune ConfigMap db/old-db,"):
         step.declare(app("db", "replicas: 2\n", wave=1), app(values="replicas: 2\n")).apply()
     plan = step.plan()
-    assert (plan.counts, argo.events) == (Counts(change=2, destroy=2), [])
+    assert (plan.counts, argo.events) == (ChangeCounts(change=2, destroy=2), [])
     assert plan.changes[step.label()]["ConfigMap web/old-web"] == describe_change("present", "pruned")
     step.apply(plan)
     assert argo.events == ["synced db", "pruned old-db", "synced web", "pruned old-web"]
@@ -250,7 +264,7 @@ def test_pruning_alone_is_a_destroy(step, argo):
     step.declare(app()).apply()
     argo.apps["web"].extra = ["old"]
     step.refresh()
-    assert step.plan().counts == Counts(destroy=1)
+    assert step.plan().counts == ChangeCounts(destroy=1)
 
 
 def test_automatic_sync_cannot_prune_past_the_plan(step, argo):
@@ -266,18 +280,18 @@ def test_automatic_sync_cannot_prune_past_the_plan(step, argo):
 
 def test_an_application_of_the_agent_is_taken_over_without_a_sync(step, argo, server):
     server.kubectl("create", "namespace", step.namespace)
-    theirs = json.dumps(app(automated={"prune": True, "selfHeal": True}))
-    server.kubectl("apply", f"--namespace={step.namespace}", "--filename=-", stdin=theirs)
+    agents_app = json.dumps(app(automated={"prune": True, "selfHeal": True}))
+    server.kubectl("apply", f"--namespace={step.namespace}", "--filename=-", stdin=agents_app)
     eventually(lambda: step.live().get("status", {}).get("sync", {}).get("status") == "Synced")
     plan = step.declare(app()).plan()
-    assert plan.counts == Counts()
+    assert plan.counts == ChangeCounts()
     step.apply(plan)
     assert "automated" not in step.live()["spec"]["syncPolicy"]
     assert (step.plan().changes, argo.events) == ({}, ["synced web"])
 
 
 @pytest.mark.parametrize(
-    ("fault", "value", "timeout", "said"),
+    ("fault", "value", "timeout", "expected"),
     [
         ("sync_error", "hook hunter22 failed", 20, f"failed to sync.\n  hook {MASK} failed"),
         ("condition", ("ComparisonError", "no such tag"), 20, "ComparisonError: no such tag"),
@@ -286,14 +300,14 @@ def test_an_application_of_the_agent_is_taken_over_without_a_sync(step, argo, se
         ("hangs", True, 1.5, "still being synced.\n  waiting for completion of hook"),
     ],
 )
-def test_a_failure_says_why_and_the_next_apply_finishes(step, argo, fault, value, timeout, said):
+def test_a_failure_says_why_and_the_next_apply_finishes(step, argo, fault, value, timeout, expected):
     setattr(argo.apps["db"], fault, value)
     message = step.declare(app("db", "key: hunter22\n", wave=1), app(), secrets=SECRETS).fails(timeout)
     assert step.label("db") in message
-    assert said in message
+    assert expected in message
     assert step.live("web") is None
     plan = step.plan()
-    assert plan.counts == Counts(add=1, change=1)
+    assert plan.counts == ChangeCounts(add=1, change=1)
     del argo.apps["db"]
     step.apply(plan)
     assert argo.events[-2:] == ["synced db", "synced web"]
@@ -305,17 +319,19 @@ def test_the_status_of_the_old_spec_is_not_believed(step, argo):
     argo.apps["web"].lag = 60
     assert "has not been compared" in step.declare(app(revision="v2")).fails(0.5)
     assert step.live()["status"]["health"]["status"] == "Healthy"
-    assert (step.plan().counts, argo.events) == (Counts(change=1), ["synced web"])
+    assert (step.plan().counts, argo.events) == (ChangeCounts(change=1), ["synced web"])
 
 
 def test_health_from_before_the_sync_is_not_believed(step, argo):
     step.declare(app()).apply()
-    told = argo.apps["web"]
-    told.hangs = True
+    behaviour = argo.apps["web"]
+    behaviour.hangs = True
     with ThreadPoolExecutor(1) as pool:
         applying = pool.submit(step.declare(app(revision="v2")).apply)
         eventually(lambda: step.live().get("operation"))
-        told.lag, told.condition, told.hangs = 0.3, ("ComparisonError", "after the sync"), False
+        behaviour.lag = 0.3
+        behaviour.condition = ("ComparisonError", "after the sync")
+        behaviour.hangs = False
         with pytest.raises(EstateError, match="after the sync"):
             applying.result(30)
 
@@ -328,7 +344,7 @@ def test_a_sync_that_never_ends_is_terminated_for_the_fix(step, argo):
     assert step.live()["operation"]["sync"]["sources"][0]["helm"]["values"] == "fixed: true\n"
 
 
-def test_falling_ill_after_a_finished_apply_is_no_change(step, argo):
+def test_bad_health_after_a_finished_apply_is_no_change(step, argo):
     step.declare(app()).apply()
     argo.apps["web"].degraded = "out of memory"
     step.refresh()
@@ -338,24 +354,24 @@ def test_falling_ill_after_a_finished_apply_is_no_change(step, argo):
 
 def test_included_objects_are_applied_with_the_applications(step, api):
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "repo"}, "stringData": {"a": "one"}}
-    other = app("other")
-    other["metadata"]["namespace"] = f"{step.namespace}-b"
-    other["spec"]["source"] = other["spec"].pop("sources")[0] | {"directory": {"recurse": False}}
-    files = {"more.yaml": yaml.safe_dump_all([other, secret]), "sub/a.yaml": "a: 1", "notes.txt": "b"}
-    assert step.declare(files=files).plan().counts == Counts(add=2)
+    second_app = app("other")
+    second_app["metadata"]["namespace"] = f"{step.namespace}-b"
+    second_app["spec"]["source"] = second_app["spec"].pop("sources")[0] | {"directory": {"recurse": False}}
+    files = {"more.yaml": yaml.safe_dump_all([second_app, secret]), "sub/a.yaml": "a: 1", "notes.txt": "b"}
+    assert step.declare(files=files).plan().counts == ChangeCounts(add=2)
     step.apply()
     assert api.get(f"{API}/namespaces/{step.namespace}-b/applications/other")
     assert api.get(f"/api/v1/namespaces/{step.namespace}/secrets/repo")
     assert not step.plan().changes
     plan = step.declare(secret | {"stringData": {"a": "two"}}).plan()
     assert (plan.counts, plan.changes) == (
-        Counts(change=1),
+        ChangeCounts(change=1),
         {"Secret repo": {"data.a": describe_change(MASK, MASK)}},
     )
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "expected"),
     [
         ("replicas: 1", "more.yaml: not a Kubernetes object, as it has no apiVersion"),
         (yaml.safe_dump(app()), "is declared twice"),
@@ -363,8 +379,8 @@ def test_included_objects_are_applied_with_the_applications(step, api):
     ],
     ids=["no object", "twice", "wave"],
 )
-def test_a_wrong_file_is_refused(step, text, said):
-    with pytest.raises(InputError, match=said):
+def test_a_wrong_file_is_refused(step, text, expected):
+    with pytest.raises(InputError, match=expected):
         step.declare(app(), files={"more.yaml": text}).plan()
 
 
@@ -378,24 +394,24 @@ def test_a_misspelt_field_fails_the_plan(step, name):
 def test_an_expired_token_is_replaced(step, monkeypatch):
     expired = {**step.admin, "users": [{"name": "admin", "user": {"token": "expired"}}]}
     answers = itertools.chain([expired], itertools.repeat(step.admin))
-    step.cloud.kubeconfig = lambda name: step.asked.append(name) or next(answers)
+    step.cloud.kubeconfig = lambda name: step.token_requests.append(name) or next(answers)
     with step.declare(app()).open() as session:
         plan = session.plan()
-        assert step.asked == ["main"] * 2
+        assert step.token_requests == ["main"] * 2
         (file,) = step.folder.glob("*/kubeconfig")
         assert (file.stat().st_mode & 0o777, file.parent.stat().st_mode & 0o777) == (0o600, 0o700)
-    monkeypatch.setattr(connection, "RENEW_AFTER", 0.05)
+    monkeypatch.setattr(connection, "TOKEN_RENEWAL_SECONDS", 0.05)
     step.apply(plan)
-    assert len(step.asked) > 3
+    assert len(step.token_requests) > 3
 
 
 def test_destroy_cascades_in_reverse_and_spares_argo_cd_itself(step, argo):
-    own = app("argocd", wave=3)
-    own["metadata"]["finalizers"] = [CASCADE]
-    step.declare(app("db", wave=9), app(), own, charts={"argocd": chart("argocd")}).apply()
+    argocd_app = app("argocd", wave=3)
+    argocd_app["metadata"]["finalizers"] = [CASCADE]
+    step.declare(app("db", wave=9), app(), argocd_app, charts={"argocd": chart("argocd")}).apply()
     argo.events.clear()
     argo.apps["web"].stuck = "volume in use"
-    assert step.plan(destroy=True).counts == Counts(destroy=3)
+    assert step.plan(destroy=True).counts == ChangeCounts(destroy=3)
     assert "DeletionError: volume in use" in step.fails(0.7, destroy=True)
     assert "deletionTimestamp" not in step.live("db")["metadata"]
     with pytest.raises(EstateError, match="is being deleted"):
@@ -428,10 +444,11 @@ def test_through_the_engine_pruning_waits_for_approval(step, argo, server, bed):
     )
     assert "password: czB1cmNlLXBhc3M=" in server.kubectl(*login).out
     assert list(bed.cloud.list_objects("steps/t-apps/infralib")) == []
-    module["inputs"]["replicas"], argo.apps["web"].extra = 2, ["old"]
-    held = bed.run()
-    assert (step_statuses(held), argo.events) == ({"apps": "pending"}, ["synced web"])
-    assert step_statuses(bed.approve(held["steps"]["apps"]["approval"])) == {"apps": "applied"}
+    module["inputs"]["replicas"] = 2
+    argo.apps["web"].extra = ["old"]
+    waiting = bed.run()
+    assert (step_statuses(waiting), argo.events) == ({"apps": "pending"}, ["synced web"])
+    assert step_statuses(bed.approve(waiting["steps"]["apps"]["approval"])) == {"apps": "applied"}
     assert argo.events == ["synced web", "synced web", "pruned old"]
     assert step_statuses(bed.destroy(confirm="t")) == {"apps": "destroyed"}
     assert (step.live(), argo.events[-1]) == (None, "deleted web")
@@ -442,51 +459,54 @@ def test_a_secret_value_stays_masked_once_its_tag_or_its_module_has_gone(step, s
     ssm.put_parameter(Name="dsn", Value="hunter22-dsn", Type="SecureString")
     bed.release("v1.0.0", {"modules/k8s/web/Chart.yaml": "name: web\n"})
     web = {"name": "web", "source": "web", "inputs": {"dsn": "{{ .output-custom.dsn }}"}}
-    other = {"name": "other", "source": "web"}
+    second_app = {"name": "other", "source": "web"}
     apps = {"name": "apps", "type": "argocd-apps", "approve": "force", "argocd_namespace": step.namespace}
-    bed.declare({**apps, "modules": [web, other]}, kubeconfig=str(server.kubeconfig))
+    bed.declare({**apps, "modules": [web, second_app]}, kubeconfig=str(server.kubeconfig))
     assert step_statuses(bed.run()) == {"apps": "applied"}
     ssm.delete_parameter(Name="dsn")
 
-    bed.declare({**apps, "modules": [other]})
+    bed.declare({**apps, "modules": [second_app]})
     without = bed.run()
     assert without["steps"]["apps"]["changes"] == {"module web": describe_change("v1.0.0", None)}
     assert "Its Application is still there" in without["warnings"][0]
 
-    bed.declare({**apps, "modules": [{**web, "inputs": {"dsn": "plain"}}, other]})
+    bed.declare({**apps, "modules": [{**web, "inputs": {"dsn": "plain"}}, second_app]})
     assert bed.plan()["steps"]["apps"]["changes"][step.label()] == {
         f"{VALUES}.dsn": describe_change(MASK, "plain")
     }
 
 
-def test_without_argo_cd_or_its_module_the_plan_says_what_to_do(bare):
+def test_without_argo_cd_or_its_module_the_plan_says_what_to_do(fresh_cluster):
     with pytest.raises(InputError, match="Add a module with source argocd"):
-        bare.declare(app()).plan()
-    assert not bare.plan(destroy=True).changes
+        fresh_cluster.declare(app()).plan()
+    assert not fresh_cluster.plan(destroy=True).changes
 
 
-def test_helm_does_not_quote_a_secret(bare):
-    bare.own["spec"]["sources"][0]["helm"]["values"] = "refuse: hunter22\n"
-    message = bare.declare(bare.own, charts={"argocd": chart("argocd")}, secrets=SECRETS).fails()
+def test_helm_does_not_quote_a_secret(fresh_cluster):
+    fresh_cluster.argocd_app["spec"]["sources"][0]["helm"]["values"] = "refuse: hunter22\n"
+    message = fresh_cluster.declare(
+        fresh_cluster.argocd_app, charts={"argocd": chart("argocd")}, secrets=SECRETS
+    ).fails()
     assert f"cannot use {MASK}" in message
-    assert not list(bare.folder.iterdir())
+    assert not list(fresh_cluster.folder.iterdir())
 
 
-def test_argo_cd_is_installed_first_and_again_if_helm_was_killed(bare, api, argo, server):
-    plan, home = bare.plan(), f"/api/v1/namespaces/{bare.namespace}"
+def test_argo_cd_is_installed_first_and_again_if_helm_was_killed(fresh_cluster, api, argo, server):
+    plan = fresh_cluster.plan()
+    namespace_path = f"/api/v1/namespaces/{fresh_cluster.namespace}"
     assert (plan.counts, plan.changes["install Argo CD"]) == (
-        Counts(add=3),
+        ChangeCounts(add=3),
         describe_change(None, "installed"),
     )
-    assert (api.get(API), api.get(home)) == (None, None)
-    bare.apply(plan)
-    assert api.get(f"{home}/configmaps/seen")["data"] == {"values": "base cloud own false"}
-    assert api.get(home)["metadata"]["labels"]["zone"] == "infra"
-    assert (argo.events, bare.plan().changes) == (["synced argocd", "synced web"], {})
+    assert (api.get(API), api.get(namespace_path)) == (None, None)
+    fresh_cluster.apply(plan)
+    assert api.get(f"{namespace_path}/configmaps/seen")["data"] == {"values": "base cloud own false"}
+    assert api.get(namespace_path)["metadata"]["labels"]["zone"] == "infra"
+    assert (argo.events, fresh_cluster.plan().changes) == (["synced argocd", "synced web"], {})
 
-    record = f"{home}/secrets/sh.helm.release.v1.argocd.v1"
+    record = f"{namespace_path}/secrets/sh.helm.release.v1.argocd.v1"
     api.patch(record, {"metadata": {"labels": {"status": "pending-install"}}})
-    api.delete(bare.path("argocd"))
-    assert "install Argo CD" in bare.plan().changes
-    bare.apply()
+    api.delete(fresh_cluster.path("argocd"))
+    assert "install Argo CD" in fresh_cluster.plan().changes
+    fresh_cluster.apply()
     assert api.get(record)["metadata"]["labels"]["status"] == "deployed"

@@ -11,7 +11,7 @@ from estate_lab.infralib.google import Google
 from saltext_estate.infralib.backend import lock
 from tests.functional.infralib.testbed import step_statuses, terraform_step, thing_module
 
-FROM_ONE = {"value": "{{ .output.one.a.value }}"}
+INPUT_FROM_STEP_ONE = {"value": "{{ .output.one.a.value }}"}
 
 
 @pytest.fixture(params=["aws", "google"])
@@ -27,11 +27,11 @@ def test_an_accounts_life(any_bed):
     bed = any_bed
     bed.declare(
         terraform_step("one", {"value": "x"}),
-        terraform_step("two", FROM_ONE),
+        terraform_step("two", INPUT_FROM_STEP_ONE),
         terraform_step("three", {"value": "{{ output.two.a.id }}"}),
     )
-    dry = bed.run(test=True)
-    assert (dry["status"], step_statuses(dry)) == (
+    dry_run = bed.run(test=True)
+    assert (dry_run["status"], step_statuses(dry_run)) == (
         "changes",
         {"one": "would change", "two": "would change", "three": "waiting"},
     )
@@ -39,20 +39,26 @@ def test_an_accounts_life(any_bed):
 
     assert bed.run()["summary"] == "3 applied"
     assert (bed.things("two"), bed.versions("two")) == ({"a": "x"}, {"a": "v1.0.0"})
-    state, writes = bed.stored("state.yaml"), len(bed.server.writes)
+    state = bed.stored("state.yaml")
+    writes = len(bed.server.writes)
     assert (bed.plan()["status"], len(bed.server.writes)) == ("ok", writes)
     again = bed.run()
     assert (again["summary"], again["backend"], bed.stored("state.yaml")) == ("3 unchanged", {}, state)
 
     bed.pillar["steps"][0] = terraform_step("one", {"value": "y"})
-    held = bed.run()
-    assert (held["status"], held["result"], step_statuses(held)["two"], bed.things("one")) == (
+    waiting = bed.run()
+    assert (
+        waiting["status"],
+        waiting["result"],
+        step_statuses(run_for_approval)["two"],
+        bed.things("one"),
+    ) == (
         "pending",
         False,
         "waiting",
         {"a": "x"},
     )
-    assert bed.approve(held["steps"]["one"]["approval"])["status"] == "ok"
+    assert bed.approve(waiting["steps"]["one"]["approval"])["status"] == "ok"
     assert bed.things("one") == {"a": "y"}
 
     with pytest.raises(CommandExecutionError, match="confirm=t"):
@@ -120,10 +126,8 @@ def test_awkward_values_reach_terraform_as_they_are(bed):
         "-----BEGIN KEY-----\nab: 'c' \"d\" ${var.x} %{if} $${y} \\n {{ .step.name }}\nE\n-----END é🙂-----$"
     )
     bed.server.client("ssm").put_parameter(Name="pem", Value=value, Type="String")
-    tag, native = (
-        "{{ .ssm-custom.pem }}",
-        {"list": [1, True, None, "${x}"], "a b": {"c": "{{ .module.name }}"}},
-    )
+    tag = "{{ .ssm-custom.pem }}"
+    native = {"list": [1, True, None, "${x}"], "a b": {"c": "{{ .module.name }}"}}
     inputs = [
         tag,
         f"{tag}\n",
@@ -132,7 +136,7 @@ def test_awkward_values_reach_terraform_as_they_are(bed):
         native,
         '["{{ .output.one.a.value }}"]\n',
     ]
-    bed.declare(terraform_step("one", *({"value": one} for one in inputs)))
+    bed.declare(terraform_step("one", *({"value": text} for text in inputs)))
     bed.write(
         "config/one/include/more.tf",
         f'output "own__value" {{\n  value = ["{tag}", yamldecode(file("more.yaml"))]\n}}\n',
@@ -151,21 +155,19 @@ def test_awkward_values_reach_terraform_as_they_are(bed):
 
 
 def test_every_kind_of_tag(bed):
-    ssm, tags = (
-        bed.server.client("ssm"),
-        {
-            "{{ .gcsm.one.a.key-1/key-2[1] }}": "old-b",
-            "{{ .TOUTPUT.first.value }}": "x",
-            '{{ .toptout.first.value | "fallback" }}': "x",
-            '{{ .toptout.none.value | .optout.one.a.none | .toptmodule.none | "a|b" }}': "a|b",
-            "{{ .toptout.thing.none }}": "",
-            "{{ .tmodule.first }} {{ .tsmodule.thing }} {{ .step.name }}": "a a two",
-            "{{ .module.source }}": "demo/thing",
-            "{{ config.prefix }} {{ .agent.version.one.a }}": "t v1.0.0",
-            "{{ .agent.accountId }} {{ .agent.region }}": f"{bed.cloud.account} {bed.cloud.region}",
-            "{{`{{ .x }}`}}": "{{ .x }}",
-        },
-    )
+    ssm = bed.server.client("ssm")
+    tags = {
+        "{{ .gcsm.one.a.key-1/key-2[1] }}": "old-b",
+        "{{ .TOUTPUT.first.value }}": "x",
+        '{{ .toptout.first.value | "fallback" }}': "x",
+        '{{ .toptout.none.value | .optout.one.a.none | .toptmodule.none | "a|b" }}': "a|b",
+        "{{ .toptout.thing.none }}": "",
+        "{{ .tmodule.first }} {{ .tsmodule.thing }} {{ .step.name }}": "a a two",
+        "{{ .module.source }}": "demo/thing",
+        "{{ config.prefix }} {{ .agent.version.one.a }}": "t v1.0.0",
+        "{{ .agent.accountId }} {{ .agent.region }}": f"{bed.cloud.account} {bed.cloud.region}",
+        "{{`{{ .x }}`}}": "{{ .x }}",
+    }
     ssm.put_parameter(Name="/entigo-infralib/t-one-a/key-1/key-2", Value='"old-a","old-b"', Type="StringList")
     bed.release("v1.0.0", thing_module("demo/first", 'value: "{{ .toutput.overridden.so_never_looked_up }}"'))
     bed.declare(
@@ -252,22 +254,22 @@ def test_a_failed_second_pass_is_not_recorded_as_applied(bed):
     bed.release("v1.1.0", thing_module(defaults="value: 2"))
     bed.release("v1.2.0", thing_module(defaults="{value: 3, fails: true}"))
     bed.release("v1.3.0", thing_module(defaults="value: 4"))
-    answer = bed.update()
-    assert (answer["status"], bed.versions("one")) == ("failed", {"a": "v1.1.0"})
-    assert "It was told to fail." in answer["steps"]["one"]["comment"]
+    result = bed.update()
+    assert (result["status"], bed.versions("one")) == ("failed", {"a": "v1.1.0"})
+    assert "It was told to fail." in result["steps"]["one"]["comment"]
     assert "unfinished update to v1.2.0" in bed.run()["steps"]["one"]["comment"]
 
 
-def held(bed, value, command="run", **more):
-    bed.declare(terraform_step("one", {"value": value, **more}, approve="always"))
+def run_for_approval(bed, value, command="run", **extra):
+    bed.declare(terraform_step("one", {"value": value, **extra}, approve="always"))
     return getattr(bed, command)()["steps"]["one"]["approval"]
 
 
 def test_an_approval_applies_the_saved_plan_once_and_is_recorded(bed):
-    assert held(bed, "first") is None
+    assert run_for_approval(bed, "first") is None
     bed.cloud.delete("state.yaml")  # no module has been applied, as far as that says
-    name = held(bed, "second")
-    assert held(bed, "second") == name
+    name = run_for_approval(bed, "second")
+    assert run_for_approval(bed, "second") == name
     assert bed.pending()["pending"][name]["changes"]["module.a.terraform_data.it"]["input"] == {
         "old": "first",
         "new": "second",
@@ -285,17 +287,17 @@ def test_an_approval_applies_the_saved_plan_once_and_is_recorded(bed):
         "someone",
         "sudo_someone",
     ]
-    with pytest.raises(CommandExecutionError, match="None does"):
+    with pytest.raises(CommandExecutionError, match="no waiting plans"):
         bed.approve(name)
     assert bed.cloud.list_objects("saltext-estate/pending/") == {}
 
 
 def test_an_approval_is_refused_once_the_config_or_the_state_has_moved(bed):
-    held(bed, "first")
-    name = held(bed, "second", generation=1)
+    run_for_approval(bed, "first")
+    name = run_for_approval(bed, "second", generation=1)
     bed.declare(terraform_step("one", {"value": "third", "generation": 1}, approve="always"))
     assert "config, or an output" in bed.approve(name)["steps"]["one"]["comment"]
-    assert held(bed, "second", generation=1) == name
+    assert run_for_approval(bed, "second", generation=1) == name
     key = bed.cloud.state_key("t-one")
     bed.cloud.put(key, bed.stored(key).replace('"serial":', '"serial":1').encode())
     assert "The state has changed" in bed.approve(name)["steps"]["one"]["comment"]
@@ -325,9 +327,14 @@ def test_reject_fails_a_step_and_a_failure_starts_no_further_one(bed):
 def test_secrets_stay_out_of_returns_and_of_the_stored_config(bed, caplog):
     caplog.set_level("DEBUG")
     bed.forge.logins |= {"modules": ("me", "s0urce-pa$$ 'x'"), "own-repo": ("us", "m0dule-pass")}
-    own = bed.release("v2", thing_module(), name="own-repo")
+    external_url = bed.release("v2", thing_module(), name="own-repo")
     login = {"http_username": "us", "http_password": "m0dule-pass"}
-    external = {"name": "my-own", "source": f"git::{own}.git//modules/demo/thing", "version": "v2", **login}
+    external = {
+        "name": "my-own",
+        "source": f"git::{external_url}.git//modules/demo/thing",
+        "version": "v2",
+        **login,
+    }
     bed.declare(
         terraform_step("one"),
         {
@@ -336,10 +343,10 @@ def test_secrets_stay_out_of_returns_and_of_the_stored_config(bed, caplog):
         },
         sources=[bed.source(bed.url, username="me", password="s0urce-pa$$ 'x'")],
     )
-    seen = [bed.run()]
+    returns = [bed.run()]
     assert bed.things("two") == {"my-own": "hush-hush-t-one-a"}
     bed.pillar["steps"][1]["modules"][0]["inputs"]["value"] = '"${upper("{{ .output.one.a.secret }}")}"\n'
-    seen += [
+    returns += [
         bed.run(),
         bed.render(),
         bed.outputs(),
@@ -348,8 +355,8 @@ def test_secrets_stay_out_of_returns_and_of_the_stored_config(bed, caplog):
         bed.stored("config.yaml"),
         caplog.text,
     ]
-    assert "external module" in seen[1]["steps"]["two"]["comment"]
-    assert [word for word in ("hush-hush", "s0urce", "m0dule") if word in str(seen).lower()] == []
+    assert "external module" in returns[1]["steps"]["two"]["comment"]
+    assert [word for word in ("hush-hush", "s0urce", "m0dule") if word in str(returns).lower()] == []
     assert bed.outputs(reveal=True)["steps"]["one"]["a.secret"] == "hush-hush-t-one-a"
 
     bed.pillar = {
@@ -394,8 +401,9 @@ def test_providers_come_from_the_source_and_are_cached_once(bed):
 
 def test_one_run_at_a_time_and_a_crash_leaves_no_lock(bed):
     bed.state("backend")
-    (other := bed.folder / "other").mkdir()
-    with lock.held(bed.cloud, other, "another minion", 0):
+    other_minion = bed.folder / "other"
+    other_minion.mkdir()
+    with lock.hold_lock(bed.cloud, other_minion, "another minion", 0):
         assert bed.status()["running"] == "another minion"
         with pytest.raises(CommandExecutionError, match="another minion is at work"):
             bed.run()
@@ -419,8 +427,12 @@ def test_a_step_that_leaves_the_config_keeps_what_it_made(bed):
 
 def test_the_states(bed):
     for function in ("backend", "applied"):
-        dry, real, again = bed.state(function, test=True), bed.state(function), bed.state(function)
-        assert (dry.result, real.result, set(dry.changes)) == (None, True, set(real.changes)), real.comment
+        dry_run = bed.state(function, test=True)
+        real = bed.state(function)
+        again = bed.state(function)
+        assert (dry_run.result, real.result, set(dry_run.changes)) == (None, True, set(real.changes)), (
+            real.comment
+        )
         assert (again.result, again.changes) == (True, {})
     bed.declare(terraform_step("one", {"generation": 1}))
     waiting = bed.state("applied")

@@ -34,12 +34,18 @@ def test_a_secret_is_no_old_value_once_its_tag_is_replaced(bed, tag):
     secret = bed.things("one")["a"]
     bed.cloud.put_secret("db", "rotated-since")
     bed.declare(terraform_step("zero"), terraform_step("one", {"value": "plain"}))
-    held = bed.run(steps="one")
-    approval = held["steps"]["one"]["approval"]
-    assert held["steps"]["one"]["planned"][RESOURCE]["input"]["old"] == MASK
-    shown = [held, bed.pending(), bed.outputs(), bed.destroy(test=True, steps="one"), bed.approve(approval)]
-    shown += [bed.stored(key) for key in bed.cloud.list_objects("saltext-estate/")]
-    assert secret not in str(shown)
+    waiting = bed.run(steps="one")
+    approval = waiting["steps"]["one"]["approval"]
+    assert waiting["steps"]["one"]["planned"][RESOURCE]["input"]["old"] == MASK
+    returns = [
+        waiting,
+        bed.pending(),
+        bed.outputs(),
+        bed.destroy(test=True, steps="one"),
+        bed.approve(approval),
+    ]
+    returns += [bed.stored(key) for key in bed.cloud.list_objects("saltext-estate/")]
+    assert secret not in str(returns)
 
     assert bed.outputs()["steps"]["one"]["a.value"] == "plain"
     bed.declare(terraform_step("zero"), terraform_step("one", {"value": "next"}))

@@ -17,7 +17,7 @@ from saltext_estate.infralib import clouds
 from saltext_estate.infralib.config.settings import Settings
 
 # One resource, which is updated when ``value`` changes and replaced when ``generation`` does.
-THING = """\
+THING_MAIN_TF = """\
 variable "value" { default = "" }
 variable "generation" { default = 0 }
 variable "fails" { default = false }
@@ -36,15 +36,16 @@ resource "terraform_data" "it" {
 
 def thing_module(source="demo/thing", defaults=""):
     outputs = {"value": "var.value", "id": "terraform_data.it.id", "secret": '"hush-hush-${var.prefix}"'}
-    return modules.module_files(source, THING, outputs, defaults)
+    return modules.module_files(source, THING_MAIN_TF, outputs, defaults)
 
 
-def terraform_step(name, *inputs, source="demo/thing", **more):
-    """With a module for each mapping of inputs, named a, b and so on."""
-    listed = [
-        {"name": chr(97 + at), "source": source, "inputs": one} for at, one in enumerate(inputs or [{}])
+def terraform_step(name, *inputs, source="demo/thing", **extra):
+    """Return a step with a module for each mapping of inputs, named a, b and so on."""
+    module_configs = [
+        {"name": chr(97 + index), "source": source, "inputs": module_inputs}
+        for index, module_inputs in enumerate(inputs or [{}])
     ]
-    return {"name": name, "type": "terraform", "modules": listed, **more}
+    return {"name": name, "type": "terraform", "modules": module_configs, **extra}
 
 
 @pytest.fixture(scope="session")
@@ -79,19 +80,23 @@ class Bed:
     """``bed.run()`` is ``infralib.run``. ``pillar`` is that of infralib, and may be edited between calls."""
 
     def __init__(self, loader, server, forge, folder):
-        self.loader, self.server, self.forge, self.folder = loader, server, forge, folder
+        self.loader = loader
+        self.server = server
+        self.forge = forge
+        self.folder = folder
         self.url = self.release("v1.0.0", {"providers/base.tf": modules.BASE_TF, **thing_module()})
         self.write("ca-certificates/git.pem", forge.authority.pem)
         self.calls = folder / "calls"
         self.calls.touch()
-        real = tofu.pillar_settings(folder, print)
-        (spy := folder / "tofu").write_text(
-            f'#!/bin/sh\necho "$TF_VAR_prefix $1" >>{self.calls}\nexec {real["tool"]} "$@"\n'
+        tofu_settings = tofu.pillar_settings(folder, print)
+        spy = folder / "tofu"
+        spy.write_text(
+            f'#!/bin/sh\necho "$TF_VAR_prefix $1" >>{self.calls}\nexec {tofu_settings["tool"]} "$@"\n'
         )
         spy.chmod(0o755)
         self.pillar = {
             **server.settings,
-            **real,
+            **tofu_settings,
             "tool": str(spy),
             "prefix": "t",
             "config_root": str(folder / "root"),
@@ -99,49 +104,54 @@ class Bed:
         self.pillar |= {"sources": [self.source(self.url)], "steps": [terraform_step("one")]}
         self.cloud = clouds.connect(Settings.model_validate(server.settings), "t")
 
-    def source(self, url, **more):
-        return {"url": url, "ca_file": "git.pem", **more}
+    def source(self, url, **extra):
+        return {"url": url, "ca_file": "git.pem", **extra}
 
     def release(self, tag, files=None, name="modules"):
         return self.forge.release(name, tag, files or {})
 
     def write(self, path, text):
-        (file := self.folder / "root" / path).parent.mkdir(parents=True, exist_ok=True)
+        file = self.folder / "root" / path
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(text if isinstance(text, bytes) else text.encode())
         return file
 
-    def declare(self, *steps, **more):
-        self.pillar |= {"steps": list(steps), **more}
+    def declare(self, *steps, **extra):
+        self.pillar |= {"steps": list(steps), **extra}
 
     def __getattr__(self, name):
         return self.loader.functions[f"infralib.{name}"]
 
     def state(self, function, test=False, **arguments):
         states = self.loader.states
-        states.pack["__pillar__"], states.opts["test"] = {"infralib": copy.deepcopy(self.pillar)}, test
+        states.pack["__pillar__"] = {"infralib": copy.deepcopy(self.pillar)}
+        states.opts["test"] = test
         states.inject_globals = {"__env__": "base"}
         return SimpleNamespace(**states[f"infralib.{function}"]("infralib", **arguments))
 
     def started(self):
-        """Each Terraform command since the last look, as ``t-STEP COMMAND``."""
+        """Return each Terraform command since the last call, as ``t-STEP COMMAND``."""
         lines = self.calls.read_text().splitlines()
         self.calls.write_text("")
         return lines
 
     def stored(self, key):
-        return found.data.decode() if (found := self.cloud.get(key)) else None
+        stored_object = self.cloud.get(key)
+        return stored_object.data.decode() if stored_object else None
 
     def things(self, name):
-        """The value of each module's resource, from Terraform's state."""
+        """Return the value of each module's resource, from Terraform's state."""
         resources = json.loads(self.stored(self.cloud.state_key(f"t-{name}")) or "{}").get("resources", ())
         return {
-            one["module"][len("module.") :]: one["instances"][0]["attributes"]["input"]["value"]
-            for one in resources
+            resource["module"][len("module.") :]: resource["instances"][0]["attributes"]["input"]["value"]
+            for resource in resources
         }
 
     def versions(self, name):
-        (entry,) = (one for one in yaml.safe_load(self.stored("state.yaml"))["steps"] if one["name"] == name)
-        return {one["name"]: one.get("applied_version") for one in entry["modules"]}
+        (entry,) = (
+            step for step in yaml.safe_load(self.stored("state.yaml"))["steps"] if step["name"] == name
+        )
+        return {module["name"]: module.get("applied_version") for module in entry["modules"]}
 
 
 @pytest.fixture
@@ -150,11 +160,11 @@ def make_bed(salt_loader, tmp_path, monkeypatch):
         server.reset()
         for name, value in server.environ.items():
             monkeypatch.setenv(name, value)
-        made = Bed(salt_loader, server, forge, tmp_path)
+        bed = Bed(salt_loader, server, forge, tmp_path)
         monkeypatch.setattr(
-            pillar_loader, "render_pillar", lambda *_: {"infralib": copy.deepcopy(made.pillar)}
+            pillar_loader, "render_pillar", lambda *_: {"infralib": copy.deepcopy(bed.pillar)}
         )
-        return made
+        return bed
 
     with Forge(tmp_path / "git") as forge:
         yield make
@@ -165,5 +175,5 @@ def bed(make_bed, aws):
     return make_bed(aws)
 
 
-def step_statuses(answer):
-    return {name: one["status"] for name, one in answer["steps"].items()}
+def step_statuses(result):
+    return {name: step["status"] for name, step in result["steps"].items()}

@@ -32,13 +32,13 @@ def op(estate):
 
 
 def test_the_demo(estate):
-    said = []
-    lab.run_demo(estate, said.append)
-    assert "infra: data applied. 1 to add" in "\n".join(said)
+    lines = []
+    lab.run_demo(estate, lines.append)
+    assert "infra: data applied. 1 to add" in "\n".join(lines)
 
 
-def inline(estate, head, steps):
-    """As a user types it, with ``head`` on top."""
+def write_inline_pillar(estate, head, steps):
+    """Write the pillar file as a user would, with ``head`` on top."""
     source = {"url": estate.url, "ca_file": "git.pem"}
     shared = yaml.safe_dump(
         {"infralib": {**estate.settings, "config_root": "salt://infralib", "sources": [source]}}
@@ -67,14 +67,14 @@ STEPS = """\
 )
 def test_tags_pass_through_pillar(estate, op, head, steps):
     estate.forge.release("modules", "v1.2.0", thing_module())
-    inline(estate, head, f"    prefix: tags\n{steps}")
+    write_inline_pillar(estate, head, f"    prefix: tags\n{steps}")
     assert (
         'value = "tags-a"' in op.runner("infralib.render").results[MINION]["steps"]["one"]["files"]["main.tf"]
     )
 
 
 def test_tags_that_jinja_has_met_fail_the_run(estate, op):
-    inline(estate, "", f"    prefix: tags\n{STEPS}")
+    write_inline_pillar(estate, "", f"    prefix: tags\n{STEPS}")
     ret = op.runner("infralib.run", MINION)
     assert (ret.code, "infralib" in ret.results[MINION]["comment"]) == (1, True)
 
@@ -85,7 +85,7 @@ def test_one_minion_serves_several_accounts_through_highstate_and_runners(estate
       first: {prefix: first, update_schedule: {cron: 0 4 * * 1}}
       second: {prefix: second, role_arn: "arn:aws:iam::222222222222:role/admin"}
 """
-    inline(estate, "#!yaml\n", accounts + STEPS)
+    write_inline_pillar(estate, "#!yaml\n", accounts + STEPS)
     writes = len(estate.aws.writes)
     plan = op.runner("infralib.plan", MINION)
     assert (plan.code, list(plan.results)) == (3, [f"{MINION}:first", f"{MINION}:second"])
@@ -100,9 +100,9 @@ def test_one_minion_serves_several_accounts_through_highstate_and_runners(estate
         {"account": "first"},
     )
     buckets = estate.aws.client("s3", account="222222222222").list_buckets()["Buckets"]
-    assert [one["Name"] for one in buckets] == ["second-222222222222-eu-north-1"]
+    assert [bucket["Name"] for bucket in buckets] == ["second-222222222222-eu-north-1"]
 
-    inline(estate, "#!yaml\n", accounts + STEPS.replace("-{{ .module.name }}", ""))
+    write_inline_pillar(estate, "#!yaml\n", accounts + STEPS.replace("-{{ .module.name }}", ""))
     run = op.runner("infralib.run", "account=second")
     (approval,) = run.results[f"{MINION}:second"]["approvals"]
     assert (run.code, op.runner("infralib.pending").code) == (4, 4)
@@ -119,10 +119,12 @@ def test_one_minion_serves_several_accounts_through_highstate_and_runners(estate
 def test_a_replaced_secret_and_an_altered_number_through_the_runners(estate, op):
     estate.aws.client("ssm").put_parameter(Name="db", Value="hush-hush-db", Type="SecureString")
     estate.forge.release("modules", "v1.2.0", thing_module())
-    typed = '"{{ .config.prefix }}-{{ .module.name }}"'
-    inline(estate, "#!yaml\n", "    prefix: old\n" + STEPS.replace(typed, '"{{ .output-custom.db }}"'))
+    original_value = '"{{ .config.prefix }}-{{ .module.name }}"'
+    write_inline_pillar(
+        estate, "#!yaml\n", "    prefix: old\n" + STEPS.replace(original_value, '"{{ .output-custom.db }}"')
+    )
     assert op.runner("infralib.run").code == 0
-    inline(estate, "#!yaml\n", "    prefix: old\n" + STEPS)
+    write_inline_pillar(estate, "#!yaml\n", "    prefix: old\n" + STEPS)
     assert op.runner("infralib.outputs").results[MINION]["steps"]["one"]["a.value"] == "********"
     changes = op.call(MINION, "infralib.plan").data["steps"]["one"]["changes"]
     assert changes["output a__value"]["old"] == "********"
@@ -151,7 +153,7 @@ def test_a_killed_run_is_finished_by_the_next(estate, op, tmp_path, victim):
         "v1.2.0",
         modules.module_files("demo/slow", SLOW, {"id": "terraform_data.it.id"}, f"gate: {gate}"),
     )
-    inline(
+    write_inline_pillar(
         estate,
         "#!yaml\n",
         f"    prefix: {victim}\n"
@@ -160,14 +162,15 @@ def test_a_killed_run_is_finished_by_the_next(estate, op, tmp_path, victim):
     subprocess.run(
         ["salt", "--async", MINION, "infralib.run"], env=estate.site.env, check=True, capture_output=True
     )
-    eventually(lambda: (file := gate.with_suffix(".pid")).exists() and file.read_text(), 120)
-    (job,) = (one for one in op.call(MINION, "saltutil.running").data if one["fun"] == "infralib.run")
+    pid_file = gate.with_suffix(".pid")
+    eventually(lambda: pid_file.exists() and pid_file.read_text(), 120)
+    (job,) = (job for job in op.call(MINION, "saltutil.running").data if job["fun"] == "infralib.run")
     os.kill(job["pid"], signal.SIGKILL)
     if victim == "job":
         assert "its Terraform" in op.runner("infralib.run").results[MINION]["comment"]
         gate.touch()
     else:
-        os.killpg(int(gate.with_suffix(".pid").read_text()), signal.SIGKILL)
+        os.killpg(int(pid_file.read_text()), signal.SIGKILL)
         gate.touch()
         assert "infralib.unlock" in op.runner("infralib.run").results[MINION]["steps"]["one"]
         assert op.call(MINION, "infralib.unlock", "one").code == 0

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.infralib.backend import lock, pending_plans
-from saltext_estate.infralib.backend.agent_state import State
+from saltext_estate.infralib.backend.agent_state import AgentState
 from saltext_estate.infralib.clouds import StoredObject
 from saltext_estate.infralib.config.schema import Step
-from saltext_estate.infralib.executors.argocd.saved_plan import Intent
+from saltext_estate.infralib.executors.argocd.saved_plan import SavedPlan
 
 
 class FolderBucket:
@@ -33,7 +33,7 @@ class FolderBucket:
         path.write_bytes(data)
         return hashlib.sha256(data).hexdigest()
 
-    def listing(self, prefix):
+    def list_objects(self, prefix):
         keys = [str(path.relative_to(self._folder)) for path in self._folder.rglob("*") if path.is_file()]
         return {key: "" for key in sorted(keys) if key.startswith(prefix)}
 
@@ -41,14 +41,14 @@ class FolderBucket:
 def read_infralib_lock(folder: Path):
     def can_take(age):
         try:
-            with lock.held(FolderBucket(folder, age), folder, "another minion", 0):
+            with lock.hold_lock(FolderBucket(folder, age), folder, "another minion", 0):
                 return True
         except EstateError:
             return False
 
     return {
-        "holder_after_119_s": lock.holder(FolderBucket(folder, 119)),
-        "holder_after_121_s": lock.holder(FolderBucket(folder, 121)),
+        "holder_after_119_s": lock.get_holder(FolderBucket(folder, 119)),
+        "holder_after_121_s": lock.get_holder(FolderBucket(folder, 121)),
         "another_minion_gets_it_after_119_s": can_take(119),
         "another_minion_gets_it_after_121_s": can_take(121),
     }
@@ -57,10 +57,10 @@ def read_infralib_lock(folder: Path):
 def read_infralib_pending_plans(folder: Path):
     bucket = FolderBucket(folder)
     plans = {}
-    for plan_id, plan in pending_plans.listed(bucket).items():
-        files = pending_plans.saved(bucket, plan)
+    for plan_id, plan in pending_plans.list_plans(bucket).items():
+        files = pending_plans.read_plan_files(bucket, plan)
         plans[plan_id] = {
-            **plan.shown(),
+            **plan.describe(),
             "applied_versions": plan.applied,
             "config_digest": plan.config,
             "state_digest": plan.basis,
@@ -71,34 +71,34 @@ def read_infralib_pending_plans(folder: Path):
             "files_in_hex": {name: data.hex() for name, data in files.items()},
         }
         if plan.is_apps:
-            allowed = Intent.load(files)
+            allowed = SavedPlan.from_files(files)
             plans[plan_id]["allows"] = {
                 "install_argocd": allowed.install,
                 "objects": allowed.objects,
                 "prunes_by_synced_application": allowed.syncs,
             }
-    return {"plans": plans, "awaiting_approval": list(pending_plans.waiting(bucket))}
+    return {"plans": plans, "awaiting_approval": list(pending_plans.list_awaiting_approval(bucket))}
 
 
 def read_infralib_approvals(folder: Path):
-    return {"newest_first": pending_plans.decisions(FolderBucket(folder), 10)}
+    return {"newest_first": pending_plans.list_decisions(FolderBucket(folder), 10)}
 
 
 def read_infralib_agent_state(folder: Path):
     def describe(state):
         return {
             step: {
-                "applied_at": state.applied_at(step),
-                "applied_versions": state.applied(step),
-                "modules": {name: state.module(step, name) for name in module_names},
+                "applied_at": state.get_applied_at(step),
+                "applied_versions": state.get_applied_versions(step),
+                "modules": {name: state.get_module(step, name) for name in module_names},
             }
             for step, module_names in {"net": ["main", "own"], "data": ["db", "cache"]}.items()
         }
 
     bucket = FolderBucket(folder)
-    state = State(bucket, False)
-    result = {"step_names": state.names, "steps": describe(state)}
+    state = AgentState(bucket, False)
+    result = {"step_names": state.step_names, "steps": describe(state)}
     original = bucket.get("state.yaml").data
-    state.note(Step(name="extra", type="terraform"), {}, False)
-    state.drop("extra")
+    state.record_versions(Step(name="extra", type="terraform"), {}, False)
+    state.drop_step("extra")
     return {**result, "is_rewritten_unchanged": bucket.get("state.yaml").data == original}

@@ -1,3 +1,5 @@
+"""The pure decisions: approval rules, reading a JSON plan, choosing releases, and ordering steps."""
+
 import threading
 from types import SimpleNamespace
 
@@ -7,18 +9,24 @@ from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.infralib.config import versions
 from saltext_estate.infralib.config.schema import Config, Step
 from saltext_estate.infralib.engine import approval_rules, scheduler
-from saltext_estate.infralib.engine.scheduler import Needs
+from saltext_estate.infralib.engine.scheduler import Dependencies
 from saltext_estate.infralib.executors import plan_json
-from saltext_estate.infralib.executors.base import Counts, Secrets
+from saltext_estate.infralib.executors.base import ChangeCounts, JobSecrets
 from saltext_estate.infralib.sources.catalog import Catalog
 
-PLANS = (Counts(), Counts(add=1), Counts(change=1), Counts(destroy=1), Counts(imports=1))
+PLANS = (
+    ChangeCounts(),
+    ChangeCounts(add=1),
+    ChangeCounts(change=1),
+    ChangeCounts(destroy=1),
+    ChangeCounts(imports=1),
+)
 EXTERNAL = [{"name": "x", "source": "git::https://git.example.org/x.git//a/b", "version": "main"}]
 
 
 # A letter for each of PLANS: auto or manual.
 @pytest.mark.parametrize(
-    ("keys", "command", "move", "row"),
+    ("keys", "command", "version_change", "row"),
     [
         ({}, "run", (None, "v1.0.0"), "aammm"),
         ({"approve": "always"}, "update", ("v1.0.0", "v1.0.0"), "aammm"),
@@ -43,10 +51,14 @@ EXTERNAL = [{"name": "x", "source": "git::https://git.example.org/x.git//a/b", "
         ),
     ],
 )
-def test_the_approval_table(keys, command, move, row):
+def test_the_approval_table(keys, command, version_change, row):
     step = Step(name="s", type="terraform", **keys)
     assert (
-        "".join("m" if approval_rules.why_manual(step, command, one, [move]) else "a" for one in PLANS) == row
+        "".join(
+            "m" if approval_rules.get_approval_reason(step, command, counts, [version_change]) else "a"
+            for counts in PLANS
+        )
+        == row
     )
 
 
@@ -54,22 +66,24 @@ def test_an_external_modules_type_is_its_last_folder():
     assert Step(name="s", type="terraform", modules=EXTERNAL).modules[0].type == "b"
 
 
-def resource(*actions, **more):
-    return {"address": "a.b", "change": {"actions": list(actions), **more.pop("change", {})}, **more}
+def resource(*actions, **extra):
+    return {"address": "a.b", "change": {"actions": list(actions), **extra.pop("change", {})}, **extra}
 
 
 @pytest.mark.parametrize(
-    ("one", "counts", "word"),
+    ("planned_resource", "counts", "word"),
     [
-        (resource("delete", "create"), Counts(1, 0, 1), "replaced"),
-        (resource("forget"), Counts(destroy=1), "forgotten"),
-        (resource("no-op", change={"importing": {"id": "x"}}), Counts(imports=1), "imported"),
-        (resource("no-op", previous_address="a.c"), Counts(), "moved"),
-        (resource("read"), Counts(), None),
+        (resource("delete", "create"), ChangeCounts(1, 0, 1), "replaced"),
+        (resource("forget"), ChangeCounts(destroy=1), "forgotten"),
+        (resource("no-op", change={"importing": {"id": "x"}}), ChangeCounts(imports=1), "imported"),
+        (resource("no-op", previous_address="a.c"), ChangeCounts(), "moved"),
+        (resource("read"), ChangeCounts(), None),
     ],
 )
-def test_a_plan_is_counted_from_its_json(one, counts, word):
-    plan = plan_json.read({"format_version": "1.2", "resource_changes": [one]}, Secrets())
+def test_a_plan_is_counted_from_its_json(planned_resource, counts, word):
+    plan = plan_json.parse_plan(
+        {"format_version": "1.2", "resource_changes": [planned_resource]}, JobSecrets()
+    )
     assert (plan.counts, plan.changes.get("a.b", {}).get("new")) == (counts, word)
 
 
@@ -79,7 +93,7 @@ def test_a_plan_is_counted_from_its_json(one, counts, word):
 )
 def test_a_plan_that_is_not_understood_is_never_approved(content):
     with pytest.raises(EstateError):
-        plan_json.read(content, Secrets())
+        plan_json.parse_plan(content, JobSecrets())
 
 
 def test_a_plan_shows_nothing_sensitive():
@@ -89,8 +103,8 @@ def test_a_plan_shows_nothing_sensitive():
         "before_sensitive": {"key": True},
         "after_unknown": {"id": True},
     }
-    plan = plan_json.read(
-        {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, Secrets()
+    plan = plan_json.parse_plan(
+        {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, JobSecrets()
     )
     assert "secret" not in str(plan.changes)
     assert plan.changes["a.b"]["size"] == {"old": 1, "new": 2}
@@ -103,54 +117,63 @@ def test_a_map_that_is_not_known_yet_is_not_shown_as_emptied():
         "after": {"list": [1]},
         "after_unknown": {"map": True},
     }
-    plan = plan_json.read(
-        {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, Secrets()
+    plan = plan_json.parse_plan(
+        {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, JobSecrets()
     )
-    assert {path: one["new"] for path, one in plan.changes["a.b"].items()} == {
+    assert {path: sides["new"] for path, sides in plan.changes["a.b"].items()} == {
         "map": plan_json.UNKNOWN,
         "list[0]": 1,
     }
 
 
-class Shelf:
+class FakeRepository:
     """A source in which every module exists, but ``late`` only from v1.2."""
 
     def __init__(self, source, tags):
-        self.source, self.releases = source, [versions.parse(tag) for tag in tags.split()]
+        self.source = source
+        self.releases = [versions.parse(tag) for tag in tags.split()]
 
-    def has(self, ref, folder):
+    def has_folder(self, ref, folder):
         return not folder.endswith("late") or ref >= "v1.2"
 
 
-def walk(modules, applied=(), sources=({},), tags=("v1.0 v1.1 v1.2 v1.3",)):
+def versions_by_pass(modules, applied=(), sources=({},), tags=("v1.0 v1.1 v1.2 v1.3",)):
     """Each module's version in each pass."""
-    listed = [{"name": name, "source": f"x/{name}", "version": version} for name, version in modules.items()]
+    module_configs = [
+        {"name": name, "source": f"x/{name}", "version": version} for name, version in modules.items()
+    ]
     config = Config(
-        sources=[{"url": f"https://git.example.org/{at}", **one} for at, one in enumerate(sources)],
-        steps=[{"name": "s", "type": "terraform", "modules": listed}],
+        sources=[
+            {"url": f"https://git.example.org/{index}", **options} for index, options in enumerate(sources)
+        ],
+        steps=[{"name": "s", "type": "terraform", "modules": module_configs}],
     )
-    known = {
-        name: {"version": version, "applied_version": version, "source": f"https://git.example.org/{at}"}
-        for name, (at, version) in dict(applied).items()
+    state_entries = {
+        name: {"version": version, "applied_version": version, "source": f"https://git.example.org/{index}"}
+        for name, (index, version) in dict(applied).items()
     }
-    shelves = [Shelf(source, one) for source, one in zip(config.sources, tags, strict=True)]
-    catalog, step = (
-        Catalog(config, shelves, SimpleNamespace(module=lambda _, name: known.get(name, {}))),
-        config.steps[0],
+    repositories = [FakeRepository(source, names) for source, names in zip(config.sources, tags, strict=True)]
+    catalog = Catalog(
+        config, repositories, SimpleNamespace(get_module=lambda _, name: state_entries.get(name, {}))
     )
+    step = config.steps[0]
     return {
-        one.name: " ".join(catalog.pick(step, one, index).version for index in range(catalog.passes))
-        for one in step.modules
+        module.name: " ".join(
+            catalog.get_module_release(step, module, index).version for index in range(catalog.pass_count)
+        )
+        for module in step.modules
     }
 
 
 def test_a_first_run_takes_the_newest_release():
-    assert walk({"a": None}) == {"a": "v1.3"}
+    assert versions_by_pass({"a": None}) == {"a": "v1.3"}
 
 
 def test_modules_walk_together_up_to_their_caps():
     applied = {"a": (0, "v1.0"), "pinned": (0, "v1.0"), "ahead": (0, "v1.2")}
-    assert walk({"a": None, "pinned": "1.1.0", "ahead": None, "new": None, "late": None}, applied) == {
+    assert versions_by_pass(
+        {"a": None, "pinned": "1.1.0", "ahead": None, "new": None, "late": None}, applied
+    ) == {
         "a": "v1.0 v1.1 v1.2 v1.3",
         "pinned": "v1.0 v1.1 v1.1 v1.1",
         "ahead": "v1.2 v1.2 v1.2 v1.3",
@@ -160,13 +183,16 @@ def test_modules_walk_together_up_to_their_caps():
 
 
 def test_a_module_above_a_lowered_source_version_stays():
-    found = walk({"a": None, "b": "stable"}, {"a": (0, "v1.2"), "b": (0, "v1.2")}, [{"version": "v1.1"}])
-    assert found == {"a": "v1.2 v1.2 v1.2", "b": "v1.2 v1.2 v1.3"}
+    result = versions_by_pass(
+        {"a": None, "b": "stable"}, {"a": (0, "v1.2"), "b": (0, "v1.2")}, [{"version": "v1.1"}]
+    )
+    assert result == {"a": "v1.2 v1.2 v1.2", "b": "v1.2 v1.2 v1.3"}
 
 
 def test_a_source_with_one_release_waits_for_a_longer_one():
-    sources, tags = [{"include": ["x/b"]}, {}], ["v7", "v1.0 v1.1 v1.2"]
-    assert walk({"a": None, "b": None}, {"a": (1, "v1.0"), "b": (0, "v7")}, sources, tags) == {
+    sources = [{"include": ["x/b"]}, {}]
+    tags = ["v7", "v1.0 v1.1 v1.2"]
+    assert versions_by_pass({"a": None, "b": None}, {"a": (1, "v1.0"), "b": (0, "v7")}, sources, tags) == {
         "a": "v1.0 v1.1 v1.2",
         "b": "v7 v7 v7",
     }
@@ -174,29 +200,31 @@ def test_a_source_with_one_release_waits_for_a_longer_one():
 
 def test_exclude_and_force_version():
     sources = [{"exclude": ["x/b"]}, {"force_version": True, "version": "main"}]
-    assert walk({"a": None, "b": "v9"}, (), sources, ["v1", ""]) == {"a": "v1", "b": "main"}
+    assert versions_by_pass({"a": None, "b": "v9"}, (), sources, ["v1", ""]) == {"a": "v1", "b": "main"}
 
 
-@pytest.mark.parametrize(("pin", "said"), [("v1.0", "do not go back"), ("v1.7", "has no release v1.7")])
-def test_a_bad_pin_is_refused(pin, said):
-    with pytest.raises(InputError, match=f"step s, module a: .*{said}"):
-        walk({"a": pin}, {"a": (0, "v1.1")})
+@pytest.mark.parametrize(
+    ("pin", "message"), [("v1.0", "cannot be downgraded"), ("v1.7", "has no release v1.7")]
+)
+def test_a_bad_pin_is_refused(pin, message):
+    with pytest.raises(InputError, match=f"step s, module a: .*{message}"):
+        versions_by_pass({"a": pin}, {"a": (0, "v1.1")})
 
 
 def test_a_source_version_that_is_no_release_is_refused():
     with pytest.raises(InputError, match="has no release v9"):
-        walk({"a": "stable"}, (), [{"version": "v9"}])
+        versions_by_pass({"a": "stable"}, (), [{"version": "v9"}])
 
 
 def test_steps_wait_as_in_the_configs_order():
-    needs = {
-        "a": Needs({"c"}),
-        "b": Needs(set()),
-        "c": Needs(set()),
-        "d": Needs({"b"}),
-        "e": Needs(set(), True),
+    dependencies = {
+        "a": Dependencies({"c"}),
+        "b": Dependencies(set()),
+        "c": Dependencies(set()),
+        "d": Dependencies({"b"}),
+        "e": Dependencies(set(), True),
     }
-    assert scheduler.prerequisites(needs) == {
+    assert scheduler.find_prerequisites(dependencies) == {
         "a": set(),
         "b": set(),
         "c": {"a"},
@@ -206,7 +234,10 @@ def test_steps_wait_as_in_the_configs_order():
 
 
 def test_independent_steps_run_at_once_and_a_failure_starts_no_more():
-    both, began = threading.Barrier(2), []
-    after = {"a": set(), "b": set(), "c": set(), "d": {"a"}}
-    left = scheduler.run(after, 2, lambda name: both.wait(10), began.append, lambda name, result: None)
-    assert (began, left) == (["a", "b"], {"c": set(), "d": {"a"}})
+    barrier = threading.Barrier(2)
+    started = []
+    prerequisites = {"a": set(), "b": set(), "c": set(), "d": {"a"}}
+    unstarted = scheduler.run_steps(
+        prerequisites, 2, lambda name: barrier.wait(10), started.append, lambda name, result: None
+    )
+    assert (started, unstarted) == (["a", "b"], {"c": set(), "d": {"a"}})

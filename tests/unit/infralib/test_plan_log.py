@@ -1,24 +1,34 @@
+"""Parsing a plan from the log of a cloud pipeline."""
+
 import pytest
 
 from saltext_estate.infralib.clouds.pipelines import GitLogin
-from saltext_estate.infralib.executors.base import Counts
-from saltext_estate.infralib.executors.plan_log import Log
+from saltext_estate.infralib.executors.base import ChangeCounts
+from saltext_estate.infralib.executors.plan_log import PlanLogParser
 
 
 @pytest.mark.parametrize(
-    ("text", "counts", "is_due"),
+    ("text", "counts", "has_changes"),
     [
-        ("\x1b[1mPlan:\x1b[0m 1 to import, 2 to add, 3 to change, 4 to destroy.\n", Counts(2, 3, 4, 1), True),
-        ("Plan: 0 to add, 0 to change, 0 to destroy.", Counts(), True),
-        ("Plan: 0 to add, 0 to change, 0 to destroy, 1 to forget.", Counts(destroy=1), True),
-        ("No changes. Your infrastructure matches the configuration.", Counts(), False),
-        ("No changes. No objects need to be destroyed.", Counts(), False),
-        ("You can apply this plan to save these new output values to the state", Counts(), True),
-        ("ArgoCD Applications: 0 to add, 0 to change, 0 to destroy.", Counts(), False),
-        ("ArgoCD Applications: 2 has changed objects, 1 has RequiredPruning objects", Counts(0, 2, 1), True),
+        (
+            "\x1b[1mPlan:\x1b[0m 1 to import, 2 to add, 3 to change, 4 to destroy.\n",
+            ChangeCounts(2, 3, 4, 1),
+            True,
+        ),
+        ("Plan: 0 to add, 0 to change, 0 to destroy.", ChangeCounts(), True),
+        ("Plan: 0 to add, 0 to change, 0 to destroy, 1 to forget.", ChangeCounts(destroy=1), True),
+        ("No changes. Your infrastructure matches the configuration.", ChangeCounts(), False),
+        ("No changes. No objects need to be destroyed.", ChangeCounts(), False),
+        ("You can apply this plan to save these new output values to the state", ChangeCounts(), True),
+        ("ArgoCD Applications: 0 to add, 0 to change, 0 to destroy.", ChangeCounts(), False),
+        (
+            "ArgoCD Applications: 2 has changed objects, 1 has RequiredPruning objects",
+            ChangeCounts(0, 2, 1),
+            True,
+        ),
         (
             "Plan: 0 to add, 0 to change, 1 to destroy.\nNo changes. Your infrastructure",
-            Counts(destroy=1),
+            ChangeCounts(destroy=1),
             True,
         ),
         ("      Plan: 1 to add, 0 to change, 0 to destroy.", None, False),
@@ -26,20 +36,21 @@ from saltext_estate.infralib.executors.plan_log import Log
         ("Initializing...", None, False),
     ],
 )
-def test_a_plan_is_read_from_its_log(text, counts, is_due):
-    (log := Log()).read(text)
-    assert (log.counts, bool(log.changes)) == (counts, is_due)
+def test_a_plan_is_read_from_its_log(text, counts, has_changes):
+    parser = PlanLogParser()
+    parser.feed(text)
+    assert (parser.counts, bool(parser.changes)) == (counts, has_changes)
 
 
 def test_each_resource_that_goes_is_named():
-    log = Log()
-    log.read(
+    parser = PlanLogParser()
+    parser.feed(
         "  # a.b is tainted, so must be replaced\n"
         " # a.c will no longer be managed by Terraform, but will not be destroyed\n"
         "  # a.d will be removed from the OpenTofu state but will not be destroyed\n"
     )
-    words = {address: sides["new"] for address, sides in log.changes.items()}
-    assert words == {"a.b": "replaced", "a.c": "forgotten", "a.d": "forgotten"}
+    actions = {address: sides["new"] for address, sides in parser.changes.items()}
+    assert actions == {"a.b": "replaced", "a.c": "forgotten", "a.d": "forgotten"}
 
 
 @pytest.mark.parametrize(
@@ -51,10 +62,10 @@ def test_each_resource_that_goes_is_named():
 )
 def test_a_forgotten_resource_counts_as_removed_once(action, totals):
     lines = [f" # a.b {action}", f" # a.c {action}", "  # a.d will be destroyed"]
-    log = Log()
+    parser = PlanLogParser()
     for line in [*lines, f"Plan: 0 to add, 0 to change, {totals}."] * 2:
-        log.read(line)
-    assert log.counts == Counts(destroy=3)
+        parser.feed(line)
+    assert parser.counts == ChangeCounts(destroy=3)
 
 
 def test_a_login_has_the_agents_hash():

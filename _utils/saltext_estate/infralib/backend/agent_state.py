@@ -1,10 +1,11 @@
-"""The agent's ``state.yaml``: which version of each module was applied."""
+"""Reads and writes the agent's ``state.yaml``, which records the applied version of each module."""
 
 from __future__ import annotations
 
 import copy
+import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any
 
@@ -16,11 +17,14 @@ from saltext_estate.infralib.clouds import ABSENT, Cloud, WriteConflictError
 from saltext_estate.infralib.config.schema import Config, Step
 from saltext_estate.infralib.templating import goyaml
 
-Entry = dict[str, Any]
+log = logging.getLogger(__name__)
+
+# By module name: the URL of its source, or None for an external module, and its version.
+ModuleVersions = Mapping[str, tuple[str | None, str]]
 
 
-class _Time(str):
-    """Go reads a time only if it is not quoted."""
+class _Timestamp(str):
+    """A time that is written without quotes, since Go does not parse a quoted one."""
 
     __slots__ = ()
 
@@ -30,98 +34,109 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(
-    _Time, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:timestamp", str(text))
+    _Timestamp, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:timestamp", str(text))
 )
 
 
-class State:
-    """Keys that we do not know are kept. In a dry run, changes stay in memory."""
+def _index_modules(step_entry: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    return {
+        goyaml.as_written(module["name"]): {key: goyaml.as_written(value) for key, value in module.items()}
+        for module in step_entry.get("modules") or ()
+    }
 
-    def __init__(self, cloud: Cloud, dry: bool) -> None:
-        self._cloud, self._dry, self._guard = cloud, dry, threading.RLock()
-        stored, name = cloud.get(layout.STATE), f"{cloud.bucket}/{layout.STATE}"
-        self._version = stored.version if stored else ABSENT
-        self._rest = goyaml.parse(stored.data.decode(errors="replace"), name) if stored else {}
+
+class AgentState:
+    """An account's ``state.yaml``. Unknown keys are preserved. In a dry run, changes stay in memory."""
+
+    def __init__(self, cloud: Cloud, dry_run: bool) -> None:
+        self._cloud = cloud
+        self._dry_run = dry_run
+        self._lock = threading.RLock()
+        stored = cloud.get(layout.STATE_FILE)
+        name = f"{cloud.bucket}/{layout.STATE_FILE}"
+        self._object_version = stored.version if stored else ABSENT
+        self._extra_keys = goyaml.parse(stored.data.decode(errors="replace"), name) if stored else {}
         try:
-            self._steps: dict[str, Entry] = {
-                _text(step["name"]): {
-                    **step,
-                    "modules": {
-                        _text(one["name"]): {key: _text(value) for key, value in one.items()}
-                        for one in step.get("modules") or ()
-                    },
-                }
-                for step in self._rest.pop("steps", None) or ()
+            self._steps: dict[str, dict[str, Any]] = {
+                goyaml.as_written(step["name"]): {**step, "modules": _index_modules(step)}
+                for step in self._extra_keys.pop("steps", None) or ()
             }
-        except (LookupError, TypeError, AttributeError):
-            raise EstateError(f"{name} is damaged. Restore an earlier version of it.") from None
-        self._saved = copy.deepcopy(self._steps)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise EstateError(f"{name} is damaged. Restore an earlier version of it.") from error
+        self._saved_steps = copy.deepcopy(self._steps)
 
     @property
-    def names(self) -> list[str]:
+    def step_names(self) -> list[str]:
+        """The steps that have been applied, or whose apply has been attempted."""
         return list(self._steps)
 
-    def module(self, step: str, name: str) -> Mapping[str, Any]:
-        return dict(self._steps.get(step, {}).get("modules", {}).get(name, {}))
+    def get_module(self, step_name: str, module_name: str) -> Mapping[str, Any]:
+        """Return a module's entry: its ``source``, ``applied_version`` and last attempted ``version``."""
+        return dict(self._steps.get(step_name, {}).get("modules", {}).get(module_name, {}))
 
-    def applied(self, step: str) -> dict[str, str]:
-        with self._guard:
-            modules = self._steps.get(step, {}).get("modules", {})
+    def get_applied_versions(self, step_name: str) -> dict[str, str]:
+        """Return the applied version of each of a step's modules that has one."""
+        with self._lock:
+            modules = self._steps.get(step_name, {}).get("modules", {})
             return {
-                name: one["applied_version"] for name, one in modules.items() if one.get("applied_version")
+                name: module["applied_version"]
+                for name, module in modules.items()
+                if module.get("applied_version")
             }
 
-    def applied_at(self, step: str) -> str | None:
-        return self._steps.get(step, {}).get("applied_at")
+    def get_applied_at(self, step_name: str) -> str | None:
+        """Return the UTC time of a step's last apply, or None."""
+        return self._steps.get(step_name, {}).get("applied_at")
 
-    def note(
-        self, step: Step, picks: Mapping[str, tuple[str | None, str]], is_done: bool, ran: bool = False
-    ) -> None:
-        """``picks`` has each module's source and version. The source moves with ``applied_version``."""
-
-        def edit() -> None:
-            entry = self._steps.setdefault(step.name, {"name": step.name, "modules": {}})
-            for name, (source, version) in picks.items():
-                one = entry["modules"].setdefault(name, {"name": name})
-                one["version"] = version
-                if is_done:
-                    one["applied_version"] = version
-                if is_done or not one.get("applied_version"):
-                    one.pop("type" if source else "source", None)
-                    one.update({"source": source} if source else {"type": "custom"})
-            if is_done:
-                entry["modules"] = {name: entry["modules"][name] for name in picks}
-            if is_done and (ran or not entry.get("applied_at")):
-                entry["applied_at"] = f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%S.%fZ}"
-
-        self._change(edit)
-
-    def drop(self, step: str) -> None:
-        self._change(lambda: self._steps.pop(step, None))
-
-    def unconfigured(self, config: Config) -> list[str]:
+    def list_removed_steps(self, config: Config) -> list[str]:
+        """Return the recorded steps that are no longer in ``config``."""
         return [name for name in self._steps if name not in {step.name for step in config.steps}]
 
-    def _change(self, edit: Callable[[], object]) -> None:
-        with self._guard:
-            edit()
-            if self._steps != self._saved and not self._dry:
-                self._save()
+    def record_versions(
+        self, step: Step, modules: ModuleVersions, is_applied: bool, ran_apply: bool = False
+    ) -> None:
+        """
+        Record a step's module versions as attempted, or with ``is_applied`` as applied.
 
-    def _save(self) -> None:
+        A module's source changes only together with its ``applied_version``. ``ran_apply`` renews the time.
+        """
+        with self._lock:
+            step_entry = self._steps.setdefault(step.name, {"name": step.name, "modules": {}})
+            for name, (source, version) in modules.items():
+                module_entry = step_entry["modules"].setdefault(name, {"name": name})
+                module_entry["version"] = version
+                if is_applied:
+                    module_entry["applied_version"] = version
+                if is_applied or not module_entry.get("applied_version"):
+                    module_entry.pop("type" if source else "source", None)
+                    module_entry.update({"source": source} if source else {"type": "custom"})
+            if is_applied:
+                step_entry["modules"] = {name: step_entry["modules"][name] for name in modules}
+            if is_applied and (ran_apply or not step_entry.get("applied_at")):
+                step_entry["applied_at"] = f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%S.%fZ}"
+            self._save_if_changed()
+
+    def drop_step(self, step_name: str) -> None:
+        """Remove a step's entry, if it has one."""
+        with self._lock:
+            self._steps.pop(step_name, None)
+            self._save_if_changed()
+
+    def _save_if_changed(self) -> None:
+        if self._steps == self._saved_steps or self._dry_run:
+            return
         steps = [{**step, "modules": list(step["modules"].values())} for step in self._steps.values()]
         for step in steps:
             if step.get("applied_at"):
-                step["applied_at"] = _Time(step["applied_at"])
-        text = yaml.dump(goyaml.plain({**self._rest, "steps": steps}), Dumper=_Dumper, sort_keys=False)
+                step["applied_at"] = _Timestamp(step["applied_at"])
+        document = goyaml.to_plain_data({**self._extra_keys, "steps": steps})
+        text = yaml.dump(document, Dumper=_Dumper, sort_keys=False)
+        log.debug("Writing %s with %d steps", layout.STATE_FILE, len(steps))
         try:
-            self._version = self._cloud.put(layout.STATE, text.encode(), self._version)
-        except WriteConflictError:
+            self._object_version = self._cloud.put(layout.STATE_FILE, text.encode(), self._object_version)
+        except WriteConflictError as error:
             raise EstateError(
-                f"Something else has written {layout.STATE} during this run. If it is the agent, turn it off."
-            ) from None
-        self._saved = copy.deepcopy(self._steps)
-
-
-def _text(value: Any) -> Any:
-    return getattr(value, "text", value)
+                f"Something else has written {layout.STATE_FILE} during this run. "
+                "If it is the agent, turn it off."
+            ) from error
+        self._saved_steps = copy.deepcopy(self._steps)

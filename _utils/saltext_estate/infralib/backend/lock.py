@@ -1,8 +1,8 @@
 """
-One run for each prefix: a lease in the bucket, which its holder renews and a crash lets expire.
+Allows one run at a time for each prefix, by a lease in the bucket that expires unless it is renewed.
 
-A lock on this minion goes with it, and is inherited by Terraform. So if that one is free, a lease of this
-minion's is left from a crash, and is taken over at once.
+The holder also locks a file on its minion, and Terraform inherits that lock. So if the file is not locked,
+a lease that names this minion is left over from a crash, and is taken over at once.
 """
 
 from __future__ import annotations
@@ -17,118 +17,142 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from saltext_estate.core.errors import EstateError
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.errors import EstateError, TransientError, log_failure
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.clouds import ABSENT, Cloud, StoredObject, WriteConflictError
 
 log = logging.getLogger(__name__)
 
-KEY = f"{layout.OURS}lock.json"
-LEASE = 120.0  # seconds
+KEY = f"{layout.ESTATE_FOLDER}lock.json"
+LEASE_SECONDS = 120.0
 
-_VERSION = 1
-
-
-class Busy(EstateError):
-    pass
+_FORMAT_VERSION = 1
 
 
-def _live(stored: StoredObject | None) -> dict[str, Any]:
+def _parse_active_lease(stored: StoredObject | None) -> dict[str, Any]:
+    """Return the lease's content, or an empty mapping if it is missing, released, expired or damaged."""
+    if not stored:
+        return {}
     with suppress(ValueError, LookupError, TypeError):
-        if stored and stored.age < (content := json.loads(stored.data))["lease"] and content["holder"]:
+        content = json.loads(stored.data)
+        if stored.age < content["lease"] and content["holder"]:
             return dict(content)
     return {}
 
 
-def holder(cloud: Cloud) -> str | None:
-    return _live(cloud.get(KEY)).get("holder")
+def get_holder(cloud: Cloud) -> str | None:
+    """Return the command and minion that hold the lock now, or None."""
+    return _parse_active_lease(cloud.get(KEY)).get("holder")
 
 
 class Lease:
-    def __init__(self, cloud: Cloud, file: IO[str], who: str) -> None:
-        self._cloud, self._file, self._who = cloud, file, who
-        self._version, self._place, self._fresh = ABSENT, "", Deadline(0)
-        self._guard = threading.Lock()
+    """This job's hold on a prefix. ``hold_lock`` acquires, renews and releases it."""
+
+    def __init__(self, cloud: Cloud, lock_file: IO[str], holder: str) -> None:
+        self._cloud = cloud
+        self._lock_file = lock_file
+        self._holder = holder
+        self._object_version = ABSENT
+        self._minion_instance = ""  # identifies this minion's cache and its current boot
+        self._expiry = Deadline(0)
+        self._write_lock = threading.Lock()
 
     @property
-    def descriptor(self) -> int:
-        """For a program that must keep the lock, should it outlive this job."""
-        return self._file.fileno()
+    def file_descriptor(self) -> int:
+        """The locked file, for a program to inherit, so that the lock lasts if it outlives this job."""
+        return self._lock_file.fileno()
 
-    def take(self) -> None:
+    def acquire(self) -> None:
+        """Try once to lock the file and write the lease. Raises TransientError if another run has either."""
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Busy("Another job on this minion, or its Terraform, is at work on this prefix.") from None
-        if not self._file.tell():
-            print(uuid.uuid4(), end="", file=self._file, flush=True)
-        # A clone of this machine has the same file, but has had a boot of its own.
-        self._place = (
-            Path(self._file.name).read_text() + Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        )
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise TransientError(
+                "Another job on this minion, or its Terraform, is at work on this prefix."
+            ) from error
+        if not self._lock_file.tell():
+            print(uuid.uuid4(), end="", file=self._lock_file, flush=True)
+        # A clone of this machine has the same id in the file, but a different boot id.
+        boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._minion_instance = Path(self._lock_file.name).read_text() + boot_id
         stored = self._cloud.get(KEY)
-        if (other := _live(stored)) and other.get("place") != self._place:
-            raise Busy(
-                f"{other['holder']} is at work on this prefix. "
-                f"If it has crashed, its lock ends within {other['lease']:g} s."
+        active_lease = _parse_active_lease(stored)
+        if active_lease and active_lease.get("place") != self._minion_instance:
+            raise TransientError(
+                f"{active_lease['holder']} is at work on this prefix. "
+                f"If it has crashed, its lock ends within {active_lease['lease']:g} s."
             )
-        self._version = stored.version if stored else ABSENT
+        if active_lease:
+            log.debug("Taking over the lease that %s left behind", active_lease["holder"])
+        self._object_version = stored.version if stored else ABSENT
         try:
-            self.write(self._who)
-        except WriteConflictError:
-            raise Busy("Another run has just begun on this prefix.") from None
+            self._write(self._holder)
+        except WriteConflictError as error:
+            raise TransientError("Another run has just begun on this prefix.") from error
 
-    def write(self, who: str | None) -> None:
-        """Each write differs, since S3 tells versions apart by their content."""
+    def _write(self, holder: str | None) -> None:
         content = {
-            "version": _VERSION,
-            "holder": who,
-            "place": self._place,
-            "lease": LEASE,
-            "write": uuid.uuid4().hex,
+            "version": _FORMAT_VERSION,
+            "holder": holder,
+            "place": self._minion_instance,
+            "lease": LEASE_SECONDS,
+            "write": uuid.uuid4().hex,  # makes each write differ, since S3 tells versions apart by content
         }
-        with self._guard:
-            fresh = Deadline(LEASE)
+        data = json.dumps(content).encode()
+        with self._write_lock:
+            expiry = Deadline(LEASE_SECONDS)
             try:
-                self._version = self._cloud.put(KEY, json.dumps(content).encode(), self._version)
-            except WriteConflictError:  # perhaps by a write of our own whose answer was lost
-                if not (stored := self._cloud.get(KEY)) or self._place.encode() not in stored.data:
+                self._object_version = self._cloud.put(KEY, data, self._object_version)
+            except WriteConflictError:  # perhaps with an earlier write of this job, whose response was lost
+                stored = self._cloud.get(KEY)
+                if not stored or self._minion_instance.encode() not in stored.data:
                     raise
-                self._version = self._cloud.put(KEY, json.dumps(content).encode(), stored.version)
-            self._fresh = fresh
+                self._object_version = self._cloud.put(KEY, data, stored.version)
+            self._expiry = expiry
 
     def renew_until(self, stop: threading.Event) -> None:
-        while not stop.wait(LEASE / 4):
+        """Renew the lease periodically, until ``stop`` is set or another run has taken it."""
+        while not stop.wait(LEASE_SECONDS / 4):
             try:
-                self.write(self._who)
+                self._write(self._holder)
             except WriteConflictError:
-                self._fresh = Deadline(0)
+                log.debug("Another run has taken the lease on %s", self._cloud.bucket)
+                self._expiry = Deadline(0)
                 return
-            except EstateError as err:
-                log.warning("The Infralib lock was not renewed: %s", err)
+            except EstateError as error:
+                log.warning("The Infralib lock was not renewed: %s", error)
 
-    def confirm(self) -> None:
-        """Before each change."""
-        if not self._fresh.remaining:
+    def ensure_valid(self) -> None:
+        """Renew the lease if it has expired, or raise if another run has it. Call this before each change."""
+        if not self._expiry.remaining:
             try:
-                self.write(self._who)
-            except WriteConflictError:
-                raise EstateError("This run has lost its lock to another, and has stopped.") from None
+                self._write(self._holder)
+            except WriteConflictError as error:
+                raise EstateError("This run has lost its lock to another, and has stopped.") from error
+
+    def release(self) -> None:
+        """Free the lease and the file. If the bucket cannot be written, the lease is left to expire."""
+        try:
+            self._write(None)
+        except EstateError as error:
+            log_failure(error)
+        fcntl.flock(self._lock_file, fcntl.LOCK_UN)
 
 
 @contextmanager
-def held(cloud: Cloud, folder: Path, who: str, wait: float) -> Iterator[Lease]:
-    with (folder / "run.lock").open("a") as file:
-        lease, stop = Lease(cloud, file, who), threading.Event()
-        retry(lease.take, Busy, Deadline(wait))
-        renewer = threading.Thread(target=lease.renew_until, args=(stop,), daemon=True)
+def hold_lock(cloud: Cloud, folder: Path, holder: str, timeout: float) -> Iterator[Lease]:
+    """Hold the prefix's lock during the block, waiting up to ``timeout`` seconds for another run to end."""
+    with (folder / "run.lock").open("a") as lock_file:
+        lease = Lease(cloud, lock_file, holder)
+        retry_until(Deadline(timeout), lease.acquire)
+        log.debug("Locked %s for %s", cloud.bucket, holder)
+        stop_renewing = threading.Event()
+        renewer = threading.Thread(target=lease.renew_until, args=(stop_renewing,), daemon=True)
         renewer.start()
         try:
             yield lease
         finally:
-            stop.set()
-            renewer.join(LEASE)
-            with suppress(EstateError):  # then it expires
-                lease.write(None)
-            fcntl.flock(file, fcntl.LOCK_UN)
+            stop_renewing.set()
+            renewer.join(LEASE_SECONDS)
+            lease.release()

@@ -1,117 +1,150 @@
-"""The bucket's copies of the config and of each step's files."""
+"""Keeps the bucket's copies of the config and of each step's rendered files up to date."""
 
 from __future__ import annotations
 
 import hashlib
-import json
+import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.config import secrets
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import file_io
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.config import definitions, loading
 from saltext_estate.infralib.config.definitions import Definition
-from saltext_estate.infralib.executors.base import Outputs
 from saltext_estate.infralib.templating import goyaml
 
-_SECRET_KEYS = ("password", "http_password", "key", "key_password", "token", "webhook_url", "client_secret")
-_TAG = re.compile(r"\{\{[^{}]*-custom\.[^{}]*\}\}")
+log = logging.getLogger(__name__)
+
+_SECRET_KEYS = (
+    "password",
+    "http_password",
+    "key",
+    "key_password",
+    "token",
+    "webhook_url",
+    "client_secret",
+    "headers",
+)
+_PARAMETER_TAG = re.compile(r"\{\{[^{}]*-custom\.[^{}]*\}\}")
 
 
-def sync(
-    cloud: Cloud, folder: str, wanted: Mapping[str, bytes], edits: Edits, spared: tuple[str, ...] = ()
+def sync_folder(
+    cloud: Cloud, folder: str, files: Mapping[str, bytes], edits: Edits, keep: tuple[str, ...] = ()
 ) -> None:
-    """``wanted`` and ``spared`` are relative to ``folder``."""
-    present = {key.removeprefix(folder): digest for key, digest in cloud.list_objects(folder).items()}
-    for path, data in wanted.items():
-        if present.get(path) != hashlib.md5(data, usedforsecurity=False).hexdigest():
-            _put(cloud, folder + path, data, edits, is_new=path not in present)
-    for path in present:
-        if path not in wanted and not path.startswith(spared):
+    """Make a bucket folder hold exactly ``files``, apart from the paths that start with one of ``keep``."""
+    stored_digests = {key.removeprefix(folder): digest for key, digest in cloud.list_objects(folder).items()}
+    log.debug("Comparing %d files with %d in the bucket's %s", len(files), len(stored_digests), folder)
+    for path, data in files.items():
+        if stored_digests.get(path) != hashlib.md5(data, usedforsecurity=False).hexdigest():
+            _put_if_changed(cloud, folder + path, data, edits, is_new=path not in stored_digests)
+    for path in stored_digests:
+        if path not in files and not path.startswith(keep):
             if not edits.test:
                 cloud.delete(folder + path)
             edits.do(folder + path, "stored", None)
 
 
-def step(cloud: Cloud, name: str, given: Mapping[str, bytes], edits: Edits) -> None:
-    """``name`` is the step's with the prefix. The base image keeps its cache beside the files."""
-    wanted = {path: data for path, data in given.items() if not path.endswith(layout.NEVER_STORED)}
-    sync(cloud, layout.step_folder(name), wanted, edits, (".terraform/",))
+def upload_step_files(cloud: Cloud, prefixed_step: str, files: Mapping[str, bytes], edits: Edits) -> None:
+    """Sync a step's rendered files. ``.terraform/`` is kept, since the base image has its cache there."""
+    uploaded_files = {
+        path: data for path, data in files.items() if not path.endswith(layout.NEVER_UPLOADED_SUFFIX)
+    }
+    sync_folder(cloud, layout.step_folder(prefixed_step), uploaded_files, edits, keep=(".terraform/",))
 
 
-def outputs(cloud: Cloud, name: str) -> Outputs:
-    try:
-        return dict(json.loads(found.data)) if (found := cloud.get(layout.outputs_key(name))) else {}
-    except (ValueError, TypeError):
-        raise EstateError(f"{cloud.bucket}/{layout.outputs_key(name)} is damaged. Delete it.") from None
-
-
-def _put(cloud: Cloud, key: str, data: bytes, edits: Edits, is_new: bool = False) -> None:
-    """An encrypted object's tag is no MD5, so it is read to be sure."""
+def _put_if_changed(cloud: Cloud, key: str, data: bytes, edits: Edits, is_new: bool = False) -> None:
+    """Compare by content before writing, since the ETag of an encrypted object is not its MD5."""
     old = None if is_new else cloud.get(key)
     if not old or old.data != data:
         edits.do(key, old and "stored", "replaced" if old else "stored", lambda: cloud.put(key, data))
 
 
-def _without_secrets(value: Any, name: str, moved: dict[str, str], is_secret: bool = False) -> Any:
-    """Each password moves to the secret store, and leaves a tag that the agent can read too."""
+def _extract_secrets(
+    value: Any, parameter_name: str, extracted: dict[str, str], is_secret: bool = False
+) -> Any:
+    """Move each password to ``extracted``, by parameter name. Leave a tag that the agent can read too."""
     if isinstance(value, dict):
         return {
             key: item
             if key in ("inputs", "provider")
-            else _without_secrets(
-                item, f"{name}-{key}", moved, is_secret or key in (*_SECRET_KEYS, "headers")
+            else _extract_secrets(
+                item, f"{parameter_name}-{key}", extracted, is_secret or key in _SECRET_KEYS
             )
             for key, item in value.items()
         }
     if isinstance(value, list):
         return [
-            _without_secrets(item, f"{name}-{number}", moved, is_secret) for number, item in enumerate(value)
+            _extract_secrets(item, f"{parameter_name}-{index}", extracted, is_secret)
+            for index, item in enumerate(value)
         ]
-    if not is_secret or value in (None, "") or secrets.is_sdb_address(value) or _TAG.fullmatch(str(value)):
+    if (
+        not is_secret
+        or value in (None, "")
+        or secrets.is_sdb_address(value)
+        or _PARAMETER_TAG.fullmatch(str(value))
+    ):
         return value
-    name = re.sub(r"[^\w/-]", "_", name, flags=re.ASCII)
-    moved[name] = str(getattr(value, "text", value))
-    return f"{{{{ .output-custom.{name} }}}}"
+    parameter_name = re.sub(r"[^\w/-]", "_", parameter_name, flags=re.ASCII)
+    extracted[parameter_name] = str(goyaml.as_written(value))
+    return f"{{{{ .output-custom.{parameter_name} }}}}"
 
 
-def upload(cloud: Cloud, given: Definition, edits: Edits) -> None:
-    if given.is_stored:
+def upload_config(cloud: Cloud, definition: Definition, edits: Edits) -> None:
+    """Store a config and its files in the bucket, and its passwords in the cloud's secret store."""
+    if definition.is_from_bucket:
         return
-    moved: dict[str, str] = {}
-    content = _without_secrets(loading.known(given.raw), layout.parameter_name(given.prefix, "config"), moved)
-    for name, value in moved.items():
-        if not (old := cloud.get_parameter(name)) or old.value != value:
+    passwords: dict[str, str] = {}
+    name_prefix = layout.parameter_name(definition.prefix, "config")
+    content = _extract_secrets(loading.drop_unknown_keys(definition.raw), name_prefix, passwords)
+    for name, password in passwords.items():
+        old = cloud.get_parameter(name)
+        if not old or old.value != password:
             if not edits.test:
-                cloud.put_secret(name, value)
+                cloud.put_secret(name, password)
             edits.do(name, old and secrets.MASK, secrets.MASK)
-    for folder in layout.FOLDERS:
-        own = {
-            path.removeprefix(folder): data for path, data in given.files.items() if path.startswith(folder)
+    for folder in layout.CONFIG_FOLDERS:
+        files = {
+            path.removeprefix(folder): data
+            for path, data in definition.files.items()
+            if path.startswith(folder)
         }
-        sync(cloud, folder, own, edits)
-    _put(cloud, layout.CONFIG, goyaml.dump(content).encode(), edits)
+        sync_folder(cloud, folder, files, edits)
+    _put_if_changed(cloud, layout.CONFIG_FILE, goyaml.dump(content).encode(), edits)
 
 
-def pull(cloud: Cloud, folder: Path, force: bool, edits: Edits) -> None:
-    stored = definitions.stored_files(cloud)
-    if strays := [ascii(key) for key in stored if not layout.is_contained(key)]:
-        raise InputError(f"The bucket's key {strays[0]} would lead out of {folder}. Nothing was written.")
-    differing = [
-        key for key, data in stored.items() if (folder / key).exists() and (folder / key).read_bytes() != data
+def download_config(cloud: Cloud) -> dict[str, bytes]:
+    """Return the bucket's ``config.yaml`` and the files beside it, by key."""
+    file_keys = [key for folder in layout.CONFIG_FOLDERS for key in cloud.list_objects(folder)]
+    definitions.check_file_count(file_keys, f"The bucket {cloud.bucket}")
+    # A cloud's console creates a key that ends in a slash to stand for a folder.
+    objects = {key: cloud.get(key) for key in [layout.CONFIG_FILE, *file_keys] if not key.endswith("/")}
+    files = {key: stored.data for key, stored in objects.items() if stored}
+    if layout.CONFIG_FILE not in files:
+        raise InputError(f"The bucket {cloud.bucket} has no {layout.CONFIG_FILE}. Give pillar a config.")
+    return files
+
+
+def pull_config(cloud: Cloud, folder: Path, force: bool, edits: Edits) -> None:
+    """Write the bucket's config and its files into a local folder. Only ``force`` overwrites a file."""
+    files = download_config(cloud)
+    for key in files:
+        if not layout.is_contained(key):
+            raise InputError(f"The bucket's key {key!a} would lead out of {folder}. Nothing was written.")
+    differing_keys = [
+        key for key, data in files.items() if (folder / key).exists() and (folder / key).read_bytes() != data
     ]
-    if differing and not force:
+    if differing_keys and not force:
         raise InputError(
-            f"{folder / differing[0]} differs from the bucket's. To overwrite it, pass force=True."
+            f"{folder / differing_keys[0]} differs from the bucket's. To overwrite it, pass force=True."
         )
-    for key, data in stored.items():
-        if key in differing or not (folder / key).exists():
+    for key, data in files.items():
+        if key in differing_keys or not (folder / key).exists():
             if not edits.test:
                 file_io.write_atomic(folder / key, data)
-            edits.do(str(folder / key), "another" if key in differing else None, "the bucket's")
+            edits.do(str(folder / key), "another" if key in differing_keys else None, "the bucket's")

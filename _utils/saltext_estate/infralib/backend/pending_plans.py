@@ -1,7 +1,8 @@
-"""Plans that wait for a person, and the record of what became of them. Both are in the bucket."""
+"""Stores the plans that wait for approval, and a record of who approved or rejected each."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timezone
@@ -12,113 +13,153 @@ from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.clouds.pipelines import Build, Phase
-from saltext_estate.infralib.engine.approval_rules import Command
+from saltext_estate.infralib.config.schema import Command
 
 from . import records
 
-_VERSION = 1
-_PENDING, _DECIDED = f"{layout.OURS}pending/", f"{layout.OURS}approvals/"
+log = logging.getLogger(__name__)
+
+DecidedBy = Mapping[str, str | None]  # the keys ``by``, ``salt_user`` and ``jid`` of a decision's record
+
+_FORMAT_VERSION = 1
+_PENDING_FOLDER = f"{layout.ESTATE_FOLDER}pending/"
+_DECISIONS_FOLDER = f"{layout.ESTATE_FOLDER}approvals/"
 
 
-def _now() -> str:
+def _utc_timestamp() -> str:
     return f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
 @dataclass(frozen=True)
-class Pending:
+class PendingPlan:
+    """
+    A plan that needs approval, or an approved one whose execution in the cloud has not been seen to end.
+
+    The field names are the keys of the stored file.
+    """
+
     step: str
     command: Command
-    versions: dict[str, str]  # by module, as planned
-    applied: dict[str, str]  # by module, as they were then
+    versions: dict[str, str]  # the planned version of each module
+    applied: dict[str, str]  # the applied version of each module when the plan was made
     config: str  # a digest of the step's files and settings
-    basis: str
-    digest: str  # the plan's
+    basis: str  # a digest of the state that the plan was made against
+    digest: str  # a digest of what the plan does
     summary: str
-    reason: str
+    reason: str  # why it needs approval, or empty once it is approved
     changes: dict[str, Any]
-    saved: list[str]  # the names of the executor's files
-    name: str = ""  # the step's, with the prefix
+    saved: list[str]  # the names of the files that the executor needs to apply it
+    name: str = ""  # the step's name with the prefix
     is_apps: bool = False
-    execution: str | None = None  # in the cloud. With no ``reason`` it is approved, and only not seen to end.
-    created: str = field(default_factory=_now)
+    execution: str | None = None  # the id of its execution, if a cloud pipeline runs it
+    created: str = field(default_factory=_utc_timestamp)
 
     @property
     def id(self) -> str:
-        """The same plan has the same id, so a scheduled run does not outdate what a person has read."""
+        """The id to approve. Equal plans share it, so a scheduled run does not outdate a plan in review."""
         parts = [self.command, self.versions, self.applied, self.config, self.basis, self.digest]
         return f"{self.step}-{hashing.sha256_of_json(parts)[:10]}"
 
     @property
     def build(self) -> Build:
-        """Enough to look at its execution, and to finish it."""
+        """A build with just enough in it to look up the plan's execution and to finish it."""
         return Build(self.name, self.is_apps, None, "", "", {})
 
-    def phase(self, cloud: Cloud) -> Phase:
+    def get_phase(self, cloud: Cloud) -> Phase:
+        """Return the phase of its execution in the cloud. A plan made on the minion is always waiting."""
         return cloud.pipelines.get_phase(self.build, self.execution) if self.execution else "waiting"
 
-    def shown(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
+        """Return the fields that an operator needs to review the plan."""
         keys = ("step", "command", "created", "summary", "reason", "versions", "changes")
         return {key: getattr(self, key) for key in keys}
 
 
-def listed(cloud: Cloud) -> dict[str, Pending]:
-    keys = [key for key in cloud.list_objects(_PENDING) if "/" not in key.removeprefix(_PENDING)]
-    plans = [Pending(**content) for key in keys if (content := records.read(cloud, key, _VERSION))]
+def _file_key(plan: PendingPlan, file_name: str) -> str:
+    return f"{_PENDING_FOLDER}{plan.id}/{file_name}"
+
+
+def _record_key(plan: PendingPlan) -> str:
+    return f"{_PENDING_FOLDER}{plan.id}.json"
+
+
+def list_plans(cloud: Cloud) -> dict[str, PendingPlan]:
+    """Return every stored plan by its id, including approved ones that the cloud is still applying."""
+    keys = [
+        key for key in cloud.list_objects(_PENDING_FOLDER) if "/" not in key.removeprefix(_PENDING_FOLDER)
+    ]
+    contents = (records.read_record(cloud, key, _FORMAT_VERSION) for key in keys)
+    plans = [PendingPlan(**content) for content in contents if content]
     return {plan.id: plan for plan in plans}
 
 
-def waiting(cloud: Cloud) -> dict[str, Pending]:
-    return {name: one for name, one in listed(cloud).items() if one.reason}
+def list_awaiting_approval(cloud: Cloud) -> dict[str, PendingPlan]:
+    """Return the plans that need a person's decision, by id."""
+    return {plan_id: plan for plan_id, plan in list_plans(cloud).items() if plan.reason}
 
 
-def find(cloud: Cloud, name: str) -> Pending:
-    if name not in (found := waiting(cloud)):
-        others = f"These do: {', '.join(found)}." if found else "None does."
-        raise InputError(f"No plan {name} waits for approval. {others}")
-    return found[name]
+def get_awaiting_approval(cloud: Cloud, plan_id: str) -> PendingPlan:
+    """Return the plan with this id. Raises InputError unless it waits for approval."""
+    plans = list_awaiting_approval(cloud)
+    if plan_id not in plans:
+        hint = f"Waiting plans: {', '.join(plans)}." if plans else "There are no waiting plans."
+        raise InputError(f"No plan {plan_id} waits for approval. {hint}")
+    return plans[plan_id]
 
 
-def store(cloud: Cloud, one: Pending, saved: Mapping[str, bytes]) -> None:
-    """The entry comes last, so that it never lacks its files."""
-    for name, data in saved.items():
-        cloud.put(f"{_PENDING}{one.id}/{name}", data)
-    records.write(cloud, f"{_PENDING}{one.id}.json", _VERSION, asdict(one))
+def save_plan(cloud: Cloud, plan: PendingPlan, files: Mapping[str, bytes]) -> None:
+    """Store a plan and its files. The record is written last, so that a listed plan never lacks a file."""
+    log.debug("Saving plan %s with %d files", plan.id, len(files))
+    for file_name, data in files.items():
+        cloud.put(_file_key(plan, file_name), data)
+    records.write_record(cloud, _record_key(plan), _FORMAT_VERSION, asdict(plan))
 
 
-def saved(cloud: Cloud, one: Pending) -> dict[str, bytes]:
-    found = {name: stored.data for name in one.saved if (stored := cloud.get(f"{_PENDING}{one.id}/{name}"))}
-    if len(found) < len(one.saved):
-        raise EstateError(f"The saved plan of {one.id} is gone. Reject it, and run again.")
-    return found
+def read_plan_files(cloud: Cloud, plan: PendingPlan) -> dict[str, bytes]:
+    """Return the files that were saved with a plan. Raises EstateError if one is missing."""
+    objects = {file_name: cloud.get(_file_key(plan, file_name)) for file_name in plan.saved}
+    files = {file_name: stored.data for file_name, stored in objects.items() if stored}
+    if len(files) < len(plan.saved):
+        raise EstateError(f"The saved plan of {plan.id} is gone. Reject it, and run again.")
+    return files
 
 
-def drop(cloud: Cloud, matches: Callable[[Pending], bool]) -> None:
-    """One that the cloud is applying stays, so that the next run can attach to it."""
-    for one in filter(matches, listed(cloud).values()):
-        if (phase := one.phase(cloud)) == "applying":
+def drop_plans(cloud: Cloud, matches: Callable[[PendingPlan], bool]) -> None:
+    """Delete the matching plans, except any that the cloud is applying: the next run attaches to those."""
+    for plan in filter(matches, list_plans(cloud).values()):
+        phase = plan.get_phase(cloud)
+        if phase == "applying":
+            log.debug("Keeping plan %s, which the cloud is applying", plan.id)
             continue
-        if one.execution and phase in ("waiting", "approved"):
-            cloud.pipelines.abandon(one.name, one.execution)
-        for key in (f"{one.id}.json", *(f"{one.id}/{name}" for name in one.saved)):
-            cloud.delete(_PENDING + key)
+        log.debug("Dropping plan %s in the phase %s", plan.id, phase)
+        if plan.execution and phase in ("waiting", "approved"):
+            cloud.pipelines.abandon(plan.name, plan.execution)
+        for key in (_record_key(plan), *(_file_key(plan, file_name) for file_name in plan.saved)):
+            cloud.delete(key)
 
 
-def record(cloud: Cloud, one: Pending, decision: str, who: Mapping[str, str | None]) -> None:
-    now = _now()
-    entry = {"id": one.id, "decision": decision, "at": now, **who, **one.shown()}
-    records.write(cloud, f"{_DECIDED}{now.replace(':', '')}-{one.id}.json", _VERSION, entry)
+def record_decision(cloud: Cloud, plan: PendingPlan, decision: str, decided_by: DecidedBy) -> None:
+    """Store a lasting record that a plan was ``approved`` or ``rejected``, and by whom."""
+    log.debug("Recording plan %s as %s", plan.id, decision)
+    timestamp = _utc_timestamp()
+    record = {"id": plan.id, "decision": decision, "at": timestamp, **decided_by, **plan.describe()}
+    key = f"{_DECISIONS_FOLDER}{timestamp.replace(':', '')}-{plan.id}.json"
+    records.write_record(cloud, key, _FORMAT_VERSION, record)
 
 
-def approve(cloud: Cloud, one: Pending, who: Mapping[str, str | None]) -> None:
-    record(cloud, one, "approved", who)
-    if one.execution:
-        store(cloud, replace(one, reason=""), {})
+def mark_approved(cloud: Cloud, plan: PendingPlan, decided_by: DecidedBy) -> None:
+    """Record an approval. A plan that runs in the cloud stays stored, but no longer waits for a person."""
+    record_decision(cloud, plan, "approved", decided_by)
+    if plan.execution:
+        save_plan(cloud, replace(plan, reason=""), {})
 
 
-def decisions(cloud: Cloud, most: int) -> list[dict[str, Any]]:
-    """The newest first."""
-    found = [
-        records.read(cloud, key, _VERSION)
-        for key in sorted(cloud.list_objects(_DECIDED), reverse=True)[:most]
+def list_decisions(cloud: Cloud, limit: int) -> list[dict[str, Any]]:
+    """Return the last ``limit`` decisions, newest first, without their plans' changes."""
+    keys = sorted(cloud.list_objects(_DECISIONS_FOLDER), reverse=True)[:limit]
+    decisions = [records.read_record(cloud, key, _FORMAT_VERSION) for key in keys]
+    return [
+        {key: value for key, value in decision.items() if key != "changes"}
+        for decision in decisions
+        if decision
     ]
-    return [{key: value for key, value in one.items() if key != "changes"} for one in found if one]

@@ -1,4 +1,4 @@
-"""Reads and writes the pack's own versioned JSON documents in the bucket."""
+"""Reads and writes the versioned JSON documents under ``saltext-estate/`` in the bucket."""
 
 from __future__ import annotations
 
@@ -10,24 +10,26 @@ from saltext_estate.core.errors import EstateError
 from saltext_estate.infralib.clouds import Cloud
 
 
-def damaged(cloud: Cloud, key: str) -> EstateError:
+def make_damaged_error(cloud: Cloud, key: str) -> EstateError:
+    """Return the error to raise for an object in the bucket that cannot be parsed."""
     return EstateError(f"{cloud.bucket}/{key} is damaged. Delete it.")
 
 
-def read(cloud: Cloud, key: str, version: int) -> dict[str, Any] | None:
-    """Return a document, or ``None`` if there is none. A damaged or newer one is refused."""
+def read_record(cloud: Cloud, key: str, version: int) -> dict[str, Any] | None:
+    """Return a document, or None if there is none. A damaged one, or one above ``version``, is an error."""
     stored = cloud.get(key)
     if not stored:
         return None
     try:
         content = dict(json.loads(stored.data))
-        is_later = content.pop("version") > version
-    except (ValueError, LookupError, TypeError):
-        raise damaged(cloud, key) from None
-    if is_later:
+        is_newer_format = content.pop("version") > version
+    except (ValueError, LookupError, TypeError) as error:
+        raise make_damaged_error(cloud, key) from error
+    if is_newer_format:
         raise EstateError(f"{cloud.bucket}/{key} was written by a later saltext-estate. Upgrade this minion.")
     return content
 
 
-def write(cloud: Cloud, key: str, version: int, content: Mapping[str, Any]) -> None:
+def write_record(cloud: Cloud, key: str, version: int, content: Mapping[str, Any]) -> None:
+    """Store a document together with the version of its format."""
     cloud.put(key, json.dumps({"version": version, **content}, indent=1).encode())

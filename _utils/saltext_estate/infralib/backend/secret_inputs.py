@@ -1,82 +1,101 @@
 """
 Records in the bucket which secrets a step was last applied with: their names, never their values.
 
-A plan's old values come from that apply, so the present config cannot tell whether they are secret.
+A plan's old values come from that apply, so the current config cannot tell whether they are secret.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.clouds import Cloud
-from saltext_estate.infralib.executors.base import Origin
-from saltext_estate.infralib.render.tag_lookup import Store
 from saltext_estate.infralib.templating import tag_values
 
 from . import records
+from .step_outputs import OutputStore
 
-_VERSION = 1
+log = logging.getLogger(__name__)
+
+_FORMAT_VERSION = 1
+
+
+class SecretOrigin(NamedTuple):
+    """Where a secret is stored: in the output ``name`` of ``step``, or with no step in a cloud parameter."""
+
+    step: str
+    name: str
 
 
 @dataclass(frozen=True)
 class SecretInputs:
-    files: frozenset[str] = frozenset()  # of the step, that were applied with a secret
-    origins: frozenset[Origin] = frozenset()
+    """The files of a step that were applied with a secret, and where those secrets came from."""
 
-    def secrets(self, cloud: Cloud, store: Store) -> set[str]:
-        """Return the values of those origins that can still be read."""
-        texts = set()
-        for step, name in self.origins:
-            with suppress(EstateError):  # access may have gone with the tag
-                if step:
-                    value = store.get(step).get(name, {}).get("value")
-                    texts.add(tag_values.of_output(value, None).text)
+    files: frozenset[str] = frozenset()
+    origins: frozenset[SecretOrigin] = frozenset()
+
+    def read_values(self, cloud: Cloud, output_store: OutputStore) -> set[str]:
+        """Return the current value of each of these secrets that can still be read."""
+        values = set()
+        for step_name, name in self.origins:
+            try:
+                if step_name:
+                    output_value = output_store.get(step_name).get(name, {}).get("value")
+                    values.add(tag_values.from_output(output_value, None).text)
                     continue
                 parameter = cloud.get_parameter(name)
                 if parameter and parameter.is_secret:
-                    texts.add(parameter.value)
-        return texts
+                    values.add(parameter.value)
+            except EstateError:  # the permission may have been removed together with the tag
+                log.debug("The earlier secret %s can no longer be read", name)
+        return values
 
 
-def _key(step: str) -> str:
-    return f"{layout.OURS}secret-inputs/{step}.json"
+def _record_key(step_name: str) -> str:
+    return f"{layout.ESTATE_FOLDER}secret-inputs/{step_name}.json"
 
 
-def read(cloud: Cloud, step: str) -> SecretInputs | None:
-    """Return the step's record. One that only the agent or an earlier release has applied has none."""
-    content = records.read(cloud, _key(step), _VERSION)
+def read_record(cloud: Cloud, step_name: str) -> SecretInputs | None:
+    """Return a step's record, or None if only the agent or an earlier release has applied the step."""
+    content = records.read_record(cloud, _record_key(step_name), _FORMAT_VERSION)
     if content is None:
         return None
     try:
-        origins = frozenset(Origin(*origin) for origin in content["origins"])
+        origins = frozenset(SecretOrigin(*origin) for origin in content["origins"])
         return SecretInputs(frozenset(content["files"]), origins)
-    except (LookupError, TypeError):
-        raise records.damaged(cloud, _key(step)) from None
+    except (LookupError, TypeError) as error:
+        raise records.make_damaged_error(cloud, _record_key(step_name)) from error
 
 
-def add(cloud: Cloud, step: str, files: Collection[str], origins: Collection[Origin]) -> None:
-    """Record a job's secrets before it can change anything, since it may be killed half-way."""
+def record_before_apply(
+    cloud: Cloud, step_name: str, files: Collection[str], origins: Collection[SecretOrigin]
+) -> None:
+    """Add a job's secrets to the record before the job can change anything, as it may be killed half-way."""
     if not origins:
         return
-    old = read(cloud, step)
-    known = old or SecretInputs()
-    _write(cloud, step, old, SecretInputs(known.files.union(files), known.origins.union(origins)))
+    old = read_record(cloud, step_name)
+    base = old or SecretInputs()
+    _write_if_changed(
+        cloud, step_name, old, SecretInputs(base.files.union(files), base.origins.union(origins))
+    )
 
 
-def replace(cloud: Cloud, step: str, files: Collection[str], origins: Collection[Origin]) -> None:
-    """Record that ``files`` have been applied in full. What another file had made, an Application, stays."""
-    old = read(cloud, step)
+def record_after_apply(
+    cloud: Cloud, step_name: str, files: Collection[str], origins: Collection[SecretOrigin]
+) -> None:
+    """Replace the record after a full apply. Removed files stay in it, as their Applications remain."""
+    old = read_record(cloud, step_name)
     new = SecretInputs(frozenset(files if origins else ()), frozenset(origins))
     if old and old.files.difference(files):
         new = SecretInputs(new.files | old.files.difference(files), new.origins | old.origins)
-    _write(cloud, step, old, new)
+    _write_if_changed(cloud, step_name, old, new)
 
 
-def _write(cloud: Cloud, step: str, old: SecretInputs | None, new: SecretInputs) -> None:
+def _write_if_changed(cloud: Cloud, step_name: str, old: SecretInputs | None, new: SecretInputs) -> None:
     if new != old:
         content = {"files": sorted(new.files), "origins": sorted(new.origins)}
-        records.write(cloud, _key(step), _VERSION, content)
+        records.write_record(cloud, _record_key(step_name), _FORMAT_VERSION, content)

@@ -1,0 +1,1 @@
+"""Models, loads and checks the settings and the agent's config, without reaching git or a cloud."""

@@ -1,4 +1,4 @@
-"""What can be found wrong with a config with no look at its sources or its cloud."""
+"""Finds the mistakes in a config that its model cannot see, such as duplicate names and broken tags."""
 
 from __future__ import annotations
 
@@ -7,88 +7,102 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from saltext_estate.core.config.diagnostics import Diagnostics
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.templating import hcl, tags
 
 from . import templates
-from .module_index import Directory
+from .module_index import ModuleIndex
 from .schema import Config, Step
-from .templates import Draft
+from .templates import StepTemplate
 
-_NOT_BUILT = {
+_UNSUPPORTED_KEYS = {
     "destinations": "no files are pushed there.",
     "notifications": "no messages are sent. A reactor can act on the events under estate/infralib.",
 }
-_TERRAFORMS_OWN = ("source", "version")
+_RESERVED_MODULE_ARGUMENTS = ("source", "version")
+_NAMESPACE_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
-def _twice(names: Iterable[str]) -> list[str]:
-    return [name for name, number in Counter(names).items() if number > 1]
+def _find_duplicates(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
-def check(config: Config, given: Mapping[str, bytes], where: str, findings: Diagnostics) -> None:
-    """``given`` are the files beside the config."""
+def check_config(
+    config: Config, config_files: Mapping[str, bytes], where: str, diagnostics: Diagnostics
+) -> None:
+    """Add the errors and warnings about a config and the files beside it to ``diagnostics``."""
     if not config.sources:
-        findings.error(f"{where}sources", "need at least one.")
+        diagnostics.error(f"{where}sources", "need at least one.")
     if not config.steps:
-        findings.error(f"{where}steps", "need at least one.")
-    for name in _twice(step.name for step in config.steps):
-        findings.error(f"{where}steps", f"the name {name} stands twice.")
-    directory = Directory(config)
-    for kind, targets in directory.typed.items():
-        if sum(one.module.default_module for one in targets) > 1:
-            findings.error(f"{where}steps", f"several modules of the type {kind} have default_module.")
-    for key, consequence in _NOT_BUILT.items():
+        diagnostics.error(f"{where}steps", "need at least one.")
+    for name in _find_duplicates(step.name for step in config.steps):
+        diagnostics.error(f"{where}steps", f"the name {name} appears twice.")
+    module_index = ModuleIndex(config)
+    for module_type, step_modules in module_index.by_type.items():
+        if sum(module.default_module for _, module in step_modules) > 1:
+            diagnostics.error(
+                f"{where}steps", f"several modules of the type {module_type} have default_module."
+            )
+    for key, consequence in _UNSUPPORTED_KEYS.items():
         if getattr(config, key):
-            findings.warn(f"{where}{key}", f"not built, so {consequence}")
+            diagnostics.warn(f"{where}{key}", f"not supported, so {consequence}")
     if config.schedule.update_cron:
-        findings.warn(f"{where}schedule", "not built. Use pillar infralib:update_schedule.")
-    for number, step in enumerate(config.steps):
-        _check_step(step, given, f"{where}steps:{number}", findings)
+        diagnostics.warn(f"{where}schedule", "not supported. Use pillar infralib:update_schedule.")
+    for index, step in enumerate(config.steps):
+        _check_modules(step, config_files, f"{where}steps:{index}", diagnostics)
         try:
-            check_draft(templates.of(config, step, given), directory, findings)
-        except InputError as err:
-            findings.errors.append(str(err))
+            check_template(templates.build_template(config, step, config_files), module_index, diagnostics)
+        except InputError as error:
+            log_failure(error)
+            diagnostics.errors.append(str(error))
 
 
-def _check_step(step: Step, given: Mapping[str, bytes], where: str, findings: Diagnostics) -> None:
-    for name in _twice(module.name for module in step.modules):
-        findings.error(f"{where}:modules", f"the name {name} stands twice.")
-    for number, module in enumerate(step.modules):
-        place = f"{where}:modules:{number}"
-        if module.inputs is not None and (path := layout.inputs(step.name, module.name)) in given:
-            findings.warn(path, f"ignored, as module {module.name} has inputs in the config.")
-        expected = layout.inputs(step.name, module.name)
-        if module.inputs is None and expected not in given:
-            stem = expected.removesuffix(".yaml").lower()
-            for name in given:
-                if name.lower() in (f"{stem}.yml", f"{stem}.yaml", f"{stem}.yaml.txt"):
-                    findings.error(name, f"module {module.name} reads its inputs from {expected}. Rename it.")
+def _check_modules(
+    step: Step, config_files: Mapping[str, bytes], where: str, diagnostics: Diagnostics
+) -> None:
+    for name in _find_duplicates(module.name for module in step.modules):
+        diagnostics.error(f"{where}:modules", f"the name {name} appears twice.")
+    for index, module in enumerate(step.modules):
+        location = f"{where}:modules:{index}"
+        inputs_path = layout.inputs_path(step.name, module.name)
+        if module.inputs is not None and inputs_path in config_files:
+            diagnostics.warn(inputs_path, f"ignored, as module {module.name} has inputs in the config.")
+        if module.inputs is None and inputs_path not in config_files:
+            stem = inputs_path.removesuffix(".yaml").lower()
+            for path in config_files:
+                if path.lower() in (f"{stem}.yml", f"{stem}.yaml", f"{stem}.yaml.txt"):
+                    diagnostics.error(
+                        path, f"module {module.name} reads its inputs from {inputs_path}. Rename it."
+                    )
         if step.is_apps and module.is_external:
-            findings.error(f"{place}:source", "an argocd-apps step cannot have an external module.")
-        if step.is_apps and not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", module.name):
-            findings.error(
-                f"{place}:name", "this names a namespace, so need lower-case letters, digits and -."
+            diagnostics.error(f"{location}:source", "an argocd-apps step cannot have an external module.")
+        if step.is_apps and not _NAMESPACE_NAME.fullmatch(module.name):
+            diagnostics.error(
+                f"{location}:name", "this names a namespace, so need lower-case letters, digits and -."
             )
         if not step.is_apps and not hcl.IDENTIFIER.fullmatch(module.name):
-            findings.error(f"{place}:name", "Terraform needs a name that starts with a letter.")
+            diagnostics.error(f"{location}:name", "Terraform needs a name that starts with a letter.")
 
 
-def check_draft(draft: Draft, directory: Directory, findings: Diagnostics) -> None:
-    for module in draft.step.modules if not draft.step.is_apps else ():
-        for name in draft.inputs[module.name]:
-            if name in _TERRAFORMS_OWN or not hcl.IDENTIFIER.fullmatch(name):
-                findings.error(draft.place(module, f"input {name}"), "a variable cannot have this name.")
-    for where, owner, text in draft.texts():
-        with findings.catch_at(where):
-            for tag in tags.within(text):
-                first = tag.alternatives[0]  # the others may never be tried
+def check_template(template: StepTemplate, module_index: ModuleIndex, diagnostics: Diagnostics) -> None:
+    """Add an error to ``diagnostics`` for each invalid input name and each tag that can never resolve."""
+    terraform_modules = [] if template.step.is_apps else template.step.modules
+    for module in terraform_modules:
+        for name in template.inputs[module.name]:
+            if name in _RESERVED_MODULE_ARGUMENTS or not hcl.IDENTIFIER.fullmatch(name):
+                diagnostics.error(
+                    template.format_location(module, f"input {name}"), "a variable cannot have this name."
+                )
+    for where, owning_module, text in template.iter_texts():
+        with diagnostics.catch_at(where):
+            for tag in tags.find_tags(text):
+                reference = tag.alternatives[0]  # later alternatives may never be tried
                 try:
-                    directory.target(first, draft.step)
-                    if first.kind == "config":
-                        directory.field(first)
-                    if first.kind == "module" and not owner:
+                    module_index.find_module(reference, template.step)
+                    if reference.kind == "config":
+                        module_index.get_config_field(reference)
+                    if reference.kind == "module" and not owning_module:
                         raise ValueError("this works only in a module.")
-                except ValueError as err:
-                    raise ValueError(f"{tag.text}: {err}") from None
+                except ValueError as error:
+                    raise ValueError(f"{tag.text}: {error}") from error

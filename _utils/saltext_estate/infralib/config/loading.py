@@ -1,4 +1,4 @@
-"""Turns the agent's config, as parsed YAML, into its model."""
+"""Converts the agent's config from parsed YAML to its model."""
 
 from __future__ import annotations
 
@@ -8,99 +8,117 @@ from typing import Any, get_args
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.config.validation import Model
-from saltext_estate.infralib.templating import tags
+from saltext_estate.infralib.templating import goyaml, tags
 
 from .schema import Config
 
-_LONGEST_PREFIX = 10
-# Ignoring a slip in one of these could apply what a person was meant to see, or the wrong release.
-_SAFETY = ("approve", "manual_approve_run", "manual_approve_update", "force_version", "version")
-_LATER = ("inputs", "provider", "vpc")  # their tags are resolved with their step
+_MAX_PREFIX_LENGTH = 10
+# A typo in one of these is an error: ignoring it could skip an approval, or apply the wrong release.
+_SAFETY_KEYS = ("approve", "manual_approve_run", "manual_approve_update", "force_version", "version")
+_KEYS_RESOLVED_WITH_STEP = ("inputs", "provider", "vpc")
 
 
-def effective(prefix: str) -> str:
-    return prefix[:_LONGEST_PREFIX].lower()
+def normalize_prefix(prefix: str) -> str:
+    """Shorten and lower-case a prefix, as the agent does."""
+    return prefix[:_MAX_PREFIX_LENGTH].lower()
 
 
-def field(data: Mapping[str, Any], parts: tuple[str, ...]) -> str:
-    """What a ``config`` tag names."""
+def get_config_field(data: Mapping[str, Any], path: tuple[str, ...]) -> str:
+    """Return the string that a ``config`` tag names. Case and underscores in the path do not matter."""
     value: Any = data
-    for part in parts:
-        known = (
-            {str(key).replace("_", "").lower(): item for key, item in value.items()}
-            if isinstance(value, dict)
-            else {}
-        )
-        value = known.get(part.replace("_", "").lower())
-    if not isinstance(value := getattr(value, "text", value), str):
-        raise ValueError(f"the config has no text at {'.'.join(parts)}.")
+    for name in path:
+        fields = value if isinstance(value, dict) else {}
+        normalized_fields = {str(key).replace("_", "").lower(): item for key, item in fields.items()}
+        value = normalized_fields.get(name.replace("_", "").lower())
+    value = goyaml.as_written(value)
+    if not isinstance(value, str):
+        raise ValueError(f"the config has no text at {'.'.join(path)}.")
     return value
 
 
-def _early(value: Any, root: Mapping[str, Any], where: str, findings: Diagnostics) -> Any:
-    """Resolves the tags that need only the config, so that they work in names."""
+def _resolve_config_tags(value: Any, root: Mapping[str, Any], where: str, diagnostics: Diagnostics) -> Any:
+    """Replace the ``config`` tags before validation, so that they work in names too."""
     if isinstance(value, dict):
         return {
-            key: item if key in _LATER else _early(item, root, f"{where}{key}:", findings)
+            key: item
+            if key in _KEYS_RESOLVED_WITH_STEP
+            else _resolve_config_tags(item, root, f"{where}{key}:", diagnostics)
             for key, item in value.items()
         }
     if isinstance(value, list):
-        return [_early(item, root, f"{where}{number}:", findings) for number, item in enumerate(value)]
+        return [
+            _resolve_config_tags(item, root, f"{where}{index}:", diagnostics)
+            for index, item in enumerate(value)
+        ]
     if isinstance(value, str) and not where.endswith("password:"):
-        with findings.catch_at(where.rstrip(":")):
-            return "".join(_early_part(part, root) for part in tags.split(value))
+        with diagnostics.catch_at(where.rstrip(":")):
+            return "".join(_resolve_if_config_tag(part, root) for part in tags.split(value))
     return value
 
 
-def _early_part(part: str | tags.Tag, root: Mapping[str, Any]) -> str:
+def _resolve_if_config_tag(part: str | tags.Tag, root: Mapping[str, Any]) -> str:
     if isinstance(part, str):
         return part
-    first = part.alternatives[0]
-    return field(root, first.parts) if first.kind == "config" else part.text
+    reference = part.alternatives[0]
+    return get_config_field(root, reference.parts) if reference.kind == "config" else part.text
 
 
-def _model_in(annotation: Any) -> type[Model] | None:
+def _find_model(annotation: Any) -> type[Model] | None:
+    """Return the model inside a type annotation such as ``list[Step]``, or None."""
     if isinstance(annotation, type) and hasattr(annotation, "model_fields"):
         return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)
+    return next(filter(None, map(_find_model, get_args(annotation))), None)
 
 
-def _known(value: Any, model: type[Model] | None, where: str, findings: Diagnostics) -> Any:
-    """The agent ignores keys that it does not know, and real configs have some."""
+def _keep_model_keys(value: Any, model: type[Model] | None, where: str, diagnostics: Diagnostics) -> Any:
+    """Drop unknown keys with a warning. The agent ignores them, so real configs have some."""
     if model and isinstance(value, list):
-        return [_known(item, model, f"{where}{number}:", findings) for number, item in enumerate(value)]
+        return [
+            _keep_model_keys(item, model, f"{where}{index}:", diagnostics) for index, item in enumerate(value)
+        ]
     if not (model and isinstance(value, dict)):
         return value
-    kept = {}
+    fields = {}
     for key, item in value.items():
         if key in model.model_fields:
-            kept[key] = _known(
-                item, _model_in(model.model_fields[key].annotation), f"{where}{key}:", findings
-            )
-        elif hint := did_you_mean(str(key), set(_SAFETY).intersection(model.model_fields), 0.75):
-            findings.error(f"{where}{key}", f"unknown key.{hint}")
+            field_model = _find_model(model.model_fields[key].annotation)
+            fields[key] = _keep_model_keys(item, field_model, f"{where}{key}:", diagnostics)
+            continue
+        safety_hint = did_you_mean(str(key), set(_SAFETY_KEYS).intersection(model.model_fields), 0.75)
+        if safety_hint:
+            diagnostics.error(f"{where}{key}", f"unknown key.{safety_hint}")
         else:
-            findings.warn(
-                f"{where}{key}", f"ignored, as an unknown key.{did_you_mean(str(key), model.model_fields)}"
-            )
-    return kept
+            hint = did_you_mean(str(key), model.model_fields)
+            diagnostics.warn(f"{where}{key}", f"unknown key, which is ignored.{hint}")
+    return fields
 
 
-def known(data: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(_known(dict(data), Config, "", Diagnostics()))
+def drop_unknown_keys(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a parsed config without the keys that its model lacks."""
+    return dict(_keep_model_keys(dict(data), Config, "", Diagnostics()))
 
 
-def read(
-    data: Mapping[str, Any], prefix: str | None, where: str, findings: Diagnostics, resolve: secrets.Resolver
+def load_config(
+    data: Mapping[str, Any],
+    prefix: str | None,
+    where: str,
+    diagnostics: Diagnostics,
+    resolve_sdb: secrets.Resolver,
 ) -> Config | None:
-    """``where`` starts each error's place, as in ``pillar infralib:``. ``prefix`` overrides the config's."""
-    root, before = _known(dict(data), Config, where, findings), len(findings.errors)
-    given = prefix or root.get("prefix")
-    if not isinstance(given := getattr(given, "text", given), str) or not given:
-        findings.error(f"{where}prefix", "need text here, or in pillar infralib:prefix.")
-        given = "unknown"
-    if len(given) > _LONGEST_PREFIX:
-        findings.warn(f"{where}prefix", f"cut to {effective(given)}, as the agent cuts it.")
-    root["prefix"] = effective(given)
-    found = validation.load(Config, _early(root, root, where, findings), "", findings, resolve, where=where)
-    return found if len(findings.errors) == before else None
+    """
+    Validate a parsed config. Return None if that adds errors to ``diagnostics``.
+
+    ``prefix`` overrides the config's own. ``where`` starts the location of each error: ``pillar infralib:``.
+    """
+    root = _keep_model_keys(dict(data), Config, where, diagnostics)
+    earlier_error_count = len(diagnostics.errors)
+    written_prefix = goyaml.as_written(prefix or root.get("prefix"))
+    if not isinstance(written_prefix, str) or not written_prefix:
+        diagnostics.error(f"{where}prefix", "need text here, or in pillar infralib:prefix.")
+        written_prefix = "unknown"
+    root["prefix"] = normalize_prefix(written_prefix)
+    if len(written_prefix) > _MAX_PREFIX_LENGTH:
+        diagnostics.warn(f"{where}prefix", f"shortened to {root['prefix']}, as the agent shortens it.")
+    resolved = _resolve_config_tags(root, root, where, diagnostics)
+    config = validation.load(Config, resolved, "", diagnostics, resolve_sdb, where=where)
+    return config if len(diagnostics.errors) == earlier_error_count else None

@@ -1,4 +1,4 @@
-"""Finds the modules that tags name."""
+"""Finds the module or the config field that a tag names."""
 
 from __future__ import annotations
 
@@ -12,41 +12,53 @@ from . import loading
 from .schema import Config, Module, Step
 
 
-class Target(NamedTuple):
+class StepModule(NamedTuple):
+    """A module, and the step that it belongs to."""
+
     step: Step
     module: Module
 
 
-class Directory:
+class ModuleIndex:
+    """A config's modules by name and by type."""
+
     def __init__(self, config: Config) -> None:
-        self._plain = config.model_dump(exclude={"steps", "sources"})
-        self._named: dict[str, Target] = {}
-        self.typed: dict[str, list[Target]] = defaultdict(list)
+        self._config_fields = config.model_dump(exclude={"steps", "sources"})
+        self._by_name: dict[str, StepModule] = {}
+        self.by_type: dict[str, list[StepModule]] = defaultdict(list)
         for step in config.steps:
             for module in step.modules:
-                self._named[f"{step.name}.{module.name}"] = Target(step, module)
-                self.typed[module.type].append(Target(step, module))
+                self._by_name[f"{step.name}.{module.name}"] = StepModule(step, module)
+                self.by_type[module.type].append(StepModule(step, module))
 
-    def field(self, reference: Reference) -> str:
-        return loading.field(self._plain, reference.parts)
+    def get_config_field(self, reference: Reference) -> str:
+        """Return the value of a ``config`` tag. Raises ValueError if the config has no such string."""
+        return loading.get_config_field(self._config_fields, reference.parts)
 
-    def target(self, reference: Reference, step: Step) -> Target | None:
-        """Nothing, if it names no module, or is optional and there is none. Raises ``ValueError``."""
-        kind, parts = reference.kind, reference.parts
+    def find_module(self, reference: Reference, step: Step) -> StepModule | None:
+        """
+        Return the module that a tag in ``step`` names. Raises ValueError if it is missing or ambiguous.
+
+        The result is None for a kind of tag that names no module, and for a missing optional module.
+        """
+        kind = reference.kind
+        parts = reference.parts
         if kind in ("output", "optout") or (kind, parts[0]) == ("agent", "version"):
             name = ".".join(parts[1:] if kind == "agent" else parts[:2])
-            if name not in self._named and not reference.is_optional:
-                raise ValueError(f"there is no module {name}.{did_you_mean(name, self._named)}")
-            return self._named.get(name)
+            if name not in self._by_name and not reference.is_optional:
+                raise ValueError(f"there is no module {name}.{did_you_mean(name, self._by_name)}")
+            return self._by_name.get(name)
         if kind not in ("toutput", "toptout", "tmodule", "toptmodule", "tsmodule"):
             return None
-        found = [
-            one for one in self.typed.get(parts[0], ()) if kind != "tsmodule" or one.step.name == step.name
-        ]
-        found = [one for one in found if one.module.default_module] or found
-        if len(found) > 1:
-            raise ValueError(f"several modules have the type {parts[0]}. Give one default_module: true.")
-        if not found and not reference.is_optional:
-            place = " in this step" if kind == "tsmodule" else ""
-            raise ValueError(f"no module{place} has the type {parts[0]}.{did_you_mean(parts[0], self.typed)}")
-        return next(iter(found), None)
+        module_type = parts[0]
+        matches = self.by_type.get(module_type, [])
+        if kind == "tsmodule":
+            matches = [match for match in matches if match.step.name == step.name]
+        matches = [match for match in matches if match.module.default_module] or matches
+        if len(matches) > 1:
+            raise ValueError(f"several modules have the type {module_type}. Give one default_module: true.")
+        if not matches and not reference.is_optional:
+            scope = " in this step" if kind == "tsmodule" else ""
+            hint = did_you_mean(module_type, self.by_type)
+            raise ValueError(f"no module{scope} has the type {module_type}.{hint}")
+        return next(iter(matches), None)

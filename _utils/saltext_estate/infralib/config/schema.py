@@ -1,4 +1,4 @@
-"""The agent's config."""
+"""Models the Infralib Agent's config file: its sources, steps, modules and provider settings."""
 
 from __future__ import annotations
 
@@ -13,41 +13,42 @@ from saltext_estate.infralib.templating import goyaml
 
 from . import versions
 
+Command = Literal["run", "update"]  # the two commands that a step has approval rules for
 Approve = Literal["minor", "major", "never", "always", "force", "reject"]
 ManualApprove = Literal["always", "changes", "removes", "never", "reject"]
 
 
-def _typed(value: object) -> object:
-    """A config file keeps ``1.10`` as it was typed. Pillar has lost that already."""
-    return getattr(value, "text", value)
-
-
-def _shaped(pattern: str, need: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: validation.pattern_parser(pattern, need)(_typed(value)))
-
-
-def _ids(value: object) -> object:
-    return (
-        ",".join(validation.parse_text(_typed(item)) for item in value) if isinstance(value, list) else value
+def _pattern_validator(pattern: str, description: str) -> BeforeValidator:
+    return BeforeValidator(
+        lambda value: validation.pattern_parser(pattern, description)(goyaml.as_written(value))
     )
 
 
-Text = Annotated[str, BeforeValidator(lambda value: validation.parse_text(_typed(value)))]
+def _join_ids(value: object) -> object:
+    if not isinstance(value, list):
+        return value
+    return ",".join(validation.parse_text(goyaml.as_written(item)) for item in value)
+
+
+# From a config file, these types get a number such as 1.10 as it was written. Pillar has lost that already.
+Text = Annotated[str, BeforeValidator(lambda value: validation.parse_text(goyaml.as_written(value)))]
 Texts = Annotated[list[Text], BeforeValidator(validation.wrap_in_list)]
-Secret = Annotated[validation.Secret, BeforeValidator(_typed)]
-Ids = Annotated[Text, BeforeValidator(_ids)]
-Inputs = Annotated[dict[Any, Any], AfterValidator(goyaml.exact)]
-Name = Annotated[str, _shaped(r"[A-Za-z0-9_][A-Za-z0-9_-]*", "letters, digits, - and _")]
-Line = Annotated[str, _shaped(r"[^\x00-\x1f-][^\x00-\x1f]*", "one line that does not start with -")]
-Prefix = Annotated[str, _shaped(r"[A-Za-z0-9][A-Za-z0-9-]*", "letters, digits and -")]
+Secret = Annotated[validation.Secret, BeforeValidator(goyaml.as_written)]
+Ids = Annotated[Text, BeforeValidator(_join_ids)]
+Inputs = Annotated[dict[Any, Any], AfterValidator(goyaml.require_exact_numbers)]
+Name = Annotated[str, _pattern_validator(r"[A-Za-z0-9_][A-Za-z0-9_-]*", "letters, digits, - and _")]
+Line = Annotated[
+    str, _pattern_validator(r"[^\x00-\x1f-][^\x00-\x1f]*", "one line that does not start with -")
+]
+Prefix = Annotated[str, _pattern_validator(r"[A-Za-z0-9][A-Za-z0-9-]*", "letters, digits and -")]
 
 
-class Part(Model):
-    """To the agent, a key with no value is not there."""
+class AgentModel(Model):
+    """A part of the agent's config. As with the agent, a key with no value counts as absent."""
 
     @model_validator(mode="before")
     @classmethod
-    def _given(cls, value: Any) -> Any:
+    def _drop_empty_keys(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
         return {key: item for key, item in value.items() if item not in (None, "")}
@@ -63,7 +64,7 @@ def _check_login(username: str | None, password: SecretStr | None, prefix: str =
         raise ValueError(f"give both {prefix}username and {prefix}password, or neither.")
 
 
-class Source(Part):
+class Source(AgentModel):
     """A repository of modules."""
 
     url: Line
@@ -73,30 +74,32 @@ class Source(Part):
     force_version: bool = False
     """Use `version`, which may then be any branch or tag, for every module."""
     include: Texts = []
-    """The only modules to take from here."""
+    """The only modules to take from this source."""
     exclude: Texts = []
-    """Modules never to take from here."""
+    """Modules never to take from this source."""
     username: Text | None = None
-    """For git."""
+    """The user name for git."""
     password: Secret | None = None
-    """For git."""
+    """The password or token for git."""
     insecure: bool = False
     """Do not verify the server's certificate."""
     ca_file: Text | None = None
-    """A file that must be in `ca-certificates`, all of which are trusted."""
+    """A file that must exist in `ca-certificates`. Every file there is trusted."""
     repo_path: Text | None = None
-    """Not used: clones are kept in the minion's cache."""
+    """Ignored: clones are kept in the minion's cache."""
 
     @property
     def is_local(self) -> bool:
+        """Whether the source is a folder on the minion, and not a git URL."""
         return not self.url.startswith(("http:", "https:"))
 
     @property
-    def forced(self) -> str | None:
+    def forced_ref(self) -> str | None:
+        """The one ref that all its modules use, or None if they follow the source's releases."""
         return "local" if self.is_local else self.version if self.force_version else None
 
     @model_validator(mode="after")
-    def _sound(self) -> Source:
+    def _check_combination(self) -> Source:
         if self.url.startswith("oci:"):
             raise ValueError("oci:// sources are not supported. Give the git URL.")
         if self.is_local and not self.url.startswith("/"):
@@ -107,47 +110,47 @@ class Source(Part):
             raise ValueError("give include or exclude, but not both.")
         if self.force_version and not self.version:
             raise ValueError("force_version needs a version.")
-        _check_release(None if self.forced else self.version)
+        _check_release(None if self.forced_ref else self.version)
         _check_login(self.username, self.password)
         return self
 
 
-class IgnoreTags(Part):
-    """Tags that Terraform leaves alone."""
+class IgnoreTags(AgentModel):
+    """AWS tags that Terraform leaves alone."""
 
     key_prefixes: Texts = []
-    """Added to the source's."""
+    """Prefixes of tag keys, added to those in the source's provider file."""
     keys: Texts = []
-    """Added to the source's."""
+    """Tag keys, added to those in the source's provider file."""
 
 
-class DefaultTags(Part):
-    """Tags for every resource."""
+class DefaultTags(AgentModel):
+    """AWS tags for every resource."""
 
     tags: dict[Text, Text] = {}
-    """Merged over the source's."""
+    """Merged over the tags in the source's provider file."""
 
 
-class AwsProvider(Part):
-    """Added to each `aws` provider."""
+class AwsProvider(AgentModel):
+    """Settings that are added to each `aws` provider."""
 
     ignore_tags: IgnoreTags = Field(default_factory=IgnoreTags)
     default_tags: DefaultTags = Field(default_factory=DefaultTags)
     endpoints: dict[Name, Text] = {}
-    """URLs by service."""
+    """Custom endpoint URLs, by AWS service."""
 
 
-class KubernetesProvider(Part):
-    """Added to the `kubernetes` provider."""
+class KubernetesProvider(AgentModel):
+    """Settings that are added to the `kubernetes` provider."""
 
     ignore_annotations: Texts = []
-    """Added to the source's."""
+    """Annotations to leave alone, added to those in the source's provider file."""
     ignore_labels: Texts = []
-    """Added to the source's."""
+    """Labels to leave alone, added to those in the source's provider file."""
 
 
-class Provider(Part):
-    """Settings for `provider.tf`. What a step gives replaces the same key at the top."""
+class Provider(AgentModel):
+    """Settings for `provider.tf`. A key that a step sets replaces the same top-level key."""
 
     inputs: Inputs = {}
     """Defaults for the provider files' variables."""
@@ -155,49 +158,51 @@ class Provider(Part):
     kubernetes: KubernetesProvider = Field(default_factory=KubernetesProvider)
 
 
-class Vpc(Part):
-    """Where a cloud pipeline runs. The local executor runs where the minion is."""
+class Vpc(AgentModel):
+    """The network that a cloud pipeline runs in. It does not apply to steps that run on the minion."""
 
     attach: bool | None = None
-    """By default only for `argocd-apps`."""
+    """Run in the VPC. By default, only `argocd-apps` steps do."""
     id: Text | None = None
-    """By default from the `vpc` module."""
+    """The VPC. By default, from the `vpc` module."""
     subnet_ids: Ids | None = None
-    """By default from the `vpc` module."""
+    """The subnets. By default, from the `vpc` module."""
     security_group_ids: Ids | None = None
-    """By default from the `vpc` module."""
+    """The security groups. By default, from the `vpc` module."""
 
 
-class Module(Part):
-    """A Terraform module or an application."""
+class Module(AgentModel):
+    """A Terraform module or an Argo CD application."""
 
     name: Name
-    """Unique within its step."""
+    """A name that is unique within its step."""
     source: Line
-    """Such as `aws/vpc`. Starting with `git::` or `git@`, it is external."""
+    """A module in a source, such as `aws/vpc`, or an external one that starts with `git::` or `git@`."""
     version: Line | None = None
     """The highest release to use. For an external module, any git ref."""
     default_module: bool = False
-    """Wins when a tag names a type that several modules have."""
+    """Choose this module when a tag names a type that several modules have."""
     http_username: Text | None = None
-    """For an external module."""
+    """The git user name for an external module."""
     http_password: Secret | None = None
-    """For an external module."""
+    """The git password or token for an external module."""
     inputs: Inputs | None = None
-    """By default from `config/STEP/MODULE.yaml`."""
+    """The module's variables or Helm values. By default, from `config/STEP/MODULE.yaml`."""
 
     @property
     def is_external(self) -> bool:
+        """Whether the module has a git address of its own, and so is in none of the sources."""
         return self.source.startswith(("git::", "git@"))
 
     @property
     def type(self) -> str:
+        """The name by which tags such as ``toutput`` find it: ``vpc`` for the source ``aws/vpc``."""
         if self.is_external:
             return self.source.partition("?")[0].rstrip("/").rpartition("/")[2].removesuffix(".git")
         return self.source.split("/", 1)[-1]
 
     @model_validator(mode="after")
-    def _sound(self) -> Module:
+    def _check_combination(self) -> Module:
         if self.is_external and not self.version:
             raise ValueError("an external module needs a version.")
         if re.match(r"git::https?://[^/]*:[^/]*@", self.source):
@@ -209,75 +214,79 @@ class Module(Part):
         return self
 
 
-class Step(Part):
+class Step(AgentModel):
     """Modules that are planned and applied together."""
 
     name: Name
-    """Unique."""
+    """A name that is unique within the config."""
     type: Literal["terraform", "argocd-apps"]
-    """What its modules are."""
+    """Whether its modules are Terraform modules or Argo CD applications."""
     approve: Approve | None = None
-    """Which plans need a person. By default `always`."""
+    """Which plans need a person's approval. By default `always`."""
     manual_approve_run: ManualApprove | None = None
-    """Instead of `approve`, for `run`. By default `changes`."""
+    """Which plans of a `run` need approval, instead of `approve`. By default `changes`."""
     manual_approve_update: ManualApprove | None = None
-    """Instead of `approve`, for `update`. By default `removes`."""
+    """Which plans of an `update` need approval, instead of `approve`. By default `removes`."""
     base_image_source: Text | None = None
-    """For cloud pipelines."""
+    """The image that the step's cloud pipeline runs."""
     base_image_version: Text | None = None
-    """For cloud pipelines."""
+    """The tag of that image."""
     vpc: Vpc = Field(default_factory=Vpc)
     kubernetes_cluster_name: Text | None = None
-    """By default from the `eks` or `gke` module."""
+    """The cluster of an `argocd-apps` step. By default, from the `eks` or `gke` module."""
     argocd_namespace: Text = "argocd"
-    """Where the Applications go."""
+    """The namespace that the Applications are created in."""
     repo_url: Text | None = None
     """Fills `{{codeRepoSSHUrl}}` in a module's `argo-apps.yaml`."""
     provider: Provider = Field(default_factory=Provider)
     modules: list[Module] = []
-    """In order."""
+    """The step's modules, in order."""
 
     @property
     def is_apps(self) -> bool:
+        """Whether the modules are Argo CD applications, and not Terraform modules."""
         return self.type == "argocd-apps"
 
-    def folder_of(self, module: Module) -> str:
+    def module_folder(self, module: Module) -> str:
+        """Return the folder of one of this step's modules in its source."""
         return f"modules/k8s/{module.source}" if self.is_apps else f"modules/{module.source}"
 
     @model_validator(mode="after")
-    def _sound(self) -> Step:
+    def _check_combination(self) -> Step:
         if self.approve and (self.manual_approve_run or self.manual_approve_update):
             raise ValueError("give approve or the manual_approve keys, but not both.")
         if self.name in ("agent-run", "agent-update"):
-            raise ValueError(f"the name {self.name} is that of the agent's own job.")
+            raise ValueError(f"the name {self.name} is reserved for the agent's own job.")
         return self
 
 
-class Schedule(Part):
+class Schedule(AgentModel):
     """The agent's cloud schedule."""
 
     update_cron: Text | None = None
-    """Not used: see `update_schedule`."""
+    """Ignored: use `update_schedule`."""
 
 
-class Config(Part):
+class Config(AgentModel):
+    """The Infralib Agent's config: where modules come from, and the steps that apply them."""
+
     prefix: Prefix | None = None
-    """Starts every name. Lower-cased, and cut to 10 characters."""
+    """The start of every name. It is lower-cased, and shortened to 10 characters."""
     sources: list[Source] = []
-    """In order of preference."""
+    """The repositories of modules, in order of preference."""
     steps: list[Step] = []
-    """In order."""
+    """The steps, in order."""
     provider: Provider = Field(default_factory=Provider)
     enable_opentofu: bool = False
     """Use `tofu`, even where `terraform` is installed."""
     agent_version: Text | None = None
-    """For the agent's own cloud jobs."""
+    """The version of the agent's image, for its own cloud jobs."""
     base_image_source: Text | None = None
-    """For cloud pipelines."""
+    """The image that cloud pipelines run, unless a step names another."""
     base_image_version: Text | None = None
-    """For cloud pipelines."""
+    """The tag of that image."""
     schedule: Schedule = Field(default_factory=Schedule)
     destinations: list[dict[Text, Any]] = []
-    """Kept, but no files are pushed there."""
+    """Accepted, but no files are pushed there."""
     notifications: list[dict[Text, Any]] = []
-    """Kept, but no messages are sent."""
+    """Accepted, but no messages are sent."""

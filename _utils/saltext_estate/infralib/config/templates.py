@@ -1,4 +1,4 @@
-"""A step's texts before their tags are resolved."""
+"""Collects a step's inputs, provider settings and included files, with their tags still unresolved."""
 
 from __future__ import annotations
 
@@ -11,93 +11,106 @@ from saltext_estate.core.host import file_io
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.templating import goyaml
 
-from .schema import Config, Module, Part, Provider, Step
+from .schema import AgentModel, Config, Module, Provider, Step
 
-M = TypeVar("M", bound=Part)
+ModelT = TypeVar("ModelT", bound=AgentModel)
 
-TAGGED = (".tf", ".hcl", ".yaml", ".yml")  # other included files are copied as they are
+SUFFIXES_WITH_TAGS = (".tf", ".hcl", ".yaml", ".yml")  # other included files are copied unchanged
+
+_MODULE_FIELDS_WITH_TAGS = {"source", "version", "http_username"}
+_STEP_FIELDS_WITH_TAGS = {
+    "vpc",
+    "kubernetes_cluster_name",
+    "argocd_namespace",
+    "repo_url",
+    "base_image_source",
+    "base_image_version",
+}
 
 
-class Text(NamedTuple):
+class TemplateText(NamedTuple):
+    """A string that may hold tags, its location for errors, and the module that it belongs to, if any."""
+
     where: str
     module: Module | None
     text: str
 
 
 @dataclass(frozen=True)
-class Draft:
+class StepTemplate:
+    """Everything that the config contributes to a step's files, before tags are resolved."""
+
     step: Step
     provider: Provider
-    inputs: Mapping[str, dict[str, Any]]  # by the module's name
-    includes: Mapping[str, bytes]  # by their path in the step's folder
+    inputs: Mapping[str, dict[str, Any]]  # by module name
+    includes: Mapping[str, bytes]  # by path in the step's folder
 
-    def place(self, module: Module | None = None, path: str = "") -> str:
+    def format_location(self, module: Module | None = None, path: str = "") -> str:
+        """Return a location for a message, such as ``step net, module main, input cidr``."""
         parts = [f"step {self.step.name}", f"module {module.name}" if module else "", path]
         return ", ".join(filter(None, parts))
 
-    def texts(self) -> Iterator[Text]:
-        """All that can hold a tag."""
-        step = self.step
-        for module in step.modules:
-            for path, text in _texts(self.inputs[module.name]):
-                yield Text(self.place(module, f"input {path}"), module, text)
-            for path, text in _texts(module.model_dump(include={"source", "version", "http_username"})):
-                yield Text(self.place(module, path), module, text)
-        own = step.model_dump(
-            include={
-                "vpc",
-                "kubernetes_cluster_name",
-                "argocd_namespace",
-                "repo_url",
-                "base_image_source",
-                "base_image_version",
-            }
-        )
-        for path, text in _texts({**own, "provider": self.provider.model_dump()}):
-            yield Text(self.place(path=path), None, text)
+    def iter_texts(self) -> Iterator[TemplateText]:
+        """Yield every string of the step that may hold a tag."""
+        for module in self.step.modules:
+            for path, text in _iter_strings(self.inputs[module.name]):
+                yield TemplateText(self.format_location(module, f"input {path}"), module, text)
+            for path, text in _iter_strings(module.model_dump(include=_MODULE_FIELDS_WITH_TAGS)):
+                yield TemplateText(self.format_location(module, path), module, text)
+        step_fields = self.step.model_dump(include=_STEP_FIELDS_WITH_TAGS)
+        for path, text in _iter_strings({**step_fields, "provider": self.provider.model_dump()}):
+            yield TemplateText(self.format_location(path=path), None, text)
         for path, content in self.includes.items():
-            if path.endswith(TAGGED):
-                where = self.place(path=f"included file {path}")
-                yield Text(where, None, file_io.decode_text(content, where))
+            if path.endswith(SUFFIXES_WITH_TAGS):
+                where = self.format_location(path=f"included file {path}")
+                yield TemplateText(where, None, file_io.decode_text(content, where))
 
 
-def _texts(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+def _iter_strings(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the path and text of each string in nested data, keys included."""
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            below = f"{path}:{key}" if path else str(key)
-            yield from _texts(key, below)
-            yield from _texts(item, below)
+            item_path = f"{path}:{key}" if path else str(key)
+            yield from _iter_strings(key, item_path)
+            yield from _iter_strings(item, item_path)
 
 
-def own_inputs(step: Step, module: Module, given: Mapping[str, bytes]) -> dict[str, Any]:
-    if module.inputs is not None or (path := layout.inputs(step.name, module.name)) not in given:
+def read_inputs(step: Step, module: Module, config_files: Mapping[str, bytes]) -> dict[str, Any]:
+    """Return a module's inputs from the config, or else from its inputs file. Defaults are not added."""
+    path = layout.inputs_path(step.name, module.name)
+    if module.inputs is not None or path not in config_files:
         return module.inputs or {}
     try:
-        return goyaml.exact(goyaml.parse_config(file_io.decode_text(given[path], path), path))
-    except ValueError as err:
-        raise InputError(str(err)) from None
+        inputs = goyaml.parse_config(file_io.decode_text(config_files[path], path), path)
+        return goyaml.require_exact_numbers(inputs)
+    except ValueError as error:
+        raise InputError(str(error)) from error
 
 
-def _overridden(base: M, override: M) -> M:
-    """Return ``base`` with each list and map that ``override`` gives, even an empty one, replaced whole."""
+def _apply_override(base: ModelT, override: ModelT) -> ModelT:
+    """Return ``base`` with each list and map that ``override`` sets, even an empty one, fully replaced."""
     updates = {}
     for name in override.model_fields_set:
         value = getattr(override, name)
-        updates[name] = _overridden(getattr(base, name), value) if isinstance(value, Part) else value
+        updates[name] = (
+            _apply_override(getattr(base, name), value) if isinstance(value, AgentModel) else value
+        )
     return base.model_copy(update=updates)
 
 
-def of(config: Config, step: Step, given: Mapping[str, bytes]) -> Draft:
-    """With only the config's own inputs. ``given`` are the files beside the config."""
-    folder = layout.includes(step.name)
-    includes = {path.removeprefix(folder): data for path, data in given.items() if path.startswith(folder)}
-    reserved = {"main.tf", "provider.tf", "backend.conf"}
+def build_template(config: Config, step: Step, config_files: Mapping[str, bytes]) -> StepTemplate:
+    """Return a step's template from the config and the files beside it, without the modules' defaults."""
+    folder = layout.includes_folder(step.name)
+    includes = {
+        path.removeprefix(folder): data for path, data in config_files.items() if path.startswith(folder)
+    }
+    reserved_names = {"main.tf", "provider.tf", "backend.conf"}
     if step.is_apps:
-        reserved = {"argocd.yaml", *(f"{module.name}.yaml" for module in step.modules)}
+        reserved_names = {"argocd.yaml", *(f"{module.name}.yaml" for module in step.modules)}
     for path in includes:
-        if path in reserved or path.startswith((".terraform/", layout.CERTIFICATES)):
+        if path in reserved_names or path.startswith((".terraform/", layout.CERTIFICATES_FOLDER)):
             raise InputError(f"{folder}{path}: this name is reserved. Rename the file.")
-    inputs = {module.name: own_inputs(step, module, given) for module in step.modules}
-    return Draft(step, _overridden(config.provider, step.provider), inputs, includes)
+    inputs = {module.name: read_inputs(step, module, config_files) for module in step.modules}
+    return StepTemplate(step, _apply_override(config.provider, step.provider), inputs, includes)

@@ -1,52 +1,56 @@
-"""The agent's table of which plans need a person. Pure."""
+"""Decides which plans need a person's approval, by the agent's rules."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Literal
 
 from saltext_estate.infralib.config import versions
-from saltext_estate.infralib.config.schema import Step
-from saltext_estate.infralib.executors.base import Counts
+from saltext_estate.infralib.config.schema import Command, Step
+from saltext_estate.infralib.executors.base import ChangeCounts
 
-Command = Literal["run", "update"]
+VersionChange = tuple[str | None, str]  # a module's applied version, if it has one, and its planned version
 
 
-def setting(step: Step, command: Command) -> str:
-    """As the config spells it."""
+def describe_rule(step: Step, command: Command) -> str:
+    """Return the step's approval setting for a command as the config spells it: ``approve: always``."""
     if not (step.manual_approve_run or step.manual_approve_update):
         return f"approve: {step.approve or 'always'}"
-    given = (
-        (step.manual_approve_run or "changes")
-        if command == "run"
-        else (step.manual_approve_update or "removes")
+    if command == "run":
+        return f"manual_approve_run: {step.manual_approve_run or 'changes'}"
+    return f"manual_approve_update: {step.manual_approve_update or 'removes'}"
+
+
+def is_rejected(step: Step, command: Command) -> bool:
+    """Return whether the step's setting is ``reject``, which fails it after its plan."""
+    return describe_rule(step, command).endswith("reject")
+
+
+def _any_version_rises(version_changes: Iterable[VersionChange], digit_count: int) -> bool:
+    """Return whether a version rises in its first numbers. A move to or from a branch counts as a rise."""
+    pairs = [
+        (versions.parse(old), versions.parse(new)) for old, new in version_changes if old not in (None, new)
+    ]
+    return any(
+        not (old and new) or new.numbers[:digit_count] > old.numbers[:digit_count] for old, new in pairs
     )
-    return f"manual_approve_{command}: {given}"
 
 
-def rejects(step: Step, command: Command) -> bool:
-    return setting(step, command).endswith("reject")
-
-
-def _rises(moves: Iterable[tuple[str | None, str]], places: int) -> bool:
-    """A move to or from a branch could be any."""
-    pairs = [(versions.parse(old), versions.parse(new)) for old, new in moves if old not in (None, new)]
-    return any(not (old and new) or new.numbers[:places] > old.numbers[:places] for old, new in pairs)
-
-
-def why_manual(step: Step, command: Command, counts: Counts, moves: Iterable[tuple[str | None, str]]) -> str:
-    """Nothing, if the plan may be applied unasked. ``moves`` are each module's applied and coming version."""
-    rule = setting(step, command)
+def get_approval_reason(
+    step: Step, command: Command, counts: ChangeCounts, version_changes: Iterable[VersionChange]
+) -> str:
+    """Return why a plan needs approval, or an empty string if it may be applied at once."""
+    rule = describe_rule(step, command)
     key, _, value = rule.partition(": ")
-    removes = counts.destroy or counts.imports
-    if (counts.change or removes) and any(module.is_external for module in step.modules):
+    removals = counts.destroy or counts.imports  # the agent treats an import as it does a destroy
+    if (counts.change or removals) and any(module.is_external for module in step.modules):
         return "it has an external module"
     if key == "approve":
-        places = {"minor": 2, "major": 1}.get(value)
-        holds_changes = _rises(moves, places) if places else value == "always"
-        is_manual = value != "force" and (removes or (counts.change and holds_changes))
-    else:
-        is_manual = {"always": any(counts), "changes": counts.change or removes, "removes": removes}.get(
-            value, False
+        digit_count = {"minor": 2, "major": 1}.get(value)
+        covers_changes = (
+            _any_version_rises(version_changes, digit_count) if digit_count else value == "always"
         )
-    return rule if is_manual else ""
+        needs_approval = value != "force" and (removals or (counts.change and covers_changes))
+    else:
+        by_setting = {"always": any(counts), "changes": counts.change or removals, "removes": removals}
+        needs_approval = by_setting.get(value, False)
+    return rule if needs_approval else ""

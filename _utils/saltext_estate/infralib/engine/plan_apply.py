@@ -1,9 +1,10 @@
-"""The commands that plan and apply: ``run``, ``update``, ``approve`` and ``destroy``."""
+"""Implements the commands that plan and apply steps: ``run``, ``update``, ``approve`` and ``destroy``."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import logging
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,256 +15,318 @@ from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import mirror, pending_plans
-from saltext_estate.infralib.backend.agent_state import State
-from saltext_estate.infralib.config.schema import Step
+from saltext_estate.infralib.backend.agent_state import AgentState
+from saltext_estate.infralib.backend.pending_plans import DecidedBy, PendingPlan
+from saltext_estate.infralib.backend.step_outputs import OutputStore
+from saltext_estate.infralib.config.schema import Command, Step
 from saltext_estate.infralib.executors import tofu
-from saltext_estate.infralib.executors.base import Job
-from saltext_estate.infralib.render.tag_lookup import NotKnownYet, Store
+from saltext_estate.infralib.executors.base import StepJob
+from saltext_estate.infralib.render.tag_lookup import OutputUnknownError
 from saltext_estate.infralib.sources.catalog import Catalog
 
-from . import reports, resume, scheduler
-from .approval_rules import Command
-from .release_pass import Pass, Staged
-from .reports import StepResult
-from .step_runner import Stepper, held
+from . import resume, scheduler
+from .release_pass import PreparedStep, ReleasePass
+from .reports import StepResult, build_report
+from .step_runner import StepRunner, make_pending_result
 
-Tell = Callable[[str, str, str], None]  # a step, its status, and a comment
+log = logging.getLogger(__name__)
+
+StepProgressCallback = Callable[[str, str, str], None]  # takes a step's name, its status and a comment
 
 
 @dataclass
 class Engine:
+    """Runs one command on one account. Creating it reads the config, the sources and ``state.yaml``."""
+
     account: Account
     dry_run: bool
-    tell: Tell = lambda step, status, comment: None
+    emit_progress: StepProgressCallback = lambda step, status, comment: None
     _results: dict[str, StepResult] = field(default_factory=dict)
-    _contents: dict[str, str | None] = field(default_factory=dict)  # of each step, when it was last executed
-    _held: dict[str, pending_plans.Pending] = field(default_factory=dict)
+    # By step name: its ``digest_without_versions`` when this command last executed it.
+    _executed_digests: dict[str, str | None] = field(default_factory=dict)
+    # By step name: the plan of an earlier run whose execution still waits for approval in the cloud.
+    _waiting_executions: dict[str, PendingPlan] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._config = self.account.definition.config
-        self._edits = Edits(self.dry_run, warnings=self.account.warnings)
-        self._read()
+        self._backend_edits = Edits(self.dry_run, warnings=self.account.warnings)
+        self._read_bucket()
 
-    def _read(self) -> None:
+    def _read_bucket(self) -> None:
         account = self.account
-        self.state, self.store = State(account.cloud, self.dry_run), Store(account.cloud, account.prefix)
+        self.state = AgentState(account.cloud, self.dry_run)
+        self.output_store = OutputStore(account.cloud, account.prefix)
         self.catalog = Catalog(self._config, account.repositories, self.state)
 
-    def at(self, index: int) -> Pass:
-        return Pass(self.account, self.catalog, self.store, index)
+    def get_pass(self, index: int) -> ReleasePass:
+        """Return a pass over the steps. Pass 0 has the current releases, and each later one the next."""
+        return ReleasePass(self.account, self.catalog, self.output_store, index)
 
     @contextmanager
-    def _stepper(self, command: str) -> Iterator[Stepper]:
-        """What was read before the lock may be out of date under it."""
-        account = self.account
+    def _lock_account(self, command: str) -> Iterator[StepRunner]:
+        """Yield a step runner, under the account's lock unless this is a dry run."""
         if self.dry_run:
-            yield Stepper(account, self.state, self.store, None)
+            yield StepRunner(self.account, self.state, self.output_store, None)
             return
-        with account.locked(command) as lease:
-            self._read()
-            yield Stepper(account, self.state, self.store, lease)
+        with self.account.hold_lock(command) as lease:
+            self._read_bucket()  # another run may have changed it before the lock was taken
+            yield StepRunner(self.account, self.state, self.output_store, lease)
 
-    def _check(self, steps: list[Step], index: int) -> None:
-        """All that can be known to be wrong, before anything changes."""
+    def _check_before_changes(self, steps: list[Step], pass_index: int) -> None:
+        """Raise every error that can be found before anything is changed."""
+        account = self.account
+        release_pass = self.get_pass(pass_index)
         errors = []
         for step in steps:
             try:
-                self.at(index).shown(self.at(index).stage(step))
-            except InputError as err:
-                errors.append(str(err))
-        account = self.account
-        if (
-            account.entry.inline
-            and not account.settings.config_root
-            and account.cloud.list_objects(layout.FOLDERS[0])
-        ):
+                release_pass.render_preview(release_pass.prepare_step(step))
+            except InputError as error:
+                account.log_masked_failure(error)
+                errors.append(str(error))
+        lacks_config_root = account.account_pillar.inline_config and not account.settings.config_root
+        if lacks_config_root and account.cloud.list_objects(layout.INPUTS_FOLDER):
             errors.append(
-                f"pillar {account.entry.key}:config_root: needed, as the bucket has inputs or included "
-                "files in config/. Fetch them with infralib.pull, or delete them there."
+                f"pillar {account.account_pillar.path}:config_root: needed, as the bucket has inputs or "
+                "included files in config/. Fetch them with infralib.pull, or delete them there."
             )
         if errors:
             raise InputError("\n".join(errors))
-        if not (account.is_in_cloud or all(step.is_apps for step in steps)):
-            tofu.tool(self.account.settings, self._config.enable_opentofu)
+        if not (account.runs_in_cloud or all(step.is_apps for step in steps)):
+            tofu.find_tool(account.settings, self._config.enable_opentofu)
 
-    def _moves(self, steps: list[Step], index: int) -> bool:
-        """Whether a pass brings an applied module a newer release. One that lacks a module is to say so."""
+    def _has_newer_release(self, steps: list[Step], pass_index: int) -> bool:
+        """Return whether a pass gives a newer release to any module that has been applied."""
         try:
-            picks = {step.name: self.at(index).picks(step) for step in steps}
-        except InputError:
+            releases_by_step = {step.name: self.get_pass(pass_index).get_releases(step) for step in steps}
+        except InputError:  # such as a release that lacks a module: the pass must run, to report that
             return True
         return any(
-            pick.repository
-            and not pick.repository.source.forced
-            and self.state.applied(step).get(name, pick.version) != pick.version
-            for step, own in picks.items()
-            for name, pick in own.items()
+            release.repository
+            and not release.repository.source.forced_ref
+            and self.state.get_applied_versions(step_name).get(module_name, release.version)
+            != release.version
+            for step_name, releases in releases_by_step.items()
+            for module_name, release in releases.items()
         )
 
-    def converge(self, command: Command, names: Collection[str]) -> dict[str, Any]:
-        steps = self.account.definition.chosen(names)
-        first = (
-            0
-            if command == "run"
-            else next((one for one in range(1, self.catalog.passes) if self._moves(steps, one)), None)
-        )
-        if first is None and not self._has_executions():
-            return reports.build_report({}, {}, self.dry_run, "there is no newer release to apply")
-        self._check(steps, first or 0)
-        self.account.cloud.ensure_storage(self._edits)
-        if self.account.is_in_cloud:
-            self.account.cloud.pipelines.ensure_shared_resources(self._edits)
-        with self._stepper(command) as stepper:
-            mirror.upload(self.account.cloud, self.account.definition, self._edits)
-            self._drop_unconfigured(stepper)
-            note = self._passes(stepper, steps, command) if self._resume(stepper, steps) else ""
-            self._encrypt()
-        return reports.build_report(
-            {one.name: self._results[one.name] for one in steps if one.name in self._results},
-            self._edits.changes,
-            self.dry_run,
-            note,
-        )
+    def converge(self, command: Command, step_names: Collection[str]) -> dict[str, Any]:
+        """Ensure the backend, then do a ``run`` or an ``update`` of the named steps, or of all steps."""
+        account = self.account
+        steps = account.definition.select_steps(step_names)
+        first_pass: int | None = 0
+        if command == "update":
+            later_passes = range(1, self.catalog.pass_count)
+            first_pass = next(
+                (index for index in later_passes if self._has_newer_release(steps, index)), None
+            )
+        if first_pass is None and not self._has_cloud_executions():
+            return build_report({}, {}, self.dry_run, "there is no newer release to apply")
+        self._check_before_changes(steps, first_pass or 0)
+        account.cloud.ensure_storage(self._backend_edits)
+        if account.runs_in_cloud:
+            account.cloud.pipelines.ensure_shared_resources(self._backend_edits)
+        with self._lock_account(command) as step_runner:
+            mirror.upload_config(account.cloud, account.definition, self._backend_edits)
+            self._drop_removed_steps(step_runner)
+            may_continue = self._resume_executions(step_runner, steps)
+            note = self._run_passes(step_runner, steps, command) if may_continue else ""
+            self._ensure_bucket_encryption()
+        results = {step.name: self._results[step.name] for step in steps if step.name in self._results}
+        return build_report(results, self._backend_edits.changes, self.dry_run, note)
 
-    def _passes(self, stepper: Stepper, steps: list[Step], command: Command) -> str:
-        """Returns a note on any that a dry run leaves out."""
-        for index in [0] if command == "run" else range(1, self.catalog.passes):
-            if command == "update" and not self._moves(steps, index):
+    def _run_passes(self, step_runner: StepRunner, steps: list[Step], command: Command) -> str:
+        """Run the command's passes until one stops. Return a note about any that a dry run leaves out."""
+        for index in [0] if command == "run" else range(1, self.catalog.pass_count):
+            if command == "update" and not self._has_newer_release(steps, index):
+                log.debug("Skipping pass %d, which has no newer release for these steps", index)
                 continue
-            if self.dry_run and any(one.status == "would change" for one in self._results.values()):
-                return f"{format_count(self.catalog.passes - index, 'later release')} not planned"
-            if not self._pass(stepper, steps, index, command):
+            if self.dry_run and any(result.status == "would change" for result in self._results.values()):
+                return f"{format_count(self.catalog.pass_count - index, 'later release')} not planned"
+            log.debug("Starting pass %d of the %s of %s", index, command, self.account.prefix)
+            if not self._run_pass(step_runner, steps, index, command):
                 break
         return ""
 
-    def _has_executions(self) -> bool:
-        return any(one.execution for one in pending_plans.listed(self.account.cloud).values())
+    def _has_cloud_executions(self) -> bool:
+        return any(plan.execution for plan in pending_plans.list_plans(self.account.cloud).values())
 
-    def _resume(self, stepper: Stepper, steps: list[Step]) -> bool:
-        """Takes up the cloud's executions. A new plan would end one that waits, so its step makes none."""
-        cloud, known = self.account.cloud, {step.name: step for step in steps}
-        for one in pending_plans.listed(cloud).values():
-            if not one.execution or one.step not in known:
+    def _resume_executions(self, step_runner: StepRunner, steps: list[Step]) -> bool:
+        """Keep, finish or abandon each cloud execution of an earlier run. Return whether to go on."""
+        cloud = self.account.cloud
+        steps_by_name = {step.name: step for step in steps}
+        for plan in pending_plans.list_plans(cloud).values():
+            if not plan.execution or plan.step not in steps_by_name:
                 continue
-            step, phase = known[one.step], one.phase(cloud)
-            planned = self._as_planned(step, one) if phase in ("waiting", "approved") else None
-            is_current = bool(planned and stepper.is_current(planned[1], one))
-            if phase == "waiting" and is_current and one.reason:
-                self._held[step.name] = one
+            step = steps_by_name[plan.step]
+            phase = plan.get_phase(cloud)
+            rebuilt_job = self._rebuild_job(step, plan) if phase in ("waiting", "approved") else None
+            is_current = bool(rebuilt_job and step_runner.is_plan_current(rebuilt_job[1], plan))
+            log.debug("Found the execution of plan %s: phase %s, current %s", plan.id, phase, is_current)
+            if phase == "waiting" and is_current and plan.reason:
+                self._waiting_executions[step.name] = plan  # a new plan would end it, so none is made
             elif phase in ("applying", "applied") or (phase == "approved" and is_current):
-                self.tell(step.name, "started", "attaching to its execution")
-                if not self._ended(
-                    step.name, stepper.guarded(partial(resume.finish, stepper, self.at(0), step, one))
-                ):
+                self.emit_progress(step.name, "started", "attaching to its execution")
+                finish = partial(resume.finish_execution, step_runner, self.get_pass(0), step, plan)
+                if not self._record_result(step.name, step_runner.catch_failure(finish)):
                     return False
                 self.catalog = Catalog(self._config, self.account.repositories, self.state)
             else:
-                resume.give_up(stepper, self.at(0), step, one, phase == "ended")
+                resume.abandon_execution(
+                    step_runner, self.get_pass(0), step, plan, has_ended=phase == "ended"
+                )
         return True
 
-    def _drop_unconfigured(self, stepper: Stepper) -> None:
-        for name in self.state.unconfigured(self._config):
-            stepper.forget(name)
-            self._edits.do(f"step {name}", "in the state", None)
+    def _drop_removed_steps(self, step_runner: StepRunner) -> None:
+        for name in self.state.list_removed_steps(self._config):
+            step_runner.drop_step_records(name)
+            self._backend_edits.do(f"step {name}", "in the state", None)
             self.account.warnings.append(
-                f"step {name} has left the config. What it made is still there: "
-                "to remove that, put it back and destroy it."
+                f"step {name} has left the config, but its resources still exist. "
+                "To remove them, put the step back and use infralib.destroy."
             )
 
-    def _encrypt(self) -> None:
-        """As the agent does, with the key of a ``kms`` module."""
-        targets = self.account.definition.directory.typed.get("kms", [])
-        for step, module in ([one for one in targets if one.module.default_module] or targets)[:1]:
-            if key := self.store.get(step.name).get(f"{module.name}__config_alias_arn", {}).get("value"):
-                self.account.cloud.ensure_encryption(key, self._edits)
+    def _ensure_bucket_encryption(self) -> None:
+        """Encrypt the bucket with the key of the config's ``kms`` module, if any, as the agent does."""
+        kms_modules = self.account.definition.module_index.by_type.get("kms", [])
+        default_modules = [target for target in kms_modules if target.module.default_module]
+        for step, module in (default_modules or kms_modules)[:1]:
+            key_arn = (
+                self.output_store.get(step.name).get(f"{module.name}__config_alias_arn", {}).get("value")
+            )
+            if key_arn:
+                self.account.cloud.ensure_encryption(key_arn, self._backend_edits)
 
-    def _pass(self, stepper: Stepper, steps: list[Step], index: int, command: Command) -> bool:
-        """Whether every step got through."""
-        now, settings, staged = self.at(index), self.account.settings, {}
+    def _run_pass(self, step_runner: StepRunner, steps: list[Step], index: int, command: Command) -> bool:
+        """Run every step at the releases of one pass. Return whether all of them completed."""
+        release_pass = self.get_pass(index)
+        prepared_steps = {}
         for step in steps:
             try:
-                staged[step.name] = now.stage(step)
-            except EstateError as err:
-                self._ended(step.name, StepResult("failed", str(err)))
+                prepared_steps[step.name] = release_pass.prepare_step(step)
+            except EstateError as error:
+                self.account.log_masked_failure(error)
+                self._record_result(step.name, StepResult("failed", str(error)))
                 return False
-        needs = {name: now.needs(one) for name, one in staged.items()}
-        left = scheduler.run(
-            scheduler.prerequisites(needs),
-            settings.max_parallel,
-            lambda name: stepper.guarded(partial(self._step, stepper, now, staged[name], command)),
-            lambda name: self.tell(name, "started", ", ".join(sorted(set(staged[name].versions.values())))),
-            self._ended,
-        )
-        for name, needed in left.items():
-            self._ended(
-                name,
-                StepResult(
-                    "waiting", f"It comes after {format_names(sorted(needed))}." if needed else "Not started."
-                ),
+
+        def run_step(name: str) -> StepResult:
+            return step_runner.catch_failure(
+                partial(self._run_step, step_runner, release_pass, prepared_steps[name], command)
             )
-        return all(self._results[name].status in ("unchanged", "applied", "would change") for name in staged)
 
-    def _step(self, stepper: Stepper, now: Pass, staged: Staged, command: Command) -> StepResult:
-        """The first pass of a command executes every step, and a later one only those that differ."""
-        if one := self._held.get(staged.step.name):
-            return held(one)
-        name, content = staged.step.name, now.content(staged) if command == "update" else None
-        if content and self._contents.get(name) == content:
-            return stepper.advance(staged)
-        self._contents[name] = content
-        return stepper.execute(now, staged, command)
+        def announce_start(name: str) -> None:
+            self.emit_progress(
+                name, "started", ", ".join(sorted(set(prepared_steps[name].versions.values())))
+            )
 
-    def _ended(self, name: str, result: StepResult) -> bool | None:
-        self.tell(name, result.status, result.comment)
-        self._results[name] = result.after(self._results[name]) if name in self._results else result
+        dependencies = {
+            name: release_pass.get_dependencies(prepared) for name, prepared in prepared_steps.items()
+        }
+        unstarted_steps = scheduler.run_steps(
+            scheduler.find_prerequisites(dependencies),
+            self.account.settings.max_parallel,
+            run_step,
+            on_start=announce_start,
+            on_end=self._record_result,
+        )
+        for name, unmet in unstarted_steps.items():
+            comment = f"It comes after {format_names(sorted(unmet))}." if unmet else "Not started."
+            self._record_result(name, StepResult("waiting", comment))
+        return all(
+            self._results[name].status in ("unchanged", "applied", "would change") for name in prepared_steps
+        )
+
+    def _run_step(
+        self, step_runner: StepRunner, release_pass: ReleasePass, prepared: PreparedStep, command: Command
+    ) -> StepResult:
+        """Execute a step, unless an earlier pass of this update has, and only its versions differ now."""
+        name = prepared.step.name
+        if name in self._waiting_executions:
+            return make_pending_result(self._waiting_executions[name])
+        digest = release_pass.digest_without_versions(prepared) if command == "update" else None
+        if digest and self._executed_digests.get(name) == digest:
+            log.debug(
+                "Step %s is not planned, since pass %d changes only its versions", name, release_pass.index
+            )
+            return step_runner.advance_versions(prepared)
+        self._executed_digests[name] = digest
+        return step_runner.execute(release_pass, prepared, command)
+
+    def _record_result(self, name: str, result: StepResult) -> bool | None:
+        """Keep a step's result. Return True if it completed, False if it waits, and None if it failed."""
+        log.debug("Step %s ended with the status %s", name, result.status)
+        self.emit_progress(name, result.status, result.comment)
+        self._results[name] = result.merge_earlier(self._results[name]) if name in self._results else result
         return None if result.status == "failed" else result.status not in ("pending", "waiting")
 
-    def _as_planned(self, step: Step, one: pending_plans.Pending) -> tuple[Staged, Job] | None:
-        """Nothing, if no pass gives those files any more. Passes are numbered anew as they are applied."""
-        for now in map(self.at, range(self.catalog.passes)):
-            if {name: pick.version for name, pick in now.picks(step).items()} == one.versions:
-                with suppress(InputError, NotKnownYet):  # it reads something new, which is not there yet
-                    job = now.job(staged := now.stage(step), self.dry_run)
-                    if now.config(staged, job) == one.config:
-                        return staged, job
+    def _rebuild_job(self, step: Step, plan: PendingPlan) -> tuple[PreparedStep, StepJob] | None:
+        """Return the job that a saved plan was made for, or None if the config no longer produces it."""
+        # The plan stores no pass number, since passes are renumbered as releases are applied.
+        for release_pass in map(self.get_pass, range(self.catalog.pass_count)):
+            if {
+                name: release.version for name, release in release_pass.get_releases(step).items()
+            } != plan.versions:
+                continue
+            try:
+                prepared = release_pass.prepare_step(step)
+                job = release_pass.build_job(prepared, self.dry_run)
+                if release_pass.digest_config(prepared, job) == plan.config:
+                    return prepared, job
+            except (
+                InputError,
+                OutputUnknownError,
+            ) as error:  # it now reads something that does not exist yet
+                self.account.log_masked_failure(error)
+        log.debug("No pass produces the versions and files of plan %s", plan.id)
         return None
 
-    def approve(self, name: str, who: Mapping[str, str | None]) -> dict[str, Any]:
-        pending_plans.find(self.account.cloud, name)
-        with self._stepper("approve") as stepper:
-            one = pending_plans.find(self.account.cloud, name)
-            (step,) = self.account.definition.chosen([one.step])
-            self.tell(one.step, "started", one.summary)
-            if one.phase(self.account.cloud) in ("applying", "applied"):  # the console was first
-                work = partial(resume.finish, stepper, self.at(0), step, one)
-            else:
-                work = partial(lambda: stepper.approve(self._as_planned(step, one), one, who))
-            self._ended(one.step, stepper.guarded(work))
-        is_applied = self._results[one.step].status == "applied"
-        note = "run or update again for whatever waited for it" if is_applied else ""
-        return reports.build_report(self._results, {}, self.dry_run, note)
+    def approve(self, plan_id: str, decided_by: DecidedBy) -> dict[str, Any]:
+        """Apply the saved plan with this id, and no other step."""
+        cloud = self.account.cloud
+        pending_plans.get_awaiting_approval(cloud, plan_id)  # so that a wrong id fails before the lock
+        with self._lock_account("approve") as step_runner:
+            plan = pending_plans.get_awaiting_approval(cloud, plan_id)
+            (step,) = self.account.definition.select_steps([plan.step])
+            self.emit_progress(plan.step, "started", plan.summary)
+            was_approved_in_console = plan.get_phase(cloud) in ("applying", "applied")
 
-    def destroy(self, confirm: str | None, names: Collection[str]) -> dict[str, Any]:
-        self.account.confirm(confirm, self.dry_run, "destroy what the steps have made")
-        chosen = self.account.definition.chosen(names)
-        if not any(step.name in self.state.names for step in chosen) and not self._has_executions():
-            return reports.build_report({}, {}, self.dry_run, "there is nothing to destroy")
-        with self._stepper("destroy") as stepper:
-            if not self._resume(stepper, self._config.steps):
-                return reports.build_report(self._results, {}, self.dry_run)
-            now, doomed = self.at(0), {step.name for step in chosen}
-            staged = {
-                step.name: now.stage(step, self.state.applied(step.name))
+            def apply_plan() -> StepResult:
+                if was_approved_in_console:
+                    return resume.finish_execution(step_runner, self.get_pass(0), step, plan)
+                return step_runner.approve(self._rebuild_job(step, plan), plan, decided_by)
+
+            self._record_result(plan.step, step_runner.catch_failure(apply_plan))
+        is_applied = self._results[plan.step].status == "applied"
+        note = "run or update again for whatever waited for it" if is_applied else ""
+        return build_report(self._results, {}, self.dry_run, note)
+
+    def destroy(self, confirm: str | None, step_names: Collection[str]) -> dict[str, Any]:
+        """Destroy the resources of the named steps, or of all steps, in reverse order."""
+        self.account.require_confirmation(confirm, self.dry_run, "destroy the steps' resources")
+        selected_names = {step.name for step in self.account.definition.select_steps(step_names)}
+        if selected_names.isdisjoint(self.state.step_names) and not self._has_cloud_executions():
+            return build_report({}, {}, self.dry_run, "there is nothing to destroy")
+        with self._lock_account("destroy") as step_runner:
+            if not self._resume_executions(step_runner, self._config.steps):
+                return build_report(self._results, {}, self.dry_run)
+            release_pass = self.get_pass(0)
+            prepared_steps = {
+                step.name: release_pass.prepare_step(step, self.state.get_applied_versions(step.name))
                 for step in self._config.steps
-                if step.name in self.state.names
+                if step.name in self.state.step_names
             }
-            for name, one in staged.items():
-                if name not in doomed and (needed := doomed & now.reads(one)):
+            for name, prepared in prepared_steps.items():
+                if name in selected_names:
+                    continue
+                still_needed = sorted(selected_names & release_pass.find_steps_read_by(prepared))
+                if still_needed:
                     raise InputError(
-                        f"steps: {name} reads from {format_names(sorted(needed))}, so it must go too."
+                        f"steps: {name} reads from {format_names(still_needed)}, so it must be destroyed too."
                     )
-            for name in [name for name in reversed(staged) if name in doomed]:
-                self.tell(name, "started", "destroy")
-                if not self._ended(name, stepper.guarded(partial(stepper.destroy, now, staged[name]))):
+            for name in [name for name in reversed(prepared_steps) if name in selected_names]:
+                self.emit_progress(name, "started", "destroy")
+                result = step_runner.catch_failure(
+                    partial(step_runner.destroy, release_pass, prepared_steps[name])
+                )
+                if not self._record_result(name, result):
                     break
-        return reports.build_report(self._results, {}, self.dry_run)
+        return build_report(self._results, {}, self.dry_run)

@@ -1,4 +1,4 @@
-"""One pass over the steps: each one's versions, what it needs first, and its job."""
+"""Prepares the steps for one pass of a command: chooses their releases, and renders each into a job."""
 
 from __future__ import annotations
 
@@ -16,38 +16,46 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.infralib import layout, secret_values
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import secret_inputs
+from saltext_estate.infralib.backend.step_outputs import OutputStore
 from saltext_estate.infralib.config import checks, templates, versions
-from saltext_estate.infralib.config.module_index import Target
+from saltext_estate.infralib.config.module_index import StepModule
 from saltext_estate.infralib.config.schema import Module, Step
-from saltext_estate.infralib.config.templates import Draft
-from saltext_estate.infralib.executors.base import Chart, Job, Secrets
+from saltext_estate.infralib.config.templates import StepTemplate
+from saltext_estate.infralib.executors.base import Chart, JobSecrets, StepJob
 from saltext_estate.infralib.render import argocd, terraform
-from saltext_estate.infralib.render.step_files import Picks, Renderer, with_defaults
-from saltext_estate.infralib.render.tag_lookup import Lookup, Store
+from saltext_estate.infralib.render.step_files import Releases, StepRenderer, add_default_inputs
+from saltext_estate.infralib.render.tag_lookup import TagLookup
 from saltext_estate.infralib.sources import git
-from saltext_estate.infralib.sources.catalog import Catalog, Pick
-from saltext_estate.infralib.sources.repositories import Clone, Repository
+from saltext_estate.infralib.sources.catalog import Catalog, ModuleRelease
+from saltext_estate.infralib.sources.repositories import GitRepository, Repository
 from saltext_estate.infralib.templating import tags
 
 from . import builds
-from .scheduler import Needs
+from .scheduler import Dependencies
 
-_CLUSTERS = {"aws": "{{ .toutput.eks.cluster_name }}", "google": "{{ .toutput.gke.cluster_name }}"}
+_DEFAULT_CLUSTER_TAGS = {
+    "aws": "{{ .toutput.eks.cluster_name }}",
+    "google": "{{ .toutput.gke.cluster_name }}",
+}
+# A module's version in a generated file: the ref of a Terraform source, or an Application's revision.
+_RENDERED_VERSION = re.compile(rb'(?m)(?<=\?ref=)[^"\n]*(?="$)|(?<=^    targetRevision: ).*')
 
 
-class Staged(NamedTuple):
-    """A step at certain versions, with its tags not resolved yet."""
+class PreparedStep(NamedTuple):
+    """A step whose module releases are chosen and whose defaults are added. Its tags are not resolved yet."""
 
-    draft: Draft
-    picks: Picks
+    template: StepTemplate
+    releases: Releases
 
     @property
     def step(self) -> Step:
-        return self.draft.step
+        """The step's part of the config."""
+        return self.template.step
 
     @property
     def versions(self) -> dict[str, str]:
-        return {name: pick.version for name, pick in self.picks.items()}
+        """The version of each module, by module name."""
+        return {name: release.version for name, release in self.releases.items()}
 
 
 def _digest(value: object) -> str:
@@ -55,219 +63,264 @@ def _digest(value: object) -> str:
 
 
 @dataclass
-class Pass:
+class ReleasePass:
+    """Pass number ``index`` over an account's steps. The catalog says which releases that pass has."""
+
     account: Account
     catalog: Catalog
-    store: Store
+    output_store: OutputStore
     index: int
 
-    def picks(self, step: Step) -> dict[str, Pick]:
-        return {module.name: self._pick(step, module) for module in step.modules}
+    def get_releases(self, step: Step) -> dict[str, ModuleRelease]:
+        """Return the release of each of a step's modules in this pass, by module name."""
+        return {module.name: self._get_release(step, module) for module in step.modules}
 
-    def _pick(self, step: Step, module: Module) -> Pick:
-        """An external module may follow another's version."""
-        pick = self.catalog.pick(step, module, self.index)
-        if not module.is_external or "{{" not in pick.version:
-            return pick
-        draft = templates.of(self.account.definition.config, step, {})
-        return Pick(None, self._renderer(Staged(draft, {})).text("version", pick.version, module))
+    def _get_release(self, step: Step, module: Module) -> ModuleRelease:
+        """Return a module's release. An external module's version may be a tag that follows another's."""
+        release = self.catalog.get_module_release(step, module, self.index)
+        if not module.is_external or "{{" not in release.version:
+            return release
+        template = templates.build_template(self.account.definition.config, step, {})
+        renderer = self._make_renderer(PreparedStep(template, {}))
+        return ModuleRelease(None, renderer.render_text("version", release.version, module))
 
-    def stage(self, step: Step, fixed: Mapping[str, str] | None = None) -> Staged:
-        """``fixed`` versions, by module, replace those of this pass."""
-        definition, findings = self.account.definition, Diagnostics()
-        picks = {
-            name: pick._replace(version=(fixed or {}).get(name, pick.version))
-            for name, pick in self.picks(step).items()
+    def prepare_step(self, step: Step, pinned_versions: Mapping[str, str] | None = None) -> PreparedStep:
+        """Choose a step's releases, add its defaults and check it. ``pinned_versions`` replace the pass's."""
+        account = self.account
+        definition = account.definition
+        releases = {
+            name: release._replace(version=(pinned_versions or {}).get(name, release.version))
+            for name, release in self.get_releases(step).items()
         }
-        in_cloud = self.account.is_in_cloud
-        step = builds.with_network(step, self.account.cloud.name) if in_cloud else step
+        in_cloud = account.runs_in_cloud
+        if in_cloud:
+            step = builds.add_default_network(step, account.cloud.name)
         if (
             step.is_apps
             and not step.kubernetes_cluster_name
-            and (in_cloud or not self.account.settings.kubeconfig)
+            and (in_cloud or not account.settings.kubeconfig)
         ):
-            step = step.model_copy(update={"kubernetes_cluster_name": _CLUSTERS[self.account.cloud.name]})
-        for name, pick in picks.items():
-            if (step.is_apps or in_cloud) and pick.repository and pick.repository.source.is_local:
+            step = step.model_copy(
+                update={"kubernetes_cluster_name": _DEFAULT_CLUSTER_TAGS[account.cloud.name]}
+            )
+        for name, release in releases.items():
+            if (step.is_apps or in_cloud) and release.repository and release.repository.source.is_local:
                 raise InputError(
-                    f"step {step.name}, module {name}: only this minion can read the folder {pick.url}."
+                    f"step {step.name}, module {name}: only this minion can read the folder {release.url}."
                 )
-        draft = with_defaults(
-            templates.of(definition.config, step, definition.files), picks, self.account.cloud.name
-        )
-        checks.check_draft(draft, definition.directory, findings)
-        findings.raise_errors()
-        return Staged(draft, picks)
+        template = templates.build_template(definition.config, step, definition.files)
+        template = add_default_inputs(template, releases, account.cloud.name)
+        diagnostics = Diagnostics()
+        checks.check_template(template, definition.module_index, diagnostics)
+        diagnostics.raise_errors()
+        return PreparedStep(template, releases)
 
-    def _references(self, staged: Staged) -> list[tags.Reference]:
-        return [
-            one
-            for _, _, text in staged.draft.texts()
-            for tag in tags.within(text)
-            for one in tag.alternatives
-        ]
-
-    def reads(self, staged: Staged) -> set[str]:
-        """The other steps whose outputs its tags name."""
-        found = set()
-        for reference in self._references(staged):
+    def find_steps_read_by(self, prepared: PreparedStep) -> set[str]:
+        """Return the other steps whose outputs this step's tags name."""
+        step_names = set()
+        for reference in _list_references(prepared):
             if reference.is_output:
                 with suppress(ValueError):  # an alternative that may never be tried
-                    if target := self.account.definition.directory.target(reference, staged.step):
-                        found.add(target.step.name)
-        return found - {staged.step.name}
+                    target = self.account.definition.module_index.find_module(reference, prepared.step)
+                    if target:
+                        step_names.add(target.step.name)
+        return step_names - {prepared.step.name}
 
-    def needs(self, staged: Staged) -> Needs:
-        """Any earlier step may write a custom parameter, or make what an application needs."""
-        has_custom = any(one.kind == "output-custom" for one in self._references(staged))
-        return Needs(
-            self.reads(staged), staged.step.is_apps or has_custom or not self.account.settings.allow_parallel
+    def get_dependencies(self, prepared: PreparedStep) -> Dependencies:
+        """Return what a step must wait for."""
+        # Any earlier step may write a custom parameter, or create something that an application needs.
+        reads_parameter = any(reference.kind == "output-custom" for reference in _list_references(prepared))
+        needs_all_earlier = (
+            prepared.step.is_apps or reads_parameter or not self.account.settings.allow_parallel
         )
+        return Dependencies(self.find_steps_read_by(prepared), needs_all_earlier)
 
-    def _renderer(self, staged: Staged, for_show: bool = False, blank: bool = False) -> Renderer:
-        def version_of(target: Target) -> str:
-            return "" if blank else self.catalog.pick(*target, self.index).version
+    def _make_renderer(
+        self, prepared: PreparedStep, is_preview: bool = False, omit_versions: bool = False
+    ) -> StepRenderer:
+        def get_version(target: StepModule) -> str:
+            return "" if omit_versions else self.catalog.get_module_release(*target, self.index).version
 
-        def declares(target: Target, key: str) -> bool:
-            pick = staged.picks.get(target.module.name)
-            return not (pick and pick.repository) or key in terraform.outputs(target.module, pick)
+        def may_have_output(target: StepModule, key: str) -> bool:
+            release = prepared.releases.get(target.module.name)
+            if not (release and release.repository):  # an external module's files are not read
+                return True
+            return key in terraform.read_declared_outputs(target.module, release)
 
         account = self.account
-        lookup = Lookup(
-            account.definition, account.cloud, self.store, staged.step, version_of, declares, for_show
+        lookup = TagLookup(
+            account.definition,
+            account.cloud,
+            self.output_store,
+            prepared.step,
+            get_version,
+            may_have_output,
+            is_preview,
         )
-        return Renderer(staged.draft, staged.picks, lookup, partial(self._provider_file, staged.picks))
+        return StepRenderer(
+            prepared.template, prepared.releases, lookup, partial(self._read_provider_file, prepared.releases)
+        )
 
-    def _provider_file(self, picks: Picks, name: str) -> str | None:
-        """From the last source that has it, at the highest version that the step takes from there."""
+    def _read_provider_file(self, releases: Releases, name: str) -> str | None:
+        """Read it from the last source that has it, at the highest version that the step uses from there."""
         for repository in reversed(self.catalog.repositories):
-            used = [pick.version for pick in picks.values() if pick.repository is repository]
-            ref = str(
-                max(
-                    filter(None, map(versions.parse, used)),
-                    default=self.catalog.release(repository, self.index),
-                )
-            )
-            if (text := repository.text(ref, f"providers/{name}.tf")) is not None:
+            used_versions = [
+                versions.parse(release.version)
+                for release in releases.values()
+                if release.repository is repository
+            ]
+            pass_release = self.catalog.get_source_release(repository, self.index)
+            ref = str(max(filter(None, used_versions), default=pass_release))
+            text = repository.read_text(ref, f"providers/{name}.tf")
+            if text is not None:
                 return text
         return None
 
-    def shown(self, staged: Staged) -> tuple[dict[str, bytes], set[str]]:
-        """Its files with secrets masked, and the tags that have no value yet."""
-        renderer = self._renderer(staged, for_show=True)
-        return renderer.files(), renderer.lookup.unresolved
+    def render_preview(self, prepared: PreparedStep) -> tuple[dict[str, bytes], set[str]]:
+        """Return a step's files with secrets masked, and the tags that have no value yet."""
+        renderer = self._make_renderer(prepared, is_preview=True)
+        return renderer.render_files(), renderer.lookup.unresolved_tags
 
-    def job(self, staged: Staged, dry: bool, destroy: bool = False) -> Job:
-        renderer, step = self._renderer(staged), staged.step
+    def build_job(self, prepared: PreparedStep, dry_run: bool, destroy: bool = False) -> StepJob:
+        """Render a step for an executor. The secrets that this reads are added to the account's redactor."""
+        account = self.account
+        step = prepared.step
+        renderer = self._make_renderer(prepared)
         try:
-            files = renderer.files()
-            cluster = (
-                renderer.text("kubernetes_cluster_name", step.kubernetes_cluster_name or "")
-                if step.is_apps
-                else ""
+            files = renderer.render_files()
+            cluster_template = (step.kubernetes_cluster_name or "") if step.is_apps else ""
+            cluster = renderer.render_text("kubernetes_cluster_name", cluster_template)
+            namespace = renderer.render_text("argocd_namespace", step.argocd_namespace)
+            build = (
+                builds.make_build(account, renderer, cluster, namespace, destroy)
+                if account.runs_in_cloud
+                else None
             )
-            namespace = renderer.text("argocd_namespace", step.argocd_namespace)
-            in_cloud = self.account.is_in_cloud
-            build = builds.of(self.account, renderer, cluster, namespace, destroy) if in_cloud else None
-        finally:
-            self.account.redactor.add(*secret_values.parts(renderer.lookup.secrets))
-        self.account.warnings += renderer.warnings
-        files |= self._logins(staged) if step.is_apps else {}
-        charts = {one.name: _chart(one, step, staged.picks[one.name]) for one in step.modules if step.is_apps}
-        return Job(
-            renderer.name,
-            step.is_apps,
-            files,
-            dry,
-            destroy,
-            self._secrets(renderer.lookup, files),
-            self._git(staged),
-            cluster or None,
-            namespace,
-            charts,
-            build,
+        finally:  # an error may quote the secrets that were read before it
+            account.redactor.add(*secret_values.expand_secrets(renderer.lookup.secret_texts))
+        account.warnings += renderer.warnings
+        charts = {}
+        if step.is_apps:
+            files |= self._render_repository_secrets(prepared)
+            charts = {
+                module.name: _make_chart(module, step, prepared.releases[module.name])
+                for module in step.modules
+            }
+        return StepJob(
+            prefixed_step=renderer.prefixed_step,
+            is_apps=step.is_apps,
+            files=files,
+            dry_run=dry_run,
+            destroy=destroy,
+            secrets=self._collect_secrets(renderer.lookup, files),
+            git_variables=self._build_git_variables(prepared),
+            cluster=cluster or None,
+            namespace=namespace,
+            charts=charts,
+            build=build,
         )
 
-    def _secrets(self, lookup: Lookup, files: Collection[str]) -> Secrets:
+    def _collect_secrets(self, lookup: TagLookup, file_paths: Collection[str]) -> JobSecrets:
         """Return the job's secrets, with those of the last apply, which the state and errors may quote."""
         account = self.account
-        applied = secret_inputs.read(account.cloud, lookup.step.name)
-        earlier = applied.secrets(account.cloud, self.store) if applied else set()
-        account.redactor.add(*secret_values.parts(earlier))
-        in_state = applied is None or not applied.files.isdisjoint(files)
-        texts = frozenset(lookup.secrets | earlier)
-        return Secrets(frozenset(lookup.origins), texts, in_state, account.redactor)
+        last_applied = secret_inputs.read_record(account.cloud, lookup.step.name)
+        earlier_secrets = (
+            last_applied.read_values(account.cloud, self.output_store) if last_applied else set()
+        )
+        account.redactor.add(*secret_values.expand_secrets(earlier_secrets))
+        in_state = last_applied is None or not last_applied.files.isdisjoint(file_paths)
+        texts = frozenset(lookup.secret_texts | earlier_secrets)
+        return JobSecrets(frozenset(lookup.secret_origins), texts, in_state, account.redactor)
 
-    def _logins(self, staged: Staged) -> dict[str, bytes]:
-        found = {}
-        for source in (pick.repository.source for pick in staged.picks.values() if pick.repository):
+    def _render_repository_secrets(self, prepared: PreparedStep) -> dict[str, bytes]:
+        """Return a manifest with Argo CD's login for each private source of the step."""
+        files = {}
+        for source in (
+            release.repository.source for release in prepared.releases.values() if release.repository
+        ):
             if source.username and source.password:
-                login = self.account.login(source.url, source.username, source.password)
-                name, text = argocd.repository(source.url, *login)
-                found[name + layout.NEVER_STORED] = text.encode()
-        return found
+                username, password = self.account.resolve_login(source.url, source.username, source.password)
+                name, text = argocd.render_repository_secret(source.url, username, password)
+                files[name + layout.NEVER_UPLOADED_SUFFIX] = text.encode()
+        return files
 
-    def _git(self, staged: Staged) -> dict[str, str]:
-        """Terraform clones from our copy, which is quick, and is what the step was rendered from."""
-        access, reached = self.account.git_access(), set()
+    def _build_git_variables(self, prepared: PreparedStep) -> dict[str, str]:
+        """Point Terraform's git at the cached clones, which is quick, and gives what was rendered from."""
+        access = self.account.git_access()
         for repository in self.catalog.repositories:
-            if not isinstance(repository, Clone):
+            if not isinstance(repository, GitRepository):
                 continue
-            if any(pick.repository is repository for pick in staged.picks.values()):
-                access.set(f"url.{repository.path.as_uri()}.insteadOf", git.clone_url(repository.source.url))
-            else:  # an external module may live there too
-                self.account.reach(access, repository.source)
-        for module in staged.step.modules:
-            found = re.match(r"git::(https?://.*?)(//|\?|$)", module.source)
-            if found and found[1] not in reached:
+            if any(release.repository is repository for release in prepared.releases.values()):
+                access.add_setting(
+                    f"url.{repository.path.as_uri()}.insteadOf", git.clone_url(repository.source.url)
+                )
+            else:  # an external module may be in that repository too
+                self.account.add_source_access(access, repository.source)
+        urls_with_login = set()
+        for module in prepared.step.modules:
+            match = re.match(r"git::(https?://.*?)(//|\?|$)", module.source)
+            if match and match[1] not in urls_with_login:
                 if module.http_password:
-                    reached.add(found[1])
-                self.account.log_in(access, found[1], module.http_username, module.http_password)
+                    urls_with_login.add(match[1])
+                self.account.add_git_login(access, match[1], module.http_username, module.http_password)
         return access.variables()
 
-    def _trees(self, staged: Staged) -> dict[str, str]:
-        pairs = [(module, staged.picks[module.name]) for module in staged.step.modules]
-        return {
-            module.name: pick.repository.digest(pick.version, staged.step.folder_of(module))
-            for module, pick in pairs
-            if pick.repository
-        }
+    def digest_without_versions(self, prepared: PreparedStep) -> str | None:
+        """
+        Return a digest of a step's modules and files that is equal in two passes if only versions differ.
 
-    def content(self, staged: Staged) -> str | None:
-        """The same in two passes only if versions are all that differs. Nothing, if that cannot be told."""
-        if any(module.is_external for module in staged.step.modules):
+        It is None for a step with an external module, whose files are not read.
+        """
+        if any(module.is_external for module in prepared.step.modules):
             return None
-        files = self._renderer(staged, blank=True).files()
-        ours = {"main.tf", *(f"{name}.yaml" for name in staged.picks)}
-        version = re.compile(rb'(?m)(?<=\?ref=)[^"\n]*(?="$)|(?<=^    targetRevision: ).*')
+        files = self._make_renderer(prepared, omit_versions=True).render_files()
+        for path in {"main.tf", *(f"{name}.yaml" for name in prepared.releases)}.intersection(files):
+            files[path] = _RENDERED_VERSION.sub(b"", files[path])
+        return _digest([_digest_modules(prepared), files])
+
+    def digest_config(self, prepared: PreparedStep, job: StepJob) -> str:
+        """Return a digest of everything that a job is made from, to tell if a saved plan still fits."""
+        sources = [
+            source.model_dump(include={"url", "version", "force_version"})
+            for source in self.account.definition.config.sources
+        ]
         return _digest(
-            [
-                self._trees(staged),
-                {path: version.sub(b"", data) if path in ours else data for path, data in files.items()},
-            ]
+            [dict(job.files), job.cluster, _digest_modules(prepared), prepared.step.model_dump(), sources]
         )
 
-    def config(self, staged: Staged, job: Job) -> str:
-        """Changes with anything that the step is made from."""
-        sources = [
-            one.model_dump(include={"url", "version", "force_version"})
-            for one in self.account.definition.config.sources
-        ]
-        return _digest([dict(job.files), job.cluster, self._trees(staged), staged.step.model_dump(), sources])
+
+def _list_references(prepared: PreparedStep) -> list[tags.Reference]:
+    return [
+        reference
+        for _, _, text in prepared.template.iter_texts()
+        for tag in tags.find_tags(text)
+        for reference in tag.alternatives
+    ]
 
 
-def _chart(module: Module, step: Step, pick: Pick) -> Chart:
-    repository, folder = pick.repository, step.folder_of(module)
+def _digest_modules(prepared: PreparedStep) -> dict[str, str]:
+    """Return a digest of each module's files, by module name. External modules are left out."""
+    digests = {}
+    for module in prepared.step.modules:
+        repository, version = prepared.releases[module.name]
+        if repository:
+            digests[module.name] = repository.digest_folder(version, prepared.step.module_folder(module))
+    return digests
+
+
+def _make_chart(module: Module, step: Step, release: ModuleRelease) -> Chart:
+    repository, version = release
     assert repository
+    folder = step.module_folder(module)
     return Chart(
         module.type,
-        partial(_is_same, repository, folder, pick.version),
-        partial(repository.files, pick.version, folder),
+        partial(_has_same_files, repository, folder, version),
+        partial(repository.read_folder, version, folder),
     )
 
 
-def _is_same(repository: Repository, folder: str, ours: str, other: str) -> bool:
+def _has_same_files(repository: Repository, folder: str, ref: str, other_ref: str) -> bool:
     try:
-        return repository.digest(other, folder) == repository.digest(ours, folder)
-    except InputError:
+        return repository.digest_folder(other_ref, folder) == repository.digest_folder(ref, folder)
+    except InputError:  # the source has no such tag or branch
         return False

@@ -1,4 +1,4 @@
-"""What became of each step, and of the command."""
+"""Defines the result of a step, and combines the results into the return of a command."""
 
 from __future__ import annotations
 
@@ -8,57 +8,71 @@ from typing import Any, Literal
 
 from saltext_estate.core.output.results import Status
 
-Word = Literal["unchanged", "applied", "destroyed", "would change", "pending", "waiting", "failed"]
+StepStatus = Literal["unchanged", "applied", "destroyed", "would change", "pending", "waiting", "failed"]
 
-FILES_ONLY = "only files were compared"
+FILES_ONLY = "only files were compared"  # starts the comment of a step that a dry run could not plan
 
 
 @dataclass
 class StepResult:
-    status: Word
+    """What happened to one step. The field names are the keys that Salt returns."""
+
+    status: StepStatus
     comment: str = ""
-    changes: dict[str, Any] = field(default_factory=dict)  # made, or in a dry run foreseen
-    approval: str | None = None
-    planned: dict[str, Any] = field(default_factory=dict)  # what waits for it
-    needs: str = ""  # in a dry run, why a person would have to approve it
+    changes: dict[str, Any] = field(default_factory=dict)  # that were made, or in a dry run would be
+    approval: str | None = None  # the id of the plan that waits for approval
+    planned: dict[str, Any] = field(default_factory=dict)  # the changes of a waiting or rejected plan
+    needs: str = ""  # in a dry run, the reason why the plan would need approval
 
-    def after(self, earlier: StepResult) -> StepResult:
-        """Over several passes, each change runs from its first old value to its last new one."""
-        is_quiet = self.status == "unchanged"
-        changes = _chained(earlier.changes, self.changes)
-        last = earlier if is_quiet and earlier.status != "unchanged" else self
-        return StepResult(last.status, last.comment, changes, self.approval, self.planned, last.needs)
+    def merge_earlier(self, earlier: StepResult) -> StepResult:
+        """Combine this with an earlier pass's result. A change keeps its first old and last new value."""
+        changes = _chain_changes(earlier.changes, self.changes)
+        reported = earlier if self.status == "unchanged" and earlier.status != "unchanged" else self
+        return StepResult(
+            reported.status, reported.comment, changes, self.approval, self.planned, reported.needs
+        )
 
 
-def _chained(first: Any, second: Any) -> Any:
+def _chain_changes(first: Any, second: Any) -> Any:
     if "old" in first and "old" in second and "new" in second:
         return {"old": first["old"], "new": second["new"]}
     if ("old" in first) != ("old" in second) and second:
         return second
     return {
         **first,
-        **{key: _chained(first[key], one) if key in first else one for key, one in second.items()},
+        **{
+            key: _chain_changes(first[key], change) if key in first else change
+            for key, change in second.items()
+        },
     }
 
 
 def build_report(
-    results: dict[str, StepResult], changes: dict[str, Any], dry_run: bool, note: str = ""
+    results: dict[str, StepResult], backend_changes: dict[str, Any], dry_run: bool, note: str = ""
 ) -> dict[str, Any]:
-    """``changes`` are those to the bucket and its copy of the config."""
-    words = Counter(one.status for one in results.values())
-    is_due = dry_run and bool(
-        changes or any(one.changes or one.status != "unchanged" for one in results.values())
+    """Return a command's result. ``backend_changes`` are to the bucket, its config and shared resources."""
+    status_counts = Counter(result.status for result in results.values())
+    has_changes = backend_changes or any(
+        result.changes or result.status != "unchanged" for result in results.values()
     )
-    status: Status = (
-        "failed" if words["failed"] else "pending" if words["pending"] else "changes" if is_due else "ok"
-    )
-    waiting = [one.approval for one in results.values() if one.approval]
-    parts = [", ".join(f"{number} {word}" for word, number in words.items()), note]
-    parts += [f"to go on, approve {' and '.join(waiting)}"] if waiting else []
+    status: Status
+    if status_counts["failed"]:
+        status = "failed"
+    elif status_counts["pending"]:
+        status = "pending"
+    else:
+        status = "changes" if dry_run and has_changes else "ok"
+    summary_parts = [
+        ", ".join(f"{count} {step_status}" for step_status, count in status_counts.items()),
+        note,
+    ]
+    plan_ids = [result.approval for result in results.values() if result.approval]
+    if plan_ids:
+        summary_parts.append(f"to go on, approve {' and '.join(plan_ids)}")
     return {
         "result": status in ("ok", "changes"),
         "status": status,
-        "summary": "; ".join(filter(None, parts)),
-        "backend": changes,
-        "steps": {name: vars(one) for name, one in results.items()},
+        "summary": "; ".join(filter(None, summary_parts)),
+        "backend": backend_changes,
+        "steps": {name: vars(result) for name, result in results.items()},
     }

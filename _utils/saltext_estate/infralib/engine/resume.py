@@ -1,54 +1,75 @@
-"""Executions in the cloud go on without us: a person decides in the console, or our job is killed."""
+"""Catches up with cloud executions that went on alone, after a killed job or an approval in the console."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+import logging
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.infralib import secret_values
 from saltext_estate.infralib.backend import pending_plans, secret_inputs, tfstate
-from saltext_estate.infralib.backend.pending_plans import Pending
+from saltext_estate.infralib.backend.pending_plans import PendingPlan
 from saltext_estate.infralib.config.schema import Step
 from saltext_estate.infralib.executors import pipeline
-from saltext_estate.infralib.render.tag_lookup import NotKnownYet
+from saltext_estate.infralib.render.tag_lookup import OutputUnknownError
 
-from .release_pass import Pass
+from .release_pass import ReleasePass
 from .reports import StepResult
-from .step_runner import Stepper
+from .step_runner import StepRunner
+
+log = logging.getLogger(__name__)
 
 
-def _note(stepper: Stepper, now: Pass, step: Step, one: Pending, is_done: bool) -> None:
-    sources = {name: pick.url for name, pick in now.picks(step).items()}
-    picks = {name: (sources[name], version) for name, version in one.versions.items() if name in sources}
-    stepper.state.note(step, picks, is_done, ran=is_done)
+def _record_versions(
+    step_runner: StepRunner, release_pass: ReleasePass, step: Step, plan: PendingPlan, is_applied: bool
+) -> None:
+    """Record the plan's versions of those modules that are still in the step."""
+    urls = {name: release.url for name, release in release_pass.get_releases(step).items()}
+    modules = {name: (urls[name], version) for name, version in plan.versions.items() if name in urls}
+    step_runner.state.record_versions(step, modules, is_applied, ran_apply=is_applied)
 
 
-def finish(stepper: Stepper, now: Pass, step: Step, one: Pending) -> StepResult:
-    """Waits for an apply that has been approved, and records it, even if the config has moved on since."""
-    cloud, lease = stepper.account.cloud, stepper.lease
+def finish_execution(
+    step_runner: StepRunner, release_pass: ReleasePass, step: Step, plan: PendingPlan
+) -> StepResult:
+    """Wait for an approved apply and record it, even if the config has changed since its plan."""
+    cloud = step_runner.account.cloud
+    output_store = step_runner.output_store
+    lease = step_runner.lease
     if not lease:
-        return StepResult("would change", f"{one.summary}; approved, and to be finished", one.changes)
-    if one.reason:
-        pending_plans.approve(cloud, one, {"by": "the cloud's console"})
-    applied = secret_inputs.read(cloud, step.name)
-    secrets = applied.secrets(cloud, stepper.store) if applied else set()
-    with suppress(EstateError, NotKnownYet):  # an earlier release has left no record
-        secrets |= now.job(now.stage(step, one.versions), dry=True).secrets.texts
-    stepper.account.redactor.add(*secret_values.parts(secrets))  # its errors may quote them
-    previous = stepper.store.get(step.name)
-    _note(stepper, now, step, one, is_done=False)
-    outputs = pipeline.finish(cloud, one.build, str(one.execution))
-    lease.confirm()
-    stepper.store.put(step.name, secret_values.marked(outputs, secrets, previous), dry=False)
-    _note(stepper, now, step, one, is_done=True)
-    pending_plans.drop(cloud, lambda old: old.id == one.id)
-    return StepResult("applied", one.summary, one.changes)
+        return StepResult("would change", f"{plan.summary}; approved, and to be finished", plan.changes)
+    if plan.reason:
+        pending_plans.mark_approved(cloud, plan, {"by": "the cloud's console"})
+    recorded_inputs = secret_inputs.read_record(cloud, step.name)
+    secrets = recorded_inputs.read_values(cloud, output_store) if recorded_inputs else set()
+    try:  # a plan that an earlier release stored has no such record, so the config is asked too
+        secrets |= release_pass.build_job(
+            release_pass.prepare_step(step, plan.versions), dry_run=True
+        ).secrets.texts
+    except (EstateError, OutputUnknownError) as error:
+        step_runner.account.log_masked_failure(error)
+    step_runner.account.redactor.add(
+        *secret_values.expand_secrets(secrets)
+    )  # the apply's errors may quote them
+    previous_outputs = output_store.get(step.name)
+    _record_versions(step_runner, release_pass, step, plan, is_applied=False)
+    outputs = pipeline.finish(cloud, plan.build, str(plan.execution))
+    lease.ensure_valid()
+    output_store.put(
+        step.name, secret_values.mark_sensitive_outputs(outputs, secrets, previous_outputs), dry_run=False
+    )
+    _record_versions(step_runner, release_pass, step, plan, is_applied=True)
+    pending_plans.drop_plans(cloud, lambda stored: stored.id == plan.id)
+    return StepResult("applied", plan.summary, plan.changes)
 
 
-def give_up(stepper: Stepper, now: Pass, step: Step, one: Pending, has_ended: bool) -> None:
-    """If the state has moved, it may have been approved in the console and have failed half-way."""
-    cloud = stepper.account.cloud
-    if has_ended and tfstate.digest(cloud, one.name) != one.basis:
-        _note(stepper, now, step, one, is_done=False)
-    if not stepper.dry:
-        pending_plans.drop(cloud, lambda old: old.id == one.id)
+def abandon_execution(
+    step_runner: StepRunner, release_pass: ReleasePass, step: Step, plan: PendingPlan, has_ended: bool
+) -> None:
+    """Drop a plan that is out of date, or whose execution has ended without success."""
+    cloud = step_runner.account.cloud
+    if has_ended and tfstate.read_digest(cloud, plan.name) != plan.basis:
+        # The state has changed, so it may have been approved in the console and have failed half-way.
+        log.debug("Plan %s may be partly applied, so its versions are recorded as attempted", plan.id)
+        _record_versions(step_runner, release_pass, step, plan, is_applied=False)
+    if not step_runner.dry_run:
+        pending_plans.drop_plans(cloud, lambda stored: stored.id == plan.id)

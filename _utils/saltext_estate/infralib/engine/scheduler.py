@@ -1,58 +1,71 @@
-"""Runs steps at once where they do not depend on each other."""
+"""Runs steps in parallel where they do not depend on each other."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple, TypeVar
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 
-class Needs(NamedTuple):
-    reads: set[str]
-    all_before: bool = False
+class Dependencies(NamedTuple):
+    """What a step needs from other steps."""
+
+    reads_from: set[str]  # the steps whose outputs it reads
+    needs_all_earlier: bool = False
 
 
-def prerequisites(needs: Mapping[str, Needs]) -> dict[str, set[str]]:
-    """The results must be those of the config's order, so a step that an earlier one reads from waits too."""
-    names = list(needs)
+def find_prerequisites(dependencies: Mapping[str, Dependencies]) -> dict[str, set[str]]:
+    """
+    Return the earlier steps that each step must wait for. ``dependencies`` is in the config's order.
+
+    The results must be those of running in that order, so a step also waits for an earlier one that reads it.
+    """
+    names = list(dependencies)
     return {
         name: {
-            other
-            for other in names[:number]
-            if own.all_before or other in own.reads or name in needs[other].reads
+            earlier
+            for earlier in names[:index]
+            if needs_all_earlier or earlier in reads_from or name in dependencies[earlier].reads_from
         }
-        for number, (name, own) in enumerate(needs.items())
+        for index, (name, (reads_from, needs_all_earlier)) in enumerate(dependencies.items())
     }
 
 
-def run(
-    after: Mapping[str, set[str]],
-    most: int,
-    work: Callable[[str], T],
-    began: Callable[[str], None],
-    ended: Callable[[str, T], bool | None],
+def run_steps(
+    prerequisites: Mapping[str, set[str]],
+    max_parallel: int,
+    run_step: Callable[[str], T],
+    on_start: Callable[[str], None],
+    on_end: Callable[[str, T], bool | None],
 ) -> dict[str, set[str]]:
     """
-    ``ended`` says whether others may build on a step: with ``None``, no further step starts at all.
+    Run each step once its prerequisites are complete. Return the steps that never started, with those unmet.
 
-    Only ``work`` runs in other threads. Returns the steps that never began, with what they waited for.
+    ``on_end`` returns True if the step is complete, False if its dependants must not start, and None if no
+    further step may start. Only ``run_step`` is called in other threads.
     """
-    waiting, done, is_stopped = dict(after), set[str](), False
+    waiting = dict(prerequisites)
+    completed: set[str] = set()
     running: dict[Future[T], str] = {}
-    with ThreadPoolExecutor(most) as pool:
+    is_stopped = False
+    with ThreadPoolExecutor(max_parallel) as pool:
         while True:
-            ready = [name for name, needed in waiting.items() if needed <= done and not is_stopped]
-            for name in ready[: most - len(running)]:
+            ready = [name for name, required in waiting.items() if required <= completed and not is_stopped]
+            for name in ready[: max_parallel - len(running)]:
+                log.debug("Starting step %s, whose prerequisites are %s", name, sorted(waiting[name]))
                 del waiting[name]
-                began(name)
-                running[pool.submit(work, name)] = name
+                on_start(name)
+                running[pool.submit(run_step, name)] = name
             if not running:
-                return {name: needed - done for name, needed in waiting.items()}
+                return {name: required - completed for name, required in waiting.items()}
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 name = running.pop(future)
-                verdict = ended(name, future.result())
-                if verdict:
-                    done.add(name)
-                is_stopped |= verdict is None
+                is_complete = on_end(name, future.result())
+                if is_complete:
+                    completed.add(name)
+                is_stopped |= is_complete is None

@@ -1,7 +1,8 @@
-"""Takes one step through plan, approval and apply."""
+"""Takes one step through plan, approval and apply, and records the result in the bucket."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,273 +14,333 @@ from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib import layout, secret_values
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import mirror, pending_plans, secret_inputs
-from saltext_estate.infralib.backend.agent_state import State
+from saltext_estate.infralib.backend.agent_state import AgentState
 from saltext_estate.infralib.backend.lock import Lease
-from saltext_estate.infralib.backend.pending_plans import Pending
+from saltext_estate.infralib.backend.pending_plans import DecidedBy, PendingPlan
+from saltext_estate.infralib.backend.step_outputs import Outputs, OutputStore
 from saltext_estate.infralib.config import versions
-from saltext_estate.infralib.config.schema import Step
+from saltext_estate.infralib.config.schema import Command, Step
 from saltext_estate.infralib.executors import pipeline, tofu
-from saltext_estate.infralib.executors.base import Executor, Job, Outputs, Plan, PlanExceededError, Session
-from saltext_estate.infralib.render.tag_lookup import NotKnownYet, Store
+from saltext_estate.infralib.executors.base import Executor, Plan, PlanExceededError, Session, StepJob
+from saltext_estate.infralib.render.tag_lookup import OutputUnknownError
 
 from . import approval_rules
-from .approval_rules import Command
-from .release_pass import Pass, Staged
+from .release_pass import PreparedStep, ReleasePass
 from .reports import FILES_ONLY, StepResult
 
+log = logging.getLogger(__name__)
 
-def held(one: Pending) -> StepResult:
-    return StepResult("pending", f"{one.summary}; needs approval, by {one.reason}", {}, one.id, one.changes)
+
+def make_pending_result(plan: PendingPlan) -> StepResult:
+    """Return the result of a step whose plan waits for approval."""
+    comment = f"{plan.summary}; needs approval, by {plan.reason}"
+    return StepResult("pending", comment, approval=plan.id, planned=plan.changes)
 
 
 @dataclass
-class Stepper:
+class StepRunner:
+    """Plans, applies and destroys the steps of one account, under its lock."""
+
     account: Account
-    state: State
-    store: Store
-    lease: Lease | None  # none in a dry run
+    state: AgentState
+    output_store: OutputStore
+    lease: Lease | None  # None in a dry run
 
     @property
-    def dry(self) -> bool:
+    def dry_run(self) -> bool:
+        """Whether nothing may be written. Only a dry run goes without the lock."""
         return self.lease is None
 
-    def _executor(self, job: Job) -> Executor:
+    def _choose_executor(self, job: StepJob) -> Executor:
         account = self.account
-        if job.build and not (job.dry and self._can_plan_here(job)):
-            return pipeline.Pipeline(account.cloud)
+        if job.build and not (job.dry_run and self._can_plan_locally(job)):
+            log.debug("Step %s uses the cloud's pipeline", job.prefixed_step)
+            return pipeline.PipelineExecutor(account.cloud)
+        log.debug("Step %s runs on this minion", job.prefixed_step)
         if job.is_apps:
-            from saltext_estate.infralib.executors.argocd import (
-                executor,  # the Kubernetes client is slow to load
-            )
+            # Imported here because the Kubernetes client is slow to load.
+            from saltext_estate.infralib.executors.argocd.executor import ArgoCdExecutor
 
-            return executor.ArgoCd(account.settings, account.cloud, account.folder)
-        wants_tofu = account.definition.config.enable_opentofu
-        keep = [self.lease.descriptor] if self.lease else []
-        return tofu.Tofu(
-            account.settings, account.cloud, wants_tofu, account.folder, account.cache / "providers", keep
+            return ArgoCdExecutor(account.settings, account.cloud, account.folder)
+        return tofu.TofuExecutor(
+            account.settings,
+            account.cloud,
+            account.definition.config.enable_opentofu,
+            account.folder,
+            provider_cache=account.shared_cache / "providers",
+            inherited_fds=[self.lease.file_descriptor] if self.lease else [],
         )
 
-    def _can_plan_here(self, job: Job) -> bool:
-        """A dry run starts no pipeline. A cluster or a VPC may be out of this minion's reach."""
+    def _can_plan_locally(self, job: StepJob) -> bool:
+        """Return whether a dry run, which starts no pipeline, can plan a cloud step on this minion."""
         try:
-            tofu.tool(self.account.settings, self.account.definition.config.enable_opentofu)
+            tofu.find_tool(self.account.settings, self.account.definition.config.enable_opentofu)
         except InputError:
+            log.debug("Step %s cannot be planned here, since Terraform is not installed", job.prefixed_step)
             return False
+        # A cluster or a VPC may be out of this minion's reach.
         return not (job.is_apps or (job.build and job.build.network))
 
-    def _prepare(self, job: Job) -> dict[str, Any]:
-        """What changes in the step's pipelines."""
-        edits = Edits(self.dry, warnings=self.account.warnings)
+    def _ensure_pipeline(self, job: StepJob) -> dict[str, Any]:
+        """Upload a cloud step's files and ensure its pipelines. Return the changes to the pipelines."""
+        edits = Edits(self.dry_run, warnings=self.account.warnings)
         if job.build:
             if self.lease:
-                self.lease.confirm()
-                self._store_files(job)
+                self.lease.ensure_valid()
+                self._upload_files(job)
             self.account.cloud.pipelines.ensure_step(job.build, edits)
         return edits.changes
 
-    def is_current(self, job: Job, one: Pending) -> bool:
-        with self._executor(job).open(job) as session:
+    def is_plan_current(self, job: StepJob, plan: PendingPlan) -> bool:
+        """Return whether the executor, the state and the applied versions are still those of the plan."""
+        with self._choose_executor(job).open(job) as session:
             return (
-                bool(job.build) == bool(one.execution)
-                and session.basis() == one.basis
-                and self.state.applied(one.step) == one.applied
+                bool(job.build) == bool(plan.execution)
+                and session.read_state_digest() == plan.basis
+                and self.state.get_applied_versions(plan.step) == plan.applied
             )
 
-    def guarded(self, work: Callable[[], StepResult]) -> StepResult:
+    def catch_failure(self, action: Callable[[], StepResult]) -> StepResult:
+        """Call ``action``, and turn an expected error into the step's result."""
         try:
-            return work()
-        except NotKnownYet as err:
-            return StepResult("waiting", f"It can be planned only after {err.step} is applied.")
-        except EstateError as err:
-            return StepResult("failed", str(err))
-        except OSError as err:
-            return StepResult("failed", describe_os_error(err))
+            return action()
+        except OutputUnknownError as error:
+            return StepResult("waiting", f"It can be planned only after {error.step_name} is applied.")
+        except EstateError as error:
+            self.account.log_masked_failure(error)
+            return StepResult("failed", str(error))
+        except OSError as error:
+            self.account.log_masked_failure(error)
+            return StepResult("failed", describe_os_error(error))
 
-    def _moves(self, staged: Staged) -> dict[str, Any]:
-        applied = self.state.applied(staged.step.name)
+    def _describe_version_changes(self, prepared: PreparedStep) -> dict[str, Any]:
+        applied_versions = self.state.get_applied_versions(prepared.step.name)
         return {
-            f"module {name}": describe_change(applied.get(name), staged.versions.get(name))
-            for name in {**staged.versions, **applied}
-            if applied.get(name) != staged.versions.get(name)
+            f"module {name}": describe_change(applied_versions.get(name), prepared.versions.get(name))
+            for name in {**prepared.versions, **applied_versions}
+            if applied_versions.get(name) != prepared.versions.get(name)
         }
 
-    def _unfinished(self, staged: Staged) -> str | None:
-        """A higher release that a failed or killed update may have applied in part."""
-        for name, pick in staged.picks.items():
-            known = self.state.module(staged.step.name, name)
-            tried, due = versions.parse(known.get("version")), versions.parse(pick.version)
-            if tried and due and tried > due and known["version"] != known.get("applied_version"):
-                return str(tried)
+    def _find_unfinished_update(self, prepared: PreparedStep) -> str | None:
+        """Return a higher release that a failed or killed update may have applied in part, or None."""
+        for name, release in prepared.releases.items():
+            entry = self.state.get_module(prepared.step.name, name)
+            attempted = versions.parse(entry.get("version"))
+            planned = versions.parse(release.version)
+            if (
+                attempted
+                and planned
+                and attempted > planned
+                and entry["version"] != entry.get("applied_version")
+            ):
+                return str(attempted)
         return None
 
-    def _note(self, staged: Staged, is_done: bool, ran: bool = False) -> None:
+    def _record_versions(self, prepared: PreparedStep, is_applied: bool, ran_apply: bool = False) -> None:
         if self.lease:
-            self.lease.confirm()
-        picks = {name: (pick.url, pick.version) for name, pick in staged.picks.items()}
-        self.state.note(staged.step, picks, is_done, ran)
+            self.lease.ensure_valid()
+        modules = {name: (release.url, release.version) for name, release in prepared.releases.items()}
+        self.state.record_versions(prepared.step, modules, is_applied, ran_apply)
 
-    def advance(self, staged: Staged) -> StepResult:
-        """For a release that has nothing new for the step."""
-        moves = self._moves(staged)
-        self._note(staged, is_done=True)
-        return StepResult("unchanged", "", moves)
+    def advance_versions(self, prepared: PreparedStep) -> StepResult:
+        """Record a release as applied without planning, because it changes nothing in this step."""
+        version_changes = self._describe_version_changes(prepared)
+        self._record_versions(prepared, is_applied=True)
+        return StepResult("unchanged", "", version_changes)
 
-    def execute(self, now: Pass, staged: Staged, command: Command) -> StepResult:
-        job = now.job(staged, self.dry)
-        prepared = self._prepare(job)
-        with self._executor(job).open(job) as session:
+    def execute(self, release_pass: ReleasePass, prepared: PreparedStep, command: Command) -> StepResult:
+        """Plan a step, and apply the plan or save it for approval. An exceeded plan is redone once."""
+        job = release_pass.build_job(prepared, self.dry_run)
+        pipeline_changes = self._ensure_pipeline(job)
+        with self._choose_executor(job).open(job) as session:
             try:
-                result = self._decide(now, staged, command, job, session)
+                result = self._plan_and_apply(release_pass, prepared, command, job, session)
             except PlanExceededError:
-                result = self._decide(now, staged, command, job, session)
-        result.changes |= prepared
+                log.debug("Step %s would exceed its plan, and is planned again", prepared.step.name)
+                result = self._plan_and_apply(release_pass, prepared, command, job, session)
+        result.changes |= pipeline_changes
         return result
 
-    def _decide(self, now: Pass, staged: Staged, command: Command, job: Job, session: Session) -> StepResult:
-        step, cloud = staged.step, self.account.cloud
-        previous = self.store.get(step.name)
+    def _plan_and_apply(
+        self,
+        release_pass: ReleasePass,
+        prepared: PreparedStep,
+        command: Command,
+        job: StepJob,
+        session: Session,
+    ) -> StepResult:
+        step = prepared.step
+        cloud = self.account.cloud
+        previous_outputs = self.output_store.get(step.name)
         plan = session.plan()
-        summary = (str(plan.counts) or "no resource changes") if plan.is_real else FILES_ONLY
-        changes = self._moves(staged) | dict(plan.changes)
+        summary = FILES_ONLY if plan.is_files_only else str(plan.counts) or "no resource changes"
+        changes = self._describe_version_changes(prepared) | dict(plan.changes)
         if step.is_apps:
-            self.account.warnings += [
-                f"step {step.name}: module {name} has left the config. Its Application is still there."
-                for name in self.state.applied(step.name)
-                if name not in staged.versions
-            ]
-        if approval_rules.rejects(step, command):
+            self._warn_of_removed_applications(prepared)
+        if approval_rules.is_rejected(step, command):
             if plan.execution:
-                cloud.pipelines.abandon(job.name, plan.execution)
-            rule = approval_rules.setting(step, command)
+                cloud.pipelines.abandon(job.prefixed_step, plan.execution)
+            rule = approval_rules.describe_rule(step, command)
             return StepResult("failed", f"{summary}; rejected by {rule}.", planned=changes)
-        reason = self._why_manual(staged, command, plan)
-        if self.dry:
-            self.store.put(
-                step.name, secret_values.marked(plan.outputs, job.secrets.texts, previous), dry=True
-            )
-            self._note(staged, is_done=True)
+        reason = self._get_approval_reason(prepared, command, plan)
+        log.debug("Step %s: %s; reason for approval: %s", step.name, summary, reason or "none")
+        if self.dry_run:
+            outputs = secret_values.mark_sensitive_outputs(plan.outputs, job.secrets.texts, previous_outputs)
+            self.output_store.put(step.name, outputs, dry_run=True)
+            self._record_versions(prepared, is_applied=True)
+            if not plan.changes:
+                return StepResult("unchanged", summary if plan.is_files_only else "", changes)
             comment = f"{summary}; would need approval, by {reason}" if reason else summary
-            return (
-                StepResult("would change", comment, changes, needs=reason)
-                if plan.changes
-                else StepResult("unchanged", "" if plan.is_real else summary, changes)
-            )
+            return StepResult("would change", comment, changes, needs=reason)
         if not plan.changes:
-            self._store_files(job)  # the last run may have been killed just after its apply
-            self._record_applied(step, job, plan.outputs, previous)
-            self._note(staged, is_done=True)
-            pending_plans.drop(cloud, lambda one: (one.step, one.command) == (step.name, command))
+            # Record it all the same: the last run may have been killed just after its apply.
+            self._upload_files(job)
+            self._record_outputs_and_secrets(step, job, plan.outputs, previous_outputs)
+            self._record_versions(prepared, is_applied=True)
+            pending_plans.drop_plans(
+                cloud, lambda stored: (stored.step, stored.command) == (step.name, command)
+            )
             return StepResult("unchanged", "", changes)
-        if plan.execution:  # the cloud's console can approve it without us
-            secret_inputs.add(cloud, step.name, job.files, job.secrets.origins)
+        if plan.execution:  # from now on, someone can approve it in the cloud's console
+            secret_inputs.record_before_apply(cloud, step.name, job.files, job.secrets.origins)
         if reason or plan.execution:
-            one = Pending(
+            pending_plan = PendingPlan(
                 step=step.name,
                 command=command,
-                versions=staged.versions,
-                applied=self.state.applied(step.name),
-                config=now.config(staged, job),
-                basis=plan.basis,
+                versions=prepared.versions,
+                applied=self.state.get_applied_versions(step.name),
+                config=release_pass.digest_config(prepared, job),
+                basis=plan.state_digest,
                 digest=plan.digest,
                 summary=summary,
                 reason=reason,
                 changes=self.account.redactor.mask_known_secrets(changes),
-                saved=list(plan.saved),
-                name=job.name,
+                saved=list(plan.files),
+                name=job.prefixed_step,
                 is_apps=job.is_apps,
                 execution=plan.execution,
             )
-            self._keep(one, plan)
+            self._save_plan(pending_plan, plan.files)
             if reason:
-                return held(one)
-        self._apply(staged, job, session, plan.saved)
+                return make_pending_result(pending_plan)
+        self._apply(prepared, job, session, plan.files)
         return StepResult("applied", summary, changes)
 
-    def _why_manual(self, staged: Staged, command: Command, plan: Plan) -> str:
-        applied = self.state.applied(staged.step.name)
-        moves = [(applied.get(name), version) for name, version in staged.versions.items()]
-        unfinished = self._unfinished(staged) if plan.changes else None
-        going_back = f"going back from an unfinished update to {unfinished}" if unfinished else ""
-        return approval_rules.why_manual(staged.step, command, plan.counts, moves) or going_back
+    def _warn_of_removed_applications(self, prepared: PreparedStep) -> None:
+        step_name = prepared.step.name
+        self.account.warnings += [
+            f"step {step_name}: module {name} has left the config. Its Application is still there."
+            for name in self.state.get_applied_versions(step_name)
+            if name not in prepared.versions
+        ]
 
-    def _keep(self, one: Pending, plan: Plan) -> None:
-        cloud = self.account.cloud
-        if one.id not in pending_plans.listed(cloud):
-            pending_plans.store(cloud, one, plan.saved)
-        pending_plans.drop(
-            cloud, lambda old: (old.step, old.command) == (one.step, one.command) and old.id != one.id
+    def _get_approval_reason(self, prepared: PreparedStep, command: Command, plan: Plan) -> str:
+        applied_versions = self.state.get_applied_versions(prepared.step.name)
+        version_changes = [
+            (applied_versions.get(name), version) for name, version in prepared.versions.items()
+        ]
+        unfinished_version = self._find_unfinished_update(prepared) if plan.changes else None
+        rollback_reason = (
+            f"going back from an unfinished update to {unfinished_version}" if unfinished_version else ""
+        )
+        return (
+            approval_rules.get_approval_reason(prepared.step, command, plan.counts, version_changes)
+            or rollback_reason
         )
 
-    def _store_files(self, job: Job) -> None:
-        mirror.step(self.account.cloud, job.name, job.files, Edits(test=False))
+    def _save_plan(self, plan: PendingPlan, plan_files: Mapping[str, bytes]) -> None:
+        """Store a plan unless it is stored already, and drop older plans of the same step and command."""
+        cloud = self.account.cloud
+        if plan.id not in pending_plans.list_plans(cloud):
+            pending_plans.save_plan(cloud, plan, plan_files)
+        pending_plans.drop_plans(
+            cloud,
+            lambda stored: (
+                (stored.step, stored.command) == (plan.step, plan.command) and stored.id != plan.id
+            ),
+        )
 
-    def _record_applied(self, step: Step, job: Job, outputs: Outputs, previous: Outputs) -> None:
-        """Store the outputs of a job that is applied in full, and which secrets it had."""
+    def _upload_files(self, job: StepJob) -> None:
+        mirror.upload_step_files(self.account.cloud, job.prefixed_step, job.files, Edits(test=False))
+
+    def _record_outputs_and_secrets(
+        self, step: Step, job: StepJob, outputs: Outputs, previous_outputs: Outputs
+    ) -> None:
+        """Store the outputs of a fully applied job, and the names of the secrets that it had."""
         if not step.is_apps:
-            self.store.put(step.name, secret_values.marked(outputs, job.secrets.texts, previous), dry=False)
-        secret_inputs.replace(self.account.cloud, step.name, job.files, job.secrets.origins)
+            outputs = secret_values.mark_sensitive_outputs(outputs, job.secrets.texts, previous_outputs)
+            self.output_store.put(step.name, outputs, dry_run=False)
+        secret_inputs.record_after_apply(self.account.cloud, step.name, job.files, job.secrets.origins)
 
-    def _apply(self, staged: Staged, job: Job, session: Session, saved: Mapping[str, bytes]) -> None:
-        self._note(staged, is_done=False)
-        secret_inputs.add(self.account.cloud, staged.step.name, job.files, job.secrets.origins)
-        previous = self.store.get(staged.step.name)
-        with ThreadPoolExecutor(1) as aside:
-            storing = aside.submit(self._store_files, job)
-            self._record_applied(staged.step, job, session.apply(saved), previous)
-            storing.result()
-        self._note(staged, is_done=True, ran=True)
-        pending_plans.drop(self.account.cloud, lambda one: one.step == staged.step.name)
+    def _apply(
+        self, prepared: PreparedStep, job: StepJob, session: Session, plan_files: Mapping[str, bytes]
+    ) -> None:
+        step = prepared.step
+        self._record_versions(prepared, is_applied=False)
+        secret_inputs.record_before_apply(self.account.cloud, step.name, job.files, job.secrets.origins)
+        previous_outputs = self.output_store.get(step.name)
+        with ThreadPoolExecutor(1) as background:
+            upload = background.submit(self._upload_files, job)
+            self._record_outputs_and_secrets(step, job, session.apply(plan_files), previous_outputs)
+            upload.result()
+        self._record_versions(prepared, is_applied=True, ran_apply=True)
+        pending_plans.drop_plans(self.account.cloud, lambda stored: stored.step == step.name)
 
     def approve(
-        self, found: tuple[Staged, Job] | None, one: Pending, who: Mapping[str, str | None]
+        self, rebuilt_job: tuple[PreparedStep, StepJob] | None, plan: PendingPlan, decided_by: DecidedBy
     ) -> StepResult:
-        refusal = f"has changed since this plan. Nothing was applied. Use {one.command} for a new plan."
-        if not found:
+        """Apply a saved plan if it is current. ``rebuilt_job`` is None if the config no longer gives it."""
+        cloud = self.account.cloud
+        advice = f"Use {plan.command} for a new plan."
+        refusal = f"has changed since this plan. Nothing was applied. {advice}"
+        if not rebuilt_job:
             raise InputError(f"The config, or an output that it reads, {refusal}")
-        (staged, job), cloud = found, self.account.cloud
-        if bool(job.build) != bool(one.execution):
+        prepared, job = rebuilt_job
+        if bool(job.build) != bool(plan.execution):
             raise InputError(f"The pipeline_type {refusal}")
-        if not self.is_current(job, one):
+        if not self.is_plan_current(job, plan):
             raise InputError(f"The state {refusal}")
-        if one.phase(cloud) == "ended":
-            raise InputError(
-                f"Its execution has been stopped, or has expired. Use {one.command} for a new plan."
-            )
-        with self._executor(job).open(job) as session:
-            if self.dry:
-                return StepResult("would change", one.summary, one.changes)
-            saved = pending_plans.saved(cloud, one)
-            pending_plans.approve(cloud, one, who)
+        if plan.get_phase(cloud) == "ended":
+            raise InputError(f"Its execution has been stopped, or has expired. {advice}")
+        with self._choose_executor(job).open(job) as session:
+            if self.dry_run:
+                return StepResult("would change", plan.summary, plan.changes)
+            plan_files = pending_plans.read_plan_files(cloud, plan)
+            pending_plans.mark_approved(cloud, plan, decided_by)
             try:
-                self._apply(staged, job, session, saved)
-            except PlanExceededError as err:
-                raise EstateError(f"{err} Use {one.command} for a new plan.") from None
+                self._apply(prepared, job, session, plan_files)
+            except PlanExceededError as error:
+                raise EstateError(f"{error} {advice}") from error
             finally:
-                if not one.execution:  # what became of that is for the next run to see
-                    pending_plans.drop(cloud, lambda old: old.id == one.id)
-        return StepResult("applied", one.summary, one.changes)
+                if not plan.execution:  # a cloud execution's plan stays, so that the next run can check on it
+                    pending_plans.drop_plans(cloud, lambda stored: stored.id == plan.id)
+        return StepResult("applied", plan.summary, plan.changes)
 
-    def destroy(self, now: Pass, staged: Staged) -> StepResult:
-        job, name, cloud = now.job(staged, self.dry, destroy=True), staged.step.name, self.account.cloud
-        if not self.dry:
-            pending_plans.drop(cloud, lambda one: one.step == name)
-        self._prepare(job)
-        with self._executor(job).open(job) as session:
+    def destroy(self, release_pass: ReleasePass, prepared: PreparedStep) -> StepResult:
+        """Destroy a step's resources without approval, and remove the step's records from the bucket."""
+        job = release_pass.build_job(prepared, self.dry_run, destroy=True)
+        step_name = prepared.step.name
+        cloud = self.account.cloud
+        if not self.dry_run:
+            pending_plans.drop_plans(cloud, lambda stored: stored.step == step_name)
+        self._ensure_pipeline(job)
+        with self._choose_executor(job).open(job) as session:
             plan = session.plan()
-            summary = (str(plan.counts) or "no resources") if plan.is_real else FILES_ONLY
+            summary = FILES_ONLY if plan.is_files_only else str(plan.counts) or "no resources"
             if not self.lease:
                 return StepResult("would change", summary, dict(plan.changes))
-            self.lease.confirm()
+            self.lease.ensure_valid()
             if plan.changes:
-                session.apply(plan.saved)
-        cloud.delete(layout.outputs_key(job.name))
-        self.forget(name)
+                session.apply(plan.files)
+        cloud.delete(layout.outputs_key(job.prefixed_step))
+        self.drop_step_records(step_name)
         return StepResult("destroyed", summary, dict(plan.changes))
 
-    def forget(self, step: str) -> None:
-        """Its Terraform state stays."""
+    def drop_step_records(self, step_name: str) -> None:
+        """Delete a step's rendered files, saved plans and entry in ``state.yaml``. Its tfstate stays."""
         cloud = self.account.cloud
-        if not self.dry:
-            mirror.sync(cloud, layout.step_folder(f"{self.account.prefix}-{step}"), {}, Edits(test=False))
-            pending_plans.drop(cloud, lambda one: one.step == step)
-        self.state.drop(step)
+        if not self.dry_run:
+            folder = layout.step_folder(f"{self.account.prefix}-{step_name}")
+            mirror.sync_folder(cloud, folder, {}, Edits(test=False))
+            pending_plans.drop_plans(cloud, lambda stored: stored.step == step_name)
+        self.state.drop_step(step_name)

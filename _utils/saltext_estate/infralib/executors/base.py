@@ -1,4 +1,4 @@
-"""Whatever plans and applies a step. The engine decides in between, and may come back in a later job."""
+"""Defines what every executor takes and returns. A plan may be applied later, by another Salt job."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from typing import Any, NamedTuple, Protocol
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.redaction import MASK, Redactor
+from saltext_estate.infralib.backend.secret_inputs import SecretOrigin
+from saltext_estate.infralib.backend.step_outputs import Outputs
 from saltext_estate.infralib.clouds.pipelines import Build
 
-Outputs = dict[str, dict[str, Any]]  # as ``terraform output -json`` prints them
-ANY_OUTPUT: Outputs = {"*": {"sensitive": False}}  # of a step whose plan is not known
 
-
-class Counts(NamedTuple):
-    """A replacement is one to add and one to destroy."""
+class ChangeCounts(NamedTuple):
+    """How many resources a plan affects. A replacement counts as one to add and one to destroy."""
 
     add: int = 0
     change: int = 0
@@ -24,90 +23,92 @@ class Counts(NamedTuple):
     imports: int = 0
 
     def __str__(self) -> str:
-        words = ("add", "change", "destroy", "import")
-        return ", ".join(f"{number} to {word}" for number, word in zip(self, words, strict=True) if number)
+        actions = ("add", "change", "destroy", "import")
+        return ", ".join(f"{count} to {action}" for count, action in zip(self, actions, strict=True) if count)
 
 
 class Chart(NamedTuple):
-    """The module behind an Application."""
+    """The module, a Helm chart, that an Application deploys."""
 
-    type: str
-    is_same_at: Callable[[str], bool]  # whether its files are the same at another revision
-    files: Callable[[], Mapping[str, bytes]]
-
-
-class Origin(NamedTuple):
-    """Where a secret is kept: in an output of ``step``, or with no step in a parameter."""
-
-    step: str
-    name: str
+    module_type: str
+    is_same_at: Callable[[str], bool]  # whether its files are the same at another git revision
+    read_files: Callable[[], Mapping[str, bytes]]
 
 
 @dataclass(frozen=True)
-class Secrets:
-    """What a job must not show."""
+class JobSecrets:
+    """The secrets that a job's plan and errors must not show."""
 
-    origins: frozenset[Origin] = frozenset()  # of its secret inputs
-    texts: frozenset[str] = frozenset()  # of those, and of the ones that the step was last applied with
-    in_state: bool = False  # what the step has made may hold a secret
-    redactor: Redactor = field(default_factory=Redactor)  # the account's
+    origins: frozenset[SecretOrigin] = frozenset()  # of the secrets that the step reads now
+    texts: frozenset[str] = frozenset()  # of those, and of the secrets that it was last applied with
+    in_state: bool = False  # whether the step's existing resources may hold a secret
+    redactor: Redactor = field(default_factory=Redactor)  # shared by the whole account
 
-    def masked(self, changes: Mapping[str, Any], *documents: Mapping[str, Any]) -> dict[str, Any]:
+    def mask_changes(self, changes: Mapping[str, Any], *documents: Mapping[str, Any]) -> dict[str, Any]:
         """
-        Mask old and new values by path, as ``Redactor.changes`` does.
+        Mask old and new values by path, as ``Redactor.mask_changes`` does.
 
-        A module can turn a secret into anything, so a side that one has gone into shows no value at all.
+        A module can turn a secret into anything, so a side that one has gone into shows only booleans.
         """
-        sides = ("old", "new") if self.origins else ("old",) if self.in_state else ()
-        masked = self.redactor.mask_changes(changes, *documents)
-        for pair in masked.values():
-            for side in sides:
-                if pair[side] is not None and not isinstance(pair[side], bool):
-                    pair[side] = MASK
-        return masked
+        secret_sides = ("old", "new") if self.origins else ("old",) if self.in_state else ()
+        masked_changes = self.redactor.mask_changes(changes, *documents)
+        for change in masked_changes.values():
+            for side in secret_sides:
+                if change[side] is not None and not isinstance(change[side], bool):
+                    change[side] = MASK
+        return masked_changes
 
 
 @dataclass(frozen=True)
-class Job:
-    name: str  # the step's, with the prefix
+class StepJob:
+    """A rendered step, with everything else that an executor needs to plan and apply it."""
+
+    prefixed_step: str  # such as dev-net
     is_apps: bool
-    files: Mapping[str, bytes]  # by their path in the step's folder
-    dry: bool = False  # nothing may be written, to the cloud or to the cluster
+    files: Mapping[str, bytes]  # by path in the step's folder
+    dry_run: bool = False  # nothing may be written, to the cloud or to the cluster
     destroy: bool = False
-    secrets: Secrets = field(default_factory=Secrets)
-    git: Mapping[str, str] = field(default_factory=dict)  # variables that let git fetch the modules
-    cluster: str | None = None
+    secrets: JobSecrets = field(default_factory=JobSecrets)
+    git_variables: Mapping[str, str] = field(default_factory=dict)  # that let git fetch the modules
+    cluster: str | None = None  # the name of an Argo CD step's Kubernetes cluster
     namespace: str = "argocd"
-    charts: Mapping[str, Chart] = field(default_factory=dict)  # by the module's name
-    build: Build | None = None  # if the cloud runs it
+    charts: Mapping[str, Chart] = field(default_factory=dict)  # by module name
+    build: Build | None = None  # set if a cloud pipeline runs the step
 
 
 @dataclass(frozen=True)
 class Plan:
-    counts: Counts
-    changes: Mapping[str, Any]  # old and new, fit to show. Empty only if there is nothing to apply.
-    digest: str  # the same for two plans only if they do the same
-    basis: str = ""  # what ``Session.basis`` was when it was made
-    saved: Mapping[str, bytes] = field(default_factory=dict)  # all that a later session needs to apply it
-    outputs: Outputs = field(default_factory=dict)  # after the apply. One not known yet has no ``value``.
-    execution: str | None = None  # in the cloud, which waits until it is applied or abandoned
-    is_real: bool = True  # otherwise only the files were compared
+    """What applying a step would do."""
+
+    counts: ChangeCounts
+    changes: Mapping[str, Any]  # masked old and new values; empty only if there is nothing to apply
+    digest: str  # equal for two plans only if they do the same
+    state_digest: str = ""  # the result of ``Session.read_state_digest`` when the plan was made
+    files: Mapping[str, bytes] = field(default_factory=dict)  # all that a later session needs to apply it
+    outputs: Outputs = field(default_factory=dict)  # after the apply; one not known yet has no ``value``
+    execution: str | None = None  # the cloud pipeline's execution, which waits to be applied or abandoned
+    is_files_only: bool = False  # nothing was planned: the files were only compared with the bucket's
 
 
 class PlanExceededError(EstateError):
-    """Applying would do more than the plan said, and was stopped short of that. A new plan will show it."""
+    """An apply was stopped because it would do more than its plan showed. A new plan will show it."""
 
 
 class Session(Protocol):
-    def basis(self) -> str:
-        """Changes whenever what the step manages has been changed by a run, or by hand."""
+    """An executor's work on one job."""
 
-    def plan(self) -> Plan: ...
+    def read_state_digest(self) -> str:
+        """Return a digest that changes whenever the step's state is changed, by a run or by hand."""
 
-    def apply(self, saved: Mapping[str, bytes]) -> Outputs:
-        """``saved`` is from a plan of this session, or of an earlier one with the same job and basis."""
+    def plan(self) -> Plan:
+        """Return what an apply would do now."""
+
+    def apply(self, plan_files: Mapping[str, bytes]) -> Outputs:
+        """Apply a plan of this session, or of an earlier one with the same job and state digest."""
 
 
 class Executor(Protocol):
-    def open(self, job: Job) -> AbstractContextManager[Session]:
-        """Several sessions, of different steps, may be open at once."""
+    """A way to plan and apply steps."""
+
+    def open(self, job: StepJob) -> AbstractContextManager[Session]:
+        """Start a session for a job. Sessions for different steps may be open at the same time."""

@@ -1,46 +1,54 @@
-"""Runs a step in the cloud's own pipeline, from the files in the bucket."""
+"""Runs a step in the cloud's own pipeline, which reads the step's files from the bucket."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import logging
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.backend import mirror, tfstate
+from saltext_estate.infralib.backend.step_outputs import UNKNOWN_OUTPUTS, Outputs, read_outputs
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.clouds.pipelines import Build
 
-from . import plan_log
-from .base import ANY_OUTPUT, Counts, Job, Outputs, Plan
+from .base import ChangeCounts, Plan, StepJob
+from .plan_log import PlanLogParser
 
-T = TypeVar("T")
+log = logging.getLogger(__name__)
 
-EXECUTION = "execution"
+_EXECUTION_FILE = "execution"  # the only file of a saved plan; it holds the execution's id
 
 
-def _followed(log: plan_log.Log, work: Callable[[], T]) -> T:
+@contextmanager
+def _adding_log_errors(parser: PlanLogParser) -> Iterator[None]:
+    """Append the errors in the pipeline's log to any EstateError from the block."""
     try:
-        return work()
-    except EstateError as err:
-        raise EstateError("\n".join([str(err), *log.errors])) from None
+        yield
+    except EstateError as error:
+        raise EstateError("\n".join([str(error), *parser.errors])) from error
 
 
 def finish(cloud: Cloud, build: Build, execution: str) -> Outputs:
-    log = plan_log.Log()
-    _followed(log, lambda: cloud.pipelines.apply(build, execution, log.read))
-    return mirror.outputs(cloud, build.name)
+    """Approve an execution if it still waits, wait for its apply to end, and return the step's outputs."""
+    parser = PlanLogParser()
+    with _adding_log_errors(parser):
+        cloud.pipelines.apply(build, execution, parser.feed)
+    return read_outputs(cloud, build.name)
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class PipelineExecutor:
+    """The executor for steps that run in the cloud."""
+
     cloud: Cloud
 
     @contextmanager
-    def open(self, job: Job) -> Iterator[_Session]:
+    def open(self, job: StepJob) -> Iterator[_Session]:
+        """Yield a session for a job that has a ``build``."""
         assert job.build
         yield _Session(self.cloud, job, job.build)
 
@@ -48,35 +56,44 @@ class Pipeline:
 @dataclass(frozen=True)
 class _Session:
     cloud: Cloud
-    job: Job
+    job: StepJob
     build: Build
 
-    def basis(self) -> str:
-        return tfstate.digest(self.cloud, self.job.name)
+    def read_state_digest(self) -> str:
+        return tfstate.read_digest(self.cloud, self.job.prefixed_step)
 
     def plan(self) -> Plan:
-        if self.job.dry:
-            return self._compared()
-        log, pipelines = plan_log.Log(), self.cloud.pipelines
-        execution = _followed(
-            log, lambda: pipelines.plan(self.build, log.read, lambda: log.counts is not None)
-        )
-        if log.counts is None or not log.changes:
-            pipelines.abandon(self.job.name, execution)
-        if log.counts is None:
+        if self.job.dry_run:
+            return self._compare_files()
+        parser = PlanLogParser()
+        pipelines = self.cloud.pipelines
+        with _adding_log_errors(parser):
+            execution = pipelines.plan(self.build, parser.feed, lambda: parser.counts is not None)
+        log.debug("Execution %s of %s planned %r", execution, self.job.prefixed_step, parser.counts)
+        if parser.counts is None or not parser.changes:
+            pipelines.abandon(self.job.prefixed_step, execution)
+        if parser.counts is None:
             raise EstateError("The plan's log does not say what it would change, so nothing was approved.")
-        outputs, saved = mirror.outputs(self.cloud, self.job.name), {EXECUTION: execution.encode()}
-        return Plan(log.counts, log.changes, execution, self.basis(), saved, outputs, execution)
+        outputs = read_outputs(self.cloud, self.job.prefixed_step)
+        return Plan(
+            parser.counts,
+            parser.changes,
+            digest=execution,
+            state_digest=self.read_state_digest(),
+            files={_EXECUTION_FILE: execution.encode()},
+            outputs=outputs,
+            execution=execution,
+        )
 
-    def _compared(self) -> Plan:
-        """Starting a pipeline is a write, so a dry run can only see whether the step's files differ."""
+    def _compare_files(self) -> Plan:
+        """Report which of the step's files differ. A dry run may not start a pipeline, as that is a write."""
         edits = Edits(test=True)
-        mirror.step(self.cloud, self.job.name, {} if self.job.destroy else self.job.files, edits)
-        changes = {
-            key.removeprefix(layout.step_folder(self.job.name)): one for key, one in edits.changes.items()
-        }
-        outputs = ANY_OUTPUT if changes else mirror.outputs(self.cloud, self.job.name)
-        return Plan(Counts(), changes, "", outputs=outputs, is_real=False)
+        prefixed_step = self.job.prefixed_step
+        mirror.upload_step_files(self.cloud, prefixed_step, {} if self.job.destroy else self.job.files, edits)
+        folder = layout.step_folder(prefixed_step)
+        changes = {key.removeprefix(folder): change for key, change in edits.changes.items()}
+        outputs = UNKNOWN_OUTPUTS if changes else read_outputs(self.cloud, prefixed_step)
+        return Plan(ChangeCounts(), changes, "", outputs=outputs, is_files_only=True)
 
-    def apply(self, saved: Mapping[str, bytes]) -> Outputs:
-        return finish(self.cloud, self.build, saved[EXECUTION].decode())
+    def apply(self, plan_files: Mapping[str, bytes]) -> Outputs:
+        return finish(self.cloud, self.build, plan_files[_EXECUTION_FILE].decode())

@@ -1,4 +1,4 @@
-"""Reads Terraform's JSON plan. Pure."""
+"""Converts the JSON of ``terraform show`` into a plan with counts and masked changes."""
 
 from __future__ import annotations
 
@@ -12,135 +12,171 @@ from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
 from saltext_estate.core.redaction import MASK, is_secret_name
 from saltext_estate.infralib import secret_values
+from saltext_estate.infralib.backend.step_outputs import Outputs
 
-from .base import Counts, Outputs, Plan, Secrets
+from .base import ChangeCounts, JobSecrets, Plan
 
 UNKNOWN = "(known after apply)"
 
-_LONGEST = 200
-_SHORTEST_SENSITIVE = 4
-_WORDS = {"create": "created", "delete": "destroyed", "forget": "forgotten"}
+_MAX_VALUE_LENGTH = 200
+_MIN_SENSITIVE_LENGTH = 4
+_ACTION_WORDS = {"create": "created", "delete": "destroyed", "forget": "forgotten"}
 
 
-def _with_unknown(value: Any, marks: Any) -> Any:
-    """``marks`` has the shape of ``value``, with true where it is not known yet."""
-    if isinstance(marks, dict) and isinstance(value, dict):
-        return {key: _with_unknown(value.get(key), marks.get(key)) for key in {**value, **marks}}
-    if isinstance(marks, list) and isinstance(value, list):
-        return [_with_unknown(item, marks[at] if at < len(marks) else None) for at, item in enumerate(value)]
-    return UNKNOWN if marks is True else value
+def _fill_unknown(value: Any, unknown_flags: Any) -> Any:
+    """Put UNKNOWN wherever ``unknown_flags``, which has the shape of ``value``, is true."""
+    if isinstance(unknown_flags, dict) and isinstance(value, dict):
+        return {
+            key: _fill_unknown(value.get(key), unknown_flags.get(key)) for key in {**value, **unknown_flags}
+        }
+    if isinstance(unknown_flags, list) and isinstance(value, list):
+        return [
+            _fill_unknown(item, unknown_flags[index] if index < len(unknown_flags) else None)
+            for index, item in enumerate(value)
+        ]
+    return UNKNOWN if unknown_flags is True else value
 
 
-def _marked(value: Any, marks: Any) -> Iterator[Any]:
-    if marks is True:
+def _iter_flagged(value: Any, flags: Any) -> Iterator[Any]:
+    """Yield each part of ``value`` where ``flags``, which has the same shape, is true."""
+    if flags is True:
         yield value
-    elif isinstance(marks, dict) and isinstance(value, dict):
-        for key in marks:
-            yield from _marked(value.get(key), marks[key])
-    elif isinstance(marks, list) and isinstance(value, list):
-        for pair in zip(value, marks, strict=False):
-            yield from _marked(*pair)
+    elif isinstance(flags, dict) and isinstance(value, dict):
+        for key in flags:
+            yield from _iter_flagged(value.get(key), flags[key])
+    elif isinstance(flags, list) and isinstance(value, list):
+        for item, item_flags in zip(value, flags, strict=False):
+            yield from _iter_flagged(item, item_flags)
 
 
-def sensitive(plan: Mapping[str, Any]) -> set[str]:
-    """A resource may repeat a sensitive argument in an attribute that is not marked."""
-    changes = [one["change"] for one in plan.get("resource_changes") or ()]
+def find_sensitive_texts(plan_json: Mapping[str, Any]) -> set[str]:
+    """Return the strings that the plan marks as sensitive. An unmarked attribute may repeat one of them."""
+    resource_changes = [resource["change"] for resource in plan_json.get("resource_changes") or ()]
     values = [
         value
-        for one in (*changes, *(plan.get("output_changes") or {}).values())
+        for change in (*resource_changes, *(plan_json.get("output_changes") or {}).values())
         for side in ("before", "after")
-        for value in _marked(one.get(side), one.get(f"{side}_sensitive"))
+        for value in _iter_flagged(change.get(side), change.get(f"{side}_sensitive"))
     ]
     texts = [leaf for _, leaf in diff.iter_leaves(values) if isinstance(leaf, str)]
-    return secret_values.parts(text for text in texts if len(text) >= _SHORTEST_SENSITIVE)
+    return secret_values.expand_secrets(text for text in texts if len(text) >= _MIN_SENSITIVE_LENGTH)
 
 
-def _difference(one: Mapping[str, Any], secrets: Secrets, name: str = "") -> dict[str, Any]:
-    """What is sensitive on either side is hidden on both. ``name`` is that of an output."""
-    after = _with_unknown(one.get("after"), one.get("after_unknown"))
-    marks = [
+def _diff_values(change: Mapping[str, Any], secrets: JobSecrets, output_name: str = "") -> dict[str, Any]:
+    """Return a resource's or output's changed values by path. One sensitive side masks both sides."""
+    after = _fill_unknown(change.get("after"), change.get("after_unknown"))
+    # Each side is put under the key "_", so that an output that is a scalar has a path too.
+    sensitive_paths = [
         path
         for side in ("before", "after")
-        for path, mark in diff.iter_leaves({"_": one.get(f"{side}_sensitive")})
-        if mark is True
+        for path, flag in diff.iter_leaves({"_": change.get(f"{side}_sensitive")})
+        if flag is True
     ]
-    documents = ({"_": one.get("before")}, {"_": after})
-    found, pairs = {}, diff.compare(*documents)
-    masked = secrets.masked(pairs, *documents)
-    unknown = tuple(path + step for path, pair in pairs.items() if pair["new"] == UNKNOWN for step in ".[")
-    for path, pair in pairs.items():
-        if path.startswith(unknown) or pair == describe_change(None, None):
+    documents = ({"_": change.get("before")}, {"_": after})
+    differences = diff.compare(*documents)
+    masked_differences = secrets.mask_changes(differences, *documents)
+    unknown_prefixes = tuple(
+        path + separator
+        for path, sides in differences.items()
+        if sides["new"] == UNKNOWN
+        for separator in ".["
+    )
+    changes = {}
+    for path, sides in differences.items():
+        if path.startswith(unknown_prefixes) or sides == describe_change(None, None):
             continue
-        mark = next(
-            (mark for mark in marks if path == mark or path.startswith((f"{mark}.", f"{mark}["))), None
+        sensitive_path = next(
+            (
+                parent
+                for parent in sensitive_paths
+                if path == parent or path.startswith((f"{parent}.", f"{parent}["))
+            ),
+            None,
         )
-        is_secret = bool(mark) or is_secret_name(name)
-        shown = {
-            side: _shown(value, MASK if is_secret else masked[path][side]) for side, value in pair.items()
+        is_secret = bool(sensitive_path) or is_secret_name(output_name)
+        display_path = secrets.redactor.mask_known_secrets((sensitive_path or path)[1:].lstrip("."))
+        changes[display_path] = {
+            side: _display_value(value, MASK if is_secret else masked_differences[path][side])
+            for side, value in sides.items()
         }
-        found[secrets.redactor.mask_known_secrets((mark or path)[1:].lstrip("."))] = shown
-    return found
+    return changes
 
 
-def _shown(value: Any, masked: Any) -> Any:
+def _display_value(value: Any, masked_value: Any) -> Any:
     if value in (None, UNKNOWN):
         return value
-    return f"{masked[:_LONGEST]}..." if isinstance(masked, str) and len(masked) > _LONGEST else masked
+    is_too_long = isinstance(masked_value, str) and len(masked_value) > _MAX_VALUE_LENGTH
+    return f"{masked_value[:_MAX_VALUE_LENGTH]}..." if is_too_long else masked_value
 
 
-def _outputs(plan: Mapping[str, Any]) -> Outputs:
-    """Terraform does not store an output that is null."""
-    unknown = {
+def _planned_outputs(plan_json: Mapping[str, Any]) -> Outputs:
+    """Return the outputs after the apply. Null ones are left out, since Terraform does not store them."""
+    unknown_names = {
         name
-        for name, one in (plan.get("output_changes") or {}).items()
-        if any(mark is True for _, mark in diff.iter_leaves([one.get("after_unknown")]))
+        for name, change in (plan_json.get("output_changes") or {}).items()
+        if any(flag is True for _, flag in diff.iter_leaves([change.get("after_unknown")]))
     }
-    planned = (plan.get("planned_values") or {}).get("outputs") or {}
-    return {name: one for name, one in planned.items() if one.get("value") is not None} | {
-        name: {"sensitive": False} for name in unknown
-    }
+    planned = (plan_json.get("planned_values") or {}).get("outputs") or {}
+    outputs = {name: output for name, output in planned.items() if output.get("value") is not None}
+    return outputs | {name: {"sensitive": False} for name in unknown_names}
 
 
-def _address(resource: Mapping[str, Any]) -> str:
+def _resource_address(resource: Mapping[str, Any]) -> str:
     address: str = resource["address"]
     return f"{address} ({resource['deposed']})" if "deposed" in resource else address
 
 
-def read(plan: Mapping[str, Any], secrets: Secrets) -> Plan:
-    """Return a plan that is fit to show. A plan that we cannot read never counts as one of no changes."""
-    if not str(plan.get("format_version")).startswith("1.") or plan.get("errored"):
+def _describe_resource(resource: Mapping[str, Any], actions: list[str], secrets: JobSecrets) -> Any:
+    """Return a resource's entry in ``changes``, or None if the plan leaves it alone."""
+    if "importing" in resource["change"]:
+        return describe_change(None, "imported")
+    if actions == ["update"]:
+        return _diff_values(resource["change"], secrets) or describe_change("present", "updated")
+    if actions:
+        word = _ACTION_WORDS[actions[0]] if len(actions) == 1 else "replaced"
+        return describe_change(None if word == "created" else "present", word)
+    if resource.get("previous_address"):
+        return describe_change(resource["previous_address"], "moved")
+    return None
+
+
+def parse_plan(plan_json: Mapping[str, Any], secrets: JobSecrets) -> Plan:
+    """Return the plan, with secrets masked. One that is not fully understood is an error, never empty."""
+    if not str(plan_json.get("format_version")).startswith("1.") or plan_json.get("errored"):
         raise EstateError("Terraform's JSON plan is in a form that cannot be read, so nothing was approved.")
-    secrets = replace(secrets, redactor=secrets.redactor.with_secrets(*sensitive(plan)))
-    changes, totals, doing = dict[str, Any](), [0, 0, 0, 0], []
-    for resource in plan.get("resource_changes") or ():
-        one, address = resource["change"], _address(resource)
-        actions = [action for action in one["actions"] if action not in ("no-op", "read")]
-        if unknown := set(actions) - {"update", *_WORDS}:
-            raise EstateError(f"The plan would {unknown.pop()} {address}, which no approval rule covers.")
-        counted = (
-            "create" in actions,
-            "update" in actions,
-            "delete" in actions or "forget" in actions,
-            "importing" in one,
+    secrets = replace(secrets, redactor=secrets.redactor.with_secrets(*find_sensitive_texts(plan_json)))
+    changes: dict[str, Any] = {}
+    counts = ChangeCounts()
+    digest_input = []
+    for resource in plan_json.get("resource_changes") or ():
+        change = resource["change"]
+        address = _resource_address(resource)
+        actions = [action for action in change["actions"] if action not in ("no-op", "read")]
+        unknown_actions = set(actions) - {"update", *_ACTION_WORDS}
+        if unknown_actions:
+            raise EstateError(
+                f"The plan would {unknown_actions.pop()} {address}, which no approval rule covers."
+            )
+        counts = ChangeCounts(
+            add=counts.add + ("create" in actions),
+            change=counts.change + ("update" in actions),
+            destroy=counts.destroy + ("delete" in actions or "forget" in actions),
+            imports=counts.imports + ("importing" in change),
         )
-        totals = [total + more for total, more in zip(totals, counted, strict=True)]
-        if actions == ["update"] and "importing" not in one:
-            changes[address] = _difference(one, secrets) or describe_change("present", "updated")
-        elif actions or "importing" in one:
-            word = (
-                "imported" if "importing" in one else _WORDS[actions[0]] if len(actions) == 1 else "replaced"
-            )
-            changes[address] = describe_change(None if word in ("created", "imported") else "present", word)
-        elif resource.get("previous_address"):
-            changes[address] = describe_change(resource["previous_address"], "moved")
+        description = _describe_resource(resource, actions, secrets)
+        if description:
+            changes[address] = description
         if address in changes:
-            doing.append([address, one])
-    for name, one in (plan.get("output_changes") or {}).items():
-        is_null = one.get("before") is None and one.get("after") is None and not one.get("after_unknown")
-        if one["actions"] != ["no-op"] and not is_null:
-            found = _difference(one, secrets, name.split("__", 1)[-1])
+            digest_input.append([address, change])
+    for name, change in (plan_json.get("output_changes") or {}).items():
+        is_null = (
+            change.get("before") is None and change.get("after") is None and not change.get("after_unknown")
+        )
+        if change["actions"] != ["no-op"] and not is_null:
+            differences = _diff_values(change, secrets, name.split("__", 1)[-1])
+            is_scalar = set(differences) == {""}
             changes[f"output {name}"] = (
-                found.get("") if set(found) == {""} else found or describe_change("present", "updated")
+                differences[""] if is_scalar else differences or describe_change("present", "updated")
             )
-            doing.append([name, one])
-    return Plan(Counts(*totals), changes, hashing.sha256_of_json(doing), outputs=_outputs(plan))
+            digest_input.append([name, change])
+    return Plan(counts, changes, hashing.sha256_of_json(digest_input), outputs=_planned_outputs(plan_json))

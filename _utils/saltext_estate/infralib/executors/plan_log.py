@@ -1,4 +1,4 @@
-"""Reads a plan from a cloud job's log. Pure."""
+"""Parses a plan from the log of a cloud pipeline, which is the only form in which it is available."""
 
 from __future__ import annotations
 
@@ -7,63 +7,71 @@ from typing import Any
 
 from saltext_estate.core.output.results import describe_change
 
-from .base import Counts
+from .base import ChangeCounts
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-# Only at the start of a line, where no value of a resource can stand.
-_TOTALS = re.compile(r"(?:Plan|ArgoCD Applications): (\d+ (?:to|has) .*)")
-_WORDS = {
-    "to add": 0,
-    "to change": 1,
-    "has changed": 1,
-    "to destroy": 2,
-    "to forget": 2,
-    "has RequiredPruning": 2,
-    "to import": 3,
+# Matched only at the start of a line, where a resource's own values cannot appear.
+_TOTALS_LINE = re.compile(r"(?:Plan|ArgoCD Applications): (\d+ (?:to|has) .*)")
+_COUNT_FIELDS = {
+    "to add": "add",
+    "to change": "change",
+    "has changed": "change",
+    "to destroy": "destroy",
+    "to forget": "destroy",
+    "has RequiredPruning": "destroy",
+    "to import": "imports",
 }
-_NOTHING = ("No changes. Your infrastructure", "No changes. No objects need")
-_OUTPUTS = "You can apply this plan to save these new output values"
-_RESOURCE = re.compile(
+_NO_CHANGES_LINES = ("No changes. Your infrastructure", "No changes. No objects need")
+_OUTPUTS_ONLY_LINE = "You can apply this plan to save these new output values"
+_RESOURCE_LINE = re.compile(
     r"  ?# (\S.*?)(?: is tainted, so(?: it)?)? "
     r"(?:(?:will|must) be (created|updated|destroyed|replaced|imported)"
     r"|has (moved)|will no longer be managed|will be removed from the)"
 )
-_MOST_ERRORS = 20
+_MAX_ERRORS = 20
 
 
-class Log:
+class PlanLogParser:
+    """Collects a plan's counts, changed resources and errors as the lines of its log arrive."""
+
     def __init__(self) -> None:
-        self.counts: Counts | None = None  # until a line has said
+        self.counts: ChangeCounts | None = None  # until the log has given its totals
         self.changes: dict[str, Any] = {}
         self.errors: list[str] = []
-        self._forgotten: set[str] = set()
+        self._forgotten_addresses: set[str] = set()
 
-    def read(self, text: str) -> None:
+    def feed(self, text: str) -> None:
+        """Parse one or more further lines."""
         for line in _COLOUR.sub("", text).splitlines():
-            if totals := _TOTALS.match(line):
-                self._count(totals[1], is_terraform=line.startswith("Plan"))
-            elif line.startswith((*_NOTHING, _OUTPUTS)):
-                self.counts = self.counts or Counts()
-                self.changes |= (
-                    {"outputs": describe_change("present", "updated")} if line.startswith(_OUTPUTS) else {}
-                )
-            elif found := _RESOURCE.match(line):
-                word = found[2] or found[3] or "forgotten"
-                if word == "forgotten":
-                    self._forgotten.add(found[1])
-                self.changes[found[1]] = describe_change(
-                    None if word in ("created", "imported") else "present", word
-                )
-            elif line.lstrip("│ ").startswith("Error: ") and len(self.errors) < _MOST_ERRORS:
+            totals = _TOTALS_LINE.match(line)
+            resource = _RESOURCE_LINE.match(line)
+            if totals:
+                self._parse_totals(totals[1], is_terraform=line.startswith("Plan"))
+            elif line.startswith((*_NO_CHANGES_LINES, _OUTPUTS_ONLY_LINE)):
+                self.counts = self.counts or ChangeCounts()
+                if line.startswith(_OUTPUTS_ONLY_LINE):
+                    self.changes["outputs"] = describe_change("present", "updated")
+            elif resource:
+                address = resource[1]
+                action = resource[2] or resource[3] or "forgotten"
+                if action == "forgotten":
+                    self._forgotten_addresses.add(address)
+                old = None if action in ("created", "imported") else "present"
+                self.changes[address] = describe_change(old, action)
+            elif line.lstrip("│ ").startswith("Error: ") and len(self.errors) < _MAX_ERRORS:
                 self.errors.append(line.lstrip("│ "))
 
-    def _count(self, text: str, is_terraform: bool) -> None:
-        """Unknown words leave the plan unread. Terraform prints zeros when it only moves things."""
-        parts = re.findall(r"(\d+) (\w+ \w+)", text)
-        if all(words in _WORDS for _, words in parts):
-            sums = [sum(int(number) for number, words in parts if _WORDS[words] == at) for at in range(4)]
-            if "to forget" not in text:  # unlike OpenTofu, Terraform leaves these out of its totals
-                sums[_WORDS["to forget"]] += len(self._forgotten)
-            self.counts = Counts(*map(max, sums, self.counts or Counts()))
-            if not self.changes and (is_terraform or any(sums)):
-                self.changes["plan"] = describe_change(None, str(self.counts) or "moves")
+    def _parse_totals(self, text: str, is_terraform: bool) -> None:
+        """Take the counts from a totals line, unless it has an unknown action, which must not be approved."""
+        phrases = re.findall(r"(\d+) (\w+ \w+)", text)
+        if not all(phrase in _COUNT_FIELDS for _, phrase in phrases):
+            return
+        totals = dict.fromkeys(ChangeCounts._fields, 0)
+        for count, phrase in phrases:
+            totals[_COUNT_FIELDS[phrase]] += int(count)
+        if "to forget" not in text:  # unlike OpenTofu, Terraform leaves these out of its totals
+            totals["destroy"] += len(self._forgotten_addresses)
+        self.counts = ChangeCounts(*map(max, totals.values(), self.counts or ChangeCounts()))
+        # Terraform prints totals of zero when it only moves resources.
+        if not self.changes and (is_terraform or any(totals.values())):
+            self.changes["plan"] = describe_change(None, str(self.counts) or "moves")

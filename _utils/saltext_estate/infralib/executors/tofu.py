@@ -1,4 +1,4 @@
-"""Runs a Terraform step on this minion."""
+"""Runs a Terraform step on this minion, with ``tofu`` or ``terraform``."""
 
 from __future__ import annotations
 
@@ -16,156 +16,177 @@ from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.host import commands, file_io, locks
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.backend import tfstate
+from saltext_estate.infralib.backend.step_outputs import Outputs
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.config.settings import Settings
 
 from . import plan_json, tofu_process
-from .base import Job, Outputs, Plan
+from .base import Plan, StepJob
 
-_PLAN, _PROVIDERS = "saltext-estate.tfplan", ".terraform.lock.hcl"
-# Overrides are read in order of name, and ours must be the last.
-_DRY_BACKEND = ("zzz_saltext_estate_override.tf", b'terraform {\n  backend "local" {}\n}\n')
+_PLAN_FILE = "saltext-estate.tfplan"
+_PROVIDER_LOCK_FILE = ".terraform.lock.hcl"
+# Terraform reads override files in order of name, and this one must come last.
+_LOCAL_BACKEND_FILE = "zzz_saltext_estate_override.tf"
+_LOCAL_BACKEND = b'terraform {\n  backend "local" {}\n}\n'
 
 
-def tool(settings: Settings, wants_tofu: bool) -> str:
-    names = [settings.tool] if settings.tool else ["tofu"] if wants_tofu else ["terraform", "tofu"]
-    if not (found := next(filter(None, map(commands.find_program, names)), None)):
+def find_tool(settings: Settings, enable_opentofu: bool) -> str:
+    """Return the path of the Terraform program to use. Raises InputError if it is not installed."""
+    names = [settings.tool] if settings.tool else ["tofu"] if enable_opentofu else ["terraform", "tofu"]
+    path = next(filter(None, map(commands.find_program, names)), None)
+    if not path:
         raise InputError(f"Install {' or '.join(names)} on this minion, or name it in pillar infralib:tool.")
-    return found
+    return path
 
 
 @dataclasses.dataclass(frozen=True)
-class Tofu:
+class TofuExecutor:
+    """The executor for Terraform steps that run on this minion."""
+
     settings: Settings
     cloud: Cloud
-    wants_tofu: bool
-    folder: Path  # this account's, which only we can read
-    cache: Path  # of providers, for all accounts
-    keep: Sequence[int]  # the descriptor of the run's lock
+    enable_opentofu: bool
+    account_folder: Path  # which only the minion's user can read
+    provider_cache: Path  # shared by all accounts
+    inherited_fds: Sequence[int]  # the run's lock file, so that Terraform holds it too
 
     @contextmanager
-    def open(self, job: Job) -> Iterator[_Session]:
-        """A saved plan may hold absolute paths, so a step's folder is always the same."""
-        home = (
-            Path(tempfile.mkdtemp(dir=self.folder, prefix="dry-"))
-            if job.dry
-            else self.folder / f"work-{job.name}"
-        )
-        self._clear(home, job)
+    def open(self, job: StepJob) -> Iterator[_Session]:
+        """Write the job's files to a working folder, yield a session in it, and remove it afterwards."""
+        if job.dry_run:
+            work_folder = Path(tempfile.mkdtemp(dir=self.account_folder, prefix="dry-"))
+        else:  # always the same for a step, since a saved plan may hold absolute paths
+            work_folder = self.account_folder / f"work-{job.prefixed_step}"
+        self._remove_work_folder(work_folder, job)
         try:
             for path, data in job.files.items():
                 assert layout.is_contained(path)
-                (target := home / "step" / path).parent.mkdir(parents=True, exist_ok=True)
+                target = work_folder / "step" / path
+                target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(data)
-            with self.cloud.program_environment(home) as access:
-                yield _Session(self, job, home / "step", self._variables(job, access))
+            with self.cloud.program_environment(work_folder) as cloud_variables:
+                yield _Session(self, job, work_folder / "step", self._build_environment(job, cloud_variables))
         finally:
-            self._clear(home, job)
+            self._remove_work_folder(work_folder, job)
 
-    def _clear(self, home: Path, job: Job) -> None:
-        """A state that could not be uploaded is the only record of what was made."""
-        rescue = self.folder / f"errored-{job.name}.{int(time.time())}.tfstate"
-        if (errored := home / "step" / "errored.tfstate").exists():
-            errored.rename(rescue)
-        shutil.rmtree(home, ignore_errors=True)
-        if not job.dry and (found := next(self.folder.glob(f"errored-{job.name}.*.tfstate"), None)):
+    def _remove_work_folder(self, work_folder: Path, job: StepJob) -> None:
+        """Remove the folder, but rescue a state that was not uploaded: it is the only record of an apply."""
+        errored_state = work_folder / "step" / "errored.tfstate"
+        if errored_state.exists():
+            errored_state.rename(
+                self.account_folder / f"errored-{job.prefixed_step}.{int(time.time())}.tfstate"
+            )
+        shutil.rmtree(work_folder, ignore_errors=True)
+        if job.dry_run:
+            return
+        rescued_state = next(self.account_folder.glob(f"errored-{job.prefixed_step}.*.tfstate"), None)
+        if rescued_state:
             raise EstateError(
-                f"Terraform could not save its state, which is in {found}. "
+                f"Terraform could not save its state, which is in {rescued_state}. "
                 "Upload it with state push, and delete that file."
             )
 
-    def _variables(self, job: Job, access: Mapping[str, str | None]) -> dict[str, str]:
-        self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        found = {
+    def _build_environment(self, job: StepJob, cloud_variables: Mapping[str, str | None]) -> dict[str, str]:
+        self.provider_cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        variables = {
             "HOME": str(Path.home()),
-            "TF_PLUGIN_CACHE_DIR": str(self.cache),
+            "TF_PLUGIN_CACHE_DIR": str(self.provider_cache),
             **os.environ,
             "CHECKPOINT_DISABLE": "1",
             "TF_IN_AUTOMATION": "1",
             "TF_INPUT": "0",
             # Generated steps have no lock file, and without one the cache would go unused.
             "TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE": "true",
-            "TF_VAR_prefix": job.name,
+            "TF_VAR_prefix": job.prefixed_step,
             "TF_DATA_DIR": None,
             "TF_WORKSPACE": None,
-            **job.git,
-            **access,
+            **job.git_variables,
+            **cloud_variables,
             **{name: value.get_secret_value() for name, value in self.settings.env.items()},
         }
-        return {name: value for name, value in found.items() if value is not None}
+        return {name: value for name, value in variables.items() if value is not None}
 
 
 class _Session:
-    def __init__(self, executor: Tofu, job: Job, folder: Path, env: Mapping[str, str]) -> None:
-        self._executor, self._job, self._folder, self._env = executor, job, folder, env
-        self._tool, self._is_ready = tool(executor.settings, executor.wants_tofu), False
+    def __init__(self, executor: TofuExecutor, job: StepJob, folder: Path, env: Mapping[str, str]) -> None:
+        self._executor = executor
+        self._job = job
+        self._folder = folder
+        self._env = env
+        self._tool = find_tool(executor.settings, executor.enable_opentofu)
+        self._timeout = executor.settings.timeouts.command
         self._redactor = job.secrets.redactor
+        self._is_initialized = False
         self._has_read_plan = False
 
-    def _run(self, *arguments: str) -> bytes:
-        argv, executor = [self._tool, arguments[0], "-no-color", *arguments[1:]], self._executor
+    def _run(self, command: str, *arguments: str) -> bytes:
+        argv = [self._tool, command, "-no-color", *arguments]
         try:
             return tofu_process.run(
-                argv, self._folder, self._env, executor.settings.timeouts.command, executor.keep
+                argv, self._folder, self._env, self._timeout, self._executor.inherited_fds
             )
-        except EstateError as err:
-            message = self._redactor.mask_known_secrets(str(err))
-            if "acquiring the state lock" in str(err):
+        except EstateError as error:
+            message = self._redactor.mask_known_secrets(str(error))
+            if "acquiring the state lock" in str(error):
                 message += "\nIf that run was killed, use infralib.unlock."
-            raise EstateError(message) from None
+            raise EstateError(message) from None  # the cause has the same text, with its secrets unmasked
 
-    def _state(self) -> bytes:
-        return tfstate.read(self._executor.cloud, self._job.name)
+    def _read_state(self) -> bytes:
+        return tfstate.read_state(self._executor.cloud, self._job.prefixed_step)
 
-    def _init(self) -> None:
-        """A dry run plans against a copy of the state: even ``init`` would write to an empty GCS bucket."""
-        if self._is_ready:
+    def _initialize(self) -> None:
+        """Run ``init`` once. A dry run uses a copy of the state: ``init`` writes to an empty GCS bucket."""
+        if self._is_initialized:
             return
-        if self._job.dry:
-            (self._folder / _DRY_BACKEND[0]).write_bytes(_DRY_BACKEND[1])
-            if state := self._state():
+        if self._job.dry_run:
+            (self._folder / _LOCAL_BACKEND_FILE).write_bytes(_LOCAL_BACKEND)
+            state = self._read_state()
+            if state:
                 file_io.write_atomic(self._folder / "terraform.tfstate", state)
-        timeout = self._executor.settings.timeouts.command
-        options = [] if self._job.dry else ["-backend-config=backend.conf"]
-        busy = f"Another job has been writing to the cache of providers for {timeout:g} s."
-        with locks.file_lock(Path(f"{self._executor.cache}.lock"), timeout, busy):  # it allows one writer
+        options = [] if self._job.dry_run else ["-backend-config=backend.conf"]
+        cache_lock = Path(f"{self._executor.provider_cache}.lock")  # the cache allows only one writer
+        busy_message = f"Another job has been writing to the cache of providers for {self._timeout:g} s."
+        with locks.file_lock(cache_lock, self._timeout, busy_message):
             self._run("init", *options)
-        self._is_ready = True
+        self._is_initialized = True
 
-    def basis(self) -> str:
-        return tfstate.digest(self._executor.cloud, self._job.name)
+    def read_state_digest(self) -> str:
+        return tfstate.read_digest(self._executor.cloud, self._job.prefixed_step)
 
     def plan(self) -> Plan:
-        """It takes no lock, which a kill would leave. Terraform refuses the plan if the state has moved."""
-        self._init()
-        basis = self.basis()
+        """Plan without the state lock, which a kill would leave behind. Terraform refuses a stale plan."""
+        self._initialize()
+        state_digest = self.read_state_digest()
         options = ["-destroy"] if self._job.destroy else []
-        self._run("plan", "-lock=false", f"-out={_PLAN}", *options)
+        self._run("plan", "-lock=false", f"-out={_PLAN_FILE}", *options)
         plan = self._read_plan()
-        paths = [self._folder / name for name in (_PLAN, _PROVIDERS)]
-        saved = {path.name: path.read_bytes() for path in paths if path.exists()}
-        return dataclasses.replace(plan, basis=basis, saved=saved)
+        paths = [self._folder / name for name in (_PLAN_FILE, _PROVIDER_LOCK_FILE)]
+        plan_files = {path.name: path.read_bytes() for path in paths if path.exists()}
+        return dataclasses.replace(plan, state_digest=state_digest, files=plan_files)
 
     def _read_plan(self) -> Plan:
         """Read the plan file, and learn its sensitive values, which an error of the apply may quote."""
         try:
-            content = json.loads(self._run("show", "-json", _PLAN))
-            plan = plan_json.read(content, self._job.secrets)
-            self._redactor = self._redactor.with_secrets(*plan_json.sensitive(content))
+            content = json.loads(self._run("show", "-json", _PLAN_FILE))
+            plan = plan_json.parse_plan(content, self._job.secrets)
+            self._redactor = self._redactor.with_secrets(*plan_json.find_sensitive_texts(content))
         except (ValueError, LookupError, TypeError, AttributeError):
+            # The cause can quote a key or a value of the plan, which can be a secret.
             raise EstateError("Terraform's JSON plan cannot be read, so nothing was approved.") from None
         self._has_read_plan = True
         return plan
 
-    def apply(self, saved: Mapping[str, bytes]) -> Outputs:
-        assert not self._job.dry
-        for name in {_PLAN, _PROVIDERS}.intersection(saved):
-            (self._folder / name).write_bytes(saved[name])
-        self._init()
+    def apply(self, plan_files: Mapping[str, bytes]) -> Outputs:
+        assert not self._job.dry_run
+        for name in {_PLAN_FILE, _PROVIDER_LOCK_FILE}.intersection(plan_files):
+            (self._folder / name).write_bytes(plan_files[name])
+        self._initialize()
         if not self._has_read_plan:
             self._read_plan()
-        self._run("apply", "-lock-timeout=20s", _PLAN)
-        with suppress(ValueError, LookupError):  # reading the state saves a start, unless it is encrypted
-            if (state := json.loads(self._state()))["version"] == 4:
-                return {name: {"sensitive": False, **one} for name, one in state["outputs"].items()}
+        self._run("apply", "-lock-timeout=20s", _PLAN_FILE)
+        # Reading the outputs from the state saves starting Terraform again, unless the state is encrypted.
+        with suppress(ValueError, LookupError):
+            state = json.loads(self._read_state())
+            if state["version"] == 4:
+                return {name: {"sensitive": False, **output} for name, output in state["outputs"].items()}
         return dict(json.loads(self._run("output", "-json")))

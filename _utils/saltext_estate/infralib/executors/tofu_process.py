@@ -1,7 +1,8 @@
-"""Runs Terraform so that neither a deadline nor the death of our job cuts an apply short."""
+"""Runs one Terraform command, so that neither a timeout nor the death of the Salt job corrupts an apply."""
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import subprocess
@@ -12,48 +13,60 @@ from pathlib import Path
 
 from saltext_estate.core.errors import EstateError
 
-_GRACE = 300  # seconds in which an interrupted Terraform may save its state
-_MOST_LINES = 40
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 300  # for an interrupted Terraform to save its state
+_MAX_ERROR_LINES = 40
 
 
 def run(
-    argv: Sequence[str], folder: Path, env: Mapping[str, str], timeout: float, keep: Sequence[int]
+    argv: Sequence[str], folder: Path, env: Mapping[str, str], timeout: float, inherited_fds: Sequence[int]
 ) -> bytes:
-    """``keep`` are descriptors to inherit. Its output goes to files, since a pipe would die with us."""
-    name = f"{Path(argv[0]).name} {argv[1]}"
-    with tempfile.TemporaryFile(dir=folder) as out, tempfile.TemporaryFile(dir=folder) as errors:
+    """
+    Run a command in ``folder`` and return its standard output. Raises EstateError if it fails or times out.
+
+    Its output goes to files, because a pipe would break if this job were killed.
+    """
+    command_name = f"{Path(argv[0]).name} {argv[1]}"
+    log.debug("Running %s in %s", command_name, folder)
+    with tempfile.TemporaryFile(dir=folder) as stdout, tempfile.TemporaryFile(dir=folder) as stderr:
         try:
             process = subprocess.Popen(
                 argv,
                 cwd=folder,
                 env=env,
                 stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=errors,
-                pass_fds=keep,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=inherited_fds,
                 start_new_session=True,
             )
-        except OSError as err:
-            raise EstateError(f"{argv[0]} cannot be run: {err.strerror}.") from None
+        except OSError as error:
+            raise EstateError(f"{argv[0]} cannot be run: {error.strerror}.") from error
         try:
             process.wait(timeout)
-        except subprocess.TimeoutExpired:
+        except subprocess.TimeoutExpired as error:
+            ending = _stop(process)
             raise EstateError(
-                f"{name} had not ended after {timeout:g} s, and was {_stop(process)}."
-            ) from None
-        file = errors if process.returncode else out
-        file.seek(0)
-        data = file.read()
+                f"{command_name} had not ended after {timeout:g} s, and was {ending}."
+            ) from error
+        log.debug("%s in %s exited %d", command_name, folder, process.returncode)
+        output_file = stderr if process.returncode else stdout
+        output_file.seek(0)
+        output = output_file.read()
     if process.returncode:
-        lines = [line for line in data.decode(errors="replace").splitlines() if line.strip()]
-        raise EstateError("\n".join([f"{name} exited {process.returncode}:", *lines[:_MOST_LINES]]))
-    return data
+        lines = [line for line in output.decode(errors="replace").splitlines() if line.strip()]
+        raise EstateError(
+            "\n".join([f"{command_name} exited {process.returncode}:", *lines[:_MAX_ERROR_LINES]])
+        )
+    return output
 
 
 def _stop(process: subprocess.Popen[bytes]) -> str:
+    """Interrupt the process, and kill it if it does not end in time. Return which of the two ended it."""
     process.send_signal(signal.SIGINT)
     with suppress(subprocess.TimeoutExpired):
-        process.wait(_GRACE)
+        process.wait(_GRACE_SECONDS)
         return "interrupted"
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()

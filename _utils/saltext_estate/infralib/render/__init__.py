@@ -1,1 +1,1 @@
-"""Turns a step into the files that the agent would write."""
+"""Renders a step into the Terraform files or Argo CD Applications that the agent would write."""

@@ -1,4 +1,4 @@
-"""An ArgoCD Application, as the agent builds it."""
+"""Renders a module's Argo CD Application as the agent does, and the Secret for a private source."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import Any
 from saltext_estate.core import hashing
 from saltext_estate.infralib.config.schema import Module
 from saltext_estate.infralib.sources import git
-from saltext_estate.infralib.sources.catalog import Pick
+from saltext_estate.infralib.sources.catalog import ModuleRelease
 from saltext_estate.infralib.templating import goyaml, tag_values
 
 
-def _base() -> dict[str, Any]:
+def _default_application() -> dict[str, Any]:
     helm = {
         "ignoreMissingValueFiles": True,
         "valueFiles": ["values.yaml", "values-{{cloudProvider}}.yaml"],
@@ -40,42 +40,51 @@ def _base() -> dict[str, Any]:
     }
 
 
-def _merged(base: Any, more: Any, wins: bool) -> Any:
-    """Lists are appended. ``wins`` says whose scalars stand."""
-    if isinstance(base, dict) and isinstance(more, dict):
-        return {**base, **{key: _merged(base.get(key), item, wins) for key, item in more.items()}}
-    if isinstance(base, list) and isinstance(more, list):
-        return base + more
-    return more if base is None or (wins and more is not None) else base
+def _merge(base: Any, addition: Any, overwrite: bool) -> Any:
+    """Merge mappings and concatenate lists. A scalar of ``base`` is replaced only with ``overwrite``."""
+    if isinstance(base, dict) and isinstance(addition, dict):
+        return {**base, **{key: _merge(base.get(key), item, overwrite) for key, item in addition.items()}}
+    if isinstance(base, list) and isinstance(addition, list):
+        return base + addition
+    return addition if base is None or (overwrite and addition is not None) else base
 
 
-def application(module: Module, pick: Pick, inputs: Mapping[str, Any], cloud: str, repo_url: str) -> str:
-    assert pick.repository
-    path, source = f"modules/k8s/{module.source}/argo-apps.yaml", pick.repository.source
-    text = pick.repository.text(pick.version, path) or ""
-    own, app = goyaml.plain(goyaml.parse(text, pick.repository.name(pick.version, path))), _base()
-    if sources := (own.get("spec") or {}).get("sources"):
-        app["spec"]["sources"] = [_merged(app["spec"]["sources"][0], sources.pop(0), wins=True)]
-    app = _merged(app, own, wins=False)
+def render_application(
+    module: Module, release: ModuleRelease, inputs: Mapping[str, Any], cloud_name: str, repo_url: str
+) -> str:
+    """Return a module's Application as YAML: the default one, merged with its ``argo-apps.yaml``."""
+    repository = release.repository
+    assert repository
+    path = f"modules/k8s/{module.source}/argo-apps.yaml"
+    text = repository.read_text(release.version, path) or ""
+    additions = goyaml.to_plain_data(goyaml.parse(text, repository.describe_path(release.version, path)))
+    app = _default_application()
+    added_sources = (additions.get("spec") or {}).get("sources")
+    if added_sources:
+        app["spec"]["sources"] = [_merge(app["spec"]["sources"][0], added_sources.pop(0), overwrite=True)]
+    app = _merge(app, additions, overwrite=False)
     policy = app["spec"]["syncPolicy"]
-    policy["syncOptions"] = list({str(one).partition("=")[0]: one for one in policy["syncOptions"]}.values())
-    fills = {
+    options_by_name = {str(option).partition("=")[0]: option for option in policy["syncOptions"]}
+    policy["syncOptions"] = list(options_by_name.values())
+    replacements = {
         "moduleName": module.name,
-        "moduleVersion": pick.version,
+        "moduleVersion": release.version,
         "moduleSource": module.source,
-        "moduleSourceURL": git.clone_url(source.url),
+        "moduleSourceURL": git.clone_url(repository.source.url),
         "moduleValues": goyaml.dump(dict(inputs), sort=True),
-        "cloudProvider": cloud,
+        "cloudProvider": cloud_name,
         "codeRepoSSHUrl": repo_url,
     }
-    placeholder = re.compile(r"\{\{(" + "|".join(fills) + r")\}\}")
-    return goyaml.dump(
-        tag_values.replaced(app, lambda text, _: placeholder.sub(lambda one: fills[one[1]], text))
-    )
+    placeholder = re.compile(r"\{\{(" + "|".join(replacements) + r")\}\}")
+
+    def fill_placeholders(string: str, _path: str) -> str:
+        return placeholder.sub(lambda match: replacements[match[1]], string)
+
+    return goyaml.dump(tag_values.map_strings(app, fill_placeholders))
 
 
-def repository(url: str, username: str, password: str) -> tuple[str, str]:
-    """The name and the text of the Secret with which Argo CD reads a private source."""
+def render_repository_secret(url: str, username: str, password: str) -> tuple[str, str]:
+    """Return the name and the YAML of the Secret with which Argo CD reads a private source."""
     name = f"infralib-source-{hashing.sha256_hex(url)[:10]}"
     data = {"type": "git", "url": git.clone_url(url), "username": username, "password": password}
     metadata = {

@@ -1,4 +1,4 @@
-"""All the files of one step, at the versions of one pass."""
+"""Renders all the files of one step, with its modules at given releases."""
 
 from __future__ import annotations
 
@@ -11,126 +11,156 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import file_io
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.config.schema import Module
-from saltext_estate.infralib.config.templates import TAGGED, Draft
-from saltext_estate.infralib.sources.catalog import Pick
+from saltext_estate.infralib.config.templates import SUFFIXES_WITH_TAGS, StepTemplate
+from saltext_estate.infralib.sources.catalog import ModuleRelease
 from saltext_estate.infralib.templating import goyaml, hcl, interpolation, tag_values
 
 from . import argocd, providers, terraform
-from .tag_lookup import Lookup
+from .tag_lookup import TagLookup
 
-Picks = Mapping[str, Pick]  # by the module's name
-
-
-def _merged(base: Any, over: Any) -> Any:
-    """Unlike in pillar, null is a value, which switches a default off."""
-    if isinstance(base, dict) and isinstance(over, dict):
-        return {**base, **{key: _merged(base.get(key), item) for key, item in over.items()}}
-    return over
+Releases = Mapping[str, ModuleRelease]  # by module name
 
 
-def with_defaults(draft: Draft, picks: Picks, cloud: str) -> Draft:
+def _merge_inputs(base: Any, override: Any) -> Any:
+    """Merge nested mappings. Unlike in pillar, null is a value: it switches a default off."""
+    if isinstance(base, dict) and isinstance(override, dict):
+        return {**base, **{key: _merge_inputs(base.get(key), item) for key, item in override.items()}}
+    return override
+
+
+def add_default_inputs(template: StepTemplate, releases: Releases, cloud_name: str) -> StepTemplate:
+    """Return the template with each module's inputs merged over those of its ``agent_input*.yaml`` files."""
     inputs = {}
-    for module in draft.step.modules:
-        (repository, version), found = picks[module.name], {}  # type: ignore[var-annotated]
-        for name in ("agent_input.yaml", f"agent_input_{cloud}.yaml"):
-            path = f"{draft.step.folder_of(module)}/{name}"
-            if repository and (text := repository.text(version, path)):
-                found = _merged(found, goyaml.parse(text, repository.name(version, path)))
+    for module in template.step.modules:
+        repository, version = releases[module.name]
+        defaults: dict[str, Any] = {}
+        for file_name in ("agent_input.yaml", f"agent_input_{cloud_name}.yaml"):
+            path = f"{template.step.module_folder(module)}/{file_name}"
+            text = repository.read_text(version, path) if repository else None
+            if repository and text:
+                defaults = _merge_inputs(
+                    defaults, goyaml.parse(text, repository.describe_path(version, path))
+                )
         try:
-            inputs[module.name] = goyaml.exact(_merged(found, draft.inputs[module.name]))
-        except ValueError as err:
+            inputs[module.name] = goyaml.require_exact_numbers(
+                _merge_inputs(defaults, template.inputs[module.name])
+            )
+        except ValueError as error:
             hint = "Or override this default in the module's inputs."
-            raise InputError(f"{draft.place(module)}: {err} {hint}") from None
-    return dataclasses.replace(draft, inputs=inputs)
+            raise InputError(f"{template.format_location(module)}: {error} {hint}") from error
+    return dataclasses.replace(template, inputs=inputs)
 
 
 @dataclasses.dataclass
-class Renderer:
-    draft: Draft  # with its defaults
-    picks: Picks
-    lookup: Lookup
-    provider_file: Callable[[str], str | None]  # by name, without .tf
+class StepRenderer:
+    """Renders one step's template, and collects the warnings that this produces."""
+
+    template: StepTemplate  # with the default inputs added
+    releases: Releases
+    lookup: TagLookup
+    read_provider_file: Callable[[str], str | None]  # takes its name without .tf
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     @property
-    def name(self) -> str:
-        return f"{self.lookup.definition.prefix}-{self.draft.step.name}"
+    def prefixed_step(self) -> str:
+        """The step's name after the account's prefix, such as ``dev-net``."""
+        return f"{self.lookup.definition.prefix}-{self.template.step.name}"
 
     @contextmanager
-    def at(self, path: str, module: Module | None = None) -> Iterator[None]:
+    def _errors_at(self, path: str, module: Module | None = None) -> Iterator[None]:
+        """Turn a ValueError into an InputError that names its location in the config."""
         try:
             yield
-        except ValueError as err:
-            raise InputError(f"{self.draft.place(module, path)}: {err}") from None
+        except ValueError as error:
+            raise InputError(f"{self.template.format_location(module, path)}: {error}") from error
 
-    def text(self, path: str, given: str, module: Module | None = None) -> str:
-        with self.at(path, module):
-            return tag_values.joined(given, self.lookup.resolver(module))
+    def render_text(self, path: str, text: str, module: Module | None = None) -> str:
+        """Replace the tags in one string of the config. ``path`` names it in an error."""
+        with self._errors_at(path, module):
+            return tag_values.replace_tags(text, self.lookup.make_resolver(module))
 
-    def files(self) -> dict[str, bytes]:
-        step, beside = self.draft.step, self.lookup.definition.files
+    def render_files(self) -> dict[str, bytes]:
+        """Return the step's generated files, included files and CA certificates, by path in its folder."""
+        step = self.template.step
         if step.is_apps:
-            texts = {f"{module.name}.yaml": self._application(module) for module in step.modules}
+            texts = {f"{module.name}.yaml": self._render_application(module) for module in step.modules}
         else:
-            kind, settings = self.lookup.cloud.backend_config(self.name)
-            main = "\n".join(block for module in step.modules for block in self._module(module))
+            backend_type, backend_settings = self.lookup.cloud.backend_config(self.prefixed_step)
             texts = {
-                "main.tf": main,
-                "provider.tf": self._providers(kind),
-                "backend.conf": terraform.backend(settings),
+                "main.tf": "\n".join(
+                    block for module in step.modules for block in self._render_module(module)
+                ),
+                "provider.tf": self._render_providers(backend_type),
+                "backend.conf": terraform.render_backend_config(backend_settings),
             }
-        found = {path: text.encode() for path, text in texts.items()}
-        found |= {path: self._included(path, data) for path, data in self.draft.includes.items()}
-        return found | {path: data for path, data in beside.items() if path.startswith(layout.CERTIFICATES)}
+        files = {path: text.encode() for path, text in texts.items()}
+        files |= {path: self._render_include(path, data) for path, data in self.template.includes.items()}
+        config_files = self.lookup.definition.files
+        return files | {
+            path: data for path, data in config_files.items() if path.startswith(layout.CERTIFICATES_FOLDER)
+        }
 
-    def _module(self, module: Module) -> Iterator[str]:
-        pick, resolve = self.picks[module.name], self.lookup.resolver(module)
-        with self.at("source", module):
-            attributes = {"source": hcl.quoted(terraform.address(module, pick, resolve))}
-        attributes["prefix"] = hcl.quoted(f"{self.name}-{module.name}")
-        for name, given in sorted(self.draft.inputs[module.name].items()):
-            if given is not None:
-                with self.at(f"input {name}", module):
-                    attributes[name] = terraform.value(given, resolve)
-        return terraform.blocks(module, pick, attributes)
+    def _render_module(self, module: Module) -> Iterator[str]:
+        release = self.releases[module.name]
+        resolve = self.lookup.make_resolver(module)
+        with self._errors_at("source", module):
+            attributes = {"source": hcl.quote(terraform.format_module_source(module, release, resolve))}
+        attributes["prefix"] = hcl.quote(f"{self.prefixed_step}-{module.name}")
+        for name, value in sorted(self.template.inputs[module.name].items()):
+            if value is not None:
+                with self._errors_at(f"input {name}", module):
+                    attributes[name] = terraform.format_input(value, resolve)
+        return terraform.render_module_blocks(module, release, attributes)
 
-    def _providers(self, backend: str) -> str:
-        modules = {module.name: (module, self.picks[module.name]) for module in self.draft.step.modules}
-        requirements, used = providers.required(modules), set[str]()
-        with self.at("providers/base.tf"):
-            if (text := self.provider_file("base")) is None:
+    def _render_providers(self, backend_type: str) -> str:
+        provider = self.template.provider
+        modules = [(module, self.releases[module.name]) for module in self.template.step.modules]
+        requirements = providers.read_requirements(modules)
+        with self._errors_at("providers/base.tf"):
+            base_text = self.read_provider_file("base")
+            if base_text is None:
                 raise ValueError("no source has this file.")
-            texts = [providers.base(text, backend, requirements)]
+            texts = [providers.render_base(base_text, backend_type, requirements)]
+        used_inputs: set[str] = set()
         for name in requirements:
-            with self.at(f"provider {name}"):
-                if text := self.provider_file(name):
+            with self._errors_at(f"provider {name}"):
+                provider_text = self.read_provider_file(name)
+                if provider_text:
+                    resolve = self.lookup.make_resolver()
                     texts.append(
-                        providers.configured(text, self.draft.provider, self.lookup.resolver(), used)
+                        providers.render_provider_file(provider_text, provider, resolve, used_inputs)
                     )
-        self.warnings += [
-            f"{self.draft.place(path=f'provider:inputs:{name}')}: no provider file has this variable."
-            for name in self.draft.provider.inputs
-            if name not in used
-        ]
+        for name in provider.inputs:
+            if name not in used_inputs:
+                location = self.template.format_location(path=f"provider:inputs:{name}")
+                self.warnings.append(f"{location}: no provider file has this variable.")
         return "\n".join(f"{text.rstrip()}\n" for text in texts)
 
-    def _application(self, module: Module) -> str:
-        given = self.draft.inputs[module.name]
-        inputs = tag_values.replaced(given, lambda text, path: self.text(f"input {path}", text, module))
-        if isinstance(shared := inputs.get("global") or {}, dict) and not shared.get("prefix"):
-            inputs["global"] = {**shared, "prefix": f"{self.name}-{module.name}"}
-        repo_url = self.text("repo_url", self.draft.step.repo_url or "")
-        return argocd.application(module, self.picks[module.name], inputs, self.lookup.cloud.name, repo_url)
+    def _render_application(self, module: Module) -> str:
+        inputs = tag_values.map_strings(
+            self.template.inputs[module.name],
+            lambda text, path: self.render_text(f"input {path}", text, module),
+        )
+        global_values = inputs.get("global") or {}
+        if isinstance(global_values, dict) and not global_values.get("prefix"):
+            inputs["global"] = {**global_values, "prefix": f"{self.prefixed_step}-{module.name}"}
+        repo_url = self.render_text("repo_url", self.template.step.repo_url or "")
+        return argocd.render_application(
+            module, self.releases[module.name], inputs, self.lookup.cloud.name, repo_url
+        )
 
-    def _included(self, path: str, data: bytes) -> bytes:
-        if not path.endswith(TAGGED):
+    def _render_include(self, path: str, data: bytes) -> bytes:
+        """Replace the tags in an included file, and check that the result still parses."""
+        if not path.endswith(SUFFIXES_WITH_TAGS):
             return data
-        where = f"included file {path}"
-        text = file_io.decode_text(data, self.draft.place(path=where))
-        with self.at(where):
+        label = f"included file {path}"
+        location = self.template.format_location(path=label)
+        text = file_io.decode_text(data, location)
+        with self._errors_at(label):
             if path.endswith((".tf", ".hcl")):
-                hcl.parse(text := interpolation.into_hcl(text, self.lookup.resolver()))
+                text = interpolation.interpolate_hcl(text, self.lookup.make_resolver())
+                hcl.parse(text)
             else:
-                text = interpolation.into_yaml(text, self.lookup.resolver())
-                goyaml.parse_all(text, self.draft.place(path=where))
+                text = interpolation.interpolate_yaml(text, self.lookup.make_resolver())
+                goyaml.parse_all(text, location)
         return text.encode()

@@ -1,148 +1,142 @@
-"""Finds the value of each tag for one step."""
+"""Looks up the value of each tag in one step, in the config, the steps' outputs and the cloud."""
 
 from __future__ import annotations
 
-import json
-import threading
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
-from saltext_estate.core.config import secrets
+from saltext_estate.core.config.secrets import MASK
 from saltext_estate.infralib import layout
-from saltext_estate.infralib.backend import mirror
-from saltext_estate.infralib.clouds import Cloud
+from saltext_estate.infralib.backend.secret_inputs import SecretOrigin
+from saltext_estate.infralib.backend.step_outputs import ANY_OUTPUT_NAME, OutputStore
+from saltext_estate.infralib.clouds import Cloud, Parameter
 from saltext_estate.infralib.config import templates
 from saltext_estate.infralib.config.definitions import Definition
-from saltext_estate.infralib.config.module_index import Target
+from saltext_estate.infralib.config.module_index import StepModule
 from saltext_estate.infralib.config.schema import Module, Step
-from saltext_estate.infralib.executors.base import Origin, Outputs
 from saltext_estate.infralib.templating import tag_values, tags
-from saltext_estate.infralib.templating.tag_values import Resolver, Value
+from saltext_estate.infralib.templating.tag_values import TagResolver, TagValue
 from saltext_estate.infralib.templating.tags import Reference, Tag
 
-
-class NotKnownYet(Exception):
-    """In a dry run: the value would come from applying ``step``."""
-
-    def __init__(self, step: str) -> None:
-        self.step = step
+log = logging.getLogger(__name__)
 
 
-class Missing(ValueError):
-    pass
+class OutputUnknownError(Exception):
+    """A dry run needs an output whose value will be known only after the step ``step_name`` is applied."""
+
+    def __init__(self, step_name: str) -> None:
+        self.step_name = step_name
 
 
-class Store:
-    """The steps' outputs: from the bucket, until this command has planned or applied newer ones."""
-
-    def __init__(self, cloud: Cloud, prefix: str) -> None:
-        self._cloud, self._prefix, self._guard = cloud, prefix, threading.Lock()
-        self._known: dict[str, Outputs] = {}
-
-    def get(self, step: str) -> Outputs:
-        with self._guard:
-            if step not in self._known:
-                self._known[step] = mirror.outputs(self._cloud, f"{self._prefix}-{step}")
-            return self._known[step]
-
-    def put(self, step: str, outputs: Outputs, dry: bool) -> None:
-        if not dry and mirror.outputs(self._cloud, name := f"{self._prefix}-{step}") != outputs:
-            self._cloud.put(
-                layout.outputs_key(name), json.dumps(outputs, indent=2, sort_keys=True).encode() + b"\n"
-            )
-        with self._guard:
-            self._known[step] = outputs
+class MissingValueError(ValueError):
+    """An output or parameter does not exist. A preview then shows the tag itself instead of failing."""
 
 
 @dataclass
-class Lookup:
+class TagLookup:
+    """Resolves the tags of one step, and collects the secrets that they read."""
+
     definition: Definition
     cloud: Cloud
-    store: Store
+    output_store: OutputStore
     step: Step
-    version_of: Callable[[Target], str]
-    declares: Callable[[Target, str], bool]  # whether a module has an output, as far as is known
-    for_show: bool = False  # secrets are masked, and what is not there yet stays a tag
-    secrets: set[str] = field(default_factory=set)  # those that have been used
-    origins: set[Origin] = field(default_factory=set)  # of those
-    unresolved: set[str] = field(default_factory=set)
+    get_version: Callable[[StepModule], str]
+    may_have_output: Callable[[StepModule, str], bool]  # for a module of this step, and an output's name
+    is_preview: bool = False  # mask secrets, and leave a tag as it is if its value does not exist yet
+    secret_texts: set[str] = field(default_factory=set)
+    secret_origins: set[SecretOrigin] = field(default_factory=set)
+    unresolved_tags: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self._parameter = cache(self.cloud.get_parameter)
+        self._get_parameter = cache(self.cloud.get_parameter)
 
-    def resolver(self, module: Module | None = None) -> Resolver:
-        return lambda tag: self._resolve(tag, module)
+    def make_resolver(self, module: Module | None = None) -> TagResolver:
+        """Return a resolver for the tags in ``module``, or without one for tags elsewhere in the step."""
+        return lambda tag: self._resolve_tag(tag, module)
 
-    def _resolve(self, tag: Tag, module: Module | None) -> Value:
+    def _resolve_tag(self, tag: Tag, module: Module | None) -> TagValue:
         try:
             for reference in tag.alternatives:
-                if (value := self._value(reference, module)).text:
+                value = self._resolve_reference(reference, module)
+                if value.text:
                     break
-        except Missing as err:
-            if not self.for_show:
-                raise ValueError(f"{tag.text}: {err}") from None
-            self.unresolved.add(tag.text)
-            return Value(tag.text, "data")
-        except ValueError as err:
-            raise ValueError(f"{tag.text}: {err}") from None
+        except MissingValueError as error:
+            if not self.is_preview:
+                raise ValueError(f"{tag.text}: {error}") from error
+            self.unresolved_tags.add(tag.text)
+            return TagValue(tag.text, "data")
+        except ValueError as error:
+            raise ValueError(f"{tag.text}: {error}") from error
         return value
 
-    def _value(self, reference: Reference, module: Module | None) -> Value:
-        kind, parts, directory = reference.kind, reference.parts, self.definition.directory
-        target = directory.target(reference, self.step)
+    def _resolve_reference(self, reference: Reference, module: Module | None) -> TagValue:
+        kind = reference.kind
+        first_part = reference.parts[0]
+        target = self.definition.module_index.find_module(reference, self.step)
         if reference.is_output:
-            return self._output(target, reference) if target else Value("")
+            return self._resolve_output(target, reference) if target else TagValue("")
         if kind == "output-custom":
-            if not (found := self._parameter(parts[0])):
-                raise Missing(f"there is no parameter {parts[0]}.")
-            value = tag_values.of_parameter(found, reference.subscript)
-            return self._guarded(value, found.is_secret, Origin("", parts[0]))
+            parameter = self._get_parameter(first_part)
+            if not parameter:
+                raise MissingValueError(f"there is no parameter {first_part}.")
+            return self._use_parameter(first_part, parameter, reference)
         if kind == "agent":
-            place = self.cloud.account if parts[0] == "accountId" else self.cloud.region
-            return Value(self.version_of(target) if target else place)
+            account_or_region = self.cloud.account if first_part == "accountId" else self.cloud.region
+            return TagValue(self.get_version(target) if target else account_or_region)
         if kind == "module":
             if not module:
                 raise ValueError("this works only in a module.")
-            return Value(getattr(module, parts[0]))
+            return TagValue(getattr(module, first_part))
         if kind == "config":
-            return Value(directory.field(reference))
-        return Value(
-            {tags.LITERAL: parts[0], "step": self.step.name}.get(kind, target.module.name if target else "")
-        )
+            return TagValue(self.definition.module_index.get_config_field(reference))
+        module_name = target.module.name if target else ""
+        return TagValue({tags.LITERAL: first_part, "step": self.step.name}.get(kind, module_name))
 
-    def _output(self, target: Target, reference: Reference) -> Value:
-        (step, module), key = target, reference.parts[-1]
+    def _resolve_output(self, target: StepModule, reference: Reference) -> TagValue:
+        """Look in the step's stored outputs, and then for a parameter that the module has published."""
+        step, module = target
+        key = reference.parts[-1]
         if step.name == self.step.name and not step.is_apps:
-            is_absent = reference.is_optional and not self.declares(target, key)
-            return Value("") if is_absent else tag_values.of_sibling(module.name, key, reference.subscript)
-        known = self.store.get(step.name)
-        name = f"{module.name}__{key.replace('/', '_')}"
-        if output := known.get(name) or known.get("*"):
+            if reference.is_optional and not self.may_have_output(target, key):
+                return TagValue("")
+            return tag_values.from_same_step_output(module.name, key, reference.subscript)
+        outputs = self.output_store.get(step.name)
+        output_name = f"{module.name}__{key.replace('/', '_')}"
+        output = outputs.get(output_name) or outputs.get(ANY_OUTPUT_NAME)
+        if output:
             if "value" not in output:
-                raise NotKnownYet(step.name)
-            value = tag_values.of_output(output["value"], reference.subscript)
-            return self._guarded(value, bool(output.get("sensitive")), Origin(step.name, name))
-        own = templates.own_inputs(step, module, self.definition.files).get("prefix")
-        prefix = (
-            tag_values.joined(str(own), self.resolver(module))
-            if own
-            else f"{self.definition.prefix}-{step.name}-{module.name}"
-        )
-        parameter = layout.parameter_name(prefix, key)
-        stored = self._parameter(parameter)
-        if stored:
-            value = tag_values.of_parameter(stored, reference.subscript)
-            return self._guarded(value, stored.is_secret, Origin("", parameter))
+                raise OutputUnknownError(step.name)
+            value = tag_values.from_output(output["value"], reference.subscript)
+            return self._track_secret(
+                value, bool(output.get("sensitive")), SecretOrigin(step.name, output_name)
+            )
+        log.debug("Step %s has no output %s, so a parameter is tried", step.name, output_name)
+        parameter_name = layout.parameter_name(self._get_module_prefix(step, module), key)
+        parameter = self._get_parameter(parameter_name)
+        if parameter:
+            return self._use_parameter(parameter_name, parameter, reference)
         if reference.is_optional:
-            return Value("")
-        raise Missing(
+            return TagValue("")
+        raise MissingValueError(
             f"module {module.name} of step {step.name} has no output {key}, or has not been applied."
         )
 
-    def _guarded(self, value: Value, is_secret: bool, origin: Origin) -> Value:
+    def _get_module_prefix(self, step: Step, module: Module) -> str:
+        custom_prefix = templates.read_inputs(step, module, self.definition.files).get("prefix")
+        if custom_prefix:
+            return tag_values.replace_tags(str(custom_prefix), self.make_resolver(module))
+        return f"{self.definition.prefix}-{step.name}-{module.name}"
+
+    def _use_parameter(self, name: str, parameter: Parameter, reference: Reference) -> TagValue:
+        value = tag_values.from_parameter(parameter.value, reference.subscript, is_list=parameter.is_list)
+        return self._track_secret(value, parameter.is_secret, SecretOrigin("", name))
+
+    def _track_secret(self, value: TagValue, is_secret: bool, origin: SecretOrigin) -> TagValue:
+        """Return ``value``. If it is a secret, remember it, and in a preview return a mask instead."""
         if not (is_secret and value.text):
             return value
-        self.secrets.add(value.text)
-        self.origins.add(origin)
-        return Value(secrets.MASK, "data") if self.for_show else value
+        self.secret_texts.add(value.text)
+        self.secret_origins.add(origin)
+        return TagValue(MASK, "data") if self.is_preview else value

@@ -1,4 +1,4 @@
-"""``main.tf`` and ``backend.conf``. Labels and keys are the agent's, or everything would be recreated."""
+"""Renders ``main.tf`` and ``backend.conf``. Names match the agent's, or Terraform would recreate it all."""
 
 from __future__ import annotations
 
@@ -8,48 +8,65 @@ from typing import Any
 from saltext_estate.core.errors import InputError
 from saltext_estate.infralib.config.schema import Module
 from saltext_estate.infralib.sources import git
-from saltext_estate.infralib.sources.catalog import Pick
+from saltext_estate.infralib.sources.catalog import ModuleRelease
 from saltext_estate.infralib.templating import hcl, interpolation, tag_values
-from saltext_estate.infralib.templating.tag_values import Resolver
+from saltext_estate.infralib.templating.tag_values import TagResolver
 
 
-def parsed(pick: Pick, path: str) -> tuple[str, hcl.Block] | None:
-    """A file of a source."""
-    if not pick.repository or (text := pick.repository.text(pick.version, path)) is None:
+def read_hcl_file(release: ModuleRelease, path: str) -> tuple[str, hcl.Block] | None:
+    """Return the text and the root block of a file in a module's source, or None if there is no such file."""
+    if not release.repository:
+        return None
+    text = release.repository.read_text(release.version, path)
+    if text is None:
         return None
     try:
         return text, hcl.parse(text)
-    except ValueError as err:
-        raise InputError(f"{pick.repository.name(pick.version, path)}: {err}") from None
+    except ValueError as error:
+        raise InputError(f"{release.repository.describe_path(release.version, path)}: {error}") from error
 
 
-def outputs(module: Module, pick: Pick) -> dict[str, str | None]:
-    """By name, the expression for whether it is sensitive."""
-    text, whole = parsed(pick, f"modules/{module.source}/outputs.tf") or ("", None)
-    marks = {block.labels[0]: block.attribute("sensitive") for block in whole.find("output")} if whole else {}
-    return {name: mark and text[mark.start : mark.end] for name, mark in marks.items()}
+def read_declared_outputs(module: Module, release: ModuleRelease) -> dict[str, str | None]:
+    """Return each output in a module's ``outputs.tf``, with its ``sensitive`` expression if it has one."""
+    text, root = read_hcl_file(release, f"modules/{module.source}/outputs.tf") or ("", None)
+    if not root:
+        return {}
+    attributes = {block.labels[0]: block.get_attribute("sensitive") for block in root.find_blocks("output")}
+    return {
+        name: attribute and text[attribute.start : attribute.end] for name, attribute in attributes.items()
+    }
 
 
-def address(module: Module, pick: Pick, resolve: Resolver) -> str:
-    if not pick.repository:
-        source = tag_values.joined(module.source, resolve)
-        return f"{source}{'&' if '?' in source else '?'}ref={pick.version}"
-    if pick.repository.source.is_local:
-        return f"{pick.repository.source.url.rstrip('/')}/modules/{module.source}"
-    return f"git::{git.clone_url(pick.repository.source.url)}//modules/{module.source}?ref={pick.version}"
+def format_module_source(module: Module, release: ModuleRelease, resolve: TagResolver) -> str:
+    """Return the address from which Terraform fetches a module at this release."""
+    if not release.repository:
+        address = tag_values.replace_tags(module.source, resolve)
+        return f"{address}{'&' if '?' in address else '?'}ref={release.version}"
+    source = release.repository.source
+    if source.is_local:
+        return f"{source.url.rstrip('/')}/modules/{module.source}"
+    return f"git::{git.clone_url(source.url)}//modules/{module.source}?ref={release.version}"
 
 
-def value(given: Any, resolve: Resolver) -> str:
-    return (interpolation.as_input if isinstance(given, str) else interpolation.as_literal)(given, resolve)
+def format_input(value: Any, resolve: TagResolver) -> str:
+    """Return an input of any type as an HCL expression, with its tags replaced."""
+    if isinstance(value, str):
+        return interpolation.input_to_hcl(value, resolve)
+    return interpolation.data_to_hcl(value, resolve)
 
 
-def blocks(module: Module, pick: Pick, attributes: Mapping[str, str]) -> Iterator[str]:
+def render_module_blocks(
+    module: Module, release: ModuleRelease, attributes: Mapping[str, str]
+) -> Iterator[str]:
+    """Yield the ``module`` block, and an ``output`` block named ``MODULE__KEY`` for each of its outputs."""
     lines = "".join(f"  {name} = {code}\n" for name, code in attributes.items())
     yield f'module "{module.name}" {{\n{lines}}}\n'
-    for name, sensitive in outputs(module, pick).items():
-        mark = f"  sensitive = {sensitive}\n" if sensitive else ""
-        yield f'output "{module.name}__{name}" {{\n  value = module.{module.name}.{name}\n{mark}}}\n'
+    for name, sensitive in read_declared_outputs(module, release).items():
+        sensitive_line = f"  sensitive = {sensitive}\n" if sensitive else ""
+        value_line = f"  value = module.{module.name}.{name}\n"
+        yield f'output "{module.name}__{name}" {{\n{value_line}{sensitive_line}}}\n'
 
 
-def backend(settings: Mapping[str, str]) -> str:
-    return "".join(f"{name}={hcl.quoted(text)}\n" for name, text in sorted(settings.items()))
+def render_backend_config(settings: Mapping[str, str]) -> str:
+    """Return the text of ``backend.conf``."""
+    return "".join(f"{name}={hcl.quote(text)}\n" for name, text in sorted(settings.items()))

@@ -1,0 +1,1 @@
+"""Reads the module repositories that a config names, and chooses the release of each module."""

@@ -1,132 +1,164 @@
-"""Which source each module comes from, and which release it has in each pass."""
+"""Decides which source each module comes from, and which release it has in each pass of a command."""
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.errors import InputError
-from saltext_estate.infralib.backend.agent_state import State
+from saltext_estate.core.redaction import mask_urls
+from saltext_estate.infralib.backend.agent_state import AgentState
 from saltext_estate.infralib.config import versions
 from saltext_estate.infralib.config.schema import Config, Module, Step
 from saltext_estate.infralib.config.versions import STABLE, Version
 
 from .repositories import Repository
 
+log = logging.getLogger(__name__)
 
-class Pick(NamedTuple):
-    repository: Repository | None  # none for an external module
+
+class ModuleRelease(NamedTuple):
+    """The repository and the version that a module is taken from."""
+
+    repository: Repository | None  # None for an external module
     version: str
 
     @property
     def url(self) -> str | None:
+        """The URL of the source, or None for an external module."""
         return self.repository.source.url if self.repository else None
 
 
-class _Course(NamedTuple):
-    """A module that walks its source's releases."""
+class _VersionRange(NamedTuple):
+    """Where a module that follows its source's releases is now, and how far it may go."""
 
     applied: Version | None
-    begun: Version | None  # applied, or else tried
-    cap: Version
+    start: Version | None  # the applied version, or else the one that was last attempted
+    highest: Version
 
 
-def _release(repository: Repository, text: str | None) -> Version:
-    if not (releases := repository.releases):
+def _find_release(repository: Repository, version: str | None) -> Version:
+    """Return the release that ``version`` names. None and ``stable`` name the newest."""
+    releases = repository.releases
+    if not releases:
         raise ValueError(f"{repository.source.url} has no tag that is a version. Use force_version.")
-    if text in (None, STABLE):
+    if version in (None, STABLE):
         return releases[-1]
-    if (wanted := versions.parse(text)) not in releases:
-        raise ValueError(f"{repository.source.url} has no release {text}. The newest is {releases[-1]}.")
-    return releases[releases.index(wanted)]
+    parsed_version = versions.parse(version)
+    if parsed_version not in releases:
+        raise ValueError(f"{repository.source.url} has no release {version}. The newest is {releases[-1]}.")
+    return releases[releases.index(parsed_version)]
+
+
+def _list_pass_releases(repository: Repository, ranges: list[_VersionRange]) -> list[Version]:
+    """Return a source's release for each pass, from the oldest in use to the highest that a module allows."""
+    source_limit = _find_release(repository, repository.source.version)
+    module_limits = [version_range.highest for version_range in ranges]
+    starts = [version_range.start for version_range in ranges if version_range.start]
+    oldest = min([source_limit, *module_limits, *starts])
+    newest = max(oldest, *module_limits)
+    return [release for release in repository.releases if oldest <= release <= newest]
 
 
 class Catalog:
-    """Fixed at the start of a command. Pass 0 is that of ``run``, and the others are those of ``update``."""
+    """
+    The release of every module in every pass, fixed at the start of a command.
 
-    def __init__(self, config: Config, repositories: Sequence[Repository], state: State) -> None:
-        self.repositories, self._state = repositories, state
-        self._sources: dict[tuple[str, str], Repository] = {}
-        self._courses: dict[tuple[str, str], _Course] = {}
-        findings, used = Diagnostics(), defaultdict(list)
+    ``run`` makes only pass 0. ``update`` makes the later passes, one for each newer release.
+    """
+
+    def __init__(self, config: Config, repositories: Sequence[Repository], state: AgentState) -> None:
+        self.repositories = repositories
+        self._state = state
+        # Both are by step name and module name.
+        self._module_repositories: dict[tuple[str, str], Repository] = {}
+        self._module_ranges: dict[tuple[str, str], _VersionRange] = {}
+        diagnostics = Diagnostics()
+        ranges_by_repository = defaultdict(list)
         for step in config.steps:
             for module in step.modules:
                 if module.is_external:
                     continue
-                with findings.catch_at(f"step {step.name}, module {module.name}"):
-                    key, repository = (step.name, module.name), self._choose(step, module)
-                    self._sources[key] = repository
-                    if not repository.source.forced:
-                        self._courses[key] = self._course(step, module, repository)
-                        used[repository].append(self._courses[key])
-        self._lists = {}
-        for repository, courses in used.items():
-            with findings.catch_at("sources"):
-                self._lists[repository] = _span(repository, courses)
-        findings.raise_errors()
-        self.passes = max(map(len, self._lists.values()), default=1)
+                with diagnostics.catch_at(f"step {step.name}, module {module.name}"):
+                    key = (step.name, module.name)
+                    repository = self._choose_repository(step, module)
+                    log.debug("Module %s.%s comes from %s", *key, mask_urls(repository.source.url))
+                    self._module_repositories[key] = repository
+                    if not repository.source.forced_ref:
+                        self._module_ranges[key] = self._get_version_range(step, module, repository)
+                        ranges_by_repository[repository].append(self._module_ranges[key])
+        self._pass_releases = {}
+        for repository, ranges in ranges_by_repository.items():
+            with diagnostics.catch_at("sources"):
+                self._pass_releases[repository] = _list_pass_releases(repository, ranges)
+        diagnostics.raise_errors()
+        self.pass_count = max(map(len, self._pass_releases.values()), default=1)
 
-    def _choose(self, step: Step, module: Module) -> Repository:
-        known = self._state.module(step.name, module.name)
+    def _choose_repository(self, step: Step, module: Module) -> Repository:
+        """Return the first source that lists the module under ``include``, or else has and allows it."""
+        state_entry = self._state.get_module(step.name, module.name)
         for repository in self.repositories:
             source = repository.source
             if source.include or module.source in source.exclude:
                 if module.source in source.include:
                     return repository
                 continue
-            applied = (
-                versions.parse(known.get("applied_version")) if known.get("source") == source.url else None
+            is_same_source = state_entry.get("source") == source.url
+            applied = versions.parse(state_entry.get("applied_version")) if is_same_source else None
+            ref = source.forced_ref or str(
+                _find_release(repository, str(applied) if applied in repository.releases else None)
             )
-            ref = source.forced or str(
-                _release(repository, str(applied) if applied in repository.releases else None)
-            )
-            if repository.has(ref, step.folder_of(module)):
+            if repository.has_folder(ref, step.module_folder(module)):
                 return repository
-        raise ValueError(f"no source has {step.folder_of(module)}.")
+        raise ValueError(f"no source has {step.module_folder(module)}.")
 
-    def _course(self, step: Step, module: Module, repository: Repository) -> _Course:
-        known = self._state.module(step.name, module.name)
-        cap = _release(repository, module.version or repository.source.version)
-        if known.get("source") != repository.source.url:
-            return _Course(None, None, cap)
-        tried, applied = (versions.parse(known.get(key)) for key in ("version", "applied_version"))
-        if module.version not in (None, STABLE) and applied and cap < applied:
-            raise ValueError(f"version {cap} is below the applied {applied}, and modules do not go back.")
-        applied = applied and _release(repository, str(applied))
-        return _Course(applied, applied or (tried if tried in repository.releases else None), cap)
-
-    def release(self, repository: Repository, index: int) -> str:
-        """Of a source in a pass. One whose list is shorter stays at its end."""
-        if repository.source.forced:
-            return repository.source.forced
-        releases = self._lists.get(repository) or [_release(repository, repository.source.version)]
-        return str(releases[min(index, len(releases) - 1)])
-
-    def pick(self, step: Step, module: Module, index: int) -> Pick:
-        if module.is_external:
-            return Pick(None, str(module.version))
-        key, folder = (step.name, module.name), step.folder_of(module)
-        repository = self._sources[key]
-        candidates = [repository.source.forced or ""]
-        if course := self._courses.get(key):
-            releases = self._lists[repository]
-            due = min(releases[min(index, len(releases) - 1)], course.cap)
-            if course.applied and course.applied >= due:
-                return Pick(repository, str(course.applied))
-            # A new module starts at the first release that has it.
-            later = [one for one in releases if due < one <= course.cap and not course.applied]
-            candidates = [str(one) for one in (due, *later)]
-        if found := next((ref for ref in candidates if repository.has(ref, folder)), None):
-            return Pick(repository, found)
-        raise InputError(
-            f"step {step.name}, module {module.name}: there is no {repository.name(candidates[0], folder)}."
+    def _get_version_range(self, step: Step, module: Module, repository: Repository) -> _VersionRange:
+        state_entry = self._state.get_module(step.name, module.name)
+        highest = _find_release(repository, module.version or repository.source.version)
+        if state_entry.get("source") != repository.source.url:
+            return _VersionRange(None, None, highest)
+        attempted = versions.parse(state_entry.get("version"))
+        applied = versions.parse(state_entry.get("applied_version"))
+        if module.version not in (None, STABLE) and applied and highest < applied:
+            raise ValueError(
+                f"version {highest} is below the applied {applied}, and modules cannot be downgraded."
+            )
+        applied = applied and _find_release(repository, str(applied))
+        return _VersionRange(
+            applied, applied or (attempted if attempted in repository.releases else None), highest
         )
 
+    def get_source_release(self, repository: Repository, pass_index: int) -> str:
+        """Return a source's release in a pass. A source with fewer releases than passes stays at its last."""
+        if repository.source.forced_ref:
+            return repository.source.forced_ref
+        releases = self._pass_releases.get(repository) or [
+            _find_release(repository, repository.source.version)
+        ]
+        return str(releases[min(pass_index, len(releases) - 1)])
 
-def _span(repository: Repository, courses: list[_Course]) -> list[Version]:
-    top = _release(repository, repository.source.version)
-    oldest = min([top, *(one.cap for one in courses), *(one.begun for one in courses if one.begun)])
-    newest = max(one.cap for one in courses)
-    return [one for one in repository.releases if oldest <= one <= max(oldest, newest)]
+    def get_module_release(self, step: Step, module: Module, pass_index: int) -> ModuleRelease:
+        """Return a module's release in a pass. Raises InputError if that release lacks the module."""
+        if module.is_external:
+            return ModuleRelease(None, str(module.version))
+        key = (step.name, module.name)
+        folder = step.module_folder(module)
+        repository = self._module_repositories[key]
+        candidate_refs = [repository.source.forced_ref or ""]
+        if key in self._module_ranges:
+            applied, _, highest = self._module_ranges[key]
+            releases = self._pass_releases[repository]
+            target = min(releases[min(pass_index, len(releases) - 1)], highest)
+            if applied and applied >= target:
+                return ModuleRelease(repository, str(applied))
+            # A new module starts at the first release that has it.
+            later_releases = [release for release in releases if target < release <= highest and not applied]
+            candidate_refs = [str(release) for release in (target, *later_releases)]
+        for ref in candidate_refs:
+            if repository.has_folder(ref, folder):
+                return ModuleRelease(repository, ref)
+        missing_folder = repository.describe_path(candidate_refs[0], folder)
+        raise InputError(f"step {step.name}, module {module.name}: there is no {missing_folder}.")

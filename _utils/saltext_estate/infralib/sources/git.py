@@ -1,4 +1,4 @@
-"""The variables that tell git how to reach each repository. No password is on a command line or on disk."""
+"""Configures git through environment variables, so that no password is on a command line or on disk."""
 
 from __future__ import annotations
 
@@ -9,34 +9,39 @@ from urllib.parse import urlsplit
 
 
 @dataclass
-class Access:
-    _bundle: Path | None = None  # of CAs, for git and for Terraform
-    _settings: list[tuple[str, str]] = field(default_factory=list)
-    _secrets: dict[str, str] = field(default_factory=dict)
+class GitAccess:
+    """Collects the git settings and logins that a program needs to reach the repositories."""
 
-    def set(self, key: str, value: str) -> None:
+    _ca_bundle: Path | None = None  # trusted by both git and Terraform
+    _settings: list[tuple[str, str]] = field(default_factory=list)
+    _login_variables: dict[str, str] = field(default_factory=dict)
+
+    def add_setting(self, key: str, value: str) -> None:
+        """Add a setting, as ``git -c key=value`` would."""
         self._settings.append((key, value))
 
-    def log_in(self, url: str, username: str, password: str) -> None:
-        """Git offers it to that URL alone. The empty helper keeps the user's own from storing it."""
-        parts, name = urlsplit(url), f"ESTATE_GIT_{len(self._secrets)}"
-        self._secrets[name] = f"username={username}\npassword={password}"
+    def add_login(self, url: str, username: str, password: str) -> None:
+        """Add a login that git offers only to ``url``."""
+        parts = urlsplit(url)
+        variable = f"ESTATE_GIT_{len(self._login_variables)}"
+        self._login_variables[variable] = f"username={username}\npassword={password}"
         key = f"credential.{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}.helper"
-        self.set(key, "")
-        self.set(key, f'!f() {{ printf "%s\\n" "${name}"; }}; f')
+        self.add_setting(key, "")  # turns off the user's own helpers, which would store the password
+        self.add_setting(key, f'!f() {{ printf "%s\\n" "${variable}"; }}; f')
 
     def variables(self) -> dict[str, str]:
-        """After any settings that the minion's own environment has."""
-        start = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-        found = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(start + len(self._settings))}
-        for number, (key, value) in enumerate(self._settings, start):
-            found |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        trust = dict.fromkeys(("GIT_SSL_CAINFO", "SSL_CERT_FILE"), str(self._bundle)) if self._bundle else {}
-        return found | trust | self._secrets
+        """Return the environment variables. The settings come after any in the minion's own environment."""
+        first_index = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        variables = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(first_index + len(self._settings))}
+        for index, (key, value) in enumerate(self._settings, first_index):
+            variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        if self._ca_bundle:
+            variables |= dict.fromkeys(("GIT_SSL_CAINFO", "SSL_CERT_FILE"), str(self._ca_bundle))
+        return variables | self._login_variables
 
 
 def clone_url(url: str) -> str:
-    """As the agent writes it. Azure DevOps takes no suffix."""
+    """Return a source's URL with ``.git`` appended, as the agent writes it. Azure DevOps takes no suffix."""
     host = urlsplit(url).hostname or ""
     is_azure = host == "dev.azure.com" or host.endswith(".visualstudio.com")
     return url if is_azure or url.endswith(".git") else f"{url.rstrip('/')}.git"

@@ -1,4 +1,4 @@
-"""Writes HCL values, and finds the places of blocks and attributes in HCL text."""
+"""Formats values as HCL, and finds the positions of blocks and attributes in HCL text."""
 
 from __future__ import annotations
 
@@ -13,34 +13,36 @@ from typing import Any, NamedTuple
 IDENTIFIER = re.compile(r"[A-Za-z_][\w-]*")
 
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
-# At either end, a character could also start a template together with its neighbour.
-_SPECIAL = re.compile(r'[\\"\x00-\x1f\x7f]|[$%](?=[$%]*(\{|\Z))')
+# A $ or % at the end is escaped too, since a { that is appended later would make it start a template.
+_NEEDS_ESCAPE = re.compile(r'[\\"\x00-\x1f\x7f]|[$%](?=[$%]*(\{|\Z))')
 
 
 class Code(str):
-    """An expression, which is written as it is."""
+    """An HCL expression. Unlike other strings, it is written without quotes or escapes."""
 
     __slots__ = ()
 
 
-def escaped(text: str) -> str:
-    """For a place between quotes."""
-    return _SPECIAL.sub(lambda found: _ESCAPES.get(found[0], f"\\u{ord(found[0]):04x}"), text)
+def escape(text: str) -> str:
+    """Escape ``text`` for use between the quotes of an HCL string."""
+    return _NEEDS_ESCAPE.sub(lambda match: _ESCAPES.get(match[0], f"\\u{ord(match[0]):04x}"), text)
 
 
-def quoted(text: str) -> str:
-    return f'"{escaped(text)}"'
+def quote(text: str) -> str:
+    """Return ``text`` as an HCL string."""
+    return f'"{escape(text)}"'
 
 
-def literal(value: Any) -> str:
+def format_value(value: Any) -> str:
+    """Return a scalar, list or mapping as HCL. Raises ValueError for a type that Terraform lacks."""
     if isinstance(value, Code | Decimal):
         return str(value)
     if isinstance(value, str):
-        return quoted(value)
+        return quote(value)
     if isinstance(value, list):
-        return f"[{', '.join(map(literal, value))}]"
+        return f"[{', '.join(map(format_value, value))}]"
     if isinstance(value, dict):
-        pairs = ", ".join(f"{literal(key)} = {literal(item)}" for key, item in value.items())
+        pairs = ", ".join(f"{format_value(key)} = {format_value(item)}" for key, item in value.items())
         return f"{{ {pairs} }}" if pairs else "{}"
     if not isinstance(value, int | float | None) or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError(f"Terraform has no such {type(value).__name__}. Quote it.")
@@ -48,12 +50,16 @@ def literal(value: Any) -> str:
 
 
 class Attribute(NamedTuple):
+    """An attribute's name, and the offsets of its expression in the parsed text."""
+
     name: str
-    start: int  # of its expression
+    start: int
     end: int
 
 
 class Block(NamedTuple):
+    """A block, with its offsets in the parsed text."""
+
     type: str
     labels: tuple[str, ...]
     start: int
@@ -61,50 +67,55 @@ class Block(NamedTuple):
     attributes: tuple[Attribute, ...]
     blocks: tuple[Block, ...]
 
-    def attribute(self, name: str) -> Attribute | None:
-        return next((one for one in self.attributes if one.name == name), None)
+    def get_attribute(self, name: str) -> Attribute | None:
+        """Return the attribute of that name, or None."""
+        return next((attribute for attribute in self.attributes if attribute.name == name), None)
 
-    def find(self, *types: str) -> Iterator[Block]:
-        """The blocks at the end of a path of types."""
-        for one in self.blocks:
-            if one.type == types[0]:
-                yield from one.find(*types[1:]) if types[1:] else [one]
+    def find_blocks(self, *types: str) -> Iterator[Block]:
+        """Yield the nested blocks at a path of block types, such as ``terraform``, ``required_providers``."""
+        for block in self.blocks:
+            if block.type == types[0]:
+                yield from block.find_blocks(*types[1:]) if types[1:] else [block]
 
 
 @lru_cache(maxsize=2048)
 def parse(text: str) -> Block:
-    """The whole file as a block. The ``ValueError`` for bad HCL gives the line and quotes nothing."""
-    import hcl2  # slow to load, and many jobs need none
+    """Parse a file into one root block. Invalid HCL raises a ValueError that names only the line."""
+    import hcl2  # slow to load, and many jobs do not need it
 
     try:
         tree = hcl2.parses_to_tree(text)
-    except Exception as err:  # noqa: BLE001 - lark's, which share no base that hcl2 exports
-        line = getattr(err, "line", -1)
-        place = f"line {line}" if 0 < line <= text.count("\n") + 1 else "its end"
-        raise ValueError(f"this is not valid HCL, at {place}.") from None
-    return _block(text, tree)
+    except Exception as error:  # noqa: BLE001 - lark's errors share no base class that hcl2 exports
+        line = getattr(error, "line", -1)
+        location = f"line {line}" if 0 < line <= text.count("\n") + 1 else "its end"
+        # The parser's message quotes the text, which can hold a secret.
+        raise ValueError(f"this is not valid HCL, at {location}.") from None
+    return _build_block(text, tree)
 
 
 def _children(node: Any, *kinds: str) -> list[Any]:
     return [child for child in node.children if getattr(child, "data", None) in kinds]
 
 
-def _block(text: str, node: Any) -> Block:
-    def source(one: Any) -> str:
-        return text[one.meta.start_pos : one.meta.end_pos]
+def _build_block(text: str, node: Any) -> Block:
+    def source_of(child: Any) -> str:
+        return text[child.meta.start_pos : child.meta.end_pos]
 
-    words = [source(one).strip('"') for one in _children(node, "identifier", "string", "keyword")] or [""]
+    header = [source_of(word).strip('"') for word in _children(node, "identifier", "string", "keyword")]
+    block_type, *labels = header or [""]
     (body,) = _children(node, "body")
-    attributes = [
-        Attribute(source(one.children[0]), one.children[-1].meta.start_pos, one.children[-1].meta.end_pos)
-        for one in _children(body, "attribute")
-    ]
-    blocks = [_block(text, one) for one in _children(body, "block")]
-    start, end = (node.meta.start_pos, node.meta.end_pos) if words[0] else (0, len(text))
-    return Block(words[0], tuple(words[1:]), start, end, tuple(attributes), tuple(blocks))
+    attributes = []
+    for child in _children(body, "attribute"):
+        expression = child.children[-1].meta
+        attributes.append(Attribute(source_of(child.children[0]), expression.start_pos, expression.end_pos))
+    blocks = [_build_block(text, child) for child in _children(body, "block")]
+    start = node.meta.start_pos if block_type else 0
+    end = node.meta.end_pos if block_type else len(text)
+    return Block(block_type, tuple(labels), start, end, tuple(attributes), tuple(blocks))
 
 
 def check_expression(text: str) -> None:
-    whole = parse(f"value = {text}\n")
-    if len(whole.attributes) != 1 or whole.blocks:
+    """Raise ValueError unless ``text`` is exactly one HCL expression."""
+    root = parse(f"value = {text}\n")
+    if len(root.attributes) != 1 or root.blocks:
         raise ValueError("this is more than one HCL expression.")

@@ -1,4 +1,4 @@
-"""Puts the values of tags into HCL and YAML text, escaped for the place where each one stands."""
+"""Replaces the tags in HCL and YAML text with their values, each escaped for its position."""
 
 from __future__ import annotations
 
@@ -10,175 +10,224 @@ from typing import Any
 import yaml
 
 from . import goyaml, hcl, tags
-from .tag_values import Resolver, Value
+from .tag_values import TagResolver, TagValue
 
-_TOKEN = re.compile(r'\\.|[$%]{2}\{|[$%]\{|<<-?([A-Za-z_][\w-]*)\n|/\*|\*/|//|[{}"#\n]', re.DOTALL)
-_CODE, _QUOTES, _LINE_COMMENT, _COMMENT = "{", '"', "#", "/*"
+_HCL_TOKEN = re.compile(r'\\.|[$%]{2}\{|[$%]\{|<<-?([A-Za-z_][\w-]*)\n|/\*|\*/|//|[{}"#\n]', re.DOTALL)
+
+# The contexts that a position in HCL can be in. In a heredoc, the context is the word that ends it.
+_CODE = "{"
+_QUOTES = '"'
+_LINE_COMMENT = "#"
+_BLOCK_COMMENT = "/*"
+_COMMENTS = (_LINE_COMMENT, _BLOCK_COMMENT)
+_CONTEXT_OPENED_BY = {'"': _QUOTES, "#": _LINE_COMMENT, "//": _LINE_COMMENT, "/*": _BLOCK_COMMENT, "{": _CODE}
+
+_YAML_PLACEHOLDER = re.compile(r"estateTag\d+Here")
 
 
-class _Place:
-    """Follows HCL text, to know what the next character is in. Anything else on the stack ends a heredoc."""
+class _HclScanner:
+    """Reads HCL piece by piece, to know whether the next character is code, a string or a comment."""
 
     def __init__(self) -> None:
-        self.stack, self.line = [_CODE], ""
+        self.stack = [_CODE]
+        self.line = ""  # the current line, as far as it has been read
+
+    @property
+    def context(self) -> str:
+        return self.stack[-1]
 
     def read(self, text: str) -> None:
         for line in re.findall(r"[^\n]*\n|[^\n]+", text):
             self.line += line
-            if self.line.strip() == self.stack[-1] and hcl.IDENTIFIER.fullmatch(self.stack[-1]):
+            ends_heredoc = self.line.strip() == self.context and hcl.IDENTIFIER.fullmatch(self.context)
+            if ends_heredoc:
                 self.stack.pop()
             else:
-                for token in _TOKEN.finditer(line):
-                    self._take(token[0], token[1])
-            self.line = "" if line.endswith("\n") else self.line
+                for token in _HCL_TOKEN.finditer(line):
+                    self._read_token(token[0], token[1])
+            if line.endswith("\n"):
+                self.line = ""
 
-    def _take(self, token: str, heredoc: str | None) -> None:
-        now = self.stack[-1]
-        if now == _CODE:
-            opened = {'"': _QUOTES, "#": _LINE_COMMENT, "//": _LINE_COMMENT, "/*": _COMMENT, "{": _CODE}
-            if heredoc or token in opened:
-                self.stack.append(heredoc or opened[token])
+    def _read_token(self, token: str, heredoc_word: str | None) -> None:
+        context = self.context
+        if context == _CODE:
+            if heredoc_word or token in _CONTEXT_OPENED_BY:
+                self.stack.append(heredoc_word or _CONTEXT_OPENED_BY[token])
             elif token == "}" and len(self.stack) > 1:
                 self.stack.pop()
-        elif (now, token[-1]) == (_LINE_COMMENT, "\n") or (now, token) in ((_COMMENT, "*/"), (_QUOTES, '"')):
+        elif (context, token[-1]) == (_LINE_COMMENT, "\n") or (context, token) in (
+            (_BLOCK_COMMENT, "*/"),
+            (_QUOTES, '"'),
+        ):
             self.stack.pop()
-        elif now not in (_LINE_COMMENT, _COMMENT) and token in ("${", "%{"):
+        elif context not in _COMMENTS and token in ("${", "%{"):
             self.stack.append(_CODE)
 
 
-def _no_constant(word: str) -> None:
+def _reject_json_constant(word: str) -> None:
+    """Refuse NaN and Infinity, which Python's JSON parser accepts and HCL does not."""
     raise ValueError(word)
 
 
-def _as_code(value: Value) -> str:
-    """Data that reads as JSON values keeps its types, as with the agent. Any other becomes a string."""
-    if value.kind in ("own", "expression"):
+def _format_as_code(value: TagValue) -> str:
+    """Format a value for use outside quotes. As with the agent, data that is JSON keeps its types."""
+    if value.kind in ("config", "expression"):
         return value.text
     try:
-        items = json.loads(f"[{value.text}]", parse_float=Decimal, parse_constant=_no_constant)
+        items = json.loads(f"[{value.text}]", parse_float=Decimal, parse_constant=_reject_json_constant)
     except (ValueError, RecursionError):
-        return hcl.quoted(value.text)
+        return hcl.quote(value.text)
     is_number = len(items) == 1 and type(items[0]) in (int, Decimal)
     if value.kind == "data" and is_number and not goyaml.is_exact_number(value.text.strip()):
-        return hcl.quoted(value.text)  # 1.30, or a commit such as 12e4567
-    return ", ".join(map(hcl.literal, items))
+        return hcl.quote(value.text)  # 1.30, or a commit such as 12e4567
+    return ", ".join(map(hcl.format_value, items))
 
 
-def _in_quotes(value: Value, before: str) -> str:
+def _format_in_quotes(value: TagValue, preceding_text: str) -> str:
     if value.kind == "expression":
         return f"${{{value.text}}}"
-    text = hcl.escaped(value.text)
-    return f"\\u007b{text[1:]}" if text.startswith("{") and before.endswith(("$", "%")) else text
+    text = hcl.escape(value.text)
+    would_start_template = text.startswith("{") and preceding_text.endswith(("$", "%"))
+    return f"\\u007b{text[1:]}" if would_start_template else text
 
 
-def _in_heredoc(value: Value, place: _Place) -> str:
-    """A heredoc has no escapes but interpolations. Further lines get the indentation of the first."""
+def _format_in_heredoc(value: TagValue, scanner: _HclScanner) -> str:
+    """Escape by interpolation, the only escape that a heredoc has. Later lines get the first's indent."""
     if value.kind == "expression":
         return f"${{{value.text}}}"
-    if "\n" in value.text and place.line.strip():
-        return f"${{{hcl.quoted(value.text)}}}"
-    risky = rf"[$%](?=[$%]*(\{{|\Z))|^[ \t]*{place.stack[-1]}[ \t]*$"
-    risky += r"|\A\{" if place.line.endswith(("$", "%")) else ""
-    text = re.sub(risky, lambda found: f"${{{hcl.quoted(found[0])}}}", value.text, flags=re.MULTILINE)
-    return text.replace("\n", "\n" + (place.line if place.line.isspace() else ""))
+    if "\n" in value.text and scanner.line.strip():
+        return f"${{{hcl.quote(value.text)}}}"
+    needs_escape = rf"[$%](?=[$%]*(\{{|\Z))|^[ \t]*{scanner.context}[ \t]*$"
+    if scanner.line.endswith(("$", "%")):
+        needs_escape += r"|\A\{"
+    text = re.sub(needs_escape, lambda match: f"${{{hcl.quote(match[0])}}}", value.text, flags=re.MULTILINE)
+    return text.replace("\n", "\n" + (scanner.line if scanner.line.isspace() else ""))
 
 
-def into_hcl(text: str, resolve: Resolver) -> str:
-    place, done = _Place(), []
+def interpolate_hcl(text: str, resolve: TagResolver) -> str:
+    """Replace the tags in HCL text, except in comments."""
+    scanner = _HclScanner()
+    output = []
     parts = list(tags.split(text))
-    for number, part in enumerate(parts):
+    for index, part in enumerate(parts):
         if isinstance(part, str):
-            place.read(part)
-            done.append(part)
+            scanner.read(part)
+            output.append(part)
             continue
-        if place.stack[-1] in (_LINE_COMMENT, _COMMENT):
-            done.append(part.text)
+        if scanner.context in _COMMENTS:
+            output.append(part.text)
             continue
-        value, after = resolve(part), parts[number + 1] if number + 1 < len(parts) else ""
-        fills_quotes = place.line.endswith('"') and not place.line.endswith('\\"')
-        fills_quotes &= isinstance(after, str) and after.startswith('"')
-        if place.stack[-1] == _CODE:
-            done.append(_as_code(value))
-        elif place.stack[-1] != _QUOTES:
-            done.append(_in_heredoc(value, place))
-        elif fills_quotes and value.kind in ("expression", "items") and value.text:
-            done[-1], parts[number + 1] = done[-1][:-1], str(after)[1:]
-            done.append(_as_code(value))
-            place.stack.pop()
+        value = resolve(part)
+        next_part = parts[index + 1] if index + 1 < len(parts) else ""
+        follows_quote = scanner.line.endswith('"') and not scanner.line.endswith('\\"')
+        precedes_quote = isinstance(next_part, str) and next_part.startswith('"')
+        if scanner.context == _CODE:
+            output.append(_format_as_code(value))
+        elif scanner.context != _QUOTES:
+            output.append(_format_in_heredoc(value, scanner))
+        elif follows_quote and precedes_quote and value.kind in ("expression", "items") and value.text:
+            # The string holds only this tag. Drop its quotes, so that the value keeps its type.
+            output[-1] = output[-1][:-1]
+            parts[index + 1] = str(next_part)[1:]
+            output.append(_format_as_code(value))
+            scanner.stack.pop()
         else:
-            done.append(_in_quotes(value, place.line))
-        place.line += "?"
-    return "".join(done)
+            output.append(_format_in_quotes(value, scanner.line))
+        scanner.line += "?"  # stands for the value: the line is no longer blank, and ends in no quote
+    return "".join(output)
 
 
-def as_input(text: str, resolve: Resolver) -> hcl.Code:
-    """Whether it is code depends on what the author wrote, and never on a tag's value."""
+def input_to_hcl(text: str, resolve: TagResolver) -> hcl.Code:
+    """Convert a string input to HCL. Only what the author wrote makes it code, never a tag's value."""
     if "\n" in text or text.startswith("module."):
-        code = into_hcl(text.rstrip("\n"), resolve)
+        code = interpolate_hcl(text.rstrip("\n"), resolve)
         if not code.strip():
             return hcl.Code("null")
         hcl.check_expression(code)
         return hcl.Code(code)
-    return as_string(text, resolve)
+    return string_to_hcl(text, resolve)
 
 
-def as_string(text: str, resolve: Resolver) -> hcl.Code:
-    parts = [Value(part) if isinstance(part, str) else resolve(part) for part in tags.split(text)]
-    parts = [part for part in parts if part.text]
-    if len(parts) == 1 and parts[0].kind == "expression":
-        return hcl.Code(parts[0].text)
-    return hcl.Code(f'"{"".join(_in_quotes(part, "") for part in parts)}"')
+def string_to_hcl(text: str, resolve: TagResolver) -> hcl.Code:
+    """Convert text with tags to an HCL string, or to a bare expression if it holds nothing else."""
+    values = [TagValue(part) if isinstance(part, str) else resolve(part) for part in tags.split(text)]
+    values = [value for value in values if value.text]
+    if len(values) == 1 and values[0].kind == "expression":
+        return hcl.Code(values[0].text)
+    return hcl.Code(f'"{"".join(_format_in_quotes(value, "") for value in values)}"')
 
 
-def as_literal(given: Any, resolve: Resolver) -> str:
-    """Text within a list or a map is a string, but an item that is just a list's tag stands for its items."""
-    if isinstance(given, dict):
-        pairs = {as_string(key, resolve): hcl.Code(as_literal(item, resolve)) for key, item in given.items()}
-        return hcl.literal(pairs)
-    if isinstance(given, list):
-        return f"[{', '.join(filter(None, (_as_item(item, resolve) for item in given)))}]"
-    return as_string(given, resolve) if isinstance(given, str) else hcl.literal(given)
+def data_to_hcl(data: Any, resolve: TagResolver) -> str:
+    """Convert a scalar, list or mapping to HCL. Strings inside it stay strings, and are never code."""
+    if isinstance(data, dict):
+        pairs = {
+            string_to_hcl(key, resolve): hcl.Code(data_to_hcl(item, resolve)) for key, item in data.items()
+        }
+        return hcl.format_value(pairs)
+    if isinstance(data, list):
+        return f"[{', '.join(filter(None, (_list_item_to_hcl(item, resolve) for item in data)))}]"
+    return string_to_hcl(data, resolve) if isinstance(data, str) else hcl.format_value(data)
 
 
-def _as_item(given: Any, resolve: Resolver) -> str:
-    parts = tags.split(given) if isinstance(given, str) else ()
-    if len(parts) == 1 and isinstance(parts[0], tags.Tag) and (value := resolve(parts[0])).kind == "items":
-        return _as_code(value)
-    return as_literal(given, resolve)
+def _list_item_to_hcl(item: Any, resolve: TagResolver) -> str:
+    """Convert one item. An item that is only a tag for a list expands to that list's items."""
+    parts = tags.split(item) if isinstance(item, str) else ()
+    if len(parts) == 1 and isinstance(parts[0], tags.Tag):
+        value = resolve(parts[0])
+        if value.kind == "items":
+            return _format_as_code(value)
+    return data_to_hcl(item, resolve)
 
 
-def into_yaml(text: str, resolve: Resolver) -> str:
-    """Only the scalars that hold a tag are written anew, so comments and layout stay."""
-    found: dict[str, tags.Tag] = {}
-    marked = ""
+def interpolate_yaml(text: str, resolve: TagResolver) -> str:
+    """Replace the tags in YAML text. Only scalars with a tag are rewritten, so comments and layout stay."""
+    # A tag is not valid YAML, so the text is scanned with a plain word in place of each.
+    tags_by_placeholder: dict[str, tags.Tag] = {}
+    source = ""
     for part in tags.split(text):
         if isinstance(part, tags.Tag):
-            found[mark := f"estateTag{len(found)}Here"] = part
-        marked += part if isinstance(part, str) else mark
-    marks = re.compile(r"estateTag\d+Here")
-    try:
-        scalars = [one for one in yaml.scan(marked, yaml.SafeLoader) if isinstance(one, yaml.ScalarToken)]
-    except yaml.MarkedYAMLError as err:
-        line = err.problem_mark.line + 1 if err.problem_mark else 1
-        raise ValueError(f"this is not valid YAML, at line {line}.") from None
-    done, at = [], 0
-    for scalar in scalars:
-        if not marks.search(scalar.value):
+            placeholder = f"estateTag{len(tags_by_placeholder)}Here"
+            tags_by_placeholder[placeholder] = part
+            source += placeholder
+        else:
+            source += part
+
+    def restore_tags(fragment: str) -> str:
+        return _YAML_PLACEHOLDER.sub(lambda match: tags_by_placeholder[match[0]].text, fragment)
+
+    output = []
+    position = 0
+    for scalar in _scan_scalars(source):
+        if not _YAML_PLACEHOLDER.search(scalar.value):
             continue
-        start, end = scalar.start_mark.index, scalar.end_mark.index
-        whole = resolve(found[scalar.value]) if scalar.plain and scalar.value in found else None
-        new = marks.sub(lambda mark: resolve(found[mark[0]]).text, scalar.value)
-        in_brackets = marked[:start].rstrip().endswith(("[", ","))
-        if whole and whole.kind == "items":
-            new = new if in_brackets else f"[{new}]"
-        elif not (whole and whole.kind == "json") and (not scalar.plain or goyaml.needs_quotes(new)):
-            new = re.sub(r"[\x7f-\x9f\u2028\u2029]", _escape, json.dumps(new, ensure_ascii=False))
-        done += [marks.sub(lambda mark: found[mark[0]].text, marked[at:start]), new]
+        start = scalar.start_mark.index
+        is_bare_tag = scalar.plain and scalar.value in tags_by_placeholder
+        bare_kind = resolve(tags_by_placeholder[scalar.value]).kind if is_bare_tag else None
+        replacement = _YAML_PLACEHOLDER.sub(
+            lambda match: resolve(tags_by_placeholder[match[0]]).text, scalar.value
+        )
+        if bare_kind == "items":
+            is_in_brackets = source[:start].rstrip().endswith(("[", ","))
+            replacement = replacement if is_in_brackets else f"[{replacement}]"
+        elif bare_kind != "json" and (not scalar.plain or goyaml.needs_quotes(replacement)):
+            replacement = _quote_for_yaml(replacement)
+        output += [restore_tags(source[position:start]), replacement]
         if scalar.style in ("|", ">"):
-            done.append("\n")
-        at = end
-    return "".join([*done, marks.sub(lambda mark: found[mark[0]].text, marked[at:])])
+            output.append("\n")
+        position = scalar.end_mark.index
+    return "".join([*output, restore_tags(source[position:])])
 
 
-def _escape(found: re.Match[str]) -> str:
-    return f"\\u{ord(found[0]):04x}"
+def _scan_scalars(text: str) -> list[yaml.ScalarToken]:
+    try:
+        return [token for token in yaml.scan(text, yaml.SafeLoader) if isinstance(token, yaml.ScalarToken)]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        # The parser's message quotes the line, which can hold a secret.
+        raise ValueError(f"this is not valid YAML, at line {line}.") from None
+
+
+def _quote_for_yaml(text: str) -> str:
+    """Quote as JSON does, and also escape the control characters and line breaks that only YAML has."""
+    quoted = json.dumps(text, ensure_ascii=False)
+    return re.sub(r"[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", quoted)

@@ -1,4 +1,4 @@
-"""What a tag stands for, and how a stored output or parameter becomes that."""
+"""Defines the value of a tag, and converts Terraform outputs and cloud parameters to one."""
 
 from __future__ import annotations
 
@@ -7,61 +7,65 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from saltext_estate.infralib.clouds import Parameter
-
 from . import hcl, tags
 
 
-class Value(NamedTuple):
+class TagValue(NamedTuple):
     """
-    ``own`` text is the config's, and may be code. An ``expression`` refers to a module of the same step.
+    The text that replaces a tag, and its kind, which decides how it is escaped.
 
-    The others come from the cloud, and never are code: ``data`` is text, ``items`` is a list without its
-    brackets, and ``json`` is any other value.
+    Two kinds may be used as HCL code: ``config`` is text that the config's author wrote, and an
+    ``expression`` refers to a module of the same step. The others come from the cloud and are never code:
+    ``data`` is a string, ``items`` is a list without its brackets, and ``json`` is any other value.
     """
 
     text: str
-    kind: Literal["own", "data", "json", "items", "expression"] = "own"
+    kind: Literal["config", "data", "json", "items", "expression"] = "config"
 
 
-Resolver = Callable[[tags.Tag], Value]
+TagResolver = Callable[[tags.Tag], TagValue]
 
 
-def joined(text: str, resolve: Resolver) -> str:
+def replace_tags(text: str, resolve: TagResolver) -> str:
+    """Replace each tag in ``text`` with its value, without escaping."""
     return "".join(part if isinstance(part, str) else resolve(part).text for part in tags.split(text))
 
 
-def replaced(value: Any, replace: Callable[[str, str], Any], path: str = "") -> Any:
-    """A copy of nested data. ``replace`` gets each text, keys too, and its path."""
+def map_strings(value: Any, replace: Callable[[str, str], Any], path: str = "") -> Any:
+    """Return a copy of nested data with ``replace(text, path)`` applied to each string, keys included."""
     if isinstance(value, dict):
-        places = {key: f"{path}:{key}" if path else key for key in value}
+        paths = {key: f"{path}:{key}" if path else key for key in value}
         return {
-            replace(key, places[key]): replaced(item, replace, places[key]) for key, item in value.items()
+            replace(key, paths[key]): map_strings(item, replace, paths[key]) for key, item in value.items()
         }
     if isinstance(value, list):
-        return [replaced(item, replace, f"{path}:{number}") for number, item in enumerate(value)]
+        return [map_strings(item, replace, f"{path}:{index}") for index, item in enumerate(value)]
     return replace(value, path) if isinstance(value, str) else value
 
 
-def _json(value: Any) -> str:
+def _compact_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
 
 
-def _bounds(index: str, size: int | None = None) -> tuple[int, int | None]:
-    if not (found := re.fullmatch(r"(\d+)(?:-(\d+))?", index)):
+def _parse_list_index(index: str, length: int | None = None) -> tuple[int, int | None]:
+    """Return the start and end of the slice that an index names. A single item has no end."""
+    match = re.fullmatch(r"(\d+)(?:-(\d+))?", index)
+    if not match:
         raise ValueError(f"this is a list, and [{index}] is neither a number nor a range.")
-    first, last = int(found[1]), int(found[2] or found[1])
+    first = int(match[1])
+    last = int(match[2] or match[1])
     if first > last:
         raise ValueError(f"the range [{index}] runs backwards.")
-    if size is not None and last >= size:
-        raise ValueError(f"[{index}] is out of range: the list has {size} items.")
-    return first, last + 1 if found[2] else None
+    if length is not None and last >= length:
+        raise ValueError(f"[{index}] is out of range: the list has {length} items.")
+    return first, last + 1 if match[2] else None
 
 
-def of_output(value: Any, index: str | None) -> Value:
+def from_output(value: Any, index: str | None) -> TagValue:
+    """Convert the value of a Terraform output, or the part of it that ``index`` selects."""
     if index is not None and isinstance(value, list):
-        first, end = _bounds(index, len(value))
-        value = value[first] if end is None else value[first:end]
+        start, end = _parse_list_index(index, len(value))
+        value = value[start] if end is None else value[start:end]
     elif index is not None and isinstance(value, dict):
         if index not in value:
             raise ValueError(f"the map has no key {index}.")
@@ -69,24 +73,28 @@ def of_output(value: Any, index: str | None) -> Value:
     elif index is not None:
         raise ValueError("this is neither a list nor a map, so it takes no index.")
     if isinstance(value, list):
-        return Value(",".join(map(_json, value)), "items")
-    return Value(value or "", "data") if isinstance(value, str | None) else Value(_json(value), "json")
+        return TagValue(",".join(map(_compact_json, value)), "items")
+    if isinstance(value, str | None):
+        return TagValue(value or "", "data")
+    return TagValue(_compact_json(value), "json")
 
 
-def of_parameter(found: Parameter, index: str | None) -> Value:
+def from_parameter(text: str, index: str | None, *, is_list: bool) -> TagValue:
+    """Convert the text of a cloud parameter, or the items of it that ``index`` selects."""
     if index is None:
-        is_quoted = found.is_list and re.fullmatch(r'"[^"\\\n]*"(, ?"[^"\\\n]*")*', found.value)
-        return Value(found.value, "items" if is_quoted else "data")
-    if not found.is_list:
-        raise ValueError("this parameter is no StringList, so it takes no index.")
-    return of_output([item.strip('"') for item in found.value.split(",")], index)
+        has_quoted_items = is_list and re.fullmatch(r'"[^"\\\n]*"(, ?"[^"\\\n]*")*', text)
+        return TagValue(text, "items" if has_quoted_items else "data")
+    if not is_list:
+        raise ValueError("this parameter is not a StringList, so it takes no index.")
+    return from_output([item.strip('"') for item in text.split(",")], index)
 
 
-def of_sibling(module: str, key: str, index: str | None) -> Value:
-    text = f"module.{module}.{key.replace('/', '_')}"
+def from_same_step_output(module_name: str, key: str, index: str | None) -> TagValue:
+    """Return the Terraform expression for an output of another module in the same step."""
+    expression = f"module.{module_name}.{key.replace('/', '_')}"
     if index is not None and re.fullmatch(r"\d+(-\d+)?", index):
-        first, end = _bounds(index)
-        text = f"{text}[{first}]" if end is None else f"slice({text}, {first}, {end})"
+        start, end = _parse_list_index(index)
+        expression = f"{expression}[{start}]" if end is None else f"slice({expression}, {start}, {end})"
     elif index is not None:
-        text += f"[{hcl.quoted(index)}]"
-    return Value(text, "expression")
+        expression += f"[{hcl.quote(index)}]"
+    return TagValue(expression, "expression")

@@ -1,4 +1,4 @@
-"""The grammar of replacement tags."""
+"""Parses replacement tags, such as ``{{ .output.net.main.vpc_id | "default" }}``."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from saltext_estate.core.config.diagnostics import did_you_mean
 
+LITERAL = "text"  # the kind of a reference that is a quoted string
+
 _TAG = re.compile(r"\{\{(?:\s*`([^\n]*?)`\s*|([^{}\n]*))\}\}")
 _ALTERNATIVE = re.compile(r'\s*(?:"([^"]*)"|([^|"\s]+))\s*(?:\||\Z)')
-_KEY = re.compile(r"([^\[\]]+)(?:\[([^\[\]]+)\])?")
+_PATH_AND_INDEX = re.compile(r"([^\[\]]+)(?:\[([^\[\]]+)\])?")
 _SYNONYMS = {"ssm": "output", "gcsm": "output", "ssm-custom": "output-custom", "gcsm-custom": "output-custom"}
-# What follows each type. A word in lower case stands for itself.
+# The paths that may follow each kind of tag. Upper case is a placeholder; lower case must match exactly.
 _FORMS = {
     "output": ["STEP.MODULE.KEY"],
     "optout": ["STEP.MODULE.KEY"],
@@ -27,77 +29,88 @@ _FORMS = {
     "module": ["name", "source"],
     "step": ["name"],
 }
-LITERAL = "text"
 
 
 class Reference(NamedTuple):
+    """One alternative of a tag. ``.toutput.vpc.ids[0]`` has a kind, two parts and the subscript ``0``."""
+
     kind: str
     parts: tuple[str, ...]
     subscript: str | None = None
 
     @property
     def is_optional(self) -> bool:
+        """Whether a missing module or output gives an empty value instead of an error."""
         return self.kind in ("optout", "toptout", "toptmodule")
 
     @property
     def is_output(self) -> bool:
+        """Whether this refers to an output of a module."""
         return self.kind in ("output", "optout", "toutput", "toptout")
 
 
 class Tag(NamedTuple):
+    """A tag as it was written, and its alternatives. The first that is not empty gives the value."""
+
     text: str
     alternatives: tuple[Reference, ...]
 
 
-def _fits(form: str, parts: list[str]) -> bool:
+def _matches_form(form: str, parts: list[str]) -> bool:
     words = form.split(".")
     return len(words) == len(parts) and all(
         part and (word.isupper() or word == part) for word, part in zip(words, parts, strict=True)
     )
 
 
-def _reference(text: str) -> Reference:
-    if not (found := _KEY.fullmatch(text.lstrip("."))):
+def _parse_reference(text: str) -> Reference:
+    match = _PATH_AND_INDEX.fullmatch(text.lstrip("."))
+    if not match:
         raise ValueError("its index is not like [0], [0-1] or [name].")
-    given, *parts = found[1].split(".")
-    kind = _SYNONYMS.get(given.lower(), given.lower())
+    path, subscript = match.groups()
+    written_kind, *parts = path.split(".")
+    kind = _SYNONYMS.get(written_kind.lower(), written_kind.lower())
     if kind not in _FORMS:
-        hint = (
-            did_you_mean(given, [*_FORMS, *_SYNONYMS], 0.75) or " To keep it as text, write {{`{{ ... }}`}}."
-        )
-        raise ValueError(f"{given or 'this'} is not a type of tag.{hint}")
-    if not any(_fits(form, parts) for form in _FORMS[kind]):
-        raise ValueError(f"need {' or '.join(f'.{given}.{form}' for form in _FORMS[kind])}.")
-    if found[2] and not _FORMS[kind][0].endswith("KEY"):
+        suggestion = did_you_mean(written_kind, [*_FORMS, *_SYNONYMS], 0.75)
+        hint = suggestion or " To keep it as text, write {{`{{ ... }}`}}."
+        raise ValueError(f"{written_kind or 'this'} is not a type of tag.{hint}")
+    if not any(_matches_form(form, parts) for form in _FORMS[kind]):
+        raise ValueError(f"need {' or '.join(f'.{written_kind}.{form}' for form in _FORMS[kind])}.")
+    if subscript and not _FORMS[kind][0].endswith("KEY"):
         raise ValueError(f"a {kind} tag takes no index.")
-    return Reference(kind, tuple(parts), found[2])
+    return Reference(kind, tuple(parts), subscript)
 
 
-def _tag(found: re.Match[str]) -> Tag:
-    if found[1] is not None:
-        return Tag(found[0], (Reference(LITERAL, (found[1],)),))
-    alternatives, at = list[Reference](), 0
+def _parse_tag(match: re.Match[str]) -> Tag:
+    escaped_text, body = match.groups()
+    if escaped_text is not None:
+        return Tag(match[0], (Reference(LITERAL, (escaped_text,)),))
+    alternatives: list[Reference] = []
+    position = 0
     try:
-        while at < len(found[2]) or not alternatives:
-            if not (one := _ALTERNATIVE.match(found[2], at)):
+        while position < len(body) or not alternatives:
+            alternative = _ALTERNATIVE.match(body, position)
+            if not alternative:
                 raise ValueError("this is not a tag. To keep it as text, write {{`{{ ... }}`}}.")
-            alternatives.append(_reference(one[2]) if one[2] else Reference(LITERAL, (one[1],)))
-            at = one.end()
-    except ValueError as err:
-        raise ValueError(f"{found[0]}: {err}") from None
-    return Tag(found[0], tuple(alternatives))
+            quoted_text, path = alternative.groups()
+            alternatives.append(_parse_reference(path) if path else Reference(LITERAL, (quoted_text,)))
+            position = alternative.end()
+    except ValueError as error:
+        raise ValueError(f"{match[0]}: {error}") from error
+    return Tag(match[0], tuple(alternatives))
 
 
 @lru_cache(maxsize=4096)
 def split(text: str) -> tuple[str | Tag, ...]:
-    """The tags and the text around them, in order. A tag that makes no sense raises ``ValueError``."""
+    """Split ``text`` into its tags and the strings around them. An invalid tag raises ValueError."""
     parts: list[str | Tag] = []
-    at = 0
-    for found in _TAG.finditer(text):
-        parts += [text[at : found.start()], _tag(found)]
-        at = found.end()
-    return tuple(part for part in [*parts, text[at:]] if part)
+    position = 0
+    for match in _TAG.finditer(text):
+        parts += [text[position : match.start()], _parse_tag(match)]
+        position = match.end()
+    return tuple(part for part in [*parts, text[position:]] if part)
 
 
-def within(text: str) -> list[Tag]:
+def find_tags(text: str) -> list[Tag]:
+    """Return the tags in ``text``, in order."""
     return [part for part in split(text) if isinstance(part, Tag)]

@@ -1,157 +1,191 @@
-"""Drives one Application, with the writes that Argo CD's own API server would make."""
+"""Updates and syncs one Application, with the same writes that Argo CD's own API server would make."""
 
 from __future__ import annotations
 
 import copy
+import logging
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NoReturn, TypeVar
 
 from saltext_estate.core.config.safe_yaml import get_nested
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, TransientError
 from saltext_estate.core.net import kube
 from saltext_estate.core.net.kube import KubeClient, KubeObject
 from saltext_estate.core.plan import diff
 from saltext_estate.core.waiting import Deadline
 
 from . import app_status
-from .connection import Cluster, NotYet
-from .manifests import Declared
+from .connection import Cluster
+from .manifest_files import Manifest
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 
-def unless_changed(app: KubeObject, patch: KubeObject) -> KubeObject:
-    """A patch that the server refuses if ``app`` is no longer the latest."""
-    meta = {**patch.get("metadata", {}), "resourceVersion": app["metadata"]["resourceVersion"]}
-    return {**patch, "metadata": meta}
+def make_conditional_patch(live_app: KubeObject, patch: KubeObject) -> KubeObject:
+    """Return a patch that the server refuses if the Application has changed since ``live_app`` was read."""
+    metadata = {**patch.get("metadata", {}), "resourceVersion": live_app["metadata"]["resourceVersion"]}
+    return {**patch, "metadata": metadata}
 
 
-def _operation(app: KubeObject, note: KubeObject) -> KubeObject:
-    """Pinned to what was compared, so that a branch that moves cannot prune more."""
-    spec, compared = app["spec"], app["status"]["sync"]
+def _build_sync_operation(live_app: KubeObject, marker: KubeObject) -> KubeObject:
+    """Return a sync that is pinned to the compared revision, so that a moving branch cannot prune more."""
+    spec = live_app["spec"]
+    comparison = live_app["status"]["sync"]
     sync = {
         "prune": True,
         "syncOptions": get_nested(spec, "syncPolicy", "syncOptions"),
         **{key: spec.get(key) for key in ("source", "sources")},
-        **{key: compared.get(key) for key in ("revision", "revisions")},
+        **{key: comparison.get(key) for key in ("revision", "revisions")},
     }
-    operation = {"initiatedBy": {"username": kube.FIELD_MANAGER}, "info": [note], "sync": sync}
+    operation = {"initiatedBy": {"username": kube.FIELD_MANAGER}, "info": [marker], "sync": sync}
     return diff.deep_merge({}, {**operation, "retry": get_nested(spec, "syncPolicy", "retry")})
 
 
 @dataclass
 class Application:
+    """One Application during an apply. All of its waits end at ``deadline``."""
+
     cluster: Cluster
-    declared: Declared
+    manifest: Manifest
     deadline: Deadline
-    is_patient: bool = False  # while Argo CD starts or restarts, it reports errors that pass
-    _note: KubeObject = field(default_factory=lambda: {"name": kube.FIELD_MANAGER, "value": uuid.uuid4().hex})
+    retries_comparison_errors: bool = False  # Argo CD reports passing errors while it starts or restarts
+    # Put into the sync operation, to tell it from anyone else's.
+    _sync_marker: KubeObject = field(
+        default_factory=lambda: {"name": kube.FIELD_MANAGER, "value": uuid.uuid4().hex}
+    )
 
-    def _until(self, check: Callable[[KubeClient, KubeObject], T]) -> T:
-        def look(api: KubeClient) -> T:
-            if (app := api.get(self.declared.path)) is None:
-                raise EstateError(f"{self.declared.label} has been deleted by somebody else.")
-            return check(api, app)
+    def _wait_for(self, check: Callable[[KubeClient, KubeObject], T]) -> T:
+        """Call ``check`` with the live Application until it stops raising TransientError."""
 
-        return self.cluster.until(look, self.deadline)
+        def read_and_check(client: KubeClient) -> T:
+            live_app = client.get(self.manifest.api_path)
+            if live_app is None:
+                raise EstateError(f"{self.manifest.label} has been deleted by somebody else.")
+            return check(client, live_app)
 
-    def stop(self, app: KubeObject, what: str, error: type[EstateError] = NotYet) -> NoReturn:
-        raise error(f"{self.declared.label} {what}{self.cluster.scrubbed(app_status.account(app))}")
+        return self.cluster.wait_for(self.manifest.label, read_and_check, self.deadline)
 
-    def quiet(self, terminate: bool) -> None:
-        """Until no sync runs or can start by itself, as that would prune by a spec that is not checked."""
+    def _describe_problems(self, live_app: KubeObject) -> str:
+        return self.cluster.mask_secrets(app_status.describe_problems(live_app))
 
-        def check(api: KubeClient) -> None:
-            if (app := api.get(path := self.declared.path)) is None:
+    def raise_not_ready(self, live_app: KubeObject, condition: str) -> NoReturn:
+        """Raise TransientError, so that the wait goes on. ``condition`` completes the sentence "It ..."."""
+        raise TransientError(f"It {condition}{self._describe_problems(live_app)}")
+
+    def _raise_failure(self, live_app: KubeObject, condition: str) -> NoReturn:
+        raise EstateError(f"{self.manifest.label} {condition}{self._describe_problems(live_app)}")
+
+    def pause_syncing(self, terminate: bool) -> None:
+        """
+        Turn off automatic sync, and wait until no sync runs. ``terminate`` ends a running one.
+
+        Such a sync would prune by a spec that has not been checked against the plan.
+        """
+        path = self.manifest.api_path
+
+        def check_idle(client: KubeClient) -> None:
+            live_app = client.get(path)
+            if live_app is None:
                 return
-            if get_nested(app, "spec", "syncPolicy", "automated") is not None:
-                api.patch(path, {"spec": {"syncPolicy": {"automated": None}}})
-                self.stop(app, "is synced automatically.")
-            if app.get("operation"):
-                if terminate and app_status.phase(app) == "Running":
-                    ending = {"status": {"operationState": {"phase": "Terminating"}}}
-                    api.patch(path, unless_changed(app, ending))
-                self.stop(app, "is still busy with an earlier sync.")
+            if get_nested(live_app, "spec", "syncPolicy", "automated") is not None:
+                log.debug("Turning off the automatic sync of %s", self.manifest.label)
+                client.patch(path, {"spec": {"syncPolicy": {"automated": None}}})
+                self.raise_not_ready(live_app, "is synced automatically.")
+            if live_app.get("operation"):
+                if terminate and app_status.get_operation_phase(live_app) == "Running":
+                    log.debug("Terminating an earlier sync of %s", self.manifest.label)
+                    termination = {"status": {"operationState": {"phase": "Terminating"}}}
+                    client.patch(path, make_conditional_patch(live_app, termination))
+                self.raise_not_ready(live_app, "is still busy with an earlier sync.")
 
-        self.cluster.until(check, self.deadline)
+        self.cluster.wait_for(self.manifest.label, check_idle, self.deadline)
 
-    def stage(self) -> None:
-        """Write the spec, which deploys nothing while automatic sync is held back."""
-        body = diff.deep_merge(
-            self.declared.body, {"metadata": {"annotations": {app_status.UNFINISHED: "true"}}}
-        )
+    def stage_spec(self) -> None:
+        """Write the new spec without automatic sync, so that Argo CD compares it but deploys nothing."""
+        unfinished = {"metadata": {"annotations": {app_status.UNFINISHED_ANNOTATION: "true"}}}
+        body = diff.deep_merge(self.manifest.body, unfinished)
         if get_nested(body, "spec", "syncPolicy", "automated") is not None:
             body = copy.deepcopy(body)
             del body["spec"]["syncPolicy"]["automated"]
-        self.cluster.call(lambda api: api.apply(body, test=False), kube.UnknownKindError)
-        self.cluster.call(self._refresh)
+        self.cluster.call(lambda client: client.apply(body, test=False), kube.UnknownKindError)
+        self.cluster.call(self._request_refresh)
 
     def finish(self) -> None:
-        self.cluster.call(lambda api: api.apply(self.declared.body, test=False))
+        """Write the manifest as declared, which restores automatic sync and removes the unfinished mark."""
+        self.cluster.call(lambda client: client.apply(self.manifest.body, test=False))
 
-    def _refresh(self, api: KubeClient) -> None:
-        api.patch(self.declared.path, {"metadata": {"annotations": {app_status.REFRESH: "normal"}}})
+    def _request_refresh(self, client: KubeClient) -> None:
+        client.patch(
+            self.manifest.api_path, {"metadata": {"annotations": {app_status.REFRESH_ANNOTATION: "normal"}}}
+        )
 
-    def _need_comparison(self, api: KubeClient, app: KubeObject) -> None:
-        """A spec that Argo CD finds invalid is never compared."""
-        errors, waiting = app_status.errors(app), "has not been compared. Is Argo CD's controller running?"
-        if app_status.has(app, app_status.REFRESH) or not (
-            app_status.is_current(app) or "InvalidSpecError" in errors
-        ):
-            self.stop(app, waiting)
-        if errors and not self.is_patient:
-            self.stop(app, "cannot be compared.", EstateError)
-        if errors or app_status.sync(app) == "Unknown":
-            self._refresh(api)
-            self.stop(app, "cannot be compared.")
+    def _require_comparison(self, client: KubeClient, live_app: KubeObject) -> None:
+        """Raise unless Argo CD has compared the current spec with the cluster, without errors."""
+        errors = app_status.get_errors(live_app)
+        # Argo CD never compares a spec that it finds invalid, so that verdict ends the wait too.
+        has_verdict = app_status.is_for_current_spec(live_app) or "InvalidSpecError" in errors
+        if app_status.has_annotation(live_app, app_status.REFRESH_ANNOTATION) or not has_verdict:
+            self.raise_not_ready(live_app, "has not been compared. Is Argo CD's controller running?")
+        if errors and not self.retries_comparison_errors:
+            self._raise_failure(live_app, "cannot be compared.")
+        if errors or app_status.get_sync_status(live_app) == "Unknown":
+            self._request_refresh(client)
+            self.raise_not_ready(live_app, "cannot be compared.")
 
-    def compared(self) -> KubeObject:
-        def check(api: KubeClient, app: KubeObject) -> KubeObject:
-            self._need_comparison(api, app)
-            return app
+    def wait_for_comparison(self) -> KubeObject:
+        """Wait until Argo CD has compared the staged spec with the cluster, and return the live object."""
 
-        return self._until(check)
+        def check_compared(client: KubeClient, live_app: KubeObject) -> KubeObject:
+            self._require_comparison(client, live_app)
+            return live_app
 
-    def _is_ours(self, operation: KubeObject | None) -> bool:
-        return self._note in (get_nested(operation, "info") or ())
+        return self._wait_for(check_compared)
 
-    def start(self, vet: Callable[[KubeObject], None]) -> None:
-        """``vet`` sees the very version of the Application that the sync is started on."""
+    def _has_sync_marker(self, operation: KubeObject | None) -> bool:
+        return self._sync_marker in (get_nested(operation, "info") or ())
 
-        def check(api: KubeClient, app: KubeObject) -> None:
-            if any(
-                map(
-                    self._is_ours,
-                    (app.get("operation"), get_nested(app, "status", "operationState", "operation")),
-                )
-            ):
-                return  # only the answer was lost
-            if app.get("operation"):
-                self.stop(app, "is busy with somebody else's sync.")
-            self._need_comparison(api, app)
-            vet(app)
-            patch = {"operation": _operation(app, self._note), "status": {"operationState": None}}
-            api.patch(self.declared.path, unless_changed(app, patch))
+    def start_sync(self, check_allowed: Callable[[KubeObject], None]) -> None:
+        """Start a sync. ``check_allowed`` gets the exact version that will be synced, and may raise."""
 
-        self._until(check)
+        def try_start(client: KubeClient, live_app: KubeObject) -> None:
+            last_operation = get_nested(live_app, "status", "operationState", "operation")
+            if self._has_sync_marker(live_app.get("operation")) or self._has_sync_marker(last_operation):
+                return  # an earlier attempt started it, and only its response was lost
+            if live_app.get("operation"):
+                self.raise_not_ready(live_app, "is busy with somebody else's sync.")
+            self._require_comparison(client, live_app)
+            check_allowed(live_app)
+            log.debug("Starting a sync of %s", self.manifest.label)
+            operation = _build_sync_operation(live_app, self._sync_marker)
+            patch = {"operation": operation, "status": {"operationState": None}}
+            client.patch(self.manifest.api_path, make_conditional_patch(live_app, patch))
 
-    def wait(self) -> None:
-        def synced(api: KubeClient, app: KubeObject) -> None:
-            if app.get("operation") or app_status.phase(app) in ("Running", "Terminating"):
-                self.stop(app, "is still being synced.")
-            if app_status.phase(app) != "Succeeded":
-                self.stop(app, "failed to sync.", EstateError)
-            self._refresh(api)
+        self._wait_for(try_start)
 
-        def healthy(api: KubeClient, app: KubeObject) -> None:
-            self._need_comparison(api, app)
-            if not app_status.is_after_sync(app):
-                self._refresh(api)
-                self.stop(app, "has not been compared since its sync.")
-            if (app_status.sync(app), app_status.health(app)) != ("Synced", "Healthy"):
-                self.stop(app, f"is {app_status.sync(app)} and {app_status.health(app)}.")
+    def wait_until_healthy(self) -> None:
+        """Wait until the sync has succeeded, and a later comparison reports Synced and Healthy."""
 
-        self._until(synced)
-        self._until(healthy)
+        def check_sync_ended(client: KubeClient, live_app: KubeObject) -> None:
+            phase = app_status.get_operation_phase(live_app)
+            if live_app.get("operation") or phase in ("Running", "Terminating"):
+                self.raise_not_ready(live_app, "is still being synced.")
+            if phase != "Succeeded":
+                self._raise_failure(live_app, "failed to sync.")
+            self._request_refresh(client)
+
+        def check_healthy(client: KubeClient, live_app: KubeObject) -> None:
+            self._require_comparison(client, live_app)
+            if not app_status.is_compared_since_sync(live_app):
+                self._request_refresh(client)
+                self.raise_not_ready(live_app, "has not been compared since its sync.")
+            sync_status = app_status.get_sync_status(live_app)
+            health = app_status.get_health(live_app)
+            if (sync_status, health) != ("Synced", "Healthy"):
+                self.raise_not_ready(live_app, f"is {sync_status} and {health}.")
+
+        self._wait_for(check_sync_ended)
+        self._wait_for(check_healthy)

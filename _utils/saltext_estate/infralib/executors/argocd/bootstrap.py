@@ -1,8 +1,9 @@
-"""Installs Argo CD with Helm. From then on its own Application manages it."""
+"""Installs Argo CD with Helm in a cluster that lacks it. From then on, its own Application manages it."""
 
 from __future__ import annotations
 
 import json
+import logging
 import math
 import tempfile
 from collections.abc import Collection, Mapping
@@ -16,12 +17,15 @@ from saltext_estate.core.host import commands
 from saltext_estate.core.net.kube import KubeClient, KubeObject
 from saltext_estate.infralib import layout
 
-from . import manifests
+from . import manifest_files
 from .connection import Cluster
-from .manifests import Declared
+from .manifest_files import Manifest
 
-_GRACE = 60  # seconds beyond Helm's own deadline, so that it can mark the release as failed
-_DEPLOYMENTS = {
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 60  # beyond Helm's own timeout, so that it can mark the release as failed
+# The end of each Deployment's name, by its key in the chart's values.
+_DEPLOYMENT_SUFFIXES = {
     "applicationSet": "applicationset-controller",
     "dex": "dex-server",
     "notifications": "notifications-controller",
@@ -31,101 +35,127 @@ _DEPLOYMENTS = {
 }
 
 
-def _release(own: Declared) -> tuple[str, str]:
-    """Its namespace and its name."""
-    spec = own.body["spec"]
-    name = get_nested(manifests.sources(spec)[0], "helm", "releaseName")
-    return get_nested(spec, "destination", "namespace") or own.namespace, name or own.name
+def _get_helm_release(argocd_app: Manifest) -> tuple[str, str]:
+    """Return the namespace and the name of the Helm release."""
+    spec = argocd_app.body["spec"]
+    release_name = get_nested(manifest_files.get_sources(spec)[0], "helm", "releaseName")
+    return get_nested(
+        spec, "destination", "namespace"
+    ) or argocd_app.namespace, release_name or argocd_app.name
 
 
-def _unfinished(cluster: Cluster, own: Declared) -> list[str]:
-    """The paths of Helm's records of a release that was never deployed."""
-    namespace, name = _release(own)
+def _list_unfinished_install(cluster: Cluster, argocd_app: Manifest) -> list[str]:
+    """Return the API paths of Helm's release Secrets, if the release was begun but never deployed."""
+    namespace, release_name = _get_helm_release(argocd_app)
     path = f"/api/v1/namespaces/{namespace}/secrets"
 
-    def records(api: KubeClient) -> list[KubeObject]:
-        return [one["metadata"] for one in api.list_objects(path, label_selector=f"owner=helm,name={name}")]
+    def list_release_metadata(client: KubeClient) -> list[KubeObject]:
+        secrets = client.list_objects(path, label_selector=f"owner=helm,name={release_name}")
+        return [secret["metadata"] for secret in secrets]
 
-    found = cluster.call(records)
-    is_done = any(one["labels"].get("status") in ("deployed", "superseded") for one in found)
-    return [] if is_done else [f"{path}/{one['name']}" for one in found]
+    revisions = cluster.call(list_release_metadata)
+    was_deployed = any(
+        revision["labels"].get("status") in ("deployed", "superseded") for revision in revisions
+    )
+    return [] if was_deployed else [f"{path}/{revision['name']}" for revision in revisions]
 
 
-def _helm() -> str:
-    if not (found := commands.find_program("helm")):
+def _find_helm() -> str:
+    program = commands.find_program("helm")
+    if not program:
         raise InputError("Argo CD is not in the cluster yet. Install helm on this minion, to install it.")
-    return found
+    return program
 
 
-def is_needed(cluster: Cluster, declared: list[Declared], live: Collection[str]) -> bool:
-    """An install that was cut short may have got as far as the CRD."""
-    own = next((one for one in declared if one.is_argocd), None)
-    if any(
-        one["name"] == "applications" for one in get_nested(cluster.get(manifests.API), "resources") or ()
-    ):
-        if not own or own.label in live or not _unfinished(cluster, own):
+def is_install_needed(cluster: Cluster, manifests: list[Manifest], live_labels: Collection[str]) -> bool:
+    """Return whether Argo CD must be installed first. Raises InputError if it must be, but cannot."""
+    argocd_app = next((manifest for manifest in manifests if manifest.is_argocd), None)
+    api_resources = get_nested(cluster.get(manifest_files.API_PATH), "resources") or ()
+    if any(resource["name"] == "applications" for resource in api_resources):
+        # The CRD is no proof: an interrupted install may have got that far.
+        if (
+            not argocd_app
+            or argocd_app.label in live_labels
+            or not _list_unfinished_install(cluster, argocd_app)
+        ):
             return False
-    elif not own:
-        if not any(one.is_application for one in declared):
+    elif not argocd_app:
+        if not any(manifest.is_application for manifest in manifests):
             return False
         raise InputError(
-            "Argo CD is not in the cluster, which serves no Applications. "
+            "Argo CD is not installed in the cluster. "
             "Add a module with source argocd to this step or an earlier one."
         )
-    return bool(_helm())
+    return bool(_find_helm())
 
 
-def _overrides(own: Declared) -> dict[str, Any]:
-    """The first install has no ingress controller and no CRDs to use, and its hook logs in as admin."""
-    namespace, release = _release(own)
+def _build_first_install_values(argocd_app: Manifest) -> dict[str, Any]:
+    """Return Helm values for a cluster with no ingress controller or CRDs yet. Its hook logs in as admin."""
+    namespace, release_name = _get_helm_release(argocd_app)
 
-    def tracked(kind: str, suffix: str) -> dict[str, str]:
-        return {"argocd.argoproj.io/tracking-id": f"{own.name}:apps/{kind}:{namespace}/{release}-{suffix}"}
+    def tracking_annotation(kind: str, suffix: str) -> dict[str, str]:
+        tracking_id = f"{argocd_app.name}:apps/{kind}:{namespace}/{release_name}-{suffix}"
+        return {"argocd.argoproj.io/tracking-id": tracking_id}
 
-    chart: dict[str, Any] = {
-        part: {"deploymentAnnotations": tracked("Deployment", suffix)}
-        for part, suffix in _DEPLOYMENTS.items()
+    values: dict[str, Any] = {
+        component: {"deploymentAnnotations": tracking_annotation("Deployment", suffix)}
+        for component, suffix in _DEPLOYMENT_SUFFIXES.items()
     }
-    chart["controller"] = {"statefulsetAnnotations": tracked("StatefulSet", "application-controller")}
-    chart["configs"] = {"cm": {"admin.enabled": "true"}}
-    chart["server"]["ingress"] = {"enabled": False}
-    return {"argocd": chart, "argocd-apps": {"enabled": False}}
+    values["controller"] = {
+        "statefulsetAnnotations": tracking_annotation("StatefulSet", "application-controller")
+    }
+    values["configs"] = {"cm": {"admin.enabled": "true"}}
+    values["server"]["ingress"] = {"enabled": False}
+    return {"argocd": values, "argocd-apps": {"enabled": False}}
 
 
-def _value_files(own: Declared, helm: Mapping[str, Any], chart: Collection[str]) -> list[str]:
-    named = helm.get("valueFiles") or []
-    if (missing := [name for name in named if name not in chart]) and not helm.get("ignoreMissingValueFiles"):
-        raise InputError(f"{own.label}: its chart has no value file {missing[0]}.")
-    return [name for name in named if name in chart]
+def _select_value_files(
+    argocd_app: Manifest, helm_spec: Mapping[str, Any], chart_paths: Collection[str]
+) -> list[str]:
+    names = helm_spec.get("valueFiles") or []
+    missing_names = [name for name in names if name not in chart_paths]
+    if missing_names and not helm_spec.get("ignoreMissingValueFiles"):
+        raise InputError(f"{argocd_app.label}: its chart has no value file {missing_names[0]}.")
+    return [name for name in names if name in chart_paths]
 
 
-def install(cluster: Cluster, own: Declared) -> None:
-    assert own.chart
-    spec, chart, (namespace, release) = own.body["spec"], own.chart.files(), _release(own)
-    helm = manifests.sources(spec)[0].get("helm") or {}
-    value_files = _value_files(own, helm, chart)
+def install_argocd(cluster: Cluster, argocd_app: Manifest) -> None:
+    """Run ``helm upgrade --install`` with the chart and the values of Argo CD's own Application."""
+    assert argocd_app.chart
+    spec = argocd_app.body["spec"]
+    chart_files = argocd_app.chart.read_files()
+    namespace, release_name = _get_helm_release(argocd_app)
+    helm_spec = manifest_files.get_sources(spec)[0].get("helm") or {}
+    value_files = _select_value_files(argocd_app, helm_spec, chart_files)
     cluster.ensure_namespace(namespace, get_nested(spec, "syncPolicy", "managedNamespaceMetadata"))
-    for record in _unfinished(cluster, own):  # Helm refuses a pending release, but adopts what that made
-        cluster.call(partial(KubeClient.delete, path=record))
-    with tempfile.TemporaryDirectory(dir=cluster.folder) as name:
-        folder = Path(name)
-        for path, data in chart.items():
+    # Helm refuses to go on with a pending release, but a new one adopts the objects that it created.
+    for secret_path in _list_unfinished_install(cluster, argocd_app):
+        log.debug("Deleting %s, which an interrupted install left", secret_path)
+        cluster.call(partial(KubeClient.delete, path=secret_path))
+    with tempfile.TemporaryDirectory(dir=cluster.private_folder) as folder_name:
+        folder = Path(folder_name)
+        chart_folder = folder / "chart"
+        for path, data in chart_files.items():
             assert layout.is_contained(path)
-            (target := folder / "chart" / path).parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(data)
-        (overrides := folder / "overrides.json").write_text(json.dumps(_overrides(own)))
-        layers = [*(folder / "chart" / path for path in value_files), "-", overrides]
-        argv = [_helm(), "upgrade", "--install", f"--namespace={namespace}"]
-        argv += [f"--kubeconfig={cluster.ensure_kubeconfig()}", f"--timeout={math.ceil(cluster.timeout)}s"]
-        argv += [*(f"--values={layer}" for layer in layers), "--", release, str(folder / "chart")]
-        env = {f"HELM_{kind}_HOME": name for kind in ("CACHE", "CONFIG", "DATA")}
-        done = commands.run(
-            argv,
-            cluster.timeout + _GRACE,
-            check=False,
-            stdin=json.dumps(helm["valuesObject"]) if helm.get("valuesObject") else helm.get("values") or "",
-            env=env | {"HELM_DRIVER": "secret", "KUBECACHEDIR": str(folder / "cache")},
+            (chart_folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (chart_folder / path).write_bytes(data)
+        overrides_file = folder / "overrides.json"
+        overrides_file.write_text(json.dumps(_build_first_install_values(argocd_app)))
+        # The inline values can hold secrets, so they go through standard input, which "-" stands for.
+        value_layers = [*(chart_folder / path for path in value_files), "-", overrides_file]
+        values_object = helm_spec.get("valuesObject")
+        inline_values = json.dumps(values_object) if values_object else helm_spec.get("values") or ""
+        argv = [_find_helm(), "upgrade", "--install", f"--namespace={namespace}"]
+        argv += [
+            f"--kubeconfig={cluster.ensure_kubeconfig()}",
+            f"--timeout={math.ceil(cluster.sync_timeout)}s",
+        ]
+        argv += [*(f"--values={layer}" for layer in value_layers), "--", release_name, str(chart_folder)]
+        env = {f"HELM_{kind}_HOME": folder_name for kind in ("CACHE", "CONFIG", "DATA")}
+        env |= {"HELM_DRIVER": "secret", "KUBECACHEDIR": str(folder / "cache")}
+        result = commands.run(
+            argv, cluster.sync_timeout + _GRACE_SECONDS, check=False, stdin=inline_values, env=env
         )
-    if done.status:
-        said = cluster.scrubbed(done.stderr.strip() or done.output_tail())
-        raise EstateError(f"Argo CD could not be installed. helm exited {done.status}: {said}")
+    if result.status:
+        helm_error = cluster.mask_secrets(result.stderr.strip() or result.output_tail())
+        raise EstateError(f"Argo CD could not be installed. helm exited {result.status}: {helm_error}")

@@ -1,102 +1,121 @@
-"""A connection to the step's cluster that outlasts the cloud's tokens."""
+"""Connects to a step's cluster, renews the cloud's short-lived tokens, and retries through outages."""
 
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from saltext_estate.core.config import safe_yaml
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import DeadlineError, InputError, TransientError
 from saltext_estate.core.host import file_io
 from saltext_estate.core.net import kube
-from saltext_estate.core.net.http import TransientError
 from saltext_estate.core.net.kube import KubeClient, KubeObject
 from saltext_estate.core.redaction import Redactor
-from saltext_estate.core.waiting import Deadline, retry
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.config.settings import Settings
-from saltext_estate.infralib.executors.base import Job
+from saltext_estate.infralib.executors.base import StepJob
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-RENEW_AFTER = 240.0  # seconds
-_OUTAGE = 30.0
-
-
-class NotYet(EstateError):
-    """Says what is still being waited for."""
+TOKEN_RENEWAL_SECONDS = 240.0
+_MAX_OUTAGE_SECONDS = 30.0
 
 
 class Cluster:
-    def __init__(self, settings: Settings, cloud: Cloud, job: Job, folder: Path, redactor: Redactor) -> None:
-        self.timeout, self.folder = settings.timeouts.sync, folder
-        self._given, self._cloud, self._name = settings.kubeconfig, cloud, job.cluster
+    """A connection to a cluster. Each request is a function of a KubeClient, so that it can be repeated."""
+
+    def __init__(
+        self, settings: Settings, cloud: Cloud, job: StepJob, private_folder: Path, redactor: Redactor
+    ) -> None:
+        self.sync_timeout = settings.timeouts.sync
+        self.private_folder = private_folder
+        self._configured_kubeconfig = settings.kubeconfig
+        self._cloud = cloud
+        self._cluster_name = job.cluster
         self._redactor = redactor
-        self._open, self._fresh = ExitStack(), Deadline(0)
+        self._client_stack = ExitStack()
+        self._token_deadline = Deadline(0)
 
     def close(self) -> None:
-        self._open.close()
+        """Close the connection, if one was opened."""
+        self._client_stack.close()
 
-    def scrubbed(self, text: str) -> str:
+    def mask_secrets(self, text: str) -> str:
+        """Mask the step's secrets in a message from Helm, Argo CD or the API server."""
         return self._redactor.mask_text(text)
 
     def ensure_kubeconfig(self) -> Path:
-        """With a new token."""
-        if self._given:
+        """Return the kubeconfig that pillar names, or else write one with a new token from the cloud."""
+        if self._configured_kubeconfig:
+            path = Path(self._configured_kubeconfig)
             with suppress(OSError):  # connecting reports it
-                safe_yaml.parse_mapping(file_io.read_utf8(Path(self._given), self._given), self._given)
-            return Path(self._given)
-        if not self._name:
+                text = file_io.read_utf8(path, self._configured_kubeconfig)
+                safe_yaml.parse_mapping(text, self._configured_kubeconfig)
+            return path
+        if not self._cluster_name:
             raise InputError("Give the step a kubernetes_cluster_name, or set pillar infralib:kubeconfig.")
-        path = self.folder / "kubeconfig"
-        file_io.write_atomic(path, json.dumps(self._cloud.kubeconfig(self._name)).encode())
+        path = self.private_folder / "kubeconfig"
+        file_io.write_atomic(path, json.dumps(self._cloud.kubeconfig(self._cluster_name)).encode())
         return path
 
-    def _connected(self) -> KubeClient:
-        if not self._fresh.remaining:
-            self._open.close()
-            self._api = self._open.enter_context(kube.connect(self.ensure_kubeconfig()))
-            self._fresh = Deadline(RENEW_AFTER)
-        return self._api
+    def _get_client(self) -> KubeClient:
+        if not self._token_deadline.remaining:
+            self._client_stack.close()
+            self._client = self._client_stack.enter_context(kube.connect(self.ensure_kubeconfig()))
+            self._token_deadline = Deadline(TOKEN_RENEWAL_SECONDS)
+        return self._client
 
-    def _once(self, work: Callable[[KubeClient], T]) -> T:
+    def _call_with_valid_token(self, request: Callable[[KubeClient], T]) -> T:
         try:
-            return work(self._connected())
-        except kube.RejectedError as err:
-            if err.status != 401:
+            return request(self._get_client())
+        except kube.RejectedError as error:
+            if error.status != 401:
                 raise
-        self._fresh = Deadline(0)
-        return work(self._connected())
+        log.debug("The API server refused the token, so a new one is fetched")
+        self._token_deadline = Deadline(0)
+        return request(self._get_client())
 
     def _retry(
-        self, work: Callable[[KubeClient], T], on: tuple[type[Exception], ...], deadline: Deadline
+        self,
+        request: Callable[[KubeClient], T],
+        deadline: Deadline,
+        also_on: tuple[type[Exception], ...] = (),
     ) -> T:
-        try:
-            return retry(lambda: self._once(work), on, deadline, longest_pause=2)
-        except (kube.RejectedError, TransientError) as err:
-            err.args = (self.scrubbed(str(err)),)
-            raise
+        def attempt() -> T:
+            try:
+                return self._call_with_valid_token(request)
+            except (kube.RejectedError, TransientError) as error:
+                error.args = (self.mask_secrets(str(error)),)
+                raise
 
-    def call(self, work: Callable[[KubeClient], T], *also: type[Exception]) -> T:
-        """Rides out a short outage, or a conflict, by calling ``work`` again."""
-        return self._retry(work, (TransientError, *also), Deadline(min(_OUTAGE, self.timeout)))
+        return retry_until(deadline, attempt, also_on=also_on, longest_pause=2)
 
-    def until(self, work: Callable[[KubeClient], T], deadline: Deadline) -> T:
-        """Call ``work`` for as long as it raises ``NotYet``."""
+    def call(self, request: Callable[[KubeClient], T], *also_on: type[Exception]) -> T:
+        """Make a request, and repeat it after a short outage, a write conflict or an error in ``also_on``."""
+        return self._retry(request, Deadline(min(_MAX_OUTAGE_SECONDS, self.sync_timeout)), also_on)
+
+    def wait_for(self, label: str, check: Callable[[KubeClient], T], deadline: Deadline) -> T:
+        """Call ``check`` until it stops raising TransientError. ``label`` names the object in an error."""
         try:
-            return self._retry(work, (NotYet, TransientError), deadline)
-        except NotYet as err:
-            raise EstateError(
-                f"Gave up after {deadline.seconds:g} s (infralib:timeouts:sync). {err}"
-            ) from None
+            return self._retry(check, deadline)
+        except DeadlineError as error:
+            raise DeadlineError(
+                f"Gave up on {label} after {deadline.seconds:g} s (infralib:timeouts:sync). {error}"
+            ) from error
 
     def get(self, path: str) -> KubeObject | None:
-        return self.call(lambda api: api.get(path))
+        """Return the object at an API path, or None."""
+        return self.call(lambda client: client.get(path))
 
     def ensure_namespace(self, name: str, metadata: dict[str, Any] | None = None) -> None:
+        """Create a namespace with ``metadata``, unless it exists."""
         body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {**(metadata or {}), "name": name}}
         if self.get(f"/api/v1/namespaces/{name}") is None:
-            self.call(lambda api: api.apply(body, test=False))
+            self.call(lambda client: client.apply(body, test=False))

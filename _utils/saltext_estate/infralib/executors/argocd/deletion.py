@@ -1,4 +1,4 @@
-"""Deletes Applications with what they deployed, last wave first."""
+"""Deletes a step's Applications together with the resources that they deployed."""
 
 from __future__ import annotations
 
@@ -7,40 +7,44 @@ from functools import partial
 from saltext_estate.core.net.kube import KubeClient
 from saltext_estate.core.waiting import Deadline
 
-from . import manifests
-from .application import Application, unless_changed
+from . import manifest_files
+from .application import Application, make_conditional_patch
 from .connection import Cluster
-from .manifests import Declared
+from .manifest_files import Manifest
 
-_CASCADE = "resources-finalizer.argocd.argoproj.io"  # also with /foreground or /background
+_CASCADE_FINALIZER = "resources-finalizer.argocd.argoproj.io"  # may be followed by /foreground or /background
 
 
-def _begin(one: Declared, api: KubeClient) -> None:
-    """Argo CD cannot cascade its own Application: it would delete the controller that has to finish."""
-    if (live := api.get(one.path)) is None:
+def _start_deletion(manifest: Manifest, client: KubeClient) -> None:
+    """Delete an Application with cascading, except Argo CD's own: its controller must finish the work."""
+    live_app = client.get(manifest.api_path)
+    if live_app is None:
         return
-    held = live["metadata"].get("finalizers") or []
-    others = [name for name in held if name.partition("/")[0] != _CASCADE]
-    if one.is_argocd:
-        api.patch(one.path, unless_changed(live, {"metadata": {"finalizers": others}}))
-    elif held == others and not live["metadata"].get("deletionTimestamp"):
-        api.patch(one.path, unless_changed(live, {"metadata": {"finalizers": [*held, _CASCADE]}}))
-    api.delete(one.path)
+    finalizers = live_app["metadata"].get("finalizers") or []
+    without_cascade = [name for name in finalizers if name.partition("/")[0] != _CASCADE_FINALIZER]
+    if manifest.is_argocd:
+        patch = {"metadata": {"finalizers": without_cascade}}
+        client.patch(manifest.api_path, make_conditional_patch(live_app, patch))
+    elif finalizers == without_cascade and not live_app["metadata"].get("deletionTimestamp"):
+        patch = {"metadata": {"finalizers": [*finalizers, _CASCADE_FINALIZER]}}
+        client.patch(manifest.api_path, make_conditional_patch(live_app, patch))
+    client.delete(manifest.api_path)
 
 
-def _gone(app: Application, api: KubeClient) -> None:
-    if live := api.get(app.declared.path):
-        app.stop(
-            live, f"is still being deleted, held by {', '.join(live['metadata'].get('finalizers', ()))}."
-        )
+def _check_deleted(app: Application, client: KubeClient) -> None:
+    live_app = client.get(app.manifest.api_path)
+    if live_app:
+        finalizers = ", ".join(live_app["metadata"].get("finalizers", ()))
+        app.raise_not_ready(live_app, f"is still being deleted, and waits for the finalizers {finalizers}.")
 
 
-def delete(cluster: Cluster, planned: list[Declared]) -> None:
-    for wave in reversed(manifests.waves(planned)):
-        deadline = Deadline(cluster.timeout)
-        apps = [Application(cluster, one, deadline) for one in wave]
+def delete_applications(cluster: Cluster, manifests: list[Manifest]) -> None:
+    """Delete Applications wave by wave, the last wave first, and wait until each wave is gone."""
+    for wave in reversed(manifest_files.group_by_wave(manifests)):
+        deadline = Deadline(cluster.sync_timeout)
+        apps = [Application(cluster, manifest, deadline) for manifest in wave]
         for app in apps:
-            app.quiet(terminate=True)  # Argo CD finishes an operation before it deletes
-            cluster.call(partial(_begin, app.declared))
+            app.pause_syncing(terminate=True)  # Argo CD would finish a running sync before it deletes
+            cluster.call(partial(_start_deletion, app.manifest))
         for app in apps:
-            cluster.until(partial(_gone, app), deadline)
+            cluster.wait_for(app.manifest.label, partial(_check_deleted, app), deadline)

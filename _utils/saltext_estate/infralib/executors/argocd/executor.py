@@ -1,4 +1,4 @@
-"""Runs an ``argocd-apps`` step through the Kubernetes API. Argo CD's own API and CLI are not needed."""
+"""Provides the executor for ``argocd-apps`` steps that run on this minion."""
 
 from __future__ import annotations
 
@@ -8,54 +8,56 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from saltext_estate.infralib.backend.step_outputs import Outputs
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.config.settings import Settings
-from saltext_estate.infralib.executors.base import Job, Outputs, Plan
+from saltext_estate.infralib.executors.base import Plan, StepJob
 
-from . import bootstrap, deletion, manifests, planning, syncing
+from . import bootstrap, deletion, manifest_files, planning, syncing
 from .connection import Cluster
-from .manifests import Declared
-from .saved_plan import Intent
+from .manifest_files import Manifest
+from .saved_plan import SavedPlan
 
 
 @dataclass(frozen=True)
-class ArgoCd:
+class ArgoCdExecutor:
+    """Applies a step's Applications and other manifests to its cluster."""
+
     settings: Settings
     cloud: Cloud
-    folder: Path  # this account's, which only we can read
+    account_folder: Path  # which only the minion's user can read
 
     @contextmanager
-    def open(self, job: Job) -> Iterator[_Session]:
-        declared = manifests.read(job)
-        with (
-            tempfile.TemporaryDirectory(dir=self.folder, prefix="apps-") as private,
-            closing(
-                Cluster(self.settings, self.cloud, job, Path(private), manifests.redactor(job, declared))
-            ) as cluster,
-        ):
-            yield _Session(job, declared, cluster)
+    def open(self, job: StepJob) -> Iterator[_Session]:
+        """Parse the job's manifests, and yield a session that connects to the cluster when it needs to."""
+        manifests = manifest_files.read_manifests(job)
+        with tempfile.TemporaryDirectory(dir=self.account_folder, prefix="apps-") as private_folder:
+            redactor = manifest_files.build_redactor(job, manifests)
+            with closing(Cluster(self.settings, self.cloud, job, Path(private_folder), redactor)) as cluster:
+                yield _Session(job, manifests, cluster)
 
 
 @dataclass(frozen=True)
 class _Session:
-    job: Job
-    declared: list[Declared]
+    job: StepJob
+    manifests: list[Manifest]
     cluster: Cluster
 
-    def basis(self) -> str:
-        return planning.basis(planning.look(self.cluster, self.declared))
+    def read_state_digest(self) -> str:
+        return planning.digest_live_apps(planning.read_live_apps(self.cluster, self.manifests))
 
     def plan(self) -> Plan:
-        return planning.plan(self.cluster, self.job, self.declared)
+        return planning.make_plan(self.cluster, self.job, self.manifests)
 
-    def apply(self, saved: Mapping[str, bytes]) -> Outputs:
-        assert not self.job.dry
-        intent = Intent.load(saved)
-        planned = [one for one in self.declared if one.label in intent.objects]
+    def apply(self, plan_files: Mapping[str, bytes]) -> Outputs:
+        assert not self.job.dry_run
+        plan = SavedPlan.from_files(plan_files)
+        planned_manifests = [manifest for manifest in self.manifests if manifest.label in plan.objects]
         if self.job.destroy:
-            deletion.delete(self.cluster, planned)
+            deletion.delete_applications(self.cluster, planned_manifests)
             return {}
-        if intent.install:
-            bootstrap.install(self.cluster, next(one for one in self.declared if one.is_argocd))
-        syncing.roll_out(self.cluster, planned, intent)
+        if plan.install:
+            argocd_app = next(manifest for manifest in self.manifests if manifest.is_argocd)
+            bootstrap.install_argocd(self.cluster, argocd_app)
+        syncing.apply_waves(self.cluster, planned_manifests, plan)
         return {}

@@ -1,4 +1,4 @@
-"""Works out what an apply would do, from reads and server-side dry runs."""
+"""Works out what applying an Argo CD step would do, using only reads and server-side dry runs."""
 
 from __future__ import annotations
 
@@ -13,153 +13,194 @@ from saltext_estate.core.net import kube
 from saltext_estate.core.net.kube import KubeObject
 from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
-from saltext_estate.infralib.executors.base import Counts, Job, Plan, Secrets
+from saltext_estate.infralib.executors.base import ChangeCounts, JobSecrets, Plan, StepJob
 
-from . import app_status, bootstrap, manifests
+from . import app_status, bootstrap, manifest_files
 from .connection import Cluster
-from .manifests import Declared
-from .saved_plan import Intent
+from .manifest_files import Manifest
+from .saved_plan import SavedPlan
 
-Live = Mapping[str, KubeObject]  # the step's Applications that exist, by label
+LiveApps = Mapping[str, KubeObject]  # the step's Applications that exist in the cluster, by label
 
-_INSTALL = "install Argo CD"
-_REVISION, _AUTOMATED = "spec.sources[0].targetRevision", "spec.syncPolicy.automated"
+_INSTALL_LABEL = "install Argo CD"
+_REVISION_PATH = "spec.sources[0].targetRevision"
+_AUTOMATED_PATH = "spec.syncPolicy.automated"
 
 
-class _Finding(NamedTuple):
+class _ObjectPlan(NamedTuple):
+    """The part of a plan that concerns one object."""
+
     changes: dict[str, Any]
-    counts: Counts = Counts()
+    counts: ChangeCounts = ChangeCounts()
     prunes: tuple[str, ...] = ()
 
 
-_ADD = _Finding(describe_change(None, "created"), Counts(add=1))
+_CREATION = _ObjectPlan(describe_change(None, "created"), ChangeCounts(add=1))
 
 
-def look(cluster: Cluster, declared: list[Declared]) -> Live:
-    return {one.label: app for one in declared if one.is_application and (app := cluster.get(one.path))}
+def read_live_apps(cluster: Cluster, manifests: list[Manifest]) -> LiveApps:
+    """Return those of the step's Applications that exist in the cluster."""
+    apps = {
+        manifest.label: cluster.get(manifest.api_path) for manifest in manifests if manifest.is_application
+    }
+    return {label: live_app for label, live_app in apps.items() if live_app}
 
 
-def basis(live: Live) -> str:
+def digest_live_apps(live_apps: LiveApps) -> str:
+    """Return a digest that changes when an Application is edited or recreated, but not with its status."""
     return hashing.sha256_of_json(
-        {label: [app["metadata"]["uid"], app["spec"]] for label, app in live.items()}
+        {label: [live_app["metadata"]["uid"], live_app["spec"]] for label, live_app in live_apps.items()}
     )
 
 
-def _comparable(app: KubeObject) -> KubeObject:
-    """With the Helm values parsed, and without the empty fields that Argo CD removes from a source."""
+def _normalize(app: KubeObject) -> KubeObject:
+    """Return the parts to compare, with Helm values parsed and no empty fields, which Argo CD drops."""
     spec = copy.deepcopy(app["spec"])
     if not spec.get("syncPolicy"):
         spec.pop("syncPolicy", None)
-    for source in manifests.sources(spec):
-        values, kept = manifests.values(source), app_status.bare(source)
+    for source in manifest_files.get_sources(spec):
+        helm_values = manifest_files.get_helm_values(source)
+        non_empty_fields = app_status.drop_empty_fields(source)
         source.clear()
-        source.update(kept)
-        if helm := source.get("helm"):
-            helm.pop("valuesObject", None)
-            helm.pop("values", None)
-        if values:
-            source.setdefault("helm", {})["values"] = values
-    meta = {key: app["metadata"].get(key) or {} for key in ("labels", "annotations", "finalizers")}
-    meta["annotations"] = diff.deep_merge(
-        meta["annotations"], {app_status.UNFINISHED: None, app_status.REFRESH: None}
-    )
-    return {f"metadata.{key}": item for key, item in meta.items() if item} | {"spec": spec}
+        source.update(non_empty_fields)
+        helm_spec = source.get("helm")
+        if helm_spec:
+            helm_spec.pop("valuesObject", None)
+            helm_spec.pop("values", None)
+        if helm_values:
+            source.setdefault("helm", {})["values"] = helm_values
+    metadata = {key: app["metadata"].get(key) or {} for key in ("labels", "annotations", "finalizers")}
+    removals = {app_status.UNFINISHED_ANNOTATION: None, app_status.REFRESH_ANNOTATION: None}
+    metadata["annotations"] = diff.deep_merge(metadata["annotations"], removals)
+    return {f"metadata.{key}": item for key, item in metadata.items() if item} | {"spec": spec}
 
 
-def _compared(cluster: Cluster, one: Declared, app: KubeObject) -> tuple[KubeObject, KubeObject]:
-    """Return the Application as it is and as it would be, in forms that can be compared."""
+def _declares_automatic_sync(manifest: Manifest) -> bool:
+    return get_nested(manifest.body, "spec", "syncPolicy", "automated") is not None
 
-    def preview(api: kube.KubeClient) -> KubeObject:
+
+def _preview_apply(cluster: Cluster, manifest: Manifest) -> KubeObject:
+    """Return an existing Application as it would be after the apply."""
+
+    def dry_run_apply(client: kube.KubeClient) -> KubeObject:
         try:
-            return api.server_side_apply(one.path, one.body, dry_run=True)
-        except kube.RejectedError as err:
-            raise kube.RejectedError(f"{one.label}: {err}", err.status) from None
+            return client.server_side_apply(manifest.api_path, manifest.body, dry_run=True)
+        except kube.RejectedError as error:
+            # The cause can quote Helm values, and only the new error is masked.
+            raise kube.RejectedError(f"{manifest.label}: {error}", error.status) from None
 
-    new = cluster.call(preview)
-    if get_nested(one.body, "spec", "syncPolicy", "automated") is None:
-        (new["spec"].get("syncPolicy") or {}).pop("automated", None)
-    return _comparable(app), _comparable(new)
-
-
-def _is_harmless(one: Declared, path: str, pair: Mapping[str, Any]) -> bool:
-    """The agent leaves automatic sync on if it cannot reach Argo CD's API, and each plan turns it off."""
-    if path == _REVISION:
-        return bool(one.chart and pair["old"] and one.chart.is_same_at(pair["old"]))
-    return path.startswith(_AUTOMATED) and get_nested(one.body, "spec", "syncPolicy", "automated") is None
+    new_app = cluster.call(dry_run_apply)
+    if not _declares_automatic_sync(manifest):
+        (new_app["spec"].get("syncPolicy") or {}).pop("automated", None)
+    return new_app
 
 
-def _unsettled(app: KubeObject) -> dict[str, Any]:
-    """Why it needs a sync whatever its spec. One that fell ill after a finished sync would gain nothing."""
-    found, is_ours = {}, app_status.has(app, app_status.UNFINISHED)
-    if not app_status.is_current(app):
-        found["sync"] = describe_change("not compared", "Synced")
-    elif drifted := app_status.drifted(app):
-        found |= {label: describe_change("OutOfSync", "Synced") for label in drifted}
-    elif app_status.sync(app) == "Unknown" or (
-        app_status.sync(app) != "Synced" and not app_status.prunes(app)
-    ):
-        found["sync"] = describe_change(app_status.sync(app), "Synced")
-    phase = "Running" if app.get("operation") else app_status.phase(app) or "Succeeded"
-    if is_ours and phase != "Succeeded":
-        found["operation"] = describe_change(phase, "Succeeded")
-    if is_ours or phase != "Succeeded":
-        health = app_status.health(app) if app_status.is_after_sync(app) else "Unknown"
-        found |= {"health": describe_change(health, "Healthy")} if health != "Healthy" else {}
-    return found
+def _deploys_nothing(manifest: Manifest, path: str, change: Mapping[str, Any]) -> bool:
+    """Return whether a change of the spec needs no sync, and so is not counted for approval."""
+    if path == _REVISION_PATH:
+        return bool(manifest.chart and change["old"] and manifest.chart.is_same_at(change["old"]))
+    # The agent leaves automatic sync on when it cannot reach Argo CD's API, and each plan turns it off.
+    return path.startswith(_AUTOMATED_PATH) and not _declares_automatic_sync(manifest)
 
 
-def _application(cluster: Cluster, one: Declared, app: KubeObject, secrets: Secrets) -> _Finding:
-    if app["metadata"].get("deletionTimestamp"):
-        raise EstateError(f"{one.label} is being deleted. Try again when it is gone.")
-    old, new = _compared(cluster, one, app)
-    differences = diff.compare(old, new)
-    unsettled = _unsettled(app)
-    is_change = bool(unsettled) or not all(_is_harmless(one, *item) for item in differences.items())
-    # A Synced one may list extraneous resources that it ignores. They are at risk only if it is synced.
-    prunes = app_status.prunes(app) if is_change or app_status.sync(app) != "Synced" else []
-    changes = secrets.masked(differences, old, new) | unsettled
+def _find_status_changes(live_app: KubeObject) -> dict[str, Any]:
+    """
+    Return the reasons why an Application needs a sync even if its spec is unchanged.
+
+    Bad health counts only after an unfinished or failed sync. If it arose later, a sync would not help.
+    """
+    changes = {}
+    is_unfinished = app_status.has_annotation(live_app, app_status.UNFINISHED_ANNOTATION)
+    sync_status = app_status.get_sync_status(live_app)
+    drifted_labels = app_status.list_drifted(live_app)
+    if not app_status.is_for_current_spec(live_app):
+        changes["sync"] = describe_change("not compared", "Synced")
+    elif drifted_labels:
+        changes |= {label: describe_change("OutOfSync", "Synced") for label in drifted_labels}
+    elif sync_status == "Unknown" or (sync_status != "Synced" and not app_status.list_prunes(live_app)):
+        changes["sync"] = describe_change(sync_status, "Synced")
+    phase = (
+        "Running" if live_app.get("operation") else app_status.get_operation_phase(live_app) or "Succeeded"
+    )
+    if is_unfinished and phase != "Succeeded":
+        changes["operation"] = describe_change(phase, "Succeeded")
+    if is_unfinished or phase != "Succeeded":
+        health = app_status.get_health(live_app) if app_status.is_compared_since_sync(live_app) else "Unknown"
+        if health != "Healthy":
+            changes["health"] = describe_change(health, "Healthy")
+    return changes
+
+
+def _plan_existing_app(
+    cluster: Cluster, manifest: Manifest, live_app: KubeObject, secrets: JobSecrets
+) -> _ObjectPlan:
+    if live_app["metadata"].get("deletionTimestamp"):
+        raise EstateError(f"{manifest.label} is being deleted. Try again when it is gone.")
+    new = _normalize(_preview_apply(cluster, manifest))
+    old = _normalize(live_app)
+    spec_changes = diff.compare(old, new)
+    status_changes = _find_status_changes(live_app)
+    needs_sync = bool(status_changes) or not all(
+        _deploys_nothing(manifest, path, change) for path, change in spec_changes.items()
+    )
+    # A Synced Application may list extra resources that it ignores. Only a sync would prune them.
+    may_prune = needs_sync or app_status.get_sync_status(live_app) != "Synced"
+    prunes = app_status.list_prunes(live_app) if may_prune else []
+    changes = secrets.mask_changes(spec_changes, old, new) | status_changes
     changes |= {label: describe_change("present", "pruned") for label in prunes}
-    if not changes and app_status.has(app, app_status.UNFINISHED):
+    if not changes and app_status.has_annotation(live_app, app_status.UNFINISHED_ANNOTATION):
         changes = {"apply": describe_change("unfinished", "finished")}
-    return _Finding(changes, Counts(change=int(is_change), destroy=int(bool(prunes))), tuple(prunes))
+    return _ObjectPlan(
+        changes, ChangeCounts(change=int(needs_sync), destroy=int(bool(prunes))), tuple(prunes)
+    )
 
 
-def _other(cluster: Cluster, one: Declared, secrets: Secrets) -> _Finding:
+def _plan_plain_object(cluster: Cluster, manifest: Manifest, secrets: JobSecrets) -> _ObjectPlan:
+    """Plan a new Application, or an object of any other kind."""
     try:
-        changes = cluster.call(lambda api: api.apply(one.body, test=True, namespace=one.namespace))
-    except kube.UnknownKindError:  # an earlier wave may bring it
-        return _ADD
-    if changes == _ADD.changes:
-        return _ADD
-    return _Finding(secrets.masked(changes, one.body), Counts(change=int(bool(changes))))
+        changes = cluster.call(
+            lambda client: client.apply(manifest.body, test=True, namespace=manifest.namespace)
+        )
+    except kube.UnknownKindError:  # an earlier wave may add its CRD
+        return _CREATION
+    if changes == _CREATION.changes:
+        return _CREATION
+    return _ObjectPlan(secrets.mask_changes(changes, manifest.body), ChangeCounts(change=int(bool(changes))))
 
 
-def plan(cluster: Cluster, job: Job, declared: list[Declared]) -> Plan:
-    live = look(cluster, declared)
+def make_plan(cluster: Cluster, job: StepJob, manifests: list[Manifest]) -> Plan:
+    """Return the plan to apply a job's manifests, or to destroy its Applications."""
+    live_apps = read_live_apps(cluster, manifests)
+    object_plans: dict[str, _ObjectPlan] = {}
     if job.destroy:
-        found = {
-            label: _Finding(describe_change("present", "destroyed"), Counts(destroy=1)) for label in live
-        }
-        intent = Intent(objects=list(found))
-    else:
-        intent, found = Intent(install=bootstrap.is_needed(cluster, declared, live)), {}
-        if intent.install:
-            found[_INSTALL] = _Finding(describe_change(None, "installed"), Counts(add=1))
-        for one in declared:
-            finding = (
-                _application(cluster, one, live[one.label], job.secrets)
-                if one.label in live
-                else _other(cluster, one, job.secrets)
+        for label in live_apps:
+            object_plans[label] = _ObjectPlan(
+                describe_change("present", "destroyed"), ChangeCounts(destroy=1)
             )
-            if finding.changes:
-                found[one.label] = finding
-                intent.objects.append(one.label)
-            if one.is_application and any(finding.counts):
-                intent.syncs[one.label] = list(finding.prunes)
+        saved_plan = SavedPlan(objects=list(object_plans))
+    else:
+        saved_plan = SavedPlan(install=bootstrap.is_install_needed(cluster, manifests, live_apps))
+        if saved_plan.install:
+            object_plans[_INSTALL_LABEL] = _ObjectPlan(
+                describe_change(None, "installed"), ChangeCounts(add=1)
+            )
+        for manifest in manifests:
+            if manifest.label in live_apps:
+                object_plan = _plan_existing_app(cluster, manifest, live_apps[manifest.label], job.secrets)
+            else:
+                object_plan = _plan_plain_object(cluster, manifest, job.secrets)
+            if object_plan.changes:
+                object_plans[manifest.label] = object_plan
+                saved_plan.objects.append(manifest.label)
+            if manifest.is_application and any(object_plan.counts):
+                saved_plan.syncs[manifest.label] = list(object_plan.prunes)
+    state_digest = digest_live_apps(live_apps)
+    changed_bodies = [manifest.body for manifest in manifests if manifest.label in object_plans]
+    all_counts = [object_plan.counts for object_plan in object_plans.values()]
     return Plan(
-        Counts(*map(sum, zip(*(finding.counts for finding in found.values()), strict=True))),
-        {label: finding.changes for label, finding in found.items()},
-        hashing.sha256_of_json([found, basis(live), [one.body for one in declared if one.label in found]]),
-        basis(live),
-        intent.saved(),
+        counts=ChangeCounts(*map(sum, zip(*all_counts, strict=True))),
+        changes={label: object_plan.changes for label, object_plan in object_plans.items()},
+        digest=hashing.sha256_of_json([object_plans, state_digest, changed_bodies]),
+        state_digest=state_digest,
+        files=saved_plan.to_files(),
     )

@@ -1,7 +1,8 @@
-"""Applies a plan wave by wave. The Applications of one wave are synced at the same time."""
+"""Applies an Argo CD plan wave by wave. The Applications of one wave are synced at the same time."""
 
 from __future__ import annotations
 
+import logging
 from contextlib import suppress
 from functools import partial
 
@@ -11,67 +12,90 @@ from saltext_estate.core.net.kube import KubeObject
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.infralib.executors.base import PlanExceededError
 
-from . import app_status, manifests
+from . import app_status, manifest_files
 from .application import Application
 from .connection import Cluster
-from .manifests import Declared
-from .saved_plan import Intent
+from .manifest_files import Manifest
+from .saved_plan import SavedPlan
+
+log = logging.getLogger(__name__)
 
 
-def _vet(intent: Intent, label: str, app: KubeObject) -> None:
-    if label not in intent.syncs:
-        if app_status.sync(app) != "Synced":
+def _check_within_plan(plan: SavedPlan, label: str, live_app: KubeObject) -> None:
+    """Raise PlanExceededError if an Application needs a sync or a prune that the plan did not show."""
+    if label not in plan.syncs:
+        if app_status.get_sync_status(live_app) != "Synced":
             raise PlanExceededError(f"{label} needs a sync, which the plan did not show. It was not synced.")
-    elif more := [one for one in app_status.prunes(app) if one not in intent.syncs[label]]:
+        return
+    unplanned_prunes = [prune for prune in app_status.list_prunes(live_app) if prune not in plan.syncs[label]]
+    if unplanned_prunes:
         raise PlanExceededError(
-            f"{label} would prune {', '.join(more)}, which the plan did not show. It was not synced."
+            f"{label} would prune {', '.join(unplanned_prunes)}, which the plan did not show. "
+            "It was not synced."
         )
 
 
-def _staged(cluster: Cluster, declared: list[Declared], intent: Intent) -> list[Application]:
-    deadline = Deadline(cluster.timeout)
-    apps = [Application(cluster, one, deadline, intent.install or one.is_argocd) for one in declared]
+def _stage_applications(cluster: Cluster, manifests: list[Manifest], plan: SavedPlan) -> list[Application]:
+    deadline = Deadline(cluster.sync_timeout)
+    apps = [
+        Application(cluster, manifest, deadline, retries_comparison_errors=plan.install or manifest.is_argocd)
+        for manifest in manifests
+    ]
     for app in apps:
-        app.quiet(terminate=app.declared.label in intent.syncs)
-        app.stage()
+        app.pause_syncing(terminate=app.manifest.label in plan.syncs)
+        app.stage_spec()
     return apps
 
 
-def _apply(cluster: Cluster, one: Declared) -> None:
-    cluster.call(lambda api: api.apply(one.body, test=False, namespace=one.namespace), kube.UnknownKindError)
+def _apply_plain_object(cluster: Cluster, manifest: Manifest) -> None:
+    cluster.call(
+        lambda client: client.apply(manifest.body, test=False, namespace=manifest.namespace),
+        kube.UnknownKindError,
+    )
 
 
-def _wave(cluster: Cluster, wave: list[Declared], intent: Intent) -> None:
-    for namespace in sorted({one.namespace for one in wave}):
+def _apply_wave(cluster: Cluster, wave: list[Manifest], plan: SavedPlan) -> None:
+    log.debug("Applying wave %d: %s", wave[0].wave, ", ".join(manifest.label for manifest in wave))
+    for namespace in sorted({manifest.namespace for manifest in wave}):
         cluster.ensure_namespace(namespace)
-    for one in wave:
-        if not one.is_application:
-            _apply(cluster, one)
-    apps = _staged(cluster, [one for one in wave if one.is_application], intent)
-    for label, live in {app.declared.label: app.compared() for app in apps}.items():
-        _vet(intent, label, live)
+    for manifest in wave:
+        if not manifest.is_application:
+            _apply_plain_object(cluster, manifest)
+    apps = _stage_applications(cluster, [manifest for manifest in wave if manifest.is_application], plan)
+    compared_apps = {app.manifest.label: app.wait_for_comparison() for app in apps}
+    for label, live_app in compared_apps.items():
+        _check_within_plan(plan, label, live_app)
     for app in apps:
-        if app.declared.label in intent.syncs:
-            app.start(partial(_vet, intent, app.declared.label))
+        if app.manifest.label in plan.syncs:
+            app.start_sync(partial(_check_within_plan, plan, app.manifest.label))
     for app in apps:
-        if app.declared.label in intent.syncs:
-            app.wait()
+        if app.manifest.label in plan.syncs:
+            app.wait_until_healthy()
         app.finish()
 
 
-def _look_ahead(cluster: Cluster, later: list[Declared], intent: Intent) -> None:
-    """Have later waves compared too, so that one new plan shows all that would be pruned."""
-    with suppress(EstateError):
-        existing = [one for one in later if one.label in intent.syncs and cluster.get(one.path)]
-        for app in _staged(cluster, existing, intent):
-            with suppress(EstateError):  # it may need an earlier wave
-                app.compared()
+def _compare_later_waves(cluster: Cluster, manifests: list[Manifest], plan: SavedPlan) -> None:
+    """Have Argo CD compare the new specs of later waves too, so that one new plan shows every prune."""
+    with suppress(EstateError):  # the error to report is the one that stopped the apply
+        existing = [
+            manifest
+            for manifest in manifests
+            if manifest.label in plan.syncs and cluster.get(manifest.api_path)
+        ]
+        for app in _stage_applications(cluster, existing, plan):
+            try:
+                app.wait_for_comparison()
+            except EstateError:
+                log.debug("%s was not compared, perhaps as it needs an earlier wave", app.manifest.label)
 
 
-def roll_out(cluster: Cluster, planned: list[Declared], intent: Intent) -> None:
-    for wave in manifests.waves(planned):
+def apply_waves(cluster: Cluster, manifests: list[Manifest], plan: SavedPlan) -> None:
+    """Apply the planned manifests. Raises PlanExceededError before a sync that would do more than planned."""
+    for wave in manifest_files.group_by_wave(manifests):
         try:
-            _wave(cluster, wave, intent)
+            _apply_wave(cluster, wave, plan)
         except PlanExceededError:
-            _look_ahead(cluster, [one for one in planned if one.wave > wave[0].wave], intent)
+            _compare_later_waves(
+                cluster, [manifest for manifest in manifests if manifest.wave > wave[0].wave], plan
+            )
             raise
