@@ -31,4 +31,4 @@ def ext_pillar(minion_id: str, pillar: Any, /, *positional_options: Any, **optio
     try:
         return external_pillar.build_pillar(__opts__, list(positional_options) or options, minion_id)
     except EstateError as error:
-        return external_pillar.to_pillar_errors("nodegrid", error, pillar)
+        return external_pillar.fail_pillar(__opts__, "nodegrid", error, pillar)

@@ -38,5 +38,5 @@ def ext_pillar(minion_id: str, pillar: Any, *globs: Any, extra_minion_data: Any 
     try:
         device_pillars = gateway_minion.render_device_pillars(__opts__, minion_id, requested_ids)
     except EstateError as error:  # for example, the inventory is broken
-        return external_pillar.to_pillar_errors("nodegrid_gateway", error, pillar)
+        return external_pillar.fail_pillar(__opts__, "nodegrid_gateway", error, pillar)
     return {targeting.GATEWAY_PILLAR_KEY: {"devices": device_pillars}}

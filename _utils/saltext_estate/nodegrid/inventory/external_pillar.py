@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError, InputError, log_failure
+from saltext_estate.core.runtime import pillar_loader
 
 from . import INVENTORY_ERRORS_KEY, loading
+
+_OWN_EXT_PILLARS = {"nodegrid", "nodegrid_gateway", pillar_loader.SOURCE_CHECK}
 
 
 def device_ids(opts: Mapping[str, Any]) -> list[str]:
@@ -21,9 +25,9 @@ def device_ids(opts: Mapping[str, Any]) -> list[str]:
                 raise InputError(result.error)
             repeated_ids = sorted(all_ids & result.inventory.devices.keys())
             if repeated_ids:
-                raise InputError(
-                    f"ext_pillar nodegrid: two inventories have {format_names(repeated_ids)}. Keep one."
-                )
+                message = f"ext_pillar nodegrid: two inventories have {format_names(repeated_ids)}. Keep one."
+                loading.log_inventory_error(opts, message)
+                raise InputError(message)
             all_ids.update(result.inventory.devices)
     return sorted(all_ids)
 
@@ -47,12 +51,31 @@ def build_pillar(opts: Mapping[str, Any], options: Any, minion_id: str) -> dict[
     return {INVENTORY_ERRORS_KEY: {result.source_key: result.error}}
 
 
-def to_pillar_errors(ext_pillar_name: str, error: EstateError, pillar: Mapping[str, Any]) -> dict[str, Any]:
+def fail_pillar(
+    opts: Mapping[str, Any], ext_pillar_name: str, error: EstateError, pillar: Mapping[str, Any]
+) -> dict[str, Any]:
     """
-    Return what an external pillar must return to fail a minion's pillar, which so far is ``pillar``.
+    Return the ``_errors`` with which an external pillar fails a minion's pillar, which so far is ``pillar``.
 
-    Raising would fail it too, but Salt would log a traceback. Salt refuses to run states on any pillar with
-    the key ``_errors``, wherever that came from. If an SLS file also fails, Salt's errors replace these.
+    Salt refuses to run states on a pillar with that key, wherever it came from. If an SLS file also fails,
+    Salt's errors replace these. Raising fails the pillar too, but Salt logs a traceback, so the error is
+    raised only where the returned key could be lost.
     """
     log_failure(error)
+    if _may_lose_errors(opts, ext_pillar_name):
+        # Salt logs the frames and the message, but not the causes.
+        raise error
     return {"_errors": [*pillar.get("_errors", ()), f"Failed to load ext_pillar {ext_pillar_name}: {error}"]}
+
+
+def _may_lose_errors(opts: Mapping[str, Any], ext_pillar_name: str) -> bool:
+    """Return whether the master's options can make Salt drop the ``_errors`` of this external pillar."""
+    if opts.get("pillar_source_merging_strategy") == "list":  # this keeps only the keys that exist already
+        return True
+    names = pillar_loader.external_pillar_names(opts)
+    names_from_here = itertools.dropwhile(lambda name: name != ext_pillar_name, names)
+    if not _OWN_EXT_PILLARS.issuperset(names_from_here):  # a later one could replace them with an empty list
+        return True
+    # If a missing dash puts several external pillars in one list item, Salt keeps only the last one's result.
+    entries = [entry for entry in opts.get("ext_pillar") or () if isinstance(entry, Mapping)]
+    return any(ext_pillar_name in entry and len(entry) > 1 for entry in entries)

@@ -75,3 +75,45 @@ def test_each_broken_inventory_is_logged_once_and_fails_devices_and_gateways(
     assert len(logged_errors) == 2
     assert "Did you mean password?" in logged_errors[0]
     assert "missing.csv cannot be read" in logged_errors[1]
+
+
+@pytest.mark.parametrize(
+    ("cause", "minion_id"),
+    [
+        ("later ext_pillar", "con-1"),
+        ("later ext_pillar", "gw"),
+        ("list strategy", "con-1"),
+        ("list strategy", "gw"),
+        ("one list item", "con-1"),
+    ],
+)
+def test_a_broken_inventory_fails_the_pillar_where_a_returned_error_is_lost(
+    fleet, csv_file, cause, minion_id
+):
+    fleet.write()
+    csv_file.write_text("id,host\ncon-1,127.0.0.1\n")
+    assert "_errors" not in render_minion_pillar(fleet.opts(), "gw")  # now only con-1 counts as a device
+    csv_file.write_text("id,host,pasword\n")
+    ext_pillars = fleet.config["ext_pillar"]
+    ext_pillars.append({"nodegrid_gateway": "gw"})
+    if cause == "later ext_pillar":
+        ext_pillars.append({"cmd_yaml": "echo '_errors: []'"})
+    elif cause == "one list item":  # Salt keeps only the result of the last key, which is empty
+        ext_pillars[0]["nodegrid_gateway"] = "no-such-minion"
+    else:
+        fleet.config["pillar_source_merging_strategy"] = "list"
+    fleet.write()
+
+    pillar = render_minion_pillar(fleet.opts(), minion_id)
+    assert "Did you mean password?" in pillar["_errors"][0]
+
+
+def test_an_id_in_two_inventories_fails_the_gateway_and_is_logged(fleet, csv_file, caplog):
+    fleet.config["ext_pillar"] += [{"nodegrid": {"file": str(csv_file)}}, {"nodegrid_gateway": "gw"}]
+    fleet.write()
+    csv_file.write_text("id,host\ncon-1,127.0.0.1\n")
+
+    pillar = pillar_loader.render_pillar({**fleet.opts(), "file_client": "local"}, {"id": "gw"}, "gw")
+    assert "two inventories have con-1" in pillar["_errors"][0]
+    (logged_error,) = [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
+    assert "two inventories have con-1" in logged_error
