@@ -84,7 +84,7 @@ def parse_backup(text: str, display_name: str) -> Backup:
 
 
 def _add_line(backup: Backup, line: str) -> None:
-    """Add a setting or a fact to ``backup``. Raise ValueError unless any other line is blank or a comment."""
+    """Add a setting or a fact to ``backup``. Skip a blank line or a comment, and otherwise raise."""
     setting_match = _SETTING_LINE.fullmatch(line) or _QUOTED_SETTING_LINE.fullmatch(line)
     if setting_match:
         path, name, value = setting_match.groups()

@@ -225,7 +225,7 @@ class RestorePlan:
         return matching_paths or primary_paths or list(connections)
 
     def _protect_login_address(self) -> None:
-        """Keep the address and the SSH port that the runner uses, unless the backup has those in pillar."""
+        """Keep the address and the SSH port that the runner uses, unless the backup's match pillar's."""
         reason = "we may reach the device through it. Move it with pillar"
         family_patterns = " ".join(
             "ipv6*" if ":" in address else "ipv4*" for address in self._target.addresses
@@ -295,9 +295,8 @@ class RestorePlan:
             else:
                 if not value and not self._current.exists(path):
                     continue  # a new item starts with the device's default, which a second restore clears
-                is_secret = (path, name) in self.secrets.secret_fields or masking.mask_value(
-                    name, value
-                ) != value
+                would_be_masked = masking.mask_value(name, value) != value
+                is_secret = would_be_masked or (path, name) in self.secrets.secret_fields
                 location = f"backup {masking.mask_path(path)} {name}"
                 declared_values[name] = DeclaredValue(value, location, is_secret and bool(value))
         if declared_values:

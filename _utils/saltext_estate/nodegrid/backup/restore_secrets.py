@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.nodegrid.settings.desired import DesiredSettings
-from saltext_estate.nodegrid.settings.text import fields, syntax
+from saltext_estate.nodegrid.settings.text import fields, masking, syntax
 from saltext_estate.nodegrid.settings.text.export import Export, Page
 
 from . import snapshot
@@ -82,9 +82,9 @@ class SecretRecovery:
     ) -> list[str]:
         """Replace a page's masked values. Remove the fields whose secret is missing, and return them."""
         missing_names = []
-        for name in [name for name, value in page.items() if snapshot.is_masked(value)]:
+        for name in [name for name, value in page.items() if masking.is_masked(value)]:
             self.secret_fields.add((new_path, name))
-            if pillar_page.get(name) and not snapshot.is_masked(pillar_page[name]):
+            if pillar_page.get(name) and not masking.is_masked(pillar_page[name]):
                 page[name] = pillar_page[name]
             elif current_page.get(name):
                 page[name] = current_page[name]

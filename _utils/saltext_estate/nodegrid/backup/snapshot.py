@@ -89,11 +89,6 @@ def masked_page(export: Export, path: str) -> Page:
     return {name: MASK if fields.is_hash(value) else value for name, value in masking.mask_page(page).items()}
 
 
-def is_masked(value: str) -> bool:
-    """Return whether the value is a masked secret, or a URL whose password is masked."""
-    return value == MASK or f"{MASK}@" in value
-
-
 def is_community(path: str, page: Page) -> bool:
     """Return whether the page is an SNMP v1 or v2 community, whose path contains its secret."""
     return path.startswith(f"{fields.SNMP}/") and page.get("username") != syntax.leaf(path)

@@ -46,7 +46,7 @@ class TaskExecutor:
         return hashing.sha256_of_json(desired_state, sort_keys=False)
 
     def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostSurvey]:
-        """Return what would change on each device. A failure here does not count against the budget."""
+        """Return what would change on each device. A failure here does not use ``failure_budget``."""
         return {
             host: HostSurvey(
                 self._digest_goal(host),

@@ -99,7 +99,7 @@ def split_names(value: Any) -> list[str]:
 
 
 def stop_if_too_many_errors(diagnostics: Diagnostics) -> None:
-    """Raise the errors so far once there are too many to read."""
+    """Raise InputError with the errors so far, once there are ``_MAX_ERRORS`` of them."""
     if len(diagnostics.errors) >= _MAX_ERRORS:
         raise InputError("\n".join([*diagnostics.errors, "The rest was not read."]))
 

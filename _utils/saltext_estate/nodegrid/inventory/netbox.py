@@ -109,7 +109,7 @@ def _describe_status(response: requests.Response, config: NetBox) -> str:
 
 
 def _describe_failure(error: Exception, config: NetBox) -> str:
-    """Return the message for an error of ``_list_devices``. Several are subclasses of later ones."""
+    """Return the message for an error of ``_list_devices``. Subclasses are tested first."""
     if isinstance(error, pynetbox.RequestError):
         return _describe_status(error.req, config)
     if isinstance(error, requests.exceptions.SSLError):

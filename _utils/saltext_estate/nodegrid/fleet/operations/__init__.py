@@ -1,1 +1,1 @@
-"""One module for each function of the ``nodegrid`` runner, with the tasks that it runs on each device."""
+"""The functions of the ``nodegrid`` runner, with the tasks that they run on each device."""

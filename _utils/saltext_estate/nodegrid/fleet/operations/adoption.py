@@ -18,7 +18,7 @@ from saltext_estate.core.output.results import Report
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid.backup import snapshot
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
-from saltext_estate.nodegrid.settings.text import fields, syntax
+from saltext_estate.nodegrid.settings.text import fields, masking, syntax
 from saltext_estate.nodegrid.settings.text.export import Page
 
 from . import backups
@@ -94,7 +94,7 @@ class _AdoptedSettings:
         for name, device_value in page.items():
             value = device_value.rstrip("\n") if name in fields.MULTI_LINE else device_value
             try:
-                if snapshot.is_masked(value):
+                if masking.is_masked(value):
                     self.omitted_secrets.append(f"{path} {name}")
                 elif secrets.is_sdb_address(value):
                     raise ValueError("pillar would take it for the address of a secret.")

@@ -65,7 +65,7 @@ def _log_in(connection: Connection) -> Endpoint:
 
 
 def _probe_password(connection: Connection, old_endpoint: Endpoint) -> str:
-    """Return which password a new login accepts. The old one is tried first: it is likelier here."""
+    """Return which password a new login accepts. After a failed change, the old one is likelier."""
     connection.replace_session(None)
     for password in (old_endpoint.password, connection.config.desired_endpoint.password):
         try:
