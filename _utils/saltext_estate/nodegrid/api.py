@@ -91,7 +91,7 @@ class Nodegrid:
 
     def load_safety_config(self) -> SafetyConfig:
         """Return the safety settings in pillar ``nodegrid``. Raises ``InputError`` if one is wrong."""
-        pillar_loader.require_unaltered(
+        pillar_loader.require_rendered(
             self.pillar, *(f"nodegrid:{key}" for key in SafetyConfig.model_fields)
         )
         diagnostics = Diagnostics()
@@ -312,7 +312,7 @@ class Nodegrid:
                 self.refresh_pillar()
 
     def _lookup_pillar(self, key: Any) -> Any:
-        pillar_loader.require_unaltered(self.pillar, str(key))
+        pillar_loader.require_rendered(self.pillar, str(key))
         return validation.parse_argument(
             f"pillar {key}", partial(validation.lookup_path, self.pillar), str(key)
         )
@@ -349,7 +349,7 @@ class Nodegrid:
 
     def load_declaration(self, diagnostics: Diagnostics) -> Declaration:
         """Return what pillar declares for the device. Errors raise, and warnings go to ``diagnostics``."""
-        pillar_loader.require_unaltered(self.pillar, "proxy", "nodegrid")
+        pillar_loader.require_rendered(self.pillar, "proxy", "nodegrid")
         declaration = pillar.read_nodegrid(self.pillar.get("nodegrid"), diagnostics, self.resolve)
         proxy = pillar.read_proxy(self.proxy, diagnostics, self.resolve)
         if proxy:

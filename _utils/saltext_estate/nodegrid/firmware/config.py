@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from saltext_estate.core.config.validation import Model, Seconds, Text, load_or_raise, pattern_validator
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.runtime.pillar_loader import require_unaltered
+from saltext_estate.core.runtime.pillar_loader import require_rendered, require_unaltered
 
 Version = Annotated[
     str,
@@ -81,7 +81,7 @@ def load_firmware(pillar: Mapping[str, Any]) -> Firmware | None:
 
 def require_firmware(pillar: Mapping[str, Any]) -> Firmware:
     """Return pillar ``nodegrid:firmware``. Raises ``InputError`` if it is wrong or not set."""
-    firmware = load_firmware(pillar)
+    firmware = load_firmware(require_rendered(pillar))
     if firmware:
         return firmware
     raise InputError("pillar nodegrid:firmware: this key is required, with version, image and sha256.")

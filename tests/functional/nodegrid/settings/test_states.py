@@ -439,3 +439,23 @@ def test_an_exported_value_with_quotes_can_be_imported(minion, device):
     assert device.settings[PORT]["description"] == 'the "core" switch'
     with pytest.raises(CommandExecutionError, match="line 1: need"):
         minion.import_settings(f'{PORT} description="no end username="me"')
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        ("configure", {}),
+        ("set_licenses", {}),
+        ("set_firmware", {}),
+        ("set_settings", {"path": CLOCK, "values_pillar": "clock"}),
+        ("set_settings", {"path": CLOCK, "values": {"zone": "cet"}}),
+    ],
+)
+def test_pillar_that_did_not_render_whole_is_not_applied(minion, device, function, arguments):
+    minion.pillar["nodegrid"] = {"settings": {CLOCK: {"zone": "cet"}}}
+    minion.pillar["clock"] = {"zone": "cet"}
+    minion.pillar["_errors"] = ["Rendering SLS 'site' failed."]
+    with pytest.raises(CommandExecutionError, match="pillar: Rendering SLS 'site' failed"):
+        getattr(minion, function)(**arguments)
+    assert device.settings[CLOCK]["zone"] == "utc"
+    assert minion.cli("show /system/about")  # the operator can still look
