@@ -24,7 +24,7 @@ from saltext_estate.estate.pillar_checks.validate import validate_pillar
 from tests.support import ROOT
 from tools import reference
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PARSERS = {
     "salt": salt.utils.parsers.SaltCMDOptionParser,
     "salt-call": salt.utils.parsers.SaltCallOptionParser,
