@@ -50,7 +50,7 @@ def test_an_accounts_life(any_bed):
     assert (
         waiting["status"],
         waiting["result"],
-        step_statuses(run_for_approval)["two"],
+        step_statuses(waiting)["two"],
         bed.things("one"),
     ) == (
         "pending",

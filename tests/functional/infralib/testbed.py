@@ -1,9 +1,11 @@
 """The infralib functions and states through Salt's real loader, with real git and OpenTofu."""
 
 import copy
+import functools
 import json
 from types import SimpleNamespace
 
+import botocore.loaders
 import pytest
 import salt.config
 import salt.loader
@@ -32,6 +34,9 @@ resource "terraform_data" "it" {
   }
 }
 """
+
+# Each Salt call makes a new boto3 session, which would parse the same megabytes of API models again.
+shared_botocore_loader = functools.cache(botocore.loaders.create_loader)
 
 
 def thing_module(source="demo/thing", defaults=""):
@@ -156,6 +161,9 @@ class Bed:
 
 @pytest.fixture
 def make_bed(salt_loader, tmp_path, monkeypatch):
+    """A function that resets a cloud's stand-in, and returns a Bed on it."""
+    monkeypatch.setattr("botocore.session.create_loader", shared_botocore_loader)
+
     def make(server):
         server.reset()
         for name, value in server.environ.items():
