@@ -91,9 +91,7 @@ class Nodegrid:
 
     def load_safety_config(self) -> SafetyConfig:
         """Return the safety settings in pillar ``nodegrid``. Raises ``InputError`` if one is wrong."""
-        pillar_loader.require_rendered(
-            self.pillar, *(f"nodegrid:{key}" for key in SafetyConfig.model_fields)
-        )
+        pillar_loader.require_rendered(self.pillar, *(f"nodegrid:{key}" for key in SafetyConfig.model_fields))
         diagnostics = Diagnostics()
         safety = pillar.read_safety(self.pillar.get("nodegrid"), diagnostics)
         diagnostics.raise_errors()
