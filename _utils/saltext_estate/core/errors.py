@@ -10,7 +10,7 @@ from typing import Any
 
 from salt.exceptions import CommandExecutionError
 
-from .redaction import Redactor
+from .redaction import Redactor, mask_url_queries
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def log_failure(error: BaseException) -> None:
 
 def describe_for_log(error: BaseException, message: str = "") -> str:
     """Return an error's type, its status or system reason, and where it was raised, but not its own text."""
-    detail = Redactor().mask_text(message or _safe_detail(error))
+    detail = mask_url_queries(Redactor().mask_text(message or _safe_detail(error)))
     frames = list(traceback.walk_tb(error.__traceback__))[-_LOGGED_FRAMES:]
     locations = [
         f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}:{line}" for frame, line in reversed(frames)

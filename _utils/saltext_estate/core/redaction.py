@@ -27,7 +27,7 @@ from urllib.parse import quote, quote_plus
 from saltext_estate.core.config.secrets import MASK, is_sdb_address
 from saltext_estate.core.plan import diff
 
-__all__ = ["MASK", "Redactor", "is_secret_name", "mask_urls", "scrub", "url_passwords"]
+__all__ = ["MASK", "Redactor", "is_secret_name", "mask_url_queries", "mask_urls", "scrub", "url_passwords"]
 
 Span = tuple[int, int]  # the start and end of a piece of text
 
@@ -52,6 +52,7 @@ _DESCRIBES_A_SECRET = re.compile(
 )
 
 _URL = re.compile(r"://((?:(?!://)\S)+)")
+_URL_QUERY = re.compile(r'(://(?:(?!://)[^\s"?])*\?)[^\s"]+')
 _USER = re.compile(r"[^:/?#\[\"]*:")
 _PORT = re.compile(r"[1-9]\d{0,4}[/?#\"',;)]")
 _HOST_AND_PORT = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}(?!\w)")
@@ -87,6 +88,11 @@ def scrub(text: str, secrets: Iterable[str]) -> str:
 def mask_urls(text: str) -> str:
     """Mask the password of each URL in ``text``, or a token that stands in place of its user name."""
     return _mask_spans(text, _url_password_spans(text))
+
+
+def mask_url_queries(text: str) -> str:
+    """Mask the query of each URL in a line for the log. The query of a signed URL is a credential."""
+    return _URL_QUERY.sub(rf"\1{MASK}", text)
 
 
 def url_passwords(text: str) -> list[str]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.redaction import Redactor
+from saltext_estate.core.redaction import Redactor, mask_url_queries
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def run(
     name = Path(argv[0]).name
     if log.isEnabledFor(logging.DEBUG):
         words = [str(word) for word in (argv if log_arguments else argv[:1])]
-        log.debug("Running %s", shlex.join(Redactor().mask_data(words)))
+        log.debug("Running %s", shlex.join(map(mask_url_queries, Redactor().mask_data(words))))
     start = time.monotonic()
     try:
         process = subprocess.Popen(

@@ -52,12 +52,14 @@ class _QueryMaskingFilter(logging.Filter):
     """Removes the queries from the URLs that urllib3 logs: the query of a signed URL is a credential."""
 
     def filter(self, record: logging.LogRecord) -> bool:
-        record.msg = re.sub(r"\?[^\s\"']+", "?...", record.getMessage())
+        record.msg = re.sub(r'\?[^\s"]+', "?...", record.getMessage())
         record.args = None
+        record.exc_info = None  # the traceback would repeat the text unmasked
         return True
 
 
 logging.getLogger("urllib3.connectionpool").addFilter(_QueryMaskingFilter())
+logging.getLogger("urllib3.connection").addFilter(_QueryMaskingFilter())
 
 
 class _PrivateCaAdapter(requests.adapters.HTTPAdapter):

@@ -38,3 +38,13 @@ def test_a_timeout_is_logged_without_the_arguments_that_its_cause_quotes(debug_l
     assert "Killing sh after " in debug_log.text
     assert "Caused by TimeoutExpired" in debug_log.text
     assert SECRET not in debug_log.text
+
+
+def test_the_query_of_a_signed_url_is_not_logged(debug_log):
+    """Helm takes a chart's URL as an argument, and quotes it when the download fails."""
+    url = f"https://charts.example.com/app.tgz?name=UTF-8''app.tgz&sig={SECRET}"
+    assert commands.run(["echo", url]).stdout == f"{url}\n"
+    log_failure(EstateError(f"helm upgrade exited 1: Error: failed to fetch {url} : 403 Forbidden"))
+    assert "Running echo 'https://charts.example.com/app.tgz?********'" in debug_log.messages
+    assert "failed to fetch https://charts.example.com/app.tgz?******** : 403 Forbidden" in debug_log.text
+    assert SECRET not in debug_log.text

@@ -60,6 +60,21 @@ def test_a_download_with_a_retry_and_a_redirect(debug_log):
     assert SECRET not in debug_log.text
 
 
+def test_a_signed_query_with_an_apostrophe(debug_log):
+    location = f"/moved?name=UTF-8''agent.deb&signature={SECRET}"
+    with serve(Response(302, headers={"Location": location}), Response(200, b"package")) as server:
+        assert download(server.url) == b"package"
+    assert SECRET not in debug_log.text
+
+
+def test_the_warning_about_a_malformed_header_has_no_query(debug_log):
+    headers = {"Not a name": "x", "Content-Location": f"/moved?signature={SECRET}", "Connection": "close"}
+    with serve(Response(404, headers=headers)) as server, pytest.raises(http.HttpStatusError):
+        download(server.url)
+    assert "Failed to parse headers" in debug_log.text
+    assert SECRET not in debug_log.text
+
+
 def test_an_api_call_with_a_retry(debug_log):
     with serve(Response(429, SECRET.encode()), Response.json(201, {"plain": SECRET})) as server:
         assert post(server.url) == {"plain": SECRET}
