@@ -17,6 +17,7 @@ def _folder(in_wheel: str, in_checkout: str) -> Path:
 
 
 def dirs() -> dict[str, list[str]]:
+    """Return the folders of the loader files by kind, and install the patches that a daemon needs early."""
     # Salt calls this while it builds its first loader, which is before a proxy would hang.
     proxy_startup.apply_workaround()
     if hasattr(sys.modules.get("salt.master"), "Master"):  # in the daemon, before it renders any pillar
@@ -27,4 +28,5 @@ def dirs() -> dict[str, list[str]]:
 
 
 def sls_dir() -> Path:
+    """Return the folder of the formulas, which belongs in ``file_roots``."""
     return _folder("sls", "states")

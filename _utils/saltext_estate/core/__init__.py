@@ -1,1 +1,1 @@
-"""Code that every system shares, and that knows none of them: errors, retries, redaction and the folders."""
+"""Code that every system shares and that imports none of them. Errors, retries and redaction are here."""

@@ -40,6 +40,6 @@ def silence_unclosed_client_warnings() -> None:
 
 
 def _should_log(record: logging.LogRecord) -> bool:
-    """Salt warns of its runner clients after a ``salt.runner`` state, and of any client as it exits."""
+    """Return False for a warning of an unclosed runner client, or of any client while the process exits."""
     is_exiting = not threading.main_thread().is_alive()
     return not str(record.msg).startswith("unclosed " if is_exiting else "unclosed Runner")
