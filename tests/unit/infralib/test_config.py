@@ -211,7 +211,7 @@ def test_an_error_names_its_place(load, old, new, message):
     assert message in load(VALID_CONFIG.replace(old, new))[1]
 
 
-def test_later_features_load_and_are_reported(load):
+def test_unsupported_keys_load_with_a_warning(load):
     extra = """\
 enable_opentofu: true
 schedule: {update_cron: "0 4 * * ? *"}
@@ -269,7 +269,7 @@ def test_pillar_errors_name_their_key(extra, message):
     )
 
 
-def test_versions_sort_as_the_agents():
+def test_versions_sort_as_the_agent_sorts_them():
     names = ["0.1.0", "v1.2.0-rc.2", "v1.2.0-rc.10", "v1.2.0", "v1.9.0", "1.10", "v1.10.1"]
     assert [str(version) for version in sorted(map(versions.parse, reversed(names)))] == names
     assert (versions.parse("1.10"), versions.parse("main")) == (versions.parse("v1.10.0"), None)

@@ -169,7 +169,7 @@ def test_a_first_run_takes_the_newest_release():
     assert versions_by_pass({"a": None}) == {"a": "v1.3"}
 
 
-def test_modules_walk_together_up_to_their_caps():
+def test_modules_are_updated_together_up_to_their_highest_versions():
     applied = {"a": (0, "v1.0"), "pinned": (0, "v1.0"), "ahead": (0, "v1.2")}
     assert versions_by_pass(
         {"a": None, "pinned": "1.1.0", "ahead": None, "new": None, "late": None}, applied

@@ -42,7 +42,7 @@ def test_a_plan_is_read_from_its_log(text, counts, has_changes):
     assert (parser.counts, bool(parser.changes)) == (counts, has_changes)
 
 
-def test_each_resource_that_goes_is_named():
+def test_each_replaced_or_forgotten_resource_is_named():
     parser = PlanLogParser()
     parser.feed(
         "  # a.b is tainted, so must be replaced\n"

@@ -59,7 +59,7 @@ def upload_step_files(cloud: Cloud, prefixed_step: str, files: Mapping[str, byte
 
 
 def _put_if_changed(cloud: Cloud, key: str, data: bytes, edits: Edits, is_new: bool = False) -> None:
-    """Compare by content before writing, since the ETag of an encrypted object is not its MD5."""
+    """Write an object if its content differs. An encrypted object's ETag is not its MD5, so it is read."""
     old = None if is_new else cloud.get(key)
     if not old or old.data != data:
         edits.do(key, old and "stored", "replaced" if old else "stored", lambda: cloud.put(key, data))

@@ -28,7 +28,7 @@ _MAX_TOTAL_BYTES = 256 * 2**20  # of all the files beside a config
 
 @dataclass(frozen=True)
 class Definition:
-    """What an account should be: a valid config, and the inputs, includes and certificates beside it."""
+    """An account's desired state: a valid config, and the inputs, includes and certificates beside it."""
 
     config: Config
     raw: dict[str, Any]  # the config as parsed, with no tag or sdb:// address resolved

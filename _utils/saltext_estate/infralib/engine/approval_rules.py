@@ -25,14 +25,12 @@ def is_rejected(step: Step, command: Command) -> bool:
     return describe_rule(step, command).endswith("reject")
 
 
-def _any_version_rises(version_changes: Iterable[VersionChange], digit_count: int) -> bool:
-    """Return whether a version rises in its first numbers. A move to or from a branch counts as a rise."""
+def _any_version_rises(version_changes: Iterable[VersionChange], part_count: int) -> bool:
+    """Return whether a version rises in its first ``part_count`` parts. A branch counts as a rise."""
     pairs = [
         (versions.parse(old), versions.parse(new)) for old, new in version_changes if old not in (None, new)
     ]
-    return any(
-        not (old and new) or new.numbers[:digit_count] > old.numbers[:digit_count] for old, new in pairs
-    )
+    return any(not (old and new) or new.numbers[:part_count] > old.numbers[:part_count] for old, new in pairs)
 
 
 def get_approval_reason(
@@ -45,10 +43,8 @@ def get_approval_reason(
     if (counts.change or removals) and any(module.is_external for module in step.modules):
         return "it has an external module"
     if key == "approve":
-        digit_count = {"minor": 2, "major": 1}.get(value)
-        covers_changes = (
-            _any_version_rises(version_changes, digit_count) if digit_count else value == "always"
-        )
+        part_count = {"minor": 2, "major": 1}.get(value)
+        covers_changes = _any_version_rises(version_changes, part_count) if part_count else value == "always"
         needs_approval = value != "force" and (removals or (counts.change and covers_changes))
     else:
         by_setting = {"always": any(counts), "changes": counts.change or removals, "removes": removals}

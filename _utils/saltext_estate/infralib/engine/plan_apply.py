@@ -262,19 +262,16 @@ class Engine:
         """Return the job that a saved plan was made for, or None if the config no longer produces it."""
         # The plan stores no pass number, since passes are renumbered as releases are applied.
         for release_pass in map(self.get_pass, range(self.catalog.pass_count)):
-            if {
-                name: release.version for name, release in release_pass.get_releases(step).items()
-            } != plan.versions:
+            versions = {name: release.version for name, release in release_pass.get_releases(step).items()}
+            if versions != plan.versions:
                 continue
             try:
                 prepared = release_pass.prepare_step(step)
                 job = release_pass.build_job(prepared, self.dry_run)
                 if release_pass.digest_config(prepared, job) == plan.config:
                     return prepared, job
-            except (
-                InputError,
-                OutputUnknownError,
-            ) as error:  # it now reads something that does not exist yet
+            except (InputError, OutputUnknownError) as error:
+                # The step now reads something that does not exist yet.
                 self.account.log_masked_failure(error)
         log.debug("No pass produces the versions and files of plan %s", plan.id)
         return None

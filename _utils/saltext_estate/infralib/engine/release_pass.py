@@ -162,7 +162,7 @@ class ReleasePass:
         )
 
     def _read_provider_file(self, releases: Releases, name: str) -> str | None:
-        """Read it from the last source that has it, at the highest version that the step uses from there."""
+        """Read a provider file from the last source that has it, at the highest version the step uses."""
         for repository in reversed(self.catalog.repositories):
             used_versions = [
                 versions.parse(release.version)

@@ -1,4 +1,4 @@
-"""Catches up with cloud executions that went on alone, after a killed job or an approval in the console."""
+"""Finishes or abandons the cloud executions of earlier runs, after a killed job or a console approval."""
 
 from __future__ import annotations
 
@@ -42,14 +42,12 @@ def finish_execution(
     recorded_inputs = secret_inputs.read_record(cloud, step.name)
     secrets = recorded_inputs.read_values(cloud, output_store) if recorded_inputs else set()
     try:  # a plan that an earlier release stored has no such record, so the config is asked too
-        secrets |= release_pass.build_job(
-            release_pass.prepare_step(step, plan.versions), dry_run=True
-        ).secrets.texts
+        prepared = release_pass.prepare_step(step, plan.versions)
+        secrets |= release_pass.build_job(prepared, dry_run=True).secrets.texts
     except (EstateError, OutputUnknownError) as error:
         step_runner.account.log_masked_failure(error)
-    step_runner.account.redactor.add(
-        *secret_values.expand_secrets(secrets)
-    )  # the apply's errors may quote them
+    # The apply's errors may quote these secrets.
+    step_runner.account.redactor.add(*secret_values.expand_secrets(secrets))
     previous_outputs = output_store.get(step.name)
     _record_versions(step_runner, release_pass, step, plan, is_applied=False)
     outputs = pipeline.finish(cloud, plan.build, str(plan.execution))

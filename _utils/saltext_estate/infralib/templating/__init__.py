@@ -1,1 +1,1 @@
-"""The text formats: replacement tags, HCL and the agent's YAML. Nothing here knows the config or a cloud."""
+"""Parses and writes replacement tags, HCL and the agent's YAML, without the config or a cloud."""

@@ -52,7 +52,7 @@ class Application:
     cluster: Cluster
     manifest: Manifest
     deadline: Deadline
-    retries_comparison_errors: bool = False  # Argo CD reports passing errors while it starts or restarts
+    retries_comparison_errors: bool = False  # Argo CD reports transient errors while it (re)starts
     # Put into the sync operation, to tell it from anyone else's.
     _sync_marker: KubeObject = field(
         default_factory=lambda: {"name": kube.FIELD_MANAGER, "value": uuid.uuid4().hex}

@@ -39,9 +39,8 @@ def _get_helm_release(argocd_app: Manifest) -> tuple[str, str]:
     """Return the namespace and the name of the Helm release."""
     spec = argocd_app.body["spec"]
     release_name = get_nested(manifest_files.get_sources(spec)[0], "helm", "releaseName")
-    return get_nested(
-        spec, "destination", "namespace"
-    ) or argocd_app.namespace, release_name or argocd_app.name
+    namespace = get_nested(spec, "destination", "namespace")
+    return namespace or argocd_app.namespace, release_name or argocd_app.name
 
 
 def _list_unfinished_install(cluster: Cluster, argocd_app: Manifest) -> list[str]:
@@ -90,7 +89,11 @@ def is_install_needed(cluster: Cluster, manifests: list[Manifest], live_labels: 
 
 
 def _build_first_install_values(argocd_app: Manifest) -> dict[str, Any]:
-    """Return Helm values for a cluster with no ingress controller or CRDs yet. Its hook logs in as admin."""
+    """
+    Return the Helm values for a first install, when the cluster has no ingress controller or CRDs yet.
+
+    The admin user is enabled because the chart's hook logs in with it.
+    """
     namespace, release_name = _get_helm_release(argocd_app)
 
     def tracking_annotation(kind: str, suffix: str) -> dict[str, str]:
