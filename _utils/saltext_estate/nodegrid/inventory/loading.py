@@ -22,6 +22,7 @@ from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io
+from saltext_estate.core.runtime.salt_internals import master_process
 
 from . import table_reader, yaml_reader
 from .cells import Row
@@ -76,7 +77,7 @@ def load_inventory(opts: Mapping[str, Any], options: Any) -> LoadResult:
 
 def log_inventory_error(opts: Mapping[str, Any], message: str) -> None:
     """Log an error, but only at debug level under ``salt-run``, whose result already shows it."""
-    level = logging.DEBUG if opts.get("__cli") == "salt-run" else logging.ERROR
+    level = logging.DEBUG if master_process.runs_in_salt_run(opts) else logging.ERROR
     log.log(level, "The Nodegrid inventory has an error: %s", message)
 
 

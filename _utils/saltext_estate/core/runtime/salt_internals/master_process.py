@@ -23,6 +23,11 @@ def runs_in_daemon(opts: Mapping[str, Any]) -> bool:
     return opts.get("__cli") in _DAEMONS
 
 
+def runs_in_salt_run(opts: Mapping[str, Any]) -> bool:
+    """Return whether ``opts`` were loaded by the ``salt-run`` command."""
+    return opts.get("__cli") == "salt-run"
+
+
 def is_scheduled_job(tag: str) -> bool:
     """Return whether a runner's ``__tag__`` shows that the master's own schedule started it."""
     return tag.startswith(salt.utils.event.tagify(prefix="salt/scheduler/"))
