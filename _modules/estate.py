@@ -12,9 +12,11 @@ from saltext_estate.core.errors import as_salt_error
 from saltext_estate.estate.doctor import host_checks
 
 with saltext_estate.ImportGuard(__file__) as _imports:
+    from saltext_estate.core.providers.health import check_health
+    from saltext_estate.core.providers.minion import Minion, handle_request
     from saltext_estate.core.runtime import pillar_loader
+    from saltext_estate.estate.doctor.requirements import formulas_of
     from saltext_estate.estate.pillar_checks.validate import declared_systems, validate_pillar
-    from saltext_estate.estate.status.health import Minion, check_health
 
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -64,7 +66,8 @@ def systems() -> list[str]:
         salt '*' estate.systems
     """
     _require_library()
-    return declared_systems({"proxy": __opts__.get("proxy"), **__pillar__})
+    with as_salt_error():
+        return formulas_of(declared_systems({"proxy": __opts__.get("proxy"), **__pillar__}))
 
 
 def health(system: str) -> dict[str, Any]:
@@ -83,6 +86,23 @@ def health(system: str) -> dict[str, Any]:
     _require_library()
     with as_salt_error():
         return vars(check_health(Minion(__opts__, __grains__, __salt__), system))
+
+
+def run_provider(request: dict[str, Any]) -> dict[str, Any]:
+    """
+    Do one piece of a stage's work on this minion. ``salt-run estate.plan`` and ``estate.apply`` call this.
+
+    It changes the system that ``request`` names, as far as the share of a saved plan in ``request`` allows.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run estate.plan target=infra
+    """
+    _require_library()
+    with as_salt_error():
+        return handle_request(Minion(__opts__, __grains__, __salt__), request)
 
 
 def doctor() -> dict[str, Any]:

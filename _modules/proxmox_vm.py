@@ -15,8 +15,7 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.config import validation as _validation
     from saltext_estate.core.errors import as_salt_error
     from saltext_estate.core.runtime import pillar_loader
-    from saltext_estate.estate.pillar_checks import node_vms
-    from saltext_estate.proxmox_vm import commands, pillar
+    from saltext_estate.proxmox_vm import commands, node_vms, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
     from saltext_estate.proxmox_vm.config import parse_vm_name
 

@@ -11,9 +11,10 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
+    from saltext_estate.core.plan.edits import converge
+
     from saltext_estate.core.config import validation
     from saltext_estate.core.errors import as_salt_error
-    from saltext_estate.core.plan.edits import converge
     from saltext_estate.core.runtime import pillar_loader
     from saltext_estate.rancher import clusters as _clusters
     from saltext_estate.rancher import handlers, pillar

@@ -11,12 +11,14 @@ from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 from saltext_estate.estate.doctor.runner import run_doctor
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.runtime.run_history import RunRecorder
-    from saltext_estate.estate import scope
-    from saltext_estate.estate.apply.runner import run_apply, run_stage
+    from saltext_estate.core.runtime.run_history import RunRecorder, calling_user
+    from saltext_estate.estate.apply.runner import run_apply
+    from saltext_estate.estate.apply.stage_runner import run_stage
     from saltext_estate.estate.history.listing import list_runs
     from saltext_estate.estate.pillar_checks.runner import validate_target
-    from saltext_estate.estate.plan.runner import run_plan
+    from saltext_estate.estate.pillar_snapshot import PillarSnapshot
+    from saltext_estate.estate.plan.runner import run_plan, run_show
+    from saltext_estate.estate.selection import list_stages
     from saltext_estate.estate.status.runner import run_status
 
 __context__: dict[str, Any]
@@ -71,7 +73,8 @@ def stages() -> dict[str, Any]:
     """
     Check all pillar, and list the stages in order. No host is contacted.
 
-    Each has its ``system``, its ``hosts``, and the stages that it comes ``after``.
+    Each has its ``system``, its ``hosts``, the stages that it comes ``after``, and whether it ``deletes`` any
+    VM or cluster that pillar declares absent.
 
     CLI Example:
 
@@ -79,18 +82,23 @@ def stages() -> dict[str, Any]:
 
         salt-run estate.stages
     """
-    return _run(lambda: scope.run_in_scope(__opts__, None, scope.listing))
+    return _run(lambda: list_stages(PillarSnapshot(__opts__)))
 
 
 @_check_arguments
 def plan(
-    stages: str | list[str] | None = None, save: str | None = None, html: str | None = None
+    stages: str | list[str] | None = None,
+    save: str | None = None,
+    html: str | None = None,
+    target: str | list[str] | None = None,
+    exclude: str | list[str] | None = None,
 ) -> dict[str, Any]:
     """
-    Check all pillar, and show what ``apply`` would change on every system. Exits 3 if it finds changes.
+    Check pillar, and show what ``apply`` would change on every system. Exits 3 if it finds changes.
 
-    ``stages`` limits it to some of ``estate:stages``. ``save`` writes a plan for ``apply`` to that file,
-    unless a host has failed. ``html`` writes the table as a page that needs no other file.
+    ``stages`` limits it to some of ``estate:stages``, and ``target`` and ``exclude`` by globs on
+    ``SYSTEM:SCOPE``. ``save`` writes a plan for ``apply`` to that file. ``html`` writes the plan as a page
+    that needs no other file.
 
     CLI Example:
 
@@ -98,8 +106,28 @@ def plan(
 
         salt-run estate.plan
         salt-run estate.plan save=plan.json html=plan.html
+        salt-run estate.plan target='nodegrid:con-lon-*' exclude=con-lon-03
     """
-    return _run(lambda: run_plan(__opts__, stages, save, html, __user__), _PLAN_OUTPUTTER)
+    return _run(
+        lambda: run_plan(__opts__, stages, save, html, target, exclude, calling_user(__user__)),
+        _PLAN_OUTPUTTER,
+    )
+
+
+@_check_arguments
+def show(plan: str, html: str | None = None) -> dict[str, Any]:
+    """
+    Show a saved plan, with the exit code that it had. No host is contacted. An edited file is refused.
+
+    ``html`` also writes it as a page.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run estate.show plan.json
+    """
+    return _run(lambda: run_show(__opts__, plan, html), _PLAN_OUTPUTTER)
 
 
 @_check_arguments
@@ -108,12 +136,14 @@ def apply(
     plan: str | None = None,
     approve: str | list[str] | None = None,
     test: bool = False,
+    target: str | list[str] | None = None,
+    exclude: str | list[str] | None = None,
 ) -> dict[str, Any]:
     """
     Apply pillar to every system, in the order of ``estate:stages``. A rerun resumes.
 
-    With a saved ``plan``, it refuses if pillar has changed since. ``approve`` names the gates that may
-    pass, each as ``STAGE/WAVE``. With ``test``, it only plans.
+    With a saved ``plan``, it does at most what that shows. ``approve`` names the gates that may pass, each as
+    ``STAGE/WAVE``. With ``test``, it only plans. ``stages``, ``target`` and ``exclude`` are as for ``plan``.
 
     CLI Example:
 
@@ -122,10 +152,8 @@ def apply(
         salt-run estate.apply plan=plan.json
         salt-run estate.apply approve=deployd/last
     """
-    arguments = {"stages": stages, "plan": plan, "approve": approve}
-    return _run_recorded(
-        "apply", lambda: run_apply(__opts__, stages, plan, approve, test), test=test, **arguments
-    )
+    arguments = {"plan": plan, "approve": approve, "test": test, "target": target, "exclude": exclude}
+    return _run_recorded("apply", lambda: run_apply(__opts__, stages, arguments), stages=stages, **arguments)
 
 
 @_check_arguments
@@ -135,11 +163,15 @@ def stage(
     approve: str | list[str] | None = None,
     test: bool = False,
     part_of: int | None = None,
+    target: str | list[str] | None = None,
+    exclude: str | list[str] | None = None,
+    postpone: str | list[str] | None = None,
 ) -> dict[str, Any]:
     """
     Apply one stage, without waiting for those before it. Use this as a step of an orchestration.
 
-    The arguments are those of ``apply``. The stage stops if the process with the id ``part_of`` ends.
+    The arguments are those of ``apply``, which itself passes two more. The stage stops if the process with
+    the id ``part_of`` ends, and it leaves out each ``SYSTEM:SCOPE`` in ``postpone``.
 
     CLI Example:
 
@@ -147,19 +179,30 @@ def stage(
 
         salt-run estate.stage nodegrid
     """
-    arguments = {"stage": stage, "plan": plan, "approve": approve, "test": test, "part_of": part_of}
-    return _run_recorded(
-        "stage", lambda: run_stage(__opts__, stage, plan, approve, test, part_of), **arguments
-    )
+    arguments = {
+        "plan": plan,
+        "approve": approve,
+        "test": test,
+        "part_of": part_of,
+        "target": target,
+        "exclude": exclude,
+        "postpone": postpone,
+    }
+    return _run_recorded("stage", lambda: run_stage(__opts__, stage, arguments), stage=stage, **arguments)
 
 
 @_check_arguments
-def status(stages: str | list[str] | None = None, wait: float = 30) -> dict[str, Any]:
+def status(
+    stages: str | list[str] | None = None,
+    wait: float = 30,
+    target: str | list[str] | None = None,
+    exclude: str | list[str] | None = None,
+) -> dict[str, Any]:
     """
     Show on one screen which hosts answer, their versions and health, and what waits for approval.
 
     Exits 1 if a host is not healthy or a certificate has under 30 days left, and otherwise 4 if an approval
-    waits. ``stages`` limits it to some of ``estate:stages``. A host has ``wait`` seconds to answer.
+    waits. ``stages``, ``target`` and ``exclude`` are as for ``plan``. A host has ``wait`` seconds to answer.
 
     CLI Example:
 
@@ -167,7 +210,7 @@ def status(stages: str | list[str] | None = None, wait: float = 30) -> dict[str,
 
         salt-run estate.status
     """
-    return _run(lambda: run_status(__opts__, stages, wait), "estate_status")
+    return _run(lambda: run_status(__opts__, stages, wait, target, exclude), "estate_status")
 
 
 @_check_arguments

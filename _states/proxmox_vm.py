@@ -13,8 +13,7 @@ import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.output.results import Outcome, state_return
-    from saltext_estate.estate.pillar_checks import node_vms
-    from saltext_estate.proxmox_vm import commands, pillar
+    from saltext_estate.proxmox_vm import commands, node_vms, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
 
 __context__: dict[str, Any]

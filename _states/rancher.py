@@ -12,8 +12,9 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.output.results import state_return
     from saltext_estate.core.plan.edits import Edits, converge
+
+    from saltext_estate.core.output.results import state_return
     from saltext_estate.rancher import clusters, kubeconfig, nodes, pillar
     from saltext_estate.rancher.manager import Manager
 

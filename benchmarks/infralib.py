@@ -10,10 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from saltext_estate.core.plan.edits import Edits
+
 from benchmarks.measure import column_medians, elapsed_seconds, interleaved_medians_ms, report
 from estate_lab.infralib import modules
 from estate_lab.systems import infralib as infralib_lab
-from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib import read_commands
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.engine.plan_apply import Engine

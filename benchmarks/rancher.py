@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+from saltext_estate.core.plan.edits import Edits
+
 from benchmarks.measure import report
 from estate_lab.rancher import node_host
 from estate_lab.site import write_yaml
 from estate_lab.systems import rancher as rancher_lab
 from estate_lab.systems.rancher import MANAGER, RancherLab
-from saltext_estate.core.plan.edits import Edits
 from saltext_estate.rancher import clusters, nodes
 from saltext_estate.rancher.manager import Manager
 

@@ -10,6 +10,7 @@ SLOWEST_FIRST = (
     "tests/system/test_installs.py",
     "tests/system/",
     "tests/integration/",
+    "tests/contract/",
     "tests/functional/infralib/",
     "tests/functional/",
     "tests/",

@@ -18,3 +18,16 @@ estate-pillar:
       - salt: {{ ("estate-stage-" ~ earlier) | json }}
 {%- endfor %}
 {%- endfor %}
+
+{#- A stage leaves a deletion that must follow another stage's, such as a VM's after its cluster's. #}
+{%- for name, stage in report.results.items() if report.status == "ok" and stage.deletes %}
+
+{{ ("estate-deletions-" ~ name) | json }}:
+  salt.runner:
+    - name: estate.stage
+    - kwarg: {{ {"stage": name} | json }}
+    - require:
+{%- for other in report.results %}
+      - salt: {{ ("estate-stage-" ~ other) | json }}
+{%- endfor %}
+{%- endfor %}

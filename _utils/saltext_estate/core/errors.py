@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from salt.exceptions import CommandExecutionError
 
+from .plan.changes import Change
+from .plan.result import TYPED_KEY, Result
 from .redaction import Redactor, mask_url_queries
 
 log = logging.getLogger(__name__)
@@ -20,13 +21,42 @@ _LOGGED_FRAMES = 5  # of each error, counted from where it was raised
 class EstateError(Exception):
     """A failure whose message is meant for the operator. ``changes`` holds what was changed before it."""
 
-    def __init__(self, message: str, *, changes: dict[str, Any] | None = None) -> None:
+    def __init__(self, message: str, *, changes: Iterable[Change] = ()) -> None:
         super().__init__(message)
-        self.changes = changes or {}
+        self.changes = list(changes)
+
+    def to_result(self) -> Result:
+        """Return the result of the work that this error has ended."""
+        return Result(str(self), self.changes, status="failed", invalid=isinstance(self, InputError))
 
 
 class InputError(EstateError):
     """Pillar, an argument or a file is wrong. Nothing was changed."""
+
+
+class PlanExceededError(EstateError):
+    """The work needs changes that were not reviewed. ``is_pending`` if the plan had deferred that work."""
+
+    def __init__(
+        self,
+        message: str,
+        unplanned: Iterable[Change] = (),
+        is_pending: bool = False,
+        *,
+        changes: Iterable[Change] = (),
+    ) -> None:
+        super().__init__(message, changes=changes)
+        self.unplanned = list(unplanned)
+        self.is_pending = is_pending
+
+    def to_result(self) -> Result:
+        """Return the result of the work that was refused."""
+        return Result(
+            str(self),
+            self.changes,
+            status="pending" if self.is_pending else "failed",
+            unplanned=self.unplanned,
+        )
 
 
 class TransientError(EstateError):
@@ -95,6 +125,7 @@ def as_salt_error() -> Iterator[None]:
         yield
     except EstateError as error:
         log_failure(error)
-        info = {"changes": error.changes} if error.changes else None
+        returned = error.to_result().to_salt()
+        info = {key: returned[key] for key in ("changes", TYPED_KEY) if returned.get(key)} or None
         # Salt would print the text of each cause, which can hold a secret.
         raise CommandExecutionError(str(error), info) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 
 from .agent_files import managed, rendering
 from .agent_files.config_secrets import ConfigDocument

@@ -10,7 +10,8 @@ from typing import Any
 
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import commands
-from saltext_estate.core.output.results import Outcome, build_outcome, describe_change
+from saltext_estate.core.output.results import Outcome, build_outcome
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.redaction import Redactor
 
 from . import pillar

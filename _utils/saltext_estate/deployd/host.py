@@ -20,7 +20,7 @@ from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io, systemd
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.redaction import Redactor
 from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
 

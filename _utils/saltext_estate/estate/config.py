@@ -10,21 +10,11 @@ from pydantic import Field, field_validator
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.config.validation import Model, Text, Texts, pattern_validator
+from saltext_estate.core.providers.discovery import all_providers
 from saltext_estate.core.runtime.pillar_loader import Pillar
 
 KEY = "estate"
 MAX_STAGES = 50
-
-# The systems that a stage can apply, and those that each waits for by default. Any host may be a Proxmox VM.
-DEFAULT_ORDER = {
-    "nodegrid": [],
-    "nodegrid.proxies": [],
-    "infralib": [],
-    "proxmox_vm": [],
-    "deployd": ["proxmox_vm"],
-    "k8s_bringup": ["proxmox_vm"],
-    "rancher": ["proxmox_vm"],
-}
 
 StageName = Annotated[str, pattern_validator(r"\w[\w.-]*", "a name of letters, digits, _, . and -")]
 
@@ -33,7 +23,7 @@ class StageConfig(Model):
     """One system, on some or all of its hosts."""
 
     system: Text | None = None
-    """`nodegrid`, `nodegrid.proxies`, `deployd`, `k8s_bringup`, `infralib`, `proxmox_vm` or `rancher`. By default the stage's name."""  # noqa: E501
+    """A system, such as `nodegrid`, `nodegrid.proxies` or `rancher`. By default the stage's name."""
     hosts: Annotated[Texts, Field(min_length=1)] | None = None
     """Ids or globs. By default, every host that has the system's pillar and that no other stage names."""
     after: Texts = []
@@ -68,16 +58,17 @@ def check(pillar: Pillar, diagnostics: Diagnostics) -> EstateConfig | None:
     settings = validation.load(EstateConfig, pillar.get(KEY), KEY, diagnostics, None)
     if not settings:
         return None
+    providers = all_providers()
     for name, stage in settings.stages.items():
         location = f"pillar {KEY}:stages:{name}"
         system = stage.system or name
-        if system not in DEFAULT_ORDER:
-            hint = did_you_mean(system, DEFAULT_ORDER)
-            diagnostics.error(f"{location}:system", f"need one of {', '.join(DEFAULT_ORDER)}.{hint}")
-        elif name in DEFAULT_ORDER and name != system:
+        if system not in providers:
+            hint = did_you_mean(system, providers)
+            diagnostics.error(f"{location}:system", f"need one of {', '.join(providers)}.{hint}")
+        elif name in providers and name != system:
             diagnostics.error(location, f"a stage of {system} cannot have the name of another system.")
-        elif stage.accept_keys and system != "rancher":
-            diagnostics.error(f"{location}:accept_keys", "only a stage of rancher accepts keys.")
+        elif stage.accept_keys and not providers[system].accepts_keys:
+            diagnostics.error(f"{location}:accept_keys", f"a stage of {system} does not accept keys.")
         for earlier in stage.after:
             if earlier not in settings.stages:
                 hint = did_you_mean(earlier, settings.stages)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from saltext_estate.core.runtime.pillar_loader import Pillar
 from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
 
 from . import config
-from .pillar_checks.validate import declared_systems, validate_pillar
+from .pillar_checks.validate import declared_systems
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +29,14 @@ class PillarSnapshot:
     It is rendered on the master and contacts no minion, so a minion that is down is still included.
     """
 
-    def __init__(self, opts: Mapping[str, Any]) -> None:
+    def __init__(self, opts: Mapping[str, Any], new_minions: Iterable[str] = ()) -> None:
+        """``new_minions`` are further ids to render, whose machines may not exist yet."""
         self.opts = opts
         self.devices = DeviceCatalog(opts)
         self.accepted_minions = set(salt_jobs.expand_target(opts, "*", "glob"))
         self.runner_pillar = cache(partial(pillar_loader.render_runner_pillar, opts))  # takes a pillar id
         self._minions_without_grains: set[str] = set()
-        host_ids = self.accepted_minions | (set(self.devices.candidate_ids) - {opts["id"]})
+        host_ids = self.accepted_minions | ({*self.devices.candidate_ids, *new_minions} - {opts["id"]})
         self.pillars: dict[str, Pillar] = {host_id: self._render(host_id) for host_id in sorted(host_ids)}
         log.debug("Rendered %d pillars, %d of accepted minions", len(host_ids), len(self.accepted_minions))
 
@@ -49,6 +50,18 @@ class PillarSnapshot:
         if grains and not salt.utils.data.subdict_match(grains, "nodegrid:model:*"):
             return self.devices.compiler.render(host_id, grains)
         return self.devices.get_pillar(host_id)
+
+    def add_ids(self, host_ids: Iterable[str]) -> bool:
+        """Render the pillar of further ids, and return whether any of them declares a system."""
+        pillars = {host_id: self._render(host_id) for host_id in host_ids if host_id not in self.pillars}
+        self.pillars |= pillars
+        vars(self).pop("hosts_by_system", None)
+        return any(map(declared_systems, pillars.values()))
+
+    @property
+    def unrendered_ids(self) -> list[str]:
+        """The ids with a pillar file that does not render, which may hide some of their systems."""
+        return [host_id for host_id, pillar in self.pillars.items() if pillar.get("_errors")]
 
     @cached_property
     def hosts_by_system(self) -> dict[str, list[str]]:
@@ -73,22 +86,13 @@ class PillarSnapshot:
         """Return the runner settings under ``key`` in the pillar of ``pillar_id``, or None if it has none."""
         return pillar_loader.load_settings_from(self.runner_pillar(pillar_id), key, model)
 
-    def validate_all(self) -> dict[str, Diagnostics]:
-        """Check every pillar, the master's too. Return the errors and warnings of each id that has any."""
-        master_id = self.opts["id"]
-        diagnostics_by_id = {}
-        for host_id, pillar in {master_id: self.runner_pillar(master_id), **self.pillars}.items():
-            result = validate_pillar(pillar, None)
-            if result["errors"] or result["warnings"]:
-                diagnostics_by_id[host_id] = Diagnostics(result["errors"], result["warnings"])
+    def warnings(self) -> Iterator[tuple[str, str]]:
+        """Yield an id and a warning for each reason why this snapshot may not be what minions work from."""
         for host_id in sorted(self._minions_without_grains.difference(*self.hosts_by_system.values())):
-            diagnostics_by_id.setdefault(host_id, Diagnostics()).warn(
-                "grains",
-                "the master has no grains of this minion, so any pillar that depends on them is left out.",
+            problem = (
+                "the master has no grains of this minion, so any pillar that depends on them is left out."
             )
+            yield host_id, f"grains: {problem}"
         if self.opts.get("pillar_cache"):
-            diagnostics_by_id.setdefault(master_id, Diagnostics()).warn(
-                "pillar_cache",
-                "minions may work from older pillar. Run pillar.clear_pillar_cache after an edit.",
-            )
-        return diagnostics_by_id
+            problem = "minions may work from older pillar. Run pillar.clear_pillar_cache after an edit."
+            yield self.opts["id"], f"pillar_cache: {problem}"

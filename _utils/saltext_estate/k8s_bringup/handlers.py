@@ -15,8 +15,8 @@ from typing import Any
 
 from saltext_estate.core import hashing
 from saltext_estate.core.errors import EstateError, InputError, log_failure
-from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import edits
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.runtime import rpc
 from saltext_estate.core.runtime.rpc import Arguments, Response
 from saltext_estate.core.runtime.sealing import SealedReceiver

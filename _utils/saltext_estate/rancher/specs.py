@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.changes import describe_change
 
 from .client import JsonObject
 from .config import Cluster

@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from saltext_estate.core.plan.edits import text_of
+
 from estate_lab import PrintLine
 from estate_lab.proxmox.server import Proxmox
 from estate_lab.rancher import node_host
@@ -21,7 +23,6 @@ from estate_lab.rancher.server import Rancher
 from estate_lab.site import Site, write_yaml
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan import diff
-from saltext_estate.core.plan.edits import text_of
 
 from .story import run_and_show
 

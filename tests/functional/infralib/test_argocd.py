@@ -15,7 +15,7 @@ from estate_lab.k8s.api import ApiServer
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.net import kube
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.infralib.backend.secret_inputs import SecretOrigin
 from saltext_estate.infralib.config.settings import Settings
 from saltext_estate.infralib.executors.argocd import connection

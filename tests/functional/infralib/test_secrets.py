@@ -7,7 +7,7 @@ from salt.exceptions import CommandExecutionError
 
 from estate_lab.infralib import modules
 from estate_lab.infralib.google import Google
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.redaction import MASK
 from tests.functional.infralib.testbed import step_statuses, terraform_step
 

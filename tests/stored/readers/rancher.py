@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from saltext_estate.core.plan.edits import Edits
+
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
 from saltext_estate.proxmox_vm.config import ProxmoxConfig

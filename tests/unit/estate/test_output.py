@@ -4,7 +4,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from saltext_estate.core.output.results import describe_change, runner_return
+from saltext_estate.core.output.results import runner_return
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.estate import rows
 from saltext_estate.estate.output import html_page, terminal
 

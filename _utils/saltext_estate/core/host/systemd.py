@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from saltext_estate.core.errors import EstateError, TransientError, log_failure
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline, retry_until
 
 from . import commands
@@ -32,11 +33,13 @@ def restart(unit: str) -> None:
     systemctl("restart", "--", unit)
 
 
-def enable(edits: Edits, unit: str) -> None:
-    """Enable a unit that is neither enabled nor static, and record the change in ``edits``."""
+def enable(recorder: Recorder, unit: str) -> None:
+    """Enable a unit that is neither enabled nor static."""
     state = unit_properties(unit)[0]["UnitFileState"]
     if state not in ("enabled", "static"):
-        edits.do(unit, state or None, "enabled", lambda: systemctl("enable", "--", unit))
+        attributes = {unit: describe_change(state or None, "enabled")}
+        desired = {"enabled": True}
+        recorder.update("service", unit, attributes, lambda: systemctl("enable", "--", unit), desired=desired)
 
 
 def wait_until_idle(unit: str, deadline: Deadline) -> None:

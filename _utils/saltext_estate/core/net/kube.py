@@ -18,8 +18,8 @@ import urllib3
 
 from saltext_estate.core import redaction
 from saltext_estate.core.errors import EstateError, InputError, TransientError
-from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.changes import describe_change
 
 from .http import root_cause
 
@@ -275,7 +275,7 @@ class KubeClient:
                     self.check_creatable(manifest, namespace)
             else:
                 self._apply_with_named_errors(path, manifest, dry_run=False)
-            return describe_change(None, "created")
+            return dict(describe_change(None, "created"))
         preview = self._apply_with_named_errors(path, manifest, dry_run=True)
         if not compare_objects(live, preview):
             log.debug("%s is already as declared", display_name(manifest))

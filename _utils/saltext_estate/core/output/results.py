@@ -3,33 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple
 
 from salt.exceptions import CommandExecutionError
 
 from saltext_estate.core.errors import EstateError, as_salt_error, log_failure
+from saltext_estate.core.plan.result import TYPED_KEY
 from saltext_estate.core.runtime.salt_internals import master_process
 
 Status = Literal["ok", "failed", "changes", "pending"]
 EXIT_CODES: dict[Status, int] = {"ok": 0, "failed": 1, "changes": 3, "pending": 4}
-
-
-class Outcome(TypedDict):
-    """What a function changed to reach the declared state or, in a dry run, would change."""
-
-    changes: dict[str, Any]
-    comment: str
-    warnings: list[str]
-
-
-def build_outcome(comment: str, changes: dict[str, Any] | None = None, *warnings: str) -> Outcome:
-    """Return an Outcome, by default with no changes and no warnings."""
-    return {"changes": changes or {}, "comment": comment, "warnings": list(warnings)}
-
-
-def describe_change(old: Any, new: Any) -> dict[str, Any]:
-    """Return one entry for a state's ``changes``, in the form that Salt uses."""
-    return {"old": old, "new": new}
 
 
 class Report(NamedTuple):
@@ -39,18 +22,19 @@ class Report(NamedTuple):
     summary: str
     results: Mapping[str, Any]  # by target id
     failed: list[str]  # target ids
+    lets_later_steps_run: bool = False  # in an orchestration, although it has failed
 
 
-def state_return(name: str, test: bool, converge: Callable[[], Outcome]) -> dict[str, Any]:
-    """Call ``converge``, and turn its outcome or its error into the return of a Salt state."""
+def state_return(name: str, test: bool, converge: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
+    """Call ``converge``, which returns what ``Result.to_salt`` does, and return what a Salt state should."""
     try:
         with as_salt_error():
-            outcome = converge()
+            returned = converge()
     except CommandExecutionError as error:
-        changes = (error.info or {}).get("changes", {})
-        return {"name": name, "result": False, "changes": changes, "comment": error.error}
-    ret = {"name": name, "result": None if test and outcome["changes"] else True, **outcome}
-    if not outcome["warnings"]:
+        details = {key: value for key, value in (error.info or {}).items() if key in ("changes", TYPED_KEY)}
+        return {"name": name, "result": False, "changes": {}, "comment": error.error, **details}
+    ret = {"name": name, "result": None if test and returned["changes"] else True, **returned}
+    if not returned["warnings"]:
         del ret["warnings"]
     return ret
 
@@ -78,7 +62,8 @@ def runner_return(
         report = run_to_report(work)
     except SystemExit:  # how salt-run passes on Ctrl-C and SIGTERM. It would print a traceback.
         report = Report("failed", "Interrupted. Run it again.", {}, [])
-    context["retcode"] = EXIT_CODES[report.status] if report.status in ("failed", "pending") else 0
+    stops_orchestration = report.status in ("failed", "pending") and not report.lets_later_steps_run
+    context["retcode"] = EXIT_CODES[report.status] if stops_orchestration else 0
     return {
         "retcode": EXIT_CODES[report.status],
         "status": report.status,
@@ -87,3 +72,10 @@ def runner_return(
         "failed": sorted(report.failed),
         "outputter": outputter,
     }
+
+
+Outcome = dict[str, Any]  # to be deleted, with build_outcome and plan/edits.py
+
+
+def build_outcome(comment: str, changes: dict[str, Any] | None = None, *warnings: str) -> Outcome:
+    return {"changes": changes or {}, "comment": comment, "warnings": list(warnings)}

@@ -1,1 +1,1 @@
-"""Comparing desired and actual state, and making changes so that a dry run takes the same code path."""
+"""Typed changes, and how they are recorded in a dry run, made in a real run, and checked against a plan."""

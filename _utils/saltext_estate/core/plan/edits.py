@@ -12,7 +12,8 @@ from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError, describe_os_error
 from saltext_estate.core.host import file_io
-from saltext_estate.core.output.results import Outcome, build_outcome, describe_change
+from saltext_estate.core.output.results import Outcome, build_outcome
+from saltext_estate.core.plan.changes import describe_change
 
 
 @dataclass

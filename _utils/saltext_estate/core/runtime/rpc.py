@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from saltext_estate.core.errors import EstateError, InputError, describe_os_error, log_failure
+from saltext_estate.core.errors import EstateError, describe_os_error, log_failure
 from saltext_estate.core.waiting import Deadline
 
 from .salt_jobs import JobClient
 
 Arguments = Mapping[str, Any]
-Response = dict[str, Any]  # has ``result``, and ``comment`` if that is false
+Response = dict[str, Any]  # has ``result``, and whatever else of ``Result.to_wire`` applies
 
 
 def call_minions(
@@ -31,5 +31,4 @@ def run_handler(handler: Callable[[], Mapping[str, Any]]) -> Response:
         return {"result": False, "comment": describe_os_error(error)}
     except EstateError as error:
         log_failure(error)
-        is_invalid = isinstance(error, InputError)
-        return {"result": False, "comment": str(error), "changes": error.changes, "invalid": is_invalid}
+        return error.to_result().to_wire()

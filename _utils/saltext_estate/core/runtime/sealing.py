@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _FORMAT = "sealed1"
 _KEY_LIFETIME = 3600  # seconds
 _KEY_BYTES = 32
-_NONCE = bytes(12)  # a constant is safe, since every key encrypts one message
+_NONCE = bytes(12)  # a constant is safe, since each message has a sender key of its own
 _RAW = serialization.Encoding.Raw
 
 
@@ -66,6 +66,27 @@ def seal(public_key: str, secret: str, purpose: str) -> str:
     return _encode(header + cipher.encrypt(_NONCE, secret.encode(), purpose.encode()))
 
 
+def _decrypt(private_key: X25519PrivateKey, data: bytes, purpose: str) -> str:
+    header = data[: 2 * _KEY_BYTES]
+    cipher = _derive_cipher(private_key, header[_KEY_BYTES:], header)
+    return cipher.decrypt(_NONCE, data[2 * _KEY_BYTES :], purpose.encode()).decode()
+
+
+class SealedInbox:
+    """Receives any number of messages for one runner. Its private key is only in that runner's memory."""
+
+    def __init__(self) -> None:
+        self._private_key = X25519PrivateKey.generate()
+        self.public_key = _encode(_public_bytes(self._private_key))
+
+    def unseal(self, message: str, purpose: str) -> str | None:
+        """Return the text of a sealed message, or None if it cannot be opened."""
+        try:
+            return _decrypt(self._private_key, _decode(message), purpose)
+        except (ValueError, InvalidTag):
+            return None
+
+
 class SealedReceiver:
     """Makes keys and unseals messages. The keys are on disk, since each job may be a process of its own."""
 
@@ -95,13 +116,10 @@ class SealedReceiver:
         self._delete_expired_keys()
         try:
             data = _decode(message)
-            header = data[: 2 * _KEY_BYTES]
-            ciphertext = data[2 * _KEY_BYTES :]
-            key_file = self._key_file(header[:_KEY_BYTES])
+            key_file = self._key_file(data[:_KEY_BYTES])
             private_key = X25519PrivateKey.from_private_bytes(key_file.read_bytes())
             key_file.unlink()
-            cipher = _derive_cipher(private_key, header[_KEY_BYTES:], header)
-            return cipher.decrypt(_NONCE, ciphertext, purpose.encode()).decode()
+            return _decrypt(private_key, data, purpose)
         except (ValueError, FileNotFoundError, InvalidTag) as error:
             raise EstateError(
                 f"The sealed {purpose} cannot be opened: it was altered, or its key is used up or expired."

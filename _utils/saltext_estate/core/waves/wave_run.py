@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 from urllib.parse import quote
 
 from saltext_estate.core import hashing
@@ -16,6 +17,8 @@ from saltext_estate.core.config.diagnostics import did_you_mean, format_count, f
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.output import progress
 from saltext_estate.core.output.results import Report, Status
+from saltext_estate.core.plan.changes import to_salt_changes
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime import run_history
 from saltext_estate.core.waiting import Deadline
 
@@ -30,37 +33,21 @@ _HEALTH_CHECK_INTERVAL = 15.0  # seconds, during a soak
 _RESULT_BY_STATUS = {"failed": False, "changed": True, "unchanged": True}  # None for any other status
 
 
-class HostSurvey(NamedTuple):
-    """What a host needs, found out without changing it."""
-
-    goal: str = ""  # identifies the desired state: it differs whenever that does
-    changes: Mapping[str, Any] = {}  # empty if the host is in the desired state, and healthy
-    error: str = ""  # fails the host when its batch comes up
-    invalid: bool = False  # the error is in the input, so no host is changed
-    outside_budget: bool = False  # the error says nothing about the change, so the failure budget ignores it
-    warnings: Sequence[str] = ()
-
-
-class HostResult(NamedTuple):
-    """How a change or a health check ended on one host."""
-
-    ok: bool
-    comment: str = ""
-    changes: Mapping[str, Any] | None = None  # unless None, replaces the host's earlier changes
-    warnings: Sequence[str] | None = None  # unless None, replaces the host's earlier warnings
-
-
 class WaveExecutor(Protocol):
     """Does a system's work on hosts. Each method returns an entry for every host that it is given."""
 
-    def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostSurvey]:
-        """Find out what each host needs, without changing it."""
+    def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, Result]:
+        """Find out what each host needs, and its ``goal``. A healthy host at its goal has no work."""
 
-    def apply(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostResult]:
+    def apply(self, hosts: list[str], deadline: Deadline) -> Mapping[str, Result]:
         """Change the hosts of one batch."""
 
-    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> Mapping[str, HostResult]:
-        """Check the health of changed hosts. None is checked again after it fails, or after ``final``."""
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> Mapping[str, Result]:
+        """
+        Check the health of changed hosts. None is checked again after it fails, or after ``final``.
+
+        A result's changes are added to those that ``apply`` has reported.
+        """
 
 
 def run_waves(
@@ -101,25 +88,29 @@ class WaveRun:
     hosts: Mapping[str, list[str]]  # by the name of their wave
     executor: WaveExecutor
     emit: progress.ProgressCallback
-    _results: dict[str, dict[str, Any]] = field(default_factory=dict)
-    _surveys: dict[str, HostSurvey] = field(default_factory=dict)
+    on_changed: Callable[[Mapping[str, Result]], None] = lambda results: None  # gets each batch's successes
+    _statuses: dict[str, str] = field(default_factory=dict)  # as in the report's rows
+    _results: dict[str, Result] = field(default_factory=dict)
+    _surveys: dict[str, Result] = field(default_factory=dict)
     _failed_hosts: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._waves = dict(zip(self.settings.names, self.settings.waves, strict=True))
         self._deadline = Deadline(self.settings.deadline or float("inf"))
-        for wave_name, hosts in self.hosts.items():
-            for host in hosts:
-                self._results[host] = {"wave": wave_name, "status": "waiting", "comment": "", "changes": {}}
+        self._wave_by_host = {host: name for name, hosts in self.hosts.items() for host in hosts}
+        for host in self._wave_by_host:
+            self._statuses[host] = "waiting"
+            self._results[host] = Result()
 
     def preview(self) -> Report:
         """Survey the hosts and report what would change. Nothing is changed, claimed or stored."""
         self._survey_hosts()
         for host, survey in self._surveys.items():
-            if survey.error:
-                self._record_result(host, HostResult(False, survey.error))
-            elif survey.changes:
-                self._results[host].update(status="would change", changes=dict(survey.changes))
+            if not survey.ok:
+                self._fail_on_survey(host)
+            elif survey.has_work:
+                self._statuses[host] = "would change"
+                self._results[host] = dataclasses.replace(survey, comment="")
         if self._failed_hosts:
             return self._build_report("failed", f"{format_names(self._failed_hosts)} cannot be changed")
         gated = [name for name, wave in self._waves.items() if wave.gate and self._hosts_to_change(name)]
@@ -139,7 +130,7 @@ class WaveRun:
             self._survey_hosts()
             for host, survey in self._surveys.items():
                 if survey.invalid:
-                    self._record_result(host, HostResult(False, survey.error))
+                    self._fail_on_survey(host)
             if self._failed_hosts:
                 return self._build_report("failed", "nothing was changed, because the input has errors")
             self._journal.begin(self.runner)
@@ -149,23 +140,35 @@ class WaveRun:
             self._emit_progress("end", line, status=report.status, failed=report.failed)
             return report
 
+    def result_of(self, host: str, report: Report) -> Result:
+        """Return a host's typed result, after the call that returned ``report``."""
+        result = self._results[host]
+        status = self._statuses[host]
+        if status == "pending":  # its changes have not been made
+            return Result(warnings=result.warnings, status="pending")
+        if status == "unknown" or (status == "waiting" and report.status == "failed" and not report.failed):
+            return dataclasses.replace(result, status="failed", comment=report.summary)
+        if status == "waiting":
+            return dataclasses.replace(result, status="waiting", comment="Its wave was not reached.")
+        return result
+
     def _survey_hosts(self) -> None:
         hosts = list(self._results)
         for start in range(0, len(hosts), _SURVEY_BATCH_SIZE):
             batch = hosts[start : start + _SURVEY_BATCH_SIZE]
             self._surveys.update(self.executor.survey(batch, self._new_job_deadline()))
         for host, survey in self._surveys.items():
-            self._set_warnings(host, survey.warnings)
-            if survey.error:
+            self._results[host].warnings = list(survey.warnings)
+            if not survey.ok:
                 log.debug("%s failed its survey%s", host, ", on its input" if survey.invalid else "")
-            elif survey.changes:
+            elif survey.has_work:
                 log.debug("%s needs %s", host, format_count(len(survey.changes), "change"))
             else:
                 log.debug("%s needs no change, and is skipped", host)
-                self._results[host]["status"] = "unchanged"
+                self._statuses[host] = "unchanged"
 
     def _hosts_to_change(self, wave_name: str) -> list[str]:
-        return [host for host in self.hosts[wave_name] if self._results[host]["status"] != "unchanged"]
+        return [host for host in self.hosts[wave_name] if self._statuses[host] != "unchanged"]
 
     def _run_all_waves(self, approved_waves: Collection[str]) -> Report:
         self._mark_hosts_changed_earlier()
@@ -192,9 +195,8 @@ class WaveRun:
     def _mark_hosts_changed_earlier(self) -> None:
         for entry in self._journal.earlier_entries:
             for host, goal in entry.get("changed", {}).items():
-                is_unchanged = self._results.get(host, {}).get("status") == "unchanged"
-                if is_unchanged and self._surveys[host].goal == goal:
-                    self._results[host]["comment"] = "Changed earlier in this run."
+                if self._statuses.get(host) == "unchanged" and self._surveys[host].goal == goal:
+                    self._results[host].comment = "Changed earlier in this run."
 
     def _require_approval(self, name: str, wave: Wave, is_approved_now: bool) -> None:
         """
@@ -215,8 +217,9 @@ class WaveRun:
         log.debug("The gate of %s has no approval for its present hosts and goals", name)
         hosts = self._hosts_to_change(name)
         for host in hosts:
-            changes = dict(self._surveys[host].changes)
-            self._results[host].update(status="pending", comment=wave.gate, changes=changes)
+            self._statuses[host] = "pending"
+            self._results[host].comment = wave.gate
+            self._results[host].changes = list(self._surveys[host].changes)
         self._journal.add("gate", wave=name, question=wave.gate, hosts=hosts, call=run_history.current_call())
         self._emit_progress("gate", f"{name} waits for approval: {wave.gate}", wave=name)
         raise _StopRun("pending", f"{name} waits for approval: run again with approve={name}")
@@ -237,32 +240,33 @@ class WaveRun:
             raise _StopRun("failed", f"stopped, because every host of {name} failed")
 
     def _counts_against_budget(self, failed_host: str) -> bool:
-        survey = self._surveys[failed_host]
-        return not (survey.error and survey.outside_budget)
+        result = self._results[failed_host]
+        is_refused_untouched = bool(result.unplanned) and not result.changes
+        return not (result.outside_budget or is_refused_untouched)
 
     def _run_batch(self, name: str, wave: Wave, hosts: list[str]) -> None:
         log.debug("Starting a batch of %s: %s", name, hosts)
         self._journal.add("batch", wave=name, hosts=hosts)
         self._emit_progress("batch", f"{name}: changing {format_names(hosts)}", wave=name, hosts=hosts)
-        survey_errors = {host: self._surveys[host].error for host in hosts}
-        ok_hosts = self._record_results(
-            "survey", {host: HostResult(not error, error) for host, error in survey_errors.items()}
-        )
-        for host in ok_hosts:  # this stays their status if the master goes away before they report
-            self._results[host]["status"] = "unknown"
+        ok_hosts = [host for host in hosts if self._surveys[host].ok]
+        for host in hosts:
+            if self._surveys[host].ok:
+                self._statuses[host] = "unknown"  # this stays if the master goes away before the host reports
+            else:
+                self._fail_on_survey(host)
         if ok_hosts:
-            ok_hosts = self._record_results("change", self.executor.apply(ok_hosts, self._new_job_deadline()))
+            ok_hosts = self._record_changes(self.executor.apply(ok_hosts, self._new_job_deadline()))
         ok_hosts = self._soak(ok_hosts, Deadline(wave.soak))
         for host in ok_hosts:
-            self._results[host]["status"] = "changed"
-        failed_hosts = [host for host in hosts if self._results[host]["status"] == "failed"]
+            self._statuses[host] = "changed"
+        failed_hosts = [host for host in hosts if self._statuses[host] == "failed"]
         reached_goals = {host: self._surveys[host].goal for host in ok_hosts}
         self._journal.add("done", changed=reached_goals, failed=failed_hosts)
+        self.on_changed({host: self._results[host] for host in ok_hosts})
         for host in hosts:
-            result = self._results[host]
-            first_line = result["comment"].partition("\n")[0]
-            line = f"{name}: {host} {result['status']}. {first_line}"
-            self._emit_progress("host", line, host=host, **result)
+            row = self._build_row(host)
+            first_line = row["comment"].partition("\n")[0]
+            self._emit_progress("host", f"{name}: {host} {row['status']}. {first_line}", host=host, **row)
 
     def _soak(self, hosts: list[str], soak_end: Deadline) -> list[str]:
         """Check the hosts' health until ``soak_end``, and at least once. Return those that stayed healthy."""
@@ -271,32 +275,47 @@ class WaveRun:
             Deadline(min(soak_end.remaining, _HEALTH_CHECK_INTERVAL)).sleep()
             is_final = not soak_end.remaining
             health = self.executor.check(hosts, self._new_job_deadline(), is_final)
-            hosts = self._record_results("health check", health)
+            hosts = self._record_health(health)
         return hosts
 
-    def _record_results(self, step_name: str, results: Mapping[str, HostResult]) -> list[str]:
-        """Record how a step ended on each host, and return the hosts on which it succeeded."""
+    def _fail_on_survey(self, host: str) -> None:
+        self._store(host, dataclasses.replace(self._surveys[host], changes=[], deferred=[]))
+
+    def _record_changes(self, results: Mapping[str, Result]) -> list[str]:
+        """Record how the change ended on each host, and return the hosts on which it succeeded."""
         for host, result in results.items():
-            log.debug("%s %s its %s", host, "passed" if result.ok else "failed", step_name)
-            self._record_result(host, result)
+            log.debug("%s %s its change", host, "passed" if result.ok else "failed")
+            warnings = result.warnings if result.ok else result.warnings or self._results[host].warnings
+            self._store(host, dataclasses.replace(result, warnings=warnings, outside_budget=False))
         return [host for host, result in results.items() if result.ok]
 
-    def _record_result(self, host: str, result: HostResult) -> None:
-        row = self._results[host]
-        row["comment"] = result.comment or row["comment"]
-        if result.changes is not None:
-            row["changes"] = dict(result.changes)
-        if result.warnings is not None:
-            self._set_warnings(host, result.warnings)
+    def _record_health(self, results: Mapping[str, Result]) -> list[str]:
+        """Add a health check's result to each host's, and return the hosts that are healthy."""
+        for host, health in results.items():
+            log.debug("%s %s its health check", host, "passed" if health.ok else "failed")
+            combined = Result.combine([self._results[host], health])
+            combined.comment = health.comment or self._results[host].comment
+            if health.rolled_back:
+                combined.changes = []
+            self._store(host, combined)
+        return [host for host, health in results.items() if health.ok]
+
+    def _store(self, host: str, result: Result) -> None:
+        self._results[host] = result
         if not result.ok:
-            row["status"] = "failed"
+            self._statuses[host] = "failed"
             self._failed_hosts.append(host)
 
-    def _set_warnings(self, host: str, warnings: Sequence[str]) -> None:
-        """Replace a host's warnings. As in a state's return, the key is there only if there are any."""
-        self._results[host].pop("warnings", None)
-        if warnings:
-            self._results[host]["warnings"] = list(warnings)
+    def _build_row(self, host: str) -> dict[str, Any]:
+        """Return a host's row. As in a state's return, it has ``warnings`` only if there are any."""
+        result = self._results[host]
+        row = {
+            "wave": self._wave_by_host[host],
+            "status": self._statuses[host],
+            "comment": result.comment,
+            "changes": to_salt_changes(result.changes),
+        }
+        return {**row, "warnings": result.warnings} if result.warnings else row
 
     def _new_job_deadline(self) -> Deadline:
         return Deadline(self.settings.timeout)
@@ -305,9 +324,11 @@ class WaveRun:
         self.emit(kind, line, {"run": self._journal.id, **data})
 
     def _build_report(self, status: Status, reason: str) -> Report:
-        for row in self._results.values():
-            row["result"] = _RESULT_BY_STATUS.get(row["status"])
-        host_counts = Counter(row["status"] for row in self._results.values())
+        rows = {
+            host: {**self._build_row(host), "result": _RESULT_BY_STATUS.get(host_status)}
+            for host, host_status in self._statuses.items()
+        }
+        host_counts = Counter(self._statuses.values())
         totals = ", ".join(f"{count} {host_status}" for host_status, count in host_counts.items())
         totals = totals or "no hosts"
-        return Report(status, f"{totals}; {reason}" if reason else totals, self._results, self._failed_hosts)
+        return Report(status, f"{totals}; {reason}" if reason else totals, rows, self._failed_hosts)

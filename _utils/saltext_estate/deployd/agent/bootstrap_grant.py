@@ -10,7 +10,8 @@ from pathlib import Path
 
 from saltext_estate.core import hashing, redaction
 from saltext_estate.core.host import file_io
-from saltext_estate.core.output.results import Outcome, build_outcome, describe_change
+from saltext_estate.core.output.results import Outcome, build_outcome
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.redaction import MASK
 from saltext_estate.deployd.agent_files.config_secrets import ConfigDocument
 from saltext_estate.deployd.config import AgentSettings

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.host import commands
-from saltext_estate.core.output.results import Outcome, build_outcome, describe_change
+from saltext_estate.core.output.results import Outcome, build_outcome
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.deployd.config import AgentSettings
 from saltext_estate.deployd.package import dpkg
 

@@ -21,8 +21,8 @@ from cryptography.hazmat.primitives import hashes
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import file_io
-from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.redaction import Redactor
 from saltext_estate.deployd.config import AgentSettings
 

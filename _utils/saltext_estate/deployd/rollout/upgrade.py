@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 
 from saltext_estate.core.errors import EstateError, InputError, TransientError, log_failure
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.runtime.sealing import SealedReceiver
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.deployd.agent import bootstrap_grant, service

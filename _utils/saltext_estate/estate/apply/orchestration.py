@@ -14,31 +14,33 @@ import salt.utils.jid
 
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.plan.result import Result
+from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.runtime import forks
 from saltext_estate.estate.rows import Row, rows_from_results
-from saltext_estate.estate.scope import Scope
+
+from .request import ApplyRequest
 
 log = logging.getLogger(__name__)
 
 
-def orchestrate_stages(
-    opts: Mapping[str, Any], scope: Scope, approved_waves: Mapping[str, list[str]], plan_path: Path | None
-) -> list[Row]:
-    """Apply each stage once those before it have succeeded, and return the rows of all stages."""
-    states_by_stage = _run_high_data(opts, _build_high_data(scope, approved_waves, plan_path))
-    return _collect_rows(scope, states_by_stage)
+def orchestrate_stages(request: ApplyRequest, stages: list[Stage], arguments: Mapping[str, Any]) -> list[Row]:
+    """Call ``estate.stage`` with ``arguments`` for each stage, once those before it have succeeded."""
+    if not stages:
+        return []
+    return _collect_rows(stages, _run_high_data(request.opts, _build_high_data(request, stages, arguments)))
 
 
 def _build_high_data(
-    scope: Scope, approved_waves: Mapping[str, list[str]], plan_path: Path | None
+    request: ApplyRequest, stages: list[Stage], arguments: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Return the orchestration in the form that Salt's state engine takes."""
     high_data = {}
-    for order, (name, driver) in enumerate(scope.drivers.items(), 1):
+    for order, stage in enumerate(stages, 1):
         runner_arguments = {
-            "stage": name,
-            "plan": str(plan_path) if plan_path else None,
-            "approve": [f"{name}/{wave}" for wave in approved_waves.get(name, ())] or None,
+            **arguments,
+            "stage": stage.name,
+            "approve": [f"{stage.name}/{wave}" for wave in request.approved_waves(stage.name)] or None,
             "part_of": os.getpid(),
         }
         state_arguments = {
@@ -46,10 +48,10 @@ def _build_high_data(
             "kwarg": runner_arguments,
             "parallel": True,
             "order": order,
-            "require": [{"salt": f"stage {earlier}"} for earlier in driver.stage.after],
+            "require": [{"salt": f"stage {earlier}"} for earlier in stage.after],
         }
         declaration = ["runner", *({key: value} for key, value in state_arguments.items())]
-        high_data[f"stage {name}"] = {"salt": declaration, "__sls__": "estate.apply", "__env__": "base"}
+        high_data[f"stage {stage.name}"] = {"salt": declaration, "__sls__": "estate.apply", "__env__": "base"}
     return high_data
 
 
@@ -86,22 +88,30 @@ def _describe_abort(stage_name: str, salt_message: str) -> str:
     return f"Stage {stage_name} aborted and may be partly applied. Run it again. Cause: {cause}"
 
 
-def _collect_rows(scope: Scope, states_by_stage: Mapping[str, Any]) -> list[Row]:
+def _collect_rows(stages: list[Stage], states_by_stage: Mapping[str, Any]) -> list[Row]:
     """Return each stage's rows. A stage that returned none gets a row for each host that says why."""
     rows = []
-    for name, driver in scope.drivers.items():
-        state = states_by_stage.get(name, {})
+    for stage in stages:
+        state = states_by_stage.get(stage.name, {})
         report = state.get("changes", {}).get("return")
         unfinished_stages = [
-            earlier for earlier in driver.stage.after if not states_by_stage.get(earlier, {}).get("result")
+            earlier for earlier in stage.after if not states_by_stage.get(earlier, {}).get("result")
         ]
         if unfinished_stages:
-            log.debug("Stage %s did not run, since %s did not succeed", name, unfinished_stages)
-            rows += driver.all("waiting", f"The stage {name} comes after {format_names(unfinished_stages)}.")
+            log.debug("Stage %s did not run, since %s did not succeed", stage.name, unfinished_stages)
+            comment = f"The stage {stage.name} comes after {format_names(unfinished_stages)}."
+            rows += _rows_without_run(stage, Result(comment, status="waiting"))
         elif not isinstance(report, dict):
-            rows += driver.all("failed", _describe_abort(name, str(report or state.get("comment"))))
+            salt_message = str(report or state.get("comment"))
+            rows += _rows_without_run(stage, Result.failure(_describe_abort(stage.name, salt_message)))
         elif report["status"] == "failed" and not report["results"]:
-            rows += driver.all("failed", report["summary"])
+            rows += _rows_without_run(stage, Result.failure(report["summary"]))
         else:
             rows += rows_from_results(report["results"])
     return rows
+
+
+def _rows_without_run(stage: Stage, result: Result) -> list[Row]:
+    """Return the rows of a stage that did not run. A failure gets a row even if the stage has no host."""
+    hosts = stage.hosts or ([""] if result.status == "failed" else [])
+    return [Row(stage.system, stage.name, host, result.status, result.comment) for host in hosts]

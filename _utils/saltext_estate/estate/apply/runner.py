@@ -1,121 +1,118 @@
-"""``salt-run estate.apply`` and ``estate.stage``: check their arguments and pillar, and apply the stages."""
+"""``salt-run estate.apply``: applies the stages in order, and last the deletions that had to wait."""
 
 from __future__ import annotations
 
+import glob
 import logging
 from collections.abc import Mapping
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.config import validation
-from saltext_estate.core.config.diagnostics import did_you_mean, format_count
+from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.output import output_files, progress
+from saltext_estate.core.output import progress
 from saltext_estate.core.output.results import Report
-from saltext_estate.core.runtime import forks
-from saltext_estate.core.waiting import Deadline, retry_until
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.waves import claims
-from saltext_estate.estate.drivers.base import Driver
-from saltext_estate.estate.plan import plan_file
-from saltext_estate.estate.plan.runner import plan_stages
-from saltext_estate.estate.rows import build_report
-from saltext_estate.estate.scope import Scope, run_in_scope
+from saltext_estate.estate.plan import dry_run
+from saltext_estate.estate.plan.runner import Planner
+from saltext_estate.estate.rows import Row, build_report, build_row
+from saltext_estate.estate.selection import Selection
+from saltext_estate.estate.stages import select_stages
 
+from . import deletion_order
 from .orchestration import orchestrate_stages
+from .request import ApplyRequest
+from .stage_runner import skip_finished
 
 log = logging.getLogger(__name__)
 
-_SHARED_HOST_TIMEOUT = 86400  # seconds that a stage waits for hosts which another stage is using
 
-
-def _parse_approvals(scope: Scope, approve: Any) -> dict[str, list[str]]:
-    """Return the approved waves by stage, from an ``approve`` argument of STAGE/WAVE names."""
-    gates = [f"{name}/{wave}" for name, driver in scope.drivers.items() for wave in driver.gates]
-    waves_by_stage: dict[str, list[str]] = {}
-    for gate in validation.parse_argument("approve", validation.parse_names, approve):
-        if gate not in gates:
-            hint = did_you_mean(gate, gates) or " For an Infralib plan, use infralib.approve."
-            raise InputError(f"approve: {gate} is not the STAGE/WAVE of a gate.{hint}")
-        stage_name, _, wave = gate.partition("/")
-        waves_by_stage.setdefault(stage_name, []).append(wave)
-    return waves_by_stage
-
-
-def _read_saved_plan(plan: Any) -> plan_file.SavedPlan | None:
-    if plan is None:
-        return None
-    return plan_file.read(validation.parse_argument("plan", output_files.parse_path, plan))
-
-
-def run_apply(opts: Mapping[str, Any], stages: Any, plan: Any, approve: Any, test: Any) -> Report:
+def run_apply(opts: Mapping[str, Any], stages: Any, arguments: Mapping[str, Any]) -> Report:
     """Apply the named stages, those of the saved ``plan``, or all. With ``test``, only plan them."""
-    dry_run = validation.parse_argument("test", validation.parse_flag, test)
-    saved_plan = _read_saved_plan(plan)
-    if saved_plan and stages is not None:
-        raise InputError("stages: a saved plan already names its stages. Give them to estate.plan.")
-
-    def apply_stages(scope: Scope) -> Report:
-        approved_waves = _parse_approvals(scope, approve)
-        if saved_plan:
-            plan_file.require_current(saved_plan, scope.snapshot)
-        if dry_run:
-            return plan_stages(scope)
-        claim_names = [f"the stage {name}" for name in scope.drivers]
-        plan_path = saved_plan.path if saved_plan else None
-        with claims.claim(Path(opts["cachedir"], "estate", "claims"), claim_names, "estate.apply"):
-            stage_rows = orchestrate_stages(opts, scope, approved_waves, plan_path)
-        return build_report([*scope.warning_rows, *stage_rows], dry=False)
-
-    stage_names = (saved_plan.stages or None) if saved_plan else stages
-    return progress.run_with_end_event(
-        opts, "plan" if dry_run else "apply", lambda: run_in_scope(opts, stage_names, apply_stages)
+    request = ApplyRequest.parse(
+        opts, validation.parse_argument("stages", validation.parse_names, stages), arguments
     )
-
-
-def run_stage(opts: Mapping[str, Any], name: Any, plan: Any, approve: Any, test: Any, part_of: Any) -> Report:
-    """
-    Apply one stage. ``part_of`` is the process id of the ``estate.apply`` that started it, if any.
-
-    Pillar is rendered again, since an earlier stage may have added minions.
-    """
-    if part_of is not None:
-        forks.exit_with_parent(validation.parse_argument("part_of", int, part_of))
-    dry_run = validation.parse_argument("test", validation.parse_flag, test)
-    saved_plan = _read_saved_plan(plan)
-
-    def apply_stage(scope: Scope) -> Report:
-        (driver,) = scope.drivers.values()
-        approved_waves = _parse_approvals(scope, approve).get(driver.stage.name, [])
-        if saved_plan:
-            plan_file.require_current(saved_plan, scope.snapshot)
-        if dry_run:
-            return build_report(driver.run(dry=True), dry=True)
-        return _run_driver(driver, approved_waves)
-
-    return run_in_scope(opts, [validation.parse_argument("stage", validation.parse_text, name)], apply_stage)
-
-
-def _run_driver(driver: Driver, approved_waves: list[str]) -> Report:
-    """
-    Apply a stage once no other stage is using its hosts, and report its start and its end.
-
-    Without that wait, the waves of two stages that share a host would refuse each other.
-    """
-    name = driver.stage.name
-    turns_folder = Path(driver.opts["cachedir"], "estate", "turns")
-    with ExitStack() as stack:
-        stack.callback(progress.LINE_PREFIX.reset, progress.LINE_PREFIX.set(f"[{name}] "))
-        emit = stack.enter_context(progress.progress_reporter(driver.opts, "apply"))
-        retry_until(
-            Deadline(_SHARED_HOST_TIMEOUT),
-            lambda: stack.enter_context(claims.claim(turns_folder, driver.held, f"the stage {name}")),
-            also_on=(claims.AlreadyClaimedError,),
-            longest_pause=1,
+    if request.plan and request.stage_names:
+        raise InputError("stages: a saved plan already names its stages. Give them to estate.plan.")
+    if not request.dry_run:
+        return progress.run_with_end_event(
+            opts, "apply", lambda: request.run_checked(partial(_apply, request))
         )
-        log.debug("Stage %s has its hosts; approved waves: %s", name, approved_waves)
-        start_line = f"{driver.stage.system} on {format_count(len(driver.hosts), 'host')}"
-        emit("stage", start_line, {"stage": name, "status": "started"})
-        report = build_report(driver.run(dry=False, approved=approved_waves), dry=False)
-        emit("stage", f"{report.status}: {report.summary}", {"stage": name, "status": report.status})
-        return report
+    if request.plan:
+        return progress.run_with_end_event(
+            opts, "plan", lambda: request.run_checked(partial(_check, request))
+        )
+    planner = Planner(opts, request.stage_names, request.targets, None, "")
+    return progress.run_with_end_event(opts, "plan", lambda: request.run_checked(planner.plan))
+
+
+def _check(request: ApplyRequest, selection: Selection, pillar_rows: list[Row]) -> Report:
+    """Plan again, and fail the scopes that applying the saved plan would refuse."""
+    runs = [request.new_stage_run(selection, stage) for stage in selection.stages]
+    for run in runs:
+        skip_finished(run, request.plan)
+    results = dry_run.plan_stages(runs)
+    rows = [
+        row for run in runs for row in dry_run.build_rows(run.stage, results[run.stage.name], dry_run=True)
+    ]
+    return build_report([*pillar_rows, *rows], dry_run=True)
+
+
+def _apply(request: ApplyRequest, selection: Selection, pillar_rows: list[Row]) -> Report:
+    claim_names = [f"the stage {stage.name}" for stage in selection.stages]
+    arguments = {
+        "plan": str(request.plan.path) if request.plan else None,
+        "target": list(request.targets.target) or None,
+        "exclude": list(request.targets.exclude) or None,
+    }
+    with claims.claim(Path(request.opts["cachedir"], "estate", "claims"), claim_names, "estate.apply"):
+        waiting_units = deletion_order.find_waiting_units(selection, request.plan)
+        first_arguments = {**arguments, "postpone": list(waiting_units) or None}
+        rows = {row.key: row for row in orchestrate_stages(request, selection.stages, first_arguments)}
+        for row in _make_last_deletions(request, selection, waiting_units, list(rows.values()), arguments):
+            if row.key in rows:
+                rows[row.key].extend(row)
+            else:
+                rows[row.key] = row
+    return build_report([*pillar_rows, *rows.values()], dry_run=False)
+
+
+def _make_last_deletions(
+    request: ApplyRequest,
+    selection: Selection,
+    waiting_units: deletion_order.WaitingUnits,
+    earlier_rows: list[Row],
+    arguments: Mapping[str, Any],
+) -> list[Row]:
+    """Run the stages again for the units whose turn has come, and return rows for all that were waiting."""
+    if not waiting_units:
+        return []
+    done_units = deletion_order.find_done_units(request, selection, earlier_rows)
+    unfinished_stages = {row.stage for row in earlier_rows if row.status == "waiting"}
+    rows = []
+    ready_units: dict[str, list[str]] = {}  # by stage name
+    for stage in selection.stages:
+        for host, scopes in stage.scopes.items():
+            blocked = {}
+            for scope in scopes:
+                unit = f"{stage.system}:{scope}"
+                if unit not in waiting_units or stage.name in unfinished_stages:
+                    continue
+                earlier_units = sorted(set(waiting_units[unit]) - done_units)
+                if earlier_units:
+                    blocked[scope] = Result(
+                        f"It is deleted after {format_names(earlier_units)}.", status="waiting"
+                    )
+                else:
+                    ready_units.setdefault(stage.name, []).append(unit)
+            if blocked:
+                rows.append(build_row(stage.system, stage.name, host, blocked, dry_run=False))
+    log.debug("The last pass deletes %s", ready_units)
+    if ready_units:
+        target = [glob.escape(unit) for units in ready_units.values() for unit in units]
+        stages = select_stages(selection.stages, list(ready_units))
+        rows += orchestrate_stages(request, stages, {**arguments, "target": target})
+    return rows

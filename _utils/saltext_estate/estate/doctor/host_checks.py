@@ -9,6 +9,7 @@ from typing import Any
 import salt.version
 
 import saltext_estate
+from saltext_estate.core.providers.base import get_mapping
 
 from . import installed_copies, requirements
 from .findings import Finding, build_host_result
@@ -69,13 +70,14 @@ def diagnose_minion(
 ) -> dict[str, Any]:
     """Run all of a minion's checks, and return the result of the execution function ``estate.doctor``."""
     systems = requirements.systems_in_pillar({"proxy": opts.get("proxy"), **pillar})
-    formulas = [system for system in systems if system != requirements.GATEWAY]
     findings = list(check_installation(systems, loader_version, import_error))
     findings += requirements.check_programs(systems, pillar)
-    findings += installed_copies.check_against_file_server(opts, formulas, on_master=False)
+    findings += installed_copies.check_against_file_server(
+        opts, requirements.formulas_of(systems), on_master=False
+    )
     if opts.get("file_client") == "local" and not opts.get("use_master_when_local"):
         findings += check_ext_pillar(opts, "this minion's configuration")
-    if requirements.get_mapping(opts, "proxy").get("proxytype") == "nodegrid":
+    if get_mapping(opts, "proxy").get("proxytype") == "nodegrid":
         findings += check_proxy_mode(opts)
     if pillar.get("_errors"):
         problem = "Pillar does not render, so what its systems need may not have been checked."

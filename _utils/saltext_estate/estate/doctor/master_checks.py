@@ -10,10 +10,10 @@ import salt.config
 import salt.utils.process
 
 from saltext_estate.core.errors import log_failure
+from saltext_estate.core.providers.base import get_mapping
 
 from . import installed_copies
 from .findings import Finding
-from .requirements import get_mapping
 
 _VERBOSE_LEVELS = ("debug", "trace", "garbage", "all")
 _RENDERER_LOGGERS = ("salt.template", "salt.loaded.int.render")  # they quote pillar at those levels

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import saltext_estate
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.output import progress
+from saltext_estate.core.providers.base import get_mapping
+from saltext_estate.core.providers.discovery import all_providers
 from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
-from saltext_estate.rancher import pillar as rancher_pillar
 
 from . import requirements
 from .findings import Finding, build_host_result
@@ -39,15 +39,13 @@ class PackUsage:
         self.hosts_with_broken_pillar = [host for host, pillar in pillars.items() if pillar.get("_errors")]
         self.master_needs_ssh = False  # true if the master itself logs in to any Nodegrid
         for host, pillar in pillars.items():
-            if "nodegrid" in systems_by_host[host]:
-                gateway = requirements.get_mapping(pillar, "nodegrid").get("gateway")
-                if gateway:
-                    self.hosts_needing_pack.add(str(gateway))
-                elif host not in snapshot.accepted_minions:
-                    self.master_needs_ssh = True
-            with suppress(InputError):  # this pillar has no rancher key, or a wrong one
-                for cluster in rancher_pillar.load(pillar, None).clusters.values():
-                    self.hosts_needing_pack |= {node.minion or name for name, node in cluster.nodes.items()}
+            for system, provider in all_providers().items():
+                if system in systems_by_host[host]:
+                    self.hosts_needing_pack.update(provider.other_minions(pillar))
+            is_reached_by_master = host not in snapshot.accepted_minions and not get_mapping(
+                pillar, "nodegrid"
+            ).get("gateway")
+            self.master_needs_ssh |= "nodegrid" in systems_by_host[host] and is_reached_by_master
 
 
 def _lacks_pack(reply: salt_jobs.Reply) -> bool:

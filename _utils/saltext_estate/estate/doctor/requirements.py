@@ -6,23 +6,16 @@ import importlib.metadata
 import importlib.util
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from saltext_estate.core.host import commands
+from saltext_estate.core.providers.base import Provider, Requirement, get_mapping
+from saltext_estate.core.providers.discovery import all_providers
 
 from .findings import Finding
 
-
-class Requirement(NamedTuple):
-    """A Python package: its name for pip, its name for import, and the oldest version that works."""
-
-    distribution: str
-    module: str
-    minimum_version: str
-
-
-# As in setup.cfg. The empty name stands for what the whole pack needs.
-PACKAGES_BY_EXTRA = {
+# The packages that are not a system's, as in setup.cfg. The empty name stands for what the whole pack needs.
+_PACKAGES_BY_EXTRA = {
     "": [
         Requirement("beautifulsoup4", "bs4", "4.15"),
         Requirement("cryptography", "cryptography", "42"),
@@ -31,55 +24,43 @@ PACKAGES_BY_EXTRA = {
         Requirement("requests", "requests", "2.31"),
         Requirement("tenacity", "tenacity", "8.3"),
     ],
-    "nodegrid": [Requirement("legacycrypt", "legacycrypt", "0.3"), Requirement("pexpect", "pexpect", "4.8")],
     "netbox": [Requirement("pynetbox", "pynetbox", "7.6.1")],
     "xlsx": [Requirement("openpyxl", "openpyxl", "3.1")],
-    "k8s_bringup": [Requirement("kubernetes", "kubernetes", "31")],
-    "infralib": [
-        Requirement("boto3", "boto3", "1.36"),
-        Requirement("google-api-python-client", "googleapiclient", "2.150"),
-        Requirement("kubernetes", "kubernetes", "31"),
-        Requirement("python-hcl2", "hcl2", "8"),
-    ],
 }
-GATEWAY = "nodegrid_gateway"  # a gateway's pillar key, which the doctor treats as one more system
-
-# Any other system's extra has the system's own name.
-_EXTRA_BY_SYSTEM = {"nodegrid.proxies": "nodegrid", GATEWAY: "nodegrid"}
-_PROGRAMS_BY_SYSTEM = {
-    "nodegrid": ["ssh", "scp"],
-    "nodegrid.proxies": ["ssh", "scp", "systemctl"],
-    GATEWAY: ["ssh", "scp"],
-    "deployd": ["dpkg", "systemctl"],
-    "k8s_bringup": ["kubeadm", "kubelet", "systemctl", "ip", "flock"],
-    "infralib": ["git"],
-}
-# A pillar with only this key under a system has the runner's settings, and does not declare the system.
-_RUNNER_SETTINGS_KEYS = {"deployd": "rollout", "k8s_bringup": "run"}
+GATEWAY = "nodegrid_gateway"  # a gateway's pillar key. It needs what a Nodegrid's proxy needs.
 
 
-def get_mapping(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    """Return the mapping under ``key``, or an empty one if it is missing or is anything else."""
-    value = parent.get(key)
-    return value if isinstance(value, Mapping) else {}
+def packages_by_extra() -> dict[str, list[Requirement]]:
+    """Return the Python packages of each extra."""
+    providers = all_providers().values()
+    return _PACKAGES_BY_EXTRA | {
+        provider.extra or provider.name: list(provider.packages)
+        for provider in providers
+        if provider.packages
+    }
 
 
 def systems_in_pillar(pillar: Mapping[str, Any]) -> list[str]:
-    """
-    Return the systems that pillar declares, and ``GATEWAY`` for a gateway.
+    """Return the systems that pillar declares, and ``GATEWAY`` for a gateway."""
+    systems = [name for name, provider in all_providers().items() if provider.applies(pillar)]
+    return [*systems, GATEWAY] if get_mapping(pillar, GATEWAY).get("devices") else systems
 
-    This repeats ``validate.declared_systems``, which cannot be imported without pydantic.
-    """
-    proxytype = get_mapping(pillar, "proxy").get("proxytype")
-    systems = ["nodegrid"] if proxytype == "nodegrid" else []
-    if not proxytype and get_mapping(pillar, "nodegrid").get("proxies") is not None:
-        systems.append("nodegrid.proxies")
-    for name in ("deployd", "k8s_bringup", "infralib", "proxmox_vm", "rancher"):
-        if name in pillar and set(get_mapping(pillar, name)) != {_RUNNER_SETTINGS_KEYS.get(name)}:
-            systems.append(name)
-    if get_mapping(pillar, GATEWAY).get("devices"):
-        systems.append(GATEWAY)
-    return systems
+
+def formulas_of(systems: Iterable[str]) -> list[str]:
+    """Return the SLS names of those systems that have a formula."""
+    providers = all_providers()
+    return [
+        providers[system].formula for system in systems if system in providers and providers[system].formula
+    ]
+
+
+def _provider_of(system: str) -> Provider | None:
+    return all_providers().get("nodegrid" if system == GATEWAY else system)
+
+
+def _extra_of(system_or_extra: str) -> str:
+    provider = _provider_of(system_or_extra)
+    return (provider.extra or provider.name) if provider else system_or_extra
 
 
 def check_platform(salt_version: tuple[int, ...], python_version: tuple[int, ...]) -> Iterator[Finding]:
@@ -113,10 +94,10 @@ def _describe_if_unmet(requirement: Requirement) -> str:
 def check_packages(systems_or_extras: Iterable[str]) -> Iterator[Finding]:
     """Check the Python packages that the whole pack needs, and those of these systems or extras."""
     importlib.invalidate_caches()
-    for extra in dict.fromkeys(["", *(_EXTRA_BY_SYSTEM.get(name, name) for name in systems_or_extras)]):
+    for extra in dict.fromkeys(["", *map(_extra_of, systems_or_extras)]):
         descriptions = []
         pip_arguments = []
-        for requirement in PACKAGES_BY_EXTRA.get(extra, ()):
+        for requirement in packages_by_extra().get(extra, ()):
             description = _describe_if_unmet(requirement)
             if description:
                 descriptions.append(description)
@@ -128,20 +109,11 @@ def check_packages(systems_or_extras: Iterable[str]) -> Iterator[Finding]:
             yield Finding("error", "packages", problem, advice)
 
 
-def _terraform_alternatives(infralib: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
-    """Yield a choice of programs for each Infralib account that may run its steps on this host."""
-    accounts = get_mapping(infralib, "accounts")
-    for account in [{**infralib, **get_mapping(accounts, name)} for name in accounts] or [dict(infralib)]:
-        if account.get("pipeline_type") != "cloud":
-            yield (str(account["tool"]),) if account.get("tool") else ("terraform", "tofu")
-
-
 def check_programs(systems: Iterable[str], pillar: Mapping[str, Any]) -> Iterator[Finding]:
     """Check that the programs which these systems run can be found."""
     for system in systems:
-        alternatives: list[tuple[str, ...]] = [(name,) for name in _PROGRAMS_BY_SYSTEM.get(system, ())]
-        if system == "infralib":
-            alternatives += _terraform_alternatives(get_mapping(pillar, system))
+        provider = _provider_of(system)
+        alternatives = provider.program_choices(pillar) if provider else []
         missing = [
             " or ".join(names)
             for names in dict.fromkeys(alternatives)

@@ -65,7 +65,9 @@ def run_doctor(
     if usage and usage.master_needs_ssh:
         findings += requirements.check_programs(["nodegrid"], {})
     local_opts = {**opts, "file_client": "local"}
-    findings += installed_copies.check_against_file_server(local_opts, systems, on_master=True)
+    findings += installed_copies.check_against_file_server(
+        local_opts, requirements.formulas_of(systems), on_master=True
+    )
     return _build_report({_MASTER_KEY: build_host_result(findings), **minion_results})
 
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from saltext_estate.estate.config import DEFAULT_ORDER
+from saltext_estate.core.providers.discovery import all_providers
 from saltext_estate.estate.rows import Row, rows_from_results
 
 # The kinds of line in display order: what a reader must not miss comes first.
@@ -64,7 +64,7 @@ def group_lines(results: Mapping[str, Mapping[str, Any]]) -> list[LineGroup]:
         LineGroup(kind, system, list(hosts), tuple(lines))
         for (kind, system, hosts), lines in lines_by_hosts.items()
     ]
-    system_positions = {system: position for position, system in enumerate(DEFAULT_ORDER)}
+    system_positions = {system: position for position, system in enumerate(all_providers())}
 
     def sort_key(group: LineGroup) -> tuple[int, ...]:
         return (

@@ -9,12 +9,12 @@ import salt.utils.minions
 
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count
 from saltext_estate.core.output.results import Report
+from saltext_estate.core.providers.discovery import all_providers
 from saltext_estate.core.runtime.pillar_loader import Pillar, render_pillar
 from saltext_estate.core.runtime.salt_jobs import expand_target
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
 
-from . import node_vms
 from .validate import validate_pillar
 
 
@@ -34,19 +34,23 @@ def _render_target(opts: Mapping[str, Any], target: str | list[str], target_type
     return pillars
 
 
-def _check_vm_deletions(
+def _check_deletions(
     opts: Mapping[str, Any], target_pillars: Mapping[str, Pillar], results: Mapping[str, dict[str, Any]]
 ) -> None:
-    """Add an error to ``results`` for each VM to delete that any minion, targeted or not, has as a node."""
-    deleting_minions = [
-        minion for minion, pillar in target_pillars.items() if node_vms.deletes_any_vm(pillar)
+    """Add an error to ``results`` for each deletion that conflicts with any minion's pillar."""
+    deleting = [
+        (minion, provider)
+        for minion, pillar in target_pillars.items()
+        for provider in all_providers().values()
+        if provider.applies(pillar) and provider.absent_scopes(pillar)
     ]
-    if not deleting_minions:
+    if not deleting:
         return
-    all_pillars = {**PillarSnapshot(opts).pillars, **target_pillars}
-    for minion in deleting_minions:
+    snapshot = PillarSnapshot(opts)
+    snapshot.pillars |= target_pillars
+    for minion, provider in deleting:
         diagnostics = Diagnostics(results[minion]["errors"])
-        node_vms.check_across_minions(all_pillars, minion, diagnostics)
+        provider.validate_across_hosts(minion, snapshot, diagnostics)
         results[minion]["result"] = not diagnostics.errors
 
 
@@ -54,7 +58,7 @@ def validate_target(opts: Mapping[str, Any], target: str | list[str], target_typ
     """Check the pillar of each id that matches, and return its errors, warnings and systems."""
     pillars = _render_target(opts, target, target_type)
     results = {minion: validate_pillar(pillars[minion], None) for minion in sorted(pillars)}
-    _check_vm_deletions(opts, pillars, results)
+    _check_deletions(opts, pillars, results)
     failed = [minion for minion, result in results.items() if not result["result"]]
     if not results:
         return Report("failed", f"no accepted minion matches {target}", results, failed)

@@ -76,7 +76,7 @@ def check_and_correct(pillar: dict[str, Any], read_source: Callable[[], PillarSo
 
 def _pack_keys(pillar: Mapping[str, Any]) -> list[str]:
     """Return the top-level keys that the pack reads. Salt's other proxy types use ``proxy`` too."""
-    keys = [key for key in field_types.TOP_LEVEL_KEYS if key in pillar]
+    keys = [key for key in field_types.top_level_keys() if key in pillar]
     return [key for key in keys if key != "proxy" or nodegrid_pillar.applies(pillar)]
 
 
@@ -84,10 +84,10 @@ def _find_mistyped_keys(pillar: Mapping[str, Any]) -> dict[str, str]:
     """Return an error for each top-level key that resembles one of the pack's and holds its keys."""
     errors = {}
     for key, content in pillar.items():
-        if key in field_types.TOP_LEVEL_KEYS or not isinstance(content, Mapping):
+        if key in field_types.top_level_keys() or not isinstance(content, Mapping):
             continue
         name = str(key).lower().replace("-", "_")
-        for intended in field_types.TOP_LEVEL_KEYS:
+        for intended in field_types.top_level_keys():
             is_misspelt = _is_typo(name, intended) and _holds_keys_of(content, intended)
             if is_misspelt or (intended not in pillar and _is_truncated_name(name, content, intended)):
                 errors[intended] = f"no system reads the top-level key {key}. Did you mean {intended}?"

@@ -1,172 +1,136 @@
-"""Writes and reads a saved plan, and checks that the pillar and files behind it have not changed."""
+"""Writes and reads a saved plan. The master authenticates the whole file, so an edited one is refused."""
 
 from __future__ import annotations
 
 import hmac
 import json
-import logging
-import secrets
-from collections.abc import Iterator, Mapping
-from datetime import datetime, timezone
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import filelock
-import salt.fileclient
-import salt.utils.data
-
-from saltext_estate.core.config.diagnostics import format_names
-from saltext_estate.core.config.file_sources import SALT_PREFIX
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import file_io
 from saltext_estate.core.output import output_files
 from saltext_estate.core.output.results import Report
-from saltext_estate.estate.pillar_snapshot import PillarSnapshot
+from saltext_estate.estate.rows import build_report, rows_from_results
+from saltext_estate.estate.targets import Targets
 
-log = logging.getLogger(__name__)
+from .saved_plan import PlannedScope, SavedPlan
 
-_FORMAT_VERSION = 1  # of the plan, and of plan-key.json
-_MAX_PLAN_BYTES = 64 * 2**20
+PLAN_AGAIN = "Nothing was changed. Save a new plan with estate.plan save=FILE."
 
-# The digest under this label depends only on the key, so it shows whether a plan was made with the same key.
-_KEY_LABEL = "the master's plan key"
-_PLAN_AGAIN = "Nothing was changed. Save a new plan with estate.plan save=FILE."
-
-InputDigests = dict[str, str]  # by a label such as "pillar proxy of con-1" or "salt://motd"
+_FORMAT_VERSION = 2
+_MAX_PLAN_BYTES = 256 * 2**20
+_ID_LENGTH = 16
 
 
-class SavedPlan(NamedTuple):
-    """What ``estate.apply`` needs from a saved plan."""
-
-    path: Path
-    stages: list[str]  # empty for all
-    input_digests: InputDigests
+def _authenticate(key: bytes, content: Any) -> str:
+    """Return the HMAC of JSON data. It is the same however the file's text is encoded or indented."""
+    return hmac.digest(key, b"plan file\n" + json.dumps(content, sort_keys=True).encode(), "sha256").hex()
 
 
-def load_or_create_key(cachedir: str) -> bytes:
-    """
-    Return the master's key for the digests of pillar.
-
-    Plans are passed around, and an unkeyed digest would let their readers test guesses at passwords.
-    """
-    path = Path(cachedir, "estate", "plan-key.json")
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with filelock.FileLock(path.with_suffix(".lock"), timeout=60):
-        key = file_io.read_cache(path, _FORMAT_VERSION).get("key")
-        if not key:
-            log.debug("Creating a new plan key in %s", path)
-            key = secrets.token_hex(32)
-            file_io.write_document(path, _FORMAT_VERSION, {"key": key})
-    return bytes.fromhex(key)
-
-
-def _find_salt_paths(value: Any, pillar_key: object = None) -> Iterator[str]:
-    """Yield the path of each ``salt://`` address in a pillar value."""
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _find_salt_paths(item, key)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _find_salt_paths(item)
-    elif isinstance(value, str) and value.startswith(SALT_PREFIX):
-        path = value.removeprefix(SALT_PREFIX).partition("?")[0].strip("/")
-        yield path
-        if pillar_key == "config":  # Infralib's config file has its inputs and certificates beside it
-            yield from (str(Path(path).with_name(folder)) for folder in ("config", "ca-certificates"))
-
-
-def _digest_served_files(opts: Mapping[str, Any], paths: set[str]) -> InputDigests:
-    """Return the digest of each file on the file server at or below ``paths``, in every environment."""
-    if not paths:
-        return {}
-    client = salt.fileclient.FSClient({**opts, "file_client": "local"})
-    folders = tuple(f"{path}/" for path in paths)
-    digests = {}
-    for saltenv in client.envs():
-        for name in client.file_list(saltenv):
-            if name not in paths and not name.startswith(folders):
-                continue
-            label = SALT_PREFIX + name + (f" in {saltenv}" if saltenv != "base" else "")
-            file_hash = client.hash_file(SALT_PREFIX + name, saltenv) or {}
-            digests[label] = str(salt.utils.data.decode(file_hash).get("hsum"))  # gitfs may return bytes
-    return digests
-
-
-def digest_inputs(snapshot: PillarSnapshot) -> InputDigests:
-    """
-    Return a digest of everything that a plan is made from.
-
-    That is each top-level pillar key of every managed host, of the master and of each stage's ``pillar_id``,
-    and the ``salt://`` files that they name.
-    """
-    key = load_or_create_key(snapshot.opts["cachedir"])
-
-    def keyed_digest(value: Any) -> str:
-        return hmac.new(key, json.dumps(value, default=str).encode(), "sha256").hexdigest()[:32]
-
-    managed_hosts = {host for hosts in snapshot.hosts_by_system.values() for host in hosts}
-    settings_ids = {stage.pillar_id for stage in snapshot.estate_config.stages.values() if stage.pillar_id}
-    settings_ids.add(snapshot.opts["id"])
-    pillars = [(host, snapshot.pillars[host]) for host in sorted(managed_hosts)]
-    pillars += [(pillar_id, snapshot.runner_pillar(pillar_id)) for pillar_id in sorted(settings_ids)]
-    digests = {_KEY_LABEL: keyed_digest(None)}
-    for pillar_id, pillar in pillars:
-        for name, value in pillar.items():
-            label = f"pillar {name} of {pillar_id}"
-            # An id can come twice, as a host and as a pillar_id. Its second digest then covers the first.
-            digests[label] = keyed_digest([digests.get(label), value])
-    salt_paths = {path for _, pillar in pillars for path in _find_salt_paths(pillar)}
-    return digests | _digest_served_files(snapshot.opts, salt_paths)
-
-
-def write(path: Path, input_digests: InputDigests, stages: list[str], report: Report, user: str) -> None:
-    """Save a plan's report, with the digests of what it was made from."""
-    document = {
-        "made": f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}",
-        "by": user,
-        "stages": stages,
-        "summary": report.summary,
-        "results": json.loads(json.dumps(report.results, default=str)),
-        "basis": input_digests,
+def write(plan: SavedPlan, key: bytes) -> str:
+    """Save a plan at its path, and return its id."""
+    content = {
+        "version": _FORMAT_VERSION,
+        "made": plan.made,
+        "by": plan.by,
+        "pack_version": plan.pack_version,
+        "stages": plan.stages,
+        **plan.targets._asdict(),
+        "status": plan.report.status,
+        "summary": plan.report.summary,
+        "failed": plan.report.failed,
+        "results": plan.report.results,
+        "new_minions": plan.new_minions,
+        "scopes": [planned.to_json() for planned in plan.scopes],
+        "pins": plan.pins,
+        "key_id": _authenticate(key, None)[:_ID_LENGTH],
     }
-    file_io.write_document(path, _FORMAT_VERSION, document)
+    document = json.loads(json.dumps(content, default=str))  # as a reader will see it
+    document["mac"] = _authenticate(key, document)
+    data = json.dumps(document, indent=1).encode()
+    if len(data) > _MAX_PLAN_BYTES:
+        raise InputError(f"save: the plan is over {_MAX_PLAN_BYTES // 2**20} MiB. Split it with target=.")
+    file_io.write_atomic(plan.path, data)
+    return str(document["mac"][:_ID_LENGTH])
 
 
-def read(path: Path) -> SavedPlan:
-    """Return the saved plan at ``path``. Raise InputError if the file is not one."""
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A person could read the first of two equal keys, while the program uses the second."""
+    mapping = dict(pairs)
+    if len(mapping) != len(pairs):
+        raise ValueError("a key is repeated")
+    return mapping
+
+
+def _read_document(path: Path) -> dict[str, Any]:
     try:
-        document = json.loads(file_io.read_text(path, str(path), _MAX_PLAN_BYTES))
+        text = file_io.read_text(path, str(path), _MAX_PLAN_BYTES)
+        document = dict(json.loads(text, object_pairs_hook=_refuse_repeated_keys))
         if document["version"] > _FORMAT_VERSION:
-            raise InputError(f"{path} was saved by a later saltext-estate. {_PLAN_AGAIN}")
-        return SavedPlan(path, list(document["stages"]), dict(document["basis"]))
+            raise InputError(f"{path} was saved by a later saltext-estate. {PLAN_AGAIN}")
+        if not ("results" in document and {"basis", "scopes"} & set(document)):
+            raise ValueError("it lacks a plan's keys")
     except OSError as error:
         raise InputError(f"plan: {path} cannot be read: {error.strerror}.") from error
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise InputError(
+            f"plan: {path} is not what estate.plan writes with save=, or it was edited."
+        ) from error
+    return document
+
+
+def read(path: Path, key: bytes) -> SavedPlan:
+    """Return the saved plan at ``path``. Raises InputError unless it is of version 1, or authentic."""
+    document = _read_document(path)
+    if document["version"] == 1 and "scopes" not in document:
+        return _read_version_1(path, document)
+    mac = str(document.pop("mac", ""))
+    if not hmac.compare_digest(mac.encode(errors="replace"), _authenticate(key, document).encode()):
+        if document.get("key_id") != _authenticate(key, None)[:_ID_LENGTH]:
+            raise InputError(f"{path} is from another master, or this one's cache was cleared. {PLAN_AGAIN}")
+        raise InputError(f"{path} was edited after it was saved. {PLAN_AGAIN}")
+    return SavedPlan(
+        path,
+        Report(document["status"], document["summary"], document["results"], document["failed"]),
+        document["made"],
+        document["by"],
+        document["stages"],
+        Targets(tuple(document["target"]), tuple(document["exclude"])),
+        list(map(PlannedScope.from_json, document["scopes"])),
+        document["new_minions"],
+        document["pins"],
+        document["pack_version"],
+        mac[:_ID_LENGTH],
+    )
+
+
+def _read_version_1(path: Path, document: Mapping[str, Any]) -> SavedPlan:
+    """Return a plan that has only rows. Each entry of a row's ``changes`` becomes a resource change."""
+    try:
+        rows = rows_from_results(document["results"])
+        for row in rows:
+            row.resource_changes = [
+                {
+                    "address": f"{row.key}::{name}",
+                    "action": "delete" if name in row.destructive else "update",
+                    "attributes": {"": {"old": diff["old"], "new": diff["new"]}},
+                }
+                for name, diff in row.changes.items()
+            ]
+        report = build_report(rows, dry_run=True)._replace(summary=str(document["summary"]))
+        return SavedPlan(path, report, str(document["made"]), str(document["by"]), list(document["stages"]))
+    except (AttributeError, LookupError, TypeError) as error:
         raise InputError(f"plan: {path} is not what estate.plan writes with save=.") from error
 
 
 def _is_saved_plan(path: Path) -> bool:
     try:
-        read(path)
+        _read_document(path)
     except InputError:
         return False
     return True
 
 
 FILE_KIND = output_files.FileKind("a plan that estate.plan saved", _is_saved_plan)
-
-
-def require_current(plan: SavedPlan, snapshot: PillarSnapshot) -> None:
-    """Raise InputError if the plan is from another master, or if its pillar or files have changed."""
-    saved = plan.input_digests
-    current = digest_inputs(snapshot)
-    if saved.get(_KEY_LABEL) != current[_KEY_LABEL]:
-        raise InputError(
-            f"{plan.path} is from another master, or this one's cache was cleared. {_PLAN_AGAIN}"
-        )
-    changed = [label for label in {**current, **saved} if current.get(label) != saved.get(label)]
-    log.debug("Compared %d digests with %s; changed: %s", len(current), plan.path, changed)
-    if changed:
-        raise InputError(
-            f"Since {plan.path} was made, there was a change to {format_names(changed)}. {_PLAN_AGAIN}"
-        )

@@ -1,70 +1,145 @@
-"""``salt-run estate.plan``: a dry run of all stages at once."""
+"""``salt-run estate.plan`` and ``estate.show``."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from functools import partial
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+import saltext_estate
 from saltext_estate.core.config import validation
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import file_io
 from saltext_estate.core.output import output_files, progress
 from saltext_estate.core.output.results import Report
-from saltext_estate.core.runtime import forks
+from saltext_estate.core.plan.fingerprints import load_or_create_key
+from saltext_estate.core.providers.stage_run import StageRun
+from saltext_estate.estate.commands import format_apply_command
 from saltext_estate.estate.output import html_page
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
-from saltext_estate.estate.rows import build_report
-from saltext_estate.estate.scope import Scope, run_in_scope
+from saltext_estate.estate.rows import Row, build_report
+from saltext_estate.estate.selection import Selection, run_checked, select
+from saltext_estate.estate.targets import Targets
 
-from . import plan_file
+from . import dry_run, pins, plan_file
+from .saved_plan import PlannedScope, SavedPlan
 
 log = logging.getLogger(__name__)
 
-_MAX_PARALLEL_STAGES = 8
+
+class Planner:
+    """One call of ``estate.plan``."""
+
+    def __init__(
+        self, opts: Mapping[str, Any], stage_names: list[str], targets: Targets, path: Path | None, user: str
+    ) -> None:
+        """``path`` is where to save the plan, if anywhere."""
+        self._opts = opts
+        self._stage_names = stage_names
+        self._targets = targets
+        self._path = path
+        self._user = user
+        self._may_repeat = True
+
+    def run(self) -> Report:
+        """Check pillar, plan the selected scopes, and save the plan."""
+        snapshot = PillarSnapshot(self._opts)
+        return run_checked(snapshot, lambda: self._select(snapshot), self.plan)
+
+    def _select(self, snapshot: PillarSnapshot) -> Selection:
+        return select(snapshot, self._stage_names, [self._targets], must_match=self._targets)
+
+    def plan(self, selection: Selection, pillar_rows: list[Row]) -> Report:
+        """Plan a selection whose pillar has been checked, and save the plan."""
+        snapshot = selection.snapshot
+        grains_before = snapshot.nodegrid_grains()
+        command = format_apply_command(self._path, self._stage_names, self._targets)
+        results = dry_run.plan_stages(
+            StageRun(
+                stage,
+                snapshot,
+                dry_run=True,
+                other_stages=selection.stages,
+                is_targeted=selection.is_targeted,
+                apply_command=command,
+            )
+            for stage in selection.stages
+        )
+        new_minions = dry_run.find_new_minions(snapshot, results)
+        if snapshot.add_ids(new_minions):
+            selection = self._select(snapshot)
+        dry_run.defer_new_minions(selection.stages, results, new_minions)
+        rows = list(pillar_rows)
+        for stage in selection.stages:
+            rows += dry_run.build_rows(stage, results.get(stage.name, {}), dry_run=True)
+        report = build_report(rows, dry_run=True)
+        if not self._path:
+            return report
+        scopes = [
+            PlannedScope.from_result(stage.system, stage.name, host, scope, result)
+            for stage in selection.stages
+            for host, results_by_scope in results.get(stage.name, {}).items()
+            for scope, result in results_by_scope.items()
+            if result.ok
+        ]
+        plan_pins = pins.compute(snapshot, scopes, new_minions)
+        if (
+            self._may_repeat
+            and snapshot.nodegrid_grains() != grains_before
+            and pins.compute(PillarSnapshot(self._opts, new_minions), scopes, new_minions) != plan_pins
+        ):
+            log.debug("Planning again: the plan collected grains that change pillar, so it is already stale")
+            self._may_repeat = False
+            return self.run()
+        plan = SavedPlan(
+            self._path,
+            report,
+            f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}",
+            self._user,
+            self._stage_names,
+            self._targets,
+            scopes,
+            new_minions,
+            plan_pins,
+            saltext_estate.__version__,
+        )
+        plan_file.write(plan, load_or_create_key(self._opts["cachedir"]))
+        left_out = ", without what failed" if report.failed else ""
+        return _extend_summary(report, f"saved as {self._path}{left_out}")
 
 
-def plan_stages(scope: Scope) -> Report:
-    """Do a dry run of each stage in a process of its own, and return one report for all."""
-    tasks = {name: partial(driver.run, dry=True) for name, driver in scope.drivers.items()}
-    rows_by_stage = dict(forks.run_parallel(tasks, _MAX_PARALLEL_STAGES))
-    rows = list(scope.warning_rows)
-    for name, driver in scope.drivers.items():
-        stage_rows = rows_by_stage[name]
-        if stage_rows is None:
-            stage_rows = driver.all("failed", f"The process that planned {name} has died.")
-        rows += stage_rows
-    return build_report(rows, dry=True)
-
-
-def run_plan(opts: Mapping[str, Any], stages: Any, save: Any, html: Any, user: str) -> Report:
+def run_plan(
+    opts: Mapping[str, Any], stages: Any, save: Any, html: Any, target: Any, exclude: Any, user: str
+) -> Report:
     """Plan the stages. Save the plan to the file ``save``, and write it as a page to ``html``, if given."""
     plan_path = output_files.parse_output_file("save", save, plan_file.FILE_KIND)
     page_path = output_files.parse_output_file("html", html, html_page.FILE_KIND)
     if plan_path and page_path and plan_path.resolve() == page_path.resolve():
         raise InputError("html: this is the same file as save. Name a different one.")
+    stage_names = validation.parse_argument("stages", validation.parse_names, stages)
+    planner = Planner(opts, stage_names, Targets.parse(target, exclude), plan_path, user)
+    report = progress.run_with_end_event(opts, "plan", planner.run)
+    return _write_page(report, page_path) if page_path else report
 
-    def plan_and_save(scope: Scope, may_repeat: bool = True) -> Report:
-        if not plan_path:
-            return plan_stages(scope)
-        grains_before = scope.snapshot.nodegrid_grains()
-        digests = plan_file.digest_inputs(scope.snapshot)
-        report = plan_stages(scope)
-        if report.failed:
-            return _extend_summary(report, f"{plan_path} was not written")
-        if (
-            may_repeat
-            and scope.snapshot.nodegrid_grains() != grains_before
-            and plan_file.digest_inputs(PillarSnapshot(opts)) != digests
-        ):
-            log.debug("Planning again: the plan collected grains that change pillar, so it is already stale")
-            return run_in_scope(opts, stages, partial(plan_and_save, may_repeat=False))
-        plan_file.write(plan_path, digests, validation.parse_names(stages), report, user)
-        return _extend_summary(report, f"saved as {plan_path}")
 
-    report = progress.run_with_end_event(opts, "plan", lambda: run_in_scope(opts, stages, plan_and_save))
+def read_plan(opts: Mapping[str, Any], plan: Any) -> SavedPlan:
+    """Return the saved plan that a runner's argument names."""
+    path = validation.parse_argument("plan", output_files.parse_path, plan)
+    return plan_file.read(path, load_or_create_key(opts["cachedir"]))
+
+
+def run_show(opts: Mapping[str, Any], plan: Any, html: Any) -> Report:
+    """Return the report in a saved plan, and write it as a page to ``html``, if given."""
+    page_path = output_files.parse_output_file("html", html, html_page.FILE_KIND)
+    saved_plan = read_plan(opts, plan)
+    origin = f"saved at {saved_plan.made} by {saved_plan.by}"
+    if saved_plan.id:
+        note = f"plan {saved_plan.id}, {origin}"
+    else:
+        note = f"NOT AUTHENTICATED: {origin} with an earlier release, and cannot be applied"
+    report = _extend_summary(saved_plan.report, note)
     return _write_page(report, page_path) if page_path else report
 
 

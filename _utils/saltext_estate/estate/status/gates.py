@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.waves import journal
-
-from .rows import format_runner_command
+from saltext_estate.estate.commands import format_runner_command
 
 log = logging.getLogger(__name__)
 
@@ -81,4 +80,5 @@ def _name_and_approve_command(runner: str, gate_entry: journal.Entry) -> tuple[s
         return f"{runner}/{wave}", format_runner_command(called_runner, {**arguments, "approve": wave})
     name = f"{arguments['stage']}/{wave}"
     selection = {"plan": arguments["plan"]} if arguments.get("plan") else {"stages": arguments["stage"]}
+    selection |= {key: arguments.get(key) for key in ("target", "exclude")}
     return name, format_runner_command("estate.apply", {**selection, "approve": name})

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,16 +33,6 @@ class StatusRow:
     def expiring_count(self) -> int:
         """How many of the certificates are near or past expiry."""
         return sum(certificate["expiring"] for certificate in self.certificates.values())
-
-
-def format_runner_command(runner: str, arguments: Mapping[str, Any]) -> str:
-    """Return a ``salt-run`` command that can be pasted into a shell. Arguments that are None are left out."""
-    words = ["salt-run", runner]
-    for name, value in arguments.items():
-        if value is not None:
-            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-            words.append(f"{name}={shlex.quote(text)}")
-    return " ".join(words)
 
 
 def build_status_report(rows: Sequence[StatusRow]) -> Report:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from functools import partial
@@ -10,11 +11,14 @@ from typing import Any
 from saltext_estate.core.config import validation
 from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.output.results import Report
+from saltext_estate.core.providers.discovery import all_providers
+from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.runtime import forks
 from saltext_estate.estate.pillar_checks.validate import validate_pillar
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.estate.rows import PILLAR
-from saltext_estate.estate.stages import Stage, arrange_stages, select_stages
+from saltext_estate.estate.selection import NO_SYSTEMS, Selection, select
+from saltext_estate.estate.targets import Targets
 
 from .collection import collect_stage_status, unknown_rows
 from .gates import find_waiting_gates
@@ -27,20 +31,26 @@ _MAX_PARALLEL_STAGES = 8
 PillarErrors = dict[str, list[str]]  # by id
 
 
-def run_status(opts: Mapping[str, Any], stage_names: Any, wait: Any) -> Report:
+def run_status(opts: Mapping[str, Any], stage_names: Any, wait: Any, target: Any, exclude: Any) -> Report:
     """Return the health of the hosts of the named stages, or of all. One host's bad pillar hides no other."""
     selected_names = validation.parse_argument("stages", validation.parse_names, stage_names)
     timeout = validation.parse_argument("wait", _parse_timeout, wait)
+    targets = Targets.parse(target, exclude)
     snapshot = PillarSnapshot(opts)
     pillar_errors = _find_pillar_errors(snapshot)
-    stages = _choose_stages(snapshot, selected_names, pillar_errors)
+    selection = _select(snapshot, selected_names, targets, pillar_errors)
     if not snapshot.hosts_by_system and not pillar_errors:
-        raise InputError("No pillar declares a system of saltext-estate. Check the pillar's top.sls.")
-    host_rows = _collect_rows(snapshot, stages, pillar_errors, timeout)
+        raise InputError(NO_SYSTEMS)
+    host_rows = _collect_rows(snapshot, selection.stages, pillar_errors, timeout)
     _add_gates(opts, host_rows)
-    # An id whose pillar does not render is in no stage but may be meant for any, so it is always shown.
+    # An id whose pillar does not render is in no stage but may be meant for any, so only a target hides it.
     managed_hosts = {host for hosts in snapshot.hosts_by_system.values() for host in hosts}
-    unselected_hosts = managed_hosts - {row.host for row in host_rows}
+    untargeted_ids = {
+        host
+        for host in snapshot.pillars
+        if not any(targets.selects(system, host) for system in all_providers())
+    }
+    unselected_hosts = (managed_hosts | untargeted_ids) - {row.host for row in host_rows}
     pillar_rows = [
         StatusRow(PILLAR, PILLAR, host_id, "unhealthy", problems=errors)
         for host_id, errors in pillar_errors.items()
@@ -65,34 +75,41 @@ def _find_pillar_errors(snapshot: PillarSnapshot) -> PillarErrors:
     return pillar_errors
 
 
-def _choose_stages(snapshot: PillarSnapshot, names: list[str], pillar_errors: PillarErrors) -> list[Stage]:
+def _select(
+    snapshot: PillarSnapshot, names: list[str], targets: Targets, pillar_errors: PillarErrors
+) -> Selection:
     """
-    Return the named stages, or all.
+    Return the targeted hosts of the named stages, or of all.
 
     Here stages only select hosts. So if the declared stages are wrong and none was named, their errors are
     added to ``pillar_errors`` and the default stages are used.
     """
     try:
-        stages = arrange_stages(snapshot.estate_config.stages, snapshot.hosts_by_system)
+        return select(snapshot, names, [targets], must_match=targets)
     except InputError as error:
         if names:
             raise
+        selection = select(snapshot, names, [targets], must_match=targets, use_declared=False)
         log_failure(error)
         pillar_errors[snapshot.opts["id"]] = str(error).split("\n")
-        stages = arrange_stages({}, snapshot.hosts_by_system)
-    return select_stages(stages, names)
+        return selection
 
 
 def _collect_rows(
     snapshot: PillarSnapshot, stages: list[Stage], pillar_errors: PillarErrors, timeout: float
 ) -> list[StatusRow]:
     """Query each stage in a process of its own, leaving out the hosts whose pillar has errors."""
+    # A runner's waves may add hosts that have no pillar of the system, and so no health of their own.
+    declared_hosts = {system: set(hosts) for system, hosts in snapshot.hosts_by_system.items()}
     valid_hosts = {
-        stage.name: [host for host in stage.hosts if host not in pillar_errors] for stage in stages
+        stage.name: [
+            host for host in stage.hosts if host in declared_hosts[stage.system] and host not in pillar_errors
+        ]
+        for stage in stages
     }
     tasks = {
         stage.name: partial(
-            collect_stage_status, snapshot, stage._replace(hosts=valid_hosts[stage.name]), timeout
+            collect_stage_status, snapshot, dataclasses.replace(stage, hosts=valid_hosts[stage.name]), timeout
         )
         for stage in stages
         if valid_hosts[stage.name]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from saltext_estate.core.errors import EstateError, InputError, describe_os_error
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib import layout, secret_values
 from saltext_estate.infralib.account import Account

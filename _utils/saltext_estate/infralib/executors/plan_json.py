@@ -8,8 +8,8 @@ from typing import Any
 
 from saltext_estate.core import hashing
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.redaction import MASK, is_secret_name
 from saltext_estate.infralib import secret_values
 from saltext_estate.infralib.backend.step_outputs import Outputs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 
 from .base import ChangeCounts
 

@@ -11,7 +11,7 @@ from saltext_estate.core.config import safe_yaml
 from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.net import kube
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.config import Manifest

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from saltext_estate.core import hashing
 from saltext_estate.core.config import safe_yaml
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.edits import text_of
 from saltext_estate.k8s_bringup.config.fields import bracket_ipv6, split_port
 from saltext_estate.k8s_bringup.host import interfaces

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from saltext_estate.core.net.node_labels import is_restricted
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 
 from .fields import DNS_NAME
 

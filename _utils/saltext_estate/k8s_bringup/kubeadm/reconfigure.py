@@ -9,8 +9,8 @@ from typing import Any
 from saltext_estate.core.config.safe_yaml import get_nested, parse_documents, parse_mapping
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import file_io
-from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.edits import Edits, text_of
 from saltext_estate.k8s_bringup.cluster import control_plane, scheduling
 from saltext_estate.k8s_bringup.host.context import Host

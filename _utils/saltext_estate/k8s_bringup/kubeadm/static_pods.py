@@ -13,8 +13,8 @@ from saltext_estate.core import hashing, redaction
 from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.errors import DeadlineError, EstateError, TransientError
 from saltext_estate.core.host import file_io
-from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.edits import Edits, text_of
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.k8s_bringup.cluster import control_plane, pod_status

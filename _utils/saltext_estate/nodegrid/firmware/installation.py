@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 from saltext_estate.core import cancellation
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import DeadlineError, EstateError, InputError, TransientError, log_failure
-from saltext_estate.core.output.results import Outcome, build_outcome, describe_change
+from saltext_estate.core.output.results import Outcome, build_outcome
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid import maintenance
 from saltext_estate.nodegrid.backup import snapshot

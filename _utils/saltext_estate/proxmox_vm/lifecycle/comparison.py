@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from saltext_estate.core.config.secrets import MASK
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.redaction import Redactor
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.config import CloudInit, Vm

@@ -11,7 +11,8 @@ from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.output import progress
-from saltext_estate.core.output.results import Report, Status, describe_change
+from saltext_estate.core.output.results import Report, Status
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.runtime.rpc import Response
 from saltext_estate.core.waiting import Deadline

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 from botocore.exceptions import ClientError
+from saltext_estate.core.plan.edits import Edits
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib import clouds
 from saltext_estate.infralib.clouds import polling
 from saltext_estate.infralib.clouds.pipelines import Build, GitLogin, Network

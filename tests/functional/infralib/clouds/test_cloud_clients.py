@@ -14,12 +14,12 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
+from saltext_estate.core.plan.edits import Edits
 
 from estate_lab.infralib import tofu
 from estate_lab.infralib.google.storage import Bucket
 from estate_lab.infralib.google.tokens import TokenService
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.plan.edits import Edits
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.infralib import clouds
 from saltext_estate.infralib.clouds import ABSENT, WriteConflictError

@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
+from saltext_estate.core.plan.edits import Edits
 
 from estate_lab.infralib.google.iam import ServiceAccount
 from estate_lab.infralib.google.storage import Blob
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib import clouds
 from saltext_estate.infralib.clouds import polling
 from saltext_estate.infralib.clouds.google.pipelines import cloud_run, logs

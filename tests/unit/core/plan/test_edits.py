@@ -1,10 +1,10 @@
 """Editing files, for real and in a dry run."""
 
 import pytest
+from saltext_estate.core.plan.edits import Edits, converge, text_of
 
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits, converge, text_of
 
 
 @pytest.mark.parametrize("dry_run", [True, False])

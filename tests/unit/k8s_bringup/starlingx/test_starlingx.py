@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from saltext_estate.core.plan.edits import Edits
 
 from estate_lab.k8s.starlingx import system as stand_in
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.plan.edits import Edits
 from saltext_estate.k8s_bringup.host.record import NodeRecord
 from saltext_estate.k8s_bringup.starlingx import cgroup, flock, inventory, kubelet, lighttpd, system_cli
 

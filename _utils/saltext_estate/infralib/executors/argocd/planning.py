@@ -11,8 +11,8 @@ from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.net import kube
 from saltext_estate.core.net.kube import KubeObject
-from saltext_estate.core.output.results import describe_change
 from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.infralib.executors.base import ChangeCounts, JobSecrets, Plan, StepJob
 
 from . import app_status, bootstrap, manifest_files

@@ -17,7 +17,7 @@ from saltext_estate.core.config.file_sources import SALT_PREFIX
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.host import commands
 from saltext_estate.core.net import kube
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.edits import Edits
 from saltext_estate.k8s_bringup.addons import manifests
 from saltext_estate.k8s_bringup.cluster import control_plane, pod_status

@@ -11,7 +11,7 @@ from pathlib import Path
 from saltext_estate.core import redaction
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import file_io
-from saltext_estate.core.output.results import describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.edits import Edits, text_of
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.config import Repository

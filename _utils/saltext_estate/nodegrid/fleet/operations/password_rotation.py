@@ -11,7 +11,8 @@ from saltext_estate.core.cancellation import shielded
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count
 from saltext_estate.core.errors import EstateError, InputError, log_failure
-from saltext_estate.core.output.results import Report, describe_change
+from saltext_estate.core.output.results import Report
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid.config import Endpoint
 from saltext_estate.nodegrid.errors import LoginRejectedError

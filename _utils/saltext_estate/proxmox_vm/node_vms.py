@@ -19,9 +19,7 @@ def check(pillar: Pillar, diagnostics: Diagnostics) -> None:
     """Report each VM that is to be absent while the same pillar declares it as a Rancher node."""
     nodes = list(_rancher_nodes(pillar))
     if nodes:
-        _report_conflicts(
-            _declared_vms(pillar, "absent"), _declared_vms(pillar, "present"), nodes, diagnostics
-        )
+        _report_conflicts(declared_vms(pillar, "absent"), declared_vms(pillar, "present"), nodes, diagnostics)
 
 
 def refuse_deleting_nodes(pillar: Pillar, deleting: str | None = None) -> None:
@@ -30,24 +28,19 @@ def refuse_deleting_nodes(pillar: Pillar, deleting: str | None = None) -> None:
     check(pillar, diagnostics)
     nodes = list(_rancher_nodes(pillar))
     if deleting and nodes and not diagnostics.errors:
-        _report_conflicts([deleting], _declared_vms(pillar, "present"), nodes, diagnostics)
+        _report_conflicts([deleting], declared_vms(pillar, "present"), nodes, diagnostics)
     diagnostics.raise_errors()
-
-
-def deletes_any_vm(pillar: Pillar) -> bool:
-    """Return whether pillar declares any VM absent."""
-    return bool(_declared_vms(pillar, "absent"))
 
 
 def check_across_minions(pillars: Mapping[str, Pillar], minion: str, diagnostics: Diagnostics) -> None:
     """Report each VM that ``minion`` is to delete while another minion's pillar declares it as a node."""
-    absent_vms = _declared_vms(pillars[minion], "absent")
+    absent_vms = declared_vms(pillars[minion], "absent")
     if not absent_vms:
         return
     nodes: list[_Node] = []
     present_vms = []
     for host, pillar in pillars.items():
-        present_vms += _declared_vms(pillar, "present")
+        present_vms += declared_vms(pillar, "present")
         if host != minion:
             nodes += _rancher_nodes(pillar, path_suffix=f" of {host}")
         if set(_as_mapping(pillar.get("k8s_bringup"))) - {"run"}:  # run alone is the runner's settings
@@ -74,7 +67,7 @@ def _report_conflicts(
                 )
 
 
-def _declared_vms(pillar: Pillar, ensure: str) -> list[str]:
+def declared_vms(pillar: Pillar, ensure: str) -> list[str]:
     """Return the names of the VMs whose ``ensure`` is ``present``, or is ``absent``."""
     settings = _as_mapping(pillar.get("proxmox_vm"))
     default_ensure = _as_mapping(settings.get("defaults")).get("ensure")

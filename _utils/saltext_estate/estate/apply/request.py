@@ -1,0 +1,145 @@
+"""The arguments of ``estate.apply`` and ``estate.stage``, parsed, and the work that they select."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from saltext_estate.core.config import validation
+from saltext_estate.core.config.diagnostics import did_you_mean, format_names
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.output.results import Report
+from saltext_estate.core.plan.result import Result
+from saltext_estate.core.providers.stage import Stage
+from saltext_estate.core.providers.stage_run import StageResults, StageRun
+from saltext_estate.estate.commands import format_apply_command, format_runner_command
+from saltext_estate.estate.pillar_snapshot import PillarSnapshot
+from saltext_estate.estate.plan import pins
+from saltext_estate.estate.plan.plan_file import PLAN_AGAIN
+from saltext_estate.estate.plan.runner import read_plan
+from saltext_estate.estate.plan.saved_plan import SavedPlan
+from saltext_estate.estate.rows import Row
+from saltext_estate.estate.selection import Selection, narrow, run_checked, select
+from saltext_estate.estate.targets import Targets
+
+_NOT_PLANNED = Result("Left alone, since the plan does not cover it.", status="skipped")
+_NO_KEY_YET = Result(
+    "Its work was deferred, and its key is not accepted yet. Accept it, and apply the same plan again.",
+    status="pending",
+)
+
+
+@dataclass
+class ApplyRequest:
+    """What to apply. ``stage_names`` is empty for all stages."""
+
+    opts: Mapping[str, Any]
+    stage_names: list[str]
+    targets: Targets
+    plan: SavedPlan | None
+    gates_to_pass: list[str]  # each as STAGE/WAVE
+    dry_run: bool
+
+    def __post_init__(self) -> None:
+        self._left_alone: dict[str, StageResults] = {}  # by stage name
+
+    @classmethod
+    def parse(
+        cls, opts: Mapping[str, Any], stage_names: list[str], arguments: Mapping[str, Any]
+    ) -> ApplyRequest:
+        """Return the request for the runner's ``plan``, ``approve``, ``test``, ``target`` and ``exclude``."""
+        plan = None if arguments["plan"] is None else read_plan(opts, arguments["plan"])
+        if plan and not plan.id:
+            raise InputError(f"{plan.path} was saved by an earlier release of saltext-estate. {PLAN_AGAIN}")
+        return cls(
+            opts,
+            stage_names,
+            Targets.parse(arguments["target"], arguments["exclude"]),
+            plan,
+            validation.parse_argument("approve", validation.parse_names, arguments["approve"]),
+            validation.parse_argument("test", validation.parse_flag, arguments["test"]),
+        )
+
+    def run_checked(self, work: Callable[[Selection, list[Row]], Report], must_match: bool = True) -> Report:
+        """Render and check pillar, check the gates' names and the plan's pins, and call ``work``."""
+        snapshot = PillarSnapshot(self.opts, self.plan.new_minions if self.plan else ())
+
+        def check_and_work(selection: Selection, pillar_rows: list[Row]) -> Report:
+            self._require_gates(selection)
+            if self.plan:
+                planned_stages = {planned.stage for planned in self.plan.scopes}
+                pins.require_current(self.plan, snapshot, self.stage_names or planned_stages)
+            return work(selection, pillar_rows)
+
+        return run_checked(snapshot, lambda: self._select(snapshot, must_match), check_and_work)
+
+    def _select(self, snapshot: PillarSnapshot, must_match: bool) -> Selection:
+        targets_to_match = self.targets if must_match else None
+        if not self.plan:
+            return select(snapshot, self.stage_names, [self.targets], targets_to_match)
+        stage_names = self.stage_names or self.plan.stages
+        selection = select(snapshot, stage_names, [self.plan.targets, self.targets], targets_to_match)
+        _require_same_stages(self.plan, selection)
+        for stage in selection.stages:
+            self._leave_unplanned_alone(self.plan, stage, snapshot)
+        selection.planned_hosts = {planned.host for planned in self.plan.scopes}
+        selection.is_partial = True
+        return selection
+
+    def _leave_unplanned_alone(self, plan: SavedPlan, stage: Stage, snapshot: PillarSnapshot) -> None:
+        """Take out of the stage what the plan does not cover, and the new minions that have no key yet."""
+        left_alone = self._left_alone.setdefault(stage.name, {})
+        for host, scopes in stage.scopes.items():
+            for scope in scopes:
+                if not plan.has_scope(stage.system, host, scope):
+                    left_alone.setdefault(host, {})[scope] = _NOT_PLANNED
+                elif host in plan.new_minions and host not in snapshot.accepted_minions:
+                    left_alone.setdefault(host, {})[scope] = _NO_KEY_YET
+        narrow(stage, lambda host, scope: scope not in left_alone.get(host, ()))
+
+    def _require_gates(self, selection: Selection) -> None:
+        gates = [f"{stage.name}/{wave}" for stage in selection.stages for wave in stage.gates]
+        for gate in self.gates_to_pass:
+            if gate not in gates:
+                hint = did_you_mean(gate, gates) or " For an Infralib plan, use infralib.approve."
+                raise InputError(f"approve: {gate} is not the STAGE/WAVE of a gate.{hint}")
+
+    def approved_waves(self, stage_name: str) -> list[str]:
+        """Return the waves of a stage whose gates may pass."""
+        prefix = f"{stage_name}/"
+        return [gate.removeprefix(prefix) for gate in self.gates_to_pass if gate.startswith(prefix)]
+
+    def new_stage_run(self, selection: Selection, stage: Stage) -> StageRun:
+        """Return the run of one selected stage, with the results of what is left alone already in it."""
+        command = format_apply_command(None, self.stage_names, self.targets)
+        if self.plan:
+            patterns = {name: value or None for name, value in self.targets._asdict().items()}
+            command = format_runner_command("estate.apply", {"plan": self.plan.path, **patterns})
+        return StageRun(
+            stage,
+            selection.snapshot,
+            self.dry_run,
+            self.approved_waves(stage.name),
+            self.plan.allowed_by_host if self.plan else None,
+            self.plan.changed_units_by_host if self.plan else {},
+            selection.stages if self.dry_run else (),
+            selection.is_targeted,
+            command,
+            results=self._left_alone.get(stage.name, {}),
+        )
+
+
+def _require_same_stages(plan: SavedPlan, selection: Selection) -> None:
+    """Raise InputError if a planned host is in another stage now, as that would change the order of work."""
+    stage_by_row = {
+        (stage.system, host): stage.name for stage in selection.all_stages for host in stage.hosts
+    }
+    moved_hosts = [
+        planned.host
+        for planned in plan.scopes
+        if stage_by_row.get((planned.system, planned.host), planned.stage) != planned.stage
+    ]
+    if moved_hosts:
+        hosts = format_names(sorted(set(moved_hosts)))
+        raise InputError(f"Since {plan.path} was made, the stage of {hosts} has changed. {PLAN_AGAIN}")

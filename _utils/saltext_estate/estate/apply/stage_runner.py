@@ -1,0 +1,141 @@
+"""``salt-run estate.stage``: applies one stage."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from saltext_estate.core.config import validation
+from saltext_estate.core.config.diagnostics import format_count, format_names
+from saltext_estate.core.output import progress
+from saltext_estate.core.output.results import Report
+from saltext_estate.core.plan.result import Result
+from saltext_estate.core.providers.discovery import find_provider
+from saltext_estate.core.providers.stage_run import StageRun
+from saltext_estate.core.runtime import forks
+from saltext_estate.core.waiting import Deadline, retry_until
+from saltext_estate.core.waves import claims
+from saltext_estate.estate.plan.dry_run import build_rows
+from saltext_estate.estate.plan.saved_plan import SavedPlan
+from saltext_estate.estate.rows import Row, build_report
+from saltext_estate.estate.selection import Selection, narrow
+
+from . import deletion_order
+from .plan_journal import PlanJournal
+from .request import ApplyRequest
+
+log = logging.getLogger(__name__)
+
+_SHARED_HOST_TIMEOUT = 86400  # seconds that a stage waits for hosts which another stage is using
+_ALREADY_APPLIED = Result(warnings=["This plan has been applied here already."])
+
+
+def run_stage(opts: Mapping[str, Any], name: Any, arguments: Mapping[str, Any]) -> Report:
+    """
+    Apply one stage. Pillar is rendered again, since an earlier stage may have added minions.
+
+    ``part_of`` is the process id of the ``estate.apply`` that started it, if any. That has checked the
+    targets, and lists the units that it keeps for its last pass in ``postpone``.
+    """
+    is_part_of_apply = arguments["part_of"] is not None
+    if is_part_of_apply:
+        forks.exit_with_parent(validation.parse_argument("part_of", int, arguments["part_of"]))
+    request = ApplyRequest.parse(
+        opts, [validation.parse_argument("stage", validation.parse_text, name)], arguments
+    )
+    postponed_units = validation.parse_argument("postpone", validation.parse_names, arguments["postpone"])
+
+    def apply_stage(selection: Selection, pillar_rows: list[Row]) -> Report:
+        if not selection.stages:
+            return build_report([], request.dry_run)
+        (stage,) = selection.stages
+        run = request.new_stage_run(selection, stage)
+        if request.dry_run:
+            skip_finished(run, request.plan)
+            return build_report(build_rows(stage, run.execute(), dry_run=True), dry_run=True)
+        if postponed_units:
+            narrow(stage, lambda host, scope: f"{stage.system}:{scope}" not in postponed_units)
+        elif not is_part_of_apply:
+            _skip_waiting_deletions(run, selection, request.plan)
+        report = _apply_when_free(run, request.plan)
+        return report._replace(lets_later_steps_run=is_part_of_apply and _has_done_planned_work(run))
+
+    return request.run_checked(apply_stage, must_match=not is_part_of_apply)
+
+
+def _skip(run: StageRun, results: Mapping[tuple[str, ...], Result]) -> None:
+    """Take scopes out of the run, each with its result. The keys are a host and a scope."""
+    for host, scopes in run.stage.scopes.items():
+        for scope in scopes:
+            if (host, scope) in results:
+                run.results.setdefault(host, {})[scope] = results[host, scope]
+    if results:
+        narrow(run.stage, lambda host, scope: (host, scope) not in results)
+
+
+def skip_finished(run: StageRun, plan: SavedPlan | None) -> PlanJournal | None:
+    """Take out of the run what an earlier apply of the plan has finished, and return the plan's journal."""
+    if not plan:
+        return None
+    journal = PlanJournal(run.opts, plan.id, run.stage.name)
+    _skip(run, dict.fromkeys(journal.finished, _ALREADY_APPLIED))
+    return journal
+
+
+def _skip_waiting_deletions(run: StageRun, selection: Selection, plan: SavedPlan | None) -> None:
+    """Leave each deletion that must follow one which has not been made. A later run of the stage makes it."""
+    waiting_units = deletion_order.find_waiting_units(selection, plan)
+    finished_units = deletion_order.find_finished_units(run.opts, plan) if plan else set()
+    results: dict[tuple[str, ...], Result] = {}
+    for host, scopes in run.stage.scopes.items():
+        for scope in scopes:
+            earlier_units = sorted(set(waiting_units.get(f"{run.stage.system}:{scope}", ())) - finished_units)
+            if earlier_units:
+                comment = f"It is deleted after {format_names(earlier_units)}. Then run this stage again."
+                results[host, scope] = Result(comment, status="skipped")
+    _skip(run, results)
+
+
+def _has_done_planned_work(run: StageRun) -> bool:
+    """Return whether every scope that did not succeed is one for which the saved plan has no work."""
+    return all(
+        result.status in ("ok", "skipped")
+        or (result.unplanned and f"{run.stage.system}:{scope}" not in run.planned_units.get(host, ()))
+        for host, results_by_scope in run.results.items()
+        for scope, result in results_by_scope.items()
+    )
+
+
+def _apply_when_free(run: StageRun, plan: SavedPlan | None) -> Report:
+    """
+    Apply a stage once no other stage is using its hosts, and report its start and its end.
+
+    Without that wait, the waves of two stages that share a host would refuse each other.
+    """
+    stage = run.stage
+    turns_folder = Path(run.opts["cachedir"], "estate", "turns")
+    claimed_names = list(find_provider(stage.system).claimed_hosts(stage, run.snapshot))
+    if plan:
+        claimed_names.append(f"the journal of {plan.id} for {stage.name}")
+    with ExitStack() as stack:
+        stack.callback(progress.LINE_PREFIX.reset, progress.LINE_PREFIX.set(f"[{stage.name}] "))
+        emit = stack.enter_context(progress.progress_reporter(run.opts, "apply"))
+        retry_until(
+            Deadline(_SHARED_HOST_TIMEOUT),
+            lambda: stack.enter_context(claims.claim(turns_folder, claimed_names, f"the stage {stage.name}")),
+            also_on=(claims.AlreadyClaimedError,),
+            longest_pause=1,
+        )
+        log.debug("Stage %s has its hosts; approved waves: %s", stage.name, run.approved_waves)
+        journal = skip_finished(run, plan)
+        if journal:
+            journal.record_start(stage)
+            run.on_report = journal.record_results
+        start_line = f"{stage.system} on {format_count(len(stage.hosts), 'host')}"
+        emit("stage", start_line, {"stage": stage.name, "status": "started"})
+        report = build_report(build_rows(stage, run.execute(), dry_run=False), dry_run=False)
+        emit("stage", f"{report.status}: {report.summary}", {"stage": stage.name, "status": report.status})
+        return report

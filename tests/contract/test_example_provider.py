@@ -1,0 +1,55 @@
+"""The contract, for a provider that is not part of the pack."""
+
+import pytest
+
+from tests.contract.contract import ProviderContract, Subject
+
+pytestmark = pytest.mark.xdist_group("contract of motd")
+
+
+class Files(Subject):
+    system = "motd"
+    actions = ("create", "update", "delete")
+
+    def __init__(self, estate):
+        self.estate = estate
+        self.plan_path = estate.folder / "plan.json"
+        self.paths = {name: estate.folder / name for name in ("edited", *self.actions)}
+        files = {str(path): None if name == "delete" else name for name, path in self.paths.items()}
+        estate.add_minion("web", {"motd": {"files": files}})
+        self._log = []
+        self._seen = self._inodes()
+
+    def _inodes(self):
+        return {
+            path: path.exists() and (path.stat().st_ino, path.read_text()) for path in self.paths.values()
+        }
+
+    def writes(self):
+        inodes = self._inodes()
+        self._log += [f"motd:web:file:{path}" for path in inodes if inodes[path] != self._seen[path]]
+        self._seen = inodes
+        return list(self._log)
+
+    def drift(self, action):
+        self.writes()
+        if action == "create":
+            self.paths[action].unlink(missing_ok=True)
+        else:
+            self.paths[action].write_text("by hand")
+        self._seen = self._inodes()
+
+    def edit_pillar(self, rng):
+        self.estate.pillar["web"]["motd"]["files"][str(self.paths["edited"])] = f"text {rng.random()}"
+
+    def start_again(self):
+        for action in self.actions:
+            self.drift(action)
+
+
+class TestFiles(ProviderContract):
+    subject_class = Files
+
+    @pytest.fixture(scope="class")
+    def subject(self, example_provider, class_estate):
+        return Files(class_estate)
