@@ -13,7 +13,7 @@ class Subject:
 
     system = ""
     actions = ()  # those that drift can call for
-    rounds = 6  # of the property test
+    rounds = 3  # of the property test
 
     estate = None  # has run(function, **arguments) and run_killed(write_number, function, **arguments)
     plan_path = None

@@ -1,5 +1,6 @@
 """A master and its minions without daemons: Salt's real loaders, with jobs passed by a function call."""
 
+import copy
 import json
 import multiprocessing
 import os
@@ -16,7 +17,7 @@ from salt.exceptions import CommandExecutionError
 from estate_lab.site import SOURCE_CHECK, write_yaml
 from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.recorder import Recorder
-from saltext_estate.core.runtime import salt_jobs
+from saltext_estate.core.runtime import pillar_loader, salt_jobs
 from saltext_estate.loader import sls_dir
 
 GRAINS = {"os": "Debian", "os_family": "Debian", "kernel": "Linux"}
@@ -48,6 +49,17 @@ class LocalEstate:
         Path(self.opts["cachedir"]).mkdir(parents=True)
         self._runners = salt.loader.runner(self.opts)
         monkeypatch.setattr(salt_jobs.JobClient, "run", self._run_job)
+        self._rendered = {}
+        self._render_pillar = pillar_loader.render_pillar
+        monkeypatch.setattr(pillar_loader, "render_pillar", self._render_pillar_once)
+
+    def _render_pillar_once(self, opts, grains, minion, extra_minion_data=None):
+        """Render the same text only once, since Salt builds a dozen loaders each time."""
+        file = Path(opts["pillar_roots"]["base"][0], f"{minion}.sls")
+        key = repr([minion, file.exists() and file.read_text(), grains, extra_minion_data])
+        if key not in self._rendered or extra_minion_data:
+            self._rendered[key] = self._render_pillar(opts, grains, minion, extra_minion_data)
+        return copy.deepcopy(self._rendered[key])
 
     def _roots(self, pillar_folder):
         return {

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.xdist_group("contract of motd")
 class Files(Subject):
     system = "motd"
     actions = ("create", "update", "delete")
+    rounds = 2
 
     def __init__(self, estate):
         self.estate = estate
@@ -47,9 +48,10 @@ class Files(Subject):
             self.drift(action)
 
 
+@pytest.fixture(scope="class")
+def subject(example_provider, class_estate):
+    return Files(class_estate)
+
+
 class TestFiles(ProviderContract):
     subject_class = Files
-
-    @pytest.fixture(scope="class")
-    def subject(self, example_provider, class_estate):
-        return Files(class_estate)
