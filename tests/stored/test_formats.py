@@ -2,7 +2,7 @@
 What a release stored must open whole in every later one.
 
 Each folder ``<release>/<format>/`` holds ``files/``, as that release wrote them, and ``expected.json``,
-which is what they mean. Neither is ever edited: a new version of a format gets a new folder.
+which is what they mean. The files are never edited: a new version of a format gets a new folder.
 """
 
 import importlib

@@ -28,6 +28,7 @@ LOCKS = {
     "3008": "requirements/dev.txt",
 }
 SALT_INTERNALS = "tests/unit/core/runtime/salt_internals"
+EXAMPLE_PROVIDER = "tests/example_provider"
 DEMO_ENDING = "SSH logins in all: con-1 2, con-2 2, con-3 2."
 
 
@@ -110,6 +111,20 @@ def test_the_wheel_holds_every_file_of_the_pack(wheel, checkout):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
+def test_a_provider_is_installed_by_pip(install, scripts, wheel, checkout, tmp_path):
+    install("3008", wheel, checkout / EXAMPLE_PROVIDER)
+    try:
+        write_yaml(tmp_path / "pillar/top.sls", {"base": {"*": ["motd"]}})
+        write_yaml(tmp_path / "pillar/motd.sls", {"motd": {"fiels": {}}})
+        options = {"root_dir": str(tmp_path), "pillar_roots": {"base": [str(tmp_path / "pillar")]}}
+        write_yaml(tmp_path / "minion", options)
+        salt_call = [scripts / "salt-call", "--local", "-c", tmp_path, "--out=json", "estate.validate"]
+        result = json.loads(subprocess.run(salt_call, capture_output=True, text=True).stdout)["local"]
+    finally:
+        run(scripts / "pip", "uninstall", "-y", "saltext-estate-motd")
+    assert (result["systems"], "Did you mean files?" in " ".join(result["errors"])) == (["motd"], True)
+
+
 def test_without_its_extra_a_system_says_what_to_install(install, scripts, wheel, tmp_path):
     install("3008", wheel)
     assert run(scripts / "python", "-m", "saltext_estate", cwd=tmp_path).startswith(str(scripts.parent))
@@ -123,11 +138,18 @@ def test_without_its_extra_a_system_says_what_to_install(install, scripts, wheel
 
 
 def sync_and_apply(site, device):
-    """Sync the pack to the master, start a proxy for ``device``, and apply a time zone through it."""
+    """Sync the pack and the example provider, start a proxy for ``device``, and apply both through it."""
+    shutil.copytree(
+        ROOT / EXAMPLE_PROVIDER / "saltext_estate_motd", site.root / "files/_utils/saltext_estate_motd"
+    )
     write_yaml(site.pillar / "top.sls", {"base": {"con": ["con"]}})
     write_yaml(
         site.pillar / "con.sls",
-        {"proxy": login(device, site.root), "nodegrid": {"settings": {CLOCK: {"zone": "cet"}}}},
+        {
+            "proxy": login(device, site.root),
+            "nodegrid": {"settings": {CLOCK: {"zone": "cet"}}},
+            "motd": {"files": {str(site.root / "motd"): "welcome"}},
+        },
     )
 
     def succeed(*command):
@@ -143,7 +165,10 @@ def sync_and_apply(site, device):
     site.wait_for(["con"])
     assert "ok: " in succeed("salt-run", "estate.doctor")
     succeed("salt", "-G", "nodegrid:version:5.8.2", "state.apply")
-    assert "ok: nothing to change on 1 host" in succeed("salt-run", "estate.plan")
+    plan = site.run("salt-run", "estate.plan", f"save={site.root}/plan.json")
+    assert "changes: 1 change on 1 host" in plan.stdout, plan.stdout + plan.stderr
+    succeed("salt-run", "estate.apply", f"plan={site.root}/plan.json")
+    assert (site.root / "motd").read_text() == "welcome"
 
 
 def test_a_pack_that_is_only_synced_from_gitfs(install, scripts, wheel, checkout, device, tmp_path):

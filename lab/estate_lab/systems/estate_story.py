@@ -1,5 +1,5 @@
 """
-The demo of the whole estate: plan, apply, edit pillar, plan, apply, plan.
+The demo of the whole estate: plan and apply it, then an edit, and drift that comes after its plan.
 
 Each command is checked against the state of the stand-ins, not against its own output.
 """
@@ -17,13 +17,15 @@ from saltext_estate.core.errors import EstateError
 from .estate import NODES, Lab
 from .story import run_and_show
 
-PLAN_COMMAND = "salt-run estate.plan"
-APPLY_COMMAND = "salt-run estate.apply"
 SAVED = "plan.json"  # the saved plan, in the site's folder
+PLAN_COMMAND = f"salt-run estate.plan save={SAVED}"
+APPLY_COMMAND = f"salt-run estate.apply plan={SAVED}"
 
 _PREFERENCES = "/settings/system_preferences"
 _MOVED_DEVICE = "con-2"
 _NEW_LOCATION = "rack # 7"
+_DRIFTED_DEVICE = "con-3"
+_LOCATION_BY_HAND = "under a desk"
 _PILLAR_EDITS = {
     _MOVED_DEVICE: {"nodegrid": {"settings": {_PREFERENCES: {"address_location": _NEW_LOCATION}}}},
     "rancher": {"rancher": {"clusters": {"workers": {"description": "For the web shop"}}}},
@@ -47,11 +49,11 @@ def _take_fingerprints(lab: Lab) -> dict[str, object]:
 
 def _run_step(
     lab: Lab, print_line: PrintLine, title: str, command: str, expected_status: int, should_change: set[str]
-) -> None:
-    """Run a command, and check that it changed exactly the stand-ins and hosts in ``should_change``."""
+) -> str:
+    """Run a command, check that it changed exactly what is in ``should_change``, and return its output."""
     before = _take_fingerprints(lab)
     aws_writes_before = lab.infralib.aws.writes
-    run_and_show(lab.site, print_line, title, command, expected_status)
+    output = run_and_show(lab.site, print_line, title, command, expected_status)
     changed = {name for name, fingerprint in _take_fingerprints(lab).items() if fingerprint != before[name]}
     if not should_change and lab.infralib.aws.writes != aws_writes_before:  # a plan must not even take a lock
         changed.add("AWS")
@@ -59,6 +61,7 @@ def _run_step(
         actual = ", ".join(sorted(changed)) or "nothing"
         expected = ", ".join(sorted(should_change)) or "nothing"
         raise EstateError(f"That command has changed {actual}, but should have changed {expected}.")
+    return output
 
 
 def _require_all(checks: Mapping[str, bool]) -> None:
@@ -117,6 +120,26 @@ def _read_planned_values(lab: Lab) -> dict[str, list[Any]]:
     }
 
 
+def _apply_despite_drift(lab: Lab, print_line: PrintLine) -> None:
+    """Change a field by hand after the plan, and check that the apply names it and leaves it alone."""
+    print_line(
+        f"\n# After that plan was reviewed, somebody changes the location of {_DRIFTED_DEVICE} by hand"
+    )
+    lab.devices[_DRIFTED_DEVICE].settings[_PREFERENCES]["address_location"] = _LOCATION_BY_HAND
+    title = "The apply does what was reviewed. It names the other change, and leaves it alone"
+    output = _run_step(lab, print_line, title, APPLY_COMMAND, 1, {_MOVED_DEVICE, "Rancher"})
+    locations = {
+        name: device.settings[_PREFERENCES]["address_location"] for name, device in lab.devices.items()
+    }
+    _require_all(
+        {
+            f"{_MOVED_DEVICE} has moved": locations[_MOVED_DEVICE] == _NEW_LOCATION,
+            f"{_DRIFTED_DEVICE} was left alone": locations[_DRIFTED_DEVICE] == _LOCATION_BY_HAND,
+            "the apply names the drift": _LOCATION_BY_HAND in output,
+        }
+    )
+
+
 def run_demo(lab: Lab, print_line: PrintLine, first_plan: str = PLAN_COMMAND) -> None:
     """Run the demo on a lab where nothing is applied yet. ``first_plan`` is its first command."""
     print_line("\n# The order of work, in the master's pillar")
@@ -124,7 +147,7 @@ def run_demo(lab: Lab, print_line: PrintLine, first_plan: str = PLAN_COMMAND) ->
     _build_estate(lab, print_line, first_plan)
 
     _edit_pillar(lab, print_line)
-    _run_step(lab, print_line, "The plan shows only that edit", f"{PLAN_COMMAND} save={SAVED}", 3, set())
+    _run_step(lab, print_line, "The plan shows only that edit", PLAN_COMMAND, 3, set())
     planned_values = _read_planned_values(lab)
     if planned_values != {
         f"nodegrid:{_MOVED_DEVICE}": [_NEW_LOCATION],
@@ -132,12 +155,12 @@ def run_demo(lab: Lab, print_line: PrintLine, first_plan: str = PLAN_COMMAND) ->
     }:
         raise EstateError(f"The plan should hold only the edit, but holds {planned_values}.")
 
-    title = "Apply the plan that was reviewed"
-    _run_step(lab, print_line, title, f"{APPLY_COMMAND} plan={SAVED}", 0, {_MOVED_DEVICE, "Rancher"})
-    location = lab.devices[_MOVED_DEVICE].settings[_PREFERENCES]["address_location"]
-    _require_all({f"{_MOVED_DEVICE} has moved": location == _NEW_LOCATION})
+    _apply_despite_drift(lab, print_line)
 
-    _run_step(lab, print_line, "Nothing is left to do", PLAN_COMMAND, 0, set())
+    title = "A new plan shows that drift"
+    _run_step(lab, print_line, title, f"{PLAN_COMMAND} target={_DRIFTED_DEVICE}", 3, set())
+    _run_step(lab, print_line, "Now it may be repaired", APPLY_COMMAND, 0, {_DRIFTED_DEVICE})
+    _run_step(lab, print_line, "Nothing is left to do", "salt-run estate.plan", 0, set())
     if not lab.deployd:
         print_line(
             "\nLeft out, because their hosts need root: deployd and k8s_bringup."

@@ -88,8 +88,7 @@ def test_independent_stages_run_side_by_side(site, devices):
 
 def test_a_saved_plan_is_applied_only_while_its_pillar_stands(site, devices, run):
     devices["b"].settings[ACCOUNT] = {"user_group": "user"}
-    site.merge_pillar("b", {"nodegrid": {"absent": [ACCOUNT]}, "motd": "salt://motd"})
-    (site.root / "files/motd").write_text("one")
+    site.merge_pillar("b", {"nodegrid": {"absent": [ACCOUNT]}})
     saved = site.root / "plan.json"
     page = site.root / "plan.html"
     plan = run("estate.plan", f"save={saved}", f"html={page}")
@@ -98,13 +97,14 @@ def test_a_saved_plan_is_applied_only_while_its_pillar_stands(site, devices, run
     assert json.loads(saved.read_text())["results"] == plan.results
     assert ACCOUNT in page.read_text()
 
-    (site.root / "files/motd").write_text("two")
+    formula = site.root / "files/nodegrid.sls"
+    formula.write_text("{}")
     site.merge_pillar("c", {"proxy": {"password": "another"}})
     stale = run("estate.apply", f"plan={saved}")
     assert (stale.code, converged(devices)) == (1, "")
-    assert "pillar proxy of c, salt://motd" in stale.summary
+    assert "pillar proxy of c, salt://nodegrid" in stale.summary
 
-    (site.root / "files/motd").write_text("one")
+    formula.unlink()
     site.merge_pillar("c", {"proxy": {"password": PASSWORD}})
     saved.write_text(saved.read_text().replace("\n", "\r\n"), encoding="utf-16")
     assert (run("estate.apply", f"plan={saved}").code, converged(devices)) == (0, "abc")
@@ -112,12 +112,22 @@ def test_a_saved_plan_is_applied_only_while_its_pillar_stands(site, devices, run
         devices["b"].settings[ACCOUNT]
 
 
-def test_a_host_without_a_key_fails_the_plan_which_is_then_not_saved(site, devices, run):
+def test_drift_that_the_plan_has_no_work_for_holds_back_no_later_stage(site, devices, run):
+    devices["a"].settings[CLOCK]["zone"] = "europe|london"
+    saved = site.root / "drift.json"
+    assert run("estate.plan", f"save={saved}", "exclude=c").code == 3
+    devices["a"].settings[CLOCK]["zone"] = "utc"
+    applied = run("estate.apply", f"plan={saved}")
+    assert (applied.code, applied.failed, converged(devices)) == (1, ["nodegrid:a"], "b")
+
+
+def test_a_host_without_a_key_fails_the_plan_and_is_then_left_alone(site, devices, run):
     write_yaml(site.pillar / "c.sls", {"nodegrid": {"proxies": {"devices": ["a"]}}})
-    plan = run("estate.plan", "stages=nodegrid.proxies", f"save={site.root}/never.json")
+    plan = run("estate.plan", "stages=nodegrid.proxies", f"save={site.root}/partial.json")
     assert (plan.code, plan.failed) == (1, ["nodegrid.proxies:c"])
     assert "no accepted key" in plan.results["nodegrid.proxies:c"]["comment"]
-    assert not (site.root / "never.json").exists()
+    applied = run("estate.apply", f"plan={site.root}/partial.json")
+    assert (applied.code, applied.results["nodegrid.proxies:c"]["status"]) == (0, "skipped")
 
 
 def test_a_host_without_a_key_is_not_lost_in_the_glob_of_a_wave(site, devices, run):

@@ -31,7 +31,7 @@ def test_the_demo_tells_the_story_and_says_what_it_left_out(lab):
     estate_story.run_demo(lab, lines.append)
     story = "\n".join(lines)
     commands = re.findall(r"^\$ salt-run (\S+)", story, re.MULTILINE)
-    assert commands == ["estate.plan", "estate.apply", "estate.plan", "estate.apply", "estate.plan"]
+    assert commands == ["estate.plan", "estate.apply"] * 3 + ["estate.plan"]
     assert "+      address_location: 'rack # 7'" in story
     assert "need root: deployd and k8s_bringup" in story
 

@@ -7,7 +7,6 @@ import pytest
 
 from saltext_estate.core.runtime.salt_jobs import NO_ANSWER, Reply
 from saltext_estate.estate.doctor import host_checks, minion_reports, requirements
-from saltext_estate.estate.pillar_checks import validate
 from tests.support import ROOT
 
 
@@ -21,21 +20,24 @@ def test_the_doctor_knows_the_requirements_of_the_package():
     }
     actual = {
         extra: [(package.distribution, package.minimum_version) for package in packages]
-        for extra, packages in requirements.PACKAGES_BY_EXTRA.items()
+        for extra, packages in requirements.packages_by_extra().items()
     }
     assert actual == expected
 
 
 @pytest.mark.parametrize(
-    "pillar",
+    ("pillar", "systems"),
     [
-        {"proxy": {"proxytype": "nodegrid"}, "nodegrid": {"proxies": {}}},
-        {"nodegrid": {"proxies": {}}, "deployd": {"rollout": {}}, "k8s_bringup": {"run": {}}},
-        dict.fromkeys(validate.SYSTEMS),
+        ({"proxy": {"proxytype": "nodegrid"}, "nodegrid": {"proxies": {}}}, ["nodegrid"]),
+        (
+            {"nodegrid": {"proxies": {}}, "deployd": {"rollout": {}}, "k8s_bringup": {"run": {}}},
+            ["nodegrid.proxies"],
+        ),
+        ({"rancher": None, "deployd": None, "nodegrid": None}, ["deployd", "rancher"]),
     ],
 )
-def test_the_doctor_reads_systems_from_pillar_as_highstate_does(pillar):
-    assert requirements.systems_in_pillar(pillar) == validate.declared_systems(pillar)
+def test_which_systems_a_pillar_declares(pillar, systems):
+    assert requirements.systems_in_pillar(pillar) == systems
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_what_no_stage_takes_comes_last_in_its_usual_order():
         ({"rancher": {"after": "infralb"}, "infralib": None}, "no stage infralb. Did you mean infralib"),
         ({"rancher": {"after": "infralib"}, "infralib": {"after": "rancher"}}, "comes before .* is a cycle"),
         ({"rancher": {"after": "rancher"}}, "rancher comes before rancher"),
-        ({"infralib": {"accept_keys": True}}, "only a stage of rancher"),
+        ({"infralib": {"accept_keys": True}}, "a stage of infralib does not accept keys"),
         ({"infralib": {"hosts": "prd"}}, "stages:infralib:hosts: no host of infralib matches prd. Did you"),
         ({"infralib": {"hosts": []}}, "the list is empty"),
         ({"infralib": None, "b": {"system": "infralib"}}, "stages:b:hosts: needed, as infralib takes all"),
@@ -103,9 +103,9 @@ def test_every_host_is_in_one_stage_of_its_system_after_all_that_it_waits_for(da
 @pytest.mark.parametrize(
     ("name", "hint"),
     [
-        ("con-2", "not hosts. con-2 is in stages=nodegrid$"),
-        ("con-*", "is in stages=nodegrid$"),
-        ("infra", "is in stages=proxmox_vm,rancher$"),
+        ("con-2", "not hosts. Give target=con-2, or stages=nodegrid$"),
+        ("con-*", "or stages=nodegrid$"),
+        ("infra", "or stages=proxmox_vm,rancher$"),
         ("plan.json", "estate.apply plan=plan.json$"),
         ("other", "There are nodegrid"),
     ],

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from estate_lab import web
-from saltext_estate.estate.pillar_checks.validate import SYSTEMS
-from saltext_estate.estate.status import certificates, terminal
+from saltext_estate.core.net import certificates
+from saltext_estate.core.providers.discovery import all_providers
+from saltext_estate.estate.status import terminal
 from saltext_estate.estate.status.gates import Gate, find_waiting_gates
 from saltext_estate.estate.status.rows import StatusRow, build_status_report
 
@@ -16,7 +17,7 @@ def test_five_hundred_hosts_in_trouble_fit_one_screen():
     rows = []
     for number in range(500):
         host = f"host-{number}.ams.example.com"
-        system = list(SYSTEMS)[number % 6]
+        system = list(all_providers())[number % 6]
         row = StatusRow(system, system, host, "unreachable", [f"5.{number % 20}.1"])
         row.problems = [f"{host} (192.0.2.{number}:22): \x1b[2J{'abcde'[number % 5] * 200}", "more"]
         row.certificates = {"a": {"expires": "2030-01-01T00:00:00Z", "days_left": 3, "expiring": True}}

@@ -8,6 +8,7 @@ COMMANDS = (
     "estate.history",
     "estate.doctor",
     "estate.stages",
+    "estate.show plan.json",
     "nodegrid.call con-2 get_settings /settings/date_and_time",
     "nodegrid.drift",
     "nodegrid.inventory",
@@ -36,7 +37,11 @@ def run_every_runner(site):
     site.merge_pillar("estate", {"nodegrid": {"fleet": {"backups": str(site.root / "backups")}}})
     output = []
     for command in COMMANDS:
-        arguments = command.replace(" adopted", f" {site.root}/adopted").split()
+        arguments = (
+            command.replace(" adopted", f" {site.root}/adopted")
+            .replace(" plan.json", f" {site.root}/plan.json")
+            .split()
+        )
         process = site.run("salt-run", *arguments, "--out=json")
         assert json.loads(process.stdout)["results"], f"{command}: {process.stdout}"
         output += [process.stdout, process.stderr]
