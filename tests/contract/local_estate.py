@@ -23,6 +23,10 @@ from saltext_estate.loader import sls_dir
 GRAINS = {"os": "Debian", "os_family": "Debian", "kernel": "Linux"}
 
 
+def sls_name(host):
+    return host.replace(".", "_")
+
+
 def over_the_wire(data):
     return salt.payload.loads(salt.payload.dumps(data))
 
@@ -55,7 +59,7 @@ class LocalEstate:
 
     def _render_pillar_once(self, opts, grains, minion, extra_minion_data=None):
         """Render the same text only once, since Salt builds a dozen loaders each time."""
-        file = Path(opts["pillar_roots"]["base"][0], f"{minion}.sls")
+        file = Path(opts["pillar_roots"]["base"][0], f"{sls_name(minion)}.sls")
         key = repr([minion, file.exists() and file.read_text(), grains, extra_minion_data])
         if key not in self._rendered or extra_minion_data:
             self._rendered[key] = self._render_pillar(opts, grains, minion, extra_minion_data)
@@ -78,7 +82,11 @@ class LocalEstate:
         opts = {**salt.config.minion_config(str(self.folder / "etc" / minion_id))}
         opts |= {"grains": {"id": minion_id, **GRAINS}, "pillar": {}}
         Path(opts["cachedir"], "proc").mkdir(parents=True)
-        self._minions[minion_id] = salt.loader.minion_mods(opts, utils=salt.loader.utils(opts))
+        self._minions[minion_id] = salt.loader.minion_mods(
+            opts,
+            utils=salt.loader.utils(opts),
+            loaded_base_name=f"salt.loaded.{sls_name(minion_id)}",  # else the minions share their dunders
+        )
         return self._minions[minion_id]
 
     def merge_pillar(self, host, overrides):
@@ -87,12 +95,12 @@ class LocalEstate:
 
     def _write_pillar(self):
         for name, pillars in (("pillar", self.pillar), ("live-pillar", self.pillar | self.live_pillar)):
-            write_yaml(self.folder / name / "top.sls", {"base": {host: [host] for host in pillars}})
+            write_yaml(self.folder / name / "top.sls", {"base": {host: [sls_name(host)] for host in pillars}})
             for host, pillar in pillars.items():
                 if isinstance(pillar, str):
-                    (self.folder / name / f"{host}.sls").write_text(pillar)
+                    (self.folder / name / f"{sls_name(host)}.sls").write_text(pillar)
                 else:
-                    write_yaml(self.folder / name / f"{host}.sls", pillar)
+                    write_yaml(self.folder / name / f"{sls_name(host)}.sls", pillar)
 
     def _run_job(self, minions, function, deadline, **arguments):
         replies = {}
