@@ -3,6 +3,7 @@
 import pytest
 
 from tests.contract.contract import ProviderContract, Subject
+from tests.support import ROOT
 
 pytestmark = pytest.mark.xdist_group("contract of motd")
 
@@ -55,3 +56,9 @@ def subject(example_provider, class_estate):
 
 class TestFiles(ProviderContract):
     subject_class = Files
+
+
+@pytest.mark.parametrize("name", ["config.py", "provider.py"])
+def test_the_manual_shows_this_provider(name):
+    source = (ROOT / "tests/example_provider/saltext_estate_motd" / name).read_text()
+    assert source in (ROOT / "docs/development/providers.md").read_text()
