@@ -162,12 +162,16 @@ def build_report(rows: list[Row], dry_run: bool) -> Report:
         status = "changes"
     elif any(row.status in ("pending", "waiting") for row in rows):
         status = "pending"
-    results = {row.key: {"result": _RESULT_BY_STATUS.get(row.status), **vars(row)} for row in rows}
+    results = {
+        row.key: {"result": _RESULT_BY_STATUS.get(row.status), "dry_run": dry_run, **vars(row)}
+        for row in rows
+    }
     return Report(status, _summarise(rows, dry_run), results, failed)
 
 
 def rows_from_results(results: Mapping[str, Mapping[str, Any]]) -> list[Row]:
     """Return the rows that ``build_report`` turned into ``results``."""
     return [
-        Row(**{key: value for key, value in result.items() if key != "result"}) for result in results.values()
+        Row(**{key: value for key, value in result.items() if key not in ("result", "dry_run")})
+        for result in results.values()
     ]
