@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import inspect
+import itertools
 import json
 import re
 import textwrap
@@ -11,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core.core_schema import ModelSchema
 
 from saltext_estate.deployd.config import DeploydConfig
 from saltext_estate.estate.config import EstateConfig
@@ -45,6 +49,32 @@ class Pillar(BaseModel):
     infralib: Infralib | None = None
     proxmox_vm: ProxmoxConfig | None = None
     rancher: RancherConfig | None = None
+
+
+def _field_docstrings(model: type) -> Iterator[tuple[str, str]]:
+    """Yield the name and docstring of each field of a model, the inherited ones first."""
+    for base in reversed(model.__mro__):
+        if issubclass(base, BaseModel) and base is not BaseModel:
+            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+            for pair in itertools.pairwise(ast.iter_child_nodes(definition)):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(
+                        value=ast.Constant(value=str(text))
+                    ):
+                        yield name, inspect.cleandoc(text)
+
+
+class SchemaWithDocstrings(GenerateJsonSchema):
+    """Describes fields by their docstrings. Pydantic can, but would parse the source in every Salt job."""
+
+    def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
+        """Return a model's schema, with a description for each field that has a docstring."""
+        json_schema = super().model_schema(schema)
+        for name, text in _field_docstrings(schema["cls"]):
+            field = schema["cls"].model_fields.get(name)
+            if field:
+                json_schema["properties"][field.alias or name]["description"] = text
+        return json_schema
 
 
 def _table_rows(schema: dict[str, Any], model: dict[str, Any], key_prefix: str) -> Iterator[str]:
@@ -107,7 +137,7 @@ def _without_required(schema: Any) -> Any:
 
 def pages() -> dict[Path, str]:
     """Return the text of each generated file, by its path."""
-    schema = Pillar.model_json_schema()
+    schema = Pillar.model_json_schema(schema_generator=SchemaWithDocstrings)
     table_header = "| Key | Default | Meaning |\n|---|---|---|"
     pillar_page = [
         f"# Pillar reference\n\n{GENERATED_NOTICE}\n",
