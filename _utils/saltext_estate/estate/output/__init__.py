@@ -1,1 +1,1 @@
-"""Formats the result of a plan or an apply, as a table for the terminal or as an HTML page."""
+"""Formats the rows of a plan or an apply, as text for the terminal or as an HTML page."""

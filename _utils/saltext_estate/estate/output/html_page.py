@@ -2,119 +2,69 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from datetime import datetime, timezone
+from itertools import groupby
 
 import jinja2
 
+from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.output import output_files
 from saltext_estate.core.output.results import Report
-from saltext_estate.core.output.text_table import make_printable
-from saltext_estate.estate.rows import PILLAR, rows_from_results
 
-from .grouping import LineGroup, group_lines
+from .folding import FEW_SCOPES, Block
+from .html_template import TEMPLATE
+from .sections import Section, build_outline, count_actions
+from .values import SYMBOLS, format_message
 
-_SECTION_TITLES = {
-    "destroy": "Destructive changes",
-    "approve": "Approvals",
-    "failed": "Failures",
-    "waiting": "Waiting",
-    "change": "Changes",
-    "note": "Notes",
+_HEADLINES_BY_STATUS = {
+    "ok": "No changes",
+    "changes": "Changes found",
+    "pending": "Work is pending",
+    "failed": "The plan failed",
 }
-_HEADLINES_BY_STATUS = {"ok": "No changes", "changes": "Changes found", "failed": "The plan failed"}
+_INCOMPLETE_HEADLINE = "Changes found, but the plan is incomplete"
+# A system's blocks in one section are collapsed once so many lines are shown.
+_MAX_OPEN_LINES = 150
 
 FILE_KIND = output_files.FileKind(
     "a page that estate.plan wrote", lambda file: b"\n<title>Estate plan: " in output_files.read_head(file)
 )
 
-_TEMPLATE = """\
-<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Estate plan: {{ headline }}</title>
-<style>
-:root { color-scheme: light dark; --red: #b3261e; --amber: #8a5a00; --green: #1b6e35; --dim: #5f6368 }
-@media (prefers-color-scheme: dark) {
-  :root { --red: #ff8a80; --amber: #ffc857; --green: #7bd88f; --dim: #a8adb3 }
-}
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 90rem; margin: 0 auto; padding: 1rem 1.5rem 3rem }
-h1 { margin-bottom: .2rem } h2 { margin: 2rem 0 .4rem; font-size: 1.15rem } p { margin: .2rem 0 }
-nav a { margin-right: 1rem; white-space: nowrap } section { overflow-x: auto }
-table { width: 100%; min-width: 44rem; border-collapse: collapse; table-layout: fixed }
-th, td { padding: .25rem .75rem .25rem 0; text-align: left; vertical-align: top; overflow-wrap: anywhere }
-thead th, .dim { color: var(--dim) } thead th { font-weight: normal } tbody { border-top: 1px solid #8886 }
-td { font: 13px/1.65 ui-monospace, monospace; white-space: pre-wrap; unicode-bidi: isolate }
-.system { width: 8rem } .host { width: 11rem } .value { width: 18% } td span { display: inline-block }
-.failed, .destroy { color: var(--red) } .approve, .changes { color: var(--amber) } .ok { color: var(--green) }
-</style>
-<h1 class="{{ report.status }}">{{ headline }}</h1>
-<p>{{ report.summary | printable }}</p>
-<p class="dim">Estate plan of {{ now }}</p>
-<nav>
-{%- for kind, groups in sections.items() %}
-<a href="#{{ kind }}">{{ titles[kind] }} ({{ groups | map(attribute="lines") | map("length") | sum }})</a>
-{%- endfor %}
-</nav>
-{%- for kind, groups in sections.items() %}
-{%- set has_values = kind in ("destroy", "change") %}
-<section id="{{ kind }}">
-<h2 class="{{ kind }}">{{ titles[kind] }}</h2>
-<table>
-<thead><tr><th class="system">System<th class="host">Host<th>What
-{%- if has_values %}<th class="value">Old<th class="value">New{% endif %}</tr></thead>
-{%- for group in groups %}
-<tbody>
-{%- for line in group.lines %}
-<tr>
-{%- if loop.first -%}
-<th rowspan="{{ loop.length }}" scope="rowgroup">{{ group.system | printable }}</th>
-<td rowspan="{{ loop.length }}">
-{%- for host in group.hosts %}<span>{{ host | printable }}</span> {% endfor %}</td>
-{%- endif -%}
-<td>{{ line.text | printable }}</td>
-{%- for value in line.values or () %}
-{%- if value is none %}<td class="dim">none</td>{% else %}<td>{{ value | printable }}</td>{% endif %}
-{%- endfor -%}
-</tr>
-{%- endfor %}
-</tbody>
-{%- endfor %}
-</table>
-</section>
-{%- endfor %}
-{%- if unchanged_hosts %}
-<h2>Unchanged</h2>
-{%- for system, hosts in unchanged_hosts.items() %}
-<details><summary>{{ system | printable }} ({{ hosts | length }})</summary>
-{{ hosts | join(", ") | printable }}</details>
-{%- endfor %}
-{%- endif %}
-</html>
-"""
 
-
-def _make_lines_printable(text: str) -> str:
-    return "\n".join(map(make_printable, text.expandtabs().split("\n")))
+def _split_blocks(section: Section) -> Iterator[tuple[list[Block], list[Block]]]:
+    """Yield the open and the collapsed blocks of each system. Nothing destructive is collapsed."""
+    for _, blocks in groupby(section.blocks, lambda block: block.system):
+        open_blocks = []
+        collapsed_blocks = []
+        line_count = 0
+        for block in blocks:
+            if line_count < _MAX_OPEN_LINES or section.name == "destructive":
+                open_blocks.append(block)
+            else:
+                collapsed_blocks.append(block)
+            line_count += 3 + len(block.messages)
+            line_count += sum(1 + len(resource.attributes) for resource in block.resources)
+        yield open_blocks, collapsed_blocks
 
 
 def render(report: Report) -> str:
     """Return the page for a plan's report. All text from pillar and from hosts is escaped."""
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["printable"] = _make_lines_printable
-    sections: dict[str, list[LineGroup]] = {}
-    for group in group_lines(report.results):
-        sections.setdefault(group.kind, []).append(group)
-    unchanged_hosts: dict[str, list[str]] = {}  # by system
-    for row in rows_from_results(report.results):
-        if row.status == "unchanged" and row.system != PILLAR:
-            unchanged_hosts.setdefault(row.system, []).append(row.host)
-    return environment.from_string(_TEMPLATE).render(
-        report=report,
-        headline=_HEADLINES_BY_STATUS[report.status],
+    outline = build_outline(report.results)
+    is_incomplete = report.status == "failed" and outline.closing_count
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    return environment.from_string(TEMPLATE).render(
+        status=report.status,
+        headline=_INCOMPLETE_HEADLINE if is_incomplete else _HEADLINES_BY_STATUS[report.status],
+        summary=format_message(report.summary),
         now=f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC",
-        titles=_SECTION_TITLES,
-        sections=sections,
-        unchanged_hosts=unchanged_hosts,
+        outline=outline,
+        symbols=SYMBOLS,
+        few=FEW_SCOPES,
+        split_blocks=_split_blocks,
+        count_actions=count_actions,
+        count_scopes=lambda blocks: len({scope for block in blocks for scope in block.scopes}),
+        format_count=format_count,
     )
