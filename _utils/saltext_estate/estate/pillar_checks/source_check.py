@@ -19,6 +19,7 @@ from saltext_estate.core.config.yaml_scalars import Scalar
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.core.runtime.salt_internals.pillar_source import PillarSource
 from saltext_estate.nodegrid import pillar as nodegrid_pillar
+from saltext_estate.nodegrid import provider as nodegrid_provider
 
 from . import field_types
 from .field_types import INVALID, FieldType
@@ -77,7 +78,7 @@ def check_and_correct(pillar: dict[str, Any], read_source: Callable[[], PillarSo
 def _pack_keys(pillar: Mapping[str, Any]) -> list[str]:
     """Return the top-level keys that the pack reads. Salt's other proxy types use ``proxy`` too."""
     keys = [key for key in field_types.top_level_keys() if key in pillar]
-    return [key for key in keys if key != "proxy" or nodegrid_pillar.applies(pillar)]
+    return [key for key in keys if key != "proxy" or nodegrid_provider.DEVICES.applies(pillar)]
 
 
 def _find_mistyped_keys(pillar: Mapping[str, Any]) -> dict[str, str]:
