@@ -17,7 +17,6 @@ import saltext_estate
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.core.config import validation
     from saltext_estate.core.errors import InputError, as_salt_error
-    from saltext_estate.core.output.results import Outcome
     from saltext_estate.nodegrid.api import Nodegrid
     from saltext_estate.nodegrid.fleet.tasks import thread_context
 
@@ -232,7 +231,7 @@ def cli_root_shell(command: str, ignore_errors: bool = False) -> list[dict[str, 
         return device.cli_root_shell(command, ignore_errors)
 
 
-def import_settings(command: str, test: bool = False, **kwargs: Any) -> Outcome | bool:
+def import_settings(command: str, test: bool = False, **kwargs: Any) -> dict[str, Any] | bool:
     """
     Apply lines in the format of ``export_settings`` and return ``True``.
 
@@ -252,7 +251,7 @@ def import_settings(command: str, test: bool = False, **kwargs: Any) -> Outcome 
 
 def import_settings_file(
     file: str, saltenv: str = "base", test: bool = False, **kwargs: Any
-) -> Outcome | bool | None:
+) -> dict[str, Any] | bool | None:
     """
     Apply a ``salt://`` file as ``import_settings`` does. An empty file returns nothing.
 
@@ -268,7 +267,7 @@ def import_settings_file(
 
 def set_settings(
     path: str, values: Any = None, values_pillar: str | None = None, prune: bool = False, test: bool = False
-) -> Outcome:
+) -> dict[str, Any]:
     """
     Set the fields of the page, or the items of the list, at ``path``.
 
@@ -282,10 +281,10 @@ def set_settings(
         salt 'con-*' nodegrid.set_settings /settings/date_and_time '{zone: utc}' test=True
     """
     with _device() as device:
-        return device.set_settings(path, values, values_pillar, prune, _parse_flag("test", test))
+        return device.set_settings(path, values, values_pillar, prune, _parse_flag("test", test)).to_salt()
 
 
-def delete(path: str, match: dict[str, Any] | None = None, test: bool = False) -> Outcome:
+def delete(path: str, match: dict[str, Any] | None = None, test: bool = False) -> dict[str, Any]:
     """
     Delete the list item at ``path``, or the items that ``match``, as the ``nodegrid.absent`` state does.
 
@@ -296,10 +295,10 @@ def delete(path: str, match: dict[str, Any] | None = None, test: bool = False) -
         salt 'con-*' nodegrid.delete /settings/local_accounts/guest test=True
     """
     with _device() as device:
-        return device.delete(path, match, _parse_flag("test", test))
+        return device.delete(path, match, _parse_flag("test", test)).to_salt()
 
 
-def configure(test: bool = False) -> Outcome:
+def configure(test: bool = False) -> dict[str, Any]:
     """
     Apply all the settings in pillar, as the ``nodegrid.configured`` state does.
 
@@ -310,10 +309,10 @@ def configure(test: bool = False) -> Outcome:
         salt 'con-*' nodegrid.configure test=True
     """
     with _device() as device:
-        return device.configure(_parse_flag("test", test))
+        return device.configure(_parse_flag("test", test)).to_salt()
 
 
-def set_licenses(key: str | None = None, key_pillar: str | None = None, test: bool = False) -> Outcome:
+def set_licenses(key: str | None = None, key_pillar: str | None = None, test: bool = False) -> dict[str, Any]:
     """
     Install one licence key or all of those in pillar, as the ``nodegrid.licensed`` state does.
 
@@ -324,7 +323,7 @@ def set_licenses(key: str | None = None, key_pillar: str | None = None, test: bo
         salt 'con-*' nodegrid.set_licenses test=True
     """
     with _device() as device:
-        return device.set_licenses(key, key_pillar, _parse_flag("test", test))
+        return device.set_licenses(key, key_pillar, _parse_flag("test", test)).to_salt()
 
 
 def add_license(lic_key: str) -> bool:
@@ -453,7 +452,7 @@ def software_upgrade(
         )
 
 
-def set_firmware(stage_only: bool = False, unattended: bool = False, test: bool = False) -> Outcome:
+def set_firmware(stage_only: bool = False, unattended: bool = False, test: bool = False) -> dict[str, Any]:
     """
     Install pillar ``nodegrid:firmware``: check, stage, reboot, and verify the version and the settings.
 
@@ -467,7 +466,7 @@ def set_firmware(stage_only: bool = False, unattended: bool = False, test: bool 
         salt con-ams-07 nodegrid.set_firmware stage_only=True
     """
     with _device() as device:
-        return device.set_firmware(stage_only, unattended, _parse_flag("test", test))
+        return device.set_firmware(stage_only, unattended, _parse_flag("test", test)).to_salt()
 
 
 def cp_file(file: str, destination: str, saltenv: str = "base", **kwargs: Any) -> bool:

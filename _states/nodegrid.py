@@ -27,7 +27,7 @@ def __virtual__() -> str | tuple[bool, str]:
 
 
 def _converge(name: str, function: str, *args: Any) -> dict[str, Any]:
-    """Call the execution function that does a state's work, and return its outcome as the state's."""
+    """Call the execution function that does a state's work, and return its result as the state's."""
     test = bool(__opts__["test"])
     return state_return(name, test, lambda: __salt__[f"nodegrid.{function}"](*args, test=test))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.output.results import state_return
-    from saltext_estate.core.plan import edits
+    from saltext_estate.core.plan.recorder import Recorder
     from saltext_estate.nodegrid.proxy import services
 
 __opts__: dict[str, Any]
@@ -22,6 +23,11 @@ def __virtual__() -> str | tuple[bool, str]:
     if salt.utils.platform.is_proxy():
         return False, "nodegrid_proxies runs on the minion that hosts the proxies, not on a proxy."
     return _imports.virtual()
+
+
+def _converge(name: str, step: Callable[[Recorder], None]) -> dict[str, Any]:
+    recorder = Recorder(services.SYSTEM, __opts__["id"], bool(__opts__["test"]))
+    return state_return(name, recorder.dry_run, lambda: recorder.run(step).to_salt())
 
 
 def running(name: str) -> dict[str, Any]:
@@ -35,9 +41,7 @@ def running(name: str) -> dict[str, Any]:
         nodegrid-proxies:
           nodegrid_proxies.running: []
     """
-    test = bool(__opts__["test"])
-    converge_services = partial(services.converge, __pillar__, __opts__)
-    return state_return(name, test, lambda: edits.converge(converge_services, test))
+    return _converge(name, partial(services.converge, __pillar__, __opts__))
 
 
 def absent(name: str) -> dict[str, Any]:
@@ -49,5 +53,4 @@ def absent(name: str) -> dict[str, Any]:
         nodegrid-proxies-clean:
           nodegrid_proxies.absent: []
     """
-    test = bool(__opts__["test"])
-    return state_return(name, test, lambda: edits.converge(services.remove_all, test))
+    return _converge(name, services.remove_all)

@@ -1,7 +1,8 @@
-"""Compares the open connection with a login per call and with netmiko, and times an unchanged highstate."""
+"""Times the open connection against other ways to call, an unchanged highstate, and checking a plan."""
 
 from __future__ import annotations
 
+import itertools
 import multiprocessing
 import os
 import statistics
@@ -16,11 +17,20 @@ import salt.client
 import salt.version
 from netmiko import ConnectHandler
 
-from benchmarks.measure import interleaved_medians_ms, median_ms, report, report_speedup
+from benchmarks.measure import (
+    column_medians,
+    elapsed_seconds,
+    interleaved_medians_ms,
+    median_ms,
+    report,
+    report_speedup,
+)
 from benchmarks.modules import relogin
 from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
 from estate_lab.site import Site, write_yaml
+from saltext_estate.core.plan.context import Allowed
+from saltext_estate.core.providers import job_terms
 from saltext_estate.nodegrid.api import Nodegrid
 from saltext_estate.nodegrid.transport.connection import Connection
 
@@ -109,6 +119,36 @@ def _measure_without_salt(folder: Path) -> None:
     report_speedup("open connection, against a login per call", open_connection_ms, baseline_ms, 100)
     report_speedup("open connection, against our own login per call", open_connection_ms, pack_relogin_ms)
     report_speedup("open connection, against netmiko", open_connection_ms, netmiko_ms, 20)
+
+
+def _measure_checking(folder: Path) -> None:
+    """Time a login and 50 changes, with and without a saved plan to check them against."""
+    with _emulated_device(folder, 50) as (proxy, _):
+        connection = Connection(folder, "checked", forks=False)
+        numbers = itertools.count()
+
+        def time_apply(is_checked: bool) -> float:
+            description = f"rack {next(numbers)}"
+            settings = {f"devices/ttyS{port}/access": {"description": description} for port in range(1, 51)}
+            pillar = {"nodegrid": {"settings": settings}}
+            device = Nodegrid(connection, proxy, pillar, None, lambda *_: None, lambda: None)
+            with job_terms.accept(job_terms.build(None, None), folder):
+                changes = device.configure(test=True).changes
+            fingerprints = frozenset(value for change in changes for value in change.fingerprints.values())
+            terms = job_terms.build(Allowed(fingerprints), None)
+            connection.close()
+
+            def apply_checked() -> None:
+                with job_terms.accept(terms, folder):
+                    device.configure()
+
+            return elapsed_seconds(apply_checked if is_checked else device.configure) * 1000
+
+        checked_ms, unchecked_ms = column_medians([time_apply(True), time_apply(False)] for _ in range(15))
+        connection.close()
+    overhead = checked_ms / unchecked_ms - 1
+    figures = f"{checked_ms:.0f} ms against {unchecked_ms:.0f} ms: {overhead:+.0%}"
+    report("apply of 50 changes, checked against a plan", figures, "under 10% more", overhead < 0.1)
 
 
 def _run_job(client: Any, minion: str, function: str, *args: object) -> Any:
@@ -202,4 +242,5 @@ def _measure_through_salt(folder: Path) -> None:
 def run(folder: Path) -> None:
     """Measure calls to one device, first from this process and then through a master and proxies."""
     _measure_without_salt(folder)
+    _measure_checking(folder)
     _measure_through_salt(folder)

@@ -16,7 +16,7 @@ from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.secrets import Resolver, is_sdb_address
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io
-from saltext_estate.core.output.results import Outcome
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.core.waiting import Deadline, passes_within
 from saltext_estate.nodegrid.firmware.installation import FirmwareInstaller
@@ -30,7 +30,7 @@ from saltext_estate.nodegrid.transport import queries, ssh, transfer
 from saltext_estate.nodegrid.transport.connection import Connection
 from saltext_estate.nodegrid.transport.terminal import require_program
 
-from . import maintenance, passwords, pillar
+from . import addresses, maintenance, passwords, pillar
 from .config import SafetyConfig
 from .errors import UnreachableError
 from .pillar import Declaration
@@ -274,7 +274,7 @@ class Nodegrid:
         test: bool,
         *,
         set_own_password: bool = False,
-    ) -> Outcome:
+    ) -> Result:
         """
         Take the device to ``desired``, unless ``diagnostics`` has an error from parsing it.
 
@@ -322,7 +322,7 @@ class Nodegrid:
         values_pillar: Any = None,
         prune: bool = False,
         test: bool = False,
-    ) -> Outcome:
+    ) -> Result:
         """Ensure that the page or list at ``path`` has ``values``, or those at the key ``values_pillar``."""
         if (values is None) == (values_pillar is None):
             raise InputError("Give either values or values_pillar.")
@@ -338,7 +338,7 @@ class Nodegrid:
             parser.add_prune(path, "prune")
         return self.converge(parser.finish(), diagnostics, test)
 
-    def delete(self, path: Any, match: Any = None, test: bool = False) -> Outcome:
+    def delete(self, path: Any, match: Any = None, test: bool = False) -> Result:
         """Delete the item at ``path`` or, with ``match``, the items of that list that have those values."""
         diagnostics = Diagnostics()
         parser = SettingsParser(diagnostics, self.resolve, from_arguments=True)
@@ -355,27 +355,29 @@ class Nodegrid:
         diagnostics.raise_errors()
         return declaration
 
-    def configure(self, test: bool = False) -> Outcome:
+    def configure(self, test: bool = False) -> Result:
         """Take the device to all the settings in its pillar, and to ``proxy:password``."""
         diagnostics = Diagnostics()
         return self.converge(
             self.load_declaration(diagnostics).desired, diagnostics, test, set_own_password=True
         )
 
-    def import_settings(self, command: Any, test: bool = False, source: str = "command") -> Outcome | bool:
+    def import_settings(
+        self, command: Any, test: bool = False, source: str = "command"
+    ) -> dict[str, Any] | bool:
         """Apply lines in an export's format. Return True as the vendor does, unless there is more to say."""
         diagnostics = Diagnostics()
         parser = SettingsParser(diagnostics, self.resolve)
         parser.add_import_text(_parse_text(source, command), source)
-        outcome = self.converge(parser.finish(), diagnostics, test)
-        return outcome if test or outcome["warnings"] else True
+        result = self.converge(parser.finish(), diagnostics, test)
+        return result.to_salt() if test or result.warnings else True
 
     def import_settings_file(self, file: Any, saltenv: str = "base", test: bool = False) -> Any:
         """Apply a ``salt://`` file as ``import_settings`` does. Return None if it is empty."""
         text = file_io.read_text(self.cache_file(file, saltenv), file)
         return self.import_settings(text, test, file) if text.strip() else None
 
-    def set_licenses(self, key: Any = None, key_pillar: Any = None, test: bool = False) -> Outcome:
+    def set_licenses(self, key: Any = None, key_pillar: Any = None, test: bool = False) -> Result:
         """Install ``key``, or the key at ``key_pillar``, or with neither all of ``nodegrid:licenses``."""
         if key is not None and key_pillar is not None:
             raise InputError("Give either key or key_pillar.")
@@ -445,16 +447,16 @@ class Nodegrid:
             self.refresh_pillar()
         return True
 
-    def set_firmware(self, stage_only: Any = False, unattended: Any = False, test: bool = False) -> Outcome:
+    def set_firmware(self, stage_only: Any = False, unattended: Any = False, test: bool = False) -> Result:
         """Take the device to the firmware in pillar ``nodegrid:firmware``."""
         stage_only = _parse_flag("stage_only", stage_only)
         unattended = _parse_flag("unattended", unattended)
         with self.lock(reload=True) as connection:
             installer = FirmwareInstaller(connection, self.pillar, self.cache_file, log.info)
-            outcome = installer.ensure(stage_only=stage_only, unattended=unattended, test=test)
-        if "firmware" in installer.changes:
+            result = installer.ensure(stage_only=stage_only, unattended=unattended, test=test)
+        if not test and any(change.address.kind == addresses.FIRMWARE for change in result.changes):
             self.refresh_pillar()
-        return outcome
+        return result
 
     def cp_file(self, file: Any, destination: Any, saltenv: str = "base") -> bool:
         """Copy a ``salt://`` file into the folder ``destination`` on the device."""

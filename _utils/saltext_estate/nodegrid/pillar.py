@@ -17,6 +17,7 @@ from saltext_estate.nodegrid.settings.desired import DesiredSettings, SettingsPa
 from saltext_estate.nodegrid.settings.text import fields, masking, syntax
 
 from .config import NodegridConfig, ProxyConfig, SafetyConfig
+from .provider import DEVICES
 
 
 class Declaration(NamedTuple):
@@ -30,17 +31,6 @@ class Declaration(NamedTuple):
 def _proxytype(pillar: Mapping[str, Any]) -> str:
     proxy = pillar.get("proxy")
     return str(proxy.get("proxytype", "")) if isinstance(proxy, Mapping) else ""
-
-
-def applies(pillar: Mapping[str, Any]) -> bool:
-    """Return whether ``pillar`` is that of a Nodegrid device."""
-    return _proxytype(pillar) == "nodegrid"
-
-
-def hosts_proxies(pillar: Mapping[str, Any]) -> bool:
-    """Return whether this minion should run proxies. A proxy that shares its host's pillar should not."""
-    section = pillar.get("nodegrid")
-    return not _proxytype(pillar) and isinstance(section, Mapping) and section.get("proxies") is not None
 
 
 def _describes_a_device(section: Any) -> bool:
@@ -62,7 +52,7 @@ def check(pillar: Mapping[str, Any], diagnostics: Diagnostics, resolve: secrets.
     """Report every mistake in pillar ``proxy`` and ``nodegrid`` to ``diagnostics``."""
     proxy = None
     typo_hint = did_you_mean(_proxytype(pillar), ["nodegrid"], cutoff=0.8)
-    if applies(pillar):
+    if DEVICES.applies(pillar):
         proxy = read_proxy(pillar["proxy"], diagnostics, resolve)
     elif typo_hint:
         diagnostics.error("pillar proxy:proxytype", f"unknown proxy type.{typo_hint}")

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from saltext_estate.core.providers.base import PillarPath, Provider, Requirement, get_mapping
+from saltext_estate.core.providers.base import Health, PillarPath, Provider, Requirement, get_mapping
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
     from saltext_estate.core.config.secrets import Resolver
+    from saltext_estate.core.plan.result import Result
+    from saltext_estate.core.providers.minion import Minion
+    from saltext_estate.core.providers.stage import Snapshot, Stage
+    from saltext_estate.core.providers.stage_run import StageRun
     from saltext_estate.core.runtime.pillar_loader import Pillar
 
 _PACKAGES = (Requirement("legacycrypt", "legacycrypt", "0.3"), Requirement("pexpect", "pexpect", "4.8"))
@@ -62,6 +66,53 @@ class NodegridProvider(Provider):
         gateway = get_mapping(pillar, "nodegrid").get("gateway")
         return [str(gateway)] if gateway else []
 
+    def pillar_of(self, pillar: Pillar, scopes: Collection[str]) -> dict[str, Any]:
+        """Return the device's own keys. It may share its pillar with the runner or with its proxy's host."""
+        section = get_mapping(pillar, "nodegrid")
+        device_keys = {key: value for key, value in section.items() if key not in ("fleet", "proxies")}
+        return {"proxy": pillar.get("proxy"), "nodegrid": device_keys}
+
+    def prepare(self, stage: Stage, snapshot: Snapshot) -> None:
+        """Give the stage the waves of ``nodegrid.apply``."""
+        from .stage import prepare
+
+        prepare(stage, snapshot)
+
+    def run(self, run: StageRun) -> None:
+        """Plan or apply the stage's devices in their waves."""
+        from .stage import run_stage
+
+        run_stage(run)
+
+    def collect_health(self, stage: Stage, snapshot: Snapshot, seconds: float) -> dict[str, Health]:
+        """Ask the proxies, and log in to the devices that have none."""
+        from .stage import collect_health
+
+        return collect_health(stage, snapshot, seconds)
+
+    def handle(self, minion: Minion, operation: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Answer the master on a device's proxy."""
+        from .proxy import handlers
+
+        if operation == handlers.APPLY:
+            return handlers.apply(minion, arguments["preview_first"]).to_wire()
+        return super().handle(minion, operation, arguments)
+
+    def converge(self, minion: Minion, scope: str, dry_run: bool) -> Result:
+        """Apply the formula on a device's proxy."""
+        from .proxy import handlers
+
+        return handlers.run_formula(minion, dry_run)
+
+    def check_health(self, minion: Minion, health: Health) -> None:
+        """Read the device's version through its proxy."""
+        from .settings.text import show_output
+
+        health.reachable = False  # this stays if the call raises
+        version = show_output.parse_version(minion.call("nodegrid.get_system_about"))
+        health.reachable = True
+        health.versions = [version] if version else []
+
 
 class ProxyServicesProvider(Provider):
     """The ``salt-proxy`` services of a minion. A scope is that minion."""
@@ -85,5 +136,17 @@ class ProxyServicesProvider(Provider):
 
         check(pillar, diagnostics, resolve_sdb)
 
+    def pillar_of(self, pillar: Pillar, scopes: Collection[str]) -> dict[str, Any]:
+        """Return only ``nodegrid:proxies``."""
+        return {"nodegrid": {"proxies": get_mapping(pillar, "nodegrid").get("proxies")}}
 
-PROVIDERS = [NodegridProvider(), ProxyServicesProvider()]
+    def check_health(self, minion: Minion, health: Health) -> None:
+        """Report each declared service that is not active."""
+        from .proxy.services import service_states
+
+        states = service_states(minion.pillar)
+        health.problems = [f"{unit} is {state}." for unit, state in states.items() if state != "active"]
+
+
+DEVICES = NodegridProvider()
+PROVIDERS = [DEVICES, ProxyServicesProvider()]

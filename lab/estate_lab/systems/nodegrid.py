@@ -25,6 +25,7 @@ from saltext_estate.core.host import file_io
 from saltext_estate.estate.pillar_checks import runner, validate
 from saltext_estate.nodegrid import pillar as nodegrid
 from saltext_estate.nodegrid.config import ProxyConfig
+from saltext_estate.nodegrid.provider import DEVICES
 
 from . import nodegrid_sample
 from .story import run_and_show
@@ -121,7 +122,7 @@ def device_pillars(site: Site, ids: Sequence[str] = ()) -> dict[str, Any]:
         for name, pillar in pillars.items()
         for error in validate.validate_pillar(pillar, None)["errors"]
     ]
-    nodegrid_pillars = {name: pillar for name, pillar in pillars.items() if nodegrid.applies(pillar)}
+    nodegrid_pillars = {name: pillar for name, pillar in pillars.items() if DEVICES.applies(pillar)}
     if problems or not nodegrid_pillars:
         hint = f"{site.pillar}/top.sls names no id with proxytype nodegrid. Name some with --id."
         raise InputError("\n".join(problems) or hint)

@@ -1,6 +1,7 @@
 """The nodegrid runner with a real master and two real gateway minions, all logging at debug level."""
 
 import json
+import shutil
 import signal
 import subprocess
 from types import SimpleNamespace
@@ -8,11 +9,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import salt.payload
+import yaml
 
 from estate_lab.nodegrid.device import Device
 from estate_lab.site import Site, write_yaml
 from saltext_estate.core.waiting import Deadline
-from tests.support import CLOCK, eventually, login
+from tests.support import CLOCK, LICENCE, eventually, login
 
 pytestmark = pytest.mark.xdist_group("gateways")
 
@@ -118,3 +120,47 @@ def test_ctrl_c_also_stops_the_gateway(gateway_lab, emulator):
         runner.send_signal(signal.SIGINT)
         runner.wait(60)
     eventually(lambda: not emulator.open_logins(device))
+
+
+def test_a_plan_binds_a_gateway_and_a_proxy_and_needs_their_pillar(gateway_lab, tmp_path):
+    site = gateway_lab.site
+    devices = {name: gateway_lab.devices[name] for name in ("a-1", "own-1")}
+    plan_path = tmp_path / "plan.json"
+
+    def run(*argv):
+        return json.loads(site.run("salt-run", *argv, "--out=json").stdout)
+
+    def set_zone(pillar_folder, zone):
+        for name in devices:
+            pillar = yaml.safe_load((pillar_folder / f"{name}.sls").read_text())
+            pillar["nodegrid"]["settings"][CLOCK] = {"zone": zone, "server": "pool.ntp.org"}
+            pillar["nodegrid"]["licenses"] = [LICENCE]
+            write_yaml(pillar_folder / f"{name}.sls", pillar)
+
+    set_zone(site.pillar, "utc-3")
+    site.start_proxy("own-1")
+    site.wait_for(["own-1"])
+    branch = shutil.copytree(site.pillar, tmp_path / "branch")
+    set_zone(branch, "utc-4")
+    config = yaml.safe_load((site.root / "etc/master").read_text())
+    write_yaml(tmp_path / "master", config | {"pillar_roots": {"base": [str(branch)]}})
+    report = run("-c", str(tmp_path), "estate.plan", "target=a-1,own-1")
+    for name in devices:
+        assert "Its pillar is not the one" in report["results"][f"nodegrid:{name}"]["comment"]
+
+    plan = run("estate.plan", "target=a-1,own-1", f"save={plan_path}")
+    for device in devices.values():
+        device.settings[CLOCK]["server"] = "by-hand.example.com"
+    refused = run("estate.stage", "nodegrid", f"plan={plan_path}")
+    for name, device in devices.items():
+        assert (
+            f"nodegrid:{name}:setting:{CLOCK} (server)" in refused["results"][f"nodegrid:{name}"]["comment"]
+        )
+        assert not device.items("/settings/license")
+        device.settings[CLOCK]["server"] = "pool.ntp.org"
+    applied = run("estate.stage", "nodegrid", f"plan={plan_path}")
+    for name, device in devices.items():
+        row = applied["results"][f"nodegrid:{name}"]
+        assert (row["status"], list(row["changes"])) == ("changed", ["nodegrid:licenses:0", f"{CLOCK}: zone"])
+        assert row["resource_changes"] == plan["results"][f"nodegrid:{name}"]["resource_changes"]
+        assert device.settings[CLOCK]["zone"] == "utc-3"

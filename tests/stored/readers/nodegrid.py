@@ -65,7 +65,7 @@ def read_nodegrid_memory(folder: Path):
         return SecretDigests(connection).was_written(RADIUS_SERVER, "radius_secret", secret, "********")
 
     def is_installed(key):
-        return not licenses.ensure_installed(connection, {"license": key}, True)["changes"]
+        return not licenses.ensure_installed(connection, {"license": key}, True).changes
 
     def seconds_waited():
         with mock.patch.object(Deadline, "sleep", autospec=True) as sleep:

@@ -8,24 +8,27 @@ follows a killed one waits and verifies, instead of flashing again or calling th
 from __future__ import annotations
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from saltext_estate.core import cancellation
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import DeadlineError, EstateError, InputError, TransientError, log_failure
-from saltext_estate.core.output.results import Outcome, build_outcome
-from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan import enforcement
+from saltext_estate.core.plan.changes import Action, Change, describe_change
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.waiting import Deadline, retry_until
-from saltext_estate.nodegrid import maintenance
+from saltext_estate.nodegrid import addresses, maintenance
 from saltext_estate.nodegrid.backup import snapshot
 from saltext_estate.nodegrid.errors import ConnectionLostError, DeviceError, UnreachableError
-from saltext_estate.nodegrid.settings.text import show_output
+from saltext_estate.nodegrid.settings.text import masking, show_output
 from saltext_estate.nodegrid.transport import queries, transfer
 from saltext_estate.nodegrid.transport.connection import Connection
 
@@ -69,7 +72,7 @@ class FirmwareInstaller:
         self._emit = emit
         self.firmware = require_firmware(pillar)
         self._endpoint = connection.config.desired_endpoint
-        self.changes: dict[str, Any] = {}
+        self._recorder = Recorder(addresses.SYSTEM, connection.device_id, dry_run=False)
 
     @cached_property
     def image(self) -> Path:
@@ -108,10 +111,32 @@ class FirmwareInstaller:
         try:
             yield
         except EstateError as error:
-            raise type(error)(str(error), changes=self.changes) from error
+            error.changes = list(self._recorder.changes)
+            raise
 
-    def _outcome(self, comment: str) -> Outcome:
-        return build_outcome(comment, dict(self.changes))
+    def _describe_image(self) -> Change:
+        file_name = self.firmware.file_name
+        attributes = {"image": describe_change(None, file_name)}
+        desired = {"image": self.firmware.sha256}
+        return self._recorder.describe(Action.CREATE, addresses.IMAGE, file_name, attributes, desired=desired)
+
+    def _describe_flash(self, old_version: str, new_version: str) -> Change:
+        attributes = {"firmware": describe_change(old_version, new_version)}
+        return self._recorder.describe(
+            Action.UPDATE, addresses.FIRMWARE, "version", attributes, disruptive=True
+        )
+
+    def _preview_flash(self, comment: str, changes: list[Change]) -> Result:
+        """Return a dry run's result. Repairing the settings that the upgrade may change is deferred."""
+        recorder = Recorder(addresses.SYSTEM, self._connection.device_id, dry_run=True)
+        recorder.apply_all(changes)
+        for pattern in self.firmware.may_change:
+            path_prefix = masking.mask_path(re.split(r"[ *?\[]", pattern)[0])
+            recorder.defer("The upgrade may change these settings.", addresses.SETTING, path_prefix)
+        return recorder.result(comment)
+
+    def _result(self, comment: str) -> Result:
+        return Result(comment, list(self._recorder.changes))
 
     def _version_to_replace(self) -> str | None:
         """Return the running version if it is not pillar's. Raises for a downgrade that is not allowed."""
@@ -128,47 +153,52 @@ class FirmwareInstaller:
             )
         return None if old_version == new_version else old_version
 
-    def preview(self, *, stage_only: bool = False) -> Outcome:
+    def preview(self, *, stage_only: bool = False) -> Result:
         """Return what a real run would do. A device in mid-upgrade is not contacted: it may be rebooting."""
         new_version = self.firmware.version
         record = self.unfinished_upgrade
         if record:
             if stage_only:
-                return build_outcome(f"Nothing is staged until the upgrade to {record.new} is verified.")
-            changes = {"firmware": describe_change(record.old, record.new)}
-            return build_outcome(f"Would wait for the upgrade to {record.new}, and verify it.", changes)
+                return Result(f"Nothing is staged until the upgrade to {record.new} is verified.")
+            changes = [self._describe_flash(record.old, record.new)]
+            return self._preview_flash(f"Would wait for the upgrade to {record.new}, and verify it.", changes)
         old_version = self._version_to_replace()
         if not old_version:
-            return build_outcome(f"Already runs {new_version}.")
+            return Result(f"Already runs {new_version}.")
         is_staged = staging.inspect_images(self._connection, self.firmware, self.image).staged
-        changes = {} if is_staged else {"image": describe_change(None, self.firmware.file_name)}
+        changes = [] if is_staged else [self._describe_image()]
         if stage_only:
-            return build_outcome(
+            return Result(
                 f"{new_version} is staged." if is_staged else f"Would stage {new_version}.", changes
             )
-        changes["firmware"] = describe_change(old_version, new_version)
-        return build_outcome(f"Would install {new_version} and reboot.", changes)
+        changes.append(self._describe_flash(old_version, new_version))
+        return self._preview_flash(f"Would install {new_version} and reboot.", changes)
 
-    def stage(self) -> Outcome:
+    def stage(self) -> Result:
         """Copy the image to the device if it needs the upgrade, without flashing it."""
         if self.unfinished_upgrade or not self._version_to_replace():
             return self.preview(stage_only=True)
         self._stage_image()
-        return self._outcome(f"{self.firmware.version} is staged.")
+        return self._result(f"{self.firmware.version} is staged.")
 
     def _stage_image(self) -> None:
-        if staging.stage_image(self._connection, self.firmware, self.image, self._emit):
-            self.changes["image"] = describe_change(None, self.firmware.file_name)
+        images = staging.inspect_images(self._connection, self.firmware, self.image)
+        self._recorder.apply_all(
+            [] if images.staged else [self._describe_image()],
+            partial(staging.stage_image, self._connection, self.firmware, self.image, images, self._emit),
+        )
 
-    def install(self, *, factory_fresh: bool = False) -> Outcome:
+    def install(self, *, factory_fresh: bool = False) -> Result:
         """Stage, back up, flash and verify. A ``factory_fresh`` unit has no settings to save or to lose."""
-        earlier_outcome = self.finish()
+        earlier_result = self.finish()
         with self._changes_in_errors():
             old_version = self._version_to_replace()
             if not old_version:
-                if earlier_outcome["changes"]:
-                    return earlier_outcome
-                return build_outcome(f"Already runs {self.firmware.version}.")
+                if earlier_result.changes:
+                    return earlier_result
+                return Result(f"Already runs {self.firmware.version}.")
+            flash = self._describe_flash(old_version, self.firmware.version)
+            enforcement.require_planned([flash], "Nothing was flashed.")  # ``finish`` records it
             self._stage_image()
             if not factory_fresh:  # unlike a backup in git, this one has the secrets
                 file_name = time.strftime(f"before-{self.firmware.version}-%Y%m%d-%H%M%S.cfg", time.gmtime())
@@ -199,11 +229,11 @@ class FirmwareInstaller:
             log_failure(error)  # the wait for the reboot shows whether the upgrade started
         session.close()
 
-    def finish(self, *, just_flashed: bool = False) -> Outcome:
+    def finish(self, *, just_flashed: bool = False) -> Result:
         """Wait for an upgrade that has been started, if there is one, and verify it. This never flashes."""
         record = self.unfinished_upgrade
         if not record:
-            return self._outcome("")
+            return self._result("")
         log.debug("%s: waiting for the upgrade from %s to %s", self._endpoint, record.old, record.new)
         with self._changes_in_errors():
             version, serial_number = self._wait_for_reboot(record)
@@ -214,9 +244,9 @@ class FirmwareInstaller:
                         f"{self._endpoint}: the device came back on {version} with another serial number, so "
                         "the upgrade is not verified. Check the unit, and its settings with nodegrid.drift."
                     )
-                return self._outcome("Another unit has taken the place of the one that was being upgraded.")
+                return self._result("Another unit has taken the place of the one that was being upgraded.")
             if version != record.old:
-                self.changes["firmware"] = describe_change(record.old, version)
+                self._recorder.changes.append(self._describe_flash(record.old, version))
             if version != record.new:
                 self._store_record(None)
                 raise EstateError(
@@ -226,7 +256,7 @@ class FirmwareInstaller:
             self._verify_settings(record)
         self._store_record(None)
         settings_note = " Its settings are intact." if record.settings else ""
-        return self._outcome(f"Runs {version}.{settings_note}")
+        return self._result(f"Runs {version}.{settings_note}")
 
     def _wait_for_reboot(self, record: _UpgradeRecord) -> tuple[str, str]:
         """Return the version and the serial number that the device has after its reboot."""
@@ -262,7 +292,7 @@ class FirmwareInstaller:
                 new_value = current.get(path, {}).get(name, "")
                 if new_value != old_value and not self._may_change(path, name):
                     lost.setdefault(path, {})[name] = old_value
-                    self.changes.setdefault(path, {})[name] = describe_change(old_value, new_value)
+                    self._record_lost_setting(path, name, old_value, new_value)
         log.debug(
             "%s: compared %d paths, and %d lost a setting", self._endpoint, len(record.settings), len(lost)
         )
@@ -275,13 +305,19 @@ class FirmwareInstaller:
                 "accept it in pillar nodegrid:firmware:may_change. Then run this again."
             )
 
+    def _record_lost_setting(self, path: str, name: str, old_value: str, new_value: str) -> None:
+        """Record a change that the upgrade has made by itself, and so is not checked against a plan."""
+        attributes = {name: describe_change(old_value, new_value)}
+        change = self._recorder.describe(Action.UPDATE, addresses.SETTING, path, attributes, path=[path])
+        self._recorder.changes.append(change)
+
     def _may_change(self, path: str, name: str) -> bool:
         patterns = self.firmware.may_change
         return any(
             fnmatchcase(f"{path} {name}", pattern) or fnmatchcase(path, pattern) for pattern in patterns
         )
 
-    def ensure(self, *, stage_only: bool, unattended: bool, test: bool) -> Outcome:
+    def ensure(self, *, stage_only: bool, unattended: bool, test: bool) -> Result:
         """
         Run every stage that is due, for a single device outside a fleet run.
 
@@ -291,7 +327,7 @@ class FirmwareInstaller:
         if unattended and not self.firmware.flash_in_highstate and running_version != self.firmware.version:
             if not running_version:
                 return self.preview() if test else self.finish()
-            return build_outcome(
+            return Result(
                 f"Runs {running_version}. The change to {self.firmware.version} is held: run "
                 "nodegrid.upgrade, or set pillar nodegrid:firmware:flash_in_highstate to true."
             )

@@ -93,12 +93,12 @@ def _read_number(connection: Connection, argv: list[str], pattern: str) -> int:
     raise DeviceError(f"{connection.get_session().endpoint}: the output of {argv[0]} was not understood.")
 
 
-def stage_image(connection: Connection, firmware: Firmware, image: Path, emit: Callable[[str], None]) -> bool:
-    """Remove leftovers and copy the image unless it is staged. Return whether it was copied."""
-    images = inspect_images(connection, firmware, image)
+def stage_image(
+    connection: Connection, firmware: Firmware, image: Path, images: StagedImages, emit: Callable[[str], None]
+) -> None:
+    """Remove the leftovers among ``images``, and copy the image unless it is staged."""
     for path in images.leftovers:
         transfer.run_in_shell(connection, ["rm", "-f", "--", path])
     if not images.staged:
         emit(f"copying {firmware.file_name}")
         transfer.copy_file(connection, image, IMAGE_FOLDER, firmware.sha256)
-    return not images.staged

@@ -12,6 +12,7 @@ from saltext_estate.core.config.diagnostics import Diagnostics, format_count, fo
 from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.output import progress
 from saltext_estate.core.output.results import Report, Status
+from saltext_estate.core.plan.result import TYPED_KEY
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.core.waiting import Deadline
@@ -103,11 +104,18 @@ class Fleet:
         ``seconds`` is the time limit for one device. A reply with an error may hold the ``changes`` that were
         made before the error.
         """
-        device_ids = list(self.device_ids if device_ids is None else device_ids)
+        device_ids = self.device_ids if device_ids is None else device_ids
+        return self.run_orders(function, dict.fromkeys(device_ids, arguments), seconds)
+
+    def run_orders(
+        self, function: Task, arguments_by_device: Mapping[str, Mapping[str, Any]], seconds: float | None
+    ) -> dict[str, Reply]:
+        """Like ``run_task``, with separate arguments for each device."""
+        device_ids = list(arguments_by_device)
         replies: dict[str, Reply] = {}
         local_orders: list[DeviceOrder] = []
         gateway_orders: dict[str, dict[str, Mapping[str, Any]]] = {}
-        for device_id in device_ids:
+        for device_id, arguments in arguments_by_device.items():
             if device_id in self._failed_grain_replies:
                 log.debug("%s: skipped, because its grains could not be collected", device_id)
                 replies[device_id] = self._failed_grain_replies[device_id]
@@ -213,6 +221,8 @@ class Fleet:
             device_id: {"result": not error, **data, **({"comment": error} if error else {})}
             for device_id, (data, error) in replies.items()
         }
+        for row in results.values():
+            row.pop(TYPED_KEY, None)
         failed = [device_id for device_id, reply in replies.items() if reply.error]
         summary = summary or f"{len(results) - len(failed)} of {format_count(len(results), 'device')} done"
         return self.annotate_summary(Report("failed" if failed else status, summary, results, failed))

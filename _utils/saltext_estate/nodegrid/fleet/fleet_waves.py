@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from saltext_estate.core import hashing
 from saltext_estate.core.config import validation
 from saltext_estate.core.output.results import Report
-from saltext_estate.core.runtime.salt_jobs import Reply
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves import wave_run
 from saltext_estate.core.waves.config import CATCH_ALL, Wave, Waves, parse_share
-from saltext_estate.core.waves.wave_run import HostResult, HostSurvey
 
 from .dispatch import Fleet, check_login
-from .tasks import Task
+from .tasks import Task, read_result
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class TaskExecutor:
     """
     A WaveExecutor that runs one task to survey devices and one to change them. Its health check is a login.
 
-    Both tasks may return ``changes``, ``comment`` and ``warnings``.
+    Both tasks return what ``to_task_return`` does.
     """
 
     def __init__(self, fleet: Fleet, survey_task: Task, apply_task: Task) -> None:
@@ -35,45 +35,46 @@ class TaskExecutor:
         self._survey_task = survey_task
         self._apply_task = apply_task
 
-    def run_task(self, task: Task, hosts: list[str], deadline: Deadline) -> dict[str, Reply]:
+    def _run_task(self, task: Task, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
         """Run a task on these devices. Each gets the deadline's full time, since it may wait for a thread."""
-        return self.fleet.run_task(task, hosts, seconds=deadline.seconds)
+        replies = self.fleet.run_task(task, hosts, seconds=deadline.seconds)
+        return {host: read_result(reply) for host, reply in replies.items()}
 
-    def _digest_goal(self, device_id: str) -> str:
-        """Return a digest of the device's desired state, by which a rerun tells whether it may resume."""
-        # Journals store this digest, so the empty mapping must remain part of its input.
-        desired_state: list[Any] = [self.fleet.get_pillar(device_id).get("nodegrid"), {}]
-        return hashing.sha256_of_json(desired_state, sort_keys=False)
+    def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, Result]:
+        """Return what would change on each device."""
+        return to_surveys(self.fleet, self._run_task(self._survey_task, hosts, deadline))
 
-    def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostSurvey]:
-        """Return what would change on each device. A failure here does not use ``failure_budget``."""
-        return {
-            host: HostSurvey(
-                self._digest_goal(host),
-                data.get("changes", {}),
-                error,
-                outside_budget=True,
-                warnings=data.get("warnings", ()),
-            )
-            for host, (data, error) in self.run_task(self._survey_task, hosts, deadline).items()
-        }
-
-    def apply(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostResult]:
+    def apply(self, hosts: list[str], deadline: Deadline) -> Mapping[str, Result]:
         """Change one batch of devices."""
-        return _to_host_results(self.run_task(self._apply_task, hosts, deadline))
+        return self._run_task(self._apply_task, hosts, deadline)
 
-    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> Mapping[str, HostResult]:
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> Mapping[str, Result]:
         """Check that each device still accepts a login."""
-        return _to_host_results(self.run_task(check_login, hosts, deadline))
+        return self._run_task(check_login, hosts, deadline)
 
 
-def _to_host_results(replies: Mapping[str, Reply]) -> dict[str, HostResult]:
+def to_surveys(fleet: Fleet, previews: Mapping[str, Result]) -> dict[str, Result]:
+    """Return the results of dry runs with their goals. A failure among them uses no ``failure_budget``."""
     return {
-        host: HostResult(
-            not error, error or data.get("comment", ""), data.get("changes"), data.get("warnings")
+        host: dataclasses.replace(
+            preview,
+            comment="" if preview.ok else preview.comment,
+            goal=_digest_goal(fleet, host),
+            outside_budget=True,
+            invalid=False,
         )
-        for host, (data, error) in replies.items()
+        for host, preview in previews.items()
     }
+
+
+def _digest_goal(fleet: Fleet, device_id: str) -> str:
+    """
+    Return a digest of the device's desired state, by which a rerun tells whether it may resume.
+
+    It has no key, so it must stay on the master. Journals store it, so the empty mapping must remain.
+    """
+    desired_state: list[Any] = [fleet.get_pillar(device_id).get("nodegrid"), {}]
+    return hashing.sha256_of_json(desired_state, sort_keys=False)
 
 
 def single_wave(batch: str) -> Waves:
@@ -92,19 +93,36 @@ def run_in_waves(
         batch_size = validation.parse_argument("batch", parse_share, batch)
         resized_waves = [wave.model_copy(update={"batch": batch_size}) for wave in settings.waves]
         settings = settings.model_copy(update={"waves": resized_waves})
+    settings, hosts_by_wave = assign_waves(fleet, settings, operation)
+    journal = journal_name(fleet)
+    report = wave_run.run_waves(
+        fleet.opts, fleet.runner, journal, settings, hosts_by_wave, executor, approve=approve, test=test
+    )
+    return fleet.annotate_summary(report)
+
+
+def assign_waves(
+    fleet: Fleet, settings: Waves, operation: str, other_ids: Iterable[str] = ()
+) -> tuple[Waves, dict[str, list[str]]]:
+    """
+    Return the waves, with a last one for any targeted device that is in none, and the devices of each.
+
+    ``other_ids`` are devices that the waves may name although the catalog cannot list them.
+    """
     if not all(map(settings.includes_host, fleet.device_ids)):
         log.debug("Adding the wave 'others' for the targeted devices that are in no wave")
         last_wave = Wave(name="others", hosts=[CATCH_ALL], batch=settings.waves[-1].batch)
         settings = settings.model_copy(update={"waves": [*settings.waves, last_wave]})
     # The waves may name devices outside this run's target, so assign every known id and then filter.
-    all_ids = dict.fromkeys([*fleet.catalog.candidate_ids, *fleet.device_ids])
+    all_ids = dict.fromkeys([*fleet.catalog.candidate_ids, *fleet.device_ids, *other_ids])
     targeted_ids = set(fleet.device_ids)
     hosts_by_wave = {
         wave_name: [host for host in hosts if host in targeted_ids]
         for wave_name, hosts in settings.assign_hosts(all_ids, f"nodegrid:fleet:{operation}").items()
     }
-    scope = fleet.target if len(fleet.target) < _SCOPE_LENGTH_LIMIT else hashing.sha256_hex(fleet.target)
-    report = wave_run.run_waves(
-        fleet.opts, fleet.runner, scope, settings, hosts_by_wave, executor, approve=approve, test=test
-    )
-    return fleet.annotate_summary(report)
+    return settings, hosts_by_wave
+
+
+def journal_name(fleet: Fleet) -> str:
+    """Return the name under which the runs for the fleet's target are journalled."""
+    return fleet.target if len(fleet.target) < _SCOPE_LENGTH_LIMIT else hashing.sha256_hex(fleet.target)

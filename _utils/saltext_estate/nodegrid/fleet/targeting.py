@@ -18,9 +18,9 @@ from saltext_estate.core.config.diagnostics import did_you_mean, format_names
 from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.runtime.pillar_loader import Pillar, source_errors
 from saltext_estate.core.runtime.salt_internals.pillar_compiler import PillarCompiler
-from saltext_estate.nodegrid import pillar
 from saltext_estate.nodegrid.inventory import external_pillar
 from saltext_estate.nodegrid.memory import DeviceMemory
+from saltext_estate.nodegrid.provider import DEVICES
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class DeviceCatalog:
         return [
             minion_id
             for minion_id in minion_ids
-            if pillar.applies(self.get_pillar(minion_id)) or self._may_be_broken_device(minion_id)
+            if DEVICES.applies(self.get_pillar(minion_id)) or self._may_be_broken_device(minion_id)
         ]
 
     def _may_be_broken_device(self, minion_id: str) -> bool:

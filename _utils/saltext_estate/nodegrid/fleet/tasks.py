@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from saltext_estate.core.plan.result import TYPED_KEY, Result
+from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid.api import Nodegrid
 
 
@@ -47,3 +49,22 @@ def task(name: str) -> Callable[[TaskT], TaskT]:
         return function
 
     return register
+
+
+def to_task_return(result: Result) -> dict[str, Any]:
+    """Return a result both as a report's row shows it, and typed for ``read_result``."""
+    return {**result.to_salt(), TYPED_KEY: result.to_wire()}
+
+
+def read_result(reply: Reply) -> Result:
+    """Return the typed result in a task's reply. An error in one device's input fails only that device."""
+    typed_result = reply.data.get(TYPED_KEY)
+    if isinstance(typed_result, Mapping):
+        result = Result.from_wire(typed_result)
+        result.invalid = False
+        return result
+    if reply.error:
+        return Result.failure(reply.error)
+    if "changes" in reply.data:
+        return Result.failure("Its gateway has another release of saltext-estate. See estate.doctor.")
+    return Result()

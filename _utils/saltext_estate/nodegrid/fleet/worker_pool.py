@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from saltext_estate.core import cancellation
 from saltext_estate.core.errors import EstateError, log_failure
+from saltext_estate.core.plan.changes import to_salt_changes
+from saltext_estate.core.plan.result import TYPED_KEY
 from saltext_estate.core.runtime.pillar_loader import Pillar
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid.transport import queries
@@ -120,7 +122,8 @@ class WorkerPool:
         except EstateError as error:
             log.debug("%s: task %s failed", device.id, TASK_NAMES[task])
             log_failure(error)
-            return Reply({"changes": error.changes} if error.changes else {}, str(error))
+            changes = {"changes": to_salt_changes(error.changes)} if error.changes else {}
+            return Reply({**changes, TYPED_KEY: error.to_result().to_wire()}, str(error))
         except cancellation.Cancelled:
             reason = (
                 "The run was stopped" if self.cancel_token.requested else f"Timed out after {seconds:g} s"

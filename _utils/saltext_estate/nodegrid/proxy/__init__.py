@@ -1,1 +1,1 @@
-"""The ``salt-proxy`` services that a minion runs for the devices in pillar ``nodegrid:proxies``."""
+"""Proxy minions: the services for pillar ``nodegrid:proxies``, and a proxy's side of a stage."""

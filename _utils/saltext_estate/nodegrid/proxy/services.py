@@ -14,15 +14,21 @@ import yaml
 
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_names
-from saltext_estate.core.errors import EstateError, InputError, log_failure
+from saltext_estate.core.errors import EstateError, InputError, PlanExceededError, log_failure
 from saltext_estate.core.host import commands, systemd
-from saltext_estate.core.plan.edits import Edits, text_of
+from saltext_estate.core.plan import enforcement
+from saltext_estate.core.plan.changes import Action, describe_change
+from saltext_estate.core.plan.file_changes import ensure_file, read_or_empty
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.runtime import pillar_loader
 
 from .config import Proxies
 
 log = logging.getLogger(__name__)
 
+SYSTEM = "nodegrid.proxies"
+
+_KIND = "service"
 _UNIT_FOLDER = Path("/etc/systemd/system")
 _CONFIG_FOLDER = Path("/etc/salt/nodegrid-proxies")
 _UNIT_PREFIX = "nodegrid-proxy-"
@@ -92,12 +98,19 @@ def _proxy_options(device_id: str, proxies: Proxies, opts: Mapping[str, Any]) ->
     }
 
 
-def _remove_service(edits: Edits, device_id: str) -> None:
+def _remove_service(recorder: Recorder, device_id: str) -> None:
     unit = _unit_name(device_id)
     if (_UNIT_FOLDER / unit).exists():
-        edits.do(unit, "installed", None, lambda: systemd.systemctl("disable", "--now", "--", unit))
-    edits.file(_CONFIG_FOLDER / device_id / "proxy", None, show=False)
-    if edits.file(_UNIT_FOLDER / unit, None) and not edits.test:
+        recorder.delete(
+            _KIND,
+            unit,
+            {unit: describe_change("installed", None)},
+            partial(systemd.systemctl, "disable", "--now", "--", unit),
+            identity=read_or_empty(_UNIT_FOLDER / unit),
+            disruptive=True,
+        )
+    ensure_file(recorder, _CONFIG_FOLDER / device_id / "proxy", None, show=False)
+    if ensure_file(recorder, _UNIT_FOLDER / unit, None) and not recorder.dry_run:
         systemd.systemctl("daemon-reload")
 
 
@@ -108,40 +121,52 @@ def _restart_and_check(unit: str) -> None:
         raise EstateError(f"{unit} is {state}. See journalctl -u {unit}.")
 
 
-def _ensure_service(edits: Edits, device_id: str, program: str, options: Mapping[str, Any]) -> None:
+def _ensure_service(recorder: Recorder, device_id: str, program: str, options: Mapping[str, Any]) -> None:
     unit = _unit_name(device_id)
     config_dir = _CONFIG_FOLDER / device_id
     argv = [program, f"--config-dir={config_dir}", f"--proxyid={device_id}", "--disable-keepalive"]
     config_text = _HEADER + yaml.safe_dump(validation.to_plain_data(options))
     unit_text = _HEADER + _UNIT_TEMPLATE.format(device=device_id, command=systemd.format_exec_start(argv))
     state = systemd.unit_properties(unit)[0]["ActiveState"]
-    is_outdated = (text_of(config_dir / "proxy"), text_of(_UNIT_FOLDER / unit)) != (config_text, unit_text)
+    config_file = config_dir / "proxy"
+    old_unit_text = read_or_empty(_UNIT_FOLDER / unit)
+    is_outdated = (read_or_empty(config_file), old_unit_text) != (config_text, unit_text)
     log.debug("%s is %s, and its files are %s", unit, state, "outdated" if is_outdated else "up to date")
+    start = recorder.describe(
+        Action.UPDATE if old_unit_text else Action.CREATE,
+        _KIND,
+        unit,
+        {unit: describe_change(state, "restarted" if state == "active" else "active")},
+        desired={unit: "active"},
+        disruptive=state not in ("inactive", "failed"),
+    )
     # Stop it first, or an interrupted run could leave the old process running with up-to-date files.
-    if is_outdated and state != "inactive" and not edits.test:
+    if is_outdated and state != "inactive" and not recorder.dry_run:
+        enforcement.require_planned([start], "The work stopped before that.")
         systemd.systemctl("stop", "--", unit)
-    edits.file(config_dir / "proxy", config_text, 0o600, show=False)  # it may hold an sdb profile's token
-    edits.file(_UNIT_FOLDER / unit, unit_text, 0o644)
+    ensure_file(recorder, config_file, config_text, 0o600, show=False)  # it may hold an sdb profile's token
+    ensure_file(recorder, _UNIT_FOLDER / unit, unit_text, 0o644)
     if systemd.unit_properties(unit)[0]["UnitFileState"] != "enabled":
-        edits.do(f"{unit} at boot", None, "enabled", partial(systemd.systemctl, "enable", "--", unit))
+        attributes = {f"{unit} at boot": describe_change(None, "enabled")}
+        recorder.update(_KIND, unit, attributes, partial(systemd.systemctl, "enable", "--", unit))
     if is_outdated or state != "active":
-        edits.do(
-            unit, state, "restarted" if state == "active" else "active", partial(_restart_and_check, unit)
-        )
+        recorder.apply(start, partial(_restart_and_check, unit))
 
 
-def converge(pillar: Mapping[str, Any], opts: Mapping[str, Any], edits: Edits) -> None:
+def converge(pillar: Mapping[str, Any], opts: Mapping[str, Any], recorder: Recorder) -> None:
     """Run a proxy for each declared device, and remove the absent ones. One that fails stops no other."""
     proxies = _load_config(pillar)
     if opts["id"] in proxies.devices:
         raise InputError(f"pillar nodegrid:proxies:devices: {opts['id']} is this minion's own id.")
     program = _find_salt_proxy(proxies) if proxies.devices else ""
     for device_id in proxies.absent:
-        _remove_service(edits, device_id)
+        _remove_service(recorder, device_id)
     failures = []
     for device_id in dict.fromkeys(proxies.devices):
         try:
-            _ensure_service(edits, device_id, program, _proxy_options(device_id, proxies, opts))
+            _ensure_service(recorder, device_id, program, _proxy_options(device_id, proxies, opts))
+        except PlanExceededError:
+            raise
         except EstateError as error:
             log_failure(error)
             failures.append(f"{device_id}: {error}")
@@ -149,7 +174,7 @@ def converge(pillar: Mapping[str, Any], opts: Mapping[str, Any], edits: Edits) -
         raise EstateError("\n".join(failures))
     undeclared_ids = sorted(_installed_ids() - {*proxies.devices, *proxies.absent})
     if undeclared_ids:
-        edits.warnings.append(
+        recorder.warnings.append(
             f"Pillar no longer names the proxies of {format_names(undeclared_ids)}. To remove them, list "
             "them in nodegrid:proxies:absent."
         )
@@ -162,7 +187,7 @@ def service_states(pillar: Mapping[str, Any]) -> dict[str, str]:
     return {unit: properties["ActiveState"] for unit, properties in zip(units, all_properties, strict=True)}
 
 
-def remove_all(edits: Edits) -> None:
+def remove_all(recorder: Recorder) -> None:
     """Stop and remove every proxy service on this host, declared or not."""
     for device_id in sorted(_installed_ids()):
-        _remove_service(edits, device_id)
+        _remove_service(recorder, device_id)

@@ -1,23 +1,38 @@
-"""Turns edits into the ``changes`` and the comment of a state, with secrets masked."""
+"""Turns edits into typed changes and into the comment of a state, with secrets masked."""
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count
+from saltext_estate.core.plan.changes import Action, Change, Diff, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.redaction import MASK, Redactor
+from saltext_estate.nodegrid import addresses
 
 from .desired import DesiredSettings
 from .planner import Edit
 from .text import fields, masking, syntax
-from .text.export import Export
+from .text.export import Export, Page
+
+_ACTIONS = {"create": Action.CREATE, "change": Action.UPDATE, "delete": Action.DELETE}
+# The device alters these by itself when another item changes, so they say nothing about which item this is.
+_DERIVED_FIELDS = (fields.RULE_NUMBER, "set_as_primary_connection")
+_DERIVED_LIST = "members"  # of a group
 
 
-def build_changes(
-    planned: list[Edit], remaining: list[Edit], desired: DesiredSettings, masked_export: Export
-) -> dict[str, Any]:
+def describe_edits(
+    recorder: Recorder,
+    planned: Iterable[Edit],
+    remaining: Iterable[Edit],
+    desired: DesiredSettings,
+    masked_export: Export,
+) -> list[Change]:
     """
-    Return path -> field -> old and new. A deleted item has one old and new for all its fields.
+    Return a change for each edit. A deleted item has one old and new value for all its fields.
 
     ``remaining`` has the edits that a read-back found still to do, which are not reported as changes.
     In ``masked_export`` the device masked its own secrets, which reveals those with ordinary field names.
@@ -35,28 +50,78 @@ def build_changes(
             return MASK
         return masking.mask_value(name, value)
 
-    changes: dict[str, Any] = {}
+    changes = []
     for edit in planned:
-        remaining_edit = remaining_by_identity.get(edit.identity)
-        if edit.action == "delete":
-            if not remaining_edit:
-                old_page = {name: mask(edit, name, value) for name, value in edit.old.items()}
-                changes[label(edit.declared_path)] = {"old": old_page or "present", "new": None}
+        attributes = _build_attributes(edit, remaining_by_identity.get(edit.identity), partial(mask, edit))
+        if not attributes:
             continue
-        page_changes = {}
-        for name, desired_value in edit.new.items():
-            old = edit.old.get(name, "" if edit.action == "change" else None)
-            new: str | None = desired_value
-            if remaining_edit and name in remaining_edit.new:  # report what the device has instead
-                new = remaining_edit.old.get(name, old and "")
-                if new == old:
-                    continue
-            page_changes[name] = {"old": mask(edit, name, old), "new": mask(edit, name, new)}
-        for name in [] if remaining_edit else edit.dropped:
-            page_changes[name] = {"old": mask(edit, name, edit.old[name]), "new": None}
-        if page_changes:
-            changes[label(edit.declared_path)] = page_changes
+        masked_path = label(edit.declared_path)
+        # The fingerprints are of the unmasked path, which alone tells two SNMP communities apart.
+        change = recorder.describe(
+            _ACTIONS[edit.action],
+            addresses.SETTING,
+            edit.declared_path,
+            attributes,
+            desired=_values_to_bind(edit, desired),
+            identity=_identify_deleted_item(edit),
+            path=[masked_path],
+            disruptive=edit.affects_access,
+        )
+        changes.append(dataclasses.replace(change, address=change.address._replace(name=masked_path)))
     return changes
+
+
+def _build_attributes(
+    edit: Edit, remaining_edit: Edit | None, mask: Callable[[str, str | None], str | None]
+) -> dict[str, Diff]:
+    """Return the masked old and new values of an edit, without those that ``remaining_edit`` still has."""
+    if edit.action == "delete":
+        old_page = {name: mask(name, value) for name, value in edit.old.items()}
+        return {} if remaining_edit else {"": describe_change(old_page or "present", None)}
+    if not edit.new:  # a new item whose declared fields are all empty
+        return {} if remaining_edit else {"": describe_change(None, "present")}
+    attributes = {}
+    for name, desired_value in edit.new.items():
+        old = edit.old.get(name, "" if edit.action == "change" else None)
+        new: str | None = desired_value
+        if remaining_edit and name in remaining_edit.new:  # report what the device has instead
+            new = remaining_edit.old.get(name, old and "")
+            if new == old:
+                continue
+        attributes[name] = describe_change(mask(name, old), mask(name, new))
+    for name in [] if remaining_edit else edit.dropped:
+        attributes[name] = describe_change(mask(name, edit.old[name]), None)
+    return attributes
+
+
+def _values_to_bind(edit: Edit, desired: DesiredSettings) -> dict[str, Any]:
+    """
+    Return the unmasked values that an edit sets.
+
+    In a numbered list, another item may move to the edit's position. So the fields that stay are bound too.
+    """
+    values: dict[str, Any] = {**edit.new, **dict.fromkeys(edit.dropped)}
+    if edit.action == "change" and fields.first_position(syntax.parent(edit.path)) is not None:
+        managed_names = {*values, *desired.pages[edit.declared_path]}
+        values["(item)"] = {
+            name: value
+            for name, value in _without_derived_fields(edit.old).items()
+            if name not in managed_names and value != fields.rule_default(name)
+        }
+    return values
+
+
+def _identify_deleted_item(edit: Edit) -> dict[str, Page]:
+    """Return the fields that tell a deleted item from a later one with the same name or position."""
+    return {
+        path: _without_derived_fields(page)
+        for path, page in edit.deleted_pages.items()
+        if _DERIVED_LIST not in path.removeprefix(edit.path).split("/")
+    }
+
+
+def _without_derived_fields(page: Page) -> Page:
+    return {name: value for name, value in page.items() if name not in _DERIVED_FIELDS}
 
 
 def _secrets_under_plain_names(desired: DesiredSettings) -> list[str]:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count
 from saltext_estate.core.errors import EstateError, InputError, log_failure
-from saltext_estate.core.output.results import Outcome
+from saltext_estate.core.plan import enforcement
+from saltext_estate.core.plan.changes import Change
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.waiting import Deadline, retry_until
-from saltext_estate.nodegrid import pillar
+from saltext_estate.nodegrid import addresses, pillar
 from saltext_estate.nodegrid.config import SafetyConfig
 from saltext_estate.nodegrid.errors import DeviceError, UnreachableError, WriteConflictError
 from saltext_estate.nodegrid.transport import queries
@@ -46,11 +49,6 @@ class Convergence:
         self._masked_export = Export()  # the changed sections again, as the device masks them
         self._planned: dict[EditIdentity, Edit] = {}
         self._has_written = False
-        self._allowed_edits: dict[EditIdentity, Edit] | None = None
-
-    def limit_to(self, dry_run: Convergence) -> None:
-        """Make this run fail if it needs an edit that ``dry_run`` did not plan."""
-        self._allowed_edits = dry_run._planned
 
     def declare_own_password(self) -> None:
         """Add ``proxy:password`` to the desired settings, as the password of the proxy's own account."""
@@ -69,8 +67,9 @@ class Convergence:
                 location, f"{self._user} is not a local account, so this is not set on the device."
             )
 
-    def run(self, test: bool) -> Outcome:
+    def run(self, test: bool) -> Result:
         """Make the changes, or with ``test`` only plan them. An error carries the changes that were kept."""
+        recorder = Recorder(addresses.SYSTEM, self._connection.device_id, test)
         config = self._connection.config
         pillar.check_own_account(config, self._desired, self._diagnostics)
         self._diagnostics.raise_errors()
@@ -78,20 +77,20 @@ class Convergence:
         try:
             warnings = retry_until(
                 Deadline(config.timeouts.conflict),
-                partial(self._attempt, test),
+                partial(self._attempt, recorder),
                 also_on=(WriteConflictError,),
             )
         except EstateError as error:
-            if not self._has_written or isinstance(error, UnreachableError):
-                raise
-            raise self._with_read_back(error) from error
+            if self._has_written and not isinstance(error, UnreachableError):
+                self._add_read_back(recorder, error)
+            raise
         remaining = self._read_back() if self._has_written else []
         if remaining:
             raise DeviceError(
                 f"{self._connection.get_session().endpoint}: read back, and the device did not keep "
                 f"{change_report.format_edit_names(remaining)}. Compare with nodegrid.get_settings, and "
                 "check that nodegrid:rollback_timeout is not longer than the device's timer.",
-                changes=self._build_changes(remaining),
+                changes=self._describe(recorder, self._planned.values(), remaining),
             )
         edits = list(self._planned.values())
         session = self._connection.current_session()
@@ -102,28 +101,20 @@ class Convergence:
         summary = "Already as declared."
         if edits:
             summary = f"{'Would change' if test else 'Changed'} {change_report.summarize_edits(edits)}."
-        return {
-            "changes": self._build_changes([]),
-            "comment": " ".join([summary, *self._writer.notes]),
-            "warnings": self._diagnostics.warnings + warnings,
-        }
+        comment = " ".join([summary, *self._writer.notes])
+        return Result(comment, self._describe(recorder, edits), self._diagnostics.warnings + warnings)
 
-    def _attempt(self, test: bool) -> list[str]:
+    def _attempt(self, recorder: Recorder) -> list[str]:
         """Export, plan and write, and return the warnings. A retry after a conflict needs a new export."""
         self._current = open_transactions.read_confirmed(self._connection, self._read_settings)
         plan = planner.make_plan(self._desired, self._current, self._user, self._secret_digests.was_written)
         plan.diagnostics.raise_errors()
         self._log_plan(plan.edits)
-        allowed = self._allowed_edits
-        if allowed is not None:
-            unexpected = [edit for edit in plan.edits if not edit.is_same_change(allowed.get(edit.identity))]
-            if unexpected:
-                names = change_report.format_edit_names(unexpected)
-                raise EstateError(f"{names} changed since the dry run. Start with a new one.")
+        changes = self._check_against_saved_plan(recorder, plan.edits)
         # After a conflict, only what was confirmed is left of the earlier plan.
         self._planned = {edit.identity: edit for edit in (*self._writer.confirmed, *plan.edits)}
         if plan.edits:
-            self._check_and_write(plan.edits, test)
+            self._check_and_write(recorder, plan.edits, changes)
         return plan.diagnostics.warnings
 
     def _log_plan(self, edits: list[Edit]) -> None:
@@ -139,7 +130,19 @@ class Convergence:
             names = masking.mask_for_log(change_report.format_edit_names([edit]))
             log.debug("%s: %s edit: %s %s", endpoint, kind, edit.action, names)
 
-    def _check_and_write(self, edits: list[Edit], test: bool) -> None:
+    def _check_against_saved_plan(self, recorder: Recorder, edits: list[Edit]) -> list[Change]:
+        """Return the changes to write, which a dry run has none of. Raises if a saved plan lacks one."""
+        for section in dict.fromkeys(syntax.section(edit.path) for edit in edits if edit.old):
+            read_masked = partial(queries.read_export_text, arguments=section)
+            self._masked_export.add_text(self._connection.read_with_reconnect(read_masked))
+        if recorder.dry_run:
+            return []
+        changes = self._describe(recorder, edits)
+        state_now = "The work stopped before that." if self._has_written else "No setting was changed."
+        enforcement.require_planned(changes, state_now)
+        return changes
+
+    def _check_and_write(self, recorder: Recorder, edits: list[Edit], changes: list[Change]) -> None:
         """Make every check, in a dry run too. Then write the ordinary edits, and last the access edits."""
         access_edits = [edit for edit in edits if edit.affects_access]
         check_own_permissions(access_edits, self._current, self._user)
@@ -153,21 +156,25 @@ class Convergence:
                 "firmware has no transactions to undo that. Nothing was changed. Upgrade it, or set pillar "
                 "nodegrid:allow_unprotected_access_changes to true."
             )
-        for section in dict.fromkeys(syntax.section(edit.path) for edit in edits if edit.old):
-            read_masked = partial(queries.read_export_text, arguments=section)
-            self._masked_export.add_text(self._connection.read_with_reconnect(read_masked))
-        if test:
+        if recorder.dry_run:
             return
         for edit in edits:
             if syntax.parent(edit.path) == fields.SNMP:  # a delete names the item outside a path
                 self._connection.secrets.add(edit.old.get("community", ""))
         self._has_written = True
         for steps, route in ((ordinary_steps, None), (access_steps, access_route)):
-            if has_transactions:
-                self._writer.write(steps, route, partial(self._check_positions, steps))
-            elif steps:
-                without_transactions.write(self._connection, steps, route, self._current)
-                self._writer.confirmed += [edit for step in steps for edit in step.edits]
+            if steps:
+                recorder.apply_all(
+                    [change for change in changes if change.disruptive == bool(route)],
+                    partial(self._write, steps, route, has_transactions),
+                )
+
+    def _write(self, steps: list[cli_steps.Step], route: AccessRoute | None, has_transactions: bool) -> None:
+        if has_transactions:
+            self._writer.write(steps, route, partial(self._check_positions, steps))
+        else:
+            without_transactions.write(self._connection, steps, route, self._current)
+            self._writer.confirmed += [edit for step in steps for edit in step.edits]
 
     def _read_settings(self, session: Session) -> Export:
         """Read everything from the device that the planner and the lock-out checks need."""
@@ -216,18 +223,21 @@ class Convergence:
         )
         return remaining
 
-    def _build_changes(self, remaining: list[Edit]) -> dict[str, Any]:
-        planned = list(self._planned.values())
-        return change_report.build_changes(planned, remaining, self._desired, self._masked_export)
+    def _describe(
+        self, recorder: Recorder, edits: Iterable[Edit], remaining: Iterable[Edit] = ()
+    ) -> list[Change]:
+        return change_report.describe_edits(recorder, edits, remaining, self._desired, self._masked_export)
 
-    def _with_read_back(self, error: EstateError) -> EstateError:
-        """Return a copy of ``error`` that also says what stayed changed on the device."""
+    def _add_read_back(self, recorder: Recorder, error: EstateError) -> None:
+        """Add what stayed changed on the device to the message and the changes of ``error``."""
         try:
-            changes = self._build_changes(self._read_back())
+            error.changes = self._describe(recorder, self._planned.values(), self._read_back())
         except EstateError as read_error:
             log_failure(read_error)
-            return type(error)(f"{error}\nThe settings could not be read back. Check them with test=True.")
+            error.args = (f"{error}\nThe settings could not be read back. Check them with test=True.",)
+            return
         state = "nothing has changed."
-        if changes:
-            state = f"{format_count(len(changes), 'path')} stayed changed, and a new run goes on from there."
-        return type(error)(f"{error}\nRead back: {state}", changes=changes)
+        if error.changes:
+            path_count = format_count(len(error.changes), "path")
+            state = f"{path_count} stayed changed, and a new run goes on from there."
+        error.args = (f"{error}\nRead back: {state}",)

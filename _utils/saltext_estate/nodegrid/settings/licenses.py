@@ -9,13 +9,17 @@ from __future__ import annotations
 
 import logging
 import re
+from contextlib import suppress
+from functools import partial
 
 from saltext_estate.core import hashing
 from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.config.secrets import MASK
-from saltext_estate.core.errors import EstateError
-from saltext_estate.core.output.results import Outcome
+from saltext_estate.core.plan.changes import Action, describe_change
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.waiting import Deadline, retry_until
+from saltext_estate.nodegrid import addresses
 from saltext_estate.nodegrid.errors import DeviceError, WriteConflictError
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
@@ -27,6 +31,10 @@ from .text import show_output, syntax
 log = logging.getLogger(__name__)
 
 _LICENSE_PATH = "/settings/license"
+
+
+class _AlreadyInstalledError(Exception):
+    """The device has the key although its table did not show it, so adding it changed nothing."""
 
 
 def _read_table(session: Session) -> list[list[str]]:
@@ -44,8 +52,8 @@ def _row_digests(rows: list[list[str]]) -> set[str]:
     return {hashing.sha256_hex(repr(row))[:16] for row in rows}
 
 
-def _add_key(connection: Connection, key: str) -> bool:
-    """Submit a key, and return False if the device says that it is already installed."""
+def _add_key(connection: Connection, key: str) -> None:
+    """Submit a key. Raises ``_AlreadyInstalledError`` if the device says that it has it."""
     session = connection.get_write_session()
     session.secrets.add(key)
     try:
@@ -54,48 +62,52 @@ def _add_key(connection: Connection, key: str) -> bool:
     except DeviceError as error:
         if "already installed" not in error.output.lower():
             raise
-        return False
+        raise _AlreadyInstalledError from error
     finally:
         session.reset(thorough=True)
-    return True
 
 
-def ensure_installed(connection: Connection, keys: dict[str, str], test: bool) -> Outcome:
+def ensure_installed(connection: Connection, keys: dict[str, str], test: bool) -> Result:
     """Install the missing licences. ``keys`` maps the name to show in ``changes`` to the key."""
+    recorder = Recorder(addresses.SYSTEM, connection.device_id, test)
+    return recorder.run(partial(_install_missing, connection, keys))
+
+
+def _install_missing(connection: Connection, keys: dict[str, str], recorder: Recorder) -> str:
+    """Install each key that is not known to be installed, and return the comment."""
     memory = connection.memory
     endpoint = connection.config.desired_endpoint
     rows = open_transactions.read_confirmed(connection, _read_table) if keys else []
-    changes = {}
-    try:
-        for name, key in keys.items():
-            if any(_shows_key(cell, key) for row in rows for cell in row):
-                log.debug("%s: the licence table shows %s", endpoint, name)
-                continue
-            serial_number = connection.read_with_reconnect(queries.read_about).get("serial_number")
-            key_digest = memory.digest(serial_number, key)
-            rows_by_key = memory.get("licenses")
-            if rows_by_key.get(key_digest) and _row_digests(rows).issuperset(rows_by_key[key_digest]):
-                log.debug("%s: the licence table still has the rows from when %s was added", endpoint, name)
-                continue
-            log.debug("%s: %s is not known to be installed", endpoint, name)
-            if test or _install(connection, key, rows):
-                changes[name] = {"old": None, "new": MASK}
-            if not test:
-                rows = connection.read_with_reconnect(_read_table)
-                memory.put("licenses", {**rows_by_key, key_digest: sorted(_row_digests(rows))})
-    except EstateError as error:
-        raise type(error)(str(error), changes=changes) from error
-    summary = f"{'Would install' if test else 'Installed'} {format_count(len(changes), 'licence')}."
-    return {"changes": changes, "comment": summary if changes else "Already installed.", "warnings": []}
+    for name, key in keys.items():
+        if any(_shows_key(cell, key) for row in rows for cell in row):
+            log.debug("%s: the licence table shows %s", endpoint, name)
+            continue
+        serial_number = connection.read_with_reconnect(queries.read_about).get("serial_number")
+        key_digest = memory.digest(serial_number, key)
+        rows_by_key = memory.get("licenses")
+        if rows_by_key.get(key_digest) and _row_digests(rows).issuperset(rows_by_key[key_digest]):
+            log.debug("%s: the licence table still has the rows from when %s was added", endpoint, name)
+            continue
+        log.debug("%s: %s is not known to be installed", endpoint, name)
+        attributes = {"": describe_change(None, MASK)}
+        change = recorder.describe(Action.CREATE, addresses.LICENSE, name, attributes, desired={"key": key})
+        with suppress(_AlreadyInstalledError):
+            recorder.apply(change, partial(_install, connection, key, rows))
+        if not recorder.dry_run:
+            rows = connection.read_with_reconnect(_read_table)
+            memory.put("licenses", {**rows_by_key, key_digest: sorted(_row_digests(rows))})
+    if not recorder.changes:
+        return "Already installed."
+    verb = "Would install" if recorder.dry_run else "Installed"
+    return f"{verb} {format_count(len(recorder.changes), 'licence')}."
 
 
-def _install(connection: Connection, key: str, rows_before: list[list[str]]) -> bool:
-    """Add a key and check that the table changed. Return False if it was already installed."""
+def _install(connection: Connection, key: str, rows_before: list[list[str]]) -> None:
+    """Add a key and check that the table changed."""
     deadline = Deadline(connection.config.timeouts.conflict)
-    was_added = retry_until(deadline, lambda: _add_key(connection, key), also_on=(WriteConflictError,))
-    if was_added and connection.read_with_reconnect(_read_table) == rows_before:
+    retry_until(deadline, lambda: _add_key(connection, key), also_on=(WriteConflictError,))
+    if connection.read_with_reconnect(_read_table) == rows_before:
         raise DeviceError(
             f"{connection.get_session().endpoint}: the device accepted the key, but its licence table "
             "did not change."
         )
-    return was_added

@@ -36,20 +36,12 @@ class Edit:
     to_send: Page = field(default_factory=dict, repr=False)  # those and the ones that they need, in order
     dropped: list[str] = field(default_factory=list)  # a rule's fields that the change disables
     affects_access: bool = False
+    deleted_pages: dict[str, Page] = field(default_factory=dict, repr=False)  # the item's, and those below it
 
     @property
     def identity(self) -> EditIdentity:
         """Return a key that finds this edit in any other plan for the same declaration."""
         return self.declared_path, self.action == "delete"
-
-    def is_same_change(self, other_edit: Edit | None) -> bool:
-        """Return whether both edits take the same fields, or deleted item, from and to the same values."""
-        if other_edit is None:
-            return False
-        if (self.action, self.new, self.dropped) != (other_edit.action, other_edit.new, other_edit.dropped):
-            return False
-        names = [*self.new, *self.dropped] or self.old
-        return all(self.old.get(name) == other_edit.old.get(name) for name in names)
 
     @property
     def changes_address(self) -> bool:
@@ -406,7 +398,8 @@ class _Planner:
         already_planned = {edit.path for edit in self._edits if edit.action == "delete"} if paths else set()
         for path in paths:
             if path not in already_planned:
-                self._edits.append(Edit(path, path, "delete", self._current.pages.get(path, {})))
+                old = self._current.pages.get(path, {})
+                self._edits.append(Edit(path, path, "delete", old, deleted_pages=self._current.subtree(path)))
 
     def _affects_access(self, edit: Edit) -> bool:
         """Return whether the edit could lock the proxy out."""

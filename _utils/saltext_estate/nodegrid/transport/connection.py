@@ -47,6 +47,7 @@ class Connection:
 
     def __init__(self, cachedir: str | Path, device_id: str, *, forks: bool) -> None:
         """With ``forks``, jobs run in processes of their own, so a lock file is used as well."""
+        self.device_id = device_id
         self._forks = forks
         self.memory = DeviceMemory(cachedir, device_id)
         self._folder = self.memory.folder

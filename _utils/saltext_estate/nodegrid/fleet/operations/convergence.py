@@ -2,42 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.output.results import Report
+from saltext_estate.core.plan import context, enforcement
+from saltext_estate.core.plan.result import TYPED_KEY, Result
+from saltext_estate.core.providers import job_terms
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid.fleet import fleet_waves
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
-from saltext_estate.nodegrid.fleet.tasks import FleetDevice, task
+from saltext_estate.nodegrid.fleet.tasks import FleetDevice, task, to_task_return
+from saltext_estate.nodegrid.provider import DEVICES
 
 
-def converge_licenses_and_settings(device: FleetDevice, test: bool) -> dict[str, Any]:
-    """Install the licences and then apply the settings, as the SLS ``nodegrid`` does. Merge the outcomes."""
-    license_outcome = device.set_licenses(test=test)
+def _install_licenses(device: FleetDevice, test: bool) -> Result:
+    """Install the missing licences. Under a saved plan, first check them together with the settings."""
+    if not test and context.current_allowed() is not None:
+        preview = device.set_licenses(test=True)
+        if not preview.changes:  # the settings check themselves, without a further export
+            return preview
+        enforcement.require_planned([*preview.changes, *device.configure(test=True).changes])
+    return device.set_licenses(test=test)
+
+
+def converge_licenses_and_settings(device: FleetDevice, test: bool) -> Result:
+    """Install the licences and then apply the settings, as the SLS ``nodegrid`` does. Merge the results."""
+    license_result = _install_licenses(device, test)
     try:
-        settings_outcome = device.configure(test)
+        settings_result = device.configure(test)
     except EstateError as error:
-        raise type(error)(str(error), changes=license_outcome["changes"] | error.changes) from error
-    comments = [outcome["comment"] for outcome in (license_outcome, settings_outcome) if outcome["changes"]]
-    return {
-        "changes": license_outcome["changes"] | settings_outcome["changes"],
-        "comment": " ".join(comments),
-        "warnings": settings_outcome["warnings"],
-    }
+        error.changes = [*license_result.changes, *error.changes]
+        raise
+    comments = [result.comment for result in (license_result, settings_result) if result.changes]
+    changes = [*license_result.changes, *settings_result.changes]
+    return Result(" ".join(comments), changes, settings_result.warnings)
+
+
+@task("stage.converge")
+def converge_under_terms(device: FleetDevice, terms: Mapping[str, Any], dry_run: bool) -> dict[str, Any]:
+    """Plan or apply the device for a stage, within the share of a saved plan that ``terms`` may hold."""
+    with job_terms.accept(terms, device.opts["cachedir"]):
+        result = converge_licenses_and_settings(device, dry_run)
+    return {TYPED_KEY: result.to_wire(), **job_terms.prove_pillar(terms, DEVICES, lambda: device.pillar)}
 
 
 @task("settings.compare")
 def compare_with_pillar(device: FleetDevice) -> dict[str, Any]:
     """Return the changes that ``apply_pillar`` would make."""
-    return converge_licenses_and_settings(device, test=True)
+    return to_task_return(converge_licenses_and_settings(device, test=True))
 
 
 @task("settings.converge")
 def apply_pillar(device: FleetDevice) -> dict[str, Any]:
     """Make the device's licences and settings match its pillar."""
-    return converge_licenses_and_settings(device, test=False)
+    return to_task_return(converge_licenses_and_settings(device, test=False))
 
 
 def apply(fleet: Fleet, batch: Any, approve: Any, test: Any) -> Report:

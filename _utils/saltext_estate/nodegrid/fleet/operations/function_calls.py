@@ -13,6 +13,8 @@ from salt.exceptions import CommandExecutionError
 from saltext_estate.core.config.diagnostics import did_you_mean
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.output.results import Report
+from saltext_estate.core.plan import context
+from saltext_estate.core.plan.result import TYPED_KEY, Result
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
 from saltext_estate.nodegrid.fleet.tasks import FleetDevice, task
 
@@ -49,9 +51,13 @@ def call_on_device(
 ) -> dict[str, Any]:
     """Call ``nodegrid.<name>``, which finds the device through the current thread."""
     try:
-        value = _load_function(device.opts, name)(*args, **kwargs)
+        with context.activate(context.PlanContext()):  # so that an error has its changes typed
+            value = _load_function(device.opts, name)(*args, **kwargs)
     except CommandExecutionError as error:
-        raise EstateError(error.error, changes=(error.info or {}).get("changes")) from error
+        failure = Result.from_wire((error.info or {}).get(TYPED_KEY, {}))
+        raise EstateError(error.error, changes=failure.changes) from error
+    if isinstance(value, dict):
+        value.pop(TYPED_KEY, None)
     if value is False and name in _FALSE_MEANS_FAILURE:
         raise EstateError(device.last_failure or f"nodegrid.{name} returned False.")
     return {"return": list(value) if isinstance(value, tuple) else value}

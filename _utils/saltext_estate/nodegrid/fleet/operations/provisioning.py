@@ -24,7 +24,7 @@ from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count, format_names
 from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.output.results import Report
-from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.changes import describe_change, to_salt_changes
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid import factory_login, passwords
 from saltext_estate.nodegrid.backup import snapshot
@@ -121,18 +121,19 @@ def install_firmware(device: FleetDevice, test: bool) -> Mapping[str, Any]:
                 "comment": f"It {verb} been configured since it was factory fresh, so the firmware was not "
                 "installed. Use nodegrid.upgrade."
             }
-        return installer.preview() if test else installer.install(factory_fresh=True)
+        result = installer.preview() if test else installer.install(factory_fresh=True)
+    return result.to_salt()
 
 
 @task("provisioning.configure")
 def finish_provisioning(device: FleetDevice, test: bool) -> dict[str, Any]:
     """Apply the licences and settings, after which the unit counts as in service."""
-    outcome = convergence.converge_licenses_and_settings(device, test)
+    result = convergence.converge_licenses_and_settings(device, test)
     if not test:
         with device.lock() as connection:
             connection.memory.put(_PROVISIONING_KEY, {})
-    comment = " ".join([outcome["comment"], *outcome["warnings"]]).strip()
-    return {"changes": outcome["changes"], "comment": comment}
+    comment = " ".join([result.comment, *result.warnings]).strip()
+    return {"changes": to_salt_changes(result.changes), "comment": comment}
 
 
 class _StageTracker:

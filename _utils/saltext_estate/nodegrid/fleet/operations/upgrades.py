@@ -11,15 +11,16 @@ from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.output.results import Report
+from saltext_estate.core.plan.changes import to_salt_changes
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.core.waiting import Deadline
-from saltext_estate.core.waves.wave_run import HostResult, HostSurvey
 from saltext_estate.nodegrid.firmware import staging
 from saltext_estate.nodegrid.firmware.config import load_firmware, require_firmware
 from saltext_estate.nodegrid.firmware.installation import FirmwareInstaller
 from saltext_estate.nodegrid.fleet import fleet_waves
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
-from saltext_estate.nodegrid.fleet.tasks import FleetDevice, task
+from saltext_estate.nodegrid.fleet.tasks import FleetDevice, read_result, task, to_task_return
 
 from . import backups
 
@@ -54,29 +55,30 @@ def preview_upgrade(device: FleetDevice) -> Mapping[str, Any]:
     if not load_firmware(device.pillar):
         return {}
     with open_installer(device) as installer:
-        return installer.preview()
+        return to_task_return(installer.preview())
 
 
 @task("upgrades.stage")
 def stage_image(device: FleetDevice, test: bool) -> dict[str, Any]:
     """Copy the image to the device without installing it."""
     with open_installer(device) as installer:
-        outcome = installer.preview(stage_only=True) if test else installer.stage()
-    return {"changes": outcome["changes"], "comment": outcome["comment"]}
+        result = installer.preview(stage_only=True) if test else installer.stage()
+    return {"changes": to_salt_changes(result.changes), "comment": result.comment}
 
 
 @task("upgrades.finish")
 def finish_earlier_upgrade(device: FleetDevice) -> dict[str, Any]:
     """Verify an upgrade that an earlier run began. ``due`` says whether the device still needs a flash."""
     with open_installer(device) as installer:
-        return {**installer.finish(), "due": installer.running_version() != installer.firmware.version}
+        result = installer.finish()
+        return {**to_task_return(result), "due": installer.running_version() != installer.firmware.version}
 
 
 @task("upgrades.install")
 def install_firmware(device: FleetDevice) -> Mapping[str, Any]:
     """Copy the image, flash it, wait for the reboot and verify the result."""
     with open_installer(device) as installer:
-        return installer.install()
+        return to_task_return(installer.install())
 
 
 def devices_with_firmware(fleet: Fleet, device_ids: list[str]) -> list[str]:
@@ -117,10 +119,10 @@ class _UpgradeExecutor(fleet_waves.TaskExecutor):
         """Return the wave's deadline if pillar sets one. The default for waves is too short for a flash."""
         return wave_deadline if self._has_explicit_timeout else Deadline(upgrade_timeout(self.fleet, hosts))
 
-    def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostSurvey]:
+    def survey(self, hosts: list[str], deadline: Deadline) -> Mapping[str, Result]:
         return super().survey(hosts, self._choose_deadline(hosts, deadline))
 
-    def apply(self, hosts: list[str], deadline: Deadline) -> Mapping[str, HostResult]:
+    def apply(self, hosts: list[str], deadline: Deadline) -> Mapping[str, Result]:
         seconds = self._choose_deadline(hosts, deadline).seconds
         replies = self.fleet.run_task(finish_earlier_upgrade, hosts, seconds=seconds)
         outdated_hosts = [host for host, (data, error) in replies.items() if not error and data["due"]]
@@ -135,10 +137,7 @@ class _UpgradeExecutor(fleet_waves.TaskExecutor):
                 else:
                     backed_up_hosts.append(host)
             replies |= self.fleet.run_task(install_firmware, backed_up_hosts, seconds=seconds)
-        return {
-            host: HostResult(not error, error or data["comment"], data.get("changes", {}))
-            for host, (data, error) in replies.items()
-        }
+        return {host: read_result(reply) for host, reply in replies.items()}
 
 
 def _stage_images(fleet: Fleet, device_ids: list[str], test: bool) -> Report:

@@ -84,3 +84,10 @@ class Export:
     def item_paths(self, path: str) -> list[str]:
         """Return the paths of the items of the list at ``path``, in the device's order."""
         return [f"{path}/{name}" for name in self.children.get(path, ())]
+
+    def subtree(self, path: str) -> dict[str, Page]:
+        """Return the page at ``path`` and every page below it, by path."""
+        pages = {path: self.pages[path]} if path in self.pages else {}
+        for item_path in self.item_paths(path):
+            pages |= self.subtree(item_path)
+        return pages
