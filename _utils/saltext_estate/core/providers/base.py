@@ -118,6 +118,10 @@ class Provider:
         """Return the ``salt://`` files and folders that ``pillar_of`` brings in without naming them."""
         return ()
 
+    def applied_sls(self) -> str:
+        """Return the SLS that a stage applies, if any. A saved plan pins it, with its folder."""
+        return self.formula
+
     # What estate.doctor checks
 
     def program_choices(self, pillar: Pillar) -> list[tuple[str, ...]]:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import salt.state
+import salt.utils.url
+from salt.exceptions import CommandExecutionError
 
 from saltext_estate.core.config.file_sources import SALT_PREFIX
 from saltext_estate.core.errors import EstateError, TransientError
@@ -21,6 +25,8 @@ log = logging.getLogger(__name__)
 
 _DELETING_FUNCTIONS = ("absent", "removed", "purged")
 _STATE_RUN_WAIT = 3600  # seconds
+_TAG_SEPARATOR = "_|-"
+_REQUISITE_FAILED = "One or more requisite failed"  # before 3008, Salt has no flag for this
 
 
 class StateResult(NamedTuple):
@@ -32,6 +38,34 @@ class StateResult(NamedTuple):
     has_run: bool  # False if one of its requisites failed
 
 
+class _Tag(NamedTuple):
+    """The parts of the key under which Salt returns a state's result."""
+
+    module: str
+    id: str
+    name: str
+    function: str
+
+    @classmethod
+    def parse(cls, text: str) -> _Tag:
+        module, state_id, *name_parts, function = text.split(_TAG_SEPARATOR)
+        if function == "mod_watch":  # Salt runs a state again under this id for ``listen``
+            state_id = state_id.removeprefix("listener_")
+        return cls(module, state_id, _TAG_SEPARATOR.join(name_parts), function)
+
+
+def combine_states(states: Sequence[StateResult]) -> Result:
+    """
+    Return one result, with each change under its state's name. A failure hides those that it caused.
+
+    It is never ``invalid``, which would stop the work on every other host.
+    """
+    if any(state.has_run and not state.result.ok for state in states):
+        states = [state for state in states if state.has_run]
+    results = [state.result.under(state.name) if state.name else state.result for state in states]
+    return dataclasses.replace(Result.combine(results), invalid=False)
+
+
 class FormulaRun:
     """
     Runs one SLS for one scope.
@@ -41,8 +75,16 @@ class FormulaRun:
     """
 
     def __init__(
-        self, functions: Mapping[str, Callable[..., Any]], system: str, scope: str, sls: str
+        self,
+        functions: Mapping[str, Callable[..., Any]],
+        system: str,
+        scope: str,
+        sls: str,
+        *,
+        has_salt_states: bool = True,
     ) -> None:
+        """Without ``has_salt_states``, a real run saves compiling the SLS to bind their arguments."""
+        self._has_salt_states = has_salt_states
         self._functions = functions
         self._recorder = Recorder(system, scope, dry_run=True)
         self._sls = sls
@@ -50,10 +92,7 @@ class FormulaRun:
     def run(self, dry_run: bool) -> Result:
         """Wait for any other state run, apply the SLS, and return one result for its states."""
         retry_until(Deadline(_STATE_RUN_WAIT), self.require_no_state_run, longest_pause=1)
-        states = self.run_states(dry_run)
-        if any(state.has_run and not state.result.ok for state in states):
-            states = [state for state in states if state.has_run]
-        return Result.combine(state.result.under(state.name) for state in states)
+        return combine_states(self.run_states(dry_run))
 
     def require_no_state_run(self) -> None:
         """Raise TransientError while another job applies states."""
@@ -63,75 +102,118 @@ class FormulaRun:
 
     def run_states(self, dry_run: bool) -> list[StateResult]:
         """Apply the SLS, and return each state's result. Raises EstateError if it does not render."""
-        if not dry_run:
-            log.debug("%s has %d states to bind", self._sls, len(self._declarations))  # before they change it
+        if not dry_run and self._has_salt_states:
+            log.debug("%s has %d states to bind", self._sls, len(self._chunks))  # before they change it
         with context.activate(context.current() or context.PlanContext()):
-            returns = self._functions["state.sls"](self._sls, test=dry_run, concurrent=True, queue=False)
-        if not isinstance(returns, dict):
+            returns = self._call("state.sls", test=dry_run, **self._exclusions)
+        if not isinstance(returns, dict) or not all(map(_is_state_return, returns.values())):
             raise EstateError("\n".join(map(str, returns)) if isinstance(returns, list) else str(returns))
-        states: list[StateResult] = []
-        for tag, state in sorted(returns.items(), key=lambda item: item[1]["__run_num__"]):
-            module, state_id, *_, function = tag.split("_|-")
-            name = state_id.removeprefix(f"{self._sls.replace('_', '-')}-")
-            if any(earlier.id == state_id and earlier.result.changes for earlier in states):
-                name += f" ({module})"
-            if TYPED_KEY in state:
-                result = Result.from_wire(state[TYPED_KEY])
-            else:
-                result = Result(str(state["comment"]), warnings=list(state.get("warnings", ())))
-                if state["changes"] or state["result"] is None:
-                    result.changes.append(self._describe_salt_state(module, state_id, function, state))
-            if state["result"] is False and result.ok:
-                result.status = "failed"
-                result.comment = str(state["comment"])
-            states.append(StateResult(state_id, name, result, state.get("__state_ran__", True)))
+        ordered = sorted(returns.items(), key=lambda item: item[1]["__run_num__"])
+        name_counts = Counter(tag[:2] for tag in {_Tag.parse(text)[:3] for text in returns})
+        first_changed_modules: dict[str, str] = {}  # by id
+        states = []
+        for text, state in ordered:
+            tag = _Tag.parse(text)
+            result = self._read_result(tag, state, has_siblings=name_counts[tag[:2]] > 1)
+            name = tag.id.removeprefix(f"{self._sls.replace('_', '-')}-")
+            if result.changes and first_changed_modules.setdefault(tag.id, tag.module) != tag.module:
+                name += f" ({tag.module})"
+            is_blocked = state["result"] is False and str(state["comment"]).startswith(_REQUISITE_FAILED)
+            states.append(StateResult(tag.id, name, result, has_run=not is_blocked))
         return states
 
-    @cached_property
-    def _declarations(self) -> dict[tuple[str, str], list[dict[str, Any]]]:
-        """Each state's function and arguments, by its module and id. Only fingerprints need them."""
-        if not (context.current() or context.PlanContext()).key:
-            return {}
-        declarations: dict[tuple[str, str], list[dict[str, Any]]] = {}
-        for chunk in self._functions["state.show_low_sls"](
-            self._sls, test=True, concurrent=True, queue=False
-        ):
-            if isinstance(chunk, Mapping):  # otherwise an error, which the run itself reports
-                declarations.setdefault((chunk["state"], chunk["__id__"]), []).append(dict(chunk))
-        return declarations
+    def _call(self, function: str, **arguments: Any) -> Any:
+        """Call a function of Salt's ``state`` module on the SLS, whatever other state run there is."""
+        try:
+            return self._functions[function](self._sls, concurrent=True, queue=False, **arguments)
+        except CommandExecutionError as error:
+            raise EstateError(str(error)) from error
 
-    def _describe_salt_state(
-        self, module: str, state_id: str, function: str, state: Mapping[str, Any]
-    ) -> Change:
+    def _read_result(self, tag: _Tag, state: Mapping[str, Any], has_siblings: bool) -> Result:
+        """Return one state's result. ``has_siblings`` if its id has several ``names``."""
+        if TYPED_KEY in state:
+            result = Result.from_wire(state[TYPED_KEY])
+        else:
+            result = Result(str(state["comment"]), warnings=list(state.get("warnings", ())))
+            if state["changes"] or state["result"] is None:
+                keys = (tag.name,) if has_siblings else ()
+                attributes = dict(_flatten(state["changes"] or state["comment"], keys))
+                result.changes.append(self._describe_salt_state(tag, attributes))
+        if state["result"] is False and result.ok:
+            result.status = "failed"
+            result.comment = str(state["comment"])
+        return result
+
+    @cached_property
+    def _chunks(self) -> list[Mapping[str, Any]]:
+        """Each state's function and arguments. Only fingerprints need them."""
+        if not (context.current() or context.PlanContext()).key:
+            return []
+        # Anything but a mapping is an error, which the run itself reports.
+        return [chunk for chunk in self._call("state.show_low_sls", test=True) if isinstance(chunk, Mapping)]
+
+    def _describe_salt_state(self, tag: _Tag, attributes: Mapping[str, Diff]) -> Change:
         """
         Return the change of one of Salt's states.
 
         Those report other ``changes`` in a dry run than in a real one. So a plan binds the state's arguments.
         """
-        chunks = self._declarations.get((module, state_id), [])
+        chunks = [chunk for chunk in self._chunks if (chunk["state"], chunk["__id__"]) == tag[:2]]
+        chunks = [chunk for chunk in chunks if str(chunk["name"]) == tag.name] or chunks
         declaration = [self._arguments_to_bind(chunk) for chunk in chunks]
-        is_watching = any("watch" in chunk for chunk in chunks)
         return self._recorder.describe(
-            Action.DELETE if function in _DELETING_FUNCTIONS else Action.UPDATE,
-            module,
-            state_id,
-            dict(_flatten(state["changes"] or state["comment"])),
+            Action.DELETE if tag.function in _DELETING_FUNCTIONS else Action.UPDATE,
+            tag.module,
+            tag.id,
+            attributes,
             desired={"arguments": declaration},
             identity=declaration,
-            disruptive=module == "service" and (function == "dead" or is_watching),
+            disruptive=tag.module == "service" and (tag.function == "dead" or self._is_watching(tag, chunks)),
+        )
+
+    def _is_watching(self, tag: _Tag, chunks: Sequence[Mapping[str, Any]]) -> bool:
+        """Return whether another state's change can trigger this one, which restarts a service."""
+        if any(key in chunk for chunk in chunks for key in ("watch", "watch_any", "listen")):
+            return True
+        references = [tag.id, tag.name, {tag.module: tag.id}, {tag.module: tag.name}]
+        return any(
+            reference in references
+            for chunk in self._chunks
+            for key in ("watch_in", "listen_in")
+            for reference in chunk.get(key) or ()
         )
 
     def _arguments_to_bind(self, chunk: Mapping[str, Any]) -> dict[str, Any]:
         """Return a state's arguments without those that only order it, and the digest of its source files."""
-        ordering = {"order", *salt.state.STATE_REQUISITE_KEYWORDS, *salt.state.STATE_REQUISITE_IN_KEYWORDS}
+        ordering = {
+            "order",
+            "name_order",
+            *salt.state.STATE_REQUISITE_KEYWORDS,
+            *salt.state.STATE_REQUISITE_IN_KEYWORDS,
+        }
         arguments = {key: value for key, value in chunk.items() if key not in ordering and key[:2] != "__"}
         sources = chunk["source"] if isinstance(chunk.get("source"), list) else [chunk.get("source")]
         arguments["source digests"] = [
-            self._functions["cp.hash_file"](source, chunk["__env__"])
+            self._hash_source(source, chunk["__env__"])
             for source in sources
             if str(source).startswith(SALT_PREFIX)
         ]
         return arguments
+
+    def _hash_source(self, url: str, default_saltenv: str) -> Any:
+        """Return the digest of the file at a ``salt://`` address, or those of the files in that folder."""
+        hash_file = self._functions["cp.hash_file"]
+        digest = hash_file(url, default_saltenv)
+        if digest:
+            return digest
+        path, saltenv = salt.utils.url.parse(url)
+        saltenv = saltenv or default_saltenv
+        names = self._functions["cp.list_master"](saltenv, f"{path.rstrip('/')}/")
+        return {name: hash_file(SALT_PREFIX + name, saltenv) for name in names}
+
+
+def _is_state_return(value: Any) -> bool:
+    return isinstance(value, Mapping) and value.keys() >= {"__run_num__", "result", "changes", "comment"}
 
 
 def _flatten(changes: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Diff]]:

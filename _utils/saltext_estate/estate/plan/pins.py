@@ -97,8 +97,8 @@ def compute(snapshot: PillarSnapshot, scopes: Iterable[PlannedScope], new_minion
                 profile = text.removeprefix(secrets.SDB_PREFIX).partition("/")[0]
                 pinned_pillar.setdefault(profile, pillar.get(profile))
         urls.update(provider.unnamed_files(pinned_pillar))
-        if provider.formula:
-            urls.add(SALT_PREFIX + provider.formula.replace(".", "/"))
+        if provider.applied_sls():
+            urls.add(SALT_PREFIX + provider.applied_sls().replace(".", "/"))
         values |= {f"pillar {name} of {host}": value for name, value in pinned_pillar.items()}
         if f"the stage {row_scopes[0].stage}" not in values:
             values.update(_stage_settings(snapshot, row_scopes[0]))
