@@ -74,11 +74,11 @@ def converge(names: str | list[str] | None = None, test: bool = False) -> dict[s
             names = _validation.parse_argument("names", _validation.parse_names, names)
         test = _validation.parse_argument("test", _validation.parse_flag, test) or bool(__opts__.get("test"))
         fresh_pillar = _render_pillar()
-        if not pillar.applies(fresh_pillar) and names is not None:
+        if pillar.KEY not in fresh_pillar and names is not None:
             return {"result": True, "vms": {}}
         node_vms.refuse_deleting_nodes(fresh_pillar)
         with _connect(fresh_pillar) as cluster:
-            report = commands.converge_vms(cluster, names, test)
+            report = commands.build_report(commands.converge_vms(cluster, names, test))
     if not report["result"]:
         __context__["retcode"] = 1
     return report
@@ -100,7 +100,7 @@ def minion_key(name: str) -> dict[str, Any]:
     with as_salt_error():
         name = _validation.parse_argument("name", parse_vm_name, name)
         fresh_pillar = _render_pillar()
-        if not pillar.applies(fresh_pillar):
+        if pillar.KEY not in fresh_pillar:
             return {"key": None, "comment": "This minion's pillar has no proxmox_vm."}
         with _connect(fresh_pillar) as cluster:
             return commands.read_minion_key(cluster, name)

@@ -6,15 +6,15 @@ The API key must be unscoped. Except for ``settings``, each function renders pil
 
 from __future__ import annotations
 
+from functools import partial as _partial
 from typing import Any
 
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.plan.edits import converge
-
     from saltext_estate.core.config import validation
     from saltext_estate.core.errors import as_salt_error
+    from saltext_estate.core.plan.recorder import Recorder
     from saltext_estate.core.runtime import pillar_loader
     from saltext_estate.rancher import clusters as _clusters
     from saltext_estate.rancher import handlers, pillar
@@ -97,10 +97,8 @@ def kubeconfig(name: str, path: str | None = None, test: bool = False) -> dict[s
     """
     with as_salt_error():
         dry_run = validation.parse_argument("test", validation.parse_flag, test)
-        outcome = converge(
-            lambda edits: _kubeconfig.ensure_kubeconfig(_manager(), str(name), path, edits), dry_run
-        )
-        return dict(outcome)
+        step = _partial(_kubeconfig.ensure_kubeconfig, _manager(), str(name), path)
+        return Recorder(pillar.KEY, str(name), dry_run).run(step).to_salt()
 
 
 def settings() -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.output.results import Outcome, state_return
+    from saltext_estate.core.output.results import state_return
     from saltext_estate.proxmox_vm import commands, node_vms, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
 
@@ -40,10 +40,10 @@ def _shared_cluster(reconnect: bool = False) -> Cluster:
 def _ensure_vm(name: str, ensure: str) -> dict[str, Any]:
     test = bool(__opts__["test"])
 
-    def apply() -> Outcome:
+    def apply() -> dict[str, Any]:
         if ensure == "absent":
             node_vms.refuse_deleting_nodes(__pillar__.value(), deleting=str(name))
-        return commands.ensure_vm(_shared_cluster(), str(name), ensure, test)
+        return commands.ensure_vm(_shared_cluster(), str(name), ensure, test).to_salt()
 
     return state_return(name, test, apply)
 
@@ -58,7 +58,7 @@ def checked(name: str) -> dict[str, Any]:
           proxmox_vm.checked: []
     """
     return state_return(
-        name, bool(__opts__["test"]), lambda: commands.check_access(_shared_cluster(reconnect=True))
+        name, bool(__opts__["test"]), lambda: commands.check_access(_shared_cluster(reconnect=True)).to_salt()
     )
 
 

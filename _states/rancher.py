@@ -12,9 +12,8 @@ from typing import Any
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.plan.edits import Edits, converge
-
     from saltext_estate.core.output.results import state_return
+    from saltext_estate.core.plan.recorder import Recorder
     from saltext_estate.rancher import clusters, kubeconfig, nodes, pillar
     from saltext_estate.rancher.manager import Manager
 
@@ -28,11 +27,14 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _run_state(name: str, step: Callable[[Manager, Edits], str | None]) -> dict[str, Any]:
+def _run_state(
+    name: str, step: Callable[[Manager, Recorder], str | None], cluster: str = ""
+) -> dict[str, Any]:
     """Run ``step``, and turn its changes or its error into the return of the state ``name``."""
     manager = Manager(__pillar__.value(), __opts__, __salt__.value(), __context__)
     test = bool(__opts__["test"])
-    return state_return(name, test, lambda: converge(lambda edits: step(manager, edits), test))
+    recorder = Recorder(pillar.KEY, cluster or name, test)
+    return state_return(name, test, lambda: recorder.run(lambda _: step(manager, recorder)).to_salt())
 
 
 def checked(name: str) -> dict[str, Any]:
@@ -45,7 +47,7 @@ def checked(name: str) -> dict[str, Any]:
           rancher.checked: []
     """
 
-    def check(manager: Manager, edits: Edits) -> str:
+    def check(manager: Manager, recorder: Recorder) -> str:
         pillar.load(manager.pillar, manager.resolve_sdb)
         return "The pillar is valid."
 
@@ -61,7 +63,7 @@ def cluster_present(name: str) -> dict[str, Any]:
         workers:
           rancher.cluster_present: []
     """
-    return _run_state(name, lambda manager, edits: clusters.ensure_present(manager, name, edits))
+    return _run_state(name, lambda manager, recorder: clusters.ensure_present(manager, name, recorder))
 
 
 def cluster_absent(name: str) -> dict[str, Any]:
@@ -73,7 +75,7 @@ def cluster_absent(name: str) -> dict[str, Any]:
         workers:
           rancher.cluster_absent: []
     """
-    return _run_state(name, lambda manager, edits: clusters.ensure_absent(manager, name, edits))
+    return _run_state(name, lambda manager, recorder: clusters.ensure_absent(manager, name, recorder))
 
 
 def node_registered(name: str, cluster: str) -> dict[str, Any]:
@@ -89,7 +91,9 @@ def node_registered(name: str, cluster: str) -> dict[str, Any]:
           rancher.node_registered:
             - cluster: workers
     """
-    return _run_state(name, lambda manager, edits: nodes.ensure_registered(manager, cluster, name, edits))
+    return _run_state(
+        name, lambda manager, recorder: nodes.ensure_registered(manager, cluster, name, recorder), cluster
+    )
 
 
 def cluster_active(name: str) -> dict[str, Any]:
@@ -101,7 +105,7 @@ def cluster_active(name: str) -> dict[str, Any]:
         workers:
           rancher.cluster_active: []
     """
-    return _run_state(name, lambda manager, edits: clusters.wait_until_active(manager, name, edits))
+    return _run_state(name, lambda manager, recorder: clusters.wait_until_active(manager, name, recorder))
 
 
 def kubeconfig_managed(name: str, path: str | None = None) -> dict[str, Any]:
@@ -116,7 +120,9 @@ def kubeconfig_managed(name: str, path: str | None = None) -> dict[str, Any]:
           rancher.kubeconfig_managed:
             - path: /root/workers.yaml
     """
-    return _run_state(name, lambda manager, edits: kubeconfig.ensure_kubeconfig(manager, name, path, edits))
+    return _run_state(
+        name, lambda manager, recorder: kubeconfig.ensure_kubeconfig(manager, name, path, recorder)
+    )
 
 
 def mod_watch(name: str, sfun: str, **kwargs: Any) -> dict[str, Any]:
@@ -124,5 +130,6 @@ def mod_watch(name: str, sfun: str, **kwargs: Any) -> dict[str, Any]:
     if sfun != "cluster_active":
         return {"name": name, "result": True, "changes": {}, "comment": "Already as declared."}
     return _run_state(
-        name, lambda manager, edits: clusters.wait_until_active(manager, name, edits, recently_changed=True)
+        name,
+        lambda manager, recorder: clusters.wait_until_active(manager, name, recorder, recently_changed=True),
     )

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-from saltext_estate.core.plan.edits import Edits
-
 from benchmarks.measure import report
 from estate_lab.rancher import node_host
 from estate_lab.site import write_yaml
 from estate_lab.systems import rancher as rancher_lab
 from estate_lab.systems.rancher import MANAGER, RancherLab
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.rancher import clusters, nodes
 from saltext_estate.rancher.manager import Manager
 
@@ -53,9 +52,10 @@ def _register_nodes(lab: RancherLab, pillar: dict[str, Any]) -> None:
         (node_id,) = cluster["nodes"]
         node_dir = lab.site.root / "nodes" / node_id
         manager = Manager(pillar, {"id": node_id, "cachedir": node_dir}, {}, {})
+        recorder = Recorder("rancher", cluster_name, dry_run=False)
         with mock.patch.dict(os.environ, node_host.environment(node_dir)):
-            clusters.ensure_present(manager, cluster_name, Edits(test=False))
-            nodes.ensure_registered(manager, cluster_name, node_id, Edits(test=False))
+            clusters.ensure_present(manager, cluster_name, recorder)
+            nodes.ensure_registered(manager, cluster_name, node_id, recorder)
 
 
 def _run_highstate(lab: RancherLab) -> tuple[_HighstateCost, bool]:

@@ -56,6 +56,12 @@ class Machine:
         """Return whether the VM has been converted to a template."""
         return self.config.get("template") == "1"
 
+    @property
+    def identity(self) -> list[object]:
+        """Return what tells this VM from a later one, which Proxmox may well give the same id."""
+        smbios_uuid = re.search(r"\buuid=([^,]+)", self.config.get("smbios1", ""))
+        return [self.vmid, smbios_uuid[1] if smbios_uuid else self.config.get("vmgenid")]
+
     def __str__(self) -> str:
         return f"VM {self.vmid} on {self.node}"
 

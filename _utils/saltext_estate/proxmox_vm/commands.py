@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import EstateError, log_failure
-from saltext_estate.core.output.results import Outcome, build_outcome
-from saltext_estate.core.plan import edits
-from saltext_estate.proxmox_vm.lifecycle import absent, present
+from saltext_estate.core.plan.recorder import Recorder, result_of, run_unit
+from saltext_estate.core.plan.result import Result
+from saltext_estate.proxmox_vm.lifecycle import absent, present, vm_changes
 
 from .cluster import Cluster
+from .pillar import KEY
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +24,25 @@ _MINION_KEY_PATH = "/etc/salt/pki/minion/minion.pub"
 _PUBLIC_KEY_PATTERN = r"-----BEGIN (RSA )?PUBLIC KEY-----[A-Za-z0-9+/=\s]+-----END (RSA )?PUBLIC KEY-----\s*"
 
 
-def check_access(cluster: Cluster) -> Outcome:
+def check_access(cluster: Cluster) -> Result:
     """Check that Proxmox accepts the token, by fetching the resource list."""
     guests = format_count(len(cluster.inventory.entries), "guest")
-    return build_outcome(f"The pillar is valid, and the token sees {guests} at {cluster.config.url}.")
+    return Result(f"The pillar is valid, and the token sees {guests} at {cluster.config.url}.")
 
 
-def ensure_vm(cluster: Cluster, name: str, ensure: str, test: bool) -> Outcome:
-    """Make one VM ``present`` or ``absent``, as ``ensure`` says."""
+def ensure_vm(cluster: Cluster, name: str, ensure: str, test: bool) -> Result:
+    """Make one VM ``present`` or ``absent``, as ``ensure`` says. If it starts, it may be a new minion."""
     step = present.ensure_present if ensure == "present" else absent.ensure_absent
-    return edits.converge(partial(step, cluster, name), test)
+    recorder = Recorder(KEY, name, test)
+    result = recorder.run(partial(step, cluster, name))
+    if vm_changes.describe_start(recorder) in result.changes:
+        result.new_minions = [name]
+    return result
 
 
-def converge_vms(cluster: Cluster, requested_names: Sequence[str] | None, test: bool) -> dict[str, Any]:
+def converge_vms(cluster: Cluster, requested_names: Sequence[str] | None, test: bool) -> dict[str, Result]:
     """
-    Bring the requested VMs, or all of them, to their declared state.
+    Bring the requested VMs, or all of them, to their declared state. Return each one's result.
 
     They are handled one at a time over one connection, while the clones of the next few already run.
     """
@@ -46,26 +51,28 @@ def converge_vms(cluster: Cluster, requested_names: Sequence[str] | None, test: 
     names = [name for name in unique_names if name in declared]
     names.sort(key=lambda name: declared[name].ensure != "absent")  # deletions free ids and space
     log.debug("Converging %d of %d declared VMs (test=%s)", len(names), len(declared), test)
-    try:
-        if names:
-            check_access(cluster)
-    except EstateError as error:
-        log_failure(error)
-        return {"result": False, "vms": {name: _failed_result(error) for name in names}}
+    access = result_of(partial(check_access, cluster)) if names else Result()
+    if not access.ok:
+        return dict.fromkeys(names, access)
     results = {}
     next_to_start = 0
     for index, name in enumerate(names):
         if not test:
             _start_clones(cluster, names[next_to_start : index + _PARALLEL_CLONES])
         next_to_start = index + _PARALLEL_CLONES
-        try:
-            outcome = ensure_vm(cluster, name, declared[name].ensure, test)
-            comment = " ".join([outcome["comment"], *outcome["warnings"]])
-            results[name] = {"result": True, **outcome, "comment": comment}
-        except EstateError as error:
-            log_failure(error)
-            results[name] = _failed_result(error)
-    return {"result": all(vm_result["result"] for vm_result in results.values()), "vms": results}
+        results[name] = run_unit(partial(ensure_vm, cluster, name, declared[name].ensure), test)
+    return results
+
+
+def build_report(results: Mapping[str, Result]) -> dict[str, Any]:
+    """Return the results of ``converge_vms`` as ``proxmox_vm.converge`` does."""
+    vms = {}
+    for name, result in results.items():
+        comment = " ".join([result.comment, *result.warnings])
+        vms[name] = {"result": result.ok, **result.to_salt(), "comment": comment}
+        if not result.ok:
+            del vms[name]["warnings"]
+    return {"result": all(result.ok for result in results.values()), "vms": vms}
 
 
 def _start_clones(cluster: Cluster, names: list[str]) -> None:
@@ -76,10 +83,6 @@ def _start_clones(cluster: Cluster, names: list[str]) -> None:
                 present.start_clone_if_missing(cluster, name)
             except (EstateError, OSError) as error:
                 log_failure(error)
-
-
-def _failed_result(error: EstateError) -> dict[str, Any]:
-    return {"result": False, "changes": error.changes, "comment": str(error)}
 
 
 def list_vms(cluster: Cluster) -> list[dict[str, Any]]:

@@ -28,20 +28,15 @@ _RESERVED_OPTIONS = {
 }
 
 
-def applies(pillar: Pillar) -> bool:
-    """Return whether this minion manages Proxmox VMs."""
-    return KEY in pillar
-
-
 def check(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) -> None:
     """Add every error in pillar ``proxmox_vm`` to ``diagnostics``, for ``estate.validate``."""
-    if applies(pillar):
+    if KEY in pillar:
         _parse(pillar, diagnostics, resolve)
 
 
 def load(pillar: Pillar, resolve: secrets.Resolver) -> ProxmoxConfig:
     """Return the validated configuration, or raise InputError with every error."""
-    if not applies(require_rendered(pillar, KEY)):
+    if KEY not in require_rendered(pillar, KEY):
         raise InputError(f"This minion's pillar has no {KEY}.")
     diagnostics = Diagnostics()
     return diagnostics.value_or_raise(_parse(pillar, diagnostics, resolve))

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from saltext_estate.core.providers.base import PillarPath, Provider, get_mapping
+from saltext_estate.core.providers.base import CONVERGE, Health, PillarPath, Provider, get_mapping
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
     from saltext_estate.core.config.secrets import Resolver
-    from saltext_estate.core.providers.stage import Snapshot
+    from saltext_estate.core.providers.minion import Minion
+    from saltext_estate.core.providers.stage import Snapshot, Stage
+    from saltext_estate.core.providers.stage_run import StageRun
     from saltext_estate.core.runtime.pillar_loader import Pillar
+
+_STAGE_TIMEOUT = 4 * 3600  # seconds. Each clone has a deadline of its own.
 
 
 class ProxmoxProvider(Provider):
@@ -50,6 +55,42 @@ class ProxmoxProvider(Provider):
         if path[1:2] == ("defaults",):
             return super().annotation_at((self.name, "vms", "", *path[2:]))
         return super().annotation_at(path)
+
+    def pillar_of(self, pillar: Pillar, scopes: Collection[str]) -> dict[str, Any]:
+        """Leave out the other VMs, and whether they may be deleted."""
+        settings = get_mapping(pillar, self.name)
+        vms = {name: vm for name, vm in get_mapping(settings, "vms").items() if str(name) in scopes}
+        allow_delete = settings.get("allow_delete")
+        deletable = allow_delete if isinstance(allow_delete, list) else [allow_delete]
+        shared = {key: value for key, value in settings.items() if key not in ("vms", "allow_delete")}
+        own = {"vms": vms, "allow_delete": [name for name in deletable if str(name) in scopes]}
+        return {self.name: shared | own}
+
+    def claimed_hosts(self, stage: Stage, snapshot: Snapshot) -> Collection[str]:
+        """Claim no host, since each VM has a lock on its minion."""
+        return ()
+
+    def run(self, run: StageRun) -> None:
+        """Converge the selected VMs of all minions in one job."""
+        from saltext_estate.core.waiting import Deadline
+
+        scopes = {host: names for host, names in run.stage.scopes.items() if names}
+        run.report(run.converge(scopes, Deadline(_STAGE_TIMEOUT), run.dry_run))
+
+    def handle(self, minion: Minion, operation: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Converge a minion's VMs together, so that their clones overlap."""
+        from . import stage
+
+        if operation != CONVERGE:
+            return super().handle(minion, operation, arguments)
+        results = stage.converge(minion, arguments["scopes"][minion.id], arguments["dry_run"])
+        return {"scopes": {name: result.to_wire() for name, result in results.items()}}
+
+    def check_health(self, minion: Minion, health: Health) -> None:
+        """Report the declared VMs that are missing or stopped."""
+        from . import stage
+
+        stage.check_health(minion, health)
 
 
 PROVIDERS = [ProxmoxProvider()]

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from contextlib import suppress
+from functools import partial
 
-from saltext_estate.core.errors import EstateError, InputError, TransientError
+from saltext_estate.core.errors import EstateError, InputError, PlanExceededError, TransientError
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.core.plan import diff
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action, Address, Change, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline
 
-from . import masking, specs, versions
+from . import masking, nodes, specs, versions
 from .client import FORBIDDEN_OR_NOT_FOUND, JsonObject, RancherClient, poll
 from .config import Cluster
-from .lookup import V1_CLUSTERS_PATH, LiveCluster, find_cluster, require_cluster
+from .lookup import V1_CLUSTERS_PATH, LiveCluster, find_cluster, get_uid, require_cluster
 from .manager import Manager
 from .specs import NAMESPACE, RKE_CONFIG
 
@@ -22,6 +25,7 @@ log = logging.getLogger(__name__)
 
 # A cluster's state flickers after a change, so it must be active in this many checks, a second apart.
 _ACTIVE_CHECKS = 3
+_KIND = "cluster"
 
 
 def list_clusters(client: RancherClient) -> dict[str, JsonObject]:
@@ -51,8 +55,12 @@ def _summarise(client: RancherClient, resource: JsonObject) -> JsonObject:
     }
 
 
-def ensure_present(manager: Manager, name: str, edits: Edits) -> None:
-    """Create the declared cluster ``name``, or update the fields of it that differ from pillar."""
+def ensure_present(manager: Manager, name: str, recorder: Recorder, list_fields: bool = False) -> None:
+    """
+    Create the declared cluster ``name``, or update the fields of it that differ from pillar.
+
+    With ``list_fields``, a new cluster's changes have each of its fields, and not only its kind.
+    """
     client = manager.client
     declared = manager.declared_cluster(name)
     if declared.ensure == "absent":
@@ -62,11 +70,13 @@ def ensure_present(manager: Manager, name: str, edits: Edits) -> None:
             f"pillar rancher:clusters:{name}:type: Rancher {client.server_version} has no RKE1, "
             "which ended with 2.11. Use rke2 or k3s."
         )
-    writer = _ClusterWriter(manager, name, declared)
-    if not edits.test:
+    writer = _ClusterWriter(manager, name, declared, list_fields)
+    if not recorder.dry_run:
         writer.record_sdb_values()
     try:
-        poll(lambda: writer.attempt(edits), client.access.timeouts.api)
+        poll(lambda: writer.attempt(recorder), client.access.timeouts.api)
+    except PlanExceededError:
+        raise
     except EstateError as error:
         # No cause: Rancher's own text can quote a secret of the cluster's settings.
         raise EstateError(writer.mask(error)) from None
@@ -75,18 +85,19 @@ def ensure_present(manager: Manager, name: str, edits: Edits) -> None:
 class _ClusterWriter:
     """Creates or updates one cluster, and remembers between attempts what it has already sent."""
 
-    def __init__(self, manager: Manager, name: str, declared: Cluster) -> None:
+    def __init__(self, manager: Manager, name: str, declared: Cluster, list_fields: bool) -> None:
         settings = manager.resolve_settings(name, declared.settings)
         self._manager = manager
         self._client = manager.client
         self._name = name
         self._kind = declared.kind
+        self._list_fields = list_fields
         self._desired = specs.build_desired(declared, settings)
         self._sdb_values = masking.find_sdb_values(declared.settings, settings)
         self._sdb_record = manager.sdb_record(name)
         self._last_read: JsonObject = {}
         self._was_created = False
-        self._sent_changes: JsonObject = {}  # those of the last update, whose response may have been lost
+        self._sent_update: Change | None = None  # the last one, whose response may have been lost
 
     def record_sdb_values(self) -> None:
         """Store digests of the current ``sdb://`` values, so that later runs still mask them."""
@@ -96,7 +107,7 @@ class _ClusterWriter:
         """Return an error's text without the secrets of the declared or the live cluster."""
         return self._manager.message_redactor(self._name, self._last_read).mask_text(str(error))
 
-    def attempt(self, edits: Edits) -> None:
+    def attempt(self, recorder: Recorder) -> None:
         """Read the cluster and then write it, so that a write whose response was lost is not repeated."""
         cluster = find_cluster(self._client, self._name)
         if cluster and cluster.is_being_removed:
@@ -110,15 +121,15 @@ class _ClusterWriter:
         self._last_read = cluster.resource if cluster else {}
         try:
             if cluster:
-                self._update(cluster, edits)
+                self._update(cluster, recorder)
             else:
-                self._create(edits)
+                self._create(recorder)
         except (ApiError, UnknownOutcomeError) as error:
             if isinstance(error, ApiError) and error.status != 409:
                 raise
             raise TransientError(str(error)) from error
 
-    def _create(self, edits: Edits) -> None:
+    def _create(self, recorder: Recorder) -> None:
         """Send the new cluster once. A real run then raises TransientError, to read it back."""
         if self._kind == "rke1":
             path = "/v3/clusters"
@@ -134,51 +145,75 @@ class _ClusterWriter:
             }
         if not self._was_created:
             self._check_version(self._desired, None)
-            log.debug("Cluster %s needs to be created as %s (test=%s)", self._name, self._kind, edits.test)
+            log.debug(
+                "Cluster %s needs to be created as %s (test=%s)", self._name, self._kind, recorder.dry_run
+            )
+            changes = self._describe_creation(recorder)
             try:
-                edits.do("cluster", None, self._kind, lambda: self._client.request("POST", path, json=body))
+                recorder.apply_all(changes, lambda: self._client.request("POST", path, json=body))
             except UnknownOutcomeError:
-                edits.do("cluster", None, self._kind)
+                recorder.apply_all(changes)
                 raise
-        if not edits.test:
+        if not recorder.dry_run:
             self._was_created = True
             raise TransientError(f"Rancher does not show the new cluster {self._name}.")
 
-    def _update(self, cluster: LiveCluster, edits: Edits) -> None:
+    def _describe_creation(self, recorder: Recorder) -> list[Change]:
+        attributes = {"": describe_change(None, self._kind)}
+        desired = {"": self._desired}
+        creation = recorder.describe(
+            Action.CREATE, _KIND, self._name, attributes, desired=desired, path=[_KIND]
+        )
+        fields = self._describe_patch(recorder, Action.CREATE, {}, self._desired)
+        return [creation, fields] if self._list_fields else [creation]
+
+    def _update(self, cluster: LiveCluster, recorder: Recorder) -> None:
         """Send the fields that differ, and fail if Rancher's response lacks any of them."""
         live = cluster.resource
         patch = specs.build_patch(live, self._desired)
         log.debug("Cluster %s differs from pillar under the keys %s", self._name, list(patch))
         if not patch:
-            edits.changes.update(self._sent_changes)
+            if self._sent_update:
+                recorder.apply(self._sent_update)
             return
-        changes = self._masked_changes(live, patch)
+        update = self._describe_patch(recorder, Action.UPDATE, live, patch)
         if not self._was_created:
-            specs.check_changeable(self._name, changes)
+            specs.check_changeable(self._name, update.attributes)
             self._check_version(patch, cluster.id)
-        if not edits.test:
-            body = (
-                specs.build_v3_update(live, patch) if self._kind == "rke1" else diff.deep_merge(live, patch)
-            )
-            self._sent_changes = changes
-            updated = self._client.request("PUT", cluster.path, json=body)
-            remaining_patch = specs.build_patch(updated, self._desired)
-            if remaining_patch:
-                ignored = specs.describe_patch(updated, remaining_patch)
-                edits.changes.update(
-                    {path: change for path, change in changes.items() if path not in ignored}
-                )
-                raise EstateError(
-                    f"Rancher did not keep {', '.join(ignored)}. Check the spelling and the value."
-                )
-        edits.changes.update(changes)
+        recorder.apply(update, partial(self._send_update, cluster, patch, update, recorder))
 
-    def _masked_changes(self, live: JsonObject, patch: JsonObject) -> JsonObject:
-        """Return the changes that sending ``patch`` makes, with their secrets masked."""
-        changes = specs.describe_patch(live, patch)
-        former_secrets = self._sdb_record.find_in([change["old"] for change in changes.values()])
-        redactor = masking.build_change_redactor(self._sdb_values + former_secrets, [changes])
-        return redactor.mask_changes(changes, live, self._desired)
+    def _send_update(
+        self, cluster: LiveCluster, patch: JsonObject, update: Change, recorder: Recorder
+    ) -> None:
+        """Send ``patch``. If Rancher keeps only some of it, record that part and fail."""
+        live = cluster.resource
+        body = specs.build_v3_update(live, patch) if self._kind == "rke1" else diff.deep_merge(live, patch)
+        self._sent_update = update
+        updated = self._client.request("PUT", cluster.path, json=body)
+        remaining_patch = specs.build_patch(updated, self._desired)
+        if remaining_patch:
+            ignored = specs.describe_patch(updated, remaining_patch)
+            kept = {path: values for path, values in update.attributes.items() if path not in ignored}
+            if kept:
+                recorder.apply(dataclasses.replace(update, attributes=kept))
+            raise EstateError(f"Rancher did not keep {', '.join(ignored)}. Check the spelling and the value.")
+
+    def _describe_patch(
+        self, recorder: Recorder, action: Action, live: JsonObject, patch: JsonObject
+    ) -> Change:
+        """Return the change that sending ``patch`` makes, with its secrets masked."""
+        differences = specs.describe_patch(live, patch)
+        desired = {path: values["new"] for path, values in differences.items()}
+        desired["(sdb values)"] = (
+            self._sdb_values
+        )  # a password that Rancher withholds is sent, but never differs
+        former_secrets = self._sdb_record.find_in([values["old"] for values in differences.values()])
+        redactor = masking.build_change_redactor(self._sdb_values + former_secrets, [differences])
+        attributes = redactor.mask_changes(differences, live, self._desired)
+        disruptive = action is Action.UPDATE and specs.restarts_nodes(patch)
+        return recorder.describe(
+            action, _KIND, self._name, attributes, desired=desired, disruptive=disruptive
+        )
 
     def _check_version(self, fields: JsonObject, cluster_id: str | None) -> None:
         """Refuse the Kubernetes version in ``fields``, if it has one that cannot be installed."""
@@ -189,7 +224,7 @@ class _ClusterWriter:
             versions.check_installable(self._name, str(version), offered, running)
 
 
-def ensure_absent(manager: Manager, name: str, edits: Edits) -> None:
+def ensure_absent(manager: Manager, name: str, recorder: Recorder) -> None:
     """Delete the cluster ``name``, if it is a custom cluster that ``allow_delete`` names."""
     client = manager.client
     cluster = find_cluster(client, name)
@@ -198,11 +233,32 @@ def ensure_absent(manager: Manager, name: str, edits: Edits) -> None:
     if name not in client.access.allow_delete:
         raise InputError(f"To delete the cluster {name}, name it in pillar rancher:allow_delete.")
     is_local = cluster.id == "local" or cluster.resource.get("internal")
-    if is_local or cluster.kind not in ("rke1", "rke2", "k3s"):
+    if not is_local and cluster.kind in ("rke1", "rke2", "k3s"):
+        recorder.delete(
+            _KIND,
+            name,
+            {"": describe_change(cluster.kind, None)},
+            partial(_delete_and_wait, client, cluster),
+            identity=get_uid(cluster.resource),
+            depends_on=_find_node_vms(manager, cluster),
+            path=[_KIND],
+        )
+    elif not cluster.is_being_removed:
         raise InputError(f"{name} is not a custom cluster, so this pack does not delete it.")
-    edits.do("cluster", cluster.kind, None, lambda: _delete_and_wait(client, cluster))
-    if not edits.test:
+    elif not recorder.dry_run:  # an interrupted deletion has left /v1, which alone shows the cluster's kind
+        _delete_and_wait(client, cluster)
+    if not recorder.dry_run:
         manager.sdb_record(name).delete()
+
+
+def _find_node_vms(manager: Manager, cluster: LiveCluster) -> list[Address]:
+    """Return the addresses that the VMs of a cluster's nodes can have, whether in Rancher or in pillar."""
+    hosts = set(nodes.fetch_members(manager.client, cluster))
+    with suppress(InputError):  # a state can delete a cluster that pillar does not declare
+        for name, node in manager.declared_cluster(cluster.name).nodes.items():
+            hosts |= {name, node.minion or name}
+    vm_names = hosts | {host.partition(".")[0] for host in hosts}
+    return [Address("proxmox_vm", name, "vm", name) for name in sorted(vm_names)]
 
 
 def _delete_and_wait(client: RancherClient, cluster: LiveCluster) -> None:
@@ -218,8 +274,8 @@ def _delete_and_wait(client: RancherClient, cluster: LiveCluster) -> None:
         nonlocal deletion_began
         for path in paths:
             resource = client.get(path, FORBIDDEN_OR_NOT_FOUND if deletion_began else (404,))
-            if not resource:
-                continue
+            if not resource or (path == cluster.path and get_uid(resource) != get_uid(cluster.resource)):
+                continue  # it is gone, although a new cluster may have its name
             deletion_began = True
             is_being_removed = resource.get("removed") or resource.get("metadata", {}).get(
                 "deletionTimestamp"
@@ -261,14 +317,14 @@ def _inactive_reason(client: RancherClient, cluster: LiveCluster) -> str:
     return ": ".join(filter(None, (resource.get("state", "unknown"), message)))
 
 
-def wait_until_active(manager: Manager, name: str, edits: Edits, recently_changed: bool = False) -> str:
+def wait_until_active(manager: Manager, name: str, recorder: Recorder, recently_changed: bool = False) -> str:
     """
     Wait until the cluster is active, and return the state's comment. A dry run does not wait.
 
     One good check is enough, unless the cluster was ``recently_changed`` or is seen to be inactive.
     """
     client = manager.client
-    if edits.test:
+    if recorder.dry_run:
         cluster = find_cluster(client, name)
         reason = _inactive_reason(client, cluster) if cluster else "it does not exist yet"
         return f"Would wait for {name}: {reason}." if reason else f"{name} is active."

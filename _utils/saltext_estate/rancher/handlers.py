@@ -1,5 +1,5 @@
 """
-The handlers behind ``rancher.duty``: the work that minions do for ``salt-run rancher.provision``.
+The handlers behind ``rancher.duty``: the work that minions do for ``rancher.provision`` or a stage.
 
 The handler names, and the keys of their arguments and responses, are sent between master and minions.
 """
@@ -10,10 +10,15 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
+from salt.exceptions import CommandExecutionError
+
 from saltext_estate.core.config.diagnostics import did_you_mean
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.net import node_labels
-from saltext_estate.core.plan import edits
+from saltext_estate.core.plan import context
+from saltext_estate.core.plan.recorder import Recorder, run_unit
+from saltext_estate.core.plan.result import TYPED_KEY
+from saltext_estate.core.providers.formula import FormulaRun
 from saltext_estate.core.runtime import pillar_loader, rpc
 from saltext_estate.core.runtime.rpc import Arguments, Response
 from saltext_estate.core.runtime.sealing import SealedReceiver, seal
@@ -34,6 +39,11 @@ def dispatch(manager: Manager, name: str, arguments: Arguments) -> Response:
     return rpc.run_handler(partial(_HANDLERS[name], manager, arguments))
 
 
+def _record(arguments: Arguments, dry_run: bool, step: Callable[[Recorder], str | None]) -> Response:
+    """Run ``step`` on the cluster in ``arguments``, and respond with its result."""
+    return Recorder(pillar.KEY, arguments["cluster"], dry_run).run(step).to_wire()
+
+
 def _describe_clusters(manager: Manager, arguments: Arguments) -> Response:
     """
     Describe the requested clusters, or all that are declared present.
@@ -48,10 +58,10 @@ def _describe_clusters(manager: Manager, arguments: Arguments) -> Response:
             raise InputError(f"clusters: pillar does not declare {name} as present.{hint}")
     descriptions = {}
     for name in arguments["clusters"] or present:
-        dry_run = edits.converge(partial(clusters.ensure_present, manager, name), test=True)
+        dry_run = _ensure_cluster_present(manager, {"cluster": name, "test": True})
         cluster = present[name]
         descriptions[name] = {
-            "changes": dry_run["changes"],
+            "dry_run": dry_run,
             "nodes": {node.minion or node_name: node_name for node_name, node in cluster.nodes.items()},
             "kind": cluster.kind,
             "kubeconfig": bool(cluster.kubeconfig),
@@ -64,26 +74,36 @@ def _describe_clusters(manager: Manager, arguments: Arguments) -> Response:
     return {"clusters": descriptions, "has_vms": has_vms, "timeouts": config.timeouts.model_dump()}
 
 
+def _converge_vms(manager: Manager, arguments: Arguments) -> Response:
+    """Call ``proxmox_vm.converge``, and respond with each VM's typed result, by name."""
+    try:
+        with context.activate(context.current() or context.PlanContext()):
+            report = manager.functions["proxmox_vm.converge"](arguments["names"], arguments["test"])
+    except CommandExecutionError as error:
+        raise EstateError(error.error) from error
+    return {"vms": {name: vm[TYPED_KEY] for name, vm in report["vms"].items()}}
+
+
 def _ensure_cluster_present(manager: Manager, arguments: Arguments) -> Response:
-    step = partial(clusters.ensure_present, manager, arguments["cluster"])
-    return dict(edits.converge(step, arguments["test"]))
+    step = partial(clusters.ensure_present, manager, arguments["cluster"], list_fields=True)
+    return _record(arguments, arguments["test"], step)
 
 
 def _ensure_cluster_absent(manager: Manager, arguments: Arguments) -> Response:
     step = partial(clusters.ensure_absent, manager, arguments["cluster"])
-    return dict(edits.converge(step, arguments["test"]))
+    return _record(arguments, arguments["test"], step)
 
 
 def _wait_until_active(manager: Manager, arguments: Arguments) -> Response:
     step = partial(
         clusters.wait_until_active, manager, arguments["cluster"], recently_changed=arguments["is_moving"]
     )
-    return dict(edits.converge(step, arguments["test"]))
+    return _record(arguments, arguments["test"], step)
 
 
 def _ensure_kubeconfig(manager: Manager, arguments: Arguments) -> Response:
     step = partial(kubeconfig.ensure_kubeconfig, manager, arguments["cluster"], None)
-    return dict(edits.converge(step, arguments["test"]))
+    return _record(arguments, arguments["test"], step)
 
 
 def _plan_nodes(manager: Manager, arguments: Arguments) -> Response:
@@ -93,15 +113,18 @@ def _plan_nodes(manager: Manager, arguments: Arguments) -> Response:
     members = nodes.fetch_members(client, cluster) if cluster else {}
     declared_cluster = manager.declared_cluster(arguments["cluster"])
 
-    def plan_node(name: str, facts: Arguments) -> Response:
+    def plan_node(name: str, facts: Arguments | None) -> Response:
         declared = declared_cluster.nodes[name]
-        if nodes.needs_join(name, declared, cluster, members, facts):
-            if not declared_cluster.install_docker:
+        recorder = Recorder(pillar.KEY, arguments["cluster"], dry_run=True)
+        must_join = nodes.needs_join(name, declared, cluster, members, facts)
+        if must_join:
+            if facts and not declared_cluster.install_docker:
                 agent.require_docker(facts)
-            return {"join": True, "changes": {"node": {"old": None, "new": ", ".join(declared.roles)}}}
-        dry_run = edits.Edits(test=True)
-        nodes.sync_labels_and_taints(client, name, declared, members[name], dry_run)
-        return {"join": False, "changes": dry_run.changes}
+            recorder.apply(nodes.describe_join(recorder, name, declared))
+            nodes.list_registered_labels(recorder, name, declared)
+        else:
+            nodes.sync_labels_and_taints(client, name, declared, members[name], recorder)
+        return {**recorder.result().to_wire(), "join": must_join}
 
     facts_by_node = arguments["facts"]
     return {
@@ -112,20 +135,27 @@ def _plan_nodes(manager: Manager, arguments: Arguments) -> Response:
 
 
 def _seal_invitations(manager: Manager, arguments: Arguments) -> Response:
-    """Return a sealed invitation for each node, by minion id. ``keys`` holds public keys by node name."""
-    client = manager.client
+    """
+    Return a sealed invitation for each node, by minion id. ``keys`` holds public keys by node name.
+
+    A node cannot join without one, so this is where a saved plan limits the registrations.
+    """
     declared_nodes = manager.declared_cluster(arguments["cluster"]).nodes
-    invitation = tokens.build_invitation(manager, require_cluster(client, arguments["cluster"]))
-    return {
-        "invitations": {
-            declared_nodes[name].minion or name: {
+    invitations = {}
+
+    def invite() -> None:
+        invitation = tokens.build_invitation(manager, require_cluster(manager.client, arguments["cluster"]))
+        for name, public_key in arguments["keys"].items():
+            invitations[declared_nodes[name].minion or name] = {
                 "name": name,
                 "node": nodes.registration_settings(declared_nodes[name]),
                 "sealed": seal(public_key, invitation, agent.SEALING_PURPOSE),
             }
-            for name, public_key in arguments["keys"].items()
-        }
-    }
+
+    recorder = Recorder(pillar.KEY, arguments["cluster"], dry_run=False)
+    joins = [nodes.describe_join(recorder, name, declared_nodes[name]) for name in arguments["keys"]]
+    recorder.apply_all(joins, invite)
+    return {"invitations": invitations}
 
 
 def _confirm_registration(manager: Manager, arguments: Arguments) -> Response:
@@ -139,10 +169,8 @@ def _confirm_registration(manager: Manager, arguments: Arguments) -> Response:
     def confirm_node(name: str) -> Response:
         if name in missing or name not in members:
             raise EstateError(nodes.describe_join_timeout(client))
-        nodes.sync_labels_and_taints(
-            client, name, declared_nodes[name], members[name], edits.Edits(test=False)
-        )
-        return {}
+        step = partial(nodes.sync_labels_and_taints, client, name, declared_nodes[name], members[name])
+        return _record(arguments, False, step)
 
     return {"nodes": {name: rpc.run_handler(partial(confirm_node, name)) for name in arguments["nodes"]}}
 
@@ -156,12 +184,17 @@ def _set_restricted_labels(manager: Manager, arguments: Arguments) -> Response:
     responses = {}
     for name, declared in manager.declared_cluster(cluster_name).nodes.items():
         step = partial(nodes.set_restricted_labels, client, cluster, name, declared)
-        responses[name] = rpc.run_handler(partial(edits.converge, step, test))
+        responses[name] = rpc.run_handler(partial(_record, arguments, test, step))
     return {"nodes": responses}
 
 
 def _read_host_facts(manager: Manager, arguments: Arguments) -> Response:
     return {"facts": agent.NodeHost(manager.opts).read_facts(arguments["kind"])}
+
+
+def _install_docker(manager: Manager, arguments: Arguments) -> Response:
+    formula = FormulaRun(manager.functions, pillar.KEY, arguments["cluster"], "rancher.docker")
+    return run_unit(formula.run, arguments["test"]).to_wire()
 
 
 def _create_sealing_key(manager: Manager, arguments: Arguments) -> Response:
@@ -179,6 +212,7 @@ def _join_cluster(manager: Manager, arguments: Arguments) -> Response:
 _HANDLERS: dict[str, Callable[[Manager, Arguments], Response]] = {
     # These run on the manager.
     "describe": _describe_clusters,
+    "vms": _converge_vms,
     "cluster": _ensure_cluster_present,
     "absent": _ensure_cluster_absent,
     "standing": _plan_nodes,
@@ -189,6 +223,7 @@ _HANDLERS: dict[str, Callable[[Manager, Arguments], Response]] = {
     "kubeconfig": _ensure_kubeconfig,
     # These run on a node, and need no pillar.
     "facts": _read_host_facts,
+    "docker": _install_docker,
     "key": _create_sealing_key,
     "join": _join_cluster,
 }

@@ -20,7 +20,8 @@ from saltext_estate.core.config import safe_yaml
 from saltext_estate.core.errors import EstateError, InputError, TransientError
 from saltext_estate.core.host import file_io, locks
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action, Change, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 
 from .client import FORBIDDEN_OR_NOT_FOUND, RancherClient, poll
 from .lookup import find_cluster, require_cluster
@@ -28,6 +29,9 @@ from .manager import Manager
 
 log = logging.getLogger(__name__)
 
+_KIND = "kubeconfig"
+# A plan that renews a kubeconfig also allows revoking whichever token that leaves over, even after a kill.
+_REVOCATION = {"token": "revoked"}
 _RECORD_VERSION = 1
 # How far a token's creation time can be from the time of its request, allowing for clock skew.
 _CREATION_WINDOW = timedelta(minutes=5)
@@ -41,7 +45,7 @@ class KubeconfigSummary(NamedTuple):
     token_name: str | None  # None if Rancher's setting kubeconfig-generate-token is off
 
 
-def ensure_kubeconfig(manager: Manager, name: str, path_argument: str | None, edits: Edits) -> None:
+def ensure_kubeconfig(manager: Manager, name: str, path_argument: str | None, recorder: Recorder) -> None:
     """Keep a valid kubeconfig for the cluster ``name`` at ``path_argument``, or at the path in pillar."""
     configured_path = path_argument or manager.declared_cluster(name).kubeconfig
     if not configured_path or not str(configured_path).startswith("/"):
@@ -50,7 +54,7 @@ def ensure_kubeconfig(manager: Manager, name: str, path_argument: str | None, ed
         )
     client = manager.client
     path = Path(configured_path)
-    cluster = find_cluster(client, name) if edits.test else require_cluster(client, name)
+    cluster = find_cluster(client, name) if recorder.dry_run else require_cluster(client, name)
     cluster_id = cluster.id if cluster else None
     client.cache_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     file = KubeconfigFile(client, name, path)
@@ -58,20 +62,29 @@ def ensure_kubeconfig(manager: Manager, name: str, path_argument: str | None, ed
     with locks.file_lock(
         client.cache_folder / "kubeconfig.lock", 3 * client.access.timeouts.api, busy_message
     ):
-        file.revoke_leftover_token(edits)
+        file.revoke_leftover_token(recorder)
         summary = file.read()
         stale_reason = _stale_reason(client, summary, cluster_id) if summary else None
         if summary and not stale_reason:
             log.debug("The kubeconfig %s is still valid", path)
             mode = stat.S_IMODE(path.stat().st_mode)
             if mode != 0o600:
-                edits.do(f"mode of {path}", f"{mode:04o}", "0600", lambda: path.chmod(0o600))
+                attributes = {f"mode of {path}": describe_change(f"{mode:04o}", "0600")}
+                recorder.update(_KIND, str(path), attributes, lambda: path.chmod(0o600))
             return
         log.debug("The kubeconfig %s needs renewal: it is %s", path, stale_reason or "missing")
-        edits.do(str(path), stale_reason, "a new one", lambda: file.renew(str(cluster_id), edits))
-        if edits.test and summary and summary.token_name:
-            edits.do(f"token {summary.token_name}", "valid", "revoked")
-        file.revoke_leftover_token(edits)
+        renewal = recorder.describe(
+            Action.UPDATE if summary else Action.CREATE,
+            _KIND,
+            str(path),
+            {"": describe_change(stale_reason, "a new one")},
+            desired={"": "renewed", **_REVOCATION},
+            path=[str(path)],
+        )
+        recorder.apply(renewal, lambda: file.renew(str(cluster_id), recorder))
+        if recorder.dry_run and summary and summary.token_name:
+            recorder.apply(file.describe_revocation(recorder, summary.token_name))
+        file.revoke_leftover_token(recorder)
 
 
 def _parse_kubeconfig(text: str, cluster_name: str, source: object) -> KubeconfigSummary:
@@ -134,7 +147,12 @@ class KubeconfigFile:
         text = file_io.read_text(self._path, str(self._path)) if self._path.exists() else ""
         return _parse_kubeconfig(text, self._cluster_name, self._path) if text.strip() else None
 
-    def revoke_leftover_token(self, edits: Edits) -> None:
+    def describe_revocation(self, recorder: Recorder, token_name: str) -> Change:
+        """Return the revocation of a token that this file no longer holds."""
+        attributes = {f"token {token_name}": describe_change("valid", "revoked")}
+        return recorder.describe(Action.UPDATE, _KIND, str(self._path), attributes, desired=_REVOCATION)
+
+    def revoke_leftover_token(self, recorder: Recorder) -> None:
         """End a recorded renewal: revoke the old token if the new one was saved, or else the new one."""
         record = file_io.read_cache(self._record_path, _RECORD_VERSION)
         if not record:
@@ -150,23 +168,23 @@ class KubeconfigFile:
                 and abs(_parse_time(created) - _parse_time(record["at"])) < _CREATION_WINDOW
             ]
             if len(leftovers) > 1:  # the user may have made one of them, so none is revoked
-                edits.warnings.append(f"One of the tokens {', '.join(leftovers)} may be unused.")
+                recorder.warnings.append(f"One of the tokens {', '.join(leftovers)} may be unused.")
                 leftovers = []
         log.debug(
             "The renewal of %s that began at %s left these tokens: %s", self._path, record["at"], leftovers
         )
         for name in filter(None, leftovers):
-            edits.do(f"token {name}", "valid", "revoked", partial(self._revoke, name))
-        if not edits.test:
+            recorder.apply(self.describe_revocation(recorder, name), partial(self._revoke, name))
+        if not recorder.dry_run:
             self._record_path.unlink()
 
-    def renew(self, cluster_id: str, edits: Edits) -> None:
+    def renew(self, cluster_id: str, recorder: Recorder) -> None:
         """Request a new kubeconfig and save it. Call ``revoke_leftover_token`` afterwards."""
-        attempt = partial(self._attempt_renewal, cluster_id, edits)
+        attempt = partial(self._attempt_renewal, cluster_id, recorder)
         poll(attempt, self._client.access.timeouts.api, also_on=(UnknownOutcomeError,))
 
-    def _attempt_renewal(self, cluster_id: str, edits: Edits) -> None:
-        self.revoke_leftover_token(edits)
+    def _attempt_renewal(self, cluster_id: str, recorder: Recorder) -> None:
+        self.revoke_leftover_token(recorder)
         old_token = self._read_token_name()
         requested_at = datetime.now(timezone.utc).isoformat()
         record = {"old": old_token, "before": list(self._fetch_creation_times()), "at": requested_at}
@@ -184,7 +202,7 @@ class KubeconfigFile:
             _parse_kubeconfig(response["config"], self._cluster_name, "Rancher's answer")
             file_io.write_atomic(self._path.resolve(), response["config"].encode())
         except EstateError:
-            self.revoke_leftover_token(Edits(test=False))
+            self.revoke_leftover_token(Recorder(recorder.system, recorder.scope, dry_run=False))
             raise
 
     def _read_token_name(self) -> str | None:

@@ -35,6 +35,11 @@ class LiveCluster(NamedTuple):
         return f"{V1_CLUSTERS_PATH}/{NAMESPACE}/{self.name}"
 
 
+def get_uid(resource: JsonObject) -> str:
+    """Return what tells a cluster of either API from a later one of the same name."""
+    return str(resource.get("metadata", {}).get("uid") or resource.get("uuid") or resource.get("id"))
+
+
 def find_cluster(client: RancherClient, name: str) -> LiveCluster | None:
     """Return the cluster with this name from either API, or None."""
     try:

@@ -16,7 +16,8 @@ from saltext_estate.core.config.diagnostics import did_you_mean
 from saltext_estate.core.errors import DeadlineError, EstateError, InputError, TransientError
 from saltext_estate.core.net import node_labels
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action, Change, Diff, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.rancher.join import agent, tokens
 
 from .client import JsonObject, RancherClient, poll
@@ -32,6 +33,7 @@ _ROLE_FIELDS = {"etcd": "etcd", "controlplane": "controlPlane", "worker": "worke
 _ROLE_LABELS = {"etcd": "etcd-role", "controlplane": "control-plane-role", "worker": "worker-role"}
 _STATES_IN_KUBERNETES = ("active", "cordoned", "draining", "drained", "unavailable")
 _PLACEHOLDER_LABEL_VALUE = "pending"
+_KIND = "node"
 
 
 class Member(NamedTuple):
@@ -105,14 +107,19 @@ def needs_join(
     declared: Node,
     cluster: LiveCluster | None,
     members: Mapping[str, Member],
-    facts: Mapping[str, Any],
+    facts: Mapping[str, Any] | None,
 ) -> bool:
     """
     Return whether the agent must be started on a host. ``facts`` come from ``NodeHost.read_facts``.
 
-    Raise InputError if registering the host would damage this cluster or another one.
+    Raise InputError if registering the host would damage this cluster or another one. A host that does not
+    answer yet has no facts, and must join unless Rancher has it.
     """
     member = members.get(name)
+    if member:
+        _check_roles(name, declared, member)
+    if facts is None:
+        return not member
     machine_id = facts["machine_id"]
     started_joining_here = bool(cluster and facts["cluster"] == cluster.id)
     log.debug(
@@ -124,7 +131,6 @@ def needs_join(
         bool(machine_id),
     )
     if member:
-        _check_roles(name, declared, member)
         if member.machine_id and member.machine_id != machine_id:
             raise InputError(
                 f"Rancher has another machine named {name}. If that host is gone, delete it in Rancher."
@@ -184,9 +190,7 @@ def _parse_taint(text: str) -> JsonObject:
     return {"key": key, "value": value, "effect": effect}
 
 
-def _diff_labels_and_taints(
-    declared: Node, resource: JsonObject
-) -> tuple[dict[str, tuple[Any, str]], JsonObject]:
+def _diff_labels_and_taints(declared: Node, resource: JsonObject) -> tuple[dict[str, Diff], JsonObject]:
     """
     Return the old and new value of each label and taint that differs, and the body of the update.
 
@@ -195,7 +199,7 @@ def _diff_labels_and_taints(
     labels = resource.get("labels") or {}
     taints = {(taint["key"], taint["effect"]): taint for taint in resource.get("taints") or ()}
     differences = {
-        f"label {key}": (labels.get(key), value)
+        f"label {key}": describe_change(labels.get(key), value)
         for key, value in declared.labels.items()
         if labels.get(key) != value
     }
@@ -203,7 +207,7 @@ def _diff_labels_and_taints(
         identity = (new_taint["key"], new_taint["effect"])
         old_value = taints[identity].get("value", "") if identity in taints else None
         if old_value != new_taint["value"]:
-            differences[f"taint {':'.join(identity)}"] = (old_value, new_taint["value"])
+            differences[f"taint {':'.join(identity)}"] = describe_change(old_value, new_taint["value"])
             taints[identity] = new_taint
     return differences, {"labels": labels | declared.labels, "taints": list(taints.values())}
 
@@ -235,7 +239,7 @@ def _write_labels_and_taints(client: RancherClient, name: str, declared: Node, p
 
 
 def sync_labels_and_taints(
-    client: RancherClient, name: str, declared: Node, member: Member, edits: Edits
+    client: RancherClient, name: str, declared: Node, member: Member, recorder: Recorder
 ) -> None:
     """Set a node's declared labels and taints. Until Kubernetes has it, those it registered with apply."""
     if not member.is_in_kubernetes:
@@ -243,10 +247,27 @@ def sync_labels_and_taints(
         return
     differences, _ = _diff_labels_and_taints(declared, member.resource)
     log.debug("Node %s differs from pillar in %s", name, list(differences))
-    if differences and not edits.test:
-        _write_labels_and_taints(client, name, declared, f"/v3/nodes/{member.resource['id']}")
-    for item, (old, new) in differences.items():
-        edits.do(item, old, new)
+    if differences:
+        path = f"/v3/nodes/{member.resource['id']}"
+        recorder.update(
+            _KIND, name, differences, partial(_write_labels_and_taints, client, name, declared, path)
+        )
+
+
+def describe_join(recorder: Recorder, name: str, declared: Node) -> Change:
+    """Return a node's registration. It also binds the labels and taints, which may be set only afterwards."""
+    differences, _ = _diff_labels_and_taints(declared, {})
+    desired = {"": declared, **{item: values["new"] for item, values in differences.items()}}
+    attributes = {"": describe_change(None, ", ".join(declared.roles))}
+    return recorder.describe(Action.CREATE, _KIND, name, attributes, desired=desired, path=[_KIND])
+
+
+def list_registered_labels(recorder: Recorder, name: str, declared: Node) -> None:
+    """Record the labels and taints that a node gets by registering."""
+    labels = registration_settings(declared)["labels"]
+    differences, _ = _diff_labels_and_taints(declared.model_copy(update={"labels": labels}), {})
+    if differences:
+        recorder.create(_KIND, name, differences)
 
 
 def registration_settings(declared: Node) -> JsonObject:
@@ -256,22 +277,22 @@ def registration_settings(declared: Node) -> JsonObject:
 
 
 def set_restricted_labels(
-    client: RancherClient, cluster: LiveCluster | None, name: str, declared: Node, edits: Edits
+    client: RancherClient, cluster: LiveCluster | None, name: str, declared: Node, recorder: Recorder
 ) -> None:
     """Set the labels that ``registration_settings`` leaves out, waiting until Kubernetes has the node."""
     restricted = node_labels.restricted_labels(declared.labels)
     if not restricted:
         return
-    if cluster and not edits.test:
+    if cluster and not recorder.dry_run:
         sync_labels_and_taints(
-            client, name, declared, _wait_until_in_kubernetes(client, cluster, name), edits
+            client, name, declared, _wait_until_in_kubernetes(client, cluster, name), recorder
         )
         return
     member = fetch_members(client, cluster).get(name) if cluster else None
     current = (member.resource.get("labels") if member else None) or {}
     for key, value in restricted.items():
         if current.get(key) != value:
-            edits.do(f"label {key}", current.get(key), value)
+            recorder.update(_KIND, name, {f"label {key}": describe_change(current.get(key), value)})
 
 
 def _wait_until_in_kubernetes(client: RancherClient, cluster: LiveCluster, name: str) -> Member:
@@ -301,7 +322,7 @@ def _declared_node(manager: Manager, cluster_name: str, name: str) -> Node:
     return declared_nodes[name]
 
 
-def ensure_registered(manager: Manager, cluster_name: str, name: str, edits: Edits) -> None:
+def ensure_registered(manager: Manager, cluster_name: str, name: str, recorder: Recorder) -> None:
     """
     Ensure that a node is registered and has its labels and taints.
 
@@ -309,7 +330,9 @@ def ensure_registered(manager: Manager, cluster_name: str, name: str, edits: Edi
     """
     client = manager.client
     declared = _declared_node(manager, cluster_name, name)
-    cluster = find_cluster(client, cluster_name) if edits.test else require_cluster(client, cluster_name)
+    cluster = (
+        find_cluster(client, cluster_name) if recorder.dry_run else require_cluster(client, cluster_name)
+    )
     members = fetch_members(client, cluster) if cluster else {}
     if (declared.minion or name) == manager.opts["id"]:
         host = agent.NodeHost(manager.opts)
@@ -317,15 +340,15 @@ def ensure_registered(manager: Manager, cluster_name: str, name: str, edits: Edi
         if needs_join(name, declared, cluster, members, facts):
             agent.require_docker(facts)
             join = partial(_join_this_host, manager, host, cluster_name, name, declared)
-            edits.do("node", None, ", ".join(declared.roles), join)
-            set_restricted_labels(client, cluster, name, declared, edits)
+            recorder.apply(describe_join(recorder, name, declared), join)
+            set_restricted_labels(client, cluster, name, declared, recorder)
             return
     if name not in members:
         raise EstateError(f"{name} has not registered with {cluster_name}. Use salt-run rancher.provision.")
     _check_roles(name, declared, members[name])
-    sync_labels_and_taints(client, name, declared, members[name], edits)
+    sync_labels_and_taints(client, name, declared, members[name], recorder)
     if not members[name].is_in_kubernetes:
-        set_restricted_labels(client, cluster, name, declared, edits)
+        set_restricted_labels(client, cluster, name, declared, recorder)
 
 
 def _join_this_host(

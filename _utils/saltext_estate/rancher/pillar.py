@@ -17,14 +17,9 @@ from .config import Access, Cluster, RancherConfig
 KEY = "rancher"
 
 
-def applies(pillar: Pillar) -> bool:
-    """Return whether this minion manages Rancher clusters."""
-    return KEY in pillar
-
-
 def check(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) -> None:
     """Add every error in pillar ``rancher`` to ``diagnostics``, for ``estate.validate``."""
-    if applies(pillar):
+    if KEY in pillar:
         _parse(pillar[KEY], diagnostics, resolve)
 
 

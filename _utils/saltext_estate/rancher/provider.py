@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from saltext_estate.core.providers.base import Provider, get_mapping
+from saltext_estate.core.providers.base import Health, Provider, get_mapping
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
     from saltext_estate.core.config.secrets import Resolver
+    from saltext_estate.core.providers.minion import Minion
+    from saltext_estate.core.providers.stage import Snapshot, Stage
+    from saltext_estate.core.providers.stage_run import StageRun
     from saltext_estate.core.runtime.pillar_loader import Pillar
 
 
@@ -46,6 +49,44 @@ class RancherProvider(Provider):
         for cluster in self._clusters(pillar).values():
             nodes = get_mapping(cluster, "nodes")
             yield from (str(get_mapping(nodes, name).get("minion") or name) for name in nodes)
+
+    def pillar_of(self, pillar: Pillar, scopes: Collection[str]) -> dict[str, Any]:
+        """Leave out the other clusters, and whether they may be deleted."""
+        settings = get_mapping(pillar, self.name)
+        clusters = {name: cluster for name, cluster in self._clusters(pillar).items() if name in scopes}
+        allow_delete = settings.get("allow_delete")
+        deletable = allow_delete if isinstance(allow_delete, list) else [allow_delete]
+        shared = {key: value for key, value in settings.items() if key not in ("clusters", "allow_delete")}
+        own = {"clusters": clusters, "allow_delete": [name for name in deletable if str(name) in scopes]}
+        return {self.name: shared | own}
+
+    def claimed_hosts(self, stage: Stage, snapshot: Snapshot) -> Collection[str]:
+        """Return the minions of the selected clusters' nodes."""
+        return [
+            minion
+            for host, scopes in stage.scopes.items()
+            for minion in self.other_minions(self.pillar_of(snapshot.pillars.get(host, {}), scopes))
+        ]
+
+    def run(self, run: StageRun) -> None:
+        """Provision or delete each selected cluster."""
+        from .runner.stage import run_stage
+
+        run_stage(run)
+
+    def handle(self, minion: Minion, operation: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Run one of the handlers, on the manager or on a node."""
+        from . import handlers
+        from .manager import Manager
+
+        manager = Manager(minion.pillar, minion.opts, minion.functions, {})
+        return handlers.dispatch(manager, operation, arguments)
+
+    def check_health(self, minion: Minion, health: Health) -> None:
+        """Report the declared clusters that are not active."""
+        from .health import check_health
+
+        check_health(minion, health)
 
 
 PROVIDERS = [RancherProvider()]

@@ -168,6 +168,11 @@ def describe_patch(live: Mapping[str, Any], patch: Mapping[str, Any]) -> JsonObj
     return {path: describe_change(old, new) for path, old, new in _iter_differences("", live, patch)}
 
 
+def restarts_nodes(patch: Mapping[str, Any]) -> bool:
+    """Return whether ``patch`` changes Kubernetes or its configuration, which Rancher rolls out to nodes."""
+    return RKE_CONFIG in patch or bool({"kubernetesVersion", "rkeConfig"} & set(patch.get("spec", ())))
+
+
 def check_changeable(name: str, changes: Mapping[str, Any]) -> None:
     """Raise InputError for a change that Rancher cannot make to an existing cluster."""
     for path, change in changes.items():

@@ -7,6 +7,7 @@ import itertools
 import re
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -259,5 +260,7 @@ def _cloned_config(source: Vm, vmid: int, parameters: dict[str, str]) -> dict[st
             storage, _, volume = value.partition(":")
             new_volume = re.sub(r"^[a-z]+-[0-9]+", f"vm-{vmid}", volume)
             config[key] = f"{parameters.get('storage', storage)}:{new_volume}"
+    config["smbios1"] = f"uuid={uuid.uuid4()}"
+    config["vmgenid"] = str(uuid.uuid4())
     config["name"] = parameters.get("name", f"Copy-of-VM-{source.name}")
     return config | ({"description": parameters["description"]} if "description" in parameters else {})

@@ -14,8 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from saltext_estate.core.plan.edits import text_of
-
 from estate_lab import PrintLine
 from estate_lab.proxmox.server import Proxmox
 from estate_lab.rancher import node_host
@@ -23,6 +21,7 @@ from estate_lab.rancher.server import Rancher
 from estate_lab.site import Site, write_yaml
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.file_changes import read_or_empty
 
 from .story import run_and_show
 
@@ -59,7 +58,7 @@ class RancherLab:
         """Return a file of a VM for the guest agent, or None. The only file is its minion's public key."""
         if path != "/etc/salt/pki/minion/minion.pub":
             return None
-        return text_of(self.site.root / "daemons" / name / "pki/minion.pub") or None
+        return read_or_empty(self.site.root / "daemons" / name / "pki/minion.pub") or None
 
     def declare(self, **overrides: Any) -> None:
         """Write the pillar: ``overrides`` are merged over the cluster ``workers``."""

@@ -3,6 +3,7 @@
 import pytest
 
 from estate_lab.rancher import node_host
+from saltext_estate.core.plan.result import Result
 
 from .helpers import RKE_CONFIG, ROLES, both_apis, every_kind
 
@@ -105,7 +106,7 @@ def test_deleting_needs_the_name_in_allow_delete(manager):
 def test_the_duty_absent_deletes_only_what_is_allowed_and_only_for_real(manager, rancher):
     def absent(test):
         answer = manager.call("duty", "absent", {"cluster": "workers", "test": test})
-        return answer["result"], answer["changes"], list(rancher.clusters)
+        return answer["result"], Result.from_wire(answer).to_salt()["changes"], list(rancher.clusters)
 
     manager.create_cluster()
     assert absent(False) == (False, {}, ["workers"])
@@ -114,6 +115,13 @@ def test_the_duty_absent_deletes_only_what_is_allowed_and_only_for_real(manager,
     assert absent(True) == (True, gone, ["workers"])
     assert absent(False) == (True, gone, [])
     assert absent(False) == (True, {}, [])
+
+
+def test_a_deletion_that_only_v3_still_shows_is_waited_for(manager, rancher):
+    manager.pillar["allow_delete"] = ["workers"]
+    cluster = rancher.store.add_cluster("c-m-x7k2p9qd", {"name": "workers"})
+    rancher.store.remove_cluster(cluster)
+    assert (manager.apply("cluster_absent"), rancher.clusters, manager.writes()) == ({}, {}, [])
 
 
 def test_local_is_never_deleted_under_any_name(manager, rancher):

@@ -4,8 +4,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from saltext_estate.core.plan.edits import Edits
-
+from saltext_estate.core.plan.changes import to_salt_changes
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
 from saltext_estate.proxmox_vm.config import ProxmoxConfig
@@ -69,11 +69,11 @@ def read_rancher_kubeconfig_renewal(folder: Path):
     kubeconfig_file = kubeconfig.KubeconfigFile(client, "workers", Path("/srv/kube/workers.yaml"))
 
     def revoked(token_in_file):
-        edits = Edits(test=True)
+        recorder = Recorder("rancher", "workers", dry_run=True)
         summary = kubeconfig.KubeconfigSummary("rancher.example.org", "c-m-x7k2p9qd", token_in_file)
         with mock.patch.object(kubeconfig_file, "read", return_value=summary):
-            kubeconfig_file.revoke_leftover_token(edits)
-        return list(edits.changes)
+            kubeconfig_file.revoke_leftover_token(recorder)
+        return list(to_salt_changes(recorder.changes))
 
     return {
         "killed_before_saving": revoked("kubeconfig-u-old"),

@@ -4,20 +4,21 @@ from types import SimpleNamespace
 
 import pytest
 
+from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.errors import InputError
-from saltext_estate.estate import drivers
-from saltext_estate.estate.config import StageConfig
-from saltext_estate.estate.stages import Stage
+from saltext_estate.proxmox_vm.provider import ProxmoxProvider
 
 
 def rancher(nodes, allow_delete=None, **cluster):
     return {"rancher": {"allow_delete": allow_delete, "clusters": {"workers": {"nodes": nodes, **cluster}}}}
 
 
-def make_driver(pillars):
+def validate(pillars):
     deleting = {"proxmox_vm": {"defaults": {"ensure": "absent"}, "vms": {"Node-1": None}}}
     snapshot = SimpleNamespace(opts={"id": "master"}, pillars={"pve": deleting, **pillars})
-    return drivers.of(snapshot, Stage("vms", "proxmox_vm", ["pve"], [], StageConfig()))
+    diagnostics = Diagnostics()
+    ProxmoxProvider().validate_across_hosts("pve", snapshot, diagnostics)
+    diagnostics.raise_errors()
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ def make_driver(pillars):
 )
 def test_the_vm_of_a_declared_node_is_refused(pillars, declaration):
     with pytest.raises(InputError, match=f"pillar proxmox_vm:vms:Node-1 of pve: .* pillar {declaration} "):
-        make_driver(pillars)
+        validate(pillars)
 
 
 @pytest.mark.parametrize(
@@ -48,4 +49,4 @@ def test_the_vm_of_a_declared_node_is_refused(pillars, declaration):
     ids=["another node", "the cluster goes too", "it has moved to another Proxmox"],
 )
 def test_any_other_vm_may_go(pillars):
-    assert make_driver(pillars).hosts == ["pve"]
+    validate(pillars)

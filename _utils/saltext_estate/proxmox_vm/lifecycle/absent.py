@@ -7,40 +7,41 @@ from contextlib import nullcontext
 
 from saltext_estate.core.config.validation import parse_argument
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan import enforcement
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
 from saltext_estate.proxmox_vm.config import parse_vm_name
 
-from . import cloning
+from . import cloning, vm_changes
 
 log = logging.getLogger(__name__)
 
 
-def ensure_absent(cluster: Cluster, name: str, edits: Edits) -> str:
+def ensure_absent(cluster: Cluster, name: str, recorder: Recorder) -> str:
     """Delete the VM ``name`` if it exists, and return the state's comment."""
     name = parse_argument("name", parse_vm_name, name)
     if name in cluster.config.vms and cluster.config.vms[name].ensure == "present":
         raise InputError(f"pillar proxmox_vm:vms:{name} is declared present. Set its ensure to absent.")
     record = cluster.record(name)
-    with nullcontext() if edits.test else record.lock(cluster.config.timeouts.task):
-        if record.read().get("cloning") and not edits.test:
+    with nullcontext() if recorder.dry_run else record.lock(cluster.config.timeouts.task):
+        if record.read().get("cloning") and not recorder.dry_run:
             cloning.wait_for_clone(cluster, name)
         machine, unmanaged = cluster.find_vm(name)
         if machine:
-            _delete(cluster, name, machine, edits)
-        if not edits.test:
+            _delete(cluster, name, machine, recorder)
+        if not recorder.dry_run:
             record.delete()
     if machine:
-        return f"{'Would delete' if edits.test else 'Deleted'} {name} ({machine})."
+        return f"{'Would delete' if recorder.dry_run else 'Deleted'} {name} ({machine})."
     if not cluster.inventory.entries or cluster.inventory.unreadable:
-        edits.warnings.append(f"Some VMs cannot be read, so {name} may still exist.")
+        recorder.warnings.append(f"Some VMs cannot be read, so {name} may still exist.")
     if unmanaged:
         return f"{unmanaged[0]} is named {name}, but was not made by this pack, so it is left alone."
     return f"{name} is already absent."
 
 
-def _delete(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> None:
+def _delete(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> None:
     """Power the VM off, and delete it with its disks."""
     client = cluster.client
     if name not in cluster.deletable_names:
@@ -48,9 +49,12 @@ def _delete(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> None
     if machine.config.get("protection") == "1":
         raise EstateError(f"{name} ({machine}) is protected. To delete it, turn that off in Proxmox.")
     log.debug("%s (%s) is in allow_delete and is not protected", name, machine)
-    if "lock" in machine.config and not edits.test:
+    if "lock" in machine.config and not recorder.dry_run:
         cluster.wait_until_unlocked(machine.vmid, cluster.config.timeouts.lock)
+    deletion = vm_changes.describe_deletion(recorder, machine)
     if client.is_running(machine):
+        if not recorder.dry_run:
+            enforcement.require_planned([deletion])  # a namesake must not even be stopped
         stop_path = f"{machine.path}/status/stop"
-        edits.do("status", "running", "stopped", lambda: client.run_task("POST", stop_path))
-    edits.do("vm", str(machine), None, lambda: client.run_task("DELETE", machine.path, {"purge": 1}))
+        recorder.apply(vm_changes.describe_stop(recorder), lambda: client.run_task("POST", stop_path))
+    recorder.apply(deletion, lambda: client.run_task("DELETE", machine.path, {"purge": 1}))

@@ -29,6 +29,7 @@ class ConfigDiff:
 
     options_to_send: dict[str, str] = field(default_factory=dict)  # an empty value deletes the option
     changes: dict[str, Any] = field(default_factory=dict)  # the effect of sending them, with secrets masked
+    new_values: dict[str, Any] = field(default_factory=dict)  # those of ``changes``, unmasked
     disk_resizes: dict[str, Any] = field(default_factory=dict)  # the old and new size, by disk
     blockers: list[str] = field(default_factory=list)  # why the declaration cannot be applied
 
@@ -58,6 +59,9 @@ def compare(name: str, vm: Vm, config: Mapping[str, str], password_is_set: bool)
     if vm.cloud_init.model_fields_set and not any("cloudinit" in drive for drive in drives.values()):
         diff.blockers.append("cloud_init would have no effect, as there is no cloud-init drive.")
     _compare_disk_sizes(diff, vm, drives)
+    diff.new_values = {label: change["new"] for label, change in diff.changes.items()}
+    if "cipassword" in diff.options_to_send:
+        diff.new_values["cipassword"] = diff.options_to_send["cipassword"]
     diff.changes = Redactor().mask_changes(diff.changes)  # an option such as args can hold a password
     return diff
 

@@ -2,42 +2,48 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from contextlib import nullcontext
+from functools import partial
 
 from saltext_estate.core.config.diagnostics import did_you_mean, format_names
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.net.rest_api import ApiError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan import context, enforcement
+from saltext_estate.core.plan.changes import Action, Change, to_salt_changes
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine, TaskFailedError
-from saltext_estate.proxmox_vm.cluster import Cluster
+from saltext_estate.proxmox_vm.cluster import Cluster, VmMatches
+from saltext_estate.proxmox_vm.pillar import KEY
 
-from . import cloning, comparison
+from . import cloning, comparison, vm_changes
 
 log = logging.getLogger(__name__)
 
 _MAX_ATTEMPTS = 5  # when other clients take the same id, or write the same configuration
 
 
-def ensure_present(cluster: Cluster, name: str, edits: Edits) -> str:
+def ensure_present(cluster: Cluster, name: str, recorder: Recorder) -> str:
     """Create or update the VM ``name``, and return the state's comment."""
     vms = cluster.config.vms
     if name not in vms:
         raise InputError(f"pillar proxmox_vm:vms has no {name}.{did_you_mean(name, vms)}")
     if vms[name].ensure == "absent":
         raise InputError(f"pillar proxmox_vm:vms:{name} is declared absent.")
-    with nullcontext() if edits.test else cluster.record(name).lock(cluster.config.timeouts.task):
-        if edits.test:
-            machine = _find_or_plan_clone(cluster, name, edits)
+    with nullcontext() if recorder.dry_run else cluster.record(name).lock(cluster.config.timeouts.task):
+        if recorder.dry_run:
+            machine = _find_or_plan_clone(cluster, name, recorder)
         else:
-            machine = _find_or_clone(cluster, name, edits)
+            machine = _find_or_clone(cluster, name, recorder)
         if machine is None:
             return f"Would clone {name} from {vms[name].template}."
-        machine = _update(cluster, name, machine, edits)
-    if "vm" in edits.changes:
-        summary = "cloned"
-    elif edits.changes:
-        summary = f"{'would change' if edits.test else 'changed'} {format_names(list(edits.changes))}"
+        machine = _update(cluster, name, machine, recorder)
+    if any(change.action is Action.CREATE for change in recorder.changes):
+        summary = "would finish its clone" if recorder.dry_run else "cloned"
+    elif recorder.changes:
+        labels = list(to_salt_changes(recorder.changes))
+        summary = f"{'would change' if recorder.dry_run else 'changed'} {format_names(labels)}"
     else:
         summary = "already as declared"
     comment = f"{name} ({machine}): {summary}."
@@ -47,7 +53,11 @@ def ensure_present(cluster: Cluster, name: str, edits: Edits) -> str:
 
 
 def start_clone_if_missing(cluster: Cluster, name: str) -> None:
-    """Start the clone of a VM that does not exist. ``ensure_present`` later waits for it and continues."""
+    """
+    Start the clone of a VM that does not exist. ``ensure_present`` later waits for it and continues.
+
+    Raises PlanExceededError unless any saved plan allows all of that VM's changes.
+    """
     if cluster.inventory.vmids_named(name):
         return
     record = cluster.record(name)
@@ -56,35 +66,52 @@ def start_clone_if_missing(cluster: Cluster, name: str) -> None:
             return
         cluster.inventory.refresh()
         matches = cluster.find_vm(name)
-        if not matches.managed:
-            cloning.start_clone(cluster, name, cloning.check_cloneable(cluster, name, matches))
+        if matches.managed:
+            return
+        if context.current_allowed() is not None:
+            preview = Recorder(KEY, name, dry_run=True).run(partial(ensure_present, cluster, name))
+            enforcement.require_planned(preview.changes)
+        _request_clone(cluster, name, matches)
 
 
-def _report_clone(cluster: Cluster, name: str, edits: Edits) -> None:
-    edits.do("vm", None, f"clone of {cluster.config.vms[name].template}")
+def _request_clone(cluster: Cluster, name: str, matches: VmMatches) -> None:
+    """Send a clone request. It has a recorder of its own, as a clone is reported only once it has ended."""
+    template = cloning.check_cloneable(cluster, name, matches)
+    recorder = Recorder(KEY, name, dry_run=False)
+    clone = vm_changes.describe_clone(recorder, cluster.config.vms[name])
+    recorder.apply(clone, partial(cloning.start_clone, cluster, name, template))
 
 
-def _find_or_plan_clone(cluster: Cluster, name: str, edits: Edits) -> Machine | None:
+def _report_clone(cluster: Cluster, name: str, recorder: Recorder) -> None:
+    recorder.apply(vm_changes.describe_clone(recorder, cluster.config.vms[name]))
+
+
+def _find_or_plan_clone(cluster: Cluster, name: str, recorder: Recorder) -> Machine | None:
     """In a dry run, return the VM. If it is missing, report the changes against its template instead."""
     vm = cluster.config.vms[name]
     matches = cluster.find_vm(name)
     recorded = cluster.record(name).read()
     if matches.managed and matches.managed.config.get("lock") != "clone":
+        if recorded.get("cloning"):  # the real run is the first to see its end
+            _report_clone(cluster, name, recorder)
         return matches.managed
     is_being_cloned = matches.managed or (recorded.get("cloning") and not matches.unmanaged)
     if is_being_cloned:
         template = cluster.inventory.find_template(str(vm.template))
     else:
         template = cloning.check_cloneable(cluster, name, matches)
-    _report_clone(cluster, name, edits)
+    _report_clone(cluster, name, recorder)
     diff = comparison.compare(name, vm, template.config | {"name": name}, password_is_set=False)
-    edits.changes |= diff.changes | {f"{disk}.size": sizes for disk, sizes in diff.disk_resizes.items()}
+    if diff.changes:
+        recorder.apply(vm_changes.describe_options(recorder, diff))
+    for disk, sizes in diff.disk_resizes.items():
+        recorder.apply(vm_changes.describe_resize(recorder, disk, sizes))
     if vm.started:
-        edits.do("status", "stopped", "running")
+        recorder.apply(vm_changes.describe_start(recorder))
     return None
 
 
-def _find_or_clone(cluster: Cluster, name: str, edits: Edits) -> Machine:
+def _find_or_clone(cluster: Cluster, name: str, recorder: Recorder) -> Machine:
     """Return the VM, after finishing a recorded clone or making a new one if necessary."""
     record = cluster.record(name)
     for attempt in range(_MAX_ATTEMPTS + 1):  # the extra round waits for the last clone
@@ -92,7 +119,7 @@ def _find_or_clone(cluster: Cluster, name: str, edits: Edits) -> Machine:
         if was_cloning:
             warning = cloning.wait_for_clone(cluster, name)
             if warning:
-                edits.warnings.append(warning)
+                recorder.warnings.append(warning)
         matches = cluster.find_vm(name)
         if not (matches.managed or was_cloning):
             cluster.inventory.refresh()  # another job may have made it since the list was read
@@ -100,14 +127,14 @@ def _find_or_clone(cluster: Cluster, name: str, edits: Edits) -> Machine:
         machine = matches.managed
         if machine:
             if was_cloning:
-                _report_clone(cluster, name, edits)
+                _report_clone(cluster, name, recorder)
             if was_cloning or record.read().get("vmid") != machine.vmid:
                 record.write(vmid=machine.vmid)
             if machine.config.get("lock") == "clone":
                 return _reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.task)
             return machine
         if attempt < _MAX_ATTEMPTS:
-            cloning.start_clone(cluster, name, cloning.check_cloneable(cluster, name, matches))
+            _request_clone(cluster, name, matches)
     raise EstateError(
         f"{name}: {_MAX_ATTEMPTS} clone requests in a row lost their id to another client, "
         "or got no answer. Run again."
@@ -136,7 +163,7 @@ def _compare_or_raise(cluster: Cluster, name: str, machine: Machine) -> comparis
     return diff
 
 
-def _update(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> Machine:
+def _update(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> Machine:
     """Apply the options, disk sizes and power state, and return the VM as it was last read."""
     client = cluster.client
     timeouts = cluster.config.timeouts
@@ -154,57 +181,58 @@ def _update(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> Mach
     )
     if not (diff.options_to_send or diff.disk_resizes) and is_running == should_run:
         return machine
-    if "lock" in machine.config and not edits.test:
+    if "lock" in machine.config and not recorder.dry_run:
         machine = _reread_when_unlocked(cluster, name, machine, timeouts.lock)
         diff = _compare_or_raise(cluster, name, machine)
         is_running = client.is_running(machine)
 
-    def change(label: str, old: str, new: str, method: str, endpoint: str, **parameters: object) -> None:
-        edits.do(label, old, new, lambda: client.run_task(method, f"{machine.path}/{endpoint}", parameters))
+    def send(change: Change, method: str, endpoint: str, **parameters: object) -> None:
+        recorder.apply(change, lambda: client.run_task(method, f"{machine.path}/{endpoint}", parameters))
 
     if is_running and not should_run:
-        change("status", "running", "stopped", "POST", "status/shutdown", timeout=int(timeouts.shutdown))
-    if edits.test:
-        edits.changes |= diff.changes
-    else:
-        _write_options(cluster, name, machine, edits)
+        send(vm_changes.describe_stop(recorder), "POST", "status/shutdown", timeout=int(timeouts.shutdown))
+    _write_options(cluster, name, machine, recorder)
     for disk, sizes in diff.disk_resizes.items():
-        change(f"{disk}.size", sizes["old"], sizes["new"], "PUT", "resize", disk=disk, size=sizes["new"])
-    if not edits.test:
-        machine = _read_back(cluster, name, machine, edits)
+        send(vm_changes.describe_resize(recorder, disk, sizes), "PUT", "resize", disk=disk, size=sizes["new"])
+    if not recorder.dry_run:
+        machine = _read_back(cluster, name, machine, recorder)
     if should_run and not is_running:
-        change("status", "stopped", "running", "POST", "status/start")
-        if machine.pending_options and not edits.test:  # the start has applied them
+        send(vm_changes.describe_start(recorder), "POST", "status/start")
+        if machine.pending_options and not recorder.dry_run:  # the start has applied them
             return client.read_vm(machine.node, machine.vmid)
     return machine
 
 
-def _write_options(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> None:
+def _write_options(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> None:
     """Send the options that differ. If another client wrote first, read the VM and compare again."""
     for attempt in range(1, _MAX_ATTEMPTS + 1):
         diff = _compare_or_raise(cluster, name, machine)
         if not diff.options_to_send:
             return
-        parameters = {option: value for option, value in diff.options_to_send.items() if value}
-        options_to_delete = [option for option in diff.options_to_send if option not in parameters]
-        if options_to_delete:
-            parameters["delete"] = ",".join(options_to_delete)
-        parameters["digest"] = machine.config["digest"]
         try:
-            cluster.client.run_task("POST", f"{machine.path}/config", parameters)
+            change = vm_changes.describe_options(recorder, diff)
+            recorder.apply(change, partial(_send_options, cluster, name, machine, diff.options_to_send))
+            return
         except (ApiError, TaskFailedError) as error:
             if "checksum mismatch" not in str(error) or attempt == _MAX_ATTEMPTS:
                 raise
             log.debug("Another client changed %s (%s) during attempt %d", name, machine, attempt)
             machine = _reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.lock)
-            continue
-        edits.changes |= diff.changes
-        if "cipassword" in parameters:
-            cluster.record(name).store_password_digest(machine.vmid, parameters["cipassword"])
-        return
 
 
-def _read_back(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> Machine:
+def _send_options(cluster: Cluster, name: str, machine: Machine, options: dict[str, str]) -> None:
+    """Write options, unless the VM has changed since it was read. An empty value deletes its option."""
+    parameters = {option: value for option, value in options.items() if value}
+    options_to_delete = [option for option in options if option not in parameters]
+    if options_to_delete:
+        parameters["delete"] = ",".join(options_to_delete)
+    parameters["digest"] = machine.config["digest"]
+    cluster.client.run_task("POST", f"{machine.path}/config", parameters)
+    if "cipassword" in parameters:
+        cluster.record(name).store_password_digest(machine.vmid, parameters["cipassword"])
+
+
+def _read_back(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> Machine:
     """
     Read the VM again, and fail if Proxmox did not keep a change.
 
@@ -214,6 +242,12 @@ def _read_back(cluster: Cluster, name: str, machine: Machine, edits: Edits) -> M
     remaining = comparison.compare(name, cluster.config.vms[name], machine.config, password_is_set=True)
     ignored = [*remaining.changes, *(f"{disk}.size" for disk in remaining.disk_resizes)]
     if ignored:
-        edits.changes = {key: change for key, change in edits.changes.items() if key not in ignored}
+        trimmed_changes = [_without_attributes(change, ignored) for change in recorder.changes]
+        recorder.changes = [change for change in trimmed_changes if change.attributes]
         raise EstateError(f"{name} ({machine}): Proxmox did not keep {', '.join(ignored)} as declared.")
     return machine
+
+
+def _without_attributes(change: Change, labels: list[str]) -> Change:
+    attributes = {label: values for label, values in change.attributes.items() if label not in labels}
+    return dataclasses.replace(change, attributes=attributes)

@@ -17,7 +17,7 @@ import salt.utils.http
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.host import commands, file_io, locks
 from saltext_estate.core.net.rest_api import RestClient
-from saltext_estate.core.plan.edits import text_of
+from saltext_estate.core.plan.file_changes import read_or_empty
 from saltext_estate.rancher import masking
 
 from . import command
@@ -45,7 +45,7 @@ class NodeHost:
             record = {}
         agent_folder = Path(os.environ.get("CATTLE_AGENT_CONFIG_DIR") or "/etc/rancher/agent")
         return {
-            "machine_id": text_of(agent_folder / "cattle-id").strip() or None,
+            "machine_id": read_or_empty(agent_folder / "cattle-id").strip() or None,
             "cluster": record.get("cluster"),
             "is_unfinished": bool(record) and not record["done"],
             "no_docker": _describe_docker_problem() if kind == "rke1" else "",
@@ -103,7 +103,7 @@ def _download_installer(invitation: Mapping[str, Any], folder: Path) -> Path:
     server_url = invitation["server"]
     ca_bundle = folder / "ca.pem"
     system_bundle = salt.utils.http.get_ca_bundle({})
-    ca_bundle.write_text(f"{text_of(Path(system_bundle)) if system_bundle else ''}\n{invitation['ca']}")
+    ca_bundle.write_text(f"{read_or_empty(Path(system_bundle)) if system_bundle else ''}\n{invitation['ca']}")
     verify = str(ca_bundle) if invitation["ca"] else not invitation["insecure"]
     retry_seconds = min(60, invitation["seconds"])
     proxies = _proxies_for(server_url, invitation["variables"])

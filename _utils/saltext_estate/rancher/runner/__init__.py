@@ -1,1 +1,1 @@
-"""The parts of ``salt-run rancher.provision`` that run on the master."""
+"""The parts of ``salt-run rancher.provision``, and of a stage of clusters, that run on the master."""

@@ -22,6 +22,8 @@ _PING_SECONDS_AFTER_ACCEPTING = 3
 
 # Takes a minion id. Returns the public key inside its VM, or None, and the reason to give for None.
 VmKeyReader = Callable[[str], tuple[str | None, str]]
+# Takes a minion id and the write that accepts its key. Makes that write, unless this is a dry run.
+KeyAcceptor = Callable[[str, Callable[[], object]], None]
 
 
 def _is_same_key(first_pem: str, second_pem: str) -> bool:
@@ -34,10 +36,16 @@ class MinionWaiter:
     """Accepts verified minion keys, and pings the minions. In a dry run it accepts nothing."""
 
     def __init__(
-        self, opts: Mapping[str, Any], read_vm_key: VmKeyReader, emit: Callable[[str], None], dry_run: bool
+        self,
+        opts: Mapping[str, Any],
+        read_vm_key: VmKeyReader,
+        accept: KeyAcceptor,
+        emit: Callable[[str], None],
+        dry_run: bool,
     ) -> None:
         self._opts = dict(opts)
         self._read_vm_key = read_vm_key
+        self._accept = accept
         self._emit = emit
         self._dry_run = dry_run
         self._emitted_lines: set[str] = set()
@@ -49,6 +57,12 @@ class MinionWaiter:
         with suppress(DeadlineError):
             retry_until(deadline, lambda: self._check_once(waiting), longest_pause=3)
         return waiting
+
+    def without_accepted_key(self, minions: list[str]) -> list[str]:
+        """Return those of ``minions`` for which the master has accepted no key."""
+        with salt.key.get_key(self._opts) as keys:
+            accepted_minions = keys.list_keys()["minions"]
+        return [minion for minion in minions if minion not in accepted_minions]
 
     def _check_once(self, waiting: dict[str, str]) -> None:
         """Remove from ``waiting`` the minions that answer now, and update the reasons of the others."""
@@ -92,8 +106,7 @@ class MinionWaiter:
         vm_key, reason = self._read_vm_key(minion)
         # The pending key is read last, to leave the least time between comparing and accepting it.
         if vm_key and _is_same_key(vm_key, keys.key_str(minion)["minions_pre"][minion]):
-            if not self._dry_run:
-                keys.accept(match_dict={"minions_pre": [minion]})
+            self._accept(minion, lambda: keys.accept(match_dict={"minions_pre": [minion]}))
             self.accepted.append(minion)
             self._emit(f"{minion}: accepted its key, which is the one in its VM")
             return ""

@@ -2,107 +2,110 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
 
-from saltext_estate.core.runtime import rpc
+from saltext_estate.core.plan.changes import Address, Deferred
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime.rpc import Response
-from saltext_estate.core.runtime.salt_jobs import JobClient, Reply
 from saltext_estate.core.waiting import Deadline
-from saltext_estate.core.waves.wave_run import HostResult, HostSurvey
+from saltext_estate.rancher.pillar import KEY
+
+from .manager_client import ManagerClient
 
 log = logging.getLogger(__name__)
 
-
-@dataclass
-class ManagerClient:
-    """Sends Salt jobs from the master to the manager, and to the nodes of its clusters."""
-
-    jobs: JobClient
-    minion: str  # the manager's id
-
-    def call_function(self, function: str, seconds: float, **arguments: Any) -> Reply:
-        """Run an execution function on the manager."""
-        return self.jobs.run([self.minion], function, Deadline(seconds), **arguments)[self.minion]
-
-    def run_handler(self, handler: str, seconds: float = 600, **arguments: Any) -> Response:
-        """Run one of ``rancher.handlers`` on the manager."""
-        return self.run_handler_on([self.minion], handler, seconds, **arguments)[self.minion]
-
-    def run_handler_on(
-        self, minions: list[str], handler: str, seconds: float, **arguments: Any
-    ) -> dict[str, Response]:
-        """Run one of ``rancher.handlers`` on these minions, and return their responses by minion id."""
-        deadline = Deadline(seconds)
-        return rpc.call_minions(self.jobs, minions, "rancher.duty", deadline, name=handler, given=arguments)
+_DOCKER_STATE_MODULES = ("pkg", "service")
+_DOCKER_IS_UNKNOWN = "A node does not answer yet, so it is not known whether it needs Docker installed."
 
 
 class RegistrationExecutor:
-    """The ``WaveExecutor`` that joins hosts to one cluster. ``hosts`` are always minion ids."""
+    """
+    The ``WaveExecutor`` that joins hosts to one cluster. ``hosts`` are always minion ids.
 
-    def __init__(self, client: ManagerClient, cluster_name: str, cluster_description: Response) -> None:
+    ``late_hosts`` do not answer yet. They can be surveyed, from what Rancher and pillar say of them.
+    """
+
+    def __init__(
+        self,
+        client: ManagerClient,
+        cluster_name: str,
+        cluster_description: Response,
+        late_hosts: Collection[str] = (),
+    ) -> None:
         self._client = client
         self._cluster_name = cluster_name
         self._kind = cluster_description["kind"]
+        self._installs_docker = cluster_description["install_docker"] and self._kind == "rke1"
         self._node_names: dict[str, str] = cluster_description["nodes"]  # by minion id
-        self._facts: dict[str, Response] = {}
-        self._plans: dict[str, Response] = {}  # whether each host must join, and what would change
+        self._late_hosts = late_hosts
+        self._joins: dict[str, Result] = {}  # for each host that must join, the changes of joining
+        self._without_docker: list[str] = []
 
-    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, HostSurvey]:
+    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
         """Collect each host's facts, and have the manager decide from them what the host needs."""
-        responses = self._client.run_handler_on(hosts, "facts", deadline.seconds, kind=self._kind)
-        facts_by_host = {
-            host: response["facts"] for host, response in responses.items() if response["result"]
-        }
-        facts_by_node = {self._node_names[host]: facts for host, facts in facts_by_host.items()}
+        answering = [host for host in hosts if host not in self._late_hosts]
+        responses = self._client.run_handler_on(answering, "facts", deadline.seconds, kind=self._kind)
+        facts = {host: response["facts"] for host, response in responses.items() if response["result"]}
+        facts |= {host: None for host in hosts if host in self._late_hosts}
+        facts_by_node = {self._node_names[host]: host_facts for host, host_facts in facts.items()}
         plans = self._client.run_handler("standing", cluster=self._cluster_name, facts=facts_by_node)
-        responses |= self._split_by_host(plans, list(facts_by_host))
-        self._facts |= facts_by_host
-        self._plans |= responses
+        responses |= self._split_by_host(plans, list(facts))
+        results = {host: Result.from_wire(response) for host, response in responses.items()}
+        joining = [host for host in hosts if responses[host].get("join")]
+        self._joins |= {host: results[host] for host in joining}
+        without_docker = [host for host in joining if facts[host] and facts[host]["no_docker"]]
+        self._without_docker += without_docker
+        docker_results = self._install_docker(without_docker, deadline, dry_run=True)
+        if self._installs_docker:
+            docker_results |= {host: self._defer_docker() for host in joining if host in self._late_hosts}
+        for host, docker_result in docker_results.items():
+            results[host] = Result.combine([docker_result, results[host]])
         return {
-            host: HostSurvey(
+            host: dataclasses.replace(
+                result,
+                comment="" if result.ok else _add_install_hint(result.comment),
+                invalid=not result.ok,
                 goal=self._cluster_name,
-                changes=response.get("changes", {}),
-                error="" if response["result"] else _add_install_hint(response["comment"]),
-                invalid=not response["result"],
             )
-            for host, response in responses.items()
+            for host, result in results.items()
         }
 
-    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, HostResult]:
-        """Start the agent on each host that must join: install Docker, exchange keys, send the invitation."""
-        responses: dict[str, Response] = {host: {"result": True} for host in hosts}
-        joining = [host for host in hosts if self._plans[host]["join"]]
-        without_docker = [host for host in joining if self._facts[host]["no_docker"]]
+    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
+        """Install Docker where it is needed, and start the agent on each host that must join."""
+        joining = [host for host in hosts if host in self._joins]
+        without_docker = [host for host in joining if host in self._without_docker]
         log.debug("Hosts to join to %s: %s. Without Docker: %s", self._cluster_name, joining, without_docker)
-        responses |= self._install_docker(without_docker, deadline)
-        ready = [host for host in joining if responses[host]["result"]]
-        responses |= self._client.run_handler_on(ready, "key", deadline.seconds)
-        public_keys = {
-            self._node_names[host]: response["key"]
-            for host, response in responses.items()
-            if "key" in response
-        }
-        if public_keys:
-            invite_response = self._client.run_handler("invite", cluster=self._cluster_name, keys=public_keys)
-            invited = [host for host in joining if "key" in responses[host]]
-            if invite_response["result"]:
-                responses |= self._client.run_handler_on(
-                    invited, "join", deadline.seconds, invitations=invite_response["invitations"]
-                )
-            else:
-                responses |= dict.fromkeys(invited, invite_response)
-        return {host: self._to_host_result(host, response) for host, response in responses.items()}
+        results = {host: Result() for host in hosts}
+        results |= self._install_docker(without_docker, deadline, dry_run=False)
+        for host, response in self._join([host for host in joining if results[host].ok], deadline).items():
+            join_result = self._joins[host] if response["result"] else Result.from_wire(response)
+            results[host] = Result.combine([results[host], join_result])
+        return {host: _without_success_comment(result) for host, result in results.items()}
 
-    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, HostResult]:
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Result]:
         """Have the manager wait until the hosts have registered, and set their labels and taints."""
         node_names = [self._node_names[host] for host in hosts]
         confirmation = self._client.run_handler(
             "confirm", deadline.seconds, cluster=self._cluster_name, nodes=node_names
         )
         responses = self._split_by_host(confirmation, hosts)
-        return {host: self._to_host_result(host, response) for host, response in responses.items()}
+        return {host: _without_success_comment(Result.from_wire(responses[host])) for host in hosts}
+
+    def _join(self, hosts: list[str], deadline: Deadline) -> dict[str, Response]:
+        """Get each host's public key, have the manager seal the invitation with it, and send that."""
+        responses = self._client.run_handler_on(hosts, "key", deadline.seconds)
+        invited = [host for host in hosts if responses[host]["result"]]
+        if not invited:
+            return responses
+        public_keys = {self._node_names[host]: responses[host]["key"] for host in invited}
+        invite_response = self._client.run_handler("invite", cluster=self._cluster_name, keys=public_keys)
+        if not invite_response["result"]:
+            return responses | dict.fromkeys(invited, invite_response)
+        return responses | self._client.run_handler_on(
+            invited, "join", deadline.seconds, invitations=invite_response["invitations"]
+        )
 
     def _split_by_host(self, response: Response, hosts: list[str]) -> dict[str, Response]:
         """Split the manager's response into one for each host. A failure of the whole applies to them all."""
@@ -110,25 +113,32 @@ class RegistrationExecutor:
             return dict.fromkeys(hosts, response)
         return {host: response["nodes"][self._node_names[host]] for host in hosts}
 
-    def _to_host_result(self, host: str, response: Response) -> HostResult:
-        if response["result"]:
-            return HostResult(True, "", self._plans[host]["changes"])
-        return HostResult(False, response["comment"], {})
+    def _install_docker(self, hosts: list[str], deadline: Deadline, dry_run: bool) -> dict[str, Result]:
+        """Apply ``rancher.docker``. Each address gets its node's name, since the states' ids are the same."""
+        responses = self._client.run_handler_on(
+            hosts, "docker", deadline.seconds, cluster=self._cluster_name, test=dry_run
+        )
+        results = {host: Result.from_wire(response) for host, response in responses.items()}
+        for host, result in results.items():
+            for index, change in enumerate(result.changes):
+                address = change.address._replace(name=f"{change.address.name}/{self._node_names[host]}")
+                result.changes[index] = dataclasses.replace(change, address=address)
+            if not result.ok:
+                result.comment = f"rancher.docker failed: {result.comment}"
+        return results
 
-    def _install_docker(self, hosts: list[str], deadline: Deadline) -> dict[str, Response]:
-        replies = self._client.jobs.run(hosts, "state.apply", deadline, mods="rancher.docker", queue=True)
-        responses = {}
-        for host, (states, error) in replies.items():
-            failures = (
-                [error] if error else [state["comment"] for state in states.values() if not state["result"]]
-            )
-            responses[host] = {
-                "result": not failures,
-                "comment": f"rancher.docker failed: {' '.join(failures)}",
-            }
-        return responses
+    def _defer_docker(self) -> Result:
+        prefixes = [
+            Address(KEY, self._cluster_name, module, "rancher-docker") for module in _DOCKER_STATE_MODULES
+        ]
+        return Result(deferred=[Deferred(prefix, _DOCKER_IS_UNKNOWN) for prefix in prefixes])
+
+
+def _without_success_comment(result: Result) -> Result:
+    return dataclasses.replace(result, comment="") if result.ok else result
 
 
 def _add_install_hint(error: str) -> str:
-    """Add advice to an error that names ``rancher.duty``, as Salt's does if the pack is not installed."""
-    return f"{error} A node needs saltext-estate in its template." if "rancher.duty" in error else error
+    """Add advice to an error that names the job's function, as Salt's does if the pack is not installed."""
+    lacks_pack = "rancher.duty" in error or "estate.run_provider" in error
+    return f"{error} A node needs saltext-estate in its template." if lacks_pack else error

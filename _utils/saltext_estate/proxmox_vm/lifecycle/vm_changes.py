@@ -1,0 +1,56 @@
+"""Describes each change to a VM, alike for a dry run and a real one. A recorder's scope is the VM."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from saltext_estate.core.plan.changes import Action, Change, Diff, describe_change
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.proxmox_vm.client import Machine
+from saltext_estate.proxmox_vm.config import Vm
+
+from . import comparison
+
+_KIND = "vm"
+
+
+def describe_clone(recorder: Recorder, vm: Vm) -> Change:
+    """Return a VM's creation. It binds the declared options too, since a clone differs from its template."""
+    options = comparison.compare(recorder.scope, vm, {}, password_is_set=False).new_values
+    origin = vm.model_dump(include={"template", "node", "vmid", "full", "storage", "pool"})
+    attributes = {"": describe_change(None, f"clone of {vm.template}")}
+    return recorder.describe(
+        Action.CREATE, _KIND, recorder.scope, attributes, desired={"": origin, **options}, path=["vm"]
+    )
+
+
+def describe_options(recorder: Recorder, diff: comparison.ConfigDiff) -> Change:
+    """Return the update of the options that differ."""
+    return recorder.describe(Action.UPDATE, _KIND, recorder.scope, diff.changes, desired=diff.new_values)
+
+
+def describe_resize(recorder: Recorder, disk: str, sizes: Diff) -> Change:
+    """Return the growth of one disk."""
+    return _describe_update(recorder, {f"{disk}.size": sizes})
+
+
+def describe_start(recorder: Recorder) -> Change:
+    """Return the start of the VM."""
+    return _describe_update(recorder, {"status": describe_change("stopped", "running")})
+
+
+def describe_stop(recorder: Recorder) -> Change:
+    """Return the VM's shutdown or power-off."""
+    return _describe_update(recorder, {"status": describe_change("running", "stopped")}, disruptive=True)
+
+
+def describe_deletion(recorder: Recorder, machine: Machine) -> Change:
+    """Return the deletion of this very VM."""
+    attributes = {"": describe_change(str(machine), None)}
+    return recorder.describe(
+        Action.DELETE, _KIND, recorder.scope, attributes, identity=machine.identity, path=["vm"]
+    )
+
+
+def _describe_update(recorder: Recorder, attributes: Mapping[str, Diff], disruptive: bool = False) -> Change:
+    return recorder.describe(Action.UPDATE, _KIND, recorder.scope, attributes, disruptive=disruptive)

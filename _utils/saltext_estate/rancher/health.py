@@ -1,0 +1,30 @@
+"""Checks the health of a manager's clusters, for ``estate.status``."""
+
+from __future__ import annotations
+
+from saltext_estate.core.net import certificates
+from saltext_estate.core.plan import diff
+from saltext_estate.core.providers.base import Health
+from saltext_estate.core.providers.minion import Minion
+from saltext_estate.core.runtime.pillar_loader import require_rendered
+
+from . import clusters, pillar
+from .manager import Manager
+
+_SHORT_API_TIMEOUT = {"timeouts": {"api": 2}}  # a status should report an outage, not wait for its end
+
+
+def check_health(minion: Minion, health: Health) -> None:
+    """Add the server's certificate, each declared cluster's version, and those that are not active."""
+    pillar_data = diff.deep_merge(require_rendered(minion.pillar), {pillar.KEY: _SHORT_API_TIMEOUT})
+    config = pillar.load(pillar_data, None)
+    health.certificates = certificates.read_server_expiry(config.url)
+    existing_clusters = clusters.list_clusters(Manager(pillar_data, minion.opts, minion.functions, {}).client)
+    for name, declared_cluster in config.clusters.items():
+        if declared_cluster.ensure != "present":
+            continue
+        cluster = existing_clusters.get(name, {"state": "missing", "message": "", "kubernetes_version": None})
+        if cluster["kubernetes_version"]:
+            health.versions.append(cluster["kubernetes_version"])
+        if cluster["state"] != "active":
+            health.problems.append(f"Cluster {name} is {cluster['state']}. {cluster['message']}".strip())
