@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,7 +50,9 @@ def write(plan: SavedPlan, key: bytes) -> str:
     }
     document = json.loads(json.dumps(content, default=str))  # as a reader will see it
     document["mac"] = _authenticate(key, document)
-    data = json.dumps(document, indent=1).encode()
+    buffer = io.BytesIO()  # json.dumps would keep millions of small strings in a list
+    buffer.writelines(map(str.encode, json.JSONEncoder(indent=1).iterencode(document)))
+    data = buffer.getvalue()
     if len(data) > _MAX_PLAN_BYTES:
         raise InputError(f"save: the plan is over {_MAX_PLAN_BYTES // 2**20} MiB. Split it with target=.")
     file_io.write_atomic(plan.path, data)
