@@ -82,8 +82,14 @@ class FormulaRun:
         sls: str,
         *,
         has_salt_states: bool = True,
+        exclude_ids: Sequence[str] = (),
     ) -> None:
-        """Without ``has_salt_states``, a real run saves compiling the SLS to bind their arguments."""
+        """
+        Without ``has_salt_states``, a real run saves compiling the SLS to bind their arguments.
+
+        ``exclude_ids`` are the states of other scopes, which are left out.
+        """
+        self._exclusions = {"exclude": [{"id": state_id} for state_id in exclude_ids]} if exclude_ids else {}
         self._has_salt_states = has_salt_states
         self._functions = functions
         self._recorder = Recorder(system, scope, dry_run=True)
@@ -114,7 +120,7 @@ class FormulaRun:
         states = []
         for text, state in ordered:
             tag = _Tag.parse(text)
-            result = self._read_result(tag, state, has_siblings=name_counts[tag[:2]] > 1)
+            result = self._read_result(tag, state, dry_run, has_siblings=name_counts[tag[:2]] > 1)
             name = tag.id.removeprefix(f"{self._sls.replace('_', '-')}-")
             if result.changes and first_changed_modules.setdefault(tag.id, tag.module) != tag.module:
                 name += f" ({tag.module})"
@@ -129,13 +135,13 @@ class FormulaRun:
         except CommandExecutionError as error:
             raise EstateError(str(error)) from error
 
-    def _read_result(self, tag: _Tag, state: Mapping[str, Any], has_siblings: bool) -> Result:
+    def _read_result(self, tag: _Tag, state: Mapping[str, Any], dry_run: bool, has_siblings: bool) -> Result:
         """Return one state's result. ``has_siblings`` if its id has several ``names``."""
         if TYPED_KEY in state:
             result = Result.from_wire(state[TYPED_KEY])
         else:
             result = Result(str(state["comment"]), warnings=list(state.get("warnings", ())))
-            if state["changes"] or state["result"] is None:
+            if state["changes"] or state["result"] is None or (dry_run and self._changes_schedule(tag)):
                 keys = (tag.name,) if has_siblings else ()
                 attributes = dict(_flatten(state["changes"] or state["comment"], keys))
                 result.changes.append(self._describe_salt_state(tag, attributes))
@@ -143,6 +149,13 @@ class FormulaRun:
             result.status = "failed"
             result.comment = str(state["comment"])
         return result
+
+    def _changes_schedule(self, tag: _Tag) -> bool:
+        """Return whether a state would add or remove a scheduled job. Salt's dry run may not report that."""
+        if tag.module != "schedule" or tag.function not in ("present", "absent"):
+            return False
+        is_scheduled = tag.name in self._functions["schedule.list"](show_all=True, return_yaml=False)
+        return is_scheduled != (tag.function == "present")
 
     @cached_property
     def _chunks(self) -> list[Mapping[str, Any]]:
@@ -194,7 +207,7 @@ class FormulaRun:
         arguments = {key: value for key, value in chunk.items() if key not in ordering and key[:2] != "__"}
         sources = chunk["source"] if isinstance(chunk.get("source"), list) else [chunk.get("source")]
         arguments["source digests"] = [
-            self._hash_source(source, chunk["__env__"])
+            self._hash_source(str(source), chunk["__env__"])
             for source in sources
             if str(source).startswith(SALT_PREFIX)
         ]
