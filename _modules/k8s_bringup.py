@@ -110,6 +110,7 @@ def duty(name: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
         salt controller-0 k8s_bringup.duty survey
     """
     with as_salt_error():
-        return handlers.handle(
-            Host.from_opts(_render_pillar(), __opts__, __salt__.value()), name, given or {}
+        host = Host.from_opts(_render_pillar(), __opts__, __salt__.value())
+        return (
+            handlers.handle_for_display(host, name) if given is None else handlers.handle(host, name, given)
         )

@@ -31,7 +31,7 @@ def __virtual__() -> str | tuple[bool, str]:
 def _run_step(name: str, step: str) -> dict[str, Any]:
     host = Host(__pillar__.value(), __opts__, __salt__.value(), __env__)
     test = bool(__opts__["test"])
-    return state_return(name, test, lambda: steps.run(host, step, test))
+    return state_return(name, test, lambda: steps.run(host, step, test).to_salt())
 
 
 def checked(name: str) -> dict[str, Any]:

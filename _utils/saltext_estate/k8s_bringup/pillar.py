@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
+from saltext_estate.core import hashing
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.config.safe_yaml import get_nested
@@ -25,6 +26,7 @@ from .config import (
     extra_args,
     networks,
 )
+from .provider import PROVIDER
 
 KEY = "k8s_bringup"
 
@@ -75,15 +77,9 @@ _STATIC_POD_DIR = PurePosixPath("/etc/kubernetes/manifests")  # kubeadm writes t
 _LARGEST_EXACT_INTEGER = 2**53  # Helm holds every number as a float
 
 
-def applies(pillar: Pillar) -> bool:
-    """Return whether a minion is a node. The master's id has only ``k8s_bringup:run``, and is not one."""
-    section = pillar.get(KEY)
-    return KEY in pillar and not (isinstance(section, Mapping) and set(section) == {"run"})
-
-
 def check(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) -> None:
     """Report every error in a node's pillar, or in the runner's settings, for ``estate.validate``."""
-    if applies(pillar):
+    if PROVIDER.applies(pillar):
         read(pillar, diagnostics, resolve)
     elif KEY in pillar:
         validation.load(RunSettings, pillar[KEY]["run"], f"{KEY}:run", diagnostics, None)
@@ -93,6 +89,23 @@ def load(pillar: Pillar, resolve: secrets.Resolver) -> BringupConfig:
     """Return the validated config. Raises InputError with every error that it has."""
     diagnostics = Diagnostics()
     return diagnostics.value_or_raise(read(require_rendered(pillar, KEY), diagnostics, resolve))
+
+
+def as_worker(pillar: Pillar) -> Pillar:
+    """Return the pillar of a host that the waves name. A worker needs no ``k8s_bringup`` of its own."""
+    return pillar if PROVIDER.applies(pillar) else {**pillar, KEY: {"role": "worker"}}
+
+
+def digest(pillar: Pillar) -> str:
+    """
+    Return a digest of a node's pillar, without the runner's settings. Wave journals store it.
+
+    It is not keyed, and pillar holds secrets, so it must stay out of jobs and returns.
+    """
+    section = validation.to_plain_data(pillar.get(KEY) or {})
+    if isinstance(section, dict):
+        section = {key: value for key, value in section.items() if key != "run"}
+    return hashing.sha256_of_json(section, sort_keys=False)
 
 
 def require_key(pillar: Pillar) -> Pillar:

@@ -11,7 +11,7 @@ from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.file_sources import SALT_PREFIX
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.host import commands
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 
 from . import last_config, pillar
 from .addons import manifests
@@ -37,7 +37,7 @@ def _collect_error(diagnostics: Diagnostics, key: str = "") -> Iterator[None]:
         diagnostics.errors.append(f"pillar {pillar.KEY}:{key}: {error}" if needs_prefix else str(error))
 
 
-def check(host: Host, edits: Edits) -> str:
+def check(host: Host, recorder: Recorder) -> str:
     """Check pillar, the programs, the files that pillar names, and the host. Raise with all the errors."""
     diagnostics = Diagnostics()
     config = pillar.read(pillar.require_key(host.pillar), diagnostics, host.resolve_sdb)
@@ -49,7 +49,7 @@ def check(host: Host, edits: Edits) -> str:
         _check_files(host, diagnostics, is_pillar_valid)
         if is_pillar_valid and not diagnostics.errors:
             _check_host(host, diagnostics)
-    edits.warnings += diagnostics.warnings
+    recorder.warnings += diagnostics.warnings
     diagnostics.raise_errors()
     return "The pillar fits this host."
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from saltext_estate.core.providers.base import PillarPath, Provider, Requirement
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.providers.base import CONVERGE, Health, PillarPath, Provider, Requirement
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
     from saltext_estate.core.config.secrets import Resolver
+    from saltext_estate.core.providers.minion import Minion
+    from saltext_estate.core.providers.stage import Snapshot, Stage
+    from saltext_estate.core.providers.stage_run import StageRun
     from saltext_estate.core.runtime.pillar_loader import Pillar
 
 _KUBEADM_ARGUMENT_KEYS = {"extraArgs", "kubeletExtraArgs"}  # their values must be text
@@ -40,5 +45,54 @@ class BringupProvider(Provider):
             return Text
         return super().annotation_at(path)
 
+    def prepare(self, stage: Stage, snapshot: Snapshot) -> None:
+        """Add the controller and the workers of ``k8s_bringup:run``, if the stage has any of them."""
+        from .stage import prepare
 
-PROVIDERS = [BringupProvider()]
+        prepare(stage, snapshot)
+
+    def claimed_hosts(self, stage: Stage, snapshot: Snapshot) -> Collection[str]:
+        """Also claim the controller, which works for its workers even if it is not selected."""
+        from .config import RunSettings
+
+        controllers = [stage.waves.controller] if isinstance(stage.waves, RunSettings) else []
+        return {*stage.hosts, *controllers}
+
+    def run(self, run: StageRun) -> None:
+        """Take the cluster of ``k8s_bringup:run`` through its waves, and apply the formula to other hosts."""
+        from .stage import run_stage
+
+        run_stage(run)
+
+    def handle(self, minion: Minion, operation: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Also answer the requests in ``handlers.py``."""
+        if operation == CONVERGE:
+            return super().handle(minion, operation, arguments)
+        if "k8s_bringup.duty" not in minion.functions:  # then the imports below would fail
+            raise EstateError("k8s_bringup is not available. See estate.doctor.")
+
+        from . import handlers
+        from .host.context import Host
+
+        return handlers.handle(
+            Host.from_opts(minion.pillar, minion.opts, minion.functions), operation, arguments
+        )
+
+    def check_health(self, minion: Minion, health: Health) -> None:
+        """Report certificates and versions. The controller reports the problems of all nodes."""
+        status = minion.call("k8s_bringup.status")
+        health.certificates = status["certificates"]
+        health.versions = [node["version"] for node in status["nodes"].values() if node["version"]]
+
+        from .host.context import Host
+        from .pillar import as_worker
+
+        if not Host.from_opts(as_worker(minion.pillar), minion.opts, minion.functions).is_worker:
+            certificate_names = tuple(health.certificates)  # their expiry has its own section
+            health.problems = [
+                problem for problem in status["problems"] if not problem.startswith(certificate_names)
+            ]
+
+
+PROVIDER = BringupProvider()
+PROVIDERS = [PROVIDER]

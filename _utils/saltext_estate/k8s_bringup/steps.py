@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
 
-from saltext_estate.core.errors import InputError, log_failure
+from saltext_estate.core.errors import EstateError, InputError, PlanExceededError, log_failure
 from saltext_estate.core.host import locks
-from saltext_estate.core.output.results import Outcome, build_outcome
-from saltext_estate.core.plan import edits
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.core.plan.result import Result
 
 from . import completion, pillar, preflight
 from .addons import manifests
@@ -29,7 +29,7 @@ _UNLOCKED_COMMENT = "This host is unlocked, and is left alone."
 class Step(NamedTuple):
     """One state of the formula: the function that does it, and the hosts that it runs on."""
 
-    converge: Callable[[Host, edits.Edits], str | None]  # may return the state's comment
+    converge: Callable[[Host, Recorder], str | None]  # may return the state's comment
     on_workers: bool = False
     only_if: Literal["is_starlingx", "manages_loopback", "manages_resolver"] | None = None  # of the config
     after_rebuild: bool = False  # refused while a rebuild is due, since it assumes the new cluster
@@ -88,25 +88,46 @@ def lock_host(host: Host) -> AbstractContextManager[None]:
     return locks.file_lock(host.scratch_dir / "step.lock", 0, busy_message)
 
 
-def run(host: Host, name: str, test: bool) -> Outcome:
-    """Run one step, or with ``test`` report what it would change. A step that does not apply does nothing."""
+def run(host: Host, name: str, dry_run: bool) -> Result:
+    """Run one step, or in a dry run report what it would change. A step that does not apply does nothing."""
     if host.is_unlocked:
         log.debug("Skipping step %s: the host is unlocked", name)
-        return build_outcome(_UNLOCKED_COMMENT)
+        return Result(_UNLOCKED_COMMENT)
     step = STEPS[name]
     if name != "checked":
         pillar.load(pillar.require_key(host.pillar), None)
         if name not in names_for(host):
             log.debug("Skipping step %s: this host's pillar does not ask for it", name)
-            return build_outcome("This host's pillar does not ask for this step.")
+            return Result("This host's pillar does not ask for this step.")
 
-    def converge(step_edits: edits.Edits) -> str | None:
-        if test:
-            return step.converge(host, step_edits)
+    def converge(recorder: Recorder) -> str | None:
+        if dry_run:
+            return step.converge(host, recorder)
         with lock_host(host):
             if step.after_rebuild:
                 rebuild.require_no_pending_rebuild(host)
-            return step.converge(host, step_edits)
+            return step.converge(host, recorder)
 
-    log.debug("Running step %s (test=%s)", name, test)
-    return edits.converge(converge, test)
+    log.debug("Running step %s (test=%s)", name, dry_run)
+    return host.new_recorder(dry_run).run(converge)
+
+
+def run_all(host: Host, dry_run: bool) -> Result:
+    """
+    Run every step of this host, and return the changes under their steps' names.
+
+    An error carries the changes before it. It is an InputError only if it is from the step ``checked``.
+    """
+    total = Result()
+    for name in names_for(host):
+        try:
+            result = run(host, name, dry_run).under(name)
+        except EstateError as error:
+            error.changes = [*total.changes, *(change.under(name) for change in error.changes)]
+            if isinstance(error, PlanExceededError):
+                raise
+            error_class = InputError if name == "checked" else EstateError
+            raise error_class(str(error), changes=error.changes) from error
+        total.changes += result.changes
+        total.deferred += [entry for entry in result.deferred if entry not in total.deferred]
+    return total

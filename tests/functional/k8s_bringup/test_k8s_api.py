@@ -9,16 +9,18 @@ import yaml
 
 from estate_lab.k8s.api import ApiServer
 from estate_lab.k8s.workloads import build_chart
+from estate_lab.web import Response, Server
 from saltext_estate.core.config.secrets import MASK
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, PlanExceededError
 from saltext_estate.core.net import kube
+from saltext_estate.core.plan.changes import to_salt_changes
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.k8s_bringup.addons import manifests
 from saltext_estate.k8s_bringup.addons.helm import history, releases
 from saltext_estate.k8s_bringup.cluster import control_plane, health, pod_status, readiness, scheduling
 from saltext_estate.k8s_bringup.config import Selector
 from tests.support import eventually
-from tests.unit.k8s_bringup.hosts import converge, make_host, run_step
+from tests.unit.k8s_bringup.hosts import actions, apply_step, converge, make_host, plan_step, run_step
 
 pytestmark = pytest.mark.system
 
@@ -73,12 +75,12 @@ def host(server, tmp_path, monkeypatch):
     monkeypatch.setattr(control_plane, "exists", lambda host: True)
     monkeypatch.setattr(control_plane, "observed_identity", lambda host: {})
 
-    def declare(*objects, **settings):
+    def declare(*objects, functions=None, **settings):
         if objects:
             text = objects[0] if isinstance(objects[0], str) else yaml.safe_dump_all(objects)
             (tmp_path / "objects.yaml").write_text(text)
             settings["manifests"] = [{"source": str(tmp_path / "objects.yaml"), "namespace": "default"}]
-        return make_host(tmp_path, settings)
+        return make_host(tmp_path, settings, functions)
 
     return declare
 
@@ -152,6 +154,27 @@ def test_an_unchanged_object_is_not_written_and_a_dropped_key_is_removed(server,
     assert get(server, "configmap/keys")["data"] == {"a": "é"}
 
 
+def test_a_field_that_was_edited_after_the_plan_is_left_alone_and_named(server, host):
+    converge(manifests.apply, host(kube_object("ConfigMap", "bound", data={"a": "1", "b": "1"})))
+    declared = host(kube_object("ConfigMap", "bound", data={"a": "2", "b": "1"}))
+    plan = plan_step(manifests.apply, declared)
+    server.kubectl("patch", "configmap/bound", '--patch={"data": {"b": "by hand"}}')
+    with pytest.raises(PlanExceededError, match=r"object:ConfigMap default/bound \(data.b\)"):
+        apply_step(manifests.apply, declared, plan)
+    assert get(server, "configmap/bound")["data"] == {"a": "1", "b": "by hand"}
+
+
+def test_the_plan_of_a_new_cluster_covers_an_object_that_kubeadm_makes_too(server, host, monkeypatch):
+    declared = host(kube_object("ConfigMap", "of-kubeadm", data={"a": "ours"}))
+    with monkeypatch.context() as no_cluster:
+        no_cluster.setattr(control_plane, "exists", lambda host: False)
+        plan = plan_step(manifests.apply, declared)
+    create(server, kube_object("ConfigMap", "of-kubeadm", data={"a": "theirs"}))
+    declared.record.set_pending(manifests.PENDING_FIRST_APPLY)
+    assert actions(apply_step(manifests.apply, declared, plan)) == actions(plan)
+    assert not declared.record.is_pending(manifests.PENDING_FIRST_APPLY)
+
+
 def test_server_defaults_are_not_a_change(host):
     resources = {"requests": {"cpu": 0.25, "memory": "1024Mi"}}
     containers = [CONTAINERS[0] | {"resources": resources, "ports": [{"containerPort": 53}]}]
@@ -214,7 +237,7 @@ def test_a_failure_reports_what_was_applied_before_it(host):
                 kube_object("ConfigMap", "second", meta={"namespace": "nowhere"}),
             ),
         )
-    assert list(caught.value.changes) == ["ConfigMap first"]
+    assert list(to_salt_changes(caught.value.changes)) == ["ConfigMap first"]
 
 
 def test_a_long_list_comes_in_pages_and_deleting_twice_is_fine(api, monkeypatch):
@@ -523,13 +546,15 @@ def release(server, host, tmp_path, monkeypatch):
     (tmp_path / "cache/estate/k8s_bringup").mkdir(parents=True)
     (tmp_path / "cache/estate/k8s_bringup/program.lock").touch()
 
-    def declare(name, seconds=60, namespace="default", **values):
+    def declare(name, seconds=60, namespace="default", chart=None, sdb=None, **values):
         settings = {
-            "chart": str(tmp_path / "hello.tgz"),
+            "chart": chart or str(tmp_path / "hello.tgz"),
             "namespace": namespace,
             "values": {"replicas": 0} | values,
         }
-        return host(helm={"releases": {name: settings}}, timeouts={"helm": seconds})
+        return host(
+            helm={"releases": {name: settings}}, timeouts={"helm": seconds}, functions={"sdb.get": sdb}
+        )
 
     return declare
 
@@ -558,6 +583,36 @@ def test_manual_edits_and_deletions_in_a_release_are_reverted(server, api, relea
     assert health._release_faults(api) == {}
 
 
+def test_a_plan_binds_a_releases_secrets_and_shows_what_it_deletes(api, release):
+    def with_secret(secret):
+        return release("sealed", sdb=lambda address: secret, word="sdb://vault/word")
+
+    run_step(releases.converge, release("sealed", settings={"a": "b"}))
+    plan = plan_step(releases.converge, with_secret("s3cret-1"))
+    assert actions(plan) == {
+        "release:default/sealed": "update",
+        "release:default/sealed/ConfigMap sealed": "delete",
+    }
+    with pytest.raises(PlanExceededError, match="release:default/sealed"):
+        apply_step(releases.converge, with_secret("s3cret-2"), plan)
+    assert revision_statuses(api, "sealed") == ["deployed"]
+    assert "s3cret" not in str(apply_step(releases.converge, with_secret("s3cret-1"), plan))
+
+
+def test_the_query_of_a_signed_chart_url_is_in_no_change_and_no_error(release):
+    def serve_chart(request):
+        return Response(200, build_chart("0.1.0")) if "hello" in request.path else Response(403)
+
+    with Server(serve_chart) as charts:
+        url = f"{charts.url}/hello.tgz"
+        installed = run_step(releases.converge, release("signed", chart=f"{url}?signature=s3cret-1"))
+        planned = run_step(releases.converge, release("signed", chart=f"{url}?signature=s3cret-2"), test=True)
+        with pytest.raises(EstateError, match=r"gone\.tgz") as failure:
+            run_step(releases.converge, release("signed", chart=f"{charts.url}/gone.tgz?signature=s3cret-3"))
+    assert planned["changes"]["release default/signed"]["chart"]["new"] == f"{url}?{MASK}"
+    assert "s3cret" not in str([installed, planned, failure.value])
+
+
 @pytest.mark.parametrize("worked_before", [True, False])
 def test_objects_of_only_a_failed_revision_are_deleted(server, api, release, worked_before):
     name = f"failed-{int(worked_before)}"
@@ -579,7 +634,7 @@ def test_a_failed_run_reports_what_it_deleted(release):
         run_step(releases.converge, release("twice", 1, replicas=1, settings={"a": "b"}))
     with pytest.raises(EstateError) as failure:
         run_step(releases.converge, release("twice", 1, replicas=1))
-    assert failure.value.changes["release default/twice"] == {
+    assert to_salt_changes(failure.value.changes)["release default/twice"] == {
         "ConfigMap twice": {"old": "present", "new": None}
     }
 

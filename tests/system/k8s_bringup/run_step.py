@@ -1,5 +1,5 @@
 """
-Run one bring-up step on a test host three times: as a dry run, for real, and again.
+Run one bring-up step on a test host three times: as a plan, under that plan, and again.
 
 The arguments are ``MODULE.FUNCTION`` in ``k8s_bringup.host``, and the pillar as JSON.
 """
@@ -10,14 +10,21 @@ import sys
 from functools import partial
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan import edits
+from saltext_estate.core.plan import context
 from saltext_estate.k8s_bringup.host.context import Host
 
 if __name__ == "__main__":
     module, function = sys.argv[1].split(".")
     step = getattr(importlib.import_module(f"saltext_estate.k8s_bringup.host.{module}"), function)
     host = Host({"k8s_bringup": json.loads(sys.argv[2])}, {"id": "steps", "cachedir": "/var/cache/steps"}, {})
+    converge = partial(step, host)
     try:
-        print(json.dumps([edits.converge(partial(step, host), test) for test in (True, False, False)]))
+        with context.activate(context.PlanContext(b"key")):
+            plan = host.new_recorder(dry_run=True).run(converge)
+        fingerprints = frozenset(value for change in plan.changes for value in change.fingerprints.values())
+        with context.activate(context.PlanContext(b"key", context.Allowed(fingerprints))):
+            applied = host.new_recorder(dry_run=False).run(converge)
+        repeated = host.new_recorder(dry_run=False).run(converge)
+        print(json.dumps([result.to_salt() for result in (plan, applied, repeated)]))
     except EstateError as error:
         sys.exit(str(error))

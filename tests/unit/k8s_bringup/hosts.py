@@ -1,10 +1,12 @@
 """Make a ``Host`` whose files are in a test's folder, and run steps on it."""
 
+from functools import partial
 from pathlib import Path
 
 import salt.utils.yaml
 
-from saltext_estate.core.plan import edits
+from saltext_estate.core.plan import context
+from saltext_estate.core.plan.changes import merge_by_address, to_salt_changes
 from saltext_estate.k8s_bringup.host.context import Host
 
 IPV6 = {
@@ -17,6 +19,7 @@ IPV6 = {
     "external_oam_floating_address": "fd00::2",
     "management_multicast_subnet": "ff08::1:1:0/124",
 }
+PLAN_KEY = b"the key of this host"
 PROXY = "http://me:s3cret@proxy.example.com:3128"
 
 
@@ -32,19 +35,42 @@ def make_host(folder, settings=None, functions=None, **overrides):
 
 
 def run_step(step, host, test=False):
-    return edits.converge(lambda step_edits: step(host, step_edits), test)
+    return host.new_recorder(test).run(partial(step, host)).to_salt()
+
+
+def plan_step(step, host):
+    """Return the result of a dry run, with fingerprints."""
+    with context.activate(context.PlanContext(PLAN_KEY)):
+        return host.new_recorder(dry_run=True).run(partial(step, host))
+
+
+def limited_by(plan):
+    """Return a block in which only the changes of this dry run may be made."""
+    fingerprints = frozenset(value for change in plan.changes for value in change.fingerprints.values())
+    allowed = context.Allowed(fingerprints, tuple(entry.prefix for entry in plan.deferred))
+    return context.activate(context.PlanContext(PLAN_KEY, allowed))
+
+
+def apply_step(step, host, plan):
+    with limited_by(plan):
+        return host.new_recorder(dry_run=False).run(partial(step, host))
+
+
+def actions(result):
+    """Return the action of each change, by ``KIND:NAME``."""
+    return {":".join(change.address[2:]): change.action for change in merge_by_address(result.changes)}
 
 
 def converge(step, host):
-    """Run a step and return its changes. A dry run must predict them, and a second run must have none."""
+    """Plan a step, apply that plan, and return the same changes. A second run must have none."""
     before = _read_files(host)
-    dry_run = run_step(step, host, test=True)
+    plan = plan_step(step, host)
     assert _read_files(host) == before
-    real_run = run_step(step, host)
-    second_run = run_step(step, host)
-    assert list(dry_run["changes"]) == list(real_run["changes"])
-    assert second_run["changes"] == {}
-    return real_run["changes"]
+    applied = apply_step(step, host, plan)
+    assert actions(applied) == actions(plan)
+    assert list(to_salt_changes(plan.changes)) == list(to_salt_changes(applied.changes))
+    assert run_step(step, host)["changes"] == {}
+    return to_salt_changes(applied.changes)
 
 
 def _read_files(host):

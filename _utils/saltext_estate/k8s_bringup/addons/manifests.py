@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,15 +12,21 @@ from saltext_estate.core.config import safe_yaml
 from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.net import kube
-from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan import fingerprints
+from saltext_estate.core.plan.changes import Action, Change, Diff, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.config import Manifest
 from saltext_estate.k8s_bringup.host.context import Host
 
 log = logging.getLogger(__name__)
 
+KIND = "object"
+# In the node's record, from the creation of a cluster until its manifests have been applied
+PENDING_FIRST_APPLY = "first apply of the manifests"
+
 _CRD = "CustomResourceDefinition"
+_CREATED = {"": describe_change(None, "created")}
 _KINDS_APPLIED_FIRST = ("Namespace", _CRD)
 _REQUIRED_FIELDS = ("apiVersion", "kind", "metadata.name")
 
@@ -98,39 +105,79 @@ def find_missing(host: Host, api: kube.KubeClient) -> list[kube.KubeObject]:
     return [item.content for item in load_objects(host) if api.find(item.content, item.namespace) is None]
 
 
-def apply(host: Host, edits: Edits) -> None:
+def apply(host: Host, recorder: Recorder) -> None:
     """Apply every declared object with server-side apply, and report the fields that change."""
     objects = load_objects(host)
     log.debug("The manifests declare %d objects", len(objects))
-    if edits.test and control_plane.will_be_created(host):
-        for item in objects:
-            edits.do(kube.display_name(item.content), None, "created")
-    elif objects:
+    if recorder.dry_run and control_plane.will_be_created(host):
+        recorder.apply_all(_describe(recorder, item, _CREATED, is_new=True) for item in objects)
+        return
+    if objects:
         custom_kinds = [
             get_nested(content, "spec", "names", "kind") for content, _ in objects if content["kind"] == _CRD
         ]
         with host.connect_api() as api:
             for item in objects:
-                changes = _apply_object(host, api, item, edits.test, item.content["kind"] in custom_kinds)
-                if changes:
-                    edits.changes[kube.display_name(item.content)] = changes
+                apply_object(
+                    host,
+                    recorder,
+                    api,
+                    item,
+                    is_custom_kind=item.content["kind"] in custom_kinds,
+                    is_new_cluster=host.record.is_pending(PENDING_FIRST_APPLY),
+                )
+    if not recorder.dry_run and host.record.is_pending(PENDING_FIRST_APPLY):
+        host.record.set_pending(PENDING_FIRST_APPLY, False)
 
 
-def _apply_object(
-    host: Host, api: kube.KubeClient, item: DeclaredObject, test: bool, is_custom_kind: bool
-) -> dict[str, Any]:
+def apply_object(
+    host: Host,
+    recorder: Recorder,
+    api: kube.KubeClient,
+    item: DeclaredObject,
+    *,
+    is_custom_kind: bool = False,
+    is_new_cluster: bool = False,
+) -> None:
     """
-    Apply one object, and return its changes.
+    Apply one object if the server's dry run shows that it differs.
 
     A kind whose CRD is in the manifests takes a moment to be served, and in a dry run it may never be.
+    In a new cluster, an object that kubeadm has made counts as created: a plan could not compare it.
     """
-    attempt = partial(api.apply, item.content, test, item.namespace)
-    if not is_custom_kind:
-        return host.retry_transient(attempt)
-    if not test:
-        return host.retry_transient(attempt, also_on=(kube.UnknownKindError,))
+    awaited_errors = (kube.UnknownKindError,) if is_custom_kind and not recorder.dry_run else ()
+
+    def send(dry_run: bool) -> dict[str, Any]:
+        return host.retry_transient(partial(api.apply, item.content, dry_run, item.namespace), awaited_errors)
+
     try:
-        return host.retry_transient(attempt)
+        differences = send(dry_run=True)
     except kube.UnknownKindError:
+        if not (is_custom_kind and recorder.dry_run):
+            raise
         log.debug("Not checking %s: a dry run does not create its CRD", item.display_name)
-        return describe_change(None, "created")
+        change = _describe(recorder, item, _CREATED, is_new=True)
+    else:
+        if not differences:
+            return
+        is_missing = "old" in differences and differences["old"] is None
+        change = _describe(
+            recorder, item, _CREATED if is_missing else differences, is_missing or is_new_cluster
+        )
+    recorder.apply(change, partial(send, dry_run=False))
+
+
+def _describe(
+    recorder: Recorder, item: DeclaredObject, attributes: Mapping[str, Diff], is_new: bool
+) -> Change:
+    """Return the change to an object. An update binds each field by itself, so no other is put back."""
+    digest = fingerprints.keyed_digest(b"", item.content)  # only the fingerprints are made from it
+    return recorder.describe(
+        Action.CREATE if is_new else Action.UPDATE,
+        KIND,
+        item.display_name,
+        attributes,
+        desired=dict.fromkeys(["manifest"] if is_new else attributes, digest),
+        path=[kube.display_name(item.content)],
+        disruptive=not is_new and any(field.startswith("spec.template.") for field in attributes),
+    )

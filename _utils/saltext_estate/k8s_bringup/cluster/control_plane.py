@@ -15,7 +15,7 @@ from saltext_estate.core import hashing
 from saltext_estate.core.config import safe_yaml
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.core.plan.edits import text_of
+from saltext_estate.core.plan.file_changes import read_or_empty
 from saltext_estate.k8s_bringup.config.fields import bracket_ipv6, split_port
 from saltext_estate.k8s_bringup.host import interfaces
 from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, KUBERNETES_DIR, PKI_DIR, Host
@@ -28,13 +28,17 @@ KUBELET_CERTIFICATE = Path("/var/lib/kubelet/pki/kubelet-client-current.pem")
 INIT_MARKER = PKI_DIR / ".bring-up-under-way"  # kept there so that a manual kubeadm reset deletes it
 API_SERVER = "kube-apiserver"
 
+# The cluster's kind and name in the address of a change
+KIND = "cluster"
+NAME = "kubernetes"
+
 # The keys are pillar's, where it has one. A half-built cluster lacks those that its files do not show yet.
 Identity = dict[str, str]
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Return the mapping in a YAML file, or an empty one if the file does not exist."""
-    return safe_yaml.parse_mapping(text_of(path), str(path))
+    return safe_yaml.parse_mapping(read_or_empty(path), str(path))
 
 
 def read_static_pod(component: str, folder: Path = MANIFESTS_DIR) -> dict[str, Any]:
@@ -186,8 +190,9 @@ def _choose_endpoint(host: Host, observed: Identity, address: str, port: int) ->
         return f"{bracket_ipv6(cluster_host['floating'])}:{port}"
     if observed.get("advertise_address") == address and observed.get("port") == str(port):
         return observed.get("control_plane_endpoint", f"{bracket_ipv6(address)}:{port}")
-    use_floating = address == cluster_host["controller_0"] and any(
-        entry.address == cluster_host["floating"] for entry in interfaces.list_addresses()
+    use_floating = address == cluster_host["controller_0"] and (
+        config.manages_loopback  # a dry run has not added the address
+        or any(entry.address == cluster_host["floating"] for entry in interfaces.list_addresses())
     )
     return f"{bracket_ipv6(cluster_host['floating'] if use_floating else address)}:{port}"
 
@@ -201,9 +206,18 @@ def etcd_config(host: Host) -> dict[str, Any]:
 
 
 def declared_identity(host: Host) -> Identity:
-    """Return the identity that pillar asks for. Names and addresses that it leaves open stay as they are."""
-    config = host.config
+    """
+    Return the identity that the cluster has after this run.
+
+    Names and addresses that pillar leaves open stay as they are, unless a rebuild chooses them anew.
+    """
     observed = observed_identity(host)
+    identity = _choose_identity(host, observed)
+    return _choose_identity(host, {}) if _differences(observed, identity) else identity
+
+
+def _choose_identity(host: Host, observed: Identity) -> Identity:
+    config = host.config
     overrides = config.kubeadm_config
     port = (overrides.get("InitConfiguration", {}).get("localAPIEndpoint") or {}).get("bindPort", 6443)
     networking = overrides.get("ClusterConfiguration", {}).get("networking") or {}
@@ -230,7 +244,10 @@ def declared_identity(host: Host) -> Identity:
 def rebuild_reasons(host: Host) -> dict[str, Any]:
     """Return the old and new value of each part of the identity that pillar changes."""
     observed = observed_identity(host)
-    declared = declared_identity(host) if observed else {}
+    return _differences(observed, _choose_identity(host, observed)) if observed else {}
+
+
+def _differences(observed: Identity, declared: Identity) -> dict[str, Any]:
     return {
         key: describe_change(observed[key], new)
         for key, new in declared.items()
@@ -240,16 +257,24 @@ def rebuild_reasons(host: Host) -> dict[str, Any]:
 
 def rebuild_id(reasons: dict[str, Any]) -> str:
     """Return an id for this change to this cluster, so that one left in pillar allows no other rebuild."""
-    # kubeadm makes this CA anew for each cluster, even if pillar supplies the main one.
-    front_proxy_ca = PKI_DIR / "front-proxy-ca.crt"
-    serial_number = pki.read_certificate(front_proxy_ca).serial_number if front_proxy_ca.exists() else 0
-    return "rebuild-" + hashing.sha256_of_json([reasons, serial_number])[:10]
+    return "rebuild-" + hashing.sha256_of_json([reasons, front_proxy_ca_serial()])[:10]
+
+
+def front_proxy_ca_serial() -> int:
+    """Return the serial of a CA that kubeadm makes anew for each cluster, even if pillar has the main one."""
+    path = PKI_DIR / "front-proxy-ca.crt"
+    return pki.read_certificate(path).serial_number if path.exists() else 0
 
 
 def is_rebuild_allowed(host: Host, reasons: dict[str, Any]) -> bool:
     """Return whether ``allow_rebuild`` is true, or lists the id of this rebuild."""
     allowed = host.config.allow_rebuild
     return allowed if isinstance(allowed, bool) else rebuild_id(reasons) in allowed
+
+
+def is_rebuild_due(host: Host) -> bool:
+    """Return whether the cluster has to be destroyed, or is half destroyed."""
+    return interrupted_stage(host) == "reset" or bool(rebuild_reasons(host))
 
 
 def will_be_created(host: Host) -> bool:

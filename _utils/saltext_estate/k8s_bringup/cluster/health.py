@@ -9,12 +9,12 @@ from typing import Any
 
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.net import kube
-from saltext_estate.k8s_bringup import pillar
 from saltext_estate.k8s_bringup.addons import manifests
 from saltext_estate.k8s_bringup.addons.helm import history
 from saltext_estate.k8s_bringup.addons.helm.release_objects import ReleaseObjects
 from saltext_estate.k8s_bringup.host import registry_certificate
 from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, KUBERNETES_DIR, PKI_DIR, Host
+from saltext_estate.k8s_bringup.provider import PROVIDER
 
 from . import control_plane, pki, pod_status
 
@@ -96,7 +96,7 @@ def _release_faults(api: kube.KubeClient) -> dict[str, str]:
 
 
 def _manifest_faults(host: Host, api: kube.KubeClient) -> dict[str, str]:
-    missing = manifests.find_missing(host, api) if pillar.applies(host.pillar) else []
+    missing = manifests.find_missing(host, api) if PROVIDER.applies(host.pillar) else []
     return {kube.display_name(item): "missing" for item in missing if not kube.is_self_deleting(item)}
 
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import logging
 
 from saltext_estate.core.net import kube
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.k8s_bringup.addons import manifests
 from saltext_estate.k8s_bringup.addons.helm import release_objects
 from saltext_estate.k8s_bringup.host.context import Host
 
 from . import control_plane, pod_status, rollouts
+from .scheduling import COREDNS
 
 log = logging.getLogger(__name__)
 
-_COREDNS = "Deployment kube-system/coredns"
 _KUBE_PROXY = "DaemonSet kube-system/kube-proxy"
 _WOULD_WAIT_COMMENT = "Would wait for the node and its pods."
 
@@ -31,7 +31,7 @@ class _RolloutTracker:
         self._api = api
         self._is_duplex = host.config.system_mode != "simplex"
         self._managed_names = {
-            _COREDNS,
+            COREDNS,
             _KUBE_PROXY,
             *(item.display_name for item in manifests.load_objects(host)),
         }
@@ -64,7 +64,7 @@ class _RolloutTracker:
             is_down = bool(earlier_generations) and not progress.scheduled  # it ran before this change
             # Workers join only after this step, and duplex has a CoreDNS pod for the second controller.
             may_wait = workload["kind"] != "DaemonSet" and not (progress.outdated or is_down)
-            awaits_controller = name == _COREDNS and self._is_duplex
+            awaits_controller = name == COREDNS and self._is_duplex
             if progress.unscheduled and (awaits_controller or (may_wait and len(nodes) == 1)):
                 self.pods_waiting_for_nodes += progress.unscheduled
             else:
@@ -74,9 +74,9 @@ class _RolloutTracker:
         return faults
 
 
-def check(host: Host, edits: Edits) -> str:
+def check(host: Host, recorder: Recorder) -> str:
     """Wait until the node, its pods and the rollouts are ready. A dry run only warns of what is not."""
-    if edits.test and control_plane.will_be_created(host):
+    if recorder.dry_run and control_plane.will_be_created(host):
         return _WOULD_WAIT_COMMENT
     node = control_plane.declared_identity(host)["node_name"]
     selectors = pod_status.required_selectors(host)
@@ -88,9 +88,9 @@ def check(host: Host, edits: Edits) -> str:
             faults = [*tracker.find_faults(), *pod_status.find_faults(api, node, selectors)]
             return list(dict.fromkeys(faults))
 
-        if edits.test:
-            edits.warnings += host.retry_transient(list_faults)
-            return _WOULD_WAIT_COMMENT if edits.warnings else f"{node} and its pods are Ready."
+        if recorder.dry_run:
+            recorder.warnings += host.retry_transient(list_faults)
+            return _WOULD_WAIT_COMMENT if recorder.warnings else f"{node} and its pods are Ready."
         pod_status.wait_until_no_faults(list_faults, Deadline(host.config.pods_wait_time))
     host.workload_record.put(rolled_out=sorted(tracker.finished_generations))
     waiting = [

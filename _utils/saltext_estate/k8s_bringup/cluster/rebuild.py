@@ -8,7 +8,9 @@ from pathlib import Path
 
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.host import commands
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan import enforcement
+from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY, Action, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup import plan
 from saltext_estate.k8s_bringup.host import interfaces
 from saltext_estate.k8s_bringup.host.context import Host
@@ -40,13 +42,13 @@ def check(host: Host) -> None:
 def require_no_pending_rebuild(host: Host) -> None:
     """Raise if a rebuild is due. This guards the steps that would break the old cluster if run alone."""
     check(host)
-    if control_plane.interrupted_stage(host) == "reset" or control_plane.rebuild_reasons(host):
+    if control_plane.is_rebuild_due(host):
         raise EstateError("The cluster must be rebuilt first. Apply the whole k8s_bringup formula.")
 
 
-def converge(host: Host, edits: Edits) -> str | None:
+def converge(host: Host, recorder: Recorder) -> str | None:
     """Back up and destroy the cluster if a rebuild is due, or finish a destruction that was interrupted."""
-    if host.record.get("stage") == "reset" and not edits.test:
+    if host.record.get("stage") == "reset" and not recorder.dry_run:
         host.wait_for_orphaned_program(host.config.timeouts.control_plane)
         host.record.put(stage=control_plane.interrupted_stage(host))
     check(host)
@@ -54,18 +56,34 @@ def converge(host: Host, edits: Edits) -> str | None:
     if not reasons and control_plane.interrupted_stage(host) != "reset":
         return "No rebuild is needed."
     old_state = "running" if reasons else "half destroyed"
-    if edits.test:
-        edits.changes.update(reasons)
-        edits.do("cluster", old_state, "destroyed")
-        return "Would save etcd and the PKI, and then destroy the cluster."
-    if reasons:
+    destruction = recorder.describe(
+        Action.REPLACE,
+        control_plane.KIND,
+        control_plane.NAME,
+        {"cluster": describe_change(old_state, "destroyed")},
+        desired={},  # the step that builds the new cluster binds its settings
+        identity=_read_authorities(host) if reasons else host.record.get("under_way").get("authorities"),
+    )
+    if reasons and not recorder.dry_run:
+        enforcement.require_planned([destruction], "The cluster was not destroyed.")
         _back_up_and_record_reset(host)
-    backup_dir = host.record.get("under_way")["backup"]
-    log.debug("Destroying the cluster, which is %s; its backup is in %s", old_state, backup_dir)
-    edits.do("backup", None, backup_dir)
-    edits.do("cluster", old_state, "destroyed", lambda: _destroy(host))
-    edits.changes.update(reasons)
+    backup_dir = KNOWN_AFTER_APPLY if reasons and recorder.dry_run else host.record.get("under_way")["backup"]
+    log.debug("The cluster to destroy is %s; its backup: %s", old_state, backup_dir)
+    recorder.update(
+        control_plane.KIND, control_plane.NAME, {"backup": describe_change(None, backup_dir)}, desired={}
+    )
+    recorder.apply(destruction, lambda: _destroy(host))
+    if reasons:
+        recorder.update(control_plane.KIND, control_plane.NAME, reasons, desired={})
+    if recorder.dry_run:
+        return "Would save etcd and the PKI, and then destroy the cluster."
     return f"Destroyed the cluster. Its etcd and PKI are in {backup_dir}."
+
+
+def _read_authorities(host: Host) -> str:
+    """Return the public marks of the cluster's CAs, which tell it from any cluster that is built later."""
+    root_ca = control_plane.observed_identity(host).get("k8s_root_ca_cert")
+    return f"{root_ca} {control_plane.front_proxy_ca_serial()}"
 
 
 def _back_up_and_record_reset(host: Host) -> None:
@@ -75,6 +93,7 @@ def _back_up_and_record_reset(host: Host) -> None:
     data_dir = control_plane.etcd_data_dir() if has_local_etcd else teardown.etcd_data_dir()
     under_way = {
         "backup": str(backup.save(host, data_dir)),
+        "authorities": _read_authorities(host),
         "local_etcd": str(data_dir) if has_local_etcd else None,
         "pod_subnet": identity.get("cluster_pod_subnet"),
     }

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
+from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.net import kube, node_labels
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action, Change, describe_change
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.k8s_bringup.addons import manifests
 from saltext_estate.k8s_bringup.config import extra_args, kubelet_labels
 from saltext_estate.k8s_bringup.host.context import Host
 
 from . import control_plane
+
+NODE_KIND = "node"
+COREDNS = "Deployment kube-system/coredns"
 
 _CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
 _ROLE_TAINT_KEYS = (_CONTROL_PLANE_ROLE, "node-role.kubernetes.io/master")
@@ -33,43 +40,51 @@ def _coredns_placement(is_simplex: bool) -> dict[str, Any]:
     }
 
 
-def place_coredns(host: Host, edits: Edits) -> str | None:
+def place_coredns(host: Host, recorder: Recorder) -> str | None:
     """Run one CoreDNS pod in simplex, or else two on different controllers."""
     deployment = _coredns_placement(host.config.system_mode == "simplex")
-    if edits.test and control_plane.will_be_created(host):
-        edits.do(kube.display_name(deployment), None, f"for {host.config.system_mode}")
+    if recorder.dry_run and control_plane.will_be_created(host):
+        attributes = {"": describe_change(None, f"for {host.config.system_mode}")}
+        recorder.update(manifests.KIND, COREDNS, attributes)
+        recorder.defer("kubeadm has not created CoreDNS yet.", manifests.KIND, COREDNS)
         return None
     with host.connect_api() as api:
         if host.retry_transient(lambda: api.get(_COREDNS_PATH)) is None:
             return "This cluster has no CoreDNS from kubeadm."
-        changes = host.retry_transient(lambda: api.apply(deployment, edits.test))
-        if changes:
-            edits.changes[kube.display_name(deployment)] = changes
+        manifests.apply_object(host, recorder, api, manifests.DeclaredObject(deployment, None))
     return None
 
 
-def label_controller(host: Host, edits: Edits) -> None:
+def label_controller(host: Host, recorder: Recorder) -> None:
     """Give the controller's node the labels that ``InitConfiguration`` declares."""
     declared = extra_args.declared_node_labels(host.config.kubeadm_config, "InitConfiguration")
     name = control_plane.declared_identity(host)["node_name"]
-    if edits.test and control_plane.will_be_created(host):
+    if recorder.dry_run and control_plane.will_be_created(host):
         restricted = node_labels.restricted_labels(declared)  # the kubelet will register with the others
-        changes = kubelet_labels.differences(kubelet_labels.NEW_NODE, restricted)
+        recorder.apply_all(describe_labels(recorder, name, kubelet_labels.NEW_NODE, restricted))
     else:
-        changes = label_node(host, name, declared, edits.test)
-    if changes:
-        edits.changes[f"labels of {name}"] = changes
+        label_node(host, recorder, name, declared)
 
 
-def label_node(host: Host, name: str, declared: kubelet_labels.Labels, test: bool) -> dict[str, Any]:
-    """Set a node's labels as the administrator, remove those that left pillar, and return the changes."""
+def describe_labels(
+    recorder: Recorder, name: str, current: Mapping[str, Any], declared: kubelet_labels.Labels
+) -> list[Change]:
+    """Return the change to a node's labels, if it needs one. ``current`` is from ``read_from_node``."""
+    attributes = kubelet_labels.differences(current, declared)
+    if not attributes:
+        return []
+    return [recorder.describe(Action.UPDATE, NODE_KIND, name, attributes, path=[f"labels of {name}"])]
+
+
+def label_node(host: Host, recorder: Recorder, name: str, declared: kubelet_labels.Labels) -> None:
+    """Set a node's labels as the administrator, and remove those that left pillar."""
     path = f"/api/v1/nodes/{name}"
     with host.connect_api() as api:
         current = kubelet_labels.read_from_node(host.retry_transient(lambda: api.request("GET", path)))
         patch = kubelet_labels.build_patch(current, declared)
-        if patch and not test:
-            host.retry_transient(lambda: api.patch(path, patch))
-    return kubelet_labels.differences(current, declared)
+        if patch:
+            changes = describe_labels(recorder, name, current, declared)
+            recorder.apply_all(changes, lambda: host.retry_transient(lambda: api.patch(path, patch)))
 
 
 def replace_taints(host: Host, old: list[dict[str, str]], new: list[dict[str, str]]) -> None:
@@ -95,19 +110,32 @@ def replace_taints(host: Host, old: list[dict[str, str]], new: list[dict[str, st
         host.retry_transient(replace)
 
 
-def manage_taint(host: Host, edits: Edits) -> None:
+def manage_taint(host: Host, recorder: Recorder) -> None:
     """Remove the control plane's taint from the controller, or add it if pods may not run there."""
     name = control_plane.declared_identity(host)["node_name"]
     is_schedulable = host.config.schedule_on_controller
-    if edits.test and control_plane.will_be_created(host):
-        if is_schedulable:
-            edits.do(f"taints of {name}", [_CONTROL_PLANE_ROLE], [])
+    if recorder.dry_run and control_plane.will_be_created(host):
+        old_keys = _role_taints_of_new_controller(host)
+        if bool(old_keys) == is_schedulable:
+            new_keys = [] if is_schedulable else [_CONTROL_PLANE_ROLE]
+            recorder.update(NODE_KIND, name, {f"taints of {name}": describe_change(old_keys, new_keys)})
         return
     with host.connect_api() as api:
-        host.retry_transient(lambda: _set_role_taint(api, edits, name, is_schedulable))
+        host.retry_transient(lambda: _set_role_taint(api, recorder, name, is_schedulable))
 
 
-def _set_role_taint(api: kube.KubeClient, edits: Edits, name: str, is_schedulable: bool) -> None:
+def _role_taints_of_new_controller(host: Host) -> list[str]:
+    """Return the keys of the control plane's taints that ``kubeadm init`` will set."""
+    init_config = host.config.kubeadm_config.get("InitConfiguration", {})
+    if "mark-control-plane" in (init_config.get("skipPhases") or ()):
+        return []
+    taints = get_nested(init_config, "nodeRegistration", "taints")
+    if taints is None:
+        return [_CONTROL_PLANE_ROLE]
+    return [taint["key"] for taint in taints if taint.get("key") in _ROLE_TAINT_KEYS]
+
+
+def _set_role_taint(api: kube.KubeClient, recorder: Recorder, name: str, is_schedulable: bool) -> None:
     path = f"/api/v1/nodes/{name}"
     node = api.request("GET", path)
     old_taints = node["spec"].get("taints", [])
@@ -119,7 +147,8 @@ def _set_role_taint(api: kube.KubeClient, edits: Edits, name: str, is_schedulabl
     new_taints = [taint for taint in old_taints if taint["key"] not in _ROLE_TAINT_KEYS]
     new_taints += [{"key": key, "effect": "NoSchedule"} for key in new_keys]
     patch = _taints_patch(node, new_taints)
-    edits.do(f"taints of {name}", old_keys, new_keys, lambda: api.patch(path, patch))
+    attributes = {f"taints of {name}": describe_change(old_keys, new_keys)}
+    recorder.update(NODE_KIND, name, attributes, lambda: api.patch(path, patch))
 
 
 def _taints_patch(node: kube.KubeObject, taints: list[dict[str, str]]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from saltext_estate.core.config.file_sources import FileSources
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.host import commands, file_io
 from saltext_estate.core.net import kube
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.runtime.pillar_loader import Pillar
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.k8s_bringup import pillar
@@ -50,6 +51,10 @@ class Host:
     ) -> Host:
         """Return a host that reads ``salt://`` files from the minion's configured ``saltenv``."""
         return cls(pillar, opts, functions, opts.get("saltenv") or "base")
+
+    def new_recorder(self, dry_run: bool) -> Recorder:
+        """Return a recorder for this host's scope."""
+        return Recorder(pillar.KEY, self.opts["id"], dry_run)
 
     def resolve_sdb(self, address: str) -> Any:
         """Return the value at an ``sdb://`` address."""

@@ -13,7 +13,9 @@ from typing import Any
 from saltext_estate.core.config.file_sources import SALT_PREFIX
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import commands
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan import enforcement
+from saltext_estate.core.plan.changes import Action, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 
 from .context import Host
 
@@ -88,23 +90,29 @@ def archives_to_load(host: Host, runtime_images: set[str] | None = None) -> dict
     }
 
 
-def load(host: Host, edits: Edits) -> None:
+def load(host: Host, recorder: Recorder) -> None:
     """Load each archive that needs it. If one fails, the others are still loaded and recorded."""
     if not host.config.docker_images_archive_source:
         return
     try:
         runtime_images = _list_runtime_images(host)
     except EstateError as error:
-        if not edits.test:
+        if not recorder.dry_run:
             raise
         log_failure(error)  # a dry run has not started the runtime
         runtime_images = set()
     stamps = archives_to_load(host, runtime_images)
     log.debug("The runtime has %d images; archives to load: %s", len(runtime_images), list(stamps))
-    if edits.test:
-        for source in stamps:
-            edits.do(source, None, "loaded")
+    changes = {
+        source: recorder.describe(
+            Action.CREATE, "archive", source, {"": describe_change(None, "loaded")}, desired={"stamp": stamp}
+        )
+        for source, stamp in stamps.items()
+    }
+    if recorder.dry_run:
+        recorder.apply_all(changes.values())
         return
+    enforcement.require_planned(changes.values(), "No archive was loaded.")
     with ThreadPoolExecutor(_PARALLEL_LOADS) as pool:
         futures = {
             source: pool.submit(_load_archive, host, source, _fetch(host, source)) for source in stamps
@@ -113,7 +121,7 @@ def load(host: Host, edits: Edits) -> None:
         if not future.exception():
             entry = {"stamp": stamps[source], "names": future.result()}
             host.record.put(images={**host.record.get("images", {}), source: entry})
-            edits.do(source, None, "loaded")
+            recorder.apply(changes[source])
     for future in futures.values():
         future.result()  # raises the first failure
     still_missing = archives_to_load(host, _list_runtime_images(host))

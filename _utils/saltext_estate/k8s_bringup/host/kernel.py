@@ -7,7 +7,9 @@ from pathlib import Path
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import commands
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.file_changes import ensure_file
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.config import BringupConfig
 
 from .context import Host
@@ -55,7 +57,18 @@ def _write_sysctl(key: str, value: str) -> None:
         raise EstateError(f"The kernel has {key} at {_read_sysctl(key)}, after it was set to {value}.")
 
 
-def sysctls(host: Host, edits: Edits) -> None:
+def _load_bridge_module(recorder: Recorder, bridge_key: str) -> None:
+    """Load ``br_netfilter``, now and at boot. Until it is loaded, its sysctls cannot be read."""
+    is_new = ensure_file(recorder, _MODULES_FILE, "br_netfilter\n", 0o644)
+    if _proc_path(bridge_key).exists() or not commands.find_program("modprobe"):
+        return
+    if not recorder.dry_run:
+        commands.run(["modprobe", "br_netfilter"], check=False)
+    elif is_new:
+        recorder.defer("The module br_netfilter is not loaded yet.", "sysctl", "net.bridge.")
+
+
+def sysctls(host: Host, recorder: Recorder) -> None:
     """
     Set each sysctl now, and save them for the next boot.
 
@@ -64,14 +77,15 @@ def sysctls(host: Host, edits: Edits) -> None:
     desired = {key: " ".join(value.split()) for key, value in desired_sysctls(host.config).items()}
     bridge_keys = [key for key in desired if key.startswith("net.bridge.")]
     if bridge_keys:
-        edits.file(_MODULES_FILE, "br_netfilter\n", 0o644)
-        if not _proc_path(bridge_keys[0]).exists() and not edits.test and commands.find_program("modprobe"):
-            commands.run(["modprobe", "br_netfilter"], check=False)
+        _load_bridge_module(recorder, bridge_keys[0])
     for key, value in desired.items():
         if not _proc_path(key).exists():
             hint = " It needs the module br_netfilter." if key in bridge_keys else ""
-            edits.warnings.append(f"This kernel has no {key}.{hint}")
+            recorder.warnings.append(f"This kernel has no {key}.{hint}")
         elif _read_sysctl(key) != value:
-            edits.do(key, _read_sysctl(key), value, partial(_write_sysctl, key, value))
+            attributes = {"": describe_change(_read_sysctl(key), value)}
+            recorder.update("sysctl", key, attributes, partial(_write_sysctl, key, value))
     # Last, so that a value which the kernel refuses is not saved for the next boot.
-    edits.file(_SYSCTL_FILE, "".join(f"{key} = {value}\n" for key, value in desired.items()), 0o644)
+    ensure_file(
+        recorder, _SYSCTL_FILE, "".join(f"{key} = {value}\n" for key, value in desired.items()), 0o644
+    )

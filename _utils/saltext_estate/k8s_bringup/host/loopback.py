@@ -11,7 +11,9 @@ from pathlib import Path
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import commands, systemd
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.file_changes import ensure_file
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup import last_config
 from saltext_estate.k8s_bringup.config import networks
 
@@ -75,7 +77,7 @@ def _without_prefix(address: str) -> str:
     return address.partition("/")[0]
 
 
-def converge(host: Host, edits: Edits) -> None:
+def converge(host: Host, recorder: Recorder) -> None:
     """Add the derived addresses that no other device has, and remove the last run's that are now stale."""
     on_other_devices = {entry.address for entry in interfaces.list_addresses() if entry.device != "lo"}
     derived = networks.loopback_addresses(dict(host.config), host.config.start_index)
@@ -93,35 +95,38 @@ def converge(host: Host, edits: Edits) -> None:
         if address in previous or _without_prefix(address) in desired_ips
     )
     log.debug("lo has %s; it needs %s, and must lose %s", sorted(present), list(desired), stale)
-    if not edits.test:
+    if not recorder.dry_run:
         host.record.put(loopback=sorted({*desired, *stale}))
     for address in stale:
-        edits.do(address, "on lo", None, partial(_delete_address, address))
+        attributes = {"": describe_change("on lo", None)}
+        recorder.delete("address", address, attributes, partial(_delete_address, address), identity=address)
     for address, label in desired.items():
         if address not in present:
-            edits.do(address, None, "on lo", partial(_add_address, address, label))
-    if not edits.test:
+            attributes = {"": describe_change(None, "on lo")}
+            recorder.create("address", address, attributes, partial(_add_address, address, label))
+    if not recorder.dry_run:
         actual = _list_loopback_addresses()
         wrong = (set(desired) - actual) | (set(stale) & actual)
         if wrong:
             raise EstateError(f"lo did not keep the change of {', '.join(sorted(wrong))}.")
         host.record.put(loopback=sorted(desired))
     if not host.config.is_starlingx:  # there, the unlock makes the addresses permanent
-        _install_boot_unit(edits, desired)
+        _install_boot_unit(recorder, desired)
 
 
-def _install_boot_unit(edits: Edits, labels_by_address: Mapping[str, str]) -> None:
+def _install_boot_unit(recorder: Recorder, labels_by_address: Mapping[str, str]) -> None:
     """Install a systemd unit that adds the addresses at boot, before the kubelet starts."""
     replace_command = [commands.find_program("ip") or "ip", "address", "replace"]
     lines = []
     for address, label in labels_by_address.items():
         argv = [*replace_command, *_address_arguments(address, label, "host")]
         lines.append(f"ExecStart={systemd.format_exec_start(argv)}\n")
-    edits.file(
+    ensure_file(
+        recorder,
         _UNIT_FILE,
         "# Written by saltext-estate.\n[Unit]\nDescription=Addresses of the Kubernetes controller\n"
         f"Before=kubelet.service\n\n[Service]\nType=oneshot\nRemainAfterExit=yes\n{''.join(lines)}\n"
         "[Install]\nWantedBy=multi-user.target\n",
         0o644,
     )
-    systemd.enable(edits, _UNIT_FILE.name)
+    systemd.enable(recorder, _UNIT_FILE.name)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import commands
-from saltext_estate.core.plan.edits import Edits, appended, text_of
+from saltext_estate.core.plan.file_changes import append_lines, ensure_file, read_or_empty
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup import last_config
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.config.networks import AddressRange
@@ -27,7 +28,7 @@ def with_managed_block(text: str, lines: str) -> str:
     markers = [line.strip() for line in re.findall(rf"(?m)^(?:{_BLOCK_BEGIN}|{_BLOCK_END})[ \t\r]*$", text)]
     block = f"{_BLOCK_BEGIN}\n{lines}{_BLOCK_END}\n"
     if not markers:
-        return appended(text, block)
+        return append_lines(text, block)
     if markers != [_BLOCK_BEGIN, _BLOCK_END]:
         raise InputError(
             f"{HOSTS_FILE}: need one line {_BLOCK_BEGIN} and after it one line {_BLOCK_END}, or neither."
@@ -35,28 +36,33 @@ def with_managed_block(text: str, lines: str) -> str:
     return re.sub(rf"(?ms)^{_BLOCK_BEGIN}[ \t\r]*$.*^{_BLOCK_END}[ \t\r]*$\n?", lambda _: block, text)
 
 
-def render_hosts_file(host: Host) -> str:
-    """Return the new ``/etc/hosts``. The derived names are left out if the host lacks their addresses."""
+def _managed_lines(host: Host) -> str:
+    """Return the pack's lines of ``/etc/hosts``. The derived names need their addresses on the host."""
     identity = control_plane.declared_identity(host)
     controller_address = host.addresses["cluster_host"]["controller_0"]
     has_derived = host.config.manages_loopback or identity["advertise_address"] == controller_address
     address_by_name = dict(host.addresses["hosts"]) if has_derived else {}
     if not host.config.manages_loopback or identity["node_name"] not in address_by_name:
         address_by_name[identity["node_name"]] = identity["advertise_address"]
-    lines = "".join(f"{address}\t{name}\n" for name, address in address_by_name.items())
+    return "".join(f"{address}\t{name}\n" for name, address in address_by_name.items())
+
+
+def _render_hosts_file(host: Host, lines: str) -> str:
     if not host.config.is_starlingx:
-        return with_managed_block(text_of(HOSTS_FILE) or "127.0.0.1\tlocalhost\n", lines)
-    ipv6_localhost = "".join(re.findall(r"(?m)^::1\s.*\n", text_of(HOSTS_FILE) + "\n"))
+        return with_managed_block(read_or_empty(HOSTS_FILE) or "127.0.0.1\tlocalhost\n", lines)
+    ipv6_localhost = "".join(re.findall(r"(?m)^::1\s.*\n", read_or_empty(HOSTS_FILE) + "\n"))
     return _STARLINGX_LOCALHOST + lines + ipv6_localhost
 
 
-def hosts(host: Host, edits: Edits) -> None:
+def hosts(host: Host, recorder: Recorder) -> None:
     """Write the node's name and the derived names to ``/etc/hosts``, and on StarlingX to its copy."""
-    text = render_hosts_file(host)
-    if edits.file(HOSTS_FILE, text) and not edits.test and commands.find_program("nscd"):
+    lines = _managed_lines(host)
+    text = _render_hosts_file(host, lines)
+    is_changed = ensure_file(recorder, HOSTS_FILE, text, desired=lines)
+    if is_changed and not recorder.dry_run and commands.find_program("nscd"):
         commands.run(["nscd", "-i", "hosts"], check=False)  # fails if it is not running, and so has no cache
     if host.config.is_starlingx:
-        edits.file(host.permanent_dir / "hosts", text, 0o644)
+        ensure_file(recorder, host.permanent_dir / "hosts", text, 0o644, desired=lines)
 
 
 def _parse_name_server(line: str) -> str | None:
@@ -76,19 +82,19 @@ def _previous_name_servers(host: Host) -> list[str]:
     return [str(AddressRange.from_variables(inputs, "management", start_index).start)]
 
 
-def resolver(host: Host, edits: Edits) -> None:
+def resolver(host: Host, recorder: Recorder) -> None:
     """Put the management floating address first among the name servers, in place of the last run's."""
     name_server = host.addresses["management"]["floating"]
-    lines = text_of(RESOLV_CONF).splitlines(keepends=True)
+    lines = read_or_empty(RESOLV_CONF).splitlines(keepends=True)
     stale = set(_previous_name_servers(host)) - {name_server}
     lines = [line for line in lines if _parse_name_server(line) not in stale]
     if name_server not in map(_parse_name_server, lines):
         lines.insert(0, f"nameserver {name_server}\n")
-    if not edits.test:
+    if not recorder.dry_run:
         host.record.put(nameservers=sorted({*stale, name_server}))
-    if edits.file(RESOLV_CONF, "".join(lines)) and RESOLV_CONF.is_symlink():
-        edits.warnings.append(
+    if ensure_file(recorder, RESOLV_CONF, "".join(lines), desired=name_server) and RESOLV_CONF.is_symlink():
+        recorder.warnings.append(
             f"{RESOLV_CONF} is a link to {RESOLV_CONF.resolve()}. Whatever manages that may undo this change."
         )
-    if not edits.test:
+    if not recorder.dry_run:
         host.record.put(nameservers=[name_server])

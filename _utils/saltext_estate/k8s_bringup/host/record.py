@@ -14,7 +14,7 @@ class NodeRecord(file_io.StoredRecord):
     What a node remembers between runs. Its keys are:
 
     - ``stage``: ``init``, ``join`` or ``reset``, while that kubeadm command runs.
-    - ``under_way``: what is needed to finish that stage.
+    - ``under_way``: what is needed to finish that stage, within the plan that began it.
     - ``kubeadm``: the kubeadm documents in force.
     - ``reconfiguring``: the components whose update to new kubeadm settings has not been seen to finish.
     - ``former_clusters``: the ids of the clusters that rebuilds replaced.

@@ -13,7 +13,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.file_changes import ensure_file
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.cluster import pki
 
 from . import runtime
@@ -31,7 +33,7 @@ def _serialize_key(key: Any, key_format: serialization.PrivateFormat) -> bytes:
     return bytes(key.private_bytes(pki.PEM, key_format, serialization.NoEncryption()))
 
 
-def converge(host: Host, edits: Edits) -> str | None:
+def converge(host: Host, recorder: Recorder) -> str | None:
     """
     Write the certificate and its key, renewing the certificate if it expires soon or its names changed.
 
@@ -49,12 +51,13 @@ def converge(host: Host, edits: Edits) -> str | None:
     key_pem = key_file.read_bytes() if key else None
     key = key or rsa.generate_private_key(65537, 2048)
     sans = {_REGISTRY_NAME, host.addresses["management"]["floating"]}
-    if (
+    is_renewed = not (
         old
         and pki.subject_alt_names(old) == sans
         and pki.days_left(old) >= _RENEW_BELOW_DAYS
         and pki.fingerprint(old) == pki.fingerprint(key)
-    ):
+    )
+    if not is_renewed:
         pem = CERTIFICATE.read_bytes()
     else:
         log.debug("Issuing the registry's certificate; the old one: %s", old and _describe(old))
@@ -67,12 +70,13 @@ def converge(host: Host, edits: Edits) -> str | None:
         CERTIFICATE.name: pem,
     }
     folders = [CERTIFICATE.parent, host.permanent_dir] if host.config.is_starlingx else [CERTIFICATE.parent]
-    for folder in folders:
-        for name, content in contents.items():
-            edits.file(folder / name, content, 0o400, show=False)
-    edits.file(runtime.certs_dir(host, f"{_REGISTRY_NAME}:9001") / CERTIFICATE.name, pem, 0o400, show=False)
-    if str(CERTIFICATE) in edits.changes and (not old or pem != old.public_bytes(pki.PEM)):
-        edits.do(str(CERTIFICATE), old and _describe(old), _describe(pki.parse_certificate(pem, CERTIFICATE)))
+    contents_by_path = {folder / name: content for folder in folders for name, content in contents.items()}
+    contents_by_path[runtime.certs_dir(host, f"{_REGISTRY_NAME}:9001") / CERTIFICATE.name] = pem
+    for path, content in contents_by_path.items():  # each run makes other bytes, so a plan binds the names
+        ensure_file(recorder, path, content, 0o400, show=False, desired=sans)
+    if is_renewed:
+        diff = describe_change(old and _describe(old), _describe(pki.parse_certificate(pem, CERTIFICATE)))
+        recorder.update("file", str(CERTIFICATE), {str(CERTIFICATE): diff}, desired={"names": sans})
     return None
 
 

@@ -9,8 +9,11 @@ from pathlib import Path
 
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import systemd
-from saltext_estate.core.plan.edits import Edits, text_of
+from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.file_changes import ensure_file, read_or_empty
+from saltext_estate.core.plan.recorder import Recorder
 
+from . import services
 from .context import Host
 
 log = logging.getLogger(__name__)
@@ -44,35 +47,35 @@ def proxy_variables(host: Host) -> dict[str, str]:
 def read_docker_settings() -> dict[str, list[str]]:
     """Return the content of Docker's ``daemon.json``. Raises InputError if it cannot be edited safely."""
     with suppress(ValueError):
-        settings = json.loads(text_of(_ETC / _DAEMON_JSON).strip() or "{}")
+        settings = json.loads(read_or_empty(_ETC / _DAEMON_JSON).strip() or "{}")
         if isinstance(settings, dict) and isinstance(settings.get(_INSECURE_KEY) or [], list):
             return settings
     raise InputError(f"{_ETC / _DAEMON_JSON}: need a JSON object, in which any {_INSECURE_KEY} are a list.")
 
 
-def _write_files(host: Host, edits: Edits) -> bool:
+def _write_files(host: Host, recorder: Recorder) -> bool:
     """Write the runtime's files, and return whether it needs a restart to read them."""
-    proxies_changed = _write_proxy_files(host, edits)
+    proxies_changed = _write_proxy_files(host, recorder)
     insecure_registry = host.config.insecure_registry
     stale = [registry for registry in host.record.get("insecure", ()) if registry != insecure_registry]
     if host.config.container_runtime == "docker":
-        return _write_docker_registries(edits, stale, insecure_registry) or proxies_changed
+        return _write_docker_registries(recorder, stale, insecure_registry) or proxies_changed
     # containerd rereads these files at each pull, so they need no restart.
-    _write_containerd_registries(host, edits, stale, insecure_registry)
+    _write_containerd_registries(host, recorder, stale, insecure_registry)
     return proxies_changed
 
 
-def _write_proxy_files(host: Host, edits: Edits) -> bool:
+def _write_proxy_files(host: Host, recorder: Recorder) -> bool:
     """Write the proxy variables to a private file. Anybody can read a unit, so it only names that file."""
     environment_file = _ETC / "default/k8s-bringup-proxy"
     drop_in = _ETC / f"systemd/system/{host.config.container_runtime}.service.d/k8s-bringup-proxy.conf"
     lines = "".join(f'{name}="{value}"\n' for name, value in proxy_variables(host).items())
-    variables_changed = edits.file(environment_file, lines or None, 0o600, show=False)
+    variables_changed = ensure_file(recorder, environment_file, lines or None, 0o600, show=False)
     drop_in_text = f"[Service]\nEnvironmentFile=-{environment_file}\n" if lines else None
-    return edits.file(drop_in, drop_in_text, 0o644) or variables_changed
+    return ensure_file(recorder, drop_in, drop_in_text, 0o644) or variables_changed
 
 
-def _write_docker_registries(edits: Edits, stale: list[str], insecure_registry: str | None) -> bool:
+def _write_docker_registries(recorder: Recorder, stale: list[str], insecure_registry: str | None) -> bool:
     settings = read_docker_settings()
     old = settings.get(_INSECURE_KEY) or []
     new = [registry for registry in old if registry not in stale]
@@ -80,30 +83,32 @@ def _write_docker_registries(edits: Edits, stale: list[str], insecure_registry: 
         new.append(insecure_registry)
     if new != old:
         text = json.dumps({**settings, _INSECURE_KEY: new}, indent=2) + "\n"
-        edits.file(_ETC / _DAEMON_JSON, text, show=False)  # its other lines may hold a password
-        edits.do(_INSECURE_KEY, old, new)
+        path = _ETC / _DAEMON_JSON
+        desired = {_INSECURE_KEY: insecure_registry}
+        ensure_file(recorder, path, text, show=False, desired=desired)  # its other lines may hold a password
+        recorder.update("file", str(path), {_INSECURE_KEY: describe_change(old, new)}, desired=desired)
     return new != old
 
 
 def _write_containerd_registries(
-    host: Host, edits: Edits, stale: list[str], insecure_registry: str | None
+    host: Host, recorder: Recorder, stale: list[str], insecure_registry: str | None
 ) -> None:
     for registry in stale:
-        edits.file(certs_dir(host, registry) / "hosts.toml", None)
+        ensure_file(recorder, certs_dir(host, registry) / "hosts.toml", None)
     if not insecure_registry:
         return
     folder = certs_dir(host, insecure_registry)
     text = (
         f'[host."https://{insecure_registry}"]\nskip_verify = true\n\n[host."http://{insecure_registry}"]\n'
     )
-    edits.file(folder / "hosts.toml", text, 0o644)
-    if "certs.d" not in text_of(_ETC / "containerd/config.toml"):
-        edits.warnings.append(
+    ensure_file(recorder, folder / "hosts.toml", text, 0o644)
+    if "certs.d" not in read_or_empty(_ETC / "containerd/config.toml"):
+        recorder.warnings.append(
             f"containerd ignores {insecure_registry}'s settings unless its config_path is {folder.parent}."
         )
 
 
-def converge(host: Host, edits: Edits) -> None:
+def converge(host: Host, recorder: Recorder) -> None:
     """
     Write the runtime's files, and restart it if they changed or it is not running.
 
@@ -113,15 +118,17 @@ def converge(host: Host, edits: Edits) -> None:
     unit = host.config.container_runtime
     insecure_registry = host.config.insecure_registry
     insecure_registries = [insecure_registry] if insecure_registry else []
-    needs_restart = record.is_pending(_PENDING_RESTART) or _write_files(host, Edits(test=True))
-    if not edits.test:
+    needs_restart = record.is_pending(_PENDING_RESTART) or _write_files(host, host.new_recorder(dry_run=True))
+    if not recorder.dry_run:
         record.set_pending(_PENDING_RESTART, needs_restart)
         record.put(insecure=sorted({*record.get("insecure", ()), *insecure_registries}))
-    _write_files(host, edits)
+    _write_files(host, recorder)
     state = systemd.unit_properties(unit)[0]["ActiveState"]
     log.debug("%s is %s; its files need a restart: %s", unit, state, needs_restart)
     if needs_restart or state != "active":
-        edits.do(unit, state, "restarted", lambda: systemd.restart(unit))
-    if not edits.test:
+        services.restart(
+            recorder, unit, "", describe_change(state, "restarted"), lambda: systemd.restart(unit)
+        )
+    if not recorder.dry_run:
         record.set_pending(_PENDING_RESTART, False)
         record.put(insecure=insecure_registries)

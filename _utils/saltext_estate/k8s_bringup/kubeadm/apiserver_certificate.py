@@ -16,7 +16,8 @@ from cryptography import x509
 
 from saltext_estate.core.errors import DeadlineError, EstateError, TransientError
 from saltext_estate.core.host import file_io
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.k8s_bringup.cluster import control_plane, pki
 from saltext_estate.k8s_bringup.config.fields import is_address, parse_address, split_port
@@ -45,15 +46,34 @@ def required_sans(documents: Documents) -> set[str]:
     return {parse_address(name) if is_address(name) else name for name in names}
 
 
-def converge(host: Host, edits: Edits, documents: Documents) -> None:
+def converge(host: Host, recorder: Recorder, documents: Documents) -> None:
     """Sign a new certificate if the names differ, and wait until the API server serves it."""
     old = pki.subject_alt_names(pki.read_certificate(_CERTIFICATE))
     new = required_sans(documents)
     if old != new:
-        if not _CA_KEY.exists():
-            raise EstateError(f"{_CERTIFICATE} needs other names, and there is no {_CA_KEY} to sign with.")
-        edits.do("API server's names", sorted(old), sorted(new), lambda: _sign(host, new))
-    if host.record.is_pending(_PENDING_SERVING) and not edits.test:
+        _require_ca_key()
+        attributes = {"API server's names": describe_change(sorted(old), sorted(new))}
+        recorder.update("certificate", "apiserver", attributes, lambda: _sign(host, new))
+    if not recorder.dry_run:
+        _finish_pending(host)
+
+
+def correct_after_init(host: Host, documents: Documents) -> None:
+    """Sign a new cluster's certificate again if it lacks names, as one from an earlier attempt may."""
+    sans = required_sans(documents)
+    if pki.subject_alt_names(pki.read_certificate(_CERTIFICATE)) != sans:
+        _require_ca_key()
+        _sign(host, sans)
+    _finish_pending(host)
+
+
+def _require_ca_key() -> None:
+    if not _CA_KEY.exists():
+        raise EstateError(f"{_CERTIFICATE} needs other names, and there is no {_CA_KEY} to sign with.")
+
+
+def _finish_pending(host: Host) -> None:
+    if host.record.is_pending(_PENDING_SERVING):
         _wait_until_served(host)
         host.record.set_pending(_PENDING_SERVING, False)
 

@@ -6,8 +6,13 @@ import logging
 from pathlib import Path
 
 from saltext_estate.core.host import file_io, systemd
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action, Change, describe_change
+from saltext_estate.core.plan.file_changes import ensure_file
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.k8s_bringup.addons import manifests
+from saltext_estate.k8s_bringup.addons.helm import releases
 from saltext_estate.k8s_bringup.cluster import control_plane
+from saltext_estate.k8s_bringup.host import services
 from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, PKI_DIR, Host
 
 from . import apiserver_certificate, kubeadm_cli, kubeadm_yaml, reconfigure, reset
@@ -22,24 +27,50 @@ esac
 """
 
 
-def converge(host: Host, edits: Edits) -> None:
+def converge(host: Host, recorder: Recorder) -> None:
     """Build the cluster if there is none, or else apply pillar's settings to the running one."""
-    systemd.enable(edits, "kubelet")
+    systemd.enable(recorder, "kubelet")
     if control_plane.will_be_created(host):
-        stage = control_plane.interrupted_stage(host)
-        version = kubeadm_cli.cluster_version(host)
-        log.debug("The cluster will be built at %s; interrupted stage: %s", version, stage)
-        edits.do("cluster", "half built" if stage == "init" else None, version, lambda: _build(host, edits))
+        recorder.apply(_describe_creation(host, recorder), lambda: _build(host, recorder))
     else:
         state = systemd.unit_properties("kubelet")[0]["ActiveState"]
         # On StarlingX, the step kubelet_configured starts it.
         if state in ("inactive", "failed") and not host.config.is_starlingx:
-            edits.do("kubelet.service", state, "started", lambda: systemd.restart("kubelet"))
-        reconfigure.converge(host, edits)
-    edits.file(_SHELL_PROFILE, _SHELL_PROFILE_TEXT, 0o644)
+            diff = describe_change(state, "started")
+            services.restart(recorder, "kubelet", "kubelet.service", diff, lambda: systemd.restart("kubelet"))
+        reconfigure.converge(host, recorder)
+    ensure_file(recorder, _SHELL_PROFILE, _SHELL_PROFILE_TEXT, 0o644)
 
 
-def _build(host: Host, edits: Edits) -> None:
+def _describe_creation(host: Host, recorder: Recorder) -> Change:
+    """Return the creation of the cluster, with its version, the source of its CNI, and the node's roles."""
+    config = host.config
+    stage = control_plane.interrupted_stage(host)
+    version = kubeadm_cli.cluster_version(host)
+    log.debug("The cluster will be built at %s; interrupted stage: %s", version, stage)
+    addons = [manifest.source for manifest in config.manifests]
+    addons += map(releases.format_chart, config.helm.releases.values())
+    roles = ["control-plane"]
+    if "external" not in control_plane.etcd_config(host):
+        roles.append("etcd")
+    if config.schedule_on_controller:
+        roles.append("worker")
+    attributes = {
+        "cluster": describe_change("half built" if stage == "init" else None, version),
+        "CNI and add-ons": describe_change(None, ", ".join(addons) or "none in pillar"),
+        "roles": describe_change(None, ", ".join(roles)),
+    }
+    desired = {
+        "version": version,
+        "settings": kubeadm_yaml.for_controller(host),
+        "CA": control_plane.declared_identity(host).get("k8s_root_ca_cert"),
+    }
+    return recorder.describe(
+        Action.CREATE, control_plane.KIND, control_plane.NAME, attributes, desired=desired
+    )
+
+
+def _build(host: Host, recorder: Recorder) -> None:
     record = host.record
     documents = kubeadm_yaml.for_controller(host)
     if control_plane.interrupted_stage(host) == "init":
@@ -54,7 +85,7 @@ def _build(host: Host, edits: Edits) -> None:
     if not control_plane.interrupted_stage(host):
         # A recorded stage permits a reset, so it is set only after kubeadm has found the host unused.
         if not kubeadm_yaml.skips_phase(documents, "preflight"):
-            edits.warnings += kubeadm_cli.run(host, "init", "phase", "preflight", config_option)
+            recorder.warnings += kubeadm_cli.run(host, "init", "phase", "preflight", config_option)
         pki_files = reset.pki_files("external" not in control_plane.etcd_config(host))
         new_files = [name for name in pki_files if not (PKI_DIR / name).exists()]
         file_io.write_atomic(control_plane.INIT_MARKER, b"")
@@ -62,7 +93,8 @@ def _build(host: Host, edits: Edits) -> None:
     _install_declared_ca(host)
     skipped = ",".join(["preflight", *(documents["InitConfiguration"].get("skipPhases") or ())])
     kubeadm_cli.run(host, "init", config_option, f"--skip-phases={skipped}", "--skip-token-print")
-    apiserver_certificate.converge(host, edits, documents)  # one from an earlier attempt may lack names
+    apiserver_certificate.correct_after_init(host, documents)
+    record.set_pending(manifests.PENDING_FIRST_APPLY)
     record.put(stage=None, under_way=None, kubeadm=documents)
     control_plane.INIT_MARKER.unlink()
 

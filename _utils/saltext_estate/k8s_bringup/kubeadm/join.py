@@ -11,9 +11,10 @@ from typing import Any, Literal
 
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.host import systemd
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY, Action, Change, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.runtime.sealing import SealedReceiver
-from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, pki
+from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, pki, scheduling
 from saltext_estate.k8s_bringup.config.fields import split_port
 from saltext_estate.k8s_bringup.host import interfaces
 from saltext_estate.k8s_bringup.host.context import KUBERNETES_DIR, Host
@@ -28,7 +29,10 @@ Membership = Literal["member", "stale", "absent"]
 
 def node_name(host: Host) -> str:
     """Return the worker's node name: from pillar, or else the one that it joined with, or its host name."""
-    return host.config.node_name or control_plane.node_name_from_certificate() or host.default_node_name
+    is_joining = host.record.get("stage") == "join"
+    interrupted_name = host.record.get("under_way", {}).get("node_name") if is_joining else None
+    joined_name = control_plane.node_name_from_certificate() or interrupted_name
+    return host.config.node_name or joined_name or host.default_node_name
 
 
 def _joined_cluster_id() -> str | None:
@@ -83,7 +87,44 @@ def _choose_node_address(host: Host, endpoint: str) -> str | None:
     return host.config.advertise_address or interfaces.towards(str(controller_address))
 
 
-def run(host: Host, edits: Edits, cluster: Mapping[str, Any], sealed_token: str) -> None:
+def _describe_reset(host: Host, recorder: Recorder, cluster: Mapping[str, Any]) -> Change:
+    """
+    Return the ``kubeadm reset`` of a stale node, which replaces the node.
+
+    Clearing away an interrupted join to this cluster loses nothing, and is a part of the node's creation.
+    """
+    joined_id = _joined_cluster_id()
+    is_half_joined = host.record.get("stage") == "join" and joined_id in (None, cluster["mark"])
+    return recorder.describe(
+        Action.CREATE if is_half_joined else Action.REPLACE,
+        scheduling.NODE_KIND,
+        node_name(host),
+        {"former membership": describe_change("stale", "removed by kubeadm reset")},
+        desired={},
+        identity=joined_id,
+    )
+
+
+def _describe_join(host: Host, recorder: Recorder, cluster: Mapping[str, Any], is_stale: bool) -> Change:
+    name = node_name(host)
+    desired = {
+        "cluster": cluster["mark"] or KNOWN_AFTER_APPLY,
+        "settings": kubeadm_yaml.for_worker(host, name, host.config.advertise_address, {}),
+    }
+    attributes = {f"node {name}": describe_change("stale" if is_stale else None, "joined")}
+    return recorder.describe(Action.CREATE, scheduling.NODE_KIND, name, attributes, desired=desired)
+
+
+def preview(host: Host, recorder: Recorder, cluster: Mapping[str, Any]) -> None:
+    """Record what ``run`` would change, which needs no token."""
+    is_stale = membership(host, cluster) == "stale"
+    systemd.enable(recorder, "kubelet")
+    if is_stale:
+        recorder.apply(_describe_reset(host, recorder, cluster))
+    recorder.apply(_describe_join(host, recorder, cluster, is_stale))
+
+
+def run(host: Host, recorder: Recorder, cluster: Mapping[str, Any], sealed_token: str) -> None:
     """Join the cluster with the token that the controller sealed, after resetting any stale membership."""
     grant = json.loads(
         SealedReceiver(host.opts["cachedir"]).unseal(sealed_token, join_tokens.SEALING_PURPOSE)
@@ -103,14 +144,25 @@ def run(host: Host, edits: Edits, cluster: Mapping[str, Any], sealed_token: str)
     documents = kubeadm_yaml.for_worker(host, name, address, discovery)
     timeouts = documents["JoinConfiguration"].setdefault("timeouts", {})
     timeouts.setdefault("discovery", f"{host.config.timeouts.api:.0f}s")
-    systemd.enable(edits, "kubelet")
+    is_stale = old_membership != "absent"
+    joining = _describe_join(
+        host, recorder, cluster, is_stale
+    )  # a reset deletes the name that it joined with
+
+    def reset_node() -> None:
+        host.record.put(stage="join", under_way={"node_name": name})
+        reset.run(host, ["ca.crt"])
+
+    def join_node() -> None:
+        # A recorded stage permits a reset, so it is set only after kubeadm has found the host unused.
+        recorder.warnings += kubeadm_cli.run(host, "join", "phase", "preflight", config_option)
+        host.record.put(stage="join", under_way={"node_name": name})
+        kubeadm_cli.run(host, "join", config_option)
+        host.record.put(stage=None, under_way=None)
+
+    systemd.enable(recorder, "kubelet")
     with kubeadm_cli.temporary_config(host, kubeadm_yaml.dump(documents)) as config_option:
         kubeadm_cli.run(host, "config", "validate", config_option)
-        if old_membership != "absent":
-            host.record.put(stage="join", under_way={"node_name": name})
-            edits.do("former membership", "stale", None, lambda: reset.run(host, ["ca.crt"]))
-        # A recorded stage permits a reset, so it is set only after kubeadm has found the host unused.
-        edits.warnings += kubeadm_cli.run(host, "join", "phase", "preflight", config_option)
-        host.record.put(stage="join", under_way={"node_name": name})
-        edits.do(f"node {name}", None, "joined", lambda: kubeadm_cli.run(host, "join", config_option))
-    host.record.put(stage=None, under_way=None)
+        if is_stale:
+            recorder.apply(_describe_reset(host, recorder, cluster), reset_node)
+        recorder.apply(joining, join_node)

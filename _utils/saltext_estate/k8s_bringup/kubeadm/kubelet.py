@@ -13,7 +13,7 @@ from saltext_estate.core import redaction
 from saltext_estate.core.errors import DeadlineError, EstateError, TransientError
 from saltext_estate.core.host import systemd
 from saltext_estate.core.plan import diff
-from saltext_estate.core.plan.edits import text_of
+from saltext_estate.core.plan.file_changes import read_or_empty
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.host.context import Host
@@ -32,7 +32,7 @@ def differences(host: Host, config_option: str) -> dict[str, Any]:
 
 
 def _read_settings(folder: Path) -> dict[str, Any]:
-    flags = re.findall(r'--([\w-]+)=?([^\s"]*)', text_of(folder / _FLAGS_FILE.name))
+    flags = re.findall(r'--([\w-]+)=?([^\s"]*)', read_or_empty(folder / _FLAGS_FILE.name))
     return {**control_plane.read_yaml(folder / CONFIG_FILE.name), "flags": dict(flags)}
 
 

@@ -10,9 +10,12 @@ from saltext_estate.core.config.safe_yaml import get_nested, parse_documents, pa
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import file_io
 from saltext_estate.core.plan import diff
-from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.core.plan.edits import Edits, text_of
+from saltext_estate.core.plan.changes import Action, describe_change
+from saltext_estate.core.plan.file_changes import ensure_file, read_or_empty
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.k8s_bringup.addons import manifests
 from saltext_estate.k8s_bringup.cluster import control_plane, scheduling
+from saltext_estate.k8s_bringup.host import services
 from saltext_estate.k8s_bringup.host.context import Host
 
 from . import apiserver_certificate, kubeadm_cli, kubeadm_yaml, kubelet, rollback, static_pods
@@ -31,12 +34,13 @@ _SETTINGS_BY_COMPONENT = {
     "coredns": ("ClusterConfiguration.dns", _IMAGE_REPOSITORY),
 }
 _KUBE_PODS = STATIC_PODS[1:]  # all but etcd
-_ADDONS = ("kube-proxy", "coredns")
+_OBJECT_NAMES_BY_ADDON = {"kube-proxy": ("kube-proxy",), "coredns": ("coredns", "system:coredns", "kube-dns")}
+_ADDONS = tuple(_OBJECT_NAMES_BY_ADDON)
 _TAINTS_PATH = ("InitConfiguration", "nodeRegistration", "taints")
 _KUBE_PROXY_PATH = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy"
 
 
-def converge(host: Host, edits: Edits) -> None:
+def converge(host: Host, recorder: Recorder) -> None:
     """Compare pillar's kubeadm documents with the recorded ones, and apply the difference."""
     documents = kubeadm_yaml.for_controller(host)
     version = kubeadm_cli.cluster_version(host)
@@ -53,18 +57,29 @@ def converge(host: Host, edits: Edits) -> None:
     text = kubeadm_yaml.dump(documents, version)
     if changes or components:
         with kubeadm_cli.temporary_config(host, text) as config_option:
-            _update_components(host, edits, config_option, documents, components)
-    apiserver_certificate.converge(host, edits, documents)
+            _update_components(host, recorder, config_option, documents, components)
+    apiserver_certificate.converge(host, recorder, documents)
+    if changes:
+        recorder.update(
+            control_plane.KIND,
+            control_plane.NAME,
+            changes,
+            lambda: _save_settings(host, documents, text),
+            desired={"settings": documents},
+            importing=not host.record.get("kubeadm"),
+        )
+    elif read_or_empty(kubeadm_cli.CONFIG_FILE) != text:
+        ensure_file(recorder, kubeadm_cli.CONFIG_FILE, text, 0o600, show=False)
+
+
+def _save_settings(host: Host, documents: Documents, text: str) -> None:
+    """Apply the registration taints, which belong to no component, and record the documents as in force."""
     old_taints = get_nested(host.record.get("kubeadm"), *_TAINTS_PATH) or []
     new_taints = get_nested(documents, *_TAINTS_PATH) or []
-    if old_taints != new_taints and not edits.test:
+    if old_taints != new_taints:
         scheduling.replace_taints(host, old_taints, new_taints)
-    if text_of(kubeadm_cli.CONFIG_FILE) != text and not changes:
-        edits.file(kubeadm_cli.CONFIG_FILE, text, 0o600, show=False)
-    if changes and not edits.test:
-        file_io.write_atomic(kubeadm_cli.CONFIG_FILE, text.encode())
-        host.record.put(kubeadm=documents)
-    edits.changes.update(changes)
+    file_io.write_atomic(kubeadm_cli.CONFIG_FILE, text.encode())
+    host.record.put(kubeadm=documents)
 
 
 def _affected_components(host: Host, documents: Documents, changed_paths: list[str]) -> list[str]:
@@ -105,32 +120,69 @@ def _oidc_drifted(documents: Documents) -> bool:
 
 
 def _update_components(
-    host: Host, edits: Edits, config_option: str, documents: Documents, components: list[str]
+    host: Host, recorder: Recorder, config_option: str, documents: Documents, components: list[str]
 ) -> None:
-    if not edits.test:
+    if not recorder.dry_run:
         host.record.put(reconfiguring=components or None)
     pod_names = [name for name in components if name in STATIC_PODS]
     # The kubelet's test needs a working control plane, so pods that a killed run left broken come first.
     unfinished = [name for name in pod_names if rollback.is_unfinished(host, static_pods.manifest_path(name))]
-    static_pods.converge(host, edits, config_option, documents, unfinished)
+    static_pods.converge(host, recorder, config_option, documents, unfinished)
     if "kubelet" in components:
-        changes = kubelet.differences(host, config_option)
-        if not edits.test:
-            kubelet.reconfigure(host, config_option)
-        edits.changes["kubelet"] = changes or describe_change("running", "restarted")
-        edits.changes["kube-scheduler pod"] = describe_change("running", "restarted, to test the kubelet")
+        _update_kubelet(host, recorder, config_option, documents)
     remaining = [name for name in pod_names if name not in unfinished]
-    static_pods.converge(host, edits, config_option, documents, remaining)
-    if not edits.test:  # joining nodes and kubeadm upgrade read the settings from the cluster
+    static_pods.converge(host, recorder, config_option, documents, remaining)
+    if not recorder.dry_run:  # joining nodes and kubeadm upgrade read the settings from the cluster
         kubeadm_cli.run(host, "init", "phase", "upload-config", "all", config_option)
     for name in components:
         if name in _ADDONS:
-            changes = _kube_proxy_differences(host, config_option) if name == "kube-proxy" else {}
-            if not edits.test:
-                _update_addon(host, name, config_option)
-            edits.changes[name] = changes or describe_change("running", "rolled out")
-    if not edits.test:
+            _update_addon(host, recorder, name, config_option, documents)
+    if not recorder.dry_run:
         host.record.put(reconfiguring=None)
+
+
+def _update_kubelet(host: Host, recorder: Recorder, config_option: str, documents: Documents) -> None:
+    restart = recorder.describe(
+        Action.UPDATE,
+        services.KIND,
+        "kubelet",
+        kubelet.differences(host, config_option) or {"": describe_change("running", "restarted")},
+        desired={**services.RESTARTED, "settings": documents},
+        path=["kubelet"],
+        disruptive=True,
+    )
+    canary = recorder.describe(
+        Action.UPDATE,
+        static_pods.KIND,
+        "kube-scheduler",
+        {"kube-scheduler pod": describe_change("running", "restarted, to test the kubelet")},
+        disruptive=True,
+    )
+    recorder.apply_all([restart, canary], lambda: kubelet.reconfigure(host, config_option))
+
+
+def _update_addon(
+    host: Host, recorder: Recorder, name: str, config_option: str, documents: Documents
+) -> None:
+    """Roll an add-on out. kubeadm rewrites its objects, so later steps may have to change them again."""
+    attributes = _kube_proxy_differences(host, config_option) if name == "kube-proxy" else {}
+    recorder.update(
+        "addon",
+        name,
+        attributes or {"": describe_change("running", "rolled out")},
+        lambda: _roll_out_addon(host, name, config_option),
+        desired={"settings": documents},
+        path=[name],
+        disruptive=True,
+    )
+    rewritten = [scheduling.COREDNS] if name == "coredns" else []
+    rewritten += [
+        item.display_name
+        for item in manifests.load_objects(host)
+        if item.content["metadata"]["name"] in _OBJECT_NAMES_BY_ADDON[name]
+    ]
+    for object_name in rewritten:
+        recorder.defer(f"kubeadm first rewrites the objects of {name}.", manifests.KIND, object_name)
 
 
 def _kube_proxy_differences(host: Host, config_option: str) -> dict[str, Any]:
@@ -149,7 +201,7 @@ def _kube_proxy_differences(host: Host, config_option: str) -> dict[str, Any]:
     return diff.compare(parse_settings(old), parse_settings(new))
 
 
-def _update_addon(host: Host, name: str, config_option: str) -> None:
+def _roll_out_addon(host: Host, name: str, config_option: str) -> None:
     kubeadm_cli.run(host, "init", "phase", "addon", name, config_option)
     if name == "kube-proxy":  # it reads its settings only when it starts
         annotations = {"kubectl.kubernetes.io/restartedAt": datetime.now(timezone.utc).isoformat()}

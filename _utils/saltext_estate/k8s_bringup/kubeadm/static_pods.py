@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from saltext_estate.core.errors import DeadlineError, EstateError, TransientErro
 from saltext_estate.core.host import file_io
 from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.core.plan.edits import Edits, text_of
+from saltext_estate.core.plan.file_changes import read_or_empty
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.k8s_bringup.cluster import control_plane, pod_status
 from saltext_estate.k8s_bringup.host import images
@@ -26,6 +28,8 @@ from .kubeadm_yaml import Documents
 from .reset import STATIC_PODS
 
 log = logging.getLogger(__name__)
+
+KIND = "pod"
 
 # The kubelet copies it to the mirror pod, where it tells the new pod from the one that it replaces.
 _REVISION_ANNOTATION = "saltext-estate/revision"
@@ -68,7 +72,7 @@ def _pull_missing_images(
 
 
 def converge(
-    host: Host, edits: Edits, config_option: str, documents: Documents, components: Collection[str]
+    host: Host, recorder: Recorder, config_option: str, documents: Documents, components: Collection[str]
 ) -> None:
     """Replace the pod of each of these components whose manifest differs, or was left half changed."""
     new_pods = {
@@ -88,13 +92,19 @@ def converge(
             "Without --encryption-provider-config, this cluster could not read its secrets. Put the flag "
             "and its volume in k8s_bringup:kubeadm_config."
         )
-    if new_pods and not edits.test:
+    if new_pods and not recorder.dry_run:
         _pull_missing_images(host, config_option, documents, [_image(pod) for pod in new_pods.values()])
     for component, pod in new_pods.items():
-        if not edits.test:
-            _replace_pod(host, component, pod)
         masked = redaction.Redactor().mask_changes(changes[component])
-        edits.changes[component] = masked or describe_change("running", "restarted")
+        recorder.update(
+            KIND,
+            component,
+            masked or {"": describe_change("running", "restarted")},
+            partial(_replace_pod, host, component, pod),
+            desired={"spec": pod["spec"]},
+            path=[component],
+            disruptive=True,
+        )
 
 
 def _summarize(pod: Pod) -> dict[str, Any]:
@@ -175,7 +185,7 @@ def _raise_if_crashing(component: str, old_log_dirs: set[Path]) -> None:
         for log_file in folder.glob("*.log"):
             if not log_file.stem.isdigit() or int(log_file.stem) < _MAX_CRASHES - 1:
                 continue
-            lines = text_of(log_file).splitlines()
+            lines = read_or_empty(log_file).splitlines()
             last_message = lines[-1].split(" ", 3)[-1][:500] if lines else ""
             if last_message.startswith("Error: ") or '"command failed"' in last_message:
                 masked = redaction.Redactor().mask_text(last_message)

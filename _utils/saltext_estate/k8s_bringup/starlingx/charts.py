@@ -9,10 +9,13 @@ from pathlib import Path
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import commands, systemd
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.file_changes import ensure_file
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.k8s_bringup.addons.helm import repositories
 from saltext_estate.k8s_bringup.config import Repository
+from saltext_estate.k8s_bringup.host import services
 from saltext_estate.k8s_bringup.host.context import Host
 
 from . import folders, lighttpd, www_user
@@ -29,27 +32,29 @@ def _write_index(folder: Path) -> None:
     commands.run(["runuser", "-u", www_user.NAME, "--", helm, "repo", "index", folder])
 
 
-def _create_repositories(edits: Edits, server_root: Path) -> None:
+def _create_repositories(recorder: Recorder, server_root: Path) -> None:
     """Create lighttpd's working folders, and each repository's folder and first index."""
     for name in ("tmp", "var", "var/log"):
-        folders.ensure(edits, server_root / name, None, www_user.NAME)
+        folders.ensure(recorder, server_root / name, None, www_user.NAME)
     for folder in (_CHARTS_DIR, *(_CHARTS_DIR / name for name in _REPOSITORY_NAMES)):
-        folders.ensure(edits, folder, 0o755, www_user.NAME)
+        folders.ensure(recorder, folder, 0o755, www_user.NAME)
     for name in _REPOSITORY_NAMES:
         index = _CHARTS_DIR / name / "index.yaml"
         if not index.exists():  # later, whoever uploads a chart updates it
-            edits.do(str(index), None, "made", partial(_write_index, index.parent))
+            attributes = {"": describe_change(None, "made")}
+            recorder.create("file", str(index), attributes, partial(_write_index, index.parent))
 
 
-def _configure_server(edits: Edits, server: lighttpd.ServerConfig) -> bool:
+def _configure_server(recorder: Recorder, server: lighttpd.ServerConfig) -> bool:
     """Write lighttpd's files and mount the charts under its root. Return whether it needs a restart."""
-    changed = [edits.file(path, text, 0o640) for path, text in server.files.items()]
+    changed = [ensure_file(recorder, path, text, 0o640) for path, text in server.files.items()]
     mount_point = server.root / "pages/helm_charts"
     if mount_point.is_dir() and _CHARTS_DIR.is_dir() and mount_point.samefile(_CHARTS_DIR):
         return any(changed)
-    folders.ensure(edits, mount_point, 0o755, www_user.NAME)
+    folders.ensure(recorder, mount_point, 0o755, www_user.NAME)
     bind_mount = partial(commands.run, ["mount", "--bind", str(_CHARTS_DIR), str(mount_point)])
-    edits.do(f"mount on {mount_point}", None, str(_CHARTS_DIR), bind_mount)
+    attributes = {f"mount on {mount_point}": describe_change(None, str(_CHARTS_DIR))}
+    recorder.create("mount", str(mount_point), attributes, bind_mount)
     return True
 
 
@@ -66,24 +71,27 @@ def _restart_and_wait(port: int, deadline: Deadline) -> None:
         ) from error
 
 
-def serve(host: Host, edits: Edits) -> None:
+def serve(host: Host, recorder: Recorder) -> None:
     """Create the repositories, have lighttpd serve them, and add them to root's Helm."""
     server = lighttpd.render_config(host.addresses)
-    www_user.converge(edits)
-    _create_repositories(edits, server.root)
-    needs_restart = host.record.is_pending(_PENDING_RESTART) or _configure_server(Edits(test=True), server)
-    if not edits.test:
+    www_user.converge(recorder)
+    _create_repositories(recorder, server.root)
+    needs_restart = host.record.is_pending(_PENDING_RESTART) or _configure_server(
+        host.new_recorder(dry_run=True), server
+    )
+    if not recorder.dry_run:
         host.record.set_pending(_PENDING_RESTART, needs_restart)
-    _configure_server(edits, server)
-    systemd.enable(edits, lighttpd.UNIT)
+    _configure_server(recorder, server)
+    systemd.enable(recorder, lighttpd.UNIT)
     state = systemd.unit_properties(lighttpd.UNIT)[0]["ActiveState"]
     log.debug("%s is %s; its files need a restart: %s", lighttpd.UNIT, state, needs_restart)
     if needs_restart or state != "active":
         restart = partial(_restart_and_wait, server.port, Deadline(host.config.timeouts.api))
-        edits.do(f"{lighttpd.UNIT} state", state, "restarted", restart)
-    if not edits.test:
+        diff = describe_change(state, "restarted")
+        services.restart(recorder, lighttpd.UNIT, f"{lighttpd.UNIT} state", diff, restart)
+    if not recorder.dry_run:
         host.record.set_pending(_PENDING_RESTART, False)
     base_url = f"http://127.0.0.1:{server.port}/helm_charts"
     repositories.ensure(
-        host, edits, {name: Repository(url=f"{base_url}/{name}") for name in _REPOSITORY_NAMES}
+        host, recorder, {name: Repository(url=f"{base_url}/{name}") for name in _REPOSITORY_NAMES}
     )

@@ -6,14 +6,14 @@ import re
 from pathlib import Path
 
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.plan.edits import text_of
+from saltext_estate.core.plan.file_changes import read_or_empty
 
 UNLOCKED_FLAG = Path("/etc/platform/.initial_config_complete")
 ADMIN_GROUP = "sys_protected"
 
 
 def _read_variable(path: str, key: str) -> str:
-    match = re.search(rf"""(?m)^{key}=["']?([\w.-]+)["']?\s*$""", text_of(Path(path)))
+    match = re.search(rf"""(?m)^{key}=["']?([\w.-]+)["']?\s*$""", read_or_empty(Path(path)))
     if not match:
         raise InputError(f"pillar k8s_bringup:profile: this is not a StarlingX host, as {path} has no {key}.")
     return match[1]

@@ -9,8 +9,12 @@ from pathlib import Path
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import commands, systemd
-from saltext_estate.core.plan.edits import Edits, text_of
+from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.file_changes import ensure_file, read_or_empty
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.config.fields import bracket_ipv6
+from saltext_estate.k8s_bringup.host import services
 from saltext_estate.k8s_bringup.host.context import Host
 
 from . import inventory
@@ -51,7 +55,7 @@ def barbican_unit() -> str | None:
     return next((unit for unit, state in states if state["LoadState"] == "loaded"), None)
 
 
-def _write_config_files(host: Host, edits: Edits) -> bool:
+def _write_config_files(host: Host, recorder: Recorder) -> bool:
     """Bind the services to the management floating address, and return whether any file changes."""
     address = host.addresses["management"]["floating"]
     options = {
@@ -59,7 +63,10 @@ def _write_config_files(host: Host, edits: Edits) -> bool:
         _FM_PASTE: ("pipeline:fm-api", "pipeline", "request_id api_v1"),  # authentication cannot work yet
         _FM_CONF: ("api", "bind_host", address),
     }
-    changed = [edits.file(path, with_option(text_of(path), *option)) for path, option in options.items()]
+    changed = [
+        ensure_file(recorder, path, with_option(read_or_empty(path), *option), desired=option)
+        for path, option in options.items()
+    ]
     return any(changed)
 
 
@@ -73,7 +80,7 @@ def _run_script(host: Host, script: Path, action: str) -> None:
     except commands.CommandTimeoutError as error:
         raise EstateError(f"{script} {action} had not finished after 120 s, and was killed.") from error
     if status and (action, status) != ("stop", _EXIT_NOT_RUNNING):
-        output = commands.CommandResult(status, text_of(log_file), "").output_tail()
+        output = commands.CommandResult(status, read_or_empty(log_file), "").output_tail()
         raise EstateError(f"{script} {action} exited {status}:\n{output}")
 
 
@@ -90,25 +97,30 @@ def _restart(host: Host, script: Path) -> None:
         _run_script(host, script, action)
 
 
-def ensure_running(host: Host, edits: Edits) -> None:
+def ensure_running(host: Host, recorder: Recorder) -> None:
     """Configure and restart the services if their files change, or if the host is not online."""
-    needs_restart = host.record.is_pending(_PENDING_RESTART) or _write_config_files(host, Edits(test=True))
+    needs_restart = host.record.is_pending(_PENDING_RESTART) or _write_config_files(
+        host, host.new_recorder(dry_run=True)
+    )
+    if recorder.dry_run and control_plane.is_rebuild_due(host):  # the real run will have stopped them
+        needs_restart = True
     if not needs_restart and inventory.read_availability() == "online":
         return
     log.debug("The flock services need a restart: %s", "new settings" if needs_restart else "not online")
-    if not edits.test:
+    if not recorder.dry_run:
         host.record.set_pending(_PENDING_RESTART)
-    _write_config_files(host, edits)
+    _write_config_files(host, recorder)
     unit = barbican_unit() or BARBICAN_UNITS[0]
-    edits.do(unit, None, "restarted", partial(systemd.restart, unit))
+    restarted = describe_change(None, "restarted")
+    services.restart(recorder, unit, "", restarted, partial(systemd.restart, unit))
     for script in SCRIPTS:
-        edits.do(script.name, None, "restarted", partial(_restart, host, script))
-    if not edits.test:
+        services.restart(recorder, script.name, "", restarted, partial(_restart, host, script))
+    if not recorder.dry_run:
         host.record.set_pending(_PENDING_RESTART, False)
 
 
-def ensure_leases_file(host: Host, edits: Edits) -> None:
+def ensure_leases_file(host: Host, recorder: Recorder) -> None:
     """Create the empty leases file that the unlock needs. Once it exists, it belongs to dnsmasq."""
     path = host.permanent_dir / "dnsmasq.leases"
     if not path.exists():
-        edits.file(path, "", 0o644)
+        ensure_file(recorder, path, "", 0o644)

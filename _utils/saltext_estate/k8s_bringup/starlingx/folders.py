@@ -10,7 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action, describe_change
+from saltext_estate.core.plan.recorder import Recorder
+
+KIND = "folder"
 
 
 def _describe_permissions(path: Path) -> str:
@@ -24,7 +27,7 @@ def _describe_permissions(path: Path) -> str:
     return f"{stat.S_IMODE(status.st_mode):04o} {user}:{group}"
 
 
-def ensure(edits: Edits, path: Path, mode: int | None, user: str = "root") -> None:
+def ensure(recorder: Recorder, path: Path, mode: int | None, user: str = "root") -> None:
     """
     Ensure that a folder exists, owned by ``user`` and the group root.
 
@@ -45,4 +48,7 @@ def ensure(edits: Edits, path: Path, mode: int | None, user: str = "root") -> No
 
     new = f"{new_mode:04o} {user}:root"
     if old != new:
-        edits.do(str(path), old, new, create)
+        action = Action.UPDATE if old else Action.CREATE
+        attributes = {"": describe_change(old, new)}
+        desired = {"permissions": [mode, user]}
+        recorder.apply(recorder.describe(action, KIND, str(path), attributes, desired=desired), create)

@@ -6,7 +6,8 @@ import logging
 from functools import partial
 
 from saltext_estate.core.errors import EstateError, TransientError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.k8s_bringup.host.context import Host
 
@@ -25,7 +26,7 @@ def _unassigned_networks() -> list[str]:
     return [network for network in _NETWORKS if all(row["network_name"] != network for row in rows)]
 
 
-def converge(host: Host, edits: Edits) -> None:
+def converge(host: Host, recorder: Recorder) -> None:
     """Assign each unassigned network to ``lo``, adding that interface to the inventory if needed."""
     unassigned = _unassigned_networks()
     log.debug("Networks without an interface in the inventory: %s", unassigned)
@@ -34,11 +35,12 @@ def converge(host: Host, edits: Edits) -> None:
     interface_rows = system_cli.list_rows("host-if-list", HOST_NAME, "--all", columns=("name",))
     if all(row["name"] != "lo" for row in interface_rows):
         arguments = ("host-if-add", HOST_NAME, "lo", "virtual", "none", "lo", "-c", "platform", "-m", "1500")
-        edits.do("interface lo", None, "in the inventory", partial(system_cli.run_change, *arguments))
+        attributes = {"interface lo": describe_change(None, "in the inventory")}
+        recorder.create("interface", "lo", attributes, partial(system_cli.run_change, *arguments))
     for network in unassigned:
         assign = partial(system_cli.run_change, "interface-network-assign", HOST_NAME, "lo", network)
-        edits.do(f"network {network}", None, "on lo", assign)
-    if edits.test:
+        recorder.create("network", network, {f"network {network}": describe_change(None, "on lo")}, assign)
+    if recorder.dry_run:
         return
     still_unassigned = _unassigned_networks()
     if still_unassigned:
@@ -55,7 +57,7 @@ def read_availability(timeout: float = 60) -> str | None:
     )
 
 
-def wait_until_online(host: Host, edits: Edits) -> str:
+def wait_until_online(host: Host, recorder: Recorder) -> str:
     """Wait until the inventory shows this host as online. A dry run only reports its availability."""
     deadline = Deadline(host.config.timeouts.online)
 
@@ -66,7 +68,7 @@ def wait_until_online(host: Host, edits: Edits) -> str:
                 f"It is {availability}. See /var/log/mtcAgent.log and /var/log/mtcClient.log."
             )
 
-    if edits.test:
+    if recorder.dry_run:
         availability = read_availability()
         hint = "" if availability == "online" else " A real run would wait until it is online."
         return f"{HOST_NAME} is {availability}.{hint}"

@@ -8,9 +8,11 @@ import re
 from pathlib import Path
 
 from saltext_estate.core.host import systemd
-from saltext_estate.core.plan.edits import Edits, appended, text_of
-from saltext_estate.core.redaction import MASK
+from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY, describe_change
+from saltext_estate.core.plan.file_changes import append_lines, ensure_file, read_or_empty
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.cluster import control_plane
+from saltext_estate.k8s_bringup.host import services
 from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, PKI_DIR, Host
 
 from . import facts, folders
@@ -55,13 +57,13 @@ def with_node_ip(text: str, address: str) -> str:
     flag = f"--node-ip={address}"
     lines = list(_EXTRA_ARGS_LINE.finditer(text))
     if not lines:
-        return appended(text, f"KUBELET_EXTRA_ARGS={flag}\n")
+        return append_lines(text, f"KUBELET_EXTRA_ARGS={flag}\n")
     start, end = lines[-1].span(2)
     arguments, replacements = _NODE_IP_FLAG.subn(flag, lines[-1][2])
     return text[:start] + (arguments if replacements else f"{arguments} {flag}".strip()) + text[end:]
 
 
-def ensure_node_ip(host: Host, edits: Edits) -> bool:
+def ensure_node_ip(host: Host, recorder: Recorder) -> bool:
     """
     Set the node's address in the kubelet's environment file, which overrides the one from kubeadm.
 
@@ -72,8 +74,8 @@ def ensure_node_ip(host: Host, edits: Edits) -> bool:
     cluster_host = host.addresses["cluster_host"]
     if address == cluster_host["floating"] and not host.config.advertise_address:  # the playbook built it
         address = cluster_host["controller_0"]
-    old_text = text_of(path)
-    edits.file(path, with_node_ip(old_text, address))
+    old_text = read_or_empty(path)
+    ensure_file(recorder, path, with_node_ip(old_text, address), desired=address)
     return any(
         old_address != address
         for line in _EXTRA_ARGS_LINE.finditer(old_text)
@@ -81,49 +83,57 @@ def ensure_node_ip(host: Host, edits: Edits) -> bool:
     )
 
 
-def _configure_service(host: Host, edits: Edits) -> None:
+def _configure_service(host: Host, recorder: Recorder) -> None:
     record = host.record
     drop_in_text = _format_ini(_DROP_IN_SECTIONS, "=")
     state = systemd.unit_properties(_UNIT)[0]["ActiveState"]
     # Until the unlock, nothing else restarts a kubelet that is down.
     is_down = state != "active" and not control_plane.will_be_created(host)
-    needs_restart = is_down or record.is_pending(_PENDING_RESTART) or ensure_node_ip(host, Edits(test=True))
-    needs_reload = record.is_pending(_PENDING_RELOAD) or text_of(_DROP_IN_FILE) != drop_in_text
+    needs_restart = (
+        is_down
+        or record.is_pending(_PENDING_RESTART)
+        or ensure_node_ip(host, host.new_recorder(dry_run=True))
+    )
+    needs_reload = record.is_pending(_PENDING_RELOAD) or read_or_empty(_DROP_IN_FILE) != drop_in_text
     log.debug("%s is %s; needs a reload: %s, a restart: %s", _UNIT, state, needs_reload, needs_restart)
-    if not edits.test:
+    if not recorder.dry_run:
         record.set_pending(_PENDING_RESTART, needs_restart)
         record.set_pending(_PENDING_RELOAD, needs_reload)
-    ensure_node_ip(host, edits)
-    edits.file(_DROP_IN_FILE, drop_in_text, 0o644)
-    edits.file(_PMON_FILE, _format_ini({"process": _PMON_OPTIONS}, " = "), 0o644)
+    ensure_node_ip(host, recorder)
+    ensure_file(recorder, _DROP_IN_FILE, drop_in_text, 0o644)
+    ensure_file(recorder, _PMON_FILE, _format_ini({"process": _PMON_OPTIONS}, " = "), 0o644)
     if needs_reload:
-        edits.do("systemd", None, "reloaded", lambda: systemd.systemctl("daemon-reload"))
+        attributes = {"": describe_change(None, "reloaded")}
+        recorder.update(services.KIND, "systemd", attributes, lambda: systemd.systemctl("daemon-reload"))
     if needs_restart:
-        edits.do(f"{_UNIT} state", state, "restarted", lambda: systemd.restart(_UNIT))
-    systemd.enable(edits, _UNIT)
-    if not edits.test:
+        diff = describe_change(state, "restarted")
+        services.restart(recorder, "kubelet", f"{_UNIT} state", diff, lambda: systemd.restart(_UNIT))
+    systemd.enable(recorder, "kubelet")
+    if not recorder.dry_run:
         record.set_pending(_PENDING_RESTART, False)
         record.set_pending(_PENDING_RELOAD, False)
 
 
-def _share_credentials(host: Host, edits: Edits) -> None:
+def _share_credentials(host: Host, recorder: Recorder) -> None:
     """Let the administrators read ``admin.conf``, and copy the keys that the second controller needs."""
     shared_dir = host.permanent_dir / "kubernetes/pki"
     admin_gid = grp.getgrnam(facts.ADMIN_GROUP).gr_gid
-    folders.ensure(edits, shared_dir, 0o700)
-    if edits.test and control_plane.will_be_created(host):
-        edits.do(str(ADMIN_CONF), None, f"0640 0:{admin_gid}")
-        for name in _SHARED_KEYS:
-            edits.do(str(shared_dir / name), MASK if (shared_dir / name).exists() else None, MASK)
-        return
-    edits.file(ADMIN_CONF, ADMIN_CONF.read_bytes(), 0o640, owner=(0, admin_gid), show=False)
+    folders.ensure(recorder, shared_dir, 0o700)
+    is_future_cluster = recorder.dry_run and control_plane.will_be_created(host)
+    if is_future_cluster:
+        recorder.update("file", str(ADMIN_CONF), {"": describe_change(None, f"0640 0:{admin_gid}")})
+        recorder.defer("kubeadm has not written it yet.", "file", str(ADMIN_CONF))
+    else:
+        ensure_file(recorder, ADMIN_CONF, ADMIN_CONF.read_bytes(), 0o640, owner=(0, admin_gid), show=False)
     for name in _SHARED_KEYS:
-        edits.file(shared_dir / name, (PKI_DIR / name).read_bytes(), 0o600, show=False)
+        source = PKI_DIR / name
+        content = KNOWN_AFTER_APPLY if is_future_cluster else source.read_bytes()
+        ensure_file(recorder, shared_dir / name, content, 0o600, show=False, desired=f"a copy of {source}")
 
 
-def converge(host: Host, edits: Edits) -> None:
+def converge(host: Host, recorder: Recorder) -> None:
     """Configure the kubelet's supervision, share the credentials, and flag Kubernetes as configured."""
-    _configure_service(host, edits)
-    _share_credentials(host, edits)
+    _configure_service(host, recorder)
+    _share_credentials(host, recorder)
     if not _COMPLETE_FLAG.exists():
-        edits.file(_COMPLETE_FLAG, "", 0o644)
+        ensure_file(recorder, _COMPLETE_FLAG, "", 0o644)

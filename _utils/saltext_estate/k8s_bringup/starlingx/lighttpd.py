@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.plan.edits import text_of
+from saltext_estate.core.plan.file_changes import read_or_empty
 from saltext_estate.k8s_bringup.config.networks import Addresses
 
 UNIT = "lighttpd.service"
@@ -35,7 +35,7 @@ class ServerConfig(NamedTuple):
 
 def render_config(addresses: Addresses, templates: Mapping[Path, str] | None = None) -> ServerConfig:
     """Render this host's templates. The releases whose server root is ``/var/www`` also use another port."""
-    templates = templates or {path: text_of(path) for path in TEMPLATES}
+    templates = templates or {path: read_or_empty(path) for path in TEMPLATES}
     uses_var_www = re.search(r'(?m)^server\.chroot\s*=\s*"/var/www/?"', templates[TEMPLATES[0]])
     root = "/var/www" if uses_var_www else "/www"
     port = 8080 if uses_var_www else 80

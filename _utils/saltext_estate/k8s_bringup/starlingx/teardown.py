@@ -7,7 +7,6 @@ from pathlib import Path
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import systemd
-from saltext_estate.core.plan.edits import Edits
 from saltext_estate.k8s_bringup.host.context import Host
 
 from . import facts, flock, kubelet
@@ -35,7 +34,9 @@ def after_reset(host: Host) -> None:
         else:
             entry.unlink()
     host.retry_transient(_start_etcd, also_on=(EstateError,))
-    kubelet.ensure_node_ip(host, Edits(test=False))  # or the new kubelet would start with the old address
+    kubelet.ensure_node_ip(
+        host, host.new_recorder(dry_run=False)
+    )  # or the new kubelet would start with the old address
 
 
 def _start_etcd() -> None:

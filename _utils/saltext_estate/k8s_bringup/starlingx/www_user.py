@@ -7,9 +7,10 @@ import pwd
 from functools import partial
 
 from saltext_estate.core.host import commands
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action, Diff, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 
-from . import facts
+from . import facts, folders
 
 NAME = "www"
 ID = 1877  # of both the user and the group
@@ -38,15 +39,23 @@ def _current_gid() -> int | None:
         return None
 
 
-def converge(edits: Edits) -> None:
+def _run(recorder: Recorder, kind: str, diff: Diff, argv: list[str]) -> None:
+    action = Action.CREATE if diff["old"] is None else Action.UPDATE
+    change = recorder.describe(action, kind, NAME, {f"{kind} {NAME}": diff})
+    recorder.apply(change, partial(commands.run, argv))
+
+
+def converge(recorder: Recorder) -> None:
     """Create or correct the group and the user, which must be in the administrators' group."""
     gid = _current_gid()
     if gid != ID:
         argv = ["groupadd" if gid is None else "groupmod", "--gid", str(ID), NAME]
-        edits.do(f"group {NAME}", gid, ID, partial(commands.run, argv))
+        _run(recorder, "group", describe_change(gid, ID), argv)
     old = _describe_current_user()
     new = _describe_user(ID, ID, _SHELL, True)
     if old != new:
         argv = ["usermod", "--append"] if old else ["useradd", "--no-create-home"]
         argv += ["--uid", str(ID), "--gid", NAME, "--groups", facts.ADMIN_GROUP, "--shell", _SHELL, NAME]
-        edits.do(f"user {NAME}", old, new, partial(commands.run, argv))
+        _run(recorder, "user", describe_change(old, new), argv)
+        if old:
+            recorder.defer(f"A new id for {NAME} leaves its folders with the former one.", folders.KIND)

@@ -1,7 +1,11 @@
 """What is shown of a release's values, and how its manifest is read."""
 
+import re
+
+import pytest
+
 from saltext_estate.core.config.secrets import MASK
-from saltext_estate.k8s_bringup.addons.helm import history, repositories
+from saltext_estate.k8s_bringup.addons.helm import history, releases, repositories
 from saltext_estate.k8s_bringup.addons.helm.values import Values
 from saltext_estate.k8s_bringup.config import Release
 
@@ -48,6 +52,12 @@ def test_an_error_quotes_no_value():
 def test_a_repository_added_by_hand_is_shown_without_its_password():
     entry = {"url": "https://me:s3/cret@charts.example", "password": "other", "caFile": ""}
     assert repositories._redact(entry) == {"url": f"https://me:{MASK}@charts.example", "password": MASK}
+
+
+@pytest.mark.parametrize("url", ["https://h/a.tgz?X-Amz-Signature=s3cret", "https://me:s3cret@h/a.tgz"])
+def test_a_charts_url_is_shown_without_its_credentials(url):
+    shown = releases.format_chart(Release.model_construct(chart=url))
+    assert shown == re.sub("(X-Amz-Signature=)?s3cret", MASK, url)
 
 
 def test_a_manifest_is_read_as_helm_reads_it():

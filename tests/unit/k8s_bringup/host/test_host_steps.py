@@ -10,13 +10,14 @@ import pytest
 
 from estate_lab.k8s.images import build_tar
 from estate_lab.web import CertificateAuthority
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, PlanExceededError
 from saltext_estate.core.host import commands, systemd
+from saltext_estate.core.plan.changes import to_salt_changes
 from saltext_estate.k8s_bringup import last_config
 from saltext_estate.k8s_bringup.cluster import control_plane, pki
 from saltext_estate.k8s_bringup.host import images, interfaces, kernel, names, registry_certificate, runtime
 from saltext_estate.k8s_bringup.starlingx import facts
-from tests.unit.k8s_bringup.hosts import IPV6, PROXY, converge, make_host, run_step
+from tests.unit.k8s_bringup.hosts import IPV6, PROXY, apply_step, converge, make_host, plan_step, run_step
 
 EXISTING_HOSTS = b"127.0.0.1 localhost\r\n::1 localhost ip6-localhost\n192.0.2.1 caf\xe9 # Latin-1"
 NEW_SUBNET = {"management_subnet": "192.168.10.0/24"}
@@ -227,15 +228,36 @@ def test_adding_and_removing_a_proxy_restart_the_runtime_once_each(host, etc, re
     assert (variables.exists(), drop_in.exists(), restarts) == (False, False, [name] * 2)
 
 
-def test_a_failed_restart_is_retried_by_the_next_run(host, restarts, monkeypatch):
+def test_a_failed_restart_is_retried_within_the_same_plan(host, restarts, monkeypatch):
     def fail_restart(unit):
         raise EstateError("It did not start.")
 
+    plan = plan_step(runtime.converge, host(docker_http_proxy=PROXY))
     with monkeypatch.context() as broken:
         broken.setattr(systemd, "restart", fail_restart)
         with pytest.raises(EstateError, match="did not start"):
-            run_step(runtime.converge, host(docker_http_proxy=PROXY))
-    assert list(converge(runtime.converge, host(docker_http_proxy=PROXY))) == restarts == ["containerd"]
+            apply_step(runtime.converge, host(docker_http_proxy=PROXY), plan)
+    (restart,) = apply_step(runtime.converge, host(docker_http_proxy=PROXY), plan).changes
+    assert (restart.address.name, restart.disruptive, restarts) == ("containerd", True, ["containerd"])
+
+
+def test_a_secret_that_changed_in_sdb_after_the_plan_is_refused(host, etc, restarts):
+    def with_secret(proxy):
+        return host(docker_http_proxy="sdb://vault/proxy", functions={"sdb.get": lambda address: proxy})
+
+    plan = plan_step(runtime.converge, with_secret(PROXY))
+    with pytest.raises(PlanExceededError, match="k8s-bringup-proxy") as refusal:
+        apply_step(runtime.converge, with_secret(PROXY.replace("s3cret", "s3cret-2")), plan)
+    assert (list(etc.iterdir()), restarts) == ([], [])
+    assert "s3cret" not in str([plan, refusal.value.to_result()])
+
+
+def test_a_plan_outlasts_an_edit_to_other_lines_of_the_hosts_file(host):
+    names.HOSTS_FILE.write_bytes(EXISTING_HOSTS)
+    plan = plan_step(names.hosts, host())
+    names.HOSTS_FILE.write_text("192.0.2.2 later\n")
+    apply_step(names.hosts, host(), plan)
+    assert names.HOSTS_FILE.read_text().startswith("192.0.2.2 later\n# BEGIN k8s_bringup\n")
 
 
 def test_containerd_skips_verifying_only_the_current_registry(host, etc, restarts):
@@ -348,7 +370,10 @@ def test_a_bad_archive_is_named_once_and_the_others_are_loaded(docker):
     (docker.folder / "b.tar").write_bytes(docker_archive("b:1"))
     with pytest.raises(EstateError, match="not an image archive") as caught:
         run_step(images.load, docker.host)
-    assert (str(caught.value).count("a.tar"), list(caught.value.changes)) == (1, [f"{docker.folder}/b.tar"])
+    assert (str(caught.value).count("a.tar"), list(to_salt_changes(caught.value.changes))) == (
+        1,
+        [f"{docker.folder}/b.tar"],
+    )
 
 
 def test_a_load_that_adds_no_image_is_a_failure(docker):

@@ -6,8 +6,7 @@ import pytest
 
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import InputError
-from saltext_estate.k8s_bringup import runner
-from saltext_estate.k8s_bringup.config import RunSettings, kubelet_labels
+from saltext_estate.k8s_bringup.config import kubelet_labels
 from saltext_estate.k8s_bringup.kubeadm import kubeadm_yaml, version_skew
 from tests.unit.k8s_bringup.hosts import make_host
 
@@ -46,17 +45,6 @@ def test_a_kubelet_registers_only_with_labels_that_it_may_set(tmp_path, key, res
 def test_a_malformed_label_is_refused(text):
     with pytest.raises(ValueError, match="is not a label"):
         kubelet_labels.parse([text])
-
-
-@pytest.mark.parametrize(
-    ("requested", "allowed"), [(INGRESS, True), ("node-role.kubernetes.io/other", False)]
-)
-def test_a_worker_gets_no_restricted_label_beyond_its_pillar(monkeypatch, requested, allowed):
-    rendered = {"k8s_bringup": {"kubeadm_config": join_config({"node-labels": f"{INGRESS}="})}}
-    monkeypatch.setattr(runner.pillar_loader, "render_pillar", lambda opts, grains, minion: rendered)
-    monkeypatch.setattr(runner.salt_jobs, "JobClient", lambda opts: None)
-    executor = runner.BringupExecutor({}, RunSettings(controller="controller-0"), print, False)
-    assert executor._are_labels_allowed("worker-0", {requested: "", "rack": "a1"}) is allowed
 
 
 def test_a_secret_argument_is_masked_in_changes():

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from saltext_estate.core.plan.edits import Edits
 
 from estate_lab.k8s.starlingx import system as stand_in
 from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.host.record import NodeRecord
 from saltext_estate.k8s_bringup.starlingx import cgroup, flock, inventory, kubelet, lighttpd, system_cli
 
@@ -104,10 +104,13 @@ def test_only_this_hosts_row_counts_as_online(fake_system):
     host = SimpleNamespace(config=SimpleNamespace(timeouts=SimpleNamespace(online=0.2)))
     fake_system(prints=host_list(controller_1="online", controller_0="offline"))
     with pytest.raises(EstateError, match=r"not online after 0\.2 s\. It is offline"):
-        inventory.wait_until_online(host, Edits(test=False))
-    assert "would wait" in inventory.wait_until_online(host, Edits(test=True))
+        inventory.wait_until_online(host, Recorder("k8s_bringup", "node-a", dry_run=False))
+    assert "would wait" in inventory.wait_until_online(host, Recorder("k8s_bringup", "node-a", dry_run=True))
     fake_system(prints=host_list(controller_1="offline", controller_0="online"))
-    assert inventory.wait_until_online(host, Edits(test=False)) == "controller-0 is online."
+    assert (
+        inventory.wait_until_online(host, Recorder("k8s_bringup", "node-a", dry_run=False))
+        == "controller-0 is online."
+    )
 
 
 def test_networks_that_were_moved_to_a_real_interface_stay_there(fake_system):
@@ -116,9 +119,9 @@ def test_networks_that_were_moved_to_a_real_interface_stay_there(fake_system):
             ("ifname", "network_name"), [("e", "mgmt"), ("f", "cluster-host")], False
         )
     )
-    edits = Edits(test=False)
-    inventory.converge(None, edits)
-    assert edits.changes == {}
+    recorder = Recorder("k8s_bringup", "node-a", dry_run=False)
+    inventory.converge(None, recorder)
+    assert recorder.changes == []
 
 
 # Templates
@@ -239,10 +242,10 @@ def test_a_version_2_cgroup_gets_the_controllers_that_pods_need(tmp_path, monkey
     mounts.write_text(f"cgroup2 {root} cgroup2 rw 0 0\nnone {tmp_path}/calico cgroup2 rw 0 0\n")
     monkeypatch.setattr(cgroup, "_ROOT", root)
     monkeypatch.setattr(cgroup, "_MOUNTS", mounts)
-    dry_run = Edits(test=True)
+    dry_run = Recorder("k8s_bringup", "node-a", dry_run=True)
     cgroup.converge(None, dry_run)
     assert not (root / "k8s-infra").exists()
-    real_run = Edits(test=False)
+    real_run = Recorder("k8s_bringup", "node-a", dry_run=False)
     cgroup.converge(None, real_run)
     assert dry_run.changes == real_run.changes
     assert (root / "cgroup.subtree_control").read_text() == "+cpuset +cpu"

@@ -32,6 +32,11 @@ def _environment(host: Host) -> dict[str, str]:
     }
 
 
+def mask_urls(text: str) -> str:
+    """Mask the password and the query of each URL. The query of a signed URL is a credential."""
+    return redaction.mask_url_queries(redaction.mask_urls(text))
+
+
 def run(
     host: Host,
     *arguments: str,
@@ -47,7 +52,7 @@ def run(
     if result.status:
         # Only standard error is quoted: the output may be a rendered chart, with every secret.
         stderr = redaction.scrub(result.stderr.strip(), [*secrets, *host.proxy_passwords])
-        raise EstateError(f"helm {arguments[0]} exited {result.status}: {redaction.mask_urls(stderr)}")
+        raise EstateError(f"helm {arguments[0]} exited {result.status}: {mask_urls(stderr)}")
     return result.stdout
 
 

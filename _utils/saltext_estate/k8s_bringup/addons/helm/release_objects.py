@@ -62,6 +62,11 @@ class ReleaseObjects:
                 obsolete.append(item)
         return obsolete
 
+    def read_uid(self, item: kube.KubeObject) -> str | None:
+        """Return the uid of the live object, if there is one."""
+        uid: str | None = get_nested(self._api.find(item, self._namespace), "metadata", "uid")
+        return uid
+
     def delete(self, item: kube.KubeObject) -> None:
         """Delete an object, and let the cluster remove its dependents in the background."""
         self._api.delete(self._api.object_path(item, self._namespace), propagation_policy="Background")

@@ -14,11 +14,12 @@ from functools import partial
 from typing import Any
 
 from saltext_estate.core.config.file_sources import SALT_PREFIX
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.config.safe_yaml import get_nested
+from saltext_estate.core.errors import EstateError, InputError, PlanExceededError
 from saltext_estate.core.host import commands
 from saltext_estate.core.net import kube
-from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY, Action, Change, Diff, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.addons import manifests
 from saltext_estate.k8s_bringup.cluster import control_plane, pod_status
 from saltext_estate.k8s_bringup.config import Release
@@ -30,6 +31,8 @@ from .values import Values
 
 log = logging.getLogger(__name__)
 
+_KIND = "release"
+
 # Parts of Helm's error messages.
 _UNKNOWN_KIND_MESSAGE = "ensure CRDs are installed first"
 _TEMPLATE_FAILED_MESSAGE = "execution error at"  # from a template's fail or required
@@ -40,22 +43,53 @@ def is_file_chart(chart: str) -> bool:
     return chart.startswith(("/", SALT_PREFIX))
 
 
-def converge(host: Host, edits: Edits) -> None:
+def converge(host: Host, recorder: Recorder) -> None:
     """Add the declared repositories, then deploy each release that differs from pillar, in order."""
-    repositories.ensure(host, edits, host.config.helm.repositories)
+    repositories.ensure(host, recorder, host.config.helm.repositories)
     declared = host.config.helm.releases
-    if edits.test and control_plane.will_be_created(host):
+    if recorder.dry_run and control_plane.will_be_created(host):
         for name, release in declared.items():
-            edits.changes[f"release {release.namespace}/{name}"] = _describe_install(release)
+            qualified_name = f"{release.namespace}/{name}"
+            recorder.create(
+                _KIND,
+                qualified_name,
+                _describe_install(release),
+                desired=_values_to_bind(
+                    _identify_chart(host, release), Values(release, host.resolve_sdb), None
+                ),
+                path=[f"release {qualified_name}"],
+            )
     elif declared:
         host.wait_for_orphaned_program(helm_cli.max_run_seconds(host))
         with host.connect_api() as api:
             for name, release in declared.items():
-                _ReleaseDeployer(host, api, edits, name, release).converge()
+                _ReleaseDeployer(host, api, recorder, name, release).converge()
 
 
-def _describe_install(release: Release) -> dict[str, Any]:
-    return describe_change(None, " ".join(filter(None, (release.chart, release.version))))
+def _mask_chart(chart: str) -> str:
+    return chart if is_file_chart(chart) else helm_cli.mask_urls(chart)
+
+
+def format_chart(release: Release) -> str:
+    """Return a release's chart and version for display, without the credentials in a URL."""
+    return " ".join(filter(None, (_mask_chart(release.chart), release.version)))
+
+
+def _describe_install(release: Release) -> dict[str, Diff]:
+    return {"": describe_change(None, format_chart(release))}
+
+
+def _identify_chart(host: Host, release: Release) -> dict[str, str | None]:
+    digest = host.sources.digest(release.chart) if is_file_chart(release.chart) else None
+    return {"chart": release.chart, "digest": digest}
+
+
+def _values_to_bind(
+    chart: Mapping[str, Any], values: Values, preview: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Return what a plan binds of a new revision. Only a preview tells which version Helm chooses."""
+    version = get_nested(preview, "chart", "metadata", "version") or KNOWN_AFTER_APPLY
+    return {"chart": chart, "version": version, "values": values.json}
 
 
 class _ReleaseDeployer:
@@ -65,20 +99,20 @@ class _ReleaseDeployer:
     Errors in this class can quote the release's values, so they are never logged. ``converge`` masks them.
     """
 
-    def __init__(self, host: Host, api: kube.KubeClient, edits: Edits, name: str, declared: Release) -> None:
+    def __init__(
+        self, host: Host, api: kube.KubeClient, recorder: Recorder, name: str, declared: Release
+    ) -> None:
         self._host = host
         self._name = name
         self._declared = declared
         self._qualified_name = f"{declared.namespace}/{name}"
         self._api = api
-        self._edits = edits
+        self._recorder = recorder
         self._pending_action = f"release {self._qualified_name}"  # stored in the node's record
+        self._path = (f"release {self._qualified_name}",)  # in the state's changes
         self._values = Values(declared, host.resolve_sdb)
         self._objects = ReleaseObjects(api, declared.namespace, name)
-        self._declared_chart = {
-            "chart": declared.chart,
-            "digest": host.sources.digest(declared.chart) if is_file_chart(declared.chart) else None,
-        }
+        self._declared_chart = _identify_chart(host, declared)
         self._recorded_chart = host.record.get("charts", {}).get(self._qualified_name, {})
         self._revisions = self._read_revisions()  # as they were before this run
 
@@ -88,31 +122,32 @@ class _ReleaseDeployer:
         )
 
     def converge(self) -> None:
-        """Deploy the release if it differs from pillar, and report the changes."""
-        if self._revisions:
-            changes = self._differences(self._revisions[-1])
-        else:
-            changes = _describe_install(self._declared)
-        if not changes:
+        """Deploy the release if it differs from pillar, and record the changes."""
+        latest = self._revisions[-1] if self._revisions else None
+        attributes = self._differences(latest) if latest else _describe_install(self._declared)
+        value_changes = self._value_differences(latest) if latest else {}
+        drift = self._find_drift(latest) if latest else {}
+        if not (attributes or value_changes or drift):
             log.debug("Release %s matches pillar", self._qualified_name)
-            if not self._edits.test:
+            if not self._recorder.dry_run:
                 self._record_deployed(self._revisions[-1])
             return
         log.debug(
             "Release %s needs a new revision: %s",
             self._qualified_name,
-            list(changes) if self._revisions else "not installed",
+            [*attributes, *value_changes, *drift] if latest else "not installed",
         )
         try:
-            self._deploy(changes)
+            self._deploy(attributes, value_changes, drift)
+        except PlanExceededError:
+            raise
         except EstateError as error:
-            message = self._values.scrub(str(error))
+            message = helm_cli.mask_urls(self._values.scrub(str(error)))
             # The cause is dropped because it quotes the values unmasked.
             raise EstateError(f"Release {self._qualified_name}: {message}") from None
-        self._edits.changes.setdefault(f"release {self._qualified_name}", {}).update(changes)
 
-    def _differences(self, latest: history.Revision) -> dict[str, Any]:
-        """Compare the latest revision's status, chart, version, values and objects with pillar."""
+    def _differences(self, latest: history.Revision) -> dict[str, Diff]:
+        """Compare the latest revision's status, chart and version with pillar."""
         changes = {}
         if latest.status != "deployed":
             changes["status"] = describe_change(latest.status, "deployed")
@@ -121,7 +156,7 @@ class _ReleaseDeployer:
         replaced_chart = self._replaced_chart(latest)
         recorded_digest = self._recorded_chart.get("digest")
         if replaced_chart:
-            changes["chart"] = describe_change(replaced_chart, self._declared.chart)
+            changes["chart"] = describe_change(_mask_chart(replaced_chart), _mask_chart(self._declared.chart))
         elif recorded_digest != self._declared_chart["digest"]:
             changes["chart digest"] = describe_change(recorded_digest, self._declared_chart["digest"])
         version = self._declared.version
@@ -129,18 +164,55 @@ class _ReleaseDeployer:
             version = self._recorded_chart.get("version")
         if version and version.removeprefix("v") != latest.chart["version"].removeprefix("v"):
             changes["version"] = describe_change(latest.chart["version"], version)
-        old_sdb_paths = self._host.workload_record.get("sdb_paths", {}).get(self._qualified_name)
-        value_changes = self._values.differences(latest.release.get("config") or {}, old_sdb_paths)
-        if value_changes:
-            changes["values"] = value_changes
-        if latest.status == "deployed":
-            drift = self._host.retry_transient(lambda: self._objects.find_drift(latest.objects))
-            for object_name, state in drift.items():
-                changes[object_name] = describe_change(state, "restored")
         return changes
 
-    def _deploy(self, changes: dict[str, Any]) -> None:
-        """Check the new revision, add the objects that it creates or deletes to ``changes``, and make it."""
+    def _value_differences(self, latest: history.Revision) -> dict[str, Diff]:
+        old_sdb_paths = self._host.workload_record.get("sdb_paths", {}).get(self._qualified_name)
+        return self._values.differences(latest.release.get("config") or {}, old_sdb_paths)
+
+    def _find_drift(self, latest: history.Revision) -> dict[str, Diff]:
+        if latest.status != "deployed":
+            return {}
+        states = self._host.retry_transient(lambda: self._objects.find_drift(latest.objects))
+        return {object_name: describe_change(state, "restored") for object_name, state in states.items()}
+
+    def _deploy(
+        self, attributes: Mapping[str, Diff], value_changes: Mapping[str, Diff], drift: Mapping[str, Diff]
+    ) -> None:
+        """Check the new revision, find the objects that it creates or deletes, and make it."""
+        preview = self._check_revision()
+        created: list[kube.KubeObject] = []
+        deleted: list[kube.KubeObject] = []
+        if self._revisions and preview:  # a first install lists no objects
+            created, deleted = self._host.retry_transient(lambda: self._compare_objects(preview))
+        elif self._revisions:
+            self._recorder.defer("The chart cannot be rendered yet.", _KIND, f"{self._qualified_name}/")
+        creations = {kube.display_name(item): describe_change(None, "created") for item in created}
+        describe = partial(
+            self._recorder.describe,
+            Action.UPDATE if self._revisions else Action.CREATE,
+            _KIND,
+            self._qualified_name,
+            desired=_values_to_bind(self._declared_chart, self._values, preview) | dict.fromkeys(drift, True),
+            disruptive=bool(self._revisions),
+        )
+        changes = [describe({**attributes, **drift, **creations}, path=self._path)]
+        if value_changes:
+            changes.append(describe(value_changes, path=(*self._path, "values")))
+        self._recorder.apply_all([*changes, *map(self._describe_deletion, deleted)], self._make_revision)
+
+    def _describe_deletion(self, item: kube.KubeObject) -> Change:
+        return self._recorder.describe(
+            Action.DELETE,
+            _KIND,
+            f"{self._qualified_name}/{kube.display_name(item)}",
+            {"": describe_change("present", None)},
+            identity=self._host.retry_transient(lambda: self._objects.read_uid(item)),
+            path=(*self._path, kube.display_name(item)),
+        )
+
+    def _check_revision(self) -> dict[str, Any] | None:
+        """Raise if the new revision cannot be made. Return it as Helm renders it, if it can be rendered."""
         latest = self._revisions[-1] if self._revisions else None
         if latest and latest.is_pending and not self._host.record.is_pending(self._pending_action):
             raise EstateError(
@@ -149,16 +221,14 @@ class _ReleaseDeployer:
             )
         chart = self._declared.chart
         repository = None if is_file_chart(chart) or "://" in chart else chart.partition("/")[0]
-        if self._edits.test and self._is_future_starlingx_repository(repository):
+        if self._recorder.dry_run and self._is_future_starlingx_repository(repository):
             log.debug("Not checking release %s: %s is not served yet", self._qualified_name, repository)
-            return
-        with repositories.refreshed_index(self._host, repository, self._edits.test) as env:
+            return None
+        with repositories.refreshed_index(self._host, repository, self._recorder.dry_run) as env:
             preview = self._preview(env)
         if preview:
             self._host.retry_transient(lambda: self._check_with_server(preview))
-            changes.update(self._host.retry_transient(lambda: self._object_changes(preview)))
-        if not self._edits.test:
-            self._make_revision()
+        return preview
 
     def _is_future_starlingx_repository(self, repository: str | None) -> bool:
         """Return whether the repository is one that an earlier step of the real run will add."""
@@ -202,8 +272,8 @@ class _ReleaseDeployer:
                 log.debug("Not checking release %s: it installs its own CRDs", self._qualified_name)
                 return None
             may_need_earlier_changes = lacks_kind or _TEMPLATE_FAILED_MESSAGE in str(error)
-            if may_need_earlier_changes and self._edits.test and self._follows_other_changes():
-                self._edits.warnings.append(
+            if may_need_earlier_changes and self._recorder.dry_run and self._follows_other_changes():
+                self._recorder.warnings.append(
                     f"Release {self._qualified_name} cannot be checked until the changes before it are made."
                 )
                 return None
@@ -214,14 +284,14 @@ class _ReleaseDeployer:
 
     def _follows_other_changes(self) -> bool:
         """Return whether the real run will first create objects that this dry run has not created."""
-        if any(name.startswith("release ") for name in self._edits.changes):
+        if any(change.address.kind == _KIND for change in self._recorder.changes):
             return True
         return bool(self._host.retry_transient(lambda: manifests.find_missing(self._host, self._api)))
 
     def _check_with_server(self, preview: dict[str, Any]) -> None:
         """Raise if the API server would refuse an object of the rendered release."""
         events = {event for hook in preview.get("hooks", ()) for event in hook.get("events", ())}
-        if not self._edits.test and ("pre-install" if self._is_install else "pre-upgrade") in events:
+        if not self._recorder.dry_run and ("pre-install" if self._is_install else "pre-upgrade") in events:
             # The hook may make the change possible, for example by deleting an immutable object.
             log.debug("Not checking release %s: a hook runs first", self._qualified_name)
             return
@@ -230,10 +300,10 @@ class _ReleaseDeployer:
         ]
         self._objects.check(history.parse_objects(preview), deployed, preview.get("apply_method") == "ssa")
 
-    def _object_changes(self, preview: dict[str, Any]) -> dict[str, Any]:
-        """Return the objects that the rendered release creates or deletes. A first install lists none."""
-        if not self._revisions:
-            return {}
+    def _compare_objects(
+        self, preview: dict[str, Any]
+    ) -> tuple[list[kube.KubeObject], list[kube.KubeObject]]:
+        """Return the objects that the rendered release creates, and those that it deletes."""
         new_objects = history.parse_objects(preview)
         active_revisions = [
             revision for revision in self._revisions if revision.status not in ("superseded", "uninstalled")
@@ -243,11 +313,7 @@ class _ReleaseDeployer:
         created = self._objects.find_absent(
             item for item in new_objects if kube.display_name(item) not in old_names
         )
-        deleted = self._objects.find_obsolete(old_objects, new_objects)
-        return {
-            **{kube.display_name(item): describe_change(None, "created") for item in created},
-            **{kube.display_name(item): describe_change("present", None) for item in deleted},
-        }
+        return created, self._objects.find_obsolete(old_objects, new_objects)
 
     def _make_revision(self) -> None:
         """Install or upgrade the release, wait for it, and check that no manual edit is left."""
@@ -294,11 +360,9 @@ class _ReleaseDeployer:
         obsolete = self._host.retry_transient(
             lambda: self._objects.find_obsolete(failed_objects, needed_objects)
         )
-        for item in obsolete:
-            self._host.retry_transient(partial(self._objects.delete, item))
-            # Reported at once, since the upgrade may have failed.
-            changes = self._edits.changes.setdefault(f"release {self._qualified_name}", {})
-            changes[kube.display_name(item)] = describe_change("present", None)
+        for item in obsolete:  # each is recorded at once, since the upgrade may have failed
+            delete = partial(self._host.retry_transient, partial(self._objects.delete, item))
+            self._recorder.apply(self._describe_deletion(item), delete)
         if self._is_install:  # only helm upgrade trims the history
             for revision in revisions[: -history.KEPT_REVISIONS]:
                 self._host.retry_transient(partial(self._api.delete, revision.path))

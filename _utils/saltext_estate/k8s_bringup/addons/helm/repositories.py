@@ -6,13 +6,15 @@ import logging
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from saltext_estate.core import redaction
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import file_io
-from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.core.plan.edits import Edits, text_of
+from saltext_estate.core.plan.changes import Action, describe_change
+from saltext_estate.core.plan.file_changes import read_or_empty
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.config import Repository
 from saltext_estate.k8s_bringup.host.context import Host
@@ -23,7 +25,8 @@ log = logging.getLogger(__name__)
 
 
 def _redact(entry: Mapping[str, str]) -> dict[str, str]:
-    return dict(redaction.Redactor().mask_data({key: value for key, value in entry.items() if value}))
+    fields = {key: redaction.mask_url_queries(value) for key, value in entry.items() if value}
+    return dict(redaction.Redactor().mask_data(fields))
 
 
 def _config_file(host: Host) -> Path:
@@ -54,7 +57,7 @@ def refreshed_index(host: Host, name: str | None, test: bool) -> Iterator[dict[s
         env = {}
         if test:
             config_copy = Path(folder, "repositories.yaml")
-            config_copy.write_text(text_of(_config_file(host)))
+            config_copy.write_text(read_or_empty(_config_file(host)))
             env = {
                 "HELM_REPOSITORY_CONFIG": str(config_copy),
                 "HELM_REPOSITORY_CACHE": folder,
@@ -67,7 +70,7 @@ def refreshed_index(host: Host, name: str | None, test: bool) -> Iterator[dict[s
         yield env
 
 
-def ensure(host: Host, edits: Edits, declared: Mapping[str, Repository]) -> None:
+def ensure(host: Host, recorder: Recorder, declared: Mapping[str, Repository]) -> None:
     """Add or update each declared repository that differs. Other repositories are left alone."""
     configured = read_configured(host) if declared else {}
     for name, repository in declared.items():
@@ -77,9 +80,15 @@ def ensure(host: Host, edits: Edits, declared: Mapping[str, Repository]) -> None
         if old != new:
             log.debug("Helm repository %s differs in %s", name, [key for key in new if old[key] != new[key]])
             file_io.check_ca_file(repository.ca_file)
-            if not edits.test:
-                _add(host, name, new)
-            edits.changes[f"repository {name}"] = describe_change(_redact(old) or None, _redact(new))
+            change = recorder.describe(
+                Action.UPDATE if name in configured else Action.CREATE,
+                "repository",
+                name,
+                {"": describe_change(_redact(old) or None, _redact(new))},
+                desired={"entry": new},
+                path=[f"repository {name}"],
+            )
+            recorder.apply(change, partial(_add, host, name, new))
 
 
 def _add(host: Host, name: str, entry: Mapping[str, str], env: Mapping[str, str] | None = None) -> None:

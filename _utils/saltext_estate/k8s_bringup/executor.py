@@ -1,0 +1,238 @@
+"""The master's work in each wave: bring up the controller step by step, or join a batch of workers."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from saltext_estate.core.net import node_labels
+from saltext_estate.core.output import progress
+from saltext_estate.core.plan.result import Result
+from saltext_estate.core.runtime.rpc import Response
+from saltext_estate.core.waiting import Deadline
+
+from . import pillar
+from .config import RunSettings, extra_args, kubelet_labels
+from .minion_calls import MinionCalls
+
+log = logging.getLogger(__name__)
+
+
+def _worker_result(response: Response, worker: str) -> Result:
+    """Return one worker's result in the controller's response to a request about several."""
+    return Result.from_wire(response["workers"][worker] if response["result"] else response)
+
+
+class BringupExecutor:
+    """
+    Survey, change and check the hosts of each wave, by calling the handlers in ``handlers.py``.
+
+    The run may have workers without their controller. That then only describes the cluster, issues tokens
+    and sets the workers' labels.
+    """
+
+    def __init__(
+        self,
+        calls: MinionCalls,
+        settings: RunSettings,
+        hosts_by_wave: Mapping[str, list[str]],
+        emit: progress.ProgressCallback,
+        dry_run: bool,
+    ) -> None:
+        self._calls = calls
+        self._settings = settings
+        self._emit = emit
+        self._dry_run = dry_run
+        self._controller = settings.controller
+        self._gated_hosts = {
+            host
+            for name, wave in zip(settings.names, settings.waves, strict=True)
+            if wave.gate
+            for host in hosts_by_wave[name]
+        }
+        self._controller_survey: Response | None = None  # None if the run does not have the controller
+        self._node_by_host: dict[str, str] = {}
+
+    def _call(
+        self, hosts: list[str], handler: str, deadline: Deadline, **arguments: Any
+    ) -> dict[str, Response]:
+        return self._calls.call(hosts, handler, deadline, arguments)
+
+    def _call_controller(self, handler: str, deadline: Deadline, **arguments: Any) -> Response:
+        return self._call([self._controller], handler, deadline, **arguments)[self._controller]
+
+    def _describe_cluster(self, deadline: Deadline) -> Response:
+        """Ask for the running cluster. If that is due to be rebuilt, every worker would look stale."""
+        response = self._call_controller("describe", deadline)
+        if not response["result"]:
+            return {"result": False, "comment": f"{self._controller}: {response['comment']}"}
+        if not response["cluster"]["mark"]:
+            comment = f"{self._controller} must build or rebuild its cluster first. Select it too."
+            return {"result": False, "comment": comment}
+        return response
+
+    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
+        """Return what would change on each host. Workers are surveyed against the controller's cluster."""
+        results = {}
+        if self._controller in hosts:
+            self._controller_survey = self._call_controller("survey", deadline, test=self._dry_run)
+            results[self._controller] = Result.from_wire(self._controller_survey)
+        workers = [host for host in hosts if host != self._controller]
+        if not workers:
+            return results
+        description = self._controller_survey or self._describe_cluster(deadline)
+        if not self._controller_survey and not description["result"]:
+            return {host: Result.from_wire(description) for host in workers}
+        return results | self._survey_workers(workers, description.get("cluster"), deadline)
+
+    def _survey_workers(
+        self, hosts: list[str], cluster: Response | None, deadline: Deadline
+    ) -> dict[str, Result]:
+        responses = self._call(hosts, "survey", deadline, cluster=cluster)
+        results = {host: Result.from_wire(response) for host, response in responses.items()}
+        answers = {host: response for host, response in responses.items() if results[host].ok}
+        if cluster:
+            for host, label_result in self._preview_labels(answers, cluster, deadline).items():
+                results[host] = Result.combine([results[host], label_result])
+        self._node_by_host |= {host: response["node"] for host, response in answers.items()}
+        name_counts = Counter(self._node_by_host.values())
+        for host, response in answers.items():
+            if name_counts[response["node"]] > 1:
+                comment = f"pillar k8s_bringup:node_name: another host is also named {response['node']}."
+                results[host] = Result(comment, status="failed", invalid=True)
+            elif host in self._gated_hosts and not self._dry_run:  # an approval lasts while this is the same
+                results[host].goal = pillar.digest(pillar.as_worker(self._calls.render_pillar(host)))
+        return results
+
+    def _preview_labels(
+        self, surveys: Mapping[str, Response], cluster: Response, deadline: Deadline
+    ) -> dict[str, Result]:
+        """Have the controller describe the changes to the labels of those workers that need any."""
+        nodes = {}
+        for host, survey in surveys.items():
+            current = cluster["labels"][survey["node"]] if survey["is_member"] else kubelet_labels.NEW_NODE
+            if kubelet_labels.differences(current, survey["labels"]):
+                nodes[host] = {"node": survey["node"], "labels": survey["labels"], "current": current}
+        if not nodes:
+            return {}
+        response = self._call_controller("preview_labels", deadline, workers=nodes)
+        return {host: _worker_result(response, host) for host in nodes}
+
+    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
+        """Bring up the controller, or join a batch of workers."""
+        if self._controller_survey and self._controller in hosts:
+            return {self._controller: self._bring_up_controller(self._controller_survey, deadline)}
+        return self._join_workers(hosts, deadline)
+
+    def _bring_up_controller(self, survey: Response, deadline: Deadline) -> Result:
+        """Run the controller's steps as one job each, so that progress can be shown."""
+        changes = []
+        for number, step in enumerate(survey["steps"], 1):
+            stopwatch = Deadline(0)
+            response = self._call_controller("step", deadline, name=step, pillar_stamp=survey["pillar_stamp"])
+            result = Result.from_wire(response).under(step)
+            changes += result.changes
+            status = "failed" if not result.ok else "changed" if result.changes else "unchanged"
+            position = f"{number}/{len(survey['steps'])}"
+            line = f"{self._controller}: {position} {step} {status} ({stopwatch.elapsed:.1f} s)"
+            self._emit("step", line, {"host": self._controller, "step": step, "status": status})
+            for warning in result.warnings:
+                self._emit("warning", f"  warning: {warning}", {"host": self._controller, "step": step})
+            if not result.ok:
+                return dataclasses.replace(result, comment=f"{step}: {result.comment}", changes=changes)
+        return Result("The controller is Ready.", changes)
+
+    def _join_workers(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
+        """Prepare the workers, join those that are not members yet, and set their labels."""
+        description = self._describe_cluster(deadline)
+        if not description["result"]:
+            return {host: Result.from_wire(description) for host in hosts}
+        cluster = description["cluster"]
+        results = {}
+        prepared = {}
+        for host, response in self._call(hosts, "prepare", deadline, cluster=cluster).items():
+            results[host] = Result.from_wire(response)
+            if not results[host].ok:
+                continue
+            self._node_by_host[host] = response["node"]
+            if self._are_labels_allowed(host, response["labels"]):
+                prepared[host] = response
+            else:
+                refusal = "It asks for restricted labels that its pillar on the master does not have."
+                results[host] = Result.failure(refusal, results[host].changes)
+        public_keys = {
+            host: response["public_key"] for host, response in prepared.items() if "public_key" in response
+        }
+        log.debug("Workers in this batch: %s; of these, to join: %s", hosts, list(public_keys))
+        if public_keys:
+            for host, response in self._join_with_tokens(public_keys, cluster, deadline).items():
+                results[host] = Result.combine([results[host], Result.from_wire(response)])
+        members = {host: response["labels"] for host, response in prepared.items() if results[host].ok}
+        for host, label_result in self._label_nodes(members, cluster, deadline).items():
+            results[host] = Result.combine([results[host], label_result])
+        return results
+
+    def _are_labels_allowed(self, host: str, requested: kubelet_labels.Labels) -> bool:
+        """
+        Return whether the host's pillar, rendered on the master, has every restricted label that it requests.
+
+        Kubernetes never trusts a node about these labels, so the runner does not either.
+        """
+        restricted = node_labels.restricted_labels(requested)
+        if not restricted:
+            return True
+        kubeadm_config = pillar.load(self._calls.render_pillar(host), None).kubeadm_config
+        declared = extra_args.declared_node_labels(kubeadm_config, "JoinConfiguration")
+        return restricted.items() <= declared.items()
+
+    def _label_nodes(
+        self, labels_by_host: Mapping[str, kubelet_labels.Labels], cluster: Response, deadline: Deadline
+    ) -> dict[str, Result]:
+        """Have the controller label the nodes of these hosts, where there is anything to set or remove."""
+        nodes = {}
+        for host, labels in labels_by_host.items():
+            name = self._node_by_host[host]
+            if kubelet_labels.build_patch(cluster["labels"].get(name, kubelet_labels.NEW_NODE), labels):
+                nodes[host] = {"node": name, "labels": labels}
+        if nodes and not self._calls.has_saved_plan:
+            response = self._call_controller("label_nodes", deadline, workers=nodes)
+            return {host: _worker_result(response, host) for host in nodes}
+        results = {}
+        for host, node in nodes.items():  # a job carries one host's share of the plan
+            arguments = {"workers": {host: node}}
+            responses = self._calls.call(
+                [self._controller], "label_nodes", deadline, arguments, on_behalf_of=host
+            )
+            results[host] = _worker_result(responses[self._controller], host)
+        return results
+
+    def _join_with_tokens(
+        self, public_keys: dict[str, str], cluster: Response, deadline: Deadline
+    ) -> dict[str, Response]:
+        """Get a sealed token for each worker, have the workers join, and revoke the tokens in any case."""
+        ttl = self._settings.token_ttl
+        tokens = self._call_controller("invite", deadline, public_keys=public_keys, seconds=ttl)
+        if not tokens["result"]:
+            comment = f"The controller could not issue a join token: {tokens['comment']}"
+            return {host: {"result": False, "comment": comment} for host in public_keys}
+        try:
+            return self._call(list(public_keys), "join", deadline, cluster=cluster, sealed=tokens["sealed"])
+        finally:
+            if not self._call_controller("revoke", Deadline(120), ids=tokens["ids"])["result"]:
+                self._emit("warning", f"The join tokens were not revoked, and expire in {ttl:g} s.", {})
+
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Result]:
+        """Wait until the workers' nodes are Ready. The controller's own steps have already waited for it."""
+        if self._controller in hosts:
+            return {self._controller: Result()}
+        node_by_host = {host: self._node_by_host[host] for host in hosts}
+        nodes = list(node_by_host.values())
+        response = self._call_controller("await_nodes", deadline, nodes=nodes)
+        faults = response["faults"] if response["result"] else dict.fromkeys(nodes, response["comment"])
+        return {
+            host: Result.failure(str(faults[node])) if node in faults else Result(f"{node} is Ready.")
+            for host, node in node_by_host.items()
+        }

@@ -1,0 +1,39 @@
+"""A stage of ``estate``: the cluster of ``k8s_bringup:run`` in its waves, and other hosts by the formula."""
+
+from __future__ import annotations
+
+from saltext_estate.core.output import progress
+from saltext_estate.core.providers.stage import Snapshot, Stage
+from saltext_estate.core.providers.stage_run import StageRun
+
+from .config import RunSettings
+from .executor import BringupExecutor
+from .minion_calls import StageCalls
+from .runner import RUNNER_NAME, SETTINGS_KEY, arrange_waves
+
+
+def _known_minions(stage: Stage, snapshot: Snapshot) -> list[str]:
+    """Return the ids that the waves' globs can match, whatever targets have left in the stage."""
+    return sorted({*snapshot.accepted_minions, *snapshot.hosts_by_system[stage.system], *stage.hosts})
+
+
+def prepare(stage: Stage, snapshot: Snapshot) -> None:
+    """Give the stage the waves of ``k8s_bringup:run`` and all their hosts, if it has any of those."""
+    settings = stage.load_settings(snapshot, SETTINGS_KEY, RunSettings)
+    if settings and any(host == settings.controller or settings.includes_host(host) for host in stage.hosts):
+        _, hosts_by_wave = arrange_waves(settings, _known_minions(stage, snapshot))
+        stage.waves = settings
+        stage.take_all(snapshot, [host for hosts in hosts_by_wave.values() for host in hosts], SETTINGS_KEY)
+
+
+def run_stage(run: StageRun) -> None:
+    """Plan or apply the selected hosts."""
+    stage = run.stage
+    members: set[str] = set()
+    if isinstance(stage.waves, RunSettings):
+        settings, hosts_by_wave = arrange_waves(stage.waves, _known_minions(stage, run.snapshot))
+        members.update(*hosts_by_wave.values())
+        with progress.progress_reporter(run.opts, RUNNER_NAME) as emit:
+            executor = BringupExecutor(StageCalls(run), settings, hosts_by_wave, emit, run.dry_run)
+            run.run_waves(RUNNER_NAME, settings.controller, settings, hosts_by_wave, executor)
+    run.converge_in_one_wave([host for host in stage.hosts if host not in members])
