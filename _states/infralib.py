@@ -38,7 +38,7 @@ def _run_state(
     return state_return(
         name,
         test,
-        lambda: salt_calls.to_state_outcome(salt_calls.run_masked(account, lambda: command(account, test))),
+        lambda: salt_calls.to_state_result(salt_calls.run_masked(account, lambda: command(account, test))),
     )
 
 

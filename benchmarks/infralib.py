@@ -10,8 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from saltext_estate.core.plan.edits import Edits
-
 from benchmarks.measure import column_medians, elapsed_seconds, interleaved_medians_ms, report
 from estate_lab.infralib import modules
 from estate_lab.systems import infralib as infralib_lab
@@ -100,7 +98,7 @@ class _Bench:
     def time_baseline(self, step_modules: _StepModules) -> float:
         """Return the seconds of plain OpenTofu commands on the same files, with the bucket already there."""
         account = self.build_account(self.build_pillar(step_modules))
-        account.cloud.ensure_storage(Edits(test=False))
+        account.cloud.ensure_storage(account.new_recorder(dry_run=False))
         step_dirs = []
         for name, step in read_commands.render(account, ())["steps"].items():
             step_dir = self._folder / account.prefix / name

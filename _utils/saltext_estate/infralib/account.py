@@ -21,6 +21,7 @@ from saltext_estate.core.config.file_sources import FileSources
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io
 from saltext_estate.core.plan import diff
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.redaction import Redactor, is_secret_name
 from saltext_estate.core.runtime.pillar_loader import Pillar
 from saltext_estate.infralib.backend import lock, mirror
@@ -33,7 +34,7 @@ from saltext_estate.infralib.sources.repositories import FolderRepository, GitRe
 from saltext_estate.infralib.templating import tag_values, tags
 
 from . import clouds, layout, secret_values
-from .pillar import load_account
+from .pillar import KEY, load_account
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,15 @@ class Account:
     def resolve_sdb(self, address: str) -> Any:
         """Return the value at an ``sdb://`` address."""
         return self.functions["sdb.get"](address)
+
+    @property
+    def scope(self) -> str:
+        """The account's part of an address: its name, or else the minion's id."""
+        return self.name or str(self.opts["id"])
+
+    def new_recorder(self, dry_run: bool) -> Recorder:
+        """Return a recorder for this account's changes, which shares its warnings."""
+        return Recorder(KEY, self.scope, dry_run, warnings=self.warnings)
 
     def log_masked_failure(self, error: Exception) -> None:
         """Log an error and its causes at debug level, with this account's secrets masked."""

@@ -7,7 +7,6 @@ from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.plan.edits import Edits
 from saltext_estate.infralib.backend import mirror, pending_plans, tfstate
 from saltext_estate.infralib.engine.reports import build_report
 
@@ -19,29 +18,29 @@ def bootstrap(account: Account, dry_run: bool) -> dict[str, Any]:
     definition = account.definition
     cloud = account.cloud
     wants_agent_jobs = account.settings.agent_jobs
-    edits = Edits(dry_run, warnings=account.warnings)
-    cloud.ensure_storage(edits)
+    recorder = account.new_recorder(dry_run)
+    cloud.ensure_storage(recorder)
     with nullcontext() if dry_run else account.hold_lock("bootstrap"):
         if wants_agent_jobs or account.runs_in_cloud:
-            cloud.pipelines.ensure_shared_resources(edits)
-        mirror.upload_config(cloud, definition, edits)
+            cloud.pipelines.ensure_shared_resources(recorder)
+        mirror.upload_config(cloud, definition, recorder)
     if wants_agent_jobs:
-        cloud.pipelines.ensure_agent_jobs(definition.config.agent_version or "latest", edits)
+        cloud.pipelines.ensure_agent_jobs(definition.config.agent_version or "latest", recorder)
     else:
         schedule = cloud.pipelines.find_agent_schedule()
         if schedule:
-            edits.warnings.append(
+            recorder.warnings.append(
                 f"The schedule {schedule} starts the agent, which takes no lock. Turn it off."
             )
     location = "in the cloud" if account.runs_in_cloud else "on this minion"
-    return build_report({}, edits.changes, dry_run, f"the steps of {account.prefix} will run {location}")
+    return build_report({}, recorder.changes, dry_run, f"the steps of {account.prefix} will run {location}")
 
 
 def ensure_service_account(account: Account, dry_run: bool) -> dict[str, Any]:
     """Ensure the CI/CD identity, and report where its key is stored."""
-    edits = Edits(dry_run, warnings=account.warnings)
-    key_location = account.cloud.pipelines.ensure_service_account(edits)
-    return build_report({}, edits.changes, dry_run, f"its key is in {key_location}")
+    recorder = account.new_recorder(dry_run)
+    key_location = account.cloud.pipelines.ensure_service_account(recorder)
+    return build_report({}, recorder.changes, dry_run, f"its key is in {key_location}")
 
 
 def delete(
@@ -55,7 +54,7 @@ def delete(
     """Delete the prefix's pipelines, roles and logs, and if asked its bucket and its CI/CD identity."""
     account.require_confirmation(confirm, dry_run, "delete the pipelines and roles")
     cloud = account.cloud
-    edits = Edits(dry_run, warnings=account.warnings)
+    recorder = account.new_recorder(dry_run)
     has_bucket = bool(cloud.list_objects(""))
     with account.hold_lock("delete") if has_bucket and not dry_run else nullcontext():
         plans = pending_plans.list_plans(cloud).values()
@@ -70,11 +69,11 @@ def delete(
                 f"The state of {format_names(steps_with_resources)} still holds resources. "
                 "Use infralib.destroy first, or pass force=True to leave them unmanaged."
             )
-        errors = cloud.pipelines.remove_resources(delete_service_account, edits)
+        errors = cloud.pipelines.remove_resources(delete_service_account, recorder)
     if delete_bucket and errors:
         errors.append(f"The bucket {cloud.bucket} was kept, because of the errors above.")
     elif delete_bucket:
-        errors = cloud.pipelines.remove_bucket(edits)
-    note = f"{format_count(len(edits.changes), 'resource')} {'would be deleted' if dry_run else 'deleted'}"
-    report = build_report({}, edits.changes, dry_run, "\n".join([note, *errors]))
+        errors = cloud.pipelines.remove_bucket(recorder)
+    note = f"{format_count(len(recorder.changes), 'resource')} {'would be deleted' if dry_run else 'deleted'}"
+    report = build_report({}, recorder.changes, dry_run, "\n".join([note, *errors]))
     return report | {"result": False, "status": "failed"} if errors else report

@@ -17,11 +17,6 @@ KEY = "infralib"
 _KEY_ALIASES = {"github_token": "git_token"}  # the agent's name for that option
 
 
-def applies(pillar: Pillar) -> bool:
-    """Return whether a minion with this pillar runs Infralib."""
-    return KEY in pillar
-
-
 def list_accounts(pillar: Pillar) -> list[str | None]:
     """Return the names under ``accounts``, or ``[None]`` for a pillar that describes a single account."""
     if KEY not in require_rendered(pillar, KEY):

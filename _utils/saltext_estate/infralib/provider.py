@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import posixpath
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from saltext_estate.core.providers.base import PillarPath, Provider, Requirement, get_mapping
+from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.providers.base import Health, PillarPath, Provider, Requirement, get_mapping
+
+from . import layout
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
     from saltext_estate.core.config.secrets import Resolver
+    from saltext_estate.core.providers.minion import Minion
+    from saltext_estate.core.providers.stage import Snapshot, Stage
+    from saltext_estate.core.providers.stage_run import StageRun
     from saltext_estate.core.runtime.pillar_loader import Pillar
+
+RUN_ACCOUNT = "run_account"  # the operation that plans or applies one account
+SCHEDULE_SLS = "infralib.schedule"
 
 
 class InfralibProvider(Provider):
@@ -25,6 +36,10 @@ class InfralibProvider(Provider):
         Requirement("kubernetes", "kubernetes", "31"),
         Requirement("python-hcl2", "hcl2", "8"),
     )
+
+    def scopes(self, host: str, pillar: Pillar) -> list[str]:
+        """Return the accounts' names, or the minion's id if its pillar has one unnamed account."""
+        return list(map(str, get_mapping(get_mapping(pillar, self.name), "accounts"))) or [host]
 
     def validate(self, pillar: Pillar, diagnostics: Diagnostics, resolve_sdb: Resolver) -> None:
         """Add every error and warning of the pillar to ``diagnostics``."""
@@ -51,15 +66,69 @@ class InfralibProvider(Provider):
                 return model_types.descend(Config, path[1:])
         return super().annotation_at(path)
 
-    def program_choices(self, pillar: Pillar) -> list[tuple[str, ...]]:
-        """Return git, and a Terraform for each account that may run its steps on this host."""
+    def _list_settings(self, pillar: Pillar) -> list[dict[str, Any]]:
+        """Return each account's unchecked keys, with those that all accounts share."""
         settings = get_mapping(pillar, self.name)
         accounts = get_mapping(settings, "accounts")
+        return [{**settings, **get_mapping(accounts, name)} for name in accounts] or [dict(settings)]
+
+    def pillar_of(self, pillar: Pillar, scopes: Collection[str]) -> dict[str, Any]:
+        """Leave out the other accounts."""
+        settings = get_mapping(pillar, self.name)
+        accounts = get_mapping(settings, "accounts")
+        if not accounts:
+            return super().pillar_of(pillar, scopes)
+        selected = {name: account for name, account in accounts.items() if str(name) in scopes}
+        return {self.name: {**settings, "accounts": selected}}
+
+    def unnamed_files(self, pillar: Pillar) -> Iterator[str]:
+        """Yield the folders of inputs and certificates beside each config file."""
+        for account in self._list_settings(pillar):
+            url, separator, query = str(account.get("config")).partition("?")
+            if url.startswith("salt://"):
+                parent = posixpath.dirname(url.removeprefix("salt://"))
+                for folder in layout.CONFIG_FOLDERS:
+                    yield f"salt://{posixpath.join(parent, folder)}{separator}{query}"
+
+    def applied_sls(self) -> str:
+        """Return only the schedule's SLS, since users keep their configs under ``salt://infralib`` too."""
+        return SCHEDULE_SLS
+
+    def program_choices(self, pillar: Pillar) -> list[tuple[str, ...]]:
+        """Return git, and a Terraform for each account that may run its steps on this host."""
         choices: list[tuple[str, ...]] = [("git",)]
-        for account in [{**settings, **get_mapping(accounts, name)} for name in accounts] or [dict(settings)]:
+        for account in self._list_settings(pillar):
             if account.get("pipeline_type") != "cloud":
                 choices.append((str(account["tool"]),) if account.get("tool") else ("terraform", "tofu"))
         return choices
+
+    def claimed_hosts(self, stage: Stage, snapshot: Snapshot) -> Collection[str]:
+        """Claim none, since each account has a lease in its bucket."""
+        return ()
+
+    def run(self, run: StageRun) -> None:
+        """Plan or apply each selected account."""
+        from .stage import run_accounts
+
+        run_accounts(run)
+
+    def handle(self, minion: Minion, operation: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Plan or apply one account."""
+        if operation != RUN_ACCOUNT:
+            raise InputError(f"operation: {self.name} has no {operation}.")
+        if "infralib.run" not in minion.functions:
+            raise EstateError("infralib.run is not available. See estate.doctor.")
+        from .stage_job import run_account
+
+        return run_account(
+            minion, arguments["account"], arguments["dry_run"], arguments["progress"]
+        ).to_wire()
+
+    def check_health(self, minion: Minion, health: Health) -> None:
+        """List the plans that wait for approval."""
+        from .health import check_accounts
+
+        check_accounts(minion, health)
 
 
 PROVIDERS = [InfralibProvider()]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from saltext_estate.core.waiting import Deadline
 log = logging.getLogger(__name__)
 
 PROGRESS_TAG_PREFIX = "estate/infralib/progress/"
+RUN_TIMEOUT = 86400  # seconds
 
 AccountTarget = tuple[str, str | None]  # a minion, and the name of one of its accounts
 Row = dict[str, Any]
@@ -33,6 +35,22 @@ def _format_target(target: AccountTarget) -> str:
     return ":".join(filter(None, target))
 
 
+@contextmanager
+def relay_step_events(
+    opts: Mapping[str, Any], emit: progress.ProgressCallback, account: str | None
+) -> Iterator[tuple[str, Callable[[], None]]]:
+    """Yield a new tag for an account's job to report its steps under, and a function that passes them on."""
+
+    def relay(minion: str, data: Mapping[str, Any]) -> None:
+        label = _format_target((minion, account))
+        line = f"{label}: {data['step']} {data['status']}. {data['comment']}"
+        emit("step", line.partition("\n")[0].rstrip(), {"target": label, **data})
+
+    event_tag = PROGRESS_TAG_PREFIX + uuid.uuid4().hex
+    with progress.relay_minion_events(opts, event_tag, relay) as poll_events:
+        yield event_tag, poll_events
+
+
 @dataclass
 class AccountRunner:
     """The accounts that a runner call targets. With no ``tgt``, those of every minion that has the pillar."""
@@ -41,7 +59,7 @@ class AccountRunner:
     tgt: Any
     tgt_type: str
     account: str | None
-    wait: float = 86400
+    wait: float = RUN_TIMEOUT
 
     def _find_targets(self) -> tuple[list[AccountTarget], dict[str, Row]]:
         """Return the targeted accounts, and a failed row for each minion that could not list its accounts."""
@@ -86,19 +104,10 @@ class AccountRunner:
         deadline = Deadline(validation.parse_argument("wait", float, self.wait))
         with progress.progress_reporter(self.opts, f"infralib.{command}") as emit:
             for account, minions in minions_by_account.items():
-
-                def relay_step_event(
-                    minion: str, data: Mapping[str, Any], account: str | None = account
-                ) -> None:
-                    label = _format_target((minion, account))
-                    line = f"{label}: {data['step']} {data['status']}. {data['comment']}"
-                    emit("step", line.partition("\n")[0].rstrip(), {"target": label, **data})
-
-                event_tag = PROGRESS_TAG_PREFIX + uuid.uuid4().hex
-                job_arguments = {**arguments, "account": account} | (
-                    {"progress": event_tag} if show_progress else {}
-                )
-                with progress.relay_minion_events(self.opts, event_tag, relay_step_event) as poll_events:
+                with relay_step_events(self.opts, emit, account) as (event_tag, poll_events):
+                    job_arguments = {**arguments, "account": account}
+                    if show_progress:
+                        job_arguments["progress"] = event_tag
                     responsive_minions = [minion for minion in minions if minion not in silent_replies]
                     client = salt_jobs.JobClient(self.opts, poll_events)
                     replies = silent_replies | client.run(

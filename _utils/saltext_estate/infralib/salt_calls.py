@@ -7,9 +7,10 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from salt.exceptions import CommandExecutionError
+
 from saltext_estate.core.config import validation
 from saltext_estate.core.errors import EstateError, InputError, describe_os_error
-from saltext_estate.core.output.results import Outcome, build_outcome
 from saltext_estate.infralib.backend.pending_plans import DecidedBy
 from saltext_estate.infralib.engine.plan_apply import StepProgressCallback
 
@@ -62,8 +63,8 @@ def run_masked(account: Account, command: Callable[[], CommandReturn], reveal: b
     return result if reveal else {**account.redactor.mask_known_secrets(result), **unmasked_fields}
 
 
-def to_state_outcome(result: CommandReturn) -> Outcome:
-    """Convert a command's return for a state. Raises EstateError if it failed or waits for approval."""
+def to_state_result(result: CommandReturn) -> dict[str, Any]:
+    """Convert a command's return for ``state_return``. Raises if it failed or waits for approval."""
     steps = result["steps"]
     changes = {name: step["changes"] for name, step in steps.items() if step["changes"]}
     if result["backend"]:
@@ -73,5 +74,5 @@ def to_state_outcome(result: CommandReturn) -> Outcome:
     ]
     comment = "\n".join([result["summary"], *lines])
     if not result["result"]:
-        raise EstateError(comment, changes=changes)
-    return build_outcome(comment, changes, *result["warnings"])
+        raise CommandExecutionError(comment, {"changes": changes})
+    return {"changes": changes, "comment": comment, "warnings": result["warnings"]}

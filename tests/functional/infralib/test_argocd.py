@@ -13,14 +13,14 @@ from estate_lab.infralib.argocd import Controller, install_crd
 from estate_lab.infralib.argocd_crd import CRD
 from estate_lab.k8s.api import ApiServer
 from saltext_estate.core.config.secrets import MASK
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, PlanExceededError
 from saltext_estate.core.net import kube
 from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.infralib.backend.secret_inputs import SecretOrigin
 from saltext_estate.infralib.config.settings import Settings
 from saltext_estate.infralib.executors.argocd import connection
 from saltext_estate.infralib.executors.argocd.executor import ArgoCdExecutor
-from saltext_estate.infralib.executors.base import ChangeCounts, Chart, JobSecrets, PlanExceededError, StepJob
+from saltext_estate.infralib.executors.base import ChangeCounts, Chart, JobSecrets, StepJob
 from tests.functional.infralib.testbed import step_statuses
 from tests.support import eventually
 
@@ -256,6 +256,9 @@ def test_unplanned_pruning_stops_the_apply_and_one_new_plan_shows_it_all(step, a
     plan = step.plan()
     assert (plan.counts, argo.events) == (ChangeCounts(change=2, destroy=2), [])
     assert plan.changes[step.label()]["ConfigMap web/old-web"] == describe_change("present", "pruned")
+    deletions = [planned.path for planned in plan.planned_changes if planned.action.is_destructive]
+    assert (step.label(), "ConfigMap web/old-web") in deletions
+    assert (step.label(),) not in deletions
     step.apply(plan)
     assert argo.events == ["synced db", "pruned old-db", "synced web", "pruned old-web"]
 

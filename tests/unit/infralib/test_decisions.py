@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY
 from saltext_estate.infralib.config import versions
 from saltext_estate.infralib.config.schema import Config, Step
 from saltext_estate.infralib.engine import approval_rules, scheduler
@@ -96,6 +97,25 @@ def test_a_plan_that_is_not_understood_is_never_approved(content):
         plan_json.parse_plan(content, JobSecrets())
 
 
+@pytest.mark.parametrize(
+    ("actions", "action"),
+    [(["no-op"], "update"), (["update"], "update"), (["delete", "create"], "replace")],
+)
+def test_an_import_keeps_its_action_and_binds_unmasked_values(actions, action):
+    change = {
+        "importing": {"id": "x"},
+        "before": {"id": "x", "password": "first-secret"},
+        "after": {"password": "second-secret", "rules": [{"port": 1}]},
+        "after_unknown": {"rules": [{"id": True}]},
+    }
+    content = {"format_version": "1.2", "resource_changes": [resource(*actions, change=change)]}
+    (planned,) = plan_json.parse_plan(content, JobSecrets()).planned_changes
+    assert (planned.action, planned.importing, planned.identity) == (action, True, "x")
+    assert "-secret" not in str(planned)
+    if actions != ["no-op"]:
+        assert (planned.desired["password"], planned.desired["rules"]) == ("second-secret", KNOWN_AFTER_APPLY)
+
+
 def test_a_plan_shows_nothing_sensitive():
     change = {
         "before": {"key": {"a": "first-secret"}, "echo": "first-secret", "size": 1, "id": "x"},
@@ -108,7 +128,7 @@ def test_a_plan_shows_nothing_sensitive():
     )
     assert "secret" not in str(plan.changes)
     assert plan.changes["a.b"]["size"] == {"old": 1, "new": 2}
-    assert plan.changes["a.b"]["id"] == {"old": "x", "new": plan_json.UNKNOWN}
+    assert plan.changes["a.b"]["id"] == {"old": "x", "new": KNOWN_AFTER_APPLY}
 
 
 def test_a_map_that_is_not_known_yet_is_not_shown_as_emptied():
@@ -121,7 +141,7 @@ def test_a_map_that_is_not_known_yet_is_not_shown_as_emptied():
         {"format_version": "1.2", "resource_changes": [resource("update", change=change)]}, JobSecrets()
     )
     assert {path: sides["new"] for path, sides in plan.changes["a.b"].items()} == {
-        "map": plan_json.UNKNOWN,
+        "map": KNOWN_AFTER_APPLY,
         "list[0]": 1,
     }
 

@@ -68,5 +68,23 @@ def test_a_forgotten_resource_counts_as_removed_once(action, totals):
     assert parser.counts == ChangeCounts(destroy=3)
 
 
+@pytest.mark.parametrize(
+    ("text", "deleted"),
+    [
+        ("ArgoCD Applications: 2 has changed objects, 1 has RequiredPruning objects", ["plan"]),
+        (
+            "  # a.b (deposed object 1f) will be destroyed\nPlan: 0 to add, 0 to change, 1 to destroy.",
+            ["a.b"],
+        ),
+        ("  # a.b will be created\nPlan: 1 to add, 0 to change, 1 to destroy.", ["plan"]),
+        ("  # a.b will be created\nPlan: 1 to add, 0 to change, 0 to destroy.", []),
+    ],
+)
+def test_whatever_the_totals_destroy_is_a_deletion(text, deleted):
+    parser = PlanLogParser()
+    parser.feed(text)
+    assert [planned.name for planned in parser.planned_changes if planned.action.is_destructive] == deleted
+
+
 def test_a_login_has_the_agents_hash():
     assert GitLogin("foobar", "", "").url_hash == "bf9cf968"

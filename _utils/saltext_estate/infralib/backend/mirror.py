@@ -5,16 +5,19 @@ from __future__ import annotations
 import hashlib
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from saltext_estate.core.config import secrets
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import file_io
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.clouds import Cloud
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 from saltext_estate.infralib.config import definitions, loading
 from saltext_estate.infralib.config.definitions import Definition
 from saltext_estate.infralib.templating import goyaml
@@ -34,35 +37,81 @@ _SECRET_KEYS = (
 _PARAMETER_TAG = re.compile(r"\{\{[^{}]*-custom\.[^{}]*\}\}")
 
 
-def sync_folder(
-    cloud: Cloud, folder: str, files: Mapping[str, bytes], edits: Edits, keep: tuple[str, ...] = ()
-) -> None:
-    """Make a bucket folder hold exactly ``files``, apart from the paths that start with one of ``keep``."""
+class FileDifference(NamedTuple):
+    """An object in the bucket that must be written or deleted."""
+
+    key: str
+    data: bytes | None  # None to delete it
+    stored_digest: str | None  # None if it does not exist
+
+    @property
+    def sides(self) -> tuple[str | None, str | None]:
+        """The words that stand for its old and new content."""
+        if self.stored_digest is None:
+            return None, "stored"
+        return "stored", None if self.data is None else "replaced"
+
+    def write(self, cloud: Cloud) -> None:
+        """Make the bucket match."""
+        if self.data is None:
+            cloud.delete(self.key)
+        else:
+            cloud.put(self.key, self.data)
+
+
+def _compare_object(cloud: Cloud, key: str, data: bytes) -> Iterator[FileDifference]:
+    """Compare by content, since an encrypted object's ETag is not its MD5."""
+    stored = cloud.get(key)
+    if not stored or stored.data != data:
+        yield FileDifference(key, data, stored.version if stored else None)
+
+
+def _compare_folder(
+    cloud: Cloud, folder: str, files: Mapping[str, bytes], keep: tuple[str, ...] = ()
+) -> Iterator[FileDifference]:
+    """Yield what makes a folder hold exactly ``files``, apart from paths that start with one of ``keep``."""
     stored_digests = {key.removeprefix(folder): digest for key, digest in cloud.list_objects(folder).items()}
     log.debug("Comparing %d files with %d in the bucket's %s", len(files), len(stored_digests), folder)
     for path, data in files.items():
-        if stored_digests.get(path) != hashlib.md5(data, usedforsecurity=False).hexdigest():
-            _put_if_changed(cloud, folder + path, data, edits, is_new=path not in stored_digests)
-    for path in stored_digests:
+        if path not in stored_digests:
+            yield FileDifference(folder + path, data, None)
+        elif stored_digests[path] != hashlib.md5(data, usedforsecurity=False).hexdigest():
+            yield from _compare_object(cloud, folder + path, data)
+    for path, digest in stored_digests.items():
         if path not in files and not path.startswith(keep):
-            if not edits.test:
-                cloud.delete(folder + path)
-            edits.do(folder + path, "stored", None)
+            yield FileDifference(folder + path, None, digest)
 
 
-def upload_step_files(cloud: Cloud, prefixed_step: str, files: Mapping[str, bytes], edits: Edits) -> None:
-    """Sync a step's rendered files. ``.terraform/`` is kept, since the base image has its cache there."""
+def compare_step_files(
+    cloud: Cloud, prefixed_step: str, files: Mapping[str, bytes]
+) -> Iterator[FileDifference]:
+    """Compare a step's rendered files. ``.terraform/`` is kept, since the base image has its cache there."""
     uploaded_files = {
         path: data for path, data in files.items() if not path.endswith(layout.NEVER_UPLOADED_SUFFIX)
     }
-    sync_folder(cloud, layout.step_folder(prefixed_step), uploaded_files, edits, keep=(".terraform/",))
+    return _compare_folder(cloud, layout.step_folder(prefixed_step), uploaded_files, keep=(".terraform/",))
 
 
-def _put_if_changed(cloud: Cloud, key: str, data: bytes, edits: Edits, is_new: bool = False) -> None:
-    """Write an object if its content differs. An encrypted object's ETag is not its MD5, so it is read."""
-    old = None if is_new else cloud.get(key)
-    if not old or old.data != data:
-        edits.do(key, old and "stored", "replaced" if old else "stored", lambda: cloud.put(key, data))
+def upload_step_files(cloud: Cloud, prefixed_step: str, files: Mapping[str, bytes]) -> None:
+    """Sync a step's rendered files. They belong to the step's changes, and are not recorded by themselves."""
+    for difference in compare_step_files(cloud, prefixed_step, files):
+        difference.write(cloud)
+
+
+def delete_step_files(cloud: Cloud, prefixed_step: str) -> None:
+    """Delete a step's whole folder."""
+    for key in cloud.list_objects(layout.step_folder(prefixed_step)):
+        cloud.delete(key)
+
+
+def _write_config_file(cloud: Cloud, difference: FileDifference, recorder: Recorder) -> None:
+    file = CloudResource(recorder, "file", difference.key, difference.key)
+    write = partial(difference.write, cloud)
+    if difference.data is None:
+        file.delete(write, "stored", identity=difference.stored_digest)
+        return
+    action = Action.CREATE if difference.stored_digest is None else Action.UPDATE
+    recorder.apply(file.describe(action, *difference.sides, desired={"content": difference.data}), write)
 
 
 def _extract_secrets(
@@ -95,7 +144,7 @@ def _extract_secrets(
     return f"{{{{ .output-custom.{parameter_name} }}}}"
 
 
-def upload_config(cloud: Cloud, definition: Definition, edits: Edits) -> None:
+def upload_config(cloud: Cloud, definition: Definition, recorder: Recorder) -> None:
     """Store a config and its files in the bucket, and its passwords in the cloud's secret store."""
     if definition.is_from_bucket:
         return
@@ -105,17 +154,18 @@ def upload_config(cloud: Cloud, definition: Definition, edits: Edits) -> None:
     for name, password in passwords.items():
         old = cloud.get_parameter(name)
         if not old or old.value != password:
-            if not edits.test:
-                cloud.put_secret(name, password)
-            edits.do(name, old and secrets.MASK, secrets.MASK)
+            write = partial(cloud.put_secret, name, password)
+            CloudResource(recorder, "parameter", name, name).store_secret(write, bool(old), password)
     for folder in layout.CONFIG_FOLDERS:
         files = {
             path.removeprefix(folder): data
             for path, data in definition.files.items()
             if path.startswith(folder)
         }
-        sync_folder(cloud, folder, files, edits)
-    _put_if_changed(cloud, layout.CONFIG_FILE, goyaml.dump(content).encode(), edits)
+        for difference in _compare_folder(cloud, folder, files):
+            _write_config_file(cloud, difference, recorder)
+    for difference in _compare_object(cloud, layout.CONFIG_FILE, goyaml.dump(content).encode()):
+        _write_config_file(cloud, difference, recorder)
 
 
 def download_config(cloud: Cloud) -> dict[str, bytes]:
@@ -130,7 +180,7 @@ def download_config(cloud: Cloud) -> dict[str, bytes]:
     return files
 
 
-def pull_config(cloud: Cloud, folder: Path, force: bool, edits: Edits) -> None:
+def pull_config(cloud: Cloud, folder: Path, force: bool, recorder: Recorder) -> None:
     """Write the bucket's config and its files into a local folder. Only ``force`` overwrites a file."""
     files = download_config(cloud)
     for key in files:
@@ -144,7 +194,10 @@ def pull_config(cloud: Cloud, folder: Path, force: bool, edits: Edits) -> None:
             f"{folder / differing_keys[0]} differs from the bucket's. To overwrite it, pass force=True."
         )
     for key, data in files.items():
-        if key in differing_keys or not (folder / key).exists():
-            if not edits.test:
-                file_io.write_atomic(folder / key, data)
-            edits.do(str(folder / key), "another" if key in differing_keys else None, "the bucket's")
+        path = folder / key
+        file = CloudResource(recorder, "file", str(path), str(path))
+        write = partial(file_io.write_atomic, path, data)
+        if key in differing_keys:
+            file.update(write, "another", "the bucket's")
+        elif not path.exists():
+            file.create(write, new="the bucket's")

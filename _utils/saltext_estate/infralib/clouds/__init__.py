@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.config.settings import Settings
 
 from .pipelines import Pipelines
@@ -58,10 +58,10 @@ class Cloud(Protocol):
     def pipelines(self) -> Pipelines:
         """The client that runs steps in this cloud's own pipelines."""
 
-    def ensure_storage(self, edits: Edits) -> None:
+    def ensure_storage(self, recorder: Recorder) -> None:
         """Create or repair the bucket, and on AWS the lock table."""
 
-    def ensure_encryption(self, key: str, edits: Edits) -> None:
+    def ensure_encryption(self, key: str, recorder: Recorder) -> None:
         """Ensure that new objects in the bucket are encrypted with a ``kms`` module's key."""
 
     def get(self, key: str) -> StoredObject | None:
@@ -96,7 +96,7 @@ class Cloud(Protocol):
     def state_key(self, step: str) -> str:
         """Return the bucket key under which the backend keeps a step's Terraform state."""
 
-    def unlock_state(self, step: str, edits: Edits) -> None:
+    def unlock_state(self, step: str, recorder: Recorder) -> None:
         """Remove the state lock that a killed Terraform has left behind."""
 
     def program_environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 
 # waiting: planned, and neither approved nor rejected.
 # approved: somebody else has approved it, but we still have to start the apply.
@@ -64,16 +64,16 @@ class Pipelines(Protocol):
     """
     Creates, runs and deletes one prefix's pipelines. Several steps may be driven at once.
 
-    Every method that takes ``edits`` is idempotent, and only reads in a dry run.
+    Every method that takes ``recorder`` is idempotent, and only reads in a dry run.
     """
 
     def exist(self) -> bool:
         """Return whether any step of this prefix has a pipeline."""
 
-    def ensure_shared_resources(self, edits: Edits) -> None:
+    def ensure_shared_resources(self, recorder: Recorder) -> None:
         """Create or repair what all steps share, except for the bucket and the lock table."""
 
-    def ensure_step(self, build: Build, edits: Edits) -> None:
+    def ensure_step(self, build: Build, recorder: Recorder) -> None:
         """Create or update one step's jobs and pipelines. The step's files must be in the bucket already."""
 
     def plan(self, build: Build, on_log_line: LogCallback, has_plan_summary: Callable[[], bool]) -> str:
@@ -93,17 +93,17 @@ class Pipelines(Protocol):
     def abandon(self, step: str, execution_id: str) -> None:
         """Stop an execution that waits, so that nobody can approve it. ``step`` includes the prefix."""
 
-    def ensure_agent_jobs(self, version: str, edits: Edits) -> None:
+    def ensure_agent_jobs(self, version: str, recorder: Recorder) -> None:
         """Create or update the two jobs that run the agent's image, and start the run job if they changed."""
 
     def find_agent_schedule(self) -> str | None:
         """Return the name of an enabled schedule that starts the agent, or None."""
 
-    def ensure_service_account(self, edits: Edits) -> str:
+    def ensure_service_account(self, recorder: Recorder) -> str:
         """Create or repair the CI/CD identity. Return where its key is stored, never the key itself."""
 
-    def remove_resources(self, with_service_account: bool, edits: Edits) -> list[str]:
+    def remove_resources(self, with_service_account: bool, recorder: Recorder) -> list[str]:
         """Delete all of this prefix's resources except the bucket. Go on after errors, and return them."""
 
-    def remove_bucket(self, edits: Edits) -> list[str]:
+    def remove_bucket(self, recorder: Recorder) -> list[str]:
         """Delete the bucket with every object version, and its config's passwords. Return the errors."""

@@ -11,13 +11,16 @@ from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan import context, enforcement
+from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import mirror, pending_plans
 from saltext_estate.infralib.backend.agent_state import AgentState
 from saltext_estate.infralib.backend.pending_plans import DecidedBy, PendingPlan
 from saltext_estate.infralib.backend.step_outputs import OutputStore
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 from saltext_estate.infralib.config.schema import Command, Step
 from saltext_estate.infralib.executors import tofu
 from saltext_estate.infralib.executors.base import StepJob
@@ -27,6 +30,8 @@ from saltext_estate.infralib.sources.catalog import Catalog
 from . import resume, scheduler
 from .release_pass import PreparedStep, ReleasePass
 from .reports import StepResult, build_report
+from .step_checker import StepChecker
+from .step_recorder import StepRecorder
 from .step_runner import StepRunner, make_pending_result
 
 log = logging.getLogger(__name__)
@@ -41,7 +46,7 @@ class Engine:
     account: Account
     dry_run: bool
     emit_progress: StepProgressCallback = lambda step, status, comment: None
-    _results: dict[str, StepResult] = field(default_factory=dict)
+    results: dict[str, StepResult] = field(default_factory=dict, init=False)  # by step name
     # By step name: its ``digest_without_versions`` when this command last executed it.
     _executed_digests: dict[str, str | None] = field(default_factory=dict)
     # By step name: the plan of an earlier run whose execution still waits for approval in the cloud.
@@ -49,7 +54,7 @@ class Engine:
 
     def __post_init__(self) -> None:
         self._config = self.account.definition.config
-        self._backend_edits = Edits(self.dry_run, warnings=self.account.warnings)
+        self.backend_recorder = self.account.new_recorder(self.dry_run)
         self._read_bucket()
 
     def _read_bucket(self) -> None:
@@ -120,19 +125,32 @@ class Engine:
                 (index for index in later_passes if self._has_newer_release(steps, index)), None
             )
         if first_pass is None and not self._has_cloud_executions():
-            return build_report({}, {}, self.dry_run, "there is no newer release to apply")
+            return build_report({}, [], self.dry_run, "there is no newer release to apply")
         self._check_before_changes(steps, first_pass or 0)
-        account.cloud.ensure_storage(self._backend_edits)
-        if account.runs_in_cloud:
-            account.cloud.pipelines.ensure_shared_resources(self._backend_edits)
+        self._check_backend()
+        self._ensure_shared_resources(self.backend_recorder)
         with self._lock_account(command) as step_runner:
-            mirror.upload_config(account.cloud, account.definition, self._backend_edits)
-            self._drop_removed_steps(step_runner)
+            self._store_config(step_runner, self.backend_recorder)
             may_continue = self._resume_executions(step_runner, steps)
             note = self._run_passes(step_runner, steps, command) if may_continue else ""
             self._ensure_bucket_encryption()
-        results = {step.name: self._results[step.name] for step in steps if step.name in self._results}
-        return build_report(results, self._backend_edits.changes, self.dry_run, note)
+        results = {step.name: self.results[step.name] for step in steps if step.name in self.results}
+        return build_report(results, self.backend_recorder.changes, self.dry_run, note)
+
+    def _check_backend(self) -> None:
+        """Raise PlanExceededError before the first write, if a saved plan lacks a change to the backend."""
+        if self.dry_run or context.current_allowed() is None:
+            return
+        recorder = self.account.new_recorder(dry_run=True)
+        self._ensure_shared_resources(recorder)
+        self._store_config(StepRunner(self.account, self.state, self.output_store, None), recorder)
+        enforcement.require_planned(recorder.changes)
+
+    def _ensure_shared_resources(self, recorder: Recorder) -> None:
+        cloud = self.account.cloud
+        cloud.ensure_storage(recorder)
+        if self.account.runs_in_cloud:
+            cloud.pipelines.ensure_shared_resources(recorder)
 
     def _run_passes(self, step_runner: StepRunner, steps: list[Step], command: Command) -> str:
         """Run the command's passes until one stops. Return a note about any that a dry run leaves out."""
@@ -140,7 +158,7 @@ class Engine:
             if command == "update" and not self._has_newer_release(steps, index):
                 log.debug("Skipping pass %d, which has no newer release for these steps", index)
                 continue
-            if self.dry_run and any(result.status == "would change" for result in self._results.values()):
+            if self.dry_run and any(result.status == "would change" for result in self.results.values()):
                 return f"{format_count(self.catalog.pass_count - index, 'later release')} not planned"
             log.debug("Starting pass %d of the %s of %s", index, command, self.account.prefix)
             if not self._run_pass(step_runner, steps, index, command):
@@ -167,6 +185,8 @@ class Engine:
             elif phase in ("applying", "applied") or (phase == "approved" and is_current):
                 self.emit_progress(step.name, "started", "attaching to its execution")
                 finish = partial(resume.finish_execution, step_runner, self.get_pass(0), step, plan)
+                if rebuilt_job and not self.dry_run:  # it is this run that starts the apply
+                    StepChecker(self.get_pass(0), rebuilt_job[0]).check([])
                 if not self._record_result(step.name, step_runner.catch_failure(finish)):
                     return False
                 self.catalog = Catalog(self._config, self.account.repositories, self.state)
@@ -176,10 +196,13 @@ class Engine:
                 )
         return True
 
-    def _drop_removed_steps(self, step_runner: StepRunner) -> None:
+    def _store_config(self, step_runner: StepRunner, recorder: Recorder) -> None:
+        """Upload the config, and drop the records of the steps that have left it."""
+        mirror.upload_config(self.account.cloud, self.account.definition, recorder)
         for name in self.state.list_removed_steps(self._config):
-            step_runner.drop_step_records(name)
-            self._backend_edits.do(f"step {name}", "in the state", None)
+            CloudResource(recorder, "record", name, f"step {name}").delete(
+                partial(step_runner.drop_step_records, name), "in the state", self.state.get_applied_at(name)
+            )
             self.account.warnings.append(
                 f"step {name} has left the config, but its resources still exist. "
                 "To remove them, put the step back and use infralib.destroy."
@@ -193,8 +216,11 @@ class Engine:
             key_arn = (
                 self.output_store.get(step.name).get(f"{module.name}__config_alias_arn", {}).get("value")
             )
+            result = self.results.get(step.name)
+            if not key_arn and self.dry_run and result and (result.resource_changes or result.deferral):
+                key_arn = KNOWN_AFTER_APPLY
             if key_arn:
-                self.account.cloud.ensure_encryption(key_arn, self._backend_edits)
+                self.account.cloud.ensure_encryption(key_arn, self.backend_recorder)
 
     def _run_pass(self, step_runner: StepRunner, steps: list[Step], index: int, command: Command) -> bool:
         """Run every step at the releases of one pass. Return whether all of them completed."""
@@ -231,9 +257,34 @@ class Engine:
         for name, unmet in unstarted_steps.items():
             comment = f"It comes after {format_names(sorted(unmet))}." if unmet else "Not started."
             self._record_result(name, StepResult("waiting", comment))
+        if self.dry_run:
+            for prepared in prepared_steps.values():
+                self._complete_dry_result(step_runner, StepChecker(release_pass, prepared))
         return all(
-            self._results[name].status in ("unchanged", "applied", "would change") for name in prepared_steps
+            self.results[name].status in ("unchanged", "applied", "would change") for name in prepared_steps
         )
+
+    def _complete_dry_result(self, step_runner: StepRunner, checker: StepChecker) -> None:
+        """Defer a step that could not be planned, and bind the config and sources of one that has work."""
+        name = checker.prepared.step.name
+        result = self.results[name]
+        if result.status == "waiting":
+            recorder = StepRecorder.for_step(self.account, name, dry_run=True)
+            result.resource_changes += recorder.describe_planned(step_runner.plan_versions(checker.prepared))
+            result.deferral = result.comment
+        elif result.status == "pending":
+            result.resource_changes += step_runner.describe_execution(self._waiting_executions[name])
+            result.deferral = "An execution of its pipeline waits for approval."
+
+        def bind_inputs() -> StepResult:
+            if checker.has_saved_plan:
+                checker.check_inputs(result.resource_changes)
+            else:
+                result.input_fingerprints = checker.get_input_fingerprints()
+            return result
+
+        if result.resource_changes or result.deferral:
+            self.results[name] = step_runner.catch_failure(bind_inputs)
 
     def _run_step(
         self, step_runner: StepRunner, release_pass: ReleasePass, prepared: PreparedStep, command: Command
@@ -252,10 +303,12 @@ class Engine:
         return step_runner.execute(release_pass, prepared, command)
 
     def _record_result(self, name: str, result: StepResult) -> bool | None:
-        """Keep a step's result. Return True if it completed, False if it waits, and None if it failed."""
+        """Keep a step's result. Return True if it completed, None if it failed, and else False."""
         log.debug("Step %s ended with the status %s", name, result.status)
         self.emit_progress(name, result.status, result.comment)
-        self._results[name] = result.merge_earlier(self._results[name]) if name in self._results else result
+        self.results[name] = result.merge_earlier(self.results[name]) if name in self.results else result
+        if result.unplanned:  # a saved plan has refused it, which stops only the steps that depend on it
+            return False
         return None if result.status == "failed" else result.status not in ("pending", "waiting")
 
     def _rebuild_job(self, step: Step, plan: PendingPlan) -> tuple[PreparedStep, StepJob] | None:
@@ -292,19 +345,19 @@ class Engine:
                 return step_runner.approve(self._rebuild_job(step, plan), plan, decided_by)
 
             self._record_result(plan.step, step_runner.catch_failure(apply_plan))
-        is_applied = self._results[plan.step].status == "applied"
+        is_applied = self.results[plan.step].status == "applied"
         note = "run or update again for whatever waited for it" if is_applied else ""
-        return build_report(self._results, {}, self.dry_run, note)
+        return build_report(self.results, [], self.dry_run, note)
 
     def destroy(self, confirm: str | None, step_names: Collection[str]) -> dict[str, Any]:
         """Destroy the resources of the named steps, or of all steps, in reverse order."""
         self.account.require_confirmation(confirm, self.dry_run, "destroy the steps' resources")
         selected_names = {step.name for step in self.account.definition.select_steps(step_names)}
         if selected_names.isdisjoint(self.state.step_names) and not self._has_cloud_executions():
-            return build_report({}, {}, self.dry_run, "there is nothing to destroy")
+            return build_report({}, [], self.dry_run, "there is nothing to destroy")
         with self._lock_account("destroy") as step_runner:
             if not self._resume_executions(step_runner, self._config.steps):
-                return build_report(self._results, {}, self.dry_run)
+                return build_report(self.results, [], self.dry_run)
             release_pass = self.get_pass(0)
             prepared_steps = {
                 step.name: release_pass.prepare_step(step, self.state.get_applied_versions(step.name))
@@ -326,4 +379,4 @@ class Engine:
                 )
                 if not self._record_result(name, result):
                     break
-        return build_report(self._results, {}, self.dry_run)
+        return build_report(self.results, [], self.dry_run)

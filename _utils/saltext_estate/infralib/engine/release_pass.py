@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from saltext_estate.core import hashing
 from saltext_estate.core.config.diagnostics import Diagnostics
-from saltext_estate.core.errors import InputError
+from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.infralib import layout, secret_values
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import secret_inputs
@@ -264,6 +264,28 @@ class ReleasePass:
                     urls_with_login.add(match[1])
                 self.account.add_git_login(access, match[1], module.http_username, module.http_password)
         return access.variables()
+
+    def get_revisions(self, prepared: PreparedStep) -> dict[str, str | None]:
+        """Return what each module's version stands for now, by name, or None if that cannot be found out."""
+        revisions: dict[str, str | None] = {}
+        for module in prepared.step.modules:
+            repository, version = prepared.releases[module.name]
+            if repository:
+                revisions[module.name] = repository.get_revision(version)
+                continue
+            source = self._make_renderer(prepared, is_preview=True).render_text(
+                "source", module.source, module
+            )
+            variables = self._build_git_variables(prepared)
+            try:
+                revision = git.list_remote_refs(
+                    source, version, variables, self.account.settings.timeouts.git
+                )
+            except EstateError as error:
+                self.account.log_masked_failure(error)
+                revision = None
+            revisions[module.name] = revision
+        return revisions
 
     def digest_without_versions(self, prepared: PreparedStep) -> str | None:
         """

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from saltext_estate.core.output.results import Status
+from saltext_estate.core.plan.changes import Change, to_salt_changes
 
 StepStatus = Literal["unchanged", "applied", "destroyed", "would change", "pending", "waiting", "failed"]
 
-FILES_ONLY = "only files were compared"  # starts the comment of a step that a dry run could not plan
+_RETURNED_FIELDS = ("status", "comment", "changes", "approval", "planned", "needs")
 
 
 @dataclass
 class StepResult:
-    """What happened to one step. The field names are the keys that Salt returns."""
+    """What happened to one step. The fields up to ``needs`` are the keys that Salt returns."""
 
     status: StepStatus
     comment: str = ""
@@ -24,12 +26,23 @@ class StepResult:
     planned: dict[str, Any] = field(default_factory=dict)  # the changes of a waiting or rejected plan
     needs: str = ""  # in a dry run, the reason why the plan would need approval
 
+    resource_changes: list[Change] = field(default_factory=list)  # typed, for ``estate``
+    unplanned: list[Change] = field(default_factory=list)  # the changes for which a saved plan has stopped it
+    deferral: str = ""  # in a dry run, why not all of its changes can be listed
+    input_fingerprints: dict[str, str] = field(default_factory=dict)  # of its config and its sources
+
     def merge_earlier(self, earlier: StepResult) -> StepResult:
         """Combine this with an earlier pass's result. A change keeps its first old and last new value."""
         changes = _chain_changes(earlier.changes, self.changes)
         reported = earlier if self.status == "unchanged" and earlier.status != "unchanged" else self
-        return StepResult(
-            reported.status, reported.comment, changes, self.approval, self.planned, reported.needs
+        return replace(
+            self,
+            status=reported.status,
+            comment=reported.comment,
+            changes=changes,
+            needs=reported.needs,
+            resource_changes=[*earlier.resource_changes, *self.resource_changes],
+            deferral=self.deferral or earlier.deferral,
         )
 
 
@@ -48,7 +61,7 @@ def _chain_changes(first: Any, second: Any) -> Any:
 
 
 def build_report(
-    results: dict[str, StepResult], backend_changes: dict[str, Any], dry_run: bool, note: str = ""
+    results: dict[str, StepResult], backend_changes: Sequence[Change], dry_run: bool, note: str = ""
 ) -> dict[str, Any]:
     """Return a command's result. ``backend_changes`` are to the bucket, its config and shared resources."""
     status_counts = Counter(result.status for result in results.values())
@@ -73,6 +86,8 @@ def build_report(
         "result": status in ("ok", "changes"),
         "status": status,
         "summary": "; ".join(filter(None, summary_parts)),
-        "backend": backend_changes,
-        "steps": {name: vars(result) for name, result in results.items()},
+        "backend": to_salt_changes(backend_changes),
+        "steps": {
+            name: {key: getattr(result, key) for key in _RETURNED_FIELDS} for name, result in results.items()
+        },
     }

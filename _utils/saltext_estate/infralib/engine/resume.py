@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.plan import context
 from saltext_estate.infralib import secret_values
 from saltext_estate.infralib.backend import pending_plans, secret_inputs, tfstate
 from saltext_estate.infralib.backend.pending_plans import PendingPlan
@@ -36,7 +37,13 @@ def finish_execution(
     output_store = step_runner.output_store
     lease = step_runner.lease
     if not lease:
-        return StepResult("would change", f"{plan.summary}; approved, and to be finished", plan.changes)
+        return StepResult(
+            "would change",
+            f"{plan.summary}; approved, and to be finished",
+            plan.changes,
+            resource_changes=step_runner.describe_execution(plan),
+            deferral="An approved execution of its pipeline has to end first.",
+        )
     if plan.reason:
         pending_plans.mark_approved(cloud, plan, {"by": "the cloud's console"})
     recorded_inputs = secret_inputs.read_record(cloud, step.name)
@@ -57,7 +64,12 @@ def finish_execution(
     )
     _record_versions(step_runner, release_pass, step, plan, is_applied=True)
     pending_plans.drop_plans(cloud, lambda stored: stored.id == plan.id)
-    return StepResult("applied", plan.summary, plan.changes)
+    result = StepResult("applied", plan.summary, plan.changes)
+    if context.current_allowed() is None:
+        result.resource_changes = step_runner.describe_execution(plan)
+    else:  # its changes were approved before this apply, and are not the saved plan's
+        step_runner.account.warnings.append(f"step {step.name}: {plan.id} has been applied: {plan.summary}.")
+    return result
 
 
 def abandon_execution(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -47,7 +48,7 @@ def run_steps(
     Run each step once its prerequisites are complete. Return the steps that never started, with those unmet.
 
     ``on_end`` returns True if the step is complete, False if its dependants must not start, and None if no
-    further step may start. Only ``run_step`` is called in other threads.
+    further step may start. Only ``run_step`` is called in other threads, with the caller's context.
     """
     waiting = dict(prerequisites)
     completed: set[str] = set()
@@ -60,7 +61,7 @@ def run_steps(
                 log.debug("Starting step %s, whose prerequisites are %s", name, sorted(waiting[name]))
                 del waiting[name]
                 on_start(name)
-                running[pool.submit(run_step, name)] = name
+                running[pool.submit(contextvars.copy_context().run, run_step, name)] = name
             if not running:
                 return {name: required - completed for name, required in waiting.items()}
             for future in wait(running, return_when=FIRST_COMPLETED).done:

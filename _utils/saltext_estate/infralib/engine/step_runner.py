@@ -5,12 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
 
-from saltext_estate.core.errors import EstateError, InputError, describe_os_error
-from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.errors import EstateError, InputError, PlanExceededError, describe_os_error
+from saltext_estate.core.plan.changes import Action, Change, describe_change, to_salt_changes
 from saltext_estate.infralib import layout, secret_values
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import mirror, pending_plans, secret_inputs
@@ -20,15 +19,28 @@ from saltext_estate.infralib.backend.pending_plans import DecidedBy, PendingPlan
 from saltext_estate.infralib.backend.step_outputs import Outputs, OutputStore
 from saltext_estate.infralib.config import versions
 from saltext_estate.infralib.config.schema import Command, Step
-from saltext_estate.infralib.executors import pipeline, tofu
-from saltext_estate.infralib.executors.base import Executor, Plan, PlanExceededError, Session, StepJob
+from saltext_estate.infralib.executors import pipeline, plan_log, tofu
+from saltext_estate.infralib.executors.base import (
+    Executor,
+    Plan,
+    PlannedChange,
+    Session,
+    StepJob,
+    nest_changes,
+)
 from saltext_estate.infralib.render.tag_lookup import OutputUnknownError
 
 from . import approval_rules
 from .release_pass import PreparedStep, ReleasePass
-from .reports import FILES_ONLY, StepResult
+from .reports import StepResult
+from .step_checker import StepChecker
+from .step_recorder import StepRecorder
 
 log = logging.getLogger(__name__)
+
+_FILES_ONLY = "only files were compared"
+_PIPELINE_ONLY = "Only its cloud pipeline can plan it. Anything destructive there will wait for approval."
+_DEFERRED_DESTRUCTION = "the saved plan, which has deferred this step"
 
 
 def make_pending_result(plan: PendingPlan) -> StepResult:
@@ -81,15 +93,19 @@ class StepRunner:
         # A cluster or a VPC may be out of this minion's reach.
         return not (job.is_apps or (job.build and job.build.network))
 
-    def _ensure_pipeline(self, job: StepJob) -> dict[str, Any]:
-        """Upload a cloud step's files and ensure its pipelines. Return the changes to the pipelines."""
-        edits = Edits(self.dry_run, warnings=self.account.warnings)
-        if job.build:
-            if self.lease:
-                self.lease.ensure_valid()
-                self._upload_files(job)
-            self.account.cloud.pipelines.ensure_step(job.build, edits)
-        return edits.changes
+    def _ensure_pipeline(self, job: StepJob, recorder: StepRecorder) -> None:
+        """Upload a cloud step's files and ensure its pipelines."""
+        if not job.build:
+            return
+        if self.lease and not recorder.dry_run:
+            self.lease.ensure_valid()
+            self._upload_files(job)
+        self.account.cloud.pipelines.ensure_step(job.build, recorder)
+
+    def describe_execution(self, plan: PendingPlan) -> list[Change]:
+        """Return the typed changes of a stored plan that a cloud pipeline has made."""
+        recorder = StepRecorder.for_step(self.account, plan.step, dry_run=True)
+        return recorder.describe_planned(plan_log.parse_entries(plan.changes))
 
     def is_plan_current(self, job: StepJob, plan: PendingPlan) -> bool:
         """Return whether the executor, the state and the applied versions are still those of the plan."""
@@ -106,6 +122,9 @@ class StepRunner:
             return action()
         except OutputUnknownError as error:
             return StepResult("waiting", f"It can be planned only after {error.step_name} is applied.")
+        except PlanExceededError as error:
+            self.account.log_masked_failure(error)
+            return StepResult("failed", str(error), unplanned=error.unplanned)
         except EstateError as error:
             self.account.log_masked_failure(error)
             return StepResult("failed", str(error))
@@ -113,13 +132,19 @@ class StepRunner:
             self.account.log_masked_failure(error)
             return StepResult("failed", describe_os_error(error))
 
-    def _describe_version_changes(self, prepared: PreparedStep) -> dict[str, Any]:
+    def plan_versions(self, prepared: PreparedStep) -> list[PlannedChange]:
+        """Return the changes to the versions that ``state.yaml`` records for a step's modules."""
         applied_versions = self.state.get_applied_versions(prepared.step.name)
-        return {
-            f"module {name}": describe_change(applied_versions.get(name), prepared.versions.get(name))
+        return [
+            PlannedChange(
+                Action.UPDATE if name in applied_versions else Action.CREATE,
+                (f"module {name}",),
+                {"": describe_change(applied_versions.get(name), prepared.versions.get(name))},
+                desired={"version": prepared.versions.get(name)},
+            )
             for name in {**prepared.versions, **applied_versions}
             if applied_versions.get(name) != prepared.versions.get(name)
-        }
+        ]
 
     def _find_unfinished_update(self, prepared: PreparedStep) -> str | None:
         """Return a higher release that a failed or killed update may have applied in part, or None."""
@@ -144,37 +169,74 @@ class StepRunner:
 
     def advance_versions(self, prepared: PreparedStep) -> StepResult:
         """Record a release as applied without planning, because it changes nothing in this step."""
-        version_changes = self._describe_version_changes(prepared)
+        version_changes = nest_changes(self.plan_versions(prepared))
         self._record_versions(prepared, is_applied=True)
         return StepResult("unchanged", "", version_changes)
 
     def execute(self, release_pass: ReleasePass, prepared: PreparedStep, command: Command) -> StepResult:
         """Plan a step, and apply the plan or save it for approval. An exceeded plan is redone once."""
         job = release_pass.build_job(prepared, self.dry_run)
-        pipeline_changes = self._ensure_pipeline(job)
+        checker = StepChecker(release_pass, prepared)
+        if job.build and self.lease and checker.has_saved_plan and not self._check_cloud_step(checker, job):
+            return StepResult("unchanged", _FILES_ONLY)
+        recorder = StepRecorder.for_step(self.account, prepared.step.name, self.dry_run)
+        self._ensure_pipeline(job, recorder)
+        pipeline_changes = to_salt_changes(recorder.changes)
         with self._choose_executor(job).open(job) as session:
+            attempt = partial(self._plan_and_apply, checker, recorder, command, job, session)
             try:
-                result = self._plan_and_apply(release_pass, prepared, command, job, session)
-            except PlanExceededError:
+                result = attempt()
+            except PlanExceededError as error:
+                if error.unplanned:  # the saved plan has refused it, and not the executor
+                    raise
                 log.debug("Step %s would exceed its plan, and is planned again", prepared.step.name)
-                result = self._plan_and_apply(release_pass, prepared, command, job, session)
+                checker.state_now = "The step is partly applied."
+                result = attempt()
         result.changes |= pipeline_changes
+        result.resource_changes = recorder.changes
         return result
 
+    def _check_cloud_step(self, checker: StepChecker, job: StepJob) -> bool:
+        """Check a cloud step against the saved plan by a dry run. Return whether to start its pipeline."""
+        dry_job = replace(job, dry_run=True)
+        recorder = StepRecorder.for_step(self.account, checker.prepared.step.name, dry_run=True)
+        self._ensure_pipeline(dry_job, recorder)
+        with self._choose_executor(dry_job).open(dry_job) as session:
+            preview = session.plan()
+        recorder.apply_all(
+            recorder.describe_planned([*self.plan_versions(checker.prepared), *preview.planned_changes])
+        )
+        if preview.is_files_only and not (recorder.changes or checker.is_deferred):
+            return False  # the plan could not see its drift, and so must not repair it
+        if recorder.changes or checker.is_deferred:
+            checker.check(recorder.changes)
+        checker.preview = preview
+        checker.state_now = "Its pipeline has planned, and has applied nothing."
+        return True
+
+    def _check_plan(
+        self, checker: StepChecker, job: StepJob, plan: Plan, recorder: StepRecorder
+    ) -> tuple[list[Change], list[Change]]:
+        """Return a plan's typed changes, and those of them that a saved plan leaves to a person."""
+        version_changes = self.plan_versions(checker.prepared)
+        try:
+            changes = recorder.describe_planned([*version_changes, *checker.match_preview(plan)])
+            return changes, checker.check(changes) if changes and self.lease else []
+        except PlanExceededError:
+            if plan.execution:
+                self.account.cloud.pipelines.abandon(job.prefixed_step, plan.execution)
+            raise
+
     def _plan_and_apply(
-        self,
-        release_pass: ReleasePass,
-        prepared: PreparedStep,
-        command: Command,
-        job: StepJob,
-        session: Session,
+        self, checker: StepChecker, recorder: StepRecorder, command: Command, job: StepJob, session: Session
     ) -> StepResult:
+        prepared = checker.prepared
         step = prepared.step
         cloud = self.account.cloud
         previous_outputs = self.output_store.get(step.name)
         plan = session.plan()
-        summary = FILES_ONLY if plan.is_files_only else str(plan.counts) or "no resource changes"
-        changes = self._describe_version_changes(prepared) | dict(plan.changes)
+        summary = _FILES_ONLY if plan.is_files_only else str(plan.counts) or "no resource changes"
+        changes = nest_changes([*self.plan_versions(prepared), *plan.planned_changes])
         if step.is_apps:
             self._warn_of_removed_applications(prepared)
         if approval_rules.is_rejected(step, command):
@@ -182,24 +244,27 @@ class StepRunner:
                 cloud.pipelines.abandon(job.prefixed_step, plan.execution)
             rule = approval_rules.describe_rule(step, command)
             return StepResult("failed", f"{summary}; rejected by {rule}.", planned=changes)
+        resource_changes, unreviewed = self._check_plan(checker, job, plan, recorder)
         reason = self._get_approval_reason(prepared, command, plan)
+        if unreviewed and not reason:
+            reason = _DEFERRED_DESTRUCTION
         log.debug("Step %s: %s; reason for approval: %s", step.name, summary, reason or "none")
         if self.dry_run:
             outputs = secret_values.mark_sensitive_outputs(plan.outputs, job.secrets.texts, previous_outputs)
             self.output_store.put(step.name, outputs, dry_run=True)
             self._record_versions(prepared, is_applied=True)
-            if not plan.changes:
-                return StepResult("unchanged", summary if plan.is_files_only else "", changes)
+            recorder.apply_all(resource_changes)
+            deferral = _PIPELINE_ONLY if plan.is_files_only and recorder.changes else ""
+            if not plan.planned_changes:
+                return StepResult(
+                    "unchanged", summary if plan.is_files_only else "", changes, deferral=deferral
+                )
             comment = f"{summary}; would need approval, by {reason}" if reason else summary
-            return StepResult("would change", comment, changes, needs=reason)
-        if not plan.changes:
+            return StepResult("would change", comment, changes, needs=reason, deferral=deferral)
+        if not plan.planned_changes:
             # Record it all the same: the last run may have been killed just after its apply.
-            self._upload_files(job)
-            self._record_outputs_and_secrets(step, job, plan.outputs, previous_outputs)
-            self._record_versions(prepared, is_applied=True)
-            pending_plans.drop_plans(
-                cloud, lambda stored: (stored.step, stored.command) == (step.name, command)
-            )
+            record = partial(self._record_unchanged, prepared, command, job, plan.outputs)
+            recorder.apply_all(resource_changes, record)
             return StepResult("unchanged", "", changes)
         if plan.execution:  # from now on, someone can approve it in the cloud's console
             secret_inputs.record_before_apply(cloud, step.name, job.files, job.secrets.origins)
@@ -209,7 +274,7 @@ class StepRunner:
                 command=command,
                 versions=prepared.versions,
                 applied=self.state.get_applied_versions(step.name),
-                config=release_pass.digest_config(prepared, job),
+                config=checker.release_pass.digest_config(prepared, job),
                 basis=plan.state_digest,
                 digest=plan.digest,
                 summary=summary,
@@ -222,9 +287,20 @@ class StepRunner:
             )
             self._save_plan(pending_plan, plan.files)
             if reason:
-                return make_pending_result(pending_plan)
-        self._apply(prepared, job, session, plan.files)
+                return replace(make_pending_result(pending_plan), unplanned=unreviewed)
+        recorder.apply_all(resource_changes, partial(self._apply, prepared, job, session, plan.files))
         return StepResult("applied", summary, changes)
+
+    def _record_unchanged(
+        self, prepared: PreparedStep, command: Command, job: StepJob, outputs: Outputs
+    ) -> None:
+        step = prepared.step
+        self._upload_files(job)
+        self._record_outputs_and_secrets(step, job, outputs, self.output_store.get(step.name))
+        self._record_versions(prepared, is_applied=True)
+        pending_plans.drop_plans(
+            self.account.cloud, lambda stored: (stored.step, stored.command) == (step.name, command)
+        )
 
     def _warn_of_removed_applications(self, prepared: PreparedStep) -> None:
         step_name = prepared.step.name
@@ -239,7 +315,7 @@ class StepRunner:
         version_changes = [
             (applied_versions.get(name), version) for name, version in prepared.versions.items()
         ]
-        unfinished_version = self._find_unfinished_update(prepared) if plan.changes else None
+        unfinished_version = self._find_unfinished_update(prepared) if plan.planned_changes else None
         rollback_reason = (
             f"going back from an unfinished update to {unfinished_version}" if unfinished_version else ""
         )
@@ -261,7 +337,7 @@ class StepRunner:
         )
 
     def _upload_files(self, job: StepJob) -> None:
-        mirror.upload_step_files(self.account.cloud, job.prefixed_step, job.files, Edits(test=False))
+        mirror.upload_step_files(self.account.cloud, job.prefixed_step, job.files)
 
     def _record_outputs_and_secrets(
         self, step: Step, job: StepJob, outputs: Outputs, previous_outputs: Outputs
@@ -323,24 +399,23 @@ class StepRunner:
         cloud = self.account.cloud
         if not self.dry_run:
             pending_plans.drop_plans(cloud, lambda stored: stored.step == step_name)
-        self._ensure_pipeline(job)
+        self._ensure_pipeline(job, StepRecorder.for_step(self.account, step_name, self.dry_run))
         with self._choose_executor(job).open(job) as session:
             plan = session.plan()
-            summary = FILES_ONLY if plan.is_files_only else str(plan.counts) or "no resources"
+            summary = _FILES_ONLY if plan.is_files_only else str(plan.counts) or "no resources"
             if not self.lease:
-                return StepResult("would change", summary, dict(plan.changes))
+                return StepResult("would change", summary, plan.changes)
             self.lease.ensure_valid()
-            if plan.changes:
+            if plan.planned_changes:
                 session.apply(plan.files)
         cloud.delete(layout.outputs_key(job.prefixed_step))
         self.drop_step_records(step_name)
-        return StepResult("destroyed", summary, dict(plan.changes))
+        return StepResult("destroyed", summary, plan.changes)
 
     def drop_step_records(self, step_name: str) -> None:
         """Delete a step's rendered files, saved plans and entry in ``state.yaml``. Its tfstate stays."""
         cloud = self.account.cloud
         if not self.dry_run:
-            folder = layout.step_folder(f"{self.account.prefix}-{step_name}")
-            mirror.sync_folder(cloud, folder, {}, Edits(test=False))
+            mirror.delete_step_files(cloud, f"{self.account.prefix}-{step_name}")
             pending_plans.drop_plans(cloud, lambda stored: stored.step == step_name)
         self.state.drop_step(step_name)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.plan.changes import Action, Address, Change, Diff, to_salt_changes
 from saltext_estate.core.redaction import MASK, Redactor
 from saltext_estate.infralib.backend.secret_inputs import SecretOrigin
 from saltext_estate.infralib.backend.step_outputs import Outputs
@@ -77,11 +77,38 @@ class StepJob:
 
 
 @dataclass(frozen=True)
+class PlannedChange:
+    """One change in a step's plan. The engine gives it an address and fingerprints."""
+
+    action: Action
+    path: tuple[str, ...]  # its keys in the step's ``changes``
+    attributes: Mapping[str, Diff]  # masked; the name "" stands for the thing as a whole
+    details: Mapping[str, Diff] = field(default_factory=dict)  # more attributes, which ``changes`` leaves out
+    desired: Mapping[str, Any] = field(default_factory=dict, repr=False)  # what it sets, unmasked
+    identity: Any = field(default=None, repr=False)
+    importing: bool = False
+    resource: str = ""  # its address in Terraform, if it has one
+
+    @property
+    def name(self) -> str:
+        """Its name within the step."""
+        return self.resource or "/".join(self.path)
+
+
+def nest_changes(planned_changes: Iterable[PlannedChange]) -> dict[str, Any]:
+    """Return a step's ``changes``, in the form that Salt returns and that a pending plan stores."""
+    return to_salt_changes(
+        Change(Address("", ""), planned.action, planned.attributes, path=planned.path)
+        for planned in planned_changes
+    )
+
+
+@dataclass(frozen=True)
 class Plan:
     """What applying a step would do."""
 
     counts: ChangeCounts
-    changes: Mapping[str, Any]  # masked old and new values; empty only if there is nothing to apply
+    planned_changes: Sequence[PlannedChange]  # empty only if there is nothing to apply
     digest: str  # equal for two plans only if they do the same
     state_digest: str = ""  # the result of ``Session.read_state_digest`` when the plan was made
     files: Mapping[str, bytes] = field(default_factory=dict)  # all that a later session needs to apply it
@@ -89,9 +116,10 @@ class Plan:
     execution: str | None = None  # the cloud pipeline's execution, which waits to be applied or abandoned
     is_files_only: bool = False  # nothing was planned: the files were only compared with the bucket's
 
-
-class PlanExceededError(EstateError):
-    """An apply was stopped because it would do more than its plan showed. A new plan will show it."""
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The masked old and new values, nested as Salt returns them."""
+        return nest_changes(self.planned_changes)
 
 
 class Session(Protocol):
@@ -104,7 +132,11 @@ class Session(Protocol):
         """Return what an apply would do now."""
 
     def apply(self, plan_files: Mapping[str, bytes]) -> Outputs:
-        """Apply a plan of this session, or of an earlier one with the same job and state digest."""
+        """
+        Apply a plan of this session, or of an earlier one with the same job and state digest.
+
+        Raises PlanExceededError if it has to stop because it would do more. A new plan will show that.
+        """
 
 
 class Executor(Protocol):

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.backend import mirror, tfstate
 from saltext_estate.infralib.backend.step_outputs import UNKNOWN_OUTPUTS, Outputs, read_outputs
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.clouds.pipelines import Build
 
-from .base import ChangeCounts, Plan, StepJob
+from .base import ChangeCounts, Plan, PlannedChange, StepJob
 from .plan_log import PlanLogParser
 
 log = logging.getLogger(__name__)
@@ -70,14 +70,14 @@ class _Session:
         with _adding_log_errors(parser):
             execution = pipelines.plan(self.build, parser.feed, lambda: parser.counts is not None)
         log.debug("Execution %s of %s planned %r", execution, self.job.prefixed_step, parser.counts)
-        if parser.counts is None or not parser.changes:
+        if parser.counts is None or not parser.planned_changes:
             pipelines.abandon(self.job.prefixed_step, execution)
         if parser.counts is None:
             raise EstateError("The plan's log does not say what it would change, so nothing was approved.")
         outputs = read_outputs(self.cloud, self.job.prefixed_step)
         return Plan(
             parser.counts,
-            parser.changes,
+            parser.planned_changes,
             digest=execution,
             state_digest=self.read_state_digest(),
             files={_EXECUTION_FILE: execution.encode()},
@@ -87,11 +87,19 @@ class _Session:
 
     def _compare_files(self) -> Plan:
         """Report which of the step's files differ. A dry run may not start a pipeline, as that is a write."""
-        edits = Edits(test=True)
         prefixed_step = self.job.prefixed_step
-        mirror.upload_step_files(self.cloud, prefixed_step, {} if self.job.destroy else self.job.files, edits)
         folder = layout.step_folder(prefixed_step)
-        changes = {key.removeprefix(folder): change for key, change in edits.changes.items()}
+        files = {} if self.job.destroy else self.job.files
+        changes = [
+            PlannedChange(
+                # Dropping a rendered file loses nothing. The pipeline's plan tells what follows from it.
+                Action.CREATE if difference.stored_digest is None else Action.UPDATE,
+                (difference.key.removeprefix(folder),),
+                {"": describe_change(*difference.sides)},
+                desired={"content": difference.data},
+            )
+            for difference in mirror.compare_step_files(self.cloud, prefixed_step, files)
+        ]
         outputs = UNKNOWN_OUTPUTS if changes else read_outputs(self.cloud, prefixed_step)
         return Plan(ChangeCounts(), changes, "", outputs=outputs, is_files_only=True)
 

@@ -9,22 +9,27 @@ from typing import Any
 from saltext_estate.core import hashing
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan import diff
-from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY, Action, Diff, describe_change
 from saltext_estate.core.redaction import MASK, is_secret_name
 from saltext_estate.infralib import secret_values
 from saltext_estate.infralib.backend.step_outputs import Outputs
 
-from .base import ChangeCounts, JobSecrets, Plan
-
-UNKNOWN = "(known after apply)"
+from .base import ChangeCounts, JobSecrets, Plan, PlannedChange
 
 _MAX_VALUE_LENGTH = 200
 _MIN_SENSITIVE_LENGTH = 4
 _ACTION_WORDS = {"create": "created", "delete": "destroyed", "forget": "forgotten"}
+# Forgetting a resource changes only the state.
+_ACTIONS = {
+    "create": Action.CREATE,
+    "update": Action.UPDATE,
+    "delete": Action.DELETE,
+    "forget": Action.UPDATE,
+}
 
 
 def _fill_unknown(value: Any, unknown_flags: Any) -> Any:
-    """Put UNKNOWN wherever ``unknown_flags``, which has the shape of ``value``, is true."""
+    """Put KNOWN_AFTER_APPLY wherever ``unknown_flags``, which has the shape of ``value``, is true."""
     if isinstance(unknown_flags, dict) and isinstance(value, dict):
         return {
             key: _fill_unknown(value.get(key), unknown_flags.get(key)) for key in {**value, **unknown_flags}
@@ -34,7 +39,7 @@ def _fill_unknown(value: Any, unknown_flags: Any) -> Any:
             _fill_unknown(item, unknown_flags[index] if index < len(unknown_flags) else None)
             for index, item in enumerate(value)
         ]
-    return UNKNOWN if unknown_flags is True else value
+    return KNOWN_AFTER_APPLY if unknown_flags is True else value
 
 
 def _iter_flagged(value: Any, flags: Any) -> Iterator[Any]:
@@ -78,7 +83,7 @@ def _diff_values(change: Mapping[str, Any], secrets: JobSecrets, output_name: st
     unknown_prefixes = tuple(
         path + separator
         for path, sides in differences.items()
-        if sides["new"] == UNKNOWN
+        if sides["new"] == KNOWN_AFTER_APPLY
         for separator in ".["
     )
     changes = {}
@@ -103,7 +108,7 @@ def _diff_values(change: Mapping[str, Any], secrets: JobSecrets, output_name: st
 
 
 def _display_value(value: Any, masked_value: Any) -> Any:
-    if value in (None, UNKNOWN):
+    if value in (None, KNOWN_AFTER_APPLY):
         return value
     is_too_long = isinstance(masked_value, str) and len(masked_value) > _MAX_VALUE_LENGTH
     return f"{masked_value[:_MAX_VALUE_LENGTH]}..." if is_too_long else masked_value
@@ -114,7 +119,7 @@ def _planned_outputs(plan_json: Mapping[str, Any]) -> Outputs:
     unknown_names = {
         name
         for name, change in (plan_json.get("output_changes") or {}).items()
-        if any(flag is True for _, flag in diff.iter_leaves([change.get("after_unknown")]))
+        if _has_unknown(change.get("after_unknown"))
     }
     planned = (plan_json.get("planned_values") or {}).get("outputs") or {}
     outputs = {name: output for name, output in planned.items() if output.get("value") is not None}
@@ -126,18 +131,81 @@ def _resource_address(resource: Mapping[str, Any]) -> str:
     return f"{address} ({resource['deposed']})" if "deposed" in resource else address
 
 
-def _describe_resource(resource: Mapping[str, Any], actions: list[str], secrets: JobSecrets) -> Any:
-    """Return a resource's entry in ``changes``, or None if the plan leaves it alone."""
-    if "importing" in resource["change"]:
-        return describe_change(None, "imported")
-    if actions == ["update"]:
-        return _diff_values(resource["change"], secrets) or describe_change("present", "updated")
-    if actions:
-        word = _ACTION_WORDS[actions[0]] if len(actions) == 1 else "replaced"
-        return describe_change(None if word == "created" else "present", word)
-    if resource.get("previous_address"):
-        return describe_change(resource["previous_address"], "moved")
-    return None
+def _has_unknown(unknown_flags: Any) -> bool:
+    return any(flag is True for _, flag in diff.iter_leaves([unknown_flags]))
+
+
+def _desired_values(change: Mapping[str, Any], is_new: bool) -> dict[str, Any]:
+    """
+    Return the unmasked value of each top-level attribute that a change sets.
+
+    One with an unknown part is unknown as a whole, since a set changes its order once that part is known.
+    """
+    before = change.get("before") or {}
+    after = change.get("after") or {}
+    unknown_names = [
+        name for name, flags in (change.get("after_unknown") or {}).items() if _has_unknown(flags)
+    ]
+    values = {name: value for name, value in after.items() if is_new or before.get(name) != value}
+    return values | dict.fromkeys(unknown_names, KNOWN_AFTER_APPLY)
+
+
+def _describe_resource(
+    resource: Mapping[str, Any], actions: list[str], secrets: JobSecrets
+) -> PlannedChange | None:
+    """Return a resource's change, or None if the plan leaves it alone."""
+    change = resource["change"]
+    importing = "importing" in change
+    previous_address = resource.get("previous_address")
+    if not (actions or importing or previous_address):
+        return None
+    action = Action.REPLACE if len(actions) > 1 else _ACTIONS[actions[0]] if actions else Action.UPDATE
+    sets_values = "create" in actions or "update" in actions
+    differences = _diff_values(change, secrets) if sets_values else {}
+    summary: Diff | None
+    if importing:
+        summary = describe_change(None, "imported")
+    elif actions == ["update"]:
+        summary = None if differences else describe_change("present", "updated")
+    elif actions:
+        word = "replaced" if action is Action.REPLACE else _ACTION_WORDS[actions[0]]
+        summary = describe_change(None if action is Action.CREATE else "present", word)
+    else:
+        summary = describe_change(previous_address, "moved")
+    desired = _desired_values(change, is_new="create" in actions) if sets_values else {}
+    state_edits = {
+        "(import from)": change.get("importing"),
+        "(move from)": previous_address,
+        "(forget)": "forget" in actions,
+    }
+    before = change.get("before") or {}
+    return PlannedChange(
+        action,
+        (_resource_address(resource),),
+        {"": summary} if summary else differences,
+        details={path: sides for path, sides in differences.items() if path and summary},
+        desired=desired | {name: value for name, value in state_edits.items() if value},
+        identity=before.get("id") or before,
+        importing=importing,
+        resource=resource["address"],  # a deposed object shares it, as the rest of a replacement
+    )
+
+
+def _describe_output(name: str, change: Mapping[str, Any], secrets: JobSecrets) -> PlannedChange:
+    """Return an output's change. Removing one destroys nothing, and so is an update."""
+    differences = _diff_values(change, secrets, name.split("__", 1)[-1])
+    is_unknown = _has_unknown(change.get("after_unknown"))
+    whole_value = differences.pop("", None)
+    if not differences:
+        differences = {"": whole_value or describe_change("present", "updated")}
+    elif whole_value:  # a scalar has become a collection, or the reverse
+        differences["(value)"] = whole_value
+    return PlannedChange(
+        Action.CREATE if change["actions"] == ["create"] else Action.UPDATE,
+        (f"output {name}",),
+        differences,
+        desired={"value": KNOWN_AFTER_APPLY if is_unknown else change.get("after")},
+    )
 
 
 def parse_plan(plan_json: Mapping[str, Any], secrets: JobSecrets) -> Plan:
@@ -145,14 +213,14 @@ def parse_plan(plan_json: Mapping[str, Any], secrets: JobSecrets) -> Plan:
     if not str(plan_json.get("format_version")).startswith("1.") or plan_json.get("errored"):
         raise EstateError("Terraform's JSON plan is in a form that cannot be read, so nothing was approved.")
     secrets = replace(secrets, redactor=secrets.redactor.with_secrets(*find_sensitive_texts(plan_json)))
-    changes: dict[str, Any] = {}
+    changes = []
     counts = ChangeCounts()
     digest_input = []
     for resource in plan_json.get("resource_changes") or ():
         change = resource["change"]
         address = _resource_address(resource)
         actions = [action for action in change["actions"] if action not in ("no-op", "read")]
-        unknown_actions = set(actions) - {"update", *_ACTION_WORDS}
+        unknown_actions = set(actions) - set(_ACTIONS)
         if unknown_actions:
             raise EstateError(
                 f"The plan would {unknown_actions.pop()} {address}, which no approval rule covers."
@@ -163,20 +231,15 @@ def parse_plan(plan_json: Mapping[str, Any], secrets: JobSecrets) -> Plan:
             destroy=counts.destroy + ("delete" in actions or "forget" in actions),
             imports=counts.imports + ("importing" in change),
         )
-        description = _describe_resource(resource, actions, secrets)
-        if description:
-            changes[address] = description
-        if address in changes:
+        planned = _describe_resource(resource, actions, secrets)
+        if planned:
+            changes.append(planned)
             digest_input.append([address, change])
     for name, change in (plan_json.get("output_changes") or {}).items():
         is_null = (
             change.get("before") is None and change.get("after") is None and not change.get("after_unknown")
         )
         if change["actions"] != ["no-op"] and not is_null:
-            differences = _diff_values(change, secrets, name.split("__", 1)[-1])
-            is_scalar = set(differences) == {""}
-            changes[f"output {name}"] = (
-                differences[""] if is_scalar else differences or describe_change("present", "updated")
-            )
+            changes.append(_describe_output(name, change, secrets))
             digest_input.append([name, change])
     return Plan(counts, changes, hashing.sha256_of_json(digest_input), outputs=_planned_outputs(plan_json))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
-from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.changes import Action, Diff, describe_change
 
-from .base import ChangeCounts
+from .base import ChangeCounts, PlannedChange
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # Matched only at the start of a line, where a resource's own values cannot appear.
@@ -28,7 +29,32 @@ _RESOURCE_LINE = re.compile(
     r"(?:(?:will|must) be (created|updated|destroyed|replaced|imported)"
     r"|has (moved)|will no longer be managed|will be removed from the)"
 )
+_ACTIONS_BY_WORD = {
+    "created": Action.CREATE,
+    "updated": Action.UPDATE,
+    "destroyed": Action.DELETE,
+    "replaced": Action.REPLACE,
+}
+_DEPOSED_SUFFIX = re.compile(r" \(deposed object \w+\)$")
+_OUTPUTS_KEY = "outputs"
+_TOTALS_KEY = "plan"
 _MAX_ERRORS = 20
+
+
+def parse_entries(entries: Mapping[str, Diff]) -> list[PlannedChange]:
+    """Return the changes for the log's word on each resource, which is also what a pending plan stores."""
+    planned_changes = []
+    for key, sides in entries.items():
+        action = None if key == _OUTPUTS_KEY else _ACTIONS_BY_WORD.get(sides["new"])
+        planned = PlannedChange(
+            action or Action.UPDATE,
+            (key,),
+            {"": sides},
+            importing=sides["new"] == "imported",
+            resource=_DEPOSED_SUFFIX.sub("", key) if action else "",
+        )
+        planned_changes.append(planned)
+    return planned_changes
 
 
 class PlanLogParser:
@@ -40,6 +66,17 @@ class PlanLogParser:
         self.errors: list[str] = []
         self._forgotten_addresses: set[str] = set()
 
+    @property
+    def planned_changes(self) -> list[PlannedChange]:
+        """The typed changes. If the totals destroy more than the log names, they count as a deletion."""
+        planned_changes = parse_entries(self.changes)
+        named_count = sum(planned.action.is_destructive for planned in planned_changes)
+        if not self.counts or self.counts.destroy <= named_count + len(self._forgotten_addresses):
+            return planned_changes
+        totals = {"": describe_change(None, str(self.counts))}
+        deletion = PlannedChange(Action.DELETE, (_TOTALS_KEY,), totals, identity=self.counts)
+        return [*(planned for planned in planned_changes if planned.path != deletion.path), deletion]
+
     def feed(self, text: str) -> None:
         """Parse one or more further lines."""
         for line in _COLOUR.sub("", text).splitlines():
@@ -50,7 +87,7 @@ class PlanLogParser:
             elif line.startswith((*_NO_CHANGES_LINES, _OUTPUTS_ONLY_LINE)):
                 self.counts = self.counts or ChangeCounts()
                 if line.startswith(_OUTPUTS_ONLY_LINE):
-                    self.changes["outputs"] = describe_change("present", "updated")
+                    self.changes[_OUTPUTS_KEY] = describe_change("present", "updated")
             elif resource:
                 address = resource[1]
                 action = resource[2] or resource[3] or "forgotten"
@@ -74,4 +111,4 @@ class PlanLogParser:
         self.counts = ChangeCounts(*map(max, totals.values(), self.counts or ChangeCounts()))
         # Terraform prints totals of zero when it only moves resources.
         if not self.changes and (is_terraform or any(totals.values())):
-            self.changes["plan"] = describe_change(None, str(self.counts) or "moves")
+            self.changes[_TOTALS_KEY] = describe_change(None, str(self.counts) or "moves")

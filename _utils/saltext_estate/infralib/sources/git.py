@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from saltext_estate.core.host import commands
 
 
 @dataclass
@@ -45,3 +49,15 @@ def clone_url(url: str) -> str:
     host = urlsplit(url).hostname or ""
     is_azure = host == "dev.azure.com" or host.endswith(".visualstudio.com")
     return url if is_azure or url.endswith(".git") else f"{url.rstrip('/')}.git"
+
+
+def list_remote_refs(
+    module_source: str, ref: str, variables: Mapping[str, str], timeout: float
+) -> str | None:
+    """Return git's lines for ``ref`` in an external module's repository, or None if that cannot be read."""
+    url = re.split(r"(?<!:)//|\?", module_source.removeprefix("git::"))[0]
+    if urlsplit(url).password:  # it would be on the command line
+        return None
+    argv = [commands.find_program("git") or "git", "ls-remote", "--", url, ref]
+    result = commands.run(argv, timeout, check=False, env=variables)
+    return None if result.status else result.stdout

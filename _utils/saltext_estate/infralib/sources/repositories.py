@@ -96,6 +96,10 @@ class Repository(ABC):
                 counted_files.append((path, digests[path]))
         return hashing.sha256_hex(repr(counted_files))
 
+    def get_revision(self, ref: str) -> str:
+        """Return what ``ref`` stands for now. It differs whenever any of the source's modules does."""
+        return hashing.sha256_of_json(self._get_tree(ref).digests)
+
     def describe_path(self, ref: str, path: str) -> str:
         """Return a path together with its source and ref, for a message."""
         return f"{path} of {self.source.url} at {ref}"
@@ -151,8 +155,8 @@ class GitRepository(Repository):
         return process.stdout
 
     @cached_property
-    def _fetched_refs(self) -> list[str]:
-        """Fetch the source, and return the full names of its tags and branches."""
+    def _fetched_refs(self) -> dict[str, str]:
+        """Fetch the source, and return the object id of each tag and branch, by its full name."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         busy_message = f"{self.source.url}: another job is still fetching it."
         with locks.file_lock(Path(f"{self.path}.lock"), self._timeout, busy_message):
@@ -163,7 +167,8 @@ class GitRepository(Repository):
             self._run_git("init", "--quiet", "--bare")
             refspecs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
             self._run_git("fetch", "--quiet", "--prune", "--", git.clone_url(self.source.url), *refspecs)
-            return self._run_git("for-each-ref", "--format=%(refname)").decode(errors="replace").split()
+            listing = self._run_git("for-each-ref", "--format=%(refname) %(objectname)")
+        return dict(line.split(" ") for line in listing.decode(errors="replace").split("\n") if line)
 
     @cached_property
     def releases(self) -> list[Version]:
@@ -173,12 +178,16 @@ class GitRepository(Repository):
         ]
         return sorted(set(filter(None, map(versions.parse, sorted(tag_names, reverse=True)))))
 
-    def _list_files(self, ref: str) -> dict[str, str]:
+    def get_revision(self, ref: str) -> str:
+        """Return the commit or tag object that ``ref`` named when this job fetched the source."""
         candidates = (f"refs/tags/{ref}", f"refs/heads/{ref}")
         full_ref = next((candidate for candidate in candidates if candidate in self._fetched_refs), None)
         if not full_ref:
             raise InputError(f"{self.source.url} has no tag or branch {ref}.")
-        listing = self._run_git("ls-tree", "-r", "-z", full_ref, "--", "modules", "providers")
+        return self._fetched_refs[full_ref]
+
+    def _list_files(self, ref: str) -> dict[str, str]:
+        listing = self._run_git("ls-tree", "-r", "-z", self.get_revision(ref), "--", "modules", "providers")
         lines = listing.decode(errors="replace").split("\0")
         entries = [line.replace("\t", " ", 1).split(" ", 3) for line in lines if line]
         return {path: blob_id for _, kind, blob_id, path in entries if kind == "blob"}

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import pytest
 from botocore.exceptions import ClientError
-from saltext_estate.core.plan.edits import Edits
 
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.plan.changes import to_salt_changes
 from saltext_estate.infralib import clouds
 from saltext_estate.infralib.clouds import polling
 from saltext_estate.infralib.clouds.pipelines import Build, GitLogin, Network
 from saltext_estate.infralib.config.settings import Settings
-from tests.functional.infralib.clouds.helpers import changes_of
+from tests.functional.infralib.clouds.helpers import changes_of, new_recorder
 from tests.support import eventually
 
 BUCKET = "t-123456789012-eu-north-1"
@@ -124,12 +124,12 @@ def test_a_real_plan_and_apply_use_the_execution_that_creating_the_pipeline_star
 
 
 def test_a_dry_run_names_what_a_real_run_makes_and_a_second_run_makes_nothing(aws, empty_cloud):
-    def ensure_everything(edits):
-        empty_cloud.ensure_storage(edits)
-        empty_cloud.pipelines.ensure_shared_resources(edits)
-        empty_cloud.pipelines.ensure_step(replace(STEP, logins=(LOGIN,)), edits)
-        empty_cloud.pipelines.ensure_agent_jobs("v1.12.3", edits)
-        empty_cloud.pipelines.ensure_service_account(edits)
+    def ensure_everything(recorder):
+        empty_cloud.ensure_storage(recorder)
+        empty_cloud.pipelines.ensure_shared_resources(recorder)
+        empty_cloud.pipelines.ensure_step(replace(STEP, logins=(LOGIN,)), recorder)
+        empty_cloud.pipelines.ensure_agent_jobs("v1.12.3", recorder)
+        empty_cloud.pipelines.ensure_service_account(recorder)
 
     planned = changes_of(ensure_everything, test=True)
     assert (aws.leftovers(), aws.writes) == ([], [])
@@ -403,9 +403,9 @@ def test_a_policy_at_its_version_limit_gains_what_it_lacks_and_keeps_the_owners(
 
 def test_a_user_who_may_only_see_the_roles_gets_warnings(aws, pipelines):
     aws.fail("ListAttachedRolePolicies", 403, "AccessDenied", times=2)
-    edits = Edits(False)
-    pipelines.ensure_shared_resources(edits)
-    assert (edits.changes, len(edits.warnings)) == ({}, 2)
+    recorder = new_recorder()
+    pipelines.ensure_shared_resources(recorder)
+    assert (to_salt_changes(recorder.changes), len(recorder.warnings)) == ({}, 2)
 
 
 def test_only_the_agents_run_job_starts_and_only_after_a_change(aws, pipelines):
@@ -459,13 +459,13 @@ def test_a_key_that_was_never_stored_is_replaced_and_the_owners_is_kept(aws, emp
     aws.fail(call, 400, "Crash", takes_effect=takes_effect)
     with pytest.raises(EstateError, match="Crash"):
         changes_of(empty_cloud.pipelines.ensure_service_account)
-    edits = Edits(False)
-    key_location = empty_cloud.pipelines.ensure_service_account(edits)
+    recorder = new_recorder()
+    key_location = empty_cloud.pipelines.ensure_service_account(recorder)
     key = empty_cloud.get_parameter(f"/entigo-infralib/{USER}/access_key_id")
     secret = empty_cloud.get_parameter(f"/entigo-infralib/{USER}/secret_access_key")
     assert access_key_ids(aws) == {owners_key, key.value}
     assert secret.is_secret
-    assert secret.value not in f"{key_location} {edits}"
+    assert secret.value not in f"{key_location} {recorder}"
     assert changes_of(empty_cloud.pipelines.ensure_service_account) == {}
 
 
@@ -502,9 +502,10 @@ def test_removal_takes_all_of_this_prefix_and_nothing_of_a_longer_one(aws, empty
     empty_cloud.put_secret("/entigo-infralib/t/config-password", "ours")
     create_schedule(aws)
 
-    def remove(edits):
+    def remove(recorder):
         assert (
-            next_run(empty_cloud).pipelines.remove_resources(True, edits) + pipelines.remove_bucket(edits)
+            next_run(empty_cloud).pipelines.remove_resources(True, recorder)
+            + pipelines.remove_bucket(recorder)
             == []
         )
 
@@ -517,10 +518,10 @@ def test_removal_goes_on_after_errors_and_reports_each(aws, pipelines):
     plan(pipelines)
     aws.fail("DeleteProject", 400, "AccessDeniedException")
     aws.fail("DeleteTable", 400, "AccessDeniedException")
-    errors = pipelines.remove_resources(False, Edits(False))
+    errors = pipelines.remove_resources(False, new_recorder())
     assert [error.split()[2] for error in errors] == ["delete_project", "delete_table"]
     assert aws.leftovers() == [f"bucket {BUCKET}", "project t-one", "table t-123456789012"]
-    assert (pipelines.remove_resources(False, Edits(False)), aws.leftovers()) == ([], [f"bucket {BUCKET}"])
+    assert (pipelines.remove_resources(False, new_recorder()), aws.leftovers()) == ([], [f"bucket {BUCKET}"])
 
 
 def test_a_bucket_of_2500_versions_is_deleted_once_every_key_can_be_deleted(aws, empty_cloud):
@@ -528,12 +529,12 @@ def test_a_bucket_of_2500_versions_is_deleted_once_every_key_can_be_deleted(aws,
     aws.fill(BUCKET, [f"file-{number % 500}" for number in range(2500)])
     empty_cloud.delete("file-1")
     aws.protect_from_deletion(["file-7"])
-    edits = Edits(False)
-    (error,) = empty_cloud.pipelines.remove_bucket(edits)
-    assert ("AccessDenied for file-7." in error, edits.changes) == (True, {})
+    recorder = new_recorder()
+    (error,) = empty_cloud.pipelines.remove_bucket(recorder)
+    assert ("AccessDenied for file-7." in error, to_salt_changes(recorder.changes)) == (True, {})
     assert list(empty_cloud.list_objects("")) == ["file-7"]
     aws.protect_from_deletion([])
-    assert empty_cloud.pipelines.remove_bucket(edits) == []
+    assert empty_cloud.pipelines.remove_bucket(recorder) == []
     assert aws.leftovers() == ["table t-123456789012"]
 
 
@@ -542,7 +543,7 @@ def test_another_accounts_bucket_is_not_deleted(aws, empty_cloud):
     other_account_s3.create_bucket(
         Bucket=BUCKET, CreateBucketConfiguration={"LocationConstraint": aws.region}
     )
-    (error,) = empty_cloud.pipelines.remove_bucket(Edits(False))
+    (error,) = empty_cloud.pipelines.remove_bucket(new_recorder())
     assert "belongs to another account" in error
     assert other_account_s3.head_bucket(Bucket=BUCKET)
 

@@ -14,18 +14,18 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
-from saltext_estate.core.plan.edits import Edits
 
 from estate_lab.infralib import tofu
 from estate_lab.infralib.google.storage import Bucket
 from estate_lab.infralib.google.tokens import TokenService
 from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.plan.changes import to_salt_changes
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.infralib import clouds
 from saltext_estate.infralib.clouds import ABSENT, WriteConflictError
 from saltext_estate.infralib.clouds.google.client import api as google_api
 from saltext_estate.infralib.config.settings import Settings
-from tests.functional.infralib.clouds.helpers import changes_of
+from tests.functional.infralib.clouds.helpers import changes_of, new_recorder
 from tests.support import eventually
 
 S3_BUCKET = "dev-123456789012-eu-north-1"
@@ -323,10 +323,10 @@ class TestAws:
         cloud = connect(aws)
         ensure_storage(cloud)
         aws.fail("?policy", 403, "AccessDenied")
-        edits = Edits(False)
-        cloud.ensure_storage(edits)
-        assert edits.changes == {}
-        assert edits.warnings == [f"These credentials may not check the policy of s3://{S3_BUCKET}."]
+        recorder = new_recorder()
+        cloud.ensure_storage(recorder)
+        assert to_salt_changes(recorder.changes) == {}
+        assert recorder.warnings == [f"These credentials may not check the policy of s3://{S3_BUCKET}."]
 
     def test_us_east_1_takes_no_location_and_a_new_bucket_is_waited_for(self, aws):
         aws.fail("s3 PUT", 409, "OperationAborted")

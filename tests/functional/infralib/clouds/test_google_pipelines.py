@@ -10,18 +10,18 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
-from saltext_estate.core.plan.edits import Edits
 
 from estate_lab.infralib.google.iam import ServiceAccount
 from estate_lab.infralib.google.storage import Blob
 from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.plan.changes import to_salt_changes
 from saltext_estate.infralib import clouds
 from saltext_estate.infralib.clouds import polling
 from saltext_estate.infralib.clouds.google.pipelines import cloud_run, logs
 from saltext_estate.infralib.clouds.pipelines import Build, GitLogin, Network
 from saltext_estate.infralib.clouds.polling import poll_interval
 from saltext_estate.infralib.config.settings import Settings
-from tests.functional.infralib.clouds.helpers import changes_of
+from tests.functional.infralib.clouds.helpers import changes_of, new_recorder
 from tests.support import eventually
 
 PARENT = "projects/estate-lab/locations/europe-north1"
@@ -109,7 +109,7 @@ def test_opentofu_applies_and_destroys_and_nothing_is_left(lab, cloud):
     assert lab.commands == ["dev-net plan", "dev-net apply", "dev-net plan-destroy", "dev-net apply-destroy"]
 
     changes_of(pipelines.ensure_service_account)
-    assert pipelines.remove_resources(True, Edits(False)) + pipelines.remove_bucket(Edits(False)) == []
+    assert pipelines.remove_resources(True, new_recorder()) + pipelines.remove_bucket(new_recorder()) == []
     assert (lab.leftovers(), lab.operations.never_polled) == ([], set())
 
 
@@ -117,11 +117,11 @@ class TestResources:
     def test_a_dry_run_names_what_a_real_run_then_makes_once(self, lab):
         pipelines = connect(lab).pipelines
 
-        def ensure_everything(edits):
-            pipelines.ensure_shared_resources(edits)
-            pipelines.ensure_step(apps_step(logins=(LOGIN,)), edits)
-            pipelines.ensure_agent_jobs("v1.12.3", edits)
-            pipelines.ensure_service_account(edits)
+        def ensure_everything(recorder):
+            pipelines.ensure_shared_resources(recorder)
+            pipelines.ensure_step(apps_step(logins=(LOGIN,)), recorder)
+            pipelines.ensure_agent_jobs("v1.12.3", recorder)
+            pipelines.ensure_service_account(recorder)
 
         planned = changes_of(ensure_everything, test=True)
         assert (lab.writes, pipelines.exist(), pipelines.find_agent_schedule()) == ([], False, None)
@@ -287,10 +287,10 @@ class TestKey:
         with pytest.raises(EstateError, match="addVersion"):
             changes_of(connect(lab).pipelines.ensure_service_account)
         assert len(keys) == 2
-        edits = Edits(False)
-        assert connect(lab).pipelines.ensure_service_account(edits) == f"projects/estate-lab/secrets/{KEY}"
+        recorder = new_recorder()
+        assert connect(lab).pipelines.ensure_service_account(recorder) == f"projects/estate-lab/secrets/{KEY}"
         assert list(keys) == ["in-use", self.stored_key_id(lab)]
-        assert lab.secretmanager.secrets[KEY][-1].decode() not in f"{edits} {caplog.text}"
+        assert lab.secretmanager.secrets[KEY][-1].decode() not in f"{recorder} {caplog.text}"
 
     def test_a_repeated_request_leaves_one_key(self, lab):
         lab.fail("keys.create", 503, "UNAVAILABLE", takes_effect=True)
@@ -469,9 +469,11 @@ class TestRemoval:
         return cloud
 
     def remove(self, cloud, test=False):
-        edits = Edits(test)
-        assert cloud.pipelines.remove_resources(True, edits) + cloud.pipelines.remove_bucket(edits) == []
-        return edits.changes
+        recorder = new_recorder(test)
+        assert (
+            cloud.pipelines.remove_resources(True, recorder) + cloud.pipelines.remove_bucket(recorder) == []
+        )
+        return to_salt_changes(recorder.changes)
 
     def test_a_longer_prefix_keeps_all_its_resources(self, lab):
         longer_prefix = self.create_everything(lab, "dev-2")
@@ -493,7 +495,7 @@ class TestRemoval:
         cloud = self.create_everything(lab, "dev")
         for call in ("run.projects.locations.jobs.delete", "projects.setIamPolicy"):
             lab.fail(call, *DENIED)
-        assert len(cloud.pipelines.remove_resources(False, Edits(False))) == 2
+        assert len(cloud.pipelines.remove_resources(False, new_recorder())) == 2
         assert (len(lab.run.jobs), list(lab.iam.accounts)) == (1, [CICD])
         self.remove(cloud)
         assert lab.leftovers() == []

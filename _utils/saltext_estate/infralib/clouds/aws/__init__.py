@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds import Cloud, Parameter
 from saltext_estate.infralib.clouds.aws.client.api import Api, sign_in
 from saltext_estate.infralib.clouds.aws.client.environment import share_credentials
@@ -38,14 +38,14 @@ class Aws(ObjectStore):
         self._lock_table = LockTable(api, names.lock_table)
         self.pipelines = AwsPipelines(self, api, names)
 
-    def ensure_storage(self, edits: Edits) -> None:
+    def ensure_storage(self, recorder: Recorder) -> None:
         """Create or repair the bucket and the lock table."""
-        self._bucket.ensure(edits)
-        self._lock_table.ensure(edits)
+        self._bucket.ensure(recorder)
+        self._lock_table.ensure(recorder)
 
-    def ensure_encryption(self, key: str, edits: Edits) -> None:
+    def ensure_encryption(self, key: str, recorder: Recorder) -> None:
         """Make a KMS key the bucket's default, unless the bucket already has one."""
-        self._bucket.ensure_encryption(key, edits)
+        self._bucket.ensure_encryption(key, recorder)
 
     def get_parameter(self, name: str) -> Parameter | None:
         """Return a decrypted SSM parameter, or None if it does not exist."""
@@ -85,9 +85,9 @@ class Aws(ObjectStore):
         """Return the bucket key of a step's Terraform state."""
         return f"{step}/terraform.tfstate"
 
-    def unlock_state(self, step: str, edits: Edits) -> None:
+    def unlock_state(self, step: str, recorder: Recorder) -> None:
         """Delete a step's state lock from the lock table."""
-        self._lock_table.unlock(f"{self.bucket}/{self.state_key(step)}", edits)
+        self._lock_table.unlock(f"{self.bucket}/{self.state_key(step)}", recorder)
 
     def program_environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
         """Yield the ``AWS_*`` variables that give another program our access."""

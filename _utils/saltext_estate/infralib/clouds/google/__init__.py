@@ -7,13 +7,14 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds import Cloud, Parameter
 from saltext_estate.infralib.clouds.google.client.api import Api
 from saltext_estate.infralib.clouds.google.client.environment import share_credentials
 from saltext_estate.infralib.clouds.google.storage.bucket import Bucket
 from saltext_estate.infralib.clouds.google.storage.objects import ObjectStore
 from saltext_estate.infralib.clouds.pipelines import Pipelines
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 from saltext_estate.infralib.config.settings import Settings
 
 from . import gke
@@ -38,11 +39,11 @@ class Google(ObjectStore):
         """The client that runs steps with Cloud Deploy and Cloud Run."""
         return self._pipelines
 
-    def ensure_storage(self, edits: Edits) -> None:
+    def ensure_storage(self, recorder: Recorder) -> None:
         """Create or repair the bucket."""
-        self._bucket.ensure(edits)
+        self._bucket.ensure(recorder)
 
-    def ensure_encryption(self, key: str, edits: Edits) -> None:
+    def ensure_encryption(self, key: str, recorder: Recorder) -> None:
         """Do nothing, since the agent sets no key on Google Cloud either."""
 
     def get_parameter(self, name: str) -> Parameter | None:
@@ -62,12 +63,13 @@ class Google(ObjectStore):
         """Return the bucket key of a step's Terraform state."""
         return f"{step}/terraform.tfstate/default.tfstate"
 
-    def unlock_state(self, step: str, edits: Edits) -> None:
+    def unlock_state(self, step: str, recorder: Recorder) -> None:
         """Delete the lock file beside a step's Terraform state."""
         lock_key = f"{step}/terraform.tfstate/default.tflock"
         if self.get(lock_key):
-            label = f"lock of {self.bucket}/{self.state_key(step)}"
-            edits.do(label, "held", None, lambda: self.delete(lock_key))
+            state_path = f"{self.bucket}/{self.state_key(step)}"
+            lock = CloudResource(recorder, "lock", state_path, f"lock of {state_path}")
+            lock.delete(lambda: self.delete(lock_key), "held")
 
     def program_environment(self, folder: Path) -> AbstractContextManager[Mapping[str, str | None]]:
         """Yield the ``GOOGLE_*`` variables that give another program our access."""

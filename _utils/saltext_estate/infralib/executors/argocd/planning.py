@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from saltext_estate.core import hashing
@@ -12,8 +13,15 @@ from saltext_estate.core.errors import EstateError
 from saltext_estate.core.net import kube
 from saltext_estate.core.net.kube import KubeObject
 from saltext_estate.core.plan import diff
-from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.infralib.executors.base import ChangeCounts, JobSecrets, Plan, StepJob
+from saltext_estate.core.plan.changes import Action, describe_change
+from saltext_estate.infralib.executors.base import (
+    ChangeCounts,
+    JobSecrets,
+    Plan,
+    PlannedChange,
+    StepJob,
+    nest_changes,
+)
 
 from . import app_status, bootstrap, manifest_files
 from .connection import Cluster
@@ -30,12 +38,12 @@ _AUTOMATED_PATH = "spec.syncPolicy.automated"
 class _ObjectPlan(NamedTuple):
     """The part of a plan that concerns one object."""
 
-    changes: dict[str, Any]
+    changes: list[PlannedChange]
     counts: ChangeCounts = ChangeCounts()
     prunes: tuple[str, ...] = ()
 
 
-_CREATION = _ObjectPlan(describe_change(None, "created"), ChangeCounts(add=1))
+_CREATED = describe_change(None, "created")
 
 
 def read_live_apps(cluster: Cluster, manifests: list[Manifest]) -> LiveApps:
@@ -146,26 +154,53 @@ def _plan_existing_app(
     # A Synced Application may list extra resources that it ignores. Only a sync would prune them.
     may_prune = needs_sync or app_status.get_sync_status(live_app) != "Synced"
     prunes = app_status.list_prunes(live_app) if may_prune else []
-    changes = secrets.mask_changes(spec_changes, old, new) | status_changes
-    changes |= {label: describe_change("present", "pruned") for label in prunes}
-    if not changes and app_status.has_annotation(live_app, app_status.UNFINISHED_ANNOTATION):
-        changes = {"apply": describe_change("unfinished", "finished")}
+    attributes = secrets.mask_changes(spec_changes, old, new) | status_changes
+    if not (attributes or prunes) and app_status.has_annotation(live_app, app_status.UNFINISHED_ANNOTATION):
+        attributes = {"apply": describe_change("unfinished", "finished")}
+    # An apply turns automatic sync off for a while, so a rerun must be free to restore it.
+    fields = [path for path in spec_changes if not path.startswith(_AUTOMATED_PATH)]
+    desired = _desired_values(manifest, fields, is_synced=needs_sync or bool(prunes))
+    changes = []
+    if attributes or prunes:
+        changes.append(PlannedChange(Action.UPDATE, (manifest.label,), attributes, desired=desired))
+    changes += [
+        PlannedChange(
+            Action.DELETE,
+            (manifest.label, label),
+            {"": describe_change("present", "pruned")},
+            identity=live_app["metadata"]["uid"],
+        )
+        for label in prunes
+    ]
     return _ObjectPlan(
         changes, ChangeCounts(change=int(needs_sync), destroy=int(bool(prunes))), tuple(prunes)
     )
 
 
+def _desired_values(manifest: Manifest, fields: Iterable[str], is_synced: bool) -> dict[str, Any]:
+    """Return what a saved plan binds: the whole manifest, which of its fields differ, and any sync."""
+    return {"(manifest)": manifest.body, **dict.fromkeys([*fields, "(sync)"] if is_synced else fields, True)}
+
+
 def _plan_plain_object(cluster: Cluster, manifest: Manifest, secrets: JobSecrets) -> _ObjectPlan:
     """Plan a new Application, or an object of any other kind."""
-    try:
-        changes = cluster.call(
+    path = (manifest.label,)
+    differences = None
+    with suppress(kube.UnknownKindError):  # an earlier wave may add its CRD
+        differences = cluster.call(
             lambda client: client.apply(manifest.body, test=True, namespace=manifest.namespace)
         )
-    except kube.UnknownKindError:  # an earlier wave may add its CRD
-        return _CREATION
-    if changes == _CREATION.changes:
-        return _CREATION
-    return _ObjectPlan(secrets.mask_changes(changes, manifest.body), ChangeCounts(change=int(bool(changes))))
+    if differences is None or differences == _CREATED:
+        desired = _desired_values(manifest, (), is_synced=manifest.is_application)
+        creation = PlannedChange(Action.CREATE, path, {"": _CREATED}, desired=desired)
+        return _ObjectPlan([creation], ChangeCounts(add=1))
+    if not differences:
+        return _ObjectPlan([])
+    attributes = secrets.mask_changes(differences, manifest.body)
+    desired = _desired_values(manifest, differences, is_synced=False)
+    return _ObjectPlan(
+        [PlannedChange(Action.UPDATE, path, attributes, desired=desired)], ChangeCounts(change=1)
+    )
 
 
 def make_plan(cluster: Cluster, job: StepJob, manifests: list[Manifest]) -> Plan:
@@ -173,17 +208,20 @@ def make_plan(cluster: Cluster, job: StepJob, manifests: list[Manifest]) -> Plan
     live_apps = read_live_apps(cluster, manifests)
     object_plans: dict[str, _ObjectPlan] = {}
     if job.destroy:
-        for label in live_apps:
-            object_plans[label] = _ObjectPlan(
-                describe_change("present", "destroyed"), ChangeCounts(destroy=1)
+        for label, live_app in live_apps.items():
+            attributes = {"": describe_change("present", "destroyed")}
+            deletion = PlannedChange(
+                Action.DELETE, (label,), attributes, identity=live_app["metadata"]["uid"]
             )
+            object_plans[label] = _ObjectPlan([deletion], ChangeCounts(destroy=1))
         saved_plan = SavedPlan(objects=list(object_plans))
     else:
         saved_plan = SavedPlan(install=bootstrap.is_install_needed(cluster, manifests, live_apps))
         if saved_plan.install:
-            object_plans[_INSTALL_LABEL] = _ObjectPlan(
-                describe_change(None, "installed"), ChangeCounts(add=1)
+            install = PlannedChange(
+                Action.CREATE, (_INSTALL_LABEL,), {"": describe_change(None, "installed")}
             )
+            object_plans[_INSTALL_LABEL] = _ObjectPlan([install], ChangeCounts(add=1))
         for manifest in manifests:
             if manifest.label in live_apps:
                 object_plan = _plan_existing_app(cluster, manifest, live_apps[manifest.label], job.secrets)
@@ -197,10 +235,14 @@ def make_plan(cluster: Cluster, job: StepJob, manifests: list[Manifest]) -> Plan
     state_digest = digest_live_apps(live_apps)
     changed_bodies = [manifest.body for manifest in manifests if manifest.label in object_plans]
     all_counts = [object_plan.counts for object_plan in object_plans.values()]
+    digest_input = {
+        label: [nest_changes(object_plan.changes)[label], object_plan.counts, object_plan.prunes]
+        for label, object_plan in object_plans.items()
+    }
     return Plan(
         counts=ChangeCounts(*map(sum, zip(*all_counts, strict=True))),
-        changes={label: object_plan.changes for label, object_plan in object_plans.items()},
-        digest=hashing.sha256_of_json([object_plans, state_digest, changed_bodies]),
+        planned_changes=[change for object_plan in object_plans.values() for change in object_plan.changes],
+        digest=hashing.sha256_of_json([digest_input, state_digest, changed_bodies]),
         state_digest=state_digest,
         files=saved_plan.to_files(),
     )

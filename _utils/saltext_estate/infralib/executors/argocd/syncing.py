@@ -6,11 +6,10 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, PlanExceededError
 from saltext_estate.core.net import kube
 from saltext_estate.core.net.kube import KubeObject
 from saltext_estate.core.waiting import Deadline
-from saltext_estate.infralib.executors.base import PlanExceededError
 
 from . import app_status, manifest_files
 from .application import Application

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.clouds.aws.names import ResourceNames
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from .iam import Iam
 from .policies import cicd_user_statements
@@ -23,11 +24,11 @@ def key_parameter_names(names: ResourceNames) -> tuple[str, str]:
     return f"{folder}/access_key_id", f"{folder}/secret_access_key"
 
 
-def ensure(cloud: Cloud, iam: Iam, names: ResourceNames, edits: Edits) -> str:
+def ensure(cloud: Cloud, iam: Iam, names: ResourceNames, recorder: Recorder) -> str:
     """Ensure the user, its policy and a stored key, and return where the key is stored."""
     user_name = names.iam_name("service-account")
     id_parameter, secret_parameter = key_parameter_names(names)
-    user = iam.ensure_user(user_name, cicd_user_statements(names), edits)
+    user = iam.ensure_user(user_name, cicd_user_statements(names), recorder)
     key_statuses = iam.list_access_keys(user_name) if user else {}
     tagged_ids = next(
         (tag["Value"].split() for tag in user.get("Tags", []) if tag["Key"] == _EARLIER_KEYS_TAG), None
@@ -53,15 +54,16 @@ def ensure(cloud: Cloud, iam: Iam, names: ResourceNames, edits: Edits) -> str:
         cloud.put_secret(id_parameter, key["AccessKeyId"])  # last: a stored id means a stored secret
         finish_creation(key["AccessKeyId"])
 
+    user_resource = CloudResource(recorder, "user", user_name)
     if stored_id not in key_statuses or stored_id in (tagged_ids or ()):
         if len(earlier_ids) >= _MAX_KEYS:
             raise EstateError(
                 f"The user {user_name} has {_MAX_KEYS} keys, which is IAM's limit, and neither is stored in "
                 f"{secret_parameter}. Delete one that is not in use, and run again."
             )
-        edits.do(f"user {user_name} key", None, MASK, create_key)
+        user_resource.update(create_key, None, MASK, "key")
     elif tagged_ids is not None:
-        edits.do(f"user {user_name} key", "unfinished", MASK, lambda: finish_creation(stored_id))
+        user_resource.update(lambda: finish_creation(stored_id), "unfinished", MASK, "key")
     elif key_statuses[stored_id] != "Active":
-        edits.warnings.append(f"The stored key of {user_name} is inactive. Delete it to get a new one.")
+        recorder.warnings.append(f"The stored key of {user_name} is inactive. Delete it to get a new one.")
     return f"the SSM parameters {id_parameter} and {secret_parameter}"

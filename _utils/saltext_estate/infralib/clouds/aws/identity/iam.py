@@ -7,11 +7,12 @@ import logging
 from functools import partial
 from typing import Any
 
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.aws.client.retries import retry_while_propagating
 from saltext_estate.infralib.clouds.aws.names import TAGS, ResourceNames
 from saltext_estate.infralib.clouds.common import ApiError
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from .policies import Statement, as_list, missing_statements
 
@@ -67,19 +68,20 @@ class Iam:
         policies = self._list(f"list_attached_{kind}_policies", "AttachedPolicies", kind, name)
         return [policy["PolicyArn"] for policy in policies]
 
-    def _create(self, kind: str, name: str, edits: Edits, **arguments: Any) -> None:
+    def _create(self, kind: str, name: str, recorder: Recorder, **arguments: Any) -> None:
         request = {f"{kind.title()}Name": name, "Tags": TAGS, **arguments}
         create = partial(
             self._api.call_ignoring, (_ALREADY_EXISTS,), "iam", f"create_{kind}", name, **request
         )
-        edits.do(f"{kind} {name}", None, "created", create)
+        CloudResource(recorder, kind, name).create(create)
 
-    def _attach_policy(self, kind: str, name: str, policy_arn: str, edits: Edits) -> None:
+    def _attach_policy(self, kind: str, name: str, policy_arn: str, recorder: Recorder) -> None:
         attach = partial(self.call, f"attach_{kind}_policy", kind, name, PolicyArn=policy_arn)
-        edits.do(f"{kind} {name} policy {policy_arn.rpartition('/')[2]}", None, "attached", attach)
+        setting = f"policy {policy_arn.rpartition('/')[2]}"
+        CloudResource(recorder, kind, name).update(attach, None, "attached", setting)
 
     def ensure_role(
-        self, name: str, service: str, statements: list[Statement], edits: Edits, is_admin: bool = False
+        self, name: str, service: str, statements: list[Statement], recorder: Recorder, is_admin: bool = False
     ) -> None:
         """Ensure a role that ``service`` may assume, and whose policy allows at least ``statements``."""
         trust = {"Effect": "Allow", "Action": ["sts:AssumeRole"], "Principal": {"Service": service}}
@@ -91,16 +93,16 @@ class Iam:
                 update = partial(
                     self.call, "update_assume_role_policy", "role", name, PolicyDocument=document
                 )
-                edits.do(f"role {name} trust", None, service, update)
+                CloudResource(recorder, "role", name).update(update, None, service, "trust")
         else:
-            self._create("role", name, edits, AssumeRolePolicyDocument=_policy_document([trust]))
+            self._create("role", name, recorder, AssumeRolePolicyDocument=_policy_document([trust]))
         try:
             attached_arns = self._attached_policy_arns("role", name) if role else []
         except ApiError as error:
             if error.code != "AccessDenied":
                 raise
             # The agent's CI/CD user may see that a role exists, and no more.
-            edits.warnings.append(f"These credentials may not check the policies of the role {name}.")
+            recorder.warnings.append(f"These credentials may not check the policies of the role {name}.")
             return
         policy_arn = self._policy_arn(name)
         admin_arn = f"arn:{self._names.partition}:iam::aws:policy/AdministratorAccess"
@@ -109,25 +111,25 @@ class Iam:
             if policy_arn in attached_arns and len(attached_arns) > 1:
                 log.debug("The role %s stays without AdministratorAccess: its owner has narrowed it", name)
             else:
-                self._attach_policy("role", name, admin_arn, edits)
-        self._ensure_policy(name, statements, edits)
+                self._attach_policy("role", name, admin_arn, recorder)
+        self._ensure_policy(name, statements, recorder)
         if policy_arn not in attached_arns:
-            self._attach_policy("role", name, policy_arn, edits)
+            self._attach_policy("role", name, policy_arn, recorder)
 
-    def ensure_user(self, name: str, statements: list[Statement], edits: Edits) -> dict[str, Any]:
+    def ensure_user(self, name: str, statements: list[Statement], recorder: Recorder) -> dict[str, Any]:
         """Ensure a user whose policy allows ``statements``. Return the user as it was before, or ``{}``."""
         user = self._find("user", name)
         if not user:
-            self._create("user", name, edits)
-        self._ensure_policy(name, statements, edits)
+            self._create("user", name, recorder)
+        self._ensure_policy(name, statements, recorder)
         if not user or self._policy_arn(name) not in self._attached_policy_arns("user", name):
-            self._attach_policy("user", name, self._policy_arn(name), edits)
+            self._attach_policy("user", name, self._policy_arn(name), recorder)
         return user
 
-    def _ensure_policy(self, name: str, statements: list[Statement], edits: Edits) -> None:
+    def _ensure_policy(self, name: str, statements: list[Statement], recorder: Recorder) -> None:
         policy = self._find("policy", name)
         if not policy:
-            self._create("policy", name, edits, PolicyDocument=_policy_document(statements))
+            self._create("policy", name, recorder, PolicyDocument=_policy_document(statements))
             return
         version = self.call("get_policy_version", "policy", name, VersionId=policy["DefaultVersionId"])
         current = as_list(version["PolicyVersion"]["Document"]["Statement"])
@@ -135,7 +137,7 @@ class Iam:
         if missing:
             added_actions = ", ".join(action for statement in missing for action in statement["Action"])
             update = partial(self._add_policy_version, name, current + missing)
-            edits.do(f"policy {name}", "incomplete", added_actions, update)
+            CloudResource(recorder, "policy", name).update(update, "incomplete", added_actions)
 
     def _old_policy_versions(self, name: str) -> list[str]:
         """Return the ids of all versions but the default one, oldest first."""
@@ -150,7 +152,7 @@ class Iam:
         document = _policy_document(statements)
         self.call("create_policy_version", "policy", name, PolicyDocument=document, SetAsDefault=True)
 
-    def ensure_autoscaling_role(self, edits: Edits) -> None:
+    def ensure_autoscaling_role(self, recorder: Recorder) -> None:
         """Create Auto Scaling's service-linked role, without which the ``kms`` module's key policy fails."""
 
         def create() -> None:
@@ -169,7 +171,7 @@ class Iam:
             # The CI/CD user may not read it, but runs only after a bootstrap has created it.
             log.debug("Assuming that the role %s exists, since it may not be read", _AUTOSCALING_ROLE)
             return
-        edits.do(f"role {_AUTOSCALING_ROLE}", None, "created", create)
+        CloudResource(recorder, "role", _AUTOSCALING_ROLE).create(create)
 
     def list_access_keys(self, user: str) -> dict[str, str]:
         """Return the status of each of a user's access keys, by key id."""
@@ -180,10 +182,10 @@ class Iam:
         """Delete one of a user's access keys, if it still exists."""
         self._call_if_exists("delete_access_key", "user", user, AccessKeyId=key_id)
 
-    def remove(self, kind: str, name: str, edits: Edits) -> None:
+    def remove(self, kind: str, name: str, recorder: Recorder) -> None:
         """Delete a role, user or policy, after detaching or deleting whatever would prevent that."""
         if self._find(kind, name):
-            edits.do(f"{kind} {name}", "present", None, partial(self._delete, kind, name))
+            CloudResource(recorder, kind, name).delete(partial(self._delete, kind, name))
 
     def _delete(self, kind: str, name: str) -> None:
         if kind == "policy":

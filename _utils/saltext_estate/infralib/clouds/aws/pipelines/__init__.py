@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.clouds.aws.client.api import Api
@@ -17,6 +17,7 @@ from saltext_estate.infralib.clouds.aws.identity.iam import Iam
 from saltext_estate.infralib.clouds.aws.names import AGENT_COMMANDS, SOURCE_ZIP, ResourceNames
 from saltext_estate.infralib.clouds.common import ApiError
 from saltext_estate.infralib.clouds.pipelines import Build, LogCallback, Phase
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from . import declarations, git_logins
 from .codebuild import BuildProjects
@@ -62,28 +63,29 @@ class AwsPipelines:
                 f"decides where its steps run. Set pillar infralib:pipeline_type to local or cloud. {error}"
             ) from error
 
-    def ensure_shared_resources(self, edits: Edits) -> None:
+    def ensure_shared_resources(self, recorder: Recorder) -> None:
         """Create or repair the log group, the roles, and the source archive."""
         names = self._names
-        LogGroup(self._api, names.log_group).ensure(edits)
+        LogGroup(self._api, names.log_group).ensure(recorder)
         self._iam.ensure_role(
             names.iam_name("build"),
             "codebuild.amazonaws.com",
             policies.build_role_statements(names),
-            edits,
+            recorder,
             is_admin=True,
         )
         self._iam.ensure_role(
             names.iam_name("pipeline"),
             "codepipeline.amazonaws.com",
             policies.pipeline_role_statements(names),
-            edits,
+            recorder,
         )
-        self._iam.ensure_autoscaling_role(edits)
+        self._iam.ensure_autoscaling_role(recorder)
         if not self._cloud.get(SOURCE_ZIP):  # a pipeline needs a source, though the builds ignore it
-            edits.do(SOURCE_ZIP, None, "stored", partial(self._cloud.put, SOURCE_ZIP, _EMPTY_ZIP))
+            store = partial(self._cloud.put, SOURCE_ZIP, _EMPTY_ZIP)
+            CloudResource(recorder, "file", SOURCE_ZIP, SOURCE_ZIP).create(store, new="stored")
 
-    def ensure_step(self, build: Build, edits: Edits) -> None:
+    def ensure_step(self, build: Build, recorder: Recorder) -> None:
         """Create or update a step's git logins, its CodeBuild project and both of its pipelines."""
         names = self._names
         login_variables = git_logins.reference_variables(build.logins)
@@ -106,13 +108,13 @@ class AwsPipelines:
         if project_logins:
             log.debug("The git logins of %s go on its project, since its actions have no room", build.name)
         for login in build.logins:
-            self._login_store.ensure(login, edits)
-        self._projects.ensure_step_project(build, project_logins, edits)
+            self._login_store.ensure(login, recorder)
+        self._projects.ensure_step_project(build, project_logins, recorder)
         for layout in layouts:
             has_started = Pipeline(self._api, layout.name).ensure(
                 current[layout],
                 desired[layout],
-                edits,
+                recorder,
                 may_start=not (layout.is_destroy or build.destroy),
                 disabled_stages=layout.stages if layout.is_destroy else (),
             )
@@ -163,26 +165,25 @@ class AwsPipelines:
         if not self._execution(step, False, execution_id).abandon():
             self._execution(step, True, execution_id).abandon()
 
-    def ensure_agent_jobs(self, version: str, edits: Edits) -> None:
+    def ensure_agent_jobs(self, version: str, recorder: Recorder) -> None:
         """Create or update the agent's two projects and pipelines, and start ``run`` if they changed."""
         names = self._names
-        job_edits = Edits(edits.test, warnings=edits.warnings)  # separate, to see whether these changed
+        earlier_change_count = len(recorder.changes)
         has_started = False
-        try:
-            for command in AGENT_COMMANDS:
-                pipeline = Pipeline(self._api, names.agent_job(command))
-                current = pipeline.find()
-                desired = declarations.merge_into_current(
-                    names, current, declarations.agent_pipeline(names, command)
-                )
-                self._projects.ensure_agent_project(command, version, job_edits)
-                has_started |= pipeline.ensure(current, desired, job_edits, may_start=command == "run")
-        finally:
-            edits.changes |= job_edits.changes
-        if job_edits.changes:
+        for command in AGENT_COMMANDS:
+            pipeline = Pipeline(self._api, names.agent_job(command))
+            current = pipeline.find()
+            desired = declarations.merge_into_current(
+                names, current, declarations.agent_pipeline(names, command)
+            )
+            self._projects.ensure_agent_project(command, version, recorder)
+            has_started |= pipeline.ensure(current, desired, recorder, may_start=command == "run")
+        if len(recorder.changes) > earlier_change_count:
             run_pipeline = Pipeline(self._api, names.agent_job("run"))
-            start = None if has_started else run_pipeline.start
-            edits.do(f"execution of {run_pipeline.name}", None, "started", start)
+            execution = CloudResource(
+                recorder, "execution", run_pipeline.name, f"execution of {run_pipeline.name}"
+            )
+            execution.create(None if has_started else run_pipeline.start, new="started")
 
     def find_agent_schedule(self) -> str | None:
         """Return the name of the agent's EventBridge schedule, if it is enabled and may be read."""
@@ -192,14 +193,14 @@ class AwsPipelines:
         schedule = self._api.call_ignoring(ignored_codes, "scheduler", "get_schedule", name, Name=name)
         return name if schedule and schedule.get("State") != "DISABLED" else None
 
-    def ensure_service_account(self, edits: Edits) -> str:
+    def ensure_service_account(self, recorder: Recorder) -> str:
         """Create or repair the CI/CD user, and return where its key is stored."""
-        return cicd_user.ensure(self._cloud, self._iam, self._names, edits)
+        return cicd_user.ensure(self._cloud, self._iam, self._names, recorder)
 
-    def remove_resources(self, with_service_account: bool, edits: Edits) -> list[str]:
+    def remove_resources(self, with_service_account: bool, recorder: Recorder) -> list[str]:
         """Delete all of this prefix's resources except the bucket, and return the errors."""
-        return Remover(self._api, self._names, edits).remove_all_but_bucket(with_service_account)
+        return Remover(self._api, self._names, recorder).remove_all_but_bucket(with_service_account)
 
-    def remove_bucket(self, edits: Edits) -> list[str]:
+    def remove_bucket(self, recorder: Recorder) -> list[str]:
         """Delete the bucket and its config's passwords, and return the errors."""
-        return Remover(self._api, self._names, edits).remove_bucket()
+        return Remover(self._api, self._names, recorder).remove_bucket()

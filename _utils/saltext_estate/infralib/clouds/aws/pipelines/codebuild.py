@@ -9,11 +9,13 @@ from typing import Any
 import yaml
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.aws.client.retries import retry_while_propagating
 from saltext_estate.infralib.clouds.aws.names import LOWERCASE_TAGS, REGISTRY, ResourceNames
 from saltext_estate.infralib.clouds.pipelines import Build
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +85,7 @@ class BuildProjects:
             or variables.get("AWS_PREFIX") == (names.prefix, "PLAINTEXT")
         )
 
-    def ensure_step_project(self, build: Build, login_variables: Variables, edits: Edits) -> None:
+    def ensure_step_project(self, build: Build, login_variables: Variables, recorder: Recorder) -> None:
         """Create or update the project that runs a step on the base image."""
         values = {
             "PROJECT_NAME": build.name,
@@ -102,15 +104,15 @@ class BuildProjects:
                 "subnets": list(build.network.subnets),
                 "securityGroupIds": list(build.network.security_groups),
             }
-        self._ensure(desired, edits)
+        self._ensure(desired, recorder)
 
-    def ensure_agent_project(self, command: str, version: str, edits: Edits) -> None:
+    def ensure_agent_project(self, command: str, version: str, recorder: Recorder) -> None:
         """Create or update the project that runs the agent's ``run`` or ``update``. Its network stays."""
         image = f"{REGISTRY}/entigolabs/entigo-infralib-agent:{version}"
         variables = to_variables({"AWS_PREFIX": self._names.prefix})
         desired = self._declare(self._names.agent_job(command), "SMALL", image, variables)
         desired["source"] = _inline_buildspec(f"cd /etc/ei-agent && /usr/bin/ei-agent {command}", "**/*")
-        self._ensure(desired, edits, keep_network=True)
+        self._ensure(desired, recorder, keep_network=True)
 
     def _declare(self, name: str, compute_size: str, image: str, variables: Variables) -> Project:
         names = self._names
@@ -137,7 +139,7 @@ class BuildProjects:
             "tags": LOWERCASE_TAGS,
         }
 
-    def _ensure(self, desired: Project, edits: Edits, keep_network: bool = False) -> None:
+    def _ensure(self, desired: Project, recorder: Recorder, keep_network: bool = False) -> None:
         name = desired["name"]
         current = next(iter(self._get([name])), None)
         if not current:
@@ -145,16 +147,16 @@ class BuildProjects:
             create = partial(
                 self._api.call_ignoring, already_exists, "codebuild", "create_project", name, **desired
             )
-            edits.do(f"project {name}", None, "created", partial(retry_while_propagating, create))
+            CloudResource(recorder, "project", name).create(partial(retry_while_propagating, create))
         elif self.belongs_to_prefix(current):
-            self._update(current, desired, edits, keep_network)
+            self._update(current, desired, recorder, keep_network)
         else:
             raise EstateError(
                 f"The CodeBuild project {name} does not belong to the prefix {self._names.prefix}, and was "
                 "left alone. Rename the step."
             )
 
-    def _update(self, current: Project, desired: Project, edits: Edits, keep_network: bool) -> None:
+    def _update(self, current: Project, desired: Project, recorder: Recorder, keep_network: bool) -> None:
         name = desired["name"]
         current_image = current["environment"]["image"]
         desired_image = desired["environment"]["image"]
@@ -177,7 +179,12 @@ class BuildProjects:
             differences["network"] = (_describe_network(current), _describe_network(desired))
             request["vpcConfig"] = desired.get("vpcConfig", {})  # leaving it out would keep the old one
         log.debug("The CodeBuild project %s differs in: %s", name, ", ".join(differences) or "nothing")
-        if differences and not edits.test:
-            retry_while_propagating(partial(self._api.call, "codebuild", "update_project", name, **request))
-        for setting, (old_value, new_value) in differences.items():
-            edits.do(f"project {name} {setting}", old_value, new_value)
+        project = CloudResource(recorder, "project", name)
+        bound_values = {"variables": {"variables": desired_variables}}
+        changes = [
+            project.describe(Action.UPDATE, old_value, new_value, setting, bound_values.get(setting))
+            for setting, (old_value, new_value) in differences.items()
+        ]
+        if changes:
+            update = partial(self._api.call, "codebuild", "update_project", name, **request)
+            recorder.apply_all(changes, partial(retry_while_propagating, update))

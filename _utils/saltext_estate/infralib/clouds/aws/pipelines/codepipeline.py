@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.aws.client.retries import PROPAGATION_SECONDS, retry_while_propagating
 from saltext_estate.infralib.clouds.aws.names import LOWERCASE_TAGS
 from saltext_estate.infralib.clouds.polling import poll_for
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from .declarations import APPROVE_STAGE, Declaration, is_placeholder, to_placeholder
 
@@ -130,7 +131,7 @@ class Pipeline:
         self,
         current: Declaration | None,
         desired: Declaration,
-        edits: Edits,
+        recorder: Recorder,
         may_start: bool = False,
         disabled_stages: tuple[str, ...] = (),
     ) -> bool:
@@ -140,13 +141,13 @@ class Pipeline:
         AWS starts every new pipeline. Without ``may_start``, it is created so that this runs nothing. The
         transitions into ``disabled_stages`` are kept disabled.
         """
-        label = f"pipeline {self.name}"
+        pipeline = CloudResource(recorder, "pipeline", self.name)
         if not current and may_start:
-            edits.do(label, None, "created", partial(self._create, desired))
-            return not edits.test
+            pipeline.create(partial(self._create, desired))
+            return not recorder.dry_run
         if not current or is_placeholder(current):
             create = partial(self._create_without_running, current, desired, disabled_stages)
-            edits.do(label, current and "half made", "created", create)
+            pipeline.create(create, current and "half made")
             return False
         stage_states = self.get_stage_states() if disabled_stages else {}
         wrongly_enabled = [
@@ -156,9 +157,10 @@ class Pipeline:
         ]
         if wrongly_enabled:
             disable = partial(self.disable_transitions, *wrongly_enabled)
-            edits.do(f"{label} transitions", "enabled", "disabled", disable)
+            pipeline.update(disable, "enabled", "disabled", "transitions")
         if desired != current:
-            edits.do(f"{label} variables", "outdated", "updated", partial(self._update, desired))
+            update = partial(self._update, desired)
+            pipeline.update(update, "outdated", "updated", "variables", {"stages": desired["stages"]})
         return False
 
     def _create(self, declaration: Declaration) -> None:

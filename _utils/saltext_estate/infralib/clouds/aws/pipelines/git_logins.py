@@ -9,12 +9,12 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from saltext_estate.core.config.secrets import MASK
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.aws.client.retries import retry_while_propagating
 from saltext_estate.infralib.clouds.aws.names import TAGS
 from saltext_estate.infralib.clouds.pipelines import GitLogin
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 log = logging.getLogger(__name__)
 
@@ -51,19 +51,19 @@ class GitLoginStore:
         self._tags = [*TAGS, {"Key": PREFIX_TAG, "Value": prefix}]
         self._lock = threading.Lock()  # steps that run at once share logins
 
-    def ensure(self, login: GitLogin, edits: Edits) -> None:
+    def ensure(self, login: GitLogin, recorder: Recorder) -> None:
         """Write those of the login's secrets that are missing or differ."""
         values = {"source": login.url, "username": login.username, "password": login.password}
         with self._lock:
             for part, value in values.items():
-                self._ensure_secret(f"{_SECRET_STEM}{login.url_hash}-{part}", value, edits)
+                self._ensure_secret(f"{_SECRET_STEM}{login.url_hash}-{part}", value, recorder)
 
-    def _ensure_secret(self, name: str, value: str, edits: Edits) -> None:
+    def _ensure_secret(self, name: str, value: str, recorder: Recorder) -> None:
         old_value = self._read(name)
         if old_value != value:
             write = partial(self._write, name, value)
             write_with_retries = partial(retry_while_propagating, write, _MARKED_FOR_DELETION, _NOT_FOUND)
-            edits.do(f"secret {name}", old_value and MASK, MASK, write_with_retries)
+            CloudResource(recorder, "secret", name).store_secret(write_with_retries, bool(old_value), value)
 
     def _read(self, name: str) -> Any:
         absent = (_NOT_FOUND, _MARKED_FOR_DELETION)

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.aws.client.retries import retry_while_propagating
 from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE
 from saltext_estate.infralib.clouds.pipelines import LogCallback
 from saltext_estate.infralib.clouds.polling import poll_for
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 log = logging.getLogger(__name__)
 
@@ -51,20 +52,21 @@ class LogGroup:
     def _set_retention(self) -> None:
         self._call("put_retention_policy", retentionInDays=_RETENTION_DAYS)
 
-    def ensure(self, edits: Edits) -> None:
+    def ensure(self, recorder: Recorder) -> None:
         """Create the group, or give it a retention period if it has none."""
         group = self._find()
+        resource = CloudResource(recorder, "log group", self._name)
+        retention = f"{_RETENTION_DAYS} days"
         if not group:
-            edits.do(f"log group {self._name}", None, "created", self._create)
+            resource.create(self._create, desired={"retention": retention})
         elif not group.get("retentionInDays"):
-            retention = f"{_RETENTION_DAYS} days"
-            edits.do(f"log group {self._name} retention", None, retention, self._set_retention)
+            resource.update(self._set_retention, None, retention, "retention")
 
-    def remove(self, edits: Edits) -> None:
+    def remove(self, recorder: Recorder) -> None:
         """Delete the group with its logs, if it exists."""
         if self._find():
             delete = partial(self._call, "delete_log_group", _NOT_FOUND)
-            edits.do(f"log group {self._name}", "present", None, delete)
+            CloudResource(recorder, "log group", self._name).delete(delete)
 
 
 class BuildLogReader:

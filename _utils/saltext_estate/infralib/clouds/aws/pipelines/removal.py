@@ -10,7 +10,7 @@ from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError, log_failure
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.aws.client.retries import retry_while_propagating
@@ -18,6 +18,7 @@ from saltext_estate.infralib.clouds.aws.identity import cicd_user
 from saltext_estate.infralib.clouds.aws.identity.iam import Iam
 from saltext_estate.infralib.clouds.aws.names import ResourceNames
 from saltext_estate.infralib.clouds.aws.storage.bucket import Bucket
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from . import git_logins
 from .codebuild import BuildProjects, Project
@@ -35,10 +36,10 @@ _BATCH_SIZE = 1000  # the most objects that DeleteObjects takes
 class Remover:
     """Deletes resources one by one. It collects errors and goes on, so that one run deletes all it can."""
 
-    def __init__(self, api: Api, names: ResourceNames, edits: Edits) -> None:
+    def __init__(self, api: Api, names: ResourceNames, recorder: Recorder) -> None:
         self._api = api
         self._names = names
-        self._edits = edits
+        self._recorder = recorder
         self._projects = BuildProjects(api, names)
         self._errors: list[str] = []
 
@@ -53,7 +54,7 @@ class Remover:
     def _delete(self, kind: str, name: str, service: str, operation: str, /, **request: Any) -> None:
         call = partial(self._api.call_ignoring, _NOT_FOUND, service, operation, name, **request)
         with self._collect_errors():
-            self._edits.do(f"{kind} {name}", "present", None, partial(retry_while_propagating, call, *_BUSY))
+            CloudResource(self._recorder, kind, name).delete(partial(retry_while_propagating, call, *_BUSY))
 
     def remove_all_but_bucket(self, with_service_account: bool) -> list[str]:
         """Delete the schedule, jobs, secrets, lock table, log group and roles, and return the errors."""
@@ -63,7 +64,7 @@ class Remover:
         with self._collect_errors():
             self._remove_lock_table()
         with self._collect_errors():
-            LogGroup(self._api, self._names.log_group).remove(self._edits)
+            LogGroup(self._api, self._names.log_group).remove(self._recorder)
         for purpose in ("build", "pipeline", "agent-schedule"):
             self._remove_iam_entities(purpose, "role", "policy")
         if with_service_account:
@@ -86,7 +87,7 @@ class Remover:
     def _remove_iam_entities(self, purpose: str, *kinds: str) -> None:
         for kind in kinds:
             with self._collect_errors():
-                Iam(self._api, self._names).remove(kind, self._names.iam_name(purpose), self._edits)
+                Iam(self._api, self._names).remove(kind, self._names.iam_name(purpose), self._recorder)
 
     def _remove_jobs(self) -> None:
         """Delete the prefix's pipelines and projects, and the secrets that only they use."""
@@ -148,7 +149,8 @@ class Remover:
         names = self._names
         with self._collect_errors():
             if Bucket(self._api, names.partition, names.account, names.bucket).exists():
-                self._edits.do(f"s3://{names.bucket}", "present", None, self._empty_and_delete_bucket)
+                bucket = CloudResource(self._recorder, "bucket", names.bucket, f"s3://{names.bucket}")
+                bucket.delete(self._empty_and_delete_bucket)
             self._remove_parameters((f"{layout.parameter_name(names.prefix, 'config')}-",))
         return self._errors
 

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from saltext_estate.core.errors import EstateError, TransientError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE, ApiError
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 _LIFECYCLE_RULE_ID = "DeleteOlderVersions"
 _TLS_STATEMENT_ID = "AllowSSLRequestsOnly"
@@ -163,23 +164,24 @@ class Bucket:
             ) from error
         return bool(response)
 
-    def ensure(self, edits: Edits) -> None:
+    def ensure(self, recorder: Recorder) -> None:
         """Create the bucket, or repair its public access block, versioning, lifecycle and policy."""
         settings = _required_settings(self._arn)
         if not self.exists():
-            edits.do(self._url, None, "created", lambda: _retry_while_busy(self._create))
-            if not edits.test:
-                for setting in (_TAGS_SETTING, *settings):
-                    _retry_while_busy(partial(self._repair, setting))
+            all_settings = [_TAGS_SETTING, *settings]
+            CloudResource(recorder, "bucket", self._name, self._url).create(
+                partial(self._create_with_settings, all_settings),
+                desired={setting.label: setting.desired for setting in all_settings},
+            )
             return
-        wrong_settings = [setting for setting in settings if self._is_wrong(setting, edits)]
+        wrong_settings = [setting for setting in settings if self._is_wrong(setting, recorder)]
         # Early agents set no tag, so it is added only together with another repair.
-        if wrong_settings and self._is_wrong(_TAGS_SETTING, edits):
-            self._repair_and_report(_TAGS_SETTING, edits)
+        if wrong_settings and self._is_wrong(_TAGS_SETTING, recorder):
+            self._repair_and_report(_TAGS_SETTING, recorder)
         for setting in wrong_settings:
-            self._repair_and_report(setting, edits)
+            self._repair_and_report(setting, recorder)
 
-    def ensure_encryption(self, kms_key: str, edits: Edits) -> None:
+    def ensure_encryption(self, kms_key: str, recorder: Recorder) -> None:
         """Encrypt new objects with ``kms_key``, unless the bucket already uses a KMS key."""
         setting = _Setting(
             "encryption",
@@ -188,8 +190,13 @@ class Bucket:
             kms_key,
             partial(_plan_encryption, kms_key),
         )
-        if self._is_wrong(setting, edits):
-            self._repair_and_report(setting, edits)
+        if self._is_wrong(setting, recorder):
+            self._repair_and_report(setting, recorder)
+
+    def _create_with_settings(self, settings: list[_Setting]) -> None:
+        _retry_while_busy(self._create)
+        for setting in settings:
+            _retry_while_busy(partial(self._repair, setting))
 
     def _create(self) -> None:
         request: dict[str, Any] = {"Bucket": self._name}
@@ -207,14 +214,14 @@ class Bucket:
         )
         return setting.plan_repair(current)
 
-    def _is_wrong(self, setting: _Setting, edits: Edits) -> bool:
+    def _is_wrong(self, setting: _Setting, recorder: Recorder) -> bool:
         """Return whether a setting needs repair. Warn if it may not be read, as by the agent's CI/CD user."""
         try:
             return self._plan_repair(setting) is not None
         except ApiError as error:
             if error.code != "AccessDenied":
                 raise
-            edits.warnings.append(f"These credentials may not check the {setting.label} of {self._url}.")
+            recorder.warnings.append(f"These credentials may not check the {setting.label} of {self._url}.")
             return False
 
     def _repair(self, setting: _Setting) -> None:
@@ -222,6 +229,8 @@ class Bucket:
         if request:
             self._api.call("s3", f"put_{setting.operation}", self._url, **request, **self._bucket_arguments)
 
-    def _repair_and_report(self, setting: _Setting, edits: Edits) -> None:
+    def _repair_and_report(self, setting: _Setting, recorder: Recorder) -> None:
         repair = partial(_retry_while_busy, partial(self._repair, setting))
-        edits.do(f"{self._url} {setting.label}", None, setting.desired, repair)
+        CloudResource(recorder, "bucket", self._name, self._url).update(
+            repair, None, setting.desired, setting.label
+        )

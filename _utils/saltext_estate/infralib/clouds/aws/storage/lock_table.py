@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from saltext_estate.core.errors import EstateError, TransientError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 _KEY_SCHEMA = [{"AttributeName": "LockID", "KeyType": "HASH"}]
 _USABLE_STATUSES = ("ACTIVE", "UPDATING")
@@ -57,21 +58,18 @@ class LockTable:
                 f"The DynamoDB table {self.name} is {status or 'missing'} after {_CREATION_SECONDS} s."
             )
 
-    def ensure(self, edits: Edits) -> None:
+    def ensure(self, recorder: Recorder) -> None:
         """Create the table if it is missing, and wait until it can be used."""
         status = self._get_status()
         if status not in _USABLE_STATUSES:
-            edits.do(
-                f"lock table {self.name}",
-                status and status.lower(),
-                "created",
+            CloudResource(recorder, "lock table", self.name).create(
                 lambda: retry_until(Deadline(_CREATION_SECONDS), self._create_if_missing, longest_pause=2),
+                status and status.lower(),
             )
 
-    def unlock(self, state_path: str, edits: Edits) -> None:
+    def unlock(self, state_path: str, recorder: Recorder) -> None:
         """Delete the lock of the state at ``BUCKET/KEY``. Its digest is a separate item, which stays."""
         key = {"LockID": {"S": state_path}}
         if "Item" in self._call_if_exists("get_item", Key=key, ConsistentRead=True):
-            edits.do(
-                f"lock of {state_path}", "held", None, lambda: self._call_if_exists("delete_item", Key=key)
-            )
+            lock = CloudResource(recorder, "lock", state_path, f"lock of {state_path}")
+            lock.delete(lambda: self._call_if_exists("delete_item", Key=key), "held")

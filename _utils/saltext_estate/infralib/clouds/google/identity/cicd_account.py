@@ -8,12 +8,13 @@ import logging
 import time
 from functools import partial
 
-from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.google.project import Project, Resource, parse_timestamp, short_name
 from saltext_estate.infralib.clouds.google.storage import secret_manager
 from saltext_estate.infralib.clouds.google.storage.secret_manager import SECRETS
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from . import iam
 
@@ -51,10 +52,10 @@ class _StoredKey:
     The methods' ``annotations`` are those of the secret, without the one that marks a key's creation.
     """
 
-    def __init__(self, project: Project, edits: Edits) -> None:
+    def __init__(self, project: Project, recorder: Recorder) -> None:
         self._project = project
         self._api = project.api
-        self._edits = edits
+        self._recorder = recorder
         self._email = project.account_email(account_id(project))
         self._account_path = iam.account_path(project, self._email)
         self._secret_id = secret_id(project)
@@ -62,7 +63,7 @@ class _StoredKey:
 
     def _list_keys(self) -> dict[str, Resource]:
         """Return the account's keys by id. In a dry run, the account may not exist yet."""
-        if self._edits.test and not self._project.find(iam.ACCOUNTS, self._account_path):
+        if self._recorder.dry_run and not self._project.find(iam.ACCOUNTS, self._account_path):
             return {}
         request = self._api.collection(_KEYS).list(name=self._account_path, keyTypes="USER_MANAGED")
         response = self._project.retry_while_propagating(lambda: self._api.call(request, self._email))
@@ -84,8 +85,10 @@ class _StoredKey:
             if abs(parse_timestamp(key["validAfterTime"]) - int(started_at)) < _CREATION_WINDOW:
                 request = self._api.collection(_KEYS).delete(name=key["name"])
                 delete = partial(self._api.call_ignoring, request, key_id)
-                self._edits.do(f"key {key_id} of {self._email}", "never stored", None, delete)
-        if not self._edits.test:
+                CloudResource(self._recorder, "key", f"{key_id} of {self._email}").delete(
+                    delete, "never stored"
+                )
+        if not self._recorder.dry_run:
             self._set_creation_note(annotations, None)
 
     def _create_key(self, annotations: Resource, earlier_ids: list[str]) -> None:
@@ -112,7 +115,9 @@ class _StoredKey:
         keys = self._list_keys()
         if stored_id not in keys:
             create = partial(self._create_key, annotations, list(keys))
-            self._edits.do(f"secret {self._secret_id}", stored_id and MASK, MASK, create)
+            CloudResource(self._recorder, "secret", self._secret_id).store_secret(
+                create, bool(stored_id), KNOWN_AFTER_APPLY
+            )
 
 
 def check_id_length(project: Project) -> None:
@@ -124,10 +129,10 @@ def check_id_length(project: Project) -> None:
         )
 
 
-def ensure(project: Project, edits: Edits) -> str:
+def ensure(project: Project, recorder: Recorder) -> str:
     """Ensure the account, its roles and a stored key, and return the full name of the key's secret."""
     email = project.account_email(account_id(project))
     roles = ["editor", "iam.securityAdmin"]
-    iam.ensure_account(project, email, "Infralib CI/CD", roles, ["secretmanager.admin"], edits)
-    _StoredKey(project, edits).ensure()
+    iam.ensure_account(project, email, "Infralib CI/CD", roles, ["secretmanager.admin"], recorder)
+    _StoredKey(project, recorder).ensure()
     return f"{project.path}/secrets/{secret_id(project)}"

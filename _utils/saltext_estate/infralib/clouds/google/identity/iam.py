@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.common import ApiError
 from saltext_estate.infralib.clouds.google.client.api import CONFLICT, NOT_FOUND, ApiDisabledError
 from saltext_estate.infralib.clouds.google.project import Project, Resource, retry_on_conflict
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 ACCOUNTS = "iam.v1.projects.serviceAccounts"
 _PROJECTS = "cloudresourcemanager.v1.projects"
@@ -72,7 +73,14 @@ def _missing_roles(bindings: list[Resource], member: str, roles: Sequence[str]) 
     return [role for role in roles if role not in granted_roles]
 
 
-def _grant(project: Project, policy: _IamPolicy, email: str, role_ids: Sequence[str], edits: Edits) -> None:
+def _roles_resource(policy: _IamPolicy, email: str, recorder: Recorder) -> CloudResource:
+    name = f"{email.partition('@')[0]} on {policy.label}"
+    return CloudResource(recorder, "roles", name, f"roles of {name}")
+
+
+def _grant(
+    project: Project, policy: _IamPolicy, email: str, role_ids: Sequence[str], recorder: Recorder
+) -> None:
     member = f"serviceAccount:{email}"
     roles = [f"roles/{role_id}" for role_id in role_ids]
 
@@ -93,7 +101,9 @@ def _grant(project: Project, policy: _IamPolicy, email: str, role_ids: Sequence[
 
     missing_roles = _missing_roles(project.retry_while_propagating(policy.get_bindings), member, roles)
     if missing_roles:
-        edits.do(f"roles of {email.partition('@')[0]} on {policy.label}", None, missing_roles, write_policy)
+        _roles_resource(policy, email, recorder).update(
+            write_policy, None, missing_roles, desired=dict.fromkeys(missing_roles, True)
+        )
 
 
 def ensure_account(
@@ -102,7 +112,7 @@ def ensure_account(
     display_name: str,
     roles: Sequence[str],
     project_only_roles: Sequence[str],
-    edits: Edits,
+    recorder: Recorder,
 ) -> None:
     """Ensure a service account with ``roles`` on itself, and with both kinds of role on the project."""
 
@@ -113,12 +123,12 @@ def ensure_account(
         project.expect_propagation()
 
     if not project.find(ACCOUNTS, account_path(project, email)):
-        edits.do(f"service account {email}", None, "created", create)
-    _grant(project, _IamPolicy(project, email), email, roles, edits)
-    _grant(project, _IamPolicy(project), email, [*roles, *project_only_roles], edits)
+        CloudResource(recorder, "service account", email).create(create)
+    _grant(project, _IamPolicy(project, email), email, roles, recorder)
+    _grant(project, _IamPolicy(project), email, [*roles, *project_only_roles], recorder)
 
 
-def revoke_roles(project: Project, email: str, edits: Edits) -> None:
+def revoke_roles(project: Project, email: str, recorder: Recorder) -> None:
     """Remove an account from the project's policy, and also any deleted account of the same name."""
 
     def is_this_account(member: str) -> bool:
@@ -139,15 +149,16 @@ def revoke_roles(project: Project, email: str, edits: Edits) -> None:
         if any(map(is_this_account, binding.get("members", ())))
     }
     if granted_roles:
-        label = f"roles of {email.partition('@')[0]} on {project.id}"
-        edits.do(label, sorted(granted_roles), None, lambda: policy.update(remove_member))
+        _roles_resource(policy, email, recorder).delete(
+            lambda: policy.update(remove_member), sorted(granted_roles)
+        )
 
 
-def delete_account(project: Project, email: str, edits: Edits) -> None:
+def delete_account(project: Project, email: str, recorder: Recorder) -> None:
     """Delete a service account, if it exists."""
     path = account_path(project, email)
     if project.find(ACCOUNTS, path):
         request = project.api.collection(ACCOUNTS).delete(name=path)
-        edits.do(
-            f"service account {email}", "present", None, lambda: project.api.call_ignoring(request, email)
+        CloudResource(recorder, "service account", email).delete(
+            lambda: project.api.call_ignoring(request, email)
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.common import ApiError
 from saltext_estate.infralib.clouds.google.client.api import FORBIDDEN
 from saltext_estate.infralib.clouds.google.identity import cicd_account, iam
@@ -53,29 +53,31 @@ class GooglePipelines(ExecutionRunner):
                 "Set pipeline_type to local or cloud, or grant clouddeploy.deliveryPipelines.list."
             ) from error
 
-    def ensure_shared_resources(self, edits: Edits) -> None:
+    def ensure_shared_resources(self, recorder: Recorder) -> None:
         """Enable the APIs, and create or repair the jobs' service account and the two targets."""
         project = self._project
         _check_name(project.prefix, "prefix", _MAX_PREFIX_LENGTH)
-        required_apis.enable(project, edits)
-        iam.ensure_account(project, project.agent_email, "Infralib jobs", _ROLES, _PROJECT_ONLY_ROLES, edits)
+        required_apis.enable(project, recorder)
+        iam.ensure_account(
+            project, project.agent_email, "Infralib jobs", _ROLES, _PROJECT_ONLY_ROLES, recorder
+        )
         for stage in STAGES:
-            cloud_deploy.ensure_target(project, stage, edits)
+            cloud_deploy.ensure_target(project, stage, recorder)
 
-    def ensure_step(self, build: Build, edits: Edits) -> None:
+    def ensure_step(self, build: Build, recorder: Recorder) -> None:
         """Ensure a step's delivery pipeline, git logins and destroy jobs. Releases deploy its other jobs."""
         project = self._project
         _check_name(build.name, "step", _MAX_STEP_LENGTH)
-        cloud_deploy.ensure_pipeline(project, build, edits)
+        cloud_deploy.ensure_pipeline(project, build, recorder)
         for login in build.logins:
-            git_logins.ensure_stored(project, login, edits)
+            git_logins.ensure_stored(project, login, recorder)
         for stage in STAGES:
             job = job_templates.job_name(build, stage, destroy=True)
-            cloud_run.ensure_job(project, job, job_templates.destroy_task(project, build, stage), edits)
+            cloud_run.ensure_job(project, job, job_templates.destroy_task(project, build, stage), recorder)
 
-    def ensure_agent_jobs(self, version: str, edits: Edits) -> None:
+    def ensure_agent_jobs(self, version: str, recorder: Recorder) -> None:
         """Create or update the agent's two jobs, and start ``run`` if they changed."""
-        agent.ensure_jobs(self._project, version, edits)
+        agent.ensure_jobs(self._project, version, recorder)
 
     def find_agent_schedule(self) -> str | None:
         """Return the name of an enabled Cloud Scheduler job that starts the agent, or None."""
@@ -84,22 +86,22 @@ class GooglePipelines(ExecutionRunner):
                 return short_name(schedule["name"])
         return None
 
-    def ensure_service_account(self, edits: Edits) -> str:
+    def ensure_service_account(self, recorder: Recorder) -> str:
         """Create or repair the CI/CD account, and return where its key is stored."""
         cicd_account.check_id_length(self._project)
-        required_apis.enable(self._project, edits)
-        return cicd_account.ensure(self._project, edits)
+        required_apis.enable(self._project, recorder)
+        return cicd_account.ensure(self._project, recorder)
 
-    def remove_resources(self, with_service_account: bool, edits: Edits) -> list[str]:
+    def remove_resources(self, with_service_account: bool, recorder: Recorder) -> list[str]:
         """Delete all of this prefix's resources except the bucket, and return the errors."""
-        remover = Remover(self._project, edits)
+        remover = Remover(self._project, recorder)
         remover.remove_pipelines()
         if with_service_account:
             remover.remove_cicd_account()
         return remover.errors
 
-    def remove_bucket(self, edits: Edits) -> list[str]:
+    def remove_bucket(self, recorder: Recorder) -> list[str]:
         """Delete the bucket and its config's passwords, and return the errors."""
-        remover = Remover(self._project, edits)
+        remover = Remover(self._project, recorder)
         remover.remove_bucket()
         return remover.errors

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.google.project import Project, Resource
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from . import cloud_run, job_templates
 
@@ -39,7 +41,7 @@ def _new_task(project: Project, command: str, image: str) -> Resource:
     return job_templates.task_template(project, container, volumes)
 
 
-def _ensure_job(project: Project, command: str, image: str, edits: Edits) -> bool:
+def _ensure_job(project: Project, command: str, image: str, recorder: Recorder) -> bool:
     """Create a job, or update only the image of one that exists. Return whether it changes."""
     job = job_name(project, command)
     current = cloud_run.find_job(project, job)
@@ -52,20 +54,24 @@ def _ensure_job(project: Project, command: str, image: str, edits: Edits) -> boo
         task["containers"][0]["image"] = image
     else:
         task = _new_task(project, command, image)
-    edits.do(f"job {job}", old_image, image, partial(cloud_run.put_job, project, job, task))
+    change = CloudResource(recorder, "job", job).describe(
+        Action.UPDATE if current else Action.CREATE, old_image, image
+    )
+    recorder.apply(change, partial(cloud_run.put_job, project, job, task))
     return True
 
 
-def ensure_jobs(project: Project, version: str, edits: Edits) -> None:
+def ensure_jobs(project: Project, version: str, recorder: Recorder) -> None:
     """Create or update both jobs at ``version``, and start the run job if either has changed."""
-    has_changed = [_ensure_job(project, command, f"{_IMAGE}:{version}", edits) for command in COMMANDS]
+    has_changed = [_ensure_job(project, command, f"{_IMAGE}:{version}", recorder) for command in COMMANDS]
     if any(has_changed):
         job = job_name(project, "run")
         request = project.api.collection(cloud_run.JOBS).run(name=cloud_run.job_path(project, job), body={})
         # The operation is not awaited, since it lasts as long as the agent runs.
         # A request that may have taken effect is not repeated, since that would start a second agent.
         start = partial(project.api.call, request, job, retry=False)
-        edits.do(f"execution of {job}", None, "started", lambda: project.retry_while_propagating(start))
+        execution = CloudResource(recorder, "execution", job, f"execution of {job}")
+        execution.create(lambda: project.retry_while_propagating(start), new="started")
 
 
 def find_schedules(project: Project) -> list[Resource]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import partial
 
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.google.client.api import CONFLICT
 from saltext_estate.infralib.clouds.google.project import LABELS, Project, Resource, parse_timestamp
 from saltext_estate.infralib.clouds.pipelines import Build
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from .job_templates import JOB_TIMEOUT_SECONDS, STAGES, Stage
 
@@ -52,7 +53,7 @@ def _service_account_of(execution_config: Resource) -> str | None:
     return pool.get("serviceAccount") or execution_config.get("serviceAccount")
 
 
-def ensure_target(project: Project, stage: Stage, edits: Edits) -> None:
+def ensure_target(project: Project, stage: Stage, recorder: Recorder) -> None:
     """Create a stage's target, or correct its service account and whether it needs approval."""
     name = target_id(project, stage)
     path = target_path(project, stage)
@@ -72,7 +73,7 @@ def ensure_target(project: Project, stage: Stage, edits: Edits) -> None:
         body = desired | {"labels": LABELS}
         request = targets.create(parent=project.location_path, targetId=name, body=body)
         create = partial(project.run_operation, request, name, CONFLICT)
-        edits.do(f"target {name}", None, "created", lambda: project.retry_while_propagating(create))
+        CloudResource(recorder, "target", name).create(lambda: project.retry_while_propagating(create))
         return
     # If another run has just created the target, the service account is just as new.
     project.expect_propagation(parse_timestamp(current["createTime"]))
@@ -85,10 +86,11 @@ def ensure_target(project: Project, stage: Stage, edits: Edits) -> None:
         body = {field: desired[field] for field in wrong_fields}
         request = targets.patch(name=path, updateMask=",".join(wrong_fields), body=body)
         update = partial(project.run_operation, request, name)
-        edits.do(f"target {name}", "present", f"updated: {', '.join(wrong_fields)}", update)
+        summary = f"updated: {', '.join(wrong_fields)}"
+        CloudResource(recorder, "target", name).update(update, "present", summary, desired=body)
 
 
-def ensure_pipeline(project: Project, build: Build, edits: Edits) -> None:
+def ensure_pipeline(project: Project, build: Build, recorder: Recorder) -> None:
     """Create a step's delivery pipeline, or correct its profiles. Raise if it is another prefix's."""
     name = build.name
     path = pipeline_path(project, name)
@@ -98,18 +100,19 @@ def ensure_pipeline(project: Project, build: Build, edits: Edits) -> None:
         for stage in STAGES
     ]
     body = {"serialPipeline": {"stages": stages}}
-    label = f"delivery pipeline {name}"
+    resource = CloudResource(recorder, "delivery pipeline", name)
     current = project.find(PIPELINES, path)
     if not current:
         request = pipelines.create(
             parent=project.location_path, deliveryPipelineId=name, body=body | {"labels": LABELS}
         )
         create = partial(project.run_operation, request, name, CONFLICT)
-        edits.do(label, None, "created", lambda: project.retry_while_propagating(create))
+        resource.create(lambda: project.retry_while_propagating(create))
     elif not _belongs_to_prefix(project, current):
         raise InputError(
             f"The delivery pipeline {name} exists, but not for the prefix {project.prefix}. Rename the step."
         )
     elif [stage.get("profiles") for stage in _stages_of(current)] != [stage["profiles"] for stage in stages]:
         request = pipelines.patch(name=path, updateMask="serialPipeline", body=body)
-        edits.do(label, "present", "updated: profiles", partial(project.run_operation, request, name))
+        update = partial(project.run_operation, request, name)
+        resource.update(update, "present", "updated: profiles", desired=body)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.infralib.clouds.google.project import (
     LABELS,
@@ -17,6 +17,7 @@ from saltext_estate.infralib.clouds.google.project import (
     short_name,
 )
 from saltext_estate.infralib.clouds.polling import poll_for, still_running_error
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 log = logging.getLogger(__name__)
 
@@ -98,12 +99,12 @@ def put_job(project: Project, job: str, task: Resource) -> None:
     project.retry_while_propagating(lambda: retry_on_conflict(read_and_write))
 
 
-def ensure_job(project: Project, job: str, task: Resource, edits: Edits) -> None:
+def ensure_job(project: Project, job: str, task: Resource, recorder: Recorder) -> None:
     """Create a job, or replace its task if that differs or the job has failed to become ready."""
     write = partial(put_job, project, job, task)
     current = find_job(project, job)
     if not current:
-        edits.do(f"job {job}", None, "created", write)
+        CloudResource(recorder, "job", job).create(write, desired={"task": task})
         return
     current_settings = _managed_settings(task_of(current))
     desired_settings = _managed_settings(task)
@@ -114,7 +115,8 @@ def ensure_job(project: Project, job: str, task: Resource, edits: Edits) -> None
         differing = ["readiness"]
     log.debug("The Cloud Run job %s differs in: %s", job, ", ".join(differing) or "nothing")
     if differing:
-        edits.do(f"job {job}", "present", f"updated: {', '.join(differing)}", write)
+        summary = f"updated: {', '.join(differing)}"
+        CloudResource(recorder, "job", job).update(write, "present", summary, desired={"task": task})
 
 
 def _truncate_token(job: str, token: str) -> str:

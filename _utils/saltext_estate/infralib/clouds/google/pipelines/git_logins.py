@@ -5,12 +5,12 @@ from __future__ import annotations
 import threading
 from functools import partial
 
-from saltext_estate.core.config.secrets import MASK
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.google.client.api import ApiDisabledError
 from saltext_estate.infralib.clouds.google.project import Project
 from saltext_estate.infralib.clouds.google.storage import secret_manager
 from saltext_estate.infralib.clouds.pipelines import GitLogin
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 SECRET_STEM = "entigo-infralib-source-"
 PREFIX_LABEL = "infralib-prefix"  # names the creator, so that a login is found after no job refers to it
@@ -33,7 +33,7 @@ def secret_variables(login: GitLogin) -> dict[str, str]:
     }
 
 
-def ensure_stored(project: Project, login: GitLogin, edits: Edits) -> None:
+def ensure_stored(project: Project, login: GitLogin, recorder: Recorder) -> None:
     """Write those of a login's secrets that are missing or differ."""
     labels = {PREFIX_LABEL: project.prefix}
     with _store_lock:
@@ -46,4 +46,6 @@ def ensure_stored(project: Project, login: GitLogin, edits: Edits) -> None:
             if old_value != value:
                 write = partial(secret_manager.write, project.api, project.id, secret_id, value, labels)
                 write_with_retries = partial(project.retry_while_propagating, write)
-                edits.do(f"secret {secret_id}", old_value and MASK, MASK, write_with_retries)
+                CloudResource(recorder, "secret", secret_id).store_secret(
+                    write_with_retries, bool(old_value), value
+                )

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from functools import partial
 
 from saltext_estate.core.errors import EstateError, log_failure
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE
 from saltext_estate.infralib.clouds.google.client.api import NOT_FOUND
 from saltext_estate.infralib.clouds.google.identity import cicd_account, iam
 from saltext_estate.infralib.clouds.google.project import Project, Resource, short_name
 from saltext_estate.infralib.clouds.google.storage.secret_manager import SECRETS
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from . import agent, cloud_deploy, cloud_run, git_logins
 from .job_templates import STAGES
@@ -25,10 +26,10 @@ log = logging.getLogger(__name__)
 class Remover:
     """Deletes resources one by one. It collects ``errors`` and goes on, so that a run deletes all it can."""
 
-    def __init__(self, project: Project, edits: Edits) -> None:
+    def __init__(self, project: Project, recorder: Recorder) -> None:
         self._project = project
         self._api = project.api
-        self._edits = edits
+        self._recorder = recorder
         self.errors: list[str] = []
 
     @contextmanager
@@ -47,7 +48,7 @@ class Remover:
             self._project.run_operation if starts_operation else self._api.call_ignoring
         )
         with self._collect_errors():
-            self._edits.do(f"{kind} {name}", "present", None, partial(send, request, name, NOT_FOUND))
+            CloudResource(self._recorder, kind, name).delete(partial(send, request, name, NOT_FOUND))
 
     def _remove_secrets(self, should_delete: Callable[[str, Resource], bool]) -> None:
         """Delete each secret for whose id and labels ``should_delete`` returns True."""
@@ -93,9 +94,9 @@ class Remover:
 
     def _remove_account(self, email: str) -> None:
         with self._collect_errors():
-            iam.revoke_roles(self._project, email, self._edits)
+            iam.revoke_roles(self._project, email, self._recorder)
         with self._collect_errors():
-            iam.delete_account(self._project, email, self._edits)
+            iam.delete_account(self._project, email, self._recorder)
 
     def remove_pipelines(self) -> None:
         """Delete the schedules, delivery pipelines, jobs, git logins and targets, and the jobs' account."""
@@ -135,7 +136,7 @@ class Remover:
             return bool(password_id.fullmatch(secret_id)) and labels.get(TAG_KEY) == TAG_VALUE
 
         with self._collect_errors():
-            self._project.objects.remove_bucket(self._edits)
+            self._project.objects.remove_bucket(self._recorder)
         if not self.errors:
             with self._collect_errors():
                 self._remove_secrets(is_config_password)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.changes import Action
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.google.project import Project, short_name
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 _SERVICES = "serviceusage.v1.services"
 # The agent does not enable the last two itself: IAM comes with GKE, and Logging with the project.
@@ -21,7 +23,7 @@ _REQUIRED_APIS = (
 )
 
 
-def enable(project: Project, edits: Edits) -> None:
+def enable(project: Project, recorder: Recorder) -> None:
     """Enable those of the required APIs that are not enabled yet, all in one request."""
     api = project.api
     services = api.list_items(
@@ -30,9 +32,14 @@ def enable(project: Project, edits: Edits) -> None:
     enabled = {short_name(service["name"]) for service in services}
     required = [f"{name}.googleapis.com" for name in _REQUIRED_APIS]
     missing = [name for name in required if name not in enabled]
-    if missing and not edits.test:
+
+    def enable_missing() -> None:
         request = api.collection(_SERVICES).batchEnable(parent=project.path, body={"serviceIds": missing})
         project.run_operation(request, project.id)
         project.expect_propagation()
-    for name in missing:
-        edits.do(f"API {name}", None, "enabled")
+
+    changes = [
+        CloudResource(recorder, "API", name).describe(Action.UPDATE, None, "enabled") for name in missing
+    ]
+    if changes:
+        recorder.apply_all(changes, enable_missing)

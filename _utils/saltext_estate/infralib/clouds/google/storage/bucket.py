@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE, ApiError
 from saltext_estate.infralib.clouds.google.client.api import CONFLICT, FORBIDDEN, Api
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 _BUCKETS = "storage.v1.buckets"
 _VERSIONING = {"versioning": {"enabled": True}}
@@ -78,7 +79,7 @@ class Bucket:
         self._api.call_ignoring(self._api.collection(_BUCKETS).delete(bucket=self.name), self._url)
         self._is_known_to_exist = False
 
-    def ensure(self, edits: Edits) -> None:
+    def ensure(self, recorder: Recorder) -> None:
         """
         Create the bucket, or turn its versioning back on.
 
@@ -86,8 +87,9 @@ class Bucket:
         versioning.
         """
         description = self._describe()
+        bucket = CloudResource(recorder, "bucket", self.name, self._url)
         if not description:
-            edits.do(self._url, None, "created", self._create)
+            bucket.create(self._create)
         elif not description.get("versioning", {}).get("enabled"):
             request = self._api.collection(_BUCKETS).patch(bucket=self.name, body=_VERSIONING)
-            edits.do(f"{self._url} versioning", None, "enabled", lambda: self._api.call(request, self._url))
+            bucket.update(lambda: self._api.call(request, self._url), None, "enabled", "versioning")

@@ -10,10 +10,11 @@ from typing import Any
 from googleapiclient.http import MediaIoBaseUpload
 
 from saltext_estate.core.errors import EstateError, log_failure
-from saltext_estate.core.plan.edits import Edits
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds import ABSENT, StoredObject, WriteConflictError
 from saltext_estate.infralib.clouds.common import ApiError, object_age
 from saltext_estate.infralib.clouds.google.client.api import CONFLICT, NOT_FOUND, PRECONDITION_FAILED, Api
+from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from .bucket import Bucket
 
@@ -145,13 +146,10 @@ class ObjectStore:
             log.debug("Emptying %s again, since objects were written meanwhile", self._url(""))
             versions = self._list_versions()
 
-    def remove_bucket(self, edits: Edits) -> None:
+    def remove_bucket(self, recorder: Recorder) -> None:
         """Delete the bucket with every version of every object."""
         if self._bucket.exists():
             versions = self._list_versions()
-            edits.do(
-                f"gs://{self.bucket}",
-                f"{len(versions)} object versions",
-                None,
-                lambda: self._empty_and_delete_bucket(versions),
+            CloudResource(recorder, "bucket", self.bucket, f"gs://{self.bucket}").delete(
+                lambda: self._empty_and_delete_bucket(versions), f"{len(versions)} object versions"
             )

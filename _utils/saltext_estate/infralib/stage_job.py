@@ -1,0 +1,124 @@
+"""A minion's side of an ``estate`` stage: runs one account and sets its schedule, with a typed result."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from saltext_estate.core.errors import EstateError, describe_os_error
+from saltext_estate.core.plan.changes import Change
+from saltext_estate.core.plan.recorder import run_unit
+from saltext_estate.core.plan.result import Result
+from saltext_estate.core.providers.formula import FormulaRun
+from saltext_estate.core.providers.minion import Minion
+from saltext_estate.core.redaction import Redactor
+from saltext_estate.infralib.backend import pending_plans
+from saltext_estate.infralib.engine import step_recorder
+from saltext_estate.infralib.engine.plan_apply import Engine
+from saltext_estate.infralib.engine.reports import StepResult
+
+from . import pillar, salt_calls
+from .account import Account
+from .provider import SCHEDULE_SLS
+
+_APPROVED_LATER = "estate.apply will save its plan, and give the id to approve."
+
+
+def run_account(minion: Minion, name: str | None, dry_run: bool, event_tag: str | None) -> Result:
+    """Do an ``infralib.run`` of one account, and unless that fails, set its update schedule."""
+    account = Account(
+        minion.pillar, name, minion.opts, minion.functions, minion.opts.get("saltenv") or "base"
+    )
+    result = _mask(_run_steps(account, dry_run, event_tag), account.redactor)
+    if name:
+        result = result.under(name)
+    if result.status == "failed":
+        return result
+    return Result.combine([result, _set_schedule(minion, account, dry_run)])
+
+
+def _set_schedule(minion: Minion, account: Account, dry_run: bool) -> Result:
+    other_ids = [
+        f"infralib-{name}-update" for name in pillar.list_accounts(minion.pillar) if name != account.name
+    ]
+    formula = FormulaRun(minion.functions, pillar.KEY, account.scope, SCHEDULE_SLS, exclude_ids=other_ids)
+    return run_unit(formula.run, dry_run)
+
+
+def _run_steps(account: Account, dry_run: bool, event_tag: str | None) -> Result:
+    """Return the unmasked result for the backend and the steps. After an error, it has what was done."""
+    engine = None
+    results = []
+    try:
+        engine = Engine(account, dry_run, salt_calls.make_progress_callback(account, event_tag))
+        engine.converge("run", ())
+        waiting_ids = _find_waiting_plans(engine)
+    except (EstateError, OSError) as error:
+        account.log_masked_failure(error)
+        results.append(
+            error.to_result() if isinstance(error, EstateError) else Result.failure(describe_os_error(error))
+        )
+        waiting_ids = {}
+    if engine:
+        results.append(Result(changes=engine.backend_recorder.changes).under("backend"))
+        results += [
+            _convert_step(account, step.name, engine.results[step.name], dry_run, waiting_ids.get(step.name))
+            for step in account.definition.config.steps
+            if step.name in engine.results
+        ]
+    result = Result.combine([Result(warnings=account.warnings), *results])
+    if engine and result.changes:
+        # A plan keeps fingerprints only with changes, and a deferred step may have none of its own.
+        fingerprints = dict(result.changes[0].fingerprints)
+        for step_result in engine.results.values():
+            fingerprints |= step_result.input_fingerprints
+        result.changes[0] = dataclasses.replace(result.changes[0], fingerprints=fingerprints)
+    return result
+
+
+def _find_waiting_plans(engine: Engine) -> dict[str, str]:
+    """Return the id of the stored plan of each step. One that ``update`` has left is another plan."""
+    if not any(result.needs for result in engine.results.values()):
+        return {}
+    plans = pending_plans.list_awaiting_approval(engine.account.cloud)
+    return {plan.step: plan_id for plan_id, plan in plans.items() if plan.command == "run"}
+
+
+def _convert_step(
+    account: Account, name: str, step: StepResult, dry_run: bool, waiting_id: str | None
+) -> Result:
+    """Return a step's result in the common form. ``waiting_id`` is that of a plan from an earlier run."""
+    result = Result(changes=step.resource_changes, unplanned=step.unplanned).under(name)
+    message = f"{name}: {step.comment}"
+    if step.deferral:
+        result.deferred.append(step_recorder.defer_step(account, name, step.deferral))
+    if step.status == "failed":
+        result.status = "failed"
+        result.comment = message
+    elif step.approval or step.needs:
+        plan_id = step.approval or waiting_id
+        advice = f"To approve: salt-run infralib.approve {plan_id}" if plan_id else _APPROVED_LATER
+        label = f"{account.name}: {name}" if account.name else name
+        result.approvals[plan_id or label] = f"{step.comment}\n{advice}"
+        result.status = "ok" if dry_run else "pending"
+    elif step.comment and not (step.changes or step.deferral):
+        result.warnings.append(message)
+    return result
+
+
+def _mask(result: Result, redactor: Redactor) -> Result:
+    """Return the result without the account's secrets in any text."""
+    mask = redactor.mask_known_secrets
+
+    def mask_change(change: Change) -> Change:
+        return dataclasses.replace(
+            change, attributes=mask(change.attributes), path=tuple(map(mask, change.path))
+        )
+
+    return dataclasses.replace(
+        result,
+        comment=mask(result.comment),
+        changes=list(map(mask_change, result.changes)),
+        warnings=mask(result.warnings),
+        unplanned=list(map(mask_change, result.unplanned)),
+        approvals={name: mask(reason) for name, reason in result.approvals.items()},
+    )
