@@ -7,15 +7,14 @@ Except in ``written``, ``name`` is only a label.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.output.results import Outcome, build_outcome, state_return
+    from saltext_estate.core.output.results import state_return
     from saltext_estate.deployd import formula
-    from saltext_estate.deployd.agent import identity, service
+    from saltext_estate.deployd.agent import identity
     from saltext_estate.deployd.host import Host
 
 __env__: str
@@ -31,10 +30,10 @@ def __virtual__() -> str | tuple[bool, str]:
     return _imports.virtual()
 
 
-def _run_state(name: str, step: Callable[[Host, bool], Outcome]) -> dict[str, Any]:
+def _run_state(name: str, step: formula.Step) -> dict[str, Any]:
     host = Host.for_job(__pillar__.value(), __opts__, __salt__.value(), __env__)
     test = bool(__opts__["test"])
-    return state_return(name, test, lambda: step(host, test))
+    return state_return(name, test, lambda: formula.run_state(host, step, test))
 
 
 def enrolled(name: str) -> dict[str, Any]:
@@ -46,7 +45,7 @@ def enrolled(name: str) -> dict[str, Any]:
         deployd-enrolled:
           deployd.enrolled: []
     """
-    return _run_state(name, lambda host, test: formula.check_enrolled(host))
+    return _run_state(name, formula.check_enrolled)
 
 
 def installed(name: str) -> dict[str, Any]:
@@ -71,7 +70,7 @@ def written(name: str) -> dict[str, Any]:
           deployd.written:
             - name: config
     """
-    return _run_state(name, lambda host, test: formula.write_file(host, name, test))
+    return _run_state(name, lambda host, recorder: formula.write_file(host, name, recorder))
 
 
 def recorded(name: str) -> dict[str, Any]:
@@ -109,7 +108,7 @@ def identity_readable(name: str) -> dict[str, Any]:
         deployd-acl:
           deployd.identity_readable: []
     """
-    return _run_state(name, lambda host, test: identity.allow_reading(host.effective_config, test))
+    return _run_state(name, lambda host, recorder: identity.allow_reading(host.effective_config, recorder))
 
 
 def identity_revoked(name: str) -> dict[str, Any]:
@@ -121,7 +120,7 @@ def identity_revoked(name: str) -> dict[str, Any]:
         deployd-acl-removed:
           deployd.identity_revoked: []
     """
-    return _run_state(name, lambda host, test: identity.revoke_reading(host.effective_config, test))
+    return _run_state(name, lambda host, recorder: identity.revoke_reading(host.effective_config, recorder))
 
 
 def granted(name: str) -> dict[str, Any]:
@@ -138,7 +137,7 @@ def granted(name: str) -> dict[str, Any]:
 
 def ticked(name: str) -> dict[str, Any]:
     """
-    Run a tick if a watched state has changed, and otherwise do nothing.
+    Run a tick if a watched state has changed, or if an earlier run was interrupted before its tick.
 
     .. code-block:: yaml
 
@@ -147,7 +146,7 @@ def ticked(name: str) -> dict[str, Any]:
             - watch:
               - deployd: deployd-grant
     """
-    return _run_state(name, lambda host, test: build_outcome("Nothing has changed, so no tick is needed."))
+    return _run_state(name, lambda host, recorder: formula.tick_if_due(host, recorder, __running__))
 
 
 def healthy(name: str) -> dict[str, Any]:
@@ -159,13 +158,7 @@ def healthy(name: str) -> dict[str, Any]:
         deployd-health:
           deployd.healthy: []
     """
-
-    def check(host: Host, test: bool) -> Outcome:
-        if test and any(state["changes"] for tag, state in __running__.items() if tag.startswith("deployd_")):
-            return build_outcome("Would be checked after the changes.")
-        return build_outcome(service.check_health(host.effective_config))
-
-    return _run_state(name, check)
+    return _run_state(name, lambda host, recorder: formula.check_health(host, recorder, __running__))
 
 
 def mod_watch(name: str, sfun: str, **kwargs: Any) -> dict[str, Any]:

@@ -17,11 +17,12 @@ from estate_lab.site import write_yaml
 from estate_lab.systems import deployd as deployd_lab
 from estate_lab.web import CertificateAuthority
 from saltext_estate.core.host import commands
+from saltext_estate.core.plan.changes import Action, Address, Change
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves import wave_run
 from saltext_estate.core.waves.config import Waves
-from saltext_estate.core.waves.wave_run import HostResult, HostSurvey
 
 
 def _write_ansible_inventory(fleet: deployd_lab.Fleet, folder: Path, ca_pem: str) -> None:
@@ -84,15 +85,17 @@ class _NoOpExecutor:
     def __init__(self, jobs: salt_jobs.JobClient) -> None:
         self._jobs = jobs
 
-    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, HostSurvey]:
-        return dict.fromkeys(hosts, HostSurvey("", {"due": True}))
+    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
+        return {host: Result(changes=[Change(Address("bench", host), Action.UPDATE, {})]) for host in hosts}
 
-    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, HostResult]:
+    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
         replies = self._jobs.run(hosts, "test.arg_clean", deadline)
-        return {host: HostResult(not reply.error) for host, reply in replies.items()}
+        return {
+            host: Result.failure(reply.error) if reply.error else Result() for host, reply in replies.items()
+        }
 
-    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, HostResult]:
-        return dict.fromkeys(hosts, HostResult(True))
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Result]:
+        return dict.fromkeys(hosts, Result())
 
 
 def _measure_wave_overhead(fleet: deployd_lab.Fleet) -> None:

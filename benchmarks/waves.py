@@ -7,24 +7,31 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import interleaved_medians_ms, report
+from saltext_estate.core.plan.changes import Action, Address, Change, describe_change
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves.config import Waves
-from saltext_estate.core.waves.wave_run import HostResult, HostSurvey, WaveRun
+from saltext_estate.core.waves.wave_run import WaveRun
 
-_CHANGES = {"package": {"old": "1", "new": "2"}}
+
+def _upgrade(host: str) -> Result:
+    change = Change(
+        Address("bench", host, "package", "agent"), Action.UPDATE, {"": describe_change("1", "2")}
+    )
+    return Result(changes=[change], goal="2")
 
 
 class _InstantExecutor:
     """A wave executor whose hosts all need a change, take it at once and are then healthy."""
 
-    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, HostSurvey]:
-        return dict.fromkeys(hosts, HostSurvey("2", _CHANGES))
+    def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
+        return {host: _upgrade(host) for host in hosts}
 
-    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, HostResult]:
-        return dict.fromkeys(hosts, HostResult(True, "", _CHANGES))
+    def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
+        return {host: _upgrade(host) for host in hosts}
 
-    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, HostResult]:
-        return dict.fromkeys(hosts, HostResult(True, "healthy"))
+    def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Result]:
+        return dict.fromkeys(hosts, Result("healthy"))
 
 
 def _simulate_rollout(folder: Path, host_count: int) -> None:

@@ -20,7 +20,9 @@ from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io, systemd
+from saltext_estate.core.plan import fingerprints
 from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.redaction import Redactor
 from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
 
@@ -28,6 +30,7 @@ from . import pillar
 from .agent import identity, service
 from .agent_files import managed, rendering
 from .baseline import Baseline
+from .changes import SYSTEM
 from .config import AgentSettings, DeploydConfig
 from .package import dpkg
 from .package.download import PackageCache
@@ -83,6 +86,10 @@ class Host:
         saltenv = saltenv or opts.get("saltenv") or "base"
         return cls(pillar_data, opts["id"], Path(opts["cachedir"]), salt_functions, saltenv, opts=opts)
 
+    def new_recorder(self, dry_run: bool) -> Recorder:
+        """Return a recorder for this host's changes."""
+        return Recorder(SYSTEM, self.id, dry_run)
+
     def resolve_sdb(self, address: str) -> Any:
         """Return the value at an ``sdb://`` address."""
         return self.salt_functions["sdb.get"](address)
@@ -104,13 +111,25 @@ class Host:
 
     @cached_property
     def goal(self) -> str:
-        """The version and a digest of the settings and template, which identify what a rollout installs."""
+        """
+        The version and a digest of the settings and template, which identify what a rollout installs.
+
+        The settings may hold secrets and the digest has no key, so it must not be in a job unless sealed.
+        """
         template = self.declared_config.config_template
         digest_input = [
             self.declared_config.model_dump(exclude=_KEYS_OUTSIDE_GOAL, exclude_defaults=True),
             template and self.salt_functions["cp.hash_file"](template, self.saltenv),
         ]
         digest = hashing.sha256_of_json(digest_input, sort_keys=False)
+        return f"{self.declared_config.version}@{digest[:16]}"
+
+    @cached_property
+    def keyed_goal(self) -> str:
+        """What stands for ``goal`` in jobs. Only this host can compute it."""
+        digest = fingerprints.keyed_digest(
+            fingerprints.load_or_create_key(self.cachedir), ["goal", self.goal]
+        )
         return f"{self.declared_config.version}@{digest[:16]}"
 
     @property

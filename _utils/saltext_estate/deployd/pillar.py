@@ -16,6 +16,7 @@ from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
 
 from .config import POD_PORT, AgentSettings, DeploydConfig, Rollout
 from .package import download
+from .provider import DeploydProvider
 
 PORT_HINT = f"{POD_PORT} is the port inside tenancy's pod, while OpenZiti intercepts 443."
 
@@ -36,16 +37,9 @@ def _raw_settings(pillar: Pillar) -> Any:
     }
 
 
-def applies(pillar: Pillar) -> bool:
-    """Return whether this pillar declares an agent. The master's, with only ``rollout``, does not."""
-    settings = pillar.get("deployd")
-    has_only_rollout = isinstance(settings, Mapping) and set(settings) == {"rollout"}
-    return "deployd" in pillar and not has_only_rollout
-
-
 def check(pillar: Pillar, diagnostics: Diagnostics, resolve_sdb: secrets.Resolver) -> None:
     """Add every error and warning of pillar ``deployd`` to ``diagnostics``."""
-    if applies(pillar):
+    if DeploydProvider().applies(pillar):
         _parse(pillar, diagnostics, resolve_sdb)
     elif "deployd" in pillar:
         validation.load(Rollout, pillar["deployd"]["rollout"], "deployd:rollout", diagnostics, None)
@@ -98,7 +92,7 @@ def load_agent_settings(pillar: Pillar) -> AgentSettings:
 
 
 def _require_agent(pillar: Pillar) -> None:
-    if not applies(require_rendered(pillar, "deployd")):
+    if not DeploydProvider().applies(require_rendered(pillar, "deployd")):
         raise InputError("This minion's pillar has no deployd settings.")
 
 

@@ -9,7 +9,8 @@ from typing import Literal
 
 from saltext_estate.core.host import commands
 
-Fault = Literal["", "tick", "status", "install"]  # the step that fails, if any
+# The step that fails, if any. With "scripts" none does: the install edits config.yaml and starts the proxy.
+Fault = Literal["", "tick", "status", "install", "scripts"]
 
 _TICK_UNIT = """\
 [Service]
@@ -43,6 +44,11 @@ _POSTINST = """\
 getent passwd monky-deployd >/dev/null || useradd --system --user-group monky-deployd
 install -d -m 770 -g monky-deployd /etc/monky-deployd
 """
+_POSTINST_ENDINGS = {
+    "install": "exit 1\n",
+    "scripts": "echo 'packaged: true' >>/etc/monky-deployd/config.yaml\n"
+    "systemctl daemon-reload\nsystemctl start monky-deployd-proxy\n",
+}
 
 
 def build(version: str, fault: Fault = "", name: str = "monky-deployd") -> bytes:
@@ -53,7 +59,7 @@ def build(version: str, fault: Fault = "", name: str = "monky-deployd") -> bytes
     )
     texts_by_path = {
         "DEBIAN/control": control,
-        "DEBIAN/postinst": _POSTINST + "exit 1\n" * (fault == "install"),
+        "DEBIAN/postinst": _POSTINST + _POSTINST_ENDINGS.get(fault, ""),
         "usr/bin/monky-deployd": f"#!/usr/bin/python3\n{Path(__file__).with_name('agent.py').read_text()}",
         "usr/share/monky-deployd/build.json": json.dumps({"version": version, "fault": fault}),
         "lib/systemd/system/monky-deployd.service": _TICK_UNIT,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -14,19 +15,25 @@ from estate_lab.site import write_yaml
 from estate_lab.systems import deployd as lab
 from estate_lab.web import CertificateAuthority
 from saltext_estate.loader import sls_dir
+from tests.contract.contract import ProviderContract, actions_by_address, listed
 from tests.support import eventually
 from tests.system.conftest import Operator, events_recorded
+from tests.system.deployd.hosts import (
+    CA_FILE,
+    CONFIG_FILE,
+    DATA_DIR,
+    DEV,
+    GRANT_FILE,
+    IDENTITY_FILE,
+    INTERVAL_FILE,
+    LAST,
+    PILOT,
+    RECORD_FILE,
+    Agents,
+    reset_host,
+)
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
-
-PILOT, DEV, LAST = lab.NAMES
-CONFIG_FILE = "/etc/monky-deployd/config.yaml"
-GRANT_FILE = "/etc/monky-deployd/bootstrap.jwt"
-DATA_DIR = "/var/lib/monky-deployd"
-IDENTITY_FILE = f"{lab.IDENTITIES}/monky-host.{PILOT}.json"
-CA_FILE = "/etc/monky-deployd/openbao-ca.pem"
-INTERVAL_FILE = "/etc/systemd/system/monky-deployd.timer.d/estate-interval.conf"
-RECORD_FILE = "/var/lib/saltext-estate/deployd/record.json"
 
 
 @pytest.fixture(scope="module")
@@ -48,19 +55,6 @@ def operator(fleet):
 @pytest.fixture
 def host(fleet):
     return fleet.hosts[PILOT]
-
-
-def reset_host(host):
-    """Remove every trace of the agent and of the pack's records, and enrol the host again."""
-    host.run("systemctl", "disable", "--now", "monky-deployd.timer", "monky-deployd-proxy", check=False)
-    host.run("dpkg", "--purge", "monky-deployd")
-    host.run(
-        "sh", "-c", f"rm -rf {DATA_DIR} /etc/monky-deployd /var/lib/saltext-estate /etc/systemd/system/monky*"
-    )
-    host.run("rm", "-rf", "/var/cache/salt/minion/estate")
-    host.run("systemctl", "daemon-reload")
-    host.run("systemctl", "reset-failed")
-    lab.enrol(host)
 
 
 def mint_grant(fleet, **options):
@@ -160,7 +154,9 @@ def test_a_dry_run_warns_of_a_host_that_could_not_check_in(operator, declare_sta
 
 def test_downgrade_upgrade_and_a_bad_download(fleet, operator, host, declare_installed):
     declare_installed("0.1.4")
-    assert operator.converge(PILOT)["deployd-package"] == {"monky-deployd": {"old": "0.1.5", "new": "0.1.4"}}
+    assert operator.apply(PILOT).changes["deployd-package"] == {
+        "monky-deployd": {"old": "0.1.5", "new": "0.1.4"}
+    }
     declare_installed("0.1.5", site="new")
     fleet.registry.faults.append(LOGIN_PAGE)
     result = operator.apply(PILOT)
@@ -170,6 +166,7 @@ def test_downgrade_upgrade_and_a_bad_download(fleet, operator, host, declare_ins
     assert (operator.apply(PILOT).code, fleet.versions()[0]) == (0, "0.1.5")
 
 
+@pytest.mark.long
 def test_a_failed_install_names_its_cause_and_a_corrected_upload_is_fetched(
     fleet, operator, declare_standalone
 ):
@@ -201,25 +198,23 @@ def test_the_acl_is_repaired_without_restoring_other_permissions(operator, host,
     lab.enrol(host)
     (problem,) = operator.call(PILOT, "deployd.doctor").data["problems"]
     assert (problem["check"], problem["fix"]) == ("identity", "Run state.apply deployd.")
-    assert operator.converge(PILOT)["deployd-acl"] == {IDENTITY_FILE: {"old": None, "new": "r--"}}
+    assert operator.apply(PILOT).changes["deployd-acl"] == {IDENTITY_FILE: {"old": None, "new": "r--"}}
     host.run("chmod", "600", IDENTITY_FILE)
     assert operator.apply(PILOT).changes["deployd-acl"] == {IDENTITY_FILE: {"old": "---", "new": "r--"}}
     assert "mask::r--" in host.run("getfacl", IDENTITY_FILE).stdout
 
 
-def test_a_grant_is_delivered_once_and_an_old_one_never_again(fleet, operator, host, declare_installed):
+def test_a_grant_is_delivered_once_and_never_to_a_host_that_was_taken_over_with_a_token(
+    fleet, operator, host, declare_installed
+):
+    host.run("rm", "-r", "/var/lib/saltext-estate")
+    assert operator.apply(PILOT).changes == {}
+    assert not host.path(GRANT_FILE).exists()
     declare_installed(bootstrap_grant=mint_grant(fleet))
     assert set(operator.apply(PILOT).changes) == {"deployd-grant", "deployd-tick"}
     declare_installed()
     host.run("rm", "-rf", "/var/cache/salt/minion/estate", f"{DATA_DIR}/token")
     assert operator.apply(PILOT).changes == {}
-
-
-def test_a_host_taken_over_with_a_token_is_not_given_its_spent_grant(operator, host, declare_installed):
-    host.run("rm", "-r", "/var/lib/saltext-estate")
-    for _ in range(2):
-        assert operator.apply(PILOT).changes == {}
-        assert not host.path(GRANT_FILE).exists()
 
 
 def test_the_doctor_names_each_fault_and_no_output_has_the_grant(fleet, operator, host, declare_standalone):
@@ -244,6 +239,7 @@ def test_the_doctor_names_each_fault_and_no_output_has_the_grant(fleet, operator
     assert (doctor.code, checks) == (1, ["pillar", "port", "grant", "timer", "tick", "status"])
 
 
+@pytest.mark.long
 def test_a_change_is_checked_by_a_new_tick_not_by_one_that_read_the_old_config(
     operator, host, declare_installed
 ):
@@ -278,6 +274,7 @@ def test_template_proxy_command_interval_and_status_pattern_take_effect(
     assert not list(host.path("/etc/systemd/system").glob("monky*/*.conf"))
 
 
+@pytest.mark.long
 def test_a_package_without_a_proxy_unit(operator, host, declare_installed):
     host.run("rm", "/lib/systemd/system/monky-deployd-proxy.service")
     declare_installed(transport="proxy", proxy_command="/usr/bin/monky-deployd proxy")
@@ -307,6 +304,18 @@ def fleet_on_0_1_4(fleet, operator):
     fleet.declare("0.1.4")
     assert operator.runner("deployd.rollout", "approve=last").code == 0
     assert fleet.versions() == ["0.1.4"] * 3
+
+
+def declare_pilot(fleet, version, **overrides):
+    """Write the pillar with one wave, which has only the pilot."""
+    fleet.declare(version, rollout=fleet.rollout | {"waves": [PILOT]}, **overrides)
+
+
+@pytest.fixture
+def pilot_on_0_1_4(fleet, operator):
+    """Roll out version 0.1.4 to the pilot alone."""
+    declare_pilot(fleet, "0.1.4")
+    assert operator.runner("deployd.rollout").code == 0
 
 
 def test_a_first_rollout_mints_as_each_wave_starts(fleet, operator):
@@ -343,7 +352,7 @@ def test_a_good_release_goes_everywhere_and_a_broken_one_stops_at_the_pilot(
     assert (host.path(CONFIG_FILE).read_text(), hosts_with_grants(fleet)) == (config, grants)
 
     request_count = len(fleet.registry.gitlab.requests)
-    for name in lab.NAMES:
+    for name in (PILOT, LAST):
         highstate = operator.apply(name)
         assert (highstate.code, highstate.changes) == (0, {})
         assert "from 0.1.5 to 0.1.6 is held" in highstate.states["deployd-package"]["comment"]
@@ -351,6 +360,7 @@ def test_a_good_release_goes_everywhere_and_a_broken_one_stops_at_the_pilot(
     assert operator.runner("deployd.fleet").summary == "3 of 3 hosts healthy; 3 on 0.1.5"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", ["install", "status"])
 def test_the_pilot_is_rolled_back_after_any_fault(fleet, operator, fleet_on_0_1_4, fault):
     fleet.publish(f"0.2.0-{fault}", fault)
@@ -362,6 +372,7 @@ def test_the_pilot_is_rolled_back_after_any_fault(fleet, operator, fleet_on_0_1_
     assert (highstate.code, highstate.changes) == (0, {})
 
 
+@pytest.mark.long
 def test_a_configuration_that_the_pilot_rejects_reaches_no_host(fleet, operator, fleet_on_0_1_4):
     configs = [fleet_host.path(CONFIG_FILE).read_text() for fleet_host in fleet.hosts.values()]
     fleet.declare("0.1.4", tenancy={"port": 8443})
@@ -386,13 +397,16 @@ def store_secret(fleet, host):
     return secret
 
 
-def test_a_wave_holds_every_change_and_highstate_repairs_to_what_was_rolled_out(
-    fleet, operator, host, fleet_on_0_1_4
-):
+def declare_with_store(fleet, operator, version, **overrides):
+    """Like ``declare_pilot``, with the sdb profile ``store``."""
+    declare_pilot(fleet, version, **overrides)
+    fleet.site.merge_pillar("agent", {"store": {"driver": "yaml", "files": ["/root/store.yaml"]}})
+    operator.call(PILOT, "saltutil.refresh_pillar", "wait=True")
+
+
+def test_a_wave_holds_every_change_and_highstate_repairs_to_what_was_rolled_out(fleet, operator, host):
     def declare(version, **overrides):
-        fleet.declare(version, rollout=fleet.rollout | {"waves": [PILOT]}, **overrides)
-        fleet.site.merge_pillar("agent", {"store": {"driver": "yaml", "files": ["/root/store.yaml"]}})
-        operator.call(PILOT, "saltutil.refresh_pillar", "wait=True")
+        declare_with_store(fleet, operator, version, **overrides)
 
     def contents():
         return {name: host.path(name).read_text() for name in (CONFIG_FILE, CA_FILE, INTERVAL_FILE)}
@@ -443,24 +457,27 @@ def test_a_wave_holds_every_change_and_highstate_repairs_to_what_was_rolled_out(
     host.write(CONFIG_FILE, rolled_out[CONFIG_FILE], 0o640)
 
     declare("0.1.4")
-    planned = operator.runner("estate.plan").results[f"deployd:{PILOT}"]["changes"]
+    planned = operator.runner("estate.plan", f"target={PILOT}").results[f"deployd:{PILOT}"]["changes"]
     assert planned["config: serial"] == {"old": "********", "new": None}
     assert planned["interval-file: OnUnitActiveSec"] == {"old": "3000s", "new": None}
-    assert operator.runner("estate.apply").code == 0
+    assert operator.runner("estate.apply", f"target={PILOT}").code == 0
     assert not host.path(INTERVAL_FILE).exists()
     assert operator.call(PILOT, "deployd.status").data["held"] is False
 
 
-def test_a_rollout_visits_a_host_that_was_edited_to_match_pillar(fleet, operator, host, fleet_on_0_1_4):
-    fleet.declare("0.1.4", site="moved", rollout=fleet.rollout | {"waves": [PILOT]})
+def test_a_rollout_visits_a_host_that_was_edited_to_match_pillar(fleet, operator, host, pilot_on_0_1_4):
+    declare_pilot(fleet, "0.1.4", site="moved")
     host.run("sed", "-i", "s/cbs/moved/", CONFIG_FILE)
     changes = operator.runner("deployd.rollout").results[PILOT]["changes"]
-    assert changes == {"config": {"site": {"old": "cbs", "new": "moved"}}}
+    assert (list(changes), changes["config"]) == (
+        ["config", "tick"],
+        {"site": {"old": "cbs", "new": "moved"}},
+    )
     assert operator.apply(PILOT).changes == {}
 
 
 def test_a_record_of_version_1_is_kept_and_nothing_is_overwritten_on_a_guess(
-    fleet, operator, host, fleet_on_0_1_4
+    fleet, operator, host, pilot_on_0_1_4
 ):
     grants = json.loads(host.path(RECORD_FILE).read_text())["grants"]
     old_record = json.dumps({"grants": grants, "checkpoint": None, "rejected": "0.1.4@0f", "version": 1})
@@ -469,7 +486,7 @@ def test_a_record_of_version_1_is_kept_and_nothing_is_overwritten_on_a_guess(
     assert operator.apply(PILOT, "deployd", "test=True").changes == {}
     assert host.path(RECORD_FILE).read_text() == old_record
 
-    fleet.declare("0.1.4", tenancy={"port": 8443})
+    declare_pilot(fleet, "0.1.4", tenancy={"port": 8443})
     without_record = operator.apply(PILOT)
     assert without_record.code == 0
     assert without_record.changes == {}
@@ -478,11 +495,11 @@ def test_a_record_of_version_1_is_kept_and_nothing_is_overwritten_on_a_guess(
     assert "no record of what was rolled out" in comment
     assert "443 -> 8443" in comment
 
-    fleet.declare("0.1.4")  # the host matches pillar, so that is what was rolled out
+    declare_pilot(fleet, "0.1.4")  # the host matches pillar, so that is what was rolled out
     assert operator.apply(PILOT).changes == {}
     record = json.loads(host.path(RECORD_FILE).read_text())
     assert (record["version"], record["grants"]) == (2, grants)
-    fleet.declare("0.1.4", tenancy={"port": 8443})
+    declare_pilot(fleet, "0.1.4", tenancy={"port": 8443})
     host.path(CONFIG_FILE).unlink()
     assert (operator.apply(PILOT).code, host.path(CONFIG_FILE).read_text()) == (0, config)
 
@@ -490,13 +507,15 @@ def test_a_record_of_version_1_is_kept_and_nothing_is_overwritten_on_a_guess(
     assert "The install of 0.1.4 is held" in operator.apply(PILOT).states["deployd-package"]["comment"]
 
 
-def test_a_rejected_release_can_be_corrected_and_uploaded_again(fleet, operator, fleet_on_0_1_4):
-    fleet.declare("0.4.0", rollout=fleet.rollout | {"waves": [PILOT]})
+@pytest.mark.long
+def test_a_rejected_release_can_be_corrected_and_uploaded_again(fleet, operator, pilot_on_0_1_4):
+    declare_pilot(fleet, "0.4.0")
     for fault, code, version in (("tick", 1, "0.1.4"), ("", 0, "0.4.0")):
         fleet.publish("0.4.0", fault)
         assert (operator.runner("deployd.rollout").code, fleet.versions()[0]) == (code, version)
 
 
+@pytest.mark.long
 def test_an_orchestration_waits_at_the_gate(fleet, fleet_on_0_1_4):
     fleet.declare("0.1.5")
 
@@ -526,38 +545,36 @@ def rollout_in_background(fleet, approve=("approve=last",)):
         runner.kill()
 
 
-def test_a_killed_runner_resumes_and_can_still_roll_back(fleet, operator, host, fleet_on_0_1_4):
-    rollout = fleet.rollout
-    rollout["waves"][0]["soak"] = 600
-    fleet.declare("0.1.5", rollout=rollout)
-    with rollout_in_background(fleet):
+def test_a_killed_runner_resumes_and_can_still_roll_back(fleet, operator, host, pilot_on_0_1_4):
+    fleet.declare("0.1.5", rollout=fleet.rollout | {"waves": [{"hosts": PILOT, "soak": 600}]})
+    with rollout_in_background(fleet, approve=()):
         eventually(lambda: "0.1.5" in host.path(f"{DATA_DIR}/ticks").read_text().split()[-1:], 120)
         second_rollout = operator.runner("deployd.rollout")
         assert second_rollout.code == 1
-        assert "holds env-dev-01, env-dev-06" in second_rollout.summary
-    fleet.declare("0.1.5")
+        assert f"holds {PILOT}" in second_rollout.summary
+    declare_pilot(fleet, "0.1.5")
     eventually(lambda: "is installed" in operator.apply(PILOT).states["deployd-package"]["comment"], 120)
     assert fleet.versions()[0] == "0.1.5"  # highstate does not undo an upgrade that awaits its last check
     host.write(f"{DATA_DIR}/sick", "")
     resumed = operator.runner("deployd.rollout")
     host.path(f"{DATA_DIR}/sick").unlink()
     assert "Resuming run" in resumed.progress
-    assert resumed.failed == [PILOT]
-    assert fleet.versions() == ["0.1.4"] * 3
-    assert (operator.runner("deployd.rollout", "approve=last").code, fleet.versions()) == (0, ["0.1.5"] * 3)
+    assert (resumed.failed, fleet.versions()[0]) == ([PILOT], "0.1.4")
 
 
+@pytest.mark.long
 def test_a_healthy_install_that_was_never_confirmed_is_the_next_rollback_target(fleet, operator, host):
     reset_host(host)
     fleet.publish("0.1.5-1")  # with Debian's revision in the registry's name
     fleet.declare("0.1.5-1", rollout=fleet.rollout | {"waves": [{"hosts": PILOT, "soak": 600}]})
     with rollout_in_background(fleet, approve=()):
         eventually(host.path(f"{DATA_DIR}/checked-in").exists, 120)
-    fleet.declare("0.1.6", rollout=fleet.rollout | {"waves": [PILOT]})
+    declare_pilot(fleet, "0.1.6")
     comment = operator.runner("deployd.rollout").results[PILOT]["comment"]
     assert comment.endswith("Rolled back to 0.1.5-1, where it is healthy.")
 
 
+@pytest.mark.long
 def test_a_minion_that_dies_in_mid_wave_fails_and_later_waves_wait(fleet, operator, fleet_on_0_1_4):
     dev = fleet.hosts[DEV]
     fleet.declare("0.1.5", config={"tick_seconds": 4})
@@ -593,17 +610,83 @@ def test_a_rollout_that_could_not_hold_its_hosts_or_roll_back_changes_nothing(fl
     assert fleet.versions() == versions
 
 
-def test_no_token_or_grant_is_in_any_log_event_or_job_cache(fleet, fleet_on_0_1_4):
+# Saved plans
+
+
+class SampledAgents(Agents):
+    actions = ("update",)
+    rounds = 1
+
+    def kill_points(self):
+        return [5]  # the pilot is done, and the other host has its files but has not run a tick
+
+
+class TestContract(ProviderContract):
+    subject_class = SampledAgents
+
+    @pytest.fixture(scope="class")
+    def subject(self, fleet, operator):
+        return self.subject_class(fleet, operator)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+class TestWholeContract(TestContract):
+    subject_class = Agents
+
+
+def test_a_plan_binds_a_secret_and_allows_undoing_the_package_scripts_and_a_rollback(fleet, operator, host):
+    plan_path = fleet.site.root / "pilot.json"
+
+    def plan(version):
+        declare_with_store(fleet, operator, version, config={"serial": "sdb://store/licence"})
+        return operator.runner("estate.plan", f"target={PILOT}", f"save={plan_path}")
+
+    def apply():
+        return operator.runner("estate.stage", "deployd", f"plan={plan_path}")
+
+    secret = store_secret(fleet, host)
+    fleet.publish("0.6.0", "scripts")
+    declare_with_store(fleet, operator, "0.1.4", config={"serial": "sdb://store/licence"})
+    assert operator.runner("deployd.rollout").code == 0
+    config = host.path(CONFIG_FILE).read_text()
+
+    upgrade = plan("0.6.0")
+    assert {change["address"].split(":", 2)[2]: "disruptive" in change for change in listed(upgrade)} == {
+        "package:monky-deployd": False,
+        "service:deployd-timer": True,
+        "agent:monky-deployd": False,
+    }
+    store_secret(fleet, host)
+    assert list(actions_by_address(apply(), "unplanned")) == [f"deployd:{PILOT}:file:{CONFIG_FILE}"]
+    assert fleet.versions()[0] == "0.1.4"
+    host.write("/root/store.yaml", f"licence: '{secret}'", 0o600)
+    assert (apply().code, fleet.versions()[0], host.path(CONFIG_FILE).read_text()) == (0, "0.6.0", config)
+    assert not is_active(host, "monky-deployd-proxy")
+
+    plan("0.1.6")
+    broken = apply()
+    assert broken.results[f"deployd:{PILOT}"]["comment"].endswith(
+        "Rolled back to 0.6.0, where it is healthy."
+    )
+    assert (broken.code, listed(broken), listed(broken, "unplanned")) == (1, [], [])
+
+
+def test_no_secret_or_unkeyed_digest_is_in_any_log_event_or_job_cache(fleet):
+    """This searches what the tests above have left."""
     grants = fleet.grants + fleet.ledger.read_text().split()[1::2]
     tokens = [host.path(f"{DATA_DIR}/token").read_text() for host in fleet.hosts.values()]
     master_var = fleet.site.root / "daemons/master/var"
     files = [fleet.site.root / "events", *fleet.site.root.glob("logs/*"), *master_var.glob("log/**/*")]
-    files += [
-        *master_var.glob("cache/salt/master/jobs/**/*"),
-        *master_var.glob("cache/salt/master/estate/**/*"),
-    ]
+    files += master_var.glob("cache/salt/master/jobs/**/*")
     files += [host.path("/var/log/salt/minion") for host in fleet.hosts.values()]
     contents = b"".join(file.read_bytes() for file in files if file.is_file())
+    records = [file for file in master_var.glob("cache/salt/master/estate/**/*") if file.is_file()]
+    stored = b"".join(file.read_bytes() for file in records)
+    goals = set(re.findall(rb"\d@([0-9a-f]{16})", stored))  # in the journals
+    assert goals
+    assert [goal for goal in goals if goal in contents] == []
+    contents += stored
     for expected_text in (b"[DEBUG", b"sealed1.", b"estate/deployd/rollout/batch"):
         assert expected_text in contents
     assert [

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from saltext_estate.core import hashing, redaction
 from saltext_estate.core.host import file_io
-from saltext_estate.core.output.results import Outcome, build_outcome
 from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.redaction import MASK
+from saltext_estate.deployd import changes
 from saltext_estate.deployd.agent_files.config_secrets import ConfigDocument
 from saltext_estate.deployd.config import AgentSettings
 from saltext_estate.deployd.record import HostRecord
@@ -57,25 +58,22 @@ def needs_minting(agent: AgentSettings, pillar_grant: str) -> bool:
     return not (agent.has_token or has_fresh_grant or (pillar_grant and is_new(agent, pillar_grant)))
 
 
-def deliver(agent: AgentSettings, grant: str, test: bool) -> Outcome:
+def deliver(agent: AgentSettings, recorder: Recorder, grant: str, is_minted: bool = False) -> str:
     """Put ``grant`` where the agent looks for it, unless it is empty or has been delivered before."""
     should_deliver = bool(grant) and is_new(agent, grant)
     log.debug("Grant for %s: present=%s, new=%s", agent.grant_file, bool(grant), should_deliver)
     if should_deliver:
         old_value = None if age_in_seconds(agent) is None else MASK
-        if not test:
-            _write_grant(agent, grant)
-        changes = {agent.grant_file: describe_change(old_value, MASK)}
-        return build_outcome("Would deliver the grant." if test else "Delivered the grant.", changes)
-    if not test:
-        _record_grant(agent, grant)
-    has_credentials = agent.has_token or age_in_seconds(agent) is not None
-    warnings = [] if has_credentials else [_NO_CREDENTIALS_WARNING]
+        attributes = {agent.grant_file: describe_change(old_value, MASK)}
+        change = changes.describe_grant(recorder, agent, changes.MINTED if is_minted else grant, attributes)
+        recorder.apply(change, lambda: _write_grant(agent, grant))
+        return "Would deliver the grant." if recorder.dry_run else "Delivered the grant."
+    recorder.apply_all([], lambda: _record_grant(agent, grant))
+    if not agent.has_token and age_in_seconds(agent) is None:
+        recorder.warnings.append(_NO_CREDENTIALS_WARNING)
     if grant:
-        comment = "This grant counts as spent. To enrol the host again, give it a new one."
-    else:
-        comment = "The host keeps its token." if agent.has_token else "There is no grant to deliver."
-    return build_outcome(comment, None, *warnings)
+        return "This grant counts as spent. To enrol the host again, give it a new one."
+    return "The host keeps its token." if agent.has_token else "There is no grant to deliver."
 
 
 def _write_grant(agent: AgentSettings, grant: str) -> None:

@@ -11,12 +11,13 @@ from __future__ import annotations
 import json
 import logging
 import pwd
+from functools import partial
 from pathlib import Path
 
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.host import commands
-from saltext_estate.core.output.results import Outcome, build_outcome
-from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.changes import Action, Change, describe_change
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.deployd.config import AgentSettings
 from saltext_estate.deployd.package import dpkg
 
@@ -88,46 +89,53 @@ def _apply_mask(rights: str, mask: str) -> str:
     return "".join(right if right == allowed else "-" for right, allowed in zip(rights, mask, strict=True))
 
 
-def allow_reading(agent: AgentSettings, test: bool) -> Outcome:
+def _set_acl(path: Path, *options: str) -> None:
+    commands.run(["setfacl", "-P", "-n", *options, "--", path])
+
+
+def _describe_entry(
+    agent: AgentSettings, recorder: Recorder, path: Path, old: str | None, new: str
+) -> Change:
+    action = Action.UPDATE if old else Action.CREATE
+    attributes = {str(path): describe_change(old, new)}
+    return recorder.describe(action, "acl", str(path), attributes, desired={"entry": [agent.user, new]})
+
+
+def allow_reading(agent: AgentSettings, recorder: Recorder) -> str:
     """Give the agent's user ACL entries on the identity and its folder, and check that they work."""
-    if test and not (find_user(agent) and commands.find_program("getfacl")):
+    if recorder.dry_run and not (find_user(agent) and commands.find_program("getfacl")):
         # In a real run, earlier states would have created the user and installed getfacl.
-        changes = {
-            str(path): describe_change(None, rights) for path, rights in _required_rights(agent).items()
-        }
-        return build_outcome(f"Would let {agent.user} read the identity.", changes)
+        for path, rights in _required_rights(agent).items():
+            recorder.apply(_describe_entry(agent, recorder, path, None, rights))
+        return f"Would let {agent.user} read the identity."
     uid = require_user(agent).pw_uid
-    changes = {}
     for path, rights in _required_rights(agent).items():
         entry, mask = _read_acl(path, uid)
         effective_rights = entry and _apply_mask(entry, mask)
         log.debug("ACL of %s for uid %d: has %s, needs %s", path, uid, effective_rights, rights)
         if effective_rights != rights:
-            changes[str(path)] = describe_change(effective_rights, rights)
             wider_mask = "".join(map(max, mask, rights))  # "-" sorts before any letter
-            if not test:
-                commands.run(["setfacl", "-P", "-n", "-m", f"u:{uid}:{rights},m::{wider_mask}", "--", path])
-    if not (test and changes) and not is_readable(agent):
+            change = _describe_entry(agent, recorder, path, effective_rights, rights)
+            recorder.apply(change, partial(_set_acl, path, "-m", f"u:{uid}:{rights},m::{wider_mask}"))
+    if not (recorder.dry_run and recorder.changes) and not is_readable(agent):
         raise EstateError(
-            f"{agent.user} cannot read {agent.identity} despite its ACL. Let it enter every parent folder.",
-            changes=changes,
+            f"{agent.user} cannot read {agent.identity} despite its ACL. Let it enter every parent folder."
         )
-    if not changes:
-        return build_outcome("The agent can read it.", changes)
-    return build_outcome(f"{'Would let' if test else 'Let'} {agent.user} read the identity.", changes)
+    if not recorder.changes:
+        return "The agent can read it."
+    return f"{'Would let' if recorder.dry_run else 'Let'} {agent.user} read the identity."
 
 
-def revoke_reading(agent: AgentSettings, test: bool) -> Outcome:
+def revoke_reading(agent: AgentSettings, recorder: Recorder) -> str:
     """Remove the ACL entries of the agent's user from the identity and its folder."""
     user = find_user(agent)
-    changes = {}
     for path in _required_rights(agent):
         if not (user and path.exists() and commands.find_program("getfacl")):
             continue
         entry, _ = _read_acl(path, user.pw_uid)
         if entry:
-            changes[str(path)] = describe_change(entry, None)
-            if not test:
-                commands.run(["setfacl", "-P", "-n", "-x", f"u:{user.pw_uid}", "--", path])
-    verb = "would have" if test and changes else "has"
-    return build_outcome(f"{agent.user} {verb} no entry in the ACL.", changes)
+            remove = partial(_set_acl, path, "-x", f"u:{user.pw_uid}")
+            attributes = {str(path): describe_change(entry, None)}
+            recorder.delete("acl", str(path), attributes, remove, identity=[user.pw_uid, entry])
+    verb = "would have" if recorder.dry_run and recorder.changes else "has"
+    return f"{agent.user} {verb} no entry in the ACL."

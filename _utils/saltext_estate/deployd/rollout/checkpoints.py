@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.host import file_io, systemd
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.deployd.agent import identity
 from saltext_estate.deployd.config import AgentSettings
 from saltext_estate.deployd.package import dpkg
@@ -54,7 +55,9 @@ def take(agent: AgentSettings) -> Checkpoint:
     }
 
 
-def restore(agent: AgentSettings, package_cache: PackageCache, checkpoint: Checkpoint) -> bool:
+def restore(
+    agent: AgentSettings, recorder: Recorder, package_cache: PackageCache, checkpoint: Checkpoint
+) -> bool:
     """Roll the host back, and return whether anything differed. It is safe to repeat after a kill."""
     version = checkpoint["version"]
     expected_package = dpkg.InstalledPackage(version, is_complete=version is not None)
@@ -72,7 +75,7 @@ def restore(agent: AgentSettings, package_cache: PackageCache, checkpoint: Check
         if package_differs and version:
             dpkg.install(agent, package_cache.fetch(package_cache.registry_version(version)))
         elif package_differs:
-            identity.revoke_reading(agent, test=False)
+            identity.revoke_reading(agent, recorder)
             dpkg.remove(agent)
             Path(agent.grant_file).unlink(missing_ok=True)
     finally:

@@ -1,5 +1,5 @@
 """
-``deployd.rollout_step``: a host's side of a rollout.
+A host's side of a rollout, for ``deployd.rollout_step`` and for a stage.
 
 The host rolls itself back when its upgrade fails, so a runner that is killed leaves no host broken. The
 checkpoint stays until the runner's last health check, so a rerun can still roll back.
@@ -9,14 +9,20 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import filelock
 
-from saltext_estate.core.errors import EstateError, InputError, TransientError, log_failure
-from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.core.runtime.sealing import SealedReceiver
+from saltext_estate.core.errors import EstateError, InputError, log_failure
+from saltext_estate.core.plan import context, enforcement
+from saltext_estate.core.plan.changes import Change, describe_change, to_salt_changes
+from saltext_estate.core.plan.recorder import run_unit
+from saltext_estate.core.plan.result import Result
+from saltext_estate.core.providers.formula import StateResult
+from saltext_estate.core.runtime.sealing import SealedReceiver, seal
 from saltext_estate.core.waiting import Deadline, retry_until
+from saltext_estate.deployd import changes, formula_run
 from saltext_estate.deployd.agent import bootstrap_grant, service
 from saltext_estate.deployd.host import ROLLOUT_HOST, Host
 from saltext_estate.deployd.package import dpkg
@@ -26,9 +32,9 @@ from . import checkpoints
 log = logging.getLogger(__name__)
 
 GRANT_SEAL_PURPOSE = "deployd grant"
+GOAL_SEAL_PURPOSE = "deployd goal"
 
 _HEALTH_STATE_ID = "deployd-health"
-_RECORD_STATE_ID = "deployd-record"
 
 
 def run_step(host: Host, name: str, timeout: float, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,9 +62,14 @@ class HostUpgrade:
     def __init__(self, host: Host, deadline: Deadline) -> None:
         self._host = host
         self._deadline = deadline
+        self._formula = formula_run.new(host.salt_functions, host.id)
 
-    def survey(self) -> dict[str, Any]:
-        """Return what an upgrade would change, from a dry run of the formula."""
+    def survey(self, public_key: str = "") -> dict[str, Any]:
+        """
+        Return what an upgrade would change, and the host's goal sealed for the owner of ``public_key``.
+
+        Without a key, as when it is called by hand, ``changes`` is nested as in a state's return.
+        """
         host = self._host
         try:
             host.validate_pillar()
@@ -70,22 +81,36 @@ class HostUpgrade:
         except InputError as error:
             log_failure(error)
             return {"result": False, "invalid": True, "comment": str(error)}
-        changes, failures = self._apply_formula(test=True)
-        health_problem = failures.pop(_HEALTH_STATE_ID, None)
-        if health_problem:
-            changes["health"] = describe_change(health_problem, "healthy")
+        result = self._preview()
+        response = {"result": result.ok, "goal": host.keyed_goal, "needs_grant": self._needs_grant()}
+        if not public_key:
+            return {**response, "comment": result.comment, "changes": to_salt_changes(result.changes)}
+        return {**result.to_wire(), **response, "sealed_goal": seal(public_key, host.goal, GOAL_SEAL_PURPOSE)}
+
+    def _preview(self) -> Result:
+        """Return what an upgrade would change, from a dry run of the formula."""
+        host = self._host
+        recorder = host.new_recorder(dry_run=True)
+        states = self._run_formula(dry_run=True)
+        result = _combine([state for state in states if state.id != _HEALTH_STATE_ID])
+        unfinished = {}
+        for state in states:
+            if state.id == _HEALTH_STATE_ID and state.has_run and not state.result.ok:
+                unfinished["health"] = describe_change(state.result.comment, "healthy")
         if host.record.get("checkpoint"):
-            changes["upgrade"] = describe_change("not confirmed", "confirmed")
-        needs_grant = self._needs_grant()
-        if needs_grant:
-            changes["grant"] = describe_change(None, "minted")
-        return {
-            "result": not failures,
-            "comment": "\n".join(failures.values()),
-            "goal": host.goal,
-            "changes": changes,
-            "needs_grant": needs_grant,
-        }
+            unfinished["upgrade"] = describe_change("not confirmed", "confirmed")
+        if unfinished:
+            result.changes.append(changes.describe_agent_run(recorder, host.declared_config, unfinished))
+        if self._needs_grant():
+            result.changes.append(self._describe_minting())
+        if result.changes and not _runs_agent(result):
+            result.changes.append(changes.describe_tick(recorder, host.declared_config).under("tick"))
+        return result
+
+    def _describe_minting(self) -> Change:
+        recorder = self._host.new_recorder(dry_run=True)
+        attributes = {"grant": describe_change(None, changes.MINTED)}
+        return changes.describe_grant(recorder, self._host.declared_config, changes.MINTED, attributes)
 
     def _needs_grant(self) -> bool:
         return bootstrap_grant.needs_minting(self._host.declared_config, self._host.pillar_grant())
@@ -97,6 +122,9 @@ class HostUpgrade:
         The downloads come first, so that no grant is minted for a host that cannot use it.
         """
         host = self._host
+        needs_grant = self._needs_grant()
+        if needs_grant:
+            enforcement.require_planned([self._describe_minting()])
         old_version = self._choose_checkpoint()["version"]
         if not dpkg.is_same_release(old_version, host.declared_config.version):
             host.package_cache.fetch(host.declared_config.version)
@@ -108,10 +136,8 @@ class HostUpgrade:
                     f"A rollback to {old_version} would be impossible, so nothing was changed. Publish that "
                     f"version again, or set deployd:rollout:rollback to false.\n{error}"
                 ) from error
-        return {
-            "result": True,
-            "public_key": SealedReceiver(host.cachedir).new_public_key() if self._needs_grant() else None,
-        }
+        public_key = SealedReceiver(host.cachedir).new_public_key() if needs_grant else None
+        return {**Result().to_wire(), "public_key": public_key}
 
     def _choose_checkpoint(self) -> checkpoints.Checkpoint:
         """
@@ -136,29 +162,39 @@ class HostUpgrade:
     def upgrade(self, goals: Mapping[str, str], grants: Mapping[str, str], rollback: bool) -> dict[str, Any]:
         """Store a checkpoint, apply the formula and run a tick. ``goals`` and ``grants`` are by host."""
         host = self._host
-        if goals.get(host.id) != host.goal:
+        if goals.get(host.id) != host.keyed_goal:
             raise EstateError(
                 "Its pillar has changed since the run began. Nothing was changed: run it again."
             )
-        if host.id in grants:
-            host.minted_grant = SealedReceiver(host.cachedir).unseal(grants[host.id], GRANT_SEAL_PURPOSE)
-        retry_until(self._deadline, self._check_no_state_run, longest_pause=1)
-        checkpoint = {**self._choose_checkpoint(), "target": host.declared_config.version, "goal": host.goal}
-        host.record.put(checkpoint=checkpoint)
-        changes: dict[str, Any] = {}
+        retry_until(self._deadline, self._formula.require_no_state_run, longest_pause=1)
+
+        def work(dry_run: bool) -> Result:
+            return self._preview() if dry_run else self._apply(grants.get(host.id), rollback)
+
+        return run_unit(work, dry_run=False).to_wire()
+
+    def _apply(self, sealed_grant: str | None, rollback: bool) -> Result:
+        host = self._host
+        config = host.declared_config
+        if sealed_grant:
+            host.minted_grant = SealedReceiver(host.cachedir).unseal(sealed_grant, GRANT_SEAL_PURPOSE)
+        host.record.put(checkpoint={**self._choose_checkpoint(), "target": config.version, "goal": host.goal})
+        result = Result()
         try:
-            changes, failures = self._apply_formula(test=False)
-            if "tick" not in changes and set(failures) <= {_HEALTH_STATE_ID}:
+            states = self._run_formula(dry_run=False)
+            result = _combine(states)
+            failed_ids = {state.id for state in states if state.has_run and not state.result.ok}
+            if not _runs_agent(result) and failed_ids <= {_HEALTH_STATE_ID}:
                 log.debug("The formula ran no tick, so one is run to show the agent's current health")
-                failures = {}
-                service.run_tick(host.declared_config)
-                service.check_health(host.declared_config)
+                recorder = host.new_recorder(dry_run=False)
+                tick = changes.describe_tick(recorder, config).under("tick")
+                recorder.apply(tick, lambda: service.run_tick(config))
+                result = Result(changes=[*result.changes, tick])
+                service.check_health(config)
         except EstateError as error:
             log_failure(error)
-            failures = {"": str(error)}
-        if failures:
-            return self._handle_failure("\n".join(failures.values()), rollback, changes)
-        return {"result": True, "changes": changes}
+            result = replace(error.to_result(), changes=result.changes, invalid=False)
+        return result if result.ok else self._handle_failure(result, rollback)
 
     def check(self, final: bool, rollback: bool) -> dict[str, Any]:
         """Check the agent's health. A passed ``final`` check drops the checkpoint and the old package."""
@@ -167,35 +203,40 @@ class HostUpgrade:
             comment = service.check_health(config)
         except EstateError as error:
             log_failure(error)
-            return self._handle_failure(str(error), rollback, None)
+            return self._handle_failure(Result.failure(str(error)), rollback).to_wire()
         if final:
             self._host.record.put(checkpoint=None)
             self._prune_cache(keep_version=dpkg.query_installed(config.package).version)
-        return {"result": True, "comment": comment}
+        return Result(comment).to_wire()
 
     def _prune_cache(self, keep_version: str | None) -> None:
         package_cache = self._host.package_cache
         package_cache.prune([keep_version and package_cache.registry_version(keep_version)])
 
-    def _handle_failure(self, reason: str, rollback: bool, changes: dict[str, Any] | None) -> dict[str, Any]:
+    def _handle_failure(self, failure: Result, rollback: bool) -> Result:
         """Roll back if that is allowed and possible, and return the step's failure with the host's state."""
         host = self._host
         checkpoint = host.record.get("checkpoint")
         if not (rollback and checkpoint):
             log.debug("Not rolling back: rollback=%s, has a checkpoint=%s", rollback, bool(checkpoint))
-            return _failed_step(reason, "The host was not rolled back.", changes)
+            return _with_host_state(failure, "The host was not rolled back.")
         host.record.put(changing=True)
+        recorder = host.new_recorder(dry_run=False)
         try:
-            has_restored = checkpoints.restore(host.declared_config, host.package_cache, checkpoint)
+            with context.activate(context.PlanContext()):  # a plan does not limit the undoing of its changes
+                has_restored = checkpoints.restore(
+                    host.declared_config, recorder, host.package_cache, checkpoint
+                )
         except EstateError as error:
             log_failure(error)
-            return _failed_step(reason, f"The rollback failed too: {error}", changes)
+            return _with_host_state(failure, f"The rollback failed too: {error}")
         # Drop the failed package, since a corrected one may be uploaded under the same version.
         self._prune_cache(keep_version=checkpoint["version"])
-        host.record.put(checkpoint=None, baseline=checkpoint.get("baseline"), changing=None)
+        host.record.put(checkpoint=None, baseline=checkpoint.get("baseline"), changing=None, installing=None)
         if not has_restored:
-            return _failed_step(reason, "Its package and files are as before.", changes)
-        return _failed_step(reason, self._check_after_rollback(checkpoint["version"]), {})
+            return _with_host_state(failure, "Its package and files are as before.")
+        undone = replace(failure, changes=[], rolled_back=True)
+        return _with_host_state(undone, self._check_after_rollback(checkpoint["version"]))
 
     def _check_after_rollback(self, version: str | None) -> str:
         """Run a tick on the restored version, and return a sentence about its health."""
@@ -212,40 +253,23 @@ class HostUpgrade:
             return f"Rolled back to {version}, but it is not healthy there either: {error}"
         return f"Rolled back to {version}, where it is healthy."
 
-    def _check_no_state_run(self) -> None:
-        state_runs = self._host.salt_functions["state.running"]()
-        if state_runs:
-            raise TransientError(f"{state_runs[0]}. Nothing was changed.")
-
-    def _apply_formula(self, test: bool) -> tuple[dict[str, Any], dict[str, str]]:
-        """
-        Apply the ``deployd`` SLS, and return its changes by step and its failures by state id.
-
-        A state that failed only because its requisite did is left out.
-        """
+    def _run_formula(self, dry_run: bool) -> list[StateResult]:
+        """Apply the SLS. A highstate that starts meanwhile sees the rollout's lock, and skips the agent."""
         context_token = ROLLOUT_HOST.set(self._host)
         try:
-            # A highstate that starts meanwhile sees the rollout's lock, and leaves the agent alone.
-            states = self._host.salt_functions["state.sls"]("deployd", test=test, concurrent=True)
+            return self._formula.run_states(dry_run)
         finally:
             ROLLOUT_HOST.reset(context_token)
-        if not isinstance(states, dict):
-            raise EstateError("\n".join(map(str, states)))
-        changes: dict[str, Any] = {}
-        failures = {}
-        for state in sorted(states.values(), key=lambda state: state["__run_num__"]):
-            if state["__id__"] == _RECORD_STATE_ID:
-                # Its changes are already by step, and most repeat those of an earlier state.
-                for step, step_changes in state["changes"].items():
-                    changes.setdefault(step, step_changes)
-            elif state["changes"]:
-                # Merged, because the user's state and its group's have the same id.
-                changes.setdefault(state["__id__"].removeprefix("deployd-"), {}).update(state["changes"])
-            if state["result"] is False and "requisite failed" not in state["comment"]:
-                failures[state["__id__"]] = state["comment"]
-        log.debug("Formula with test=%s: changes in %s, failures in %s", test, list(changes), list(failures))
-        return changes, failures
 
 
-def _failed_step(reason: str, host_state: str, changes: dict[str, Any] | None) -> dict[str, Any]:
-    return {"result": False, "comment": f"{reason}\n{host_state}", "changes": changes}
+def _combine(states: list[StateResult]) -> Result:
+    """Return one result for the states, without their warnings, which are meant for highstate."""
+    return replace(formula_run.combine(states), warnings=[])
+
+
+def _runs_agent(result: Result) -> bool:
+    return any(change.address.kind == changes.AGENT for change in result.changes)
+
+
+def _with_host_state(failure: Result, host_state: str) -> Result:
+    return replace(failure, comment=f"{failure.comment}\n{host_state}", status="failed")

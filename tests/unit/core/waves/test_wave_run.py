@@ -7,9 +7,11 @@ import pytest
 
 from saltext_estate.core.config import validation
 from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.plan.changes import Action, Address, Change, describe_change
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.waves import claims
 from saltext_estate.core.waves.config import Waves
-from saltext_estate.core.waves.wave_run import HostResult, HostSurvey, WaveRun
+from saltext_estate.core.waves.wave_run import WaveRun
 
 WAVES = [["a"], {"hosts": ["b", "c", "d"], "batch": 2}, {"name": "last", "hosts": "e", "gate": "Ready?"}]
 
@@ -28,24 +30,36 @@ class FakeFleet:
         self.surveys = {}  # by host, in place of the true ones
         self.failing_change = set()
         self.failing_health_check = set()
+        self.rolls_back = False
         self.before_apply = lambda hosts: None
         self.batches = []
         self.checks = []  # whether each health check was the final one
         self.lines = []  # of progress
 
+    def upgrade_of(self, host):
+        diff = describe_change(self.versions[host], self.goal)
+        return [Change(Address("x", host, "package", "v"), Action.UPDATE, {"v": diff})]
+
     def survey(self, hosts, deadline):
-        changes = {host: {"v": self.goal} if self.versions[host] != self.goal else {} for host in hosts}
-        return {host: self.surveys.get(host, HostSurvey(self.goal, changes[host])) for host in hosts}
+        changes = {host: self.upgrade_of(host) if self.versions[host] != self.goal else [] for host in hosts}
+        return {host: self.surveys.get(host, Result(changes=changes[host], goal=self.goal)) for host in hosts}
 
     def apply(self, hosts, deadline):
         self.before_apply(hosts)
         self.batches.append("".join(hosts))
+        results = {
+            host: Result(
+                changes=self.upgrade_of(host), status="failed" if host in self.failing_change else "ok"
+            )
+            for host in hosts
+        }
         self.versions |= {host: self.goal for host in hosts if host not in self.failing_change}
-        return {host: HostResult(host not in self.failing_change, "", {"v": self.goal}) for host in hosts}
+        return results
 
     def check(self, hosts, deadline, final):
         self.checks.append(final)
-        return {host: HostResult(host not in self.failing_health_check, "checked") for host in hosts}
+        failure = Result("checked", status="failed", rolled_back=self.rolls_back)
+        return {host: failure if host in self.failing_health_check else Result("checked") for host in hosts}
 
     def new_run(self, scope="m", **overrides):
         waves = load_waves(**overrides)
@@ -103,14 +117,21 @@ def test_a_failed_pilot_stops_the_run_whatever_the_budget(fleet):
     assert statuses(fleet.run(failure_budget="100%")) == ["failed", *["waiting"] * 4]
 
 
+@pytest.mark.parametrize(("rolls_back", "changes"), [(False, {"v": {"old": "1", "new": "2"}}), (True, {})])
+def test_a_host_reports_its_changes_unless_they_were_rolled_back(fleet, rolls_back, changes):
+    fleet.failing_health_check.add("a")
+    fleet.rolls_back = rolls_back
+    assert fleet.run().results["a"]["changes"] == changes
+
+
 def test_bad_input_on_the_last_host_stops_the_first(fleet):
-    fleet.surveys["e"] = HostSurvey(error="pillar x: wrong", invalid=True)
+    fleet.surveys["e"] = Result("pillar x: wrong", status="failed", invalid=True)
     report = fleet.run("last")
     assert (report.status, report.failed, fleet.batches, fleet.journals()) == ("failed", ["e"], [], [])
 
 
 def test_a_silent_host_fails_in_its_turn(fleet):
-    fleet.surveys["c"] = HostSurvey(error="silent")
+    fleet.surveys["c"] = Result.failure("silent")
     assert statuses(fleet.run("last")) == ["changed", "changed", "failed", "waiting", "waiting"]
 
 
@@ -197,7 +218,7 @@ def test_the_debug_log_gives_each_decision_and_nothing_that_a_host_returned(flee
     caplog.set_level(logging.DEBUG, "saltext_estate")
     fleet.goal = "s3cret"
     fleet.versions["a"] = fleet.goal
-    fleet.surveys["c"] = HostSurvey(error="it printed s3cret")
+    fleet.surveys["c"] = Result.failure("it printed s3cret")
     fleet.failing_health_check.add("d")
     fleet.run(failure_budget=2)
     assert {
