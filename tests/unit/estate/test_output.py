@@ -277,7 +277,7 @@ def test_the_blocks_hold_every_change_once_with_its_own_values(seed):
             for scope in block.scopes
             for resource in block.resources
         ]
-        assert re.match(r"\d+", section.count)[0] == str(len(in_section))
+        assert re.match(r"\d+", section.count_text)[0] == str(len(in_section))
         shown += in_section
     assert sorted(shown) == sorted(expected)
 

@@ -66,6 +66,11 @@ class Block(NamedTuple):
     resources: Sequence[Resource] = ()
     messages: Sequence[str] = ()
 
+    @property
+    def only_updates(self) -> bool:
+        """Whether it creates and destroys nothing."""
+        return all(resource.action is Action.UPDATE for resource in self.resources)
+
 
 class _ResourceKey(NamedTuple):
     """What changes must have in common to be folded."""
@@ -159,11 +164,9 @@ def fold_changes(changes: Iterable[ResourceChange]) -> list[Block]:
         for system, scopes, group in _group_by_scopes(resources)
     ]
     systems = list(dict.fromkeys(block.system for block in blocks))
-
-    def sort_key(block: Block) -> tuple[int, ...]:
-        return systems.index(block.system), block.resources[0].action is Action.UPDATE, -len(block.scopes)
-
-    return sorted(blocks, key=sort_key)
+    return sorted(
+        blocks, key=lambda block: (systems.index(block.system), block.only_updates, -len(block.scopes))
+    )
 
 
 def fold_messages(messages: Iterable[tuple[str, str, str]]) -> list[Block]:

@@ -24,7 +24,7 @@ _HEADLINES_BY_STATUS = {
     "failed": "The plan failed",
 }
 _INCOMPLETE_HEADLINE = "Changes found, but the plan is incomplete"
-# A system's blocks in one section are collapsed once so many lines are shown.
+# Once so many lines of a system's creations, updates or messages are shown, the others are collapsed.
 _MAX_OPEN_LINES = 150
 
 FILE_KIND = output_files.FileKind(
@@ -34,7 +34,7 @@ FILE_KIND = output_files.FileKind(
 
 def _split_blocks(section: Section) -> Iterator[tuple[list[Block], list[Block]]]:
     """Yield the open and the collapsed blocks of each system. Nothing destructive is collapsed."""
-    for _, blocks in groupby(section.blocks, lambda block: block.system):
+    for _, blocks in groupby(section.blocks, lambda block: (block.system, block.only_updates)):
         open_blocks = []
         collapsed_blocks = []
         line_count = 0

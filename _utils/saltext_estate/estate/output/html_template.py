@@ -23,12 +23,13 @@ summary { cursor: pointer } .names { color: var(--dim); font-weight: normal }
 .block { margin: .6rem 0; border: 1px solid #8886; border-radius: 6px; overflow: hidden }
 .block > header, .block > summary { padding: .35rem .7rem; background: #8882 }
 .body { padding: .35rem .7rem } .body:empty { display: none }
-.resource { font: 13px/1.6 ui-monospace, monospace; margin: 0 -.7rem; padding: .15rem .7rem;
+.resource { font: 14px/1.5 ui-monospace, monospace; margin: 0 -.7rem; padding: .15rem .7rem;
   border-left: 3px solid transparent }
 .resource.new { border-color: var(--green); background: #2da44e20 }
 .resource.lost { border-color: var(--red); background: #e5534b20 }
 .line { white-space: pre-wrap; padding-left: 2ch; text-indent: -2ch; unicode-bidi: isolate }
-.indent { margin-left: 2ch } .scroll { max-height: 24rem; overflow-y: auto } i { font-style: normal }
+.indent { margin-left: 2ch } .scroll { max-height: 24rem; overflow-y: auto }
+i { font-style: normal } .line > i:first-child { font-weight: bold }
 .tag { border: 1px solid; border-radius: 4px; padding: 0 .3em; white-space: nowrap }
 .failed, .danger, .delete, .replace { color: var(--red) } .ok, .create { color: var(--green) }
 .changes, .pending, .warning, .update { color: var(--amber) }
@@ -48,7 +49,9 @@ summary { cursor: pointer } .names { color: var(--dim); font-weight: normal }
 <details class="indent"{{ " open" if attribute.variants | length <= few else "" }}>
 <summary>{{ attribute.name or "value" }}, by scope
 {% if attribute.variants | length > few %}
-<i class="dim">({{ attribute.variants | length }} different)</i>
+{% set example = attribute.variants[-1].value.text | truncate(60) %}
+<i class="dim">({{ attribute.variants | length }} different
+{{- ", such as " ~ example if example else "" }})</i>
 {% endif %}
 </summary><div class="indent scroll">
 {% for variant in attribute.variants %}

@@ -28,7 +28,7 @@ class Section(NamedTuple):
 
     name: str
     title: str
-    count: str
+    count_text: str
     tone: Tone
     blocks: list[Block]
     noun: str = "host"  # what its blocks list
@@ -37,7 +37,7 @@ class Section(NamedTuple):
     @property
     def heading(self) -> str:
         """The title and the count."""
-        return f"{self.title} ({self.count})" if self.count else self.title
+        return f"{self.title} ({self.count_text})" if self.count_text else self.title
 
     def describe(self, resource: Resource) -> str:
         """Return what happens to a resource, such as ``will be imported and replaced``."""
