@@ -21,6 +21,7 @@ BENCHMARKS = (
     "pipelines",
     "rancher",
     "estate",
+    "saved_plan",
     *NEED_NAMESPACE_HOSTS,
 )
 
