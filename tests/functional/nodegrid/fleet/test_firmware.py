@@ -9,6 +9,9 @@ from salt.exceptions import CommandExecutionError
 
 from saltext_estate.core import cancellation
 from saltext_estate.core.host import file_io
+from saltext_estate.core.plan import context
+from saltext_estate.core.plan.context import Allowed, PlanContext
+from saltext_estate.core.plan.result import TYPED_KEY, Result
 from saltext_estate.nodegrid import maintenance
 from saltext_estate.nodegrid.backup import snapshot
 from saltext_estate.nodegrid.errors import ConnectionLostError
@@ -166,6 +169,21 @@ def test_the_state_flashes_only_with_the_opt_in(minion, device, firmware_pillar)
     )
     assert (second_run.result, second_run.changes, device.flashes) == (True, {}, 1)
     assert list(device.file("/backup").glob("before-6.0.5-*.cfg"))
+
+
+def test_a_flash_is_disruptive_and_must_be_in_the_plan(minion, device, firmware_pillar):
+    def run_state(allowed=None):
+        with context.activate(PlanContext(b"key", allowed)):
+            return Result.from_wire(getattr(minion.state("firmware", test=not allowed), TYPED_KEY))
+
+    firmware_pillar.update(flash_in_highstate=True, may_change=[f"{CLOCK} z*"])
+    plan = run_state()
+    image, flash = plan.changes
+    assert (image.disruptive, flash.disruptive, plan.deferred[0].prefix.name) == (False, True, CLOCK)
+    image_only = frozenset(image.fingerprints.values())
+    assert run_state(Allowed(image_only)).unplanned == [flash]
+    assert (staged_files(device), device.flashes) == ([], 0)
+    assert run_state(Allowed(image_only.union(flash.fingerprints.values()))).changes == plan.changes
 
 
 def test_an_upgrade_command_that_may_have_been_lost_is_waited_for_and_not_repeated(
