@@ -7,10 +7,12 @@ import filelock
 import pytest
 
 from saltext_estate.core.config import validation
+from saltext_estate.core.plan.changes import Action, Address, Change, describe_change
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime import run_history
 from saltext_estate.core.waves import claims, journal
 from saltext_estate.core.waves.config import Waves
-from saltext_estate.core.waves.wave_run import HostResult, HostSurvey, WaveRun
+from saltext_estate.core.waves.wave_run import WaveRun
 
 WAVES = [
     {"name": "pilot", "hosts": "web-1"},
@@ -23,14 +25,19 @@ class PartlyUpgradedHosts:
     """The hosts as the stored run left them: web-3 failed, and db-1 was not reached."""
 
     def survey(self, hosts, deadline):
-        outdated = {"web-3": {"version": "2.0"}, "db-1": {"version": "2.0"}}
-        return {host: HostSurvey(f"{host} at 2.0", outdated.get(host, {})) for host in hosts}
+        upgrade = Change(
+            Address("deployd", "host"), Action.UPDATE, {"version": describe_change("1.0", "2.0")}
+        )
+        return {
+            host: Result(changes=[upgrade] if host in ("web-3", "db-1") else [], goal=f"{host} at 2.0")
+            for host in hosts
+        }
 
     def apply(self, hosts, deadline):
-        return dict.fromkeys(hosts, HostResult(True))
+        return {host: Result() for host in hosts}
 
     def check(self, hosts, deadline, final):
-        return dict.fromkeys(hosts, HostResult(True))
+        return {host: Result() for host in hosts}
 
 
 def read_run_journal(folder: Path):

@@ -1,7 +1,7 @@
 """
-``estate.apply`` under faults, each at a point that a seed picks. One rerun must converge.
+``estate.apply`` of a saved plan under faults, each at a point that a seed picks. One rerun must converge.
 
-``make test-long`` tries two more seeds, or those in ``ESTATE_FAULT_SEEDS=4,5,6``.
+CI has two of the faults. ``make test-long`` tries them all with three seeds, or those in ``ESTATE_FAULT_SEEDS=4,5,6``.
 """
 
 import json
@@ -22,8 +22,7 @@ from tests.system.conftest import Operator
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
-MORE_SEEDS = os.environ.get("ESTATE_FAULT_SEEDS", "2,3").split(",")
-SEEDS = ["1", *(pytest.param(seed, marks=pytest.mark.long) for seed in MORE_SEEDS)]
+LONG_SEEDS = os.environ.get("ESTATE_FAULT_SEEDS", "1,2,3").split(",")
 PREFERENCES = "/settings/system_preferences"
 
 
@@ -126,14 +125,21 @@ def stored_files(lab):
                 yield key, json.load(s3.get_object(Bucket=bucket, Key=key)["Body"])
 
 
-@pytest.mark.parametrize("fault", STAGES_BY_FAULT)
-@pytest.mark.parametrize("seed", SEEDS)
+LONG_CASES = [
+    pytest.param(seed, fault, marks=pytest.mark.long) for seed in LONG_SEEDS for fault in STAGES_BY_FAULT
+]
+
+
+@pytest.mark.parametrize(("seed", "fault"), [("1", runner_killed), ("1", master_restarted), *LONG_CASES])
 def test_one_rerun_converges_after_a_fault(lab, seed, fault):
     rng = random.Random(f"{seed} {fault.__name__}")
     site = lab.site
     stage = rng.choice(STAGES_BY_FAULT[fault])
     change_every_system(lab)
-    argv = ["salt-run", "estate.apply", "--out=json", "-lquiet"]
+    plan_argument = f"plan={site.root}/plan.json"
+    plan = Operator(site).runner("estate.plan", f"save={site.root}/plan.json")
+    assert plan.code == 3, [row["comment"] for row in plan.results.values()]
+    argv = ["salt-run", "estate.apply", plan_argument, "--out=json", "-lquiet"]
     with (
         (site.root / "faulted.json").open("w+") as output,
         subprocess.Popen(argv, env=site.env, stdout=output, stderr=subprocess.PIPE, text=True) as runner,
@@ -162,7 +168,7 @@ def test_one_rerun_converges_after_a_fault(lab, seed, fault):
 
     accepted_keys = site.root / "daemons/master/pki/minions"
     site.wait_for([path.name for path in accepted_keys.iterdir()])
-    rerun = Operator(site).runner("estate.apply")
+    rerun = Operator(site).runner("estate.apply", plan_argument)
     assert (rerun.code, rerun.status) == (0, "ok"), [row["comment"] for row in rerun.results.values()]
 
     node_count = len(estate.NODES) + lab.rounds

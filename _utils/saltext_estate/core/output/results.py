@@ -72,10 +72,3 @@ def runner_return(
         "failed": sorted(report.failed),
         "outputter": outputter,
     }
-
-
-Outcome = dict[str, Any]  # to be deleted, with build_outcome and plan/edits.py
-
-
-def build_outcome(comment: str, changes: dict[str, Any] | None = None, *warnings: str) -> Outcome:
-    return {"changes": changes or {}, "comment": comment, "warnings": list(warnings)}
