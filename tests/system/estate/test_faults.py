@@ -1,7 +1,8 @@
 """
 ``estate.apply`` of a saved plan under faults, each at a point that a seed picks. One rerun must converge.
 
-CI has two of the faults. ``make test-long`` tries them all with three seeds, or those in ``ESTATE_FAULT_SEEDS=4,5,6``.
+CI has two of the faults. ``make test-long`` tries them all, with three seeds or those in
+``ESTATE_FAULT_SEEDS=4,5,6``.
 """
 
 import json
