@@ -603,7 +603,7 @@ def test_the_query_of_a_signed_chart_url_is_in_no_change_and_no_error(release):
     def serve_chart(request):
         return Response(200, build_chart("0.1.0")) if "hello" in request.path else Response(403)
 
-    with Server(serve_chart) as charts:
+    with Server(serve_chart, None) as charts:
         url = f"{charts.url}/hello.tgz"
         installed = run_step(releases.converge, release("signed", chart=f"{url}?signature=s3cret-1"))
         planned = run_step(releases.converge, release("signed", chart=f"{url}?signature=s3cret-2"), test=True)

@@ -9,7 +9,7 @@ from estate_lab.systems import k8s_bringup as lab
 from estate_lab.systems.k8s_bringup import CONTROLLER
 from tests.system.conftest import Operator
 
-pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.system, pytest.mark.long, pytest.mark.timeout(900)]
 
 SUBNETS = {
     "management_subnet": "fd01::/64",

@@ -18,8 +18,11 @@ from estate_lab.k8s.starlingx import controller, services, system
 from estate_lab.k8s.starlingx.controller import PERMANENT_DIR
 from estate_lab.k8s.workloads import CALICO_MANIFEST, build_chart
 from estate_lab.site import write_yaml
+from saltext_estate.core.plan.result import Result
+from saltext_estate.core.providers import job_terms
 from saltext_estate.k8s_bringup import last_config
 from saltext_estate.loader import sls_dir
+from tests.unit.k8s_bringup.hosts import actions, allowed_by
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
@@ -71,6 +74,28 @@ class Controller:
             ),
             comments="\n".join(state["comment"] for state in state_returns.values()),
         )
+
+    def converge(self, dry_run, allowed=None):
+        """Run the job that a stage sends to a host which is in no wave."""
+        name = self.host.name
+        request = {
+            "system": "k8s_bringup",
+            "stage": "k8s_bringup",
+            "operation": "converge",
+            "arguments": {"scopes": {name: [name]}, "dry_run": dry_run},
+            "terms": {name: job_terms.build(allowed, None)},
+            "queue_seconds": 0,
+        }
+        response = self.call("estate.run_provider", f"request={json.dumps(request)}")
+        return Result.from_wire(response["scopes"][name])
+
+    def plan(self):
+        plan = self.converge(dry_run=True)
+        assert plan.ok, plan.comment
+        return plan
+
+    def apply_plan(self, plan):
+        return self.converge(dry_run=False, allowed=allowed_by(plan))
 
     def read_text(self, name):
         """Return the text of a file on the host, or an empty string if it does not exist."""
@@ -139,11 +164,11 @@ def starlingx(hosts_can_run, tmp_path_factory):
 def first_run(starlingx):
     starlingx.declare()
     before = starlingx.snapshot()
-    dry_run = starlingx.apply("test=True")
+    plan = starlingx.plan()
     after = starlingx.snapshot()
-    real_run = starlingx.apply()
-    assert real_run.failures == ""
-    return SimpleNamespace(before=before, dry_run=dry_run, after=after, real_run=real_run)
+    real_run = starlingx.apply_plan(plan)
+    assert real_run.ok, real_run.comment
+    return SimpleNamespace(before=before, plan=plan, after=after, real_run=real_run)
 
 
 @pytest.fixture
@@ -230,10 +255,9 @@ def test_a_last_config_file_of_the_2019_playbook_is_understood(starlingx):
 # The first run
 
 
-def test_a_dry_run_changes_nothing_and_predicts_the_steps(first_run):
-    assert first_run.dry_run.failures == ""
+def test_a_plan_changes_nothing_and_predicts_the_changes(first_run):
     assert first_run.after == first_run.before
-    assert set(first_run.dry_run.changes) == set(first_run.real_run.changes)
+    assert actions(first_run.plan) == actions(first_run.real_run)
 
 
 def test_the_first_run_sets_up_the_addresses_and_names(bootstrapped):
@@ -350,7 +374,7 @@ def test_a_new_management_subnet_leaves_exactly_the_new_addresses_and_keeps_the_
     assert bootstrapped.kubectl("get", "configmap", "earlier", "-oname").stdout == "configmap/earlier\n"
 
 
-def test_a_rebuild_needs_permission_and_the_next_run_finishes_an_aborted_one(bootstrapped):
+def test_a_rebuild_needs_permission_and_an_aborted_one_is_finished_within_its_plan(bootstrapped):
     bootstrapped.kubectl("create", "configmap", "doomed")
     old_ca = bootstrapped.read_text("/etc/kubernetes/pki/ca.crt")
     before = bootstrapped.snapshot()
@@ -361,10 +385,11 @@ def test_a_rebuild_needs_permission_and_the_next_run_finishes_an_aborted_one(boo
     allowed = {**REBUILD_PILLAR, "allow_rebuild": bootstrapped.call("k8s_bringup.plan")["rebuild_id"]}
     bootstrapped.declare(**allowed, timeouts={"api": 5})
     bootstrapped.host.write(services.CALLS_LOG, "")
+    plan = bootstrapped.plan()
     bootstrapped.run("chmod", "0", "/usr/bin/etcd")
-    failed_run = bootstrapped.apply()
+    failed_run = bootstrapped.apply_plan(plan)
     bootstrapped.run("chmod", "755", "/usr/bin/etcd")
-    assert "etcd.service" in failed_run.failures
+    assert "etcd.service" in failed_run.comment
     assert bootstrapped.read_text(services.CALLS_LOG).splitlines() == [
         "mtcAgent stop",
         "fminit stop",
@@ -372,7 +397,8 @@ def test_a_rebuild_needs_permission_and_the_next_run_finishes_an_aborted_one(boo
     ]
 
     bootstrapped.declare(**allowed)
-    assert bootstrapped.apply().failures == ""
+    rerun = bootstrapped.apply_plan(plan)
+    assert rerun.ok, rerun.comment
     assert bootstrapped.listening_addresses() == flock_addresses("192.168.210")
     assert "NotFound" in bootstrapped.kubectl("get", "configmap", "doomed", check=False).stderr
     assert bootstrapped.loopback_addresses() == expected_addresses("192.168.210.0/24", "192.168.208")

@@ -44,11 +44,14 @@ def plan_step(step, host):
         return host.new_recorder(dry_run=True).run(partial(step, host))
 
 
+def allowed_by(plan):
+    fingerprints = frozenset(value for change in plan.changes for value in change.fingerprints.values())
+    return context.Allowed(fingerprints, tuple(entry.prefix for entry in plan.deferred))
+
+
 def limited_by(plan):
     """Return a block in which only the changes of this dry run may be made."""
-    fingerprints = frozenset(value for change in plan.changes for value in change.fingerprints.values())
-    allowed = context.Allowed(fingerprints, tuple(entry.prefix for entry in plan.deferred))
-    return context.activate(context.PlanContext(PLAN_KEY, allowed))
+    return context.activate(context.PlanContext(PLAN_KEY, allowed_by(plan)))
 
 
 def apply_step(step, host, plan):
