@@ -166,12 +166,14 @@ def stage(
     target: str | list[str] | None = None,
     exclude: str | list[str] | None = None,
     postpone: str | list[str] | None = None,
+    plan_id: str | None = None,
 ) -> dict[str, Any]:
     """
     Apply one stage, without waiting for those before it. Use this as a step of an orchestration.
 
-    The arguments are those of ``apply``, which itself passes two more. The stage stops if the process with
-    the id ``part_of`` ends, and it leaves out each ``SYSTEM:SCOPE`` in ``postpone``.
+    The arguments are those of ``apply``, which itself passes three more. The stage stops if the process with
+    the id ``part_of`` ends, leaves out each ``SYSTEM:SCOPE`` in ``postpone``, and refuses a plan whose id is
+    not ``plan_id``.
 
     CLI Example:
 
@@ -187,6 +189,7 @@ def stage(
         "target": target,
         "exclude": exclude,
         "postpone": postpone,
+        "plan_id": plan_id,
     }
     return _run_recorded("stage", lambda: run_stage(__opts__, stage, arguments), stage=stage, **arguments)
 

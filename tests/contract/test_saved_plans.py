@@ -4,10 +4,15 @@ import json
 import re
 import shutil
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 
 import saltext_estate
+from saltext_estate.core.plan.result import Result
+from saltext_estate.core.providers.discovery import all_providers
+from saltext_estate.core.providers.stage_waves import ConvergeExecutor
+from saltext_estate.core.waves.config import Wave, Waves
 from tests.support import ROOT
 
 pytestmark = pytest.mark.usefixtures("example_provider")
@@ -217,3 +222,80 @@ def test_the_work_of_a_new_machine_is_deferred_until_its_key_is_accepted(sites, 
     assert (destructive.retcode, sites.file("lon-3.example.com").exists()) == (4, False)
     sites.file("lon-3.example.com", "old").unlink()
     assert (sites.apply().retcode, sites.file("lon-3.example.com").read_text()) == (0, "welcome")
+
+
+def test_a_selection_that_leaves_nothing_is_an_error_and_a_hidden_pillar_is_noted(sites):
+    stages = {"motd": {"hosts": "lon-*"}, "ams": {"system": "motd", "hosts": "ams-*"}}
+    sites.estate.pillar["master"] = {"estate": {"stages": stages}}
+    sites.estate.pillar["lon-2"] = "motd: [unclosed"
+    assert "does not render" in sites.plan(target="lon-1").results["pillar:lon-2"]["notes"][0]
+    for function, arguments in [
+        ("estate.plan", {"target": "lon-1", "exclude": "lon-*"}),
+        ("estate.status", {"target": "lon-1", "stages": "ams"}),
+        ("estate.apply", {"target": "lon-1", "stages": "ams"}),
+        ("estate.apply", {"target": "ams-1", "plan": str(sites.path)}),
+        ("estate.apply", {"target": "lon-2", "plan": str(sites.path)}),
+    ]:
+        report = sites.estate.run(function, **arguments)
+        assert (report.retcode, report.summary[:19]) == (1, "Nothing is selected")
+    assert sites.estate.run("estate.apply", target="").retcode == 1
+    assert sites.changed_hosts() == []
+
+
+def test_a_stage_refuses_a_plan_that_was_saved_over_the_one_being_applied(sites):
+    sites.plan(target="lon-1")
+    reviewed_id = json.loads(sites.path.read_text())["mac"][:16]
+    sites.plan()
+    assert "was replaced by another plan" in sites.apply(plan_id=reviewed_id).summary
+    assert sites.changed_hosts() == []
+
+
+def test_a_resumed_plan_keeps_its_approval_and_counts_the_hosts_that_it_has_finished(sites, monkeypatch):
+    from saltext_estate_motd.provider import MotdProvider
+
+    waves = [Wave(name="lon", hosts=["lon-*"], gate="London?"), Wave(name="ams", hosts=["*"], gate="More?")]
+    settings = Waves(waves=waves, failure_budget="34%")
+
+    def run_in_waves(provider, run):
+        hosts = {"lon": ["lon-1", "lon-2"], "ams": ["ams-1"]}
+        run.run_waves("motd.run", "all", settings, hosts, ConvergeExecutor(run))
+
+    monkeypatch.setattr(MotdProvider, "prepare", lambda _, stage, snapshot: setattr(stage, "waves", settings))
+    monkeypatch.setattr(MotdProvider, "run", run_in_waves)
+    sites.plan()
+    sites.estate.silent_minions.add("lon-2")
+    assert statuses(sites.apply(approve="motd/lon")) == {
+        "lon-1": "changed",
+        "lon-2": "failed",
+        "ams-1": "pending",
+    }
+    assert statuses(sites.apply(approve="motd/ams")) == {
+        "lon-1": "unchanged",
+        "lon-2": "failed",
+        "ams-1": "changed",
+    }
+
+
+def test_a_planned_deletion_waits_for_one_that_the_plan_leaves_out(sites, monkeypatch):
+    """As a VM's does for its cluster's, when Rancher did not answer or was not targeted."""
+    from saltext_estate_motd.provider import MotdProvider
+
+    class ClusterProvider(MotdProvider):
+        name = "cluster"
+        models: ClassVar = {"cluster": MotdProvider.models["motd"]}
+        after = ("motd",)
+
+        def converge(self, minion, scope, dry_run):
+            return Result()
+
+    monkeypatch.setitem(all_providers(), "cluster", ClusterProvider())
+    monkeypatch.setattr(MotdProvider, "absent_scopes", lambda provider, pillar: list(HOSTS))
+    sites.estate.pillar["ams-1"] = {"cluster": {"files": {}}}
+    sites.declare("lon-1", None)
+    sites.file("lon-1").write_text("old")
+    sites.estate.silent_minions.add("ams-1")
+    assert sites.plan(exclude="lon-2").failed == ["cluster:ams-1"]
+    assert "It is deleted after cluster:ams-1" in sites.apply().results["motd:lon-1"]["notes"][0]
+    assert sites.changed_hosts() == ["lon-1"]
+    sites.estate.silent_minions.clear()
+    assert (statuses(sites.apply()), sites.changed_hosts()) == ({"lon-1": "changed"}, [])

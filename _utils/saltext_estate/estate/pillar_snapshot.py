@@ -52,11 +52,11 @@ class PillarSnapshot:
         return self.devices.get_pillar(host_id)
 
     def add_ids(self, host_ids: Iterable[str]) -> bool:
-        """Render the pillar of further ids, and return whether any of them declares a system."""
+        """Render the pillar of further ids, and return whether any declares a system, or may do so."""
         pillars = {host_id: self._render(host_id) for host_id in host_ids if host_id not in self.pillars}
         self.pillars |= pillars
         vars(self).pop("hosts_by_system", None)
-        return any(map(declared_systems, pillars.values()))
+        return any(declared_systems(pillar) or pillar.get("_errors") for pillar in pillars.values())
 
     @property
     def unrendered_ids(self) -> list[str]:

@@ -21,6 +21,8 @@ from .targets import Targets
 log = logging.getLogger(__name__)
 
 NO_SYSTEMS = "No pillar declares a system of saltext-estate. Check the pillar's top.sls."
+NOTHING_SELECTED = "Nothing is selected: no unit is left by target, exclude and the stages or plan together."
+_MAY_HIDE_TARGETS = "Its pillar does not render, so any VM, cluster or account that it declares is left out."
 
 UnitFilter = Callable[[str, str], bool]  # takes a system and a scope
 
@@ -36,12 +38,16 @@ class Selection:
     is_partial: bool  # whether stages or targets leave anything out
     stage_errors: dict[str, EstateError] = field(default_factory=dict)  # in their settings, by stage name
     planned_hosts: Collection[str] | None = None  # with a saved plan, the only hosts that matter
+    must_have_units: bool = False  # whether the caller's patterns are wrong if they leave no stage
 
     def check_pillars(self) -> list[Row]:
         """Return a row for each id whose pillar has warnings or errors that concern the selection."""
         diagnostics_by_id = {
             host: self._check_pillar(host, systems) for host, systems in self._systems_to_check().items()
         }
+        if self.planned_hosts is None:
+            for host in self.snapshot.unrendered_ids:
+                diagnostics_by_id.setdefault(host, Diagnostics([], [_MAY_HIDE_TARGETS]))
         for host, warning in self.snapshot.warnings():
             diagnostics_by_id.setdefault(host, Diagnostics()).warnings.append(warning)
         rows = []
@@ -139,7 +145,9 @@ def select(
             "Stage %s: %s on %d hosts, after %s", stage.name, stage.system, len(stage.hosts), stage.after
         )
     errors = {stage.name: errors[stage.name] for stage in stages if stage.name in errors}
-    return Selection(snapshot, all_stages, stages, is_targeted, has_patterns or bool(stage_names), errors)
+    is_partial = has_patterns or bool(stage_names)
+    must_have_units = must_match is not None and not must_match.selects_all
+    return Selection(snapshot, all_stages, stages, is_targeted, is_partial, errors, None, must_have_units)
 
 
 def _narrow_to_targets(stage: Stage, is_targeted: UnitFilter) -> None:
@@ -178,6 +186,8 @@ def run_checked(
         raise InputError(NO_SYSTEMS)
     for error in selection.stage_errors.values():
         raise error
+    if selection.must_have_units and not selection.stages:
+        raise InputError(NOTHING_SELECTED)
     return work(selection, pillar_rows)
 
 

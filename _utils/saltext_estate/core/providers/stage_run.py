@@ -32,6 +32,14 @@ StageResults = dict[str, dict[str, Result]]  # by host, and then by scope
 _CONVERGE_TIMEOUT = 3600  # seconds
 
 
+def _result_of_scope(response: rpc.Response, scope: str) -> Result:
+    """Return one scope's result in the response to ``CONVERGE``, or the failure of the whole job."""
+    if scope in response.get("scopes", {}):
+        return Result.from_wire(response["scopes"][scope])
+    result = Result.from_wire(response)
+    return Result.failure("Its minion gave no result for it.") if result.ok else result
+
+
 @dataclass
 class StageRun:
     """What ``Provider.run`` works with. It must touch only the scopes in ``stage.scopes``."""
@@ -157,10 +165,7 @@ class StageRun:
         arguments = {"scopes": dict(scopes), "dry_run": dry_run}
         responses = self.call(list(scopes), CONVERGE, deadline, arguments, system=system)
         return {
-            host: {
-                scope: Result.from_wire(response.get("scopes", {}).get(scope, response))
-                for scope in scopes[host]
-            }
+            host: {scope: _result_of_scope(response, scope) for scope in scopes[host]}
             for host, response in responses.items()
         }
 

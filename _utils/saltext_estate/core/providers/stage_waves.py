@@ -81,6 +81,10 @@ def run(
     selected = {
         wave: [host for host in hosts if host in stage.scopes] for wave, hosts in hosts_by_wave.items()
     }
+    finished_hosts = {
+        host for host, results in stage_run.results.items() if host in results and results[host].ok
+    }
+    finished_counts = {wave: len(finished_hosts.intersection(hosts)) for wave, hosts in hosts_by_wave.items()}
     checking_executor = _CheckingExecutor(stage_run, executor)
     unreported = {host: wave for wave, hosts in selected.items() for host in hosts}
     if not unreported:
@@ -93,7 +97,9 @@ def run(
 
     with progress.progress_reporter(stage_run.opts, runner) as emit:
         cachedir = Path(stage_run.opts["cachedir"])
-        wave_run = WaveRun(runner, journal, cachedir, settings, selected, checking_executor, emit, report)
+        wave_run = WaveRun(
+            runner, journal, cachedir, settings, selected, checking_executor, emit, report, finished_counts
+        )
         summary = wave_run.preview() if stage_run.dry_run else wave_run.execute(stage_run.approved_waves)
     remaining = {}
     for host, wave in unreported.items():

@@ -89,6 +89,8 @@ class WaveRun:
     executor: WaveExecutor
     emit: progress.ProgressCallback
     on_changed: Callable[[Mapping[str, Result]], None] = lambda results: None  # gets each batch's successes
+    # For each wave, the number of further hosts that an earlier attempt has finished. Shares count them too.
+    finished_counts: Mapping[str, int] = field(default_factory=dict)
     _statuses: dict[str, str] = field(default_factory=dict)  # as in the report's rows
     _results: dict[str, Result] = field(default_factory=dict)
     _surveys: dict[str, Result] = field(default_factory=dict)
@@ -202,16 +204,21 @@ class WaveRun:
         """
         Stop the run at a wave's gate, unless it is approved.
 
-        An approval lasts through reruns, but only while the wave's hosts and their goals stay the same.
+        An approval lasts through reruns, but only while the wave gains no host, and no host's goal changes.
         """
         if not wave.gate:
             return
-        goals_digest = hashing.sha256_of_json({host: self._surveys[host].goal for host in self.hosts[name]})
+        goals = {host: self._surveys[host].goal for host in self.hosts[name]}
+        goals_digest = hashing.sha256_of_json(goals)
         if is_approved_now:
             log.debug("The gate of %s is approved by this call", name)
-            self._journal.add("approved", wave=name, goals=goals_digest)
+            self._journal.add("approved", wave=name, goals=goals_digest, goal_by_host=goals)
             return
-        if any(entry.get("goals") == goals_digest for entry in self._journal.earlier_entries):
+        if any(
+            entry.get("goals") == goals_digest
+            or (entry.get("wave") == name and goals.items() <= entry.get("goal_by_host", {}).items())
+            for entry in self._journal.earlier_entries
+        ):
             log.debug("The gate of %s was approved earlier, for the same hosts and goals", name)
             return
         log.debug("The gate of %s has no approval for its present hosts and goals", name)
@@ -225,8 +232,10 @@ class WaveRun:
         raise _StopRun("pending", f"{name} waits for approval: run again with approve={name}")
 
     def _run_wave(self, name: str, wave: Wave, hosts: list[str]) -> None:
-        budget = share_to_count(self.settings.failure_budget, len(self._results))
-        batch_size = max(1, share_to_count(wave.batch, len(self.hosts[name])))
+        run_size = len(self._results) + sum(self.finished_counts.values())
+        wave_size = len(self.hosts[name]) + self.finished_counts.get(name, 0)
+        budget = share_to_count(self.settings.failure_budget, run_size)
+        batch_size = max(1, share_to_count(wave.batch, wave_size))
         failures_before = len(self._failed_hosts)
         for start in range(0, len(hosts), batch_size):
             if not self._deadline.remaining:
@@ -236,7 +245,7 @@ class WaveRun:
             log.debug("Failures so far: %d, with a budget of %d", failure_count, budget)
             if failure_count > budget:
                 raise _StopRun("failed", f"stopped in {name}, over the failure budget of {budget}")
-        if len(self._failed_hosts) - failures_before == len(self.hosts[name]):
+        if len(self._failed_hosts) - failures_before == wave_size:
             raise _StopRun("failed", f"stopped, because every host of {name} failed")
 
     def _counts_against_budget(self, failed_host: str) -> bool:

@@ -13,7 +13,7 @@ from saltext_estate.core.providers.stage_run import StageRun
 from saltext_estate.estate.plan import dry_run
 from saltext_estate.estate.plan.saved_plan import Deletions, SavedPlan, find_deletions
 from saltext_estate.estate.rows import Row
-from saltext_estate.estate.selection import Selection
+from saltext_estate.estate.selection import Selection, narrow
 
 from .plan_journal import PlanJournal
 from .request import ApplyRequest
@@ -38,16 +38,25 @@ def _only_absent(stages: Iterable[Stage], selection: Selection) -> list[Stage]:
     return narrowed
 
 
-def _plan_deletions(selection: Selection) -> list[Deletions]:
+def _only_unplanned(stage: Stage, plan: SavedPlan | None) -> Stage:
+    """Return a copy of the stage without the scopes that a saved plan covers."""
+    copy = dataclasses.replace(stage)
+    narrow(copy, lambda host, scope: not (plan and plan.has_scope(stage.system, host, scope)))
+    return copy
+
+
+def _plan_deletions(selection: Selection, plan: SavedPlan | None) -> list[Deletions]:
     """
-    Return the deletions that a dry run finds, if more than one system has any to make.
+    Return the deletions that a dry run finds outside any saved plan, if more than one system has some.
 
     What cannot be planned counts as depending on every other system's deletions.
     """
     stages = _only_absent(selection.all_stages, selection)
     if len({stage.system for stage in stages}) < 2 or not _only_absent(selection.stages, selection):
         return []
-    results = dry_run.plan_stages(StageRun(stage, selection.snapshot, dry_run=True) for stage in stages)
+    results = dry_run.plan_stages(
+        StageRun(_only_unplanned(stage, plan), selection.snapshot, dry_run=True) for stage in stages
+    )
     deletions = []
     for stage in stages:
         earlier_systems = find_provider(stage.system).after
@@ -66,8 +75,9 @@ def _plan_deletions(selection: Selection) -> list[Deletions]:
 
 
 def find_waiting_units(selection: Selection, plan: SavedPlan | None) -> WaitingUnits:
-    """Return the selected units whose deletion has to wait for another."""
-    deletions = [planned.deletions for planned in plan.scopes] if plan else _plan_deletions(selection)
+    """Return the selected units whose deletion has to wait for another, even one that is not selected."""
+    deletions = [planned.deletions for planned in plan.scopes] if plan else []
+    deletions += _plan_deletions(selection, plan)
     deleted_units = {unit for entry in deletions for unit in entry}
     selected_units = {
         f"{stage.system}:{scope}"

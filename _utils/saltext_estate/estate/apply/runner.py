@@ -65,6 +65,7 @@ def _apply(request: ApplyRequest, selection: Selection, pillar_rows: list[Row]) 
     claim_names = [f"the stage {stage.name}" for stage in selection.stages]
     arguments = {
         "plan": str(request.plan.path) if request.plan else None,
+        "plan_id": request.plan.id if request.plan else None,
         "target": list(request.targets.target) or None,
         "exclude": list(request.targets.exclude) or None,
     }

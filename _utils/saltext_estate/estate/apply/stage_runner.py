@@ -10,6 +10,7 @@ from typing import Any
 
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count, format_names
+from saltext_estate.core.errors import InputError
 from saltext_estate.core.output import progress
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.result import Result
@@ -38,7 +39,8 @@ def run_stage(opts: Mapping[str, Any], name: Any, arguments: Mapping[str, Any]) 
     Apply one stage. Pillar is rendered again, since an earlier stage may have added minions.
 
     ``part_of`` is the process id of the ``estate.apply`` that started it, if any. That has checked the
-    targets, and lists the units that it keeps for its last pass in ``postpone``.
+    targets, and lists the units that it keeps for its last pass in ``postpone``. ``plan_id`` is the id of the
+    plan that it has read.
     """
     is_part_of_apply = arguments["part_of"] is not None
     if is_part_of_apply:
@@ -46,6 +48,8 @@ def run_stage(opts: Mapping[str, Any], name: Any, arguments: Mapping[str, Any]) 
     request = ApplyRequest.parse(
         opts, [validation.parse_argument("stage", validation.parse_text, name)], arguments
     )
+    if arguments["plan_id"] is not None and arguments["plan_id"] != (request.plan and request.plan.id):
+        raise InputError(f"{arguments['plan']} was replaced by another plan during the apply. Review it.")
     postponed_units = validation.parse_argument("postpone", validation.parse_names, arguments["postpone"])
 
     def apply_stage(selection: Selection, pillar_rows: list[Row]) -> Report:

@@ -70,6 +70,9 @@ class Planner:
         new_minions = dry_run.find_new_minions(snapshot, results)
         if snapshot.add_ids(new_minions):
             selection = self._select(snapshot)
+            pillar_rows = selection.check_pillars()
+            if any(row.status == "failed" for row in pillar_rows):  # the apply would refuse the whole plan
+                return build_report(pillar_rows, dry_run=True)
         dry_run.defer_new_minions(selection.stages, results, new_minions)
         rows = list(pillar_rows)
         for stage in selection.stages:

@@ -17,7 +17,7 @@ from saltext_estate.core.runtime import forks
 from saltext_estate.estate.pillar_checks.validate import validate_pillar
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.estate.rows import PILLAR
-from saltext_estate.estate.selection import NO_SYSTEMS, Selection, select
+from saltext_estate.estate.selection import NO_SYSTEMS, NOTHING_SELECTED, Selection, select
 from saltext_estate.estate.targets import Targets
 
 from .collection import collect_stage_status, unknown_rows
@@ -56,6 +56,8 @@ def run_status(opts: Mapping[str, Any], stage_names: Any, wait: Any, target: Any
         for host_id, errors in pillar_errors.items()
         if host_id not in unselected_hosts
     ]
+    if selection.must_have_units and not (pillar_rows or host_rows):
+        raise InputError(NOTHING_SELECTED)
     return build_status_report([*pillar_rows, *host_rows])
 
 
