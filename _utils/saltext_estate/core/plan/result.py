@@ -31,6 +31,8 @@ class Result:
     approvals: dict[str, str] = field(default_factory=dict)  # for each thing to approve, the reason
     new_minions: list[str] = field(default_factory=list)  # the ids of the machines that it creates
     invalid: bool = False  # it failed on its input
+    # Of what the work was planned from, such as a commit. A saved plan keeps them with those of the changes.
+    input_fingerprints: list[str] = field(default_factory=list)
 
     # These are for work in waves.
     goal: str = ""  # identifies the desired state: it differs whenever that does
@@ -58,6 +60,7 @@ class Result:
             {name: reason for result in results for name, reason in result.approvals.items()},
             list(dict.fromkeys(minion for result in results for minion in result.new_minions)),
             any(result.invalid for result in results),
+            [fingerprint for result in results for fingerprint in result.input_fingerprints],
         )
 
     @property

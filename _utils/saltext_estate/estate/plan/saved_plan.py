@@ -46,7 +46,7 @@ class PlannedScope(NamedTuple):
         fingerprints = frozenset(value for change in result.changes for value in change.fingerprints.values())
         prefixes = tuple(entry.prefix for entry in result.deferred)
         units = {address.unit for address in (*prefixes, *(change.address for change in result.changes))}
-        allowed = Allowed(fingerprints, prefixes)
+        allowed = Allowed(fingerprints.union(result.input_fingerprints), prefixes)
         return cls(system, stage, host, scope, allowed, sorted(units), find_deletions(result.changes))
 
     def to_json(self) -> dict[str, Any]:
