@@ -1,19 +1,12 @@
-"""The contract for Infralib, with real git and OpenTofu. The witness is the AWS stand-in's own log."""
+"""The contract for Infralib, with real git and OpenTofu."""
 
 import itertools
-import json
-import re
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
-from estate_lab.infralib.forge import Forge
-from saltext_estate.core.plan.result import Result
-from saltext_estate.infralib import stage_job
 from tests.contract.contract import (
     ProviderContract,
-    Subject,
     actions_by_address,
     assert_apply_equals_plan,
     assert_converged,
@@ -21,112 +14,16 @@ from tests.contract.contract import (
     listed,
     plan_without_writing,
 )
+from tests.contract.infralib_account import UNIT, Account, new_account
 from tests.functional.infralib.testbed import (
     THING_MAIN_TF,
-    Bed,
-    shared_botocore_loader,
     terraform_step,
     thing_module,
 )
 
 pytestmark = pytest.mark.xdist_group("contract of infralib")
 
-UNIT = "infralib:infra"
-VARIABLE_TF = 'variable "text" {}\nresource "terraform_data" "edited" {\n  input = var.text\n}\n'
 FOLLOWS_ONE = {"value": "{{ .output.one.a.id }}"}
-
-
-class Account(Subject):
-    """One step with a module's resource, which drifts, and with one that takes a variable from pillar."""
-
-    system = "infralib"
-    actions = ("update", "delete")
-    rounds = 1
-
-    def __init__(self, estate, bed):
-        self.estate = estate
-        self.bed = bed
-        self.plan_path = estate.folder / "plan.json"
-        bed.write("config/one/include/edited.tf", VARIABLE_TF)
-        bed.declare(terraform_step("one", {"value": "x"}, approve="force"))
-        bed.pillar["env"]["TF_VAR_text"] = "first"
-        self.functions = estate.add_minion("infra", {"infralib": bed.pillar}, store={"driver": "env"})
-        self._log = []
-        self._request_count = 0
-        self._resources = {}
-
-    def resources(self, step="one"):
-        """Return each resource in a step's Terraform state, by its address in a plan."""
-        state = json.loads(self.bed.stored(self.bed.cloud.state_key(f"t-{step}")) or "{}")
-        return {
-            f"{UNIT}:step:{step}/"
-            + ".".join(filter(None, (resource.get("module"), resource["type"], resource["name"]))): [
-                instance["attributes"] for instance in resource["instances"]
-            ]
-            for resource in state.get("resources", ())
-        }
-
-    def writes(self):
-        """Leave out the locks, and the records that belong to a step."""
-        requests = self.bed.server.writes
-        for request in requests[self._request_count :]:
-            file = re.match(r"s3 \w+ /[^/]+/((config|ca-certificates)[^?]*)", request)
-            if file:
-                self._log.append(f"{UNIT}:file:{file[1]}")
-            elif re.fullmatch(r"s3 PUT /[^/]+", request):
-                self._log.append(f"{UNIT}:bucket:{self.bed.cloud.bucket}")
-        resources = self.resources()
-        self._log += [
-            address
-            for address in resources | self._resources
-            if resources.get(address) != self._resources.get(address)
-        ]
-        self._request_count = len(requests)
-        self._resources = resources
-        return list(self._log)
-
-    @contextmanager
-    def by_hand(self):
-        self.writes()
-        yield self.bed.cloud
-        self._request_count = len(self.bed.server.writes)
-        self._resources = self.resources()
-
-    @contextmanager
-    def edited_state(self):
-        with self.by_hand() as cloud:
-            key = cloud.state_key("t-one")
-            state = json.loads(self.bed.stored(key))
-            yield state["resources"]
-            cloud.put(key, json.dumps(state).encode())
-            digest_key = {"LockID": {"S": f"{cloud.bucket}/{key}-md5"}}
-            table = cloud.backend_config("t-one")[1]["dynamodb_table"]
-            self.bed.server.client("dynamodb").delete_item(TableName=table, Key=digest_key)
-
-    def drift(self, action):
-        if action == "delete":
-            with self.by_hand() as cloud:
-                cloud.put("config/stray.yaml", b"{}")
-            return
-        with self.edited_state() as resources:
-            for resource in [resource for resource in resources if resource.get("module")]:
-                instance = resource["instances"][0]
-                if action == "create":
-                    resources.remove(resource)
-                elif action == "replace":
-                    instance["status"] = "tainted"
-                else:
-                    instance["attributes"]["input"]["value"] = "by hand"
-
-    def edit_pillar(self, rng):
-        self.bed.pillar["env"]["TF_VAR_text"] = f"text {rng.random()}"
-
-    def start_again(self):
-        self.drift("delete")
-        self.drift("create")
-
-    def kill_points(self):
-        return [1]
 
 
 class EveryFault(Account):
@@ -139,18 +36,6 @@ class EveryFault(Account):
 
     def kill_points(self):
         return itertools.count(1)
-
-
-@contextmanager
-def new_account(subject_class, estate, aws):
-    """The schedule is left out, since it needs a running minion."""
-    aws.reset()
-    with pytest.MonkeyPatch.context() as monkeypatch, Forge(estate.folder / "git") as forge:
-        monkeypatch.setattr("botocore.session.create_loader", shared_botocore_loader)
-        monkeypatch.setattr(stage_job, "_set_schedule", lambda *_: Result())
-        for name, value in aws.environ.items():
-            monkeypatch.setenv(name, value)
-        yield subject_class(estate, Bed(None, aws, forge, estate.folder))
 
 
 @pytest.fixture(scope="class")
@@ -166,7 +51,10 @@ def account(estate, aws):
 
 
 class TestAccount(ProviderContract):
+    """Each plan and apply takes seconds, so the random rounds are left to ``TestEveryFault``."""
+
     subject_class = Account
+    test_no_write_is_outside_the_plan_whatever_happens_after_it = None
 
 
 @pytest.mark.long
@@ -182,7 +70,7 @@ def deferred(plan):
     return [entry["address"] for entry in listed(plan, "deferred")]
 
 
-def test_a_new_commit_on_a_branch_is_refused_in_a_deferred_step_too(account):
+def test_a_new_commit_on_a_branch_is_refused_in_a_deferred_step_on_resuming_too(account):
     bed = account.bed
     branch_url = bed.release("first", thing_module("demo/moving"), name="branch")
     two = terraform_step("two", FOLLOWS_ONE, source="demo/moving")
@@ -196,8 +84,11 @@ def test_a_new_commit_on_a_branch_is_refused_in_a_deferred_step_too(account):
         "two: Since the plan was made, there was a change to the commit of module a." in row(refused).comment
     )
     assert (refused.retcode, len(account.resources("one")), account.resources("two")) == (1, 2, {})
+    resumed = account.apply()
+    assert (row(resumed).comment, account.resources("two")) == (row(refused).comment, {})
 
 
+@pytest.mark.system
 def test_a_secret_that_changes_after_the_plan_is_refused_and_never_shown(account, monkeypatch):
     account.bed.pillar["env"]["TF_VAR_text"] = "sdb://store/CONTRACT_TEXT"
     account.estate.pillar["infra"]["store"] = {"driver": "env"}
@@ -212,8 +103,12 @@ def test_a_secret_that_changes_after_the_plan_is_refused_and_never_shown(account
     assert "hush-" not in account.plan_path.read_text() + account.estate.job_cache()
 
 
-def test_an_approval_between_two_applies_lets_the_same_plan_finish(account):
+@pytest.mark.system
+def test_after_an_approval_the_same_plan_finishes_unless_a_secret_has_changed(account, monkeypatch):
     bed = account.bed
+    bed.pillar["env"]["TF_VAR_other"] = "sdb://store/CONTRACT_TEXT"
+    account.estate.pillar["infra"]["store"] = {"driver": "env"}
+    monkeypatch.setenv("CONTRACT_TEXT", "hush-first")
     bed.declare(terraform_step("one", manual_approve_run="always"), terraform_step("two", FOLLOWS_ONE))
     assert list(row(account.plan()).approvals) == ["one"]
     waiting = account.apply()
@@ -221,6 +116,11 @@ def test_an_approval_between_two_applies_lets_the_same_plan_finish(account):
     assert (waiting.status, account.resources()) == ("pending", {})
     assert advice.endswith(f"salt-run infralib.approve {plan_id}")
     assert account.functions["infralib.approve"](plan_id)["status"] == "ok"
+    monkeypatch.setenv("CONTRACT_TEXT", "hush-second")
+    refused = account.apply()
+    assert "two: Since the plan was made, there was a change to its config." in row(refused).comment
+    assert account.resources("two") == {}
+    monkeypatch.setenv("CONTRACT_TEXT", "hush-first")
     finished = account.apply()
     assert (finished.status, len(account.resources("two"))) == ("ok", 1), comments(finished)
 

@@ -65,14 +65,7 @@ def _run_steps(account: Account, dry_run: bool, event_tag: str | None) -> Result
             for step in account.definition.config.steps
             if step.name in engine.results
         ]
-    result = Result.combine([Result(warnings=account.warnings), *results])
-    if engine and result.changes:
-        # A plan keeps fingerprints only with changes, and a deferred step may have none of its own.
-        fingerprints = dict(result.changes[0].fingerprints)
-        for step_result in engine.results.values():
-            fingerprints |= step_result.input_fingerprints
-        result.changes[0] = dataclasses.replace(result.changes[0], fingerprints=fingerprints)
-    return result
+    return Result.combine([Result(warnings=account.warnings), *results])
 
 
 def _find_waiting_plans(engine: Engine) -> dict[str, str]:
@@ -87,7 +80,9 @@ def _convert_step(
     account: Account, name: str, step: StepResult, dry_run: bool, waiting_id: str | None
 ) -> Result:
     """Return a step's result in the common form. ``waiting_id`` is that of a plan from an earlier run."""
-    result = Result(changes=step.resource_changes, unplanned=step.unplanned).under(name)
+    result = Result(
+        changes=step.resource_changes, unplanned=step.unplanned, input_fingerprints=step.input_fingerprints
+    ).under(name)
     message = f"{name}: {step.comment}"
     if step.deferral:
         result.deferred.append(step_recorder.defer_step(account, name, step.deferral))

@@ -21,6 +21,9 @@ from saltext_estate.infralib.config.settings import Settings
 from saltext_estate.infralib.executors.argocd import connection
 from saltext_estate.infralib.executors.argocd.executor import ArgoCdExecutor
 from saltext_estate.infralib.executors.base import ChangeCounts, Chart, JobSecrets, StepJob
+from tests.contract.contract import actions_by_address, comments
+from tests.contract.infralib_account import UNIT, Account, new_account
+from tests.contract.local_estate import LocalEstate
 from tests.functional.infralib.testbed import step_statuses
 from tests.support import eventually
 
@@ -455,6 +458,27 @@ def test_through_the_engine_pruning_waits_for_approval(step, argo, server, bed):
     assert argo.events == ["synced web", "synced web", "pruned old"]
     assert step_statuses(bed.destroy(confirm="t")) == {"apps": "destroyed"}
     assert (step.live(), argo.events[-1]) == (None, "deleted web")
+
+
+def test_a_saved_plan_prunes_only_what_it_shows(step, argo, server, aws, tmp_path, monkeypatch):
+    with new_account(Account, LocalEstate(tmp_path, monkeypatch), aws) as account:
+        bed = account.bed
+        bed.release("v1.0.0", {"modules/k8s/web/Chart.yaml": "name: web\n"})
+        (bed.folder / "root/config/one/include/edited.tf").unlink()
+        module = {"name": "web", "source": "web", "inputs": {"replicas": 1}}
+        apps = {"name": "apps", "type": "argocd-apps", "approve": "force", "argocd_namespace": step.namespace}
+        bed.declare({**apps, "modules": [module]}, kubeconfig=str(server.kubeconfig))
+        account.plan()
+        assert account.apply().status == "ok"
+        module["inputs"]["replicas"] = 2
+        account.plan()
+        argo.apps["web"].extra = ["old"]
+        refused = account.apply()
+        prune = f"{UNIT}:step:apps/{step.label()}/ConfigMap web/old"
+        assert actions_by_address(refused, "unplanned") == {prune: "delete"}, comments(refused)
+        assert (refused.retcode, argo.events) == (1, ["synced web"])
+        assert actions_by_address(account.plan())[prune] == "delete"
+        assert (account.apply().status, argo.events[-1]) == ("ok", "pruned old")
 
 
 def test_a_secret_value_stays_masked_once_its_tag_or_its_module_has_gone(step, server, bed):

@@ -15,7 +15,7 @@ from tests.functional.infralib.testbed import thing_module
 from tests.support import eventually
 from tests.system.conftest import Operator
 
-pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("infralib")]
+pytestmark = [pytest.mark.system, pytest.mark.timeout(600), pytest.mark.xdist_group("infralib")]
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +145,7 @@ resource "terraform_data" "it" {
 """
 
 
-@pytest.mark.parametrize("victim", ["job", "terraform"])
+@pytest.mark.parametrize("victim", ["job", pytest.param("terraform", marks=pytest.mark.long)])
 def test_a_killed_run_is_finished_by_the_next(estate, op, tmp_path, victim):
     gate = tmp_path / "gate"
     estate.forge.release(

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count, format_names
-from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.errors import EstateError, InputError, PlanExceededError
 from saltext_estate.core.plan import context, enforcement
 from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY
 from saltext_estate.core.plan.recorder import Recorder
@@ -51,6 +51,8 @@ class Engine:
     _executed_digests: dict[str, str | None] = field(default_factory=dict)
     # By step name: the plan of an earlier run whose execution still waits for approval in the cloud.
     _waiting_executions: dict[str, PendingPlan] = field(default_factory=dict)
+    # By step name: why a saved plan does not let this run start an approved execution's apply.
+    _refusals: dict[str, PlanExceededError] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._config = self.account.definition.config
@@ -183,10 +185,14 @@ class Engine:
             if phase == "waiting" and is_current and plan.reason:
                 self._waiting_executions[step.name] = plan  # a new plan would end it, so none is made
             elif phase in ("applying", "applied") or (phase == "approved" and is_current):
+                if rebuilt_job and not self.dry_run:  # it is this run that starts the apply
+                    try:
+                        StepChecker(self.get_pass(0), rebuilt_job[0]).check([])
+                    except PlanExceededError as error:
+                        self._refusals[step.name] = error
+                        continue
                 self.emit_progress(step.name, "started", "attaching to its execution")
                 finish = partial(resume.finish_execution, step_runner, self.get_pass(0), step, plan)
-                if rebuilt_job and not self.dry_run:  # it is this run that starts the apply
-                    StepChecker(self.get_pass(0), rebuilt_job[0]).check([])
                 if not self._record_result(step.name, step_runner.catch_failure(finish)):
                     return False
                 self.catalog = Catalog(self._config, self.account.repositories, self.state)
@@ -291,6 +297,8 @@ class Engine:
     ) -> StepResult:
         """Execute a step, unless an earlier pass of this update has, and only its versions differ now."""
         name = prepared.step.name
+        if name in self._refusals:
+            raise self._refusals[name]
         if name in self._waiting_executions:
             return make_pending_result(self._waiting_executions[name])
         digest = release_pass.digest_without_versions(prepared) if command == "update" else None

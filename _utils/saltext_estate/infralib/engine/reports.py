@@ -29,7 +29,7 @@ class StepResult:
     resource_changes: list[Change] = field(default_factory=list)  # typed, for ``estate``
     unplanned: list[Change] = field(default_factory=list)  # the changes for which a saved plan has stopped it
     deferral: str = ""  # in a dry run, why not all of its changes can be listed
-    input_fingerprints: dict[str, str] = field(default_factory=dict)  # of its config and its sources
+    input_fingerprints: list[str] = field(default_factory=list)  # of its config and its sources
 
     def merge_earlier(self, earlier: StepResult) -> StepResult:
         """Combine this with an earlier pass's result. A change keeps its first old and last new value."""

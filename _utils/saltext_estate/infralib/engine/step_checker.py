@@ -26,10 +26,11 @@ _HAS_WORK = "(work)"  # its fingerprint is in a plan that has any work for the s
 @dataclass
 class StepChecker:
     """
-    Without a saved plan, it allows everything.
+    Checks a step against the job's saved plan. Without one, it allows everything.
 
     Deferred work may create anything, and a chart or a provisioner may do what no plan shows. So a step with
-    work is also bound to its inputs: its config, and the commit of each module.
+    work is also bound to its inputs: its config, and the commit of each module. Their fingerprints reach the
+    plan as ``Result.input_fingerprints``.
     """
 
     release_pass: ReleasePass
@@ -77,14 +78,11 @@ class StepChecker:
             Action.UPDATE, "inputs", step_name, attributes, desired={_HAS_WORK: True, **values}
         )
 
-    def get_input_fingerprints(self) -> dict[str, str]:
+    def get_input_fingerprints(self) -> list[str]:
         """Return what a plan must keep for ``check_inputs``. It is empty unless ``estate`` is planning."""
         if not (context.current() or context.PlanContext()).key:
-            return {}
-        step_name = self.prepared.step.name
-        return {
-            f"{step_name}: {name}": fingerprint for name, fingerprint in self._inputs.fingerprints.items()
-        }
+            return []
+        return list(self._inputs.fingerprints.values())
 
     def check_inputs(self, changes: Sequence[Change]) -> None:
         """Raise PlanExceededError if the saved plan's work for this step was planned from other inputs."""

@@ -6,6 +6,7 @@ import pytest
 from salt.exceptions import CommandExecutionError
 
 from estate_lab.infralib import modules
+from saltext_estate.core.plan import context
 from saltext_estate.core.redaction import MASK
 from saltext_estate.infralib.executors import pipeline
 from tests.functional.infralib.testbed import step_statuses, terraform_step
@@ -47,6 +48,17 @@ def test_the_console_may_approve_or_reject(bed):
         2,
     )
     assert (bed.status()["decisions"][0]["by"], bed.pending()["pending"]) == ("the cloud's console", {})
+
+
+@pytest.mark.parametrize("bed", ["google_server"], indirect=True)
+def test_a_saved_plan_without_the_step_does_not_start_its_approved_apply(bed):
+    run_with_value(bed, "first")
+    run_with_value(bed, "second")
+    bed.server.approve_in_console("t-one")
+    with context.activate(context.PlanContext(b"key", context.Allowed())):
+        refused = bed.run()["steps"]["one"]
+    assert (refused["status"], count_applies(bed)) == ("failed", 1)
+    assert refused["comment"].startswith("Not in the plan")
 
 
 def test_an_output_that_passes_a_secret_through_is_masked_whoever_approves(bed):
