@@ -13,6 +13,8 @@ from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.discovery import all_providers
 from saltext_estate.core.providers.stage_waves import ConvergeExecutor
 from saltext_estate.core.waves.config import Wave, Waves
+from saltext_estate.estate.pillar_snapshot import PillarSnapshot
+from saltext_estate.estate.plan import dry_run
 from tests.support import ROOT
 
 pytestmark = pytest.mark.usefixtures("example_provider")
@@ -299,3 +301,15 @@ def test_a_planned_deletion_waits_for_one_that_the_plan_leaves_out(sites, monkey
     assert sites.changed_hosts() == ["lon-1"]
     sites.estate.silent_minions.clear()
     assert (statuses(sites.apply()), sites.changed_hosts()) == ({"lon-1": "changed"}, [])
+
+
+def test_the_pillar_of_a_new_machine_is_checked_by_the_plan(sites, monkeypatch):
+    """No id that the master knows has that pillar, as when the top file has only a glob for it."""
+    render = PillarSnapshot._render
+
+    def render_with_typo(snapshot, host):
+        return {"motd": {"fiels": {}}} if host == "lon-3" else render(snapshot, host)
+
+    monkeypatch.setattr(PillarSnapshot, "_render", render_with_typo)
+    monkeypatch.setattr(dry_run, "find_new_minions", lambda snapshot, results: ["lon-3"])
+    assert (sites.plan().failed, sites.path.exists()) == (["pillar:lon-3"], False)
