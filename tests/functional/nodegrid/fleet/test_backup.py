@@ -253,6 +253,25 @@ def test_only_the_changes_that_were_shown_are_made(fleet, repo):
     assert [rule["description"] for rule in device.items(f"/settings/{INPUT}").values()] == ["since", ""]
 
 
+@pytest.mark.parametrize("is_missing", [False, True], ids=["edited field", "namesake"])
+def test_a_restore_keeps_what_another_user_wrote_after_its_comparison(fleet, repo, is_missing):
+    path = "/settings/hosts/192.0.2.4"
+    device = fleet.add("a")
+    device.settings[path] = {"ip_address": "192.0.2.4", "hostname": "saved"}
+    fleet.backup()
+    if is_missing:
+        device.tree.find(["hosts"]).delete("192.0.2.4")
+    else:
+        device.settings[path] = {"hostname": "reviewed"}
+    token = fleet.restore("a").results["a"]["confirm"]
+    device.rival = {path: {"ip_address": "192.0.2.4", "hostname": "rival"}}
+    device.faults.rival_before = "config_start"
+    device.faults.skipped_matches = 4  # those around the comparison's two exports
+    comment = fleet.restore("a", confirm=token).results["a"]["comment"]
+    assert device.settings[path]["hostname"] == "rival"
+    assert f"{path} hostname changed since the dry run" in comment
+
+
 def test_a_replacement_gets_all_but_the_lost_secrets_and_then_those_from_pillar(fleet, repo):
     old_device = set_settings(fleet.add("old", ports=5), MANY_SETTINGS)
     set_settings(old_device, {"network_connections/ETH0": {**STATIC, "ipv4_address": old_device.host}})
