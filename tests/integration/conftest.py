@@ -1,6 +1,8 @@
 """A real master, minion and proxies, started once by pytest-salt-factories and logging at debug level."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -98,8 +100,12 @@ def estate(salt_factories, emulator, addresses, tmp_path_factory):
         return factory
 
     emulator.call(estate.devices["forks"].power, False)
-    minion = master.salt_minion_daemon("host", overrides=DAEMON_OPTIONS)
-    with master.started(), minion.started(), make_proxy("threads").started(), make_proxy("forks").started():
+    minions = [master.salt_minion_daemon("host", overrides=DAEMON_OPTIONS), *map(make_proxy, estate.devices)]
+    with master.started(), ExitStack() as stack:
+        with ThreadPoolExecutor() as pool:  # each start waits for that minion's start event
+            starts = [pool.submit(stack.enter_context, minion.started()) for minion in minions]
+        for start in starts:
+            start.result()
         estate.ping_while_off = estate.salt("forks", "nodegrid.ping", "retries=1").data
         emulator.call(estate.devices["forks"].power, True)
         yield estate

@@ -16,7 +16,7 @@ from estate_lab.site import Site, write_yaml
 from saltext_estate.core.waiting import Deadline
 from tests.support import CLOCK, LICENCE, eventually, login
 
-pytestmark = pytest.mark.xdist_group("gateways")
+pytestmark = [pytest.mark.system, pytest.mark.xdist_group("gateways")]
 
 GATEWAY_BY_DEVICE = {"a-1": "gw-a", "a-2": "gw-a", "b-1": "gw-b", "own-1": None, "x-1": "gw-x"}
 

@@ -10,6 +10,10 @@ from estate_lab.nodegrid.terminal.maintenance import IMAGE_MAGIC
 from tests.support import ACCOUNTS, CLOCK, LICENCE, NEW_PASSWORD, PASSWORD, SERVERS, SNMP, eventually
 
 FOR_BOTH_PROXIES = pytest.mark.parametrize("name", ["threads", "forks"])
+# For what works the same way in both modes.
+FORKS_ONLY_IN_LONG_RUNS = pytest.mark.parametrize(
+    "name", ["threads", pytest.param("forks", marks=pytest.mark.long)]
+)
 
 
 def test_a_proxy_starts_with_its_device_off_and_gets_grains_later(estate):
@@ -34,11 +38,9 @@ def test_the_doctor_and_the_status_reach_the_proxies(estate):
     assert [status[f"nodegrid:{name}"]["status"] for name in checks] == ["healthy", "healthy"]
 
 
-@FOR_BOTH_PROXIES
+@FORKS_ONLY_IN_LONG_RUNS
 def test_a_failure_exits_non_zero_without_a_traceback(estate, name):
-    good = estate.salt(name, "nodegrid.cli", "hostname")
     bad = estate.salt(name, "nodegrid.cli", "bogus")
-    assert (good.code, good.data[name]) == (0, [{"command": "hostname", "output": "nodegrid\n"}])
     assert bad.code == 1
     assert bad.data[name].startswith("ERROR: command, line 1: ")
 
@@ -60,7 +62,7 @@ def test_a_call_after_the_device_closed_the_connection(estate, emulator):
     assert estate.salt("threads", "nodegrid.check_version", "5.8.2").data == {"threads": [True, "5.8.2"]}
 
 
-@FOR_BOTH_PROXIES
+@FORKS_ONLY_IN_LONG_RUNS
 def test_highstate_plans_applies_and_then_changes_nothing(estate, name):
     device = estate.devices[name]
     tacacs = {
@@ -98,7 +100,8 @@ def test_a_password_edit_needs_no_refresh_and_no_restart(estate, name):
     estate.write_pillar()
     assert estate.highstate(name).code == 0
     assert device.accepts("admin", NEW_PASSWORD)
-    assert estate.salt(name, "nodegrid.cli", "hostname").code == 0
+    hostname = estate.salt(name, "nodegrid.cli", "hostname")
+    assert (hostname.code, hostname.data[name]) == (0, [{"command": "hostname", "output": "nodegrid\n"}])
     assert estate.salt(name, "test.ping").data == {name: True}
     # A new fork has no login to keep, and tries the new password first.
     assert device.failed_logins == (name == "forks")
