@@ -85,10 +85,13 @@ def find_waiting_units(selection: Selection, plan: SavedPlan | None) -> WaitingU
         for scopes in stage.scopes.values()
         for scope in scopes
     }
+    candidates: dict[str, list[str]] = {}  # by their name in lower case, as host names have no case
+    for unit in deleted_units & selected_units:
+        candidates.setdefault(unit.lower(), []).append(unit)
     waiting: WaitingUnits = {}
     for entry in deletions:
         for unit, needed_units in entry.items():
-            for needed_unit in set(needed_units) & deleted_units & selected_units:
+            for needed_unit in {match for name in needed_units for match in candidates.get(name.lower(), ())}:
                 waiting.setdefault(needed_unit, []).append(unit)
     log.debug("Deletions that wait for others: %s", waiting)
     return waiting
