@@ -70,7 +70,7 @@ class Clusters(Subject):
         self.vms = {"node-1": {"template": "debian"}}
         timeouts = dict.fromkeys(("api", "minions", "join", "active"), 30)
         pillar = {
-            "proxmox_vm": proxmox.settings | {"vms": self.vms, "allow_delete": ["old-1"]},
+            "proxmox_vm": proxmox.settings | {"vms": self.vms, "allow_delete": ["old-1", "Old-1"]},
             "rancher": rancher.settings
             | {"clusters": self.clusters, "allow_delete": ["old"], "timeouts": timeouts},
         }
@@ -145,6 +145,12 @@ class Clusters(Subject):
     def edit_pillar(self, rng):
         self.workers["description"] = f"text {rng.random()}"
 
+    def add_vm_stage(self):
+        self.estate.pillar["master"]["estate"]["stages"] = {
+            "proxmox_vm": {},
+            "rancher": {"accept_keys": True, "after": ["proxmox_vm"]},
+        }
+
     def wipe_node(self):
         self.remove_cluster("workers")
         for folder in (self.host_folder / "etc", self.host_folder / "var"):
@@ -182,28 +188,19 @@ def subject(request, class_estate):
         yield request.cls.subject_class(class_estate, proxmox, rancher)
 
 
+@pytest.mark.system
 class TestClusters(ProviderContract):
     subject_class = Clusters
-
-    def test_an_empty_plan_does_not_delete_a_cluster_made_since(self, subject):
-        assert subject.plan().status == "ok"
-        subject.make_old_cluster()
-        refused = subject.apply()
-        assert (refused.retcode, actions_by_address(refused, "unplanned")) == (1, {OLD_CLUSTER: "delete"})
-        assert not subject.rancher.clusters["old"].get("removed")
 
     def test_a_namesake_is_safe_and_so_are_its_vms_which_otherwise_go_after_it(self, subject):
         run = subject.estate.run
         path = str(subject.plan_path)
-        subject.estate.pillar["master"]["estate"]["stages"] = {
-            "proxmox_vm": {},
-            "rancher": {"accept_keys": True, "after": ["proxmox_vm"]},
-        }
-        subject.vms["old-1"] = {"ensure": "absent"}
-        add_marked_vm(subject.proxmox, 500, "old-1")
+        subject.add_vm_stage()
+        subject.vms["Old-1"] = {"ensure": "absent"}  # its node is old-1.example.com
+        add_marked_vm(subject.proxmox, 500, "Old-1")
         subject.make_old_cluster()
-        plan = run("estate.plan", save=path, target="old*")
-        assert actions_by_address(plan) == {vm_address("old-1"): "delete", OLD_CLUSTER: "delete"}, comments(
+        plan = run("estate.plan", save=path, target="?ld*")
+        assert actions_by_address(plan) == {vm_address("Old-1"): "delete", OLD_CLUSTER: "delete"}, comments(
             plan
         )
         subject.make_old_cluster()
@@ -212,7 +209,7 @@ class TestClusters(ProviderContract):
         assert actions_by_address(refused, "unplanned") == {OLD_CLUSTER: "delete"}, comments(refused)
         assert subject.writes() == writes_before
 
-        run("estate.plan", save=path, target="old*")
+        run("estate.plan", save=path, target="?ld*")
         had_cluster = []
         log_write = subject.proxmox.before_request
         subject.proxmox.before_request = lambda request: (
@@ -221,6 +218,23 @@ class TestClusters(ProviderContract):
         applied = run("estate.apply", plan=path)
         subject.proxmox.before_request = log_write
         assert (applied.status, had_cluster) == ("ok", [False, False]), comments(applied)
+
+
+class TestSavedPlans:
+    """These run in order on one subject."""
+
+    subject_class = Clusters
+
+    def test_a_plan_from_empty_is_applied(self, subject):
+        assert assert_apply_equals_plan(subject).status == "changes"
+
+    def test_an_empty_plan_does_not_delete_a_cluster_made_since(self, subject):
+        assert subject.plan().status == "ok"
+        subject.make_old_cluster()
+        refused = subject.apply()
+        assert (refused.retcode, actions_by_address(refused, "unplanned")) == (1, {OLD_CLUSTER: "delete"})
+        assert not subject.rancher.clusters["old"].get("removed")
+        subject.remove_cluster("old")
 
     def test_a_secret_that_has_changed_since_the_plan_is_refused(self, subject, monkeypatch):
         subject.workers["settings"] = {"agentEnvVars": [{"name": "NOTE", "value": "sdb://store/NOTE"}]}
@@ -244,6 +258,7 @@ class TestClusters(ProviderContract):
         del subject.workers["nodes"]["old-1"], subject.vms["old-1"], subject.vms["moved"]
 
     def test_a_new_cluster_shows_what_it_will_be_and_each_vm_once(self, subject):
+        subject.add_vm_stage()
         subject.start_again()
         plan = subject.estate.run("estate.plan")
         changes = plan.results["rancher:infra"]["changes"]
@@ -257,6 +272,15 @@ class TestClusters(ProviderContract):
         assert "node-1: vm" not in changes
         excluding = subject.estate.run("estate.plan", exclude="proxmox_vm:*")
         assert vm_address("node-1") not in actions_by_address(excluding)
+
+    def test_a_planned_key_is_not_accepted_unless_it_is_the_one_in_the_vm(self, subject):
+        subject.estate.pillar["infra"]["rancher"]["timeouts"]["minions"] = 1
+        other_key = new_public_key()
+        subject.proxmox.read_guest_file = lambda name, path: other_key
+        assert KEY in actions_by_address(subject.plan())
+        write_count = len(subject.writes())
+        assert "NOT the one in its VM" in "\n".join(comments(subject.apply()))
+        assert set(subject.writes()[write_count:]) & {KEY, CLUSTER, NODE} == set()
 
 
 @pytest.mark.long

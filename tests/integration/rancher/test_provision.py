@@ -18,7 +18,7 @@ from estate_lab.systems.rancher import MANAGER, NODES
 from tests.support import eventually
 from tests.system.conftest import Operator
 
-pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("rancher")]
+pytestmark = [pytest.mark.system, pytest.mark.timeout(600), pytest.mark.xdist_group("rancher")]
 
 PROVISION_ACCEPTING_KEYS = ("rancher.provision", "accept_keys=True")
 INGRESS = "node-role.kubernetes.io/ingress"
@@ -37,6 +37,13 @@ def estate(tmp_path_factory):
 @pytest.fixture(scope="module")
 def operator(estate):
     return Operator(estate.site)
+
+
+@pytest.fixture(scope="module")
+def provisioned(operator):
+    """Provision the cluster, whether or not the long test has run."""
+    ret = operator.runner(*PROVISION_ACCEPTING_KEYS)
+    assert ret.code == 0, ret
 
 
 @contextmanager
@@ -78,7 +85,9 @@ def test_a_dry_run_makes_nothing(estate, operator):
     assert {request.method for request in (*estate.rancher.requests, *estate.proxmox.requests)} == {"GET"}
 
 
+@pytest.mark.long
 def test_a_run_that_is_killed_at_each_stage_finishes_with_no_duplicates(estate, operator):
+    estate.declare(nodes={"node-3": {"roles": ["worker"], "labels": {INGRESS: ""}}})
     rancher = estate.rancher
     proxmox = estate.proxmox
     before = len(proxmox.vms)
@@ -112,13 +121,13 @@ def test_a_run_that_is_killed_at_each_stage_finishes_with_no_duplicates(estate, 
     assert rancher.clusters["workers"]["state"] == "active"
 
 
-def test_a_second_run_changes_nothing(estate, operator):
+def test_a_second_run_changes_nothing(estate, operator, provisioned):
     with assert_only_reads(estate):
         ret = operator.runner("rancher.provision")
     assert (ret.code, {row["status"] for row in ret.results.values()}) == (0, {"unchanged"})
 
 
-def test_highstate_makes_an_edit_and_then_changes_nothing(estate, operator):
+def test_highstate_makes_an_edit_and_then_changes_nothing(estate, operator, provisioned):
     estate.declare(description="Edited", nodes={"node-2": {"roles": ["worker"], "labels": {"tier": "db"}}})
     edited_states = {"rancher-cluster-workers", "rancher-node-workers/node-2"}
     with assert_only_reads(estate):
@@ -135,14 +144,14 @@ def test_highstate_makes_an_edit_and_then_changes_nothing(estate, operator):
     assert "rancher-kubeconfig-workers" in rerun.states
 
 
-def test_a_dry_run_shows_the_changes_of_a_node_whose_vm_changes_too(estate, operator):
+def test_a_dry_run_shows_the_changes_of_a_node_whose_vm_changes_too(estate, operator, provisioned):
     estate.declare(nodes={"node-2": {"roles": ["worker"], "taints": ["a=b:NoExecute"]}})
     estate.site.merge_pillar("rancher", {"proxmox_vm": {"vms": {"node-2": {"tags": ["db"]}}}})
     changes = operator.runner("rancher.provision", "test=True").results["node-2"]["changes"]
     assert {"VM tags", "taint a:NoExecute"} <= set(changes)
 
 
-def test_a_plan_masks_the_secrets_in_the_settings(estate, operator):
+def test_a_plan_masks_the_secrets_in_the_settings(estate, operator, provisioned):
     proxy = {"name": "HTTPS_PROXY", "value": f"http://me:{PROXY_PASSWORD}@proxy.example:3128"}
     config = {"machineGlobalConfig": {"etcd-s3-secret-key": S3_KEY}}
     estate.declare(settings={"agentEnvVars": [proxy], "rkeConfig": config})
@@ -175,7 +184,7 @@ def test_rke1_nodes_need_docker(estate, operator):
     assert len(node_host.containers(folder)) == 1
 
 
-def test_no_secret_has_reached_a_node_a_log_or_the_job_cache(estate):
+def test_no_secret_has_reached_a_node_a_log_or_the_job_cache(estate, provisioned):
     daemons = estate.site.root / "daemons"
     text = b"".join(
         path.read_bytes() for path in (*daemons.rglob("jobs/**/*.p"), *daemons.glob("*/var/log/salt/*"))
