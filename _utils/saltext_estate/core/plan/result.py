@@ -46,10 +46,11 @@ class Result:
 
     @classmethod
     def combine(cls, results: Iterable[Result]) -> Result:
-        """Return one result for several, with the worst status. A problem's comment hides the others."""
+        """Return one result for several, with the worst status, and the comments that matter most."""
         results = list(results)
         problems = [result for result in results if not result.ok]
-        comments = dict.fromkeys(result.comment for result in problems or results if result.comment)
+        notable = problems or [result for result in results if result.changes] or results
+        comments = dict.fromkeys(result.comment for result in notable if result.comment)
         return cls(
             "\n".join(comments),
             [change for result in results for change in result.changes],

@@ -20,6 +20,12 @@ _ItemT = TypeVar("_ItemT")
 
 FEW_SCOPES = 8  # so many names fit on a line or two
 
+# Values of a whole thing that say no more than its heading does.
+_REPEATS_OF_ACTION = {
+    Action.CREATE: (None, "created"),
+    Action.REPLACE: ("present", "replaced"),
+    Action.DELETE: ("present", "destroyed"),
+}
 # Scopes that change different attributes of a resource get blocks of their own, up to this many.
 _MAX_ATTRIBUTE_SETS = 3
 _ACTION_ORDER = list(SYMBOLS)
@@ -104,7 +110,8 @@ def _fold_resource(key: _ResourceKey, attributes_by_scope: _AttributesByScope) -
     diffs_by_name: dict[str, dict[str, Mapping[str, Any]]] = {}
     for scope, attributes in attributes_by_scope.items():
         for name, diff in attributes.items():
-            diffs_by_name.setdefault(name, {})[scope] = diff
+            if name or (diff["old"], diff["new"]) != _REPEATS_OF_ACTION.get(key.action):
+                diffs_by_name.setdefault(name, {})[scope] = diff
     scope_count = len(attributes_by_scope)
     only_scope = next(iter(attributes_by_scope)) if scope_count == 1 else ""
     parts = (format_name(key.kind), only_scope if key.name is None else format_name(key.name))

@@ -30,6 +30,7 @@ def describe_edits(
     remaining: Iterable[Edit],
     desired: DesiredSettings,
     masked_export: Export,
+    bind_old_values: bool = False,
 ) -> list[Change]:
     """
     Return a change for each edit. A deleted item has one old and new value for all its fields.
@@ -56,13 +57,16 @@ def describe_edits(
         if not attributes:
             continue
         masked_path = label(edit.declared_path)
+        values = _values_to_bind(edit, desired)
+        if bind_old_values:
+            values = {name: [edit.old.get(name), value] for name, value in values.items()}
         # The fingerprints are of the unmasked path, which alone tells two SNMP communities apart.
         change = recorder.describe(
             _ACTIONS[edit.action],
             addresses.SETTING,
             edit.declared_path,
             attributes,
-            desired=_values_to_bind(edit, desired),
+            desired=values,
             identity=_identify_deleted_item(edit),
             path=[masked_path],
             disruptive=edit.affects_access,

@@ -36,8 +36,16 @@ class Convergence:
     """One dry or real run towards ``desired``, on a connection that the caller has locked."""
 
     def __init__(
-        self, connection: Connection, desired: DesiredSettings, safety: SafetyConfig, diagnostics: Diagnostics
+        self,
+        connection: Connection,
+        desired: DesiredSettings,
+        safety: SafetyConfig,
+        diagnostics: Diagnostics,
+        *,
+        bind_old_values: bool = False,
     ) -> None:
+        """With ``bind_old_values``, a field that another user writes after the dry run is not in its plan."""
+        self._bind_old_values = bind_old_values
         self._connection = connection
         self._desired = desired
         self._safety = safety
@@ -49,15 +57,6 @@ class Convergence:
         self._masked_export = Export()  # the changed sections again, as the device masks them
         self._planned: dict[EditIdentity, Edit] = {}
         self._has_written = False
-        self._allowed_edits: dict[EditIdentity, Edit] | None = None
-
-    def limit_to(self, dry_run: Convergence) -> None:
-        """
-        Make this run fail if it needs an edit that ``dry_run`` did not plan.
-
-        Unlike a saved plan, this compares old values too, so it keeps what another user has written since.
-        """
-        self._allowed_edits = dry_run._planned
 
     def declare_own_password(self) -> None:
         """Add ``proxy:password`` to the desired settings, as the password of the proxy's own account."""
@@ -119,7 +118,6 @@ class Convergence:
         plan = planner.make_plan(self._desired, self._current, self._user, self._secret_digests.was_written)
         plan.diagnostics.raise_errors()
         self._log_plan(plan.edits)
-        self._check_against_dry_run(plan.edits)
         changes = self._check_against_saved_plan(recorder, plan.edits)
         # After a conflict, only what was confirmed is left of the earlier plan.
         self._planned = {edit.identity: edit for edit in (*self._writer.confirmed, *plan.edits)}
@@ -139,16 +137,6 @@ class Convergence:
             kind = "access" if edit.affects_access else "ordinary"
             names = masking.mask_for_log(change_report.format_edit_names([edit]))
             log.debug("%s: %s edit: %s %s", endpoint, kind, edit.action, names)
-
-    def _check_against_dry_run(self, edits: list[Edit]) -> None:
-        """Raise if an edit differs from that of the dry run given to ``limit_to``."""
-        allowed = self._allowed_edits
-        if allowed is None:
-            return
-        unexpected = [edit for edit in edits if not edit.is_same_change(allowed.get(edit.identity))]
-        if unexpected:
-            names = change_report.format_edit_names(unexpected)
-            raise EstateError(f"{names} changed since the dry run. Start with a new one.")
 
     def _check_against_saved_plan(self, recorder: Recorder, edits: list[Edit]) -> list[Change]:
         """Return the changes to write, which a dry run has none of. Raises if a saved plan lacks one."""
@@ -246,7 +234,9 @@ class Convergence:
     def _describe(
         self, recorder: Recorder, edits: Iterable[Edit], remaining: Iterable[Edit] = ()
     ) -> list[Change]:
-        return change_report.describe_edits(recorder, edits, remaining, self._desired, self._masked_export)
+        return change_report.describe_edits(
+            recorder, edits, remaining, self._desired, self._masked_export, self._bind_old_values
+        )
 
     def _add_read_back(self, recorder: Recorder, error: EstateError) -> None:
         """Add what stayed changed on the device to the message and the changes of ``error``."""

@@ -43,15 +43,6 @@ class Edit:
         """Return a key that finds this edit in any other plan for the same declaration."""
         return self.declared_path, self.action == "delete"
 
-    def is_same_change(self, other_edit: Edit | None) -> bool:
-        """Return whether both edits take the same fields, or deleted item, from and to the same values."""
-        if other_edit is None:
-            return False
-        if (self.action, self.new, self.dropped) != (other_edit.action, other_edit.new, other_edit.dropped):
-            return False
-        names = [*self.new, *self.dropped] or self.old
-        return all(self.old.get(name) == other_edit.old.get(name) for name in names)
-
     @property
     def changes_address(self) -> bool:
         """Return whether the edit changes the IP address of a network connection, or how it gets one."""

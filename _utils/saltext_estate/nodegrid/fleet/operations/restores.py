@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import logging
+import secrets
 from typing import Any
 
 from saltext_estate.core import hashing
 from saltext_estate.core.config import validation
-from saltext_estate.core.config.diagnostics import Diagnostics, format_count
-from saltext_estate.core.errors import EstateError, InputError, log_failure
+from saltext_estate.core.config.diagnostics import Diagnostics, format_count, format_names
+from saltext_estate.core.errors import EstateError, InputError, PlanExceededError, log_failure
 from saltext_estate.core.output.results import Report, Status
+from saltext_estate.core.plan import context
 from saltext_estate.core.plan.changes import to_salt_changes
+from saltext_estate.core.plan.context import Allowed, PlanContext
 from saltext_estate.core.plan.result import Result
 from saltext_estate.nodegrid.backup import backup_file, snapshot
 from saltext_estate.nodegrid.backup.restore_plan import RestorePlan, RestoreTarget
@@ -49,22 +52,44 @@ def _confirmation_token(*parts: Any) -> str:
     return "r" + hashing.sha256_of_json(parts)[:10]
 
 
+def _repeat_for_real(convergence: Convergence, preview: Result, key: bytes) -> Result:
+    """Make no more than the changes of ``preview``, whose fingerprints were made with ``key``."""
+    fingerprints = frozenset(value for change in preview.changes for value in change.fingerprints.values())
+    try:
+        with context.activate(PlanContext(key, Allowed(fingerprints))):
+            return convergence.run(test=False)
+    except PlanExceededError as error:
+        paths = format_names(
+            [
+                f"{change.address.name} {name}".strip()
+                for change in error.unplanned
+                for name in change.attributes
+            ]
+        )
+        message = f"{paths} changed since the dry run. Start with a new one."
+        raise EstateError(message, changes=error.changes) from error
+
+
 @task("restoring.put_back")
 def restore_device(device: FleetDevice, text: str, confirm: str | None, test: bool) -> dict[str, Any]:
     """Compare the device with the backup ``text``, and restore it if ``confirm`` is that dry run's token."""
     backup = backup_file.parse_backup(text, "the backup")
     declaration = device.load_declaration(Diagnostics())
+    key = secrets.token_bytes(32)  # the fingerprints never leave this call
     with device.lock_for_change() as connection:
         about_page = connection.read_with_reconnect(queries.read_about)
         facts = queries.store_facts(connection, about_page)
         same_firmware = all(facts.get(name) == backup.facts.get(name) for name in ("version", "model"))
 
-        def compare_with_backup() -> tuple[RestorePlan, Convergence, Result]:
+        def compare_with_backup() -> tuple[RestorePlan, Result]:
             plan = RestorePlan(backup.pages, _read_target(connection, same_firmware), declaration.desired)
-            dry_run = Convergence(connection, plan.desired, declaration.safety, Diagnostics())
-            return plan, dry_run, dry_run.run(test=True)
+            dry_run = Convergence(
+                connection, plan.desired, declaration.safety, Diagnostics(), bind_old_values=True
+            )
+            with context.activate(PlanContext(key)):
+                return plan, dry_run.run(test=True)
 
-        plan, dry_run, result = compare_with_backup()
+        plan, result = compare_with_backup()
         shown_changes = to_salt_changes(result.changes)
         token = _confirmation_token(device.id, about_page.get("serial_number"), text, shown_changes)
         if result.changes and confirm is not None and confirm != token:
@@ -83,12 +108,13 @@ def restore_device(device: FleetDevice, text: str, confirm: str | None, test: bo
         )
         if should_apply:
             device.report_progress("restoring")
-            real_run = Convergence(connection, plan.desired, declaration.safety, Diagnostics())
-            real_run.limit_to(dry_run)
-            result = real_run.run(test=False)
+            real_run = Convergence(
+                connection, plan.desired, declaration.safety, Diagnostics(), bind_old_values=True
+            )
+            result = _repeat_for_real(real_run, result, key)
             # Compare again, because the device shows a new item's default values only once the item exists.
             try:
-                _, _, final_result = compare_with_backup()
+                _, final_result = compare_with_backup()
                 plan.not_restored += [
                     f"{path}: still differs. Restore once more"
                     for path in to_salt_changes(final_result.changes)
