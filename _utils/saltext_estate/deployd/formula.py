@@ -149,7 +149,8 @@ def _download_and_install(host: Host, recorder: Recorder, old: dpkg.InstalledPac
     download_config = host.declared_config.model_copy(update={"package": name})
     package_cache = PackageCache(download_config, host.cachedir, host.resolve_sdb)
     deb_file = package_cache.fetch(version)
-    _record_change_started(host, installing=True)
+    missing_files = [file.name for file in managed.files_by_name(config).values() if file.read() is None]
+    _record_change_started(host, installing={"missing_files": missing_files})
     try:
         dpkg.install(config, deb_file)
     except EstateError as error:
@@ -166,10 +167,10 @@ def _download_and_install(host: Host, recorder: Recorder, old: dpkg.InstalledPac
         package_cache.prune([version])
 
 
-def _record_change_started(host: Host, **flags: bool) -> None:
+def _record_change_started(host: Host, **details: Any) -> None:
     """Record that the host is leaving its baseline, so that an interrupted change is not half undone."""
     if host.follows_pillar:
-        host.record.put(changing=True, **flags)
+        host.record.put(changing=True, **details)
     _record_tick_due(host)
 
 
@@ -211,10 +212,11 @@ def write_file(host: Host, name: str, recorder: Recorder) -> str:
     if text is None:
         recorder.delete("file", str(file.path), diffs, write, identity=file.read())
     else:
-        action = Action.CREATE if file.read() is None else Action.UPDATE
-        # No plan could know which keys the package's scripts would change.
-        is_predictable = not host.record.get("installing")
-        change = changes.describe_write(recorder, action, file, text, diffs, bind_attributes=is_predictable)
+        # No plan could know if the package brings this file, or which keys its scripts change.
+        install = host.record.get("installing", {})
+        is_new = file.read() is None or name in install.get("missing_files", ())
+        action = Action.CREATE if is_new else Action.UPDATE
+        change = changes.describe_write(recorder, action, file, text, diffs, bind_attributes=not install)
         recorder.apply(change, write)
     return f"{file.path} {'would be made' if recorder.dry_run else 'is now'} {desired_state}."
 

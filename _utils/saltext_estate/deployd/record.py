@@ -26,7 +26,7 @@ class HostRecord(file_io.StoredRecord):
     - ``checkpoint``: what to roll back to, until an upgrade is confirmed.
     - ``baseline``: what was last rolled out.
     - ``changing``: true once a change has begun, until the new baseline is recorded.
-    - ``installing``: like ``changing``, for a change that includes the package.
+    - ``installing``: during a change that includes the package, the ``missing_files`` before it.
     - ``tick_due``: on a host in no wave, true from a change until the tick that follows it.
     - ``sdb_keys``: the keys of ``config.yaml`` that have ever had a value from ``sdb://``.
     """

@@ -15,7 +15,16 @@ from estate_lab.site import write_yaml
 from estate_lab.systems import deployd as lab
 from estate_lab.web import CertificateAuthority
 from saltext_estate.loader import sls_dir
-from tests.contract.contract import ProviderContract, actions_by_address, listed
+from tests.contract.contract import (
+    ProviderContract,
+    actions_by_address,
+    assert_apply_equals_plan,
+    assert_converged,
+    comments,
+    listed,
+    outside,
+    plan_without_writing,
+)
 from tests.support import eventually
 from tests.system.conftest import Operator, events_recorded
 from tests.system.deployd.hosts import (
@@ -352,10 +361,13 @@ def test_a_good_release_goes_everywhere_and_a_broken_one_stops_at_the_pilot(
     assert (host.path(CONFIG_FILE).read_text(), hosts_with_grants(fleet)) == (config, grants)
 
     request_count = len(fleet.registry.gitlab.requests)
+    fleet.hosts[LAST].path(RECORD_FILE).unlink()
     for name in (PILOT, LAST):
         highstate = operator.apply(name)
         assert (highstate.code, highstate.changes) == (0, {})
-        assert "from 0.1.5 to 0.1.6 is held" in highstate.states["deployd-package"]["comment"]
+        comment = highstate.states["deployd-package"]["comment"]
+        assert "from 0.1.5 to 0.1.6 is held" in comment
+        assert ("no record of what was rolled out" in comment) == (name == LAST)
     assert len(fleet.registry.gitlab.requests) == request_count
     assert operator.runner("deployd.fleet").summary == "3 of 3 hosts healthy; 3 on 0.1.5"
 
@@ -465,6 +477,7 @@ def test_a_wave_holds_every_change_and_highstate_repairs_to_what_was_rolled_out(
     assert operator.call(PILOT, "deployd.status").data["held"] is False
 
 
+@pytest.mark.long
 def test_a_rollout_visits_a_host_that_was_edited_to_match_pillar(fleet, operator, host, pilot_on_0_1_4):
     declare_pilot(fleet, "0.1.4", site="moved")
     host.run("sed", "-i", "s/cbs/moved/", CONFIG_FILE)
@@ -476,6 +489,7 @@ def test_a_rollout_visits_a_host_that_was_edited_to_match_pillar(fleet, operator
     assert operator.apply(PILOT).changes == {}
 
 
+@pytest.mark.long
 def test_a_record_of_version_1_is_kept_and_nothing_is_overwritten_on_a_guess(
     fleet, operator, host, pilot_on_0_1_4
 ):
@@ -545,6 +559,7 @@ def rollout_in_background(fleet, approve=("approve=last",)):
         runner.kill()
 
 
+@pytest.mark.long
 def test_a_killed_runner_resumes_and_can_still_roll_back(fleet, operator, host, pilot_on_0_1_4):
     fleet.declare("0.1.5", rollout=fleet.rollout | {"waves": [{"hosts": PILOT, "soak": 600}]})
     with rollout_in_background(fleet, approve=()):
@@ -593,14 +608,12 @@ def test_a_minion_that_dies_in_mid_wave_fails_and_later_waves_wait(fleet, operat
 
 def test_a_rollout_that_could_not_hold_its_hosts_or_roll_back_changes_nothing(fleet, operator, host):
     versions = fleet.versions()
-    fleet.declare("0.1.6")
+    declare_pilot(fleet, "0.1.6")
     assert "managed host's pillar" in operator.runner("deployd.rollout", f"pillar_id={PILOT}").summary
     top = fleet.site.pillar / "top.sls"
-    top.write_text(top.read_text().replace(f"{LAST}:\n  - rollout\n", f"{LAST}:\n"))
-    outside_waves = operator.runner("deployd.rollout")
-    assert outside_waves.failed == [LAST]
-    assert "out of turn" in outside_waves.results[LAST]["comment"]
-    fleet.declare("0.1.6")
+    top.write_text(top.read_text().replace(f"{PILOT}:\n  - rollout\n", f"{PILOT}:\n"))
+    assert "out of turn" in operator.runner("deployd.rollout").results[PILOT]["comment"]
+    declare_pilot(fleet, "0.1.6")
     host.run("rm", "-rf", "/var/cache/salt/minion/estate")
     published = dict(fleet.registry.files)
     fleet.registry.files = {key: file for key, file in published.items() if key.startswith("0.1.6")}
@@ -613,67 +626,83 @@ def test_a_rollout_that_could_not_hold_its_hosts_or_roll_back_changes_nothing(fl
 # Saved plans
 
 
-class SampledAgents(Agents):
-    actions = ("update",)
-    rounds = 1
-
-    def kill_points(self):
-        return [5]  # the pilot is done, and the other host has its files but has not run a tick
-
-
-class TestContract(ProviderContract):
-    subject_class = SampledAgents
-
-    @pytest.fixture(scope="class")
-    def subject(self, fleet, operator):
-        return self.subject_class(fleet, operator)
+@pytest.fixture(scope="class")
+def subject(fleet, operator):
+    return Agents(fleet, operator)
 
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
-class TestWholeContract(TestContract):
+class TestWholeContract(ProviderContract):
     subject_class = Agents
 
 
-def test_a_plan_binds_a_secret_and_allows_undoing_the_package_scripts_and_a_rollback(fleet, operator, host):
-    plan_path = fleet.site.root / "pilot.json"
+class TestContract:
+    """A sample of the contract, with as few runs as it can have."""
 
-    def plan(version):
-        declare_with_store(fleet, operator, version, config={"serial": "sdb://store/licence"})
-        return operator.runner("estate.plan", f"target={PILOT}", f"save={plan_path}")
+    def test_from_empty_the_apply_makes_the_plans_changes(self, subject):
+        assert assert_apply_equals_plan(subject).status == "changes"
 
-    def apply():
-        return operator.runner("estate.stage", "deployd", f"plan={plan_path}")
+    def test_an_extra_change_is_refused_and_a_killed_apply_resumes_within_its_plan(self, subject, fleet):
+        subject.start_again()
+        plan = plan_without_writing(subject)
+        configs = {name: fleet.hosts[name].path(CONFIG_FILE).read_text() for name in (PILOT, DEV)}
+        subject.drift("update")
+        write_count = len(subject.writes())
+        refused = subject.apply()
+        assert (refused.code, subject.writes()[write_count:]) == (1, [])
+        unplanned = {change["address"]: len(change["attributes"]) for change in listed(refused, "unplanned")}
+        assert unplanned == {f"deployd:{name}:file:{CONFIG_FILE}": 1 for name in configs}
 
+        for name, config in configs.items():
+            fleet.hosts[name].write(CONFIG_FILE, config, 0o640)
+        assert subject.apply_killed(2)  # the pilot has its package and files, but has not run a tick
+        rerun = subject.apply()
+        assert rerun.status == "ok", comments(rerun)
+        assert outside([*actions_by_address(rerun), *subject.writes()[write_count:]], plan) == []
+        assert_converged(subject)
+
+
+def plan_pilot(fleet, operator):
+    return operator.runner("estate.plan", f"target={PILOT}", f"save={fleet.site.root}/pilot.json")
+
+
+def apply_pilot(fleet, operator):
+    return operator.runner("estate.stage", "deployd", f"plan={fleet.site.root}/pilot.json")
+
+
+def test_a_plan_binds_a_secret_and_allows_a_rollback(fleet, operator, host):
+    """The pilot is healthy after the contract."""
+    version = fleet.versions()[0]
     secret = store_secret(fleet, host)
-    fleet.publish("0.6.0", "scripts")
-    declare_with_store(fleet, operator, "0.1.4", config={"serial": "sdb://store/licence"})
-    assert operator.runner("deployd.rollout").code == 0
-    config = host.path(CONFIG_FILE).read_text()
-
-    upgrade = plan("0.6.0")
-    assert {change["address"].split(":", 2)[2]: "disruptive" in change for change in listed(upgrade)} == {
-        "package:monky-deployd": False,
-        "service:deployd-timer": True,
-        "agent:monky-deployd": False,
-    }
+    declare_with_store(fleet, operator, "0.1.6", config={"serial": "sdb://store/licence"})
+    disruptive = [
+        change["address"] for change in listed(plan_pilot(fleet, operator)) if "disruptive" in change
+    ]
+    assert disruptive == [f"deployd:{PILOT}:service:deployd-timer"]
     store_secret(fleet, host)
-    assert list(actions_by_address(apply(), "unplanned")) == [f"deployd:{PILOT}:file:{CONFIG_FILE}"]
-    assert fleet.versions()[0] == "0.1.4"
+    refused = apply_pilot(fleet, operator)
+    assert list(actions_by_address(refused, "unplanned")) == [f"deployd:{PILOT}:file:{CONFIG_FILE}"]
     host.write("/root/store.yaml", f"licence: '{secret}'", 0o600)
-    assert (apply().code, fleet.versions()[0], host.path(CONFIG_FILE).read_text()) == (0, "0.6.0", config)
-    assert not is_active(host, "monky-deployd-proxy")
-
-    plan("0.1.6")
-    broken = apply()
-    assert broken.results[f"deployd:{PILOT}"]["comment"].endswith(
-        "Rolled back to 0.6.0, where it is healthy."
-    )
+    broken = apply_pilot(fleet, operator)
+    comment = broken.results[f"deployd:{PILOT}"]["comment"]
+    assert comment.endswith(f"Rolled back to {version}, where it is healthy.")
     assert (broken.code, listed(broken), listed(broken, "unplanned")) == (1, [], [])
 
 
+@pytest.mark.long
+def test_a_planned_upgrade_undoes_what_the_packages_scripts_do(fleet, operator, host, pilot_on_0_1_4):
+    config = host.path(CONFIG_FILE).read_text()
+    fleet.publish("0.6.0", "scripts")
+    declare_pilot(fleet, "0.6.0")
+    assert f"deployd:{PILOT}:file:{CONFIG_FILE}" not in actions_by_address(plan_pilot(fleet, operator))
+    assert (apply_pilot(fleet, operator).code, fleet.versions()[0]) == (0, "0.6.0")
+    assert host.path(CONFIG_FILE).read_text() == config
+    assert not is_active(host, "monky-deployd-proxy")
+
+
 def test_no_secret_or_unkeyed_digest_is_in_any_log_event_or_job_cache(fleet):
-    """This searches what the tests above have left."""
+    """This searches what the tests above have left, so it cannot run alone."""
     grants = fleet.grants + fleet.ledger.read_text().split()[1::2]
     tokens = [host.path(f"{DATA_DIR}/token").read_text() for host in fleet.hosts.values()]
     master_var = fleet.site.root / "daemons/master/var"
