@@ -16,6 +16,8 @@ PREFIXES = ("event ", "highstate ", "operation ", "row ")
 
 # The execution functions that take the name of an operation, and the argument that holds it.
 _OPERATION_ARGUMENTS = {"deployd.rollout_step": "step", "k8s_bringup.duty": "name", "rancher.duty": "name"}
+# A stage asks a provider for the same operations as these functions have.
+_FUNCTION_BY_SYSTEM = {function.partition(".")[0]: function for function in _OPERATION_ARGUMENTS}
 
 
 def facts(event_log: str) -> set[str]:
@@ -54,6 +56,10 @@ def _operation_facts(job: dict[str, Any]) -> Iterator[str]:
     argument_name = _OPERATION_ARGUMENTS.get(job["fun"])
     if argument_name:
         yield f"operation {job['fun']} {job['arg'][-1][argument_name]}"
+    elif job["fun"] == "estate.run_provider":
+        request = job["arg"][-1]["request"]
+        if request["system"] in _FUNCTION_BY_SYSTEM:
+            yield f"operation {_FUNCTION_BY_SYSTEM[request['system']]} {request['operation']}"
 
 
 def _state_id_facts(data: dict[str, Any]) -> Iterator[str]:
