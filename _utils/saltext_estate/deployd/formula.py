@@ -30,6 +30,8 @@ Step = Callable[[Host, Recorder], str]  # the work of one state. It returns the 
 # The states of Salt's that the tick watches. In a dry run, they may report a change by their result alone.
 _WATCHED_STATE_IDS = ("deployd-acl-tools", "deployd-proxy", "deployd-timer")
 
+_REPAIRS_ATTRIBUTE = "restored if its scripts change them"
+
 
 def run_state(host: Host, step: Step, dry_run: bool) -> dict[str, Any]:
     """Do the work of one state, and return its ``changes``, ``comment`` and ``warnings``."""
@@ -124,7 +126,8 @@ def _cover_package_scripts(host: Host, recorder: Recorder, install: Change) -> C
     """
     Let a new plan undo what the package's scripts may do, which a dry run cannot see. Return the install.
 
-    The install gets the fingerprint of each file's declared text. Deferring the files would allow any text.
+    The install names the files in an attribute, and gets the fingerprints of their declared text. Deferring
+    them would allow any text. A missing file needs neither, since the plan has its creation.
     """
     plan_context = context.current()
     if not (plan_context and plan_context.key and plan_context.allowed is None and host.follows_pillar):
@@ -133,12 +136,17 @@ def _cover_package_scripts(host: Host, recorder: Recorder, install: Change) -> C
     if config.transport != "proxy":
         recorder.defer("It is stopped if the package starts it.", "service", "deployd-proxy")
     fingerprints = dict(install.fingerprints)
+    paths = []
     for name, file in managed.files_by_name(config).items():
         text = host.declared_text(name)
-        if text is not None:
-            repair = changes.describe_write(recorder, Action.UPDATE, file, text, {}, bind_attributes=False)
-            fingerprints |= {f"{name} {label}": value for label, value in repair.fingerprints.items()}
-    return replace(install, fingerprints=fingerprints)
+        if text is None or file.read() is None:
+            continue
+        # The scripts may also remove the file. A creation's fingerprints include those of an update.
+        repair = changes.describe_write(recorder, Action.CREATE, file, text, {}, bind_attributes=False)
+        fingerprints |= {f"{name} {label}": value for label, value in repair.fingerprints.items()}
+        paths.append(str(file.path))
+    repairs = {_REPAIRS_ATTRIBUTE: describe_change(None, ", ".join(paths))} if paths else {}
+    return replace(install, attributes={**install.attributes, **repairs}, fingerprints=fingerprints)
 
 
 def _download_and_install(host: Host, recorder: Recorder, old: dpkg.InstalledPackage) -> None:

@@ -695,7 +695,8 @@ def test_a_planned_upgrade_undoes_what_the_packages_scripts_do(fleet, operator, 
     config = host.path(CONFIG_FILE).read_text()
     fleet.publish("0.6.0", "scripts")
     declare_pilot(fleet, "0.6.0")
-    assert f"deployd:{PILOT}:file:{CONFIG_FILE}" not in actions_by_address(plan_pilot(fleet, operator))
+    planned = plan_pilot(fleet, operator).results[f"deployd:{PILOT}"]["changes"]
+    assert CONFIG_FILE in planned["package: restored if its scripts change them"]["new"]
     assert (apply_pilot(fleet, operator).code, fleet.versions()[0]) == (0, "0.6.0")
     assert host.path(CONFIG_FILE).read_text() == config
     assert not is_active(host, "monky-deployd-proxy")
