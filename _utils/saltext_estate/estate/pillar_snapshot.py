@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -34,6 +34,7 @@ class PillarSnapshot:
         self.opts = opts
         self.devices = DeviceCatalog(opts)
         self.accepted_minions = set(salt_jobs.expand_target(opts, "*", "glob"))
+        self.planned_hosts: Mapping[str, Collection[str]] = {}  # by system, if a saved plan is being applied
         self.runner_pillar = cache(partial(pillar_loader.render_runner_pillar, opts))  # takes a pillar id
         self._minions_without_grains: set[str] = set()
         host_ids = self.accepted_minions | ({*self.devices.candidate_ids, *new_minions} - {opts["id"]})

@@ -19,6 +19,7 @@ class Snapshot(Protocol):
     opts: Mapping[str, Any]
     pillars: dict[str, Pillar]
     accepted_minions: set[str]
+    planned_hosts: Mapping[str, Collection[str]]  # by system: those of the saved plan that is being applied
     devices: Any  # the catalog of Nodegrids, which core may not import
 
     @property

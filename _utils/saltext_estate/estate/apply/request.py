@@ -64,6 +64,8 @@ class ApplyRequest:
     def run_checked(self, work: Callable[[Selection, list[Row]], Report], must_match: bool = True) -> Report:
         """Render and check pillar, check the gates' names and the plan's pins, and call ``work``."""
         snapshot = PillarSnapshot(self.opts, self.plan.new_minions if self.plan else ())
+        if self.plan:
+            snapshot.planned_hosts = self.plan.hosts_by_system
 
         def check_and_work(selection: Selection, pillar_rows: list[Row]) -> Report:
             self._require_gates(selection)

@@ -84,6 +84,14 @@ class SavedPlan:
         return (system, host, scope) in self._scope_keys
 
     @cached_property
+    def hosts_by_system(self) -> dict[str, set[str]]:
+        """The hosts that were planned for each system."""
+        hosts_by_system: dict[str, set[str]] = {}
+        for planned in self.scopes:
+            hosts_by_system.setdefault(planned.system, set()).add(planned.host)
+        return hosts_by_system
+
+    @cached_property
     def _scopes_by_host(self) -> dict[str, list[PlannedScope]]:
         scopes_by_host: dict[str, list[PlannedScope]] = {}
         for planned in self.scopes:
