@@ -87,7 +87,8 @@ class BringupProvider(Provider):
         from .host.context import Host
         from .pillar import as_worker
 
-        if not Host.from_opts(as_worker(minion.pillar), minion.opts, minion.functions).is_worker:
+        pillar = minion.pillar if self.name in minion.pillar else as_worker(minion.pillar)
+        if not Host.from_opts(pillar, minion.opts, minion.functions).is_worker:
             certificate_names = tuple(health.certificates)  # their expiry has its own section
             health.problems = [
                 problem for problem in status["problems"] if not problem.startswith(certificate_names)

@@ -13,8 +13,14 @@ from .runner import RUNNER_NAME, SETTINGS_KEY, arrange_waves
 
 
 def _known_minions(stage: Stage, snapshot: Snapshot) -> list[str]:
-    """Return the ids that the waves' globs can match, whatever targets have left in the stage."""
-    return sorted({*snapshot.accepted_minions, *snapshot.hosts_by_system[stage.system], *stage.hosts})
+    """
+    Return the ids that the waves' globs can match, whatever targets have left in the stage.
+
+    A planned worker without pillar of its own stays among them if its key is deleted, so that it gets a row.
+    """
+    declared_hosts = snapshot.hosts_by_system[stage.system]
+    planned_hosts = snapshot.planned_hosts.get(stage.system, ())
+    return sorted({*snapshot.accepted_minions, *declared_hosts, *planned_hosts, *stage.hosts})
 
 
 def prepare(stage: Stage, snapshot: Snapshot) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,7 @@ from saltext_estate.core.host import systemd
 from saltext_estate.core.plan import enforcement
 from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.core.plan.result import Result
+from saltext_estate.core.providers.base import Health
 from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.runtime.salt_jobs import NO_ANSWER
 from saltext_estate.core.waiting import Deadline
@@ -22,6 +24,7 @@ from saltext_estate.k8s_bringup.config import RunSettings
 from saltext_estate.k8s_bringup.executor import BringupExecutor
 from saltext_estate.k8s_bringup.kubeadm import join
 from saltext_estate.k8s_bringup.provider import PROVIDER
+from tests.contract.local_estate import LocalEstate
 from tests.unit.k8s_bringup.hosts import PROXY, actions, limited_by, make_host, plan_step
 
 INGRESS = "node-role.kubernetes.io/ingress"
@@ -79,6 +82,43 @@ def test_a_mistyped_pillar_id_does_not_take_hosts_out_of_their_waves():
     snapshot = SimpleNamespace(opts={"id": "master"}, settings_under=lambda key, model, owner: None)
     with pytest.raises(InputError, match="stages:one:pillar_id: the pillar of prdo has no k8s_bringup:"):
         PROVIDER.prepare(Stage("one", "k8s_bringup", ["host"], pillar_id="prdo"), snapshot)
+
+
+def test_a_planned_worker_without_pillar_keeps_its_row_when_its_key_is_deleted(tmp_path, monkeypatch):
+    estate = LocalEstate(tmp_path, monkeypatch)
+    settings = {"controller": "c", "waves": [{"hosts": "w*"}]}
+    estate.pillar = {"master": {"k8s_bringup": {"run": settings}}, "c": {"k8s_bringup": {}}}
+    keys = Path(estate.opts["pki_dir"], "minions")
+    for host in ("c", "w1", "w2"):
+        (keys / host).touch()
+
+    def survey_those_with_keys(executor, hosts, deadline):
+        return {host: Result() if (keys / host).exists() else Result.failure(NO_ANSWER) for host in hosts}
+
+    monkeypatch.setattr(BringupExecutor, "survey", survey_those_with_keys)
+    path = str(tmp_path / "plan.json")
+    assert estate.run("estate.plan", save=path).retcode == 0
+    (keys / "w2").unlink()
+    applied = estate.run("estate.stage", stage="k8s_bringup", plan=path)
+    assert (applied.retcode, applied.failed) == (1, ["k8s_bringup:w2"])
+
+
+@pytest.mark.parametrize(
+    ("host_pillar", "problems"),
+    [
+        ({"k8s_bringup": {"run": {"controller": "node-a"}}}, ["w1 is not Ready"]),
+        ({"k8s_bringup": {"run": {"controller": "other"}}}, []),
+        ({}, []),
+    ],
+)
+def test_only_the_controller_reports_the_problems_of_nodes(host_pillar, problems):
+    status = {"certificates": {}, "nodes": {}, "problems": ["w1 is not Ready"]}
+    minion = SimpleNamespace(
+        pillar=host_pillar, opts={"id": "node-a"}, functions={}, call=lambda name: status
+    )
+    health = Health()
+    PROVIDER.check_health(minion, health)
+    assert health.problems == problems
 
 
 def test_a_dead_worker_does_not_stop_the_survey_of_the_others():

@@ -145,9 +145,8 @@ def run(host: Host, recorder: Recorder, cluster: Mapping[str, Any], sealed_token
     timeouts = documents["JoinConfiguration"].setdefault("timeouts", {})
     timeouts.setdefault("discovery", f"{host.config.timeouts.api:.0f}s")
     is_stale = old_membership != "absent"
-    joining = _describe_join(
-        host, recorder, cluster, is_stale
-    )  # a reset deletes the name that it joined with
+    # Described before any reset, which deletes the name that the node joined with.
+    joining = _describe_join(host, recorder, cluster, is_stale)
 
     def reset_node() -> None:
         host.record.put(stage="join", under_way={"node_name": name})

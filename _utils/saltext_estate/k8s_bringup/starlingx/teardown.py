@@ -34,9 +34,8 @@ def after_reset(host: Host) -> None:
         else:
             entry.unlink()
     host.retry_transient(_start_etcd, also_on=(EstateError,))
-    kubelet.ensure_node_ip(
-        host, host.new_recorder(dry_run=False)
-    )  # or the new kubelet would start with the old address
+    # Otherwise the new kubelet would start with the old address.
+    kubelet.ensure_node_ip(host, host.new_recorder(dry_run=False))
 
 
 def _start_etcd() -> None:
