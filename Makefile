@@ -21,7 +21,7 @@ lint: install
 
 test: lint
 	$(BIN)/salt --version
-	$(PYTEST) -n 4 -m 'not system and not long'
+	$(PYTEST) -n 5 -m 'not system and not long'
 
 test-system: install
 	$(PYTEST) -n 3 -m 'system and not long'

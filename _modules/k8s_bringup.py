@@ -13,12 +13,13 @@ import saltext_estate
 with saltext_estate.ImportGuard(__file__, extra="k8s_bringup") as _imports:
     from saltext_estate.core.errors import as_salt_error
     from saltext_estate.core.runtime import pillar_loader
-    from saltext_estate.k8s_bringup import handlers, pillar
+    from saltext_estate.k8s_bringup import pillar
     from saltext_estate.k8s_bringup import plan as _plan
     from saltext_estate.k8s_bringup import steps as _steps
     from saltext_estate.k8s_bringup.cluster import health as _health
     from saltext_estate.k8s_bringup.config import networks
     from saltext_estate.k8s_bringup.host.context import Host
+    from saltext_estate.k8s_bringup.runner import handlers
 
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]

@@ -10,7 +10,7 @@ from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.output.results import runner_return
     from saltext_estate.core.runtime import run_history
-    from saltext_estate.k8s_bringup import runner, status_table
+    from saltext_estate.k8s_bringup.runner import bringup, status_table
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -47,7 +47,7 @@ def run(
     arguments = {"controller": controller, "approve": approve, "pillar_id": pillar_id}
     recorder = run_history.RunRecorder(__opts__, __user__, "k8s_bringup.run", test, **arguments)
     return runner_return(
-        __context__, recorder.wrap(lambda: runner.run(__opts__, controller, pillar_id, approve, test))
+        __context__, recorder.wrap(lambda: bringup.run(__opts__, controller, pillar_id, approve, test))
     )
 
 

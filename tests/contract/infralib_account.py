@@ -8,7 +8,7 @@ import pytest
 
 from estate_lab.infralib.forge import Forge
 from saltext_estate.core.plan.result import Result
-from saltext_estate.infralib import stage_job
+from saltext_estate.infralib.stage import minion as stage_job
 from tests.contract.contract import Subject
 from tests.functional.infralib.testbed import Bed, shared_botocore_loader, terraform_step
 

@@ -58,7 +58,7 @@ FILE_READERS = {
         lambda path: definitions.load_from_file(LOCAL_FILES, str(path), None, Diagnostics(), None),
         16,
     ),
-    "plan": (plan_file.read, 64),
+    "plan": (lambda path: plan_file.read(path, b""), 256),
     "kubeconfig": (read_kubeconfig, 16),
     "ca": (read_ca, 16),
 }

@@ -108,7 +108,7 @@ class InfralibProvider(Provider):
 
     def run(self, run: StageRun) -> None:
         """Plan or apply each selected account."""
-        from .stage import run_accounts
+        from .stage.master import run_accounts
 
         run_accounts(run)
 
@@ -118,7 +118,7 @@ class InfralibProvider(Provider):
             raise InputError(f"operation: {self.name} has no {operation}.")
         if "infralib.run" not in minion.functions:
             raise EstateError("infralib.run is not available. See estate.doctor.")
-        from .stage_job import run_account
+        from .stage.minion import run_account
 
         return run_account(
             minion, arguments["account"], arguments["dry_run"], arguments["progress"]
@@ -126,7 +126,7 @@ class InfralibProvider(Provider):
 
     def check_health(self, minion: Minion, health: Health) -> None:
         """List the plans that wait for approval."""
-        from .health import check_accounts
+        from .stage.health import check_accounts
 
         check_accounts(minion, health)
 

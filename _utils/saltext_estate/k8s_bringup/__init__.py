@@ -1,5 +1,5 @@
 """
 Bring a prepared host up as a Kubernetes controller, and join workers to it. A run is safe to repeat.
 
-``steps.py`` lists what a run does. The files here plan, check and drive a run; the folders hold the steps.
+``steps.py`` lists what a run does. ``runner`` drives it from the master; the other folders hold the steps.
 """

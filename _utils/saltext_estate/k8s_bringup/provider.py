@@ -47,7 +47,7 @@ class BringupProvider(Provider):
 
     def prepare(self, stage: Stage, snapshot: Snapshot) -> None:
         """Add the controller and the workers of ``k8s_bringup:run``, if the stage has any of them."""
-        from .stage import prepare
+        from .runner.stage import prepare
 
         prepare(stage, snapshot)
 
@@ -60,7 +60,7 @@ class BringupProvider(Provider):
 
     def run(self, run: StageRun) -> None:
         """Take the cluster of ``k8s_bringup:run`` through its waves, and apply the formula to other hosts."""
-        from .stage import run_stage
+        from .runner.stage import run_stage
 
         run_stage(run)
 
@@ -71,8 +71,8 @@ class BringupProvider(Provider):
         if "k8s_bringup.duty" not in minion.functions:  # then the imports below would fail
             raise EstateError("k8s_bringup is not available. See estate.doctor.")
 
-        from . import handlers
         from .host.context import Host
+        from .runner import handlers
 
         return handlers.handle(
             Host.from_opts(minion.pillar, minion.opts, minion.functions), operation, arguments

@@ -74,19 +74,19 @@ class NodegridProvider(Provider):
 
     def prepare(self, stage: Stage, snapshot: Snapshot) -> None:
         """Give the stage the waves of ``nodegrid.apply``."""
-        from .stage import prepare
+        from .fleet.stage import prepare
 
         prepare(stage, snapshot)
 
     def run(self, run: StageRun) -> None:
         """Plan or apply the stage's devices in their waves."""
-        from .stage import run_stage
+        from .fleet.stage import run_stage
 
         run_stage(run)
 
     def collect_health(self, stage: Stage, snapshot: Snapshot, seconds: float) -> dict[str, Health]:
         """Ask the proxies, and log in to the devices that have none."""
-        from .stage import collect_health
+        from .fleet.stage import collect_health
 
         return collect_health(stage, snapshot, seconds)
 

@@ -14,12 +14,13 @@ from saltext_estate.core.plan.changes import Action, Address, Change, describe_c
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline
 
-from . import masking, nodes, specs, versions
+from . import nodes
 from .client import FORBIDDEN_OR_NOT_FOUND, JsonObject, RancherClient, poll
 from .config import Cluster
 from .lookup import V1_CLUSTERS_PATH, LiveCluster, find_cluster, get_uid, require_cluster
 from .manager import Manager
-from .specs import NAMESPACE, RKE_CONFIG
+from .settings import masking, specs, versions
+from .settings.specs import NAMESPACE, RKE_CONFIG
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from saltext_estate.core.errors import EstateError, InputError, TransientError
 
 from . import pillar
 from .client import FORBIDDEN_OR_NOT_FOUND, JsonObject, RancherClient, poll
-from .specs import NAMESPACE, RKE_CONFIG
+from .settings.specs import NAMESPACE, RKE_CONFIG
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,10 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.redaction import Redactor
 from saltext_estate.core.runtime.pillar_loader import Pillar
 
-from . import masking, pillar
+from . import pillar
 from .client import RancherClient
 from .config import Cluster
+from .settings import masking
 
 # Under this key, the context holds the client together with the pillar keys that it was made from.
 _CONTEXT_KEY = "saltext_estate.rancher"

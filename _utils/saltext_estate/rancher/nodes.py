@@ -24,7 +24,7 @@ from .client import JsonObject, RancherClient, poll
 from .config import ROLES, Node
 from .lookup import LiveCluster, find_cluster, require_cluster
 from .manager import Manager
-from .specs import NAMESPACE
+from .settings.specs import NAMESPACE
 
 log = logging.getLogger(__name__)
 

@@ -110,7 +110,7 @@ def test_a_minion_without_its_dependencies_still_answers(install):
     )
     assert "salt-pip install 'pydantic>=2.7' 'tenacity>=8.3'" in findings["packages"]
     assert "the extra k8s_bringup, kubernetes is missing" in findings["packages"]
-    assert (report["result"], "needs the Python package pydantic" in validation) == (False, True)
+    assert (report["result"], "Install saltext-estate with salt-pip" in validation) == (False, True)
 
 
 def test_a_stale_copy_an_old_daemon_a_second_install_and_missing_files_are_found(install):

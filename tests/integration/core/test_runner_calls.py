@@ -12,7 +12,7 @@ import salt.runner
 from estate_lab.nodegrid.device import Device
 from estate_lab.site import Site, free_ports, write_yaml
 from saltext_estate.core.waiting import Deadline, retry_until
-from saltext_estate.estate import scope
+from saltext_estate.estate import selection
 from tests.support import CLOCK, PASSWORD, login
 from tests.system.conftest import Operator
 from tools import reference
@@ -89,7 +89,7 @@ def test_a_missing_argument_stops_an_orchestration(site, device):
 
 
 def test_a_type_error_in_the_work_is_not_taken_for_success(site, device, monkeypatch):
-    monkeypatch.setattr(scope, "listing", None)
+    monkeypatch.setattr(selection, "run_checked", None)
     opts = salt.config.master_config(str(site.root / "etc/master"))
     with salt.runner.RunnerClient(opts) as client:
         job_return = client.cmd("estate.stages", print_event=False, full_return=True)

@@ -1,6 +1,6 @@
 """Retries end at their deadline, and are logged."""
 
-from unittest.mock import Mock
+from unittest.mock import Mock, sentinel
 
 import pytest
 
@@ -20,11 +20,11 @@ def test_each_retry_is_logged_without_the_errors_text(debug_log):
 
 
 def test_an_outer_retry_does_not_repeat_an_inner_one_that_gave_up():
-    attempt = Mock(side_effect=TransientError("Not ready.", changes={"a": 1}))
+    attempt = Mock(side_effect=TransientError("Not ready.", changes=[sentinel.change]))
     with pytest.raises(DeadlineError, match=r"^Not ready\.$") as caught:
         retry_until(Deadline(60), lambda: retry_until(Deadline(0), attempt))
     assert attempt.call_count == 1
-    assert caught.value.changes == {"a": 1}
+    assert caught.value.changes == [sentinel.change]
 
 
 def test_any_other_error_is_raised_at_once():

@@ -8,11 +8,11 @@ from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.providers.stage_run import StageRun
 from saltext_estate.core.runtime.salt_jobs import NO_ANSWER, JobClient, Reply
-from saltext_estate.infralib import stage_job
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import pending_plans
 from saltext_estate.infralib.engine.reports import StepResult
 from saltext_estate.infralib.provider import InfralibProvider
+from saltext_estate.infralib.stage import minion as stage_job
 from tests.contract.contract import actions_by_address, comments
 from tests.contract.local_estate import LocalEstate
 

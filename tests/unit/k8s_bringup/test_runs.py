@@ -18,12 +18,13 @@ from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.runtime.salt_jobs import NO_ANSWER
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.estate.rows import build_row
-from saltext_estate.k8s_bringup import handlers, pillar, runner, steps, survey
+from saltext_estate.k8s_bringup import pillar, steps
 from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens
 from saltext_estate.k8s_bringup.config import RunSettings
-from saltext_estate.k8s_bringup.executor import BringupExecutor
 from saltext_estate.k8s_bringup.kubeadm import join
 from saltext_estate.k8s_bringup.provider import PROVIDER
+from saltext_estate.k8s_bringup.runner import bringup, handlers, survey
+from saltext_estate.k8s_bringup.runner.executor import BringupExecutor
 from tests.contract.local_estate import LocalEstate
 from tests.unit.k8s_bringup.hosts import PROXY, actions, limited_by, make_host, plan_step
 
@@ -75,7 +76,7 @@ class FakeCalls:
 
 def make_executor(calls):
     settings = RunSettings(controller="c", waves=[{"hosts": "w*", "gate": True}])
-    return BringupExecutor(calls, *runner.arrange_waves(settings, ["c", "w1", "w2"]), print, dry_run=False)
+    return BringupExecutor(calls, *bringup.arrange_waves(settings, ["c", "w1", "w2"]), print, dry_run=False)
 
 
 def test_a_mistyped_pillar_id_does_not_take_hosts_out_of_their_waves():

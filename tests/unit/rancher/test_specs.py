@@ -2,7 +2,7 @@
 
 import pytest
 
-from saltext_estate.rancher import specs
+from saltext_estate.rancher.settings import specs
 
 
 def cluster(plugins):

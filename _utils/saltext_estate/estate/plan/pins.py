@@ -62,7 +62,7 @@ def _digest_files(opts: Mapping[str, Any], urls: Collection[str], key: bytes) ->
     """Return a digest of the files at or below each ``salt://`` address, in its own environment."""
     if not urls:
         return {}
-    client = salt.fileclient.FSClient({**opts, "file_client": "local"})
+    client = salt.fileclient.FSClient({**opts, "file_client": "local", "fileserver_list_cache_time": 0})
     list_files = cache(client.file_list)
     pins = {}
     for url in sorted(urls):

@@ -18,7 +18,7 @@ from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.host import commands, file_io, locks
 from saltext_estate.core.net.rest_api import RestClient
 from saltext_estate.core.plan.file_changes import read_or_empty
-from saltext_estate.rancher import masking
+from saltext_estate.rancher.settings import masking
 
 from . import command
 

@@ -11,12 +11,11 @@ from saltext_estate.core.plan import context
 from saltext_estate.core.plan.changes import Diff, describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.plan.result import Result
-
-from . import steps
-from .cluster import control_plane, join_tokens, scheduling
-from .host import services
-from .host.context import Host
-from .kubeadm import join, version_skew
+from saltext_estate.k8s_bringup import steps
+from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, scheduling
+from saltext_estate.k8s_bringup.host import services
+from saltext_estate.k8s_bringup.host.context import Host
+from saltext_estate.k8s_bringup.kubeadm import join, version_skew
 
 log = logging.getLogger(__name__)
 

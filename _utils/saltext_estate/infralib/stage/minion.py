@@ -11,14 +11,13 @@ from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.formula import FormulaRun
 from saltext_estate.core.providers.minion import Minion
 from saltext_estate.core.redaction import Redactor
+from saltext_estate.infralib import pillar, salt_calls
+from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import pending_plans
 from saltext_estate.infralib.engine import step_recorder
 from saltext_estate.infralib.engine.plan_apply import Engine
 from saltext_estate.infralib.engine.reports import StepResult
-
-from . import pillar, salt_calls
-from .account import Account
-from .provider import SCHEDULE_SLS
+from saltext_estate.infralib.provider import SCHEDULE_SLS
 
 _APPROVED_LATER = "estate.apply will save its plan, and give the id to approve."
 

@@ -11,15 +11,15 @@ from saltext_estate.core.providers.base import Health, get_mapping
 from saltext_estate.core.providers.stage import Snapshot, Stage
 from saltext_estate.core.providers.stage_run import StageRun
 from saltext_estate.core.waiting import Deadline
+from saltext_estate.nodegrid import addresses, pillar
+from saltext_estate.nodegrid.fleet_config import FleetConfig
+from saltext_estate.nodegrid.provider import DEVICES
+from saltext_estate.nodegrid.proxy import handlers
 
-from . import addresses, pillar
-from .fleet import fleet_waves
-from .fleet.dispatch import Fleet, check_login
-from .fleet.operations import convergence
-from .fleet.tasks import read_result
-from .fleet_config import FleetConfig
-from .provider import DEVICES
-from .proxy import handlers
+from . import fleet_waves
+from .dispatch import Fleet, check_login
+from .operations import convergence
+from .tasks import read_result
 
 _RUNNER = "nodegrid.apply"
 _OPERATION = "apply"  # the key of its waves in pillar nodegrid:fleet

@@ -13,9 +13,9 @@ from saltext_estate.core.output import progress
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime.rpc import Response
 from saltext_estate.core.waiting import Deadline
+from saltext_estate.k8s_bringup import pillar
+from saltext_estate.k8s_bringup.config import RunSettings, extra_args, kubelet_labels
 
-from . import pillar
-from .config import RunSettings, extra_args, kubelet_labels
 from .minion_calls import MinionCalls
 
 log = logging.getLogger(__name__)

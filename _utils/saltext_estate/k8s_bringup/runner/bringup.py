@@ -13,8 +13,8 @@ from saltext_estate.core.output.results import Report
 from saltext_estate.core.runtime import pillar_loader, salt_jobs
 from saltext_estate.core.waves import wave_run
 from saltext_estate.core.waves.config import Wave
+from saltext_estate.k8s_bringup.config import RunSettings
 
-from .config import RunSettings
 from .executor import BringupExecutor
 from .minion_calls import DutyCalls
 

@@ -11,9 +11,8 @@ from saltext_estate.core.providers.base import get_mapping
 from saltext_estate.core.providers.stage_run import StageRun
 from saltext_estate.core.runtime import rpc, salt_jobs
 from saltext_estate.core.waiting import Deadline
-
-from .provider import RUN_ACCOUNT
-from .runner import RUN_TIMEOUT, relay_step_events
+from saltext_estate.infralib.provider import RUN_ACCOUNT
+from saltext_estate.infralib.runner import RUN_TIMEOUT, relay_step_events
 
 
 def _group_by_account(run: StageRun) -> dict[str | None, list[str]]:

@@ -7,8 +7,7 @@ import re
 from collections.abc import Mapping
 
 from saltext_estate.core.errors import InputError
-
-from .client import RancherClient
+from saltext_estate.rancher.client import RancherClient
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from saltext_estate.core.output import progress
 from saltext_estate.core.providers.stage import Snapshot, Stage
 from saltext_estate.core.providers.stage_run import StageRun
+from saltext_estate.k8s_bringup.config import RunSettings
 
-from .config import RunSettings
+from .bringup import RUNNER_NAME, SETTINGS_KEY, arrange_waves
 from .executor import BringupExecutor
 from .minion_calls import StageCalls
-from .runner import RUNNER_NAME, SETTINGS_KEY, arrange_waves
 
 
 def _known_minions(stage: Stage, snapshot: Snapshot) -> list[str]:

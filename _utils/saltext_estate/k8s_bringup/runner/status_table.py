@@ -10,7 +10,7 @@ from saltext_estate.core.output.results import Report
 from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.waiting import Deadline
 
-from .runner import load_settings
+from .bringup import load_settings
 
 
 def build_report(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Report:

@@ -20,12 +20,13 @@ from saltext_estate.core.runtime import rpc
 from saltext_estate.core.runtime.rpc import Arguments, Response
 from saltext_estate.core.runtime.sealing import SealedReceiver
 from saltext_estate.core.waiting import Deadline
+from saltext_estate.k8s_bringup import pillar, steps
+from saltext_estate.k8s_bringup.cluster import join_tokens, pod_status, scheduling
+from saltext_estate.k8s_bringup.config import extra_args
+from saltext_estate.k8s_bringup.host.context import Host
+from saltext_estate.k8s_bringup.kubeadm import join, version_skew
 
-from . import pillar, steps, survey
-from .cluster import join_tokens, pod_status, scheduling
-from .config import extra_args
-from .host.context import Host
-from .kubeadm import join, version_skew
+from . import survey
 
 log = logging.getLogger(__name__)
 

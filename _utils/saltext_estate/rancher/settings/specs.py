@@ -9,9 +9,8 @@ from typing import Any
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.changes import describe_change
-
-from .client import JsonObject
-from .config import Cluster
+from saltext_estate.rancher.client import JsonObject
+from saltext_estate.rancher.config import Cluster
 
 RKE_CONFIG = "rancherKubernetesEngineConfig"  # the field of /v3 that only an RKE1 cluster has
 NAMESPACE = "fleet-default"  # where /v1 keeps RKE2 and K3s clusters

@@ -1,0 +1,1 @@
+"""A cluster's declared settings: their API fields, their Kubernetes version and their secrets."""
