@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 LOADERS := _modules _output _pillar _proxy _runners _states
 # More workers than two cores have, because many tests wait for daemons.
 PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+# The tests start hundreds of Python processes, which would each compile the same files.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo lint test test-system test-long bench reference lock clean
 

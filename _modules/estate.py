@@ -98,8 +98,7 @@ def run_provider(request: dict[str, Any]) -> dict[str, Any]:
 
     .. code-block:: bash
 
-        salt web estate.run_provider '{system: deployd, stage: deployd, operation: converge, queue_seconds: 0,
-          arguments: {scopes: {web: [web]}, dry_run: true}, terms: {web: {allowed: null, public_key: null}}}'
+        salt web estate.run_provider "$REQUEST"
     """
     _require_library()
     with as_salt_error():

@@ -85,8 +85,8 @@ def test_the_example_pillar_is_valid_as_a_pillar_file(site, pillar_file):
             f"    {INPUT}: [{{target: DROP, destination_port: 22:23}}]\n    /settings/d",
             '"22:23"',
         ),
-        ("\nnodegrid:", "\nnodegird:", "Did you mean nodegrid?"),
-        ("proxy:\n", "porxy:\n", "Did you mean proxy?"),
+        pytest.param("\nnodegrid:", "\nnodegird:", "Did you mean nodegrid?", marks=pytest.mark.long),
+        pytest.param("proxy:\n", "porxy:\n", "Did you mean proxy?", marks=pytest.mark.long),
     ],
     ids=["port range", "top-level key", "proxy key"],
 )
