@@ -442,7 +442,7 @@ def test_through_the_engine_pruning_waits_for_approval(step, argo, server, bed):
         "argocd.argoproj.io/secret-type=repository",
         "-oyaml",
     )
-    assert "password: czB1cmNlLXBhc3M=" in server.kubectl(*login).out
+    assert "password: czB1cmNlLXBhc3M=" in server.kubectl(*login).stdout
     assert list(bed.cloud.list_objects("steps/t-apps/infralib")) == []
     module["inputs"]["replicas"] = 2
     argo.apps["web"].extra = ["old"]
