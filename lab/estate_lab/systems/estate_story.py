@@ -17,7 +17,9 @@ from saltext_estate.core.errors import EstateError
 from .estate import NODES, Lab
 from .story import run_and_show
 
-SAVED = "plan.json"  # the saved plan, in the site's folder
+FIRST_SAVED = "first.json"  # the saved plans, in the site's folder
+SAVED = "plan.json"
+FIRST_PLAN_COMMAND = f"salt-run estate.plan save={FIRST_SAVED}"
 PLAN_COMMAND = f"salt-run estate.plan save={SAVED}"
 APPLY_COMMAND = f"salt-run estate.apply plan={SAVED}"
 
@@ -77,13 +79,14 @@ def _build_estate(lab: Lab, print_line: PrintLine, plan_command: str) -> None:
     title = "What would change, from console server to cloud account"
     _run_step(lab, print_line, title, plan_command, 3, set())
     title = "Make it so. Stages that do not depend on each other run side by side"
+    apply_command = f"salt-run estate.apply plan={FIRST_SAVED}"
     if lab.deployd:
         gated_hosts = {list(lab.deployd.hosts)[-1]}
-        _run_step(lab, print_line, title, APPLY_COMMAND, 4, all_targets - gated_hosts)
-        approve_command = f"{APPLY_COMMAND} approve=agents/last"
+        _run_step(lab, print_line, title, apply_command, 4, all_targets - gated_hosts)
+        approve_command = f"{apply_command} approve=agents/last"
         _run_step(lab, print_line, "A person opens the gate", approve_command, 0, gated_hosts)
     else:
-        _run_step(lab, print_line, title, APPLY_COMMAND, 0, all_targets)
+        _run_step(lab, print_line, title, apply_command, 0, all_targets)
     rancher = lab.rancher.rancher
     _require_all(
         {
@@ -140,7 +143,7 @@ def _apply_despite_drift(lab: Lab, print_line: PrintLine) -> None:
     )
 
 
-def run_demo(lab: Lab, print_line: PrintLine, first_plan: str = PLAN_COMMAND) -> None:
+def run_demo(lab: Lab, print_line: PrintLine, first_plan: str = FIRST_PLAN_COMMAND) -> None:
     """Run the demo on a lab where nothing is applied yet. ``first_plan`` is its first command."""
     print_line("\n# The order of work, in the master's pillar")
     print_line((lab.site.pillar / "estate.sls").read_text().removeprefix("#!yaml\n").rstrip())

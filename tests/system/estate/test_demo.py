@@ -1,7 +1,7 @@
 """
 ``make demo``.
 
-The story checks itself against the stand-ins, and CI runs it in ``test_pages`` and ``full/``.
+The story checks itself against the stand-ins, and CI runs it in ``full/``.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""The demo and then the pages about the whole estate, command by command, in one lab."""
+"""The pages about the whole estate, command by command, in one lab."""
 
 import json
 import queue
@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from estate_lab.site import write_yaml
-from estate_lab.systems import estate, estate_story
+from estate_lab.systems import estate
 from estate_lab.web import Response, Server
 from tests.pages import file_on_page, run_page
 from tests.support import CLOCK
@@ -23,17 +23,8 @@ PAGE = "docs/operating/plan-and-apply.md"
 def lab(tmp_path_factory):
     with estate.running(tmp_path_factory.mktemp("pages"), print) as lab:
         lab.site.merge_pillar("estate", {"nodegrid": {"fleet": {"backups": str(lab.site.root / "backups")}}})
+        assert Operator(lab.site).runner("estate.apply").code == 0
         yield lab
-
-
-def test_the_demo_tells_the_story_and_says_what_it_left_out(lab):
-    lines = []
-    estate_story.run_demo(lab, lines.append)
-    story = "\n".join(lines)
-    commands = re.findall(r"^\$ salt-run (\S+)", story, re.MULTILINE)
-    assert commands == ["estate.plan", "estate.apply"] * 3 + ["estate.plan"]
-    assert "+      address_location: 'rack # 7'" in story
-    assert "need root: deployd and k8s_bringup" in story
 
 
 def test_the_estate_is_planned_applied_and_orchestrated_as_the_page_says(lab):

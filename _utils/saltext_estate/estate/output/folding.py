@@ -160,7 +160,10 @@ def fold_changes(changes: Iterable[ResourceChange]) -> list[Block]:
             bool(change.get("disruptive")),
             occurrences[change["address"]],
         )
-        attributes_by_key.setdefault(key, {})[format_name(scope)] = change["attributes"]
+        attributes = change["attributes"]
+        if name in attributes and "" not in attributes:  # its heading has that name already
+            attributes = {"" if label == name else label: diff for label, diff in attributes.items()}
+        attributes_by_key.setdefault(key, {})[format_name(scope)] = attributes
     resources = (
         (key.system, part, _fold_resource(key, part))
         for key, attributes_by_scope in attributes_by_key.items()

@@ -51,7 +51,7 @@ def full_demo(hosts_can_run, tmp_path_factory):
                 print(text)
 
         with command_lines() as processes:
-            estate_story.run_demo(lab, record_output, f"{estate_story.PLAN_COMMAND} html=plan.html")
+            estate_story.run_demo(lab, record_output, f"{estate_story.FIRST_PLAN_COMMAND} html=plan.html")
             output += run_every_runner(lab.site)
         for secret in lab.rancher.rancher.secrets():
             markers.setdefault(secret, "a token of Rancher's")

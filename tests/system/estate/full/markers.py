@@ -167,7 +167,7 @@ def written_files(lab):
     # Salt's own minion_data_cache, where the master keeps each minion's whole pillar.
     for name in read_files(root / "daemons/master/var/cache/salt/master/pillar"):
         del places[name]
-    for name in ("events", "plan.html", "first.json", estate_story.SAVED):
+    for name in ("events", "plan.html", estate_story.FIRST_SAVED, estate_story.SAVED):
         places[name] = (root / name).read_bytes()
     for name in estate.NODES:
         places[f"the commands of {name}"] = "\n".join(node_host.command_lines(root / "nodes" / name)).encode()
