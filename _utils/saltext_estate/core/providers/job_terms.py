@@ -23,8 +23,9 @@ Terms = Mapping[str, Any]
 
 PROOF_KEY = "pillar_proof"  # in a job's return
 OTHER_PILLAR = (
-    "Its pillar is not the one that this plan is made from. Plan with the running master's configuration. "
-    "If that is so, refresh its grains and any pillar cache, and look for values that differ at each render."
+    "Its pillar is not the one that this plan is made from, so it was not planned. The runner may have "
+    "another master configuration, the master's copy of its grains or pillar may be out of date, or a value "
+    "may differ at each render."
 )
 
 _PURPOSE = "digest of pillar"

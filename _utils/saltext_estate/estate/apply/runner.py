@@ -113,7 +113,10 @@ def _make_last_deletions(
                 rows.append(build_row(stage.system, stage.name, host, blocked, dry_run=False))
     log.debug("The last pass deletes %s", ready_units)
     if ready_units:
-        target = [glob.escape(unit) for units in ready_units.values() for unit in units]
+        last_units = [unit for units in ready_units.values() for unit in units]
+        with progress.progress_reporter(request.opts, "apply") as emit:
+            emit("deletions", f"Deleting what had to wait: {format_names(last_units)}", {"units": last_units})
+        target = list(map(glob.escape, last_units))
         stages = select_stages(selection.stages, list(ready_units))
         rows += orchestrate_stages(request, stages, {**arguments, "target": target})
     return rows
