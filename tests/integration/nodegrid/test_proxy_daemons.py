@@ -9,6 +9,8 @@ import pytest
 from estate_lab.nodegrid.terminal.maintenance import IMAGE_MAGIC
 from tests.support import ACCOUNTS, CLOCK, LICENCE, NEW_PASSWORD, PASSWORD, SERVERS, SNMP, eventually
 
+pytestmark = pytest.mark.system
+
 FOR_BOTH_PROXIES = pytest.mark.parametrize("name", ["threads", "forks"])
 # For what works the same way in both modes.
 FORKS_ONLY_IN_LONG_RUNS = pytest.mark.parametrize(

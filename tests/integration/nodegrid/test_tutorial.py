@@ -22,6 +22,7 @@ def fill_in_token(line, earlier_outputs):
 
 
 @pytest.mark.system
+@pytest.mark.long
 @pytest.mark.timeout(300 + 10 * DEVICES)
 def test_the_tutorial_works_as_written(tmp_path):
     root = tmp_path / "lab"

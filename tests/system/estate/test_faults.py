@@ -1,7 +1,7 @@
 """
 ``estate.apply`` of a saved plan under faults, each at a point that a seed picks. One rerun must converge.
 
-CI has two of the faults. ``make test-long`` tries them all, with three seeds or those in
+CI kills the runner. ``make test-long`` tries every fault, with three seeds or those in
 ``ESTATE_FAULT_SEEDS=4,5,6``.
 """
 
@@ -131,7 +131,7 @@ LONG_CASES = [
 ]
 
 
-@pytest.mark.parametrize(("seed", "fault"), [("1", runner_killed), ("1", master_restarted), *LONG_CASES])
+@pytest.mark.parametrize(("seed", "fault"), [("1", runner_killed), *LONG_CASES])
 def test_one_rerun_converges_after_a_fault(lab, seed, fault):
     rng = random.Random(f"{seed} {fault.__name__}")
     site = lab.site

@@ -36,7 +36,9 @@ def test_the_estate_is_planned_applied_and_orchestrated_as_the_page_says(lab):
     assert "zone=europe|london" in (lab.site.root / "backups/con-2.nodegrid").read_text()
 
 
-@pytest.mark.parametrize("page", ["docs/operating/status.md", "docs/operating/runbook.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/operating/status.md", pytest.param("docs/operating/runbook.md", marks=pytest.mark.long)]
+)
 def test_the_commands_of_the_status_page_and_the_runbook_work(lab, page):
     assert any(run_page(page, lab.site.env, lab.site.root))
 

@@ -15,7 +15,7 @@ from saltext_estate.infralib.config.settings import Settings
 from tests.functional.infralib.testbed import terraform_step, thing_module
 from tests.system.conftest import Operator
 
-pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.system, pytest.mark.long, pytest.mark.timeout(900)]
 
 EXECUTORS = {"local": "local", "aws": "cloud", "google": "cloud"}
 

@@ -20,24 +20,30 @@ from .base import Provider
 
 log = logging.getLogger(__name__)
 
+# On a proxy, Salt has the synced _utils on the path only while it loads a module, as it does now.
+_PATH_AT_IMPORT = list(sys.path)
 
-def _package_names() -> list[str]:
+
+def _find_packages() -> list[str]:
+    """Return the names of the packages that have a provider, and make sure that each can be imported."""
     library = Path(saltext_estate.__file__).parent
     built_in = sorted(f"saltext_estate.{file.parent.name}" for file in library.glob("*/provider.py"))
-    third_party = {
-        file.parent.name
-        for folder in sys.path
-        if Path(folder).is_absolute()  # never the working directory
-        for file in Path(folder).glob("saltext_estate_*/provider.py")
-    }
-    return [*built_in, *sorted(name for name in third_party if name.isidentifier())]
+    third_party = set()
+    for folder in dict.fromkeys([*sys.path, *_PATH_AT_IMPORT, str(library.parent)]):
+        if not Path(folder).is_absolute():  # never the working directory
+            continue
+        names = {file.parent.name for file in Path(folder).glob("saltext_estate_*/provider.py")}
+        if names and folder not in sys.path:
+            sys.path.append(folder)
+        third_party.update(filter(str.isidentifier, names))
+    return [*built_in, *sorted(third_party)]
 
 
 @functools.cache
 def all_providers() -> dict[str, Provider]:
     """Return the providers by name, in the order of their positions."""
     providers: dict[str, Provider] = {}
-    for package in _package_names():
+    for package in _find_packages():
         try:
             package_providers = importlib.import_module(f"{package}.provider").PROVIDERS
         except Exception as error:  # leaving it out would make a plan silently incomplete
