@@ -28,7 +28,7 @@ def _find_packages() -> list[str]:
     """Return the names of the packages that have a provider, and make sure that each can be imported."""
     library = Path(saltext_estate.__file__).parent
     built_in = sorted(f"saltext_estate.{file.parent.name}" for file in library.glob("*/provider.py"))
-    third_party = set()
+    third_party: set[str] = set()
     for folder in dict.fromkeys([*sys.path, *_PATH_AT_IMPORT, str(library.parent)]):
         if not Path(folder).is_absolute():  # never the working directory
             continue
