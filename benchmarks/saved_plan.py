@@ -33,6 +33,7 @@ _SYSTEM = "nodegrid"
 _CHANGES_PER_DEVICE = 50
 _ROUNDS = 3
 _MAX_GROWTH = 12
+_APPLY_ROUNDS = 7
 _APPLIED_DEVICES = 20
 _DEVICE_LATENCY = 0.02  # seconds before each reply
 _PASSWORD = "benchmark-only"
@@ -169,7 +170,7 @@ def measure_overhead(folder: Path) -> None:
         site.start_master()
         unchecked, checked = column_medians(
             [_time_stage(site, list(devices.values()), with_plan) for with_plan in (False, True)]
-            for _ in range(_ROUNDS)
+            for _ in range(_APPLY_ROUNDS)
         )
     figures = f"{checked:.1f} s against {unchecked:.1f} s: {checked / unchecked - 1:+.1%}"
     label = f"estate.stage of {_APPLIED_DEVICES} devices, with plan= against without"

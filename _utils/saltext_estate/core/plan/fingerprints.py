@@ -33,13 +33,15 @@ _ANY_VALUE = "*"
 def load_or_create_key(cachedir: str | Path) -> bytes:
     """Return this machine's key."""
     path = Path(cachedir, "estate", "plan-key.json")
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with filelock.FileLock(path.with_suffix(".lock"), timeout=60):
-        key = file_io.read_cache(path, _KEY_FORMAT_VERSION).get("key")
-        if not key:
-            log.debug("Creating a new plan key in %s", path)
-            key = secrets.token_hex(32)
-            file_io.write_document(path, _KEY_FORMAT_VERSION, {"key": key})
+    key = file_io.read_cache(path, _KEY_FORMAT_VERSION).get("key")
+    if not key:  # only then is the lock taken, for which a fleet's threads would queue
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with filelock.FileLock(path.with_suffix(".lock"), timeout=60):
+            key = file_io.read_cache(path, _KEY_FORMAT_VERSION).get("key")
+            if not key:
+                log.debug("Creating a new plan key in %s", path)
+                key = secrets.token_hex(32)
+                file_io.write_document(path, _KEY_FORMAT_VERSION, {"key": key})
     return bytes.fromhex(key)
 
 
