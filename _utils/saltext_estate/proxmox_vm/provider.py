@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from saltext_estate.core.providers.base import CONVERGE, Health, PillarPath, Provider, get_mapping
+from saltext_estate.core.providers.base import (
+    CONVERGE,
+    Health,
+    PillarPath,
+    Provider,
+    get_mapping,
+    keep_scopes,
+)
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
@@ -58,13 +65,7 @@ class ProxmoxProvider(Provider):
 
     def pillar_of(self, pillar: Pillar, scopes: Collection[str]) -> dict[str, Any]:
         """Leave out the other VMs, and whether they may be deleted."""
-        settings = get_mapping(pillar, self.name)
-        vms = {name: vm for name, vm in get_mapping(settings, "vms").items() if str(name) in scopes}
-        allow_delete = settings.get("allow_delete")
-        deletable = allow_delete if isinstance(allow_delete, list) else [allow_delete]
-        shared = {key: value for key, value in settings.items() if key not in ("vms", "allow_delete")}
-        own = {"vms": vms, "allow_delete": [name for name in deletable if str(name) in scopes]}
-        return {self.name: shared | own}
+        return {self.name: keep_scopes(get_mapping(pillar, self.name), "vms", scopes)}
 
     def claimed_hosts(self, stage: Stage, snapshot: Snapshot) -> Collection[str]:
         """Claim no host, since each VM has a lock on its minion."""

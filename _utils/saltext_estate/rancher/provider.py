@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from saltext_estate.core.providers.base import Health, Provider, get_mapping
+from saltext_estate.core.providers.base import Health, Provider, get_mapping, keep_scopes
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
@@ -52,13 +52,7 @@ class RancherProvider(Provider):
 
     def pillar_of(self, pillar: Pillar, scopes: Collection[str]) -> dict[str, Any]:
         """Leave out the other clusters, and whether they may be deleted."""
-        settings = get_mapping(pillar, self.name)
-        clusters = {name: cluster for name, cluster in self._clusters(pillar).items() if name in scopes}
-        allow_delete = settings.get("allow_delete")
-        deletable = allow_delete if isinstance(allow_delete, list) else [allow_delete]
-        shared = {key: value for key, value in settings.items() if key not in ("clusters", "allow_delete")}
-        own = {"clusters": clusters, "allow_delete": [name for name in deletable if str(name) in scopes]}
-        return {self.name: shared | own}
+        return {self.name: keep_scopes(get_mapping(pillar, self.name), "clusters", scopes)}
 
     def claimed_hosts(self, stage: Stage, snapshot: Snapshot) -> Collection[str]:
         """Return the minions of the selected clusters' nodes."""

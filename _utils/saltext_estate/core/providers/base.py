@@ -50,6 +50,17 @@ def get_mapping(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
 
 
+def keep_scopes(settings: Mapping[str, Any], key: str, scopes: Collection[str]) -> dict[str, Any]:
+    """Return unchecked settings with only ``scopes`` left under ``key`` and in ``allow_delete``."""
+    allow_delete = settings.get("allow_delete")
+    deletable = allow_delete if isinstance(allow_delete, list) else [allow_delete]
+    shared_settings = {name: value for name, value in settings.items() if name not in (key, "allow_delete")}
+    return shared_settings | {
+        key: {name: value for name, value in get_mapping(settings, key).items() if str(name) in scopes},
+        "allow_delete": [name for name in deletable if str(name) in scopes],
+    }
+
+
 class Provider:
     """
     One system. A subclass needs a ``name``, ``models``, and ``converge`` or a ``formula``.

@@ -14,7 +14,6 @@ import salt.utils.jid
 
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.runtime import forks
 from saltext_estate.estate.rows import Row, rows_from_results
@@ -100,18 +99,18 @@ def _collect_rows(stages: list[Stage], states_by_stage: Mapping[str, Any]) -> li
         if unfinished_stages:
             log.debug("Stage %s did not run, since %s did not succeed", stage.name, unfinished_stages)
             comment = f"The stage {stage.name} comes after {format_names(unfinished_stages)}."
-            rows += _rows_without_run(stage, Result(comment, status="waiting"))
+            rows += _rows_without_run(stage, "waiting", comment)
         elif not isinstance(report, dict):
             salt_message = str(report or state.get("comment"))
-            rows += _rows_without_run(stage, Result.failure(_describe_abort(stage.name, salt_message)))
+            rows += _rows_without_run(stage, "failed", _describe_abort(stage.name, salt_message))
         elif report["status"] == "failed" and not report["results"]:
-            rows += _rows_without_run(stage, Result.failure(report["summary"]))
+            rows += _rows_without_run(stage, "failed", report["summary"])
         else:
             rows += rows_from_results(report["results"])
     return rows
 
 
-def _rows_without_run(stage: Stage, result: Result) -> list[Row]:
+def _rows_without_run(stage: Stage, status: str, comment: str) -> list[Row]:
     """Return the rows of a stage that did not run. A failure gets a row even if the stage has no host."""
-    hosts = stage.hosts or ([""] if result.status == "failed" else [])
-    return [Row(stage.system, stage.name, host, result.status, result.comment) for host in hosts]
+    hosts = stage.hosts or ([""] if status == "failed" else [])
+    return [Row(stage.system, stage.name, host, status, comment) for host in hosts]
