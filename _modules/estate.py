@@ -12,6 +12,7 @@ from saltext_estate.core.errors import as_salt_error
 from saltext_estate.estate.doctor import host_checks
 
 with saltext_estate.ImportGuard(__file__) as _imports:
+    from saltext_estate.core.providers.discovery import all_providers
     from saltext_estate.core.providers.health import check_health
     from saltext_estate.core.providers.minion import Minion, handle_request
     from saltext_estate.core.runtime import pillar_loader
@@ -103,6 +104,28 @@ def run_provider(request: dict[str, Any]) -> dict[str, Any]:
     _require_library()
     with as_salt_error():
         return handle_request(Minion(__opts__, __grains__, __salt__), request)
+
+
+def recorded_scopes() -> dict[str, list[str]]:
+    """
+    Return the VMs, clusters and other scopes that this minion has managed, by system.
+
+    ``salt-run estate.plan`` calls this, to find those that have left pillar. No managed system is contacted.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra estate.recorded_scopes
+    """
+    _require_library()
+    minion = Minion(__opts__, __grains__, __salt__)
+    with as_salt_error():
+        return {
+            name: provider.recorded_scopes(minion)
+            for name, provider in all_providers().items()
+            if provider.has_named_scopes
+        }
 
 
 def doctor() -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import saltext_estate
@@ -18,6 +19,7 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.estate.pillar_checks.runner import validate_target
     from saltext_estate.estate.pillar_snapshot import PillarSnapshot
     from saltext_estate.estate.plan.runner import run_plan, run_show
+    from saltext_estate.estate.removal.forget import run_forget
     from saltext_estate.estate.selection import list_stages
     from saltext_estate.estate.status.runner import run_status
 
@@ -138,12 +140,15 @@ def apply(
     test: bool = False,
     target: str | list[str] | None = None,
     exclude: str | list[str] | None = None,
+    signatures: str | list[str] | None = None,
 ) -> dict[str, Any]:
     """
     Apply pillar to every system, in the order of ``estate:stages``. A rerun resumes.
 
-    With a saved ``plan``, it does at most what that shows. ``approve`` names the gates that may pass, each as
-    ``STAGE/WAVE``. With ``test``, it only plans. ``stages``, ``target`` and ``exclude`` are as for ``plan``.
+    With a saved ``plan``, it does at most what that shows, and only then does it undo what has left pillar.
+    ``signatures`` are the approvers' signatures of that file, each as a file or as its text. ``approve``
+    names the gates that may pass, each as ``STAGE/WAVE``. With ``test``, it changes nothing. ``stages``,
+    ``target`` and ``exclude`` are as for ``plan``.
 
     CLI Example:
 
@@ -153,7 +158,8 @@ def apply(
         salt-run estate.apply approve=deployd/last
     """
     arguments = {"plan": plan, "approve": approve, "test": test, "target": target, "exclude": exclude}
-    return _run_recorded("apply", lambda: run_apply(__opts__, stages, arguments), stages=stages, **arguments)
+    work = partial(run_apply, __opts__, stages, {**arguments, "signatures": signatures})
+    return _run_recorded("apply", work, stages=stages, **arguments)
 
 
 @_check_arguments
@@ -167,6 +173,7 @@ def stage(
     exclude: str | list[str] | None = None,
     postpone: str | list[str] | None = None,
     plan_id: str | None = None,
+    signatures: str | list[str] | None = None,
 ) -> dict[str, Any]:
     """
     Apply one stage, without waiting for those before it. Use this as a step of an orchestration.
@@ -191,7 +198,26 @@ def stage(
         "postpone": postpone,
         "plan_id": plan_id,
     }
-    return _run_recorded("stage", lambda: run_stage(__opts__, stage, arguments), stage=stage, **arguments)
+    work = partial(run_stage, __opts__, stage, {**arguments, "signatures": signatures})
+    return _run_recorded("stage", work, stage=stage, **arguments)
+
+
+@_check_arguments
+def forget(address: str | list[str], test: bool = False) -> dict[str, Any]:
+    """
+    Stop managing what has left pillar, and leave it as it is. Plans then no longer remove it.
+
+    ``address`` is ``SYSTEM:SCOPE:KIND:NAME``, or ``SYSTEM:SCOPE`` for all of a scope, and may be a glob. It
+    is an error if nothing on record matches. With ``test``, it only lists the matches.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run estate.forget 'nodegrid:con-*:setting:/settings/local_accounts/oncall' test=True
+        salt-run estate.forget proxmox_vm:web-3
+    """
+    return _run_recorded("forget", lambda: run_forget(__opts__, address, test), address=address, test=test)
 
 
 @_check_arguments

@@ -4,6 +4,7 @@ What every provider promises. Each system's test file subclasses ``ProviderContr
 The tests of one class run in order on one subject, since hosts are slow to build.
 """
 
+import glob
 import itertools
 import random
 
@@ -37,6 +38,21 @@ class Subject:
     def kill_points(self):
         """Return the numbers of the writes to kill after. The test ends at the first that is too high."""
         return itertools.count(1)
+
+    def extend_pillar(self, rng):
+        """Add random things and fields to pillar, change some, and return a function that reverts that."""
+        raise NotImplementedError
+
+    def contents(self):
+        """Return what the stand-in holds, without what cannot be undone, such as a secret or a size."""
+        raise NotImplementedError
+
+    def lose_record(self):
+        """Delete the record of what pillar drove, wherever it is kept."""
+        raise NotImplementedError
+
+    def apply_without_plan(self):
+        return self.estate.run("estate.stage", stage=self.system)
 
     def plan(self):
         return self.estate.run("estate.plan", stages=self.system, save=str(self.plan_path))
@@ -97,6 +113,54 @@ def assert_apply_equals_plan(subject):
     } == planned
     assert outside(subject.writes()[write_count:], plan) == []
     return plan
+
+
+def removals_in(report):
+    return [change for change in listed(report) if change.get("left_pillar")]
+
+
+def leave_something_behind(subject, rng):
+    """Apply an extended pillar and revert it. Return what the stand-in held before."""
+    assert_apply_equals_plan(subject)
+    contents = subject.contents()
+    revert = subject.extend_pillar(rng)
+    applied = subject.apply_without_plan()
+    assert applied.status == "ok", comments(applied)
+    assert subject.contents() != contents
+    revert()
+    return contents
+
+
+class RemovalContract:
+    """What every provider does about what leaves pillar. It needs the same as ``ProviderContract``."""
+
+    def test_a_revert_is_undone_by_a_saved_plan_and_by_nothing_else(self, subject):
+        for seed in range(subject.rounds):
+            contents = leave_something_behind(subject, random.Random(seed))
+            unplanned = subject.apply_without_plan()
+            assert (unplanned.status, removals_in(unplanned)) == ("ok", []), comments(unplanned)
+            assert any("estate.forget" in note for note in listed(unplanned, "notes"))
+            assert subject.contents() != contents
+            plan = assert_apply_equals_plan(subject)
+            assert (plan.retcode, bool(removals_in(plan))) == (3, True)
+            assert subject.contents() == contents
+            assert_converged(subject)
+
+    def test_what_is_forgotten_stays_and_is_no_longer_shown(self, subject):
+        leave_something_behind(subject, random.Random("forget"))
+        assert subject.apply_without_plan().status == "ok"
+        contents = subject.contents()
+        addresses = [glob.escape(change["address"]) for change in removals_in(plan_without_writing(subject))]
+        assert subject.estate.run("estate.forget", address=addresses, test=True).retcode == 3
+        forgotten = subject.estate.run("estate.forget", address=addresses)
+        assert forgotten.status == "ok", comments(forgotten)
+        assert_converged(subject)
+        assert subject.contents() == contents
+
+    def test_a_lost_record_removes_nothing(self, subject):
+        leave_something_behind(subject, random.Random("lost"))
+        subject.lose_record()
+        assert removals_in(assert_apply_equals_plan(subject)) == []
 
 
 class ProviderContract:

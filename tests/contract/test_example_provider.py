@@ -1,8 +1,10 @@
 """The contract, for a provider that is not part of the pack."""
 
+import shutil
+
 import pytest
 
-from tests.contract.contract import ProviderContract, Subject
+from tests.contract.contract import ProviderContract, RemovalContract, Subject
 from tests.support import ROOT
 
 pytestmark = pytest.mark.xdist_group("contract of motd")
@@ -44,6 +46,18 @@ class Files(Subject):
     def edit_pillar(self, rng):
         self.estate.pillar["web"]["motd"]["files"][str(self.paths["edited"])] = f"text {rng.random()}"
 
+    def extend_pillar(self, rng):
+        files = self.estate.pillar["web"]["motd"]["files"]
+        path = str(self.estate.folder / f"extra-{rng.random()}")
+        files[path] = "extra"
+        return lambda: files.pop(path)
+
+    def contents(self):
+        return {path.name: path.read_text() for path in self.estate.folder.glob("extra-*")}
+
+    def lose_record(self):
+        shutil.rmtree(next(self.estate.folder.glob("web/**/estate/records")))
+
     def start_again(self):
         for action in self.actions:
             self.drift(action)
@@ -54,7 +68,7 @@ def subject(example_provider, class_estate):
     return Files(class_estate)
 
 
-class TestFiles(ProviderContract):
+class TestFiles(RemovalContract, ProviderContract):
     subject_class = Files
 
 

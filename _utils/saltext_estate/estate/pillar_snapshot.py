@@ -29,9 +29,15 @@ class PillarSnapshot:
     It is rendered on the master and contacts no minion, so a minion that is down is still included.
     """
 
-    def __init__(self, opts: Mapping[str, Any], new_minions: Iterable[str] = ()) -> None:
+    def __init__(
+        self, opts: Mapping[str, Any], new_minions: Iterable[str] = (), pillarenv: str | None = None
+    ) -> None:
         """``new_minions`` are further ids to render, whose machines may not exist yet."""
+        if pillarenv:
+            opts = {**opts, "pillarenv": pillarenv}
         self.opts = opts
+        self.pillarenv = pillarenv
+        self.former_scopes: dict[str, dict[str, list[str]]] = {}  # by system, and then by host
         self.devices = DeviceCatalog(opts)
         self.accepted_minions = set(salt_jobs.expand_target(opts, "*", "glob"))
         self.planned_hosts: Mapping[str, Collection[str]] = {}  # by system, if a saved plan is being applied

@@ -8,10 +8,12 @@ from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.output.results import Report, Status
-from saltext_estate.core.plan.changes import Action, Change, merge_by_address
+from saltext_estate.core.plan.changes import Action, Change, is_destructive, merge_by_address
+from saltext_estate.core.plan.removals import format_forget_command
 from saltext_estate.core.plan.result import Result
 
 PILLAR = "pillar"  # the system and the stage of a row that is about an id's pillar
+UNMANAGED = "unmanaged"  # the status of a host whose pillar no longer declares the row's system
 
 # Any other status has the result None, as a state has in a dry run.
 _RESULT_BY_STATUS = {"failed": False, "changed": True, "unchanged": True}
@@ -54,13 +56,15 @@ class Row:
 
 
 def _list_resource_changes(changes: Iterable[Change]) -> list[dict[str, Any]]:
-    """Return an entry for each address. The last three keys are there only where they apply."""
+    """Return an entry for each address. The optional keys are there only where they apply."""
     entries = []
     for change in merge_by_address(changes):
         optional_keys = {
             "disruptive": change.disruptive,
             "importing": change.importing,
             "depends_on": list(map(str, change.depends_on)),
+            "left_pillar": change.left_pillar,
+            "needs_consent": bool(change.needs_consent),
         }
         entry = {
             "address": str(change.address),
@@ -69,6 +73,20 @@ def _list_resource_changes(changes: Iterable[Change]) -> list[dict[str, Any]]:
         }
         entries.append(entry | {key: value for key, value in optional_keys.items() if value})
     return entries
+
+
+def is_destructive_entry(change: Mapping[str, Any]) -> bool:
+    """Return whether an entry of ``resource_changes`` is destructive."""
+    return is_destructive(Action(change["action"]), bool(change.get("left_pillar")))
+
+
+def find_missing_consent(changes: Iterable[Change]) -> dict[str, str]:
+    """Return, by address, what the operator can do about each change that needs consent."""
+    return {
+        str(change.address): f"{change.needs_consent}\nTo keep it: {format_forget_command(change.address)}"
+        for change in changes
+        if change.needs_consent
+    }
 
 
 def _label_by_scope(host: str, texts_by_scope: Mapping[str, Iterable[str]]) -> list[str]:
@@ -103,7 +121,7 @@ def build_row(system: str, stage: str, host: str, results: Mapping[str, Result],
         host,
         status,
         "\n".join(_label_by_scope(host, problems)),
-        approvals=combined.approvals,
+        approvals=combined.approvals | find_missing_consent(combined.changes),
         notes=_label_by_scope(host, notes),
         resource_changes=_list_resource_changes(combined.changes),
         deferred=[{"address": str(entry), "reason": entry.reason} for entry in combined.deferred],
@@ -113,13 +131,13 @@ def build_row(system: str, stage: str, host: str, results: Mapping[str, Result],
         for name, diff in change.attributes.items():
             key = ": ".join(filter(None, (*change.path, name))) or change.address.name
             row.changes[key] = dict(diff)
-            if change.action.is_destructive and key not in row.destructive:
+            if change.is_destructive and key not in row.destructive:
                 row.destructive.append(key)
     return row
 
 
 def _summarise_changes(rows: list[Row], dry_run: bool) -> str:
-    hosts = {row.host for row in rows if row.system != PILLAR and row.status != "skipped"}
+    hosts = {row.host for row in rows if row.system != PILLAR and row.status not in ("skipped", UNMANAGED)}
     host_count = format_count(len(hosts), "host")
     changed_hosts = {row.host for row in rows if row.resource_changes}
     if changed_hosts:
@@ -135,7 +153,7 @@ def _summarise(rows: list[Row], dry_run: bool) -> str:
     parts = [_summarise_changes(rows, dry_run)]
     resource_changes = [change for row in rows for change in row.resource_changes]
     counts = {
-        "destructive": sum(Action(change["action"]).is_destructive for change in resource_changes),
+        "destructive": sum(map(is_destructive_entry, resource_changes)),
         "disruptive": sum("disruptive" in change for change in resource_changes),
         "deferred": sum(len(row.deferred) for row in rows),
     }
@@ -144,6 +162,7 @@ def _summarise(rows: list[Row], dry_run: bool) -> str:
         "to approve": [name for row in rows for name in row.approvals],
         "failed": [row.key for row in rows if row.status == "failed"],
         "skipped": [row.key for row in rows if row.status == "skipped"],
+        "no longer managed": [row.key for row in rows if row.status == UNMANAGED],
         "stages not finished": [row.stage for row in rows if row.status == "waiting"],
     }
     for title, names in names_by_title.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count
@@ -16,7 +16,7 @@ from .pillar_checks.validate import validate_pillar
 from .pillar_snapshot import PillarSnapshot
 from .rows import PILLAR, Row, build_report
 from .stages import arrange_stages, select_stages
-from .targets import Targets
+from .targets import Targets, Unit
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +109,24 @@ def arrange(
             log_failure(error)
             errors[stage.name] = error
         stage.scopes = {host: provider.scopes(host, snapshot.pillars.get(host, {})) for host in stage.hosts}
+    _add_former_scopes(stages, snapshot)
     return stages, errors
+
+
+def _add_former_scopes(stages: list[Stage], snapshot: PillarSnapshot) -> None:
+    """Add the scopes that have left pillar. One that another host declares, or may, has only moved."""
+    if snapshot.unrendered_ids:
+        return
+    declared_units = set(list_units(stages))
+    for stage in stages:
+        for host, scopes in stage.scopes.items():
+            former_scopes = snapshot.former_scopes.get(stage.system, {}).get(host, ())
+            scopes += [scope for scope in former_scopes if (stage.system, scope) not in declared_units]
+
+
+def list_units(stages: Iterable[Stage]) -> list[Unit]:
+    """Return the system and the name of each scope of these stages."""
+    return [(stage.system, scope) for stage in stages for scopes in stage.scopes.values() for scope in scopes]
 
 
 def select(
@@ -122,13 +139,7 @@ def select(
     """Return the units of the named stages, or of all, that each of ``targets`` selects."""
     all_stages, errors = arrange(snapshot, use_declared)
     if must_match:
-        units = {
-            (stage.system, scope)
-            for stage in all_stages
-            for scopes in stage.scopes.values()
-            for scope in scopes
-        }
-        must_match.require_matches(units, snapshot.unrendered_ids)
+        must_match.require_matches(set(list_units(all_stages)), snapshot.unrendered_ids)
 
     def is_targeted(system: str, scope: str) -> bool:
         return all(patterns.selects(system, scope) for patterns in targets)

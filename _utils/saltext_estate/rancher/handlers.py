@@ -77,7 +77,7 @@ def _describe_clusters(manager: Manager, arguments: Arguments) -> Response:
 def _converge_vms(manager: Manager, arguments: Arguments) -> Response:
     """Call ``proxmox_vm.converge``, and respond with each VM's typed result, by name."""
     try:
-        with context.activate(context.current() or context.PlanContext()):
+        with context.activate(context.current_or_default()):
             report = manager.functions["proxmox_vm.converge"](arguments["names"], arguments["test"])
     except CommandExecutionError as error:
         raise EstateError(error.error) from error

@@ -36,11 +36,17 @@ class Action(str, Enum):
     UPDATE = "update"
     REPLACE = "replace"
     DELETE = "delete"
+    FORGET = "forget"  # it stays as it is, and is no longer managed
 
     @property
     def is_destructive(self) -> bool:
         """Whether the existing thing is lost."""
         return self in (Action.REPLACE, Action.DELETE)
+
+
+def is_destructive(action: Action, left_pillar: bool) -> bool:
+    """Return whether a change is destructive. Restoring a value is: it can reopen what pillar had closed."""
+    return action.is_destructive or (left_pillar and action is Action.UPDATE)
 
 
 class Diff(TypedDict):
@@ -67,6 +73,13 @@ class Change:
     depends_on: tuple[Address, ...] = ()  # what this thing needs, and so what is deleted only after it
     importing: bool = False  # the thing exists, and is taken under management
     disruptive: bool = False  # a restart, a drain or a cut connection
+    left_pillar: bool = False  # it undoes what pillar no longer declares, which only a saved plan may do
+    needs_consent: str = ""  # what the operator must do first. Until then, it is shown but never made.
+
+    @property
+    def is_destructive(self) -> bool:
+        """Whether the existing thing is lost, or an earlier value comes back."""
+        return is_destructive(self.action, self.left_pillar)
 
     def under(self, *keys: str) -> Change:
         """Return this change with ``keys`` put before its path."""
@@ -96,6 +109,8 @@ class Change:
             tuple(Address(*address) for address in data["depends_on"]),
             bool(data["importing"]),
             bool(data["disruptive"]),
+            bool(data["left_pillar"]),
+            str(data["needs_consent"]),
         )
 
 
@@ -128,11 +143,15 @@ def to_salt_changes(changes: Iterable[Change]) -> dict[str, Any]:
 
 
 def merge_by_address(changes: Iterable[Change]) -> list[Change]:
-    """Return one change for each address, since a thing may be changed by several writes."""
-    merged: dict[Address, Change] = {}
+    """
+    Return one change for each address, since a thing may be changed by several writes.
+
+    What left pillar stays apart from the other changes, and what is forgotten from what is restored.
+    """
+    merged: dict[tuple[Address, bool, bool], Change] = {}
     for change in changes:
-        earlier = merged.get(change.address)
-        merged[change.address] = _merge(earlier, change) if earlier else change
+        key = (change.address, change.left_pillar, change.action is Action.FORGET)
+        merged[key] = _merge(merged[key], change) if key in merged else change
     return list(merged.values())
 
 

@@ -45,6 +45,9 @@ class PlanContext(NamedTuple):
 
     key: bytes = b""  # this machine's key. Without one, changes get no fingerprints.
     allowed: Allowed | None = None  # None unless a saved plan limits the work
+    lists_removals: bool = False  # whether a dry run lists what left pillar as changes, as a plan does
+    is_applying: bool = False  # whether a dry run is part of a real one, as a wave's survey is
+    pillarenv: str | None = None  # the pillar environment that is being planned, if not the usual one
 
 
 _current: ContextVar[PlanContext | None] = ContextVar("plan_context", default=None)
@@ -55,9 +58,14 @@ def current() -> PlanContext | None:
     return _current.get()
 
 
+def current_or_default() -> PlanContext:
+    """Return the context of the current job or thread, or else one that has no key and sets no limit."""
+    return _current.get() or PlanContext()
+
+
 def current_allowed() -> Allowed | None:
     """Return what a saved plan allows the current job or thread, or None if no plan limits it."""
-    return (_current.get() or PlanContext()).allowed
+    return current_or_default().allowed
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def find_unplanned(changes: Iterable[Change], allowed: Allowed) -> list[Change]:
         ]
         if change.fingerprints and not extra_names:
             continue
-        if _is_deferred(change.address, allowed) and not change.action.is_destructive:
+        if _is_deferred(change.address, allowed) and not change.is_destructive:
             continue
         extra_attributes = {
             name: change.attributes[name] for name in extra_names if name in change.attributes
@@ -71,7 +71,13 @@ def check(changes: Iterable[Change], allowed: Allowed, state_now: str = UNTOUCHE
 
 
 def require_planned(changes: Iterable[Change], state_now: str = UNTOUCHED) -> None:
-    """Call ``check`` if a saved plan limits the current job. Call it with all of a unit's changes at once."""
+    """
+    Call ``check`` if a saved plan limits the current job. Call it with all of a unit's changes at once.
+
+    Without a saved plan, it refuses only the changes that undo what left pillar.
+    """
     allowed = context.current_allowed()
-    if allowed is not None:
+    if allowed is None:
+        check([change for change in changes if change.left_pillar], Allowed(), state_now)
+    else:
         check(changes, allowed, state_now)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.host import file_io
 
+from . import removals
 from .changes import Action, describe_change
+from .ownership import OwnershipRecord
 from .recorder import Recorder
 
 KIND = "file"
@@ -60,6 +63,27 @@ def ensure_file(
     change = recorder.describe(action, KIND, name, {name: diff}, desired=bound_values)
     recorder.apply(change, lambda: file_io.rewrite_system_file(path, new, new_mode, new_owner))
     return True
+
+
+def track_file(record: OwnershipRecord, path: Path, is_wanted: bool = True) -> None:
+    """Record that pillar declares a file, before it is written. One that pillar wants deleted is dropped."""
+    if is_wanted:
+        record.track(KIND, str(path), "found" if path.exists() else "created")
+    else:
+        record.drop(KIND, str(path))
+    record.save()
+
+
+def remove_former_files(recorder: Recorder, record: OwnershipRecord, paths: Iterable[str | Path]) -> None:
+    """Delete the files that the pack created and that are not among ``paths``. Their text may be secret."""
+    for leftover in record.leftovers({(KIND, str(Path(path))): () for path in paths}, [KIND]):
+        path = Path(leftover.name)
+        content = path.read_bytes() if path.exists() else None
+        removal = removals.plan_removal(
+            recorder, record, leftover, None if content is None else {}, identity=content
+        )
+        if removal:
+            removal.apply(path.unlink)
 
 
 def _format_access(mode: int, owner: tuple[int, int] | None) -> str:

@@ -50,7 +50,7 @@ class Recorder:
     ) -> Change:
         """Return a change in this recorder's scope, without making or recording it."""
         address = Address(self.system, self.scope, kind, name)
-        key = (context.current() or context.PlanContext()).key
+        key = context.current_or_default().key
         values = _values_to_bind(action, attributes, details) if key else {}
         return Change(
             address,

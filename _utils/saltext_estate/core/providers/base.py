@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
 PillarPath = tuple[Any, ...]
 
-CONVERGE = "converge"  # the operation that every provider handles
+# The operations that every provider handles
+CONVERGE = "converge"
+FORGET = "forget"
+
+_FORGET_TIMEOUT = 600  # seconds
 
 
 class Requirement(NamedTuple):
@@ -77,6 +81,7 @@ class Provider:
     after: ClassVar[tuple[str, ...]] = ()  # the systems whose default stages its own waits for
     settings_key: ClassVar[str] = ""  # of its runner's settings, in the pillar of a stage's pillar_id
     accepts_keys: ClassVar[bool] = False  # whether its stages may have accept_keys
+    has_named_scopes: ClassVar[bool] = False  # whether a scope, such as a VM, can leave a host's pillar
     extra: ClassVar[str] = ""  # the name of the extra that installs ``packages``, if not the system's
     packages: ClassVar[tuple[Requirement, ...]] = ()
     programs: ClassVar[tuple[str, ...]] = ()
@@ -153,8 +158,20 @@ class Provider:
         return stage.hosts
 
     def run(self, run: StageRun) -> None:
-        """Plan or apply a stage, and pass the result of each of its scopes to ``run.report``."""
+        """
+        Plan or apply a stage, and pass the result of each of its scopes to ``run.report``.
+
+        Those include the ``recorded_scopes`` that have left pillar.
+        """
         run.converge_in_one_wave(run.stage.hosts)
+
+    def forget(self, run: StageRun, patterns: Collection[str]) -> None:
+        """Drop what ``patterns`` match from the records of the stage's scopes, and report each scope."""
+        from saltext_estate.core.waiting import Deadline
+
+        scopes = {host: names for host, names in run.stage.scopes.items() if names}
+        arguments = {"patterns": list(patterns), "dry_run": run.dry_run}
+        run.report(run.call_for_scopes(scopes, FORGET, Deadline(_FORGET_TIMEOUT), arguments))
 
     def collect_health(self, stage: Stage, snapshot: Snapshot, seconds: float) -> dict[str, Health]:
         """Return the health of each host of a stage, which has ``seconds`` to answer."""
@@ -168,12 +185,14 @@ class Provider:
         """Answer ``StageRun.call``. A subclass adds its own operations, and passes the others on."""
         from saltext_estate.core.plan.recorder import run_unit
 
-        if operation != CONVERGE:
+        if operation not in (CONVERGE, FORGET):
             raise InputError(f"operation: {self.name} has no {operation}.")
-        results = {
-            scope: run_unit(partial(self.converge, minion, scope), arguments["dry_run"]).to_wire()
-            for scope in arguments["scopes"][minion.id]
-        }
+        results = {}
+        for scope in arguments["scopes"][minion.id]:
+            work = partial(self.converge, minion, scope)
+            if operation == FORGET:
+                work = partial(self.forget_in_scope, minion, scope, arguments["patterns"])
+            results[scope] = run_unit(work, arguments["dry_run"]).to_wire()
         return {"scopes": results}
 
     def converge(self, minion: Minion, scope: str, dry_run: bool) -> Result:
@@ -181,6 +200,22 @@ class Provider:
         from .formula import FormulaRun
 
         return FormulaRun(minion.functions, self.name, scope, self.formula).run(dry_run)
+
+    def recorded_scopes(self, minion: Minion) -> list[str]:
+        """With ``has_named_scopes``, return those on record on this minion. Contact no managed system."""
+        from saltext_estate.core.plan import ownership
+
+        return ownership.scopes_with_files(minion.opts, self.name)
+
+    def forget_in_scope(self, minion: Minion, scope: str, patterns: Collection[str], dry_run: bool) -> Result:
+        """Drop what ``patterns`` match from a scope's record. By default, that is a file on this minion."""
+        from saltext_estate.core.plan import ownership, removals
+        from saltext_estate.core.plan.recorder import Recorder
+
+        record = ownership.open_file(minion.opts, self.name, scope, dry_run)
+        return Recorder(self.name, scope, dry_run).run(
+            lambda recorder: removals.forget(recorder, record, patterns)
+        )
 
     def check_health(self, minion: Minion, health: Health) -> None:
         """Fill in ``health``. An EstateError becomes one of its problems."""

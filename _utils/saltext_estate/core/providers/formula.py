@@ -110,7 +110,7 @@ class FormulaRun:
         """Apply the SLS, and return each state's result. Raises EstateError if it does not render."""
         if not dry_run and self._has_salt_states:
             log.debug("%s has %d states to bind", self._sls, len(self._chunks))  # before they change it
-        with context.activate(context.current() or context.PlanContext()):
+        with context.activate(context.current_or_default()):
             returns = self._call("state.sls", test=dry_run, **self._exclusions)
         if not isinstance(returns, dict) or not all(map(_is_state_return, returns.values())):
             raise EstateError("\n".join(map(str, returns)) if isinstance(returns, list) else str(returns))
@@ -130,6 +130,9 @@ class FormulaRun:
 
     def _call(self, function: str, **arguments: Any) -> Any:
         """Call a function of Salt's ``state`` module on the SLS, whatever other state run there is."""
+        pillarenv = context.current_or_default().pillarenv
+        if pillarenv:
+            arguments["pillarenv"] = pillarenv
         try:
             return self._functions[function](self._sls, concurrent=True, queue=False, **arguments)
         except CommandExecutionError as error:
@@ -160,7 +163,7 @@ class FormulaRun:
     @cached_property
     def _chunks(self) -> list[Mapping[str, Any]]:
         """Each state's function and arguments. Only fingerprints need them."""
-        if not (context.current() or context.PlanContext()).key:
+        if not context.current_or_default().key:
             return []
         # Anything but a mapping is an error, which the run itself reports.
         return [chunk for chunk in self._call("state.show_low_sls", test=True) if isinstance(chunk, Mapping)]

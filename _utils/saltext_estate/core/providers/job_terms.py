@@ -31,18 +31,35 @@ OTHER_PILLAR = (
 _PURPOSE = "digest of pillar"
 
 
-def build(allowed: Allowed | None, inbox: sealing.SealedInbox | None) -> dict[str, Any]:
-    """Return the terms for one host. With an ``inbox``, they ask for a proof of its pillar."""
+def build(
+    allowed: Allowed | None,
+    inbox: sealing.SealedInbox | None,
+    *,
+    lists_removals: bool = False,
+    is_applying: bool = False,
+    pillarenv: str | None = None,
+) -> dict[str, Any]:
+    """
+    Return the terms for one host. With an ``inbox``, they ask for a proof of its pillar.
+
+    The other arguments are fields of ``PlanContext``.
+    """
     return {
         "allowed": None if allowed is None else allowed.to_wire(),
         "public_key": inbox.public_key if inbox else None,
+        "lists_removals": lists_removals,
+        "is_applying": is_applying,
+        "pillarenv": pillarenv,
     }
 
 
 def accept(terms: Terms, cachedir: str | Path) -> AbstractContextManager[None]:
     """Return a block in which each ``Recorder`` makes fingerprints, and is limited by the terms."""
     allowed = None if terms["allowed"] is None else Allowed.from_wire(terms["allowed"])
-    return context.activate(PlanContext(fingerprints.load_or_create_key(cachedir), allowed))
+    key = fingerprints.load_or_create_key(cachedir)
+    return context.activate(
+        PlanContext(key, allowed, terms["lists_removals"], terms["is_applying"], terms["pillarenv"])
+    )
 
 
 def _digest(provider: Provider, pillar: Pillar) -> str:

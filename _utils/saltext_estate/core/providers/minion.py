@@ -30,6 +30,7 @@ class Minion:
     opts: Mapping[str, Any]
     grains: Mapping[str, Any]
     functions: Mapping[str, Callable[..., Any]]
+    pillarenv: str | None = None  # if not its own
 
     @property
     def id(self) -> str:
@@ -39,7 +40,8 @@ class Minion:
     @cached_property
     def pillar(self) -> pillar_loader.Pillar:
         """The pillar, rendered once for this job. It may hold ``_errors``."""
-        return pillar_loader.render_pillar(self.opts, self.grains, self.id)
+        opts = {**self.opts, "pillarenv": self.pillarenv} if self.pillarenv else self.opts
+        return pillar_loader.render_pillar(opts, self.grains, self.id)
 
     def call(self, function: str, **arguments: Any) -> Any:
         """Call an execution function. Raises EstateError if it is missing or fails."""
@@ -67,5 +69,6 @@ def handle_request(minion: Minion, request: Mapping[str, Any]) -> rpc.Response:
             stack.enter_context(job_terms.accept(terms, minion.opts["cachedir"]))
             return provider.handle(minion, request["operation"], request["arguments"])
 
+    minion.pillarenv = terms["pillarenv"]
     response = rpc.run_handler(handle)
     return response | job_terms.prove_pillar(terms, provider, lambda: minion.pillar)

@@ -20,6 +20,8 @@ class Snapshot(Protocol):
     pillars: dict[str, Pillar]
     accepted_minions: set[str]
     planned_hosts: Mapping[str, Collection[str]]  # by system: those of the saved plan that is being applied
+    pillarenv: str | None  # the environment that ``estate.plan`` was given, if any
+    former_scopes: dict[str, dict[str, list[str]]]  # those that have left pillar, by system and then by host
     devices: Any  # the catalog of Nodegrids, which core may not import
 
     @property

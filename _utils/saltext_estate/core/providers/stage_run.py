@@ -33,7 +33,7 @@ _CONVERGE_TIMEOUT = 3600  # seconds
 
 
 def _result_of_scope(response: rpc.Response, scope: str) -> Result:
-    """Return one scope's result in the response to ``CONVERGE``, or the failure of the whole job."""
+    """Return one scope's result in a response, or the failure of the whole job."""
     if scope in response.get("scopes", {}):
         return Result.from_wire(response["scopes"][scope])
     result = Result.from_wire(response)
@@ -55,6 +55,7 @@ class StageRun:
     other_stages: Sequence[Stage] = ()  # in a plan, those that are planned with this one
     is_targeted: Callable[[str, str], bool] = lambda system, scope: True  # by target= and exclude=
     apply_command: str = "salt-run estate.apply"  # for messages: what applies or resumes this work
+    lists_removals: bool = False  # whether a dry run lists what left pillar as changes, as a plan does
     on_report: Callable[[StageResults], None] = lambda results: None
     results: StageResults = field(default_factory=dict)
 
@@ -67,12 +68,12 @@ class StageRun:
     def _inbox(self) -> sealing.SealedInbox:
         return sealing.SealedInbox()
 
-    def execute(self) -> StageResults:
-        """Have the provider run the stage, and return a result for every scope."""
+    def execute(self, work: Callable[[StageRun], None] | None = None) -> StageResults:
+        """Have the provider run the stage, or do ``work`` instead, and return a result for every scope."""
         comment = "Its provider gave no result."
         try:
             if self.stage.hosts:
-                find_provider(self.stage.system).run(self)
+                (work or find_provider(self.stage.system).run)(self)
         except EstateError as error:
             log_failure(error)
             comment = str(error)
@@ -113,7 +114,13 @@ class StageRun:
     def terms_for(self, host: str) -> dict[str, Any]:
         """Return what to send with work for ``host``. The receiver passes it to ``job_terms``."""
         allowed = None if self.allowed is None else self.allowed.get(host, Allowed())
-        return job_terms.build(allowed, self._inbox if self.dry_run else None)
+        return job_terms.build(
+            allowed,
+            self._inbox if self.dry_run else None,
+            lists_removals=self.lists_removals,
+            is_applying=not self.dry_run,
+            pillarenv=self.snapshot.pillarenv,
+        )
 
     def on_master(self, host: str) -> AbstractContextManager[None]:
         """Return a block in which the master itself records and makes changes for ``host``."""
@@ -162,8 +169,19 @@ class StageRun:
         self, scopes: Mapping[str, list[str]], deadline: Deadline, dry_run: bool, system: str = ""
     ) -> StageResults:
         """Run ``Provider.converge`` for these scopes, by host, in one job."""
-        arguments = {"scopes": dict(scopes), "dry_run": dry_run}
-        responses = self.call(list(scopes), CONVERGE, deadline, arguments, system=system)
+        return self.call_for_scopes(scopes, CONVERGE, deadline, {"dry_run": dry_run}, system)
+
+    def call_for_scopes(
+        self,
+        scopes: Mapping[str, list[str]],
+        operation: str,
+        deadline: Deadline,
+        arguments: Mapping[str, Any],
+        system: str = "",
+    ) -> StageResults:
+        """Like ``call``, for an operation that takes ``scopes`` by host and has a result for each."""
+        arguments = {"scopes": dict(scopes), **arguments}
+        responses = self.call(list(scopes), operation, deadline, arguments, system=system)
         return {
             host: {scope: _result_of_scope(response, scope) for scope in scopes[host]}
             for host, response in responses.items()

@@ -16,6 +16,7 @@ import salt.pillar
 from saltext_estate.core.config import sls_errors, validation
 from saltext_estate.core.config.validation import ModelT
 from saltext_estate.core.errors import InputError
+from saltext_estate.core.plan import context
 from saltext_estate.core.runtime.salt_internals import local_pillar, pillar_source
 from saltext_estate.core.runtime.salt_internals.pillar_source import PillarSource
 
@@ -57,7 +58,7 @@ def _new_compiler(
         dict(grains),
         minion,
         opts.get("saltenv"),
-        pillarenv=opts.get("pillarenv"),
+        pillarenv=context.current_or_default().pillarenv or opts.get("pillarenv"),
         extra_minion_data=dict(extra_minion_data or {}),
     )
 

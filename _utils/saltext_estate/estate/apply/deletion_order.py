@@ -24,13 +24,16 @@ WaitingUnits = dict[str, list[str]]  # for each SYSTEM:SCOPE that waits, those t
 
 
 def _only_absent(stages: Iterable[Stage], selection: Selection) -> list[Stage]:
-    """Return the stages that have absent scopes, narrowed to those."""
+    """Return the stages that have scopes which are absent or have left pillar, narrowed to those."""
     narrowed = []
     for stage in stages:
         provider = find_provider(stage.system)
         scopes = {}
         for host, host_scopes in stage.scopes.items():
-            absent_scopes = provider.absent_scopes(selection.snapshot.pillars.get(host, {}))
+            absent_scopes = [
+                *provider.absent_scopes(selection.snapshot.pillars.get(host, {})),
+                *selection.snapshot.former_scopes.get(stage.system, {}).get(host, ()),
+            ]
             if set(absent_scopes) & set(host_scopes):
                 scopes[host] = [scope for scope in host_scopes if scope in absent_scopes]
         if scopes:
@@ -55,7 +58,8 @@ def _plan_deletions(selection: Selection, plan: SavedPlan | None) -> list[Deleti
     if len({stage.system for stage in stages}) < 2 or not _only_absent(selection.stages, selection):
         return []
     results = dry_run.plan_stages(
-        StageRun(_only_unplanned(stage, plan), selection.snapshot, dry_run=True) for stage in stages
+        StageRun(_only_unplanned(stage, plan), selection.snapshot, dry_run=True, lists_removals=bool(plan))
+        for stage in stages
     )
     deletions = []
     for stage in stages:
@@ -98,12 +102,15 @@ def find_waiting_units(selection: Selection, plan: SavedPlan | None) -> WaitingU
 
 
 def find_finished_units(opts: Mapping[str, Any], plan: SavedPlan) -> set[str]:
-    """Return the units that earlier applies of the plan have finished."""
+    """Return the units that earlier applies of the plan have finished, with every deletion made."""
     system_by_stage = {planned.stage: planned.system for planned in plan.scopes}
-    return {
+    finished_units = {
         f"{system}:{scope}"
         for stage_name, system in system_by_stage.items()
         for _, scope in PlanJournal(opts, plan.id, stage_name).finished
+    }
+    return finished_units - {
+        f"{planned.system}:{planned.scope}" for planned in plan.scopes if planned.missing_consent
     }
 
 

@@ -9,19 +9,24 @@ from typing import Any
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import did_you_mean, format_names
 from saltext_estate.core.errors import InputError
+from saltext_estate.core.output import output_files
 from saltext_estate.core.output.results import Report
+from saltext_estate.core.plan.fingerprints import load_or_create_key
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.providers.stage_run import StageResults, StageRun
 from saltext_estate.estate.commands import format_apply_command, format_runner_command
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
-from saltext_estate.estate.plan import pins
+from saltext_estate.estate.plan import pins, plan_file
 from saltext_estate.estate.plan.plan_file import PLAN_AGAIN
-from saltext_estate.estate.plan.runner import read_plan
 from saltext_estate.estate.plan.saved_plan import SavedPlan
+from saltext_estate.estate.removal import former_scopes
 from saltext_estate.estate.rows import Row
 from saltext_estate.estate.selection import Selection, narrow, run_checked, select
 from saltext_estate.estate.targets import Targets
+
+from . import signatures
+from .signatures import Signature
 
 _NOT_PLANNED = Result("Left alone, since the plan does not cover it.", status="skipped")
 _NO_KEY_YET = Result(
@@ -40,6 +45,8 @@ class ApplyRequest:
     plan: SavedPlan | None
     gates_to_pass: list[str]  # each as STAGE/WAVE
     dry_run: bool
+    signatures: list[Signature]
+    approvers: list[str]  # those who have signed the plan
 
     def __post_init__(self) -> None:
         self._left_alone: dict[str, StageResults] = {}  # by stage name
@@ -48,24 +55,44 @@ class ApplyRequest:
     def parse(
         cls, opts: Mapping[str, Any], stage_names: list[str], arguments: Mapping[str, Any]
     ) -> ApplyRequest:
-        """Return the request for the runner's ``plan``, ``approve``, ``test``, ``target`` and ``exclude``."""
-        plan = None if arguments["plan"] is None else read_plan(opts, arguments["plan"])
-        if plan and not plan.id:
-            raise InputError(f"{plan.path} was saved by an earlier release of saltext-estate. {PLAN_AGAIN}")
+        """Return the request for a runner's arguments. Raises InputError if it lacks a required approval."""
+        dry_run = validation.parse_argument("test", validation.parse_flag, arguments["test"])
+        plan = None
+        plan_data = (
+            b""  # read once, so that the plan which is applied is the one whose signatures are checked
+        )
+        if arguments["plan"] is not None:
+            path = validation.parse_argument("plan", output_files.parse_path, arguments["plan"])
+            plan_data = plan_file.read_bytes(path)
+            plan = plan_file.parse(path, plan_data, load_or_create_key(opts["cachedir"]))
+            if not plan.id:
+                raise InputError(f"{path} was saved by an earlier release of saltext-estate. {PLAN_AGAIN}")
+        plan_signatures = signatures.parse(arguments["signatures"])
+        approvers = []
+        if plan_signatures or not dry_run:
+            approvers = signatures.require_approval(opts, plan_data, plan_signatures)
         return cls(
             opts,
             stage_names,
             Targets.parse(arguments["target"], arguments["exclude"]),
             plan,
             validation.parse_argument("approve", validation.parse_names, arguments["approve"]),
-            validation.parse_argument("test", validation.parse_flag, arguments["test"]),
+            dry_run,
+            plan_signatures,
+            approvers,
         )
 
-    def run_checked(self, work: Callable[[Selection, list[Row]], Report], must_match: bool = True) -> Report:
+    def run_checked(
+        self,
+        work: Callable[[Selection, list[Row]], Report],
+        must_match: bool = True,
+        finds_former_scopes: bool = True,
+    ) -> Report:
         """Render and check pillar, check the gates' names and the plan's pins, and call ``work``."""
         snapshot = PillarSnapshot(self.opts, self.plan.new_minions if self.plan else ())
         if self.plan:
             snapshot.planned_hosts = self.plan.hosts_by_system
+            snapshot.former_scopes = self.plan.former_scopes
 
         def check_and_work(selection: Selection, pillar_rows: list[Row]) -> Report:
             self._require_gates(selection)
@@ -74,11 +101,15 @@ class ApplyRequest:
                 pins.require_current(self.plan, snapshot, self.stage_names or planned_stages)
             return work(selection, pillar_rows)
 
-        return run_checked(snapshot, lambda: self._select(snapshot, must_match), check_and_work)
+        return run_checked(
+            snapshot, lambda: self._select(snapshot, must_match, finds_former_scopes), check_and_work
+        )
 
-    def _select(self, snapshot: PillarSnapshot, must_match: bool) -> Selection:
+    def _select(self, snapshot: PillarSnapshot, must_match: bool, finds_former_scopes: bool) -> Selection:
         targets_to_match = self.targets if must_match else None
         if not self.plan:
+            if finds_former_scopes:  # they get a note that they have left pillar
+                former_scopes.discover(snapshot, self.stage_names, self.targets)
             return select(snapshot, self.stage_names, [self.targets], targets_to_match)
         stage_names = self.stage_names or self.plan.stages
         selection = select(snapshot, stage_names, [self.plan.targets, self.targets], targets_to_match)
@@ -117,7 +148,8 @@ class ApplyRequest:
         command = format_apply_command(None, self.stage_names, self.targets)
         if self.plan:
             patterns = {name: value or None for name, value in self.targets._asdict().items()}
-            command = format_runner_command("estate.apply", {"plan": self.plan.path, **patterns})
+            arguments = {"plan": self.plan.path, "signatures": "FILES" if self.signatures else None}
+            command = format_runner_command("estate.apply", {**arguments, **patterns})
         return StageRun(
             stage,
             selection.snapshot,

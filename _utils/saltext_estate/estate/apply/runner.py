@@ -39,13 +39,18 @@ def run_apply(opts: Mapping[str, Any], stages: Any, arguments: Mapping[str, Any]
         raise InputError("stages: a saved plan already names its stages. Give them to estate.plan.")
     if not request.dry_run:
         return progress.run_with_end_event(
-            opts, "apply", lambda: request.run_checked(partial(_apply, request))
+            opts,
+            "apply",
+            # Each stage finds its own former scopes. Here they matter only to match a target.
+            lambda: request.run_checked(
+                partial(_apply, request), finds_former_scopes=not request.targets.selects_all
+            ),
         )
     if request.plan:
         return progress.run_with_end_event(
             opts, "plan", lambda: request.run_checked(partial(_check, request))
         )
-    planner = Planner(opts, request.stage_names, request.targets, None, "")
+    planner = Planner(opts, request.stage_names, request.targets, None, "", lists_removals=False)
     return progress.run_with_end_event(opts, "plan", lambda: request.run_checked(planner.plan))
 
 
@@ -65,6 +70,7 @@ def _apply(request: ApplyRequest, selection: Selection, pillar_rows: list[Row]) 
     claim_names = [f"the stage {stage.name}" for stage in selection.stages]
     arguments = {
         "plan": str(request.plan.path) if request.plan else None,
+        "signatures": [signature.text for signature in request.signatures] or None,
         "plan_id": request.plan.id if request.plan else None,
         "target": list(request.targets.target) or None,
         "exclude": list(request.targets.exclude) or None,

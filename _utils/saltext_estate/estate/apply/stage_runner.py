@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -15,12 +16,14 @@ from saltext_estate.core.output import progress
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.discovery import find_provider
-from saltext_estate.core.providers.stage_run import StageRun
+from saltext_estate.core.providers.stage import Stage
+from saltext_estate.core.providers.stage_run import StageResults, StageRun
 from saltext_estate.core.runtime import forks
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.core.waves import claims
 from saltext_estate.estate.plan.dry_run import build_rows
 from saltext_estate.estate.plan.saved_plan import SavedPlan
+from saltext_estate.estate.removal import managed_hosts
 from saltext_estate.estate.rows import Row, build_report
 from saltext_estate.estate.selection import Selection, narrow
 
@@ -113,6 +116,22 @@ def _has_done_planned_work(run: StageRun) -> bool:
     )
 
 
+def _await_consent(results: StageResults, stage: Stage, plan: SavedPlan | None) -> StageResults:
+    """
+    Return the results, with each scope pending in which a planned deletion lacks consent.
+
+    The rest of its work is done, so it holds back no wave or stage.
+    """
+    marked_results = {host: dict(results_by_scope) for host, results_by_scope in results.items()}
+    for planned in plan.scopes if plan else ():
+        result = results.get(planned.host, {}).get(planned.scope)
+        if planned.missing_consent and planned.stage == stage.name and result and result.ok:
+            marked_results[planned.host][planned.scope] = dataclasses.replace(
+                result, status="pending", comment="", approvals=result.approvals | planned.missing_consent
+            )
+    return marked_results
+
+
 def _apply_when_free(run: StageRun, plan: SavedPlan | None) -> Report:
     """
     Apply a stage once no other stage is using its hosts, and report its start and its end.
@@ -140,6 +159,8 @@ def _apply_when_free(run: StageRun, plan: SavedPlan | None) -> Report:
             run.on_report = journal.record_results
         start_line = f"{stage.system} on {format_count(len(stage.hosts), 'host')}"
         emit("stage", start_line, {"stage": stage.name, "status": "started"})
-        report = build_report(build_rows(stage, run.execute(), dry_run=False), dry_run=False)
+        rows = build_rows(stage, _await_consent(run.execute(), stage, plan), dry_run=False)
+        managed_hosts.remember(run.opts, rows)
+        report = build_report(rows, dry_run=False)
         emit("stage", f"{report.status}: {report.summary}", {"stage": stage.name, "status": report.status})
         return report

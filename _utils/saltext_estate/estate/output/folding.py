@@ -21,10 +21,10 @@ _ItemT = TypeVar("_ItemT")
 FEW_SCOPES = 8  # so many names fit on a line or two
 
 # Values of a whole thing that say no more than its heading does.
-_REPEATS_OF_ACTION = {
-    Action.CREATE: (None, "created"),
-    Action.REPLACE: ("present", "replaced"),
-    Action.DELETE: ("present", "destroyed"),
+_REPEATS_OF_ACTION: dict[Action, list[tuple[Any, Any]]] = {
+    Action.CREATE: [(None, "created")],
+    Action.REPLACE: [("present", "replaced")],
+    Action.DELETE: [("present", "destroyed"), ("present", None)],
 }
 # Scopes that change different attributes of a resource get blocks of their own, up to this many.
 _MAX_ATTRIBUTE_SETS = 3
@@ -61,6 +61,8 @@ class Resource(NamedTuple):
     label: str  # the kind and the name
     importing: bool
     disruptive: bool
+    left_pillar: bool
+    needs_consent: bool
     attributes: list[Attribute]
 
 
@@ -87,6 +89,8 @@ class _ResourceKey(NamedTuple):
     action: Action
     importing: bool
     disruptive: bool
+    left_pillar: bool
+    needs_consent: bool
     occurrence: int  # two rows, or two passes of an apply, can have the same address
 
 
@@ -110,7 +114,7 @@ def _fold_resource(key: _ResourceKey, attributes_by_scope: _AttributesByScope) -
     diffs_by_name: dict[str, dict[str, Mapping[str, Any]]] = {}
     for scope, attributes in attributes_by_scope.items():
         for name, diff in attributes.items():
-            if name or (diff["old"], diff["new"]) != _REPEATS_OF_ACTION.get(key.action):
+            if name or (diff["old"], diff["new"]) not in _REPEATS_OF_ACTION.get(key.action, ()):
                 diffs_by_name.setdefault(name, {})[scope] = diff
     scope_count = len(attributes_by_scope)
     only_scope = next(iter(attributes_by_scope)) if scope_count == 1 else ""
@@ -120,6 +124,8 @@ def _fold_resource(key: _ResourceKey, attributes_by_scope: _AttributesByScope) -
         " ".join(filter(None, parts)) or "the scope",
         key.importing,
         key.disruptive,
+        key.left_pillar,
+        key.needs_consent,
         [_fold_attribute(name, diffs, scope_count) for name, diffs in diffs_by_name.items()],
     )
 
@@ -158,6 +164,8 @@ def fold_changes(changes: Iterable[ResourceChange]) -> list[Block]:
             Action(change["action"]),
             bool(change.get("importing")),
             bool(change.get("disruptive")),
+            bool(change.get("left_pillar")),
+            bool(change.get("needs_consent")),
             occurrences[change["address"]],
         )
         attributes = change["attributes"]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from saltext_estate.core.plan.changes import Action
-from saltext_estate.estate.rows import PILLAR, Row, rows_from_results
+from saltext_estate.estate.rows import PILLAR, UNMANAGED, Row, is_destructive_entry, rows_from_results
 
 from .folding import Block, Resource, ResourceChange, fold_changes, fold_messages
 from .values import escape
@@ -19,8 +19,9 @@ _PARTICIPLES = {
     Action.UPDATE: "updated",
     Action.REPLACE: "replaced",
     Action.DELETE: "deleted",
+    Action.FORGET: "forgotten",
 }
-_STOPPED_STATUSES = ("failed", "pending", "waiting", "skipped")
+_STOPPED_STATUSES = ("failed", "pending", "waiting", "skipped", UNMANAGED)
 
 
 class Section(NamedTuple):
@@ -41,6 +42,10 @@ class Section(NamedTuple):
 
     def describe(self, resource: Resource) -> str:
         """Return what happens to a resource, such as ``will be imported and replaced``."""
+        if resource.left_pillar:
+            verb = "needs consent to be" if resource.needs_consent else self.verb
+            participle = "restored" if resource.action is Action.UPDATE else _PARTICIPLES[resource.action]
+            return f"left pillar, and {verb} {participle}"
         participles = ["imported"] if resource.importing else []
         if not resource.importing or resource.attributes or resource.action is not Action.UPDATE:
             participles.append(_PARTICIPLES[resource.action])
@@ -72,6 +77,7 @@ def _format_closing_count(changes: list[ResourceChange], dry_run: bool) -> str:
     parts = [
         f"{counts[action.value]} {f'to {action.value}' if dry_run else participle}"
         for action, participle in _PARTICIPLES.items()
+        if action is not Action.FORGET or counts[action.value]
     ]
     text = f"{'Plan' if dry_run else 'Applied'}: {', '.join(parts)}."
     import_count = sum(bool(change.get("importing")) for change in changes)
@@ -86,7 +92,7 @@ def _change_sections(changes: list[ResourceChange], dry_run: bool) -> Iterator[S
     disruptive = []
     others = []
     for change in changes:
-        if Action(change["action"]).is_destructive:
+        if is_destructive_entry(change):
             destructive.append(change)
         elif change.get("disruptive"):
             disruptive.append(change)
@@ -178,6 +184,7 @@ def build_outline(results: Mapping[str, Mapping[str, Any]]) -> Outline:
         _status_section(pending_rows, "pending", "Pending", "warning"),
         _status_section(rows, "waiting", "Waiting", "warning"),
         _status_section(rows, "skipped", "Skipped", "warning"),
+        _status_section(rows, UNMANAGED, "No longer managed", "warning"),
         _notes_section(rows),
     ]
     unchanged = fold_messages(

@@ -24,6 +24,7 @@ _COLOR_BY_ACTION = {
     Action.UPDATE: "YELLOW",
     Action.REPLACE: "RED",
     Action.DELETE: "RED",
+    Action.FORGET: "CYAN",
 }
 
 

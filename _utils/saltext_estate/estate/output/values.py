@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 
 from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY, Action
 
-SYMBOLS = {Action.DELETE: "-", Action.REPLACE: "-/+", Action.CREATE: "+", Action.UPDATE: "~"}
+SYMBOLS = {
+    Action.DELETE: "-",
+    Action.REPLACE: "-/+",
+    Action.CREATE: "+",
+    Action.UPDATE: "~",
+    Action.FORGET: ".",
+}
 
 _MAX_INLINE_LENGTH = 80  # of a list or a mapping, which otherwise gets a line for each item
 _CONTEXT_LINES = 2

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 import io
 import json
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ def write(plan: SavedPlan, key: bytes) -> str:
     content = {
         "version": _FORMAT_VERSION,
         "made": plan.made,
+        "nonce": secrets.token_hex(8),  # equal plans of the same second must not share a journal
         "by": plan.by,
         "pack_version": plan.pack_version,
         "stages": plan.stages,
@@ -44,6 +46,7 @@ def write(plan: SavedPlan, key: bytes) -> str:
         "failed": plan.report.failed,
         "results": plan.report.results,
         "new_minions": plan.new_minions,
+        "former_scopes": plan.former_scopes,
         "scopes": [planned.to_json() for planned in plan.scopes],
         "pins": plan.pins,
         "key_id": _authenticate(key, None)[:_ID_LENGTH],
@@ -67,16 +70,23 @@ def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _read_document(path: Path) -> dict[str, Any]:
+def read_bytes(path: Path) -> bytes:
+    """Return the content of a plan's file. Raises InputError if it cannot be read, or is too large."""
     try:
-        text = file_io.read_text(path, str(path), _MAX_PLAN_BYTES)
+        file_io.check_regular_file(path, str(path), _MAX_PLAN_BYTES)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"plan: {path} cannot be read: {error.strerror}.") from error
+
+
+def _parse_document(path: Path, data: bytes) -> dict[str, Any]:
+    try:
+        text = file_io.decode_text(data, str(path), _MAX_PLAN_BYTES)
         document = dict(json.loads(text, object_pairs_hook=_refuse_repeated_keys))
         if document["version"] > _FORMAT_VERSION:
             raise InputError(f"{path} was saved by a later saltext-estate. {PLAN_AGAIN}")
         if not ("results" in document and {"basis", "scopes"} & set(document)):
             raise ValueError("it lacks a plan's keys")
-    except OSError as error:
-        raise InputError(f"plan: {path} cannot be read: {error.strerror}.") from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(
             f"plan: {path} is not what estate.plan writes with save=, or it was edited."
@@ -86,7 +96,12 @@ def _read_document(path: Path) -> dict[str, Any]:
 
 def read(path: Path, key: bytes) -> SavedPlan:
     """Return the saved plan at ``path``. Raises InputError unless it is of version 1, or authentic."""
-    document = _read_document(path)
+    return parse(path, read_bytes(path), key)
+
+
+def parse(path: Path, data: bytes, key: bytes) -> SavedPlan:
+    """Like ``read``, for the content of the file at ``path``."""
+    document = _parse_document(path, data)
     if document["version"] == 1 and "scopes" not in document:
         return _read_version_1(path, document)
     mac = str(document.pop("mac", ""))
@@ -106,6 +121,7 @@ def read(path: Path, key: bytes) -> SavedPlan:
         document["pins"],
         document["pack_version"],
         mac[:_ID_LENGTH],
+        document["former_scopes"],
     )
 
 
@@ -130,7 +146,7 @@ def _read_version_1(path: Path, document: Mapping[str, Any]) -> SavedPlan:
 
 def _is_saved_plan(path: Path) -> bool:
     try:
-        _read_document(path)
+        _parse_document(path, read_bytes(path))
     except InputError:
         return False
     return True

@@ -19,6 +19,7 @@ from saltext_estate.core.providers.stage_run import StageRun
 from saltext_estate.estate.commands import format_apply_command
 from saltext_estate.estate.output import html_page
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
+from saltext_estate.estate.removal import former_scopes, managed_hosts
 from saltext_estate.estate.rows import Row, build_report
 from saltext_estate.estate.selection import Selection, run_checked, select
 from saltext_estate.estate.targets import Targets
@@ -33,9 +34,22 @@ class Planner:
     """One call of ``estate.plan``."""
 
     def __init__(
-        self, opts: Mapping[str, Any], stage_names: list[str], targets: Targets, path: Path | None, user: str
+        self,
+        opts: Mapping[str, Any],
+        stage_names: list[str],
+        targets: Targets,
+        path: Path | None,
+        user: str,
+        *,
+        lists_removals: bool = True,
     ) -> None:
-        """``path`` is where to save the plan, if anywhere."""
+        """
+        ``path`` is where to save the plan, if anywhere.
+
+        Without ``lists_removals``, what left pillar is only noted, as in an apply without a saved plan.
+        """
+        self._lists_removals = lists_removals
+        self._errors_by_host: dict[str, str] = {}  # of those that did not list their recorded scopes
         self._opts = opts
         self._stage_names = stage_names
         self._targets = targets
@@ -46,7 +60,12 @@ class Planner:
     def run(self) -> Report:
         """Check pillar, plan the selected scopes, and save the plan."""
         snapshot = PillarSnapshot(self._opts)
-        return run_checked(snapshot, lambda: self._select(snapshot), self.plan)
+
+        def discover_and_select() -> Selection:
+            self._errors_by_host = former_scopes.discover(snapshot, self._stage_names, self._targets)
+            return self._select(snapshot)
+
+        return run_checked(snapshot, discover_and_select, self.plan)
 
     def _select(self, snapshot: PillarSnapshot) -> Selection:
         return select(snapshot, self._stage_names, [self._targets], must_match=self._targets)
@@ -64,6 +83,7 @@ class Planner:
                 other_stages=selection.stages,
                 is_targeted=selection.is_targeted,
                 apply_command=command,
+                lists_removals=self._lists_removals,
             )
             for stage in selection.stages
         )
@@ -77,6 +97,11 @@ class Planner:
         rows = list(pillar_rows)
         for stage in selection.stages:
             rows += dry_run.build_rows(stage, results.get(stage.name, {}), dry_run=True)
+        if not snapshot.pillarenv:
+            managed_hosts.remember(self._opts, rows)
+        rows += former_scopes.build_failed_rows(self._errors_by_host, rows)
+        if not self._stage_names:
+            rows += managed_hosts.build_rows(managed_hosts.find_unmanaged(selection))
         report = build_report(rows, dry_run=True)
         if not self._path:
             return report
@@ -107,6 +132,7 @@ class Planner:
             new_minions,
             plan_pins,
             saltext_estate.__version__,
+            former_scopes=snapshot.former_scopes,
         )
         plan_file.write(plan, load_or_create_key(self._opts["cachedir"]))
         left_out = ", without what failed" if report.failed else ""

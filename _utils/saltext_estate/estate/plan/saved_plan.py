@@ -12,6 +12,7 @@ from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.changes import Action, Change
 from saltext_estate.core.plan.context import Allowed
 from saltext_estate.core.plan.result import Result
+from saltext_estate.estate.rows import find_missing_consent
 from saltext_estate.estate.targets import Targets
 
 Deletions = dict[str, list[str]]  # for each SYSTEM:SCOPE with a deletion, those that it depends on
@@ -39,15 +40,31 @@ class PlannedScope(NamedTuple):
     allowed: Allowed
     changed_units: list[str]  # the SYSTEM:SCOPE of its changes and deferred work
     deletions: Deletions
+    missing_consent: dict[str, str]  # by address, what to do about each change that the apply will not make
 
     @classmethod
     def from_result(cls, system: str, stage: str, host: str, scope: str, result: Result) -> PlannedScope:
         """Return what a dry run's result allows."""
-        fingerprints = frozenset(value for change in result.changes for value in change.fingerprints.values())
+        fingerprints = frozenset(
+            value
+            for change in result.changes
+            if not change.needs_consent
+            for value in change.fingerprints.values()
+        )
         prefixes = tuple(entry.prefix for entry in result.deferred)
         units = {address.unit for address in (*prefixes, *(change.address for change in result.changes))}
         allowed = Allowed(fingerprints.union(result.input_fingerprints), prefixes)
-        return cls(system, stage, host, scope, allowed, sorted(units), find_deletions(result.changes))
+        deletions = find_deletions(result.changes)
+        return cls(
+            system,
+            stage,
+            host,
+            scope,
+            allowed,
+            sorted(units),
+            deletions,
+            find_missing_consent(result.changes),
+        )
 
     def to_json(self) -> dict[str, Any]:
         """Return it as it is stored."""
@@ -74,6 +91,9 @@ class SavedPlan:
     pins: dict[str, str] = field(default_factory=dict)
     pack_version: str = ""
     id: str = ""  # empty for a file of version 1, which is not authenticated
+    former_scopes: dict[str, dict[str, list[str]]] = field(
+        default_factory=dict
+    )  # by system, and then by host
 
     @cached_property
     def _scope_keys(self) -> set[tuple[str, str, str]]:

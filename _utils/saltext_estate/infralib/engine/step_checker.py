@@ -80,7 +80,7 @@ class StepChecker:
 
     def get_input_fingerprints(self) -> list[str]:
         """Return what a plan must keep for ``check_inputs``. It is empty unless ``estate`` is planning."""
-        if not (context.current() or context.PlanContext()).key:
+        if not context.current_or_default().key:
             return []
         return list(self._inputs.fingerprints.values())
 

@@ -98,6 +98,14 @@ def _unseal_orders(opts: Mapping[str, Any], orders: str | Mapping[str, Any]) -> 
     return dict(salt.payload.loads(base64.b64decode(encoded)))
 
 
+def _with_planned_pillarenv(opts: Mapping[str, Any], orders: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return ``opts`` with the pillar environment of the orders' terms, if they name one."""
+    for arguments in orders.values():
+        if "terms" in arguments and arguments["terms"]["pillarenv"]:
+            return {**opts, "pillarenv": arguments["terms"]["pillarenv"]}
+    return opts
+
+
 def run_job(
     opts: Mapping[str, Any],
     grains: Mapping[str, Any],
@@ -111,7 +119,9 @@ def run_job(
     ``job`` has ``orders``, ``concurrency``, ``seconds`` and ``tag``, as passed to ``nodegrid_gateway.work``.
     """
     arguments_by_device = _unseal_orders(opts, job["orders"].get(opts["id"], {}))
-    device_pillars = fetch_device_pillars(opts, grains, list(arguments_by_device))
+    device_pillars = fetch_device_pillars(
+        _with_planned_pillarenv(opts, arguments_by_device), grains, list(arguments_by_device)
+    )
     orders = [
         DeviceOrder(device_id, device_pillars[device_id], arguments)
         for device_id, arguments in arguments_by_device.items()

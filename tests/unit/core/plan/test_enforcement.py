@@ -11,7 +11,7 @@ from saltext_estate.core.plan.recorder import Recorder, run_unit
 from saltext_estate.core.plan.result import Result
 
 KEY = b"k" * 32
-CREATE, UPDATE, REPLACE, DELETE = Action
+CREATE, UPDATE, REPLACE, DELETE, FORGET = Action
 
 
 def change(action, values=None, name="web", scope="a", key=KEY, **details):

@@ -1,0 +1,1 @@
+"""The master's part in what leaves pillar: the scopes and hosts that have left, and ``estate.forget``."""
