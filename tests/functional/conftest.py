@@ -19,6 +19,7 @@ def loaders(tmp_path_factory):
     opts = {**salt.config.proxy_config(None)} | {
         "id": "con-1",
         "cachedir": str(root / "cache"),
+        "pki_dir": str(root / "pki"),
         "extension_modules": str(root / "extmods"),
         "file_client": "local",
         "file_roots": {"base": [str(root / "files")]},
@@ -56,7 +57,12 @@ class Minion:
 
     def restart(self, **options):
         self.stop()
-        test_opts = {"cachedir": str(self.folder), "pillar": self.pillar, "proxy": self.pillar["proxy"]}
+        test_opts = {
+            "cachedir": str(self.folder),
+            "pki_dir": str(self.folder / "pki"),
+            "pillar": self.pillar,
+            "proxy": self.pillar["proxy"],
+        }
         self.opts = self._loaders.opts | test_opts | options
         assert self.proxy["nodegrid.init"](self.opts) is True
 

@@ -65,6 +65,7 @@ def salt_loader(tmp_path_factory):
     opts = salt.config.minion_config(None) | {
         "id": "infra",
         "cachedir": str(root / "cache"),
+        "pki_dir": str(root / "pki"),
         "extension_modules": str(root / "extmods"),
         "file_client": "local",
         "file_roots": {"base": [str(root / "files")]},

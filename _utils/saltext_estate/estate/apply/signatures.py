@@ -142,7 +142,7 @@ def require_approval(opts: Mapping[str, Any], plan_data: bytes, signatures: list
     if len(names) < policy.signer_count:
         signed_by = f"only {format_names(names)} has signed" if names else "it has none"
         raise InputError(
-            f"signatures: this master needs {format_count(policy.signer_count, 'signature')} of the plan, and "
+            f"signatures: this master needs {format_count(policy.signer_count, 'signature')}, and "
             f"{signed_by}. {_UNCHANGED} To sign it: ssh-keygen -Y sign -n {NAMESPACE} -f KEY FILE"
         )
     return names

@@ -25,6 +25,7 @@ def functions(file_root, tmp_path_factory):
     opts = {**salt.config.minion_config(None)} | {
         "id": "node-a",
         "cachedir": str(root),
+        "pki_dir": str(root / "pki"),
         "extension_modules": str(root / "extmods"),
         "file_client": "local",
         "file_roots": {"base": [str(file_root)]},
