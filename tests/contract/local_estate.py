@@ -73,6 +73,11 @@ class LocalEstate:
             "ext_pillar": [SOURCE_CHECK],
         }
 
+    def set_options(self, **options):
+        """Change the master's configuration."""
+        self.opts |= options
+        self._runners = salt.loader.runner(self.opts)
+
     def add_minion(self, minion_id, pillar, **options):
         """Add a minion with an accepted key, and return its execution functions."""
         self.pillar[minion_id] = pillar

@@ -1,0 +1,139 @@
+"""What the master does about things, scopes and hosts that leave pillar, shown with the example provider."""
+
+from pathlib import Path
+
+import pytest
+
+from saltext_estate.core.plan import ownership, removals
+from saltext_estate.core.plan.file_changes import ensure_file, remove_former_files, track_file
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.estate.output import terminal
+from tests.contract.estate.sites import statuses
+
+
+@pytest.fixture
+def dropped(sites):
+    """The file ``extra`` of ``lon-1``, which was applied and has then left pillar."""
+    sites.declare("lon-1", "extra", "extra")
+    assert sites.estate.run("estate.stage", stage="motd").retcode == 0
+    del sites.estate.pillar["lon-1"]["motd"]["files"][str(sites.file("lon-1", "extra"))]
+    return sites.file("lon-1", "extra")
+
+
+def test_the_plan_shows_it_as_destructive_and_a_dry_apply_only_notes_it(sites, dropped):
+    plan = sites.plan()
+    assert (plan.retcode, plan.results["motd:lon-1"]["destructive"]) == (3, [str(dropped)])
+    assert f"- file {dropped} left pillar, and will be deleted" in terminal.render(vars(plan), {})
+    dry_apply = sites.estate.run("estate.apply", test=True)
+    assert dry_apply.retcode == 0
+    assert f"salt-run estate.forget motd:lon-1:file:{dropped}" in dry_apply.results["motd:lon-1"]["notes"][0]
+
+
+def test_a_broken_pillar_an_empty_top_file_and_a_silent_host_remove_nothing(sites, dropped):
+    pillar = dict(sites.estate.pillar)
+    sites.estate.silent_minions.add("lon-1")
+    assert sites.plan().failed == ["motd:lon-1"]
+    sites.estate.silent_minions.clear()
+    assert statuses(sites.apply())["lon-1"] == "skipped"
+    assert sites.plan().retcode == 3
+    for broken_pillar in (pillar | {"lon-1": "motd: [unclosed"}, {}):
+        sites.estate.pillar = broken_pillar
+        assert (sites.estate.run("estate.plan").retcode, sites.apply().retcode) == (1, 1)
+    assert dropped.exists()
+
+
+def test_what_the_pack_did_not_create_is_only_forgotten(sites):
+    path = sites.file("lon-1", "issue")
+    path.write_text("from the distribution")
+    sites.declare("lon-1", "ours", "issue")
+    sites.estate.run("estate.stage", stage="motd")
+    del sites.estate.pillar["lon-1"]["motd"]["files"][str(path)]
+    plan = sites.plan()
+    assert (plan.retcode, plan.results["motd:lon-1"]["destructive"]) == (3, [])
+    assert "0 to delete, 1 to forget." in terminal.render(vars(plan), {})
+    assert (sites.apply().retcode, sites.plan().retcode, path.read_text()) == (0, 0, "ours")
+
+
+def test_a_host_that_leaves_pillar_is_noted_until_it_is_forgotten(sites, dropped):
+    sites.estate.pillar["lon-2"] = {}
+    plan = sites.plan()
+    assert plan.summary.count("no longer managed: motd:lon-2;") == 1
+    assert "No longer managed (1)" in terminal.render(vars(plan), {})
+    assert "lon-2" not in statuses(sites.plan(target="ams-*"))
+    assert sites.estate.run("estate.forget", address="motd:lon-2", test=True).retcode == 3
+    assert statuses(sites.plan())["lon-2"] == "unmanaged"
+    assert sites.estate.run("estate.forget", address="motd:lon-2").retcode == 0
+    assert ("lon-2" in statuses(sites.plan()), sites.file("lon-2").exists()) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("address", "message"), [("lon-1", "need SYSTEM:SCOPE"), ("motd:lon-1:file:/none*", "nothing on record")]
+)
+def test_an_address_that_matches_nothing_is_an_error(sites, address, message):
+    report = sites.estate.run("estate.forget", address=address)
+    assert (report.retcode, message in report.summary) == (1, True)
+
+
+@pytest.fixture
+def named_scopes(sites, monkeypatch):
+    """Make each file a scope that holds data. A file named ``allowed`` gives the consent to delete them."""
+    from saltext_estate_motd.provider import MotdProvider
+
+    def list_scopes(provider, host, pillar):
+        return [Path(path).name for path in pillar["motd"]["files"]]
+
+    def converge(provider, minion, scope, dry_run):
+        path = sites.estate.folder / scope
+        files = minion.pillar["motd"]["files"]
+        record = ownership.open_file(minion.opts, "motd", scope, dry_run)
+
+        def write(recorder):
+            if str(path) in files:
+                track_file(record, path)
+                ensure_file(recorder, path, files[str(path)])
+            else:
+                remove_former_files(recorder, record, [])
+
+        return Recorder("motd", scope, dry_run).run(write)
+
+    def plan_removal(*arguments, plan=removals.plan_removal, **details):
+        consent = "" if (sites.estate.folder / "allowed").exists() else "Allow it."
+        return plan(*arguments, needs_consent=consent, **details)
+
+    monkeypatch.setattr(MotdProvider, "has_named_scopes", True)
+    monkeypatch.setattr(MotdProvider, "scopes", list_scopes)
+    monkeypatch.setattr(MotdProvider, "converge", converge)
+    monkeypatch.setattr(removals, "plan_removal", plan_removal)
+
+
+def test_a_scope_that_holds_data_waits_for_consent_while_the_rest_is_applied(sites, named_scopes, dropped):
+    sites.declare("lon-1", "edited")
+    plan = sites.plan()
+    assert "left pillar, and needs consent to be deleted" in terminal.render(vars(plan), {})
+    (sites.estate.folder / "allowed").touch()  # too late for that plan
+    assert (sites.apply().retcode, dropped.exists()) == (1, True)
+    (sites.estate.folder / "allowed").unlink()
+    applied = sites.apply()
+    assert list(applied.results["motd:lon-1"]["approvals"]) == [f"motd:lon-1.extra:file:{dropped}"]
+    assert (applied.retcode, dropped.exists(), sites.file("lon-1").read_text()) == (4, True, "edited")
+
+    (sites.estate.folder / "allowed").touch()
+    assert sites.plan(target="lon-1.extra").retcode == 3
+    assert (sites.apply().retcode, dropped.exists(), sites.plan().retcode) == (0, False, 0)
+
+
+def test_a_scope_that_moved_to_another_host_or_may_have_is_not_deleted(sites, named_scopes, dropped):
+    (sites.estate.folder / "allowed").touch()
+    assert sites.plan(target="lon-1.*").retcode == 3
+    pillar = sites.estate.pillar["ams-1"]
+    sites.estate.pillar["ams-1"] = "motd: [unclosed"
+    assert (sites.apply().retcode, dropped.exists()) == (0, True)
+    sites.estate.pillar["ams-1"] = pillar
+    pillar["motd"]["files"][str(dropped)] = "extra"
+    assert (sites.apply().retcode, sites.plan().retcode, dropped.exists()) == (0, 0, True)
+
+
+def test_a_silent_host_without_a_declared_scope_fails_the_plan(sites, named_scopes, dropped):
+    sites.estate.pillar["lon-1"]["motd"]["files"].clear()
+    sites.estate.silent_minions.add("lon-1")
+    assert sites.plan().failed == ["estate:lon-1"]
