@@ -1,5 +1,5 @@
 """
-The demo of the whole estate: plan and apply it, then an edit, and drift that comes after its plan.
+The demo of the whole estate: plan and apply it, then an edit, drift after its plan, and a revert.
 
 Each command is checked against the state of the stand-ins, not against its own output.
 """
@@ -9,7 +9,7 @@ from __future__ import annotations
 import difflib
 import json
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
 
 from estate_lab import PrintLine
 from saltext_estate.core.errors import EstateError
@@ -24,13 +24,23 @@ PLAN_COMMAND = f"salt-run estate.plan save={SAVED}"
 APPLY_COMMAND = f"salt-run estate.apply plan={SAVED}"
 
 _PREFERENCES = "/settings/system_preferences"
-_MOVED_DEVICE = "con-2"
-_NEW_LOCATION = "rack # 7"
+_SERVICES = "/settings/services"
+_TELNET = "enable_telnet_service_to_nodegrid"
+_ACCOUNT = "/settings/local_accounts/contractor"
+_EDITED_DEVICE = "con-2"
+_DESCRIPTION = "For the web shop"
 _DRIFTED_DEVICE = "con-3"
 _LOCATION_BY_HAND = "under a desk"
 _PILLAR_EDITS = {
-    _MOVED_DEVICE: {"nodegrid": {"settings": {_PREFERENCES: {"address_location": _NEW_LOCATION}}}},
-    "rancher": {"rancher": {"clusters": {"workers": {"description": "For the web shop"}}}},
+    _EDITED_DEVICE: {
+        "nodegrid": {
+            "settings": {
+                _ACCOUNT: {"password": "only-in-the-lab", "user_group": "admin"},
+                _SERVICES: {_TELNET: True},
+            }
+        }
+    },
+    "rancher": {"rancher": {"clusters": {"workers": {"description": _DESCRIPTION}}}},
 }
 
 
@@ -101,25 +111,42 @@ def _build_estate(lab: Lab, print_line: PrintLine, plan_command: str) -> None:
     )
 
 
-def _edit_pillar(lab: Lab, print_line: PrintLine) -> None:
-    """Make the edits in ``_PILLAR_EDITS``, and show each as a diff."""
-    print_line("\n# Edit pillar: a console server has moved, and the cluster gets a description")
+def _edit_pillar(lab: Lab, print_line: PrintLine) -> dict[Path, str]:
+    """Make the edits in ``_PILLAR_EDITS``, show each as a diff, and return the files' earlier text."""
+    print_line(
+        "\n# Edit pillar: a console server gets an admin account and telnet, and the cluster a description"
+    )
+    earlier_texts = {}
     for name, edit in _PILLAR_EDITS.items():
         file = lab.site.pillar / f"{name}.sls"
-        old_lines = file.read_text().splitlines()
+        earlier_texts[file] = file.read_text()
+        old_lines = earlier_texts[file].splitlines()
         lab.site.merge_pillar(name, edit)
         new_lines = file.read_text().splitlines()
         label = f"pillar/{file.name}"
         print_line("\n".join(difflib.unified_diff(old_lines, new_lines, label, label, n=1, lineterm="")))
+    return earlier_texts
 
 
-def _read_planned_values(lab: Lab) -> dict[str, list[Any]]:
-    """Return the new values in the saved plan, by ``system:host``."""
+def _require_planned(lab: Lab, expected_actions: Mapping[str, str]) -> None:
+    """Raise EstateError unless the saved plan has exactly these actions, by the last part of each address."""
     results = json.loads((lab.site.root / SAVED).read_text())["results"]
+    actions = {
+        change["address"].split(":", 3)[3]: change["action"]
+        for row in results.values()
+        for change in row["resource_changes"]
+    }
+    if actions != expected_actions:
+        raise EstateError(f"The plan should hold {dict(expected_actions)}, but holds {actions}.")
+
+
+def _find_edits(lab: Lab) -> dict[str, bool]:
+    """Return, for each part of the edit, whether the stand-ins have it."""
+    settings = lab.devices[_EDITED_DEVICE].settings
     return {
-        key: [change["new"] for change in row["changes"].values()]
-        for key, row in results.items()
-        if row["changes"]
+        "the account": "contractor" in settings["/settings/local_accounts"],
+        "telnet": settings[_SERVICES][_TELNET] == "yes",
+        "the description": _DESCRIPTION in str(lab.rancher.rancher.clusters["workers"]),
     }
 
 
@@ -130,17 +157,29 @@ def _apply_despite_drift(lab: Lab, print_line: PrintLine) -> None:
     )
     lab.devices[_DRIFTED_DEVICE].settings[_PREFERENCES]["address_location"] = _LOCATION_BY_HAND
     title = "The apply does what was reviewed. It names the other change, and leaves it alone"
-    output = _run_step(lab, print_line, title, APPLY_COMMAND, 1, {_MOVED_DEVICE, "Rancher"})
-    locations = {
-        name: device.settings[_PREFERENCES]["address_location"] for name, device in lab.devices.items()
-    }
+    output = _run_step(lab, print_line, title, APPLY_COMMAND, 1, {_EDITED_DEVICE, "Rancher"})
+    location = lab.devices[_DRIFTED_DEVICE].settings[_PREFERENCES]["address_location"]
     _require_all(
         {
-            f"{_MOVED_DEVICE} has moved": locations[_MOVED_DEVICE] == _NEW_LOCATION,
-            f"{_DRIFTED_DEVICE} was left alone": locations[_DRIFTED_DEVICE] == _LOCATION_BY_HAND,
+            **{f"{name} is there": is_there for name, is_there in _find_edits(lab).items()},
+            f"{_DRIFTED_DEVICE} was left alone": location == _LOCATION_BY_HAND,
             "the apply names the drift": _LOCATION_BY_HAND in output,
         }
     )
+
+
+def _revert(lab: Lab, print_line: PrintLine, earlier_texts: Mapping[Path, str]) -> None:
+    """Put the pillar files back, and check that a saved plan undoes the edit and repairs the drift."""
+    print_line("\n# That edit was a mistake. Put the pillar files back, as git revert would")
+    for file, text in earlier_texts.items():
+        file.write_text(text)
+    _run_step(lab, print_line, "The plan shows what left pillar, and the drift", PLAN_COMMAND, 3, set())
+    _require_planned(
+        lab, {_ACCOUNT: "delete", _SERVICES: "update", "workers": "update", _PREFERENCES: "update"}
+    )
+    changed_names = {_EDITED_DEVICE, _DRIFTED_DEVICE, "Rancher"}
+    _run_step(lab, print_line, "Only a saved plan removes anything", APPLY_COMMAND, 0, changed_names)
+    _require_all({f"{name} is gone": not is_there for name, is_there in _find_edits(lab).items()})
 
 
 def run_demo(lab: Lab, print_line: PrintLine, first_plan: str = FIRST_PLAN_COMMAND) -> None:
@@ -149,20 +188,12 @@ def run_demo(lab: Lab, print_line: PrintLine, first_plan: str = FIRST_PLAN_COMMA
     print_line((lab.site.pillar / "estate.sls").read_text().removeprefix("#!yaml\n").rstrip())
     _build_estate(lab, print_line, first_plan)
 
-    _edit_pillar(lab, print_line)
+    earlier_texts = _edit_pillar(lab, print_line)
     _run_step(lab, print_line, "The plan shows only that edit", PLAN_COMMAND, 3, set())
-    planned_values = _read_planned_values(lab)
-    if planned_values != {
-        f"nodegrid:{_MOVED_DEVICE}": [_NEW_LOCATION],
-        "rancher:infra": ["For the web shop"],
-    }:
-        raise EstateError(f"The plan should hold only the edit, but holds {planned_values}.")
-
+    _require_planned(lab, {_ACCOUNT: "create", _SERVICES: "update", "workers": "update"})
     _apply_despite_drift(lab, print_line)
 
-    title = "A new plan shows that drift"
-    _run_step(lab, print_line, title, f"{PLAN_COMMAND} target={_DRIFTED_DEVICE}", 3, set())
-    _run_step(lab, print_line, "Now it may be repaired", APPLY_COMMAND, 0, {_DRIFTED_DEVICE})
+    _revert(lab, print_line, earlier_texts)
     _run_step(lab, print_line, "Nothing is left to do", "salt-run estate.plan", 0, set())
     if not lab.deployd:
         print_line(

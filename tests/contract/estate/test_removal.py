@@ -59,11 +59,11 @@ def test_a_host_that_leaves_pillar_is_noted_until_it_is_forgotten(sites, dropped
     plan = sites.plan()
     assert plan.summary.count("no longer managed: motd:lon-2;") == 1
     assert "No longer managed (1)" in terminal.render(vars(plan), {})
-    assert "lon-2" not in statuses(sites.plan(target="ams-*"))
+    assert "motd:lon-2" not in sites.plan(target="ams-*").results
     assert sites.estate.run("estate.forget", address="motd:lon-2", test=True).retcode == 3
-    assert statuses(sites.plan())["lon-2"] == "unmanaged"
+    assert sites.plan().results["motd:lon-2"]["status"] == "unmanaged"
     assert sites.estate.run("estate.forget", address="motd:lon-2").retcode == 0
-    assert ("lon-2" in statuses(sites.plan()), sites.file("lon-2").exists()) == (False, True)
+    assert ("motd:lon-2" in sites.plan().results, sites.file("lon-2").exists()) == (False, True)
 
 
 @pytest.mark.parametrize(
