@@ -38,6 +38,8 @@ def write(plan: SavedPlan, key: bytes) -> str:
         "made": plan.made,
         "nonce": secrets.token_hex(8),  # equal plans of the same second must not share a journal
         "by": plan.by,
+        "pillarenv": plan.pillarenv,
+        "commit": plan.commit,
         "pack_version": plan.pack_version,
         "stages": plan.stages,
         **plan.targets._asdict(),
@@ -122,6 +124,8 @@ def parse(path: Path, data: bytes, key: bytes) -> SavedPlan:
         document["pack_version"],
         mac[:_ID_LENGTH],
         document["former_scopes"],
+        document["pillarenv"],
+        document["commit"],
     )
 
 

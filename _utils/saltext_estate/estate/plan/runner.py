@@ -16,6 +16,7 @@ from saltext_estate.core.output import output_files, progress
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.fingerprints import load_or_create_key
 from saltext_estate.core.providers.stage_run import StageRun
+from saltext_estate.core.runtime.pillar_commit import describe_pillar_commit
 from saltext_estate.estate.commands import format_apply_command
 from saltext_estate.estate.output import html_page
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
@@ -133,6 +134,8 @@ class Planner:
             plan_pins,
             saltext_estate.__version__,
             former_scopes=snapshot.former_scopes,
+            pillarenv=snapshot.pillarenv,
+            commit=describe_pillar_commit(snapshot.opts),
         )
         plan_file.write(plan, load_or_create_key(self._opts["cachedir"]))
         left_out = ", without what failed" if report.failed else ""

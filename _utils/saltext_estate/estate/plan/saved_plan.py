@@ -91,9 +91,9 @@ class SavedPlan:
     pins: dict[str, str] = field(default_factory=dict)
     pack_version: str = ""
     id: str = ""  # empty for a file of version 1, which is not authenticated
-    former_scopes: dict[str, dict[str, list[str]]] = field(
-        default_factory=dict
-    )  # by system, and then by host
+    former_scopes: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by system, then by host
+    pillarenv: str | None = None  # the branch that was planned, if not the live pillar
+    commit: str | None = None  # of the pillar that was planned, if that is in git
 
     @cached_property
     def _scope_keys(self) -> set[tuple[str, str, str]]:
