@@ -83,7 +83,7 @@ class Selection:
         diagnostics = Diagnostics(result["errors"], result["warnings"])
         for provider in all_providers().values():
             is_checked = host in self.snapshot.pillars and (systems is None or provider.name in systems)
-            if is_checked and provider.applies(pillar) and provider.absent_scopes(pillar):
+            if is_checked and provider.applies(pillar):
                 provider.validate_across_hosts(host, self.snapshot, diagnostics)
         return diagnostics
 

@@ -111,6 +111,11 @@ class OwnershipRecord:
             entry.earlier = {key: value for key, value in entry.earlier.items() if key not in fields}
             entry.secrets = [key for key in entry.secrets if key not in fields]
 
+    def clear(self) -> None:
+        """Forget everything, and save that, as when the scope itself is gone."""
+        self.entries.clear()
+        self.save()
+
     def leftovers(self, declared: Mapping[Key, Collection[str]], kinds: Collection[str]) -> list[Leftover]:
         """
         Return what has left pillar, among the entries of ``kinds``, with the newest first.

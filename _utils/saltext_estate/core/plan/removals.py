@@ -102,6 +102,7 @@ def plan_removal(
     *,
     needs_consent: str = "",
     deleted: Mapping[str, Diff] | None = None,
+    permanent: Mapping[str, str] | None = None,
     **details: Unpack[Details],
 ) -> Removal | None:
     """
@@ -110,6 +111,7 @@ def plan_removal(
     ``current`` has the present values of its recorded fields, or is None if the thing is gone. What the pack
     created is deleted, with the attributes ``deleted``, and subject to ``needs_consent`` as in ``admit``.
     Fields get their earlier values back. A secret, or a thing that was there already, is only forgotten.
+    So is a field that cannot go back: ``permanent`` has the reason for each.
     """
     kind, name, entry, is_whole = leftover
     if current is None:
@@ -125,6 +127,10 @@ def plan_removal(
         needs_consent = ""
         values = {field: value for field, value in entry.earlier.items() if current.get(field) != value}
         forgotten = dict.fromkeys(entry.secrets, describe_change(_MANAGED, _EARLIER_VALUE_UNKNOWN))
+        for field, reason in (permanent or {}).items():
+            if field in values:
+                del values[field]
+                forgotten[field] = describe_change(_MANAGED, f"left as it is: {reason}")
         if is_whole and entry.origin == "found":
             forgotten[kind] = describe_change(_MANAGED, _NOT_CREATED)
         if values:

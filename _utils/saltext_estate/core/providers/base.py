@@ -110,7 +110,7 @@ class Provider:
                 validation.load(self.model(key), pillar[key], key, diagnostics, resolve_sdb)
 
     def validate_across_hosts(self, host: str, snapshot: Snapshot, diagnostics: Diagnostics) -> None:
-        """Add the errors that show only beside other hosts' pillar. Called for hosts with absent scopes."""
+        """Add the errors that show only beside other hosts' pillar."""
 
     def model(self, key: str) -> Any:
         """Import and return the model of a top-level pillar key."""
@@ -170,6 +170,9 @@ class Provider:
         from saltext_estate.core.waiting import Deadline
 
         scopes = {host: names for host, names in run.stage.scopes.items() if names}
+        if self.has_named_scopes and scopes:  # one that has moved is still on record on its former host
+            all_names = sorted({name for names in scopes.values() for name in names})
+            scopes = dict.fromkeys(run.snapshot.hosts_by_system[self.name], all_names)
         arguments = {"patterns": list(patterns), "dry_run": run.dry_run}
         run.report(run.call_for_scopes(scopes, FORGET, Deadline(_FORGET_TIMEOUT), arguments))
 

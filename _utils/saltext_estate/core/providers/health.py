@@ -8,7 +8,9 @@ from typing import Any
 
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.output import progress
+from saltext_estate.core.plan import diff
 from saltext_estate.core.runtime import salt_jobs
+from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
 from saltext_estate.core.waiting import Deadline
 
 from .base import Health
@@ -16,6 +18,13 @@ from .discovery import find_provider
 from .minion import Minion
 
 log = logging.getLogger(__name__)
+
+_API_TIMEOUT = 2  # seconds. A status should report an outage, not wait for its end.
+
+
+def with_short_api_timeout(pillar: Pillar, key: str) -> Pillar:
+    """Return a copy of a rendered pillar, in which the system under ``key`` soon gives up on its API."""
+    return diff.deep_merge(require_rendered(pillar), {key: {"timeouts": {"api": _API_TIMEOUT}}})
 
 
 def check_health(minion: Minion, system: Any) -> Health:

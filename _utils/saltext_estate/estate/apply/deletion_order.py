@@ -12,6 +12,7 @@ from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.providers.stage_run import StageRun
 from saltext_estate.estate.plan import dry_run
 from saltext_estate.estate.plan.saved_plan import Deletions, SavedPlan, find_deletions
+from saltext_estate.estate.removal import former_scopes
 from saltext_estate.estate.rows import Row
 from saltext_estate.estate.selection import Selection, narrow
 
@@ -55,6 +56,8 @@ def _plan_deletions(selection: Selection, plan: SavedPlan | None) -> list[Deleti
     What cannot be planned counts as depending on every other system's deletions.
     """
     stages = _only_absent(selection.all_stages, selection)
+    if plan:  # a cluster that stays may have lost a node
+        stages = former_scopes.add_dependent_stages(stages, selection)
     if len({stage.system for stage in stages}) < 2 or not _only_absent(selection.stages, selection):
         return []
     results = dry_run.plan_stages(

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.providers.discovery import find_provider
+from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
@@ -34,6 +35,17 @@ def _may_select_former(targets: Targets, system: str, declared_units: Collection
     return False
 
 
+def add_dependent_stages(stages: list[Stage], selection: Selection) -> list[Stage]:
+    """Return ``stages`` and, whole, those whose deletions can hold theirs back, as a cluster's does a VM's."""
+    systems = {stage.system for stage in stages}
+    stages_by_name = {stage.name: stage for stage in stages}
+    for stage in selection.all_stages:
+        provider = find_provider(stage.system)
+        if provider.has_named_scopes and systems.intersection(provider.after):
+            stages_by_name[stage.name] = stage
+    return list(stages_by_name.values())
+
+
 def discover(snapshot: PillarSnapshot, stage_names: Collection[str], targets: Targets) -> dict[str, str]:
     """
     Fill in ``snapshot.former_scopes`` for these stages, and return the error of each minion that did not say.
@@ -52,6 +64,7 @@ def discover(snapshot: PillarSnapshot, stage_names: Collection[str], targets: Ta
         if find_provider(stage.system).has_named_scopes
         and _may_select_former(targets, stage.system, declared_units)
     ]
+    stages = add_dependent_stages(stages, selection)
     hosts = sorted({host for stage in stages for host in stage.hosts} & snapshot.accepted_minions)
     if not hosts or any(row.status == "failed" for row in selection.check_pillars()):
         return {}
