@@ -14,7 +14,7 @@ from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.estate.rows import Row
-from saltext_estate.estate.selection import list_units, select
+from saltext_estate.estate.selection import Selection, list_units, select
 from saltext_estate.estate.stages import select_stages
 from saltext_estate.estate.targets import Targets, Unit
 
@@ -36,7 +36,7 @@ def _may_select_former(targets: Targets, system: str, declared_units: Collection
 
 
 def add_dependent_stages(stages: list[Stage], selection: Selection) -> list[Stage]:
-    """Return ``stages`` and, whole, those whose deletions can hold theirs back, as a cluster's does a VM's."""
+    """Return ``stages``, and in full those whose deletions can hold theirs back, such as of clusters."""
     systems = {stage.system for stage in stages}
     stages_by_name = {stage.name: stage for stage in stages}
     for stage in selection.all_stages:
