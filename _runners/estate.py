@@ -19,6 +19,7 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.estate.pillar_checks.runner import validate_target
     from saltext_estate.estate.pillar_snapshot import PillarSnapshot
     from saltext_estate.estate.plan.runner import run_plan, run_show
+    from saltext_estate.estate.plan.transfer import run_download, run_upload
     from saltext_estate.estate.removal.forget import run_forget
     from saltext_estate.estate.selection import list_stages
     from saltext_estate.estate.status.runner import run_status
@@ -94,13 +95,16 @@ def plan(
     html: str | None = None,
     target: str | list[str] | None = None,
     exclude: str | list[str] | None = None,
+    pillarenv: str | None = None,
+    markdown: str | None = None,
 ) -> dict[str, Any]:
     """
     Check pillar, and show what ``apply`` would change on every system. Exits 3 if it finds changes.
 
     ``stages`` limits it to some of ``estate:stages``, and ``target`` and ``exclude`` by globs on
     ``SYSTEM:SCOPE``. ``save`` writes a plan for ``apply`` to that file. ``html`` writes the plan as a page
-    that needs no other file.
+    that needs no other file, and ``markdown`` as a comment for a pull request. ``pillarenv`` plans a branch
+    of pillar, which must match the master's option ``estate_plan_pillarenvs``.
 
     CLI Example:
 
@@ -109,19 +113,26 @@ def plan(
         salt-run estate.plan
         salt-run estate.plan save=plan.json html=plan.html
         salt-run estate.plan target='nodegrid:con-lon-*' exclude=con-lon-03
+        salt-run estate.plan pillarenv=feature/ntp save=plan.json markdown=plan.md
     """
-    return _run(
-        lambda: run_plan(__opts__, stages, save, html, target, exclude, calling_user(__user__)),
-        _PLAN_OUTPUTTER,
-    )
+    arguments = {
+        "stages": stages,
+        "save": save,
+        "html": html,
+        "target": target,
+        "exclude": exclude,
+        "pillarenv": pillarenv,
+        "markdown": markdown,
+    }
+    return _run(lambda: run_plan(__opts__, arguments, calling_user(__user__)), _PLAN_OUTPUTTER)
 
 
 @_check_arguments
-def show(plan: str, html: str | None = None) -> dict[str, Any]:
+def show(plan: str, html: str | None = None, markdown: str | None = None) -> dict[str, Any]:
     """
     Show a saved plan, with the exit code that it had. No host is contacted. An edited file is refused.
 
-    ``html`` also writes it as a page.
+    ``html`` also writes it as a page, and ``markdown`` as a comment for a pull request.
 
     CLI Example:
 
@@ -129,7 +140,39 @@ def show(plan: str, html: str | None = None) -> dict[str, Any]:
 
         salt-run estate.show plan.json
     """
-    return _run(lambda: run_show(__opts__, plan, html), _PLAN_OUTPUTTER)
+    return _run(lambda: run_show(__opts__, plan, html, markdown), _PLAN_OUTPUTTER)
+
+
+@_check_arguments
+def download(file: str) -> dict[str, Any]:
+    """
+    Return the text of a file that ``plan`` wrote, as ``content``. This is for a caller through salt-api.
+
+    Such a caller can read only from the output folder.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run estate.download plan.md --out=json
+    """
+    return _run(lambda: run_download(__opts__, file))
+
+
+@_check_arguments
+def upload(file: str, content: str) -> dict[str, Any]:
+    """
+    Write a downloaded plan back to the master, for ``apply``. This is for a caller through salt-api.
+
+    ``content`` is the file's text. It is refused unless this master saved it, and it has not been edited.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run estate.upload reviewed.json content="$(cat plan.json)" --no-parse=content
+    """
+    return _run(lambda: run_upload(__opts__, file, content))
 
 
 @_check_arguments
@@ -243,19 +286,23 @@ def status(
 
 
 @_check_arguments
-def history(limit: int = 20, runner: str | list[str] | None = None) -> dict[str, Any]:
+def history(
+    limit: int = 20, runner: str | list[str] | None = None, target: str | list[str] | None = None
+) -> dict[str, Any]:
     """
-    Show who ran the runners that change something, when, for how long, and how each run ended.
+    Show what each run changed and when, who planned, approved and ran it, and how it ended.
 
     ``runner`` selects by name, such as ``infralib.approve``, or ``infralib`` for all of that system's.
+    ``target`` selects changes, by globs as for ``plan`` or by their address, and shows all that match.
 
     CLI Example:
 
     .. code-block:: bash
 
         salt-run estate.history limit=5 runner=estate.apply
+        salt-run estate.history target=con-ams-07
     """
-    return _run(lambda: list_runs(__opts__, limit, runner), "estate_history")
+    return _run(lambda: list_runs(__opts__, limit, runner, target), "estate_history")
 
 
 @_check_arguments

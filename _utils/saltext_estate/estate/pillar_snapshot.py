@@ -12,14 +12,29 @@ import salt.utils.minions
 
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.validation import ModelT
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.runtime import pillar_loader, salt_jobs
 from saltext_estate.core.runtime.pillar_loader import Pillar
+from saltext_estate.core.runtime.salt_internals import git_pillar
 from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
 
 from . import config
 from .pillar_checks.validate import declared_systems
+from .plan import branch
 
 log = logging.getLogger(__name__)
+
+
+def _fetch(opts: Mapping[str, Any], pillarenv: str | None) -> list[str]:
+    """Fetch ``git_pillar``, and return warnings. A git server that is down stops only a branch's plan."""
+    if pillarenv:
+        return branch.fetch(opts, pillarenv)
+    try:
+        git_pillar.fetch(opts)
+    except EstateError as error:
+        log_failure(error)
+        return [f"{error} Until then, pillar is as it was last fetched."]
+    return []
 
 
 class PillarSnapshot:
@@ -30,15 +45,28 @@ class PillarSnapshot:
     """
 
     def __init__(
-        self, opts: Mapping[str, Any], new_minions: Iterable[str] = (), pillarenv: str | None = None
+        self,
+        opts: Mapping[str, Any],
+        new_minions: Iterable[str] = (),
+        pillarenv: str | None = None,
+        *,
+        fetch: bool = False,
     ) -> None:
-        """``new_minions`` are further ids to render, whose machines may not exist yet."""
+        """
+        ``new_minions`` are further ids to render, whose machines may not exist yet.
+
+        ``pillarenv`` must come from ``branch.parse_name``. With ``fetch``, ``git_pillar`` is fetched first,
+        since the master's own fetch may be a minute behind a push.
+        """
+        self._fetch_warnings = _fetch(opts, pillarenv) if fetch else []
         if pillarenv:
             opts = {**opts, "pillarenv": pillarenv}
         self.opts = opts
         self.pillarenv = pillarenv
         self.former_scopes: dict[str, dict[str, list[str]]] = {}  # by system, and then by host
         self.devices = DeviceCatalog(opts)
+        if pillarenv:
+            branch.require_in_top_files(pillarenv, self.devices.compiler.top_files)
         self.accepted_minions = set(salt_jobs.expand_target(opts, "*", "glob"))
         self.planned_hosts: Mapping[str, Collection[str]] = {}  # by system, if a saved plan is being applied
         self.runner_pillar = cache(partial(pillar_loader.render_runner_pillar, opts))  # takes a pillar id
@@ -100,6 +128,8 @@ class PillarSnapshot:
                 "the master has no grains of this minion, so any pillar that depends on them is left out."
             )
             yield host_id, f"grains: {problem}"
+        for warning in self._fetch_warnings:
+            yield self.opts["id"], warning
         if self.opts.get("pillar_cache"):
             problem = "minions may work from older pillar. Run pillar.clear_pillar_cache after an edit."
             yield self.opts["id"], f"pillar_cache: {problem}"

@@ -34,8 +34,8 @@ def parse_path(value: object) -> Path:
     return folder / name if folder else Path(name).expanduser().absolute()
 
 
-def parse_allowed_path(value: object) -> Path:
-    """Parse an argument that names a file or folder to write. A remote caller must stay in its folder."""
+def parse_allowed_path(value: object, verb: str = "write") -> Path:
+    """Parse an argument that names a file or folder to ``verb``. A remote caller must stay in its folder."""
     target = parse_path(value)
     folder = caller.allowed_output_folder()
     if folder is None:
@@ -43,7 +43,7 @@ def parse_allowed_path(value: object) -> Path:
     target = target.resolve()
     if not target.is_relative_to(folder):
         raise ValueError(
-            f"a call that does not come from salt-run on the master may write only below {folder}. "
+            f"a call that does not come from salt-run on the master may {verb} only below {folder}. "
             f"Give a name without a folder, or set {caller.FOLDER_OPTION} in the master's configuration."
         )
     return target

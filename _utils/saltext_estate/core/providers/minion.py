@@ -70,5 +70,8 @@ def handle_request(minion: Minion, request: Mapping[str, Any]) -> rpc.Response:
             return provider.handle(minion, request["operation"], request["arguments"])
 
     minion.pillarenv = terms["pillarenv"]
-    response = rpc.run_handler(handle)
-    return response | job_terms.prove_pillar(terms, provider, lambda: minion.pillar)
+    with ExitStack() as stack:
+        if minion.pillarenv:
+            stack.enter_context(pillar_loader.restoring_cached_pillar(minion.opts, minion.grains, minion.id))
+        response = rpc.run_handler(handle)
+        return response | job_terms.prove_pillar(terms, provider, lambda: minion.pillar)

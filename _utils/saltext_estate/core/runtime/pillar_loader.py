@@ -8,10 +8,12 @@ those that YAML has altered, such as ``1.10`` read as 1.1.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import salt.pillar
+from salt.exceptions import SaltClientError
 
 from saltext_estate.core.config import sls_errors, validation
 from saltext_estate.core.config.validation import ModelT
@@ -44,6 +46,27 @@ def render_pillar(
         return dict(compiler.compile_pillar())
     finally:
         compiler.destroy()
+
+
+@contextmanager
+def restoring_cached_pillar(
+    opts: Mapping[str, Any],
+    grains: Mapping[str, Any],
+    minion: str,
+    extra_minion_data: Mapping[str, Any] | None = None,
+) -> Iterator[None]:
+    """
+    Ask the master for the minion's usual pillar after a block that asks for another environment.
+
+    Before Salt 3008, the master keeps the last pillar that it sent, and matches ``salt -I`` targets with it.
+    """
+    try:
+        yield
+    finally:
+        try:
+            render_pillar(opts, grains, minion, extra_minion_data)
+        except SaltClientError as error:
+            log.warning("The master may still have a branch's pillar for %s in its cache: %s", minion, error)
 
 
 def _new_compiler(

@@ -14,16 +14,9 @@ from saltext_estate.core.output.results import Report
 
 from .folding import FEW_SCOPES, Block
 from .html_template import TEMPLATE
-from .sections import Section, build_outline, count_actions
+from .sections import Section, build_outline, count_actions, format_headline
 from .values import SYMBOLS, format_message
 
-_HEADLINES_BY_STATUS = {
-    "ok": "No changes",
-    "changes": "Changes found",
-    "pending": "Work is pending",
-    "failed": "The plan failed",
-}
-_INCOMPLETE_HEADLINE = "Changes found, but the plan is incomplete"
 # Once so many lines of a system's creations, updates or messages are shown, the others are collapsed.
 _MAX_OPEN_LINES = 150
 
@@ -51,13 +44,12 @@ def _split_blocks(section: Section) -> Iterator[tuple[list[Block], list[Block]]]
 def render(report: Report) -> str:
     """Return the page for a plan's report. All text from pillar and from hosts is escaped."""
     outline = build_outline(report.results)
-    is_incomplete = report.status == "failed" and outline.closing_count
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     return environment.from_string(TEMPLATE).render(
         status=report.status,
-        headline=_INCOMPLETE_HEADLINE if is_incomplete else _HEADLINES_BY_STATUS[report.status],
+        headline=format_headline(report.status, outline),
         summary=format_message(report.summary),
         now=f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC",
         outline=outline,

@@ -1,4 +1,4 @@
-"""Sorts the rows of a plan or an apply into the sections and counts that the terminal and the page show."""
+"""Sorts the rows of a plan or an apply into the sections and counts that each kind of output shows."""
 
 from __future__ import annotations
 
@@ -20,6 +20,12 @@ _PARTICIPLES = {
     Action.REPLACE: "replaced",
     Action.DELETE: "deleted",
     Action.FORGET: "forgotten",
+}
+_HEADLINES_BY_STATUS = {
+    "ok": "No changes",
+    "changes": "Changes found",
+    "pending": "Work is pending",
+    "failed": "The plan failed",
 }
 _STOPPED_STATUSES = ("failed", "pending", "waiting", "skipped", UNMANAGED)
 
@@ -58,6 +64,13 @@ class Outline(NamedTuple):
     sections: list[Section]
     closing_count: str  # empty if there are no changes
     unchanged: list[Block]
+
+
+def format_headline(status: str, outline: Outline) -> str:
+    """Return a few words on how a plan ended."""
+    if status == "failed" and outline.closing_count:
+        return "Changes found, but the plan is incomplete"
+    return _HEADLINES_BY_STATUS[status]
 
 
 def count_actions(blocks: Iterable[Block]) -> dict[Action, int]:

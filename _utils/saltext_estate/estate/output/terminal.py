@@ -102,6 +102,11 @@ class _Formatter:
             yield self._paint(_COLOR_BY_ACTION[line.action], text) if line.action else text
 
 
+def format_plain_blocks(section: Section) -> list[str]:
+    """Return the lines below a section's heading, without colours. Each is indented or empty."""
+    return list(_Formatter({}).format_section(section))[1:-1]
+
+
 def render(report: Mapping[str, Any], opts: Mapping[str, Any]) -> str:
     """Return the text for a runner's return. Salt sets ``color`` in ``opts`` on a terminal, or if forced."""
     outline = build_outline(report["results"])

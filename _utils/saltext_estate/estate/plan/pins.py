@@ -119,6 +119,12 @@ def require_current(plan: SavedPlan, snapshot: PillarSnapshot, stage_names: Coll
     current = compute(snapshot, scopes, plan.new_minions)
     changed = [label for label, digest in current.items() if plan.pins.get(label) != digest]
     log.debug("Compared %d pins with %s; changed: %s", len(current), plan.path, changed)
+    if changed and plan.pillarenv:
+        raise InputError(
+            f"{plan.path} is a plan of the branch {plan.pillarenv}, which differs from what is live in "
+            f"{format_names(changed)}. Nothing was changed. Merge the branch first. If it is merged, "
+            "something else has changed too: save a new plan with estate.plan save=FILE."
+        )
     if changed:
         raise InputError(
             f"Since {plan.path} was made, there was a change to {format_names(changed)}. {PLAN_AGAIN}"

@@ -18,17 +18,21 @@ from saltext_estate.core.plan.fingerprints import load_or_create_key
 from saltext_estate.core.providers.stage_run import StageRun
 from saltext_estate.core.runtime.pillar_commit import describe_pillar_commit
 from saltext_estate.estate.commands import format_apply_command
-from saltext_estate.estate.output import html_page
+from saltext_estate.estate.output import html_page, markdown
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.estate.removal import former_scopes, managed_hosts
 from saltext_estate.estate.rows import Row, build_report
 from saltext_estate.estate.selection import Selection, run_checked, select
 from saltext_estate.estate.targets import Targets
 
-from . import dry_run, pins, plan_file
+from . import branch, dry_run, pins, plan_file
 from .saved_plan import PlannedScope, SavedPlan
 
 log = logging.getLogger(__name__)
+
+# Both are by the runner's argument.
+_FILE_KINDS = {"save": plan_file.FILE_KIND, "html": html_page.FILE_KIND, "markdown": markdown.FILE_KIND}
+_RENDERERS = {"html": html_page.render, "markdown": markdown.render}
 
 
 class Planner:
@@ -43,13 +47,15 @@ class Planner:
         user: str,
         *,
         lists_removals: bool = True,
+        pillarenv: str | None = None,
     ) -> None:
         """
-        ``path`` is where to save the plan, if anywhere.
+        ``path`` is where to save the plan, if anywhere. ``pillarenv`` must come from ``branch.parse_name``.
 
         Without ``lists_removals``, what left pillar is only noted, as in an apply without a saved plan.
         """
         self._lists_removals = lists_removals
+        self._pillarenv = pillarenv
         self._errors_by_host: dict[str, str] = {}  # of those that did not list their recorded scopes
         self._opts = opts
         self._stage_names = stage_names
@@ -60,13 +66,14 @@ class Planner:
 
     def run(self) -> Report:
         """Check pillar, plan the selected scopes, and save the plan."""
-        snapshot = PillarSnapshot(self._opts)
+        snapshot = PillarSnapshot(self._opts, pillarenv=self._pillarenv, fetch=True)
 
         def discover_and_select() -> Selection:
             self._errors_by_host = former_scopes.discover(snapshot, self._stage_names, self._targets)
             return self._select(snapshot)
 
-        return run_checked(snapshot, discover_and_select, self.plan)
+        with snapshot.devices.restoring_facts(snapshot.pillars if self._pillarenv else ()):
+            return run_checked(snapshot, discover_and_select, self.plan)
 
     def _select(self, snapshot: PillarSnapshot) -> Selection:
         return select(snapshot, self._stage_names, [self._targets], must_match=self._targets)
@@ -74,6 +81,7 @@ class Planner:
     def plan(self, selection: Selection, pillar_rows: list[Row]) -> Report:
         """Plan a selection whose pillar has been checked, and save the plan."""
         snapshot = selection.snapshot
+        commit = describe_pillar_commit(snapshot.opts) if self._path or self._pillarenv else None
         grains_before = snapshot.nodegrid_grains()
         command = format_apply_command(self._path, self._stage_names, self._targets)
         results = dry_run.plan_stages(
@@ -104,8 +112,9 @@ class Planner:
         if not self._stage_names:
             rows += managed_hosts.build_rows(managed_hosts.find_unmanaged(selection))
         report = build_report(rows, dry_run=True)
+        origin = _describe_pillar(self._pillarenv, commit)
         if not self._path:
-            return report
+            return _extend_summary(report, origin)
         scopes = [
             PlannedScope.from_result(stage.system, stage.name, host, scope, result)
             for stage in selection.stages
@@ -114,14 +123,12 @@ class Planner:
             if result.ok
         ]
         plan_pins = pins.compute(snapshot, scopes, new_minions)
-        if (
-            self._may_repeat
-            and snapshot.nodegrid_grains() != grains_before
-            and pins.compute(PillarSnapshot(self._opts, new_minions), scopes, new_minions) != plan_pins
-        ):
-            log.debug("Planning again: the plan collected grains that change pillar, so it is already stale")
-            self._may_repeat = False
-            return self.run()
+        if self._may_repeat and snapshot.nodegrid_grains() != grains_before:
+            later_snapshot = PillarSnapshot(self._opts, new_minions, self._pillarenv)
+            if pins.compute(later_snapshot, scopes, new_minions) != plan_pins:
+                log.debug("Planning again: the plan collected grains that change pillar, so it is stale")
+                self._may_repeat = False
+                return self.run()
         plan = SavedPlan(
             self._path,
             report,
@@ -135,25 +142,28 @@ class Planner:
             saltext_estate.__version__,
             former_scopes=snapshot.former_scopes,
             pillarenv=snapshot.pillarenv,
-            commit=describe_pillar_commit(snapshot.opts),
+            commit=commit,
         )
-        plan_file.write(plan, load_or_create_key(self._opts["cachedir"]))
+        plan_id = plan_file.write(plan, load_or_create_key(self._opts["cachedir"]))
         left_out = ", without what failed" if report.failed else ""
-        return _extend_summary(report, f"saved as {self._path}{left_out}")
+        return _extend_summary(report, origin, f"plan {plan_id} saved as {self._path}{left_out}")
 
 
-def run_plan(
-    opts: Mapping[str, Any], stages: Any, save: Any, html: Any, target: Any, exclude: Any, user: str
-) -> Report:
-    """Plan the stages. Save the plan to the file ``save``, and write it as a page to ``html``, if given."""
-    plan_path = output_files.parse_output_file("save", save, plan_file.FILE_KIND)
-    page_path = output_files.parse_output_file("html", html, html_page.FILE_KIND)
-    if plan_path and page_path and plan_path.resolve() == page_path.resolve():
-        raise InputError("html: this is the same file as save. Name a different one.")
-    stage_names = validation.parse_argument("stages", validation.parse_names, stages)
-    planner = Planner(opts, stage_names, Targets.parse(target, exclude), plan_path, user)
-    report = progress.run_with_end_event(opts, "plan", planner.run)
-    return _write_page(report, page_path) if page_path else report
+def run_plan(opts: Mapping[str, Any], arguments: Mapping[str, Any], user: str) -> Report:
+    """Plan what the runner's arguments select, and write the files that they name."""
+    paths = _parse_output_files(arguments)
+
+    def parse_and_plan() -> Report:
+        return Planner(
+            opts,
+            validation.parse_argument("stages", validation.parse_names, arguments["stages"]),
+            Targets.parse(arguments["target"], arguments["exclude"]),
+            paths.get("save"),
+            user,
+            pillarenv=branch.parse_name(opts, arguments["pillarenv"]),
+        ).run()
+
+    return _write_pages(progress.run_with_end_event(opts, "plan", parse_and_plan), paths)
 
 
 def read_plan(opts: Mapping[str, Any], plan: Any) -> SavedPlan:
@@ -162,24 +172,47 @@ def read_plan(opts: Mapping[str, Any], plan: Any) -> SavedPlan:
     return plan_file.read(path, load_or_create_key(opts["cachedir"]))
 
 
-def run_show(opts: Mapping[str, Any], plan: Any, html: Any) -> Report:
-    """Return the report in a saved plan, and write it as a page to ``html``, if given."""
-    page_path = output_files.parse_output_file("html", html, html_page.FILE_KIND)
+def run_show(opts: Mapping[str, Any], plan: Any, html_file: Any, markdown_file: Any = None) -> Report:
+    """Return the report in a saved plan, and write it to the files that are given."""
+    paths = _parse_output_files({"html": html_file, "markdown": markdown_file})
     saved_plan = read_plan(opts, plan)
     origin = f"saved at {saved_plan.made} by {saved_plan.by}"
     if saved_plan.id:
         note = f"plan {saved_plan.id}, {origin}"
     else:
         note = f"NOT AUTHENTICATED: {origin} with an earlier release, and cannot be applied"
-    report = _extend_summary(saved_plan.report, note)
-    return _write_page(report, page_path) if page_path else report
+    pillar_note = _describe_pillar(saved_plan.pillarenv, saved_plan.commit)
+    return _write_pages(_extend_summary(saved_plan.report, pillar_note, note), paths)
 
 
-def _write_page(report: Report, path: Path) -> Report:
-    """Write the page even for a failed plan, so that a served page never shows an old plan as current."""
-    file_io.write_atomic(path, html_page.render(report).encode(), 0o644)
-    return _extend_summary(report, f"wrote {path}")
+def _describe_pillar(pillarenv: str | None, commit: str | None) -> str:
+    parts = [pillarenv and f"the branch {pillarenv}", commit and f"commit {commit}"]
+    return f"pillar of {' at '.join(filter(None, parts))}" if any(parts) else ""
 
 
-def _extend_summary(report: Report, note: str) -> Report:
-    return report._replace(summary=f"{report.summary}; {note}")
+def _parse_output_files(arguments: Mapping[str, Any]) -> dict[str, Path]:
+    """Return the files to write, by the argument that names each."""
+    paths: dict[str, Path] = {}
+    for name, kind in _FILE_KINDS.items():
+        path = output_files.parse_output_file(name, arguments.get(name), kind)
+        if path is None:
+            continue
+        for other_name, other_path in paths.items():
+            if path.resolve() == other_path.resolve():
+                raise InputError(f"{name}: this is the same file as {other_name}. Name a different one.")
+        paths[name] = path
+    return paths
+
+
+def _write_pages(report: Report, paths: Mapping[str, Path]) -> Report:
+    """Write the pages even for a failed plan, so that none shows an old plan as current."""
+    notes = []
+    for name, render in _RENDERERS.items():
+        if name in paths:
+            file_io.write_atomic(paths[name], render(report).encode(), 0o644)
+            notes.append(f"wrote {paths[name]}")
+    return _extend_summary(report, *notes)
+
+
+def _extend_summary(report: Report, *notes: str) -> Report:
+    return report._replace(summary="; ".join([report.summary, *filter(None, notes)]))

@@ -6,7 +6,8 @@ import fnmatch
 import glob
 import logging
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -55,7 +56,7 @@ class DeviceCatalog:
 
     @cached_property
     def candidate_ids(self) -> list[str]:
-        """The ids in the top file, in an inventory or with a proxy. Pillar decides which are devices."""
+        """The ids in a top file, in an inventory or with a proxy. Pillar decides which are devices."""
         return sorted({*self.compiler.literal_ids, *self._inventory_and_proxy_ids})
 
     def mark_named(self, device_id: str) -> None:
@@ -77,6 +78,17 @@ class DeviceCatalog:
         """Return the ``nodegrid`` grains that the runner last collected, or else those of the proxy."""
         facts = DeviceMemory(self._opts["cachedir"], device_id).get("facts")
         return facts or dict(self._proxy_grains.get(device_id, {}).get("nodegrid", {}))
+
+    @contextmanager
+    def restoring_facts(self, device_ids: Iterable[str]) -> Iterator[None]:
+        """Put back the grains of each id for which the block reaches another unit, as a branch may."""
+        earlier_facts = {device_id: self.cached_facts(device_id) for device_id in device_ids}
+        try:
+            yield
+        finally:
+            for device_id, facts in earlier_facts.items():
+                if facts and facts.get("serial_number") != self.cached_facts(device_id).get("serial_number"):
+                    DeviceMemory(self._opts["cachedir"], device_id).put("facts", facts)
 
     def get_grains(self, device_id: str) -> dict[str, Any]:
         """Return the grains that a device's pillar is rendered with."""

@@ -90,7 +90,7 @@ class Source(Model):
     """Where one inventory comes from."""
 
     file: FilePath | None = None
-    """A CSV, Excel or YAML inventory."""
+    """A CSV, Excel or YAML inventory. A relative path is looked up in the folders of the pillar."""
     netbox: NetBox | None = None
     """Read the devices from NetBox instead of a file."""
     groups_file: FilePath | None = None

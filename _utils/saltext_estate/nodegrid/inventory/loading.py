@@ -22,7 +22,7 @@ from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io
-from saltext_estate.core.runtime.salt_internals import master_process
+from saltext_estate.core.runtime.salt_internals import git_pillar, master_process, pillar_roots
 
 from . import table_reader, yaml_reader
 from .cells import Row
@@ -32,6 +32,7 @@ from .model import ID_PATTERN, Inventory
 log = logging.getLogger(__name__)
 
 _IDS_FILE_VERSION = 1
+_MAX_CACHED_INVENTORIES = 32  # each planned branch can add one
 
 
 @dataclass
@@ -53,7 +54,7 @@ class LoadResult:
         return any(_file_stamp(path) != stamp for path, stamp in self.file_stamps.items())
 
 
-_cache: dict[str, LoadResult] = {}
+_cache: dict[str, LoadResult] = {}  # the one that was used last comes last
 _cache_lock = threading.Lock()
 
 
@@ -68,11 +69,28 @@ def _file_stamp(path: str) -> object:
 
 def load_inventory(opts: Mapping[str, Any], options: Any) -> LoadResult:
     """Return the inventory of one ``ext_pillar`` entry, from this process's cache unless that is stale."""
-    cache_key = json.dumps([opts["cachedir"], validation.to_plain_data(options)], default=str)
+    options = _with_absolute_paths(opts, validation.to_plain_data(options))
+    cache_key = json.dumps([opts["cachedir"], options], default=str)
     with _cache_lock:
-        if cache_key not in _cache or _cache[cache_key].is_stale():
-            _cache[cache_key] = _load_uncached(opts, options)
-        return _cache[cache_key]
+        result = _cache.pop(cache_key, None)
+        if result is None or result.is_stale():
+            result = _load_uncached(opts, options)
+        _cache[cache_key] = result
+        if len(_cache) > _MAX_CACHED_INVENTORIES:
+            del _cache[next(iter(_cache))]
+        return result
+
+
+def _with_absolute_paths(opts: Mapping[str, Any], options: Any) -> Any:
+    """Look for each relative path in the folders of the pillar environment, so that a branch has its own."""
+    for key in ("file", "groups_file") if isinstance(options, dict) else ():
+        name = options.get(key)
+        if isinstance(name, str) and not name.startswith("/"):
+            checkouts = [checkout.folder for checkout in git_pillar.check_out(opts)]
+            paths = [folder / name for folder in (*checkouts, *pillar_roots.find_folders(opts))]
+            if paths:
+                options[key] = str(next(filter(Path.exists, paths), paths[0]))
+    return options
 
 
 def log_inventory_error(opts: Mapping[str, Any], message: str) -> None:

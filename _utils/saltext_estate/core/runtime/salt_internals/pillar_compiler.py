@@ -28,7 +28,7 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.core.runtime.pillar_loader import Pillar
 
-from . import pillar_source
+from . import git_pillar, pillar_source
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,9 @@ TopFile = dict[str, dict[str, list[Any]]]  # by environment, then by target
 
 _SHARED_COMPILER_ID = "saltext-estate"
 _JINJA_SYNTAX = re.compile(r"\{[{%#]|#jinja2:")  # that header may choose other delimiters
-_MINION_DEPENDENT_NAME = re.compile(r"\b(grains|opts|pillar|salt|import|include|extends|show_full_context)")
+_MINION_DEPENDENT_NAME = re.compile(
+    r"grains|opts|pillar|salt(?!env)|import|include|extends|show_full_context"
+)
 _MATCHERS_ON_ID_AND_GRAINS = ("glob", "pcre", "list", "grain", "grain_pcre", "compound")
 _OTHER_COMPOUND_MATCHER = re.compile(r"\b(?![EGLP])[A-Z]\S?@")  # such as I@, which reads pillar
 _OPTIONS_NEEDING_OWN_COMPILER = (
@@ -111,6 +113,11 @@ def _literal_ids_in(target: object, matcher: str) -> list[str]:
     return [target] if is_literal and matcher in ("glob", "compound") else []
 
 
+def _raise_errors(errors: list[str]) -> None:
+    if errors:
+        raise InputError("\n".join(f"pillar: {error}" for error in errors))
+
+
 class PillarCompiler:
     """
     Renders the pillar of any id, with the same result as Salt. The top file is read once if possible.
@@ -135,11 +142,10 @@ class PillarCompiler:
             self._top, errors = self._new_salt_compiler(opts["id"], {"id": opts["id"]}).get_top()
             self._can_share_top = False
         self._can_share_compiler = self._can_share_top and external_pillars <= set(id_only_ext_pillars)
-        if errors:
-            raise InputError("\n".join(f"pillar: {error}" for error in errors))
+        _raise_errors(errors)
 
-    def _new_salt_compiler(self, minion: str, grains: Mapping[str, Any]) -> Any:
-        opts = {**self._opts, "id": minion}
+    def _new_salt_compiler(self, minion: str, grains: Mapping[str, Any], **options: Any) -> Any:
+        opts = {**self._opts, "id": minion, **options}
         plain_grains = validation.to_plain_data(grains)
         return salt.pillar.Pillar(
             opts, plain_grains, minion, opts.get("saltenv"), pillarenv=opts.get("pillarenv")
@@ -159,10 +165,39 @@ class PillarCompiler:
                 targets_by_id.setdefault(minion, []).append((position, env, target))
         return targets_by_id
 
+    @cached_property
+    def top_files(self) -> list[TopFile]:
+        """The top file of ``pillar_roots``, and that of each checkout of ``git_pillar``."""
+        top_files = [self._top]
+        checkouts = git_pillar.check_out(self._opts)
+        master_id = self._opts["id"]
+        for checkout in checkouts:
+            if checkout.is_mounted:
+                continue
+            folders = [checkout.folder, *(other.folder for other in checkouts if other.env == checkout.env)]
+            roots = {checkout.env: list(map(str, folders))}
+            compiler = self._new_salt_compiler(
+                master_id, {"id": master_id}, pillar_roots=roots, saltenv=checkout.env
+            )
+            try:
+                top, errors = compiler.get_top()
+            finally:
+                compiler.destroy()
+            _raise_errors(errors)
+            top_files.append(top)
+        return top_files
+
     @property
     def literal_ids(self) -> list[str]:
-        """The ids that the top file writes out, as opposed to matching them with a pattern."""
-        return [minion for minion in self._targets_by_id if minion]
+        """The ids that the top files write out, as opposed to matching them with a pattern."""
+        minion_ids = (
+            minion
+            for top in self.top_files
+            for targets in top.values()
+            for target, entries in targets.items()
+            for minion in _literal_ids_in(target, _matcher_name(entries))
+        )
+        return list(dict.fromkeys(filter(None, minion_ids)))
 
     def _top_for(self, minion: str) -> TopFile:
         """Return the top file without the targets for other ids, so that cost does not grow with them."""
