@@ -22,6 +22,7 @@ from .presence import PresenceTracker
 log = logging.getLogger(__name__)
 
 NO_ANSWER = "The minion did not answer."
+MAY_STILL_RUN = "The job may still run: see saltutil.running."
 
 _DEFAULT_PUBLISH_TIMEOUT = 30  # seconds. Salt 3006 has no publish_timeout.
 _POLL_INTERVAL = 0.01  # seconds
@@ -148,7 +149,7 @@ class JobClient:
                     find_job_jids.add(self._publish(client, reachable, "saltutil.find_job", arg=[jid]))
                 presence.record_question(pending)
             time.sleep(_POLL_INTERVAL)
-        too_slow = f"No result after {deadline.seconds:g} s. The job may still run: see saltutil.running."
+        too_slow = f"No result after {deadline.seconds:g} s. {MAY_STILL_RUN}"
         for minion in pending:
             log.debug("Job %s: %s has not returned by the deadline of %g s", jid, minion, deadline.seconds)
             yield minion, Reply({}, NO_ANSWER if presence.has_never_answered(minion) else too_slow)
