@@ -8,18 +8,21 @@ runner's settings are ``nodegrid:fleet`` in the pillar of the master's id, or of
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import saltext_estate
 from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
+    from saltext_estate.core.notifications import notifier
     from saltext_estate.core.output.results import Report, runner_return
     from saltext_estate.core.runtime import run_history
     from saltext_estate.nodegrid.fleet import dispatch
     from saltext_estate.nodegrid.fleet.operations import (
         adoption,
         backups,
+        change_history,
         convergence,
         function_calls,
         hardware_list,
@@ -50,6 +53,7 @@ def _run_on_fleet(
     operation: Callable[..., Report],
     *args: Any,
     history: dict[str, Any] | None = None,
+    checks_drift: bool = False,
 ) -> dict[str, Any]:
     """
     Call ``operation`` with the targeted fleet and ``args``, and return its report as a runner's return.
@@ -63,6 +67,10 @@ def _run_on_fleet(
         with dispatch.open_fleet(__opts__, runner, tgt, tgt_type, pillar_id) as fleet:
             return operation(fleet, *args)
 
+    if checks_drift:
+        user = run_history.calling_user(__user__)
+        work = partial(notifier.run_and_notify, __opts__, runner, user, run_operation, checks_drift=True)
+        return runner_return(__context__, work)
     if history is None:
         return runner_return(__context__, run_operation)
     arguments = {"tgt": tgt, "tgt_type": tgt_type, **history, "pillar_id": pillar_id}
@@ -94,11 +102,11 @@ def call(
         tgt,
         tgt_type,
         pillar_id,
-        function_calls.call_function,
+        change_history.log_changes(function_calls.call_function, is_call=True),
         function,
         args,
         kwargs,
-        history={"function": function},
+        history={"function": function, "test": change_history.find_test_argument(function, args, kwargs)},
     )
 
 
@@ -141,7 +149,7 @@ def drift(tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = Non
 
         salt-run nodegrid.drift
     """
-    return _run_on_fleet("drift", tgt, tgt_type, pillar_id, convergence.report_drift)
+    return _run_on_fleet("drift", tgt, tgt_type, pillar_id, convergence.report_drift, checks_drift=True)
 
 
 @_check_arguments
@@ -201,7 +209,8 @@ def restore(
     """
     history = {"test": confirm is None or test, "tgt_type": None, "revision": revision, "source": source}
     args = (revision, source, confirm, test)
-    return _run_on_fleet("restore", device, "list", pillar_id, restores.restore, *args, history=history)
+    operation = change_history.log_changes(restores.restore)
+    return _run_on_fleet("restore", device, "list", pillar_id, operation, *args, history=history)
 
 
 @_check_arguments
@@ -245,8 +254,10 @@ def upgrade(
         salt-run nodegrid.upgrade 'con-*'
     """
     arguments = {"stage_only": stage_only, "batch": batch, "approve": approve, "test": test}
+    has_waves = stage_only not in (True, "yes")  # they log their own changes
+    operation = upgrades.upgrade if has_waves else change_history.log_changes(upgrades.upgrade)
     return _run_on_fleet(
-        "upgrade", tgt, tgt_type, pillar_id, upgrades.upgrade, *arguments.values(), history=arguments
+        "upgrade", tgt, tgt_type, pillar_id, operation, *arguments.values(), history=arguments
     )
 
 
@@ -271,9 +282,8 @@ def provision(
         salt-run nodegrid.provision con-ams-07 replaced=True
     """
     history = {"test": test, "replaced": replaced}
-    return _run_on_fleet(
-        "provision", tgt, tgt_type, pillar_id, provisioning.provision, replaced, test, history=history
-    )
+    operation = change_history.log_changes(provisioning.provision)
+    return _run_on_fleet("provision", tgt, tgt_type, pillar_id, operation, replaced, test, history=history)
 
 
 @_check_arguments
@@ -296,7 +306,7 @@ def rotate_password(
         tgt,
         tgt_type,
         pillar_id,
-        password_rotation.rotate_passwords,
+        change_history.log_changes(password_rotation.rotate_passwords),
         test,
         history={"test": test},
     )

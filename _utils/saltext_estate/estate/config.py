@@ -1,4 +1,4 @@
-"""The model of pillar ``estate``, which declares the stages."""
+"""The model of pillar ``estate``, which declares the stages and who is notified."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.config.validation import Model, Text, Texts, pattern_validator
+from saltext_estate.core.notifications.config import NotifyConfig
 from saltext_estate.core.providers.discovery import all_providers
 from saltext_estate.core.runtime.pillar_loader import Pillar
 
@@ -34,7 +35,7 @@ class StageConfig(Model):
     """For `rancher`: accept a node's minion key if it matches the key inside the node's VM."""
 
 
-class EstateConfig(Model):
+class EstateConfig(NotifyConfig):
     """The settings of the `estate` runner, in the pillar of the master's id."""
 
     stages: dict[StageName, StageConfig] = {}

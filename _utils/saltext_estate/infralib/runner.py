@@ -13,9 +13,10 @@ from typing import Any
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.output import progress
+from saltext_estate.core.output import change_log, progress
+from saltext_estate.core.output.change_log import LoggedChange
 from saltext_estate.core.output.results import Report, Status
-from saltext_estate.core.runtime import salt_jobs
+from saltext_estate.core.runtime import run_history, salt_jobs
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.core.waiting import Deadline
 
@@ -29,10 +30,26 @@ Row = dict[str, Any]
 
 _STATUSES_WORST_FIRST: tuple[Status, ...] = ("failed", "pending", "changes", "ok")
 _LIST_ACCOUNTS_TIMEOUT = 120  # seconds
+_ACTIONS_BY_WORD = {"created": "create", "updated": "update", "replaced": "replace", "destroyed": "delete"}
 
 
 def _format_target(target: AccountTarget) -> str:
     return ":".join(filter(None, target))
+
+
+def _format_unit(target: AccountTarget) -> str:
+    minion, account = target
+    return f"infralib:{account or minion}"
+
+
+def _list_changes(unit: str, data: Row) -> list[LoggedChange]:
+    """Return the changes in an account's return. It words an action only for a resource as a whole."""
+    changes = [LoggedChange(unit)] if data.get("backend") else []
+    for step_name, step in data.get("steps", {}).items():
+        for name, diff in step["changes"].items():
+            action = _ACTIONS_BY_WORD.get(str(diff.get("new")), change_log.ANY_ACTION)
+            changes.append(LoggedChange(f"{unit}:step:{step_name}/{name}", action))
+    return changes
 
 
 @contextmanager
@@ -119,10 +136,25 @@ class AccountRunner:
                 replies_by_target |= {(minion, account): replies[minion] for minion in minions}
         return replies_by_target
 
+    def _change_accounts(
+        self, targets: list[AccountTarget], command: str, show_progress: bool, arguments: Mapping[str, Any]
+    ) -> dict[AccountTarget, Reply]:
+        """Like ``call_accounts``, and log what the command has changed for ``estate.history``."""
+        announced = {_format_target(target): [LoggedChange(_format_unit(target))] for target in targets}
+        change_log.append(change_log.UNCONFIRMED, announced)
+        replies = self.call_accounts(targets, command, show_progress, arguments)
+        made = {
+            _format_target(target): _list_changes(_format_unit(target), data)
+            for target, (data, error) in replies.items()
+            if not change_log.is_lost(error)
+        }
+        change_log.append(change_log.MADE, made)
+        return replies
+
     def run_change(self, command: str, **arguments: Any) -> Report:
         """Run a command that changes something, or plans to, on every targeted account."""
         targets, failed_rows = self._find_targets()
-        replies = self.call_accounts(targets, command, command in ("plan", "run", "update"), arguments)
+        replies = self._change_accounts(targets, command, command in ("plan", "run", "update"), arguments)
         return _build_report(replies, failed_rows, _make_change_row)
 
     def run_decision(self, command: str, approval: str, **arguments: Any) -> Report:
@@ -143,7 +175,9 @@ class AccountRunner:
                 "\n".join([f"No plan {approval} waits for approval. See infralib.pending.", *errors])
             )
         log.debug("Plan %s waits in %s", approval, _format_target(owners[0]))
-        replies = self.call_accounts(
+        if command == "approve":
+            run_history.record_approval(f"Infralib plan {approval}", run_history.current_user())
+        replies = self._change_accounts(
             owners[:1], command, command == "approve", {"approval": approval, **arguments}
         )
         return _build_report(replies, {}, _make_change_row)
@@ -154,7 +188,7 @@ class AccountRunner:
         if len(targets) + len(failed_rows) > 1:
             labels = ", ".join([*map(_format_target, targets), *failed_rows])
             raise InputError(f"{command} takes one account, and this names {labels}.")
-        replies = self.call_accounts(targets, command, command == "destroy", arguments)
+        replies = self._change_accounts(targets, command, command == "destroy", arguments)
         return _build_report(replies, failed_rows, _make_change_row)
 
     def run_query(self, command: str, **arguments: Any) -> Report:

@@ -12,6 +12,7 @@ import salt.runner
 from estate_lab.nodegrid.device import Device
 from estate_lab.site import Site, free_ports, write_yaml
 from saltext_estate.core.waiting import Deadline, retry_until
+from saltext_estate.core.waves import journal
 from saltext_estate.estate import selection
 from tests.support import CLOCK, PASSWORD, login
 from tests.system.conftest import Operator
@@ -141,4 +142,12 @@ def test_salt_api_plans_applies_and_names_its_user(site, device, api_port):
             api.terminate()
     assert device.settings[CLOCK]["zone"] == "europe|london"
     (run,) = Operator(site).runner("estate.history", "runner=estate.apply").results.values()
-    assert run["user"] == "operator"
+    assert (run["user"], run["stages"][0]["user"], run["plan"]["by"]) == ("operator",) * 3
+    assert [change["address"] for change in run["changes"]] == [f"nodegrid:con:setting:{CLOCK}"]
+    entries = [
+        entry
+        for path in site.root.rglob("[0-9]*.jsonl")
+        if "history" not in path.parts
+        for entry in journal.read_entries(path)
+    ]
+    assert {entry["user"] for entry in entries if "user" in entry} == {"operator"}

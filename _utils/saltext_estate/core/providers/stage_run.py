@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from saltext_estate.core.errors import EstateError, PlanExceededError, log_failure
+from saltext_estate.core.output import change_log
 from saltext_estate.core.plan import enforcement
 from saltext_estate.core.plan.context import Allowed
 from saltext_estate.core.plan.result import Result
@@ -95,6 +96,10 @@ class StageRun:
                 for scope, result in results_by_scope.items()
             }
             self.results.setdefault(host, {}).update(checked[host])
+        if not self.dry_run:
+            change_log.append_results(
+                {scope: result for by_scope in checked.values() for scope, result in by_scope.items()}
+            )
         self.on_report(checked)
 
     def check(self, host: str, result: Result, were_made: bool = False) -> Result:

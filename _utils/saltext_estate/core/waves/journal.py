@@ -14,10 +14,9 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-import salt.utils.user
-
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import file_io
+from saltext_estate.core.runtime import run_history
 
 VERSION = 1
 
@@ -70,7 +69,7 @@ class Journal:
         """Write the file afresh, without any incomplete last line, and record who starts this attempt."""
         entries = self.earlier_entries or [{"version": VERSION, "runner": runner}]
         file_io.write_atomic(self._path, b"".join(map(_encode_entry, entries)))
-        self.add("begin", user=salt.utils.user.get_specific_user())
+        self.add("begin", user=run_history.current_user())
 
     def add(self, event: str, **details: Any) -> None:
         """Append an entry with the current time, and return once it is on disk."""

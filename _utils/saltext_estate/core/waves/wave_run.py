@@ -15,7 +15,7 @@ from saltext_estate.core import hashing
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import did_you_mean, format_count, format_names
 from saltext_estate.core.errors import EstateError, InputError, log_failure
-from saltext_estate.core.output import progress
+from saltext_estate.core.output import change_log, progress
 from saltext_estate.core.output.results import Report, Status
 from saltext_estate.core.plan.changes import to_salt_changes
 from saltext_estate.core.plan.result import Result
@@ -67,6 +67,22 @@ def run_waves(
     with progress.progress_reporter(opts, runner) as emit:
         run = WaveRun(runner, scope, Path(opts["cachedir"]), settings, hosts, executor, emit)
         return run.preview() if dry_run else run.execute(approved_waves)
+
+
+def _log_key(host: str) -> str:
+    return f"the batch of {host}"
+
+
+def _log_changes(outcome: str, results: Mapping[str, Result]) -> None:
+    changes = {_log_key(host): change_log.from_changes(result.changes) for host, result in results.items()}
+    change_log.append(outcome, changes)
+
+
+def _log_results(results: Mapping[str, Result], earlier_results: Mapping[str, Result]) -> None:
+    """Log the hosts' changes for ``estate.history``. A rollback undoes those in ``earlier_results``."""
+    change_log.append_results({_log_key(host): result for host, result in results.items()})
+    undone = {host: earlier_results[host] for host, result in results.items() if result.rolled_back}
+    _log_changes(change_log.ROLLED_BACK, undone)
 
 
 class _StopRun(Exception):
@@ -212,15 +228,18 @@ class WaveRun:
         goals_digest = hashing.sha256_of_json(goals)
         if is_approved_now:
             log.debug("The gate of %s is approved by this call", name)
-            self._journal.add("approved", wave=name, goals=goals_digest, goal_by_host=goals)
+            approver = run_history.current_user()
+            self._journal.add("approved", wave=name, by=approver, goals=goals_digest, goal_by_host=goals)
+            run_history.record_approval(f"gate {name}", approver)
             return
-        if any(
-            entry.get("goals") == goals_digest
-            or (entry.get("wave") == name and goals.items() <= entry.get("goal_by_host", {}).items())
-            for entry in self._journal.earlier_entries
-        ):
-            log.debug("The gate of %s was approved earlier, for the same hosts and goals", name)
-            return
+        for entry in reversed(self._journal.earlier_entries):
+            covers_goals = (
+                entry.get("wave") == name and goals.items() <= entry.get("goal_by_host", {}).items()
+            )
+            if covers_goals or entry.get("goals") == goals_digest:
+                log.debug("The gate of %s was approved earlier, for the same hosts and goals", name)
+                run_history.record_approval(f"gate {name}", entry.get("by"))
+                return
         log.debug("The gate of %s has no approval for its present hosts and goals", name)
         hosts = self._hosts_to_change(name)
         for host in hosts:
@@ -264,6 +283,7 @@ class WaveRun:
             else:
                 self._fail_on_survey(host)
         if ok_hosts:
+            _log_changes(change_log.UNCONFIRMED, {host: self._surveys[host] for host in ok_hosts})
             ok_hosts = self._record_changes(self.executor.apply(ok_hosts, self._new_job_deadline()))
         ok_hosts = self._soak(ok_hosts, Deadline(wave.soak))
         for host in ok_hosts:
@@ -292,6 +312,7 @@ class WaveRun:
 
     def _record_changes(self, results: Mapping[str, Result]) -> list[str]:
         """Record how the change ended on each host, and return the hosts on which it succeeded."""
+        _log_results(results, self._surveys)
         for host, result in results.items():
             log.debug("%s %s its change", host, "passed" if result.ok else "failed")
             warnings = result.warnings if result.ok else result.warnings or self._results[host].warnings
@@ -300,6 +321,8 @@ class WaveRun:
 
     def _record_health(self, results: Mapping[str, Result]) -> list[str]:
         """Add a health check's result to each host's, and return the hosts that are healthy."""
+        eventful = {host: health for host, health in results.items() if health.changes or health.rolled_back}
+        _log_results(eventful, self._results)
         for host, health in results.items():
             log.debug("%s %s its health check", host, "passed" if health.ok else "failed")
             combined = Result.combine([self._results[host], health])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from saltext_estate.core.config import validation
@@ -15,6 +16,7 @@ from saltext_estate.core.plan.fingerprints import load_or_create_key
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.providers.stage_run import StageResults, StageRun
+from saltext_estate.core.runtime import run_history
 from saltext_estate.estate.commands import format_apply_command, format_runner_command
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.estate.plan import pins, plan_file
@@ -115,21 +117,20 @@ class ApplyRequest:
         selection = select(snapshot, stage_names, [self.plan.targets, self.targets], targets_to_match)
         _require_same_stages(self.plan, selection)
         for stage in selection.stages:
-            self._leave_unplanned_alone(self.plan, stage, snapshot)
+            reason = partial(_reason_to_leave_alone, self.plan, snapshot, stage.system)
+            set_aside(stage, self._left_alone.setdefault(stage.name, {}), reason)
         selection.planned_hosts = {planned.host for planned in self.plan.scopes}
         selection.is_partial = True
         return selection
 
-    def _leave_unplanned_alone(self, plan: SavedPlan, stage: Stage, snapshot: PillarSnapshot) -> None:
-        """Take out of the stage what the plan does not cover, and the new minions that have no key yet."""
-        left_alone = self._left_alone.setdefault(stage.name, {})
-        for host, scopes in stage.scopes.items():
-            for scope in scopes:
-                if not plan.has_scope(stage.system, host, scope):
-                    left_alone.setdefault(host, {})[scope] = _NOT_PLANNED
-                elif host in plan.new_minions and host not in snapshot.accepted_minions:
-                    left_alone.setdefault(host, {})[scope] = _NO_KEY_YET
-        narrow(stage, lambda host, scope: scope not in left_alone.get(host, ()))
+    def record_in_history(self) -> None:
+        """Record which plan is applied, who made it and who has signed it."""
+        plan = self.plan
+        if plan:
+            origin = {"by": plan.by, "made": plan.made, "pillarenv": plan.pillarenv, "commit": plan.commit}
+            run_history.record_plan({"id": plan.id, **origin})
+        for approver in self.approvers:
+            run_history.record_approval("the plan", approver)
 
     def _require_gates(self, selection: Selection) -> None:
         gates = [f"{stage.name}/{wave}" for stage in selection.stages for wave in stage.gates]
@@ -162,6 +163,25 @@ class ApplyRequest:
             command,
             results=self._left_alone.get(stage.name, {}),
         )
+
+
+def set_aside(stage: Stage, results: StageResults, reason: Callable[[str, str], Result | None]) -> None:
+    """Take out of a stage each scope for which ``reason(host, scope)`` has a result, and add that result."""
+    for host, scopes in stage.scopes.items():
+        for scope in scopes:
+            result = reason(host, scope)
+            if result:
+                results.setdefault(host, {})[scope] = result
+    narrow(stage, lambda host, scope: scope not in results.get(host, ()))
+
+
+def _reason_to_leave_alone(
+    plan: SavedPlan, snapshot: PillarSnapshot, system: str, host: str, scope: str
+) -> Result | None:
+    """Return the result of a scope that the plan does not cover, or whose new minion has no key yet."""
+    if not plan.has_scope(system, host, scope):
+        return _NOT_PLANNED
+    return _NO_KEY_YET if host in plan.new_minions and host not in snapshot.accepted_minions else None
 
 
 def _require_same_stages(plan: SavedPlan, selection: Selection) -> None:

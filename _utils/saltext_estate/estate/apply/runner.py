@@ -38,6 +38,7 @@ def run_apply(opts: Mapping[str, Any], stages: Any, arguments: Mapping[str, Any]
     if request.plan and request.stage_names:
         raise InputError("stages: a saved plan already names its stages. Give them to estate.plan.")
     if not request.dry_run:
+        request.record_in_history()
         return progress.run_with_end_event(
             opts,
             "apply",

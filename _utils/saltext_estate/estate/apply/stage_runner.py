@@ -12,7 +12,7 @@ from typing import Any
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.output import progress
+from saltext_estate.core.output import change_log, progress
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.discovery import find_provider
@@ -29,7 +29,7 @@ from saltext_estate.estate.selection import Selection, narrow
 
 from . import deletion_order
 from .plan_journal import PlanJournal
-from .request import ApplyRequest
+from .request import ApplyRequest, set_aside
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +53,7 @@ def run_stage(opts: Mapping[str, Any], name: Any, arguments: Mapping[str, Any]) 
     )
     if arguments["plan_id"] is not None and arguments["plan_id"] != (request.plan and request.plan.id):
         raise InputError(f"{arguments['plan']} was replaced by another plan during the apply. Review it.")
+    request.record_in_history()
     postponed_units = validation.parse_argument("postpone", validation.parse_names, arguments["postpone"])
 
     def apply_stage(selection: Selection, pillar_rows: list[Row]) -> Report:
@@ -73,37 +74,29 @@ def run_stage(opts: Mapping[str, Any], name: Any, arguments: Mapping[str, Any]) 
     return request.run_checked(apply_stage, must_match=not is_part_of_apply)
 
 
-def _skip(run: StageRun, results: Mapping[tuple[str, ...], Result]) -> None:
-    """Take scopes out of the run, each with its result. The keys are a host and a scope."""
-    for host, scopes in run.stage.scopes.items():
-        for scope in scopes:
-            if (host, scope) in results:
-                run.results.setdefault(host, {})[scope] = results[host, scope]
-    if results:
-        narrow(run.stage, lambda host, scope: (host, scope) not in results)
-
-
 def skip_finished(run: StageRun, plan: SavedPlan | None) -> PlanJournal | None:
     """Take out of the run what an earlier apply of the plan has finished, and return the plan's journal."""
     if not plan:
         return None
     journal = PlanJournal(run.opts, plan.id, run.stage.name)
-    _skip(run, dict.fromkeys(journal.finished, _ALREADY_APPLIED))
+    finished = dict.fromkeys(journal.finished, _ALREADY_APPLIED)
+    set_aside(run.stage, run.results, lambda host, scope: finished.get((host, scope)))
     return journal
 
 
 def _skip_waiting_deletions(run: StageRun, selection: Selection, plan: SavedPlan | None) -> None:
     """Leave each deletion that must follow one which has not been made. A later run of the stage makes it."""
     waiting_units = deletion_order.find_waiting_units(selection, plan)
+    if not waiting_units:
+        return
     finished_units = deletion_order.find_finished_units(run.opts, plan) if plan else set()
-    results: dict[tuple[str, ...], Result] = {}
-    for host, scopes in run.stage.scopes.items():
-        for scope in scopes:
-            earlier_units = sorted(set(waiting_units.get(f"{run.stage.system}:{scope}", ())) - finished_units)
-            if earlier_units:
-                comment = f"It is deleted after {format_names(earlier_units)}. Then run this stage again."
-                results[host, scope] = Result(comment, status="skipped")
-    _skip(run, results)
+
+    def reason_to_wait(host: str, scope: str) -> Result | None:
+        earlier_units = sorted(set(waiting_units.get(f"{run.stage.system}:{scope}", ())) - finished_units)
+        comment = f"It is deleted after {format_names(earlier_units)}. Then run this stage again."
+        return Result(comment, status="skipped") if earlier_units else None
+
+    set_aside(run.stage, run.results, reason_to_wait)
 
 
 def _has_done_planned_work(run: StageRun) -> bool:
@@ -130,6 +123,34 @@ def _await_consent(results: StageResults, stage: Stage, plan: SavedPlan | None) 
                 result, status="pending", comment="", approvals=result.approvals | planned.missing_consent
             )
     return marked_results
+
+
+def _execute_announced(run: StageRun, plan: SavedPlan | None) -> StageResults:
+    """
+    Execute a stage, with its planned changes in the history as unconfirmed until each scope has a result.
+
+    A minion finishes its job even if this process is killed. Declared waves announce each batch themselves.
+    """
+    if not plan or run.stage.waves:
+        return run.execute()
+    announced: dict[str, list[change_log.LoggedChange]] = {}
+    for host, scopes in run.stage.scopes.items():
+        changes_by_scope: dict[str, list[change_log.LoggedChange]] = {scope: [] for scope in scopes}
+        for change in plan.report.results.get(f"{run.stage.system}:{host}", {}).get("resource_changes", ()):
+            scope = change["address"].split(":")[1]
+            if scope in changes_by_scope and not change.get("needs_consent"):
+                changes_by_scope[scope].append(change_log.LoggedChange(change["address"], change["action"]))
+        announced |= changes_by_scope
+    change_log.append(change_log.UNCONFIRMED, announced)
+    results = run.execute()
+    ended_scopes = [
+        scope
+        for results_by_scope in results.values()
+        for scope, result in results_by_scope.items()
+        if not change_log.is_lost(result.comment)
+    ]
+    change_log.append(change_log.MADE, dict.fromkeys(ended_scopes, ()))  # also those that were not reported
+    return results
 
 
 def _apply_when_free(run: StageRun, plan: SavedPlan | None) -> Report:
@@ -159,7 +180,7 @@ def _apply_when_free(run: StageRun, plan: SavedPlan | None) -> Report:
             run.on_report = journal.record_results
         start_line = f"{stage.system} on {format_count(len(stage.hosts), 'host')}"
         emit("stage", start_line, {"stage": stage.name, "status": "started"})
-        rows = build_rows(stage, _await_consent(run.execute(), stage, plan), dry_run=False)
+        rows = build_rows(stage, _await_consent(_execute_announced(run, plan), stage, plan), dry_run=False)
         managed_hosts.remember(run.opts, rows)
         report = build_report(rows, dry_run=False)
         emit("stage", f"{report.status}: {report.summary}", {"stage": stage.name, "status": report.status})

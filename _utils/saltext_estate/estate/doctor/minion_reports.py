@@ -1,5 +1,5 @@
 """
-Finds out from pillar which minions need the pack, and runs ``estate.doctor`` on them.
+Finds out from pillar what the master and the minions need, and runs ``estate.doctor`` on the minions.
 
 Unlike the rest of this package, this module needs the pack's dependencies.
 """
@@ -12,6 +12,7 @@ from typing import Any
 
 import saltext_estate
 from saltext_estate.core.errors import EstateError, InputError
+from saltext_estate.core.notifications import notifier
 from saltext_estate.core.output import progress
 from saltext_estate.core.providers.base import get_mapping
 from saltext_estate.core.providers.discovery import all_providers
@@ -46,6 +47,17 @@ class PackUsage:
                 pillar, "nodegrid"
             ).get("gateway")
             self.master_needs_ssh |= "nodegrid" in systems_by_host[host] and is_reached_by_master
+
+
+def check_notifications(opts: Mapping[str, Any]) -> list[Finding]:
+    """Check that the master can send what ``estate:notify`` asks for. Nothing is sent."""
+    pillar = notifier.render_master_pillar(opts)
+    if not notifier.is_configured(pillar):
+        return []
+    return list(requirements.check_extra("notify")) or [
+        Finding("error", "notify", problem, "Until that is corrected, its messages are lost.")
+        for problem in notifier.send(opts, pillar, None)
+    ]
 
 
 def _lacks_pack(reply: salt_jobs.Reply) -> bool:

@@ -26,6 +26,7 @@ _PACKAGES_BY_EXTRA = {
     ],
     "netbox": [Requirement("pynetbox", "pynetbox", "7.6.1")],
     "xlsx": [Requirement("openpyxl", "openpyxl", "3.1")],
+    "notify": [Requirement("apprise", "apprise", "2.4")],
 }
 GATEWAY = "nodegrid_gateway"  # a gateway's pillar key. It needs what a Nodegrid's proxy needs.
 
@@ -95,18 +96,23 @@ def check_packages(systems_or_extras: Iterable[str]) -> Iterator[Finding]:
     """Check the Python packages that the whole pack needs, and those of these systems or extras."""
     importlib.invalidate_caches()
     for extra in dict.fromkeys(["", *map(_extra_of, systems_or_extras)]):
-        descriptions = []
-        pip_arguments = []
-        for requirement in packages_by_extra().get(extra, ()):
-            description = _describe_if_unmet(requirement)
-            if description:
-                descriptions.append(description)
-                pip_arguments.append(f"'{requirement.distribution}>={requirement.minimum_version}'")
-        if descriptions:
-            needed_by = f"the extra {extra}" if extra else "the whole pack"
-            problem = f"Of the Python packages for {needed_by}, {' and '.join(descriptions)}."
-            advice = f"Run salt-pip install {' '.join(pip_arguments)}, and restart the daemon."
-            yield Finding("error", "packages", problem, advice)
+        yield from check_extra(extra)
+
+
+def check_extra(extra: str) -> Iterator[Finding]:
+    """Check the Python packages of one extra, or with ``""`` those of the whole pack."""
+    descriptions = []
+    pip_arguments = []
+    for requirement in packages_by_extra().get(extra, ()):
+        description = _describe_if_unmet(requirement)
+        if description:
+            descriptions.append(description)
+            pip_arguments.append(f"'{requirement.distribution}>={requirement.minimum_version}'")
+    if descriptions:
+        needed_by = f"the extra {extra}" if extra else "the whole pack"
+        problem = f"Of the Python packages for {needed_by}, {' and '.join(descriptions)}."
+        advice = f"Run salt-pip install {' '.join(pip_arguments)}, and restart the daemon."
+        yield Finding("error", "packages", problem, advice)
 
 
 def check_programs(systems: Iterable[str], pillar: Mapping[str, Any]) -> Iterator[Finding]:

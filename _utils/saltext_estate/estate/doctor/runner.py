@@ -42,6 +42,7 @@ def run_doctor(
 
         try:
             usage = minion_reports.PackUsage(opts)
+            findings += minion_reports.check_notifications(opts)
         except EstateError as error:
             log_failure(error)
             findings.append(

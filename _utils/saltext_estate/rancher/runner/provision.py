@@ -10,7 +10,7 @@ from typing import Any
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.output import progress
+from saltext_estate.core.output import change_log, progress
 from saltext_estate.core.output.results import Report, Status
 from saltext_estate.core.plan.changes import to_salt_changes
 from saltext_estate.core.plan.result import Result
@@ -44,7 +44,10 @@ def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys:
     ):
         for name in cluster_names:
             cluster_run = ClusterRun(opts, client, name, description, dry_run, may_accept_keys, emit)
-            results |= _build_rows(cluster_run.run(), dry_run)
+            change_log.append(change_log.UNCONFIRMED, {name: [change_log.LoggedChange(f"{KEY}:{name}")]})
+            cluster_results = cluster_run.run()
+            change_log.append_results({name: Result.combine(cluster_results.values())})
+            results |= _build_rows(cluster_results, dry_run)
     failed = [row_id for row_id, row in results.items() if row["status"] == "failed"]
     changed_count = sum(bool(row["changes"]) for row in results.values())
     status: Status = "failed" if failed else "changes" if dry_run and changed_count else "ok"

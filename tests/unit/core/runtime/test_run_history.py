@@ -5,15 +5,22 @@ import signal
 
 import pytest
 
+from saltext_estate.core.notifications import notifier
+from saltext_estate.core.output import change_log
+from saltext_estate.core.output.change_log import LoggedChange
 from saltext_estate.core.output.results import Report
-from saltext_estate.core.runtime import run_history
+from saltext_estate.core.plan.result import Result
+from saltext_estate.core.runtime import run_history, salt_jobs
+from saltext_estate.core.waves import journal
 from saltext_estate.estate.history import listing, terminal
+from tests.unit.core.waves.test_wave_run import FakeFleet
 
 OK_REPORT = Report("ok", "done", {}, [])
 
 
 @pytest.fixture
-def opts(tmp_path):
+def opts(tmp_path, monkeypatch):
+    monkeypatch.setattr(notifier, "render_master_pillar", lambda opts: {})
     return {"cachedir": str(tmp_path)}
 
 
@@ -21,8 +28,20 @@ def record_run(opts, runner="x.run", work=lambda: OK_REPORT, user="ann", **argum
     return run_history.RunRecorder(opts, user, runner, **arguments).wrap(work)()
 
 
-def list_runs(opts, limit=20, runner=None):
-    return list(listing.list_runs(opts, limit, runner).results.values())
+def list_runs(opts, limit=20, runner=None, target=None):
+    return list(listing.list_runs(opts, limit, runner, target).results.values())
+
+
+def record_changes(opts, addresses, runner="x.run"):
+    def work():
+        change_log.append(change_log.MADE, {address: [LoggedChange(address)] for address in addresses})
+        return OK_REPORT
+
+    record_run(opts, runner, work)
+
+
+def outcomes(run):
+    return {change["address"].split(":")[1]: change["outcome"] for change in run["changes"]}
 
 
 def test_a_run_is_running_until_it_is_killed(opts):
@@ -94,5 +113,81 @@ def test_a_stage_is_under_its_apply_and_has_its_user(opts):
 def test_only_the_newest_are_kept(opts, monkeypatch):
     monkeypatch.setattr(run_history, "MAX_RECORDS", 2)
     for name in "abc":
-        record_run(opts, name)
+        record_changes(opts, ["x:a"], name)
     assert [run["runner"] for run in list_runs(opts)] == ["c", "b"]
+    assert len(list(run_history.record_paths(opts)[0].parent.iterdir())) == 4
+
+
+def test_a_killed_run_keeps_its_changes_and_marks_the_batch_that_had_started(opts, tmp_path):
+    fleet = FakeFleet(tmp_path)
+    fleet.before_apply = lambda hosts: "b" in hosts and os.kill(os.getpid(), signal.SIGKILL)
+    process = multiprocessing.get_context("fork").Process(target=record_run, args=(opts, "x.run", fleet.run))
+    process.start()
+    process.join(30)
+    with run_history.change_log_path(run_history.record_paths(opts)[0]).open("a") as file:
+        file.write('{"outcome": "ma')
+    (run,) = list_runs(opts)
+    assert (run["status"], outcomes(run)) == (
+        "interrupted",
+        {"a": "made", "b": "unconfirmed", "c": "unconfirmed"},
+    )
+
+
+def test_a_failed_run_tells_apart_what_was_made_rolled_back_refused_and_lost(opts, tmp_path):
+    fleet = FakeFleet(tmp_path)
+    fleet.rolls_back = True
+    fleet.failing_health_check.add("b")
+    failures = {
+        "c": Result.failure("It was refused."),
+        "d": Result.failure(salt_jobs.NO_ANSWER),
+        "e": Result(status="failed", rolled_back=True),
+    }
+    apply = fleet.apply
+    fleet.apply = lambda hosts, deadline: {
+        host: failures.get(host, result) for host, result in apply(hosts, deadline).items()
+    }
+    record_run(opts, work=lambda: fleet.run(waves=["a", ["b", "c", "d", "e"]], failure_budget="100%"))
+    assert outcomes(list_runs(opts)[0]) == {
+        "a": "made",
+        "b": "rolled back",
+        "d": "unconfirmed",
+        "e": "rolled back",
+    }
+
+
+def test_a_gate_keeps_its_approver_when_someone_else_resumes(opts, tmp_path):
+    fleet = FakeFleet(tmp_path)
+    fleet.failing_change.add("e")
+    record_run(opts, work=lambda: fleet.run("last"), user="ann")
+    record_run(opts, work=fleet.run, user="bob")
+    assert [(run["user"], run["approvals"]) for run in list_runs(opts)] == [
+        (user, [{"of": "gate last", "by": "ann"}]) for user in ("bob", "ann")
+    ]
+    entries = journal.read_entries(fleet.journals()[0])
+    assert [entry["user"] for entry in entries if "user" in entry] == ["ann", "bob"]
+
+
+@pytest.mark.parametrize(
+    ("target", "matches"),
+    [
+        ("a", "012"),
+        ("x:*-1", "3"),
+        ("y:*,b-1", "23"),
+        ("x:a:file:/f-1", "0"),
+        ("y:a:file:/any", "2"),
+        ("c", ""),
+    ],
+)
+def test_a_target_selects_changes_and_the_runs_that_have_them(opts, target, matches):
+    addresses = ["x:a:file:/f-1", "x:a:file:/g:h", "y:a", "x:b-1:file:/f-1"]
+    record_changes(opts, addresses)
+    record_run(opts)
+    listed = [[change["address"] for change in run["changes"]] for run in list_runs(opts, 1, target=target)]
+    assert listed == ([[addresses[int(index)] for index in matches]] if matches else [])
+
+
+def test_the_table_counts_the_changes_of_a_big_run_unless_they_are_targeted(opts):
+    record_changes(opts, [f"x:con-{number}:file:/f" for number in range(5000)])
+    table = terminal.render(listing.list_runs(opts, 20, None)._asdict())
+    assert (len(table.split("\n")) < 15, "5000 changes: 5000 made" in table) == (True, True)
+    assert terminal.render(listing.list_runs(opts, 20, None, "con-4?")._asdict()).count(":file:") == 10

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import logging
 import zlib
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from typing import Any
 
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count, format_names
+from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.host import file_io
 from saltext_estate.core.output.results import Report
@@ -20,11 +22,14 @@ from saltext_estate.nodegrid.backup import backup_file, snapshot
 from saltext_estate.nodegrid.backup.git_repository import BackupRepository
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
 from saltext_estate.nodegrid.fleet.tasks import FleetDevice, task
+from saltext_estate.nodegrid.settings.text import masking
 from saltext_estate.nodegrid.transport import queries
 
 log = logging.getLogger(__name__)
 
 _MAX_BACKUP_BYTES = 2**26
+_MAX_DIFFERENCES = 10  # in a device's row
+_MAX_VALUE_LENGTH = 60
 _INVALID_BACKUP = (
     "Its gateway sent an incomplete or invalid backup. Give master and gateway the same release."
 )
@@ -66,8 +71,8 @@ def open_repository(fleet: Fleet) -> BackupRepository:
     return BackupRepository(Path(fleet.settings.backups or default_folder).expanduser().absolute())
 
 
-def _compare_backups(old_text: str | None, new_text: str, file_name: str) -> dict[str, str]:
-    """Return a device's row: its status, and for a changed backup the names of the first differences."""
+def _compare_backups(old_text: str | None, new_text: str, file_name: str) -> dict[str, Any]:
+    """Return a device's row: its status, and for a changed backup the first differences."""
     if old_text == new_text:
         return {"status": "unchanged"}
     new_backup = parse_fetched_backup(new_text)
@@ -78,20 +83,43 @@ def _compare_backups(old_text: str | None, new_text: str, file_name: str) -> dic
     except file_io.DamagedFileError as error:
         log_failure(error)
         return {"status": "changed", "comment": "replaces a damaged backup"}
-    differences = [name for name, value in new_backup.facts.items() if old_backup.facts.get(name) != value]
+    differences = _find_differences(old_backup, new_backup)
+    lines = [f"{name}{values}" for name, values in list(differences.items())[:_MAX_DIFFERENCES]]
+    if len(differences) > _MAX_DIFFERENCES:
+        lines.append(f"and {len(differences) - _MAX_DIFFERENCES} more")
+    return {"status": "changed", "comment": format_names(list(differences), 3), "differences": lines}
+
+
+def _find_differences(old_backup: backup_file.Backup, new_backup: backup_file.Backup) -> dict[str, str]:
+    """Return the name of each fact, page and field that differs, with the text that may follow the name."""
+    differences = {
+        name: _format_values(name, old_backup.facts.get(name), value)
+        for name, value in new_backup.facts.items()
+        if old_backup.facts.get(name) != value
+    }
     for path in new_backup.pages | old_backup.pages:
         old_page = old_backup.pages.get(path)
         new_page = new_backup.pages.get(path)
         short_path = path.removeprefix("/settings/")
         if old_page is None or new_page is None:
-            differences.append(f"{short_path} {'added' if old_page is None else 'removed'}")
-        else:
-            differences += [
-                f"{short_path} {field}"
-                for field in new_page | old_page
-                if old_page.get(field) != new_page.get(field)
-            ]
-    return {"status": "changed", "comment": format_names(differences, 3)}
+            differences[f"{short_path} {'added' if old_page is None else 'removed'}"] = ""
+            continue
+        for field in new_page | old_page:
+            if old_page.get(field) != new_page.get(field):
+                values = _format_values(field, old_page.get(field), new_page.get(field))
+                differences[f"{short_path} {field}"] = values
+    return differences
+
+
+def _format_values(field: str, old: str | None, new: str | None) -> str:
+    """Return ``: OLD -> NEW``, or nothing if either is masked: the other may be that secret in the clear."""
+    values = [masking.mask_text(masking.mask_value(field, value or "")) for value in (old, new)]
+    if any(MASK in value for value in values):
+        return ""
+    shortened = [
+        f"{value[:_MAX_VALUE_LENGTH]}..." if len(value) > _MAX_VALUE_LENGTH else value for value in values
+    ]
+    return ": " + " -> ".join(json.dumps(value, ensure_ascii=False) for value in shortened)
 
 
 def _changed_devices(rows: dict[str, Reply]) -> list[str]:

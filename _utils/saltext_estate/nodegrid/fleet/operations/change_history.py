@@ -1,0 +1,71 @@
+"""Logs for ``estate.history`` what the operations without waves have changed, from their reports."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from saltext_estate.core.errors import InputError
+from saltext_estate.core.output import change_log
+from saltext_estate.core.output.change_log import LoggedChange
+from saltext_estate.core.output.results import Report
+from saltext_estate.nodegrid import addresses
+from saltext_estate.nodegrid.api import Nodegrid
+from saltext_estate.nodegrid.fleet.dispatch import Fleet
+
+_READING_FUNCTIONS = ("ping", "reconnect", "get_", "check_", "show", "export_")  # by how their names start
+_CALL = "call"  # the action of a function that may change anything, and does not say what
+
+
+def log_changes(operation: Callable[..., Report], is_call: bool = False) -> Callable[..., Report]:
+    """Return ``operation``, with its devices logged as unconfirmed until it has reported their changes."""
+
+    def run_and_log(fleet: Fleet, *args: Any) -> Report:
+        if is_call and str(args[0]).removeprefix("nodegrid.").startswith(_READING_FUNCTIONS):
+            return operation(fleet, *args)
+        action = _CALL if is_call else change_log.ANY_ACTION
+        announced = {
+            device_id: [LoggedChange(f"{addresses.SYSTEM}:{device_id}", action)]
+            for device_id in fleet.device_ids
+        }
+        change_log.append(change_log.UNCONFIRMED, announced)
+        try:
+            report = operation(fleet, *args)
+        except InputError:
+            change_log.append(change_log.MADE, dict.fromkeys(announced, ()))
+            raise
+        made = {}
+        for device_id in announced:
+            row = report.results.get(device_id, {})
+            changes = _list_changes(device_id, row)
+            if changes is not None:
+                made[device_id] = changes
+            elif device_id not in report.failed:
+                made[device_id] = announced[device_id] if is_call else []
+        change_log.append(change_log.MADE, made)
+        return report
+
+    return run_and_log
+
+
+def _list_changes(device_id: str, row: Mapping[str, Any]) -> list[LoggedChange] | None:
+    """Return the changes in a device's row, or None if the row does not say whether there are any."""
+    returned = row.get("return")
+    changes = (returned if isinstance(returned, Mapping) else row).get("changes")
+    if not isinstance(changes, Mapping) or (not changes and change_log.is_lost(row.get("comment", ""))):
+        return None
+    unit = f"{addresses.SYSTEM}:{device_id}"
+    return [
+        LoggedChange(f"{unit}:{addresses.SETTING}:{key}" if key.startswith("/settings/") else unit)
+        for key in changes
+    ]
+
+
+def find_test_argument(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Return the ``test`` that ``nodegrid.call`` passes to a function, by name or by position."""
+    with suppress(AttributeError, TypeError):
+        signature = inspect.signature(getattr(Nodegrid, str(function).removeprefix("nodegrid.")))
+        return signature.bind_partial(None, *args).arguments.get("test", kwargs.get("test"))
+    return kwargs.get("test")
