@@ -11,6 +11,7 @@ from typing import Any
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import InputError
+from saltext_estate.core.output import change_log
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan import removals
 from saltext_estate.core.plan.changes import Action, Address, Change, describe_change
@@ -87,6 +88,8 @@ def _forget_hosts(selection: Selection, patterns: list[str], dry_run: bool) -> l
     rows = []
     for address in addresses:
         change = Change(address, Action.FORGET, {"": describe_change("managed", "left as it is")})
+        if not dry_run:
+            change_log.append(change_log.MADE, {address.unit: change_log.from_changes([change])})
         rows.append(
             build_row(address.system, "", address.scope, {address.scope: Result("", [change])}, dry_run)
         )
