@@ -142,10 +142,10 @@ def _require_planned(lab: Lab, expected_actions: Mapping[str, str]) -> None:
 
 def _find_edits(lab: Lab) -> dict[str, bool]:
     """Return, for each part of the edit, whether the stand-ins have it."""
-    settings = lab.devices[_EDITED_DEVICE].settings
+    device = lab.devices[_EDITED_DEVICE]
     return {
-        "the account": "contractor" in settings["/settings/local_accounts"],
-        "telnet": settings[_SERVICES][_TELNET] == "yes",
+        "the account": _ACCOUNT in dict(device.tree.walk("/settings")),
+        "telnet": device.settings[_SERVICES][_TELNET] == "yes",
         "the description": _DESCRIPTION in str(lab.rancher.rancher.clusters["workers"]),
     }
 
