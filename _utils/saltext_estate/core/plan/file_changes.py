@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -65,22 +66,31 @@ def ensure_file(
     return True
 
 
-def track_file(record: OwnershipRecord, path: Path, is_wanted: bool = True) -> None:
-    """Record that pillar declares a file, before it is written. One that pillar wants deleted is dropped."""
+def track_file(record: OwnershipRecord, path: Path, is_wanted: bool = True, is_marked: bool = False) -> None:
+    """
+    Record that pillar declares a file, before it is written. One that pillar wants deleted is dropped.
+
+    With ``is_marked``, a file that exists but is not on record has proof that the pack created it.
+    """
     if is_wanted:
-        record.track(KIND, str(path), "found" if path.exists() else "created")
+        is_created = not path.exists() or (is_marked and (KIND, str(path)) not in record.entries)
+        record.track(KIND, str(path), "created" if is_created else "found")
     else:
         record.drop(KIND, str(path))
     record.save()
 
 
 def remove_former_files(recorder: Recorder, record: OwnershipRecord, paths: Iterable[str | Path]) -> None:
-    """Delete the files that the pack created and that are not among ``paths``. Their text may be secret."""
-    for leftover in record.leftovers({(KIND, str(Path(path))): () for path in paths}, [KIND]):
+    """Delete each file that the pack created and that none of ``paths`` leads to. Its text may be secret."""
+    declared_targets = set(map(os.path.realpath, paths))
+    for leftover in record.leftovers({}, [KIND]):
         path = Path(leftover.name)
-        content = path.read_bytes() if path.exists() else None
+        if os.path.realpath(path) in declared_targets:
+            continue
+        content = path.read_bytes() if path.is_file() else None
+        current: dict[str, Any] | None = None if content is None else {}
         removal = removals.plan_removal(
-            recorder, record, leftover, None if content is None else {}, identity=content
+            recorder, record, leftover, current, identity=content, path=(leftover.name,)
         )
         if removal:
             removal.apply(path.unlink)
