@@ -34,7 +34,8 @@ def running(name: str) -> dict[str, Any]:
     """
     Ensure that each device in pillar ``nodegrid:proxies:devices`` has a running proxy on this host.
 
-    A proxy whose configuration changes is restarted. Only those under ``absent`` are removed.
+    A proxy whose configuration changes is restarted. Those under ``absent`` are removed. One that has
+    merely left pillar stays, with a warning, until a saved plan removes it.
 
     .. code-block:: yaml
 

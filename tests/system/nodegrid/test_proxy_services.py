@@ -62,7 +62,7 @@ def test_highstate_runs_restarts_and_removes_a_proxy(hosts_can_run, tmp_path, ma
         assert problems == ["nodegrid-proxy-con-2.service is inactive."]
 
         declare()
-        assert "no longer names the proxies of con-1" in operator.apply("hub").text
+        assert f"{PROXY_UNIT} has left pillar, and stays" in operator.apply("hub").text
         assert proxy_pid() == first_pid
 
         declare(devices=["con-1"], device_config={"con-1": {"log_level": "info"}})
@@ -77,8 +77,10 @@ def test_highstate_runs_restarts_and_removes_a_proxy(hosts_can_run, tmp_path, ma
             in operator.apply("hub", "nodegrid.proxies.clean", "test=True").changes["nodegrid-proxies-clean"]
         )
         assert proxy_pid() != 0
-        declare(absent=["con-1"])
-        assert operator.apply("hub").failures == ""
+        declare()
+        assert operator.runner("estate.plan", "target=hub", f"save={tmp_path}/plan.json").code == 3
+        assert operator.runner("estate.stage", "nodegrid.proxies", f"plan={tmp_path}/plan.json").code == 0
         assert proxy_pid() == 0
+        assert not list(host.path("/etc/systemd/system").rglob(PROXY_UNIT))
         assert not host.path(PROXY_CONFIG).exists()
         assert host.path("/etc/salt/pki/nodegrid-proxies/con-1/minion.pem").exists()

@@ -16,9 +16,10 @@ from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError, InputError, PlanExceededError, log_failure
 from saltext_estate.core.host import commands, systemd
-from saltext_estate.core.plan import enforcement
+from saltext_estate.core.plan import enforcement, ownership, removals
 from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.core.plan.file_changes import ensure_file, read_or_empty
+from saltext_estate.core.plan.ownership import Leftover, OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.runtime import pillar_loader
 
@@ -64,8 +65,12 @@ def _unit_name(device_id: str) -> str:
     return f"{_UNIT_PREFIX}{device_id}.service"
 
 
+def _device_id(unit: str) -> str:
+    return Path(unit).stem.removeprefix(_UNIT_PREFIX)
+
+
 def _installed_ids() -> set[str]:
-    return {path.stem.removeprefix(_UNIT_PREFIX) for path in _UNIT_FOLDER.glob(_unit_name("*"))}
+    return {_device_id(path.name) for path in _UNIT_FOLDER.glob(_unit_name("*"))}
 
 
 def _load_config(pillar: Mapping[str, Any]) -> Proxies:
@@ -114,6 +119,57 @@ def _remove_service(recorder: Recorder, device_id: str) -> None:
         systemd.systemctl("daemon-reload")
 
 
+def _track_services(recorder: Recorder, record: OwnershipRecord, proxies: Proxies) -> None:
+    """Record the declared services. A unit with the pack's header is proof enough to start a record."""
+    is_new_record = not record.entries
+    for unit in map(_unit_name, proxies.devices):
+        unit_text = read_or_empty(_UNIT_FOLDER / unit)
+        is_marked = unit_text.startswith(_HEADER) and (_KIND, unit) not in record.entries
+        if unit_text or not recorder.dry_run:
+            record.track(_KIND, unit, "created" if is_marked or not unit_text else "found")
+    record.save()
+    undeclared_ids = sorted(_installed_ids() - {*proxies.devices, *proxies.absent})
+    if is_new_record and record.entries and undeclared_ids:
+        recorder.warnings.append(
+            f"The proxies of {format_names(undeclared_ids)} are neither in pillar nor on record, so they "
+            "stay. To remove them, list them in nodegrid:proxies:absent."
+        )
+
+
+def _remove_leftover(recorder: Recorder, record: OwnershipRecord, leftover: Leftover) -> None:
+    """Remove a service with its files in one change, so that it is never forgotten without them."""
+    unit = leftover.name
+    device_id = _device_id(unit)
+    unit_file = _UNIT_FOLDER / unit
+    paths = [path for path in (_CONFIG_FOLDER / device_id / "proxy", unit_file) if path.is_file()]
+    unit_text = read_or_empty(unit_file)
+    is_replaced = bool(unit_text) and not unit_text.startswith(_HEADER)
+    removal = removals.plan_removal(
+        recorder,
+        record,
+        leftover,
+        {} if paths and not is_replaced else None,
+        deleted={str(name): describe_change("installed", None) for name in (unit, *paths)},
+        identity=unit_text,
+        path=(device_id,),
+        disruptive=True,
+    )
+
+    def remove() -> None:
+        if unit_text:
+            systemd.systemctl("disable", "--now", "--", unit)
+        else:  # a unit can run on without its file
+            systemd.systemctl("stop", "--", unit, check=False)
+        for path in paths:
+            path.unlink()
+        systemd.systemctl("daemon-reload")
+
+    if removal:
+        removal.apply(remove)
+        if removal.change:
+            recorder.warnings.append(f"The proxy of {device_id} keeps its key, here and on the master.")
+
+
 def _restart_and_check(unit: str) -> None:
     systemd.restart(unit)
     state = systemd.unit_properties(unit)[0]["ActiveState"]
@@ -154,13 +210,18 @@ def _ensure_service(recorder: Recorder, device_id: str, program: str, options: M
 
 
 def converge(pillar: Mapping[str, Any], opts: Mapping[str, Any], recorder: Recorder) -> None:
-    """Run a proxy for each declared device, and remove the absent ones. One that fails stops no other."""
+    """Run a proxy for each declared device, and remove the others. One that fails to start stops no other."""
     proxies = _load_config(pillar)
     if opts["id"] in proxies.devices:
         raise InputError(f"pillar nodegrid:proxies:devices: {opts['id']} is this minion's own id.")
     program = _find_salt_proxy(proxies) if proxies.devices else ""
+    record = ownership.open_file(opts, SYSTEM, recorder.scope, recorder.dry_run)
+    _track_services(recorder, record, proxies)
     for device_id in proxies.absent:
         _remove_service(recorder, device_id)
+        if not recorder.dry_run:
+            record.drop(_KIND, _unit_name(device_id))
+            record.save()
     failures = []
     for device_id in dict.fromkeys(proxies.devices):
         try:
@@ -172,12 +233,9 @@ def converge(pillar: Mapping[str, Any], opts: Mapping[str, Any], recorder: Recor
             failures.append(f"{device_id}: {error}")
     if failures:
         raise EstateError("\n".join(failures))
-    undeclared_ids = sorted(_installed_ids() - {*proxies.devices, *proxies.absent})
-    if undeclared_ids:
-        recorder.warnings.append(
-            f"Pillar no longer names the proxies of {format_names(undeclared_ids)}. To remove them, list "
-            "them in nodegrid:proxies:absent."
-        )
+    declared = {(_KIND, _unit_name(device_id)): () for device_id in (*proxies.devices, *proxies.absent)}
+    for leftover in record.leftovers(declared, [_KIND]):
+        _remove_leftover(recorder, record, leftover)
 
 
 def service_states(pillar: Mapping[str, Any]) -> dict[str, str]:
