@@ -16,6 +16,7 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.deployd import formula
     from saltext_estate.deployd.agent import identity
     from saltext_estate.deployd.host import Host
+    from saltext_estate.deployd.removal import tracking
 
 __env__: str
 __opts__: dict[str, Any]
@@ -46,6 +47,18 @@ def enrolled(name: str) -> dict[str, Any]:
           deployd.enrolled: []
     """
     return _run_state(name, formula.check_enrolled)
+
+
+def tracked(name: str) -> dict[str, Any]:
+    """
+    Record which of the declared accounts, package and units exist, before other states set them up.
+
+    .. code-block:: yaml
+
+        deployd-ownership:
+          deployd.tracked: []
+    """
+    return _run_state(name, tracking.track_installation)
 
 
 def installed(name: str) -> dict[str, Any]:
@@ -87,6 +100,22 @@ def recorded(name: str) -> dict[str, Any]:
     return _run_state(name, formula.record_baseline)
 
 
+def leftovers_removed(name: str, final: bool = False) -> dict[str, Any]:
+    """
+    Remove the units, ACL entries and files that have left pillar, under a saved plan. Otherwise, warn.
+
+    With ``final``, do the same for grants, packages, users and groups, which no rollback could restore.
+
+    .. code-block:: yaml
+
+        deployd-leftovers:
+          deployd.leftovers_removed:
+            - require:
+              - sls: deployd.config
+    """
+    return _run_state(name, lambda host, recorder: formula.remove_leftovers(host, recorder, final))
+
+
 def removed(name: str) -> dict[str, Any]:
     """
     Ensure that the package is not installed.
@@ -108,7 +137,7 @@ def identity_readable(name: str) -> dict[str, Any]:
         deployd-acl:
           deployd.identity_readable: []
     """
-    return _run_state(name, lambda host, recorder: identity.allow_reading(host.effective_config, recorder))
+    return _run_state(name, formula.allow_reading)
 
 
 def identity_revoked(name: str) -> dict[str, Any]:

@@ -2,6 +2,16 @@
 deployd-enrolled:
   deployd.enrolled: []
 
+{%- if deployd.active %}
+
+deployd-ownership:
+  deployd.tracked:
+    - require:
+      - deployd: deployd-enrolled
+    - require_in:
+      - deployd: deployd-package
+{%- endif %}
+
 {%- if deployd.active and deployd.create_user %}
 
 deployd-user:
@@ -9,7 +19,7 @@ deployd-user:
     - name: {{ deployd.group | json }}
     - system: true
     - require:
-      - deployd: deployd-enrolled
+      - deployd: deployd-ownership
   user.present:
     - name: {{ deployd.user | json }}
     - gid: {{ deployd.group | json }}

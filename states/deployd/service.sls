@@ -4,11 +4,22 @@ include:
 
 {%- if not deployd.held %}
 
+deployd-leftovers:
+  deployd.leftovers_removed:
+    - require:
+      - deployd: deployd-package
+      - sls: deployd.config
+    - watch_in:
+      - deployd: deployd-tick
+
 deployd-proxy:
 {%- if deployd.proxy %}
   service.running:
     - name: {{ deployd.proxy_unit | json }}
     - enable: true
+    # A former proxy unit may hold the port.
+    - require:
+      - deployd: deployd-leftovers
     - watch:
       - deployd: deployd-package
       - sls: deployd.config
@@ -73,3 +84,12 @@ deployd-health:
   deployd.healthy:
     - require:
       - deployd: deployd-tick
+
+{%- if not deployd.held %}
+
+deployd-leftovers-final:
+  deployd.leftovers_removed:
+    - final: true
+    - require:
+      - deployd: deployd-tick
+{%- endif %}

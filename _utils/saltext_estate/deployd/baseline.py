@@ -66,6 +66,6 @@ class Baseline:
             changes = managed.compare_texts(name, self.texts[name], text, secret_keys)
             changes_by_step[managed.step_name(name)] = changes
         if self.texts["ca"] and not new.texts["ca"]:
-            changes_by_step["ca"] = {self.settings["ca_file"]: describe_change("managed", "left as it is")}
+            changes_by_step["ca"] = {self.settings["ca_file"]: describe_change("managed", "not managed")}
         changes_by_step["settings"] = managed.compare_masked(self.settings, new.settings)
         return {step: changes for step, changes in changes_by_step.items() if changes}

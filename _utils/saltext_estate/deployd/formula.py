@@ -22,6 +22,7 @@ from .baseline import Baseline
 from .host import ROLLOUT_HOST, WHY_HELD, Host
 from .package import dpkg
 from .package.download import PackageCache
+from .removal import leftovers, tracking
 
 log = logging.getLogger(__name__)
 
@@ -204,6 +205,7 @@ def write_file(host: Host, name: str, recorder: Recorder) -> str:
         text = host.declared_text(name)
         if name == "config":
             secret_keys |= host.rendered_config.sdb_keys
+    tracking.track_file(host, recorder, file, text)
     diffs = file.compare(text, secret_keys)
     log.debug(
         "%s differs from %s in %d places", file.path, "the baseline" if baseline else "pillar", len(diffs)
@@ -278,6 +280,8 @@ def _describe_new_baseline(host: Host, recorder: Recorder, previous: Baseline) -
     """Yield how pillar differs from the baseline. Each change has its step of the formula as its path."""
     config = host.declared_config
     files_by_step = {managed.step_name(name): file for name, file in managed.files_by_name(config).items()}
+    if not config.bao_ca_pem:  # the file itself is a leftover, so only the record changes here
+        del files_by_step["ca"]
     for step, diffs in host.changes_since(previous).items():
         if step == "package":
             change = changes.describe_install(recorder, config, previous.version, config.version)
@@ -323,9 +327,33 @@ def remove_package(host: Host, recorder: Recorder) -> str:
     return f"{'Would remove' if recorder.dry_run else 'Removed'} {name}."
 
 
+def allow_reading(host: Host, recorder: Recorder) -> str:
+    """Let the agent's user read the identity."""
+    tracking.track_acl(host, recorder)
+    return identity.allow_reading(host.effective_config, recorder)
+
+
+def remove_leftovers(host: Host, recorder: Recorder, final: bool) -> str:
+    """Remove what has left pillar and a rollback can restore or, if ``final``, the rest."""
+    freeze = host.get_freeze()
+    if freeze.reason:
+        return freeze.reason
+    if not final:
+        tracking.track_accounts(host, recorder)
+        leftovers.remove_reversible(host, recorder)
+        if recorder.changes and not recorder.dry_run:
+            _record_tick_due(host)
+    elif ROLLOUT_HOST.get() and not recorder.dry_run:
+        return "This waits until the upgrade is confirmed."
+    else:
+        leftovers.remove_irreversible(host, recorder)
+    return "" if recorder.changes else "Nothing is removed."
+
+
 def deliver_grant(host: Host, recorder: Recorder) -> str:
     """Deliver the grant that the rollout minted, or else the one in pillar."""
     grant = host.minted_grant or host.pillar_grant()
+    tracking.track_grant(host, recorder, grant)
     comment = bootstrap_grant.deliver(host.effective_config, recorder, grant, bool(host.minted_grant))
     if recorder.changes and not recorder.dry_run:
         _record_tick_due(host)

@@ -20,7 +20,7 @@ from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io, systemd
-from saltext_estate.core.plan import fingerprints
+from saltext_estate.core.plan import fingerprints, ownership
 from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.redaction import Redactor
@@ -142,6 +142,10 @@ class Host:
     def record(self) -> HostRecord:
         """The host's ``record.json``."""
         return HostRecord(self.declared_config)
+
+    def open_ownership(self, dry_run: bool) -> ownership.OwnershipRecord:
+        """Return the record of what pillar has added to this host."""
+        return ownership.open_file(self.opts, SYSTEM, self.id, dry_run)
 
     @property
     def follows_pillar(self) -> bool:

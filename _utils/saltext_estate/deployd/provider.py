@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from saltext_estate.core.providers.base import CONVERGE, Health, Provider
+from saltext_estate.core.providers.base import CONVERGE, FORGET, Health, Provider
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
@@ -48,11 +48,13 @@ class DeploydProvider(Provider):
         stage.run(run)
 
     def handle(self, minion: Minion, operation: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Apply the formula while no highstate does, or run one step of a rollout."""
+        """Apply the formula while no highstate does, forget leftovers, or run one step of a rollout."""
         from . import formula_run, stage_lock
         from .host import Host
         from .rollout import upgrade
 
+        if operation == FORGET:
+            return super().handle(minion, operation, arguments)
         if operation == CONVERGE:
             formula = formula_run.new(minion.functions, minion.id)
             with stage_lock.hold(Path(minion.opts["cachedir"]), formula.require_no_state_run):

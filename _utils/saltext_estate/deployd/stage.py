@@ -59,4 +59,5 @@ def _run_rollout(stage_run: StageRun, settings: Rollout) -> None:
         return stage_run.call(hosts, step, deadline, {"wait": deadline.seconds, "given": arguments})
 
     journal = stage.pillar_id or stage_run.opts["id"]
-    stage_run.run_waves(RUNNER, journal, settings, waves, RolloutExecutor(call_step, settings))
+    executor = RolloutExecutor(call_step, settings, stage_run.dry_run)
+    stage_run.run_waves(RUNNER, journal, settings, waves, executor)

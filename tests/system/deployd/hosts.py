@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import re
 import subprocess
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import salt.payload
 
@@ -23,6 +25,7 @@ IDENTITY_FILE = f"{lab.IDENTITIES}/monky-host.{PILOT}.json"
 CA_FILE = "/etc/monky-deployd/openbao-ca.pem"
 INTERVAL_FILE = "/etc/systemd/system/monky-deployd.timer.d/estate-interval.conf"
 RECORD_FILE = "/var/lib/saltext-estate/deployd/record.json"
+OWNERSHIP_FOLDER = "/etc/salt/pki/minion/estate/records/deployd"
 
 
 def reset_host(host):
@@ -32,7 +35,7 @@ def reset_host(host):
     host.run(
         "sh", "-c", f"rm -rf {DATA_DIR} /etc/monky-deployd /var/lib/saltext-estate /etc/systemd/system/monky*"
     )
-    host.run("rm", "-rf", "/var/cache/salt/minion/estate")
+    host.run("rm", "-rf", "/var/cache/salt/minion/estate", OWNERSHIP_FOLDER)
     host.run("systemctl", "daemon-reload")
     host.run("systemctl", "reset-failed")
     lab.enrol(host)
@@ -40,12 +43,10 @@ def reset_host(host):
 
 def observe_files(host):
     """Return the inode and change time of the file that shows a write to each address."""
-    identity_file = f"{lab.IDENTITIES}/monky-host.{host.name}.json"
     paths = {
         "package:monky-deployd": "/usr/bin/monky-deployd",
         "agent:monky-deployd": f"{DATA_DIR}/ticks",
         f"grant:{GRANT_FILE}": f"{DATA_DIR}/spent",
-        f"acl:{identity_file}": identity_file,
         **{f"file:{path}": path for path in (CONFIG_FILE, CA_FILE, INTERVAL_FILE)},
     }
     observed = {}
@@ -67,6 +68,27 @@ def observe_units(host):
         f"deployd:{host.name}:service:{state_id}": "ActiveState=active" in block and block
         for state_id, block in zip(units, blocks, strict=True)
     }
+
+
+def observe_acl(host):
+    """Return each user's rights on the identity. A former user's entry has an address of its own."""
+    identity_file = f"{lab.IDENTITIES}/monky-host.{host.name}.json"
+    entries = re.findall(r"^user:(.+):(.+)", host.run("getfacl", "-p", identity_file).stdout, re.MULTILINE)
+    return {
+        f"deployd:{host.name}:acl:{identity_file}:{user}".removesuffix(":monky-deployd"): rights
+        for user, rights in entries
+    }
+
+
+def describe_host(host):
+    """Return the agent's files, its running units, the identity's ACL and the accounts."""
+    script = f"""
+        find /etc/monky-deployd /etc/systemd/system -path '*monky*' ! -type d | sort | xargs -r sha256sum
+        systemctl list-units --state=active --plain --no-legend 'monky*' | cut -d' ' -f1
+        getfacl -pR {lab.IDENTITIES}
+        cat /etc/passwd /etc/group
+    """
+    return host.run("sh", "-c", script).stdout.splitlines()
 
 
 def kill_jobs(host):
@@ -91,6 +113,7 @@ class Agents(Subject):
 
     def __init__(self, fleet, operator):
         self.plan_path = fleet.site.root / "plan.json"
+        self.estate = SimpleNamespace(run=self._run)
         self._fleet = fleet
         self._operator = operator
         self._hosts = [fleet.hosts[PILOT], fleet.hosts[DEV]]
@@ -105,6 +128,11 @@ class Agents(Subject):
         self._log = []
         self._seen = self._observe()
 
+    def _run(self, function, **arguments):
+        return self._operator.runner(
+            function, *(f"{key}={json.dumps(value)}" for key, value in arguments.items())
+        )
+
     def _declare(self, **settings):
         self._settings |= settings
         self._fleet.declare(rollout=self._fleet.rollout | {"waves": [PILOT]}, **self._settings)
@@ -114,12 +142,16 @@ class Agents(Subject):
         return {address: mark for host in self._hosts for address, mark in observe_files(host).items()}
 
     def _observe(self):
-        units = {address: mark for host in self._hosts for address, mark in observe_units(host).items()}
-        return self._observe_files() | units
+        observed = self._observe_files()
+        for host in self._hosts:
+            observed |= observe_units(host) | observe_acl(host)
+        return observed
 
     def writes(self):
         observed = self._observe()
-        self._log += [address for address in observed if observed[address] != self._seen[address]]
+        self._log += [
+            address for address in observed | self._seen if observed.get(address) != self._seen.get(address)
+        ]
         self._seen = observed
         return list(self._log)
 
@@ -141,6 +173,38 @@ class Agents(Subject):
         """Call for another version and another configuration: three writes on each host, with the tick."""
         version = "0.1.4" if self._settings["version"] == "0.1.5" else "0.1.5"
         self._declare(version=version, site=f"site-{next(self._numbers)}")
+
+    def extend_pillar(self, rng):
+        """Move the CA and the configuration, and run a proxy unit of the pack's own under a new account."""
+        earlier = dict(self._settings)
+        name = f"extra{rng.randrange(10**6)}"
+        self._declare(
+            ca_file=f"/etc/monky-deployd/{name}.pem",
+            transport="proxy",
+            proxy_unit=f"monky-{name}.service",
+            proxy_command="/usr/bin/monky-deployd proxy",
+            interval=3000,
+            create_user=True,
+            user=name,
+            group=name,
+            config_file=f"/etc/monky-deployd/{name}.yaml",
+        )
+
+        def revert():
+            self._settings = earlier
+            self._declare()
+
+        return revert
+
+    def contents(self):
+        return [describe_host(host) for host in self._hosts]
+
+    def lose_record(self):
+        for host in self._hosts:
+            host.run("rm", "-r", OWNERSHIP_FOLDER)
+
+    def apply_without_plan(self):
+        return self._operator.runner("estate.stage", "deployd", f"exclude={LAST}")
 
     def plan(self):
         return self._operator.runner("estate.plan", f"exclude={LAST}", f"save={self.plan_path}")

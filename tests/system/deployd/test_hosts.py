@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from estate_lab.web import CertificateAuthority
 from saltext_estate.loader import sls_dir
 from tests.contract.contract import (
     ProviderContract,
+    RemovalContract,
     actions_by_address,
     assert_apply_equals_plan,
     assert_converged,
@@ -24,6 +26,7 @@ from tests.contract.contract import (
     listed,
     outside,
     plan_without_writing,
+    removals_in,
 )
 from tests.support import eventually
 from tests.system.conftest import Operator, events_recorded
@@ -36,9 +39,11 @@ from tests.system.deployd.hosts import (
     IDENTITY_FILE,
     INTERVAL_FILE,
     LAST,
+    OWNERSHIP_FOLDER,
     PILOT,
     RECORD_FILE,
     Agents,
+    describe_host,
     reset_host,
 )
 
@@ -637,11 +642,28 @@ class TestWholeContract(ProviderContract):
     subject_class = Agents
 
 
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+class TestRemovals(RemovalContract):
+    pass
+
+
 class TestContract:
     """A sample of the contract, with as few runs as it can have."""
 
     def test_from_empty_the_apply_makes_the_plans_changes(self, subject):
         assert assert_apply_equals_plan(subject).status == "changes"
+
+    def test_a_saved_plan_undoes_a_revert(self, subject):
+        contents = subject.contents()
+        revert = subject.extend_pillar(random.Random(0))
+        extended = subject.apply_without_plan()
+        assert extended.status == "ok", comments(extended)
+        assert any("estate.forget" in note for note in listed(extended, "notes"))
+        revert()
+        kinds = {change["address"].split(":")[2] for change in removals_in(assert_apply_equals_plan(subject))}
+        assert kinds == {"acl", "file", "group", "service", "user"}
+        assert subject.contents() == contents
 
     def test_an_extra_change_is_refused_and_a_killed_apply_resumes_within_its_plan(self, subject, fleet):
         subject.start_again()
@@ -667,8 +689,8 @@ def plan_pilot(fleet, operator):
     return operator.runner("estate.plan", f"target={PILOT}", f"save={fleet.site.root}/pilot.json")
 
 
-def apply_pilot(fleet, operator):
-    return operator.runner("estate.stage", "deployd", f"plan={fleet.site.root}/pilot.json")
+def apply_pilot(fleet, operator, *arguments):
+    return operator.runner("estate.stage", "deployd", f"plan={fleet.site.root}/pilot.json", *arguments)
 
 
 def test_a_plan_binds_a_secret_and_allows_a_rollback(fleet, operator, host):
@@ -688,6 +710,71 @@ def test_a_plan_binds_a_secret_and_allows_a_rollback(fleet, operator, host):
     comment = broken.results[f"deployd:{PILOT}"]["comment"]
     assert comment.endswith(f"Rolled back to {version}, where it is healthy.")
     assert (broken.code, listed(broken), listed(broken, "unplanned")) == (1, [], [])
+    assert host.path(CA_FILE).exists()  # it has left pillar, so the upgrade had removed it
+
+
+def list_removals(plan):
+    return {change["address"].split(":", 2)[2]: change["action"] for change in removals_in(plan)}
+
+
+@pytest.mark.long
+def test_removals_wait_at_the_gate_and_a_rollback_brings_them_back(fleet, operator, host):
+    def declare(**overrides):
+        waves = [{"name": "pilot", "hosts": [PILOT], "gate": "Now?"}]
+        fleet.declare("0.1.4", rollout=fleet.rollout | {"waves": waves}, **overrides)
+
+    reset_host(host)
+    declare()
+    assert operator.runner("deployd.rollout", "approve=pilot").code == 0
+    original = describe_host(host)
+    proxy = {
+        "transport": "proxy",
+        "proxy_unit": "monky-x.service",
+        "proxy_command": "/usr/bin/monky-deployd proxy",
+    }
+    declare(bao_ca_pem=CertificateAuthority().pem, user="x", group="monky-deployd", create_user=True, **proxy)
+    rollout = operator.runner("deployd.rollout", "approve=pilot")
+    assert f"{IDENTITY_FILE}:monky-deployd has left pillar" in str(rollout.results[PILOT]["warnings"])
+    extended = describe_host(host)
+
+    declare()
+    removals = list_removals(plan_pilot(fleet, operator))
+    assert {"user:x", "service:monky-x.service", f"file:{CA_FILE}"} < removals.keys()
+    assert (apply_pilot(fleet, operator).code, operator.apply(PILOT).changes) == (4, {})
+    host.write(f"{DATA_DIR}/sick", "")
+    assert "Rolled back" in comments(apply_pilot(fleet, operator, "approve=deployd/pilot"))[1]
+    host.path(f"{DATA_DIR}/sick").unlink()
+    assert describe_host(host) == extended
+
+    assert list_removals(plan_pilot(fleet, operator)) == removals
+    assert apply_pilot(fleet, operator, "approve=deployd/pilot").code == 0
+    assert describe_host(host) == original
+
+
+@pytest.mark.long
+def test_without_a_record_the_rollouts_survey_starts_one_and_nothing_is_deleted_on_a_guess(
+    fleet, operator, host
+):
+    reset_host(host)
+    declare_pilot(fleet, "0.1.4", bao_ca_pem=CertificateAuthority().pem)
+    assert operator.runner("deployd.rollout").code == 0
+    host.run("rm", "-r", OWNERSHIP_FOLDER)
+    assert operator.runner("deployd.rollout", "test=True").code == 0
+    assert not host.path(OWNERSHIP_FOLDER).exists()
+    assert operator.runner("deployd.rollout").results[PILOT]["status"] == "unchanged"
+    declare_pilot(fleet, "0.1.4")
+    assert list_removals(plan_pilot(fleet, operator)) == {f"file:{CA_FILE}": "forget"}
+    assert (apply_pilot(fleet, operator).code, host.path(CA_FILE).exists()) == (0, True)
+
+
+@pytest.mark.long
+def test_an_unused_grant_that_leaves_pillar_is_deleted(fleet, operator, host, declare_installed):
+    declare_installed(bootstrap_grant=mint_grant(fleet))
+    assert operator.apply(PILOT).failures == ""
+    host.write(GRANT_FILE, fleet.grants[-1], 0o600)  # as an agent would leave it that does not delete it
+    declare_installed(bootstrap_grant=None)
+    assert list_removals(plan_pilot(fleet, operator)) == {f"grant:{GRANT_FILE}": "delete"}
+    assert (apply_pilot(fleet, operator).code, host.path(GRANT_FILE).exists()) == (0, False)
 
 
 @pytest.mark.long

@@ -103,7 +103,7 @@ def test_a_secret_in_a_comment_or_read_as_a_number_is_neither_shown_nor_stored(s
 def test_a_ca_that_leaves_pillar_is_not_reported_as_removed():
     old = Baseline.from_config(load(bao_ca_pem=CertificateAuthority().pem), render(), "salt")
     new = Baseline.from_config(load(), render(), "salt")
-    assert old.changes_to(new, set()) == {"ca": {load().ca_file: {"old": "managed", "new": "left as it is"}}}
+    assert old.changes_to(new, set()) == {"ca": {load().ca_file: {"old": "managed", "new": "not managed"}}}
 
 
 def test_a_rotated_secret_is_a_change_and_shows_no_digest():

@@ -1,14 +1,18 @@
-"""What a plan that installs a package shows and allows of the files that its scripts may change."""
+"""What a plan that installs a package shows and allows: repairs after its scripts, and a new grant."""
 
 from pathlib import Path
 
 import pytest
 
+from saltext_estate.core.errors import PlanExceededError
 from saltext_estate.core.plan import context, enforcement
+from saltext_estate.core.plan.result import Result
+from saltext_estate.core.waiting import Deadline
 from saltext_estate.deployd import formula
 from saltext_estate.deployd.agent_files.managed import ManagedFile
 from saltext_estate.deployd.host import Host
 from saltext_estate.deployd.package import dpkg
+from saltext_estate.deployd.rollout.upgrade import HostUpgrade
 
 ATTRIBUTE = "restored if its scripts change them"
 
@@ -28,9 +32,13 @@ def new_host(folder, secret="planned"):
         "site": "cbs",
         "base_url": "https://h/api/v4/p",
         "config": {"serial": "sdb://store/serial"},
-        **{key: str(folder / key) for key in ("config_file", "ca_file", "state_dir")},
+        **{
+            key: str(folder / key)
+            for key in ("config_file", "ca_file", "state_dir", "token_file", "grant_file")
+        },
     }
-    return Host({"deployd": settings}, "web", folder, {"sdb.get": lambda address: secret})
+    functions = {"sdb.get": lambda address: secret}
+    return Host({"deployd": settings}, "web", folder, functions, opts={"pki_dir": str(folder)})
 
 
 def plan_install(host):
@@ -64,3 +72,16 @@ def test_the_plan_names_a_file_and_allows_only_its_planned_text_after_the_instal
 
 def test_a_first_install_has_no_files_to_restore(tmp_path):
     assert list(plan_install(new_host(tmp_path)).attributes) == ["monky-deployd"]
+
+
+def test_a_host_that_has_drifted_from_its_plan_is_refused_before_it_asks_for_a_grant(tmp_path, monkeypatch):
+    host = new_host(tmp_path)
+    upgrade = HostUpgrade(host, Deadline(10))
+    minting = upgrade._describe_minting()
+    monkeypatch.setattr(upgrade, "_preview", lambda: Result(changes=[plan_install(host), minting]))
+    allowed = context.Allowed(frozenset(minting.fingerprints.values()))
+    with (
+        context.activate(context.PlanContext(b"key", allowed)),
+        pytest.raises(PlanExceededError, match="package"),
+    ):
+        upgrade.prepare(rollback=True)

@@ -51,6 +51,11 @@ def is_new(agent: AgentSettings, grant: str) -> bool:
     return digest not in recorded_digests or _staging_path(agent, digest).exists()
 
 
+def was_delivered(agent: AgentSettings, grant: str) -> bool:
+    """Return whether ``grant`` is one that the formula has given to this host."""
+    return hashing.sha256_hex(grant) in HostRecord(agent).get("grants", ())
+
+
 def needs_minting(agent: AgentSettings, pillar_grant: str) -> bool:
     """Return whether the host has no token, no fresh grant on disk and no new grant in pillar."""
     age = age_in_seconds(agent)

@@ -74,7 +74,8 @@ def is_readable(agent: AgentSettings) -> bool:
     return commands.run([*as_user, "test", "-r", agent.identity], check=False).status == 0
 
 
-def _required_rights(agent: AgentSettings) -> dict[Path, str]:
+def required_rights(agent: AgentSettings) -> dict[Path, str]:
+    """Return the rights that the agent needs on its identity and on that file's folder."""
     return {agent.identity.parent.resolve(): "r-x", agent.identity: "r--"}
 
 
@@ -93,6 +94,21 @@ def _set_acl(path: Path, *options: str) -> None:
     commands.run(["setfacl", "-P", "-n", *options, "--", path])
 
 
+def read_entry(path: Path, uid: int) -> str | None:
+    """Return the rights in a user's ACL entry, or None if there is no entry or no way to read it."""
+    if not (path.exists() and commands.find_program("getfacl")):
+        return None
+    return _read_acl(path, uid)[0]
+
+
+def set_entry(path: Path, uid: int, rights: str | None) -> None:
+    """Give a user's ACL entry these rights, or remove it if they are None. The mask stays."""
+    if rights is None:
+        _set_acl(path, "-x", f"u:{uid}")
+    else:
+        _set_acl(path, "-m", f"u:{uid}:{rights}")
+
+
 def _describe_entry(
     agent: AgentSettings, recorder: Recorder, path: Path, old: str | None, new: str
 ) -> Change:
@@ -105,11 +121,11 @@ def allow_reading(agent: AgentSettings, recorder: Recorder) -> str:
     """Give the agent's user ACL entries on the identity and its folder, and check that they work."""
     if recorder.dry_run and not (find_user(agent) and commands.find_program("getfacl")):
         # In a real run, earlier states would have created the user and installed getfacl.
-        for path, rights in _required_rights(agent).items():
+        for path, rights in required_rights(agent).items():
             recorder.apply(_describe_entry(agent, recorder, path, None, rights))
         return f"Would let {agent.user} read the identity."
     uid = require_user(agent).pw_uid
-    for path, rights in _required_rights(agent).items():
+    for path, rights in required_rights(agent).items():
         entry, mask = _read_acl(path, uid)
         effective_rights = entry and _apply_mask(entry, mask)
         log.debug("ACL of %s for uid %d: has %s, needs %s", path, uid, effective_rights, rights)
@@ -129,12 +145,10 @@ def allow_reading(agent: AgentSettings, recorder: Recorder) -> str:
 def revoke_reading(agent: AgentSettings, recorder: Recorder) -> str:
     """Remove the ACL entries of the agent's user from the identity and its folder."""
     user = find_user(agent)
-    for path in _required_rights(agent):
-        if not (user and path.exists() and commands.find_program("getfacl")):
-            continue
-        entry, _ = _read_acl(path, user.pw_uid)
-        if entry:
-            remove = partial(_set_acl, path, "-x", f"u:{user.pw_uid}")
+    for path in required_rights(agent):
+        entry = read_entry(path, user.pw_uid) if user else None
+        if user and entry:
+            remove = partial(set_entry, path, user.pw_uid, None)
             attributes = {str(path): describe_change(entry, None)}
             recorder.delete("acl", str(path), attributes, remove, identity=[user.pw_uid, entry])
     verb = "would have" if recorder.dry_run and recorder.changes else "has"

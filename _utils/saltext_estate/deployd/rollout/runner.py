@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from saltext_estate.core.config import secrets
+from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import commands
 from saltext_estate.core.output.results import Report
@@ -56,7 +56,8 @@ def run_rollout(opts: Mapping[str, Any], pillar_id: str | None, approve: Any, te
             given=arguments,
         )
 
-    executor = RolloutExecutor(call_step, settings)
+    dry_run = validation.parse_argument("test", validation.parse_flag, test)
+    executor = RolloutExecutor(call_step, settings, dry_run)
     return wave_run.run_waves(
         opts, RUNNER, settings_id, settings, waves, executor, approve=approve, test=test
     )
@@ -89,16 +90,18 @@ def mint_grant(command: Sequence[str], host: str) -> str:
 class RolloutExecutor:
     """Carries out each phase of a wave by running the steps of ``upgrade`` on the hosts."""
 
-    def __init__(self, call_step: StepCaller, settings: Rollout) -> None:
+    def __init__(self, call_step: StepCaller, settings: Rollout, dry_run: bool) -> None:
         self._call_step = call_step
         self._settings = settings
+        self._dry_run = dry_run
         self._inbox = SealedInbox()
         self._keyed_goals: dict[str, str] = {}  # by host, as of its survey
 
     def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
         """Return what the rollout would change on each host."""
         surveys = {}
-        responses = self._call_step(hosts, "survey", deadline, {"public_key": self._inbox.public_key})
+        arguments = {"public_key": self._inbox.public_key, "is_applying": not self._dry_run}
+        responses = self._call_step(hosts, "survey", deadline, arguments)
         for host, response in responses.items():
             survey = Result.from_wire(response)
             self._keyed_goals[host] = survey.goal

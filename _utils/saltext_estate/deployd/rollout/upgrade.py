@@ -8,8 +8,10 @@ checkpoint stays until the runner's last health check, so a rerun can still roll
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import filelock
@@ -17,7 +19,7 @@ import filelock
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.plan import context, enforcement
 from saltext_estate.core.plan.changes import Change, describe_change, to_salt_changes
-from saltext_estate.core.plan.recorder import run_unit
+from saltext_estate.core.plan.recorder import result_of, run_unit
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.formula import StateResult
 from saltext_estate.core.runtime.sealing import SealedReceiver, seal
@@ -26,6 +28,7 @@ from saltext_estate.deployd import changes, formula_run
 from saltext_estate.deployd.agent import bootstrap_grant, service
 from saltext_estate.deployd.host import ROLLOUT_HOST, Host
 from saltext_estate.deployd.package import dpkg
+from saltext_estate.deployd.removal import leftovers
 
 from . import checkpoints
 
@@ -35,6 +38,8 @@ GRANT_SEAL_PURPOSE = "deployd grant"
 GOAL_SEAL_PURPOSE = "deployd goal"
 
 _HEALTH_STATE_ID = "deployd-health"
+_FINAL_LEFTOVERS_STEP = "leftovers-final"
+_LEFTOVER_STEPS = ("leftovers", _FINAL_LEFTOVERS_STEP)
 
 
 def run_step(host: Host, name: str, timeout: float, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,11 +69,12 @@ class HostUpgrade:
         self._deadline = deadline
         self._formula = formula_run.new(host.salt_functions, host.id)
 
-    def survey(self, public_key: str = "") -> dict[str, Any]:
+    def survey(self, public_key: str = "", is_applying: bool = False) -> dict[str, Any]:
         """
         Return what an upgrade would change, and the host's goal sealed for the owner of ``public_key``.
 
-        Without a key, as when it is called by hand, ``changes`` is nested as in a state's return.
+        Without a key, as when it is called by hand, ``changes`` is nested as in a state's return. With
+        ``is_applying``, the host records what pillar declares, since it gets no other step without changes.
         """
         host = self._host
         try:
@@ -81,7 +87,8 @@ class HostUpgrade:
         except InputError as error:
             log_failure(error)
             return {"result": False, "invalid": True, "comment": str(error)}
-        result = self._preview()
+        with context.activate(context.current_or_default()._replace(is_applying=is_applying)):
+            result = self._preview()
         response = {"result": result.ok, "goal": host.keyed_goal, "needs_grant": self._needs_grant()}
         if not public_key:
             return {**response, "comment": result.comment, "changes": to_salt_changes(result.changes)}
@@ -119,12 +126,16 @@ class HostUpgrade:
         """
         Download the new package and the one for a rollback. Return a public key if the host needs a grant.
 
-        The downloads come first, so that no grant is minted for a host that cannot use it.
+        The downloads and the check against a saved plan come first, so that no grant is minted for a host
+        that cannot use it.
         """
         host = self._host
         needs_grant = self._needs_grant()
-        if needs_grant:
-            enforcement.require_planned([self._describe_minting()])
+        if needs_grant and context.current_allowed() is not None:
+            preview = self._preview()
+            if not preview.ok:
+                raise EstateError(preview.comment)
+            enforcement.require_planned(preview.changes)
         old_version = self._choose_checkpoint()["version"]
         if not dpkg.is_same_release(old_version, host.declared_config.version):
             host.package_cache.fetch(host.declared_config.version)
@@ -157,7 +168,7 @@ class HostUpgrade:
             log.debug("Reusing the checkpoint of %s from an unconfirmed upgrade", stored["version"])
             return stored
         log.debug("Taking a new checkpoint of %s", version)
-        return checkpoints.take(host.declared_config)
+        return checkpoints.take(host.declared_config, host.open_ownership(dry_run=True))
 
     def upgrade(self, goals: Mapping[str, str], grants: Mapping[str, str], rollback: bool) -> dict[str, Any]:
         """Store a checkpoint, apply the formula and run a tick. ``goals`` and ``grants`` are by host."""
@@ -189,7 +200,7 @@ class HostUpgrade:
                 recorder = host.new_recorder(dry_run=False)
                 tick = changes.describe_tick(recorder, config).under("tick")
                 recorder.apply(tick, lambda: service.run_tick(config))
-                result = Result(changes=[*result.changes, tick])
+                result = Result(changes=[*result.changes, tick], warnings=result.warnings)
                 service.check_health(config)
         except EstateError as error:
             log_failure(error)
@@ -197,17 +208,27 @@ class HostUpgrade:
         return result if result.ok else self._handle_failure(result, rollback)
 
     def check(self, final: bool, rollback: bool) -> dict[str, Any]:
-        """Check the agent's health. A passed ``final`` check drops the checkpoint and the old package."""
+        """Check the agent's health. A passed ``final`` check confirms the upgrade."""
         config = self._host.effective_config
         try:
             comment = service.check_health(config)
         except EstateError as error:
             log_failure(error)
             return self._handle_failure(Result.failure(str(error)), rollback).to_wire()
-        if final:
-            self._host.record.put(checkpoint=None)
-            self._prune_cache(keep_version=dpkg.query_installed(config.package).version)
-        return Result(comment).to_wire()
+        return (self._confirm(comment) if final else Result(comment)).to_wire()
+
+    def _confirm(self, comment: str) -> Result:
+        """Drop the checkpoint and the old package, and remove the leftovers that a rollback would need."""
+        host = self._host
+        host.record.put(checkpoint=None)
+        self._prune_cache(keep_version=dpkg.query_installed(host.declared_config.package).version)
+        recorder = host.new_recorder(dry_run=False)
+        with self._in_turn():
+            result = result_of(lambda: recorder.run(partial(leftovers.remove_irreversible, host)))
+        result = result.under(_FINAL_LEFTOVERS_STEP)
+        if not result.ok:
+            return _with_host_state(result, "The upgrade itself is confirmed, and was not rolled back.")
+        return replace(result, comment=comment)
 
     def _prune_cache(self, keep_version: str | None) -> None:
         package_cache = self._host.package_cache
@@ -223,9 +244,10 @@ class HostUpgrade:
         host.record.put(changing=True)
         recorder = host.new_recorder(dry_run=False)
         try:
+            ownership = host.open_ownership(dry_run=False)
             with context.activate(context.PlanContext()):  # a plan does not limit the undoing of its changes
                 has_restored = checkpoints.restore(
-                    host.declared_config, recorder, host.package_cache, checkpoint
+                    host.declared_config, recorder, host.package_cache, ownership, checkpoint
                 )
         except EstateError as error:
             log_failure(error)
@@ -255,16 +277,23 @@ class HostUpgrade:
 
     def _run_formula(self, dry_run: bool) -> list[StateResult]:
         """Apply the SLS. A highstate that starts meanwhile sees the rollout's lock, and skips the agent."""
+        with self._in_turn():
+            return self._formula.run_states(dry_run)
+
+    @contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        """Let the host follow its pillar during the block, although it is in a wave."""
         context_token = ROLLOUT_HOST.set(self._host)
         try:
-            return self._formula.run_states(dry_run)
+            yield
         finally:
             ROLLOUT_HOST.reset(context_token)
 
 
 def _combine(states: list[StateResult]) -> Result:
-    """Return one result for the states, without their warnings, which are meant for highstate."""
-    return replace(formula_run.combine(states), warnings=[])
+    """Return one result for the states, with only the warnings on leftovers. The rest are for highstate."""
+    warnings = [text for state in states if state.name in _LEFTOVER_STEPS for text in state.result.warnings]
+    return replace(formula_run.combine(states), warnings=warnings)
 
 
 def _runs_agent(result: Result) -> bool:

@@ -1,0 +1,1 @@
+"""What pillar has added to a host, and its removal once it has left pillar."""
