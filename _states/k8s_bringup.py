@@ -310,6 +310,18 @@ def online(name: str) -> dict[str, Any]:
     return _run_step(name, "online")
 
 
+def leftovers_removed(name: str) -> dict[str, Any]:
+    """
+    Warn of what has left pillar and stays. Only the apply of a saved plan has this state undo it.
+
+    .. code-block:: yaml
+
+        k8s-bringup-leftovers-removed:
+          k8s_bringup.leftovers_removed: []
+    """
+    return _run_step(name, "leftovers_removed")
+
+
 def pods_ready(name: str) -> dict[str, Any]:
     """
     Wait until the node and its pods are Ready and each rollout has finished, or fail with each pod's reason.

@@ -223,12 +223,13 @@ def _check_reserved_flags(cluster_configuration: Mapping[str, Any], diagnostics:
 
 
 def _check_extra_args(kubeadm_config: Mapping[Any, Any], diagnostics: Diagnostics) -> None:
-    """Check the form of all arguments and node labels, and that the kubelet's pod folder is not moved."""
+    """Check the form of all arguments, labels and taints, and that the kubelet's pod folder is not moved."""
     try:
         for kind, document in kubeadm_config.items():
             extra_args.with_argument_mappings(document, kind)
         for kind in ("InitConfiguration", "JoinConfiguration"):
             extra_args.declared_node_labels(kubeadm_config, kind)
+        extra_args.declared_worker_taints(kubeadm_config)
     except InputError as error:
         diagnostics.errors.append(str(error))
         return

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.providers.base import CONVERGE, Health, PillarPath, Provider, Requirement
+from saltext_estate.core.providers.base import (
+    CONVERGE,
+    FORGET,
+    Health,
+    PillarPath,
+    Provider,
+    Requirement,
+    get_mapping,
+)
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
     from saltext_estate.core.config.secrets import Resolver
+    from saltext_estate.core.plan.result import Result
     from saltext_estate.core.providers.minion import Minion
     from saltext_estate.core.providers.stage import Snapshot, Stage
     from saltext_estate.core.providers.stage_run import StageRun
@@ -64,12 +74,19 @@ class BringupProvider(Provider):
 
         run_stage(run)
 
+    def forget(self, run: StageRun, patterns: Collection[str]) -> None:
+        """Also forget the nodes of workers, which are on their controller's record."""
+        from .runner.stage import forget_nodes
+
+        super().forget(run, patterns)
+        forget_nodes(run, patterns)
+
     def handle(self, minion: Minion, operation: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         """Also answer the requests in ``handlers.py``."""
-        if operation == CONVERGE:
-            return super().handle(minion, operation, arguments)
-        if "k8s_bringup.duty" not in minion.functions:  # then the imports below would fail
+        if operation != CONVERGE and "k8s_bringup.duty" not in minion.functions:  # the imports would fail
             raise EstateError("k8s_bringup is not available. See estate.doctor.")
+        if operation in (CONVERGE, FORGET):
+            return super().handle(minion, operation, arguments)
 
         from .host.context import Host
         from .runner import handlers
@@ -77,6 +94,30 @@ class BringupProvider(Provider):
         return handlers.handle(
             Host.from_opts(minion.pillar, minion.opts, minion.functions), operation, arguments
         )
+
+    def converge(self, minion: Minion, scope: str, dry_run: bool) -> Result:
+        """Apply the formula. A controller that no ``k8s_bringup:run`` names has lost any workers it had."""
+        result = super().converge(minion, scope, dry_run)
+        if not result.ok or "run" in get_mapping(minion.pillar, self.name):
+            return result
+
+        from .host.context import Host
+        from .removal import workers
+
+        host = Host.from_opts(minion.pillar, minion.opts, minion.functions)
+        recorder = host.new_recorder(dry_run)
+        workers.list_dropped(host, recorder, ())
+        result.changes += recorder.changes
+        result.warnings += recorder.warnings
+        return result
+
+    def forget_in_scope(self, minion: Minion, scope: str, patterns: Collection[str], dry_run: bool) -> Result:
+        """Drop what ``patterns`` match from the host's record. That needs no pillar."""
+        from .host.context import Host
+        from .removal import forget
+
+        host = Host.from_opts({}, minion.opts, minion.functions)
+        return host.new_recorder(dry_run).run(partial(forget.forget_on_host, host, patterns=patterns))
 
     def check_health(self, minion: Minion, health: Health) -> None:
         """Report certificates and versions. The controller reports the problems of all nodes."""

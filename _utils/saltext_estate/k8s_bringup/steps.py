@@ -19,6 +19,7 @@ from .cluster import readiness, rebuild, scheduling
 from .host import images, kernel, loopback, names, registry_certificate, runtime
 from .host.context import Host
 from .kubeadm import init
+from .removal import step as removal
 from .starlingx import cgroup, charts, flock, inventory, kubelet
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,7 @@ STEPS = {
     "leases_present": Step(flock.ensure_leases_file, only_if="is_starlingx"),
     "resolver_configured": Step(names.resolver, only_if="manages_resolver"),
     "online": Step(inventory.wait_until_online, only_if="is_starlingx"),
+    "leftovers_removed": Step(removal.converge, on_workers=True, after_rebuild=True),
     "pods_ready": Step(readiness.check),
     "recorded": Step(completion.save_last_config, after_rebuild=True),
     "completed": Step(completion.set_completed_flag, after_rebuild=True),
@@ -116,6 +118,7 @@ def run_all(host: Host, dry_run: bool) -> Result:
     """
     Run every step of this host, and return the changes under their steps' names.
 
+    Of the warnings, it returns only the notes about what has left pillar.
     An error carries the changes before it. It is an InputError only if it is from the step ``checked``.
     """
     total = Result()
@@ -129,5 +132,6 @@ def run_all(host: Host, dry_run: bool) -> Result:
             error_class = InputError if name == "checked" else EstateError
             raise error_class(str(error), changes=error.changes) from error
         total.changes += result.changes
+        total.warnings += result.warnings if name == "leftovers_removed" else []
         total.deferred += [entry for entry in result.deferred if entry not in total.deferred]
     return total

@@ -1,13 +1,10 @@
 """The steps that talk to the cluster, against a real etcd and API server."""
 
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import yaml
 
-from estate_lab.k8s.api import ApiServer
 from estate_lab.k8s.workloads import build_chart
 from estate_lab.web import Response, Server
 from saltext_estate.core.config.secrets import MASK
@@ -19,90 +16,14 @@ from saltext_estate.k8s_bringup.addons import manifests
 from saltext_estate.k8s_bringup.addons.helm import history, releases
 from saltext_estate.k8s_bringup.cluster import control_plane, health, pod_status, readiness, scheduling
 from saltext_estate.k8s_bringup.config import Selector
+from tests.functional.k8s_bringup.objects import CONTAINERS, NODE, WIDGETS, create, get, kube_object, workload
 from tests.support import eventually
-from tests.unit.k8s_bringup.hosts import actions, apply_step, converge, make_host, plan_step, run_step
+from tests.unit.k8s_bringup.hosts import actions, apply_step, converge, plan_step, run_step
 
 pytestmark = pytest.mark.system
 
-NODE = "node-a"
 ROLE = "node-role.kubernetes.io/control-plane"
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-CONTAINERS = [{"name": "main", "image": "images.test/pause:1"}]
-WIDGETS = """
-apiVersion: example.test/v1
-kind: Widget
-metadata: {name: first, namespace: widgets}
-spec: {size: 3}
----
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: widgets.example.test}
-spec:
-  group: example.test
-  scope: Namespaced
-  names: {kind: Widget, plural: widgets}
-  versions:
-    - name: v1
-      served: true
-      storage: true
-      schema:
-        openAPIV3Schema:
-          type: object
-          properties: {spec: {type: object, properties: {size: {type: integer}}}}
----
-apiVersion: v1
-kind: Namespace
-metadata: {name: widgets}
-"""
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with ApiServer(tmp_path_factory.mktemp("api")) as running:
-        running.add_node(NODE)
-        yield running
-
-
-@pytest.fixture
-def api(server):
-    with kube.connect(server.kubeconfig, direct=True) as client:
-        yield client
-
-
-@pytest.fixture
-def host(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("saltext_estate.k8s_bringup.host.context.ADMIN_CONF", server.kubeconfig)
-    monkeypatch.setattr(control_plane, "exists", lambda host: True)
-    monkeypatch.setattr(control_plane, "observed_identity", lambda host: {})
-
-    def declare(*objects, functions=None, **settings):
-        if objects:
-            text = objects[0] if isinstance(objects[0], str) else yaml.safe_dump_all(objects)
-            (tmp_path / "objects.yaml").write_text(text)
-            settings["manifests"] = [{"source": str(tmp_path / "objects.yaml"), "namespace": "default"}]
-        return make_host(tmp_path, settings, functions)
-
-    return declare
-
-
-def kube_object(kind, name, version="v1", meta=(), **fields):
-    return {"apiVersion": version, "kind": kind, "metadata": {"name": name, **dict(meta)}, **fields}
-
-
-def workload(kind, name, labels, meta=(), pod=(), **spec):
-    template = {"metadata": {"labels": labels}, "spec": {"containers": CONTAINERS, **dict(pod)}}
-    spec |= {"selector": {"matchLabels": labels}, "template": template}
-    return kube_object(kind, name, "apps/v1", meta, spec=spec)
-
-
-def create(server, item):
-    server.kubectl("create", "--filename=-", stdin=json.dumps(item))
-
-
-def get(server, *arguments):
-    return json.loads(
-        server.kubectl("get", *arguments, "--ignore-not-found", "--output=json").stdout or "null"
-    )
 
 
 def set_status(server, name, status, namespace="default"):
@@ -532,31 +453,6 @@ def test_labels_follow_pillar_and_other_labels_stay(server, host):
     assert changes == {"rack": {"old": "007", "new": "8"}, role: {"old": "", "new": None}}
     converge(scheduling.label_controller, host())
     assert get(server, f"node/{NODE}")["metadata"]["labels"] == before
-
-
-@pytest.fixture
-def release(server, host, tmp_path, monkeypatch):
-    """Declare a release for the real Helm. With no replicas it is ready at once, and with one never."""
-    monkeypatch.setattr("saltext_estate.k8s_bringup.addons.helm.helm_cli.ADMIN_CONF", server.kubeconfig)
-    monkeypatch.setenv("PATH", f"{server.bin_dir}:{os.environ['PATH']}")
-    for kind in ("CACHE", "CONFIG", "DATA"):
-        monkeypatch.setenv(f"HELM_{kind}_HOME", str(tmp_path.parent / "helm"))
-    monkeypatch.setenv("KUBECACHEDIR", str(tmp_path.parent / "helm"))
-    (tmp_path / "hello.tgz").write_bytes(build_chart("0.1.0"))
-    (tmp_path / "cache/estate/k8s_bringup").mkdir(parents=True)
-    (tmp_path / "cache/estate/k8s_bringup/program.lock").touch()
-
-    def declare(name, seconds=60, namespace="default", chart=None, sdb=None, **values):
-        settings = {
-            "chart": chart or str(tmp_path / "hello.tgz"),
-            "namespace": namespace,
-            "values": {"replicas": 0} | values,
-        }
-        return host(
-            helm={"releases": {name: settings}}, timeouts={"helm": seconds}, functions={"sdb.get": sdb}
-        )
-
-    return declare
 
 
 def revision_statuses(api, name):

@@ -1,7 +1,9 @@
 """The Kubernetes lab as a subject of the providers' contract, driven through real ``salt-run``."""
 
+import json
 import random
 import subprocess
+from types import SimpleNamespace
 
 from estate_lab.site import write_yaml
 from estate_lab.systems.k8s_bringup import CONTROLLER, WORKER
@@ -10,6 +12,7 @@ from tests.support import eventually
 from tests.system.conftest import Operator
 
 SYSCTL = "net.ipv4.tcp_fin_timeout"  # of the host's own network namespace
+RECORDS_DIR = "/etc/salt/pki/minion/estate/records"
 
 _LIST_STATE = f"""
 find /etc -path /etc/salt -prune -o -path /etc/cni -prune -o -type f -printf 'file:%p %i/%T@\\n'
@@ -52,6 +55,11 @@ def declare_worker(cluster, **settings):
 
 def has_worker_joined(cluster):
     return cluster.hosts[WORKER].path("/etc/kubernetes/kubelet.conf").exists()
+
+
+def lose_records(cluster):
+    for host in cluster.hosts.values():
+        host.run("rm", "-rf", RECORDS_DIR)
 
 
 class Nodes(Subject):
@@ -132,3 +140,63 @@ class Nodes(Subject):
 class NodesWithEveryAction(Nodes):
     actions = ("create", "update", "delete", "replace")
     rounds = 4
+
+
+class NodesWithLeftovers(Nodes):
+    """Both hosts, whose pillar gains a sysctl, a label, taints, an object and a release."""
+
+    def __init__(self, cluster):
+        super().__init__(cluster)
+        self.selects_all = True
+        self.estate = SimpleNamespace(run=self._run)
+        self._declare()
+
+    def _declare(self, **overrides):
+        self.cluster.declare(
+            **self.cluster.base_pillar | {"allow_delete": ["release default/extra"]} | overrides
+        )
+
+    def _run(self, function, **arguments):
+        report = self.operator.runner(
+            function, *(f"{key}={json.dumps(value)}" for key, value in arguments.items())
+        )
+        report.retcode = report.code
+        return report
+
+    def plan(self):
+        return self._run("estate.plan", save=str(self.plan_path))
+
+    def extend_pillar(self, rng):
+        name = f"extra-{rng.randrange(10**6)}"
+        config_map = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
+        write_yaml(self.cluster.files / "extra.yaml", config_map)
+        self._declare(
+            manifests=["salt://calico.yaml", {"source": "salt://extra.yaml", "namespace": "default"}],
+            helm={"releases": {"extra": {"chart": "salt://hello-0.1.0.tgz", "values": {"replicas": 0}}}},
+        )
+        registration = {
+            "kubeletExtraArgs": {"node-labels": "rack=extra"},
+            "taints": [{"key": name, "value": "true", "effect": "PreferNoSchedule"}],
+        }
+        declare_worker(
+            self.cluster,
+            sysctls={"net.ipv4.tcp_keepalive_time": str(rng.randint(100, 7000))},
+            kubeadm_config={"JoinConfiguration": {"nodeRegistration": registration}},
+        )
+
+        def revert():
+            self._declare()
+            declare_worker(self.cluster)
+
+        return revert
+
+    def contents(self):
+        node = json.loads(self.cluster.kubectl("get", "node", WORKER, "--output=json"))
+        return {
+            "node": [node["metadata"]["labels"], node["spec"].get("taints")],
+            "objects": self.cluster.kubectl("get", "configmaps,deployments,secrets", "--output=name"),
+            "sysctl": self.cluster.hosts[WORKER].run("sysctl", "net.ipv4.tcp_keepalive_time").stdout,
+        }
+
+    def lose_record(self):
+        lose_records(self.cluster)

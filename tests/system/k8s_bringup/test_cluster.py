@@ -16,6 +16,7 @@ from estate_lab.web import CertificateAuthority, Response, Server
 from saltext_estate.core.plan import diff
 from tests.contract.contract import (
     ProviderContract,
+    RemovalContract,
     actions_by_address,
     assert_apply_equals_plan,
     assert_converged,
@@ -26,11 +27,14 @@ from tests.contract.contract import (
 from tests.support import eventually
 from tests.system.conftest import Operator, events_recorded
 from tests.system.k8s_bringup.subject import (
+    RECORDS_DIR,
     Nodes,
     NodesWithEveryAction,
+    NodesWithLeftovers,
     declare_worker,
     has_worker_joined,
     kill_when,
+    lose_records,
 )
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
@@ -95,7 +99,8 @@ def built(cluster, operator, declare):
 
 @pytest.fixture
 def both_hosts(cluster, built):
-    """A subject whose plans select the controller and the worker."""
+    """A subject whose plans select the controller and the worker. What earlier tests left is not in them."""
+    lose_records(cluster)
     subject = Nodes(cluster)
     subject.selects_all = True
     return subject
@@ -106,7 +111,8 @@ def changes_by_address(report):
 
 
 def file_checksums(host):
-    listing = "find /etc /var/lib/saltext-estate -type f -exec sha256sum {} + | sort"
+    files = f"/etc /var/lib/saltext-estate -path {RECORDS_DIR} -prune -o -type f"
+    listing = f"find {files} -exec sha256sum {{}} + | sort"
     return host.run("sh", "-c", listing).stdout
 
 
@@ -189,6 +195,14 @@ class TestContractInFull(ProviderContract):
         return NodesWithEveryAction(cluster)
 
 
+@pytest.mark.long
+class TestRemovals(RemovalContract):
+    @pytest.fixture
+    def subject(self, cluster, built):
+        declare_worker(cluster)
+        return NodesWithLeftovers(cluster)
+
+
 def test_the_cluster_works(cluster, operator, built):
     nodes = cluster.kubectl("get", "nodes", "-owide")
     assert re.search(rf"{CONTROLLER} +Ready", nodes)
@@ -257,7 +271,7 @@ def test_oidc_restarts_only_the_api_server(cluster, operator, declare, built):
     etcd = container_id(cluster, "etcd")
     declare(keep=True, apiserver_oidc=OIDC | {"client_id": "other"})
     changes = operator.converge(CONTROLLER, "k8s_bringup")[INITIALIZED]
-    assert [name for name in changes if "." not in name] == ["kube-apiserver"]
+    assert [name for name in changes if "." not in name] == ["kube-apiserver", "kubeadm-config"]
     assert container_id(cluster, "etcd") == etcd
 
 

@@ -94,6 +94,18 @@ def test_the_addresses_come_back_at_boot(host, pillar):
     assert host.run("systemctl", "is-enabled", LOOPBACK_UNIT).stdout == "enabled\n"
 
 
+def test_addresses_and_sysctls_that_left_pillar_are_undone(host):
+    ports = "net.ipv4.ip_local_reserved_ports"  # it is empty at first
+    sysctls = {f"net.bridge.bridge-nf-call-{name}": None for name in ("iptables", "ip6tables")}
+    host.run("ip", "address", "add", "169.254.202.2/24", "dev", "lo")
+    converge(host, "loopback.converge", manage_loopback=True)
+    converge(host, "kernel.sysctls", sysctls=sysctls | {ports: "8080", "net.ipv4.ip_forward": None})
+    converge(host, "leftovers", advertise_address="192.0.2.10")
+    assert set(loopback_addresses(host)) == {"169.254.202.2/24"}
+    assert not list(host.path("/etc/systemd/system").rglob(LOOPBACK_UNIT))
+    assert host.run("sysctl", "--values", ports).stdout.strip() == ""
+
+
 def test_a_moved_range_keeps_an_unmanaged_address_of_its_subnet(host):
     promote_sysctl = "net.ipv4.conf.lo.promote_secondaries"
     host.run("sysctl", f"{promote_sysctl}=0", "net.ipv4.conf.all.promote_secondaries=0")

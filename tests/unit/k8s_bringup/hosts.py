@@ -30,7 +30,7 @@ def parse_yaml(value):
 
 def make_host(folder, settings=None, functions=None, **overrides):
     defaults = {"state_dir": str(folder / "state"), "node_name": "node-a", "advertise_address": "192.0.2.10"}
-    opts = {"id": "node-a", "cachedir": str(folder / "cache")}
+    opts = {"id": "node-a", "cachedir": str(folder / "cache"), "pki_dir": str(folder / "pki")}
     return Host({"k8s_bringup": defaults | parse_yaml(settings or {}) | overrides}, opts, functions or {})
 
 
@@ -40,7 +40,7 @@ def run_step(step, host, test=False):
 
 def plan_step(step, host):
     """Return the result of a dry run, with fingerprints."""
-    with context.activate(context.PlanContext(PLAN_KEY)):
+    with context.activate(context.PlanContext(PLAN_KEY, lists_removals=True)):
         return host.new_recorder(dry_run=True).run(partial(step, host))
 
 
@@ -74,6 +74,16 @@ def converge(step, host):
     assert list(to_salt_changes(plan.changes)) == list(to_salt_changes(applied.changes))
     assert run_step(step, host)["changes"] == {}
     return to_salt_changes(applied.changes)
+
+
+def run_steps(*steps):
+    """Return a step that runs several."""
+
+    def run_all(host, recorder):
+        for step in steps:
+            step(host, recorder)
+
+    return run_all
 
 
 def _read_files(host):

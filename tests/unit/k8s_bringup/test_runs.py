@@ -48,10 +48,11 @@ class FakeCalls:
 
     has_saved_plan = True
 
-    def __init__(self, cluster=CLUSTER, silent=(), labels=()):
+    def __init__(self, cluster=CLUSTER, silent=(), labels=(), taints=()):
         self.cluster = cluster
         self.silent = silent
         self.labels = dict(labels)
+        self.taints = dict(taints)
         self.log = []
 
     def call(self, hosts, handler, deadline, arguments, on_behalf_of=""):
@@ -60,6 +61,7 @@ class FakeCalls:
             "result": True,
             "cluster": self.cluster,
             "labels": self.labels,
+            "taints": self.taints,
             "is_member": False,
             "workers": {worker: {"result": True} for worker in arguments.get("workers", ())},
         }
@@ -166,6 +168,11 @@ def test_workers_are_left_alone_while_their_controller_has_a_rebuild_due(method)
 def test_a_worker_gets_no_restricted_label_beyond_its_pillar(requested, status):
     executor = make_executor(FakeCalls(labels={requested: "", "rack": "a1"}))
     assert executor.apply(["w1"], Deadline(1))["w1"].status == status
+
+
+def test_a_worker_gets_no_taint_beyond_its_pillar():
+    executor = make_executor(FakeCalls(taints={"quarantine:NoExecute": "no"}))
+    assert "on the master does not have" in executor.apply(["w1"], Deadline(1))["w1"].comment
 
 
 @pytest.fixture

@@ -175,7 +175,7 @@ class KubeClient:
             dry_run="All" if dry_run else None,
         )
 
-    def delete(self, path: str, **options: str) -> None:
+    def delete(self, path: str, **options: Any) -> None:
         """Delete the object at ``path``. It is no error if it is already gone."""
         try:
             self.request("DELETE", path, **options)

@@ -14,14 +14,16 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.net import kube
 from saltext_estate.core.plan import fingerprints
 from saltext_estate.core.plan.changes import Action, Change, Diff, describe_change
+from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.config import Manifest
 from saltext_estate.k8s_bringup.host.context import Host
 
+from . import object_record
+
 log = logging.getLogger(__name__)
 
-KIND = "object"
 # In the node's record, from the creation of a cluster until its manifests have been applied
 PENDING_FIRST_APPLY = "first apply of the manifests"
 
@@ -49,7 +51,8 @@ def read_objects(host: Host, manifest: Manifest) -> list[DeclaredObject]:
     """Return the objects of one manifest, rendered if it is a template. Raises InputError if malformed."""
     text = host.sources.read_text(manifest.source)
     if manifest.template:
-        context = {"addresses": host.addresses, "registries": host.config.registries}
+        context: dict[str, Any] = {"addresses": host.addresses, "registries": host.config.registries}
+        context["pillar"] = host.pillar  # Salt would pass the minion's copy, which may be stale
         text = host.sources.render_template(text, manifest.source, context)
     objects = []
     for number, document in enumerate(safe_yaml.parse_documents(text, manifest.source), 1):
@@ -116,6 +119,7 @@ def apply(host: Host, recorder: Recorder) -> None:
         custom_kinds = [
             get_nested(content, "spec", "names", "kind") for content, _ in objects if content["kind"] == _CRD
         ]
+        record = host.open_ownership(recorder.dry_run)
         with host.connect_api() as api:
             for item in objects:
                 apply_object(
@@ -123,6 +127,7 @@ def apply(host: Host, recorder: Recorder) -> None:
                     recorder,
                     api,
                     item,
+                    record=record,
                     is_custom_kind=item.content["kind"] in custom_kinds,
                     is_new_cluster=host.record.is_pending(PENDING_FIRST_APPLY),
                 )
@@ -136,35 +141,46 @@ def apply_object(
     api: kube.KubeClient,
     item: DeclaredObject,
     *,
+    record: OwnershipRecord | None = None,
     is_custom_kind: bool = False,
     is_new_cluster: bool = False,
 ) -> None:
     """
-    Apply one object if the server's dry run shows that it differs.
+    Apply one object if the server's dry run shows that it differs, and enter it in any ``record``.
 
     A kind whose CRD is in the manifests takes a moment to be served, and in a dry run it may never be.
     In a new cluster, an object that kubeadm has made counts as created: a plan could not compare it.
     """
     awaited_errors = (kube.UnknownKindError,) if is_custom_kind and not recorder.dry_run else ()
+    record = record or OwnershipRecord((), None)
 
-    def send(dry_run: bool) -> dict[str, Any]:
-        return host.retry_transient(partial(api.apply, item.content, dry_run, item.namespace), awaited_errors)
+    def compare() -> tuple[object_record.ObjectTracker, dict[str, Any]]:
+        api.object_path(*item)  # raises until the kind is served
+        tracker = object_record.ObjectTracker(api, record, *item)
+        differences = api.apply(tracker.build_manifest(), True, item.namespace)
+        tracker.track_existing()
+        return tracker, differences
 
     try:
-        differences = send(dry_run=True)
+        tracker, differences = host.retry_transient(compare, awaited_errors)
     except kube.UnknownKindError:
         if not (is_custom_kind and recorder.dry_run):
             raise
         log.debug("Not checking %s: a dry run does not create its CRD", item.display_name)
-        change = _describe(recorder, item, _CREATED, is_new=True)
-    else:
-        if not differences:
-            return
-        is_missing = "old" in differences and differences["old"] is None
-        change = _describe(
-            recorder, item, _CREATED if is_missing else differences, is_missing or is_new_cluster
-        )
-    recorder.apply(change, partial(send, dry_run=False))
+        recorder.apply(_describe(recorder, item, _CREATED, is_new=True))
+        return
+    is_missing = "old" in differences and differences["old"] is None
+
+    def write() -> None:
+        if is_missing:
+            tracker.track_creation()
+        host.retry_transient(partial(api.apply, tracker.build_manifest(), False, item.namespace))
+        if is_missing:
+            host.retry_transient(tracker.track_uid)
+
+    if differences:
+        attributes = _CREATED if is_missing else differences
+        recorder.apply(_describe(recorder, item, attributes, is_missing or is_new_cluster), write)
 
 
 def _describe(
@@ -174,7 +190,7 @@ def _describe(
     digest = fingerprints.keyed_digest(b"", item.content)  # only the fingerprints are made from it
     return recorder.describe(
         Action.CREATE if is_new else Action.UPDATE,
-        KIND,
+        object_record.KIND,
         item.display_name,
         attributes,
         desired=dict.fromkeys(["manifest"] if is_new else attributes, digest),

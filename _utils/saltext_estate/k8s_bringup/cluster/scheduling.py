@@ -1,21 +1,19 @@
-"""Control where pods may run: CoreDNS placement, node labels and the controller's taints."""
+"""Control where pods may run: CoreDNS placement, and the controller's labels and taints."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.net import kube, node_labels
-from saltext_estate.core.plan.changes import Action, Change, describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.recorder import Recorder
-from saltext_estate.k8s_bringup.addons import manifests
+from saltext_estate.k8s_bringup.addons import manifests, object_record
 from saltext_estate.k8s_bringup.config import extra_args, kubelet_labels
 from saltext_estate.k8s_bringup.host.context import Host
 
-from . import control_plane
+from . import control_plane, nodes
 
-NODE_KIND = "node"
 COREDNS = "Deployment kube-system/coredns"
 
 _CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
@@ -45,8 +43,8 @@ def place_coredns(host: Host, recorder: Recorder) -> str | None:
     deployment = _coredns_placement(host.config.system_mode == "simplex")
     if recorder.dry_run and control_plane.will_be_created(host):
         attributes = {"": describe_change(None, f"for {host.config.system_mode}")}
-        recorder.update(manifests.KIND, COREDNS, attributes)
-        recorder.defer("kubeadm has not created CoreDNS yet.", manifests.KIND, COREDNS)
+        recorder.update(object_record.KIND, COREDNS, attributes)
+        recorder.defer("kubeadm has not created CoreDNS yet.", object_record.KIND, COREDNS)
         return None
     with host.connect_api() as api:
         if host.retry_transient(lambda: api.get(_COREDNS_PATH)) is None:
@@ -61,35 +59,16 @@ def label_controller(host: Host, recorder: Recorder) -> None:
     name = control_plane.declared_identity(host)["node_name"]
     if recorder.dry_run and control_plane.will_be_created(host):
         restricted = node_labels.restricted_labels(declared)  # the kubelet will register with the others
-        recorder.apply_all(describe_labels(recorder, name, kubelet_labels.NEW_NODE, restricted))
-    else:
-        label_node(host, recorder, name, declared)
-
-
-def describe_labels(
-    recorder: Recorder, name: str, current: Mapping[str, Any], declared: kubelet_labels.Labels
-) -> list[Change]:
-    """Return the change to a node's labels, if it needs one. ``current`` is from ``read_from_node``."""
-    attributes = kubelet_labels.differences(current, declared)
-    if not attributes:
-        return []
-    return [recorder.describe(Action.UPDATE, NODE_KIND, name, attributes, path=[f"labels of {name}"])]
-
-
-def label_node(host: Host, recorder: Recorder, name: str, declared: kubelet_labels.Labels) -> None:
-    """Set a node's labels as the administrator, and remove those that left pillar."""
-    path = f"/api/v1/nodes/{name}"
+        recorder.apply_all(nodes.describe_labels(recorder, name, kubelet_labels.NEW_NODE, restricted))
+        return
     with host.connect_api() as api:
-        current = kubelet_labels.read_from_node(host.retry_transient(lambda: api.request("GET", path)))
-        patch = kubelet_labels.build_patch(current, declared)
-        if patch:
-            changes = describe_labels(recorder, name, current, declared)
-            recorder.apply_all(changes, lambda: host.retry_transient(lambda: api.patch(path, patch)))
+        record = host.open_ownership(recorder.dry_run)
+        nodes.converge(host, recorder, api, record, nodes.DeclaredNode(name, declared))
 
 
 def replace_taints(host: Host, old: list[dict[str, str]], new: list[dict[str, str]]) -> None:
     """Replace the controller's registration taints, which kubeadm sets only once. Other taints stay."""
-    path = f"/api/v1/nodes/{control_plane.declared_identity(host)['node_name']}"
+    path = nodes.path_of(control_plane.declared_identity(host)["node_name"])
     replaced = {
         (taint.get("key"), taint.get("effect"))
         for taint in (*old, *new)
@@ -104,7 +83,7 @@ def replace_taints(host: Host, old: list[dict[str, str]], new: list[dict[str, st
             if (taint.get("key"), taint.get("effect")) not in replaced
         ]
         taints += [taint for taint in new if taint.get("key") not in _ROLE_TAINT_KEYS]
-        api.patch(path, _taints_patch(node, taints))
+        api.patch(path, nodes.build_taints_patch(node, taints))
 
     with host.connect_api() as api:
         host.retry_transient(replace)
@@ -118,7 +97,7 @@ def manage_taint(host: Host, recorder: Recorder) -> None:
         old_keys = _role_taints_of_new_controller(host)
         if bool(old_keys) == is_schedulable:
             new_keys = [] if is_schedulable else [_CONTROL_PLANE_ROLE]
-            recorder.update(NODE_KIND, name, {f"taints of {name}": describe_change(old_keys, new_keys)})
+            recorder.update(nodes.KIND, name, {f"taints of {name}": describe_change(old_keys, new_keys)})
         return
     with host.connect_api() as api:
         host.retry_transient(lambda: _set_role_taint(api, recorder, name, is_schedulable))
@@ -136,7 +115,7 @@ def _role_taints_of_new_controller(host: Host) -> list[str]:
 
 
 def _set_role_taint(api: kube.KubeClient, recorder: Recorder, name: str, is_schedulable: bool) -> None:
-    path = f"/api/v1/nodes/{name}"
+    path = nodes.path_of(name)
     node = api.request("GET", path)
     old_taints = node["spec"].get("taints", [])
     old_keys = [taint["key"] for taint in old_taints if taint["key"] in _ROLE_TAINT_KEYS]
@@ -146,11 +125,6 @@ def _set_role_taint(api: kube.KubeClient, recorder: Recorder, name: str, is_sche
     new_keys = [] if is_schedulable else [_CONTROL_PLANE_ROLE]
     new_taints = [taint for taint in old_taints if taint["key"] not in _ROLE_TAINT_KEYS]
     new_taints += [{"key": key, "effect": "NoSchedule"} for key in new_keys]
-    patch = _taints_patch(node, new_taints)
+    patch = nodes.build_taints_patch(node, new_taints)
     attributes = {f"taints of {name}": describe_change(old_keys, new_keys)}
-    recorder.update(NODE_KIND, name, attributes, lambda: api.patch(path, patch))
-
-
-def _taints_patch(node: kube.KubeObject, taints: list[dict[str, str]]) -> dict[str, Any]:
-    """Return a patch that sets a node's taints. The server refuses it if the node changed after reading."""
-    return {"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": taints}}
+    recorder.update(nodes.KIND, name, attributes, lambda: api.patch(path, patch))

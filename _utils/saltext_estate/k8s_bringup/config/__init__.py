@@ -140,7 +140,7 @@ class Release(Model):
 
 
 class Helm(Model):
-    """Helm's repositories and releases. Those that are not listed are left alone."""
+    """Helm's repositories and releases. Those that pillar never listed are left alone."""
 
     repositories: dict[
         Annotated[str, pattern_validator(r"\w[\w.-]*", "a name")], Annotated[Repository, _shorthand("url")]
@@ -324,6 +324,8 @@ class BringupConfig(PlaybookVariables):
     """Further pods to wait for. Each is a mapping, or just its selector."""
     allow_rebuild: bool | Texts = False
     """The `rebuild_id` from `k8s_bringup.plan`, which allows that one rebuild. `true` allows any."""
+    allow_delete: Texts = []
+    """What a saved plan may delete although it holds data, such as `Namespace shop` or `release shop/db`."""
     adopt: bool = False
     """Take over an existing cluster with one controller, replacing its kubeadm settings."""
     state_dir: FilePath = "/var/lib/saltext-estate/k8s_bringup"

@@ -1,4 +1,4 @@
-"""Parse the ``extraArgs`` and ``kubeletExtraArgs`` of ``kubeadm_config``, each a mapping or a list."""
+"""Parse the arguments in ``kubeadm_config``, each a mapping or a list, and a node's labels and taints."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from saltext_estate.core.errors import InputError
 from . import kubelet_labels
 
 KEYS = ("extraArgs", "kubeletExtraArgs")
+
+_TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 Arguments = dict[str, list[str] | None]  # an argument may be repeated, and None removes it
 
@@ -59,3 +61,24 @@ def declared_node_labels(kubeadm_config: Mapping[Any, Any], kind: str) -> kubele
     location = f"pillar k8s_bringup:kubeadm_config:{kind}:nodeRegistration:kubeletExtraArgs:{argument}"
     values = kubelet_arguments(kubeadm_config, kind).get(argument) or ()
     return validation.parse_argument(location, kubelet_labels.parse, values)
+
+
+def declared_worker_taints(kubeadm_config: Mapping[Any, Any]) -> dict[str, str]:
+    """Return the values of the taints that ``JoinConfiguration`` gives its node, by ``KEY:EFFECT``."""
+    location = "pillar k8s_bringup:kubeadm_config:JoinConfiguration:nodeRegistration:taints"
+    taints = get_nested(kubeadm_config, "JoinConfiguration", "nodeRegistration", "taints") or []
+    if not isinstance(taints, list):
+        raise InputError(f"{location}: need a list.")
+    values = {}
+    for index, taint in enumerate(taints):
+        if not isinstance(taint, Mapping) or "key" not in taint or taint.get("effect") not in _TAINT_EFFECTS:
+            raise InputError(f"{location}:{index}: need a key, and as effect {', '.join(_TAINT_EFFECTS)}.")
+        key = validation.parse_argument(f"{location}:{index}:key", validation.parse_text, taint["key"])
+        value = "" if taint.get("value") is None else taint["value"]
+        value = validation.parse_argument(f"{location}:{index}:value", validation.parse_text, value)
+        try:
+            kubelet_labels.parse([f"{key}={value}"])  # a taint has the syntax of a label
+        except ValueError:
+            raise InputError(f"{location}:{index}: {key}={value} is not a taint's key and value.") from None
+        values[f"{key}:{taint['effect']}"] = value
+    return values

@@ -45,11 +45,16 @@ def read_from_node(node: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def differences(current: Mapping[str, Any], declared: Labels) -> dict[str, Any]:
-    """Compare the result of ``read_from_node`` with pillar. Labels that somebody else set are ignored."""
+    """
+    Compare the result of ``read_from_node`` with pillar. Labels that somebody else set are ignored.
+
+    A label that has left pillar is removed, unless ``current`` has a value for it under ``earlier``.
+    """
+    desired = {**current.get("earlier", {}), **declared}
     return {
-        key: describe_change(current["labels"].get(key), declared.get(key))
+        key: describe_change(current["labels"].get(key), desired.get(key))
         for key in dict.fromkeys([*declared, *current["managed"]])
-        if current["labels"].get(key) != declared.get(key)
+        if current["labels"].get(key) != desired.get(key)
     }
 
 

@@ -17,6 +17,7 @@ from saltext_estate.core.config.file_sources import FileSources
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.host import commands, file_io
 from saltext_estate.core.net import kube
+from saltext_estate.core.plan import ownership
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.runtime.pillar_loader import Pillar
 from saltext_estate.core.waiting import Deadline, retry_until
@@ -55,6 +56,19 @@ class Host:
     def new_recorder(self, dry_run: bool) -> Recorder:
         """Return a recorder for this host's scope."""
         return Recorder(pillar.KEY, self.opts["id"], dry_run)
+
+    def open_ownership(self, dry_run: bool) -> ownership.OwnershipRecord:
+        """Read the record of what pillar has driven on this host and, on a controller, in its cluster."""
+        return ownership.open_file(self.opts, pillar.KEY, self.opts["id"], dry_run)
+
+    def track_only(self, dry_run: bool, kind: str, is_present_by_name: Mapping[str, bool]) -> None:
+        """Record all the declared things of a kind whose step itself removes those that they replace."""
+        record = self.open_ownership(dry_run)
+        for leftover in record.leftovers({(kind, name): () for name in is_present_by_name}, [kind]):
+            record.drop(kind, leftover.name)
+        for name, is_present in is_present_by_name.items():
+            record.track(kind, name, "found" if is_present else "created")
+        record.save()
 
     def resolve_sdb(self, address: str) -> Any:
         """Return the value at an ``sdb://`` address."""

@@ -1,21 +1,28 @@
-"""Set the sysctls that Kubernetes networking needs."""
+"""Set the sysctls that Kubernetes networking needs, and record the values that they replace."""
 
 from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
 
-from saltext_estate.core.errors import EstateError
+from saltext_estate.core.errors import EstateError, PlanExceededError, log_failure
 from saltext_estate.core.host import commands
 from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.core.plan.file_changes import ensure_file
+from saltext_estate.core.plan.file_changes import ensure_file, read_or_empty, track_file
+from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.config import BringupConfig
 
 from .context import Host
 
+KIND = "sysctl"
+MODULES_FILE = Path("/etc/modules-load.d/k8s-bringup.conf")
+
 _SYSCTL_FILE = Path("/etc/sysctl.d/k8s.conf")
-_MODULES_FILE = Path("/etc/modules-load.d/k8s-bringup.conf")
+_PROC_DIR = Path("/proc/sys")
+_BRIDGE_MODULE = "br_netfilter"
+_BRIDGE_PREFIX = "net.bridge."
+_BRIDGE_SYSCTL = "net.bridge.bridge-nf-call-iptables"  # it exists once the module is loaded
 _IPV6_FORWARDING = "net.ipv6.conf.all.forwarding"
 _DEFAULT_SYSCTLS = {
     "net.bridge.bridge-nf-call-ip6tables": "1",
@@ -40,32 +47,60 @@ def desired_sysctls(config: BringupConfig) -> dict[str, str]:
     return {key: value for key, value in merged.items() if value is not None}
 
 
+def bridge_sysctls(config: BringupConfig) -> list[str]:
+    """Return the keys of the desired sysctls that need the module ``br_netfilter``."""
+    return [key for key in desired_sysctls(config) if key.startswith(_BRIDGE_PREFIX)]
+
+
 def _proc_path(key: str) -> Path:
-    return Path("/proc/sys", key.replace(".", "/"))
+    return _PROC_DIR / key.replace(".", "/")
 
 
-def _read_sysctl(key: str) -> str:
-    return " ".join(_proc_path(key).read_text().split())
+def read_sysctl(key: str) -> str | None:
+    """Return a sysctl's value with single spaces, or None if this kernel has no such key."""
+    return " ".join(_proc_path(key).read_text().split()) if _proc_path(key).exists() else None
 
 
-def _write_sysctl(key: str, value: str) -> None:
+def write_sysctl(key: str, value: str) -> None:
+    """Set a sysctl of the running kernel, and read it back."""
     try:
-        _proc_path(key).write_text(value)
+        _proc_path(key).write_text(f"{value}\n")  # without the newline, an empty value would not be written
     except OSError as error:
         raise EstateError(f"{key} cannot be set to {value}: {error.strerror}.") from error
-    if _read_sysctl(key) != value:
-        raise EstateError(f"The kernel has {key} at {_read_sysctl(key)}, after it was set to {value}.")
+    if read_sysctl(key) != value:
+        raise EstateError(f"The kernel has {key} at {read_sysctl(key)}, after it was set to {value}.")
 
 
-def _load_bridge_module(recorder: Recorder, bridge_key: str) -> None:
+def _load_bridge_module(recorder: Recorder, record: OwnershipRecord) -> None:
     """Load ``br_netfilter``, now and at boot. Until it is loaded, its sysctls cannot be read."""
-    is_new = ensure_file(recorder, _MODULES_FILE, "br_netfilter\n", 0o644)
-    if _proc_path(bridge_key).exists() or not commands.find_program("modprobe"):
+    track_file(record, MODULES_FILE, is_marked=True)
+    ensure_file(recorder, MODULES_FILE, f"{_BRIDGE_MODULE}\n", 0o644)
+    if _proc_path(_BRIDGE_SYSCTL).exists() or not commands.find_program("modprobe"):
         return
-    if not recorder.dry_run:
-        commands.run(["modprobe", "br_netfilter"], check=False)
-    elif is_new:
-        recorder.defer("The module br_netfilter is not loaded yet.", "sysctl", "net.bridge.")
+    probe = commands.run(["modprobe", "--dry-run", "--first-time", _BRIDGE_MODULE], check=False)
+    if probe.status:  # this kernel lacks it, or has it already
+        return
+    attributes = {"": describe_change(None, "loaded")}
+    try:
+        recorder.update(
+            "module", _BRIDGE_MODULE, attributes, lambda: commands.run(["modprobe", _BRIDGE_MODULE])
+        )
+    except PlanExceededError:
+        raise
+    except EstateError as error:  # as in a container. Each sysctl that needs it gets a warning.
+        log_failure(error)
+    recorder.defer(f"The module {_BRIDGE_MODULE} is not loaded yet.", KIND, _BRIDGE_PREFIX)
+
+
+def _track_sysctl(record: OwnershipRecord, key: str, value: str) -> None:
+    """Record a sysctl's first value. That is not known if an earlier run, without a record, has saved it."""
+    if (KIND, key) in record.entries:
+        return
+    if any(line.startswith(f"{key} = ") for line in read_or_empty(_SYSCTL_FILE).splitlines()):
+        record.track(KIND, key, "fields", secrets=[""])
+    else:
+        record.track(KIND, key, "fields", {"": value})
+    record.save()
 
 
 def sysctls(host: Host, recorder: Recorder) -> None:
@@ -74,17 +109,22 @@ def sysctls(host: Host, recorder: Recorder) -> None:
 
     They are written one by one, since ``sysctl --system`` would also apply every other file on the host.
     """
+    record = host.open_ownership(recorder.dry_run)
     desired = {key: " ".join(value.split()) for key, value in desired_sysctls(host.config).items()}
-    bridge_keys = [key for key in desired if key.startswith("net.bridge.")]
+    bridge_keys = bridge_sysctls(host.config)
     if bridge_keys:
-        _load_bridge_module(recorder, bridge_keys[0])
+        _load_bridge_module(recorder, record)
     for key, value in desired.items():
-        if not _proc_path(key).exists():
-            hint = " It needs the module br_netfilter." if key in bridge_keys else ""
+        current = read_sysctl(key)
+        if current is None:
+            hint = f" It needs the module {_BRIDGE_MODULE}." if key in bridge_keys else ""
             recorder.warnings.append(f"This kernel has no {key}.{hint}")
-        elif _read_sysctl(key) != value:
-            attributes = {"": describe_change(_read_sysctl(key), value)}
-            recorder.update("sysctl", key, attributes, partial(_write_sysctl, key, value))
+            continue
+        _track_sysctl(record, key, current)
+        if current != value:
+            recorder.update(
+                KIND, key, {"": describe_change(current, value)}, partial(write_sysctl, key, value)
+            )
     # Last, so that a value which the kernel refuses is not saved for the next boot.
     ensure_file(
         recorder, _SYSCTL_FILE, "".join(f"{key} = {value}\n" for key, value in desired.items()), 0o644

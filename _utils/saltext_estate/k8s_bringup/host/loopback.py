@@ -22,7 +22,10 @@ from .context import Host
 
 log = logging.getLogger(__name__)
 
-_UNIT_FILE = Path("/etc/systemd/system/k8s-bringup-loopback.service")
+KIND = "address"
+UNIT_KIND = "unit"
+UNIT_FILE = Path("/etc/systemd/system/k8s-bringup-loopback.service")
+
 _PROMOTE_SECONDARIES = Path("/proc/sys/net/ipv4/conf/lo/promote_secondaries")
 
 
@@ -64,12 +67,14 @@ def _add_address(address: str, label: str) -> None:
     commands.run(["ip", "address", "add", *_address_arguments(address, label, _choose_scope(address))])
 
 
-def _delete_address(address: str) -> None:
+def delete_address(address: str) -> None:
+    """Take an address off ``lo``."""
     with _promoting_secondaries():
         commands.run(["ip", "address", "delete", address, "dev", "lo"])
 
 
-def _list_loopback_addresses() -> set[str]:
+def list_addresses() -> set[str]:
+    """Return the addresses on ``lo``, each as ``ADDRESS/PREFIX``."""
     return {str(entry) for entry in interfaces.list_addresses() if entry.device == "lo"}
 
 
@@ -86,7 +91,7 @@ def converge(host: Host, recorder: Recorder) -> None:
         for address, label in derived.items()
         if _without_prefix(address) not in on_other_devices
     }
-    present = _list_loopback_addresses()
+    present = list_addresses()
     previous = _previously_managed(host)
     desired_ips = set(map(_without_prefix, desired))
     stale = sorted(
@@ -95,22 +100,24 @@ def converge(host: Host, recorder: Recorder) -> None:
         if address in previous or _without_prefix(address) in desired_ips
     )
     log.debug("lo has %s; it needs %s, and must lose %s", sorted(present), list(desired), stale)
+    host.track_only(recorder.dry_run, KIND, {address: address in present for address in desired})
     if not recorder.dry_run:
         host.record.put(loopback=sorted({*desired, *stale}))
     for address in stale:
         attributes = {"": describe_change("on lo", None)}
-        recorder.delete("address", address, attributes, partial(_delete_address, address), identity=address)
+        recorder.delete(KIND, address, attributes, partial(delete_address, address), identity=address)
     for address, label in desired.items():
         if address not in present:
             attributes = {"": describe_change(None, "on lo")}
-            recorder.create("address", address, attributes, partial(_add_address, address, label))
+            recorder.create(KIND, address, attributes, partial(_add_address, address, label))
     if not recorder.dry_run:
-        actual = _list_loopback_addresses()
+        actual = list_addresses()
         wrong = (set(desired) - actual) | (set(stale) & actual)
         if wrong:
             raise EstateError(f"lo did not keep the change of {', '.join(sorted(wrong))}.")
         host.record.put(loopback=sorted(desired))
     if not host.config.is_starlingx:  # there, the unlock makes the addresses permanent
+        host.track_only(recorder.dry_run, UNIT_KIND, {UNIT_FILE.name: False})  # only the pack uses this name
         _install_boot_unit(recorder, desired)
 
 
@@ -123,10 +130,17 @@ def _install_boot_unit(recorder: Recorder, labels_by_address: Mapping[str, str])
         lines.append(f"ExecStart={systemd.format_exec_start(argv)}\n")
     ensure_file(
         recorder,
-        _UNIT_FILE,
+        UNIT_FILE,
         "# Written by saltext-estate.\n[Unit]\nDescription=Addresses of the Kubernetes controller\n"
         f"Before=kubelet.service\n\n[Service]\nType=oneshot\nRemainAfterExit=yes\n{''.join(lines)}\n"
         "[Install]\nWantedBy=multi-user.target\n",
         0o644,
     )
-    systemd.enable(recorder, _UNIT_FILE.name)
+    systemd.enable(recorder, UNIT_FILE.name)
+
+
+def delete_unit() -> None:
+    """Disable and delete the unit that adds the addresses at boot."""
+    systemd.systemctl("disable", "--now", "--", UNIT_FILE.name)
+    UNIT_FILE.unlink()
+    systemd.systemctl("daemon-reload")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import stat
 from pathlib import Path
 
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.host import commands
+from saltext_estate.core.host import commands, file_io
 from saltext_estate.core.plan.file_changes import append_lines, ensure_file, read_or_empty
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup import last_config
@@ -17,6 +18,7 @@ from .context import Host
 
 HOSTS_FILE = Path("/etc/hosts")
 RESOLV_CONF = Path("/etc/resolv.conf")
+NAME_SERVER_KIND = "nameserver"
 
 _BLOCK_BEGIN = "# BEGIN k8s_bringup"
 _BLOCK_END = "# END k8s_bringup"
@@ -70,6 +72,21 @@ def _parse_name_server(line: str) -> str | None:
     return match[1] if match else None
 
 
+def has_name_server(address: str) -> bool:
+    """Return whether ``/etc/resolv.conf`` lists a name server."""
+    return address in map(_parse_name_server, read_or_empty(RESOLV_CONF).splitlines())
+
+
+def delete_name_server(address: str) -> None:
+    """Take a name server out of ``/etc/resolv.conf``, and keep its other lines."""
+    lines = read_or_empty(RESOLV_CONF).splitlines(keepends=True)
+    text = "".join(line for line in lines if _parse_name_server(line) != address)
+    file_stat = RESOLV_CONF.stat()
+    owner = (file_stat.st_uid, file_stat.st_gid)
+    content = text.encode(errors="surrogateescape")
+    file_io.rewrite_system_file(RESOLV_CONF, content, stat.S_IMODE(file_stat.st_mode), owner)
+
+
 def _previous_name_servers(host: Host) -> list[str]:
     """Return the name servers that the last run added: from the record, or else the playbook's inputs."""
     recorded = host.record.get("nameservers")
@@ -85,6 +102,7 @@ def _previous_name_servers(host: Host) -> list[str]:
 def resolver(host: Host, recorder: Recorder) -> None:
     """Put the management floating address first among the name servers, in place of the last run's."""
     name_server = host.addresses["management"]["floating"]
+    host.track_only(recorder.dry_run, NAME_SERVER_KIND, {name_server: has_name_server(name_server)})
     lines = read_or_empty(RESOLV_CONF).splitlines(keepends=True)
     stale = set(_previous_name_servers(host)) - {name_server}
     lines = [line for line in lines if _parse_name_server(line) not in stale]

@@ -14,7 +14,7 @@ from saltext_estate.core.host import systemd
 from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY, Action, Change, describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.runtime.sealing import SealedReceiver
-from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, pki, scheduling
+from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, nodes, pki
 from saltext_estate.k8s_bringup.config.fields import split_port
 from saltext_estate.k8s_bringup.host import interfaces
 from saltext_estate.k8s_bringup.host.context import KUBERNETES_DIR, Host
@@ -97,7 +97,7 @@ def _describe_reset(host: Host, recorder: Recorder, cluster: Mapping[str, Any]) 
     is_half_joined = host.record.get("stage") == "join" and joined_id in (None, cluster["mark"])
     return recorder.describe(
         Action.CREATE if is_half_joined else Action.REPLACE,
-        scheduling.NODE_KIND,
+        nodes.KIND,
         node_name(host),
         {"former membership": describe_change("stale", "removed by kubeadm reset")},
         desired={},
@@ -112,7 +112,7 @@ def _describe_join(host: Host, recorder: Recorder, cluster: Mapping[str, Any], i
         "settings": kubeadm_yaml.for_worker(host, name, host.config.advertise_address, {}),
     }
     attributes = {f"node {name}": describe_change("stale" if is_stale else None, "joined")}
-    return recorder.describe(Action.CREATE, scheduling.NODE_KIND, name, attributes, desired=desired)
+    return recorder.describe(Action.CREATE, nodes.KIND, name, attributes, desired=desired)
 
 
 def preview(host: Host, recorder: Recorder, cluster: Mapping[str, Any]) -> None:

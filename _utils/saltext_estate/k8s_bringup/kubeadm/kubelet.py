@@ -31,9 +31,14 @@ def differences(host: Host, config_option: str) -> dict[str, Any]:
     return redaction.Redactor().mask_changes(diff.compare(_read_settings(CONFIG_FILE.parent), new))
 
 
+def read_flags(folder: Path | None = None) -> dict[str, str]:
+    """Return the flags that kubeadm gave the kubelet, by name. ``folder`` has the files of a dry run."""
+    path = folder / _FLAGS_FILE.name if folder else _FLAGS_FILE
+    return dict(re.findall(r'--([\w-]+)=?([^\s"]*)', read_or_empty(path)))
+
+
 def _read_settings(folder: Path) -> dict[str, Any]:
-    flags = re.findall(r'--([\w-]+)=?([^\s"]*)', read_or_empty(folder / _FLAGS_FILE.name))
-    return {**control_plane.read_yaml(folder / CONFIG_FILE.name), "flags": dict(flags)}
+    return {**control_plane.read_yaml(folder / CONFIG_FILE.name), "flags": read_flags(folder)}
 
 
 def reconfigure(host: Host, config_option: str) -> None:

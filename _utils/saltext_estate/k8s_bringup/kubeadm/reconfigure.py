@@ -13,7 +13,7 @@ from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.core.plan.file_changes import ensure_file, read_or_empty
 from saltext_estate.core.plan.recorder import Recorder
-from saltext_estate.k8s_bringup.addons import manifests
+from saltext_estate.k8s_bringup.addons import manifests, object_record
 from saltext_estate.k8s_bringup.cluster import control_plane, scheduling
 from saltext_estate.k8s_bringup.host import services
 from saltext_estate.k8s_bringup.host.context import Host
@@ -132,8 +132,13 @@ def _update_components(
         _update_kubelet(host, recorder, config_option, documents)
     remaining = [name for name in pod_names if name not in unfinished]
     static_pods.converge(host, recorder, config_option, documents, remaining)
-    if not recorder.dry_run:  # joining nodes and kubeadm upgrade read the settings from the cluster
-        kubeadm_cli.run(host, "init", "phase", "upload-config", "all", config_option)
+    recorder.update(  # joining nodes and kubeadm upgrade read the settings from the cluster
+        control_plane.KIND,
+        control_plane.NAME,
+        {"kubeadm-config": describe_change("as last uploaded", "uploaded")},
+        lambda: kubeadm_cli.run(host, "init", "phase", "upload-config", "all", config_option),
+        desired={"settings": documents},
+    )
     for name in components:
         if name in _ADDONS:
             _update_addon(host, recorder, name, config_option, documents)
@@ -182,7 +187,7 @@ def _update_addon(
         if item.content["metadata"]["name"] in _OBJECT_NAMES_BY_ADDON[name]
     ]
     for object_name in rewritten:
-        recorder.defer(f"kubeadm first rewrites the objects of {name}.", manifests.KIND, object_name)
+        recorder.defer(f"kubeadm first rewrites the objects of {name}.", object_record.KIND, object_name)
 
 
 def _kube_proxy_differences(host: Host, config_option: str) -> dict[str, Any]:

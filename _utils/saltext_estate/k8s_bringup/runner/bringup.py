@@ -59,12 +59,12 @@ def arrange_waves(settings: RunSettings, minions: Iterable[str]) -> tuple[RunSet
 
 def run(opts: Mapping[str, Any], controller: Any, pillar_id: Any, approve: Any, test: Any) -> Report:
     """Run the controller's wave, and then the waves of workers."""
-    settings, hosts_by_wave = arrange_waves(
-        load_settings(opts, controller, pillar_id), salt_jobs.expand_target(opts, "*", "glob")
-    )
+    declared = load_settings(opts, controller, pillar_id)
+    has_all_workers = controller is None or bool(declared.waves)
+    settings, hosts_by_wave = arrange_waves(declared, salt_jobs.expand_target(opts, "*", "glob"))
     dry_run = validation.parse_argument("test", validation.parse_flag, test)
     with progress.progress_reporter(opts, RUNNER_NAME) as emit:
-        executor = BringupExecutor(DutyCalls(opts), settings, hosts_by_wave, emit, dry_run)
+        executor = BringupExecutor(DutyCalls(opts), settings, hosts_by_wave, emit, dry_run, has_all_workers)
         return wave_run.run_waves(
             opts,
             RUNNER_NAME,

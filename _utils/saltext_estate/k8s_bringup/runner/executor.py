@@ -20,10 +20,17 @@ from .minion_calls import MinionCalls
 
 log = logging.getLogger(__name__)
 
+_NODE_KIND = "node"  # cluster.nodes needs the Kubernetes client, which the master may lack
 
-def _worker_result(response: Response, worker: str) -> Result:
+
+def worker_result(response: Response, worker: str) -> Result:
     """Return one worker's result in the controller's response to a request about several."""
     return Result.from_wire(response["workers"][worker] if response["result"] else response)
+
+
+def _describe_node(response: Response, is_member: bool) -> dict[str, Any]:
+    """Return what the controller needs to know of a worker's node, from that worker's response."""
+    return {key: response[key] for key in ("node", "labels", "taints")} | {"is_member": is_member}
 
 
 class BringupExecutor:
@@ -31,7 +38,7 @@ class BringupExecutor:
     Survey, change and check the hosts of each wave, by calling the handlers in ``handlers.py``.
 
     The run may have workers without their controller. That then only describes the cluster, issues tokens
-    and sets the workers' labels.
+    and sets the workers' labels and taints.
     """
 
     def __init__(
@@ -41,7 +48,9 @@ class BringupExecutor:
         hosts_by_wave: Mapping[str, list[str]],
         emit: progress.ProgressCallback,
         dry_run: bool,
+        has_all_workers: bool = True,
     ) -> None:
+        """Without ``has_all_workers``, a node that the waves lack does not count as dropped from pillar."""
         self._calls = calls
         self._settings = settings
         self._emit = emit
@@ -55,6 +64,10 @@ class BringupExecutor:
         }
         self._controller_survey: Response | None = None  # None if the run does not have the controller
         self._node_by_host: dict[str, str] = {}
+        worker_ids = [host for hosts in hosts_by_wave.values() for host in hosts if host != self._controller]
+        self._worker_ids = worker_ids if has_all_workers else None
+        self._hosts_with_node_changes: set[str] = set()
+        self._notes_by_host: dict[str, list[str]] = {}
 
     def _call(
         self, hosts: list[str], handler: str, deadline: Deadline, **arguments: Any
@@ -76,9 +89,23 @@ class BringupExecutor:
 
     def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
         """Return what would change on each host. Workers are surveyed against the controller's cluster."""
+        results = self._survey_hosts(hosts, deadline)
+        if self._controller in results:  # a node whose minion has only got another id is not dropped
+            surveyed_nodes = {(_NODE_KIND, name) for name in self._node_by_host.values()}
+            results[self._controller].changes = [
+                change
+                for change in results[self._controller].changes
+                if not (change.needs_consent and change.address[2:] in surveyed_nodes)
+            ]
+        self._notes_by_host |= {host: result.warnings for host, result in results.items()}
+        return results
+
+    def _survey_hosts(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
         results = {}
         if self._controller in hosts:
-            self._controller_survey = self._call_controller("survey", deadline, test=self._dry_run)
+            self._controller_survey = self._call_controller(
+                "survey", deadline, test=self._dry_run, worker_ids=self._worker_ids
+            )
             results[self._controller] = Result.from_wire(self._controller_survey)
         workers = [host for host in hosts if host != self._controller]
         if not workers:
@@ -91,12 +118,12 @@ class BringupExecutor:
     def _survey_workers(
         self, hosts: list[str], cluster: Response | None, deadline: Deadline
     ) -> dict[str, Result]:
-        responses = self._call(hosts, "survey", deadline, cluster=cluster)
+        responses = self._call(hosts, "survey", deadline, cluster=cluster, test=self._dry_run)
         results = {host: Result.from_wire(response) for host, response in responses.items()}
         answers = {host: response for host, response in responses.items() if results[host].ok}
-        if cluster:
-            for host, label_result in self._preview_labels(answers, cluster, deadline).items():
-                results[host] = Result.combine([results[host], label_result])
+        if cluster and answers:
+            for host, node_result in self._preview_nodes(answers, deadline).items():
+                results[host] = Result.combine([results[host], node_result])
         self._node_by_host |= {host: response["node"] for host, response in answers.items()}
         name_counts = Counter(self._node_by_host.values())
         for host, response in answers.items():
@@ -107,25 +134,23 @@ class BringupExecutor:
                 results[host].goal = pillar.digest(pillar.as_worker(self._calls.render_pillar(host)))
         return results
 
-    def _preview_labels(
-        self, surveys: Mapping[str, Response], cluster: Response, deadline: Deadline
-    ) -> dict[str, Result]:
-        """Have the controller describe the changes to the labels of those workers that need any."""
-        nodes = {}
-        for host, survey in surveys.items():
-            current = cluster["labels"][survey["node"]] if survey["is_member"] else kubelet_labels.NEW_NODE
-            if kubelet_labels.differences(current, survey["labels"]):
-                nodes[host] = {"node": survey["node"], "labels": survey["labels"], "current": current}
-        if not nodes:
-            return {}
-        response = self._call_controller("preview_labels", deadline, workers=nodes)
-        return {host: _worker_result(response, host) for host in nodes}
+    def _preview_nodes(self, surveys: Mapping[str, Response], deadline: Deadline) -> dict[str, Result]:
+        """Have the controller record the workers' nodes, and preview their labels and taints."""
+        nodes = {host: _describe_node(survey, survey["is_member"]) for host, survey in surveys.items()}
+        response = self._call_controller("preview_labels", deadline, workers=nodes, test=self._dry_run)
+        results = {host: worker_result(response, host) for host in nodes}
+        self._hosts_with_node_changes |= {host for host, result in results.items() if result.changes}
+        return results
 
     def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
-        """Bring up the controller, or join a batch of workers."""
+        """Bring up the controller, or join a batch of workers. The results keep the notes of the survey."""
         if self._controller_survey and self._controller in hosts:
-            return {self._controller: self._bring_up_controller(self._controller_survey, deadline)}
-        return self._join_workers(hosts, deadline)
+            results = {self._controller: self._bring_up_controller(self._controller_survey, deadline)}
+        else:
+            results = self._join_workers(hosts, deadline)
+        for host, result in results.items():
+            result.warnings = list(dict.fromkeys([*self._notes_by_host.get(host, ()), *result.warnings]))
+        return results
 
     def _bring_up_controller(self, survey: Response, deadline: Deadline) -> Result:
         """Run the controller's steps as one job each, so that progress can be shown."""
@@ -158,10 +183,12 @@ class BringupExecutor:
             if not results[host].ok:
                 continue
             self._node_by_host[host] = response["node"]
-            if self._are_labels_allowed(host, response["labels"]):
+            if self._is_request_allowed(host, response):
                 prepared[host] = response
             else:
-                refusal = "It asks for restricted labels that its pillar on the master does not have."
+                refusal = (
+                    "It asks for restricted labels or taints that its pillar on the master does not have."
+                )
                 results[host] = Result.failure(refusal, results[host].changes)
         public_keys = {
             host: response["public_key"] for host, response in prepared.items() if "public_key" in response
@@ -170,43 +197,45 @@ class BringupExecutor:
         if public_keys:
             for host, response in self._join_with_tokens(public_keys, cluster, deadline).items():
                 results[host] = Result.combine([results[host], Result.from_wire(response)])
-        members = {host: response["labels"] for host, response in prepared.items() if results[host].ok}
+        members = {host: response for host, response in prepared.items() if results[host].ok}
         for host, label_result in self._label_nodes(members, cluster, deadline).items():
             results[host] = Result.combine([results[host], label_result])
         return results
 
-    def _are_labels_allowed(self, host: str, requested: kubelet_labels.Labels) -> bool:
+    def _is_request_allowed(self, host: str, response: Response) -> bool:
         """
-        Return whether the host's pillar, rendered on the master, has every restricted label that it requests.
+        Return whether the host's pillar, rendered on the master, has its taints and restricted labels.
 
-        Kubernetes never trusts a node about these labels, so the runner does not either.
+        Kubernetes never trusts a node about these, so the runner does not either.
         """
-        restricted = node_labels.restricted_labels(requested)
-        if not restricted:
+        restricted = node_labels.restricted_labels(response["labels"])
+        if not (restricted or response["taints"]):
             return True
         kubeadm_config = pillar.load(self._calls.render_pillar(host), None).kubeadm_config
-        declared = extra_args.declared_node_labels(kubeadm_config, "JoinConfiguration")
-        return restricted.items() <= declared.items()
+        labels = extra_args.declared_node_labels(kubeadm_config, "JoinConfiguration")
+        taints = extra_args.declared_worker_taints(kubeadm_config)
+        return bool(restricted.items() <= labels.items() and response["taints"].items() <= taints.items())
 
     def _label_nodes(
-        self, labels_by_host: Mapping[str, kubelet_labels.Labels], cluster: Response, deadline: Deadline
+        self, responses_by_host: Mapping[str, Response], cluster: Response, deadline: Deadline
     ) -> dict[str, Result]:
-        """Have the controller label the nodes of these hosts, where there is anything to set or remove."""
+        """Have the controller set the labels and taints of those nodes that are new, or need a change."""
         nodes = {}
-        for host, labels in labels_by_host.items():
-            name = self._node_by_host[host]
-            if kubelet_labels.build_patch(cluster["labels"].get(name, kubelet_labels.NEW_NODE), labels):
-                nodes[host] = {"node": name, "labels": labels}
+        for host, response in responses_by_host.items():
+            current = cluster["labels"].get(response["node"])
+            is_up_to_date = current and not kubelet_labels.build_patch(current, response["labels"])
+            if host in self._hosts_with_node_changes or not is_up_to_date:
+                nodes[host] = _describe_node(response, is_member=True)
         if nodes and not self._calls.has_saved_plan:
             response = self._call_controller("label_nodes", deadline, workers=nodes)
-            return {host: _worker_result(response, host) for host in nodes}
+            return {host: worker_result(response, host) for host in nodes}
         results = {}
         for host, node in nodes.items():  # a job carries one host's share of the plan
             arguments = {"workers": {host: node}}
             responses = self._calls.call(
                 [self._controller], "label_nodes", deadline, arguments, on_behalf_of=host
             )
-            results[host] = _worker_result(responses[self._controller], host)
+            results[host] = worker_result(responses[self._controller], host)
         return results
 
     def _join_with_tokens(

@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 
 from saltext_estate.core.errors import EstateError, InputError, log_failure
@@ -21,10 +22,11 @@ from saltext_estate.core.runtime.rpc import Arguments, Response
 from saltext_estate.core.runtime.sealing import SealedReceiver
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.k8s_bringup import pillar, steps
-from saltext_estate.k8s_bringup.cluster import join_tokens, pod_status, scheduling
+from saltext_estate.k8s_bringup.cluster import join_tokens, nodes, pod_status
 from saltext_estate.k8s_bringup.config import extra_args
 from saltext_estate.k8s_bringup.host.context import Host
 from saltext_estate.k8s_bringup.kubeadm import join, version_skew
+from saltext_estate.k8s_bringup.removal import forget
 
 from . import survey
 
@@ -45,6 +47,9 @@ def handle(host: Host, name: str, arguments: Arguments) -> Response:
             raise EstateError("This host's pillar has changed since the run began. Run again.")
         return _HANDLERS[name](host, arguments)
 
+    if context.current() is None and arguments.get("test") is False:  # a real run of k8s_bringup.run
+        with context.activate(context.PlanContext(is_applying=True)):
+            return rpc.run_handler(run)
     return rpc.run_handler(run)
 
 
@@ -79,13 +84,14 @@ def _survey(host: Host, arguments: Arguments) -> Response:
     if needs_worker:
         result, is_member = survey.survey_worker(host, arguments["cluster"])
         return result.to_wire() | _describe_worker(host) | {"is_member": is_member}
-    result, cluster = survey.survey_controller(host, bool(arguments.get("test")))
+    result, cluster = survey.survey_controller(host, bool(arguments.get("test")), arguments.get("worker_ids"))
     return result.to_wire() | {"pillar_stamp": _pillar_stamp(host), "steps": step_names, "cluster": cluster}
 
 
 def _describe_worker(host: Host) -> Response:
     labels = extra_args.declared_node_labels(host.config.kubeadm_config, "JoinConfiguration")
-    return {"node": join.node_name(host), "labels": labels}
+    taints = extra_args.declared_worker_taints(host.config.kubeadm_config)
+    return {"node": join.node_name(host), "labels": labels, "taints": taints}
 
 
 def _run_step(host: Host, arguments: Arguments) -> Response:
@@ -139,23 +145,33 @@ def _revoke_tokens(host: Host, arguments: Arguments) -> Response:
     return {}
 
 
-def _preview_labels(host: Host, arguments: Arguments) -> Response:
-    """Describe the changes to each worker's labels. The controller sets them, so it fingerprints them."""
+def _converge_nodes(host: Host, arguments: Arguments, dry_run: bool) -> Response:
+    """
+    Set or preview the labels and taints of workers. The controller sets them, so it fingerprints them.
+
+    Each worker has a result of its own, so that one failure does not hide the others.
+    """
+    record = host.open_ownership(dry_run)
     results = {}
-    for worker, node in arguments["workers"].items():
-        recorder = Recorder(pillar.KEY, worker, dry_run=True)
-        changes = scheduling.describe_labels(recorder, node["node"], node["current"], node["labels"])
-        results[worker] = Result(changes=changes).to_wire()
+    with ExitStack() as stack:
+        api = None
+        for worker, node in arguments["workers"].items():
+            declared = nodes.DeclaredNode(node["node"], node["labels"], node["taints"], worker)
+            work = partial(nodes.preview_join, record=record, declared=declared)
+            if node["is_member"]:
+                api = api or stack.enter_context(host.connect_api())
+                work = partial(nodes.converge, host, api=api, record=record, declared=declared)
+            recorder = Recorder(pillar.KEY, worker, dry_run)
+            results[worker] = result_of(partial(recorder.run, work)).to_wire()
     return {"workers": results}
 
 
-def _label_nodes(host: Host, arguments: Arguments) -> Response:
-    """Label each worker's node, with a result for each, so that one failure does not hide the others."""
-    results = {}
-    for worker, node in arguments["workers"].items():
-        recorder = Recorder(pillar.KEY, worker, dry_run=False)
-        label = partial(scheduling.label_node, host, name=node["node"], declared=node["labels"])
-        results[worker] = result_of(partial(recorder.run, label)).to_wire()
+def _forget_nodes(host: Host, arguments: Arguments) -> Response:
+    work = partial(forget.forget_node, host, patterns=arguments["patterns"])
+    results = {
+        worker: Recorder(pillar.KEY, worker, arguments["dry_run"]).run(work).to_wire()
+        for worker in arguments["workers"]
+    }
     return {"workers": results}
 
 
@@ -181,7 +197,8 @@ _HANDLERS: dict[str, Callable[[Host, Arguments], Response]] = {
     "invite": _issue_tokens,
     "join": _join,
     "revoke": _revoke_tokens,
-    "preview_labels": _preview_labels,
-    "label_nodes": _label_nodes,
+    "preview_labels": partial(_converge_nodes, dry_run=True),
+    "label_nodes": partial(_converge_nodes, dry_run=False),
+    "forget_nodes": _forget_nodes,
     "await_nodes": _await_nodes,
 }

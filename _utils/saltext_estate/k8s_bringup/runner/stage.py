@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from saltext_estate.core.output import progress
+from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.stage import Snapshot, Stage
 from saltext_estate.core.providers.stage_run import StageRun
+from saltext_estate.core.waiting import Deadline
 from saltext_estate.k8s_bringup.config import RunSettings
 
 from .bringup import RUNNER_NAME, SETTINGS_KEY, arrange_waves
-from .executor import BringupExecutor
+from .executor import BringupExecutor, worker_result
 from .minion_calls import StageCalls
 
 
@@ -43,3 +47,18 @@ def run_stage(run: StageRun) -> None:
             executor = BringupExecutor(StageCalls(run), settings, hosts_by_wave, emit, run.dry_run)
             run.run_waves(RUNNER_NAME, settings.controller, settings, hosts_by_wave, executor)
     run.converge_in_one_wave([host for host in stage.hosts if host not in members])
+
+
+def forget_nodes(run: StageRun, patterns: Collection[str]) -> None:
+    """Have the controller forget the matching nodes of the selected workers, and report those."""
+    settings = run.stage.waves
+    if not isinstance(settings, RunSettings):
+        return
+    controller = settings.controller
+    workers = [host for host in run.stage.hosts if host != controller and settings.includes_host(host)]
+    if workers:
+        arguments = {"workers": workers, "patterns": list(patterns), "dry_run": run.dry_run}
+        response = run.call([controller], "forget_nodes", Deadline(settings.timeout), arguments)[controller]
+        for worker in workers:
+            result = Result.combine([run.results[worker][worker], worker_result(response, worker)])
+            run.report({worker: {worker: result}})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from saltext_estate.core.errors import EstateError, InputError, log_failure
@@ -12,10 +12,11 @@ from saltext_estate.core.plan.changes import Diff, describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.plan.result import Result
 from saltext_estate.k8s_bringup import steps
-from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, scheduling
+from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, nodes
 from saltext_estate.k8s_bringup.host import services
 from saltext_estate.k8s_bringup.host.context import Host
 from saltext_estate.k8s_bringup.kubeadm import join, version_skew
+from saltext_estate.k8s_bringup.removal import workers
 
 log = logging.getLogger(__name__)
 
@@ -39,17 +40,24 @@ def _record_wait(recorder: Recorder, kind: str, name: str, attribute: str, diff:
 
 
 def _result(recorder: Recorder) -> Result:
-    return Result(changes=recorder.changes, deferred=recorder.deferred)
+    return Result(changes=recorder.changes, warnings=recorder.warnings, deferred=recorder.deferred)
 
 
 def _run_steps(host: Host, recorder: Recorder) -> None:
     result = steps.run_all(host, dry_run=True)
     recorder.changes += result.changes
+    recorder.warnings += result.warnings
     recorder.deferred += result.deferred
 
 
-def survey_controller(host: Host, is_plan: bool) -> tuple[Result, dict[str, Any] | None]:
-    """Return what would change, and the description of the cluster, or None if it cannot be asked."""
+def survey_controller(
+    host: Host, is_plan: bool, worker_ids: Collection[str] | None = None
+) -> tuple[Result, dict[str, Any] | None]:
+    """
+    Return what would change, and the description of the cluster, or None if it cannot be asked.
+
+    ``worker_ids`` has every worker that pillar declares, selected or not. None if that is not known.
+    """
     recorder = host.new_recorder(dry_run=True)
     try:
         _run_steps(host, recorder)
@@ -70,17 +78,19 @@ def survey_controller(host: Host, is_plan: bool) -> tuple[Result, dict[str, Any]
         if faults:
             diff = describe_change(faults, "Ready")
             _record_wait(recorder, control_plane.KIND, control_plane.NAME, "pods_ready", diff)
+    if worker_ids is not None:
+        workers.list_dropped(host, recorder, worker_ids)
     return _result(recorder), cluster
 
 
 def survey_worker(host: Host, cluster: Mapping[str, Any] | None) -> tuple[Result, bool]:
-    """Return what would change apart from the node's labels, and whether it is a member of the cluster."""
+    """Return what would change apart from the node's labels and taints, and whether it has joined."""
     recorder = host.new_recorder(dry_run=True)
     _run_steps(host, recorder)
     name = join.node_name(host)
     if cluster is None:
-        _record_wait(recorder, scheduling.NODE_KIND, name, "node", describe_change("not known yet", "joined"))
-        recorder.defer(_UNKNOWN_CLUSTER, scheduling.NODE_KIND, name)
+        _record_wait(recorder, nodes.KIND, name, "node", describe_change("not known yet", "joined"))
+        recorder.defer(_UNKNOWN_CLUSTER, nodes.KIND, name)
         recorder.defer(_UNKNOWN_CLUSTER, services.KIND, "kubelet")
         return _result(recorder), False
     membership = join.membership(host, cluster)
@@ -90,5 +100,5 @@ def survey_worker(host: Host, cluster: Mapping[str, Any] | None) -> tuple[Result
         join.preview(host, recorder, cluster)
     elif cluster["nodes"][name]:  # the reason why it is not Ready
         diff = describe_change(cluster["nodes"][name], "Ready")
-        _record_wait(recorder, scheduling.NODE_KIND, name, f"node {name}", diff)
+        _record_wait(recorder, nodes.KIND, name, f"node {name}", diff)
     return _result(recorder), membership == "member"

@@ -92,6 +92,12 @@ def test_a_template_gets_the_addresses_and_registries(host_with_manifest):
     assert item["data"] == {"a": "172.16.0.0/16", "b": "quay.io"}
 
 
+def test_a_template_gets_the_pillar_of_this_run_and_not_the_minions_copy(host_with_manifest):
+    text = CONFIG_MAP + "data: {a: '{{ pillar.k8s_bringup.node_name }}'}\n"
+    ((item, _),) = manifests.load_objects(host_with_manifest(text, template="jinja"))
+    assert item["data"] == {"a": "node-a"}
+
+
 @pytest.mark.parametrize(
     ("text", "error"),
     [

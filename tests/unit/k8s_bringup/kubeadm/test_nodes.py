@@ -6,6 +6,7 @@ import pytest
 
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import InputError
+from saltext_estate.k8s_bringup import pillar
 from saltext_estate.k8s_bringup.config import kubelet_labels
 from saltext_estate.k8s_bringup.kubeadm import kubeadm_yaml, version_skew
 from tests.unit.k8s_bringup.hosts import make_host
@@ -45,6 +46,21 @@ def test_a_kubelet_registers_only_with_labels_that_it_may_set(tmp_path, key, res
 def test_a_malformed_label_is_refused(text):
     with pytest.raises(ValueError, match="is not a label"):
         kubelet_labels.parse([text])
+
+
+@pytest.mark.parametrize(
+    ("taints", "error"),
+    [
+        ("bad=true:NoExecute", "taints: need a list"),
+        ([{"key": "bad", "effect": "Never"}], "taints:0: need a key, and as effect"),
+        ([{"key": "bad", "value": True, "effect": "NoExecute"}], "taints:0:value: .* quote it"),
+        ([{"key": "a b", "effect": "NoExecute"}], "taints:0: a b= is not a taint"),
+    ],
+)
+def test_a_malformed_taint_is_refused(tmp_path, taints, error):
+    host = make_host(tmp_path, kubeadm_config={"JoinConfiguration": {"nodeRegistration": {"taints": taints}}})
+    with pytest.raises(InputError, match=error):
+        pillar.load(host.pillar, None)
 
 
 def test_a_secret_argument_is_masked_in_changes():

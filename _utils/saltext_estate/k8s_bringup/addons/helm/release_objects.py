@@ -17,10 +17,16 @@ _HELM_LABELS = {"app.kubernetes.io/managed-by": "Helm"}
 Identity = tuple[str, str, str, str]  # API group, kind, namespace and name
 
 
-def owning_release(item: kube.KubeObject) -> str:
-    """Return ``NAMESPACE/NAME`` of the release that a live object belongs to."""
+def owning_release(item: kube.KubeObject) -> str | None:
+    """Return ``NAMESPACE/NAME`` of the release that a live object belongs to, if any."""
     annotations = item["metadata"].get("annotations", {})
-    return f"{annotations.get(_NAMESPACE_ANNOTATION)}/{annotations.get(_NAME_ANNOTATION)}"
+    name = annotations.get(_NAME_ANNOTATION)
+    return f"{annotations.get(_NAMESPACE_ANNOTATION)}/{name}" if name else None
+
+
+def is_kept(item: kube.KubeObject) -> bool:
+    """Return whether an object tells Helm never to delete it."""
+    return bool(get_nested(item, "metadata", "annotations", "helm.sh/resource-policy") == "keep")
 
 
 class ReleaseObjects:
@@ -57,8 +63,7 @@ class ReleaseObjects:
             live = None if identity in needed else self._api.find(item, self._namespace)
             if not live or "deletionTimestamp" in live["metadata"]:
                 continue
-            is_kept = get_nested(live, "metadata", "annotations", "helm.sh/resource-policy") == "keep"
-            if owning_release(live) == f"{self._namespace}/{self._name}" and not is_kept:
+            if owning_release(live) == f"{self._namespace}/{self._name}" and not is_kept(live):
                 obsolete.append(item)
         return obsolete
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -19,19 +19,18 @@ from saltext_estate.core.errors import EstateError, InputError, PlanExceededErro
 from saltext_estate.core.host import commands
 from saltext_estate.core.net import kube
 from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY, Action, Change, Diff, describe_change
+from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
-from saltext_estate.k8s_bringup.addons import manifests
+from saltext_estate.k8s_bringup.addons import manifests, object_record
 from saltext_estate.k8s_bringup.cluster import control_plane, pod_status
 from saltext_estate.k8s_bringup.config import Release
 from saltext_estate.k8s_bringup.host.context import Host
 
-from . import helm_cli, history, repositories
+from . import helm_cli, history, release_record, repositories
 from .release_objects import ReleaseObjects
 from .values import Values
 
 log = logging.getLogger(__name__)
-
-_KIND = "release"
 
 # Parts of Helm's error messages.
 _UNKNOWN_KIND_MESSAGE = "ensure CRDs are installed first"
@@ -45,13 +44,14 @@ def is_file_chart(chart: str) -> bool:
 
 def converge(host: Host, recorder: Recorder) -> None:
     """Add the declared repositories, then deploy each release that differs from pillar, in order."""
-    repositories.ensure(host, recorder, host.config.helm.repositories)
+    record = host.open_ownership(recorder.dry_run)
+    repositories.ensure(host, recorder, host.config.helm.repositories, record)
     declared = host.config.helm.releases
     if recorder.dry_run and control_plane.will_be_created(host):
         for name, release in declared.items():
             qualified_name = f"{release.namespace}/{name}"
             recorder.create(
-                _KIND,
+                release_record.KIND,
                 qualified_name,
                 _describe_install(release),
                 desired=_values_to_bind(
@@ -63,7 +63,7 @@ def converge(host: Host, recorder: Recorder) -> None:
         host.wait_for_orphaned_program(helm_cli.max_run_seconds(host))
         with host.connect_api() as api:
             for name, release in declared.items():
-                _ReleaseDeployer(host, api, recorder, name, release).converge()
+                _ReleaseDeployer(host, api, recorder, record, name, release).converge()
 
 
 def _mask_chart(chart: str) -> str:
@@ -100,7 +100,13 @@ class _ReleaseDeployer:
     """
 
     def __init__(
-        self, host: Host, api: kube.KubeClient, recorder: Recorder, name: str, declared: Release
+        self,
+        host: Host,
+        api: kube.KubeClient,
+        recorder: Recorder,
+        record: OwnershipRecord,
+        name: str,
+        declared: Release,
     ) -> None:
         self._host = host
         self._name = name
@@ -108,6 +114,7 @@ class _ReleaseDeployer:
         self._qualified_name = f"{declared.namespace}/{name}"
         self._api = api
         self._recorder = recorder
+        self._record = record
         self._pending_action = f"release {self._qualified_name}"  # stored in the node's record
         self._path = (f"release {self._qualified_name}",)  # in the state's changes
         self._values = Values(declared, host.resolve_sdb)
@@ -123,6 +130,7 @@ class _ReleaseDeployer:
 
     def converge(self) -> None:
         """Deploy the release if it differs from pillar, and record the changes."""
+        release_record.track_existing(self._record, self._qualified_name, self._revisions)
         latest = self._revisions[-1] if self._revisions else None
         attributes = self._differences(latest) if latest else _describe_install(self._declared)
         value_changes = self._value_differences(latest) if latest else {}
@@ -186,12 +194,14 @@ class _ReleaseDeployer:
         if self._revisions and preview:  # a first install lists no objects
             created, deleted = self._host.retry_transient(lambda: self._compare_objects(preview))
         elif self._revisions:
-            self._recorder.defer("The chart cannot be rendered yet.", _KIND, f"{self._qualified_name}/")
+            self._recorder.defer(
+                "The chart cannot be rendered yet.", release_record.KIND, f"{self._qualified_name}/"
+            )
         creations = {kube.display_name(item): describe_change(None, "created") for item in created}
         describe = partial(
             self._recorder.describe,
             Action.UPDATE if self._revisions else Action.CREATE,
-            _KIND,
+            release_record.KIND,
             self._qualified_name,
             desired=_values_to_bind(self._declared_chart, self._values, preview) | dict.fromkeys(drift, True),
             disruptive=bool(self._revisions),
@@ -204,7 +214,7 @@ class _ReleaseDeployer:
     def _describe_deletion(self, item: kube.KubeObject) -> Change:
         return self._recorder.describe(
             Action.DELETE,
-            _KIND,
+            release_record.KIND,
             f"{self._qualified_name}/{kube.display_name(item)}",
             {"": describe_change("present", None)},
             identity=self._host.retry_transient(lambda: self._objects.read_uid(item)),
@@ -284,7 +294,7 @@ class _ReleaseDeployer:
 
     def _follows_other_changes(self) -> bool:
         """Return whether the real run will first create objects that this dry run has not created."""
-        if any(change.address.kind == _KIND for change in self._recorder.changes):
+        if any(change.address.kind == release_record.KIND for change in self._recorder.changes):
             return True
         return bool(self._host.retry_transient(lambda: manifests.find_missing(self._host, self._api)))
 
@@ -330,7 +340,8 @@ class _ReleaseDeployer:
         self._record_sdb_paths([*old_sdb_paths, *self._values.sdb_paths])
         host.record.set_pending(self._pending_action)
         try:
-            self._run_helm(self._is_install, *options)
+            with self._tracking_install() if self._is_install else nullcontext():
+                self._run_helm(self._is_install, *options)
         except EstateError as error:
             with suppress(EstateError):  # if Helm had to be killed, its revision is still pending
                 revisions = self._clean_up()
@@ -347,6 +358,24 @@ class _ReleaseDeployer:
                 f"Helm did not revert the manual edits to {', '.join(edited)}. "
                 "Undo them, or put them in values."
             )
+
+    @contextmanager
+    def _tracking_install(self) -> Iterator[None]:
+        """Record the release that the block installs, and its namespace if Helm has to create that."""
+        content = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self._declared.namespace}}
+        namespace = self._host.retry_transient(
+            lambda: object_record.ObjectTracker(self._api, self._record, content, None)
+        )
+        if not namespace.live:
+            namespace.track_creation()
+        release_record.track_install(self._record, self._qualified_name, self._revisions)
+        try:
+            yield
+        finally:
+            with suppress(EstateError):  # it must not hide an error of the install
+                release_record.track_existing(self._record, self._qualified_name, self._read_revisions())
+                if not namespace.live:
+                    namespace.track_uid()
 
     def _clean_up(self) -> list[history.Revision]:
         """Delete the objects that only failed revisions made, which Helm never does. Return the history."""

@@ -14,6 +14,7 @@ from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import file_io
 from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.core.plan.file_changes import read_or_empty
+from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.config import Repository
@@ -23,10 +24,17 @@ from . import helm_cli
 
 log = logging.getLogger(__name__)
 
+KIND = "repository"
+
 
 def _redact(entry: Mapping[str, str]) -> dict[str, str]:
     fields = {key: redaction.mask_url_queries(value) for key, value in entry.items() if value}
     return dict(redaction.Redactor().mask_data(fields))
+
+
+def display_url(entry: Mapping[str, str]) -> str:
+    """Return the URL of an entry of Helm's file, without any credentials."""
+    return helm_cli.mask_urls(entry.get("url", "").rstrip("/"))
 
 
 def _config_file(host: Host) -> Path:
@@ -70,19 +78,25 @@ def refreshed_index(host: Host, name: str | None, test: bool) -> Iterator[dict[s
         yield env
 
 
-def ensure(host: Host, recorder: Recorder, declared: Mapping[str, Repository]) -> None:
-    """Add or update each declared repository that differs. Other repositories are left alone."""
+def ensure(
+    host: Host, recorder: Recorder, declared: Mapping[str, Repository], record: OwnershipRecord | None = None
+) -> None:
+    """Add or update each declared repository that differs, and enter it in any ``record``."""
     configured = read_configured(host) if declared else {}
     for name, repository in declared.items():
         new = _build_entry(host, name, repository)
         old = {key: configured.get(name, {}).get(key) or "" for key in new}
         old["url"] = old["url"].rstrip("/")
+        if record:  # either URL tells it from a namesake, whether or not the write below is made
+            urls = sorted({display_url(old), display_url(new)} - {""})
+            record.track(KIND, name, "found" if name in configured else "created", urls=urls)
+            record.save()
         if old != new:
             log.debug("Helm repository %s differs in %s", name, [key for key in new if old[key] != new[key]])
             file_io.check_ca_file(repository.ca_file)
             change = recorder.describe(
                 Action.UPDATE if name in configured else Action.CREATE,
-                "repository",
+                KIND,
                 name,
                 {"": describe_change(_redact(old) or None, _redact(new))},
                 desired={"entry": new},
