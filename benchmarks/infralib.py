@@ -73,7 +73,10 @@ class _Bench:
 
     def build_account(self, pillar: dict[str, Any]) -> Account:
         return Account(
-            {"infralib": self.lab.settings | pillar}, None, {"cachedir": self._folder, "id": "bench"}, {}
+            {"infralib": self.lab.settings | pillar},
+            None,
+            {"cachedir": self._folder, "pki_dir": self._folder, "id": "bench"},
+            {},
         )
 
     def salt_run(self, function: str) -> None:

@@ -34,7 +34,7 @@ def _measure_cloud(cloud_name: str, stand_in: Aws | Google, source_url: str, fol
         step = {"name": "net", "type": "terraform", "approve": "force", "modules": [module]}
         settings = {"prefix": "b", "pipeline_type": "cloud", "config_root": str(folder / "root")}
         pillar = {**stand_in.settings, **settings, "sources": [{"url": source_url}], "steps": [step]}
-        return Account({"infralib": pillar}, None, {"cachedir": folder, "id": "bench"}, {})
+        return Account({"infralib": pillar}, None, {"cachedir": folder, "pki_dir": folder, "id": "bench"}, {})
 
     def run_step(subnet_number: int) -> float:
         """Run the step, and return the time at which the run ended."""

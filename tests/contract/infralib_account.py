@@ -5,11 +5,13 @@ import re
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 from estate_lab.infralib.forge import Forge
 from saltext_estate.core.plan.result import Result
+from saltext_estate.infralib.backend import account_record, tfstate
 from saltext_estate.infralib.stage import minion as stage_job
-from tests.contract.contract import Subject
+from tests.contract.contract import Subject, listed
 from tests.functional.infralib.testbed import Bed, shared_botocore_loader, terraform_step
 
 UNIT = "infralib:infra"
@@ -21,6 +23,7 @@ class Account(Subject):
 
     system = "infralib"
     actions = ("update",)
+    rounds = 1
 
     def __init__(self, estate, bed):
         self.estate = estate
@@ -106,6 +109,47 @@ class Account(Subject):
 
     def kill_points(self):
         return [1]
+
+    def approve(self, report):
+        """Approve each plan that a report waits for."""
+        for plan_id in listed(report, "approvals"):
+            approved = self.functions["infralib.approve"](plan_id)
+            assert approved["status"] == "ok", approved
+
+    def extend_pillar(self, rng):
+        """Add steps that each read the one before. Their setting lets any other plan through."""
+        steps = self.bed.pillar["steps"]
+        extended_steps = list(steps)
+        for _ in range(rng.randint(1, self.rounds)):
+            inputs = {"value": f"{{{{ .output.{extended_steps[-1]['name']}.a.id }}}}"}
+            extended_steps.append(terraform_step(f"s{rng.randrange(10**6)}", inputs, approve="force"))
+        self.bed.declare(*extended_steps)
+        return lambda: self.bed.declare(*steps)
+
+    def contents(self):
+        return {name: self.resources(name) for name in tfstate.list_steps_with_resources(self.bed.cloud, "t")}
+
+    def lose_record(self):
+        """``state.yaml`` and the outputs would start a new one."""
+        cloud = self.bed.cloud
+        cloud.delete(account_record.KEY)
+        state = yaml.safe_load(self.bed.stored("state.yaml"))
+        for step in state["steps"][1:]:
+            cloud.delete(f"t-{step['name']}/terraform-output.json")
+        cloud.put("state.yaml", yaml.safe_dump({"steps": state["steps"][:1]}).encode())
+
+
+class ApprovedAccount(Account):
+    """An account whose operator approves whatever an apply waits for, and applies again."""
+
+    def apply(self):
+        report = super().apply()
+        if report.status != "pending":
+            return report
+        self.approve(report)
+        finished = super().apply()
+        finished.results[UNIT]["resource_changes"] += listed(report)
+        return finished
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import pytest
 
 from tests.contract.contract import (
     ProviderContract,
+    RemovalContract,
     actions_by_address,
     assert_apply_equals_plan,
     assert_converged,
@@ -14,7 +15,7 @@ from tests.contract.contract import (
     listed,
     plan_without_writing,
 )
-from tests.contract.infralib_account import UNIT, Account, new_account
+from tests.contract.infralib_account import UNIT, Account, ApprovedAccount, new_account
 from tests.functional.infralib.testbed import (
     THING_MAIN_TF,
     terraform_step,
@@ -38,6 +39,10 @@ class EveryFault(Account):
         return itertools.count(1)
 
 
+class SeveralSteps(ApprovedAccount):
+    rounds = 2
+
+
 @pytest.fixture(scope="class")
 def subject(request, class_estate, aws):
     with new_account(request.cls.subject_class, class_estate, aws) as account:
@@ -50,16 +55,23 @@ def account(estate, aws):
         yield account
 
 
-class TestAccount(ProviderContract):
-    """Each plan and apply takes seconds, so the random rounds are left to ``TestEveryFault``."""
+class TestAccount(RemovalContract, ProviderContract):
+    """Each plan and apply takes seconds, so some tests are left to the long classes."""
 
-    subject_class = Account
+    subject_class = ApprovedAccount
+    test_what_is_forgotten_stays_and_is_no_longer_shown = None
+    test_a_lost_record_removes_nothing = None
     test_no_write_is_outside_the_plan_whatever_happens_after_it = None
 
 
 @pytest.mark.long
 class TestEveryFault(ProviderContract):
     subject_class = EveryFault
+
+
+@pytest.mark.long
+class TestRemoval(RemovalContract):
+    subject_class = SeveralSteps
 
 
 def row(report):

@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.providers.base import Health, PillarPath, Provider, Requirement, get_mapping
+from saltext_estate.core.providers.base import FORGET, Health, PillarPath, Provider, Requirement, get_mapping
 
 from . import layout
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
     from saltext_estate.core.config.secrets import Resolver
+    from saltext_estate.core.plan.result import Result
     from saltext_estate.core.providers.minion import Minion
     from saltext_estate.core.providers.stage import Snapshot, Stage
     from saltext_estate.core.providers.stage_run import StageRun
@@ -30,6 +31,7 @@ class InfralibProvider(Provider):
     models = {"infralib": "saltext_estate.infralib.config.settings:Settings"}
     formula = "infralib"
     position = 50
+    has_named_scopes = True
     packages = (
         Requirement("boto3", "boto3", "1.36"),
         Requirement("google-api-python-client", "googleapiclient", "2.150"),
@@ -113,7 +115,9 @@ class InfralibProvider(Provider):
         run_accounts(run)
 
     def handle(self, minion: Minion, operation: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Plan or apply one account."""
+        """Plan or apply one account, or forget things in some."""
+        if operation == FORGET:
+            return super().handle(minion, operation, arguments)
         if operation != RUN_ACCOUNT:
             raise InputError(f"operation: {self.name} has no {operation}.")
         if "infralib.run" not in minion.functions:
@@ -123,6 +127,17 @@ class InfralibProvider(Provider):
         return run_account(
             minion, arguments["account"], arguments["dry_run"], arguments["progress"]
         ).to_wire()
+
+    def forget_in_scope(self, minion: Minion, scope: str, patterns: Collection[str], dry_run: bool) -> Result:
+        """Use this minion's record of the account's bucket, and the record in it if pillar leads there."""
+        from saltext_estate.core.plan.result import Result
+
+        from .stage.minion import forget_in_account
+
+        results = [super().forget_in_scope(minion, scope, patterns, dry_run)]
+        if scope in self.scopes(minion.id, minion.pillar):
+            results.append(forget_in_account(minion, scope, patterns, dry_run))
+        return Result.combine(results)
 
     def check_health(self, minion: Minion, health: Health) -> None:
         """List the plans that wait for approval."""

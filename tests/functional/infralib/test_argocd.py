@@ -16,12 +16,13 @@ from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError, InputError, PlanExceededError
 from saltext_estate.core.net import kube
 from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.infralib.backend import account_record
 from saltext_estate.infralib.backend.secret_inputs import SecretOrigin
 from saltext_estate.infralib.config.settings import Settings
 from saltext_estate.infralib.executors.argocd import connection
 from saltext_estate.infralib.executors.argocd.executor import ArgoCdExecutor
 from saltext_estate.infralib.executors.base import ChangeCounts, Chart, JobSecrets, StepJob
-from tests.contract.contract import actions_by_address, comments
+from tests.contract.contract import actions_by_address, assert_converged, comments, listed, removals_in
 from tests.contract.infralib_account import UNIT, Account, new_account
 from tests.contract.local_estate import LocalEstate
 from tests.functional.infralib.testbed import step_statuses
@@ -478,7 +479,105 @@ def test_a_saved_plan_prunes_only_what_it_shows(step, argo, server, aws, tmp_pat
         assert actions_by_address(refused, "unplanned") == {prune: "delete"}, comments(refused)
         assert (refused.retcode, argo.events) == (1, ["synced web"])
         assert actions_by_address(account.plan())[prune] == "delete"
+        server.kubectl("create", "namespace", "web")
+        server.kubectl("create", "configmap", "old", "--namespace=web")
+        assert actions_by_address(account.apply(), "unplanned") == {prune: "delete"}
+        account.plan()
         assert (account.apply().status, argo.events[-1]) == ("ok", "pruned old")
+
+
+@pytest.fixture
+def account(step, server, aws, tmp_path, monkeypatch):
+    """An account whose ``declare`` takes the names of each Argo CD step's modules."""
+
+    def declare(**module_names):
+        settings = {"type": "argocd-apps", "approve": "force", "argocd_namespace": step.namespace}
+        steps = [
+            {"name": step_name, "modules": [{"name": name, "source": "web"} for name in names], **settings}
+            for step_name, names in module_names.items()
+        ]
+        account.bed.declare(*steps, kubeconfig=str(server.kubeconfig))
+
+    with new_account(Account, LocalEstate(tmp_path, monkeypatch), aws) as account:
+        account.bed.release("v1.0.0", {"modules/k8s/web/Chart.yaml": "name: web\n"})
+        account.declare = declare
+        yield account
+
+
+def removed_objects(report):
+    return {
+        change["address"].removeprefix(f"{UNIT}:step:"): change["action"] for change in removals_in(report)
+    }
+
+
+def config_map(name):
+    return yaml.safe_dump(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"a": "b"}}
+    )
+
+
+def test_what_leaves_a_step_is_deleted_once_approved_unless_it_has_moved_or_was_there(
+    account, step, argo, api
+):
+    api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": step.namespace}}, test=False)
+    api.apply(yaml.safe_load(config_map("adopted")), test=False, namespace=step.namespace)
+    included = account.bed.write(
+        "config/apps/include/maps.yaml", f"{config_map('adopted')}---\n{config_map('new')}"
+    )
+    account.declare(apps=["web", "db"], late=["cache", "moved"])
+    assert account.apply_without_plan().status == "ok"
+    included.unlink()
+    account.declare(apps=["web", "moved"])
+    plan = account.plan()
+    assert removed_objects(plan) == {
+        f"late/{step.label('cache')}": "delete",
+        f"apps/{step.label('db')}": "delete",
+        "apps/ConfigMap new": "delete",
+        "apps/ConfigMap adopted": "forget",
+    }, comments(plan)
+    assert list(removals_in(plan)[0]["attributes"]) == ["Deployment.apps cache/cache"]
+    argo.events.clear()
+    waiting = account.apply()
+    assert (waiting.status, "deleted" in str(argo.events)) == ("pending", False), comments(waiting)
+    account.approve(waiting)
+    applied = account.apply()
+    assert (applied.status, argo.events[-2:]) == ("ok", ["deleted cache", "deleted db"]), comments(applied)
+    maps = [api.get(f"/api/v1/namespaces/{step.namespace}/configmaps/{name}") for name in ("adopted", "new")]
+    assert list(map(bool, [*maps, step.live("moved")])) == [True, False, True]
+    assert "late" not in account.bed.stored("state.yaml")
+    assert_converged(account)
+
+
+@pytest.mark.long
+def test_a_namesake_of_an_application_is_never_deleted(account, step, api):
+    account.declare(apps=["web", "db"])
+    account.apply_without_plan()
+    account.declare(apps=["web"])
+    account.plan()
+    account.approve(account.apply())
+    api.delete(step.path("db"))
+    api.apply(app("db"), test=False, namespace=step.namespace)
+    assert account.apply().retcode == 1
+    assert removed_objects(account.plan()) == {f"apps/{step.label('db')}": "forget"}
+    assert (account.apply().status, bool(step.live("db"))) == ("ok", True)
+
+
+@pytest.mark.long
+def test_without_a_record_only_the_modules_of_a_remaining_step_can_be_deleted(account, step):
+    account.declare(apps=["web", "db", "kept"], late=["cache"])
+    account.apply_without_plan()
+    account.bed.cloud.delete(account_record.KEY)
+    account.declare(apps=["web"])
+    plan = account.plan()
+    assert set(removed_objects(plan)) == {"late", f"apps/{step.label('db')}", f"apps/{step.label('kept')}"}
+    assert "which cluster" in plan.results[UNIT]["approvals"][f"{UNIT}:step:late"]
+    addresses = [f"{UNIT}:step:late", f"{UNIT}:step:apps/{step.label('kept')}"]
+    assert account.estate.run("estate.forget", address=addresses).status == "ok"
+    assert list(removed_objects(account.plan())) == [f"apps/{step.label('db')}"]
+    account.approve(account.apply())
+    assert account.apply().status == "ok"
+    assert [bool(step.live(name)) for name in ("db", "kept", "cache")] == [False, True, True]
+    assert listed(account.plan()) == []
 
 
 def test_a_secret_value_stays_masked_once_its_tag_or_its_module_has_gone(step, server, bed):
@@ -495,7 +594,7 @@ def test_a_secret_value_stays_masked_once_its_tag_or_its_module_has_gone(step, s
     bed.declare({**apps, "modules": [second_app]})
     without = bed.run()
     assert without["steps"]["apps"]["changes"] == {"module web": describe_change("v1.0.0", None)}
-    assert "Its Application is still there" in without["warnings"][0]
+    assert f"apps/{step.label()} has left pillar, and stays" in without["warnings"][0]
 
     bed.declare({**apps, "modules": [{**web, "inputs": {"dsn": "plain"}}, second_app]})
     assert bed.plan()["steps"]["apps"]["changes"][step.label()] == {

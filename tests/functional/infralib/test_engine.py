@@ -413,18 +413,6 @@ def test_one_run_at_a_time_and_a_crash_leaves_no_lock(bed):
     assert (bed.run()["status"], bed.status()["running"]) == ("ok", None)
 
 
-def test_a_step_that_leaves_the_config_keeps_what_it_made(bed):
-    bed.declare(terraform_step("one"), terraform_step("two", {"value": "kept"}))
-    bed.run()
-    bed.declare(terraform_step("one"))
-    assert "step two has left the config" in bed.run()["warnings"][0]
-    assert (bed.things("two"), bed.cloud.list_objects("steps/t-two/"), "two" in bed.stored("state.yaml")) == (
-        {"a": "kept"},
-        {},
-        False,
-    )
-
-
 def test_the_states(bed):
     for function in ("backend", "applied"):
         dry_run = bed.state(function, test=True)

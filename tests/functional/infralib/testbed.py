@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import shutil
 from types import SimpleNamespace
 
 import botocore.loaders
@@ -167,6 +168,7 @@ def make_bed(salt_loader, tmp_path, monkeypatch):
 
     def make(server):
         server.reset()
+        shutil.rmtree(salt_loader.root / "pki/estate", ignore_errors=True)
         for name, value in server.environ.items():
             monkeypatch.setenv(name, value)
         bed = Bed(salt_loader, server, forge, tmp_path)

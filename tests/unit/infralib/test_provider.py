@@ -53,7 +53,9 @@ def test_a_silent_minion_is_waited_for_once_and_fails_each_of_its_accounts(monke
 
     monkeypatch.setattr(JobClient, "run", run)
     stage = Stage("infralib", "infralib", ["host"], scopes={"host": ["dev", "prod"]})
-    results = StageRun(stage, SimpleNamespace(opts={}, pillars={"host": PILLAR}), dry_run=True).execute()
+    results = StageRun(
+        stage, SimpleNamespace(opts={}, pillars={"host": PILLAR}, pillarenv=None), dry_run=True
+    ).execute()
     assert called_minions == ["host"]
     assert [result.comment for result in results["host"].values()] == [NO_ANSWER, NO_ANSWER]
 

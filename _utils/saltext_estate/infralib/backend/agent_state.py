@@ -14,7 +14,7 @@ import yaml
 from saltext_estate.core.errors import EstateError
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.clouds import ABSENT, Cloud, WriteConflictError
-from saltext_estate.infralib.config.schema import Config, Step
+from saltext_estate.infralib.config.schema import Step
 from saltext_estate.infralib.templating import goyaml
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,11 @@ class AgentState:
         """The steps that have been applied, or whose apply has been attempted."""
         return list(self._steps)
 
+    def get_module_names(self, step_name: str) -> list[str]:
+        """Return a step's modules that have been applied, or whose apply has been attempted."""
+        with self._lock:
+            return list(self._steps.get(step_name, {}).get("modules", {}))
+
     def get_module(self, step_name: str, module_name: str) -> Mapping[str, Any]:
         """Return a module's entry: its ``source``, ``applied_version`` and last attempted ``version``."""
         return dict(self._steps.get(step_name, {}).get("modules", {}).get(module_name, {}))
@@ -87,10 +92,6 @@ class AgentState:
     def get_applied_at(self, step_name: str) -> str | None:
         """Return the UTC time of a step's last apply, or None."""
         return self._steps.get(step_name, {}).get("applied_at")
-
-    def list_removed_steps(self, config: Config) -> list[str]:
-        """Return the recorded steps that are no longer in ``config``."""
-        return [name for name in self._steps if name not in {step.name for step in config.steps}]
 
     def record_versions(
         self, step: Step, modules: ModuleVersions, is_applied: bool, ran_apply: bool = False

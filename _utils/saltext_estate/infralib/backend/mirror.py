@@ -34,6 +34,7 @@ _SECRET_KEYS = (
     "client_secret",
     "headers",
 )
+_CACHE_FOLDER = ".terraform/"
 _PARAMETER_TAG = re.compile(r"\{\{[^{}]*-custom\.[^{}]*\}\}")
 
 
@@ -89,13 +90,25 @@ def compare_step_files(
     uploaded_files = {
         path: data for path, data in files.items() if not path.endswith(layout.NEVER_UPLOADED_SUFFIX)
     }
-    return _compare_folder(cloud, layout.step_folder(prefixed_step), uploaded_files, keep=(".terraform/",))
+    return _compare_folder(cloud, layout.step_folder(prefixed_step), uploaded_files, keep=(_CACHE_FOLDER,))
 
 
 def upload_step_files(cloud: Cloud, prefixed_step: str, files: Mapping[str, bytes]) -> None:
     """Sync a step's rendered files. They belong to the step's changes, and are not recorded by themselves."""
     for difference in compare_step_files(cloud, prefixed_step, files):
         difference.write(cloud)
+
+
+def download_step_files(cloud: Cloud, prefixed_step: str) -> dict[str, bytes]:
+    """Return the files that a step was last applied with, by path in its folder."""
+    folder = layout.step_folder(prefixed_step)
+    paths = [key.removeprefix(folder) for key in cloud.list_objects(folder)]
+    objects = {
+        path: cloud.get(folder + path)
+        for path in paths
+        if layout.is_contained(path) and not path.startswith(_CACHE_FOLDER)
+    }
+    return {path: stored.data for path, stored in objects.items() if stored}
 
 
 def delete_step_files(cloud: Cloud, prefixed_step: str) -> None:
@@ -144,13 +157,23 @@ def _extract_secrets(
     return f"{{{{ .output-custom.{parameter_name} }}}}"
 
 
+def _split_config(definition: Definition) -> tuple[Any, dict[str, str]]:
+    """Return the config to store, and its passwords by parameter name."""
+    passwords: dict[str, str] = {}
+    name_prefix = layout.parameter_name(definition.prefix, "config")
+    return _extract_secrets(loading.drop_unknown_keys(definition.raw), name_prefix, passwords), passwords
+
+
+def list_password_names(definition: Definition) -> list[str]:
+    """Return the names of the parameters that ``upload_config`` stores."""
+    return [] if definition.is_from_bucket else list(_split_config(definition)[1])
+
+
 def upload_config(cloud: Cloud, definition: Definition, recorder: Recorder) -> None:
     """Store a config and its files in the bucket, and its passwords in the cloud's secret store."""
     if definition.is_from_bucket:
         return
-    passwords: dict[str, str] = {}
-    name_prefix = layout.parameter_name(definition.prefix, "config")
-    content = _extract_secrets(loading.drop_unknown_keys(definition.raw), name_prefix, passwords)
+    content, passwords = _split_config(definition)
     for name, password in passwords.items():
         old = cloud.get_parameter(name)
         if not old or old.value != password:

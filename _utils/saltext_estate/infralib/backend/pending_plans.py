@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, Final, Literal
 
 from saltext_estate.core import hashing
 from saltext_estate.core.errors import EstateError, InputError
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 DecidedBy = Mapping[str, str | None]  # the keys ``by``, ``salt_user`` and ``jid`` of a decision's record
 
+REMOVE: Final = "remove"  # the command of a plan that deletes what has left the config
+
 _FORMAT_VERSION = 1
 _PENDING_FOLDER = f"{layout.ESTATE_FOLDER}pending/"
 _DECISIONS_FOLDER = f"{layout.ESTATE_FOLDER}approvals/"
@@ -33,13 +35,13 @@ def _utc_timestamp() -> str:
 @dataclass(frozen=True)
 class PendingPlan:
     """
-    A plan that needs approval, or an approved one whose execution in the cloud has not been seen to end.
+    A plan that needs approval, or an approved removal or cloud execution that has not been seen to end.
 
     The field names are the keys of the stored file.
     """
 
     step: str
-    command: Command
+    command: Command | Literal["remove"]
     versions: dict[str, str]  # the planned version of each module
     applied: dict[str, str]  # the applied version of each module when the plan was made
     config: str  # a digest of the step's files and settings
@@ -107,6 +109,13 @@ def get_awaiting_approval(cloud: Cloud, plan_id: str) -> PendingPlan:
     return plans[plan_id]
 
 
+def advise_approval(plan_id: str | None) -> str:
+    """Return the sentence that tells how to approve a plan. One that is not stored yet has no id."""
+    if plan_id:
+        return f"To approve: salt-run infralib.approve {plan_id}"
+    return "estate.apply will save its plan, and give the id to approve."
+
+
 def save_plan(cloud: Cloud, plan: PendingPlan, files: Mapping[str, bytes]) -> None:
     """Store a plan and its files. The record is written last, so that a listed plan never lacks a file."""
     log.debug("Saving plan %s with %d files", plan.id, len(files))
@@ -148,9 +157,9 @@ def record_decision(cloud: Cloud, plan: PendingPlan, decision: str, decided_by: 
 
 
 def mark_approved(cloud: Cloud, plan: PendingPlan, decided_by: DecidedBy) -> None:
-    """Record an approval. A plan that runs in the cloud stays stored, but no longer waits for a person."""
+    """Record an approval. A removal or a cloud execution stays stored, but no longer waits for a person."""
     record_decision(cloud, plan, "approved", decided_by)
-    if plan.execution:
+    if plan.execution or plan.command == REMOVE:
         save_plan(cloud, replace(plan, reason=""), {})
 
 

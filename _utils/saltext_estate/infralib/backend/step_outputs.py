@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 import threading
 from typing import Any
 
@@ -29,6 +30,12 @@ def read_outputs(cloud: Cloud, prefixed_step: str) -> Outputs:
         return dict(json.loads(stored.data)) if stored else {}
     except (ValueError, TypeError) as error:
         raise records.make_damaged_error(cloud, key) from error
+
+
+def list_steps(cloud: Cloud, prefix: str) -> list[str]:
+    """Return the steps, configured or not, that have outputs in the bucket."""
+    pattern = re.compile(layout.outputs_key(rf"{re.escape(prefix)}-([\w-]+)"))
+    return [match[1] for match in map(pattern.fullmatch, cloud.list_objects(f"{prefix}-")) if match]
 
 
 class OutputStore:

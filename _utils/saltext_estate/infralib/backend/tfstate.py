@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import json
-import re
-from contextlib import suppress
+from typing import NamedTuple
 
 from saltext_estate.core import hashing
 from saltext_estate.infralib.clouds import Cloud
+
+
+class Resource(NamedTuple):
+    """One instance of a resource that a state manages."""
+
+    address: str
+    type: str
+    id: str  # for a resource without one, all its attributes, which may hold a secret
 
 
 def read_state(cloud: Cloud, prefixed_step: str) -> bytes:
@@ -21,16 +28,33 @@ def read_digest(cloud: Cloud, prefixed_step: str) -> str:
     return hashing.sha256_hex(read_state(cloud, prefixed_step))
 
 
+def list_resources(state: bytes) -> list[Resource]:
+    """Return a state's resources. An encrypted or damaged state counts as a single resource."""
+    resources = []
+    try:
+        for resource in json.loads(state)["resources"] if state else ():
+            if resource["mode"] == "data":
+                continue
+            name = ".".join(filter(None, (resource.get("module"), resource["type"], resource["name"])))
+            for instance in resource["instances"]:
+                index = (
+                    f"[{json.dumps(instance['index_key'], ensure_ascii=False)}]"
+                    if "index_key" in instance
+                    else ""
+                )
+                attributes = instance.get("attributes") or {}
+                resource_id = str(attributes.get("id") or json.dumps(attributes, sort_keys=True))
+                resources.append(Resource(name + index, resource["type"], resource_id))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return [Resource("all of its state, which cannot be listed", "", hashing.sha256_hex(state))]
+    return resources
+
+
 def list_steps_with_resources(cloud: Cloud, prefix: str) -> list[str]:
     """Return the steps, configured or not, whose state has resources. An unreadable state counts too."""
     step_names = []
     for key in cloud.list_objects(f"{prefix}-"):
-        stored = cloud.get(key) if re.search(r"\.tfstate$", key) else None
-        if not stored:
-            continue
-        is_empty = False
-        with suppress(ValueError, LookupError, TypeError):
-            is_empty = all(resource["mode"] == "data" for resource in json.loads(stored.data)["resources"])
-        if not is_empty:
+        stored = cloud.get(key) if key.endswith(".tfstate") else None
+        if stored and list_resources(stored.data):
             step_names.append(key.partition("/")[0].removeprefix(f"{prefix}-"))
     return step_names

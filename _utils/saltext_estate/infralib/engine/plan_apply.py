@@ -12,15 +12,17 @@ from typing import Any
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import EstateError, InputError, PlanExceededError
 from saltext_estate.core.plan import context, enforcement
-from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY
+from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY, Change
 from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.core.plan.result import Result
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import mirror, pending_plans
+from saltext_estate.infralib.backend.account_record import AccountRecord
 from saltext_estate.infralib.backend.agent_state import AgentState
+from saltext_estate.infralib.backend.lock import Lease
 from saltext_estate.infralib.backend.pending_plans import DecidedBy, PendingPlan
 from saltext_estate.infralib.backend.step_outputs import OutputStore
-from saltext_estate.infralib.clouds.resource_changes import CloudResource
 from saltext_estate.infralib.config.schema import Command, Step
 from saltext_estate.infralib.executors import tofu
 from saltext_estate.infralib.executors.base import StepJob
@@ -29,10 +31,13 @@ from saltext_estate.infralib.sources.catalog import Catalog
 
 from . import resume, scheduler
 from .release_pass import PreparedStep, ReleasePass
+from .removal import forgetting
+from .removal.remover import Remover
 from .reports import StepResult, build_report
 from .step_checker import StepChecker
 from .step_recorder import StepRecorder
 from .step_runner import StepRunner, make_pending_result
+from .tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +52,7 @@ class Engine:
     dry_run: bool
     emit_progress: StepProgressCallback = lambda step, status, comment: None
     results: dict[str, StepResult] = field(default_factory=dict, init=False)  # by step name
+    removal_result: Result = field(default_factory=Result, init=False)  # for what has left the config
     # By step name: its ``digest_without_versions`` when this command last executed it.
     _executed_digests: dict[str, str | None] = field(default_factory=dict)
     # By step name: the plan of an earlier run whose execution still waits for approval in the cloud.
@@ -73,11 +79,15 @@ class Engine:
     def _lock_account(self, command: str) -> Iterator[StepRunner]:
         """Yield a step runner, under the account's lock unless this is a dry run."""
         if self.dry_run:
-            yield StepRunner(self.account, self.state, self.output_store, None)
+            yield self._make_step_runner(None)
             return
         with self.account.hold_lock(command) as lease:
             self._read_bucket()  # another run may have changed it before the lock was taken
-            yield StepRunner(self.account, self.state, self.output_store, lease)
+            yield self._make_step_runner(lease)
+
+    def _make_step_runner(self, lease: Lease | None) -> StepRunner:
+        tracker = Tracker(self.account, self.state, AccountRecord(self.account.cloud, self.dry_run))
+        return StepRunner(self.account, self.state, self.output_store, tracker, lease)
 
     def _check_before_changes(self, steps: list[Step], pass_index: int) -> None:
         """Raise every error that can be found before anything is changed."""
@@ -132,12 +142,24 @@ class Engine:
         self._check_backend()
         self._ensure_shared_resources(self.backend_recorder)
         with self._lock_account(command) as step_runner:
-            self._store_config(step_runner, self.backend_recorder)
+            step_runner.tracker.track_config(self.dry_run)
+            mirror.upload_config(account.cloud, account.definition, self.backend_recorder)
             may_continue = self._resume_executions(step_runner, steps)
             note = self._run_passes(step_runner, steps, command) if may_continue else ""
             self._ensure_bucket_encryption()
+            if not step_names and self._may_remove():
+                Remover(step_runner, self.removal_result).run()
         results = {step.name: self.results[step.name] for step in steps if step.name in self.results}
         return build_report(results, self.backend_recorder.changes, self.dry_run, note)
+
+    def _may_remove(self) -> bool:
+        """Return False if a saved plan's apply has steps to finish first. Other runs only list or note."""
+        if self.dry_run or context.current_allowed() is None:
+            return True
+        finished_steps = [
+            name for name, result in self.results.items() if result.status in ("unchanged", "applied")
+        ]
+        return len(finished_steps) == len(self._config.steps)
 
     def _check_backend(self) -> None:
         """Raise PlanExceededError before the first write, if a saved plan lacks a change to the backend."""
@@ -145,7 +167,7 @@ class Engine:
             return
         recorder = self.account.new_recorder(dry_run=True)
         self._ensure_shared_resources(recorder)
-        self._store_config(StepRunner(self.account, self.state, self.output_store, None), recorder)
+        mirror.upload_config(self.account.cloud, self.account.definition, recorder)
         enforcement.require_planned(recorder.changes)
 
     def _ensure_shared_resources(self, recorder: Recorder) -> None:
@@ -201,18 +223,6 @@ class Engine:
                     step_runner, self.get_pass(0), step, plan, has_ended=phase == "ended"
                 )
         return True
-
-    def _store_config(self, step_runner: StepRunner, recorder: Recorder) -> None:
-        """Upload the config, and drop the records of the steps that have left it."""
-        mirror.upload_config(self.account.cloud, self.account.definition, recorder)
-        for name in self.state.list_removed_steps(self._config):
-            CloudResource(recorder, "record", name, f"step {name}").delete(
-                partial(step_runner.drop_step_records, name), "in the state", self.state.get_applied_at(name)
-            )
-            self.account.warnings.append(
-                f"step {name} has left the config, but its resources still exist. "
-                "To remove them, put the step back and use infralib.destroy."
-            )
 
     def _ensure_bucket_encryption(self) -> None:
         """Encrypt the bucket with the key of the config's ``kms`` module, if any, as the agent does."""
@@ -338,11 +348,13 @@ class Engine:
         return None
 
     def approve(self, plan_id: str, decided_by: DecidedBy) -> dict[str, Any]:
-        """Apply the saved plan with this id, and no other step."""
+        """Apply the saved plan with this id, and no other step. A removal is only marked as approved."""
         cloud = self.account.cloud
         pending_plans.get_awaiting_approval(cloud, plan_id)  # so that a wrong id fails before the lock
         with self._lock_account("approve") as step_runner:
             plan = pending_plans.get_awaiting_approval(cloud, plan_id)
+            if plan.command == pending_plans.REMOVE:
+                return self._approve_removal(plan, decided_by)
             (step,) = self.account.definition.select_steps([plan.step])
             self.emit_progress(plan.step, "started", plan.summary)
             was_approved_in_console = plan.get_phase(cloud) in ("applying", "applied")
@@ -356,6 +368,19 @@ class Engine:
         is_applied = self.results[plan.step].status == "applied"
         note = "run or update again for whatever waited for it" if is_applied else ""
         return build_report(self.results, [], self.dry_run, note)
+
+    def _approve_removal(self, plan: PendingPlan, decided_by: DecidedBy) -> dict[str, Any]:
+        if not self.dry_run:
+            pending_plans.mark_approved(self.account.cloud, plan, decided_by)
+        result = StepResult(
+            "would change" if self.dry_run else "approved", plan.summary, planned=plan.changes
+        )
+        return build_report({plan.step: result}, [], self.dry_run, "to remove it, apply the saved plan again")
+
+    def forget(self, patterns: Collection[str]) -> list[Change]:
+        """Take what the patterns match off the account's record, and leave it as it is."""
+        with self._lock_account("forget") as step_runner:
+            return forgetting.forget(step_runner, self.get_pass(0), patterns)
 
     def destroy(self, confirm: str | None, step_names: Collection[str]) -> dict[str, Any]:
         """Destroy the resources of the named steps, or of all steps, in reverse order."""

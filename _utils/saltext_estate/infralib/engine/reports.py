@@ -10,7 +10,9 @@ from typing import Any, Literal
 from saltext_estate.core.output.results import Status
 from saltext_estate.core.plan.changes import Change, to_salt_changes
 
-StepStatus = Literal["unchanged", "applied", "destroyed", "would change", "pending", "waiting", "failed"]
+StepStatus = Literal[
+    "unchanged", "applied", "approved", "destroyed", "would change", "pending", "waiting", "failed"
+]
 
 _RETURNED_FIELDS = ("status", "comment", "changes", "approval", "planned", "needs")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +16,7 @@ from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import mirror, pending_plans, secret_inputs
 from saltext_estate.infralib.backend.agent_state import AgentState
 from saltext_estate.infralib.backend.lock import Lease
-from saltext_estate.infralib.backend.pending_plans import DecidedBy, PendingPlan
+from saltext_estate.infralib.backend.pending_plans import REMOVE, DecidedBy, PendingPlan
 from saltext_estate.infralib.backend.step_outputs import Outputs, OutputStore
 from saltext_estate.infralib.config import versions
 from saltext_estate.infralib.config.schema import Command, Step
@@ -35,6 +36,7 @@ from .release_pass import PreparedStep, ReleasePass
 from .reports import StepResult
 from .step_checker import StepChecker
 from .step_recorder import StepRecorder
+from .tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +58,17 @@ class StepRunner:
     account: Account
     state: AgentState
     output_store: OutputStore
+    tracker: Tracker
     lease: Lease | None  # None in a dry run
 
     @property
     def dry_run(self) -> bool:
         """Whether nothing may be written. Only a dry run goes without the lock."""
         return self.lease is None
+
+    def open_session(self, job: StepJob) -> AbstractContextManager[Session]:
+        """Start a session for a job, on this minion or in the cloud."""
+        return self._choose_executor(job).open(job)
 
     def _choose_executor(self, job: StepJob) -> Executor:
         account = self.account
@@ -109,7 +116,7 @@ class StepRunner:
 
     def is_plan_current(self, job: StepJob, plan: PendingPlan) -> bool:
         """Return whether the executor, the state and the applied versions are still those of the plan."""
-        with self._choose_executor(job).open(job) as session:
+        with self.open_session(job) as session:
             return (
                 bool(job.build) == bool(plan.execution)
                 and session.read_state_digest() == plan.basis
@@ -176,13 +183,14 @@ class StepRunner:
     def execute(self, release_pass: ReleasePass, prepared: PreparedStep, command: Command) -> StepResult:
         """Plan a step, and apply the plan or save it for approval. An exceeded plan is redone once."""
         job = release_pass.build_job(prepared, self.dry_run)
+        self.tracker.track_objects(prepared.step, job)
         checker = StepChecker(release_pass, prepared)
         if job.build and self.lease and checker.has_saved_plan and not self._check_cloud_step(checker, job):
             return StepResult("unchanged", _FILES_ONLY)
         recorder = StepRecorder.for_step(self.account, prepared.step.name, self.dry_run)
         self._ensure_pipeline(job, recorder)
         pipeline_changes = to_salt_changes(recorder.changes)
-        with self._choose_executor(job).open(job) as session:
+        with self.open_session(job) as session:
             attempt = partial(self._plan_and_apply, checker, recorder, command, job, session)
             try:
                 result = attempt()
@@ -201,7 +209,7 @@ class StepRunner:
         dry_job = replace(job, dry_run=True)
         recorder = StepRecorder.for_step(self.account, checker.prepared.step.name, dry_run=True)
         self._ensure_pipeline(dry_job, recorder)
-        with self._choose_executor(dry_job).open(dry_job) as session:
+        with self.open_session(dry_job) as session:
             preview = session.plan()
         recorder.apply_all(
             recorder.describe_planned([*self.plan_versions(checker.prepared), *preview.planned_changes])
@@ -237,8 +245,6 @@ class StepRunner:
         plan = session.plan()
         summary = _FILES_ONLY if plan.is_files_only else str(plan.counts) or "no resource changes"
         changes = nest_changes([*self.plan_versions(prepared), *plan.planned_changes])
-        if step.is_apps:
-            self._warn_of_removed_applications(prepared)
         if approval_rules.is_rejected(step, command):
             if plan.execution:
                 cloud.pipelines.abandon(job.prefixed_step, plan.execution)
@@ -302,14 +308,6 @@ class StepRunner:
             self.account.cloud, lambda stored: (stored.step, stored.command) == (step.name, command)
         )
 
-    def _warn_of_removed_applications(self, prepared: PreparedStep) -> None:
-        step_name = prepared.step.name
-        self.account.warnings += [
-            f"step {step_name}: module {name} has left the config. Its Application is still there."
-            for name in self.state.get_applied_versions(step_name)
-            if name not in prepared.versions
-        ]
-
     def _get_approval_reason(self, prepared: PreparedStep, command: Command, plan: Plan) -> str:
         applied_versions = self.state.get_applied_versions(prepared.step.name)
         version_changes = [
@@ -360,7 +358,10 @@ class StepRunner:
             self._record_outputs_and_secrets(step, job, session.apply(plan_files), previous_outputs)
             upload.result()
         self._record_versions(prepared, is_applied=True, ran_apply=True)
-        pending_plans.drop_plans(self.account.cloud, lambda stored: stored.step == step.name)
+        pending_plans.drop_plans(
+            self.account.cloud, lambda stored: stored.step == step.name and stored.command != REMOVE
+        )
+        self.tracker.track_objects(step, job)
 
     def approve(
         self, rebuilt_job: tuple[PreparedStep, StepJob] | None, plan: PendingPlan, decided_by: DecidedBy
@@ -378,7 +379,7 @@ class StepRunner:
             raise InputError(f"The state {refusal}")
         if plan.get_phase(cloud) == "ended":
             raise InputError(f"Its execution has been stopped, or has expired. {advice}")
-        with self._choose_executor(job).open(job) as session:
+        with self.open_session(job) as session:
             if self.dry_run:
                 return StepResult("would change", plan.summary, plan.changes)
             plan_files = pending_plans.read_plan_files(cloud, plan)
@@ -400,7 +401,7 @@ class StepRunner:
         if not self.dry_run:
             pending_plans.drop_plans(cloud, lambda stored: stored.step == step_name)
         self._ensure_pipeline(job, StepRecorder.for_step(self.account, step_name, self.dry_run))
-        with self._choose_executor(job).open(job) as session:
+        with self.open_session(job) as session:
             plan = session.plan()
             summary = _FILES_ONLY if plan.is_files_only else str(plan.counts) or "no resources"
             if not self.lease:
@@ -408,6 +409,9 @@ class StepRunner:
             self.lease.ensure_valid()
             if plan.planned_changes:
                 session.apply(plan.files)
+        if job.build:  # this minion cannot see for itself that they are gone
+            self.tracker.record.drop_objects(step_name)
+            self.tracker.record.save()
         cloud.delete(layout.outputs_key(job.prefixed_step))
         self.drop_step_records(step_name)
         return StepResult("destroyed", summary, plan.changes)

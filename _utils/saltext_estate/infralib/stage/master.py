@@ -6,23 +6,43 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 
 from saltext_estate.core.output import progress
+from saltext_estate.core.plan.removals import format_forget_command
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.base import get_mapping
 from saltext_estate.core.providers.stage_run import StageRun
 from saltext_estate.core.runtime import rpc, salt_jobs
 from saltext_estate.core.waiting import Deadline
-from saltext_estate.infralib.provider import RUN_ACCOUNT
+from saltext_estate.infralib.provider import RUN_ACCOUNT, InfralibProvider
 from saltext_estate.infralib.runner import RUN_TIMEOUT, relay_step_events
 
 
+def _is_declared(run: StageRun, minion: str, scope: str) -> bool:
+    return scope in InfralibProvider().scopes(minion, run.snapshot.pillars.get(minion, {}))
+
+
 def _group_by_account(run: StageRun) -> dict[str | None, list[str]]:
-    """Return the minions that have each selected account. None stands for an unnamed one."""
+    """Return the minions that declare each selected account. None stands for an unnamed one."""
     minions_by_account: dict[str | None, list[str]] = {}
     for minion, scopes in run.stage.scopes.items():
         settings = get_mapping(run.snapshot.pillars.get(minion, {}), run.stage.system)
         for scope in scopes:
-            minions_by_account.setdefault(scope if "accounts" in settings else None, []).append(minion)
+            if _is_declared(run, minion, scope):
+                minions_by_account.setdefault(scope if "accounts" in settings else None, []).append(minion)
     return minions_by_account
+
+
+def _report_former_accounts(run: StageRun) -> None:
+    """Note each account that has left pillar. Its credentials have left with it, so nothing is removed."""
+    for minion, scopes in run.stage.scopes.items():
+        for scope in scopes:
+            if not _is_declared(run, minion, scope):
+                schedule = "infralib-update" if scope == minion else f"infralib-{scope}-update"
+                note = (
+                    f"{scope} has left pillar, and is no longer managed. Nothing is removed, nor is any "
+                    f"schedule {schedule} on {minion}. "
+                    f"End this note with: {format_forget_command(f'{run.stage.system}:{scope}')}"
+                )
+                run.report({minion: {scope: Result(warnings=[note])}})
 
 
 def _call(
@@ -42,6 +62,7 @@ def _call(
 
 def run_accounts(run: StageRun) -> None:
     """Report each selected account. Minions work in parallel, and a silent one is awaited only once."""
+    _report_former_accounts(run)
     deadline = Deadline(RUN_TIMEOUT)
     silent_minions: set[str] = set()
     for account, minions in _group_by_account(run).items():

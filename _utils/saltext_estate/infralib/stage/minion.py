@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 
 from saltext_estate.core.errors import EstateError, describe_os_error
 from saltext_estate.core.plan.changes import Change
@@ -19,20 +20,37 @@ from saltext_estate.infralib.engine.plan_apply import Engine
 from saltext_estate.infralib.engine.reports import StepResult
 from saltext_estate.infralib.provider import SCHEDULE_SLS
 
-_APPROVED_LATER = "estate.apply will save its plan, and give the id to approve."
+
+def _open_account(minion: Minion, name: str | None) -> Account:
+    return Account(minion.pillar, name, minion.opts, minion.functions, minion.opts.get("saltenv") or "base")
 
 
 def run_account(minion: Minion, name: str | None, dry_run: bool, event_tag: str | None) -> Result:
     """Do an ``infralib.run`` of one account, and unless that fails, set its update schedule."""
-    account = Account(
-        minion.pillar, name, minion.opts, minion.functions, minion.opts.get("saltenv") or "base"
-    )
+    account = _open_account(minion, name)
     result = _mask(_run_steps(account, dry_run, event_tag), account.redactor)
     if name:
         result = result.under(name)
     if result.status == "failed":
         return result
     return Result.combine([result, _set_schedule(minion, account, dry_run)])
+
+
+def forget_in_account(minion: Minion, scope: str, patterns: Collection[str], dry_run: bool) -> Result:
+    """Take what the patterns match off the record in an account's bucket."""
+    account = _open_account(minion, scope if scope in pillar.list_accounts(minion.pillar) else None)
+
+    def forget() -> Result:
+        changes = Engine(account, dry_run=True).forget(patterns)
+        if changes and not dry_run:  # only then is there sure to be a bucket, which has the lock
+            changes = Engine(account, dry_run=False).forget(patterns)
+        return Result(changes=changes)
+
+    try:
+        return _mask(forget(), account.redactor)
+    except EstateError as error:
+        account.log_masked_failure(error)
+        return _mask(error.to_result(), account.redactor)
 
 
 def _set_schedule(minion: Minion, account: Account, dry_run: bool) -> Result:
@@ -64,6 +82,7 @@ def _run_steps(account: Account, dry_run: bool, event_tag: str | None) -> Result
             for step in account.definition.config.steps
             if step.name in engine.results
         ]
+        results.append(engine.removal_result)
     return Result.combine([Result(warnings=account.warnings), *results])
 
 
@@ -90,7 +109,7 @@ def _convert_step(
         result.comment = message
     elif step.approval or step.needs:
         plan_id = step.approval or waiting_id
-        advice = f"To approve: salt-run infralib.approve {plan_id}" if plan_id else _APPROVED_LATER
+        advice = pending_plans.advise_approval(plan_id)
         label = f"{account.name}: {name}" if account.name else name
         result.approvals[plan_id or label] = f"{step.comment}\n{advice}"
         result.status = "ok" if dry_run else "pending"

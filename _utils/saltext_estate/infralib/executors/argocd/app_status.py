@@ -60,8 +60,8 @@ def is_compared_since_sync(app: KubeObject) -> bool:
     return bool(compared_at >= synced_at)
 
 
-def _resources_by_label(app: KubeObject) -> dict[str, KubeObject]:
-    """Return the status of each resource that the Application manages, without hooks."""
+def list_resources(app: KubeObject) -> dict[str, KubeObject]:
+    """Return the status of each resource that the Application manages, by label, without hooks."""
 
     def format_label(resource: KubeObject) -> str:
         kind = ".".join(filter(None, (resource.get("kind"), resource.get("group"))))
@@ -73,15 +73,13 @@ def _resources_by_label(app: KubeObject) -> dict[str, KubeObject]:
 
 def list_prunes(app: KubeObject) -> list[str]:
     """Return the labels of the resources that a sync would delete."""
-    return sorted(
-        label for label, resource in _resources_by_label(app).items() if resource.get("requiresPruning")
-    )
+    return sorted(label for label, resource in list_resources(app).items() if resource.get("requiresPruning"))
 
 
 def list_drifted(app: KubeObject) -> list[str]:
     """Return the labels of the resources that a sync would create or change."""
     out_of_sync = {
-        label for label, resource in _resources_by_label(app).items() if resource.get("status") == "OutOfSync"
+        label for label, resource in list_resources(app).items() if resource.get("status") == "OutOfSync"
     }
     return sorted(out_of_sync.difference(list_prunes(app)))
 
@@ -107,7 +105,7 @@ def describe_problems(app: KubeObject) -> str:
             if resource.get("status") == "SyncFailed" or resource.get("hookPhase") in ("Failed", "Error")
         ]
     lines.append(get_nested(app, "status", "health", "message"))
-    for label, resource in _resources_by_label(app).items():
+    for label, resource in list_resources(app).items():
         health = get_nested(resource, "health", "status")  # Argo CD 3 omits this by default
         if health not in (None, "Healthy"):
             message = get_nested(resource, "health", "message")

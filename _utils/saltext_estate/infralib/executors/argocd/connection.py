@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +19,6 @@ from saltext_estate.core.redaction import Redactor
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.config.settings import Settings
-from saltext_estate.infralib.executors.base import StepJob
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +32,13 @@ class Cluster:
     """A connection to a cluster. Each request is a function of a KubeClient, so that it can be repeated."""
 
     def __init__(
-        self, settings: Settings, cloud: Cloud, job: StepJob, private_folder: Path, redactor: Redactor
+        self, settings: Settings, cloud: Cloud, name: str | None, private_folder: Path, redactor: Redactor
     ) -> None:
         self.sync_timeout = settings.timeouts.sync
         self.private_folder = private_folder
         self._configured_kubeconfig = settings.kubeconfig
         self._cloud = cloud
-        self._cluster_name = job.cluster
+        self._cluster_name = name
         self._redactor = redactor
         self._client_stack = ExitStack()
         self._token_deadline = Deadline(0)
@@ -119,3 +119,15 @@ class Cluster:
         body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {**(metadata or {}), "name": name}}
         if self.get(f"/api/v1/namespaces/{name}") is None:
             self.call(lambda client: client.apply(body, test=False))
+
+
+@contextmanager
+def connect(
+    settings: Settings, cloud: Cloud, account_folder: Path, name: str | None, redactor: Redactor
+) -> Iterator[Cluster]:
+    """Yield a cluster that connects when it needs to, and keeps its files in ``account_folder`` meanwhile."""
+    with (
+        tempfile.TemporaryDirectory(dir=account_folder, prefix="apps-") as private_folder,
+        closing(Cluster(settings, cloud, name, Path(private_folder), redactor)) as cluster,
+    ):
+        yield cluster

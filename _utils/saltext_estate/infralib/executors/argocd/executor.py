@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from saltext_estate.infralib.config.settings import Settings
 from saltext_estate.infralib.executors.base import Plan, StepJob
 
 from . import bootstrap, deletion, manifest_files, planning, syncing
-from .connection import Cluster
+from .connection import Cluster, connect
 from .manifest_files import Manifest
 from .saved_plan import SavedPlan
 
@@ -31,10 +30,9 @@ class ArgoCdExecutor:
     def open(self, job: StepJob) -> Iterator[_Session]:
         """Parse the job's manifests, and yield a session that connects to the cluster when it needs to."""
         manifests = manifest_files.read_manifests(job)
-        with tempfile.TemporaryDirectory(dir=self.account_folder, prefix="apps-") as private_folder:
-            redactor = manifest_files.build_redactor(job, manifests)
-            with closing(Cluster(self.settings, self.cloud, job, Path(private_folder), redactor)) as cluster:
-                yield _Session(job, manifests, cluster)
+        redactor = manifest_files.build_redactor(job, manifests)
+        with connect(self.settings, self.cloud, self.account_folder, job.cluster, redactor) as cluster:
+            yield _Session(job, manifests, cluster)
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,8 @@ def get_helm_values(source: KubeObject) -> Any:
     return values
 
 
-def _parse_manifest(job: StepJob, path: str, body: Any) -> Manifest:
+def parse_manifest(body: Any, path: str, default_namespace: str, chart: Chart | None) -> Manifest:
+    """Check one object, which ``path`` names in an error. ``chart`` counts only for an Application."""
     for field in ("apiVersion", "kind", "metadata.name"):
         value = get_nested(body, *field.split("."))
         if not value or not isinstance(value, str):
@@ -85,15 +86,13 @@ def _parse_manifest(job: StepJob, path: str, body: Any) -> Manifest:
         raise InputError(
             f"{path}: the annotation {_WAVE_ANNOTATION} must be a whole number in quotes."
         ) from None
-    namespace = str(body["metadata"].get("namespace") or job.namespace)
+    namespace = str(body["metadata"].get("namespace") or default_namespace)
     if not (body["kind"] == "Application" and body["apiVersion"].startswith("argoproj.io/")):
         return Manifest(body, namespace, wave, is_application=False, chart=None)
     if not isinstance(body.get("spec"), dict):
         raise InputError(f"{path}: the Application has no spec.")
     body["metadata"]["namespace"] = namespace
-    return Manifest(
-        body, namespace, wave, is_application=True, chart=job.charts.get(path.removesuffix(".yaml"))
-    )
+    return Manifest(body, namespace, wave, is_application=True, chart=chart)
 
 
 def read_manifests(job: StepJob) -> list[Manifest]:
@@ -101,7 +100,7 @@ def read_manifests(job: StepJob) -> list[Manifest]:
     manifests: dict[tuple[str, str, str], Manifest] = {}
     for path in sorted(path for path in job.files if path.endswith(".yaml") and "/" not in path):
         for body in safe_yaml.parse_documents(file_io.decode_text(job.files[path], path), path):
-            manifest = _parse_manifest(job, path, body)
+            manifest = parse_manifest(body, path, job.namespace, job.charts.get(path.removesuffix(".yaml")))
             key = (body["kind"], manifest.namespace, manifest.name)
             if key in manifests:
                 raise InputError(f"{path}: {manifest.label} is declared twice in this step.")

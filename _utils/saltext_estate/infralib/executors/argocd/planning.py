@@ -33,6 +33,7 @@ LiveApps = Mapping[str, KubeObject]  # the step's Applications that exist in the
 _INSTALL_LABEL = "install Argo CD"
 _REVISION_PATH = "spec.sources[0].targetRevision"
 _AUTOMATED_PATH = "spec.syncPolicy.automated"
+_LOCAL_DESTINATIONS = ("https://kubernetes.default.svc", "in-cluster")  # Argo CD's own cluster
 
 
 class _ObjectPlan(NamedTuple):
@@ -139,6 +140,23 @@ def _find_status_changes(live_app: KubeObject) -> dict[str, Any]:
     return changes
 
 
+def _read_resource_uid(cluster: Cluster, live_app: KubeObject, label: str) -> str | None:
+    """Return the UID of an Application's resource, which Argo CD does not report, if it can be read here."""
+    destination = live_app["spec"].get("destination") or {}
+    if (destination.get("server") or destination.get("name")) not in _LOCAL_DESTINATIONS:
+        return None
+    resource = app_status.list_resources(live_app)[label]
+    api_version = "/".join(filter(None, (resource.get("group"), resource.get("version"))))
+    body = {"apiVersion": api_version, "kind": resource["kind"], "metadata": {"name": resource["name"]}}
+    try:
+        live_object = cluster.call(lambda client: client.find(body, resource.get("namespace")))
+    except kube.RejectedError as error:
+        if error.status != 403:
+            raise
+        return None
+    return live_object["metadata"]["uid"] if live_object else None
+
+
 def _plan_existing_app(
     cluster: Cluster, manifest: Manifest, live_app: KubeObject, secrets: JobSecrets
 ) -> _ObjectPlan:
@@ -168,7 +186,7 @@ def _plan_existing_app(
             Action.DELETE,
             (manifest.label, label),
             {"": describe_change("present", "pruned")},
-            identity=live_app["metadata"]["uid"],
+            identity=[live_app["metadata"]["uid"], _read_resource_uid(cluster, live_app, label)],
         )
         for label in prunes
     ]

@@ -1,0 +1,1 @@
+"""Removes or forgets what has left an account's config: whole steps, and the objects of Argo CD steps."""
