@@ -37,7 +37,7 @@ def _render_pillar() -> pillar_loader.Pillar:
 
 
 def _connect(fresh_pillar: pillar_loader.Pillar) -> closing[Cluster]:
-    return closing(Cluster(pillar.load(fresh_pillar, __salt__["sdb.get"]), __opts__["cachedir"]))
+    return closing(Cluster(pillar.load(fresh_pillar, __salt__["sdb.get"]), __opts__))
 
 
 def list_() -> list[dict[str, Any]]:
@@ -62,6 +62,7 @@ def converge(names: str | list[str] | None = None, test: bool = False) -> dict[s
 
     Returns ``result``, and for each of the ``vms`` its ``result``, ``changes`` and ``comment``. Names that
     pillar does not declare are left out. An error anywhere in the pillar fails the job before any change.
+    Without ``names``, each VM that has left pillar is listed too, with a comment. It is not changed.
 
     CLI Example:
 
@@ -78,7 +79,8 @@ def converge(names: str | list[str] | None = None, test: bool = False) -> dict[s
             return {"result": True, "vms": {}}
         node_vms.refuse_deleting_nodes(fresh_pillar)
         with _connect(fresh_pillar) as cluster:
-            report = commands.build_report(commands.converge_vms(cluster, names, test))
+            notes = commands.note_dropped_vms(cluster, test) if names is None else {}
+            report = commands.build_report(commands.converge_vms(cluster, names, test) | notes)
     if not report["result"]:
         __context__["retcode"] = 1
     return report

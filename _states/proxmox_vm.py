@@ -33,7 +33,7 @@ def _shared_cluster(reconnect: bool = False) -> Cluster:
         __context__.pop(key).close()
     if key not in __context__:
         node_vms.refuse_deleting_nodes(__pillar__.value())
-        __context__[key] = Cluster(pillar.load(__pillar__.value(), __salt__["sdb.get"]), __opts__["cachedir"])
+        __context__[key] = Cluster(pillar.load(__pillar__.value(), __salt__["sdb.get"]), __opts__)
     return __context__[key]
 
 
@@ -52,13 +52,16 @@ def checked(name: str) -> dict[str, Any]:
     """
     Check the whole pillar and that the token is accepted. ``name`` is only a label.
 
+    It warns of each VM that has left pillar.
+
     .. code-block:: yaml
 
         proxmox-vm-checked:
           proxmox_vm.checked: []
     """
+    test = bool(__opts__["test"])
     return state_return(
-        name, bool(__opts__["test"]), lambda: commands.check_access(_shared_cluster(reconnect=True)).to_salt()
+        name, test, lambda: commands.check_before_states(_shared_cluster(reconnect=True), test).to_salt()
     )
 
 

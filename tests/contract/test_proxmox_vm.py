@@ -1,14 +1,23 @@
-"""The contract for Proxmox VMs, and what a saved plan means for namesakes, clones and passwords."""
+"""The contract for Proxmox VMs, and what a saved plan means for namesakes, passwords and dropped VMs."""
 
+import copy
 import itertools
 import re
+import shutil
 import uuid
 from urllib.parse import parse_qs
 
 import pytest
 
 from estate_lab.proxmox.server import Proxmox
-from tests.contract.contract import ProviderContract, Subject, actions_by_address, comments
+from tests.contract.contract import (
+    ProviderContract,
+    RemovalContract,
+    Subject,
+    actions_by_address,
+    comments,
+    listed,
+)
 
 pytestmark = pytest.mark.xdist_group("contract of proxmox_vm")
 
@@ -61,7 +70,8 @@ class Vms(Subject):
             "db": {},
             "old": {"ensure": "absent"},
         }
-        settings = {"defaults": {"template": "debian"}, "allow_delete": ["old"], "vms": self.vms}
+        self.allow_delete = ["old"]
+        settings = {"defaults": {"template": "debian"}, "allow_delete": self.allow_delete, "vms": self.vms}
         estate.add_minion("infra", {"proxmox_vm": proxmox.settings | settings}, **SDB_PROFILE)
 
     def writes(self):
@@ -86,6 +96,36 @@ class Vms(Subject):
 
     def kill_points(self):
         return (3,)
+
+    def extend_pillar(self, rng):
+        before = copy.deepcopy(self.vms)
+        number = rng.randrange(2, 250)
+        extras = {
+            "memory": 1024 * rng.randint(3, 9),
+            "tags": [f"t{number}"],
+            "cloud_init": {"user": f"u{number}", "ipconfig": f"ip=192.0.2.{number}/24"},
+            "settings": {"cpu": "host", "scsi0": "ssd=1", f"scsi{number % 30 + 1}": "shared:4"},
+        }
+        self.vms["db"] |= dict(rng.sample(sorted(extras.items()), rng.randint(2, 4)))
+        self.vms["db"]["networks"] = {"net0": {"tag": number}, f"net{number % 31 + 1}": "bridge=vmbr1"}
+        self.vms[f"new-{number}"] = {}
+        self.allow_delete += [f"new-{number}", f"db:scsi{number % 30 + 1}"]
+
+        def revert():
+            self.vms.clear()
+            self.vms |= before
+
+        return revert
+
+    def contents(self):
+        return {
+            vm.vmid: {option: value for option, value in (vm.config | vm.pending).items() if value}
+            for vm in self.proxmox.vms.values()
+        }
+
+    def lose_record(self):
+        (folder,) = (self.estate.folder / "infra").rglob("records/proxmox_vm")
+        shutil.rmtree(folder)
 
 
 class EveryKillPoint(Vms):
@@ -136,6 +176,60 @@ class TestVms(ProviderContract):
         assert subject.writes()[write_count:] == [vm_address("db")]
 
 
+class TestDroppedVms:
+    """These run in order on one subject."""
+
+    subject_class = Vms
+
+    test_a_revert_is_undone = RemovalContract.test_a_revert_is_undone_by_a_saved_plan_and_by_nothing_else
+
+    def test_a_renamed_vm_is_deleted_with_consent_before_its_address_is_reused(self, subject):
+        subject.vms["db"]["cloud_init"] = {"ipconfig": "ip=198.51.100.7/24"}
+        assert subject.apply_without_plan().status == "ok"
+        subject.vms["sql"] = subject.vms.pop("db")
+        plan = subject.plan()
+        assert actions_by_address(plan) == {vm_address("db"): "delete"}
+        assert "To keep that VM as sql" in plan.results["proxmox_vm:infra"]["comment"]
+        writes_before = subject.writes()
+        assert (subject.apply().status, subject.writes()) == ("pending", writes_before)
+        subject.allow_delete.append("db")
+        assert actions_by_address(subject.plan()) == {vm_address("db"): "delete", vm_address("sql"): "create"}
+        assert subject.apply().status == "ok"
+        assert list(dict.fromkeys(subject.writes()[len(writes_before) :])) == [
+            vm_address("db"),
+            vm_address("sql"),
+        ]
+
+    def test_a_node_an_adopted_vm_and_a_moved_one_are_not_deleted(self, subject):
+        estate = subject.estate
+        add_marked_vm(subject.proxmox, 600, "adopted")
+        subject.vms["adopted"] = {"onboot": True}
+        assert subject.apply_without_plan().status == "ok"
+        subject.allow_delete += ["adopted", "sql", "web"]
+        other_settings = {"defaults": {"template": "debian"}, "vms": {"sql": subject.vms["sql"]}}
+        estate.add_minion("other", {"proxmox_vm": subject.proxmox.settings | other_settings})
+        estate.add_minion("web", {"k8s_bringup": {"timezone": "UTC"}})
+        subject.vms.clear()
+        plan = subject.plan()
+        changes = [(change["address"], change["action"]) for change in listed(plan)]
+        assert changes == [
+            (vm_address("adopted"), "update"),
+            (vm_address("adopted"), "forget"),
+            (vm_address("web"), "delete"),
+        ], comments(plan)
+        assert "k8s_bringup of web" in plan.results["proxmox_vm:infra"]["approvals"][vm_address("web")]
+        assert subject.apply().status == "pending"
+        assert {vm.name for vm in subject.proxmox.vms.values()} == {"debian", "web", "sql", "adopted"}
+        assert "onboot" not in subject.proxmox.vms[600].config
+        assert estate.run("estate.forget", address=[vm_address("sql"), vm_address("web")]).status == "ok"
+        assert list(estate.folder.rglob("records/proxmox_vm/*")) == []
+
+
 @pytest.mark.long
 class TestEveryKillPoint(ProviderContract):
+    subject_class = EveryKillPoint
+
+
+@pytest.mark.long
+class TestRemovals(RemovalContract):
     subject_class = EveryKillPoint

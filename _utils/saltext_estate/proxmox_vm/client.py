@@ -151,6 +151,14 @@ class ProxmoxClient:
         """Return whether the VM is running now."""
         return bool(self.request("GET", f"{machine.path}/status/current")["status"] == "running")
 
+    def power_off(self, machine: Machine) -> None:
+        """Stop the VM at once, without a shutdown."""
+        self.run_task("POST", f"{machine.path}/status/stop")
+
+    def destroy(self, machine: Machine) -> None:
+        """Delete a stopped VM with its disks."""
+        self.run_task("DELETE", machine.path, {"purge": 1})
+
     def is_vmid_free(self, vmid: int) -> bool:
         """Return whether no guest has this id, counting those that the token cannot see in the list."""
         try:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import functools
 import logging
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from saltext_estate.core import hashing
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError, TransientError
+from saltext_estate.core.plan import ownership
 from saltext_estate.core.waiting import Deadline, retry_until
 
 from .client import Machine, ProxmoxClient
 from .config import ProxmoxConfig
 from .inventory import Inventory
+from .pillar import KEY
 from .record import VmRecord
 
 log = logging.getLogger(__name__)
@@ -30,14 +33,18 @@ class VmMatches(NamedTuple):
 class Cluster:
     """A Proxmox cluster, for the length of one job or state run."""
 
-    def __init__(self, config: ProxmoxConfig, cachedir: str) -> None:
+    def __init__(self, config: ProxmoxConfig, opts: Mapping[str, Any]) -> None:
         self.config = config
         self.client = ProxmoxClient(config)
         self.deletable_names = set(config.allow_delete)
         # The ids that pillar declares. Those that this run allocates are added.
         self.reserved_vmids = {vm.vmid for vm in config.vms.values() if vm.vmid}
         self.started_clone_tasks: set[str] = set()  # by this run
-        self._records_folder = Path(cachedir, "estate/proxmox_vm", hashing.sha256_hex(config.url)[:12])
+        self.vmids_to_delete: set[int] = set()  # those that this run deletes, or would delete
+        self._opts = opts
+        self._records_folder = Path(
+            opts["cachedir"], "estate/proxmox_vm", hashing.sha256_hex(config.url)[:12]
+        )
 
     def close(self) -> None:
         """Close the connection."""
@@ -47,6 +54,23 @@ class Cluster:
     def inventory(self) -> Inventory:
         """Return the cluster's resource list, which is fetched on first use."""
         return Inventory(self.client)
+
+    @functools.cached_property
+    def marked_vms(self) -> list[Machine]:
+        """Return each VM with a mark, whoever manages it. On first use, this reads every VM that it can."""
+        inventory = self.inventory
+        inventory.fetch_missing_names()
+        vmids = [vmid for vmid in inventory.entries if vmid not in inventory.unreadable]
+        machines = filter(None, map(inventory.read_vm, vmids))
+        return [machine for machine in machines if machine.mark and not machine.is_template]
+
+    def open_ownership(self, name: str, dry_run: bool) -> ownership.OwnershipRecord:
+        """Return the record of what pillar has driven in the VM ``name``."""
+        return ownership.open_file(self._opts, KEY, name, dry_run)
+
+    def dropped_names(self) -> list[str]:
+        """Return the VMs that are on record, and that pillar no longer declares."""
+        return [name for name in ownership.scopes_with_files(self._opts, KEY) if name not in self.config.vms]
 
     def record(self, name: str) -> VmRecord:
         """Return this minion's stored record of the VM ``name``."""

@@ -12,7 +12,7 @@ from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.plan.recorder import Recorder, result_of, run_unit
 from saltext_estate.core.plan.result import Result
-from saltext_estate.proxmox_vm.lifecycle import absent, present, vm_changes
+from saltext_estate.proxmox_vm.lifecycle import absent, dropped, present, vm_changes
 
 from .cluster import Cluster
 from .pillar import KEY
@@ -38,6 +38,37 @@ def ensure_vm(cluster: Cluster, name: str, ensure: str, test: bool) -> Result:
     if vm_changes.describe_start(recorder) in result.changes:
         result.new_minions = [name]
     return result
+
+
+def remove_dropped_vms(cluster: Cluster, declarations: Mapping[str, str], test: bool) -> dict[str, Result]:
+    """
+    Deal with VMs that have left pillar, and return each one's result. Only a saved plan's apply changes them.
+
+    ``declarations`` has, by name, the pillar path that still declares the VM as a node, or an empty string.
+    """
+
+    def remove(name: str, dry_run: bool) -> Result:
+        step = partial(dropped.remove_dropped, cluster, name, declarations[name])
+        return Recorder(KEY, name, dry_run).run(step)
+
+    names = [name for name in declarations if name not in cluster.config.vms]
+    return {name: run_unit(partial(remove, name), test) for name in names}
+
+
+def note_dropped_vms(cluster: Cluster, test: bool) -> dict[str, Result]:
+    """Return a successful result, with a warning, for each VM that has left pillar and may still exist."""
+    results = remove_dropped_vms(cluster, dict.fromkeys(cluster.dropped_names(), ""), test)
+    notes = {}
+    for name, result in results.items():
+        warnings = result.warnings if result.ok else [f"{name} has left pillar. {result.comment}"]
+        if warnings:
+            notes[name] = Result(warnings=warnings)
+    return notes
+
+
+def check_before_states(cluster: Cluster, test: bool) -> Result:
+    """Check the token, and warn of the VMs that have left pillar, which have no state of their own."""
+    return Result.combine([check_access(cluster), *note_dropped_vms(cluster, test).values()])
 
 
 def converge_vms(cluster: Cluster, requested_names: Sequence[str] | None, test: bool) -> dict[str, Result]:
@@ -68,7 +99,7 @@ def build_report(results: Mapping[str, Result]) -> dict[str, Any]:
     """Return the results of ``converge_vms`` as ``proxmox_vm.converge`` does."""
     vms = {}
     for name, result in results.items():
-        comment = " ".join([result.comment, *result.warnings])
+        comment = " ".join(filter(None, [result.comment, *result.warnings]))
         vms[name] = {"result": result.ok, **result.to_salt(), "comment": comment}
         if not result.ok:
             del vms[name]["warnings"]

@@ -20,7 +20,7 @@ from saltext_estate.core.config.validation import (
     reject_boolean,
     wrap_in_list,
 )
-from saltext_estate.proxmox_vm.options import formats, property_strings
+from saltext_estate.proxmox_vm.options import addresses, formats, property_strings
 
 parse_vm_name = pattern_parser(
     rf"(?=.{{1,200}}$){property_strings.DNS_NAME_PATTERN}", "a DNS name: letters, digits, hyphens and dots"
@@ -141,7 +141,7 @@ class CloudInit(Model):
 
 
 class Vm(Model):
-    """One VM, keyed by its name. Options that are not declared are left unchanged."""
+    """One VM, keyed by its name. Options that pillar has never declared are left unchanged."""
 
     ensure: Literal["present", "absent"] = "present"
     """`absent` deletes the VM, if `allow_delete` names it."""
@@ -184,6 +184,15 @@ class Vm(Model):
         """Return whether the clone gets its own copy of the disks."""
         return bool(self.storage) if self.full is None else self.full
 
+    @property
+    def static_addresses(self) -> dict[str, str]:
+        """Return the declared IP and MAC addresses, each with the key that holds it."""
+        ipconfigs = {f"ipconfig{index}": value for index, value in enumerate(self.cloud_init.ipconfig or ())}
+        return {
+            address: f"networks:{option}" if option in self.networks else "cloud_init:ipconfig"
+            for address, option in addresses.find_addresses(self.networks | ipconfigs).items()
+        }
+
 
 class Timeouts(Model):
     """How long to wait, in seconds."""
@@ -217,6 +226,6 @@ class ProxmoxConfig(Model):
     defaults: dict[str, Any] = {}
     """Default keys for every VM. A VM removes a default by setting it to `null`."""
     allow_delete: Texts = []
-    """The names of the VMs that may be deleted."""
+    """The names of the VMs that may be deleted, even if `vms` no longer has them. A disk is `VM:scsi1`."""
     vms: dict[Annotated[str, BeforeValidator(parse_vm_name)], Vm] = {}
     """The VMs, by name."""

@@ -43,6 +43,11 @@ class Inventory:
                 self._vmids_by_name[entry["name"]].append(vmid)
         log.debug("Proxmox lists %d guests. Without a name: %s", len(self.entries), self._nameless_vmids)
 
+    @property
+    def may_be_incomplete(self) -> bool:
+        """Return whether a VM that was not found may exist: the token sees none, or a node is down."""
+        return not self.entries or bool(self.unreadable)
+
     def vmids_named(self, name: str) -> list[int]:
         """Return the ids of the VMs that are so far known to have this name."""
         return list(self._vmids_by_name.get(name, ()))

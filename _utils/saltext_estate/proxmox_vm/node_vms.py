@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.validation import wrap_in_list
+from saltext_estate.core.providers.base import get_mapping
 from saltext_estate.core.runtime.pillar_loader import Pillar
 
 
@@ -19,7 +20,8 @@ def check(pillar: Pillar, diagnostics: Diagnostics) -> None:
     """Report each VM that is to be absent while the same pillar declares it as a Rancher node."""
     nodes = list(_rancher_nodes(pillar))
     if nodes:
-        _report_conflicts(declared_vms(pillar, "absent"), declared_vms(pillar, "present"), nodes, diagnostics)
+        absent_vms = declared_vms(pillar, "absent")
+        _report(_find_conflicts(absent_vms, declared_vms(pillar, "present"), nodes), diagnostics)
 
 
 def refuse_deleting_nodes(pillar: Pillar, deleting: str | None = None) -> None:
@@ -28,53 +30,68 @@ def refuse_deleting_nodes(pillar: Pillar, deleting: str | None = None) -> None:
     check(pillar, diagnostics)
     nodes = list(_rancher_nodes(pillar))
     if deleting and nodes and not diagnostics.errors:
-        _report_conflicts([deleting], declared_vms(pillar, "present"), nodes, diagnostics)
+        _report(_find_conflicts([deleting], declared_vms(pillar, "present"), nodes), diagnostics)
     diagnostics.raise_errors()
 
 
 def check_across_minions(pillars: Mapping[str, Pillar], minion: str, diagnostics: Diagnostics) -> None:
     """Report each VM that ``minion`` is to delete while another minion's pillar declares it as a node."""
     absent_vms = declared_vms(pillars[minion], "absent")
-    if not absent_vms:
-        return
+    if absent_vms:
+        conflicts = _find_conflicts_in_estate(pillars, absent_vms, without_clusters_of=minion)
+        _report(conflicts, diagnostics, path_suffix=f" of {minion}")
+
+
+def find_declarations(pillars: Mapping[str, Pillar], names: Collection[str]) -> dict[str, str]:
+    """Return, for each of these VMs, where any minion's pillar declares it as a node, or an empty string."""
+    if not names:
+        return {}
+    return dict.fromkeys(names, "") | dict(_find_conflicts_in_estate(pillars, names))
+
+
+def _find_conflicts_in_estate(
+    pillars: Mapping[str, Pillar], names: Collection[str], without_clusters_of: str = ""
+) -> Iterator[tuple[str, str]]:
     nodes: list[_Node] = []
     present_vms = []
     for host, pillar in pillars.items():
         present_vms += declared_vms(pillar, "present")
-        if host != minion:
+        if host != without_clusters_of:
             nodes += _rancher_nodes(pillar, path_suffix=f" of {host}")
-        if set(_as_mapping(pillar.get("k8s_bringup"))) - {"run"}:  # run alone is the runner's settings
+        if set(get_mapping(pillar, "k8s_bringup")) - {"run"}:  # run alone is the runner's settings
             nodes.append(_Node(_possible_vm_names(host), f"pillar k8s_bringup of {host}"))
-    _report_conflicts(absent_vms, present_vms, nodes, diagnostics, path_suffix=f" of {minion}")
+    return _find_conflicts(names, present_vms, nodes)
 
 
-def _report_conflicts(
-    absent_vms: Collection[str],
-    present_vms: Collection[str],
-    nodes: list[_Node],
-    diagnostics: Diagnostics,
-    path_suffix: str = "",
-) -> None:
-    """Report each absent VM that is a node. A node that also has a present VM is moving, which is allowed."""
+def _find_conflicts(
+    names: Collection[str], present_vms: Collection[str], nodes: list[_Node]
+) -> Iterator[tuple[str, str]]:
+    """Yield each VM that is a node, and where that is declared. A node with a present VM is only moving."""
     present_names = {name.lower() for name in present_vms}
-    for name in absent_vms:
+    for name in names:
         for node in nodes:
             if name.lower() in node.possible_vm_names and not node.possible_vm_names & present_names:
-                diagnostics.error(
-                    f"pillar proxmox_vm:vms:{name}{path_suffix}",
-                    f"this VM is to be deleted, but {node.declared_at} still declares it as a node. "
-                    "Remove the node from its cluster and from pillar first.",
-                )
+                yield name, node.declared_at
+
+
+def _report(conflicts: Iterable[tuple[str, str]], diagnostics: Diagnostics, path_suffix: str = "") -> None:
+    for name, declared_at in conflicts:
+        diagnostics.error(
+            f"pillar proxmox_vm:vms:{name}{path_suffix}",
+            f"this VM is to be deleted, but {declared_at} still declares it as a node. "
+            "Remove the node from its cluster and from pillar first.",
+        )
 
 
 def declared_vms(pillar: Pillar, ensure: str) -> list[str]:
     """Return the names of the VMs whose ``ensure`` is ``present``, or is ``absent``."""
-    settings = _as_mapping(pillar.get("proxmox_vm"))
-    default_ensure = _as_mapping(settings.get("defaults")).get("ensure")
+    settings = get_mapping(pillar, "proxmox_vm")
+    default_ensure = get_mapping(settings, "defaults").get("ensure")
+    vms = get_mapping(settings, "vms")
     return [
         str(name)
-        for name, vm in _as_mapping(settings.get("vms")).items()
-        if (_as_mapping(vm).get("ensure", default_ensure) or "present") == ensure
+        for name in vms
+        if (get_mapping(vms, name).get("ensure", default_ensure) or "present") == ensure
     ]
 
 
@@ -84,14 +101,17 @@ def _rancher_nodes(pillar: Pillar, path_suffix: str = "") -> Iterator[_Node]:
 
     They are read without the model, so that they stay protected while another key of ``rancher`` is wrong.
     """
-    settings = _as_mapping(pillar.get("rancher"))
+    settings = get_mapping(pillar, "rancher")
     allow_delete = wrap_in_list(settings.get("allow_delete"))
     deletable_clusters = [str(name) for name in allow_delete] if isinstance(allow_delete, list) else []
-    for cluster_name, cluster in _as_mapping(settings.get("clusters")).items():
-        if _as_mapping(cluster).get("ensure") == "absent" and str(cluster_name) in deletable_clusters:
+    clusters = get_mapping(settings, "clusters")
+    for cluster_name in clusters:
+        cluster = get_mapping(clusters, cluster_name)
+        if cluster.get("ensure") == "absent" and str(cluster_name) in deletable_clusters:
             continue
-        for name, node in _as_mapping(_as_mapping(cluster).get("nodes")).items():
-            minion = _as_mapping(node).get("minion") or name
+        nodes = get_mapping(cluster, "nodes")
+        for name in nodes:
+            minion = get_mapping(nodes, name).get("minion") or name
             declared_at = f"pillar rancher:clusters:{cluster_name}:nodes:{name}{path_suffix}"
             yield _Node(_possible_vm_names(str(name)) | _possible_vm_names(str(minion)), declared_at)
 
@@ -99,7 +119,3 @@ def _rancher_nodes(pillar: Pillar, path_suffix: str = "") -> Iterator[_Node]:
 def _possible_vm_names(host: str) -> set[str]:
     """Return the names that a host's VM can have: the host's own, with or without its domain."""
     return {host.lower(), host.lower().partition(".")[0]}
-
-
-def _as_mapping(value: Any) -> Mapping[Any, Any]:
-    return value if isinstance(value, Mapping) else {}

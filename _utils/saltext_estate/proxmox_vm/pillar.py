@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from saltext_estate.core.config import secrets, validation
@@ -32,6 +32,18 @@ def check(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) -
     """Add every error in pillar ``proxmox_vm`` to ``diagnostics``, for ``estate.validate``."""
     if KEY in pillar:
         _parse(pillar, diagnostics, resolve)
+
+
+def check_across_minions(pillars: Mapping[str, Pillar], minion: str, diagnostics: Diagnostics) -> None:
+    """Report each address in the pillar of ``minion`` that another minion gives to a VM at the same URL."""
+    other_minions = [host for host, pillar in pillars.items() if KEY in pillar and host != minion]
+    config = _parse(pillars[minion], Diagnostics(), None) if other_minions else None
+    if not config:
+        return
+    for other_minion in other_minions:
+        other_config = _parse(pillars[other_minion], Diagnostics(), None)
+        if other_config and other_config.url.lower() == config.url.lower():
+            _check_addresses(config, other_config, diagnostics, f" of {other_minion}")
 
 
 def load(pillar: Pillar, resolve: secrets.Resolver) -> ProxmoxConfig:
@@ -68,7 +80,31 @@ def _parse(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) 
         _check_vm(vm, location, diagnostics)
         if vm.vmid and vm.ensure == "present" and names_by_vmid.setdefault(vm.vmid, name) != name:
             diagnostics.error(f"{location}:vmid", f"{names_by_vmid[vm.vmid]} has this id too.")
+    _check_addresses(config, config, diagnostics)
     return config
+
+
+def _check_addresses(
+    config: ProxmoxConfig, other_config: ProxmoxConfig, diagnostics: Diagnostics, name_suffix: str = ""
+) -> None:
+    """Report each VM of ``config`` with an address that ``other_config`` first gives to another VM."""
+    names_by_address: dict[str, str] = {}
+    for name, address, _ in _iter_addresses(other_config):
+        names_by_address.setdefault(address, name)
+    for name, address, key in _iter_addresses(config):
+        other_name = names_by_address.get(address, name)
+        if other_name != name:
+            diagnostics.error(
+                f"pillar {KEY}:vms:{name}:{key}", f"{other_name}{name_suffix} has the address {address} too."
+            )
+
+
+def _iter_addresses(config: ProxmoxConfig) -> Iterator[tuple[str, str, str]]:
+    """Yield each static address of a present VM: the VM's name, the address, and its pillar key."""
+    for name, vm in config.vms.items():
+        if vm.ensure == "present":
+            for address, key in vm.static_addresses.items():
+                yield name, address, key
 
 
 def _apply_defaults(

@@ -32,6 +32,7 @@ class ProxmoxProvider(Provider):
     models = {"proxmox_vm": "saltext_estate.proxmox_vm.config:ProxmoxConfig"}
     formula = "proxmox_vm"
     position = 60
+    has_named_scopes = True
 
     def scopes(self, host: str, pillar: Pillar) -> list[str]:
         """Return the names of the declared VMs."""
@@ -52,10 +53,11 @@ class ProxmoxProvider(Provider):
         node_vms.check(pillar, diagnostics)
 
     def validate_across_hosts(self, host: str, snapshot: Snapshot, diagnostics: Diagnostics) -> None:
-        """Refuse to delete a VM that another minion's pillar declares as a node."""
-        from . import node_vms
+        """Refuse to delete a VM that another minion's pillar declares as a node, or to reuse an address."""
+        from . import node_vms, pillar
 
         node_vms.check_across_minions(snapshot.pillars, host, diagnostics)
+        pillar.check_across_minions(snapshot.pillars, host, diagnostics)
 
     def annotation_at(self, path: PillarPath) -> Any:
         """Describe ``defaults`` as a VM."""
@@ -75,8 +77,16 @@ class ProxmoxProvider(Provider):
         """Converge the selected VMs of all minions in one job."""
         from saltext_estate.core.waiting import Deadline
 
+        from . import node_vms
+
+        pillars = run.snapshot.pillars
         scopes = {host: names for host, names in run.stage.scopes.items() if names}
-        run.report(run.converge(scopes, Deadline(_STAGE_TIMEOUT), run.dry_run))
+        dropped = {}
+        for host, names in scopes.items():
+            dropped_names = sorted(set(names) - set(self.scopes(host, pillars[host])))
+            dropped[host] = node_vms.find_declarations(pillars, dropped_names)
+        arguments = {"dry_run": run.dry_run, "dropped": dropped}
+        run.report(run.call_for_scopes(scopes, CONVERGE, Deadline(_STAGE_TIMEOUT), arguments))
 
     def handle(self, minion: Minion, operation: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         """Converge a minion's VMs together, so that their clones overlap."""
@@ -84,7 +94,8 @@ class ProxmoxProvider(Provider):
 
         if operation != CONVERGE:
             return super().handle(minion, operation, arguments)
-        results = stage.converge(minion, arguments["scopes"][minion.id], arguments["dry_run"])
+        dropped = arguments.get("dropped", {}).get(minion.id, {})
+        results = stage.converge(minion, arguments["scopes"][minion.id], dropped, arguments["dry_run"])
         return {"scopes": {name: result.to_wire() for name, result in results.items()}}
 
     def check_health(self, minion: Minion, health: Health) -> None:

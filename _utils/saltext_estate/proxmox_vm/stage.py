@@ -2,37 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import closing
 
 from saltext_estate.core.net import certificates
-from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.base import Health
+from saltext_estate.core.providers.health import with_short_api_timeout
 from saltext_estate.core.providers.minion import Minion
 from saltext_estate.core.runtime.pillar_loader import require_rendered
 
 from . import commands, node_vms, pillar
 from .cluster import Cluster
 
-_SHORT_API_TIMEOUT = {"timeouts": {"api": 2}}  # a status should report an outage, not wait for its end
 
+def converge(
+    minion: Minion, names: list[str], dropped: Mapping[str, str], dry_run: bool
+) -> dict[str, Result]:
+    """
+    Bring these VMs to their declared state over one connection, and return each one's result.
 
-def converge(minion: Minion, names: list[str], dry_run: bool) -> dict[str, Result]:
-    """Bring these VMs to their declared state over one connection, and return each one's result."""
+    ``dropped`` has those that have left pillar, as ``node_vms.find_declarations`` returns them.
+    """
     node_vms.refuse_deleting_nodes(require_rendered(minion.pillar))
     config = pillar.load(minion.pillar, minion.functions["sdb.get"])
-    with closing(Cluster(config, minion.opts["cachedir"])) as cluster:
-        results = commands.converge_vms(cluster, names, dry_run)
-    undeclared = Result.failure("Its minion's pillar does not declare this VM.")
-    return {name: results.get(name, undeclared).under(name) for name in names}
+    with closing(Cluster(config, minion.opts)) as cluster:
+        results = commands.remove_dropped_vms(cluster, dropped, dry_run)  # this frees their addresses
+        results |= commands.converge_vms(cluster, [name for name in names if name not in dropped], dry_run)
+    mismatch = Result.failure("Its minion's pillar and the master's differ on whether this VM is declared.")
+    return {name: results.get(name, mismatch).under(name) for name in names}
 
 
 def check_health(minion: Minion, health: Health) -> None:
     """Add the server's certificate, and a problem for each declared VM that is missing or should run."""
-    pillar_data = diff.deep_merge(require_rendered(minion.pillar), {pillar.KEY: _SHORT_API_TIMEOUT})
-    config = pillar.load(pillar_data, minion.functions["sdb.get"])
+    config = pillar.load(with_short_api_timeout(minion.pillar, pillar.KEY), minion.functions["sdb.get"])
     health.certificates = certificates.read_server_expiry(config.url)
-    with closing(Cluster(config, minion.opts["cachedir"])) as cluster:
+    with closing(Cluster(config, minion.opts)) as cluster:
         states = {vm["name"]: vm["status"] for vm in commands.list_vms(cluster) if vm["managed"]}
     for name, vm in config.vms.items():
         state = states.get(name, "missing")

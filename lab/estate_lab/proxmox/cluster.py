@@ -50,12 +50,21 @@ class Vm:
         if "lock" in self.config:
             raise ApiError(f"VM is locked ({self.config['lock']})")
 
+    def release_drive(self, key: str, destroy: bool) -> None:
+        """Keep a deleted drive's volume as an unused disk, unless it is to be destroyed."""
+        if "protection" in self.config:
+            raise ApiError(f"can't remove drive '{key}' - protection mode enabled")
+        volume = self.config[key].partition(",")[0]
+        if not destroy and f":vm-{self.vmid}-disk-" in volume:
+            index = next(index for index in itertools.count() if f"unused{index}" not in self.config)
+            self.config[f"unused{index}"] = volume
+
     def set_options(self, values: dict[str, str]) -> None:
         """Store options, or leave them pending if the running VM cannot take them. Empty text deletes."""
         for key, value in values.items():
             self.pending.pop(key, None)
             if self.status == "running" and options.find_pattern(key, options.LIVE_OPTIONS) is None:
-                if value != self.config.get(key, options.DEFAULTS.get(key)):
+                if value != self.config.get(key, options.DEFAULTS.get(key) if value else ""):
                     self.pending[key] = value
             elif value in ("", options.DEFAULTS.get(key)):
                 self.config.pop(key, None)
@@ -167,8 +176,11 @@ class Cluster:
         return self._start_task("qmclone", source, finish)
 
     def _configure(self, vm: Vm, parameters: dict[str, str]) -> str:
-        options.validate(parameters, options.OPTIONS | {"digest": "[0-9a-f]{40}", "delete": r"[\w,]+"})
+        schema = {"digest": "[0-9a-f]{40}", "delete": r"[\w,]+", "force": options.BOOLEAN}
+        required = ["delete"] if "force" in parameters else []
+        options.validate(parameters, options.OPTIONS | schema, *required)
         vm.check_writable(parameters.pop("digest", None))
+        destroys_disks = parameters.pop("force", "0") == "1"
         parameters |= dict.fromkeys(filter(None, parameters.pop("delete", "").split(",")), "")
         if not parameters:
             raise ApiError("no options specified")
@@ -179,7 +191,14 @@ class Cluster:
                 storage, gibibytes, properties = allocation.groups("")
                 volume = f"{storage}:vm-{vm.vmid}-disk-{next(self._serial_numbers)}"
                 values[key] = f"{volume}{properties},size={gibibytes}G"
-        return self._start_task("qmconfig", vm, lambda: vm.set_options(values))
+
+        def finish() -> None:
+            for key, value in values.items():
+                if not value and re.fullmatch(options.DRIVE, key) and key in vm.config:
+                    vm.release_drive(key, destroys_disks)
+            vm.set_options(values)
+
+        return self._start_task("qmconfig", vm, finish)
 
     def _resize(self, vm: Vm, parameters: dict[str, str]) -> str:
         schema = {"disk": options.DRIVE, "size": r"\+?\d+(\.\d+)?[KMGT]?", "digest": "[0-9a-f]{40}"}

@@ -138,6 +138,7 @@ class Proxmox(Cluster):
 
 
 def _render_config(config: dict[str, str]) -> dict[str, Any]:
+    config = {key: value for key, value in config.items() if value}  # an empty one is a pending deletion
     rendered = {key: int(value) if key in options.INTEGER_OPTIONS else value for key, value in config.items()}
     return rendered | ({"cipassword": "*" * 10} if "cipassword" in config else {})
 
@@ -147,6 +148,7 @@ def _render_pending(vm: Vm) -> list[dict[str, Any]]:
     columns = {
         "value": _render_config(vm.config) | {"digest": vm.digest},
         "pending": _render_config(vm.pending),
+        "delete": {key: 1 for key, value in vm.pending.items() if not value},
     }
     return [
         {"key": key} | {column: values[key] for column, values in columns.items() if key in values}

@@ -13,6 +13,7 @@ class Minion:
 
     def __init__(self, loader, server):
         self.loader = loader
+        self.records = loader.root / "pki/estate/records/proxmox_vm"
         self.web = {}
         self.other_systems = {}
         self.pillar = {**server.settings, "defaults": {"template": "debian"}, "vms": {"web": self.web}}
@@ -46,6 +47,8 @@ class Minion:
         return real
 
     def clear_cache(self):
+        """Delete all that the minion has stored, with its records."""
+        shutil.rmtree(self.records, ignore_errors=True)
         shutil.rmtree(self.loader.root / "cache/estate/proxmox_vm", ignore_errors=True)
 
 

@@ -1,4 +1,4 @@
-"""A plan refuses to delete the VM of a node that another minion's pillar declares."""
+"""A plan refuses to delete another minion's node, and to reuse an address of its VMs."""
 
 from types import SimpleNamespace
 
@@ -50,3 +50,25 @@ def test_the_vm_of_a_declared_node_is_refused(pillars, declaration):
 )
 def test_any_other_vm_may_go(pillars):
     validate(pillars)
+
+
+@pytest.mark.parametrize(
+    ("url", "name", "keys", "is_error"),
+    [
+        ("https://PVE.example:8006/", "db", {}, True),
+        ("https://pve.example:8006", "db", {"ensure": "absent"}, False),
+        ("https://pve.example:8006", "web", {}, False),
+        ("https://other.example:8006", "db", {}, False),
+    ],
+)
+def test_an_address_is_unique_among_the_minions_of_one_proxmox(url, name, keys, is_error):
+    vm = {"template": "debian", "cloud_init": {"ipconfig": "ip=192.0.2.7/24"}}
+    login = {"token_id": "salt@pve!estate", "token_secret": "sdb://vault/token"}
+    pillars = {
+        "pve": {"proxmox_vm": {**login, "url": "https://pve.example:8006", "vms": {"web": vm}}},
+        "infra": {"proxmox_vm": {**login, "url": url, "vms": {name: vm | keys}}},
+    }
+    diagnostics = Diagnostics()
+    ProxmoxProvider().validate_across_hosts("pve", SimpleNamespace(pillars=pillars), diagnostics)
+    error = "pillar proxmox_vm:vms:web:cloud_init:ipconfig: db of infra has the address 192.0.2.7 too."
+    assert diagnostics.errors == ([error] if is_error else [])

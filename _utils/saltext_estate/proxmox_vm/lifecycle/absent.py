@@ -32,9 +32,10 @@ def ensure_absent(cluster: Cluster, name: str, recorder: Recorder) -> str:
             _delete(cluster, name, machine, recorder)
         if not recorder.dry_run:
             record.delete()
+            cluster.open_ownership(name, dry_run=False).clear()
     if machine:
         return f"{'Would delete' if recorder.dry_run else 'Deleted'} {name} ({machine})."
-    if not cluster.inventory.entries or cluster.inventory.unreadable:
+    if cluster.inventory.may_be_incomplete:
         recorder.warnings.append(f"Some VMs cannot be read, so {name} may still exist.")
     if unmanaged:
         return f"{unmanaged[0]} is named {name}, but was not made by this pack, so it is left alone."
@@ -55,6 +56,6 @@ def _delete(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -
     if client.is_running(machine):
         if not recorder.dry_run:
             enforcement.require_planned([deletion])  # a namesake must not even be stopped
-        stop_path = f"{machine.path}/status/stop"
-        recorder.apply(vm_changes.describe_stop(recorder), lambda: client.run_task("POST", stop_path))
-    recorder.apply(deletion, lambda: client.run_task("DELETE", machine.path, {"purge": 1}))
+        recorder.apply(vm_changes.describe_stop(recorder), lambda: client.power_off(machine))
+    cluster.vmids_to_delete.add(machine.vmid)
+    recorder.apply(deletion, lambda: client.destroy(machine))

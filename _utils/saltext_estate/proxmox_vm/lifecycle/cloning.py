@@ -17,12 +17,12 @@ from saltext_estate.proxmox_vm import ownership
 from saltext_estate.proxmox_vm.client import Machine, TaskFailedError
 from saltext_estate.proxmox_vm.cluster import Cluster, VmMatches
 
-from . import comparison
+from . import address_conflicts, comparison, tracking
 
 log = logging.getLogger(__name__)
 
 
-def check_cloneable(cluster: Cluster, name: str, matches: VmMatches) -> Machine:
+def check_cloneable(cluster: Cluster, name: str, matches: VmMatches, dry_run: bool) -> Machine:
     """Check that the missing VM ``name`` can safely be cloned as declared, and return its template."""
     vm = cluster.config.vms[name]
     inventory = cluster.inventory
@@ -32,6 +32,7 @@ def check_cloneable(cluster: Cluster, name: str, matches: VmMatches) -> Machine:
             f"{existing} is named {name}, but was not made by this pack. Nothing was changed. Rename one of "
             f"them, or to adopt it, add this line to its notes: {ownership.format_mark(name, existing.vmid)}"
         )
+    address_conflicts.require_free(cluster, name, comparison.declared_options(name, vm), None, dry_run)
     if vm.vmid and not cluster.client.is_vmid_free(vm.vmid):
         raise EstateError(f"{name}: another guest has the id {vm.vmid}. Nothing was changed.")
     template = inventory.find_template(str(vm.template))
@@ -69,6 +70,7 @@ def start_clone(cluster: Cluster, name: str, template: Machine) -> None:
         "target": None if vm.node == template.node else vm.node,
     }
     log.debug("Cloning %s from %s as VM %s", name, template, vmid)
+    tracking.track_clone(cluster.open_ownership(name, dry_run=False), name)
     record.write(vmid=vmid, cloning=True)
     try:
         task_id = cluster.client.request("POST", f"{template.path}/clone", parameters)

@@ -16,7 +16,7 @@ from saltext_estate.proxmox_vm.config import CloudInit, Vm
 from saltext_estate.proxmox_vm.options import formats, property_strings
 
 # The values that Proxmox assumes for options that are not in a VM's configuration.
-_PROXMOX_DEFAULTS = {
+PROXMOX_DEFAULTS = {
     **dict.fromkeys(("cores", "sockets", "ciupgrade", "acpi", "kvm", "tablet"), "1"),
     **dict.fromkeys(("onboot", "agent", "protection", "numa"), "0"),
     "memory": "512",
@@ -41,12 +41,12 @@ def compare(name: str, vm: Vm, config: Mapping[str, str], password_is_set: bool)
     Proxmox does not return the cloud-init password, so ``password_is_set`` says whether the VM has it.
     """
     diff = ConfigDiff()
-    declared_options = _declared_options(name, vm)
+    options = declared_options(name, vm)
     if vm.cloud_init.ipconfig is not None:  # the list is replaced as a whole
         cleared_ipconfigs = {option: "" for option in config if option.startswith("ipconfig")}
-        declared_options = cleared_ipconfigs | declared_options
-    for option, declared in declared_options.items():
-        current = config.get(option, _PROXMOX_DEFAULTS.get(option, ""))
+        options = cleared_ipconfigs | options
+    for option, declared in options.items():
+        current = config.get(option, PROXMOX_DEFAULTS.get(option, ""))
         if formats.is_property_string(option):
             _compare_properties(diff, option, current, declared)
         elif current != declared:
@@ -66,7 +66,7 @@ def compare(name: str, vm: Vm, config: Mapping[str, str], password_is_set: bool)
     return diff
 
 
-def _declared_options(name: str, vm: Vm) -> dict[str, str]:
+def declared_options(name: str, vm: Vm) -> dict[str, str]:
     """Return the declared values that can be compared as text, under Proxmox's option names."""
     cloud_init = vm.cloud_init
     options = {

@@ -17,7 +17,8 @@ from saltext_estate.proxmox_vm.client import Machine, TaskFailedError
 from saltext_estate.proxmox_vm.cluster import Cluster, VmMatches
 from saltext_estate.proxmox_vm.pillar import KEY
 
-from . import cloning, comparison, vm_changes
+from . import address_conflicts, cloning, comparison, config_writes, tracking, vm_changes
+from .leftovers import Leftovers
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def ensure_present(cluster: Cluster, name: str, recorder: Recorder) -> str:
             machine = _find_or_clone(cluster, name, recorder)
         if machine is None:
             return f"Would clone {name} from {vms[name].template}."
-        machine = _update(cluster, name, machine, recorder)
+        machine = _converge(cluster, name, machine, recorder)
     if any(change.action is Action.CREATE for change in recorder.changes):
         summary = "would finish its clone" if recorder.dry_run else "cloned"
     elif recorder.changes:
@@ -76,7 +77,7 @@ def start_clone_if_missing(cluster: Cluster, name: str) -> None:
 
 def _request_clone(cluster: Cluster, name: str, matches: VmMatches) -> None:
     """Send a clone request. It has a recorder of its own, as a clone is reported only once it has ended."""
-    template = cloning.check_cloneable(cluster, name, matches)
+    template = cloning.check_cloneable(cluster, name, matches, dry_run=False)
     recorder = Recorder(KEY, name, dry_run=False)
     clone = vm_changes.describe_clone(recorder, cluster.config.vms[name])
     recorder.apply(clone, partial(cloning.start_clone, cluster, name, template))
@@ -99,7 +100,7 @@ def _find_or_plan_clone(cluster: Cluster, name: str, recorder: Recorder) -> Mach
     if is_being_cloned:
         template = cluster.inventory.find_template(str(vm.template))
     else:
-        template = cloning.check_cloneable(cluster, name, matches)
+        template = cloning.check_cloneable(cluster, name, matches, dry_run=True)
     _report_clone(cluster, name, recorder)
     diff = comparison.compare(name, vm, template.config | {"name": name}, password_is_set=False)
     if diff.changes:
@@ -131,7 +132,9 @@ def _find_or_clone(cluster: Cluster, name: str, recorder: Recorder) -> Machine:
             if was_cloning or record.read().get("vmid") != machine.vmid:
                 record.write(vmid=machine.vmid)
             if machine.config.get("lock") == "clone":
-                return _reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.task)
+                return config_writes.reread_when_unlocked(
+                    cluster, name, machine, cluster.config.timeouts.task
+                )
             return machine
         if attempt < _MAX_ATTEMPTS:
             _request_clone(cluster, name, matches)
@@ -139,13 +142,6 @@ def _find_or_clone(cluster: Cluster, name: str, recorder: Recorder) -> Machine:
         f"{name}: {_MAX_ATTEMPTS} clone requests in a row lost their id to another client, "
         "or got no answer. Run again."
     )
-
-
-def _reread_when_unlocked(cluster: Cluster, name: str, machine: Machine, seconds: float) -> Machine:
-    current = cluster.wait_until_unlocked(machine.vmid, seconds)
-    if not current or current.mark.get("name") != name:
-        raise EstateError(f"{name} ({machine}) was removed during this run.")
-    return current
 
 
 def _compare_or_raise(cluster: Cluster, name: str, machine: Machine) -> comparison.ConfigDiff:
@@ -163,12 +159,33 @@ def _compare_or_raise(cluster: Cluster, name: str, machine: Machine) -> comparis
     return diff
 
 
-def _update(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> Machine:
+def _converge(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> Machine:
+    """Record what pillar drives, undo what has left it, and update the VM. Return it as it was last read."""
+    vm = cluster.config.vms[name]
+    diff = _compare_or_raise(cluster, name, machine)
+    address_conflicts.require_free(cluster, name, diff.options_to_send, machine, recorder.dry_run)
+    record = cluster.open_ownership(name, recorder.dry_run)
+    if tracking.is_of_another_vm(record, name, machine):
+        record.clear()
+    if not recorder.dry_run:
+        tracking.track_new_devices(record, machine, diff.options_to_send)
+    tracking.track_fields(record, name, vm, machine)
+    leftovers = Leftovers(cluster, machine, record, tracking.find_declared(name, vm), recorder)
+    leftovers.undo_options()
+    leftovers.undo_devices()
+    updated = _update(cluster, name, leftovers.machine, diff, recorder)
+    if updated is not machine:  # only now is a new disk's volume known
+        tracking.track_fields(record, name, vm, updated)
+    return updated
+
+
+def _update(
+    cluster: Cluster, name: str, machine: Machine, diff: comparison.ConfigDiff, recorder: Recorder
+) -> Machine:
     """Apply the options, disk sizes and power state, and return the VM as it was last read."""
     client = cluster.client
     timeouts = cluster.config.timeouts
     should_run = cluster.config.vms[name].started
-    diff = _compare_or_raise(cluster, name, machine)
     is_running = client.is_running(machine)
     log.debug(
         "%s (%s): options that differ: %s, disks to grow: %s, running: %s, should run: %s",
@@ -182,7 +199,7 @@ def _update(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -
     if not (diff.options_to_send or diff.disk_resizes) and is_running == should_run:
         return machine
     if "lock" in machine.config and not recorder.dry_run:
-        machine = _reread_when_unlocked(cluster, name, machine, timeouts.lock)
+        machine = config_writes.reread_when_unlocked(cluster, name, machine, timeouts.lock)
         diff = _compare_or_raise(cluster, name, machine)
         is_running = client.is_running(machine)
 
@@ -211,25 +228,14 @@ def _write_options(cluster: Cluster, name: str, machine: Machine, recorder: Reco
             return
         try:
             change = vm_changes.describe_options(recorder, diff)
-            recorder.apply(change, partial(_send_options, cluster, name, machine, diff.options_to_send))
+            write = partial(config_writes.send_options, cluster, name, machine, diff.options_to_send)
+            recorder.apply(change, write)
             return
         except (ApiError, TaskFailedError) as error:
             if "checksum mismatch" not in str(error) or attempt == _MAX_ATTEMPTS:
                 raise
             log.debug("Another client changed %s (%s) during attempt %d", name, machine, attempt)
-            machine = _reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.lock)
-
-
-def _send_options(cluster: Cluster, name: str, machine: Machine, options: dict[str, str]) -> None:
-    """Write options, unless the VM has changed since it was read. An empty value deletes its option."""
-    parameters = {option: value for option, value in options.items() if value}
-    options_to_delete = [option for option in options if option not in parameters]
-    if options_to_delete:
-        parameters["delete"] = ",".join(options_to_delete)
-    parameters["digest"] = machine.config["digest"]
-    cluster.client.run_task("POST", f"{machine.path}/config", parameters)
-    if "cipassword" in parameters:
-        cluster.record(name).store_password_digest(machine.vmid, parameters["cipassword"])
+            machine = config_writes.reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.lock)
 
 
 def _read_back(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> Machine:

@@ -11,7 +11,9 @@ from saltext_estate.proxmox_vm.config import Vm
 
 from . import comparison
 
-_KIND = "vm"
+# The kinds in an address
+VM = "vm"
+DEVICE = "device"  # one that pillar has added
 
 
 def describe_clone(recorder: Recorder, vm: Vm) -> Change:
@@ -20,13 +22,13 @@ def describe_clone(recorder: Recorder, vm: Vm) -> Change:
     origin = vm.model_dump(include={"template", "node", "vmid", "full", "storage", "pool"})
     attributes = {"": describe_change(None, f"clone of {vm.template}")}
     return recorder.describe(
-        Action.CREATE, _KIND, recorder.scope, attributes, desired={"": origin, **options}, path=["vm"]
+        Action.CREATE, VM, recorder.scope, attributes, desired={"": origin, **options}, path=[VM]
     )
 
 
 def describe_options(recorder: Recorder, diff: comparison.ConfigDiff) -> Change:
     """Return the update of the options that differ."""
-    return recorder.describe(Action.UPDATE, _KIND, recorder.scope, diff.changes, desired=diff.new_values)
+    return recorder.describe(Action.UPDATE, VM, recorder.scope, diff.changes, desired=diff.new_values)
 
 
 def describe_resize(recorder: Recorder, disk: str, sizes: Diff) -> Change:
@@ -48,9 +50,9 @@ def describe_deletion(recorder: Recorder, machine: Machine) -> Change:
     """Return the deletion of this very VM."""
     attributes = {"": describe_change(str(machine), None)}
     return recorder.describe(
-        Action.DELETE, _KIND, recorder.scope, attributes, identity=machine.identity, path=["vm"]
+        Action.DELETE, VM, recorder.scope, attributes, identity=machine.identity, path=[VM]
     )
 
 
 def _describe_update(recorder: Recorder, attributes: Mapping[str, Diff], disruptive: bool = False) -> Change:
-    return recorder.describe(Action.UPDATE, _KIND, recorder.scope, attributes, disruptive=disruptive)
+    return recorder.describe(Action.UPDATE, VM, recorder.scope, attributes, disruptive=disruptive)
