@@ -16,6 +16,7 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.plan.recorder import Recorder
     from saltext_estate.rancher import clusters, kubeconfig, nodes, pillar
     from saltext_estate.rancher.manager import Manager
+    from saltext_estate.rancher.removal import deletion
 
 __context__: Any
 __opts__: dict[str, Any]
@@ -41,6 +42,8 @@ def checked(name: str) -> dict[str, Any]:
     """
     Check the whole pillar, and fail with every error before anything changes.
 
+    It warns of each cluster that has left pillar.
+
     .. code-block:: yaml
 
         rancher-checked:
@@ -48,7 +51,8 @@ def checked(name: str) -> dict[str, Any]:
     """
 
     def check(manager: Manager, recorder: Recorder) -> str:
-        pillar.load(manager.pillar, manager.resolve_sdb)
+        config = pillar.load(manager.pillar, manager.resolve_sdb)
+        recorder.warnings += deletion.note_dropped(manager, config, recorder.dry_run)
         return "The pillar is valid."
 
     return _run_state(name, check)
@@ -75,7 +79,7 @@ def cluster_absent(name: str) -> dict[str, Any]:
         workers:
           rancher.cluster_absent: []
     """
-    return _run_state(name, lambda manager, recorder: clusters.ensure_absent(manager, name, recorder))
+    return _run_state(name, lambda manager, recorder: deletion.ensure_absent(manager, name, recorder))
 
 
 def node_registered(name: str, cluster: str) -> dict[str, Any]:

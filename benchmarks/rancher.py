@@ -51,7 +51,7 @@ def _register_nodes(lab: RancherLab, pillar: dict[str, Any]) -> None:
     for cluster_name, cluster in pillar["rancher"]["clusters"].items():
         (node_id,) = cluster["nodes"]
         node_dir = lab.site.root / "nodes" / node_id
-        manager = Manager(pillar, {"id": node_id, "cachedir": node_dir}, {}, {})
+        manager = Manager(pillar, {"id": node_id, "cachedir": node_dir, "pki_dir": node_dir}, {}, {})
         recorder = Recorder("rancher", cluster_name, dry_run=False)
         with mock.patch.dict(os.environ, node_host.environment(node_dir)):
             clusters.ensure_present(manager, cluster_name, recorder)

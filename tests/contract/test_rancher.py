@@ -1,5 +1,6 @@
 """The contract for Rancher clusters, with their nodes' VMs and keys, and the order of their deletions."""
 
+import copy
 import itertools
 import shutil
 from pathlib import Path
@@ -16,6 +17,7 @@ from estate_lab.rancher.store import CONTROLLER_STEP_SECONDS
 from saltext_estate.core import cancellation
 from tests.contract.contract import (
     ProviderContract,
+    RemovalContract,
     Subject,
     actions_by_address,
     assert_apply_equals_plan,
@@ -97,6 +99,9 @@ class Clusters(Subject):
             return NODE
         if request.path.startswith("/v3/tokens") or "action" in request.query:
             return f"rancher:workers:kubeconfig:{self.kubeconfig}"
+        if "/new-" in request.path:
+            name = request.path.rpartition("/")[2]
+            return f"rancher:{name}:cluster:{name}"
         return OLD_CLUSTER if "/c-old" in request.path else CLUSTER
 
     def writes(self):
@@ -166,6 +171,37 @@ class Clusters(Subject):
 
     def kill_points(self):
         return (6,)
+
+    def extend_pillar(self, rng):
+        before = copy.deepcopy(self.workers)
+        number = rng.randrange(10**6)
+        node = self.workers["nodes"]["node-1"]
+        node["labels"] |= {"zone": f"z{number}", f"rack-{number}": ""}
+        node["taints"] = [f"bad-{number}=true:NoExecute"]
+        self.workers["description"] = f"text {number}"
+        self.workers["settings"] = {"rkeConfig": {"chartValues": {f"chart-{number}": {"enabled": False}}}}
+        self.clusters[f"new-{number}"] = {"kubernetes_version": "v1.32.5+k3s1"}
+        self.estate.pillar["infra"]["rancher"]["allow_delete"].append(f"new-{number}")
+
+        def revert():
+            self.workers.clear()
+            self.workers |= before
+            del self.clusters[f"new-{number}"]
+
+        return revert
+
+    def contents(self):
+        clusters = {
+            name: [cluster["spec"], cluster["metadata"].get("annotations")]
+            for name, cluster in self.rancher.v1_clusters.items()
+        }
+        return copy.deepcopy(
+            [clusters, [[node["labels"], node.get("taints") or []] for node in self.rancher.nodes]]
+        )
+
+    def lose_record(self):
+        (folder,) = (self.estate.folder / "infra").rglob("records/rancher")
+        shutil.rmtree(folder)
 
 
 class EveryKillPoint(Clusters):
@@ -281,6 +317,95 @@ class TestSavedPlans:
         write_count = len(subject.writes())
         assert "NOT the one in its VM" in "\n".join(comments(subject.apply()))
         assert set(subject.writes()[write_count:]) & {KEY, CLUSTER, NODE} == set()
+
+
+@pytest.mark.system
+class TestDroppedNodesAndClusters:
+    """These run in order on one subject."""
+
+    subject_class = Clusters
+
+    test_a_revert_is_undone = RemovalContract.test_a_revert_is_undone_by_a_saved_plan_and_by_nothing_else
+
+    def test_a_dropped_worker_is_shown_and_stays_with_its_vm(self, subject):
+        run = subject.estate.run
+        path = str(subject.plan_path)
+        worker = "rancher:workers:node:node-2"
+        subject.add_vm_stage()
+        store = subject.rancher.store
+        machine = copy.deepcopy(subject.rancher.machines[0])
+        machine["metadata"] |= {"name": "custom-2", "labels": dict(machine["metadata"]["labels"])}
+        machine["metadata"]["labels"]["rke.cattle.io/node-name"] = "node-2"
+        del machine["metadata"]["labels"]["rke.cattle.io/machine-id"]
+        store.machines["fleet-default/custom-2"] = machine
+        subject.estate.add_minion("node-2", {})
+        subject.workers["nodes"]["node-2"] = ROLES
+        subject.vms["node-2"] = {"template": "debian"}
+        applied = subject.apply_without_plan()
+        assert applied.status == "ok", comments(applied)
+
+        del subject.workers["nodes"]["node-2"], subject.vms["node-2"]
+        subject.estate.pillar["infra"]["proxmox_vm"]["allow_delete"].append("node-2")
+        writes_before = subject.writes()
+        plan = run("estate.plan", save=path)
+        assert (plan.retcode, actions_by_address(plan)) == (
+            3,
+            {vm_address("node-2"): "delete", worker: "delete"},
+        )
+        assert "does not remove nodes yet" in plan.results["rancher:infra"]["approvals"][worker]
+        assert run("estate.apply", plan=path).status == "pending"
+        run("estate.plan", save=path, stages="proxmox_vm")
+        held_back = run("estate.stage", stage="proxmox_vm", plan=path)
+        assert "deleted after rancher:workers" in listed(held_back, "notes")[0]
+        assert subject.writes() == writes_before
+
+        del store.machines["fleet-default/custom-2"]
+        assert actions_by_address(run("estate.plan", save=path)) == {vm_address("node-2"): "delete"}
+        assert run("estate.stage", stage="proxmox_vm", plan=path).status == "ok"
+        assert subject.proxmox.vms_named("node-2") == []
+
+    def test_the_last_cluster_goes_with_consent_and_before_its_vm(self, subject):
+        run = subject.estate.run
+        path = str(subject.plan_path)
+        pillar = subject.estate.pillar["infra"]
+        subject.clusters.clear()
+        subject.vms.clear()
+        pillar["proxmox_vm"]["allow_delete"].append("node-1")
+        writes_before = subject.writes()
+        plan = run("estate.plan", save=path)
+        assert actions_by_address(plan) == {vm_address("node-1"): "delete", CLUSTER: "delete"}, comments(plan)
+        assert run("estate.apply", plan=path).status == "pending"
+        run("estate.plan", save=path, target="proxmox_vm:*")
+        run("estate.stage", stage="proxmox_vm", plan=path)
+        assert subject.writes() == writes_before
+
+        pillar["rancher"]["allow_delete"].append("workers")
+        had_cluster = []
+        subject.proxmox.before_request = lambda request: (
+            request.method != "GET" and had_cluster.append("workers" in subject.rancher.clusters)
+        )
+        run("estate.plan", save=path)
+        applied = run("estate.apply", plan=path)
+        assert (applied.status, had_cluster) == ("ok", [False, False]), comments(applied)
+        assert (subject.kubeconfig.exists(), run("estate.plan").status) == (False, "ok")
+
+
+@pytest.mark.long
+class TestRemovals(RemovalContract):
+    subject_class = EveryKillPoint
+
+    def test_a_cluster_that_was_built_without_a_record_is_only_forgotten(self, subject):
+        subject.lose_record()
+        assert subject.apply_without_plan().status == "ok"
+        contents = subject.contents()
+        subject.clusters.clear()
+        subject.estate.pillar["infra"]["rancher"]["allow_delete"].append("workers")
+        assert set(actions_by_address(assert_apply_equals_plan(subject)).values()) == {"forget"}
+        assert (subject.contents(), subject.kubeconfig.exists(), subject.plan().status) == (
+            contents,
+            True,
+            "ok",
+        )
 
 
 @pytest.mark.long

@@ -1,24 +1,26 @@
-"""Lists, creates, updates and deletes clusters, and waits until they are active."""
+"""Lists, creates and updates clusters, and waits until they are active."""
 
 from __future__ import annotations
 
 import dataclasses
 import logging
-from contextlib import suppress
 from functools import partial
 
 from saltext_estate.core.errors import EstateError, InputError, PlanExceededError, TransientError
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.core.plan import diff
-from saltext_estate.core.plan.changes import Action, Address, Change, describe_change
+from saltext_estate.core.plan.changes import Action, Change, describe_change
+from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline
 
-from . import nodes
 from .client import FORBIDDEN_OR_NOT_FOUND, JsonObject, RancherClient, poll
 from .config import Cluster
-from .lookup import V1_CLUSTERS_PATH, LiveCluster, find_cluster, get_uid, require_cluster
+from .lookup import V1_CLUSTERS_PATH, LiveCluster, find_cluster, require_cluster
 from .manager import Manager
+from .removal import tracking
+from .removal.leftovers import Leftovers
+from .removal.tracking import CLUSTER
 from .settings import masking, specs, versions
 from .settings.specs import NAMESPACE, RKE_CONFIG
 
@@ -26,7 +28,6 @@ log = logging.getLogger(__name__)
 
 # A cluster's state flickers after a change, so it must be active in this many checks, a second apart.
 _ACTIVE_CHECKS = 3
-_KIND = "cluster"
 
 
 def list_clusters(client: RancherClient) -> dict[str, JsonObject]:
@@ -60,7 +61,8 @@ def ensure_present(manager: Manager, name: str, recorder: Recorder, list_fields:
     """
     Create the declared cluster ``name``, or update the fields of it that differ from pillar.
 
-    With ``list_fields``, a new cluster's changes have each of its fields, and not only its kind.
+    This also deals with whatever has left its pillar. With ``list_fields``, a new cluster's changes have each
+    of its fields, and not only its kind.
     """
     client = manager.client
     declared = manager.declared_cluster(name)
@@ -71,7 +73,8 @@ def ensure_present(manager: Manager, name: str, recorder: Recorder, list_fields:
             f"pillar rancher:clusters:{name}:type: Rancher {client.server_version} has no RKE1, "
             "which ended with 2.11. Use rke2 or k3s."
         )
-    writer = _ClusterWriter(manager, name, declared, list_fields)
+    record = manager.open_ownership(name, recorder.dry_run)
+    writer = _ClusterWriter(manager, name, declared, record, list_fields)
     if not recorder.dry_run:
         writer.record_sdb_values()
     try:
@@ -81,22 +84,30 @@ def ensure_present(manager: Manager, name: str, recorder: Recorder, list_fields:
     except EstateError as error:
         # No cause: Rancher's own text can quote a secret of the cluster's settings.
         raise EstateError(writer.mask(error)) from None
+    leftovers = Leftovers(manager, record, recorder)
+    if writer.cluster:
+        leftovers.undo_fields(writer.cluster, writer.desired)
+        leftovers.undo_nodes(writer.cluster, declared.nodes)
+    leftovers.remove_kubeconfigs(declared.kubeconfig)
 
 
 class _ClusterWriter:
     """Creates or updates one cluster, and remembers between attempts what it has already sent."""
 
-    def __init__(self, manager: Manager, name: str, declared: Cluster, list_fields: bool) -> None:
+    def __init__(
+        self, manager: Manager, name: str, declared: Cluster, record: OwnershipRecord, list_fields: bool
+    ) -> None:
         settings = manager.resolve_settings(name, declared.settings)
         self._manager = manager
         self._client = manager.client
         self._name = name
         self._kind = declared.kind
         self._list_fields = list_fields
-        self._desired = specs.build_desired(declared, settings)
+        self.desired = specs.build_desired(declared, settings)
         self._sdb_values = masking.find_sdb_values(declared.settings, settings)
         self._sdb_record = manager.sdb_record(name)
-        self._last_read: JsonObject = {}
+        self._record = record
+        self.cluster: LiveCluster | None = None  # as it was last read
         self._was_created = False
         self._sent_update: Change | None = None  # the last one, whose response may have been lost
 
@@ -106,7 +117,8 @@ class _ClusterWriter:
 
     def mask(self, error: EstateError) -> str:
         """Return an error's text without the secrets of the declared or the live cluster."""
-        return self._manager.message_redactor(self._name, self._last_read).mask_text(str(error))
+        live = self.cluster.resource if self.cluster else {}
+        return self._manager.message_redactor(self._name, live).mask_text(str(error))
 
     def attempt(self, recorder: Recorder) -> None:
         """Read the cluster and then write it, so that a write whose response was lost is not repeated."""
@@ -119,7 +131,7 @@ class _ClusterWriter:
             raise InputError(
                 f"Rancher has a cluster {self._name} that is {cluster.kind}, and pillar says {self._kind}."
             )
-        self._last_read = cluster.resource if cluster else {}
+        self.cluster = cluster
         try:
             if cluster:
                 self._update(cluster, recorder)
@@ -134,24 +146,24 @@ class _ClusterWriter:
         """Send the new cluster once. A real run then raises TransientError, to read it back."""
         if self._kind == "rke1":
             path = "/v3/clusters"
-            body = {**self._desired, "type": "cluster", "name": self._name}
+            body = {**self.desired, "type": "cluster", "name": self._name}
         else:
             path = V1_CLUSTERS_PATH
             body = {
-                **self._desired,
+                **self.desired,
                 "type": "provisioning.cattle.io.cluster",
                 "apiVersion": "provisioning.cattle.io/v1",
                 "kind": "Cluster",
-                "metadata": self._desired["metadata"] | {"name": self._name, "namespace": NAMESPACE},
+                "metadata": self.desired["metadata"] | {"name": self._name, "namespace": NAMESPACE},
             }
         if not self._was_created:
-            self._check_version(self._desired, None)
+            self._check_version(self.desired, None)
             log.debug(
                 "Cluster %s needs to be created as %s (test=%s)", self._name, self._kind, recorder.dry_run
             )
             changes = self._describe_creation(recorder)
             try:
-                recorder.apply_all(changes, lambda: self._client.request("POST", path, json=body))
+                recorder.apply_all(changes, partial(self._send_creation, path, body))
             except UnknownOutcomeError:
                 recorder.apply_all(changes)
                 raise
@@ -159,19 +171,28 @@ class _ClusterWriter:
             self._was_created = True
             raise TransientError(f"Rancher does not show the new cluster {self._name}.")
 
+    def _send_creation(self, path: str, body: JsonObject) -> None:
+        tracking.track_creation(self._record, self._name, self.desired)
+        try:
+            self._client.request("POST", path, json=body)
+        except ApiError:  # a cluster with this name would be another client's
+            tracking.drop_cluster(self._record)
+            raise
+
     def _describe_creation(self, recorder: Recorder) -> list[Change]:
         attributes = {"": describe_change(None, self._kind)}
-        desired = {"": self._desired}
+        desired = {"": self.desired}
         creation = recorder.describe(
-            Action.CREATE, _KIND, self._name, attributes, desired=desired, path=[_KIND]
+            Action.CREATE, CLUSTER, self._name, attributes, desired=desired, path=[CLUSTER]
         )
-        fields = self._describe_patch(recorder, Action.CREATE, {}, self._desired)
+        fields = self._describe_patch(recorder, Action.CREATE, {}, self.desired)
         return [creation, fields] if self._list_fields else [creation]
 
     def _update(self, cluster: LiveCluster, recorder: Recorder) -> None:
         """Send the fields that differ, and fail if Rancher's response lacks any of them."""
         live = cluster.resource
-        patch = specs.build_patch(live, self._desired)
+        tracking.track_cluster(self._record, cluster, self.desired, partial(self._mask_differences, live))
+        patch = specs.build_patch(live, self.desired)
         log.debug("Cluster %s differs from pillar under the keys %s", self._name, list(patch))
         if not patch:
             if self._sent_update:
@@ -191,7 +212,7 @@ class _ClusterWriter:
         body = specs.build_v3_update(live, patch) if self._kind == "rke1" else diff.deep_merge(live, patch)
         self._sent_update = update
         updated = self._client.request("PUT", cluster.path, json=body)
-        remaining_patch = specs.build_patch(updated, self._desired)
+        remaining_patch = specs.build_patch(updated, self.desired)
         if remaining_patch:
             ignored = specs.describe_patch(updated, remaining_patch)
             kept = {path: values for path, values in update.attributes.items() if path not in ignored}
@@ -205,16 +226,16 @@ class _ClusterWriter:
         """Return the change that sending ``patch`` makes, with its secrets masked."""
         differences = specs.describe_patch(live, patch)
         desired = {path: values["new"] for path, values in differences.items()}
-        desired["(sdb values)"] = (
-            self._sdb_values
-        )  # a password that Rancher withholds is sent, but never differs
-        former_secrets = self._sdb_record.find_in([values["old"] for values in differences.values()])
-        redactor = masking.build_change_redactor(self._sdb_values + former_secrets, [differences])
-        attributes = redactor.mask_changes(differences, live, self._desired)
+        # A password that Rancher withholds is sent, but never differs.
+        desired["(sdb values)"] = self._sdb_values
+        attributes = self._mask_differences(live, differences)
         disruptive = action is Action.UPDATE and specs.restarts_nodes(patch)
         return recorder.describe(
-            action, _KIND, self._name, attributes, desired=desired, disruptive=disruptive
+            action, CLUSTER, self._name, attributes, desired=desired, disruptive=disruptive
         )
+
+    def _mask_differences(self, live: JsonObject, differences: JsonObject) -> JsonObject:
+        return masking.mask_differences(differences, self._sdb_values, self._sdb_record, live, self.desired)
 
     def _check_version(self, fields: JsonObject, cluster_id: str | None) -> None:
         """Refuse the Kubernetes version in ``fields``, if it has one that cannot be installed."""
@@ -223,71 +244,6 @@ class _ClusterWriter:
             offered = versions.fetch_offered(self._client, self._kind)
             running = versions.fetch_running(self._client, cluster_id)
             versions.check_installable(self._name, str(version), offered, running)
-
-
-def ensure_absent(manager: Manager, name: str, recorder: Recorder) -> None:
-    """Delete the cluster ``name``, if it is a custom cluster that ``allow_delete`` names."""
-    client = manager.client
-    cluster = find_cluster(client, name)
-    if not cluster:
-        return
-    if name not in client.access.allow_delete:
-        raise InputError(f"To delete the cluster {name}, name it in pillar rancher:allow_delete.")
-    is_local = cluster.id == "local" or cluster.resource.get("internal")
-    if not is_local and cluster.kind in ("rke1", "rke2", "k3s"):
-        recorder.delete(
-            _KIND,
-            name,
-            {"": describe_change(cluster.kind, None)},
-            partial(_delete_and_wait, client, cluster),
-            identity=get_uid(cluster.resource),
-            depends_on=_find_node_vms(manager, cluster),
-            path=[_KIND],
-        )
-    elif not cluster.is_being_removed:
-        raise InputError(f"{name} is not a custom cluster, so this pack does not delete it.")
-    elif not recorder.dry_run:  # an interrupted deletion has left /v1, which alone shows the cluster's kind
-        _delete_and_wait(client, cluster)
-    if not recorder.dry_run:
-        manager.sdb_record(name).delete()
-
-
-def _find_node_vms(manager: Manager, cluster: LiveCluster) -> list[Address]:
-    """Return the addresses that the VMs of a cluster's nodes can have, whether in Rancher or in pillar."""
-    hosts = set(nodes.fetch_members(manager.client, cluster))
-    with suppress(InputError):  # a state can delete a cluster that pillar does not declare
-        for name, node in manager.declared_cluster(cluster.name).nodes.items():
-            hosts |= {name, node.minion or name}
-    vm_names = hosts | {host.partition(".")[0] for host in hosts}
-    return [Address("proxmox_vm", name, "vm", name) for name in sorted(vm_names)]
-
-
-def _delete_and_wait(client: RancherClient, cluster: LiveCluster) -> None:
-    """
-    Delete a cluster, and wait until neither API shows it.
-
-    A 403 counts as "gone" only once the deletion has begun. Before that, it means a missing permission.
-    """
-    deletion_began = cluster.is_being_removed
-    paths = [cluster.path, f"/v3/clusters/{cluster.id}"] if cluster.id else [cluster.path]
-
-    def check_gone() -> None:
-        nonlocal deletion_began
-        for path in paths:
-            resource = client.get(path, FORBIDDEN_OR_NOT_FOUND if deletion_began else (404,))
-            if not resource or (path == cluster.path and get_uid(resource) != get_uid(cluster.resource)):
-                continue  # it is gone, although a new cluster may have its name
-            deletion_began = True
-            is_being_removed = resource.get("removed") or resource.get("metadata", {}).get(
-                "deletionTimestamp"
-            )
-            if path == cluster.path and not is_being_removed:
-                with suppress(UnknownOutcomeError):  # the next attempt shows whether it arrived
-                    client.request("DELETE", path)
-            message = client.mask_message(cluster.name, resource.get("transitioningMessage"))
-            raise TransientError(f"{cluster.name} is still being removed. {message}".strip())
-
-    poll(check_gone, client.access.timeouts.active)
 
 
 def _inactive_reason(client: RancherClient, cluster: LiveCluster) -> str:

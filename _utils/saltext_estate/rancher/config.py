@@ -70,11 +70,11 @@ class Node(Model):
     """Any of `etcd`, `controlplane` and `worker`. They cannot be changed later."""
     labels: Labels = {}
     """
-    Kubernetes labels. Undeclared labels are left unchanged. Labels that a kubelet may not set on itself,
-    such as a role, are set after the node has joined.
+    Kubernetes labels. Those that pillar has never declared are left unchanged. Labels that a kubelet may not
+    set on itself, such as a role, are set after the node has joined.
     """
     taints: Annotated[list[Taint], BeforeValidator(wrap_in_list)] = []
-    """Kubernetes taints, such as `gpu=big:NoSchedule`. Undeclared taints are left unchanged."""
+    """Kubernetes taints, such as `gpu=big:NoSchedule`. Any that pillar never declared is left alone."""
     minion: Text | None = None
     """The host's minion id. By default, the node's name."""
     address: Address | None = None
@@ -185,7 +185,7 @@ class Access(Model):
     insecure: bool = False
     """Do not verify Rancher's certificate."""
     allow_delete: Texts = []
-    """The names of the clusters that may be deleted."""
+    """The names of the clusters that may be deleted, even if `clusters` no longer has them."""
     renew_days: Annotated[float, Field(gt=0)] = 7
     """Renew a kubeconfig this many days before it expires, but not before two thirds of its lifetime."""
     timeouts: Timeouts = Field(default_factory=Timeouts)

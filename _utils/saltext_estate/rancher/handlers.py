@@ -17,7 +17,7 @@ from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.net import node_labels
 from saltext_estate.core.plan import context
 from saltext_estate.core.plan.recorder import Recorder, run_unit
-from saltext_estate.core.plan.result import TYPED_KEY
+from saltext_estate.core.plan.result import TYPED_KEY, Result
 from saltext_estate.core.providers.formula import FormulaRun
 from saltext_estate.core.runtime import pillar_loader, rpc
 from saltext_estate.core.runtime.rpc import Arguments, Response
@@ -27,6 +27,7 @@ from saltext_estate.rancher.join import agent, tokens
 from . import clusters, kubeconfig, nodes, pillar
 from .lookup import find_cluster, require_cluster
 from .manager import Manager
+from .removal import deletion, tracking
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +72,12 @@ def _describe_clusters(manager: Manager, arguments: Arguments) -> Response:
             ),
         }
     has_vms = "proxmox_vm" in pillar_loader.require_rendered(manager.pillar)
-    return {"clusters": descriptions, "has_vms": has_vms, "timeouts": config.timeouts.model_dump()}
+    return {
+        "clusters": descriptions,
+        "has_vms": has_vms,
+        "timeouts": config.timeouts.model_dump(),
+        "warnings": [] if arguments["clusters"] else deletion.note_dropped(manager, config, dry_run=True),
+    }
 
 
 def _converge_vms(manager: Manager, arguments: Arguments) -> Response:
@@ -90,8 +96,19 @@ def _ensure_cluster_present(manager: Manager, arguments: Arguments) -> Response:
 
 
 def _ensure_cluster_absent(manager: Manager, arguments: Arguments) -> Response:
-    step = partial(clusters.ensure_absent, manager, arguments["cluster"])
+    step = partial(deletion.ensure_absent, manager, arguments["cluster"])
     return _record(arguments, arguments["test"], step)
+
+
+def _remove_dropped_cluster(manager: Manager, arguments: Arguments) -> Response:
+    name = arguments["cluster"]
+    if name in pillar.load(manager.pillar, None).clusters:
+        raise InputError(f"This minion's pillar still declares {name}, unlike the master's.")
+
+    def remove(dry_run: bool) -> Result:
+        return Recorder(pillar.KEY, name, dry_run).run(partial(deletion.remove_dropped, manager, name))
+
+    return run_unit(remove, arguments["test"]).to_wire()
 
 
 def _wait_until_active(manager: Manager, arguments: Arguments) -> Response:
@@ -123,15 +140,16 @@ def _plan_nodes(manager: Manager, arguments: Arguments) -> Response:
             recorder.apply(nodes.describe_join(recorder, name, declared))
             nodes.list_registered_labels(recorder, name, declared)
         else:
-            nodes.sync_labels_and_taints(client, name, declared, members[name], recorder)
+            nodes.sync_labels_and_taints(manager, name, declared, members[name], recorder)
         return {**recorder.result().to_wire(), "join": must_join}
 
-    facts_by_node = arguments["facts"]
-    return {
-        "nodes": {
-            name: rpc.run_handler(partial(plan_node, name, facts)) for name, facts in facts_by_node.items()
+    # A node without changes gets no other step, so the survey of a real run must record it.
+    with context.activate(context.current_or_default()._replace(is_applying=arguments["is_applying"])):
+        responses = {
+            name: rpc.run_handler(partial(plan_node, name, facts))
+            for name, facts in arguments["facts"].items()
         }
-    }
+    return {"nodes": responses}
 
 
 def _seal_invitations(manager: Manager, arguments: Arguments) -> Response:
@@ -145,7 +163,9 @@ def _seal_invitations(manager: Manager, arguments: Arguments) -> Response:
 
     def invite() -> None:
         invitation = tokens.build_invitation(manager, require_cluster(manager.client, arguments["cluster"]))
+        record = manager.open_ownership(arguments["cluster"], dry_run=False)
         for name, public_key in arguments["keys"].items():
+            tracking.track_node(record, name, declared_nodes[name], {})
             invitations[declared_nodes[name].minion or name] = {
                 "name": name,
                 "node": nodes.registration_settings(declared_nodes[name]),
@@ -169,7 +189,7 @@ def _confirm_registration(manager: Manager, arguments: Arguments) -> Response:
     def confirm_node(name: str) -> Response:
         if name in missing or name not in members:
             raise EstateError(nodes.describe_join_timeout(client))
-        step = partial(nodes.sync_labels_and_taints, client, name, declared_nodes[name], members[name])
+        step = partial(nodes.sync_labels_and_taints, manager, name, declared_nodes[name], members[name])
         return _record(arguments, False, step)
 
     return {"nodes": {name: rpc.run_handler(partial(confirm_node, name)) for name in arguments["nodes"]}}
@@ -183,7 +203,7 @@ def _set_restricted_labels(manager: Manager, arguments: Arguments) -> Response:
     cluster = find_cluster(client, cluster_name) if test else require_cluster(client, cluster_name)
     responses = {}
     for name, declared in manager.declared_cluster(cluster_name).nodes.items():
-        step = partial(nodes.set_restricted_labels, client, cluster, name, declared)
+        step = partial(nodes.set_restricted_labels, manager, cluster, name, declared)
         responses[name] = rpc.run_handler(partial(_record, arguments, test, step))
     return {"nodes": responses}
 
@@ -215,6 +235,7 @@ _HANDLERS: dict[str, Callable[[Manager, Arguments], Response]] = {
     "vms": _converge_vms,
     "cluster": _ensure_cluster_present,
     "absent": _ensure_cluster_absent,
+    "dropped": _remove_dropped_cluster,
     "standing": _plan_nodes,
     "invite": _seal_invitations,
     "confirm": _confirm_registration,

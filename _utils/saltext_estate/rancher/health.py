@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from saltext_estate.core.net import certificates
-from saltext_estate.core.plan import diff
 from saltext_estate.core.providers.base import Health
+from saltext_estate.core.providers.health import with_short_api_timeout
 from saltext_estate.core.providers.minion import Minion
-from saltext_estate.core.runtime.pillar_loader import require_rendered
 
 from . import clusters, pillar
 from .manager import Manager
 
-_SHORT_API_TIMEOUT = {"timeouts": {"api": 2}}  # a status should report an outage, not wait for its end
-
 
 def check_health(minion: Minion, health: Health) -> None:
     """Add the server's certificate, each declared cluster's version, and those that are not active."""
-    pillar_data = diff.deep_merge(require_rendered(minion.pillar), {pillar.KEY: _SHORT_API_TIMEOUT})
+    pillar_data = with_short_api_timeout(minion.pillar, pillar.KEY)
     config = pillar.load(pillar_data, None)
     health.certificates = certificates.read_server_expiry(config.url)
     existing_clusters = clusters.list_clusters(Manager(pillar_data, minion.opts, minion.functions, {}).client)

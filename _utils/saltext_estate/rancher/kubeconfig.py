@@ -26,10 +26,10 @@ from saltext_estate.core.plan.recorder import Recorder
 from .client import FORBIDDEN_OR_NOT_FOUND, RancherClient, poll
 from .lookup import find_cluster, require_cluster
 from .manager import Manager
+from .removal.tracking import KUBECONFIG, track_kubeconfig
 
 log = logging.getLogger(__name__)
 
-_KIND = "kubeconfig"
 # A plan that renews a kubeconfig also allows revoking whichever token that leaves over, even after a kill.
 _REVOCATION = {"token": "revoked"}
 _RECORD_VERSION = 1
@@ -65,17 +65,19 @@ def ensure_kubeconfig(manager: Manager, name: str, path_argument: str | None, re
         file.revoke_leftover_token(recorder)
         summary = file.read()
         stale_reason = _stale_reason(client, summary, cluster_id) if summary else None
+        if not path_argument:
+            track_kubeconfig(manager.open_ownership(name, recorder.dry_run), path, exists=bool(summary))
         if summary and not stale_reason:
             log.debug("The kubeconfig %s is still valid", path)
             mode = stat.S_IMODE(path.stat().st_mode)
             if mode != 0o600:
                 attributes = {f"mode of {path}": describe_change(f"{mode:04o}", "0600")}
-                recorder.update(_KIND, str(path), attributes, lambda: path.chmod(0o600))
+                recorder.update(KUBECONFIG, str(path), attributes, lambda: path.chmod(0o600))
             return
         log.debug("The kubeconfig %s needs renewal: it is %s", path, stale_reason or "missing")
         renewal = recorder.describe(
             Action.UPDATE if summary else Action.CREATE,
-            _KIND,
+            KUBECONFIG,
             str(path),
             {"": describe_change(stale_reason, "a new one")},
             desired={"": "renewed", **_REVOCATION},
@@ -150,7 +152,7 @@ class KubeconfigFile:
     def describe_revocation(self, recorder: Recorder, token_name: str) -> Change:
         """Return the revocation of a token that this file no longer holds."""
         attributes = {f"token {token_name}": describe_change("valid", "revoked")}
-        return recorder.describe(Action.UPDATE, _KIND, str(self._path), attributes, desired=_REVOCATION)
+        return recorder.describe(Action.UPDATE, KUBECONFIG, str(self._path), attributes, desired=_REVOCATION)
 
     def revoke_leftover_token(self, recorder: Recorder) -> None:
         """End a recorded renewal: revoke the old token if the new one was saved, or else the new one."""
@@ -182,6 +184,13 @@ class KubeconfigFile:
         """Request a new kubeconfig and save it. Call ``revoke_leftover_token`` afterwards."""
         attempt = partial(self._attempt_renewal, cluster_id, recorder)
         poll(attempt, self._client.access.timeouts.api, also_on=(UnknownOutcomeError,))
+
+    def delete(self) -> None:
+        """Revoke the file's token, and then delete the file."""
+        token_name = self._read_token_name()
+        if token_name:
+            self._revoke(token_name)
+        self._path.resolve().unlink()
 
     def _attempt_renewal(self, cluster_id: str, recorder: Recorder) -> None:
         self.revoke_leftover_token(recorder)

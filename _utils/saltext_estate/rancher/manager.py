@@ -11,6 +11,7 @@ from typing import Any
 from saltext_estate.core import hashing
 from saltext_estate.core.config import secrets
 from saltext_estate.core.errors import InputError
+from saltext_estate.core.plan import ownership
 from saltext_estate.core.redaction import Redactor
 from saltext_estate.core.runtime.pillar_loader import Pillar
 
@@ -53,6 +54,10 @@ class Manager:
     def declared_cluster(self, name: str) -> Cluster:
         """Return the validated pillar of the cluster ``name``."""
         return pillar.load_cluster(self.pillar, name)
+
+    def open_ownership(self, name: str, dry_run: bool) -> ownership.OwnershipRecord:
+        """Return the record of what pillar has driven in the cluster ``name``."""
+        return ownership.open_file(self.opts, pillar.KEY, name, dry_run)
 
     def resolve_settings(self, name: str, settings: Any) -> Any:
         """Return the ``settings`` of the cluster ``name`` with their ``sdb://`` addresses looked up."""

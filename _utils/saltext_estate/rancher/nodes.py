@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 from saltext_estate.core.config.diagnostics import did_you_mean
 from saltext_estate.core.errors import DeadlineError, EstateError, InputError, TransientError
 from saltext_estate.core.net import node_labels
-from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
-from saltext_estate.core.plan.changes import Action, Change, Diff, describe_change
+from saltext_estate.core.plan.changes import Action, Change, describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.rancher.join import agent, tokens
 
@@ -24,6 +23,8 @@ from .client import JsonObject, RancherClient, poll
 from .config import ROLES, Node
 from .lookup import LiveCluster, find_cluster, require_cluster
 from .manager import Manager
+from .removal.tracking import NODE, track_node
+from .settings import labels
 from .settings.specs import NAMESPACE
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,6 @@ log = logging.getLogger(__name__)
 _ROLE_FIELDS = {"etcd": "etcd", "controlplane": "controlPlane", "worker": "worker"}
 _ROLE_LABELS = {"etcd": "etcd-role", "controlplane": "control-plane-role", "worker": "worker-role"}
 _STATES_IN_KUBERNETES = ("active", "cordoned", "draining", "drained", "unavailable")
-_PLACEHOLDER_LABEL_VALUE = "pending"
-_KIND = "node"
 
 
 class Member(NamedTuple):
@@ -184,90 +183,35 @@ def describe_join_timeout(client: RancherClient) -> str:
     return f"Its agent was started, but has not registered after {seconds:g} s. See its log."
 
 
-def _parse_taint(text: str) -> JsonObject:
-    key_and_value, _, effect = text.rpartition(":")
-    key, _, value = key_and_value.partition("=")
-    return {"key": key, "value": value, "effect": effect}
-
-
-def _diff_labels_and_taints(declared: Node, resource: JsonObject) -> tuple[dict[str, Diff], JsonObject]:
-    """
-    Return the old and new value of each label and taint that differs, and the body of the update.
-
-    The body always lists every taint, because an update without taints would remove them all.
-    """
-    labels = resource.get("labels") or {}
-    taints = {(taint["key"], taint["effect"]): taint for taint in resource.get("taints") or ()}
-    differences = {
-        f"label {key}": describe_change(labels.get(key), value)
-        for key, value in declared.labels.items()
-        if labels.get(key) != value
-    }
-    for new_taint in map(_parse_taint, declared.taints):
-        identity = (new_taint["key"], new_taint["effect"])
-        old_value = taints[identity].get("value", "") if identity in taints else None
-        if old_value != new_taint["value"]:
-            differences[f"taint {':'.join(identity)}"] = describe_change(old_value, new_taint["value"])
-            taints[identity] = new_taint
-    return differences, {"labels": labels | declared.labels, "taints": list(taints.values())}
-
-
-def _write_labels_and_taints(client: RancherClient, name: str, declared: Node, path: str) -> None:
-    """Update the node and wait until that shows. Rancher responds first, and changes the node later."""
-    sent_bodies: list[JsonObject] = []
-
-    def attempt() -> None:
-        resource = client.request("GET", path)
-        differences, body = _diff_labels_and_taints(declared, resource)
-        if not differences:
-            return
-        # Rancher treats a missing label as an empty one, so a new empty label needs a value first.
-        for key, value in declared.labels.items():
-            if not value and key not in (resource.get("labels") or {}):
-                body["labels"][key] = _PLACEHOLDER_LABEL_VALUE
-        if body not in sent_bodies:
-            try:
-                client.request("PUT", path, json=body)
-            except ApiError as error:
-                if error.status == 409:
-                    raise TransientError(str(error)) from error
-                raise
-            sent_bodies.append(body)
-        raise TransientError(f"{name} still lacks its {', '.join(differences)}.")
-
-    poll(attempt, client.access.timeouts.api, also_on=(UnknownOutcomeError,))
-
-
 def sync_labels_and_taints(
-    client: RancherClient, name: str, declared: Node, member: Member, recorder: Recorder
+    manager: Manager, name: str, declared: Node, member: Member, recorder: Recorder
 ) -> None:
     """Set a node's declared labels and taints. Until Kubernetes has it, those it registered with apply."""
+    track_node(manager.open_ownership(recorder.scope, recorder.dry_run), name, declared, member.resource)
     if not member.is_in_kubernetes:
         log.debug("Node %s is not in Kubernetes yet, so its labels and taints are not compared", name)
         return
-    differences, _ = _diff_labels_and_taints(declared, member.resource)
+    values = labels.declared_values(declared)
+    differences = labels.compare(values, member.resource)
     log.debug("Node %s differs from pillar in %s", name, list(differences))
     if differences:
-        path = f"/v3/nodes/{member.resource['id']}"
-        recorder.update(
-            _KIND, name, differences, partial(_write_labels_and_taints, client, name, declared, path)
-        )
+        write = partial(labels.write_values, manager.client, name, member.resource["id"], values)
+        recorder.update(NODE, name, differences, write)
 
 
 def describe_join(recorder: Recorder, name: str, declared: Node) -> Change:
     """Return a node's registration. It also binds the labels and taints, which may be set only afterwards."""
-    differences, _ = _diff_labels_and_taints(declared, {})
-    desired = {"": declared, **{item: values["new"] for item, values in differences.items()}}
+    desired = {"": declared, **labels.declared_values(declared)}
     attributes = {"": describe_change(None, ", ".join(declared.roles))}
-    return recorder.describe(Action.CREATE, _KIND, name, attributes, desired=desired, path=[_KIND])
+    return recorder.describe(Action.CREATE, NODE, name, attributes, desired=desired, path=[NODE])
 
 
 def list_registered_labels(recorder: Recorder, name: str, declared: Node) -> None:
     """Record the labels and taints that a node gets by registering."""
-    labels = registration_settings(declared)["labels"]
-    differences, _ = _diff_labels_and_taints(declared.model_copy(update={"labels": labels}), {})
+    registering = declared.model_copy(update={"labels": registration_settings(declared)["labels"]})
+    differences = labels.compare(labels.declared_values(registering), {})
     if differences:
-        recorder.create(_KIND, name, differences)
+        recorder.create(NODE, name, differences)
 
 
 def registration_settings(declared: Node) -> JsonObject:
@@ -277,22 +221,23 @@ def registration_settings(declared: Node) -> JsonObject:
 
 
 def set_restricted_labels(
-    client: RancherClient, cluster: LiveCluster | None, name: str, declared: Node, recorder: Recorder
+    manager: Manager, cluster: LiveCluster | None, name: str, declared: Node, recorder: Recorder
 ) -> None:
     """Set the labels that ``registration_settings`` leaves out, waiting until Kubernetes has the node."""
+    client = manager.client
     restricted = node_labels.restricted_labels(declared.labels)
     if not restricted:
         return
     if cluster and not recorder.dry_run:
         sync_labels_and_taints(
-            client, name, declared, _wait_until_in_kubernetes(client, cluster, name), recorder
+            manager, name, declared, _wait_until_in_kubernetes(client, cluster, name), recorder
         )
         return
     member = fetch_members(client, cluster).get(name) if cluster else None
     current = (member.resource.get("labels") if member else None) or {}
     for key, value in restricted.items():
         if current.get(key) != value:
-            recorder.update(_KIND, name, {f"label {key}": describe_change(current.get(key), value)})
+            recorder.update(NODE, name, {f"label {key}": describe_change(current.get(key), value)})
 
 
 def _wait_until_in_kubernetes(client: RancherClient, cluster: LiveCluster, name: str) -> Member:
@@ -341,14 +286,14 @@ def ensure_registered(manager: Manager, cluster_name: str, name: str, recorder: 
             agent.require_docker(facts)
             join = partial(_join_this_host, manager, host, cluster_name, name, declared)
             recorder.apply(describe_join(recorder, name, declared), join)
-            set_restricted_labels(client, cluster, name, declared, recorder)
+            set_restricted_labels(manager, cluster, name, declared, recorder)
             return
     if name not in members:
         raise EstateError(f"{name} has not registered with {cluster_name}. Use salt-run rancher.provision.")
     _check_roles(name, declared, members[name])
-    sync_labels_and_taints(client, name, declared, members[name], recorder)
+    sync_labels_and_taints(manager, name, declared, members[name], recorder)
     if not members[name].is_in_kubernetes:
-        set_restricted_labels(client, cluster, name, declared, recorder)
+        set_restricted_labels(manager, cluster, name, declared, recorder)
 
 
 def _join_this_host(
@@ -356,6 +301,7 @@ def _join_this_host(
 ) -> None:
     client = manager.client
     cluster = require_cluster(client, cluster_name)
+    track_node(manager.open_ownership(cluster_name, dry_run=False), name, declared, {})
     host.join(tokens.build_invitation(manager, cluster), name, registration_settings(declared))
     missing = wait_for_registration(client, cluster, [name])
     if missing:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from saltext_estate.core.providers.base import Health, Provider, get_mapping, keep_scopes
+from saltext_estate.core.providers.base import FORGET, Health, Provider, get_mapping, keep_scopes
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
@@ -25,6 +25,7 @@ class RancherProvider(Provider):
     position = 70
     after = ("proxmox_vm",)
     accepts_keys = True
+    has_named_scopes = True
 
     def _clusters(self, pillar: Pillar) -> dict[str, Mapping[str, Any]]:
         clusters = get_mapping(get_mapping(pillar, self.name), "clusters")
@@ -73,6 +74,8 @@ class RancherProvider(Provider):
         from . import handlers
         from .manager import Manager
 
+        if operation == FORGET:
+            return super().handle(minion, operation, arguments)
         manager = Manager(minion.pillar, minion.opts, minion.functions, {})
         return handlers.dispatch(manager, operation, arguments)
 

@@ -43,11 +43,13 @@ def merge_update(current: JsonObject, update: JsonObject) -> JsonObject:
     """
     Return a copy of ``current`` with ``update`` merged in.
 
-    Objects merge, lists and maps of strings are replaced, and text is trimmed.
+    Objects merge, lists and maps of strings are replaced, null removes a field, and text is trimmed.
     """
     result = copy.deepcopy(current)
     for key, value in update.items():
-        if isinstance(value, dict) and key in STRING_MAP_FIELDS:
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict) and key in STRING_MAP_FIELDS:
             result[key] = {
                 name: str(item).lower() if isinstance(item, bool) else str(item)
                 for name, item in value.items()

@@ -28,6 +28,7 @@ def manager(salt_loader, rancher, tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for loader in (salt_loader.functions, salt_loader.states):
         monkeypatch.setitem(loader.opts, "cachedir", str(tmp_path / "cache"))
+        monkeypatch.setitem(loader.opts, "pki_dir", str(tmp_path / "pki"))
     monkeypatch.setattr(pillar_loader, "render_pillar", lambda *_: {"rancher": copy.deepcopy(minion.pillar)})
     return minion
 

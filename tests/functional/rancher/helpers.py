@@ -27,6 +27,7 @@ class ManagerMinion:
         self.loader = loader
         self.rancher = rancher
         self.host_folder = folder / "host"
+        self.records = folder / "pki/estate/records/rancher"
         self.kubeconfig = folder / "kube" / "workers.yaml"
         self.pillar = {**rancher.settings, "timeouts": dict.fromkeys(("api", "join", "active"), 20)}
         self.declare("rke1")

@@ -142,7 +142,10 @@ class ClusterRun:
             result = vm_results[node_name]
             self._report_progress(" ".join([f"VM {node_name}:", result.comment, *result.warnings]))
             self._add(minion, dataclasses.replace(result, new_minions=[minion] if result.new_minions else []))
-            is_stopping = any(change.disruptive or change.action.is_destructive for change in result.changes)
+            is_stopping = any(
+                change.disruptive or (change.action.is_destructive and change.address.kind == "vm")
+                for change in result.changes
+            )
             if self.dry_run and is_stopping:
                 self._stopping_minions.append(minion)
             elif self.dry_run and result.new_minions:
@@ -191,7 +194,9 @@ class ClusterRun:
         if not minions:
             return
         timeout = self._timeouts["join"] + 120
-        executor = RegistrationExecutor(self.client, self.name, self._cluster, self.late_minions)
+        executor = RegistrationExecutor(
+            self.client, self.name, self._cluster, self.late_minions, self.dry_run
+        )
         if self.dry_run:
             for minion, result in executor.survey(minions, Deadline(timeout)).items():
                 self._add(minion, result)

@@ -32,7 +32,8 @@ class RegistrationExecutor:
         client: ManagerClient,
         cluster_name: str,
         cluster_description: Response,
-        late_hosts: Collection[str] = (),
+        late_hosts: Collection[str],
+        dry_run: bool,
     ) -> None:
         self._client = client
         self._cluster_name = cluster_name
@@ -40,6 +41,7 @@ class RegistrationExecutor:
         self._installs_docker = cluster_description["install_docker"] and self._kind == "rke1"
         self._node_names: dict[str, str] = cluster_description["nodes"]  # by minion id
         self._late_hosts = late_hosts
+        self._dry_run = dry_run
         self._joins: dict[str, Result] = {}  # for each host that must join, the changes of joining
         self._without_docker: list[str] = []
 
@@ -50,7 +52,9 @@ class RegistrationExecutor:
         facts = {host: response["facts"] for host, response in responses.items() if response["result"]}
         facts |= {host: None for host in hosts if host in self._late_hosts}
         facts_by_node = {self._node_names[host]: host_facts for host, host_facts in facts.items()}
-        plans = self._client.run_handler("standing", cluster=self._cluster_name, facts=facts_by_node)
+        plans = self._client.run_handler(
+            "standing", cluster=self._cluster_name, facts=facts_by_node, is_applying=not self._dry_run
+        )
         responses |= self._split_by_host(plans, list(facts))
         results = {host: Result.from_wire(response) for host, response in responses.items()}
         joining = [host for host in hosts if responses[host].get("join")]

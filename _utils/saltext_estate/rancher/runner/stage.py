@@ -63,25 +63,36 @@ class _StageClient(ManagerClient):
 
 
 def run_stage(run: StageRun) -> None:
-    """Provision each selected cluster, then delete those that are declared absent, and report each."""
+    """Provision each selected cluster, then delete those that are absent or dropped, and report each."""
     with progress.progress_reporter(run.opts, RUNNER_NAME) as emit:
         for manager, names in run.stage.scopes.items():
             client = _StageClient(run, manager)
-            absent_names = find_provider(KEY).absent_scopes(run.snapshot.pillars[manager])
-            for name in sorted(names, key=absent_names.__contains__):
-                work = partial(_converge, run, client, name, name in absent_names, emit)
+            provider = find_provider(KEY)
+            pillar = run.snapshot.pillars[manager]
+            deleting_handlers = {
+                **dict.fromkeys(provider.absent_scopes(pillar), "absent"),
+                **dict.fromkeys(set(names) - set(provider.scopes(manager, pillar)), "dropped"),
+            }
+            for name in sorted(names, key=deleting_handlers.__contains__):
+                work = partial(_converge, run, client, name, deleting_handlers.get(name), emit)
                 run.report({manager: {name: result_of(work)}})
 
 
 def _converge(
-    run: StageRun, client: _StageClient, name: str, is_absent: bool, emit: progress.ProgressCallback
+    run: StageRun,
+    client: _StageClient,
+    name: str,
+    deleting_handler: str | None,
+    emit: progress.ProgressCallback,
 ) -> Result:
     claimed = [] if run.dry_run else [format_claim(client.minion, name)]
     with claims.claim(Path(run.opts["cachedir"], "estate", "claims"), claimed, f"the stage {run.stage.name}"):
-        if not is_absent:
+        if not deleting_handler:
             return _provision(run, client, name, emit)
-        # This is one change, which the manager checks against a saved plan.
-        response = client.run_handler("absent", _DELETION_TIMEOUT_SECONDS, cluster=name, test=run.dry_run)
+        # This is one job, so the manager itself checks it against a saved plan.
+        response = client.run_handler(
+            deleting_handler, _DELETION_TIMEOUT_SECONDS, cluster=name, test=run.dry_run
+        )
         return Result.from_wire(response).under(name)
 
 

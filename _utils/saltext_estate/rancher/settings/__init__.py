@@ -1,1 +1,1 @@
-"""A cluster's declared settings: their API fields, their Kubernetes version and their secrets."""
+"""A cluster's declared settings: API fields, the Kubernetes version, secrets, and the nodes' labels."""

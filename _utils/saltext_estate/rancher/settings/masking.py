@@ -41,6 +41,18 @@ def build_change_redactor(sdb_values: Iterable[str], documents: list[Any]) -> Re
     return Redactor([*sdb_values, *manifests], _is_secret_name)
 
 
+def mask_differences(
+    differences: Mapping[str, Any],
+    sdb_values: list[str],
+    sdb_record: SdbRecord,
+    *documents: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Mask the old and new value at each path of ``documents``. An old one may be a former secret."""
+    former_secrets = sdb_record.find_in([values["old"] for values in differences.values()])
+    redactor = build_change_redactor(sdb_values + former_secrets, [differences])
+    return redactor.mask_changes(differences, *documents)
+
+
 def build_message_redactor(sdb_values: Iterable[str], documents: list[Any]) -> Redactor:
     """Return a redactor for text that may quote any secret of ``documents`` without its name."""
     redactor = build_change_redactor(sdb_values, documents)

@@ -22,6 +22,11 @@ _IMMUTABLE_PATHS = (
     f"{RKE_CONFIG}.services.kubeController.clusterCidr",
     *(f"spec.rkeConfig.machineGlobalConfig.{key}" for key in ("cni", "cluster-cidr", "service-cidr")),
 )
+# The fields that cannot get an earlier value back, each with the reason
+PERMANENT_REASONS = {
+    **dict.fromkeys(_VERSION_PATHS, "Kubernetes is not downgraded"),
+    **dict.fromkeys(_IMMUTABLE_PATHS, "changing it needs a new cluster"),
+}
 # Fields of RKE1 that Rancher moves into a Kubernetes secret, and does not return.
 _WRITE_ONLY_PATH = re.compile(
     rf"{RKE_CONFIG}\..*(?i:password|secret_?key|secretAccessKey|token|client_?secret)"
@@ -112,6 +117,16 @@ def _child_path(path: str, key: str) -> str:
 def _is_withheld(path: str, live_value: Any) -> bool:
     """Return whether a value is missing only because Rancher never returns it."""
     return live_value is None and bool(_WRITE_ONLY_PATH.fullmatch(path)) and not _FREE_FORM_PATH.search(path)
+
+
+def may_hide_a_password(path: str, live_value: Any) -> bool:
+    """Return whether a field may have a password that Rancher does not return, so that it cannot be saved."""
+    return _is_withheld(path, live_value) or (path == f"{RKE_CONFIG}.privateRegistries" and bool(live_value))
+
+
+def is_same(path: str, live_value: Any, value: Any) -> bool:
+    """Return whether a field has exactly this value, as Rancher would store it."""
+    return not any(_iter_differences(path, live_value, value, replace=True))
 
 
 def _iter_differences(path: str, old: Any, new: Any, replace: bool = False) -> Iterator[Difference]:

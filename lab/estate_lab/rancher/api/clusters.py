@@ -102,6 +102,7 @@ def update(store: Store, request: Request, cluster_id: str) -> Response:
     if store.faults.consume("conflicts"):
         raise conflict_error(RESOURCE_TYPE, cluster_id)
     config_changed = updated.get(RKE_CONFIG) != cluster.get(RKE_CONFIG)
+    cluster.clear()
     cluster |= updated
     if config_changed:
         store.reconcile(cluster_id)

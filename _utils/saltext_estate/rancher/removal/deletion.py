@@ -1,0 +1,162 @@
+"""Deletes a cluster that is declared absent, or that has left pillar."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+
+from saltext_estate.core.errors import InputError, TransientError
+from saltext_estate.core.net.rest_api import UnknownOutcomeError
+from saltext_estate.core.plan import ownership, removals
+from saltext_estate.core.plan.changes import Address, describe_change
+from saltext_estate.core.plan.ownership import OwnershipRecord
+from saltext_estate.core.plan.recorder import Recorder, result_of
+from saltext_estate.rancher import nodes, pillar
+from saltext_estate.rancher.client import FORBIDDEN_OR_NOT_FOUND, RancherClient, poll
+from saltext_estate.rancher.config import RancherConfig
+from saltext_estate.rancher.lookup import LiveCluster, find_cluster, get_uid
+from saltext_estate.rancher.manager import Manager
+
+from . import tracking
+from .leftovers import Leftovers, find_vm_addresses
+from .tracking import CLUSTER, KUBECONFIG, NODE
+
+
+def ensure_absent(manager: Manager, name: str, recorder: Recorder) -> None:
+    """Delete the cluster ``name``, if it is a custom cluster that ``allow_delete`` names."""
+    client = manager.client
+    cluster = find_cluster(client, name)
+    record = manager.open_ownership(name, recorder.dry_run)
+    if not cluster:
+        record.clear()
+        return
+    if name not in client.access.allow_delete:
+        raise InputError(f"To delete the cluster {name}, name it in pillar rancher:allow_delete.")
+    if _is_custom(cluster):
+        recorder.delete(
+            CLUSTER,
+            name,
+            {"": describe_change(cluster.kind, None)},
+            partial(_delete_and_wait, client, cluster),
+            identity=get_uid(cluster.resource),
+            depends_on=_find_node_vms(manager, cluster, record),
+            path=[CLUSTER],
+        )
+    elif not cluster.is_being_removed:
+        raise InputError(f"{name} is not a custom cluster, so this pack does not delete it.")
+    elif not recorder.dry_run:  # an interrupted deletion has left /v1, which alone shows the cluster's kind
+        _delete_and_wait(client, cluster)
+    if not recorder.dry_run:
+        manager.sdb_record(name).delete()
+        record.clear()
+
+
+def remove_dropped(manager: Manager, name: str, recorder: Recorder) -> None:
+    """
+    Deal with a cluster that is on record, and that pillar no longer declares.
+
+    It is deleted if the pack created it. Any other only gets its earlier settings back.
+    """
+    record = manager.open_ownership(name, recorder.dry_run)
+    entry = record.entries.get((CLUSTER, name))
+    if not entry:
+        record.clear()
+        return
+    leftovers = Leftovers(manager, record, recorder)
+    cluster = find_cluster(manager.client, name)
+    if not cluster or tracking.is_of_another_cluster(record, cluster):
+        leftovers.remove_kubeconfigs(None)
+        if not record.leftovers({}, [KUBECONFIG]):
+            record.clear()
+    elif entry.origin == "created" and entry.details["uid"] and _is_custom(cluster):
+        _delete_dropped(leftovers, cluster)
+    else:
+        entry.origin = "found"
+        leftovers.remove_kubeconfigs(None)
+        leftovers.undo_nodes(cluster, None)
+        leftovers.undo_fields(cluster, None)
+
+
+def _delete_dropped(leftovers: Leftovers, cluster: LiveCluster) -> None:
+    manager = leftovers.manager
+    record = leftovers.record
+    needs_consent = f"To delete the cluster {cluster.name}, add it to pillar rancher:allow_delete."
+    if cluster.name in manager.client.access.allow_delete:
+        needs_consent = ""
+        leftovers.remove_kubeconfigs(None)
+
+    def delete() -> None:
+        _delete_and_wait(manager.client, cluster)
+        manager.sdb_record(cluster.name).delete()
+        record.clear()
+
+    (leftover,) = record.leftovers({}, [CLUSTER])
+    removal = removals.plan_removal(
+        leftovers.recorder,
+        record,
+        leftover,
+        {},
+        needs_consent=needs_consent,
+        deleted={"": describe_change(cluster.kind, None)},
+        identity=get_uid(cluster.resource),
+        depends_on=_find_node_vms(manager, cluster, record),
+        path=[CLUSTER],
+    )
+    if removal:
+        removal.apply(delete)
+
+
+def note_dropped(manager: Manager, config: RancherConfig, dry_run: bool) -> list[str]:
+    """Return a warning for each cluster that has left pillar and may still exist. This never fails."""
+    warnings = []
+    for name in ownership.scopes_with_files(manager.opts, pillar.KEY):
+        if name not in config.clusters:
+            recorder = Recorder(pillar.KEY, name, dry_run)
+            result = result_of(partial(recorder.run, partial(remove_dropped, manager, name)))
+            warnings += result.warnings if result.ok else [f"{name} has left pillar. {result.comment}"]
+    return warnings
+
+
+def _is_custom(cluster: LiveCluster) -> bool:
+    is_local = cluster.id == "local" or cluster.resource.get("internal")
+    return not is_local and cluster.kind in ("rke1", "rke2", "k3s")
+
+
+def _find_node_vms(manager: Manager, cluster: LiveCluster, record: OwnershipRecord) -> list[Address]:
+    """Return the addresses that the VMs of a cluster's nodes can have, in Rancher, on record or in pillar."""
+    hosts = set(nodes.fetch_members(manager.client, cluster))
+    for (kind, name), entry in record.entries.items():
+        if kind == NODE:
+            hosts |= {name, entry.details["minion"]}
+    with suppress(InputError):  # pillar need not declare the cluster
+        for name, node in manager.declared_cluster(cluster.name).nodes.items():
+            hosts |= {name, node.minion or name}
+    return find_vm_addresses(hosts)
+
+
+def _delete_and_wait(client: RancherClient, cluster: LiveCluster) -> None:
+    """
+    Delete a cluster, and wait until neither API shows it.
+
+    A 403 counts as "gone" only once the deletion has begun. Before that, it means a missing permission.
+    """
+    deletion_began = cluster.is_being_removed
+    paths = [cluster.path, f"/v3/clusters/{cluster.id}"] if cluster.id else [cluster.path]
+
+    def check_gone() -> None:
+        nonlocal deletion_began
+        for path in paths:
+            resource = client.get(path, FORBIDDEN_OR_NOT_FOUND if deletion_began else (404,))
+            if not resource or (path == cluster.path and get_uid(resource) != get_uid(cluster.resource)):
+                continue  # it is gone, although a new cluster may have its name
+            deletion_began = True
+            is_being_removed = resource.get("removed") or resource.get("metadata", {}).get(
+                "deletionTimestamp"
+            )
+            if path == cluster.path and not is_being_removed:
+                with suppress(UnknownOutcomeError):  # the next attempt shows whether it arrived
+                    client.request("DELETE", path)
+            message = client.mask_message(cluster.name, resource.get("transitioningMessage"))
+            raise TransientError(f"{cluster.name} is still being removed. {message}".strip())
+
+    poll(check_gone, client.access.timeouts.active)
