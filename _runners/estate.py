@@ -12,6 +12,7 @@ from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 from saltext_estate.estate.doctor.runner import run_doctor
 
 with saltext_estate.ImportGuard(__file__) as _imports:
+    from saltext_estate.core.notifications.notifier import run_and_notify
     from saltext_estate.core.runtime.run_history import RunRecorder, calling_user
     from saltext_estate.estate.apply.runner import run_apply
     from saltext_estate.estate.apply.stage_runner import run_stage
@@ -124,7 +125,15 @@ def plan(
         "pillarenv": pillarenv,
         "markdown": markdown,
     }
-    return _run(lambda: run_plan(__opts__, arguments, calling_user(__user__)), _PLAN_OUTPUTTER)
+
+    def plan_and_notify() -> Report:
+        user = calling_user(__user__)
+        work = partial(run_plan, __opts__, arguments, user)
+        if pillarenv is not None:  # a branch's changes are not drift
+            return work()
+        return run_and_notify(__opts__, "estate.plan", user, work, checks_drift=True)
+
+    return _run(plan_and_notify, _PLAN_OUTPUTTER)
 
 
 @_check_arguments

@@ -50,7 +50,7 @@ class LocalEstate:
         write_yaml(folder / "etc/master", config)
         self.opts = {**salt.config.master_config(str(folder / "etc/master")), "id": "master"}
         Path(self.opts["pki_dir"], "minions").mkdir(parents=True)
-        Path(self.opts["cachedir"]).mkdir(parents=True)
+        Path(self.opts["cachedir"], "proc").mkdir(parents=True)
         self._runners = salt.loader.runner(self.opts)
         monkeypatch.setattr(salt_jobs.JobClient, "run", self._run_job)
         self._rendered = {}

@@ -77,7 +77,6 @@ class Clusters(Subject):
             | {"clusters": self.clusters, "allow_delete": ["old"], "timeouts": timeouts},
         }
         estate.pillar["master"] = {"estate": {"stages": {"rancher": {"accept_keys": True}}}}
-        Path(estate.opts["cachedir"], "proc").mkdir(exist_ok=True)  # for the orchestration's jobs
         estate.add_minion("infra", pillar, **SDB_PROFILE)
         estate.add_minion("node-1", {})
         self._connect_vm_to_minion()

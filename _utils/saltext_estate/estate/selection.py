@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.output.results import Report
+from saltext_estate.core.plan.removals import format_forget_command
 from saltext_estate.core.providers.discovery import all_providers, find_provider
 from saltext_estate.core.providers.stage import Stage
 
@@ -48,7 +49,7 @@ class Selection:
         if self.planned_hosts is None:
             for host in self.snapshot.unrendered_ids:
                 diagnostics_by_id.setdefault(host, Diagnostics([], [_MAY_HIDE_TARGETS]))
-        for host, warning in self.snapshot.warnings():
+        for host, warning in [*self.snapshot.warnings(), *self._describe_moved_scopes()]:
             diagnostics_by_id.setdefault(host, Diagnostics()).warnings.append(warning)
         rows = []
         for host, diagnostics in diagnostics_by_id.items():
@@ -59,6 +60,16 @@ class Selection:
             if diagnostics.errors or diagnostics.warnings:
                 rows.append(row)
         return rows
+
+    def _describe_moved_scopes(self) -> Iterator[tuple[str, str]]:
+        """Yield a host and a note for each scope that has left its pillar, and whose name another declares."""
+        for stage in self.all_stages:
+            for host, scopes in self.snapshot.former_scopes.get(stage.system, {}).items():
+                for scope in scopes if host in stage.scopes else ():
+                    if scope not in stage.scopes[host] and self.is_targeted(stage.system, scope):
+                        unit = f"{stage.system}:{scope}"
+                        problem = f"{unit} has left this pillar, and stays, since another may declare it."
+                        yield host, f"{problem} To end this note: {format_forget_command(unit)}"
 
     def _systems_to_check(self) -> dict[str, Collection[str] | None]:
         """Return the systems whose keys to check, or None for all keys, by id. The master comes first."""
@@ -83,7 +94,7 @@ class Selection:
         diagnostics = Diagnostics(result["errors"], result["warnings"])
         for provider in all_providers().values():
             is_checked = host in self.snapshot.pillars and (systems is None or provider.name in systems)
-            if is_checked and provider.applies(pillar):
+            if is_checked and provider.has_named_scopes and provider.applies(pillar):
                 provider.validate_across_hosts(host, self.snapshot, diagnostics)
         return diagnostics
 

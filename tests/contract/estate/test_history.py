@@ -1,7 +1,5 @@
 """The history of signed, killed and forgetting runs, shown with the example provider."""
 
-from pathlib import Path
-
 from tests.contract.estate.test_signatures import Approvers
 
 
@@ -11,7 +9,6 @@ def latest_run(sites):
 
 
 def test_a_killed_apply_has_its_signers_and_the_change_that_it_may_have_made(sites):
-    Path(sites.estate.opts["cachedir"], "proc").mkdir(exist_ok=True)  # an orchestration needs it
     approvers = Approvers(sites)
     sites.plan(target="lon-1")
     signatures = [str(approvers.sign(name)) for name in ("ana", "bo")]

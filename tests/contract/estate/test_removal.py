@@ -130,7 +130,9 @@ def test_a_scope_that_moved_to_another_host_or_may_have_is_not_deleted(sites, na
     assert (sites.apply().retcode, dropped.exists()) == (0, True)
     sites.estate.pillar["ams-1"] = pillar
     pillar["motd"]["files"][str(dropped)] = "extra"
-    assert (sites.apply().retcode, sites.plan().retcode, dropped.exists()) == (0, 0, True)
+    assert (sites.apply().retcode, dropped.exists()) == (0, True)
+    plan = sites.plan()
+    assert (plan.retcode, "another may declare it" in plan.results["pillar:lon-1"]["notes"][0]) == (0, True)
 
 
 def test_a_silent_host_without_a_declared_scope_fails_the_plan(sites, named_scopes, dropped):

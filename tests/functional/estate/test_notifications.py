@@ -31,7 +31,12 @@ def test_drift_is_told_without_values_and_a_dry_run_tells_nobody(fleet, run, tak
     fleet.add("con-1", ZONE)
     assert run("estate.apply", test=True).status == "changes"
     assert fleet.apply("con-1", batch="many", test=True).status == "failed"
+    assert run("estate.plan", pillarenv="not-allowed").status == "failed"
     assert take_messages() == []
+    assert run("estate.plan").status == "changes"
+    ((title, body),) = take_messages()
+    assert title == "estate.plan on master found drift"
+    assert body.endswith(f"update nodegrid:con-1:setting:{CLOCK}")
     assert fleet.drift().status == "changes"
     ((title, body),) = take_messages()
     assert title == "nodegrid.drift on master found drift"

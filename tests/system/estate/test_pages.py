@@ -71,21 +71,18 @@ def test_destructive_changes_are_listed_and_wait_for_approval(lab):
     assert salt_run("infralib.approve", approval).code == 0
 
 
-def test_the_scheduled_check_finds_drift_and_the_reactor_reports_it(lab):
+def test_the_scheduled_check_finds_drift_and_tells_the_chat(lab):
     site = lab.site
     chat_requests = queue.Queue()
     lab.devices["con-3"].settings[CLOCK]["zone"] = "utc"
     with Server(lambda request: chat_requests.put(request) or Response.json(200, {}), None) as chat:
-        reactor = file_on_page(PAGE, "/srv/reactor/drift.sls")
-        (site.root / "drift.sls").write_text(
-            reactor.replace("https://chat.example.com", f"http://127.0.0.1:{chat.port}")
-        )
-        text = file_on_page(PAGE, "/etc/salt/master.d/drift.conf")
-        config = yaml.safe_load(re.sub("/srv/reactor|/var/www/html", str(site.root), text))
+        site.merge_pillar("estate", {"estate": {"notify": [f"json://127.0.0.1:{chat.port}/hook"]}})
+        text = file_on_page("docs/operating/notifications.md", "/etc/salt/master.d/drift.conf")
+        config = yaml.safe_load(text.replace("/var/www/html", str(site.root)))
         # Run the check as soon as the minions have reconnected to the master.
         del config["schedule"]["estate-drift"]["hours"]
         config["schedule"]["estate-drift"]["seconds"] = 15
         write_yaml(site.root / "etc/master.d/drift.conf", config | {"loop_interval": 1})
         site.restart("master")
         message = json.loads(chat_requests.get(timeout=300).body)
-    assert message["text"].startswith("1 change on 1 of 5 hosts")
+    assert "1 change on 1 of 5 hosts" in message["message"]

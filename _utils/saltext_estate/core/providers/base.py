@@ -110,7 +110,7 @@ class Provider:
                 validation.load(self.model(key), pillar[key], key, diagnostics, resolve_sdb)
 
     def validate_across_hosts(self, host: str, snapshot: Snapshot, diagnostics: Diagnostics) -> None:
-        """Add the errors that show only beside other hosts' pillar."""
+        """Add the errors that show only beside other hosts' pillar. It needs ``has_named_scopes``."""
 
     def model(self, key: str) -> Any:
         """Import and return the model of a top-level pillar key."""

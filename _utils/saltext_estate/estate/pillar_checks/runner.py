@@ -34,21 +34,21 @@ def _render_target(opts: Mapping[str, Any], target: str | list[str], target_type
     return pillars
 
 
-def _check_deletions(
+def _check_across_hosts(
     opts: Mapping[str, Any], target_pillars: Mapping[str, Pillar], results: Mapping[str, dict[str, Any]]
 ) -> None:
-    """Add an error to ``results`` for each deletion that conflicts with any minion's pillar."""
-    deleting = [
+    """Add an error to ``results`` for each VM or other named scope that conflicts with any minion's pillar."""
+    checks = [
         (minion, provider)
         for minion, pillar in target_pillars.items()
         for provider in all_providers().values()
-        if provider.applies(pillar) and provider.absent_scopes(pillar)
+        if provider.has_named_scopes and provider.applies(pillar)
     ]
-    if not deleting:
+    if not checks:
         return
     snapshot = PillarSnapshot(opts)
     snapshot.pillars |= target_pillars
-    for minion, provider in deleting:
+    for minion, provider in checks:
         diagnostics = Diagnostics(results[minion]["errors"])
         provider.validate_across_hosts(minion, snapshot, diagnostics)
         results[minion]["result"] = not diagnostics.errors
@@ -58,7 +58,7 @@ def validate_target(opts: Mapping[str, Any], target: str | list[str], target_typ
     """Check the pillar of each id that matches, and return its errors, warnings and systems."""
     pillars = _render_target(opts, target, target_type)
     results = {minion: validate_pillar(pillars[minion], None) for minion in sorted(pillars)}
-    _check_deletions(opts, pillars, results)
+    _check_across_hosts(opts, pillars, results)
     failed = [minion for minion, result in results.items() if not result["result"]]
     if not results:
         return Report("failed", f"no accepted minion matches {target}", results, failed)

@@ -55,7 +55,7 @@ def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys:
     summary = f"{format_count(len(cluster_names), 'cluster')}; {changed_count} of {len(results)} rows {verb}"
     if failed:
         summary += f", {len(failed)} failed"
-    return Report(status, summary, results, failed)
+    return Report(status, "\n".join([summary, *description["warnings"]]), results, failed)
 
 
 def _find_manager(opts: Mapping[str, Any], manager_argument: Any) -> str:
@@ -80,7 +80,8 @@ def _build_rows(results: Mapping[str, Result], dry_run: bool) -> dict[str, Respo
         vm_changes = to_salt_changes(change for change in result.changes if change.address.system != KEY)
         changes = {f"VM {label}": values for label, values in vm_changes.items()}
         changes |= to_salt_changes(change for change in result.changes if change.address.system == KEY)
-        row = {"result": result.ok, "status": "unchanged", "comment": result.comment, "changes": changes}
+        comment = "\n".join(filter(None, [result.comment, *result.warnings]))
+        row = {"result": result.ok, "status": "unchanged", "comment": comment, "changes": changes}
         if not result.ok:
             row["status"] = "failed"
         elif changes:
