@@ -302,6 +302,8 @@ def configure(test: bool = False) -> dict[str, Any]:
     """
     Apply all the settings in pillar, as the ``nodegrid.configured`` state does.
 
+    What has left pillar stays, with a warning: only the apply of a saved plan removes it.
+
     CLI Example:
 
     .. code-block:: bash

@@ -24,6 +24,7 @@ import saltext_estate
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.core.errors import InputError, as_salt_error
     from saltext_estate.nodegrid.api import VENDOR_FUNCTIONS, Nodegrid
+    from saltext_estate.nodegrid.removal.record_file import RecordFile
     from saltext_estate.nodegrid.transport.connection import Connection
 
 __context__: dict[str, Any]
@@ -82,6 +83,7 @@ def device(pillar: Mapping[str, Any] | None = None, functions: Mapping[str, Any]
         resolve=lambda address: salt["sdb.get"](address),
         fetch_file=lambda url, saltenv: salt["cp.cache_file"](url, saltenv),
         refresh_pillar=lambda: salt["saltutil.refresh_pillar"](wait=True),
+        record_file=RecordFile(opts, state["connection"].device_id),
     )
 
 

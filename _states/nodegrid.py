@@ -91,6 +91,7 @@ def configured(name: str) -> dict[str, Any]:
     Ensure that the device matches pillar ``nodegrid:settings``, ``absent`` and ``prune``.
 
     If ``proxy:previous:password`` is set, this also sets ``proxy:password``. The formula uses this state.
+    What has left pillar stays, with a warning: only the apply of a saved plan removes it.
 
     .. code-block:: yaml
 

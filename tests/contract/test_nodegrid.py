@@ -1,6 +1,8 @@
 """The contract for Nodegrids that the master reaches itself, and what is particular to their plans."""
 
+import copy
 import itertools
+import random
 
 import pytest
 
@@ -10,9 +12,31 @@ from saltext_estate.core.plan import context
 from saltext_estate.core.plan.context import Allowed, PlanContext
 from saltext_estate.nodegrid.api import Nodegrid
 from saltext_estate.nodegrid.fleet.operations.convergence import converge_licenses_and_settings
+from saltext_estate.nodegrid.removal.record_file import RecordFile
 from saltext_estate.nodegrid.transport.connection import Connection
-from tests.contract.contract import ProviderContract, Subject, actions_by_address, comments, listed
-from tests.support import ACCOUNTS, CLOCK, INPUT, LICENCE, PASSWORD, PREFERENCES, SNMP, login, snapshot
+from tests.contract.contract import (
+    ProviderContract,
+    RemovalContract,
+    Subject,
+    actions_by_address,
+    assert_converged,
+    comments,
+    leave_something_behind,
+    listed,
+)
+from tests.support import (
+    ACCOUNTS,
+    CLOCK,
+    INPUT,
+    LICENCE,
+    PASSWORD,
+    PREFERENCES,
+    SERVERS,
+    SERVICES,
+    SNMP,
+    login,
+    snapshot,
+)
 
 pytestmark = pytest.mark.xdist_group("contract of nodegrid")
 
@@ -40,6 +64,7 @@ class Console(Subject):
         }
         nodegrid = {"settings": self.settings, "absent": [GUEST], "licenses": [LICENCE]}
         estate.pillar["con-1"] = {"proxy": login(device, estate.folder), "nodegrid": nodegrid}
+        self._numbers = itertools.count(10)
         self._log = []
         self._command_count = 0
         self._import_count = 0
@@ -76,6 +101,41 @@ class Console(Subject):
     def kill_points(self):
         return [2]
 
+    def extend_pillar(self, rng):
+        """Each addition is new, since a forgotten one stays on the device."""
+        number = next(self._numbers)
+        telnet = "enable_telnet_service_to_nodegrid"
+        server = {"method": "radius", "remote_server": f"r{number}", "status": "disabled"}
+        additions = {
+            "/settings/authorization/user/devices/ttyS1": {"session": rng.choice(["read-only", "no_access"])},
+            "/settings/devices/ttyS2/access": {"allow_telnet_protocol": "yes", "telnet_port": f"70{number}"},
+            f"/settings/hosts/192.0.2.{number}": {"ip_address": f"192.0.2.{number}"},
+            CLOCK: {"server": f"ntp{number}.example.com", "zone": "cet"},
+            INPUT: [*self.settings[INPUT], {"protocol": "tcp", "destination_port": f"80{number}"}],
+            PREFERENCES: {**self.settings[PREFERENCES], "enable_banner": "yes", "banner": f"No. {number}"},
+            SERVERS: [server],
+            SERVICES: {telnet: "no" if self.device.settings[SERVICES][telnet] == "yes" else "yes"},
+        }
+        original = copy.deepcopy(self.settings)
+        self.settings.update(rng.sample(sorted(additions.items()), rng.randint(4, len(additions))))
+        self.settings[f"/settings/authorization/team{number}/profile"] = {"shell_access": "yes"}
+        self.settings[f"{ACCOUNTS}/eve{number}"] = {
+            "password": "eves-Secret-8",
+            "user_group": f"team{number}",
+        }
+
+        def revert():
+            self.settings.clear()
+            self.settings.update(original)
+
+        return revert
+
+    def contents(self):
+        return snapshot(self.device)
+
+    def lose_record(self):
+        RecordFile(self.estate.opts, "con-1").path.unlink()
+
 
 class ConsoleAtLength(Console):
     rounds = 10
@@ -95,9 +155,27 @@ class TestConsole(ProviderContract):
     subject_class = Console
 
 
+class TestConsoleRemovals(RemovalContract):
+    subject_class = Console
+
+
 @pytest.mark.long
 class TestConsoleAtLength(ProviderContract):
     subject_class = ConsoleAtLength
+
+
+@pytest.mark.long
+class TestConsoleRemovalsAtLength(RemovalContract):
+    subject_class = ConsoleAtLength
+
+    @pytest.mark.parametrize("write_number", [1, 2, 3])
+    def test_after_a_kill_a_rerun_finishes_the_removals(self, subject, write_number):
+        contents = leave_something_behind(subject, random.Random(write_number))
+        subject.plan()
+        subject.apply_killed(write_number)
+        rerun = subject.apply()
+        assert (rerun.status, subject.contents()) == ("ok", contents), comments(rerun)
+        assert_converged(subject)
 
 
 def test_a_plan_shows_an_account_as_new_and_leaves_out_a_dead_device(estate, device, make_device, emulator):

@@ -16,10 +16,13 @@ from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.secrets import Resolver, is_sdb_address
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io
+from saltext_estate.core.plan.removals import format_forget_command
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.core.waiting import Deadline, passes_within
 from saltext_estate.nodegrid.firmware.installation import FirmwareInstaller
+from saltext_estate.nodegrid.removal.record_file import DeviceRecord, RecordFile
+from saltext_estate.nodegrid.removal.tracking import Tracker
 from saltext_estate.nodegrid.settings import licenses, open_transactions
 from saltext_estate.nodegrid.settings.converge import Convergence
 from saltext_estate.nodegrid.settings.desired import DesiredSettings, SettingsParser
@@ -69,6 +72,7 @@ class Nodegrid:
     resolve: Resolver  # looks up an sdb:// address
     fetch_file: Callable[[str, str], Any]  # a salt:// URL and a saltenv -> the cached file's path, if any
     refresh_pillar: Callable[[], object]  # has the minion read its pillar and grains again
+    record_file: RecordFile | None = field(default=None, kw_only=True)  # without one, nothing is recorded
     last_failure: str = field(default="", init=False)  # why one of the vendor's functions returned False
 
     def _record_failure(self, error: EstateError) -> None:
@@ -274,6 +278,7 @@ class Nodegrid:
         test: bool,
         *,
         set_own_password: bool = False,
+        open_tracker: Callable[[str], Tracker] | None = None,
     ) -> Result:
         """
         Take the device to ``desired``, unless ``diagnostics`` has an error from parsing it.
@@ -283,7 +288,7 @@ class Nodegrid:
         safety = self.load_safety_config()
         diagnostics.raise_errors()
         with self.lock_for_change() as connection:
-            convergence = Convergence(connection, desired, safety, diagnostics)
+            convergence = Convergence(connection, desired, safety, diagnostics, open_tracker=open_tracker)
             if set_own_password and connection.config.previous and connection.config.previous.password:
                 convergence.declare_own_password()
             return convergence.run(test)
@@ -356,11 +361,23 @@ class Nodegrid:
         return declaration
 
     def configure(self, test: bool = False) -> Result:
-        """Take the device to all the settings in its pillar, and to ``proxy:password``."""
+        """Take the device to all the settings in its pillar and to ``proxy:password``, and record that."""
         diagnostics = Diagnostics()
-        return self.converge(
-            self.load_declaration(diagnostics).desired, diagnostics, test, set_own_password=True
-        )
+        declaration = self.load_declaration(diagnostics)
+        converge = partial(self.converge, declaration.desired, diagnostics, test, set_own_password=True)
+        file = self.record_file
+        if file and pillar.has_device_section(self.pillar):
+            return converge(
+                open_tracker=lambda serial: Tracker(DeviceRecord(file, test, serial), declaration)
+            )
+        if file and file.read().entries:
+            diagnostics.warn(
+                "pillar nodegrid",
+                "the key is gone, so what it set is no longer managed. Nothing is removed. If that is a "
+                "mistake, check the top file. To plan the removals, write nodegrid: {settings: {}}. "
+                "To end this note: " + format_forget_command(f"{addresses.SYSTEM}:{file.device_id}"),
+            )
+        return converge()
 
     def import_settings(
         self, command: Any, test: bool = False, source: str = "command"

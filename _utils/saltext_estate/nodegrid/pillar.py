@@ -37,6 +37,11 @@ def _describes_a_device(section: Any) -> bool:
     return isinstance(section, Mapping) and not set(section) <= {"fleet", "proxies"}
 
 
+def has_device_section(pillar: Mapping[str, Any]) -> bool:
+    """Return whether pillar has the device's key ``nodegrid``, even if empty. A wrong top file loses it."""
+    return "nodegrid" in pillar and (not pillar["nodegrid"] or _describes_a_device(pillar["nodegrid"]))
+
+
 def read_gateway(pillar: Mapping[str, Any]) -> str | None:
     """Return the minion in ``nodegrid:gateway``, or None if the master reaches the device itself."""
     require_unaltered(pillar, "nodegrid:gateway")

@@ -84,6 +84,12 @@ class NodegridProvider(Provider):
 
         run_stage(run)
 
+    def forget(self, run: StageRun, patterns: Collection[str]) -> None:
+        """Drop what ``patterns`` match from the master's records, which outrank a gateway's or a proxy's."""
+        from .removal.forgetting import forget_in_stage
+
+        forget_in_stage(run, patterns)
+
     def collect_health(self, stage: Stage, snapshot: Snapshot, seconds: float) -> dict[str, Health]:
         """Ask the proxies, and log in to the devices that have none."""
         from .fleet.stage import collect_health

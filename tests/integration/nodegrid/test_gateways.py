@@ -14,7 +14,7 @@ import yaml
 from estate_lab.nodegrid.device import Device
 from estate_lab.site import Site, write_yaml
 from saltext_estate.core.waiting import Deadline
-from tests.support import CLOCK, LICENCE, eventually, login
+from tests.support import CLOCK, LICENCE, SNMP, eventually, login
 
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("gateways")]
 
@@ -164,3 +164,27 @@ def test_a_plan_binds_a_gateway_and_a_proxy_and_needs_their_pillar(gateway_lab, 
         assert (row["status"], list(row["changes"])) == ("changed", ["nodegrid:licenses:0", f"{CLOCK}: zone"])
         assert row["resource_changes"] == plan["results"][f"nodegrid:{name}"]["resource_changes"]
         assert device.settings[CLOCK]["zone"] == "utc-3"
+
+
+def test_what_a_proxys_highstate_created_is_removed_through_a_gateway(gateway_lab, tmp_path):
+    """Last, since it needs the proxy that the test above has started."""
+    site = gateway_lab.site
+    device = gateway_lab.devices["own-1"]
+    pillar_path = site.pillar / "own-1.sls"
+    pillar = yaml.safe_load(pillar_path.read_text())
+    pillar["nodegrid"]["settings"][SNMP] = [{"community": "marker-of-snmp"}]
+    write_yaml(pillar_path, pillar)
+    assert site.run("salt", "own-1", "state.apply", "nodegrid").returncode == 0
+    assert list(device.items(SNMP)) == ["marker-of-snmp_default"]
+
+    del pillar["nodegrid"]["settings"][SNMP]
+    pillar["nodegrid"]["gateway"] = "gw-b"
+    write_yaml(pillar_path, pillar)
+    plan_path = tmp_path / "plan.json"
+    assert site.run("salt-run", "estate.plan", "target=own-1", f"save={plan_path}").returncode == 3
+    assert site.run("salt-run", "estate.stage", "nodegrid", f"plan={plan_path}").returncode == 0
+    assert not device.items(SNMP)
+    records = [json.loads(file.read_text()) for file in site.root.rglob("records/nodegrid/own-1.json")]
+    assert (len(records), records.count(records[0])) == (3, 3)
+    jobs = [file.read_bytes() for file in site.root.glob("daemons/*/**/jobs/**/*.p")]
+    assert not [job for job in jobs if b"marker-of-" in job or records[0]["keys"][0].encode() in job]

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from saltext_estate.core import cancellation
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count, format_names
-from saltext_estate.core.errors import InputError, log_failure
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.output import progress
 from saltext_estate.core.output.results import Report, Status
 from saltext_estate.core.plan.result import TYPED_KEY
-from saltext_estate.core.runtime import pillar_loader
+from saltext_estate.core.runtime import pillar_loader, salt_jobs
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.nodegrid import pillar
 from saltext_estate.nodegrid.fleet_config import FleetConfig
+from saltext_estate.nodegrid.removal.exchange import RECORD_KEY, RecordExchange
 
 from . import gateway_client
 from .salt_lookups import SaltLookups
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 
 _SETTINGS_KEY = "nodegrid:fleet"
 _TALLY_INTERVAL = 5.0  # seconds between two "N of M devices done" lines
+_PROXY_TIMEOUT = 120  # seconds, to exchange records
+_IDLE_PROXY_TIMEOUT = 10  # likewise, for a proxy that does not do the work, and may have been stopped
 
 
 @task("fleet.greet")
@@ -85,10 +88,33 @@ class Fleet:
         self._ids_without_grains = ids_without_grains
         self._lookups = SaltLookups({**opts, "file_client": "local"})
         self._failed_grain_replies: dict[str, Reply] = {}
+        self._records = RecordExchange(opts)
+        self._shares_records = False
 
     def get_pillar(self, device_id: str) -> pillar_loader.Pillar:
         """Return a device's pillar, which may hold ``_errors``."""
         return self.catalog.get_pillar(device_id)
+
+    @contextmanager
+    def sharing_records(self, dry_run: bool, proxied: Collection[str] = ()) -> Iterator[dict[str, str]]:
+        """
+        Exchange the devices' records with their gateways and proxies, for a block that compares pillar.
+
+        ``proxied`` are the devices whose proxy does the work. The block gets the error of each of those whose
+        record is not known. Any other device's proxy is asked too, but need not answer.
+        """
+        accepted_ids = set(salt_jobs.expand_target(self.opts, "*", "glob"))
+        other_ids = sorted(accepted_ids.intersection(self.device_ids).difference(proxied))
+        errors = self._records.sync_proxies(list(proxied), _PROXY_TIMEOUT)
+        silent_ids = {*errors, *self._records.sync_proxies(other_ids, _IDLE_PROXY_TIMEOUT)}
+        self._shares_records = True
+        try:
+            yield errors
+        finally:
+            self._shares_records = False
+        if not dry_run:
+            live_ids = [device_id for device_id in (*proxied, *other_ids) if device_id not in silent_ids]
+            self._records.sync_proxies(live_ids, _PROXY_TIMEOUT)
 
     def run_task(
         self,
@@ -125,10 +151,13 @@ class Fleet:
                 gateway_id = pillar.read_gateway(device_pillar)
                 if gateway_id:
                     self.catalog.mark_named(device_id)
-                    gateway_orders.setdefault(gateway_id, {})[device_id] = arguments
+                    order = dict(arguments)
+                    if self._shares_records and function is not check_login:
+                        order[RECORD_KEY] = self._records.offer_to_gateway(device_id)
+                    gateway_orders.setdefault(gateway_id, {})[device_id] = order
                 else:
                     local_orders.append(DeviceOrder(device_id, device_pillar, arguments))
-            except InputError as error:
+            except EstateError as error:
                 log_failure(error)
                 replies[device_id] = Reply({}, str(error))
         log.debug(
@@ -174,7 +203,14 @@ class Fleet:
             pool.start(function, local_orders, concurrency, seconds)
             if gateway_orders:
                 gateway_client.run_on_gateways(
-                    self.opts, function, gateway_orders, concurrency, seconds, on_message, poll_workers
+                    self.opts,
+                    function,
+                    gateway_orders,
+                    concurrency,
+                    seconds,
+                    on_message,
+                    poll_workers,
+                    self._records,
                 )
             while poll_workers(cancellation.POLL_INTERVAL):
                 continue

@@ -15,6 +15,7 @@ from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.nodegrid.memory import DeviceMemory
+from saltext_estate.nodegrid.removal.exchange import RECORD_KEY, RecordExchange
 
 from .gateway_minion import seal_orders
 from .tasks import TASK_NAMES, Task
@@ -44,9 +45,10 @@ def run_on_gateways(
     seconds: float,
     on_message: MessageCallback,
     while_waiting: Callable[[], object],
+    records: RecordExchange,
 ) -> None:
     """
-    Run a task on the gateways' devices, and store the grains that the gateways report for them.
+    Run a task on the gateways' devices, and store the grains and records that the gateways report for them.
 
     ``on_message`` gets each device's progress lines and then its reply. ``while_waiting`` is called
     repeatedly until the gateways have returned.
@@ -68,6 +70,8 @@ def run_on_gateways(
             if facts:
                 DeviceMemory(opts["cachedir"], device_id).put("facts", facts)
             if isinstance(result.get("data"), dict) and isinstance(result.get("error"), str):
+                if RECORD_KEY in orders[gateway_id][device_id] and RECORD_KEY in result:
+                    records.receive_from_gateway(device_id, result[RECORD_KEY])
                 on_message(device_id, Reply(result["data"], result["error"]))
             else:
                 log.debug("%s: gateway %s returned no usable result", device_id, gateway_id)

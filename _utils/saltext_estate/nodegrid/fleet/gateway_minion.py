@@ -12,12 +12,14 @@ import salt.payload
 
 from saltext_estate.core import cancellation, hashing
 from saltext_estate.core.config import validation
-from saltext_estate.core.errors import InputError, log_failure
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.host import file_io
 from saltext_estate.core.runtime import pillar_loader, sealing
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid import pillar
 from saltext_estate.nodegrid.memory import DeviceMemory
+from saltext_estate.nodegrid.removal import exchange
+from saltext_estate.nodegrid.removal.record_file import RecordFile
 
 from .salt_lookups import SaltLookups
 from .targeting import GATEWAY_PILLAR_KEY, DeviceCatalog
@@ -114,7 +116,7 @@ def run_job(
     send_event: Callable[[str, dict[str, Any]], object],
 ) -> dict[str, Any]:
     """
-    Run a task on the devices that the job lists for this gateway, and return each one's reply and grains.
+    Run a task on this gateway's devices in the job, and return each one's reply, grains and record.
 
     ``job`` has ``orders``, ``concurrency``, ``seconds`` and ``tag``, as passed to ``nodegrid_gateway.work``.
     """
@@ -122,18 +124,27 @@ def run_job(
     device_pillars = fetch_device_pillars(
         _with_planned_pillarenv(opts, arguments_by_device), grains, list(arguments_by_device)
     )
-    orders = [
-        DeviceOrder(device_id, device_pillars[device_id], arguments)
-        for device_id, arguments in arguments_by_device.items()
-        if device_id in device_pillars
-    ]
-    log.debug("The master gave pillar for %d of the job's %d devices", len(orders), len(arguments_by_device))
-    results = {}
+    log.debug("The master gave pillar for %d of %d devices", len(device_pillars), len(arguments_by_device))
+    orders = []
+    offers = {}  # the master's copies of the records, by device
+    results: dict[str, dict[str, Any]] = {}
+    for device_id in filter(device_pillars.__contains__, arguments_by_device):
+        arguments = dict(arguments_by_device[device_id])
+        try:
+            if exchange.RECORD_KEY in arguments:
+                offers[device_id] = arguments.pop(exchange.RECORD_KEY)
+                exchange.accept_offer(RecordFile(opts, device_id), offers[device_id])
+            orders.append(DeviceOrder(device_id, device_pillars[device_id], arguments))
+        except EstateError as error:
+            log_failure(error)
+            results[device_id] = {"data": {}, "error": str(error)}
 
     def on_message(device_id: str, message: str | Reply) -> None:
         if isinstance(message, Reply):
             facts = DeviceMemory(opts["cachedir"], device_id).get("facts")
             results[device_id] = {"data": message.data, "error": message.error, "facts": facts}
+            if device_id in offers:
+                results[device_id] |= exchange.answer_offer(RecordFile(opts, device_id), offers[device_id])
         else:
             send_event(job["tag"], {"device": device_id, "line": message})
 

@@ -59,7 +59,11 @@ def _fleet_without(
 class _StageExecutor:
     """The ``WaveExecutor`` that sends each device's work along its route, with the stage's terms."""
 
-    def __init__(self, run: StageRun, fleet: Fleet, proxied: list[str]) -> None:
+    def __init__(
+        self, run: StageRun, fleet: Fleet, proxied: list[str], proxy_errors: Mapping[str, str]
+    ) -> None:
+        """``proxy_errors`` are of the proxies that may lack the master's record, and so get no work."""
+        self._proxy_errors = proxy_errors
         self._run = run
         self._fleet = fleet
         self._proxied = set(proxied)
@@ -96,8 +100,11 @@ class _StageExecutor:
         """Return what would change on each device."""
         proxied, others = self._split(hosts)
         previews = self._converge_without_proxy(others, deadline.seconds, dry_run=True)
-        if proxied:
-            scopes = {host: [host] for host in proxied}
+        previews |= {
+            host: Result.failure(self._proxy_errors[host]) for host in proxied if host in self._proxy_errors
+        }
+        scopes = {host: [host] for host in proxied if host not in previews}
+        if scopes:
             for host, results in self._run.converge(scopes, Deadline(deadline.seconds), dry_run=True).items():
                 previews[host] = results[host]
                 if any(change.address.kind != addresses.SETTING for change in results[host].changes):
@@ -137,8 +144,9 @@ def run_stage(run: StageRun) -> None:
             _OPERATION,
             run.snapshot.hosts_by_system[stage.system],
         )
-        executor = _StageExecutor(run, fleet, proxied)
-        run.run_waves(_RUNNER, fleet_waves.journal_name(fleet), settings, hosts_by_wave, executor)
+        with fleet.sharing_records(run.dry_run, proxied) as proxy_errors:
+            executor = _StageExecutor(run, fleet, proxied, proxy_errors)
+            run.run_waves(_RUNNER, fleet_waves.journal_name(fleet), settings, hosts_by_wave, executor)
 
 
 def collect_health(stage: Stage, snapshot: Snapshot, seconds: float) -> dict[str, Health]:

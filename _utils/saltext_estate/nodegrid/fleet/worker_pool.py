@@ -17,6 +17,7 @@ from saltext_estate.core.plan.changes import to_salt_changes
 from saltext_estate.core.plan.result import TYPED_KEY
 from saltext_estate.core.runtime.pillar_loader import Pillar
 from saltext_estate.core.runtime.salt_jobs import Reply
+from saltext_estate.nodegrid.removal.record_file import RecordFile
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
 
@@ -107,6 +108,7 @@ class WorkerPool:
             resolve=partial(self._lookups.resolve_secret, order.pillar),
             fetch_file=self._lookups.cache_file,
             refresh_pillar=lambda: None,
+            record_file=RecordFile(self._opts, order.device_id),
             id=order.device_id,
             opts=self._opts,
             report_progress=lambda line: self._messages.put((order.device_id, line)),

@@ -20,7 +20,7 @@ from .text.export import Export, Page
 
 _ACTIONS = {"create": Action.CREATE, "change": Action.UPDATE, "delete": Action.DELETE}
 # The device alters these by itself when another item changes, so they say nothing about which item this is.
-_DERIVED_FIELDS = (fields.RULE_NUMBER, "set_as_primary_connection")
+_DERIVED_FIELDS = (fields.RULE_NUMBER, fields.PRIMARY)
 _DERIVED_LIST = "members"  # of a group
 
 
@@ -30,10 +30,12 @@ def describe_edits(
     remaining: Iterable[Edit],
     desired: DesiredSettings,
     masked_export: Export,
+    *,
     bind_old_values: bool = False,
+    name_of: Callable[[str], str] | None = None,
 ) -> list[Change]:
     """
-    Return a change for each edit. A deleted item has one old and new value for all its fields.
+    Return a change for each edit, without what has left pillar. ``name_of`` names a path in an address.
 
     ``remaining`` has the edits that a read-back found still to do, which are not reported as changes.
     In ``masked_export`` the device masked its own secrets, which reveals those with ordinary field names.
@@ -52,7 +54,7 @@ def describe_edits(
         return masking.mask_value(name, value)
 
     changes = []
-    for edit in planned:
+    for edit in filter(None, map(_without_removals, planned)):
         attributes = _build_attributes(edit, remaining_by_identity.get(edit.identity), partial(mask, edit))
         if not attributes:
             continue
@@ -71,14 +73,37 @@ def describe_edits(
             path=[masked_path],
             disruptive=edit.affects_access,
         )
-        changes.append(dataclasses.replace(change, address=change.address._replace(name=masked_path)))
+        address = change.address._replace(name=name_of(edit.declared_path) if name_of else masked_path)
+        changes.append(dataclasses.replace(change, address=address))
     return changes
+
+
+def _without_removals(edit: Edit) -> Edit | None:
+    """Return the part of an edit that pillar declares, if any."""
+    new = {name: value for name, value in edit.new.items() if name not in edit.restored}
+    if edit.is_removal or (edit.restored and not new):
+        return None
+    return dataclasses.replace(edit, new=new)
+
+
+def describe_removal(
+    recorder: Recorder, edit: Edit, desired: DesiredSettings, masked_export: Export, name: str
+) -> Change:
+    """Return the change for the part of an edit that has left pillar, under its ``name`` on record."""
+    dropped = [] if _without_removals(edit) else edit.dropped
+    part = dataclasses.replace(edit, new=edit.restored, dropped=dropped, restored={}, is_removal=False)
+    [change] = describe_edits(recorder, [part], (), desired, masked_export, name_of=lambda path: name)
+    return dataclasses.replace(change, path=(name,))
 
 
 def _build_attributes(
     edit: Edit, remaining_edit: Edit | None, mask: Callable[[str, str | None], str | None]
 ) -> dict[str, Diff]:
-    """Return the masked old and new values of an edit, without those that ``remaining_edit`` still has."""
+    """
+    Return the masked old and new values of an edit, without those that ``remaining_edit`` still has.
+
+    A deleted item has one old and new value for all its fields.
+    """
     if edit.action == "delete":
         old_page = {name: mask(name, value) for name, value in edit.old.items()}
         return {} if remaining_edit else {"": describe_change(old_page or "present", None)}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from saltext_estate.core.config.diagnostics import Diagnostics, format_count
@@ -16,13 +17,16 @@ from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid import addresses, pillar
 from saltext_estate.nodegrid.config import SafetyConfig
 from saltext_estate.nodegrid.errors import DeviceError, UnreachableError, WriteConflictError
+from saltext_estate.nodegrid.removal.leftovers import RemovalPlanner
+from saltext_estate.nodegrid.removal.obstacles import ObstacleFinder
+from saltext_estate.nodegrid.removal.tracking import Tracker
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
 from saltext_estate.nodegrid.transport.session import Session
 
 from . import change_report, open_transactions, planner, rule_defaults
 from .desired import DeclaredValue, DesiredSettings
-from .planner import Edit, EditIdentity
+from .planner import Edit, EditIdentity, Plan
 from .secret_digests import SecretDigests
 from .text import fields, masking, syntax
 from .text.export import Export
@@ -43,11 +47,23 @@ class Convergence:
         diagnostics: Diagnostics,
         *,
         bind_old_values: bool = False,
+        open_tracker: Callable[[str], Tracker] | None = None,
     ) -> None:
-        """With ``bind_old_values``, a field that another user writes after the dry run is not in its plan."""
+        """
+        With ``bind_old_values``, a field that another user writes after the dry run is not in its plan.
+
+        ``open_tracker`` takes the unit's serial number. It needs ``desired`` to be the device's whole pillar.
+        """
         self._bind_old_values = bind_old_values
         self._connection = connection
-        self._desired = desired
+        self._declared = desired
+        self._desired = desired  # with the removals that this run makes
+        self._open_tracker = open_tracker
+        self._tracker: Tracker | None = None
+        self._removal_planner: RemovalPlanner | None = (
+            None  # of the last attempt, if anything has left pillar
+        )
+        self._removals: dict[EditIdentity, Change] = {}  # of all attempts
         self._safety = safety
         self._diagnostics = diagnostics
         self._user = connection.config.username
@@ -55,6 +71,7 @@ class Convergence:
         self._secret_digests = SecretDigests(connection)
         self._current = Export()  # the settings that the plan was made from, with secrets in clear
         self._masked_export = Export()  # the changed sections again, as the device masks them
+        self._masked_sections: set[str] = set()
         self._planned: dict[EditIdentity, Edit] = {}
         self._has_written = False
 
@@ -68,8 +85,10 @@ class Convergence:
             syntax.format_assignment("password", password)  # raises if the password cannot be typed
         accounts = self._connection.read_with_reconnect(lambda session: session.run(f"ls {fields.ACCOUNTS}"))
         if self._user in [name.removesuffix("/") for name in accounts.split()]:
-            page = self._desired.pages.setdefault(f"{fields.ACCOUNTS}/{self._user}", {})
+            path = f"{fields.ACCOUNTS}/{self._user}"
+            page = dict(self._declared.pages.get(path, {}))
             page.setdefault("password", DeclaredValue(password, location, is_secret=True))
+            self._declared = dataclasses.replace(self._declared, pages=self._declared.pages | {path: page})
         else:
             self._diagnostics.warn(
                 location, f"{self._user} is not a local account, so this is not set on the device."
@@ -79,9 +98,9 @@ class Convergence:
         """Make the changes, or with ``test`` only plan them. An error carries the changes that were kept."""
         recorder = Recorder(addresses.SYSTEM, self._connection.device_id, test)
         config = self._connection.config
-        pillar.check_own_account(config, self._desired, self._diagnostics)
+        pillar.check_own_account(config, self._declared, self._diagnostics)
         self._diagnostics.raise_errors()
-        self._connection.secrets |= self._desired.secrets
+        self._connection.secrets |= self._declared.secrets
         try:
             warnings = retry_until(
                 Deadline(config.timeouts.conflict),
@@ -106,24 +125,67 @@ class Convergence:
             warnings.append(
                 f"pillar proxy: the device still answers only to proxy:previous, at {session.endpoint}."
             )
-        summary = "Already as declared."
+        changes = self._describe(recorder, edits)
+        sentences = []
         if edits:
-            summary = f"{'Would change' if test else 'Changed'} {change_report.summarize_edits(edits)}."
-        comment = " ".join([summary, *self._writer.notes])
-        return Result(comment, self._describe(recorder, edits), self._diagnostics.warnings + warnings)
+            sentences = [f"{'Would change' if test else 'Changed'} {change_report.summarize_edits(edits)}."]
+        if self._removal_planner:
+            left = self._removal_planner.finish()
+            changes += left.changes
+            warnings += left.warnings
+            sentences += filter(None, [left.comment])
+        comment = " ".join([*(sentences or ["Already as declared."]), *self._writer.notes])
+        return Result(comment, changes, self._diagnostics.warnings + warnings)
 
     def _attempt(self, recorder: Recorder) -> list[str]:
         """Export, plan and write, and return the warnings. A retry after a conflict needs a new export."""
+        self._desired = self._declared
         self._current = open_transactions.read_confirmed(self._connection, self._read_settings)
-        plan = planner.make_plan(self._desired, self._current, self._user, self._secret_digests.was_written)
+        self._masked_sections.clear()
+        plan = self._make_plan(self._declared, self._current)
         plan.diagnostics.raise_errors()
+        if self._tracker:
+            self._tracker.track_state(self._current, plan)
+            plan = self._add_removals(self._tracker, plan, recorder.dry_run)
         self._log_plan(plan.edits)
         changes = self._check_against_saved_plan(recorder, plan.edits)
         # After a conflict, only what was confirmed is left of the earlier plan.
         self._planned = {edit.identity: edit for edit in (*self._writer.confirmed, *plan.edits)}
         if plan.edits:
-            self._check_and_write(recorder, plan.edits, changes)
+            self._check_and_write(recorder, plan, changes)
         return plan.diagnostics.warnings
+
+    def _make_plan(self, desired: DesiredSettings, export: Export) -> Plan:
+        return planner.make_plan(desired, export, self._user, self._secret_digests.was_written)
+
+    def _add_removals(self, tracker: Tracker, declared_plan: Plan, dry_run: bool) -> Plan:
+        """Return the plan with the removals that this run makes, and add them to the desired settings."""
+        leftovers = tracker.find_leftovers(self._current, declared_plan.locations)
+        self._removal_planner = None
+        if not leftovers:
+            return declared_plan
+        make_plan = partial(self._make_plan, export=self._current)
+        self._removal_planner = RemovalPlanner(
+            Recorder(addresses.SYSTEM, self._connection.device_id, dry_run),
+            tracker.record,
+            self._declared,
+            self._current,
+            make_plan,
+            self._read_masked,
+            ObstacleFinder(self._connection, self._safety, self._current).find,
+        )
+        self._desired = self._removal_planner.plan(leftovers, declared_plan)
+        self._removals |= self._removal_planner.changes
+        return make_plan(self._desired)
+
+    def _read_masked(self, edits: Iterable[Edit]) -> Export:
+        """Export the sections in which ``edits`` replace values, as the device masks them, only once."""
+        for section in dict.fromkeys(syntax.section(edit.path) for edit in edits if edit.old):
+            if section not in self._masked_sections:
+                read_masked = partial(queries.read_export_text, arguments=section)
+                self._masked_export.add_text(self._connection.read_with_reconnect(read_masked))
+                self._masked_sections.add(section)
+        return self._masked_export
 
     def _log_plan(self, edits: list[Edit]) -> None:
         endpoint = self._connection.config.desired_endpoint
@@ -140,18 +202,18 @@ class Convergence:
 
     def _check_against_saved_plan(self, recorder: Recorder, edits: list[Edit]) -> list[Change]:
         """Return the changes to write, which a dry run has none of. Raises if a saved plan lacks one."""
-        for section in dict.fromkeys(syntax.section(edit.path) for edit in edits if edit.old):
-            read_masked = partial(queries.read_export_text, arguments=section)
-            self._masked_export.add_text(self._connection.read_with_reconnect(read_masked))
+        self._read_masked(edits)
         if recorder.dry_run:
             return []
         changes = self._describe(recorder, edits)
         state_now = "The work stopped before that." if self._has_written else "No setting was changed."
-        enforcement.require_planned(changes, state_now)
+        forgotten = self._removal_planner.forgotten if self._removal_planner else []
+        enforcement.require_planned([*changes, *forgotten], state_now)
         return changes
 
-    def _check_and_write(self, recorder: Recorder, edits: list[Edit], changes: list[Change]) -> None:
+    def _check_and_write(self, recorder: Recorder, plan: Plan, changes: list[Change]) -> None:
         """Make every check, in a dry run too. Then write the ordinary edits, and last the access edits."""
+        edits = plan.edits
         access_edits = [edit for edit in edits if edit.affects_access]
         check_own_permissions(access_edits, self._current, self._user)
         ordinary_steps = cli_steps.build_steps([edit for edit in edits if not edit.affects_access])
@@ -169,6 +231,8 @@ class Convergence:
         for edit in edits:
             if syntax.parent(edit.path) == fields.SNMP:  # a delete names the item outside a path
                 self._connection.secrets.add(edit.old.get("community", ""))
+        if self._tracker:
+            self._tracker.track_edits(self._current, self._masked_export, plan)
         self._has_written = True
         for steps, route in ((ordinary_steps, None), (access_steps, access_route)):
             if steps:
@@ -190,6 +254,9 @@ class Convergence:
         own_account = self._desired.pages.get(f"{fields.ACCOUNTS}/{self._user}", {})
         if fields.GROUPS in sections or "user_group" in own_account:
             sections += [fields.ACCOUNTS, fields.GROUPS]  # to learn what gives the proxy its permissions
+        if self._open_tracker:
+            self._tracker = self._tracker or self._open_tracker(queries.read_serial_number(session))
+            sections += self._tracker.sections_to_read()
         export = queries.read_settings(session, dict.fromkeys(sections))
         absent_paths = [removal.path for removal in self._desired.removals if not removal.match]
         queries.add_empty_items(session, export, absent_paths)
@@ -223,9 +290,10 @@ class Convergence:
         """Return the edits that are still needed. An unreadable secret is done once it is confirmed."""
         export = self._connection.read_with_reconnect(self._read_settings)
         self._secret_digests.remember(self._writer.confirmed, export)
-        remaining = planner.make_plan(
-            self._desired, export, self._user, self._secret_digests.was_written
-        ).edits
+        plan = self._make_plan(self._desired, export)
+        if self._tracker:
+            self._tracker.track_state(export, plan)
+        remaining = plan.edits
         log.debug(
             "%s: read back, and %d edits remain", self._connection.config.desired_endpoint, len(remaining)
         )
@@ -234,9 +302,21 @@ class Convergence:
     def _describe(
         self, recorder: Recorder, edits: Iterable[Edit], remaining: Iterable[Edit] = ()
     ) -> list[Change]:
-        return change_report.describe_edits(
-            recorder, edits, remaining, self._desired, self._masked_export, self._bind_old_values
+        """Return the changes of ``edits``, removals included, without what ``remaining`` has still to do."""
+        edits = list(edits)
+        remaining = list(remaining)
+        changes = change_report.describe_edits(
+            recorder,
+            edits,
+            remaining,
+            self._desired,
+            self._masked_export,
+            bind_old_values=self._bind_old_values,
+            name_of=self._tracker.record.name_of if self._tracker else None,
         )
+        unfinished = {edit.identity for edit in remaining if edit.is_removal or edit.restored}
+        identities = [edit.identity for edit in edits if edit.is_removal or edit.restored]
+        return changes + [self._removals[identity] for identity in identities if identity not in unfinished]
 
     def _add_read_back(self, recorder: Recorder, error: EstateError) -> None:
         """Add what stayed changed on the device to the message and the changes of ``error``."""

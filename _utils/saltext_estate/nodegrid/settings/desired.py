@@ -11,7 +11,7 @@ from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics
 
 from .text import fields, masking, syntax
-from .text.export import unescape
+from .text.export import Page, unescape
 
 _ASSIGNMENT = r"""([^\s=]+)=("[^"]*"|'[^']*'|[^\s"']\S*|)(?:\s+|$)"""
 _IMPORT_LINE = re.compile(r"(/\S+)\s+(.*)")
@@ -37,6 +37,10 @@ class Removal(NamedTuple):
     path: str
     match: dict[str, DeclaredValue]
     location: str
+    left_page: Page | None = None  # of an item that is deleted because it has left pillar: its fields
+
+    def __repr__(self) -> str:
+        return f"Removal({self.location})"
 
 
 class MaskedItem(NamedTuple):
@@ -57,10 +61,19 @@ class DesiredSettings:
     removals: list[Removal] = field(default_factory=list)
     masked_items: list[MaskedItem] = field(default_factory=list)
     is_import: bool = False  # in an import, a line that cannot be applied is an error and not a warning
+    # By path, the fields in ``pages`` that have left pillar, and whose values are the earlier ones
+    restored_fields: dict[str, set[str]] = field(default_factory=dict)
 
     def is_fully_declared_rule(self, path: str) -> bool:
         """Return whether ``path`` is a rule whose undeclared fields must be reset to their defaults."""
-        return fields.is_rule(path) and syntax.parent(path) in self.list_lengths
+        is_in_list = syntax.parent(path) in self.list_lengths
+        return fields.is_rule(path) and is_in_list and path not in self.restored_fields
+
+    @property
+    def has_primary_connection(self) -> bool:
+        """Return whether any network connection is declared as the primary one."""
+        flags = [page.get(fields.PRIMARY) for page in self.pages.values()]
+        return any(flag and flag.value == "yes" for flag in flags)
 
     @property
     def sections(self) -> list[str]:

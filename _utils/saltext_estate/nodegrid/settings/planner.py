@@ -22,6 +22,7 @@ from .text.export import Export, Page
 WasWritten = Callable[[str, str, str, str], bool]
 Action = Literal["change", "create", "delete"]
 EditIdentity = tuple[str, bool]  # the declared path, and whether the edit is a delete
+Locations = dict[str, str | None]  # declared path -> where that page is now, or None if it must be created
 
 
 @dataclass
@@ -37,6 +38,9 @@ class Edit:
     dropped: list[str] = field(default_factory=list)  # a rule's fields that the change disables
     affects_access: bool = False
     deleted_pages: dict[str, Page] = field(default_factory=dict, repr=False)  # the item's, and those below it
+    is_removal: bool = False  # a delete of an item that has left pillar
+    # The earlier values of fields that have left pillar. One that the edit also disables is not in ``new``.
+    restored: Page = field(default_factory=dict, repr=False)
 
     @property
     def identity(self) -> EditIdentity:
@@ -61,6 +65,7 @@ class Plan:
 
     edits: list[Edit]
     diagnostics: Diagnostics
+    locations: Locations
 
 
 def make_plan(
@@ -90,6 +95,7 @@ class _Planner:
         self._own_account = f"{fields.ACCOUNTS}/{user}"
         self._diagnostics = Diagnostics()
         self._edits: list[Edit] = []
+        self._locations: Locations = {}
 
     def plan(self) -> Plan:
         numbered_lists: dict[str, list[str]] = {path: [] for path in self._desired.list_lengths}
@@ -106,10 +112,11 @@ class _Planner:
             self._check_masked_item(item)
         for edit in self._edits:
             edit.affects_access = self._affects_access(edit)
-        return Plan(sorted(self._edits, key=_edit_order), self._diagnostics)
+        return Plan(sorted(self._edits, key=_edit_order), self._diagnostics, self._locations)
 
     def _plan_page(self, path: str, current_path: str | None, final_path: str | None = None) -> None:
         """Plan the edit of one page. ``final_path`` is where it will be, if earlier edits move it."""
+        self._locations[path] = current_path
         declared = self._desired.pages[path]
         old = self._current.pages.get(current_path, {}) if current_path else {}
         desired: Page = {}
@@ -135,14 +142,34 @@ class _Planner:
             and fields.disabling_field(name, old)
             and not fields.disabling_field(name, old | new)
         }
+        restored = self._select_restored(path, current_path, old, new)
         self._remove_disabled_fields(path, current_path, old, new)
         self._warn_of_unknown_fields(current_path, {name: declared[name] for name in new if name in declared})
         self._warn_of_unsent_fields(path, desired, old, new)
         dropped = self._dropped_rule_fields(path, old, new) if fields.is_rule(path) else []
         if new or not current_path:
             to_send = self._fields_to_send(path, current_path, desired, new)
+            # A restored field that is in use is sent first, and before any field that may disable it.
+            to_send = {name: restored[name] for name in reversed(old) if name in restored} | to_send
             action: Action = "change" if current_path else "create"
-            self._edits.append(Edit(path, final_path or path, action, old, new, to_send, dropped))
+            dropped = [name for name in dropped if name not in restored]
+            edit = Edit(path, final_path or path, action, old, new, to_send, dropped, restored=restored)
+            self._edits.append(edit)
+
+    def _select_restored(self, path: str, current_path: str | None, old: Page, new: Page) -> Page:
+        """Return the earlier values in ``new`` that can be sent, and take out any that end up disabled."""
+        restored = {}
+        may_enable_fields = any(map(fields.may_enable_others, new))
+        for name in [name for name in new if name in self._desired.restored_fields.get(path, ())]:
+            is_disabled = (current_path, name) in self._current.disabled_values
+            stays_disabled = self._disabled_by(current_path, name, new, old) or (
+                is_disabled and not may_enable_fields
+            )
+            if name in old or not stays_disabled:
+                restored[name] = new[name]
+            if stays_disabled:
+                del new[name]
+        return restored
 
     def _remove_disabled_fields(self, path: str, current_path: str | None, old: Page, new: Page) -> None:
         """Take out of ``new`` the fields that the device would refuse, and report the declared ones."""
@@ -303,11 +330,9 @@ class _Planner:
                 and fields.matches(name, same_line_patterns)
                 and _is_enabled(name, page)
             }
-        if to_send.get("set_as_primary_connection") == "no" and (
-            not current_path or self._declares_primary()
-        ):
+        if to_send.get(fields.PRIMARY) == "no" and (not current_path or self._desired.has_primary_connection):
             # The device clears it when another connection takes over.
-            del to_send["set_as_primary_connection"]
+            del to_send[fields.PRIMARY]
         if not current_path:
             to_send = _naming_assignment(path) | to_send
         has_device_order = all(name in field_names for name in to_send)
@@ -333,11 +358,6 @@ class _Planner:
             if stored_value and default is not None and default != stored_value:
                 resets[name] = default
         return resets
-
-    def _declares_primary(self) -> bool:
-        """Return whether any network connection is declared as the primary one."""
-        flags = [page.get("set_as_primary_connection") for page in self._desired.pages.values()]
-        return any(flag and flag.value == "yes" for flag in flags)
 
     def _plan_numbered_list(self, list_path: str, declared_paths: list[str]) -> None:
         """Edit existing items in place, and append new ones. The local authentication method stays last."""
@@ -370,7 +390,8 @@ class _Planner:
                 self._diagnostics.error(location, problem)
         if declared_local_method:
             self._plan_page(declared_local_method, local_method, f"{list_path}/{next_position}")
-        extra_items = items[declared_count:]
+        left_paths = {removal.path for removal in self._desired.removals if removal.left_page is not None}
+        extra_items = [item for item in items[declared_count:] if item not in left_paths]
         if list_path in self._desired.pruned_lists:
             self._plan_deletes(extra_items)
         elif list_path in self._desired.list_lengths and extra_items:
@@ -379,6 +400,12 @@ class _Planner:
             )
 
     def _plan_removal(self, removal: Removal) -> None:
+        if removal.left_page is not None:
+            page = self._current.pages.get(removal.path, {})
+            has_successor = fields.is_numbered(removal.path) and page != removal.left_page
+            if self._current.exists(removal.path) and not has_successor:
+                self._plan_deletes([removal.path], is_removal=True)
+            return
         if not removal.match:
             if self._current.exists(removal.path):
                 self._plan_deletes([removal.path])
@@ -394,12 +421,15 @@ class _Planner:
             self._diagnostics.error(removal.location, "this matches the account that the proxy logs in with.")
         self._plan_deletes(matching_items)
 
-    def _plan_deletes(self, paths: list[str]) -> None:
+    def _plan_deletes(self, paths: list[str], *, is_removal: bool = False) -> None:
         already_planned = {edit.path for edit in self._edits if edit.action == "delete"} if paths else set()
         for path in paths:
             if path not in already_planned:
                 old = self._current.pages.get(path, {})
-                self._edits.append(Edit(path, path, "delete", old, deleted_pages=self._current.subtree(path)))
+                pages = self._current.subtree(path)
+                self._edits.append(
+                    Edit(path, path, "delete", old, deleted_pages=pages, is_removal=is_removal)
+                )
 
     def _affects_access(self, edit: Edit) -> bool:
         """Return whether the edit could lock the proxy out."""
@@ -416,8 +446,16 @@ class _Planner:
 
 
 def _edit_order(edit: Edit) -> tuple[int, int]:
-    """Return a sort key: groups before their members, rules before a policy, and what may cut us off last."""
+    """
+    Return a sort key: groups before their members, rules before a policy, and what may cut us off last.
+
+    What has left pillar goes first where it can, since a renamed item may need its port or address.
+    """
     section = syntax.section(edit.path)
+    is_numbered = fields.is_numbered(edit.path)
+    may_be_referred_to = syntax.parent(edit.path) == fields.GROUPS or fields.first_position(edit.path) == 0
+    if edit.is_removal and not is_numbered and not may_be_referred_to:
+        return -1, -edit.path.count("/")
     if edit.action == "delete":
         phase = {fields.GROUPS: 5, fields.CONNECTIONS: 8}.get(section, 4)
         position = syntax.leaf(edit.path)
@@ -428,7 +466,7 @@ def _edit_order(edit: Edit) -> tuple[int, int]:
         return 6, 0
     if edit.path.endswith("/policy"):
         return (0 if "DROP" not in edit.new.values() else 3), 0
-    return (1 if section == fields.GROUPS else 2), 0
+    return (1 if section == fields.GROUPS else 2), -1 if edit.restored and not is_numbered else 0
 
 
 def _has_value(page: Page, name: str, declared: DeclaredValue) -> bool:

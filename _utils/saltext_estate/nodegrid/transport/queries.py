@@ -19,7 +19,16 @@ _FULL_EXPORT_OPTIONS = "--plain-password --include-empty --not-enabled"
 
 def read_about(session: Session, timeout: float | None = None) -> show_output.Row:
     """Return the fields of ``/system/about``."""
-    return show_output.parse_page(session.run("show /system/about", timeout))
+    about = show_output.parse_page(session.run("show /system/about", timeout))
+    session.serial_number = about.get("serial_number", "")
+    return about
+
+
+def read_serial_number(session: Session) -> str:
+    """Return the unit's serial number, or "" if it shows none. A session asks for it at most once."""
+    if session.serial_number is None:
+        read_about(session)
+    return session.serial_number or ""
 
 
 def extract_facts(about: show_output.Row) -> dict[str, str]:
@@ -53,6 +62,7 @@ def read_settings(session: Session, paths: Iterable[str], timeout: float | None 
         except DeviceError:  # old firmware lacks the options; a bad path fails again
             log.debug("%s: the export was refused, so repeating it without options", session.endpoint)
             export.add_text(read_export_text(session, path, timeout))
+            export.has_empty_fields = False
     return export
 
 

@@ -89,6 +89,7 @@ class Session:
         self.secrets = secret_values  # masked in error messages and in the log
         self.prompt = Prompt("cli", "")
         self.has_transactions: bool | None = None  # None until it is known
+        self.serial_number: str | None = None  # likewise
         log.debug("%s: logging in as %s, for at most %.4g s", endpoint, config.username, timeout)
         self._terminal = Terminal(ssh.shell_argv(config, endpoint, timeout))
         try:

@@ -19,6 +19,8 @@ from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid.fleet import gateway_client, gateway_minion, task_registry
 from saltext_estate.nodegrid.memory import DeviceMemory
+from saltext_estate.nodegrid.removal import exchange
+from saltext_estate.nodegrid.removal.record_file import DeviceRecord, RecordFile
 from tests.support import CLOCK
 
 BEHIND_GATEWAY = {
@@ -110,3 +112,21 @@ def test_a_fresh_gateway_process_finds_every_task_by_its_name():
 def test_an_unknown_task_is_refused():
     with pytest.raises(InputError, match=r"There is no task fleet\.dance"):
         task_registry.find_task("fleet.dance")
+
+
+def test_a_gateway_changes_the_records_of_only_the_devices_sent_to_it(fleet, gateway_results, monkeypatch):
+    fleet.pillar |= {"con-1": BEHIND_GATEWAY, "con-2": BEHIND_GATEWAY}
+    fleet.write()
+    gateway_file = RecordFile({"cachedir": fleet.folder, "pki_dir": fleet.folder}, "con-1")
+    record = DeviceRecord(gateway_file, False, "1")
+    record.track("setting", CLOCK, "fields")
+    record.save()
+
+    def answer_for_both(opts, function, orders, *_):
+        offer = orders["gw"]["con-1"].get(exchange.RECORD_KEY)
+        result = device_result(changes={}) | (exchange.answer_offer(gateway_file, offer) if offer else {})
+        return {"gw": Reply({"devices": {"con-1": result, "con-2": result}})}
+
+    monkeypatch.setattr(gateway_client, "_publish_job", answer_for_both)
+    fleet.drift("con-1")
+    assert [len(RecordFile(fleet.opts(), name).read().entries) for name in ("con-1", "con-2")] == [1, 0]

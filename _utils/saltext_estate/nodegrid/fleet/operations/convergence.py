@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.output.results import Report
@@ -55,6 +56,23 @@ def compare_with_pillar(device: FleetDevice) -> dict[str, Any]:
     return to_task_return(converge_licenses_and_settings(device, test=True))
 
 
+@task("settings.survey")
+def survey_for_apply(device: FleetDevice) -> dict[str, Any]:
+    """Like ``compare_with_pillar``, and keep the record: a device without changes gets no other task."""
+    with context.activate(context.PlanContext(is_applying=True)):
+        return compare_with_pillar(device)
+
+
+@task("settings.drift")
+def find_drift(device: FleetDevice) -> dict[str, Any]:
+    """Return the changes that a plan would list, which include what has left pillar."""
+    with context.activate(context.PlanContext(lists_removals=True)):
+        result = converge_licenses_and_settings(device, test=True)
+    left_addresses = dict.fromkeys(change.address for change in result.changes if change.left_pillar)
+    result.warnings += [f"{address} has left pillar. See estate.plan." for address in left_addresses]
+    return to_task_return(result)
+
+
 @task("settings.converge")
 def apply_pillar(device: FleetDevice) -> dict[str, Any]:
     """Make the device's licences and settings match its pillar."""
@@ -65,16 +83,21 @@ def apply(fleet: Fleet, batch: Any, approve: Any, test: Any) -> Report:
     """Apply pillar to the targeted devices, in waves."""
     fleet.require_valid_pillar()
     fleet.collect_missing_grains()
-    executor = fleet_waves.TaskExecutor(fleet, compare_with_pillar, apply_pillar)
-    return fleet_waves.run_in_waves(
-        executor, "apply", fleet_waves.single_wave("100%"), batch=batch, approve=approve, test=test
+    dry_run = validation.parse_argument("test", validation.parse_flag, test)
+    executor = fleet_waves.TaskExecutor(
+        fleet, compare_with_pillar if dry_run else survey_for_apply, apply_pillar
     )
+    with fleet.sharing_records(dry_run):
+        return fleet_waves.run_in_waves(
+            executor, "apply", fleet_waves.single_wave("100%"), batch=batch, approve=approve, test=test
+        )
 
 
 def report_drift(fleet: Fleet) -> Report:
     """Compare each targeted device with its pillar, and report it as clean, drifted or failed."""
     fleet.collect_missing_grains()
-    replies = fleet.run_task(compare_with_pillar)
+    with fleet.sharing_records(dry_run=True):
+        replies = fleet.run_task(find_drift)
     drifted_ids = [device_id for device_id, (data, error) in replies.items() if not error and data["changes"]]
     for device_id, (data, error) in replies.items():
         if not error:

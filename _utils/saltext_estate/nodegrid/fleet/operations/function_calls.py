@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import salt.loader
@@ -72,4 +73,6 @@ def call_function(fleet: Fleet, function: Any, args: Sequence[Any], kwargs: Mapp
         raise InputError(f"nodegrid.{name}: {error}. Nothing was sent.") from error
     if name in _NEED_GRAINS:
         fleet.collect_missing_grains()
-    return fleet.build_report(fleet.run_task(call_on_device, name=name, args=list(args), kwargs=dict(kwargs)))
+    with fleet.sharing_records(dry_run=False) if name == "configure" else nullcontext():
+        replies = fleet.run_task(call_on_device, name=name, args=list(args), kwargs=dict(kwargs))
+    return fleet.build_report(replies)

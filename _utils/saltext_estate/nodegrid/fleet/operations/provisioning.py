@@ -189,7 +189,8 @@ def _install_and_configure(fleet: Fleet, tracker: _StageTracker, test: bool) -> 
     seconds = upgrades.upgrade_timeout(fleet, firmware_ids)
     tracker.record(fleet.run_task(install_firmware, firmware_ids, seconds=seconds, test=test))
     fleet.catalog.invalidate_pillar(firmware_ids)  # their version grain has changed
-    tracker.record(fleet.run_task(finish_provisioning, tracker.devices_at("unfinished"), test=test))
+    with fleet.sharing_records(test):
+        tracker.record(fleet.run_task(finish_provisioning, tracker.devices_at("unfinished"), test=test))
 
 
 def provision(fleet: Fleet, replaced: Any, test: Any) -> Report:

@@ -36,6 +36,8 @@ class Export:
         self.new_rule_values: dict[str, Page] = {}
         # Path -> the names directly below it, as an ordered set.
         self.children: dict[str, dict[str, None]] = {}
+        # False if firmware left the empty fields out, and with them any page that has no others.
+        self.has_empty_fields = True
         self.add_text(text)
 
     def add_text(self, text: str) -> None:

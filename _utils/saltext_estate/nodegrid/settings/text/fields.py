@@ -24,6 +24,7 @@ GROUPS = "/settings/authorization"
 SERVICES = "/settings/services"
 SNMP = "/settings/snmp/v1_v2_v3"
 
+PRIMARY = "set_as_primary_connection"
 RULE_NUMBER = "rule_number"
 
 _CHAIN_PATH = re.compile(r"/settings/ipv[46]_(firewall|nat)/chains/[^/]+")
@@ -41,6 +42,15 @@ _NAMING_FIELDS = {
     "devices": ("name", "access"),
     "wireguard": ("interface_name", "interfaces"),
 }
+
+# The other lists of named items that are known to be lists.
+_OTHER_LISTS = (GROUPS, SNMP, "/settings/hosts")
+_BUILT_IN_CHAINS = ("INPUT", "FORWARD", "OUTPUT", "PREROUTING", "POSTROUTING")
+# The items that every unit comes with.
+_FACTORY_ITEMS = (
+    f"/settings/devices/ttyS* /settings/devices/usbS* {CONNECTIONS}/ETH[01] {ACCOUNTS}/admin {GROUPS}/admin "
+    f"{GROUPS}/user"
+)
 
 # A controlling field and its values -> the fields that exist only then. The first match counts.
 _ENABLED_FIELDS = {
@@ -193,6 +203,35 @@ def naming_field(path: str) -> tuple[str, str]:
     return name, "" if path.startswith(f"{GROUPS}/") else sub_page  # a group's devices have no pages
 
 
+def is_naming_field(name: str) -> bool:
+    """Return whether the field names the items of some list."""
+    return any(name == naming for naming, _ in _NAMING_FIELDS.values())
+
+
+def enclosing_items(path: str) -> list[str]:
+    """Return the items of known lists that ``path`` is or lies in, outermost first."""
+    items: list[str] = []
+    parent = ""
+    for part in path.split("/")[1:]:
+        is_named_list = parent not in items and (parent in _OTHER_LISTS or naming_field(parent)[0])
+        parent = f"{parent}/{part}"
+        is_built_in = first_position(parent) == 0 and part in _BUILT_IN_CHAINS
+        if (is_named_list and not is_built_in) or is_numbered(parent):
+            items.append(parent)
+    return items
+
+
+def is_factory_item(path: str) -> bool:
+    """Return whether the item at ``path`` comes with the unit, such as a serial port."""
+    return path.count("/") == 3 and matches(path, _FACTORY_ITEMS)
+
+
+def is_numbered(path: str) -> bool:
+    """Return whether ``path`` is the position of a rule or of an authentication server."""
+    parent, _, name = path.rpartition("/")
+    return name.isdecimal() and first_position(parent) is not None
+
+
 def sent_along_with(path: str, name: str) -> str | None:
     """
     Return the field whose change makes it necessary to send ``name`` too, or None for an ordinary field.
@@ -223,6 +262,11 @@ def disabling_field(name: str, page: dict[str, str]) -> str | None:
         if controller in page and matches(name, enabled_fields):
             return None if page[controller] == enabling_value else controller
     return None
+
+
+def may_enable_others(name: str) -> bool:
+    """Return whether the field is of a kind that enables or disables other fields."""
+    return send_order(name) < len(_SEND_ORDER)
 
 
 def send_order(name: str) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 from saltext_estate.core.redaction import MASK, mask_urls, url_passwords
 
@@ -25,6 +26,11 @@ _FROM_FIRST_VALUE = re.compile(rf"(=|\b(?:{'|'.join(_LISTS_NAMED_BY_SECRETS)}|sh
 def mask_path(text: str) -> str:
     """Mask the community in each path of an SNMP item in ``text``."""
     return _COMMUNITY.sub(MASK, text)
+
+
+def replace_community(path: str, replace: Callable[[str], str]) -> str:
+    """Return ``path`` with what ``replace`` makes of the SNMP community in it, if it has one."""
+    return _COMMUNITY.sub(lambda match: replace(match[0]), path)
 
 
 def mask_value(name: str, value: str) -> str:
