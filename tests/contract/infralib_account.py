@@ -134,8 +134,8 @@ class Account(Subject):
         cloud = self.bed.cloud
         cloud.delete(account_record.KEY)
         state = yaml.safe_load(self.bed.stored("state.yaml"))
-        for step in state["steps"][1:]:
-            cloud.delete(f"t-{step['name']}/terraform-output.json")
+        for name in set(self.contents()) - {"one"}:
+            cloud.delete(f"t-{name}/terraform-output.json")
         cloud.put("state.yaml", yaml.safe_dump({"steps": state["steps"][:1]}).encode())
 
 
