@@ -62,7 +62,7 @@ class Selection:
         return rows
 
     def _describe_moved_scopes(self) -> Iterator[tuple[str, str]]:
-        """Yield a host and a note for each scope that has left its pillar, and whose name another declares."""
+        """Yield a host and a note for each scope that has left it, and that another host may declare."""
         for stage in self.all_stages:
             for host, scopes in self.snapshot.former_scopes.get(stage.system, {}).items():
                 for scope in scopes if host in stage.scopes else ():

@@ -37,7 +37,7 @@ def _render_target(opts: Mapping[str, Any], target: str | list[str], target_type
 def _check_across_hosts(
     opts: Mapping[str, Any], target_pillars: Mapping[str, Pillar], results: Mapping[str, dict[str, Any]]
 ) -> None:
-    """Add an error to ``results`` for each VM or other named scope that conflicts with any minion's pillar."""
+    """Add an error to ``results`` for each named scope that conflicts with any minion's pillar."""
     checks = [
         (minion, provider)
         for minion, pillar in target_pillars.items()
