@@ -40,11 +40,13 @@ class Checkout(NamedTuple):
     folder: Path
     clone: Path
     remote: str  # its name for a message, since its URL may hold a password
-    is_mounted: bool  # if so, Salt does not read its top file
+    roots: list[str]  # where its top file and what that names are looked up. Empty if it is only mounted.
 
 
 def _open(opts: Mapping[str, Any]) -> Iterator[Any]:
     """Yield Salt's object for each ``git`` entry of ``ext_pillar``. This creates the clones' folders."""
+    if "git" in (opts.get("exclude_ext_pillar") or ()):
+        return
     for entry in opts.get("ext_pillar") or ():
         if isinstance(entry, Mapping) and "git" in entry:
             try:
@@ -139,7 +141,12 @@ def check_out(opts: Mapping[str, Any]) -> list[Checkout]:
             env = git_pillar.pillar_dirs.get(folder)
             if env == ANY_ENV:
                 env = opts.get("pillarenv") or opts.get("saltenv") or opts["git_pillar_base"]
-            if env and opts.get("pillarenv") in (None, "", env):
-                clone = Path(remote.get_cachedir())
-                checkouts.append(Checkout(env, Path(folder), clone, _describe(remote), is_mounted))
+            if not env or opts.get("pillarenv") not in (None, "", env):
+                continue
+            roots = [] if is_mounted else [folder]
+            if roots and opts["git_pillar_includes"]:
+                folders = git_pillar.pillar_dirs.items()
+                roots += [other for other, other_env in folders if other_env == env and other != folder]
+            clone = Path(remote.get_cachedir())
+            checkouts.append(Checkout(env, Path(folder), clone, _describe(remote), roots))
     return checkouts

@@ -4,7 +4,7 @@ Renders the pillar of many minion ids on the master, much faster than Salt does 
 Salt builds a dozen loaders for each id, which is nearly all of the cost. Here one shared compiler serves
 every id whose files are YAML, or Jinja that calls no Salt function. Its loaders are never told an id, so they
 cannot carry anything from one id to the next. Every other id, and any error, goes through a compiler of its
-own.
+own. Each checkout of ``git_pillar`` has a shared compiler too, if ``git`` is the first external pillar.
 
 Salt has no API for this. The module replaces ``rend``, ``get_top``, ``ignored_pillars`` and ``minion_id`` on
 ``salt.pillar.Pillar``, and calls its ``render_pillar``, ``ext_pillar`` and ``matchers``.
@@ -22,6 +22,7 @@ from typing import Any
 
 import jinja2
 import salt.pillar
+import salt.utils.dictupdate
 
 from saltext_estate.core.config import validation, yaml_scalars
 from saltext_estate.core.errors import InputError
@@ -113,11 +114,6 @@ def _literal_ids_in(target: object, matcher: str) -> list[str]:
     return [target] if is_literal and matcher in ("glob", "compound") else []
 
 
-def _raise_errors(errors: list[str]) -> None:
-    if errors:
-        raise InputError("\n".join(f"pillar: {error}" for error in errors))
-
-
 class PillarCompiler:
     """
     Renders the pillar of any id, with the same result as Salt. The top file is read once if possible.
@@ -134,18 +130,22 @@ class PillarCompiler:
         self._shared_compiler = self._new_salt_compiler(_SHARED_COMPILER_ID, {"id": _SHARED_COMPILER_ID})
         self._renderers = _SharedRenderers(self._shared_compiler.rend)
         self._shared_compiler.rend = self._renderers
-        external_pillars = set(pillar_loader.external_pillar_names(opts))
+        external_pillars = pillar_loader.external_pillar_names(opts)
+        if external_pillars[:1] == ["git"] and len(opts["ext_pillar"][0]) == 1:  # _render_files renders it
+            self._shared_compiler.opts["ext_pillar"] = list(opts["ext_pillar"][1:])
+            del external_pillars[0]
         self._can_share_top = not any(map(opts.get, _OPTIONS_NEEDING_OWN_COMPILER))
         try:
             self._top, errors = self._shared_compiler.get_top()
         except _NeedsOwnCompiler:
             self._top, errors = self._new_salt_compiler(opts["id"], {"id": opts["id"]}).get_top()
             self._can_share_top = False
-        self._can_share_compiler = self._can_share_top and external_pillars <= set(id_only_ext_pillars)
-        _raise_errors(errors)
+        self._can_share_compiler = self._can_share_top and set(external_pillars) <= set(id_only_ext_pillars)
+        if errors:
+            raise InputError("\n".join(f"pillar: {error}" for error in errors))
 
-    def _new_salt_compiler(self, minion: str, grains: Mapping[str, Any], **options: Any) -> Any:
-        opts = {**self._opts, "id": minion, **options}
+    def _new_salt_compiler(self, minion: str, grains: Mapping[str, Any]) -> Any:
+        opts = {**self._opts, "id": minion}
         plain_grains = validation.to_plain_data(grains)
         return salt.pillar.Pillar(
             opts, plain_grains, minion, opts.get("saltenv"), pillarenv=opts.get("pillarenv")
@@ -166,26 +166,26 @@ class PillarCompiler:
         return targets_by_id
 
     @cached_property
+    def _git_compilers(self) -> list[PillarCompiler]:
+        """A compiler for each checkout of ``git_pillar``, with the options that Salt renders it with."""
+        return [
+            PillarCompiler(
+                {
+                    **self._opts,
+                    "ext_pillar": [],
+                    "pillar_roots": {checkout.env: checkout.roots},
+                    "saltenv": checkout.env,
+                    "__git_pillar": True,
+                }
+            )
+            for checkout in git_pillar.check_out(self._opts)
+            if checkout.roots
+        ]
+
+    @property
     def top_files(self) -> list[TopFile]:
         """The top file of ``pillar_roots``, and that of each checkout of ``git_pillar``."""
-        top_files = [self._top]
-        checkouts = git_pillar.check_out(self._opts)
-        master_id = self._opts["id"]
-        for checkout in checkouts:
-            if checkout.is_mounted:
-                continue
-            folders = [checkout.folder, *(other.folder for other in checkouts if other.env == checkout.env)]
-            roots = {checkout.env: list(map(str, folders))}
-            compiler = self._new_salt_compiler(
-                master_id, {"id": master_id}, pillar_roots=roots, saltenv=checkout.env
-            )
-            try:
-                top, errors = compiler.get_top()
-            finally:
-                compiler.destroy()
-            _raise_errors(errors)
-            top_files.append(top)
-        return top_files
+        return [compiler._top for compiler in (self, *self._git_compilers)]
 
     @property
     def literal_ids(self) -> list[str]:
@@ -233,6 +233,27 @@ class PillarCompiler:
         )
 
     def _render_files(self, minion: str, grains: Mapping[str, Any]) -> tuple[Any, list[str]]:
+        """Render the files in ``pillar_roots``, and merge those in ``git_pillar`` over them."""
+        try:
+            git_compilers = self._git_compilers
+        except InputError as error:  # Salt reports a broken top file inside each pillar
+            raise _NeedsOwnCompiler from error
+        pillar, errors = self._render_roots(minion, grains)
+        git_data: Any = {}
+        for compiler in git_compilers:
+            data, git_errors = compiler._render_roots(minion, grains)
+            git_data = self._merge(git_data, data)
+            errors += git_errors
+        return self._merge(pillar, git_data) if git_data else pillar, errors
+
+    def _merge(self, base: Any, overrides: Any) -> Any:
+        strategy = self._shared_compiler.merge_strategy
+        merge_lists = self._opts.get("pillar_merge_lists", False)
+        return salt.utils.dictupdate.merge(base, overrides, strategy, self._opts["renderer"], merge_lists)
+
+    def _render_roots(self, minion: str, grains: Mapping[str, Any]) -> tuple[Any, list[str]]:
+        if not self._can_share_top:
+            raise _NeedsOwnCompiler
         # Deep copies, since a template can change what it is given.
         grains = validation.to_plain_data(grains)
         opts = validation.to_plain_data(self._shared_opts)

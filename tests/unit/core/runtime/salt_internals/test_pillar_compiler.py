@@ -8,6 +8,7 @@ from saltext_estate.core.config import validation
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.core.runtime.salt_internals.pillar_compiler import PillarCompiler
+from tests.pillar_repository import PillarRepository
 
 FILES = {
     "shared.sls": "\ufeffa: {list: [1], text: shared, block: 'x'}\r\nlast: |\r\n  line\r\n",
@@ -79,6 +80,34 @@ def test_plain_files_need_no_compiler_of_their_own(tmp_path, monkeypatch):
     compiler = PillarCompiler(master_opts(tmp_path, TOPS["ids"]))
     monkeypatch.delattr("salt.pillar.Pillar")
     assert (compiler.literal_ids, compiler.render("b", {"id": "b"})["who"]) == (["b", "a", "c"], "bb")
+
+
+def git_opts(folder, top, **options):
+    """Return options with the same files in two branches and in ``pillar_roots``, and other top files."""
+    repository = PillarRepository(folder / "repository")
+    repository.commit("main", {}, {**FILES, "top.sls": top, "sees.sls": "sees: {{ pillar | json }}"})
+    repository.commit(
+        "more", {}, {"top.sls": "base: {d: [shared], a: [sees]}", "shared.sls": "a: {list: [3]}"}
+    )
+    remotes = [f"__env__ {repository.url}", {f"more {repository.url}": [{"env": "base"}]}]
+    git = {"ext_pillar": [{"git": remotes}], "git_pillar_base": "main"}
+    return master_opts(folder, "base: {'*': [shared]}", **git, **options)
+
+
+def test_git_pillar_names_ids_and_needs_no_compiler_for_each(tmp_path, monkeypatch):
+    opts = git_opts(tmp_path, TOPS["ids"].replace("base", "{{ saltenv | json }}"), pillar_merge_lists=True)
+    expected = pillar_loader.render_pillar({**opts, "id": "a"}, {"id": "a"}, "a")
+    compiler = PillarCompiler(opts)
+    assert sorted(compiler.literal_ids) == ["a", "b", "c", "d"]
+    monkeypatch.delattr("salt.pillar.Pillar")
+    assert compiler.render("a", {"id": "a"}) == expected
+
+
+@pytest.mark.long
+class TestGitPillar:
+    @pytest.mark.parametrize("top", [*TOPS, "broken"])
+    def test_each_id_gets_what_salt_would_give_it(self, tmp_path, top):
+        assert_same_as_salt(git_opts(tmp_path, TOPS.get(top, "base: [")))
 
 
 def test_a_broken_top_file_is_an_error(tmp_path):
