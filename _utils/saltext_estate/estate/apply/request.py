@@ -91,7 +91,8 @@ class ApplyRequest:
         finds_former_scopes: bool = True,
     ) -> Report:
         """Render and check pillar, check the gates' names and the plan's pins, and call ``work``."""
-        snapshot = PillarSnapshot(self.opts, self.plan.new_minions if self.plan else ())
+        # Only a stage of a running apply need not match, and that apply has fetched.
+        snapshot = PillarSnapshot(self.opts, self.plan.new_minions if self.plan else (), fetch=must_match)
         if self.plan:
             snapshot.planned_hosts = self.plan.hosts_by_system
             snapshot.former_scopes = self.plan.former_scopes
