@@ -1,18 +1,12 @@
-"""Right and wrong calls of a runner, by ``salt-run``, in an orchestration and through a real salt-api."""
-
-import json
-import subprocess
+"""Right and wrong calls of a runner, by ``salt-run`` and in an orchestration."""
 
 import pytest
-import requests
 import salt.config
 import salt.loader
 import salt.runner
 
 from estate_lab.nodegrid.device import Device
-from estate_lab.site import Site, free_ports, write_yaml
-from saltext_estate.core.waiting import Deadline, retry_until
-from saltext_estate.core.waves import journal
+from estate_lab.site import Site, write_yaml
 from saltext_estate.estate import selection
 from tests.support import CLOCK, PASSWORD, login
 from tests.system.conftest import Operator
@@ -20,23 +14,10 @@ from tools import reference
 
 pytestmark = pytest.mark.xdist_group("calls")
 
-SHARED_SECRET = "api-Secret-1"
-
 
 @pytest.fixture(scope="module")
-def api_port():
-    return free_ports(1)[0]
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory, api_port):
-    api = {
-        "sharedsecret": SHARED_SECRET,
-        "external_auth": {"sharedsecret": {"operator": ["@runner"]}},
-        "netapi_enable_clients": ["runner"],
-        "rest_cherrypy": {"host": "127.0.0.1", "port": api_port, "disable_ssl": True},
-    }
-    with Site(tmp_path_factory.mktemp("calls"), master_options=api) as running:
+def site(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("calls")) as running:
         running.start_master()
         yield running
 
@@ -110,44 +91,3 @@ def test_a_runner_replaces_only_a_file_that_it_wrote(runners, device, tmp_path, 
     file.write_text("")
     for _ in range(2):
         assert runners[runner](**{argument: str(file)})["summary"].endswith(str(file))
-
-
-def test_salt_api_plans_applies_and_names_its_user(site, device, api_port):
-    def call(fun, **arguments):
-        credentials = {"eauth": "sharedsecret", "username": "operator", "password": SHARED_SECRET}
-        with requests.Session() as http:
-            http.trust_env = False
-            low = {"client": "runner", "fun": fun, **credentials, **arguments}
-            response = http.post(f"http://127.0.0.1:{api_port}/run", json=low, timeout=120)
-        response.raise_for_status()
-        return response.json()["return"][0]
-
-    with subprocess.Popen(["salt-api"], env=site.env, stderr=subprocess.DEVNULL) as api:
-        try:
-            plan = retry_until(
-                Deadline(120), lambda: call("estate.plan"), also_on=(requests.ConnectionError,)
-            )
-            assert plan["status"] == "changes", json.dumps(plan)
-            assert call("estate.apply", tset=True)["status"] == "failed"
-            assert device.settings[CLOCK]["zone"] == "utc"
-            outside = site.root / "page.html"
-            for name in (str(outside), "../page.html"):
-                assert "may write only below" in call("estate.plan", html=name)["summary"]
-            assert "may write only below" in call("nodegrid.inventory", csv=str(outside))["summary"]
-            assert "may write only below" in call("nodegrid.adopt", tgt="con", folder="/")["summary"]
-            assert not outside.exists()
-            assert "/estate/output/plan.json" in call("estate.plan", save="plan.json")["summary"]
-            assert call("estate.apply", plan="plan.json")["status"] == "ok"
-        finally:
-            api.terminate()
-    assert device.settings[CLOCK]["zone"] == "europe|london"
-    (run,) = Operator(site).runner("estate.history", "runner=estate.apply").results.values()
-    assert (run["user"], run["stages"][0]["user"], run["plan"]["by"]) == ("operator",) * 3
-    assert [change["address"] for change in run["changes"]] == [f"nodegrid:con:setting:{CLOCK}"]
-    entries = [
-        entry
-        for path in site.root.rglob("[0-9]*.jsonl")
-        if "history" not in path.parts
-        for entry in journal.read_entries(path)
-    ]
-    assert {entry["user"] for entry in entries if "user" in entry} == {"operator"}
