@@ -74,6 +74,13 @@ def current_user() -> str:
     return str(run.record["user"]) if run else calling_user("")
 
 
+def record_commit(opts: Mapping[str, Any]) -> None:
+    """Record pillar's commit again, after the current run has fetched ``git_pillar``."""
+    run = _current_run.get()
+    if run:
+        run.update(commit=describe_pillar_commit(opts))
+
+
 def record_plan(plan: Mapping[str, Any]) -> None:
     """Record which saved plan the current run applies."""
     run = _current_run.get()
@@ -128,8 +135,15 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def _inherit_from_parent(opts: Mapping[str, Any], parent_pid: Any) -> dict[str, Any]:
-    """Return the id, user and commit of the run in process ``parent_pid``, as keys for a stage's record."""
-    with suppress(EstateError, OSError, LookupError, StopIteration):
+    """
+    Return the id, user and commit of the run in process ``parent_pid``, as keys for a stage's record.
+
+    Any caller can pass that argument, so return nothing unless that run has started this process.
+    """
+    with suppress(EstateError, OSError, LookupError, StopIteration, psutil.Error):
+        process = psutil.Process()
+        if parent_pid not in [ancestor.pid for ancestor in (process, *process.parents())]:
+            return {}
         path = next(path for path in record_paths(opts) if path.stem.endswith(f"-{parent_pid}"))
         record = read_record(path)
         if record["status"] == "running":
@@ -170,7 +184,7 @@ class RunRecorder:
         self._opts = opts
         self._user = calling_user(user)
         self._runner = runner
-        self._parent_pid = part_of
+        self._inherited = {} if part_of is None else _inherit_from_parent(opts, part_of)
         self._is_dry_run = False
         with suppress(ValueError):  # the runner itself reports a wrong value
             self._is_dry_run = validation.parse_flag(test)
@@ -185,7 +199,7 @@ class RunRecorder:
         if self._is_dry_run:
             return work
         recorded_work = partial(self._run_and_record, work)
-        if self._parent_pid is not None:
+        if self._inherited:
             return recorded_work
         return partial(notifier.run_and_notify, self._opts, self._runner, self._user, recorded_work)
 
@@ -202,10 +216,7 @@ class RunRecorder:
             "status": "running",
         }
         run = _Run(path, record)
-        if self._parent_pid is None:
-            run.update(commit=describe_pillar_commit(self._opts))
-        else:
-            run.update(**_inherit_from_parent(self._opts, self._parent_pid))
+        run.update(**self._inherited or {"commit": describe_pillar_commit(self._opts)})
         _delete_expired(self._opts)
         token = _current_run.set(run)
         ending = {"status": "interrupted"}

@@ -60,9 +60,7 @@ class ApplyRequest:
         """Return the request for a runner's arguments. Raises InputError if it lacks a required approval."""
         dry_run = validation.parse_argument("test", validation.parse_flag, arguments["test"])
         plan = None
-        plan_data = (
-            b""  # read once, so that the plan which is applied is the one whose signatures are checked
-        )
+        plan_data = b""  # read once, so that the signatures are checked against the plan that is applied
         if arguments["plan"] is not None:
             path = validation.parse_argument("plan", output_files.parse_path, arguments["plan"])
             plan_data = plan_file.read_bytes(path)
@@ -93,6 +91,8 @@ class ApplyRequest:
         """Render and check pillar, check the gates' names and the plan's pins, and call ``work``."""
         # Only a stage of a running apply need not match, and that apply has fetched.
         snapshot = PillarSnapshot(self.opts, self.plan.new_minions if self.plan else (), fetch=must_match)
+        if must_match:
+            run_history.record_commit(self.opts)
         if self.plan:
             snapshot.planned_hosts = self.plan.hosts_by_system
             snapshot.former_scopes = self.plan.former_scopes

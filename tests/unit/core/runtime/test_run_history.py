@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import os
 import signal
+from contextlib import contextmanager
 
 import pytest
 
@@ -44,7 +45,9 @@ def outcomes(run):
     return {change["address"].split(":")[1]: change["outcome"] for change in run["changes"]}
 
 
-def test_a_run_is_running_until_it_is_killed(opts):
+@contextmanager
+def running_elsewhere(opts):
+    """Yield another process in which a run is recorded, and then kill it."""
     context = multiprocessing.get_context("fork")
     started = context.Event()
     process = context.Process(
@@ -53,9 +56,14 @@ def test_a_run_is_running_until_it_is_killed(opts):
     process.start()
     try:
         assert started.wait(30)
-        assert list_runs(opts)[0]["status"] == "running"
+        yield process
     finally:
         process.kill()
+
+
+def test_a_run_is_running_until_it_is_killed(opts):
+    with running_elsewhere(opts) as process:
+        assert list_runs(opts)[0]["status"] == "running"
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # leaves it a zombie
     assert (list_runs(opts)[0]["status"], list_runs(opts)[0]["seconds"]) == ("interrupted", None)
     process.join(30)
@@ -108,6 +116,13 @@ def test_a_stage_is_under_its_apply_and_has_its_user(opts):
     ]
     assert [run["runner"] for run in list_runs(opts, 1)] == ["infralib.run"]
     assert [run["runner"] for run in list_runs(opts, runner="estate.stage")] == ["estate.stage"]
+
+
+def test_a_stage_cannot_take_the_user_of_an_apply_that_did_not_start_it(opts):
+    with running_elsewhere(opts) as process:
+        record_run(opts, "estate.stage", user="eve", part_of=process.pid)
+    process.join(30)
+    assert [run["user"] for run in list_runs(opts)] == ["eve", "ann"]
 
 
 def test_only_the_newest_are_kept(opts, monkeypatch):
