@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan import ownership, removals
 from saltext_estate.core.plan.file_changes import ensure_file, remove_former_files, track_file
 from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.core.waves import claims
 from saltext_estate.estate.output import terminal
 from tests.contract.estate.sites import statuses
 
@@ -64,6 +66,27 @@ def test_a_host_that_leaves_pillar_is_noted_until_it_is_forgotten(sites, dropped
     assert sites.plan().results["motd:lon-2"]["status"] == "unmanaged"
     assert sites.estate.run("estate.forget", address="motd:lon-2").retcode == 0
     assert ("motd:lon-2" in sites.plan().results, sites.file("lon-2").exists()) == (False, True)
+
+
+@pytest.mark.long
+def test_a_refused_apply_does_not_claim_a_file_that_it_never_created(sites):
+    sites.file("lon-1").write_text("by hand")
+    sites.plan(target="lon-1")
+    sites.file("lon-1").unlink()
+    assert sites.apply().retcode == 1
+    sites.file("lon-1").write_text("by hand")
+    sites.estate.pillar["lon-1"]["motd"]["files"].clear()
+    assert sites.plan(target="lon-1").results["motd:lon-1"]["destructive"] == []
+
+
+def test_nothing_is_forgotten_while_a_stage_works_on_the_host(sites):
+    with claims.claim(Path(sites.estate.opts["cachedir"], "estate", "turns"), ["lon-1"], "the stage motd"):
+        assert "holds lon-1" in sites.estate.run("estate.forget", address="motd:lon-1").summary
+
+
+def test_a_relative_folder_for_records_is_refused():
+    with pytest.raises(InputError, match="estate_state_dir"):
+        ownership.state_folder({"estate_state_dir": "records"})
 
 
 @pytest.mark.parametrize(
@@ -139,3 +162,25 @@ def test_a_silent_host_without_a_declared_scope_fails_the_plan(sites, named_scop
     sites.estate.pillar["lon-1"]["motd"]["files"].clear()
     sites.estate.silent_minions.add("lon-1")
     assert sites.plan().failed == ["estate:lon-1"]
+
+
+def test_no_host_is_asked_about_an_excluded_system(sites, named_scopes):
+    sites.estate.silent_minions.add("lon-1")
+    assert "Nothing is selected" in sites.plan(exclude="motd:*").summary
+    assert "recorded_scopes" not in sites.estate.job_cache()
+
+
+@pytest.mark.long
+def test_a_forgotten_scope_is_in_the_history_although_other_hosts_were_asked(sites, named_scopes, dropped):
+    assert sites.estate.run("estate.forget", address="motd:lon-1.extra").retcode == 0
+    (run,) = sites.estate.run("estate.history", limit=1).results.values()
+    assert [change["address"] for change in run["changes"]] == [f"motd:lon-1.extra:file:{dropped}"]
+
+
+@pytest.mark.long
+def test_a_planned_deletion_that_has_lost_its_consent_is_noted(sites, named_scopes, dropped):
+    (sites.estate.folder / "allowed").touch()
+    sites.plan(target="lon-1.extra")
+    (sites.estate.folder / "allowed").unlink()
+    assert "Allow it." in "".join(sites.apply().results["motd:lon-1"]["notes"])
+    assert dropped.exists()

@@ -73,6 +73,8 @@ def track_file(record: OwnershipRecord, path: Path, is_wanted: bool = True, is_m
     With ``is_marked``, a file that exists but is not on record has proof that the pack created it.
     """
     if is_wanted:
+        if record.dry_run and not path.exists():  # a survey is saved, and no real run may follow it
+            return
         is_created = not path.exists() or (is_marked and (KIND, str(path)) not in record.entries)
         record.track(KIND, str(path), "created" if is_created else "found")
     else:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote
 
+from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import file_io
 
 from . import context
@@ -31,7 +32,12 @@ def state_folder(opts: Mapping[str, Any]) -> Path:
 
     By default it is beside Salt's keys, the one other place that Salt's user can always write to.
     """
-    return Path(opts.get(FOLDER_OPTION) or Path(opts["pki_dir"], "estate"))
+    folder = opts.get(FOLDER_OPTION)
+    if not folder:
+        return Path(opts["pki_dir"], "estate")
+    if not Path(str(folder)).is_absolute():
+        raise InputError(f"option {FOLDER_OPTION}: need the full path of a folder.")
+    return Path(folder)
 
 
 @dataclass
@@ -57,9 +63,13 @@ class OwnershipRecord:
     """The entries of one scope. Changes to them last only once ``save`` is called."""
 
     def __init__(
-        self, data: Iterable[Mapping[str, Any]], store: Callable[[list[Any]], object] | None
+        self,
+        data: Iterable[Mapping[str, Any]],
+        store: Callable[[list[Any]], object] | None,
+        dry_run: bool = False,
     ) -> None:
-        """``data`` is what ``store`` was last given. Without one, as in a dry run, nothing is saved."""
+        """``data`` is what ``store`` was last given. Without one, as in a plan, nothing is saved."""
+        self.dry_run = dry_run
         self.entries: dict[Key, Entry] = {
             (item["kind"], item["name"]): Entry(
                 item["origin"], dict(item["earlier"]), list(item["secrets"]), dict(item["details"])
@@ -140,6 +150,7 @@ def may_save(dry_run: bool) -> bool:
     Return whether a run may store its record.
 
     The dry run with which an apply surveys a host may, since a host without changes gets no other run.
+    It must not track what is still missing as "created": a gate or a refusal may keep it from being created.
     """
     return not dry_run or context.current_or_default().is_applying
 
@@ -169,7 +180,7 @@ def open_file(
 
     try:
         entries = document["entries"] if document and document["identity"] == identity else []
-        return OwnershipRecord(entries, store if may_save(dry_run) else None)
+        return OwnershipRecord(entries, store if may_save(dry_run) else None, dry_run)
     except (LookupError, TypeError, ValueError) as error:
         raise file_io.DamagedFileError(
             f"{path} is damaged. Restore it from a backup, or delete it."

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from saltext_estate.core.config.diagnostics import format_names
 
-from . import context
+from . import context, enforcement
 from .changes import Action, Address, Change, Diff, describe_change
 from .ownership import Leftover, OwnershipRecord
 from .recorder import Details, Recorder, Write
@@ -43,12 +43,16 @@ def admit(recorder: Recorder, change: Change, needs_consent: str = "") -> Change
     """
     change = dataclasses.replace(change, left_pillar=True, needs_consent=needs_consent)
     plan_context = context.current_or_default()
-    is_listing = recorder.dry_run and plan_context.lists_removals and plan_context.allowed is None
-    if not needs_consent and (is_listing or plan_context.allowed is not None):
-        return change
-    if is_listing:
+    if plan_context.allowed is not None:
+        if not needs_consent:
+            return change
+        if not enforcement.find_unplanned([change], plan_context.allowed):  # the plan did not foresee this
+            recorder.warnings.append(f"{change.address} stays, although the plan removes it. {needs_consent}")
+    elif recorder.dry_run and plan_context.lists_removals:
+        if not needs_consent:
+            return change
         recorder.apply(change)
-    elif change.action is not Action.FORGET and plan_context.allowed is None:
+    elif change.action is not Action.FORGET:
         recorder.warnings.append(_describe_leftover(change))
     return None
 

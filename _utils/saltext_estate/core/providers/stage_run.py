@@ -41,6 +41,15 @@ def _result_of_scope(response: rpc.Response, scope: str) -> Result:
     return Result.failure("Its minion gave no result for it.") if result.ok else result
 
 
+def _log_changes(results: StageResults) -> None:
+    """Log each scope's changes for ``estate.history``. One that has moved has a result on several hosts."""
+    results_by_scope: dict[str, list[Result]] = {}
+    for host_results in results.values():
+        for scope, result in host_results.items():
+            results_by_scope.setdefault(scope, []).append(result)
+    change_log.append_results({scope: Result.combine(parts) for scope, parts in results_by_scope.items()})
+
+
 @dataclass
 class StageRun:
     """What ``Provider.run`` works with. It must touch only the scopes in ``stage.scopes``."""
@@ -97,9 +106,7 @@ class StageRun:
             }
             self.results.setdefault(host, {}).update(checked[host])
         if not self.dry_run:
-            change_log.append_results(
-                {scope: result for by_scope in checked.values() for scope, result in by_scope.items()}
-            )
+            _log_changes(checked)
         self.on_report(checked)
 
     def check(self, host: str, result: Result, were_made: bool = False) -> Result:

@@ -6,7 +6,6 @@ import glob
 import logging
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.config import validation
@@ -15,11 +14,11 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.output import progress
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.result import Result
-from saltext_estate.core.waves import claims
 from saltext_estate.estate.plan import dry_run
 from saltext_estate.estate.plan.runner import Planner
 from saltext_estate.estate.rows import Row, build_report, build_row
 from saltext_estate.estate.selection import Selection
+from saltext_estate.estate.stage_claims import claim_stages
 from saltext_estate.estate.stages import select_stages
 
 from . import deletion_order
@@ -68,7 +67,6 @@ def _check(request: ApplyRequest, selection: Selection, pillar_rows: list[Row]) 
 
 
 def _apply(request: ApplyRequest, selection: Selection, pillar_rows: list[Row]) -> Report:
-    claim_names = [f"the stage {stage.name}" for stage in selection.stages]
     arguments = {
         "plan": str(request.plan.path) if request.plan else None,
         "signatures": [signature.text for signature in request.signatures] or None,
@@ -76,7 +74,7 @@ def _apply(request: ApplyRequest, selection: Selection, pillar_rows: list[Row]) 
         "target": list(request.targets.target) or None,
         "exclude": list(request.targets.exclude) or None,
     }
-    with claims.claim(Path(request.opts["cachedir"], "estate", "claims"), claim_names, "estate.apply"):
+    with claim_stages(selection.stages, selection.snapshot, "estate.apply"):
         waiting_units = deletion_order.find_waiting_units(selection, request.plan)
         first_arguments = {**arguments, "postpone": list(waiting_units) or None}
         rows = {row.key: row for row in orchestrate_stages(request, selection.stages, first_arguments)}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.config import validation
@@ -15,7 +15,6 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.output import change_log, progress
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.result import Result
-from saltext_estate.core.providers.discovery import find_provider
 from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.providers.stage_run import StageResults, StageRun
 from saltext_estate.core.runtime import forks
@@ -26,6 +25,7 @@ from saltext_estate.estate.plan.saved_plan import SavedPlan
 from saltext_estate.estate.removal import managed_hosts
 from saltext_estate.estate.rows import Row, build_report
 from saltext_estate.estate.selection import Selection, narrow
+from saltext_estate.estate.stage_claims import claim_hosts
 
 from . import deletion_order
 from .plan_journal import PlanJournal
@@ -133,14 +133,12 @@ def _execute_announced(run: StageRun, plan: SavedPlan | None) -> StageResults:
     """
     if not plan or run.stage.waves:
         return run.execute()
-    announced: dict[str, list[change_log.LoggedChange]] = {}
+    announced: dict[str, list[change_log.LoggedChange]] = defaultdict(list)
     for host, scopes in run.stage.scopes.items():
-        changes_by_scope: dict[str, list[change_log.LoggedChange]] = {scope: [] for scope in scopes}
         for change in plan.report.results.get(f"{run.stage.system}:{host}", {}).get("resource_changes", ()):
             scope = change["address"].split(":")[1]
-            if scope in changes_by_scope and not change.get("needs_consent"):
-                changes_by_scope[scope].append(change_log.LoggedChange(change["address"], change["action"]))
-        announced |= changes_by_scope
+            if scope in scopes and not change.get("needs_consent"):
+                announced[scope].append(change_log.LoggedChange(change["address"], change["action"]))
     change_log.append(change_log.UNCONFIRMED, announced)
     results = run.execute()
     ended_scopes = [
@@ -160,16 +158,14 @@ def _apply_when_free(run: StageRun, plan: SavedPlan | None) -> Report:
     Without that wait, the waves of two stages that share a host would refuse each other.
     """
     stage = run.stage
-    turns_folder = Path(run.opts["cachedir"], "estate", "turns")
-    claimed_names = list(find_provider(stage.system).claimed_hosts(stage, run.snapshot))
-    if plan:
-        claimed_names.append(f"the journal of {plan.id} for {stage.name}")
+    holder = f"the stage {stage.name}"
+    journal_names = [f"the journal of {plan.id} for {stage.name}"] if plan else []
     with ExitStack() as stack:
         stack.callback(progress.LINE_PREFIX.reset, progress.LINE_PREFIX.set(f"[{stage.name}] "))
         emit = stack.enter_context(progress.progress_reporter(run.opts, "apply"))
         retry_until(
             Deadline(_SHARED_HOST_TIMEOUT),
-            lambda: stack.enter_context(claims.claim(turns_folder, claimed_names, f"the stage {stage.name}")),
+            lambda: stack.enter_context(claim_hosts([stage], run.snapshot, holder, journal_names)),
             also_on=(claims.AlreadyClaimedError,),
             longest_pause=1,
         )

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.config import validation
@@ -18,10 +17,10 @@ from saltext_estate.core.plan.changes import Action, Address, Change, describe_c
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.discovery import find_provider
 from saltext_estate.core.providers.stage_run import StageRun
-from saltext_estate.core.waves import claims
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.estate.rows import Row, build_report, build_row
 from saltext_estate.estate.selection import Selection, run_checked, select
+from saltext_estate.estate.stage_claims import claim_hosts, claim_stages
 from saltext_estate.estate.targets import Targets
 
 from . import former_scopes, managed_hosts
@@ -67,9 +66,8 @@ def _forget_in_stages(selection: Selection, patterns: list[str], dry_run: bool) 
     rows = []
     with ExitStack() as stack:
         if not dry_run:  # a running apply would write back what it has read of a record
-            folder = Path(selection.snapshot.opts["cachedir"], "estate", "claims")
-            names = [f"the stage {stage.name}" for stage in selection.stages]
-            stack.enter_context(claims.claim(folder, names, "estate.forget"))
+            stack.enter_context(claim_stages(selection.stages, selection.snapshot, "estate.forget"))
+            stack.enter_context(claim_hosts(selection.stages, selection.snapshot, "estate.forget"))
         for stage in selection.stages:
             work = partial(find_provider(stage.system).forget, patterns=patterns)
             for host, results in StageRun(stage, selection.snapshot, dry_run).execute(work).items():

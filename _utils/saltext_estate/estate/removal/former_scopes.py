@@ -25,6 +25,10 @@ _TIMEOUT = 120  # seconds
 
 def _may_select_former(targets: Targets, system: str, declared_units: Collection[Unit]) -> bool:
     """Return whether the targets could select a scope of this system that pillar does not declare."""
+    for pattern in targets.exclude:
+        system_pattern, _, scope_pattern = pattern.rpartition(":")
+        if scope_pattern == "*" and fnmatchcase(system, system_pattern or "*"):
+            return False
     for pattern in targets.target or ("*",):
         system_pattern, _, scope_pattern = pattern.rpartition(":")
         names_declared_unit = not glob.has_magic(scope_pattern) and any(
