@@ -39,8 +39,8 @@ class Resource(NamedTuple):
 
 
 def acl_name(path: Path, user: str) -> str:
-    """Return the name of a user's entry in the ACL of ``path``."""
-    return f"{path}:{user}"
+    """Return the name of a user's entry in the ACL of ``path``, which is the same however that is spelled."""
+    return f"{path.resolve()}:{user}"
 
 
 def _find_acl(agent: AgentSettings, name: str, details: Details) -> Resource | None:

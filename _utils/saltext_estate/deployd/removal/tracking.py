@@ -68,7 +68,7 @@ def track_acl(host: Host, recorder: Recorder) -> None:
     if user:
         for path in identity.required_rights(config):
             name = resources.acl_name(path, config.user)
-            _track(host, recorder, ACL, name, path=str(path), uid=user.pw_uid)
+            _track(host, recorder, ACL, name, path=str(path.resolve()), uid=user.pw_uid)
 
 
 def track_file(host: Host, recorder: Recorder, file: managed.ManagedFile, text: str | None) -> None:
