@@ -51,9 +51,8 @@ def read_objects(host: Host, manifest: Manifest) -> list[DeclaredObject]:
     """Return the objects of one manifest, rendered if it is a template. Raises InputError if malformed."""
     text = host.sources.read_text(manifest.source)
     if manifest.template:
-        context: dict[str, Any] = {"addresses": host.addresses, "registries": host.config.registries}
-        context["pillar"] = host.pillar  # Salt would pass the minion's copy, which may be stale
-        text = host.sources.render_template(text, manifest.source, context)
+        context = {"addresses": host.addresses, "registries": host.config.registries}
+        text = host.templates.render_template(text, manifest.source, context)
     objects = []
     for number, document in enumerate(safe_yaml.parse_documents(text, manifest.source), 1):
         for content in document["items"] if _is_list(document) else [document]:

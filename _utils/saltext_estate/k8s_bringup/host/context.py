@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
+import salt.loader
+
 from saltext_estate.core import redaction
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.file_sources import FileSources
@@ -106,6 +108,12 @@ class Host:
     def sources(self) -> FileSources:
         """Return the reader for the files that pillar names, on the host or under ``salt://``."""
         return FileSources(self.functions, self.saltenv)
+
+    @cached_property
+    def templates(self) -> FileSources:
+        """Return a renderer whose Salt functions see this host's pillar. The minion's copy may be stale."""
+        opts = {**self.opts, "pillar": self.pillar}
+        return FileSources(salt.loader.minion_mods(opts, utils=salt.loader.utils(opts)), self.saltenv)
 
     @property
     def is_worker(self) -> bool:

@@ -1,6 +1,7 @@
 """The files that pillar names, through Salt's real file client and Jinja."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import salt.config
@@ -20,9 +21,9 @@ def file_root(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def functions(file_root, tmp_path_factory):
+def opts(file_root, tmp_path_factory):
     root = tmp_path_factory.mktemp("minion")
-    opts = {**salt.config.minion_config(None)} | {
+    return {**salt.config.minion_config(None)} | {
         "id": "node-a",
         "cachedir": str(root),
         "pki_dir": str(root / "pki"),
@@ -33,15 +34,20 @@ def functions(file_root, tmp_path_factory):
         "grains": {"id": "node-a", "os": "Debian", "os_family": "Debian", "kernel": "Linux"},
         "pillar": {},
     }
+
+
+@pytest.fixture(scope="module")
+def functions(opts):
     return salt.loader.minion_mods(opts, utils=salt.loader.utils(opts))
 
 
 @pytest.fixture
-def host_with_manifest(tmp_path, functions):
+def host_with_manifest(tmp_path, opts, functions):
     def make(content, settings=None, **manifest):
         path = tmp_path / "a.yaml"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return make_host(tmp_path, settings, functions, manifests=[{"source": str(path), **manifest}])
+        host = make_host(tmp_path, settings, functions, manifests=[{"source": str(path), **manifest}])
+        return replace(host, opts=opts)
 
     return make
 
@@ -92,8 +98,11 @@ def test_a_template_gets_the_addresses_and_registries(host_with_manifest):
     assert item["data"] == {"a": "172.16.0.0/16", "b": "quay.io"}
 
 
-def test_a_template_gets_the_pillar_of_this_run_and_not_the_minions_copy(host_with_manifest):
-    text = CONFIG_MAP + "data: {a: '{{ pillar.k8s_bringup.node_name }}'}\n"
+@pytest.mark.parametrize(
+    "expression", ["pillar.k8s_bringup.node_name", "salt['pillar.get']('k8s_bringup:node_name')"]
+)
+def test_a_template_gets_the_pillar_of_this_run_and_not_the_minions_copy(host_with_manifest, expression):
+    text = CONFIG_MAP + "data: {a: {{ EXPRESSION | json }}}\n".replace("EXPRESSION", expression)
     ((item, _),) = manifests.load_objects(host_with_manifest(text, template="jinja"))
     assert item["data"] == {"a": "node-a"}
 
