@@ -1,5 +1,6 @@
 """What happens to the things in a cluster when they leave pillar, against a real etcd and API server."""
 
+import gzip
 import json
 import shutil
 from functools import partial
@@ -8,17 +9,19 @@ from pathlib import Path
 import pytest
 import yaml
 
+from estate_lab.k8s.images import build_tar
 from estate_lab.web import Response, Server
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import PlanExceededError
-from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.core.plan.result import Result
 from saltext_estate.k8s_bringup import steps
 from saltext_estate.k8s_bringup.addons import manifests
 from saltext_estate.k8s_bringup.addons.helm import helm_cli, history, releases, repositories
-from saltext_estate.k8s_bringup.cluster import control_plane, nodes, scheduling
-from saltext_estate.k8s_bringup.kubeadm import join, kubeadm_cli
+from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, nodes, scheduling
+from saltext_estate.k8s_bringup.kubeadm import join, kubeadm_cli, version_skew
 from saltext_estate.k8s_bringup.removal import forget
 from saltext_estate.k8s_bringup.removal import step as removal
+from saltext_estate.k8s_bringup.runner import survey
 from tests.contract.contract import (
     RemovalContract,
     Subject,
@@ -168,6 +171,8 @@ def test_what_holds_data_needs_consent_and_must_hold_nothing_declared(server, ho
     assert ["would delete Widget widgets/first" in text for text in missing_consent(plan).values()] == [
         True
     ] * 2
+    plan = plan_step(whole_run, host(allow_delete=names[1:]))
+    assert [f'add "{names[0]}"' in missing_consent(plan)[name] for name in names] == [True] * 3
     allowed = host(allow_delete=[names[0], names[2]])
     applied = apply_step(whole_run, allowed, plan_step(whole_run, allowed))
     assert [change.address.name for change in applied.changes] == [names[0], names[2]]
@@ -178,6 +183,8 @@ def test_a_release_is_uninstalled_with_consent_and_then_its_namespace_shows(api,
     run_step(whole_run, release("shop", namespace="shop"))
     run_step(whole_run, release("shop", namespace="shop", settings={"upgraded": "yes"}))
     assert list(missing_consent(plan_step(whole_run, host()))) == ["shop/shop", "Namespace shop"]
+    plan = plan_step(whole_run, host(allow_delete="Namespace shop"))
+    assert 'add "release shop/shop"' in missing_consent(plan)["Namespace shop"]
     allowed = host(allow_delete="release shop/shop")
     assert run_step(whole_run, allowed)["changes"] == {}
     applied = apply_step(whole_run, allowed, plan_step(whole_run, allowed))
@@ -185,6 +192,23 @@ def test_a_release_is_uninstalled_with_consent_and_then_its_namespace_shows(api,
         {"release:shop/shop": "delete"},
         [],
     )
+
+
+@pytest.mark.long
+def test_a_release_with_a_crd_goes_only_after_the_objects_of_that_kind(server, host, release, tmp_path):
+    gadget, crd, _ = yaml.safe_load_all(WIDGETS.replace("widget", "gadget").replace("Widget", "Gadget"))
+    gadget["metadata"]["namespace"] = "default"
+    files = {"Chart.yaml": {"apiVersion": "v2", "name": "op", "version": "1.0.0"}, "templates/crd.yaml": crd}
+    archive = build_tar({f"op/{name}": json.dumps(content).encode() for name, content in files.items()})
+    (tmp_path / "op.tgz").write_bytes(gzip.compress(archive))
+    run_step(whole_run, release("op", chart=str(tmp_path / "op.tgz")))
+    run_step(manifests.apply, host(gadget))
+    names = ["Gadget.example.test default/first", "release default/op"]
+    plan = plan_step(whole_run, host(gadget, allow_delete=names))
+    assert "would delete Gadget default/first" in missing_consent(plan)["default/op"]
+    plan = plan_step(whole_run, host(allow_delete=names[1]))
+    assert f'add "{names[0]}"' in missing_consent(plan)["default/op"]
+    assert list(converge(whole_run, host(allow_delete=names))) == names
 
 
 def test_an_object_that_moves_into_a_chart_and_back_is_never_deleted(server, host, release):
@@ -269,8 +293,7 @@ def test_a_taint_of_the_join_is_not_put_back_and_is_removed_only_on_record(
     name = f"joined-{int(is_recorded)}"
     taints = {"bad:NoExecute": "true", "cni-not-ready:NoSchedule": ""}
     if is_recorded:
-        recorder = Recorder("k8s_bringup", name, dry_run=True)
-        nodes.preview_join(recorder, host().open_ownership(False), nodes.DeclaredNode(name, {}, taints, name))
+        nodes.track_join(host().open_ownership(False), nodes.DeclaredNode(name, {}, taints, name))
     server.add_node(name)
     server.kubectl("taint", "node", name, "bad=true:NoExecute", "theirs:NoSchedule")
     unchanged = run_step(taint_step(name, taints), host())
@@ -385,6 +408,31 @@ class TestRemovalsInFull(RemovalContract):
     @pytest.fixture(autouse=True)
     def more_rounds(self, subject):
         subject.rounds = 3
+
+
+def test_a_worker_that_joined_a_new_cluster_loses_a_reverted_taint(server, api, subject, monkeypatch):
+    def register(host, recorder, **arguments):
+        server.add_node("w1")
+        api.patch(nodes.path_of("w1"), {"spec": {"taints": [BAD_TAINT]}})
+
+    def membership(host, cluster):
+        return "member" if host.opts["id"] in cluster["nodes"] else "none"
+
+    api.delete(nodes.path_of("w1"))
+    subject.settings["w1"]["kubeadm_config"] = {
+        "JoinConfiguration": {"nodeRegistration": {"taints": [BAD_TAINT]}}
+    }
+    with monkeypatch.context() as patch:
+        patch.setattr(survey, "survey_controller", lambda *arguments: (Result(), None))
+        patch.setattr(version_skew, "check_worker", lambda cluster: None)
+        patch.setattr(join_tokens, "issue", lambda *arguments: {"sealed": {"w1": ""}, "ids": []})
+        patch.setattr(join, "membership", membership)
+        patch.setattr(join, "run", register)
+        report = subject.estate.run("k8s_bringup.run")
+        assert report.status == "ok", report.results
+    del subject.settings["w1"]["kubeadm_config"]
+    subject.plan()
+    assert (subject.apply().status, read_taints(api, "w1")) == ("ok", [])
 
 
 @pytest.mark.parametrize("ending", ["forgotten", pytest.param("deleted", marks=pytest.mark.long)])

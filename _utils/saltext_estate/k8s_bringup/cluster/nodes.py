@@ -58,15 +58,19 @@ def _to_fields(taints: Mapping[str, str]) -> dict[str, str]:
     return {_TAINT_PREFIX + name: value for name, value in taints.items()}
 
 
-def preview_join(recorder: Recorder, record: OwnershipRecord, declared: DeclaredNode) -> None:
-    """Record the labels of a worker that is about to join, and that its taints will be pillar's."""
+def preview_join(recorder: Recorder, declared: DeclaredNode) -> None:
+    """List the labels that a worker gets once it has joined."""
+    recorder.apply_all(describe_labels(recorder, declared.name, kubelet_labels.NEW_NODE, declared.labels))
+
+
+def track_join(record: OwnershipRecord, declared: DeclaredNode) -> None:
+    """Record that a worker is about to join, so that the taints which it registers with are the pack's."""
     taints = _to_fields(declared.taints)
     record.drop(KIND, declared.name)
     record.track(
         KIND, declared.name, "fields", dict.fromkeys(taints), worker=declared.worker, uid=None, taints=taints
     )
     record.save()
-    recorder.apply_all(describe_labels(recorder, declared.name, kubelet_labels.NEW_NODE, declared.labels))
 
 
 def converge(

@@ -21,7 +21,7 @@ from saltext_estate.k8s_bringup.addons.helm import (
 )
 from saltext_estate.k8s_bringup.host.context import Host
 
-from . import rules
+from . import dependents, rules
 
 
 def remove_releases(host: Host, recorder: Recorder, record: OwnershipRecord, api: kube.KubeClient) -> None:
@@ -44,19 +44,12 @@ def _remove_release(
         return
     latest = revisions[-1]
     label = f"release {leftover.name}"
-    needs_consent = rules.describe_missing_consent(host, label)
-    moved_names = host.retry_transient(lambda: _find_moved_objects(host, api, latest))
-    if moved_names:
-        needs_consent = (
-            f"Helm would also delete {format_names(moved_names)}, which a manifest or another release now "
-            "declares. So this release is not uninstalled."
-        )
     removal = removals.plan_removal(
         recorder,
         record,
         leftover,
         {},
-        needs_consent=needs_consent,
+        needs_consent=host.retry_transient(lambda: _describe_obstacle(host, record, api, latest, label)),
         deleted={"": describe_change(f"{latest.chart['name']} {latest.chart['version']}", None)},
         identity=release_record.identify(revisions),
         path=[label],
@@ -66,22 +59,29 @@ def _remove_release(
         removal.apply(lambda: helm_cli.run(host, "uninstall", *options, name))
 
 
-def _find_moved_objects(host: Host, api: kube.KubeClient, revision: history.Revision) -> list[str]:
-    """Return the names of the objects that an uninstall would delete, although they are another's now."""
+def _describe_obstacle(
+    host: Host, record: OwnershipRecord, api: kube.KubeClient, revision: history.Revision, label: str
+) -> str:
+    """Return what must happen before a release may be uninstalled, or "" if nothing must."""
+    deleted_objects = [
+        live
+        for item in revision.objects
+        if not release_objects.is_kept(item) and (live := api.find(item, revision.namespace))
+    ]
     declared_names = {object_record.name_of(api, *item) for item in manifests.load_objects(host)}
     moved_names = []
-    for item in revision.objects:
-        live = api.find(item, revision.namespace)
-        if not live or release_objects.is_kept(item):
-            continue
-        name = object_record.name_of(api, item, revision.namespace)
-        is_adopted = release_objects.owning_release(live) not in (
-            None,
-            f"{revision.namespace}/{revision.name}",
-        )
-        if is_adopted or name in declared_names:
+    for live in deleted_objects:
+        name = object_record.name_of(api, live, None)
+        owner = release_objects.owning_release(live)
+        if name in declared_names or owner not in (None, f"{revision.namespace}/{revision.name}"):
             moved_names.append(name)
-    return moved_names
+    if moved_names:
+        return (
+            f"Helm would also delete {format_names(moved_names)}, which a manifest or another release now "
+            "declares. So this release is not uninstalled."
+        )
+    missing_consent = rules.describe_missing_consent(host, label)
+    return missing_consent or dependents.describe_obstacle(host, record, api, deleted_objects)
 
 
 def remove_repositories(host: Host, recorder: Recorder, record: OwnershipRecord) -> None:

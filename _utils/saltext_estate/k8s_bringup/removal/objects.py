@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
-from saltext_estate.core.config.diagnostics import format_names
-from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.errors import TransientError
 from saltext_estate.core.net import kube
 from saltext_estate.core.plan import removals
@@ -15,59 +13,57 @@ from saltext_estate.core.plan.changes import Address
 from saltext_estate.core.plan.ownership import Entry, Leftover, OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.k8s_bringup.addons import field_paths, manifests, object_record
-from saltext_estate.k8s_bringup.addons.helm import history, release_objects
+from saltext_estate.k8s_bringup.addons.helm import release_objects
 from saltext_estate.k8s_bringup.host.context import Host
 
-from . import rules
+from . import dependents, rules
 
 # Owns the fields that pillar has let go of. Server-side apply would delete a field that nobody owns.
 _KEEPER = "saltext-estate-former"
-_CRD = "CustomResourceDefinition"
-_KINDS_WITH_DATA = (
-    "Namespace",
-    _CRD,
-    "PersistentVolume",
-    "PersistentVolumeClaim",
-    "StatefulSet",
-    "Node",
-    "VolumeSnapshot",
-    "VolumeSnapshotContent",
-)
 
 
-def remove(host: Host, recorder: Recorder, record: OwnershipRecord, api: kube.KubeClient) -> None:
-    """Deal with each object, and each field of a patched one, that the manifests no longer declare."""
-    remover = _ObjectRemover(host, recorder, record, api)
-    leftovers = record.leftovers(host.retry_transient(remover.list_declared_fields), [object_record.KIND])
-    for leftover in sorted(leftovers, key=lambda item: item.name.startswith(("Namespace ", f"{_CRD} "))):
-        remover.remove(leftover)
-
-
-class _ObjectRemover:
-    """Plans and makes the changes for the leftovers of the manifests."""
+class ObjectRemover:
+    """Deals with each object, and each field of a patched one, that the manifests no longer declare."""
 
     def __init__(self, host: Host, recorder: Recorder, record: OwnershipRecord, api: kube.KubeClient) -> None:
         self._host = host
         self._recorder = recorder
         self._record = record
         self._api = api
-        self._declared = manifests.load_objects(host)
+        declared = host.retry_transient(self._list_declared_fields)
+        self._leftovers = record.leftovers(declared, [object_record.KIND])
 
-    def list_declared_fields(self) -> dict[tuple[str, str], Collection[str]]:
+    def remove_custom(self) -> None:
+        """Deal with the objects of custom kinds."""
+        for leftover in self._leftovers:
+            if object_record.is_custom(leftover.entry.details["reference"]):
+                self._remove(leftover)
+
+    def remove_built_in(self) -> None:
+        """Deal with the other objects. Namespaces and CRDs go last."""
+
+        def is_container(leftover: Leftover) -> bool:
+            return leftover.entry.details["reference"]["kind"] in dependents.CONTAINER_KINDS
+
+        for leftover in sorted(self._leftovers, key=is_container):
+            if not object_record.is_custom(leftover.entry.details["reference"]):
+                self._remove(leftover)
+
+    def _list_declared_fields(self) -> dict[tuple[str, str], Collection[str]]:
         """Return the recorded fields that need nothing here, for each object that pillar declares."""
         fields_by_key: dict[tuple[str, str], Collection[str]] = {}
         for release in self._host.config.helm.releases.values():
             key = (object_record.KIND, f"Namespace {release.namespace}")
             if key in self._record.entries and self._record.entries[key].origin == "created":
                 fields_by_key[key] = ()
-        for content, namespace in self._declared:
+        for content, namespace in manifests.load_objects(self._host):
             key = (object_record.KIND, object_record.name_of(self._api, content, namespace))
             entry = self._record.entries.get(key, Entry("found"))
             left_fields = object_record.list_left_fields(entry, content)
             fields_by_key[key] = {*entry.earlier, *entry.secrets} - set(left_fields)
         return fields_by_key
 
-    def remove(self, leftover: Leftover) -> None:
+    def _remove(self, leftover: Leftover) -> None:
         """Delete, restore or forget one leftover, if this run may."""
         entry = leftover.entry
         live = self._host.retry_transient(lambda: object_record.find(self._api, entry))
@@ -103,35 +99,10 @@ class _ObjectRemover:
 
     def _describe_obstacle(self, name: str, live: kube.KubeObject) -> str:
         """Return what must happen before an object may be deleted, or "" if nothing must."""
-        dependent_names = self._host.retry_transient(lambda: self._find_dependents(live))
-        if dependent_names:
-            return f"Deleting it would delete {format_names(dependent_names)}. Take that out of pillar first."
-        if live["kind"] in _KINDS_WITH_DATA or object_record.is_custom(live):
-            return rules.describe_missing_consent(self._host, name)
-        return ""
-
-    @cached_property
-    def _wanted_objects(self) -> list[manifests.DeclaredObject]:
-        """The objects of the manifests and of the declared releases."""
-        objects = list(self._declared)
-        for name, release in self._host.config.helm.releases.items():
-            for revision in history.read_revisions(self._api, release.namespace, name)[-1:]:
-                objects += [manifests.DeclaredObject(item, release.namespace) for item in revision.objects]
-        return objects
-
-    def _find_dependents(self, live: kube.KubeObject) -> list[str]:
-        """Return the names of the declared objects that the cluster would delete with this one."""
-        if live["kind"] not in ("Namespace", _CRD):
-            return []
-        defined_type = (get_nested(live, "spec", "group"), get_nested(live, "spec", "names", "kind"))
-        names = []
-        for item in self._wanted_objects:
-            content = object_record.reference_to(self._api, *item)
-            is_inside = content["metadata"].get("namespace") == live["metadata"]["name"]
-            is_instance = (content["apiVersion"].rpartition("/")[0], content["kind"]) == defined_type
-            if is_instance if live["kind"] == _CRD else is_inside:
-                names.append(kube.display_name(content))
-        return names
+        missing_consent = rules.describe_missing_consent(self._host, name) if rules.holds_data(live) else ""
+        return missing_consent or self._host.retry_transient(
+            lambda: dependents.describe_obstacle(self._host, self._record, self._api, [live])
+        )
 
     def _delete(self, live: kube.KubeObject) -> None:
         """Delete an object and wait until it is gone, since its finalizer may need the next one to go."""

@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
+from saltext_estate.core.net import kube
 from saltext_estate.core.plan import removals
 from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.core.plan.ownership import Leftover, OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.k8s_bringup.addons import object_record
 from saltext_estate.k8s_bringup.host.context import Host
+
+_KINDS_WITH_DATA = (
+    "Namespace",
+    "CustomResourceDefinition",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "StatefulSet",
+    "Node",
+    "VolumeSnapshot",
+    "VolumeSnapshotContent",
+)
+
+
+def holds_data(content: kube.KubeObject) -> bool:
+    """Return whether an object's kind may hold data. Any custom kind may."""
+    return content["kind"] in _KINDS_WITH_DATA or object_record.is_custom(content)
 
 
 def describe_missing_consent(host: Host, name: str) -> str:

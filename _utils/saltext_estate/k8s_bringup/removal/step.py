@@ -15,8 +15,10 @@ def converge(host: Host, recorder: Recorder) -> str | None:
     if not host.is_worker:
         if not control_plane.will_be_created(host):
             with host.connect_api() as api:
+                remover = objects.ObjectRemover(host, recorder, record, api)
+                remover.remove_custom()  # while a release's operator is still there to finalize them
                 helm.remove_releases(host, recorder, record, api)
-                objects.remove(host, recorder, record, api)
+                remover.remove_built_in()
         helm.remove_repositories(host, recorder, record)
     host_settings.remove(host, recorder, record)
     return "What has left pillar stays." if recorder.warnings and not recorder.changes else None

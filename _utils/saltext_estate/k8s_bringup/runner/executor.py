@@ -190,12 +190,10 @@ class BringupExecutor:
                     "It asks for restricted labels or taints that its pillar on the master does not have."
                 )
                 results[host] = Result.failure(refusal, results[host].changes)
-        public_keys = {
-            host: response["public_key"] for host, response in prepared.items() if "public_key" in response
-        }
-        log.debug("Workers in this batch: %s; of these, to join: %s", hosts, list(public_keys))
-        if public_keys:
-            for host, response in self._join_with_tokens(public_keys, cluster, deadline).items():
+        joining = {host: response for host, response in prepared.items() if "public_key" in response}
+        log.debug("Workers in this batch: %s; of these, to join: %s", hosts, list(joining))
+        if joining:
+            for host, response in self._join_with_tokens(joining, cluster, deadline).items():
                 results[host] = Result.combine([results[host], Result.from_wire(response)])
         members = {host: response for host, response in prepared.items() if results[host].ok}
         for host, label_result in self._label_nodes(members, cluster, deadline).items():
@@ -239,11 +237,17 @@ class BringupExecutor:
         return results
 
     def _join_with_tokens(
-        self, public_keys: dict[str, str], cluster: Response, deadline: Deadline
+        self, responses_by_host: Mapping[str, Response], cluster: Response, deadline: Deadline
     ) -> dict[str, Response]:
         """Get a sealed token for each worker, have the workers join, and revoke the tokens in any case."""
         ttl = self._settings.token_ttl
-        tokens = self._call_controller("invite", deadline, public_keys=public_keys, seconds=ttl)
+        public_keys = {host: response["public_key"] for host, response in responses_by_host.items()}
+        nodes = {
+            host: _describe_node(response, is_member=False) for host, response in responses_by_host.items()
+        }
+        tokens = self._call_controller(
+            "invite", deadline, public_keys=public_keys, workers=nodes, seconds=ttl
+        )
         if not tokens["result"]:
             comment = f"The controller could not issue a join token: {tokens['comment']}"
             return {host: {"result": False, "comment": comment} for host in public_keys}

@@ -129,7 +129,14 @@ def _preview_worker(host: Host, cluster: Arguments) -> Result:
         raise
 
 
+def _declared_node(worker: str, node: Arguments) -> nodes.DeclaredNode:
+    return nodes.DeclaredNode(node["node"], node["labels"], node["taints"], worker)
+
+
 def _issue_tokens(host: Host, arguments: Arguments) -> Response:
+    record = host.open_ownership(dry_run=False)
+    for worker, node in arguments["workers"].items():
+        nodes.track_join(record, _declared_node(worker, node))
     return join_tokens.issue(host, arguments["public_keys"], arguments["seconds"])
 
 
@@ -156,8 +163,8 @@ def _converge_nodes(host: Host, arguments: Arguments, dry_run: bool) -> Response
     with ExitStack() as stack:
         api = None
         for worker, node in arguments["workers"].items():
-            declared = nodes.DeclaredNode(node["node"], node["labels"], node["taints"], worker)
-            work = partial(nodes.preview_join, record=record, declared=declared)
+            declared = _declared_node(worker, node)
+            work = partial(nodes.preview_join, declared=declared)
             if node["is_member"]:
                 api = api or stack.enter_context(host.connect_api())
                 work = partial(nodes.converge, host, api=api, record=record, declared=declared)
