@@ -21,6 +21,7 @@ from saltext_estate.nodegrid.fleet_config import FleetConfig
 from saltext_estate.nodegrid.removal.exchange import RECORD_KEY, RecordExchange
 
 from . import gateway_client
+from .gateway_minion import PILLARENV_KEY
 from .salt_lookups import SaltLookups
 from .targeting import DeviceCatalog
 from .tasks import TASK_NAMES, FleetDevice, Task, task
@@ -85,6 +86,7 @@ class Fleet:
         self.device_ids = device_ids
         self.emit = emit
         self.target = target
+        self.pillarenv: str | None = None  # the branch that is being planned, for gateways
         self._ids_without_grains = ids_without_grains
         self._lookups = SaltLookups({**opts, "file_client": "local"})
         self._failed_grain_replies: dict[str, Reply] = {}
@@ -151,9 +153,7 @@ class Fleet:
                 gateway_id = pillar.read_gateway(device_pillar)
                 if gateway_id:
                     self.catalog.mark_named(device_id)
-                    order = dict(arguments)
-                    if self._shares_records and function is not check_login:
-                        order[RECORD_KEY] = self._records.offer_to_gateway(device_id)
+                    order = self._build_gateway_order(function, device_id, arguments)
                     gateway_orders.setdefault(gateway_id, {})[device_id] = order
                 else:
                     local_orders.append(DeviceOrder(device_id, device_pillar, arguments))
@@ -170,6 +170,17 @@ class Fleet:
         seconds = seconds or self.settings.timeout
         self._execute(function, local_orders, gateway_orders, seconds, replies, len(device_ids))
         return {device_id: replies[device_id] for device_id in device_ids}
+
+    def _build_gateway_order(
+        self, function: Task, device_id: str, arguments: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Return a task's arguments, with what the gateway itself needs to know."""
+        order = dict(arguments)
+        if self.pillarenv:
+            order[PILLARENV_KEY] = self.pillarenv
+        if self._shares_records and function is not check_login:
+            order[RECORD_KEY] = self._records.offer_to_gateway(device_id)
+        return order
 
     def _execute(
         self,

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 # The key in extra_minion_data with which a gateway asks for only some of its devices.
 DEVICE_FILTER_KEY = "nodegrid_devices"
+# The key in a device's order that names the pillar environment being planned. The task does not get it.
+PILLARENV_KEY = "_pillarenv"
 
 _SEALING_PURPOSE = "list of devices"
 
@@ -101,10 +103,10 @@ def _unseal_orders(opts: Mapping[str, Any], orders: str | Mapping[str, Any]) -> 
 
 
 def _with_planned_pillarenv(opts: Mapping[str, Any], orders: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return ``opts`` with the pillar environment of the orders' terms, if they name one."""
+    """Return ``opts`` with the pillar environment of the orders, if they name one."""
     for arguments in orders.values():
-        if "terms" in arguments and arguments["terms"]["pillarenv"]:
-            return {**opts, "pillarenv": arguments["terms"]["pillarenv"]}
+        if PILLARENV_KEY in arguments:
+            return {**opts, "pillarenv": arguments[PILLARENV_KEY]}
     return opts
 
 
@@ -130,6 +132,7 @@ def run_job(
     results: dict[str, dict[str, Any]] = {}
     for device_id in filter(device_pillars.__contains__, arguments_by_device):
         arguments = dict(arguments_by_device[device_id])
+        arguments.pop(PILLARENV_KEY, None)
         try:
             if exchange.RECORD_KEY in arguments:
                 offers[device_id] = arguments.pop(exchange.RECORD_KEY)

@@ -53,7 +53,9 @@ def _fleet_without(
     device_ids = sorted(set(stage.hosts) - set(proxied))
     settings = _load_settings(stage, snapshot)
     target = f"stage {stage.name}"
-    return Fleet(snapshot.opts, _RUNNER, settings, snapshot.devices, device_ids, emit, [], target)
+    fleet = Fleet(snapshot.opts, _RUNNER, settings, snapshot.devices, device_ids, emit, [], target)
+    fleet.pillarenv = snapshot.pillarenv
+    return fleet
 
 
 class _StageExecutor:

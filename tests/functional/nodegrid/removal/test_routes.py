@@ -5,7 +5,9 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import salt.loader
 
+from estate_lab.site import write_yaml
 from saltext_estate.core.output import progress
 from saltext_estate.core.runtime.salt_jobs import JobClient, Reply
 from saltext_estate.nodegrid.fleet import gateway_minion, task_registry
@@ -25,6 +27,7 @@ class Routes:
     def __init__(self, folder, monkeypatch, device, loaders, connect):
         self.estate = LocalEstate(folder / "estate", monkeypatch)
         self.jobs = []
+        self.pillarenv = None  # the only one in which the gateway finds the device
         self.proxy = connect(device)
         self.proxy_is_up = True
         self._proxy_functions = loaders.modules
@@ -34,7 +37,10 @@ class Routes:
         monkeypatch.setattr(progress, "bus_is_up", lambda opts: True)
         monkeypatch.setattr(progress, "progress_reporter", lambda *_: nullcontext(lambda *_: None))
         monkeypatch.setattr(progress, "relay_minion_events", lambda *_: nullcontext(list))
-        monkeypatch.setattr(gateway_minion, "fetch_device_pillars", lambda *_: self.estate.pillar)
+        monkeypatch.setattr(gateway_minion, "fetch_device_pillars", self._fetch_device_pillars)
+
+    def _fetch_device_pillars(self, opts, *_):
+        return self.estate.pillar if opts.get("pillarenv") == self.pillarenv else {}
 
     def _run_job(self, minions, function, deadline, **arguments):
         if function == "nodegrid_gateway.new_key":
@@ -114,3 +120,16 @@ def test_a_community_keeps_its_address_if_a_proxy_has_started_a_record_of_its_ow
     assert [note.split()[0] for note in routes.proxy.apply({}).warnings] == [address]
     routes.run("estate.forget", "ok", address=address)
     routes.run("nodegrid.drift", "ok")
+
+
+def test_a_branch_reaches_a_gateway_in_every_job_and_leaves_nothing_on_record(routes):
+    routes.pillarenv = "change"
+    branch = routes.estate.folder / "branch"
+    routes.declare(BOB, gateway="gw")
+    write_yaml(branch / "top.sls", {"change": {"con-1": ["device"]}})
+    write_yaml(branch / "device.sls", routes.estate.pillar["con-1"])
+    roots = routes.estate.opts["pillar_roots"] | {"change": [str(branch)]}
+    opts = routes.estate.opts | {"estate_plan_pillarenvs": ["*"], "pillar_roots": roots}
+    report = salt.loader.runner(opts)["estate.plan"](pillarenv="change")
+    assert report["status"] == "changes", report
+    assert not RecordFile(opts, "con-1").path.exists()
