@@ -102,12 +102,16 @@ def _unseal_orders(opts: Mapping[str, Any], orders: str | Mapping[str, Any]) -> 
     return dict(salt.payload.loads(base64.b64decode(encoded)))
 
 
-def _with_planned_pillarenv(opts: Mapping[str, Any], orders: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return ``opts`` with the pillar environment of the orders, if they name one."""
+def _fetch_pillars_for(
+    opts: Mapping[str, Any], grains: Mapping[str, Any], orders: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the pillar of the orders' devices, from the environment that the orders name, if any."""
     for arguments in orders.values():
         if PILLARENV_KEY in arguments:
-            return {**opts, "pillarenv": arguments[PILLARENV_KEY]}
-    return opts
+            branch_opts = {**opts, "pillarenv": arguments[PILLARENV_KEY]}
+            with pillar_loader.restoring_cached_pillar(opts, grains, opts["id"], {DEVICE_FILTER_KEY: []}):
+                return fetch_device_pillars(branch_opts, grains, list(orders))
+    return fetch_device_pillars(opts, grains, list(orders))
 
 
 def run_job(
@@ -123,9 +127,7 @@ def run_job(
     ``job`` has ``orders``, ``concurrency``, ``seconds`` and ``tag``, as passed to ``nodegrid_gateway.work``.
     """
     arguments_by_device = _unseal_orders(opts, job["orders"].get(opts["id"], {}))
-    device_pillars = fetch_device_pillars(
-        _with_planned_pillarenv(opts, arguments_by_device), grains, list(arguments_by_device)
-    )
+    device_pillars = _fetch_pillars_for(opts, grains, arguments_by_device)
     log.debug("The master gave pillar for %d of %d devices", len(device_pillars), len(arguments_by_device))
     orders = []
     offers = {}  # the master's copies of the records, by device
