@@ -69,7 +69,8 @@ class Host:
         for leftover in record.leftovers({(kind, name): () for name in is_present_by_name}, [kind]):
             record.drop(kind, leftover.name)
         for name, is_present in is_present_by_name.items():
-            record.track(kind, name, "found" if is_present else "created")
+            if is_present or not dry_run:
+                record.track(kind, name, "found" if is_present else "created")
         record.save()
 
     def resolve_sdb(self, address: str) -> Any:

@@ -87,7 +87,8 @@ def ensure(
         new = _build_entry(host, name, repository)
         old = {key: configured.get(name, {}).get(key) or "" for key in new}
         old["url"] = old["url"].rstrip("/")
-        if record:  # either URL tells it from a namesake, whether or not the write below is made
+        if record and (name in configured or not record.dry_run):
+            # Either URL tells it from a namesake, whether or not the write below is made.
             urls = sorted({display_url(old), display_url(new)} - {""})
             record.track(KIND, name, "found" if name in configured else "created", urls=urls)
             record.save()
