@@ -188,6 +188,26 @@ def test_an_account_or_a_bucket_that_leaves_pillar_is_noted_until_it_is_forgotte
 
 
 @pytest.mark.long
+def test_the_only_account_keeps_its_name_in_a_run_that_leaves_the_name_out(account):
+    account.bed.pillar["accounts"] = {"dev": {}}
+    account.plan()  # gives the minion its pillar
+    assert account.functions["infralib.run"]()["status"] == "ok"
+    assert listed(account.plan(), "notes") == []
+
+
+@pytest.mark.long
+def test_a_step_with_only_outputs_keeps_them_until_its_removal_is_approved(account):
+    apply_and_drop(account, terraform_step("two"))
+    store_state(account, "two")
+    assert account.apply_without_plan().status == "ok"
+    assert account.bed.stored("t-two/terraform-output.json")
+    assert [change["address"] for change in removals_in(account.plan())] == [TWO]
+    account.approve(account.apply())
+    assert (account.apply().status, account.bed.stored("t-two/terraform-output.json")) == ("ok", None)
+    assert_converged(account)
+
+
+@pytest.mark.long
 def test_a_password_that_leaves_the_config_is_shown_once_and_stays(account):
     bed = account.bed
     bed.pillar["sources"] = [bed.source(bed.url, username="me", password="s0urce-pass")]
@@ -215,9 +235,24 @@ def test_in_the_cloud_the_destroy_pipeline_takes_a_step_and_an_application_needs
     application = f"{UNIT}:step:apps/Application argocd/web"
     assert "A pipeline cannot delete it" in approvals(account.plan())[application]
     assert account.estate.run("estate.forget", address=application).status == "ok"
-    account.plan()
+    assert actions_by_address(account.plan())[f"{UNIT}:pipeline:two"] == "forget"
     account.approve(account.apply())
     applied = account.apply()
     assert (applied.status, list(account.contents())) == ("ok", ["one"]), comments(applied)
     assert bed.server.commands[-1] == "t-two apply-destroy"
+    assert_converged(account)
+
+
+@pytest.mark.long
+def test_settings_whose_cloud_resources_stay_are_shown_when_they_leave(account):
+    pillar = account.bed.pillar
+    pillar |= {"pipeline_type": "cloud", "agent_jobs": True}
+    account.plan()  # gives the minion its pillar
+    assert account.functions["infralib.bootstrap"]()["status"] == "ok"
+    del pillar["pipeline_type"], pillar["agent_jobs"]
+    assert {change["address"]: change["action"] for change in removals_in(account.plan())} == {
+        f"{UNIT}:setting:pipeline_type": "forget",
+        f"{UNIT}:setting:agent_jobs": "forget",
+    }
+    assert account.apply().status == "ok"
     assert_converged(account)

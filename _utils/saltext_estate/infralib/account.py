@@ -34,7 +34,7 @@ from saltext_estate.infralib.sources.repositories import FolderRepository, GitRe
 from saltext_estate.infralib.templating import tag_values, tags
 
 from . import clouds, layout, secret_values
-from .pillar import KEY, load_account
+from .pillar import KEY, load_account, select_account
 
 log = logging.getLogger(__name__)
 
@@ -55,10 +55,10 @@ class Account:
         """Return the value at an ``sdb://`` address."""
         return self.functions["sdb.get"](address)
 
-    @property
+    @cached_property
     def scope(self) -> str:
         """The account's part of an address: its name, or else the minion's id."""
-        return self.name or str(self.opts["id"])
+        return select_account(self.pillar, self.name) or str(self.opts["id"])
 
     def new_recorder(self, dry_run: bool) -> Recorder:
         """Return a recorder for this account's changes, which shares its warnings."""

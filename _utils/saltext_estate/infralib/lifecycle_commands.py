@@ -8,6 +8,8 @@ from typing import Any
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import InputError
 from saltext_estate.infralib.backend import mirror, pending_plans, tfstate
+from saltext_estate.infralib.backend.account_record import AccountRecord
+from saltext_estate.infralib.engine.removal import retained
 from saltext_estate.infralib.engine.reports import build_report
 
 from .account import Account
@@ -21,6 +23,9 @@ def bootstrap(account: Account, dry_run: bool) -> dict[str, Any]:
     recorder = account.new_recorder(dry_run)
     cloud.ensure_storage(recorder)
     with nullcontext() if dry_run else account.hold_lock("bootstrap"):
+        record = AccountRecord(cloud, dry_run)
+        retained.track(account, record)
+        record.save()
         if wants_agent_jobs or account.runs_in_cloud:
             cloud.pipelines.ensure_shared_resources(recorder)
         mirror.upload_config(cloud, definition, recorder)

@@ -31,7 +31,7 @@ def list_accounts(pillar: Pillar) -> list[str | None]:
     return list(map(str, data["accounts"]))
 
 
-def _select_account(pillar: Pillar, name: str | None) -> str | None:
+def select_account(pillar: Pillar, name: str | None) -> str | None:
     """Return the account that ``name`` selects. It may be None if there is only one."""
     account_names = list_accounts(pillar)
     if name is None and len(account_names) == 1:
@@ -48,7 +48,7 @@ def load_account(
     pillar: Pillar, name: str | None, diagnostics: Diagnostics, resolve_sdb: secrets.Resolver
 ) -> AccountPillar | None:
     """Split an account's pillar into settings and an inline config. Return None if the settings are bad."""
-    name = _select_account(pillar, name)
+    name = select_account(pillar, name)
     path = KEY if name is None else f"{KEY}:accounts:{name}"
     shared_data = validation.to_plain_data(pillar[KEY])
     accounts = {str(key): value for key, value in shared_data.pop("accounts", {}).items()}

@@ -25,7 +25,7 @@ from saltext_estate.infralib.executors.base import ChangeCounts, Chart, JobSecre
 from tests.contract.contract import actions_by_address, assert_converged, comments, listed, removals_in
 from tests.contract.infralib_account import UNIT, Account, new_account
 from tests.contract.local_estate import LocalEstate
-from tests.functional.infralib.testbed import step_statuses
+from tests.functional.infralib.testbed import step_statuses, terraform_step
 from tests.support import eventually
 
 pytestmark = pytest.mark.system
@@ -560,6 +560,51 @@ def test_a_namesake_of_an_application_is_never_deleted(account, step, api):
     assert account.apply().retcode == 1
     assert removed_objects(account.plan()) == {f"apps/{step.label('db')}": "forget"}
     assert (account.apply().status, bool(step.live("db"))) == ("ok", True)
+
+
+@pytest.mark.long
+def test_a_deletion_covers_only_the_resources_that_it_showed_and_no_shared_one(account, step, argo):
+    account.declare(apps=["web", "db"])
+    account.apply_without_plan()
+    account.declare(apps=["web"])
+    account.plan()
+    account.approve(account.apply())
+    argo.apps["db"].extra = ["data"]
+    step.refresh("db")
+    address = f"{UNIT}:step:apps/{step.label('db')}"
+    assert actions_by_address(account.apply(), "unplanned") == {address: "delete"}
+    account.plan()
+    assert (account.apply().status, bool(step.live("db"))) == ("pending", True)
+    argo.apps["web"].extra = ["data"]
+    step.api.patch(step.path("db"), {"spec": {"destination": {"namespace": "web"}}})
+    step.refresh("db")
+    step.refresh("web")
+    assert "db shares ConfigMap web/data" in account.plan().results[UNIT]["approvals"][address]
+
+
+@pytest.mark.long
+def test_a_cluster_that_cannot_be_read_fails_a_planned_deletion(account, step, server, tmp_path):
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(server.kubeconfig.read_text())
+    account.declare(apps=["web"])
+    account.apply_without_plan()
+    account.bed.declare(terraform_step("one", approve="force"), kubeconfig=str(kubeconfig))
+    account.plan()
+    account.approve(account.apply())
+    kubeconfig.unlink()
+    refused = account.apply()
+    assert (refused.retcode, "Its cluster cannot be read" in str(comments(refused))) == (1, True)
+    assert [change.get("needs_consent") for change in removals_in(account.plan())] == [True]
+    assert (account.apply().status, bool(step.live())) == ("pending", True)
+
+
+@pytest.mark.long
+def test_a_destroyed_step_leaves_nothing_to_remove_once_its_cluster_is_gone(account, tmp_path):
+    account.declare(apps=["web"])
+    account.apply_without_plan()
+    assert account.functions["infralib.destroy"](confirm="t")["status"] == "ok"
+    account.bed.declare(terraform_step("one"), kubeconfig=str(tmp_path / "missing"))
+    assert removed_objects(account.plan()) == {}
 
 
 @pytest.mark.long

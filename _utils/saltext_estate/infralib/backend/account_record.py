@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from saltext_estate.core.plan.ownership import OwnershipRecord
@@ -12,7 +13,6 @@ from . import records
 
 KEY = f"{layout.ESTATE_FOLDER}ownership.json"
 STEP = "step"  # the kind of a step, named STEP, and of its Kubernetes objects, named STEP/OBJECT
-PARAMETER = "parameter"  # the kind of a password of the config, in the cloud's secret store
 
 _FORMAT_VERSION = 1
 
@@ -69,10 +69,11 @@ class AccountRecord(OwnershipRecord):
             if kind == STEP and "/" in name and step_name in (None, name.partition("/")[0])
         }
 
-    def drop_objects(self, step_name: str) -> None:
-        """Take a step's Kubernetes objects off the record."""
-        for name in self.list_objects(step_name):
-            self.drop(STEP, name)
+    def drop_applications(self, step_name: str, module_names: Collection[str]) -> None:
+        """Take the Applications of these modules of a step off the record."""
+        for name, reference in self.list_objects(step_name).items():
+            if reference.is_module and reference.object_name in module_names:
+                self.drop(STEP, name)
 
     def forget(self, name: str) -> None:
         """Take a step or an object off the record, until the config declares it again."""

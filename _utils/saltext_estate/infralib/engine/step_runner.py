@@ -409,9 +409,9 @@ class StepRunner:
             self.lease.ensure_valid()
             if plan.planned_changes:
                 session.apply(plan.files)
-        if job.build:  # this minion cannot see for itself that they are gone
-            self.tracker.record.drop_objects(step_name)
-            self.tracker.record.save()
+        # Their cluster may be destroyed next, and could then no longer tell that they are gone.
+        self.tracker.record.drop_applications(step_name, prepared.versions)
+        self.tracker.record.save()
         cloud.delete(layout.outputs_key(job.prefixed_step))
         self.drop_step_records(step_name)
         return StepResult("destroyed", summary, plan.changes)

@@ -10,13 +10,15 @@ from typing import Any
 from saltext_estate.core.plan import ownership, removals
 from saltext_estate.core.plan.changes import Address
 from saltext_estate.infralib.account import Account
-from saltext_estate.infralib.backend import mirror, step_outputs
-from saltext_estate.infralib.backend.account_record import PARAMETER, STEP, AccountRecord, ObjectReference
+from saltext_estate.infralib.backend import step_outputs
+from saltext_estate.infralib.backend.account_record import STEP, AccountRecord, ObjectReference
 from saltext_estate.infralib.backend.agent_state import AgentState
 from saltext_estate.infralib.config.schema import Step
 from saltext_estate.infralib.executors.base import StepJob
 from saltext_estate.infralib.pillar import KEY
 from saltext_estate.infralib.sources import git
+
+from .removal import retained
 
 _BUCKET = "bucket"
 # Deleting one of these deletes other objects with it, which may be anybody's.
@@ -62,14 +64,13 @@ class Tracker:
             self.record.track(STEP, name, "created", position=position)
 
     def track_config(self, dry_run: bool) -> None:
-        """Record the config's steps and passwords in the bucket, and the bucket's name on this minion."""
+        """Record the config in the bucket, and the bucket's name on this minion."""
         account = self.account
         step_names = [step.name for step in account.definition.config.steps]
         self.record.forgotten.difference_update(step_names)
         self.seed_steps()
         self._track_order(merge_order(self.record.list_steps(), step_names))
-        for name in mirror.list_password_names(account.definition):
-            self.record.track(PARAMETER, name, "created")
+        retained.track(account, self.record)
         self.record.save()
         self._track_bucket(dry_run)
 

@@ -1,14 +1,17 @@
-"""Defines a removal, and finds the remaining steps that still refer to what it would remove."""
+"""Defines and describes a removal, and finds the remaining steps that still refer to what it would remove."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from saltext_estate.core.plan.changes import Change
+from saltext_estate.core.plan.changes import Action, Change, describe_change
 from saltext_estate.core.plan.recorder import Write
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.account import Account
+from saltext_estate.infralib.backend.account_record import STEP
 from saltext_estate.infralib.config import templates
 from saltext_estate.infralib.templating import tags
 
@@ -17,13 +20,32 @@ class Removal(NamedTuple):
     """Changes to one step that are approved and made together."""
 
     changes: list[Change]
-    write: Write
+    write: Write = lambda: None
     obstacle: str = ""  # why they cannot be made, and what the operator can do about it
 
     @property
     def needs_approval(self) -> bool:
         """Whether it deletes something."""
         return any(change.is_destructive for change in self.changes)
+
+
+def describe_deletion(
+    account: Account, name: str, labels: Iterable[str] = (), identities: Iterable[object] = ()
+) -> Change:
+    """
+    Return the deletion of a step or an object. ``labels`` name the resources that go with it.
+
+    Its address and each identity have a fingerprint, so a plan covers fewer resources, and never others.
+    """
+    describe = partial(account.new_recorder(dry_run=True).describe, Action.DELETE, STEP, name)
+    masked_labels = [account.redactor.mask_known_secrets(label) for label in labels]
+    attributes = dict.fromkeys(masked_labels or [""], describe_change("present", "destroyed"))
+    fingerprints = {
+        f"{label} {index}": fingerprint
+        for index, identity in enumerate([None, *identities])
+        for label, fingerprint in describe({}, identity=identity).fingerprints.items()
+    }
+    return dataclasses.replace(describe(attributes, path=name.split("/", 1)), fingerprints=fingerprints)
 
 
 def _iter_remaining_texts(account: Account) -> Iterator[templates.TemplateText]:

@@ -11,16 +11,15 @@ from functools import partial
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.net.kube import KubeObject
-from saltext_estate.core.plan.changes import Action, Change, Diff, describe_change
+from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.infralib.backend.account_record import STEP, ObjectReference
 from saltext_estate.infralib.engine.tracker import Tracker
 from saltext_estate.infralib.executors.argocd import connection, objects
 
-from .base import Removal, describe_reference
+from .base import Removal, describe_deletion, describe_reference
 
 References = Mapping[str, ObjectReference]  # by the names of their entries
 
-_DELETED = describe_change("present", "destroyed")
 _BY_HAND = "Delete it yourself, with argocd app delete or kubectl delete"
 
 
@@ -94,15 +93,11 @@ class ObjectRemover:
                 }
         return live_objects
 
-    def _describe(self, action: Action, name: str, attributes: Mapping[str, Diff], uid: str = "") -> Change:
-        recorder = self._account.new_recorder(dry_run=True)
-        return recorder.describe(action, STEP, name, attributes, identity=uid, path=name.split("/", 1))
-
     def _plan_unseen(self, references: References, obstacle: str) -> list[Removal]:
         created_names = [name for name in references if self._record.entries[STEP, name].origin == "created"]
-        deletions = [self._describe(Action.DELETE, name, {"": _DELETED}) for name in created_names]
+        deletions = [describe_deletion(self._account, name) for name in created_names]
         kept_names = [name for name in references if name not in created_names]
-        return [self._plan_forgetting(kept_names), Removal(deletions, lambda: None, obstacle)]
+        return [self._plan_forgetting(kept_names), Removal(deletions, obstacle=obstacle)]
 
     def _plan_live(
         self, references: References, live_objects: Mapping[str, KubeObject | None]
@@ -120,8 +115,7 @@ class ObjectRemover:
             ):
                 uid = live_object["metadata"]["uid"]
                 labels = objects.list_cascade(reference, live_object)
-                attributes = dict.fromkeys(labels or [""], _DELETED)
-                deletions.append(self._describe(Action.DELETE, name, attributes, uid))
+                deletions.append(describe_deletion(self._account, name, labels, [uid, *labels]))
                 deleted_references[name] = reference._replace(uid=uid)
                 obstacle = obstacle or self._find_obstacle(reference, labels)
             else:
@@ -145,7 +139,8 @@ class ObjectRemover:
                 self._record.forget(name)
 
         attributes = {"": describe_change("managed", "left as it is")}
-        return Removal([self._describe(Action.FORGET, name, attributes) for name in names], forget)
+        describe = partial(self._account.new_recorder(dry_run=True).describe, Action.FORGET, STEP)
+        return Removal([describe(name, attributes, path=name.split("/", 1)) for name in names], forget)
 
     def _delete(self, references: References) -> None:
         for cluster_name, cluster_references in _group_by_cluster(references).items():

@@ -13,6 +13,8 @@ from saltext_estate.infralib.engine.release_pass import ReleasePass
 from saltext_estate.infralib.engine.step_runner import StepRunner
 from saltext_estate.infralib.engine.tracker import Tracker
 
+from .retained import PIPELINE
+
 
 def _seed_record(tracker: Tracker, release_pass: ReleasePass) -> None:
     """Add what a plan shows from the bucket's other files, if no run has recorded it yet."""
@@ -30,7 +32,7 @@ def _seed_record(tracker: Tracker, release_pass: ReleasePass) -> None:
 
 
 def forget(step_runner: StepRunner, release_pass: ReleasePass, patterns: Collection[str]) -> list[Change]:
-    """Forget what the patterns match, and a step with its objects. Its tfstate and outputs stay."""
+    """Forget what the patterns match, and a step with its parts. Its tfstate and outputs stay."""
     account = step_runner.account
     record = step_runner.tracker.record
     recorder = account.new_recorder(step_runner.dry_run)
@@ -39,20 +41,19 @@ def forget(step_runner: StepRunner, release_pass: ReleasePass, patterns: Collect
     names = [
         address.name for address in addresses if address.kind == STEP and removals.matches(address, patterns)
     ]
-    object_patterns = [
-        f"{glob.escape(str(address))}/*"
-        for address in addresses
-        if address.name in names and "/" not in address.name
+    step_names = [name for name in names if "/" not in name]
+    unit_pattern = glob.escape(f"{recorder.system}:{recorder.scope}")
+    part_patterns = [
+        f"{unit_pattern}:{part}" for name in step_names for part in (f"{STEP}:{name}/*", f"{PIPELINE}:{name}")
     ]
     record.forgotten.update(names)
-    removals.forget(recorder, record, [*patterns, *object_patterns])
+    removals.forget(recorder, record, [*patterns, *part_patterns])
     if not step_runner.dry_run:
         declared_steps = {step.name for step in account.definition.config.steps}
-        for name in set(names) - declared_steps:
-            if "/" not in name:
-                step_runner.drop_step_records(name)
-        step_names = {name.partition("/")[0] for name in names}
+        for name in set(step_names) - declared_steps:
+            step_runner.drop_step_records(name)
+        affected_steps = {name.partition("/")[0] for name in names}
         pending_plans.drop_plans(
-            account.cloud, lambda plan: plan.command == pending_plans.REMOVE and plan.step in step_names
+            account.cloud, lambda plan: plan.command == pending_plans.REMOVE and plan.step in affected_steps
         )
     return recorder.changes

@@ -10,13 +10,13 @@ from saltext_estate.core.plan import context, enforcement, removals
 from saltext_estate.core.plan.changes import Action, Change, describe_change
 from saltext_estate.core.plan.result import Result
 from saltext_estate.infralib import layout
-from saltext_estate.infralib.backend import mirror, pending_plans, tfstate
-from saltext_estate.infralib.backend.account_record import PARAMETER, STEP
+from saltext_estate.infralib.backend import pending_plans, tfstate
+from saltext_estate.infralib.backend.account_record import STEP
 from saltext_estate.infralib.backend.pending_plans import REMOVE
 from saltext_estate.infralib.engine.step_runner import StepRunner
 
-from . import approvals, terraform_steps
-from .base import Removal
+from . import approvals, retained, terraform_steps
+from .base import Removal, describe_deletion
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Remover:
             were_made = [self._carry_out(step_name, removal) for removal in step_removals]
             if all(were_made) and step_name not in self._declared_steps:
                 self._drop_step(step_name)
-        self._forget_passwords()
+        self._forget_retained()
         self._record.save()
         if not self._recorder.dry_run:
             pending_plans.drop_plans(self._account.cloud, self._is_outdated)
@@ -80,12 +80,9 @@ class Remover:
             or cloud.get(f"{layout.step_folder(prefixed_step)}main.tf")
         ):
             return None
-        attributes = {f"module {name}": describe_change("present", "destroyed") for name in module_names}
-        change = self._recorder.describe(Action.DELETE, STEP, step_name, attributes, path=[step_name])
+        change = describe_deletion(self._account, step_name, [f"module {name}" for name in module_names])
         advice = terraform_steps.advise_destroy(self._account, step_name)
-        return Removal(
-            [change], lambda: None, f"The bucket does not say which cluster has this step. {advice}"
-        )
+        return Removal([change], obstacle=f"The bucket does not say which cluster has this step. {advice}")
 
     def _carry_out(self, step_name: str, removal: Removal) -> bool:
         """List, note or make a removal. Return whether it was made."""
@@ -122,7 +119,9 @@ class Remover:
     def _refuse_if_planned(self, step_name: str, removal: Removal, obstacle: str) -> None:
         """Raise if the obstacle has come up since the plan, whose apply would otherwise count as finished."""
         allowed = context.current_allowed()
-        if allowed is not None and not enforcement.find_unplanned(removal.changes, allowed):
+        if allowed is None:
+            return
+        if any(allowed.fingerprints.intersection(change.fingerprints.values()) for change in removal.changes):
             raise EstateError(f"{step_name}: what has left the config was not removed. {obstacle}")
 
     def _ask_for_approval(self, step_name: str, changes: list[Change]) -> None:
@@ -150,12 +149,9 @@ class Remover:
         self.step_runner.drop_step_records(step_name)
         self._record.drop(STEP, step_name)
 
-    def _forget_passwords(self) -> None:
-        """Leave each password that has left the config. The bucket's earlier configs still refer to it."""
-        definition = self._account.definition
-        declared = {(PARAMETER, name): () for name in mirror.list_password_names(definition)}
-        attributes = {"": describe_change("managed", "left in the cloud's secret store")}
-        for _, name, _, _ in self._record.leftovers(declared, [PARAMETER]):
-            if name not in str(definition.raw):  # a config from the bucket has a tag in its place
-                change = self._recorder.describe(Action.FORGET, PARAMETER, name, attributes)
-                self._carry_out("", Removal([change], partial(self._record.drop, PARAMETER, name)))
+    def _forget_retained(self) -> None:
+        """Show each thing that stays in the cloud after it has left pillar, and take it off the record."""
+        for kind, name in retained.list_leftovers(self._account, self._record):
+            attributes = {"": describe_change("managed", retained.describe_outcome(kind, name))}
+            change = self._recorder.describe(Action.FORGET, kind, name, attributes)
+            self._carry_out("", Removal([change], partial(self._record.drop, kind, name)))

@@ -10,11 +10,9 @@ from functools import partial
 from saltext_estate.core import hashing
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.plan.changes import Action, Change, describe_change
 from saltext_estate.infralib import layout, secret_values
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import mirror, secret_inputs, step_outputs, tfstate
-from saltext_estate.infralib.backend.account_record import STEP
 from saltext_estate.infralib.backend.secret_inputs import SecretInputs, SecretOrigin
 from saltext_estate.infralib.clouds.pipelines import Build
 from saltext_estate.infralib.engine.step_runner import StepRunner
@@ -22,7 +20,7 @@ from saltext_estate.infralib.executors.base import JobSecrets, StepJob
 from saltext_estate.infralib.render import terraform
 from saltext_estate.infralib.sources import git
 
-from .base import Removal, describe_reference
+from .base import Removal, describe_deletion, describe_reference
 
 _MODULE_REPOSITORY = re.compile(r'"git::(https?://[^"?]*?)(?://|\?)')
 
@@ -37,17 +35,23 @@ def advise_destroy(account: Account, step_name: str) -> str:
 
 
 def plan_removal(step_runner: StepRunner, step_name: str) -> Removal | None:
-    """Return the removal of the resources in a step's state, or None if it has none. It only reads."""
+    """Return the removal of a step's resources and outputs, or None if it has neither. It only reads."""
     account = step_runner.account
-    state = tfstate.read_state(account.cloud, f"{account.prefix}-{step_name}")
-    resources = tfstate.list_resources(state)
-    if not resources:
-        return None
+    prefixed_step = f"{account.prefix}-{step_name}"
     account.redactor.add(*secret_values.expand_secrets(_read_secrets(step_runner, step_name)))
+    state = tfstate.read_state(account.cloud, prefixed_step)
+    resources = tfstate.list_resources(state)
+    if not resources and not step_outputs.read_outputs(account.cloud, prefixed_step):
+        return None
+    module_names = step_runner.state.get_module_names(step_name)
+    reference = describe_reference(account, step_name, module_names, f"{prefixed_step}/terraform.tfstate")
+    if not resources:
+        delete_outputs = partial(account.cloud.delete, layout.outputs_key(prefixed_step))
+        return Removal([describe_deletion(account, step_name, ["outputs"])], delete_outputs, reference)
     return Removal(
-        [_describe_deletion(account, step_name, resources)],
+        [describe_deletion(account, step_name, [resource.address for resource in resources], resources)],
         partial(_destroy, step_runner, step_name, hashing.sha256_hex(state)),
-        _find_obstacle(step_runner, step_name, resources),
+        _find_obstacle(account, step_name, resources) or reference,
     )
 
 
@@ -66,23 +70,7 @@ def _read_secrets(step_runner: StepRunner, step_name: str) -> set[str]:
     return inputs.read_values(cloud, output_store)
 
 
-def _describe_deletion(account: Account, step_name: str, resources: Sequence[tfstate.Resource]) -> Change:
-    """Return one change with a fingerprint for each resource, so that a plan covers a half-done destroy."""
-    describe = partial(account.new_recorder(dry_run=True).describe, Action.DELETE, STEP, step_name)
-    attributes = {
-        account.redactor.mask_known_secrets(resource.address): describe_change("present", "destroyed")
-        for resource in resources
-    }
-    fingerprints = {
-        f"{label} {index}": fingerprint
-        for index, resource in enumerate(resources)
-        for label, fingerprint in describe({}, identity=resource).fingerprints.items()
-    }
-    return dataclasses.replace(describe(attributes, path=[step_name]), fingerprints=fingerprints)
-
-
-def _find_obstacle(step_runner: StepRunner, step_name: str, resources: Sequence[tfstate.Resource]) -> str:
-    account = step_runner.account
+def _find_obstacle(account: Account, step_name: str, resources: Sequence[tfstate.Resource]) -> str:
     cloud = account.cloud
     prefixed_step = f"{account.prefix}-{step_name}"
     if not cloud.get(f"{layout.step_folder(prefixed_step)}main.tf"):
@@ -103,8 +91,7 @@ def _find_obstacle(step_runner: StepRunner, step_name: str, resources: Sequence[
                 f"Step {step.name} manages {format_names(addresses)} too. "
                 f"Take that out of the state of {step_name} first, with state rm."
             )
-    module_names = step_runner.state.get_module_names(step_name)
-    return describe_reference(account, step_name, module_names, f"{prefixed_step}/terraform.tfstate")
+    return ""
 
 
 def _build_git_variables(account: Account, main_file: str) -> dict[str, str]:
@@ -150,5 +137,3 @@ def _destroy(step_runner: StepRunner, step_name: str, state_digest: str) -> None
         step_runner.lease.ensure_valid()
         if plan.planned_changes:
             session.apply(plan.files)
-    if job.build:
-        account.warnings.append(f"step {step_name}: its pipelines stay, idle, until infralib.delete.")
