@@ -2,6 +2,7 @@
 
 import pytest
 
+from estate_lab.proxmox.options import ApiError
 from tests.functional.saved_plan import plan_and_apply
 
 from .helpers import PASSWORD, SSH_KEY, writes
@@ -78,6 +79,32 @@ def test_a_disk_is_deleted_only_if_allow_delete_names_that_disk(minion, proxmox)
     assert (set(drives), drives["unused0"]) == ({"scsi0", "scsi3", "unused0"}, "ceph:vm-100-disk-77")
 
 
+def test_a_volume_that_pillar_declares_under_another_option_is_not_destroyed(minion, proxmox):
+    minion.web["settings"] = {"scsi1": "ceph:10"}
+    assert minion.run().result is True
+    config = proxmox.vms[100].config
+    volume = config["scsi1"].partition(",")[0]
+    minion.web["settings"] = {"virtio1": volume}
+    minion.pillar["allow_delete"] = ["web:scsi1"]
+    plan_and_apply(minion.run)
+    assert ("scsi1" in config, config["virtio1"]) == (False, volume)
+    assert not [request for request in proxmox.requests if b"force=1" in request.body]
+
+
+def test_a_disk_that_a_failed_run_added_is_removed(minion, proxmox):
+    def refuse_to_start(name):
+        raise ApiError("start failed")
+
+    minion.apply(started=False)
+    minion.web |= {"started": True, "settings": {"scsi1": "ceph:10"}}
+    proxmox.on_start = refuse_to_start
+    assert "start failed" in minion.run().comment
+    del minion.web["settings"]
+    minion.pillar["allow_delete"] = ["web:scsi1"]
+    plan_and_apply(minion.run)
+    assert "scsi1" not in proxmox.vms[100].config
+
+
 def test_without_a_record_one_starts_from_what_the_vm_has(minion, proxmox):
     minion.apply(networks=[{"tag": 20}])
     minion.clear_cache()
@@ -129,8 +156,8 @@ def test_a_renamed_vm_is_not_cloned_again_and_can_be_kept(minion, proxmox, keys)
     assert (ret.result, ret.changes) == (True, {})
 
 
-def test_an_address_is_free_once_its_vm_is_deleted_in_the_same_run(minion, proxmox):
-    minion.apply(cloud_init={"ipconfig": "ip=192.0.2.7/24"})
+def test_an_address_and_an_id_are_free_once_their_vm_is_deleted_in_the_same_run(minion, proxmox):
+    minion.apply(vmid=100, cloud_init={"ipconfig": "ip=192.0.2.7/24"})
     minion.pillar["vms"] = {"www": dict(minion.web), "web": minion.web | {"ensure": "absent"}}
     assert "which web (VM 100 on pve1) still has" in minion.converge()["vms"]["www"]["comment"]
     minion.pillar["allow_delete"] = ["web"]

@@ -33,7 +33,8 @@ def check_cloneable(cluster: Cluster, name: str, matches: VmMatches, dry_run: bo
             f"them, or to adopt it, add this line to its notes: {ownership.format_mark(name, existing.vmid)}"
         )
     address_conflicts.require_free(cluster, name, comparison.declared_options(name, vm), None, dry_run)
-    if vm.vmid and not cluster.client.is_vmid_free(vm.vmid):
+    would_be_freed = dry_run and vm.vmid in cluster.vmids_to_delete
+    if vm.vmid and not would_be_freed and not cluster.client.is_vmid_free(vm.vmid):
         raise EstateError(f"{name}: another guest has the id {vm.vmid}. Nothing was changed.")
     template = inventory.find_template(str(vm.template))
     if inventory.unreadable and not vm.vmid:

@@ -85,7 +85,9 @@ class Leftovers:
         if volume != leftover.entry.details.get("volume") and option in config:  # it is another disk now
             self._restore(leftover._replace(entry=Entry("found")))
             return True
-        is_destroyed = bool(volume and leftover.entry.details["is_allocated"])
+        is_destroyed = bool(
+            volume and leftover.entry.details["is_allocated"] and not self._is_declared(volume)
+        )
         consent_name = f"{self.recorder.scope}:{option}"
         needs_consent = ""
         if volume and consent_name not in self.cluster.deletable_names:
@@ -104,6 +106,14 @@ class Leftovers:
         if removal:
             removal.apply(partial(self._delete_option, option, is_destroyed))
         return not needs_consent
+
+    def _is_declared(self, volume: str) -> bool:
+        """Return whether pillar attaches this volume to any VM, such as under another option."""
+        for name, vm in self.cluster.config.vms.items():
+            options = comparison.declared_options(name, vm)
+            if any(tracking.read_volume(option, options) == volume for option in options):
+                return True
+        return False
 
     def _delete_option(self, option: str, destroy_disks: bool) -> None:
         checked_value = self.machine.config[option]

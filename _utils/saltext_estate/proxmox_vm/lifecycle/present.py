@@ -12,6 +12,7 @@ from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.net.rest_api import ApiError
 from saltext_estate.core.plan import context, enforcement
 from saltext_estate.core.plan.changes import Action, Change, to_salt_changes
+from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine, TaskFailedError
 from saltext_estate.proxmox_vm.cluster import Cluster, VmMatches
@@ -160,32 +161,36 @@ def _compare_or_raise(cluster: Cluster, name: str, machine: Machine) -> comparis
 
 
 def _converge(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> Machine:
-    """Record what pillar drives, undo what has left it, and update the VM. Return it as it was last read."""
+    """Undo what has left pillar, record what it drives, and update the VM. Return it as it was last read."""
     vm = cluster.config.vms[name]
     diff = _compare_or_raise(cluster, name, machine)
     address_conflicts.require_free(cluster, name, diff.options_to_send, machine, recorder.dry_run)
     record = cluster.open_ownership(name, recorder.dry_run)
     if tracking.is_of_another_vm(record, name, machine):
         record.clear()
-    if not recorder.dry_run:
-        tracking.track_new_devices(record, machine, diff.options_to_send)
-    tracking.track_fields(record, name, vm, machine)
     leftovers = Leftovers(cluster, machine, record, tracking.find_declared(name, vm), recorder)
     leftovers.undo_options()
     leftovers.undo_devices()
-    updated = _update(cluster, name, leftovers.machine, diff, recorder)
-    if updated is not machine:  # only now is a new disk's volume known
-        tracking.track_fields(record, name, vm, updated)
-    return updated
+    machine = leftovers.machine
+    if not recorder.dry_run:
+        tracking.track_new_devices(record, machine, diff.options_to_send)
+    tracking.track_fields(record, name, vm, machine)
+    return _update(cluster, name, machine, diff, record, recorder)
 
 
 def _update(
-    cluster: Cluster, name: str, machine: Machine, diff: comparison.ConfigDiff, recorder: Recorder
+    cluster: Cluster,
+    name: str,
+    machine: Machine,
+    diff: comparison.ConfigDiff,
+    record: OwnershipRecord,
+    recorder: Recorder,
 ) -> Machine:
     """Apply the options, disk sizes and power state, and return the VM as it was last read."""
     client = cluster.client
     timeouts = cluster.config.timeouts
-    should_run = cluster.config.vms[name].started
+    vm = cluster.config.vms[name]
+    should_run = vm.started
     is_running = client.is_running(machine)
     log.debug(
         "%s (%s): options that differ: %s, disks to grow: %s, running: %s, should run: %s",
@@ -209,6 +214,10 @@ def _update(
     if is_running and not should_run:
         send(vm_changes.describe_stop(recorder), "POST", "status/shutdown", timeout=int(timeouts.shutdown))
     _write_options(cluster, name, machine, recorder)
+    if (
+        diff.options_to_send and not recorder.dry_run
+    ):  # a new disk's volume is known now, and the rest may fail
+        tracking.track_fields(record, name, vm, client.read_vm(machine.node, machine.vmid))
     for disk, sizes in diff.disk_resizes.items():
         send(vm_changes.describe_resize(recorder, disk, sizes), "PUT", "resize", disk=disk, size=sizes["new"])
     if not recorder.dry_run:
