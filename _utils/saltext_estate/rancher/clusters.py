@@ -175,8 +175,9 @@ class _ClusterWriter:
         tracking.track_creation(self._record, self._name, self.desired)
         try:
             self._client.request("POST", path, json=body)
-        except ApiError:  # a cluster with this name would be another client's
-            tracking.drop_cluster(self._record)
+        except EstateError as error:
+            if not isinstance(error, UnknownOutcomeError):  # a cluster of this name would be another client's
+                tracking.drop_cluster(self._record)
             raise
 
     def _describe_creation(self, recorder: Recorder) -> list[Change]:

@@ -45,6 +45,15 @@ def _record(arguments: Arguments, dry_run: bool, step: Callable[[Recorder], str 
     return Recorder(pillar.KEY, arguments["cluster"], dry_run).run(step).to_wire()
 
 
+def _record_unit(arguments: Arguments, step: Callable[[Recorder], str | None]) -> Response:
+    """Like ``_record``, for a step that is all of a cluster's work. A saved plan must allow all of it."""
+
+    def run(dry_run: bool) -> Result:
+        return Recorder(pillar.KEY, arguments["cluster"], dry_run).run(step)
+
+    return run_unit(run, arguments["test"]).to_wire()
+
+
 def _describe_clusters(manager: Manager, arguments: Arguments) -> Response:
     """
     Describe the requested clusters, or all that are declared present.
@@ -96,19 +105,14 @@ def _ensure_cluster_present(manager: Manager, arguments: Arguments) -> Response:
 
 
 def _ensure_cluster_absent(manager: Manager, arguments: Arguments) -> Response:
-    step = partial(deletion.ensure_absent, manager, arguments["cluster"])
-    return _record(arguments, arguments["test"], step)
+    return _record_unit(arguments, partial(deletion.ensure_absent, manager, arguments["cluster"]))
 
 
 def _remove_dropped_cluster(manager: Manager, arguments: Arguments) -> Response:
     name = arguments["cluster"]
     if name in pillar.load(manager.pillar, None).clusters:
         raise InputError(f"This minion's pillar still declares {name}, unlike the master's.")
-
-    def remove(dry_run: bool) -> Result:
-        return Recorder(pillar.KEY, name, dry_run).run(partial(deletion.remove_dropped, manager, name))
-
-    return run_unit(remove, arguments["test"]).to_wire()
+    return _record_unit(arguments, partial(deletion.remove_dropped, manager, name))
 
 
 def _wait_until_active(manager: Manager, arguments: Arguments) -> Response:

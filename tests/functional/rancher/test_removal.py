@@ -7,6 +7,8 @@ from functools import partial
 
 import pytest
 
+from saltext_estate.core.errors import DeadlineError
+from saltext_estate.rancher.client import RancherClient
 from tests.functional.saved_plan import plan_and_apply
 
 from .helpers import RKE_CONFIG, both_apis
@@ -130,6 +132,47 @@ def test_a_kubeconfig_that_leaves_is_deleted_with_its_token_unless_it_was_there(
     del manager.cluster["kubeconfig"]
     (change,) = plan_and_apply(run_cluster).typed.changes
     assert (change.action, manager.kubeconfig.exists()) == ("forget", True)
+
+
+def test_a_kubeconfig_stays_while_pillar_has_another_path_to_it(manager, run_cluster, tmp_path):
+    manager.create_cluster("rke2")
+    manager.apply("kubeconfig_managed")
+    (tmp_path / "link").symlink_to(manager.kubeconfig.parent)
+    manager.cluster["kubeconfig"] = str(tmp_path / "link" / manager.kubeconfig.name)
+    assert (plan_and_apply(run_cluster).changes, manager.kubeconfig.exists()) == ({}, True)
+
+
+def test_the_kubeconfig_of_an_absent_cluster_is_deleted_once_it_leaves_pillar(manager, rancher):
+    manager.create_cluster("rke2")
+    manager.apply("kubeconfig_managed")
+    token_name = manager.token_name()
+    manager.cluster["ensure"] = "absent"
+    manager.pillar["allow_delete"] = ["workers"]
+    run_absent = partial(manager.state, "cluster_absent")
+    assert list(plan_and_apply(run_absent).changes) == ["cluster"]
+    del manager.cluster["kubeconfig"]
+    assert (manager.apply("cluster_absent"), manager.kubeconfig.exists()) == ({}, True)
+    plan_and_apply(run_absent)
+    assert (manager.kubeconfig.exists(), token_name in rancher.store.tokens) == (False, False)
+    assert list(manager.records.iterdir()) == []
+
+
+def test_a_cluster_made_by_hand_after_a_failed_creation_is_not_the_packs(manager, rancher, monkeypatch):
+    send = RancherClient.request
+
+    def refuse_connection(client, method, *arguments, **keywords):
+        if method == "POST":
+            raise DeadlineError("Connection refused.")
+        return send(client, method, *arguments, **keywords)
+
+    manager.pillar["clusters"] = {"workers": {"type": "rke1"}}
+    with monkeypatch.context() as patch:
+        patch.setattr(RancherClient, "request", refuse_connection)
+        assert manager.state("cluster_present").result is False
+    rancher.store.add_cluster("c-other", {"name": "workers", RKE_CONFIG: {}})
+    manager.apply("cluster_present")
+    manager.pillar |= {"clusters": {}, "allow_delete": ["workers"]}
+    assert not hasattr(manager.state("checked"), "warnings")
 
 
 def test_highstate_notes_a_dropped_cluster(manager, rancher):

@@ -24,12 +24,24 @@ from .tracking import CLUSTER, KUBECONFIG, NODE
 
 def ensure_absent(manager: Manager, name: str, recorder: Recorder) -> None:
     """Delete the cluster ``name``, if it is a custom cluster that ``allow_delete`` names."""
-    client = manager.client
-    cluster = find_cluster(client, name)
+    cluster = find_cluster(manager.client, name)
     record = manager.open_ownership(name, recorder.dry_run)
-    if not cluster:
-        record.clear()
-        return
+    if cluster:
+        _delete_absent(manager, cluster, record, recorder)
+    declared = None
+    with suppress(InputError):  # a user's own state may name a cluster that pillar does not declare
+        declared = manager.declared_cluster(name)
+    if declared:
+        Leftovers(manager, record, recorder).remove_kubeconfigs(declared.kubeconfig)
+    if not (cluster and recorder.dry_run):
+        _clear_unless_kubeconfig_stays(record)
+
+
+def _delete_absent(
+    manager: Manager, cluster: LiveCluster, record: OwnershipRecord, recorder: Recorder
+) -> None:
+    client = manager.client
+    name = cluster.name
     if name not in client.access.allow_delete:
         raise InputError(f"To delete the cluster {name}, name it in pillar rancher:allow_delete.")
     if _is_custom(cluster):
@@ -48,6 +60,11 @@ def ensure_absent(manager: Manager, name: str, recorder: Recorder) -> None:
         _delete_and_wait(client, cluster)
     if not recorder.dry_run:
         manager.sdb_record(name).delete()
+
+
+def _clear_unless_kubeconfig_stays(record: OwnershipRecord) -> None:
+    """End the record of a cluster that is gone. Its kubeconfig stays on record until a plan deletes it."""
+    if not record.leftovers({}, [KUBECONFIG]):
         record.clear()
 
 
@@ -66,8 +83,7 @@ def remove_dropped(manager: Manager, name: str, recorder: Recorder) -> None:
     cluster = find_cluster(manager.client, name)
     if not cluster or tracking.is_of_another_cluster(record, cluster):
         leftovers.remove_kubeconfigs(None)
-        if not record.leftovers({}, [KUBECONFIG]):
-            record.clear()
+        _clear_unless_kubeconfig_stays(record)
     elif entry.origin == "created" and entry.details["uid"] and _is_custom(cluster):
         _delete_dropped(leftovers, cluster)
     else:

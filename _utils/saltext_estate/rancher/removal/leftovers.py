@@ -146,9 +146,11 @@ class Leftovers:
     def remove_kubeconfigs(self, declared_path: str | None) -> None:
         """Delete each other kubeconfig that the pack created for the cluster, and revoke its token."""
         client = self.manager.client
-        declared = {(KUBECONFIG, str(Path(declared_path))): ()} if declared_path else {}
-        for leftover in self.record.leftovers(declared, [KUBECONFIG]):
-            file = KubeconfigFile(client, self.recorder.scope, Path(leftover.name))
+        for leftover in self.record.leftovers({}, [KUBECONFIG]):
+            path = Path(leftover.name)
+            if declared_path and path.resolve() == Path(declared_path).resolve():
+                continue
+            file = KubeconfigFile(client, self.recorder.scope, path)
             summary = None
             with suppress(InputError):  # the file holds something else now
                 summary = file.read()
