@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import random
 import re
 import shutil
 import uuid
@@ -15,8 +16,11 @@ from tests.contract.contract import (
     RemovalContract,
     Subject,
     actions_by_address,
+    assert_converged,
     comments,
+    leave_something_behind,
     listed,
+    outside,
 )
 
 pytestmark = pytest.mark.xdist_group("contract of proxmox_vm")
@@ -228,6 +232,27 @@ class TestDroppedVms:
 @pytest.mark.long
 class TestEveryKillPoint(ProviderContract):
     subject_class = EveryKillPoint
+
+
+class KilledRemovals:
+    def test_after_a_kill_at_each_removal_a_rerun_finishes_the_revert(self, subject):
+        for write_number in itertools.count(1):
+            contents = leave_something_behind(subject, random.Random(f"kill {write_number}"))
+            plan = subject.plan()
+            write_count = len(subject.writes())
+            was_killed = subject.apply_killed(write_number)
+            rerun = subject.apply()
+            assert rerun.status == "ok", (write_number, comments(rerun))
+            assert (outside(subject.writes()[write_count:], plan), subject.contents()) == ([], contents)
+            assert_converged(subject)
+            if not was_killed:
+                break
+        assert write_number > 1
+
+
+@pytest.mark.long
+class TestKilledRemovals(KilledRemovals):
+    subject_class = Vms
 
 
 @pytest.mark.long

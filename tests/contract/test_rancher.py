@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import random
 import shutil
 from pathlib import Path
 
@@ -22,9 +23,17 @@ from tests.contract.contract import (
     actions_by_address,
     assert_apply_equals_plan,
     comments,
+    leave_something_behind,
     listed,
 )
-from tests.contract.test_proxmox_vm import SDB_PROFILE, add_marked_vm, log_vm_writes, remove_vm, vm_address
+from tests.contract.test_proxmox_vm import (
+    SDB_PROFILE,
+    KilledRemovals,
+    add_marked_vm,
+    log_vm_writes,
+    remove_vm,
+    vm_address,
+)
 from tests.support import eventually
 
 pytestmark = pytest.mark.xdist_group("contract of rancher")
@@ -387,6 +396,23 @@ class TestDroppedNodesAndClusters:
         applied = run("estate.apply", plan=path)
         assert (applied.status, had_cluster) == ("ok", [False, False]), comments(applied)
         assert (subject.kubeconfig.exists(), run("estate.plan").status) == (False, "ok")
+
+
+@pytest.mark.long
+class TestKilledRemovals(KilledRemovals):
+    subject_class = Clusters
+
+    def test_provision_only_notes_what_has_left(self, subject):
+        leave_something_behind(subject, random.Random("provision"))
+        assert subject.apply_without_plan().status == "ok"
+        writes_before = subject.writes()
+        for test in (True, False):
+            report = subject.estate.run("rancher.provision", manager="infra", test=test)
+            assert (report.status, subject.writes()) == ("ok", writes_before), comments(report)
+            assert "estate.forget rancher:new-" in report.summary
+            comment = report.results["cluster workers"]["comment"]
+            assert f"estate.forget {CLUSTER}" in comment
+            assert f"estate.forget {NODE}" in comment
 
 
 @pytest.mark.long
