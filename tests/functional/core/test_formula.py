@@ -172,6 +172,13 @@ def test_an_excluded_state_does_not_run(formula):
     assert [state.id for state in run.run_states(dry_run=True)] == ["kept"]
 
 
+def test_a_branch_leaves_no_states_for_a_cached_highstate(formula):
+    formula.declare({"of-the-branch": {"test.nop": []}})
+    with context.activate(context.PlanContext(b"key", pillarenv="change")):
+        FormulaRun(formula.functions, "demo", "web", "demo").run_states(dry_run=True)
+    assert "of-the-branch" not in str(formula.functions["state.highstate"](cache=True, test=True))
+
+
 def test_another_state_run_and_a_return_without_states_are_errors():
     run = fake_run({"ret": {"unheard": "of"}})
     with pytest.raises(TransientError, match="apply is running"):

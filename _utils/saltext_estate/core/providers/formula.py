@@ -133,6 +133,7 @@ class FormulaRun:
         pillarenv = context.current_or_default().pillarenv
         if pillarenv:
             arguments["pillarenv"] = pillarenv
+            arguments["cache_name"] = "estate-branch"  # or state.highstate cache=True would apply the branch
         try:
             return self._functions[function](self._sls, concurrent=True, queue=False, **arguments)
         except CommandExecutionError as error:
