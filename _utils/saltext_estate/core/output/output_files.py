@@ -26,21 +26,19 @@ class FileKind(NamedTuple):
 
 
 def parse_path(value: object) -> Path:
-    """Parse an argument that names a file on the master. A remote caller's is relative to its folder."""
-    name = validation.parse_text(value)
-    if not name.strip():
-        raise ValueError("need the name of a file.")
-    folder = caller.allowed_output_folder()
-    return folder / name if folder else Path(name).expanduser().absolute()
+    """Parse an argument that names a file to read. A remote caller must stay in its folder."""
+    return parse_allowed_path(value, "read")
 
 
 def parse_allowed_path(value: object, verb: str = "write") -> Path:
     """Parse an argument that names a file or folder to ``verb``. A remote caller must stay in its folder."""
-    target = parse_path(value)
+    name = validation.parse_text(value)
+    if not name.strip():
+        raise ValueError("need the name of a file.")
     folder = caller.allowed_output_folder()
     if folder is None:
-        return target
-    target = target.resolve()
+        return Path(name).expanduser().absolute()
+    target = (folder / name).resolve()
     if not target.is_relative_to(folder):
         raise ValueError(
             f"a call that does not come from salt-run on the master may {verb} only below {folder}. "

@@ -1,4 +1,4 @@
-"""Limits where a runner may write, unless it was called by someone with a shell on the master."""
+"""Limits where a runner may read and write, unless it was called by someone with a shell on the master."""
 
 from __future__ import annotations
 
@@ -17,22 +17,26 @@ log = logging.getLogger(__name__)
 
 FOLDER_OPTION = "estate_output_dir"
 
-_allowed_folder: ContextVar[Path | None] = ContextVar("allowed_folder", default=None)
+_allowed_folder: ContextVar[Path | None] = ContextVar("allowed_folder")
 
 
 def allowed_output_folder() -> Path | None:
-    """Return the only folder that the current call may write to, or None if it has no such limit."""
-    return _allowed_folder.get()
+    """Return the only folder that the current call may use, or None if it has no such limit."""
+    return _allowed_folder.get(None)
 
 
 @contextmanager
 def restrict_output(opts: Mapping[str, Any], user: str, tag: str) -> Iterator[None]:
-    """Keep a remote caller's files in one folder. ``user`` and ``tag`` are those of the runner's job."""
+    """
+    Keep a remote caller's files in one folder. ``user`` and ``tag`` are those of the runner's job.
+
+    A runner that another one calls, such as a stage of an apply, has the limit of that one.
+    """
     folder = None
     if _is_remote(opts, user, tag):
         folder = Path(opts.get(FOLDER_OPTION) or Path(opts["cachedir"], "estate", "output")).resolve()
-        log.debug("The caller is remote, and may write only below %s", folder)
-    token = _allowed_folder.set(folder)
+    token = _allowed_folder.set(_allowed_folder.get(folder))
+    log.debug("The caller's files are limited to: %s", allowed_output_folder())
     try:
         yield
     finally:

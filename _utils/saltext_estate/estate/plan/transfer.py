@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ _EVENT_OVERHEAD = 8192  # bytes of a runner's return event beside the file
 
 def run_download(opts: Mapping[str, Any], file: Any) -> Report:
     """Return the text of a file that ``estate.plan`` wrote."""
-    path = validation.parse_argument("file", partial(output_files.parse_allowed_path, verb="read"), file)
+    path = validation.parse_argument("file", output_files.parse_path, file)
     try:
         if not (path.is_file() and any(kind.matches(path) for kind in _FILE_KINDS)):
             raise InputError(f"file: {path} does not exist, or is not a file that estate.plan wrote.")
