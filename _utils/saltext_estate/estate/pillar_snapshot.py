@@ -26,12 +26,14 @@ log = logging.getLogger(__name__)
 
 
 def _fetch(opts: Mapping[str, Any], pillarenv: str | None) -> list[str]:
-    """Fetch ``git_pillar``, and return warnings. A git server that is down stops only a branch's plan."""
+    """Fetch ``git_pillar``, and return warnings. Live pillar may be out of date, but never partial."""
     if pillarenv:
         return branch.fetch(opts, pillarenv)
     try:
         git_pillar.fetch(opts)
     except EstateError as error:
+        if not git_pillar.has_every_branch(opts):
+            raise
         log_failure(error)
         return [f"{error} Until then, pillar is as it was last fetched."]
     return []

@@ -7,10 +7,13 @@ from types import SimpleNamespace
 import pytest
 import salt.config
 import salt.loader
+import salt.utils.event
 
 from estate_lab.site import SOURCE_CHECK, write_yaml
+from saltext_estate.core.runtime import caller
 from saltext_estate.core.runtime.pillar_commit import describe_pillar_commit
 from saltext_estate.core.runtime.salt_internals import git_pillar
+from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
 from saltext_estate.nodegrid.memory import DeviceMemory
 from tests.pillar_repository import PillarRepository
 from tests.support import CLOCK, PASSWORD, login
@@ -129,6 +132,32 @@ def test_the_commit_of_pillar_roots_says_whether_the_folder_was_edited(master):
     assert describe_pillar_commit({"ext_pillar": [{"git": ["main file:///none"]}]}) is None
 
 
+def test_only_a_caller_on_the_master_reads_outside_the_output_folder(master):
+    opts = {**master.opts(), "__cli": "salt-master"}
+    runners = salt.loader.runner(opts)
+    outside = str(master.folder / "etc/master")
+    for function, arguments in [
+        ("estate.show", {"plan": outside}),
+        ("estate.apply", {"plan": "../plan-key.json"}),
+        ("estate.apply", {"signatures": outside}),
+        ("estate.download", {"file": outside}),
+    ]:
+        assert "may read only below" in runners[function](**arguments)["summary"]
+    scheduled_tag = salt.utils.event.tagify("1", prefix="salt/scheduler/")
+    with caller.restrict_output(opts, "", scheduled_tag):  # a scheduled apply, which calls its stages
+        assert "is not what estate.plan writes" in runners["estate.stage"]("nodegrid", outside)["summary"]
+
+
+def test_an_inventory_in_git_is_not_checked_out_again_for_each_id(master, monkeypatch):
+    inventory = "id,host,password\ncon,192.0.2.1,secret\n"
+    master.repository.commit("main", {"con": {}}, {"all.csv": inventory})
+    master.config["ext_pillar"].insert(1, {"nodegrid": {"file": "all.csv"}})
+    catalog = DeviceCatalog(master.opts())
+    assert catalog.candidate_ids == ["con"]
+    monkeypatch.delattr(git_pillar, "check_out")
+    assert catalog.get_pillar("con")["proxy"]["host"] == "192.0.2.1"
+
+
 @pytest.mark.long
 class TestWholePlans:
     def test_a_plan_applies_only_after_the_merge_and_comes_back_byte_for_byte(self, master, device):
@@ -176,6 +205,12 @@ class TestWholePlans:
         assert master.run("estate.plan", pillarenv=BRANCH).summary.startswith(message)
         plan = master.run("estate.plan")
         assert (plan.status, message in str(plan.results["pillar:master"])) == ("changes", True)
+
+    def test_a_plan_does_not_go_on_without_a_remote_that_was_never_fetched(self, master, monkeypatch):
+        monkeypatch.setattr(git_pillar, "_BUSY_SECONDS", 0)
+        shutil.rmtree(master.repository.folder)
+        assert "repository could not be fetched" in master.run("estate.plan").summary
+        assert "could not be checked out" in master.run("estate.validate").summary
 
     def test_a_listed_branch_has_its_own_inventory_and_leaves_the_live_grains(self, master, make_device):
         live_device = make_device()

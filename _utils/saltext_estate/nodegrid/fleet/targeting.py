@@ -35,7 +35,8 @@ class DeviceCatalog:
 
     def __init__(self, opts: Mapping[str, Any]) -> None:
         # The gateway pillar is built from this catalog, so the catalog must not render it.
-        ext_pillars = [entry for entry in opts.get("ext_pillar") or () if GATEWAY_PILLAR_KEY not in entry]
+        entries = [entry for entry in opts.get("ext_pillar") or () if GATEWAY_PILLAR_KEY not in entry]
+        ext_pillars = [external_pillar.resolve_paths(opts, entry) for entry in entries]
         self._opts = {**opts, "ext_pillar": ext_pillars}
         self.compiler = PillarCompiler(self._opts, id_only_ext_pillars=["nodegrid"])
         self._minion_matcher = salt.utils.minions.CkMinions(self._opts)

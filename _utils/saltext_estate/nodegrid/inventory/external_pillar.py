@@ -32,6 +32,13 @@ def device_ids(opts: Mapping[str, Any]) -> list[str]:
     return sorted(all_ids)
 
 
+def resolve_paths(opts: Mapping[str, Any], entry: Any) -> Any:
+    """Return an entry of ``ext_pillar`` with absolute paths, so that no id has to look for them again."""
+    if isinstance(entry, Mapping) and "nodegrid" in entry:
+        return {**entry, "nodegrid": loading.with_absolute_paths(opts, entry["nodegrid"])}
+    return entry
+
+
 def build_pillar(opts: Mapping[str, Any], options: Any, minion_id: str) -> dict[str, Any]:
     """
     Return what the inventory with these ``options`` adds to a minion's pillar.

@@ -69,7 +69,7 @@ def _file_stamp(path: str) -> object:
 
 def load_inventory(opts: Mapping[str, Any], options: Any) -> LoadResult:
     """Return the inventory of one ``ext_pillar`` entry, from this process's cache unless that is stale."""
-    options = _with_absolute_paths(opts, validation.to_plain_data(options))
+    options = with_absolute_paths(opts, options)
     cache_key = json.dumps([opts["cachedir"], options], default=str)
     with _cache_lock:
         result = _cache.pop(cache_key, None)
@@ -81,8 +81,9 @@ def load_inventory(opts: Mapping[str, Any], options: Any) -> LoadResult:
         return result
 
 
-def _with_absolute_paths(opts: Mapping[str, Any], options: Any) -> Any:
+def with_absolute_paths(opts: Mapping[str, Any], options: Any) -> Any:
     """Look for each relative path in the folders of the pillar environment, so that a branch has its own."""
+    options = validation.to_plain_data(options)
     for key in ("file", "groups_file") if isinstance(options, dict) else ():
         name = options.get(key)
         if isinstance(name, str) and not name.startswith("/"):

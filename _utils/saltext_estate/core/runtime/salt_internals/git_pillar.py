@@ -31,6 +31,7 @@ ANY_ENV = "__env__"
 
 _FETCH_SECONDS = 120
 _BUSY_SECONDS = 15  # how long to wait for the master's own fetch of the same clone
+_FOR_THE_CAUSE = "For the cause, run salt-run git_pillar.update."
 
 
 class Checkout(NamedTuple):
@@ -105,9 +106,7 @@ def _fetch_remote(remote: Any) -> None:
     thread.start()
     thread.join(_FETCH_SECONDS)
     if not has_fetched.is_set():
-        raise EstateError(
-            f"{_describe(remote)} could not be fetched. For the cause, run salt-run git_pillar.update."
-        )
+        raise EstateError(f"{_describe(remote)} could not be fetched. {_FOR_THE_CAUSE}")
 
 
 def find_remotes_with_env(opts: Mapping[str, Any], env: str) -> set[str]:
@@ -130,19 +129,35 @@ def find_remotes_with_env(opts: Mapping[str, Any], env: str) -> set[str]:
     return names
 
 
+def has_every_branch(opts: Mapping[str, Any]) -> bool:
+    """Return whether each remote can be checked out without a fetch. Salt leaves out one that cannot."""
+    return all(
+        git_pillar.do_checkout(remote, fetch_on_fail=False)
+        for git_pillar in _open(opts)
+        for remote in git_pillar.remotes
+    )
+
+
 def check_out(opts: Mapping[str, Any]) -> list[Checkout]:
     """Check out what was last fetched, and return the checkouts that these options render."""
     checkouts = []
     for git_pillar in _open(opts):
-        git_pillar.checkout()
+        try:
+            git_pillar.checkout()  # this fetches a branch that the clone lacks
+        except Exception as error:  # each of Salt's git providers has errors of its own
+            raise InputError(f"git_pillar could not be checked out. {_FOR_THE_CAUSE}") from error
+        follows_saltenv = opts.get("pillarenv_from_saltenv")
+        pillarenv = opts.get("pillarenv") or (follows_saltenv and opts.get("saltenv"))
         for remote in git_pillar.remotes:
             is_mounted = bool(remote.mountpoint())
             folder = remote.get_linkdir() if is_mounted else remote.check_root()
             env = git_pillar.pillar_dirs.get(folder)
             if env == ANY_ENV:
                 env = opts.get("pillarenv") or opts.get("saltenv") or opts["git_pillar_base"]
-            if not env or opts.get("pillarenv") not in (None, "", env):
+            if not env or (pillarenv and pillarenv != env):
                 continue
+            if follows_saltenv and not is_mounted:  # Salt keeps the environment of the first that it renders
+                pillarenv = env
             roots = [] if is_mounted else [folder]
             if roots and opts["git_pillar_includes"]:
                 folders = git_pillar.pillar_dirs.items()

@@ -109,6 +109,36 @@ class TestGitPillar:
     def test_each_id_gets_what_salt_would_give_it(self, tmp_path, top):
         assert_same_as_salt(git_opts(tmp_path, TOPS.get(top, "base: [")))
 
+    @pytest.mark.parametrize(
+        ("remotes", "options"),
+        [
+            ({"__env__": {}, "more": {"env": "base"}}, {"pillar_source_merging_strategy": "overwrite"}),
+            ({"__env__": {}, "more": {"env": "base", "mountpoint": "mounted"}}, {}),
+            ({"__env__": {}, "main": {"env": "more"}}, {"pillarenv": "more"}),
+            ({"__env__": {"all_saltenvs": "main"}}, {"pillarenv": "more"}),
+            ({"main": {}, "more": {}}, {}),
+            ({"main": {}, "more": {}}, {"pillarenv": "base"}),
+            ({"main": {}, "more": {}}, {"pillarenv_from_saltenv": True}),
+        ],
+        ids=str,
+    )
+    def test_each_branch_counts_only_where_salt_would_render_it(self, tmp_path, remotes, options):
+        repository = PillarRepository(tmp_path / "repository")
+        for branch in ("main", "more"):
+            files = {
+                "top.sls": "{{ saltenv | json }}: {'*': [jinja], b: [{ignore_missing: true}, mounted.jinja]}",
+                "given.yaml": f"{branch}: {{{{ grains.id }}}}",
+            }
+            repository.commit(branch, {}, {**FILES, **files})
+        entries = [
+            {f"{branch} {repository.url}": [{key: value} for key, value in {"root": "", **settings}.items()]}
+            for branch, settings in remotes.items()
+        ]
+        git = {"ext_pillar": [{"git": entries}], "git_pillar_base": "main"}
+        opts = master_opts(tmp_path, "base: {'*': [jinja]}", **git, **options)
+        assert {"main", "more"} & set(PillarCompiler(opts).render("a", {"id": "a"})["data"])
+        assert_same_as_salt(opts)
+
 
 def test_a_broken_top_file_is_an_error(tmp_path):
     with pytest.raises(InputError, match="Top file"):
