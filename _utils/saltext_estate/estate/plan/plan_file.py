@@ -123,9 +123,9 @@ def parse(path: Path, data: bytes, key: bytes) -> SavedPlan:
         document["pins"],
         document["pack_version"],
         mac[:_ID_LENGTH],
-        document["former_scopes"],
-        document["pillarenv"],
-        document["commit"],
+        document.get("former_scopes", {}),
+        document.get("pillarenv"),
+        document.get("commit"),
     )
 
 

@@ -73,7 +73,7 @@ class PlannedScope(NamedTuple):
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> PlannedScope:
         """Return what ``to_json`` turned into ``data``."""
-        return cls(**{**data, "allowed": Allowed.from_wire(data["allowed"])})
+        return cls(**{"missing_consent": {}, **data, "allowed": Allowed.from_wire(data["allowed"])})
 
 
 @dataclass
