@@ -143,6 +143,7 @@ class Forge:
     def __init__(self, lab, folder):
         self._lab = lab
         self.folder = folder
+        self.merged_head = ""  # the last commit of GitLab's merge request
 
     def check_out(self):
         shutil.rmtree(self.folder / "job", ignore_errors=True)
@@ -213,10 +214,14 @@ class Forge:
             return web.Response(200, (self.folder / "plan.json").read_bytes())
         listings = {
             "GET repository/commits/merge-sha/merge_requests": [
-                {"iid": 8, "state": "opened"},
-                {"iid": 7, "state": "merged"},
+                {"iid": 8, "state": "opened", "sha": "other-sha"},
+                {"iid": 7, "state": "merged", "sha": self.merged_head},
             ],
-            "GET merge_requests/7/pipelines": [{"id": 41}, {"id": 40}],
+            "GET merge_requests/7/pipelines": [
+                {"id": 41, "source": "merge_request_event"},
+                {"id": 40, "source": "merge_request_event"},
+                {"id": 42, "source": "push"},  # those of the branch are listed too
+            ],
             "GET pipelines/41/jobs": [{"id": 53, "name": "lint"}, {"id": 52, "name": "plan"}],
         }
         return web.Response.json(200, listings[route]) if route in listings else web.Response(404)
@@ -277,7 +282,7 @@ class TestMoreRoutes:
         lab.site.run("salt-run", "git_pillar.update")
         lab.site.start_proxy("proxied")
         lab.site.wait_for(["proxied"])
-        lab.repository.commit(branch, {"proxied": device_pillar(lab, "proxied", LONDON)})
+        forge.merged_head = lab.repository.commit(branch, {"proxied": device_pillar(lab, "proxied", LONDON)})
         request = {
             "CI_MERGE_REQUEST_IID": "7",
             "CI_MERGE_REQUEST_PROJECT_ID": "3",
@@ -292,9 +297,12 @@ class TestMoreRoutes:
         assert operator.call("proxied", "nodegrid.configure").code == 0  # with the pillar in its memory
         assert operator.apply("proxied").changes == {}
         assert "Merge the branch first" in forge.run_gitlab_job("apply", CI_COMMIT_SHA="merge-sha")
-        assert device.settings[CLOCK]["zone"] == "utc"
 
         lab.repository.merge(branch)
+        later_forge = Forge(lab, forge.folder)
+        later_forge.merged_head = "commit-without-a-pipeline"
+        assert later_forge.run_gitlab_job("apply", CI_COMMIT_SHA="merge-sha").endswith("false\n")
+        assert device.settings[CLOCK]["zone"] == "utc"
         assert forge.run_gitlab_job("apply", CI_COMMIT_SHA="merge-sha") == ""
         assert device.settings[CLOCK]["zone"] == LONDON
 
