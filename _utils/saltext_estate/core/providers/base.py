@@ -61,7 +61,7 @@ def keep_scopes(settings: Mapping[str, Any], key: str, scopes: Collection[str]) 
     shared_settings = {name: value for name, value in settings.items() if name not in (key, "allow_delete")}
     return shared_settings | {
         key: {name: value for name, value in get_mapping(settings, key).items() if str(name) in scopes},
-        "allow_delete": [name for name in deletable if str(name) in scopes],
+        "allow_delete": [name for name in deletable if str(name).partition(":")[0] in scopes],
     }
 
 
@@ -175,6 +175,9 @@ class Provider:
             scopes = dict.fromkeys(run.snapshot.hosts_by_system[self.name], all_names)
         arguments = {"patterns": list(patterns), "dry_run": run.dry_run}
         run.report(run.call_for_scopes(scopes, FORGET, Deadline(_FORGET_TIMEOUT), arguments))
+
+    def forget_host(self, opts: Mapping[str, Any], host: str) -> None:
+        """Drop whatever the master itself has on record about a host that has left pillar."""
 
     def collect_health(self, stage: Stage, snapshot: Snapshot, seconds: float) -> dict[str, Health]:
         """Return the health of each host of a stage, which has ``seconds`` to answer."""
