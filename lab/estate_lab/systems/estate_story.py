@@ -10,6 +10,7 @@ import difflib
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from estate_lab import PrintLine
 from saltext_estate.core.errors import EstateError
@@ -31,7 +32,7 @@ _EDITED_DEVICE = "con-2"
 _DESCRIPTION = "For the web shop"
 _DRIFTED_DEVICE = "con-3"
 _LOCATION_BY_HAND = "under a desk"
-_PILLAR_EDITS = {
+_PILLAR_EDITS: dict[str, dict[str, Any]] = {
     _EDITED_DEVICE: {
         "nodegrid": {
             "settings": {
