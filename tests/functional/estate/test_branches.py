@@ -100,6 +100,16 @@ def test_the_fleet_runner_finds_a_device_that_only_git_pillar_names(master, devi
     assert (report.status, list(report.results)) == ("changes", ["con"])
 
 
+@pytest.mark.long
+def test_a_remote_that_cannot_be_checked_out_is_not_taken_for_empty(master, device):
+    master.repository.commit("main", {"con": master.pillar_of(device)})
+    assert master.run("estate.plan").status == "changes"
+    master.repository.commit("main", {"con": master.pillar_of(device, "cet")})
+    for clone in Path(master.opts()["cachedir"]).rglob(".git"):
+        (clone / "index.lock").touch()
+    assert "could not be checked out, so Salt would leave" in master.run("estate.plan").summary
+
+
 def test_an_environment_of_pillar_roots_is_planned_with_its_own_inventory(master, make_device):
     master.config["pillar_roots"] = {"__env__": [str(master.folder / "pillar/__env__")]}
     master.config["ext_pillar"] = [{"nodegrid": {"file": "consoles.csv"}}, SOURCE_CHECK]

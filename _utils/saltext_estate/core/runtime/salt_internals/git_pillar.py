@@ -123,10 +123,14 @@ def find_remotes_with_env(opts: Mapping[str, Any], env: str) -> set[str]:
             refs = [f"refs/remotes/origin/{remote.branch}", f"refs/tags/{remote.branch}"]
         else:
             continue
-        show_ref = ["git", "--git-dir", remote.gitdir, "show-ref", "--verify", "--quiet"]
-        if any(commands.run([*show_ref, ref], check=False).status == 0 for ref in refs):
+        if any(_has_ref(remote, ref) for ref in refs):
             names.add(_describe(remote))
     return names
+
+
+def _has_ref(remote: Any, ref: str) -> bool:
+    show_ref = ["git", "--git-dir", remote.gitdir, "show-ref", "--verify", "--quiet", ref]
+    return commands.run(show_ref, check=False).status == 0
 
 
 def has_every_branch(opts: Mapping[str, Any]) -> bool:
@@ -152,6 +156,11 @@ def check_out(opts: Mapping[str, Any]) -> list[Checkout]:
             is_mounted = bool(remote.mountpoint())
             folder = remote.get_linkdir() if is_mounted else remote.check_root()
             env = git_pillar.pillar_dirs.get(folder)
+            if folder and not env and _has_ref(remote, f"refs/remotes/origin/{remote.get_checkout_target()}"):
+                raise InputError(  # all that it declares would look as if it had left pillar
+                    f"{_describe(remote)} could not be checked out, so Salt would leave its pillar out. If "
+                    "a lock was left behind, run salt-run cache.clear_git_lock git_pillar type=checkout"
+                )
             if env == ANY_ENV:
                 env = opts.get("pillarenv") or opts.get("saltenv") or opts["git_pillar_base"]
             if not env or (pillarenv and pillarenv != env):
