@@ -15,7 +15,7 @@ from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan import removals
 from saltext_estate.core.plan.changes import Action, Address, Change, describe_change
 from saltext_estate.core.plan.result import Result
-from saltext_estate.core.providers.discovery import find_provider
+from saltext_estate.core.providers.discovery import all_providers, find_provider
 from saltext_estate.core.providers.stage_run import StageRun
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.estate.rows import Row, build_report, build_row
@@ -82,6 +82,9 @@ def _forget_hosts(selection: Selection, patterns: list[str], dry_run: bool) -> l
     ]
     addresses = [address for address in addresses if removals.matches(address, patterns)]
     if addresses and not dry_run:
+        for address in addresses:
+            if address.system in all_providers():  # its package may have been uninstalled
+                find_provider(address.system).forget_host(selection.snapshot.opts, address.scope)
         managed_hosts.forget(selection.snapshot.opts, [address[:2] for address in addresses])
     rows = []
     for address in addresses:
