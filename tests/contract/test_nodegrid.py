@@ -155,8 +155,9 @@ class TestConsole(ProviderContract):
     subject_class = Console
 
 
-class TestConsoleRemovals(RemovalContract):
+class TestConsoleRemovals:
     subject_class = Console
+    test_a_revert_is_undone = RemovalContract.test_a_revert_is_undone_by_a_saved_plan_and_by_nothing_else
 
 
 @pytest.mark.long

@@ -90,6 +90,12 @@ class NodegridProvider(Provider):
 
         forget_in_stage(run, patterns)
 
+    def forget_host(self, opts: Mapping[str, Any], host: str) -> None:
+        """Empty the device's record. The file stays, to outrank the copy on a gateway or a proxy."""
+        from .removal.record_file import DeviceRecord, RecordFile
+
+        DeviceRecord(RecordFile(opts, host), dry_run=False).clear()
+
     def collect_health(self, stage: Stage, snapshot: Snapshot, seconds: float) -> dict[str, Health]:
         """Ask the proxies, and log in to the devices that have none."""
         from .fleet.stage import collect_health

@@ -29,6 +29,7 @@ from .record_file import DeviceRecord
 from .tracking import LOCAL_METHOD, rule_content
 
 _NOT_CREATED = "the pack did not create it"
+_UNCONFIRMED = "the run that was to create it was cut short, so it may be someone else's"
 _UNKNOWN_VALUE = "its earlier value is not known"
 _ALTERED = "it is no longer what the pack wrote there"
 _LICENSE_STAYS = "no way to remove a licence is known"
@@ -65,6 +66,7 @@ class RemovalPlanner:
     changes: dict[EditIdentity, Change] = field(default_factory=dict)  # the removals that this run makes
     forgotten: list[Change] = field(default_factory=list)
     _finished: list[Leftover] = field(default_factory=list)  # what leaves the record if the run succeeds
+    _deleted: dict[str, Leftover] = field(default_factory=dict)  # what this run deletes, by its path
 
     def plan(self, leftovers: list[Leftover], declared_plan: Plan) -> DesiredSettings:
         """Return the declared settings with the removals that this run makes. What is gone is dropped."""
@@ -83,6 +85,8 @@ class RemovalPlanner:
                     continue
                 admitted.append(undo)
                 self.changes[undo.identity] = admitted_change
+                if undo.is_deletion:
+                    self._deleted[undo.path] = undo.leftover
             # An error keeps the planner from reaching a page, whose values then only seem to be in place.
             is_unreached = bool(undo.leftover.entry.earlier) and undo.path not in plan.locations
             reasons = self._reasons_to_forget(undo, is_unreached)
@@ -111,6 +115,12 @@ class RemovalPlanner:
             sentences.append(f"Consent is needed for {format_count(waiting_count, 'removal')}.")
         return Result(" ".join(sentences), self.recorder.changes, self.recorder.warnings)
 
+    def drop_deleted(self, written: Iterable[Edit]) -> None:
+        """After a failure, take off the record what ``written`` did delete, so that a namesake is safe."""
+        deleted_paths = {edit.path for edit in written if edit.action == "delete"}
+        self._finished = [leftover for path, leftover in self._deleted.items() if path in deleted_paths]
+        self._drop_finished()
+
     def _drop_finished(self) -> None:
         for leftover in self._finished:
             self._drop(leftover)
@@ -136,6 +146,7 @@ class RemovalPlanner:
                 self._forget(leftover, {"key": _LICENSE_STAYS})
             elif f"{location or leftover.name}/".startswith(tuple(deleted_paths)):  # by absent or prune
                 self._finished.append(leftover)
+                self._deleted[location or leftover.name] = leftover
             elif location:
                 undos.append(
                     _Undo(leftover, location, declared_paths.get(location) or self._free_path(location))
@@ -259,7 +270,7 @@ class RemovalPlanner:
         if is_unreached:
             reasons["item"] = _ALTERED
         elif undo.leftover.is_whole and entry.origin == "found":
-            reasons["item"] = _NOT_CREATED
+            reasons["item"] = _UNCONFIRMED if entry.details.get("is_unconfirmed") else _NOT_CREATED
         return reasons
 
     def _describe_forgetting(self, leftover: Leftover, reasons: dict[str, str]) -> Change:

@@ -35,6 +35,7 @@ class Details(BaseModel):
     unchanged: dict[str, str] = {}  # by field: the digest of a value that was already as declared
     masked: list[str] = []  # the fields that pillar has declared as secrets
     content: str = ""  # of a rule or server: the digest of its page, by which it is found if it moves
+    is_unconfirmed: bool = False  # the pack has set out to create it, and has not yet seen the outcome
 
 
 class StoredEntry(BaseModel):

@@ -82,7 +82,7 @@ class DeviceRecord(OwnershipRecord):
             self._copy = self._copy.for_unit(serial_number)
         self.is_saved = ownership.may_save(dry_run)
         data = [entry.model_dump() for entry in self._copy.entries]
-        super().__init__(data, self._write if self.is_saved else None)
+        super().__init__(data, self._write if self.is_saved else None, dry_run)
         self._known_names = {*(name for _, name in self.entries), *self._copy.drop_counts}
 
     def _write(self, data: list[Any]) -> None:

@@ -29,7 +29,7 @@ def rule_content(page: Page) -> Page:
     """Return what identifies a rule or server wherever it is, even after firmware has added a field."""
     return {
         name: value
-        for name, value in page.items()
+        for name, value in masking.mask_page(page).items()
         if name != fields.RULE_NUMBER and value != fields.rule_default(name)
     }
 
@@ -80,29 +80,55 @@ class Tracker:
         is_local_method = current.pages.get(locations.get(path) or "", {}).get("method") == "local"
         return LOCAL_METHOD if is_local_method and fields.is_numbered(path) else self.record.name_of(path)
 
-    def track_state(self, current: Export, plan: Plan) -> None:
-        """Record what is already on the device of everything that pillar declares, and save that."""
+    def track_state(self, current: Export, plan: Plan, written: Collection[Edit]) -> None:
+        """
+        Record what is on the device of everything that pillar declares, and save that.
+
+        ``written`` has the edits of this run that the device has confirmed.
+        """
         if not self.record.is_saved:
             return
+        self._confirm_creations(current, plan, written)
         new_by_path = {edit.declared_path: edit.new for edit in plan.edits if edit.action != "delete"}
         for path in self._desired.pages:
             location = plan.locations.get(path)
             if location:
                 name = self._name_of(path, current, plan.locations)
                 self._track_page(path, name, current.pages.get(location, {}), new_by_path.get(path, {}))
-            else:  # a creation that failed must not claim an item that someone makes later
+            else:
                 for item in self._missing_items(path, current):
                     self.record.drop(SETTING, self.record.name_of(item))
         for license_key in self._licenses:
             self.record.track(LICENSE, self.record.name_of_license(license_key), "found")
         self.record.save()
 
+    def _confirm_creations(self, current: Export, plan: Plan, written: Collection[Edit]) -> None:
+        """
+        Claim each item that the pack set out to create, if this run wrote it or it is exactly as declared.
+
+        Any other is someone else's: the write may have been rolled back, or lost to another writer.
+        """
+        paths_by_name: dict[str, set[str]] = {}
+        for path in self._desired.pages:
+            for item in {*fields.enclosing_items(path), path}:
+                paths_by_name.setdefault(self._name_of(item, current, plan.locations), set()).add(path)
+        written_paths = {edit.declared_path for edit in written if edit.action == "create"}
+        differing_paths = {edit.declared_path for edit in plan.edits if edit.action != "delete"}
+        for name, paths in paths_by_name.items():
+            entry = self.record.entries.get((SETTING, name))
+            if not entry or not entry.details.get("is_unconfirmed"):
+                continue
+            if paths & written_paths or not paths & differing_paths:
+                self.record.track(SETTING, name, "created", is_unconfirmed=False)
+            else:
+                self.record.drop(SETTING, name)
+
     def _track_page(self, path: str, name: str, page: Page, new: Page) -> None:
         """
         Record a page that exists. ``new`` has the fields that differ from pillar.
 
         A value that is already as declared is kept as a digest, since it would take a further export to learn
-        whether the device treats it as a secret.
+        whether the device treats it as a secret. A known secret gets none, as the key is in the same file.
         """
         origin: Origin = "fields"
         for item in fields.enclosing_items(path)[-1:]:
@@ -113,14 +139,15 @@ class Tracker:
             else:
                 self.record.track(SETTING, self.record.name_of(item), "found")
         self.record.track(SETTING, name, origin)
+        self._track_secret_fields(path, name)
         entry = self.record.entries[SETTING, name]
+        settled_fields = {*entry.earlier, *entry.secrets, *entry.details["masked"]}
         digests = entry.details.get("unchanged", {})
         entry.details["unchanged"] = {
             field: digests.get(field) or self.record.digest([path, field, page.get(field, "")])
             for field in self._fields_of(path)
-            if field not in (*entry.earlier, *entry.secrets) and (field in digests or field not in new)
+            if field not in settled_fields and (field in digests or field not in new)
         }
-        self._track_secret_fields(path, name)
         if fields.is_numbered(path) and not (new and entry.details.get("content")):
             entry.details["content"] = self.record.digest(rule_content(page))
 
@@ -156,7 +183,7 @@ class Tracker:
                 continue
             new_items = self._missing_items(path, current) if edit.action == "create" else []
             for item in new_items:
-                self.record.track(SETTING, self.record.name_of(item), "created")
+                self.record.track(SETTING, self.record.name_of(item), "found", is_unconfirmed=True)
             name = self._name_of(path, current, locations)
             self.record.track(SETTING, name, "fields")
             self._track_secret_fields(path, name)
@@ -164,7 +191,7 @@ class Tracker:
                 self.record.track(SETTING, name, "fields", secrets=self._fields_of(path))
             else:
                 self._track_replaced_values(edit, name, locations.get(path) or path, current, masked_export)
-            if _is_primary(edit.new):
+            if _is_primary(edit.new) and not _is_primary(edit.restored):
                 self._track_displaced_primary(current)
         self.record.save()
 

@@ -60,9 +60,7 @@ class Convergence:
         self._desired = desired  # with the removals that this run makes
         self._open_tracker = open_tracker
         self._tracker: Tracker | None = None
-        self._removal_planner: RemovalPlanner | None = (
-            None  # of the last attempt, if anything has left pillar
-        )
+        self._removal_planner: RemovalPlanner | None = None  # of the last attempt, if it had leftovers
         self._removals: dict[EditIdentity, Change] = {}  # of all attempts
         self._safety = safety
         self._diagnostics = diagnostics
@@ -108,6 +106,8 @@ class Convergence:
                 also_on=(WriteConflictError,),
             )
         except EstateError as error:
+            if self._has_written and self._removal_planner:
+                self._removal_planner.drop_deleted(self._writer.confirmed)
             if self._has_written and not isinstance(error, UnreachableError):
                 self._add_read_back(recorder, error)
             raise
@@ -145,7 +145,7 @@ class Convergence:
         plan = self._make_plan(self._declared, self._current)
         plan.diagnostics.raise_errors()
         if self._tracker:
-            self._tracker.track_state(self._current, plan)
+            self._tracker.track_state(self._current, plan, self._writer.confirmed)
             plan = self._add_removals(self._tracker, plan, recorder.dry_run)
         self._log_plan(plan.edits)
         changes = self._check_against_saved_plan(recorder, plan.edits)
@@ -292,7 +292,7 @@ class Convergence:
         self._secret_digests.remember(self._writer.confirmed, export)
         plan = self._make_plan(self._desired, export)
         if self._tracker:
-            self._tracker.track_state(export, plan)
+            self._tracker.track_state(export, plan, self._writer.confirmed)
         remaining = plan.edits
         log.debug(
             "%s: read back, and %d edits remain", self._connection.config.desired_endpoint, len(remaining)

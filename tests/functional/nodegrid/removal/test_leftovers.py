@@ -1,6 +1,7 @@
 """What happens on one device to each kind of thing that leaves pillar. No Salt loader takes part."""
 
 import dataclasses
+from unittest import mock
 
 import pytest
 
@@ -8,9 +9,11 @@ from saltext_estate.core.errors import EstateError, PlanExceededError
 from saltext_estate.core.plan import context
 from saltext_estate.core.plan.context import Allowed, PlanContext
 from saltext_estate.nodegrid.api import Nodegrid
+from saltext_estate.nodegrid.errors import DeviceError, UnreachableError
 from saltext_estate.nodegrid.fleet.operations.convergence import converge_licenses_and_settings
 from saltext_estate.nodegrid.removal.leftovers import RemovalPlanner
 from saltext_estate.nodegrid.removal.record_file import RecordFile
+from saltext_estate.nodegrid.settings.converge import Convergence
 from saltext_estate.nodegrid.transport.connection import Connection
 from tests.support import (
     ACCOUNTS,
@@ -217,11 +220,62 @@ def test_the_record_of_a_replaced_unit_is_void(console, device):
     assert console.plan({}) == {}
 
 
+@pytest.mark.long
 def test_a_creation_that_failed_does_not_claim_a_later_namesake(console, device):
     with pytest.raises(EstateError, match="no group"):
         console.run({BOB: ACCOUNT | {"user_group": "nobody"}})
     device.settings[BOB] = {"user_group": "user"}
     assert console.plan({}) == {}
+
+
+def run_until(step, console, settings):
+    """Run, and lose the device at that method of ``Convergence``."""
+    failing_step = mock.patch.object(Convergence, step, side_effect=UnreachableError("No answer."))
+    with failing_step, pytest.raises(UnreachableError):
+        console.run(settings)
+
+
+@pytest.mark.parametrize("is_surveyed", [False, True])
+def test_a_creation_that_was_cut_short_does_not_claim_a_later_namesake(console, device, is_surveyed):
+    run_until("_write", console, {BOB: ACCOUNT, INPUT: [LOOPBACK, WEB]})
+    device.settings[BOB] = {"user_group": "user"}
+    device.settings[f"{INPUT}/1"] = {"description": "by hand"}
+    if is_surveyed:
+        with context.activate(PlanContext(is_applying=True)):
+            console.api.configure(test=True)
+    assert console.plan({INPUT: [LOOPBACK]}) == {BOB: "forget", f"{INPUT}/1": "forget"}
+
+
+@pytest.mark.long
+def test_a_creation_that_was_not_read_back_is_recognised_by_the_next_run(console):
+    settings = {BOB: ACCOUNT, INPUT: [LOOPBACK, WEB]}
+    run_until("_read_back", console, settings)
+    console.run(settings)
+    assert console.plan({INPUT: [LOOPBACK]}) == {BOB: "delete", f"{INPUT}/1": "delete"}
+
+
+def test_what_a_failed_apply_did_delete_does_not_claim_a_later_namesake(console, device):
+    console.run({BOB: ACCOUNT})
+    console.plan({INPUT: [LOOPBACK, {"target": "NOWHERE"}]})
+    with pytest.raises(DeviceError):
+        console.apply()
+    assert list(device.items(ACCOUNTS)) == ["admin"]
+    device.settings[BOB] = {"user_group": "user"}
+    assert console.plan({INPUT: [LOOPBACK]}) == {}
+
+
+def test_the_record_cannot_confirm_a_guess_of_a_secret(console, device):
+    """Its key is in the same file as its digests."""
+
+    def recorded_details(secret):
+        console.run({SERVERS: [RADIUS | {"radius_secret": secret}]})
+        return [entry.details for entry in console.file.read().entries]
+
+    recorded_details("r-Secret-3")
+    console.file.path.unlink()
+    details = recorded_details("r-Secret-3")
+    assert "radius_secret" not in details[0].unchanged
+    assert recorded_details("r-Secret-4") == details
 
 
 def test_an_item_that_has_changed_since_the_plan_is_not_deleted(console, device):
@@ -248,6 +302,7 @@ def test_a_rule_is_followed_when_it_moves_and_left_when_it_is_altered(console, d
     assert [rule["description"] for rule in device.items(INPUT).values()] == ["", "altered"]
 
 
+@pytest.mark.long
 def test_a_rerun_after_a_kill_leaves_the_rule_that_has_moved_up(console, device, monkeypatch):
     console.run({INPUT: [LOOPBACK, WEB]})
     device.settings[f"{INPUT}/2"] = {"description": "by hand"}
@@ -259,6 +314,7 @@ def test_a_rerun_after_a_kill_leaves_the_rule_that_has_moved_up(console, device,
     assert device.settings[f"{INPUT}/1"]["description"] == "by hand"
 
 
+@pytest.mark.long
 def test_a_renamed_item_is_deleted_before_its_successor_is_created(console, device):
     vlan = {"type": "vlan", "vlan_id": "7"}
     console.run({VLAN: vlan})
@@ -284,6 +340,7 @@ def test_what_would_cut_the_connection_waits(console, device):
     assert actions == {ETH0: "consent", f"{INPUT}/1": "consent", f"{INPUT}/2": "delete"}
 
 
+@pytest.mark.long
 def test_a_port_goes_back_once_pillar_proxy_expects_it(console, device):
     proxy = console.api.proxy
     console.api.proxy = proxy | {"port": 2022, "previous": {"port": proxy["port"]}}
@@ -293,6 +350,7 @@ def test_a_port_goes_back_once_pillar_proxy_expects_it(console, device):
     assert (console.remove({}), device.port) == ({SERVICES: "update"}, proxy["port"])
 
 
+@pytest.mark.long
 def test_the_primary_connection_is_kept_and_then_gives_its_role_back(console, device):
     before = snapshot(device)
     settings = {VLAN: {"type": "vlan", "vlan_id": "7", "set_as_primary_connection": True}}
@@ -303,17 +361,28 @@ def test_the_primary_connection_is_kept_and_then_gives_its_role_back(console, de
     assert (console.remove({}), snapshot(device)) == ({VLAN: "delete"}, before)
 
 
+@pytest.mark.long
+def test_giving_the_primary_role_back_does_not_record_who_loses_it(console):
+    first = {ETH0: {"description": "first"}}
+    vlan = {"type": "vlan", "vlan_id": "7", "set_as_primary_connection": True}
+    console.run(first | {VLAN: vlan})
+    console.api.set_settings(f"{VLAN}b", vlan | {"vlan_id": "8"})
+    assert console.remove(first) == {ETH0: "update", VLAN: "delete"}
+
+
 def test_a_rule_stays_while_a_later_one_is_declared_by_its_position(console):
     console.run({f"{INPUT}/1": WEB, f"{INPUT}/2": SSH})
     assert console.remove({f"{INPUT}/2": SSH}) == {f"{INPUT}/1": "consent"}
 
 
+@pytest.mark.long
 def test_firmware_without_transactions_removes_only_what_cannot_lock_out(console, device):
     device.version = "5.4.0"
     console.run({BOB: ACCOUNT, f"{INPUT}/1": WEB}, allow_unprotected_access_changes=True)
     assert console.remove({}) == {BOB: "delete", f"{INPUT}/1": "consent"}
 
 
+@pytest.mark.long
 def test_the_record_costs_no_command_while_nothing_has_left(console, device):
     def commands_of(api):
         api.connection.close()

@@ -9,6 +9,7 @@ import salt.loader
 
 from estate_lab.site import write_yaml
 from saltext_estate.core.output import progress
+from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.core.runtime.salt_jobs import JobClient, Reply
 from saltext_estate.nodegrid.fleet import gateway_minion, task_registry
 from saltext_estate.nodegrid.removal.record_file import RecordFile
@@ -38,6 +39,7 @@ class Routes:
         monkeypatch.setattr(progress, "progress_reporter", lambda *_: nullcontext(lambda *_: None))
         monkeypatch.setattr(progress, "relay_minion_events", lambda *_: nullcontext(list))
         monkeypatch.setattr(gateway_minion, "fetch_device_pillars", self._fetch_device_pillars)
+        monkeypatch.setattr(pillar_loader, "restoring_cached_pillar", lambda *_: nullcontext())
 
     def _fetch_device_pillars(self, opts, *_):
         return self.estate.pillar if opts.get("pillarenv") == self.pillarenv else {}
@@ -75,6 +77,7 @@ def routes(tmp_path, monkeypatch, device, loaders, connect):
     return Routes(tmp_path, monkeypatch, device, loaders, connect)
 
 
+@pytest.mark.long
 def test_what_a_gateway_created_is_removed_by_the_master_and_stays_removed(routes, device):
     plan_path = str(routes.estate.folder / "plan.json")
     routes.declare(BOB | COMMUNITY, gateway="gw")
@@ -110,6 +113,18 @@ def test_the_master_learns_what_highstate_recorded_and_the_proxy_what_was_forgot
     assert len(routes.proxy.apply({}).warnings) == 1
 
 
+def test_a_device_that_was_forgotten_comes_back_without_its_leftovers(routes):
+    routes.declare(BOB, gateway="gw")
+    routes.run("estate.stage", "ok", stage="nodegrid")
+    routes.estate.pillar["con-2"] = routes.estate.pillar.pop("con-1")
+    routes.run("estate.forget", "changes", address="nodegrid:con-1", test=True)
+    assert RecordFile(routes.estate.opts, "con-1").read().entries
+    routes.run("estate.forget", "ok", address="nodegrid:con-1")
+    routes.declare({}, gateway="gw")
+    routes.run("nodegrid.drift", "ok", tgt="con-1")
+
+
+@pytest.mark.long
 def test_a_community_keeps_its_address_if_a_proxy_has_started_a_record_of_its_own(routes):
     routes.declare(COMMUNITY)
     [address] = actions_by_address(routes.run("estate.stage", "ok", stage="nodegrid"))
@@ -131,5 +146,5 @@ def test_a_branch_reaches_a_gateway_in_every_job_and_leaves_nothing_on_record(ro
     roots = routes.estate.opts["pillar_roots"] | {"change": [str(branch)]}
     opts = routes.estate.opts | {"estate_plan_pillarenvs": ["*"], "pillar_roots": roots}
     report = salt.loader.runner(opts)["estate.plan"](pillarenv="change")
-    assert report["status"] == "changes", report
+    assert report["status"] == "changes", report["results"]["nodegrid:con-1"]["comment"]
     assert not RecordFile(opts, "con-1").path.exists()
