@@ -38,8 +38,15 @@ def _describes_a_device(section: Any) -> bool:
 
 
 def has_device_section(pillar: Mapping[str, Any]) -> bool:
-    """Return whether pillar has the device's key ``nodegrid``, even if empty. A wrong top file loses it."""
-    return "nodegrid" in pillar and (not pillar["nodegrid"] or _describes_a_device(pillar["nodegrid"]))
+    """
+    Return whether pillar has the device's key ``nodegrid``, even if empty. A wrong top file loses it.
+
+    A gateway alone does not count, since an inventory would still give that.
+    """
+    section = pillar.get("nodegrid")
+    if not section:
+        return "nodegrid" in pillar
+    return isinstance(section, Mapping) and not set(section) <= {"fleet", "proxies", "gateway"}
 
 
 def read_gateway(pillar: Mapping[str, Any]) -> str | None:

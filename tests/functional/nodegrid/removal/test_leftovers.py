@@ -208,6 +208,8 @@ def test_only_pillar_is_recorded_and_a_lost_key_removes_nothing(console):
     console.api.set_settings(BOB, ACCOUNT)
     console.run({CLOCK: {"zone": "cet"}})
     assert console.plan({}) == {CLOCK: "update"}
+    console.pillar["nodegrid"] = {"gateway": "from-the-inventory"}
+    assert console.plan() == {}
     del console.pillar["nodegrid"]
     assert console.plan() == {}
     assert "no longer managed" in console.api.configure().warnings[0]
