@@ -132,7 +132,7 @@ def named_scopes(sites, monkeypatch):
 def test_a_scope_that_holds_data_waits_for_consent_while_the_rest_is_applied(sites, named_scopes, dropped):
     sites.declare("lon-1", "edited")
     plan = sites.plan()
-    assert "left pillar, and needs consent to be deleted" in terminal.render(vars(plan), {})
+    assert "left pillar, and cannot yet be deleted" in terminal.render(vars(plan), {})
     (sites.estate.folder / "allowed").touch()  # too late for that plan
     assert (sites.apply().retcode, dropped.exists()) == (1, True)
     (sites.estate.folder / "allowed").unlink()

@@ -66,6 +66,16 @@ def test_too_few_an_unknown_or_a_repeated_signer_is_refused(sites, approvers):
     assert_refused(sites, [signature], "only ana has signed")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_signers_file_from_windows_reads_the_same(sites, approvers, encoding):
+    approvers.allow({"ana": "ana", "ana-2": "Ana", "bo": "bo"})
+    path = approvers.folder / "approvers"
+    path.write_text(path.read_text().replace("\n", "\r\n"), encoding)
+    signature = approvers.sign("ana")
+    assert_refused(sites, [signature, approvers.sign("ana-2")], "Ana has signed twice")
+    assert sites.apply(signatures=[str(signature), str(approvers.sign("bo"))], test=True).retcode == 3
+
+
 def test_a_changed_file_is_refused_even_if_the_master_made_it(sites, approvers):
     signatures = [approvers.sign("ana"), approvers.sign("bo")]
     sites.plan()

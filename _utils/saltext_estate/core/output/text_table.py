@@ -15,6 +15,8 @@ def make_printable(line: str) -> str:
 def _cell_lines(value: Any) -> list[str]:
     """Return a value as the lines of one cell. A change reads ``old -> new``."""
     if isinstance(value, Mapping) and set(value) == {"old", "new"}:
+        if isinstance(value["old"], Mapping) and value["old"] and value["new"] is None:
+            return _cell_lines({key: {"old": item, "new": None} for key, item in value["old"].items()})
         sides = ["none" if value[side] is None else str(value[side]) for side in ("old", "new")]
         return [make_printable(" -> ".join(sides))]
     if isinstance(value, Mapping):

@@ -167,7 +167,7 @@ def forget(recorder: Recorder, record: OwnershipRecord, patterns: Collection[str
             Action.FORGET,
             kind,
             name,
-            {"": describe_change(_MANAGED, "left as it is")},
+            {"": describe_change("on record", "off the record, and left as it is")},
             path=(f"{kind} {name}",),
         )
         for kind, name in record.entries

@@ -32,7 +32,8 @@ _UNCHANGED = "Nothing was changed."
 class _Policy(NamedTuple):
     """Who may approve a plan, and how many of them must."""
 
-    allowed_signers: Path
+    signers_path: Path
+    signers_text: str
     signer_count: int
 
 
@@ -44,7 +45,8 @@ class Signature(NamedTuple):
 
 
 class _Signer(NamedTuple):
-    names: list[str]  # the principals that the allowed-signers file gives its key
+    name: str
+    aliases: set[str]  # all the names that the allowed-signers file gives its key, in lower case
     key: str  # the fingerprint
 
 
@@ -58,7 +60,12 @@ def _read_policy(opts: Mapping[str, Any]) -> _Policy | None:
         raise InputError(f"master option {APPROVERS_OPTION}: need the full path of an allowed-signers file.")
     if count is not None and (type(count) is not int or count < 1):
         raise InputError(f"master option {COUNT_OPTION}: need a whole number, 1 or more.")
-    return _Policy(Path(path), count or 1)
+    try:
+        return _Policy(Path(path), file_io.read_text(Path(path), path), count or 1)
+    except OSError as error:
+        raise InputError(
+            f"master option {APPROVERS_OPTION}: {path} cannot be read: {error.strerror}."
+        ) from error
 
 
 def parse(value: Any) -> list[Signature]:
@@ -96,24 +103,32 @@ def _run_ssh_keygen(arguments: list[str | Path], data: bytes = b"") -> str | Non
     return None if process.returncode else process.stdout.decode(errors="replace")
 
 
-def _verify(signature: Signature, plan_data: bytes, allowed_signers: Path) -> _Signer:
+def _write_clean_copy(path: Path, text: str) -> Path:
+    """Write text as OpenSSH reads it. It would take a byte order mark for part of a signer's name."""
+    path.write_text("".join(f"{line.strip()}\n" for line in text.strip().splitlines()), "utf-8")
+    return path
+
+
+def _verify(signature: Signature, plan_data: bytes, policy: _Policy) -> _Signer:
     """Return who made a signature. Raises InputError unless that is an approver, and it is of this plan."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".sig") as file:
-        file.write("".join(f"{line.strip()}\n" for line in signature.text.strip().splitlines()))
-        file.flush()
-        if _run_ssh_keygen(["check-novalidate", "-n", NAMESPACE, "-s", file.name], plan_data) is None:
+    with tempfile.TemporaryDirectory() as folder:
+        signature_file = _write_clean_copy(Path(folder, "signature"), signature.text)
+        signers_file = _write_clean_copy(Path(folder, "signers"), policy.signers_text)
+        if _run_ssh_keygen(["check-novalidate", "-n", NAMESPACE, "-s", signature_file], plan_data) is None:
             raise InputError(
                 f"{signature.label} does not match the plan's file. The file has changed since it was "
                 f"signed, or it was not signed with -n {NAMESPACE}. {_UNCHANGED}"
             )
-        files: list[str | Path] = ["-f", allowed_signers, "-s", file.name]
+        files: list[str | Path] = ["-f", signers_file, "-s", signature_file]
         names = (_run_ssh_keygen(["find-principals", *files]) or "").splitlines()
         for name in names:
             output = _run_ssh_keygen(["verify", *files, "-n", NAMESPACE, "-I", name], plan_data) or ""
             fingerprints = re.findall(r"SHA256:\S+", output)
             if fingerprints:
-                return _Signer([name, *names], fingerprints[-1])
-    raise InputError(f"{signature.label} is from a key that {allowed_signers} does not allow. {_UNCHANGED}")
+                return _Signer(name, set(map(str.lower, names)), fingerprints[-1])
+    raise InputError(
+        f"{signature.label} is from a key that {policy.signers_path} does not allow. {_UNCHANGED}"
+    )
 
 
 def require_approval(opts: Mapping[str, Any], plan_data: bytes, signatures: list[Signature]) -> list[str]:
@@ -134,11 +149,11 @@ def require_approval(opts: Mapping[str, Any], plan_data: bytes, signatures: list
         )
     signers: list[_Signer] = []
     for signature in signatures:
-        signer = _verify(signature, plan_data, policy.allowed_signers)
-        if any(signer.key == other.key or set(signer.names) & set(other.names) for other in signers):
-            raise InputError(f"signatures: {signer.names[0]} has signed twice. {_UNCHANGED}")
+        signer = _verify(signature, plan_data, policy)
+        if any(signer.key == other.key or signer.aliases & other.aliases for other in signers):
+            raise InputError(f"signatures: {signer.name} has signed twice. {_UNCHANGED}")
         signers.append(signer)
-    names = [signer.names[0] for signer in signers]
+    names = [signer.name for signer in signers]
     if len(names) < policy.signer_count:
         signed_by = f"only {format_names(names)} has signed" if names else "it has none"
         raise InputError(

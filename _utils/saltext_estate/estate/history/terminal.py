@@ -37,7 +37,12 @@ def _table_rows(
 ) -> list[list[str]]:
     """Return a run's table rows. Its summary is added only if it did not succeed and has no stages."""
     lines = textwrap.wrap(
-        description, _DESCRIPTION_WIDTH, initial_indent=indent, max_lines=1, placeholder=" ..."
+        description,
+        _DESCRIPTION_WIDTH,
+        initial_indent=indent,
+        subsequent_indent=f"{indent}    ",
+        max_lines=3,
+        placeholder=" ...",
     )
     if run["status"] != "ok" and not run["stages"]:
         summary_indent = f"{indent}  "

@@ -49,9 +49,12 @@ class Section(NamedTuple):
     def describe(self, resource: Resource) -> str:
         """Return what happens to a resource, such as ``will be imported and replaced``."""
         if resource.left_pillar:
-            verb = "needs consent to be" if resource.needs_consent else self.verb
-            participle = "restored" if resource.action is Action.UPDATE else _PARTICIPLES[resource.action]
-            return f"left pillar, and {verb} {participle}"
+            verb = "cannot yet be" if resource.needs_consent else self.verb
+            if resource.action is Action.DELETE:
+                return f"left pillar, and {verb} deleted"
+            if resource.action is Action.FORGET:
+                return f"{verb} kept as it is, and what left pillar forgotten"
+            return f"{verb} {_PARTICIPLES[resource.action]}, to undo what left pillar"
         participles = ["imported"] if resource.importing else []
         if not resource.importing or resource.attributes or resource.action is not Action.UPDATE:
             participles.append(_PARTICIPLES[resource.action])

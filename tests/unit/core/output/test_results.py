@@ -26,3 +26,13 @@ def test_a_report_reads_as_a_table_without_control_characters():
         "",
         "failed: 1 of 2",
     ]
+
+
+def test_a_deleted_item_takes_a_line_for_each_field():
+    changes = {"bob": {"old": {"group": "admin", "shell": "cli"}, "new": None}}
+    report = {"status": "changes", "summary": "", "failed": [], "results": {"con": {"changes": changes}}}
+    lines = text_table.render_report(report).splitlines()
+    assert [line.partition("bob: ")[2] for line in lines[1:3]] == [
+        "group: admin -> none",
+        "shell: cli -> none",
+    ]

@@ -42,7 +42,7 @@ def make_plan(account: Account, step_name: str, changes: Sequence[Change]) -> Pe
         basis="",
         digest=hashing.sha256_of_json(_list_fingerprints(changes)),
         summary=f"{format_count(count, 'resource')} to destroy",
-        reason="having left the config",
+        reason="the rule for what has left the config",
         changes=account.redactor.mask_known_secrets(to_salt_changes(changes)[step_name]),
         saved=[_FINGERPRINTS_FILE],
     )
