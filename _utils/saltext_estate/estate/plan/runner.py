@@ -106,7 +106,7 @@ class Planner:
         rows = list(pillar_rows)
         for stage in selection.stages:
             rows += dry_run.build_rows(stage, results.get(stage.name, {}), dry_run=True)
-        if not snapshot.pillarenv:
+        if self._lists_removals and not snapshot.pillarenv:  # neither test=True nor a branch stores anything
             managed_hosts.remember(self._opts, rows)
         rows += former_scopes.build_failed_rows(self._errors_by_host, rows)
         if not self._stage_names:
