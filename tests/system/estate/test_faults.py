@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from estate_lab.systems import estate
+from saltext_estate.core.output import change_log
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves import journal
 from tests.support import eventually
@@ -116,7 +117,9 @@ STAGES_BY_FAULT = {
 def stored_files(lab):
     """Yield the name and content of the pack's files on the daemons and in the bucket, except drafts."""
     for path in (lab.site.root / "daemons").glob("*/**/estate/**/[!.]*.json*"):
-        if "files" not in path.parts:
+        if path.parent.name == "history" and path.suffix == ".jsonl":
+            yield path, {"changes": change_log.read(path)}
+        elif "files" not in path.parts:
             is_journal = path.suffix == ".jsonl"
             yield path, journal.read_entries(path)[0] if is_journal else json.loads(path.read_bytes())
     s3 = lab.infralib.aws.client("s3")

@@ -16,6 +16,7 @@ from tests.system.estate.full.markers import (
     mark_infralib_secrets,
     mark_kubernetes_secrets,
     mark_nodegrid_secrets,
+    mark_notification_secret,
     written_files,
 )
 from tests.system.estate.full.runner_tour import run_every_runner
@@ -37,6 +38,7 @@ def full_demo(hosts_can_run, tmp_path_factory):
         mark_infralib_secrets(lab, markers.new, google)
         mark_host_secrets(lab, markers.new)
         stack.enter_context(mark_kubernetes_secrets(lab, markers.new))
+        chat = stack.enter_context(mark_notification_secret(lab, markers.new))
         for field, value in declared_secrets(lab):
             if not any(marker in value for marker in markers):
                 markers.new(field, value)
@@ -59,6 +61,7 @@ def full_demo(hosts_can_run, tmp_path_factory):
             markers.new("a minted grant", line.rpartition(".")[2])
         places = written_files(lab) | {
             "output": "\n".join(output).encode(),
+            "notifications": b"\n".join(request.body for request in chat.requests),
             "processes": b"\n".join(processes),
         }
         yield SimpleNamespace(lab=lab, markers=markers, places=places)

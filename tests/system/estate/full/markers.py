@@ -141,6 +141,15 @@ def mark_kubernetes_secrets(lab, mark):
         yield
 
 
+@contextmanager
+def mark_notification_secret(lab, mark):
+    """Have the master tell a chat whose URL holds a secret, and yield that server."""
+    with Server(lambda request: Response(200), None) as server:
+        url = f"json://127.0.0.1:{server.port}/{mark('notification URL')}"
+        lab.site.merge_pillar("estate", {"estate": {"notify": [{"url": url}]}})
+        yield server
+
+
 def declared_secrets(lab):
     """Return the field and value of each secret in the lab's pillar. OpenTofu's config path is not one."""
     return [
@@ -172,7 +181,7 @@ def written_files(lab):
     for name in estate.NODES:
         places[f"the commands of {name}"] = "\n".join(node_host.command_lines(root / "nodes" / name)).encode()
     for name, host in (lab.deployd.hosts | lab.cluster.hosts).items():
-        for folder in ("/var/log/salt", "/var/cache/salt", "/var/lib/saltext-estate"):
+        for folder in ("/var/log/salt", "/var/cache/salt", "/var/lib/saltext-estate", "/etc/salt/pki"):
             places |= read_files(host.path(folder))
         places[f"the journal of {name}"] = host.run("journalctl", "--no-pager", "--all").stdout.encode()
     # The playbook's format requires the full proxy URLs, so this file must be private instead.

@@ -9,6 +9,8 @@ COMMANDS = (
     "estate.doctor",
     "estate.stages",
     "estate.show plan.json",
+    "estate.download plan.json",
+    "estate.forget nodegrid:con-2 test=True",
     "nodegrid.call con-2 get_settings /settings/date_and_time",
     "nodegrid.drift",
     "nodegrid.inventory",

@@ -49,6 +49,8 @@ def test_no_marker_has_leaked(full_demo):
         ("plan.html", b"con-2"),
         ("first.json", b"oncall"),
         ("output", b"[DEBUG"),
+        ("notifications", b"found drift"),
+        ("records/nodegrid/con-2.json", b"oncall"),
         ("processes", b"kubeadm"),
         ("processes", b"tofu"),
     ],
