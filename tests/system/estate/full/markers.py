@@ -12,6 +12,7 @@ from estate_lab.deployd import tenancy
 from estate_lab.infralib import modules
 from estate_lab.k8s.workloads import build_chart
 from estate_lab.rancher import node_host
+from estate_lab.site import write_yaml
 from estate_lab.systems import estate, estate_story
 from estate_lab.web import CertificateAuthority, Response, Server
 from tests.functional.infralib.testbed import terraform_step, thing_module
@@ -146,7 +147,8 @@ def mark_notification_secret(lab, mark):
     """Have the master tell a chat whose URL holds a secret, and yield that server."""
     with Server(lambda request: Response(200), None) as server:
         url = f"json://127.0.0.1:{server.port}/{mark('notification URL')}"
-        lab.site.merge_pillar("estate", {"estate": {"notify": [{"url": url}]}})
+        write_yaml(lab.site.pillar / "notify.sls", {"estate": {"notify": [{"url": url}]}})
+        lab.site.assign_pillar("master", "notify")  # not in estate.sls, which the demo prints
         yield server
 
 
