@@ -45,7 +45,9 @@ def _serve_devices(pipe: Pipe, device_count: int) -> None:
     _, max_open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max_open_files, max_open_files))
     with Emulator() as emulator:
-        devices = [emulator.add(Device(f"con-{index}", password=PASSWORD)) for index in range(device_count)]
+        devices = [
+            emulator.add(Device(f"con-{index}", password=PASSWORD, ports=4)) for index in range(device_count)
+        ]
         pipe.send([device.port for device in devices])
         while (latency := pipe.recv()) is not None:
             for device in devices:

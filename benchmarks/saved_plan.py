@@ -164,7 +164,7 @@ def measure_overhead(folder: Path) -> None:
         devices: dict[str, Device] = {}
         for number in range(_APPLIED_DEVICES):
             name = f"con-{number:04}"
-            devices[name] = emulator.add(Device(name, password=_PASSWORD))
+            devices[name] = emulator.add(Device(name, password=_PASSWORD, ports=4))
             devices[name].faults.latency = _DEVICE_LATENCY
         _write_pillar(site, {name: device.port for name, device in devices.items()})
         site.start_master()

@@ -56,6 +56,7 @@ def make_device(emulator, addresses):
 
     def make(**options):
         options = {"name": f"unit-{len(devices)}", "host": next(addresses), "password": PASSWORD, **options}
+        options.setdefault("ports", 4)  # fewer than any model has, which keeps exports short
         devices.append(emulator.add(Device(**options)))
         return devices[-1]
 

@@ -146,7 +146,7 @@ class ConsoleAtLength(Console):
 
 @pytest.fixture(scope="class")
 def subject(request, class_estate, emulator, addresses):
-    device = emulator.add(Device("con-1", host=next(addresses), password=PASSWORD))
+    device = emulator.add(Device("con-1", host=next(addresses), password=PASSWORD, ports=4))
     yield request.cls.subject_class(class_estate, device)
     emulator.remove(device)
 

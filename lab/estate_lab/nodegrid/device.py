@@ -6,12 +6,15 @@ import asyncio
 import re
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
 import legacycrypt
 
+from .access.activity import Activity
+from .access.ports import cable_ports, list_port_names
+from .access.quirks import AccessQuirks
 from .quirks import Faults, Quirks
 from .settings import firewall
 from .settings.catalog import SETTINGS, factory_items
@@ -59,15 +62,15 @@ class Device:
         password: str | None = None,
         version: str = "5.8.2",
         model: str = "NSC-T48R",
-        ports: int = 4,
+        ports: int | Sequence[str] | None = None,
         speed: float = 1.0,
         quirks: Quirks | None = None,
     ) -> None:
         """
         Create a unit, which is factory fresh unless it has a ``password``.
 
-        ``port`` is the SSH port, or 0 for any free one, and ``ports`` the number of serial ports. The unit's
-        clock runs ``speed`` times as fast as real time.
+        ``port`` is the SSH port, or 0 for any free one, and ``ports`` the number or the names of the serial
+        ports, if not the model's. The unit's clock runs ``speed`` times as fast as real time.
         """
         self.name = name
         self.version = version
@@ -75,10 +78,12 @@ class Device:
         self.speed = speed
         self.serial_number = str(10**9 + int.from_bytes(name.encode(), "big") % 899_999_963)
         self.quirks = quirks or Quirks()
+        self.access_quirks = AccessQuirks()
         self.faults = Faults()
         self.dhcp_address = host
         self.factory_port = port
-        self._serial_port_count = ports
+        self.activity = Activity()
+        self.serial_ports = cable_ports(self, list_port_names(model, ports))
         self._factory_version = version
         self.transactions = Transactions(self)
         self.settings = _SettingsView(self)
@@ -113,7 +118,7 @@ class Device:
 
     def _build_factory_tree(self) -> Entry:
         tree = Entry(SETTINGS)
-        for path, values in factory_items(self._serial_port_count).items():
+        for path, values in factory_items(self.serial_ports).items():
             tree.force(path, values)
         tree.force("services", {"ssh_tcp_port": str(self.factory_port)})
         admin_account = {

@@ -161,6 +161,8 @@ class Login(asyncssh.SSHServer):
     async def serve(self, process: asyncssh.SSHServerProcess[bytes]) -> None:
         """Run the user's session, in the CLI or the shell, until it ends."""
         tty = Tty(self._device, process)
+        session = self._device.activity.open_session(self._username, "127.0.0.1")
+        session.on_terminate = self.drop
         with suppress(HangupError, asyncssh.Error, BrokenPipeError):
             await self._force_password_change(tty)
             tty.write(self._banner())
@@ -169,6 +171,7 @@ class Login(asyncssh.SSHServer):
             else:
                 await Cli(tty, self, self._username).run()
             await tty.flush()
+        self._device.activity.close_session(session)
         process.exit(0)
 
     async def _force_password_change(self, tty: Tty) -> None:

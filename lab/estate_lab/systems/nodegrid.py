@@ -161,7 +161,6 @@ def _create_device(name: str, proxy: ProxyConfig, model: str, version: str) -> D
         password=password,
         model=model,
         version=version,
-        ports=48,
     )
     device.accepts_any_key = proxy.key_file is not None
     if proxy.username != "admin":

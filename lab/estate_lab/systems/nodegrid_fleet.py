@@ -98,7 +98,7 @@ def running(
         for number, name in enumerate(names):
             model = MODELS_AND_VERSIONS[number % len(MODELS_AND_VERSIONS)][0]
             devices[name] = Device(
-                name, host=f"{name}.lab.invalid", port=22, model=model, version=_FACTORY_VERSION, ports=16
+                name, host=f"{name}.lab.invalid", port=22, model=model, version=_FACTORY_VERSION
             )
             devices[name].upgrade_seconds = 1
             emulator.add(devices[name])

@@ -35,3 +35,22 @@ def test_netmiko_can_drive_it(device):
 def test_it_refuses_what_the_device_would(minion, device, lines):
     assert minion.cli(lines, ignore_errors=True)[-1]["output"].startswith("Error: ")
     assert device.generation == 0
+
+
+def test_netmiko_reaches_a_router_and_returns_to_the_cli(device):
+    options = {"host": device.host, "port": device.port, "username": "admin", "password": PASSWORD}
+    with ConnectHandler(device_type="zpe_nodegrid", **options) as netmiko:
+        netmiko.write_channel("cd /access; connect ttyS1\n")
+        netmiko.read_until_pattern(r"to cli \]")
+        netmiko.write_channel("show version\r")
+        assert "Lab OS" in netmiko.read_until_pattern("edge>")
+        netmiko.write_channel("\x05c.")
+        netmiko.read_until_pattern(r"access\]# ")
+    assert device.serial_ports["ttyS1"].router.commands == ["show version"]
+    assert device.count("show version") == 0
+
+
+def test_a_port_is_renamed_by_its_form_and_keeps_its_place(minion, device):
+    minion.cli("cd /settings/devices\nrename ttyS2\nset new_name=rtr1\ncommit")
+    assert list(device.items("/settings/devices")) == ["ttyS1", "rtr1", "ttyS3", "ttyS4"]
+    assert device.settings["/settings/devices/rtr1/access"]["port_name"] == "ttyS2"

@@ -4,6 +4,8 @@
 # fmt: off
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from .schema import (
     IPV4,
     PORT,
@@ -270,7 +272,7 @@ SETTINGS = page(
 )
 
 
-def factory_items(serial_port_count: int) -> dict[str, Values]:
+def factory_items(serial_ports: Iterable[str]) -> dict[str, Values]:
     """Return the factory values that differ from the defaults, by path below ``/settings``."""
     rights = ("shell_access", "sudo_permission", "configure_system", "configure_user_accounts")
     items: dict[str, Values] = {
@@ -287,6 +289,6 @@ def factory_items(serial_port_count: int) -> dict[str, Values]:
             items[f"ipv{family}_nat/chains/{chain}"] = {}
         items[f"ipv{family}_firewall/chains/INPUT/0"] = {"input_interface": "lo"}
         items[f"ipv{family}_firewall/chains/OUTPUT/0"] = {"output_interface": "lo"}
-    for port in range(1, serial_port_count + 1):
-        items[f"devices/ttyS{port}/access"] = {"port_name": f"ttyS{port}"}
+    for port in serial_ports:
+        items[f"devices/{port}/access"] = {"port_name": port}
     return items

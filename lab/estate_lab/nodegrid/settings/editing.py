@@ -74,6 +74,21 @@ def _submit_account(tree: Entry, values: dict[str, str], old_password: str) -> N
     values["hash_format_password"] = "no"
 
 
+def rename_device(tree: Entry, old_name: str, new_name: str) -> None:
+    """Rename a managed device in ``tree``. Its place in the list and its groups' grants stay."""
+    devices = tree.children["devices"]
+    if new_name != old_name and new_name in devices.children:
+        raise RefusedError("already exists", "new_name")
+    devices.children[old_name].children["access"].values["name"] = new_name
+    grant_lists = [group.children["devices"] for group in tree.children["authorization"].children.values()]
+    for entry in (devices, *grant_lists):
+        if old_name in entry.children and "name" in entry.children[old_name].values:
+            entry.children[old_name].values["name"] = new_name
+        entry.children = {
+            new_name if name == old_name else name: item for name, item in entry.children.items()
+        }
+
+
 def import_path(device: EditedDevice, path_parts: list[str], assignments: Assignments) -> None:
     """Merge the imported lines of one path into the committed settings, creating its item if necessary."""
     tree = device.tree

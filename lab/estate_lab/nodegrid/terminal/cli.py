@@ -5,17 +5,21 @@ from __future__ import annotations
 import asyncio
 import posixpath
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from estate_lab.nodegrid.settings import editing
+from estate_lab.nodegrid.settings.schema import Field, page
 from estate_lab.nodegrid.settings.tree import Entry, RefusedError, split_path
 
 from . import maintenance, render, shell, syntax
+from .status import Handler, StatusTree
 from .tty import CTRL_D, HangupError, Tty
 
 _EXPORT_OPTIONS = ("--plain-password", "--include-empty", "--not-enabled", "--no-default", "--with-options")
+_DEVICES = "/settings/devices"
+_RENAME_FORM = page(Field("new_name", pattern=r"[A-Za-z0-9][\w.:-]*", required=True))
 _TRANSACTION_COMMANDS = ("config_start", "config_confirm", "config_revert")
 
 
@@ -37,6 +41,7 @@ class _Form:
     item: Entry  # what a commit adds to the list
     page: Entry  # the page of the item that `set` changes
     has_changes: bool = False
+    renamed_device: str = ""  # in the form of `rename`: the device's current name
 
 
 class _ExitRequestedError(Exception):
@@ -53,6 +58,7 @@ class Cli:
         self._username = username
         self._quirks = self._device.quirks
         self._hostname_at_login = self._device.hostname
+        self._status = StatusTree(tty, username)
         self._cwd = "/"
         self._form: _Form | None = None
         self._staged_tree: Entry | None = None  # a copy of the settings with the uncommitted changes
@@ -63,12 +69,31 @@ class Cli:
         """Read and run lines until the user exits."""
         while True:
             self._login.set_idle(True)
-            line = await self._tty.ask(self._tty.decorate_prompt(self._format_prompt()))
+            line = await self._read_command()
             self._login.set_idle(False)
             try:
                 await self._run_line("exit" if line == CTRL_D else line)
             except _ExitRequestedError:
                 return
+
+    async def _read_command(self) -> str:
+        """Show the prompt and return the next line. Two tabs at its start list the commands instead."""
+        prompt = self._tty.decorate_prompt(self._format_prompt())
+        self._tty.write(prompt)
+        while await self._tty.skip_key("\t"):
+            if await self._tty.skip_key("\t") and self._device.access_quirks.has_tab_completion:
+                self._tty.write(f"\n{'  '.join(sorted(self._list_commands()))}\n{prompt}")
+        return await self._tty.read_line()
+
+    def _list_commands(self) -> dict[str, Handler]:
+        """Return the commands at the current path, without those that open a form or a transaction."""
+        names = [name.removeprefix("_do_") for name in dir(self) if name.startswith("_do_")]
+        commands = {name: getattr(self, f"_do_{name}") for name in names}
+        if not self._device.access_quirks.has_help:
+            del commands["help"]
+        if self._cwd != _DEVICES:
+            del commands["rename"]
+        return commands | self._status.list_commands(self._cwd)
 
     def _format_prompt(self) -> str:
         shown_path = posixpath.basename(self._cwd) or "/"
@@ -132,14 +157,14 @@ class Cli:
         if self._form and name in maintenance.SUBMIT_COMMANDS.get(self._form.name, ()):
             return await self._submit_maintenance(self._form)
         if name in maintenance.FORMS and not self._form:
-            page = Entry(maintenance.FORMS[name])
-            self._form = _Form(name, page, page)
+            form_page = Entry(maintenance.FORMS[name])
+            self._form = _Form(name, form_page, form_page)
             return ""
         if name in _TRANSACTION_COMMANDS and self._device.has_transactions:
             if name == "config_start":
                 return self._device.transactions.start(self._login)
             return self._device.transactions.finish(self._login, name)
-        handler: Callable[[list[str]], Awaitable[str]] | None = getattr(self, f"_do_{name.lstrip('.')}", None)
+        handler = self._list_commands().get(name.lstrip("."))
         if handler is None or (self._form and name not in ("set", "show", "commit", "cancel", "exit")):
             raise RefusedError(f"Invalid command: {name}")
         return await handler(list(args))
@@ -163,12 +188,7 @@ class Cli:
     def _child_names(self, path: str) -> list[str]:
         if path.startswith("/settings"):
             return list(self._find_entry(path).children)
-        prefix = split_path(path)
-        all_paths = map(split_path, ["/access", *render.status_pages(self._device, 80), "/settings"])
-        relative_paths = [parts[len(prefix) :] for parts in all_paths if parts[: len(prefix)] == prefix]
-        if not relative_paths:
-            raise RefusedError(f"Invalid path: {path}")
-        return list(dict.fromkeys(parts[0] for parts in relative_paths if parts))
+        return self._status.child_names(path)
 
     async def _do_cd(self, args: list[str]) -> str:
         path = self._resolve_path(args[0] if args else "/")
@@ -192,8 +212,8 @@ class Cli:
             return render.format_fields(self._device, self._form.page)
         path = self._resolve_path(*args[:1])
         if not path.startswith("/settings"):
-            pages = render.status_pages(self._device, self._tty.columns)
-            return pages.get(path) or await self._do_ls([path])
+            text = self._status.show(path)
+            return await self._do_ls([path]) if text is None else text
         entry = self._find_entry(path, "Invalid argument")
         if entry.node.item is None:
             return render.format_fields(self._device, entry, *args[1:2]) or await self._do_ls([path])
@@ -214,11 +234,8 @@ class Cli:
 
     _do_show_settings = _do_export_settings
 
-    async def _do_event_system_audit(self, args: list[str]) -> str:
-        self._tty.write("\x1b[2J\x1b[HEvent ID 200: a user logged in\n(h->Help, q->Quit)")
-        while await self._tty.read_key() != "q":
-            continue
-        return "\n"
+    async def _do_help(self, args: list[str]) -> str:
+        return "".join(f"  {name}\n" for name in sorted(self._list_commands()))
 
     # Changing
 
@@ -258,6 +275,16 @@ class Cli:
         self._form = _Form(path, item, self._find_entry(path).key_page(item))
         return ""
 
+    async def _do_rename(self, args: list[str]) -> str:
+        """Open the form that renames a port, which is named by its physical name or by its current one."""
+        for name, device in self._find_entry(_DEVICES).children.items():
+            port_name = device.children["access"].values["port_name"]
+            if port_name and args in ([port_name], [name]):
+                form_page = Entry(_RENAME_FORM)
+                self._form = _Form(_DEVICES, form_page, form_page, renamed_device=name)
+                return ""
+        raise RefusedError(f"Invalid argument: {' '.join(args)}")
+
     async def _do_delete(self, args: list[str]) -> str:
         if not args:
             raise RefusedError("Invalid argument: nothing to delete")
@@ -282,7 +309,13 @@ class Cli:
         if self._staged_tree and self._staged_generation != self._device.generation:
             raise RefusedError("The system configuration has been changed. Please revert.")
         form = self._form
-        if form:
+        if form and form.renamed_device:
+            form.page.check_required()
+            new_name = form.page.values["new_name"]
+            self._stage_change(
+                lambda: editing.rename_device(self._find_entry("/settings"), form.renamed_device, new_name)
+            )
+        elif form:
             item = form.item.copy()
 
             def add_item() -> None:
@@ -294,10 +327,10 @@ class Cli:
         staged_tree = self._staged_tree
         if staged_tree:
             for parts in (split_path(path)[1:] for path in self._changed_paths):
-                page = staged_tree.find(parts)
+                staged_page = staged_tree.find(parts)
                 committed_page = self._device.tree.find(parts)
-                if page and committed_page:
-                    editing.submit(staged_tree, page, committed_page.values.get("password", ""))
+                if staged_page and committed_page:
+                    editing.submit(staged_tree, staged_page, committed_page.values.get("password", ""))
             self._form = None
             await self._do_revert([])
             self._device.replace(staged_tree)

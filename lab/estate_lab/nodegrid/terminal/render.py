@@ -105,29 +105,3 @@ def export_lines(device: Device, path: str, root: Entry, options: Sequence[str])
 def _quote(value: str) -> str:
     value = value.replace("\r", "\\r").replace("\n", "\\n")
     return f'"{value}"' if " " in value else value
-
-
-def status_pages(device: Device, terminal_width: int) -> dict[str, str]:
-    """Return the text of each page under ``/system``, by path."""
-    about = {
-        "system": "Nodegrid Serial Console",
-        "licenses": str(len(device.tree.children["devices"].children)),
-        "software": f"v{device.version} (Mar 3 2023 - 10:20:30)",
-        "cpu": "Intel(R) Atom(TM) CPU E3845  @ 1.91GHz",
-        "cpu_cores": "4",
-        "bogomips_per_core": "3833.33",
-        "serial_number": device.serial_number,
-        "uptime": "0 days,  2 hours,  5 minutes",
-        "boot mode": "UEFI",
-        "secure boot": "Disabled",
-        "model": device.model,
-        "part_number": f" {device.model}-STND-DAC",
-        "revision tag": device.settings["/settings/system_preferences"]["revision_tag"],
-    }
-    memory_rows = [["Mem", "3930000", "1200000", "2730000"], ["Swap", "970000", "0", "970000"]]
-    return {
-        "/system/about": "".join(f"{name}: {value}\n" for name, value in about.items()),
-        "/system/system_usage/memory_usage": format_table(
-            ("memory type", "total (kb)", "used (kb)", "free (kb)"), memory_rows, terminal_width
-        ),
-    }

@@ -28,6 +28,7 @@ class Tty:
         self.paging = process.term_type is not None
         self._input = bytearray()
         self._output: list[str] = []
+        self._is_waiting = False  # whether all output is sent, and the device waits for input
 
     @property
     def columns(self) -> int:
@@ -38,11 +39,21 @@ class Tty:
         """Queue text. It is sent when the device next waits for input."""
         self._output.append(text.replace("\r\n", "\n").replace("\n", "\r\n"))
 
+    def write_now(self, text: str) -> None:
+        """Write text that may come while the device waits for input, such as a router's boot messages."""
+        self.write(text)
+        if self._is_waiting and not self._process.is_closing():
+            self._process.stdout.write(self._take_output())
+
+    def _take_output(self) -> bytes:
+        data = "".join(self._output).encode(errors="surrogateescape")  # line noise is not UTF-8
+        self._output.clear()
+        return data
+
     async def flush(self) -> None:
         """Send the queued text, late or in pieces if the faults say so."""
-        data = "".join(self._output).encode()
+        data = self._take_output()
         faults = self.device.faults
-        self._output.clear()
         if not data:
             return
         if faults.latency:
@@ -74,18 +85,37 @@ class Tty:
             self.write("".join(lines[start : start + screen_rows]))
 
     async def _receive_input(self) -> None:
-        await self.flush()
-        with suppress(asyncssh.TerminalSizeChanged, asyncssh.BreakReceived, asyncssh.SignalReceived):
-            data = await self._process.stdin.read(65536)
-            if not data:
-                raise HangupError
-            self._input += data
+        while self._output:
+            await self.flush()
+        self._is_waiting = True
+        try:
+            with suppress(asyncssh.TerminalSizeChanged, asyncssh.BreakReceived, asyncssh.SignalReceived):
+                data = await self._process.stdin.read(65536)
+                if not data:
+                    raise HangupError
+                self._input += data
+        finally:
+            self._is_waiting = False
+
+    @property
+    def unread_input(self) -> str:
+        """What has been typed, and not yet read."""
+        return self._input.decode(errors="replace")
+
+    async def wait_for_input(self) -> None:
+        """Wait until there is a key to read."""
+        while not self._input:
+            await self._receive_input()
 
     async def read_key(self) -> str:
         """Return the next character, without echo."""
-        while not self._input:
-            await self._receive_input()
+        await self.wait_for_input()
         return chr(self._input.pop(0))
+
+    async def skip_key(self, key: str) -> bool:
+        """Wait for the next character, and return whether it is ``key``. Only then is it read."""
+        await self.wait_for_input()
+        return self._input[0] == ord(key) and bool(await self.read_key())
 
     async def read_line(self, *, echo: bool = True) -> str:
         """Return the next line, or ``CTRL_D``. Characters are echoed as they arrive."""
