@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from saltext_estate.core.config.validation import Model, Port, Seconds, Secret, Text
+from saltext_estate.nodegrid.console.config import ConsoleConfig
 from saltext_estate.nodegrid.firmware.config import Firmware
 from saltext_estate.nodegrid.proxy.config import Proxies
 
@@ -189,6 +190,9 @@ class NodegridConfig(SafetyConfig):
 
     settings: dict[Any, Any] = Field(default_factory=dict)
     """The settings, by path and then field. A list of mappings declares the items of a list."""
+    ports: dict[Any, Any] = Field(default_factory=dict)
+    """The names, settings and groups of ports, by physical port such as `ttyS7`."""
+    console: ConsoleConfig | None = None
     absent: list[Any] = Field(default_factory=list)
     """Items to delete: a path, or `{list path: {field: value}}` for those that match."""
     prune: list[Any] = Field(default_factory=list)

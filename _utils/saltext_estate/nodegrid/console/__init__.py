@@ -1,0 +1,1 @@
+"""Work on what is cabled to a unit: consoles, logs, sessions and outlets."""

@@ -1,0 +1,1 @@
+"""Pillar ``nodegrid:ports``: the names, settings and grants of physical ports."""
