@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 from saltext_estate.core.config.validation import Model, Port, Seconds, Secret, Text
 from saltext_estate.nodegrid.console.config import ConsoleConfig
 from saltext_estate.nodegrid.firmware.config import Firmware
+from saltext_estate.nodegrid.ports.config import Ports
 from saltext_estate.nodegrid.proxy.config import Proxies
 
 from .fleet_config import FleetConfig
@@ -190,8 +191,8 @@ class NodegridConfig(SafetyConfig):
 
     settings: dict[Any, Any] = Field(default_factory=dict)
     """The settings, by path and then field. A list of mappings declares the items of a list."""
-    ports: dict[Any, Any] = Field(default_factory=dict)
-    """The names, settings and groups of ports, by physical port such as `ttyS7`."""
+    ports: Ports = Field(default_factory=dict)
+    """The ports, by physical port such as `ttyS7`. Each also takes its own fields, such as `baud_rate`."""
     console: ConsoleConfig | None = None
     absent: list[Any] = Field(default_factory=list)
     """Items to delete: a path, or `{list path: {field: value}}` for those that match."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.runtime.pillar_loader import require_unaltered
+from saltext_estate.nodegrid.ports.desired import DesiredPort, check_not_in_settings, read_ports
 from saltext_estate.nodegrid.settings.desired import DesiredSettings, SettingsParser
 from saltext_estate.nodegrid.settings.text import fields, masking, syntax
 
@@ -26,6 +27,7 @@ class Declaration(NamedTuple):
     safety: SafetyConfig
     desired: DesiredSettings
     licenses: list[str]
+    ports: dict[str, DesiredPort]  # by physical port
 
 
 def _proxytype(pillar: Mapping[str, Any]) -> str:
@@ -41,12 +43,12 @@ def has_device_section(pillar: Mapping[str, Any]) -> bool:
     """
     Return whether pillar has the device's key ``nodegrid``, even if empty. A wrong top file loses it.
 
-    A gateway alone does not count, since an inventory would still give that.
+    A gateway or a login for consoles does not count: it sets nothing, and an inventory would still give it.
     """
     section = pillar.get("nodegrid")
     if not section:
         return "nodegrid" in pillar
-    return isinstance(section, Mapping) and not set(section) <= {"fleet", "proxies", "gateway"}
+    return isinstance(section, Mapping) and not set(section) <= {"fleet", "proxies", "gateway", "console"}
 
 
 def read_gateway(pillar: Mapping[str, Any]) -> str | None:
@@ -126,7 +128,11 @@ def read_nodegrid(section: Any, diagnostics: Diagnostics, resolve: secrets.Resol
     for index, key in enumerate(get_or_empty("licenses", list)):
         with diagnostics.catch_at(f"pillar nodegrid:licenses:{index}"):
             licenses.append(read_license_key(key, resolve))
-    return Declaration(safety, parser.finish(), licenses)
+    desired = parser.finish()
+    ports = read_ports(section.get("ports", {}) if isinstance(section, dict) else {}, diagnostics, resolve)
+    for port in ports.values():
+        check_not_in_settings(port, desired, diagnostics)
+    return Declaration(safety, desired, licenses, ports)
 
 
 def mask_settings_key(path: object) -> str:

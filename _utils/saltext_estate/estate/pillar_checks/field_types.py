@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from saltext_estate.core.config import model_types
 from saltext_estate.core.providers.discovery import providers_by_pillar_key
 from saltext_estate.estate import config
+from saltext_estate.nodegrid.ports.config import device_field_at
 
 INVALID = object()  # what FieldType.parse returns for a value that the model refuses
 
@@ -33,6 +34,9 @@ class FieldType:
 @functools.lru_cache(maxsize=4096)
 def type_at(path: tuple[Any, ...]) -> FieldType | None:
     """Return the type of the value at a pillar path, or None if no model describes it."""
+    port_field = device_field_at(path)
+    if port_field is not None:  # it has the type that it would have among the settings
+        return type_at(("nodegrid", "settings", port_field))
     if path[0] == config.KEY:
         annotation = model_types.descend(config.EstateConfig, path[1:])
     else:

@@ -17,6 +17,7 @@ from tests.support import ROOT
 
 PROXY = "proxy: {proxytype: nodegrid, host: h, username: admin, password: s3cret}\n"
 RULE = "nodegrid:settings:ipv4_firewall/chains/INPUT/0"
+PORT = "nodegrid:ports:ttyS7"
 LABELS = "rancher:clusters:web:nodes:node-1:labels"
 VALUES = "k8s_bringup:helm:releases:web:values"
 
@@ -84,6 +85,13 @@ def only_error(pillar):
         (RULE, "description: 1_000", '"1_000"'),
         (RULE, "description: 0x1F", '"0x1F"'),
         (RULE, "description: off", '"off"'),
+        (PORT, "name: 007", '"007"'),
+        (PORT, "name: yes", '"yes"'),
+        (PORT, "name: 1.10", '"1.10"'),
+        (PORT, "description: off", '"off"'),
+        (PORT, "groups: 007", '"007"'),
+        (PORT, "groups: [noc, 007]", '"007"'),
+        (PORT, "groups: {007: {session: read-only}}", "the key 007"),
         (LABELS, "rack: 007", '"007"'),
         (LABELS, "ssd: yes", '"yes"'),
         (LABELS, "ssd: True", '"True"'),
@@ -118,6 +126,9 @@ def test_an_altered_value_is_refused_with_its_line(master, path, line, advice):
         ("nodegrid:settings:authentication/servers/1", "tacacs_plus_secret: !"),
         ("nodegrid:settings:authentication/servers/1", "tacacs_plus_secret: |"),
         ("nodegrid:settings:authentication/servers/1", "tacacs_plus_secret: &712345"),
+        (PORT, "password: 00712345"),
+        (PORT, "console: {password: 00712345}"),
+        (PORT, "console: {password: ab,x712345}"),
         ("rancher", "secret_key: #712345"),
         ("nodegrid", "licenses: [0712345]"),
         (VALUES, "anything: 0712345"),
@@ -142,6 +153,10 @@ def test_an_altered_secret_is_refused_and_not_shown(master, path, line):
         (RULE, 'destination_port: "22:23"', "22:23"),
         (RULE, "description: !!str 007", "007"),
         (RULE, "description: 1.5", "1.5"),
+        (PORT, "data_logging: yes", True),
+        (PORT, "password: 712345", "712345"),
+        (f"{PORT}:console", "password: 712345", "712345"),
+        (f"{PORT}:groups:noc", "access_log_audit: yes", True),
         (LABELS, "ssd: true", "true"),
         ("proxmox_vm:defaults:cloud_init", "password: 712345", "712345"),
         ("proxmox_vm:defaults:settings", "kvm: no", False),
