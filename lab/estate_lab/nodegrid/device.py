@@ -16,8 +16,8 @@ from .access.activity import Activity
 from .access.ports import cable_ports, list_port_names
 from .access.quirks import AccessQuirks
 from .quirks import Faults, Quirks
-from .settings import firewall
-from .settings.catalog import SETTINGS, factory_items
+from .settings import failover, firewall, migration
+from .settings.catalog import firmware
 from .settings.editing import hash_password
 from .settings.schema import Values
 from .settings.tree import Entry, split_path
@@ -117,9 +117,7 @@ class Device:
             )
 
     def _build_factory_tree(self) -> Entry:
-        tree = Entry(SETTINGS)
-        for path, values in factory_items(self.serial_ports).items():
-            tree.force(path, values)
+        tree = firmware.build_factory_tree(self.model, self.version, self.serial_ports)
         tree.force("services", {"ssh_tcp_port": str(self.factory_port)})
         admin_account = {
             "password": _cached_password_hash(FACTORY_PASSWORD),
@@ -166,9 +164,11 @@ class Device:
         return sum(bool(re.match(pattern, command)) for command in self.commands)
 
     def allows_ssh(self, connection_state: str) -> bool:
-        """Return whether the firewall and the lockout let a ``new`` or ``established`` connection through."""
-        has_lockout = self.settings["/settings/services"]["block_host_with_multiple_authentication_fails"]
-        if connection_state == "new" and has_lockout == "yes" and self.failed_logins >= LOCKOUT_FAILURES:
+        """Return whether firewall, lockout and failover let a ``new`` or ``established`` connection in."""
+        services = self.settings["/settings/services"]
+        lockout = services.get(firmware.LOCKOUT_SWITCH) or services[firmware.RENAMED_LOCKOUT_SWITCH]
+        is_blocked = lockout == "yes" and self.failed_logins >= LOCKOUT_FAILURES
+        if connection_state == "new" and (is_blocked or failover.is_on_standby(self.tree, "ETH0")):
             return False
         return firewall.allows_ssh(self.tree, self.port, connection_state)
 
@@ -244,6 +244,7 @@ class Device:
             self.faults.upgrade_fails = False
             return
         self.version = version
+        self.tree = migration.migrate(self.tree, firmware.describe_settings(self.model, version))
         lost_path, _, lost_field = self.faults.upgrade_loses.partition(" ")
         entry = self.tree.find(split_path(lost_path)[1:]) if lost_path else None
         if entry:

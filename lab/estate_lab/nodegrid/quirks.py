@@ -66,7 +66,7 @@ class Quirks:
     error_stops_line: bool = True
     backslash_escapes: bool = False
     delete_asks: bool = True
-    import_inserts_auth_server: bool = True
+    import_replaces_tables: bool = True  # DHCP ranges and hosts, and servers: a row that it lacks is gone
     import_explains_failure: bool = True
 
     # Transactions
@@ -112,6 +112,7 @@ class Faults:
     rival_before: str = ""  # another user commits `Device.rival` just before the command
     skipped_matches: int = 0  # a pattern lets this many matching commands pass before it fires
     import_seconds_per_line: float = 0.0  # on the device's clock
+    import_skips: str = ""  # an import passes over the lines of this path without a word
     ignored_fields: tuple[str, ...] = ()  # accepted, then not stored
     upgrade_fails: bool = False  # once: the unit reboots, and comes back on its old version
     upgrade_loses: str = ""  # once: this "PATH FIELD" is back at its default after an upgrade

@@ -42,7 +42,7 @@ def assign(device: EditedDevice, page: Entry, assignments: Assignments, *, is_ne
             raise RefusedError(f"must be set together with {switch_field}", address_field)
     if new_values.get("enable_docker") == "yes" and not device.tree.children["license"].children:
         raise RefusedError("No license available")
-    page.values.update(draft.values)
+    page.restore(draft.node, draft.values)
 
 
 def submit(tree: Entry, page: Entry, old_password: str = "") -> None:
@@ -53,12 +53,25 @@ def submit(tree: Entry, page: Entry, old_password: str = "") -> None:
         for permission in ("configure_system", "configure_user_accounts"):
             if values[permission] == "yes":
                 raise RefusedError("excluded by manage_devices_permissions", permission)
+    if page.node.built_in_targets:
+        _check_target(tree, page)
     if "user_group" in values:
         _submit_account(tree, values, old_password)
     if values.get("set_as_primary_connection") == "yes":
         for connection in tree.children["network_connections"].children.values():
             if connection is not page:
                 connection.values["set_as_primary_connection"] = "no"
+
+
+def _check_target(tree: Entry, rule: Entry) -> None:
+    """Refuse a rule whose target is neither built in nor a chain of its section."""
+    targets = list(rule.node.built_in_targets)
+    for section in tree.children.values():
+        chains = section.children.get("chains")
+        if chains and chains.node.item and chains.node.item.item is rule.node:
+            targets += [name for name in chains.children if name not in section.children["policy"].values]
+    if rule.values["target"] not in targets:
+        raise RefusedError(f"invalid value {rule.values['target']}", "target")
 
 
 def _submit_account(tree: Entry, values: dict[str, str], old_password: str) -> None:
@@ -82,59 +95,6 @@ def rename_device(tree: Entry, old_name: str, new_name: str) -> None:
     devices.children[old_name].children["access"].values["name"] = new_name
     grant_lists = [group.children["devices"] for group in tree.children["authorization"].children.values()]
     for entry in (devices, *grant_lists):
-        if old_name in entry.children and "name" in entry.children[old_name].values:
-            entry.children[old_name].values["name"] = new_name
         entry.children = {
             new_name if name == old_name else name: item for name, item in entry.children.items()
         }
-
-
-def import_path(device: EditedDevice, path_parts: list[str], assignments: Assignments) -> None:
-    """Merge the imported lines of one path into the committed settings, creating its item if necessary."""
-    tree = device.tree
-    # Find the deepest entry on the path that exists.
-    entry = tree
-    depth = 0
-    while depth < len(path_parts) and path_parts[depth] in entry.children:
-        entry = entry.children[path_parts[depth]]
-        depth += 1
-    replaces_local_method = entry.values.get("method") == "local" and "method" in dict(assignments)
-    if replaces_local_method and device.quirks.import_inserts_auth_server:
-        entry = tree.children["authentication"].children["servers"]
-        depth -= 1
-    elif replaces_local_method:
-        raise RefusedError("cannot be changed", "method")
-    if depth < len(path_parts):
-        _import_new_item(device, entry, path_parts[depth:], assignments)
-        return
-    old_values = dict(entry.values)
-    try:
-        assign(device, entry, assignments, is_new_item=False)
-        submit(tree, entry, old_values.get("password", ""))
-    except RefusedError:
-        entry.values.update(old_values)
-        raise
-
-
-def _import_new_item(
-    device: EditedDevice, list_entry: Entry, path_parts: list[str], assignments: Assignments
-) -> None:
-    """Add an item to a list. ``path_parts`` is the item's name, and then the page of it that is imported."""
-    if list_entry.node.item is None:
-        raise RefusedError("Invalid path")
-    item_name, *page_parts = path_parts
-    key_field = list_entry.node.columns[0]
-    item = list_entry.new_item()
-    page = item.find(page_parts)
-    if page is None:
-        raise RefusedError("Invalid path")
-    key_page = list_entry.key_page(item)
-    if page is not key_page and key_field in key_page.values:
-        key_page.values[key_field] = item_name
-    assign(device, page, assignments, is_new_item=True)
-    submit(device.tree, page)
-    key_page.check_required()
-    added_name = list_entry.add(item)
-    if added_name != item_name:
-        list_entry.delete(added_name)
-        raise RefusedError("does not fit the path", key_field)

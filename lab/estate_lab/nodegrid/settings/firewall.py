@@ -13,12 +13,23 @@ CLIENT_ADDRESS = ipaddress.ip_address("127.0.0.1")
 def allows_ssh(tree: Entry, ssh_port: int, connection_state: str) -> bool:
     """Return whether an SSH packet is accepted. ``connection_state`` is ``new`` or ``established``."""
     firewall = tree.children["ipv4_firewall"]
-    for rule in firewall.children["chains"].children["INPUT"].children.values():
-        if rule.values["target"] != "LOG" and _rule_matches(rule.values, ssh_port, connection_state):
-            if rule.values["target"] == "RETURN":
-                break
-            return rule.values["target"] == "ACCEPT"
-    return firewall.children["policy"].values["INPUT"] == "ACCEPT"
+    verdict = _run_chain(firewall.children["chains"], "INPUT", ssh_port, connection_state)
+    return (verdict or firewall.children["policy"].values["INPUT"]) == "ACCEPT"
+
+
+def _run_chain(chains: Entry, name: str, ssh_port: int, connection_state: str) -> str:
+    """Return the target that ends the packet's way, or ``""`` if it comes back from the chain."""
+    for rule in chains.children[name].children.values():
+        target = rule.values["target"]
+        if target == "LOG" or not _rule_matches(rule.values, ssh_port, connection_state):
+            continue
+        if target == "RETURN":
+            break
+        if target in chains.children:
+            target = _run_chain(chains, target, ssh_port, connection_state)
+        if target:
+            return target
+    return ""
 
 
 def _rule_matches(rule: Values, ssh_port: int, connection_state: str) -> bool:

@@ -26,17 +26,24 @@ class Field:
     unlocked_by: tuple[str, ...] = ()
 
 
-@dataclass
+@dataclass(eq=False)
 class Node:
     """The description of a page of fields, a folder of pages or, if it has ``item``, a list."""
 
     fields: dict[str, Field] = field(default_factory=dict)
     children: dict[str, Node] = field(default_factory=dict)
     item: Node | None = None
-    key: Callable[[Values], str] | None = None  # returns an item's name. Without it, items are numbered.
+    key: Callable[[Values], str] | None = None  # returns an item's name. Without it, see `Entry.add`.
     key_page: str = ""  # the page of an item that has the values for `key`, if not the item itself
     first_position: int | None = None  # the number of the first item of a numbered list
     columns: tuple[str, ...] = ()  # what `show` prints of the list, starting with the item's name
+    label: Callable[[int, Values], str] = field(default=lambda position, values: str(position))  # if numbered
+    is_table: bool = False  # an import may replace all of this list's items
+    blank_name: str = ""  # the name under which an empty table exports a row of empty fields
+    built_in_targets: tuple[str, ...] = ()  # of a rule, whose target may also be a chain
+    variants: dict[str, Node] = field(default_factory=dict, repr=False)  # this node for each kind of item
+    variant_field: str = ""  # the field of this page that holds the kind, if it has one
+    kind_source: tuple[str, str] | None = None  # of an item: the page and the field that hold its kind
 
 
 def flag(name: str, default: str = "no") -> Field:
@@ -90,6 +97,14 @@ def when(condition: str, *parts: Field | list[Field]) -> list[Field]:
 def page(*parts: Field | list[Field], **children: Node) -> Node:
     """Return a page with these fields and sub-pages."""
     return Node({member.name: member for member in _flatten(parts)}, children)
+
+
+def with_variants(variants: dict[str, Node], variant_field: str = "") -> Node:
+    """Return the first of these nodes, which turns into another when its item becomes of another kind."""
+    for node in variants.values():
+        node.variants = variants
+        node.variant_field = variant_field
+    return next(iter(variants.values()))
 
 
 def named_list(item: Node, key_field: str, *columns: str, key_page: str = "") -> Node:

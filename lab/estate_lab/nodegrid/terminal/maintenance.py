@@ -7,7 +7,8 @@ import posixpath
 import re
 
 from estate_lab.nodegrid.device import UPGRADE_FREE_BYTES, Device
-from estate_lab.nodegrid.settings.catalog import SETTINGS
+from estate_lab.nodegrid.settings import migration
+from estate_lab.nodegrid.settings.catalog import firmware
 from estate_lab.nodegrid.settings.schema import Field, Node, Values, choice, flag, flags, page, when
 from estate_lab.nodegrid.settings.tree import Entry, RefusedError
 
@@ -63,7 +64,8 @@ def _read_file(device: Device, values: Values, folder: str) -> bytes:
 
 def save_settings(device: Device, values: Values) -> str:
     """Write all settings to a local or remote file. The format is the emulator's own."""
-    data = json.dumps({path: entry.values for path, entry in device.tree.walk("")}).encode()
+    pages = {path: entry.values for path, entry in device.tree.walk("")}
+    data = json.dumps({"version": device.version, "pages": pages}).encode()
     if values["destination"] == "remote_server":
         device.remote_files[values["url"]] = data
         return ""
@@ -76,13 +78,14 @@ def save_settings(device: Device, values: Values) -> str:
 
 def apply_settings(device: Device, values: Values) -> str:
     """Replace all settings with those in a file that ``save_settings`` wrote."""
-    tree = Entry(SETTINGS)
     try:
-        for path, page_values in json.loads(_read_file(device, values, "/backup")).items():
+        backup = json.loads(_read_file(device, values, "/backup"))
+        tree = Entry(firmware.describe_settings(device.model, backup["version"]))
+        for path, page_values in backup["pages"].items():
             tree.force(path, page_values)
-    except ValueError as error:
+    except (ValueError, KeyError) as error:
         raise RefusedError("not a backup", "filename") from error
-    device.replace(tree)
+    device.replace(migration.migrate(tree, device.tree.node))
     if not device.quirks.restore_reboots:
         return ""
     device.reboot()

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from estate_lab.nodegrid.device import Device
-from estate_lab.nodegrid.settings.tree import Entry
+from estate_lab.nodegrid.quirks import Quirks
+from estate_lab.nodegrid.settings.tree import Entry, RefusedError
 
 MASK = "********"
 Rows = Sequence[Sequence[str]]
@@ -74,34 +77,54 @@ def format_fields(device: Device, entry: Entry, only_field: str = "") -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
+def format_refusal(quirks: Quirks, refusal: RefusedError) -> str:
+    """Return the error line for a refused command or imported path."""
+    if refusal.field == "license_key" and refusal.reason == "already exists":
+        return quirks.message("licence_twice")
+    if refusal.field:
+        return quirks.message("bad_field", refusal.field, refusal.reason)
+    return f"Error: {refusal.reason}"
+
+
 def export_lines(device: Device, path: str, root: Entry, options: Sequence[str]) -> Iterator[str]:
     """Yield the lines of ``export_settings`` for ``root``, which is the entry at ``path``."""
     for entry_path, entry in root.walk(path):
-        if entry_path.startswith("/settings/license/"):
-            continue
-        names = list(entry.node.fields)
-        if device.quirks.inactive_fields_last:
-            names.sort(key=entry.active, reverse=True)
-        for name in names:
-            field = entry.node.fields[name]
-            value = entry.values[name]
-            is_active = entry.active(name)
-            if (
-                (not is_active and "--not-enabled" not in options)
-                or (not value and "--include-empty" not in options)
-                or (value == field.default and "--no-default" in options)
-            ):
-                continue
-            is_never_exported = (
-                entry_path.startswith("/settings/snmp/") and not device.quirks.exports_snmp_passwords
+        if entry.node.blank_name and not entry.children:
+            yield from _export_page(
+                device, f"{entry_path}/{entry.node.blank_name}", entry.new_item(), options
             )
-            if field.secret and value and (is_never_exported or "--plain-password" not in options):
-                value = MASK
-            if field.choices and "--with-options" in options:
-                yield f"#{name} options: {', '.join(sorted(field.choices))}\n"
-            yield f"{'' if is_active and value else '#'}{entry_path} {name}={_quote(value)}\n"
+        elif not entry_path.startswith("/settings/license/"):
+            yield from _export_page(device, entry_path, entry, options)
 
 
+def _export_page(device: Device, path: str, page: Entry, options: Sequence[str]) -> Iterator[str]:
+    shows_secrets = "--plain-password" in options and (
+        device.quirks.exports_snmp_passwords or not path.startswith("/settings/snmp/")
+    )
+    shows_inactive = "--not-enabled" in options
+    shows_empty = "--include-empty" in options
+    shows_defaults = "--no-default" not in options
+    shows_choices = "--with-options" in options
+    fields = list(page.node.fields.values())
+    if device.quirks.inactive_fields_last:
+        fields.sort(key=lambda field: page.active(field.name), reverse=True)
+    for field in fields:
+        value = page.values[field.name]
+        is_active = not field.controller or page.active(field.name)
+        if (
+            not (is_active or shows_inactive)
+            or not (value or shows_empty)
+            or (value == field.default and not shows_defaults)
+        ):
+            continue
+        if field.secret and value and not shows_secrets:
+            value = MASK
+        if field.choices and shows_choices:
+            yield f"#{field.name} options: {', '.join(sorted(field.choices))}\n"
+        yield f"{'' if is_active and value else '#'}{path} {field.name}={_quote(value)}\n"
+
+
+@lru_cache(maxsize=1024)
 def _quote(value: str) -> str:
-    value = value.replace("\r", "\\r").replace("\n", "\\n")
+    value = re.sub(r"\\(?=[rn\\])", r"\\\\", value).replace("\r", "\\r").replace("\n", "\\n")
     return f'"{value}"' if " " in value else value

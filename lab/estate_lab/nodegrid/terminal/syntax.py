@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import re
+
 from estate_lab.nodegrid.quirks import Quirks
 from estate_lab.nodegrid.settings.tree import RefusedError
+
+# What a backslash and the next character stand for. A line break is stored as CRLF, as a browser sends it.
+_ESCAPES = {"r": "", "n": "\r\n", "\\": "\\"}
 
 
 def split_commands(line: str, quirks: Quirks) -> list[str]:
@@ -48,11 +53,11 @@ def split_words(command: str, quirks: Quirks) -> list[str]:
 
 
 def parse_assignments(arguments: list[str]) -> list[tuple[str, str]]:
-    """Parse ``field=value`` words. An escaped line break is stored as CRLF, as a browser would send it."""
+    """Parse ``field=value`` words, and resolve the escapes in the values."""
     assignments = []
     for argument in arguments:
         name, equals_sign, value = argument.partition("=")
         if not equals_sign:
             raise RefusedError(f"Invalid argument: {argument}")
-        assignments.append((name, value.replace("\\r", "").replace("\\n", "\r\n")))
+        assignments.append((name, re.sub(r"\\([rn\\])", lambda match: _ESCAPES[match[1]], value)))
     return assignments

@@ -2,7 +2,7 @@
 
 import pytest
 
-from estate_lab.nodegrid.settings.catalog import SETTINGS
+from estate_lab.nodegrid.settings.catalog.firmware import SECTIONS
 from estate_lab.nodegrid.settings.schema import choice, flag, text, when
 from tests.support import CLOCK
 
@@ -28,7 +28,7 @@ def replace_rule(minion, device, chain, old, new):
 @pytest.fixture
 def newer_firmware(monkeypatch):
     """Rules get fields that the pack does not know."""
-    rule = SETTINGS.children["ipv4_firewall"].children["chains"].item.item
+    rule = SECTIONS["ipv4_firewall"].children["chains"].item.item
     fields = [
         choice("dscp_class", "all af11"),
         *text("ip_set"),
