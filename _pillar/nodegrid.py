@@ -1,5 +1,5 @@
 """
-Give pillar to each Nodegrid in a CSV, Excel or YAML file, or in NetBox.
+Give pillar to each Nodegrid in a CSV, Excel or YAML file, or in NetBox, and to its ports.
 
 .. code-block:: yaml
 
@@ -7,6 +7,7 @@ Give pillar to each Nodegrid in a CSV, Excel or YAML file, or in NetBox.
       - nodegrid:
           file: /srv/pillar/consoles.csv
           groups_file: /srv/pillar/consoles-groups.yaml
+          ports_file: /srv/pillar/ports.csv
 """
 
 from __future__ import annotations
@@ -29,6 +30,6 @@ def __virtual__() -> str | tuple[bool, str]:
 def ext_pillar(minion_id: str, pillar: Any, /, *positional_options: Any, **options: Any) -> dict[str, Any]:
     """Return the minion's pillar. Options that are not a mapping arrive by position, and are refused."""
     try:
-        return external_pillar.build_pillar(__opts__, list(positional_options) or options, minion_id)
+        return external_pillar.build_pillar(__opts__, list(positional_options) or options, minion_id, pillar)
     except EstateError as error:
         return external_pillar.fail_pillar(__opts__, "nodegrid", error, pillar)

@@ -11,8 +11,11 @@ from saltext_estate.core.config.diagnostics import did_you_mean
 from saltext_estate.core.config.validation import FilePath, Model, Pause, Seconds, Secret, Text, wrap_in_list
 
 MAX_FILE_BYTES = 8 * 2**20
+MAX_PORTS_FILE_BYTES = 16 * 2**20  # as CSV
 MAX_COLUMNS = 500
 MAX_DEVICES = 10_000
+MAX_PORT_ROWS = 100_000
+CSV_SUFFIXES = (".csv", ".tsv", ".txt")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -95,13 +98,29 @@ class Source(Model):
     """Read the devices from NetBox instead of a file."""
     groups_file: FilePath | None = None
     """A YAML file with the `defaults` and `groups` that devices share."""
+    ports_file: FilePath | None = None
+    """A CSV file or a workbook with one row a port. Alone, it serves devices that other pillar defines."""
+
+    @property
+    def has_only_ports(self) -> bool:
+        """Return whether this source defines no devices, and only gives ports to those of other pillar."""
+        return self.file is None and self.netbox is None
 
     @model_validator(mode="after")
     def _require_one_source(self) -> Source:
-        if (self.file is None) == (self.netbox is None):
-            raise ValueError("need either file or netbox.")
-        if self.file and not self.file.lower().endswith(
-            (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES, *YAML_SUFFIXES)
-        ):
+        if (self.file and self.netbox) or (self.has_only_ports and (self.groups_file or not self.ports_file)):
+            raise ValueError("need either file or netbox, or else ports_file alone.")
+        if self.file and not self.file.lower().endswith((*CSV_SUFFIXES, *WORKBOOK_SUFFIXES, *YAML_SUFFIXES)):
             raise ValueError("file must end in .csv, .xlsx or .yaml.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_ports_file(self) -> Source:
+        if self.ports_file is None:
+            if "ports_file" in self.model_fields_set:  # read as no ports, it would plan their removal
+                raise ValueError("ports_file is empty. Give it a path, or remove it.")
+        elif not self.ports_file.lower().endswith((*CSV_SUFFIXES, *WORKBOOK_SUFFIXES)):
+            raise ValueError("ports_file must end in .csv or .xlsx.")
+        elif self.ports_file == self.file and not self.ports_file.lower().endswith(WORKBOOK_SUFFIXES):
+            raise ValueError("only a workbook can be both file and ports_file.")
         return self

@@ -18,6 +18,8 @@ _ALLOWED_KEYS = {
     "proxy": ("proxytype", "host", "port", "username", "password", "timeouts", "previous", "multiprocessing"),
     "nodegrid": (
         "settings",
+        "ports",
+        "console",
         "absent",
         "prune",
         "licenses",

@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.runtime import pillar_loader
+from saltext_estate.nodegrid.provider import DEVICES
 
 from . import INVENTORY_ERRORS_KEY, loading
+from .model import Inventory, merge_fragments, suggest_id
 
 _OWN_EXT_PILLARS = {"nodegrid", "nodegrid_gateway", pillar_loader.SOURCE_CHECK}
 
 
 def device_ids(opts: Mapping[str, Any]) -> list[str]:
     """Return the ids of every ``nodegrid`` entry in ``ext_pillar``. Raise InputError if one is broken."""
-    all_ids: set[str] = set()
+    inventory_ids: set[str] = set()
+    ids_with_ports: set[str] = set()
     for entry in opts.get("ext_pillar") or ():
         if isinstance(entry, Mapping) and "nodegrid" in entry:
             result = loading.load_inventory(opts, entry["nodegrid"])
             if result.error:
                 raise InputError(result.error)
-            repeated_ids = sorted(all_ids & result.inventory.devices.keys())
-            if repeated_ids:
-                message = f"ext_pillar nodegrid: two inventories have {format_names(repeated_ids)}. Keep one."
-                loading.log_inventory_error(opts, message)
-                raise InputError(message)
-            all_ids.update(result.inventory.devices)
-    return sorted(all_ids)
+            _add_new_ids(opts, inventory_ids, result.inventory.devices, "inventories")
+            _add_new_ids(opts, ids_with_ports, result.inventory.ports, "sheets of ports")
+    return sorted(inventory_ids | ids_with_ports)
+
+
+def _add_new_ids(opts: Mapping[str, Any], all_ids: set[str], new_ids: Collection[str], sources: str) -> None:
+    """Add ``new_ids`` to ``all_ids``. Raise InputError if one is there already."""
+    repeated_ids = sorted(all_ids.intersection(new_ids))
+    if repeated_ids:
+        message = f"ext_pillar nodegrid: two {sources} have {format_names(repeated_ids)}. Keep one."
+        loading.log_inventory_error(opts, message)
+        raise InputError(message)
+    all_ids.update(new_ids)
 
 
 def resolve_paths(opts: Mapping[str, Any], entry: Any) -> Any:
@@ -39,23 +48,49 @@ def resolve_paths(opts: Mapping[str, Any], entry: Any) -> Any:
     return entry
 
 
-def build_pillar(opts: Mapping[str, Any], options: Any, minion_id: str) -> dict[str, Any]:
+def build_pillar(
+    opts: Mapping[str, Any], options: Any, minion_id: str, pillar: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """
-    Return what the inventory with these ``options`` adds to a minion's pillar.
+    Return what the inventory with these ``options`` adds to a minion's pillar, which so far is ``pillar``.
 
     If the inventory is broken, raise InputError for an id that may be one of its devices. Any other minion
     gets the message in its pillar, where ``estate.validate`` finds it.
     """
     result = loading.load_inventory(opts, options)
+    pillar = pillar or {}
     if not result.error:
         try:
+            if result.has_only_ports:
+                return _build_ports_pillar(opts, result.inventory, minion_id, pillar)
             return result.inventory.build_pillar(minion_id)
         except InputError as error:  # only this device's entry is wrong
             loading.log_inventory_error(opts, str(error))
             raise
-    if result.possible_ids is None or minion_id in result.possible_ids:
+    may_have_new_ports = result.has_only_ports and DEVICES.applies(pillar)
+    if result.possible_ids is None or minion_id in result.possible_ids or may_have_new_ports:
         raise InputError(result.error)
     return {INVENTORY_ERRORS_KEY: {result.source_key: result.error}}
+
+
+def _build_ports_pillar(
+    opts: Mapping[str, Any], inventory: Inventory, minion_id: str, pillar: Mapping[str, Any]
+) -> dict[str, Any]:
+    """
+    Return a minion's ports from a sheet that stands alone. Raise InputError if it is not a Nodegrid.
+
+    The id may be misspelt, or that of another minion, which must not get the passwords in its rows.
+    """
+    # With ext_pillar_first, the SLS files that make it a Nodegrid are yet to be rendered.
+    if DEVICES.applies(pillar) or opts.get("ext_pillar_first"):
+        return merge_fragments([inventory.ports_fragment(minion_id)])
+    if minion_id not in inventory.ports or pillar.get("_errors"):  # the errors may be why it has no proxy
+        return {}
+    raise InputError(
+        f"{inventory.ports[minion_id].location}: this id has no proxy:proxytype nodegrid in its pillar."
+        f"{suggest_id(minion_id, inventory.ports)} "
+        "If another external pillar gives it that, put ports_file after it."
+    )
 
 
 def fail_pillar(

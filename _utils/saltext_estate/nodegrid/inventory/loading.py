@@ -20,14 +20,13 @@ from typing import Any
 from saltext_estate.core import hashing
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import Diagnostics
-from saltext_estate.core.errors import EstateError, InputError, log_failure
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.host import file_io
 from saltext_estate.core.runtime.salt_internals import git_pillar, master_process, pillar_roots
 
-from . import table_reader, yaml_reader
-from .cells import Row
-from .config import MAX_FILE_BYTES, WORKBOOK_SUFFIXES, YAML_SUFFIXES, Source
-from .model import ID_PATTERN, Inventory
+from . import sources
+from .config import Source
+from .model import Inventory
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +42,7 @@ class LoadResult:
     file_stamps: dict[str, object] = field(default_factory=dict)  # by path
     expires_at: float = float("inf")  # on the monotonic clock
     inventory: Inventory = field(default_factory=Inventory)
+    has_only_ports: bool = False  # the source is a sheet of ports alone
     error: str = ""
     # With an error: the ids that may be devices, or None if any id may be one.
     possible_ids: set[str] | None = None
@@ -74,7 +74,7 @@ def load_inventory(opts: Mapping[str, Any], options: Any) -> LoadResult:
     with _cache_lock:
         result = _cache.pop(cache_key, None)
         if result is None or result.is_stale():
-            result = _load_uncached(opts, options)
+            result = _load_uncached(opts, options, result or LoadResult())
         _cache[cache_key] = result
         if len(_cache) > _MAX_CACHED_INVENTORIES:
             del _cache[next(iter(_cache))]
@@ -84,7 +84,7 @@ def load_inventory(opts: Mapping[str, Any], options: Any) -> LoadResult:
 def with_absolute_paths(opts: Mapping[str, Any], options: Any) -> Any:
     """Look for each relative path in the folders of the pillar environment, so that a branch has its own."""
     options = validation.to_plain_data(options)
-    for key in ("file", "groups_file") if isinstance(options, dict) else ():
+    for key in ("file", "groups_file", "ports_file") if isinstance(options, dict) else ():
         name = options.get(key)
         if isinstance(name, str) and not name.startswith("/"):
             checkouts = [checkout.folder for checkout in git_pillar.check_out(opts)]
@@ -100,79 +100,46 @@ def log_inventory_error(opts: Mapping[str, Any], message: str) -> None:
     log.log(level, "The Nodegrid inventory has an error: %s", message)
 
 
-def _load_uncached(opts: Mapping[str, Any], options: Any) -> LoadResult:
+def _load_uncached(opts: Mapping[str, Any], options: Any, previous: LoadResult) -> LoadResult:
     diagnostics = Diagnostics()
     source = validation.load(Source, options, "", diagnostics, None, where="ext_pillar nodegrid: ")
     if source is None:
         message = "\n".join(diagnostics.errors)
         log_inventory_error(opts, message)
         return LoadResult(error=message)
-    source_identity = [source.netbox.url, source.netbox.filters] if source.netbox else source.file
-    source_key = hashing.sha256_of_json(source_identity)[:16]
+    source_key = hashing.sha256_of_json(_identify(source))[:16]
     # The stamps are taken before the files are read, so that an edit in between is noticed next time.
-    file_stamps = {path: _file_stamp(path) for path in (source.file, source.groups_file) if path}
-    result = LoadResult(source_key, file_stamps)
+    paths = (source.file, source.groups_file, source.ports_file)
+    file_stamps = {path: _file_stamp(path) for path in paths if path}
+    result = LoadResult(source_key, file_stamps, has_only_ports=source.has_only_ports)
+    # NetBox's answer expires every minute, and a large sheet of ports takes seconds to read.
+    ports_file = source.ports_file
+    has_same_ports = ports_file and previous.file_stamps.get(ports_file) == file_stamps[ports_file]
     ids_file = Path(opts["cachedir"], "estate", "inventories", f"{source_key}.json")
     try:
-        result.inventory = _read_source(source, opts)
+        result.inventory = sources.read_inventory(
+            source, opts, previous.inventory.ports if has_same_ports else {}
+        )
     except EstateError as error:
         log_inventory_error(opts, str(error))
         log_failure(error)
         result.error = str(error)
         result.possible_ids = _find_possible_ids(ids_file, source.file)
     else:
-        log.debug("Loaded %d devices from %s", len(result.inventory.devices), source.file or "NetBox")
-        _store_ids(ids_file, sorted(result.inventory.devices))
+        device_ids = sorted({*result.inventory.devices, *result.inventory.ports})
+        origin = "NetBox" if source.netbox else source.file or source.ports_file
+        log.debug("Loaded %d devices from %s", len(device_ids), origin)
+        _store_ids(ids_file, device_ids)
     if source.netbox:
         result.expires_at = time.monotonic() + source.netbox.cache_seconds
     return result
 
 
-def _read_bytes(path: str) -> bytes:
-    try:
-        file_io.check_regular_file(Path(path), path, MAX_FILE_BYTES)
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
-
-
-def _read_text(path: str) -> file_io.DecodedText:
-    return file_io.decode_unchecked(_read_bytes(path), path)
-
-
-def _read_sheets(path: str) -> dict[str, list[Row]]:
-    try:
-        from . import workbook
-    except ImportError as error:
-        raise InputError(
-            f"{path} needs the Python package {error.name}. Install saltext-estate[xlsx] with salt-pip."
-        ) from error
-    return workbook.read_sheets(_read_bytes(path), path)
-
-
-def _read_source(source: Source, opts: Mapping[str, Any]) -> Inventory:
-    """Read the groups file, and then the devices with the reader that fits the source."""
-    inventory = Inventory()
-    diagnostics = Diagnostics()
-    if source.groups_file:
-        groups_text = _read_text(source.groups_file)
-        yaml_reader.read_yaml(groups_text, source.groups_file, inventory, diagnostics, with_devices=False)
+def _identify(source: Source) -> object:
+    """Return what tells a source from any other. Its stored ids outlast a change of its other options."""
     if source.netbox:
-        try:
-            from . import netbox
-        except ImportError as error:
-            raise InputError(
-                f"NetBox needs the Python package {error.name}. Install saltext-estate[netbox] with salt-pip."
-            ) from error
-        netbox.read_devices(source.netbox, opts, inventory)
-    elif source.file and source.file.lower().endswith(YAML_SUFFIXES):
-        yaml_reader.read_yaml(_read_text(source.file), source.file, inventory, diagnostics, with_devices=True)
-    elif source.file and source.file.lower().endswith(WORKBOOK_SUFFIXES):
-        table_reader.read_workbook(_read_sheets(source.file), source.file, inventory, diagnostics)
-    elif source.file:
-        table_reader.read_csv(_read_text(source.file), source.file, inventory, diagnostics)
-    diagnostics.raise_errors()
-    return inventory
+        return [source.netbox.url, source.netbox.filters]
+    return source.file or {"ports_file": source.ports_file}
 
 
 def _store_ids(ids_file: Path, device_ids: list[str]) -> None:
@@ -196,10 +163,4 @@ def _find_possible_ids(ids_file: Path, inventory_path: str | None) -> set[str] |
     except (EstateError, KeyError, TypeError):
         log.debug("%s has no usable ids, so every minion gets the inventory's error", ids_file)
         return None
-    with suppress(EstateError):  # the file's own error is already being reported
-        if inventory_path and inventory_path.lower().endswith(WORKBOOK_SUFFIXES):
-            rows = [row for rows in _read_sheets(inventory_path).values() for _, row in rows]
-            possible_ids.update(ID_PATTERN.findall(" ".join(cell.text for row in rows for cell in row)))
-        elif inventory_path:
-            possible_ids.update(ID_PATTERN.findall(_read_text(inventory_path).text))
-    return possible_ids
+    return possible_ids | sources.find_id_like_words(inventory_path) if inventory_path else possible_ids

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -40,6 +41,13 @@ class InventoryDevice(NamedTuple):
     error: str = ""  # fails only this device
 
 
+class DevicePorts(NamedTuple):
+    """What the sheet of ports says about one device."""
+
+    location: str  # for messages: the file and the device's first row
+    ports: dict[str, Any]  # its pillar nodegrid:ports
+
+
 def merge_fragments(fragments: Iterable[Mapping[str, Any]]) -> PillarFragment:
     """Return a merged copy. Mappings are merged, and any other value is replaced by a later one."""
     result: PillarFragment = {}
@@ -55,6 +63,12 @@ def merge_fragments(fragments: Iterable[Mapping[str, Any]]) -> PillarFragment:
 def nest_value(path: tuple[str, ...], value: Any) -> PillarFragment:
     """Return nested mappings that hold ``value`` at ``path``."""
     return {path[0]: nest_value(path[1:], value) if path[1:] else value}
+
+
+def check_id(device_id: str) -> None:
+    """Raise ValueError unless the text can be a device's id."""
+    if not ID_PATTERN.fullmatch(device_id):
+        raise ValueError("need an id of letters, digits and . _ -")
 
 
 def check_key(top_key: str, sub_keys: Iterable[str]) -> None:
@@ -104,13 +118,28 @@ def stop_if_too_many_errors(diagnostics: Diagnostics) -> None:
         raise InputError("\n".join([*diagnostics.errors, "The rest was not read."]))
 
 
+def suggest_id(wrong_id: str, device_ids: Iterable[str]) -> str:
+    """Return `` Did you mean X?`` for the nearest of the other ids, in whatever case, or nothing."""
+    ids_by_lower_case = {device_id.lower(): device_id for device_id in device_ids if device_id != wrong_id}
+    nearest = difflib.get_close_matches(wrong_id.lower(), ids_by_lower_case, n=1)
+    return f" Did you mean {ids_by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def _describe_missing_device(source_name: str, hint: str) -> str:
+    return (
+        f"no device in {source_name} has this id.{hint} "
+        "For devices that other pillar defines, give ports_file an ext_pillar entry of its own."
+    )
+
+
 @dataclass
 class Inventory:
-    """The defaults, groups and devices of one inventory."""
+    """The defaults, groups, devices and ports of one inventory."""
 
     defaults: PillarFragment = field(default_factory=dict)
     groups: dict[str, PillarFragment] = field(default_factory=dict)
     devices: dict[str, InventoryDevice] = field(default_factory=dict)
+    ports: dict[str, DevicePorts] = field(default_factory=dict)  # by device
 
     def _layers(self, device: InventoryDevice) -> list[PillarFragment]:
         """Return the fragments of a device's pillar, from the lowest precedence to the highest."""
@@ -123,17 +152,40 @@ class Inventory:
             return {}
         if device.error:
             raise InputError(f"{device.location}: {device.error}")
-        pillar = merge_fragments([*self._layers(device), {"proxy": {"proxytype": "nodegrid"}}])
+        layers = [*self._layers(device), self.ports_fragment(minion_id)]
+        pillar = merge_fragments([*layers, {"proxy": {"proxytype": "nodegrid"}}])
         if "port" in pillar["proxy"]:
             pillar["proxy"]["port"] = int(pillar["proxy"]["port"])
         return pillar
+
+    def ports_fragment(self, device_id: str) -> PillarFragment:
+        """Return the pillar that the sheet of ports gives a device. It is not a copy."""
+        return {"nodegrid": {"ports": self.ports[device_id].ports}} if device_id in self.ports else {}
+
+    def require_devices_of_ports(self, source_name: str) -> None:
+        """Raise InputError if the sheet of ports has an id that is none of the devices."""
+        diagnostics = Diagnostics()
+        for device_id, device_ports in self.ports.items():
+            if device_id not in self.devices:
+                hint = suggest_id(device_id, self.devices)
+                diagnostics.error(device_ports.location, _describe_missing_device(source_name, hint))
+                stop_if_too_many_errors(diagnostics)
+        diagnostics.raise_errors()
+
+    def fail_missing_devices_of_ports(self, source_name: str) -> None:
+        """Add each id that only the sheet of ports has as a device with an error, which fails no other."""
+        listed_ids = list(self.devices)
+        missing_ids = [device_id for device_id in self.ports if device_id not in self.devices]
+        for index, device_id in enumerate(missing_ids):
+            hint = suggest_id(device_id, listed_ids) if index < _MAX_ERRORS else ""  # the search is slow
+            error = _describe_missing_device(source_name, hint)
+            self.devices[device_id] = InventoryDevice(self.ports[device_id].location, [], {}, error)
 
     def add(self, device_id: str, device: InventoryDevice) -> None:
         """Add a device, or raise ValueError. No message quotes a value: it may be a shifted password."""
         if len(self.devices) >= MAX_DEVICES:
             raise InputError(f"{device.location}: an inventory holds at most {MAX_DEVICES:,} devices.")
-        if not ID_PATTERN.fullmatch(device_id):
-            raise ValueError("need an id of letters, digits and . _ -")
+        check_id(device_id)
         if device_id in self.devices:
             raise ValueError(f"the id {device_id} is also at {self.devices[device_id].location}. Keep one.")
         self.devices[device_id] = device

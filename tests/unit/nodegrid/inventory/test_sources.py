@@ -7,28 +7,17 @@ import threading
 import time
 import zipfile
 
-import openpyxl
 import pytest
 import salt.config
 
-from estate_lab.netbox import NetBox
-from estate_lab.web import CertificateAuthority, Response, Server
+from estate_lab.web import Response
 from saltext_estate.core.errors import InputError
 from saltext_estate.estate.pillar_checks.validate import declared_systems, validate_pillar
-from saltext_estate.nodegrid import inventory
-from saltext_estate.nodegrid.inventory import external_pillar, loading, table_reader
+from saltext_estate.nodegrid.inventory import loading, tables
+from saltext_estate.nodegrid.inventory.tables.reader import TableReader
 from tests.support import NETWORK
+from tests.unit.nodegrid.inventory.support import GROUPS, SECRET, make_workbook
 
-SECRET = "Hunter-Two"
-GROUPS = """\
-defaults:
-  username: root
-  proxy: {password: 0042, timeouts: {connect: 5}}
-  nodegrid: {licenses: [A]}
-groups:
-  ams: {gateway: gw-ams, port: 23}
-  lab: {port: 24, nodegrid: {licenses: [B]}}
-"""
 ROWS = [
     ["id", "host", "port", "password", "groups", f"nodegrid:settings:{NETWORK}:hostname", "site:note"],
     ["con-1", "192.0.2.1", "22", "007", "ams", "one", "Zürich\nhall 2"],
@@ -52,37 +41,6 @@ def format_csv(rows=ROWS, cell=str, **dialect):
     text = io.StringIO()
     csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows([map(cell, row) for row in rows])
     return text.getvalue()
-
-
-class Master:
-    """The options of a master with one inventory, whose files are in ``folder``."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.options = {"groups_file": str(folder / "groups.yaml")}
-        self.opts = {"cachedir": str(folder / "cache"), "ext_pillar": [{"nodegrid": self.options}]}
-        (folder / "groups.yaml").write_text(GROUPS)
-
-    def write(self, content, name="all.csv"):
-        (self.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        self.options["file"] = str(self.folder / name)
-
-    def pillar(self, minion):
-        return external_pillar.build_pillar(self.opts, self.options, minion)
-
-    def all_pillars(self):
-        return {device_id: self.pillar(device_id) for device_id in external_pillar.device_ids(self.opts)}
-
-    def load_error(self):
-        with pytest.raises(InputError) as caught:
-            external_pillar.device_ids(self.opts)
-        assert SECRET not in str(caught.value)
-        return str(caught.value).replace(f"{self.folder}/", "")
-
-
-@pytest.fixture
-def master(tmp_path):
-    return Master(tmp_path)
 
 
 CSV_VARIANTS = {
@@ -247,16 +205,6 @@ def test_pillar_has_no_address_that_ssh_reads_as_octal(key):
 # Workbooks
 
 
-def make_workbook(rows, edit=lambda sheet: None):
-    book = openpyxl.Workbook()
-    for row in rows:
-        book.active.append([None if cell == "" else cell for cell in row])
-    edit(book.active)
-    data = io.BytesIO()
-    book.save(data)
-    return data.getvalue()
-
-
 def test_a_workbook_gives_what_the_csv_gives(master):
     def edit(sheet):
         sheet["C4"] = 22
@@ -355,8 +303,8 @@ def test_a_broken_workbook_fails_its_new_devices_too(master):
 
 def test_only_a_workbook_needs_openpyxl(master, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    monkeypatch.delitem(sys.modules, f"{inventory.__name__}.workbook", raising=False)
-    monkeypatch.delattr(inventory, "workbook", raising=False)
+    monkeypatch.delitem(sys.modules, f"{tables.__name__}.workbook", raising=False)
+    monkeypatch.delattr(tables, "workbook", raising=False)
     master.write(format_csv())
     assert master.all_pillars() == EXPECTED
     master.write(b"", "all.xlsx")
@@ -377,8 +325,8 @@ def test_bad_options_and_an_id_in_two_inventories_are_refused(master):
 
 def test_a_file_is_read_once_until_it_changes_and_each_pillar_is_a_copy(master, monkeypatch):
     reads = []
-    real_read_csv = table_reader.read_csv
-    monkeypatch.setattr(table_reader, "read_csv", lambda *args: reads.append(real_read_csv(*args)))
+    real_read_csv = TableReader.read_csv
+    monkeypatch.setattr(TableReader, "read_csv", lambda *args: reads.append(real_read_csv(*args)))
     master.write(format_csv())
     modified_pillar = master.pillar("con-1")
     modified_pillar["proxy"]["timeouts"].clear()
@@ -406,28 +354,6 @@ def test_a_broken_inventory_fails_old_and_new_devices_but_not_other_minions(mast
 
 
 # NetBox
-
-
-@pytest.fixture
-def netbox(master):
-    authority = CertificateAuthority()
-    stand_in = NetBox(max_page_size=2)
-    stand_in.add("con-1", "192.0.2.1/24", oob_ip="2001:db8::1/64", tags=["lab", "other"])
-    stand_in.add("switch", "192.0.2.9/24", manufacturer="other")
-    stand_in.add("con-2", "192.0.2.2/24", site="fra", context={"proxy": {"port": 2222}, "ntp": ["a"]})
-    stand_in.add(None, "192.0.2.8/24")
-    stand_in.add(
-        "con-3", "192.0.2.3/24", context={"nodegrid": {"settings": {NETWORK: {"hostname": "three"}}}}
-    )
-    (master.folder / "ca.pem").write_text(authority.pem)
-    with Server(stand_in.answer, authority) as stand_in.server:
-        stand_in.options = master.options["netbox"] = {
-            "url": stand_in.server.url,
-            "token": stand_in.v1_token,
-            "ca_file": str(master.folder / "ca.pem"),
-            "filters": {"manufacturer": "zpe"},
-        }
-        yield stand_in
 
 
 @pytest.mark.parametrize("kind", ["v1_token", "v2_token"])

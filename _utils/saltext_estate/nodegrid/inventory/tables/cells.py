@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from .model import check_secret_encoding, is_secret, split_names
+from saltext_estate.nodegrid.inventory.model import check_secret_encoding, is_secret, split_names
 
 ColumnKey = tuple[str, ...]  # the pillar path that a column sets
 

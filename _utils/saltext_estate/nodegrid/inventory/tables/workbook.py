@@ -13,9 +13,9 @@ import openpyxl
 
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import file_io
+from saltext_estate.nodegrid.inventory.config import MAX_COLUMNS
 
 from .cells import Cell, Row, trim
-from .config import MAX_COLUMNS
 
 _MAX_UNPACKED_BYTES = 64 * 2**20
 _EXACT_DIGITS = 15  # a spreadsheet turns any further digits into zeros
