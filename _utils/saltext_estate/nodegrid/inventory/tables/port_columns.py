@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 
 from saltext_estate.core.config import secrets
 from saltext_estate.core.config.diagnostics import did_you_mean
@@ -70,15 +71,25 @@ def parse_path(parts: list[str]) -> ColumnKey:
     raise ValueError("need a field without its page, console:KEY or groups:GROUP:FIELD.")
 
 
+def _parse_whole_number(key: ColumnKey, cell: Cell, is_unicode: bool) -> str:
+    """Return the digits of a number, whatever its format. A baud rate may also be ``Auto``."""
+    number = _WHOLE_NUMBER.fullmatch(unicodedata.normalize("NFKC", cell.text))
+    # In a workbook, a number is stored without separators, so 115.125 is a fraction.
+    if number and (cell.kind == "text" or cell.text.isdecimal()):
+        return str(int(re.sub(r"\D", "", number[1])))
+    text = str(cells.parse_value(key, cell, is_unicode))
+    if key == ("baud_rate",) and text.lower() == "auto":
+        return "Auto"
+    raise ValueError(f"{key[-1]} needs a whole number. To set nothing, leave the cell empty.")
+
+
 def parse_value(key: ColumnKey, cell: Cell, is_unicode: bool) -> object:
     """Return a cell's value for the path ``key`` below a port. Raise ValueError if it is in doubt."""
     if key[0] == "console":
         return cells.parse_value(key, cell, is_unicode)
     column = key[-1]
-    number = _WHOLE_NUMBER.fullmatch(cell.text) if fields.matches(column, _WHOLE_NUMBER_FIELDS) else None
-    # In a workbook, a number is stored without separators, so 115.125 is a fraction.
-    if number and (cell.kind == "text" or cell.text.isdecimal()):
-        return str(int(re.sub(r"\D", "", number[1])))
+    if fields.matches(column, _WHOLE_NUMBER_FIELDS):
+        return _parse_whole_number(key, cell, is_unicode)
     text = str(cells.parse_value(key, cell, is_unicode))
     if key == GROUPS_KEY:
         return [names.parse_group_name(name) for name in split_names(text)]
