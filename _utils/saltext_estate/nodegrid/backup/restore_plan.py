@@ -12,7 +12,7 @@ from typing import NamedTuple
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.nodegrid.settings import comparison
 from saltext_estate.nodegrid.settings.desired import DeclaredValue, DesiredSettings, Removal
-from saltext_estate.nodegrid.settings.text import fields, masking, syntax
+from saltext_estate.nodegrid.settings.text import fields, lists, masking, syntax
 from saltext_estate.nodegrid.settings.text.export import Export, Page
 from saltext_estate.nodegrid.transport import ssh
 
@@ -20,7 +20,6 @@ from . import snapshot
 from .restore_secrets import SecretRecovery, fields_agree, is_within
 from .snapshot import Pages
 
-_DEVICES = "/settings/devices"
 _UNSAFE_NAME = "its name cannot be typed safely"
 _FIXED_CONNECTION_FIELDS = ("type", "ethernet_interface")
 _KIND_FIELDS = ("type", "method", "version", "protocol")  # these decide which other fields an item has
@@ -31,7 +30,8 @@ _ADDRESS_FIELDS = (
 _BUILT_IN_ITEMS = (
     f"*/chains/INPUT */chains/FORWARD */chains/OUTPUT */chains/PREROUTING */chains/POSTROUTING "
     f"{fields.GROUPS}/admin {fields.GROUPS}/user {fields.ACCOUNTS}/admin {fields.ACCOUNTS}/root "
-    f"{fields.CONNECTIONS}/ETH[0-9] {fields.CONNECTIONS}/BACKPLANE[0-9] {fields.CONNECTIONS}/hotspot"
+    f"{fields.CONNECTIONS}/ETH[0-9] {fields.CONNECTIONS}/BACKPLANE[0-9] {fields.CONNECTIONS}/hotspot "
+    f"{lists.SWITCH_ITEMS}"
 )
 
 
@@ -53,8 +53,7 @@ def _enclosing_item(pages: Pages, path: str) -> str:
         parent = syntax.parent(path)
         # In a list that this pack does not know, an item is a page whose first field repeats its name.
         first_value = next(iter(pages.get(path, {}).values()), None)
-        naming_field, _ = fields.naming_field(parent)
-        if naming_field or parent in (fields.GROUPS, fields.SNMP) or first_value == syntax.leaf(path):
+        if lists.is_named_list(parent) or first_value == syntax.leaf(path):
             return path
         path = parent
     return ""
@@ -65,7 +64,7 @@ def _items_by_port(pages: Pages) -> dict[str, str]:
     return {
         page.get("port_name") or syntax.leaf(syntax.parent(path)): syntax.parent(path)
         for path, page in pages.items()
-        if fields.matches(path, f"{_DEVICES}/*/access")
+        if fields.matches(path, f"{fields.DEVICES}/*/access")
         and (page.get("port_name") or fields.matches(page.get("type", ""), "local_serial usb_*"))
     }
 
@@ -76,7 +75,7 @@ def _is_safe_to_type(path: str) -> bool:
 
 def _is_positional(path: str) -> bool:
     """Return whether the path is a numbered item, such as a firewall rule or an authentication server."""
-    return fields.first_position(syntax.parent(path)) is not None and syntax.leaf(path).isdecimal()
+    return lists.first_position(syntax.parent(path)) is not None and syntax.leaf(path).isdecimal()
 
 
 def _connection_addresses(page: Page) -> set[str | None]:
@@ -95,7 +94,11 @@ class RestorePlan:
         self._target = target
         self._current = target.settings
         # The steps below remove from this copy whatever must not or cannot be restored.
-        self._pages_to_restore = {path: dict(page) for path, page in backup_pages.items()}
+        self._pages_to_restore = {
+            lists.without_host_position(path): dict(page)
+            for path, page in backup_pages.items()
+            if not lists.is_new_host(path)  # earlier releases saved DHCP hosts as the device names them
+        }
         self._protected_paths: set[str] = set()  # never deleted
         self._backup_sections = set(map(syntax.section, backup_pages))
         # Only if the device exports its empty fields does a missing field mean that the firmware lacks it.
@@ -111,7 +114,7 @@ class RestorePlan:
         self.secrets.fill_in()
         for path, reason in self.secrets.protected_paths.items():
             self._skip_item(path, reason)
-        self.desired = DesiredSettings()
+        self.desired = DesiredSettings(has_device_order=True)
         for path, page in list(self._pages_to_restore.items()):
             if path in self._pages_to_restore:  # an earlier rule may have caused its chain to be skipped
                 self._declare_page(path, page)
@@ -123,6 +126,14 @@ class RestorePlan:
     def _pop_item(self, item_path: str) -> Pages:
         """Remove an item's pages from those to restore, and return them."""
         paths = [path for path in self._pages_to_restore if is_within(path, item_path)]
+        return {path: self._pages_to_restore.pop(path) for path in paths}
+
+    def _pop_grants(self, device_path: str) -> Pages:
+        """Remove every group's grant for a device from the pages to restore, and return them."""
+        name = syntax.leaf(device_path)
+        paths = [
+            path for path in self._pages_to_restore if syntax.leaf(path) == name and lists.is_grant(path)
+        ]
         return {path: self._pages_to_restore.pop(path) for path in paths}
 
     def _skip_item(self, item_path: str, reason: str) -> None:
@@ -143,11 +154,12 @@ class RestorePlan:
             self._report_skipped(f"{path} {', '.join(differing_names)}", reason)
 
     def _map_ports(self) -> None:
-        """Move each port's settings to the item that has that physical port now."""
+        """Move each port's settings and grants to the item that has that physical port now."""
         backup_items = _items_by_port(self._pages_to_restore)
         current_items = _items_by_port(self._current.pages)
         # Take all of them out first, because two ports may have swapped names.
         pages_by_port = {port: self._pop_item(item_path) for port, item_path in backup_items.items()}
+        grants_by_port = {port: self._pop_grants(item_path) for port, item_path in backup_items.items()}
         for port, backup_item in backup_items.items():
             if port not in current_items:
                 reason = "this unit has no such port" if _is_safe_to_type(backup_item) else _UNSAFE_NAME
@@ -156,6 +168,8 @@ class RestorePlan:
             current_item = current_items[port]
             for path, page in pages_by_port[port].items():
                 self._pages_to_restore[current_item + path.removeprefix(backup_item)] = page
+            for path, page in grants_by_port[port].items():
+                self._pages_to_restore[f"{syntax.parent(path)}/{syntax.leaf(current_item)}"] = page
             self._skip_fields(
                 f"{current_item}/access", ["name"], f"rename it to {syntax.leaf(backup_item)} by hand"
             )
@@ -191,6 +205,8 @@ class RestorePlan:
     def _is_part_of_new_item(self, path: str) -> bool:
         """Return whether a page that the device lacks would be created along with its item."""
         item_path = _enclosing_item(self._pages_to_restore, path)
+        if fields.matches(item_path, "/settings/switch_interfaces/*"):  # no import adds a physical port
+            return False
         return bool(item_path) and (item_path == path or not self._current.exists(item_path))
 
     def _protect_login_account(self) -> None:
@@ -286,7 +302,7 @@ class RestorePlan:
                 if not comparison.is_same_value(name, value, current_page.get(name, "")):
                     syntax.format_assignment(syntax.parse_field_name(name), value)  # raises if it is unsafe
             except ValueError as error:
-                is_rule = fields.first_position(syntax.parent(path)) == 0
+                is_rule = lists.first_position(syntax.parent(path)) == 0
                 if is_rule and name != "description" and value not in ("", fields.rule_default(name)):
                     self._skip_chain(path, f"rule {syntax.leaf(path)} would lose its {name}")
                     return
@@ -329,7 +345,7 @@ class RestorePlan:
                 self._report_skipped(path, "the backup is from other firmware and has no such section")
             elif is_deletable and not restored_tree.exists(path):
                 self._declare_removal(path)
-            elif fields.first_position(path) is not None:
+            elif lists.first_position(path) is not None:
                 self.desired.list_lengths.setdefault(path, 0)
             else:
                 paths_to_visit += self._current.item_paths(path)

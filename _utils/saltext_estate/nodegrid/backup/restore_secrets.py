@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.nodegrid.settings.desired import DesiredSettings
-from saltext_estate.nodegrid.settings.text import fields, masking, syntax
+from saltext_estate.nodegrid.settings.text import fields, lists, masking, syntax
 from saltext_estate.nodegrid.settings.text.export import Export, Page
 
 from . import snapshot
@@ -16,7 +16,7 @@ from .snapshot import Pages
 _IDENTITY_FIELDS = ("method", "remote_server", "ip_address", "username", "sim-1_user_name", "public_key")
 _SERVER_IDENTITY_FIELDS = ("method", "remote_server")
 # An item in these sections is worth creating even without its secret.
-_SECTIONS_WITH_OPTIONAL_SECRETS = ("/settings/devices", fields.CONNECTIONS)
+_SECTIONS_WITH_OPTIONAL_SECRETS = (fields.DEVICES, fields.CONNECTIONS)
 
 
 def fields_agree(first_page: Page, second_page: Page, names: tuple[str, ...]) -> bool:
@@ -72,7 +72,7 @@ class SecretRecovery:
     def _drop_item_of(self, page_path: str) -> None:
         """Remove all pages of the item that this page is or belongs to."""
         # In some lists, such as WireGuard's, the fields are on a page one level below the item.
-        _, naming_page = fields.naming_field(syntax.parent(syntax.parent(page_path)))
+        naming_page = lists.naming_page(syntax.parent(syntax.parent(page_path)))
         item_path = syntax.parent(page_path) if naming_page else page_path
         for path in [path for path in self._pages_to_restore if is_within(path, item_path)]:
             del self._pages_to_restore[path]

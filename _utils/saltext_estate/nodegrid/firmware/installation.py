@@ -32,7 +32,7 @@ from saltext_estate.nodegrid.settings.text import masking, show_output
 from saltext_estate.nodegrid.transport import queries, transfer
 from saltext_estate.nodegrid.transport.connection import Connection
 
-from . import staging
+from . import renames, staging
 from .config import require_firmware
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class _UpgradeRecord(NamedTuple):
     old: str  # the version before the flash
     new: str  # the version being installed
     serial_number: str
-    boot: str  # the kernel's id of the boot in which the flash was started
+    boot: str  # the kernel's id of the boot in which the flash began. "" once `settings` has only lost ones.
     began: float
     settings: snapshot.Pages  # masked: what must still be there afterwards
 
@@ -253,9 +253,11 @@ class FirmwareInstaller:
                     f"{self._endpoint}: the device is back, but runs {version}, not {record.new}. "
                     "See its event log. A rerun flashes it again."
                 )
-            self._verify_settings(record)
+            renamed_count = self._verify_settings(record)
         self._store_record(None)
         settings_note = " Its settings are intact." if record.settings else ""
+        if renamed_count:
+            settings_note += f" This release has renamed or moved {format_count(renamed_count, 'field')}."
         return self._result(f"Runs {version}.{settings_note}")
 
     def _wait_for_reboot(self, record: _UpgradeRecord) -> tuple[str, str]:
@@ -283,27 +285,35 @@ class FirmwareInstaller:
                 f"still be at work: do not cut its power. A rerun verifies it.\n{error}"
             ) from error
 
-    def _verify_settings(self, record: _UpgradeRecord) -> None:
-        """Raise if a setting from before the flash has changed. New fields do not count."""
+    def _verify_settings(self, record: _UpgradeRecord) -> int:
+        """Raise if a setting from before the flash is lost. Return how many fields were renamed or moved."""
         current = self._read_masked_settings() if record.settings else {}
+        renamed = renames.find_moved_failover_fields(record.settings, current)
+        if record.boot:  # only a whole snapshot shows which fields are new
+            renamed |= renames.find_renamed_fields(record.settings, current)
         lost: snapshot.Pages = {}
         for path, page in record.settings.items():
             for name, old_value in page.items():
                 new_value = current.get(path, {}).get(name, "")
-                if new_value != old_value and not self._may_change(path, name):
+                if (
+                    new_value != old_value
+                    and (path, name) not in renamed
+                    and not self._may_change(path, name)
+                ):
                     lost.setdefault(path, {})[name] = old_value
                     self._record_lost_setting(path, name, old_value, new_value)
         log.debug(
             "%s: compared %d paths, and %d lost a setting", self._endpoint, len(record.settings), len(lost)
         )
         if lost:
-            self._store_record(record._replace(settings=lost))  # the others are free to change from now on
+            self._store_record(record._replace(boot="", settings=lost))  # the others may change from now on
             labels = [f"{path} {name}" for path, page in lost.items() for name in page]
             raise EstateError(
                 f"{self._endpoint}: it runs {record.new}, but {format_count(len(labels), 'setting')} did not "
                 f"survive: {format_names(labels)}. Repair that with nodegrid.apply or nodegrid.restore, or "
                 "accept it in pillar nodegrid:firmware:may_change. Then run this again."
             )
+        return len(renamed)
 
     def _record_lost_setting(self, path: str, name: str, old_value: str, new_value: str) -> None:
         """Record a change that the upgrade has made by itself, and so is not checked against a plan."""

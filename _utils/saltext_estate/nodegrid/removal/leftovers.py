@@ -21,8 +21,8 @@ from saltext_estate.core.redaction import MASK
 from saltext_estate.nodegrid.addresses import LICENSE
 from saltext_estate.nodegrid.settings import change_report
 from saltext_estate.nodegrid.settings.desired import DeclaredValue, DesiredSettings, Removal
-from saltext_estate.nodegrid.settings.planner import Edit, EditIdentity, Plan
-from saltext_estate.nodegrid.settings.text import fields, syntax
+from saltext_estate.nodegrid.settings.planning.edits import Edit, EditIdentity, Plan
+from saltext_estate.nodegrid.settings.text import fields, lists, syntax
 from saltext_estate.nodegrid.settings.text.export import Export
 
 from .record_file import DeviceRecord
@@ -172,7 +172,7 @@ class RemovalPlanner:
     def _numbered_items(self, list_path: str) -> list[str]:
         """Return the rules or remote servers of a list, or nothing if its items have names."""
         items = self.current.item_paths(list_path)
-        return [path for path in items if fields.is_numbered(path) and path != self._local_method]
+        return [path for path in items if lists.is_numbered(path) and path != self._local_method]
 
     def _locate(self, leftovers: list[Leftover], declared_plan: Plan) -> dict[str, str]:
         """Return where each leftover is on the device, by name. A rule or server is known by its content."""
@@ -185,9 +185,9 @@ class RemovalPlanner:
                 if leftover.name == LOCAL_METHOD
                 else paths.get(leftover.name, leftover.name)
             )
-            if fields.is_numbered(leftover.name):
+            if lists.is_numbered(leftover.name):
                 path = declared_plan.locations.get(leftover.name)
-            if fields.is_numbered(leftover.name) and leftover.is_whole:
+            if lists.is_numbered(leftover.name) and leftover.is_whole:
                 numbered.append(leftover)
             elif path and self.current.exists(path):
                 locations[leftover.name] = path
@@ -211,7 +211,7 @@ class RemovalPlanner:
             values = {key: DeclaredValue(value, name) for key, value in undo.leftover.entry.earlier.items()}
             if undo.is_deletion:
                 deletions.append(Removal(undo.path, {}, name, self.current.pages.get(undo.path, {})))
-            elif values and not (fields.is_numbered(name) and undo.leftover.is_whole and undo.path in pages):
+            elif values and not (lists.is_numbered(name) and undo.leftover.is_whole and undo.path in pages):
                 if name == LOCAL_METHOD:
                     values["method"] = DeclaredValue("local", name)
                 restored_fields[undo.path] = set(undo.leftover.entry.earlier)
@@ -251,7 +251,7 @@ class RemovalPlanner:
         masked_export = self.read_masked([edit])
         masked_export.pages.setdefault(edit.path, {}).update(secret_fields)
         change = change_report.describe_removal(self.recorder, edit, desired, masked_export, name)
-        if not fields.is_numbered(name):
+        if not lists.is_numbered(name):
             return change
         # If the apply is killed just after its write, the rerun may find another rule here, and forget it.
         fingerprints = {**change.fingerprints, **self._describe_forgetting(undo.leftover, {}).fingerprints}

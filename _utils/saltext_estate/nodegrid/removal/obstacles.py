@@ -15,8 +15,8 @@ from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import InputError
 from saltext_estate.nodegrid.config import SafetyConfig
 from saltext_estate.nodegrid.settings import open_transactions
-from saltext_estate.nodegrid.settings.planner import Edit, Plan
-from saltext_estate.nodegrid.settings.text import fields, syntax
+from saltext_estate.nodegrid.settings.planning.edits import Edit, Plan
+from saltext_estate.nodegrid.settings.text import fields, lists, syntax
 from saltext_estate.nodegrid.settings.text.export import Export, Page
 from saltext_estate.nodegrid.settings.writing import cli_steps, lockout
 from saltext_estate.nodegrid.transport import ssh
@@ -143,7 +143,7 @@ class ObstacleFinder:
         users = []
         if edit.is_removal and syntax.parent(edit.path) == fields.GROUPS:
             users = [path for path, page in pages.items() if name in _groups_of(page)]
-        elif edit.is_removal and fields.first_position(edit.path) == 0:
+        elif edit.is_removal and lists.first_position(edit.path) == 0:
             chains = f"{syntax.parent(edit.path)}/"
             users = [path for path in pages if path.startswith(chains) and pages[path].get("target") == name]
         if users:
@@ -155,7 +155,7 @@ class ObstacleFinder:
 
     def _check_positions(self, edit: Edit, plan: Plan, pages: Pages) -> str:
         """Delete no rule or server before one that this run addresses by its position."""
-        if not fields.is_numbered(edit.path):
+        if not lists.is_numbered(edit.path):
             return ""
         siblings = self._current.item_paths(syntax.parent(edit.path))
         managed = [

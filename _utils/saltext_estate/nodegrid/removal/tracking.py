@@ -13,8 +13,8 @@ from saltext_estate.core.plan.ownership import Key, Leftover, Origin
 from saltext_estate.core.redaction import MASK, Redactor
 from saltext_estate.nodegrid.addresses import LICENSE, SETTING
 from saltext_estate.nodegrid.pillar import Declaration
-from saltext_estate.nodegrid.settings.planner import Edit, Locations, Plan
-from saltext_estate.nodegrid.settings.text import fields, masking, syntax
+from saltext_estate.nodegrid.settings.planning.edits import Edit, Locations, Plan
+from saltext_estate.nodegrid.settings.text import fields, lists, masking, syntax
 from saltext_estate.nodegrid.settings.text.export import Export, Page, unescape
 
 from .record_file import DeviceRecord
@@ -47,7 +47,7 @@ class Tracker:
         """Return what has left pillar. ``locations`` says where the declared pages are in ``current``."""
         declared: dict[Key, Collection[str]] = {}
         for path in [*self._desired.pages, *self._desired.list_lengths]:
-            for item in fields.enclosing_items(syntax.parent(path) if fields.is_numbered(path) else path):
+            for item in lists.enclosing_items(syntax.parent(path) if lists.is_numbered(path) else path):
                 declared[SETTING, self.record.name_of(item)] = ()
         if self._desired.has_primary_connection:  # it is why the earlier primary one no longer is
             for key, entry in self.record.entries.items():
@@ -78,7 +78,7 @@ class Tracker:
 
     def _name_of(self, path: str, current: Export, locations: Locations) -> str:
         is_local_method = current.pages.get(locations.get(path) or "", {}).get("method") == "local"
-        return LOCAL_METHOD if is_local_method and fields.is_numbered(path) else self.record.name_of(path)
+        return LOCAL_METHOD if is_local_method and lists.is_numbered(path) else self.record.name_of(path)
 
     def track_state(self, current: Export, plan: Plan, written: Collection[Edit]) -> None:
         """
@@ -110,7 +110,7 @@ class Tracker:
         """
         paths_by_name: dict[str, set[str]] = {}
         for path in self._desired.pages:
-            for item in {*fields.enclosing_items(path), path}:
+            for item in {*lists.enclosing_items(path), path}:
                 paths_by_name.setdefault(self._name_of(item, current, plan.locations), set()).add(path)
         written_paths = {edit.declared_path for edit in written if edit.action == "create"}
         differing_paths = {edit.declared_path for edit in plan.edits if edit.action != "delete"}
@@ -131,8 +131,8 @@ class Tracker:
         whether the device treats it as a secret. A known secret gets none, as the key is in the same file.
         """
         origin: Origin = "fields"
-        for item in fields.enclosing_items(path)[-1:]:
-            if name == LOCAL_METHOD or fields.is_factory_item(item):
+        for item in lists.enclosing_items(path)[-1:]:
+            if name == LOCAL_METHOD or lists.is_factory_item(item):
                 continue
             if item == path:
                 origin = "found"
@@ -148,7 +148,7 @@ class Tracker:
             for field in self._fields_of(path)
             if field not in settled_fields and (field in digests or field not in new)
         }
-        if fields.is_numbered(path) and not (new and entry.details.get("content")):
+        if lists.is_numbered(path) and not (new and entry.details.get("content")):
             entry.details["content"] = self.record.digest(rule_content(page))
 
     def _fields_of(self, path: str) -> list[str]:
@@ -157,7 +157,8 @@ class Tracker:
             field
             for field, declared in self._desired.pages[path].items()
             if not fields.sent_along_with(path, field)
-            and not (fields.is_naming_field(field) and str(declared.value) in path.split("/"))
+            and field not in lists.naming_values(path)
+            and not (lists.is_naming_field(field) and str(declared.value) in path.split("/"))
         ]
 
     def _track_secret_fields(self, path: str, name: str) -> None:
@@ -168,9 +169,9 @@ class Tracker:
 
     def _missing_items(self, path: str, current: Export) -> list[str]:
         """Return the items that come into being when the page at ``path`` is created."""
-        if fields.is_numbered(path):  # a new server takes the position of the local method
+        if lists.is_numbered(path):  # a new server takes the position of the local method
             return [path]
-        items = [item for item in fields.enclosing_items(path) if not current.exists(item)]
+        items = [item for item in lists.enclosing_items(path) if not current.exists(item)]
         # It is in a list that is not known. Without its empty fields, an export could also lack a plain page.
         return items or ([path] if current.has_empty_fields else [])
 

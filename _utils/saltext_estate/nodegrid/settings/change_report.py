@@ -14,8 +14,8 @@ from saltext_estate.core.redaction import MASK, Redactor
 from saltext_estate.nodegrid import addresses
 
 from .desired import DesiredSettings
-from .planner import Edit
-from .text import fields, masking, syntax
+from .planning.edits import Edit
+from .text import fields, lists, masking, syntax
 from .text.export import Export, Page
 
 _ACTIONS = {"create": Action.CREATE, "change": Action.UPDATE, "delete": Action.DELETE}
@@ -130,7 +130,7 @@ def _values_to_bind(edit: Edit, desired: DesiredSettings) -> dict[str, Any]:
     In a numbered list, another item may move to the edit's position. So the fields that stay are bound too.
     """
     values: dict[str, Any] = {**edit.new, **dict.fromkeys(edit.dropped)}
-    if edit.action == "change" and fields.first_position(syntax.parent(edit.path)) is not None:
+    if edit.action == "change" and lists.first_position(syntax.parent(edit.path)) is not None:
         managed_names = {*values, *desired.pages[edit.declared_path]}
         values["(item)"] = {
             name: value

@@ -9,7 +9,7 @@ import legacycrypt
 from saltext_estate.core.config.secrets import MASK
 
 from .desired import DeclaredValue
-from .text import fields
+from .text import fields, syntax
 
 _CRYPT_HASH = re.compile(r"\$\w+\$\S+\$\S+")
 
@@ -46,6 +46,8 @@ def is_same_value(name: str, desired: str, current: str) -> bool | None:
         return set(re.split(r"[,\s]+", desired)) == set(re.split(r"[,\s]+", current))
     if name in fields.LIST_SEPARATORS:
         return desired.split() == current.split()
+    if name == fields.PROBE_STRING:
+        return syntax.escape_probe(desired) == syntax.escape_probe(current)
     if name in fields.MULTI_LINE:
         current = current.rstrip("\n")
     # An export quotes a value only if it has a space, and may escape what is inside.

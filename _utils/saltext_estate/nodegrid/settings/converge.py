@@ -26,14 +26,18 @@ from saltext_estate.nodegrid.transport.session import Session
 
 from . import change_report, open_transactions, planner, rule_defaults
 from .desired import DeclaredValue, DesiredSettings
-from .planner import Edit, EditIdentity, Plan
+from .planning.edits import Edit, EditIdentity, Plan
 from .secret_digests import SecretDigests
-from .text import fields, masking, syntax
-from .text.export import Export
-from .writing import cli_steps, transaction, without_transactions
+from .text import fields, lists, masking, syntax
+from .text.export import Export, Page
+from .writing import cli_steps, tables, transaction, without_transactions
 from .writing.lockout import AccessRoute, check_own_permissions
 
 log = logging.getLogger(__name__)
+
+
+def _item_pages(export: Export, list_path: str) -> list[Page]:
+    return [export.pages[item] for item in export.item_paths(list_path) if item in export.pages]
 
 
 class Convergence:
@@ -264,21 +268,24 @@ class Convergence:
         return export
 
     def _check_positions(self, steps: list[cli_steps.Step], session: Session) -> None:
-        """Raise if a numbered list has changed since the export: a position may now mean another item."""
+        """Raise if a numbered list or a table has changed since the export, as a position may have too."""
         for path in {syntax.parent(edit.path) for step in steps for edit in step.edits}:
-            if fields.first_position(path) is not None and self._current.exists(path):
+            if (lists.first_position(path) is not None or lists.is_table(path)) and self._current.exists(
+                path
+            ):
                 latest = queries.read_settings(session, [path])
-                latest_items = [latest.pages[item] for item in latest.item_paths(path)]
-                planned_items = [self._current.pages[item] for item in self._current.item_paths(path)]
-                if latest_items != planned_items:
+                if _item_pages(latest, path) != _item_pages(self._current, path):
                     raise WriteConflictError(f"{session.endpoint}: another writer changed {path} meanwhile.")
 
     def _verify(self, session: Session, edits: list[Edit], timeout: float) -> None:
-        """Raise ``DeviceError`` unless the device holds the new values of ``edits``."""
+        """Raise ``DeviceError`` unless the device has the values of ``edits``, and its tables' other rows."""
         if not edits:
             return
         sections = dict.fromkeys(syntax.section(edit.path) for edit in edits)
-        plan = planner.make_plan(self._desired, queries.read_settings(session, sections, timeout), self._user)
+        export = queries.read_settings(session, sections, timeout)
+        planned = [edit for edit in self._planned.values() if syntax.section(edit.path) in sections]
+        tables.check_rows_kept(session.endpoint, self._current, export, planned)
+        plan = planner.make_plan(self._desired, export, self._user)
         identities = {edit.identity for edit in edits}
         remaining = [edit for edit in plan.edits if edit.identity in identities]
         if remaining:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics
 
-from .text import fields, masking, syntax
+from .text import fields, lists, masking, syntax
 from .text.export import Page, unescape
 
 _ASSIGNMENT = r"""([^\s=]+)=("[^"]*"|'[^']*'|[^\s"']\S*|)(?:\s+|$)"""
@@ -61,13 +61,14 @@ class DesiredSettings:
     removals: list[Removal] = field(default_factory=list)
     masked_items: list[MaskedItem] = field(default_factory=list)
     is_import: bool = False  # in an import, a line that cannot be applied is an error and not a warning
+    has_device_order: bool = False  # whether each page's fields are in the order that a device exported them
     # By path, the fields in ``pages`` that have left pillar, and whose values are the earlier ones
     restored_fields: dict[str, set[str]] = field(default_factory=dict)
 
     def is_fully_declared_rule(self, path: str) -> bool:
         """Return whether ``path`` is a rule whose undeclared fields must be reset to their defaults."""
         is_in_list = syntax.parent(path) in self.list_lengths
-        return fields.is_rule(path) and is_in_list and path not in self.restored_fields
+        return lists.is_rule(path) and is_in_list and path not in self.restored_fields
 
     @property
     def has_primary_connection(self) -> bool:
@@ -109,7 +110,7 @@ class SettingsParser:
     def add_settings(self, raw_path: object, content: Any, location: str) -> None:
         """Declare a page from a mapping of fields, or a list's items from a list of such mappings."""
         with self._diagnostics.catch_at(location):
-            path = syntax.parse_settings_path(raw_path)
+            path = _parse_path(raw_path)
             if syntax.section(path) == "/settings/license":
                 raise ValueError("licences are not settings. Use nodegrid:licenses or nodegrid.licensed.")
             if isinstance(content, list):
@@ -118,8 +119,10 @@ class SettingsParser:
                 self._add_page(path, self._parse_values(content, location), location)
 
     def _add_page(self, path: str, values: dict[str, DeclaredValue], location: str) -> None:
-        if fields.first_position(syntax.parent(path)) is not None and not syntax.leaf(path).isdecimal():
+        if lists.first_position(syntax.parent(path)) is not None and not syntax.leaf(path).isdecimal():
             raise ValueError("the items of this list are named by their position, which is a number.")
+        if syntax.section(path) == fields.DHCP:
+            _check_dhcp_name(path, values)
         if path == fields.CLOCK:
             values = {name: _pad_clock_value(name, declared) for name, declared in values.items()}
         page = self.desired.pages.setdefault(path, {})
@@ -128,7 +131,7 @@ class SettingsParser:
         page.update(values)
 
     def _add_list(self, path: str, items: list[Any], location: str) -> None:
-        first_position = fields.first_position(path)
+        first_position = lists.first_position(path)
         if first_position is not None:
             self.desired.list_lengths[path] = len(items)
         for index, item in enumerate(items):
@@ -166,6 +169,8 @@ class SettingsParser:
         if isinstance(raw_value, bool) and not fields.is_free_text(name):
             return DeclaredValue(fields.normalize_switch(name, raw_value), location)
         is_secret = secrets.is_sdb_address(raw_value) or fields.is_secret(name)
+        if raw_value == "" and name in fields.OPTIONAL_SECRETS:
+            return DeclaredValue("", location)
         if is_secret:
             text = self._parse_secret(raw_value)
         elif isinstance(raw_value, list) and name in fields.LIST_SEPARATORS:
@@ -208,10 +213,10 @@ class SettingsParser:
     def add_absent(self, raw_path: object, match: Any, location: str) -> None:
         """Declare that an item must not exist or, with ``match``, no item of a list with those values."""
         with self._diagnostics.catch_at(location):
-            path = syntax.parse_settings_path(raw_path)
+            path = _parse_path(raw_path)
             if match is not None:
                 self.desired.removals.append(Removal(path, self._parse_values(match, location), location))
-            elif fields.first_position(syntax.parent(path)) is not None:
+            elif lists.first_position(syntax.parent(path)) is not None:
                 raise ValueError(
                     "a delete renumbers this list, so every run would remove another item. "
                     "Name the list, and the fields that the item must match."
@@ -224,7 +229,7 @@ class SettingsParser:
     def add_prune(self, raw_path: object, location: str) -> None:
         """Declare that a numbered list, which must have been added, has no items beyond the declared ones."""
         with self._diagnostics.catch_at(location):
-            path = syntax.parse_settings_path(raw_path)
+            path = _parse_path(raw_path)
             if path not in self.desired.list_lengths:
                 raise ValueError(
                     "only a firewall chain or the auth servers, declared as a list, can be pruned."
@@ -245,7 +250,7 @@ class SettingsParser:
                     raise ValueError(
                         'need /settings/PATH FIELD=VALUE, with "quotes" if the value has a space.'
                     )
-                path = syntax.parse_settings_path(match[1])
+                path = _parse_path(match[1])
                 values = {}
                 for name, value in assignments:
                     value = unescape(name, value[1:-1] if value[:1] in "\"'" else value)
@@ -255,13 +260,26 @@ class SettingsParser:
                     continue
                 self._add_page(path, {}, location)
                 self.desired.pages[path].update(values)
+        for path in [path for path in self.desired.pages if lists.is_new_host(path)]:
+            self._name_new_host(path)
+
+    def _name_new_host(self, path: str) -> None:
+        """Move an import's new DHCP host to the path of its name. An empty table's blank row is dropped."""
+        values = self.desired.pages.pop(path)
+        if any(declared.value for declared in values.values()):
+            location = next(iter(values.values())).location
+            with self._diagnostics.catch_at(location):
+                table_path = syntax.parent(path)
+                self._add_page(
+                    _parse_path(f"{table_path}/{_item_name(table_path, values)}"), values, location
+                )
 
     def finish(self) -> DesiredSettings:
         """Return the settings, after reporting any item that is both declared and to be deleted."""
         desired = self.desired
         for removal in desired.removals:
             conflicts = [path for path in desired.pages if f"{path}/".startswith(f"{removal.path}/")]
-            is_numbered = fields.first_position(removal.path) is not None
+            is_numbered = lists.first_position(removal.path) is not None
             if removal.match and not is_numbered:
                 match_pairs = _field_value_pairs(removal.match)
                 conflicts = [
@@ -273,6 +291,19 @@ class SettingsParser:
                     removal.location, f"{masking.mask_path(conflicts[0])} is also declared. {advice}"
                 )
         return desired
+
+
+def _parse_path(raw_path: object) -> str:
+    return lists.without_host_position(syntax.parse_settings_path(raw_path))
+
+
+def _check_dhcp_name(path: str, values: dict[str, DeclaredValue]) -> None:
+    """Refuse a DHCP subnet, range or host whose fields would give it another name than its path has."""
+    if lists.is_new_host(path) and values:
+        raise ValueError(f"name the host, as in {syntax.parent(path)}/HOSTNAME.")
+    for name, value in lists.naming_values(path).items():
+        if name in values and values[name].value != value:
+            raise ValueError(f"{name} must be {value}, as the path says. Correct it, or leave it out.")
 
 
 def _field_value_pairs(page: dict[str, DeclaredValue]) -> set[tuple[str, str | bool]]:
@@ -288,7 +319,7 @@ def _pad_clock_value(name: str, declared: DeclaredValue) -> DeclaredValue:
 
 def _check_name_is_not_secret(path: str, item: Mapping[str, Any]) -> None:
     """Refuse an ``sdb://`` value that would become part of a path. Only a community is masked there."""
-    for name in ("source", "username") if path == fields.SNMP else fields.naming_field(path)[:1]:
+    for name in ("source", "username") if path == fields.SNMP else lists.naming_fields(path, item):
         if secrets.is_sdb_address(item.get(name)):
             raise ValueError(f"{name} names the item and shows in its path, so it cannot come from sdb://.")
 
@@ -314,9 +345,10 @@ def _item_name(path: str, values: dict[str, DeclaredValue]) -> str:
                 "a quote or / ; \\ # $ `. Add this item with nodegrid.cli."
             )
         return name
-    naming_field, sub_page = ("username", "") if path == fields.SNMP else fields.naming_field(path)
-    if not naming_field:
+    names = ("username",) if path == fields.SNMP else lists.naming_fields(path, texts)
+    if not names:
         raise ValueError("the field that names this list's items is not known. Give each item its own path.")
-    if naming_field not in texts or "/" in texts[naming_field]:
-        raise ValueError(f"need the field {naming_field}, which names the item, with no slash in it.")
-    return f"{texts[naming_field]}/{sub_page}"
+    for name in names:
+        if name not in texts or "/" in texts[name]:
+            raise ValueError(f"need the field {name}, which names the item, with no slash in it.")
+    return f"{'|'.join(texts[name] for name in names)}/{lists.naming_page(path)}"

@@ -15,7 +15,7 @@ from saltext_estate.nodegrid.transport.session import Session
 
 from . import comparison
 from .desired import DesiredSettings
-from .text import fields, show_output, syntax
+from .text import dependencies, fields, show_output, syntax
 from .text.export import Export, Page
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def _uncertain_fields(current: Export, desired: DesiredSettings, path: str) -> l
             or current.stored_value(path, name) in ("", default)
         ):
             continue
-        if default is None or (name not in page and not fields.disabling_field(name, page)):
+        if default is None or (name not in page and not dependencies.disabling_field(name, page)):
             names.append(name)
     return names
 
@@ -70,7 +70,7 @@ def _preview_new_rule(session: Session, current: Export, desired: DesiredSetting
     try:
         session.run(f"cd {syntax.parent(path)}")
         session.run("add")
-        for name in sorted(declared.keys() - {fields.RULE_NUMBER}, key=fields.send_order):
+        for name in dependencies.guess_order(name for name in declared if name != fields.RULE_NUMBER):
             # A value that cannot be set is reported by the plan or by the import.
             with suppress(ValueError):
                 value = comparison.spell_value(name, declared[name], current.sample_value(path, name))

@@ -8,7 +8,7 @@ from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
 
 from . import comparison
-from .planner import Edit
+from .planning.edits import Edit
 from .text.export import Export
 
 

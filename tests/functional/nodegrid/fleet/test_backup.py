@@ -36,7 +36,7 @@ MANY_SETTINGS = {
     "hosts/192.0.2.4": {"ip_address": "192.0.2.4", "hostname": "yes"},
     "authorization/ops": {"name": "ops"},
     "authorization/ops/profile": {"manage_devices_permissions": "yes", "manage_devices_logging": "yes"},
-    "authorization/ops/devices/ttyS1": {"name": "ttyS1", "session": "read-only"},
+    "authorization/ops/devices/ttyS1": {"session": "read-only"},
     "local_accounts/bob": {"username": "bob", "password": hash_password("hush-bob"), "user_group": "ops"},
     "ntp_authentication/7": {"key_number": "7", "password": "hush-ntp"},
     "network_connections/V10": {"name": "V10", "type": "vlan", "vlan_id": "10"},

@@ -103,7 +103,7 @@ ROUND_TRIPS = {
     "group with a member and a grant": (
         {
             f"{TEAM}/profile": {"shell_access": True},
-            f"{TEAM}/devices": [{"name": "ttyS1"}],
+            f"{TEAM}/devices": [{"name": "ttyS1", "session": "read-only"}],
             BOB: ACCOUNT | {"user_group": "team"},
         },
         {TEAM: "delete", BOB: "delete"},

@@ -373,7 +373,8 @@ def test_a_chain_is_created_before_its_rules(minion, device):
 def test_a_groups_devices_can_be_declared_as_a_list(minion, device):
     allowed = "/settings/authorization/user/devices"
     minion.converge({allowed: [{"name": "ttyS1", "session": "read-only"}]})
-    assert device.items(allowed) == {"ttyS1": {"name": "ttyS1", "session": "read-only"}}
+    assert device.imported == [f"{allowed}/ttyS1 session=read-only"]
+    assert "a new grant needs a right" in minion.apply({allowed: [{"name": "ttyS2"}]}, test=True).comment
 
 
 def test_accounts_can_be_copied_from_another_unit(minion, device, make_device):

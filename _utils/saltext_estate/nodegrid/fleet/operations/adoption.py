@@ -18,7 +18,7 @@ from saltext_estate.core.output.results import Report
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid.backup import snapshot
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
-from saltext_estate.nodegrid.settings.text import fields, masking, syntax
+from saltext_estate.nodegrid.settings.text import fields, lists, masking, syntax
 from saltext_estate.nodegrid.settings.text.export import Page
 
 from . import backups
@@ -74,13 +74,13 @@ class _AdoptedSettings:
         incomplete_chains = {
             syntax.parent(path)
             for path, page in pages.items()
-            if fields.first_position(syntax.parent(path)) == 0
+            if lists.first_position(syntax.parent(path)) == 0
             and len(declarable_pages[path]) < sum(map(bool, page.values()))
         }
         for path, page in declarable_pages.items():
             parent = syntax.parent(path)
-            is_list_item = fields.first_position(parent) is not None and parent not in incomplete_chains
-            if page and (is_list_item or fields.first_position(path) == 0):
+            is_list_item = lists.first_position(parent) is not None and parent not in incomplete_chains
+            if page and (is_list_item or lists.first_position(path) == 0):
                 self.settings.setdefault(parent, []).append(page)
             elif page:
                 self.settings[path] = page

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
-from . import syntax
+from . import lists, syntax
 from .fields import MULTI_LINE
 
 Page = dict[str, str]  # the fields at one path, and their values
@@ -19,7 +20,11 @@ def unescape(name: str, value: str) -> str:
 
 
 class Export:
-    """The settings that a device reported, by path. They may include secrets in clear."""
+    """
+    The settings that a device reported, by path. They may include secrets in clear.
+
+    A DHCP host is kept under its host name alone, since its position changes when another is deleted.
+    """
 
     def __init__(self, text: str = "", *, allow_spaces: bool = False) -> None:
         """With ``allow_spaces``, keep items with a space in their name, which no command can address."""
@@ -36,6 +41,8 @@ class Export:
         self.new_rule_values: dict[str, Page] = {}
         # Path -> the names directly below it, as an ordered set.
         self.children: dict[str, dict[str, None]] = {}
+        # Path of a DHCP host -> its path on the device, which has its position too.
+        self._device_paths: dict[str, str] = {}
         # False if firmware left the empty fields out, and with them any page that has no others.
         self.has_empty_fields = True
         self.add_text(text)
@@ -47,6 +54,10 @@ class Export:
             if not match:
                 continue
             comment_mark, path, name, value = match.groups()
+            if path.endswith("]"):
+                if lists.is_new_host(path):
+                    continue
+                path = self._name_host(path)
             if len(value) > 1 and value[0] == value[-1] == '"' and (" " in value or value == '""'):
                 value = value[1:-1]
             if path not in self.pages:
@@ -59,6 +70,15 @@ class Export:
             elif value:
                 self.pages[path][name] = unescape(name, value)
 
+    def _name_host(self, device_path: str) -> str:
+        """Return the path to keep a DHCP host under. A second host of the same name keeps its position."""
+        path = lists.without_host_position(device_path)
+        return path if self._device_paths.setdefault(path, device_path) == device_path else device_path
+
+    def device_path(self, path: str) -> str:
+        """Return the path by which a command names the page, as long as nothing has been deleted."""
+        return self._device_paths.get(path, path)
+
     def stored_value(self, path: str, name: str) -> str:
         """Return a field's value, even if the field is disabled."""
         return self.pages.get(path, {}).get(name) or self.disabled_values.get((path, name), "")
@@ -67,11 +87,18 @@ class Export:
         """Return a field's value or, if the page lacks the field, its value in another item of that kind."""
         if name in self.field_names.get(path, ()):
             return self.stored_value(path, name)
-        for other_path, names in self.field_names.items():
-            is_same_section = syntax.section(other_path) == syntax.section(path)
-            if is_same_section and other_path.count("/") == path.count("/") and name in names:
-                return self.stored_value(other_path, name)
-        return ""
+        sample_path = self.find_similar_page(path, [name])
+        return self.stored_value(sample_path, name) if sample_path else ""
+
+    def find_similar_page(self, path: str, names: Collection[str]) -> str | None:
+        """Return the path of a page that has all these fields, at the same depth of the same section."""
+        prefix = f"{syntax.section(path)}/"
+        depth = path.count("/")
+        for other_path, other_names in self.field_names.items():
+            is_at_same_level = other_path.startswith(prefix) and other_path.count("/") == depth
+            if is_at_same_level and all(name in other_names for name in names):
+                return other_path
+        return None
 
     def add_path(self, path: str) -> None:
         """Record that ``path`` and its parents exist."""

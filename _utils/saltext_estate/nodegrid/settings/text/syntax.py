@@ -10,7 +10,7 @@ import re
 
 from saltext_estate.core.config.validation import parse_text
 
-from .fields import MULTI_LINE
+from .fields import MULTI_LINE, PROBE_STRING
 
 LONGEST_LINE = 4000  # a terminal in line mode cuts input at 4096 bytes
 
@@ -78,9 +78,17 @@ def parse_field_name(value: object) -> str:
     return name
 
 
+def escape_probe(value: str) -> str:
+    """Return a probe or match string as the vendor types it: with each single backslash doubled."""
+    return re.sub(r"\\\\?", r"\\\\", value).replace("\r", r"\\r").replace("\n", r"\\n")
+
+
 def format_assignment(name: str, value: str) -> str:
     """Return ``name=value``, quoted as an import needs it. No error message shows the value."""
-    if re.search(r"\\([\\\"'rn]|$)", value):
+    is_probe = name == PROBE_STRING
+    if is_probe:
+        value = escape_probe(value)
+    elif re.search(r"\\([\\\"'rn]|$)", value):
         raise ValueError(
             "the device may read a backslash at the end, or before n, r, \\ or a quote, as an escape."
         )
@@ -92,8 +100,10 @@ def format_assignment(name: str, value: str) -> str:
         raise ValueError("the CLI has no known way to take both ' and \" in one value. Use one kind.")
     if len(value.encode()) > LONGEST_LINE - 200:
         raise ValueError(f"the value is too long for one CLI line of {LONGEST_LINE} bytes.")
-    if _UNQUOTED_VALUE.fullmatch(value):
+    if _UNQUOTED_VALUE.fullmatch(value.replace("\\", "/") if is_probe else value):
         return f"{name}={value}"
+    if is_probe and "'" not in value:  # as the vendor quotes it
+        return f"{name}='{value}'"
     return f"{name}='{value}'" if '"' in value or not value else f'{name}="{value}"'
 
 

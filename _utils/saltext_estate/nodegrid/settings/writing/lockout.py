@@ -9,7 +9,7 @@ from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid.config import Endpoint
 from saltext_estate.nodegrid.errors import HostKeyError, UnreachableError
-from saltext_estate.nodegrid.settings.planner import Edit
+from saltext_estate.nodegrid.settings.planning.edits import Edit
 from saltext_estate.nodegrid.settings.text import fields, syntax
 from saltext_estate.nodegrid.settings.text.export import Export, Page
 from saltext_estate.nodegrid.transport import ssh

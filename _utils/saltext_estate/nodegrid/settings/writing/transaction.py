@@ -24,7 +24,7 @@ from saltext_estate.nodegrid.errors import (
     WriteConflictError,
 )
 from saltext_estate.nodegrid.settings import open_transactions
-from saltext_estate.nodegrid.settings.planner import Edit
+from saltext_estate.nodegrid.settings.planning.edits import Edit
 from saltext_estate.nodegrid.transport.connection import Connection
 from saltext_estate.nodegrid.transport.session import Session
 
@@ -157,9 +157,9 @@ class TransactionWriter:
     def _confirm(
         self, session: Session, sent_edits: list[Edit], timer: Deadline, route: AccessRoute | None
     ) -> None:
-        """Check unusual values and, with a ``route``, a new login. Then confirm the transaction."""
-        unusual_edits = [edit for edit in sent_edits if edit.has_unusual_value]
-        self._verify(session, unusual_edits, max(timer.remaining / 2, 1))
+        """Check unusual values, tables and, with a ``route``, a new login. Then confirm the transaction."""
+        risky_edits = [edit for edit in sent_edits if edit.needs_early_check]
+        self._verify(session, risky_edits, max(timer.remaining / 2, 1))
         new_session = route.probe_login(Deadline(timer.remaining / 2)) if route else None
         try:
             if not timer.remaining:

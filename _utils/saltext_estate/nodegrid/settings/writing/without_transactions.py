@@ -10,13 +10,14 @@ from saltext_estate.core.waiting import Deadline
 from saltext_estate.nodegrid.errors import ConnectionLostError, DeviceError
 from saltext_estate.nodegrid.settings import planner
 from saltext_estate.nodegrid.settings.desired import DeclaredValue, DesiredSettings, Removal
-from saltext_estate.nodegrid.settings.planner import Edit
-from saltext_estate.nodegrid.settings.text import fields, syntax
+from saltext_estate.nodegrid.settings.planning.edits import Edit
+from saltext_estate.nodegrid.settings.text import fields, lists, syntax
 from saltext_estate.nodegrid.settings.text.export import Export
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
 from saltext_estate.nodegrid.transport.session import Session
 
+from . import tables
 from .cli_steps import Step, build_steps, send_steps
 from .lockout import AccessRoute
 
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 @shielded()
 def write(connection: Connection, steps: list[Step], route: AccessRoute | None, before: Export) -> None:
-    """Send the steps. If one is refused, or a new login on ``route`` fails, try to restore ``before``."""
+    """Send the steps. If one fails, or a new login on ``route`` does, try to restore ``before``."""
     session = connection.get_write_session()
     timeouts = connection.config.timeouts
     edits = [edit for step in steps for edit in step.edits]
@@ -33,6 +34,8 @@ def write(connection: Connection, steps: list[Step], route: AccessRoute | None, 
     try:
         # A device that has left its address goes silent, so a change of access gets the shorter wait.
         send_steps(session, steps, lambda timeout: min(timeout, timeouts.command) if route else timeout)
+        sections = dict.fromkeys(syntax.section(edit.path) for edit in edits if edit.is_in_table)
+        tables.check_rows_kept(session.endpoint, before, queries.read_settings(session, sections), edits)
     except ConnectionLostError as error:
         if not route:
             raise
@@ -75,14 +78,18 @@ def _settings_to_restore(edits: list[Edit], before: Export) -> DesiredSettings:
 
     for edit in edits:
         parent = syntax.parent(edit.path)
-        if fields.first_position(parent) is not None:
+        if edit.is_in_table:  # its import may have cost other rows
+            for item in before.subtree(parent).keys() - desired.pages.keys():
+                declare_page(item, [])
+        if lists.first_position(parent) is not None:
             desired.list_lengths[parent] = len(before.item_paths(parent))
             desired.pruned_lists.add(parent)
             for item in before.item_paths(parent):
                 names = before.field_names[item]
                 declare_page(item, [name for name in names if (item, name) not in before.disabled_values])
         elif edit.action == "create":
-            desired.removals.append(Removal(edit.path, {}, edit.path))
+            new_items = [item for item in lists.enclosing_items(edit.path) if not before.exists(item)]
+            desired.removals.append(Removal([*new_items, edit.path][0], {}, edit.path))
         else:
             for path in before.pages:
                 if f"{path}/".startswith(f"{edit.path}/"):
