@@ -30,6 +30,9 @@ def test_netmiko_can_drive_it(device):
         "set /settings/snmp/system syscontact=two words",
         "add /settings/local_accounts\nset username=bob\ncommit",
         "delete /settings/authentication/servers 1\nyes",
+        "set /settings/devices/ttyS1/logging enable_data_logging_alerts=yes data_logging=yes",
+        "set /settings/devices/ttyS1/logging event_logging=yes",
+        "add /settings/authorization/user/devices\nset name=ttyS1",
     ],
 )
 def test_it_refuses_what_the_device_would(minion, device, lines):

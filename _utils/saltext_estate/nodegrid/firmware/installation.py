@@ -253,11 +253,11 @@ class FirmwareInstaller:
                     f"{self._endpoint}: the device is back, but runs {version}, not {record.new}. "
                     "See its event log. A rerun flashes it again."
                 )
-            renamed_count = self._verify_settings(record)
+            renamed_fields = self._verify_settings(record)
         self._store_record(None)
         settings_note = " Its settings are intact." if record.settings else ""
-        if renamed_count:
-            settings_note += f" This release has renamed or moved {format_count(renamed_count, 'field')}."
+        if renamed_fields:
+            settings_note += f" This release has renamed or moved {format_names(renamed_fields)}."
         return self._result(f"Runs {version}.{settings_note}")
 
     def _wait_for_reboot(self, record: _UpgradeRecord) -> tuple[str, str]:
@@ -285,8 +285,8 @@ class FirmwareInstaller:
                 f"still be at work: do not cut its power. A rerun verifies it.\n{error}"
             ) from error
 
-    def _verify_settings(self, record: _UpgradeRecord) -> int:
-        """Raise if a setting from before the flash is lost. Return how many fields were renamed or moved."""
+    def _verify_settings(self, record: _UpgradeRecord) -> list[str]:
+        """Raise if a setting from before the flash is lost. Return the fields that were renamed or moved."""
         current = self._read_masked_settings() if record.settings else {}
         renamed = renames.find_moved_failover_fields(record.settings, current)
         if record.boot:  # only a whole snapshot shows which fields are new
@@ -313,7 +313,7 @@ class FirmwareInstaller:
                 f"survive: {format_names(labels)}. Repair that with nodegrid.apply or nodegrid.restore, or "
                 "accept it in pillar nodegrid:firmware:may_change. Then run this again."
             )
-        return len(renamed)
+        return sorted(f"{path} {name}" for path, name in renamed)
 
     def _record_lost_setting(self, path: str, name: str, old_value: str, new_value: str) -> None:
         """Record a change that the upgrade has made by itself, and so is not checked against a plan."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
+import re
 
 from saltext_estate.nodegrid.backup.snapshot import Pages
 from saltext_estate.nodegrid.settings.text import fields
@@ -12,7 +12,13 @@ _FAILOVER_SWITCH = "enable_network_failover"
 _FAILOVER_SECTION = "/settings/network_failover"
 # What the new section must mention. The names of its fields are not documented.
 _FAILOVER_ESSENTIALS = ("primary_connection", "secondary_connection", "trigger_ip_address")
-_LEAST_SIMILARITY = 0.5  # of two names for one field, such as launch_url_via_html5 and launch_via_nodegrid
+
+
+def _share_most_words(first_name: str, second_name: str) -> bool:
+    """Return whether most words of the shorter name are in the other one too."""
+    first_words = set(re.split("[_-]", first_name))
+    second_words = set(re.split("[_-]", second_name))
+    return len(first_words & second_words) * 2 > min(len(first_words), len(second_words))
 
 
 def find_renamed_fields(before: Pages, after: Pages) -> set[tuple[str, str]]:
@@ -22,10 +28,11 @@ def find_renamed_fields(before: Pages, after: Pages) -> set[tuple[str, str]]:
         page = after.get(path, {})
         new_fields = {name: value for name, value in page.items() if name not in old_page}
         for name in [name for name, value in old_page.items() if value and name not in page]:
-            candidates = [new_name for new_name, value in new_fields.items() if value == old_page[name]]
-            for new_name in difflib.get_close_matches(name, candidates, 1, _LEAST_SIMILARITY):
-                del new_fields[new_name]
-                renamed.add((path, name))
+            for new_name, value in new_fields.items():
+                if value == old_page[name] and _share_most_words(name, new_name):
+                    del new_fields[new_name]
+                    renamed.add((path, name))
+                    break
     return renamed
 
 

@@ -9,7 +9,7 @@ import pytest
 import salt.loader
 
 from estate_lab.nodegrid.quirks import Quirks
-from estate_lab.nodegrid.settings.editing import hash_password
+from estate_lab.nodegrid.settings.editing import hash_password, rename_device
 from estate_lab.nodegrid.terminal import render
 from estate_lab.site import write_yaml
 from saltext_estate.core.host.file_io import DamagedFileError
@@ -20,6 +20,7 @@ from tests.support import PASSWORD
 INPUT = "ipv4_firewall/chains/INPUT"
 SERVERS = "authentication/servers"
 SNMP = "snmp/v1_v2_v3"
+SUBNET = "dhcp_server/192.0.2.0|255.255.255.0"
 RADIUS = {"method": "radius", "remote_server": "192.0.2.9", "fallback_if_denied_access": "yes"}
 V3 = {"version": "version_3", "username": "mon_3", "security_level": "authnopriv"}
 STATIC = {"ipv4_mode": "static", "ipv4_bitmask": "8"}
@@ -55,6 +56,23 @@ MANY_SETTINGS = {
         "private_key": "hush-wg",
     },
     "wireguard/wg0/peers/hub": {"peer_name": "hub", "allowed_ips": "10.0.0.0/8"},
+    f"{SUBNET}/settings": {"subnet": "192.0.2.0", "netmask": "255.255.255.0", "domain": "example.org"},
+    f"{SUBNET}/network_range/192.0.2.10|192.0.2.19": {
+        "ip_address_start": "192.0.2.10",
+        "ip_address_end": "192.0.2.19",
+    },
+    f"{SUBNET}/hosts/1:[pdu]": {
+        "hostname": "pdu",
+        "hw_address": "02:00:00:00:00:01",
+        "ip_address": "192.0.2.2",
+    },
+    f"{SUBNET}/hosts/2:[ups]": {
+        "hostname": "ups",
+        "hw_address": "02:00:00:00:00:02",
+        "ip_address": "192.0.2.3",
+    },
+    "dhcp_server/2001:db8::|64/settings": {"protocol": "dhcp6", "prefix": "2001:db8::", "length": "64"},
+    "auto_discovery/hostname_detection/string_settings/probe.1": {"string": "\\r"},
     "ipv4_firewall/chains/MINE": {"chain": "MINE"},
     "ipv4_firewall/chains/MINE/0": {"target": "LOG"},
     f"{INPUT}/1": {"target": "DROP", "protocol": "tcp", "destination_port": "23"},
@@ -332,6 +350,45 @@ def test_a_default_that_a_new_item_starts_with_is_named_and_then_cleared(fleet, 
     assert confirm_restore(fleet, "a")["left"] == [f"/settings/{ilo}: still differs. Restore once more"]
     assert confirm_restore(fleet, "a")["left"] == []
     assert device.settings[f"/settings/{ilo}"]["escape_sequence"] == ""
+
+
+def test_dhcp_is_restored_from_a_backup_that_has_the_devices_names_for_hosts(fleet, repo):
+    device = set_settings(
+        fleet.add("a"), {path: MANY_SETTINGS[path] for path in MANY_SETTINGS if "dhcp" in path}
+    )
+    before = active_settings(device)
+    fleet.backup()
+    file = repo / "a.nodegrid"
+    text = file.read_text()
+    assert f"/settings/{SUBNET}/hosts/ups ip_address=192.0.2.3\n" in text
+    assert ":[" not in text
+    blank_row = "/settings/dhcp_server/2001:db8::|64/hosts/:[] hostname=\n"
+    file.write_text(
+        text.replace("hosts/pdu", "hosts/1:[pdu]").replace("hosts/ups", "hosts/2:[ups]") + blank_row
+    )
+    git(repo, "commit", "-am", "As an earlier release wrote it")
+    device.tree.find([*SUBNET.split("/"), "hosts"]).delete("2:[ups]")
+    later_settings = {
+        f"{SUBNET}/hosts/2:[new]": {"hostname": "new", "ip_address": "192.0.2.3"},
+        f"{SUBNET}/network_range/192.0.2.30|192.0.2.39": {"ip_address_start": "192.0.2.30"},
+        "dhcp_server/10.0.0.0|255.0.0.0/settings": {"subnet": "10.0.0.0", "netmask": "255.0.0.0"},
+    }
+    set_settings(device, later_settings)
+    assert confirm_restore(fleet, "a")["left"] == []
+    assert active_settings(device) == before
+
+
+def test_grants_follow_their_port_or_are_left_with_it(fleet, repo):
+    grants = "authorization/user/devices"
+    old_device = set_settings(fleet.add("old", ports=5), {f"{grants}/ttyS{port}": {} for port in (1, 5)})
+    rename_device(old_device.tree, "ttyS1", "core")
+    fleet.backup("old")
+    new_device = fleet.add("new")
+    confirm_restore(fleet, "new", source="old")
+    assert [
+        new_device.settings[f"/settings/devices/{name}/access"]["port_name"]
+        for name in new_device.items(f"/settings/{grants}")
+    ] == ["ttyS1"]
 
 
 def test_a_backup_of_other_firmware_or_with_a_lock_out_does_no_harm(fleet, repo):

@@ -15,8 +15,9 @@ from saltext_estate.core.plan.result import TYPED_KEY, Result
 from saltext_estate.nodegrid import maintenance
 from saltext_estate.nodegrid.backup import snapshot
 from saltext_estate.nodegrid.errors import ConnectionLostError
+from saltext_estate.nodegrid.firmware import renames
 from saltext_estate.nodegrid.transport import transfer
-from tests.support import CLOCK, ETH0, LICENCE, PASSWORD
+from tests.support import CLOCK, ETH0, LICENCE, NETWORK, PASSWORD, SERVICES
 
 IMAGE = "Nodegrid_v6.0.5.iso"
 VERSION_CHANGE = {"old": "5.8.2", "new": "6.0.5"}
@@ -149,6 +150,32 @@ def test_a_run_cut_off_in_the_reboot_is_verified_and_not_repeated(fleet, monkeyp
     device.settings[CLOCK]["zone"] = "europe|london"
     assert fleet.upgrade("con-1").status == "ok"
     assert (device.version, device.flashes) == ("6.0.5", 1)
+
+
+@pytest.mark.parametrize("loses_trigger", [False, True])
+def test_fields_that_a_release_renames_are_lost_only_if_their_value_is(fleet, loses_trigger):
+    device = add_device(fleet, "con-1", {"firmware": write_image(fleet.files, "6.0.10")})
+    device.settings[NETWORK].update(
+        enable_network_failover="yes", trigger="ip_address", trigger_ip_address="192.0.2.1"
+    )
+    device.settings[SERVICES]["block_host_with_multiple_authentication_fails"] = "yes"
+    primary = "/settings/network_failover/connections/ETH0"
+    if loses_trigger:
+        device.faults.upgrade_loses = f"{primary} address"
+        for _ in range(2):
+            row = fleet.upgrade("con-1").results["con-1"]
+            assert f"1 setting did not survive: {NETWORK} trigger_ip_address." in row["comment"]
+        device.settings[primary]["address"] = "192.0.2.1"
+    report = fleet.upgrade("con-1")
+    assert (report.status, device.flashes) == ("ok", 1)
+    assert report.results["con-1"]["changes"].keys() - {"image"} == {"firmware"}
+    assert "enable_network_failover" not in device.settings[NETWORK]
+
+
+def test_a_field_is_renamed_only_to_a_new_one_with_its_value_and_a_like_name():
+    before = {"/a": {"tlsv1": "no", "tlsv1.1": "no", "log_size": "5", "idle_time": "9", "ntp_bind_addr": "x"}}
+    after = {"/a": {"tlsv1.1": "no", "log_size_mb": "1", "retries": "9", "ntp_bind_address": "x"}}
+    assert renames.find_renamed_fields(before, after) == {("/a", "ntp_bind_addr")}
 
 
 def test_the_state_flashes_only_with_the_opt_in(minion, device, firmware_pillar):

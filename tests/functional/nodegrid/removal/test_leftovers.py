@@ -95,6 +95,22 @@ def console(device, tmp_path):
     console.api.connection.close()
 
 
+def test_dhcp_hosts_ranges_and_subnets_are_deleted_by_name(console, device):
+    subnet = "/settings/dhcp_server/192.0.2.0|255.255.255.0"
+    hosts = [{"hostname": name, "ip_address": f"192.0.2.{number}"} for number, name in enumerate("abc", 1)]
+    settings = {f"{subnet}/settings": {"lease_time": "600"}, f"{subnet}/hosts": hosts}
+    addresses = {"ip_address_start": "192.0.2.10", "ip_address_end": "192.0.2.19"}
+    console.run(settings | {f"{subnet}/network_range": [addresses]})
+    assert console.remove(settings | {f"{subnet}/hosts": hosts[2:]}) == {
+        f"{subnet}/hosts/a": "delete",
+        f"{subnet}/hosts/b": "delete",
+        f"{subnet}/network_range/192.0.2.10|192.0.2.19": "delete",
+    }
+    assert (list(device.items(f"{subnet}/hosts")), device.items(f"{subnet}/network_range")) == (["1:[c]"], {})
+    assert console.remove({}) == {subnet: "delete"}
+    assert device.items("/settings/dhcp_server") == {}
+
+
 ROUND_TRIPS = {
     "account, grant and switch": (
         {BOB: ACCOUNT, GRANT: {"session": "read-only"}, SERVICES: {TELNET: True}},

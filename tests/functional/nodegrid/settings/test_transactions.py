@@ -7,11 +7,13 @@ import asyncssh
 import pytest
 
 from estate_lab.nodegrid.quirks import Quirks
+from estate_lab.nodegrid.settings.failover import UNREACHABLE_ADDRESS
 from tests.support import (
     ACCOUNTS,
     CLOCK,
     ETH0,
     INPUT,
+    NETWORK,
     NEW_PASSWORD,
     PASSWORD,
     POLICY,
@@ -84,6 +86,24 @@ def test_a_change_that_refuses_new_logins_is_reverted(minion, device, lock_out):
     assert snapshot(device) == before | {CLOCK: before[CLOCK] | {"zone": "cet"}}
     assert device.failed_logins <= 1
     assert minion.reconnect()
+
+
+@pytest.mark.parametrize(
+    "lock_out",
+    [
+        {"primary_connection": "ETH1", "secondary_connection": "ETH0"},
+        {"trigger_ip_address": UNREACHABLE_ADDRESS},
+    ],
+    ids=["connections", "trigger"],
+)
+def test_failover_that_leaves_our_connection_on_standby_is_reverted(minion, device, lock_out):
+    device.settings[NETWORK].update(
+        enable_network_failover="yes", trigger="ip_address", trigger_ip_address="192.0.2.1"
+    )
+    before = snapshot(device)
+    ret = minion.apply({NETWORK: lock_out})
+    assert (ret.result, ret.changes, snapshot(device)) == (False, {}, before)
+    assert "a fresh login failed" in ret.comment
 
 
 @pytest.mark.parametrize(

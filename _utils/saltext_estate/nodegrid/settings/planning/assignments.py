@@ -53,6 +53,7 @@ def _order_fields(current: Export, path: str, to_send: Page, device_orders: list
     if order is None:
         similar_path = current.find_similar_page(path, to_send)
         if not similar_path:
-            return dependencies.guess_order(to_send)
+            naming_fields = [name for name in lists.naming_values(path) if name in to_send]
+            return list(dict.fromkeys([*naming_fields, *dependencies.guess_order(to_send)]))
         order = current.field_names[similar_path]
     return dependencies.controllers_first(sorted(to_send, key=order.index))

@@ -36,6 +36,8 @@ def edit_order(edit: Edit, current: Export) -> tuple[int, int]:
         return (0 if "DROP" not in edit.new.values() else 3), 0
     if edit.action == "create" and _needs_new_item(edit.path, current):
         return 2, 1
+    if edit.action == "create" and lists.is_grant(edit.path):
+        return 1, 1  # after the page that creates its group
     return (1 if section == fields.GROUPS else 2), -1 if edit.restored and not is_numbered else 0
 
 

@@ -122,12 +122,11 @@ _CONTROLLERS = frozenset(condition.split()[0] for condition in _ENABLED_FIELDS)
 
 # For the fields whose dependencies are not known. Earlier ones may enable later ones.
 _LIKELY_ORDER = (
-    "version",
-    "name username chain interface_name peer_name",
-    "type method target protocol date_and_time *_type *_version",
+    "version type",
+    "method target protocol date_and_time interface_type account_type",
     "security_level manage_devices_permissions hash_format_password configure_system",
-    "enable_* *_enable_* allow_* show_* block_*_with_* *_mode *_configuration *_security_level keypair "
-    "ipv?_remote_server x.509_certificate destination similar_devices port_scan",
+    "enable_* *_enable_* allow_* show_* block_*_with_* *_mode *_configuration *_type *_version keypair "
+    "*_security_level ipv?_remote_server x.509_certificate destination similar_devices port_scan",
 )
 
 
