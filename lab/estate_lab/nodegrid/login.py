@@ -163,7 +163,7 @@ class Login(asyncssh.SSHServer):
         tty = Tty(self._device, process)
         session = self._device.activity.open_session(self._username, "127.0.0.1")
         session.on_terminate = self.drop
-        with suppress(HangupError, asyncssh.Error, BrokenPipeError):
+        with suppress(HangupError, asyncssh.Error, ConnectionError):
             await self._force_password_change(tty)
             tty.write(self._banner())
             if "startup_application=shell" in self._device.rights(self._username):

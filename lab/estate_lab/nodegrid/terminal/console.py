@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import codecs
 
 from estate_lab.nodegrid.access.ports import SerialPort
+from estate_lab.nodegrid.settings.tree import RefusedError
 
 from .tty import HangupError, Tty
 
-_ESCAPE_HELP = (
-    "[help]\n .    disconnect\n l0   send break\n w    who is on this device\n ?    print this message\n"
+_ESCAPE_HELPS = (
+    "[help]\n .    disconnect\n l0   send break\n w    who is on this device\n ?    print this message\n",
+    "\nKeys after the escape: . (leave), w (users), ? (help)\n",
 )
 
 
@@ -31,6 +34,7 @@ class Console:
         self._quirks = tty.device.access_quirks
         self._settings = dict(port.read_page("access"))
         self._is_terminated = False
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     async def run(self) -> str:
         """Run the console, and return what the CLI prints after it."""
@@ -46,6 +50,7 @@ class Console:
         session = self._activity.open_session(self._username, "127.0.0.1", self._port.physical_name)
         session.is_read_only = not self._may_type
         session.show = self._tty.write_now
+        self._log_in_to_equipment()
         relay = asyncio.ensure_future(self._relay_keys())
 
         def terminate() -> None:
@@ -62,7 +67,31 @@ class Console:
             self._activity.close_session(session)
         if self._is_terminated and self._quirks.terminated_console == "closes login":
             raise HangupError
+        if self._is_terminated and self._quirks.terminated_console == "is an error":
+            raise RefusedError("The session was terminated")
         return "\n[session terminated]" if self._is_terminated else "[disconnect]"
+
+    def _log_in_to_equipment(self) -> None:
+        """Answer the equipment's login with the user name and password that are stored on the port."""
+        router = self._port.router
+        if not (router and self._may_type and self._settings["username"]):
+            return
+        self._port.send("\r")
+        for state in ("username", "password"):
+            if router.state == state:
+                self._port.send(f"{self._settings[state]}\r")
+
+    async def _wait_for_input(self) -> bool:
+        """Wait for a key, and return False if the unit's idle timeout passes first."""
+        device = self._tty.device
+        idle_timeout = int(device.settings["/settings/system_preferences"]["idle_timeout"])
+        if self._tty.unread_input:
+            return True
+        try:
+            await asyncio.wait_for(self._tty.wait_for_input(), idle_timeout / device.speed or None)
+        except asyncio.TimeoutError:
+            return False
+        return True
 
     def _write_notices(self, is_shared: bool) -> None:
         escape = self._settings["escape_sequence"]
@@ -83,8 +112,9 @@ class Console:
         power_key = parse_keys(self._settings["power_control_key"])
         pending_keys = ""  # they may be the start of the escape sequence
         while True:
-            await self._tty.wait_for_input()
-            if self._port.ends_console_on and self._port.ends_console_on in self._tty.unread_input:
+            is_idle = not await self._wait_for_input()
+            trigger = self._port.ends_console_on
+            if is_idle or (trigger and self._tty.unread_input.startswith(trigger)):
                 self._port.ends_console_on = ""
                 self._is_terminated = True
                 return
@@ -93,14 +123,15 @@ class Console:
                 command = await self._tty.read_key()
                 if command == ".":
                     return
-                self._tty.write(_ESCAPE_HELP if command == "?" else "[unknown -- use '?']\n")
+                help_text = _ESCAPE_HELPS[self._quirks.escape_help]
+                self._tty.write(help_text if command == "?" else "[unknown -- use '?']\n")
             elif pending_keys == power_key:
                 self._tty.write("\nPower menu: 1 exit, 2 status, 3 on, 4 off, 5 cycle\n")
                 await self._tty.read_key()
             elif escape.startswith(pending_keys):
                 continue
             elif self._may_type:
-                self._port.send(pending_keys)
+                self._port.send(self._decoder.decode(pending_keys.encode("latin-1")))
             elif pending_keys in "\r\n":
                 self._write_read_only_notice()
             pending_keys = ""

@@ -25,6 +25,15 @@ _OUTLET_WORDINGS = (
     "pdu1 outlet {outlet}: {upper_state}",
     "Outlet Status\npdu1:{outlet} is {state}",
 )
+# The headers of the tables whose real ones are unknown. AccessQuirks.table_headers selects a set.
+_HEADERS = {
+    "/access": (("name", "status"), ("device", "state")),
+    _OPEN_SESSIONS: (
+        ("user", "mode", "source ip", "type", "device name", "ref", "session start"),
+        ("username", "via", "from", "kind", "target", "pid", "since"),
+    ),
+    _DEVICE_SESSIONS: (("device name", "number of sessions", "users"), ("name", "count", "user(s)")),
+}
 
 
 class StatusTree:
@@ -119,6 +128,9 @@ class StatusTree:
         return await Console(self._tty, port, self._username, may_type).run()
 
     async def _use_outlet(self, port: SerialPort, action: str, args: list[str]) -> str:
+        asks = action != "status" and self._quirks.outlet_asks
+        if asks and await self._tty.ask(self._device.quirks.message("question")) != "yes":
+            return ""
         if action in ("off", "cycle"):
             port.switch_outlet(False)
         if action in ("on", "cycle"):
@@ -140,7 +152,7 @@ class StatusTree:
         return await self._run_viewer(port.log.splitlines())
 
     async def _run_viewer(self, lines: list[str]) -> str:
-        """Show a screenful, and the next for each space, until ``q``. At the end, it shows nothing new."""
+        """Show a screenful, and the next for each space, until ``q``."""
         if self._quirks.viewer_breaks_lines:
             lines = [
                 line[start : start + _VIEWER_COLUMNS]
@@ -148,12 +160,18 @@ class StatusTree:
                 for start in range(0, len(line) or 1, _VIEWER_COLUMNS)
             ]
         self._tty.write("\x1b[2J\x1b[H")
+        at_end = self._quirks.viewer_at_end
+        screen = None
         key = " "
         while key != "q":
-            if key == " ":
+            if key == " " and (lines or screen is None or at_end == "prompts"):
                 screen = "".join(f"{line}\n" for line in lines[:_VIEWER_ROWS])
                 del lines[:_VIEWER_ROWS]
                 self._tty.write(f"\r\x1b[K{screen}{_VIEWER_PROMPT}")
+            elif key == " " and at_end == "redraws":
+                self._tty.write(f"\x1b[2J\x1b[H{screen}{_VIEWER_PROMPT}")
+            elif key == " " and at_end == "exits":
+                break
             key = await self._tty.read_key()
         return "\n"
 
@@ -204,7 +222,7 @@ class StatusTree:
             elif port:
                 state = "Connected" if port.router and port.is_powered else "Disconnected"
             rows.append([name, state])
-        return self._format_table(("name", "status"), rows)
+        return self._format_table(_HEADERS["/access"][self._quirks.table_headers], rows)
 
     def _format_open_sessions(self) -> str:
         rows = [
@@ -219,8 +237,7 @@ class StatusTree:
             ]
             for session in self._activity.sessions
         ]
-        header = ("user", "mode", "source ip", "type", "device name", "ref", "session start")
-        return self._format_table(header, rows)
+        return self._format_table(_HEADERS[_OPEN_SESSIONS][self._quirks.table_headers], rows)
 
     def _format_device_sessions(self) -> str:
         users_by_device: dict[str, list[str]] = {}
@@ -228,7 +245,7 @@ class StatusTree:
             if session.port:
                 users_by_device.setdefault(self._name_of_port(session), []).append(session.user)
         rows = [[name, str(len(users)), ",".join(users)] for name, users in users_by_device.items()]
-        return self._format_table(("device name", "number of sessions", "users"), rows)
+        return self._format_table(_HEADERS[_DEVICE_SESSIONS][self._quirks.table_headers], rows)
 
     def _format_memory_usage(self) -> str:
         rows = [["Mem", "3930000", "1200000", "2730000"], ["Swap", "970000", "0", "970000"]]

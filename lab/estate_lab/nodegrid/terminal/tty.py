@@ -134,7 +134,8 @@ class Tty:
         if echo:
             self._echo(line[echoed_length:].decode(errors="replace"))
             self._output.append("\r\r\n" if self.device.quirks.doubled_returns else "\r\n")
-        return line.decode(errors="replace")
+        # As in a line editor, Ctrl-U erases the line so far, and Ctrl-E and Ctrl-L leave it as it is.
+        return line.rpartition(b"\x15")[2].translate(None, b"\x05\x0c").decode(errors="replace")
 
     def _apply_backspaces(self) -> None:
         """Apply trailing backspaces to the input, for a person who types interactively."""
