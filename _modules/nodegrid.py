@@ -18,6 +18,10 @@ with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.core.config import validation
     from saltext_estate.core.errors import InputError, as_salt_error
     from saltext_estate.nodegrid.api import Nodegrid
+    from saltext_estate.nodegrid.console import logs, outlets, runs
+    from saltext_estate.nodegrid.console.ports import list_ports
+    from saltext_estate.nodegrid.console.request import ConsoleRequest
+    from saltext_estate.nodegrid.console.sessions import list_sessions, terminate
     from saltext_estate.nodegrid.fleet.tasks import thread_context
 
 __opts__: dict[str, Any]
@@ -497,3 +501,138 @@ def change_default_password(**kwargs: Any) -> tuple[bool, str]:
     """
     with _device(kwargs) as device:
         return device.change_default_password()
+
+
+def ports() -> list[dict[str, Any]]:
+    """
+    Return each port's ``port``, ``name``, ``type``, ``mode``, ``state`` and ``users``.
+
+    Equipment that the unit reaches over the network, such as a PDU, is listed with no ``port``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt con-ams-07 nodegrid.ports
+    """
+    with _device() as device:
+        return list_ports(device)
+
+
+def console(
+    port: str,
+    commands: str | list[str] | None = None,
+    steps: list[dict[str, Any]] | None = None,
+    prompt: str | None = None,
+    timeout: float | None = None,
+    open_login: str | None = None,
+    ignore_errors: bool = False,
+    retry_login: bool = False,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Run commands on the equipment at a port, which is given by its name or its physical port.
+
+    ``commands`` is a list, or text with one on each line. The login comes from pillar ``nodegrid:console``,
+    whose keys ``prompt``, ``timeout`` and ``open_login`` can be overridden here. The return has a
+    ``{command, output}`` for each under ``results``. The equipment's first error stops the run, unless
+    ``ignore_errors``. ``steps`` replaces ``commands`` with send-and-expect steps, as for a boot loader.
+    ``retry_login`` gives a refused password one more try. The account needs the port's ``session`` right.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt con-ams-07 nodegrid.console rtr1 "show version"
+        salt con-ams-07 nodegrid.console ttyS7 '[enable, show running-config]'
+    """
+    with _device() as device:
+        request = ConsoleRequest.parse(
+            commands,
+            steps=steps,
+            prompt=prompt,
+            timeout=timeout,
+            open_login=open_login,
+            ignore_errors=ignore_errors,
+            retry_login=retry_login,
+            test=test,
+        )
+        return runs.run_on_port(device, port, request)
+
+
+def port_log(port: str, lines: int = 100) -> dict[str, Any]:
+    """
+    Return as ``log`` the last ``lines`` lines that the equipment at a port has printed.
+
+    The port needs ``data_logging``, and the account its ``access_log_audit`` right.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt con-ams-07 nodegrid.port_log rtr1 lines=500
+    """
+    with _device() as device:
+        return logs.read_port_log(device, port, lines)
+
+
+def events(lines: int = 100) -> list[dict[str, Any]]:
+    """
+    Return the ``time``, ``id`` and ``text`` of the unit's last ``lines`` events, oldest first.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt con-ams-07 nodegrid.events lines=20
+    """
+    with _device() as device:
+        return logs.read_events(device, lines)
+
+
+def sessions() -> list[dict[str, str]]:
+    """
+    Return each open session's ``id``, ``user``, ``source``, ``mode``, ``type``, ``port`` and ``started``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt con-ams-07 nodegrid.sessions
+    """
+    with _device() as device:
+        return list_sessions(device)
+
+
+def end_session(session: int | str, test: bool = False) -> dict[str, Any]:
+    """
+    End the session with this id or, given a port, every console that is open on it.
+
+    The pack's own login is refused. The account needs ``terminate_sessions``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt con-ams-07 nodegrid.end_session rtr1 test=True
+        salt con-ams-07 nodegrid.end_session 4101
+    """
+    with _device() as device:
+        return terminate(device, session, _parse_flag("test", test)).to_salt()
+
+
+def outlet(port: str, action: str = "status", test: bool = False) -> dict[str, Any]:
+    """
+    Read or switch the power of the equipment at a port. ``action`` is status, on, off or cycle.
+
+    The return has the ``state`` that the unit shows afterwards. The account needs the port's ``power`` right.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt con-ams-07 nodegrid.outlet rtr1 status
+        salt con-ams-07 nodegrid.outlet rtr1 cycle test=True
+    """
+    with _device() as device:
+        return outlets.use_outlet(device, port, action, _parse_flag("test", test))

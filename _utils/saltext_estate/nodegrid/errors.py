@@ -37,5 +37,17 @@ class DeviceError(EstateError):
     output = ""  # the device's error lines, unmasked
 
 
+class MissingCommandError(DeviceError):
+    """The firmware has no such command, or does not offer it to this account."""
+
+
 class WriteConflictError(DeviceError):
     """Another writer has changed the settings or holds a transaction. Our change was not applied."""
+
+
+class ConsoleError(EstateError):
+    """The work on a port's console failed. The first line of the message quotes no command or output."""
+
+
+class ConsoleEndedError(ConsoleError):
+    """The unit refused the console or has ended it, so keys would now reach its own CLI."""

@@ -92,6 +92,11 @@ class Script:
                 raise InputError(f"{location}: longer than {syntax.LONGEST_LINE} bytes. Nothing was sent.")
             if line.split() == ["import_settings"]:
                 raise InputError(f"{location}: use nodegrid.import_settings for an import. Nothing was sent.")
+            if not _is_comment(line) and "connect" in map(command_name, syntax.split_commands(line)):
+                raise InputError(
+                    f"{location}: after connect, lines would reach the equipment on a port. "
+                    "Use nodegrid.console. Nothing was sent."
+                )
 
     def run(self, connection: Connection) -> Script:
         """Send the lines, fill in ``results`` and ``transcript``, and return this script."""

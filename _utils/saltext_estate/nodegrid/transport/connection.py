@@ -144,6 +144,8 @@ class Connection:
 
     def current_session(self) -> Session | None:
         """Return the open session, or None. This never logs in."""
+        if self._session and self._session.prompt.kind == "foreground":  # a console that was not left
+            self._session.close()
         return self._session if self._session and self._session.is_open else None
 
     def get_session(self, timeout: float | None = None) -> Session:

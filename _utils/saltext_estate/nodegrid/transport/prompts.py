@@ -5,7 +5,11 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
-PromptKind = Literal["cli", "shell", "continuation", "question", "pager", "viewer"]
+# "foreground" is no prompt: a command such as connect has the terminal.
+PromptKind = Literal["cli", "shell", "continuation", "question", "pager", "viewer", "foreground"]
+
+PAGER_PROMPT = "-- more --:"
+VIEWER_PROMPT = "(h->Help, q->Quit)"
 
 # A CLI prompt is a whole line, so a value that holds one is never taken for it.
 CLI_PROMPT = re.compile(r"\[(\+?)[^\s@\[\]]+@[^\s\[\]]+ (\S.*)\]# ")
@@ -42,11 +46,11 @@ def parse_prompt(line: str, expected: frozenset[PromptKind], user: str) -> Promp
     match = CLI_PROMPT.fullmatch(line)
     if match:
         return Prompt("cli", line, match[2], bool(match[1]))
-    if line.strip() == "-- more --:":
+    if line.strip() == PAGER_PROMPT:
         return Prompt("pager", line)
     if "question" in expected and _YES_NO_QUESTION.search(line):
         return Prompt("question", "")
-    if "viewer" in expected and line.rstrip().endswith("(h->Help, q->Quit)"):
+    if "viewer" in expected and line.rstrip().endswith(VIEWER_PROMPT):
         return Prompt("viewer", "")
     if "continuation" in expected and line == "> ":
         return Prompt("continuation", line)

@@ -196,6 +196,29 @@ class Session:
                 return _apply_carriage_returns("\n".join(report))
         raise self.make_error("import_settings", find_errors("", notice) or ["it asked for no settings"])
 
+    def complete_empty_line(self) -> str:
+        """Press Tab twice at the prompt, and return what the CLI prints."""
+        with self._closing_on_failure("Tab", None) as deadline:
+            self._terminal.send("\t\t", deadline)
+            return self._read_to_marker(deadline)[0]
+
+    def hand_over(self, line: str, deadline: Deadline) -> Terminal:
+        """Send a line that takes over the terminal, and return the terminal. See ``foreground.py``."""
+        with self._closing_on_failure(line, None):
+            self._log_lines([line])
+            self.prompt = Prompt("foreground", "")
+            self._terminal.send(f"{line}\n", deadline)
+        return self._terminal
+
+    def take_back(self) -> None:
+        """Use the CLI again after ``hand_over``, from ``/``. Closes the session if stray keys reached it."""
+        self.prompt = Prompt("cli", "")
+        with self._closing_on_failure("cd /", None) as deadline:
+            output = self._send_and_await_echo("cd /", frozenset(), deadline)
+        if output.strip() != "cd /" or self.prompt.path != "/":
+            log.debug("%s: closing a session whose CLI got stray keys", self.endpoint)
+            self.close()
+
     def wait_until_closed(self, seconds: float) -> None:
         """Wait until the device ends the connection, for at most ``seconds``."""
         try:
@@ -236,6 +259,8 @@ class Session:
 
         Otherwise the next command would read this one's answer.
         """
+        if self.prompt.kind == "foreground":  # the line would reach a router or a viewer
+            self.close()
         if not self.is_open:
             raise ConnectionLostError(
                 f'{self.endpoint}: the connection had ended, so "{self.mask(line)}" was not sent.'
@@ -270,7 +295,7 @@ class Session:
         expected: list[PromptKind] = [] if command_names.issubset(READ_COMMANDS) else ["question"]
         if command_names & {"shell", "exit", "quit"}:
             expected.append("shell")
-        if "event_system_audit" in command_names:
+        if command_names & {"event_system_audit", "access_log_audit"}:
             expected.append("viewer")
         return frozenset(expected)
 

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _ROWS_AND_COLUMNS = (500, 10000)  # the device wraps tables and echo at the terminal's width
 _TAIL_LENGTH = 4096
-_MAX_OUTPUT_LENGTH = 64 * 2**20
+MAX_OUTPUT_LENGTH = 64 * 2**20
 _CONTROL_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07|[()].|[@-Z=>78])|[\x00\x07]")
 
 _abandoned_children: list[object] = []  # see Terminal.abandon
@@ -109,6 +109,8 @@ class Terminal:
     def send(self, text: str, deadline: Deadline) -> None:
         """Write ``text``, reading meanwhile: a long input would stall once its echo has filled the pipe."""
         cancellation.raise_if_cancelled()
+        if self.closed:  # its descriptor may by now be another connection's
+            raise TerminalClosedError
         unsent = memoryview(text.encode())
         while True:
             try:
@@ -131,13 +133,27 @@ class Terminal:
             self._wait_and_read(deadline)
 
     def take_output(self) -> str:
-        """Return the buffered output, and empty the buffer."""
+        """Return the buffered output without control sequences, and empty the buffer."""
+        return strip_controls(self._take_raw())
+
+    def read_raw(self, deadline: Deadline) -> str:
+        """Wait for any output, and return it with its control sequences."""
+        cancellation.raise_if_cancelled()
+        if self.closed:
+            raise TerminalClosedError
+        if self._poller.poll(0):  # what has arrived counts even if the deadline has passed
+            self._read_chunk()
+        while not self._buffered_length:
+            self._wait_and_read(deadline)
+        return self._take_raw()
+
+    def _take_raw(self) -> str:
         text = "".join(self._chunks)
         self._chunks = []
         self._buffered_length = 0
         self._tail = ""
         self.has_line_end = False
-        return strip_controls(text)
+        return text
 
     def discard_output(self) -> None:
         """Drop all output that has arrived. Raises ``TerminalClosedError`` if the child has ended."""
@@ -169,7 +185,7 @@ class Terminal:
         self._buffered_length += len(text)
         self._tail = (self._tail + text)[-_TAIL_LENGTH:]
         self.has_line_end = self.has_line_end or "\n" in text
-        if self._buffered_length > _MAX_OUTPUT_LENGTH:
+        if self._buffered_length > MAX_OUTPUT_LENGTH:
             raise TerminalTimeoutError
         return True
 
