@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.runtime.pillar_loader import require_unaltered
-from saltext_estate.nodegrid.ports.desired import DesiredPort, check_not_in_settings, read_ports
+from saltext_estate.nodegrid.ports.desired import check_not_in_settings, read_ports
 from saltext_estate.nodegrid.settings.desired import DesiredSettings, SettingsParser
 from saltext_estate.nodegrid.settings.text import fields, masking, syntax
 
@@ -27,7 +27,6 @@ class Declaration(NamedTuple):
     safety: SafetyConfig
     desired: DesiredSettings
     licenses: list[str]
-    ports: dict[str, DesiredPort]  # by physical port
 
 
 def _proxytype(pillar: Mapping[str, Any]) -> str:
@@ -132,7 +131,9 @@ def read_nodegrid(section: Any, diagnostics: Diagnostics, resolve: secrets.Resol
     ports = read_ports(section.get("ports", {}) if isinstance(section, dict) else {}, diagnostics, resolve)
     for port in ports.values():
         check_not_in_settings(port, desired, diagnostics)
-    return Declaration(safety, desired, licenses, ports)
+    desired.ports = ports
+    desired.firmware = safety.firmware if isinstance(safety, NodegridConfig) else None
+    return Declaration(safety, desired, licenses)
 
 
 def mask_settings_key(path: object) -> str:

@@ -82,6 +82,13 @@ class Quirks:
     after_forced_change: Literal["prompt", "close", "hang"] = "prompt"
     restore_reboots: bool = False
 
+    # Ports and choices
+    exports_port_name: bool = True
+    rename_takes: Literal["port", "name", "either"] = "port"  # its physical port, or its current name
+    grants_after_rename: Literal["follow", "vanish", "keep the old name"] = "follow"
+    revert_undoes_rename: bool = True
+    lists_choices: Literal["before", "after", "abridged", "never"] = "before"  # with --with-options
+
     def message(self, key: str, *args: str) -> str:
         """Return a message of the device in the selected wording, with ``args`` filled in."""
         return _WORDINGS[key][self.wording].format(*args)

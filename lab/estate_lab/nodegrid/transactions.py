@@ -34,7 +34,7 @@ class Transactions:
         # How many transactions have ended in each of these ways.
         self.confirmed = 0
         self.timed_out = 0
-        self._rollback_tree: Entry | None = None
+        self.rollback_tree: Entry | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._is_owner_disconnected = False
 
@@ -43,7 +43,7 @@ class Transactions:
         quirks = self._device.quirks
         if self.owner is None:
             self.owner = login
-            self._rollback_tree = self._device.tree.copy()
+            self.rollback_tree = self._device.tree.copy()
             self._is_owner_disconnected = False
             if quirks.timer_starts_at == "start":
                 self._restart_timer()
@@ -89,8 +89,8 @@ class Transactions:
         """Close the open transaction, if there is one, and keep or revert its changes."""
         if self._timer:
             self._timer.cancel()
-        rollback_tree = self._rollback_tree
-        self._rollback_tree = None
+        rollback_tree = self.rollback_tree
+        self.rollback_tree = None
         self._timer = None
         self.owner = None
         if revert and rollback_tree and _values_by_path(rollback_tree) != _values_by_path(self._device.tree):

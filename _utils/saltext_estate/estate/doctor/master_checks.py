@@ -26,7 +26,8 @@ def inventory_extras(opts: Mapping[str, Any]) -> list[str]:
     extras = []
     if any("netbox" in inventory for inventory in inventories):
         extras.append("netbox")
-    if any(str(inventory.get("file")).lower().endswith((".xlsx", ".xlsm")) for inventory in inventories):
+    files = [str(inventory.get(key)) for inventory in inventories for key in ("file", "ports_file")]
+    if any(file.lower().endswith((".xlsx", ".xlsm")) for file in files):
         extras.append("xlsx")
     return extras
 

@@ -12,8 +12,9 @@ from pydantic import ConfigDict, Field, SkipValidation
 
 from saltext_estate.core.config.validation import Model, Text, Texts
 from saltext_estate.nodegrid.console.config import ConsoleConfig
+from saltext_estate.nodegrid.settings.text.lists import PHYSICAL_PORT_PATTERN
 
-from .names import NAME_PATTERN, PHYSICAL_PORT_PATTERN
+from .names import NAME_PATTERN
 
 
 class PortConfig(Model):

@@ -11,7 +11,7 @@ from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.nodegrid.console.config import ConsoleConfig
 from saltext_estate.nodegrid.settings.desired import DeclaredValue, DesiredSettings, SettingsParser
-from saltext_estate.nodegrid.settings.text.fields import GROUPS
+from saltext_estate.nodegrid.settings.text.fields import DEVICES, GROUPS, usual_port_page
 
 from . import names
 from .config import PortConfig
@@ -19,8 +19,6 @@ from .config import PortConfig
 READ_WRITE_GRANT = {"session": "read-write"}  # what a group gets if it is only listed
 
 _LOCATION = "pillar nodegrid:ports"
-_DEVICES = "/settings/devices"
-_PAGES = ("access", "logging", "management")
 
 
 class Grant(NamedTuple):
@@ -75,7 +73,7 @@ class _PortParser:
             with self._diagnostics.catch_at(f"{location}:name"):
                 name = names.parse_port_name(content["name"], physical_port)
         device_fields = self._select_device_fields(content, location)
-        values = self._parse_values(f"{_DEVICES}/{physical_port}/access", device_fields, location)
+        values = self._parse_values(f"{DEVICES}/{physical_port}/access", device_fields, location)
         grants = self._parse_grants(content.get("groups"), physical_port, f"{location}:groups")
         console = None
         if content.get("console") is not None:
@@ -91,7 +89,7 @@ class _PortParser:
         for key, value in content.items():
             if key in PortConfig.model_fields:
                 continue
-            hint = did_you_mean(str(key), PortConfig.model_fields, cutoff=0.75)
+            hint = suggest_own_key(str(key))
             if hint and value is not None:  # a key without a value may be the end of a secret
                 self._diagnostics.error(f"{location}:{key}", f"unknown key.{hint}")
             elif isinstance(value, Mapping):
@@ -127,6 +125,11 @@ class _PortParser:
         return grants
 
 
+def suggest_own_key(key: str) -> str:
+    """Return a hint if ``key`` is so like one of a port's own keys that it cannot be a device's field."""
+    return did_you_mean(key, PortConfig.model_fields, cutoff=0.75)
+
+
 def _iter_grants(groups: Any, location: str) -> Iterator[tuple[Any, Any, str]]:
     """Yield each group, the fields of its grant and its location, from a mapping, a list or one name."""
     if isinstance(groups, Mapping):
@@ -152,7 +155,9 @@ def _check_unique_names(ports: Mapping[str, DesiredPort], diagnostics: Diagnosti
 def check_not_in_settings(port: DesiredPort, settings: DesiredSettings, diagnostics: Diagnostics) -> None:
     """Report each field of the port or of its grants that ``nodegrid:settings`` declares too."""
     for name in dict.fromkeys([port.physical_port, port.name or port.physical_port]):
-        values_by_path = {f"{_DEVICES}/{name}/{page}": port.values for page in _PAGES}
+        values_by_path: dict[str, dict[str, DeclaredValue]] = {}
+        for field, declared in port.values.items():
+            values_by_path.setdefault(f"{DEVICES}/{name}/{usual_port_page(field)}", {})[field] = declared
         for group, grant in port.grants.items():
             values_by_path[f"{GROUPS}/{group}/devices/{name}"] = grant.values
         for path, values in values_by_path.items():

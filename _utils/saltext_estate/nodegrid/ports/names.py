@@ -6,17 +6,17 @@ import re
 
 from saltext_estate.core.config.validation import parse_text
 from saltext_estate.nodegrid.settings.text import syntax
+from saltext_estate.nodegrid.settings.text.choices import suggest
+from saltext_estate.nodegrid.settings.text.fields import OTHER_DEVICES
+from saltext_estate.nodegrid.settings.text.lists import PHYSICAL_PORT_PATTERN, is_physical_port
+from saltext_estate.nodegrid.settings.text.port_table import PortTable
 
-_NUMBER = r"(0|[1-9][0-9]{0,2})"
-PHYSICAL_PORT_PATTERN = rf"(tty|usb)S{_NUMBER}(-{_NUMBER})?"
 # Without white space, quotes or wildcards, a name is one word in a CLI path, a plan's address and a glob.
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}"
 
 _LOOSE_SPELLING = re.compile(
     r"(?:/dev/)?(tty|usb) ?s? ?([0-9]{1,3})(?:-([0-9]{1,3}))?|(?:port ?)?([0-9]{1,3})(?:[.,]0{1,2})?", re.I
 )
-# In a group's list of devices, this name stands for all that the list does not name.
-_OTHER_DEVICES = "OTHER_DEVICES"
 
 
 def guess_physical_port(text: str) -> str | None:
@@ -28,9 +28,22 @@ def guess_physical_port(text: str) -> str | None:
     return f"{(kind or 'tty').lower()}S{'-'.join(str(int(number)) for number in numbers if number)}"
 
 
-def is_physical_port(text: str) -> bool:
-    """Return whether ``text`` is a physical port as the device spells it."""
-    return bool(re.fullmatch(PHYSICAL_PORT_PATTERN, text))
+def is_spelt_like_port(name: str) -> bool:
+    """Return whether a reader would take ``name`` for a physical port, as one would ``ttys07``."""
+    return name.lower().startswith(("tty", "usb")) and guess_physical_port(name) is not None
+
+
+def suggest_device(name: str, ports: PortTable) -> str:
+    """Return a sentence on which of the unit's devices ``name`` may have meant, or else on its ports."""
+    port = guess_physical_port(name)
+    if port in ports.names:
+        return f" Did you mean {port}?"
+    if not is_spelt_like_port(name):
+        return suggest(name, [*ports.names.values(), *ports.other_devices])
+    first_port, *later_ports = [key for key in ports.names if key[:3] == name[:3].lower()] or [""]
+    if later_ports:
+        return f" It has {first_port} to {later_ports[-1]}."
+    return f" It has only {first_port}." if first_port else ""
 
 
 def parse_physical_port(value: object) -> str:
@@ -50,8 +63,8 @@ def parse_port_name(value: object, physical_port: str) -> str:
         raise ValueError("need up to 200 letters, digits and . _ -, starting with a letter or a digit.")
     if name != physical_port and re.fullmatch(PHYSICAL_PORT_PATTERN, name, re.IGNORECASE):
         raise ValueError(f"this is spelt like a physical port. Only {physical_port} itself is allowed here.")
-    if name.upper() == _OTHER_DEVICES:
-        raise ValueError(f"in a group's grants, {_OTHER_DEVICES} means every device. Choose another name.")
+    if name.upper() == OTHER_DEVICES:
+        raise ValueError(f"in a group's grants, {OTHER_DEVICES} means every device. Choose another name.")
     return name
 
 

@@ -5,13 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics
 
-from .text import fields, lists, masking, syntax
+from .text import choices, fields, lists, masking, syntax
 from .text.export import Page, unescape
+
+if TYPE_CHECKING:
+    from saltext_estate.nodegrid.firmware.config import Firmware
+    from saltext_estate.nodegrid.ports.desired import DesiredPort
 
 _ASSIGNMENT = r"""([^\s=]+)=("[^"]*"|'[^']*'|[^\s"']\S*|)(?:\s+|$)"""
 _IMPORT_LINE = re.compile(r"(/\S+)\s+(.*)")
@@ -53,7 +57,11 @@ class MaskedItem(NamedTuple):
 
 @dataclass
 class DesiredSettings:
-    """Everything that one run should make true on a device."""
+    """
+    Everything that one run should make true on a device.
+
+    A parsed path may name a port in several ways. ``ports.placement`` puts each under its physical port.
+    """
 
     pages: dict[str, dict[str, DeclaredValue]] = field(default_factory=dict)  # path -> field -> value
     list_lengths: dict[str, int] = field(default_factory=dict)  # of the numbered lists declared as lists
@@ -64,6 +72,15 @@ class DesiredSettings:
     has_device_order: bool = False  # whether each page's fields are in the order that a device exported them
     # By path, the fields in ``pages`` that have left pillar, and whose values are the earlier ones
     restored_fields: dict[str, set[str]] = field(default_factory=dict)
+    page_locations: dict[str, str] = field(default_factory=dict)  # by path: the pillar key, argument or line
+    firmware: Firmware | None = None  # pillar's, whose pages and fields the running one may lack
+    ports: dict[str, DesiredPort] = field(
+        default_factory=dict
+    )  # by physical port, until they are in ``pages``
+    is_by_port: bool = False  # whether every path has a port's physical port, and not its name
+    written_paths: dict[str, str] = field(default_factory=dict)  # by path: how it was written, if otherwise
+    # By physical port: where a path relies on the port's present name, which must therefore stay
+    relied_names: dict[str, str] = field(default_factory=dict)
 
     def is_fully_declared_rule(self, path: str) -> bool:
         """Return whether ``path`` is a rule whose undeclared fields must be reset to their defaults."""
@@ -81,12 +98,16 @@ class DesiredSettings:
         """Return the top-level sections that must be exported to compare these settings."""
         paths = [*self.pages, *self.list_lengths, *(removal.path for removal in self.removals)]
         paths += [item.path for item in self.masked_items]
+        paths += [fields.DEVICES] * bool(self.ports)
+        paths += [fields.GROUPS for port in self.ports.values() if port.grants]
         return list(dict.fromkeys(map(syntax.section, paths)))
 
     @property
     def secrets(self) -> set[str]:
         """Return the secret values, which must be masked wherever the device repeats them."""
         pages = [*self.pages.values(), *(removal.match for removal in self.removals)]
+        for port in self.ports.values():
+            pages += [port.values, *(grant.values for grant in port.grants.values())]
         values = {str(declared.value) for page in pages for declared in page.values() if declared.is_secret}
         return values - {"yes", "no", secrets.MASK}
 
@@ -126,6 +147,7 @@ class SettingsParser:
         if path == fields.CLOCK:
             values = {name: _pad_clock_value(name, declared) for name, declared in values.items()}
         page = self.desired.pages.setdefault(path, {})
+        self.desired.page_locations.setdefault(path, location)
         for name in page.keys() & values.keys():
             self._diagnostics.error(f"{location}:{name}", f"this is also declared at {page[name].location}.")
         page.update(values)
@@ -275,22 +297,29 @@ class SettingsParser:
                 )
 
     def finish(self) -> DesiredSettings:
-        """Return the settings, after reporting any item that is both declared and to be deleted."""
-        desired = self.desired
-        for removal in desired.removals:
-            conflicts = [path for path in desired.pages if f"{path}/".startswith(f"{removal.path}/")]
-            is_numbered = lists.first_position(removal.path) is not None
-            if removal.match and not is_numbered:
-                match_pairs = _field_value_pairs(removal.match)
-                conflicts = [
-                    path for path in conflicts if match_pairs <= _field_value_pairs(desired.pages[path])
-                ]
-            if conflicts:
-                advice = "Declare the whole list and prune it." if is_numbered else "Keep one of the two."
-                self._diagnostics.error(
-                    removal.location, f"{masking.mask_path(conflicts[0])} is also declared. {advice}"
-                )
-        return desired
+        """Return the settings, after reporting the mistakes that need all of them to be seen."""
+        for path, page in self.desired.pages.items():
+            for name, declared in page.items() if choices.is_access_page(path) else ():
+                if not declared.is_secret:
+                    with self._diagnostics.catch_at(declared.location):
+                        choices.check_line_setting(name, declared.value)
+        check_not_also_deleted(self.desired, self._diagnostics)
+        return self.desired
+
+
+def check_not_also_deleted(desired: DesiredSettings, diagnostics: Diagnostics) -> None:
+    """Report any item that is both declared and to be deleted."""
+    for removal in desired.removals:
+        conflicts = [path for path in desired.pages if f"{path}/".startswith(f"{removal.path}/")]
+        is_numbered = lists.first_position(removal.path) is not None
+        if removal.match and not is_numbered:
+            match_pairs = _field_value_pairs(removal.match)
+            conflicts = [path for path in conflicts if match_pairs <= _field_value_pairs(desired.pages[path])]
+        if conflicts:
+            advice = "Declare the whole list and prune it." if is_numbered else "Keep one of the two."
+            diagnostics.error(
+                removal.location, f"{masking.mask_path(conflicts[0])} is also declared. {advice}"
+            )
 
 
 def _parse_path(raw_path: object) -> str:

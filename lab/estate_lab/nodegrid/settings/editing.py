@@ -87,14 +87,19 @@ def _submit_account(tree: Entry, values: dict[str, str], old_password: str) -> N
     values["hash_format_password"] = "no"
 
 
-def rename_device(tree: Entry, old_name: str, new_name: str) -> None:
-    """Rename a managed device in ``tree``. Its place in the list and its groups' grants stay."""
+def rename_device(tree: Entry, old_name: str, new_name: str, grants: str = "follow") -> None:
+    """Rename a managed device in ``tree``, in its place. ``grants`` is as ``Quirks.grants_after_rename``."""
     devices = tree.children["devices"]
     if new_name != old_name and new_name in devices.children:
         raise RefusedError("already exists", "new_name")
     devices.children[old_name].children["access"].values["name"] = new_name
-    grant_lists = [group.children["devices"] for group in tree.children["authorization"].children.values()]
-    for entry in (devices, *grant_lists):
-        entry.children = {
-            new_name if name == old_name else name: item for name, item in entry.children.items()
-        }
+    _rename_child(devices, old_name, new_name)
+    for group in tree.children["authorization"].children.values():
+        if grants == "follow":
+            _rename_child(group.children["devices"], old_name, new_name)
+        elif grants == "vanish":
+            group.children["devices"].children.pop(old_name, None)
+
+
+def _rename_child(entry: Entry, old_name: str, new_name: str) -> None:
+    entry.children = {new_name if name == old_name else name: item for name, item in entry.children.items()}

@@ -77,7 +77,7 @@ class Import:
         item_name, *page_parts = path_parts
         groups = tree.children["authorization"].children.values()
         is_grant = any(list_entry is group.children["devices"] for group in groups)
-        if is_grant and item_name not in tree.children["devices"].children:
+        if is_grant and item_name not in (*tree.children["devices"].children, "OTHER_DEVICES"):
             raise RefusedError("no such device", item_name)
         key_field = list_entry.node.columns[0]
         item = list_entry.new_item()

@@ -92,10 +92,11 @@ class Editor:
         self.form = Form(path, item, self.find(path).key_page(item))
 
     def open_rename_form(self, args: list[str]) -> None:
-        """Open the form that renames a port, which is named by its physical name or by its current one."""
+        """Open the form that renames a port, which is named as the quirk ``rename_takes`` says."""
         for name, device in self.find(DEVICES).children.items():
             port_name = device.children["access"].values["port_name"]
-            if port_name and args in ([port_name], [name]):
+            accepted = {"port": [[port_name]], "name": [[name]], "either": [[port_name], [name]]}
+            if port_name and args in accepted[self._device.quirks.rename_takes]:
                 form_page = Entry(_RENAME_FORM)
                 self.form = Form(DEVICES, form_page, form_page, renamed_device=name)
                 return
@@ -134,7 +135,15 @@ class Editor:
         tree = self.find("/settings")
         if form.renamed_device:
             form.page.check_required()
-            editing.rename_device(tree, form.renamed_device, form.page.values["new_name"])
+            quirks = self._device.quirks
+            rollback_tree = None if quirks.revert_undoes_rename else self._device.transactions.rollback_tree
+            for renamed_tree in filter(None, (tree, rollback_tree)):
+                editing.rename_device(
+                    renamed_tree,
+                    form.renamed_device,
+                    form.page.values["new_name"],
+                    quirks.grants_after_rename,
+                )
             return
         item = form.item.copy()
         list_entry = self.find(form.name)

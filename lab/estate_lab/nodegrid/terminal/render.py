@@ -104,8 +104,10 @@ def _export_page(device: Device, path: str, page: Entry, options: Sequence[str])
     shows_inactive = "--not-enabled" in options
     shows_empty = "--include-empty" in options
     shows_defaults = "--no-default" not in options
-    shows_choices = "--with-options" in options
+    choices_style = device.quirks.lists_choices if "--with-options" in options else "never"
     fields = list(page.node.fields.values())
+    if not device.quirks.exports_port_name:
+        fields = [field for field in fields if field.name != "port_name"]
     if device.quirks.inactive_fields_last:
         fields.sort(key=lambda field: page.active(field.name), reverse=True)
     for field in fields:
@@ -119,9 +121,13 @@ def _export_page(device: Device, path: str, page: Entry, options: Sequence[str])
             continue
         if field.secret and value and not shows_secrets:
             value = MASK
-        if field.choices and shows_choices:
-            yield f"#{field.name} options: {', '.join(sorted(field.choices))}\n"
-        yield f"{'' if is_active and value else '#'}{path} {field.name}={_quote(value)}\n"
+        line = f"{'' if is_active and value else '#'}{path} {field.name}={_quote(value)}\n"
+        if field.choices and choices_style != "never":
+            choices = [*field.choices[:2], "..."] if choices_style == "abridged" else sorted(field.choices)
+            comment = f"#{field.name} options: {', '.join(choices)}\n"
+            yield from (line, comment) if choices_style == "after" else (comment, line)
+        else:
+            yield line
 
 
 @lru_cache(maxsize=1024)

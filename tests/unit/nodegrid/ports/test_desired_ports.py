@@ -30,7 +30,7 @@ def read(text, resolve=None, **section):
     declaration = pillar.read_nodegrid(
         {"ports": salt.utils.yaml.safe_load(text), **section}, diagnostics, resolve
     )
-    return declaration.ports, diagnostics.errors
+    return declaration.desired.ports, diagnostics.errors
 
 
 def texts(values):

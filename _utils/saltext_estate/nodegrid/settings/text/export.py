@@ -6,7 +6,8 @@ import re
 from collections.abc import Collection
 
 from . import lists, syntax
-from .fields import MULTI_LINE
+from .fields import DEVICES, MULTI_LINE
+from .port_table import PortTable
 
 Page = dict[str, str]  # the fields at one path, and their values
 
@@ -24,6 +25,7 @@ class Export:
     The settings that a device reported, by path. They may include secrets in clear.
 
     A DHCP host is kept under its host name alone, since its position changes when another is deleted.
+    After ``by_port``, a port and its grants are kept under the physical port, which no rename changes.
     """
 
     def __init__(self, text: str = "", *, allow_spaces: bool = False) -> None:
@@ -45,6 +47,7 @@ class Export:
         self._device_paths: dict[str, str] = {}
         # False if firmware left the empty fields out, and with them any page that has no others.
         self.has_empty_fields = True
+        self.ports = PortTable()
         self.add_text(text)
 
     def add_text(self, text: str) -> None:
@@ -60,6 +63,7 @@ class Export:
                 path = self._name_host(path)
             if len(value) > 1 and value[0] == value[-1] == '"' and (" " in value or value == '""'):
                 value = value[1:-1]
+            path = self.ports.to_port_path(path)
             if path not in self.pages:
                 self.pages[path] = {}
                 self.field_names[path] = []
@@ -70,6 +74,40 @@ class Export:
             elif value:
                 self.pages[path][name] = unescape(name, value)
 
+    def by_port(self, ports: PortTable) -> Export:
+        """
+        Return these settings with each port under its physical port, as will be any text that is added.
+
+        A port's name becomes the one field of the page at the port's own path, and is planned like any other.
+        """
+        export = Export()
+        export.ports = ports
+        export.has_empty_fields = self.has_empty_fields
+        export._device_paths = self._device_paths
+        for parent in self.children:
+            for path in self.item_paths(parent):
+                export.add_path(ports.to_port_path(path))
+        for path, page in self.pages.items():
+            export.set_page(ports.to_port_path(path), page, self.field_names[path])
+        for (path, name), value in self.disabled_values.items():
+            export.disabled_values[ports.to_port_path(path), name] = value
+        for port, name in ports.names.items():
+            if export.exists(f"{DEVICES}/{port}"):
+                export.set_page(f"{DEVICES}/{port}", {"name": name}, ["name"])
+        return export
+
+    def set_page(self, path: str, page: Page, field_names: list[str]) -> None:
+        """Add or replace the page at ``path``."""
+        self.pages[path] = page
+        self.field_names[path] = field_names
+        self.add_path(path)
+
+    def remove_page(self, path: str) -> None:
+        """Remove a page that has none below it."""
+        del self.pages[path]
+        del self.field_names[path]
+        del self.children[syntax.parent(path)][syntax.leaf(path)]
+
     def _name_host(self, device_path: str) -> str:
         """Return the path to keep a DHCP host under. A second host of the same name keeps its position."""
         path = lists.without_host_position(device_path)
@@ -77,7 +115,7 @@ class Export:
 
     def device_path(self, path: str) -> str:
         """Return the path by which a command names the page, as long as nothing has been deleted."""
-        return self._device_paths.get(path, path)
+        return self._device_paths.get(path) or self.ports.to_device_path(path)
 
     def stored_value(self, path: str, name: str) -> str:
         """Return a field's value, even if the field is disabled."""

@@ -27,6 +27,10 @@ NETWORK = "/settings/network_settings"
 SERVICES = "/settings/services"
 SNMP = "/settings/snmp/v1_v2_v3"
 
+PORT_PAGES = ("access", "logging", "management")
+SERIAL_TYPES = "*_serial usb_*"  # of the devices that are on a port, and come with the unit
+OTHER_DEVICES = "OTHER_DEVICES"  # in a group's grants, it stands for every device that they do not name
+
 PRIMARY = "set_as_primary_connection"
 RULE_NUMBER = "rule_number"
 TIME_OF_DAY = "year month day hour minute second"
@@ -41,6 +45,12 @@ _CRYPT_HASH = re.compile(r"\$\w+\$\S+\$[./0-9A-Za-z]{22,}")
 _SAME_LINE_FIELDS = {
     "/settings/auditing/destinations/syslog": "ipv?_remote_server ipv?_address",
     f"{GROUPS}/*/profile": "manage_devices_* configure_system configure_user_accounts",
+}
+
+# The fields of a port that are not on its page access.
+_PORT_FIELDS = {
+    "logging": "*_logging *_logging_alerts data_string_? data_script_? event_*",
+    "management": "monitoring_* run_on_* ssh_and_telnet ipmi snmp* discover* purge_* pattern_name",
 }
 
 # A default value -> the fields of a firewall or NAT rule that have it. The device is asked about the others.
@@ -162,6 +172,11 @@ def sent_along_with(path: str, name: str) -> str | None:
 def same_line_patterns(path: str) -> str:
     """Return the patterns of the fields at ``path`` that the device takes only on one ``set`` line."""
     return next((names for pattern, names in _SAME_LINE_FIELDS.items() if fnmatchcase(path, pattern)), "")
+
+
+def usual_port_page(name: str) -> str:
+    """Return the page on which a port usually has the field."""
+    return next((page for page, patterns in _PORT_FIELDS.items() if matches(name, patterns)), "access")
 
 
 def rule_default(name: str) -> str | None:

@@ -15,6 +15,8 @@ from typing import NamedTuple
 from .fields import ACCOUNTS, AUTH_SERVERS, CONNECTIONS, DEVICES, DHCP, GROUPS, SNMP, matches
 
 NEW_HOST = ":[]"  # the name under which a DHCP host is imported first, and an empty table exports a blank row
+_PORT_NUMBER = r"(0|[1-9][0-9]{0,2})"
+PHYSICAL_PORT_PATTERN = rf"(tty|usb)S{_PORT_NUMBER}(-{_PORT_NUMBER})?"
 
 _GRANTS = f"{GROUPS}/*/devices"
 _RANGES = f"{DHCP}/*/network_range"
@@ -132,6 +134,17 @@ def enclosing_items(path: str) -> list[str]:
 def is_factory_item(path: str) -> bool:
     """Return whether the item at ``path`` comes with the unit, such as a serial port."""
     return path.count("/") == 3 and matches(path, _FACTORY_ITEMS)
+
+
+def is_port(path: str) -> bool:
+    """Return whether ``path`` is that of a physical port itself, whose only field is the port's name."""
+    list_path, _, name = path.rpartition("/")
+    return list_path == DEVICES and is_physical_port(name)
+
+
+def is_physical_port(text: str) -> bool:
+    """Return whether ``text`` is a physical port as the device spells it."""
+    return bool(re.fullmatch(PHYSICAL_PORT_PATTERN, text))
 
 
 def is_grant(path: str) -> bool:
