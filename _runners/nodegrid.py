@@ -19,6 +19,8 @@ with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.core.output.results import Report, runner_return
     from saltext_estate.core.runtime import run_history
     from saltext_estate.nodegrid.fleet import dispatch
+    from saltext_estate.nodegrid.fleet.consoles.commands import run_commands
+    from saltext_estate.nodegrid.fleet.consoles.search import find_ports
     from saltext_estate.nodegrid.fleet.operations import (
         adoption,
         backups,
@@ -31,6 +33,7 @@ with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
         restores,
         upgrades,
     )
+    from saltext_estate.nodegrid.fleet.operations.selftest import run_selftest
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -168,6 +171,82 @@ def inventory(
         salt-run nodegrid.inventory csv=consoles.csv
     """
     return _run_on_fleet("inventory", tgt, tgt_type, pillar_id, hardware_list.list_hardware, csv)
+
+
+@_check_arguments
+def find(
+    name: str | list[str], tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = None
+) -> dict[str, Any]:
+    """
+    Say which device and port the equipment called ``name`` is on, and who has its console open.
+
+    ``name`` is a port's name or a glob, or several with commas. ``tgt`` limits the devices to search.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.find rtr1
+        salt-run nodegrid.find 'sw-*' tgt='con-ams-*'
+    """
+    return _run_on_fleet("find", tgt, tgt_type, pillar_id, find_ports, name)
+
+
+@_check_arguments
+def console(
+    name: str | list[str],
+    commands: str | list[str] | None = None,
+    tgt: Target = "*",
+    tgt_type: str = "glob",
+    steps: list[dict[str, Any]] | None = None,
+    prompt: str | None = None,
+    timeout: float | None = None,
+    open_login: str | None = None,
+    ignore_errors: bool = False,
+    retry_login: bool = False,
+    pillar_id: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Run commands on the console of each port that ``name`` matches, as for ``find``.
+
+    The other arguments are those of the execution function ``nodegrid.console``. Each port has a row.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.console rtr1 "show version"
+        salt-run nodegrid.console 'rtr-*' '[enable, show running-config]' test=True
+    """
+    request = {
+        "commands": commands,
+        "steps": steps,
+        "prompt": prompt,
+        "timeout": timeout,
+        "open_login": open_login,
+        "ignore_errors": ignore_errors,
+        "retry_login": retry_login,
+        "test": test,
+    }
+    history = {"test": test, "name": name}
+    return _run_on_fleet("console", tgt, tgt_type, pillar_id, run_commands, name, request, history=history)
+
+
+@_check_arguments
+def selftest(device: str, pillar_id: str | None = None) -> dict[str, Any]:
+    """
+    Try the pack's assumptions on one device, by reading only. Exits 1 if one does not hold.
+
+    The report has the model and the firmware version, and no secret, name or address.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run nodegrid.selftest con-ams-07
+    """
+    return _run_on_fleet("selftest", device, "list", pillar_id, run_selftest)
 
 
 @_check_arguments

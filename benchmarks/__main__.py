@@ -16,6 +16,7 @@ NEED_NAMESPACE_HOSTS = ("deployd", "k8s_bringup")
 BENCHMARKS = (
     "nodegrid",
     "fleet",
+    "consoles",
     "waves",
     "infralib",
     "pipelines",

@@ -197,7 +197,7 @@ class NodegridConfig(SafetyConfig):
     absent: list[Any] = Field(default_factory=list)
     """Items to delete: a path, or `{list path: {field: value}}` for those that match."""
     prune: list[Any] = Field(default_factory=list)
-    """The paths of numbered lists whose items beyond the declared ones are deleted."""
+    """The lists whose undeclared items are deleted: rules, servers, accounts, groups, grants, SNMP items."""
     licenses: list[Any] = Field(default_factory=list)
     """Licence keys, installed before the settings."""
     gateway: Gateway | None = None

@@ -121,6 +121,8 @@ def read_nodegrid(section: Any, diagnostics: Diagnostics, resolve: secrets.Resol
     for index, item in enumerate(get_or_empty("absent", list)):
         for path, match in item.items() if isinstance(item, dict) else [(item, None)]:
             parser.add_absent(path, match, f"pillar nodegrid:absent:{index}")
+    ports = read_ports(section.get("ports", {}) if isinstance(section, dict) else {}, diagnostics, resolve)
+    parser.desired.ports = ports
     for index, path in enumerate(get_or_empty("prune", list)):
         parser.add_prune(path, f"pillar nodegrid:prune:{index}")
     licenses = []
@@ -128,10 +130,8 @@ def read_nodegrid(section: Any, diagnostics: Diagnostics, resolve: secrets.Resol
         with diagnostics.catch_at(f"pillar nodegrid:licenses:{index}"):
             licenses.append(read_license_key(key, resolve))
     desired = parser.finish()
-    ports = read_ports(section.get("ports", {}) if isinstance(section, dict) else {}, diagnostics, resolve)
     for port in ports.values():
         check_not_in_settings(port, desired, diagnostics)
-    desired.ports = ports
     desired.firmware = safety.firmware if isinstance(safety, NodegridConfig) else None
     return Declaration(safety, desired, licenses)
 

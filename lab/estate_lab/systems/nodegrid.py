@@ -209,6 +209,7 @@ class _DemoStep(NamedTuple):
     title: str
     command: str
     changes_devices: bool = False
+    expected_output: str = ""
 
 
 _DEMO_STEPS = (
@@ -220,15 +221,31 @@ _DEMO_STEPS = (
     _DemoStep("A dry run shows old and new values", "salt '*' state.apply test=True --state-output=changes"),
     _DemoStep("The real run", "salt '*' state.apply --state-output=terse", changes_devices=True),
     _DemoStep("A second run changes nothing", "salt '*' state.apply --state-output=terse"),
+    _DemoStep(
+        "Find a router by the name of its port", "salt-run nodegrid.find core-2", expected_output="ttyS2"
+    ),
+    _DemoStep(
+        "Log in to every core router's console",
+        "salt-run nodegrid.console 'core-*' 'show version'",
+        expected_output="3 of 3",
+    ),
+    _DemoStep("Cycle a router's power", "salt con-1 nodegrid.outlet edge-1 cycle", expected_output="Cycled"),
+    _DemoStep(
+        "The port's log has its boot",
+        "salt con-1 nodegrid.port_log edge-1 lines=5",
+        expected_output="Bootstrap",
+    ),
+    _DemoStep("History has both", "salt-run estate.history", expected_output="con-1:outlet:edge-1"),
 )
 
 
 def run_demo(lab: tuple[Site, dict[str, Device]], print_line: PrintLine) -> None:
-    """Show queries, a dry run and a highstate, checking on the devices that only the real run writes."""
+    """Show queries, a highstate, consoles and power, checking that only the real run writes settings."""
     site, devices = lab
     for step in _DEMO_STEPS:
         generations_before = [device.generation for device in devices.values()]
-        run_and_show(site, print_line, step.title, step.command)
+        if step.expected_output not in run_and_show(site, print_line, step.title, step.command):
+            raise EstateError(f"That command did not print {step.expected_output}.")
         for device, generation in zip(devices.values(), generations_before, strict=True):
             has_changed = device.generation != generation
             if has_changed != step.changes_devices:

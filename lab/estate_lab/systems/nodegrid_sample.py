@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 
+from estate_lab.nodegrid.access.ports import ROUTER_PASSWORD, ROUTER_USERNAME
 from estate_lab.site import Site, write_yaml
 
 
@@ -16,7 +17,8 @@ def write_pillar(site: Site, device_count: int) -> None:
         "/settings/local_accounts/oncall": {"password": secrets.token_urlsafe(12), "user_group": "admin"},
         "/settings/ipv4_firewall/chains/INPUT/1": {"protocol": "tcp", "destination_port": 22},
     }
-    write_yaml(site.pillar / "consoles.sls", {"nodegrid": {"settings": shared_settings}})
+    console = {"username": ROUTER_USERNAME, "password": ROUTER_PASSWORD}
+    write_yaml(site.pillar / "consoles.sls", {"nodegrid": {"settings": shared_settings, "console": console}})
     for number, name in enumerate(names, 1):
         site.assign_pillar(name, "consoles", name)
         login = {"host": f"{name}.lab.invalid", "username": "admin", "password": secrets.token_urlsafe(12)}
@@ -24,7 +26,11 @@ def write_pillar(site: Site, device_count: int) -> None:
             "/settings/network_settings": {"hostname": name},
             "/settings/system_preferences": {"address_location": f"rack # {number}"},
         }
+        ports = {
+            "ttyS1": {"name": f"edge-{number}", "data_logging": True},
+            "ttyS2": {"name": f"core-{number}"},
+        }
+        nodegrid = {"settings": device_settings, "ports": ports}
         write_yaml(
-            site.pillar / f"{name}.sls",
-            {"proxy": {"proxytype": "nodegrid", **login}, "nodegrid": {"settings": device_settings}},
+            site.pillar / f"{name}.sls", {"proxy": {"proxytype": "nodegrid", **login}, "nodegrid": nodegrid}
         )

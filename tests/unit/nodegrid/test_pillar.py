@@ -36,7 +36,8 @@ def test_every_error_comes_at_once_with_its_key():
         "pillar nodegrid:settings:/system/about: need a path below /settings, "
         "such as /settings/date_and_time.",
         "pillar nodegrid:prune:0: only a firewall chain or the auth servers, "
-        "declared as a list, can be pruned.",
+        "declared as a list, can be pruned, and /settings/local_accounts, /settings/authorization, "
+        "/settings/authorization/*/devices and /settings/snmp/v1_v2_v3.",
         "pillar nodegrid:licenses:0: the licence key is empty.",
     ]
 

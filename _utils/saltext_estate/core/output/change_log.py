@@ -64,18 +64,23 @@ def is_lost(comment: str) -> bool:
     return salt_jobs.NO_ANSWER in comment or salt_jobs.MAY_STILL_RUN in comment
 
 
+def format_line(outcome: str, changes_by_key: Mapping[str, Sequence[LoggedChange]], time: datetime) -> str:
+    """Return one line of a log, with its line end. ``time`` is in UTC."""
+    entry = {"outcome": outcome, "time": f"{time:%Y-%m-%dT%H:%M:%SZ}", "changes": dict(changes_by_key)}
+    return f"{json.dumps(entry)}\n"
+
+
 def append(outcome: str, changes_by_key: Mapping[str, Sequence[LoggedChange]]) -> None:
     """Log changes in one write. A failure to write is only a warning."""
     path = _current_path.get()
     if not path or not changes_by_key:
         return
-    now = f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
-    line = json.dumps({"outcome": outcome, "time": now, "changes": dict(changes_by_key)})
+    line = format_line(outcome, changes_by_key, datetime.now(timezone.utc))
     try:
         with open(
             path, "a", encoding="ascii", opener=lambda name, flags: os.open(name, flags, 0o600)
         ) as file:
-            file.write(f"{line}\n")
+            file.write(line)
     except OSError as error:
         log_failure(error)
         log.warning("estate.history will lack some changes: %s cannot be written: %s", path, error.strerror)

@@ -100,6 +100,11 @@ def record_paths(opts: Mapping[str, Any]) -> list[Path]:
     return sorted(_history_folder(opts).glob("[0-9]*.json"), reverse=True)
 
 
+def job_record_path(opts: Mapping[str, Any], jid: str) -> Path:
+    """Return the path of the record for a job that no runner started. A job's id is its start time too."""
+    return _history_folder(opts) / f"{jid}-job.json"
+
+
 def change_log_path(record_path: Path) -> Path:
     """Return the path of the changes that belong to a record."""
     return record_path.with_suffix(".jsonl")

@@ -9,11 +9,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.secrets import MASK
+from saltext_estate.nodegrid.ports.placement import place_ports
 from saltext_estate.nodegrid.settings import comparison
 from saltext_estate.nodegrid.settings.desired import DeclaredValue, DesiredSettings, Removal
-from saltext_estate.nodegrid.settings.text import fields, lists, masking, syntax
+from saltext_estate.nodegrid.settings.text import fields, lists, masking, port_table, syntax
 from saltext_estate.nodegrid.settings.text.export import Export, Page
+from saltext_estate.nodegrid.settings.text.port_table import PortTable
 from saltext_estate.nodegrid.transport import ssh
 
 from . import snapshot
@@ -22,7 +25,6 @@ from .snapshot import Pages
 
 _UNSAFE_NAME = "its name cannot be typed safely"
 _FIXED_CONNECTION_FIELDS = ("type", "ethernet_interface")
-_KIND_FIELDS = ("type", "method", "version", "protocol")  # these decide which other fields an item has
 # The next two are glob patterns separated by spaces, as fields.matches takes them.
 _ADDRESS_FIELDS = (
     "ipv?_mode ipv4_address ipv4_bitmask ipv4_gateway ipv6_address ipv6_prefix_length ipv6_gateway"
@@ -59,20 +61,6 @@ def _enclosing_item(pages: Pages, path: str) -> str:
     return ""
 
 
-def _items_by_port(pages: Pages) -> dict[str, str]:
-    """Return the path of each physical port's item. An item can be renamed, so the two names may differ."""
-    return {
-        page.get("port_name") or syntax.leaf(syntax.parent(path)): syntax.parent(path)
-        for path, page in pages.items()
-        if fields.matches(path, f"{fields.DEVICES}/*/access")
-        and (page.get("port_name") or fields.matches(page.get("type", ""), "local_serial usb_*"))
-    }
-
-
-def _is_safe_to_type(path: str) -> bool:
-    return all(map(syntax.is_path_part, path.split("/")[1:]))
-
-
 def _is_positional(path: str) -> bool:
     """Return whether the path is a numbered item, such as a firewall rule or an authentication server."""
     return lists.first_position(syntax.parent(path)) is not None and syntax.leaf(path).isdecimal()
@@ -106,19 +94,24 @@ class RestorePlan:
             len(self._current.field_names[path]) > len(page) for path, page in self._current.pages.items()
         )
         self.not_restored: list[str] = []
-        self._map_ports()
+        backup_ports = self._map_ports()
         self._drop_unsupported_pages()
         self._protect_login_account()
         self._protect_login_address()
+        ports = self._current.ports.with_names(backup_ports.names)
+        pillar_settings = place_ports(pillar_settings, self._current, Diagnostics(), ports)
         self.secrets = SecretRecovery(self._pages_to_restore, self._current, pillar_settings)
         self.secrets.fill_in()
         for path, reason in self.secrets.protected_paths.items():
             self._skip_item(path, reason)
-        self.desired = DesiredSettings(has_device_order=True)
+        self.desired = DesiredSettings(has_device_order=True, is_by_port=True)
         for path, page in list(self._pages_to_restore.items()):
             if path in self._pages_to_restore:  # an earlier rule may have caused its chain to be skipped
                 self._declare_page(path, page)
         self._declare_removals()
+
+    def _can_be_typed(self, path: str) -> bool:
+        return syntax.can_be_typed(self._current.device_path(path))
 
     def _report_skipped(self, subject: str, reason: str) -> None:
         self.not_restored.append(f"{masking.mask_path(subject)}: {reason}")
@@ -126,14 +119,6 @@ class RestorePlan:
     def _pop_item(self, item_path: str) -> Pages:
         """Remove an item's pages from those to restore, and return them."""
         paths = [path for path in self._pages_to_restore if is_within(path, item_path)]
-        return {path: self._pages_to_restore.pop(path) for path in paths}
-
-    def _pop_grants(self, device_path: str) -> Pages:
-        """Remove every group's grant for a device from the pages to restore, and return them."""
-        name = syntax.leaf(device_path)
-        paths = [
-            path for path in self._pages_to_restore if syntax.leaf(path) == name and lists.is_grant(path)
-        ]
         return {path: self._pages_to_restore.pop(path) for path in paths}
 
     def _skip_item(self, item_path: str, reason: str) -> None:
@@ -153,29 +138,56 @@ class RestorePlan:
         if differing_names:
             self._report_skipped(f"{path} {', '.join(differing_names)}", reason)
 
-    def _map_ports(self) -> None:
-        """Move each port's settings and grants to the item that has that physical port now."""
-        backup_items = _items_by_port(self._pages_to_restore)
-        current_items = _items_by_port(self._current.pages)
-        # Take all of them out first, because two ports may have swapped names.
-        pages_by_port = {port: self._pop_item(item_path) for port, item_path in backup_items.items()}
-        grants_by_port = {port: self._pop_grants(item_path) for port, item_path in backup_items.items()}
-        for port, backup_item in backup_items.items():
-            if port not in current_items:
-                reason = "this unit has no such port" if _is_safe_to_type(backup_item) else _UNSAFE_NAME
-                self._report_skipped(backup_item, reason)
+    def _map_ports(self) -> PortTable:
+        """Move each port's name, settings and grants to its physical port, and return the backup's ports."""
+        ports = PortTable.from_pages(self._pages_to_restore)
+        # A backup may not say where a renamed port is. Then it is the one that still has the name.
+        namesakes = {
+            port: name for port, name in self._current.ports.names.items() if name in ports.other_devices
+        }
+        ports = PortTable(namesakes | dict(ports.names))
+        pages = {ports.to_port_path(path): page for path, page in self._pages_to_restore.items()}
+        self._pages_to_restore = pages
+        for path, page in list(pages.items()):
+            key = port_table.device_in(path)
+            if path != f"{fields.DEVICES}/{key}/access":
                 continue
-            current_item = current_items[port]
-            for path, page in pages_by_port[port].items():
-                self._pages_to_restore[current_item + path.removeprefix(backup_item)] = page
-            for path, page in grants_by_port[port].items():
-                self._pages_to_restore[f"{syntax.parent(path)}/{syntax.leaf(current_item)}"] = page
-            self._skip_fields(
-                f"{current_item}/access", ["name"], f"rename it to {syntax.leaf(backup_item)} by hand"
-            )
-        for port, current_item in current_items.items():
-            if port not in backup_items:
-                self._skip_item(current_item, "the backup has no such port")
+            assert key is not None
+            if key in self._current.ports.names:
+                for name in port_table.NAME_FIELDS:
+                    page.pop(name, None)
+                pages[syntax.parent(path)] = {"name": ports.name_of(key)}
+            elif key in ports.names or fields.matches(page.get("type", ""), fields.SERIAL_TYPES):
+                for lost_path in [other for other in pages if port_table.device_in(other) == key]:
+                    del pages[lost_path]
+                self._report_skipped(f"{fields.DEVICES}/{ports.name_of(key)}", "this unit has no such port")
+        for port in [port for port in self._current.ports.names if port not in ports.names]:
+            self._skip_item(f"{fields.DEVICES}/{port}", "the backup has no such port")
+        self._skip_taken_names()
+        return ports
+
+    def _skip_taken_names(self) -> None:
+        """Rename no port to a name that another device keeps, or holds until the restore has deleted it."""
+        current = self._current.ports
+        while True:
+            pages = {
+                port: self._pages_to_restore.get(f"{fields.DEVICES}/{port}", {}) for port in current.names
+            }
+            new_names = {
+                port: page["name"]
+                for port, page in pages.items()
+                if page.get("name", current.names[port]) != current.names[port]
+            }
+            kept_names = [
+                *current.other_devices,
+                *(current.names[port] for port in current.names.keys() - new_names),
+            ]
+            taken = set(map(str.lower, kept_names))
+            blocked_ports = [port for port, name in new_names.items() if name.lower() in taken]
+            if not blocked_ports:
+                return
+            for port in blocked_ports:
+                self._skip_fields(f"{fields.DEVICES}/{port}", ["name"], "another device has this name")
 
     def _drop_unsupported_pages(self) -> None:
         """Skip the pages that this firmware lacks, or that cannot be sent to it."""
@@ -186,9 +198,9 @@ class RestorePlan:
             current_page = self._current.pages.get(path)
             if syntax.section(path) not in self._target.sections:
                 self._skip_item(syntax.section(path), "this firmware has no such section")
-            elif snapshot.is_community(path, page) or (_is_positional(path) and _is_safe_to_type(path)):
+            elif snapshot.is_community(path, page) or (_is_positional(path) and self._can_be_typed(path)):
                 continue
-            elif not _is_safe_to_type(path):
+            elif not self._can_be_typed(path):
                 self._skip_item(path, _UNSAFE_NAME)
             elif current_page is None and self._exports_empty_fields and not self._is_part_of_new_item(path):
                 del self._pages_to_restore[path]
@@ -273,7 +285,7 @@ class RestorePlan:
         is_item = is_positional or _enclosing_item(self._pages_to_restore, path) == path
         for sample_path in [path, *self._current.item_paths(syntax.parent(path))]:
             sample_page = self._current.pages.get(sample_path, {})
-            is_same_kind = all(sample_page.get(name) == page.get(name) for name in _KIND_FIELDS)
+            is_same_kind = all(sample_page.get(name) == page.get(name) for name in fields.KIND_FIELDS)
             if sample_path == path:
                 # The same position in a list may now hold an item of another kind.
                 is_comparable = is_same_kind or not is_positional
@@ -352,9 +364,7 @@ class RestorePlan:
         self.desired.pruned_lists = set(self.desired.list_lengths)
 
     def _declare_removal(self, path: str) -> None:
-        # A community's source may contain a slash, which makes its name look like two levels of the path.
-        has_slash_in_name = syntax.parent(path) == fields.SNMP and self._current.item_paths(path)
-        if has_slash_in_name or not _is_safe_to_type(path):
+        if not self._can_be_typed(path):
             self._report_skipped(path, f"{_UNSAFE_NAME}, so it is not deleted")
         else:
             self.desired.removals.append(Removal(path, {}, "backup"))

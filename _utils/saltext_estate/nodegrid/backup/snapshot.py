@@ -17,6 +17,7 @@ from saltext_estate.nodegrid.settings import open_transactions
 from saltext_estate.nodegrid.settings.pillar_secrets import PillarSecrets
 from saltext_estate.nodegrid.settings.text import fields, masking, syntax
 from saltext_estate.nodegrid.settings.text.export import Export, Page
+from saltext_estate.nodegrid.settings.text.port_table import PortTable
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
 from saltext_estate.nodegrid.transport.session import Session
@@ -35,8 +36,9 @@ def take_snapshot(connection: Connection) -> Pages:
 
 def list_sections(session: Session) -> list[str]:
     """Return the paths directly under ``/settings``."""
-    names = [name.removesuffix("/") for name in session.run("ls /settings").split()]
-    return [f"/settings/{name}" for name in names if syntax.is_path_part(name)]
+    return [
+        f"/settings/{name}" for name in queries.list_names(session, "/settings") if syntax.is_path_part(name)
+    ]
 
 
 def _read_snapshot(session: Session) -> Pages:
@@ -58,16 +60,26 @@ def _read_snapshot(session: Session) -> Pages:
             continue
         if any(pages.get(path) != page for path, page in section_pages.items()):
             raise DeviceError(f"{session.endpoint}: the export was cut short at {section}, or it changed.")
+    _add_physical_ports(session, pages)
     return _rename_communities_and_sort(pages)
+
+
+def _add_physical_ports(session: Session, pages: Pages) -> None:
+    """Say in ``port_name`` where each renamed port is, if the export does not. A restore needs that."""
+    if any("port_name" in page for page in pages.values()):
+        return
+    for port, name in queries.read_port_table(session).names.items():
+        if name != port:
+            pages.get(f"{fields.DEVICES}/{name}/access", {})["port_name"] = port
 
 
 def _export_pages(session: Session, root_path: str) -> Pages:
     """Export a path without ``--plain-password``, so that the device sends no secret that it knows of."""
     try:
-        export = Export(queries.read_export_text(session, f"{root_path} --include-empty"), allow_spaces=True)
+        export = Export(queries.read_export_text(session, f"{root_path} --include-empty"))
     except DeviceError:  # old firmware lacks the option
         log.debug("%s: exporting %s again without --include-empty", session.endpoint, root_path)
-        export = Export(queries.read_export_text(session, root_path), allow_spaces=True)
+        export = Export(queries.read_export_text(session, root_path))
     return {
         path: masked_page(export, path) for path in export.pages if syntax.section(path) != LICENSE_SECTION
     }
@@ -123,4 +135,8 @@ def _natural_sort_key(path: str) -> list[list[str]]:
 def mask_declared_secrets(pages: Pages, pillar: Mapping[str, Any]) -> Pages:
     """Return the pages with every field masked that ``pillar`` takes from ``sdb://``, whatever its name."""
     pillar_secrets = PillarSecrets(pillar)
-    return {path: pillar_secrets.mask_page(path, page) for path, page in pages.items()}
+    ports = PortTable.from_pages(pages)
+    return {
+        path: pillar_secrets.mask_page(ports.to_port_path(path), pillar_secrets.mask_page(path, page))
+        for path, page in pages.items()
+    }

@@ -15,6 +15,7 @@ from saltext_estate.nodegrid.api import Nodegrid
 from saltext_estate.nodegrid.config import Endpoint
 from saltext_estate.nodegrid.errors import DeviceError
 from saltext_estate.nodegrid.settings.text import show_output, syntax
+from saltext_estate.nodegrid.transport.queries import read_table
 from saltext_estate.nodegrid.transport.session import Session
 
 DEVICE_SESSIONS = "/system/device_sessions"
@@ -55,12 +56,6 @@ class Port(NamedTuple):
 def parse_port_argument(value: Any) -> str:
     """Return the argument that names a port as text."""
     return parse_argument("port", syntax.parse_text_argument, value).strip()
-
-
-def read_table(session: Session, path: str) -> list[show_output.Row]:
-    """Return the rows of the table at ``path``. A message in place of an empty table gives none."""
-    rows = show_output.parse(session.run(f"show {path}"))
-    return rows if isinstance(rows, list) else []
 
 
 def read_ports(session: Session) -> list[Port]:
@@ -106,7 +101,7 @@ def read_users(session: Session) -> dict[str, list[str]]:
     return {cells[0]: cells[-1].replace(",", " ").split() for cells in rows if "0" not in cells[1:-1]}
 
 
-def _read_states(session: Session) -> dict[str, str]:
+def read_states(session: Session) -> dict[str, str]:
     """Return each device's state by its name. The table's layout is unknown, but the states are not."""
     states = {}
     for row in read_table(session, "/access"):
@@ -124,7 +119,7 @@ def list_ports(device: Nodegrid) -> list[dict[str, Any]]:
         states = {}
         users = None
         try:
-            states = _read_states(session)
+            states = read_states(session)
         except DeviceError as error:
             log_failure(error)
         try:

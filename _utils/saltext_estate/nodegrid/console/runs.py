@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -36,9 +36,8 @@ class ConsoleRun:
 
     port: Port | None  # None if the unit has no such port
     result: Result  # for a failure, its comment says why
-    outputs: list[dict[str, str]] = field(
-        default_factory=list
-    )  # `command` and `output`, also after a failure
+    # Each has `command` and `output`. They are there after a failure too.
+    outputs: list[dict[str, str]] = field(default_factory=list)
 
     def to_salt(self) -> dict[str, Any]:
         """Return the run as ``nodegrid.console`` returns it."""
@@ -56,11 +55,17 @@ class ConsoleRun:
         return error_class("\n".join(lines + transcript), changes=self.result.changes)
 
 
-def run_on_ports(device: Nodegrid, names: Sequence[str], request: ConsoleRequest) -> dict[str, ConsoleRun]:
+def run_on_ports(
+    device: Nodegrid,
+    names: Sequence[str],
+    request: ConsoleRequest,
+    expected_ports: Mapping[str, str | None] | None = None,
+) -> dict[str, ConsoleRun]:
     """
     Do ``request`` on each port in turn, and return the runs by the name or physical port that was given.
 
     A failure on one port does not stop the others. This raises only if the unit's ports cannot be listed.
+    With ``expected_ports``, a name that is on another physical port than it says there is a failure.
     """
     known_secrets = KnownSecrets(device)
     runs = {}
@@ -71,6 +76,8 @@ def run_on_ports(device: Nodegrid, names: Sequence[str], request: ConsoleRequest
             port = None
             try:
                 port = ports.find_port(endpoint, all_ports, name)
+                if expected_ports and port.physical_port != expected_ports[name]:
+                    raise InputError(f"{endpoint}: {name} has just moved to another port. Nothing was sent.")
                 runs[name] = _PortRun(device, connection, port, request, known_secrets).run()
             except EstateError as error:
                 runs[name] = ConsoleRun(port, error.to_result())

@@ -13,7 +13,7 @@ from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid import addresses
 from saltext_estate.nodegrid.api import Nodegrid
 from saltext_estate.nodegrid.errors import DeviceError
-from saltext_estate.nodegrid.transport import commands
+from saltext_estate.nodegrid.transport import commands, queries
 from saltext_estate.nodegrid.transport.connection import Connection
 from saltext_estate.nodegrid.transport.session import Session
 
@@ -42,7 +42,7 @@ class UserSession(NamedTuple):
 
 def read_sessions(session: Session) -> list[UserSession]:
     """Return the open sessions, among them this one."""
-    rows = [list(row.values()) for row in ports.read_table(session, OPEN_SESSIONS)]
+    rows = [list(row.values()) for row in queries.read_table(session, OPEN_SESSIONS)]
     for cells in rows:
         if len(cells) != len(UserSession._fields) or not UserSession(*cells).id.isdigit():
             raise DeviceError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from saltext_estate.core.errors import InputError
 
 from . import dispatch
+from .consoles import commands, search
 from .operations import (
     backups,
     convergence,
@@ -13,6 +14,7 @@ from .operations import (
     password_rotation,
     provisioning,
     restores,
+    selftest,
     upgrades,
 )
 from .tasks import TASK_NAMES, Task
@@ -20,6 +22,7 @@ from .tasks import TASK_NAMES, Task
 # Every module that defines a task. Importing them is what fills TASK_NAMES.
 TASK_MODULES = (
     backups,
+    commands,
     convergence,
     dispatch,
     function_calls,
@@ -27,6 +30,8 @@ TASK_MODULES = (
     password_rotation,
     provisioning,
     restores,
+    search,
+    selftest,
     upgrades,
 )
 

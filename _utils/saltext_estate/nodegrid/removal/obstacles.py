@@ -8,6 +8,7 @@ foreseen is left to the transaction and its test login.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -27,7 +28,6 @@ Pages = dict[str, Page]  # by path
 _DO_IT_IN_PILLAR = "To do it anyway, declare the value in nodegrid:settings, or the item in nodegrid:absent."
 _ADDRESS_FIELDS = "ipv{0}_mode ipv{0}_address ipv{0}_bitmask ipv{0}_prefix_length ipv{0}_gateway"
 _LINK_FIELDS = "connect_automatically block_unsolicited_* ethernet_interface vlan_id slaves bridge_interfaces"
-_GROUP_FIELDS = ("user_group", "default_group_for_remote_users")
 
 
 def _pages_after(current: Export, edits: list[Edit]) -> Pages:
@@ -40,10 +40,6 @@ def _pages_after(current: Export, edits: list[Edit]) -> Pages:
             page = edit.old | edit.new
             pages[edit.path] = {name: page[name] for name in page if page[name] and name not in edit.dropped}
     return pages
-
-
-def _groups_of(page: Page) -> list[str]:
-    return [group for name in _GROUP_FIELDS for group in re.findall(r"[^,\s]+", page.get(name, ""))]
 
 
 def _covers_port(ports: str, port: str) -> bool:
@@ -81,7 +77,11 @@ def _may_admit_ssh(pages: Pages, family: str, port: str) -> bool:
 class ObstacleFinder:
     """Checks plans that have removals against one export of the device."""
 
-    def __init__(self, connection: Connection, safety: SafetyConfig, current: Export) -> None:
+    def __init__(
+        self, connection: Connection, safety: SafetyConfig, current: Export, relied_names: Mapping[str, str]
+    ) -> None:
+        """``relied_names`` says, by physical port, where pillar has a path with the port's present name."""
+        self._relied_names = relied_names
         self._connection = connection
         self._config = connection.config
         self._endpoint = connection.get_session().endpoint
@@ -101,6 +101,7 @@ class ObstacleFinder:
         checks = (
             self._check_account,
             self._check_references,
+            self._check_port_name,
             self._check_positions,
             self._check_connection,
             self._check_firewall,
@@ -142,16 +143,23 @@ class ObstacleFinder:
         name = syntax.leaf(edit.path)
         users = []
         if edit.is_removal and syntax.parent(edit.path) == fields.GROUPS:
-            users = [path for path, page in pages.items() if name in _groups_of(page)]
+            users = [path for path, page in pages.items() if name in fields.groups_in(page)]
         elif edit.is_removal and lists.first_position(edit.path) == 0:
             chains = f"{syntax.parent(edit.path)}/"
             users = [path for path in pages if path.startswith(chains) and pages[path].get("target") == name]
         if users:
             return f"It is still used by {format_names(users)}. Change or delete that first."
-        for group in _groups_of(edit.restored):
+        for group in fields.groups_in(edit.restored):
             if not any(f"{path}/".startswith(f"{fields.GROUPS}/{group}/") for path in pages):
                 return f"Its earlier group {group} is gone. Declare another in nodegrid:settings."
         return ""
+
+    def _check_port_name(self, edit: Edit, plan: Plan, pages: Pages) -> str:
+        """Keep a port's name while a declared path has it."""
+        location = self._relied_names.get(syntax.leaf(edit.path)) if edit.is_rename else None
+        return (
+            f"The name is still used at {location}. Write {syntax.leaf(edit.path)} there." if location else ""
+        )
 
     def _check_positions(self, edit: Edit, plan: Plan, pages: Pages) -> str:
         """Delete no rule or server before one that this run addresses by its position."""

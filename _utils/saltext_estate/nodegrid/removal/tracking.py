@@ -40,23 +40,23 @@ class Tracker:
     def __init__(self, record: DeviceRecord, declaration: Declaration) -> None:
         self.record = record
         self._licenses = declaration.licenses
-        self._desired = declaration.desired
-        self._redactor = Redactor(self._desired.secrets)
+        self.desired = declaration.desired  # to be replaced once its ports have been placed
+        self._redactor = Redactor(self.desired.secrets)
 
     def find_leftovers(self, current: Export, locations: Locations) -> list[Leftover]:
         """Return what has left pillar. ``locations`` says where the declared pages are in ``current``."""
         declared: dict[Key, Collection[str]] = {}
-        for path in [*self._desired.pages, *self._desired.list_lengths]:
+        for path in [*self.desired.pages, *self.desired.list_lengths]:
             for item in lists.enclosing_items(syntax.parent(path) if lists.is_numbered(path) else path):
                 declared[SETTING, self.record.name_of(item)] = ()
-        if self._desired.has_primary_connection:  # it is why the earlier primary one no longer is
+        if self.desired.has_primary_connection:  # it is why the earlier primary one no longer is
             for key, entry in self.record.entries.items():
                 if _is_primary(entry.earlier) and (key in declared or entry.origin != "created"):
                     declared[key] = [fields.PRIMARY]
-        for path, page in self._desired.pages.items():
+        for path, page in self.desired.pages.items():
             key = (SETTING, self._name_of(path, current, locations))
             declared[key] = [*declared.get(key, ()), *page]
-            if key in self.record.entries and self._desired.is_fully_declared_rule(path):
+            if key in self.record.entries and self.desired.is_fully_declared_rule(path):
                 entry = self.record.entries[key]
                 declared[key] = [*entry.earlier, *entry.secrets]
         declared |= {(LICENSE, self.record.name_of_license(key)): () for key in self._licenses}
@@ -90,7 +90,7 @@ class Tracker:
             return
         self._confirm_creations(current, plan, written)
         new_by_path = {edit.declared_path: edit.new for edit in plan.edits if edit.action != "delete"}
-        for path in self._desired.pages:
+        for path in self.desired.pages:
             location = plan.locations.get(path)
             if location:
                 name = self._name_of(path, current, plan.locations)
@@ -109,7 +109,7 @@ class Tracker:
         Any other is someone else's: the write may have been rolled back, or lost to another writer.
         """
         paths_by_name: dict[str, set[str]] = {}
-        for path in self._desired.pages:
+        for path in self.desired.pages:
             for item in {*lists.enclosing_items(path), path}:
                 paths_by_name.setdefault(self._name_of(item, current, plan.locations), set()).add(path)
         written_paths = {edit.declared_path for edit in written if edit.action == "create"}
@@ -155,16 +155,19 @@ class Tracker:
         """Return a page's declared fields, without the one that names it and those that keep no value."""
         return [
             field
-            for field, declared in self._desired.pages[path].items()
+            for field, declared in self.desired.pages[path].items()
             if not fields.sent_along_with(path, field)
             and field not in lists.naming_values(path)
-            and not (lists.is_naming_field(field) and str(declared.value) in path.split("/"))
+            and (
+                lists.is_port(path)
+                or not (lists.is_naming_field(field) and declared.value in path.split("/"))
+            )
         ]
 
     def _track_secret_fields(self, path: str, name: str) -> None:
         """Remember which fields have held a secret, since pillar will not say so once they have left it."""
         details = self.record.entries[SETTING, name].details
-        secret_fields = [field for field, declared in self._desired.pages[path].items() if declared.is_secret]
+        secret_fields = [field for field, declared in self.desired.pages[path].items() if declared.is_secret]
         details["masked"] = sorted({*details.get("masked", ()), *secret_fields})
 
     def _missing_items(self, path: str, current: Export) -> list[str]:
@@ -180,7 +183,7 @@ class Tracker:
         locations = plan.locations
         for edit in plan.edits:
             path = edit.declared_path
-            if edit.action == "delete" or path not in self._desired.pages:
+            if edit.action == "delete" or path not in self.desired.pages:
                 continue
             new_items = self._missing_items(path, current) if edit.action == "create" else []
             for item in new_items:
@@ -202,7 +205,7 @@ class Tracker:
         path = edit.declared_path
         entry = self.record.entries[SETTING, name]
         field_names = [field for field in self._fields_of(path) if field in edit.new]
-        if self._desired.is_fully_declared_rule(path):
+        if self.desired.is_fully_declared_rule(path):
             field_names = [] if entry.origin == "created" else [*edit.to_send, *edit.dropped]
         for field in field_names:
             if field in (*entry.earlier, *entry.secrets):

@@ -70,7 +70,7 @@ def describe_edits(
             attributes,
             desired=values,
             identity=_identify_deleted_item(edit),
-            path=[masked_path],
+            path=[desired.written_paths.get(edit.declared_path, masked_path)],
             disruptive=edit.affects_access,
         )
         address = change.address._replace(name=name_of(edit.declared_path) if name_of else masked_path)
@@ -188,5 +188,5 @@ def summarize_edits(edits: list[Edit]) -> str:
 
 def make_relative(path: str, changes: dict[str, Any]) -> dict[str, Any]:
     """Return ``changes`` relative to ``path``: by field for a page, and by item name for a list."""
-    base = masking.mask_path(syntax.parse_path(path)) if changes else ""
+    base = masking.mask_path(syntax.parse_settings_path(path)) if changes else ""
     return changes.get(base) or {name.removeprefix(f"{base}/"): item for name, item in changes.items()}

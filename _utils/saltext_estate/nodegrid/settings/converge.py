@@ -17,6 +17,7 @@ from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid import addresses, pillar
 from saltext_estate.nodegrid.config import SafetyConfig
 from saltext_estate.nodegrid.errors import DeviceError, UnreachableError, WriteConflictError
+from saltext_estate.nodegrid.ports.placement import place_ports
 from saltext_estate.nodegrid.removal.leftovers import RemovalPlanner
 from saltext_estate.nodegrid.removal.obstacles import ObstacleFinder
 from saltext_estate.nodegrid.removal.tracking import Tracker
@@ -25,10 +26,11 @@ from saltext_estate.nodegrid.transport.connection import Connection
 from saltext_estate.nodegrid.transport.session import Session
 
 from . import change_report, open_transactions, planner, rule_defaults
+from .checks import mistakes, paths
 from .desired import DeclaredValue, DesiredSettings
 from .planning.edits import Edit, EditIdentity, Plan
 from .secret_digests import SecretDigests
-from .text import fields, lists, masking, syntax
+from .text import fields, lists, masking, port_table, syntax
 from .text.export import Export, Page
 from .writing import cli_steps, tables, transaction, without_transactions
 from .writing.lockout import AccessRoute, check_own_permissions
@@ -61,7 +63,8 @@ class Convergence:
         self._bind_old_values = bind_old_values
         self._connection = connection
         self._declared = desired
-        self._desired = desired  # with the removals that this run makes
+        self._placed = desired  # with each port under its physical port
+        self._desired = desired  # likewise, and with the removals that this run makes
         self._open_tracker = open_tracker
         self._tracker: Tracker | None = None
         self._removal_planner: RemovalPlanner | None = None  # of the last attempt, if it had leftovers
@@ -146,9 +149,10 @@ class Convergence:
         self._desired = self._declared
         self._current = open_transactions.read_confirmed(self._connection, self._read_settings)
         self._masked_sections.clear()
-        plan = self._make_plan(self._declared, self._current)
-        plan.diagnostics.raise_errors()
+        self._masked_export.ports = self._current.ports
+        plan, warnings = self._plan_declared()
         if self._tracker:
+            self._tracker.desired = self._placed
             self._tracker.track_state(self._current, plan, self._writer.confirmed)
             plan = self._add_removals(self._tracker, plan, recorder.dry_run)
         self._log_plan(plan.edits)
@@ -157,7 +161,24 @@ class Convergence:
         self._planned = {edit.identity: edit for edit in (*self._writer.confirmed, *plan.edits)}
         if plan.edits:
             self._check_and_write(recorder, plan, changes)
-        return plan.diagnostics.warnings
+        return warnings + plan.diagnostics.warnings
+
+    def _plan_declared(self) -> tuple[Plan, list[str]]:
+        """Return the plan without removals, and the warnings of the checks. Raises for any mistake."""
+        diagnostics = Diagnostics()
+        self._placed = place_ports(self._declared, self._current, diagnostics)
+        self._desired = self._placed
+        plan = self._make_plan(self._placed, self._current)
+        diagnostics.errors += plan.diagnostics.errors
+        if not self._placed.has_device_order:  # a restore has left out what this unit lacks
+            find = partial(
+                mistakes.find_mistakes, desired=self._placed, current=self._current, edits=plan.edits
+            )
+            findings = self._connection.read_with_reconnect(find)
+            diagnostics.errors += findings.errors
+            diagnostics.warnings += findings.warnings
+        diagnostics.raise_errors()
+        return plan, diagnostics.warnings
 
     def _make_plan(self, desired: DesiredSettings, export: Export) -> Plan:
         return planner.make_plan(desired, export, self._user, self._secret_digests.was_written)
@@ -172,11 +193,11 @@ class Convergence:
         self._removal_planner = RemovalPlanner(
             Recorder(addresses.SYSTEM, self._connection.device_id, dry_run),
             tracker.record,
-            self._declared,
+            self._placed,
             self._current,
             make_plan,
             self._read_masked,
-            ObstacleFinder(self._connection, self._safety, self._current).find,
+            ObstacleFinder(self._connection, self._safety, self._current, self._placed.relied_names).find,
         )
         self._desired = self._removal_planner.plan(leftovers, declared_plan)
         self._removals |= self._removal_planner.changes
@@ -261,15 +282,28 @@ class Convergence:
         if self._open_tracker:
             self._tracker = self._tracker or self._open_tracker(queries.read_serial_number(session))
             sections += self._tracker.sections_to_read()
-        export = queries.read_settings(session, dict.fromkeys(sections))
-        absent_paths = [removal.path for removal in self._desired.removals if not removal.match]
+        try:
+            export = queries.read_settings(session, dict.fromkeys(sections))
+        except DeviceError:
+            diagnostics = Diagnostics()
+            paths.check_sections(session, self._declared, diagnostics)
+            diagnostics.raise_errors()
+            raise
+        removals = place_ports(self._desired, export, Diagnostics()).removals
+        absent_paths = [removal.path for removal in removals if not removal.match]
         queries.add_empty_items(session, export, absent_paths)
         rule_defaults.add_rule_defaults(session, export, self._desired)
         return export
 
     def _check_positions(self, steps: list[cli_steps.Step], session: Session) -> None:
-        """Raise if a numbered list or a table has changed since the export, as a position may have too."""
-        for path in {syntax.parent(edit.path) for step in steps for edit in step.edits}:
+        """Raise if a port's name, a numbered list or a table has changed since the export."""
+        edited_paths = [edit.path for step in steps for edit in step.edits]
+        if any(map(port_table.device_in, edited_paths)):
+            renames = [edit for edit in self._writer.confirmed if edit.is_rename]
+            new_names = {syntax.leaf(edit.path): edit.new["name"] for edit in renames}
+            if queries.read_port_table(session).names != self._current.ports.with_names(new_names).names:
+                raise WriteConflictError(f"{session.endpoint}: another writer renamed a port meanwhile.")
+        for path in set(map(syntax.parent, edited_paths)):
             if (lists.first_position(path) is not None or lists.is_table(path)) and self._current.exists(
                 path
             ):

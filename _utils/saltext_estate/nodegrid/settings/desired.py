@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from saltext_estate.core.config import secrets, validation
@@ -65,7 +66,9 @@ class DesiredSettings:
 
     pages: dict[str, dict[str, DeclaredValue]] = field(default_factory=dict)  # path -> field -> value
     list_lengths: dict[str, int] = field(default_factory=dict)  # of the numbered lists declared as lists
-    pruned_lists: set[str] = field(default_factory=set)
+    pruned_lists: set[str] = field(default_factory=set)  # numbered ones
+    pruned_by_name: dict[str, str] = field(default_factory=dict)  # the path of a named list -> its location
+    empty_lists: set[str] = field(default_factory=set)  # those that are declared as []
     removals: list[Removal] = field(default_factory=list)
     masked_items: list[MaskedItem] = field(default_factory=list)
     is_import: bool = False  # in an import, a line that cannot be applied is an error and not a warning
@@ -74,9 +77,8 @@ class DesiredSettings:
     restored_fields: dict[str, set[str]] = field(default_factory=dict)
     page_locations: dict[str, str] = field(default_factory=dict)  # by path: the pillar key, argument or line
     firmware: Firmware | None = None  # pillar's, whose pages and fields the running one may lack
-    ports: dict[str, DesiredPort] = field(
-        default_factory=dict
-    )  # by physical port, until they are in ``pages``
+    # By physical port, until they are in ``pages``
+    ports: dict[str, DesiredPort] = field(default_factory=dict)
     is_by_port: bool = False  # whether every path has a port's physical port, and not its name
     written_paths: dict[str, str] = field(default_factory=dict)  # by path: how it was written, if otherwise
     # By physical port: where a path relies on the port's present name, which must therefore stay
@@ -97,7 +99,8 @@ class DesiredSettings:
     def sections(self) -> list[str]:
         """Return the top-level sections that must be exported to compare these settings."""
         paths = [*self.pages, *self.list_lengths, *(removal.path for removal in self.removals)]
-        paths += [item.path for item in self.masked_items]
+        paths += [*self.pruned_by_name, *(item.path for item in self.masked_items)]
+        paths += [fields.AUTH_SERVERS] * (fields.GROUPS in self.pruned_by_name)  # it may name a default group
         paths += [fields.DEVICES] * bool(self.ports)
         paths += [fields.GROUPS for port in self.ports.values() if port.grants]
         return list(dict.fromkeys(map(syntax.section, paths)))
@@ -156,6 +159,8 @@ class SettingsParser:
         first_position = lists.first_position(path)
         if first_position is not None:
             self.desired.list_lengths[path] = len(items)
+        if not items:
+            self.desired.empty_lists.add(path)
         for index, item in enumerate(items):
             item_location = f"{location}:{index}"
             with self._diagnostics.catch_at(item_location):
@@ -249,14 +254,29 @@ class SettingsParser:
                 self.desired.removals.append(Removal(path, {}, location))
 
     def add_prune(self, raw_path: object, location: str) -> None:
-        """Declare that a numbered list, which must have been added, has no items beyond the declared ones."""
+        """Declare that a list has no items beyond the declared ones, which must have been added."""
         with self._diagnostics.catch_at(location):
             path = _parse_path(raw_path)
-            if path not in self.desired.list_lengths:
+            if path in self.desired.list_lengths:
+                self.desired.pruned_lists.add(path)
+            elif not lists.can_prune_by_name(path):
                 raise ValueError(
-                    "only a firewall chain or the auth servers, declared as a list, can be pruned."
+                    "only a firewall chain or the auth servers, declared as a list, can be pruned, "
+                    f"and {fields.ACCOUNTS}, {fields.GROUPS}, {lists.GRANTS} and {fields.SNMP}."
                 )
-            self.desired.pruned_lists.add(path)
+            elif not self._declares_items_of(path):
+                raise ValueError(
+                    "no item of this list is declared, as if a pillar file were missing. "
+                    "To delete them all, declare the list as []."
+                )
+            else:
+                self.desired.pruned_by_name[path] = location
+
+    def _declares_items_of(self, list_path: str) -> bool:
+        paths = [*self.desired.pages, *(f"{path}/" for path in self.desired.empty_lists)]
+        for port in self.desired.ports.values():
+            paths += [f"{fields.GROUPS}/{group}/devices/{port.physical_port}" for group in port.grants]
+        return any(fnmatchcase(path, f"{list_path}/*") for path in paths)
 
     def add_import_text(self, text: str, source: str) -> None:
         """Declare lines in the format of ``export_settings``. Of two lines for one field, the later wins."""
@@ -368,10 +388,10 @@ def _item_name(path: str, values: dict[str, DeclaredValue]) -> str:
         if secrets.is_sdb_address(texts["community"]):  # pillar is being checked without resolving it
             texts["community"] = re.sub(r"\W", "_", texts["community"])
         name = f"{texts['community']}_{texts.get('source') or 'default'}"
-        if not syntax.is_path_part(name):
+        if "/" in texts["community"] or " " in texts.get("source", "") or not syntax.can_be_typed(name):
             raise ValueError(
-                "community and source name the item, and no path is known for a name with a space, "
-                "a quote or / ; \\ # $ `. Add this item with nodegrid.cli."
+                "community and source name the item, so they cannot hold a quote or ; \\ # $ `. Only the "
+                "source may have a slash, and only the community a space. Add this item with nodegrid.cli."
             )
         return name
     names = ("username",) if path == fields.SNMP else lists.naming_fields(path, texts)

@@ -13,20 +13,26 @@ from saltext_estate.nodegrid import pillar
 
 from .text import fields
 from .text.export import Page
+from .text.port_table import PortTable
 
 
 class PillarSecrets:
-    """The secrets in ``nodegrid:settings``, known by path and field and, given ``resolve``, by value."""
+    """The secrets in pillar's settings and ports, by path and field and, given ``resolve``, by value."""
 
     def __init__(self, pillar_data: Mapping[str, Any], resolve: secrets.Resolver = None) -> None:
-        pages = pillar.read_nodegrid(pillar_data.get("nodegrid"), Diagnostics(), None).desired.pages
+        desired = pillar.read_nodegrid(pillar_data.get("nodegrid"), Diagnostics(), None).desired
+        pages = list(desired.pages.items())
+        for key, port in desired.ports.items():
+            pages += [(f"{fields.DEVICES}/{key}/{page}", port.values) for page in fields.PORT_PAGES]
+        ports = PortTable({key: port.name for key, port in desired.ports.items() if port.name})
         self._secret_fields: set[tuple[str, str]] = set()
         self._redactor = Redactor(is_secret=lambda name: False)
-        for path, page in pages.items():
+        for path, page in pages:
             for name, declared in page.items():
                 if not declared.is_secret:
                     continue
-                self._secret_fields.add((path, name))
+                aliases = (path, ports.to_device_path(path), ports.to_port_path(path))
+                self._secret_fields.update((alias, name) for alias in aliases)
                 if not fields.is_secret(name) and not fields.is_switch(name):
                     with suppress(ValueError):  # a secret store that is down must not stop a read
                         self._redactor.add(secrets.read_secret(declared.value, resolve))
@@ -43,6 +49,6 @@ class PillarSecrets:
         lines = []
         for line in output.split("\n"):
             setting, _, value = line.partition("=")
-            path_and_field = tuple(setting.removeprefix("#").split())
+            path_and_field = tuple(setting.removeprefix("#").strip().rsplit(" ", 1))
             lines.append(f"{setting}={MASK}" if value and path_and_field in self._secret_fields else line)
         return self._redactor.mask_text("\n".join(lines))

@@ -11,12 +11,13 @@ from saltext_estate.core.redaction import MASK
 
 from . import comparison
 from .desired import DeclaredValue, DesiredSettings, MaskedItem, Removal
-from .planning import access, order
+from .planning import access, order, pruning
 from .planning.edits import Edit, Locations, Plan
 from .planning.pages import PagePlanner, WasWritten
 from .text import lists, masking, syntax
 from .text.export import Export, Page
-from .text.fields import ACCOUNTS
+from .text.fields import ACCOUNTS, DEVICES
+from .text.port_table import PortTable
 
 
 def make_plan(
@@ -53,9 +54,19 @@ class _Planner:
             self._plan_numbered_list(list_path, sorted(items, key=lambda item: int(syntax.leaf(item))))
         for removal in self._desired.removals:
             self._plan_removal(removal)
+        if self._desired.pruned_by_name:
+            self._plan_deletes(
+                pruning.find_undeclared_items(
+                    self._desired, self._current, self._own_account, self._diagnostics
+                )
+            )
         for item in self._desired.masked_items:
             self._check_masked_item(item)
+        new_names = {syntax.leaf(edit.path): edit.new["name"] for edit in self._edits if edit.is_rename}
+        ports = self._current.ports.with_names(new_names)
+        self._check_names_are_free(new_names, ports)
         for edit in self._edits:
+            edit.device_path = self._current.device_path(edit.path, ports)
             edit.affects_access = access.affects_access(edit, self._current, self._own_account)
             if edit.is_in_table:
                 edit.table_size = len(self._current.item_paths(syntax.parent(edit.path)))
@@ -67,6 +78,15 @@ class _Planner:
         edit = self._page_planner.plan(path, current_path, final_path)
         if edit:
             self._edits.append(edit)
+
+    def _check_names_are_free(self, new_names: dict[str, str], ports: PortTable) -> None:
+        """Report each new name that another device has in ``ports``, which are as the plan leaves them."""
+        holders = [*ports.names.items(), *((name, name) for name in ports.other_devices)]
+        for port, new_name in new_names.items():
+            for holder, name in holders:
+                if holder != port and name.lower() == new_name.lower():
+                    location = self._desired.pages[f"{DEVICES}/{port}"]["name"].location
+                    self._diagnostics.error(location, f"{holder} has this name. Give that one another.")
 
     def _check_masked_item(self, item: MaskedItem) -> None:
         """Accept a line for a masked community only if the device has one that agrees with it."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 
 from saltext_estate.nodegrid.errors import DeviceError
-from saltext_estate.nodegrid.settings.text import show_output, syntax
+from saltext_estate.nodegrid.settings.text import fields, show_output, syntax
 from saltext_estate.nodegrid.settings.text.export import Export
+from saltext_estate.nodegrid.settings.text.port_table import PortTable
 
 from .connection import Connection
 from .session import Session
@@ -53,8 +55,29 @@ def read_export_text(session: Session, arguments: str, timeout: float | None = N
     return session.run(f"export_settings {arguments}", timeout or session.config.timeouts.settings)
 
 
-def read_settings(session: Session, paths: Iterable[str], timeout: float | None = None) -> Export:
-    """Export each path with its secrets in clear. The result must not leave the library unmasked."""
+def read_table(session: Session, path: str, timeout: float | None = None) -> list[show_output.Row]:
+    """Return the rows of the table at ``path``. A message in place of an empty table gives none."""
+    rows = show_output.parse(session.run(f"show {path}", timeout))
+    return rows if isinstance(rows, list) else []
+
+
+def read_port_table(session: Session, timeout: float | None = None) -> PortTable:
+    """Return the name of each physical port, and the other managed devices."""
+    return PortTable.from_rows(read_table(session, fields.DEVICES, timeout))
+
+
+def list_names(session: Session, path: str) -> list[str]:
+    """Return the names of the pages or items directly below the device's ``path``."""
+    output = session.run(f"ls {syntax.format_path(path)}")
+    return [name.strip() for name in re.split(r"/(?:\s+|$)|\n", output) if name.strip()]
+
+
+def read_settings(session: Session, paths: Collection[str], timeout: float | None = None) -> Export:
+    """
+    Export each path with its secrets in clear, and with ports and grants under their physical port.
+
+    The result must not leave the library unmasked.
+    """
     export = Export()
     for path in paths:
         try:
@@ -63,6 +86,8 @@ def read_settings(session: Session, paths: Iterable[str], timeout: float | None 
             log.debug("%s: the export was refused, so repeating it without options", session.endpoint)
             export.add_text(read_export_text(session, path, timeout))
             export.has_empty_fields = False
+    if any(syntax.section(path) in ("/settings", fields.DEVICES, fields.GROUPS) for path in paths):
+        return export.by_port(read_port_table(session, timeout))
     return export
 
 
@@ -74,5 +99,6 @@ def add_empty_items(session: Session, export: Export, paths: Iterable[str]) -> N
     """
     for parent in dict.fromkeys(syntax.parent(path) for path in paths if not export.exists(path)):
         if export.exists(parent) or parent == syntax.section(parent):
-            for name in session.run(f"ls {parent}").split():
-                export.add_path(f"{parent}/{name.removesuffix('/')}")
+            device_path = export.device_path(parent)
+            for name in list_names(session, device_path) if parent != fields.SNMP else ():
+                export.add_path(export.ports.to_port_path(f"{device_path}/{name}"))

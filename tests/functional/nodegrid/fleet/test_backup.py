@@ -1,5 +1,6 @@
 """nodegrid.backup, restore and adopt. The tests check the emulated device, and git itself."""
 
+import dataclasses
 import os
 import shutil
 import subprocess
@@ -148,7 +149,7 @@ def test_a_backup_has_no_secret_and_no_noise_and_outlives_its_device(fleet, repo
     assert not [word for word in ("hush", "$6$", PASSWORD) if word in history]
 
     set_settings(device, {"date_and_time": {"second": "59"}})
-    device.quirks = Quirks.seeded(3)
+    device.quirks = dataclasses.replace(Quirks.seeded(3), exports_port_name=True)
     assert fleet.backup().results["a"]["status"] == "unchanged"
     assert git(repo, "rev-list", "--count", "HEAD") == "1\n"
 
@@ -403,13 +404,12 @@ def test_a_backup_of_other_firmware_or_with_a_lock_out_does_no_harm(fleet, repo)
         backup.write(f"/settings/{INPUT}/0 gone=192.0.2.1\n")
     git(repo, "commit", "-am", "Older")
     assert sorted(confirm_restore(fleet, "a")["left"]) == [
-        "/settings/devices/ttyS1/access name: rename it to core by hand",
         "/settings/gone: this firmware has no such section",
         f"/settings/{INPUT}: rule 0 would lose its gone",
         "/settings/services gone: this firmware has no such field",
         "/settings/snmp/gone: this firmware has no such page",
     ]
-    assert device.settings["/settings/devices/ttyS1/access"]["baud_rate"] == "19200"
+    assert device.settings["/settings/devices/core/access"]["baud_rate"] == "19200"
 
     file.write_text(text.replace("servers/1 status=enabled", "servers/1 status=disabled"))
     git(repo, "commit", "-am", "No logins")
@@ -519,7 +519,7 @@ def test_adopt_keeps_a_file_that_differs(fleet):
     assert (file.read_text(), file.with_name("a.sls.new").read_text()) == ("mine: 1\n", adopted)
 
 
-def test_an_item_with_a_space_in_its_name_is_backed_up_and_named_where_it_cannot_be_used(fleet, repo):
+def test_an_item_with_a_space_in_its_name_is_backed_up_restored_and_adopted(fleet, repo):
     rack = "devices/ttyS2/custom_fields/my rack"
     community = f"{SNMP}/hush hush_default"
     device = set_settings(fleet.add("a"), {rack: {"field_name": "my rack", "field_value": "a b=c"}})
@@ -529,10 +529,8 @@ def test_an_item_with_a_space_in_its_name_is_backed_up_and_named_where_it_cannot
     assert (f'# "/settings/{rack}" field_value="a b=c"\n' in text, "hush" in text) == (True, False)
     set_settings(device, {rack: {"field_value": "7"}, "date_and_time": {"zone": "utc-3"}})
     assert "my rack field_value" in fleet.backup().results["a"]["comment"]
-    row = confirm_restore(fleet, "a", revision="HEAD~1")
-    assert (list(row["changes"]), row["left"]) == (
-        ["/settings/date_and_time"],
-        [f"/settings/{rack}: its name cannot be typed safely"],
-    )
+    assert confirm_restore(fleet, "a", revision="HEAD~1")["left"] == []
+    assert device.settings[f"/settings/{rack}"]["field_value"] == "a b=c"
     adopted = fleet.adopt("a", str(fleet.folder / "adopted")).results["a"]
-    assert (rack in adopted["left"][0], "hush" in str(adopted)) == (True, False)
+    assert (adopted["left"], "hush" in str(adopted)) == ([], False)
+    assert rack in (fleet.folder / "adopted/a.sls").read_text()

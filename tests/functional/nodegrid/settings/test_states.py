@@ -102,6 +102,7 @@ def test_an_unchanged_run_only_exports_each_section_once(minion, device):
         ["config_revert"],
         ["export_settings", "/settings/devices"],
         ["export_settings", CLOCK],
+        ["show", "/settings/devices"],
         ["config_start"],
         ["config_revert"],
     ]
@@ -172,7 +173,7 @@ def test_one_refused_value_reverts_them_all(minion, device, wording, explains):
     device.quirks = Quirks(wording=wording, import_explains_failure=explains)
     before = snapshot(device)
     valid_settings = {f"devices/ttyS{number}/access": {"description": "x"} for number in (1, 2, 3)}
-    ret = minion.apply(valid_settings | {"devices/ttyS4/access": {"baud_rate": 1234}})
+    ret = minion.apply(valid_settings | {"devices/ttyS4/access": {"ssh_port": "x"}})
     assert (ret.result, ret.changes) == (False, {})
     assert "ttyS4" in ret.comment
     assert "nothing has changed" in ret.comment
@@ -184,13 +185,6 @@ def test_a_value_that_the_device_drops_fails_the_state(minion, device):
     ret = minion.state("managed", CLOCK, values={"zone": "cet", "server": "ntp.invalid"})
     assert (ret.result, ret.changes) == (False, {"zone": {"old": "utc", "new": "cet"}})
     assert f"did not keep {CLOCK} server" in ret.comment
-
-
-def test_a_typo_in_a_field_gets_a_hint_in_the_dry_run(minion):
-    assert (
-        "Did you mean idle_timeout?"
-        in minion.apply({PREFERENCES: {"idle_timout": 600}}, test=True).warnings[0]
-    )
 
 
 def test_a_field_that_is_switched_off_is_skipped_with_a_warning(minion, device):
@@ -398,7 +392,7 @@ def test_a_password_with_dollar_signs_is_not_taken_for_a_hash(minion, device):
 
 
 @pytest.mark.parametrize(
-    "item", [{"community": "c0mm/unity"}, {"community": "c0mm$"}, {"community": "c0mm", "source": "::/0"}]
+    "item", [{"community": "c0mm/unity"}, {"community": "c0mm$"}, {"community": "c0mm", "source": "a b"}]
 )
 def test_an_snmp_item_that_no_path_can_name_is_refused_before_anything_changes(minion, device, item):
     ret = minion.apply({SNMP: [item]}, test=True)

@@ -13,9 +13,11 @@ from saltext_estate.core.output.change_log import LoggedChange
 from saltext_estate.core.output.results import Report
 from saltext_estate.nodegrid import addresses
 from saltext_estate.nodegrid.api import Nodegrid
+from saltext_estate.nodegrid.console import history
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
 
-_READING_FUNCTIONS = ("ping", "reconnect", "get_", "check_", "show", "export_")  # by how their names start
+# By how their names start
+_READING_FUNCTIONS = ("ping", "reconnect", "get_", "check_", "show", "export_", "port", "events", "sessions")
 _CALL = "call"  # the action of a function that may change anything, and does not say what
 
 
@@ -23,7 +25,8 @@ def log_changes(operation: Callable[..., Report], is_call: bool = False) -> Call
     """Return ``operation``, with its devices logged as unconfirmed until it has reported their changes."""
 
     def run_and_log(fleet: Fleet, *args: Any) -> Report:
-        if is_call and str(args[0]).removeprefix("nodegrid.").startswith(_READING_FUNCTIONS):
+        function = str(args[0]).removeprefix("nodegrid.") if is_call else ""
+        if is_call and _only_reads(function, *args[1:]):
             return operation(fleet, *args)
         action = _CALL if is_call else change_log.ANY_ACTION
         announced = {
@@ -39,7 +42,7 @@ def log_changes(operation: Callable[..., Report], is_call: bool = False) -> Call
         made = {}
         for device_id in announced:
             row = report.results.get(device_id, {})
-            changes = _list_changes(device_id, row)
+            changes = _list_changes(device_id, row, function)
             if changes is not None:
                 made[device_id] = changes
             elif device_id not in report.failed:
@@ -50,12 +53,20 @@ def log_changes(operation: Callable[..., Report], is_call: bool = False) -> Call
     return run_and_log
 
 
-def _list_changes(device_id: str, row: Mapping[str, Any]) -> list[LoggedChange] | None:
+def _only_reads(function: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    if function in history.PARAMETERS:
+        return not history.acts(function, history.name_arguments(function, args, kwargs))
+    return function.startswith(_READING_FUNCTIONS)
+
+
+def _list_changes(device_id: str, row: Mapping[str, Any], function: str) -> list[LoggedChange] | None:
     """Return the changes in a device's row, or None if the row does not say whether there are any."""
     returned = row.get("return")
     changes = (returned if isinstance(returned, Mapping) else row).get("changes")
     if not isinstance(changes, Mapping) or (not changes and change_log.is_lost(row.get("comment", ""))):
         return None
+    if function in history.PARAMETERS:
+        return history.list_changes(device_id, changes)
     unit = f"{addresses.SYSTEM}:{device_id}"
     return [
         LoggedChange(f"{unit}:{addresses.SETTING}:{key}" if key.startswith("/settings/") else unit)
@@ -65,7 +76,10 @@ def _list_changes(device_id: str, row: Mapping[str, Any]) -> list[LoggedChange] 
 
 def find_test_argument(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Return the ``test`` that ``nodegrid.call`` passes to a function, by name or by position."""
+    name = str(function).removeprefix("nodegrid.")
+    if name in history.PARAMETERS:
+        return history.name_arguments(name, args, kwargs).get("test")
     with suppress(AttributeError, TypeError):
-        signature = inspect.signature(getattr(Nodegrid, str(function).removeprefix("nodegrid.")))
+        signature = inspect.signature(getattr(Nodegrid, name))
         return signature.bind_partial(None, *args).arguments.get("test", kwargs.get("test"))
     return kwargs.get("test")

@@ -26,12 +26,13 @@ from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.changes import describe_change, to_salt_changes
 from saltext_estate.core.runtime.salt_jobs import Reply
-from saltext_estate.nodegrid import factory_login, passwords
+from saltext_estate.nodegrid import factory_login, passwords, pillar
 from saltext_estate.nodegrid.backup import snapshot
 from saltext_estate.nodegrid.errors import HostKeyError
 from saltext_estate.nodegrid.firmware import installation
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
 from saltext_estate.nodegrid.fleet.tasks import FleetDevice, task
+from saltext_estate.nodegrid.settings import preview
 from saltext_estate.nodegrid.transport import ssh
 from saltext_estate.nodegrid.transport.connection import Connection
 
@@ -193,6 +194,25 @@ def _install_and_configure(fleet: Fleet, tracker: _StageTracker, test: bool) -> 
         tracker.record(fleet.run_task(finish_provisioning, tracker.devices_at("unfinished"), test=test))
 
 
+def _preview_fresh_units(fleet: Fleet, tracker: _StageTracker) -> None:
+    """Show all that pillar declares for the units that cannot be read until their password is changed."""
+    steps = (
+        "change the factory password, and then set what is listed. Nothing has been checked against the "
+        "unit, and pillar that uses its grains may differ."
+    )
+    tracker.add_comment(
+        "replaced", f"Would forget the host key. If it is factory fresh, would {steps}", _HOST_KEY_CHANGE
+    )
+    tracker.add_comment("fresh", f"Would {steps}")
+    for device_id in tracker.devices_at("replaced", "fresh"):
+        declaration = pillar.read_nodegrid(
+            fleet.get_pillar(device_id).get("nodegrid", {}), Diagnostics(), None
+        )
+        tracker.record(
+            {device_id: Reply({"changes": _PASSWORD_CHANGE | preview.describe_declaration(declaration)})}
+        )
+
+
 def provision(fleet: Fleet, replaced: Any, test: Any) -> Report:
     """Provision the targeted units that are fresh, replaced or unfinished."""
     is_replacement = validation.parse_argument("replaced", validation.parse_flag, replaced)
@@ -204,13 +224,7 @@ def provision(fleet: Fleet, replaced: Any, test: Any) -> Report:
     tracker = _StageTracker()
     tracker.record(fleet.run_task(detect_stage, replaced=is_replacement))
     if dry_run:
-        later_steps = "then install firmware, licences and settings."
-        tracker.add_comment(
-            "replaced",
-            f"Would forget the host key. If it is factory fresh, would {later_steps}",
-            _HOST_KEY_CHANGE,
-        )
-        tracker.add_comment("fresh", f"Would change the factory password, {later_steps}", _PASSWORD_CHANGE)
+        _preview_fresh_units(fleet, tracker)
     else:
         # This is a separate step, because rewriting known_hosts would lose keys that parallel logins add.
         tracker.record(fleet.run_task(forget_host_key, tracker.devices_at("replaced")))

@@ -26,6 +26,7 @@ class Edit:
     to_send: Page = field(default_factory=dict, repr=False)  # those and the ones that they need, in order
     dropped: list[str] = field(default_factory=list)  # a rule's fields that the change disables
     affects_access: bool = False
+    device_path: str = field(default="", repr=False)  # as a command names ``path``, once ports are renamed
     deleted_pages: dict[str, Page] = field(default_factory=dict, repr=False)  # the item's, and those below it
     table_size: int = 0  # of an edit in a table: the rows that it has, which are sent again
     is_removal: bool = False  # a delete of an item that has left pillar
@@ -44,15 +45,21 @@ class Edit:
         return has_address_field and syntax.parent(self.path) == fields.CONNECTIONS
 
     @property
+    def is_rename(self) -> bool:
+        """Return whether the edit gives a port another name."""
+        return self.action == "change" and lists.is_port(self.path)
+
+    @property
     def is_in_table(self) -> bool:
         """Return whether the edit is to a row of a list that is imported whole."""
         return lists.is_table(syntax.parent(self.path))
 
     @property
     def needs_early_check(self) -> bool:
-        """Return whether to read back before confirming: a value may be misread, or a table lose rows."""
+        """Return whether to read back before confirming: text may be misread, or a table lose rows."""
         is_table_import = self.is_in_table and self.action != "delete"
-        return is_table_import or any(map(syntax.is_unusual, self.new.values()))
+        has_unusual_name = " " in self.device_path or lists.has_encoded_name(self.path)
+        return is_table_import or has_unusual_name or any(map(syntax.is_unusual, self.new.values()))
 
 
 @dataclass

@@ -16,6 +16,8 @@ def edit_order(edit: Edit, current: Export) -> tuple[int, int]:
 
     What has left pillar goes first where it can, since a renamed item may need its port or address.
     """
+    if edit.is_rename:
+        return -2, 0  # the other edits use the new names
     section = syntax.section(edit.path)
     is_numbered = lists.is_numbered(edit.path)
     may_be_referred_to = syntax.parent(edit.path) == fields.GROUPS or lists.first_position(edit.path) == 0

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
+from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.redaction import MASK, mask_urls
 from saltext_estate.nodegrid.settings import comparison
-from saltext_estate.nodegrid.settings.desired import DeclaredValue, DesiredSettings
+from saltext_estate.nodegrid.settings.desired import DesiredSettings
 from saltext_estate.nodegrid.settings.text import dependencies, fields, lists, masking, syntax
 from saltext_estate.nodegrid.settings.text.export import Export, Page
 
@@ -68,7 +68,6 @@ class PagePlanner:
         }
         restored = self._select_restored(path, current_path, old, new)
         self._remove_disabled_fields(path, current_path, old, new)
-        self._warn_of_unknown_fields(current_path, {name: declared[name] for name in new if name in declared})
         self._warn_of_unsent_fields(path, desired, old, new)
         dropped = []
         if lists.is_rule(path):
@@ -170,13 +169,3 @@ class PagePlanner:
         # If any other field changes, it may be the one that enables this one.
         disabled = {new_name for new_name in new if (current_path, new_name) in self._current.disabled_values}
         return "another field" if name in disabled and len(disabled) == len(new) else None
-
-    def _warn_of_unknown_fields(self, current_path: str | None, declared: dict[str, DeclaredValue]) -> None:
-        """Warn of a field that the device does not list, if it looks like a typo for one that it does."""
-        field_names = self._current.field_names.get(current_path or "", ())
-        for name, declared_value in declared.items():
-            if not field_names or name in field_names:
-                continue
-            hint = did_you_mean(name, field_names, cutoff=0.85)
-            if hint:
-                self._diagnostics.warn(declared_value.location, f"the device does not list this field.{hint}")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+
+from saltext_estate.core.redaction import MASK
 
 from . import lists, syntax
-from .fields import DEVICES, MULTI_LINE
-from .port_table import PortTable
+from .fields import DEVICES, MULTI_LINE, SNMP
+from .port_table import NAME_FIELDS, PortTable
 
 Page = dict[str, str]  # the fields at one path, and their values
 
@@ -20,6 +22,25 @@ def unescape(name: str, value: str) -> str:
     return re.sub(r"\\r\\n|\\n|\\r", "\n", value) if name in MULTI_LINE else value
 
 
+def _parse_lines(text: str) -> Iterator[tuple[bool, str, str, str]]:
+    """Yield whether each setting's line starts with ``#``, and its path, field and value."""
+    for line in text.split("\n"):
+        match = _LINE.fullmatch(line) or _LINE_WITH_SPACES.fullmatch(line)
+        if match:
+            comment_mark, path, name, value = match.groups()
+            if len(value) > 1 and value[0] == value[-1] == '"' and (" " in value or value == '""'):
+                value = value[1:-1]
+            yield bool(comment_mark), path, name, value
+
+
+def _name_snmp_item(device_path: str, page: Page) -> str:
+    """Return our path for an SNMP item. How a device spells a space or a slash in its name is not known."""
+    name = f"{page.get('community', MASK)}_{page.get('source') or 'default'}"
+    if MASK in name or name == lists.encode_snmp_name(name):
+        name = device_path.removeprefix(f"{SNMP}/")
+    return f"{SNMP}/{lists.encode_snmp_name(name)}"
+
+
 class Export:
     """
     The settings that a device reported, by path. They may include secrets in clear.
@@ -28,9 +49,7 @@ class Export:
     After ``by_port``, a port and its grants are kept under the physical port, which no rename changes.
     """
 
-    def __init__(self, text: str = "", *, allow_spaces: bool = False) -> None:
-        """With ``allow_spaces``, keep items with a space in their name, which no command can address."""
-        self._allow_spaces = allow_spaces
+    def __init__(self, text: str = "") -> None:
         # Path -> the fields that are enabled and not empty.
         self.pages: dict[str, Page] = {}
         # Path -> every field's name, in the device's order.
@@ -43,7 +62,7 @@ class Export:
         self.new_rule_values: dict[str, Page] = {}
         # Path -> the names directly below it, as an ordered set.
         self.children: dict[str, dict[str, None]] = {}
-        # Path of a DHCP host -> its path on the device, which has its position too.
+        # Path of a DHCP host or an SNMP item -> its path on the device, if that differs.
         self._device_paths: dict[str, str] = {}
         # False if firmware left the empty fields out, and with them any page that has no others.
         self.has_empty_fields = True
@@ -52,24 +71,25 @@ class Export:
 
     def add_text(self, text: str) -> None:
         """Add the settings in an export's text. The line of a disabled field starts with ``#``."""
-        for line in text.split("\n"):
-            match = _LINE.fullmatch(line) or (self._allow_spaces and _LINE_WITH_SPACES.fullmatch(line))
-            if not match:
-                continue
-            comment_mark, path, name, value = match.groups()
+        lines = list(_parse_lines(text))
+        snmp_pages: dict[str, Page] = {}
+        for is_disabled, path, name, value in lines:
+            if path.startswith(f"{SNMP}/"):
+                snmp_pages.setdefault(path, {}).update({} if is_disabled else {name: value})
+        snmp_paths = {path: _name_snmp_item(path, page) for path, page in snmp_pages.items()}
+        self._device_paths |= {path: device_path for device_path, path in snmp_paths.items()}
+        for is_disabled, device_path, name, value in lines:
+            path = snmp_paths.get(device_path) or self.ports.to_port_path(device_path)
             if path.endswith("]"):
                 if lists.is_new_host(path):
                     continue
                 path = self._name_host(path)
-            if len(value) > 1 and value[0] == value[-1] == '"' and (" " in value or value == '""'):
-                value = value[1:-1]
-            path = self.ports.to_port_path(path)
             if path not in self.pages:
                 self.pages[path] = {}
                 self.field_names[path] = []
                 self.add_path(path)
             self.field_names[path].append(name)
-            if value and comment_mark:
+            if value and is_disabled:
                 self.disabled_values[path, name] = value
             elif value:
                 self.pages[path][name] = unescape(name, value)
@@ -88,12 +108,14 @@ class Export:
             for path in self.item_paths(parent):
                 export.add_path(ports.to_port_path(path))
         for path, page in self.pages.items():
-            export.set_page(ports.to_port_path(path), page, self.field_names[path])
+            export.set_page(ports.to_port_path(path), dict(page), self.field_names[path])
         for (path, name), value in self.disabled_values.items():
             export.disabled_values[ports.to_port_path(path), name] = value
         for port, name in ports.names.items():
             if export.exists(f"{DEVICES}/{port}"):
                 export.set_page(f"{DEVICES}/{port}", {"name": name}, ["name"])
+                for field_name in NAME_FIELDS:
+                    export.pages.get(f"{DEVICES}/{port}/access", {}).pop(field_name, None)
         return export
 
     def set_page(self, path: str, page: Page, field_names: list[str]) -> None:
@@ -102,20 +124,14 @@ class Export:
         self.field_names[path] = field_names
         self.add_path(path)
 
-    def remove_page(self, path: str) -> None:
-        """Remove a page that has none below it."""
-        del self.pages[path]
-        del self.field_names[path]
-        del self.children[syntax.parent(path)][syntax.leaf(path)]
-
     def _name_host(self, device_path: str) -> str:
         """Return the path to keep a DHCP host under. A second host of the same name keeps its position."""
         path = lists.without_host_position(device_path)
         return path if self._device_paths.setdefault(path, device_path) == device_path else device_path
 
-    def device_path(self, path: str) -> str:
-        """Return the path by which a command names the page, as long as nothing has been deleted."""
-        return self._device_paths.get(path) or self.ports.to_device_path(path)
+    def device_path(self, path: str, ports: PortTable | None = None) -> str:
+        """Return the path by which a command names the page. ``ports`` has the names after any renames."""
+        return self._device_paths.get(path) or (ports or self.ports).to_device_path(path)
 
     def stored_value(self, path: str, name: str) -> str:
         """Return a field's value, even if the field is disabled."""

@@ -11,6 +11,7 @@ that takes yes or no.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -31,6 +32,7 @@ PORT_PAGES = ("access", "logging", "management")
 SERIAL_TYPES = "*_serial usb_*"  # of the devices that are on a port, and come with the unit
 OTHER_DEVICES = "OTHER_DEVICES"  # in a group's grants, it stands for every device that they do not name
 
+KIND_FIELDS = ("type", "method", "version", "protocol")  # these decide which other fields an item has
 PRIMARY = "set_as_primary_connection"
 RULE_NUMBER = "rule_number"
 TIME_OF_DAY = "year month day hour minute second"
@@ -172,6 +174,12 @@ def sent_along_with(path: str, name: str) -> str | None:
 def same_line_patterns(path: str) -> str:
     """Return the patterns of the fields at ``path`` that the device takes only on one ``set`` line."""
     return next((names for pattern, names in _SAME_LINE_FIELDS.items() if fnmatchcase(path, pattern)), "")
+
+
+def groups_in(page: Mapping[str, str]) -> list[str]:
+    """Return the authorization groups that a page puts users in."""
+    names = ("user_group", "default_group_for_remote_users")
+    return [group for name in names for group in re.findall(r"[^,\s]+", page.get(name, ""))]
 
 
 def usual_port_page(name: str) -> str:

@@ -18,7 +18,7 @@ NEW_HOST = ":[]"  # the name under which a DHCP host is imported first, and an e
 _PORT_NUMBER = r"(0|[1-9][0-9]{0,2})"
 PHYSICAL_PORT_PATTERN = rf"(tty|usb)S{_PORT_NUMBER}(-{_PORT_NUMBER})?"
 
-_GRANTS = f"{GROUPS}/*/devices"
+GRANTS = f"{GROUPS}/*/devices"
 _RANGES = f"{DHCP}/*/network_range"
 _HOSTS = f"{DHCP}/*/hosts"
 _CHAIN_PATH = re.compile(r"/settings/ipv[46]_(firewall|nat)/chains/[^/]+")
@@ -40,7 +40,7 @@ _NAMED_LISTS = {
     DHCP: _NamedList(_SUBNET_FIELDS["dhcp4"], "settings"),
     GROUPS: _NamedList(),
     SNMP: _NamedList(),
-    _GRANTS: _NamedList(("name",), has_name_field=False),
+    GRANTS: _NamedList(("name",), has_name_field=False),
     _HOSTS: _NamedList(("hostname",)),
     _RANGES: _NamedList(("ip_address_start", "ip_address_end")),
     "/settings/authentication/2-factor": _NamedList(("name",)),
@@ -149,7 +149,31 @@ def is_physical_port(text: str) -> bool:
 
 def is_grant(path: str) -> bool:
     """Return whether ``path`` holds a group's rights on one device."""
-    return path.count("/") == 5 and fnmatchcase(path, f"{_GRANTS}/*")
+    return path.count("/") == 5 and fnmatchcase(path, f"{GRANTS}/*")
+
+
+def encode_snmp_name(name: str) -> str:
+    """Return an SNMP item's name as one word of a path, even with a space or a CIDR source in it."""
+    return name.replace(" ", "%20").replace("/", "|")
+
+
+def has_encoded_name(path: str) -> bool:
+    """Return whether ``path`` is an SNMP item that the device may have under another name."""
+    list_path, _, name = path.rpartition("/")
+    return list_path == SNMP and ("%20" in name or "|" in name)
+
+
+def can_prune_by_name(path: str) -> bool:
+    """Return whether ``path`` is the list of accounts, of groups, of a group's grants or of SNMP items."""
+    return path in (ACCOUNTS, GROUPS, SNMP) or is_grant(f"{path}/name")
+
+
+def without_item_names(path: str) -> str:
+    """Return ``path`` with ``*`` for the name of each item, which is the same for all items of a list."""
+    parts = path.split("/")
+    for item in enclosing_items(path):
+        parts[item.count("/")] = "*"
+    return "/".join(parts)
 
 
 def first_position(path: str) -> int | None:

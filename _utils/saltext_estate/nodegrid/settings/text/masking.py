@@ -10,11 +10,19 @@ from saltext_estate.core.redaction import MASK, mask_urls, url_passwords
 from . import fields
 
 # An SNMP community is part of its item's path: <community>_<source>.
-_COMMUNITY = re.compile(rf"(?<={fields.SNMP}/)[^\s/]+(?=_[^\s_/]+)")
+_COMMUNITY = re.compile(
+    rf"(?<={fields.SNMP}/)(?:"
+    r"[^\n=/]* [^\n=/]*?(?=_[^\s_=]+\"? \w+=)"  # with spaces, on the line of a setting
+    r"|[^\s/]+(?=_[^\s_/]+)(?![^\n=/,:]* [^\n=/,:]*_default\b)"
+    r"|[^\n=/,:]+(?=_(?:default\b|[\w-]*[.:]\w|[^\s_]+$))"  # with spaces, anywhere else
+    r")"
+)
 # An SNMP item as the argument of cd or delete.
 _SNMP_ARGUMENT = re.compile(r"\b(?:cd|delete) +(?:\S*v1_v2_v3/? +)?([^\s/;]+_(?:default|[\w-]*[.:][\w.:-]+))")
 # An SNMP item at the start of a line of ls or show, or in a prompt.
-_SNMP_NAME = re.compile(r"^(\* |\[\S+ |(?![\w-]+(?: =|: )))[^\s/]+(?=_[^\s_/]+(?:\s|/$|\]#))", re.M)
+_SNMP_NAME = re.compile(
+    r"^(\* |\[\S+ |(?![\w-]+(?: =|: )))[^\s/]+(?: [^\s/]+)*(?=_[^\s_/]+(?:/\d+)?(?:\s|/$|\]#))", re.M
+)
 # field=value as it is typed or exported, or field = value as it is shown.
 _ASSIGNMENT = re.compile(r"""(?<![\w|&.-])([\w|&.-]{1,80})(?:=("[^"\n]*"|'[^'\n]*'|[^\s;]+)| = (.+))""")
 # The lists whose items are named by a secret: an SNMP community, or a licence key.

@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from . import fields, lists, syntax
+from . import fields, lists
+
+NAME_FIELDS = ("name", "port_name")  # on a port's page access. No import can change them.
 
 _DEVICE_PATH = re.compile(rf"({fields.DEVICES}|{fields.GROUPS}/[^/]+/devices)/([^/]+)(.*)")
 _NAMESAKE_MARK = "~"  # follows a name that is not a port's, but is spelt as a renamed port's physical port
@@ -92,8 +94,3 @@ class PortTable:
     def with_names(self, names: Mapping[str, str]) -> PortTable:
         """Return the table as it is once the ports in ``names`` have been renamed."""
         return PortTable({**self.names, **names}, self.other_devices)
-
-    def without_unsafe_names(self) -> PortTable:
-        """Return the table without the ports whose names cannot be typed."""
-        names = {port: name for port, name in self.names.items() if syntax.is_path_part(name)}
-        return PortTable(names, self.other_devices)

@@ -28,6 +28,11 @@ def parse(output: str) -> Row | list[Row]:
     return parse_page(output)
 
 
+def is_table(output: str) -> bool:
+    """Return whether ``output`` is that of a list, which may print nothing while it is empty."""
+    return not output.strip() or any(map(_HEADER_UNDERLINE.fullmatch, output.split("\n")))
+
+
 def parse_page(output: str) -> Row:
     """Return the fields of a page. A certificate or a banner may run over several lines."""
     values: Row = {}

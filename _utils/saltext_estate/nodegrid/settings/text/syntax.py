@@ -10,7 +10,8 @@ import re
 
 from saltext_estate.core.config.validation import parse_text
 
-from .fields import MULTI_LINE, PROBE_STRING
+from . import lists
+from .fields import MULTI_LINE, PROBE_STRING, SNMP
 
 LONGEST_LINE = 4000  # a terminal in line mode cuts input at 4096 bytes
 
@@ -27,22 +28,45 @@ def is_path_part(name: str) -> bool:
     )
 
 
-def parse_path(value: object) -> str:
-    """Return ``value`` as an absolute path with no trailing slash. A relative one is below ``/settings``."""
+def can_be_typed(path: str) -> bool:
+    """Return whether a command can name ``path``, in quotes if it has a space."""
+    parts = path.strip("/").split("/")
+    return all(part == part.strip(" ") and is_path_part(part.replace(" ", "_")) for part in parts)
+
+
+def format_path(path: str) -> str:
+    """Return a path, or an item's name, as one word of a command."""
+    if not can_be_typed(path):
+        raise ValueError("its name on the device cannot be typed safely. Rename it there.")
+    return f'"{path}"' if " " in path else path
+
+
+def _make_absolute(value: object) -> str:
     text = parse_text(value).strip()
+    if not text:
+        raise ValueError("the path is empty.")
     parts = [part for part in text.split("/") if part]
     if not text.startswith("/") and parts[:1] != ["settings"]:
         parts.insert(0, "settings")
-    if not all(map(is_path_part, parts)):
-        raise ValueError("a path cannot hold spaces, quotes or ; \\ # $ `, nor a part like .. or -.")
-    if not text:
-        raise ValueError("the path is empty.")
     return "/" + "/".join(parts)
 
 
+def parse_path(value: object) -> str:
+    """Return ``value`` as an absolute path with no trailing slash. A relative one is below ``/settings``."""
+    path = _make_absolute(value)
+    if not all(map(is_path_part, filter(None, path.split("/")))):
+        raise ValueError("a path cannot hold spaces, quotes or ; \\ # $ `, nor a part like .. or -.")
+    return path
+
+
 def parse_settings_path(value: object) -> str:
-    """Return ``value`` as an absolute path, which must be below ``/settings``."""
-    path = parse_path(value)
+    """Return ``value`` as an absolute path below ``/settings``. The name of an item in it may have spaces."""
+    path = _make_absolute(value)
+    if path.startswith(f"{SNMP}/") and can_be_typed(path):
+        return f"{SNMP}/{lists.encode_snmp_name(path.removeprefix(f'{SNMP}/'))}"
+    has_spaces_only_in_names = can_be_typed(path) and " " not in lists.without_item_names(path)
+    if not has_spaces_only_in_names:
+        parse_path(path)  # raises, unless the path is the root
     if not path.startswith("/settings/"):
         raise ValueError("need a path below /settings, such as /settings/date_and_time.")
     return path

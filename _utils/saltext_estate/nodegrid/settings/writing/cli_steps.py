@@ -9,12 +9,12 @@ from itertools import groupby
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.nodegrid.errors import DeviceError
 from saltext_estate.nodegrid.settings.planning.edits import Edit
-from saltext_estate.nodegrid.settings.text import fields, lists, masking, syntax
+from saltext_estate.nodegrid.settings.text import dependencies, fields, lists, masking, syntax
 from saltext_estate.nodegrid.settings.text.export import Export, Page
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.session import Session, find_errors
 
-from . import tables
+from . import port_renames, tables
 
 _DEVICE_RIGHTS = "manage_devices_*"
 # A group that manages devices may not have these.
@@ -33,6 +33,7 @@ class Step:
     commands: list[str] = field(default_factory=list, repr=False)
     import_lines: list[str] = field(default_factory=list, repr=False)
     final_commands: list[str] = field(default_factory=list, repr=False)
+    renames: list[port_renames.Rename] = field(default_factory=list)  # a step with these has nothing else
 
     @property
     def path_count(self) -> int:
@@ -43,13 +44,14 @@ class Step:
     @property
     def line_count(self) -> int:
         """Return how many lines the step sends, apart from a table's other rows."""
-        return len(self.commands) + len(self.import_lines) + len(self.final_commands)
+        return len(self.commands) + len(self.import_lines) + len(self.final_commands) + 3 * len(self.renames)
 
 
 def build_steps(edits: list[Edit]) -> list[Step]:
     """Return the steps for ``edits``. Raises ``InputError`` if any value cannot be typed safely."""
-    steps = []
-    for _, grouped_edits in groupby(edits, key=_group_key):
+    rename_groups = port_renames.group_renames([edit for edit in edits if edit.is_rename])
+    steps = [Step(group, renames=port_renames.list_renames(group)) for group in rename_groups]
+    for _, grouped_edits in groupby([edit for edit in edits if not edit.is_rename], key=_group_key):
         group = [_build_step(edit) for edit in grouped_edits]
         is_table_import = group[0].edits[0].is_in_table and group[0].edits[0].action != "delete"
         if len(group) > 1 and (is_table_import or any(step.edits[0].action == "change" for step in group)):
@@ -78,19 +80,20 @@ def _group_key(edit: Edit) -> tuple[str, bool]:
 
 
 def _build_step(edit: Edit) -> Step:
-    if edit.action == "delete":
-        return Step([edit], _delete_commands(edit.path))
+    path = edit.device_path
     values = edit.to_send
     try:
+        if edit.action == "delete":
+            return Step([edit], _delete_commands(path))
+        if lists.has_encoded_name(edit.path) and "community" in edit.old | values:
+            return Step([edit], _community_commands(edit))
         if edit.action == "create" and values.get("manage_devices_permissions") == "yes":
             # Only an import creates the group, and only a set line gives it the right to manage devices.
             set_values, other_values = _split(_WITHOUT_SYSTEM_RIGHTS | values, _DEVICE_RIGHTS)
-            return Step(
-                [edit], [], _format_lines(edit.path, other_values), _set_commands(edit.path, set_values)
-            )
+            return Step([edit], [], _format_lines(path, other_values), _set_commands(path, set_values))
         patterns = fields.same_line_patterns(edit.path) if edit.action == "change" else ""
         set_values, other_values = _split(values, patterns)
-        return Step([edit], _set_commands(edit.path, set_values), _format_lines(edit.path, other_values))
+        return Step([edit], _set_commands(path, set_values), _format_lines(path, other_values))
     except ValueError as error:
         raise InputError(f"{masking.mask_path(edit.declared_path)}: {error}") from error
 
@@ -102,15 +105,30 @@ def _split(values: Page, patterns: str) -> tuple[Page, Page]:
 
 
 def _format_lines(path: str, values: Page) -> list[str]:
-    return [f"{path} {syntax.format_assignment(name, value)}" for name, value in values.items()]
+    return [
+        f"{syntax.format_path(path)} {syntax.format_assignment(name, value)}"
+        for name, value in values.items()
+    ]
 
 
 def _set_commands(path: str, values: Page) -> list[str]:
-    return [f"cd {path}", syntax.format_set_line(values), "commit", "cd /"] if values else []
+    return (
+        [f"cd {syntax.format_path(path)}", syntax.format_set_line(values), "commit", "cd /"] if values else []
+    )
 
 
 def _delete_commands(path: str) -> list[str]:
-    return [f"delete {syntax.parent(path)} {syntax.leaf(path)}", "commit"]
+    list_path = fields.SNMP if path.startswith(f"{fields.SNMP}/") else syntax.parent(path)
+    name = path.removeprefix(f"{list_path}/")
+    return [f"delete {syntax.format_path(list_path)} {syntax.format_path(name)}", "commit"]
+
+
+def _community_commands(edit: Edit) -> list[str]:
+    """Return the commands that add an SNMP community, or add it anew, without the need for a path to it."""
+    values = edit.old | edit.to_send
+    set_lines = [syntax.format_set_line({name: values[name]}) for name in dependencies.guess_order(values)]
+    deletion = _delete_commands(edit.device_path) if edit.action == "change" else []
+    return [*deletion, f"cd {fields.SNMP}", "add", *set_lines, "commit", "cd /"]
 
 
 def _row_commands(edit: Edit, table: Export) -> list[str]:
@@ -164,6 +182,9 @@ def send_steps(
             if session.prompt.kind == "question":
                 session.run("yes", limit_timeout(timeouts.command))
 
+    renames = [rename for step in steps for rename in step.renames]  # they come before all other steps
+    if renames:
+        steps = build_steps(port_renames.send(session, renames, limit_timeout(timeouts.command))) + steps
     for step in steps:
         if step.edits[0].is_in_table:
             import_pending()
