@@ -39,7 +39,7 @@ def managed(
     Ensure that the page at the path ``name`` has ``values``, and leave its other fields alone.
 
     A missing list item is created. If ``name`` is a list, ``values`` is a list of its items, and
-    ``prune`` deletes the rules or servers beyond them. ``values_pillar`` names a pillar key that
+    ``prune`` deletes its other items. ``values_pillar`` names a pillar key that
     holds the values, which keeps secrets out of the rendered state.
 
     .. code-block:: yaml
@@ -88,7 +88,7 @@ def licensed(name: str, key: str | None = None, key_pillar: str | None = None) -
 
 def configured(name: str) -> dict[str, Any]:
     """
-    Ensure that the device matches pillar ``nodegrid:settings``, ``absent`` and ``prune``.
+    Ensure that the device matches pillar ``nodegrid:settings``, ``ports``, ``absent`` and ``prune``.
 
     If ``proxy:previous:password`` is set, this also sets ``proxy:password``. The formula uses this state.
     What has left pillar stays, with a warning: only the apply of a saved plan removes it.

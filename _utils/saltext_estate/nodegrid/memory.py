@@ -29,6 +29,8 @@ class DeviceMemory:
     - ``provisioning``: a new unit whose provisioning has not finished.
     - ``transaction``: the start time and timer of a transaction that may be unconfirmed.
       Both are None if they are not known.
+    - ``console_logins``: the ports whose equipment a job may have left logged in.
+    - ``console_rejected``: a port and a password's key -> digest of the credentials that it refused.
     - ``named``: a runner was given this id, which the master knows from nowhere else.
     """
 

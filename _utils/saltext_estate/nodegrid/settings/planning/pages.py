@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from saltext_estate.core.config.diagnostics import Diagnostics
+from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.redaction import MASK, mask_urls
 from saltext_estate.nodegrid.settings import comparison
 from saltext_estate.nodegrid.settings.desired import DesiredSettings
@@ -47,6 +47,8 @@ class PagePlanner:
         for name, declared_value in declared.items():
             with self._diagnostics.catch_at(declared_value.location):
                 sample = self._current.sample_value(current_path or path, name)
+                if isinstance(declared_value.value, bool) and not sample:
+                    self._check_not_misspelt(current_path or path, name)
                 desired[name] = comparison.spell_value(name, declared_value, sample)
                 self._check_applicable(path, name, desired[name], old, declared_value.location)
         if self._desired.is_fully_declared_rule(path):
@@ -83,6 +85,13 @@ class PagePlanner:
         action: Action = "change" if current_path else "create"
         dropped = [name for name in dropped if name not in restored]
         return Edit(path, final_path or path, action, old, new, to_send, dropped, restored=restored)
+
+    def _check_not_misspelt(self, path: str, name: str) -> None:
+        """Refuse a typo for a field here, since the error about its boolean value would mislead."""
+        field_names = self._current.field_names.get(path, ())
+        hint = did_you_mean(name, field_names, cutoff=0.85)
+        if hint and name not in field_names:
+            raise ValueError(f"the device has no such field here.{hint}")
 
     def _select_restored(self, path: str, current_path: str | None, old: Page, new: Page) -> Page:
         """Return the earlier values in ``new`` that can be sent, and take out any that end up disabled."""
