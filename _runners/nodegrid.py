@@ -109,7 +109,7 @@ def call(
         function,
         args,
         kwargs,
-        history={"function": function, "test": change_history.find_test_argument(function, args, kwargs)},
+        history=change_history.describe_call(function, args, kwargs),
     )
 
 

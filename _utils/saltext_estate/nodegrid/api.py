@@ -341,6 +341,7 @@ class Nodegrid:
             parser.add_settings(path, self._lookup_pillar(values_pillar), f"pillar {values_pillar}")
         if _parse_flag("prune", prune):
             parser.add_prune(path, "prune")
+        parser.desired.may_follow_other_states = test
         return self.converge(parser.finish(), diagnostics, test)
 
     def delete(self, path: Any, match: Any = None, test: bool = False) -> Result:

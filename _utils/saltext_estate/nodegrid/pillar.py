@@ -15,7 +15,7 @@ from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.runtime.pillar_loader import require_unaltered
 from saltext_estate.nodegrid.ports.desired import check_not_in_settings, read_ports
 from saltext_estate.nodegrid.settings.desired import DesiredSettings, SettingsParser
-from saltext_estate.nodegrid.settings.text import fields, masking, syntax
+from saltext_estate.nodegrid.settings.text import fields, syntax
 
 from .config import NodegridConfig, ProxyConfig, SafetyConfig
 from .provider import DEVICES
@@ -138,7 +138,8 @@ def read_nodegrid(section: Any, diagnostics: Diagnostics, resolve: secrets.Resol
 
 def mask_settings_key(path: object) -> str:
     """Return a key of ``nodegrid:settings`` for a message, with an SNMP community in it masked."""
-    return masking.mask_path(re.sub(r"^/?(settings/)?snmp/", "/settings/snmp/", str(path)))
+    text = re.sub(r"^/?(settings/)?snmp/", "/settings/snmp/", str(path))
+    return re.sub(rf"(?<={fields.SNMP}/).+(?=_)", secrets.MASK, text)
 
 
 def read_license_key(raw_key: object, resolve: secrets.Resolver) -> str:

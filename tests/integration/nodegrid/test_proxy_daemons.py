@@ -59,6 +59,19 @@ def test_jobs_at_once_get_their_own_answers(estate, name):
     assert device.logins - before == (3 if name == "forks" else 0), device.commands
 
 
+def test_a_switch_that_salt_sends_to_a_proxy_is_kept_in_history(estate):
+    for arguments in (["status"], ["off", "test=True"], ["off"], ["on"]):
+        assert estate.salt("threads", "nodegrid.outlet", "ttyS1", *arguments).code == 0
+    output = estate.master.salt_run_cli(timeout=120).run(
+        "--out=json", "estate.history", "runner=nodegrid.outlet"
+    )
+    runs = json.loads(output.stdout)["results"].values()
+    assert [(run["arguments"]["action"], run["changes"][0]["address"]) for run in runs] == [
+        ("on", "nodegrid:threads:outlet:ttyS1"),
+        ("off", "nodegrid:threads:outlet:ttyS1"),
+    ]
+
+
 def test_a_call_after_the_device_closed_the_connection(estate, emulator):
     emulator.disconnect(estate.devices["threads"])
     assert estate.salt("threads", "nodegrid.check_version", "5.8.2").data == {"threads": [True, "5.8.2"]}

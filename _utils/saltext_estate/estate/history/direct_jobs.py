@@ -26,7 +26,6 @@ from saltext_estate.nodegrid.console import history
 log = logging.getLogger(__name__)
 
 _JID = re.compile(r"\d{20}(_\d+)?")
-_RECORDED_ARGUMENTS = ("port", "session", "action")  # commands are left out, since they may hold secrets
 _FUNCTION_NOT_FOUND = 254  # the return code from a minion that is no Nodegrid
 
 
@@ -86,8 +85,7 @@ def _write_record(
     ]
     record = {
         "runner": job["Function"],
-        "arguments": {"tgt": job["Target"]}
-        | {name: str(arguments[name]) for name in _RECORDED_ARGUMENTS if name in arguments},
+        "arguments": {"tgt": job["Target"], **history.select_recorded(arguments)},
         "user": str(job["User"]),
         "started": f"{started:%Y-%m-%dT%H:%M:%SZ}",
         "status": status,

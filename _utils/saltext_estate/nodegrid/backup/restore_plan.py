@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.secrets import MASK
+from saltext_estate.nodegrid.ports.names import parse_port_name
 from saltext_estate.nodegrid.ports.placement import place_ports
 from saltext_estate.nodegrid.settings import comparison
 from saltext_estate.nodegrid.settings.desired import DeclaredValue, DesiredSettings, Removal
@@ -156,7 +157,7 @@ class RestorePlan:
             if key in self._current.ports.names:
                 for name in port_table.NAME_FIELDS:
                     page.pop(name, None)
-                pages[syntax.parent(path)] = {"name": ports.name_of(key)}
+                self._restore_port_name(key, ports.name_of(key))
             elif key in ports.names or fields.matches(page.get("type", ""), fields.SERIAL_TYPES):
                 for lost_path in [other for other in pages if port_table.device_in(other) == key]:
                     del pages[lost_path]
@@ -165,6 +166,14 @@ class RestorePlan:
             self._skip_item(f"{fields.DEVICES}/{port}", "the backup has no such port")
         self._skip_taken_names()
         return ports
+
+    def _restore_port_name(self, port: str, name: str) -> None:
+        path = f"{fields.DEVICES}/{port}"
+        self._pages_to_restore[path] = {"name": name}
+        try:
+            parse_port_name(name, port)
+        except ValueError:
+            self._skip_fields(path, ["name"], f"rename it to {name} by hand")
 
     def _skip_taken_names(self) -> None:
         """Rename no port to a name that another device keeps, or holds until the restore has deleted it."""

@@ -27,6 +27,14 @@ def name_arguments(function: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     return dict(zip(PARAMETERS[function], args, strict=False)) | dict(kwargs)
 
 
+def select_recorded(arguments: Mapping[str, Any]) -> dict[str, str]:
+    """Return the arguments that history keeps. Commands are left out, since they may hold secrets."""
+    recorded = {name: arguments[name] for name in ("port", "session", "action") if name in arguments}
+    if isinstance(recorded.get("action"), bool):  # as Salt reads on and off
+        recorded["action"] = "on" if recorded["action"] else "off"
+    return {name: str(value) for name, value in recorded.items()}
+
+
 def acts(function: str, arguments: Mapping[str, Any]) -> bool:
     """Return False for a dry run, and for a look at an outlet."""
     with suppress(ValueError):  # the function itself refuses a wrong value

@@ -81,7 +81,8 @@ class _Placement:
     def _port_named_on(self, path: str, values: Values) -> str | None:
         """Return the physical port to which a page ``access`` gives a name, as an export of it does."""
         device = port_table.device_in(path)
-        if path != f"{DEVICES}/{device}/access":
+        is_serial = "type" not in values or fields.matches(str(values["type"].value), fields.SERIAL_TYPES)
+        if path != f"{DEVICES}/{device}/access" or not is_serial or device in self._ports.other_devices:
             return None
         port = values["port_name"].value if "port_name" in values else "name" in values and device
         return str(port) if port in self._ports.names else None
@@ -114,7 +115,7 @@ class _Placement:
         path = f"{DEVICES}/{port}/access" if port else self._to_port_path(written_path, location)
         device = port_table.device_in(path)
         if device and not self._current.exists(path):
-            self._check_device_exists(device, is_grant=syntax.section(path) == GROUPS)
+            self._check_device_exists(device, location, is_grant=syntax.section(path) == GROUPS)
         if lists.is_port(path):
             raise ValueError("a port's fields are on its pages, such as access. Or use nodegrid:ports.")
         if device and device in self._ports.names and path == f"{DEVICES}/{device}/access":
@@ -142,7 +143,7 @@ class _Placement:
         self._placed.written_paths[f"{DEVICES}/{port}"] = written_path
         self._placed.written_paths[f"{DEVICES}/{port}/access"] = written_path
 
-    def _check_device_exists(self, device: str, *, is_grant: bool) -> None:
+    def _check_device_exists(self, device: str, location: str, *, is_grant: bool) -> None:
         """Refuse a device that the unit neither has nor will get. An import would create it from a typo."""
         if self._ports.has_device(device) or (is_grant and device == fields.OTHER_DEVICES):
             return
@@ -152,7 +153,11 @@ class _Placement:
             device = str(access_page["port_name"].value)
         if names.is_spelt_like_port(device):
             raise ValueError(f"this unit has no port {device}.{names.suggest_device(device, self._ports)}")
-        if not device_type or fields.matches(device_type, fields.SERIAL_TYPES):
+        if not device_type and self._declared.may_follow_other_states:
+            self._diagnostics.warn(
+                location, f"this unit has no device {device}, unless an earlier state adds it."
+            )
+        elif not device_type or fields.matches(device_type, fields.SERIAL_TYPES):
             candidates = self._ports.with_names(self._new_names)
             raise ValueError(
                 f"this unit has no device {device}.{names.suggest_device(device, candidates)} Name a port in "

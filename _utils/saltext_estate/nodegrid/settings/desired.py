@@ -79,6 +79,9 @@ class DesiredSettings:
     firmware: Firmware | None = None  # pillar's, whose pages and fields the running one may lack
     # By physical port, until they are in ``pages``
     ports: dict[str, DesiredPort] = field(default_factory=dict)
+    may_follow_other_states: bool = (
+        False  # in a dry run of one state, which misses what earlier ones would add
+    )
     is_by_port: bool = False  # whether every path has a port's physical port, and not its name
     written_paths: dict[str, str] = field(default_factory=dict)  # by path: how it was written, if otherwise
     # By physical port: where a path relies on the port's present name, which must therefore stay
@@ -276,6 +279,8 @@ class SettingsParser:
         paths = [*self.desired.pages, *(f"{path}/" for path in self.desired.empty_lists)]
         for port in self.desired.ports.values():
             paths += [f"{fields.GROUPS}/{group}/devices/{port.physical_port}" for group in port.grants]
+        if list_path == fields.GROUPS:  # a sheet of ports may still grant, when the file of groups is missing
+            paths = [path for path in paths if not fnmatchcase(path, f"{lists.GRANTS}/*")]
         return any(fnmatchcase(path, f"{list_path}/*") for path in paths)
 
     def add_import_text(self, text: str, source: str) -> None:
@@ -319,10 +324,13 @@ class SettingsParser:
     def finish(self) -> DesiredSettings:
         """Return the settings, after reporting the mistakes that need all of them to be seen."""
         for path, page in self.desired.pages.items():
-            for name, declared in page.items() if choices.is_access_page(path) else ():
+            if not lists.is_grant(path) and not choices.is_access_page(path):
+                continue
+            check = choices.check_grant_right if lists.is_grant(path) else choices.check_line_setting
+            for name, declared in page.items():
                 if not declared.is_secret:
                     with self._diagnostics.catch_at(declared.location):
-                        choices.check_line_setting(name, declared.value)
+                        check(name, declared.value)
         check_not_also_deleted(self.desired, self._diagnostics)
         return self.desired
 

@@ -55,9 +55,10 @@ class _Planner:
         for removal in self._desired.removals:
             self._plan_removal(removal)
         if self._desired.pruned_by_name:
+            deleted = {edit.path for edit in self._edits if edit.action == "delete"}
             self._plan_deletes(
                 pruning.find_undeclared_items(
-                    self._desired, self._current, self._own_account, self._diagnostics
+                    self._desired, self._current, deleted, self._own_account, self._diagnostics
                 )
             )
         for item in self._desired.masked_items:

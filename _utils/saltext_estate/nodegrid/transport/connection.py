@@ -230,5 +230,5 @@ class Connection:
         raise error_class(
             f"{reasons}\nTo avoid locking the account, a refused login is not tried again until pillar "
             "proxy changes or you run nodegrid.reconnect. A factory-fresh unit needs "
-            "nodegrid.change_default_password."
+            "nodegrid.change_default_password, or salt-run nodegrid.provision."
         )

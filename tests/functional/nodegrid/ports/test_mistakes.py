@@ -57,6 +57,7 @@ MISTAKES = [
     ),
     ({"ports": {"ttyS1": {"parity": "odd"}}}, "Did you mean Odd?"),
     ({"ports": {"ttyS1": {"data_loging": True}}}, "Did you mean data_logging?"),
+    ({"ports": {"ttyS1": {"groups": {"user": {"session": "readonly"}}}}}, "Did you mean read-only?"),
     ({"ports": {"ttyS1": {"groups": ["usr"]}}}, "no group usr. Did you mean user?"),
 ]
 

@@ -117,6 +117,26 @@ def test_a_port_that_was_named_by_hand_is_addressed_by_either_name(minion, devic
     assert sessions_by_port(device) == {"ttyS2": "read-only"}
 
 
+def test_a_device_on_the_network_never_takes_over_a_port(minion, device):
+    remote = {"type": "console_server_nodegrid", "port_name": "ttyS1", "ip_address": "192.0.2.9"}
+    minion.apply({"devices/remote/access": remote})
+    assert device.settings[f"{DEVICES}/ttyS1/access"]["type"] == "local_serial"
+
+
+def test_ports_whose_names_differ_only_in_case_are_renamed_together(minion, device):
+    for port, name in (("ttyS1", "rtr"), ("ttyS2", "RTR")):
+        rename_device(device.tree, port, name)
+    minion.converge(ports=named("a", "b"))
+    assert port_names(device)[:2] == ["a", "b"]
+
+
+def test_only_the_dry_run_of_a_single_state_allows_for_a_device_that_is_still_to_come(minion):
+    arguments = {"name": "devices/pdu/logging", "values": {"data_logging": True}}
+    dry_run = minion.state("managed", test=True, **arguments)
+    assert (dry_run.result, "unless an earlier state adds it" in dry_run.warnings[0]) == (None, True)
+    assert minion.state("managed", **arguments).result is False
+
+
 def test_a_failed_run_without_transactions_puts_the_names_back(connect, make_device):
     device = make_device(ports=4, version="5.4.1")
     before = snapshot(device)

@@ -56,6 +56,18 @@ def test_a_restore_swaps_names_back_and_fills_in_a_ports_secret(fleet):
     assert active_settings(device) == before
 
 
+def test_a_name_that_pillar_could_not_give_is_left_out_of_a_restore(fleet):
+    fleet.settings["backups"] = str(fleet.folder / "backups")
+    old_device = fleet.add("old")
+    for port, name in (("ttyS1", "Bob's"), ("ttyS2", "rtr2")):
+        rename_device(old_device.tree, port, name)
+    fleet.backup()
+    device = fleet.add("new")
+    left = confirm_restore(fleet, "new", source="old")["left"]
+    assert f"{DEVICES}/ttyS1 name: rename it to Bob's by hand" in left
+    assert list(device.items(DEVICES))[:2] == ["ttyS1", "rtr2"]
+
+
 def test_a_fresh_units_dry_run_lists_all_that_pillar_declares(fleet):
     pillar = {
         "licenses": [LICENCE],
@@ -110,6 +122,8 @@ def test_a_glob_runs_on_every_match_and_is_kept_in_history_without_its_commands(
         ["nodegrid:con-1:console:edge-1", "nodegrid:con-1:console:core-1"],
     ]
     assert "show version" not in json.dumps(runs)
+    runs = salt.loader.runner(site.opts())["estate.history"](target="nodegrid:*:*:edge-1")["results"]
+    assert [run["arguments"].get("action") for run in runs.values()] == ["off", None]
 
 
 def test_nothing_is_typed_where_a_name_is_in_doubt(site):
@@ -117,7 +131,12 @@ def test_nothing_is_typed_where_a_name_is_in_doubt(site):
         rename_device(device.tree, "ttyS3", "twin")
     assert "Several ports have the same name" in site.console("twin", "reload").summary
     site.pillar["con-1"]["nodegrid"]["ports"] = {"ttyS1": {"name": "core-1"}, "ttyS2": {"name": "edge-1"}}
-    assert len(site.console("edge-1", "reload").failed) == 2
+    assert "Several ports" in site.console("edge-1", "reload").summary
+    site.pillar["con-1"]["nodegrid"]["ports"] = {"ttyS1": {"name": "new"}}
+    assert site.console("edge-1,new", "reload").failed == ["edge-1", "new"]
+    site.pillar["con-1"]["nodegrid"]["ports"] = {"ttyS2": {"name": "core-2"}}
+    site.pillar["con-1"]["proxy"]["port"] = 1
+    assert "Several ports" in site.console("core-2", "reload").summary
     assert [device.count("^connect") for device in site.devices.values()] == [0, 0]
     assert site.console("twin", "show version", tgt="con-2").status == "ok"
 

@@ -47,13 +47,31 @@ def test_built_in_items_the_account_in_use_and_its_groups_stay(connect, device):
     ]
 
 
+def test_a_group_goes_with_its_last_member_and_not_before(minion, device):
+    for account, group in (("bob", "night shift"), ("eve", "rogue")):
+        device.settings[f"{GROUPS}/{group}"] = {}
+        device.settings[f"{ACCOUNTS}/{account}"] = {"password": "x", "user_group": f"user,{group}"}
+    minion.converge({GROUPS: []}, absent=[{ACCOUNTS: {"username": "eve"}}], prune=[GROUPS])
+    assert list(device.items(GROUPS)) == ["admin", "user", "night shift"]
+
+
 @pytest.mark.parametrize("path", ALL_LISTS)
 def test_a_list_of_which_nothing_is_declared_is_not_pruned(minion, device, path):
-    ret = minion.apply({}, prune=[path])
+    ports = {"ttyS1": {"groups": ["user"]}} if path == GROUPS else {}
+    ret = minion.apply({}, ports=ports, prune=[path])
     assert (ret.result, "declare the list as []" in ret.comment, device.logins) == (False, True, 0)
 
 
-@pytest.mark.parametrize("item", [CIDR, SPACED, {**SPACED, "source": "2001:db8::/32"}])
+@pytest.mark.parametrize(
+    "item",
+    [
+        CIDR,
+        SPACED,
+        {**SPACED, "source": "2001:db8::/32"},
+        {"community": "hush:  hush"},
+        {"community": "hush=a hush"},
+    ],
+)
 def test_a_community_with_a_slash_or_a_space_is_added_changed_and_deleted(minion, device, item):
     shown = [minion.converge({SNMP: [item | {"oid": ".1.3"}]})]
     shown.append(minion.converge({SNMP: [item | {"access_type": "read_and_write"}]}))
@@ -63,7 +81,7 @@ def test_a_community_with_a_slash_or_a_space_is_added_changed_and_deleted(minion
         minion.get_settings(SNMP),
         minion.export_settings(SNMP),
         minion.show(SNMP),
-        minion.cli(f"ls {SNMP}"),
+        minion.cli(f"ls {SNMP}\nshow {SNMP}"),
     ]
     shown.append(minion.converge({}, absent=[{SNMP: item}]))
     assert (device.items(SNMP), "hush" in str(shown)) == ({}, False), shown

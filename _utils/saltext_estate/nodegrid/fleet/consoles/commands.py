@@ -31,12 +31,12 @@ def run_on_unit(
 
 
 def _refuse_duplicates(matches: Mapping[str, Match]) -> None:
-    counts = Counter(match.name for match in matches.values() if not match.error)
+    counts = Counter(match.name for match in matches.values())
     labels = [label for label, match in matches.items() if counts[match.name] > 1]
     if labels:
         raise InputError(
-            f"Several ports have the same name: {format_names(labels, 10)}. Nothing was sent. "
-            "Choose the unit with tgt=."
+            f"Several ports have the same name, on their unit or in pillar: {format_names(labels, 10)}. "
+            "Nothing was sent. Choose the unit with tgt=, or apply pillar."
         )
 
 

@@ -74,12 +74,15 @@ def _list_changes(device_id: str, row: Mapping[str, Any], function: str) -> list
     ]
 
 
-def find_test_argument(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Return the ``test`` that ``nodegrid.call`` passes to a function, by name or by position."""
+def describe_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what history keeps of a ``nodegrid.call``, and its ``test``, whether by name or by position."""
     name = str(function).removeprefix("nodegrid.")
     if name in history.PARAMETERS:
-        return history.name_arguments(name, args, kwargs).get("test")
+        arguments = history.name_arguments(name, args, kwargs)
+        return {"function": function, "test": arguments.get("test"), **history.select_recorded(arguments)}
+    test = kwargs.get("test")
     with suppress(AttributeError, TypeError):
-        signature = inspect.signature(getattr(Nodegrid, name))
-        return signature.bind_partial(None, *args).arguments.get("test", kwargs.get("test"))
-    return kwargs.get("test")
+        test = (
+            inspect.signature(getattr(Nodegrid, name)).bind_partial(None, *args).arguments.get("test", test)
+        )
+    return {"function": function, "test": test}

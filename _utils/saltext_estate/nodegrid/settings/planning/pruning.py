@@ -14,21 +14,25 @@ _BUILT_IN = (f"{ACCOUNTS}/admin", f"{ACCOUNTS}/root", f"{GROUPS}/admin", f"{GROU
 
 
 def find_undeclared_items(
-    desired: DesiredSettings, current: Export, own_account: str, diagnostics: Diagnostics
+    desired: DesiredSettings,
+    current: Export,
+    already_deleted: set[str],
+    own_account: str,
+    diagnostics: Diagnostics,
 ) -> list[str]:
-    """Return the paths to delete, and warn of each undeclared item that must stay."""
+    """Return the further paths to delete, and warn of each undeclared item that must stay."""
     declared = {item for path in desired.pages for item in lists.enclosing_items(path)}
     locations = {
         item: location
         for pattern, location in desired.pruned_by_name.items()
         for list_path in _find_lists(pattern, current)
         for item in current.item_paths(list_path)
-        if item not in declared and item not in (*_BUILT_IN, own_account)
+        if item not in declared and item not in (*_BUILT_IN, own_account, *already_deleted)
     }
     reasons = {
         item: "its name cannot be typed safely" for item in locations if not _can_delete(item, current)
     }
-    deleted = {*(removal.path for removal in desired.removals), *(locations.keys() - reasons.keys())}
+    deleted = already_deleted | (locations.keys() - reasons.keys())
     for item in locations:
         if syntax.parent(item) == GROUPS:
             reasons.setdefault(item, _reason_to_keep_group(item, desired, current, deleted, own_account))
@@ -36,7 +40,7 @@ def find_undeclared_items(
         if reason:
             diagnostics.warn(locations[item], f"{masking.mask_path(item)} is kept, because {reason}.")
     items = [item for item in locations if not reasons.get(item)]
-    whole_groups = {*items, *(removal.path for removal in desired.removals)}
+    whole_groups = {*items, *already_deleted}
     return [item for item in items if syntax.parent(syntax.parent(item)) not in whole_groups]
 
 

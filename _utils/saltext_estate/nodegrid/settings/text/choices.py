@@ -24,6 +24,12 @@ LINE_SETTINGS = {
     "stop_bits": ("1", "1.5", "2"),
 }
 
+# A unit may have further rights than these, and its first grant has no other to be compared with.
+_GRANT_RIGHTS = {
+    "session": ("read-write", "read-only", "no_access"),
+    "power": ("power_control", "power_status", "no_access"),
+}
+
 _CHOICES_LINE = re.compile(r"#\s*([^\s=]+) options: (.+)")
 _CHOICE = re.compile(r"[\w(][^,\[\]<>]*(?<!\.)")  # an ellipsis or a placeholder is none
 _SHOWN_CHOICES = 12
@@ -57,6 +63,14 @@ def check_line_setting(name: str, value: str | bool) -> None:
     if choices and str(value).lower() not in map(str.lower, choices):
         advice = "Use a standard rate, or Auto." if name == "baud_rate" else describe("", choices)
         raise ValueError(f"no serial line has this value. {advice}{suggest(str(value), choices)}")
+
+
+def check_grant_right(name: str, value: str | bool) -> None:
+    """Raise ValueError for a near miss of a known right."""
+    rights = _GRANT_RIGHTS.get(name, ())
+    hint = suggest(str(value), rights, cutoff=0.8)
+    if hint and value not in rights:
+        raise ValueError(f"unknown right.{hint}")
 
 
 def parse_listed(text: str, path: str) -> dict[str, Sequence[str]]:

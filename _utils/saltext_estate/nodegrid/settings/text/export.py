@@ -14,7 +14,7 @@ from .port_table import NAME_FIELDS, PortTable
 Page = dict[str, str]  # the fields at one path, and their values
 
 _LINE = re.compile(r"(#?)(/settings/\S+) ([^\s=]+)=(.*)")
-_LINE_WITH_SPACES = re.compile(r"(#?)(/settings/[^=]+) ([^\s=/]+)=(.*)")
+_LINE_WITH_SPACES = re.compile(r"(#?)(/settings/.+?) ([^\s=/]+)=(.*)")
 
 
 def unescape(name: str, value: str) -> str:

@@ -179,7 +179,7 @@ def same_line_patterns(path: str) -> str:
 def groups_in(page: Mapping[str, str]) -> list[str]:
     """Return the authorization groups that a page puts users in."""
     names = ("user_group", "default_group_for_remote_users")
-    return [group for name in names for group in re.findall(r"[^,\s]+", page.get(name, ""))]
+    return [group.strip() for name in names for group in page.get(name, "").split(",") if group.strip()]
 
 
 def usual_port_page(name: str) -> str:

@@ -12,7 +12,7 @@ from . import fields
 # An SNMP community is part of its item's path: <community>_<source>.
 _COMMUNITY = re.compile(
     rf"(?<={fields.SNMP}/)(?:"
-    r"[^\n=/]* [^\n=/]*?(?=_[^\s_=]+\"? \w+=)"  # with spaces, on the line of a setting
+    r"[^\n/]*? [^\n/]*?(?=_[^\s_=]+\"? \w+=)"  # with spaces, on the line of a setting
     r"|[^\s/]+(?=_[^\s_/]+)(?![^\n=/,:]* [^\n=/,:]*_default\b)"
     r"|[^\n=/,:]+(?=_(?:default\b|[\w-]*[.:]\w|[^\s_]+$))"  # with spaces, anywhere else
     r")"
@@ -23,6 +23,8 @@ _SNMP_ARGUMENT = re.compile(r"\b(?:cd|delete) +(?:\S*v1_v2_v3/? +)?([^\s/;]+_(?:
 _SNMP_NAME = re.compile(
     r"^(\* |\[\S+ |(?![\w-]+(?: =|: )))[^\s/]+(?: [^\s/]+)*(?=_[^\s_/]+(?:/\d+)?(?:\s|/$|\]#))", re.M
 )
+# Likewise with any text in its community, where the rest of the line shows that it is an item.
+_SNMP_ROW = re.compile(r"^( *(?:\* )?)[^\s/].*(?=_[^\s_/]+(?:/\d+)?(?:/$| +version_v1))", re.M)
 # field=value as it is typed or exported, or field = value as it is shown.
 _ASSIGNMENT = re.compile(r"""(?<![\w|&.-])([\w|&.-]{1,80})(?:=("[^"\n]*"|'[^'\n]*'|[^\s;]+)| = (.+))""")
 # The lists whose items are named by a secret: an SNMP community, or a licence key.
@@ -69,7 +71,7 @@ def mask_row(path: str, cells: dict[str, str]) -> dict[str, str]:
 
 def mask_snmp_names(output: str) -> str:
     """Mask the communities in output that may list the SNMP items, or name one in its prompt."""
-    return _SNMP_NAME.sub(rf"\1{MASK}", output)
+    return _SNMP_NAME.sub(rf"\1{MASK}", _SNMP_ROW.sub(rf"\1{MASK}", output))
 
 
 def find_snmp_items(script: str) -> list[str]:

@@ -26,15 +26,20 @@ def group_renames(edits: list[Edit]) -> list[list[Edit]]:
     A group of several is a cycle: each port takes the name of the next, and the last that of the first.
     """
     groups: list[list[Edit]] = []
-    holders = {edit.old["name"].lower(): edit for edit in edits}
-    while holders:
-        free = [edit for edit in holders.values() if holders.get(edit.new["name"].lower(), edit) is edit]
-        cycle = [] if free else [next(iter(holders.values()))]
-        while cycle and holders[cycle[-1].new["name"].lower()] is not cycle[0]:
-            cycle.append(holders[cycle[-1].new["name"].lower()])
-        groups += [[edit] for edit in free] or [cycle]
-        for edit in free or cycle:
-            del holders[edit.old["name"].lower()]
+    pending = list(edits)
+
+    def find_holder(edit: Edit) -> Edit | None:
+        name = edit.new["name"].lower()
+        return next(
+            (other for other in pending if other is not edit and other.old["name"].lower() == name), None
+        )
+
+    while pending:
+        chain = [pending[0]]  # each waits for the name of the next
+        while (holder := find_holder(chain[-1])) and holder not in chain:
+            chain.append(holder)
+        groups.append(chain[chain.index(holder) :] if holder else chain[-1:])
+        pending = [edit for edit in pending if edit not in groups[-1]]
     return groups
 
 
