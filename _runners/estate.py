@@ -16,6 +16,7 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.runtime.run_history import RunRecorder, calling_user
     from saltext_estate.estate.apply.runner import run_apply
     from saltext_estate.estate.apply.stage_runner import run_stage
+    from saltext_estate.estate.history.direct_jobs import record_jobs
     from saltext_estate.estate.history.listing import list_runs
     from saltext_estate.estate.pillar_checks.runner import validate_target
     from saltext_estate.estate.pillar_snapshot import PillarSnapshot
@@ -311,7 +312,12 @@ def history(
         salt-run estate.history limit=5 runner=estate.apply
         salt-run estate.history target=con-ams-07
     """
-    return _run(lambda: list_runs(__opts__, limit, runner, target), "estate_history")
+
+    def list_runs_and_jobs() -> Report:
+        record_jobs(__opts__)
+        return list_runs(__opts__, limit, runner, target)
+
+    return _run(list_runs_and_jobs, "estate_history")
 
 
 @_check_arguments

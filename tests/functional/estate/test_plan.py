@@ -30,9 +30,9 @@ def test_a_mistyped_gate_gets_a_suggestion_and_changes_nothing(fleet, run, funct
 
 
 def test_what_a_device_warns_of_is_a_note_of_the_plan(fleet, run):
-    fleet.add("a", {"settings": {CLOCK: {"zone": "cet", "zonne": "cet"}}})
+    fleet.add("a", {"settings": {CLOCK: {"zone": "cet"}, "devices/ttyS1/access": {"telnet_port": 7001}}})
     (note,) = run("estate.plan").results["nodegrid:a"]["notes"]
-    assert "Did you mean zone?" in note
+    assert "allow_telnet_protocol=no switches it off" in note
     assert run("nodegrid.apply", "a", test=True).results["a"]["warnings"] == [note]
     assert run("nodegrid.drift", "a").results["a"]["warnings"] == [note]
 

@@ -18,8 +18,6 @@ from saltext_estate.core.plan.changes import Address
 from saltext_estate.core.runtime import run_history
 from saltext_estate.estate.targets import Targets
 
-from . import direct_jobs
-
 _REQUIRED_FIELD_TYPES = {"runner": str, "arguments": dict, "user": str, "started": str, "status": str}
 _PLAN_FIELDS = ("id", "by", "made", "pillarenv", "commit")
 
@@ -99,7 +97,6 @@ def list_runs(opts: Mapping[str, Any], limit: Any, runner: Any, target: Any = No
     patterns = validation.parse_argument("target", validation.parse_names, target)
     max_runs = validation.parse_argument("limit", _parse_limit, limit)
     runner_filter = validation.parse_argument("runner", validation.parse_names, runner)
-    direct_jobs.record_jobs(opts)
     paths = run_history.record_paths(opts)
     run_ids = {path.stem for path in paths}
     stages_by_apply: dict[str, dict[Path, dict[str, Any]]] = defaultdict(dict)
