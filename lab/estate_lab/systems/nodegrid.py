@@ -221,6 +221,8 @@ _DEMO_STEPS = (
     _DemoStep("A dry run shows old and new values", "salt '*' state.apply test=True --state-output=changes"),
     _DemoStep("The real run", "salt '*' state.apply --state-output=terse", changes_devices=True),
     _DemoStep("A second run changes nothing", "salt '*' state.apply --state-output=terse"),
+)
+_CONSOLE_STEPS = (
     _DemoStep(
         "Find a router by the name of its port", "salt-run nodegrid.find core-2", expected_output="ttyS2"
     ),
@@ -242,7 +244,16 @@ _DEMO_STEPS = (
 def run_demo(lab: tuple[Site, dict[str, Device]], print_line: PrintLine) -> None:
     """Show queries, a highstate, consoles and power, checking that only the real run writes settings."""
     site, devices = lab
-    for step in _DEMO_STEPS:
+    _run_steps(site, devices, print_line, _DEMO_STEPS)
+    logins = ", ".join(f"{name} {device.logins}" for name, device in devices.items())
+    print_line(f"\nSSH logins in all: {logins}. A new firewall rule is proved by a second one.")
+    _run_steps(site, devices, print_line, _CONSOLE_STEPS)
+
+
+def _run_steps(
+    site: Site, devices: Mapping[str, Device], print_line: PrintLine, steps: Sequence[_DemoStep]
+) -> None:
+    for step in steps:
         generations_before = [device.generation for device in devices.values()]
         if step.expected_output not in run_and_show(site, print_line, step.title, step.command):
             raise EstateError(f"That command did not print {step.expected_output}.")
@@ -251,5 +262,3 @@ def run_demo(lab: tuple[Site, dict[str, Device]], print_line: PrintLine) -> None
             if has_changed != step.changes_devices:
                 verb = "changed" if has_changed else "did not change"
                 raise EstateError(f"That command {verb} {device.name}.")
-    logins = ", ".join(f"{name} {device.logins}" for name, device in devices.items())
-    print_line(f"\nSSH logins in all: {logins}. A new firewall rule is proved by a second one.")

@@ -43,6 +43,7 @@ def mark_nodegrid_secrets(lab, mark):
     site.merge_pillar(
         "consoles", {"nodegrid": {"licenses": [mark("licence", licence)], "settings": settings}}
     )
+    site.merge_pillar("con-1", {"nodegrid": {"console": {"enable_password": mark("enable password")}}})
     current_password = yaml.safe_load((site.pillar / "con-3.sls").read_text())["proxy"]["password"]
     site.merge_pillar(
         "con-3", {"proxy": {"password": mark("new password"), "previous": {"password": current_password}}}
