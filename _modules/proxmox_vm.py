@@ -15,7 +15,7 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.config import validation as _validation
     from saltext_estate.core.errors import as_salt_error
     from saltext_estate.core.runtime import pillar_loader
-    from saltext_estate.proxmox_vm import commands, node_vms, pillar
+    from saltext_estate.proxmox_vm import adoption, commands, node_vms, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
     from saltext_estate.proxmox_vm.config import parse_vm_name
 
@@ -44,7 +44,8 @@ def list_() -> list[dict[str, Any]]:
     """
     Return the VMs that the token sees: ``vmid``, ``name``, ``node``, ``status`` and ``template``.
 
-    A VM is ``managed`` if pillar declares it and this pack made it. Needs ``VM.Audit``.
+    A VM is ``managed`` if pillar declares it and it has the pack's mark. A declared VM's ``pending`` options
+    take effect at its next start. Needs ``VM.Audit``.
 
     CLI Example:
 
@@ -56,9 +57,25 @@ def list_() -> list[dict[str, Any]]:
         return commands.list_vms(cluster)
 
 
+def unmanaged() -> dict[str, Any]:
+    """
+    Return as ``vms`` the pillar that would adopt each unmanaged VM, and as ``left`` those that it cannot.
+
+    ``salt-run proxmox_vm.adopt`` writes that to a file. Needs ``VM.Audit``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra proxmox_vm.unmanaged
+    """
+    with as_salt_error(), _connect(_render_pillar()) as cluster:
+        return adoption.describe_unmanaged(cluster)
+
+
 def converge(names: str | list[str] | None = None, test: bool = False) -> dict[str, Any]:
     """
-    Bring the VMs in ``names``, or all VMs, to their declared state. Up to four are cloned at once.
+    Bring the VMs in ``names``, or all VMs, to their declared state. Several are cloned at once.
 
     Returns ``result``, and for each of the ``vms`` its ``result``, ``changes`` and ``comment``. Names that
     pillar does not declare are left out. An error anywhere in the pillar fails the job before any change.

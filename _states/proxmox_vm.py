@@ -33,7 +33,8 @@ def _shared_cluster(reconnect: bool = False) -> Cluster:
         __context__.pop(key).close()
     if key not in __context__:
         node_vms.refuse_deleting_nodes(__pillar__.value())
-        __context__[key] = Cluster(pillar.load(__pillar__.value(), __salt__["sdb.get"]), __opts__)
+        config = pillar.load(__pillar__.value(), __salt__["sdb.get"])
+        __context__[key] = Cluster(config, __opts__, may_migrate=False)
     return __context__[key]
 
 
@@ -67,7 +68,7 @@ def checked(name: str) -> dict[str, Any]:
 
 def present(name: str) -> dict[str, Any]:
     """
-    Ensure that the VM ``name`` is as ``proxmox_vm:vms`` declares it. A running VM is never restarted.
+    Ensure that the VM ``name`` is as ``proxmox_vm:vms`` declares it. It is never restarted or migrated.
 
     .. code-block:: yaml
 

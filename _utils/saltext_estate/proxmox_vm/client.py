@@ -6,7 +6,7 @@ import logging
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import requests
@@ -64,6 +64,13 @@ class Machine:
 
     def __str__(self) -> str:
         return f"VM {self.vmid} on {self.node}"
+
+
+class Status(NamedTuple):
+    """A VM's state. Under HA, a start, stop or migration only queues a request."""
+
+    is_running: bool
+    is_under_ha: bool
 
 
 def _describe_error(response: requests.Response) -> str:
@@ -147,13 +154,10 @@ class ProxmoxClient:
         pending_options = sorted(row["key"] for row in rows if "pending" in row or row.get("delete"))
         return Machine(vmid, node, config, pending_options)
 
-    def is_running(self, machine: Machine) -> bool:
-        """Return whether the VM is running now."""
-        return bool(self.request("GET", f"{machine.path}/status/current")["status"] == "running")
-
-    def power_off(self, machine: Machine) -> None:
-        """Stop the VM at once, without a shutdown."""
-        self.run_task("POST", f"{machine.path}/status/stop")
+    def read_status(self, machine: Machine) -> Status:
+        """Return whether the VM is running now, and whether HA manages it."""
+        status = self.request("GET", f"{machine.path}/status/current")
+        return Status(status["status"] == "running", bool(status.get("ha", {}).get("managed")))
 
     def destroy(self, machine: Machine) -> None:
         """Delete a stopped VM with its disks."""

@@ -33,7 +33,8 @@ class VmMatches(NamedTuple):
 class Cluster:
     """A Proxmox cluster, for the length of one job or state run."""
 
-    def __init__(self, config: ProxmoxConfig, opts: Mapping[str, Any]) -> None:
+    def __init__(self, config: ProxmoxConfig, opts: Mapping[str, Any], *, may_migrate: bool = True) -> None:
+        self.may_migrate = may_migrate
         self.config = config
         self.client = ProxmoxClient(config)
         self.deletable_names = set(config.allow_delete)
@@ -71,6 +72,10 @@ class Cluster:
     def dropped_names(self) -> list[str]:
         """Return the VMs that are on record, and that pillar no longer declares."""
         return [name for name in ownership.scopes_with_files(self._opts, KEY) if name not in self.config.vms]
+
+    def new_name_of(self, name: str) -> str | None:
+        """Return the declared VM that has ``name`` as its ``renamed_from``, if there is one."""
+        return next((new_name for new_name, vm in self.config.vms.items() if vm.renamed_from == name), None)
 
     def record(self, name: str) -> VmRecord:
         """Return this minion's stored record of the VM ``name``."""

@@ -19,7 +19,6 @@ from .pillar import KEY
 
 log = logging.getLogger(__name__)
 
-_PARALLEL_CLONES = 4
 _MINION_KEY_PATH = "/etc/salt/pki/minion/minion.pub"
 _PUBLIC_KEY_PATTERN = r"-----BEGIN (RSA )?PUBLIC KEY-----[A-Za-z0-9+/=\s]+-----END (RSA )?PUBLIC KEY-----\s*"
 
@@ -89,8 +88,8 @@ def converge_vms(cluster: Cluster, requested_names: Sequence[str] | None, test: 
     next_to_start = 0
     for index, name in enumerate(names):
         if not test:
-            _start_clones(cluster, names[next_to_start : index + _PARALLEL_CLONES])
-        next_to_start = index + _PARALLEL_CLONES
+            _start_clones(cluster, names[next_to_start : index + cluster.config.parallel_clones])
+        next_to_start = index + cluster.config.parallel_clones
         results[name] = run_unit(partial(ensure_vm, cluster, name, declared[name].ensure), test)
     return results
 
@@ -134,6 +133,7 @@ def list_vms(cluster: Cluster) -> list[dict[str, Any]]:
                 "vmid": vmid,
                 "template": bool(entry.get("template")),
                 "managed": bool(machine and machine.mark.get("name") == entry["name"]),
+                "pending": machine.pending_options if machine else [],
             }
         )
     return rows

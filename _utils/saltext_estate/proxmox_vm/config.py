@@ -146,9 +146,13 @@ class Vm(Model):
     ensure: Literal["present", "absent"] = "present"
     """`absent` deletes the VM, if `allow_delete` names it."""
     template: Identifier | None = None
-    """The name or id of the template to clone. Required unless the VM is absent."""
+    """The name or id of the template to clone. Required unless the VM is absent or has `adopt`."""
+    adopt: bool = False
+    """Take over an existing VM of this name that the pack did not make. Of several, `vmid` chooses."""
+    renamed_from: Annotated[str, BeforeValidator(parse_vm_name)] | None = None
+    """The VM's earlier key. That VM is renamed, and no new one is cloned."""
     node: NodeName | None = None
-    """The Proxmox node. By default, the template's node. Any other node needs shared storage."""
+    """The node, by default the template's. A clone elsewhere needs shared storage. A change migrates."""
     vmid: Annotated[int, Field(ge=100, le=999_999_999)] | None = None
     """The VM's id. By default, the next free one."""
     full: bool | None = None
@@ -204,7 +208,7 @@ class Timeouts(Model):
     lock: Seconds = 120
     """For a lock, such as a backup's, on a VM that needs a change."""
     shutdown: Seconds = 180
-    """For a guest to shut down. It is never forced off."""
+    """For a guest to shut down. Only a VM under HA is then forced off."""
 
 
 class ProxmoxConfig(Model):
@@ -227,5 +231,9 @@ class ProxmoxConfig(Model):
     """Default keys for every VM. A VM removes a default by setting it to `null`."""
     allow_delete: Texts = []
     """The names of the VMs that may be deleted, even if `vms` no longer has them. A disk is `VM:scsi1`."""
+    allow_restart: Texts = []
+    """The names of the VMs under HA that may be shut down, which HA ends by force if the guest is slow."""
+    parallel_clones: PositiveCount = 4
+    """How many clones may run at once. Lower it for a storage whose lock times out."""
     vms: dict[Annotated[str, BeforeValidator(parse_vm_name)], Vm] = {}
     """The VMs, by name."""

@@ -25,6 +25,13 @@ def format_mark(name: str, vmid: int, **origin: object) -> str:
     return " ".join([f"saltext-estate/{_FORMAT_VERSION}", *pairs])
 
 
+def with_mark(notes: str, name: str, vmid: int) -> str:
+    """Return ``notes`` with a mark for ``name``. A mark that the VM has is replaced, and keeps its origin."""
+    origin = {key: value for key, value in parse_mark(notes, vmid).items() if key not in ("name", "vmid")}
+    other_notes = re.sub(rf"(?m)^\s*saltext-estate/\d+ .*\bvmid={vmid}\b.*$", "", notes)
+    return f"{other_notes.rstrip()}\n\n{format_mark(name, vmid, **origin)}".lstrip("\n")
+
+
 def parse_mark(notes: str, vmid: int) -> dict[str, str]:
     """Return the fields of the mark for ``vmid`` in ``notes``, or an empty mapping if there is none."""
     for version, pairs in re.findall(r"^\s*saltext-estate/(\d+) (.*)$", notes, re.MULTILINE):

@@ -81,7 +81,24 @@ def _parse(pillar: Pillar, diagnostics: Diagnostics, resolve: secrets.Resolver) 
         if vm.vmid and vm.ensure == "present" and names_by_vmid.setdefault(vm.vmid, name) != name:
             diagnostics.error(f"{location}:vmid", f"{names_by_vmid[vm.vmid]} has this id too.")
     _check_addresses(config, config, diagnostics)
+    _check_renames(config, diagnostics)
     return config
+
+
+def _check_renames(config: ProxmoxConfig, diagnostics: Diagnostics) -> None:
+    """Report each ``renamed_from`` whose VM pillar also wants for something else."""
+    new_names: dict[str, str] = {}
+    for name, vm in config.vms.items():
+        old_name = vm.renamed_from
+        location = f"pillar {KEY}:vms:{name}:renamed_from"
+        if old_name is None:
+            continue
+        if old_name in config.vms:
+            diagnostics.error(location, f"{old_name} is still declared. Remove it from vms.")
+        elif old_name in config.allow_delete:
+            diagnostics.error(location, f"{old_name} is in allow_delete. Remove it there, to keep the VM.")
+        elif new_names.setdefault(old_name, name) != name:
+            diagnostics.error(location, f"{new_names[old_name]} is renamed from {old_name} too.")
 
 
 def _check_addresses(
@@ -131,7 +148,7 @@ def _merge_vm(defaults: Mapping[str, Any], vm: Mapping[str, Any]) -> dict[str, A
 
 def _check_vm(vm: Vm, location: str, diagnostics: Diagnostics) -> None:
     """Check the rules that involve more than one key of a VM."""
-    if vm.ensure == "present" and not vm.template:
+    if vm.ensure == "present" and not vm.template and not vm.adopt:
         diagnostics.error(f"{location}:template", "this key is required, here or in defaults.")
     if vm.storage and vm.full is False:
         diagnostics.error(

@@ -99,7 +99,7 @@ class ProxmoxProvider(Provider):
         return {"scopes": {name: result.to_wire() for name, result in results.items()}}
 
     def check_health(self, minion: Minion, health: Health) -> None:
-        """Report the declared VMs that are missing or stopped."""
+        """Report the declared VMs that are missing, stopped or in need of a restart."""
         from . import stage
 
         stage.check_health(minion, health)

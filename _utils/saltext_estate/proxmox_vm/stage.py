@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import closing
 
+from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.net import certificates
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.base import Health
@@ -34,12 +35,14 @@ def converge(
 
 
 def check_health(minion: Minion, health: Health) -> None:
-    """Add the server's certificate, and a problem for each declared VM that is missing or should run."""
+    """Add the server's certificate, and a problem for each declared VM that is missing, down or pending."""
     config = pillar.load(with_short_api_timeout(minion.pillar, pillar.KEY), minion.functions["sdb.get"])
     health.certificates = certificates.read_server_expiry(config.url)
     with closing(Cluster(config, minion.opts)) as cluster:
-        states = {vm["name"]: vm["status"] for vm in commands.list_vms(cluster) if vm["managed"]}
+        rows = {row["name"]: row for row in commands.list_vms(cluster) if row["managed"]}
     for name, vm in config.vms.items():
-        state = states.get(name, "missing")
+        state = rows[name]["status"] if name in rows else "missing"
         if vm.ensure == "present" and state != "running" and (vm.started or state != "stopped"):
             health.problems.append(f"VM {name} is {state}.")
+        elif vm.ensure == "present" and state == "running" and rows[name]["pending"]:
+            health.problems.append(f"VM {name} needs a restart for {format_names(rows[name]['pending'])}.")

@@ -32,6 +32,7 @@ class Vm:
     boot_configs: list[dict[str, str]] = field(default_factory=list)  # the config at each start
     name_listed_at: float = 0.0  # when the resource list learns its name
     visible: bool = True  # to the token
+    is_under_ha: bool = False
 
     @property
     def name(self) -> str | None:
@@ -43,10 +44,10 @@ class Vm:
         """Return the checksum with which a client detects another client's write."""
         return hashlib.sha1(repr((self.config, self.pending)).encode()).hexdigest()
 
-    def check_writable(self, digest: str | None = None) -> None:
+    def check_writable(self, digest: str | None = None, digest_error: str = "") -> None:
         """Raise ApiError if the VM is locked, or has changed since ``digest`` was read."""
         if digest and digest != self.digest:
-            raise ApiError("checksum mismatch (file change by other user?)")
+            raise ApiError(f"{digest_error} (file change by other user?)")
         if "lock" in self.config:
             raise ApiError(f"VM is locked ({self.config['lock']})")
 
@@ -89,13 +90,17 @@ class Cluster:
         self.vms: dict[int, Vm] = {}
         self.tasks: dict[str, Task] = {}
         self.on_start: Callable[[str], object] = lambda name: None
+        self.on_stop: Callable[[str], object] = lambda name: None
         self.read_guest_file: Callable[[str, str], str | None] = lambda name, path: None
         self.task_seconds = 0.03
+        self.ha_seconds = 0.05  # until the HA manager acts on a request
         self.name_delay_seconds = 2.0  # until the resource list has a new VM's name
         self.hold_clones = threading.Event()  # while it is set, no clone ends
         self.clone_exit_status = "OK"  # or "WARNINGS: 1", or an error
         # For each item, another client takes a clone's id. That shows at the "post" or in the "task".
         self.vmid_races: list[str] = []
+        self.clone_lock_timeouts = 0  # this many clones fail, because another holds their storage's lock
+        self.digest_error = "checksum mismatch"  # before qemu-server 8.2.5, "checksum missmatch"
         self.offline_nodes: set[str] = set()
         self._serial_numbers = itertools.count(1)
         self.add_vm(
@@ -125,6 +130,15 @@ class Cluster:
         self.tasks[upid] = Task(kind, time.monotonic() + self.task_seconds, finish)
         return upid
 
+    def _start_or_queue(self, action: str, vm: Vm, finish: Callable[[], None]) -> str:
+        """Start a task. For a VM under HA, it only queues a request, and ends before the work is done."""
+        if not vm.is_under_ha:
+            return self._start_task("qmigrate" if action == "migrate" else f"qm{action}", vm, finish)
+        self.tasks[f"HA request {next(self._serial_numbers)}"] = Task(
+            "ha", time.monotonic() + self.ha_seconds, finish
+        )
+        return self._start_task(f"ha{action}", vm, lambda: None)
+
     def _finish_due_tasks(self) -> None:
         for task in self.tasks.values():
             is_blocked = task.kind == "qmclone" and self.hold_clones.is_set()
@@ -137,6 +151,7 @@ class Cluster:
     def _resource_entry(self, vm: Vm) -> dict[str, Any]:
         entry = {"id": f"qemu/{vm.vmid}", "vmid": vm.vmid, "node": vm.node, "type": "qemu"}
         entry |= {key: value for key, value in (("lock", vm.config.get("lock")), ("pool", vm.pool)) if value}
+        entry |= {"hastate": "started" if vm.status == "running" else "stopped"} if vm.is_under_ha else {}
         if not vm.name or vm.node in self.offline_nodes or time.monotonic() < vm.name_listed_at:
             return entry | {"status": "unknown"}
         return entry | {"name": vm.name, "status": vm.status, "template": int(vm.config.get("template", 0))}
@@ -164,6 +179,10 @@ class Cluster:
         self.vms[vmid] = vm
 
         def finish() -> str:
+            if self.clone_lock_timeouts:
+                self.clone_lock_timeouts -= 1
+                del self.vms[vmid]
+                return "clone failed: cfs-lock 'storage-shared' error: got lock request timeout"
             if not re.fullmatch(r"OK|WARNINGS: \d+", self.clone_exit_status):
                 del self.vms[vmid]
                 return self.clone_exit_status
@@ -179,7 +198,7 @@ class Cluster:
         schema = {"digest": "[0-9a-f]{40}", "delete": r"[\w,]+", "force": options.BOOLEAN}
         required = ["delete"] if "force" in parameters else []
         options.validate(parameters, options.OPTIONS | schema, *required)
-        vm.check_writable(parameters.pop("digest", None))
+        vm.check_writable(parameters.pop("digest", None), self.digest_error)
         destroys_disks = parameters.pop("force", "0") == "1"
         parameters |= dict.fromkeys(filter(None, parameters.pop("delete", "").split(",")), "")
         if not parameters:
@@ -205,7 +224,7 @@ class Cluster:
         options.validate(parameters, schema, "disk", "size")
 
         def finish() -> None:
-            vm.check_writable(parameters.get("digest"))
+            vm.check_writable(parameters.get("digest"), self.digest_error)
             disk = parameters["disk"]
             size_property = re.search(r"size=(\w+)", vm.config.get(disk, ""))
             if not size_property:
@@ -232,19 +251,64 @@ class Cluster:
             vm.boot_configs.append(dict(vm.config))
             self.on_start(vm.name or "")
 
-        return self._start_task("qmstart", vm, finish)
+        return self._start_or_queue("start", vm, finish)
 
     def _stop(self, vm: Vm, parameters: dict[str, str]) -> str:
         options.validate(parameters, {"timeout": r"\d+"})
 
         def finish() -> None:
             vm.check_writable()
+            was_running = vm.status == "running"
             vm.status = "stopped"
+            if was_running:
+                self.on_stop(vm.name or "")
 
-        return self._start_task("qmstop", vm, finish)
+        return self._start_or_queue("stop", vm, finish)
+
+    def _check_migration(self, vm: Vm, parameters: dict[str, str]) -> dict[str, Any]:
+        options.validate(parameters, {"target": options.WORD})
+        volumes = [
+            value.partition(",")[0] for key, value in vm.config.items() if re.fullmatch(options.DRIVE, key)
+        ]
+        return {
+            "running": int(vm.status == "running"),
+            "allowed_nodes": [node for node in NODES if node != vm.node],
+            "not_allowed_nodes": {node: {} for node in NODES if node != vm.node},
+            "local_disks": [{"volid": volume} for volume in volumes if volume.startswith("local")],
+            "local_resources": [key for key in vm.config if re.fullmatch(r"(hostpci|usb)\d+", key)],
+        }
+
+    def _migrate(self, vm: Vm, parameters: dict[str, str]) -> str:
+        options.validate(
+            parameters, {"target": options.WORD, "online|with-local-disks": options.BOOLEAN}, "target"
+        )
+        target = parameters["target"]
+        if target == vm.node:
+            raise options.invalid_parameters({"target": "target is local node."})
+        if target not in NODES:
+            raise ApiError(f"no such cluster node '{target}'")
+        vm.check_writable()
+        is_running = vm.status == "running"
+        if is_running and parameters.get("online") != "1":
+            raise ApiError("can't migrate running VM without --online")
+        preconditions = self._check_migration(vm, {})
+        copies_disks = parameters.get("with-local-disks") == "1" and not vm.is_under_ha
+
+        def finish() -> None:
+            if preconditions["local_resources"] or (
+                is_running and preconditions["local_disks"] and not copies_disks
+            ):
+                raise ApiError("migration aborted")
+            vm.node = target
+
+        return self._start_or_queue("migrate", vm, finish)
 
     def _destroy(self, vm: Vm, parameters: dict[str, str]) -> str:
         options.validate(parameters, {"purge|destroy-unreferenced-disks": options.BOOLEAN})
+        if vm.is_under_ha and parameters.get("purge") != "1":
+            raise ApiError(
+                f"unable to remove VM {vm.vmid} - used in HA resources and purge parameter not set."
+            )
         if "protection" in vm.config:
             raise ApiError(f"can't remove VM {vm.vmid} - protection mode enabled")
         if vm.status == "running":

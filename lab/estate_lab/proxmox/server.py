@@ -102,7 +102,13 @@ class Proxmox(Cluster):
         return {
             "GET /config": lambda vm, _: _render_config(vm.config | vm.pending) | {"digest": vm.digest},
             "GET /pending": lambda vm, _: _render_pending(vm),
-            "GET /status/current": lambda vm, _: {"vmid": vm.vmid, "status": vm.status},
+            "GET /status/current": lambda vm, _: {
+                "vmid": vm.vmid,
+                "status": vm.status,
+                "ha": {"managed": int(vm.is_under_ha)},
+            },
+            "GET /migrate": self._check_migration,
+            "POST /migrate": self._migrate,
             "GET /agent/file-read": self._read_file,
             "POST /clone": self._clone,
             "POST /config": self._configure,

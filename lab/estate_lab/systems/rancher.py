@@ -1,14 +1,14 @@
 """
 The Rancher lab: a master, the minion that manages the clusters, and stand-ins for Proxmox and Rancher.
 
-Starting a VM on the Proxmox stand-in starts a local minion with the VM's name.
+Starting a VM on the Proxmox stand-in starts a local minion with the VM's name, and stopping it kills that.
 """
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -45,6 +45,7 @@ class RancherLab:
         self.kubeconfig = self.site.root / "workers.yaml"
         self._start_lock = threading.Lock()
         self.proxmox.on_start = self._start_node_minion
+        self.proxmox.on_stop = self._stop_node_minion
         self.proxmox.read_guest_file = self._read_guest_file
         self.declare()
 
@@ -53,6 +54,10 @@ class RancherLab:
             self.site.start_local_minion(
                 name, env=node_host.environment(self.site.root / "nodes" / name), accepted=False
             )
+
+    def _stop_node_minion(self, name: str) -> None:
+        with self._start_lock, suppress(KeyError):  # a test may have stopped it
+            self.site.stop(name)
 
     def _read_guest_file(self, name: str, path: str) -> str | None:
         """Return a file of a VM for the guest agent, or None. The only file is its minion's public key."""

@@ -24,7 +24,7 @@ def test_an_unmanaged_vm_of_the_same_name_is_left_alone_until_it_is_adopted(mini
     minion.web["ensure"] = "absent"
     assert "left alone" in minion.run("absent").comment
     assert writes(proxmox) == []
-    unmanaged_vm.config["description"] += "\n" + refused.comment.partition("notes: ")[2]
+    unmanaged_vm.config["description"] += "\nsaltext-estate/1 name=web vmid=500"
     assert list(minion.apply(ensure="present").changes) == ["status"]
 
 

@@ -146,9 +146,7 @@ def test_a_renamed_vm_is_not_cloned_again_and_can_be_kept(minion, proxmox, keys)
     minion.pillar["vms"] = {"www": minion.web}
     request_count = len(proxmox.requests)
     for test in (True, False):
-        assert (
-            "change name=web to name=www in its notes" in minion.converge(test=test)["vms"]["www"]["comment"]
-        )
+        assert "set renamed_from: web" in minion.converge(test=test)["vms"]["www"]["comment"]
     assert writes(proxmox, request_count) == []
     config = proxmox.vms[100].config
     config |= {"name": "www", "description": config["description"].replace("name=web", "name=www")}

@@ -42,7 +42,6 @@ def test_a_new_password_is_written_once(minion, proxmox):
     [
         ({"template": "ubuntu"}, "It is a clone of debian, and one of ubuntu needs a rebuild"),
         ({"disks": {"scsi0": "4G"}}, "scsi0 has 8G, and shrinking it to 4G needs a rebuild"),
-        ({"node": "pve2"}, "Moving it to pve2 needs a rebuild"),
         ({"vmid": 300}, "The id 300 needs a rebuild"),
         ({"full": True}, "A full clone needs a rebuild"),
         ({"storage": "ceph"}, "disks on ceph needs a rebuild"),
@@ -60,7 +59,9 @@ def test_a_change_that_needs_a_rebuild_fails_before_any_other(minion, proxmox, k
         assert message in ret.comment
 
 
-def test_another_writer_is_not_overwritten(minion, proxmox):
+@pytest.mark.parametrize("digest_error", ["checksum mismatch", "checksum missmatch"])
+def test_another_writer_is_not_overwritten(minion, proxmox, digest_error):
+    proxmox.digest_error = digest_error
     minion.run()
     config = proxmox.vms[100].config
 

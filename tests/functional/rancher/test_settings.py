@@ -139,3 +139,21 @@ def test_false_is_sent_for_a_switch_that_is_on_when_left_out(manager):
     assert (
         manager.live_cluster("rke2")["spec"]["rkeConfig"]["upgradeStrategy"]["workerDrainOptions"] == options
     )
+
+
+@pytest.mark.parametrize("arguments", [["audit-log-maxage=7"], "audit-log-maxage=7"])
+def test_what_the_webhook_adds_for_a_pod_security_template_is_no_change(manager, arguments):
+    manager.create_cluster("rke2")
+    files = [{"fileSources": [{"configMap": {"name": "audit"}}]}]
+    manager.cluster["settings"] = {
+        "defaultPodSecurityAdmissionConfigurationTemplateName": "rancher-restricted",
+        "rkeConfig": {
+            "machineGlobalConfig": {"kube-apiserver-arg": arguments},
+            "machineSelectorFiles": files,
+        },
+    }
+    assert "psact" not in str(manager.converge("cluster_present"))
+    assert manager.live_cluster("rke2")["spec"]["rkeConfig"]["machineGlobalConfig"]["kube-apiserver-arg"] == [
+        "admission-control-config-file=/etc/rancher/rke2/config/rancher-psact.yaml",
+        "audit-log-maxage=7",
+    ]

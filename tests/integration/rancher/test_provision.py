@@ -184,6 +184,45 @@ def test_rke1_nodes_need_docker(estate, operator):
     assert len(node_host.containers(folder)) == 1
 
 
+def test_a_vm_that_was_stopped_comes_back_with_its_minion(estate, operator, provisioned):
+    vm = estate.proxmox.vms_named("node-3")[0]
+    for started in (False, True):
+        estate.site.merge_pillar("rancher", {"proxmox_vm": {"vms": {"node-3": {"started": started}}}})
+        assert estate.site.run("salt", MANAGER, "proxmox_vm.converge", "names=node-3").returncode == 0
+        assert vm.status == ("running" if started else "stopped")
+    estate.site.wait_for(["node-3"])
+
+
+def test_existing_vms_are_adopted_renamed_and_migrated_through_saved_plans(estate, operator, provisioned):
+    site = estate.site
+    vm = estate.proxmox.add_vm(500, "db", memory="4096")
+
+    def plan_and_apply():
+        plan_file = site.root / "vms.json"
+        plan = site.run("salt-run", "estate.plan", "target=proxmox_vm:d*", f"save={plan_file}")
+        assert plan.returncode == 3, plan.stdout
+        applied = site.run("salt-run", "estate.apply", f"plan={plan_file}")
+        assert applied.returncode == 0, applied.stdout
+        assert site.run("salt-run", "estate.plan", "target=proxmox_vm:d*").returncode == 0
+        return plan.stdout
+
+    assert operator.runner("proxmox_vm.adopt", MANAGER, str(site.pillar / "adopted.sls")).code == 0
+    site.assign_pillar(MANAGER, "rancher", "adopted")
+    assert "1 to import" in plan_and_apply()
+    keys = {
+        "renamed_from": "db",
+        "node": "pve2",
+        "started": False,
+        "cores": None,
+        "memory": None,
+        "agent": None,
+    }
+    write_yaml(site.pillar / "adopted.sls", {"proxmox_vm": {"vms": {"database": keys}}})
+    assert "to delete" not in plan_and_apply().replace("0 to delete", "")
+    assert (vm.name, vm.node, vm.config["memory"]) == ("database", "pve2", "4096")
+    site.assign_pillar(MANAGER, "rancher")
+
+
 def test_no_secret_has_reached_a_node_a_log_or_the_job_cache(estate, provisioned):
     daemons = estate.site.root / "daemons"
     text = b"".join(

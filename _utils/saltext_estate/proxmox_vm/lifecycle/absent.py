@@ -13,7 +13,7 @@ from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
 from saltext_estate.proxmox_vm.config import parse_vm_name
 
-from . import cloning, vm_changes
+from . import cloning, power, vm_changes
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +53,10 @@ def _delete(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -
     if "lock" in machine.config and not recorder.dry_run:
         cluster.wait_until_unlocked(machine.vmid, cluster.config.timeouts.lock)
     deletion = vm_changes.describe_deletion(recorder, machine)
-    if client.is_running(machine):
+    status = client.read_status(machine)
+    if status.is_running:
         if not recorder.dry_run:
             enforcement.require_planned([deletion])  # a namesake must not even be stopped
-        recorder.apply(vm_changes.describe_stop(recorder), lambda: client.power_off(machine))
+        recorder.apply(vm_changes.describe_stop(recorder), lambda: power.power_off(cluster, machine, status))
     cluster.vmids_to_delete.add(machine.vmid)
     recorder.apply(deletion, lambda: client.destroy(machine))

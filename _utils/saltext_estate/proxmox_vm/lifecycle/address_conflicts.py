@@ -59,7 +59,4 @@ def _advise(cluster: Cluster, name: str, other_name: str, is_new: bool) -> str:
     deletion = "delete it first: add it to proxmox_vm:allow_delete, and apply a saved plan."
     if not is_new:
         return f"Change that VM, or {deletion}"
-    return (
-        f"To keep that VM as {name}, rename it in Proxmox, and change name={other_name} to name={name} "
-        f"in its notes. Otherwise {deletion}"
-    )
+    return f"To keep that VM as {name}, set renamed_from: {other_name}. Otherwise {deletion}"

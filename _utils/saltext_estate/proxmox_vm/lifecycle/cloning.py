@@ -30,8 +30,10 @@ def check_cloneable(cluster: Cluster, name: str, matches: VmMatches, dry_run: bo
         existing = matches.unmanaged[0]
         raise EstateError(
             f"{existing} is named {name}, but was not made by this pack. Nothing was changed. Rename one of "
-            f"them, or to adopt it, add this line to its notes: {ownership.format_mark(name, existing.vmid)}"
+            "them or, to take it over, set adopt: true with no vmid or with its own."
         )
+    if not vm.template:
+        raise EstateError(f"There is no VM {name} to adopt, and no template to clone it from.")
     address_conflicts.require_free(cluster, name, comparison.declared_options(name, vm), None, dry_run)
     would_be_freed = dry_run and vm.vmid in cluster.vmids_to_delete
     if vm.vmid and not would_be_freed and not cluster.client.is_vmid_free(vm.vmid):
@@ -80,7 +82,7 @@ def start_clone(cluster: Cluster, name: str, template: Machine) -> None:
         return
     except ApiError as error:
         # A status above 500 comes from forwarding between nodes, so the request may have arrived.
-        if _is_vmid_conflict(error, vmid) or error.status > 500:
+        if _is_worth_repeating(error, vmid) or error.status > 500:
             log_failure(error)
             return
         record.delete()
@@ -103,7 +105,7 @@ def wait_for_clone(cluster: Cluster, name: str) -> str:
             warning = cluster.client.wait_for_task(task_id)
             succeeded = True
     except TaskFailedError as error:
-        if task_id in cluster.started_clone_tasks and not _is_vmid_conflict(error, vmid):
+        if task_id in cluster.started_clone_tasks and not _is_worth_repeating(error, vmid):
             record.delete()
             raise
         log_failure(error)
@@ -143,10 +145,12 @@ def _allocate_vmid(cluster: Cluster, recorded: dict[str, Any]) -> int:
     return vmid
 
 
-def _is_vmid_conflict(error: EstateError, vmid: int) -> bool:
+def _is_worth_repeating(error: EstateError, vmid: int) -> bool:
     """
-    Return whether a clone failed because another client took its id.
+    Return whether a clone failed only because another took its id, or held a template's or storage's lock.
 
-    Proxmox reports this only as text, and the text depends on how far the other clone has come.
+    Proxmox reports these only as text, and the text depends on how far the other clone has come.
     """
-    return bool(re.search(rf"config file already exists|lock-{vmid}\.conf|File exists", str(error)))
+    vmid_conflict = rf"config file already exists|lock-{vmid}\.conf|File exists"
+    lock_timeout = "can't lock file .* got timeout|got lock request timeout"
+    return bool(re.search(f"{vmid_conflict}|{lock_timeout}", str(error)))

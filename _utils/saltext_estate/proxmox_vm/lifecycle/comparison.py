@@ -172,12 +172,10 @@ def find_rebuild_reasons(vm: Vm, machine: Machine, listed_pool: str | None) -> l
     """Return a message for each declared key that only cloning can set, and that this VM does not match."""
     mark = machine.mark
     reasons = []
-    if "template" in mark and vm.template not in (mark["template"], mark.get("template_id")):
+    if "template" in mark and vm.template not in (None, mark["template"], mark.get("template_id")):
         reasons.append(f"It is a clone of {mark['template']}, and one of {vm.template} needs a rebuild.")
     if vm.vmid not in (None, machine.vmid):
         reasons.append(f"The id {vm.vmid} needs a rebuild.")
-    if vm.node not in (None, machine.node):
-        reasons.append(f"Moving it to {vm.node} needs a rebuild, or a migration in Proxmox.")
     if vm.full is not None and mark.get("full") == str(int(not vm.full)):
         reasons.append(f"A {'full' if vm.full else 'linked'} clone needs a rebuild.")
     volumes = (value for option, value in machine.config.items() if property_strings.is_drive(option))

@@ -12,7 +12,7 @@ from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
 
-from . import tracking
+from . import power, tracking
 from .leftovers import Leftovers
 from .vm_changes import VM
 
@@ -23,6 +23,9 @@ def remove_dropped(cluster: Cluster, name: str, node_declaration: str, recorder:
 
     ``node_declaration`` is the pillar path that still declares it as a cluster's node, if there is one.
     """
+    new_name = cluster.new_name_of(name)
+    if new_name and not cluster.find_vm(new_name).managed:
+        return f"{name} is to be renamed to {new_name}."
     with nullcontext() if recorder.dry_run else cluster.record(name).lock(cluster.config.timeouts.task):
         record = cluster.open_ownership(name, recorder.dry_run)
         is_on_record = (VM, name) in record.entries
@@ -71,8 +74,9 @@ def _delete(
 def _stop_and_destroy(cluster: Cluster, name: str, machine: Machine, record: OwnershipRecord) -> None:
     if "lock" in machine.config:
         cluster.wait_until_unlocked(machine.vmid, cluster.config.timeouts.lock)
-    if cluster.client.is_running(machine):
-        cluster.client.power_off(machine)
+    status = cluster.client.read_status(machine)
+    if status.is_running:
+        power.power_off(cluster, machine, status)
     cluster.client.destroy(machine)
     cluster.record(name).delete()
     record.clear()

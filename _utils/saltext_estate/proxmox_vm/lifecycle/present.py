@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import re
 from contextlib import nullcontext
 from functools import partial
 
@@ -14,16 +15,27 @@ from saltext_estate.core.plan import context, enforcement
 from saltext_estate.core.plan.changes import Action, Change, to_salt_changes
 from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
-from saltext_estate.proxmox_vm.client import Machine, TaskFailedError
+from saltext_estate.proxmox_vm.client import Machine, Status, TaskFailedError
 from saltext_estate.proxmox_vm.cluster import Cluster, VmMatches
 from saltext_estate.proxmox_vm.pillar import KEY
 
-from . import address_conflicts, cloning, comparison, config_writes, tracking, vm_changes
+from . import (
+    address_conflicts,
+    cloning,
+    comparison,
+    config_writes,
+    migration,
+    power,
+    takeover,
+    tracking,
+    vm_changes,
+)
 from .leftovers import Leftovers
 
 log = logging.getLogger(__name__)
 
 _MAX_ATTEMPTS = 5  # when other clients take the same id, or write the same configuration
+_DIGEST_ERROR = re.compile("checksum miss?match")  # misspelt before qemu-server 8.2.5
 
 
 def ensure_present(cluster: Cluster, name: str, recorder: Recorder) -> str:
@@ -34,7 +46,11 @@ def ensure_present(cluster: Cluster, name: str, recorder: Recorder) -> str:
     if vms[name].ensure == "absent":
         raise InputError(f"pillar proxmox_vm:vms:{name} is declared absent.")
     with nullcontext() if recorder.dry_run else cluster.record(name).lock(cluster.config.timeouts.task):
-        if recorder.dry_run:
+        machine = takeover.find_candidate(cluster, name)
+        if machine:
+            _compare_or_raise(cluster, name, machine)
+            machine = takeover.take_over(cluster, name, machine, recorder)
+        elif recorder.dry_run:
             machine = _find_or_plan_clone(cluster, name, recorder)
         else:
             machine = _find_or_clone(cluster, name, recorder)
@@ -60,7 +76,8 @@ def start_clone_if_missing(cluster: Cluster, name: str) -> None:
 
     Raises PlanExceededError unless any saved plan allows all of that VM's changes.
     """
-    if cluster.inventory.vmids_named(name):
+    vm = cluster.config.vms[name]
+    if cluster.inventory.vmids_named(name) or vm.renamed_from:
         return
     record = cluster.record(name)
     with record.lock(cluster.config.timeouts.task):
@@ -140,8 +157,8 @@ def _find_or_clone(cluster: Cluster, name: str, recorder: Recorder) -> Machine:
         if attempt < _MAX_ATTEMPTS:
             _request_clone(cluster, name, matches)
     raise EstateError(
-        f"{name}: {_MAX_ATTEMPTS} clone requests in a row lost their id to another client, "
-        "or got no answer. Run again."
+        f"{name}: {_MAX_ATTEMPTS} clone requests in a row lost their id to another client, timed out on a "
+        "lock, or got no answer. Run again, perhaps with a lower proxmox_vm:parallel_clones."
     )
 
 
@@ -149,8 +166,9 @@ def _compare_or_raise(cluster: Cluster, name: str, machine: Machine) -> comparis
     """Return how the VM differs from pillar. Raise EstateError if any part cannot be applied in place."""
     vm = cluster.config.vms[name]
     password = vm.cloud_init.password
-    password_is_set = bool(
-        password and cluster.record(name).has_password(machine.vmid, password.get_secret_value())
+    password_is_set = password is not None and any(
+        cluster.record(known_name).has_password(machine.vmid, password.get_secret_value())
+        for known_name in filter(None, (name, vm.renamed_from))
     )
     diff = comparison.compare(name, vm, machine.config, password_is_set)
     listed_pool = cluster.inventory.entries.get(machine.vmid, {}).get("pool")
@@ -165,9 +183,11 @@ def _converge(cluster: Cluster, name: str, machine: Machine, recorder: Recorder)
     vm = cluster.config.vms[name]
     diff = _compare_or_raise(cluster, name, machine)
     address_conflicts.require_free(cluster, name, diff.options_to_send, machine, recorder.dry_run)
-    record = cluster.open_ownership(name, recorder.dry_run)
-    if tracking.is_of_another_vm(record, name, machine):
-        record.clear()
+    status = cluster.client.read_status(machine)
+    if status.is_running and not vm.started:
+        power.require_consent_to_shut_down(cluster, name, machine, status)
+    machine = migration.migrate_if_needed(cluster, name, machine, recorder)
+    record = takeover.open_ownership(cluster, name, machine, recorder.dry_run)
     leftovers = Leftovers(cluster, machine, record, tracking.find_declared(name, vm), recorder)
     leftovers.undo_options()
     leftovers.undo_devices()
@@ -175,13 +195,14 @@ def _converge(cluster: Cluster, name: str, machine: Machine, recorder: Recorder)
     if not recorder.dry_run:
         tracking.track_new_devices(record, machine, diff.options_to_send)
     tracking.track_fields(record, name, vm, machine)
-    return _update(cluster, name, machine, diff, record, recorder)
+    return _update(cluster, name, machine, status, diff, record, recorder)
 
 
 def _update(
     cluster: Cluster,
     name: str,
     machine: Machine,
+    status: Status,
     diff: comparison.ConfigDiff,
     record: OwnershipRecord,
     recorder: Recorder,
@@ -191,41 +212,39 @@ def _update(
     timeouts = cluster.config.timeouts
     vm = cluster.config.vms[name]
     should_run = vm.started
-    is_running = client.is_running(machine)
     log.debug(
         "%s (%s): options that differ: %s, disks to grow: %s, running: %s, should run: %s",
         name,
         machine,
         list(diff.options_to_send),
         list(diff.disk_resizes),
-        is_running,
+        status.is_running,
         should_run,
     )
-    if not (diff.options_to_send or diff.disk_resizes) and is_running == should_run:
+    if not (diff.options_to_send or diff.disk_resizes) and status.is_running == should_run:
         return machine
     if "lock" in machine.config and not recorder.dry_run:
         machine = config_writes.reread_when_unlocked(cluster, name, machine, timeouts.lock)
         diff = _compare_or_raise(cluster, name, machine)
-        is_running = client.is_running(machine)
-
-    def send(change: Change, method: str, endpoint: str, **parameters: object) -> None:
-        recorder.apply(change, lambda: client.run_task(method, f"{machine.path}/{endpoint}", parameters))
-
-    if is_running and not should_run:
-        send(vm_changes.describe_stop(recorder), "POST", "status/shutdown", timeout=int(timeouts.shutdown))
+        status = client.read_status(machine)
+    if status.is_running and not should_run:
+        power.require_consent_to_shut_down(cluster, name, machine, status)
+        recorder.apply(vm_changes.describe_stop(recorder), partial(power.shut_down, cluster, machine, status))
     _write_options(cluster, name, machine, recorder)
-    if (
-        diff.options_to_send and not recorder.dry_run
-    ):  # a new disk's volume is known now, and the rest may fail
+    # A new disk's volume is known now, and the rest may fail.
+    if diff.options_to_send and not recorder.dry_run:
         tracking.track_fields(record, name, vm, client.read_vm(machine.node, machine.vmid))
     for disk, sizes in diff.disk_resizes.items():
-        send(vm_changes.describe_resize(recorder, disk, sizes), "PUT", "resize", disk=disk, size=sizes["new"])
+        resize = partial(
+            client.run_task, "PUT", f"{machine.path}/resize", {"disk": disk, "size": sizes["new"]}
+        )
+        recorder.apply(vm_changes.describe_resize(recorder, disk, sizes), resize)
     if not recorder.dry_run:
         machine = _read_back(cluster, name, machine, recorder)
-    if should_run and not is_running:
-        send(vm_changes.describe_start(recorder), "POST", "status/start")
+    if should_run and not status.is_running:
+        recorder.apply(vm_changes.describe_start(recorder), partial(power.start, cluster, machine, status))
         if machine.pending_options and not recorder.dry_run:  # the start has applied them
-            return client.read_vm(machine.node, machine.vmid)
+            return cluster.inventory.read_vm(machine.vmid) or machine
     return machine
 
 
@@ -241,7 +260,7 @@ def _write_options(cluster: Cluster, name: str, machine: Machine, recorder: Reco
             recorder.apply(change, write)
             return
         except (ApiError, TaskFailedError) as error:
-            if "checksum mismatch" not in str(error) or attempt == _MAX_ATTEMPTS:
+            if not _DIGEST_ERROR.search(str(error)) or attempt == _MAX_ATTEMPTS:
                 raise
             log.debug("Another client changed %s (%s) during attempt %d", name, machine, attempt)
             machine = config_writes.reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.lock)

@@ -36,6 +36,22 @@ def describe_resize(recorder: Recorder, disk: str, sizes: Diff) -> Change:
     return _describe_update(recorder, {f"{disk}.size": sizes})
 
 
+def describe_takeover(recorder: Recorder, machine: Machine) -> Change:
+    """Return the adoption or the rename of this very VM."""
+    name = recorder.scope
+    is_adoption = not machine.mark
+    attributes = {"managed": describe_change(False, True)} if is_adoption else {}
+    if machine.config.get("name") != name or not is_adoption:
+        attributes["name"] = describe_change(machine.mark.get("name", machine.config.get("name")), name)
+    desired = {"(takeover)": machine.identity}
+    return recorder.describe(Action.UPDATE, VM, name, attributes, desired=desired, importing=is_adoption)
+
+
+def describe_migration(recorder: Recorder, machine: Machine, target: str) -> Change:
+    """Return the VM's move to another node."""
+    return _describe_update(recorder, {"node": describe_change(machine.node, target)})
+
+
 def describe_start(recorder: Recorder) -> Change:
     """Return the start of the VM."""
     return _describe_update(recorder, {"status": describe_change("stopped", "running")})

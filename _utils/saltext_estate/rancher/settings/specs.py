@@ -36,6 +36,11 @@ _FREE_FORM_PATH = re.compile(
     r"\.(machineGlobalConfig|chartValues|machineSelectorConfig\[\d+\]\.config|extraArgs|options|matchLabels)\."
     r"|\.(tolerationSeconds|ignoreDaemonSets)$"
 )
+# By the path of a list: what is in the item that Rancher's webhook adds for a pod security template.
+_WEBHOOK_ITEMS = {
+    "spec.rkeConfig.machineGlobalConfig.kube-apiserver-arg": "/config/rancher-psact.yaml",
+    "spec.rkeConfig.machineSelectorFiles": "-admission-configuration-psact",
+}
 
 Difference = tuple[str, Any, Any]  # path, old value, new value
 
@@ -131,6 +136,9 @@ def is_same(path: str, live_value: Any, value: Any) -> bool:
 
 def _iter_differences(path: str, old: Any, new: Any, replace: bool = False) -> Iterator[Difference]:
     """Yield each value that differs. With ``replace``, as in a list, keys that ``new`` lacks count too."""
+    if path in _WEBHOOK_ITEMS:
+        old = _without_webhook_items(path, old)
+        new = _without_webhook_items(path, new)
     types = {type(value) for value in (old, new) if value is not None}
     if types == {dict} and (old or new):
         keys = {**(old or {}), **(new or {})} if replace or new is None else new
@@ -143,6 +151,14 @@ def _iter_differences(path: str, old: Any, new: Any, replace: bool = False) -> I
         yield from _iter_list_differences(path, old or [], new or [])
     elif (replace or new != {}) and not _is_same_value(path, old, new):
         yield path, old, new
+
+
+def _without_webhook_items(path: str, value: Any) -> Any:
+    """Return a list without what the webhook adds and removes by itself. It also makes a list of text."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list):
+        return value
+    return [item for item in items if _WEBHOOK_ITEMS[path] not in str(item)] or None
 
 
 def _iter_list_differences(path: str, old: list[Any], new: list[Any]) -> Iterator[Difference]:

@@ -118,7 +118,37 @@ def _normalise_spec(body: JsonObject) -> JsonObject:
         spec["rkeConfig"] = {"chartValues": None, "machineGlobalConfig": None, **spec["rkeConfig"]}
         for item in spec["rkeConfig"].get("machineSelectorConfig") or ():
             item.setdefault("config", None)
+        _apply_pod_security_template(body["metadata"]["name"], spec)
     return {"localClusterAuthEndpoint": {}, **spec}
+
+
+def _apply_pod_security_template(name: str, spec: JsonObject) -> None:
+    """Add or remove the argument and the file that Rancher's webhook keeps for a pod security template."""
+    rke_config = spec["rkeConfig"]
+    distribution = "k3s" if "k3s" in spec.get("kubernetesVersion", "") else "rke2"
+    path = f"/etc/rancher/{distribution}/config/rancher-psact.yaml"
+    argument = f"admission-control-config-file={path}"
+    secret = {
+        "name": f"{name}-admission-configuration-psact",
+        "items": [{"key": "admission-config-psact", "path": path}],
+    }
+    file = {
+        "machineLabelSelector": {"matchLabels": {"rke.cattle.io/control-plane-role": "true"}},
+        "fileSources": [{"secret": secret}],
+    }
+    config = rke_config["machineGlobalConfig"] or {}
+    arguments = config.pop("kube-apiserver-arg", [])
+    arguments = [arguments] if isinstance(arguments, str) else arguments
+    files = [other for other in rke_config.pop("machineSelectorFiles", None) or () if other != file]
+    if spec.get("defaultPodSecurityAdmissionConfigurationTemplateName"):
+        arguments = arguments if argument in arguments else [argument, *arguments]
+        files.append(file)
+    else:
+        arguments = [other for other in arguments if other != argument]
+    if arguments:
+        rke_config["machineGlobalConfig"] = config | {"kube-apiserver-arg": arguments}
+    if files:
+        rke_config["machineSelectorFiles"] = files
 
 
 def create_cluster(store: Store, request: Request) -> Response:

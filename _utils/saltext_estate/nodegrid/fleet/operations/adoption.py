@@ -7,13 +7,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import EstateError, log_failure
-from saltext_estate.core.host import file_io
-from saltext_estate.core.output import output_files
+from saltext_estate.core.output import output_files, pillar_files
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid.backup import snapshot
@@ -24,41 +21,6 @@ from saltext_estate.nodegrid.settings.text.export import Page
 from . import backups
 
 log = logging.getLogger(__name__)
-
-# If an editor puts a byte order mark before the first line, Salt ignores that line and runs Jinja after all.
-_SLS_HEADER = "#!yaml\n# Written by nodegrid.adopt. To use Jinja here, remove the line above.\n"
-# A character of a Jinja delimiter, or of the line comment "##" that many masters define in jinja_env.
-_JINJA_DELIMITER = re.compile(r"\{(?=[{%#])|(?<=[}%#])\}|(?<=#)#")
-# A word or a path that YAML reads as text without quotes.
-_PLAIN_KEY = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/][\w/.|@+-]*", re.ASCII)
-
-
-class _SettingValue(str):
-    """Marks a string as a value rather than a key, for ``_QuotingDumper``."""
-
-    __slots__ = ()
-
-
-class _QuotingDumper(yaml.SafeDumper):
-    """Quotes every value, and each key that is not a plain word or path, so that YAML guesses no type."""
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        style: str | None = '"'
-        if not isinstance(text, _SettingValue):
-            style = None if _PLAIN_KEY.fullmatch(text) else '"'
-        elif "\n" in text and text.replace("\n", "").isprintable() and not _JINJA_DELIMITER.search(text):
-            style = "|"
-        return self.represent_scalar("tag:yaml.org,2002:str", str(text), style)
-
-
-_QuotingDumper.add_representer(_SettingValue, _QuotingDumper.represent_text)
-_QuotingDumper.add_representer(str, _QuotingDumper.represent_text)
-
-
-def _dump_yaml(data: dict[str, Any]) -> str:
-    """Return YAML that Jinja leaves unchanged. Delimiters occur only in quoted text, where escapes work."""
-    text = yaml.dump(data, Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True, width=2**30)
-    return _JINJA_DELIMITER.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 class _AdoptedSettings:
@@ -102,41 +64,20 @@ class _AdoptedSettings:
                     # Both calls raise ValueError for what could not be sent back to a device.
                     syntax.parse_settings_path(path)
                     syntax.format_assignment(syntax.parse_field_name(name), value)
-                    declarable_fields[name] = _SettingValue(value)
+                    declarable_fields[name] = pillar_files.QuotedValue(value)
             except ValueError as error:
                 self.omitted_fields.append(f"{path} {name}: {error}")
         return declarable_fields
 
     def to_sls(self) -> str:
         """Return the SLS file's text. The master will render it, so a gateway must never supply this text."""
-        return _SLS_HEADER + _dump_yaml({"nodegrid": {"settings": self.settings}})
+        return pillar_files.format_sls("nodegrid.adopt", {"nodegrid": {"settings": self.settings}})
 
 
 def _sls_name(device_id: str) -> str:
     """Return a safe SLS name. Salt reads a dot as a folder and ``*`` as a pattern, and reserves two names."""
     name = re.sub(r"[^\w-]", "_", device_id)
     return f"{name}_" if name in ("top", "init") else name
-
-
-def _write_sls(path: Path, text: str, test: bool) -> dict[str, str]:
-    """Create the file and return its status. If it exists and differs, write ``.new`` and raise."""
-    try:
-        existing_content = path.read_bytes()
-    except FileNotFoundError:
-        if not test:
-            file_io.write_atomic(path, text.encode(), 0o644)
-        return {"status": "new"}
-    except OSError as error:
-        raise EstateError(f"{path} cannot be read: {error.strerror}.") from error
-    if existing_content == text.encode():
-        return {"status": "unchanged"}
-    new_path = path.with_name(f"{path.name}.new")
-    if not test:
-        file_io.write_atomic(new_path, text.encode(), 0o644)
-    raise EstateError(
-        f"{path} differs and is left as it is. The device's settings {'would go to' if test else 'are in'} "
-        f"{new_path.name}: merge the two files, or replace the old one."
-    )
 
 
 def _adopt_device(backup_reply: Reply, path: Path, test: bool) -> Reply:
@@ -152,7 +93,7 @@ def _adopt_device(backup_reply: Reply, path: Path, test: bool) -> Reply:
             len(adopted.omitted_secrets),
             len(adopted.omitted_fields),
         )
-        return Reply(_write_sls(path, adopted.to_sls(), test) | row)
+        return Reply(pillar_files.write_sls(path, adopted.to_sls(), test) | row)
     except EstateError as error:
         log_failure(error)
         return Reply(row, str(error))

@@ -1,0 +1,67 @@
+"""Moves a VM to its declared node, live if it is running."""
+
+from __future__ import annotations
+
+from saltext_estate.core.config.diagnostics import did_you_mean, format_names
+from saltext_estate.core.errors import EstateError
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.proxmox_vm.client import Machine, Status
+from saltext_estate.proxmox_vm.cluster import Cluster
+
+from . import config_writes, power, vm_changes
+
+
+def migrate_if_needed(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> Machine:
+    """Return the VM as it is after any migration. Highstate only notes that one is due."""
+    target = cluster.config.vms[name].node
+    if target is None or target == machine.node:
+        return machine
+    if not cluster.may_migrate:
+        recorder.warnings.append(
+            f"{name} is on {machine.node}, and pillar says {target}. A state never migrates it: "
+            "use estate.apply or proxmox_vm.converge."
+        )
+        return machine
+    if "lock" in machine.config and not recorder.dry_run:  # an interrupted run's migration may hold it
+        timeouts = cluster.config.timeouts
+        seconds = timeouts.task if machine.config["lock"] == "migrate" else timeouts.lock
+        machine = config_writes.reread_when_unlocked(cluster, name, machine, seconds)
+        if machine.node == target:
+            return machine
+    status = cluster.client.read_status(machine)
+    has_local_disks = _check_possible(cluster, name, machine, status, target)
+
+    def migrate() -> None:
+        parameters = {
+            "target": target,
+            "online": int(status.is_running),
+            "with-local-disks": int(has_local_disks),
+        }
+        cluster.client.run_task("POST", f"{machine.path}/migrate", parameters)
+        if status.is_under_ha:
+            power.wait_for_ha(cluster, machine, "migrated", lambda current: current.node == target)
+
+    recorder.apply(vm_changes.describe_migration(recorder, machine, target), migrate)
+    if recorder.dry_run:
+        return machine
+    return config_writes.reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.task)
+
+
+def _check_possible(cluster: Cluster, name: str, machine: Machine, status: Status, target: str) -> bool:
+    """Raise EstateError if Proxmox would refuse the migration. Return whether disks must be copied."""
+    preconditions = cluster.client.request("GET", f"{machine.path}/migrate", {"target": target})
+    allowed_nodes = preconditions.get("allowed_nodes", [target])
+    missing_storages = preconditions.get("not_allowed_nodes", {}).get(target, {}).get("unavailable_storages")
+    has_local_disks = bool(preconditions.get("local_disks"))
+    reason = ""
+    if missing_storages:
+        reason = f"That node lacks the storage {format_names(missing_storages)}."
+    elif target not in allowed_nodes:
+        reason = f"Proxmox does not offer that node.{did_you_mean(target, allowed_nodes)}"
+    elif preconditions.get("local_resources"):
+        reason = f"It uses devices of its node: {format_names(preconditions['local_resources'])}."
+    elif has_local_disks and status.is_under_ha and status.is_running:
+        reason = "HA does not copy the local disks of a running VM. Migrate it in Proxmox."
+    if reason:
+        raise EstateError(f"{name} ({machine}) cannot move to {target}. {reason}")
+    return has_local_disks
