@@ -161,29 +161,6 @@ def test_a_plan_masks_the_secrets_in_the_settings(estate, operator, provisioned)
     assert "hush" not in output
 
 
-def test_rke1_nodes_need_docker(estate, operator):
-    name = "old-1"
-    pillar = {
-        "type": "rke1",
-        "network_plugin": "canal",
-        "nodes": {"old-1": ["etcd", "controlplane", "worker"]},
-    }
-    folder = estate.site.root / "nodes" / name
-    estate.site.start_local_minion(name, env=node_host.environment(folder))
-    write_yaml(
-        estate.site.pillar / "rancher.sls",
-        {"rancher": {**estate.rancher.settings, "clusters": {"old": pillar}}},
-    )
-    node_host.stop_docker(folder)
-    assert "Docker does not answer" in operator.runner("rancher.provision").results[name]["comment"]
-    (folder / "docker/stopped").unlink()
-    assert (operator.runner("rancher.provision").code, estate.rancher.clusters["old"]["state"]) == (
-        0,
-        "active",
-    )
-    assert len(node_host.containers(folder)) == 1
-
-
 def test_a_vm_that_was_stopped_comes_back_with_its_minion(estate, operator, provisioned):
     vm = estate.proxmox.vms_named("node-3")[0]
     for started in (False, True):
@@ -220,7 +197,30 @@ def test_existing_vms_are_adopted_renamed_and_migrated_through_saved_plans(estat
     write_yaml(site.pillar / "adopted.sls", {"proxmox_vm": {"vms": {"database": keys}}})
     assert "to delete" not in plan_and_apply().replace("0 to delete", "")
     assert (vm.name, vm.node, vm.config["memory"]) == ("database", "pve2", "4096")
-    site.assign_pillar(MANAGER, "rancher")
+    write_yaml(site.pillar / "adopted.sls", {})
+
+
+def test_rke1_nodes_need_docker(estate, operator):
+    name = "old-1"
+    pillar = {
+        "type": "rke1",
+        "network_plugin": "canal",
+        "nodes": {"old-1": ["etcd", "controlplane", "worker"]},
+    }
+    folder = estate.site.root / "nodes" / name
+    estate.site.start_local_minion(name, env=node_host.environment(folder))
+    write_yaml(
+        estate.site.pillar / "rancher.sls",
+        {"rancher": {**estate.rancher.settings, "clusters": {"old": pillar}}},
+    )
+    node_host.stop_docker(folder)
+    assert "Docker does not answer" in operator.runner("rancher.provision").results[name]["comment"]
+    (folder / "docker/stopped").unlink()
+    assert (operator.runner("rancher.provision").code, estate.rancher.clusters["old"]["state"]) == (
+        0,
+        "active",
+    )
+    assert len(node_host.containers(folder)) == 1
 
 
 def test_no_secret_has_reached_a_node_a_log_or_the_job_cache(estate, provisioned):
