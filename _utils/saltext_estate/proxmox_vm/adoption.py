@@ -20,6 +20,7 @@ from .cluster import Cluster
 from .config import Vm, parse_vm_name
 from .lifecycle import comparison
 from .options import fields, property_strings
+from .options.addresses import find_addresses
 from .pillar import KEY
 
 _TIMEOUT = 600  # seconds, to read every VM
@@ -33,6 +34,7 @@ def describe_unmanaged(cluster: Cluster) -> dict[str, Any]:
     vmids = [vmid for vmid in sorted(inventory.entries) if vmid not in inventory.unreadable]
     machines = [machine for machine in map(inventory.read_vm, vmids) if machine and not machine.is_template]
     name_counts = Counter(machine.config.get("name") for machine in machines)
+    address_counts = Counter(address for machine in machines for address in find_addresses(machine.config))
     vms = {}
     for machine in machines:
         name = machine.config.get("name", "")
@@ -41,20 +43,29 @@ def describe_unmanaged(cluster: Cluster) -> dict[str, Any]:
         if not name or name_counts[name] > 1:
             left[f"VM {machine.vmid}"] = "It has no name of its own. Rename it in Proxmox."
         else:
-            vms[name] = _describe_vm(cluster, name, machine)
+            shares_address = any(address_counts[address] > 1 for address in find_addresses(machine.config))
+            vms[name] = _describe_vm(cluster, name, machine, with_networks=not shares_address)
     return {"vms": vms, "left": left}
 
 
-def _describe_vm(cluster: Cluster, name: str, machine: Machine) -> dict[str, Any]:
+def _describe_vm(cluster: Cluster, name: str, machine: Machine, with_networks: bool) -> dict[str, Any]:
     """Return the keys that declare a VM as it is. ``null`` keeps each default from changing it."""
     config = comparison.PROXMOX_DEFAULTS | machine.config
     status = cluster.client.read_status(machine)
-    disks = {option: value for option, value in config.items() if fields.is_disk(option, value)}
+    disks = {
+        option: value
+        for option, value in config.items()
+        if re.fullmatch(r"(ide|sata|scsi|virtio)\d+", option) and fields.is_disk(option, value)
+    }
     candidates = {
         "node": None if status.is_under_ha else machine.node,
         **{key: int(config[key]) for key in ("cores", "sockets", "memory") if config[key].isdecimal()},
         "disks": {disk: property_strings.parse(disk, value).get("size") for disk, value in disks.items()},
-        "networks": {option: value for option, value in config.items() if re.fullmatch(r"net\d+", option)},
+        "networks": {
+            option: value
+            for option, value in config.items()
+            if with_networks and re.fullmatch(r"net\d+", option)
+        },
         "tags": re.findall(r"[^;,\s]+", config.get("tags", "")),
         "onboot": config["onboot"] == "1",
     }
@@ -105,6 +116,12 @@ def adopt(opts: Mapping[str, Any], minion: Any, file: Any, names: Any, test: Any
     if not vms:
         return Report("ok", f"{minion_id} sees no VM to adopt", results, [])
     text = pillar_files.format_sls(f"{KEY}.adopt", {KEY: {"vms": vms}})
+    if (
+        path.exists() and path.read_bytes() != text.encode()
+    ):  # it may declare the VMs that were adopted earlier
+        raise InputError(
+            f"file: {path} exists and differs. Choose another name, and keep both files in pillar."
+        )
     is_new = pillar_files.write_sls(path, text, dry_run)["status"] == "new"
     verb = ("would write" if dry_run else "wrote") if is_new else "already has"
     summary = f"{verb} {format_count(len(vms), 'VM')} in {path}. Add that file to the pillar of {minion_id}"

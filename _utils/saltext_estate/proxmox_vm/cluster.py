@@ -42,6 +42,7 @@ class Cluster:
         self.reserved_vmids = {vm.vmid for vm in config.vms.values() if vm.vmid}
         self.started_clone_tasks: set[str] = set()  # by this run
         self.vmids_to_delete: set[int] = set()  # those that this run deletes, or would delete
+        self.taken_over: dict[int, Machine] = {}  # adopted or renamed by this run, with the new mark
         self._opts = opts
         self._records_folder = Path(
             opts["cachedir"], "estate/proxmox_vm", hashing.sha256_hex(config.url)[:12]

@@ -93,7 +93,11 @@ def _check_renames(config: ProxmoxConfig, diagnostics: Diagnostics) -> None:
         location = f"pillar {KEY}:vms:{name}:renamed_from"
         if old_name is None:
             continue
-        if old_name in config.vms:
+        if vm.ensure == "absent":
+            diagnostics.error(
+                location, "an absent VM is not renamed. Remove this, and use the name that it has now."
+            )
+        elif old_name in config.vms:
             diagnostics.error(location, f"{old_name} is still declared. Remove it from vms.")
         elif old_name in config.allow_delete:
             diagnostics.error(location, f"{old_name} is in allow_delete. Remove it there, to keep the VM.")

@@ -267,14 +267,17 @@ class Cluster:
 
     def _check_migration(self, vm: Vm, parameters: dict[str, str]) -> dict[str, Any]:
         options.validate(parameters, {"target": options.WORD})
-        volumes = [
-            value.partition(",")[0] for key, value in vm.config.items() if re.fullmatch(options.DRIVE, key)
+        vm.check_writable()
+        local_disks = [
+            {"volid": value.partition(",")[0], "cdrom": int("media=cdrom" in value)}
+            for key, value in vm.config.items()
+            if re.fullmatch(options.DRIVE, key) and value.startswith("local")
         ]
         return {
             "running": int(vm.status == "running"),
             "allowed_nodes": [node for node in NODES if node != vm.node],
             "not_allowed_nodes": {node: {} for node in NODES if node != vm.node},
-            "local_disks": [{"volid": volume} for volume in volumes if volume.startswith("local")],
+            "local_disks": local_disks,
             "local_resources": [key for key in vm.config if re.fullmatch(r"(hostpci|usb)\d+", key)],
         }
 
@@ -292,7 +295,7 @@ class Cluster:
         if is_running and parameters.get("online") != "1":
             raise ApiError("can't migrate running VM without --online")
         preconditions = self._check_migration(vm, {})
-        copies_disks = parameters.get("with-local-disks") == "1" and not vm.is_under_ha
+        copies_disks = parameters.get("with-local-disks") == "1" or vm.is_under_ha
 
         def finish() -> None:
             if preconditions["local_resources"] or (

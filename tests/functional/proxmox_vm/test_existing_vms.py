@@ -51,7 +51,10 @@ def test_the_pillar_for_unmanaged_vms_only_imports_them_whatever_the_defaults(mi
     proxmox.add_vm(
         500, "db", "pve2", memory="4096", net0=NETWORK, tags="a;b", scsi0="shared:vm-500-disk-0,size=9G"
     )
-    proxmox.add_vm(501, "mail").status = "running"
+    proxmox.vms[500].config["efidisk0"] = "shared:vm-500-disk-1,size=4M"
+    shared_network = NETWORK.replace(":07", ":08")
+    proxmox.add_vm(504, "mail-copy", net0=shared_network)
+    proxmox.add_vm(501, "mail", net0=shared_network).status = "running"
     for vmid in (502, 503):
         proxmox.add_vm(vmid, "twin")
     described = minion.unmanaged()
@@ -60,7 +63,9 @@ def test_the_pillar_for_unmanaged_vms_only_imports_them_whatever_the_defaults(mi
         "db"
     ].items()
     minion.pillar["vms"] = described["vms"]
-    assert converge(minion) == {name: {"managed": {"old": False, "new": True}} for name in ("db", "mail")}
+    assert converge(minion) == {
+        name: {"managed": {"old": False, "new": True}} for name in ("db", "mail", "mail-copy")
+    }
 
 
 def test_a_renamed_vm_keeps_its_id_its_password_and_its_record(minion, proxmox):
@@ -74,18 +79,49 @@ def test_a_renamed_vm_keeps_its_id_its_password_and_its_record(minion, proxmox):
     assert "(onboot) has left pillar" in minion.converge()["vms"]["www"]["comment"]
 
 
+def test_a_renamed_vm_keeps_its_address_from_a_new_one(minion, proxmox):
+    keys = {"cloud_init": {"ipconfig": "ip=192.0.2.7/24"}}
+    minion.apply(**keys)
+    minion.pillar["vms"] = {"www": {"renamed_from": "web"}, "db": keys}
+    for test in (True, False):
+        assert "db cannot have 192.0.2.7" in minion.converge(test=test)["vms"]["db"]["comment"]
+    assert sorted(proxmox.vms) == [100, 9000]
+
+
+def test_a_rename_waits_for_an_interrupted_clone_and_accepts_one_made_in_proxmox(minion, proxmox):
+    proxmox.hold_clones.set()
+    minion.pillar["timeouts"] = {"task": 0.05}
+    assert minion.run().result is False
+    minion.pillar |= {"timeouts": {}, "vms": {"www": {"renamed_from": "web"}}}
+    assert "is still being cloned" in minion.converge()["vms"]["www"]["comment"]
+    proxmox.hold_clones.clear()
+    minion.converge(names="www", test=True)  # any request lets the clone end
+    proxmox.vms[100].config["name"] = "www"
+    minion.clear_cache()
+    assert converge(minion)["www"]["name"] == {"old": "web", "new": "www"}
+    assert sorted(proxmox.vms) == [100, 9000]
+
+
 def test_a_rename_that_could_lose_a_vm_is_refused(minion, proxmox):
     proxmox.add_vm(500, "old")
     minion.web["renamed_from"] = "old"
     assert "To take it over, set adopt: true" in minion.run().comment
     minion.pillar["allow_delete"] = ["old"]
     assert "old is in allow_delete" in minion.run().comment
+    minion.web["ensure"] = "absent"
+    assert "an absent VM is not renamed" in minion.run("absent").comment
     assert writes(proxmox) == []
 
 
 @pytest.mark.parametrize(
     ("keys", "is_under_ha"),
-    [({}, False), ({}, True), ({"started": False}, False), ({"storage": "local-lvm"}, False)],
+    [
+        ({}, False),
+        ({}, True),
+        ({"started": False}, False),
+        ({"storage": "local-lvm"}, False),
+        ({"storage": "local-lvm"}, True),
+    ],
 )
 def test_a_changed_node_migrates_but_never_in_a_state(minion, proxmox, keys, is_under_ha):
     minion.apply(**keys)
@@ -95,6 +131,9 @@ def test_a_changed_node_migrates_but_never_in_a_state(minion, proxmox, keys, is_
     minion.web.update(node="pve2")
     ret = minion.run()
     assert (ret.result, vm.node, "never migrates" in ret.warnings[0]) == (True, "pve1", True)
+    vm.config["lock"] = "backup"
+    assert list(minion.converge(test=True)["vms"]["web"]["changes"]) == ["node"]
+    del vm.config["lock"]
     minion.web.update(onboot=True)
     assert converge(minion)["web"]["node"] == {"old": "pve1", "new": "pve2"}
     assert (vm.node, vm.config["onboot"], len(vm.boot_configs)) == ("pve2", "1", boots)
@@ -102,7 +141,11 @@ def test_a_changed_node_migrates_but_never_in_a_state(minion, proxmox, keys, is_
 
 @pytest.mark.parametrize(
     ("node", "config", "message"),
-    [("pve3", {}, "Did you mean pve2?"), ("pve2", {"usb0": "host=1-2"}, "usb0")],
+    [
+        ("pve3", {}, "Did you mean pve2?"),
+        ("pve2", {"usb0": "host=1-2"}, "usb0"),
+        ("pve2", {"ide0": "local:iso/a.iso,media=cdrom"}, "Eject"),
+    ],
 )
 def test_a_migration_that_proxmox_would_refuse_fails_the_dry_run(minion, proxmox, node, config, message):
     minion.apply()

@@ -24,13 +24,15 @@ def require_free(
     new_addresses = set(find_addresses(options)) - set(find_addresses(machine.config if machine else {}))
     if not new_addresses:
         return
-    for listed in cluster.marked_vms:
+    marked_vms = {listed.vmid: listed for listed in cluster.marked_vms} | cluster.taken_over
+    for listed in marked_vms.values():
         other_name = listed.mark["name"]
         if other_name == name or (dry_run and listed.vmid in cluster.vmids_to_delete):
             continue
         if not new_addresses & _find_lasting_addresses(cluster, listed):
             continue
-        other = cluster.inventory.read_vm(listed.vmid)  # this run may have changed or deleted it since
+        # A real run may have changed or deleted it since.
+        other = listed if dry_run else cluster.inventory.read_vm(listed.vmid)
         if not other or other.mark.get("name") != other_name:
             continue
         taken_addresses = sorted(new_addresses & _find_lasting_addresses(cluster, other))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from saltext_estate.core.config.diagnostics import did_you_mean, format_names
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.recorder import Recorder
-from saltext_estate.proxmox_vm.client import Machine, Status
+from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
 
 from . import config_writes, power, vm_changes
@@ -29,7 +29,8 @@ def migrate_if_needed(cluster: Cluster, name: str, machine: Machine, recorder: R
         if machine.node == target:
             return machine
     status = cluster.client.read_status(machine)
-    has_local_disks = _check_possible(cluster, name, machine, status, target)
+    # Proxmox does not answer for a locked VM, which only a dry run has not waited for.
+    has_local_disks = "lock" not in machine.config and _check_possible(cluster, name, machine, target)
 
     def migrate() -> None:
         parameters = {
@@ -47,12 +48,13 @@ def migrate_if_needed(cluster: Cluster, name: str, machine: Machine, recorder: R
     return config_writes.reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.task)
 
 
-def _check_possible(cluster: Cluster, name: str, machine: Machine, status: Status, target: str) -> bool:
+def _check_possible(cluster: Cluster, name: str, machine: Machine, target: str) -> bool:
     """Raise EstateError if Proxmox would refuse the migration. Return whether disks must be copied."""
     preconditions = cluster.client.request("GET", f"{machine.path}/migrate", {"target": target})
     allowed_nodes = preconditions.get("allowed_nodes", [target])
     missing_storages = preconditions.get("not_allowed_nodes", {}).get(target, {}).get("unavailable_storages")
-    has_local_disks = bool(preconditions.get("local_disks"))
+    local_disks = preconditions.get("local_disks", [])
+    images = [disk["volid"] for disk in local_disks if disk.get("cdrom") and "cloudinit" not in disk["volid"]]
     reason = ""
     if missing_storages:
         reason = f"That node lacks the storage {format_names(missing_storages)}."
@@ -60,8 +62,8 @@ def _check_possible(cluster: Cluster, name: str, machine: Machine, status: Statu
         reason = f"Proxmox does not offer that node.{did_you_mean(target, allowed_nodes)}"
     elif preconditions.get("local_resources"):
         reason = f"It uses devices of its node: {format_names(preconditions['local_resources'])}."
-    elif has_local_disks and status.is_under_ha and status.is_running:
-        reason = "HA does not copy the local disks of a running VM. Migrate it in Proxmox."
+    elif images:
+        reason = f"Its CD-ROM drive has the local image {format_names(images)}. Eject that."
     if reason:
         raise EstateError(f"{name} ({machine}) cannot move to {target}. {reason}")
-    return has_local_disks
+    return bool(local_disks)

@@ -57,8 +57,9 @@ def power_off(cluster: Cluster, machine: Machine, status: Status) -> None:
 
 
 def require_consent_to_shut_down(cluster: Cluster, name: str, machine: Machine, status: Status) -> None:
-    """Raise EstateError if a shutdown could end by force, and pillar does not allow that."""
-    if status.is_under_ha and name not in cluster.config.allow_restart:
+    """Raise EstateError if the VM is due for a shutdown that could end by force, without consent."""
+    needs_shutdown = status.is_running and not cluster.config.vms[name].started
+    if needs_shutdown and status.is_under_ha and name not in cluster.config.allow_restart:
         raise EstateError(
             f"{name} ({machine}) is under HA, which powers it off if it has not shut down after "
             f"{cluster.config.timeouts.shutdown:g} s. To accept that, add it to proxmox_vm:allow_restart."

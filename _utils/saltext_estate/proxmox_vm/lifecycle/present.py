@@ -49,6 +49,7 @@ def ensure_present(cluster: Cluster, name: str, recorder: Recorder) -> str:
         machine = takeover.find_candidate(cluster, name)
         if machine:
             _compare_or_raise(cluster, name, machine)
+            power.require_consent_to_shut_down(cluster, name, machine, cluster.client.read_status(machine))
             machine = takeover.take_over(cluster, name, machine, recorder)
         elif recorder.dry_run:
             machine = _find_or_plan_clone(cluster, name, recorder)
@@ -184,8 +185,7 @@ def _converge(cluster: Cluster, name: str, machine: Machine, recorder: Recorder)
     diff = _compare_or_raise(cluster, name, machine)
     address_conflicts.require_free(cluster, name, diff.options_to_send, machine, recorder.dry_run)
     status = cluster.client.read_status(machine)
-    if status.is_running and not vm.started:
-        power.require_consent_to_shut_down(cluster, name, machine, status)
+    power.require_consent_to_shut_down(cluster, name, machine, status)
     machine = migration.migrate_if_needed(cluster, name, machine, recorder)
     record = takeover.open_ownership(cluster, name, machine, recorder.dry_run)
     leftovers = Leftovers(cluster, machine, record, tracking.find_declared(name, vm), recorder)

@@ -26,6 +26,13 @@ def find_candidate(cluster: Cluster, name: str) -> Machine | None:
     if managed:
         return None
     former, former_namesakes = cluster.find_vm(vm.renamed_from) if vm.renamed_from else (None, [])
+    # It may have been renamed in Proxmox already, and have only its old mark.
+    former = former or next(
+        (other for other in namesakes if vm.renamed_from and other.mark.get("name") == vm.renamed_from), None
+    )
+    namesakes = [other for other in namesakes if not former or other.vmid != former.vmid]
+    if vm.renamed_from and not former:
+        _refuse_unfinished_clone(cluster, vm.renamed_from)
     if former and namesakes:
         raise EstateError(f"{vm.renamed_from} cannot be renamed, because {namesakes[0]} is named {name}.")
     if former:
@@ -39,6 +46,14 @@ def find_candidate(cluster: Cluster, name: str) -> Machine | None:
         return None
     candidates = [*namesakes, *former_namesakes]
     return _check_adoptable(name, [machine for machine in candidates if vm.vmid in (None, machine.vmid)])
+
+
+def _refuse_unfinished_clone(cluster: Cluster, name: str) -> None:
+    """Raise while an interrupted run's clone of ``name`` goes on, since it has no name or mark yet."""
+    recorded = cluster.record(name).read()
+    machine = cluster.inventory.read_vm(recorded["vmid"]) if recorded.get("cloning") else None
+    if machine and machine.config.get("lock") == "clone":
+        raise EstateError(f"{name} ({machine}) is still being cloned. Run again when that has ended.")
 
 
 def _check_adoptable(name: str, candidates: list[Machine]) -> Machine | None:
@@ -67,8 +82,9 @@ def take_over(cluster: Cluster, name: str, machine: Machine, recorder: Recorder)
     recorder.apply(
         vm_changes.describe_takeover(recorder, machine), partial(_write, cluster, name, machine, options)
     )
+    cluster.taken_over[machine.vmid] = dataclasses.replace(machine, config=machine.config | options)
     if recorder.dry_run:
-        return dataclasses.replace(machine, config=machine.config | options)
+        return cluster.taken_over[machine.vmid]
     return config_writes.reread_when_unlocked(cluster, name, machine, cluster.config.timeouts.lock)
 
 
