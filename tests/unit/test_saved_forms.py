@@ -11,6 +11,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from saltext_estate.core.errors import InputError
+from saltext_estate.core.output import pillar_files
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.estate.pillar_checks.validate import validate_pillar
 from saltext_estate.nodegrid.backup import backup_file
@@ -72,7 +73,7 @@ AWKWARD_TEXT = st.text("{}%#\\\"' \n\r\t:-01ay\x85\u2028ü", max_size=12)
 @given(AWKWARD_TEXT, AWKWARD_TEXT)
 @example("null", "{{{%#}}}")
 def test_adopted_text_reads_the_same_with_or_without_jinja(key, value):
-    text = adoption._dump_yaml({key: adoption._SettingValue(value)})
+    text = pillar_files.format_sls("adopt", {key: pillar_files.QuotedValue(value)})
     assert jinja2.Environment(keep_trailing_newline=True).from_string(text).render() == text
     assert salt.utils.yaml.safe_load(text) == {key: value}
 

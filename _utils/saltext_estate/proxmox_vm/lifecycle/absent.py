@@ -13,7 +13,8 @@ from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
 from saltext_estate.proxmox_vm.config import parse_vm_name
 
-from . import cloning, power, vm_changes
+from . import cloning, vm_changes
+from .runtime import power
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,9 @@ from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
 
-from . import power, tracking
+from . import tracking
 from .leftovers import Leftovers
+from .runtime import power
 from .vm_changes import VM
 
 

@@ -24,13 +24,12 @@ from . import (
     cloning,
     comparison,
     config_writes,
-    migration,
-    power,
     takeover,
     tracking,
     vm_changes,
 )
 from .leftovers import Leftovers
+from .runtime import migration, power
 
 log = logging.getLogger(__name__)
 

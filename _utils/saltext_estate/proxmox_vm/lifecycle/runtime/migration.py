@@ -7,8 +7,9 @@ from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
+from saltext_estate.proxmox_vm.lifecycle import config_writes, vm_changes
 
-from . import config_writes, power, vm_changes
+from . import power
 
 
 def migrate_if_needed(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> Machine:

@@ -1,0 +1,1 @@
+"""Changes whether and where a VM runs."""
