@@ -49,7 +49,8 @@ class Operator:
 
     def apply(self, minion, *args):
         """Run ``state.apply``, and add the states and changes by id, and the comments of failed states."""
-        result = self.call(minion, "state.apply", *args)
+        # Otherwise salt gives up on a minion that is too busy to say that the job still runs.
+        result = self.call(minion, "state.apply", *args, "--timeout=600")
         assert isinstance(result.data, dict), result.data
         result.states = {state["__id__"]: state for state in result.data.values()}
         result.changes = {
