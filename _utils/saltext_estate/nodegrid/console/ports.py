@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from saltext_estate.core.config.diagnostics import did_you_mean
 from saltext_estate.core.config.validation import parse_argument
 from saltext_estate.core.errors import InputError, log_failure
 from saltext_estate.core.plan.changes import Action, Address, Change, describe_change
@@ -14,13 +13,12 @@ from saltext_estate.nodegrid import addresses
 from saltext_estate.nodegrid.api import Nodegrid
 from saltext_estate.nodegrid.config import Endpoint
 from saltext_estate.nodegrid.errors import DeviceError
-from saltext_estate.nodegrid.settings.text import show_output, syntax
+from saltext_estate.nodegrid.settings.text import choices, fields, show_output, syntax
 from saltext_estate.nodegrid.transport.queries import read_table
 from saltext_estate.nodegrid.transport.session import Session
 
 DEVICE_SESSIONS = "/system/device_sessions"
 
-_DEVICES = "/settings/devices"
 _PHYSICAL_PORT = re.compile(r"(tty|usb)S\d+(-\d+)*")
 _STATES = ("connected", "in-use", "disconnected", "unknown")
 
@@ -61,7 +59,7 @@ def parse_port_argument(value: Any) -> str:
 def read_ports(session: Session) -> list[Port]:
     """Return the unit's managed devices, in its own order."""
     ports = []
-    for row in read_table(session, _DEVICES):
+    for row in read_table(session, fields.DEVICES):
         cable = row.get("connected through", "")
         physical_port = cable if _PHYSICAL_PORT.fullmatch(cable) else None
         ports.append(Port(row["name"], physical_port, row.get("type", ""), row.get("access", "")))
@@ -72,8 +70,8 @@ def find_port(endpoint: Endpoint, ports: Sequence[Port], name: str) -> Port:
     """Return the one of ``ports`` with this name or physical port. Raises ``InputError`` unless it is one."""
     matches = [port for port in ports if name in (port.name, port.physical_port)]
     if not matches:
-        names = {text.lower(): text for port in ports for text in (port.name, port.physical_port) if text}
-        hint = re.sub(r"(?<=mean ).*(?=\?)", lambda match: names[match[0]], did_you_mean(name, names))
+        names = [text for port in ports for text in (port.name, port.physical_port) if text]
+        hint = choices.suggest(name, names)
         raise InputError(f"{endpoint}: there is no port {name}.{hint} nodegrid.ports lists them.")
     if len(matches) > 1:
         raise InputError(
@@ -92,7 +90,7 @@ def read_port(session: Session, name: str) -> Port:
 
 def read_port_page(session: Session, port: Port, page: str) -> show_output.Row:
     """Return one page of a port's settings, such as ``access``."""
-    return show_output.parse_page(session.run(f"show {_DEVICES}/{port.name}/{page}"))
+    return show_output.parse_page(session.run(f"show {fields.DEVICES}/{port.name}/{page}"))
 
 
 def read_users(session: Session) -> dict[str, list[str]]:

@@ -28,7 +28,7 @@ from saltext_estate.nodegrid.transport.session import Session
 from . import change_report, open_transactions, planner, rule_defaults
 from .checks import mistakes, paths
 from .desired import DeclaredValue, DesiredSettings
-from .planning.edits import Edit, EditIdentity, Plan
+from .planning.edits import Edit, EditIdentity, Plan, new_port_names
 from .secret_digests import SecretDigests
 from .text import fields, lists, masking, port_table, syntax
 from .text.export import Export, Page
@@ -299,8 +299,7 @@ class Convergence:
         """Raise if a port's name, a numbered list or a table has changed since the export."""
         edited_paths = [edit.path for step in steps for edit in step.edits]
         if any(map(port_table.device_in, edited_paths)):
-            renames = [edit for edit in self._writer.confirmed if edit.is_rename]
-            new_names = {syntax.leaf(edit.path): edit.new["name"] for edit in renames}
+            new_names = new_port_names(self._writer.confirmed)
             if queries.read_port_table(session).names != self._current.ports.with_names(new_names).names:
                 raise WriteConflictError(f"{session.endpoint}: another writer renamed a port meanwhile.")
         for path in set(map(syntax.parent, edited_paths)):

@@ -79,9 +79,8 @@ class DesiredSettings:
     firmware: Firmware | None = None  # pillar's, whose pages and fields the running one may lack
     # By physical port, until they are in ``pages``
     ports: dict[str, DesiredPort] = field(default_factory=dict)
-    may_follow_other_states: bool = (
-        False  # in a dry run of one state, which misses what earlier ones would add
-    )
+    # True in a dry run of one state, which misses what earlier ones would add.
+    may_follow_other_states: bool = False
     is_by_port: bool = False  # whether every path has a port's physical port, and not its name
     written_paths: dict[str, str] = field(default_factory=dict)  # by path: how it was written, if otherwise
     # By physical port: where a path relies on the port's present name, which must therefore stay

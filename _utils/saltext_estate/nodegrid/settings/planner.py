@@ -12,7 +12,7 @@ from saltext_estate.core.redaction import MASK
 from . import comparison
 from .desired import DeclaredValue, DesiredSettings, MaskedItem, Removal
 from .planning import access, order, pruning
-from .planning.edits import Edit, Locations, Plan
+from .planning.edits import Edit, Locations, Plan, new_port_names
 from .planning.pages import PagePlanner, WasWritten
 from .text import lists, masking, syntax
 from .text.export import Export, Page
@@ -63,7 +63,7 @@ class _Planner:
             )
         for item in self._desired.masked_items:
             self._check_masked_item(item)
-        new_names = {syntax.leaf(edit.path): edit.new["name"] for edit in self._edits if edit.is_rename}
+        new_names = new_port_names(self._edits)
         ports = self._current.ports.with_names(new_names)
         self._check_names_are_free(new_names, ports)
         for edit in self._edits:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -69,3 +70,8 @@ class Plan:
     edits: list[Edit]
     diagnostics: Diagnostics
     locations: Locations
+
+
+def new_port_names(edits: Iterable[Edit]) -> dict[str, str]:
+    """Return the new name of each port that ``edits`` rename."""
+    return {syntax.leaf(edit.path): edit.new["name"] for edit in edits if edit.is_rename}
