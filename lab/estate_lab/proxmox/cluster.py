@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import options
+from . import hotplug, options
 from .options import ApiError
 
 TOKEN_ID = "salt@pve!estate"
@@ -33,6 +33,7 @@ class Vm:
     name_listed_at: float = 0.0  # when the resource list learns its name
     visible: bool = True  # to the token
     is_under_ha: bool = False
+    ignores_shutdown: bool = False  # its guest does not react to the power button
 
     @property
     def name(self) -> str | None:
@@ -64,7 +65,7 @@ class Vm:
         """Store options, or leave them pending if the running VM cannot take them. Empty text deletes."""
         for key, value in values.items():
             self.pending.pop(key, None)
-            if self.status == "running" and options.find_pattern(key, options.LIVE_OPTIONS) is None:
+            if self.status == "running" and not hotplug.applies_at_once(self.config, key, value):
                 if value != self.config.get(key, options.DEFAULTS.get(key) if value else ""):
                     self.pending[key] = value
             elif value in ("", options.DEFAULTS.get(key)):
@@ -94,6 +95,7 @@ class Cluster:
         self.read_guest_file: Callable[[str, str], str | None] = lambda name, path: None
         self.task_seconds = 0.03
         self.ha_seconds = 0.05  # until the HA manager acts on a request
+        self.reboot_seconds = 0.1  # from the end of a reboot's task until the VM starts again
         self.name_delay_seconds = 2.0  # until the resource list has a new VM's name
         self.hold_clones = threading.Event()  # while it is set, no clone ends
         self.clone_exit_status = "OK"  # or "WARNINGS: 1", or an error
@@ -140,7 +142,7 @@ class Cluster:
         return self._start_task(f"ha{action}", vm, lambda: None)
 
     def _finish_due_tasks(self) -> None:
-        for task in self.tasks.values():
+        for task in list(self.tasks.values()):
             is_blocked = task.kind == "qmclone" and self.hold_clones.is_set()
             if task.exit_status is None and not is_blocked and task.ends_at <= time.monotonic():
                 try:
@@ -239,31 +241,57 @@ class Cluster:
 
         return self._start_task("resize", vm, finish)
 
+    def _power_on(self, vm: Vm) -> None:
+        vm.check_writable()
+        if vm.status == "running":
+            raise ApiError(f"VM {vm.vmid} already running")
+        vm.set_options(dict(vm.pending))
+        vm.status = "running"
+        vm.boot_configs.append(dict(vm.config))
+        self.on_start(vm.name or "")
+
+    def _power_off(self, vm: Vm, needs_guest: bool) -> None:
+        vm.check_writable()
+        if vm.status != "running":
+            return
+        if needs_guest and vm.ignores_shutdown:
+            raise ApiError("VM quit/powerdown failed - got timeout")
+        vm.status = "stopped"
+        self.on_stop(vm.name or "")
+
     def _start(self, vm: Vm, parameters: dict[str, str]) -> str:
         options.validate(parameters, {})
-
-        def finish() -> None:
-            vm.check_writable()
-            if vm.status == "running":
-                raise ApiError(f"VM {vm.vmid} already running")
-            vm.set_options(dict(vm.pending))
-            vm.status = "running"
-            vm.boot_configs.append(dict(vm.config))
-            self.on_start(vm.name or "")
-
-        return self._start_or_queue("start", vm, finish)
+        return self._start_or_queue("start", vm, lambda: self._power_on(vm))
 
     def _stop(self, vm: Vm, parameters: dict[str, str]) -> str:
         options.validate(parameters, {"timeout": r"\d+"})
+        return self._start_or_queue("stop", vm, lambda: self._power_off(vm, needs_guest=False))
+
+    def _shut_down(self, vm: Vm, parameters: dict[str, str]) -> str:
+        """Ask the guest to power off. The HA manager ends one that does not by force."""
+        options.validate(parameters, {"timeout": r"\d+", "forceStop": options.BOOLEAN})
+        needs_guest = not vm.is_under_ha and parameters.get("forceStop") != "1"
+        action = "stop" if vm.is_under_ha else "shutdown"
+        return self._start_or_queue(action, vm, lambda: self._power_off(vm, needs_guest))
+
+    def _reboot(self, vm: Vm, parameters: dict[str, str]) -> str:
+        """Shut a VM down, also under HA. The task ends there, and qmeventd starts the VM again."""
+        options.validate(parameters, {"timeout": r"\d+"})
+        if vm.status != "running":
+            raise ApiError(f"VM {vm.vmid} not running")
+
+        def start_again() -> None:
+            if self.vms.get(vm.vmid) is vm:
+                self._power_on(vm)
 
         def finish() -> None:
-            vm.check_writable()
-            was_running = vm.status == "running"
-            vm.status = "stopped"
-            if was_running:
-                self.on_stop(vm.name or "")
+            if vm.status == "running":
+                self._power_off(vm, needs_guest=True)
+                self.tasks[f"reboot request {next(self._serial_numbers)}"] = Task(
+                    "qmstart", time.monotonic() + self.reboot_seconds, start_again
+                )
 
-        return self._start_or_queue("stop", vm, finish)
+        return self._start_task("qmreboot", vm, finish)
 
     def _check_migration(self, vm: Vm, parameters: dict[str, str]) -> dict[str, Any]:
         options.validate(parameters, {"target": options.WORD})

@@ -20,22 +20,26 @@ _NET_MODEL = "(virtio|e1000e?|rtl8139|vmxnet3)"
 _NET_PROPERTY = (
     rf"({_NET_MODEL}(=[0-9A-Fa-f:]{{17}})?|model={_NET_MODEL}|(macaddr|bridge|tag|firewall|mtu|rate)=[\w.:]+)"
 )
+_HOTPLUG_FEATURE = "(network|disk|cpu|memory|usb|cloudinit)"
 _IP_PROPERTY = r"(ip|gw|ip6|gw6)=[\w.:/]+"
 
-# The options that a running VM takes at once. Others stay pending until its next start.
+# The options that a running VM always takes at once. For the others, see ``hotplug``.
 LIVE_OPTIONS = {
     "name": DNS_NAME,
     "description": ANY_TEXT,
     "onboot|protection|ciupgrade": BOOLEAN,
     "tags": r"[\w+.;, -]*",
-    "ciuser|cipassword|nameserver|searchdomain|cicustom|startup": ANY_TEXT,
+    "ciuser|cipassword|nameserver|searchdomain|cicustom|citype|startup|hookscript": ANY_TEXT,
     "sshkeys": r"[-%a-zA-Z0-9_.!~*'()]*",
     r"ipconfig\d+": rf"{_IP_PROPERTY}(,{_IP_PROPERTY})*",
-    r"net\d+": rf"{_NET_PROPERTY}(,{_NET_PROPERTY})*",
-    DRIVE: r"\S+",
 }
 OPTIONS = LIVE_OPTIONS | {
-    "cores|sockets": POSITIVE_INTEGER,
+    r"net\d+": rf"{_NET_PROPERTY}(,{_NET_PROPERTY})*",
+    DRIVE: r"\S+",
+    "hotplug": rf"[01]|{_HOTPLUG_FEATURE}(,{_HOTPLUG_FEATURE})*",
+    "cpulimit": r"\d+(\.\d+)?",
+    "tablet": BOOLEAN,
+    "cores|sockets|vcpus|cpuunits": POSITIVE_INTEGER,
     "memory": rf"(current=)?{POSITIVE_INTEGER}",
     "agent": r"(enabled=)?[01](,\w+=\w+)*",
     "balloon": r"\d+",
@@ -45,7 +49,10 @@ OPTIONS = LIVE_OPTIONS | {
 }
 DEFAULTS = {"cores": "1", "sockets": "1", "memory": "512", "onboot": "0", "agent": "0", "protection": "0"}
 # The options that the API returns as numbers. It returns memory as text.
-INTEGER_OPTIONS = ("cores", "sockets", "onboot", "protection", "template", "balloon", "numa")
+INTEGER_OPTIONS = (
+    *("cores", "sockets", "vcpus", "cpuunits", "balloon"),
+    *("onboot", "protection", "template", "numa", "tablet"),
+)
 _BYTES_PER_UNIT = {"T": 2**40, "G": 2**30, "M": 2**20, "K": 2**10, "": 1}
 
 

@@ -114,7 +114,8 @@ class Proxmox(Cluster):
             "POST /config": self._configure,
             "PUT /resize": self._resize,
             "POST /status/start": self._start,
-            "POST /status/shutdown": self._stop,
+            "POST /status/shutdown": self._shut_down,
+            "POST /status/reboot": self._reboot,
             "POST /status/stop": self._stop,
             "DELETE": self._destroy,
         }
