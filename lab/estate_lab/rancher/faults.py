@@ -25,6 +25,7 @@ class Faults:
     kubeconfig_unavailable: int = 0  # kubeconfig requests that get 503
     webhook_refusal: str | None = None  # an admission webhook refuses each update of /v1 with this message
     stuck_message: str | None = None  # no cluster becomes active, and this is its status message
+    snapshot_error: str | None = None  # each etcd snapshot fails with this message
 
     def consume(self, name: str) -> bool:
         """Return whether the counted fault ``name`` affects this request, and count it down."""

@@ -1,80 +1,27 @@
-"""A Rancher server on loopback: authentication, routing, and the state that tests inspect."""
+"""A Rancher server on loopback: authentication, and the state that tests inspect and change."""
 
 from __future__ import annotations
 
 import base64
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
-from estate_lab.rancher.api import clusters, nodes, provisioning, registration_tokens, tokens
-from estate_lab.rancher.programs import installer
+from estate_lab.rancher.api import nodes
 from estate_lab.web import CertificateAuthority, Request, Response, Server
 
 from . import rke
+from .downstream.kube import KubeCluster
 from .faults import RegistrationGate
+from .routes import AUTHENTICATED_ROUTES, PUBLIC_ROUTES
 from .store import Store
-from .wire import ApiError, JsonObject, not_found_error, random_name
+from .wire import ApiError, JsonObject, StatusError, random_name
 
 BAD_GATEWAY = Response(
     502, b"<html><body><center><h1>502 Bad Gateway</h1></center></body></html>", {"Content-Type": "text/html"}
 )
-
-
-def _read_setting(store: Store, request: Request, name: str) -> Response:
-    if name not in store.settings:
-        raise not_found_error("settings.management.cattle.io", name)
-    return Response.json(200, {"type": "setting", "id": name, "name": name, "value": store.settings[name]})
-
-
-def _list_releases(store: Store, request: Request, kind: str) -> Response:
-    data = [{"id": version, "type": "release", "version": version} for version in store.releases[kind]]
-    return Response.json(200, {"type": "collection", "data": data})
-
-
-# Handlers by path pattern and method. Each gets the store, the request and the pattern's groups.
-Routes = dict[str, dict[str, Callable[..., Response]]]
-PUBLIC_ROUTES: Routes = {
-    "/ping": {"GET": lambda *_: Response(200, b"pong")},
-    "/cacerts": {"GET": lambda store, _: Response(200, f"{store.settings['cacerts']}\n".encode())},
-    "/v3/settings/(cacerts)": {"GET": _read_setting},
-    "/system-agent-install.sh": {"GET": lambda *_: Response(200, installer.render_script().encode())},
-    "/v3/connect/register": {"GET": nodes.register_rke1},
-    "/v3/connect/agent": {"GET": nodes.register_machine},
-}
-AUTHENTICATED_ROUTES: Routes = {
-    "/v3/settings/([^/]+)": {"GET": _read_setting},
-    "/v1-(rke2|k3s)-release/releases": {"GET": _list_releases},
-    "/v3/clusters": {"GET": clusters.list_all, "POST": clusters.create},
-    "/v3/clusters/([^/]+)": {
-        "GET": clusters.read,
-        "PUT": clusters.update,
-        "DELETE": clusters.delete,
-        "POST": clusters.run_action,
-    },
-    "/v3/clusterregistrationtokens": {
-        "GET": registration_tokens.list_all,
-        "POST": registration_tokens.create,
-    },
-    "/v3/clusterregistrationtokens/([^/]+)": {"GET": registration_tokens.read},
-    "/v3/nodes": {"GET": nodes.list_all},
-    "/v3/nodes/([^/]+)": {"GET": nodes.read, "PUT": nodes.update, "DELETE": nodes.delete},
-    "/v3/tokens": {"GET": tokens.list_all},
-    "/v3/tokens/([^/]+)": {"GET": tokens.read, "DELETE": tokens.delete},
-    "/v1/provisioning.cattle.io.clusters?(?:/([^/]+))?": {
-        "GET": provisioning.list_clusters,
-        "POST": lambda store, request, _: provisioning.create_cluster(store, request),
-    },
-    "/v1/provisioning.cattle.io.clusters?/([^/]+/[^/]+)": {
-        "GET": provisioning.read_cluster,
-        "PUT": provisioning.update_cluster,
-        "DELETE": provisioning.delete_cluster,
-    },
-    "/v1/cluster.x-k8s.io.machines?(?:/([^/]+))?": {"GET": provisioning.list_machines},
-    "/v1/cluster.x-k8s.io.machines?/([^/]+/[^/]+)": {"GET": provisioning.read_machine},
-}
 
 
 class Rancher:
@@ -160,6 +107,16 @@ class Rancher:
         """Return how many connections the server has accepted."""
         return self.server.connections
 
+    @property
+    def events(self) -> list[tuple[str, str, str]]:
+        """
+        Return what has happened in the built clusters, in order, as ``(cluster, what, name)``.
+
+        The name is a node's for ``ready``, ``cordoned``, ``uncordoned``, ``removed``, ``upgraded`` and
+        ``lost quorum``, a pod's for ``evicted``, and a snapshot's for ``snapshot`` and ``restored``.
+        """
+        return self.store.events
+
     def secrets(self) -> list[str]:
         """Return the API key's secret and every token issued so far, for tests that look for leaks."""
         return list(self._store.issued_secrets)
@@ -175,6 +132,83 @@ class Rancher:
                 )
                 store.mirror_to_v1(cluster)
                 store.set_state(cluster, "active")
+
+    def register_host(self, cluster: str, name: str, roles: Iterable[str]) -> None:
+        """Register a new host, as its agent would. The roles are etcd, controlplane and worker."""
+        host: JsonObject = {"id": random_name(63), "name": name, "named": True, "roles": list(roles)}
+        host |= {"address": "", "internal_address": "", "labels": {}, "taints": []}
+        with self._lock:
+            v3_cluster = self.clusters[cluster]
+            register = nodes.add_rke1_node if rke.RKE_CONFIG in v3_cluster else nodes.add_machine
+            register(self._store, v3_cluster, host)
+
+    def set_host_power(self, node_name: str, is_on: bool) -> None:
+        """Switch the host of a node off or on. A name that no cluster has is ignored."""
+        with self._lock:
+            store = self.store
+            if is_on:
+                store.powered_off_hosts.discard(node_name)
+            else:
+                store.powered_off_hosts.add(node_name)
+            for kube in store.kube_clusters.values():
+                if node_name in kube.hosts:
+                    kube.set_power(kube.hosts[node_name], is_on)
+
+    def _kube(self, cluster: str) -> KubeCluster:
+        return self._store.kube_clusters[self.clusters[cluster]["id"]]
+
+    def kube_nodes(self, cluster: str) -> dict[str, JsonObject]:
+        """Return the Kubernetes nodes of a built cluster, by name."""
+        with self._lock:
+            return dict(self._kube(cluster).nodes)
+
+    def pods(self, cluster: str) -> list[JsonObject]:
+        """Return the pods of a built cluster."""
+        with self._lock:
+            return list(self._kube(cluster).workloads.pods.values())
+
+    def add_pod(
+        self,
+        cluster: str,
+        node: str,
+        name: str,
+        *,
+        namespace: str = "default",
+        labels: Mapping[str, str] | None = None,
+        owner_kind: str | None = "ReplicaSet",
+    ) -> None:
+        """Add a running pod. ``owner_kind`` may also be ``DaemonSet``, ``Node`` (a mirror pod) or None."""
+        with self._lock:
+            self._kube(cluster).workloads.add_pod(node, name, namespace, labels or {}, owner_kind)
+
+    def add_disruption_budget(
+        self,
+        cluster: str,
+        name: str,
+        match_labels: Mapping[str, str],
+        min_available: int,
+        *,
+        namespace: str = "default",
+    ) -> None:
+        """Add a PodDisruptionBudget to a built cluster."""
+        with self._lock:
+            self._kube(cluster).workloads.add_budget(name, namespace, match_labels, min_available)
+
+    def remove_disruption_budget(self, cluster: str, name: str, *, namespace: str = "default") -> None:
+        """Remove a PodDisruptionBudget."""
+        with self._lock:
+            del self._kube(cluster).workloads.budgets[f"{namespace}/{name}"]
+
+    def snapshots(self, cluster: str) -> list[JsonObject]:
+        """Return a cluster's ETCDSnapshot objects, or for RKE1 its backups in ``/v3``, oldest first."""
+        with self._lock:
+            cluster_id = self.clusters[cluster]["id"]
+            backups = self._store.etcd_backups.values()
+            snapshots = self._store.snapshots.values()
+            return [
+                *(backup for backup in backups if backup["clusterId"] == cluster_id),
+                *(snapshot for snapshot in snapshots if snapshot["spec"]["clusterName"] == cluster),
+            ]
 
     def _handle(self, request: Request) -> Response:
         if request.path.startswith("/v3/connect/"):
@@ -204,6 +238,8 @@ class Rancher:
                 if request.method not in methods:
                     raise ApiError(405, "MethodNotAllow", f"Method {request.method} not supported")
                 return methods[request.method](self.store, request, *match.groups())
+        if is_authenticated and path.startswith("/k8s/"):
+            raise StatusError(404, "NotFound", "the server could not find the requested resource")
         if is_authenticated:
             raise ApiError(404, "NotFound", f"failed to find schema {path}")
         message = "Unauthorized 401: must authenticate"

@@ -1,18 +1,18 @@
-"""The objects that the stand-in Rancher stores, and the background controllers that change them."""
+"""The objects that the stand-in Rancher stores."""
 
 from __future__ import annotations
 
 import hashlib
-import heapq
-import itertools
 import re
-import time
-from collections.abc import Callable
 
 from . import distributions, rke
+from .clock import CONTROLLER_STEP_SECONDS, Clock
+from .downstream.kube import EtcdContents, KubeCluster
 from .faults import Faults
 from .rke import RKE_CONFIG
-from .wire import JsonObject, random_name, timestamp
+from .wire import JsonObject, namespaced_name, random_name, timestamp
+
+__all__ = ["CONTROLLER_STEP_SECONDS", "ROLE_LABELS", "Store"]
 
 # For each role: its field on a /v3 node, and its label on a machine.
 ROLE_LABELS = {
@@ -20,13 +20,13 @@ ROLE_LABELS = {
     "controlPlane": "rke.cattle.io/control-plane-role",
     "worker": "rke.cattle.io/worker-role",
 }
-CONTROLLER_STEP_SECONDS = 0.05
 
 
-class Store:
+class Store(Clock):
     """All state of one server. A cluster appears twice: in ``clusters`` and in ``v1_clusters``."""
 
     def __init__(self, version: str, url: str, ca_pem: str) -> None:
+        super().__init__()
         self.url = url
         self.faults = Faults()
         self.ca_checksum = hashlib.sha256(ca_pem.encode()).hexdigest()
@@ -49,8 +49,15 @@ class Store:
         self.registration_tokens: dict[str, JsonObject] = {}
         self.tokens: dict[str, JsonObject] = {}
         self.issued_secrets: list[str] = []
-        self._serial_numbers = itertools.count(1000)
-        self._scheduled: list[tuple[float, int, Callable[[], object]]] = []  # a heap, by due time
+        self.kube_clusters: dict[str, KubeCluster] = {}  # the clusters that are built, by id
+        self.planner_delays: dict[str, int] = {}  # for each cluster that is worked on: steps to sit out
+        self.powered_off_hosts: set[str] = set()
+        self.control_plane_statuses: dict[str, JsonObject] = {}  # snapshot and restore phases, by cluster id
+        self.snapshots: dict[str, JsonObject] = {}  # of RKE2 and K3s, by namespace/name
+        self.etcd_backups: dict[str, JsonObject] = {}  # of RKE1, by id
+        self.etcd_contents: dict[str, EtcdContents] = {}  # by the key of a snapshot or a backup
+        self.last_snapshot_time = 0
+        self.events: list[tuple[str, str, str]] = []
         local = self.add_cluster("local", {"name": "local", "internal": True, "driver": "k3s"})
         self.mirror_to_v1(local, "fleet-local")
         self.set_state(local, "active")
@@ -66,17 +73,6 @@ class Store:
         match = re.match(r"v2\.(\d+)", self.settings["server-version"])
         return match is not None and int(match[1]) < 12
 
-    def schedule(self, action: Callable[[], object], steps: int = 1) -> None:
-        """Have a controller run ``action`` after this many steps."""
-        due_at = time.monotonic() + steps * CONTROLLER_STEP_SECONDS
-        heapq.heappush(self._scheduled, (due_at, next(self._serial_numbers), action))
-
-    def run_due_controllers(self) -> None:
-        """Run the scheduled actions that are due. There is no thread: this is called on each access."""
-        while self._scheduled and self._scheduled[0][0] <= time.monotonic():
-            _, _, action = heapq.heappop(self._scheduled)
-            action()
-
     def new_secret(self) -> str:
         """Return a new random secret, and add it to ``issued_secrets``."""
         self.issued_secrets.append(random_name(54))
@@ -84,7 +80,7 @@ class Store:
 
     def bump_resource_version(self, resource: JsonObject) -> None:
         """Mark an object of ``/v1`` as changed, so that an update based on an earlier read conflicts."""
-        resource["metadata"]["resourceVersion"] = str(next(self._serial_numbers))
+        resource["metadata"]["resourceVersion"] = str(self.next_serial_number())
 
     def add_cluster(self, cluster_id: str, fields: JsonObject) -> JsonObject:
         """Add a cluster to ``/v3``, with defaults for the fields that are missing, and return it."""
@@ -153,7 +149,8 @@ class Store:
             metadata["state"] = {"name": state, "transitioning": not is_active, "message": message}
             self.bump_resource_version(v1_cluster)
 
-    def _machines_of(self, cluster_id: str) -> list[JsonObject]:
+    def machines_of(self, cluster_id: str) -> list[JsonObject]:
+        """Return a cluster's machines."""
         metadata = (self.find_v1_cluster(cluster_id) or {}).get("metadata", {})
         return [
             machine
@@ -162,78 +159,20 @@ class Store:
             and machine["spec"]["clusterName"] == metadata.get("name")
         ]
 
-    def _nodes_of(self, cluster_id: str) -> list[JsonObject]:
+    def nodes_of(self, cluster_id: str) -> list[JsonObject]:
+        """Return a cluster's nodes in ``/v3``."""
         return [node for node in self.nodes.values() if node["clusterId"] == cluster_id]
 
-    def _has_every_role(self, cluster_id: str) -> bool:
-        nodes = self._nodes_of(cluster_id)
-        machines = self._machines_of(cluster_id)
-        return all(
-            any(node[role] for node in nodes)
-            or any(label in machine["metadata"]["labels"] for machine in machines)
-            for role, label in ROLE_LABELS.items()
-        )
+    def spec_of(self, cluster_id: str) -> JsonObject:
+        """Return the ``/v1`` spec of a cluster of ``/v3``."""
+        spec: JsonObject = (self.find_v1_cluster(cluster_id) or {}).get("spec", {})
+        return spec
 
-    def reconcile(self, cluster_id: str) -> None:
-        """Start to build the cluster, or to update it, once it has a node for every role."""
-        cluster = self.clusters.get(cluster_id)
-        if not cluster or cluster.get("removed"):
-            return
-        if not self._has_every_role(cluster_id):
-            if RKE_CONFIG in cluster:
-                required = "etcd, controlplane and worker nodes"
-            else:
-                required = "at least one control plane, etcd, and worker node"
-            self.set_state(cluster, "provisioning", f"waiting for {required} to be registered")
-            return
-        state = "updating" if cluster.get("state") in ("active", "updating") else "provisioning"
-        self.set_state(cluster, state, self.faults.stuck_message or "configuring nodes")
-        self.schedule(lambda: self._finish_provisioning(cluster_id), 2)
-
-    def _finish_provisioning(self, cluster_id: str) -> None:
-        """Start the nodes and make the cluster active. If they cannot start, try again later."""
-        cluster = self.clusters.get(cluster_id)
-        if not cluster or cluster.get("removed"):
-            return
-        if self.faults.stuck_message or not self._can_start(cluster_id):
-            self.reconcile(cluster_id)
-            return
-        for machine in self._machines_of(cluster_id):
-            self._start_machine(machine, cluster_id)
-        nodes = self._nodes_of(cluster_id)
-        for node in nodes:
-            if node["state"] == "registering":
-                _start_node(node)
-        if cluster.get(RKE_CONFIG):
-            cluster |= {"driver": "rancherKubernetesEngine", "provider": "rke"}
-            version = cluster[RKE_CONFIG]["kubernetesVersion"].partition("-")[0]
-        else:
-            version = (self.find_v1_cluster(cluster_id) or {})["spec"]["kubernetesVersion"]
-            cluster["provider"] = "k3s" if "k3s" in version else "rke2"
-        for node in nodes:
-            node["info"] = {"kubernetes": {"kubeletVersion": version}}
-        cluster |= {"nodeCount": len(nodes), "version": {"gitVersion": version}}
-        self.set_state(cluster, "active")
-
-    def _can_start(self, cluster_id: str) -> bool:
-        """Return whether the machines come up. The API itself accepts any version and any label."""
-        version = (self.find_v1_cluster(cluster_id) or {}).get("spec", {}).get("kubernetesVersion")
-        if version and not any(version in versions for versions in self.releases.values()):
-            return False
-        new_hosts = [machine["host"] for machine in self._machines_of(cluster_id) if "host" in machine]
-        return all(distributions.kubelet_accepts_labels(host["labels"]) for host in new_hosts)
-
-    def _start_machine(self, machine: JsonObject, cluster_id: str) -> None:
-        """Give a machine its node in ``/v3``, unless it has one."""
-        if "nodeRef" in machine["status"]:
-            return
-        host = machine.pop("host")
-        node = self.add_node(f"{cluster_id}:machine-{random_name(5)}", host)
-        node["annotations"]["cluster.x-k8s.io/machine"] = machine["metadata"]["name"]
-        node |= {role: label in machine["metadata"]["labels"] for role, label in ROLE_LABELS.items()}
-        machine["status"] = {"phase": "Running", "nodeRef": {"kind": "Node", "name": host["name"]}}
-        machine["metadata"]["state"] = {"name": "running", "transitioning": False, "message": ""}
-        self.bump_resource_version(machine)
+    def desired_version(self, cluster: JsonObject) -> str:
+        """Return the version that a cluster's kubelets should report."""
+        if RKE_CONFIG in cluster:
+            return str(cluster[RKE_CONFIG].get("kubernetesVersion", "")).partition("-")[0]
+        return str(self.spec_of(cluster["id"]).get("kubernetesVersion", ""))
 
     def add_node(self, node_id: str, host: JsonObject) -> JsonObject:
         """Add a node that is still registering, and return it. ``host`` is what its agent sent."""
@@ -269,54 +208,20 @@ class Store:
         self.schedule(lambda: self._drop_from_v3(cluster["id"]), 3)
 
     def _drop_from_v1(self, cluster_id: str) -> None:
-        for machine in self._machines_of(cluster_id):
+        for machine in self.machines_of(cluster_id):
             del self.machines[namespaced_name(machine)]
         v1_cluster = self.find_v1_cluster(cluster_id)
         if v1_cluster:
             del self.v1_clusters[namespaced_name(v1_cluster)]
+            for key, snapshot in list(self.snapshots.items()):
+                if snapshot["spec"]["clusterName"] == v1_cluster["metadata"]["name"]:
+                    del self.snapshots[key]
 
     def _drop_from_v3(self, cluster_id: str) -> None:
         del self.clusters[cluster_id]
-        for table in (self.nodes, self.registration_tokens):
+        self.control_plane_statuses.pop(cluster_id, None)
+        if cluster_id in self.kube_clusters:
+            self.kube_clusters.pop(cluster_id).hosts.clear()  # which ends the controllers that wait for one
+        for table in (self.nodes, self.registration_tokens, self.etcd_backups):
             for key in [key for key, resource in table.items() if resource["clusterId"] == cluster_id]:
                 del table[key]
-
-
-def namespaced_name(resource: JsonObject) -> str:
-    """Return ``NAMESPACE/NAME``, which is the id of an object in ``/v1``."""
-    return "{namespace}/{name}".format_map(resource["metadata"])
-
-
-def _parse_taint(text: str) -> JsonObject:
-    key_and_value, _, effect = text.rpartition(":")
-    key, _, value = key_and_value.partition("=")
-    return {"key": key, "effect": effect} | ({"value": value} if value else {})
-
-
-def _start_node(node: JsonObject) -> None:
-    """Make a node active. Its labels and taints belong to the Kubernetes node, so they appear only now."""
-    name = node["requestedHostname"]
-    config = node["customConfig"]
-    role_labels = {f"node-role.kubernetes.io/{role.lower()}": "true" for role in ROLE_LABELS if node[role]}
-    # Rancher drops a taint that does not have exactly one equals sign.
-    taints = [_parse_taint(taint) for taint in config["taints"] if taint.count("=") == 1]
-    if node["etcd"] and not node["worker"]:
-        taints.append(_parse_taint("node-role.kubernetes.io/etcd=true:NoExecute"))
-    if node["controlPlane"] and not node["worker"]:
-        taints.append(_parse_taint("node-role.kubernetes.io/controlplane=true:NoSchedule"))
-    node |= {
-        "state": "active",
-        "transitioning": "no",
-        "transitioningMessage": "",
-        "nodeName": name,
-        "hostname": name,
-        "ipAddress": config["internalAddress"] or config["address"],
-        "labels": {
-            "kubernetes.io/hostname": name,
-            "kubernetes.io/os": "linux",
-            **role_labels,
-            **config["label"],
-        },
-    }
-    if taints:
-        node["taints"] = taints

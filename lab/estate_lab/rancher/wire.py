@@ -20,6 +20,17 @@ class ApiError(Exception):
         self.response = Response.json(status, body | ({"fieldName": field} if field else {}))
 
 
+class StatusError(ApiError):
+    """Raised to answer with an error in Kubernetes' format, a ``Status``."""
+
+    def __init__(self, status: int, reason: str, message: str, details: JsonObject | None = None) -> None:
+        Exception.__init__(self, message)
+        body = {"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure", "code": status}
+        optional_fields = {"message": message, "reason": reason, "details": details}
+        body |= {key: value for key, value in optional_fields.items() if value}
+        self.response = Response.json(status, body)
+
+
 def conflict_error(resource_type: str, name: str) -> ApiError:
     """Return the 409 for an update of an object that has changed since it was read."""
     return ApiError(
@@ -49,6 +60,11 @@ def parse_body(request: Request) -> JsonObject:
     if not isinstance(body, dict):
         raise ApiError(422, "InvalidBodyContent", "Failed to parse body: not an object")
     return body
+
+
+def namespaced_name(resource: JsonObject) -> str:
+    """Return ``NAMESPACE/NAME``, which is the id of an object in ``/v1``."""
+    return "{namespace}/{name}".format_map(resource["metadata"])
 
 
 def random_name(length: int) -> str:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from estate_lab.rancher import rke
+from estate_lab.rancher.controllers import planner
 from estate_lab.rancher.rke import RKE_CONFIG
 from estate_lab.rancher.store import Store
 from estate_lab.rancher.wire import (
@@ -16,7 +19,7 @@ from estate_lab.rancher.wire import (
 )
 from estate_lab.web import Request, Response
 
-from . import norman, tokens
+from . import etcd, norman, tokens
 
 RESOURCE_TYPE = "clusters.management.cattle.io"
 WRITABLE_FIELDS = (
@@ -26,9 +29,19 @@ WRITABLE_FIELDS = (
 )
 
 
+def _actions_of(cluster: JsonObject) -> dict[str, Callable[[Store, Request, JsonObject], Response]]:
+    if RKE_CONFIG not in cluster:
+        return {"generateKubeconfig": _generate_kubeconfig}
+    return {
+        "generateKubeconfig": _generate_kubeconfig,
+        "backupEtcd": etcd.back_up,
+        "restoreFromEtcdBackup": etcd.restore,
+    }
+
+
 def _render(store: Store, cluster: JsonObject) -> JsonObject:
     link = f"{store.link_root}/v3/clusters/{cluster['id']}"
-    actions = {"generateKubeconfig": f"{link}?action=generateKubeconfig"}
+    actions = {name: f"{link}?action={name}" for name in _actions_of(cluster)}
     return cluster | {"links": {"self": link, "update": link, "remove": link}, "actions": actions}
 
 
@@ -89,7 +102,7 @@ def create(store: Store, request: Request) -> Response:
     cluster = store.add_cluster(f"c-{random_name(5)}", _apply_body(store, initial, parse_body(request)))
     store.mirror_to_v1(cluster)
     if RKE_CONFIG in cluster:
-        store.reconcile(cluster["id"])
+        planner.reconcile(store, cluster["id"])
     else:
         store.set_state(cluster, "pending")
     return Response.json(201, _render(store, cluster))
@@ -105,7 +118,7 @@ def update(store: Store, request: Request, cluster_id: str) -> Response:
     cluster.clear()
     cluster |= updated
     if config_changed:
-        store.reconcile(cluster_id)
+        planner.reconcile(store, cluster_id)
     return Response.json(200, _render(store, cluster))
 
 
@@ -117,10 +130,15 @@ def delete(store: Store, request: Request, cluster_id: str) -> Response:
 
 
 def run_action(store: Store, request: Request, cluster_id: str) -> Response:
-    """Run the action ``generateKubeconfig``, and refuse any other."""
+    """Run one of the actions that the cluster offers, and refuse any other."""
     cluster = _find(store, cluster_id)
-    if request.query.get("action") != "generateKubeconfig":
+    action = _actions_of(cluster).get(request.query.get("action", ""))
+    if not action:
         raise ApiError(422, "InvalidAction", f"Invalid action: {request.query.get('action')}")
+    return action(store, request, cluster)
+
+
+def _generate_kubeconfig(store: Store, request: Request, cluster: JsonObject) -> Response:
     if store.faults.consume("kubeconfig_unavailable"):
         raise ApiError(503, "ClusterUnavailable", "cluster not found")
     kubeconfig = tokens.generate_kubeconfig(store, cluster)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+import uuid
 
+from estate_lab.rancher.controllers import planner, removal
 from estate_lab.rancher.rke import RKE_CONFIG
-from estate_lab.rancher.store import ROLE_LABELS, Store, namespaced_name
+from estate_lab.rancher.store import ROLE_LABELS, Store
 from estate_lab.rancher.wire import (
     ApiError,
     JsonObject,
     conflict_error,
+    namespaced_name,
     not_found_error,
     parse_body,
     timestamp,
@@ -56,15 +59,22 @@ def update(store: Store, request: Request, node_id: str) -> Response:
     # The server adds what differs from the current value, and a missing label reads as an empty one.
     labels = {key: value for key, value in (body.get("labels") or current).items() if value or key in current}
     if node.get("nodeName"):
-        store.schedule(lambda: node.update(taints=taints, labels=labels))
+        store.schedule(lambda: _apply_update(store, node, labels, taints))
     return Response.json(200, node)
+
+
+def _apply_update(store: Store, node: JsonObject, labels: JsonObject, taints: list[JsonObject]) -> None:
+    node.update(taints=taints, labels=labels)
+    kube = store.kube_clusters.get(node["clusterId"])
+    if kube and node["nodeName"] in kube.nodes:
+        kube.nodes[node["nodeName"]]["metadata"]["labels"] = labels
+        kube.nodes[node["nodeName"]]["spec"]["taints"] = taints
 
 
 def delete(store: Store, request: Request, node_id: str) -> Response:
     """Mark a node as being removed, and drop it a little later."""
     node = _find(store, node_id)
-    node |= {"state": "removing", "transitioning": "yes", "removed": timestamp()}
-    store.schedule(lambda: store.nodes.pop(node_id, None))
+    removal.delete_node(store, node)
     return Response.json(200, node)
 
 
@@ -78,20 +88,31 @@ def _authenticate_agent(store: Store, request: Request) -> tuple[JsonObject, Jso
 
 
 def register_rke1(store: Store, request: Request) -> Response:
-    """Register an RKE1 node. Only its name identifies it, so a second agent overwrites its roles."""
+    """Answer the agent of an RKE1 node."""
     cluster, host = _authenticate_agent(store, request)
     if RKE_CONFIG not in cluster:
         raise ApiError(400, "BadRequest", "not an RKE1 cluster")
-    node_id = f"{cluster['id']}:m-{hashlib.md5(host['name'].encode()).hexdigest()[:12]}"
-    node = store.nodes.get(node_id) or store.add_node(node_id, host)
-    node |= {role: role.lower() in host["roles"] for role in ROLE_LABELS}
-    store.reconcile(cluster["id"])
+    add_rke1_node(store, cluster, host)
     return Response.json(200, {})
 
 
+def add_rke1_node(store: Store, cluster: JsonObject, host: JsonObject) -> None:
+    """Register an RKE1 node. Only its name identifies it, so a second agent overwrites its roles."""
+    node_id = f"{cluster['id']}:m-{hashlib.md5(host['name'].encode()).hexdigest()[:12]}"
+    node = store.nodes.get(node_id) or store.add_node(node_id, host)
+    node |= {role: role.lower() in host["roles"] for role in ROLE_LABELS}
+    _note_running(store, cluster, host)
+
+
 def register_machine(store: Store, request: Request) -> Response:
-    """Register an RKE2 or K3s machine. Only its agent id identifies it, and a second run changes nothing."""
+    """Answer the system agent of an RKE2 or K3s machine."""
     cluster, host = _authenticate_agent(store, request)
+    add_machine(store, cluster, host)
+    return Response.json(200, {"namespace": cluster["fleetWorkspaceName"], "token": store.new_secret()})
+
+
+def add_machine(store: Store, cluster: JsonObject, host: JsonObject) -> None:
+    """Register an RKE2 or K3s machine. Only its agent id identifies it, and a second run changes nothing."""
     v1_cluster = store.find_v1_cluster(cluster["id"])
     if not v1_cluster or "rkeConfig" not in v1_cluster["spec"]:
         raise ApiError(401, "Unauthorized", "not a custom cluster")
@@ -99,8 +120,13 @@ def register_machine(store: Store, request: Request) -> Response:
     if namespaced_name(machine) not in store.machines:
         store.machines[namespaced_name(machine)] = machine
         store.bump_resource_version(machine)
-        store.reconcile(cluster["id"])
-    return Response.json(200, {"namespace": v1_cluster["metadata"]["namespace"], "token": store.new_secret()})
+        _note_running(store, cluster, host)
+
+
+def _note_running(store: Store, cluster: JsonObject, host: JsonObject) -> None:
+    """Have the planner start a host. It is on, even if one of its name was switched off before."""
+    store.powered_off_hosts.discard(host["name"])
+    planner.reconcile(store, cluster["id"])
 
 
 def _build_machine(cluster_metadata: JsonObject, host: JsonObject) -> JsonObject:
@@ -119,6 +145,7 @@ def _build_machine(cluster_metadata: JsonObject, host: JsonObject) -> JsonObject
         "metadata": {
             "name": f"custom-{hashlib.sha256(host['id'].encode()).hexdigest()[:12]}",
             "namespace": cluster_metadata["namespace"],
+            "uid": str(uuid.uuid4()),
             "creationTimestamp": timestamp(),
             "labels": labels,
             "state": {"name": "provisioning", "transitioning": True, "message": "waiting for a plan"},

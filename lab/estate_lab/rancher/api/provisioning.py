@@ -1,25 +1,27 @@
-"""Serves the provisioning clusters and machines of ``/v1``, the API that Rancher calls Steve."""
+"""Serves the provisioning clusters of ``/v1``, the API that Rancher calls Steve."""
 
 from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Iterable
-from typing import Any
-from urllib.parse import urlencode
 
-from estate_lab.rancher.store import Store, namespaced_name
+from estate_lab.rancher import rke2
+from estate_lab.rancher.controllers import planner
+from estate_lab.rancher.store import Store
 from estate_lab.rancher.wire import (
     ApiError,
     JsonObject,
     conflict_error,
     forbidden_error,
+    namespaced_name,
     not_found_error,
     parse_body,
     random_name,
     timestamp,
 )
 from estate_lab.web import Request, Response
+
+from . import steve
 
 RESOURCE_TYPE = "clusters.provisioning.cattle.io"
 CREATOR_ANNOTATION = "field.cattle.io/creatorId"
@@ -34,63 +36,9 @@ SPEC_FIELDS = (
 )
 
 
-def _render(store: Store, resource: JsonObject) -> JsonObject:
-    kind = f"{resource['apiVersion'].partition('/')[0]}.{resource['kind'].lower()}"
-    links = {"self": f"{store.link_root}/v1/{kind}s/{namespaced_name(resource)}"}
-    visible_fields = {key: value for key, value in resource.items() if key != "host"}
-    return visible_fields | {"id": namespaced_name(resource), "type": kind, "links": links}
-
-
-def _matches_filters(resource: JsonObject, query: dict[str, str]) -> bool:
-    for term in filter(None, query.get("labelSelector", "").split(",")):
-        key, _, value = term.partition("=")
-        if resource["metadata"].get("labels", {}).get(key) != value:
-            return False
-    path, _, substring = query.get("filter", "").partition("=")
-    field: Any = resource
-    for key in path.split("."):
-        field = field.get(key, "") if isinstance(field, dict) else ""
-    return substring in str(field)
-
-
-def _collection_page(
-    store: Store, request: Request, resources: Iterable[JsonObject], namespace: str | None
-) -> Response:
-    query = request.query
-    matches = [
-        resource
-        for resource in sorted(resources, key=namespaced_name)
-        if namespace in (None, resource["metadata"]["namespace"])
-        and (store.faults.ignore_filters or _matches_filters(resource, query))
-    ]
-    start = int(query.get("continue", 0))
-    end = start + min(int(query.get("limit", 100000)), 1000 if store.faults.ignore_filters else 100000)
-    body = {
-        "type": "collection",
-        "count": len(matches),
-        "data": [_render(store, resource) for resource in matches[start:end]],
-    }
-    if end < len(matches):
-        next_link = f"{store.link_root}{request.path}?{urlencode(query | {'continue': str(end)})}"
-        body |= {"continue": str(end), "pagination": {"partial": True, "next": next_link}}
-    return Response.json(200, body)
-
-
-def list_machines(store: Store, request: Request, namespace: str | None) -> Response:
-    """Return one page of the machines, in one namespace or in all."""
-    return _collection_page(store, request, store.machines.values(), namespace)
-
-
-def read_machine(store: Store, request: Request, resource_id: str) -> Response:
-    """Return one machine by ``NAMESPACE/NAME``."""
-    if resource_id not in store.machines:
-        raise not_found_error("machines.cluster.x-k8s.io", resource_id.partition("/")[2])
-    return Response.json(200, _render(store, store.machines[resource_id]))
-
-
 def list_clusters(store: Store, request: Request, namespace: str | None) -> Response:
     """Return one page of the clusters, in one namespace or in all."""
-    return _collection_page(store, request, store.v1_clusters.values(), namespace)
+    return steve.collection_page(store, request, store.v1_clusters.values(), namespace)
 
 
 def _find_cluster(store: Store, resource_id: str) -> JsonObject:
@@ -103,21 +51,17 @@ def _find_cluster(store: Store, resource_id: str) -> JsonObject:
 
 def read_cluster(store: Store, request: Request, resource_id: str) -> Response:
     """Return one cluster by ``NAMESPACE/NAME``."""
-    return Response.json(200, _render(store, _find_cluster(store, resource_id)))
+    return Response.json(200, steve.render(store, _find_cluster(store, resource_id)))
 
 
 def _normalise_spec(body: JsonObject) -> JsonObject:
     """Validate a body, and return its spec as Rancher stores it: silently without unknown fields."""
-    for key in ("labels", "annotations"):
-        if not all(isinstance(value, str) for value in (body["metadata"].get(key) or {}).values()):
-            raise ApiError(400, "BadRequest", f"cannot unmarshal into metadata.{key} of type string")
+    steve.check_string_maps(body["metadata"])
     spec = {
         key: value for key, value in body.get("spec", {}).items() if key in SPEC_FIELDS and value is not None
     }
     if "rkeConfig" in spec:
-        spec["rkeConfig"] = {"chartValues": None, "machineGlobalConfig": None, **spec["rkeConfig"]}
-        for item in spec["rkeConfig"].get("machineSelectorConfig") or ():
-            item.setdefault("config", None)
+        spec["rkeConfig"] = rke2.normalise_config(spec["rkeConfig"])
         _apply_pod_security_template(body["metadata"]["name"], spec)
     return {"localClusterAuthEndpoint": {}, **spec}
 
@@ -176,7 +120,7 @@ def create_cluster(store: Store, request: Request) -> Response:
     store.v1_clusters[namespaced_name(resource)] = resource
     store.bump_resource_version(resource)
     store.schedule(lambda: _sync_to_v3(store, resource))
-    return Response.json(201, _render(store, resource))
+    return Response.json(201, steve.render(store, resource))
 
 
 def _v3_fields(resource: JsonObject) -> JsonObject:
@@ -213,7 +157,7 @@ def _sync_to_v3(store: Store, resource: JsonObject) -> None:
     if not is_custom:
         store.set_state(cluster, "pending")
     elif resource["status"].get("observedGeneration") != resource["metadata"]["generation"]:
-        store.reconcile(cluster["id"])
+        planner.reconcile(store, cluster["id"])
 
 
 def update_cluster(store: Store, request: Request, resource_id: str) -> Response:
@@ -222,8 +166,7 @@ def update_cluster(store: Store, request: Request, resource_id: str) -> Response
     body = parse_body(request)
     current = resource["metadata"]
     metadata = body.get("metadata", {})
-    if not metadata.get("resourceVersion"):
-        raise ApiError(500, "ServerError", "metadata.resourceVersion is required for update")
+    steve.require_resource_version(metadata)
     if store.faults.webhook_refusal:
         raise ApiError(422, "Invalid", store.faults.webhook_refusal)
     if store.faults.consume("conflicts"):
@@ -238,12 +181,14 @@ def update_cluster(store: Store, request: Request, resource_id: str) -> Response
     if ("rkeConfig" in spec) != ("rkeConfig" in resource["spec"]):
         raise ApiError(422, "Invalid", "RKEConfig cannot be changed from or to null after cluster creation")
     current |= {name: metadata.get(name) or {} for name in ("labels", "annotations")}
+    if resource.get("status", {}).get("clusterName") in store.kube_clusters:
+        rke2.fill_drain_options(spec["rkeConfig"])
     if spec != resource["spec"]:
         current["generation"] += 1
     resource["spec"] = spec
     store.bump_resource_version(resource)
     store.schedule(lambda: _sync_to_v3(store, resource))
-    return Response.json(200, _render(store, resource))
+    return Response.json(200, steve.render(store, resource))
 
 
 def delete_cluster(store: Store, request: Request, resource_id: str) -> Response:
@@ -253,4 +198,4 @@ def delete_cluster(store: Store, request: Request, resource_id: str) -> Response
         del store.v1_clusters[resource_id]
         return Response(204)
     store.remove_cluster(store.clusters[resource["status"]["clusterName"]])
-    return Response.json(200, _render(store, resource))
+    return Response.json(200, steve.render(store, resource))

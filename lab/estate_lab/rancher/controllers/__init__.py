@@ -1,0 +1,1 @@
+"""What Rancher does in the background: it builds, upgrades, shrinks, backs up and restores clusters."""

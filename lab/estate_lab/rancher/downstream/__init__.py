@@ -1,0 +1,1 @@
+"""The Kubernetes clusters that Rancher manages, which it calls downstream clusters."""
