@@ -221,6 +221,10 @@ class Cluster:
 
         return self._start_task("qmconfig", vm, finish)
 
+    def _configure_at_once(self, vm: Vm, parameters: dict[str, str]) -> None:
+        """Configure a VM without a task, as a PUT does."""
+        self.tasks.pop(self._configure(vm, parameters)).finish()
+
     def _resize(self, vm: Vm, parameters: dict[str, str]) -> str:
         schema = {"disk": options.DRIVE, "size": r"\+?\d+(\.\d+)?[KMGT]?", "digest": "[0-9a-f]{40}"}
         options.validate(parameters, schema, "disk", "size")
@@ -257,6 +261,7 @@ class Cluster:
         if needs_guest and vm.ignores_shutdown:
             raise ApiError("VM quit/powerdown failed - got timeout")
         vm.status = "stopped"
+        vm.set_options(dict(vm.pending))  # so an empty list of them does not say that the VM is up again
         self.on_stop(vm.name or "")
 
     def _start(self, vm: Vm, parameters: dict[str, str]) -> str:

@@ -86,13 +86,24 @@ class Proxmox(Cluster):
             return [self._resource_entry(vm) for vm in self.vms.values() if vm.visible]
         if (method, path) == ("GET", "/api2/json/cluster/nextid"):
             return self._next_id(parameters)
-        match = re.fullmatch(r"/api2/json/nodes/([^/]+)/(qemu|tasks)/([^/]+)(.*)", path)
+        if (method, path) == ("GET", "/api2/json/nodes"):
+            return [
+                {
+                    "node": node,
+                    "type": "node",
+                    "status": "offline" if node in self.offline_nodes else "online",
+                }
+                for node in NODES
+            ]
+        match = re.fullmatch(r"/api2/json/nodes/([^/]+)/(qemu|tasks)(?:/([^/]+)(.*))?", path)
         if match:
-            node, kind, resource_id, endpoint = match.groups()
+            node, kind, resource_id, endpoint = match.groups("")
             if node not in NODES or node in self.offline_nodes:
                 raise ApiError("No route to host", 595)
             if (method, kind, endpoint) == ("GET", "tasks", "/status"):
                 return self._task_status(node, resource_id)
+            if (method, kind, resource_id) == ("GET", "qemu", ""):
+                return [_render_summary(vm) for vm in self.vms.values() if vm.node == node and vm.visible]
             handler = self._vm_handlers().get(f"{method} {endpoint}".strip())
             if kind == "qemu" and handler:
                 return handler(self._find_vm(node, resource_id), parameters)
@@ -100,7 +111,7 @@ class Proxmox(Cluster):
 
     def _vm_handlers(self) -> dict[str, Callable[[Vm, dict[str, str]], Any]]:
         return {
-            "GET /config": lambda vm, _: _render_config(vm.config | vm.pending) | {"digest": vm.digest},
+            "GET /config": _read_config,
             "GET /pending": lambda vm, _: _render_pending(vm),
             "GET /status/current": lambda vm, _: {
                 "vmid": vm.vmid,
@@ -112,6 +123,7 @@ class Proxmox(Cluster):
             "GET /agent/file-read": self._read_file,
             "POST /clone": self._clone,
             "POST /config": self._configure,
+            "PUT /config": self._configure_at_once,
             "PUT /resize": self._resize,
             "POST /status/start": self._start,
             "POST /status/shutdown": self._shut_down,
@@ -139,9 +151,22 @@ class Proxmox(Cluster):
         task = self.tasks.get(upid)
         if not task or upid.split(":")[1] != node:
             raise options.invalid_parameters({"upid": "no such task"})
+        status = {"upid": upid, "node": node, "type": task.kind, "id": upid.split(":")[6]}
         if task.exit_status:
-            return {"status": "stopped", "exitstatus": task.exit_status}
-        return {"status": "running"}
+            return status | {"status": "stopped", "exitstatus": task.exit_status}
+        return status | {"status": "running"}
+
+
+def _render_summary(vm: Vm) -> dict[str, Any]:
+    summary = {"vmid": vm.vmid, "name": vm.name or f"VM {vm.vmid}", "status": vm.status}
+    return summary | _render_config({key: vm.config.get(key, "") for key in ("template", "lock", "tags")})
+
+
+def _read_config(vm: Vm, parameters: dict[str, str]) -> dict[str, Any]:
+    """Return a VM's options with the pending values, or without them if ``current`` is set."""
+    options.validate(parameters, {"current": options.BOOLEAN})
+    config = vm.config if parameters.get("current") == "1" else vm.config | vm.pending
+    return _render_config(config) | {"digest": vm.digest}
 
 
 def _render_config(config: dict[str, str]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from estate_lab.rancher.api import (
     nodes,
     provisioning,
     registration_tokens,
+    schemas,
     tokens,
 )
 from estate_lab.rancher.programs import installer
@@ -45,6 +46,8 @@ PUBLIC_ROUTES: Routes = {
     "/v3/connect/agent": {"GET": nodes.register_machine},
 }
 AUTHENTICATED_ROUTES: Routes = {
+    "/(v1|v3)": {"GET": schemas.read_root},
+    "/(v1|v3)/schemas": {"GET": schemas.list_all},
     "/v3/settings/([^/]+)": {"GET": _read_setting},
     "/v1-(rke2|k3s)-release/releases": {"GET": _list_releases},
     "/v3/clusters": {"GET": clusters.list_all, "POST": clusters.create},
@@ -83,6 +86,7 @@ AUTHENTICATED_ROUTES: Routes = {
     "/v1/rke.cattle.io.etcdsnapshots?/([^/]+/[^/]+)": {"GET": etcd.read_snapshot},
     "/v3/etcdbackups": {"GET": etcd.list_backups},
     "/v3/etcdbackups/([^/]+)": {"GET": etcd.read_backup},
+    f"{_PROXY}/version": {"GET": kubernetes.read_version},
     f"{_PROXY}/api/v1/nodes": {"GET": kubernetes.list_nodes},
     f"{_PROXY}/api/v1/nodes/([^/]+)": {"GET": kubernetes.read_node, "PATCH": kubernetes.patch_node},
     f"{_PROXY}/api/v1(?:{_NAMESPACE})?/pods": {"GET": kubernetes.list_pods},

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
-from estate_lab.rancher.api import nodes
+from estate_lab.rancher.api import nodes, tokens
 from estate_lab.web import CertificateAuthority, Request, Response, Server
 
 from . import rke
@@ -226,11 +226,15 @@ class Rancher:
 
     def _route(self, request: Request) -> Response:
         path = unquote(request.path).rstrip("/")
+        path = re.sub(r"^/k8s/clusters/local(?=/v1(/|$))", "", path)  # Steve also answers behind the proxy
         valid_headers = (
             f"Bearer {self._api_key}",
             f"Basic {base64.b64encode(self._api_key.encode()).decode()}",
         )
-        is_authenticated = request.headers.get("Authorization") in valid_headers
+        authorization = request.headers.get("Authorization", "")
+        is_authenticated = authorization in valid_headers or (
+            path.startswith("/k8s/") and tokens.is_valid_bearer(self._store, authorization)
+        )
         routes = PUBLIC_ROUTES | AUTHENTICATED_ROUTES if is_authenticated else PUBLIC_ROUTES
         for pattern, methods in routes.items():
             match = re.fullmatch(pattern, path, re.IGNORECASE)

@@ -48,6 +48,7 @@ class Store(Clock):
         self.machines: dict[str, JsonObject] = {}
         self.registration_tokens: dict[str, JsonObject] = {}
         self.tokens: dict[str, JsonObject] = {}
+        self.token_secrets: dict[str, str] = {}  # by the name of a token
         self.issued_secrets: list[str] = []
         self.kube_clusters: dict[str, KubeCluster] = {}  # the clusters that are built, by id
         self.planner_delays: dict[str, int] = {}  # for each cluster that is worked on: steps to sit out

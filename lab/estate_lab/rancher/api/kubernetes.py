@@ -86,6 +86,12 @@ def _in_namespace(resources: Mapping[str, JsonObject], namespace: str | None) ->
     }
 
 
+def read_version(store: Store, request: Request, cluster_id: str) -> Response:
+    """Return the API server's version. Clients ask for it to see whether a kubeconfig works."""
+    _find_cluster(store, cluster_id)
+    return Response.json(200, store.clusters[cluster_id].get("version", {}))
+
+
 def list_nodes(store: Store, request: Request, cluster_id: str) -> Response:
     """Return one page of the nodes."""
     return _list_page(request, "v1/Node", _find_cluster(store, cluster_id).nodes, NODE_FIELDS)

@@ -14,7 +14,8 @@ from estate_lab.web import Request, Response
 def render(store: Store, resource: JsonObject) -> JsonObject:
     """Return a Kubernetes object with the fields that Steve adds."""
     kind = f"{resource['apiVersion'].partition('/')[0]}.{resource['kind'].lower()}"
-    links = {"self": f"{store.link_root}/v1/{kind}s/{namespaced_name(resource)}"}
+    link = f"{store.link_root}/v1/{kind}s/{namespaced_name(resource)}"
+    links = {"self": link, "update": link, "remove": link}
     visible_fields = {key: value for key, value in resource.items() if key != "host"}
     return visible_fields | {"id": namespaced_name(resource), "type": kind, "links": links}
 

@@ -58,10 +58,18 @@ def generate_kubeconfig(store: Store, cluster: JsonObject) -> str:
             "ttl": int(ttl_minutes * 60000),
             "expiresAt": timestamp(ttl_minutes) if ttl_minutes else "",
         }
-        login = f'token: "{name}:{store.new_secret()}"'
+        store.token_secrets[name] = store.new_secret()
+        login = f'token: "{name}:{store.token_secrets[name]}"'
     ca = "\\\n      ".join(textwrap.wrap(base64.b64encode(store.settings["cacerts"].encode()).decode(), 60))
     url = store.settings["server-url"] or store.url
     return KUBECONFIG_TEMPLATE.format(name=cluster["name"], id=cluster["id"], url=url, ca=ca, login=login)
+
+
+def is_valid_bearer(store: Store, authorization: str) -> bool:
+    """Return whether an Authorization header holds a kubeconfig token that is neither revoked nor expired."""
+    name, _, secret = authorization.removeprefix("Bearer ").partition(":")
+    token = store.tokens.get(name)
+    return token is not None and secret == store.token_secrets.get(name) and not _render(token)["expired"]
 
 
 def _render(token: JsonObject) -> JsonObject:
