@@ -14,10 +14,13 @@ import saltext_estate
 with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.config import validation as _validation
     from saltext_estate.core.errors import as_salt_error
+    from saltext_estate.core.providers.minion import Minion
     from saltext_estate.core.runtime import pillar_loader
-    from saltext_estate.proxmox_vm import adoption, commands, node_vms, pillar
+    from saltext_estate.proxmox_vm import adoption, commands, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
     from saltext_estate.proxmox_vm.config import parse_vm_name
+    from saltext_estate.proxmox_vm.nodes import declarations
+    from saltext_estate.proxmox_vm.nodes.lookup import NodeLookup
 
 __context__: dict[str, Any]
 __grains__: dict[str, Any]
@@ -37,7 +40,8 @@ def _render_pillar() -> pillar_loader.Pillar:
 
 
 def _connect(fresh_pillar: pillar_loader.Pillar) -> closing[Cluster]:
-    return closing(Cluster(pillar.load(fresh_pillar, __salt__["sdb.get"]), __opts__))
+    nodes = NodeLookup(Minion.with_pillar(__opts__, __salt__.value(), fresh_pillar))
+    return closing(Cluster(pillar.load(fresh_pillar, __salt__["sdb.get"]), __opts__, nodes))
 
 
 def list_() -> list[dict[str, Any]]:
@@ -75,7 +79,7 @@ def unmanaged() -> dict[str, Any]:
 
 def converge(names: str | list[str] | None = None, test: bool = False) -> dict[str, Any]:
     """
-    Bring the VMs in ``names``, or all VMs, to their declared state. Several are cloned at once.
+    Bring the VMs in ``names``, or all VMs, to their declared state. None is restarted or replaced.
 
     Returns ``result``, and for each of the ``vms`` its ``result``, ``changes`` and ``comment``. Names that
     pillar does not declare are left out. An error anywhere in the pillar fails the job before any change.
@@ -94,7 +98,7 @@ def converge(names: str | list[str] | None = None, test: bool = False) -> dict[s
         fresh_pillar = _render_pillar()
         if pillar.KEY not in fresh_pillar and names is not None:
             return {"result": True, "vms": {}}
-        node_vms.refuse_deleting_nodes(fresh_pillar)
+        declarations.refuse_deleting_nodes(fresh_pillar)
         with _connect(fresh_pillar) as cluster:
             notes = commands.note_dropped_vms(cluster, test) if names is None else {}
             report = commands.build_report(commands.converge_vms(cluster, names, test) | notes)

@@ -17,11 +17,12 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.plan.recorder import Recorder
     from saltext_estate.core.runtime import pillar_loader
     from saltext_estate.rancher import clusters as _clusters
-    from saltext_estate.rancher import handlers, pillar
+    from saltext_estate.rancher import handlers, lookup, pillar
     from saltext_estate.rancher import kubeconfig as _kubeconfig
     from saltext_estate.rancher import nodes as _nodes
     from saltext_estate.rancher.join import tokens
     from saltext_estate.rancher.manager import Manager
+    from saltext_estate.rancher.rollout import snapshots as _snapshots
 
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -64,6 +65,22 @@ def nodes(name: str) -> dict[str, Any]:
     """
     with as_salt_error():
         return _nodes.list_nodes(_manager(), str(name))
+
+
+def snapshots(name: str) -> dict[str, Any]:
+    """
+    Return a cluster's etcd snapshots by name, each with when it was ``created``, its version and ``status``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra rancher.snapshots workers
+    """
+    with as_salt_error():
+        client = _manager().client
+        existing = _snapshots.fetch_snapshots(client, lookup.require_cluster(client, str(name)))
+        return {snapshot_name: snapshot._asdict() for snapshot_name, snapshot in existing.items()}
 
 
 def node_command(name: str, reveal: bool = False) -> str:

@@ -13,8 +13,11 @@ import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.output.results import state_return
-    from saltext_estate.proxmox_vm import commands, node_vms, pillar
+    from saltext_estate.core.providers.minion import Minion
+    from saltext_estate.proxmox_vm import commands, pillar
     from saltext_estate.proxmox_vm.cluster import Cluster
+    from saltext_estate.proxmox_vm.nodes import declarations
+    from saltext_estate.proxmox_vm.nodes.lookup import NodeLookup
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -32,9 +35,10 @@ def _shared_cluster(reconnect: bool = False) -> Cluster:
     if reconnect and key in __context__:
         __context__.pop(key).close()
     if key not in __context__:
-        node_vms.refuse_deleting_nodes(__pillar__.value())
+        declarations.refuse_deleting_nodes(__pillar__.value())
         config = pillar.load(__pillar__.value(), __salt__["sdb.get"])
-        __context__[key] = Cluster(config, __opts__, may_migrate=False)
+        nodes = NodeLookup(Minion.with_pillar(__opts__, __salt__.value(), __pillar__.value()))
+        __context__[key] = Cluster(config, __opts__, nodes, may_migrate=False)
     return __context__[key]
 
 
@@ -43,7 +47,7 @@ def _ensure_vm(name: str, ensure: str) -> dict[str, Any]:
 
     def apply() -> dict[str, Any]:
         if ensure == "absent":
-            node_vms.refuse_deleting_nodes(__pillar__.value(), deleting=str(name))
+            declarations.refuse_deleting_nodes(__pillar__.value(), deleting=str(name))
         return commands.ensure_vm(_shared_cluster(), str(name), ensure, test).to_salt()
 
     return state_return(name, test, apply)
@@ -68,7 +72,7 @@ def checked(name: str) -> dict[str, Any]:
 
 def present(name: str) -> dict[str, Any]:
     """
-    Ensure that the VM ``name`` is as ``proxmox_vm:vms`` declares it. It is never restarted or migrated.
+    Ensure that the VM ``name`` is as pillar declares it. It is never restarted, migrated or replaced.
 
     .. code-block:: yaml
 
@@ -82,7 +86,8 @@ def absent(name: str) -> dict[str, Any]:
     """
     Delete the VM ``name`` and its disks, if this pack made it and ``proxmox_vm:allow_delete`` names it.
 
-    The state fails if pillar ``rancher`` still declares the VM as a node.
+    The state fails if pillar ``rancher`` still declares the VM as a node. It keeps a VM that Rancher still
+    has as one, with a warning.
 
     .. code-block:: yaml
 

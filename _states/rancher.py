@@ -15,8 +15,10 @@ with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.output.results import state_return
     from saltext_estate.core.plan.recorder import Recorder
     from saltext_estate.rancher import clusters, kubeconfig, nodes, pillar
+    from saltext_estate.rancher.maintenance import node_removal
     from saltext_estate.rancher.manager import Manager
     from saltext_estate.rancher.removal import deletion
+    from saltext_estate.rancher.rollout import readiness
 
 __context__: Any
 __opts__: dict[str, Any]
@@ -67,12 +69,17 @@ def cluster_present(name: str) -> dict[str, Any]:
         workers:
           rancher.cluster_present: []
     """
-    return _run_state(name, lambda manager, recorder: clusters.ensure_present(manager, name, recorder))
+
+    def converge(manager: Manager, recorder: Recorder) -> None:
+        clusters.ensure_present(manager, name, recorder)
+        node_removal.note_leaving(manager, name, recorder)
+
+    return _run_state(name, converge)
 
 
 def cluster_absent(name: str) -> dict[str, Any]:
     """
-    Ensure that the custom cluster is gone, if ``allow_delete`` names it. Its hosts keep their data.
+    Ensure that the custom cluster and its kubeconfig are gone, if ``allow_delete`` names it.
 
     .. code-block:: yaml
 
@@ -102,14 +109,14 @@ def node_registered(name: str, cluster: str) -> dict[str, Any]:
 
 def cluster_active(name: str) -> dict[str, Any]:
     """
-    Wait until the cluster is active. At the deadline, fail with Rancher's status message.
+    Wait until the cluster is active, and all nodes run its version. At the deadline, fail with the reason.
 
     .. code-block:: yaml
 
         workers:
           rancher.cluster_active: []
     """
-    return _run_state(name, lambda manager, recorder: clusters.wait_until_active(manager, name, recorder))
+    return _run_state(name, lambda manager, recorder: readiness.wait_until_active(manager, name, recorder))
 
 
 def kubeconfig_managed(name: str, path: str | None = None) -> dict[str, Any]:
@@ -135,5 +142,5 @@ def mod_watch(name: str, sfun: str, **kwargs: Any) -> dict[str, Any]:
         return {"name": name, "result": True, "changes": {}, "comment": "Already as declared."}
     return _run_state(
         name,
-        lambda manager, recorder: clusters.wait_until_active(manager, name, recorder, recently_changed=True),
+        lambda manager, recorder: readiness.wait_until_active(manager, name, recorder, recently_changed=True),
     )

@@ -21,6 +21,7 @@ BENCHMARKS = (
     "infralib",
     "pipelines",
     "rancher",
+    "rancher_plan",
     "estate",
     "saved_plan",
     *NEED_NAMESPACE_HOSTS,

@@ -7,7 +7,7 @@ from saltext_estate.estate.pillar_checks import field_types
 from tests.contract.local_estate import LocalEstate
 from tests.support import ROOT
 
-pytest.register_assert_rewrite("tests.contract.contract")
+pytest.register_assert_rewrite("tests.contract.contract", "tests.contract.rancher_maintenance.site")
 
 
 @pytest.fixture(scope="class")

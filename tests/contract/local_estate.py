@@ -8,6 +8,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import salt.config
 import salt.loader
@@ -15,6 +16,7 @@ import salt.payload
 from salt.exceptions import CommandExecutionError
 
 from estate_lab.site import SOURCE_CHECK, write_yaml
+from saltext_estate.core.net.rest_api import RestClient
 from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.runtime import pillar_loader, salt_jobs
@@ -29,6 +31,13 @@ def sls_name(host):
 
 def over_the_wire(data):
     return salt.payload.loads(salt.payload.dumps(data))
+
+
+def _count_and_kill(counter, limit):
+    with counter.open("a") as file:
+        file.write(".")
+    if counter.stat().st_size >= limit:
+        os.killpg(0, signal.SIGKILL)
 
 
 class LocalEstate:
@@ -141,14 +150,32 @@ class LocalEstate:
         def apply_and_count(recorder, changes, write=None):
             apply_all(recorder, changes, write)
             if not recorder.dry_run:
-                with counter.open("a") as file:
-                    file.write(".")
-                if counter.stat().st_size >= write_number:
-                    os.killpg(0, signal.SIGKILL)
+                _count_and_kill(counter, write_number)
 
+        return self._run_until_killed(
+            mock.patch.object(Recorder, "apply_all", apply_and_count), function, arguments
+        )
+
+    def run_killed_after_request(self, request_number, function, **arguments):
+        """Like ``run_killed``, but count the requests to a REST API that are not reads."""
+        counter = self.folder / "write-count"
+        counter.write_text("")
+        send_once = RestClient.send_once
+
+        def send_and_count(client, method, *others):
+            response = send_once(client, method, *others)
+            if method != "GET":
+                _count_and_kill(counter, request_number)
+            return response
+
+        return self._run_until_killed(
+            mock.patch.object(RestClient, "send_once", send_and_count), function, arguments
+        )
+
+    def _run_until_killed(self, patch, function, arguments):
         def run_in_own_group():
             os.setsid()
-            Recorder.apply_all = apply_and_count
+            patch.start()
             self.run(function, **arguments)
 
         process = multiprocessing.get_context("fork").Process(target=run_in_own_group)

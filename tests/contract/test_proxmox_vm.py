@@ -38,9 +38,11 @@ def log_vm_writes(proxmox, addresses):
     def log_write(request):
         if request.path.endswith("/clone"):
             addresses.append(vm_address(parse_qs(request.body.decode())["name"][0]))
-        elif request.method != "GET":
+        elif request.method != "GET" and not request.path.endswith("/agent/ping"):
             vmid = int(re.search(r"/qemu/(\d+)", request.path)[1])
-            addresses.append(vm_address(proxmox.vms[vmid].name))
+            name = proxmox.vms[vmid].name
+            is_restart = request.path.endswith("/reboot")
+            addresses.append(f"proxmox_vm:{name}:restart:{name}" if is_restart else vm_address(name))
 
     proxmox.task_seconds = 0
     proxmox.name_delay_seconds = 0
@@ -76,6 +78,7 @@ class Vms(Subject):
         }
         self.allow_delete = ["old"]
         settings = {"defaults": {"template": "debian"}, "allow_delete": self.allow_delete, "vms": self.vms}
+        settings["allow_restart"] = ["web", "db"]
         estate.add_minion("infra", {"proxmox_vm": proxmox.settings | settings}, **SDB_PROFILE)
 
     def writes(self):

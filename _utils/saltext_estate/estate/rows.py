@@ -82,11 +82,14 @@ def is_destructive_entry(change: Mapping[str, Any]) -> bool:
 
 def find_missing_consent(changes: Iterable[Change]) -> dict[str, str]:
     """Return, by address, what the operator can do about each change that needs consent."""
-    return {
-        str(change.address): f"{change.needs_consent}\nTo keep it: {format_forget_command(change.address)}"
-        for change in changes
-        if change.needs_consent
-    }
+    advice = {}
+    for change in changes:
+        if change.needs_consent:
+            alternative = (
+                f"\nTo keep it: {format_forget_command(change.address)}" if change.left_pillar else ""
+            )
+            advice[str(change.address)] = change.needs_consent + alternative
+    return advice
 
 
 def _label_by_scope(host: str, texts_by_scope: Mapping[str, Iterable[str]]) -> list[str]:

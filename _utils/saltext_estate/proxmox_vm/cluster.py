@@ -12,11 +12,13 @@ from saltext_estate.core import hashing
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError, TransientError
 from saltext_estate.core.plan import ownership
+from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline, retry_until
 
 from .client import Machine, ProxmoxClient
 from .config import ProxmoxConfig
 from .inventory import Inventory
+from .nodes.lookup import NodeLookup
 from .pillar import KEY
 from .record import VmRecord
 
@@ -31,10 +33,25 @@ class VmMatches(NamedTuple):
 
 
 class Cluster:
-    """A Proxmox cluster, for the length of one job or state run."""
+    """
+    A Proxmox cluster, for the length of one job or state run.
 
-    def __init__(self, config: ProxmoxConfig, opts: Mapping[str, Any], *, may_migrate: bool = True) -> None:
+    ``nodes`` keeps the VMs of Kubernetes nodes from harm. It is None when their own cluster works on them.
+    """
+
+    def __init__(
+        self,
+        config: ProxmoxConfig,
+        opts: Mapping[str, Any],
+        nodes: NodeLookup | None,
+        *,
+        may_migrate: bool = True,
+        may_restart: bool = False,
+    ) -> None:
+        self.nodes = nodes
         self.may_migrate = may_migrate
+        self.may_restart = may_restart
+        self.failed_restart: str | None = None  # the VM that this run has restarted, and that is not back
         self.config = config
         self.client = ProxmoxClient(config)
         self.deletable_names = set(config.allow_delete)
@@ -73,6 +90,14 @@ class Cluster:
     def dropped_names(self) -> list[str]:
         """Return the VMs that are on record, and that pillar no longer declares."""
         return [name for name in ownership.scopes_with_files(self._opts, KEY) if name not in self.config.vms]
+
+    def is_being_replaced(self, name: str) -> bool:
+        """Return whether the VM must be left to the unfinished replacement of a node."""
+        return bool(self.nodes and self.nodes.is_being_replaced(name))
+
+    def holds_back_deletion(self, name: str, recorder: Recorder) -> bool:
+        """Return True, with a warning, if the VM must stay because a cluster still has it as a node."""
+        return bool(self.nodes and self.nodes.holds_back_deletion(name, recorder))
 
     def new_name_of(self, name: str) -> str | None:
         """Return the declared VM that has ``name`` as its ``renamed_from``, if there is one."""

@@ -12,7 +12,8 @@ from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.plan.recorder import Recorder, result_of, run_unit
 from saltext_estate.core.plan.result import Result
-from saltext_estate.proxmox_vm.lifecycle import absent, dropped, present, vm_changes
+from saltext_estate.proxmox_vm.lifecycle import present, vm_changes
+from saltext_estate.proxmox_vm.lifecycle.removal import absent, dropped
 
 from .cluster import Cluster
 from .pillar import KEY

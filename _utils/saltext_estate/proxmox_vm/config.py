@@ -208,7 +208,9 @@ class Timeouts(Model):
     lock: Seconds = 120
     """For a lock, such as a backup's, on a VM that needs a change."""
     shutdown: Seconds = 180
-    """For a guest to shut down. Only a VM under HA is then forced off."""
+    """For a guest to shut down. It is then forced off only under HA, and never for a restart."""
+    boot: Seconds = 600
+    """For a restarted VM to run again, and for its guest agent to answer."""
 
 
 class ProxmoxConfig(Model):
@@ -232,7 +234,11 @@ class ProxmoxConfig(Model):
     allow_delete: Texts = []
     """The names of the VMs that may be deleted, even if `vms` no longer has them. A disk is `VM:scsi1`."""
     allow_restart: Texts = []
-    """The names of the VMs under HA that may be shut down, which HA ends by force if the guest is slow."""
+    """The names of the VMs that may be restarted for pending options, or shut down although under HA."""
+    allow_replace: Texts = []
+    """The names of the VMs that a saved plan may delete and clone anew, as for another `template`."""
+    temporary_ipconfig: IpConfigs = []
+    """A free address for the temporary VM, while a node with a static one is replaced. By default, DHCP."""
     parallel_clones: PositiveCount = 4
     """How many clones may run at once. Lower it for a storage whose lock times out."""
     vms: dict[Annotated[str, BeforeValidator(parse_vm_name)], Vm] = {}

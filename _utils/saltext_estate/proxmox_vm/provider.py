@@ -17,9 +17,11 @@ from saltext_estate.core.providers.base import (
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
     from saltext_estate.core.config.secrets import Resolver
+    from saltext_estate.core.plan.result import Result
+    from saltext_estate.core.providers.machines import VirtualMachines
     from saltext_estate.core.providers.minion import Minion
     from saltext_estate.core.providers.stage import Snapshot, Stage
-    from saltext_estate.core.providers.stage_run import StageRun
+    from saltext_estate.core.providers.stage_run import StageResults, StageRun
     from saltext_estate.core.runtime.pillar_loader import Pillar
 
 _STAGE_TIMEOUT = 4 * 3600  # seconds. Each clone has a deadline of its own.
@@ -40,23 +42,24 @@ class ProxmoxProvider(Provider):
 
     def absent_scopes(self, pillar: Pillar) -> list[str]:
         """Return the VMs that are declared absent."""
-        from . import node_vms
+        from .nodes import declarations
 
-        return node_vms.declared_vms(pillar, "absent")
+        return declarations.declared_vms(pillar, "absent")
 
     def validate(self, pillar: Pillar, diagnostics: Diagnostics, resolve_sdb: Resolver) -> None:
         """Add every error and warning of the pillar to ``diagnostics``."""
-        from . import node_vms
+        from .nodes import declarations
         from .pillar import check
 
         check(pillar, diagnostics, resolve_sdb)
-        node_vms.check(pillar, diagnostics)
+        declarations.check(pillar, diagnostics)
 
     def validate_across_hosts(self, host: str, snapshot: Snapshot, diagnostics: Diagnostics) -> None:
         """Refuse to delete a VM that another minion's pillar declares as a node, or to reuse an address."""
-        from . import node_vms, pillar
+        from . import pillar
+        from .nodes import declarations
 
-        node_vms.check_across_minions(snapshot.pillars, host, diagnostics)
+        declarations.check_across_minions(snapshot.pillars, host, diagnostics)
         pillar.check_across_minions(snapshot.pillars, host, diagnostics)
 
     def annotation_at(self, path: PillarPath) -> Any:
@@ -75,28 +78,58 @@ class ProxmoxProvider(Provider):
 
     def run(self, run: StageRun) -> None:
         """Converge the selected VMs of all minions in one job."""
+        scopes = {host: names for host, names in run.stage.scopes.items() if names}
+        run.report(self._converge(run, scopes, run.dry_run, is_for_cluster=False))
+
+    def converge_for_cluster(
+        self, run: StageRun, host: str, scopes: list[str], dry_run: bool
+    ) -> dict[str, Result]:
+        """Converge these VMs of one minion."""
+        return self._converge(run, {host: scopes}, dry_run, is_for_cluster=True)[host]
+
+    def _converge(
+        self, run: StageRun, scopes: Mapping[str, list[str]], dry_run: bool, is_for_cluster: bool
+    ) -> StageResults:
+        """Send the job, with what only the master knows: which VMs other minions declare as nodes."""
         from saltext_estate.core.waiting import Deadline
 
-        from . import node_vms
+        from .nodes import declarations
 
         pillars = run.snapshot.pillars
-        scopes = {host: names for host, names in run.stage.scopes.items() if names}
         dropped = {}
+        foreign_nodes = {}
         for host, names in scopes.items():
             dropped_names = sorted(set(names) - set(self.scopes(host, pillars[host])))
-            dropped[host] = node_vms.find_declarations(pillars, dropped_names)
-        arguments = {"dry_run": run.dry_run, "dropped": dropped}
-        run.report(run.call_for_scopes(scopes, CONVERGE, Deadline(_STAGE_TIMEOUT), arguments))
+            dropped[host] = declarations.find_declarations(pillars, dropped_names)
+            foreign_nodes[host] = declarations.find_foreign_nodes(pillars, host, names)
+        arguments = {
+            "dry_run": dry_run,
+            "dropped": dropped,
+            "foreign_nodes": foreign_nodes,
+            "is_for_cluster": is_for_cluster,
+        }
+        return run.call_for_scopes(scopes, CONVERGE, Deadline(_STAGE_TIMEOUT), arguments, self.name)
 
     def handle(self, minion: Minion, operation: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         """Converge a minion's VMs together, so that their clones overlap."""
         from . import stage
+        from .nodes.lookup import NodeLookup
 
         if operation != CONVERGE:
             return super().handle(minion, operation, arguments)
-        dropped = arguments.get("dropped", {}).get(minion.id, {})
-        results = stage.converge(minion, arguments["scopes"][minion.id], dropped, arguments["dry_run"])
+        nodes = NodeLookup(minion, arguments["foreign_nodes"][minion.id], arguments["is_for_cluster"])
+        names = arguments["scopes"][minion.id]
+        results = stage.converge(nodes, names, arguments["dropped"][minion.id], arguments["dry_run"])
         return {"scopes": {name: result.to_wire() for name, result in results.items()}}
+
+    def open_machines(self, minion: Minion) -> VirtualMachines:
+        """Return this minion's VMs. The connection is opened on first use."""
+        from . import pillar
+        from .cluster import Cluster
+        from .nodes.machines import ProxmoxMachines
+
+        config = pillar.load(minion.pillar, minion.functions["sdb.get"])
+        return ProxmoxMachines(Cluster(config, minion.opts, None))
 
     def check_health(self, minion: Minion, health: Health) -> None:
         """Report the declared VMs that are missing, stopped or in need of a restart."""

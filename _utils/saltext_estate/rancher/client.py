@@ -115,6 +115,10 @@ class RancherClient:
             advice = "For a private CA, set rancher:ca_file or rancher:ca_checksum."
             raise TlsError(f"{error} {advice}") from error
 
+    def request_once(self, method: str, path: str, **options: Any) -> Any:
+        """Like ``request``, but raise TransientError where that would wait and try again."""
+        return self._api.send_once(method, path, options).json()
+
     def get(self, path: str, missing_statuses: tuple[int, ...] = (404,)) -> JsonObject | None:
         """Return the object at ``path``, or None if Rancher answers with one of ``missing_statuses``."""
         try:

@@ -1,4 +1,4 @@
-"""Lists, creates and updates clusters, and waits until they are active."""
+"""Lists, creates, adopts and updates clusters."""
 
 from __future__ import annotations
 
@@ -12,22 +12,20 @@ from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.changes import Action, Change, describe_change
 from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
-from saltext_estate.core.waiting import Deadline
 
-from .client import FORBIDDEN_OR_NOT_FOUND, JsonObject, RancherClient, poll
+from .client import JsonObject, RancherClient, poll
 from .config import Cluster
-from .lookup import V1_CLUSTERS_PATH, LiveCluster, find_cluster, require_cluster
+from .lookup import V1_CLUSTERS_PATH, LiveCluster, find_cluster, get_uid
 from .manager import Manager
+from .members import fetch_kubernetes_nodes
 from .removal import tracking
 from .removal.leftovers import Leftovers
 from .removal.tracking import CLUSTER
-from .settings import masking, specs, versions
+from .rollout import snapshots, upgrade
+from .settings import mark, masking, specs, versions
 from .settings.specs import NAMESPACE, RKE_CONFIG
 
 log = logging.getLogger(__name__)
-
-# A cluster's state flickers after a change, so it must be active in this many checks, a second apart.
-_ACTIVE_CHECKS = 3
 
 
 def list_clusters(client: RancherClient) -> dict[str, JsonObject]:
@@ -78,7 +76,7 @@ def ensure_present(manager: Manager, name: str, recorder: Recorder, list_fields:
     if not recorder.dry_run:
         writer.record_sdb_values()
     try:
-        poll(lambda: writer.attempt(recorder), client.access.timeouts.api)
+        writer.write(recorder)
     except PlanExceededError:
         raise
     except EstateError as error:
@@ -101,6 +99,7 @@ class _ClusterWriter:
         self._manager = manager
         self._client = manager.client
         self._name = name
+        self._declared = declared
         self._kind = declared.kind
         self._list_fields = list_fields
         self.desired = specs.build_desired(declared, settings)
@@ -109,7 +108,9 @@ class _ClusterWriter:
         self._record = record
         self.cluster: LiveCluster | None = None  # as it was last read
         self._was_created = False
-        self._sent_update: Change | None = None  # the last one, whose response may have been lost
+        self._awaits_snapshot = False
+        self._has_snapshot = False
+        self._sent_changes: list[Change] = []  # those of the last update, whose response may have been lost
 
     def record_sdb_values(self) -> None:
         """Store digests of the current ``sdb://`` values, so that later runs still mask them."""
@@ -120,7 +121,18 @@ class _ClusterWriter:
         live = self.cluster.resource if self.cluster else {}
         return self._manager.message_redactor(self._name, live).mask_text(str(error))
 
-    def attempt(self, recorder: Recorder) -> None:
+    def write(self, recorder: Recorder) -> None:
+        """Create or update the cluster. An upgrade is checked, then gets its snapshot, and is then sent."""
+        seconds = self._client.access.timeouts.api
+        poll(partial(self._attempt, recorder), seconds)
+        if self.cluster and self._awaits_snapshot:
+            names = snapshots.take(self._client, self.cluster, recorder)
+            if names:
+                recorder.warnings.append(f"To undo the upgrade, restore the snapshot {names[0]}.")
+            self._has_snapshot = True
+            poll(partial(self._attempt, recorder), seconds)
+
+    def _attempt(self, recorder: Recorder) -> None:
         """Read the cluster and then write it, so that a write whose response was lost is not repeated."""
         cluster = find_cluster(self._client, self._name)
         if cluster and cluster.is_being_removed:
@@ -144,17 +156,18 @@ class _ClusterWriter:
 
     def _create(self, recorder: Recorder) -> None:
         """Send the new cluster once. A real run then raises TransientError, to read it back."""
+        fields = diff.deep_merge(self.desired, mark.build_patch(self._kind, self._name))
         if self._kind == "rke1":
             path = "/v3/clusters"
-            body = {**self.desired, "type": "cluster", "name": self._name}
+            body = {**fields, "type": "cluster", "name": self._name}
         else:
             path = V1_CLUSTERS_PATH
             body = {
-                **self.desired,
+                **fields,
                 "type": "provisioning.cattle.io.cluster",
                 "apiVersion": "provisioning.cattle.io/v1",
                 "kind": "Cluster",
-                "metadata": self.desired["metadata"] | {"name": self._name, "namespace": NAMESPACE},
+                "metadata": fields["metadata"] | {"name": self._name, "namespace": NAMESPACE},
             }
         if not self._was_created:
             self._check_version(self.desired, None)
@@ -190,36 +203,74 @@ class _ClusterWriter:
         return [creation, fields] if self._list_fields else [creation]
 
     def _update(self, cluster: LiveCluster, recorder: Recorder) -> None:
-        """Send the fields that differ, and fail if Rancher's response lacks any of them."""
+        """Send the fields that differ, with the mark if the cluster is to be adopted."""
         live = cluster.resource
+        if not self._declared.adopt:
+            mark.require_marked(self._name, live)
         tracking.track_cluster(self._record, cluster, self.desired, partial(self._mask_differences, live))
-        patch = specs.build_patch(live, self.desired)
+        desired = self.desired
+        version = self._declared.kubernetes_version
+        is_held_back = upgrade.is_held_back(cluster, version, self._record, recorder)
+        if is_held_back:
+            desired = specs.without_kubernetes_version(desired)
+        patch = specs.build_patch(live, desired)
         log.debug("Cluster %s differs from pillar under the keys %s", self._name, list(patch))
-        if not patch:
-            if self._sent_update:
-                recorder.apply(self._sent_update)
-            return
-        update = self._describe_patch(recorder, Action.UPDATE, live, patch)
-        if not self._was_created:
-            specs.check_changeable(self._name, update.attributes)
+        if patch and not self._was_created:
+            specs.check_changeable(
+                self._name, self._mask_differences(live, specs.describe_patch(live, patch))
+            )
             self._check_version(patch, cluster.id)
-        recorder.apply(update, partial(self._send_update, cluster, patch, update, recorder))
+        if self._is_upgrade(cluster, patch):
+            if not self._has_snapshot:
+                self._awaits_snapshot = True
+                return
+            if self._declared.drain:
+                drain_patch = upgrade.build_drain_patch(cluster, desired, self._client.access.timeouts.drain)
+                patch = diff.deep_merge(patch, specs.build_patch(live, drain_patch))
+        changes = [self._describe_patch(recorder, Action.UPDATE, live, patch)] if patch else []
+        if not mark.is_marked(self._name, live):
+            changes.append(self._describe_adoption(recorder, cluster))
+            patch = diff.deep_merge(patch, mark.build_patch(self._kind, self._name))
+        if changes:
+            recorder.apply_all(changes, partial(self._send_update, cluster, patch, changes, recorder))
+        else:
+            recorder.apply_all(self._sent_changes)
+        is_live = not recorder.dry_run or not specs.get_kubernetes_version(patch)
+        if version and is_live and not is_held_back:
+            tracking.track_version(self._record, cluster, version)
+
+    def _is_upgrade(self, cluster: LiveCluster, patch: JsonObject) -> bool:
+        """Return whether ``patch`` upgrades running nodes. Raise EstateError if they are not fit for it."""
+        version = specs.get_kubernetes_version(patch)
+        members = fetch_kubernetes_nodes(self._client, cluster.id) if version else {}
+        if not upgrade.is_upgrade(version, members):
+            return False
+        upgrade.require_ready_nodes(self._name, self._declared, members)
+        return True
+
+    def _describe_adoption(self, recorder: Recorder, cluster: LiveCluster) -> Change:
+        attributes = {"managed": describe_change(False, True)}
+        desired = {"(takeover)": get_uid(cluster.resource)}
+        return recorder.describe(
+            Action.UPDATE, CLUSTER, self._name, attributes, desired=desired, importing=True
+        )
 
     def _send_update(
-        self, cluster: LiveCluster, patch: JsonObject, update: Change, recorder: Recorder
+        self, cluster: LiveCluster, patch: JsonObject, changes: list[Change], recorder: Recorder
     ) -> None:
         """Send ``patch``. If Rancher keeps only some of it, record that part and fail."""
         live = cluster.resource
         body = specs.build_v3_update(live, patch) if self._kind == "rke1" else diff.deep_merge(live, patch)
-        self._sent_update = update
+        self._sent_changes = changes
         updated = self._client.request("PUT", cluster.path, json=body)
-        remaining_patch = specs.build_patch(updated, self.desired)
-        if remaining_patch:
-            ignored = specs.describe_patch(updated, remaining_patch)
-            kept = {path: values for path, values in update.attributes.items() if path not in ignored}
+        ignored = specs.describe_patch(updated, specs.build_patch(updated, patch))
+        if not ignored:
+            return
+        for change in changes:
+            kept = {path: values for path, values in change.attributes.items() if path not in ignored}
             if kept:
-                recorder.apply(dataclasses.replace(update, attributes=kept))
-            raise EstateError(f"Rancher did not keep {', '.join(ignored)}. Check the spelling and the value.")
+                recorder.apply(dataclasses.replace(change, attributes=kept))
+        raise EstateError(f"Rancher did not keep {', '.join(ignored)}. Check the spelling and the value.")
 
     def _describe_patch(
         self, recorder: Recorder, action: Action, live: JsonObject, patch: JsonObject
@@ -245,59 +296,3 @@ class _ClusterWriter:
             offered = versions.fetch_offered(self._client, self._kind)
             running = versions.fetch_running(self._client, cluster_id)
             versions.check_installable(self._name, str(version), offered, running)
-
-
-def _inactive_reason(client: RancherClient, cluster: LiveCluster) -> str:
-    """
-    Return why a cluster is not active, or an empty string if it is.
-
-    ``status.ready`` cannot be used: it says only that the cluster has been ready at some time.
-    """
-    resource = cluster.resource
-    if cluster.kind != "rke1":
-        status = resource.get("status") or {}
-        conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
-        for condition_type in ("Updated", "Ready"):
-            condition = conditions.get(condition_type, {})
-            if condition.get("status") != "True":
-                message = client.mask_message(cluster.name, condition.get("message"))
-                return message or f"not {condition_type.lower()}"
-        if status.get("observedGeneration", 0) < resource["metadata"].get("generation", 0):
-            return "Rancher has not processed the last change yet"
-        resource = client.get(f"/v3/clusters/{cluster.id}", FORBIDDEN_OR_NOT_FOUND) or {}
-    is_disconnected = any(
-        condition["type"] == "Connected" and condition["status"] != "True"
-        for condition in resource.get("conditions") or ()
-    )
-    if resource.get("state") == "active":
-        return "not connected" if is_disconnected else ""
-    message = client.mask_message(cluster.name, resource.get("transitioningMessage"))
-    return ": ".join(filter(None, (resource.get("state", "unknown"), message)))
-
-
-def wait_until_active(manager: Manager, name: str, recorder: Recorder, recently_changed: bool = False) -> str:
-    """
-    Wait until the cluster is active, and return the state's comment. A dry run does not wait.
-
-    One good check is enough, unless the cluster was ``recently_changed`` or is seen to be inactive.
-    """
-    client = manager.client
-    if recorder.dry_run:
-        cluster = find_cluster(client, name)
-        reason = _inactive_reason(client, cluster) if cluster else "it does not exist yet"
-        return f"Would wait for {name}: {reason}." if reason else f"{name} is active."
-    checks_needed = _ACTIVE_CHECKS if recently_changed else 1
-
-    def check_stays_active() -> None:
-        nonlocal checks_needed
-        for check_number in range(checks_needed):
-            if check_number:
-                Deadline(1).sleep()
-            reason = _inactive_reason(client, require_cluster(client, name))
-            if reason:
-                checks_needed = _ACTIVE_CHECKS
-                raise TransientError(f"{name} is not active: {reason}")
-        log.debug("Cluster %s was active in %d checks in a row", name, checks_needed)
-
-    poll(check_stays_active, client.access.timeouts.active)
-    return f"{name} is active."

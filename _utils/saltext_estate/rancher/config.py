@@ -15,6 +15,7 @@ from saltext_estate.core.config.validation import (
     Text,
     Texts,
     pattern_validator,
+    reject_boolean,
     wrap_in_list,
 )
 from saltext_estate.core.net import http
@@ -57,6 +58,13 @@ Taint = Annotated[
         "a taint such as KEY=VALUE:NoSchedule",
     ),
 ]
+CronSchedule = Annotated[
+    str,
+    pattern_validator(
+        r"[\d*/,-]+( +[\d*/,-]+)( +[\w*?/,-]+){3}|@(hourly|daily|weekly|monthly)",
+        'five cron fields in quotes, such as "0 */6 * * *"',
+    ),
+]
 Labels = dict[
     Annotated[str, pattern_validator(_LABEL_KEY, "a Kubernetes label")],
     Annotated[str, pattern_validator(_LABEL_VALUE, "at most 63 letters, digits, -, _ and .")],
@@ -67,7 +75,7 @@ class Node(Model):
     """A host in the cluster."""
 
     roles: Annotated[list[Role], Field(min_length=1), BeforeValidator(wrap_in_list)]
-    """Any of `etcd`, `controlplane` and `worker`. They cannot be changed later."""
+    """Any of `etcd`, `controlplane` and `worker`. A change replaces the node."""
     labels: Labels = {}
     """
     Kubernetes labels. Those that pillar has never declared are left unchanged. Labels that a kubelet may not
@@ -88,17 +96,31 @@ class Node(Model):
         return {"roles": value} if isinstance(value, str | list) else value
 
 
+class Snapshots(Model):
+    """Scheduled etcd snapshots of an RKE2 or K3s cluster."""
+
+    schedule: CronSchedule | None = None
+    """When to take one, such as `0 */6 * * *`. By default, every twelve hours."""
+    retention: Annotated[int, Field(ge=1), BeforeValidator(reject_boolean)] | None = None
+    """How many scheduled snapshots each etcd node keeps. By default, five."""
+
+
 class Cluster(Model):
     """A custom cluster."""
 
     ensure: Literal["present", "absent"] = "present"
     """`absent` deletes the cluster. Its name must also be in `allow_delete`."""
+    adopt: bool = False
+    """Take over an existing cluster of this name that the pack did not make."""
     type: Literal["rke1", "rke2", "k3s"] | None = None
     """The Kubernetes distribution. By default, it follows from `kubernetes_version`."""
     description: Text | None = None
     """The description that Rancher shows."""
     kubernetes_version: Text | None = None
     """Required for RKE2 and K3s. Raising it upgrades the cluster, by one minor version at most."""
+    drain: bool = True
+    """Have Rancher drain each node for an upgrade. Drain options in `settings` take precedence."""
+    snapshots: Snapshots = Snapshots()
     network_plugin: Text | None = None
     """The CNI plugin, for RKE1 and RKE2. It cannot be changed later."""
     settings: dict[Text, Any] = {}
@@ -125,7 +147,16 @@ class Cluster(Model):
             self._check_version()
             self._check_network_plugin()
             self._check_roles()
+            self._check_snapshots()
         return self
+
+    def _check_snapshots(self) -> None:
+        if self.kind == "rke1" and self.snapshots != Snapshots():
+            raise ValueError("for RKE1, schedule snapshots in settings, under services:etcd:backupConfig.")
+        rke_config = self.settings.get("rkeConfig")
+        for key, runner in (("etcdSnapshotCreate", "snapshot"), ("etcdSnapshotRestore", "restore")):
+            if isinstance(rke_config, dict) and key in rke_config:
+                raise ValueError(f"{key} is an action, which runs would repeat. Use rancher.{runner}.")
 
     def _check_version(self) -> None:
         if not (self.type or self.kubernetes_version):
@@ -166,7 +197,9 @@ class Timeouts(Model):
     join: Seconds = 600
     """For a node to register."""
     active: Seconds = 1800
-    """For a cluster to become active, or to be deleted."""
+    """For a cluster or a restarted node to become active, for a deletion, a snapshot or a restore."""
+    drain: Seconds = 600
+    """For the pods of a node to be evicted."""
 
 
 class Access(Model):
@@ -185,7 +218,7 @@ class Access(Model):
     insecure: bool = False
     """Do not verify Rancher's certificate."""
     allow_delete: Texts = []
-    """The names of the clusters that may be deleted, even if `clusters` no longer has them."""
+    """The clusters that may be deleted, even if `clusters` has lost them. A node is `CLUSTER:NODE`."""
     renew_days: Annotated[float, Field(gt=0)] = 7
     """Renew a kubeconfig this many days before it expires, but not before two thirds of its lifetime."""
     timeouts: Timeouts = Field(default_factory=Timeouts)

@@ -16,18 +16,19 @@ from saltext_estate.core.config.diagnostics import did_you_mean
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.net import node_labels
 from saltext_estate.core.plan import context
-from saltext_estate.core.plan.recorder import Recorder, run_unit
-from saltext_estate.core.plan.result import TYPED_KEY, Result
-from saltext_estate.core.providers.formula import FormulaRun
+from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.core.plan.result import TYPED_KEY
 from saltext_estate.core.runtime import pillar_loader, rpc
 from saltext_estate.core.runtime.rpc import Arguments, Response
-from saltext_estate.core.runtime.sealing import SealedReceiver, seal
-from saltext_estate.rancher.join import agent, tokens
 
-from . import clusters, kubeconfig, nodes, pillar
-from .lookup import find_cluster, require_cluster
+from . import clusters, kubeconfig, pillar
+from .join import handlers as join_handlers
+from .lookup import LiveCluster, require_cluster
+from .maintenance import handlers as maintenance_handlers
 from .manager import Manager
-from .removal import deletion, tracking
+from .removal import deletion
+from .rollout import readiness, restore, snapshots
+from .settings import mark
 
 log = logging.getLogger(__name__)
 
@@ -45,13 +46,12 @@ def _record(arguments: Arguments, dry_run: bool, step: Callable[[Recorder], str 
     return Recorder(pillar.KEY, arguments["cluster"], dry_run).run(step).to_wire()
 
 
-def _record_unit(arguments: Arguments, step: Callable[[Recorder], str | None]) -> Response:
-    """Like ``_record``, for a step that is all of a cluster's work. A saved plan must allow all of it."""
-
-    def run(dry_run: bool) -> Result:
-        return Recorder(pillar.KEY, arguments["cluster"], dry_run).run(step)
-
-    return run_unit(run, arguments["test"]).to_wire()
+def _record_deletion(manager: Manager, arguments: Arguments, step: Callable[[Recorder], None]) -> Response:
+    """Like ``_record``, for a step that may delete the cluster. ``leaving`` has the nodes whose VMs go."""
+    recorder = Recorder(pillar.KEY, arguments["cluster"], arguments["test"])
+    recorder.run(step)
+    leaving = deletion.find_leaving_nodes(manager, recorder.scope, recorder)
+    return {**recorder.result().to_wire(), "leaving": leaving}
 
 
 def _describe_clusters(manager: Manager, arguments: Arguments) -> Response:
@@ -105,21 +105,58 @@ def _ensure_cluster_present(manager: Manager, arguments: Arguments) -> Response:
 
 
 def _ensure_cluster_absent(manager: Manager, arguments: Arguments) -> Response:
-    return _record_unit(arguments, partial(deletion.ensure_absent, manager, arguments["cluster"]))
+    return _record_deletion(
+        manager, arguments, partial(deletion.ensure_absent, manager, arguments["cluster"])
+    )
 
 
 def _remove_dropped_cluster(manager: Manager, arguments: Arguments) -> Response:
     name = arguments["cluster"]
     if name in pillar.load(manager.pillar, None).clusters:
         raise InputError(f"This minion's pillar still declares {name}, unlike the master's.")
-    return _record_unit(arguments, partial(deletion.remove_dropped, manager, name))
+    return _record_deletion(manager, arguments, partial(deletion.remove_dropped, manager, name))
 
 
 def _wait_until_active(manager: Manager, arguments: Arguments) -> Response:
     step = partial(
-        clusters.wait_until_active, manager, arguments["cluster"], recently_changed=arguments["is_moving"]
+        readiness.wait_until_active,
+        manager,
+        arguments["cluster"],
+        recently_changed=arguments["is_moving"],
+        dead_nodes=arguments["dead_nodes"],
     )
     return _record(arguments, arguments["test"], step)
+
+
+def _watch_upgrade(manager: Manager, arguments: Arguments) -> Response:
+    states, problem = readiness.watch_upgrade(manager.client, arguments["cluster"], arguments["known"])
+    return {"nodes": states, "problem": problem}
+
+
+def _require_managed(manager: Manager, name: str) -> LiveCluster:
+    manager.declared_cluster(name)
+    cluster = require_cluster(manager.client, name)
+    mark.require_marked(name, cluster.resource)
+    return cluster
+
+
+def _take_snapshot(manager: Manager, arguments: Arguments) -> Response:
+    def take(recorder: Recorder) -> str:
+        names = snapshots.take(manager.client, _require_managed(manager, recorder.scope), recorder)
+        return f"Took {', '.join(names)}." if names else "Would take a snapshot on each etcd node."
+
+    return _record(arguments, arguments["test"], take)
+
+
+def _restore_snapshot(manager: Manager, arguments: Arguments) -> Response:
+    cluster = _require_managed(manager, arguments["cluster"])
+    return _record(
+        arguments, arguments["test"], partial(restore.restore, manager, cluster, arguments["snapshot"])
+    )
+
+
+def _read_timeouts(manager: Manager, arguments: Arguments) -> Response:
+    return {"timeouts": manager.client.access.timeouts.model_dump()}
 
 
 def _ensure_kubeconfig(manager: Manager, arguments: Arguments) -> Response:
@@ -127,128 +164,18 @@ def _ensure_kubeconfig(manager: Manager, arguments: Arguments) -> Response:
     return _record(arguments, arguments["test"], step)
 
 
-def _plan_nodes(manager: Manager, arguments: Arguments) -> Response:
-    """Say for each node whether it must join, and what would change. ``facts`` is keyed by node name."""
-    client = manager.client
-    cluster = find_cluster(client, arguments["cluster"])
-    members = nodes.fetch_members(client, cluster) if cluster else {}
-    declared_cluster = manager.declared_cluster(arguments["cluster"])
-
-    def plan_node(name: str, facts: Arguments | None) -> Response:
-        declared = declared_cluster.nodes[name]
-        recorder = Recorder(pillar.KEY, arguments["cluster"], dry_run=True)
-        must_join = nodes.needs_join(name, declared, cluster, members, facts)
-        if must_join:
-            if facts and not declared_cluster.install_docker:
-                agent.require_docker(facts)
-            recorder.apply(nodes.describe_join(recorder, name, declared))
-            nodes.list_registered_labels(recorder, name, declared)
-        else:
-            nodes.sync_labels_and_taints(manager, name, declared, members[name], recorder)
-        return {**recorder.result().to_wire(), "join": must_join}
-
-    # A node without changes gets no other step, so the survey of a real run must record it.
-    with context.activate(context.current_or_default()._replace(is_applying=arguments["is_applying"])):
-        responses = {
-            name: rpc.run_handler(partial(plan_node, name, facts))
-            for name, facts in arguments["facts"].items()
-        }
-    return {"nodes": responses}
-
-
-def _seal_invitations(manager: Manager, arguments: Arguments) -> Response:
-    """
-    Return a sealed invitation for each node, by minion id. ``keys`` holds public keys by node name.
-
-    A node cannot join without one, so this is where a saved plan limits the registrations.
-    """
-    declared_nodes = manager.declared_cluster(arguments["cluster"]).nodes
-    invitations = {}
-
-    def invite() -> None:
-        invitation = tokens.build_invitation(manager, require_cluster(manager.client, arguments["cluster"]))
-        record = manager.open_ownership(arguments["cluster"], dry_run=False)
-        for name, public_key in arguments["keys"].items():
-            tracking.track_node(record, name, declared_nodes[name], {})
-            invitations[declared_nodes[name].minion or name] = {
-                "name": name,
-                "node": nodes.registration_settings(declared_nodes[name]),
-                "sealed": seal(public_key, invitation, agent.SEALING_PURPOSE),
-            }
-
-    recorder = Recorder(pillar.KEY, arguments["cluster"], dry_run=False)
-    joins = [nodes.describe_join(recorder, name, declared_nodes[name]) for name in arguments["keys"]]
-    recorder.apply_all(joins, invite)
-    return {"invitations": invitations}
-
-
-def _confirm_registration(manager: Manager, arguments: Arguments) -> Response:
-    """Wait until the nodes have registered, and then set their labels and taints."""
-    client = manager.client
-    cluster = require_cluster(client, arguments["cluster"])
-    declared_nodes = manager.declared_cluster(arguments["cluster"]).nodes
-    missing = nodes.wait_for_registration(client, cluster, arguments["nodes"])
-    members = nodes.fetch_members(client, cluster)
-
-    def confirm_node(name: str) -> Response:
-        if name in missing or name not in members:
-            raise EstateError(nodes.describe_join_timeout(client))
-        step = partial(nodes.sync_labels_and_taints, manager, name, declared_nodes[name], members[name])
-        return _record(arguments, False, step)
-
-    return {"nodes": {name: rpc.run_handler(partial(confirm_node, name)) for name in arguments["nodes"]}}
-
-
-def _set_restricted_labels(manager: Manager, arguments: Arguments) -> Response:
-    """Set each node's restricted labels, and respond by node name."""
-    client = manager.client
-    cluster_name = arguments["cluster"]
-    test = arguments["test"]
-    cluster = find_cluster(client, cluster_name) if test else require_cluster(client, cluster_name)
-    responses = {}
-    for name, declared in manager.declared_cluster(cluster_name).nodes.items():
-        step = partial(nodes.set_restricted_labels, manager, cluster, name, declared)
-        responses[name] = rpc.run_handler(partial(_record, arguments, test, step))
-    return {"nodes": responses}
-
-
-def _read_host_facts(manager: Manager, arguments: Arguments) -> Response:
-    return {"facts": agent.NodeHost(manager.opts).read_facts(arguments["kind"])}
-
-
-def _install_docker(manager: Manager, arguments: Arguments) -> Response:
-    formula = FormulaRun(manager.functions, pillar.KEY, arguments["cluster"], "rancher.docker")
-    return run_unit(formula.run, arguments["test"]).to_wire()
-
-
-def _create_sealing_key(manager: Manager, arguments: Arguments) -> Response:
-    return {"key": SealedReceiver(manager.opts["cachedir"]).new_public_key()}
-
-
-def _join_cluster(manager: Manager, arguments: Arguments) -> Response:
-    """Unseal this minion's invitation, and start Rancher's agent with it."""
-    entry = arguments["invitations"][manager.opts["id"]]
-    invitation = SealedReceiver(manager.opts["cachedir"]).unseal(entry["sealed"], agent.SEALING_PURPOSE)
-    agent.NodeHost(manager.opts).join(invitation, entry["name"], entry["node"])
-    return {}
-
-
 _HANDLERS: dict[str, Callable[[Manager, Arguments], Response]] = {
-    # These run on the manager.
     "describe": _describe_clusters,
     "vms": _converge_vms,
     "cluster": _ensure_cluster_present,
     "absent": _ensure_cluster_absent,
     "dropped": _remove_dropped_cluster,
-    "standing": _plan_nodes,
-    "invite": _seal_invitations,
-    "confirm": _confirm_registration,
     "active": _wait_until_active,
-    "labels": _set_restricted_labels,
+    "upgrade": _watch_upgrade,
     "kubeconfig": _ensure_kubeconfig,
-    # These run on a node, and need no pillar.
-    "facts": _read_host_facts,
-    "docker": _install_docker,
-    "key": _create_sealing_key,
-    "join": _join_cluster,
+    "timeouts": _read_timeouts,
+    "snapshot": _take_snapshot,
+    "restore": _restore_snapshot,
+    **join_handlers.HANDLERS,
+    **maintenance_handlers.HANDLERS,
 }

@@ -9,14 +9,16 @@ from saltext_estate.core.providers.minion import Minion
 
 from . import clusters, pillar
 from .manager import Manager
+from .members import fetch_kubernetes_nodes
 
 
 def check_health(minion: Minion, health: Health) -> None:
-    """Add the server's certificate, each declared cluster's version, and those that are not active."""
+    """Add the server's certificate, each declared cluster's version, and what is not active or ready."""
     pillar_data = with_short_api_timeout(minion.pillar, pillar.KEY)
     config = pillar.load(pillar_data, None)
     health.certificates = certificates.read_server_expiry(config.url)
-    existing_clusters = clusters.list_clusters(Manager(pillar_data, minion.opts, minion.functions, {}).client)
+    client = Manager(pillar_data, minion.opts, minion.functions, {}).client
+    existing_clusters = clusters.list_clusters(client)
     for name, declared_cluster in config.clusters.items():
         if declared_cluster.ensure != "present":
             continue
@@ -25,3 +27,6 @@ def check_health(minion: Minion, health: Health) -> None:
             health.versions.append(cluster["kubernetes_version"])
         if cluster["state"] != "active":
             health.problems.append(f"Cluster {name} is {cluster['state']}. {cluster['message']}".strip())
+        for node, member in fetch_kubernetes_nodes(client, cluster.get("id")).items():
+            if member.is_in_kubernetes and not member.is_ready:
+                health.problems.append(f"The node {node} of {name} is not ready.")

@@ -89,6 +89,23 @@ def ensure_kubeconfig(manager: Manager, name: str, path_argument: str | None, re
         file.revoke_leftover_token(recorder)
 
 
+def delete_with_cluster(manager: Manager, name: str, path: Path, recorder: Recorder) -> None:
+    """Delete a deleted cluster's kubeconfig, and revoke its token. A file that holds anything else stays."""
+    client = manager.client
+    file = KubeconfigFile(client, name, path)
+    summary = None
+    with suppress(InputError):
+        summary = file.read()
+    if summary and summary.token_name != client.access_key and _is_of_this_rancher(client, summary):
+        attributes = {"": describe_change("a file and its token", None)}
+        recorder.delete(KUBECONFIG, str(path), attributes, file.delete, identity=summary, path=[str(path)])
+
+
+def _is_of_this_rancher(client: RancherClient, summary: KubeconfigSummary) -> bool:
+    rancher_urls = (client.access.url, client.read_setting("server-url"))
+    return summary.host in {urlsplit(url).hostname for url in rancher_urls}
+
+
 def _parse_kubeconfig(text: str, cluster_name: str, source: object) -> KubeconfigSummary:
     """Parse Rancher's kubeconfig for one cluster. Refuse any other, such as the user's ``~/.kube/config``."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -111,8 +128,7 @@ def _stale_reason(client: RancherClient, summary: KubeconfigSummary, cluster_id:
     if summary.token_name == client.access_key:
         raise InputError("This kubeconfig holds the API key, so it was not changed.")
     if summary.cluster_id != cluster_id:
-        rancher_urls = (client.access.url, client.read_setting("server-url"))
-        if summary.host not in {urlsplit(url).hostname for url in rancher_urls}:
+        if not _is_of_this_rancher(client, summary):
             raise InputError(
                 f"This kubeconfig is for another Rancher, {summary.host}, so it was not changed."
             )

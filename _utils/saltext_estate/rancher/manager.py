@@ -12,6 +12,9 @@ from saltext_estate.core import hashing
 from saltext_estate.core.config import secrets
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan import ownership
+from saltext_estate.core.providers.discovery import find_provider
+from saltext_estate.core.providers.machines import VirtualMachines
+from saltext_estate.core.providers.minion import Minion
 from saltext_estate.core.redaction import Redactor
 from saltext_estate.core.runtime.pillar_loader import Pillar
 
@@ -19,6 +22,8 @@ from . import pillar
 from .client import RancherClient
 from .config import Cluster
 from .settings import masking
+
+VM_SYSTEM = "proxmox_vm"
 
 # Under this key, the context holds the client together with the pillar keys that it was made from.
 _CONTEXT_KEY = "saltext_estate.rancher"
@@ -50,6 +55,21 @@ class Manager:
             self.context[_CONTEXT_KEY] = (raw_access, client)
         client.mask_message = self._mask_message
         return client
+
+    @cached_property
+    def machines(self) -> VirtualMachines | None:
+        """Return the VMs that this minion manages, if its pillar has any."""
+        if VM_SYSTEM not in self.pillar:
+            return None
+        return find_provider(VM_SYSTEM).open_machines(
+            Minion.with_pillar(self.opts, self.functions, self.pillar)
+        )
+
+    def require_machines(self) -> VirtualMachines:
+        """Return ``machines``, or raise InputError if there are none."""
+        if not self.machines:
+            raise InputError(f"This minion's pillar has no {VM_SYSTEM}.")
+        return self.machines
 
     def declared_cluster(self, name: str) -> Cluster:
         """Return the validated pillar of the cluster ``name``."""

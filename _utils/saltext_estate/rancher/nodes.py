@@ -10,7 +10,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from saltext_estate.core.config.diagnostics import did_you_mean
 from saltext_estate.core.errors import DeadlineError, EstateError, InputError, TransientError
@@ -23,67 +23,11 @@ from .client import JsonObject, RancherClient, poll
 from .config import ROLES, Node
 from .lookup import LiveCluster, find_cluster, require_cluster
 from .manager import Manager
+from .members import Member, fetch_members
 from .removal.tracking import NODE, track_node
 from .settings import labels
-from .settings.specs import NAMESPACE
 
 log = logging.getLogger(__name__)
-
-# How each role is spelt: as a field of an RKE1 node, and as a label of an RKE2 or K3s machine.
-_ROLE_FIELDS = {"etcd": "etcd", "controlplane": "controlPlane", "worker": "worker"}
-_ROLE_LABELS = {"etcd": "etcd-role", "controlplane": "control-plane-role", "worker": "worker-role"}
-_STATES_IN_KUBERNETES = ("active", "cordoned", "draining", "drained", "unavailable")
-
-
-class Member(NamedTuple):
-    """A node that has registered with a cluster."""
-
-    roles: list[str]
-    machine_id: str | None  # the id of its agent, for RKE2 and K3s only
-    resource: JsonObject  # from /v3/nodes. For RKE2 and K3s it can be empty until Kubernetes runs there.
-
-    @property
-    def is_in_kubernetes(self) -> bool:
-        """Return whether Kubernetes has the node, which it must before labels and taints can change."""
-        return self.resource.get("state") in _STATES_IN_KUBERNETES
-
-
-def fetch_members(client: RancherClient, cluster: LiveCluster) -> dict[str, Member]:
-    """Return the cluster's registered nodes by name, without those that are being removed."""
-    resources = {
-        str(
-            resource.get("requestedHostname") or resource.get("nodeName") or resource.get("hostname")
-        ): resource
-        for resource in (client.iter_collection("/v3/nodes", clusterId=cluster.id) if cluster.id else ())
-        if resource.get("clusterId") == cluster.id and not resource.get("removed")
-    }
-    if cluster.kind == "rke1":
-        return {
-            name: Member(
-                [role for role, field in _ROLE_FIELDS.items() if resource.get(field)], None, resource
-            )
-            for name, resource in resources.items()
-        }
-    members = {}
-    machines = client.iter_collection(
-        f"/v1/cluster.x-k8s.io.machines/{NAMESPACE}",
-        labelSelector=f"cluster.x-k8s.io/cluster-name={cluster.name}",
-    )
-    for machine in machines:
-        if machine["spec"]["clusterName"] != cluster.name or machine["metadata"].get("deletionTimestamp"):
-            continue
-        rancher_labels = {
-            key.removeprefix("rke.cattle.io/"): value
-            for key, value in machine["metadata"].get("labels", {}).items()
-            if key.startswith("rke.cattle.io/")  # the node's own labels are here too
-        }
-        node_reference = (machine.get("status") or {}).get("nodeRef") or {}
-        name = rancher_labels.get("node-name") or node_reference.get("name")
-        roles = [role for role, label in _ROLE_LABELS.items() if rancher_labels.get(label) == "true"]
-        members[name or machine["metadata"]["name"]] = Member(
-            roles, rancher_labels.get("machine-id"), resources.get(str(name), {})
-        )
-    return members
 
 
 def list_nodes(manager: Manager, cluster_name: str) -> dict[str, JsonObject]:
@@ -132,7 +76,7 @@ def needs_join(
     if member:
         if member.machine_id and member.machine_id != machine_id:
             raise InputError(
-                f"Rancher has another machine named {name}. If that host is gone, delete it in Rancher."
+                f"Rancher has another machine named {name}. If that host is gone, first remove its node."
             )
         return started_joining_here and facts["is_unfinished"] and bool(member.machine_id)
     for other_name, other_member in members.items():
@@ -154,7 +98,8 @@ def _check_roles(name: str, declared: Node, member: Member) -> None:
     if set(member.roles) != set(declared.roles):
         raise InputError(
             f"{name} has the roles {', '.join(member.roles)}, and pillar says {', '.join(declared.roles)}. "
-            "Roles change only by deleting the node in Rancher and rebuilding its host."
+            "That needs a new host. For a VM, add it to proxmox_vm:allow_replace, and apply a saved plan. "
+            "Otherwise take the node out of pillar, and declare a new one."
         )
 
 

@@ -79,6 +79,20 @@ class RancherProvider(Provider):
         manager = Manager(minion.pillar, minion.opts, minion.functions, {})
         return handlers.dispatch(manager, operation, arguments)
 
+    def registered_nodes(self, minion: Minion) -> dict[str, str]:
+        """Ask Rancher for the nodes of this minion's clusters."""
+        from .maintenance import node_vms
+        from .manager import Manager
+
+        return node_vms.fetch_registered(Manager(minion.pillar, minion.opts, minion.functions, {}))
+
+    def nodes_being_replaced(self, minion: Minion) -> Collection[str]:
+        """Read this minion's records."""
+        from .maintenance import node_vms
+        from .manager import Manager
+
+        return node_vms.find_being_replaced(Manager(minion.pillar, minion.opts, minion.functions, {}))
+
     def check_health(self, minion: Minion, health: Health) -> None:
         """Report the declared clusters that are not active."""
         from .health import check_health

@@ -6,6 +6,8 @@ Starting a VM on the Proxmox stand-in starts a local minion with the VM's name, 
 
 from __future__ import annotations
 
+import shutil
+import textwrap
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,6 +15,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from estate_lab import PrintLine
 from estate_lab.proxmox.server import Proxmox
@@ -27,9 +31,9 @@ from .story import run_and_show
 
 MANAGER = "infra"  # the minion that holds the pillar of Rancher and Proxmox
 NODES = {"node-1": ["etcd", "controlplane"], "node-2": ["worker"], "node-3": ["worker"]}
+STAGES = {"vms": {"system": "proxmox_vm"}, "rancher": {"after": ["vms"], "accept_keys": True}}
 # A minion whose key is pending tries again after this many seconds.
 DAEMON_OPTIONS = {"acceptance_wait_time": 1}
-PROVISION_COMMAND = "salt-run rancher.provision accept_keys=True"
 
 
 @dataclass
@@ -50,12 +54,17 @@ class RancherLab:
         self.declare()
 
     def _start_node_minion(self, name: str) -> None:
+        """Start a VM's minion. At its first boot, it has nothing of an earlier VM with its name."""
+        host_folder = self.site.root / "nodes" / name
         with self._start_lock:
-            self.site.start_local_minion(
-                name, env=node_host.environment(self.site.root / "nodes" / name), accepted=False
-            )
+            if all(len(vm.boot_configs) == 1 for vm in self.proxmox.vms_named(name)):
+                for folder in (host_folder, self.site.root / "daemons" / name):
+                    shutil.rmtree(folder, ignore_errors=True)
+            self.site.start_local_minion(name, env=node_host.environment(host_folder), accepted=False)
+        self.rancher.set_host_power(name, True)
 
     def _stop_node_minion(self, name: str) -> None:
+        self.rancher.set_host_power(name, False)
         with self._start_lock, suppress(KeyError):  # a test may have stopped it
             self.site.stop(name)
 
@@ -103,19 +112,55 @@ def running(
     """Start the lab in ``root``, and yield it once its minion answers. ``options`` go to every daemon."""
     with Site(root, options={**DAEMON_OPTIONS, **(options or {})}) as site, add_to_site(site, NODES) as lab:
         print_line(f"Starting a master, the minion {MANAGER}, and stand-ins for Proxmox and Rancher ...")
+        write_yaml(site.pillar / "estate.sls", {"estate": {"stages": STAGES}})
+        site.assign_pillar("master", "estate")
         site.start_master()
         site.start_local_minion(MANAGER)
         site.wait_for([MANAGER])
         yield lab
 
 
+def _plan_and_apply(lab: RancherLab, print_line: PrintLine, title: str, edit: Mapping[str, Any]) -> None:
+    """Merge ``edit`` into pillar, show it, and apply it through a saved plan."""
+    lab.site.merge_pillar("rancher", edit)
+    edit_text = textwrap.indent(yaml.safe_dump(dict(edit), default_flow_style=None), "#   ") if edit else ""
+    heading = f"{title}\n{edit_text}".rstrip()
+    run_and_show(lab.site, print_line, heading, "salt-run estate.plan save=plan.json", expected_status=3)
+    run_and_show(lab.site, print_line, "", "salt-run estate.apply plan=plan.json")
+
+
+def _edit(cluster: Mapping[str, Any] | None = None, **proxmox_keys: Any) -> dict[str, Any]:
+    """Return a pillar edit of the cluster ``workers``, and of pillar ``proxmox_vm``."""
+    edit = {"proxmox_vm": proxmox_keys, "rancher": cluster and {"clusters": {"workers": dict(cluster)}}}
+    return {key: value for key, value in edit.items() if value}
+
+
 def run_demo(lab: RancherLab, print_line: PrintLine) -> None:
-    """Provision a cluster, show its nodes, and check that a second run changes nothing."""
+    """Take a cluster through its life by saved plans, and check that nothing is left of it."""
+    step = partial(_plan_and_apply, lab, print_line)
     show = partial(run_and_show, lab.site, print_line)
-    show("Three VMs, their minions, a cluster and its kubeconfig", PROVISION_COMMAND)
+    step("Build three VMs, their minions, a cluster and its kubeconfig", {})
+    lab.rancher.add_pod("workers", "node-2", "web")
+    step("Add a worker", _edit({"nodes": {"node-4": ["worker"]}}, vms={"node-4": {}}))
+    workers = ["node-2", "node-3", "node-4"]
+    resized_vms = {name: {"cores": 4} for name in workers}
+    step("Resize the workers, with a rolling restart", _edit(vms=resized_vms, allow_restart=workers))
+    step("Upgrade by one minor version", _edit({"kubernetes_version": "v1.33.3+rke2r1"}))
+    show("", f"salt {MANAGER} rancher.snapshots workers --out=yaml")
+    absent_vms = {"node-3": {"ensure": "absent"}}
+    step("Remove a worker", _edit({"nodes": {"node-3": None}}, vms=absent_vms, allow_delete=["node-3"]))
     show("", f"salt {MANAGER} rancher.nodes workers --out=yaml")
-    show("", f"salt {MANAGER} rancher.node_command workers")
-    kubeconfig_before = lab.kubeconfig.read_text()
-    output = show("A second run changes nothing", PROVISION_COMMAND)
-    if "0 of 4" not in output or lab.kubeconfig.read_text() != kubeconfig_before:
-        raise EstateError("The second run has changed something.")
+    all_vms = ["node-1", *workers]
+    deletion = _edit({"ensure": "absent"}, defaults={"ensure": "absent"}, allow_delete=all_vms)
+    deletion["rancher"]["allow_delete"] = ["workers"]
+    step("Delete the cluster", deletion)
+    show("Nothing is left", "salt-run estate.plan")
+    leftovers = {
+        "minion keys": "node-" in show("", "salt-key"),
+        "VMs": any(map(lab.proxmox.vms_named, all_vms)),
+        "objects in Rancher": any((lab.rancher.clusters, lab.rancher.nodes, lab.rancher.machines)),
+        "a kubeconfig or its token": lab.kubeconfig.exists() or lab.rancher.tokens,
+    }
+    for label, is_left in leftovers.items():
+        if is_left:
+            raise EstateError(f"The deleted cluster has left {label}.")

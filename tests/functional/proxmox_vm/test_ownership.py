@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from salt.exceptions import CommandExecutionError
 
+from estate_lab.rancher.server import Rancher
 from tests.support import ROOT
 
 from .helpers import writes
@@ -43,7 +44,7 @@ def test_deleting_needs_the_opt_in_and_removes_only_the_managed_vm(minion, proxm
     assert set(proxmox.vms) == {500, 9000}
 
 
-def test_the_vm_of_a_declared_node_is_not_deleted(minion, proxmox):
+def test_the_vm_of_a_declared_node_is_not_deleted(minion, proxmox, tmp_path):
     minion.apply()
     before = len(proxmox.requests)
     cluster = {"type": "rke1", "nodes": {"web": ["etcd", "controlplane", "worker"]}}
@@ -64,7 +65,9 @@ def test_the_vm_of_a_declared_node_is_not_deleted(minion, proxmox):
     cluster["ensure"] = "absent"
     assert error in minion.run("absent").comment
     minion.other_systems["rancher"]["allow_delete"] = ["workers"]
-    assert "vm" in minion.apply("absent").changes
+    with Rancher(tmp_path) as rancher:
+        minion.other_systems["rancher"] |= rancher.settings
+        assert "vm" in minion.apply("absent").changes
 
 
 def test_the_formula_deletes_then_makes_over_one_connection(minion, proxmox, tmp_path):

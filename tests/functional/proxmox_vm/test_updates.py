@@ -40,12 +40,12 @@ def test_a_new_password_is_written_once(minion, proxmox):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"template": "ubuntu"}, "It is a clone of debian, and one of ubuntu needs a rebuild"),
+        ({"template": "ubuntu"}, "web needs a new VM for its template"),
         ({"disks": {"scsi0": "4G"}}, "scsi0 has 8G, and shrinking it to 4G needs a rebuild"),
-        ({"vmid": 300}, "The id 300 needs a rebuild"),
-        ({"full": True}, "A full clone needs a rebuild"),
-        ({"storage": "ceph"}, "disks on ceph needs a rebuild"),
-        ({"pool": "web"}, "pool web needs a rebuild"),
+        ({"vmid": 300}, "needs a new VM for its vmid"),
+        ({"full": True}, "add it to pillar proxmox_vm:allow_replace"),
+        ({"storage": "ceph"}, "disks on ceph needs a move"),
+        ({"pool": "web"}, "pool web needs a move"),
         ({"settings": {"scsi0": "ceph:20"}}, "which ceph:20 would replace"),
     ],
 )

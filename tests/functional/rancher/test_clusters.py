@@ -38,8 +38,12 @@ def test_a_cluster_is_created_joined_and_deleted(manager, rancher, kind):
 
     manager.pillar["allow_delete"] = ["workers"]
     rancher.faults.forbidden_when_gone = True
-    assert manager.converge("cluster_absent") == {"cluster": {"old": kind, "new": None}}
+    assert manager.converge("cluster_absent") == {
+        "cluster": {"old": kind, "new": None},
+        str(manager.kubeconfig): {"old": "a file and its token", "new": None},
+    }
     assert (rancher.clusters, list(rancher.v1_clusters)) == ({}, ["local"])
+    assert (manager.kubeconfig.exists(), rancher.tokens) == (False, {})
 
 
 def test_health_names_a_cluster_that_is_not_active(manager):

@@ -88,5 +88,5 @@ def test_an_unchanged_run_is_a_few_requests_over_the_kept_connection(manager, ra
     connections = rancher.connections
     for function in ("cluster_present", "node_registered", "cluster_active", "kubeconfig_managed"):
         assert manager.apply(function) == {}
-    assert len(rancher.requests) - requests <= 10
+    assert len(rancher.requests) - requests <= 11
     assert rancher.connections == connections

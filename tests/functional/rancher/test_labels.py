@@ -31,7 +31,7 @@ def test_labels_and_taints_change_and_others_stay_but_roles_do_not(manager, ranc
 
     manager.node["roles"] = ["worker"]
     manager.cluster["nodes"]["node-2"] = ROLES
-    assert "Roles change only by" in manager.refusal("node_registered")
+    assert "That needs a new host" in manager.refusal("node_registered")
 
 
 @every_kind

@@ -142,16 +142,15 @@ def test_a_kubeconfig_stays_while_pillar_has_another_path_to_it(manager, run_clu
     assert (plan_and_apply(run_cluster).changes, manager.kubeconfig.exists()) == ({}, True)
 
 
-def test_the_kubeconfig_of_an_absent_cluster_is_deleted_once_it_leaves_pillar(manager, rancher):
+def test_an_absent_clusters_kubeconfig_that_has_left_pillar_waits_for_a_saved_plan(manager, rancher):
     manager.create_cluster("rke2")
     manager.apply("kubeconfig_managed")
     token_name = manager.token_name()
     manager.cluster["ensure"] = "absent"
     manager.pillar["allow_delete"] = ["workers"]
     run_absent = partial(manager.state, "cluster_absent")
-    assert list(plan_and_apply(run_absent).changes) == ["cluster"]
     del manager.cluster["kubeconfig"]
-    assert (manager.apply("cluster_absent"), manager.kubeconfig.exists()) == ({}, True)
+    assert (list(manager.apply("cluster_absent")), manager.kubeconfig.exists()) == (["cluster"], True)
     plan_and_apply(run_absent)
     assert (manager.kubeconfig.exists(), token_name in rancher.store.tokens) == (False, False)
     assert list(manager.records.iterdir()) == []
@@ -170,6 +169,7 @@ def test_a_cluster_made_by_hand_after_a_failed_creation_is_not_the_packs(manager
         patch.setattr(RancherClient, "request", refuse_connection)
         assert manager.state("cluster_present").result is False
     rancher.store.add_cluster("c-other", {"name": "workers", RKE_CONFIG: {}})
+    manager.pillar["clusters"]["workers"]["adopt"] = True
     manager.apply("cluster_present")
     manager.pillar |= {"clusters": {}, "allow_delete": ["workers"]}
     assert not hasattr(manager.state("checked"), "warnings")

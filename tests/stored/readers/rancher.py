@@ -17,7 +17,7 @@ PASSWORD = "correct horse"
 
 def read_proxmox_vm_record(folder: Path):
     settings = {"url": "https://pve.example.com:8006", "token_id": "salt@pve!estate", "token_secret": "a"}
-    cluster = Cluster(ProxmoxConfig.model_validate(settings), {"cachedir": str(folder)})
+    cluster = Cluster(ProxmoxConfig.model_validate(settings), {"cachedir": str(folder)}, None)
 
     def describe(name):
         record = cluster.record(name)

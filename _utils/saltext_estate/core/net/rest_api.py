@@ -84,9 +84,10 @@ class RestClient:
         A GET is retried, and raises DeadlineError if the outage lasts. Any other request is sent again only
         if the server cannot have acted on it, and otherwise raises UnknownOutcomeError.
         """
-        return retry_until(Deadline(self._retry_seconds), lambda: self._send_once(method, path, options))
+        return retry_until(Deadline(self._retry_seconds), lambda: self.send_once(method, path, options))
 
-    def _send_once(self, method: str, path: str, options: Mapping[str, Any]) -> requests.Response:
+    def send_once(self, method: str, path: str, options: Mapping[str, Any]) -> requests.Response:
+        """Like ``send``, but raise TransientError where that would try again."""
         url = self.root + path
         request_label = redaction.scrub(f"{method} {redact_url(url)}", self._secrets)
         log.debug("%s", request_label)

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypedDict
 
 # As an attribute's new value, it lets the apply set any value.
 KNOWN_AFTER_APPLY = "(known after apply)"
+# The kind of a change that is no more than the restart of its machine
+RESTART = "restart"
 
 
 class Address(NamedTuple):

@@ -68,6 +68,12 @@ def current_allowed() -> Allowed | None:
     return current_or_default().allowed
 
 
+def is_for_saved_plan(dry_run: bool) -> bool:
+    """Return whether the current work makes a plan or applies a saved one, which alone may destroy things."""
+    plan_context = current_or_default()
+    return plan_context.allowed is not None or (dry_run and plan_context.lists_removals)
+
+
 @contextmanager
 def activate(plan_context: PlanContext) -> Iterator[None]:
     """Run the block under a context. A new thread does not inherit it."""

@@ -76,6 +76,13 @@ class Recorder:
                 write()
         self.changes += changes
 
+    def hold_back(self, change: Change, needs_consent: str) -> None:
+        """List a change that lacks consent, if this is a plan. Any other run gets a warning."""
+        if self.dry_run and context.is_for_saved_plan(self.dry_run) and context.current_allowed() is None:
+            self.changes.append(dataclasses.replace(change, needs_consent=needs_consent))
+        else:
+            self.warnings.append(needs_consent)
+
     def create(
         self,
         kind: str,

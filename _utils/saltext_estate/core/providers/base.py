@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from saltext_estate.core.plan.result import Result
     from saltext_estate.core.runtime.pillar_loader import Pillar
 
+    from .machines import VirtualMachines
     from .minion import Minion
     from .stage import Snapshot, Stage
     from .stage_run import StageRun
@@ -55,14 +56,16 @@ def get_mapping(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
 
 
 def keep_scopes(settings: Mapping[str, Any], key: str, scopes: Collection[str]) -> dict[str, Any]:
-    """Return unchecked settings with only ``scopes`` left under ``key`` and in ``allow_delete``."""
-    allow_delete = settings.get("allow_delete")
-    deletable = allow_delete if isinstance(allow_delete, list) else [allow_delete]
-    shared_settings = {name: value for name, value in settings.items() if name not in (key, "allow_delete")}
-    return shared_settings | {
-        key: {name: value for name, value in get_mapping(settings, key).items() if str(name) in scopes},
-        "allow_delete": [name for name in deletable if str(name).partition(":")[0] in scopes],
-    }
+    """Return unchecked settings with only ``scopes`` left under ``key`` and in the consent lists."""
+    kept = dict(settings)
+    kept[key] = {name: value for name, value in get_mapping(settings, key).items() if str(name) in scopes}
+    for consent_key in ("allow_delete", "allow_replace", "allow_restart"):
+        value = kept.pop(consent_key, None)
+        names = value if isinstance(value, list) else [value]
+        selected = [name for name in names if str(name).partition(":")[0] in scopes]
+        if selected or consent_key == "allow_delete":
+            kept[consent_key] = selected
+    return kept
 
 
 class Provider:
@@ -165,6 +168,12 @@ class Provider:
         """
         run.converge_in_one_wave(run.stage.hosts)
 
+    def converge_for_cluster(
+        self, run: StageRun, host: str, scopes: list[str], dry_run: bool
+    ) -> dict[str, Result]:
+        """Converge VMs for the stage of their cluster, which has first removed the nodes of any to delete."""
+        raise NotImplementedError
+
     def forget(self, run: StageRun, patterns: Collection[str]) -> None:
         """Drop what ``patterns`` match from the records of the stage's scopes, and report each scope."""
         from saltext_estate.core.waiting import Deadline
@@ -222,6 +231,18 @@ class Provider:
         return Recorder(self.name, scope, dry_run).run(
             lambda recorder: removals.forget(recorder, record, patterns)
         )
+
+    def open_machines(self, minion: Minion) -> VirtualMachines:
+        """Return this minion's VMs, if the system has VMs on which a cluster's nodes can run."""
+        raise NotImplementedError
+
+    def registered_nodes(self, minion: Minion) -> dict[str, str]:
+        """Ask this minion's clusters for their nodes. Return each node's cluster, by its host names."""
+        return {}
+
+    def nodes_being_replaced(self, minion: Minion) -> Collection[str]:
+        """Return the VMs that an unfinished replacement of a node is working on."""
+        return ()
 
     def check_health(self, minion: Minion, health: Health) -> None:
         """Fill in ``health``. An EstateError becomes one of its problems."""

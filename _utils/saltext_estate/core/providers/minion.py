@@ -32,6 +32,18 @@ class Minion:
     functions: Mapping[str, Callable[..., Any]]
     pillarenv: str | None = None  # if not its own
 
+    @classmethod
+    def with_pillar(
+        cls,
+        opts: Mapping[str, Any],
+        functions: Mapping[str, Callable[..., Any]],
+        pillar: pillar_loader.Pillar,
+    ) -> Minion:
+        """Return the minion of a job that has its pillar already."""
+        minion = cls(opts, opts.get("grains", {}), functions)
+        minion.pillar = pillar
+        return minion
+
     @property
     def id(self) -> str:
         """The minion's id. In a deltaproxy, only the grains are sure to have it."""

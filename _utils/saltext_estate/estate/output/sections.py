@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from saltext_estate.core.plan.changes import Action
+from saltext_estate.core.plan.changes import RESTART, Action
 from saltext_estate.estate.rows import PILLAR, UNMANAGED, Row, is_destructive_entry, rows_from_results
 
 from .folding import Block, Resource, ResourceChange, fold_changes, fold_messages
@@ -48,17 +48,19 @@ class Section(NamedTuple):
 
     def describe(self, resource: Resource) -> str:
         """Return what happens to a resource, such as ``will be imported and replaced``."""
+        verb = "cannot yet be" if resource.needs_consent else self.verb
         if resource.left_pillar:
-            verb = "cannot yet be" if resource.needs_consent else self.verb
             if resource.action is Action.DELETE:
                 return f"left pillar, and {verb} deleted"
             if resource.action is Action.FORGET:
                 return f"{verb} kept as it is, and what left pillar forgotten"
             return f"{verb} {_PARTICIPLES[resource.action]}, to undo what left pillar"
+        if resource.label.partition(" ")[0] == RESTART:
+            return f"{verb} made"
         participles = ["imported"] if resource.importing else []
         if not resource.importing or resource.attributes or resource.action is not Action.UPDATE:
             participles.append(_PARTICIPLES[resource.action])
-        return f"{self.verb} {' and '.join(participles)}"
+        return f"{verb} {' and '.join(participles)}"
 
 
 class Outline(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from saltext_estate.core.config.secrets import MASK
-from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.changes import Diff, describe_change
 from saltext_estate.core.redaction import Redactor
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.config import CloudInit, Vm
@@ -168,20 +168,27 @@ def _compare_disk_sizes(diff: ConfigDiff, vm: Vm, drives: Mapping[str, str]) -> 
             diff.disk_resizes[disk] = describe_change(current_size, declared_size)
 
 
-def find_rebuild_reasons(vm: Vm, machine: Machine, listed_pool: str | None) -> list[str]:
-    """Return a message for each declared key that only cloning can set, and that this VM does not match."""
+def find_rebuild_changes(vm: Vm, machine: Machine) -> dict[str, Diff]:
+    """Return the declared keys that only cloning can set, and that this VM does not match."""
+    mark = machine.mark
+    changes = {}
+    if "template" in mark and vm.template not in (None, mark["template"], mark.get("template_id")):
+        changes["template"] = describe_change(mark["template"], vm.template)
+    if vm.vmid not in (None, machine.vmid):
+        changes["vmid"] = describe_change(machine.vmid, vm.vmid)
+    if vm.full is not None and mark.get("full") == str(int(not vm.full)):
+        changes["full"] = describe_change(not vm.full, vm.full)
+    return changes
+
+
+def find_misplacements(vm: Vm, machine: Machine, listed_pool: str | None) -> list[str]:
+    """Return a message for a declared storage or pool that the VM is not in."""
     mark = machine.mark
     reasons = []
-    if "template" in mark and vm.template not in (None, mark["template"], mark.get("template_id")):
-        reasons.append(f"It is a clone of {mark['template']}, and one of {vm.template} needs a rebuild.")
-    if vm.vmid not in (None, machine.vmid):
-        reasons.append(f"The id {vm.vmid} needs a rebuild.")
-    if vm.full is not None and mark.get("full") == str(int(not vm.full)):
-        reasons.append(f"A {'full' if vm.full else 'linked'} clone needs a rebuild.")
     volumes = (value for option, value in machine.config.items() if property_strings.is_drive(option))
     if vm.storage and not any(volume.startswith(f"{vm.storage}:") for volume in volumes):
-        reasons.append(f"Putting its disks on {vm.storage} needs a rebuild, or a move in Proxmox.")
+        reasons.append(f"Putting its disks on {vm.storage} needs a move in Proxmox.")
     # The resource list shows a VM's pool only to a token that has Pool.Audit.
     if vm.pool and vm.pool != (listed_pool or mark.get("pool")):
-        reasons.append(f"Putting it in the pool {vm.pool} needs a rebuild, or a move in Proxmox.")
+        reasons.append(f"Putting it in the pool {vm.pool} needs a move in Proxmox.")
     return reasons

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from saltext_estate.core.plan.changes import Action, Change, Diff, describe_change
+from saltext_estate.core.plan.changes import RESTART, Action, Change, Diff, describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.config import Vm
@@ -60,6 +60,14 @@ def describe_start(recorder: Recorder) -> Change:
 def describe_stop(recorder: Recorder) -> Change:
     """Return the VM's shutdown or power-off."""
     return _describe_update(recorder, {"status": describe_change("running", "stopped")}, disruptive=True)
+
+
+def describe_restart(recorder: Recorder, options: list[str]) -> Change:
+    """Return the restart that these options await."""
+    attributes = dict.fromkeys(options, describe_change("pending", "in effect"))
+    return recorder.describe(
+        Action.UPDATE, RESTART, recorder.scope, attributes, disruptive=True, path=[RESTART]
+    )
 
 
 def describe_deletion(recorder: Recorder, machine: Machine) -> Change:

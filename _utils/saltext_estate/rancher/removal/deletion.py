@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from saltext_estate.core.errors import InputError, TransientError
 from saltext_estate.core.net.rest_api import UnknownOutcomeError
 from saltext_estate.core.plan import ownership, removals
-from saltext_estate.core.plan.changes import Address, describe_change
+from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder, result_of
-from saltext_estate.rancher import nodes, pillar
+from saltext_estate.rancher import kubeconfig, pillar
 from saltext_estate.rancher.client import FORBIDDEN_OR_NOT_FOUND, RancherClient, poll
 from saltext_estate.rancher.config import RancherConfig
 from saltext_estate.rancher.lookup import LiveCluster, find_cluster, get_uid
+from saltext_estate.rancher.maintenance import node_removal
+from saltext_estate.rancher.maintenance.node_removal import LeavingNode
 from saltext_estate.rancher.manager import Manager
+from saltext_estate.rancher.members import fetch_all_members
 
 from . import tracking
-from .leftovers import Leftovers, find_vm_addresses
-from .tracking import CLUSTER, KUBECONFIG, NODE
+from .leftovers import Leftovers
+from .tracking import CLUSTER, KUBECONFIG, NODE, find_vm_addresses
 
 
 def ensure_absent(manager: Manager, name: str, recorder: Recorder) -> None:
-    """Delete the cluster ``name``, if it is a custom cluster that ``allow_delete`` names."""
+    """Delete the custom cluster ``name`` and its kubeconfig, if ``allow_delete`` names it."""
     cluster = find_cluster(manager.client, name)
     record = manager.open_ownership(name, recorder.dry_run)
     if cluster:
@@ -31,10 +36,14 @@ def ensure_absent(manager: Manager, name: str, recorder: Recorder) -> None:
     declared = None
     with suppress(InputError):  # a user's own state may name a cluster that pillar does not declare
         declared = manager.declared_cluster(name)
+    if declared and declared.kubeconfig:
+        kubeconfig.delete_with_cluster(manager, name, Path(declared.kubeconfig), recorder)
+        if not recorder.dry_run:
+            record.drop(KUBECONFIG, str(Path(declared.kubeconfig)))
     if declared:
         Leftovers(manager, record, recorder).remove_kubeconfigs(declared.kubeconfig)
     if not (cluster and recorder.dry_run):
-        _clear_unless_kubeconfig_stays(record)
+        _clear_unless_something_stays(manager, record)
 
 
 def _delete_absent(
@@ -45,13 +54,14 @@ def _delete_absent(
     if name not in client.access.allow_delete:
         raise InputError(f"To delete the cluster {name}, name it in pillar rancher:allow_delete.")
     if _is_custom(cluster):
+        minions = _find_nodes(manager, cluster, record)
         recorder.delete(
             CLUSTER,
             name,
             {"": describe_change(cluster.kind, None)},
-            partial(_delete_and_wait, client, cluster),
+            partial(_delete_with_nodes, manager, cluster, record, minions),
             identity=get_uid(cluster.resource),
-            depends_on=_find_node_vms(manager, cluster, record),
+            depends_on=find_vm_addresses([*minions, *minions.values()]),
             path=[CLUSTER],
         )
     elif not cluster.is_being_removed:
@@ -62,9 +72,12 @@ def _delete_absent(
         manager.sdb_record(name).delete()
 
 
-def _clear_unless_kubeconfig_stays(record: OwnershipRecord) -> None:
-    """End the record of a cluster that is gone. Its kubeconfig stays on record until a plan deletes it."""
-    if not record.leftovers({}, [KUBECONFIG]):
+def _clear_unless_something_stays(manager: Manager, record: OwnershipRecord) -> None:
+    """End the record of a cluster that is gone, unless a plan has yet to delete a kubeconfig, VM or key."""
+    has_vms = any(node.vm for node in node_removal.find_leaving(manager, record, ()))
+    if has_vms or record.leftovers({}, [KUBECONFIG]):
+        record.save()
+    else:
         record.clear()
 
 
@@ -83,7 +96,7 @@ def remove_dropped(manager: Manager, name: str, recorder: Recorder) -> None:
     cluster = find_cluster(manager.client, name)
     if not cluster or tracking.is_of_another_cluster(record, cluster):
         leftovers.remove_kubeconfigs(None)
-        _clear_unless_kubeconfig_stays(record)
+        _clear_unless_something_stays(manager, record)
     elif entry.origin == "created" and entry.details["uid"] and _is_custom(cluster):
         _delete_dropped(leftovers, cluster)
     else:
@@ -96,30 +109,53 @@ def remove_dropped(manager: Manager, name: str, recorder: Recorder) -> None:
 def _delete_dropped(leftovers: Leftovers, cluster: LiveCluster) -> None:
     manager = leftovers.manager
     record = leftovers.record
+    recorder = leftovers.recorder
     needs_consent = f"To delete the cluster {cluster.name}, add it to pillar rancher:allow_delete."
     if cluster.name in manager.client.access.allow_delete:
         needs_consent = ""
         leftovers.remove_kubeconfigs(None)
-
-    def delete() -> None:
-        _delete_and_wait(manager.client, cluster)
-        manager.sdb_record(cluster.name).delete()
-        record.clear()
-
-    (leftover,) = record.leftovers({}, [CLUSTER])
-    removal = removals.plan_removal(
-        leftovers.recorder,
-        record,
-        leftover,
-        {},
-        needs_consent=needs_consent,
-        deleted={"": describe_change(cluster.kind, None)},
+    minions = _find_nodes(manager, cluster, record)
+    deletion = recorder.describe(
+        Action.DELETE,
+        CLUSTER,
+        cluster.name,
+        {"": describe_change(cluster.kind, None)},
         identity=get_uid(cluster.resource),
-        depends_on=_find_node_vms(manager, cluster, record),
+        depends_on=find_vm_addresses([*minions, *minions.values()]),
         path=[CLUSTER],
     )
-    if removal:
-        removal.apply(delete)
+
+    def delete() -> None:
+        _delete_with_nodes(manager, cluster, record, minions)
+        manager.sdb_record(cluster.name).delete()
+        _clear_unless_something_stays(manager, record)
+
+    admitted = removals.admit(recorder, deletion, needs_consent)
+    if admitted:
+        recorder.apply(admitted, delete)
+
+
+def find_leaving_nodes(manager: Manager, name: str, recorder: Recorder) -> list[LeavingNode]:
+    """Return the nodes whose VMs go with a cluster that is gone, or that ``recorder`` has the deletion of."""
+    cluster = find_cluster(manager.client, name)
+    record = manager.open_ownership(name, dry_run=True)
+    if cluster:
+        deletions = [change for change in recorder.changes if change.address.kind == CLUSTER]
+        if not any(change.action is Action.DELETE and not change.needs_consent for change in deletions):
+            return []
+        for node, minion in _find_nodes(manager, cluster, record).items():
+            record.track(NODE, node, "fields", minion=minion)
+    leaving = []
+    for leaving_node in node_removal.find_leaving(manager, record, ()):
+        if not leaving_node.temporary_for:
+            leaving += [leaving_node] if leaving_node.vm else []
+            continue
+        deletion = node_removal.admit_temporary(leaving_node, recorder)
+        if deletion:
+            leaving.append(leaving_node)
+        if deletion and recorder.dry_run:  # a real run makes it later
+            recorder.apply(deletion.under(leaving_node.name))
+    return leaving
 
 
 def note_dropped(manager: Manager, config: RancherConfig, dry_run: bool) -> list[str]:
@@ -138,16 +174,27 @@ def _is_custom(cluster: LiveCluster) -> bool:
     return not is_local and cluster.kind in ("rke1", "rke2", "k3s")
 
 
-def _find_node_vms(manager: Manager, cluster: LiveCluster, record: OwnershipRecord) -> list[Address]:
-    """Return the addresses that the VMs of a cluster's nodes can have, in Rancher, on record or in pillar."""
-    hosts = set(nodes.fetch_members(manager.client, cluster))
-    for (kind, name), entry in record.entries.items():
-        if kind == NODE:
-            hosts |= {name, entry.details["minion"]}
+def _find_nodes(manager: Manager, cluster: LiveCluster, record: OwnershipRecord) -> dict[str, str]:
+    """Return the minion id of each node that a cluster has in Rancher, on record or in pillar."""
+    minions = {name: name for name in fetch_all_members(manager.client, cluster)}
+    minions |= {
+        name: entry.details["minion"] for (kind, name), entry in record.entries.items() if kind == NODE
+    }
     with suppress(InputError):  # pillar need not declare the cluster
-        for name, node in manager.declared_cluster(cluster.name).nodes.items():
-            hosts |= {name, node.minion or name}
-    return find_vm_addresses(hosts)
+        minions |= {
+            name: node.minion or name for name, node in manager.declared_cluster(cluster.name).nodes.items()
+        }
+    return minions
+
+
+def _delete_with_nodes(
+    manager: Manager, cluster: LiveCluster, record: OwnershipRecord, minions: Mapping[str, str]
+) -> None:
+    """Put the nodes on record, so that their VMs and keys can still be found, and delete the cluster."""
+    for name, minion in minions.items():
+        record.track(NODE, name, "fields", minion=minion)
+    record.save()
+    _delete_and_wait(manager.client, cluster)
 
 
 def _delete_and_wait(client: RancherClient, cluster: LiveCluster) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,29 +14,18 @@ from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError, InputError, TransientError
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.core.plan import removals
-from saltext_estate.core.plan.changes import Action, Address, describe_change
+from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.ownership import Entry, OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
-from saltext_estate.rancher import nodes
 from saltext_estate.rancher.client import JsonObject, poll
 from saltext_estate.rancher.config import Node
 from saltext_estate.rancher.kubeconfig import KubeconfigFile
 from saltext_estate.rancher.lookup import LiveCluster, get_uid, require_cluster
 from saltext_estate.rancher.manager import Manager
+from saltext_estate.rancher.members import fetch_members
 from saltext_estate.rancher.settings import fields, labels, masking, specs
 
 from .tracking import CLUSTER, KUBECONFIG, NODE
-
-_REMOVE_NODE_BY_HAND = (
-    "The pack does not remove nodes yet. In Rancher, drain this node and delete it from its cluster. "
-    "Then plan again."
-)
-
-
-def find_vm_addresses(hosts: Iterable[str]) -> list[Address]:
-    """Return the addresses that the VMs of these hosts can have: their names, with or without the domain."""
-    vm_names = {name for host in hosts for name in (host, host.partition(".")[0])}
-    return [Address("proxmox_vm", name, "vm", name) for name in sorted(vm_names)]
 
 
 @dataclass
@@ -107,7 +96,7 @@ class Leftovers:
 
     def undo_nodes(self, cluster: LiveCluster, declared_nodes: Mapping[str, Node] | None) -> None:
         """
-        Restore labels and taints, and show each node that has left pillar as a deletion that is never made.
+        Restore labels and taints. A node that has itself left pillar is for the cluster's maintenance.
 
         ``declared_nodes`` is None if the cluster itself has left pillar, and stays with all its nodes.
         """
@@ -115,15 +104,17 @@ class Leftovers:
         declared = {
             (NODE, name): labels.declared_values(node) for name, node in (declared_nodes or {}).items()
         }
-        leftovers = self.record.leftovers(declared, [NODE])
-        members = nodes.fetch_members(client, cluster) if leftovers else {}
+        leftovers = [
+            leftover
+            for leftover in self.record.leftovers(declared, [NODE])
+            if declared_nodes is None or not leftover.is_whole
+        ]
+        members = fetch_members(client, cluster) if leftovers else {}
         for leftover in leftovers:
             name = leftover.name
             member = members.get(name)
             if not member:
                 removals.plan_removal(self.recorder, self.record, leftover, None)
-            elif leftover.is_whole and declared_nodes is not None:
-                self._show_node_deletion(name, leftover.entry.details["minion"], member)
             elif member.is_in_kubernetes:
                 current = labels.read_values(member.resource)
                 removal = removals.plan_removal(self.recorder, self.record, leftover, current, path=[name])
@@ -131,17 +122,6 @@ class Leftovers:
                     removal.apply(
                         partial(labels.write_values, client, name, member.resource["id"], removal.values)
                     )
-
-    def _show_node_deletion(self, name: str, minion: str, member: nodes.Member) -> None:
-        deletion = self.recorder.describe(
-            Action.DELETE,
-            NODE,
-            name,
-            {"": describe_change(", ".join(member.roles), None)},
-            depends_on=find_vm_addresses([name, minion]),
-            path=[name, NODE],
-        )
-        removals.admit(self.recorder, deletion, _REMOVE_NODE_BY_HAND)
 
     def remove_kubeconfigs(self, declared_path: str | None) -> None:
         """Delete each other kubeconfig that the pack created for the cluster, and revoke its token."""

@@ -1,20 +1,23 @@
 """
 Records what pillar drives in one cluster: the cluster with its fields, its nodes and its kubeconfig.
 
-The cluster's entry has these details: its ``uid``, the ``keys`` of each field, and the fields to which pillar
-gave a secret, which stay ``masked``.
+The cluster's entry has these details: its ``uid``, the ``keys`` of each field, the fields to which pillar
+gave a secret, which stay ``masked``, and the declared ``version`` that it last had. A node's entry has its
+``minion``, ``is_cordoned`` while the pack has cordoned it, and during a restart its earlier ``boot_id``.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from saltext_estate.core.plan.changes import describe_change
+from saltext_estate.core.plan.changes import Address, describe_change
 from saltext_estate.core.plan.ownership import Entry, OwnershipRecord
+from saltext_estate.core.providers.machines import possible_vm_names
 from saltext_estate.rancher.client import JsonObject
 from saltext_estate.rancher.config import Node
 from saltext_estate.rancher.lookup import LiveCluster, get_uid
+from saltext_estate.rancher.manager import VM_SYSTEM
 from saltext_estate.rancher.settings import fields, labels, specs
 
 # The kinds in an address
@@ -23,6 +26,11 @@ NODE = "node"
 KUBECONFIG = "kubeconfig"
 
 Mask = Callable[[JsonObject], JsonObject]  # masks the secrets in the old and new values, by path
+
+
+def find_vm_addresses(hosts: Iterable[str]) -> list[Address]:
+    """Return the addresses that the VMs of these hosts can have."""
+    return [Address(VM_SYSTEM, name, "vm", name) for name in sorted(possible_vm_names(hosts))]
 
 
 def is_of_another_cluster(record: OwnershipRecord, cluster: LiveCluster) -> bool:
@@ -86,6 +94,14 @@ def track_cluster(record: OwnershipRecord, cluster: LiveCluster, desired: JsonOb
         keys=entry.details["keys"] | keys_by_path,
         masked=sorted(masked_paths),
     )
+    record.save()
+
+
+def track_version(record: OwnershipRecord, cluster: LiveCluster, version: str) -> None:
+    """Record that the cluster has had this declared version, so that going back from it is noticed."""
+    if (CLUSTER, cluster.name) not in record.entries:
+        record.track(CLUSTER, cluster.name, "found", uid=get_uid(cluster.resource), keys={}, masked=[])
+    record.track(CLUSTER, cluster.name, "found", version=version)
     record.save()
 
 

@@ -1,43 +1,25 @@
-"""Provisions one cluster in steps: VMs, minions, the cluster, its nodes, labels and the kubeconfig."""
+"""Brings one cluster to its pillar in steps: VMs, minions, the cluster, its nodes, and their maintenance."""
 
 from __future__ import annotations
 
 import dataclasses
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_count
-from saltext_estate.core.errors import EstateError, log_failure
+from saltext_estate.core.errors import EstateError
 from saltext_estate.core.output import progress
-from saltext_estate.core.plan.changes import describe_change
-from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.plan.result import Result
-from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.runtime.rpc import Response
 from saltext_estate.core.waiting import Deadline
-from saltext_estate.core.waves.config import Wave, Waves
-from saltext_estate.core.waves.wave_run import WaveRun
-from saltext_estate.rancher.pillar import KEY
+from saltext_estate.rancher.maintenance.node_removal import LeavingNode
+from saltext_estate.rancher.rollout.snapshots import SNAPSHOT
 
-from .manager_client import ManagerClient
-from .minion_waiter import MinionWaiter
-from .registration import RegistrationExecutor
-
-log = logging.getLogger(__name__)
-
-RUNNER_NAME = "rancher.provision"
-
-
-def format_claim(manager: str, cluster_name: str) -> str:
-    """Return the name under which a real run claims a cluster."""
-    return f"the cluster {cluster_name} of {manager}"
-
-
-class _StepFailedError(Exception):
-    """Ends one cluster's run. The failure is already in its results."""
+from . import leaving_nodes, node_replacement
+from .manager_client import VM_TIMEOUT_SECONDS, ManagerClient
+from .node_setup import NodeSetup
+from .steps import Steps
 
 
 @dataclass
@@ -58,160 +40,147 @@ class ClusterRun:
         self._timeouts = self.description["timeouts"]
         self._cluster = self.description["clusters"][self.name]
         self._node_names: dict[str, str] = self._cluster["nodes"]  # by minion id
+        self._minions = {name: minion for minion, name in self._node_names.items()}  # by node name
         self._can_accept_keys = self.may_accept_keys and self.description["has_vms"]
-        self.cluster_row_id = f"cluster {self.name}"
-        self.late_minions: list[str] = []  # in a dry run, those that would answer only in the real one
-        self._stopping_minions: list[str] = []  # in a dry run, those whose VM would be shut down or deleted
-        self._results = {row_id: Result() for row_id in (self.cluster_row_id, *self._node_names)}
+        self._steps = Steps(self.opts, self.client, self.name, self._timeouts, self.dry_run, self.emit)
+        self._steps.results |= {minion: Result() for minion in self._node_names}
+        self._row_id = self._steps.cluster_row_id
+        self._setup = NodeSetup(self._steps, self._cluster, self._node_names if self._can_accept_keys else {})
+        self._stopping_nodes: list[str] = []  # those whose VM this run shuts down or deletes
+
+    @property
+    def has_late_minions(self) -> bool:
+        """Return whether this dry run had to do without some minions, which the real one will have."""
+        return bool(self._setup.late_minions)
 
     def run(self) -> dict[str, Result]:
         """Run the steps until one fails. Return the cluster's result, and one for each node's minion."""
-        try:
-            self._converge_vms()
-            self._wait_for_minions()
-            self.on_minions_ready()
-            if self.dry_run:
-                self._add(self.cluster_row_id, Result.from_wire(self._cluster["dry_run"]))
-            else:
-                self._run_cluster_handler("cluster")
-            self._register_nodes()
-            if self._node_names and not self.dry_run:
-                has_changes = any(result.changes for result in self._results.values())
-                self._run_cluster_handler("active", is_moving=has_changes)
-            if self._cluster["restricted_labels"]:
-                self._set_restricted_labels()
-            if self._cluster["kubeconfig"]:
-                self._run_cluster_handler("kubeconfig")
-        except EstateError as error:
-            log_failure(error)
-            self._add(self.cluster_row_id, error.to_result())
-        except _StepFailedError:
-            log.debug("A step of the cluster %s failed, so its later steps are skipped", self.name)
-        return self._results
+        return self._steps.finish(lambda: self._run_steps(self._survey()))
 
-    @property
-    def _running_minions(self) -> list[str]:
-        return [minion for minion in self._node_names if minion not in self._stopping_minions]
+    def _run_steps(self, survey: Response) -> None:
+        for node in survey["leaving_first"]:
+            leaving_nodes.remove(self._steps, LeavingNode(*node))
+        names = [name for name in self._minions if name not in survey["set_aside"]]
+        self._converge_vms(names, survey["joined"])
+        if self.dry_run:
+            names = [name for name in names if name not in self._stopping_nodes]
+        joined_minions = [self._minions[name] for name in survey["joined"]]
+        minions = [self._minions[name] for name in names]
+        joining_minions = [minion for minion in minions if minion not in joined_minions]
+        self._setup.wait_for_minions(joining_minions, self.expects_late_minions)
+        self.on_minions_ready()
+        self._converge_cluster(survey["is_upgrading"])
+        self._setup.register(minions, joined_minions)
+        # A replacement's own steps wait for its nodes.
+        dead_nodes = [*survey["dead"], *self._stopping_nodes, *survey["temporary"], *survey["set_aside"]]
+        if names or survey["is_upgrading"]:
+            self._wait_until_active(dead_nodes)
+        if self._cluster["restricted_labels"]:
+            self._set_restricted_labels(names)
+        if self._cluster["kubeconfig"]:
+            self._run_cluster_handler("kubeconfig")
+        self._maintain(survey)
 
-    def _report_progress(self, line: str) -> None:
-        if not self.dry_run:
-            self.emit("stage", f"{self.name}: {line}", {"cluster": self.name})
-
-    def _add(self, row_id: str, result: Result) -> None:
-        """Add a step's result to a row. Only a problem's comment is kept."""
-        step_result = dataclasses.replace(result, comment="") if result.ok else result
-        self._results[row_id] = Result.combine([self._results[row_id], step_result])
-
-    def _stop_if_failed(self) -> None:
-        if not all(result.ok for result in self._results.values()):
-            raise _StepFailedError
-
-    def _run_cluster_handler(self, handler: str, **arguments: Any) -> None:
-        """Run a step that is one handler on the manager, and that reports in the cluster's row."""
-        seconds = self._timeouts["api"] * 6
-        if handler == "active":
-            seconds += self._timeouts["active"]
-            self._report_progress("waiting until it is active")
-        response = self.client.run_handler(
-            handler, seconds, cluster=self.name, test=self.dry_run, **arguments
+    def _survey(self) -> Response:
+        """Have the manager find the maintenance that is due. Only a dry run takes its changes from that."""
+        seconds = self._timeouts["api"] * len(self._minions)
+        excluded_vms = self.client.find_excluded_vms()
+        survey = self._steps.run(
+            self._row_id, "survey", seconds, excluded_vms=excluded_vms, is_applying=not self.dry_run
         )
-        self._report_progress(f"{handler}: {response['comment']}")
-        self._add(self.cluster_row_id, Result.from_wire(response))
-        self._stop_if_failed()
+        for minion, response in survey["results"].items():
+            result = Result.from_wire(response)
+            if self.dry_run:
+                self._steps.add(minion, result)
+            elif not result.changes:  # the warnings of a step that is about to be made are a forecast
+                self._steps.add(minion, Result(warnings=result.warnings))
+        return survey
 
-    def _set_restricted_labels(self) -> None:
-        """Set the labels that a kubelet may not register with."""
-        seconds = self._timeouts["active"] + self._timeouts["api"] * (len(self._node_names) + 1)
-        self._report_progress("setting the restricted labels")
-        response = self.client.run_handler("labels", seconds, cluster=self.name, test=self.dry_run)
-        self._add(self.cluster_row_id, Result.from_wire(response))
-        self._stop_if_failed()
-        for minion in self._running_minions:
-            self._add(minion, Result.from_wire(response["nodes"][self._node_names[minion]]))
-        self._stop_if_failed()
+    def _run_cluster_handler(self, handler: str, seconds: float = 0, **arguments: Any) -> Response:
+        response = self._steps.run(self._row_id, handler, seconds, test=self.dry_run, **arguments)
+        self._steps.report_progress(f"{handler}: {response['comment']}")
+        return response
 
-    def _converge_vms(self) -> None:
-        """Converge the Proxmox VMs that have the names of this cluster's nodes."""
-        if not (self.description["has_vms"] and self._node_names):
+    def _converge_vms(self, names: list[str], joined_names: list[str]) -> None:
+        """Converge the Proxmox VMs that have these nodes' names."""
+        steps = self._steps
+        if not (self.description["has_vms"] and names):
             return
-        self._report_progress(f"checking the VMs of {format_count(len(self._node_names), 'node')}")
-        vm_results = self.client.converge_vms(list(self._node_names.values()), self.dry_run)
-        for minion, node_name in self._node_names.items():
-            if node_name not in vm_results:
-                continue
-            result = vm_results[node_name]
-            self._report_progress(" ".join([f"VM {node_name}:", result.comment, *result.warnings]))
-            self._add(minion, dataclasses.replace(result, new_minions=[minion] if result.new_minions else []))
-            is_stopping = any(
+        steps.report_progress(f"checking the VMs of {format_count(len(names), 'node')}")
+        for name, result in self.client.converge_vms(names, self.dry_run).items():
+            minion = self._minions[name]
+            steps.report_progress(" ".join([f"VM {name}:", result.comment, *result.warnings]))
+            steps.add(minion, dataclasses.replace(result, new_minions=[minion] if result.new_minions else []))
+            if any(
                 change.disruptive or (change.action.is_destructive and change.address.kind == "vm")
                 for change in result.changes
-            )
-            if self.dry_run and is_stopping:
-                self._stopping_minions.append(minion)
-            elif self.dry_run and result.new_minions:
-                self.late_minions.append(minion)
-        self._stop_if_failed()
+            ):
+                self._stopping_nodes.append(name)
+            elif self.dry_run and result.new_minions and name not in joined_names:
+                self._setup.late_minions.append(minion)
+        steps.stop_if_failed()
 
-    def _read_vm_key(self, minion: str) -> tuple[str | None, str]:
-        """Return the minion key inside a node's VM, or None, and the reason to give for None."""
-        if not self._can_accept_keys:
-            return None, "it was not compared with the key in a VM (see accept_keys)"
-        data, error = self.client.call_function("proxmox_vm.minion_key", 120, name=self._node_names[minion])
-        if error == salt_jobs.NO_ANSWER:  # no later step works without the manager, so stop waiting for keys
-            raise EstateError(f"{self.client.minion}: {error}")
-        reason = (error or data.get("comment") or "").rstrip(".")
-        return data.get("key"), f"the key in its VM cannot be read: {reason}"
-
-    def _accept_key(self, minion: str, write: Callable[[], object] | None = None) -> None:
-        recorder = Recorder(KEY, self.name, self.dry_run)
-        with self.client.on_master():
-            attributes = {"": describe_change("waiting", "accepted")}
-            recorder.create("key", minion, attributes, write, path=["minion key"])
-        self._add(minion, recorder.result())
-
-    def _wait_for_minions(self) -> None:
-        """Wait until the minions answer. A dry run asks once, and lists the keys that would be accepted."""
-        expected = [minion for minion in self._running_minions if minion not in self.late_minions]
-        waiter = MinionWaiter(
-            self.opts, self._read_vm_key, self._accept_key, self._report_progress, self.dry_run
-        )
-        silent = waiter.wait_for(expected, Deadline(0 if self.dry_run else self._timeouts["minions"]))
-        for minion, reason in silent.items():
-            if self.expects_late_minions:
-                self.late_minions.append(minion)
-            else:
-                self._add(minion, Result.failure(f"Minion {minion} did not answer: {reason}"))
-        self._stop_if_failed()
+    def _converge_cluster(self, is_upgrading: bool) -> None:
+        """Create or update the cluster. If it is being upgraded, follow that to its end."""
+        preview = Result.from_wire(self._cluster["dry_run"])
         if self.dry_run:
-            if self._can_accept_keys:
-                for minion in waiter.without_accepted_key(self.late_minions):
-                    self._accept_key(minion)
-            self.late_minions += waiter.accepted
-
-    def _register_nodes(self) -> None:
-        """Register all nodes in one wave, because Rancher builds nothing until it has every role."""
-        minions = self._running_minions
-        if not minions:
+            self._steps.add(self._row_id, preview)
             return
-        timeout = self._timeouts["join"] + 120
-        executor = RegistrationExecutor(
-            self.client, self.name, self._cluster, self.late_minions, self.dry_run
+        starts_upgrade = any(change.address.kind == SNAPSHOT for change in preview.changes)
+        if starts_upgrade:
+            self._steps.report_progress("taking a snapshot of etcd, and starting the upgrade")
+        self._run_cluster_handler("cluster", self._timeouts["active"] * 2)
+        if starts_upgrade or is_upgrading:
+            self._follow_upgrade()
+
+    def _follow_upgrade(self) -> None:
+        """Show each node's version as it changes. The deadline starts again with every node that does."""
+        states: dict[str, list[str]] = {}
+        deadline = Deadline(self._timeouts["active"])
+        while deadline.remaining:
+            response = self._steps.run(self._row_id, "upgrade", 60, known=states)
+            for name, (version, state) in response["nodes"].items():
+                if [version, state] != states.get(name):
+                    self._steps.report_progress(f"{name}: {version}, {state}")
+                if name in states and version != states[name][0]:
+                    deadline = Deadline(self._timeouts["active"])
+            states = response["nodes"]
+            if not response["problem"]:
+                return
+        raise EstateError(
+            f"The upgrade has not moved for {deadline.seconds:g} s, and Rancher goes on trying: "
+            f"{response['problem']}"
         )
+
+    def _wait_until_active(self, dead_nodes: list[str]) -> None:
         if self.dry_run:
-            for minion, result in executor.survey(minions, Deadline(timeout)).items():
-                self._add(minion, result)
-        else:
-            settings = Waves(
-                waves=[Wave(name="nodes", hosts=minions)], failure_budget="100%", timeout=timeout
-            )
-            journal = f"{self.client.minion} {self.name}"
-            cachedir = Path(self.opts["cachedir"])
-            wave_run = WaveRun(
-                RUNNER_NAME, journal, cachedir, settings, {"nodes": minions}, executor, self.emit
-            )
-            report = wave_run.execute(())
-            for minion in minions:
-                result = wave_run.result_of(minion, report)
-                if result.status != "waiting":
-                    self._add(minion, result)
-        self._stop_if_failed()
+            return
+        has_changes = any(result.changes for result in self._steps.results.values())
+        self._steps.report_progress("waiting until it is active")
+        self._run_cluster_handler(
+            "active", self._timeouts["active"], is_moving=has_changes, dead_nodes=dead_nodes
+        )
+
+    def _set_restricted_labels(self, names: list[str]) -> None:
+        """Set the labels that a kubelet may not register with."""
+        steps = self._steps
+        steps.report_progress("setting the restricted labels")
+        seconds = self._timeouts["active"] + self._timeouts["api"] * len(names)
+        response = steps.run(self._row_id, "labels", seconds, nodes=names, test=self.dry_run)
+        for name in names:
+            steps.add(self._minions[name], Result.from_wire(response["nodes"][name]))
+        steps.stop_if_failed()
+
+    def _maintain(self, survey: Response) -> None:
+        """Replace, remove and restart nodes, one at a time. The survey has listed them for a dry run."""
+        steps = self._steps
+        for name in () if self.dry_run else survey["replacements"]:
+            node_replacement.replace(steps, self._cluster, name, self._minions[name], self._can_accept_keys)
+        for node in survey["leaving_last"]:
+            leaving_nodes.remove(steps, LeavingNode(*node))
+        for name in () if self.dry_run else survey["restarts"]:
+            steps.report_progress(f"restarting {name}")
+            seconds = self._timeouts["drain"] + self._timeouts["active"] + VM_TIMEOUT_SECONDS
+            steps.run(self._minions[name], "restart_node", seconds, node=name)
+        if survey["replacements"] or survey["leaving_last"] or survey["restarts"]:
+            self._wait_until_active([*survey["dead"], *self._stopping_nodes])

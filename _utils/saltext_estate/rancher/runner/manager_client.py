@@ -45,6 +45,18 @@ class ManagerClient:
             raise EstateError(response["comment"])
         return {name: Result.from_wire(vm) for name, vm in response["vms"].items()}
 
+    def is_vm_targeted(self, name: str) -> bool:
+        """Return whether this run may read and change the VM."""
+        return True
+
+    def find_excluded_vms(self) -> list[str]:
+        """Return the manager's declared VMs that this run must leave alone."""
+        return []
+
+    def delete_vm(self, name: str, dry_run: bool) -> Result:
+        """Delete the VM of a node that has been removed. Only a stage does."""
+        return Result()
+
     def on_master(self) -> AbstractContextManager[None]:
         """Return the block in which the master makes changes of its own."""
         return nullcontext()

@@ -19,8 +19,9 @@ from saltext_estate.core.runtime.rpc import Response
 from saltext_estate.core.waves import claims
 from saltext_estate.rancher.pillar import KEY
 
-from .cluster_run import RUNNER_NAME, ClusterRun, format_claim
+from .cluster_run import ClusterRun
 from .manager_client import ManagerClient
+from .steps import RUNNER_NAME, format_claim
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys:
     """Run ``rancher.provision`` with its arguments as Salt parsed them. Each cluster and node gets a row."""
     dry_run = validation.parse_argument("test", validation.parse_flag, test)
     may_accept_keys = validation.parse_argument("accept_keys", validation.parse_flag, accept_keys)
-    client = ManagerClient(salt_jobs.JobClient(opts), _find_manager(opts, manager))
+    client = ManagerClient(salt_jobs.JobClient(opts), find_manager(opts, manager))
     requested_names = validation.parse_argument("clusters", validation.parse_names, clusters)
     description = client.run_handler("describe", clusters=requested_names)
     if not description["result"]:
@@ -47,7 +48,7 @@ def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys:
             change_log.append(change_log.UNCONFIRMED, {name: [change_log.LoggedChange(f"{KEY}:{name}")]})
             cluster_results = cluster_run.run()
             change_log.append_results({name: Result.combine(cluster_results.values())})
-            results |= _build_rows(cluster_results, dry_run)
+            results |= build_rows(cluster_results, dry_run)
     failed = [row_id for row_id, row in results.items() if row["status"] == "failed"]
     changed_count = sum(bool(row["changes"]) for row in results.values())
     status: Status = "failed" if failed else "changes" if dry_run and changed_count else "ok"
@@ -58,7 +59,7 @@ def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys:
     return Report(status, "\n".join([summary, *description["warnings"]]), results, failed)
 
 
-def _find_manager(opts: Mapping[str, Any], manager_argument: Any) -> str:
+def find_manager(opts: Mapping[str, Any], manager_argument: Any) -> str:
     """Return the minion that was named, or else the only one that has pillar ``rancher``."""
     if manager_argument:
         return str(manager_argument)
@@ -69,10 +70,10 @@ def _find_manager(opts: Mapping[str, Any], manager_argument: Any) -> str:
         problem = f"{', '.join(candidates)} have pillar rancher."
     else:
         problem = "No minion had pillar rancher at its last pillar refresh."
-    raise InputError(f"{problem} Name the minion to use: salt-run {RUNNER_NAME} MINION.")
+    raise InputError(f"{problem} Name the minion to use: manager=MINION.")
 
 
-def _build_rows(results: Mapping[str, Result], dry_run: bool) -> dict[str, Response]:
+def build_rows(results: Mapping[str, Result], dry_run: bool) -> dict[str, Response]:
     """Return the rows of one cluster. If any has failed, those without changes are waiting."""
     has_failed = not all(result.ok for result in results.values())
     rows = {}

@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.output import progress
 from saltext_estate.core.plan import enforcement
+from saltext_estate.core.plan.changes import Action
 from saltext_estate.core.plan.context import Allowed
 from saltext_estate.core.plan.recorder import result_of
 from saltext_estate.core.plan.result import Result
@@ -21,14 +22,15 @@ from saltext_estate.core.runtime.rpc import Response
 from saltext_estate.core.runtime.salt_jobs import JobClient
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves import claims
+from saltext_estate.rancher.manager import VM_SYSTEM
 from saltext_estate.rancher.pillar import KEY
 
-from .cluster_run import RUNNER_NAME, ClusterRun, format_claim
-from .manager_client import VM_TIMEOUT_SECONDS, ManagerClient
+from . import cluster_deletion
+from .cluster_run import ClusterRun
+from .manager_client import ManagerClient
+from .steps import RUNNER_NAME, format_claim, format_row_id
 
-_VM_SYSTEM = "proxmox_vm"
-_DELETION_TIMEOUT_SECONDS = 3600
-_RANCHER_IS_UNTOUCHED = "Nothing was changed in Rancher."
+_RANCHER_IS_UNTOUCHED = "No node has been added, and the cluster's settings are as they were."
 
 
 class _StageClient(ManagerClient):
@@ -45,18 +47,32 @@ class _StageClient(ManagerClient):
             return {}
         return self._run.call(minions, handler, Deadline(seconds), arguments, on_behalf_of=self.minion)
 
+    @cached_property
+    def _declared_vms(self) -> list[str]:
+        return find_provider(VM_SYSTEM).scopes(self.minion, self._run.snapshot.pillars[self.minion])
+
+    def is_vm_targeted(self, name: str) -> bool:
+        return self._run.is_targeted(VM_SYSTEM, name)
+
+    def find_excluded_vms(self) -> list[str]:
+        return [name for name in self._declared_vms if not self.is_vm_targeted(name)]
+
     def converge_vms(self, names: list[str], dry_run: bool) -> dict[str, Result]:
+        return self._converge([name for name in names if name in self._declared_vms], dry_run)
+
+    def delete_vm(self, name: str, dry_run: bool) -> Result:
+        return self._converge([name], dry_run).get(name, Result())
+
+    def _converge(self, names: list[str], dry_run: bool) -> dict[str, Result]:
         """Leave out the VMs that targets exclude, and those for which a saved plan has no work."""
         run = self._run
-        declared = find_provider(_VM_SYSTEM).scopes(self.minion, run.snapshot.pillars[self.minion])
-        selected = [name for name in names if name in declared and run.is_targeted(_VM_SYSTEM, name)]
+        selected = list(filter(self.is_vm_targeted, names))
         if run.allowed is not None:
             planned_units = run.planned_units.get(self.minion, ())
-            selected = [name for name in selected if f"{_VM_SYSTEM}:{name}" in planned_units]
+            selected = [name for name in selected if f"{VM_SYSTEM}:{name}" in planned_units]
         if not selected:
             return {}
-        deadline = Deadline(VM_TIMEOUT_SECONDS)
-        return run.converge({self.minion: selected}, deadline, dry_run, _VM_SYSTEM)[self.minion]
+        return find_provider(VM_SYSTEM).converge_for_cluster(run, self.minion, selected, dry_run)
 
     def on_master(self) -> AbstractContextManager[None]:
         return self._run.on_master(self.minion)
@@ -87,13 +103,32 @@ def _converge(
 ) -> Result:
     claimed = [] if run.dry_run else [format_claim(client.minion, name)]
     with claims.claim(Path(run.opts["cachedir"], "estate", "claims"), claimed, f"the stage {run.stage.name}"):
-        if not deleting_handler:
-            return _provision(run, client, name, emit)
-        # This is one job, so the manager itself checks it against a saved plan.
-        response = client.run_handler(
-            deleting_handler, _DELETION_TIMEOUT_SECONDS, cluster=name, test=run.dry_run
-        )
-        return Result.from_wire(response).under(name)
+        if deleting_handler:
+            result = _delete(run, client, name, deleting_handler, emit)
+        else:
+            result = _provision(run, client, name, emit)
+    units_of_other_stages = {
+        f"{stage.system}:{scope}"
+        for stage in run.other_stages
+        if stage.system == VM_SYSTEM
+        for scope in stage.scopes.get(client.minion, ())
+    }
+    result.changes = [
+        change
+        for change in result.changes
+        if change.address.unit not in units_of_other_stages or change.action is Action.REPLACE
+    ]
+    return result
+
+
+def _delete(
+    run: StageRun, client: _StageClient, name: str, handler: str, emit: progress.ProgressCallback
+) -> Result:
+    """Delete a cluster, and then its nodes' VMs and keys. A saved plan must allow a dry run of all that."""
+    if run.allowed is not None and not run.dry_run:
+        preview = _combine(name, cluster_deletion.run(run.opts, client, name, handler, True, emit))
+        _require_planned(preview, run.allowed.get(client.minion, Allowed()), enforcement.UNTOUCHED)
+    return _combine(name, cluster_deletion.run(run.opts, client, name, handler, run.dry_run, emit))
 
 
 def _provision(run: StageRun, client: _StageClient, name: str, emit: progress.ProgressCallback) -> Result:
@@ -108,40 +143,32 @@ def _provision(run: StageRun, client: _StageClient, name: str, emit: progress.Pr
     cluster_run = ClusterRun(run.opts, client, name, description, run.dry_run, run.stage.accept_keys, emit)
     if run.allowed is not None and not run.dry_run:
         allowed = run.allowed.get(client.minion, Allowed())
-        preview = _require_planned(cluster_run, allowed, enforcement.UNTOUCHED)
-        if preview.late_minions:
-            cluster_run.on_minions_ready = partial(
-                _require_planned, cluster_run, allowed, _RANCHER_IS_UNTOUCHED
-            )
-    result = _combine(cluster_run, cluster_run.run())
-    units_of_other_stages = {
-        f"{stage.system}:{scope}"
-        for stage in run.other_stages
-        if stage.system == _VM_SYSTEM
-        for scope in stage.scopes.get(client.minion, ())
-    }
-    result.changes = [change for change in result.changes if change.address.unit not in units_of_other_stages]
-    return result
+        if _preview(cluster_run, allowed, enforcement.UNTOUCHED).has_late_minions:
+            cluster_run.on_minions_ready = partial(_preview, cluster_run, allowed, _RANCHER_IS_UNTOUCHED)
+    return _combine(name, cluster_run.run())
 
 
-def _require_planned(cluster_run: ClusterRun, allowed: Allowed, state_now: str) -> ClusterRun:
+def _preview(cluster_run: ClusterRun, allowed: Allowed, state_now: str) -> ClusterRun:
     """Make and return a dry run like ``cluster_run``. Raises EstateError if it fails or exceeds the plan."""
     preview = dataclasses.replace(
         cluster_run, dry_run=True, expects_late_minions=True, on_minions_ready=lambda: None
     )
-    result = _combine(preview, preview.run())
-    if not result.ok:
-        raise EstateError(result.comment)
-    enforcement.check(result.changes, allowed, state_now)
+    _require_planned(_combine(preview.name, preview.run()), allowed, state_now)
     return preview
 
 
-def _combine(cluster_run: ClusterRun, results: Mapping[str, Result]) -> Result:
+def _require_planned(preview: Result, allowed: Allowed, state_now: str) -> None:
+    if not preview.ok:
+        raise EstateError(preview.comment)
+    enforcement.check(preview.changes, allowed, state_now)
+
+
+def _combine(cluster_name: str, results: Mapping[str, Result]) -> Result:
     """Return one result for a cluster. A node's changes and problems are labelled with its minion's id."""
     labelled_results = []
     for row_id, result in results.items():
-        if row_id == cluster_run.cluster_row_id:
-            labelled_results.append(result.under(cluster_run.name))
+        if row_id == format_row_id(cluster_name):
+            labelled_results.append(result.under(cluster_name))
             continue
         changes = [
             change.under(row_id) if change.address.system == KEY else change  # a VM's has its name already

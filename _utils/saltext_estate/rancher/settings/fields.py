@@ -50,15 +50,20 @@ def may_have_default(keys: Sequence[str], value: Any) -> bool:
     return not (is_in_v1 or is_in_string_map or isinstance(value, list) or keys[0] == "description")
 
 
-def build_restoring_patch(live: Mapping[str, Any], fields: Iterable[tuple[Sequence[str], Any]]) -> JsonObject:
-    """Return the patch that gives fields, each a pair of its keys and a value, those values. None removes."""
+def nest(fields: Iterable[tuple[Sequence[str], Any]]) -> JsonObject:
+    """Return fields, each a pair of its keys and a value, as nested mappings."""
     patch: JsonObject = {}
     for (*parents, last_key), value in fields:
         mapping = patch
         for key in parents:
             mapping = mapping.setdefault(key, {})
         mapping[last_key] = value
-    return _remove_emptied_mappings(live, patch)
+    return patch
+
+
+def build_restoring_patch(live: Mapping[str, Any], fields: Iterable[tuple[Sequence[str], Any]]) -> JsonObject:
+    """Return the patch that gives fields, each a pair of its keys and a value, those values. None removes."""
+    return _remove_emptied_mappings(live, nest(fields))
 
 
 def _remove_emptied_mappings(live: Mapping[str, Any], patch: Mapping[str, Any]) -> JsonObject:

@@ -55,9 +55,13 @@ def build_desired(declared: Cluster, settings: Mapping[str, Any]) -> JsonObject:
         rke_config = _without_none({"kubernetesVersion": version, "network": plugin and {"plugin": plugin}})
         fields = _without_none({"description": declared.description, RKE_CONFIG: rke_config})
         return diff.deep_merge(settings, fields)
+    snapshots = declared.snapshots
+    etcd = _without_none(
+        {"snapshotScheduleCron": snapshots.schedule, "snapshotRetention": snapshots.retention}
+    )
     spec = {
         "kubernetesVersion": version,
-        "rkeConfig": _without_none({"machineGlobalConfig": plugin and {"cni": plugin}}),
+        "rkeConfig": _without_none({"machineGlobalConfig": plugin and {"cni": plugin}, "etcd": etcd or None}),
     }
     metadata = {}
     if declared.description:
@@ -73,6 +77,15 @@ def get_kubernetes_version(fields: Mapping[str, Any]) -> str | None:
     """Return the Kubernetes version in a cluster's fields, or in a patch of them."""
     version: str | None = (fields.get(RKE_CONFIG) or fields.get("spec") or {}).get("kubernetesVersion")
     return version
+
+
+def without_kubernetes_version(fields: Mapping[str, Any]) -> JsonObject:
+    """Return a cluster's fields without its Kubernetes version."""
+    key = RKE_CONFIG if RKE_CONFIG in fields else "spec"
+    return {
+        **fields,
+        key: {name: value for name, value in fields[key].items() if name != "kubernetesVersion"},
+    }
 
 
 def _is_v1_path(path: str) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from saltext_estate.core.errors import InputError
 from saltext_estate.rancher.client import RancherClient
+from saltext_estate.rancher.members import fetch_kubernetes_nodes
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +26,8 @@ def fetch_running(client: RancherClient, cluster_id: str | None) -> dict[str, st
         return {}
     cluster = client.get(f"/v3/clusters/{cluster_id}") or {}
     versions = {"the API server": (cluster.get("version") or {}).get("gitVersion")}
-    for node in client.iter_collection("/v3/nodes", clusterId=cluster_id):
-        if node.get("clusterId") == cluster_id and not node.get("removed"):
-            kubernetes = (node.get("info") or {}).get("kubernetes") or {}
-            versions[f"the node {node.get('nodeName')}"] = kubernetes.get("kubeletVersion")
+    for name, member in fetch_kubernetes_nodes(client, cluster_id).items():
+        versions[f"the node {name}"] = member.version
     return {component: version for component, version in versions.items() if version}
 
 
@@ -44,7 +43,7 @@ def check_installable(
         "Cluster %s: checking %s against %s", cluster_name, version, sorted(set(running_versions.values()))
     )
     problem = _describe_upgrade_problem(version, running_versions)
-    is_running = any(_is_same_release(version, running) for running in running_versions.values())
+    is_running = any(is_same_release(version, running) for running in running_versions.values())
     if not problem and not is_running:
         problem = _describe_availability_problem(version, offered_versions)
     if problem:
@@ -58,7 +57,12 @@ def _parse_version(version: str) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", re.split(r"[-+]", version)[0])]
 
 
-def _is_same_release(version: str, running: str) -> bool:
+def is_older(version: str, other: str) -> bool:
+    """Return whether ``version`` is a lower release than ``other``, whatever their suffixes."""
+    return _parse_version(version) < _parse_version(other)
+
+
+def is_same_release(version: str, running: str) -> bool:
     """Return whether a component that reports ``running`` runs ``version``. In RKE1 it reports no suffix."""
     return version.removeprefix("v").partition("-rancher")[0] == running.removeprefix("v")
 

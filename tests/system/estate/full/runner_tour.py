@@ -25,6 +25,7 @@ COMMANDS = (
     "k8s_bringup.status",
     "k8s_bringup.run test=True",
     "rancher.provision test=True",
+    "rancher.snapshot workers test=True",
     "infralib.validate account=aws",
     "infralib.render account=aws",
     "infralib.plan account=aws",

@@ -11,11 +11,11 @@ from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
+from saltext_estate.proxmox_vm.lifecycle import tracking
+from saltext_estate.proxmox_vm.lifecycle.vm_changes import VM
 
-from . import tracking
+from . import absent
 from .leftovers import Leftovers
-from .runtime import power
-from .vm_changes import VM
 
 
 def remove_dropped(cluster: Cluster, name: str, node_declaration: str, recorder: Recorder) -> str:
@@ -24,6 +24,8 @@ def remove_dropped(cluster: Cluster, name: str, node_declaration: str, recorder:
 
     ``node_declaration`` is the pillar path that still declares it as a cluster's node, if there is one.
     """
+    if cluster.is_being_replaced(name):
+        return f"{name} is left to the replacement of its node."
     new_name = cluster.new_name_of(name)
     if new_name and not cluster.find_vm(new_name).managed:
         return f"{name} is to be renamed to {new_name}."
@@ -67,17 +69,6 @@ def _delete(
         identity=machine.identity,
         path=[VM],
     )
-    if removal:
+    if removal and not cluster.holds_back_deletion(name, recorder):
         cluster.vmids_to_delete.add(machine.vmid)
-        removal.apply(partial(_stop_and_destroy, cluster, name, machine, record))
-
-
-def _stop_and_destroy(cluster: Cluster, name: str, machine: Machine, record: OwnershipRecord) -> None:
-    if "lock" in machine.config:
-        cluster.wait_until_unlocked(machine.vmid, cluster.config.timeouts.lock)
-    status = cluster.client.read_status(machine)
-    if status.is_running:
-        power.power_off(cluster, machine, status)
-    cluster.client.destroy(machine)
-    cluster.record(name).delete()
-    record.clear()
+        removal.apply(partial(absent.stop_and_destroy, cluster, name, machine))

@@ -1,4 +1,4 @@
-"""Refuses to delete the Proxmox VM of a host that pillar still declares as a cluster's node."""
+"""Finds the VMs that pillar declares as a cluster's nodes, and refuses to delete those."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.validation import wrap_in_list
 from saltext_estate.core.providers.base import get_mapping
+from saltext_estate.core.providers.machines import possible_vm_names
 from saltext_estate.core.runtime.pillar_loader import Pillar
 
 
@@ -49,18 +50,34 @@ def find_declarations(pillars: Mapping[str, Pillar], names: Collection[str]) -> 
     return dict.fromkeys(names, "") | dict(_find_conflicts_in_estate(pillars, names))
 
 
+def find_own_nodes(pillar: Pillar) -> set[str]:
+    """Return, in lower case, the names that the VMs of this pillar's Rancher nodes can have."""
+    return {name for node in _rancher_nodes(pillar) for name in node.possible_vm_names}
+
+
+def find_foreign_nodes(pillars: Mapping[str, Pillar], minion: str, names: Iterable[str]) -> dict[str, str]:
+    """Return those of a minion's VMs that are nodes which it cannot drain, each with its declaration."""
+    declarations = {
+        vm_name: node.declared_at
+        for node in _nodes_in_estate(pillars, without_clusters_of=minion)
+        for vm_name in node.possible_vm_names
+    }
+    return {name: declarations[name.lower()] for name in names if name.lower() in declarations}
+
+
+def _nodes_in_estate(pillars: Mapping[str, Pillar], without_clusters_of: str) -> Iterator[_Node]:
+    for host, pillar in pillars.items():
+        if host != without_clusters_of:
+            yield from _rancher_nodes(pillar, path_suffix=f" of {host}")
+        if set(get_mapping(pillar, "k8s_bringup")) - {"run"}:  # run alone is the runner's settings
+            yield _Node(possible_vm_names([host]), f"pillar k8s_bringup of {host}")
+
+
 def _find_conflicts_in_estate(
     pillars: Mapping[str, Pillar], names: Collection[str], without_clusters_of: str = ""
 ) -> Iterator[tuple[str, str]]:
-    nodes: list[_Node] = []
-    present_vms = []
-    for host, pillar in pillars.items():
-        present_vms += declared_vms(pillar, "present")
-        if host != without_clusters_of:
-            nodes += _rancher_nodes(pillar, path_suffix=f" of {host}")
-        if set(get_mapping(pillar, "k8s_bringup")) - {"run"}:  # run alone is the runner's settings
-            nodes.append(_Node(_possible_vm_names(host), f"pillar k8s_bringup of {host}"))
-    return _find_conflicts(names, present_vms, nodes)
+    present_vms = [name for pillar in pillars.values() for name in declared_vms(pillar, "present")]
+    return _find_conflicts(names, present_vms, list(_nodes_in_estate(pillars, without_clusters_of)))
 
 
 def _find_conflicts(
@@ -79,7 +96,7 @@ def _report(conflicts: Iterable[tuple[str, str]], diagnostics: Diagnostics, path
         diagnostics.error(
             f"pillar proxmox_vm:vms:{name}{path_suffix}",
             f"this VM is to be deleted, but {declared_at} still declares it as a node. "
-            "Remove the node from its cluster and from pillar first.",
+            "Take the node out of pillar too.",
         )
 
 
@@ -113,9 +130,4 @@ def _rancher_nodes(pillar: Pillar, path_suffix: str = "") -> Iterator[_Node]:
         for name in nodes:
             minion = get_mapping(nodes, name).get("minion") or name
             declared_at = f"pillar rancher:clusters:{cluster_name}:nodes:{name}{path_suffix}"
-            yield _Node(_possible_vm_names(str(name)) | _possible_vm_names(str(minion)), declared_at)
-
-
-def _possible_vm_names(host: str) -> set[str]:
-    """Return the names that a host's VM can have: the host's own, with or without its domain."""
-    return {host.lower(), host.lower().partition(".")[0]}
+            yield _Node(possible_vm_names([str(name), str(minion)]), declared_at)

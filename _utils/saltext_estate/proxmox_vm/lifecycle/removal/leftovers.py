@@ -14,10 +14,9 @@ from saltext_estate.core.plan.ownership import Entry, Key, Leftover, OwnershipRe
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
+from saltext_estate.proxmox_vm.lifecycle import address_conflicts, comparison, config_writes, tracking
+from saltext_estate.proxmox_vm.lifecycle.vm_changes import DEVICE, VM
 from saltext_estate.proxmox_vm.options import fields
-
-from . import address_conflicts, comparison, config_writes, tracking
-from .vm_changes import DEVICE, VM
 
 
 @dataclass

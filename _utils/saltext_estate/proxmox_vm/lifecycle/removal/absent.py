@@ -12,9 +12,8 @@ from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.proxmox_vm.client import Machine
 from saltext_estate.proxmox_vm.cluster import Cluster
 from saltext_estate.proxmox_vm.config import parse_vm_name
-
-from . import cloning, vm_changes
-from .runtime import power
+from saltext_estate.proxmox_vm.lifecycle import cloning, vm_changes
+from saltext_estate.proxmox_vm.lifecycle.runtime import power
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +29,9 @@ def ensure_absent(cluster: Cluster, name: str, recorder: Recorder) -> str:
             cloning.wait_for_clone(cluster, name)
         machine, unmanaged = cluster.find_vm(name)
         if machine:
+            _require_deletable(cluster, name, machine)
+            if cluster.holds_back_deletion(name, recorder):
+                return f"{name} ({machine}) is kept until its node is removed."
             _delete(cluster, name, machine, recorder)
         if not recorder.dry_run:
             record.delete()
@@ -43,14 +45,17 @@ def ensure_absent(cluster: Cluster, name: str, recorder: Recorder) -> str:
     return f"{name} is already absent."
 
 
-def _delete(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> None:
-    """Power the VM off, and delete it with its disks."""
-    client = cluster.client
+def _require_deletable(cluster: Cluster, name: str, machine: Machine) -> None:
     if name not in cluster.deletable_names:
         raise EstateError(f"To delete {name} ({machine}) and its disks, add it to proxmox_vm:allow_delete.")
     if machine.config.get("protection") == "1":
         raise EstateError(f"{name} ({machine}) is protected. To delete it, turn that off in Proxmox.")
     log.debug("%s (%s) is in allow_delete and is not protected", name, machine)
+
+
+def _delete(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -> None:
+    """Power the VM off, and delete it with its disks, as two changes."""
+    client = cluster.client
     if "lock" in machine.config and not recorder.dry_run:
         cluster.wait_until_unlocked(machine.vmid, cluster.config.timeouts.lock)
     deletion = vm_changes.describe_deletion(recorder, machine)
@@ -61,3 +66,16 @@ def _delete(cluster: Cluster, name: str, machine: Machine, recorder: Recorder) -
         recorder.apply(vm_changes.describe_stop(recorder), lambda: power.power_off(cluster, machine, status))
     cluster.vmids_to_delete.add(machine.vmid)
     recorder.apply(deletion, lambda: client.destroy(machine))
+
+
+def stop_and_destroy(cluster: Cluster, name: str, machine: Machine) -> None:
+    """Power the VM off, and delete it with its disks and its records. The caller records the change."""
+    if "lock" in machine.config:
+        cluster.wait_until_unlocked(machine.vmid, cluster.config.timeouts.lock)
+    status = cluster.client.read_status(machine)
+    if status.is_running:
+        power.power_off(cluster, machine, status)
+    cluster.client.destroy(machine)
+    cluster.record(name).delete()
+    cluster.open_ownership(name, dry_run=False).clear()
+    cluster.inventory.refresh()

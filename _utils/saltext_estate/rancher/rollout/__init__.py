@@ -1,0 +1,1 @@
+"""What Rancher rolls out by itself, and the pack starts and waits for: upgrades, snapshots and restores."""
