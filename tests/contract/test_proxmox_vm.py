@@ -261,3 +261,50 @@ class TestKilledRemovals(KilledRemovals):
 @pytest.mark.long
 class TestRemovals(RemovalContract):
     subject_class = EveryKillPoint
+
+
+class TestRestartsAndReplacements:
+    """These run in order on one subject."""
+
+    subject_class = Vms
+
+    def test_a_restart_needs_consent_and_waits_for_the_guest_agent(self, subject):
+        settings = subject.estate.pillar["infra"]["proxmox_vm"]
+        assert subject.apply_without_plan().status == "ok"
+        settings["allow_restart"] = ["db"]
+        settings["timeouts"] = {"boot": 1}
+        subject.vms["web"]["cores"] = subject.vms["db"]["cores"] = 3
+        assert list(subject.plan().results["proxmox_vm:infra"]["approvals"]) == ["proxmox_vm:web:restart:web"]
+        assert subject.apply().status == "pending"
+        web, db = (subject.proxmox.vms_named(name)[0] for name in ("web", "db"))
+        assert (web.pending, db.pending, db.boot_configs[-1]["cores"]) == ({"cores": "3"}, {}, "3")
+
+        settings["allow_restart"].append("web")
+        subject.vms["db"]["cores"] = 4
+        subject.proxmox.on_start = lambda name: setattr(web, "agent_answers", False)
+        failures = "".join(comments(subject.apply_without_plan()))
+        assert "its agent is silent" in failures
+        assert ("because the restart of web failed" in failures, db.pending) == (True, {"cores": "4"})
+        assert subject.apply_without_plan().status == "ok"
+
+    def test_a_node_that_this_minion_cannot_drain_is_neither_restarted_nor_replaced(self, subject):
+        subject.estate.pillar["db"] = {"k8s_bringup": {"role": "worker"}}
+        subject.estate.add_minion("db", subject.estate.pillar["db"])
+        subject.vms["db"]["cores"] = 5
+        (reason,) = subject.plan().results["proxmox_vm:infra"]["approvals"].values()
+        assert "pillar k8s_bringup of db, which this minion cannot drain" in reason
+        subject.vms["db"]["vmid"] = 300
+        subject.estate.pillar["infra"]["proxmox_vm"]["allow_replace"] = ["db"]
+        assert "cannot drain" in "".join(comments(subject.plan()))
+        subject.estate.pillar["db"] = {}
+
+    def test_only_a_saved_plan_replaces_a_vm_and_it_resumes(self, subject):
+        writes_before = subject.writes()
+        assert "save a plan" in listed(subject.apply_without_plan(), "notes")[0]
+        assert subject.writes() == writes_before
+        (change,) = listed(subject.plan())
+        assert (change["action"], change["attributes"]["vmid"]["new"]) == ("replace", 300)
+        assert subject.apply_killed(1)
+        assert (subject.proxmox.vms_named("db"), subject.apply().status) == ([], "ok")
+        assert [(vm.vmid, vm.status) for vm in subject.proxmox.vms_named("db")] == [(300, "running")]
+        assert_converged(subject)

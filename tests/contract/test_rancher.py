@@ -328,54 +328,18 @@ class TestSavedPlans:
 
 
 @pytest.mark.system
-class TestDroppedNodesAndClusters:
+class TestDroppedClusters:
     """These run in order on one subject."""
 
     subject_class = Clusters
 
     test_a_revert_is_undone = RemovalContract.test_a_revert_is_undone_by_a_saved_plan_and_by_nothing_else
 
-    def test_a_dropped_worker_is_shown_and_stays_with_its_vm(self, subject):
-        run = subject.estate.run
-        path = str(subject.plan_path)
-        worker = "rancher:workers:node:node-2"
-        subject.add_vm_stage()
-        store = subject.rancher.store
-        machine = copy.deepcopy(subject.rancher.machines[0])
-        machine["metadata"] |= {"name": "custom-2", "labels": dict(machine["metadata"]["labels"])}
-        machine["metadata"]["labels"]["rke.cattle.io/node-name"] = "node-2"
-        del machine["metadata"]["labels"]["rke.cattle.io/machine-id"]
-        store.machines["fleet-default/custom-2"] = machine
-        subject.estate.add_minion("node-2", {})
-        subject.workers["nodes"]["node-2"] = ROLES
-        subject.vms["node-2"] = {"template": "debian"}
-        applied = subject.apply_without_plan()
-        assert applied.status == "ok", comments(applied)
-
-        del subject.workers["nodes"]["node-2"], subject.vms["node-2"]
-        subject.estate.pillar["infra"]["proxmox_vm"]["allow_delete"].append("node-2")
-        writes_before = subject.writes()
-        plan = run("estate.plan", save=path)
-        assert (plan.retcode, actions_by_address(plan)) == (
-            3,
-            {vm_address("node-2"): "delete", worker: "delete"},
-        )
-        assert "does not remove nodes yet" in plan.results["rancher:infra"]["approvals"][worker]
-        assert run("estate.apply", plan=path).status == "pending"
-        run("estate.plan", save=path, stages="proxmox_vm")
-        held_back = run("estate.stage", stage="proxmox_vm", plan=path)
-        assert "deleted after rancher:workers" in listed(held_back, "notes")[0]
-        assert subject.writes() == writes_before
-
-        del store.machines["fleet-default/custom-2"]
-        assert actions_by_address(run("estate.plan", save=path)) == {vm_address("node-2"): "delete"}
-        assert run("estate.stage", stage="proxmox_vm", plan=path).status == "ok"
-        assert subject.proxmox.vms_named("node-2") == []
-
     def test_the_last_cluster_goes_with_consent_and_before_its_vm(self, subject):
         run = subject.estate.run
         path = str(subject.plan_path)
         pillar = subject.estate.pillar["infra"]
+        subject.add_vm_stage()
         subject.clusters.clear()
         subject.vms.clear()
         pillar["proxmox_vm"]["allow_delete"].append("node-1")

@@ -77,8 +77,15 @@ class Recorder:
         self.changes += changes
 
     def hold_back(self, change: Change, needs_consent: str) -> None:
-        """List a change that lacks consent, if this is a plan. Any other run gets a warning."""
-        if self.dry_run and context.is_for_saved_plan(self.dry_run) and context.current_allowed() is None:
+        """
+        List a change that may not be made yet, if this is a plan. Any other run gets a warning.
+
+        Raises EstateError if a saved plan has the change, since its apply must not pass without it.
+        """
+        allowed = context.current_allowed()
+        if allowed is not None and not enforcement.find_unplanned([change], allowed):
+            raise EstateError(needs_consent)
+        if allowed is None and context.is_for_saved_plan(self.dry_run):
             self.changes.append(dataclasses.replace(change, needs_consent=needs_consent))
         else:
             self.warnings.append(needs_consent)

@@ -152,12 +152,15 @@ class Survey:
     def _plan_restarts(self, pending: dict[str, list[str]], dead_nodes: Collection[str]) -> list[str]:
         """List the restarts. Return the nodes: any that is unfinished or dead, then etcd, then the rest."""
         target = self._target
+        left_alone = {*replacement_record.read_all(target.record), *self._excluded_nodes}
+        nodes = {name: node for name, node in self._nodes.items() if name not in left_alone}
+        unfinished = [name for name in nodes if restart.is_unfinished(target, name)]
+        for name in unfinished:  # no other restart begins until it is back
+            target.health[name] = target.health[name]._replace(is_ready=True)
         positions = {}
-        for name, node in self._nodes.items():
-            if name in replacement_record.read_all(target.record):
-                continue
+        for name, node in nodes.items():
             options = pending.get(name, [])
-            is_unfinished = name not in self._excluded_nodes and restart.is_unfinished(target, name)
+            is_unfinished = name in unfinished
             if not options and not is_unfinished:
                 continue
             recorder = self._recorder_of(self._minions[name])
