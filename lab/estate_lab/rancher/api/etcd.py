@@ -22,11 +22,14 @@ def read_control_plane(store: Store, request: Request, resource_id: str) -> Resp
     if "status" not in v1_cluster or "rkeConfig" not in v1_cluster["spec"]:
         raise not_found_error("rkecontrolplanes.rke.cattle.io", name)
     cluster_id = v1_cluster["status"]["clusterName"]
-    status = {
-        key: v1_cluster["status"][key]
-        for key in ("conditions", "observedGeneration", "ready")
-        if key in v1_cluster["status"]
-    }
+    # The planner reports in the condition Ready, which the cluster shows as Updated.
+    conditions = [
+        condition | {"type": "Ready"}
+        for condition in v1_cluster["status"].get("conditions", ())
+        if condition["type"] == "Updated"
+    ]
+    status = {key: v1_cluster["status"].get(key) for key in ("observedGeneration", "ready")}
+    status["conditions"] = conditions
     control_plane = {
         "apiVersion": "rke.cattle.io/v1",
         "kind": "RKEControlPlane",
