@@ -1,9 +1,13 @@
-"""Rancher's own Terraform provider works against the stand-in."""
+"""Rancher's own Terraform provider works against the stand-in, and the pack adopts what it made."""
+
+import copy
 
 import pytest
 
 from estate_lab.rancher.server import Rancher
 from estate_lab.rancher_terraform import Workspace
+from tests.contract.contract import comments, listed
+from tests.contract.local_estate import LocalEstate
 from tests.support import eventually
 
 pytestmark = [pytest.mark.system, pytest.mark.long]
@@ -59,3 +63,44 @@ def test_the_provider_creates_upgrades_and_destroys_a_cluster(workspace, rancher
 
     succeed(workspace, "destroy", "-auto-approve")
     assert (rancher.clusters, rancher.machines, rancher.nodes) == ({}, [], [])
+
+
+def test_the_pack_adopts_the_provider_s_cluster_with_no_other_change(
+    workspace, rancher, tmp_path, monkeypatch
+):
+    estate = LocalEstate(tmp_path / "estate", monkeypatch)
+    cluster = {
+        "kubernetes_version": CLUSTER["kubernetes_version"],
+        "network_plugin": "canal",
+        "nodes": {"node-1": ROLES},  # it has joined, so it needs no minion
+    }
+    estate.pillar["master"] = {"estate": {"stages": {"rancher": {}}}}
+    estate.add_minion("infra", {"rancher": rancher.settings | {"clusters": {"shop": cluster}}})
+    plan_path = str(tmp_path / "plan.json")
+    live_cluster = rancher.v1_clusters["shop"]
+    before = copy.deepcopy(live_cluster)
+    request_count = len(rancher.requests)
+
+    refused = estate.run("estate.plan")
+    assert refused.status == "failed"
+    assert "adopt" in str(comments(refused))
+
+    cluster["adopt"] = True
+    plan = estate.run("estate.plan", save=plan_path)
+    changes = [
+        (change["address"], change["importing"], list(change["attributes"])) for change in listed(plan)
+    ]
+    assert changes == [("rancher:shop:cluster:shop", True, ["managed"])], comments(plan)
+    applied = estate.run("estate.apply", plan=plan_path)
+    assert applied.retcode == 0, comments(applied)
+    assert [request.method for request in rancher.requests[request_count:] if request.method != "GET"] == [
+        "PUT"
+    ]
+    assert live_cluster["spec"] == before["spec"]
+    annotations = dict(live_cluster["metadata"]["annotations"])
+    assert annotations.pop("saltext-estate/managed")
+    assert annotations == before["metadata"]["annotations"]
+
+    replanned = estate.run("estate.plan")
+    assert (replanned.status, listed(replanned)) == ("ok", []), comments(replanned)
+    assert_plan_is_empty(workspace)
