@@ -88,6 +88,8 @@ def _parse_disk_size(value: object) -> str:
 
 
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(reject_boolean)]
+VmName = Annotated[str, BeforeValidator(parse_vm_name)]
+VmNames = Annotated[list[VmName], BeforeValidator(wrap_in_list)]
 Identifier = Annotated[str, pattern_validator(r"[A-Za-z0-9_][\w./-]*", "a name without spaces")]
 Setting = Annotated[StrictBool | Text | dict[Text, StrictBool | Text], BeforeValidator(_parse_option_value)]
 SingleLine = Annotated[str, pattern_validator(".*", "one line of text")]
@@ -149,7 +151,7 @@ class Vm(Model):
     """The name or id of the template to clone. Required unless the VM is absent or has `adopt`."""
     adopt: bool = False
     """Take over an existing VM of this name that the pack did not make. Of several, `vmid` chooses."""
-    renamed_from: Annotated[str, BeforeValidator(parse_vm_name)] | None = None
+    renamed_from: VmName | None = None
     """The VM's earlier key. That VM is renamed, and no new one is cloned."""
     node: NodeName | None = None
     """The node, by default the template's. A clone elsewhere needs shared storage. A change migrates."""
@@ -233,13 +235,13 @@ class ProxmoxConfig(Model):
     """Default keys for every VM. A VM removes a default by setting it to `null`."""
     allow_delete: Texts = []
     """The names of the VMs that may be deleted, even if `vms` no longer has them. A disk is `VM:scsi1`."""
-    allow_restart: Texts = []
+    allow_restart: VmNames = []
     """The names of the VMs that may be restarted for pending options, or shut down although under HA."""
-    allow_replace: Texts = []
+    allow_replace: VmNames = []
     """The names of the VMs that a saved plan may delete and clone anew, as for another `template`."""
     temporary_ipconfig: IpConfigs = []
     """A free address for the temporary VM, while a node with a static one is replaced. By default, DHCP."""
     parallel_clones: PositiveCount = 4
     """How many clones may run at once. Lower it for a storage whose lock times out."""
-    vms: dict[Annotated[str, BeforeValidator(parse_vm_name)], Vm] = {}
+    vms: dict[VmName, Vm] = {}
     """The VMs, by name."""

@@ -93,19 +93,23 @@ class ProxmoxProvider(Provider):
         """Send the job, with what only the master knows: which VMs other minions declare as nodes."""
         from saltext_estate.core.waiting import Deadline
 
-        from .nodes import declarations
+        from .nodes import declarations, other_managers
 
         pillars = run.snapshot.pillars
         dropped = {}
         foreign_nodes = {}
+        foreign_clusters = {}
         for host, names in scopes.items():
             dropped_names = sorted(set(names) - set(self.scopes(host, pillars[host])))
             dropped[host] = declarations.find_declarations(pillars, dropped_names)
             foreign_nodes[host] = declarations.find_foreign_nodes(pillars, host, names)
+            deleted_names = [*dropped_names, *set(self.absent_scopes(pillars[host])).intersection(names)]
+            foreign_clusters[host] = other_managers.fetch_clusters(run, host, deleted_names)
         arguments = {
             "dry_run": dry_run,
             "dropped": dropped,
             "foreign_nodes": foreign_nodes,
+            "foreign_clusters": foreign_clusters,
             "is_for_cluster": is_for_cluster,
         }
         return run.call_for_scopes(scopes, CONVERGE, Deadline(_STAGE_TIMEOUT), arguments, self.name)
@@ -117,7 +121,12 @@ class ProxmoxProvider(Provider):
 
         if operation != CONVERGE:
             return super().handle(minion, operation, arguments)
-        nodes = NodeLookup(minion, arguments["foreign_nodes"][minion.id], arguments["is_for_cluster"])
+        nodes = NodeLookup(
+            minion,
+            arguments["foreign_nodes"][minion.id],
+            arguments["foreign_clusters"][minion.id],
+            arguments["is_for_cluster"],
+        )
         names = arguments["scopes"][minion.id]
         results = stage.converge(nodes, names, arguments["dropped"][minion.id], arguments["dry_run"])
         return {"scopes": {name: result.to_wire() for name, result in results.items()}}

@@ -16,8 +16,9 @@ from saltext_estate.core.plan.recorder import Recorder
 from .client import JsonObject, RancherClient, poll
 from .config import Cluster
 from .lookup import V1_CLUSTERS_PATH, LiveCluster, find_cluster, get_uid
+from .maintenance import node_removal
 from .manager import Manager
-from .members import fetch_kubernetes_nodes
+from .members import Member, fetch_kubernetes_nodes
 from .removal import tracking
 from .removal.leftovers import Leftovers
 from .removal.tracking import CLUSTER
@@ -108,6 +109,7 @@ class _ClusterWriter:
         self._record = record
         self.cluster: LiveCluster | None = None  # as it was last read
         self._was_created = False
+        self._members: dict[str, Member] = {}  # those that an upgrade would work on
         self._awaits_snapshot = False
         self._has_snapshot = False
         self._sent_changes: list[Change] = []  # those of the last update, whose response may have been lost
@@ -126,7 +128,7 @@ class _ClusterWriter:
         seconds = self._client.access.timeouts.api
         poll(partial(self._attempt, recorder), seconds)
         if self.cluster and self._awaits_snapshot:
-            names = snapshots.take(self._client, self.cluster, recorder)
+            names = snapshots.take(self._client, self.cluster, self._members, recorder)
             if names:
                 recorder.warnings.append(f"To undo the upgrade, restore the snapshot {names[0]}.")
             self._has_snapshot = True
@@ -220,7 +222,7 @@ class _ClusterWriter:
                 self._name, self._mask_differences(live, specs.describe_patch(live, patch))
             )
             self._check_version(patch, cluster.id)
-        if self._is_upgrade(cluster, patch):
+        if self._is_upgrade(cluster, patch, recorder.dry_run):
             if not self._has_snapshot:
                 self._awaits_snapshot = True
                 return
@@ -239,13 +241,17 @@ class _ClusterWriter:
         if version and is_live and not is_held_back:
             tracking.track_version(self._record, cluster, version)
 
-    def _is_upgrade(self, cluster: LiveCluster, patch: JsonObject) -> bool:
+    def _is_upgrade(self, cluster: LiveCluster, patch: JsonObject, dry_run: bool) -> bool:
         """Return whether ``patch`` upgrades running nodes. Raise EstateError if they are not fit for it."""
         version = specs.get_kubernetes_version(patch)
         members = fetch_kubernetes_nodes(self._client, cluster.id) if version else {}
         if not upgrade.is_upgrade(version, members):
             return False
-        upgrade.require_ready_nodes(self._name, self._declared, members)
+        if dry_run and any(member.is_dead for member in members.values()):
+            removed = node_removal.find_admitted(self._manager, self._name)  # the dead ones go first
+            members = {name: item for name, item in members.items() if not (item.is_dead and name in removed)}
+        upgrade.require_ready_nodes(self._name, members)
+        self._members = members
         return True
 
     def _describe_adoption(self, recorder: Recorder, cluster: LiveCluster) -> Change:

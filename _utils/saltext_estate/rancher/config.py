@@ -30,6 +30,7 @@ _VERSION_FORMATS = {
     "rke2": (r"v1\.\d+\.\d+(-rc\d+)?\+rke2r\d+", "v1.33.3+rke2r1"),
     "k3s": (r"v1\.\d+\.\d+(-rc\d+)?\+k3s\d+", "v1.33.3+k3s1"),
 }
+_CRON_RANGES = [("minute", 0, 59), ("hour", 0, 23), ("day", 1, 31), ("month", 1, 12), ("weekday", 0, 6)]
 _NETWORK_PLUGINS = {
     "rke1": ("canal", "calico", "flannel", "weave", "none"),
     "rke2": ("canal", "calico", "cilium", "flannel", "none"),
@@ -41,6 +42,13 @@ def _parse_url(url: str) -> str:
     """Return the server's root URL, without a trailing ``/v3``, ``/v1`` or slash."""
     valid_url = http.validate_url(url.strip(), False, "insecure for a bad certificate")
     return re.sub(r"(/v[13])?/*$", "", valid_url)
+
+
+def _check_cron_values(schedule: str) -> str:
+    for field, (name, lowest, highest) in zip(schedule.split(), _CRON_RANGES, strict=False):
+        if not all(lowest <= int(number) <= highest for number in re.findall(r"(?<![/\d])\d+", field)):
+            raise ValueError(f"the {name} must be from {lowest} to {highest}.")
+    return schedule
 
 
 Role = Annotated[
@@ -64,6 +72,7 @@ CronSchedule = Annotated[
         r"[\d*/,-]+( +[\d*/,-]+)( +[\w*?/,-]+){3}|@(hourly|daily|weekly|monthly)",
         'five cron fields in quotes, such as "0 */6 * * *"',
     ),
+    AfterValidator(_check_cron_values),
 ]
 Labels = dict[
     Annotated[str, pattern_validator(_LABEL_KEY, "a Kubernetes label")],
@@ -93,6 +102,8 @@ class Node(Model):
     @model_validator(mode="before")
     @classmethod
     def _expand_roles_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "ensure" in value:
+            raise ValueError("a node has no ensure. To remove it, take it out of nodes.")
         return {"roles": value} if isinstance(value, str | list) else value
 
 
@@ -222,6 +233,14 @@ class Access(Model):
     renew_days: Annotated[float, Field(gt=0)] = 7
     """Renew a kubeconfig this many days before it expires, but not before two thirds of its lifetime."""
     timeouts: Timeouts = Field(default_factory=Timeouts)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_keys_of_vms(cls, value: Any) -> Any:
+        for key in ("allow_restart", "allow_replace"):
+            if isinstance(value, dict) and key in value:
+                raise ValueError(f"{key} names VMs, so it belongs in pillar proxmox_vm.")
+        return value
 
     @model_validator(mode="after")
     def _check_single_tls_option(self) -> Access:

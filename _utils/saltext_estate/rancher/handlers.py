@@ -26,6 +26,7 @@ from .join import handlers as join_handlers
 from .lookup import LiveCluster, require_cluster
 from .maintenance import handlers as maintenance_handlers
 from .manager import Manager
+from .members import fetch_kubernetes_nodes
 from .removal import deletion
 from .rollout import readiness, restore, snapshots
 from .settings import mark
@@ -142,7 +143,9 @@ def _require_managed(manager: Manager, name: str) -> LiveCluster:
 
 def _take_snapshot(manager: Manager, arguments: Arguments) -> Response:
     def take(recorder: Recorder) -> str:
-        names = snapshots.take(manager.client, _require_managed(manager, recorder.scope), recorder)
+        cluster = _require_managed(manager, recorder.scope)
+        members = fetch_kubernetes_nodes(manager.client, cluster.id)
+        names = snapshots.take(manager.client, cluster, members, recorder)
         return f"Took {', '.join(names)}." if names else "Would take a snapshot on each etcd node."
 
     return _record(arguments, arguments["test"], take)

@@ -25,8 +25,12 @@ def check_health(minion: Minion, health: Health) -> None:
         cluster = existing_clusters.get(name, {"state": "missing", "message": "", "kubernetes_version": None})
         if cluster["kubernetes_version"]:
             health.versions.append(cluster["kubernetes_version"])
+        members = fetch_kubernetes_nodes(client, cluster.get("id"))
+        health.problems += [
+            f"The node {node} of {name} is not ready." for node, member in members.items() if member.is_dead
+        ]
         if cluster["state"] != "active":
             health.problems.append(f"Cluster {name} is {cluster['state']}. {cluster['message']}".strip())
-        for node, member in fetch_kubernetes_nodes(client, cluster.get("id")).items():
-            if member.is_in_kubernetes and not member.is_ready:
-                health.problems.append(f"The node {node} of {name} is not ready.")
+        else:
+            missing = [node for node in declared_cluster.nodes if node not in members]
+            health.problems += [f"The node {node} has not joined {name}." for node in missing]

@@ -13,7 +13,7 @@ from saltext_estate.core.config import secrets
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan import ownership
 from saltext_estate.core.providers.discovery import find_provider
-from saltext_estate.core.providers.machines import VirtualMachines
+from saltext_estate.core.providers.machines import VirtualMachines, possible_vm_names
 from saltext_estate.core.providers.minion import Minion
 from saltext_estate.core.redaction import Redactor
 from saltext_estate.core.runtime.pillar_loader import Pillar
@@ -70,6 +70,14 @@ class Manager:
         if not self.machines:
             raise InputError(f"This minion's pillar has no {VM_SYSTEM}.")
         return self.machines
+
+    def find_vm(self, node: str, minion: str) -> str | None:
+        """Return a declared node's VM. A name without the domain counts only if no other node may mean it."""
+        name = self.machines.find_present([node, minion]) if self.machines else None
+        if not name or name.lower() in (node, minion.lower()):
+            return name
+        other_hosts = pillar.get_raw_hosts(self.pillar) - {node, minion}
+        return None if name.lower() in possible_vm_names(other_hosts) else name
 
     def declared_cluster(self, name: str) -> Cluster:
         """Return the validated pillar of the cluster ``name``."""

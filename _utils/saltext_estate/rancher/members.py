@@ -46,6 +46,11 @@ class Member(NamedTuple):
         return is_up and conditions.get("Ready", {}).get("status", "True") == "True"
 
     @property
+    def is_dead(self) -> bool:
+        """Return whether it has joined, and is not ready."""
+        return self.is_in_kubernetes and not self.is_ready
+
+    @property
     def is_being_removed(self) -> bool:
         """Return whether its deletion has begun."""
         deleted_at = self.machine["metadata"].get("deletionTimestamp") if self.machine else None

@@ -234,7 +234,8 @@ def ensure_registered(manager: Manager, cluster_name: str, name: str, recorder: 
             set_restricted_labels(manager, cluster, name, declared, recorder)
             return
     if name not in members:
-        raise EstateError(f"{name} has not registered with {cluster_name}. Use salt-run rancher.provision.")
+        advice = "Use salt-run rancher.provision, or apply a saved plan."
+        raise EstateError(f"{name} has not registered with {cluster_name}. {advice}")
     _check_roles(name, declared, members[name])
     sync_labels_and_taints(manager, name, declared, members[name], recorder)
     if not members[name].is_in_kubernetes:

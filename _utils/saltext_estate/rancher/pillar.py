@@ -10,6 +10,7 @@ from typing import Any
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.errors import InputError, log_failure
+from saltext_estate.core.providers.base import get_mapping
 from saltext_estate.core.runtime.pillar_loader import Pillar, require_rendered
 
 from .config import Access, Cluster, RancherConfig
@@ -100,6 +101,17 @@ def get_raw_settings(pillar: Pillar) -> dict[str, Any]:
     if not isinstance(clusters, dict):
         return {}
     return {str(name): entry.get("settings") for name, entry in clusters.items() if isinstance(entry, dict)}
+
+
+def get_raw_hosts(pillar: Pillar) -> set[str]:
+    """Return the names and the minion ids of all clusters' nodes, unvalidated."""
+    clusters = get_mapping(_get_raw_config(pillar), "clusters")
+    hosts = set()
+    for cluster_name in clusters:
+        nodes = get_mapping(get_mapping(clusters, cluster_name), "nodes")
+        for name in nodes:
+            hosts |= {str(name), str(get_mapping(nodes, name).get("minion") or name)}
+    return hosts
 
 
 def formula_settings(pillar: Pillar) -> dict[str, Any]:

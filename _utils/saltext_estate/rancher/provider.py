@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from saltext_estate.core.providers.base import FORGET, Health, Provider, get_mapping, keep_scopes
+from saltext_estate.core.providers.base import FORGET, LIST_NODES, Health, Provider, get_mapping, keep_scopes
 
 if TYPE_CHECKING:
     from saltext_estate.core.config.diagnostics import Diagnostics
@@ -74,7 +74,7 @@ class RancherProvider(Provider):
         from . import handlers
         from .manager import Manager
 
-        if operation == FORGET:
+        if operation in (FORGET, LIST_NODES):
             return super().handle(minion, operation, arguments)
         manager = Manager(minion.pillar, minion.opts, minion.functions, {})
         return handlers.dispatch(manager, operation, arguments)
@@ -84,7 +84,8 @@ class RancherProvider(Provider):
         from .maintenance import node_vms
         from .manager import Manager
 
-        return node_vms.fetch_registered(Manager(minion.pillar, minion.opts, minion.functions, {}))
+        registered = node_vms.fetch_registered(Manager(minion.pillar, minion.opts, minion.functions, {}))
+        return {entry.host: entry.cluster for entry in registered}
 
     def nodes_being_replaced(self, minion: Minion) -> Collection[str]:
         """Read this minion's records."""

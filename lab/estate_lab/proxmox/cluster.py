@@ -34,6 +34,7 @@ class Vm:
     visible: bool = True  # to the token
     is_under_ha: bool = False
     ignores_shutdown: bool = False  # its guest does not react to the power button
+    agent_answers: bool = True
 
     @property
     def name(self) -> str | None:
@@ -356,12 +357,18 @@ class Cluster:
 
         return self._start_task("qmdestroy", vm, finish)
 
-    def _read_file(self, vm: Vm, parameters: dict[str, str]) -> dict[str, Any]:
-        options.validate(parameters, {"file": options.ANY_TEXT}, "file")
+    def _ping_agent(self, vm: Vm, parameters: dict[str, str]) -> dict[str, Any]:
         if "agent" not in vm.config:
             raise ApiError("No QEMU guest agent configured")
         if vm.status != "running":
             raise ApiError(f"VM {vm.vmid} is not running")
+        if not vm.agent_answers:
+            raise ApiError("QEMU guest agent is not running")
+        return {"result": {}}
+
+    def _read_file(self, vm: Vm, parameters: dict[str, str]) -> dict[str, Any]:
+        options.validate(parameters, {"file": options.ANY_TEXT}, "file")
+        self._ping_agent(vm, {})
         content = self.read_guest_file(vm.name or "", parameters["file"])
         if content is None:
             raise ApiError(

@@ -9,6 +9,7 @@ from . import options
 
 _DEFAULT_FEATURES = "network,disk,usb"
 _NEEDED_FEATURES = {"memory": "memory", "vcpus": "cpu", "tablet": "usb"}
+_COLD_DRIVE_PROPERTIES = ("aio", "discard", "iothread", "queues", "product", "cache", "ssd", "vendor", "ro")
 
 
 def applies_at_once(config: Mapping[str, str], key: str, value: str) -> bool:
@@ -47,8 +48,12 @@ def _is_same_network_device(old: str, new: str) -> bool:
 
 
 def _drive_applies(key: str, old: str, new: str, can_plug: bool) -> bool:
-    if ("media=cdrom" in old and new) or _has_same_head(old, new):
+    if "media=cdrom" in old and new:
         return True
+    if _has_same_head(old, new):
+        return all(
+            _properties(old).get(name) == _properties(new).get(name) for name in _COLD_DRIVE_PROPERTIES
+        )
     return can_plug and key.startswith(("scsi", "virtio"))
 
 

@@ -120,6 +120,7 @@ class Proxmox(Cluster):
             },
             "GET /migrate": self._check_migration,
             "POST /migrate": self._migrate,
+            "POST /agent/ping": self._ping_agent,
             "GET /agent/file-read": self._read_file,
             "POST /clone": self._clone,
             "POST /config": self._configure,

@@ -258,7 +258,7 @@ def test_a_planned_deletion_waits_for_one_that_the_plan_leaves_out(sites, monkey
     sites.file("lon-1").write_text("old")
     sites.estate.silent_minions.add("ams-1")
     assert sites.plan(exclude="lon-2").failed == ["cluster:ams-1"]
-    assert "It is deleted after cluster:ams-1" in sites.apply().results["motd:lon-1"]["notes"][0]
+    assert "lon-1 is deleted after cluster:ams-1" in sites.apply().results["motd:lon-1"]["notes"][0]
     assert sites.changed_hosts() == ["lon-1"]
     sites.estate.silent_minions.clear()
     assert (statuses(sites.apply()), sites.changed_hosts()) == ({"lon-1": "changed"}, [])

@@ -75,6 +75,9 @@ class Site:
     def add_host(self, name):
         """Prepare the minion that a VM of this name will run."""
         self.estate.add_minion(name, {})
+        self.delete_key(name)
+
+    def delete_key(self, name):
         (self._pki / "minions" / name).unlink()
 
     def add_node(self, name, roles):

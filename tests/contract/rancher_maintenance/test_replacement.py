@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.contract.contract import comments
+from tests.contract.contract import comments, listed
 
 from .site import SERVER, WORKER
 
@@ -70,13 +70,36 @@ class TestReplacement:
         assert (site.names(), site.vm("w-1")) == (["cp-1", "w-1"], old_vm)
         site.timeouts["minions"] = 30
 
+    def test_an_edit_during_the_apply_stops_it_and_a_rerun_checks_the_old_vm_again(self, site):
+        old_vm = site.vm("w-1")
+        boot = site.proxmox.on_start
+
+        def edit_and_boot(name):
+            site.vms["w-1"]["cores"] = 7
+            site.estate.run("estate.stages")  # this writes the pillar
+            boot(name)
+
+        site.vms["w-1"]["template"] = "debian"
+        site.proxmox.on_start = edit_and_boot
+        site.plan()
+        assert "The replacement of w-1 is unfinished" in "".join(comments(site.apply()))
+        site.proxmox.on_start = boot
+        assert site.vm("w-1") is old_vm
+        assert "The old node is still there." in "".join(listed(site.plan(), "notes"))
+        old_vm.config["protection"] = "1"
+        assert "It is protected" in site.refusal()
+        del old_vm.config["protection"]
+        site.converge()
+        assert site.vm("w-1").config["cores"] == "7"
+
     def test_a_dead_node_needs_no_temporary_one(self, site):
         site.set_power("w-1", False)
         site.estate.silent_minions.remove("w-1")
-        site.vms["w-1"]["template"] = "debian"
+        site.vms["w-1"]["template"] = "debian-next"
         site.take_events()
         site.converge()
         assert site.take_events("ready", "removed") == ["removed w-1", "ready w-1"]
+        site.vms["w-1"]["template"] = "debian"
 
     @pytest.mark.parametrize(
         ("keys", "message"),
@@ -90,11 +113,11 @@ class TestReplacement:
         ],
     )
     def test_what_cannot_work_is_refused_in_the_plan(self, site, keys, message):
-        site.vms["w-1"] = keys
+        site.vms["w-1"] = {"template": "debian"} | keys
         assert message in site.refusal()
 
     def test_a_vm_that_has_the_temporary_name_is_safe(self, site):
-        site.vms["w-1"] = {}
+        site.vms["w-1"] = {"template": "debian"}
         site.proxmox.add_vm(700, "w-1-temp")
         assert "needs a temporary VM w-1-temp. That name is taken" in site.refusal()
 

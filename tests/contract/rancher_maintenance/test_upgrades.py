@@ -40,7 +40,7 @@ class TestRke2:
         site.set_power("w-2", True)
         site.rancher.faults.snapshot_error = "no space left on device"
         site.plan()
-        assert "The snapshot of workers failed" in "".join(comments(site.apply()))
+        assert "no space left on device" in "".join(comments(site.apply()))
         site.rancher.faults.snapshot_error = None
         assert self.minor_versions(site) == site.old_minors
 

@@ -29,8 +29,8 @@ def test_what_was_set_at_creation_goes_back_to_the_template_only_through_a_plan(
         assert "estate.forget proxmox_vm:web:vm:web" in ret.warnings[0]
     assert plan_and_apply(minion.run).changes["net0.tag"] == {"old": "20", "new": None}
     assert vm.config["net0"] == f"{mac},bridge=vmbr0,firewall=1"
-    assert vm.config["scsi0"] == "shared:vm-100-disk-0,discard=on,size=8G"
-    assert vm.pending == {"cores": "", "cpu": "", "memory": "2048"}
+    disk = "shared:vm-100-disk-0,discard=on,size=8G"
+    assert vm.pending == {"cores": "", "cpu": "", "memory": "2048", "scsi0": disk}
     assert not {"tags", "net1", "sshkeys", "cipassword", "ipconfig0"} & set(vm.config)
     assert plan_and_apply(minion.run).changes == {}
 

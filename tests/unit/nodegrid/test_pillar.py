@@ -24,7 +24,7 @@ def test_every_error_comes_at_once_with_its_key():
           prune: [services]
     """)["errors"] == [
         "pillar proxy:username: this key is required.",
-        "pillar proxy:port: need less than or equal to 65535.",
+        "pillar proxy:port: need a number less than or equal to 65535.",
         "pillar proxy:host_keys: need 'accept-new', 'strict' or 'ignore'.",
         "pillar proxy:timeouts:comand: unknown key. Did you mean command?",
         "pillar proxy:usrname: unknown key. Did you mean username?",

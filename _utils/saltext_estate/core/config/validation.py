@@ -260,7 +260,8 @@ def _describe_error(model: type[Model], error: ErrorDetails) -> str:
         return "the list is empty."
     if error_type == "list_type":
         return 'need a list. Start each item with "- ".'
-    return f"{error['msg'].replace('Input should be', 'need')}."
+    article = " a number" if error_type.startswith(("greater_than", "less_than")) else ""
+    return f"{error['msg'].replace('Input should be', f'need{article}')}."
 
 
 def _valid_keys(annotation: Any, path: tuple[int | str, ...]) -> list[str]:

@@ -60,8 +60,9 @@ def admit(recorder: Recorder, change: Change, needs_consent: str = "") -> Change
 def _describe_leftover(change: Change) -> str:
     fields = list(filter(None, change.attributes)) if change.action is Action.UPDATE else []
     subject = f"{change.address} ({format_names(fields)})" if fields else str(change.address)
+    verb = "delete" if change.action is Action.DELETE else "undo"
     return (
-        f"{subject} has left pillar, and stays. To undo it, save a plan with estate.plan and apply that. "
+        f"{subject} has left pillar, and stays. To {verb} it, save a plan with estate.plan and apply that. "
         f"To keep it: {format_forget_command(change.address)}"
     )
 

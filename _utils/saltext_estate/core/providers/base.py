@@ -25,6 +25,7 @@ PillarPath = tuple[Any, ...]
 
 # The operations that every provider handles
 CONVERGE = "converge"
+LIST_NODES = "list_nodes"
 FORGET = "forget"
 
 _FORGET_TIMEOUT = 600  # seconds
@@ -200,6 +201,8 @@ class Provider:
         """Answer ``StageRun.call``. A subclass adds its own operations, and passes the others on."""
         from saltext_estate.core.plan.recorder import run_unit
 
+        if operation == LIST_NODES:
+            return {"nodes": self.registered_nodes(minion)}
         if operation not in (CONVERGE, FORGET):
             raise InputError(f"operation: {self.name} has no {operation}.")
         results = {}

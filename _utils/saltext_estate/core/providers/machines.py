@@ -32,8 +32,8 @@ class VirtualMachines(Protocol):
     def find_present(self, hosts: Iterable[str]) -> str | None:
         """Return the name of the VM that pillar declares for a host with these names."""
 
-    def find_deletable(self, hosts: Iterable[str], must_be_known: bool) -> str | None:
-        """Return a host's VM if pillar lets it be deleted. A known one is declared absent, or on record."""
+    def find_deletable(self, hosts: Iterable[str], recorded_name: str | None) -> str | None:
+        """Return a host's VM if pillar lets it be deleted, and it is absent, dropped or ``recorded_name``."""
 
     def missing_consent_to_restart(self, name: str) -> str:
         """Return what the operator must do before the VM may be restarted, or an empty string."""

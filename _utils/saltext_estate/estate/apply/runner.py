@@ -110,7 +110,7 @@ def _make_last_deletions(
                 earlier_units = sorted(set(waiting_units[unit]) - done_units)
                 if earlier_units:
                     blocked[scope] = Result(
-                        f"It is deleted after {format_names(earlier_units)}.", status="waiting"
+                        f"{scope} is deleted after {format_names(earlier_units)}.", status="waiting"
                     )
                 else:
                     ready_units.setdefault(stage.name, []).append(unit)

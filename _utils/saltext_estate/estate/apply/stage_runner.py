@@ -93,7 +93,7 @@ def _skip_waiting_deletions(run: StageRun, selection: Selection, plan: SavedPlan
 
     def reason_to_wait(host: str, scope: str) -> Result | None:
         earlier_units = sorted(set(waiting_units.get(f"{run.stage.system}:{scope}", ())) - finished_units)
-        comment = f"It is deleted after {format_names(earlier_units)}. Then run this stage again."
+        comment = f"{scope} is deleted after {format_names(earlier_units)}. Then run this stage again."
         return Result(comment, status="skipped") if earlier_units else None
 
     set_aside(run.stage, run.results, reason_to_wait)

@@ -29,7 +29,8 @@ def ensure_present(cluster: Cluster, name: str, recorder: Recorder) -> str:
     if vms[name].ensure == "absent":
         raise InputError(f"pillar proxmox_vm:vms:{name} is declared absent.")
     if cluster.is_being_replaced(name):
-        recorder.warnings.append(f"{name} is being replaced. To finish that, apply a plan of its cluster.")
+        advice = "A plan that includes both it and its cluster finishes that."
+        recorder.warnings.append(f"{name} is being replaced. {advice}")
         return f"{name} is left to the replacement of its node."
     with nullcontext() if recorder.dry_run else cluster.record(name).lock(cluster.config.timeouts.task):
         machine = takeover.find_candidate(cluster, name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan import context
@@ -24,6 +25,8 @@ class NodeLookup:
     minion: Minion
     # By VM, where another minion's pillar declares it as a node. Only a stage's master can tell.
     foreign_nodes: Mapping[str, str] = field(default_factory=dict)
+    # By host name, the clusters that other minions manage. The master asks them before a VM is deleted.
+    foreign_clusters: Mapping[str, str] = field(default_factory=dict)
     is_for_cluster: bool = False  # whether a cluster's stage asks, which removes a node before its VM
 
     @cached_property
@@ -48,8 +51,9 @@ class NodeLookup:
 
     def find_cluster(self, name: str) -> str | None:
         """Ask the clusters, and return the one that has the VM as a node."""
-        for provider in self._providers:
-            for host, cluster_name in provider.registered_nodes(self.minion).items():
+        own_clusters = (provider.registered_nodes(self.minion) for provider in self._providers)
+        for clusters_by_host in chain([self.foreign_clusters], own_clusters):
+            for host, cluster_name in clusters_by_host.items():
                 if name.lower() in possible_vm_names([host]):
                     return cluster_name
         return None

@@ -32,7 +32,7 @@ class ProxmoxMachines:
         names = sorted(possible_vm_names(hosts) & self._present.keys(), key=lambda name: (-len(name), name))
         return self._present[names[0]] if names else None
 
-    def find_deletable(self, hosts: Iterable[str], must_be_known: bool) -> str | None:
+    def find_deletable(self, hosts: Iterable[str], recorded_name: str | None) -> str | None:
         """Look only at pillar and the records, since the VM's Proxmox node may be down."""
         names = possible_vm_names(hosts)
         if names & self._present.keys():
@@ -40,7 +40,7 @@ class ProxmoxMachines:
         for name in sorted(self._cluster.deletable_names):
             if name.lower() not in names or self._cluster.new_name_of(name):
                 continue
-            if not must_be_known or name in self._vms or name in self._cluster.dropped_names():
+            if name == recorded_name or name in self._vms or name in self._cluster.dropped_names():
                 return name
         return None
 

@@ -49,6 +49,11 @@ def _plan_nodes(manager: Manager, arguments: Arguments) -> Response:
             name: rpc.run_handler(partial(plan_node, name, facts))
             for name, facts in arguments["facts"].items()
         }
+        record = manager.open_ownership(arguments["cluster"], dry_run=True)
+        for name in declared_cluster.nodes.keys() & responses.keys():
+            minion = declared_nodes[name].minion or name
+            record.track(tracking.NODE, name, "fields", minion=minion, vm=manager.find_vm(name, minion))
+        record.save()
     return {"nodes": responses}
 
 

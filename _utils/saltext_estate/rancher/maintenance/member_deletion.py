@@ -12,7 +12,7 @@ from saltext_estate.rancher.lookup import LiveCluster
 from saltext_estate.rancher.members import MACHINES_PATH, Member, fetch_all_members, fetch_kubernetes_nodes
 
 from . import quorum
-from .target import Target
+from .cluster_handle import ClusterHandle
 
 # Without these, Cluster API waits for ever for a dead node's pods and volumes.
 _DEAD_MACHINE_ANNOTATIONS = {
@@ -21,17 +21,19 @@ _DEAD_MACHINE_ANNOTATIONS = {
 }
 
 
-def delete_member(target: Target, name: str, before_deletion: Callable[[], object] = lambda: None) -> None:
+def delete_member(
+    handle: ClusterHandle, name: str, before_deletion: Callable[[], object] = lambda: None
+) -> None:
     """Remove the node, if the cluster still has it. ``before_deletion`` is called once it is drained."""
-    member = target.members.get(name)
+    member = handle.members.get(name)
     if member and not member.is_being_removed:
-        quorum.require_removable(target.health, name)
-        if target.needs_drain(name):
-            target.drain(name)
-            quorum.require_removable(target.kube.read_health(target.members), name)  # a drain takes minutes
+        quorum.require_removable(handle.health, name)
+        if handle.needs_drain(name):
+            handle.drain(name)
+            quorum.require_removable(handle.kube.read_health(handle.members), name)  # a drain takes minutes
     before_deletion()
-    if target.cluster:
-        _delete_and_wait(target.client, target.cluster, name, member.uid if member else None)
+    if handle.cluster:
+        _delete_and_wait(handle.client, handle.cluster, name, member.uid if member else None)
 
 
 def _delete_and_wait(client: RancherClient, cluster: LiveCluster, name: str, uid: str | None) -> None:

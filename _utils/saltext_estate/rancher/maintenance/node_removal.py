@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan import removals
@@ -12,11 +12,12 @@ from saltext_estate.core.plan.changes import Action, Change, describe_change
 from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.rancher.manager import Manager
+from saltext_estate.rancher.pillar import KEY
 from saltext_estate.rancher.removal.tracking import NODE, find_vm_addresses
 
 from . import member_deletion, replacement, replacement_record
+from .cluster_handle import ClusterHandle
 from .replacement_record import to_temporary
-from .target import Target
 
 
 class LeavingNode(NamedTuple):
@@ -47,16 +48,30 @@ def find_leaving(
         if name not in being_replaced and unfinished.has_temporary:
             minion = to_temporary(unfinished.minion)
             leaving.append(LeavingNode(to_temporary(name), minion, to_temporary(unfinished.vm), name))
-    recorded = {
-        name: entry.details["minion"] for (kind, name), entry in record.entries.items() if kind == NODE
-    }
+    recorded = {name: entry.details for (kind, name), entry in record.entries.items() if kind == NODE}
     for name in sorted({*recorded, *members} - staying):
-        minion = recorded.get(name, name)
-        machines = manager.machines if minion != manager.opts["id"] else None
-        vm = machines.find_deletable([name, minion], must_be_known=name not in recorded) if machines else None
+        details = recorded.get(name, {"minion": name})
+        vm = _find_deletable_vm(manager, name, details)
         if vm or name in recorded:
-            leaving.append(LeavingNode(name, minion, vm))
+            leaving.append(LeavingNode(name, details["minion"], vm))
     return leaving
+
+
+def _find_deletable_vm(manager: Manager, name: str, details: Mapping[str, Any]) -> str | None:
+    """Return the VM that goes with a node. A name without the domain counts unless the record denies it."""
+    minion = details["minion"]
+    if not manager.machines or minion == manager.opts["id"]:
+        return None
+    vm = manager.machines.find_deletable([name, minion], details.get("vm"))
+    return vm if vm in (details.get("vm", vm), name, minion) else None
+
+
+def find_admitted(manager: Manager, cluster_name: str) -> list[str]:
+    """Return the members that the current plan, or its apply, removes."""
+    handle = ClusterHandle(manager, cluster_name, dry_run=True)
+    declared = manager.declared_cluster(cluster_name).nodes
+    leaving = find_leaving(manager, handle.record, handle.members, declared, being_replaced=declared)
+    return [node.name for node in leaving if admit(handle, node, Recorder(KEY, cluster_name, dry_run=True))]
 
 
 def admit_temporary(node: LeavingNode, recorder: Recorder) -> Change | None:
@@ -67,19 +82,19 @@ def admit_temporary(node: LeavingNode, recorder: Recorder) -> Change | None:
     )
 
 
-def admit(target: Target, node: LeavingNode, recorder: Recorder) -> Change | None:
+def admit(handle: ClusterHandle, node: LeavingNode, recorder: Recorder) -> Change | None:
     """Return the node's deletion if this run is to make it. A plan lists one that lacks consent."""
-    member = target.members.get(node.name)
+    member = handle.members.get(node.name)
     if node.temporary_for:
         return admit_temporary(node, recorder)
     if not member:
         return None
-    consent_name = f"{target.name}:{node.name}"
+    consent_name = f"{handle.name}:{node.name}"
     needs_consent = ""
-    if not node.vm and consent_name not in target.client.access.allow_delete:
+    if not node.vm and consent_name not in handle.client.access.allow_delete:
         needs_consent = (
-            f"To remove {node.name} with its VM, take that out of pillar or make it absent, and add it to "
-            f'proxmox_vm:allow_delete. To keep its host, add "{consent_name}" to rancher:allow_delete.'
+            f"To remove {node.name} with its VM, that must be in proxmox_vm:allow_delete, and absent or out "
+            f'of pillar. To keep its host, add "{consent_name}" to rancher:allow_delete.'
         )
     deletion = recorder.describe(
         Action.DELETE,
@@ -94,18 +109,18 @@ def admit(target: Target, node: LeavingNode, recorder: Recorder) -> Change | Non
     return removals.admit(recorder, deletion, needs_consent)
 
 
-def remove(target: Target, node: LeavingNode, recorder: Recorder) -> None:
+def remove(handle: ClusterHandle, node: LeavingNode, recorder: Recorder) -> None:
     """Drain the node and remove it from Rancher, if it is still there. A temporary one loses its VM too."""
-    deletion = admit(target, node, recorder)
+    deletion = admit(handle, node, recorder)
     if not deletion:
-        if node.name in target.members or node.temporary_for:
+        if node.name in handle.members or node.temporary_for:
             raise EstateError(f"{node.name} is not removed, as only a saved plan with consent does that.")
         return
     if node.temporary_for:
-        write = partial(replacement.remove_temporary, target, node.temporary_for, is_abandoned=True)
+        write = partial(replacement.remove_temporary, handle, node.temporary_for, is_abandoned=True)
     else:
-        target.update_entry(node.name, minion=node.minion)  # so that a rerun finds its VM and its key
-        write = partial(member_deletion.delete_member, target, node.name)
+        handle.update_entry(node.name, minion=node.minion, vm=node.vm)  # so that a rerun finds them
+        write = partial(member_deletion.delete_member, handle, node.name)
     recorder.apply(deletion, write)
 
 
@@ -117,16 +132,16 @@ def note_leaving(manager: Manager, cluster_name: str, recorder: Recorder) -> Non
     staying = {*declared, *map(to_temporary, replacements)}
     names = [name for kind, name in record.entries if kind == NODE and name not in staying]
     if names:
-        target = Target(manager, cluster_name, dry_run=True)
+        handle = ClusterHandle(manager, cluster_name, dry_run=True)
         for name in names:
-            admit(target, LeavingNode(name, name, None), recorder)
+            admit(handle, LeavingNode(name, name, None), recorder)
     for name in replacements:
         recorder.warnings.append(f"The replacement of {name} is unfinished. Save a plan, and apply it.")
 
 
-def forget(target: Target, node: LeavingNode) -> None:
+def forget(handle: ClusterHandle, node: LeavingNode) -> None:
     """Take a node off the record, once nothing of it is left to delete."""
     if node.temporary_for:
-        replacement.end(target, node.temporary_for)
-    target.record.drop(NODE, node.name)
-    target.record.save()
+        replacement.end(handle, node.temporary_for)
+    handle.record.drop(NODE, node.name)
+    handle.record.save()

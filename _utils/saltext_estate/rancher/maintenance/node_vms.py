@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from saltext_estate.core.plan import ownership
 from saltext_estate.core.providers.base import get_mapping
 from saltext_estate.rancher.lookup import find_cluster
@@ -13,19 +15,26 @@ from saltext_estate.rancher.removal.tracking import CLUSTER, NODE
 from . import replacement_record
 
 
-def fetch_registered(manager: Manager) -> dict[str, str]:
-    """Return the cluster of each node's name and minion id, among those declared or made by the pack."""
+class RegisteredHost(NamedTuple):
+    """The name or the minion id of a node that Rancher has."""
+
+    host: str
+    node: str
+    cluster: str
+
+
+def fetch_registered(manager: Manager) -> list[RegisteredHost]:
+    """Return the nodes of the clusters that are declared, or that the pack made."""
     declared = set(map(str, get_mapping(get_mapping(manager.pillar, KEY), "clusters")))
-    clusters_by_host = {}
+    registered = []
     for name in sorted({*declared, *ownership.scopes_with_files(manager.opts, KEY)}):
         entries = manager.open_ownership(name, dry_run=True).entries
         was_created = (CLUSTER, name) in entries and entries[CLUSTER, name].origin == "created"
         cluster = find_cluster(manager.client, name) if name in declared or was_created else None
         for node in fetch_all_members(manager.client, cluster) if cluster else ():
-            clusters_by_host[node] = name
-            if (NODE, node) in entries:
-                clusters_by_host[entries[NODE, node].details["minion"]] = name
-    return clusters_by_host
+            minion = entries[NODE, node].details["minion"] if (NODE, node) in entries else node
+            registered += [RegisteredHost(host, node, name) for host in sorted({node, minion})]
+    return registered
 
 
 def find_being_replaced(manager: Manager) -> set[str]:

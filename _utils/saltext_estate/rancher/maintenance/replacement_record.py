@@ -12,6 +12,12 @@ REPLACEMENT = "replacement"  # the kind of its entry
 
 # In order: the temporary node is added, the old one removed, the new one added, the temporary one removed.
 Phase = Literal["preparing", "removing", "adding", "cleaning"]
+PHASE_DESCRIPTIONS: dict[Phase, str] = {
+    "preparing": "The old node is still there.",
+    "removing": "The old node is drained, and its removal has begun.",
+    "adding": "The old node and its VM are gone. The new node has yet to join.",
+    "cleaning": "The new node has joined. Only the temporary one has yet to go.",
+}
 
 
 def to_temporary(host: str) -> str:

@@ -3,7 +3,8 @@ Records what pillar drives in one cluster: the cluster with its fields, its node
 
 The cluster's entry has these details: its ``uid``, the ``keys`` of each field, the fields to which pillar
 gave a secret, which stay ``masked``, and the declared ``version`` that it last had. A node's entry has its
-``minion``, ``is_cordoned`` while the pack has cordoned it, and during a restart its earlier ``boot_id``.
+``minion``, its ``vm`` or None, ``is_cordoned`` while the pack has cordoned it, and during a restart its
+earlier ``boot_id``.
 """
 
 from __future__ import annotations

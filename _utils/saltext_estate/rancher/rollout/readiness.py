@@ -46,6 +46,9 @@ def _unready_reason(client: RancherClient, cluster: LiveCluster, dead_nodes: Col
         others = sorted(not_ready.difference(dead_nodes))
         return f"{format_names(others)} is not ready" if others else ""
     reasons = [_inactive_reason(client, cluster)]
+    dead = sorted(name for name, member in members.items() if member.is_dead)
+    if dead and reasons[0]:
+        reasons.insert(0, f"{format_names(dead)} is not ready")
     if outdated:
         reasons.append(f"{format_names(outdated)} does not run its Kubernetes version yet")
     return "; ".join(filter(None, reasons))
@@ -110,7 +113,9 @@ def wait_until_active(
         log.debug("Cluster %s was active in %d checks in a row", name, checks_needed)
 
     poll(check_stays_active, client.access.timeouts.active)
-    return f"{name} is active."
+    members = fetch_members(client, require_cluster(client, name)) if dead_nodes else {}
+    dead = sorted(node for node, member in members.items() if member.is_dead)
+    return f"{name} is ready, except {format_names(dead)}." if dead else f"{name} is active."
 
 
 def watch_upgrade(

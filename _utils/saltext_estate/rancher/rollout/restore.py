@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
-from saltext_estate.core.config.diagnostics import did_you_mean
-from saltext_estate.core.errors import InputError, TransientError
+from saltext_estate.core.config.diagnostics import did_you_mean, format_names
+from saltext_estate.core.errors import EstateError, InputError, TransientError
 from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.rancher.client import RancherClient, poll
 from saltext_estate.rancher.lookup import LiveCluster, require_cluster
+from saltext_estate.rancher.maintenance.kube_proxy import KubeProxy
 from saltext_estate.rancher.manager import Manager
 from saltext_estate.rancher.members import fetch_members
 from saltext_estate.rancher.removal import tracking
@@ -42,12 +43,27 @@ def restore(manager: Manager, cluster: LiveCluster, snapshot_name: str, recorder
         )
     change = recorder.describe(Action.REPLACE, tracking.CLUSTER, cluster.name, attributes, disruptive=True)
     dead_nodes = [name for name, member in fetch_members(client, cluster).items() if not member.is_ready]
+    if dead_nodes and cluster.kind != "rke1" and not _is_under_way(client, cluster, snapshot_name):
+        _check_dead_nodes(client, cluster, dead_nodes, recorder)
     write = _restore_rke1 if cluster.kind == "rke1" else _restore_through_spec
     recorder.apply(change, partial(write, client, cluster, snapshot_name, bool(version)))
     if not recorder.dry_run:
         readiness.wait_until_active(
             manager, cluster.name, recorder, recently_changed=True, dead_nodes=dead_nodes
         )
+
+
+def _check_dead_nodes(
+    client: RancherClient, cluster: LiveCluster, names: list[str], recorder: Recorder
+) -> None:
+    """Refuse a restore that would never end. Without the Kubernetes API, nobody knows if a node is dead."""
+    problem = f"A restore stops every node and waits for all of them, and {format_names(names)} is not ready."
+    try:
+        KubeProxy(client, cluster).read_node(names[0])
+    except TransientError:
+        recorder.warnings.append(f"{problem} Its host must be up.")
+    else:
+        raise EstateError(f"{problem} Repair that node, or remove it. Nothing was changed.")
 
 
 def _find_restorable(client: RancherClient, cluster: LiveCluster, name: str) -> snapshots.Snapshot:
@@ -60,13 +76,19 @@ def _find_restorable(client: RancherClient, cluster: LiveCluster, name: str) -> 
     return existing[name]
 
 
-def _restore_through_spec(client: RancherClient, cluster: LiveCluster, name: str, with_version: bool) -> None:
+def _is_under_way(client: RancherClient, cluster: LiveCluster, name: str) -> bool:
+    """Return whether Rancher is restoring this snapshot. After a failure, only its message changes."""
     request = cluster.resource["spec"]["rkeConfig"].get(_RESTORE) or {}
-    is_under_way = request.get("name") == name and "generation" in request
-    if not is_under_way or snapshots.read_phase(client, cluster, _RESTORE, request)[0] in (
-        "Finished",
-        "Failed",
-    ):
+    if request.get("name") != name or "generation" not in request:
+        return False
+    phase, message = snapshots.read_phase(client, cluster, _RESTORE, request)
+    return phase != "Finished" and "failed" not in message
+
+
+def _restore_through_spec(client: RancherClient, cluster: LiveCluster, name: str, with_version: bool) -> None:
+    if _is_under_way(client, cluster, name):
+        request = cluster.resource["spec"]["rkeConfig"][_RESTORE]
+    else:
         scope = "kubernetesVersion" if with_version else "none"
         request = snapshots.start_action(client, cluster, _RESTORE, {"name": name, "restoreRKEConfig": scope})
     snapshots.wait_for_action(client, cluster, _RESTORE, request, "restore")

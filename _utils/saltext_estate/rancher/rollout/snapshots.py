@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import gzip
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.rancher.client import JsonObject, RancherClient, poll
 from saltext_estate.rancher.lookup import LiveCluster, require_cluster
-from saltext_estate.rancher.members import fetch_kubernetes_nodes
+from saltext_estate.rancher.members import Member
 from saltext_estate.rancher.settings.specs import NAMESPACE
 
 SNAPSHOT = "snapshot"  # the kind in an address
@@ -77,9 +78,10 @@ def _read_snapshot(resource: JsonObject) -> Snapshot:
     return Snapshot(file.get("createdAt") or "", version, node, status, file.get("message") or "")
 
 
-def take(client: RancherClient, cluster: LiveCluster, recorder: Recorder) -> list[str]:
+def take(
+    client: RancherClient, cluster: LiveCluster, members: Mapping[str, Member], recorder: Recorder
+) -> list[str]:
     """Take a snapshot on every etcd node, and return the names of the files. A dry run has none."""
-    members = fetch_kubernetes_nodes(client, cluster.id)
     etcd_members = {name: member for name, member in members.items() if "etcd" in member.roles}
     if not any(member.is_in_kubernetes for member in etcd_members.values()):
         raise EstateError(f"{cluster.name} has not been built yet, so it has no etcd to take a snapshot of.")
@@ -95,11 +97,6 @@ def take(client: RancherClient, cluster: LiveCluster, recorder: Recorder) -> lis
 
 def _request_and_wait(client: RancherClient, cluster: LiveCluster) -> list[str]:
     earlier = fetch_snapshots(client, cluster)
-    if cluster.kind == "rke1":
-        client.request("POST", cluster.path, params={"action": "backupEtcd"})
-    else:
-        request = start_action(client, cluster, _CREATE, {})
-        wait_for_action(client, cluster, _CREATE, request, "snapshot")
 
     def read_new_names() -> list[str]:
         snapshots = {
@@ -113,6 +110,16 @@ def _request_and_wait(client: RancherClient, cluster: LiveCluster) -> list[str]:
             raise TransientError(f"Rancher does not list the new snapshot of {cluster.name}.")
         return names
 
+    if cluster.kind == "rke1":
+        client.request("POST", cluster.path, params={"action": "backupEtcd"})
+    else:
+        request = start_action(client, cluster, _CREATE, {})
+        try:
+            wait_for_action(client, cluster, _CREATE, request, "snapshot")
+        except EstateError:
+            with suppress(TransientError):
+                read_new_names()  # a failed file has the cause
+            raise
     return poll(read_new_names, client.access.timeouts.active)
 
 

@@ -11,7 +11,6 @@ from saltext_estate.core.plan import context
 from saltext_estate.core.plan.ownership import OwnershipRecord
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.rancher.client import JsonObject
-from saltext_estate.rancher.config import Cluster
 from saltext_estate.rancher.lookup import LiveCluster
 from saltext_estate.rancher.members import Member
 from saltext_estate.rancher.removal.tracking import CLUSTER
@@ -30,9 +29,10 @@ def is_held_back(
         f"{cluster.name} has gone back from {version} to {live_version}, as after a restore. Only a saved "
         f"plan upgrades it again. To stay, set kubernetes_version to {live_version}."
     )
-    if warning not in recorder.warnings:
+    must_stay = not context.is_for_saved_plan(recorder.dry_run)
+    if (must_stay or recorder.dry_run) and warning not in recorder.warnings:
         recorder.warnings.append(warning)
-    return not context.is_for_saved_plan(recorder.dry_run)
+    return must_stay
 
 
 def is_upgrade(version: str | None, members: Mapping[str, Member]) -> bool:
@@ -41,13 +41,9 @@ def is_upgrade(version: str | None, members: Mapping[str, Member]) -> bool:
     return version is not None and not all(versions.is_same_release(version, other) for other in running)
 
 
-def require_ready_nodes(name: str, declared: Cluster, members: Mapping[str, Member]) -> None:
-    """Refuse an upgrade that would stop at a dead node. One that has left pillar may yet be removed first."""
-    dead_nodes = [
-        node
-        for node, member in sorted(members.items())
-        if member.is_in_kubernetes and not member.is_ready and node in (declared.nodes or members)
-    ]
+def require_ready_nodes(name: str, members: Mapping[str, Member]) -> None:
+    """Refuse an upgrade that would stop at a dead node."""
+    dead_nodes = sorted(node for node, member in members.items() if member.is_dead)
     if dead_nodes:
         raise EstateError(
             f"{name} is not upgraded while {format_names(dead_nodes)} is not ready. "

@@ -17,7 +17,7 @@ from saltext_estate.rancher.maintenance.node_removal import LeavingNode
 from saltext_estate.rancher.rollout.snapshots import SNAPSHOT
 
 from . import leaving_nodes, node_replacement
-from .manager_client import VM_TIMEOUT_SECONDS, ManagerClient
+from .manager_client import ManagerClient
 from .node_setup import NodeSetup
 from .steps import Steps
 
@@ -58,6 +58,7 @@ class ClusterRun:
         return self._steps.finish(lambda: self._run_steps(self._survey()))
 
     def _run_steps(self, survey: Response) -> None:
+        node_replacement.require_unused_ids(self._steps, survey["new_temporary_minions"])
         for node in survey["leaving_first"]:
             leaving_nodes.remove(self._steps, LeavingNode(*node))
         names = [name for name in self._minions if name not in survey["set_aside"]]
@@ -69,12 +70,16 @@ class ClusterRun:
         joining_minions = [minion for minion in minions if minion not in joined_minions]
         self._setup.wait_for_minions(joining_minions, self.expects_late_minions)
         self.on_minions_ready()
-        self._converge_cluster(survey["is_upgrading"])
+        self._converge_cluster()
         self._setup.register(minions, joined_minions)
-        # A replacement's own steps wait for its nodes.
-        dead_nodes = [*survey["dead"], *self._stopping_nodes, *survey["temporary"], *survey["set_aside"]]
-        if names or survey["is_upgrading"]:
-            self._wait_until_active(dead_nodes)
+        self._replace(survey["replacing_first"])  # a build or an upgrade may be waiting for these
+        if survey["is_upgrading"] and not self.dry_run:
+            note = f"An earlier run began this upgrade. To undo it, see rancher.snapshots {self.name}."
+            self._steps.add(self._row_id, Result(warnings=[note]))
+            self._follow_upgrade()
+        being_replaced = [*survey["temporary"], *survey["set_aside"]]  # their own steps wait for them
+        if names or survey["is_upgrading"] or survey["replacing_first"]:
+            self._wait_until_active([*survey["dead"], *self._stopping_nodes, *being_replaced])
         if self._cluster["restricted_labels"]:
             self._set_restricted_labels(names)
         if self._cluster["kubeconfig"]:
@@ -120,8 +125,8 @@ class ClusterRun:
                 self._setup.late_minions.append(minion)
         steps.stop_if_failed()
 
-    def _converge_cluster(self, is_upgrading: bool) -> None:
-        """Create or update the cluster. If it is being upgraded, follow that to its end."""
+    def _converge_cluster(self) -> None:
+        """Create or update the cluster. If that starts an upgrade, follow it to its end."""
         preview = Result.from_wire(self._cluster["dry_run"])
         if self.dry_run:
             self._steps.add(self._row_id, preview)
@@ -130,7 +135,7 @@ class ClusterRun:
         if starts_upgrade:
             self._steps.report_progress("taking a snapshot of etcd, and starting the upgrade")
         self._run_cluster_handler("cluster", self._timeouts["active"] * 2)
-        if starts_upgrade or is_upgrading:
+        if starts_upgrade:
             self._follow_upgrade()
 
     def _follow_upgrade(self) -> None:
@@ -152,13 +157,13 @@ class ClusterRun:
             f"{response['problem']}"
         )
 
-    def _wait_until_active(self, dead_nodes: list[str]) -> None:
+    def _wait_until_active(self, may_be_down: list[str]) -> None:
         if self.dry_run:
             return
         has_changes = any(result.changes for result in self._steps.results.values())
         self._steps.report_progress("waiting until it is active")
         self._run_cluster_handler(
-            "active", self._timeouts["active"], is_moving=has_changes, dead_nodes=dead_nodes
+            "active", self._timeouts["active"], is_moving=has_changes, dead_nodes=may_be_down
         )
 
     def _set_restricted_labels(self, names: list[str]) -> None:
@@ -171,16 +176,23 @@ class ClusterRun:
             steps.add(self._minions[name], Result.from_wire(response["nodes"][name]))
         steps.stop_if_failed()
 
+    def _replace(self, names: list[str]) -> None:
+        if self.dry_run:
+            return
+        for name in names:
+            minion = self._minions[name]
+            node_replacement.replace(self._steps, self._cluster, name, minion, self._can_accept_keys)
+
     def _maintain(self, survey: Response) -> None:
         """Replace, remove and restart nodes, one at a time. The survey has listed them for a dry run."""
         steps = self._steps
-        for name in () if self.dry_run else survey["replacements"]:
-            node_replacement.replace(steps, self._cluster, name, self._minions[name], self._can_accept_keys)
+        self._replace(survey["replacing_last"])
         for node in survey["leaving_last"]:
             leaving_nodes.remove(steps, LeavingNode(*node))
-        for name in () if self.dry_run else survey["restarts"]:
+        if self.dry_run:
+            return
+        for name in survey["restarts"]:
             steps.report_progress(f"restarting {name}")
-            seconds = self._timeouts["drain"] + self._timeouts["active"] + VM_TIMEOUT_SECONDS
-            steps.run(self._minions[name], "restart_node", seconds, node=name)
-        if survey["replacements"] or survey["leaving_last"] or survey["restarts"]:
+            steps.run(self._minions[name], "restart_node", steps.maintenance_seconds, node=name)
+        if survey["replacing_last"] or survey["leaving_last"] or survey["restarts"]:
             self._wait_until_active([*survey["dead"], *self._stopping_nodes])

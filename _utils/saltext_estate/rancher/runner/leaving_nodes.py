@@ -11,16 +11,14 @@ from saltext_estate.rancher.maintenance.node_removal import LeavingNode
 from saltext_estate.rancher.pillar import KEY
 
 from . import minion_keys
-from .manager_client import VM_TIMEOUT_SECONDS
 from .steps import Steps
 
 
 def remove(steps: Steps, node: LeavingNode) -> None:
     """Take the node through all three steps. The survey has listed the first for a dry run."""
     if not steps.dry_run:
-        steps.report_progress(f"removing the node {node.name}")
-        seconds = steps.timeouts["drain"] + steps.timeouts["active"] + VM_TIMEOUT_SECONDS
-        steps.run(node.minion, "remove_node", seconds, node=node)
+        steps.report_progress(f"removing {node.name}")
+        steps.run(node.minion, "remove_node", steps.maintenance_seconds, node=node)
     is_done = not node.vm or (_delete_vm(steps, node, node.vm) and _delete_key(steps, node.minion))
     if is_done and not steps.dry_run:
         steps.run(node.minion, "forget_node", node=node)

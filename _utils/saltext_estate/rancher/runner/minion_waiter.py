@@ -50,6 +50,7 @@ class MinionWaiter:
         self._dry_run = dry_run
         self._emitted_lines: set[str] = set()
         self.accepted: list[str] = []  # the minions whose keys were accepted, or would be
+        self.unverified: set[str] = set()  # those with a pending key that no VM has contradicted
 
     def wait_for(self, minions: list[str], deadline: Deadline) -> dict[str, str]:
         """Wait until the minions answer. Return those that have not, each with the reason."""
@@ -113,6 +114,8 @@ class MinionWaiter:
         fingerprint = keys.finger(minion, self._opts["hash_type"])["minions_pre"][minion]
         if vm_key:
             reason = "it is NOT the one in its VM"
+        else:
+            self.unverified.add(minion)
         return (
             f"its key {fingerprint} is not accepted, and {reason}. Verify it, then use salt-key -a {minion}."
         )

@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 
+from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime.rpc import Response
 from saltext_estate.rancher.maintenance.replacement_record import Replacement, to_temporary
 
 from . import minion_keys
-from .manager_client import VM_TIMEOUT_SECONDS, ManagerClient
+from .manager_client import ManagerClient
 from .node_setup import NodeSetup
 from .steps import Steps
+
+
+def require_unused_ids(steps: Steps, temporary_minions: list[str]) -> None:
+    """Refuse a temporary node's minion id if a host has it, since that would join, and then lose its key."""
+    for minion in temporary_minions:
+        if minion_keys.read(steps.opts, minion):
+            raise EstateError(
+                f"A replacement needs the minion id {minion} for a while, but the master has a key under it. "
+                "If no host uses that key, delete it with salt-key -d."
+            )
 
 
 def replace(steps: Steps, cluster: Response, name: str, minion: str, can_accept_keys: bool) -> None:
     """
     Replace the node ``name``, and add the outcome to the row of its ``minion``.
 
-    The manager checks the replacement as a whole against the saved plan. Its steps are not in the plan one by
-    one, so they are sent without it, and only their failures are reported.
+    Before each step, the manager checks the replacement as a whole against the saved plan. The steps are not
+    in the plan one by one, so only their failures are reported.
     """
     seconds = steps.timeouts["api"] * 6
     response = steps.client.run_handler("begin_replacement", seconds, cluster=steps.cluster_name, node=name)
     result = Result.from_wire(response)
     if result.ok:
-        inner_steps = dataclasses.replace(steps, client=ManagerClient(steps.client.jobs, steps.client.minion))
+        inner_steps = dataclasses.replace(steps)
         replacer = _Replacer(inner_steps, cluster, Replacement(**response["replacement"]), can_accept_keys)
         outcome = Result.combine(inner_steps.finish(replacer.run).values())
         if not outcome.ok:
@@ -63,12 +75,15 @@ class _Replacer:
     def _do(self, handler: str, line: str) -> None:
         steps = self.steps
         steps.report_progress(line)
-        seconds = steps.timeouts["drain"] + steps.timeouts["active"] + VM_TIMEOUT_SECONDS
-        steps.run(self.replacement.minion, handler, seconds, node=self.replacement.node)
+        steps.run(self.replacement.minion, handler, steps.maintenance_seconds, node=self.replacement.node)
 
     def _add_node(self, name: str, minion: str, vm: str) -> None:
+        client = self.steps.client
+        steps_without_plan = copy.copy(self.steps)  # it shares the results
+        steps_without_plan.client = ManagerClient(client.jobs, client.minion)
         vm_names = {minion: vm} if self.can_accept_keys else {}
-        setup = NodeSetup(self.steps, {**self.cluster, "nodes": {minion: name}}, vm_names)
+        setup = NodeSetup(steps_without_plan, {**self.cluster, "nodes": {minion: name}}, vm_names)
         setup.wait_for_minions([minion])
+        self.steps.run(minion, "check_replacement", node=self.replacement.node)
         setup.register([minion])
-        self.steps.run(minion, "node_ready", self.steps.timeouts["active"], node=name)
+        steps_without_plan.run(minion, "node_ready", self.steps.timeouts["active"], node=name)

@@ -45,6 +45,9 @@ class NodeSetup:
         for minion, reason in silent.items():
             if expects_late_minions:
                 self.late_minions.append(minion)
+            elif steps.dry_run and minion in waiter.unverified:
+                self.late_minions.append(minion)
+                steps.add(minion, Result(warnings=[f"The apply will wait for {minion}: {reason}"]))
             else:
                 steps.add(minion, Result.failure(f"Minion {minion} did not answer: {reason}"))
         steps.stop_if_failed()

@@ -19,6 +19,7 @@ from saltext_estate.core.runtime.rpc import Response
 from saltext_estate.core.waves import claims
 from saltext_estate.rancher.pillar import KEY
 
+from . import minion_keys
 from .cluster_run import ClusterRun
 from .manager_client import ManagerClient
 from .steps import RUNNER_NAME, format_claim
@@ -34,7 +35,9 @@ def provision(opts: Mapping[str, Any], manager: Any, clusters: Any, accept_keys:
     requested_names = validation.parse_argument("clusters", validation.parse_names, clusters)
     description = client.run_handler("describe", clusters=requested_names)
     if not description["result"]:
-        raise InputError(f"{client.minion}: {description['comment']}")
+        is_unknown = manager and not requested_names and not minion_keys.read(opts, client.minion)
+        hint = f" If that is a cluster's name, give clusters={client.minion}." if is_unknown else ""
+        raise InputError(f"{client.minion}: {description['comment']}{hint}")
     cluster_names = list(description["clusters"])
     log.debug("Provisioning %s through the manager %s (test=%s)", cluster_names, client.minion, dry_run)
     results: dict[str, Response] = {}

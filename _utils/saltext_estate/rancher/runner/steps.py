@@ -13,7 +13,7 @@ from saltext_estate.core.output import progress
 from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime.rpc import Response
 
-from .manager_client import ManagerClient
+from .manager_client import VM_TIMEOUT_SECONDS, ManagerClient
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,11 @@ class Steps:
     def __post_init__(self) -> None:
         self.cluster_row_id = format_row_id(self.cluster_name)
         self.results = {self.cluster_row_id: Result()}
+
+    @property
+    def maintenance_seconds(self) -> float:
+        """Return the time for a step that may drain a node, change its VM, and wait for the cluster."""
+        return self.timeouts["drain"] + self.timeouts["active"] + VM_TIMEOUT_SECONDS
 
     def report_progress(self, line: str) -> None:
         """Show a line, unless this is a dry run."""

@@ -73,7 +73,7 @@ def _describe_upgrade_problem(version: str, running_versions: Mapping[str, str])
     for component, running in running_versions.items():
         current = _parse_version(running)
         if target < current[: len(target)]:
-            return f"{component} runs {running}, and going back to {version} needs a new cluster."
+            return f"{component} runs {running}, so {version} needs a new cluster, or rancher.restore."
         next_minor = [current[0], current[1] + 1]
         if target[:2] > next_minor:
             return (

@@ -129,7 +129,7 @@ def test_commands_survive_salts_argument_parsing(argument, commands):
         ({"commands": "a" * 4001}, "longer than 4000"),
         ({"commands": "a", "prompt": "r1(config"}, "^prompt: need a regular expression"),
         ({"commands": "a", "prompt": "#?"}, "matches empty text"),
-        ({"commands": "a", "timeout": 0}, "^timeout: need greater than 0"),
+        ({"commands": "a", "timeout": 0}, "^timeout: need a number greater than 0"),
         ({"commands": "a", "test": "maybe"}, "test: need True or False"),
         ({"steps": [{"sent": "a"}]}, "step 1: sent: unknown key. Did you mean send"),
         ({"steps": [{"send": "a", "key": "esc"}]}, "a step needs one of"),

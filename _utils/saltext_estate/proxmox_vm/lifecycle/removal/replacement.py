@@ -55,7 +55,8 @@ def delete_for_replacement(cluster: Cluster, name: str, machine: Machine, record
         recorder.warnings.append(f"{problem} To replace it, save a plan with estate.plan and apply that.")
         return False
     if cluster.nodes.is_own_node(name):
-        recorder.warnings.append(f"{problem} The stage of its cluster replaces it.")
+        if recorder.dry_run and not cluster.nodes.is_for_cluster:
+            recorder.warnings.append(f"{problem} A plan that includes both it and its cluster replaces it.")
         return False
     undrainable = cluster.nodes.describe_undrainable(name)
     if undrainable:

@@ -50,7 +50,7 @@ def restart_if_needed(cluster: Cluster, name: str, machine: Machine, recorder: R
     problem = f"{name} needs a restart for {format_names(pending)}."
     if cluster.nodes.is_own_node(name):
         if recorder.dry_run and not cluster.nodes.is_for_cluster:
-            recorder.warnings.append(f"{problem} That is for the stage of its cluster.")
+            recorder.warnings.append(f"{problem} An apply that includes both it and its cluster does that.")
         return machine
     change = vm_changes.describe_restart(recorder, pending)
     undrainable = cluster.nodes.describe_undrainable(name)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import cached_property
 
+from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.net import node_drain
+from saltext_estate.core.providers.machines import possible_vm_names
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.rancher.client import poll
 from saltext_estate.rancher.lookup import find_cluster
@@ -14,12 +16,14 @@ from saltext_estate.rancher.manager import Manager
 from saltext_estate.rancher.members import fetch_all_members
 from saltext_estate.rancher.removal import tracking
 from saltext_estate.rancher.removal.tracking import NODE
+from saltext_estate.rancher.rollout import snapshots
 
+from . import node_vms
 from .kube_proxy import KubeProxy
 from .quorum import NodeHealth
 
 
-class Target:
+class ClusterHandle:
     """A cluster for the length of one step. ``cluster`` is None, with no members, if Rancher lacks it."""
 
     def __init__(self, manager: Manager, name: str, dry_run: bool) -> None:
@@ -44,9 +48,34 @@ class Target:
         """Return the nodes that Kubernetes has. A plan edits this, to follow its own steps."""
         return self.kube.read_health(self.members) if self.cluster else {}
 
+    def is_ready(self, name: str) -> bool:
+        """Return whether Kubernetes has the node, and it is ready."""
+        return name in self.health and self.health[name].is_ready
+
     def needs_drain(self, name: str) -> bool:
         """Return False for a dead node, whose pods never end, and for one whose pods have nowhere to go."""
-        return name in self.health and self.health[name].is_ready and len(self.health) > 1
+        return self.is_ready(name) and len(self.health) > 1
+
+    @cached_property
+    def _registered(self) -> list[node_vms.RegisteredHost]:
+        return node_vms.fetch_registered(self.manager)
+
+    def describe_other_use(self, name: str, vm_name: str) -> str:
+        """Return what to do if the VM of the declared node ``name`` still runs as another node."""
+        for host, node, cluster_name in self._registered:
+            vm_names = {host.lower()} if name in self.members else possible_vm_names([host])
+            if vm_name.lower() in vm_names and (cluster_name, node) != (self.name, name):
+                return f"{vm_name} is still the node {node} of {cluster_name}. Remove that node first."
+        return ""
+
+    def describe_lost_snapshots(self, name: str) -> list[str]:
+        """Return a warning if snapshots would be deleted with the node."""
+        if not (self.cluster and name in self.members and "etcd" in self.members[name].roles):
+            return []
+        existing = snapshots.fetch_snapshots(self.client, self.cluster).values()
+        count = sum(snapshot.node == name and snapshot.status == "successful" for snapshot in existing)
+        warning = f"{name} holds {format_count(count, 'snapshot')} of etcd, which will be deleted with it."
+        return [warning] if count else []
 
     def describe_drain_obstacles(self, name: str) -> list[str]:
         """Return a warning for each thing that would stop the node's drain if it began now."""
