@@ -69,6 +69,7 @@ class TestReplacement:
         assert site.converge() == {"node:w-1-temp": "delete", "key:w-1-temp": "delete"}
         assert (site.names(), site.vm("w-1")) == (["cp-1", "w-1"], old_vm)
         site.timeouts["minions"] = 30
+        site.estate.silent_minions.remove("w-1-temp")
 
     def test_an_edit_during_the_apply_stops_it_and_a_rerun_checks_the_old_vm_again(self, site):
         old_vm = site.vm("w-1")

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from saltext_estate.core.errors import EstateError, TransientError
+from saltext_estate.core.errors import DeadlineError, EstateError, TransientError
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.changes import Action, describe_change
@@ -22,6 +22,7 @@ from saltext_estate.rancher.settings.specs import NAMESPACE
 SNAPSHOT = "snapshot"  # the kind in an address
 
 _CREATE = "etcdSnapshotCreate"
+_LISTING_SECONDS = 10  # for Rancher to list a file, once its action has ended
 
 
 class Snapshot(NamedTuple):
@@ -117,8 +118,8 @@ def _request_and_wait(client: RancherClient, cluster: LiveCluster) -> list[str]:
         try:
             wait_for_action(client, cluster, _CREATE, request, "snapshot")
         except EstateError:
-            with suppress(TransientError):
-                read_new_names()  # a failed file has the cause
+            with suppress(DeadlineError):
+                poll(read_new_names, _LISTING_SECONDS)  # a failed file has the cause
             raise
     return poll(read_new_names, client.access.timeouts.active)
 
