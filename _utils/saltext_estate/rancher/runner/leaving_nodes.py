@@ -10,7 +10,7 @@ from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.rancher.maintenance.node_removal import LeavingNode
 from saltext_estate.rancher.pillar import KEY
 
-from . import minion_keys
+from .minions import minion_keys
 from .steps import Steps
 
 

@@ -10,8 +10,8 @@ from saltext_estate.core.plan.result import Result
 from saltext_estate.core.runtime.rpc import Response
 from saltext_estate.rancher.maintenance.replacement_record import Replacement, to_temporary
 
-from . import minion_keys
 from .manager_client import ManagerClient
+from .minions import minion_keys
 from .node_setup import NodeSetup
 from .steps import Steps
 

@@ -16,7 +16,7 @@ from saltext_estate.core.waves.config import Wave, Waves
 from saltext_estate.core.waves.wave_run import WaveRun
 from saltext_estate.rancher.pillar import KEY
 
-from .minion_waiter import MinionWaiter
+from .minions.minion_waiter import MinionWaiter
 from .registration import RegistrationExecutor
 from .steps import RUNNER_NAME, Steps
 

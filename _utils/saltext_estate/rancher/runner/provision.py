@@ -19,9 +19,9 @@ from saltext_estate.core.runtime.rpc import Response
 from saltext_estate.core.waves import claims
 from saltext_estate.rancher.pillar import KEY
 
-from . import minion_keys
 from .cluster_run import ClusterRun
 from .manager_client import ManagerClient
+from .minions import minion_keys
 from .steps import RUNNER_NAME, format_claim
 
 log = logging.getLogger(__name__)
