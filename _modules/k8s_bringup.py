@@ -19,6 +19,7 @@ with saltext_estate.ImportGuard(__file__, extra="k8s_bringup") as _imports:
     from saltext_estate.k8s_bringup.cluster import health as _health
     from saltext_estate.k8s_bringup.config import networks
     from saltext_estate.k8s_bringup.host.context import Host
+    from saltext_estate.k8s_bringup.maintenance import snapshots as _snapshots
     from saltext_estate.k8s_bringup.runner import handlers
 
 __grains__: dict[str, Any]
@@ -83,6 +84,42 @@ def status() -> dict[str, Any]:
     """
     with as_salt_error():
         return _health.build_report(Host.from_opts(_render_pillar(), __opts__, __salt__.value()))
+
+
+def snapshots() -> dict[str, Any]:
+    """
+    Return this controller's snapshots by name, the oldest first.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt controller-0 k8s_bringup.snapshots
+    """
+    with as_salt_error():
+        existing = _snapshots.read_all(
+            Host.from_opts(pillar.require_key(_render_pillar()), __opts__, __salt__.value())
+        )
+    return {
+        name: {key: item[key] for key in ("created", "reason", "kubernetes_version")}
+        for name, item in existing.items()
+    }
+
+
+def snapshot_if_due() -> str | None:
+    """
+    Take a scheduled snapshot if pillar's ``snapshots`` makes one due, prune old ones, and return its name.
+
+    The minion's schedule calls this. To take one now, use ``salt-run k8s_bringup.snapshot``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt controller-0 k8s_bringup.snapshot_if_due
+    """
+    with as_salt_error():
+        return _snapshots.take_if_due(Host.from_opts(_render_pillar(), __opts__, __salt__.value()))
 
 
 def steps() -> list[str]:

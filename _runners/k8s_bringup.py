@@ -1,16 +1,24 @@
-"""Bring up a Kubernetes controller, and join its workers in waves."""
+"""
+Bring up a Kubernetes cluster, and keep it.
+
+Each function reads ``k8s_bringup:run`` from the pillar of the master's id, or of ``pillar_id``. A
+``controller`` that it does not name is a cluster of its own. ``test`` checks everything, and changes nothing.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import saltext_estate
 from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
 with saltext_estate.ImportGuard(__file__) as _imports:
-    from saltext_estate.core.output.results import runner_return
+    from saltext_estate.core.output.results import Report, runner_return
     from saltext_estate.core.runtime import run_history
     from saltext_estate.k8s_bringup.runner import bringup, status_table
+    from saltext_estate.k8s_bringup.runner.maintenance import backups, node_removal, operation, renewal
+    from saltext_estate.k8s_bringup.runner.maintenance import upgrade as _upgrade
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -31,11 +39,9 @@ def run(
     test: bool = False,
 ) -> dict[str, Any]:
     """
-    Bring up the controller step by step, then join the workers of ``k8s_bringup:run:waves``. A rerun resumes.
+    Bring up the controllers one by one, then join the workers of ``k8s_bringup:run:waves``. A rerun resumes.
 
-    The settings come from the pillar of the master's id, or of ``pillar_id``. A ``controller`` that they do
-    not name is brought up alone. ``approve`` names the gated waves that may start. ``test`` shows what would
-    change, and creates no join token.
+    ``approve`` names the gated waves that may start. ``test`` creates no join token.
 
     CLI Example:
 
@@ -48,6 +54,154 @@ def run(
     recorder = run_history.RunRecorder(__opts__, __user__, "k8s_bringup.run", test, **arguments)
     return runner_return(
         __context__, recorder.wrap(lambda: bringup.run(__opts__, controller, pillar_id, approve, test))
+    )
+
+
+def _maintain(
+    function: str,
+    work: Callable[[operation.Operation], Report],
+    controller: Any,
+    pillar_id: Any,
+    test: Any,
+    **arguments: Any,
+) -> dict[str, Any]:
+    runner = f"k8s_bringup.{function}"
+
+    def run_work() -> Report:
+        with operation.start(__opts__, runner, controller, pillar_id, test) as started:
+            return work(started)
+
+    recorder = run_history.RunRecorder(
+        __opts__, __user__, runner, test, controller=controller, pillar_id=pillar_id, **arguments
+    )
+    return runner_return(__context__, recorder.wrap(run_work))
+
+
+@_checked
+def upgrade(
+    approve: str | list[str] | None = None,
+    controller: str | None = None,
+    pillar_id: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Upgrade to pillar's ``kubernetes_version``: the controllers singly, then the workers in their waves.
+
+    It takes a snapshot first, drains each node, and stops at the first that does not come back. A rerun
+    resumes. ``approve`` names the gated waves that may start.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run k8s_bringup.upgrade test=True
+        salt-run k8s_bringup.upgrade
+    """
+    return _maintain(
+        "upgrade",
+        lambda started: _upgrade.upgrade(started, approve),
+        controller,
+        pillar_id,
+        test,
+        approve=approve,
+    )
+
+
+@_checked
+def renew_certificates(
+    force: bool = False, controller: str | None = None, pillar_id: str | None = None, test: bool = False
+) -> dict[str, Any]:
+    """
+    Renew kubeadm's certificates and kubeconfigs, and restart the control plane, one controller at a time.
+
+    Without ``force``, it leaves a controller whose certificates have more than ``renew_days`` left.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run k8s_bringup.renew_certificates
+    """
+    return _maintain(
+        "renew_certificates",
+        lambda started: renewal.renew(started, force),
+        controller,
+        pillar_id,
+        test,
+        force=force,
+    )
+
+
+@_checked
+def snapshot(
+    controller: str | None = None, pillar_id: str | None = None, test: bool = False
+) -> dict[str, Any]:
+    """
+    Save etcd and the PKI on each controller, and verify the files.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run k8s_bringup.snapshot
+    """
+    return _maintain("snapshot", backups.snapshot, controller, pillar_id, test)
+
+
+@_checked
+def restore(
+    snapshot: str,
+    confirm: str | None = None,
+    controller: str | None = None,
+    pillar_id: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Bring all controllers back from a ``snapshot``. ``confirm`` must repeat its name.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run k8s_bringup.restore 20270104T090000Z-manual test=True
+    """
+    return _maintain(
+        "restore",
+        lambda started: backups.restore(started, snapshot, confirm),
+        controller,
+        pillar_id,
+        test,
+        snapshot=snapshot,
+    )
+
+
+@_checked
+def remove_node(
+    node: str,
+    minion: str | None = None,
+    controller: str | None = None,
+    pillar_id: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Drain a ``node``, take it out of etcd, reset its host, and delete it. A dead host is left as it is.
+
+    ``minion`` is needed only if the pack does not know the node, and its minion has another name.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run k8s_bringup.remove_node worker-3 test=True
+    """
+    return _maintain(
+        "remove_node",
+        lambda started: node_removal.remove(started, node, minion),
+        controller,
+        pillar_id,
+        test,
+        node=node,
+        minion=minion,
     )
 
 

@@ -142,6 +142,18 @@ def hosts_named(name: str) -> dict[str, Any]:
     return _run_step(name, "hosts_named")
 
 
+def load_balancer_running(name: str) -> dict[str, Any]:
+    """
+    With ``load_balancer``, ensure that haproxy and keepalived run with its settings.
+
+    .. code-block:: yaml
+
+        k8s-bringup-load-balancer-running:
+          k8s_bringup.load_balancer_running: []
+    """
+    return _run_step(name, "load_balancer_running")
+
+
 def cgroup_present(name: str) -> dict[str, Any]:
     """
     On StarlingX, ensure that the cgroup for pods exists.
@@ -310,6 +322,18 @@ def online(name: str) -> dict[str, Any]:
     return _run_step(name, "online")
 
 
+def snapshots_scheduled(name: str) -> dict[str, Any]:
+    """
+    With ``snapshots``, ensure that the minion's schedule has the job that takes them.
+
+    .. code-block:: yaml
+
+        k8s-bringup-snapshots-scheduled:
+          k8s_bringup.snapshots_scheduled: []
+    """
+    return _run_step(name, "snapshots_scheduled")
+
+
 def leftovers_removed(name: str) -> dict[str, Any]:
     """
     Warn of what has left pillar and stays. Only the apply of a saved plan has this state undo it.
@@ -320,6 +344,18 @@ def leftovers_removed(name: str) -> dict[str, Any]:
           k8s_bringup.leftovers_removed: []
     """
     return _run_step(name, "leftovers_removed")
+
+
+def maintenance_noted(name: str) -> dict[str, Any]:
+    """
+    Warn of a join, an upgrade or a renewal of certificates that is due. Only a runner does those.
+
+    .. code-block:: yaml
+
+        k8s-bringup-maintenance-noted:
+          k8s_bringup.maintenance_noted: []
+    """
+    return _run_step(name, "maintenance_noted")
 
 
 def pods_ready(name: str) -> dict[str, Any]:

@@ -186,6 +186,7 @@ def _check_beyond_model(config: BringupConfig, diagnostics: Diagnostics, resolve
     _check_reserved_settings(config.kubeadm_config, "", diagnostics)
     _check_extra_args(config.kubeadm_config, diagnostics)
     _check_reserved_flags(config.kubeadm_config.get("ClusterConfiguration", {}), diagnostics)
+    _check_high_availability(config, diagnostics)
     for name, release in config.helm.releases.items():
         location = f"{prefix}helm:releases:{name}:values"
         with diagnostics.catch_at(location):
@@ -194,6 +195,28 @@ def _check_beyond_model(config: BringupConfig, diagnostics: Diagnostics, resolve
     if config.run and config.run.waves and config.manages_loopback and not config.advertise_address:
         diagnostics.warn(
             f"{prefix}run:waves", "other nodes cannot reach addresses on lo. Set advertise_address."
+        )
+
+
+def _check_high_availability(config: BringupConfig, diagnostics: Diagnostics) -> None:
+    has_several = bool(config.run and len(config.run.controller_ids) > 1)
+    keys = {"run:controllers": has_several, "load_balancer": config.load_balancer}
+    for key in filter(keys.get, keys):
+        if config.is_starlingx or config.manages_loopback:
+            diagnostics.error(
+                f"pillar {KEY}:{key}", "this does not work on StarlingX, or with manage_loopback."
+            )
+    if config.snapshots and config.is_starlingx:
+        diagnostics.error(f"pillar {KEY}:snapshots", "StarlingX has its own backups. Remove this key.")
+    if has_several and not (config.load_balancer or config.control_plane_endpoint):
+        diagnostics.error(
+            f"pillar {KEY}:run:controllers",
+            "several controllers need load_balancer or control_plane_endpoint.",
+        )
+    own_port = get_nested(config.kubeadm_config, "InitConfiguration", "localAPIEndpoint", "bindPort") or 6443
+    if config.load_balancer and config.load_balancer.port == own_port:
+        diagnostics.error(
+            f"pillar {KEY}:load_balancer:port", f"the API server itself has the port {own_port}."
         )
 
 

@@ -18,7 +18,7 @@ from .addons import manifests
 from .addons.helm import releases
 from .cluster import control_plane, health, pki, rebuild
 from .config import networks
-from .host import images, interfaces, runtime
+from .host import images, interfaces, load_balancer, runtime
 from .host.context import PKI_DIR, Host
 from .kubeadm import kubeadm_cli, kubeadm_yaml, version_skew
 from .starlingx import checks, facts
@@ -59,6 +59,8 @@ def _check_programs(host: Host, diagnostics: Diagnostics) -> None:
     required = ["kubeadm", "kubelet", "systemctl", "ip", "flock", images.loader_program(host)]
     if not host.is_worker and (config.helm.releases or config.helm.repositories):
         required.append("helm")
+    if not host.is_worker and config.load_balancer:
+        required += load_balancer.PROGRAMS
     missing = [name for name in required if not commands.find_program(name)]
     if missing:
         diagnostics.error("This host", f"install {', '.join(missing)} first.")
@@ -116,6 +118,11 @@ def _check_root_ca(host: Host, diagnostics: Diagnostics) -> None:
 
 def _check_host(host: Host, diagnostics: Diagnostics) -> None:
     """Check the host's addresses, and any cluster that it already has, against a valid pillar."""
+    if host.record.get("stage") == "leave":
+        diagnostics.error(
+            "This host", "its removal is unfinished. Run salt-run k8s_bringup.remove_node again."
+        )
+        return
     if host.is_worker:
         if control_plane.exists(host):
             diagnostics.error(
@@ -123,6 +130,9 @@ def _check_host(host: Host, diagnostics: Diagnostics) -> None:
             )
         with _collect_error(diagnostics, "advertise_address"):
             _require_local_address(host.config.advertise_address)
+        return
+    if host.record.get("restore"):
+        diagnostics.error("This host", "a restore is unfinished. Run salt-run k8s_bringup.restore again.")
         return
     if host.config.is_starlingx:
         checks.check(host, diagnostics)
@@ -138,7 +148,7 @@ def _check_host(host: Host, diagnostics: Diagnostics) -> None:
         return
     for host_check in (
         _check_ownership,
-        _check_single_controller,
+        _check_other_controllers,
         rebuild.check,
         _check_version,
         _check_kubeadm_config,
@@ -206,12 +216,18 @@ def _check_ownership(host: Host) -> None:
         raise EstateError(f"pillar {pillar.KEY}:k8s_root_ca_cert: {PKI_DIR} holds another CA. Move it away.")
 
 
-def _check_single_controller(host: Host) -> None:
-    """Refuse to adopt or rebuild one of several controllers. Before its unlock, StarlingX has only one."""
+def _check_other_controllers(host: Host) -> None:
+    """Refuse to rebuild one of several controllers, or to adopt only some. A locked StarlingX has one."""
     if host.config.is_starlingx or control_plane.interrupted_stage(host) or not control_plane.exists(host):
         return
     is_adoption = host.config.adopt and not host.record.get("kubeadm")
-    if not is_adoption and not control_plane.rebuild_reasons(host):
+    reasons = control_plane.rebuild_reasons(host)
+    if reasons and host.has_peers:
+        raise EstateError(
+            f"Changing {', '.join(reasons)} needs a new cluster, and one of several controllers is never "
+            "rebuilt. Undo the edit."
+        )
+    if not is_adoption and not reasons:
         return
     try:
         other_controllers = health.find_controllers(host) - {
@@ -224,22 +240,22 @@ def _check_single_controller(host: Host) -> None:
         raise EstateError(
             f"pillar {pillar.KEY}:adopt: the cluster must be running, so that it can be checked. {error}"
         ) from error
-    if other_controllers:
+    if len(other_controllers) >= len(host.controller_ids):
         key = "adopt" if is_adoption else "allow_rebuild"
         raise EstateError(
             f"pillar {pillar.KEY}:{key}: the cluster has other controllers "
             f"({', '.join(sorted(other_controllers))}), which would keep the former settings. "
-            "Only a cluster with one controller can be adopted or rebuilt."
+            "Only a cluster with one controller can be rebuilt. To adopt it, list all in run:controllers."
         )
 
 
 def _check_version(host: Host) -> None:
     declared = host.config.kubernetes_version
     version = kubeadm_cli.cluster_version(host)
-    if declared and declared.removeprefix("v") != version.removeprefix("v"):
+    if declared and kubeadm_cli.parse_version(declared) < kubeadm_cli.parse_version(version):
         raise EstateError(
-            f"pillar {pillar.KEY}:kubernetes_version: the cluster runs {version}. "
-            "Upgrade it with kubeadm upgrade, and then change this key."
+            f"pillar {pillar.KEY}:kubernetes_version: the cluster runs {version}, and cannot go back. "
+            "Raise this key."
         )
     if control_plane.will_be_created(host):
         version_skew.check_controller(version)

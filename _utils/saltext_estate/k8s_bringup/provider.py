@@ -62,10 +62,10 @@ class BringupProvider(Provider):
         prepare(stage, snapshot)
 
     def claimed_hosts(self, stage: Stage, snapshot: Snapshot) -> Collection[str]:
-        """Also claim the controller, which works for its workers even if it is not selected."""
+        """Also claim the controllers, which work for the other nodes even if they are not selected."""
         from .config import RunSettings
 
-        controllers = [stage.waves.controller] if isinstance(stage.waves, RunSettings) else []
+        controllers = stage.waves.controller_ids if isinstance(stage.waves, RunSettings) else []
         return {*stage.hosts, *controllers}
 
     def run(self, run: StageRun) -> None:

@@ -50,7 +50,7 @@ def unavailable_reason() -> str:
     return f"Hosts in namespaces need Debian or Ubuntu, with {' and '.join(missing)}." if missing else ""
 
 
-def _find_mirror(suite: str) -> str:
+def find_mirror(suite: str) -> str:
     """Return the URL from which this machine's apt gets the main component of ``suite``."""
     argv = ["apt-get", "indextargets", "--no-release-info", "--format=$(RELEASE) $(COMPONENT) $(REPO_URI)"]
     for line in commands.run(argv).stdout.splitlines():
@@ -80,7 +80,7 @@ def ensure_built(print_line: PrintLine) -> Path:
                 f"--include={_PACKAGES}",
                 suite,
                 str(build_dir),
-                _find_mirror(suite),
+                find_mirror(suite),
             ]
             # In its own mount namespace, a build that is killed leaves nothing mounted.
             commands.run(["unshare", "--mount", *build_argv], 1500)

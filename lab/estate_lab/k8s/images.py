@@ -45,6 +45,15 @@ class _Image(NamedTuple):
     entry_point: Sequence[str] = ()
 
 
+class Tags(NamedTuple):
+    """The tags that one version of kubeadm asks for."""
+
+    kubernetes: str
+    etcd: str
+    coredns: str
+    pause: str
+
+
 def build_tar(files: Files) -> bytes:
     """Return a tar archive of the files, all of them executable."""
     buffer = io.BytesIO()
@@ -89,7 +98,7 @@ def _build_oci_archive(name: str, content: _Image) -> bytes:
     return build_tar(files)
 
 
-def _describe_images(bin_dir: Path, host_root: Path) -> dict[str, _Image]:
+def _describe_images(bin_dir: Path, host_root: Path, tags: Tags) -> dict[str, _Image]:
     """Return each image's content by name. Libraries and iptables come from the hosts' file system."""
     lib_dir = host_root / f"usr/lib/{platform.machine()}-linux-gnu"
 
@@ -116,27 +125,39 @@ def _describe_images(bin_dir: Path, host_root: Path) -> dict[str, _Image]:
             for verb in ("", "-save", "-restore")
         },
     }
-    tag = f"v{programs.VERSION}"
+    tag = tags.kubernetes
     return {
         **{
             f"{REPOSITORY}/{name}:{tag}": _Image(with_libc(name))
             for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
         },
         f"{REPOSITORY}/kube-proxy:{tag}": _Image({**with_libc("kube-proxy"), **iptables}),
-        f"{REPOSITORY}/etcd:{ETCD_TAG}": _Image(with_libc("etcd", "etcdctl")),
-        f"{REPOSITORY}/coredns:v1.12.1": _Image(
+        f"{REPOSITORY}/etcd:{tags.etcd}": _Image(with_libc("etcd", "etcdctl")),
+        f"{REPOSITORY}/coredns:{tags.coredns}": _Image(
             {**with_libc("coredns"), **shell, "Corefile": _COREFILE},
             ["sh", "-c", "exec coredns -conf /Corefile", "coredns"],
         ),
-        # PID 1 receives only the signals that it has a handler for.
-        PAUSE: _Image(shell, ["sh", "-c", "trap exit TERM INT; sleep 2147483647 & wait"]),
+        # PID 1 receives only the signals that it has a handler for. kubeadm upgrade runs it with -v.
+        f"{REPOSITORY}/pause:{tags.pause}": _Image(
+            shell, ["sh", "-c", "[ $# = 0 ] || exit 0; trap exit TERM INT; sleep 2147483647 & wait", "pause"]
+        ),
         BUSYBOX: _Image(shell, ["sh"]),
     }
 
 
+def write_archives(folder: Path, bin_dir: Path, host_root: Path, tags: Tags) -> None:
+    """Write an archive of each image, with the programs in ``bin_dir``."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in _describe_images(bin_dir, host_root, tags).items():
+        file_name = name.partition("/")[2].replace(":", "-")
+        (folder / f"{file_name}.tar").write_bytes(_build_oci_archive(name, content))
+
+
 def ensure_built(print_line: PrintLine) -> Path:
     """Build the archives once, and return a host layer that has them in ``srv/images``."""
-    images = _describe_images(programs.ensure_downloaded(print_line) / "bin", image.ensure_built(print_line))
+    tags = Tags(f"v{programs.VERSION}", ETCD_TAG, "v1.12.1", PAUSE.rpartition(":")[2])
+    bin_dir = programs.ensure_downloaded(print_line) / "bin"
+    images = _describe_images(bin_dir, image.ensure_built(print_line), tags)
 
     def build(build_dir: Path) -> None:
         print_line("Building the container images ...")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import resource
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -124,11 +124,15 @@ $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
 
 @contextmanager
 def running_node(
-    name: str, folder: Path, print_line: PrintLine, network: Network | None = None
+    name: str,
+    folder: Path,
+    print_line: PrintLine,
+    network: Network | None = None,
+    extra_layers: Sequence[Path] = (),
 ) -> Iterator[Host]:
     """Boot a node in ``folder / name``, with containerd running. ``/srv/images`` is not imported yet."""
     root = image.ensure_built(print_line)
-    layers = [programs.ensure_downloaded(print_line) / "host", images.ensure_built(print_line)]
+    layers = [*extra_layers, programs.ensure_downloaded(print_line) / "host", images.ensure_built(print_line)]
     with Host(name, root, folder / name, layers=layers, setup=_SETUP_SCRIPT, controllers=True) as host:
         for path, text in _FILES.items():
             host.write(path, text)

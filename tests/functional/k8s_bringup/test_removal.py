@@ -445,7 +445,7 @@ def test_a_dropped_worker_shows_until_it_is_gone_or_forgotten(subject, ending):
     plan = subject.plan()
     (change,) = listed(plan)
     assert (plan.retcode, change["address"], change["action"]) == (3, "k8s_bringup:c:node:w2", "delete")
-    assert "does not remove nodes yet" in plan.results["k8s_bringup:c"]["approvals"][change["address"]]
+    assert "k8s_bringup.remove_node" in plan.results["k8s_bringup:c"]["approvals"][change["address"]]
     assert (subject.apply().status, subject.writes()) == ("pending", [])
     if ending == "forgotten":
         assert run("estate.forget", address=change["address"]).status == "ok"

@@ -64,7 +64,11 @@ def keys_in(messages):
         ("docker_http_proxy: http://me:s3cret/x@proxy:3128", "docker_http_proxy: need a URL"),
         ("docker_http_proxy: http://me:12/s3cret@proxy:3128", "docker_http_proxy: need a URL"),
         ("docker_no_proxy: ['*.example.com']", "docker_no_proxy:0: need a name"),
-        ("docker_no_proxy: [10.0.0.0/8]", "docker_no_proxy:0: need a name"),
+        ("docker_no_proxy: [10.0.0.0/33]", "docker_no_proxy:0: 10.0.0.0/33 is not a subnet"),
+        ("snapshots: {keep: 3}", "snapshots: StarlingX has its own backups"),
+        ("load_balancer: {address: 192.0.2.1, backends: 192.0.2.2}", "load_balancer: this does not work"),
+        ("run: {controller: a, controllers: [a]}", "run: give either controller or controllers"),
+        ("load_balancer: {address: 192.0.2.1, backends: 192.0.2.1}", "load_balancer: address and backends"),
         ("docker_registries: {quay.io: {url: 'https://h'}}", "docker_registries:quay.io:url: need a name"),
         ("docker_registries: {quay.io: {url: 'me:s3cret@h'}}", "docker_registries:quay.io:url: need a name"),
         ("docker_registries: {quay.io: {ulr: h}}", "docker_registries:quay.io:ulr: unknown key."),
@@ -232,3 +236,18 @@ def test_a_variable_of_another_role_is_not_taken_for_a_typo(key):
 def test_the_key_must_hold_a_mapping_or_nothing(value):
     with pytest.raises(InputError, match="need a mapping"):
         pillar.load({"k8s_bringup": value}, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("run: {controllers: [a, b]}", "run:controllers: several controllers need load_balancer"),
+        (
+            "load_balancer: {address: 192.0.2.1, backends: 192.0.2.2, port: 6443}",
+            "load_balancer:port: the API",
+        ),
+    ],
+)
+def test_controllers_need_an_endpoint_that_can_work(text, expected):
+    (message,) = read(text)[1].errors
+    assert expected in message

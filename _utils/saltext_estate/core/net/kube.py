@@ -183,6 +183,15 @@ class KubeClient:
             if error.status != 404:
                 raise
 
+    def evict(self, path: str, eviction: Mapping[str, Any]) -> None:
+        """Post an eviction. It is no error if the pod is already gone, or another has its name."""
+        try:
+            with suppress(ConflictError):
+                self.request("POST", path, eviction)
+        except RejectedError as error:
+            if error.status != 404:
+                raise
+
     def _discover_resource(self, manifest: KubeObject) -> Mapping[str, Any]:
         """Return the server's description of an object's kind, with its plural name and its scope."""
         api_version = manifest["apiVersion"]

@@ -17,7 +17,7 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.file_changes import read_or_empty
 from saltext_estate.k8s_bringup.config.fields import bracket_ipv6, split_port
-from saltext_estate.k8s_bringup.host import interfaces
+from saltext_estate.k8s_bringup.host import interfaces, load_balancer
 from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, KUBERNETES_DIR, PKI_DIR, Host
 
 from . import pki
@@ -60,7 +60,7 @@ def kubeconfig_server(kubeconfig: Path) -> str | None:
 
 
 def node_name_from_kubeconfig() -> str | None:
-    """Return the node name in the kubelet's kubeconfig. Only a controller has it there."""
+    """Return the node name in the kubelet's kubeconfig. Only the first controller has it there."""
     users = [user["name"] for user in read_yaml(KUBELET_CONF).get("users", ())]
     return next(
         (user.removeprefix("system:node:") for user in users if user.startswith("system:node:")), None
@@ -68,17 +68,22 @@ def node_name_from_kubeconfig() -> str | None:
 
 
 def node_name_from_certificate() -> str | None:
-    """Return the node name in the kubelet's client certificate. A worker keeps its name nowhere else."""
+    """Return the node name in the kubelet's client certificate. A joined node has it nowhere else."""
     if not (KUBELET_CONF.exists() and KUBELET_CERTIFICATE.exists()):
         return None
     subject = pki.read_certificate(KUBELET_CERTIFICATE).subject.rfc4514_string()
     return subject.partition("CN=system:node:")[2].partition(",")[0] or None
 
 
+def image_tag(pod: dict[str, Any]) -> str:
+    """Return the tag of the image of a pod's first container."""
+    return str(pod["spec"]["containers"][0]["image"].partition("@")[0].rpartition(":")[2])
+
+
 def running_version() -> str | None:
     """Return the version in the API server's image tag, which follows any ``kubeadm upgrade``."""
     pod = read_static_pod(API_SERVER)
-    return str(pod["spec"]["containers"][0]["image"].partition("@")[0].rpartition(":")[2]) if pod else None
+    return image_tag(pod) if pod else None
 
 
 def etcd_data_dir() -> Path:
@@ -140,7 +145,7 @@ def observed_identity(host: Host) -> Identity:
     dns_domain = flags.get("service-account-issuer", "").partition("https://kubernetes.default.svc.")[2]
     ca_file = PKI_DIR / "ca.crt"
     identity = {
-        "node_name": node_name_from_kubeconfig(),
+        "node_name": node_name_from_kubeconfig() or node_name_from_certificate(),
         "advertise_address": flags.get("advertise-address"),
         "port": flags.get("secure-port"),
         "control_plane_endpoint": kubeconfig_server(ADMIN_CONF),
@@ -164,6 +169,8 @@ def _choose_advertise_address(host: Host, observed: Identity) -> str:
         return str(current if current == cluster_host["floating"] else cluster_host["controller_0"])
     if current:
         return current
+    if config.load_balancer:
+        return load_balancer.find_own_backend(config.load_balancer).address
     ip_version = ip_network(config.cluster_service_subnet).version
     local_addresses = {
         entry.address for entry in interfaces.list_addresses() if (":" in entry.address) == (ip_version == 6)
@@ -183,9 +190,12 @@ def _choose_endpoint(host: Host, observed: Identity, address: str, port: int) ->
     """Return the ``HOST:PORT`` that clients use for the API server."""
     config = host.config
     cluster_host = host.addresses["cluster_host"]
+    balancer = config.load_balancer
     if config.control_plane_endpoint:
         name, declared_port = split_port(config.control_plane_endpoint)
-        return f"{bracket_ipv6(name)}:{declared_port or port}"
+        return f"{bracket_ipv6(name)}:{declared_port or (balancer.port if balancer else port)}"
+    if balancer:
+        return f"{bracket_ipv6(balancer.address)}:{balancer.port}"
     if config.manages_loopback and not config.advertise_address:
         return f"{bracket_ipv6(cluster_host['floating'])}:{port}"
     if observed.get("advertise_address") == address and observed.get("port") == str(port):
@@ -284,6 +294,11 @@ def will_be_created(host: Host) -> bool:
     After the step ``initialized``, this is true only in a dry run, and means that there is no cluster to ask.
     """
     return not exists(host) or bool(interrupted_stage(host) or rebuild_reasons(host))
+
+
+def needs_join(host: Host) -> bool:
+    """Return whether this is one of several controllers, and has yet to join the cluster of another."""
+    return host.has_peers and not host.may_create and (not exists(host) or bool(interrupted_stage(host)))
 
 
 def cluster_id(identity: Identity) -> str | None:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from saltext_estate.core.errors import EstateError, log_failure
+from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.net import kube
 from saltext_estate.k8s_bringup.addons import manifests
 from saltext_estate.k8s_bringup.addons.helm import history
 from saltext_estate.k8s_bringup.addons.helm.release_objects import ReleaseObjects
 from saltext_estate.k8s_bringup.host import registry_certificate
 from saltext_estate.k8s_bringup.host.context import ADMIN_CONF, KUBERNETES_DIR, PKI_DIR, Host
+from saltext_estate.k8s_bringup.maintenance import snapshots
 from saltext_estate.k8s_bringup.provider import PROVIDER
 
 from . import control_plane, pki, pod_status
@@ -21,7 +23,7 @@ from . import control_plane, pki, pod_status
 _EXPIRY_WARNING_DAYS = 30
 
 
-def _iter_certificates() -> Iterator[tuple[Path, bytes]]:
+def iter_certificates() -> Iterator[tuple[Path, bytes]]:
     """Yield the file and the PEM of each certificate on this host, including those inside kubeconfigs."""
     for path in [
         *sorted(PKI_DIR.rglob("*.crt")),
@@ -110,7 +112,7 @@ def build_report(host: Host) -> dict[str, Any]:
     unready_pods = {}
     problems = []
     object_faults: dict[str, str] = {}
-    certificates = {str(path): _describe_expiry(path, pem) for path, pem in _iter_certificates()}
+    certificates = {str(path): _describe_expiry(path, pem) for path, pem in iter_certificates()}
     try:
         if not ADMIN_CONF.exists():
             raise EstateError(f"This host is not a controller: it has no {ADMIN_CONF}.")
@@ -122,6 +124,9 @@ def build_report(host: Host) -> dict[str, Any]:
     except EstateError as error:
         log_failure(error)
         problems.append(str(error))
+    if PROVIDER.applies(host.pillar) and ADMIN_CONF.exists():
+        with suppress(InputError):  # a problem above has named the error in pillar
+            problems += snapshots.find_problems(host)
     problems += [f"node {name}: {node['reason']}" for name, node in nodes.items() if not node["ready"]]
     problems += [f"pod {name}: {reason}" for name, reason in unready_pods.items()]
     problems += [f"{name}: {state}" for name, state in object_faults.items()]

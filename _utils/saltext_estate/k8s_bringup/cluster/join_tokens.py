@@ -1,4 +1,4 @@
-"""The controller's side of a join: describe the cluster, and issue a sealed token for each worker."""
+"""The controller's side of a join: describe the cluster, and issue a sealed token for each node."""
 
 from __future__ import annotations
 
@@ -80,17 +80,22 @@ def _build_token_secret(token: str, minion: str, ttl_seconds: float) -> kube.Kub
     }
 
 
-def issue(host: Host, public_keys: Mapping[str, str], ttl_seconds: float) -> dict[str, Any]:
+def issue(
+    host: Host, public_keys: Mapping[str, str], ttl_seconds: float, **other_secrets: str
+) -> dict[str, Any]:
     """
     Create a bootstrap token for each minion in ``public_keys``.
 
-    Return the tokens under ``sealed``, each encrypted to its minion's key, and their public ``ids``.
+    Return the tokens under ``sealed``, each encrypted to its minion's key along with ``other_secrets``, and
+    their public ``ids``.
     """
     identity = control_plane.observed_identity(host)
     tokens = {minion: f"{_random_text(6)}.{_random_text(16)}" for minion in public_keys}
     discovery = {"endpoint": identity["control_plane_endpoint"], "ca": identity["k8s_root_ca_cert"]}
     sealed = {
-        minion: seal(public_keys[minion], json.dumps({**discovery, "token": token}), SEALING_PURPOSE)
+        minion: seal(
+            public_keys[minion], json.dumps({**discovery, **other_secrets, "token": token}), SEALING_PURPOSE
+        )
         for minion, token in tokens.items()
     }
     token_ids = [token.partition(".")[0] for token in tokens.values()]

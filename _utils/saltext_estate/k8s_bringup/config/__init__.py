@@ -29,11 +29,13 @@ from .fields import (
     HostWithPath,
     Line,
     NodeName,
+    ProxyException,
     ProxyUrl,
     Source,
     SubjectAltName,
     Subnet,
 )
+from .lifecycle import LoadBalancer, Snapshots
 
 PUBLIC_REGISTRIES = ("k8s.gcr.io", "gcr.io", "quay.io", "docker.io")
 
@@ -170,6 +172,8 @@ class Timeouts(Model):
     """The longest wait for one image archive to load."""
     helm: Seconds = 600
     """The longest wait for a release to be ready."""
+    drain: Seconds = 600
+    """The longest wait for a node's pods to be evicted."""
     online: Seconds = 150
     """The longest wait for StarlingX to show the host as online."""
 
@@ -177,14 +181,29 @@ class Timeouts(Model):
 class RunSettings(Waves):
     """The settings of `salt-run k8s_bringup.run`, which reads them from the master's pillar."""
 
-    controller: Text
-    """The controller's minion id. Any other minion with this key in its pillar is a worker."""
+    controller: Text | None = None
+    """The minion id of the only controller. Any other minion with this key in its pillar is a worker."""
+    controllers: Texts = []
+    """Instead of `controller`: the minion ids of several. The first applies `manifests` and `helm`."""
     waves: list[Wave] = []
     """The waves of workers to join, in order. Each is a mapping, or just its hosts."""
     timeout: Seconds = 3600
     """The longest time for one job on a batch, in seconds."""
     token_ttl: Annotated[Seconds, Field(ge=60)] = 900
     """Seconds after which a join token expires, if a killed run could not revoke it."""
+
+    @property
+    def controller_ids(self) -> list[str]:
+        """Return the minion ids of the controllers, whichever key names them."""
+        return [self.controller] if self.controller else self.controllers
+
+    @model_validator(mode="after")
+    def _check_controllers(self) -> RunSettings:
+        if bool(self.controller) == bool(self.controllers):
+            raise ValueError("give either controller or controllers.")
+        if len(set(self.controllers)) < len(self.controllers):
+            raise ValueError("a minion appears twice in controllers.")
+        return self
 
 
 class PlaybookVariables(Model):
@@ -261,8 +280,8 @@ class PlaybookVariables(Model):
     """The HTTP proxy of the container runtime and Helm. It is treated as a secret."""
     docker_https_proxy: ProxyUrl | None = None
     """The HTTPS proxy of the container runtime and Helm. It is treated as a secret."""
-    docker_no_proxy: Annotated[list[HostWithPath], _OneOrMany] = []
-    """Hosts to reach without the proxy, besides the controller's own addresses."""
+    docker_no_proxy: Annotated[list[ProxyException], _OneOrMany] = []
+    """Hosts, subnets and domains such as `.example.org` to reach without the proxy, besides this node."""
     docker_registries: dict[Text, Registry] = {}
     """Mirrors by registry (`k8s.gcr.io` for kubeadm). `unified` replaces all, `defaults` any not listed."""
     is_secure_registry: bool = True
@@ -290,7 +309,7 @@ class BringupConfig(PlaybookVariables):
     profile: Literal["kubeadm", "starlingx"] = "kubeadm"
     """`kubeadm` is for any Linux host. `starlingx` adds the steps of a StarlingX controller."""
     role: Literal["controller", "worker"] | None = None
-    """By default the host is a controller, unless `run:controller` names another minion."""
+    """By default the host is a controller, unless `run` names only other minions as controllers."""
     start_index: Literal[1, 2] = 2
     """Where the pxeboot, management and cluster host ranges start: 2 in the 2019 playbook, 1 in today's."""
     manage_loopback: bool | None = None
@@ -303,10 +322,19 @@ class BringupConfig(PlaybookVariables):
     """The node's address. By default controller-0's cluster host address, or else the default route's."""
     control_plane_endpoint: Endpoint | None = None
     """Where clients find the API server. By default the cluster floating address, or else the node's."""
+    load_balancer: LoadBalancer | None = None
     kubernetes_version: (
         Annotated[str, pattern_validator(r"v?1\.\d+\.\d+[\w.+-]*", "a version such as 1.34.3")] | None
     ) = None
-    """The version of a new cluster, by default kubeadm's own. A running cluster is never upgraded."""
+    """The version of a new cluster, by default kubeadm's own. Only `k8s_bringup.upgrade` raises it later."""
+    packages: dict[
+        Annotated[str, pattern_validator(r"[a-z0-9][\w.+-]*", "a package's name")],
+        Annotated[str, pattern_validator(r"\d[\w.+:~-]*", "a package's exact version, such as 1.34.3-1.1")],
+    ] = {}
+    """The packages that `k8s_bringup.upgrade` installs on this node, with their versions."""
+    snapshots: Snapshots | None = None
+    renew_days: Annotated[float, Field(ge=0)] = 90
+    """Certificates are due for `k8s_bringup.renew_certificates` this many days before they expire."""
     container_runtime: Literal["containerd", "docker"] = "containerd"
     """The installed container runtime. Docker also needs cri-dockerd."""
     kubeadm_config: dict[KubeadmKind, dict[Text, Any]] = {}
@@ -327,7 +355,7 @@ class BringupConfig(PlaybookVariables):
     allow_delete: Texts = []
     """What a saved plan may delete although it holds data, such as `Namespace shop` or `release shop/db`."""
     adopt: bool = False
-    """Take over an existing cluster with one controller, replacing its kubeadm settings."""
+    """Take over an existing cluster, replacing its kubeadm settings."""
     state_dir: FilePath = "/var/lib/saltext-estate/k8s_bringup"
     """Holds the node's record and backups, and outside StarlingX the last-config file and completed flag."""
     timeouts: Timeouts = Field(default_factory=Timeouts)

@@ -77,6 +77,17 @@ def _parse_host_with_path(value: object) -> str:
     return (bracket_ipv6(parse_address(name)) if is_address(name) else name) + slash + path
 
 
+def _parse_proxy_exception(value: object) -> str:
+    """Also accept a subnet and a domain with a leading dot, as containerd, Docker and Helm do."""
+    text = validation.parse_text(value).strip()
+    name, _, suffix = text.partition("/")
+    if is_address(name) and suffix.isdecimal():
+        return parse_subnet(text)
+    if text.startswith(".") and re.fullmatch(DNS_NAME, text[1:].lower()):
+        return text.lower()
+    return _parse_host_with_path(text)
+
+
 def _parse_subject_alt_name(value: object) -> str:
     text = validation.parse_text(value).strip().lower()
     if is_address(text):
@@ -105,6 +116,7 @@ Address = Annotated[str, BeforeValidator(parse_address)]
 Subnet = Annotated[str, BeforeValidator(parse_subnet)]
 Endpoint = Annotated[str, BeforeValidator(_parse_endpoint)]
 HostWithPath = Annotated[str, BeforeValidator(_parse_host_with_path)]
+ProxyException = Annotated[str, BeforeValidator(_parse_proxy_exception)]
 SubjectAltName = Annotated[str, BeforeValidator(_parse_subject_alt_name)]
 ProxyUrl = Annotated[validation.Secret, AfterValidator(_parse_proxy_url)]
 DnsLabel = Annotated[str, validation.pattern_validator(_DNS_LABEL, "lower-case letters, digits and hyphens")]

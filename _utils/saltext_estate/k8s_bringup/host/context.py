@@ -47,6 +47,9 @@ class Host:
     opts: Mapping[str, Any]
     functions: Mapping[str, Callable[..., Any]]  # Salt's execution functions
     saltenv: str = "base"
+    # These two matter only to one of several controllers, and only the runner sets them.
+    is_rolling: bool = False  # no other controller is being changed
+    may_create: bool = False  # no other controller has a cluster
 
     @classmethod
     def from_opts(
@@ -118,10 +121,21 @@ class Host:
 
     @property
     def is_worker(self) -> bool:
-        """Return whether ``role`` is ``worker``, or is unset while ``run:controller`` is another minion."""
+        """Return whether ``role`` is ``worker``, or is unset while the controllers are other minions."""
         if self.config.role:
             return self.config.role == "worker"
-        return bool(self.config.run and self.config.run.controller != self.opts["id"])
+        return bool(self.config.run and self.opts["id"] not in self.config.run.controller_ids)
+
+    @property
+    def controller_ids(self) -> list[str]:
+        """Return the minion ids of this controller and its peers."""
+        declared = self.config.run.controller_ids if self.config.run else []
+        return declared if self.opts["id"] in declared else [self.opts["id"]]
+
+    @property
+    def has_peers(self) -> bool:
+        """Return whether pillar makes this host one of several controllers."""
+        return len(self.controller_ids) > 1
 
     @property
     def is_unlocked(self) -> bool:

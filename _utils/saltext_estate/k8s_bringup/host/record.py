@@ -13,7 +13,7 @@ class NodeRecord(file_io.StoredRecord):
     """
     What a node remembers between runs. Its keys are:
 
-    - ``stage``: ``init``, ``join`` or ``reset``, while that kubeadm command runs.
+    - ``stage``: ``init``, ``join``, ``reset`` or ``leave``, while that kubeadm command runs.
     - ``under_way``: what is needed to finish that stage, within the plan that began it.
     - ``kubeadm``: the kubeadm documents in force.
     - ``reconfiguring``: the components whose update to new kubeadm settings has not been seen to finish.
@@ -21,6 +21,7 @@ class NodeRecord(file_io.StoredRecord):
     - ``loopback``, ``nameservers``, ``insecure``, ``images``, ``charts``: what was really applied.
     - ``owed``: the pending actions, such as restarts, that have not been seen to finish.
     - ``start_index``, ``settings``: the inputs that the last-config file has no key for.
+    - ``restore``: while a restore is unfinished, the time at which it began.
     """
 
     def __init__(self, folder: str) -> None:

@@ -1,4 +1,4 @@
-"""The worker's side of a join: find out whether it is a member, and run ``kubeadm join``."""
+"""The joining node's side: find out whether it is a member, and run ``kubeadm join``."""
 
 from __future__ import annotations
 
@@ -61,7 +61,8 @@ def membership(host: Host, cluster: Mapping[str, Any]) -> Membership:
             "Run kubeadm reset on it first."
         )
     joined_name = control_plane.node_name_from_certificate()
-    if joined_name and joined_id == cluster["mark"] and joined_name in cluster["nodes"]:
+    is_half_joined_controller = was_interrupted and host.has_peers  # its kubelet starts before its etcd
+    if not is_half_joined_controller and joined_id == cluster["mark"] and joined_name in cluster["nodes"]:
         if joined_name != name:
             raise InputError(
                 f"pillar k8s_bringup:node_name: this node joined as {joined_name}. "
@@ -71,7 +72,8 @@ def membership(host: Host, cluster: Mapping[str, Any]) -> Membership:
     is_own_registration = was_interrupted and host.record.get("under_way") == {"node_name": name}
     if name in cluster["nodes"] and not is_own_registration:
         raise InputError(
-            f"The cluster has another node named {name}. Delete that, or set k8s_bringup:node_name here."
+            f"The cluster has another node named {name}. Remove that with k8s_bringup.remove_node, "
+            "or set k8s_bringup:node_name here."
         )
     return "stale" if joined_id or was_interrupted else "absent"
 
@@ -109,9 +111,12 @@ def _describe_join(host: Host, recorder: Recorder, cluster: Mapping[str, Any], i
     name = node_name(host)
     desired = {
         "cluster": cluster["mark"] or KNOWN_AFTER_APPLY,
-        "settings": kubeadm_yaml.for_worker(host, name, host.config.advertise_address, {}),
+        "settings": kubeadm_yaml.for_joining_controller(host, {}, "")
+        if host.has_peers
+        else kubeadm_yaml.for_worker(host, name, host.config.advertise_address, {}),
     }
-    attributes = {f"node {name}": describe_change("stale" if is_stale else None, "joined")}
+    new_state = "joined as a controller" if host.has_peers else "joined"
+    attributes = {f"node {name}": describe_change("stale" if is_stale else None, new_state)}
     return recorder.describe(Action.CREATE, nodes.KIND, name, attributes, desired=desired)
 
 
@@ -139,9 +144,13 @@ def run(host: Host, recorder: Recorder, cluster: Mapping[str, Any], sealed_token
     }
     name = node_name(host)
     old_membership = membership(host, cluster)
-    address = _choose_node_address(host, grant["endpoint"])
-    log.debug("Joining as node %s from %s; membership so far: %s", name, address, old_membership)
-    documents = kubeadm_yaml.for_worker(host, name, address, discovery)
+    log.debug("Joining as node %s; membership so far: %s", name, old_membership)
+    if host.has_peers:
+        documents = kubeadm_yaml.for_joining_controller(host, discovery, grant["certificate_key"])
+    else:
+        documents = kubeadm_yaml.for_worker(
+            host, name, _choose_node_address(host, grant["endpoint"]), discovery
+        )
     timeouts = documents["JoinConfiguration"].setdefault("timeouts", {})
     timeouts.setdefault("discovery", f"{host.config.timeouts.api:.0f}s")
     is_stale = old_membership != "absent"
@@ -150,14 +159,16 @@ def run(host: Host, recorder: Recorder, cluster: Mapping[str, Any], sealed_token
 
     def reset_node() -> None:
         host.record.put(stage="join", under_way={"node_name": name})
-        reset.run(host, ["ca.crt"])
+        has_etcd = host.has_peers and "external" not in control_plane.etcd_config(host)
+        reset.run(host, reset.pki_files(has_etcd) if host.has_peers else ["ca.crt"], remove_etcd=has_etcd)
 
     def join_node() -> None:
         # A recorded stage permits a reset, so it is set only after kubeadm has found the host unused.
         recorder.warnings += kubeadm_cli.run(host, "join", "phase", "preflight", config_option)
         host.record.put(stage="join", under_way={"node_name": name})
         kubeadm_cli.run(host, "join", config_option)
-        host.record.put(stage=None, under_way=None)
+        settings = kubeadm_yaml.for_controller(host) if host.has_peers else None
+        host.record.put(stage=None, under_way=None, kubeadm=settings)
 
     systemd.enable(recorder, "kubelet")
     with kubeadm_cli.temporary_config(host, kubeadm_yaml.dump(documents)) as config_option:

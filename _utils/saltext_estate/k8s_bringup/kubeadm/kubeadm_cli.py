@@ -72,9 +72,19 @@ def kubeadm_version() -> str:
     return commands.run(["kubeadm", "version", "--output=short"]).stdout.strip()
 
 
+def kubelet_version() -> str:
+    """Return the version of the installed kubelet, which may be newer than the running one."""
+    return commands.run(["kubelet", "--version"]).stdout.split()[-1]
+
+
+def parse_version(version: str) -> tuple[int, ...]:
+    """Return the first three numbers of a version, such as ``(1, 34, 3)``."""
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
 def major_minor(version: str) -> tuple[int, ...]:
     """Return the first two numbers of a version, such as ``(1, 34)``."""
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+    return parse_version(version)[:2]
 
 
 def cluster_version(host: Host) -> str:

@@ -77,6 +77,16 @@ def for_worker(host: Host, name: str, address: str | None, discovery: Mapping[st
     return _with_overrides(host, {"JoinConfiguration": generated})
 
 
+def for_joining_controller(host: Host, discovery: Mapping[str, Any], certificate_key: str) -> Documents:
+    """Return the document for ``kubeadm join``, which gives the node what ``kubeadm init`` would have."""
+    init_config = for_controller(host)["InitConfiguration"]
+    shared: dict[str, Any] = {
+        key: init_config[key] for key in ("nodeRegistration", "patches", "timeouts") if key in init_config
+    }
+    own = {"localAPIEndpoint": init_config["localAPIEndpoint"], "certificateKey": certificate_key}
+    return {"JoinConfiguration": {**shared, "controlPlane": own, "discovery": dict(discovery)}}
+
+
 def _with_overrides(host: Host, generated: Documents) -> Documents:
     """Merge pillar's ``kubeadm_config`` over the generated documents."""
     overrides: Mapping[Any, Any] = host.config.kubeadm_config

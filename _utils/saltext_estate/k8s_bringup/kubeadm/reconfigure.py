@@ -6,6 +6,7 @@ import logging
 from datetime import datetime, timezone
 from typing import Any
 
+from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.config.safe_yaml import get_nested, parse_documents, parse_mapping
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import file_io
@@ -17,6 +18,7 @@ from saltext_estate.k8s_bringup.addons import manifests, object_record
 from saltext_estate.k8s_bringup.cluster import control_plane, scheduling
 from saltext_estate.k8s_bringup.host import services
 from saltext_estate.k8s_bringup.host.context import Host
+from saltext_estate.k8s_bringup.maintenance import etcd
 
 from . import apiserver_certificate, kubeadm_cli, kubeadm_yaml, kubelet, rollback, static_pods
 from .kubeadm_yaml import Documents
@@ -48,6 +50,12 @@ def converge(host: Host, recorder: Recorder) -> None:
     paths_needing_restart = [path for path in changes if not path.endswith(".certSANs")]
     components = _affected_components(host, documents, paths_needing_restart)
     log.debug("kubeadm settings that differ: %s; components to update: %s", list(changes), components)
+    if components and host.has_peers and not host.is_rolling:
+        recorder.warnings.append(
+            f"New settings would restart {format_names(components)}. So that only one controller does that "
+            "at a time, apply them with salt-run k8s_bringup.run, or with a saved plan."
+        )
+        return
     if components:
         kubeadm_version = kubeadm_cli.kubeadm_version()
         if kubeadm_cli.major_minor(kubeadm_version) != kubeadm_cli.major_minor(version):
@@ -101,6 +109,8 @@ def _affected_components(host: Host, documents: Documents, changed_paths: list[s
     }
     unused = {"etcd"} if "external" in documents["ClusterConfiguration"]["etcd"] else set()
     unused |= {name for name in _ADDONS if kubeadm_yaml.skips_phase(documents, f"addon/{name}")}
+    if host.controller_ids[0] != host.opts["id"]:
+        unused |= set(_ADDONS)
     unused |= {
         name
         for name in _KUBE_PODS
@@ -122,6 +132,8 @@ def _oidc_drifted(documents: Documents) -> bool:
 def _update_components(
     host: Host, recorder: Recorder, config_option: str, documents: Documents, components: list[str]
 ) -> None:
+    if components and not recorder.dry_run and not host.record.get("reconfiguring"):
+        etcd.require_restartable(host)
     if not recorder.dry_run:
         host.record.put(reconfiguring=components or None)
     pod_names = [name for name in components if name in STATIC_PODS]

@@ -128,7 +128,7 @@ def _summarize(pod: Pod) -> dict[str, Any]:
     }
 
 
-def _write_manifest(component: str, pod: Pod) -> None:
+def write_manifest(component: str, pod: Pod) -> None:
     """Write a manifest with a new revision. Any old revision is a part of the digest, so the two differ."""
     revision = hashing.sha256_of_json(pod)[:16]
     pod["metadata"].setdefault("annotations", {})[_REVISION_ANNOTATION] = revision
@@ -138,13 +138,27 @@ def _write_manifest(component: str, pod: Pod) -> None:
 def _replace_pod(host: Host, component: str, pod: Pod) -> None:
     def change() -> None:
         old_log_dirs = _log_dirs(component)
-        _write_manifest(component, pod)
+        write_manifest(component, pod)
         _wait_for_pod(host, component, old_log_dirs)
 
     def recover() -> None:
         _wait_for_pod(host, component, None)
 
     rollback.change_or_restore(host, [manifest_path(component)], change, recover)
+
+
+def restart_all(host: Host, waits: bool) -> None:
+    """Restart each pod as it is, etcd first. With ``waits``, each is Ready before the next one stops."""
+    for component in reversed(_present_components()):
+        write_manifest(component, control_plane.read_static_pod(component))
+        if waits:
+            _wait_for_pod(host, component, None)
+
+
+def wait_for_all(host: Host) -> None:
+    """Wait until each pod runs its present manifest, and is Ready."""
+    for component in _present_components():
+        _wait_for_pod(host, component, None)
 
 
 def _present_components() -> list[str]:
@@ -159,7 +173,7 @@ def renew_canary() -> None:
     The scheduler is this test pod, or canary, because its restart disturbs the control plane the least.
     """
     canary = _present_components()[0]
-    _write_manifest(canary, control_plane.read_static_pod(canary))
+    write_manifest(canary, control_plane.read_static_pod(canary))
 
 
 def wait_for_canary(host: Host, pickup_deadline: Deadline) -> None:
@@ -170,8 +184,7 @@ def wait_for_canary(host: Host, pickup_deadline: Deadline) -> None:
         raise EstateError(
             f"The kubelet does not run the manifests in {control_plane.MANIFESTS_DIR}. {error}"
         ) from error
-    for component in _present_components():
-        _wait_for_pod(host, component, None)
+    wait_for_all(host)
 
 
 def _log_dirs(component: str) -> set[Path]:

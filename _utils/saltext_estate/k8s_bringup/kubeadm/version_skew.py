@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.host import commands
 
 from . import kubeadm_cli
 
-_MAX_KUBELET_LAG = 3  # the minor versions that a kubelet may be behind the API server
+MAX_KUBELET_LAG = 3  # the minor versions that a kubelet may be behind the API server
 
 
 def check_controller(version: str) -> None:
@@ -31,17 +30,17 @@ def check_worker(cluster: Mapping[str, Any]) -> None:
 def _check(version: str, allowed_kubeadm: list[tuple[int, int]]) -> None:
     major, minor = kubeadm_cli.major_minor(version)
     kubeadm_version = kubeadm_cli.kubeadm_version()
-    kubelet_version = commands.run(["kubelet", "--version"]).stdout.split()[-1]
+    kubelet_version = kubeadm_cli.kubelet_version()
     errors = []
     if kubeadm_cli.major_minor(kubeadm_version) not in allowed_kubeadm:
         errors.append(
             f"This host's kubeadm is {kubeadm_version}, and the cluster {version}. "
             f"Install kubeadm {major}.{minor}."
         )
-    if not (major, minor - _MAX_KUBELET_LAG) <= kubeadm_cli.major_minor(kubelet_version) <= (major, minor):
+    if not (major, minor - MAX_KUBELET_LAG) <= kubeadm_cli.major_minor(kubelet_version) <= (major, minor):
         errors.append(
             f"This host's kubelet is {kubelet_version}, and the cluster {version}. "
-            f"Install a kubelet from {major}.{minor - _MAX_KUBELET_LAG} to {major}.{minor}."
+            f"Install a kubelet from {major}.{minor - MAX_KUBELET_LAG} to {major}.{minor}."
         )
     if errors:
         raise InputError("\n".join(errors))

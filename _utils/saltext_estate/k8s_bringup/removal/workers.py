@@ -1,4 +1,4 @@
-"""Show the workers that pillar has dropped. The pack does not remove nodes."""
+"""Show the workers that pillar has dropped. Only ``k8s_bringup.remove_node`` removes one."""
 
 from __future__ import annotations
 
@@ -31,9 +31,8 @@ def list_dropped(host: Host, recorder: Recorder, workers: Collection[str]) -> No
             worker = entry.details["worker"]
             attributes = {f"node {name}": describe_change("joined", None)}
             instructions = (
-                f"{worker} is no longer a worker in k8s_bringup:run, and the pack does not remove nodes yet. "
-                f"To remove it by hand, run kubectl drain {name} --ignore-daemonsets, "
-                f"then kubeadm reset on {worker}, then kubectl delete node {name}."
+                f"{worker} is no longer a worker in k8s_bringup:run. "
+                f"To remove it, run salt-run k8s_bringup.remove_node {name}."
             )
             change = recorder.describe(Action.DELETE, nodes.KIND, name, attributes)
             removals.admit(recorder, change, instructions)

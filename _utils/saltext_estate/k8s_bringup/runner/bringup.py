@@ -1,4 +1,4 @@
-"""``salt-run k8s_bringup.run``: bring up the controller step by step, then join its workers in waves."""
+"""``salt-run k8s_bringup.run``: bring up the controllers one by one, then join workers in waves."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def load_settings(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> R
     """Return the runner's settings from pillar. A controller that they do not name gets no workers."""
     owner = str(pillar_id or opts["id"])
     settings = pillar_loader.load_runner_settings(opts, owner, SETTINGS_KEY, RunSettings)
-    if settings and controller in (None, settings.controller):
+    if settings and controller in (None, *settings.controller_ids):
         return settings
     if not settings and (controller is None or pillar_id):
         raise InputError(
@@ -41,19 +41,21 @@ def load_settings(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> R
 
 
 def arrange_waves(settings: RunSettings, minions: Iterable[str]) -> tuple[RunSettings, dict[str, list[str]]]:
-    """Return the settings with the controller as a first wave of its own, and the hosts of each wave."""
-    controller_id = settings.controller
-    if _CONTROLLER_WAVE in settings.names or any(controller_id in wave.hosts for wave in settings.waves):
+    """Return the settings with the controllers as a first wave of their own, and the hosts of each wave."""
+    controller_ids = settings.controller_ids
+    if _CONTROLLER_WAVE in settings.names or any(
+        set(controller_ids) & set(wave.hosts) for wave in settings.waves
+    ):
         raise InputError(
             f"pillar {SETTINGS_KEY}:waves: the controller comes first by itself. Take it out of the waves."
         )
-    other_minions = [minion for minion in minions if minion != controller_id]
-    hosts_by_wave = {_CONTROLLER_WAVE: [controller_id], **settings.assign_hosts(other_minions, SETTINGS_KEY)}
+    other_minions = [minion for minion in minions if minion not in controller_ids]
+    hosts_by_wave = {_CONTROLLER_WAVE: controller_ids, **settings.assign_hosts(other_minions, SETTINGS_KEY)}
     worker_waves = [
         wave.model_copy(update={"name": name})
         for name, wave in zip(settings.names, settings.waves, strict=True)
     ]
-    controller_wave = Wave(name=_CONTROLLER_WAVE, hosts=[controller_id])
+    controller_wave = Wave(name=_CONTROLLER_WAVE, hosts=controller_ids, batch="1")
     return settings.model_copy(update={"waves": [controller_wave, *worker_waves]}), hosts_by_wave
 
 
@@ -68,7 +70,7 @@ def run(opts: Mapping[str, Any], controller: Any, pillar_id: Any, approve: Any, 
         return wave_run.run_waves(
             opts,
             RUNNER_NAME,
-            settings.controller,
+            settings.controller_ids[0],
             settings,
             hosts_by_wave,
             executor,

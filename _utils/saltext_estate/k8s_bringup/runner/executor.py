@@ -1,13 +1,13 @@
-"""The master's work in each wave: bring up the controller step by step, or join a batch of workers."""
+"""The master's work in each wave: bring up a controller, or join a batch of workers."""
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from saltext_estate.core.errors import EstateError
 from saltext_estate.core.net import node_labels
 from saltext_estate.core.output import progress
 from saltext_estate.core.plan.result import Result
@@ -16,6 +16,7 @@ from saltext_estate.core.waiting import Deadline
 from saltext_estate.k8s_bringup import pillar
 from saltext_estate.k8s_bringup.config import RunSettings, extra_args, kubelet_labels
 
+from .controllers import Controllers
 from .minion_calls import MinionCalls
 
 log = logging.getLogger(__name__)
@@ -55,16 +56,17 @@ class BringupExecutor:
         self._settings = settings
         self._emit = emit
         self._dry_run = dry_run
-        self._controller = settings.controller
+        self._controllers = Controllers(calls, settings, emit, dry_run)
         self._gated_hosts = {
             host
             for name, wave in zip(settings.names, settings.waves, strict=True)
             if wave.gate
             for host in hosts_by_wave[name]
         }
-        self._controller_survey: Response | None = None  # None if the run does not have the controller
         self._node_by_host: dict[str, str] = {}
-        worker_ids = [host for hosts in hosts_by_wave.values() for host in hosts if host != self._controller]
+        worker_ids = [
+            host for hosts in hosts_by_wave.values() for host in hosts if host not in settings.controller_ids
+        ]
         self._worker_ids = worker_ids if has_all_workers else None
         self._hosts_with_node_changes: set[str] = set()
         self._notes_by_host: dict[str, list[str]] = {}
@@ -74,45 +76,35 @@ class BringupExecutor:
     ) -> dict[str, Response]:
         return self._calls.call(hosts, handler, deadline, arguments)
 
-    def _call_controller(self, handler: str, deadline: Deadline, **arguments: Any) -> Response:
-        return self._call([self._controller], handler, deadline, **arguments)[self._controller]
-
-    def _describe_cluster(self, deadline: Deadline) -> Response:
-        """Ask for the running cluster. If that is due to be rebuilt, every worker would look stale."""
-        response = self._call_controller("describe", deadline)
-        if not response["result"]:
-            return {"result": False, "comment": f"{self._controller}: {response['comment']}"}
-        if not response["cluster"]["mark"]:
-            comment = f"{self._controller} must build or rebuild its cluster first. Select it too."
-            return {"result": False, "comment": comment}
-        return response
-
     def survey(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
         """Return what would change on each host. Workers are surveyed against the controller's cluster."""
         results = self._survey_hosts(hosts, deadline)
-        if self._controller in results:  # a node whose minion has only got another id is not dropped
-            surveyed_nodes = {(_NODE_KIND, name) for name in self._node_by_host.values()}
-            results[self._controller].changes = [
+        surveyed_nodes = {(_NODE_KIND, name) for name in self._node_by_host.values()}
+        for host in results.keys() & self._controllers.ids:
+            results[host].changes = [  # a node whose minion has only got another id is not dropped
                 change
-                for change in results[self._controller].changes
+                for change in results[host].changes
                 if not (change.needs_consent and change.address[2:] in surveyed_nodes)
             ]
         self._notes_by_host |= {host: result.warnings for host, result in results.items()}
         return results
 
     def _survey_hosts(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
-        results = {}
-        if self._controller in hosts:
-            self._controller_survey = self._call_controller(
-                "survey", deadline, test=self._dry_run, worker_ids=self._worker_ids
-            )
-            results[self._controller] = Result.from_wire(self._controller_survey)
-        workers = [host for host in hosts if host != self._controller]
+        controllers = self._controllers
+        try:
+            controllers.find_leader(deadline)
+        except EstateError as error:
+            return {host: Result(str(error), status="failed", invalid=True) for host in hosts}
+        results = controllers.survey(
+            [host for host in hosts if host in controllers.ids], self._worker_ids, deadline
+        )
+        workers = [host for host in hosts if host not in controllers.ids]
         if not workers:
             return results
-        description = self._controller_survey or self._describe_cluster(deadline)
-        if not self._controller_survey and not description["result"]:
-            return {host: Result.from_wire(description) for host in workers}
+        leader_survey = controllers.surveys.get(controllers.leader)
+        description = leader_survey or controllers.describe_cluster(deadline)
+        if not leader_survey and not description["result"]:
+            return results | {host: Result.from_wire(description) for host in workers}
         return results | self._survey_workers(workers, description.get("cluster"), deadline)
 
     def _survey_workers(
@@ -137,42 +129,26 @@ class BringupExecutor:
     def _preview_nodes(self, surveys: Mapping[str, Response], deadline: Deadline) -> dict[str, Result]:
         """Have the controller record the workers' nodes, and preview their labels and taints."""
         nodes = {host: _describe_node(survey, survey["is_member"]) for host, survey in surveys.items()}
-        response = self._call_controller("preview_labels", deadline, workers=nodes, test=self._dry_run)
+        response = self._controllers.call_leader(
+            "preview_labels", deadline, workers=nodes, test=self._dry_run
+        )
         results = {host: worker_result(response, host) for host in nodes}
         self._hosts_with_node_changes |= {host for host, result in results.items() if result.changes}
         return results
 
     def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
-        """Bring up the controller, or join a batch of workers. The results keep the notes of the survey."""
-        if self._controller_survey and self._controller in hosts:
-            results = {self._controller: self._bring_up_controller(self._controller_survey, deadline)}
+        """Bring up a controller, or join a batch of workers. The results keep the notes of the survey."""
+        if hosts[0] in self._controllers.ids:
+            results = {host: self._controllers.bring_up(host, deadline) for host in hosts}
         else:
             results = self._join_workers(hosts, deadline)
         for host, result in results.items():
             result.warnings = list(dict.fromkeys([*self._notes_by_host.get(host, ()), *result.warnings]))
         return results
 
-    def _bring_up_controller(self, survey: Response, deadline: Deadline) -> Result:
-        """Run the controller's steps as one job each, so that progress can be shown."""
-        changes = []
-        for number, step in enumerate(survey["steps"], 1):
-            stopwatch = Deadline(0)
-            response = self._call_controller("step", deadline, name=step, pillar_stamp=survey["pillar_stamp"])
-            result = Result.from_wire(response).under(step)
-            changes += result.changes
-            status = "failed" if not result.ok else "changed" if result.changes else "unchanged"
-            position = f"{number}/{len(survey['steps'])}"
-            line = f"{self._controller}: {position} {step} {status} ({stopwatch.elapsed:.1f} s)"
-            self._emit("step", line, {"host": self._controller, "step": step, "status": status})
-            for warning in result.warnings:
-                self._emit("warning", f"  warning: {warning}", {"host": self._controller, "step": step})
-            if not result.ok:
-                return dataclasses.replace(result, comment=f"{step}: {result.comment}", changes=changes)
-        return Result("The controller is Ready.", changes)
-
     def _join_workers(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
         """Prepare the workers, join those that are not members yet, and set their labels."""
-        description = self._describe_cluster(deadline)
+        description = self._controllers.describe_cluster(deadline)
         if not description["result"]:
             return {host: Result.from_wire(description) for host in hosts}
         cluster = description["cluster"]
@@ -225,15 +201,15 @@ class BringupExecutor:
             if host in self._hosts_with_node_changes or not is_up_to_date:
                 nodes[host] = _describe_node(response, is_member=True)
         if nodes and not self._calls.has_saved_plan:
-            response = self._call_controller("label_nodes", deadline, workers=nodes)
+            response = self._controllers.call_leader("label_nodes", deadline, workers=nodes)
             return {host: worker_result(response, host) for host in nodes}
         results = {}
         for host, node in nodes.items():  # a job carries one host's share of the plan
             arguments = {"workers": {host: node}}
             responses = self._calls.call(
-                [self._controller], "label_nodes", deadline, arguments, on_behalf_of=host
+                [self._controllers.leader], "label_nodes", deadline, arguments, on_behalf_of=host
             )
-            results[host] = worker_result(responses[self._controller], host)
+            results[host] = worker_result(responses[self._controllers.leader], host)
         return results
 
     def _join_with_tokens(
@@ -245,7 +221,7 @@ class BringupExecutor:
         nodes = {
             host: _describe_node(response, is_member=False) for host, response in responses_by_host.items()
         }
-        tokens = self._call_controller(
+        tokens = self._controllers.call_leader(
             "invite", deadline, public_keys=public_keys, workers=nodes, seconds=ttl
         )
         if not tokens["result"]:
@@ -254,16 +230,16 @@ class BringupExecutor:
         try:
             return self._call(list(public_keys), "join", deadline, cluster=cluster, sealed=tokens["sealed"])
         finally:
-            if not self._call_controller("revoke", Deadline(120), ids=tokens["ids"])["result"]:
+            if not self._controllers.call_leader("revoke", Deadline(120), ids=tokens["ids"])["result"]:
                 self._emit("warning", f"The join tokens were not revoked, and expire in {ttl:g} s.", {})
 
     def check(self, hosts: list[str], deadline: Deadline, final: bool) -> dict[str, Result]:
         """Wait until the workers' nodes are Ready. The controller's own steps have already waited for it."""
-        if self._controller in hosts:
-            return {self._controller: Result()}
+        if hosts[0] in self._controllers.ids:
+            return {host: Result() for host in hosts}
         node_by_host = {host: self._node_by_host[host] for host in hosts}
         nodes = list(node_by_host.values())
-        response = self._call_controller("await_nodes", deadline, nodes=nodes)
+        response = self._controllers.call_leader("await_nodes", deadline, nodes=nodes)
         faults = response["faults"] if response["result"] else dict.fromkeys(nodes, response["comment"])
         return {
             host: Result.failure(str(faults[node])) if node in faults else Result(f"{node} is Ready.")

@@ -22,10 +22,12 @@ from saltext_estate.core.runtime.rpc import Arguments, Response
 from saltext_estate.core.runtime.sealing import SealedReceiver
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.k8s_bringup import pillar, steps
-from saltext_estate.k8s_bringup.cluster import join_tokens, nodes, pod_status
+from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, nodes, pod_status
 from saltext_estate.k8s_bringup.config import extra_args
 from saltext_estate.k8s_bringup.host.context import Host
 from saltext_estate.k8s_bringup.kubeadm import join, version_skew
+from saltext_estate.k8s_bringup.maintenance import handlers as maintenance_handlers
+from saltext_estate.k8s_bringup.maintenance import membership
 from saltext_estate.k8s_bringup.removal import forget
 
 from . import survey
@@ -40,6 +42,8 @@ def handle(host: Host, name: str, arguments: Arguments) -> Response:
     log.debug("Handling the runner's request %s", name)
     if _is_for_worker(arguments):
         host = dataclasses.replace(host, pillar=pillar.as_worker(host.pillar))
+    if "may_create" in arguments:
+        host = dataclasses.replace(host, is_rolling=True, may_create=arguments["may_create"])
 
     def run() -> Response:
         pillar.require_key(host.pillar)
@@ -84,8 +88,43 @@ def _survey(host: Host, arguments: Arguments) -> Response:
     if needs_worker:
         result, is_member = survey.survey_worker(host, arguments["cluster"])
         return result.to_wire() | _describe_worker(host) | {"is_member": is_member}
+    is_valid = step_names != ["checked"]
+    if is_valid and arguments.get("controllers", host.controller_ids) != host.controller_ids:
+        raise InputError(f"pillar {pillar.KEY}:run:controllers: this host needs the same list as the master.")
+    response = {"pillar_stamp": _pillar_stamp(host), "steps": step_names}
+    if is_valid and control_plane.needs_join(host):
+        result = survey.survey_joining_controller(host, arguments.get("cluster_to_join"))
+        return result.to_wire() | response | {"must_join": True}
     result, cluster = survey.survey_controller(host, bool(arguments.get("test")), arguments.get("worker_ids"))
-    return result.to_wire() | {"pillar_stamp": _pillar_stamp(host), "steps": step_names, "cluster": cluster}
+    return result.to_wire() | response | {"cluster": cluster}
+
+
+def _find_cluster(host: Host, arguments: Arguments) -> Response:
+    """Say whether this controller has a cluster, or has begun to build one."""
+    stage = control_plane.interrupted_stage(host)
+    has_cluster = stage == "init" or (control_plane.exists(host) and not stage)
+    return {
+        "has_cluster": has_cluster or bool(host.record.get("restore")),
+        "is_api_ready": has_cluster and host.is_api_ready(),
+        "id": control_plane.cluster_id(control_plane.observed_identity(host)) if has_cluster else None,
+    }
+
+
+def _prepare_controller(host: Host, arguments: Arguments) -> Response:
+    cluster = arguments["cluster_to_join"]
+    version_skew.check_worker(cluster)
+    return {
+        "node": join.node_name(host),
+        "address": control_plane.declared_identity(host)["advertise_address"],
+        "is_stale": join.membership(host, cluster) == "stale",
+        "public_key": SealedReceiver(host.opts["cachedir"]).new_public_key(),
+    }
+
+
+def _invite_controller(host: Host, arguments: Arguments) -> Response:
+    return membership.invite_controller(
+        host, arguments["minion"], arguments["applicant"], arguments["seconds"]
+    )
 
 
 def _describe_worker(host: Host) -> Response:
@@ -142,13 +181,16 @@ def _issue_tokens(host: Host, arguments: Arguments) -> Response:
 
 def _join(host: Host, arguments: Arguments) -> Response:
     sealed_token = arguments["sealed"][host.opts["id"]]
-    run_join = partial(join.run, host, cluster=arguments["cluster"], sealed_token=sealed_token)
+    cluster = arguments.get("cluster") or arguments["cluster_to_join"]
+    run_join = partial(join.run, host, cluster=cluster, sealed_token=sealed_token)
     with steps.lock_host(host):
         return host.new_recorder(dry_run=False).run(run_join).to_wire()
 
 
 def _revoke_tokens(host: Host, arguments: Arguments) -> Response:
     join_tokens.revoke(host, arguments["ids"])
+    if arguments.get("has_shared_keys"):
+        membership.delete_shared_keys(host)
     return {}
 
 
@@ -208,4 +250,8 @@ _HANDLERS: dict[str, Callable[[Host, Arguments], Response]] = {
     "label_nodes": partial(_converge_nodes, dry_run=False),
     "forget_nodes": _forget_nodes,
     "await_nodes": _await_nodes,
+    "find_cluster": _find_cluster,
+    "prepare_controller": _prepare_controller,
+    "invite_controller": _invite_controller,
+    **maintenance_handlers.HANDLERS,
 }

@@ -30,7 +30,9 @@ def _known_minions(stage: Stage, snapshot: Snapshot) -> list[str]:
 def prepare(stage: Stage, snapshot: Snapshot) -> None:
     """Give the stage the waves of ``k8s_bringup:run`` and all their hosts, if it has any of those."""
     settings = stage.load_settings(snapshot, SETTINGS_KEY, RunSettings)
-    if settings and any(host == settings.controller or settings.includes_host(host) for host in stage.hosts):
+    if settings and any(
+        host in settings.controller_ids or settings.includes_host(host) for host in stage.hosts
+    ):
         _, hosts_by_wave = arrange_waves(settings, _known_minions(stage, snapshot))
         stage.waves = settings
         stage.take_all(snapshot, [host for hosts in hosts_by_wave.values() for host in hosts], SETTINGS_KEY)
@@ -45,7 +47,7 @@ def run_stage(run: StageRun) -> None:
         members.update(*hosts_by_wave.values())
         with progress.progress_reporter(run.opts, RUNNER_NAME) as emit:
             executor = BringupExecutor(StageCalls(run), settings, hosts_by_wave, emit, run.dry_run)
-            run.run_waves(RUNNER_NAME, settings.controller, settings, hosts_by_wave, executor)
+            run.run_waves(RUNNER_NAME, settings.controller_ids[0], settings, hosts_by_wave, executor)
     run.converge_in_one_wave([host for host in stage.hosts if host not in members])
 
 
@@ -54,11 +56,11 @@ def forget_nodes(run: StageRun, patterns: Collection[str]) -> None:
     settings = run.stage.waves
     if not isinstance(settings, RunSettings):
         return
-    controller = settings.controller
-    workers = [host for host in run.stage.hosts if host != controller and settings.includes_host(host)]
+    controllers = settings.controller_ids
+    workers = [host for host in run.stage.hosts if host not in controllers and settings.includes_host(host)]
     if workers:
         arguments = {"workers": workers, "patterns": list(patterns), "dry_run": run.dry_run}
-        response = run.call([controller], "forget_nodes", Deadline(settings.timeout), arguments)[controller]
+        responses = run.call(controllers, "forget_nodes", Deadline(settings.timeout), arguments)
         for worker in workers:
-            result = Result.combine([run.results[worker][worker], worker_result(response, worker)])
-            run.report({worker: {worker: result}})
+            results = [worker_result(response, worker) for response in responses.values()]
+            run.report({worker: {worker: Result.combine([run.results[worker][worker], *results])}})

@@ -14,9 +14,10 @@ from .bringup import load_settings
 
 
 def build_report(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Report:
-    """Ask the controller, and return a row for each node, certificate, and faulty pod or object."""
-    controller_id = load_settings(opts, controller, pillar_id).controller
-    replies = salt_jobs.JobClient(opts).run([controller_id], "k8s_bringup.status", Deadline(180))
+    """Ask the controllers, and return a row for each node, certificate, and faulty pod or object."""
+    controller_ids = load_settings(opts, controller, pillar_id).controller_ids
+    replies = salt_jobs.JobClient(opts).run(controller_ids, "k8s_bringup.status", Deadline(180))
+    controller_id = max(controller_ids, key=lambda host: bool((replies[host][0] or {}).get("nodes")))
     health, error = replies[controller_id]
     if not health:
         return Report("failed", f"{controller_id}: {error}", {}, [controller_id])
@@ -28,8 +29,13 @@ def build_report(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Re
         rows[f"pod {name}"] = _row(False, "not Ready", reason)
     for name, state in health["objects"].items():
         rows[name] = _row(False, state, "")
-    for path, expiry in health["certificates"].items():
-        rows[path] = _certificate_row(expiry)
+    for host in controller_ids:
+        prefix = f"{host} " if len(controller_ids) > 1 else ""
+        own_health, error = replies[host]
+        if not own_health:
+            rows[f"controller {host}"] = _row(False, "unknown", error)
+        for path, expiry in own_health["certificates"].items() if own_health else ():
+            rows[prefix + path] = _certificate_row(expiry)
     ready_count = sum(node["ready"] for node in health["nodes"].values())
     unready_pods = format_count(len(health["pods_not_ready"]), "pod")
     summary = f"{ready_count} of {format_count(len(health['nodes']), 'node')} Ready; {unready_pods} not Ready"
@@ -39,7 +45,7 @@ def build_report(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Re
     if health["problems"] and not (health["nodes"] and failed):  # the rows do not show the problem
         summary = health["problems"][0]
         failed = [controller_id, *failed]
-    return Report("ok" if health["result"] else "failed", summary, rows, failed)
+    return Report("ok" if health["result"] and not failed else "failed", summary, rows, failed)
 
 
 def _certificate_row(expiry: Mapping[str, Any]) -> dict[str, Any]:

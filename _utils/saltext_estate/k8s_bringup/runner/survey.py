@@ -83,6 +83,19 @@ def survey_controller(
     return _result(recorder), cluster
 
 
+def survey_joining_controller(host: Host, cluster: Mapping[str, Any] | None) -> Result:
+    """Return what would change on a controller up to its join."""
+    recorder = host.new_recorder(dry_run=True)
+    _run_steps(host, recorder)
+    if cluster:
+        version_skew.check_worker(cluster)
+        join.preview(host, recorder, cluster)
+    else:
+        _record_wait(recorder, nodes.KIND, join.node_name(host), "node", describe_change(None, "joined"))
+    recorder.defer("The later steps cannot be compared until this controller has joined.")
+    return _result(recorder)
+
+
 def survey_worker(host: Host, cluster: Mapping[str, Any] | None) -> tuple[Result, bool]:
     """Return what would change apart from the node's labels and taints, and whether it has joined."""
     recorder = host.new_recorder(dry_run=True)

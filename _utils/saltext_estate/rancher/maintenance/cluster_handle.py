@@ -8,6 +8,7 @@ from functools import cached_property
 from saltext_estate.core.config.diagnostics import format_count
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.net import node_drain
+from saltext_estate.core.net.quorum import NodeHealth
 from saltext_estate.core.providers.machines import possible_vm_names
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.rancher.client import poll
@@ -20,7 +21,6 @@ from saltext_estate.rancher.rollout import snapshots
 
 from . import node_vms
 from .kube_proxy import KubeProxy
-from .quorum import NodeHealth
 
 
 class ClusterHandle:

@@ -7,12 +7,11 @@ from typing import Any
 
 from saltext_estate.core.errors import TransientError
 from saltext_estate.core.net import node_drain
+from saltext_estate.core.net.quorum import NodeHealth
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.rancher.client import JsonObject, RancherClient, poll
 from saltext_estate.rancher.lookup import LiveCluster
 from saltext_estate.rancher.members import Member
-
-from .quorum import NodeHealth
 
 
 class KubeProxy:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from saltext_estate.core.errors import EstateError, TransientError
+from saltext_estate.core.net import quorum
 from saltext_estate.core.net.rest_api import ApiError, UnknownOutcomeError
 from saltext_estate.core.plan import diff
 from saltext_estate.rancher.client import RancherClient, poll
 from saltext_estate.rancher.lookup import LiveCluster
 from saltext_estate.rancher.members import MACHINES_PATH, Member, fetch_all_members, fetch_kubernetes_nodes
 
-from . import quorum
 from .cluster_handle import ClusterHandle
 
 # Without these, Cluster API waits for ever for a dead node's pods and volumes.

@@ -14,6 +14,8 @@ from functools import partial
 
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError
+from saltext_estate.core.net import quorum
+from saltext_estate.core.net.quorum import NodeHealth
 from saltext_estate.core.plan import context, enforcement
 from saltext_estate.core.plan.changes import Action, Change, describe_change
 from saltext_estate.core.plan.recorder import Recorder
@@ -23,9 +25,8 @@ from saltext_estate.rancher.manager import VM_SYSTEM, Manager
 from saltext_estate.rancher.pillar import KEY
 from saltext_estate.rancher.removal.tracking import NODE
 
-from . import member_deletion, quorum, replacement_record
+from . import member_deletion, replacement_record
 from .cluster_handle import ClusterHandle
-from .quorum import NodeHealth
 from .replacement_record import REPLACEMENT, Replacement, to_temporary
 
 

@@ -6,14 +6,13 @@ from functools import partial
 
 from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.errors import EstateError, TransientError
-from saltext_estate.core.net import node_drain
+from saltext_estate.core.net import node_drain, quorum
 from saltext_estate.core.plan.changes import RESTART, Action, Change, describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.rancher.client import poll
 from saltext_estate.rancher.members import fetch_kubernetes_nodes
 
-from . import quorum
 from .cluster_handle import ClusterHandle
 
 # Kubernetes marks a silent node within this time. One that stays ready for longer was not restarted.

@@ -6,16 +6,17 @@ from collections.abc import Collection
 from itertools import takewhile
 from typing import Any
 
+from saltext_estate.core.net import quorum
+from saltext_estate.core.net.quorum import NodeHealth
 from saltext_estate.core.plan import context
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.providers.machines import VmState
 from saltext_estate.rancher.pillar import KEY
 from saltext_estate.rancher.rollout import readiness
 
-from . import node_removal, quorum, replacement, replacement_record, restart
+from . import node_removal, replacement, replacement_record, restart
 from .cluster_handle import ClusterHandle
 from .node_removal import LeavingNode
-from .quorum import NodeHealth
 from .replacement_record import Replacement
 
 _LOST_VM = (

@@ -1,6 +1,6 @@
 import pytest
 
-from saltext_estate.rancher.maintenance import quorum
+from saltext_estate.core.net import quorum
 
 
 def nodes(role, readiness):

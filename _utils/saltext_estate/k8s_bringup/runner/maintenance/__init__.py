@@ -1,0 +1,1 @@
+"""The master's side of the runners that keep a running cluster."""
