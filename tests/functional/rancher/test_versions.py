@@ -2,6 +2,8 @@
 
 import pytest
 
+from saltext_estate.rancher.rollout import snapshots
+
 from .helpers import RKE_CONFIG
 
 
@@ -45,12 +47,22 @@ def test_a_version_that_rancher_does_not_list_is_refused(manager, kind, version,
         ("k3s", "v1.30.14+k3s1", "v1.32.5+k3s1", "v1.31.9+k3s1"),
     ],
 )
-def test_a_cluster_goes_up_one_minor_version_at_a_time(manager, rancher, kind, first, skipping, next_minor):
+def test_a_cluster_goes_up_one_minor_version_at_a_time(
+    manager, rancher, monkeypatch, kind, first, skipping, next_minor
+):
     manager.build_active_cluster(kind, kubernetes_version=first)
     manager.cluster["kubernetes_version"] = skipping
     assert "Upgrade to 1.31 first" in manager.refusal("cluster_present")
 
-    rancher.faults.stuck_message = "draining"
+    take_snapshot = snapshots.take
+
+    def take_and_stall(*arguments):  # a stalled Rancher would take no snapshot
+        names = take_snapshot(*arguments)
+        if names:
+            rancher.faults.stuck_message = "draining"
+        return names
+
+    monkeypatch.setattr(snapshots, "take", take_and_stall)
     manager.cluster["kubernetes_version"] = next_minor
     assert manager.converge("cluster_present")
     manager.wait_for_state("updating")
