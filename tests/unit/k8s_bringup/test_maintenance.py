@@ -53,8 +53,8 @@ def test_no_second_cluster_is_built_or_mixed_in(responses, message):
     ],
 )
 def test_the_skew_rules(api_server, kubelet, problems):
-    found = find_skew_problems("v1.34.3", {"c": api_server}, {"w": kubelet})
-    assert [problem.split(". ")[0] for problem in found] == problems
+    messages = find_skew_problems("v1.34.3", {"c": api_server}, {"w": kubelet})
+    assert [problem.split(". ")[0] for problem in messages] == problems
 
 
 @pytest.mark.parametrize(

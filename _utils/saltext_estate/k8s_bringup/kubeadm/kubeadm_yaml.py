@@ -83,8 +83,8 @@ def for_joining_controller(host: Host, discovery: Mapping[str, Any], certificate
     shared: dict[str, Any] = {
         key: init_config[key] for key in ("nodeRegistration", "patches", "timeouts") if key in init_config
     }
-    own = {"localAPIEndpoint": init_config["localAPIEndpoint"], "certificateKey": certificate_key}
-    return {"JoinConfiguration": {**shared, "controlPlane": own, "discovery": dict(discovery)}}
+    own_settings = {"localAPIEndpoint": init_config["localAPIEndpoint"], "certificateKey": certificate_key}
+    return {"JoinConfiguration": {**shared, "controlPlane": own_settings, "discovery": dict(discovery)}}
 
 
 def _with_overrides(host: Host, generated: Documents) -> Documents:
