@@ -12,7 +12,7 @@ import salt.version
 from benchmarks.measure import missed_targets
 from estate_lab.hosts import image
 
-NEED_NAMESPACE_HOSTS = ("deployd", "k8s_bringup")
+NEED_NAMESPACE_HOSTS = ("deployd", "k8s_bringup", "k8s_upgrade")
 BENCHMARKS = (
     "nodegrid",
     "fleet",

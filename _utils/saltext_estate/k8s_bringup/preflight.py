@@ -266,8 +266,7 @@ def _check_kubeadm_config(host: Host) -> None:
     documents = kubeadm_yaml.for_controller(host)
     if documents == host.record.get("kubeadm"):
         return
-    text = kubeadm_yaml.dump(documents, kubeadm_cli.cluster_version(host))
-    with kubeadm_cli.temporary_config(host, text) as config_option:
+    with kubeadm_cli.temporary_config(host, documents, kubeadm_cli.cluster_version(host)) as config_option:
         try:
             kubeadm_cli.run(host, "config", "validate", config_option)
         except EstateError as error:

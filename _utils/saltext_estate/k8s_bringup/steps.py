@@ -86,12 +86,11 @@ def names_for(host: Host) -> list[str]:
         if host.is_unlocked:
             return ["checked"]
         needs_join = control_plane.needs_join(host)
-        is_first = host.controller_ids[0] == host.opts["id"]
         return [
             name
             for name, step in STEPS.items()
             if (step.on_workers or not (host.is_worker or (needs_join and not step.before_join)))
-            and (is_first or not step.first_only)
+            and (host.is_first_controller or not step.first_only)
             and (not step.only_if or getattr(host.config, step.only_if))
         ]
     except InputError as error:

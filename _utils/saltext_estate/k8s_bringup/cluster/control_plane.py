@@ -215,6 +215,11 @@ def etcd_config(host: Host) -> dict[str, Any]:
     return dict(override or default)
 
 
+def has_local_etcd(host: Host) -> bool:
+    """Return whether pillar has etcd run on the controllers."""
+    return "external" not in etcd_config(host)
+
+
 def declared_identity(host: Host) -> Identity:
     """
     Return the identity that the cluster has after this run.

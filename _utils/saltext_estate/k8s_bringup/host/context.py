@@ -133,6 +133,11 @@ class Host:
         return declared if self.opts["id"] in declared else [self.opts["id"]]
 
     @property
+    def is_first_controller(self) -> bool:
+        """Return whether this is the controller that applies what the cluster has only once."""
+        return bool(self.controller_ids[0] == self.opts["id"])
+
+    @property
     def has_peers(self) -> bool:
         """Return whether pillar makes this host one of several controllers."""
         return len(self.controller_ids) > 1

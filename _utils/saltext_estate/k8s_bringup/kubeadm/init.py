@@ -51,7 +51,7 @@ def _describe_creation(host: Host, recorder: Recorder) -> Change:
     addons = [manifest.source for manifest in config.manifests]
     addons += map(releases.format_chart, config.helm.releases.values())
     roles = ["control-plane"]
-    if "external" not in control_plane.etcd_config(host):
+    if control_plane.has_local_etcd(host):
         roles.append("etcd")
     if config.schedule_on_controller:
         roles.append("worker")
@@ -86,7 +86,7 @@ def _build(host: Host, recorder: Recorder) -> None:
         # A recorded stage permits a reset, so it is set only after kubeadm has found the host unused.
         if not kubeadm_yaml.skips_phase(documents, "preflight"):
             recorder.warnings += kubeadm_cli.run(host, "init", "phase", "preflight", config_option)
-        pki_files = reset.pki_files("external" not in control_plane.etcd_config(host))
+        pki_files = reset.pki_files(control_plane.has_local_etcd(host))
         new_files = [name for name in pki_files if not (PKI_DIR / name).exists()]
         file_io.write_atomic(control_plane.INIT_MARKER, b"")
         record.put(stage="init", under_way={"new_certificates": new_files})

@@ -159,7 +159,7 @@ def run(host: Host, recorder: Recorder, cluster: Mapping[str, Any], sealed_token
 
     def reset_node() -> None:
         host.record.put(stage="join", under_way={"node_name": name})
-        has_etcd = host.has_peers and "external" not in control_plane.etcd_config(host)
+        has_etcd = host.has_peers and control_plane.has_local_etcd(host)
         reset.run(host, reset.pki_files(has_etcd) if host.has_peers else ["ca.crt"], remove_etcd=has_etcd)
 
     def join_node() -> None:
@@ -171,7 +171,7 @@ def run(host: Host, recorder: Recorder, cluster: Mapping[str, Any], sealed_token
         host.record.put(stage=None, under_way=None, kubeadm=settings)
 
     systemd.enable(recorder, "kubelet")
-    with kubeadm_cli.temporary_config(host, kubeadm_yaml.dump(documents)) as config_option:
+    with kubeadm_cli.temporary_config(host, documents) as config_option:
         kubeadm_cli.run(host, "config", "validate", config_option)
         if is_stale:
             recorder.apply(_describe_reset(host, recorder, cluster), reset_node)

@@ -14,6 +14,8 @@ from saltext_estate.core.host import commands
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.host.context import EMPTY_PROXY_ENV, KUBERNETES_DIR, Host
 
+from . import kubeadm_yaml
+
 CONFIG_FILE = KUBERNETES_DIR / "kubeadm.yaml"
 
 _BOOTSTRAP_TOKEN = re.compile(r"\b([a-z0-9]{6})\.[a-z0-9]{16}\b")
@@ -59,10 +61,12 @@ def _masked_stderr_lines(result: commands.CommandResult) -> list[str]:
 
 
 @contextmanager
-def temporary_config(host: Host, text: str) -> Iterator[str]:
-    """Write a configuration to a temporary file that only root can read, and yield ``--config=FILE``."""
+def temporary_config(
+    host: Host, documents: kubeadm_yaml.Documents, version: str | None = None
+) -> Iterator[str]:
+    """Write documents to a temporary file that only root can read, and yield ``--config=FILE``."""
     with tempfile.NamedTemporaryFile("w", dir=host.scratch_dir, suffix=".yaml", encoding="utf-8") as file:
-        file.write(text)
+        file.write(kubeadm_yaml.dump(documents, version))
         file.flush()
         yield f"--config={file.name}"
 

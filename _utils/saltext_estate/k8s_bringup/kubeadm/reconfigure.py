@@ -64,7 +64,7 @@ def converge(host: Host, recorder: Recorder) -> None:
             )
     text = kubeadm_yaml.dump(documents, version)
     if changes or components:
-        with kubeadm_cli.temporary_config(host, text) as config_option:
+        with kubeadm_cli.temporary_config(host, documents, version) as config_option:
             _update_components(host, recorder, config_option, documents, components)
     apiserver_certificate.converge(host, recorder, documents)
     if changes:
@@ -109,7 +109,7 @@ def _affected_components(host: Host, documents: Documents, changed_paths: list[s
     }
     unused = {"etcd"} if "external" in documents["ClusterConfiguration"]["etcd"] else set()
     unused |= {name for name in _ADDONS if kubeadm_yaml.skips_phase(documents, f"addon/{name}")}
-    if host.controller_ids[0] != host.opts["id"]:
+    if not host.is_first_controller:
         unused |= set(_ADDONS)
     unused |= {
         name

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.changes import Action, Change, describe_change
 from saltext_estate.core.plan.recorder import Recorder
-from saltext_estate.k8s_bringup.cluster import health, pki
+from saltext_estate.k8s_bringup.cluster import control_plane, health, pki
 from saltext_estate.k8s_bringup.host.context import KUBERNETES_DIR, PKI_DIR, Host
 from saltext_estate.k8s_bringup.kubeadm import kubeadm_cli, kubeadm_yaml, reset, static_pods
 
@@ -19,7 +19,7 @@ _PENDING_RENEWAL = "renewal of the certificates"  # stored in the node's record
 
 def read_first_expiry(host: Host) -> datetime | None:
     """Return when the first of the certificates that kubeadm renews will expire. It renews no CA."""
-    paths = {PKI_DIR / name for name in reset.pki_files(etcd.is_local(host))}
+    paths = {PKI_DIR / name for name in reset.pki_files(control_plane.has_local_etcd(host))}
     paths |= {KUBERNETES_DIR / name for name in _KUBECONFIGS}
     certificates = [
         pki.parse_certificate(pem, path) for path, pem in health.iter_certificates() if path in paths
@@ -51,7 +51,7 @@ def renew(host: Host, recorder: Recorder, force: bool, is_api_up: bool) -> str |
     change = describe_renewal(host, recorder, force)
     if not change:
         return f"The certificates are valid until {read_first_expiry(host):%Y-%m-%d}."
-    authorities = ["ca", "front-proxy-ca", *(["etcd/ca"] if etcd.is_local(host) else [])]
+    authorities = ["ca", "front-proxy-ca", *(["etcd/ca"] if control_plane.has_local_etcd(host) else [])]
     for key_file in (PKI_DIR / f"{name}.key" for name in authorities):
         if not key_file.exists():
             raise EstateError(f"There is no {key_file}. An external CA must sign these certificates.")
@@ -60,8 +60,10 @@ def renew(host: Host, recorder: Recorder, force: bool, is_api_up: bool) -> str |
 
     def write() -> None:
         host.record.set_pending(_PENDING_RENEWAL)
-        text = kubeadm_yaml.dump(kubeadm_yaml.for_controller(host), kubeadm_cli.cluster_version(host))
-        with kubeadm_cli.temporary_config(host, text) as config_option:
+        documents = kubeadm_yaml.for_controller(host)
+        with kubeadm_cli.temporary_config(
+            host, documents, kubeadm_cli.cluster_version(host)
+        ) as config_option:
             kubeadm_cli.run(host, "certs", "renew", "all", config_option)
         static_pods.restart_all(host, waits=is_api_up)
         if is_api_up:

@@ -25,11 +25,6 @@ class Member(NamedTuple):
     is_learner: bool
 
 
-def is_local(host: Host) -> bool:
-    """Return whether etcd runs on the controllers."""
-    return "external" not in control_plane.etcd_config(host)
-
-
 def _request(path: str, body: Mapping[str, Any] | None = None, member_url: str = "") -> dict[str, Any]:
     flags = control_plane.pod_flags(control_plane.read_static_pod(control_plane.API_SERVER))
     try:
@@ -78,7 +73,7 @@ def is_healthy(member: Member) -> bool:
 
 def read_health(host: Host) -> dict[str, quorum.NodeHealth]:
     """Return the voting members by name. An external etcd has none here."""
-    members = host.retry_transient(list_members) if is_local(host) else []
+    members = host.retry_transient(list_members) if control_plane.has_local_etcd(host) else []
     return {
         member.name or member.peer_url: quorum.NodeHealth(["etcd"], is_healthy(member))
         for member in members

@@ -32,7 +32,7 @@ def invite_controller(
     What an interrupted join of the ``applicant`` has left in the cluster is removed first.
     """
     name = applicant["node"]
-    for member in host.retry_transient(etcd.list_members) if etcd.is_local(host) else ():
+    for member in host.retry_transient(etcd.list_members) if control_plane.has_local_etcd(host) else ():
         if member.name == name or urlsplit(member.peer_url).hostname == applicant["address"]:
             if not applicant["is_stale"]:
                 raise EstateError(
@@ -49,8 +49,7 @@ def invite_controller(
     certificate_key = secrets.token_hex(32)
     documents = kubeadm_yaml.for_controller(host)
     documents["InitConfiguration"]["certificateKey"] = certificate_key
-    text = kubeadm_yaml.dump(documents, kubeadm_cli.cluster_version(host))
-    with kubeadm_cli.temporary_config(host, text) as config_option:
+    with kubeadm_cli.temporary_config(host, documents, kubeadm_cli.cluster_version(host)) as config_option:
         options = ("--upload-certs", "--skip-certificate-key-print", config_option)
         kubeadm_cli.run(host, "init", "phase", "upload-certs", *options)
     return join_tokens.issue(

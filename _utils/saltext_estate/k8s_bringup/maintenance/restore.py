@@ -21,7 +21,7 @@ from saltext_estate.core.host import commands, file_io, systemd
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.host.context import Host
-from saltext_estate.k8s_bringup.kubeadm import kubeadm_cli, kubeadm_yaml, static_pods
+from saltext_estate.k8s_bringup.kubeadm import kubeadm_cli, static_pods
 from saltext_estate.k8s_bringup.kubeadm.reset import STATIC_PODS
 
 from . import etcd, snapshots
@@ -183,8 +183,8 @@ def finish(host: Host, is_source: bool) -> str:
     systemd.restart("kubelet")
     static_pods.wait_for_all(host)
     if is_source:  # the snapshot has the settings and the version of its own time
-        text = kubeadm_yaml.dump(host.record.get("kubeadm"), kubeadm_cli.cluster_version(host))
-        with kubeadm_cli.temporary_config(host, text) as config_option:
+        version = kubeadm_cli.cluster_version(host)
+        with kubeadm_cli.temporary_config(host, host.record.get("kubeadm"), version) as config_option:
             kubeadm_cli.run(host, "init", "phase", "upload-config", "all", config_option)
     folder = former_data_dir(host)
     host.record.put(restore=None)

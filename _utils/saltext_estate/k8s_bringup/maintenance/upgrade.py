@@ -90,9 +90,7 @@ def run_kubeadm(host: Host, version: str) -> list[str]:
     else:
         arguments = ["node"]
         configuration = {"node": settings}
-    with kubeadm_cli.temporary_config(
-        host, kubeadm_yaml.dump({"UpgradeConfiguration": configuration})
-    ) as option:
+    with kubeadm_cli.temporary_config(host, {"UpgradeConfiguration": configuration}) as option:
         warnings = kubeadm_cli.run(host, "upgrade", *arguments, option)
     if not host.is_worker:
         if control_plane.running_version() != version:
