@@ -575,6 +575,17 @@ def test_a_rebuild_survives_a_failed_reset_and_a_kill_before_etcd_starts(cluster
     assert len(re.findall(" Ready ", cluster.kubectl("get", "nodes"))) == 2
 
 
+def test_the_runners_that_keep_a_cluster(cluster, operator):
+    name = operator.runner("k8s_bringup.snapshot").summary.split()[2]
+    assert operator.call(CONTROLLER, "k8s_bringup.snapshots").data[name]["had_leader"] is True
+    assert operator.runner("k8s_bringup.renew_certificates").summary == "no certificate is due"
+    before = container_id(cluster, "kube-apiserver")
+    assert operator.runner("k8s_bringup.renew_certificates", "force=True").code == 0
+    assert container_id(cluster, "kube-apiserver") != before
+    assert operator.runner("k8s_bringup.remove_node", WORKER).code == 0
+    assert WORKER not in cluster.kubectl("get", "nodes")
+
+
 def test_no_secret_has_reached_a_log_an_event_or_the_job_cache(cluster):
     root = cluster.site.root
     files = [root / "events", *(root / "daemons").rglob("jobs/**/*.p")]

@@ -59,6 +59,13 @@ def poll_api(cluster):
     return ApiPoller(cluster.hosts[WORKER], lab.ENDPOINT)
 
 
+def shorten_certificates(host, period):
+    settings = host.path("/etc/kubernetes/kubeadm.yaml").read_text()
+    kind = "kind: ClusterConfiguration"
+    host.write("/root/short.yaml", settings.replace(kind, f"{kind}\ncertificateValidityPeriod: {period}"))
+    host.run("kubeadm", "certs", "renew", "all", "--config=/root/short.yaml")
+
+
 def test_highstate_builds_nothing_and_the_runner_brings_all_up(cluster, operator):
     assert "This controller has not joined" in operator.apply(CONTROLLERS[0], "k8s_bringup").text
     assert not cluster.controller.path("/etc/kubernetes/admin.conf").exists()
@@ -85,6 +92,8 @@ def test_the_api_survives_a_lost_controller_which_is_then_replaced(cluster, oper
     assert "k8s_bringup.remove_node" in run(operator, "run", "test=True", code=1).results[lost]["comment"]
     eventually(lambda: operator.runner("k8s_bringup.remove_node", lost, "test=True").code == 3, 120)
     assert "Its host is not reset" in run(operator, "remove_node", lost).results[lost]["comment"]
+    etcd_manifest = cluster.hosts[lost].path("/etc/kubernetes/manifests/etcd.yaml")
+    assert kill_when(cluster, lost, etcd_manifest.exists, "salt-run", "k8s_bringup.run")
     run(operator, "run")
     assert (sorted(read_nodes(cluster)), read_uid(cluster, "deployment", "hello", "-ndemo")) == (
         [*CONTROLLERS, WORKER],
@@ -132,11 +141,7 @@ def test_an_upgrade_is_shown_checked_and_resumed_after_a_kill(cluster, operator)
 def test_certificates_near_their_end_are_renewed(cluster, operator):
     assert run(operator, "renew_certificates").summary == "no certificate is due"
     for name in CONTROLLERS:
-        host = cluster.hosts[name]
-        settings = host.path("/etc/kubernetes/kubeadm.yaml").read_text()
-        kind = "kind: ClusterConfiguration"
-        host.write("/root/short.yaml", settings.replace(kind, f"{kind}\ncertificateValidityPeriod: 1440h"))
-        host.run("kubeadm", "certs", "renew", "all", "--config=/root/short.yaml")
+        shorten_certificates(cluster.hosts[name], "1440h")
     assert run(operator, "status").status == "ok"
     assert list(approvals(operator)) == [f"k8s_bringup:{name}:certificates:kubeadm" for name in CONTROLLERS]
     with poll_api(cluster) as poller:
@@ -145,6 +150,14 @@ def test_certificates_near_their_end_are_renewed(cluster, operator):
     for name in CONTROLLERS:
         certificates = operator.call(name, "k8s_bringup.status").data["certificates"]
         assert min(certificate["days_left"] for certificate in certificates.values()) > 360
+
+
+def test_a_controller_whose_certificates_have_expired_is_renewed(cluster, operator):
+    shorten_certificates(cluster.controller, "1s")
+    admin = ("kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", "get", "nodes")
+    eventually(lambda: cluster.controller.run(*admin, check=False).status)
+    assert run(operator, "renew_certificates").summary == f"the certificates of {CONTROLLERS[0]} were renewed"
+    assert len(read_nodes(cluster)) == 4
 
 
 def test_a_deleted_namespace_comes_back_with_a_restore(cluster, operator):
@@ -156,7 +169,12 @@ def test_a_deleted_namespace_comes_back_with_a_restore(cluster, operator):
     assert f"confirm={name}" in run(operator, "restore", name, code=1).summary
     cluster.controller.write(f"{SNAPSHOTS_DIR}/{name}/etcd.db", "damaged")
     assert run(operator, "restore", name, "test=True", code=3).summary.endswith(f"from {CONTROLLERS[1]}")
-    run(operator, "restore", name, f"confirm={name}")
+    revision = int(cluster.kubectl("get", "namespace", "demo", "-ojsonpath={.metadata.resourceVersion}"))
+    with poll_api(cluster) as poller:
+        run(operator, "restore", name, f"confirm={name}")
+        eventually(lambda: poller.read_attempts()[-1][1])
+        print(f"The API's longest gap during the restore: {poller.longest_gap():.1f} s")
+    assert int(cluster.kubectl("create", "cm", "later", "-ojsonpath={.metadata.resourceVersion}")) > revision
     assert read_uid(cluster, "configmap", "orders", "-nshop") == uid
     eventually(lambda: operator.runner("estate.plan").code == 0, 120)
 
@@ -173,6 +191,25 @@ def test_new_settings_roll_over_the_controllers_but_not_in_highstate(cluster, op
     assert operator.runner("estate.plan", f"save={plan_file}").code == 3
     assert operator.runner("estate.apply", f"plan={plan_file}").code == 0
     assert ["--v=1" in manifest.read_text() for manifest in manifests] == [True] * 3
+
+
+def test_etcd_changes_its_minor_version_only_if_every_member_can(cluster, operator):
+    cluster.declare(
+        **UPGRADED, kubeadm_config={"ClusterConfiguration": {"etcd": {"local": {"imageTag": "3.6.5-0"}}}}
+    )
+    assert "needs 3.5.32 or later" in run(operator, "run", code=1).results[CONTROLLERS[0]]["comment"]
+
+
+def test_three_controllers_are_adopted(cluster, operator):
+    scheduler = {"ClusterConfiguration": {"scheduler": {"extraArgs": {"v": "1"}}}}
+    cluster.declare(**UPGRADED, kubeadm_config=scheduler, snapshots={"keep": 1})
+    uid = read_uid(cluster, "configmap", "made-earlier")
+    for name in CONTROLLERS:
+        cluster.hosts[name].run("rm", f"{STATE_DIR}/record.json")
+    assert "k8s_bringup:adopt" in run(operator, "snapshot", code=1).summary
+    cluster.declare(**UPGRADED, kubeadm_config=scheduler, snapshots={"keep": 1}, adopt=True)
+    run(operator, "run")
+    assert (operator.runner("estate.plan").code, read_uid(cluster, "configmap", "made-earlier")) == (0, uid)
 
 
 def test_the_schedule_takes_a_snapshot_when_due_and_keeps_the_newest(cluster, operator):
@@ -227,3 +264,4 @@ def test_the_last_controller_stays_and_finishes_a_killed_restore(cluster, operat
     assert "a restore is unfinished" in operator.apply(CONTROLLERS[0], "k8s_bringup").failures
     assert operator.runner(*command).code == 0
     assert "made-earlier" in cluster.kubectl("get", "configmaps")
+    assert list(data.parent.glob("member-until-*/snap/db")) != []

@@ -1,8 +1,12 @@
 """The decisions that the runners make before they touch a cluster."""
 
+from datetime import datetime, timedelta, timezone
+
 import pytest
 
 from saltext_estate.core.errors import EstateError
+from saltext_estate.k8s_bringup.cluster import control_plane
+from saltext_estate.k8s_bringup.maintenance import etcd, restore, snapshots
 from saltext_estate.k8s_bringup.maintenance.upgrade_checks import find_etcd_problem, find_skew_problems
 from saltext_estate.k8s_bringup.runner import handlers
 from saltext_estate.k8s_bringup.runner.controllers import choose_leader
@@ -68,6 +72,41 @@ def test_the_skew_rules(api_server, kubelet, problems):
 )
 def test_etcd_goes_to_3_6_only_from_a_late_3_5(version, pinned_tag, running, is_refused):
     assert bool(find_etcd_problem(version, pinned_tag, {"a": "3.5.32", "b": running})) is is_refused
+
+
+@pytest.mark.parametrize(
+    ("target", "running", "problem"),
+    [
+        ("3.6.5-0", "3.5.32", ""),
+        ("3.6.5-0", "3.6.5", ""),
+        ("3.5.21-0", "3.4.30", ""),
+        ("3.6.5-0", "3.4.30", "next minor version"),
+        ("3.5.32-0", "3.6.5", "next minor version"),
+        ("3.6.5-0", "3.5.16", "needs 3.5.32"),
+    ],
+)
+def test_etcd_goes_up_by_one_minor_version(target, running, problem):
+    message = etcd.find_upgrade_problem(target, {"a": running})
+    assert (problem in message, bool(message)) == (True, bool(problem))
+
+
+def test_a_schedule_that_has_never_worked_is_a_problem(tmp_path):
+    host = make_host(tmp_path, {"snapshots": {"hours": 12}})
+    for hours, expected_count in ((24, 0), (26, 1)):
+        host.record.put(snapshots_since=(datetime.now(timezone.utc) - timedelta(hours=hours)).isoformat())
+        assert len(snapshots.find_problems(host)) == expected_count
+
+
+def test_a_restore_that_is_run_again_keeps_the_data_of_each_attempt(tmp_path, monkeypatch):
+    host = make_host(tmp_path)
+    monkeypatch.setattr(control_plane, "MANIFESTS_DIR", tmp_path / "manifests")
+    monkeypatch.setattr(restore, "STATIC_PODS", ())
+    monkeypatch.setattr(restore, "_etcd_flags", lambda host: {"data-dir": str(tmp_path)})
+    for attempt in "12":
+        monkeypatch.setattr(restore, "_timestamp", lambda attempt=attempt: attempt)
+        (tmp_path / "member").mkdir()
+        restore.stop(host)
+    assert sorted(path.name for path in tmp_path.glob("member*")) == ["member-until-1", "member-until-2"]
 
 
 @pytest.mark.parametrize("is_unlocked", [False, True])

@@ -229,7 +229,7 @@ def plan_join(tmp_path, monkeypatch):
     monkeypatch.setattr(control_plane, "node_name_from_certificate", lambda: None)
 
     def plan(joined_id, was_killed=False, cluster=CLUSTER):
-        monkeypatch.setattr(join, "_joined_cluster_id", lambda: joined_id)
+        monkeypatch.setattr(join, "_joined_cluster_id", lambda host: joined_id)
         host = make_host(tmp_path, role="worker")
         host.record.put(stage="join" if was_killed else None, under_way={"node_name": "node-a"})
         return plan_step(partial(join.preview, cluster=cluster), host)

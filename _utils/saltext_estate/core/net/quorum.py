@@ -42,7 +42,7 @@ def find_removal_problem(nodes: Mapping[str, NodeHealth], name: str) -> str:
         others = _others_with_role(nodes, name, "etcd")
         ready_count = sum(others.values())
         if 2 * (ready_count + node.is_ready) <= len(others) + 1:
-            return "etcd has no quorum, which only a restore can mend"
+            return "etcd has no quorum, and must be restored first"
         if 2 * ready_count <= len(others):
             return f"etcd would lose its quorum: {_describe_down(others)}"
     return ""

@@ -111,6 +111,7 @@ def build_report(host: Host) -> dict[str, Any]:
     nodes = {}
     unready_pods = {}
     problems = []
+    snapshot_problems = []
     object_faults: dict[str, str] = {}
     certificates = {str(path): _describe_expiry(path, pem) for path, pem in iter_certificates()}
     try:
@@ -126,7 +127,8 @@ def build_report(host: Host) -> dict[str, Any]:
         problems.append(str(error))
     if PROVIDER.applies(host.pillar) and ADMIN_CONF.exists():
         with suppress(InputError):  # a problem above has named the error in pillar
-            problems += snapshots.find_problems(host)
+            snapshot_problems = snapshots.find_problems(host)
+    problems += snapshot_problems
     problems += [f"node {name}: {node['reason']}" for name, node in nodes.items() if not node["ready"]]
     problems += [f"pod {name}: {reason}" for name, reason in unready_pods.items()]
     problems += [f"{name}: {state}" for name, state in object_faults.items()]
@@ -139,5 +141,6 @@ def build_report(host: Host) -> dict[str, Any]:
         "pods_not_ready": unready_pods,
         "objects": object_faults,
         "certificates": certificates,
+        "snapshot_problems": snapshot_problems,
         "problems": problems,
     }

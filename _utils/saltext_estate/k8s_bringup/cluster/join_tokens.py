@@ -81,7 +81,7 @@ def _build_token_secret(token: str, minion: str, ttl_seconds: float) -> kube.Kub
 
 
 def issue(
-    host: Host, public_keys: Mapping[str, str], ttl_seconds: float, **other_secrets: str
+    host: Host, public_keys: Mapping[str, str], ttl_seconds: float, **other_secrets: Any
 ) -> dict[str, Any]:
     """
     Create a bootstrap token for each minion in ``public_keys``.

@@ -165,7 +165,7 @@ class Timeouts(Model):
     """Deadlines, in seconds."""
 
     control_plane: Seconds = 600
-    """The longest wait for a `kubeadm` command, and for the control plane to restart."""
+    """The longest wait for the control plane to restart, and for `kubeadm`, whose upgrade gets 4 times it."""
     api: Seconds = 60
     """How long to retry while the API server is unreachable or busy."""
     images: Seconds = 1800

@@ -48,7 +48,7 @@ class Host:
     functions: Mapping[str, Callable[..., Any]]  # Salt's execution functions
     saltenv: str = "base"
     # These two matter only to one of several controllers, and only the runner sets them.
-    is_rolling: bool = False  # no other controller is being changed
+    is_rolling: bool = False  # a runner is at work, and changes one controller at a time
     may_create: bool = False  # no other controller has a cluster
 
     @classmethod

@@ -21,6 +21,8 @@ class NodeRecord(file_io.StoredRecord):
     - ``loopback``, ``nameservers``, ``insecure``, ``images``, ``charts``: what was really applied.
     - ``owed``: the pending actions, such as restarts, that have not been seen to finish.
     - ``start_index``, ``settings``: the inputs that the last-config file has no key for.
+    - ``upgrade``: while an upgrade is unfinished, its ``version`` and the ``snapshot`` from before it.
+    - ``snapshots_since``: when the snapshots were scheduled.
     - ``restore``: while a restore is unfinished, the time at which it began.
     """
 

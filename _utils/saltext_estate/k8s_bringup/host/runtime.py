@@ -12,6 +12,8 @@ from saltext_estate.core.host import systemd
 from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.file_changes import ensure_file, read_or_empty
 from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.k8s_bringup.cluster import control_plane
+from saltext_estate.k8s_bringup.maintenance import etcd
 
 from . import services
 from .context import Host
@@ -125,6 +127,16 @@ def converge(host: Host, recorder: Recorder) -> None:
     _write_files(host, recorder)
     state = systemd.unit_properties(unit)[0]["ActiveState"]
     log.debug("%s is %s; its files need a restart: %s", unit, state, needs_restart)
+    # Unlike containerd, Docker stops its containers when it restarts.
+    stops_etcd = unit == "docker" and state == "active" and host.has_peers and control_plane.exists(host)
+    if needs_restart and stops_etcd and not host.is_rolling:
+        recorder.warnings.append(
+            "New settings need a restart of Docker. So that only one controller does that at a time, apply "
+            "them with salt-run k8s_bringup.run, or with a saved plan."
+        )
+        return
+    if needs_restart and stops_etcd and not recorder.dry_run:
+        etcd.require_restartable(host)
     if needs_restart or state != "active":
         services.restart(
             recorder, unit, "", describe_change(state, "restarted"), lambda: systemd.restart(unit)

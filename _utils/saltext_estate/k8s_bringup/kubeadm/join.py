@@ -35,14 +35,19 @@ def node_name(host: Host) -> str:
     return host.config.node_name or joined_name or host.default_node_name
 
 
-def _joined_cluster_id() -> str | None:
+def _joined_cluster_id(host: Host) -> str | None:
     """Return the id of the cluster that the kubelet is configured for, if any."""
     for path in (control_plane.KUBELET_CONF, KUBERNETES_DIR / "bootstrap-kubelet.conf"):
         clusters = control_plane.read_yaml(path).get("clusters")
         if clusters:
             ca_pem = base64.b64decode(clusters[0]["cluster"].get("certificate-authority-data", ""))
             ca_fingerprint = pki.fingerprint(pki.parse_certificate(ca_pem, path)) if ca_pem else ""
-            return f"{control_plane.kubeconfig_server(path)} {ca_fingerprint}"
+            server = str(control_plane.kubeconfig_server(path))
+            if host.has_peers:  # from kubeadm 1.33 on, a controller's kubelet uses its own API server
+                identity = control_plane.declared_identity(host)
+                if split_port(server)[0] == identity["advertise_address"]:
+                    server = identity["control_plane_endpoint"]
+            return f"{server} {ca_fingerprint}"
     return None
 
 
@@ -52,7 +57,7 @@ def membership(host: Host, cluster: Mapping[str, Any]) -> Membership:
 
     Raises InputError if the host belongs to another cluster, or its name is taken or would change.
     """
-    joined_id = _joined_cluster_id()
+    joined_id = _joined_cluster_id(host)
     name = node_name(host)
     was_interrupted = host.record.get("stage") == "join"
     if joined_id and joined_id != cluster["mark"] and joined_id not in cluster["former"]:
@@ -95,7 +100,7 @@ def _describe_reset(host: Host, recorder: Recorder, cluster: Mapping[str, Any]) 
 
     Clearing away an interrupted join to this cluster loses nothing, and is a part of the node's creation.
     """
-    joined_id = _joined_cluster_id()
+    joined_id = _joined_cluster_id(host)
     is_half_joined = host.record.get("stage") == "join" and joined_id in (None, cluster["mark"])
     return recorder.describe(
         Action.CREATE if is_half_joined else Action.REPLACE,
@@ -159,15 +164,14 @@ def run(host: Host, recorder: Recorder, cluster: Mapping[str, Any], sealed_token
 
     def reset_node() -> None:
         host.record.put(stage="join", under_way={"node_name": name})
-        has_etcd = host.has_peers and control_plane.has_local_etcd(host)
-        reset.run(host, reset.pki_files(has_etcd) if host.has_peers else ["ca.crt"], remove_etcd=has_etcd)
+        reset.undo_join(host, host.has_peers, host.has_peers and control_plane.has_local_etcd(host))
 
     def join_node() -> None:
         # A recorded stage permits a reset, so it is set only after kubeadm has found the host unused.
         recorder.warnings += kubeadm_cli.run(host, "join", "phase", "preflight", config_option)
         host.record.put(stage="join", under_way={"node_name": name})
         kubeadm_cli.run(host, "join", config_option)
-        settings = kubeadm_yaml.for_controller(host) if host.has_peers else None
+        settings = kubeadm_yaml.for_controller(host) | grant["older_settings"] if host.has_peers else None
         host.record.put(stage=None, under_way=None, kubeadm=settings)
 
     systemd.enable(recorder, "kubelet")

@@ -22,9 +22,11 @@ _BOOTSTRAP_TOKEN = re.compile(r"\b([a-z0-9]{6})\.[a-z0-9]{16}\b")
 _UNHELPFUL_LINE = re.compile(r"To see the stack trace|\[preflight\] If you know|[IW]\d{4} ")
 
 
-def run(host: Host, *arguments: str | Path, env: Mapping[str, str] | None = None) -> list[str]:
+def run(
+    host: Host, *arguments: str | Path, env: Mapping[str, str] | None = None, timeout: float | None = None
+) -> list[str]:
     """Run kubeadm, and return its warnings."""
-    result = _run(host, arguments, env)
+    result = _run(host, arguments, env, timeout)
     return [f"kubeadm: {line}" for line in _masked_stderr_lines(result) if line.startswith("[WARNING")]
 
 
@@ -42,10 +44,10 @@ def dry_run(host: Host, *arguments: str) -> Iterator[Path]:
 
 
 def _run(
-    host: Host, arguments: Sequence[str | Path], env: Mapping[str, str] | None
+    host: Host, arguments: Sequence[str | Path], env: Mapping[str, str] | None, timeout: float | None = None
 ) -> commands.CommandResult:
     """Run kubeadm without the minion's proxy variables, which it would copy into the control plane."""
-    timeout = host.config.timeouts.control_plane
+    timeout = timeout or host.config.timeouts.control_plane
     environment = {**EMPTY_PROXY_ENV, **(env or {})}
     result = host.run_exclusively(["kubeadm", *arguments], timeout, check=False, env=environment)
     if result.status:

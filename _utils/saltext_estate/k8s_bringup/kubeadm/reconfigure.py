@@ -14,11 +14,12 @@ from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.core.plan.file_changes import ensure_file, read_or_empty
 from saltext_estate.core.plan.recorder import Recorder
+from saltext_estate.k8s_bringup import snapshot_names
 from saltext_estate.k8s_bringup.addons import manifests, object_record
 from saltext_estate.k8s_bringup.cluster import control_plane, scheduling
 from saltext_estate.k8s_bringup.host import services
 from saltext_estate.k8s_bringup.host.context import Host
-from saltext_estate.k8s_bringup.maintenance import etcd
+from saltext_estate.k8s_bringup.maintenance import etcd, snapshots
 
 from . import apiserver_certificate, kubeadm_cli, kubeadm_yaml, kubelet, rollback, static_pods
 from .kubeadm_yaml import Documents
@@ -65,6 +66,15 @@ def converge(host: Host, recorder: Recorder) -> None:
     text = kubeadm_yaml.dump(documents, version)
     if changes or components:
         with kubeadm_cli.temporary_config(host, documents, version) as config_option:
+            etcd_tag = static_pods.find_new_etcd_minor(host, config_option) if "etcd" in components else None
+            if etcd_tag and not host.is_rolling:
+                recorder.warnings.append(
+                    f"New settings would upgrade etcd to {etcd_tag}, which cannot be undone. Apply them with "
+                    "salt-run k8s_bringup.run, or with a saved plan."
+                )
+                return
+            if etcd_tag:
+                _prepare_etcd_upgrade(host, recorder, etcd_tag)
             _update_components(host, recorder, config_option, documents, components)
     apiserver_certificate.converge(host, recorder, documents)
     if changes:
@@ -78,6 +88,23 @@ def converge(host: Host, recorder: Recorder) -> None:
         )
     elif read_or_empty(kubeadm_cli.CONFIG_FILE) != text:
         ensure_file(recorder, kubeadm_cli.CONFIG_FILE, text, 0o600, show=False)
+
+
+def _prepare_etcd_upgrade(host: Host, recorder: Recorder, tag: str) -> None:
+    """Check every member's version, and take a snapshot. A run that was killed meanwhile has done both."""
+    if rollback.is_unfinished(host, static_pods.manifest_path("etcd")):
+        return
+    problem = etcd.find_upgrade_problem(tag, etcd.read_versions(host))
+    if problem:
+        raise EstateError(problem)
+    reason = "etcd-upgrade"
+    attributes = {snapshots.KIND: describe_change(None, "taken")}
+    recorder.create(
+        snapshots.KIND,
+        reason,
+        attributes,
+        lambda: snapshots.save(host, snapshot_names.make_name(reason), reason),
+    )
 
 
 def _save_settings(host: Host, documents: Documents, text: str) -> None:

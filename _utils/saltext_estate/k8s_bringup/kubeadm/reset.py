@@ -10,7 +10,7 @@ from pathlib import Path
 from saltext_estate.core.host import file_io
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.host import runtime
-from saltext_estate.k8s_bringup.host.context import PKI_DIR, Host
+from saltext_estate.k8s_bringup.host.context import KUBERNETES_DIR, PKI_DIR, Host
 
 from . import kubeadm_cli
 
@@ -47,3 +47,9 @@ def run(host: Host, pki_files_to_delete: Collection[str], remove_etcd: bool = Fa
     for manifest in saved_pods_dir.glob("[!.]*"):
         file_io.write_atomic(control_plane.MANIFESTS_DIR / manifest.name, manifest.read_bytes())
     shutil.rmtree(saved_pods_dir, ignore_errors=True)
+
+
+def undo_join(host: Host, is_controller: bool, has_etcd: bool) -> None:
+    """Reset a node that has joined, and delete the certificates and the data that it got from the cluster."""
+    run(host, pki_files(has_etcd) if is_controller else ["ca.crt"], remove_etcd=has_etcd)
+    shutil.rmtree(KUBERNETES_DIR / "tmp", ignore_errors=True)  # kubeadm upgrade leaves copies of etcd there

@@ -55,6 +55,15 @@ def _generate_pods(host: Host, config_option: str, components: Collection[str]) 
     return pods
 
 
+def find_new_etcd_minor(host: Host, config_option: str) -> str | None:
+    """Return the image tag that these settings give etcd, if that is of another minor version."""
+    running_pod = control_plane.read_static_pod("etcd")
+    new_tag = control_plane.image_tag(_generate_pods(host, config_option, ["etcd"])["etcd"])
+    old_minor = kubeadm_cli.major_minor(control_plane.image_tag(running_pod)) if running_pod else ()
+    new_minor = kubeadm_cli.major_minor(new_tag)
+    return new_tag if len(old_minor) == len(new_minor) == 2 and old_minor != new_minor else None
+
+
 def _image(pod: Pod) -> str:
     return str(pod["spec"]["containers"][0]["image"])
 
@@ -147,12 +156,10 @@ def _replace_pod(host: Host, component: str, pod: Pod) -> None:
     rollback.change_or_restore(host, [manifest_path(component)], change, recover)
 
 
-def restart_all(host: Host, waits: bool) -> None:
-    """Restart each pod as it is, etcd first. With ``waits``, each is Ready before the next one stops."""
-    for component in reversed(_present_components()):
+def restart_all() -> None:
+    """Have the kubelet restart all the pods as they are. One by one, each could take it a minute."""
+    for component in _present_components():
         write_manifest(component, control_plane.read_static_pod(component))
-        if waits:
-            _wait_for_pod(host, component, None)
 
 
 def wait_for_all(host: Host) -> None:

@@ -27,13 +27,24 @@ def read_first_expiry(host: Host) -> datetime | None:
     return min((item.not_valid_after_utc for item in certificates if not pki.is_ca(item)), default=None)
 
 
+def has_expired(host: Host) -> bool:
+    """Return whether any of those certificates has expired."""
+    expiry = read_first_expiry(host)
+    return bool(expiry and expiry <= datetime.now(timezone.utc))
+
+
+def is_unfinished(host: Host) -> bool:
+    """Return whether a renewal has begun here, and its control plane has not been seen Ready since."""
+    return host.record.is_pending(_PENDING_RENEWAL)
+
+
 def describe_renewal(host: Host, recorder: Recorder, force: bool = False) -> Change | None:
     """Return the renewal, if it is due, unfinished or forced."""
     expiry = read_first_expiry(host)
     if not expiry:
         return None
     is_due = expiry - datetime.now(timezone.utc) < timedelta(days=host.config.renew_days)
-    if not (is_due or force or host.record.is_pending(_PENDING_RENEWAL)):
+    if not (is_due or force or is_unfinished(host)):
         return None
     attributes = {
         "certificates": describe_change(f"valid until {expiry:%Y-%m-%d}", "renewed"),
@@ -42,12 +53,8 @@ def describe_renewal(host: Host, recorder: Recorder, force: bool = False) -> Cha
     return recorder.describe(Action.UPDATE, "certificates", "kubeadm", attributes, disruptive=True)
 
 
-def renew(host: Host, recorder: Recorder, force: bool, is_api_up: bool) -> str | None:
-    """
-    Renew them if ``describe_renewal`` says so. While the API is up, wait for each pod before the next.
-
-    If it is down, as after an expiry, no pod can become Ready before the other controllers have been renewed.
-    """
+def renew(host: Host, recorder: Recorder, force: bool, checks_quorum: bool) -> str | None:
+    """Renew them if ``describe_renewal`` says so, and restart the control plane. ``finish`` waits for it."""
     change = describe_renewal(host, recorder, force)
     if not change:
         return f"The certificates are valid until {read_first_expiry(host):%Y-%m-%d}."
@@ -55,7 +62,7 @@ def renew(host: Host, recorder: Recorder, force: bool, is_api_up: bool) -> str |
     for key_file in (PKI_DIR / f"{name}.key" for name in authorities):
         if not key_file.exists():
             raise EstateError(f"There is no {key_file}. An external CA must sign these certificates.")
-    if is_api_up and not host.record.is_pending(_PENDING_RENEWAL):
+    if checks_quorum and not (is_unfinished(host) or has_expired(host)):  # then it cannot ask its etcd
         etcd.require_restartable(host)
 
     def write() -> None:
@@ -65,9 +72,7 @@ def renew(host: Host, recorder: Recorder, force: bool, is_api_up: bool) -> str |
             host, documents, kubeadm_cli.cluster_version(host)
         ) as config_option:
             kubeadm_cli.run(host, "certs", "renew", "all", config_option)
-        static_pods.restart_all(host, waits=is_api_up)
-        if is_api_up:
-            finish(host)
+        static_pods.restart_all()
 
     recorder.apply(change, write)
     if recorder.dry_run:

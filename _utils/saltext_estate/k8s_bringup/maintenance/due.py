@@ -23,13 +23,13 @@ def note(host: Host, recorder: Recorder) -> str | None:
         if renewal:
             advice = "The certificates are due for renewal. Run salt-run k8s_bringup.renew_certificates."
             recorder.hold_back(renewal, advice)
-    return "There is work for a runner." if recorder.warnings else None
+    return "Some maintenance is due. See the warnings." if recorder.warnings else None
 
 
 def _note_upgrade(host: Host, recorder: Recorder) -> None:
     running = kubeadm_cli.cluster_version(host)
     declared = upgrade.declared_version(host) or running
-    is_unfinished = host.record.is_pending(upgrade.PENDING_IN_CLUSTER)
+    is_unfinished = bool(host.record.get("upgrade"))
     if is_unfinished or kubeadm_cli.parse_version(declared) > kubeadm_cli.parse_version(running):
         attributes = {
             "kubernetes_version": describe_change("partly upgraded" if is_unfinished else running, declared)

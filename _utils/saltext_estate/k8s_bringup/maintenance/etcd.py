@@ -13,6 +13,7 @@ from saltext_estate.core.net import quorum
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.k8s_bringup.cluster import backup, control_plane
 from saltext_estate.k8s_bringup.host.context import Host
+from saltext_estate.k8s_bringup.kubeadm.kubeadm_cli import major_minor, parse_version
 
 
 class Member(NamedTuple):
@@ -55,9 +56,25 @@ def list_members() -> list[Member]:
     ]
 
 
-def read_version(member: Member) -> str:
-    """Return the version that a member runs."""
-    return str(_request("/version", member_url=member.client_url)["etcdserver"])
+def read_versions(host: Host) -> dict[str, str]:
+    """Return the version that each member runs, by name."""
+    return {
+        member.name: str(_request("/version", member_url=member.client_url)["etcdserver"])
+        for member in read_members(host)
+    }
+
+
+def find_upgrade_problem(target: str, versions: Mapping[str, str]) -> str:
+    """Return why members with these versions, by name, cannot go to ``target``, or an empty string."""
+    for name, running in sorted(versions.items()):
+        if major_minor(target)[1] - major_minor(running)[1] not in (0, 1):
+            return f"etcd on {name} is {running}, and can only go to the next minor version."
+        if major_minor(target) == (3, 6) and parse_version(running) < (3, 5, 32):
+            return (
+                f"etcd 3.6 needs 3.5.32 or later on every member, and {name} runs {running}. Put such a "
+                "version in kubeadm_config:ClusterConfiguration:etcd:local:imageTag, and apply that first."
+            )
+    return ""
 
 
 def is_healthy(member: Member) -> bool:
@@ -71,12 +88,25 @@ def is_healthy(member: Member) -> bool:
         return False
 
 
+def has_leader() -> bool:
+    """Return whether the member that this controller's API server uses answers, and has a leader."""
+    try:
+        return bool(_request("/health")["health"] == "true")
+    except TransientError as error:
+        log_failure(error)
+        return False
+
+
+def read_members(host: Host) -> list[Member]:
+    """Return the members that run on the controllers. An external etcd has none there."""
+    return host.retry_transient(list_members) if control_plane.has_local_etcd(host) else []
+
+
 def read_health(host: Host) -> dict[str, quorum.NodeHealth]:
-    """Return the voting members by name. An external etcd has none here."""
-    members = host.retry_transient(list_members) if control_plane.has_local_etcd(host) else []
+    """Return the voting members by name."""
     return {
         member.name or member.peer_url: quorum.NodeHealth(["etcd"], is_healthy(member))
-        for member in members
+        for member in read_members(host)
         if not member.is_learner
     }
 
@@ -91,12 +121,12 @@ def require_restartable(host: Host) -> None:
         raise EstateError(f"{name} is not restarted, because {problem}.")
 
 
-def remove_member(host: Host, name: str, peer_url: str = "") -> None:
+def remove_member(host: Host, name_or_url: str) -> None:
     """Remove the member with this name or peer URL, if there is one."""
 
     def attempt() -> None:
         for member in list_members():
-            if member.name == name or member.peer_url == peer_url:
+            if name_or_url in (member.name, member.peer_url):
                 _request("/v3/cluster/member/remove", {"ID": member.id})
 
     host.retry_transient(attempt)

@@ -7,8 +7,10 @@ never travels through Salt. Every step can be repeated, and the former data is k
 
 from __future__ import annotations
 
+import json
 import shutil
 import socket
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
@@ -26,9 +28,16 @@ from saltext_estate.k8s_bringup.kubeadm.reset import STATIC_PODS
 
 from . import etcd, snapshots
 
-# More than the revisions since any snapshot, so that every client notices that its cache is stale.
-_REVISION_BUMP = 1_000_000_000
+# A restore moves the revision up to the present time in these units. That is above any revision that a client
+# has seen, also after an earlier restore, and so every client notices that its cache is stale.
+_REVISIONS_PER_SECOND = 10_000
+_MIN_REVISION_BUMP = 1_000_000_000
 _DEFAULT_PORTS = {"kube-apiserver": 6443, "kube-controller-manager": 10257, "kube-scheduler": 10259}
+_FORMER_DATA_PREFIX = "member-until-"
+
+
+def _timestamp() -> str:
+    return f"{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}"
 
 
 def _saved_manifests_dir(host: Host) -> Path:
@@ -58,6 +67,12 @@ def describe_member(host: Host) -> dict[str, str]:
 def check_member(host: Host, nodes: Collection[str]) -> dict[str, str]:
     """Like ``describe_member``. Also refuse to leave a running member out, which would keep the old data."""
     member = describe_member(host)
+    units = ("kubelet", host.config.container_runtime)
+    for unit, properties in zip(units, systemd.unit_properties(*units), strict=True):
+        if properties["ActiveState"] != "active":
+            raise EstateError(
+                f"{unit} is not running. Start it, or take this controller out of k8s_bringup:run."
+            )
     with suppress(TransientError):
         for other in etcd.list_members():
             if other.name not in (*nodes, member["name"]) and etcd.is_healthy(other):
@@ -84,10 +99,19 @@ def check(host: Host, name: str) -> dict[str, Any]:
         raise EstateError(
             "Install etcdutl of the cluster's etcd version, 3.5.10 or later, on this controller."
         )
-    commands.run(
-        ["etcdutl", "snapshot", "status", snapshots.folder_of(host, name) / snapshots.DATA_FILE], 600
-    )
+    file = snapshots.folder_of(host, name) / snapshots.DATA_FILE
+    _read_revision(file)
+    data_dir = _etcd_flags(host)["data-dir"]
+    needed_bytes = 2 * file.stat().st_size
+    if shutil.disk_usage(data_dir).free < needed_bytes:
+        raise EstateError(f"{data_dir} needs {needed_bytes / 2**20:,.0f} MiB of free space for the restore.")
     return description
+
+
+def _read_revision(file: Path) -> int:
+    """Return a snapshot's revision. Raises EstateError if etcdutl cannot read it."""
+    status = commands.run(["etcdutl", "snapshot", "status", "--write-out=json", file], 600)
+    return int(json.loads(status.stdout)["revision"])
 
 
 def _listening_address(host: Host, component: str) -> tuple[str, int]:
@@ -102,7 +126,7 @@ def _listening_address(host: Host, component: str) -> tuple[str, int]:
 def stop(host: Host) -> None:
     """Stop the control plane, and move etcd's data aside. From now on, the formula refuses to run."""
     if not host.record.get("restore"):
-        host.record.put(restore=f"{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}")
+        host.record.put(restore=_timestamp())
     for component in reversed(STATIC_PODS):  # the API server ends faster while etcd is there
         manifest = static_pods.manifest_path(component)
         if manifest.exists():
@@ -116,39 +140,40 @@ def stop(host: Host) -> None:
 
     retry_until(Deadline(host.config.timeouts.control_plane), check_stopped, longest_pause=0.5)
     data = Path(_etcd_flags(host)["data-dir"], "member")
-    if former_data_dir(host).exists():  # the present data is that of an interrupted restore
-        shutil.rmtree(data, ignore_errors=True)
-    elif data.exists():
-        data.rename(former_data_dir(host))
+    if data.exists():  # also that of an interrupted restore, on which the cluster may have run since
+        data.rename(data.with_name(f"{_FORMER_DATA_PREFIX}{_timestamp()}"))
 
 
-def former_data_dir(host: Host) -> Path:
-    """Return where etcd's data from before the restore is kept."""
-    return Path(_etcd_flags(host)["data-dir"], f"member-until-{host.record.get('restore')}")
+def _list_former_data(host: Host) -> list[str]:
+    """Return the folders that this restore has moved etcd's data to."""
+    folders = Path(_etcd_flags(host)["data-dir"]).glob(f"{_FORMER_DATA_PREFIX}*")
+    first_name = _FORMER_DATA_PREFIX + host.record.get("restore", "")
+    return sorted(str(folder) for folder in folders if folder.name >= first_name)
 
 
 def start_from_snapshot(host: Host, name: str) -> None:
     """Restore the snapshot as a cluster of one member, and start the control plane on it."""
     flags = _etcd_flags(host)
     member = describe_member(host)
-    draft = Path(flags["data-dir"], "restoring")
+    temp_dir = Path(flags["data-dir"], "restoring")
     host.wait_for_orphaned_program(host.config.timeouts.control_plane)
-    shutil.rmtree(draft, ignore_errors=True)
+    shutil.rmtree(temp_dir, ignore_errors=True)
+    file = snapshots.folder_of(host, name) / snapshots.DATA_FILE
+    bump = max(int(time.time() * _REVISIONS_PER_SECOND) - _read_revision(file), _MIN_REVISION_BUMP)
     options = [
-        f"--data-dir={draft}",
+        f"--data-dir={temp_dir}",
         f"--name={member['name']}",
         f"--initial-cluster={member['name']}={member['peer_url']}",
         f"--initial-cluster-token=restore-{host.record.get('restore')}",
         f"--initial-advertise-peer-urls={member['peer_url']}",
-        f"--bump-revision={_REVISION_BUMP}",
+        f"--bump-revision={bump}",
         "--mark-compacted",
     ]
-    file = snapshots.folder_of(host, name) / snapshots.DATA_FILE
     host.run_exclusively(
         ["etcdutl", "snapshot", "restore", file, *options], host.config.timeouts.control_plane
     )
-    (draft / "member").rename(draft.parent / "member")
-    shutil.rmtree(draft)
+    (temp_dir / "member").rename(temp_dir.parent / "member")
+    shutil.rmtree(temp_dir)
     start_pods(host)
 
 
@@ -177,8 +202,8 @@ def start_pods(host: Host) -> None:
             static_pods.write_manifest(component, _read_pod(host, component))
 
 
-def finish(host: Host, is_source: bool) -> str:
-    """Wait until the control plane is Ready, and end the restore. Return the folder of the former data."""
+def finish(host: Host, is_source: bool) -> list[str]:
+    """Wait until the control plane is Ready, and end the restore. Return the folders of the former data."""
     retry_until(Deadline(host.config.timeouts.control_plane), etcd.list_members, longest_pause=1)
     systemd.restart("kubelet")
     static_pods.wait_for_all(host)
@@ -186,7 +211,7 @@ def finish(host: Host, is_source: bool) -> str:
         version = kubeadm_cli.cluster_version(host)
         with kubeadm_cli.temporary_config(host, host.record.get("kubeadm"), version) as config_option:
             kubeadm_cli.run(host, "init", "phase", "upload-config", "all", config_option)
-    folder = former_data_dir(host)
+    folders = _list_former_data(host)
     host.record.put(restore=None)
     shutil.rmtree(_saved_manifests_dir(host), ignore_errors=True)
-    return str(folder)
+    return folders

@@ -13,8 +13,11 @@ from saltext_estate.core.host import file_io, locks
 from saltext_estate.core.plan.changes import describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline
+from saltext_estate.k8s_bringup import snapshot_names
 from saltext_estate.k8s_bringup.cluster import backup, control_plane, pki
 from saltext_estate.k8s_bringup.host.context import KUBERNETES_DIR, PKI_DIR, Host
+
+from . import etcd
 
 KIND = "snapshot"
 DATA_FILE = "etcd.db"
@@ -49,33 +52,40 @@ def read_ca_fingerprint() -> str:
 def take(host: Host, recorder: Recorder, name: str, reason: str) -> None:
     """Take a snapshot. Its folder gets its name only once etcd's checksum has been verified."""
     attributes = {KIND: describe_change(None, str(folder_of(host, name)))}
-    recorder.create(KIND, name, attributes, lambda: _save(host, name, reason))
+    if not etcd.has_leader():
+        recorder.warnings.append(
+            "This member of etcd has no leader, so its data may be older than the others'."
+        )
+    recorder.create(KIND, name, attributes, lambda: save(host, name, reason))
 
 
-def _save(host: Host, name: str, reason: str) -> None:
+def save(host: Host, name: str, reason: str) -> None:
+    """Write a snapshot's folder."""
     flags = control_plane.pod_flags(control_plane.read_static_pod(control_plane.API_SERVER))
     deadline = Deadline(host.config.timeouts.control_plane)
-    draft = folder_of(host, ".unfinished")
+    temp_dir = folder_of(host, ".unfinished")
     with locks.file_lock(
         host.scratch_dir / "snapshot.lock", deadline.seconds, "Another snapshot is being taken."
     ):
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temp_dir, ignore_errors=True)
+        had_leader = etcd.has_leader()
         try:
-            backup.save_etcd_snapshot(flags, draft / DATA_FILE, deadline)
+            backup.save_etcd_snapshot(flags, temp_dir / DATA_FILE, deadline)
             encryption_files = filter(None, [flags.get("encryption-provider-config")])
-            backup.archive_folder(KUBERNETES_DIR, draft / _PKI_FILE, encryption_files)
+            backup.archive_folder(KUBERNETES_DIR, temp_dir / _PKI_FILE, encryption_files)
         except (OSError, HTTPException, ValueError, LookupError) as error:
-            shutil.rmtree(draft, ignore_errors=True)
+            shutil.rmtree(temp_dir, ignore_errors=True)
             raise EstateError(f"The snapshot failed: {error}") from error
         description = {
             "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
             "reason": reason,
+            "had_leader": had_leader,
             "kubernetes_version": control_plane.running_version(),
             "ca": read_ca_fingerprint(),
-            "sha256": {file: file_io.sha256_of_file(draft / file) for file in (DATA_FILE, _PKI_FILE)},
+            "sha256": {file: file_io.sha256_of_file(temp_dir / file) for file in (DATA_FILE, _PKI_FILE)},
         }
-        file_io.write_document(draft / _DESCRIPTION_FILE, _FORMAT_VERSION, description)
-        draft.rename(folder_of(host, name))
+        file_io.write_document(temp_dir / _DESCRIPTION_FILE, _FORMAT_VERSION, description)
+        temp_dir.rename(folder_of(host, name))
 
 
 def verify(host: Host, name: str) -> None:
@@ -103,8 +113,10 @@ def take_if_due(host: Host) -> str | None:
         return None
     if any(age < timedelta(hours=settings.hours) for age in _list_scheduled(host).values()):
         return None
-    name = f"{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}-{_SCHEDULED}"
-    _save(host, name, _SCHEDULED)
+    if not etcd.has_leader():  # its data may be old, and must not push out the good snapshots
+        raise EstateError("No snapshot was taken, because this member of etcd is down or has no leader.")
+    name = snapshot_names.make_name(_SCHEDULED)
+    save(host, name, _SCHEDULED)
     for old_name in list(_list_scheduled(host))[: -settings.keep]:
         hidden = folder_of(host, old_name).rename(folder_of(host, f".{old_name}"))
         shutil.rmtree(hidden)
@@ -114,10 +126,18 @@ def take_if_due(host: Host) -> str | None:
 def find_problems(host: Host) -> list[str]:
     """Return a problem if two scheduled snapshots in a row are missing."""
     settings = host.config.snapshots
-    age = min(_list_scheduled(host).values(), default=None)
-    if not settings or not age or age < timedelta(hours=2 * settings.hours + 1):
+    if not settings:
         return []
-    return [f"The last scheduled snapshot is {age / timedelta(hours=1):.0f} hours old. See the minion's log."]
+    limit = timedelta(hours=2 * settings.hours + 1)
+    age = min(_list_scheduled(host).values(), default=None)
+    if age and age >= limit:
+        return [
+            f"The last scheduled snapshot is {age / timedelta(hours=1):.0f} hours old. See the minion's log."
+        ]
+    since = host.record.get("snapshots_since")
+    if not age and since and datetime.now(timezone.utc) - datetime.fromisoformat(since) >= limit:
+        return [f"No snapshot has been taken since they were scheduled, at {since}. See the minion's log."]
+    return []
 
 
 def schedule(host: Host, recorder: Recorder) -> None:
@@ -131,5 +151,6 @@ def schedule(host: Host, recorder: Recorder) -> None:
         )
         if not outcome["result"]:
             raise EstateError(f"The snapshots could not be scheduled: {outcome['comment']}")
+        host.record.put(snapshots_since=datetime.now(timezone.utc).isoformat(timespec="seconds"))
 
     recorder.create("schedule", _JOB_NAME, {_JOB_NAME: describe_change(None, "scheduled")}, add_job)

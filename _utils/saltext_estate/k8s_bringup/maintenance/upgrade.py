@@ -13,8 +13,7 @@ from saltext_estate.core.host import file_io, systemd
 from saltext_estate.k8s_bringup.cluster import control_plane
 from saltext_estate.k8s_bringup.host.context import Host
 from saltext_estate.k8s_bringup.kubeadm import kubeadm_cli, kubeadm_yaml
-
-PENDING_IN_CLUSTER = "upgrade of the cluster"  # stored in each controller's record, until the last node
+from saltext_estate.k8s_bringup.kubeadm.reset import STATIC_PODS
 
 _KUBEADM_CONFIG_PATH = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
 
@@ -23,6 +22,11 @@ def declared_version(host: Host) -> str | None:
     """Return pillar's ``kubernetes_version``, as kubeadm spells it."""
     version = host.config.kubernetes_version
     return version and f"v{version.removeprefix('v')}"
+
+
+def kubeadm_timeout(host: Host) -> float:
+    """Return how long ``kubeadm upgrade`` may take. It restarts each static pod in turn."""
+    return len(STATIC_PODS) * host.config.timeouts.control_plane
 
 
 def _call_package_manager(host: Host, function: str, *arguments: str, **options: Any) -> Any:
@@ -91,7 +95,7 @@ def run_kubeadm(host: Host, version: str) -> list[str]:
         arguments = ["node"]
         configuration = {"node": settings}
     with kubeadm_cli.temporary_config(host, {"UpgradeConfiguration": configuration}) as option:
-        warnings = kubeadm_cli.run(host, "upgrade", *arguments, option)
+        warnings = kubeadm_cli.run(host, "upgrade", *arguments, option, timeout=kubeadm_timeout(host))
     if not host.is_worker:
         if control_plane.running_version() != version:
             raise EstateError(f"kubeadm has left the API server at {control_plane.running_version()}.")

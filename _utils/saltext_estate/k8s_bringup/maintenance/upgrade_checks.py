@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from saltext_estate.core.config.diagnostics import format_names
 from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.net import kube
@@ -22,7 +21,6 @@ from . import draining, etcd
 OPERATION = "upgrade"
 
 _FIRST_WITH_ETCD_3_6 = (1, 34)
-_ETCD_NEEDED_FOR_3_6 = (3, 5, 32)
 
 
 def _kubelet_version(node: kube.KubeObject) -> str:
@@ -52,16 +50,10 @@ def find_skew_problems(
 
 def find_etcd_problem(version: str, pinned_tag: str | None, members: Mapping[str, str]) -> str:
     """Return why members with these versions, by name, cannot take the etcd that kubeadm would install."""
-    too_old = sorted(
-        name for name, running in members.items() if parse_version(running) < _ETCD_NEEDED_FOR_3_6
-    )
-    if pinned_tag or major_minor(version) < _FIRST_WITH_ETCD_3_6 or not too_old:
+    if pinned_tag or major_minor(version) < _FIRST_WITH_ETCD_3_6:
         return ""
-    return (
-        f"{version} brings etcd 3.6, which needs 3.5.32 or later on every member. "
-        f"{format_names(too_old)} runs {members[too_old[0]]}. Put such a version in "
-        "kubeadm_config:ClusterConfiguration:etcd:local:imageTag, and apply that first."
-    )
+    problem = etcd.find_upgrade_problem("3.6", members)
+    return problem and f"{version} brings etcd 3.6. {problem}"
 
 
 def check_cluster(host: Host, version: str, api_servers: Mapping[str, str | None]) -> dict[str, Any]:
@@ -82,25 +74,26 @@ def check_cluster(host: Host, version: str, api_servers: Mapping[str, str | None
             for name in sorted(health.find_controllers(host) - set(controllers))
         ]
         problems += find_skew_problems(version, controllers, kubelets)
+        reasons = {name: pod_status.node_not_ready_reason(node) for name, node in existing.items()}
         problems += [
             f"The node {name} is not Ready: {reason}"
-            for name, node in existing.items()
-            if name not in unfinished and (reason := pod_status.node_not_ready_reason(node))
+            for name, reason in reasons.items()
+            if reason and name not in unfinished
         ]
         problems += _find_etcd_problems(host, version, unfinished)
         if problems:
             raise EstateError("\n".join(problems))
-        standings = {}
+        statuses = {}
         for name, api_server in api_servers.items():
             has_work = name in unfinished or {kubelets[name], api_server or version} != {version}
             needs_drain = has_work and len(existing) > 1
-            standings[name] = {
+            statuses[name] = {
                 "old_version": kubelets[name] if has_work else None,
                 "needs_drain": needs_drain,
                 "warnings": draining.check_drainable(host, api, name) if needs_drain else [],
             }
     left_out = [name for name in existing if name not in api_servers and kubelets[name] != version]
-    return {"nodes": standings, "left_out": left_out}
+    return {"nodes": statuses, "left_out": left_out}
 
 
 def _find_etcd_problems(host: Host, version: str, unfinished: set[str]) -> list[str]:
@@ -110,8 +103,7 @@ def _find_etcd_problems(host: Host, version: str, unfinished: set[str]) -> list[
         return [f"etcd is not healthy on {name}." for name in down if name not in unfinished]
     applied = host.record.get("kubeadm")
     pinned_tag = get_nested(applied, "ClusterConfiguration", "etcd", "local", "imageTag")
-    versions = {member.name: etcd.read_version(member) for member in host.retry_transient(etcd.list_members)}
-    return list(filter(None, [find_etcd_problem(version, pinned_tag, versions)]))
+    return list(filter(None, [find_etcd_problem(version, pinned_tag, etcd.read_versions(host))]))
 
 
 def return_to_service(host: Host, name: str, version: str, is_controller: bool) -> None:

@@ -130,12 +130,12 @@ class Controllers:
         if not description["result"]:
             return Result.from_wire(description)
         cluster = description["cluster"]
-        applicant = self._call(host, "prepare_controller", deadline, cluster_to_join=cluster)
-        if not applicant["result"]:
-            return Result.from_wire(applicant)
+        joining_node = self._call(host, "prepare_controller", deadline, cluster_to_join=cluster)
+        if not joining_node["result"]:
+            return Result.from_wire(joining_node)
         ttl = self._settings.token_ttl
         tokens = self.call_leader(
-            "invite_controller", deadline, minion=host, applicant=applicant, seconds=ttl
+            "invite_controller", deadline, minion=host, joining_node=joining_node, seconds=ttl
         )
         self._emit("step", f"{host}: joining", {"host": host, "step": "join"})
         try:

@@ -26,8 +26,8 @@ from saltext_estate.k8s_bringup.cluster import control_plane, join_tokens, nodes
 from saltext_estate.k8s_bringup.config import extra_args
 from saltext_estate.k8s_bringup.host.context import Host
 from saltext_estate.k8s_bringup.kubeadm import join, version_skew
+from saltext_estate.k8s_bringup.maintenance import etcd, membership
 from saltext_estate.k8s_bringup.maintenance import handlers as maintenance_handlers
-from saltext_estate.k8s_bringup.maintenance import membership
 from saltext_estate.k8s_bringup.removal import forget
 
 from . import survey
@@ -42,8 +42,7 @@ def handle(host: Host, name: str, arguments: Arguments) -> Response:
     log.debug("Handling the runner's request %s", name)
     if _is_for_worker(arguments):
         host = dataclasses.replace(host, pillar=pillar.as_worker(host.pillar))
-    if "may_create" in arguments:
-        host = dataclasses.replace(host, is_rolling=True, may_create=arguments["may_create"])
+    host = dataclasses.replace(host, is_rolling=True, may_create=arguments.get("may_create", host.may_create))
 
     def run() -> Response:
         pillar.require_key(host.pillar)
@@ -105,7 +104,7 @@ def _find_cluster(host: Host, arguments: Arguments) -> Response:
     has_cluster = stage == "init" or (control_plane.exists(host) and not stage)
     return {
         "has_cluster": has_cluster or bool(host.record.get("restore")),
-        "is_api_ready": has_cluster and host.is_api_ready(),
+        "is_api_ready": has_cluster and etcd.has_leader() and host.is_api_ready(),
         "id": control_plane.cluster_id(control_plane.observed_identity(host)) if has_cluster else None,
     }
 
@@ -123,7 +122,7 @@ def _prepare_controller(host: Host, arguments: Arguments) -> Response:
 
 def _invite_controller(host: Host, arguments: Arguments) -> Response:
     return membership.invite_controller(
-        host, arguments["minion"], arguments["applicant"], arguments["seconds"]
+        host, arguments["minion"], arguments["joining_node"], arguments["seconds"]
     )
 
 

@@ -34,6 +34,8 @@ def build_report(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Re
         own_health, error = replies[host]
         if not own_health:
             rows[f"controller {host}"] = _row(False, "unknown", error)
+        for problem in own_health["snapshot_problems"] if own_health else ():
+            rows[f"{prefix}snapshots"] = _row(False, "overdue", problem)
         for path, expiry in own_health["certificates"].items() if own_health else ():
             rows[prefix + path] = _certificate_row(expiry)
     ready_count = sum(node["ready"] for node in health["nodes"].values())

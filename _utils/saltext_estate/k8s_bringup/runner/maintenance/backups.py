@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
 from typing import Any
 
 from saltext_estate.core.config import validation
@@ -12,14 +11,10 @@ from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.changes import Action, describe_change
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.plan.result import Result
+from saltext_estate.k8s_bringup import snapshot_names
 from saltext_estate.k8s_bringup.pillar import KEY
 
 from .operation import Operation
-
-
-def new_snapshot_name(reason: str) -> str:
-    """Return a name by which snapshots sort in the order of their age."""
-    return f"{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}-{reason}"
 
 
 def snapshot(operation: Operation) -> Report:
@@ -27,16 +22,18 @@ def snapshot(operation: Operation) -> Report:
 
     def work() -> str:
         operation.inspect(needs_all=False)
-        name = new_snapshot_name("manual")
+        name = snapshot_names.make_name("manual")
         arguments = {"name": name, "reason": "manual", "dry_run": operation.dry_run}
         responses = operation.controllers | operation.call_all(operation.members, "snapshot", **arguments)
         for host, response in responses.items():
             result = Result.from_wire(response)
-            operation.add(host, Result(changes=result.changes) if result.ok else result)
-        holders = [host for host, result in operation.results.items() if result.ok and result.changes]
+            operation.add(
+                host, Result(changes=result.changes, warnings=result.warnings) if result.ok else result
+            )
+        hosts = [host for host, result in operation.results.items() if result.ok and result.changes]
         if operation.dry_run:
-            return f"a snapshot would be taken on {format_names(holders)}"
-        return f"the snapshot {name} is on {format_names(holders)}" if holders else "no snapshot was taken"
+            return f"a snapshot would be taken on {format_names(hosts)}"
+        return f"the snapshot {name} is on {format_names(hosts)}" if hosts else "no snapshot was taken"
 
     return operation.report(work)
 
@@ -54,15 +51,16 @@ def restore(operation: Operation, snapshot_argument: Any, confirm: Any) -> Repor
 
 def _find_source(operation: Operation, name: str) -> tuple[str, dict[str, Any]]:
     """Return the first controller that can restore the snapshot, and the snapshot's description."""
-    holders = [host for host in operation.members if name in operation.controllers[host]["snapshots"]]
-    if not holders:
+    hosts = [host for host in operation.members if name in operation.controllers[host]["snapshots"]]
+    if not hosts:
         names = {other for response in operation.controllers.values() for other in response["snapshots"]}
         hint = did_you_mean(name, names) or " See k8s_bringup.snapshots on a controller."
         raise InputError(f"snapshot: no controller has {name}.{hint}")
-    responses = operation.call_all(holders, "check_snapshot", name=name)
-    for host, response in responses.items():
-        if response["result"]:
-            return host, response["snapshot"]
+    responses = operation.call_all(hosts, "check_snapshot", name=name)
+    usable = {host: response["snapshot"] for host, response in responses.items() if response["result"]}
+    if usable:  # a member that was cut off from the others may have had old data
+        source = max(usable, key=lambda host: usable[host]["had_leader"])
+        return source, usable[source]
     raise EstateError("\n".join(f"{host}: {response['comment']}" for host, response in responses.items()))
 
 
@@ -74,7 +72,7 @@ def _restore(operation: Operation, name: str) -> str:
     comments = dict.fromkeys(members, "")
     if not operation.dry_run:
         try:
-            comments = _bring_back(operation, name, source, members)
+            comments = _restore_all(operation, name, source, members)
         except EstateError as error:
             raise EstateError(f"{error}\nThe restore is unfinished. Run the same command again.") from error
     attributes = {"etcd": describe_change("its present data", f"that of {description['created']}")}
@@ -85,7 +83,7 @@ def _restore(operation: Operation, name: str) -> str:
     return f"{name} {'can be' if operation.dry_run else 'was'} restored from {source}"
 
 
-def _bring_back(operation: Operation, name: str, source: str, members: dict[str, Any]) -> dict[str, str]:
+def _restore_all(operation: Operation, name: str, source: str, members: dict[str, Any]) -> dict[str, str]:
     """Stop all controllers, start the source on the snapshot, and join the others. Return their comments."""
     operation.show(format_names(list(members)), "stopping the control plane")
     operation.require_all(members, "stop_control_plane")
@@ -101,6 +99,6 @@ def _bring_back(operation: Operation, name: str, source: str, members: dict[str,
     comments = {}
     for host in members:
         operation.show(host, "waiting until it is Ready")
-        folder = operation.call(host, "finish_restore", is_source=host == source)["former_data"]
-        comments[host] = f"Its former data is in {folder}."
+        folders = operation.call(host, "finish_restore", is_source=host == source)["former_data"]
+        comments[host] = f"Its former data is in {format_names(folders)}." if folders else ""
     return comments

@@ -24,58 +24,63 @@ def remove(operation: Operation, node_argument: Any, minion_argument: Any) -> Re
 
 def _remove(operation: Operation, name: str, minion: str) -> str:
     operation.inspect(needs_all=False)
-    own_minions = [host for host, response in operation.controllers.items() if response.get("node") == name]
-    others = [host for host in operation.members if host not in own_minions]
+    node_minions = [host for host, response in operation.controllers.items() if response.get("node") == name]
+    others = [host for host in operation.members if host not in node_minions]
     if not others:
         raise EstateError(f"{name} is not removed, because no other controller is running.")
     leader = operation.choose_leader(others)
-    standing = operation.call(leader, "check_removal", node=name)
-    minion = minion or next(iter(own_minions), None) or standing["minion"] or name
-    obstacle = _find_reset_obstacle(operation, minion, name, operation.controllers[leader]["ca"])
-    if obstacle and standing["needs_drain"]:
+    status = operation.call(leader, "check_removal", node=name)
+    minion = minion or next(iter(node_minions), None) or status["minion"] or name
+    reset_error = _find_reset_error(
+        operation, minion, name, operation.controllers[leader]["ca"], status["machine_id"]
+    )
+    if reset_error and status["needs_drain"]:
         raise EstateError(
-            f"{name} is running, but cannot be reset. {obstacle} "
+            f"{name} is running, but cannot be reset. {reset_error} "
             "Name its minion with minion=, or switch it off."
         )
     if not operation.dry_run:
         with operation.claim({minion} - operation.controllers.keys()):
-            _take_out(operation, leader, name, None if obstacle else minion)
-    warnings = list(standing["warnings"])
-    if obstacle:
-        warnings.append(f"Its host is not reset. {obstacle}")
+            _remove_node(operation, leader, name, None if reset_error else minion)
+    warnings = list(status["warnings"])
+    if reset_error:
+        warnings.append(f"Its host is not reset. {reset_error}")
+    if operation.controllers.get(minion, {}).get("snapshots"):
+        warnings.append("Its snapshots stay, and hold every secret of the cluster. Move or delete them.")
     if minion in operation.controllers or operation.settings.includes_host(minion):
         warnings.append(f"{minion} is still in k8s_bringup:run, so the next run joins it again.")
-    operation.add(name, Result("", [_describe(operation, name, standing, not obstacle)], warnings))
+    operation.add(name, Result("", [_describe(operation, name, status, not reset_error)], warnings))
     return f"{name} {'can be' if operation.dry_run else 'was'} removed"
 
 
-def _find_reset_obstacle(operation: Operation, minion: str, name: str, ca: str) -> str:
+def _find_reset_error(operation: Operation, minion: str, name: str, ca: str, machine_id: str | None) -> str:
     """Return why the minion is not known to be this very node, or an empty string."""
     response = operation.controllers.get(minion)
     if not response or response["result"]:  # a silent controller is not waited for twice
-        response = operation.call_all([minion], "describe_own_node", cluster=None)[minion]
+        response = operation.call_all([minion], "describe_local_node", cluster=None)[minion]
     if not response["result"]:
         return f"{minion}: {response['comment']}"
-    return (
-        "" if (response["node"], response["ca"]) == (name, ca) else f"The minion {minion} is not that node."
-    )
+    # Clusters can share a CA, and then their nodes' names too.
+    is_same_machine = not machine_id or machine_id == response["machine_id"]
+    is_that_node = is_same_machine and (response["node"], response["ca"]) == (name, ca)
+    return "" if is_that_node else f"The minion {minion} is not that node."
 
 
-def _take_out(operation: Operation, leader: str, name: str, minion: str | None) -> None:
+def _remove_node(operation: Operation, leader: str, name: str, minion: str | None) -> None:
     operation.show(name, "draining it, and taking it out of etcd if it is a member")
-    operation.call(leader, "withdraw_node", node=name)
+    operation.call(leader, "drain_and_leave_etcd", node=name)
     if minion:
         operation.show(name, "resetting its host")
         operation.call(minion, "reset_host", cluster=None)
     operation.call(leader, "delete_node", node=name)
 
 
-def _describe(operation: Operation, name: str, standing: Response, is_reset: bool) -> Change:
+def _describe(operation: Operation, name: str, status: Response, is_reset: bool) -> Change:
     steps = {
-        "pods": (standing["needs_drain"], describe_change("running", "evicted")),
-        "etcd member": (standing["is_etcd_member"], describe_change("present", None)),
+        "pods": (status["needs_drain"], describe_change("running", "evicted")),
+        "etcd member": (status["is_etcd_member"], describe_change("present", None)),
         "host": (is_reset, describe_change("joined", "reset")),
-        "node": (standing["exists"], describe_change("present", None)),
+        "node": (status["exists"], describe_change("present", None)),
     }
     attributes = {key: diff for key, (applies, diff) in steps.items() if applies}
     return Recorder(KEY, name, operation.dry_run).describe(

@@ -15,10 +15,10 @@ from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.runtime.rpc import Response
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves import wave_run
+from saltext_estate.k8s_bringup import snapshot_names
 from saltext_estate.k8s_bringup.pillar import KEY
 from saltext_estate.k8s_bringup.runner.bringup import arrange_waves
 
-from .backups import new_snapshot_name
 from .operation import Operation
 
 _REASON = "upgrade"  # of its snapshot
@@ -62,11 +62,15 @@ class _UpgradeExecutor:
         self._version = operation.controllers[self._leader]["declared_version"]
         if not self._version:
             raise InputError(f"pillar {KEY}:kubernetes_version: set it to the version to upgrade to.")
-        self._has_begun = any(response["is_upgrading"] for response in operation.controllers.values())
+        self._unfinished_upgrades = [
+            response["unfinished_upgrade"]
+            for response in operation.controllers.values()
+            if response["unfinished_upgrade"]
+        ]
         self._is_marked = False
         self._surveys: dict[str, Result] = {}
         self._nodes: dict[str, str] = {}  # by minion id
-        self._standings: dict[str, Response] = {}  # by node
+        self._statuses: dict[str, Response] = {}  # by node
         self.notes: list[str] = []  # for the summary
 
     def _arguments(self, host: str) -> dict[str, Any]:
@@ -106,23 +110,21 @@ class _UpgradeExecutor:
         )[self._leader]
         if not cluster["result"]:
             return results | {self._leader: Result.from_wire(cluster)}
-        self._standings = cluster["nodes"]
+        self._statuses = cluster["nodes"]
         if cluster["left_out"]:
             self.notes.append(f"{format_names(cluster['left_out'])} is in no wave, and keeps its version.")
         for host, result in results.items():
-            standing = self._standings[self._nodes[host]]
-            result.changes = [self._describe(host)] if standing["old_version"] else []
-            result.warnings += standing["warnings"]
+            status = self._statuses[self._nodes[host]]
+            result.changes = [self._describe(host)] if status["old_version"] else []
+            result.warnings += status["warnings"]
         return results
 
     def _describe(self, host: str) -> Change:
         name = self._nodes[host]
-        standing = self._standings[name]
-        old_version = (
-            "partly upgraded" if standing["old_version"] == self._version else standing["old_version"]
-        )
+        status = self._statuses[name]
+        old_version = "partly upgraded" if status["old_version"] == self._version else status["old_version"]
         attributes = {"kubernetes_version": describe_change(old_version, self._version)}
-        if standing["needs_drain"]:
+        if status["needs_drain"]:
             attributes["node"] = describe_change("in service", "drained, and then in service again")
         return Recorder(KEY, host, self._operation.dry_run).describe(
             Action.UPDATE, "node", name, attributes, disruptive=True
@@ -133,15 +135,17 @@ class _UpgradeExecutor:
         operation = self._operation
         if self._is_marked:
             return
-        earlier_names = operation.controllers[self._leader]["snapshots"]
-        name = max((name for name in earlier_names if name.endswith(f"-{_REASON}")), default="")
-        if not (self._has_begun and name):
-            name = new_snapshot_name(_REASON)
+        snapshots_by_version = {entry["version"]: entry["snapshot"] for entry in self._unfinished_upgrades}
+        name = snapshots_by_version.get(self._version)
+        if not name:
+            name = snapshot_names.make_name(_REASON)
             operation.show(format_names(operation.members), f"taking the snapshot {name}")
             operation.require_all(operation.members, "snapshot", name=name, reason=_REASON, dry_run=False)
         self.notes.append(f"The snapshot from before the upgrade is {name}.")
-        operation.require_all(operation.members, "mark_upgrade", is_pending=True)
-        self._has_begun = self._is_marked = True
+        operation.require_all(
+            operation.members, "mark_upgrade", upgrade={"version": self._version, "snapshot": name}
+        )
+        self._is_marked = True
 
     def apply(self, hosts: list[str], deadline: Deadline) -> dict[str, Result]:
         """Take a batch through kubeadm, the drain and the kubelet. A host that fails skips the rest."""
@@ -162,7 +166,7 @@ class _UpgradeExecutor:
             results[host] = self._call_leader("begin_node_upgrade", host)
         run_on_hosts("upgrade_with_kubeadm", "running kubeadm upgrade")
         for host in hosts:
-            if results[host].ok and self._standings[self._nodes[host]]["needs_drain"]:
+            if results[host].ok and self._statuses[self._nodes[host]]["needs_drain"]:
                 operation.show(host, "draining")
                 results[host] = Result.combine([results[host], self._call_leader("drain", host)])
         run_on_hosts("upgrade_kubelet", "restarting the kubelet")
@@ -182,9 +186,7 @@ class _UpgradeExecutor:
                 "return_to_service", host, version=self._version, is_controller=is_controller
             )
             result.comment = (
-                f"It runs {self._version}."
-                if result.ok
-                else f"It has not come back, and stays cordoned. {result.comment}"
+                f"It runs {self._version}." if result.ok else f"It has not come back. {result.comment}"
             )
             results[host] = result
         return results
@@ -196,7 +198,7 @@ class _UpgradeExecutor:
     def finish(self) -> None:
         """Place CoreDNS again, whose Deployment kubeadm has rewritten, and note that no work is left."""
         operation = self._operation
-        if self._has_begun:
+        if self._is_marked or self._unfinished_upgrades:
             with operation.claim(operation.members):
                 operation.call(operation.members[0], "step", name="coredns_placed")
-                operation.require_all(operation.members, "mark_upgrade", is_pending=False)
+                operation.require_all(operation.members, "mark_upgrade", upgrade=None)
