@@ -56,7 +56,7 @@ def test_destructive_changes_are_listed_and_wait_for_approval(lab):
     assert {key: row["destructive"] for key, row in plan.results.items() if row["destructive"]} == {
         "infralib:infra": ["web: module.site.terraform_data.replica[1]"],
         "proxmox_vm:infra": ["node-2: vm"],
-        "rancher:infra": ["workers: cluster"],
+        "rancher:infra": ["workers: cluster", f"workers: {lab.site.root}/workers.yaml", "node-2: minion key"],
     }
     assert "infralib-update: infralib-update" in plan.results["infralib:infra"]["changes"]
     assert (plan.code, list(plan.results["infralib:infra"]["approvals"])) == (3, ["web"])
@@ -69,6 +69,11 @@ def test_destructive_changes_are_listed_and_wait_for_approval(lab):
     status = salt_run("estate.status")
     assert (status.code, list(status.results["infralib:infra"]["approvals"])) == (4, [approval])
     assert salt_run("infralib.approve", approval).code == 0
+
+    plan_file = lab.site.root / "key.json"  # only a saved plan deletes a minion's key
+    assert salt_run("estate.plan", f"save={plan_file}").summary.startswith("1 change")
+    assert salt_run("estate.apply", f"plan={plan_file}").code == 0
+    assert "node-2" not in lab.site.run("salt-key", "--list=all").stdout
 
 
 def test_the_scheduled_check_finds_drift_and_tells_the_chat(lab):
