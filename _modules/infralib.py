@@ -22,8 +22,16 @@ with saltext_estate.ImportGuard(__file__, extra="infralib") as _imports:
     from saltext_estate.core.errors import as_salt_error
     from saltext_estate.core.output.results import EXIT_CODES
     from saltext_estate.core.runtime import pillar_loader
-    from saltext_estate.infralib import admin_commands, lifecycle_commands, pillar, read_commands, salt_calls
+    from saltext_estate.core.runtime.sealing import SealedReceiver
+    from saltext_estate.infralib import pillar, salt_calls
     from saltext_estate.infralib.account import Account
+    from saltext_estate.infralib.commands import (
+        admin_commands,
+        custom_parameters,
+        lifecycle_commands,
+        read_commands,
+        update_schedule,
+    )
     from saltext_estate.infralib.engine import plan_apply
 
 __context__: dict[str, Any]
@@ -41,6 +49,15 @@ def _render_pillar() -> pillar_loader.Pillar:
     return pillar_loader.render_pillar(__opts__, __grains__, __opts__["id"])
 
 
+def _open_account(pillar_data: pillar_loader.Pillar, name: str | None) -> Account:
+    return Account(pillar_data, name, __opts__, __salt__.value(), __opts__.get("saltenv") or "base")
+
+
+def _parse_flag(name: str, value: Any) -> bool:
+    with as_salt_error():
+        return _validation.parse_argument(name, _validation.parse_flag, value)
+
+
 def _run_command(
     account_name: str | None, command: Callable[[Account], dict[str, Any]], reveal: bool = False
 ) -> dict[str, Any]:
@@ -48,8 +65,7 @@ def _run_command(
     with as_salt_error():
         if account_name is not None:
             account_name = _validation.parse_argument("account", _validation.parse_text, account_name)
-        saltenv = __opts__.get("saltenv") or "base"
-        account = Account(_render_pillar(), account_name, __opts__, __salt__.value(), saltenv)
+        account = _open_account(_render_pillar(), account_name)
         result = salt_calls.run_masked(account, lambda: command(account), reveal)
     if result.get("status") in ("failed", "pending"):
         __context__["retcode"] = EXIT_CODES[result["status"]]
@@ -172,6 +188,23 @@ def update(
     )
 
 
+def update_if_due(cron: str, account: str | None = None) -> dict[str, Any] | None:
+    """
+    Do an ``update`` if the expression ``cron``, in UTC, names the present time.
+
+    The scheduler calls this every hour for a config's ``update_cron``, since it knows only local time.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.update_if_due '0 4 * * 1'
+    """
+    with as_salt_error():
+        is_due = update_schedule.is_due(cron)
+    return update(account=account) if is_due else None
+
+
 def status(account: str | None = None) -> dict[str, Any]:
     """
     Return each module's ``applied`` and ``newest`` version, waiting plans, any live run, and decisions.
@@ -199,8 +232,7 @@ def outputs(
 
         salt infra infralib.outputs steps=net
     """
-    with as_salt_error():
-        reveal = _validation.parse_argument("reveal", _validation.parse_flag, reveal)
+    reveal = _parse_flag("reveal", reveal)
     return _run_command(
         account,
         lambda selected: read_commands.get_outputs(selected, salt_calls.parse_step_names(steps), reveal),
@@ -334,7 +366,8 @@ def settings() -> dict[str, Any]:
 
         salt infra infralib.settings
     """
-    return pillar.get_formula_settings(__pillar__.value())
+    pillar_data = __pillar__.value()
+    return update_schedule.get_formula_settings(pillar_data, lambda name: _open_account(pillar_data, name))
 
 
 def bootstrap(account: str | None = None, test: bool = False) -> dict[str, Any]:
@@ -352,19 +385,119 @@ def bootstrap(account: str | None = None, test: bool = False) -> dict[str, Any]:
     return _run_command(account, lambda selected: lifecycle_commands.bootstrap(selected, _is_dry_run(test)))
 
 
-def service_account(account: str | None = None, test: bool = False) -> dict[str, Any]:
+def service_account(
+    account: str | None = None,
+    test: bool = False,
+    trust_role: str | None = None,
+    rotate_credentials: bool = False,
+    remove_user: bool = False,
+) -> dict[str, Any]:
     """
     Ensure the CI/CD identity, with its key in SSM or Secret Manager. The key is never returned.
+
+    With ``trust_role``, that ARN or Google principal may act as the identity, and no key is made.
+    ``remove_user`` then deletes its keys. ``rotate_credentials`` replaces all keys, or whom it trusts.
 
     CLI Example:
 
     .. code-block:: bash
 
         salt infra infralib.service_account
+        salt infra infralib.service_account trust_role=arn:aws:iam::123456789012:role/ci remove_user=True
+    """
+    with as_salt_error():
+        options = lifecycle_commands.parse_identity_options(trust_role, rotate_credentials, remove_user)
+    return _run_command(
+        account,
+        lambda selected: lifecycle_commands.ensure_service_account(selected, options, _is_dry_run(test)),
+    )
+
+
+def public_key(account: str | None = None) -> dict[str, Any]:
+    """
+    Return a new ``public_key``, with which the runner ``infralib.add_custom`` seals one value.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.public_key
     """
     return _run_command(
-        account, lambda selected: lifecycle_commands.ensure_service_account(selected, _is_dry_run(test))
+        account, lambda _: {"public_key": SealedReceiver(__opts__["cachedir"]).new_public_key()}
     )
+
+
+def add_custom(
+    name: str,
+    source: str | None = None,
+    overwrite: bool = False,
+    account: str | None = None,
+    test: bool = False,
+    sealed: str | None = None,
+) -> dict[str, Any]:
+    """
+    Store a secure parameter for ``{{ .output-custom.NAME }}``. Replacing a value needs ``overwrite=True``.
+
+    ``source`` is an ``sdb://`` address, or a file on the minion. The runner passes ``sealed`` instead.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.add_custom slack-token sdb://vault/slack/token
+    """
+    overwrite = _parse_flag("overwrite", overwrite)
+    return _run_command(
+        account,
+        lambda selected: custom_parameters.add(
+            selected,
+            name,
+            custom_parameters.read_value(selected, source, sealed),
+            overwrite,
+            _is_dry_run(test),
+        ),
+    )
+
+
+def get_custom(name: str, reveal: bool = False, account: str | None = None) -> dict[str, Any]:
+    """
+    Return a parameter's masked ``value``. ``reveal=True`` unmasks it, which also puts it in the job cache.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.get_custom slack-token
+    """
+    reveal = _parse_flag("reveal", reveal)
+    return _run_command(account, lambda selected: custom_parameters.get(selected, name, reveal), reveal)
+
+
+def list_custom(account: str | None = None) -> dict[str, Any]:
+    """
+    Return the names of the ``parameters`` that this pack or the agent has stored.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.list_custom
+    """
+    return _run_command(account, custom_parameters.list_all)
+
+
+def delete_custom(name: str, account: str | None = None, test: bool = False) -> dict[str, Any]:
+    """
+    Delete one of the parameters that ``list_custom`` returns.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt infra infralib.delete_custom slack-token
+    """
+    return _run_command(account, lambda selected: custom_parameters.delete(selected, name, _is_dry_run(test)))
 
 
 def delete(
@@ -387,12 +520,9 @@ def delete(
         salt infra infralib.delete test=True
         salt infra infralib.delete confirm=dev delete_bucket=True
     """
-    with as_salt_error():
-        delete_bucket = _validation.parse_argument("delete_bucket", _validation.parse_flag, delete_bucket)
-        delete_service_account = _validation.parse_argument(
-            "delete_service_account", _validation.parse_flag, delete_service_account
-        )
-        force = _validation.parse_argument("force", _validation.parse_flag, force)
+    delete_bucket = _parse_flag("delete_bucket", delete_bucket)
+    delete_service_account = _parse_flag("delete_service_account", delete_service_account)
+    force = _parse_flag("force", force)
     confirm = None if confirm is None else str(confirm)
     return _run_command(
         account,

@@ -326,19 +326,109 @@ def bootstrap(
 
 @_checked
 def service_account(
-    tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None, test: bool = False
+    tgt: str | list[str] | None = None,
+    tgt_type: str = "glob",
+    account: str | None = None,
+    test: bool = False,
+    trust_role: str | None = None,
+    rotate_credentials: bool = False,
+    remove_user: bool = False,
 ) -> dict[str, Any]:
     """
     Ensure the CI/CD identity, with its key in SSM or Secret Manager. The key is never returned.
+
+    With ``trust_role``, that ARN or Google principal may act as the identity, and no key is made.
+    ``remove_user`` then deletes its keys. ``rotate_credentials`` replaces all keys, or whom it trusts.
 
     CLI Example:
 
     .. code-block:: bash
 
         salt-run infralib.service_account infra
+        salt-run infralib.service_account infra rotate_credentials=True
     """
     accounts = AccountRunner(__opts__, tgt, tgt_type, account)
-    return _run_recorded(accounts, "service_account", accounts.run_change, test=test)
+    options = {"trust_role": trust_role, "rotate_credentials": rotate_credentials, "remove_user": remove_user}
+    return _run_recorded(accounts, "service_account", accounts.run_change, *options, test=test, **options)
+
+
+@_checked
+def add_custom(
+    tgt: str | list[str],
+    name: str,
+    source: str,
+    tgt_type: str = "glob",
+    overwrite: bool = False,
+    account: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """
+    Store a secure parameter in one account. Replacing a value needs ``overwrite=True``.
+
+    ``source`` is a file on the master, or an ``sdb://`` address there. The value travels sealed.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.add_custom infra slack-token /root/slack-token
+    """
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    options = {"name": name, "overwrite": overwrite}
+    return _run_recorded(
+        accounts, "add_custom", accounts.run_with_secret, *options, source=source, test=test, **options
+    )
+
+
+@_checked
+def get_custom(
+    tgt: str | list[str], name: str, tgt_type: str = "glob", reveal: bool = False, account: str | None = None
+) -> dict[str, Any]:
+    """
+    Show that a parameter exists. ``reveal=True`` unmasks its value, also in the job cache.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.get_custom infra slack-token
+    """
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: accounts.run_query("get_custom", name=name, reveal=reveal))
+
+
+@_checked
+def list_custom(
+    tgt: str | list[str] | None = None, tgt_type: str = "glob", account: str | None = None
+) -> dict[str, Any]:
+    """
+    Show the names of the parameters that this pack or the agent has stored.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.list_custom
+    """
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return runner_return(__context__, lambda: accounts.run_query("list_custom"))
+
+
+@_checked
+def delete_custom(
+    tgt: str | list[str], name: str, tgt_type: str = "glob", account: str | None = None, test: bool = False
+) -> dict[str, Any]:
+    """
+    Delete one of those parameters from one account.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run infralib.delete_custom infra slack-token
+    """
+    accounts = AccountRunner(__opts__, tgt, tgt_type, account)
+    return _run_recorded(accounts, "delete_custom", accounts.run_removal, "name", name=name, test=test)
 
 
 @_checked

@@ -13,8 +13,9 @@ import saltext_estate
 
 with saltext_estate.ImportGuard(__file__) as _imports:
     from saltext_estate.core.output.results import state_return
-    from saltext_estate.infralib import admin_commands, lifecycle_commands, salt_calls
+    from saltext_estate.infralib import salt_calls
     from saltext_estate.infralib.account import Account
+    from saltext_estate.infralib.commands import admin_commands, lifecycle_commands
     from saltext_estate.infralib.engine.plan_apply import Engine
 
 __env__: str
@@ -85,13 +86,20 @@ def bootstrapped(name: str, account: str | None = None) -> dict[str, Any]:
     return _run_state(name, account, lifecycle_commands.bootstrap)
 
 
-def service_account_present(name: str, account: str | None = None) -> dict[str, Any]:
+def service_account_present(
+    name: str, account: str | None = None, trust_role: str | None = None, remove_user: bool = False
+) -> dict[str, Any]:
     """
-    Ensure the CI/CD identity, with its key in SSM or Secret Manager.
+    Ensure the CI/CD identity, with its key in SSM or Secret Manager, or for a ``trust_role`` to use.
 
     .. code-block:: yaml
 
         infralib-ci:
           infralib.service_account_present: []
     """
-    return _run_state(name, account, lifecycle_commands.ensure_service_account)
+
+    def ensure(selected: Account, test: bool) -> dict[str, Any]:
+        options = lifecycle_commands.parse_identity_options(trust_role, False, remove_user)
+        return lifecycle_commands.ensure_service_account(selected, options, test)
+
+    return _run_state(name, account, ensure)

@@ -13,8 +13,8 @@ from typing import Any
 from benchmarks.measure import column_medians, elapsed_seconds, interleaved_medians_ms, report
 from estate_lab.infralib import modules
 from estate_lab.systems import infralib as infralib_lab
-from saltext_estate.infralib import read_commands
 from saltext_estate.infralib.account import Account
+from saltext_estate.infralib.commands import read_commands
 from saltext_estate.infralib.engine.plan_apply import Engine
 from saltext_estate.infralib.templating import hcl, tags
 

@@ -33,6 +33,8 @@ def pytest_sessionstart(session):
     salt._logging.shutdown_temp_handler()
     # A shell's background job ignores Ctrl-C, and so would every command that a test starts and interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Without credentials, the clouds' libraries would ask the metadata address.
+    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 
 
 @pytest.fixture(scope="session")

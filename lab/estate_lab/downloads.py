@@ -40,6 +40,13 @@ def build_cached(name: str, inputs: object, build: Callable[[Path], None]) -> Pa
     return folder
 
 
+def unpack_debian_packages(packages: Sequence[str], work_dir: Path) -> None:
+    """Unpack packages from the machine's apt mirror into ``work_dir / "debian"``."""
+    commands.run(["env", f"--chdir={work_dir}", "apt-get", "download", *packages], 900)
+    for package in work_dir.glob("*.deb"):
+        commands.run(["dpkg-deb", "-x", package, work_dir / "debian"], 300)
+
+
 def install_from_conda(packages: Sequence[str], work_dir: Path) -> None:
     """Install packages from conda-forge into ``work_dir / "conda"``."""
     import rattler  # slow to load, and needed only for the first run

@@ -68,14 +68,18 @@ class CertificateAuthority:
             builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
         return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
 
-    def server_context(self) -> ssl.SSLContext:
-        """Return a server's TLS context, with a new certificate for ``server_names``."""
+    def issue_server_pem(self) -> str:
+        """Return a new certificate for ``server_names``, followed by its key."""
         key = ec.generate_private_key(ec.SECP256R1())
         subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         certificate = self._issue_certificate(subject, key, x509.SubjectAlternativeName(self.server_names))
+        return certificate + _private_key_pem(key)
+
+    def server_context(self) -> ssl.SSLContext:
+        """Return a server's TLS context, with a new certificate for ``server_names``."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         with tempfile.NamedTemporaryFile("w") as file:
-            Path(file.name).write_text(certificate + _private_key_pem(key))
+            Path(file.name).write_text(self.issue_server_pem())
             context.load_cert_chain(file.name)
         return context
 

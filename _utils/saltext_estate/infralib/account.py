@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.util
 import logging
 import os
+import posixpath
 import ssl
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
@@ -24,13 +26,17 @@ from saltext_estate.core.plan import diff
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.redaction import Redactor, is_secret_name
 from saltext_estate.core.runtime.pillar_loader import Pillar
-from saltext_estate.infralib.backend import lock, mirror
+from saltext_estate.infralib.backend import encryption, lock, mirror
+from saltext_estate.infralib.clouds.pipelines import GitLogin
 from saltext_estate.infralib.config import definitions, loading
 from saltext_estate.infralib.config.definitions import Definition
+from saltext_estate.infralib.config.reporting import GitDestination
 from saltext_estate.infralib.config.schema import Source
 from saltext_estate.infralib.config.settings import AccountPillar, Settings
 from saltext_estate.infralib.sources import git
-from saltext_estate.infralib.sources.repositories import FolderRepository, GitRepository, Repository
+from saltext_estate.infralib.sources.git_repository import GitRepository
+from saltext_estate.infralib.sources.oci_repository import OciRepository
+from saltext_estate.infralib.sources.repositories import FolderRepository, Repository
 from saltext_estate.infralib.templating import tag_values, tags
 
 from . import clouds, layout, secret_values
@@ -165,6 +171,18 @@ class Account:
         log.debug("pipeline_type is %s; the steps run in the cloud: %s", pipeline_type or "not set", in_cloud)
         return in_cloud
 
+    def ensure_backend(self, recorder: Recorder) -> None:
+        """Ensure what any step needs in the account, and what the pipelines share if they run the steps."""
+        self.cloud.ensure_prerequisites(recorder)
+        self.cloud.ensure_storage(recorder)
+        if self.runs_in_cloud:
+            self.cloud.pipelines.ensure_shared_resources(recorder)
+
+    def encrypt_new_secrets(self) -> None:
+        """Use any ``kms`` module's key for new parameters and secrets. A new account has no config yet."""
+        if not self.is_config_in_bucket or self.cloud.get(layout.CONFIG_FILE):
+            encryption.encrypt_new_secrets(self.cloud, self.definition)
+
     def require_confirmation(self, confirm: str | None, dry_run: bool, action: str) -> None:
         """Raise InputError unless ``confirm`` is the prefix. A dry run may leave it out."""
         if confirm != self.prefix and (confirm or not dry_run):
@@ -175,8 +193,8 @@ class Account:
         holder = f"infralib.{command} on {self.opts['id']}"
         return lock.hold_lock(self.cloud, self.folder, holder, self.settings.timeouts.lock)
 
-    def _resolve_parameter_tags(self, value: str | SecretStr, where: str) -> str:
-        """Replace the ``output-custom`` tags in a user name or password. No other tag works there."""
+    def resolve_parameter_tags(self, value: str | SecretStr, where: str) -> str:
+        """Replace the ``output-custom`` tags in a user name or a secret. No other tag works there."""
         text = value.get_secret_value() if isinstance(value, SecretStr) else value
         if "-custom." not in text.lower():  # a password may contain braces that are no tag
             return text
@@ -204,11 +222,22 @@ class Account:
     def resolve_login(self, url: str, username: str, password: SecretStr) -> tuple[str, str]:
         """Return a repository's user name and password as plain text, with their tags replaced."""
         where = f"the login for {url}"
-        plain_username = self._resolve_parameter_tags(username, where).strip("\r\n")
-        plain_password = self._resolve_parameter_tags(password, where).strip("\r\n")
+        plain_username = self.resolve_parameter_tags(username, where).strip("\r\n")
+        plain_password = self.resolve_parameter_tags(password, where).strip("\r\n")
         if "\n" in plain_username or "\n" in plain_password:
             raise InputError(f"The login for {url} has a line break in it.")
         return plain_username, plain_password
+
+    def get_source_login(self, source: Source) -> GitLogin | None:
+        """Return a source's own login, if it has one."""
+        if not (source.username and source.password):
+            return None
+        return GitLogin(source.url, *self.resolve_login(source.url, source.username, source.password))
+
+    def list_registry_logins(self) -> list[GitLogin]:
+        """Return the logins of the OCI sources."""
+        logins = [self.get_source_login(source) for source in self.definition.config.sources if source.is_oci]
+        return [login for login in logins if login]
 
     def add_git_login(
         self, access: git.GitAccess, url: str, username: str | None, password: SecretStr | None
@@ -220,16 +249,19 @@ class Account:
         elif token and url.startswith("https:") and urlsplit(url).netloc == self.settings.git_token_host:
             access.add_login(url, "x-access-token", token.get_secret_value().strip())
 
-    def add_source_access(self, access: git.GitAccess, source: Source) -> None:
-        """Add a source's login and TLS settings to ``access``, and check its ``ca_file``."""
-        url = git.clone_url(source.url)
-        self.add_git_login(access, url, source.username, source.password)
-        if source.insecure:
+    def add_repository_access(self, access: git.GitAccess, repository: Source | GitDestination) -> None:
+        """Add a git repository's login and TLS settings to ``access``, and check its ``ca_file``."""
+        url = git.clone_url(repository.url) if isinstance(repository, Source) else repository.url
+        self.add_git_login(access, url, repository.username, repository.password)
+        if repository.insecure:
             access.add_setting(f"http.{url}.sslVerify", "false")
-        if source.ca_file:
-            ca_path = layout.CERTIFICATES_FOLDER + source.ca_file
+        self._check_ca_file(repository)
+
+    def _check_ca_file(self, repository: Source | GitDestination) -> None:
+        if repository.ca_file:
+            ca_path = layout.CERTIFICATES_FOLDER + repository.ca_file
             if ca_path not in self.definition.files:
-                raise InputError(f"The source {source.url}: there is no {ca_path}.")
+                raise InputError(f"{repository.url}: there is no {ca_path}.")
             file_io.decode_text(self.definition.files[ca_path], ca_path)  # raises if it is not text
 
     @cached_property
@@ -256,17 +288,35 @@ class Account:
     @cached_property
     def repositories(self) -> list[Repository]:
         """A repository for each of the config's sources, in order of preference."""
-        repositories: list[Repository] = []
-        for source in self.definition.config.sources:
-            if source.is_local:
-                repositories.append(FolderRepository(source))
-            else:
-                access = self.git_access()
-                self.add_source_access(access, source)
-                repositories.append(
-                    GitRepository(source, self.shared_cache / "git", access, self.settings.timeouts.git)
-                )
-        return repositories
+        return [self._open_repository(source) for source in self.definition.config.sources]
+
+    def _open_repository(self, source: Source) -> Repository:
+        timeout = self.settings.timeouts.git
+        if source.is_local:
+            return FolderRepository(source, self._locate_folder(source.url))
+        if source.is_git:
+            access = self.git_access()
+            self.add_repository_access(access, source)
+            return GitRepository(source, self.shared_cache / "git", access, timeout)
+        if not importlib.util.find_spec("oras"):
+            raise InputError(f"{source.url} needs the Python package oras. Install it with salt-pip.")
+        from saltext_estate.infralib.sources.oci_client import OciClient  # slow to load
+
+        self._check_ca_file(source)
+        address = urlsplit(source.url)
+        login = self.get_source_login(source)
+        client = OciClient(address.netloc, address.path.strip("/"), login, self._ca_bundle, timeout)
+        return OciRepository(source, self.shared_cache / "oci", client)
+
+    def _locate_folder(self, path: str) -> Path:
+        settings = self.settings
+        root = settings.source_root or settings.config_root or posixpath.dirname(settings.config or "")
+        if not posixpath.join(root, path).startswith("/"):
+            raise InputError(
+                f"pillar {self.account_pillar.path}:source_root: the source {path} needs a folder on the "
+                "minion to start from, as the config is not in one."
+            )
+        return Path(posixpath.normpath(posixpath.join(root, path)))
 
 
 def _is_secret_variable(name: str) -> bool:

@@ -8,7 +8,7 @@ INPUTS_FOLDER = "config/"
 CERTIFICATES_FOLDER = "ca-certificates/"
 CONFIG_FOLDERS = (INPUTS_FOLDER, CERTIFICATES_FOLDER)
 ESTATE_FOLDER = "saltext-estate/"  # holds what the agent does not have: the lock, pending plans and approvals
-NEVER_UPLOADED_SUFFIX = ".saltext-estate.yaml"  # marks a step's file that holds a password
+NEVER_UPLOADED_SUFFIX = ".saltext-estate.yaml"  # marks the file of a source's Secret for Argo CD
 
 
 def inputs_path(step_name: str, module_name: str) -> str:

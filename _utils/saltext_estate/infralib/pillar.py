@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
 from saltext_estate.core.errors import InputError, log_failure
@@ -97,23 +95,3 @@ def check(pillar: Pillar, diagnostics: Diagnostics, resolve_sdb: secrets.Resolve
     except InputError as error:
         log_failure(error)
         diagnostics.errors.append(str(error))
-
-
-def get_formula_settings(pillar: Pillar) -> dict[str, Any]:
-    """
-    Return each account's ``name`` and update ``schedule``, for the SLS files.
-
-    Bad pillar must not break rendering: that account gets no ``schedule``, and its first state reports why.
-    """
-    accounts: list[dict[str, Any]] = []
-    try:
-        for name in list_accounts(pillar):
-            accounts.append({"name": name})
-            account = load_account(pillar, name, Diagnostics(), None)
-            if account:
-                schedule = account.settings.update_schedule
-                accounts[-1]["schedule"] = schedule.model_dump(exclude_defaults=True) if schedule else {}
-    except InputError as error:
-        log_failure(error)
-        accounts = [{"name": None}]
-    return {"accounts": accounts}

@@ -8,7 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import salt.utils.sdb
 
 from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count
@@ -16,9 +19,10 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.output import change_log, progress
 from saltext_estate.core.output.change_log import LoggedChange
 from saltext_estate.core.output.results import Report, Status
-from saltext_estate.core.runtime import run_history, salt_jobs
+from saltext_estate.core.runtime import run_history, salt_jobs, sealing
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.core.waiting import Deadline
+from saltext_estate.infralib.commands import custom_values
 
 log = logging.getLogger(__name__)
 
@@ -182,13 +186,28 @@ class AccountRunner:
         )
         return _build_report(replies, {}, _make_change_row)
 
-    def run_removal(self, command: str, **arguments: Any) -> Report:
-        """Run ``destroy`` or ``delete`` on one account only, as several may share the confirmed prefix."""
+    def _find_single_target(self, command: str) -> tuple[list[AccountTarget], dict[str, Row]]:
         targets, failed_rows = self._find_targets()
         if len(targets) + len(failed_rows) > 1:
             labels = ", ".join([*map(_format_target, targets), *failed_rows])
             raise InputError(f"{command} takes one account, and this names {labels}.")
+        return targets, failed_rows
+
+    def run_removal(self, command: str, **arguments: Any) -> Report:
+        """Run a command that deletes on one account only, as several may share a prefix or a name."""
+        targets, failed_rows = self._find_single_target(command)
         replies = self._change_accounts(targets, command, command == "destroy", arguments)
+        return _build_report(replies, failed_rows, _make_change_row)
+
+    def run_with_secret(self, command: str, source: Any, **arguments: Any) -> Report:
+        """Run a command on one account, with the value at ``source`` sealed for its minion."""
+        value = custom_values.read(source, partial(salt.utils.sdb.sdb_get, opts=dict(self.opts)))
+        targets, failed_rows = self._find_single_target(command)
+        replies = self.call_accounts(targets, "public_key", False, {})
+        for data, error in list(replies.values()):
+            if not error:
+                sealed = sealing.seal(data["public_key"], value, custom_values.SEALING_PURPOSE)
+                replies = self._change_accounts(targets, command, False, {**arguments, "sealed": sealed})
         return _build_report(replies, failed_rows, _make_change_row)
 
     def run_query(self, command: str, **arguments: Any) -> Report:

@@ -9,6 +9,7 @@ from typing import Any
 from saltext_estate.core.plan import diff
 from saltext_estate.core.redaction import Redactor, is_secret_name
 from saltext_estate.infralib.backend.step_outputs import Outputs
+from saltext_estate.infralib.config.templates import StepTemplate
 from saltext_estate.infralib.templating import hcl
 
 _MIN_SECRET_FIELD_LENGTH = 8
@@ -40,6 +41,17 @@ def _split_secret(secret: str) -> list[str]:
         return [*fields_with_secret_names, fields.get("[0].private_key_id", "")]
     long_fields = [value for value in fields.values() if len(value) >= _MIN_SECRET_FIELD_LENGTH]
     return [secret, secret.strip(), *fields_with_secret_names, *long_fields]
+
+
+def find_literal_secrets(template: StepTemplate) -> list[str]:
+    """Return the strings that are written directly into inputs with names such as ``password``."""
+    return [
+        value
+        for path, value in diff.iter_leaves([*template.inputs.values(), template.provider.inputs])
+        if isinstance(value, str)
+        and is_secret_name(path.rpartition(".")[2])
+        and not ("{{" in value or value.startswith("module.") or value in ("true", "false"))
+    ]
 
 
 def mark_sensitive_outputs(outputs: Outputs, secrets: Iterable[str], previous_outputs: Outputs) -> Outputs:

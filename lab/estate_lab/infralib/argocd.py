@@ -38,6 +38,7 @@ class Behaviour:
     lag: float = 0  # seconds before each comparison, during which the old status stands
     condition: tuple[str, str] | None = None  # its type and message
     sync_error: str = ""
+    needs: str = ""  # another Application, without which its sync fails
     hangs: bool = False  # its sync runs until it is terminated
     degraded: str = ""  # the message of its Deployment, once that is deployed
     drifted: bool = False  # until the next sync
@@ -177,6 +178,8 @@ class Controller:
         if state["phase"] == "Running" and behaviour.hangs:
             return
         error = "Operation terminated" if state["phase"] == "Terminating" else behaviour.sync_error
+        if not error and behaviour.needs and behaviour.needs not in self._deployed:
+            error = f"the server could not find the resources of {behaviour.needs}"
         state |= {"phase": "Failed" if error else "Succeeded", "finishedAt": _utc_timestamp()}
         state["message"] = error or "successfully synced (all tasks run)"
         sync = app.pop("operation")["sync"]

@@ -59,6 +59,7 @@ class Forge(Server):
             "PATH_INFO": request.path,
             "QUERY_STRING": urlencode(request.query),
             "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+            "REMOTE_USER": login[0] if login else "",  # only a private repository accepts a push
             "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
         }
         backend = subprocess.run(

@@ -7,9 +7,8 @@ import shutil
 from pathlib import Path
 
 from estate_lab import PrintLine
-from estate_lab.downloads import build_cached, install_from_conda
+from estate_lab.downloads import build_cached, install_from_conda, unpack_debian_packages
 from estate_lab.hosts.image import cache_dir
-from saltext_estate.core.host import commands
 
 VERSION = "1.34.3"
 _CONDA_PACKAGES = (
@@ -20,12 +19,6 @@ _CONDA_PACKAGES = (
 _DEBIAN_PACKAGES = "busybox-static containerd containernetworking-plugins etcd-client etcd-server runc"
 _HOST_PROGRAMS = "busybox containerd containerd-shim-runc-v2 ctr helm kubeadm kubectl kubelet runc"
 _POD_PROGRAMS = "coredns etcd etcdctl kube-apiserver kube-controller-manager kube-proxy kube-scheduler"
-
-
-def _unpack_debian_packages(work_dir: Path) -> None:
-    commands.run(["env", f"--chdir={work_dir}", "apt-get", "download", *_DEBIAN_PACKAGES.split()], 900)
-    for package in work_dir.glob("*.deb"):
-        commands.run(["dpkg-deb", "-x", package, work_dir / "debian"], 300)
 
 
 def ensure_downloaded(print_line: PrintLine) -> Path:
@@ -39,7 +32,7 @@ def ensure_downloaded(print_line: PrintLine) -> Path:
         host_bin = build_dir / "host/usr/bin"
         for folder in (work_dir, host_bin, build_dir / "bin", build_dir / "host/opt/cni"):
             folder.mkdir(parents=True)
-        _unpack_debian_packages(work_dir)
+        unpack_debian_packages(_DEBIAN_PACKAGES.split(), work_dir)
         install_from_conda(_CONDA_PACKAGES, work_dir)
         bin_folders = ("conda/bin", "debian/usr/bin", "debian/usr/sbin", "debian/bin")
         file_by_name = {file.name: file for folder in bin_folders for file in (work_dir / folder).glob("*")}

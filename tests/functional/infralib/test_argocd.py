@@ -25,7 +25,7 @@ from saltext_estate.infralib.executors.base import ChangeCounts, Chart, JobSecre
 from tests.contract.contract import actions_by_address, assert_converged, comments, listed, removals_in
 from tests.contract.infralib_account import UNIT, Account, new_account
 from tests.contract.local_estate import LocalEstate
-from tests.functional.infralib.testbed import step_statuses, terraform_step
+from tests.functional.infralib.testbed import apps_step, step_statuses, terraform_step
 from tests.support import eventually
 
 pytestmark = pytest.mark.system
@@ -267,6 +267,12 @@ def test_unplanned_pruning_stops_the_apply_and_one_new_plan_shows_it_all(step, a
     assert argo.events == ["synced db", "pruned old-db", "synced web", "pruned old-web"]
 
 
+def test_a_failed_sync_is_tried_again_after_the_rest_of_its_wave(step, argo):
+    argo.apps["a"].needs = "b"
+    step.declare(app("a"), app("b")).apply()
+    assert argo.events == ["failed a", "synced b", "synced a"]
+
+
 def test_pruning_alone_is_a_destroy(step, argo):
     step.declare(app()).apply()
     argo.apps["web"].extra = ["old"]
@@ -429,6 +435,43 @@ def test_destroy_cascades_in_reverse_and_spares_argo_cd_itself(step, argo):
     assert (step.live("argocd"), step.plan(destroy=True).changes) == (None, {})
 
 
+def test_destroy_first_lets_external_dns_delete_its_records(step, api, server):
+    dns_app = app("dns", wave=1)
+    dns_app["spec"]["destination"]["namespace"] = step.namespace
+    step.declare(dns_app, app(), charts={"dns": chart("external-dns")}).apply()
+    server.kubectl("create", "deployment", "dns", "--image=dns", "--replicas=0", "-n", step.namespace)
+    path = f"/apis/apps/v1/namespaces/{step.namespace}/deployments/dns"
+    container = {"name": "dns", "image": "dns", "args": ["--policy=upsert-only", "--source=ingress"]}
+    api.patch(path, {"spec": {"template": {"spec": {"containers": [container]}}}})
+    assert "DNS records of dns" in step.plan(destroy=True).changes
+    step.apply(destroy=True)
+    (container,) = api.get(path)["spec"]["template"]["spec"]["containers"]
+    assert container["args"] == ["--source=ingress", "--policy=sync"]
+
+
+def test_a_rejected_plan_leaves_the_former_spec(step, argo, server, bed):
+    bed.release("v1.0.0", {"modules/k8s/web/Chart.yaml": "name: web\n"})
+    bed.release(
+        "v1.0.0", {"modules/k8s/web/argo-apps.yaml": "spec: {syncPolicy: {automated: {selfHeal: true}}}"}
+    )
+    module = {"name": "web", "source": "web", "inputs": {"replicas": 1}}
+    apps = apps_step(module, approve="never", argocd_namespace=step.namespace)
+    bed.declare(apps, kubeconfig=str(server.kubeconfig))
+    bed.run()
+    before = step.live()
+    module["inputs"]["replicas"] = 2
+    argo.apps["web"].extra = ["old"]
+    approval = bed.run()["steps"]["apps"]["approval"]
+    assert "replicas: 2" in str(step.live()["spec"])
+    argo.apps["web"].extra = []
+    planned = bed.reject(approval, test=True)["backend"]
+    assert (bed.reject(approval)["backend"], len(planned)) == (planned, 2)
+    assert step.live()["spec"] == before["spec"]
+    module["inputs"]["replicas"] = 1
+    step.refresh()
+    assert (step_statuses(bed.run()), argo.events.count("synced web")) == ({"apps": "unchanged"}, 1)
+
+
 def test_through_the_engine_pruning_waits_for_approval(step, argo, server, bed):
     bed.release("v1.0.0", {"modules/k8s/web/Chart.yaml": "name: web\n"})
     bed.release("v1.1.0")
@@ -450,7 +493,7 @@ def test_through_the_engine_pruning_waits_for_approval(step, argo, server, bed):
         "-oyaml",
     )
     assert "password: czB1cmNlLXBhc3M=" in server.kubectl(*login).stdout
-    assert list(bed.cloud.list_objects("steps/t-apps/infralib")) == []
+    assert list(bed.cloud.list_objects("steps/t-apps/repo")) == []
     module["inputs"]["replicas"] = 2
     argo.apps["web"].extra = ["old"]
     waiting = bed.run()

@@ -7,20 +7,10 @@ import yaml
 from salt.exceptions import CommandExecutionError
 
 from estate_lab.infralib import modules
-from estate_lab.infralib.google import Google
 from saltext_estate.infralib.backend import lock
 from tests.functional.infralib.testbed import step_statuses, terraform_step, thing_module
 
 INPUT_FROM_STEP_ONE = {"value": "{{ .output.one.a.value }}"}
-
-
-@pytest.fixture(params=["aws", "google"])
-def any_bed(request, make_bed, tmp_path):
-    if request.param == "aws":
-        yield make_bed(request.getfixturevalue("aws"))
-    else:
-        with Google(tmp_path / "google") as server:
-            yield make_bed(server)
 
 
 def test_an_accounts_life(any_bed):

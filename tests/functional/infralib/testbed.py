@@ -15,6 +15,7 @@ import yaml
 from estate_lab.infralib import modules, tofu
 from estate_lab.infralib.aws import Aws
 from estate_lab.infralib.forge import Forge
+from estate_lab.infralib.google import Google
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.infralib import clouds
 from saltext_estate.infralib.config.settings import Settings
@@ -43,6 +44,16 @@ shared_botocore_loader = functools.cache(botocore.loaders.create_loader)
 def thing_module(source="demo/thing", defaults=""):
     outputs = {"value": "var.value", "id": "terraform_data.it.id", "secret": '"hush-hush-${var.prefix}"'}
     return modules.module_files(source, THING_MAIN_TF, outputs, defaults)
+
+
+def apps_step(*module_configs, **extra):
+    return {
+        "name": "apps",
+        "type": "argocd-apps",
+        "kubernetes_cluster_name": "main",
+        "modules": list(module_configs),
+        **extra,
+    }
 
 
 def terraform_step(name, *inputs, source="demo/thing", **extra):
@@ -154,6 +165,21 @@ class Bed:
             for resource in resources
         }
 
+    def rendered(self, step_name, path):
+        return self.render(steps=step_name)["steps"][step_name]["files"][path]
+
+    def application_source(self, module_name):
+        """Return the source of a module's Application in the step ``apps``, with its values parsed."""
+        (source,) = yaml.safe_load(self.rendered("apps", f"{module_name}.yaml"))["spec"]["sources"]
+        return source | {"values": yaml.safe_load(source["helm"]["values"])}
+
+    def use_bucket_config(self):
+        """Leave the bucket as the agent would have, and pillar as for a takeover."""
+        for key in self.cloud.list_objects("saltext-estate/"):
+            self.cloud.delete(key)
+        for key in ("steps", "sources", "config_root"):
+            del self.pillar[key]
+
     def versions(self, name):
         (entry,) = (
             step for step in yaml.safe_load(self.stored("state.yaml"))["steps"] if step["name"] == name
@@ -184,6 +210,17 @@ def make_bed(salt_loader, tmp_path, monkeypatch):
 @pytest.fixture
 def bed(make_bed, aws):
     return make_bed(aws)
+
+
+@pytest.fixture
+def google_bed(make_bed, tmp_path):
+    with Google(tmp_path / "google") as server:
+        yield make_bed(server)
+
+
+@pytest.fixture(params=["bed", "google_bed"], ids=["aws", "google"])
+def any_bed(request):
+    return request.getfixturevalue(request.param)
 
 
 def step_statuses(result):

@@ -135,6 +135,31 @@ def test_a_replaced_secret_and_an_altered_number_through_the_runners(estate, op)
     assert (refused.code, "altered.yaml, line 2: version" in str(refused.data)) == (1, True)
 
 
+def test_a_custom_parameter_travels_sealed(estate, op):
+    write_inline_pillar(estate, "#!yaml\n", "    prefix: custom\n" + STEPS)
+    file = estate.site.root / "token"
+    file.write_text("hush-hush-custom\n")
+    assert op.runner("infralib.add_custom", MINION, "token", str(file), "test=True").code == 3
+    assert op.runner("infralib.add_custom", MINION, "token", str(file)).code == 0
+    stored = estate.aws.client("ssm").get_parameter(Name="token", WithDecryption=True)["Parameter"]
+    assert (stored["Type"], stored["Value"]) == ("SecureString", "hush-hush-custom")
+    assert op.runner("infralib.get_custom", MINION, "token").results[MINION]["value"] == "********"
+    assert op.runner("infralib.delete_custom", MINION, "token").code == 0
+    assert op.runner("infralib.list_custom").results[MINION]["parameters"] == []
+
+
+def test_the_configs_schedule_starts_an_update(estate, op):
+    estate.forge.release("modules", "v1.2.0", thing_module())
+    schedule = '    prefix: due\n    schedule: {update_cron: "* * ? * * *"}\n'
+    write_inline_pillar(estate, "#!yaml\n", schedule + STEPS)
+    assert "infralib-update" in op.apply(MINION, "infralib.schedule").changes
+    job = op.call(MINION, "schedule.list", "return_yaml=False").data["infralib-update"]
+    op.call(MINION, "schedule.delete", "infralib-update")
+    assert (job["function"], job["cron"]) == ("infralib.update_if_due", "* * * * *")
+    assert op.call(MINION, job["function"], f"cron={job['kwargs']['cron']}").data["status"] == "ok"
+    assert op.call(MINION, job["function"], "cron=0 0 29 2 *").data is None
+
+
 SLOW = """\
 variable "gate" {}
 resource "terraform_data" "it" {

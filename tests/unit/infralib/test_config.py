@@ -141,7 +141,7 @@ provider:
     provider = templates.build_template(config, config.steps[0], {}).provider
     assert provider.model_dump(exclude_defaults=True) == {
         "inputs": {"b": 2},
-        "aws": {"ignore_tags": {"keys": ["own"], "key_prefixes": ["kept"]}},
+        "aws": {"ignore_tags": {"keys": ["own"]}},
     }
 
 
@@ -201,7 +201,11 @@ def test_yaml_that_cannot_be_used_is_refused(text, message):
         ("terraform", "terraform\n    approve: never\n    manual_approve_run: never", "but not both"),
         ("name: net", "name: agent-run", "the agent's own job"),
         ("name: net", "name: ../net", "steps:0:name"),
-        ("https://git.example.org", "oci://example.org", "oci:// sources are not supported"),
+        ("https://git.example.org/modules", "oci://example.org/modules:1.0", "without a tag"),
+        ("org/modules", "org/modules\n    use_oci_digests: true", "needs an oci:// url"),
+        ("org/modules", "org/modules\n    verify_signature: true", "verify_signature is not supported"),
+        ("prefix: dev", "prefix: dev\nschedule: {update_cron: weekly}", "update_cron: need a cron"),
+        ("prefix: dev", "prefix: dev\nnotifications: [{name: a}]", "give either slack or teams"),
         ("org/modules", "org/modules\n    include: [a]\n    exclude: [b]", "but not both"),
         ("org/modules", "org/modules\n    username: me", "give both username and password"),
         ("prefix: dev", "", "prefix: need text"),
@@ -216,8 +220,10 @@ def test_unsupported_keys_load_with_a_warning(load):
 enable_opentofu: true
 schedule: {update_cron: "0 4 * * ? *"}
 provider: {aws: {endpoints: {s3: "https://s3.example.org"}, default_tags: {tags: {a: True, b: 1.10}}}}
-destinations: [{name: a, git: {url: "https://git.example.org/x", key: k, insecure_host_key: true}}]
-notifications: [{name: a, message_types: [failure], slack: {token: t, channel_id: c}}]
+destinations: [{name: a, git: {url: "git@git.example.org:x", key: k, insecure_host_key: true}}]
+notifications:
+  - {name: a, message_types: [failure], slack: {token: t, channel_id: c}}
+  - {name: b, api: {url: x}}
 colour: blue
 """
     config, errors, warnings = load(VALID_CONFIG + extra, prefix="AVeryLongPrefix")
@@ -226,9 +232,8 @@ colour: blue
         "averylongp",
         {"a": "True", "b": "1.10"},
     )
-    assert all(
-        f"{key}: " in warnings for key in ("schedule", "destinations", "notifications", "colour", "prefix")
-    )
+    keys = ("schedule", "destinations", "notifications:0", "notifications:1:api", "colour", "prefix")
+    assert [key for key in keys if key in warnings] == ["notifications:1:api", "colour", "prefix"]
 
 
 def test_included_files_stay_in_their_folder(load, tmp_path):

@@ -48,8 +48,10 @@ EXTERNAL = [{"name": "x", "source": "git::https://git.example.org/x.git//a/b", "
         ({"manual_approve_update": "never"}, "run", (None, "v1"), "aammm"),
         *(
             ({"approve": word, "modules": EXTERNAL}, "run", (None, "v1"), "aammm")
-            for word in ("never", "major", "minor", "force")
+            for word in ("never", "major", "minor")
         ),
+        ({"approve": "force", "modules": EXTERNAL}, "run", (None, "v1"), "aaaaa"),
+        ({"manual_approve_run": "never", "modules": EXTERNAL}, "run", (None, "v1"), "aaaaa"),
     ],
 )
 def test_the_approval_table(keys, command, version_change, row):

@@ -76,7 +76,9 @@ def test_only_the_selected_accounts_schedule_is_set(monkeypatch, tmp_path):
     (tmp_path / "modules").mkdir()
     (tmp_path / "modules/schedule.py").write_text(SCHEDULE_MODULE)
     monkeypatch.setattr(stage_job, "_run_steps", lambda *_: Result())
-    accounts = {"dev": {"prefix": "dev"}, "prod": {"prefix": "prod"}}
+    (tmp_path / "dev.yaml").write_text("prefix: dev")
+    accounts = {name: {"config": str(tmp_path / f"{name}.yaml")} for name in ("dev", "prod")}
     estate.add_minion("infra", {"infralib": {"accounts": accounts}}, module_dirs=[str(tmp_path / "modules")])
     plan = estate.run("estate.plan", target="infralib:dev")
     assert actions_by_address(plan) == {"infralib:dev:schedule:infralib-dev-update": "delete"}, comments(plan)
+    assert estate.run("estate.plan", target="infralib:prod").status == "failed"  # its config is missing

@@ -1,1 +1,1 @@
-"""Sends drift, failures and waiting approvals to the chats and mailboxes of pillar ``estate:notify``."""
+"""Sends messages to chats and mailboxes: those of pillar ``estate:notify``, and of an Infralib config."""

@@ -16,12 +16,12 @@ from functools import partial
 from typing import Any
 
 import salt.utils.sdb
+from pydantic import SecretStr
 
 from saltext_estate.core.config import secrets
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.runtime import forks
 
-from .config import KEY, Recipient
 from .message import Message
 
 DEADLINE_SECONDS = 15.0
@@ -31,34 +31,29 @@ _READ_TEXT_AS_MARKDOWN = ("Discord", "Guilded", "Mattermost", "Zulip")
 _APPRISE_TYPES = {"failure": "failure", "approval": "info", "drift": "warning"}
 
 
-def deliver(
-    opts: Mapping[str, Any], recipients: Mapping[int, Recipient], message: Message | None
-) -> list[str]:
+def deliver(opts: Mapping[str, Any], urls: Mapping[str, SecretStr], message: Message | None) -> list[str]:
     """
-    Send a message to these recipients, which are by their place in pillar, and return each one's problem.
+    Send a message to these URLs, which are by their place in the settings, and return each one's problem.
 
-    Without a message, their URLs are only looked up and checked. ``opts`` must have the pillar, which may
-    hold an sdb profile.
+    Without a message, they are only looked up and checked. ``opts`` must have the pillar, which may hold an
+    sdb profile.
     """
-    if recipients and not importlib.util.find_spec("apprise"):
-        return [f"pillar {KEY}: this needs Apprise. Install saltext-estate[notify] with salt-pip."]
-    tasks = {
-        f"pillar {KEY}:{index}": partial(_send_silently, opts, recipient, message)
-        for index, recipient in recipients.items()
-    }
+    if urls and not importlib.util.find_spec("apprise"):
+        return [f"{next(iter(urls))}: this needs Apprise. Install saltext-estate[notify] with salt-pip."]
+    tasks = {where: partial(_send_silently, opts, url, message) for where, url in urls.items()}
     problems = dict(forks.run_parallel(tasks, len(tasks)))
     too_slow = f"no answer within {DEADLINE_SECONDS:g} s."
     return [f"{where}: {problems[where] or too_slow}" for where in tasks if problems[where] != ""]
 
 
-def _send_silently(opts: Mapping[str, Any], recipient: Recipient, message: Message | None) -> str:
+def _send_silently(opts: Mapping[str, Any], url: SecretStr, message: Message | None) -> str:
     """Do the work of one forked process. Return its problem, which never quotes the URL, or ``""``."""
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, DEADLINE_SECONDS)
     try:
-        _send(_look_up_url(opts, recipient), message)
+        _send(_look_up_url(opts, url), message)
     except InputError as error:
         return str(error)
     except Exception as error:  # noqa: BLE001 - each service raises its own, and may quote its URL
@@ -66,10 +61,10 @@ def _send_silently(opts: Mapping[str, Any], recipient: Recipient, message: Messa
     return ""
 
 
-def _look_up_url(opts: Mapping[str, Any], recipient: Recipient) -> str:
+def _look_up_url(opts: Mapping[str, Any], url: SecretStr) -> str:
     resolve = partial(salt.utils.sdb.sdb_get, opts=dict(opts))
     try:
-        return secrets.read_secret(recipient.url.get_secret_value().strip(), resolve).strip()
+        return secrets.read_secret(url.get_secret_value().strip(), resolve).strip()
     except ValueError as error:
         raise InputError(str(error)) from error
 
@@ -87,6 +82,6 @@ def _send(url: str, message: Message | None) -> None:
     body = message.body
     if str(service.service_name) in _READ_TEXT_AS_MARKDOWN:
         body = f"```\n{body}\n```"
-    notify_type = _APPRISE_TYPES[message.kinds[0]]
+    notify_type = _APPRISE_TYPES[message.kinds[0]] if message.kinds else "info"
     if not apprise.Apprise(service).notify(body, message.title, notify_type, body_format="text"):
         raise InputError(f"{service.service_name} was not reached, not trusted, or refused the message.")

@@ -45,7 +45,12 @@ def compose(runner: str, master: str, user: str, report: Report, checks_drift: b
     title = f"{runner} on {master} {' and '.join(_HEADLINES[kind] for kind in kinds)}"
     heading = [*report.summary.split("\n")[:_MAX_SUMMARY_LINES], f"Run by {user}."]
     details = [line for kind in kinds for line in lines[kind]]
-    return Message(kinds, _to_inert_text(title), _join_within_limit([*heading, *details]))
+    return make_message(kinds, title, [*heading, *details])
+
+
+def make_message(kinds: list[Kind], title: str, lines: list[str]) -> Message:
+    """Return a message of limited length, in which no text is taken for markup."""
+    return Message(kinds, _to_inert_text(title), _join_within_limit(lines))
 
 
 def _describe_failure(name: str, row: Mapping[str, Any]) -> str:

@@ -79,10 +79,10 @@ def send(opts: Mapping[str, Any], pillar: pillar_loader.Pillar, message: Message
     except InputError as error:
         log_failure(error)
         return str(error).split("\n")
-    recipients = {
-        index: recipient
+    urls = {
+        f"pillar {KEY}:{index}": recipient.url
         for index, recipient in enumerate(settings.notify)
         if message is None or set(recipient.kinds).intersection(message.kinds)
     }
-    log.debug("Notifying the recipients %s of %s", list(recipients), message and message.kinds)
-    return delivery.deliver({**opts, "pillar": pillar}, recipients, message)
+    log.debug("Notifying the recipients %s of %s", list(urls), message and message.kinds)
+    return delivery.deliver({**opts, "pillar": pillar}, urls, message)

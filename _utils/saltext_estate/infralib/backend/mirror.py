@@ -191,13 +191,29 @@ def upload_config(cloud: Cloud, definition: Definition, recorder: Recorder) -> N
         _write_config_file(cloud, difference, recorder)
 
 
+def read_update_cron(cloud: Cloud) -> str | None:
+    """Return the ``update_cron`` of the bucket's config, if there is one."""
+    stored = cloud.get(layout.CONFIG_FILE)
+    name = f"{cloud.bucket}/{layout.CONFIG_FILE}"
+    return (
+        loading.get_update_cron(goyaml.parse(file_io.decode_text(stored.data, name), name))
+        if stored
+        else None
+    )
+
+
 def download_config(cloud: Cloud) -> dict[str, bytes]:
     """Return the bucket's ``config.yaml`` and the files beside it, by key."""
     file_keys = [key for folder in layout.CONFIG_FOLDERS for key in cloud.list_objects(folder)]
     definitions.check_file_count(file_keys, f"The bucket {cloud.bucket}")
-    # A cloud's console creates a key that ends in a slash to stand for a folder.
-    objects = {key: cloud.get(key) for key in [layout.CONFIG_FILE, *file_keys] if not key.endswith("/")}
-    files = {key: stored.data for key, stored in objects.items() if stored}
+    files = {}
+    total_bytes = 0
+    for key in [layout.CONFIG_FILE, *file_keys]:
+        stored = None if key.endswith("/") else cloud.get(key)  # a console makes such a key for a folder
+        if stored:
+            files[key] = stored.data
+            total_bytes += len(stored.data)
+            definitions.check_total_size(total_bytes, f"{cloud.bucket}/{key}")
     if layout.CONFIG_FILE not in files:
         raise InputError(f"The bucket {cloud.bucket} has no {layout.CONFIG_FILE}. Give pillar a config.")
     return files

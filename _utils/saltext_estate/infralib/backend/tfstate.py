@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from typing import NamedTuple
 
 from saltext_estate.core import hashing
 from saltext_estate.infralib.clouds import Cloud
+
+TERRAFORM = "Terraform"
+OPENTOFU = "OpenTofu"
 
 
 class Resource(NamedTuple):
@@ -26,6 +30,21 @@ def read_state(cloud: Cloud, prefixed_step: str) -> bytes:
 def read_digest(cloud: Cloud, prefixed_step: str) -> str:
     """Return a digest of a step's state file, to tell later whether the state has changed."""
     return hashing.sha256_hex(read_state(cloud, prefixed_step))
+
+
+def find_writer(state: bytes) -> str | None:
+    """Return the tool that wrote a state, by the registry of its providers, or None if that does not tell."""
+    with suppress(ValueError, LookupError, TypeError):
+        content = json.loads(state)
+        if "encrypted_data" in content:  # only OpenTofu encrypts
+            return OPENTOFU
+        registries = {
+            resource["provider"].partition('"')[2].partition("/")[0] for resource in content["resources"]
+        }
+        for tool in (OPENTOFU, TERRAFORM):
+            if any(registry.startswith(f"registry.{tool.lower()}.") for registry in registries):
+                return tool
+    return None
 
 
 def list_resources(state: bytes) -> list[Resource]:

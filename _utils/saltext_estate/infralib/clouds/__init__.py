@@ -58,14 +58,20 @@ class Cloud(Protocol):
     def pipelines(self) -> Pipelines:
         """The client that runs steps in this cloud's own pipelines."""
 
+    def ensure_prerequisites(self, recorder: Recorder) -> None:
+        """Give a new account what the modules take for granted: Google's APIs, or a service-linked role."""
+
     def ensure_storage(self, recorder: Recorder) -> None:
         """Create or repair the bucket, and on AWS the lock table."""
 
     def ensure_encryption(self, key: str, recorder: Recorder) -> None:
         """Ensure that new objects in the bucket are encrypted with a ``kms`` module's key."""
 
+    def encrypt_secrets_with(self, key: str) -> None:
+        """Use a ``kms`` module's key for the parameters and secrets that this client writes from now on."""
+
     def get(self, key: str) -> StoredObject | None:
-        """Return an object from the bucket, or None if the object or the bucket does not exist."""
+        """Return an object from the bucket, or None if it or the bucket does not exist."""
 
     def put(self, key: str, data: bytes, expected_version: str | None = None) -> str:
         """
@@ -89,6 +95,12 @@ class Cloud(Protocol):
 
     def put_secret(self, name: str, value: str) -> None:
         """Create or replace a secret that ``get_parameter`` can read."""
+
+    def list_secrets(self) -> list[str]:
+        """Return the names of the secrets that this pack or the agent has made, in order."""
+
+    def delete_secret(self, name: str) -> None:
+        """Delete a secret, if it exists."""
 
     def backend_config(self, step: str) -> tuple[str, dict[str, str]]:
         """Return the type and the settings of a step's Terraform backend. ``step`` includes the prefix."""

@@ -14,6 +14,7 @@ TAG_KEY = "created-by"
 TAG_VALUE = "entigo-infralib-agent"
 CONNECT_TIMEOUT = 10  # seconds
 READ_TIMEOUT = 60  # seconds
+MAX_OBJECT_BYTES = 256 * 2**20
 
 
 class ApiError(EstateError):
@@ -28,6 +29,12 @@ class ApiError(EstateError):
         super().__init__(message)
         self.code = code
         self.was_retried = was_retried
+
+
+def check_object_size(size: int, url: str) -> None:
+    """Raise EstateError if an object is too large to be read from the bucket, or to be written to it."""
+    if size > MAX_OBJECT_BYTES:
+        raise EstateError(f"{url} is larger than {MAX_OBJECT_BYTES // 2**20} MiB, the limit of an object.")
 
 
 def silence_debug_logs(*libraries: str) -> None:

@@ -25,7 +25,7 @@ class Network(NamedTuple):
 
 @dataclass(frozen=True)
 class GitLogin:
-    """Credentials for a git repository. They go into the cloud's secret store; a job only refers to them."""
+    """A login for a git repository or a registry. A cloud's job only refers to them in its secret store."""
 
     url: str
     username: str
@@ -58,6 +58,14 @@ class Build:
         """Return the base image's COMMAND for a stage, such as ``argocd-plan-destroy``."""
         command = f"argocd-{stage}" if self.is_apps else stage
         return f"{command}-destroy" if destroy else command
+
+
+class IdentityOptions(NamedTuple):
+    """The options of ``service_account``, with the agent's names."""
+
+    trust_role: str | None = None  # who may act as the identity, which then needs no key
+    rotate_credentials: bool = False  # replace its keys, or whom it trusts
+    remove_user: bool = False  # with ``trust_role``, delete its keys, and on AWS their user
 
 
 class Pipelines(Protocol):
@@ -99,8 +107,14 @@ class Pipelines(Protocol):
     def find_agent_schedule(self) -> str | None:
         """Return the name of an enabled schedule that starts the agent, or None."""
 
-    def ensure_service_account(self, recorder: Recorder) -> str:
-        """Create or repair the CI/CD identity. Return where its key is stored, never the key itself."""
+    def ensure_log_encryption(self, key: str, recorder: Recorder) -> None:
+        """Ensure that new lines in the jobs' logs are encrypted with a ``kms`` module's key."""
+
+    def get_console_url(self, step: str) -> str:
+        """Return the address of a step's pipeline in the cloud's console. ``step`` includes the prefix."""
+
+    def ensure_service_account(self, options: IdentityOptions, recorder: Recorder) -> str:
+        """Create or repair the CI/CD identity. Return a sentence on how to use it, never its key."""
 
     def remove_resources(self, with_service_account: bool, recorder: Recorder) -> list[str]:
         """Delete all of this prefix's resources except the bucket. Go on after errors, and return them."""

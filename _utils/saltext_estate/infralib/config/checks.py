@@ -16,10 +16,6 @@ from .module_index import ModuleIndex
 from .schema import Config, Step
 from .templates import StepTemplate
 
-_UNSUPPORTED_KEYS = {
-    "destinations": "no files are pushed there.",
-    "notifications": "no messages are sent. A reactor can act on the events under estate/infralib.",
-}
 _RESERVED_MODULE_ARGUMENTS = ("source", "version")
 _NAMESPACE_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
@@ -36,19 +32,18 @@ def check_config(
         diagnostics.error(f"{where}sources", "need at least one.")
     if not config.steps:
         diagnostics.error(f"{where}steps", "need at least one.")
-    for name in _find_duplicates(step.name for step in config.steps):
-        diagnostics.error(f"{where}steps", f"the name {name} appears twice.")
+    for key in ("steps", "destinations", "notifications"):
+        for name in _find_duplicates(item.name for item in getattr(config, key)):
+            diagnostics.error(f"{where}{key}", f"the name {name} appears twice.")
+    if config.enable_opentofu is False and config.uses_opentofu:
+        diagnostics.error(f"{where}enable_opentofu", "an oci:// source needs OpenTofu.")
     module_index = ModuleIndex(config)
     for module_type, step_modules in module_index.by_type.items():
         if sum(module.default_module for _, module in step_modules) > 1:
             diagnostics.error(
                 f"{where}steps", f"several modules of the type {module_type} have default_module."
             )
-    for key, consequence in _UNSUPPORTED_KEYS.items():
-        if getattr(config, key):
-            diagnostics.warn(f"{where}{key}", f"not supported, so {consequence}")
-    if config.schedule.update_cron:
-        diagnostics.warn(f"{where}schedule", "not supported. Use pillar infralib:update_schedule.")
+    _warn_of_unsupported_keys(config, where, diagnostics)
     for index, step in enumerate(config.steps):
         _check_modules(step, config_files, f"{where}steps:{index}", diagnostics)
         try:
@@ -56,6 +51,20 @@ def check_config(
         except InputError as error:
             log_failure(error)
             diagnostics.errors.append(str(error))
+
+
+def _warn_of_unsupported_keys(config: Config, where: str, diagnostics: Diagnostics) -> None:
+    for index, source in enumerate(config.sources):
+        if source.repo_path:
+            diagnostics.warn(
+                f"{where}sources:{index}:repo_path", "not supported. Clones are kept in the minion's cache."
+            )
+    for index, notification in enumerate(config.notifications):
+        if notification.api:
+            diagnostics.warn(
+                f"{where}notifications:{index}:api",
+                "not supported, so it gets no messages. A reactor can act on the estate/infralib events.",
+            )
 
 
 def _check_modules(

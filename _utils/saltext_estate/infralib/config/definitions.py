@@ -63,6 +63,14 @@ def check_file_count(paths: Collection[str], location: str) -> None:
         )
 
 
+def check_total_size(total_bytes: int, last_file: str) -> None:
+    """Raise InputError if the files beside a config, as far as ``last_file``, are larger than the limit."""
+    if total_bytes > _MAX_TOTAL_BYTES:
+        raise InputError(
+            f"With {last_file}, the files beside the config are larger than {_MAX_TOTAL_BYTES // 2**20} MiB."
+        )
+
+
 def _read_config_files(file_sources: FileSources, root: str | None) -> dict[str, bytes]:
     """Return the files in the folders ``config/`` and ``ca-certificates/`` of ``root``."""
     if not root:
@@ -80,10 +88,7 @@ def _read_config_files(file_sources: FileSources, root: str | None) -> dict[str,
         if not source.startswith(SALT_PREFIX) and not path.resolve().is_relative_to(Path(root).resolve()):
             raise InputError(f"{source} is a link that leads out of {root}. Copy the file instead.")
         total_bytes += path.stat().st_size
-        if total_bytes > _MAX_TOTAL_BYTES:
-            raise InputError(
-                f"With {source}, the files beside the config are larger than {_MAX_TOTAL_BYTES // 2**20} MiB."
-            )
+        check_total_size(total_bytes, source)
         local_paths[key] = path
     return {key: path.read_bytes() for key, path in local_paths.items()}
 

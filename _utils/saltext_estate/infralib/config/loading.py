@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.config.diagnostics import Diagnostics, did_you_mean
+from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.config.validation import Model
 from saltext_estate.infralib.templating import goyaml, tags
 
@@ -50,7 +51,7 @@ def _resolve_config_tags(value: Any, root: Mapping[str, Any], where: str, diagno
             _resolve_config_tags(item, root, f"{where}{index}:", diagnostics)
             for index, item in enumerate(value)
         ]
-    if isinstance(value, str) and not where.endswith("password:"):
+    if isinstance(value, str) and not where.endswith(("password:", "token:", "key:", "webhook_url:")):
         with diagnostics.catch_at(where.rstrip(":")):
             return "".join(_resolve_if_config_tag(part, root) for part in tags.split(value))
     return value
@@ -91,6 +92,12 @@ def _keep_model_keys(value: Any, model: type[Model] | None, where: str, diagnost
             hint = did_you_mean(str(key), model.model_fields)
             diagnostics.warn(f"{where}{key}", f"unknown key, which is ignored.{hint}")
     return fields
+
+
+def get_update_cron(data: Mapping[str, Any]) -> str | None:
+    """Return the ``update_cron`` of a parsed config, unchecked."""
+    expression = get_nested(data, "schedule", "update_cron")
+    return str(expression) if expression else None
 
 
 def drop_unknown_keys(data: Mapping[str, Any]) -> dict[str, Any]:

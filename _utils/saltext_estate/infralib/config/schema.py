@@ -3,55 +3,24 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from saltext_estate.core.config import validation
-from saltext_estate.core.config.validation import Model
-from saltext_estate.infralib.templating import goyaml
+from . import cron, versions
+from .fields import AgentModel, Ids, Inputs, Line, Name, Prefix, Secret, Text, Texts, check_login
+from .reporting import Destination, Notification
 
-from . import versions
+OCI_SCHEME = "oci://"
 
 Command = Literal["run", "update"]  # the two commands that a step has approval rules for
 Approve = Literal["minor", "major", "never", "always", "force", "reject"]
 ManualApprove = Literal["always", "changes", "removes", "never", "reject"]
 
-
-def _pattern_validator(pattern: str, description: str) -> BeforeValidator:
-    return BeforeValidator(
-        lambda value: validation.pattern_parser(pattern, description)(goyaml.as_written(value))
-    )
-
-
-def _join_ids(value: object) -> object:
-    if not isinstance(value, list):
-        return value
-    return ",".join(validation.parse_text(goyaml.as_written(item)) for item in value)
-
-
-# From a config file, these types get a number such as 1.10 as it was written. Pillar has lost that already.
-Text = Annotated[str, BeforeValidator(lambda value: validation.parse_text(goyaml.as_written(value)))]
-Texts = Annotated[list[Text], BeforeValidator(validation.wrap_in_list)]
-Secret = Annotated[validation.Secret, BeforeValidator(goyaml.as_written)]
-Ids = Annotated[Text, BeforeValidator(_join_ids)]
-Inputs = Annotated[dict[Any, Any], AfterValidator(goyaml.require_exact_numbers)]
-Name = Annotated[str, _pattern_validator(r"[A-Za-z0-9_][A-Za-z0-9_-]*", "letters, digits, - and _")]
-Line = Annotated[
-    str, _pattern_validator(r"[^\x00-\x1f-][^\x00-\x1f]*", "one line that does not start with -")
-]
-Prefix = Annotated[str, _pattern_validator(r"[A-Za-z0-9][A-Za-z0-9-]*", "letters, digits and -")]
-
-
-class AgentModel(Model):
-    """A part of the agent's config. As with the agent, a key with no value counts as absent."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_empty_keys(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return {key: item for key, item in value.items() if item not in (None, "")}
+_OCI_URL = re.compile(rf"{OCI_SCHEME}[\w.-]+(:\d+)?(/[a-z0-9][a-z0-9._-]*)+/?", re.ASCII)
+_OFFICIAL_URL = re.compile(
+    r"(https://github\.com|oci://public\.ecr\.aws|oci://ghcr\.io)/entigolabs/entigo-infralib-release\b"
+)
 
 
 def _check_release(version: str | None) -> None:
@@ -59,39 +28,53 @@ def _check_release(version: str | None) -> None:
         raise ValueError(f"version {version} is neither stable nor a release such as v1.2.3.")
 
 
-def _check_login(username: str | None, password: SecretStr | None, prefix: str = "") -> None:
-    if bool(username) != bool(password):
-        raise ValueError(f"give both {prefix}username and {prefix}password, or neither.")
-
-
 class Source(AgentModel):
     """A repository of modules."""
 
     url: Line
-    """An `https://` git URL, or a folder on the minion."""
+    """An `https://` git URL, an `oci://` URL, or a folder on the minion."""
     version: Line | None = None
     """The highest release to use. By default `stable`, the newest."""
     force_version: bool = False
-    """Use `version`, which may then be any branch or tag, for every module."""
+    """Use `version`, which may then be any branch, tag or OCI digest, for every module."""
     include: Texts = []
     """The only modules to take from this source."""
     exclude: Texts = []
     """Modules never to take from this source."""
     username: Text | None = None
-    """The user name for git."""
+    """The user name for git or the registry."""
     password: Secret | None = None
-    """The password or token for git."""
+    """The password or token for git or the registry."""
     insecure: bool = False
-    """Do not verify the server's certificate."""
+    """Do not verify a git server's certificate."""
     ca_file: Text | None = None
     """A file that must exist in `ca-certificates`. Every file there is trusted."""
     repo_path: Text | None = None
-    """Ignored: clones are kept in the minion's cache."""
+    """Has no effect, and gets a warning: clones are kept in the minion's cache."""
+    use_oci_digests: bool = False
+    """Name each Terraform module of an OCI source by its digest, and not by its tag."""
+    verify_signature: bool = False
+    """Refused if it is true, since signatures are not verified."""
+
+    @property
+    def is_oci(self) -> bool:
+        """Whether the source is in an OCI registry."""
+        return self.url.startswith(OCI_SCHEME)
+
+    @property
+    def is_git(self) -> bool:
+        """Whether the source is a git repository."""
+        return self.url.startswith(("http:", "https:"))
 
     @property
     def is_local(self) -> bool:
-        """Whether the source is a folder on the minion, and not a git URL."""
-        return not self.url.startswith(("http:", "https:"))
+        """Whether the source is a folder on the minion."""
+        return not (self.is_git or self.is_oci)
+
+    @property
+    def is_official(self) -> bool:
+        """Whether the source is Entigo's own, with whose releases the base images are released."""
+        return bool(_OFFICIAL_URL.match(self.url))
 
     @property
     def forced_ref(self) -> str | None:
@@ -100,18 +83,27 @@ class Source(AgentModel):
 
     @model_validator(mode="after")
     def _check_combination(self) -> Source:
-        if self.url.startswith("oci:"):
-            raise ValueError("oci:// sources are not supported. Give the git URL.")
-        if self.is_local and not self.url.startswith("/"):
-            raise ValueError("url needs to start with https://, or to be an absolute path.")
-        if re.match(r"https?://[^/]*:[^/]*@", self.url):
+        if self.is_local and not self.url.startswith(("/", "./", "../")):
+            raise ValueError("url needs to start with https://, oci://, /, ./ or ../.")
+        if re.match(r"\w+://[^/]*:[^/]*@", self.url):
             raise ValueError("url holds a password, which would be stored. Use username and password.")
+        if self.is_oci and not _OCI_URL.fullmatch(self.url):
+            raise ValueError("url needs to be like oci://HOST/PATH, in lower case and without a tag.")
+        if self.is_oci and self.insecure:
+            raise ValueError("OpenTofu always verifies a registry. Use ca_file instead of insecure.")
+        if self.use_oci_digests and not self.is_oci:
+            raise ValueError("use_oci_digests needs an oci:// url.")
+        if self.verify_signature:
+            raise ValueError(
+                "verify_signature is not supported. Verify a release with cosign, and then give its digest "
+                "as version, with force_version."
+            )
         if self.include and self.exclude:
             raise ValueError("give include or exclude, but not both.")
         if self.force_version and not self.version:
             raise ValueError("force_version needs a version.")
         _check_release(None if self.forced_ref else self.version)
-        _check_login(self.username, self.password)
+        check_login(self.username, self.password)
         return self
 
 
@@ -210,7 +202,7 @@ class Module(AgentModel):
         if not self.is_external and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", self.source):
             raise ValueError("source needs to be like aws/vpc, or to start with git:: or git@.")
         _check_release(None if self.is_external else self.version)
-        _check_login(self.http_username, self.http_password, "http_")
+        check_login(self.http_username, self.http_password, "http_")
         return self
 
 
@@ -261,10 +253,10 @@ class Step(AgentModel):
 
 
 class Schedule(AgentModel):
-    """The agent's cloud schedule."""
+    """When `infralib.update` runs by itself."""
 
-    update_cron: Text | None = None
-    """Ignored: use `update_schedule`."""
+    update_cron: Annotated[Text, AfterValidator(cron.check)] | None = None
+    """A cron expression in UTC, with five fields or with the six of AWS. `update_schedule` overrides it."""
 
 
 class Config(AgentModel):
@@ -277,8 +269,10 @@ class Config(AgentModel):
     steps: list[Step] = []
     """The steps, in order."""
     provider: Provider = Field(default_factory=Provider)
-    enable_opentofu: bool = False
-    """Use `tofu`, even where `terraform` is installed."""
+    enable_opentofu: bool | None = None
+    """Use `tofu`, even where `terraform` is installed. By default, only if a source is in an OCI registry."""
+    use_oci_proxy: bool = False
+    """Fetch modules from Entigo's registries through the config's `ecr-proxy` or `gar-proxy` module."""
     agent_version: Text | None = None
     """The version of the agent's image, for its own cloud jobs."""
     base_image_source: Text | None = None
@@ -286,7 +280,12 @@ class Config(AgentModel):
     base_image_version: Text | None = None
     """The tag of that image."""
     schedule: Schedule = Field(default_factory=Schedule)
-    destinations: list[dict[Text, Any]] = []
-    """Accepted, but no files are pushed there."""
-    notifications: list[dict[Text, Any]] = []
-    """Accepted, but no messages are sent."""
+    destinations: list[Destination] = []
+    """The git repositories that get a copy of each step's files."""
+    notifications: list[Notification] = []
+    """The chats that are told of runs."""
+
+    @property
+    def uses_opentofu(self) -> bool:
+        """Whether the config needs OpenTofu. Terraform cannot fetch a module from an OCI registry."""
+        return bool(self.enable_opentofu) or any(source.is_oci for source in self.sources)

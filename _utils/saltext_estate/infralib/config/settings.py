@@ -16,7 +16,7 @@ from saltext_estate.core.config.validation import (
     pattern_validator,
 )
 
-from .schema import Prefix
+from .fields import Prefix
 
 PathOrSaltUrl = Annotated[
     str, pattern_validator(r"(salt:/)?/[^\x00-\x1f]*", "an absolute path or a salt:// address")
@@ -40,7 +40,7 @@ class Timeouts(Model):
 
 
 class UpdateSchedule(Model):
-    """When the minion's scheduler runs `infralib.update`."""
+    """When the minion's scheduler runs `infralib.update`. By default, at the config's `update_cron`."""
 
     cron: Annotated[str, pattern_validator(r"(\S+ +){4}\S+", "five fields, such as 0 4 * * 1")] | None = None
     """A cron expression, in the minion's time zone."""
@@ -63,6 +63,8 @@ class Settings(Model):
     """The path of a `config.yaml`, with `config/` and `ca-certificates/` beside it."""
     config_root: PathOrSaltUrl | None = None
     """For a config in pillar: the folder that holds `config/` and `ca-certificates/`."""
+    source_root: FilePath | None = None
+    """The folder on the minion from which a source such as `./modules` starts. By default, the config's."""
     prefix: Prefix | None = None
     """Overrides the config's prefix. If pillar gives no config, the bucket's copy is used."""
     region: Region | None = None
@@ -97,6 +99,8 @@ class Settings(Model):
     """Where steps run. By default on the minion, unless the account has step pipelines."""
     agent_jobs: bool = False
     """Let `bootstrap` also create the cloud jobs that run the agent's own image."""
+    terraform_cache: bool = True
+    """Let the cloud's pipelines keep each step's `.terraform` folder in the bucket."""
     tool: (
         Annotated[str, pattern_validator(r"tofu|terraform|/.+", "tofu, terraform or an absolute path")] | None
     ) = None

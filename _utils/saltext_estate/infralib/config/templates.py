@@ -11,7 +11,8 @@ from saltext_estate.core.host import file_io
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.templating import goyaml
 
-from .schema import AgentModel, Config, Module, Provider, Step
+from .fields import AgentModel
+from .schema import Config, IgnoreTags, Module, Provider, Step
 
 ModelT = TypeVar("ModelT", bound=AgentModel)
 
@@ -94,9 +95,11 @@ def _apply_override(base: ModelT, override: ModelT) -> ModelT:
     updates = {}
     for name in override.model_fields_set:
         value = getattr(override, name)
-        updates[name] = (
-            _apply_override(getattr(base, name), value) if isinstance(value, AgentModel) else value
+        # The two lists of ``ignore_tags`` count as one.
+        is_whole = not isinstance(value, AgentModel) or (
+            isinstance(value, IgnoreTags) and value.model_fields_set
         )
+        updates[name] = value if is_whole else _apply_override(getattr(base, name), value)
     return base.model_copy(update=updates)
 
 

@@ -40,12 +40,15 @@ def get_approval_reason(
     rule = describe_rule(step, command)
     key, _, value = rule.partition(": ")
     removals = counts.destroy or counts.imports  # the agent treats an import as it does a destroy
+    never_asks = value == ("force" if key == "approve" else "never")
+    if never_asks:
+        return ""
     if (counts.change or removals) and any(module.is_external for module in step.modules):
         return "it has an external module"
     if key == "approve":
         part_count = {"minor": 2, "major": 1}.get(value)
         covers_changes = _any_version_rises(version_changes, part_count) if part_count else value == "always"
-        needs_approval = value != "force" and (removals or (counts.change and covers_changes))
+        needs_approval = removals or (counts.change and covers_changes)
     else:
         by_setting = {"always": any(counts), "changes": counts.change or removals, "removes": removals}
         needs_approval = by_setting.get(value, False)

@@ -11,7 +11,6 @@ from saltext_estate.infralib.config import versions
 from saltext_estate.infralib.config.schema import Step
 from saltext_estate.infralib.render.step_files import StepRenderer
 
-_PUBLIC_SOURCE = "github.com/entigolabs/entigo-infralib-release"
 _FIRST_PER_CLOUD_IMAGE = (1, 16)  # earlier releases have one base image for all clouds
 _DEFAULT_VPC_TAGS = {
     "aws": {
@@ -70,7 +69,7 @@ def _default_image_tag(renderer: StepRenderer) -> str:
     public_versions = [
         versions.parse(version)
         for repository, version in renderer.releases.values()
-        if repository and _PUBLIC_SOURCE in repository.source.url and not repository.source.forced_ref
+        if repository and repository.source.is_official and not repository.source.forced_ref
     ]
     return str(max(filter(None, public_versions), default="latest"))
 
@@ -94,7 +93,9 @@ def make_build(
     if step.is_apps:
         variables |= {"KUBERNETES_CLUSTER_NAME": cluster, "ARGOCD_NAMESPACE": namespace}
     else:
-        variables |= {"TERRAFORM_CACHE": "true"} | ({"TF_TOOL": "tofu"} if config.enable_opentofu else {})
+        variables["TERRAFORM_CACHE"] = str(account.settings.terraform_cache).lower()
+        if config.uses_opentofu:
+            variables["TF_TOOL"] = "tofu"
     logins = _collect_git_logins(account, renderer)
     return Build(
         name=renderer.prefixed_step,

@@ -13,20 +13,20 @@ from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import EstateError, InputError, PlanExceededError
 from saltext_estate.core.plan import context, enforcement
 from saltext_estate.core.plan.changes import KNOWN_AFTER_APPLY, Change
-from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.plan.result import Result
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.account import Account
-from saltext_estate.infralib.backend import mirror, pending_plans
+from saltext_estate.infralib.backend import encryption, mirror, pending_plans
 from saltext_estate.infralib.backend.account_record import AccountRecord
 from saltext_estate.infralib.backend.agent_state import AgentState
 from saltext_estate.infralib.backend.lock import Lease
 from saltext_estate.infralib.backend.pending_plans import DecidedBy, PendingPlan
 from saltext_estate.infralib.backend.step_outputs import OutputStore
 from saltext_estate.infralib.config.schema import Command, Step
-from saltext_estate.infralib.executors import tofu
+from saltext_estate.infralib.executors import tool_check
 from saltext_estate.infralib.executors.base import StepJob
 from saltext_estate.infralib.render.tag_lookup import OutputUnknownError
+from saltext_estate.infralib.reporting.reporter import Reporter
 from saltext_estate.infralib.sources.catalog import Catalog
 
 from . import resume, scheduler
@@ -46,7 +46,7 @@ StepProgressCallback = Callable[[str, str, str], None]  # takes a step's name, i
 
 @dataclass
 class Engine:
-    """Runs one command on one account. Creating it reads the config, the sources and ``state.yaml``."""
+    """Runs one command on one account. Creating it reads the config and ``state.yaml``."""
 
     account: Account
     dry_run: bool
@@ -63,13 +63,25 @@ class Engine:
     def __post_init__(self) -> None:
         self._config = self.account.definition.config
         self.backend_recorder = self.account.new_recorder(self.dry_run)
+        self.reporter = Reporter(self.account, self.dry_run)
         self._read_bucket()
 
     def _read_bucket(self) -> None:
         account = self.account
         self.state = AgentState(account.cloud, self.dry_run)
         self.output_store = OutputStore(account.cloud, account.prefix)
-        self.catalog = Catalog(self._config, account.repositories, self.state)
+        self._catalog: Catalog | None = None
+
+    @property
+    def catalog(self) -> Catalog:
+        """The release of each module in each pass. The sources are fetched when this is first read."""
+        if not self._catalog:
+            self._catalog = Catalog(self._config, self.account.repositories, self.state)
+        return self._catalog
+
+    def _report_progress(self, step_name: str, status: str, comment: str) -> None:
+        self.emit_progress(step_name, status, comment)
+        self.reporter.report_step(step_name, status, comment)
 
     def get_pass(self, index: int) -> ReleasePass:
         """Return a pass over the steps. Pass 0 has the current releases, and each later one the next."""
@@ -87,7 +99,7 @@ class Engine:
 
     def _make_step_runner(self, lease: Lease | None) -> StepRunner:
         tracker = Tracker(self.account, self.state, AccountRecord(self.account.cloud, self.dry_run))
-        return StepRunner(self.account, self.state, self.output_store, tracker, lease)
+        return StepRunner(self.account, self.state, self.output_store, tracker, self.reporter, lease)
 
     def _check_before_changes(self, steps: list[Step], pass_index: int) -> None:
         """Raise every error that can be found before anything is changed."""
@@ -108,28 +120,32 @@ class Engine:
             )
         if errors:
             raise InputError("\n".join(errors))
-        if not (account.runs_in_cloud or all(step.is_apps for step in steps)):
-            tofu.find_tool(account.settings, self._config.enable_opentofu)
+        tool_check.check_steps(account, steps)
 
     def _has_newer_release(self, steps: list[Step], pass_index: int) -> bool:
-        """Return whether a pass gives a newer release to any module that has been applied."""
+        """Return whether a pass gives a newer release to any module, or the first to one."""
         try:
             releases_by_step = {step.name: self.get_pass(pass_index).get_releases(step) for step in steps}
         except InputError:  # such as a release that lacks a module: the pass must run, to report that
             return True
-        return any(
-            release.repository
-            and not release.repository.source.forced_ref
-            and self.state.get_applied_versions(step_name).get(module_name, release.version)
-            != release.version
-            for step_name, releases in releases_by_step.items()
-            for module_name, release in releases.items()
-        )
+        for step_name, releases in releases_by_step.items():
+            applied_versions = self.state.get_applied_versions(step_name)
+            for module_name, (repository, version) in releases.items():
+                follows_releases = repository and not repository.source.forced_ref
+                if module_name not in applied_versions:
+                    return True
+                if follows_releases and applied_versions[module_name] != version:
+                    return True
+        return False
 
     def converge(self, command: Command, step_names: Collection[str]) -> dict[str, Any]:
         """Ensure the backend, then do a ``run`` or an ``update`` of the named steps, or of all steps."""
+        return self.reporter.report_command(command, partial(self._converge, command, step_names))
+
+    def _converge(self, command: Command, step_names: Collection[str]) -> dict[str, Any]:
         account = self.account
         steps = account.definition.select_steps(step_names)
+        self.reporter.report_config(self.catalog)
         first_pass: int | None = 0
         if command == "update":
             later_passes = range(1, self.catalog.pass_count)
@@ -140,13 +156,15 @@ class Engine:
             return build_report({}, [], self.dry_run, "there is no newer release to apply")
         self._check_before_changes(steps, first_pass or 0)
         self._check_backend()
-        self._ensure_shared_resources(self.backend_recorder)
+        account.ensure_backend(self.backend_recorder)
+        account.encrypt_new_secrets()
         with self._lock_account(command) as step_runner:
             step_runner.tracker.track_config(self.dry_run)
+            self.reporter.report_schedule()
             mirror.upload_config(account.cloud, account.definition, self.backend_recorder)
             may_continue = self._resume_executions(step_runner, steps)
             note = self._run_passes(step_runner, steps, command) if may_continue else ""
-            self._ensure_bucket_encryption()
+            self._ensure_encryption()
             if not step_names and self._may_remove():
                 Remover(step_runner, self.removal_result).run()
         results = {step.name: self.results[step.name] for step in steps if step.name in self.results}
@@ -166,15 +184,9 @@ class Engine:
         if self.dry_run or context.current_allowed() is None:
             return
         recorder = self.account.new_recorder(dry_run=True)
-        self._ensure_shared_resources(recorder)
+        self.account.ensure_backend(recorder)
         mirror.upload_config(self.account.cloud, self.account.definition, recorder)
         enforcement.require_planned(recorder.changes)
-
-    def _ensure_shared_resources(self, recorder: Recorder) -> None:
-        cloud = self.account.cloud
-        cloud.ensure_storage(recorder)
-        if self.account.runs_in_cloud:
-            cloud.pipelines.ensure_shared_resources(recorder)
 
     def _run_passes(self, step_runner: StepRunner, steps: list[Step], command: Command) -> str:
         """Run the command's passes until one stops. Return a note about any that a dry run leaves out."""
@@ -213,30 +225,35 @@ class Engine:
                     except PlanExceededError as error:
                         self._refusals[step.name] = error
                         continue
-                self.emit_progress(step.name, "started", "attaching to its execution")
+                self._report_progress(step.name, "started", "attaching to its execution")
                 finish = partial(resume.finish_execution, step_runner, self.get_pass(0), step, plan)
                 if not self._record_result(step.name, step_runner.catch_failure(finish)):
                     return False
-                self.catalog = Catalog(self._config, self.account.repositories, self.state)
+                self._catalog = None  # the applied versions have changed
             else:
                 resume.abandon_execution(
                     step_runner, self.get_pass(0), step, plan, has_ended=phase == "ended"
                 )
         return True
 
-    def _ensure_bucket_encryption(self) -> None:
-        """Encrypt the bucket with the key of the config's ``kms`` module, if any, as the agent does."""
-        kms_modules = self.account.definition.module_index.by_type.get("kms", [])
-        default_modules = [target for target in kms_modules if target.module.default_module]
-        for step, module in (default_modules or kms_modules)[:1]:
-            key_arn = (
-                self.output_store.get(step.name).get(f"{module.name}__config_alias_arn", {}).get("value")
-            )
-            result = self.results.get(step.name)
-            if not key_arn and self.dry_run and result and (result.resource_changes or result.deferral):
-                key_arn = KNOWN_AFTER_APPLY
-            if key_arn:
-                self.account.cloud.ensure_encryption(key_arn, self.backend_recorder)
+    def _find_kms_key(self, output_name: str) -> str | None:
+        """Return a key of the config's ``kms`` module. In a dry run, one that it would make counts too."""
+        definition = self.account.definition
+        target = definition.module_index.find_default(encryption.MODULE_TYPE)
+        result = self.results.get(target.step.name) if target else None
+        key = encryption.find_key(definition, self.output_store, output_name)
+        will_be_created = self.dry_run and result and (result.resource_changes or result.deferral)
+        return key or (KNOWN_AFTER_APPLY if will_be_created else None)
+
+    def _ensure_encryption(self) -> None:
+        """Encrypt the bucket and the pipelines' logs with any ``kms`` module's keys, as the agent does."""
+        cloud = self.account.cloud
+        bucket_key = self._find_kms_key(encryption.CONFIG_KEY)
+        if bucket_key:
+            cloud.ensure_encryption(bucket_key, self.backend_recorder)
+        log_key = self._find_kms_key(encryption.LOG_KEY)
+        if log_key and self.account.runs_in_cloud:
+            cloud.pipelines.ensure_log_encryption(log_key, self.backend_recorder)
 
     def _run_pass(self, step_runner: StepRunner, steps: list[Step], index: int, command: Command) -> bool:
         """Run every step at the releases of one pass. Return whether all of them completed."""
@@ -251,17 +268,23 @@ class Engine:
                 return False
 
         def run_step(name: str) -> StepResult:
-            return step_runner.catch_failure(
+            render = partial(release_pass.render_masked, prepared_steps[name])
+            self.reporter.push_files("plan", name, render)
+            result = step_runner.catch_failure(
                 partial(self._run_step, step_runner, release_pass, prepared_steps[name], command)
             )
+            if result.status in ("unchanged", "applied"):
+                self.reporter.push_files("apply", name, render)
+            return result
 
         def announce_start(name: str) -> None:
-            self.emit_progress(
+            self._report_progress(
                 name, "started", ", ".join(sorted(set(prepared_steps[name].versions.values())))
             )
 
         dependencies = {
-            name: release_pass.get_dependencies(prepared) for name, prepared in prepared_steps.items()
+            name: release_pass.get_dependencies(prepared)._replace(runs_alone=self._runs_alone(prepared))
+            for name, prepared in prepared_steps.items()
         }
         unstarted_steps = scheduler.run_steps(
             scheduler.find_prerequisites(dependencies),
@@ -279,6 +302,15 @@ class Engine:
         return all(
             self.results[name].status in ("unchanged", "applied", "would change") for name in prepared_steps
         )
+
+    def _runs_alone(self, prepared: PreparedStep) -> bool:
+        """
+        Return whether a step installs or updates a module, which then happens in the config's order.
+
+        No tag says that ``google/vpc`` needs the APIs that ``google/services`` enables, for example.
+        """
+        applied_versions = self.state.get_applied_versions(prepared.step.name)
+        return not self.dry_run and not prepared.versions.items() <= applied_versions.items()
 
     def _complete_dry_result(self, step_runner: StepRunner, checker: StepChecker) -> None:
         """Defer a step that could not be planned, and bind the config and sources of one that has work."""
@@ -323,7 +355,7 @@ class Engine:
     def _record_result(self, name: str, result: StepResult) -> bool | None:
         """Keep a step's result. Return True if it completed, None if it failed, and else False."""
         log.debug("Step %s ended with the status %s", name, result.status)
-        self.emit_progress(name, result.status, result.comment)
+        self._report_progress(name, result.status, result.comment)
         self.results[name] = result.merge_earlier(self.results[name]) if name in self.results else result
         if result.unplanned:  # a saved plan has refused it, which stops only the steps that depend on it
             return False
@@ -349,20 +381,30 @@ class Engine:
 
     def approve(self, plan_id: str, decided_by: DecidedBy) -> dict[str, Any]:
         """Apply the saved plan with this id, and no other step. A removal is only marked as approved."""
+        pending_plans.get_awaiting_approval(self.account.cloud, plan_id)  # a wrong id fails before the lock
+        return self.reporter.report_command("approve", partial(self._approve, plan_id, decided_by))
+
+    def _approve(self, plan_id: str, decided_by: DecidedBy) -> dict[str, Any]:
         cloud = self.account.cloud
-        pending_plans.get_awaiting_approval(cloud, plan_id)  # so that a wrong id fails before the lock
         with self._lock_account("approve") as step_runner:
             plan = pending_plans.get_awaiting_approval(cloud, plan_id)
             if plan.command == pending_plans.REMOVE:
                 return self._approve_removal(plan, decided_by)
             (step,) = self.account.definition.select_steps([plan.step])
-            self.emit_progress(plan.step, "started", plan.summary)
+            self._report_progress(plan.step, "started", plan.summary)
             was_approved_in_console = plan.get_phase(cloud) in ("applying", "applied")
 
             def apply_plan() -> StepResult:
+                release_pass = self.get_pass(0)
                 if was_approved_in_console:
-                    return resume.finish_execution(step_runner, self.get_pass(0), step, plan)
-                return step_runner.approve(self._rebuild_job(step, plan), plan, decided_by)
+                    return resume.finish_execution(step_runner, release_pass, step, plan)
+                rebuilt_job = self._rebuild_job(step, plan)
+                result = step_runner.approve(rebuilt_job, plan, decided_by)
+                if rebuilt_job:
+                    self.reporter.push_files(
+                        "apply", step.name, partial(release_pass.render_masked, rebuilt_job[0])
+                    )
+                return result
 
             self._record_result(plan.step, step_runner.catch_failure(apply_plan))
         is_applied = self.results[plan.step].status == "applied"
@@ -372,6 +414,7 @@ class Engine:
     def _approve_removal(self, plan: PendingPlan, decided_by: DecidedBy) -> dict[str, Any]:
         if not self.dry_run:
             pending_plans.mark_approved(self.account.cloud, plan, decided_by)
+            self.reporter.report_approved(plan, str(decided_by["by"]))
         result = StepResult(
             "would change" if self.dry_run else "approved", plan.summary, planned=plan.changes
         )
@@ -406,7 +449,7 @@ class Engine:
                         f"steps: {name} reads from {format_names(still_needed)}, so it must be destroyed too."
                     )
             for name in [name for name in reversed(prepared_steps) if name in selected_names]:
-                self.emit_progress(name, "started", "destroy")
+                self._report_progress(name, "started", "destroy")
                 result = step_runner.catch_failure(
                     partial(step_runner.destroy, release_pass, prepared_steps[name])
                 )

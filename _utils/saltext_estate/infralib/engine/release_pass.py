@@ -22,12 +22,18 @@ from saltext_estate.infralib.config.module_index import StepModule
 from saltext_estate.infralib.config.schema import Module, Step
 from saltext_estate.infralib.config.templates import StepTemplate
 from saltext_estate.infralib.executors.base import Chart, JobSecrets, StepJob
-from saltext_estate.infralib.render import argocd, terraform
-from saltext_estate.infralib.render.step_files import Releases, StepRenderer, add_default_inputs
-from saltext_estate.infralib.render.tag_lookup import TagLookup
+from saltext_estate.infralib.render import argocd, oci_proxy, terraform
+from saltext_estate.infralib.render.step_files import (
+    Releases,
+    StepRenderer,
+    add_default_inputs,
+    read_module_values,
+)
+from saltext_estate.infralib.render.tag_lookup import ModuleValues, TagLookup
 from saltext_estate.infralib.sources import git
 from saltext_estate.infralib.sources.catalog import Catalog, ModuleRelease
-from saltext_estate.infralib.sources.repositories import GitRepository, Repository
+from saltext_estate.infralib.sources.git_repository import GitRepository
+from saltext_estate.infralib.sources.repositories import Repository
 from saltext_estate.infralib.templating import tags
 
 from . import builds
@@ -38,7 +44,7 @@ _DEFAULT_CLUSTER_TAGS = {
     "google": "{{ .toutput.gke.cluster_name }}",
 }
 # A module's version in a generated file: the ref of a Terraform source, or an Application's revision.
-_RENDERED_VERSION = re.compile(rb'(?m)(?<=\?ref=)[^"\n]*(?="$)|(?<=^    targetRevision: ).*')
+_RENDERED_VERSION = re.compile(rb'(?m)\?(ref|tag|digest)=[^"\n]*(?="$)|(?<=^    targetRevision: ).*')
 
 
 class PreparedStep(NamedTuple):
@@ -115,10 +121,21 @@ class ReleasePass:
         diagnostics.raise_errors()
         return PreparedStep(template, releases)
 
+    def _list_references(self, prepared: PreparedStep) -> list[tags.Reference]:
+        account = self.account
+        texts = [text for _, _, text in prepared.template.iter_texts()]
+        texts += [
+            oci_proxy.find_registry_tag(
+                account.definition, account.cloud.name, prepared.step, release.url or ""
+            )
+            for release in prepared.releases.values()
+        ]
+        return [reference for text in texts for tag in tags.find_tags(text) for reference in tag.alternatives]
+
     def find_steps_read_by(self, prepared: PreparedStep) -> set[str]:
         """Return the other steps whose outputs this step's tags name."""
         step_names = set()
-        for reference in _list_references(prepared):
+        for reference in self._list_references(prepared):
             if reference.is_output:
                 with suppress(ValueError):  # an alternative that may never be tried
                     target = self.account.definition.module_index.find_module(reference, prepared.step)
@@ -129,7 +146,9 @@ class ReleasePass:
     def get_dependencies(self, prepared: PreparedStep) -> Dependencies:
         """Return what a step must wait for."""
         # Any earlier step may write a custom parameter, or create something that an application needs.
-        reads_parameter = any(reference.kind == "output-custom" for reference in _list_references(prepared))
+        reads_parameter = any(
+            reference.kind == "output-custom" for reference in self._list_references(prepared)
+        )
         needs_all_earlier = (
             prepared.step.is_apps or reads_parameter or not self.account.settings.allow_parallel
         )
@@ -147,7 +166,13 @@ class ReleasePass:
                 return True
             return key in terraform.read_declared_outputs(target.module, release)
 
+        def read_values(module: Module) -> ModuleValues:
+            if module.name not in values_by_module:
+                values_by_module[module.name] = read_module_values(*prepared, account.cloud.name, module)
+            return values_by_module[module.name]
+
         account = self.account
+        values_by_module: dict[str, ModuleValues] = {}
         lookup = TagLookup(
             account.definition,
             account.cloud,
@@ -155,6 +180,7 @@ class ReleasePass:
             prepared.step,
             get_version,
             may_have_output,
+            read_values,
             is_preview,
         )
         return StepRenderer(
@@ -181,6 +207,19 @@ class ReleasePass:
         renderer = self._make_renderer(prepared, is_preview=True)
         return renderer.render_files(), renderer.lookup.unresolved_tags
 
+    def mask_files(self, prepared: PreparedStep, files: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Mask in a preview's files the secrets that are written out in the config or in pillar."""
+        literal_secrets = secret_values.expand_secrets(secret_values.find_literal_secrets(prepared.template))
+        mask = self.account.redactor.with_secrets(*literal_secrets).mask_known_secrets
+        return {
+            path: mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+            for path, data in files.items()
+        }
+
+    def render_masked(self, prepared: PreparedStep) -> dict[str, bytes]:
+        """Return a step's files without any secret."""
+        return self.mask_files(prepared, self.render_preview(prepared)[0])
+
     def build_job(self, prepared: PreparedStep, dry_run: bool, destroy: bool = False) -> StepJob:
         """Render a step for an executor. The secrets that this reads are added to the account's redactor."""
         account = self.account
@@ -201,7 +240,7 @@ class ReleasePass:
         account.warnings += renderer.warnings
         charts = {}
         if step.is_apps:
-            files |= self._render_repository_secrets(prepared)
+            files |= self._render_repository_secrets(renderer)
             charts = {
                 module.name: _make_chart(module, step, prepared.releases[module.name])
                 for module in step.modules
@@ -214,6 +253,7 @@ class ReleasePass:
             destroy=destroy,
             secrets=self._collect_secrets(renderer.lookup, files),
             git_variables=self._build_git_variables(prepared),
+            registry_logins=account.list_registry_logins(),
             cluster=cluster or None,
             namespace=namespace,
             charts=charts,
@@ -232,15 +272,17 @@ class ReleasePass:
         texts = frozenset(lookup.secret_texts | earlier_secrets)
         return JobSecrets(frozenset(lookup.secret_origins), texts, in_state, account.redactor)
 
-    def _render_repository_secrets(self, prepared: PreparedStep) -> dict[str, bytes]:
-        """Return a manifest with Argo CD's login for each private source of the step."""
+    def _render_repository_secrets(self, renderer: StepRenderer) -> dict[str, bytes]:
+        """Return the manifest that lets Argo CD read each private or OCI source of the step."""
         files = {}
-        for source in (
-            release.repository.source for release in prepared.releases.values() if release.repository
-        ):
-            if source.username and source.password:
-                username, password = self.account.resolve_login(source.url, source.username, source.password)
-                name, text = argocd.render_repository_secret(source.url, username, password)
+        for module in renderer.template.step.modules:
+            repository = renderer.releases[module.name].repository
+            assert repository
+            source = repository.source
+            login = self.account.get_source_login(source)
+            is_proxied = renderer.get_source_url(module) != source.url  # a proxy's modules keep its login
+            if (login or source.is_oci) and not is_proxied:
+                name, text = argocd.render_repository_secret(source.url, login)
                 files[name + layout.NEVER_UPLOADED_SUFFIX] = text.encode()
         return files
 
@@ -255,7 +297,7 @@ class ReleasePass:
                     f"url.{repository.path.as_uri()}.insteadOf", git.clone_url(repository.source.url)
                 )
             else:  # an external module may be in that repository too
-                self.account.add_source_access(access, repository.source)
+                self.account.add_repository_access(access, repository.source)
         urls_with_login = set()
         for module in prepared.step.modules:
             match = re.match(r"git::(https?://.*?)(//|\?|$)", module.source)
@@ -311,15 +353,6 @@ class ReleasePass:
         )
 
 
-def _list_references(prepared: PreparedStep) -> list[tags.Reference]:
-    return [
-        reference
-        for _, _, text in prepared.template.iter_texts()
-        for tag in tags.find_tags(text)
-        for reference in tag.alternatives
-    ]
-
-
 def _digest_modules(prepared: PreparedStep) -> dict[str, str]:
     """Return a digest of each module's files, by module name. External modules are left out."""
     digests = {}
@@ -337,7 +370,7 @@ def _make_chart(module: Module, step: Step, release: ModuleRelease) -> Chart:
     return Chart(
         module.type,
         partial(_has_same_files, repository, folder, version),
-        partial(repository.read_folder, version, folder),
+        partial(repository.read_chart, version, folder),
     )
 
 

@@ -46,6 +46,7 @@ def finish_execution(
         )
     if plan.reason:
         pending_plans.mark_approved(cloud, plan, {"by": "the cloud's console"})
+        step_runner.reporter.report_approved(plan, "Somebody in the cloud's console")
     recorded_inputs = secret_inputs.read_record(cloud, step.name)
     secrets = recorded_inputs.read_values(cloud, output_store) if recorded_inputs else set()
     try:  # a plan that an earlier release stored has no such record, so the config is asked too

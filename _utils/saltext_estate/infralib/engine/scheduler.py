@@ -18,6 +18,7 @@ class Dependencies(NamedTuple):
 
     reads_from: set[str]  # the steps whose outputs it reads
     needs_all_earlier: bool = False
+    runs_alone: bool = False  # it waits for every earlier step, and every later one waits for it
 
 
 def find_prerequisites(dependencies: Mapping[str, Dependencies]) -> dict[str, set[str]]:
@@ -26,14 +27,17 @@ def find_prerequisites(dependencies: Mapping[str, Dependencies]) -> dict[str, se
 
     The results must be those of running in that order, so a step also waits for an earlier one that reads it.
     """
+
+    def must_follow(name: str, earlier_name: str) -> bool:
+        step = dependencies[name]
+        earlier = dependencies[earlier_name]
+        is_linked = earlier_name in step.reads_from or name in earlier.reads_from
+        return is_linked or step.needs_all_earlier or step.runs_alone or earlier.runs_alone
+
     names = list(dependencies)
     return {
-        name: {
-            earlier
-            for earlier in names[:index]
-            if needs_all_earlier or earlier in reads_from or name in dependencies[earlier].reads_from
-        }
-        for index, (name, (reads_from, needs_all_earlier)) in enumerate(dependencies.items())
+        name: {earlier for earlier in names[:index] if must_follow(name, earlier)}
+        for index, name in enumerate(names)
     }
 
 

@@ -30,6 +30,7 @@ from saltext_estate.infralib.executors.base import (
     nest_changes,
 )
 from saltext_estate.infralib.render.tag_lookup import OutputUnknownError
+from saltext_estate.infralib.reporting.reporter import Reporter
 
 from . import approval_rules
 from .release_pass import PreparedStep, ReleasePass
@@ -59,6 +60,7 @@ class StepRunner:
     state: AgentState
     output_store: OutputStore
     tracker: Tracker
+    reporter: Reporter
     lease: Lease | None  # None in a dry run
 
     @property
@@ -84,7 +86,7 @@ class StepRunner:
         return tofu.TofuExecutor(
             account.settings,
             account.cloud,
-            account.definition.config.enable_opentofu,
+            account.definition.config.uses_opentofu,
             account.folder,
             provider_cache=account.shared_cache / "providers",
             inherited_fds=[self.lease.file_descriptor] if self.lease else [],
@@ -93,7 +95,7 @@ class StepRunner:
     def _can_plan_locally(self, job: StepJob) -> bool:
         """Return whether a dry run, which starts no pipeline, can plan a cloud step on this minion."""
         try:
-            tofu.find_tool(self.account.settings, self.account.definition.config.enable_opentofu)
+            tofu.find_tool(self.account.settings, self.account.definition.config.uses_opentofu)
         except InputError:
             log.debug("Step %s cannot be planned here, since Terraform is not installed", job.prefixed_step)
             return False
@@ -327,6 +329,8 @@ class StepRunner:
         cloud = self.account.cloud
         if plan.id not in pending_plans.list_plans(cloud):
             pending_plans.save_plan(cloud, plan, plan_files)
+            if plan.reason:
+                self.reporter.report_waiting(plan)
         pending_plans.drop_plans(
             cloud,
             lambda stored: (
@@ -384,6 +388,7 @@ class StepRunner:
                 return StepResult("would change", plan.summary, plan.changes)
             plan_files = pending_plans.read_plan_files(cloud, plan)
             pending_plans.mark_approved(cloud, plan, decided_by)
+            self.reporter.report_approved(plan, str(decided_by["by"]))
             try:
                 self._apply(prepared, job, session, plan_files)
             except PlanExceededError as error:

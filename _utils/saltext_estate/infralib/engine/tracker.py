@@ -16,7 +16,7 @@ from saltext_estate.infralib.backend.agent_state import AgentState
 from saltext_estate.infralib.config.schema import Step
 from saltext_estate.infralib.executors.base import StepJob
 from saltext_estate.infralib.pillar import KEY
-from saltext_estate.infralib.sources import git
+from saltext_estate.infralib.render import argocd
 
 from .removal import retained
 
@@ -114,7 +114,7 @@ class Tracker:
             if source and module_name not in recorded_modules and name not in self.record.forgotten:
                 reference = ObjectReference(
                     cluster, "argoproj.io/v1alpha1", "Application", namespace, module_name, is_module=True
-                )._replace(repository=git.clone_url(source))
+                )._replace(repository=argocd.format_repo_url(source))
                 self.record.track(STEP, name, "created", **reference._asdict())
 
     def track_objects(self, step: Step, job: StepJob) -> None:
@@ -133,7 +133,8 @@ class Tracker:
 
     def _track_manifests(self, step_name: str, job: StepJob) -> None:
         # Imported here because the Kubernetes client is slow to load.
-        from saltext_estate.infralib.executors.argocd import app_status, connection, manifest_files, objects
+        from saltext_estate.infralib.executors.argocd import connection, manifest_files, objects
+        from saltext_estate.infralib.executors.argocd.apps import app_status
 
         account = self.account
         manifests = {

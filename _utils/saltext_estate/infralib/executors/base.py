@@ -11,7 +11,7 @@ from saltext_estate.core.plan.changes import Action, Address, Change, Diff, to_s
 from saltext_estate.core.redaction import MASK, Redactor
 from saltext_estate.infralib.backend.secret_inputs import SecretOrigin
 from saltext_estate.infralib.backend.step_outputs import Outputs
-from saltext_estate.infralib.clouds.pipelines import Build
+from saltext_estate.infralib.clouds.pipelines import Build, GitLogin
 
 
 class ChangeCounts(NamedTuple):
@@ -31,7 +31,7 @@ class Chart(NamedTuple):
     """The module, a Helm chart, that an Application deploys."""
 
     module_type: str
-    is_same_at: Callable[[str], bool]  # whether its files are the same at another git revision
+    is_same_at: Callable[[str], bool]  # whether its files are the same at another revision
     read_files: Callable[[], Mapping[str, bytes]]
 
 
@@ -70,6 +70,7 @@ class StepJob:
     destroy: bool = False
     secrets: JobSecrets = field(default_factory=JobSecrets)
     git_variables: Mapping[str, str] = field(default_factory=dict)  # that let git fetch the modules
+    registry_logins: Sequence[GitLogin] = ()  # that let OpenTofu fetch those of OCI sources
     cluster: str | None = None  # the name of an Argo CD step's Kubernetes cluster
     namespace: str = "argocd"
     charts: Mapping[str, Chart] = field(default_factory=dict)  # by module name

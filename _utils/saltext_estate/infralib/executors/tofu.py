@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import json
 import os
@@ -18,6 +19,8 @@ from saltext_estate.infralib import layout
 from saltext_estate.infralib.backend import tfstate
 from saltext_estate.infralib.backend.step_outputs import Outputs
 from saltext_estate.infralib.clouds import Cloud
+from saltext_estate.infralib.clouds.pipelines import GitLogin
+from saltext_estate.infralib.config.schema import OCI_SCHEME
 from saltext_estate.infralib.config.settings import Settings
 
 from . import plan_json, tofu_process
@@ -30,13 +33,27 @@ _LOCAL_BACKEND_FILE = "zzz_saltext_estate_override.tf"
 _LOCAL_BACKEND = b'terraform {\n  backend "local" {}\n}\n'
 
 
-def find_tool(settings: Settings, enable_opentofu: bool) -> str:
+def find_tool(settings: Settings, needs_opentofu: bool) -> str:
     """Return the path of the Terraform program to use. Raises InputError if it is not installed."""
-    names = [settings.tool] if settings.tool else ["tofu"] if enable_opentofu else ["terraform", "tofu"]
+    names = [settings.tool] if settings.tool else ["tofu"] if needs_opentofu else ["terraform", "tofu"]
     path = next(filter(None, map(commands.find_program, names)), None)
     if not path:
         raise InputError(f"Install {' or '.join(names)} on this minion, or name it in pillar infralib:tool.")
     return path
+
+
+def _write_registry_logins(folder: Path, logins: Sequence[GitLogin]) -> dict[str, str]:
+    """Write the logins of OCI sources where OpenTofu looks for them, and return the variable for that."""
+    if not logins:
+        return {}
+    auths = {
+        login.url.removeprefix(OCI_SCHEME).rstrip("/"): {
+            "auth": base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
+        }
+        for login in logins
+    }
+    file_io.write_atomic(folder / "containers/auth.json", json.dumps({"auths": auths}).encode())
+    return {"XDG_RUNTIME_DIR": str(folder)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +62,7 @@ class TofuExecutor:
 
     settings: Settings
     cloud: Cloud
-    enable_opentofu: bool
+    needs_opentofu: bool
     account_folder: Path  # which only the minion's user can read
     provider_cache: Path  # shared by all accounts
     inherited_fds: Sequence[int]  # the run's lock file, so that Terraform holds it too
@@ -64,8 +81,10 @@ class TofuExecutor:
                 target = work_folder / "step" / path
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(data)
+            registry_variables = _write_registry_logins(work_folder, job.registry_logins)
             with self.cloud.program_environment(work_folder) as cloud_variables:
-                yield _Session(self, job, work_folder / "step", self._build_environment(job, cloud_variables))
+                env = self._build_environment(job, {**registry_variables, **cloud_variables})
+                yield _Session(self, job, work_folder / "step", env)
         finally:
             self._remove_work_folder(work_folder, job)
 
@@ -86,7 +105,7 @@ class TofuExecutor:
                 "Upload it with state push, and delete that file."
             )
 
-    def _build_environment(self, job: StepJob, cloud_variables: Mapping[str, str | None]) -> dict[str, str]:
+    def _build_environment(self, job: StepJob, access_variables: Mapping[str, str | None]) -> dict[str, str]:
         self.provider_cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         variables = {
             "HOME": str(Path.home()),
@@ -101,7 +120,7 @@ class TofuExecutor:
             "TF_DATA_DIR": None,
             "TF_WORKSPACE": None,
             **job.git_variables,
-            **cloud_variables,
+            **access_variables,
             **{name: value.get_secret_value() for name, value in self.settings.env.items()},
         }
         return {name: value for name, value in variables.items() if value is not None}
@@ -113,7 +132,7 @@ class _Session:
         self._job = job
         self._folder = folder
         self._env = env
-        self._tool = find_tool(executor.settings, executor.enable_opentofu)
+        self._tool = find_tool(executor.settings, executor.needs_opentofu)
         self._timeout = executor.settings.timeouts.command
         self._redactor = job.secrets.redactor
         self._is_initialized = False

@@ -1,4 +1,4 @@
-"""Renders a module's Argo CD Application as the agent does, and the Secret for a private source."""
+"""Renders a module's Argo CD Application as the agent does, and the Secret for its source."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from saltext_estate.core import hashing
-from saltext_estate.infralib.config.schema import Module
+from saltext_estate.infralib.clouds.pipelines import GitLogin
+from saltext_estate.infralib.config.schema import OCI_SCHEME, Module
 from saltext_estate.infralib.sources import git
 from saltext_estate.infralib.sources.catalog import ModuleRelease
 from saltext_estate.infralib.templating import goyaml, tag_values
@@ -49,8 +49,20 @@ def _merge(base: Any, addition: Any, overwrite: bool) -> Any:
     return addition if base is None or (overwrite and addition is not None) else base
 
 
+def format_repo_url(source_url: str) -> str:
+    """Return the ``repoURL`` of the Applications from a source."""
+    if source_url.startswith(OCI_SCHEME):
+        return f"{source_url.removeprefix(OCI_SCHEME).rstrip('/')}/k8s"
+    return git.clone_url(source_url)
+
+
 def render_application(
-    module: Module, release: ModuleRelease, inputs: Mapping[str, Any], cloud_name: str, repo_url: str
+    module: Module,
+    release: ModuleRelease,
+    source_url: str,
+    inputs: Mapping[str, Any],
+    cloud_name: str,
+    repo_url: str,
 ) -> str:
     """Return a module's Application as YAML: the default one, merged with its ``argo-apps.yaml``."""
     repository = release.repository
@@ -66,11 +78,16 @@ def render_application(
     policy = app["spec"]["syncPolicy"]
     options_by_name = {str(option).partition("=")[0]: option for option in policy["syncOptions"]}
     policy["syncOptions"] = list(options_by_name.values())
+    if repository.source.is_oci:
+        for source in app["spec"]["sources"]:
+            if "{{moduleSource}}" in source.get("path", ""):
+                del source["path"]
+                source["chart"] = "{{moduleSource}}"
     replacements = {
         "moduleName": module.name,
-        "moduleVersion": release.version,
+        "moduleVersion": repository.get_chart_version(module.source, release.version),
         "moduleSource": module.source,
-        "moduleSourceURL": git.clone_url(repository.source.url),
+        "moduleSourceURL": format_repo_url(source_url),
         "moduleValues": goyaml.dump(dict(inputs), sort=True),
         "cloudProvider": cloud_name,
         "codeRepoSSHUrl": repo_url,
@@ -83,14 +100,21 @@ def render_application(
     return goyaml.dump(tag_values.map_strings(app, fill_placeholders))
 
 
-def render_repository_secret(url: str, username: str, password: str) -> tuple[str, str]:
-    """Return the name and the YAML of the Secret with which Argo CD reads a private source."""
-    name = f"infralib-source-{hashing.sha256_hex(url)[:10]}"
-    data = {"type": "git", "url": git.clone_url(url), "username": username, "password": password}
-    metadata = {
-        "name": name,
-        "labels": {"argocd.argoproj.io/secret-type": "repository"},
-        "annotations": {"infralib.entigo.io/sync-wave": "0"},
-    }
+def render_repository_secret(source_url: str, login: GitLogin | None) -> tuple[str, str]:
+    """
+    Return the name and the YAML of the Secret with which Argo CD reads a private source, or any OCI one.
+
+    It has the name that the base image gives it, so that an account never has two for one source.
+    """
+    url = format_repo_url(source_url)
+    is_oci = source_url.startswith(OCI_SCHEME)
+    data = {"type": "helm", "enableOCI": "true"} if is_oci else {"type": "git"}
+    if login:
+        name = f"repo-{login.url_hash}"
+        data |= {"name": login.url_hash, "url": url, "username": login.username, "password": login.password}
+    else:
+        name = f"repo-oci-{re.sub('[^a-z0-9]', '-', url.lower())}"
+        data |= {"name": name, "url": url}
+    metadata = {"name": name, "labels": {"argocd.argoproj.io/secret-type": "repository"}}
     encoded = {key: base64.b64encode(text.encode()).decode() for key, text in data.items()}
     return name, goyaml.dump({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": encoded})

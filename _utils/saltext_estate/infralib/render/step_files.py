@@ -10,13 +10,13 @@ from typing import Any
 from saltext_estate.core.errors import InputError
 from saltext_estate.core.host import file_io
 from saltext_estate.infralib import layout
-from saltext_estate.infralib.config.schema import Module
+from saltext_estate.infralib.config.schema import Module, Step
 from saltext_estate.infralib.config.templates import SUFFIXES_WITH_TAGS, StepTemplate
 from saltext_estate.infralib.sources.catalog import ModuleRelease
 from saltext_estate.infralib.templating import goyaml, hcl, interpolation, tag_values
 
-from . import argocd, providers, terraform
-from .tag_lookup import TagLookup
+from . import argocd, oci_proxy, providers, terraform
+from .tag_lookup import ModuleValues, TagLookup
 
 Releases = Mapping[str, ModuleRelease]  # by module name
 
@@ -28,19 +28,37 @@ def _merge_inputs(base: Any, override: Any) -> Any:
     return override
 
 
+def _merge_module_files(
+    step: Step, module: Module, release: ModuleRelease, *file_names: str
+) -> dict[str, Any]:
+    """Merge those of these YAML files that a module has. The last one wins."""
+    repository, version = release
+    merged: dict[str, Any] = {}
+    for file_name in file_names:
+        path = f"{step.module_folder(module)}/{file_name}"
+        text = repository.read_text(version, path) if repository else None
+        if repository and text:
+            merged = _merge_inputs(merged, goyaml.parse(text, repository.describe_path(version, path)))
+    return merged
+
+
+def read_module_values(
+    template: StepTemplate, releases: Releases, cloud_name: str, module: Module
+) -> ModuleValues:
+    """Return a module's inputs and its chart's values. ``template`` has the default inputs added."""
+    if module.name not in releases:
+        raise ValueError("this cannot be used in a version.")
+    file_names = ("values.yaml", f"values-{cloud_name}.yaml")
+    chart_values = _merge_module_files(template.step, module, releases[module.name], *file_names)
+    return ModuleValues(template.inputs[module.name], goyaml.to_plain_data(chart_values))
+
+
 def add_default_inputs(template: StepTemplate, releases: Releases, cloud_name: str) -> StepTemplate:
     """Return the template with each module's inputs merged over those of its ``agent_input*.yaml`` files."""
     inputs = {}
+    file_names = ("agent_input.yaml", f"agent_input_{cloud_name}.yaml")
     for module in template.step.modules:
-        repository, version = releases[module.name]
-        defaults: dict[str, Any] = {}
-        for file_name in ("agent_input.yaml", f"agent_input_{cloud_name}.yaml"):
-            path = f"{template.step.module_folder(module)}/{file_name}"
-            text = repository.read_text(version, path) if repository else None
-            if repository and text:
-                defaults = _merge_inputs(
-                    defaults, goyaml.parse(text, repository.describe_path(version, path))
-                )
+        defaults = _merge_module_files(template.step, module, releases[module.name], *file_names)
         try:
             inputs[module.name] = goyaml.require_exact_numbers(
                 _merge_inputs(defaults, template.inputs[module.name])
@@ -79,6 +97,13 @@ class StepRenderer:
         with self._errors_at(path, module):
             return tag_values.replace_tags(text, self.lookup.make_resolver(module))
 
+    def get_source_url(self, module: Module) -> str:
+        """Return the URL of a module's source, which with ``use_oci_proxy`` may lead through a proxy."""
+        url = self.releases[module.name].url or ""
+        lookup = self.lookup
+        tag = oci_proxy.find_registry_tag(lookup.definition, lookup.cloud.name, lookup.step, url)
+        return oci_proxy.replace_registry(url, self.render_text("use_oci_proxy", tag)) if tag else url
+
     def render_files(self) -> dict[str, bytes]:
         """Return the step's generated files, included files and CA certificates, by path in its folder."""
         step = self.template.step
@@ -104,7 +129,8 @@ class StepRenderer:
         release = self.releases[module.name]
         resolve = self.lookup.make_resolver(module)
         with self._errors_at("source", module):
-            attributes = {"source": hcl.quote(terraform.format_module_source(module, release, resolve))}
+            source = terraform.format_module_source(module, release, resolve, self.get_source_url(module))
+        attributes = {"source": hcl.quote(source)}
         attributes["prefix"] = hcl.quote(f"{self.prefixed_step}-{module.name}")
         for name, value in sorted(self.template.inputs[module.name].items()):
             if value is not None:
@@ -139,14 +165,19 @@ class StepRenderer:
     def _render_application(self, module: Module) -> str:
         inputs = tag_values.map_strings(
             self.template.inputs[module.name],
-            lambda text, path: self.render_text(f"input {path}", text, module),
+            lambda text, path: tag_values.trim_block(text, self.render_text(f"input {path}", text, module)),
         )
         global_values = inputs.get("global") or {}
         if isinstance(global_values, dict) and not global_values.get("prefix"):
             inputs["global"] = {**global_values, "prefix": f"{self.prefixed_step}-{module.name}"}
         repo_url = self.render_text("repo_url", self.template.step.repo_url or "")
         return argocd.render_application(
-            module, self.releases[module.name], inputs, self.lookup.cloud.name, repo_url
+            module,
+            self.releases[module.name],
+            self.get_source_url(module),
+            inputs,
+            self.lookup.cloud.name,
+            repo_url,
         )
 
     def _render_include(self, path: str, data: bytes) -> bytes:

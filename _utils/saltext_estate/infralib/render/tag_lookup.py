@@ -6,7 +6,9 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any, NamedTuple
 
+from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.backend.secret_inputs import SecretOrigin
@@ -16,7 +18,7 @@ from saltext_estate.infralib.config import templates
 from saltext_estate.infralib.config.definitions import Definition
 from saltext_estate.infralib.config.module_index import StepModule
 from saltext_estate.infralib.config.schema import Module, Step
-from saltext_estate.infralib.templating import tag_values, tags
+from saltext_estate.infralib.templating import interpolation, tag_values, tags
 from saltext_estate.infralib.templating.tag_values import TagResolver, TagValue
 from saltext_estate.infralib.templating.tags import Reference, Tag
 
@@ -34,6 +36,13 @@ class MissingValueError(ValueError):
     """An output or parameter does not exist. A preview then shows the tag itself instead of failing."""
 
 
+class ModuleValues(NamedTuple):
+    """What ``tinput`` reads of a module."""
+
+    inputs: dict[str, Any]  # with its default inputs; these may hold tags
+    chart_values: dict[str, Any]  # from its values files, where braces are Helm's
+
+
 @dataclass
 class TagLookup:
     """Resolves the tags of one step, and collects the secrets that they read."""
@@ -44,6 +53,7 @@ class TagLookup:
     step: Step
     get_version: Callable[[StepModule], str]
     may_have_output: Callable[[StepModule, str], bool]  # for a module of this step, and an output's name
+    read_values: Callable[[Module], ModuleValues]  # for a module of this step
     is_preview: bool = False  # mask secrets, and leave a tag as it is if its value does not exist yet
     secret_texts: set[str] = field(default_factory=set)
     secret_origins: set[SecretOrigin] = field(default_factory=set)
@@ -51,6 +61,7 @@ class TagLookup:
 
     def __post_init__(self) -> None:
         self._get_parameter = cache(self.cloud.get_parameter)
+        self._inputs_being_read: list[str] = []
 
     def make_resolver(self, module: Module | None = None) -> TagResolver:
         """Return a resolver for the tags in ``module``, or without one for tags elsewhere in the step."""
@@ -62,6 +73,8 @@ class TagLookup:
                 value = self._resolve_reference(reference, module)
                 if value.text:
                     break
+            if tag.is_required and not value.text:
+                raise self._describe_empty(tag)
         except MissingValueError as error:
             if not self.is_preview:
                 raise ValueError(f"{tag.text}: {error}") from error
@@ -71,12 +84,21 @@ class TagLookup:
             raise ValueError(f"{tag.text}: {error}") from error
         return value
 
+    def _describe_empty(self, tag: Tag) -> ValueError:
+        """Return the error for a required tag without a value. An apply may yet give it an output."""
+        find_module = self.definition.module_index.find_module
+        if any(reference.is_output and find_module(reference, self.step) for reference in tag.alternatives):
+            return MissingValueError("a value is required, and no such output has been applied.")
+        return ValueError("a value is required, and each of these is empty.")
+
     def _resolve_reference(self, reference: Reference, module: Module | None) -> TagValue:
         kind = reference.kind
         first_part = reference.parts[0]
         target = self.definition.module_index.find_module(reference, self.step)
         if reference.is_output:
             return self._resolve_output(target, reference) if target else TagValue("")
+        if kind in ("tinput", "toptin"):
+            return self._resolve_input(target.module, reference) if target else TagValue("")
         if kind == "output-custom":
             parameter = self._get_parameter(first_part)
             if not parameter:
@@ -93,6 +115,39 @@ class TagLookup:
             return TagValue(self.definition.module_index.get_config_field(reference))
         module_name = target.module.name if target else ""
         return TagValue({tags.LITERAL: first_part, "step": self.step.name}.get(kind, module_name))
+
+    def _resolve_input(self, module: Module, reference: Reference) -> TagValue:
+        """Look in a module's inputs, and then in its chart's values."""
+        *parents, key = reference.parts[1:]
+        name = ".".join([module.name, *parents, key])
+        inputs, chart_values = (get_nested(values, *parents) for values in self.read_values(module))
+        if isinstance(inputs, dict) and key in inputs:
+            if name in self._inputs_being_read:
+                raise ValueError(f"the input {name} refers to itself.")
+            self._inputs_being_read.append(name)
+            try:
+                return self._render_input(inputs[key], module)
+            finally:
+                self._inputs_being_read.pop()
+        if isinstance(chart_values, dict) and key in chart_values:
+            return tag_values.from_output(chart_values[key], None)
+        if reference.is_optional:
+            return TagValue("")
+        raise ValueError(f"module {module.name} has no value {'.'.join(reference.parts[1:])}.")
+
+    def _render_input(self, value: Any, module: Module) -> TagValue:
+        """Return an input with its own tags replaced, in which ``.module`` means ``module``."""
+        resolve = self.make_resolver(module)
+        if isinstance(value, str):
+            tag_results = [resolve(tag) for tag in tags.find_tags(value)]
+            if any(result.kind == "expression" for result in tag_results):
+                return TagValue(interpolation.input_to_hcl(value, resolve), "expression")
+            if len(tag_results) == len(tags.split(value)) == 1:
+                return tag_results[0]
+        rendered = tag_values.map_strings(
+            value, lambda text, _: tag_values.trim_block(text, tag_values.replace_tags(text, resolve))
+        )
+        return tag_values.from_output(rendered, None)
 
     def _resolve_output(self, target: StepModule, reference: Reference) -> TagValue:
         """Look in the step's stored outputs, and then for a parameter that the module has published."""

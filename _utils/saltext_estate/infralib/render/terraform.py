@@ -7,7 +7,6 @@ from typing import Any
 
 from saltext_estate.core.errors import InputError
 from saltext_estate.infralib.config.schema import Module
-from saltext_estate.infralib.sources import git
 from saltext_estate.infralib.sources.catalog import ModuleRelease
 from saltext_estate.infralib.templating import hcl, interpolation, tag_values
 from saltext_estate.infralib.templating.tag_values import TagResolver
@@ -37,15 +36,14 @@ def read_declared_outputs(module: Module, release: ModuleRelease) -> dict[str, s
     }
 
 
-def format_module_source(module: Module, release: ModuleRelease, resolve: TagResolver) -> str:
+def format_module_source(
+    module: Module, release: ModuleRelease, resolve: TagResolver, source_url: str
+) -> str:
     """Return the address from which Terraform fetches a module at this release."""
-    if not release.repository:
-        address = tag_values.replace_tags(module.source, resolve)
-        return f"{address}{'&' if '?' in address else '?'}ref={release.version}"
-    source = release.repository.source
-    if source.is_local:
-        return f"{source.url.rstrip('/')}/modules/{module.source}"
-    return f"git::{git.clone_url(source.url)}//modules/{module.source}?ref={release.version}"
+    if release.repository:
+        return release.repository.format_module_address(source_url, module.source, release.version)
+    address = tag_values.replace_tags(module.source, resolve)
+    return f"{address}{'&' if '?' in address else '?'}ref={release.version}"
 
 
 def format_input(value: Any, resolve: TagResolver) -> str:

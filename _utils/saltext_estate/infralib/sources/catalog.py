@@ -100,14 +100,17 @@ class Catalog:
     def _choose_repository(self, step: Step, module: Module) -> Repository:
         """Return the first source that lists the module under ``include``, or else has and allows it."""
         state_entry = self._state.get_module(step.name, module.name)
+        urls = [repository.source.url for repository in self.repositories]
         for repository in self.repositories:
             source = repository.source
             if source.include or module.source in source.exclude:
                 if module.source in source.include:
                     return repository
                 continue
-            is_same_source = state_entry.get("source") == source.url
-            applied = versions.parse(state_entry.get("applied_version")) if is_same_source else None
+            may_be_its_source = (
+                state_entry.get("source") == source.url or state_entry.get("source") not in urls
+            )
+            applied = versions.parse(state_entry.get("applied_version")) if may_be_its_source else None
             ref = source.forced_ref or str(
                 _find_release(repository, str(applied) if applied in repository.releases else None)
             )
@@ -118,11 +121,22 @@ class Catalog:
     def _get_version_range(self, step: Step, module: Module, repository: Repository) -> _VersionRange:
         state_entry = self._state.get_module(step.name, module.name)
         highest = _find_release(repository, module.version or repository.source.version)
-        if state_entry.get("source") != repository.source.url:
-            return _VersionRange(None, None, highest)
+        former_url = state_entry.get("source")  # an external module has none
         attempted = versions.parse(state_entry.get("version"))
         applied = versions.parse(state_entry.get("applied_version"))
-        if module.version not in (None, STABLE) and applied and highest < applied:
+        is_pinned = module.version not in (None, STABLE)
+        if former_url != repository.source.url:
+            if not (former_url and applied):
+                return _VersionRange(None, None, highest)
+            is_same_series = applied in repository.releases
+            if is_pinned and not (is_same_series and applied <= highest):
+                return _VersionRange(highest, highest, highest)
+            if not is_same_series:
+                raise ValueError(
+                    f"it was applied at {applied} from {former_url}, and {repository.source.url} has no such "
+                    "release. Update it from the former source first, or give it the version to start at."
+                )
+        if is_pinned and applied and highest < applied:
             raise ValueError(
                 f"version {highest} is below the applied {applied}, and modules cannot be downgraded."
             )

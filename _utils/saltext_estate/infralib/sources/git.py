@@ -1,15 +1,23 @@
-"""Configures git through environment variables, so that no password is on a command line or on disk."""
+"""Runs git, configured through environment variables, so that no password is on a command line or on disk."""
 
 from __future__ import annotations
 
+import logging
 import os
 import re
+import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from saltext_estate.core.errors import EstateError
 from saltext_estate.core.host import commands
+from saltext_estate.core.redaction import mask_urls
+
+log = logging.getLogger(__name__)
+
+MAX_FETCH_BYTES = 2 * 2**30
 
 
 @dataclass
@@ -42,6 +50,55 @@ class GitAccess:
         if self._ca_bundle:
             variables |= dict.fromkeys(("GIT_SSL_CAINFO", "SSL_CERT_FILE"), str(self._ca_bundle))
         return variables | self._login_variables
+
+
+@dataclass(frozen=True)
+class BareRepository:
+    """A repository at ``path`` that fetches from ``url``, or pushes to it."""
+
+    url: str
+    path: Path
+    variables: Mapping[str, str] = field(repr=False)
+    timeout: float
+
+    def _drop_oversized_packs(self) -> bool:
+        """Delete what a fetch has left when it reached its limit, and return whether there was any."""
+        drafts = self.path.glob("objects/pack/tmp_*")
+        oversized = [draft for draft in drafts if draft.stat().st_size >= MAX_FETCH_BYTES]
+        for draft in oversized:
+            draft.unlink()
+        return bool(oversized)
+
+    def run(self, command: str, *arguments: str, stdin: bytes = b"") -> bytes:
+        """Run a git command, and return its standard output. Raises EstateError if it fails."""
+        program = commands.find_program("git")
+        if not program:
+            raise EstateError("Install git on this minion.")
+        argv = [program, f"--git-dir={self.path}", "-c", "fetch.unpackLimit=1", command, *arguments]
+        if command == "fetch":  # git has no limit of its own, but writes all that it gets into one file
+            argv = ["sh", "-c", f'ulimit -f {MAX_FETCH_BYTES // 512}; exec "$@"', "sh", *argv]
+        try:
+            process = subprocess.run(
+                argv,
+                input=stdin,
+                capture_output=True,
+                timeout=self.timeout,
+                env={**os.environ, "LC_ALL": "C", **self.variables},
+                check=False,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise EstateError(f"{self.url}: git had not ended after {self.timeout:g} s.") from error
+        log.debug("git %s for %s exited %d", command, mask_urls(self.url), process.returncode)
+        stderr = process.stderr.decode(errors="replace")
+        if process.returncode and command == "fetch" and self._drop_oversized_packs():
+            raise EstateError(
+                f"{self.url} is larger than {MAX_FETCH_BYTES // 2**20:,} MiB, the limit of a fetch."
+            )
+        if process.returncode:
+            raise EstateError(
+                f"{self.url}: git {command} failed: {' '.join(stderr.strip().splitlines()[-5:])}"
+            )
+        return process.stdout
 
 
 def clone_url(url: str) -> str:

@@ -22,6 +22,9 @@ _BLOCK_COMMENT = "/*"
 _COMMENTS = (_LINE_COMMENT, _BLOCK_COMMENT)
 _CONTEXT_OPENED_BY = {'"': _QUOTES, "#": _LINE_COMMENT, "//": _LINE_COMMENT, "/*": _BLOCK_COMMENT, "{": _CODE}
 
+_ATTRIBUTES = re.compile(r"(\.[A-Za-z_][\w-]*)+")
+_INDEX_OR_OPERATOR = re.compile(r'(\.\w+)*\[[\d"*]| (==|!=|&&|\|\||\?) ')
+
 _YAML_PLACEHOLDER = re.compile(r"estateTag\d+Here")
 
 
@@ -142,10 +145,29 @@ def input_to_hcl(text: str, resolve: TagResolver) -> hcl.Code:
     if "\n" in text or text.startswith("module."):
         code = interpolate_hcl(text.rstrip("\n"), resolve)
         if not code.strip():
-            return hcl.Code("null")
+            return hcl.Code('""')
         hcl.check_expression(code)
         return hcl.Code(code)
-    return string_to_hcl(text, resolve)
+    return _continue_expression(text, resolve) or string_to_hcl(text, resolve)
+
+
+def _continue_expression(text: str, resolve: TagResolver) -> hcl.Code | None:
+    """
+    Return code for a line that goes on from an output of the same step, as ``{{ .toutput.a.ids }}[0]`` does.
+
+    To the agent every such line is code. A rest such as ``-suffix``, which fails there, stays text here.
+    """
+    parts = tags.split(text)
+    if len(parts) < 2 or not isinstance(parts[0], tags.Tag) or resolve(parts[0]).kind != "expression":
+        return None
+    rest = text.removeprefix(parts[0].text)
+    if _ATTRIBUTES.fullmatch(rest):  # only Terraform knows whether ".id" is an attribute or a domain
+        return hcl.Code(f"try({interpolate_hcl(text, resolve)}, {string_to_hcl(text, resolve)})")
+    if not _INDEX_OR_OPERATOR.match(rest):
+        return None
+    code = interpolate_hcl(text, resolve)
+    hcl.check_expression(code)
+    return hcl.Code(code)
 
 
 def string_to_hcl(text: str, resolve: TagResolver) -> hcl.Code:

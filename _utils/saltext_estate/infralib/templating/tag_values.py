@@ -31,6 +31,19 @@ def replace_tags(text: str, resolve: TagResolver) -> str:
     return "".join(part if isinstance(part, str) else resolve(part).text for part in tags.split(text))
 
 
+def trim_block(template: str, text: str) -> str:
+    """
+    End ``text`` as YAML ends the block scalar ``template``, whose tags it has replaced.
+
+    The agent reads its YAML again after replacing them, so a blank block is empty. To a chart that is false.
+    """
+    if "\n" not in template or template.endswith("\n\n") or text == template:
+        return text
+    if not text.strip():
+        return ""
+    return text.rstrip("\n") + ("\n" if template.endswith("\n") else "")
+
+
 def map_strings(value: Any, replace: Callable[[str, str], Any], path: str = "") -> Any:
     """Return a copy of nested data with ``replace(text, path)`` applied to each string, keys included."""
     if isinstance(value, dict):

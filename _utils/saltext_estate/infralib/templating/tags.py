@@ -9,18 +9,22 @@ from typing import NamedTuple
 from saltext_estate.core.config.diagnostics import did_you_mean
 
 LITERAL = "text"  # the kind of a reference that is a quoted string
+_REQUIRED = "required"
 
 _TAG = re.compile(r"\{\{(?:\s*`([^\n]*?)`\s*|([^{}\n]*))\}\}")
 _ALTERNATIVE = re.compile(r'\s*(?:"([^"]*)"|([^|"\s]+))\s*(?:\||\Z)')
 _PATH_AND_INDEX = re.compile(r"([^\[\]]+)(?:\[([^\[\]]+)\])?")
 _SYNONYMS = {"ssm": "output", "gcsm": "output", "ssm-custom": "output-custom", "gcsm-custom": "output-custom"}
 # The paths that may follow each kind of tag. Upper case is a placeholder; lower case must match exactly.
+# PATH stands for one or more keys.
 _FORMS = {
     "output": ["STEP.MODULE.KEY"],
     "optout": ["STEP.MODULE.KEY"],
     "toutput": ["TYPE.KEY"],
     "toptout": ["TYPE.KEY"],
     "output-custom": ["KEY"],
+    "tinput": ["TYPE.PATH"],
+    "toptin": ["TYPE.PATH"],
     "config": ["FIELD", "FIELD.FIELD"],
     "agent": ["version.STEP.MODULE", "accountId", "region"],
     "tmodule": ["TYPE"],
@@ -41,7 +45,7 @@ class Reference(NamedTuple):
     @property
     def is_optional(self) -> bool:
         """Whether a missing module or output gives an empty value instead of an error."""
-        return self.kind in ("optout", "toptout", "toptmodule")
+        return self.kind in ("optout", "toptout", "toptin", "toptmodule")
 
     @property
     def is_output(self) -> bool:
@@ -54,10 +58,13 @@ class Tag(NamedTuple):
 
     text: str
     alternatives: tuple[Reference, ...]
+    is_required: bool = False  # whether an empty value is an error
 
 
 def _matches_form(form: str, parts: list[str]) -> bool:
     words = form.split(".")
+    if words[-1] == "PATH":
+        words += ["PATH"] * (len(parts) - len(words))
     return len(words) == len(parts) and all(
         part and (word.isupper() or word == part) for word, part in zip(words, parts, strict=True)
     )
@@ -81,23 +88,34 @@ def _parse_reference(text: str) -> Reference:
     return Reference(kind, tuple(parts), subscript)
 
 
+def _parse_chain(body: str) -> tuple[tuple[Reference, ...], bool]:
+    """Return a tag's alternatives, and whether the word ``required`` follows them."""
+    alternatives: list[Reference] = []
+    position = 0
+    while position < len(body) or not alternatives:
+        alternative = _ALTERNATIVE.match(body, position)
+        if not alternative:
+            raise ValueError("this is not a tag. To keep it as text, write {{`{{ ... }}`}}.")
+        quoted_text, path = alternative.groups()
+        position = alternative.end()
+        if path == _REQUIRED:
+            if position < len(body) or not alternatives:
+                raise ValueError(f"{_REQUIRED} must come last, after at least one value.")
+            if any(reference.kind == LITERAL for reference in alternatives):
+                raise ValueError(f"give a quoted default or {_REQUIRED}, but not both.")
+            return tuple(alternatives), True
+        alternatives.append(_parse_reference(path) if path else Reference(LITERAL, (quoted_text,)))
+    return tuple(alternatives), False
+
+
 def _parse_tag(match: re.Match[str]) -> Tag:
     escaped_text, body = match.groups()
     if escaped_text is not None:
         return Tag(match[0], (Reference(LITERAL, (escaped_text,)),))
-    alternatives: list[Reference] = []
-    position = 0
     try:
-        while position < len(body) or not alternatives:
-            alternative = _ALTERNATIVE.match(body, position)
-            if not alternative:
-                raise ValueError("this is not a tag. To keep it as text, write {{`{{ ... }}`}}.")
-            quoted_text, path = alternative.groups()
-            alternatives.append(_parse_reference(path) if path else Reference(LITERAL, (quoted_text,)))
-            position = alternative.end()
+        return Tag(match[0], *_parse_chain(body))
     except ValueError as error:
         raise ValueError(f"{match[0]}: {error}") from error
-    return Tag(match[0], tuple(alternatives))
 
 
 @lru_cache(maxsize=4096)

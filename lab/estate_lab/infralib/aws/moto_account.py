@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import time
 from datetime import timezone
 from typing import Any
@@ -44,6 +45,12 @@ def can_assume(service: str, role_arn: str, min_age: float = 0) -> bool:
     )
 
 
+def names_missing_role(policy: str) -> bool:
+    """Return whether a policy has the ARN of a role that does not exist, which KMS refuses in a key's."""
+    arns = set(re.findall(rf"arn:aws:iam::{ACCOUNT}:role/[\w+=,.@/-]+", policy))
+    return not arns <= {role.arn for role in _iam().roles.values()}
+
+
 def has_policy(role_arn: str) -> bool:
     """Return whether a role has any policy. What the policy allows is not evaluated."""
     roles = _iam().roles.values()
@@ -82,6 +89,14 @@ def append_log_line(region: str, group: str, stream: str, line: str) -> None:
     backend.ensure_log_group(group)
     backend.ensure_log_stream(group, stream)
     backend.put_log_events(group, stream, [{"timestamp": int(time.time() * 1000), "message": f"{line}\n"}])
+
+
+def set_log_key(region: str, group: str, key: str) -> bool:
+    """Give a log group a KMS key, and return whether the group exists."""
+    groups = logs_backends[ACCOUNT][region].groups
+    if group in groups:
+        groups[group].kms_key_id = key
+    return group in groups
 
 
 def get_log_events(region: str, group: str, stream: str) -> list[Any]:

@@ -234,6 +234,13 @@ class _Application:
         is_delayed_log = action == "GetLogEvents" and self.shared.log_delay
         if action and (is_delayed_log or service in ("codebuild", "codepipeline")):
             return self._handle_without_moto(region, service, action, body)
+        if action in ("CreateKey", "PutKeyPolicy") and moto_account.names_missing_role(body.decode()):
+            return _error_response(request, service, 400, "MalformedPolicyDocumentException")
+        if action == "AssociateKmsKey":  # which moto lacks
+            arguments = json.loads(body)
+            if moto_account.set_log_key(region, arguments["logGroupName"], arguments["kmsKeyId"]):
+                return Response("{}")
+            return _error_response(request, service, 400, "ResourceNotFoundException")
         if action == "AssumeRole":
             return self._assume_role(request, body)
         return self._handle_s3(request, body) if service == "s3" else self._forward_to_moto(request, body)

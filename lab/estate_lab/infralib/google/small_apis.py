@@ -5,7 +5,8 @@ from __future__ import annotations
 from .common import Operations, Resource, get_or_404, paginate
 from .discovery import ApiError, Call, ViolationError
 
-_ENABLED_IN_NEW_PROJECT = ("serviceusage", "storage", "logging", "secretmanager", "container")
+_ENABLED_IN_NEW_PROJECT = ("serviceusage", "storage", "logging")
+_ENABLED_WITH = {"container": ("compute", "iam")}  # what an API depends on
 _SCHEDULER_LOCATIONS = ("asia-east1", "europe-west1", "europe-west3", "us-central1")
 
 
@@ -39,7 +40,8 @@ class ServiceUsage:
         names = call.body.get("serviceIds", ())
         if not 0 < len(names) <= 20:
             raise ViolationError("A batch has 1 to 20 services.")
-        self.enabled.update(name.removesuffix(".googleapis.com") for name in names)
+        for name in (name.removesuffix(".googleapis.com") for name in names):
+            self.enabled.update([name, *_ENABLED_WITH.get(name, ())])
         return self._operations.begin()
 
 

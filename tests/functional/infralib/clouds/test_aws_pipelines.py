@@ -13,7 +13,8 @@ from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.changes import to_salt_changes
 from saltext_estate.infralib import clouds
 from saltext_estate.infralib.clouds import polling
-from saltext_estate.infralib.clouds.pipelines import Build, GitLogin, Network
+from saltext_estate.infralib.clouds.aws.pipelines import executions
+from saltext_estate.infralib.clouds.pipelines import Build, GitLogin, IdentityOptions, Network
 from saltext_estate.infralib.config.settings import Settings
 from tests.functional.infralib.clouds.helpers import changes_of, new_recorder
 from tests.support import eventually
@@ -129,7 +130,7 @@ def test_a_dry_run_names_what_a_real_run_makes_and_a_second_run_makes_nothing(aw
         empty_cloud.pipelines.ensure_shared_resources(recorder)
         empty_cloud.pipelines.ensure_step(replace(STEP, logins=(LOGIN,)), recorder)
         empty_cloud.pipelines.ensure_agent_jobs("v1.12.3", recorder)
-        empty_cloud.pipelines.ensure_service_account(recorder)
+        empty_cloud.pipelines.ensure_service_account(IdentityOptions(), recorder)
 
     planned = changes_of(ensure_everything, test=True)
     assert (aws.leftovers(), aws.writes) == ([], [])
@@ -458,15 +459,15 @@ def test_a_key_that_was_never_stored_is_replaced_and_the_owners_is_kept(aws, emp
     owners_key = aws.client("iam").create_access_key(UserName=USER)["AccessKey"]["AccessKeyId"]
     aws.fail(call, 400, "Crash", takes_effect=takes_effect)
     with pytest.raises(EstateError, match="Crash"):
-        changes_of(empty_cloud.pipelines.ensure_service_account)
+        changes_of(empty_cloud.pipelines.ensure_service_account, IdentityOptions())
     recorder = new_recorder()
-    key_location = empty_cloud.pipelines.ensure_service_account(recorder)
+    key_location = empty_cloud.pipelines.ensure_service_account(IdentityOptions(), recorder)
     key = empty_cloud.get_parameter(f"/entigo-infralib/{USER}/access_key_id")
     secret = empty_cloud.get_parameter(f"/entigo-infralib/{USER}/secret_access_key")
     assert access_key_ids(aws) == {owners_key, key.value}
     assert secret.is_secret
     assert secret.value not in f"{key_location} {recorder}"
-    assert changes_of(empty_cloud.pipelines.ensure_service_account) == {}
+    assert changes_of(empty_cloud.pipelines.ensure_service_account, IdentityOptions()) == {}
 
 
 def test_two_keys_that_are_not_ours_are_left_alone(aws, empty_cloud):
@@ -474,7 +475,7 @@ def test_two_keys_that_are_not_ours_are_left_alone(aws, empty_cloud):
     iam = aws.client("iam")
     owners_keys = {iam.create_access_key(UserName=USER)["AccessKey"]["AccessKeyId"] for _ in range(2)}
     with pytest.raises(EstateError, match="IAM's limit"):
-        changes_of(empty_cloud.pipelines.ensure_service_account)
+        changes_of(empty_cloud.pipelines.ensure_service_account, IdentityOptions())
     assert access_key_ids(aws) == owners_keys
 
 
@@ -497,7 +498,7 @@ def test_removal_takes_all_of_this_prefix_and_nothing_of_a_longer_one(aws, empty
     plan(pipelines, replace(STEP, logins=(LOGIN,)))
     assert pipelines.exist()
     changes_of(pipelines.ensure_agent_jobs, "latest")
-    changes_of(pipelines.ensure_service_account)
+    changes_of(pipelines.ensure_service_account, IdentityOptions())
     eventually(lambda: execution_statuses(aws, "t-agent-run") == ["Succeeded"])
     empty_cloud.put_secret("/entigo-infralib/t/config-password", "ours")
     create_schedule(aws)
@@ -556,3 +557,11 @@ def test_the_lab_refuses_what_the_model_forbids_and_a_role_that_does_not_exist(a
         client.update_pipeline(pipeline=pipeline | {"roleArn": pipeline["roleArn"] + "x"})
     with pytest.raises(ClientError, match="pipelineType is none of"):
         client.update_pipeline(pipeline=pipeline | {"pipelineType": "V3"})
+
+
+def test_a_throttled_log_does_not_fail_a_healthy_apply(aws, pipelines, monkeypatch):
+    execution = plan(pipelines)
+    monkeypatch.setattr(executions, "_OTHER_LOG_SECONDS", 0.1)
+    aws.fail("GetLogEvents", 400, "ThrottlingException", times=100)
+    pipelines.apply(STEP, execution, print)
+    assert (pipelines.get_phase(STEP, execution), aws.commands) == ("applied", [PLAN, APPLY])

@@ -169,6 +169,7 @@ class TestBothClouds:
         caplog.set_level(logging.DEBUG)
         cloud = connect(lab)
         name = "/entigo-infralib/dev/config-password"
+        changes_of(cloud.ensure_prerequisites)
         ensure_storage(cloud)
         for value in ("hunter2-first", "hunter2 ä\n>>>???"):
             cloud.put_secret(name, value)
@@ -451,6 +452,7 @@ class TestGoogle:
         assert 500 <= cloud.get("lock").age < 530
 
     def test_secrets_have_the_agents_names(self, google):
+        google.serviceusage.enabled.add("secretmanager")
         google.secretmanager.secrets |= {"entigo-infralib-dev-net-ids": [b"old", b"a,b"], "binary": [b"\xff"]}
         cloud = connect(google)
         assert cloud.get_parameter("/entigo-infralib/dev-net/ids") == ("a,b", True, True)
@@ -493,6 +495,7 @@ class TestGoogle:
             connect(google, google_application_credentials_json=None)
 
     def test_a_kubeconfig_finds_a_cluster_in_the_region_or_the_zone(self, google):
+        google.serviceusage.enabled.add("container")
         plain = {"endpoint": "192.0.2.1", "masterAuth": {"clusterCaCertificate": "Y2E="}}
         dns = {"dnsEndpointConfig": {"endpoint": "gke.example", "allowExternalTraffic": True}}
         google.container.clusters[google.zone, "zonal"] = plain

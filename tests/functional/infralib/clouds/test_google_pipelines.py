@@ -18,7 +18,7 @@ from saltext_estate.core.plan.changes import to_salt_changes
 from saltext_estate.infralib import clouds
 from saltext_estate.infralib.clouds import polling
 from saltext_estate.infralib.clouds.google.pipelines import cloud_run, logs
-from saltext_estate.infralib.clouds.pipelines import Build, GitLogin, Network
+from saltext_estate.infralib.clouds.pipelines import Build, GitLogin, IdentityOptions, Network
 from saltext_estate.infralib.clouds.polling import poll_interval
 from saltext_estate.infralib.config.settings import Settings
 from tests.functional.infralib.clouds.helpers import changes_of, new_recorder
@@ -49,6 +49,7 @@ connect_once = cache(connect)  # setting up a client takes longer than most test
 
 def bootstrap(lab, prefix="dev"):
     cloud = connect_once(lab, prefix)
+    changes_of(cloud.ensure_prerequisites)
     changes_of(cloud.ensure_storage)
     changes_of(cloud.pipelines.ensure_shared_resources)
     return cloud
@@ -108,20 +109,22 @@ def test_opentofu_applies_and_destroys_and_nothing_is_left(lab, cloud):
     assert resources_in_state(cloud, step) == []
     assert lab.commands == ["dev-net plan", "dev-net apply", "dev-net plan-destroy", "dev-net apply-destroy"]
 
-    changes_of(pipelines.ensure_service_account)
+    changes_of(pipelines.ensure_service_account, IdentityOptions())
     assert pipelines.remove_resources(True, new_recorder()) + pipelines.remove_bucket(new_recorder()) == []
     assert (lab.leftovers(), lab.operations.never_polled) == ([], set())
 
 
 class TestResources:
     def test_a_dry_run_names_what_a_real_run_then_makes_once(self, lab):
-        pipelines = connect(lab).pipelines
+        cloud = connect(lab)
+        pipelines = cloud.pipelines
 
         def ensure_everything(recorder):
+            cloud.ensure_prerequisites(recorder)
             pipelines.ensure_shared_resources(recorder)
             pipelines.ensure_step(apps_step(logins=(LOGIN,)), recorder)
             pipelines.ensure_agent_jobs("v1.12.3", recorder)
-            pipelines.ensure_service_account(recorder)
+            pipelines.ensure_service_account(IdentityOptions(), recorder)
 
         planned = changes_of(ensure_everything, test=True)
         assert (lab.writes, pipelines.exist(), pipelines.find_agent_schedule()) == ([], False, None)
@@ -251,7 +254,7 @@ class TestResources:
         with pytest.raises(InputError, match="up to 42"):
             changes_of(cloud.pipelines.ensure_step, apps_step("dev-" + "x" * 39))
         with pytest.raises(InputError, match="over 30"):
-            changes_of(connect(lab, "fourteen-chars").pipelines.ensure_service_account)
+            changes_of(connect(lab, "fourteen-chars").pipelines.ensure_service_account, IdentityOptions())
         assert lab.writes == []
         bootstrap(lab, "ten-longer")
         assert "ten-longer-agent-europe-north1@estate-lab.iam.gserviceaccount.com" in lab.iam.accounts
@@ -285,16 +288,17 @@ class TestKey:
         keys = lab.iam.accounts[CICD].keys = {"in-use": in_use}
         lab.fail("addVersion", *DENIED)
         with pytest.raises(EstateError, match="addVersion"):
-            changes_of(connect(lab).pipelines.ensure_service_account)
+            changes_of(connect(lab).pipelines.ensure_service_account, IdentityOptions())
         assert len(keys) == 2
         recorder = new_recorder()
-        assert connect(lab).pipelines.ensure_service_account(recorder) == f"projects/estate-lab/secrets/{KEY}"
+        usage = connect(lab).pipelines.ensure_service_account(IdentityOptions(), recorder)
+        assert usage == f"its key is in projects/estate-lab/secrets/{KEY}"
         assert list(keys) == ["in-use", self.stored_key_id(lab)]
         assert lab.secretmanager.secrets[KEY][-1].decode() not in f"{recorder} {caplog.text}"
 
     def test_a_repeated_request_leaves_one_key(self, lab):
         lab.fail("keys.create", 503, "UNAVAILABLE", takes_effect=True)
-        changes_of(connect(lab).pipelines.ensure_service_account)
+        changes_of(connect(lab).pipelines.ensure_service_account, IdentityOptions())
         assert list(lab.iam.accounts[CICD].keys) == [self.stored_key_id(lab)]
 
 
@@ -463,7 +467,7 @@ class TestRemoval:
         plan(cloud, create_step(cloud, apps_step(f"{prefix}-apps", logins=(LOGIN, unshared_login))))
         create_step(cloud, apps_step(f"{prefix}-apps", logins=(LOGIN,)))
         changes_of(cloud.pipelines.ensure_agent_jobs, "latest")
-        changes_of(cloud.pipelines.ensure_service_account)
+        changes_of(cloud.pipelines.ensure_service_account, IdentityOptions())
         cloud.put_secret(f"/entigo-infralib/{prefix}/config-sources-0-password", "hush")
         lab.schedule_agent(prefix)
         return cloud

@@ -60,12 +60,18 @@ def mark_infralib_secrets(lab, mark, google):
         "modules": ("x-access-token", token),
         "private": ("me", source_password),
         "external": ("us", module_password),
+        "copies": ("bot", mark("destination password")),
     }
     cloud.forge.logins |= logins
     module_files = modules.RELEASES["v1.0.0"] | thing_module()
-    private_url, external_url = (
-        cloud.forge.release(name, "v1.0.0", module_files) for name in ("private", "external")
+    private_url, external_url, copies_url = (
+        cloud.forge.release(name, "v1.0.0", module_files) for name in ("private", "external", "copies")
     )
+    ssh_login = {"key": mark("destination key"), "key_password": mark("passphrase")}
+    chats = {
+        "slack": {"token": mark("Slack token"), "channel_id": "C1"},
+        "teams": {"webhook_url": mark("Teams URL")},
+    }
     external_module = {
         "name": "own",
         "source": f"git::{external_url}.git//modules/demo/thing",
@@ -81,6 +87,20 @@ def mark_infralib_secrets(lab, mark, google):
             {"url": private_url, "ca_file": "git.pem", "username": "me", "password": source_password}
         ],
         "steps": [step],
+        "destinations": [
+            {
+                "name": "https",
+                "git": {"url": f"{copies_url}.git", "username": "bot", "password": logins["copies"][1]},
+            },
+            {
+                "name": "refused",
+                "git": {"url": f"ssh://git@127.0.0.1:{cloud.forge.port}/copies", **ssh_login},
+            },
+        ],
+        # There is no schedule, so nothing is sent to these.
+        "notifications": [
+            {"name": name, name: chat, "message_types": ["schedule"]} for name, chat in chats.items()
+        ],
     }
     aws_account = {key: cloud.settings[key] for key in cloud.aws.settings} | {
         "config": "salt://infralib/config.yaml"

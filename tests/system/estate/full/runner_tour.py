@@ -32,6 +32,7 @@ COMMANDS = (
     "infralib.status account=aws",
     "infralib.outputs account=aws",
     "infralib.pending account=aws",
+    "infralib.list_custom account=aws",
 )
 
 

@@ -13,9 +13,11 @@ from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds import Cloud, Parameter
 from saltext_estate.infralib.clouds.aws.client.api import Api, sign_in
 from saltext_estate.infralib.clouds.aws.client.environment import share_credentials
+from saltext_estate.infralib.clouds.aws.identity.iam import Iam
 from saltext_estate.infralib.clouds.aws.storage.bucket import Bucket
 from saltext_estate.infralib.clouds.aws.storage.lock_table import LockTable
 from saltext_estate.infralib.clouds.aws.storage.objects import ObjectStore
+from saltext_estate.infralib.clouds.common import TAG_KEY, TAG_VALUE
 from saltext_estate.infralib.config.settings import Settings
 
 from . import eks
@@ -36,7 +38,12 @@ class Aws(ObjectStore):
         self.region = api.region
         self._bucket = Bucket(api, partition, account, self.bucket)
         self._lock_table = LockTable(api, names.lock_table)
+        self._iam = Iam(api, names)
         self.pipelines = AwsPipelines(self, api, names)
+
+    def ensure_prerequisites(self, recorder: Recorder) -> None:
+        """Create Auto Scaling's service-linked role."""
+        self._iam.ensure_autoscaling_role(recorder)
 
     def ensure_storage(self, recorder: Recorder) -> None:
         """Create or repair the bucket and the lock table."""
@@ -46,6 +53,10 @@ class Aws(ObjectStore):
     def ensure_encryption(self, key: str, recorder: Recorder) -> None:
         """Make a KMS key the bucket's default, unless the bucket already has one."""
         self._bucket.ensure_encryption(key, recorder)
+
+    def encrypt_secrets_with(self, key: str) -> None:
+        """Use a KMS key for what is written to SSM and Secrets Manager from now on."""
+        self.api.secrets_key = key
 
     def get_parameter(self, name: str) -> Parameter | None:
         """Return a decrypted SSM parameter, or None if it does not exist."""
@@ -65,12 +76,24 @@ class Aws(ObjectStore):
     def put_secret(self, name: str, value: str) -> None:
         """Create or replace a SecureString in SSM. Only a value of over 4 KB uses the paid tier."""
         request = {"Name": name, "Value": value, "Type": "SecureString", "Tier": "Intelligent-Tiering"}
+        if self.api.secrets_key:
+            request["KeyId"] = self.api.secrets_key
         with self.api.using("ssm", f"put_parameter of {name}", value) as ssm:
             try:
                 ssm.put_parameter(**request, Tags=TAGS)
             except ssm.exceptions.ParameterAlreadyExists:
                 log.debug("AWS ssm put_parameter of %s: it exists, so it will be overwritten", name)
                 ssm.put_parameter(**request, Overwrite=True)  # SSM refuses tags with an overwrite
+
+    def list_secrets(self) -> list[str]:
+        """Return the names of the SSM parameters that have the agent's tag."""
+        filters = [{"Key": f"tag:{TAG_KEY}", "Values": [TAG_VALUE]}]
+        pages = self.api.get_pages("ssm", "describe_parameters", self.account, ParameterFilters=filters)
+        return sorted(parameter["Name"] for page in pages for parameter in page["Parameters"])
+
+    def delete_secret(self, name: str) -> None:
+        """Delete an SSM parameter, if it exists."""
+        self.api.call_ignoring(("ParameterNotFound",), "ssm", "delete_parameter", name, Name=name)
 
     def backend_config(self, step: str) -> tuple[str, dict[str, str]]:
         """Return the type and the settings of a step's S3 backend."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds import Cloud, Parameter
-from saltext_estate.infralib.clouds.google.client.api import Api
+from saltext_estate.infralib.clouds.google.client.api import Api, ApiDisabledError
 from saltext_estate.infralib.clouds.google.client.environment import share_credentials
 from saltext_estate.infralib.clouds.google.storage.bucket import Bucket
 from saltext_estate.infralib.clouds.google.storage.objects import ObjectStore
@@ -17,9 +18,9 @@ from saltext_estate.infralib.clouds.pipelines import Pipelines
 from saltext_estate.infralib.clouds.resource_changes import CloudResource
 from saltext_estate.infralib.config.settings import Settings
 
-from . import gke
+from . import gke, required_apis
 from .pipelines import GooglePipelines
-from .project import Project
+from .project import LABELS, Project, short_name
 from .storage import secret_manager
 
 
@@ -32,12 +33,17 @@ class Google(ObjectStore):
         super().__init__(api, Bucket(api, project_id, location, f"{prefix}-{project_id}-{location}"))
         self.account = project_id
         self.region = location
-        self._pipelines = GooglePipelines(Project(api, project_id, location, prefix, self))
+        self._project = Project(api, project_id, location, prefix, self)
+        self._pipelines = GooglePipelines(self._project)
 
     @property
     def pipelines(self) -> Pipelines:
         """The client that runs steps with Cloud Deploy and Cloud Run."""
         return self._pipelines
+
+    def ensure_prerequisites(self, recorder: Recorder) -> None:
+        """Enable the APIs."""
+        required_apis.enable(self._project, recorder)
 
     def ensure_storage(self, recorder: Recorder) -> None:
         """Create or repair the bucket."""
@@ -46,14 +52,37 @@ class Google(ObjectStore):
     def ensure_encryption(self, key: str, recorder: Recorder) -> None:
         """Do nothing, since the agent sets no key on Google Cloud either."""
 
+    def encrypt_secrets_with(self, key: str) -> None:
+        """Do nothing, as for the bucket."""
+
     def get_parameter(self, name: str) -> Parameter | None:
         """Return a secret from Secret Manager, or None. A secret has no type, so any may be a list."""
-        value = secret_manager.read(self.api, self.account, name)
+        try:
+            value = self._project.retry_while_propagating(
+                partial(secret_manager.read, self.api, self.account, name)
+            )
+        except ApiDisabledError:  # as in a new project, until its first run
+            return None
         return None if value is None else Parameter(value, is_list=True, is_secret=True)
 
     def put_secret(self, name: str, value: str) -> None:
         """Add a version to a secret in Secret Manager, and create the secret if it is missing."""
-        secret_manager.write(self.api, self.account, name, value)
+        self._project.retry_while_propagating(
+            partial(secret_manager.write, self.api, self.account, name, value)
+        )
+
+    def list_secrets(self) -> list[str]:
+        """Return the ids of the secrets that have the agent's label."""
+        secrets = self._project.list_all(secret_manager.SECRETS, "secrets", parent=self._project.path)
+        return sorted(
+            short_name(secret["name"])
+            for secret in secrets
+            if LABELS.items() <= secret.get("labels", {}).items()
+        )
+
+    def delete_secret(self, name: str) -> None:
+        """Delete a secret with all its versions, if it exists."""
+        secret_manager.delete(self.api, self.account, name)
 
     def backend_config(self, step: str) -> tuple[str, dict[str, str]]:
         """Return the type and the settings of a step's GCS backend."""

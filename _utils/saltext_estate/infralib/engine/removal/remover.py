@@ -135,6 +135,7 @@ class Remover:
             plan = approvals.make_plan(account, step_name, changes)
             if not self._recorder.dry_run:
                 approvals.save_plan(account.cloud, plan, changes)
+                self.step_runner.reporter.report_waiting(plan)
         label = ": ".join(filter(None, (account.name, f"the removal in {step_name}")))
         self.result.approvals[plan.id if has_id else label] = (
             f"{plan.summary}; needs approval, by {plan.reason}\n"

@@ -97,9 +97,9 @@ def _find_obstacle(account: Account, step_name: str, resources: Sequence[tfstate
 def _build_git_variables(account: Account, main_file: str) -> dict[str, str]:
     """Return git's logins for the config's sources, and ``git_token`` for the step's other repositories."""
     access = account.git_access()
-    sources = [source for source in account.definition.config.sources if not source.is_local]
+    sources = [source for source in account.definition.config.sources if source.is_git]
     for source in sources:
-        account.add_source_access(access, source)
+        account.add_repository_access(access, source)
     for url in set(_MODULE_REPOSITORY.findall(main_file)) - {git.clone_url(source.url) for source in sources}:
         account.add_git_login(access, url, None, None)
     return access.variables()
@@ -116,7 +116,8 @@ def _build_job(account: Account, step_name: str) -> StepJob:
     _, backend_settings = account.cloud.backend_config(prefixed_step)
     files["backend.conf"] = terraform.render_backend_config(backend_settings).encode()
     git_variables = _build_git_variables(account, files["main.tf"].decode(errors="replace"))
-    return dataclasses.replace(job, files=files, git_variables=git_variables)
+    logins = account.list_registry_logins()
+    return dataclasses.replace(job, files=files, git_variables=git_variables, registry_logins=logins)
 
 
 def _destroy(step_runner: StepRunner, step_name: str, state_digest: str) -> None:

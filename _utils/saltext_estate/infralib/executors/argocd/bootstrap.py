@@ -108,7 +108,7 @@ def _build_first_install_values(argocd_app: Manifest) -> dict[str, Any]:
         "statefulsetAnnotations": tracking_annotation("StatefulSet", "application-controller")
     }
     values["configs"] = {"cm": {"admin.enabled": "true"}}
-    values["server"]["ingress"] = {"enabled": False}
+    values["server"] |= {route: {"enabled": False} for route in ("ingress", "httproute", "grpcroute")}
     return {"argocd": values, "argocd-apps": {"enabled": False}}
 
 

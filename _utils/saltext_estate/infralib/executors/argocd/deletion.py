@@ -8,7 +8,7 @@ from saltext_estate.core.net.kube import KubeClient
 from saltext_estate.core.waiting import Deadline
 
 from . import manifest_files
-from .application import Application, make_conditional_patch
+from .apps.application import Application, make_conditional_patch
 from .connection import Cluster
 from .manifest_files import Manifest
 

@@ -12,7 +12,7 @@ from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.config.settings import Settings
 from saltext_estate.infralib.executors.base import Plan, StepJob
 
-from . import bootstrap, deletion, manifest_files, planning, syncing
+from . import bootstrap, deletion, external_dns, manifest_files, planning, syncing
 from .connection import Cluster, connect
 from .manifest_files import Manifest
 from .saved_plan import SavedPlan
@@ -52,6 +52,7 @@ class _Session:
         plan = SavedPlan.from_files(plan_files)
         planned_manifests = [manifest for manifest in self.manifests if manifest.label in plan.objects]
         if self.job.destroy:
+            external_dns.allow_deletions(self.cluster, planned_manifests)
             deletion.delete_applications(self.cluster, planned_manifests)
             return {}
         if plan.install:

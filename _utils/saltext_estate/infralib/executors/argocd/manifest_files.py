@@ -16,6 +16,7 @@ from saltext_estate.core.net import kube
 from saltext_estate.core.net.kube import KubeObject
 from saltext_estate.core.plan import diff
 from saltext_estate.core.redaction import Redactor
+from saltext_estate.infralib import layout
 from saltext_estate.infralib.executors.base import Chart, StepJob
 
 API_PATH = "/apis/argoproj.io/v1alpha1"
@@ -101,6 +102,8 @@ def read_manifests(job: StepJob) -> list[Manifest]:
     for path in sorted(path for path in job.files if path.endswith(".yaml") and "/" not in path):
         for body in safe_yaml.parse_documents(file_io.decode_text(job.files[path], path), path):
             manifest = parse_manifest(body, path, job.namespace, job.charts.get(path.removesuffix(".yaml")))
+            if path.endswith(layout.NEVER_UPLOADED_SUFFIX):  # every Application needs its source's Secret
+                manifest = manifest._replace(wave=0)
             key = (body["kind"], manifest.namespace, manifest.name)
             if key in manifests:
                 raise InputError(f"{path}: {manifest.label} is declared twice in this step.")

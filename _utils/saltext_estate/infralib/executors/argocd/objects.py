@@ -12,7 +12,8 @@ from saltext_estate.core.waiting import Deadline
 from saltext_estate.infralib.backend.account_record import ObjectReference
 from saltext_estate.infralib.executors.base import Chart
 
-from . import app_status, deletion, manifest_files
+from . import deletion, manifest_files
+from .apps import app_status
 from .connection import Cluster
 from .manifest_files import Manifest
 
@@ -61,8 +62,8 @@ def _get_sources(live_object: KubeObject) -> list[KubeObject]:
 
 def _to_manifest(reference: ObjectReference, live_object: KubeObject) -> Manifest:
     """Return a live object as a manifest. ``state.yaml`` does not say which module is Argo CD itself."""
-    paths = [str(source.get("path")) for source in _get_sources(live_object)]
-    is_argocd = reference.is_argocd or any(path.endswith("/argocd") for path in paths)
+    charts = [str(source.get("path") or source.get("chart")) for source in _get_sources(live_object)]
+    is_argocd = reference.is_argocd or any(chart.rpartition("/")[2] == "argocd" for chart in charts)
     return manifest_files.parse_manifest(
         live_object, reference.object_name, reference.namespace, _ARGOCD_CHART if is_argocd else None
     )

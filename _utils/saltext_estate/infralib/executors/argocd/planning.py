@@ -23,7 +23,8 @@ from saltext_estate.infralib.executors.base import (
     nest_changes,
 )
 
-from . import app_status, bootstrap, manifest_files
+from . import bootstrap, external_dns, manifest_files
+from .apps import app_status
 from .connection import Cluster
 from .manifest_files import Manifest
 from .saved_plan import SavedPlan
@@ -79,7 +80,9 @@ def _normalize(app: KubeObject) -> KubeObject:
         if helm_values:
             source.setdefault("helm", {})["values"] = helm_values
     metadata = {key: app["metadata"].get(key) or {} for key in ("labels", "annotations", "finalizers")}
-    removals = {app_status.UNFINISHED_ANNOTATION: None, app_status.REFRESH_ANNOTATION: None}
+    removals = dict.fromkeys(
+        (app_status.UNFINISHED_ANNOTATION, app_status.FORMER_ANNOTATION, app_status.REFRESH_ANNOTATION)
+    )
     metadata["annotations"] = diff.deep_merge(metadata["annotations"], removals)
     return {f"metadata.{key}": item for key, item in metadata.items() if item} | {"spec": spec}
 
@@ -233,6 +236,11 @@ def make_plan(cluster: Cluster, job: StepJob, manifests: list[Manifest]) -> Plan
             )
             object_plans[label] = _ObjectPlan([deletion], ChangeCounts(destroy=1))
         saved_plan = SavedPlan(objects=list(object_plans))
+        for manifest in filter(external_dns.is_external_dns, manifests):
+            if manifest.label in live_apps:
+                label = f"DNS records of {manifest.name}"
+                attributes = {"": describe_change("present", "deleted with their ingresses")}
+                object_plans[label] = _ObjectPlan([PlannedChange(Action.DELETE, (label,), attributes)])
     else:
         saved_plan = SavedPlan(install=bootstrap.is_install_needed(cluster, manifests, live_apps))
         if saved_plan.install:

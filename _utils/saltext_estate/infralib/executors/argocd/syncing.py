@@ -11,8 +11,9 @@ from saltext_estate.core.net import kube
 from saltext_estate.core.net.kube import KubeObject
 from saltext_estate.core.waiting import Deadline
 
-from . import app_status, manifest_files
-from .application import Application
+from . import manifest_files
+from .apps import app_status
+from .apps.application import Application, SyncFailedError
 from .connection import Cluster
 from .manifest_files import Manifest
 from .saved_plan import SavedPlan
@@ -41,6 +42,7 @@ def _stage_applications(cluster: Cluster, manifests: list[Manifest], plan: Saved
         for manifest in manifests
     ]
     for app in apps:
+        app.remember_spec()
         app.pause_syncing(terminate=app.manifest.label in plan.syncs)
         app.stage_spec()
     return apps
@@ -67,10 +69,22 @@ def _apply_wave(cluster: Cluster, wave: list[Manifest], plan: SavedPlan) -> None
     for app in apps:
         if app.manifest.label in plan.syncs:
             app.start_sync(partial(_check_within_plan, plan, app.manifest.label))
+    failed_apps = []
     for app in apps:
-        if app.manifest.label in plan.syncs:
-            app.wait_until_healthy()
-        app.finish()
+        try:
+            if app.manifest.label in plan.syncs:
+                app.wait_until_healthy()
+            app.finish()
+        except SyncFailedError:
+            log.debug("%s failed to sync, and is tried again after the rest of its wave", app.manifest.label)
+            failed_apps.append(app)
+    for app in failed_apps:  # it may have needed another of the wave
+        second_try = Application(
+            cluster, app.manifest, Deadline(cluster.sync_timeout), app.retries_comparison_errors
+        )
+        second_try.start_sync(partial(_check_within_plan, plan, app.manifest.label))
+        second_try.wait_until_healthy()
+        second_try.finish()
 
 
 def _compare_later_waves(cluster: Cluster, manifests: list[Manifest], plan: SavedPlan) -> None:

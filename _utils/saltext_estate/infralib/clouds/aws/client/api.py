@@ -45,6 +45,7 @@ class Api:
         silence_debug_logs("boto3", "botocore")
         self.settings = settings
         self.role = role
+        self.secrets_key: str | None = None  # the KMS key for new parameters and secrets
         self._clients: dict[str, Any] = {}
         self._session_lock = threading.Lock()  # a session is not thread-safe, though its clients are
         with self._translate_errors("set-up"):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import partial
+
 from saltext_estate.core.config.secrets import MASK
 from saltext_estate.core.errors import EstateError
 from saltext_estate.core.plan.recorder import Recorder
@@ -24,8 +27,48 @@ def key_parameter_names(names: ResourceNames) -> tuple[str, str]:
     return f"{folder}/access_key_id", f"{folder}/secret_access_key"
 
 
-def ensure(cloud: Cloud, iam: Iam, names: ResourceNames, recorder: Recorder) -> str:
-    """Ensure the user, its policy and a stored key, and return where the key is stored."""
+@dataclass(frozen=True)
+class _KeyWriter:
+    """Creates and stores a user's key, in steps that a later run can finish."""
+
+    cloud: Cloud
+    iam: Iam
+    names: ResourceNames
+    user_name: str
+    earlier_ids: list[str]  # of the keys that may be in use
+
+    def _delete_lost_keys(self, except_id: str) -> None:
+        for key_id in self.iam.list_access_keys(self.user_name).keys() - {*self.earlier_ids, except_id}:
+            self.iam.delete_access_key(self.user_name, key_id)
+
+    def finish(self, new_id: str) -> None:
+        """Delete any other key that a creation has made, and then the tag."""
+        self._delete_lost_keys(except_id=new_id)
+        self.iam.call("untag_user", "user", self.user_name, TagKeys=[_EARLIER_KEYS_TAG])
+
+    def create(self) -> None:
+        """Create a key and store it."""
+        id_parameter, secret_parameter = key_parameter_names(self.names)
+        tag = {"Key": _EARLIER_KEYS_TAG, "Value": " ".join(self.earlier_ids) or "none"}
+        self.iam.call("tag_user", "user", self.user_name, Tags=[tag])
+        self._delete_lost_keys(except_id="")
+        key = self.iam.call("create_access_key", "user", self.user_name)["AccessKey"]
+        self.cloud.put_secret(secret_parameter, key["SecretAccessKey"])
+        self.cloud.put_secret(id_parameter, key["AccessKeyId"])  # last: a stored id means a stored secret
+        self.finish(key["AccessKeyId"])
+
+    def rotate(self, stored_id: str) -> None:
+        """Store a new key, and only then delete the one that was stored."""
+        if len(self.earlier_ids) >= _MAX_KEYS:
+            spare_id = next(key_id for key_id in self.earlier_ids if key_id != stored_id)
+            self.iam.delete_access_key(self.user_name, spare_id)
+        self.create()
+        for key_id in self.earlier_ids:
+            self.iam.delete_access_key(self.user_name, key_id)
+
+
+def ensure(cloud: Cloud, iam: Iam, names: ResourceNames, rotate: bool, recorder: Recorder) -> str:
+    """Ensure the user, its policy and a stored key. ``rotate`` stores a new key, and deletes the others."""
     user_name = names.iam_name("service-account")
     id_parameter, secret_parameter = key_parameter_names(names)
     user = iam.ensure_user(user_name, cicd_user_statements(names), recorder)
@@ -36,34 +79,19 @@ def ensure(cloud: Cloud, iam: Iam, names: ResourceNames, recorder: Recorder) -> 
     earlier_ids = [key_id for key_id in key_statuses if tagged_ids is None or key_id in tagged_ids]
     stored = cloud.get_parameter(id_parameter)
     stored_id = stored.value if stored and cloud.get_parameter(secret_parameter) else ""
-
-    def delete_lost_keys(except_id: str) -> None:
-        for key_id in iam.list_access_keys(user_name).keys() - {*earlier_ids, except_id}:
-            iam.delete_access_key(user_name, key_id)
-
-    def finish_creation(new_id: str) -> None:
-        delete_lost_keys(except_id=new_id)
-        iam.call("untag_user", "user", user_name, TagKeys=[_EARLIER_KEYS_TAG])
-
-    def create_key() -> None:
-        tag = {"Key": _EARLIER_KEYS_TAG, "Value": " ".join(earlier_ids) or "none"}
-        iam.call("tag_user", "user", user_name, Tags=[tag])
-        delete_lost_keys(except_id="")
-        key = iam.call("create_access_key", "user", user_name)["AccessKey"]
-        cloud.put_secret(secret_parameter, key["SecretAccessKey"])
-        cloud.put_secret(id_parameter, key["AccessKeyId"])  # last: a stored id means a stored secret
-        finish_creation(key["AccessKeyId"])
-
+    writer = _KeyWriter(cloud, iam, names, user_name, earlier_ids)
     user_resource = CloudResource(recorder, "user", user_name)
-    if stored_id not in key_statuses or stored_id in (tagged_ids or ()):
+    if rotate and earlier_ids:
+        user_resource.update(partial(writer.rotate, stored_id), MASK, MASK, "key")
+    elif stored_id not in key_statuses or stored_id in (tagged_ids or ()):
         if len(earlier_ids) >= _MAX_KEYS:
             raise EstateError(
                 f"The user {user_name} has {_MAX_KEYS} keys, which is IAM's limit, and neither is stored in "
                 f"{secret_parameter}. Delete one that is not in use, and run again."
             )
-        user_resource.update(create_key, None, MASK, "key")
+        user_resource.update(writer.create, None, MASK, "key")
     elif tagged_ids is not None:
-        user_resource.update(lambda: finish_creation(stored_id), "unfinished", MASK, "key")
+        user_resource.update(partial(writer.finish, stored_id), "unfinished", MASK, "key")
     elif key_statuses[stored_id] != "Active":
         recorder.warnings.append(f"The stored key of {user_name} is inactive. Delete it to get a new one.")
-    return f"the SSM parameters {id_parameter} and {secret_parameter}"
+    return f"its key is in the SSM parameters {id_parameter} and {secret_parameter}"

@@ -7,6 +7,7 @@ import logging
 from functools import partial
 from typing import Any
 
+from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.aws.client.retries import retry_while_propagating
@@ -14,7 +15,7 @@ from saltext_estate.infralib.clouds.aws.names import TAGS, ResourceNames
 from saltext_estate.infralib.clouds.common import ApiError
 from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
-from .policies import Statement, as_list, missing_statements
+from .policies import Statement, as_list, list_trusted, missing_statements
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class Iam:
         self._api = api
         self._names = names
 
-    def _find(self, kind: str, name: str) -> dict[str, Any]:
+    def find(self, kind: str, name: str) -> dict[str, Any]:
         """Return IAM's description of an entity, or ``{}`` if it does not exist."""
         response = self._call_if_exists(f"get_{kind}", kind, name)
         return dict(response.get(kind.title(), {}))
@@ -85,7 +86,7 @@ class Iam:
     ) -> None:
         """Ensure a role that ``service`` may assume, and whose policy allows at least ``statements``."""
         trust = {"Effect": "Allow", "Action": ["sts:AssumeRole"], "Principal": {"Service": service}}
-        role = self._find("role", name)
+        role = self.find("role", name)
         if role:
             trust_statements = as_list(role["AssumeRolePolicyDocument"]["Statement"])
             if service not in json.dumps(trust_statements):
@@ -116,18 +117,43 @@ class Iam:
         if policy_arn not in attached_arns:
             self._attach_policy("role", name, policy_arn, recorder)
 
+    def ensure_assumable_role(
+        self, name: str, principal: str, statements: list[Statement], may_replace: bool, recorder: Recorder
+    ) -> None:
+        """Ensure a role that an AWS principal may assume. Only ``may_replace`` takes it from another."""
+        trust = {"Effect": "Allow", "Action": ["sts:AssumeRole"], "Principal": {"AWS": principal}}
+        document = _policy_document([trust])
+        role = self.find("role", name)
+        if not role:
+            self._create("role", name, recorder, AssumeRolePolicyDocument=document)
+        elif principal not in list_trusted(role["AssumeRolePolicyDocument"]):
+            former_principals = ", ".join(list_trusted(role["AssumeRolePolicyDocument"])) or None
+            if not may_replace:
+                raise InputError(
+                    f"trust_role: the role {name} trusts {former_principals or 'no account'}. "
+                    "To replace that, pass rotate_credentials=True."
+                )
+            update = partial(self.call, "update_assume_role_policy", "role", name, PolicyDocument=document)
+            CloudResource(recorder, "role", name).update(update, former_principals, principal, "trust")
+        self._ensure_own_policy("role", name, bool(role), statements, recorder)
+
+    def _ensure_own_policy(
+        self, kind: str, name: str, existed: bool, statements: list[Statement], recorder: Recorder
+    ) -> None:
+        self._ensure_policy(name, statements, recorder)
+        if not existed or self._policy_arn(name) not in self._attached_policy_arns(kind, name):
+            self._attach_policy(kind, name, self._policy_arn(name), recorder)
+
     def ensure_user(self, name: str, statements: list[Statement], recorder: Recorder) -> dict[str, Any]:
         """Ensure a user whose policy allows ``statements``. Return the user as it was before, or ``{}``."""
-        user = self._find("user", name)
+        user = self.find("user", name)
         if not user:
             self._create("user", name, recorder)
-        self._ensure_policy(name, statements, recorder)
-        if not user or self._policy_arn(name) not in self._attached_policy_arns("user", name):
-            self._attach_policy("user", name, self._policy_arn(name), recorder)
+        self._ensure_own_policy("user", name, bool(user), statements, recorder)
         return user
 
     def _ensure_policy(self, name: str, statements: list[Statement], recorder: Recorder) -> None:
-        policy = self._find("policy", name)
+        policy = self.find("policy", name)
         if not policy:
             self._create("policy", name, recorder, PolicyDocument=_policy_document(statements))
             return
@@ -163,7 +189,7 @@ class Iam:
             )
 
         try:
-            if self._find("role", _AUTOSCALING_ROLE):
+            if self.find("role", _AUTOSCALING_ROLE):
                 return
         except ApiError as error:
             if error.code != "AccessDenied":
@@ -184,7 +210,7 @@ class Iam:
 
     def remove(self, kind: str, name: str, recorder: Recorder) -> None:
         """Delete a role, user or policy, after detaching or deleting whatever would prevent that."""
-        if self._find(kind, name):
+        if self.find(kind, name):
             CloudResource(recorder, kind, name).delete(partial(self._delete, kind, name))
 
     def _delete(self, kind: str, name: str) -> None:

@@ -16,6 +16,16 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def list_trusted(trust_policy: dict[str, Any]) -> list[str]:
+    """Return the AWS principals that a role's trust policy allows."""
+    return [
+        principal
+        for statement in as_list(trust_policy["Statement"])
+        if statement.get("Effect") == "Allow" and isinstance(statement.get("Principal"), dict)
+        for principal in as_list(statement["Principal"].get("AWS", []))
+    ]
+
+
 def _allow(service: str, actions: str, *resources: str) -> Statement:
     qualified_actions = [f"{service}:{action}" for action in actions.split()]
     return {"Effect": "Allow", "Action": qualified_actions, "Resource": list(resources)}
@@ -93,7 +103,7 @@ def cicd_user_statements(names: ResourceNames) -> list[Statement]:
         _allow("codepipeline", "ListPipelines", "*"),
         _allow("dynamodb", "DescribeTable GetItem DeleteItem", arn("dynamodb", f"table/{names.lock_table}")),
         _allow("logs", "DescribeLogGroups", arn("logs", "log-group:*")),
-        _allow("logs", "GetLogEvents", arn("logs", f"log-group:{names.log_group}:*")),
+        _allow("logs", "GetLogEvents AssociateKmsKey", arn("logs", f"log-group:{names.log_group}:*")),
         _allow("iam", "GetRole PassRole ListAttachedRolePolicies", *role_arns),
         _allow("iam", "GetPolicy GetPolicyVersion", *policy_arns),
         _allow("ssm", "GetParameter", arn("ssm", "parameter/*")),
@@ -107,6 +117,6 @@ def cicd_user_statements(names: ResourceNames) -> list[Statement]:
             "GetSecretValue CreateSecret PutSecretValue RestoreSecret TagResource",
             arn("secretsmanager", "secret:entigo-infralib-*"),
         ),
-        _allow("kms", "GenerateDataKey Decrypt", arn("kms", "key/*")),
+        _allow("kms", "GenerateDataKey Encrypt Decrypt", arn("kms", "key/*")),
         _allow("scheduler", "GetSchedule", arn("scheduler", f"schedule/default/{names.agent_job('update')}")),
     ]

@@ -12,11 +12,11 @@ from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.infralib.clouds import Cloud
 from saltext_estate.infralib.clouds.aws.client.api import Api
 from saltext_estate.infralib.clouds.aws.client.retries import PROPAGATION_SECONDS
-from saltext_estate.infralib.clouds.aws.identity import cicd_user, policies
+from saltext_estate.infralib.clouds.aws.identity import cicd_role, cicd_user, policies
 from saltext_estate.infralib.clouds.aws.identity.iam import Iam
 from saltext_estate.infralib.clouds.aws.names import AGENT_COMMANDS, SOURCE_ZIP, ResourceNames
 from saltext_estate.infralib.clouds.common import ApiError
-from saltext_estate.infralib.clouds.pipelines import Build, LogCallback, Phase
+from saltext_estate.infralib.clouds.pipelines import Build, IdentityOptions, LogCallback, Phase
 from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 from . import declarations, git_logins
@@ -80,7 +80,6 @@ class AwsPipelines:
             policies.pipeline_role_statements(names),
             recorder,
         )
-        self._iam.ensure_autoscaling_role(recorder)
         if not self._cloud.get(SOURCE_ZIP):  # a pipeline needs a source, though the builds ignore it
             store = partial(self._cloud.put, SOURCE_ZIP, _EMPTY_ZIP)
             CloudResource(recorder, "file", SOURCE_ZIP, SOURCE_ZIP).create(store, new="stored")
@@ -193,9 +192,21 @@ class AwsPipelines:
         schedule = self._api.call_ignoring(ignored_codes, "scheduler", "get_schedule", name, Name=name)
         return name if schedule and schedule.get("State") != "DISABLED" else None
 
-    def ensure_service_account(self, recorder: Recorder) -> str:
-        """Create or repair the CI/CD user, and return where its key is stored."""
-        return cicd_user.ensure(self._cloud, self._iam, self._names, recorder)
+    def ensure_log_encryption(self, key: str, recorder: Recorder) -> None:
+        """Give the log group a KMS key, unless it has one."""
+        LogGroup(self._api, self._names.log_group).ensure_encryption(key, recorder)
+
+    def get_console_url(self, step: str) -> str:
+        """Return the address of a step's pipeline."""
+        region = self._names.region
+        path = f"codesuite/codepipeline/pipelines/{step_layout(step, destroy=False).name}/view"
+        return f"https://{region}.console.aws.amazon.com/{path}?region={region}"
+
+    def ensure_service_account(self, options: IdentityOptions, recorder: Recorder) -> str:
+        """Create or repair the CI/CD user with its key, or the CI/CD role."""
+        if options.trust_role:
+            return cicd_role.ensure(self._cloud, self._iam, self._names, options, recorder)
+        return cicd_user.ensure(self._cloud, self._iam, self._names, options.rotate_credentials, recorder)
 
     def remove_resources(self, with_service_account: bool, recorder: Recorder) -> list[str]:
         """Delete all of this prefix's resources except the bucket, and return the errors."""

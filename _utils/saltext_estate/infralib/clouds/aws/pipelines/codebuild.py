@@ -109,7 +109,8 @@ class BuildProjects:
     def ensure_agent_project(self, command: str, version: str, recorder: Recorder) -> None:
         """Create or update the project that runs the agent's ``run`` or ``update``. Its network stays."""
         image = f"{REGISTRY}/entigolabs/entigo-infralib-agent:{version}"
-        variables = to_variables({"AWS_PREFIX": self._names.prefix})
+        uses_cache = str(self._api.settings.terraform_cache).lower()
+        variables = to_variables({"AWS_PREFIX": self._names.prefix, "TERRAFORM_CACHE": uses_cache})
         desired = self._declare(self._names.agent_job(command), "SMALL", image, variables)
         desired["source"] = _inline_buildspec(f"cd /etc/ei-agent && /usr/bin/ei-agent {command}", "**/*")
         self._ensure(desired, recorder, keep_network=True)

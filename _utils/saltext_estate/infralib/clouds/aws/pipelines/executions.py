@@ -147,9 +147,12 @@ class Execution:
             return build_id
         return _action_state(self._pipeline.get_stage_states(), stage, action).get("externalExecutionId")
 
-    def _read_log(self, snapshot: _Snapshot, stage: str, log_reader: BuildLogReader) -> None:
+    def _select_log(self, snapshot: _Snapshot, stage: str, log_reader: BuildLogReader) -> None:
+        """Find the stream of a stage's build. It is read only once that has ended, to save calls."""
         has_stream = log_reader.stream and snapshot.action_status(stage) == "InProgress"
-        log_reader.read(None if has_stream else self._find_build_id(snapshot, stage))
+        build_id = None if has_stream else self._find_build_id(snapshot, stage)
+        if build_id:
+            log_reader.select_build(build_id)
 
     def _enable_destroy_transition(self, stage: str) -> None:
         if self._layout.is_destroy and stage not in self._enabled_stages:
@@ -181,7 +184,7 @@ class Execution:
 
     def wait_for_plan(self, log_reader: BuildLogReader, has_plan_summary: Callable[[], bool]) -> None:
         """
-        Follow the plan's log until the execution reaches its approval.
+        Wait until the execution reaches its approval, and read the plan's log.
 
         Raise TransientError if it failed before any build because its roles are too new.
         """
@@ -192,7 +195,7 @@ class Execution:
             self._enable_destroy_transition(APPROVE_STAGE)
             for _ in poll_for(self._timeout):
                 snapshot = self._take_snapshot()
-                self._read_log(snapshot, plan_stage, log_reader)
+                self._select_log(snapshot, plan_stage, log_reader)
                 # Somebody may have approved it already.
                 if snapshot.action_status(APPROVAL_ACTION) in ("InProgress", "Succeeded"):
                     break
@@ -208,6 +211,11 @@ class Execution:
                     "not approved."
                 )
         log_reader.read_to_end(_PLAN_LOG_SECONDS, has_plan_summary)
+        if log_reader.last_error and not has_plan_summary():
+            self.abandon()
+            raise EstateError(
+                f"{self._title} was stopped, as its log cannot be read. {log_reader.last_error}"
+            )
 
     def _approve(self, snapshot: _Snapshot) -> None:
         stage_states = self._pipeline.get_stage_states()
@@ -225,12 +233,12 @@ class Execution:
             )
 
     def apply(self, log_reader: BuildLogReader) -> None:
-        """Approve the execution if it still waits, and follow the apply's log until it has ended."""
+        """Approve the execution if it still waits, wait for its apply, and read that one's log."""
         apply_stage = self._layout.apply_stage
         with self._disabling_transitions_afterwards():
             for _ in poll_for(self._timeout):
                 snapshot = self._take_snapshot()
-                self._read_log(snapshot, apply_stage, log_reader)
+                self._select_log(snapshot, apply_stage, log_reader)
                 phase = self._phase_of(snapshot)
                 has_begun = snapshot.action_status(apply_stage)
                 if phase == "applied":

@@ -71,9 +71,10 @@ class GitLoginStore:
         return response.get("SecretString")
 
     def _write(self, name: str, value: str) -> None:
+        encryption = {"KmsKeyId": self._api.secrets_key} if self._api.secrets_key else {}
         with self._api.using("secretsmanager", f"writing of {name}", value) as client:
             try:
-                client.create_secret(Name=name, SecretString=value, Tags=self._tags)
+                client.create_secret(Name=name, SecretString=value, Tags=self._tags, **encryption)
             except (client.exceptions.ResourceExistsException, client.exceptions.InvalidRequestException):
                 log.debug("AWS secretsmanager create_secret of %s: it exists; restoring, then updating", name)
                 client.restore_secret(SecretId=name)  # the agent deletes with a recovery window

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.infralib.clouds.aws.client.api import Api
@@ -62,6 +63,12 @@ class LogGroup:
         elif not group.get("retentionInDays"):
             resource.update(self._set_retention, None, retention, "retention")
 
+    def ensure_encryption(self, key: str, recorder: Recorder) -> None:
+        """Encrypt new lines with a KMS key, unless the group already has one."""
+        if not (self._find() or {}).get("kmsKeyId"):
+            associate = partial(self._call, "associate_kms_key", kmsKeyId=key)
+            CloudResource(recorder, "log group", self._name).update(associate, None, key, "encryption")
+
     def remove(self, recorder: Recorder) -> None:
         """Delete the group with its logs, if it exists."""
         if self._find():
@@ -70,7 +77,7 @@ class LogGroup:
 
 
 class BuildLogReader:
-    """Passes each line of a build's log to a callback, once and in order."""
+    """Passes a build's log lines to a callback, once and in order. A failed read sets ``last_error``."""
 
     def __init__(self, api: Api, group: str, on_log_line: LogCallback) -> None:
         self._api = api
@@ -79,15 +86,26 @@ class BuildLogReader:
         self._next_token: str | None = None
         self._has_ended = False
         self.stream = ""  # empty until a build has started
+        self.last_error: EstateError | None = None  # None again after a read that succeeds
 
-    def read(self, build_id: str | None) -> None:
-        """Pass on the lines that have arrived since the last read. A new ``build_id`` selects its stream."""
-        if build_id:
-            stream = f"{self._group}/{build_id.rpartition(':')[2]}"
-            if stream != self.stream:
-                self.stream = stream
-                self._next_token = None
-                self._has_ended = False
+    def select_build(self, build_id: str) -> None:
+        """Read this build's stream from now on."""
+        stream = f"{self._group}/{build_id.rpartition(':')[2]}"
+        if stream != self.stream:
+            self.stream = stream
+            self._next_token = None
+            self._has_ended = False
+
+    def read(self) -> None:
+        """Pass on the lines that have arrived since the last read."""
+        try:
+            self._read_pages()
+            self.last_error = None
+        except EstateError as error:  # an account may make only 10 such calls a second
+            log_failure(error)
+            self.last_error = error
+
+    def _read_pages(self) -> None:
         request = {"logGroupName": self._group, "logStreamName": self.stream, "startFromHead": True}
         deadline = Deadline(_MAX_READ_SECONDS)
         while self.stream and deadline.remaining:
@@ -108,7 +126,7 @@ class BuildLogReader:
         """Read until the last line or ``has_enough``, for up to ``seconds``. A log can lag its build."""
         for _ in poll_for(seconds):
             if self.stream and not (self._has_ended or has_enough()):
-                self.read(None)
+                self.read()
             if not self.stream or self._has_ended or has_enough():
                 return
         log.debug("The log stream %s is still incomplete after %g s", self.stream, seconds)

@@ -9,7 +9,7 @@ from saltext_estate.core.errors import EstateError, TransientError
 from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.infralib.clouds import ABSENT, StoredObject, WriteConflictError
 from saltext_estate.infralib.clouds.aws.client.api import Api
-from saltext_estate.infralib.clouds.common import ApiError, object_age
+from saltext_estate.infralib.clouds.common import ApiError, check_object_size, object_age
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,7 @@ class ObjectStore:
             )
             if not response:
                 return None
+            check_object_size(response["ContentLength"], url)
             try:
                 with self.api.using("s3", f"download of {url}"):
                     data = response["Body"].read()
@@ -57,6 +58,7 @@ class ObjectStore:
         request can conflict with its own first attempt, so it succeeds if the object already holds ``data``.
         """
         url = self._url(key)
+        check_object_size(len(data), url)
         request: dict[str, Any] = {"Key": key, "Body": data, **self._bucket_arguments}
         if expected_version is not None:
             request |= {"IfNoneMatch": "*"} if expected_version == ABSENT else {"IfMatch": expected_version}

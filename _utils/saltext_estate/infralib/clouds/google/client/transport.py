@@ -6,11 +6,12 @@ import threading
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import httplib2
 from google.auth.transport.requests import AuthorizedSession, Request
 
-from saltext_estate.infralib.clouds.common import CONNECT_TIMEOUT, READ_TIMEOUT
+from saltext_estate.infralib.clouds.common import CONNECT_TIMEOUT, READ_TIMEOUT, check_object_size
 
 _TIMEOUT = (CONNECT_TIMEOUT, READ_TIMEOUT)
 
@@ -38,5 +39,11 @@ class Transport:
         if not hasattr(self._per_thread, "session"):
             self._per_thread.session = AuthorizedSession(self._credentials)  # type: ignore[no-untyped-call]
         session = self._per_thread.session
-        response = session.request(method, uri, data=body, headers=dict(headers), timeout=_TIMEOUT)
-        return httplib2.Response({**response.headers, "status": response.status_code}), response.content
+        content = bytearray()
+        with session.request(
+            method, uri, data=body, headers=dict(headers), timeout=_TIMEOUT, stream=True
+        ) as response:
+            for chunk in response.iter_content(2**20):
+                content += chunk
+                check_object_size(len(content), unquote(urlsplit(uri).path))
+        return httplib2.Response({**response.headers, "status": response.status_code}), bytes(content)

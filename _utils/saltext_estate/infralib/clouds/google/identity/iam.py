@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
+from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.common import ApiError
 from saltext_estate.infralib.clouds.google.client.api import CONFLICT, NOT_FOUND, ApiDisabledError
@@ -12,6 +14,7 @@ from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
 ACCOUNTS = "iam.v1.projects.serviceAccounts"
 _PROJECTS = "cloudresourcemanager.v1.projects"
+_TOKEN_CREATOR = "roles/iam.serviceAccountTokenCreator"
 _POLICY_VERSION = 3  # the only version that shows and keeps conditions
 
 
@@ -126,6 +129,34 @@ def ensure_account(
         CloudResource(recorder, "service account", email).create(create)
     _grant(project, _IamPolicy(project, email), email, roles, recorder)
     _grant(project, _IamPolicy(project), email, [*roles, *project_only_roles], recorder)
+
+
+def allow_impersonation(
+    project: Project, email: str, principal: str, may_replace: bool, recorder: Recorder
+) -> None:
+    """Let a principal get tokens of a service account. Only ``may_replace`` takes that from another."""
+
+    def is_replaced(binding: Resource) -> bool:
+        return binding["role"] == _TOKEN_CREATOR and not binding.get("condition")
+
+    def replace_members(bindings: list[Resource]) -> list[Resource]:
+        other_bindings = [binding for binding in bindings if not is_replaced(binding)]
+        return [*other_bindings, {"role": _TOKEN_CREATOR, "members": [principal]}]
+
+    policy = _IamPolicy(project, email)
+    members = [
+        member for binding in filter(is_replaced, policy.get_bindings()) for member in binding["members"]
+    ]
+    if principal in members:
+        return
+    if members and not may_replace:
+        raise InputError(
+            f"trust_role: {email} trusts {', '.join(members)}. To replace that, pass rotate_credentials=True."
+        )
+    write = partial(project.retry_while_propagating, partial(policy.update, replace_members))
+    CloudResource(recorder, "service account", email).update(
+        write, ", ".join(members) or None, principal, "trust"
+    )
 
 
 def revoke_roles(project: Project, email: str, recorder: Recorder) -> None:

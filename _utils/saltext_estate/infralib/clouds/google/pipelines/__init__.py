@@ -7,12 +7,13 @@ import re
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds.common import ApiError
+from saltext_estate.infralib.clouds.google import required_apis
 from saltext_estate.infralib.clouds.google.client.api import FORBIDDEN
 from saltext_estate.infralib.clouds.google.identity import cicd_account, iam
 from saltext_estate.infralib.clouds.google.project import short_name
-from saltext_estate.infralib.clouds.pipelines import Build
+from saltext_estate.infralib.clouds.pipelines import Build, IdentityOptions
 
-from . import agent, cloud_deploy, cloud_run, git_logins, job_templates, required_apis
+from . import agent, cloud_deploy, cloud_run, git_logins, job_templates
 from .executions import ExecutionRunner
 from .job_templates import STAGES
 from .removal import Remover
@@ -54,10 +55,9 @@ class GooglePipelines(ExecutionRunner):
             ) from error
 
     def ensure_shared_resources(self, recorder: Recorder) -> None:
-        """Enable the APIs, and create or repair the jobs' service account and the two targets."""
+        """Create or repair the jobs' service account and the two targets."""
         project = self._project
         _check_name(project.prefix, "prefix", _MAX_PREFIX_LENGTH)
-        required_apis.enable(project, recorder)
         iam.ensure_account(
             project, project.agent_email, "Infralib jobs", _ROLES, _PROJECT_ONLY_ROLES, recorder
         )
@@ -86,11 +86,18 @@ class GooglePipelines(ExecutionRunner):
                 return short_name(schedule["name"])
         return None
 
-    def ensure_service_account(self, recorder: Recorder) -> str:
-        """Create or repair the CI/CD account, and return where its key is stored."""
-        cicd_account.check_id_length(self._project)
+    def ensure_log_encryption(self, key: str, recorder: Recorder) -> None:
+        """Do nothing, since the agent sets no key on Google Cloud either."""
+
+    def get_console_url(self, step: str) -> str:
+        """Return the address of the project's delivery pipelines."""
+        return f"https://console.cloud.google.com/deploy/delivery-pipelines?project={self._project.id}"
+
+    def ensure_service_account(self, options: IdentityOptions, recorder: Recorder) -> str:
+        """Create or repair the CI/CD account, with its key or with the principal that may impersonate it."""
+        cicd_account.check_arguments(self._project, options)
         required_apis.enable(self._project, recorder)
-        return cicd_account.ensure(self._project, recorder)
+        return cicd_account.ensure(self._project, options, recorder)
 
     def remove_resources(self, with_service_account: bool, recorder: Recorder) -> list[str]:
         """Delete all of this prefix's resources except the bucket, and return the errors."""

@@ -27,7 +27,7 @@ def _new_task(project: Project, command: str, image: str) -> Resource:
         "PROJECT_ID": project.id,
         "LOCATION": project.location,
         "ZONE": project.api.settings.zone,
-        "TERRAFORM_CACHE": "true",
+        "TERRAFORM_CACHE": str(project.api.settings.terraform_cache).lower(),
     }
     container = {
         "name": "agent",

@@ -12,7 +12,7 @@ from googleapiclient.http import MediaIoBaseUpload
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.infralib.clouds import ABSENT, StoredObject, WriteConflictError
-from saltext_estate.infralib.clouds.common import ApiError, object_age
+from saltext_estate.infralib.clouds.common import ApiError, check_object_size, object_age
 from saltext_estate.infralib.clouds.google.client.api import CONFLICT, NOT_FOUND, PRECONDITION_FAILED, Api
 from saltext_estate.infralib.clouds.resource_changes import CloudResource
 
@@ -59,6 +59,7 @@ class ObjectStore:
         request can conflict with its own first attempt, so it succeeds if the object already holds ``data``.
         """
         url = self._url(key)
+        check_object_size(len(data), url)
         if not self._bucket.exists():
             raise EstateError(f"{url} cannot be written: the bucket does not exist.")
         request = self.api.collection(_OBJECTS).insert(

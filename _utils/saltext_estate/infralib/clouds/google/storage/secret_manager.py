@@ -52,3 +52,12 @@ def write(api: Api, project_id: str, name: str, value: str, labels: Mapping[str,
     if not api.call_ignoring(add_version, secret_id):
         create(api, project_id, secret_id, labels)
         api.call(add_version, secret_id)
+
+
+def delete(api: Api, project_id: str, name: str) -> None:
+    """Delete a secret, if it exists."""
+    secret_id = _to_secret_id(name)
+    if secret_id:
+        api.call_ignoring(
+            api.collection(SECRETS).delete(name=f"projects/{project_id}/secrets/{secret_id}"), secret_id
+        )

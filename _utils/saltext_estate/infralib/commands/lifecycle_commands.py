@@ -5,14 +5,15 @@ from __future__ import annotations
 from contextlib import nullcontext
 from typing import Any
 
+from saltext_estate.core.config import validation
 from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import InputError
+from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import mirror, pending_plans, tfstate
 from saltext_estate.infralib.backend.account_record import AccountRecord
+from saltext_estate.infralib.clouds.pipelines import IdentityOptions
 from saltext_estate.infralib.engine.removal import retained
 from saltext_estate.infralib.engine.reports import build_report
-
-from .account import Account
 
 
 def bootstrap(account: Account, dry_run: bool) -> dict[str, Any]:
@@ -21,7 +22,9 @@ def bootstrap(account: Account, dry_run: bool) -> dict[str, Any]:
     cloud = account.cloud
     wants_agent_jobs = account.settings.agent_jobs
     recorder = account.new_recorder(dry_run)
+    cloud.ensure_prerequisites(recorder)
     cloud.ensure_storage(recorder)
+    account.encrypt_new_secrets()
     with nullcontext() if dry_run else account.hold_lock("bootstrap"):
         record = AccountRecord(cloud, dry_run)
         retained.track(account, record)
@@ -41,11 +44,25 @@ def bootstrap(account: Account, dry_run: bool) -> dict[str, Any]:
     return build_report({}, recorder.changes, dry_run, f"the steps of {account.prefix} will run {location}")
 
 
-def ensure_service_account(account: Account, dry_run: bool) -> dict[str, Any]:
-    """Ensure the CI/CD identity, and report where its key is stored."""
+def parse_identity_options(trust_role: Any, rotate_credentials: Any, remove_user: Any) -> IdentityOptions:
+    """Return the options of ``service_account`` from its arguments, as Salt has parsed them."""
+    parse = validation.parse_argument
+    options = IdentityOptions(
+        None if trust_role is None else parse("trust_role", validation.parse_text, trust_role),
+        parse("rotate_credentials", validation.parse_flag, rotate_credentials),
+        parse("remove_user", validation.parse_flag, remove_user),
+    )
+    if options.remove_user and not options.trust_role:
+        raise InputError("remove_user: this needs trust_role, or nobody could use the identity.")
+    return options
+
+
+def ensure_service_account(account: Account, options: IdentityOptions, dry_run: bool) -> dict[str, Any]:
+    """Ensure the CI/CD identity, and report where its key is stored, or who may use it."""
     recorder = account.new_recorder(dry_run)
-    key_location = account.cloud.pipelines.ensure_service_account(recorder)
-    return build_report({}, recorder.changes, dry_run, f"its key is in {key_location}")
+    account.encrypt_new_secrets()
+    usage = account.cloud.pipelines.ensure_service_account(options, recorder)
+    return build_report({}, recorder.changes, dry_run, usage)
 
 
 def delete(

@@ -10,6 +10,7 @@ from saltext_estate.core.net.kube import KubeObject
 
 REFRESH_ANNOTATION = "argocd.argoproj.io/refresh"  # asks for a comparison; Argo CD removes it afterwards
 UNFINISHED_ANNOTATION = "saltext-estate/unfinished"  # set with a new spec, until that is synced and healthy
+FORMER_ANNOTATION = "saltext-estate/former"  # what a new spec has replaced, as JSON, until its sync starts
 
 _MAX_PROBLEM_LINES = 10
 

@@ -9,7 +9,8 @@ from saltext_estate.core import redaction
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.file_sources import SALT_PREFIX, FileSources
 from saltext_estate.core.errors import InputError
-from saltext_estate.core.plan import diff
+from saltext_estate.infralib import secret_values
+from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import lock, pending_plans, secret_inputs
 from saltext_estate.infralib.backend.secret_inputs import SecretInputs, SecretOrigin
 from saltext_estate.infralib.backend.step_outputs import OutputStore
@@ -17,9 +18,6 @@ from saltext_estate.infralib.config import definitions, templates
 from saltext_estate.infralib.config.schema import Module, Step
 from saltext_estate.infralib.engine.plan_apply import Engine
 from saltext_estate.infralib.templating import tags
-
-from . import secret_values
-from .account import Account
 
 _DECISIONS_IN_STATUS = 10
 
@@ -53,17 +51,6 @@ def validate(account: Account, path: str | None) -> dict[str, Any]:
     }
 
 
-def _find_literal_secrets(template: templates.StepTemplate) -> list[str]:
-    """Return the strings that are written directly into inputs with names such as ``password``."""
-    return [
-        value
-        for path, value in diff.iter_leaves([*template.inputs.values(), template.provider.inputs])
-        if isinstance(value, str)
-        and redaction.is_secret_name(path.rpartition(".")[2])
-        and not ("{{" in value or value.startswith("module.") or value in ("true", "false"))
-    ]
-
-
 def render(account: Account, step_names: Collection[str]) -> dict[str, Any]:
     """Return each step's files as ``run`` would write them, masked, and its tags that have no value yet."""
     release_pass = Engine(account, dry_run=True).get_pass(0)
@@ -73,13 +60,9 @@ def render(account: Account, step_names: Collection[str]) -> dict[str, Any]:
         files, unresolved_tags = release_pass.render_preview(prepared)
         texts = {
             path: f"({len(data)} bytes)" if b"\0" in data else data.decode(errors="replace")
-            for path, data in files.items()
+            for path, data in release_pass.mask_files(prepared, files).items()
         }
-        redactor = redaction.Redactor(secret_values.expand_secrets(_find_literal_secrets(prepared.template)))
-        steps[step.name] = {
-            "files": redactor.mask_known_secrets(texts),
-            "unresolved": sorted(unresolved_tags),
-        }
+        steps[step.name] = {"files": texts, "unresolved": sorted(unresolved_tags)}
     return {"steps": steps}
 
 

@@ -15,14 +15,18 @@ from saltext_estate.core.net import kube
 from saltext_estate.core.net.kube import KubeClient, KubeObject
 from saltext_estate.core.plan import diff
 from saltext_estate.core.waiting import Deadline
+from saltext_estate.infralib.executors.argocd.connection import Cluster
+from saltext_estate.infralib.executors.argocd.manifest_files import Manifest
 
-from . import app_status
-from .connection import Cluster
-from .manifest_files import Manifest
+from . import app_status, former_spec
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+
+class SyncFailedError(EstateError):
+    """Argo CD has ended a sync without success."""
 
 
 def make_conditional_patch(live_app: KubeObject, patch: KubeObject) -> KubeObject:
@@ -57,6 +61,7 @@ class Application:
     _sync_marker: KubeObject = field(
         default_factory=lambda: {"name": kube.FIELD_MANAGER, "value": uuid.uuid4().hex}
     )
+    _former_spec: str | None = None
 
     def _wait_for(self, check: Callable[[KubeClient, KubeObject], T]) -> T:
         """Call ``check`` with the live Application until it stops raising TransientError."""
@@ -76,8 +81,9 @@ class Application:
         """Raise TransientError, so that the wait goes on. ``condition`` completes the sentence "It ..."."""
         raise TransientError(f"It {condition}{self._describe_problems(live_app)}")
 
-    def _raise_failure(self, live_app: KubeObject, condition: str) -> NoReturn:
-        raise EstateError(f"{self.manifest.label} {condition}{self._describe_problems(live_app)}")
+    def remember_spec(self) -> None:
+        """Note the spec that ``stage_spec`` is about to replace."""
+        self._former_spec = former_spec.describe(self.cluster.get(self.manifest.api_path))
 
     def pause_syncing(self, terminate: bool) -> None:
         """
@@ -106,8 +112,11 @@ class Application:
 
     def stage_spec(self) -> None:
         """Write the new spec without automatic sync, so that Argo CD compares it but deploys nothing."""
-        unfinished = {"metadata": {"annotations": {app_status.UNFINISHED_ANNOTATION: "true"}}}
-        body = diff.deep_merge(self.manifest.body, unfinished)
+        annotations = {
+            app_status.UNFINISHED_ANNOTATION: "true",
+            app_status.FORMER_ANNOTATION: self._former_spec,
+        }
+        body = diff.deep_merge(self.manifest.body, {"metadata": {"annotations": annotations}})
         if get_nested(body, "spec", "syncPolicy", "automated") is not None:
             body = copy.deepcopy(body)
             del body["spec"]["syncPolicy"]["automated"]
@@ -131,7 +140,7 @@ class Application:
         if app_status.has_annotation(live_app, app_status.REFRESH_ANNOTATION) or not has_verdict:
             self.raise_not_ready(live_app, "has not been compared. Is Argo CD's controller running?")
         if errors and not self.retries_comparison_errors:
-            self._raise_failure(live_app, "cannot be compared.")
+            raise EstateError(f"{self.manifest.label} cannot be compared.{self._describe_problems(live_app)}")
         if errors or app_status.get_sync_status(live_app) == "Unknown":
             self._request_refresh(client)
             self.raise_not_ready(live_app, "cannot be compared.")
@@ -161,7 +170,11 @@ class Application:
             check_allowed(live_app)
             log.debug("Starting a sync of %s", self.manifest.label)
             operation = _build_sync_operation(live_app, self._sync_marker)
-            patch = {"operation": operation, "status": {"operationState": None}}
+            patch = {
+                "metadata": {"annotations": {app_status.FORMER_ANNOTATION: None}},
+                "operation": operation,
+                "status": {"operationState": None},
+            }
             client.patch(self.manifest.api_path, make_conditional_patch(live_app, patch))
 
         self._wait_for(try_start)
@@ -174,7 +187,9 @@ class Application:
             if live_app.get("operation") or phase in ("Running", "Terminating"):
                 self.raise_not_ready(live_app, "is still being synced.")
             if phase != "Succeeded":
-                self._raise_failure(live_app, "failed to sync.")
+                raise SyncFailedError(
+                    f"{self.manifest.label} failed to sync.{self._describe_problems(live_app)}"
+                )
             self._request_refresh(client)
 
         def check_healthy(client: KubeClient, live_app: KubeObject) -> None:

@@ -1,0 +1,1 @@
+"""Implements the commands that neither plan nor apply a step."""

@@ -1,0 +1,43 @@
+"""Reads the value of a custom parameter, on the master or on a minion. It is never an argument itself."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from saltext_estate.core.config import secrets, validation
+from saltext_estate.core.errors import InputError, describe_os_error
+from saltext_estate.core.host import file_io
+
+SEALING_PURPOSE = "custom parameter"
+
+_MAX_BYTES = 64 * 1024  # of a secret on Google Cloud; SSM takes 8 KiB
+
+
+def read(source: Any, resolve_sdb: secrets.Resolver) -> str:
+    """Return the value at an ``sdb://`` address or in a file. A single line loses its line end."""
+    if secrets.is_sdb_address(source):
+        return validation.parse_argument(
+            "source", lambda address: secrets.read_secret(address, resolve_sdb), source
+        )
+    if not str(source).startswith("/"):
+        raise InputError(
+            "source: need an sdb:// address or a file's absolute path. Never give the value itself, "
+            "since Salt keeps every argument in its job cache."
+        )
+    try:
+        with Path(source).open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"source: {describe_os_error(error)}") from error
+    if len(data) > _MAX_BYTES:
+        raise InputError(f"source: {source} is larger than {_MAX_BYTES // 1024} KiB.")
+    text, is_unicode = file_io.decode_unchecked(data, source)
+    if not is_unicode:
+        raise InputError(
+            f"source: {source} is not in UTF-8, so its characters are uncertain. Save it as UTF-8."
+        )
+    if not text.strip():
+        raise InputError(f"source: {source} is empty.")
+    line = text.rstrip("\n")
+    return text if "\n" in line else line

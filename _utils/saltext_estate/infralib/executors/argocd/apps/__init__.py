@@ -1,0 +1,1 @@
+"""Reads and drives one Application."""
