@@ -7,11 +7,11 @@ from typing import Any
 import saltext_estate
 from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
+# Salt loads every runner for each call, so a function imports what only it needs.
 with saltext_estate.ImportGuard(__file__) as _imports:
+    saltext_estate.require_packages("filelock")
     from saltext_estate.core.output.results import runner_return
     from saltext_estate.core.runtime import run_history
-    from saltext_estate.deployd.rollout import fleet_status
-    from saltext_estate.deployd.rollout import runner as rollout_runner
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -41,6 +41,8 @@ def rollout(
         salt-run deployd.rollout test=True
         salt-run deployd.rollout approve=last
     """
+    from saltext_estate.deployd.rollout import runner as rollout_runner
+
     recorder = run_history.RunRecorder(
         __opts__, __user__, "deployd.rollout", test, approve=approve, pillar_id=pillar_id
     )
@@ -64,4 +66,6 @@ def fleet(
 
         salt-run deployd.fleet
     """
+    from saltext_estate.deployd.rollout import fleet_status
+
     return runner_return(__context__, lambda: fleet_status.report_fleet(__opts__, tgt, tgt_type, pillar_id))

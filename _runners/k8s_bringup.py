@@ -8,17 +8,19 @@ Each function reads ``k8s_bringup:run`` from the pillar of the master's id, or o
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import saltext_estate
 from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
+# Salt loads every runner for each call, so a function imports what only it needs.
 with saltext_estate.ImportGuard(__file__) as _imports:
+    saltext_estate.require_packages("filelock")
     from saltext_estate.core.output.results import Report, runner_return
     from saltext_estate.core.runtime import run_history
-    from saltext_estate.k8s_bringup.runner import bringup, status_table
-    from saltext_estate.k8s_bringup.runner.maintenance import backups, node_removal, operation, renewal
-    from saltext_estate.k8s_bringup.runner.maintenance import upgrade as _upgrade
+
+if TYPE_CHECKING:
+    from saltext_estate.k8s_bringup.runner.maintenance.operation import Operation
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -50,6 +52,8 @@ def run(
         salt-run k8s_bringup.run test=True
         salt-run k8s_bringup.run controller-0
     """
+    from saltext_estate.k8s_bringup.runner import bringup
+
     arguments = {"controller": controller, "approve": approve, "pillar_id": pillar_id}
     recorder = run_history.RunRecorder(__opts__, __user__, "k8s_bringup.run", test, **arguments)
     return runner_return(
@@ -59,12 +63,14 @@ def run(
 
 def _maintain(
     function: str,
-    work: Callable[[operation.Operation], Report],
+    work: Callable[[Operation], Report],
     controller: Any,
     pillar_id: Any,
     test: Any,
     **arguments: Any,
 ) -> dict[str, Any]:
+    from saltext_estate.k8s_bringup.runner.maintenance import operation
+
     runner = f"k8s_bringup.{function}"
 
     def run_work() -> Report:
@@ -97,6 +103,8 @@ def upgrade(
         salt-run k8s_bringup.upgrade test=True
         salt-run k8s_bringup.upgrade
     """
+    from saltext_estate.k8s_bringup.runner.maintenance import upgrade as _upgrade
+
     return _maintain(
         "upgrade",
         lambda started: _upgrade.upgrade(started, approve),
@@ -122,6 +130,8 @@ def renew_certificates(
 
         salt-run k8s_bringup.renew_certificates
     """
+    from saltext_estate.k8s_bringup.runner.maintenance import renewal
+
     return _maintain(
         "renew_certificates",
         lambda started: renewal.renew(started, force),
@@ -145,6 +155,8 @@ def snapshot(
 
         salt-run k8s_bringup.snapshot
     """
+    from saltext_estate.k8s_bringup.runner.maintenance import backups
+
     return _maintain("snapshot", backups.snapshot, controller, pillar_id, test)
 
 
@@ -165,6 +177,8 @@ def restore(
 
         salt-run k8s_bringup.restore 20270104T090000Z-manual test=True
     """
+    from saltext_estate.k8s_bringup.runner.maintenance import backups
+
     return _maintain(
         "restore",
         lambda started: backups.restore(started, snapshot, confirm),
@@ -194,6 +208,8 @@ def remove_node(
 
         salt-run k8s_bringup.remove_node worker-3 test=True
     """
+    from saltext_estate.k8s_bringup.runner.maintenance import node_removal
+
     return _maintain(
         "remove_node",
         lambda started: node_removal.remove(started, node, minion),
@@ -216,4 +232,6 @@ def status(controller: str | None = None, pillar_id: str | None = None) -> dict[
 
         salt-run k8s_bringup.status
     """
+    from saltext_estate.k8s_bringup.runner import status_table
+
     return runner_return(__context__, lambda: status_table.build_report(__opts__, controller, pillar_id))

@@ -14,26 +14,11 @@ from typing import Any
 import saltext_estate
 from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
+# Salt loads every runner for each call, so a function imports what only it needs.
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
-    from saltext_estate.core.notifications import notifier
+    saltext_estate.require_packages("filelock", "legacycrypt", "pexpect")
     from saltext_estate.core.output.results import Report, runner_return
     from saltext_estate.core.runtime import run_history
-    from saltext_estate.nodegrid.fleet import dispatch
-    from saltext_estate.nodegrid.fleet.consoles.commands import run_commands
-    from saltext_estate.nodegrid.fleet.consoles.search import find_ports
-    from saltext_estate.nodegrid.fleet.operations import (
-        adoption,
-        backups,
-        change_history,
-        convergence,
-        function_calls,
-        hardware_list,
-        password_rotation,
-        provisioning,
-        restores,
-        upgrades,
-    )
-    from saltext_estate.nodegrid.fleet.operations.selftest import run_selftest
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -64,6 +49,9 @@ def _run_on_fleet(
     A function that changes something passes ``history``: ``test``, and its arguments that hold no secret.
     The run is then recorded for ``estate.history``.
     """
+    from saltext_estate.core.notifications import notifier
+    from saltext_estate.nodegrid.fleet import dispatch
+
     runner = f"nodegrid.{name}"
 
     def run_operation() -> Report:
@@ -100,6 +88,8 @@ def call(
         salt-run nodegrid.call 'con-*' cli "show /system/about"
         salt-run nodegrid.call nodegrid:model:NSR ping tgt_type=grain
     """
+    from saltext_estate.nodegrid.fleet.operations import change_history, function_calls
+
     return _run_on_fleet(
         "call",
         tgt,
@@ -135,6 +125,8 @@ def apply(
         salt-run nodegrid.apply 'con-*' test=True
         salt-run nodegrid.apply 'con-*' batch=10%
     """
+    from saltext_estate.nodegrid.fleet.operations import convergence
+
     history = {"test": test, "batch": batch, "approve": approve}
     return _run_on_fleet(
         "apply", tgt, tgt_type, pillar_id, convergence.apply, batch, approve, test, history=history
@@ -152,6 +144,8 @@ def drift(tgt: Target = "*", tgt_type: str = "glob", pillar_id: str | None = Non
 
         salt-run nodegrid.drift
     """
+    from saltext_estate.nodegrid.fleet.operations import convergence
+
     return _run_on_fleet("drift", tgt, tgt_type, pillar_id, convergence.report_drift, checks_drift=True)
 
 
@@ -170,6 +164,8 @@ def inventory(
 
         salt-run nodegrid.inventory csv=consoles.csv
     """
+    from saltext_estate.nodegrid.fleet.operations import hardware_list
+
     return _run_on_fleet("inventory", tgt, tgt_type, pillar_id, hardware_list.list_hardware, csv)
 
 
@@ -189,6 +185,8 @@ def find(
         salt-run nodegrid.find rtr1
         salt-run nodegrid.find 'sw-*' tgt='con-ams-*'
     """
+    from saltext_estate.nodegrid.fleet.consoles.search import find_ports
+
     return _run_on_fleet("find", tgt, tgt_type, pillar_id, find_ports, name)
 
 
@@ -219,6 +217,8 @@ def console(
         salt-run nodegrid.console rtr1 "show version"
         salt-run nodegrid.console 'rtr-*' '[enable, show running-config]' test=True
     """
+    from saltext_estate.nodegrid.fleet.consoles.commands import run_commands
+
     request = {
         "commands": commands,
         "steps": steps,
@@ -246,6 +246,8 @@ def selftest(device: str, pillar_id: str | None = None) -> dict[str, Any]:
 
         salt-run nodegrid.selftest con-ams-07
     """
+    from saltext_estate.nodegrid.fleet.operations.selftest import run_selftest
+
     return _run_on_fleet("selftest", device, "list", pillar_id, run_selftest)
 
 
@@ -262,6 +264,8 @@ def backup(
 
         salt-run nodegrid.backup
     """
+    from saltext_estate.nodegrid.fleet.operations import backups
+
     return _run_on_fleet("backup", tgt, tgt_type, pillar_id, backups.back_up, test, history={"test": test})
 
 
@@ -286,6 +290,8 @@ def restore(
 
         salt-run nodegrid.restore con-ams-07 revision=HEAD~3
     """
+    from saltext_estate.nodegrid.fleet.operations import change_history, restores
+
     history = {"test": confirm is None or test, "tgt_type": None, "revision": revision, "source": source}
     args = (revision, source, confirm, test)
     operation = change_history.log_changes(restores.restore)
@@ -305,6 +311,8 @@ def adopt(
 
         salt-run nodegrid.adopt con-ams-07 /srv/pillar/consoles
     """
+    from saltext_estate.nodegrid.fleet.operations import adoption
+
     history = {"test": test, "folder": folder}
     return _run_on_fleet("adopt", tgt, tgt_type, pillar_id, adoption.adopt, folder, test, history=history)
 
@@ -332,6 +340,8 @@ def upgrade(
         salt-run nodegrid.upgrade 'con-*' stage_only=True
         salt-run nodegrid.upgrade 'con-*'
     """
+    from saltext_estate.nodegrid.fleet.operations import change_history, upgrades
+
     arguments = {"stage_only": stage_only, "batch": batch, "approve": approve, "test": test}
     has_waves = stage_only not in (True, "yes")  # they log their own changes
     operation = upgrades.upgrade if has_waves else change_history.log_changes(upgrades.upgrade)
@@ -360,6 +370,8 @@ def provision(
         salt-run nodegrid.provision 'con-ams-*'
         salt-run nodegrid.provision con-ams-07 replaced=True
     """
+    from saltext_estate.nodegrid.fleet.operations import change_history, provisioning
+
     history = {"test": test, "replaced": replaced}
     operation = change_history.log_changes(provisioning.provision)
     return _run_on_fleet("provision", tgt, tgt_type, pillar_id, operation, replaced, test, history=history)
@@ -380,6 +392,8 @@ def rotate_password(
 
         salt-run nodegrid.rotate_password 'con-*'
     """
+    from saltext_estate.nodegrid.fleet.operations import change_history, password_rotation
+
     return _run_on_fleet(
         "rotate_password",
         tgt,

@@ -7,10 +7,11 @@ from typing import Any
 import saltext_estate
 from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
+# Salt loads every runner for each call, so a function imports what only it needs.
 with saltext_estate.ImportGuard(__file__) as _imports:
+    saltext_estate.require_packages("filelock")
     from saltext_estate.core.output.results import runner_return
     from saltext_estate.core.runtime import run_history
-    from saltext_estate.proxmox_vm import adoption
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -36,6 +37,8 @@ def adopt(minion: str, file: str, names: str | list[str] | None = None, test: bo
 
         salt-run proxmox_vm.adopt infra /srv/pillar/adopted_vms.sls names=db-1,db-2
     """
+    from saltext_estate.proxmox_vm import adoption
+
     arguments = {"minion": minion, "file": file, "names": names}
     recorder = run_history.RunRecorder(__opts__, __user__, "proxmox_vm.adopt", test, **arguments)
     return runner_return(

@@ -7,11 +7,11 @@ from typing import Any
 import saltext_estate
 from saltext_estate.core.runtime.runner_arguments import make_argument_checker
 
+# Salt loads every runner for each call, so a function imports what only it needs.
 with saltext_estate.ImportGuard(__file__) as _imports:
+    saltext_estate.require_packages("filelock")
     from saltext_estate.core.output.results import runner_return
     from saltext_estate.core.runtime import run_history
-    from saltext_estate.rancher.runner import etcd
-    from saltext_estate.rancher.runner import provision as _provision
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -48,6 +48,8 @@ def provision(
         salt-run rancher.provision test=True
         salt-run rancher.provision infra clusters=workers accept_keys=True
     """
+    from saltext_estate.rancher.runner import provision as _provision
+
     arguments = {"manager": manager, "clusters": clusters, "accept_keys": accept_keys}
     recorder = run_history.RunRecorder(__opts__, __user__, "rancher.provision", test, **arguments)
     return runner_return(
@@ -67,6 +69,8 @@ def snapshot(cluster: str, manager: str | None = None, test: bool = False) -> di
 
         salt-run rancher.snapshot workers
     """
+    from saltext_estate.rancher.runner import etcd
+
     recorder = run_history.RunRecorder(
         __opts__, __user__, "rancher.snapshot", test, cluster=cluster, manager=manager
     )
@@ -90,6 +94,8 @@ def restore(
         salt-run rancher.restore workers SNAPSHOT test=True
         salt-run rancher.restore workers SNAPSHOT confirm=workers
     """
+    from saltext_estate.rancher.runner import etcd
+
     arguments = {"cluster": cluster, "snapshot": snapshot, "manager": manager}
     recorder = run_history.RunRecorder(__opts__, __user__, "rancher.restore", test, **arguments)
     return runner_return(
