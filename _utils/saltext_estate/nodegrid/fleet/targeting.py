@@ -6,9 +6,9 @@ import fnmatch
 import glob
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import salt.utils.data
@@ -23,11 +23,28 @@ from saltext_estate.nodegrid.inventory import external_pillar
 from saltext_estate.nodegrid.memory import DeviceMemory
 from saltext_estate.nodegrid.provider import DEVICES
 
+from . import compound_target
+from .compound_target import Match, Matcher
+
 log = logging.getLogger(__name__)
 
 GATEWAY_PILLAR_KEY = "nodegrid_gateway"  # also the name of the external pillar that sets it
 
-_TARGET_TYPES = ("glob", "list", "pcre", "grain", "grain_pcre", "pillar", "pillar_pcre")
+# By the letter that stands for each in a compound target.
+_TYPES_BY_LETTER = {
+    "L": "list",
+    "E": "pcre",
+    "G": "grain",
+    "P": "grain_pcre",
+    "I": "pillar",
+    "J": "pillar_pcre",
+    "N": "nodegroup",
+}
+_TARGET_TYPES = ("glob", *_TYPES_BY_LETTER.values(), "compound")
+
+
+class UnsupportedTargetError(InputError):
+    """A target cannot be matched against Nodegrids, though Salt may match it against minions."""
 
 
 class DeviceCatalog:
@@ -143,21 +160,19 @@ class DeviceCatalog:
         pattern = validation.parse_argument("tgt", validation.parse_text, target)
         if target_type == "glob" and not glob.has_magic(pattern):
             return self._require_devices([pattern]), []
-        ids_without_grains = []
-        if target_type.startswith("grain"):
-            ids_without_grains = self.filter_devices(
-                minion_id for minion_id in self.candidate_ids if not self.cached_facts(minion_id)
-            )
-        device_ids = self.match_target(pattern, target_type)
-        if target_type.startswith("pillar"):  # a pillar that does not render might have matched
-            device_ids = sorted({*device_ids, *filter(self._may_be_broken_device, self.candidate_ids)})
+        matches = self._match_candidates(pattern, target_type)
+        undecided_ids = self.filter_devices(matches[Match.UNKNOWN])
+        # One whose pillar does not render is included, so that it fails.
+        broken_ids = set(filter(self._may_be_broken_device, undecided_ids))
+        device_ids = sorted({*self.filter_devices(matches[Match.YES]), *broken_ids})
+        ids_without_grains = [device_id for device_id in undecided_ids if device_id not in broken_ids]
         if not device_ids:
             message = f"No Nodegrid matches {pattern}."
             if ids_without_grains:
                 message += f" These have no grains yet: {format_names(ids_without_grains)}."
                 message += " Run nodegrid.inventory."
             raise InputError(message)
-        return device_ids, sorted(set(ids_without_grains) - set(device_ids))
+        return device_ids, ids_without_grains
 
     def match_target(self, target: Any, target_type: str) -> list[str]:
         """Return the devices among the candidates that match. An unsupported target type matches none."""
@@ -169,27 +184,84 @@ class DeviceCatalog:
                 log_failure(error)
                 return []
             return self.filter_devices(sorted(listed_ids))
-        if target_type not in _TARGET_TYPES:
-            log.debug("A target of type %s matches no Nodegrid without a proxy", target_type)
-            return []
         try:
-            return self.filter_devices(
-                filter(self._make_matcher(str(target), target_type), self.candidate_ids)
-            )
+            return self.filter_devices(self._match_candidates(str(target), target_type)[Match.YES])
+        except UnsupportedTargetError as error:
+            log_failure(error)
+            return []
+
+    def _match_candidates(self, target: str, target_type: str) -> dict[Match, list[str]]:
+        """Return the candidates by whether they match."""
+        candidate_ids = self.candidate_ids
+        matches: dict[Match, list[str]] = {match: [] for match in Match}
+        try:
+            matcher = self._make_matcher(target, target_type)
+            for minion_id in candidate_ids:
+                matches[matcher(minion_id)].append(minion_id)
         except re.error as error:
             raise InputError(f"tgt: this is not a valid regular expression: {error}.") from error
+        return matches
 
-    def _make_matcher(self, target: str, target_type: str) -> Callable[[str], object]:
-        """Return a function that takes an id and returns a true value if the target matches it."""
+    def _make_matcher(self, target: str, target_type: str, delimiter: str = ":") -> Matcher:
+        if target_type == "compound":
+            return compound_target.parse(target.split(), self._make_word_matcher)
+        if target_type == "nodegroup":
+            return self._make_group_matcher(target)
+        if target_type == "list":  # after ``not``, a misspelt id would leave a device in the run
+            return _match_ids(self._require_candidates(target.split(",")))
         if target_type in ("glob", "pcre"):
-            return re.compile(fnmatch.translate(target) if target_type == "glob" else target).match
-        if ":" not in target:
+            pattern = re.compile(fnmatch.translate(target) if target_type == "glob" else target)
+            return lambda minion_id: Match.YES if pattern.match(minion_id) else Match.NO
+        if target_type not in _TARGET_TYPES:
+            raise UnsupportedTargetError(f"tgt_type: {target_type} cannot match a Nodegrid.")
+        if delimiter not in target:
             raise InputError(f"tgt: a {target_type} target is KEY:VALUE, such as nodegrid:model:NSR.")
-        get_data = self.get_grains if target_type.startswith("grain") else self.get_pillar
-        is_regex = "pcre" in target_type
-        return lambda minion_id: salt.utils.data.subdict_match(
-            get_data(minion_id), target, regex_match=is_regex
-        )
+        return partial(self._match_data, target, target_type, delimiter)
+
+    def _make_word_matcher(self, word: str) -> Matcher:
+        fields = salt.utils.minions.parse_target(word)
+        letter = fields["engine"]
+        if not letter:
+            return self._make_matcher(word, "glob" if glob.has_magic(word) else "list")
+        if letter not in _TYPES_BY_LETTER:
+            raise UnsupportedTargetError(f"tgt: {letter}@ cannot match a Nodegrid.")
+        return self._make_matcher(fields["pattern"], _TYPES_BY_LETTER[letter], fields["delimiter"] or ":")
+
+    def _make_group_matcher(self, name: str) -> Matcher:
+        """Return the matcher of a group of the inventories, or of one of the master's ``nodegroups``."""
+        ids_by_group = external_pillar.list_groups(self._opts)
+        nodegroups = self._opts.get("nodegroups") or {}
+        if name in ids_by_group and name in nodegroups:
+            raise InputError(f"tgt: both the inventory and the master's nodegroups have {name}. Rename one.")
+        if name in ids_by_group:
+            return _match_ids(ids_by_group[name])
+        if name not in nodegroups:
+            raise InputError(
+                f"tgt: there is no group {name}.{did_you_mean(name, [*ids_by_group, *nodegroups])}"
+            )
+        words = list(map(str, salt.utils.minions.nodegroup_comp(name, nodegroups)))
+        return compound_target.parse(words, self._make_word_matcher)
+
+    def _match_data(self, target: str, target_type: str, delimiter: str, minion_id: str) -> Match:
+        """Match an id's grains or pillar, either of which may be incomplete."""
+        is_grain = target_type.startswith("grain")
+        data = self.get_grains(minion_id) if is_grain else self.get_pillar(minion_id)
+        if salt.utils.data.subdict_match(data, target, delimiter, regex_match="pcre" in target_type):
+            return Match.YES
+        is_complete = self.cached_facts(minion_id) if is_grain else not self._may_be_broken_device(minion_id)
+        return Match.NO if is_complete else Match.UNKNOWN
+
+    def _require_candidates(self, minion_ids: list[str]) -> list[str]:
+        """Return the ids. Raise InputError if one is neither a candidate nor an accepted minion."""
+        other_ids = sorted(set(minion_ids).difference(self.candidate_ids))
+        accepted_ids = self._minion_matcher.check_minions(other_ids, "list")["minions"] if other_ids else ()
+        for minion_id in other_ids:
+            if minion_id not in accepted_ids:
+                hint = did_you_mean(minion_id, self.candidate_ids)
+                raise UnsupportedTargetError(
+                    f"tgt: no top file, inventory or key has the id {minion_id}.{hint}"
+                )
+        return minion_ids
 
     def _require_devices(self, minion_ids: list[str]) -> list[str]:
         """Return the ids without repeats. Raise InputError if any is not a Nodegrid."""
@@ -204,3 +276,8 @@ class DeviceCatalog:
                 f"The pillar of {format_names(wrong_ids)} has no proxy:proxytype nodegrid.{hint}"
             )
         return device_ids
+
+
+def _match_ids(minion_ids: Iterable[str]) -> Matcher:
+    members = set(minion_ids)
+    return lambda minion_id: Match.YES if minion_id in members else Match.NO

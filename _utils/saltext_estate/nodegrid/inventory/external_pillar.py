@@ -31,6 +31,20 @@ def device_ids(opts: Mapping[str, Any]) -> list[str]:
     return sorted(inventory_ids | ids_with_ports)
 
 
+def list_groups(opts: Mapping[str, Any]) -> dict[str, set[str]]:
+    """Return the ids in each group of the inventories. ``device_ids`` reports an inventory that is broken."""
+    ids_by_group: dict[str, set[str]] = {}
+    for entry in opts.get("ext_pillar") or ():
+        if isinstance(entry, Mapping) and "nodegrid" in entry:
+            inventory = loading.load_inventory(opts, entry["nodegrid"]).inventory
+            for group in inventory.groups:
+                ids_by_group.setdefault(group, set())
+            for device_id, device in inventory.devices.items():
+                for group in device.groups:
+                    ids_by_group[group].add(device_id)
+    return ids_by_group
+
+
 def _add_new_ids(opts: Mapping[str, Any], all_ids: set[str], new_ids: Collection[str], sources: str) -> None:
     """Add ``new_ids`` to ``all_ids``. Raise InputError if one is there already."""
     repeated_ids = sorted(all_ids.intersection(new_ids))
