@@ -103,6 +103,20 @@ def test_a_correctly_synced_minion_has_no_finding(install):
     assert (report["result"], report["findings"]) == (True, [])
 
 
+@pytest.mark.parametrize(
+    ("role", "options", "expected"),
+    [
+        ("minion", {"master": ["master-1.example", "master-2.example"]}, "It has 2 masters"),
+        ("master", {"order_masters": True, "cluster_id": "pair"}, "This master has syndics"),
+    ],
+)
+def test_more_than_one_master_is_named(install, role, options, expected):
+    install.config |= options
+    findings, _, _ = install.run_doctor(role)
+    assert expected in findings["masters"]
+    assert ("estate_state_dir" in findings["masters"]) == ("cluster_id" in options)
+
+
 def test_a_minion_without_its_dependencies_still_answers(install):
     install.config["pillar"] = {"k8s_bringup": {}}  # the pillar in its memory
     findings, report, validation = install.run_doctor(

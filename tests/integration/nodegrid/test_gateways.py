@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 from types import SimpleNamespace
 
 import psutil
@@ -188,3 +189,37 @@ def test_what_a_proxys_highstate_created_is_removed_through_a_gateway(gateway_la
     assert (len(records), records.count(records[0])) == (3, 3)
     jobs = [file.read_bytes() for file in site.root.glob("daemons/*/**/jobs/**/*.p")]
     assert not [job for job in jobs if b"marker-of-" in job or records[0]["keys"][0].encode() in job]
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_a_sweep_splits_over_four_gateways_and_a_lost_one_fails_only_its_own(tmp_path, make_device):
+    gateways = [f"gw-{number}" for number in range(4)]
+    gateway_by_device = {f"con-{number:02}": gateways[number % 4] for number in range(20)}
+    devices = {name: make_device(name=name) for name in gateway_by_device}
+    with Site(tmp_path, master_options={"ext_pillar": [{"nodegrid_gateway": "gw-*"}]}) as site:
+        write_yaml(site.pillar / "top.sls", {"base": {name: [name] for name in devices}})
+        for name, gateway in gateway_by_device.items():
+            pillar = {"proxy": login(devices[name], tmp_path), "nodegrid": {"gateway": gateway}}
+            write_yaml(site.pillar / f"{name}.sls", pillar)
+        site.start_master()
+        for gateway in gateways:
+            site.start_local_minion(gateway)
+        site.wait_for(gateways)
+        for device in devices.values():
+            device.faults.latency = 0.5
+        argv = ["salt-run", "nodegrid.call", "*", "ping", "--out=json"]
+        with subprocess.Popen(
+            argv, env=site.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as runner:
+            eventually(lambda: devices["con-03"].logins, 120)
+            lost_minion = psutil.Process(site.pid("gw-3"))
+            for process in [lost_minion, *lost_minion.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            report = json.load(runner.stdout)
+    assert report["failed"] == [name for name, gateway in gateway_by_device.items() if gateway == "gw-3"]
+    memory_files = tmp_path.glob("daemons/gw-[012]/**/estate/nodegrid/*/memory.json")
+    assert {file.parent.name: file.relative_to(tmp_path).parts[1] for file in memory_files} == {
+        name: gateway for name, gateway in gateway_by_device.items() if gateway != "gw-3"
+    }

@@ -11,7 +11,7 @@ import salt.version
 import saltext_estate
 from saltext_estate.core.providers.base import get_mapping
 
-from . import installed_copies, requirements
+from . import installed_copies, requirements, topology
 from .findings import Finding, build_host_result
 
 
@@ -72,6 +72,7 @@ def diagnose_minion(
     systems = requirements.systems_in_pillar({"proxy": opts.get("proxy"), **pillar})
     findings = list(check_installation(systems, loader_version, import_error))
     findings += requirements.check_programs(systems, pillar)
+    findings += topology.check_minion(opts)
     findings += installed_copies.check_against_file_server(
         opts, requirements.formulas_of(systems), on_master=False
     )

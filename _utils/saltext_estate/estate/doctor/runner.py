@@ -11,7 +11,7 @@ from saltext_estate.core.config.diagnostics import format_count, format_names
 from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.output.results import Report
 
-from . import host_checks, installed_copies, master_checks, requirements
+from . import host_checks, installed_copies, master_checks, requirements, topology
 from .findings import LEVELS, Finding, build_host_result
 
 _MASTER_KEY = "(master)"  # not the master's id, which a minion may have too
@@ -31,6 +31,7 @@ def run_doctor(
     they show that the pack does not load, only the master is checked.
     """
     findings = [*master_checks.check_logging(opts), *master_checks.check_daemon_is_current(opts)]
+    findings += topology.check_master(opts)
     findings += host_checks.check_ext_pillar(opts, "the master's configuration")
     minion_results = {}
     usage = None
