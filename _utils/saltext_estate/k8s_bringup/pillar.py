@@ -208,7 +208,8 @@ def _check_high_availability(config: BringupConfig, diagnostics: Diagnostics) ->
             )
     if config.snapshots and config.is_starlingx:
         diagnostics.error(f"pillar {KEY}:snapshots", "StarlingX has its own backups. Remove this key.")
-    if has_several and not (config.load_balancer or config.control_plane_endpoint):
+    is_balancer_invalid = any(error.startswith(f"pillar {KEY}:load_balancer") for error in diagnostics.errors)
+    if has_several and not (config.load_balancer or config.control_plane_endpoint or is_balancer_invalid):
         diagnostics.error(
             f"pillar {KEY}:run:controllers",
             "several controllers need load_balancer or control_plane_endpoint.",

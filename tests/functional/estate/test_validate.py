@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 import salt.loader
 
 
@@ -25,3 +26,24 @@ def test_the_vm_of_a_node_that_an_untargeted_minion_declares_is_an_error(fleet):
     nodes["node-2"] = nodes.pop("node-1")
     fleet.write()
     assert salt.loader.runner(fleet.opts())["estate.validate"]("pve")["status"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("system", "key", "settings"),
+    [
+        ("nodegrid", "fleet", {"concurrency": 8}),
+        ("deployd", "rollout", {"waves": ["env-*"]}),
+        ("k8s_bringup", "run", {"controller": "controller-0", "waves": ["worker-*"]}),
+        ("k8s_bringup", "run", {"controllers": ["controller-0", "controller-1", "controller-2"]}),
+    ],
+)
+def test_the_runners_settings_are_checked_too(fleet, system, key, settings):
+    def list_errors(runner_settings):
+        fleet.pillar["master"] = {system: {key: runner_settings}}
+        fleet.write()
+        results = salt.loader.runner(fleet.opts())["estate.validate"]()["results"]
+        return [error for result in results.values() for error in result["errors"]]
+
+    fleet.add("con-1")
+    assert list_errors(settings) == []
+    assert f"{system}:{key}:typo: unknown key" in str(list_errors(settings | {"typo": 1}))

@@ -54,11 +54,19 @@ def _check_across_hosts(
         results[minion]["result"] = not diagnostics.errors
 
 
+def _check_runner_settings(opts: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return a result for the master's id, whose pillar the runners read, if that has errors."""
+    result = validate_pillar(render_minion_pillar(opts, opts["id"]), None)
+    return {opts["id"]: result} if result["errors"] else {}
+
+
 def validate_target(opts: Mapping[str, Any], target: str | list[str], target_type: str) -> Report:
     """Check the pillar of each id that matches, and return its errors, warnings and systems."""
     pillars = _render_target(opts, target, target_type)
     results = {minion: validate_pillar(pillars[minion], None) for minion in sorted(pillars)}
     _check_across_hosts(opts, pillars, results)
+    if (target, target_type) == ("*", "glob") and opts["id"] not in results:
+        results |= _check_runner_settings(opts)
     failed = [minion for minion, result in results.items() if not result["result"]]
     if not results:
         return Report("failed", f"no accepted minion matches {target}", results, failed)

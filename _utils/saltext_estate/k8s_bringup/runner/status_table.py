@@ -17,10 +17,13 @@ def build_report(opts: Mapping[str, Any], controller: Any, pillar_id: Any) -> Re
     """Ask the controllers, and return a row for each node, certificate, and faulty pod or object."""
     controller_ids = load_settings(opts, controller, pillar_id).controller_ids
     replies = salt_jobs.JobClient(opts).run(controller_ids, "k8s_bringup.status", Deadline(180))
-    controller_id = max(controller_ids, key=lambda host: bool((replies[host][0] or {}).get("nodes")))
-    health, error = replies[controller_id]
+    controller_id = max(
+        controller_ids, key=lambda host: (bool(replies[host].data.get("nodes")), bool(replies[host].data))
+    )
+    health = replies[controller_id].data
     if not health:
-        return Report("failed", f"{controller_id}: {error}", {}, [controller_id])
+        errors = [f"{host}: {reply.error}" for host, reply in replies.items()]
+        return Report("failed", "\n".join(errors), {}, list(controller_ids))
     rows = {}
     for name, node in health["nodes"].items():
         detail = node["reason"] or f"{node['role']}, {node['address']}, {node['version']}"
