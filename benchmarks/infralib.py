@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import os
 import subprocess
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,17 +33,12 @@ resource "terraform_data" "it" {
   provisioner "local-exec" { command = "sleep ${var.seconds}" }
 }
 """
-_BASELINE_COMMANDS = (
-    "init -backend-config=backend.conf",
-    "plan -out=plan",
-    "show -json plan",
-    "apply plan",
-    "output -json",
-)
+_PLAN_COMMANDS = ("init -backend-config=backend.conf", "plan -out=plan")
+_APPLY_COMMANDS = (*_PLAN_COMMANDS, "show -json plan", "apply plan", "output -json")
 
 
 class _Bench:
-    """Publishes modules to the lab's git server, and times the same steps applied in three ways."""
+    """Publishes modules to the lab's git server, and times steps through Salt or by plain OpenTofu."""
 
     def __init__(self, lab: infralib_lab.InfralibLab, folder: Path) -> None:
         self.lab = lab
@@ -61,7 +57,7 @@ class _Bench:
     def build_pillar(self, step_modules: _StepModules, repository: str = "small") -> dict[str, Any]:
         """Return ``infralib`` pillar with a new prefix, so that each run starts from nothing."""
         steps = [
-            {"name": f"s{index}", "type": "terraform", "modules": module_list}
+            {"name": f"s{index}", "type": "terraform", "approve": "never", "modules": module_list}
             for index, module_list in enumerate(step_modules)
         ]
         return {
@@ -84,27 +80,22 @@ class _Bench:
         if result.returncode:
             raise RuntimeError(result.stdout)
 
-    def time_salt_run(self, step_modules: _StepModules) -> float:
+    def time_salt_run(self, pillar: dict[str, Any]) -> float:
         """Return the seconds that ``salt-run infralib.run`` takes from start to exit."""
-        self.lab.declare(**self.build_pillar(step_modules))
+        self.lab.declare(**pillar)
         return elapsed_seconds(lambda: self.salt_run("infralib.run"))
 
-    def time_engine(self, step_modules: _StepModules) -> float:
-        """Return the seconds of a run in this process, without starting ``salt-run`` and its jobs."""
+    def run_engine(self, pillar: dict[str, Any]) -> None:
+        """Apply the steps in this process."""
+        Engine(self.build_account(pillar), dry_run=False).converge("run", ())
 
-        def converge() -> None:
-            account = self.build_account(self.build_pillar(step_modules))
-            Engine(account, dry_run=False).converge("run", ())
-
-        return elapsed_seconds(converge)
-
-    def time_baseline(self, step_modules: _StepModules) -> float:
-        """Return the seconds of plain OpenTofu commands on the same files, with the bucket already there."""
-        account = self.build_account(self.build_pillar(step_modules))
+    def time_baseline(self, pillar: dict[str, Any], commands: Sequence[str]) -> float:
+        """Return the seconds of plain OpenTofu commands on the same files, each step in a new folder."""
+        account = self.build_account(pillar)
         account.cloud.ensure_storage(account.new_recorder(dry_run=False))
         step_dirs = []
         for name, step in read_commands.render(account, ())["steps"].items():
-            step_dir = self._folder / account.prefix / name
+            step_dir = Path(tempfile.mkdtemp(dir=self._folder, prefix=name))
             step_dirs.append(step_dir)
             for path, text in step["files"].items():
                 (step_dir / path).parent.mkdir(parents=True, exist_ok=True)
@@ -120,7 +111,7 @@ class _Bench:
             }
             env = {name: value for name, value in variables.items() if value is not None}
             start = time.perf_counter()
-            for step_dir, command in itertools.product(step_dirs, _BASELINE_COMMANDS):
+            for step_dir, command in itertools.product(step_dirs, commands):
                 subprocess.run(
                     [tool, *command.split()],
                     cwd=step_dir,
@@ -132,10 +123,10 @@ class _Bench:
         return time.perf_counter() - start
 
 
-def _build_steps(chained: bool, seconds: int) -> _StepModules:
-    """Return steps of one module that takes ``seconds``. A ``chained`` step uses the last one's output."""
+def _build_steps(chained: bool, value: str = "x", seconds: int = 0) -> _StepModules:
+    """Return steps of one module each. A ``chained`` step uses the last one's output."""
     values = [
-        f"{{{{ .output.s{index - 1}.m.value }}}}" if chained and index else "x"
+        f"{{{{ .output.s{index - 1}.m.value }}}}" if chained and index else value
         for index in range(_STEP_COUNT)
     ]
     return [
@@ -144,39 +135,53 @@ def _build_steps(chained: bool, seconds: int) -> _StepModules:
     ]
 
 
-def _compare_with_baseline(
-    bench: _Bench, seconds: int, timers: dict[str, Callable[[_StepModules], float]], timer_with_target: str
-) -> None:
-    """Time chained and independent steps with each of ``timers``. Only one of those has to meet a target."""
-    chained = _build_steps(chained=True, seconds=seconds)
-    independent = _build_steps(chained=False, seconds=seconds)
-    arrangements = (("in a chain", chained, 1.2), ("independent", independent, 1))
-    cases = list(itertools.product(timers, arrangements))
-    rounds = [
-        [bench.time_baseline(chained), *(timers[timer_name](steps) for timer_name, (_, steps, _) in cases)]
-        for _ in range(_ROUNDS)
-    ]
-    baseline, *durations = column_medians(rounds)
-    for (timer_name, (arrangement, _, max_ratio)), duration in zip(cases, durations, strict=True):
-        label = f"Ten steps of {seconds} s, {arrangement}, {timer_name}"
-        figures = f"{duration:.1f} s against {baseline:.1f} s: {duration / baseline:.2f}x"
-        if timer_name == timer_with_target:
-            report(label, figures, f"under {max_ratio}x", duration / baseline < max_ratio)
-        else:
-            report(label, figures)
+def _time_round(bench: _Bench) -> dict[str, tuple[float, float]]:
+    """Return each case's seconds, with those of its baseline."""
+
+    def time_first_run(seconds: int) -> tuple[float, float]:
+        steps = _build_steps(chained=True, seconds=seconds)
+        baseline = bench.time_baseline(bench.build_pillar(steps), _APPLY_COMMANDS)
+        return bench.time_salt_run(bench.build_pillar(steps)), baseline
+
+    times = {"first run, 2 s each": time_first_run(2), "first run": time_first_run(0)}
+    ours, theirs = (bench.build_pillar(_build_steps(chained=False)) for _ in range(2))
+    bench.run_engine(ours)
+    bench.run_engine(theirs)
+    plan_baseline = bench.time_baseline(theirs, _PLAN_COMMANDS)
+    times["unchanged"] = (bench.time_salt_run(ours), plan_baseline)
+    times["no Terraform command"] = (
+        elapsed_seconds(lambda: bench.salt_run("infralib.update")),
+        plan_baseline,
+    )
+    changed = {"steps": bench.build_pillar(_build_steps(chained=False, value="y"))["steps"]}
+    times["a change to each"] = (
+        bench.time_salt_run(ours | changed),
+        bench.time_baseline(theirs | changed, _APPLY_COMMANDS),
+    )
+    return times
 
 
 def _measure_runs(bench: _Bench) -> None:
-    """Time instant and slow steps. For instant ones, Salt's start alone would exceed the target."""
-    _compare_with_baseline(
-        bench, 0, {"engine alone": bench.time_engine, "by salt-run": bench.time_salt_run}, "engine alone"
-    )
-    _compare_with_baseline(bench, 2, {"by salt-run": bench.time_salt_run}, "by salt-run")
+    """Time runs of ten steps. An update with nothing new is the floor: it only starts Salt, and reads."""
+    max_ratios = {"first run, 2 s each": 1.2, "first run": 1.3, "unchanged": 1, "a change to each": 1.3}
+    rounds = [_time_round(bench) for _ in range(_ROUNDS)]
+    for case in rounds[0]:
+        seconds, baseline = column_medians([times[case] for times in rounds])
+        figures = f"{seconds:.1f} s against {baseline:.1f} s: {seconds / baseline:.2f}x"
+        if case in max_ratios:
+            report(
+                f"Ten steps, {case}",
+                figures,
+                f"under {max_ratios[case]}x",
+                seconds / baseline < max_ratios[case],
+            )
+        else:
+            report(f"Ten steps, {case}", figures)
 
 
 def _measure_idle_update(bench: _Bench, folder: Path) -> None:
     """Count the OpenTofu commands of an update with nothing new. A wrapper logs one byte for each."""
-    pillar = bench.build_pillar(_build_steps(chained=False, seconds=0)[:1])
+    pillar = bench.build_pillar(_build_steps(chained=False)[:1])
     wrapper = folder / "spy"
     call_log = folder / "calls"
     wrapper.write_text(f'#!/bin/sh\necho >>{call_log}\nexec {bench.lab.settings["tool"]} "$@"\n')

@@ -5,6 +5,7 @@
 {%- if "error" in account %}
   test.fail_without_changes:
     - name: {{ account.error | json }}
+    - comment: {{ account.error | json }}
 {%- elif account.schedule %}
   schedule.present:
 {%- for key, value in account.schedule.items() %}

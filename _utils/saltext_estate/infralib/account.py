@@ -27,6 +27,7 @@ from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.redaction import Redactor, is_secret_name
 from saltext_estate.core.runtime.pillar_loader import Pillar
 from saltext_estate.infralib.backend import encryption, lock, mirror
+from saltext_estate.infralib.backend.step_outputs import OutputStore
 from saltext_estate.infralib.clouds.pipelines import GitLogin
 from saltext_estate.infralib.config import definitions, loading
 from saltext_estate.infralib.config.definitions import Definition
@@ -82,7 +83,8 @@ class Account:
         secrets = [
             leaf.get_secret_value() for _, leaf in diff.iter_leaves(data) if isinstance(leaf, SecretStr)
         ]
-        self.redactor.add(*secret_values.expand_secrets(secrets))
+        literal_secrets = [text for text in secrets if not mirror.PARAMETER_TAG.fullmatch(text)]
+        self.redactor.add(*secret_values.expand_secrets(literal_secrets))
 
     @cached_property
     def account_pillar(self) -> AccountPillar:
@@ -181,7 +183,7 @@ class Account:
     def encrypt_new_secrets(self) -> None:
         """Use any ``kms`` module's key for new parameters and secrets. A new account has no config yet."""
         if not self.is_config_in_bucket or self.cloud.get(layout.CONFIG_FILE):
-            encryption.encrypt_new_secrets(self.cloud, self.definition)
+            encryption.encrypt_new_secrets(self.cloud, self.definition, OutputStore(self.cloud, self.prefix))
 
     def require_confirmation(self, confirm: str | None, dry_run: bool, action: str) -> None:
         """Raise InputError unless ``confirm`` is the prefix. A dry run may leave it out."""
@@ -205,7 +207,9 @@ class Account:
                 raise ValueError("only config and output-custom tags work here.")
             parameter = self.cloud.get_parameter(reference.parts[0])
             if not parameter:
-                raise ValueError(f"there is no parameter {reference.parts[0]}.")
+                raise ValueError(
+                    f"there is no parameter {reference.parts[0]}. Store it with infralib.add_custom."
+                )
             tag_value = tag_values.from_parameter(
                 parameter.value, reference.subscript, is_list=parameter.is_list
             )

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+from saltext_estate.core.config import safe_yaml
+from saltext_estate.core.errors import InputError
 from saltext_estate.core.plan import diff
-from saltext_estate.core.redaction import Redactor, is_secret_name
+from saltext_estate.core.redaction import MASK, Redactor, is_secret_name
 from saltext_estate.infralib.backend.step_outputs import Outputs
 from saltext_estate.infralib.config.templates import StepTemplate
 from saltext_estate.infralib.templating import hcl
 
 _MIN_SECRET_FIELD_LENGTH = 8
+_PRIVATE_KEY = re.compile(r"PRIVATE KEY-----([^-]+)-----END")
+_NOT_LITERAL = re.compile(r"\{\{|\A(module|var|local|data)\.|\A(true|false|null|[{\[])\Z")
 _GOOGLE_KEY_TYPES = (
     "service_account",
     "authorized_user",
@@ -43,15 +49,33 @@ def _split_secret(secret: str) -> list[str]:
     return [secret, secret.strip(), *fields_with_secret_names, *long_fields]
 
 
-def find_literal_secrets(template: StepTemplate) -> list[str]:
-    """Return the strings that are written directly into inputs with names such as ``password``."""
-    return [
-        value
-        for path, value in diff.iter_leaves([*template.inputs.values(), template.provider.inputs])
-        if isinstance(value, str)
-        and is_secret_name(path.rpartition(".")[2])
-        and not ("{{" in value or value.startswith("module.") or value in ("true", "false"))
-    ]
+def _find_named_secrets(data: Any) -> Iterator[str]:
+    """Yield each value, or part of one, that is a secret by the name under which it stands."""
+    masked_leaves = diff.iter_leaves(Redactor().mask_data(data))
+    for (_, leaf), (_, masked) in zip(diff.iter_leaves(data), masked_leaves, strict=True):
+        if masked != leaf:
+            pattern = "(.*?)".join(map(re.escape, masked.split(MASK)))
+            match = re.fullmatch(pattern, str(leaf), re.DOTALL)
+            yield from (text.strip(",").strip("\"'") for text in (match.groups() if match else [str(leaf)]))
+
+
+def _find_secrets_in_file(path: str, text: str) -> Iterator[str]:
+    yield from _PRIVATE_KEY.findall(text)
+    yield from _find_named_secrets([text])
+    if path.endswith((".yaml", ".yml", ".json")):
+        with suppress(InputError):  # such a file has still been searched as text
+            for document in safe_yaml.parse_documents(text, path):
+                is_secret = isinstance(document, dict) and document.get("kind") == "Secret"
+                content = [document.get("data"), document.get("stringData")] if is_secret else None
+                yield from _find_named_secrets([document, {"secret": content}])
+
+
+def find_literal_secrets(template: StepTemplate, files: Mapping[str, bytes]) -> list[str]:
+    """Return the secrets that are written out in a step's inputs, or in its included ``files``."""
+    candidates = list(_find_named_secrets([*template.inputs.values(), template.provider.inputs]))
+    for path in template.includes.keys() & files:
+        candidates += _find_secrets_in_file(path, files[path].decode(errors="replace"))
+    return [text for text in candidates if not _NOT_LITERAL.search(text)]
 
 
 def mark_sensitive_outputs(outputs: Outputs, secrets: Iterable[str], previous_outputs: Outputs) -> Outputs:

@@ -37,7 +37,8 @@ SECRETS = JobSecrets(frozenset({SecretOrigin("", "key")}))
 NUMBERS = itertools.count()
 ARGOCD = {
     "Chart.yaml": "{apiVersion: v2, name: argocd, version: 1.0.0}",
-    "values.yaml": "{a: base, b: base, c: base, argocd: {server: {ingress: {enabled: true}}}}",
+    "values.yaml": "{a: base, b: base, c: base, argocd: {server: {ingress: {enabled: true}, "
+    "httproute: {enabled: true}}}}",
     "values-aws.yaml": "{b: cloud, c: cloud}",
     "templates/crd.yaml": yaml.safe_dump(CRD),
     "templates/seen.yaml": """
@@ -46,6 +47,7 @@ kind: ConfigMap
 metadata: {name: seen}
 data:
   values: "{{ .Values.a }} {{ .Values.b }} {{ .Values.c }} {{ .Values.argocd.server.ingress.enabled }}"
+{{- if .Values.argocd.server.httproute.enabled }}{{ fail "there is no gateway yet" }}{{ end }}
 {{- if .Values.refuse }}{{ fail (print "cannot use " .Values.refuse) }}{{ end }}
 """,
 }

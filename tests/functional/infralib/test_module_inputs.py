@@ -7,9 +7,9 @@ from tests.functional.infralib.testbed import apps_step, terraform_step
 
 GATEWAY = {
     "values.yaml": "global: {gateway: inner, zone: base, tier: base, helm: '{{ .Release.Name }}'}\nport: 80",
-    "values-aws.yaml": "global: {zone: cloud, tier: cloud}",
+    "values-aws.yaml": "global: {zone: cloud, tier: cloud}\nlimits: {cpu: 1, memory: 1}",
     "agent_input.yaml": "global: {tier: default, name: '{{ .module.name }}-internal', size: default}",
-    "agent_input_aws.yaml": "global: {size: cloud, loop: ''}",
+    "agent_input_aws.yaml": "global: {size: cloud, loop: ''}\nlimits: {cpu: 2}",
 }
 
 
@@ -59,6 +59,10 @@ def test_a_tag_without_a_value_says_why(render_value, tag, message):
     inputs = {"loop": tag} if "loop" in tag else {}
     with pytest.raises(CommandExecutionError, match=message):
         render_value(tag, **inputs)
+
+
+def test_a_map_is_merged(render_value):
+    assert render_value("{{ .tinput.gw.limits }}") == '{"cpu":2,"memory":1}'
 
 
 def test_a_block_ends_as_yaml_would_end_it(bed, render_value):

@@ -14,7 +14,7 @@ from estate_lab.web import CertificateAuthority, Response, Server
 from saltext_estate.core.errors import EstateError
 from saltext_estate.infralib.clouds.pipelines import GitLogin
 from saltext_estate.infralib.config.schema import Source
-from saltext_estate.infralib.render import argocd
+from saltext_estate.infralib.render import argocd, oci_proxy
 from saltext_estate.infralib.sources import oci_repository
 from saltext_estate.infralib.sources.oci_client import OciClient
 from saltext_estate.infralib.sources.oci_repository import OciRepository
@@ -26,7 +26,13 @@ CHART = {"modules/k8s/web/Chart.yaml": "name: web\n", "modules/k8s/web/charts/db
 
 
 def release_files(value):
-    return {"providers/base.tf": modules.BASE_TF, **thing_module(defaults=f"value: {value}"), **CHART}
+    proxy = modules.module_files("aws/ecr-proxy", "", {"ghcr_registry": '"proxy.example/ghcr"'})
+    return {
+        "providers/base.tf": modules.BASE_TF,
+        **thing_module(defaults=f"value: {value}"),
+        **CHART,
+        **proxy,
+    }
 
 
 @pytest.fixture(scope="module")
@@ -143,6 +149,17 @@ def test_a_move_from_git_to_the_registry_keeps_the_applied_release(bed, oci):
     assert oci.source["url"] in bed.stored("state.yaml")
     bed.update()
     assert bed.things("one") == {"a": 2}
+
+
+def test_a_proxy_serves_every_step_but_its_own(bed, oci, monkeypatch):
+    monkeypatch.setattr(oci_proxy, "_OUTPUTS_BY_REGISTRY", {oci.host: "ghcr_registry"})
+    bed.declare(terraform_step("proxy", source="aws/ecr-proxy"), terraform_step("one"))
+    bed.run()
+    bed.pillar["use_oci_proxy"] = True
+    with pytest.raises(CommandExecutionError, match="only the cloud's pipelines can log in"):
+        bed.run()
+    assert f"oci://{oci.host}/{oci.path}/aws/ecr-proxy?" in bed.rendered("proxy", "main.tf")
+    assert f"oci://proxy.example/ghcr/{oci.path}/demo/thing?" in bed.rendered("one", "main.tf")
 
 
 def test_a_release_past_the_limit_is_not_downloaded(bed, oci, monkeypatch):

@@ -78,8 +78,15 @@ def test_a_bad_parameter_is_refused(bed, name, content, message):
     assert bed.server.writes == []
 
 
+def test_the_tag_in_a_password_is_no_secret(bed):
+    bed.pillar["sources"][0] |= {"username": "me", "password": "{{ .output-custom.login }}"}
+    with pytest.raises(CommandExecutionError, match=r"no parameter login. Store it with infralib.add_custom"):
+        bed.plan()
+    assert "{{ .output-custom.login }}" in bed.add_custom("login", str(bed.write("value", "x")))["summary"]
+
+
 def test_a_value_is_never_an_argument_and_a_strangers_parameter_stays(bed):
-    with pytest.raises(CommandExecutionError, match="Never give the value itself") as caught:
+    with pytest.raises(CommandExecutionError, match="If you gave the value itself") as caught:
         bed.add_custom("token", "hush-hush")
     assert "hush-hush" not in str(caught.value)
     bed.server.client("ssm").put_parameter(Name="theirs", Value="x", Type="String")

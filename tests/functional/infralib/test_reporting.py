@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shlex
 import socket
 import subprocess
@@ -148,6 +149,36 @@ def test_a_destination_gets_the_files_before_a_plan_and_after_an_apply(bed, git_
     bed.approve(approval)
     assert git("diff", "apply", "plan") == ""
     assert "hush" not in git("log", "--all", "--patch")
+
+
+def test_no_secret_that_is_written_out_is_pushed_or_rendered(bed, git_in_destination):
+    values = [
+        {"env": [{"name": "DB_PASSWORD", "value": "hush-1"}], "secrets": {"db": "hush-2"}, "host": "kept-1"},
+        {
+            "password": 918273645,
+            "args": ["--token=hush-3", "--level=kept-2"],
+            "text": "a: b\npassword: hush-4\n",
+        },
+        '{\n  password = "hush-5"\n  token = module.a.id\n}\n',
+    ]
+    bed.declare(terraform_step("one", *({"value": value} for value in values)))
+    bed.write(
+        "config/one/include/db.yaml", "kind: Secret\nmetadata: {name: kept-3}\nstringData: {url: hush-6}\n"
+    )
+    bed.write("config/one/include/own.tf", 'locals {\n  api_key = "hush-7"\n}\n')
+    bed.write("config/one/include/id", "-----BEGIN PRIVATE KEY-----\nhush8\n-----END PRIVATE KEY-----\n")
+    assert bed.run()["status"] == "ok"
+    for text in (git_in_destination("log", "--all", "--patch"), str(bed.render())):
+        assert re.findall(r"hush.?\d|918273645", text) == []
+        assert set(re.findall(r"kept-\d|module.a.id", text)) == {"kept-1", "kept-2", "kept-3", "module.a.id"}
+
+
+def test_an_approved_update_is_pushed_as_it_was_applied(bed, git_in_destination):
+    bed.declare(terraform_step("one", {"value": "{{ .agent.version.one.a }}"}))
+    bed.run()
+    bed.release("v1.1.0")
+    bed.approve(bed.update()["steps"]["one"]["approval"])
+    assert 'value = "v1.1.0"' in git_in_destination("show", "apply:steps/t-one/main.tf")
 
 
 def test_a_failed_push_is_a_warning(bed, git_in_destination):

@@ -29,6 +29,15 @@ def test_a_source_that_changes_its_address_skips_no_release(bed):
     assert (bed.started().count("t-one apply"), bed.things("one")) == (2, {"a": 2})
 
 
+def test_another_address_allows_no_downgrade(bed):
+    bed.release("v1.1.0")
+    bed.run()
+    bed.pillar["sources"] = [bed.source(f"{bed.url}.git")]
+    bed.pillar["steps"][0]["modules"][0]["version"] = "v1.0.0"
+    with pytest.raises(CommandExecutionError, match="cannot be downgraded"):
+        bed.run()
+
+
 def test_a_new_source_without_the_applied_release_needs_a_version(bed):
     bed.run()
     bed.pillar["sources"] = [bed.source(bed.release("v3.0.0", FIRST_RELEASE, name="fork"))]
@@ -97,6 +106,8 @@ def test_a_takeover_does_not_swap_the_tool(bed, monkeypatch):
     bed.started()
     with pytest.raises(CommandExecutionError, match=r"OpenTofu wrote its state.*enable_opentofu: true"):
         bed.run()
+    with pytest.raises(CommandExecutionError, match="OpenTofu wrote its state"):
+        bed.destroy("t")
     assert bed.started() == []
 
 

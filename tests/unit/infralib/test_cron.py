@@ -24,7 +24,7 @@ def test_aws_counts_sunday_as_the_first_day(on_aws, standard):
     assert cron.to_standard(cron.check(on_aws)) == standard
 
 
-@pytest.mark.parametrize("expression", ["weekly", "0 4 * *", "0 25 * * *", "0 4 ? * MON 2030"])
+@pytest.mark.parametrize("expression", ["weekly", "0 4 * *", "0 25 * * *", "0 4 ? * MON 2030", "0 4 30 2 *"])
 def test_a_bad_expression_is_refused(expression):
     with pytest.raises(ValueError, match=r"cron expression|the year"):
         cron.check(expression)
@@ -37,7 +37,7 @@ def test_the_scheduler_asks_at_the_right_minutes_of_every_local_hour(offset, exp
     assert cron.to_hourly("0,45 4 * * 1", offset) == expected
 
 
-@pytest.mark.parametrize("expression", ["0 4 * * 1", "0 4 ? * 2 *"])
+@pytest.mark.parametrize("expression", ["0 4 * * 1", "0 4 ? * 2 *", "0,58 4 * * 1"])
 def test_one_hour_of_the_week_is_due(expression):
     hours = [
         hour for hour in range(7 * 24) if cron.is_due(expression, MONDAY_AT_FOUR + timedelta(hours=hour))

@@ -20,8 +20,8 @@ def find_key(definition: Definition, output_store: OutputStore, output_name: str
     return key
 
 
-def encrypt_new_secrets(cloud: Cloud, definition: Definition) -> None:
+def encrypt_new_secrets(cloud: Cloud, definition: Definition, output_store: OutputStore) -> None:
     """Have the cloud's client use the module's key for the secrets that it writes, if there is that key."""
-    key = find_key(definition, OutputStore(cloud, definition.prefix), CONFIG_KEY)
+    key = find_key(definition, output_store, CONFIG_KEY)
     if key:
         cloud.encrypt_secrets_with(key)

@@ -35,7 +35,7 @@ _SECRET_KEYS = (
     "headers",
 )
 _CACHE_FOLDER = ".terraform/"
-_PARAMETER_TAG = re.compile(r"\{\{[^{}]*-custom\.[^{}]*\}\}")
+PARAMETER_TAG = re.compile(r"\{\{[^{}]*-custom\.[^{}]*\}\}")
 
 
 class FileDifference(NamedTuple):
@@ -149,7 +149,7 @@ def _extract_secrets(
         not is_secret
         or value in (None, "")
         or secrets.is_sdb_address(value)
-        or _PARAMETER_TAG.fullmatch(str(value))
+        or PARAMETER_TAG.fullmatch(str(value))
     ):
         return value
     parameter_name = re.sub(r"[^\w/-]", "_", parameter_name, flags=re.ASCII)

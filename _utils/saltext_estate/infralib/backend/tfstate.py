@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from saltext_estate.core import hashing
 from saltext_estate.infralib.clouds import Cloud
@@ -30,6 +30,15 @@ def read_state(cloud: Cloud, prefixed_step: str) -> bytes:
 def read_digest(cloud: Cloud, prefixed_step: str) -> str:
     """Return a digest of a step's state file, to tell later whether the state has changed."""
     return hashing.sha256_hex(read_state(cloud, prefixed_step))
+
+
+def read_outputs(state: bytes) -> dict[str, Any] | None:
+    """Return a state's outputs as ``output -json`` has them, or None if it is empty or encrypted."""
+    with suppress(ValueError, LookupError):
+        content = json.loads(state)
+        if content["version"] == 4:
+            return {name: {"sensitive": False, **output} for name, output in content["outputs"].items()}
+    return None
 
 
 def find_writer(state: bytes) -> str | None:

@@ -22,8 +22,8 @@ def read(source: Any, resolve_sdb: secrets.Resolver) -> str:
         )
     if not str(source).startswith("/"):
         raise InputError(
-            "source: need an sdb:// address or a file's absolute path. Never give the value itself, "
-            "since Salt keeps every argument in its job cache."
+            "source: need an sdb:// address or a file's absolute path. If you gave the value itself, "
+            "replace that secret, since Salt keeps every argument in its job cache."
         )
     try:
         with Path(source).open("rb") as file:

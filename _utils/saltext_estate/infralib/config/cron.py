@@ -6,7 +6,6 @@ import re
 from datetime import datetime, timedelta
 
 _AWS_FIELD_COUNT = 6
-_MAX_DELAY = timedelta(minutes=5)  # from the scheduler's start of a job to its check of the time
 
 
 def to_standard(expression: str) -> str:
@@ -29,6 +28,10 @@ def check(expression: str) -> str:
     standard = to_standard(expression)
     if len(standard.split()) != _AWS_FIELD_COUNT - 1 or not croniter.is_valid(standard):
         raise ValueError("need a cron expression such as 0 4 * * 1, or 0 4 ? * MON * as on AWS.")
+    try:
+        croniter(standard).get_next()
+    except ValueError:
+        raise ValueError("this cron expression names a day that never comes.") from None
     return expression
 
 
@@ -44,8 +47,8 @@ def to_hourly(expression: str, utc_offset: timedelta) -> str:
 
 
 def is_due(expression: str, utc_now: datetime) -> bool:
-    """Return whether the expression names this minute, or one just before it."""
+    """Return whether the expression names the minute for which the scheduler has just started a job."""
     from croniter import croniter
 
-    next_time: datetime = croniter(to_standard(expression), utc_now - _MAX_DELAY).get_next(datetime)
-    return next_time <= utc_now
+    started_at = croniter(to_hourly(expression, timedelta()), utc_now).get_prev(datetime)
+    return bool(croniter.match(to_standard(expression), started_at))

@@ -24,7 +24,6 @@ from saltext_estate.infralib.backend.pending_plans import DecidedBy, PendingPlan
 from saltext_estate.infralib.backend.step_outputs import OutputStore
 from saltext_estate.infralib.config.schema import Command, Step
 from saltext_estate.infralib.executors import tool_check
-from saltext_estate.infralib.executors.base import StepJob
 from saltext_estate.infralib.render.tag_lookup import OutputUnknownError
 from saltext_estate.infralib.reporting.reporter import Reporter
 from saltext_estate.infralib.sources.catalog import Catalog
@@ -36,7 +35,7 @@ from .removal.remover import Remover
 from .reports import StepResult, build_report
 from .step_checker import StepChecker
 from .step_recorder import StepRecorder
-from .step_runner import StepRunner, make_pending_result
+from .step_runner import RebuiltJob, StepRunner, make_pending_result
 from .tracker import Tracker
 
 log = logging.getLogger(__name__)
@@ -214,14 +213,14 @@ class Engine:
             step = steps_by_name[plan.step]
             phase = plan.get_phase(cloud)
             rebuilt_job = self._rebuild_job(step, plan) if phase in ("waiting", "approved") else None
-            is_current = bool(rebuilt_job and step_runner.is_plan_current(rebuilt_job[1], plan))
+            is_current = bool(rebuilt_job and step_runner.is_plan_current(rebuilt_job.job, plan))
             log.debug("Found the execution of plan %s: phase %s, current %s", plan.id, phase, is_current)
             if phase == "waiting" and is_current and plan.reason:
                 self._waiting_executions[step.name] = plan  # a new plan would end it, so none is made
             elif phase in ("applying", "applied") or (phase == "approved" and is_current):
                 if rebuilt_job and not self.dry_run:  # it is this run that starts the apply
                     try:
-                        StepChecker(self.get_pass(0), rebuilt_job[0]).check([])
+                        StepChecker(self.get_pass(0), rebuilt_job.prepared).check([])
                     except PlanExceededError as error:
                         self._refusals[step.name] = error
                         continue
@@ -273,6 +272,8 @@ class Engine:
             result = step_runner.catch_failure(
                 partial(self._run_step, step_runner, release_pass, prepared_steps[name], command)
             )
+            if result.status == "applied":  # it may have been that of the ``kms`` module
+                encryption.encrypt_new_secrets(self.account.cloud, self.account.definition, self.output_store)
             if result.status in ("unchanged", "applied"):
                 self.reporter.push_files("apply", name, render)
             return result
@@ -361,7 +362,7 @@ class Engine:
             return False
         return None if result.status == "failed" else result.status not in ("pending", "waiting")
 
-    def _rebuild_job(self, step: Step, plan: PendingPlan) -> tuple[PreparedStep, StepJob] | None:
+    def _rebuild_job(self, step: Step, plan: PendingPlan) -> RebuiltJob | None:
         """Return the job that a saved plan was made for, or None if the config no longer produces it."""
         # The plan stores no pass number, since passes are renumbered as releases are applied.
         for release_pass in map(self.get_pass, range(self.catalog.pass_count)):
@@ -372,7 +373,7 @@ class Engine:
                 prepared = release_pass.prepare_step(step)
                 job = release_pass.build_job(prepared, self.dry_run)
                 if release_pass.digest_config(prepared, job) == plan.config:
-                    return prepared, job
+                    return RebuiltJob(release_pass, prepared, job)
             except (InputError, OutputUnknownError) as error:
                 # The step now reads something that does not exist yet.
                 self.account.log_masked_failure(error)
@@ -395,15 +396,14 @@ class Engine:
             was_approved_in_console = plan.get_phase(cloud) in ("applying", "applied")
 
             def apply_plan() -> StepResult:
-                release_pass = self.get_pass(0)
+                rebuilt = self._rebuild_job(step, plan)
                 if was_approved_in_console:
-                    return resume.finish_execution(step_runner, release_pass, step, plan)
-                rebuilt_job = self._rebuild_job(step, plan)
-                result = step_runner.approve(rebuilt_job, plan, decided_by)
-                if rebuilt_job:
-                    self.reporter.push_files(
-                        "apply", step.name, partial(release_pass.render_masked, rebuilt_job[0])
-                    )
+                    result = resume.finish_execution(step_runner, self.get_pass(0), step, plan)
+                else:
+                    result = step_runner.approve(rebuilt, plan, decided_by)
+                if rebuilt and result.status == "applied":
+                    render = partial(rebuilt.release_pass.render_masked, rebuilt.prepared)
+                    self.reporter.push_files("apply", step.name, render)
                 return result
 
             self._record_result(plan.step, step_runner.catch_failure(apply_plan))
@@ -440,6 +440,10 @@ class Engine:
                 for step in self._config.steps
                 if step.name in self.state.step_names
             }
+            tool_check.check_steps(
+                self.account,
+                [prepared.step for name, prepared in prepared_steps.items() if name in selected_names],
+            )
             for name, prepared in prepared_steps.items():
                 if name in selected_names:
                     continue

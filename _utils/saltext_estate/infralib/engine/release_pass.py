@@ -209,7 +209,9 @@ class ReleasePass:
 
     def mask_files(self, prepared: PreparedStep, files: Mapping[str, bytes]) -> dict[str, bytes]:
         """Mask in a preview's files the secrets that are written out in the config or in pillar."""
-        literal_secrets = secret_values.expand_secrets(secret_values.find_literal_secrets(prepared.template))
+        literal_secrets = secret_values.expand_secrets(
+            secret_values.find_literal_secrets(prepared.template, files)
+        )
         mask = self.account.redactor.with_secrets(*literal_secrets).mask_known_secrets
         return {
             path: mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
@@ -240,7 +242,7 @@ class ReleasePass:
         account.warnings += renderer.warnings
         charts = {}
         if step.is_apps:
-            files |= self._render_repository_secrets(renderer)
+            files |= self._render_repository_secrets(prepared)
             charts = {
                 module.name: _make_chart(module, step, prepared.releases[module.name])
                 for module in step.modules
@@ -272,16 +274,14 @@ class ReleasePass:
         texts = frozenset(lookup.secret_texts | earlier_secrets)
         return JobSecrets(frozenset(lookup.secret_origins), texts, in_state, account.redactor)
 
-    def _render_repository_secrets(self, renderer: StepRenderer) -> dict[str, bytes]:
+    def _render_repository_secrets(self, prepared: PreparedStep) -> dict[str, bytes]:
         """Return the manifest that lets Argo CD read each private or OCI source of the step."""
         files = {}
-        for module in renderer.template.step.modules:
-            repository = renderer.releases[module.name].repository
-            assert repository
-            source = repository.source
+        for release in prepared.releases.values():
+            assert release.repository
+            source = release.repository.source
             login = self.account.get_source_login(source)
-            is_proxied = renderer.get_source_url(module) != source.url  # a proxy's modules keep its login
-            if (login or source.is_oci) and not is_proxied:
+            if login or source.is_oci:
                 name, text = argocd.render_repository_secret(source.url, login)
                 files[name + layout.NEVER_UPLOADED_SUFFIX] = text.encode()
         return files

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from saltext_estate.core.errors import EstateError, InputError, PlanExceededError, describe_os_error
 from saltext_estate.core.plan.changes import Action, Change, describe_change, to_salt_changes
@@ -44,6 +45,14 @@ log = logging.getLogger(__name__)
 _FILES_ONLY = "only files were compared"
 _PIPELINE_ONLY = "Only its cloud pipeline can plan it. Anything destructive there will wait for approval."
 _DEFERRED_DESTRUCTION = "the saved plan, which has deferred this step"
+
+
+class RebuiltJob(NamedTuple):
+    """The job that a saved plan was made for, as the config gives it now."""
+
+    release_pass: ReleasePass
+    prepared: PreparedStep
+    job: StepJob
 
 
 def make_pending_result(plan: PendingPlan) -> StepResult:
@@ -99,8 +108,9 @@ class StepRunner:
         except InputError:
             log.debug("Step %s cannot be planned here, since Terraform is not installed", job.prefixed_step)
             return False
-        # A cluster or a VPC may be out of this minion's reach.
-        return not (job.is_apps or (job.build and job.build.network))
+        # A cluster or a VPC may be out of this minion's reach, and it has no login for a proxy.
+        uses_proxy = self.account.definition.config.use_oci_proxy
+        return not (job.is_apps or (job.build and job.build.network) or uses_proxy)
 
     def _ensure_pipeline(self, job: StepJob, recorder: StepRecorder) -> None:
         """Upload a cloud step's files and ensure its pipelines."""
@@ -367,16 +377,14 @@ class StepRunner:
         )
         self.tracker.track_objects(step, job)
 
-    def approve(
-        self, rebuilt_job: tuple[PreparedStep, StepJob] | None, plan: PendingPlan, decided_by: DecidedBy
-    ) -> StepResult:
+    def approve(self, rebuilt_job: RebuiltJob | None, plan: PendingPlan, decided_by: DecidedBy) -> StepResult:
         """Apply a saved plan if it is current. ``rebuilt_job`` is None if the config no longer gives it."""
         cloud = self.account.cloud
         advice = f"Use {plan.command} for a new plan."
         refusal = f"has changed since this plan. Nothing was applied. {advice}"
         if not rebuilt_job:
             raise InputError(f"The config, or an output that it reads, {refusal}")
-        prepared, job = rebuilt_job
+        _, prepared, job = rebuilt_job
         if bool(job.build) != bool(plan.execution):
             raise InputError(f"The pipeline_type {refusal}")
         if not self.is_plan_current(job, plan):

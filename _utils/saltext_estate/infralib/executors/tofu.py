@@ -10,9 +10,10 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from saltext_estate.core import hashing
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.host import commands, file_io, locks
 from saltext_estate.infralib import layout
@@ -24,7 +25,7 @@ from saltext_estate.infralib.config.schema import OCI_SCHEME
 from saltext_estate.infralib.config.settings import Settings
 
 from . import plan_json, tofu_process
-from .base import Plan, StepJob
+from .base import ChangeCounts, Plan, StepJob
 
 _PLAN_FILE = "saltext-estate.tfplan"
 _PROVIDER_LOCK_FILE = ".terraform.lock.hcl"
@@ -138,7 +139,7 @@ class _Session:
         self._is_initialized = False
         self._has_read_plan = False
 
-    def _run(self, command: str, *arguments: str) -> bytes:
+    def _run(self, command: str, *arguments: str) -> tuple[int, bytes]:
         argv = [self._tool, command, "-no-color", *arguments]
         try:
             return tofu_process.run(
@@ -175,9 +176,13 @@ class _Session:
     def plan(self) -> Plan:
         """Plan without the state lock, which a kill would leave behind. Terraform refuses a stale plan."""
         self._initialize()
-        state_digest = self.read_state_digest()
-        options = ["-destroy"] if self._job.destroy else []
-        self._run("plan", "-lock=false", f"-out={_PLAN_FILE}", *options)
+        state = self._read_state()
+        state_digest = hashing.sha256_hex(state)
+        options = [tofu_process.DETAILED_EXIT_CODE, *(["-destroy"] if self._job.destroy else [])]
+        has_changes, _ = self._run("plan", "-lock=false", f"-out={_PLAN_FILE}", *options)
+        outputs = None if has_changes else tfstate.read_outputs(state)
+        if outputs is not None:  # this saves a ``show``, which starts every provider again
+            return Plan(ChangeCounts(), [], "", state_digest, outputs=outputs)
         plan = self._read_plan()
         paths = [self._folder / name for name in (_PLAN_FILE, _PROVIDER_LOCK_FILE)]
         plan_files = {path.name: path.read_bytes() for path in paths if path.exists()}
@@ -186,7 +191,7 @@ class _Session:
     def _read_plan(self) -> Plan:
         """Read the plan file, and learn its sensitive values, which an error of the apply may quote."""
         try:
-            content = json.loads(self._run("show", "-json", _PLAN_FILE))
+            content = json.loads(self._run("show", "-json", _PLAN_FILE)[1])
             plan = plan_json.parse_plan(content, self._job.secrets)
             self._redactor = self._redactor.with_secrets(*plan_json.find_sensitive_texts(content))
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -203,9 +208,5 @@ class _Session:
         if not self._has_read_plan:
             self._read_plan()
         self._run("apply", "-lock-timeout=20s", _PLAN_FILE)
-        # Reading the outputs from the state saves starting Terraform again, unless the state is encrypted.
-        with suppress(ValueError, LookupError):
-            state = json.loads(self._read_state())
-            if state["version"] == 4:
-                return {name: {"sensitive": False, **output} for name, output in state["outputs"].items()}
-        return dict(json.loads(self._run("output", "-json")))
+        outputs = tfstate.read_outputs(self._read_state())  # which saves starting Terraform again
+        return dict(json.loads(self._run("output", "-json")[1])) if outputs is None else outputs

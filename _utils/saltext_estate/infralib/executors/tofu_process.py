@@ -7,25 +7,29 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from saltext_estate.core.errors import EstateError
 
 log = logging.getLogger(__name__)
 
+DETAILED_EXIT_CODE = "-detailed-exitcode"  # with it, a plan exits 0 only if it is empty
+
+_HAS_CHANGES = 2
 _GRACE_SECONDS = 300  # for an interrupted Terraform to save its state
 _MAX_ERROR_LINES = 40
 
 
 def run(
     argv: Sequence[str], folder: Path, env: Mapping[str, str], timeout: float, inherited_fds: Sequence[int]
-) -> bytes:
+) -> tuple[int, bytes]:
     """
-    Run a command in ``folder`` and return its standard output. Raises EstateError if it fails or times out.
+    Run a command in ``folder``, and return its exit status and standard output.
 
-    Its output goes to files, because a pipe would break if this job were killed.
+    Raises EstateError if it fails or times out. Its output goes to files, because a pipe would break if this
+    job were killed.
     """
     command_name = f"{Path(argv[0]).name} {argv[1]}"
     log.debug("Running %s in %s", command_name, folder)
@@ -43,31 +47,33 @@ def run(
             )
         except OSError as error:
             raise EstateError(f"{argv[0]} cannot be run: {error.strerror}.") from error
-        try:
-            process.wait(timeout)
-        except subprocess.TimeoutExpired as error:
-            ending = _stop(process)
+        waiter = threading.Thread(target=process.wait, daemon=True)  # with a timeout, ``wait`` only polls
+        waiter.start()
+        waiter.join(timeout)
+        if waiter.is_alive():
             raise EstateError(
-                f"{command_name} had not ended after {timeout:g} s, and was {ending}."
-            ) from error
+                f"{command_name} had not ended after {timeout:g} s, and was {_stop(process, waiter)}."
+            )
         log.debug("%s in %s exited %d", command_name, folder, process.returncode)
-        output_file = stderr if process.returncode else stdout
+        has_changes = DETAILED_EXIT_CODE in argv and process.returncode == _HAS_CHANGES
+        has_failed = process.returncode != 0 and not has_changes
+        output_file = stderr if has_failed else stdout
         output_file.seek(0)
         output = output_file.read()
-    if process.returncode:
+    if has_failed:
         lines = [line for line in output.decode(errors="replace").splitlines() if line.strip()]
         raise EstateError(
             "\n".join([f"{command_name} exited {process.returncode}:", *lines[:_MAX_ERROR_LINES]])
         )
-    return output
+    return process.returncode, output
 
 
-def _stop(process: subprocess.Popen[bytes]) -> str:
+def _stop(process: subprocess.Popen[bytes], waiter: threading.Thread) -> str:
     """Interrupt the process, and kill it if it does not end in time. Return which of the two ended it."""
     process.send_signal(signal.SIGINT)
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(_GRACE_SECONDS)
+    waiter.join(_GRACE_SECONDS)
+    if not waiter.is_alive():
         return "interrupted"
     os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    waiter.join()
     return "killed"

@@ -1,4 +1,4 @@
-"""Refuses to swap Terraform and OpenTofu under a step, unless the config or pillar asks for that."""
+"""Checks what will run the steps. Terraform and OpenTofu are never swapped unless that is asked for."""
 
 from __future__ import annotations
 
@@ -14,9 +14,18 @@ from . import tofu
 
 
 def check_steps(account: Account, steps: Sequence[Step]) -> None:
+    """Raise InputError if these steps of the config cannot be run where they would be."""
+    if account.definition.config.use_oci_proxy and not account.runs_in_cloud:
+        raise InputError(
+            "use_oci_proxy: only the cloud's pipelines can log in to the proxy. "
+            "Take the key out, or set pillar infralib:pipeline_type to cloud."
+        )
+    check_tool(account, [step.name for step in steps if not step.is_apps])
+
+
+def check_tool(account: Account, step_names: Sequence[str]) -> None:
     """Raise InputError if the tool is missing, or is a default and is not the one that wrote a state."""
     config = account.definition.config
-    step_names = [step.name for step in steps if not step.is_apps]
     if not step_names:
         return
     if account.runs_in_cloud:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from saltext_estate.core.config.safe_yaml import get_nested
 from saltext_estate.core.config.secrets import MASK
+from saltext_estate.core.plan import diff
 from saltext_estate.infralib import layout
 from saltext_estate.infralib.backend.secret_inputs import SecretOrigin
 from saltext_estate.infralib.backend.step_outputs import ANY_OUTPUT_NAME, OutputStore
@@ -126,7 +127,7 @@ class TagLookup:
                 raise ValueError(f"the input {name} refers to itself.")
             self._inputs_being_read.append(name)
             try:
-                return self._render_input(inputs[key], module)
+                return self._render_input(inputs[key], get_nested(chart_values, key), module)
             finally:
                 self._inputs_being_read.pop()
         if isinstance(chart_values, dict) and key in chart_values:
@@ -135,7 +136,7 @@ class TagLookup:
             return TagValue("")
         raise ValueError(f"module {module.name} has no value {'.'.join(reference.parts[1:])}.")
 
-    def _render_input(self, value: Any, module: Module) -> TagValue:
+    def _render_input(self, value: Any, chart_value: Any, module: Module) -> TagValue:
         """Return an input with its own tags replaced, in which ``.module`` means ``module``."""
         resolve = self.make_resolver(module)
         if isinstance(value, str):
@@ -147,6 +148,8 @@ class TagLookup:
         rendered = tag_values.map_strings(
             value, lambda text, _: tag_values.trim_block(text, tag_values.replace_tags(text, resolve))
         )
+        if isinstance(rendered, dict) and isinstance(chart_value, dict):
+            rendered = diff.deep_merge(chart_value, rendered)
         return tag_values.from_output(rendered, None)
 
     def _resolve_output(self, target: StepModule, reference: Reference) -> TagValue:

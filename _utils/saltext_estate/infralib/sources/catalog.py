@@ -129,7 +129,7 @@ class Catalog:
             if not (former_url and applied):
                 return _VersionRange(None, None, highest)
             is_same_series = applied in repository.releases
-            if is_pinned and not (is_same_series and applied <= highest):
+            if is_pinned and not is_same_series:
                 return _VersionRange(highest, highest, highest)
             if not is_same_series:
                 raise ValueError(

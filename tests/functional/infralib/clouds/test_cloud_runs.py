@@ -126,6 +126,13 @@ def test_a_waiting_plan_gives_way_to_a_new_step_and_to_the_local_executor(bed):
     assert (bed.things("one"), bed.server.awaits_approval("t-one")) == ({"a": "third"}, False)
 
 
+@pytest.mark.parametrize("bed", ["aws_server"], indirect=True)
+def test_the_cache_of_a_job_can_be_off(bed):
+    bed.pillar["terraform_cache"] = False
+    bed.run()
+    assert {build["variables"]["TERRAFORM_CACHE"] for build in bed.server.builds} == {"false"}
+
+
 def test_a_log_with_no_plan_line_approves_nothing(bed):
     bed.pillar["timeouts"] = {"command": 15}
     bed.server.mute_plans(True)

@@ -37,7 +37,7 @@ def test_a_rotation_leaves_only_a_new_stored_key(any_bed):
     bed = any_bed
     bed.service_account()
     first_key = stored_key(bed)
-    assert bed.service_account(rotate_credentials=True, test=True)["status"] == "changes"
+    assert first_key[-4:] in str(bed.service_account(rotate_credentials=True, test=True)["backend"])
     assert list_keys(bed) == [first_key]
     bed.service_account(rotate_credentials=True)
     assert list_keys(bed) == [stored_key(bed)] != [first_key]

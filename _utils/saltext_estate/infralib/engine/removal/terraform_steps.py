@@ -16,6 +16,7 @@ from saltext_estate.infralib.backend import mirror, secret_inputs, step_outputs,
 from saltext_estate.infralib.backend.secret_inputs import SecretInputs, SecretOrigin
 from saltext_estate.infralib.clouds.pipelines import Build
 from saltext_estate.infralib.engine.step_runner import StepRunner
+from saltext_estate.infralib.executors import tool_check
 from saltext_estate.infralib.executors.base import JobSecrets, StepJob
 from saltext_estate.infralib.render import terraform
 from saltext_estate.infralib.sources import git
@@ -123,6 +124,8 @@ def _build_job(account: Account, step_name: str) -> StepJob:
 def _destroy(step_runner: StepRunner, step_name: str, state_digest: str) -> None:
     account = step_runner.account
     assert step_runner.lease
+    if not account.runs_in_cloud:  # a destroy pipeline keeps the tool that it was made with
+        tool_check.check_tool(account, [step_name])
     job = _build_job(account, step_name)
     with step_runner.open_session(job) as session:
         try:

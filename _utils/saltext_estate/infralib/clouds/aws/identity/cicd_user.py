@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from saltext_estate.core.config.secrets import MASK
@@ -57,15 +57,6 @@ class _KeyWriter:
         self.cloud.put_secret(id_parameter, key["AccessKeyId"])  # last: a stored id means a stored secret
         self.finish(key["AccessKeyId"])
 
-    def rotate(self, stored_id: str) -> None:
-        """Store a new key, and only then delete the one that was stored."""
-        if len(self.earlier_ids) >= _MAX_KEYS:
-            spare_id = next(key_id for key_id in self.earlier_ids if key_id != stored_id)
-            self.iam.delete_access_key(self.user_name, spare_id)
-        self.create()
-        for key_id in self.earlier_ids:
-            self.iam.delete_access_key(self.user_name, key_id)
-
 
 def ensure(cloud: Cloud, iam: Iam, names: ResourceNames, rotate: bool, recorder: Recorder) -> str:
     """Ensure the user, its policy and a stored key. ``rotate`` stores a new key, and deletes the others."""
@@ -81,8 +72,16 @@ def ensure(cloud: Cloud, iam: Iam, names: ResourceNames, rotate: bool, recorder:
     stored_id = stored.value if stored and cloud.get_parameter(secret_parameter) else ""
     writer = _KeyWriter(cloud, iam, names, user_name, earlier_ids)
     user_resource = CloudResource(recorder, "user", user_name)
-    if rotate and earlier_ids:
-        user_resource.update(partial(writer.rotate, stored_id), MASK, MASK, "key")
+
+    def delete_key(key_id: str) -> None:
+        delete = partial(iam.delete_access_key, user_name, key_id)
+        CloudResource(recorder, "key", f"ending in {key_id[-4:]} of {user_name}").delete(delete)
+
+    if rotate and stored_id in key_statuses:
+        for key_id in key_statuses.keys() - {stored_id}:  # first, as IAM allows only two
+            delete_key(key_id)
+        user_resource.update(replace(writer, earlier_ids=[stored_id]).create, MASK, MASK, "key")
+        delete_key(stored_id)
     elif stored_id not in key_statuses or stored_id in (tagged_ids or ()):
         if len(earlier_ids) >= _MAX_KEYS:
             raise EstateError(
@@ -90,6 +89,8 @@ def ensure(cloud: Cloud, iam: Iam, names: ResourceNames, rotate: bool, recorder:
                 f"{secret_parameter}. Delete one that is not in use, and run again."
             )
         user_resource.update(writer.create, None, MASK, "key")
+        for key_id in earlier_ids if rotate else ():
+            delete_key(key_id)
     elif tagged_ids is not None:
         user_resource.update(partial(writer.finish, stored_id), "unfinished", MASK, "key")
     elif key_statuses[stored_id] != "Active":
