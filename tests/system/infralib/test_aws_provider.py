@@ -14,6 +14,12 @@ VERSIONS_TF = (
     'terraform {\n  required_providers {\n    aws = {\n      source = "hashicorp/aws"\n    }\n  }\n}\n'
 )
 OVERRIDE_TF = 'provider "aws" {\n  skip_metadata_api_check = true\n}\n'
+# Each step notes which file its provider really is.
+WITNESS_TF = """\
+resource "terraform_data" "witness" {
+  provisioner "local-exec" { command = "readlink -f .terraform/providers/*/*/aws/*/*/terraform-* >>PATHS" }
+}
+"""
 # Its policy names the service-linked role, as that of Infralib's own kms module does.
 KEY_TF = """\
 data "aws_caller_identity" "current" {}
@@ -63,8 +69,10 @@ def test_plan_run_update_and_destroy(tmp_path):
         steps = [terraform_step("keys", source="aws/kms"), terraform_step("app", source="aws/parameter")]
         root = lab.config.parent
         for step in steps:
-            (root / f"config/{step['name']}/include").mkdir(parents=True)
-            (root / f"config/{step['name']}/include/lab_override.tf").write_text(OVERRIDE_TF)
+            included = root / "config" / step["name"] / "include"
+            included.mkdir(parents=True)
+            (included / "lab_override.tf").write_text(OVERRIDE_TF)
+            (included / "witness.tf").write_text(WITNESS_TF.replace("PATHS", str(tmp_path / "paths")))
         settings = tofu.pillar_settings(tmp_path, print, "aws")
         lab.declare(prefix="real", config_root=str(root), sources=[{"url": url}], steps=steps, **settings)
 
@@ -87,9 +95,8 @@ def test_plan_run_update_and_destroy(tmp_path):
         run_infralib("approve", approval)
         assert read_greeting() == "hush-welcome"
 
-        (cached,) = tmp_path.glob("daemons/**/estate/infralib/providers/*/hashicorp/aws/*/*")
-        copies = [path for path in tmp_path.rglob("terraform-provider-aws*") if cached not in path.parents]
-        assert copies == []
+        first_path, second_path = (tmp_path / "paths").read_text().split()
+        assert first_path == second_path  # each step has a work folder of its own
 
         assert run_infralib("destroy", MINION, "confirm=real")["comment"] == "2 destroyed"
         assert ssm.describe_parameters()["Parameters"] == []
