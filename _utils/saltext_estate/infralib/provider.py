@@ -36,6 +36,7 @@ class InfralibProvider(Provider):
         Requirement("boto3", "boto3", "1.36"),
         Requirement("google-api-python-client", "googleapiclient", "2.150"),
         Requirement("kubernetes", "kubernetes", "31"),
+        Requirement("oras", "oras", "0.2.38"),
         Requirement("python-hcl2", "hcl2", "8"),
     )
 

@@ -35,7 +35,7 @@ def check_config(
     for key in ("steps", "destinations", "notifications"):
         for name in _find_duplicates(item.name for item in getattr(config, key)):
             diagnostics.error(f"{where}{key}", f"the name {name} appears twice.")
-    if config.enable_opentofu is False and config.uses_opentofu:
+    if config.chooses_tool and config.uses_opentofu and not config.enable_opentofu:
         diagnostics.error(f"{where}enable_opentofu", "an oci:// source needs OpenTofu.")
     module_index = ModuleIndex(config)
     for module_type, step_modules in module_index.by_type.items():

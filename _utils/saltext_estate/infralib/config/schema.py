@@ -269,8 +269,8 @@ class Config(AgentModel):
     steps: list[Step] = []
     """The steps, in order."""
     provider: Provider = Field(default_factory=Provider)
-    enable_opentofu: bool | None = None
-    """Use `tofu`, even where `terraform` is installed. By default, only if a source is in an OCI registry."""
+    enable_opentofu: bool = False
+    """Use `tofu`, even where `terraform` is installed. A source in an OCI registry implies this."""
     use_oci_proxy: bool = False
     """Fetch modules from Entigo's registries through the config's `ecr-proxy` or `gar-proxy` module."""
     agent_version: Text | None = None
@@ -288,4 +288,9 @@ class Config(AgentModel):
     @property
     def uses_opentofu(self) -> bool:
         """Whether the config needs OpenTofu. Terraform cannot fetch a module from an OCI registry."""
-        return bool(self.enable_opentofu) or any(source.is_oci for source in self.sources)
+        return self.enable_opentofu or any(source.is_oci for source in self.sources)
+
+    @property
+    def chooses_tool(self) -> bool:
+        """Whether ``enable_opentofu`` is written out. Agents differ in its default."""
+        return "enable_opentofu" in self.model_fields_set

@@ -30,10 +30,12 @@ def check_tool(account: Account, step_names: Sequence[str]) -> None:
         return
     if account.runs_in_cloud:
         is_opentofu = config.uses_opentofu
-        is_chosen = config.enable_opentofu is not None
+        is_chosen = config.chooses_tool
     else:
         is_opentofu = Path(tofu.find_tool(account.settings, config.uses_opentofu)).name == "tofu"
-        is_chosen = bool(account.settings.tool) or config.enable_opentofu == is_opentofu
+        is_chosen = bool(account.settings.tool) or (
+            config.chooses_tool and config.enable_opentofu == is_opentofu
+        )
     if is_chosen:
         return
     tool = tfstate.OPENTOFU if is_opentofu else tfstate.TERRAFORM
