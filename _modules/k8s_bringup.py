@@ -101,7 +101,7 @@ def snapshots() -> dict[str, Any]:
             Host.from_opts(pillar.require_key(_render_pillar()), __opts__, __salt__.value())
         )
     return {
-        name: {key: item[key] for key in ("created", "reason", "kubernetes_version")}
+        name: {key: item[key] for key in ("created", "reason", "kubernetes_version", "had_leader")}
         for name, item in existing.items()
     }
 
