@@ -31,7 +31,7 @@ def devices() -> list[str]:
 
         salt 'gw-*' nodegrid_gateway.devices
     """
-    from saltext_estate.nodegrid.fleet import gateway_minion
+    from saltext_estate.nodegrid.fleet.gateways import gateway_minion
 
     with as_salt_error():
         return sorted(gateway_minion.fetch_device_pillars(__opts__, __grains__))
@@ -47,18 +47,21 @@ def new_key() -> dict[str, str]:
 
         salt gw-ams nodegrid_gateway.new_key
     """
-    from saltext_estate.nodegrid.fleet import gateway_minion
+    from saltext_estate.nodegrid.fleet.gateways import gateway_minion
 
     with as_salt_error():
         return {"public_key": gateway_minion.new_public_key(__opts__)}
 
 
-def work(task: str, orders: dict[str, Any], concurrency: int, seconds: float, tag: str) -> dict[str, Any]:
+def work(
+    task: str, orders: dict[str, Any], concurrency: int, seconds: float, tag: str, max_concurrency: int = 0
+) -> dict[str, Any]:
     """
     Run one task of the ``nodegrid`` runner on this gateway's devices. The runner calls this.
 
     ``orders`` has the task's arguments, by gateway and then by device. ``seconds`` is the time limit for one
-    device, and ``tag`` the event tag for progress lines.
+    device, and ``tag`` the event tag for progress lines. A task that only reads may take up to
+    ``max_concurrency`` devices at once, if that is more than ``concurrency``.
 
     CLI Example:
 
@@ -66,9 +69,16 @@ def work(task: str, orders: dict[str, Any], concurrency: int, seconds: float, ta
 
         salt gw-ams nodegrid_gateway.work fleet.greet '{gw-ams: {con-ams-07: {}}}' 32 60 check
     """
-    from saltext_estate.nodegrid.fleet import gateway_minion, task_registry
+    from saltext_estate.nodegrid.fleet import task_registry
+    from saltext_estate.nodegrid.fleet.gateways import gateway_minion
 
-    job = {"orders": orders, "concurrency": concurrency, "seconds": seconds, "tag": tag}
+    job = {
+        "orders": orders,
+        "concurrency": concurrency,
+        "max_concurrency": max_concurrency,
+        "seconds": seconds,
+        "tag": tag,
+    }
     with as_salt_error():
         return gateway_minion.run_job(
             __opts__, __grains__, task_registry.find_task(task), job, __salt__["event.send"]
@@ -85,7 +95,7 @@ def stop(tag: str) -> dict[str, Any]:
 
         salt gw-ams nodegrid_gateway.stop estate/nodegrid/gateway/0f3c
     """
-    from saltext_estate.nodegrid.fleet import gateway_minion
+    from saltext_estate.nodegrid.fleet.gateways import gateway_minion
 
     with as_salt_error():
         gateway_minion.request_stop(__opts__, tag)

@@ -18,7 +18,8 @@ import saltext_estate
 
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.core.errors import EstateError
-    from saltext_estate.nodegrid.fleet import gateway_minion, targeting
+    from saltext_estate.nodegrid.fleet import targeting
+    from saltext_estate.nodegrid.fleet.gateways import gateway_minion
     from saltext_estate.nodegrid.inventory import external_pillar
 
 __opts__: dict[str, Any]

@@ -9,6 +9,10 @@ class UnreachableError(EstateError):
     """The login failed, but no password was refused. Trying again is harmless."""
 
 
+class JumpHostBusyError(UnreachableError):
+    """A jump host closed the connection before its login, as sshd does with those over ``MaxStartups``."""
+
+
 class LoginRejectedError(EstateError):
     """The device refused the credentials. Trying again could lock the account."""
 

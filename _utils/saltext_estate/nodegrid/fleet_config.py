@@ -16,7 +16,7 @@ class FleetConfig(Model):
     """The settings of the `nodegrid` runner, in the pillar of the master's id."""
 
     concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY, strict=True)] = 32
-    """How many devices are worked on at once, on the master and on each gateway."""
+    """Devices at once, on the master and on each gateway. Unless it is set, reads may take up to 256."""
     timeout: Seconds = 1800
     """The time limit for one device, in seconds. Waves have a `timeout` of their own."""
     backups: FilePath | None = None
@@ -25,3 +25,8 @@ class FleetConfig(Model):
     """The waves of `nodegrid.apply`. By default, all devices are changed in one batch."""
     upgrade: Waves | None = None
     """The waves of `nodegrid.upgrade`. By default, one wave in batches of 10%."""
+
+    @property
+    def max_concurrency(self) -> int:
+        """The most devices that a task which only reads may take at once."""
+        return self.concurrency if "concurrency" in self.model_fields_set else MAX_CONCURRENCY

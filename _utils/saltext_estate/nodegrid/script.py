@@ -38,6 +38,12 @@ def _is_comment(line: str) -> bool:
     return line.lstrip().startswith("#")
 
 
+def only_reads(lines: list[str]) -> bool:
+    """Return whether every command in these CLI lines leaves the device as it is."""
+    commands = [command for line in lines if not _is_comment(line) for command in syntax.split_commands(line)]
+    return all(command_name(command) in (*READ_COMMANDS, "") for command in commands)
+
+
 def _mask_for_log(command: str) -> str:
     """Mask all but a well-known command name. The text may be a password, or the rest of a quoted value."""
     name = command_name(command)
@@ -101,14 +107,7 @@ class Script:
     def run(self, connection: Connection) -> Script:
         """Send the lines, fill in ``results`` and ``transcript``, and return this script."""
         connection.secrets.update(self._snmp_items)
-        commands = [
-            command
-            for line in self._lines
-            if not _is_comment(line)
-            for command in syntax.split_commands(line)
-        ]
-        only_reads = all(command_name(command) in (*READ_COMMANDS, "") for command in commands)
-        if only_reads and not self._shell_command and not self._ignore_errors:
+        if only_reads(self._lines) and not self._shell_command and not self._ignore_errors:
             connection.read_with_reconnect(self._send_all)
             return self
         session = connection.get_write_session()

@@ -101,6 +101,7 @@ class Device:
 
         # What has happened to the unit so far.
         self.logins = 0
+        self.dropped_connections = 0  # by the fault max_startups
         self.failed_logins = 0
         self.boots = 0
         self.flashes = 0

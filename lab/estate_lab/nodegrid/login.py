@@ -71,10 +71,11 @@ class Login(asyncssh.SSHServer):
 
     # Authentication
 
-    def begin_auth(self, username: str) -> bool:
+    async def begin_auth(self, username: str) -> bool:
         """Send the banner, and return True because authentication is always required."""
         self._username = username
         self._connection._next_service = b"ssh-userauth"  # like sshd, let paramiko ask again for each method
+        await asyncio.sleep(self._device.faults.login_seconds)
         banner = self._banner()
         if banner:
             self._connection.send_auth_banner(banner)

@@ -111,6 +111,8 @@ class Faults:
     """Faults to inject. A pattern is a regular expression that is searched in each command and fires once."""
 
     latency: float = 0.0  # real seconds before each reply
+    login_seconds: float = 0.0  # real seconds before a login is accepted or refused
+    max_startups: int = 0  # as in sshd: drop a connection while this many have yet to log in
     split: int = 0  # send output in pieces of this many bytes
     split_at_line_ends: bool = False  # pause before each line end, where text can pass for a prompt
     drop_before: str = ""  # close the connection instead of running the command

@@ -78,6 +78,12 @@ class _Listener:
             task.add_done_callback(self._handshakes.discard)
 
     async def _serve(self, client_socket: socket.socket) -> None:
+        if 0 < self.device.faults.max_startups < len(self._handshakes):
+            self.device.dropped_connections += 1
+            with client_socket, suppress(OSError):
+                client_socket.send(b"Exceeded MaxStartups\r\n")
+            self._handshakes.discard(asyncio.current_task())
+            return
         key_serial = self.device.host_key_serial
         if key_serial not in self._options_by_host_key:
             self._options_by_host_key[key_serial] = asyncssh.SSHServerConnectionOptions(

@@ -20,8 +20,8 @@ from saltext_estate.nodegrid import pillar
 from saltext_estate.nodegrid.fleet_config import FleetConfig
 from saltext_estate.nodegrid.removal.exchange import RECORD_KEY, RecordExchange
 
-from . import gateway_client
-from .gateway_minion import PILLARENV_KEY
+from .gateways import gateway_client
+from .gateways.gateway_minion import PILLARENV_KEY
 from .salt_lookups import SaltLookups
 from .targeting import DeviceCatalog
 from .tasks import TASK_NAMES, FleetDevice, Task, task
@@ -35,7 +35,7 @@ _PROXY_TIMEOUT = 120  # seconds, to exchange records
 _IDLE_PROXY_TIMEOUT = 10  # likewise, for a proxy that does not do the work, and may have been stopped
 
 
-@task("fleet.greet")
+@task("fleet.greet", read_only=True)
 def check_login(device: FleetDevice) -> dict[str, Any]:
     """Log in and do nothing else. Like every task that logs in, this refreshes the device's grains."""
     with device.lock() as connection:
@@ -209,15 +209,16 @@ class Fleet:
             return pool.poll(wait_seconds)
 
         pool = WorkerPool(self.opts, self._lookups, on_message)
-        concurrency = self.settings.concurrency
         try:
-            pool.start(function, local_orders, concurrency, seconds)
+            pool.start(
+                function, local_orders, self.settings.concurrency, self.settings.max_concurrency, seconds
+            )
             if gateway_orders:
                 gateway_client.run_on_gateways(
                     self.opts,
                     function,
                     gateway_orders,
-                    concurrency,
+                    self.settings,
                     seconds,
                     on_message,
                     poll_workers,

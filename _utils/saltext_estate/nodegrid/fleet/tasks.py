@@ -26,7 +26,11 @@ class FleetDevice(Nodegrid):
 Task = Callable[..., Mapping[str, Any]]
 TaskT = TypeVar("TaskT", bound=Task)
 
+# Whether a task leaves its device as it is, or a function that tells so from the task's arguments.
+ReadOnly = bool | Callable[[Mapping[str, Any]], bool]
+
 TASK_NAMES: dict[Task, str] = {}
+_READ_ONLY: dict[Task, ReadOnly] = {}
 
 
 class _ThreadContext(threading.local):
@@ -37,18 +41,26 @@ class _ThreadContext(threading.local):
 thread_context = _ThreadContext()
 
 
-def task(name: str) -> Callable[[TaskT], TaskT]:
+def task(name: str, read_only: ReadOnly = False) -> Callable[[TaskT], TaskT]:
     """
     Register a function as a task. The master sends ``name`` to gateways, so it must never change.
 
-    A module that defines a task must be listed in ``task_registry``.
+    A module that defines a task must be listed in ``task_registry``. A ``read_only`` task may run on more
+    devices at once.
     """
 
     def register(function: TaskT) -> TaskT:
         TASK_NAMES[function] = name
+        _READ_ONLY[function] = read_only
         return function
 
     return register
+
+
+def is_read_only(function: Task, arguments: Mapping[str, Any]) -> bool:
+    """Return whether a task with these arguments leaves its device as it is."""
+    read_only = _READ_ONLY[function]
+    return read_only(arguments) if callable(read_only) else read_only
 
 
 def to_task_return(result: Result) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -21,8 +22,9 @@ from saltext_estate.nodegrid.removal.record_file import RecordFile
 from saltext_estate.nodegrid.transport import queries
 from saltext_estate.nodegrid.transport.connection import Connection
 
+from .concurrency import ConcurrencyLimit
 from .salt_lookups import SaltLookups
-from .tasks import TASK_NAMES, FleetDevice, Task, thread_context
+from .tasks import TASK_NAMES, FleetDevice, Task, is_read_only, thread_context
 
 log = logging.getLogger(__name__)
 
@@ -53,23 +55,39 @@ class WorkerPool:
         self._active_workers = 0
         self.cancel_token = cancellation.CancelToken()
 
-    def start(self, task: Task, orders: list[DeviceOrder], concurrency: int, seconds: float) -> None:
-        """Start at most ``concurrency`` threads that share the orders. Each device gets ``seconds``."""
+    def start(
+        self, task: Task, orders: list[DeviceOrder], concurrency: int, max_concurrency: int, seconds: float
+    ) -> None:
+        """
+        Start the threads that share the orders. Each device gets ``seconds``.
+
+        ``concurrency`` devices are worked on at once, and up to ``max_concurrency`` if the task only reads.
+        """
         pending_orders = deque(orders)
+        only_reads = all(is_read_only(task, order.arguments) for order in orders)
+        limit = ConcurrencyLimit(concurrency, max_concurrency if only_reads else concurrency)
+
+        def run_next_order() -> tuple[str, Reply]:
+            order = pending_orders.popleft()
+            if self.cancel_token.requested:
+                return order.device_id, Reply({}, _NOT_STARTED)
+            start = time.monotonic()
+            cpu_start = time.thread_time()
+            reply = self._run_order(task, order, seconds, limit.stay_at_minimum)
+            if not reply.error:
+                limit.record_success(time.monotonic() - start, time.thread_time() - cpu_start)
+            return order.device_id, reply
 
         def run_worker() -> None:
             try:
                 with suppress(IndexError):  # no order is left
-                    while order := pending_orders.popleft():
-                        if self.cancel_token.requested:
-                            reply = Reply({}, _NOT_STARTED)
-                        else:
-                            reply = self._run_order(task, order, seconds)
-                        self._messages.put((order.device_id, reply))
+                    while True:
+                        with limit.slot():
+                            self._messages.put(run_next_order())
             finally:
                 self._messages.put(None)
 
-        for _ in orders[:concurrency]:
+        for _ in orders[: limit.maximum]:
             thread = threading.Thread(target=run_worker, daemon=True)
             self._threads.append(thread)
             self._active_workers += 1
@@ -99,10 +117,14 @@ class WorkerPool:
                 thread.join(cancellation.POLL_INTERVAL * 2)
             raise
 
-    def _run_order(self, task: Task, order: DeviceOrder, seconds: float) -> Reply:
+    def _run_order(
+        self, task: Task, order: DeviceOrder, seconds: float, on_busy_jump_host: Callable[[], None]
+    ) -> Reply:
         """Run the task on one device, and turn any failure into a reply."""
         device = FleetDevice(
-            connection=Connection(self._opts["cachedir"], order.device_id, forks=True),
+            connection=Connection(
+                self._opts["cachedir"], order.device_id, forks=True, on_busy_jump_host=on_busy_jump_host
+            ),
             proxy=order.pillar.get("proxy"),
             pillar=order.pillar,
             resolve=partial(self._lookups.resolve_secret, order.pillar),

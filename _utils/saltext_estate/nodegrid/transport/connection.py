@@ -29,6 +29,7 @@ from saltext_estate.nodegrid.errors import (
 from saltext_estate.nodegrid.memory import DeviceMemory
 
 from . import ssh
+from .login import retry_busy_jump_host
 from .session import Session
 
 log = logging.getLogger(__name__)
@@ -45,10 +46,18 @@ class Connection:
 
     config: ProxyConfig
 
-    def __init__(self, cachedir: str | Path, device_id: str, *, forks: bool) -> None:
+    def __init__(
+        self,
+        cachedir: str | Path,
+        device_id: str,
+        *,
+        forks: bool,
+        on_busy_jump_host: Callable[[], None] = lambda: None,
+    ) -> None:
         """With ``forks``, jobs run in processes of their own, so a lock file is used as well."""
         self.device_id = device_id
         self._forks = forks
+        self.on_busy_jump_host = on_busy_jump_host
         self.memory = DeviceMemory(cachedir, device_id)
         self._folder = self.memory.folder
         self.secrets: set[str] = set()  # the current job's, to be masked in errors and in the log
@@ -184,7 +193,11 @@ class Connection:
 
     def new_session(self, endpoint: Endpoint, timeout: float, new_password: str | None = None) -> Session:
         """Open another login. The caller must close it, or pass it to ``replace_session``."""
-        return Session(self.config, endpoint, timeout, self.secrets, new_password)
+        return retry_busy_jump_host(
+            lambda seconds: Session(self.config, endpoint, seconds, self.secrets, new_password),
+            timeout,
+            self.on_busy_jump_host,
+        )
 
     def clear_login_failures(self) -> None:
         """Forget which logins were refused, so that each gets one more try."""

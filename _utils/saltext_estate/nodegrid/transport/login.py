@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.redaction import scrub
-from saltext_estate.core.waiting import Deadline
+from saltext_estate.core.waiting import Deadline, retry_until
 from saltext_estate.nodegrid.config import Endpoint, ProxyConfig
 from saltext_estate.nodegrid.errors import (
     HostKeyError,
+    JumpHostBusyError,
     LoginRejectedError,
     PasswordExpiredError,
     UnreachableError,
@@ -34,11 +35,38 @@ _QUESTIONS = {
     "passphrase": re.compile(r"Enter passphrase for .*: "),
 }
 _HOST_IN_QUESTION = re.compile(r"\(?\S+@([^\s@]+?)(\)|'s) ")
+_HOST_IN_REFUSAL = re.compile(r"@(\S+): Permission denied \(")
+# What the ssh to a jump host says when that drops it. The ssh to the device reads from a pipe, so it sees
+# no reset and no address. An older version of it adds a second "kex_exchange_identification".
+_DROPPED_BY_JUMP_HOST = re.compile(
+    r"Connection reset by|Connection closed by (?!UNKNOWN)\S+ port"
+    r"|kex_exchange_identification.*kex_exchange_identification",
+    re.DOTALL,
+)
+_SCP_CLOSING_LINE = re.compile(r"\S*scp: Connection closed")
 _SECONDS_AFTER_CHANGE = 10.0  # how long the device has to refuse a new password
 
 
 class PasswordChanged(Exception):
     """The forced password change succeeded. What a device does next varies, so the caller logs in again."""
+
+
+def retry_busy_jump_host(attempt: Callable[[float], T], timeout: float, on_busy: Callable[[], None]) -> T:
+    """
+    Call ``attempt`` with the seconds left of ``timeout``, again for as long as a jump host is busy.
+
+    ``on_busy`` is called each time that it is. No attempt starts in the last quarter of the time.
+    """
+    deadline = Deadline(timeout * 0.75)
+
+    def attempt_once() -> T:
+        try:
+            return attempt(timeout - int(deadline.elapsed))
+        except JumpHostBusyError:
+            on_busy()
+            raise
+
+    return retry_until(deadline, attempt_once, also_on=(JumpHostBusyError,), longest_pause=1)
 
 
 class LoginDialogue:
@@ -105,13 +133,27 @@ class LoginDialogue:
             raise InputError(f"{endpoint}: the device refused proxy:password as the new password: {reason}")
         return endpoint.password if question == "current" else self._new_password
 
+    def _is_device(self, host: str) -> bool:
+        """Return whether a host name in the output of ssh is the device's, and not a jump host's."""
+        if host.lower() == self._endpoint.host.lower():
+            return True
+        settings = ssh.effective_settings(self._config, self._endpoint)
+        return host.lower() in (settings["hostname"].lower(), settings.get("hostkeyalias", "").lower())
+
+    def was_dropped_by_jump_host(self, output: str) -> bool:
+        """Return whether an ssh or scp ended with ``output`` because a jump host closed its connection."""
+        # A newer ssh says nothing at all about a connection that was closed without a reset.
+        is_silent = not _SCP_CLOSING_LINE.sub("", output).strip()
+        if self._answered or not (is_silent or _DROPPED_BY_JUMP_HOST.search(output)):
+            return False
+        settings = ssh.effective_settings(self._config, self._endpoint)
+        has_own_socket = settings.get("proxyusefdpass") == "yes"  # so the device itself has closed it
+        return ssh.is_forwarded(settings) and not has_own_socket
+
     def _check_not_jump_host(self, line: str) -> None:
         """Raise if the password prompt in ``line`` names another host than the device."""
         match = _HOST_IN_QUESTION.match(line)
-        if not match or match[1].lower() == self._endpoint.host.lower():
-            return
-        settings = ssh.effective_settings(self._config, self._endpoint)
-        if match[1].lower() not in (settings["hostname"].lower(), settings.get("hostkeyalias", "").lower()):
+        if match and not self._is_device(match[1]):
             raise InputError(
                 f"{self._endpoint}: the jump host {match[1]} asks for a password, and will not be given "
                 "the device's. Give it a key."
@@ -139,9 +181,12 @@ class LoginDialogue:
                 f"If it is the right machine, correct {known_hosts} with ssh-keygen -R or ssh-keyscan."
             )
         was_refused = re.search(r"Permission denied \(|Too many authentication failures", output)
-        failed_at_jump_host = "kex_exchange_identification" in output or "UNKNOWN port" in output
+        failed_at_jump_host = (
+            "kex_exchange_identification" in output
+            or "UNKNOWN port" in output
+            or not all(map(self._is_device, _HOST_IN_REFUSAL.findall(output)))
+        )
         if was_refused and ("password" in self._answered or not failed_at_jump_host):
             return self._rejection_error()
-        return UnreachableError(
-            f"{self._endpoint}: no login: {self._excerpt(output) or 'the connection closed'}"
-        )
+        error_class = JumpHostBusyError if self.was_dropped_by_jump_host(output) else UnreachableError
+        return error_class(f"{self._endpoint}: no login: {self._excerpt(output) or 'the connection closed'}")

@@ -112,6 +112,11 @@ def effective_settings(config: ProxyConfig, endpoint: Endpoint) -> dict[str, str
     return dict(line.partition(" ")[::2] for line in result.stdout.splitlines())
 
 
+def is_forwarded(settings: dict[str, str]) -> bool:
+    """Return whether these ``effective_settings`` reach the device through a jump host or another proxy."""
+    return "proxycommand" in settings or "proxyjump" in settings
+
+
 def canonical_address(text: str) -> str | None:
     """Return the standard spelling of an IP address, or None if ``text`` is not an address."""
     with suppress(ValueError):
@@ -123,8 +128,7 @@ def resolve_addresses(config: ProxyConfig, endpoint: Endpoint) -> set[str]:
     """Return the IP addresses that ssh would connect to. Empty for a name that is not resolved here."""
     settings = effective_settings(config, endpoint)
     hosts = [settings["hostname"]]
-    is_forwarded = "proxycommand" in settings or "proxyjump" in settings
-    if not canonical_address(hosts[0]) and not is_forwarded:
+    if not canonical_address(hosts[0]) and not is_forwarded(settings):
         with suppress(OSError, UnicodeError):
             hosts = [str(answer[4][0]) for answer in socket.getaddrinfo(hosts[0], None)]
     return set(filter(None, map(canonical_address, hosts)))

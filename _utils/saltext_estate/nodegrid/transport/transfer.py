@@ -11,11 +11,11 @@ from pathlib import Path
 
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.waiting import Deadline
-from saltext_estate.nodegrid.errors import DeviceError
+from saltext_estate.nodegrid.errors import DeviceError, JumpHostBusyError
 
 from . import ssh
 from .connection import Connection
-from .login import LoginDialogue
+from .login import LoginDialogue, retry_busy_jump_host
 from .session import Session
 from .terminal import Terminal, TerminalClosedError, TerminalTimeoutError, last_line
 
@@ -42,7 +42,12 @@ def copy_file(connection: Connection, source: Path, folder: str, checksum: str |
     # An account without a shell could neither finish the copy nor remove it, so fail before it starts.
     run_in_shell(connection, ["true"])
     try:
-        _scp(connection.get_session(), source, partial_path)
+        session = connection.get_session()
+        retry_busy_jump_host(
+            lambda seconds: _scp(session, source, partial_path),
+            connection.config.timeouts.connect,
+            connection.on_busy_jump_host,
+        )
         if checksum and remote_sha256(connection, partial_path) != checksum:
             raise DeviceError(
                 f"{_TRANSFER_FAILED}: {source.name} arrived with another checksum, and was not kept."
@@ -89,16 +94,17 @@ def _scp(session: Session, source: Path, target: str) -> None:
     endpoint = session.endpoint
     log.debug("%s: copying %s to %s", endpoint, source, target)
     terminal = Terminal(ssh.copy_argv(config, endpoint, source, target))
+    dialogue = LoginDialogue(terminal, config, endpoint)
     try:
         # scp shows no prompt after the login, so this ends only when scp does.
-        LoginDialogue(terminal, config, endpoint).answer_until(
-            lambda line: None, Deadline(config.timeouts.transfer)
-        )
+        dialogue.answer_until(lambda line: None, Deadline(config.timeouts.transfer))
     except TerminalClosedError as error:
         if terminal.exit_status() != 0:
-            last_lines = map(last_line, terminal.take_output().split("\n")[-4:])
+            output = terminal.take_output()
+            last_lines = map(last_line, output.split("\n")[-4:])
             reason = " ".join(" ".join(last_lines).split())
-            raise DeviceError(f"{_TRANSFER_FAILED}: {reason}") from error
+            error_class = JumpHostBusyError if dialogue.was_dropped_by_jump_host(output) else DeviceError
+            raise error_class(f"{_TRANSFER_FAILED}: {reason}") from error
     except TerminalTimeoutError as error:
         raise EstateError(
             f"{_TRANSFER_FAILED}: not done after {config.timeouts.transfer:g} s. "

@@ -17,7 +17,8 @@ from saltext_estate.core.errors import InputError
 from saltext_estate.core.output import progress
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.core.runtime.salt_jobs import Reply
-from saltext_estate.nodegrid.fleet import gateway_client, gateway_minion, task_registry
+from saltext_estate.nodegrid.fleet import task_registry
+from saltext_estate.nodegrid.fleet.gateways import gateway_client, gateway_minion
 from saltext_estate.nodegrid.memory import DeviceMemory
 from saltext_estate.nodegrid.removal import exchange
 from saltext_estate.nodegrid.removal.record_file import DeviceRecord, RecordFile

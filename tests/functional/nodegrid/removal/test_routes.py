@@ -11,7 +11,8 @@ from estate_lab.site import write_yaml
 from saltext_estate.core.output import progress
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.core.runtime.salt_jobs import JobClient, Reply
-from saltext_estate.nodegrid.fleet import gateway_minion, task_registry
+from saltext_estate.nodegrid.fleet import task_registry
+from saltext_estate.nodegrid.fleet.gateways import gateway_minion
 from saltext_estate.nodegrid.removal.record_file import RecordFile
 from tests.contract.contract import actions_by_address, comments
 from tests.contract.local_estate import LocalEstate

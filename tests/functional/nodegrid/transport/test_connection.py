@@ -1,6 +1,7 @@
 """Logging in, keeping the login between jobs, and recovering from its loss."""
 
 import os
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -244,6 +245,47 @@ def test_a_jump_host_carries_commands_and_files(connect, device, make_device, ke
     (minion.files / "via.txt").write_text("x")
     assert minion.cp_file("salt://via.txt", "/tmp")
     assert (bastion.logins, device.logins) == (2, 2)
+
+
+@pytest.mark.parametrize("named_in", ["pillar", "ssh config"])
+def test_logins_over_a_jump_hosts_limit_are_tried_again(connect, make_device, key, tmp_path, named_in):
+    bastion = make_device()
+    bastion.forwards = bastion.accepts_any_key = True
+    bastion.faults.max_startups = 1
+    device = make_device()
+    jump = f"salt@{bastion.host}:{bastion.port}"
+    (tmp_path / "config").write_text(
+        f"Host {device.host}\n  ProxyJump {jump}\n"
+        f"Host *\n  StrictHostKeyChecking accept-new\n  UserKnownHostsFile {tmp_path}/known_hosts\n"
+        f"  IdentityFile {key.file}\n"
+    )
+    route = {"jump_host": jump} if named_in == "pillar" else {"ssh_config": str(tmp_path / "config")}
+    minion = connect(device, key_file=key.file, **route)
+    (minion.files / "via.txt").write_text("x")
+
+    for work in (lambda: minion.cli("hostname"), lambda: minion.cp_file("salt://via.txt", "/tmp")):
+        drops_before = bastion.dropped_connections
+        with socket.create_connection((bastion.host, bastion.port)) as rival, ThreadPoolExecutor() as pool:
+            rival.recv(100)  # its login has begun, and takes the only place
+            freed = pool.submit(close_after_a_drop, rival, bastion, drops_before)
+            assert work()
+            freed.result()
+    assert (device.logins, device.failed_logins) == (2, 0)
+
+
+def close_after_a_drop(rival, bastion, drops_before):
+    eventually(lambda: bastion.dropped_connections > drops_before, 30)
+    rival.close()
+
+
+def test_a_device_that_is_off_behind_a_jump_host_is_tried_once(connect, device, make_device, emulator, key):
+    bastion = make_device()
+    bastion.forwards = bastion.accepts_any_key = True
+    minion = connect(device, key_file=key.file, jump_host=f"salt@{bastion.host}:{bastion.port}")
+    emulator.call(device.power, False)
+    with pytest.raises(CommandExecutionError, match="no login"):
+        minion.cli("hostname")
+    assert bastion.logins == 1
 
 
 def test_the_users_ssh_config_applies(connect, device, tmp_path):

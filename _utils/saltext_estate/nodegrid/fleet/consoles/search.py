@@ -22,7 +22,7 @@ from saltext_estate.nodegrid.settings.text import syntax
 from saltext_estate.nodegrid.settings.text.choices import suggest
 
 
-@task("consoles.list")
+@task("consoles.list", read_only=True)
 def read_port_rows(device: FleetDevice) -> dict[str, Any]:
     """Return the rows of ``nodegrid.ports``."""
     return {"ports": list_ports(device)}

@@ -35,7 +35,7 @@ _INVALID_BACKUP = (
 )
 
 
-@task("backups.fetch")
+@task("backups.fetch", read_only=True)
 def fetch_backup(device: FleetDevice) -> dict[str, Any]:
     """Return the device's backup. It is compressed, because the master holds all of them until it commits."""
     with device.lock() as connection:

@@ -42,7 +42,7 @@ def converge_licenses_and_settings(device: FleetDevice, test: bool) -> Result:
     return Result(" ".join(comments), changes, settings_result.warnings)
 
 
-@task("stage.converge")
+@task("stage.converge", read_only=lambda arguments: bool(arguments.get("dry_run")))
 def converge_under_terms(device: FleetDevice, terms: Mapping[str, Any], dry_run: bool) -> dict[str, Any]:
     """Plan or apply the device for a stage, within the share of a saved plan that ``terms`` may hold."""
     with job_terms.accept(terms, device.opts["cachedir"]):
@@ -50,20 +50,20 @@ def converge_under_terms(device: FleetDevice, terms: Mapping[str, Any], dry_run:
     return {TYPED_KEY: result.to_wire(), **job_terms.prove_pillar(terms, DEVICES, lambda: device.pillar)}
 
 
-@task("settings.compare")
+@task("settings.compare", read_only=True)
 def compare_with_pillar(device: FleetDevice) -> dict[str, Any]:
     """Return the changes that ``apply_pillar`` would make."""
     return to_task_return(converge_licenses_and_settings(device, test=True))
 
 
-@task("settings.survey")
+@task("settings.survey", read_only=True)
 def survey_for_apply(device: FleetDevice) -> dict[str, Any]:
     """Like ``compare_with_pillar``, and keep the record: a device without changes gets no other task."""
     with context.activate(context.PlanContext(is_applying=True)):
         return compare_with_pillar(device)
 
 
-@task("settings.drift")
+@task("settings.drift", read_only=True)
 def find_drift(device: FleetDevice) -> dict[str, Any]:
     """Return the changes that a plan would list, which include what has left pillar."""
     with context.activate(context.PlanContext(lists_removals=True)):

@@ -16,13 +16,19 @@ from saltext_estate.core.errors import EstateError, InputError
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan import context
 from saltext_estate.core.plan.result import TYPED_KEY, Result
+from saltext_estate.nodegrid import script
 from saltext_estate.nodegrid.fleet.dispatch import Fleet
 from saltext_estate.nodegrid.fleet.tasks import FleetDevice, task
+from saltext_estate.nodegrid.settings.text import syntax
 
 # Like the vendor's functions, these log the reason and return False. A fleet run must name such a device.
 _FALSE_MEANS_FAILURE = ("ping", "ping_icmp", "check_version")
 # These apply pillar, which may depend on grains.
 _NEED_GRAINS = ("configure", "set_licenses", "set_settings", "set_firmware")
+_READ_FUNCTIONS = (
+    *_FALSE_MEANS_FAILURE,
+    *("get_system_about", "show", "get_settings", "export_settings", "ports", "events", "sessions"),
+)
 
 _functions: dict[str, Callable[..., Any]] = {}
 _load_lock = threading.Lock()
@@ -46,7 +52,15 @@ def _load_function(opts: Mapping[str, Any], name: str) -> Callable[..., Any]:
     return _functions[name]
 
 
-@task("calls.run")
+def _is_read(arguments: Mapping[str, Any]) -> bool:
+    """Return whether the arguments of ``call_on_device`` are those of a call that changes nothing."""
+    if arguments.get("name") != "cli":
+        return arguments.get("name") in _READ_FUNCTIONS
+    text = arguments["args"][0] if arguments.get("args") else arguments.get("kwargs", {}).get("command")
+    return isinstance(text, str) and script.only_reads(syntax.split_lines(text))
+
+
+@task("calls.run", read_only=_is_read)
 def call_on_device(
     device: FleetDevice, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:

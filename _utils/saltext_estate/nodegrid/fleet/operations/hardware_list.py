@@ -22,7 +22,7 @@ _CSV_FILE_KIND = output_files.FileKind(
 )
 
 
-@task("listing.describe")
+@task("listing.describe", read_only=True)
 def describe_hardware(device: FleetDevice) -> dict[str, Any]:
     """Return the device's model, version, serial number and number of serial ports."""
     with device.lock() as connection:

@@ -17,14 +17,13 @@ from saltext_estate.core.host import file_io
 from saltext_estate.core.runtime import pillar_loader, sealing
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid import pillar
+from saltext_estate.nodegrid.fleet.salt_lookups import SaltLookups
+from saltext_estate.nodegrid.fleet.targeting import GATEWAY_PILLAR_KEY, DeviceCatalog
+from saltext_estate.nodegrid.fleet.tasks import Task
+from saltext_estate.nodegrid.fleet.worker_pool import DeviceOrder, WorkerPool
 from saltext_estate.nodegrid.memory import DeviceMemory
 from saltext_estate.nodegrid.removal import exchange
 from saltext_estate.nodegrid.removal.record_file import RecordFile
-
-from .salt_lookups import SaltLookups
-from .targeting import GATEWAY_PILLAR_KEY, DeviceCatalog
-from .tasks import Task
-from .worker_pool import DeviceOrder, WorkerPool
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +123,7 @@ def run_job(
     """
     Run a task on this gateway's devices in the job, and return each one's reply, grains and record.
 
-    ``job`` has ``orders``, ``concurrency``, ``seconds`` and ``tag``, as passed to ``nodegrid_gateway.work``.
+    ``job`` has the other arguments of ``nodegrid_gateway.work``.
     """
     arguments_by_device = _unseal_orders(opts, job["orders"].get(opts["id"], {}))
     device_pillars = _fetch_pillars_for(opts, grains, arguments_by_device)
@@ -156,7 +155,7 @@ def run_job(
     pool = WorkerPool(opts, SaltLookups(opts), on_message)
     stop_file = _stop_file(opts, job["tag"])
     try:
-        pool.start(function, orders, job["concurrency"], job["seconds"])
+        pool.start(function, orders, job["concurrency"], job["max_concurrency"], job["seconds"])
         while pool.poll(cancellation.POLL_INTERVAL):
             pool.cancel_token.requested = stop_file.exists()
     finally:

@@ -14,12 +14,13 @@ from saltext_estate.core.output import progress
 from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.core.waiting import Deadline
+from saltext_estate.nodegrid.fleet.tasks import TASK_NAMES, Task
+from saltext_estate.nodegrid.fleet.worker_pool import MessageCallback
+from saltext_estate.nodegrid.fleet_config import FleetConfig
 from saltext_estate.nodegrid.memory import DeviceMemory
 from saltext_estate.nodegrid.removal.exchange import RECORD_KEY, RecordExchange
 
 from .gateway_minion import seal_orders
-from .tasks import TASK_NAMES, Task
-from .worker_pool import MessageCallback
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def run_on_gateways(
     opts: Mapping[str, Any],
     function: Task,
     orders: OrdersByGateway,
-    concurrency: int,
+    settings: FleetConfig,
     seconds: float,
     on_message: MessageCallback,
     while_waiting: Callable[[], object],
@@ -56,9 +57,7 @@ def run_on_gateways(
     try:
         if not progress.bus_is_up(opts):
             raise EstateError("It can be reached only while the master is running.")
-        gateway_replies = _publish_job(
-            opts, function, orders, concurrency, seconds, on_message, while_waiting
-        )
+        gateway_replies = _publish_job(opts, function, orders, settings, seconds, on_message, while_waiting)
     except EstateError as error:
         log_failure(error)
         gateway_replies = dict.fromkeys(orders, Reply({}, str(error)))
@@ -98,7 +97,7 @@ def _publish_job(
     opts: Mapping[str, Any],
     function: Task,
     orders: OrdersByGateway,
-    concurrency: int,
+    settings: FleetConfig,
     seconds: float,
     on_progress: Callable[[str, str], None],
     while_waiting: Callable[[], object],
@@ -119,7 +118,7 @@ def _publish_job(
     live_gateways = list(sealed_orders)
     log.debug("Sending task %s to %s, of the gateways %s", TASK_NAMES[function], live_gateways, list(orders))
     tag = _EVENT_TAG_PREFIX + uuid.uuid4().hex
-    rounds = math.ceil(max(map(len, orders.values())) / concurrency)
+    rounds = math.ceil(max(map(len, orders.values())) / settings.concurrency)
 
     def relay_progress(gateway_id: str, event: dict[str, Any]) -> None:
         if event.get("device") in orders.get(gateway_id, ()):
@@ -134,7 +133,8 @@ def _publish_job(
         job = {
             "task": TASK_NAMES[function],
             "orders": sealed_orders,
-            "concurrency": concurrency,
+            "concurrency": settings.concurrency,
+            "max_concurrency": settings.max_concurrency,
             "seconds": seconds,
         }
         try:

@@ -1,0 +1,1 @@
+"""Both sides of a task that runs on a gateway minion."""
