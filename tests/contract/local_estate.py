@@ -95,7 +95,9 @@ class LocalEstate:
         write_yaml(self.folder / "etc" / minion_id, config | self._roots("live-pillar") | options)
         opts = {**salt.config.minion_config(str(self.folder / "etc" / minion_id))}
         opts |= {"grains": {"id": minion_id, **GRAINS}, "pillar": {}}
-        Path(opts["cachedir"], "proc").mkdir(parents=True)
+        # Salt's local file server fails if two stages create its folders at the same moment.
+        for folder in ("proc", "roots", "file_lists/roots"):
+            Path(opts["cachedir"], folder).mkdir(parents=True)
         self._minions[minion_id] = salt.loader.minion_mods(
             opts,
             utils=salt.loader.utils(opts),

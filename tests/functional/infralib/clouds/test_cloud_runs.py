@@ -62,8 +62,8 @@ def test_a_saved_plan_without_the_step_does_not_start_its_approved_apply(bed):
 
 
 def test_an_output_that_passes_a_secret_through_is_masked_whoever_approves(bed):
+    run_with_value(bed, "first")  # in a new Google project, this switches on Secret Manager
     bed.cloud.put_secret("db", "hunter22-db")
-    run_with_value(bed, "first")
     run_with_value(bed, "{{ .output-custom.db }}")
     bed.server.approve_in_console("t-one")
     if bed.cloud.name == "aws":  # on Google Cloud, only the next run starts the apply
