@@ -1,4 +1,4 @@
-"""Compares the nodegrid runner with netmiko in threads, on hundreds of emulated devices."""
+"""Compares the nodegrid runner with netmiko and scrapli, on a thousand devices that are slow to log in."""
 
 from __future__ import annotations
 
@@ -10,28 +10,31 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import psutil
 import salt.config
-from netmiko import ConnectHandler
 
 from benchmarks.measure import report
 from estate_lab.nodegrid.device import Device
 from estate_lab.nodegrid.server import Emulator
 from estate_lab.site import Site, write_yaml
 from saltext_estate.core.runtime import pillar_loader
-from saltext_estate.nodegrid.fleet import dispatch
-from saltext_estate.nodegrid.fleet.operations import function_calls
 from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
 
 PASSWORD = "benchmark-only"
-COMMAND = "show /system/about"
-NETMIKO_THREADS = 32
+_DEVICE_COUNT = 1000
+_LOGIN_SECONDS = 2
+_REPLY_SECONDS = 0.05
+# Each one's fastest of 128, 256, 512 and 1,000. With 1,000 threads, netmiko fails to read the backups.
+_PEER_CONCURRENCY = {"netmiko": 256, "scrapli": 1000}
+_MAX_MEGABYTES = 500
+_SHOW = "show /system/about"
 # The pillar file that all devices share, in each of the forms whose rendering is timed.
 SHARED_PILLAR = {
     "YAML": "{proxy: {username: admin}}",
@@ -40,36 +43,60 @@ SHARED_PILLAR = {
 }
 
 
-def _serve_devices(pipe: Pipe, device_count: int) -> None:
-    """Emulate devices and send their ports. Then apply each latency that arrives, until a None does."""
-    _, max_open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max_open_files, max_open_files))
+class _Workload(NamedTuple):
+    label: str
+    runner_arguments: list[str]
+    peer_commands: list[str]
+    expected_text: str  # in the output of each of those
+    max_ratio: float
+
+
+_WORKLOADS = (
+    _Workload("One command", ["nodegrid.call", "*", "cli", _SHOW], [_SHOW], "v5.8.2", 1),
+    _Workload(
+        "20 commands", ["nodegrid.call", "*", "cli", "\n".join([_SHOW] * 20)], [_SHOW] * 20, "v5.8.2", 0.5
+    ),
+    _Workload("A backup", ["nodegrid.backup"], ["export_settings /settings --include-empty"], "zone=", 0.5),
+)
+
+
+class _Cost(NamedTuple):
+    """What one program took, from its start to its exit."""
+
+    seconds: float
+    own_cpu: float
+    children_cpu: float  # for the pack, that of ssh and git
+    emulator_cpu: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.seconds:.1f} s, {self.megabytes:.0f} MB; CPU: its own {self.own_cpu:.1f} s, "
+            f"its children's {self.children_cpu:.1f} s, the emulator's {self.emulator_cpu:.1f} s"
+        )
+
+
+def _serve_devices(pipe: Pipe) -> None:
+    """Emulate the devices, send their ports, and wait for the word to stop."""
     with Emulator() as emulator:
         devices = [
-            emulator.add(Device(f"con-{index}", password=PASSWORD, ports=4)) for index in range(device_count)
+            emulator.add(Device(f"con-{index}", password=PASSWORD, ports=4)) for index in range(_DEVICE_COUNT)
         ]
+        for device in devices:
+            device.faults.login_seconds = _LOGIN_SECONDS
+            device.faults.latency = _REPLY_SECONDS
         pipe.send([device.port for device in devices])
-        while (latency := pipe.recv()) is not None:
-            for device in devices:
-                device.faults.latency = latency
-            pipe.send(True)
+        pipe.recv()
 
 
 @contextmanager
-def _emulated_devices(device_count: int) -> Iterator[tuple[list[int], Callable[[float], None]]]:
-    """Run devices in a process of their own. Yield their ports, and a function that sets their latency."""
+def _emulated_devices() -> Iterator[tuple[list[int], psutil.Process]]:
+    """Run devices in a process of their own. Yield their ports and that process."""
     parent_pipe, child_pipe = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(
-        target=_serve_devices, args=(child_pipe, device_count)
-    )
+    process = multiprocessing.get_context("spawn").Process(target=_serve_devices, args=(child_pipe,))
     process.start()
-
-    def set_latency(seconds: float) -> None:
-        parent_pipe.send(seconds)
-        parent_pipe.recv()
-
     try:
-        yield parent_pipe.recv(), set_latency
+        yield parent_pipe.recv(), psutil.Process(process.pid)
     finally:
         parent_pipe.send(None)
         process.join(120)
@@ -87,32 +114,6 @@ def _write_pillar(site: Site, ports: list[int]) -> None:
         write_yaml(site.pillar / f"{name}.sls", {"proxy": proxy})
 
 
-def _time_netmiko(ports: list[int], command_count: int) -> float:
-    """Return the seconds that netmiko takes to log in to every device and run the commands."""
-
-    def run_commands(port: int) -> None:
-        login = {"host": "127.0.0.1", "port": port, "username": "admin", "password": PASSWORD}
-        with ConnectHandler(device_type="zpe_nodegrid", **login) as device:
-            for _ in range(command_count):
-                output = device.send_command(COMMAND)
-                assert "v5.8.2" in output, output
-
-    start = time.perf_counter()
-    with ThreadPoolExecutor(NETMIKO_THREADS) as pool:
-        list(pool.map(run_commands, ports))
-    return time.perf_counter() - start
-
-
-def _time_pack(site: Site, command_count: int) -> float:
-    """Return the seconds that the pack takes. Like netmiko, it runs in this process, with pillar ready."""
-    opts = salt.config.master_config(str(site.root / "etc/master"))
-    with dispatch.open_fleet(opts, "nodegrid.call", "*", "glob", None) as fleet:
-        start = time.perf_counter()
-        result = function_calls.call_function(fleet, "cli", ["\n".join([COMMAND] * command_count)], {})
-    assert result.status == "ok", result.summary
-    return time.perf_counter() - start
-
-
 def _process_tree_pss(process: psutil.Process) -> int:
     """Return the memory (PSS) of a process and its children in bytes, skipping any that have ended."""
     total = 0
@@ -123,28 +124,74 @@ def _process_tree_pss(process: psutil.Process) -> int:
     return total
 
 
-def _measure_salt_run(site: Site, device_count: int) -> tuple[float, float]:
-    """Return the seconds of ``salt-run`` from start to exit, and its peak memory in MB, including ssh."""
-    argv = [
-        str(Path(sys.executable).with_name("salt-run")),
-        "nodegrid.call",
-        "*",
-        "cli",
-        COMMAND,
-        "--out=json",
-    ]
+def _measure(site: Site, emulator: psutil.Process, argv: list[str]) -> tuple[_Cost, Any]:
+    """Run a program, and return its cost and the JSON that it prints."""
+    output_file = site.root / "out"
+    emulator_cpu_before = sum(emulator.cpu_times()[:2])
     start = time.perf_counter()
     peak_bytes = 0
-    with (site.root / "out").open("w") as stdout_file:
-        process = psutil.Popen(argv, env=site.env, stdout=stdout_file, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
+    with output_file.open("w") as stdout, ThreadPoolExecutor(1) as pool:
+        process = psutil.Popen(argv, env=site.env, stdout=stdout, stderr=subprocess.DEVNULL)
+
+        def await_exit() -> float:
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # its CPU times can still be read
+            return time.perf_counter()
+
+        end = pool.submit(await_exit)
+        while not wait([end], timeout=3).done:  # a sample of hundreds of processes costs CPU time
             peak_bytes = max(peak_bytes, _process_tree_pss(process))
-            with suppress(psutil.TimeoutExpired):
-                process.wait(0.5)
-    seconds = time.perf_counter() - start
-    result = json.loads((site.root / "out").read_text())
-    assert (result["status"], len(result["results"])) == ("ok", device_count), result["summary"]
-    return seconds, peak_bytes / 2**20
+    cpu_times = process.cpu_times()
+    if process.wait():
+        raise RuntimeError(f"{argv[:5]} failed: {output_file.read_text()[-2000:]}")
+    cost = _Cost(
+        seconds=end.result() - start,
+        own_cpu=cpu_times.user + cpu_times.system,
+        children_cpu=cpu_times.children_user + cpu_times.children_system,
+        emulator_cpu=sum(emulator.cpu_times()[:2]) - emulator_cpu_before,
+        megabytes=peak_bytes / 2**20,
+    )
+    return cost, json.loads(output_file.read_text())
+
+
+def _measure_pack(site: Site, emulator: psutil.Process, workload: _Workload) -> _Cost:
+    salt_run = str(Path(sys.executable).with_name("salt-run"))
+    cost, result = _measure(site, emulator, [salt_run, *workload.runner_arguments, "--out=json"])
+    assert (result["status"], len(result["results"])) == ("ok", _DEVICE_COUNT), result["summary"]
+    return cost
+
+
+def _measure_peer(
+    site: Site, emulator: psutil.Process, ports: list[int], workload: _Workload, peer: str
+) -> _Cost:
+    """Run a peer, check its outputs, and report and return its cost."""
+    job_file = site.root / "job.json"
+    job_file.write_text(
+        json.dumps({"ports": ports, "password": PASSWORD, "commands": workload.peer_commands})
+    )
+    concurrency = _PEER_CONCURRENCY[peer]
+    argv = [sys.executable, "-m", "benchmarks.fleet_peers", peer, str(concurrency), str(job_file)]
+    cost, outputs = _measure(site, emulator, argv)
+    matches = [workload.expected_text in output for texts in outputs for output in texts]
+    assert sum(matches) == _DEVICE_COUNT * len(workload.peer_commands), outputs[0]
+    report(f"{workload.label}: {peer}, {concurrency} at once", str(cost))
+    return cost
+
+
+def _compare_with_peers(site: Site, emulator: psutil.Process, ports: list[int], workload: _Workload) -> None:
+    """Report each side's cost. The floor is what ssh and the emulator alone would take."""
+    pack = _measure_pack(site, emulator, workload)
+    report(
+        f"{workload.label}: salt-run",
+        str(pack),
+        f"under {_MAX_MEGABYTES} MB",
+        pack.megabytes < _MAX_MEGABYTES,
+    )
+    peer = min(_measure_peer(site, emulator, ports, workload, peer) for peer in _PEER_CONCURRENCY)
+    floor = max(pack.emulator_cpu, (pack.emulator_cpu + pack.children_cpu) / len(os.sched_getaffinity(0)))
+    ratio = pack.seconds / peer.seconds
+    figures = f"{ratio:.2f}x; the floor is {floor / peer.seconds:.2f}x"
+    label = f"{workload.label} on {_DEVICE_COUNT} devices, against the faster peer"
+    report(label, figures, f"at most {workload.max_ratio}x", ratio <= workload.max_ratio)
 
 
 def _compare_pillar_rendering(site: Site, device_count: int) -> None:
@@ -166,32 +213,15 @@ def _compare_pillar_rendering(site: Site, device_count: int) -> None:
         )
 
 
-def _compare_with_netmiko(site: Site, ports: list[int], description: str) -> None:
-    """Report the better of two runs of each side, which take turns."""
-    for command_count, max_ratio in ((1, 1.3), (20, 0.5)):
-        rounds = [(_time_pack(site, command_count), _time_netmiko(ports, command_count)) for _ in range(2)]
-        pack_seconds, netmiko_seconds = map(min, zip(*rounds, strict=True))
-        ratio = pack_seconds / netmiko_seconds
-        figures = f"{pack_seconds:.1f} s against netmiko's {netmiko_seconds:.1f} s: {ratio:.2f}x"
-        label = f"{command_count} x show on {len(ports)} {description}"
-        report(label, figures, f"{max_ratio}x", ratio <= max_ratio)
-
-
 def run(folder: Path) -> None:
-    """Measure commands and pillar rendering on 500 devices, then ``salt-run`` on 50, 500 and 1,500."""
-    with Site(folder) as site, _emulated_devices(1500) as (ports, set_latency):
-        (folder / "daemons/master/var/cache/salt/master/proc").mkdir(parents=True)
-        _write_pillar(site, ports[:500])
-        _time_pack(site, 1)  # a warm-up, which stores the host keys and grains
-        for latency, description in ((0.02, "devices that take 20 ms"), (0, "devices that answer at once")):
-            set_latency(latency)
-            _compare_with_netmiko(site, ports[:500], description)
-        _compare_pillar_rendering(site, 500)
-        seconds = {}
-        for device_count in (50, 500, 1500):
-            _write_pillar(site, ports[:device_count])
-            seconds[device_count], peak_mb = _measure_salt_run(site, device_count)
-            figures = f"{seconds[device_count]:.1f} s, {peak_mb:.0f} MB"
-            report(f"salt-run on {device_count} devices", figures, "500 MB", peak_mb < 500)
-        growth = seconds[500] / seconds[50]
-        report("500 devices against 50", f"{growth:.1f}x", "at most 10x", growth <= 10)
+    """Measure each workload, and then the rendering of pillar."""
+    _, max_open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_open_files, max_open_files))
+    with Site(folder) as site, ExitStack() as stack:
+        site.start_master()  # first, or a device may take one of its ports
+        ports, emulator = stack.enter_context(_emulated_devices())
+        _write_pillar(site, ports)
+        _measure_pack(site, emulator, _WORKLOADS[0])  # a warm-up, which stores the host keys and grains
+        for workload in _WORKLOADS:
+            _compare_with_peers(site, emulator, ports, workload)
+        _compare_pillar_rendering(site, _DEVICE_COUNT)
