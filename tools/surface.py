@@ -123,7 +123,7 @@ def state_ids(root: Path) -> Iterator[str]:
 def gateway_tasks(root: Path) -> Iterator[str]:
     """Yield the task names that ``nodegrid_gateway.work`` takes."""
     for file in (root / "_utils/saltext_estate/nodegrid").rglob("*.py"):
-        names = re.findall(r'^@task\("(.+)"\)$', file.read_text(), re.MULTILINE)
+        names = re.findall(r'^@task\("([^"]+)"', file.read_text(), re.MULTILINE)
         yield from (f"task {name}" for name in names)
 
 

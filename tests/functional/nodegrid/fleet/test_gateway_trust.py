@@ -97,7 +97,7 @@ def test_the_master_itself_writes_adopted_pillar(fleet, gateway_results):
 
 def test_a_fresh_gateway_process_finds_every_task_by_its_name():
     sources = Path(saltext_estate.__file__).parent.rglob("*.py")
-    pattern = re.compile(r'^@task\("(.+)"\)\ndef (\w+)', re.MULTILINE)
+    pattern = re.compile(r'^@task\("([^"]+)".*\ndef (\w+)', re.MULTILINE)
     names_and_functions = [match for source in sources for match in pattern.findall(source.read_text())]
     functions = dict(names_and_functions)
     assert "fleet.greet" in functions
