@@ -13,6 +13,7 @@ import struct
 import termios
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import pexpect
@@ -58,21 +59,28 @@ def require_program(program: str, package: str) -> str:
     return path
 
 
+def _spawn_on_terminal(argv: list[str], env: dict[str, str], terminal_path: str) -> int:
+    """Start a program in a new session on this terminal, where ssh asks for passwords. Return its pid."""
+    streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, terminal_path, os.O_RDWR, 0)]
+    streams += [(os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+    spawn = partial(os.posix_spawn, file_actions=streams, setsigdef=[signal.SIGHUP])
+    try:
+        return spawn(argv[0], argv, env, setsid=True)  # a session's leader takes the terminal that it opens
+    except NotImplementedError:  # a Python that was built for an old C library
+        setsid = require_program("setsid", "util-linux")
+        return spawn(setsid, [setsid, "-c", *argv], env)
+
+
 class _ChildProcess(pexpect.spawn):  # type: ignore[type-arg]
     def _spawnpty(self, args: list[str], **kwargs: Any) -> Any:
-        """Start the child with posix_spawn. pexpect's fork is slow in a large process, and can deadlock."""
+        """Start the child without pexpect's fork, which is slow in a large process and unsafe in threads."""
         parent_fd, child_fd = os.openpty()
         try:
             fcntl.ioctl(parent_fd, termios.TIOCSWINSZ, struct.pack("4H", *_ROWS_AND_COLUMNS, 0, 0))
-            # Opened by a session leader, it becomes the controlling terminal, where ssh asks for passwords.
-            streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.ttyname(child_fd), os.O_RDWR, 0)]
-            streams += [(os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
-            pid = os.posix_spawn(
-                args[0], args, kwargs["env"], file_actions=streams, setsid=True, setsigdef=[signal.SIGHUP]
-            )
-        except (NotImplementedError, OSError):  # a Python that was built for an old C library has no setsid
+            pid = _spawn_on_terminal(args, kwargs["env"], os.ttyname(child_fd))
+        except BaseException:
             os.close(parent_fd)
-            return super()._spawnpty(args, **kwargs)  # type: ignore[misc]
+            raise
         finally:
             os.close(child_fd)
         return ptyprocess.PtyProcess(pid, parent_fd)
@@ -88,7 +96,10 @@ class Terminal:
 
     def __init__(self, argv: list[str]) -> None:
         env = {**os.environ, "TERM": "vt100", "SSH_ASKPASS_REQUIRE": "never"}
-        self._child = _ChildProcess(argv[0], argv[1:], env=env, dimensions=_ROWS_AND_COLUMNS, use_poll=True)
+        try:
+            self._child = _ChildProcess(argv[0], argv[1:], env=env, use_poll=True)
+        except OSError as error:
+            raise EstateError(f"{argv[0]} could not be started: {error.strerror}.") from error
         self._child.ptyproc.delayafterclose = 0  # type: ignore[attr-defined]
         self._fd = self._child.child_fd
         os.set_blocking(self._fd, False)

@@ -288,6 +288,21 @@ def test_a_device_that_is_off_behind_a_jump_host_is_tried_once(connect, device, 
     assert bastion.logins == 1
 
 
+def test_a_python_that_cannot_spawn_a_session_logs_in_without_a_fork(minion, device, monkeypatch):
+    """From Python 3.12 on, filelock refuses a fork while another thread makes one."""
+    posix_spawn = os.posix_spawn
+
+    def spawn_without_setsid(*arguments, setsid=False, **options):
+        if setsid:
+            raise NotImplementedError
+        return posix_spawn(*arguments, **options)
+
+    monkeypatch.setattr(os, "posix_spawn", spawn_without_setsid)
+    monkeypatch.delattr(os, "forkpty")
+    monkeypatch.delattr(os, "fork")
+    assert (minion.ping(), device.logins) == (True, 1)
+
+
 def test_the_users_ssh_config_applies(connect, device, tmp_path):
     (tmp_path / "config").write_text(f"Host rack7\n  HostName {device.host}\n  Port {device.port}\n")
     assert connect(device, host="rack7", port=None, ssh_config=str(tmp_path / "config")).ping()
