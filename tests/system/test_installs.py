@@ -27,6 +27,8 @@ LOCKS = {
     "3007": "requirements/salt3007.txt",
     "3008": "requirements/dev.txt",
 }
+# The Python in each Salt's official packages, from its release notes. Before 3006.27, it was 3.10.
+BUNDLED_PYTHONS = [("3006", "3.10"), ("3006", "3.11"), ("3007", "3.11"), ("3008", "3.14")]
 SALT_INTERNALS = "tests/unit/core/runtime/salt_internals"
 EXAMPLE_PROVIDER = "tests/example_provider"
 DEMO_ENDING = "SSH logins in all: con-1 2, con-2 2, con-3 2."
@@ -233,16 +235,24 @@ def test_a_rehearsal_of_the_example_pillar_at_debug_level(install, scripts, whee
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("salt_version", ["3007", "3008"])
-def test_the_demo_runs_from_a_wheel(install, scripts, wheel, tmp_path, salt_version):
-    install(salt_version, f"{wheel}[lab]")
-    assert DEMO_ENDING in run(scripts / "estate-lab", "demo", "nodegrid", cwd=tmp_path)
+@pytest.mark.parametrize(("salt_version", "python_version"), BUNDLED_PYTHONS)
+def test_the_demo_runs_as_salt_pip_installs_it(wheel, tmp_path, salt_version, python_version):
+    """
+    ``salt-pip`` puts what Salt's own environment lacks in a folder that comes first on ``sys.path``.
 
-
-@pytest.mark.long
-@pytest.mark.parametrize("python_version", ["3.10", "3.14"])
-def test_the_demo_runs_on_the_oldest_and_newest_python(wheel, tmp_path, python_version):
+    With an ordinary Python, ``--prefix`` does that. ``--target`` would install a second Salt there.
+    """
     downloads.install_from_conda([f"python={python_version}"], tmp_path)
-    scripts = make_environment(tmp_path / "conda/bin/python", tmp_path / "venv")
-    run(scripts / "pip", "install", "--no-compile", "-c", ROOT / LOCKS["3008"], f"{wheel}[lab]")
-    assert DEMO_ENDING in run(scripts / "estate-lab", "demo", "nodegrid", cwd=tmp_path)
+    scripts = make_environment(tmp_path / "conda/bin/python", tmp_path / "salt")
+    pip_install = [scripts / "pip", "install", "--no-compile", "-c", ROOT / LOCKS[salt_version]]
+    run(*pip_install, "salt")
+    run(*pip_install, "--prefix", tmp_path / "extras", f"{wheel}[lab]")
+    packages = f"lib/python{python_version}/site-packages"
+    extras = tmp_path / "extras" / packages
+    (tmp_path / "salt" / packages / "extras.pth").write_text(f"import sys; sys.path.insert(0, '{extras}')\n")
+
+    assert run(scripts / "salt", "--version").startswith(f"salt {salt_version}")
+    assert not (extras / "salt").exists()
+    assert run(scripts / "python", "-m", "saltext_estate", cwd=tmp_path).startswith(str(extras))
+    demo_output = run(tmp_path / "extras/bin/estate-lab", "demo", cwd=tmp_path)
+    assert "need root: deployd and k8s_bringup" in demo_output
