@@ -19,8 +19,8 @@ command -v ssh >/dev/null || missing "ssh. Install openssh-client."
 
 "$python" -m venv "$venv"
 echo "Installing into $venv. Salt builds from source, which takes a few minutes the first time."
-"$venv/bin/pip" install --quiet --no-compile --no-deps --requirement "$lock"
-"$venv/bin/pip" install --quiet --no-deps --editable .
+"$venv/bin/pip" install -qq --no-compile --no-deps --requirement "$lock"
+"$venv/bin/pip" install -qq --no-deps --editable .
 # Unlike pip, this uses every core. Without it, each Salt job would compile anew under PYTHONDONTWRITEBYTECODE.
 # Some packages ship files that are not meant to compile.
 "$venv/bin/python" -W ignore -m compileall -qq -j 0 "$venv/lib" _utils lab || true
