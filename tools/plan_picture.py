@@ -11,11 +11,11 @@ from rich.console import Console
 from rich.text import Text
 
 from estate_lab.systems import estate
+from saltext_estate.core.output.results import EXIT_CODES
 
 PICTURE = Path(__file__).parent.parent / "docs/plan.svg"
 
 _COMMAND = "salt-run estate.plan"
-_HAS_CHANGES = 3  # its exit code
 _WIDTH = 100  # columns
 
 
@@ -28,7 +28,7 @@ def _plan_after_edits(lab: estate.Lab) -> str:
     config = lab.infralib.config
     config.write_text(config.read_text().replace("replicas: 2", "replicas: 1"))
     plan = site.run(*_COMMAND.split(), "--force-color")
-    if plan.returncode != _HAS_CHANGES:
+    if plan.returncode != EXIT_CODES["changes"]:
         raise RuntimeError(plan.stdout)
     return plan.stdout
 

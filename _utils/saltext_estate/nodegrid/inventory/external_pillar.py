@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from saltext_estate.core.config.diagnostics import format_names
@@ -17,31 +17,34 @@ from .model import Inventory, merge_fragments, suggest_id
 _OWN_EXT_PILLARS = {"nodegrid", "nodegrid_gateway", pillar_loader.SOURCE_CHECK}
 
 
+def _load_inventories(opts: Mapping[str, Any]) -> Iterator[loading.LoadResult]:
+    """Load each ``nodegrid`` entry in ``ext_pillar``."""
+    for entry in opts.get("ext_pillar") or ():
+        if isinstance(entry, Mapping) and "nodegrid" in entry:
+            yield loading.load_inventory(opts, entry["nodegrid"])
+
+
 def device_ids(opts: Mapping[str, Any]) -> list[str]:
     """Return the ids of every ``nodegrid`` entry in ``ext_pillar``. Raise InputError if one is broken."""
     inventory_ids: set[str] = set()
     ids_with_ports: set[str] = set()
-    for entry in opts.get("ext_pillar") or ():
-        if isinstance(entry, Mapping) and "nodegrid" in entry:
-            result = loading.load_inventory(opts, entry["nodegrid"])
-            if result.error:
-                raise InputError(result.error)
-            _add_new_ids(opts, inventory_ids, result.inventory.devices, "inventories")
-            _add_new_ids(opts, ids_with_ports, result.inventory.ports, "sheets of ports")
+    for result in _load_inventories(opts):
+        if result.error:
+            raise InputError(result.error)
+        _add_new_ids(opts, inventory_ids, result.inventory.devices, "inventories")
+        _add_new_ids(opts, ids_with_ports, result.inventory.ports, "sheets of ports")
     return sorted(inventory_ids | ids_with_ports)
 
 
 def list_groups(opts: Mapping[str, Any]) -> dict[str, set[str]]:
     """Return the ids in each group of the inventories. ``device_ids`` reports an inventory that is broken."""
     ids_by_group: dict[str, set[str]] = {}
-    for entry in opts.get("ext_pillar") or ():
-        if isinstance(entry, Mapping) and "nodegrid" in entry:
-            inventory = loading.load_inventory(opts, entry["nodegrid"]).inventory
-            for group in inventory.groups:
-                ids_by_group.setdefault(group, set())
-            for device_id, device in inventory.devices.items():
-                for group in device.groups:
-                    ids_by_group[group].add(device_id)
+    for result in _load_inventories(opts):
+        for group in result.inventory.groups:
+            ids_by_group.setdefault(group, set())
+        for device_id, device in result.inventory.devices.items():
+            for group in device.groups:
+                ids_by_group[group].add(device_id)
     return ids_by_group
 
 
