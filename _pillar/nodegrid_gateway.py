@@ -18,7 +18,7 @@ import saltext_estate
 
 with saltext_estate.ImportGuard(__file__, extra="nodegrid") as _imports:
     from saltext_estate.core.errors import EstateError
-    from saltext_estate.nodegrid.fleet import targeting
+    from saltext_estate.nodegrid.fleet import catalog
     from saltext_estate.nodegrid.fleet.gateways import gateway_minion
     from saltext_estate.nodegrid.inventory import external_pillar
 
@@ -40,4 +40,4 @@ def ext_pillar(minion_id: str, pillar: Any, *globs: Any, extra_minion_data: Any 
         device_pillars = gateway_minion.render_device_pillars(__opts__, minion_id, requested_ids)
     except EstateError as error:  # for example, the inventory is broken
         return external_pillar.fail_pillar(__opts__, "nodegrid_gateway", error, pillar)
-    return {targeting.GATEWAY_PILLAR_KEY: {"devices": device_pillars}}
+    return {catalog.GATEWAY_PILLAR_KEY: {"devices": device_pillars}}

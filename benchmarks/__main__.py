@@ -21,8 +21,8 @@ BENCHMARKS = (
     "infralib",
     "pipelines",
     "rancher",
-    "rancher_plan",
     "estate",
+    "large_estate",
     "saved_plan",
     *NEED_NAMESPACE_HOSTS,
 )

@@ -1,32 +1,33 @@
-"""Compares ``estate.plan`` with each system's own dry run, with network latency added to the stand-ins."""
+"""Times a plan of the demo's estate: against the first release, and with hosts that do not answer."""
 
 from __future__ import annotations
 
+import json
 import os
+import subprocess
+import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 from benchmarks.measure import column_medians, report
-from estate_lab.site import Site
+from estate_lab.site import environment
 from estate_lab.systems import estate
 
-_ROUNDS = 3
-_DEVICE_LATENCY = 0.05  # seconds before each reply
-_API_LATENCY = 0.05
-_ESTATE_PLAN = "salt-run estate.plan"
-_SYSTEM_DRY_RUNS = {
-    "nodegrid": "salt-run nodegrid.drift con-*",
-    "infralib": "salt-run infralib.plan",
-    "proxmox_vm": f"salt {estate.MINION} proxmox_vm.converge test=True",
-    "rancher": "salt-run rancher.provision test=True",
-}
+_CHECKOUT = Path(__file__).parent.parent
+_FIRST_RELEASE = "ae75b2c"
+_ROUNDS = 5
+_MAX_RATIO = 0.5
+_MAX_ADDED_SECONDS = 15
+_BUSY_JOBS = 4
 
 
 class _Timing(NamedTuple):
-    """The seconds that a command took on the clock, and of CPU time."""
+    """The seconds that a command took on the clock, and of the whole machine's CPU time."""
 
     wall: float
     cpu: float
@@ -38,36 +39,91 @@ def _machine_cpu_seconds() -> float:
     return float(times.user + times.nice + times.system + times.irq + times.softirq)
 
 
-def _time_command(site: Site, command: str) -> _Timing:
+def _time_runner(env: dict[str, str], function: str, must_fail: tuple[str, ...] = ()) -> _Timing:
+    """Time a runner. Raises RuntimeError unless exactly the rows ``must_fail`` fail, and nothing changes."""
     start = time.perf_counter()
     cpu_before = _machine_cpu_seconds()
-    result = site.run(*command.split())
-    if result.returncode:
-        raise RuntimeError(f"{command}: {result.stdout}")
-    return _Timing(time.perf_counter() - start, _machine_cpu_seconds() - cpu_before)
+    argv = ["salt-run", function, "--out=json"]
+    output = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=600).stdout
+    timing = _Timing(time.perf_counter() - start, _machine_cpu_seconds() - cpu_before)
+    result = json.loads(output)
+    if (result["status"], sorted(result["failed"])) != ("failed" if must_fail else "ok", list(must_fail)):
+        raise RuntimeError(f"{function}: {output[-3000:]}")
+    return timing
+
+
+def _median_timings(rounds: int, *calls: Callable[[], _Timing]) -> list[_Timing]:
+    """Return the median timing of each call. They take turns, so that other load affects all alike."""
+    timings_by_round = [[call() for call in calls] for _ in range(rounds)]
+    return [_Timing(*column_medians(timings)) for timings in zip(*timings_by_round, strict=True)]
+
+
+@contextmanager
+def _first_release_lab(folder: Path) -> Iterator[dict[str, str]]:
+    """Run the lab of the first release from git's history, and yield the environment that reaches it."""
+    source = folder / "source"
+    source.mkdir(parents=True)
+    archive = subprocess.check_output(["git", "archive", _FIRST_RELEASE], cwd=_CHECKOUT, timeout=60)
+    subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True, timeout=60)
+    root = folder / "lab"
+    env = environment(root) | {"PYTHONPATH": os.pathsep.join([str(source / "_utils"), str(source / "lab")])}
+    subprocess.run([sys.executable, "-m", "compileall", "-q", str(source)], check=True, timeout=120)
+
+    def run_lab_command(*arguments: str) -> None:
+        argv = ["estate-lab", *arguments, "--dir", str(root)]
+        subprocess.run(argv, env=env, stdout=subprocess.DEVNULL, check=True, timeout=600)
+
+    run_lab_command("up", "estate")
+    try:
+        yield env
+    finally:
+        run_lab_command("down")
+
+
+def _compare_with_first_release(env: dict[str, str], folder: Path) -> None:
+    """Report both plans. The floor is the plan of the Terraform steps alone."""
+    with _first_release_lab(folder) as old_env:
+        _time_runner(old_env, "estate.apply")
+        plan, old_plan, floor = _median_timings(
+            _ROUNDS,
+            lambda: _time_runner(env, "estate.plan"),
+            lambda: _time_runner(old_env, "estate.plan"),
+            lambda: _time_runner(env, "infralib.plan"),
+        )
+    for label, new, old, least in zip(("Time", "CPU time"), plan, old_plan, floor, strict=True):
+        figures = f"{new:.1f} s against {old:.1f} s: {new / old:.2f}x; the floor is {least / old:.2f}x"
+        is_met = new <= _MAX_RATIO * old
+        report(
+            f"{label} of the demo's plan, against {_FIRST_RELEASE}", figures, f"at most {_MAX_RATIO}x", is_met
+        )
+
+
+def _compare_with_silent_hosts(lab: estate.Lab) -> None:
+    """Report what a killed proxy, a suspended proxy and a device without power add to a plan."""
+    site = lab.site
+    site.start_proxy("con-3")
+    site.wait_for(["con-3"])
+    (healthy,) = _median_timings(3, lambda: _time_runner(site.env, "estate.plan"))
+    site.stop(estate.PROXIED_DEVICE)
+    lab.power("con-2", False)
+    psutil.Process(site.pid("con-3")).suspend()
+    silent_rows = ("nodegrid:con-1", "nodegrid:con-2", "nodegrid:con-3")
+    (broken,) = _median_timings(3, lambda: _time_runner(site.env, "estate.plan", silent_rows))
+    added = broken.wall - healthy.wall
+    figures = f"{broken.wall:.1f} s against {healthy.wall:.1f} s: {added:.1f} s more"
+    label = "With a minion dead, one frozen and a device off"
+    report(label, figures, f"at most {_MAX_ADDED_SECONDS} s more", added <= _MAX_ADDED_SECONDS)
+
+    for _ in range(_BUSY_JOBS):  # they end with the lab
+        site.run("salt", "--async", estate.MINION, "cmd.run", "timeout --foreground 120 sha256sum /dev/zero")
+    busy = _time_runner(site.env, "estate.plan", silent_rows)
+    figures = f"{busy.wall:.1f} s, and its rows pass"
+    report(f"The same, with {_BUSY_JOBS} jobs on another minion that use the CPU", figures)
 
 
 def run(folder: Path) -> None:
-    """Apply the demo's estate, then time its plan and the dry run of each system, in turns."""
-    with estate.running(folder, lambda line: None) as lab:
-        _time_command(lab.site, "salt-run estate.apply")
-        for device in lab.devices.values():
-            device.faults.latency = _DEVICE_LATENCY
-        for server in lab.servers.values():
-            server.latency = _API_LATENCY
-        commands = [_ESTATE_PLAN, *_SYSTEM_DRY_RUNS.values()]
-        rounds = [[_time_command(lab.site, command) for command in commands] for _ in range(_ROUNDS)]
-    plan, *dry_runs = (_Timing(*column_medians(timings)) for timings in zip(*rounds, strict=True))
-    for system, dry_run in zip(_SYSTEM_DRY_RUNS, dry_runs, strict=True):
-        report(f"{system} planned alone", f"{dry_run.wall:.1f} s, {dry_run.cpu:.1f} s of CPU")
-    report("estate.plan", f"{plan.wall:.1f} s, {plan.cpu:.1f} s of CPU")
-
-    cores = len(os.sched_getaffinity(0))
-    lower_bound = max(plan.cpu / cores, *(dry_run.wall for dry_run in dry_runs))
-    figures = f"{plan.wall:.1f} s against {lower_bound:.1f} s: {plan.wall / lower_bound:.2f}x"
-    is_met = plan.wall <= 1.3 * lower_bound
-    report("Against the slowest alone, or its CPU time per core", figures, "at most 1.3x", is_met)
-
-    sequential = sum(dry_run.wall for dry_run in dry_runs)
-    figures = f"{plan.wall:.1f} s against {sequential:.1f} s: {plan.wall / sequential:.2f}x"
-    report("Against one after another", figures)
+    """Apply the demo's estate, and time its plans."""
+    with estate.running(folder / "current", lambda line: None) as lab:
+        _time_runner(lab.site.env, "estate.apply")
+        _compare_with_first_release(lab.site.env, folder / "old")
+        _compare_with_silent_hosts(lab)

@@ -3,34 +3,25 @@
 from __future__ import annotations
 
 import json
-import multiprocessing
 import os
-import resource
-import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Connection as Pipe
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 import salt.config
 
-from benchmarks.measure import report
-from estate_lab.nodegrid.device import Device
-from estate_lab.nodegrid.server import Emulator
-from estate_lab.site import Site, write_yaml
+from benchmarks.devices import DEVICE_COUNT, PASSWORD, emulated_devices, write_pillar
+from benchmarks.measure import process_tree_pss, report
+from estate_lab.site import Site
 from saltext_estate.core.runtime import pillar_loader
-from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
+from saltext_estate.nodegrid.fleet.catalog import DeviceCatalog
+from saltext_estate.nodegrid.fleet.targeting import TargetMatcher
 
-PASSWORD = "benchmark-only"
-_DEVICE_COUNT = 1000
-_LOGIN_SECONDS = 2
-_REPLY_SECONDS = 0.05
 # Each one's fastest of 128, 256, 512 and 1,000. With 1,000 threads, netmiko fails to read the backups.
 _PEER_CONCURRENCY = {"netmiko": 256, "scrapli": 1000}
 _MAX_MEGABYTES = 500
@@ -76,54 +67,6 @@ class _Cost(NamedTuple):
         )
 
 
-def _serve_devices(pipe: Pipe) -> None:
-    """Emulate the devices, send their ports, and wait for the word to stop."""
-    with Emulator() as emulator:
-        devices = [
-            emulator.add(Device(f"con-{index}", password=PASSWORD, ports=4)) for index in range(_DEVICE_COUNT)
-        ]
-        for device in devices:
-            device.faults.login_seconds = _LOGIN_SECONDS
-            device.faults.latency = _REPLY_SECONDS
-        pipe.send([device.port for device in devices])
-        pipe.recv()
-
-
-@contextmanager
-def _emulated_devices() -> Iterator[tuple[list[int], psutil.Process]]:
-    """Run devices in a process of their own. Yield their ports and that process."""
-    parent_pipe, child_pipe = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_serve_devices, args=(child_pipe,))
-    process.start()
-    try:
-        yield parent_pipe.recv(), psutil.Process(process.pid)
-    finally:
-        parent_pipe.send(None)
-        process.join(120)
-
-
-def _write_pillar(site: Site, ports: list[int]) -> None:
-    """Write pillar as the vendor documents it: a line in the top file and a file for each device."""
-    shutil.rmtree(site.pillar, ignore_errors=True)
-    names = [f"con-{index}" for index in range(len(ports))]
-    write_yaml(site.pillar / "top.sls", {"base": {name: ["shared", name] for name in names}})
-    (site.pillar / "shared.sls").write_text(SHARED_PILLAR["YAML"])
-    login = {"proxytype": "nodegrid", "host": "127.0.0.1", "password": PASSWORD, "ssh_config": os.devnull}
-    for name, port in zip(names, ports, strict=True):
-        proxy = login | {"port": port, "known_hosts": str(site.root / "known_hosts")}
-        write_yaml(site.pillar / f"{name}.sls", {"proxy": proxy})
-
-
-def _process_tree_pss(process: psutil.Process) -> int:
-    """Return the memory (PSS) of a process and its children in bytes, skipping any that have ended."""
-    total = 0
-    with suppress(psutil.Error):
-        for member in (process, *process.children(recursive=True)):
-            with suppress(psutil.Error):
-                total += member.memory_full_info().pss
-    return total
-
-
 def _measure(site: Site, emulator: psutil.Process, argv: list[str]) -> tuple[_Cost, Any]:
     """Run a program, and return its cost and the JSON that it prints."""
     output_file = site.root / "out"
@@ -139,7 +82,7 @@ def _measure(site: Site, emulator: psutil.Process, argv: list[str]) -> tuple[_Co
 
         end = pool.submit(await_exit)
         while not wait([end], timeout=3).done:  # a sample of hundreds of processes costs CPU time
-            peak_bytes = max(peak_bytes, _process_tree_pss(process))
+            peak_bytes = max(peak_bytes, process_tree_pss(process))
     cpu_times = process.cpu_times()
     if process.wait():
         raise RuntimeError(f"{argv[:5]} failed: {output_file.read_text()[-2000:]}")
@@ -156,7 +99,7 @@ def _measure(site: Site, emulator: psutil.Process, argv: list[str]) -> tuple[_Co
 def _measure_pack(site: Site, emulator: psutil.Process, workload: _Workload) -> _Cost:
     salt_run = str(Path(sys.executable).with_name("salt-run"))
     cost, result = _measure(site, emulator, [salt_run, *workload.runner_arguments, "--out=json"])
-    assert (result["status"], len(result["results"])) == ("ok", _DEVICE_COUNT), result["summary"]
+    assert (result["status"], len(result["results"])) == ("ok", DEVICE_COUNT), result["summary"]
     return cost
 
 
@@ -172,7 +115,7 @@ def _measure_peer(
     argv = [sys.executable, "-m", "benchmarks.fleet_peers", peer, str(concurrency), str(job_file)]
     cost, outputs = _measure(site, emulator, argv)
     matches = [workload.expected_text in output for texts in outputs for output in texts]
-    assert sum(matches) == _DEVICE_COUNT * len(workload.peer_commands), outputs[0]
+    assert sum(matches) == DEVICE_COUNT * len(workload.peer_commands), outputs[0]
     report(f"{workload.label}: {peer}, {concurrency} at once", str(cost))
     return cost
 
@@ -190,7 +133,7 @@ def _compare_with_peers(site: Site, emulator: psutil.Process, ports: list[int], 
     floor = max(pack.emulator_cpu, (pack.emulator_cpu + pack.children_cpu) / len(os.sched_getaffinity(0)))
     ratio = pack.seconds / peer.seconds
     figures = f"{ratio:.2f}x; the floor is {floor / peer.seconds:.2f}x"
-    label = f"{workload.label} on {_DEVICE_COUNT} devices, against the faster peer"
+    label = f"{workload.label} on {DEVICE_COUNT} devices, against the faster peer"
     report(label, figures, f"at most {workload.max_ratio}x", ratio <= workload.max_ratio)
 
 
@@ -200,7 +143,7 @@ def _compare_pillar_rendering(site: Site, device_count: int) -> None:
     for kind, text in SHARED_PILLAR.items():
         (site.pillar / "shared.sls").write_text(text)
         start = time.perf_counter()
-        assert len(DeviceCatalog(opts).select("*", "glob")[0]) == device_count
+        assert len(TargetMatcher(DeviceCatalog(opts)).select("*", "glob")[0]) == device_count
         pack_ms = (time.perf_counter() - start) * 1000 / device_count
         start = time.perf_counter()
         for index in range(20):
@@ -215,13 +158,11 @@ def _compare_pillar_rendering(site: Site, device_count: int) -> None:
 
 def run(folder: Path) -> None:
     """Measure each workload, and then the rendering of pillar."""
-    _, max_open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max_open_files, max_open_files))
     with Site(folder) as site, ExitStack() as stack:
         site.start_master()  # first, or a device may take one of its ports
-        ports, emulator = stack.enter_context(_emulated_devices())
-        _write_pillar(site, ports)
+        ports, emulator = stack.enter_context(emulated_devices())
+        write_pillar(site, ports, SHARED_PILLAR["YAML"])
         _measure_pack(site, emulator, _WORKLOADS[0])  # a warm-up, which stores the host keys and grains
         for workload in _WORKLOADS:
             _compare_with_peers(site, emulator, ports, workload)
-        _compare_pillar_rendering(site, _DEVICE_COUNT)
+        _compare_pillar_rendering(site, DEVICE_COUNT)

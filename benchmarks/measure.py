@@ -5,6 +5,9 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+import psutil
 
 # The labels of the figures that have missed their targets so far.
 missed_targets: list[str] = []
@@ -36,6 +39,16 @@ def interleaved_medians_ms(rounds: int, repeats: int, *calls: Callable[[], objec
     all of them alike.
     """
     return column_medians([[median_ms(call, repeats) for call in calls] for _ in range(rounds)])
+
+
+def process_tree_pss(process: psutil.Process) -> int:
+    """Return the memory (PSS) of a process and its children in bytes, skipping any that have ended."""
+    total = 0
+    with suppress(psutil.Error):
+        for member in (process, *process.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += member.memory_full_info().pss
+    return total
 
 
 def report(label: str, figures: str, target: str = "", is_met: bool = True) -> None:

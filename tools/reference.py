@@ -97,7 +97,7 @@ def _table_rows(schema: dict[str, Any], model: dict[str, Any], key_prefix: str) 
             default_text = json.dumps(field["default"]).strip('"')
             default_cell = f"`{default_text}`"
         description = field.get("description") or nested_model["description"]
-        yield f"| `{key_prefix}{name}` | {default_cell} | {description} |"
+        yield f"| `{key_prefix}{name}` | {default_cell} | {' '.join(description.split())} |"
         if nested_model:
             yield from _table_rows(schema, nested_model, f"{key_prefix}{name}{placeholder}:")
 

@@ -13,14 +13,17 @@ import salt.utils.minions
 from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.validation import ModelT
 from saltext_estate.core.errors import EstateError, log_failure
+from saltext_estate.core.providers.discovery import all_providers
 from saltext_estate.core.runtime import pillar_loader, salt_jobs
 from saltext_estate.core.runtime.pillar_loader import Pillar
 from saltext_estate.core.runtime.salt_internals import git_pillar
-from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
+from saltext_estate.nodegrid.fleet.catalog import DeviceCatalog
+from saltext_estate.nodegrid.provider import DEVICES
 
 from . import config
-from .pillar_checks.validate import declared_systems
+from .pillar_checks.validate import declared_systems, validate_pillar
 from .plan import branch
+from .targets import Targets
 
 log = logging.getLogger(__name__)
 
@@ -53,12 +56,15 @@ class PillarSnapshot:
         pillarenv: str | None = None,
         *,
         fetch: bool = False,
+        targets: Targets | None = None,
     ) -> None:
         """
         ``new_minions`` are further ids to render, whose machines may not exist yet.
 
         ``pillarenv`` must come from ``branch.parse_name``. With ``fetch``, ``git_pillar`` is fetched first,
         since the master's own fetch may be a minute behind a push.
+
+        With ``targets``, the known Nodegrids that they leave out are not rendered, and not in ``pillars``.
         """
         self._fetch_warnings = _fetch(opts, pillarenv) if fetch else []
         if pillarenv:
@@ -74,8 +80,24 @@ class PillarSnapshot:
         self.runner_pillar = cache(partial(pillar_loader.render_runner_pillar, opts))  # takes a pillar id
         self._minions_without_grains: set[str] = set()
         host_ids = self.accepted_minions | ({*self.devices.candidate_ids, *new_minions} - {opts["id"]})
+        self._skipped_devices = self._find_untargeted_devices(host_ids, targets) if targets else set()
+        host_ids -= self._skipped_devices
         self.pillars: dict[str, Pillar] = {host_id: self._render(host_id) for host_id in sorted(host_ids)}
+        self._validation_results: dict[tuple[str, frozenset[str] | None], dict[str, Any]] = {}
         log.debug("Rendered %d pillars, %d of accepted minions", len(host_ids), len(self.accepted_minions))
+
+    def _find_untargeted_devices(self, host_ids: set[str], targets: Targets) -> set[str]:
+        """
+        Return the Nodegrids that an earlier run has logged in to, and that ``targets`` leave out.
+
+        Only those without an accepted key count: they can run no other system, whatever their pillar says.
+        """
+        return {
+            host_id
+            for host_id in host_ids - self.accepted_minions
+            if not any(targets.selects(system, host_id) for system in all_providers())
+            and self.devices.cached_facts(host_id)
+        }
 
     def _render(self, host_id: str) -> Pillar:
         """Render a minion's pillar with its cached grains, and any other as the fleet runner would."""
@@ -93,6 +115,8 @@ class PillarSnapshot:
         pillars = {host_id: self._render(host_id) for host_id in host_ids if host_id not in self.pillars}
         self.pillars |= pillars
         vars(self).pop("hosts_by_system", None)
+        if pillars:  # an id may have been checked while it had no pillar here
+            self._validation_results.clear()
         return any(declared_systems(pillar) or pillar.get("_errors") for pillar in pillars.values())
 
     @property
@@ -107,11 +131,24 @@ class PillarSnapshot:
         for host_id, pillar in self.pillars.items():
             for system in declared_systems(pillar):
                 hosts_by_system.setdefault(system, []).append(host_id)
+        if self._skipped_devices:
+            hosts_by_system[DEVICES.name] = sorted(
+                self._skipped_devices.union(hosts_by_system.get(DEVICES.name, ()))
+            )
         return hosts_by_system
+
+    def validate(self, host_id: str, pillar: Pillar, systems: Collection[str] | None) -> Diagnostics:
+        """Check the keys of ``systems``, or all keys, in an id's pillar, once for all calls."""
+        key = (host_id, None if systems is None else frozenset(systems))
+        if key not in self._validation_results:
+            self._validation_results[key] = validate_pillar(pillar, None, systems)
+        result = self._validation_results[key]
+        return Diagnostics(list(result["errors"]), list(result["warnings"]))
 
     def nodegrid_grains(self) -> list[dict[str, str]]:
         """Return the Nodegrids' cached grains. Each login renews them, and pillar may depend on them."""
-        return list(map(self.devices.cached_facts, self.hosts_by_system.get("nodegrid", ())))
+        device_ids = self.hosts_by_system.get(DEVICES.name, ())
+        return [self.devices.cached_facts(device_id) for device_id in device_ids if device_id in self.pillars]
 
     @cached_property
     def estate_config(self) -> config.EstateConfig:

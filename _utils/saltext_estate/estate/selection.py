@@ -13,7 +13,6 @@ from saltext_estate.core.plan.removals import format_forget_command
 from saltext_estate.core.providers.discovery import all_providers, find_provider
 from saltext_estate.core.providers.stage import Stage
 
-from .pillar_checks.validate import validate_pillar
 from .pillar_snapshot import PillarSnapshot
 from .rows import PILLAR, Row, build_report
 from .stages import arrange_stages, select_stages
@@ -61,6 +60,10 @@ class Selection:
                 rows.append(row)
         return rows
 
+    def has_pillar_errors(self) -> bool:
+        """Return whether ``check_pillars`` finds an error."""
+        return any(row.status == "failed" for row in self.check_pillars())
+
     def _describe_moved_scopes(self) -> Iterator[tuple[str, str]]:
         """Yield a host and a note for each scope that has left it, and that another host may declare."""
         for stage in self.all_stages:
@@ -90,8 +93,7 @@ class Selection:
         pillar = self.snapshot.pillars.get(host)
         if pillar is None:
             pillar = self.snapshot.runner_pillar(host) if host == self.snapshot.opts["id"] else {}
-        result = validate_pillar(pillar, None, systems)
-        diagnostics = Diagnostics(result["errors"], result["warnings"])
+        diagnostics = self.snapshot.validate(host, pillar, systems)
         for provider in all_providers().values():
             is_checked = host in self.snapshot.pillars and (systems is None or provider.name in systems)
             if is_checked and provider.has_named_scopes and provider.applies(pillar):

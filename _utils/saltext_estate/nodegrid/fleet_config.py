@@ -24,7 +24,7 @@ class FleetConfig(Model):
     apply: Waves | None = None
     """The waves of `nodegrid.apply`. By default, all devices are changed in one batch."""
     upgrade: Waves | None = None
-    """The waves of `nodegrid.upgrade`. By default, one wave in batches of 10%."""
+    """The waves of `nodegrid.upgrade`. By default, batches of 10%, with a `timeout` that fits a flash."""
 
     @property
     def max_concurrency(self) -> int:

@@ -66,6 +66,10 @@ class NodegridProvider(Provider):
         gateway = get_mapping(pillar, "nodegrid").get("gateway")
         return [str(gateway)] if gateway else []
 
+    def planning_minions(self, host: str, pillar: Pillar) -> Iterable[str]:
+        """Return the device's gateway, or else its proxy."""
+        return self.other_minions(pillar) or [host]
+
     def pillar_of(self, pillar: Pillar, scopes: Collection[str]) -> dict[str, Any]:
         """Return the device's own keys. It may share its pillar with the runner or with its proxy's host."""
         section = get_mapping(pillar, "nodegrid")

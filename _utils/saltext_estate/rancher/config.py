@@ -18,7 +18,7 @@ from saltext_estate.core.config.validation import (
     reject_boolean,
     wrap_in_list,
 )
-from saltext_estate.core.net import http
+from saltext_estate.core.net import http, node_labels
 
 ROLES = ("etcd", "controlplane", "worker")
 
@@ -151,6 +151,11 @@ class Cluster(Model):
         """Return ``type``, or else the distribution that ``kubernetes_version`` implies."""
         version = self.kubernetes_version or ""
         return self.type or next((kind for kind in ("rke2", "k3s") if f"+{kind}" in version), "rke1")
+
+    @property
+    def has_restricted_labels(self) -> bool:
+        """Return whether any node has a label that a kubelet may not register with."""
+        return any(node_labels.restricted_labels(node.labels) for node in self.nodes.values())
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Cluster:

@@ -6,6 +6,7 @@ The handler names, and the keys of their arguments and responses, are sent betwe
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +15,6 @@ from salt.exceptions import CommandExecutionError
 
 from saltext_estate.core.config.diagnostics import did_you_mean
 from saltext_estate.core.errors import EstateError, InputError
-from saltext_estate.core.net import node_labels
 from saltext_estate.core.plan import context
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.plan.result import TYPED_KEY
@@ -77,9 +77,7 @@ def _describe_clusters(manager: Manager, arguments: Arguments) -> Response:
             "kind": cluster.kind,
             "kubeconfig": bool(cluster.kubeconfig),
             "install_docker": cluster.install_docker,
-            "restricted_labels": any(
-                node_labels.restricted_labels(node.labels) for node in cluster.nodes.values()
-            ),
+            "restricted_labels": cluster.has_restricted_labels,
         }
     has_vms = "proxmox_vm" in pillar_loader.require_rendered(manager.pillar)
     return {
@@ -167,7 +165,22 @@ def _ensure_kubeconfig(manager: Manager, arguments: Arguments) -> Response:
     return _record(arguments, arguments["test"], step)
 
 
+def _run_batch(manager: Manager, arguments: Arguments) -> Response:
+    """Run each cluster's requests until one fails, and respond with each one's responses."""
+    responses: dict[str, list[Response]] = {}
+    for cluster_name, requests in arguments["requests"].items():
+        responses[cluster_name] = []
+        for handler, handler_arguments in requests:
+            # A copy has none of what an earlier handler has cached, like the manager of a new job.
+            response = dispatch(dataclasses.replace(manager), handler, handler_arguments)
+            responses[cluster_name].append(response)
+            if not response["result"]:
+                break
+    return {"responses": responses}
+
+
 _HANDLERS: dict[str, Callable[[Manager, Arguments], Response]] = {
+    "batch": _run_batch,
     "describe": _describe_clusters,
     "vms": _converge_vms,
     "cluster": _ensure_cluster_present,

@@ -1,5 +1,7 @@
 """Maintenance of one node leaves other hosts, VMs and clusters alone."""
 
+import json
+
 import pytest
 
 from tests.contract.contract import actions_by_address, comments, listed
@@ -31,6 +33,13 @@ class TestBystanders:
         restarts = [address for address in actions_by_address(site.plan()) if ":restart:" in address]
         assert restarts == ["rancher:workers:restart:w-1"]
         site.vms["w-1"] = {}
+
+    def test_an_unchanged_plan_sends_no_job_for_a_single_cluster(self, site):
+        earlier_count = len(site.estate.job_cache().splitlines())
+        assert site.plan(stages="rancher").status == "ok"
+        jobs = map(json.loads, site.estate.job_cache().splitlines()[earlier_count:])
+        operations = [arguments["request"]["operation"] for _, arguments, _ in jobs if arguments]
+        assert operations == ["batch", "converge"]
 
     def test_consent_for_a_vm_that_never_was_does_not_remove_a_host(self, site):
         del site.fra["w-9.fra"]

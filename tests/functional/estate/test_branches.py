@@ -13,7 +13,7 @@ from estate_lab.site import SOURCE_CHECK, write_yaml
 from saltext_estate.core.runtime import caller
 from saltext_estate.core.runtime.pillar_commit import describe_pillar_commit
 from saltext_estate.core.runtime.salt_internals import git_pillar
-from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
+from saltext_estate.nodegrid.fleet.catalog import DeviceCatalog
 from saltext_estate.nodegrid.memory import DeviceMemory
 from tests.pillar_repository import PillarRepository
 from tests.support import CLOCK, PASSWORD, login

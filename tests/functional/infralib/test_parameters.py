@@ -1,13 +1,17 @@
 """What a new account lacks, custom parameters, and the keys of a ``kms`` module."""
 
 import json
+import os
 
 import pytest
 from botocore.exceptions import ClientError
 from salt.exceptions import CommandExecutionError
 
 from estate_lab.infralib import modules
+from saltext_estate.core.errors import InputError
 from saltext_estate.core.redaction import MASK
+from saltext_estate.core.runtime import caller
+from saltext_estate.infralib.commands import custom_values
 from tests.functional.infralib.testbed import step_statuses, terraform_step
 
 AUTOSCALING_ROLE = "role/aws-service-role/autoscaling.amazonaws.com/AWSServiceRoleForAutoScaling"
@@ -76,6 +80,25 @@ def test_a_bad_parameter_is_refused(bed, name, content, message):
     with pytest.raises(CommandExecutionError, match=message):
         bed.add_custom(name, str(bed.write("value", content)))
     assert bed.server.writes == []
+
+
+def test_a_remote_caller_reads_no_secret_of_the_master(tmp_path):
+    (tmp_path / "master.pem").write_text("hush")
+    (tmp_path / "output").mkdir()
+    (tmp_path / "output/token").write_text("mine")
+    opts = {"estate_output_dir": str(tmp_path / "output")}
+    with caller.restrict_output(opts, "alice", "salt/run/1"):
+        assert custom_values.read(str(tmp_path / "output/token"), None) == "mine"
+        with pytest.raises(InputError, match="may read only below"):
+            custom_values.read(str(tmp_path / "master.pem"), None)
+        with pytest.raises(InputError, match="only salt-run on the master"):
+            custom_values.read("sdb://vault/root", lambda address: "hush")
+
+
+def test_a_pipe_is_refused_without_waiting_for_a_writer(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="not a regular file"):
+        custom_values.read(str(tmp_path / "pipe"), None)
 
 
 def test_the_tag_in_a_password_is_no_secret(bed):

@@ -10,7 +10,7 @@ import salt.config
 
 from estate_lab.site import Site
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.runtime.salt_jobs import NO_ANSWER, JobClient, Reply
+from saltext_estate.core.runtime.salt_jobs import NO_ANSWER, JobClient, Reply, skipping_minions
 from saltext_estate.core.waiting import Deadline
 from tests.support import eventually
 
@@ -98,6 +98,22 @@ def test_a_job_that_a_slow_master_is_sent_again_runs_once(site, start_job, tmp_p
     assert job.result().error == ""
     site.wait_for([HOST])
     eventually(lambda: site.run("salt", HOST, "saltutil.running", "--out=txt").stdout == f"{HOST}: []\n", 60)
+    assert (tmp_path / "runs").read_text() == "ran\n"
+
+
+def test_a_ping_finds_a_frozen_minion_and_not_a_busy_one(site, start_job, tmp_path):
+    opts = salt.config.master_config(str(site.root / "etc/master"))
+    start_job(RUN_UNTIL_RELEASED)
+    eventually((tmp_path / "runs").exists, 60)
+    assert JobClient(opts).find_silent([HOST]) == set()
+    with suspended(psutil.Process(site.pid(HOST))):
+        assert JobClient({**opts, "gather_job_timeout": 1}).find_silent([HOST]) == {HOST}
+
+
+def test_a_skipped_minion_gets_no_job_until_the_block_ends(start_job, tmp_path):
+    with skipping_minions([HOST]):
+        assert start_job(RECORD_RUN).result() == Reply({}, NO_ANSWER)
+    assert start_job(RECORD_RUN).result().error == ""
     assert (tmp_path / "runs").read_text() == "ran\n"
 
 

@@ -132,7 +132,8 @@ class StoredRecord:
 def check_size(size: int, name: str, limit: int = MAX_TEXT_BYTES) -> None:
     """Raise an InputError about the file ``name`` if ``size`` is above ``limit`` bytes."""
     if size > limit:
-        raise InputError(f"{name} is larger than {limit // 2**20:,} MiB. Is it the right file?")
+        limit_text = f"{limit // 2**20:,} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB"
+        raise InputError(f"{name} is larger than {limit_text}. Is it the right file?")
 
 
 def check_regular_file(path: Path, name: str, limit: int = MAX_TEXT_BYTES) -> None:

@@ -152,6 +152,10 @@ class Provider:
         """Return the other minions that do work for an unchecked pillar, and so need the pack."""
         return ()
 
+    def planning_minions(self, host: str, pillar: Pillar) -> Iterable[str]:
+        """Return the minions that every plan of a host asks. A plan pings them first, all at once."""
+        return [host]
+
     # On the master
 
     def prepare(self, stage: Stage, snapshot: Snapshot) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import glob
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import salt.client
@@ -26,6 +27,10 @@ MAY_STILL_RUN = "The job may still run: see saltutil.running."
 
 _DEFAULT_PUBLISH_TIMEOUT = 30  # seconds. Salt 3006 has no publish_timeout.
 _POLL_INTERVAL = 0.01  # seconds
+_PINGS_PER_TIMEOUT = 3  # a minion that is just connecting misses the first
+
+# Not a context variable, since the threads of a run must see it too.
+_silent_minions: set[str] = set()
 
 
 class Reply(NamedTuple):
@@ -47,6 +52,16 @@ def expand_target(opts: Mapping[str, Any], target: str | list[str], tgt_type: st
         return [str(target)]
     matches = salt.utils.minions.CkMinions(dict(opts)).check_minions(target, tgt_type, greedy=False)
     return sorted(matches["minions"])
+
+
+@contextmanager
+def skipping_minions(minions: Collection[str]) -> Iterator[None]:
+    """Return a block in which these minions are sent no job, and count at once as not having answered."""
+    _silent_minions.update(minions)
+    try:
+        yield
+    finally:
+        _silent_minions.difference_update(minions)
 
 
 class JobClient:
@@ -74,17 +89,57 @@ class JobClient:
         without_key = self._minions_without_key(minions)
         if without_key:
             log.debug("Not sending %s to %s: no accepted key", function, sorted(without_key))
-        replies = dict.fromkeys(without_key, Reply({}, f"{NO_ANSWER} It has no accepted key."))
-        targets = set(minions) - without_key
+        replies = dict.fromkeys(_silent_minions, Reply({}, NO_ANSWER))
+        replies |= dict.fromkeys(without_key, Reply({}, f"{NO_ANSWER} It has no accepted key."))
+        targets = set(minions) - set(replies)
         if targets:
-            try:
-                with salt.client.get_local_client(mopts=self._opts) as client:
-                    jid = self._publish(client, sorted(targets), function, kwarg=arguments, listen=True)
-                    replies.update(self._collect_replies(client, jid, targets, deadline))
-            except (OSError, salt.exceptions.SaltException) as error:
-                message = f"{function} could not be published. Is the master running? {error}"
-                raise EstateError(message.rstrip()) from error
+            with self._open_client(function) as client:
+                jid = self._publish(client, sorted(targets), function, kwarg=arguments, listen=True)
+                replies.update(self._collect_replies(client, jid, targets, deadline))
         return {minion: replies[minion] for minion in minions}
+
+    def find_silent(self, minions: Collection[str]) -> set[str]:
+        """
+        Ping minions with an accepted key, and return those that do not answer within ``gather_job_timeout``.
+
+        That time starts again with each answer, since a master may be slow to take in those of a large fleet.
+        """
+        pending = set(minions)
+        if not pending:
+            return pending
+        timeout = self._opts["gather_job_timeout"]
+        with self._open_client("test.ping") as client:
+            jids = {self._publish(client, sorted(pending), "test.ping", listen=True)}
+            deadline = Deadline(timeout)
+            next_ping = Deadline(timeout / _PINGS_PER_TIMEOUT)
+            events = client.get_returns_no_block("", "startswith")
+            while pending:
+                event = next(events)
+                if event:
+                    event_jid, minion = _parse_return_tag(event["tag"])
+                    if minion in pending and event_jid in jids:
+                        pending.remove(minion)
+                        deadline = Deadline(timeout)
+                        next_ping = Deadline(timeout / _PINGS_PER_TIMEOUT)
+                elif not deadline.remaining:
+                    log.debug("No answer to a ping within %g s from %s", timeout, sorted(pending))
+                    break
+                elif not next_ping.remaining:
+                    jids.add(self._publish(client, sorted(pending), "test.ping"))
+                    next_ping = Deadline(timeout / _PINGS_PER_TIMEOUT)
+                else:
+                    time.sleep(_POLL_INTERVAL)
+        return pending
+
+    @contextmanager
+    def _open_client(self, function: str) -> Iterator[Any]:
+        """Yield Salt's client for publishing ``function``. Raises EstateError if the master is not there."""
+        try:
+            with salt.client.get_local_client(mopts=self._opts) as client:
+                yield client
+        except (OSError, salt.exceptions.SaltException) as error:
+            message = f"{function} could not be published. Is the master running? {error}"
+            raise EstateError(message.rstrip()) from error
 
     def _minions_without_key(self, minions: Sequence[str]) -> set[str]:
         """
@@ -129,7 +184,7 @@ class JobClient:
             self._on_poll()
             event = next(events)
             if event:
-                event_jid, _, minion = event["tag"].removeprefix("salt/job/").partition("/ret/")
+                event_jid, minion = _parse_return_tag(event["tag"])
                 if minion in pending and event_jid == jid:
                     pending.remove(minion)
                     reply = _to_reply(event["data"].get("return"))
@@ -153,6 +208,12 @@ class JobClient:
         for minion in pending:
             log.debug("Job %s: %s has not returned by the deadline of %g s", jid, minion, deadline.seconds)
             yield minion, Reply({}, NO_ANSWER if presence.has_never_answered(minion) else too_slow)
+
+
+def _parse_return_tag(tag: str) -> tuple[str, str]:
+    """Return the job id and the minion in the tag of a return. For any other event, the minion is empty."""
+    jid, _, minion = tag.removeprefix("salt/job/").partition("/ret/")
+    return jid, minion
 
 
 def _to_reply(returned: Any) -> Reply:

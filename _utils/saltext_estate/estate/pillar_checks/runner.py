@@ -13,7 +13,8 @@ from saltext_estate.core.providers.discovery import all_providers
 from saltext_estate.core.runtime.pillar_loader import Pillar, render_pillar
 from saltext_estate.core.runtime.salt_jobs import expand_target
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
-from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
+from saltext_estate.nodegrid.fleet.catalog import DeviceCatalog
+from saltext_estate.nodegrid.fleet.targeting import TargetMatcher
 
 from .validate import validate_pillar
 
@@ -27,7 +28,10 @@ def render_minion_pillar(opts: Mapping[str, Any], minion: str) -> Pillar:
 def _render_target(opts: Mapping[str, Any], target: str | list[str], target_type: str) -> dict[str, Pillar]:
     """Return each matching id's pillar. Nodegrids need no key, so Salt's own matching would miss them."""
     devices = DeviceCatalog(opts)
-    pillars = {device: devices.get_pillar(device) for device in devices.match_target(target, target_type)}
+    pillars = {
+        device: devices.get_pillar(device)
+        for device in TargetMatcher(devices).match_target(target, target_type)
+    }
     for minion in expand_target(opts, target, target_type):
         if minion not in pillars:
             pillars[minion] = render_minion_pillar(opts, minion)

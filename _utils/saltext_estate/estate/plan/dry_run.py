@@ -5,13 +5,16 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Mapping
 
+from saltext_estate.core.errors import EstateError, log_failure
 from saltext_estate.core.plan.changes import Address, Deferred
 from saltext_estate.core.plan.result import Result
+from saltext_estate.core.providers.discovery import find_provider
 from saltext_estate.core.providers.stage import Stage
 from saltext_estate.core.providers.stage_run import StageResults, StageRun
-from saltext_estate.core.runtime import forks
+from saltext_estate.core.runtime import forks, salt_jobs
 from saltext_estate.estate.pillar_snapshot import PillarSnapshot
 from saltext_estate.estate.rows import Row, build_row
+from saltext_estate.estate.selection import Selection
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +27,29 @@ _NEW_MINION = "Its machine is yet to be created, so its changes cannot be listed
 def _same_result_for_all(stage: Stage, result: Result) -> StageResults:
     """Return the results of a stage that did not run."""
     return {host: dict.fromkeys(scopes, result) for host, scopes in stage.scopes.items()}
+
+
+def find_silent_minions(selection: Selection) -> set[str]:
+    """
+    Ping the minions that a plan will ask, and return those that do not answer.
+
+    A plan then waits for them once, and not in every job. None is pinged while pillar has an error.
+    """
+    snapshot = selection.snapshot
+    minions = {
+        minion
+        for stage in selection.stages
+        for host in stage.hosts
+        for minion in find_provider(stage.system).planning_minions(host, snapshot.pillars.get(host, {}))
+        if minion in snapshot.accepted_minions
+    }
+    if not minions or selection.has_pillar_errors():
+        return set()
+    try:
+        return salt_jobs.JobClient(snapshot.opts).find_silent(minions)
+    except EstateError as error:  # each job then fails in the same way, in the row of its host
+        log_failure(error)
+        return set()
 
 
 def plan_stages(stage_runs: Iterable[StageRun]) -> EstateResults:

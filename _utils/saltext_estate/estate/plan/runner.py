@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from contextlib import ExitStack
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from saltext_estate.core.output import output_files, progress
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.fingerprints import load_or_create_key
 from saltext_estate.core.providers.stage_run import StageRun
+from saltext_estate.core.runtime import salt_jobs
 from saltext_estate.core.runtime.pillar_commit import describe_pillar_commit
 from saltext_estate.estate.commands import format_apply_command
 from saltext_estate.estate.output import html_page, markdown
@@ -66,13 +68,16 @@ class Planner:
 
     def run(self) -> Report:
         """Check pillar, plan the selected scopes, and save the plan."""
-        snapshot = PillarSnapshot(self._opts, pillarenv=self._pillarenv, fetch=True)
+        snapshot = PillarSnapshot(self._opts, pillarenv=self._pillarenv, fetch=True, targets=self._targets)
+        with ExitStack() as stack:
 
-        def discover_and_select() -> Selection:
-            self._errors_by_host = former_scopes.discover(snapshot, self._stage_names, self._targets)
-            return self._select(snapshot)
+            def discover_and_select() -> Selection:
+                declared = select(snapshot, self._stage_names, [self._targets])
+                stack.enter_context(salt_jobs.skipping_minions(dry_run.find_silent_minions(declared)))
+                self._errors_by_host = former_scopes.discover(snapshot, self._stage_names, self._targets)
+                return self._select(snapshot)
 
-        with snapshot.devices.restoring_facts(snapshot.pillars if self._pillarenv else ()):
+            stack.enter_context(snapshot.devices.restoring_facts(snapshot.pillars if self._pillarenv else ()))
             return run_checked(snapshot, discover_and_select, self.plan)
 
     def _select(self, snapshot: PillarSnapshot) -> Selection:
@@ -124,7 +129,7 @@ class Planner:
         ]
         plan_pins = pins.compute(snapshot, scopes, new_minions)
         if self._may_repeat and snapshot.nodegrid_grains() != grains_before:
-            later_snapshot = PillarSnapshot(self._opts, new_minions, self._pillarenv)
+            later_snapshot = PillarSnapshot(self._opts, new_minions, self._pillarenv, targets=self._targets)
             if pins.compute(later_snapshot, scopes, new_minions) != plan_pins:
                 log.debug("Planning again: the plan collected grains that change pillar, so it is stale")
                 self._may_repeat = False

@@ -70,7 +70,7 @@ def discover(snapshot: PillarSnapshot, stage_names: Collection[str], targets: Ta
     ]
     stages = add_dependent_stages(stages, selection)
     hosts = sorted({host for stage in stages for host in stage.hosts} & snapshot.accepted_minions)
-    if not hosts or any(row.status == "failed" for row in selection.check_pillars()):
+    if not hosts or selection.has_pillar_errors():
         return {}
     try:
         replies = salt_jobs.JobClient(snapshot.opts).run(hosts, "estate.recorded_scopes", Deadline(_TIMEOUT))

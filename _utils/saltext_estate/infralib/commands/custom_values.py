@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.errors import InputError, describe_os_error
 from saltext_estate.core.host import file_io
+from saltext_estate.core.output import output_files
+from saltext_estate.core.runtime import caller
 
 SEALING_PURPOSE = "custom parameter"
 
@@ -16,7 +17,13 @@ _MAX_BYTES = 64 * 1024  # of a secret on Google Cloud; SSM takes 8 KiB
 
 def read(source: Any, resolve_sdb: secrets.Resolver) -> str:
     """Return the value at an ``sdb://`` address or in a file. A single line loses its line end."""
+    is_remote_caller = caller.allowed_output_folder() is not None  # get_custom would show them the value
     if secrets.is_sdb_address(source):
+        if is_remote_caller:
+            raise InputError(
+                "source: only salt-run on the master may read the master's sdb:// addresses. "
+                "Call infralib.add_custom on the minion instead."
+            )
         return validation.parse_argument(
             "source", lambda address: secrets.read_secret(address, resolve_sdb), source
         )
@@ -25,13 +32,12 @@ def read(source: Any, resolve_sdb: secrets.Resolver) -> str:
             "source: need an sdb:// address or a file's absolute path. If you gave the value itself, "
             "replace that secret, since Salt keeps every argument in its job cache."
         )
+    path = validation.parse_argument("source", output_files.parse_path, source)
     try:
-        with Path(source).open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
+        file_io.check_regular_file(path, f"source: {source}", _MAX_BYTES)
+        data = path.read_bytes()
     except OSError as error:
         raise InputError(f"source: {describe_os_error(error)}") from error
-    if len(data) > _MAX_BYTES:
-        raise InputError(f"source: {source} is larger than {_MAX_BYTES // 1024} KiB.")
     text, is_unicode = file_io.decode_unchecked(data, source)
     if not is_unicode:
         raise InputError(

@@ -49,6 +49,18 @@ def _build_job(account: Account, account_pillar: AccountPillar) -> dict[str, Any
     }
 
 
+def is_unscheduled(account: Account) -> bool:
+    """Return whether the account certainly declares no scheduled update, and this minion has none for it."""
+    try:
+        if _build_job(account, account.account_pillar):
+            return False
+    except EstateError as error:  # the formula reports it
+        account.log_masked_failure(error)
+        return False
+    job_name = f"infralib-{account.name}-update" if account.name else "infralib-update"
+    return job_name not in account.functions["schedule.list"](show_all=True, return_yaml=False)
+
+
 def get_formula_settings(pillar: Pillar, open_account: Callable[[str | None], Account]) -> dict[str, Any]:
     """
     Return each account's ``name`` and update ``schedule``, for the SLS files.

@@ -15,6 +15,7 @@ from saltext_estate.core.redaction import Redactor
 from saltext_estate.infralib import pillar, salt_calls
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import pending_plans
+from saltext_estate.infralib.commands import update_schedule
 from saltext_estate.infralib.engine import step_recorder
 from saltext_estate.infralib.engine.plan_apply import Engine
 from saltext_estate.infralib.engine.reports import StepResult
@@ -54,6 +55,8 @@ def forget_in_account(minion: Minion, scope: str, patterns: Collection[str], dry
 
 
 def _set_schedule(minion: Minion, account: Account, dry_run: bool) -> Result:
+    if update_schedule.is_unscheduled(account):  # a state run takes about a second, even with nothing to do
+        return Result()
     other_ids = [
         f"infralib-{name}-update" for name in pillar.list_accounts(minion.pillar) if name != account.name
     ]

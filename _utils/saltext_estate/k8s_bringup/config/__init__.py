@@ -84,7 +84,7 @@ class Manifest(Model):
     source: Source
     """A path on the host, or a `salt://` address."""
     template: Literal["jinja"] | None = None
-    """With `jinja`, the file is rendered with `addresses` and `registries`."""
+    """With `jinja`, the file is rendered with `addresses`, `registries` and `pillar`."""
     namespace: DnsLabel | None = None
     """The namespace for objects that need one and do not name one."""
 

@@ -20,10 +20,11 @@ from saltext_estate.nodegrid import pillar
 from saltext_estate.nodegrid.fleet_config import FleetConfig
 from saltext_estate.nodegrid.removal.exchange import RECORD_KEY, RecordExchange
 
+from .catalog import DeviceCatalog
 from .gateways import gateway_client
 from .gateways.gateway_minion import PILLARENV_KEY
 from .salt_lookups import SaltLookups
-from .targeting import DeviceCatalog
+from .targeting import TargetMatcher
 from .tasks import TASK_NAMES, FleetDevice, Task, task
 from .worker_pool import DeviceOrder, WorkerPool
 
@@ -57,7 +58,7 @@ def open_fleet(
     with progress.progress_reporter(opts, runner) as emit:
         settings = load_fleet_config(opts, pillar_id)
         catalog = DeviceCatalog(opts)
-        device_ids, ids_without_grains = catalog.select(tgt, tgt_type)
+        device_ids, ids_without_grains = TargetMatcher(catalog).select(tgt, tgt_type)
         log.debug("%s: the %s target %s selects %s", runner, tgt_type, tgt, format_names(device_ids, 20))
         yield Fleet(
             opts, runner, settings, catalog, device_ids, emit, ids_without_grains, f"{tgt_type} {tgt}"

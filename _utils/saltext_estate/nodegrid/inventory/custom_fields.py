@@ -2,7 +2,8 @@
 Check a NetBox device against the ``cf_`` filters, because NetBox does not apply them reliably.
 
 NetBox ignores the filter of a JSON field or of a field whose filter logic is disabled. It also ignores most
-spellings of a boolean, and by default matches text by substring.
+spellings of a boolean, and by default matches text by substring. It reads only the last value of a boolean's
+filter, and refuses "null" for a number, a date or a related object.
 """
 
 from __future__ import annotations
@@ -14,6 +15,19 @@ from typing import Any
 from saltext_estate.core.errors import InputError
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def lists_booleans(filter_name: str, filter_values: list[str]) -> bool:
+    """Return whether this is a ``cf_`` filter with several booleans. NetBox would apply only the last."""
+    words = [value.lower() for value in filter_values]
+    if not filter_name.startswith("cf_") or len(words) < 2:
+        return False
+    return words[-1] in ("true", "false") and set(words) <= {*_BOOLEANS, "null"}
+
+
+def selects_unset(filter_name: str, filter_values: list[str]) -> bool:
+    """Return whether this is a ``cf_`` filter that matches a field without a value."""
+    return filter_name.startswith("cf_") and "null" in filter_values
 
 
 def matches_filters(record: Mapping[str, Any], filters: Mapping[str, list[str]]) -> bool:

@@ -23,13 +23,15 @@ from saltext_estate.core.runtime.salt_jobs import JobClient
 from saltext_estate.core.waiting import Deadline
 from saltext_estate.core.waves import claims
 from saltext_estate.rancher.manager import VM_SYSTEM
-from saltext_estate.rancher.pillar import KEY
+from saltext_estate.rancher.pillar import KEY, load
 
 from . import cluster_deletion
 from .cluster_run import ClusterRun
 from .manager_client import ManagerClient
+from .prefetch import Request, list_requests
 from .steps import RUNNER_NAME, format_claim, format_row_id
 
+_BATCH_SECONDS_PER_CLUSTER = 600
 _RANCHER_IS_UNTOUCHED = "No node has been added, and the cluster's settings are as they were."
 
 
@@ -39,6 +41,30 @@ class _StageClient(ManagerClient):
     def __init__(self, run: StageRun, manager: str) -> None:
         super().__init__(JobClient(run.opts), manager)
         self._run = run
+        self._prefetched_responses: dict[str, Response] = {}  # by ``Request.key``
+        self._unchanged_vms: dict[str, Result] = {}
+
+    def prefetch(self, cluster_names: list[str]) -> None:
+        """Make a dry run's requests for these clusters in one job, and plan all their VMs in another."""
+        manager_pillar = self._run.snapshot.pillars[self.minion]
+        config = load(manager_pillar, None)
+        clusters = {name: config.clusters[name] for name in cluster_names}
+        excluded_vms = self.find_excluded_vms()
+        requests = {name: list_requests(name, cluster, excluded_vms) for name, cluster in clusters.items()}
+        batch = self.run_handler("batch", _BATCH_SECONDS_PER_CLUSTER * len(clusters), requests=requests)
+        for name, responses in batch.get("responses", {}).items():
+            for request, response in zip(requests[name], responses, strict=False):  # it may have stopped
+                self._prefetched_responses[request.key] = response
+        if batch["result"] and len(clusters) > 1:
+            node_names = [node for cluster in clusters.values() for node in cluster.nodes]
+            for name, result in self.converge_vms(node_names, dry_run=True).items():
+                # A change may depend on the other VMs of a job, as a new VM's address does.
+                if result.ok and not result.changes:
+                    self._unchanged_vms[name] = result
+
+    def run_handler(self, handler: str, seconds: float = 600, **arguments: Any) -> Response:
+        prefetched = self._prefetched_responses.pop(Request(handler, arguments).key, None)
+        return prefetched or super().run_handler(handler, seconds, **arguments)
 
     def run_handler_on(
         self, minions: list[str], handler: str, seconds: float, **arguments: Any
@@ -72,6 +98,8 @@ class _StageClient(ManagerClient):
             selected = [name for name in selected if f"{VM_SYSTEM}:{name}" in planned_units]
         if not selected:
             return {}
+        if self._unchanged_vms.keys() >= set(selected):
+            return {name: self._unchanged_vms[name] for name in selected}
         return find_provider(VM_SYSTEM).converge_for_cluster(run, self.minion, selected, dry_run)
 
     def on_master(self) -> AbstractContextManager[None]:
@@ -89,6 +117,9 @@ def run_stage(run: StageRun) -> None:
                 **dict.fromkeys(provider.absent_scopes(pillar), "absent"),
                 **dict.fromkeys(set(names) - set(provider.scopes(manager, pillar)), "dropped"),
             }
+            present_names = [name for name in names if name not in deleting_handlers]
+            if run.dry_run and present_names:
+                client.prefetch(present_names)
             for name in sorted(names, key=deleting_handlers.__contains__):
                 work = partial(_converge, run, client, name, deleting_handlers.get(name), emit)
                 run.report({manager: {name: result_of(work)}})

@@ -4,7 +4,8 @@ import pytest
 
 from estate_lab.site import write_yaml
 from saltext_estate.core.errors import InputError
-from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
+from saltext_estate.nodegrid.fleet.catalog import DeviceCatalog
+from saltext_estate.nodegrid.fleet.targeting import TargetMatcher
 from saltext_estate.nodegrid.memory import DeviceMemory
 
 GROUPS = {"ams-1": ["ams"], "ams-2": ["ams", "lab"], "lon-1": ["lab"], "lon-2": []}
@@ -48,7 +49,7 @@ def catalog(fleet):
     ],
 )
 def test_a_compound_target_selects_only_what_is_known_to_match(catalog, target, selected, skipped):
-    assert catalog.select(target, "compound") == (selected.split(), skipped.split())
+    assert TargetMatcher(catalog).select(target, "compound") == (selected.split(), skipped.split())
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_a_compound_target_selects_only_what_is_known_to_match(catalog, target, 
 )
 def test_a_mistake_selects_nothing_and_is_named(catalog, target, message):
     with pytest.raises(InputError, match=message):
-        catalog.select(target, "compound")
+        TargetMatcher(catalog).select(target, "compound")
 
 
 def test_a_runner_takes_a_group_and_a_compound_target(fleet):

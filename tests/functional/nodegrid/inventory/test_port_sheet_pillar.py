@@ -5,7 +5,7 @@ import salt.loader
 
 from saltext_estate.core.runtime import pillar_loader
 from saltext_estate.estate.pillar_checks.runner import render_minion_pillar
-from saltext_estate.nodegrid.fleet.targeting import DeviceCatalog
+from saltext_estate.nodegrid.fleet.catalog import DeviceCatalog
 
 PROXY = {"proxytype": "nodegrid", "host": "127.0.0.1", "username": "admin", "password": "x"}
 SHEET = "id,port,name,console:password\ncon-1,1,rtr1,s3cret-1\ncon-2,1,rtr2,s3cret-2\n"

@@ -17,8 +17,8 @@ from saltext_estate.core.host import file_io
 from saltext_estate.core.runtime import pillar_loader, sealing
 from saltext_estate.core.runtime.salt_jobs import Reply
 from saltext_estate.nodegrid import pillar
+from saltext_estate.nodegrid.fleet.catalog import GATEWAY_PILLAR_KEY, DeviceCatalog
 from saltext_estate.nodegrid.fleet.salt_lookups import SaltLookups
-from saltext_estate.nodegrid.fleet.targeting import GATEWAY_PILLAR_KEY, DeviceCatalog
 from saltext_estate.nodegrid.fleet.tasks import Task
 from saltext_estate.nodegrid.fleet.worker_pool import DeviceOrder, WorkerPool
 from saltext_estate.nodegrid.memory import DeviceMemory
