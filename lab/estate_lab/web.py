@@ -98,6 +98,7 @@ class Request:
     query: dict[str, str]
     headers: Message
     body: bytes
+    query_string: str = ""  # ``query`` has only the last value of a repeated parameter
 
 
 @dataclass
@@ -151,7 +152,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _serve(self) -> None:
         url = urlsplit(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body)
+        request = Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body, url.query)
         self.server.requests.append(request)
         time.sleep(self.server.latency)
         response = self.server.answer(request)

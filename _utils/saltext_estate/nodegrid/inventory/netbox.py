@@ -68,15 +68,50 @@ class _Session(requests.Session):
         return response
 
 
+def _rejected_filters(response: requests.Response, config: NetBox) -> list[str]:
+    """Return the names of the filters whose values NetBox has refused in this response."""
+    if response.status_code == 400:
+        with suppress(ValueError, TypeError):
+            return [name for name in config.filters if name in response.json()]
+    return []
+
+
 def _list_devices(api: Any, config: NetBox) -> list[dict[str, Any]]:
+    """
+    Return the records that the filters select, and maybe more.
+
+    A ``cf_`` filter that NetBox cannot apply is not sent. ``read_devices`` applies those to every record.
+    """
+    filters = {
+        name: values
+        for name, values in config.filters.items()
+        if not custom_fields.lists_booleans(name, values)
+    }
+    try:
+        return _read_pages(api, filters, config)
+    except pynetbox.RequestError as error:
+        # Whether NetBox takes "null" depends on the field's type, which the token may not be allowed to read.
+        null_filters = [
+            name
+            for name in _rejected_filters(error.req, config)
+            if custom_fields.selects_unset(name, config.filters[name])
+        ]
+        if not null_filters:
+            raise
+    log.debug("NetBox refused null in %s, so it is asked without that", ", ".join(null_filters))
+    return _read_pages(api, {name: filters[name] for name in filters if name not in null_filters}, config)
+
+
+def _read_pages(api: Any, filters: Mapping[str, list[str]], config: NetBox) -> list[dict[str, Any]]:
     """
     Return the records of all pages. Raise TransientError if devices were added or removed meanwhile.
 
     Pages are requested by offset. Behind a proxy, NetBox's own link to the next page can use plain HTTP.
     """
-    query = {**config.filters, "ordering": "id"}
+    query = {**filters, "ordering": "id"}
     if not config.config_context:
-        query["exclude"] = "config_context"
+        query["omit"] = "config_context,local_context_data"
+        query["exclude"] = "config_context"  # for a NetBox before 4.5, which lacks omit. 4.7 ignores it.
     records: list[dict[str, Any]] = []
     reported_totals: set[int] = set()
     while True:
@@ -99,11 +134,12 @@ def _describe_status(response: requests.Response, config: NetBox) -> str:
     status = response.status_code
     if status in (401, 403):
         return f"answered {status}. Check that the token is valid and may view devices."
-    if status == 400:
-        with suppress(ValueError, TypeError):
-            rejected_filters = [name for name in config.filters if name in response.json()]
-            if rejected_filters:
-                return f"does not know the value of the filter {', '.join(rejected_filters)}. Use its slug."
+    rejected_filters = _rejected_filters(response, config)
+    if rejected_filters:
+        advice = "Use its slug."
+        if all(name.startswith("cf_") for name in rejected_filters):
+            advice = "Use a value of the field's type, or the id of a related object."
+        return f"does not know the value of the filter {', '.join(rejected_filters)}. {advice}"
     hint = " Check url: redirects are not followed." if status // 100 == 3 else ""
     return f"answered {status}.{hint}"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from estate_lab.netbox import NetBox
+from estate_lab.netbox.stand_in import NetBox
 from estate_lab.web import CertificateAuthority, Server
 from tests.support import NETWORK
 from tests.unit.nodegrid.inventory.support import Master
