@@ -9,9 +9,10 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo lint test test-system test-long bench reference lock clean
 
-install: $(VENV)/installed
+install: $(VENV)/compiled
 
-demo: install
+# Compiling everything first would take longer than what the demo compiles as it imports.
+demo: $(VENV)/installed
 	$(BIN)/estate-lab demo
 
 lint: install
@@ -49,4 +50,10 @@ clean:
 	rm -rf .venv build dist *.egg-info .*_cache .hypothesis
 
 $(VENV)/installed: requirements/dev.txt setup.cfg
-	sh tools/install.sh $(PYTHON) $(@D) $<
+	@sh tools/install.sh $(PYTHON) $(@D) $<
+
+# Under PYTHONDONTWRITEBYTECODE, or on a test host, each Salt job would otherwise compile anew.
+# Some packages ship files that are not meant to compile.
+$(VENV)/compiled: $(VENV)/installed
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib _utils lab || true
+	@touch $@

@@ -31,7 +31,7 @@ LOCKS = {
 BUNDLED_PYTHONS = [("3006", "3.10"), ("3006", "3.11"), ("3007", "3.11"), ("3008", "3.14")]
 SALT_INTERNALS = "tests/unit/core/runtime/salt_internals"
 EXAMPLE_PROVIDER = "tests/example_provider"
-DEMO_ENDING = "SSH logins in all: con-1 2, con-2 2, con-3 2."
+DEMO_ENDING = "need root: deployd and k8s_bringup"
 
 
 def run(*argv, cwd=None):
@@ -51,6 +51,7 @@ def make_environment(python, folder):
 def compile_on_import(monkeypatch):
     """Most files of the installed packages are never imported, so pip does not compile them."""
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("CFLAGS", "-O0")  # as in tools/install.sh
 
 
 @pytest.fixture(scope="module")
@@ -195,7 +196,7 @@ def test_the_salt_internals_that_the_pack_uses_exist(install, scripts, wheel, sa
 
 def test_the_demo_runs_from_git_on_salt_3006(install, scripts, checkout, tmp_path):
     install("3006", f"saltext-estate[lab] @ git+file://localhost{checkout}")
-    assert DEMO_ENDING in run(scripts / "estate-lab", "demo", "nodegrid", cwd=tmp_path)
+    assert DEMO_ENDING in run(scripts / "estate-lab", "demo", cwd=tmp_path)
 
 
 def test_a_rehearsal_of_the_example_pillar_at_debug_level(install, scripts, wheel, tmp_path):
@@ -235,6 +236,13 @@ def test_a_rehearsal_of_the_example_pillar_at_debug_level(install, scripts, whee
 
 
 @pytest.mark.long
+def test_the_nodegrid_demo_keeps_its_connections_on_salt_3006(install, scripts, wheel, tmp_path):
+    install("3006", f"{wheel}[lab]")
+    output = run(scripts / "estate-lab", "demo", "nodegrid", cwd=tmp_path)
+    assert "SSH logins in all: con-1 2, con-2 2, con-3 2." in output
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(("salt_version", "python_version"), BUNDLED_PYTHONS)
 def test_the_demo_runs_as_salt_pip_installs_it(wheel, tmp_path, salt_version, python_version):
     """
@@ -254,5 +262,4 @@ def test_the_demo_runs_as_salt_pip_installs_it(wheel, tmp_path, salt_version, py
     assert run(scripts / "salt", "--version").startswith(f"salt {salt_version}")
     assert not (extras / "salt").exists()
     assert run(scripts / "python", "-m", "saltext_estate", cwd=tmp_path).startswith(str(extras))
-    demo_output = run(tmp_path / "extras/bin/estate-lab", "demo", cwd=tmp_path)
-    assert "need root: deployd and k8s_bringup" in demo_output
+    assert DEMO_ENDING in run(tmp_path / "extras/bin/estate-lab", "demo", cwd=tmp_path)

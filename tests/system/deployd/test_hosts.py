@@ -665,6 +665,7 @@ class TestContract:
         assert kinds == {"acl", "file", "group", "service", "user"}
         assert subject.contents() == contents
 
+    @pytest.mark.long
     def test_an_extra_change_is_refused_and_a_killed_apply_resumes_within_its_plan(self, subject, fleet):
         subject.start_again()
         plan = plan_without_writing(subject)

@@ -1,31 +1,11 @@
-"""
-``make demo``.
-
-The story checks itself against the stand-ins, and CI runs it in ``full/``.
-"""
+"""The demo's arguments. Its story checks itself against the stand-ins, and ``test_installs.py`` runs it."""
 
 import os
-import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
 
 from estate_lab import cli
-
-
-@pytest.mark.long
-@pytest.mark.timeout(900)
-def test_the_demo_command_runs_to_its_end():
-    process = subprocess.run(
-        [Path(sysconfig.get_path("scripts"), "estate-lab"), "demo"],
-        capture_output=True,
-        text=True,
-        timeout=840,
-    )
-    assert process.returncode == 0, process.stdout + process.stderr
-    assert "need root: deployd and k8s_bringup" in process.stdout
 
 
 @pytest.mark.parametrize(

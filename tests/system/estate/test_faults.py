@@ -22,9 +22,9 @@ from saltext_estate.core.waves import journal
 from tests.support import eventually
 from tests.system.conftest import Operator
 
-pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.system, pytest.mark.long, pytest.mark.timeout(900)]
 
-LONG_SEEDS = os.environ.get("ESTATE_FAULT_SEEDS", "1,2,3").split(",")
+SEEDS = os.environ.get("ESTATE_FAULT_SEEDS", "1,2,3").split(",")
 PREFERENCES = "/settings/system_preferences"
 
 
@@ -129,12 +129,8 @@ def stored_files(lab):
                 yield key, json.load(s3.get_object(Bucket=bucket, Key=key)["Body"])
 
 
-LONG_CASES = [
-    pytest.param(seed, fault, marks=pytest.mark.long) for seed in LONG_SEEDS for fault in STAGES_BY_FAULT
-]
-
-
-@pytest.mark.parametrize(("seed", "fault"), [("1", runner_killed), *LONG_CASES])
+@pytest.mark.parametrize("fault", STAGES_BY_FAULT)
+@pytest.mark.parametrize("seed", SEEDS)
 def test_one_rerun_converges_after_a_fault(lab, seed, fault):
     rng = random.Random(f"{seed} {fault.__name__}")
     site = lab.site

@@ -178,7 +178,9 @@ def test_the_apply_of_a_saved_plan_builds_the_cluster_as_the_plan_shows(cluster,
 class TestContract(ProviderContract):
     subject_class = Nodes
     test_from_empty_the_apply_makes_the_plans_changes = None  # the test above has built the only cluster
-    test_after_a_kill_at_each_change_a_rerun_converges_within_the_plan = None  # the rebuild's test has kills
+    # The long tests have these.
+    test_an_extra_change_is_refused_with_nothing_written = None
+    test_after_a_kill_at_each_change_a_rerun_converges_within_the_plan = None
 
     @pytest.fixture
     def subject(self, cluster, built):
@@ -452,6 +454,7 @@ def test_a_cluster_that_the_pack_did_not_create_needs_adopt(cluster, operator, d
     assert refused.changes == {}
 
 
+@pytest.mark.long
 def test_a_plan_adopts_the_cluster_and_changes_its_components_in_place(cluster, declare, both_hosts):
     etcd = container_id(cluster, "etcd")
     cluster.controller.run("rm", "-rf", STATE_DIR)
@@ -508,6 +511,7 @@ def test_an_adoption_names_each_setting_that_it_would_drop(cluster, operator, de
     assert container_id(cluster, "kube-apiserver") == before
 
 
+@pytest.mark.long
 def test_a_rebuild_needs_its_id_and_survives_kills_within_one_plan(cluster, operator, declare, both_hosts):
     host = cluster.controller
     worker = cluster.hosts[WORKER]

@@ -17,7 +17,12 @@ from tests.system.estate.full.markers import (
 )
 from tests.system.estate.full.secret_search import SECRET_FIELDS, command_lines, find_leaks
 
-pytestmark = [pytest.mark.system, pytest.mark.timeout(1500), pytest.mark.xdist_group("full-demo")]
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.long,
+    pytest.mark.timeout(1500),
+    pytest.mark.xdist_group("full-demo"),
+]
 
 
 def test_every_secret_field_has_a_marker_of_its_own(full_demo):

@@ -4,7 +4,12 @@ import pytest
 
 from tools import observed_surface, surface
 
-pytestmark = [pytest.mark.system, pytest.mark.timeout(1500), pytest.mark.xdist_group("full-demo")]
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.long,
+    pytest.mark.timeout(1500),
+    pytest.mark.xdist_group("full-demo"),
+]
 
 
 def test_nothing_that_users_rely_on_is_gone(full_demo):
