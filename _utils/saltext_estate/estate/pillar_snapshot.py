@@ -119,6 +119,12 @@ class PillarSnapshot:
             self._validation_results.clear()
         return any(declared_systems(pillar) or pillar.get("_errors") for pillar in pillars.values())
 
+    def render_skipped_devices(self) -> None:
+        """Render the Nodegrids that ``targets`` left out, after all."""
+        device_ids = self._skipped_devices
+        self._skipped_devices = set()
+        self.add_ids(sorted(device_ids))
+
     @property
     def unrendered_ids(self) -> list[str]:
         """The ids with a pillar file that does not render, which may hide some of their systems."""

@@ -171,7 +171,7 @@ def _run_batch(manager: Manager, arguments: Arguments) -> Response:
     for cluster_name, requests in arguments["requests"].items():
         responses[cluster_name] = []
         for handler, handler_arguments in requests:
-            # A copy has none of what an earlier handler has cached, like the manager of a new job.
+            # A copy keeps the connection to Rancher, but not what an earlier dry run did with the VMs.
             response = dispatch(dataclasses.replace(manager), handler, handler_arguments)
             responses[cluster_name].append(response)
             if not response["result"]:

@@ -84,7 +84,7 @@ def _require_all(checks: Mapping[str, bool]) -> None:
         raise EstateError(f"The lab does not show that {', or that '.join(failed)}.")
 
 
-def _build_estate(lab: Lab, print_line: PrintLine, plan_command: str) -> None:
+def build_estate(lab: Lab, print_line: PrintLine, plan_command: str) -> None:
     """Plan and apply the whole estate from nothing, and check the result."""
     all_targets = set(_take_fingerprints(lab))
     title = "What would change, from console server to cloud account"
@@ -187,7 +187,7 @@ def run_demo(lab: Lab, print_line: PrintLine, first_plan: str = FIRST_PLAN_COMMA
     """Run the demo on a lab where nothing is applied yet. ``first_plan`` is its first command."""
     print_line("\n# The order of work, in the master's pillar")
     print_line((lab.site.pillar / "estate.sls").read_text().removeprefix("#!yaml\n").rstrip())
-    _build_estate(lab, print_line, first_plan)
+    build_estate(lab, print_line, first_plan)
 
     earlier_texts = _edit_pillar(lab, print_line)
     _run_step(lab, print_line, "The plan shows only that edit", PLAN_COMMAND, 3, set())

@@ -10,6 +10,7 @@ from saltext_estate.core.plan.file_changes import ensure_file, remove_former_fil
 from saltext_estate.core.plan.recorder import Recorder
 from saltext_estate.core.waves import claims
 from saltext_estate.estate.output import terminal
+from saltext_estate.nodegrid.memory import DeviceMemory
 from tests.contract.estate.sites import statuses
 
 
@@ -156,6 +157,14 @@ def test_a_scope_that_moved_to_another_host_or_may_have_is_not_deleted(sites, na
     assert (sites.apply().retcode, dropped.exists()) == (0, True)
     plan = sites.plan()
     assert (plan.retcode, "another may declare it" in plan.results["pillar:lon-1"]["notes"][0]) == (0, True)
+
+
+def test_a_broken_pillar_of_an_untargeted_nodegrid_holds_back_a_deletion(sites, named_scopes, dropped):
+    (sites.estate.folder / "allowed").touch()
+    DeviceMemory(sites.estate.opts["cachedir"], "con-1").put("facts", {"model": "NSR"})
+    sites.estate.pillar["con-1"] = "proxy: [unclosed"
+    plan = sites.plan(target="lon-1.*")
+    assert (plan.retcode, "does not render" in plan.results["pillar:con-1"]["notes"][0]) == (0, True)
 
 
 def test_a_silent_host_without_a_declared_scope_fails_the_plan(sites, named_scopes, dropped):

@@ -13,6 +13,7 @@ import pytest
 
 from estate_lab.site import write_yaml
 from estate_lab.web import Response, Server
+from saltext_estate.estate.doctor import topology
 from tests.support import ROOT
 
 SYNCED_FOLDERS = ("utils", "modules", "pillar", "runners")
@@ -115,6 +116,15 @@ def test_more_than_one_master_is_named(install, role, options, expected):
     findings, _, _ = install.run_doctor(role)
     assert expected in findings["masters"]
     assert ("estate_state_dir" in findings["masters"]) == ("cluster_id" in options)
+
+
+def test_the_masters_of_a_proxy_come_from_its_own_files(tmp_path):
+    write_yaml(tmp_path / "proxy", {"root_dir": str(tmp_path)})
+    write_yaml(tmp_path / "proxy.d/masters.conf", {"master": ["a.example", "b.example"]})
+    write_yaml(tmp_path / "minion.d/masters.conf", {"master": ["a.example", "b.example", "c.example"]})
+    opts = {"conf_file": str(tmp_path / "proxy"), "id": "con-1", "proxyid": "con-1"}
+    (finding,) = topology.check_minion(opts)
+    assert "It has 2 masters" in finding.problem
 
 
 def test_a_minion_without_its_dependencies_still_answers(install):

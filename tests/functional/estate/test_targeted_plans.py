@@ -2,7 +2,7 @@
 
 import logging
 
-ZONE = {"/settings/date_and_time": {"zone": "europe|london"}}
+ZONE = {"settings": {"/settings/date_and_time": {"zone": "europe|london"}}}
 
 
 def test_only_the_target_and_unknown_ids_are_rendered(fleet, run, caplog):

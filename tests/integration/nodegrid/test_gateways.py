@@ -110,6 +110,28 @@ def test_a_gateway_that_is_too_busy_to_answer_salt_has_not_failed(gateway_lab, t
         assert json.load(runner.stdout)["failed"] == []
 
 
+def test_a_plan_sends_a_frozen_gateway_nothing_but_pings(gateway_lab):
+    site = gateway_lab.site
+
+    def read_jobs():
+        return {
+            file: salt.payload.loads(file.read_bytes())
+            for file in site.root.glob("daemons/master/**/.load.p")
+        }
+
+    earlier_jobs = read_jobs()
+    minion = psutil.Process(site.pid("gw-a"))
+    minion.suspend()
+    try:
+        plan = json.loads(site.run("salt-run", "estate.plan", "target=a-1,b-1", "--out=json").stdout)
+    finally:
+        minion.resume()
+    assert plan["failed"] == ["nodegrid:a-1"]
+    assert "did not answer" in plan["results"]["nodegrid:a-1"]["comment"]
+    jobs = [load for file, load in read_jobs().items() if file not in earlier_jobs]
+    assert {load["fun"] for load in jobs if "gw-a" in load.get("tgt", ())} == {"test.ping"}
+
+
 def test_ctrl_c_also_stops_the_gateway(gateway_lab, emulator):
     device = gateway_lab.devices["b-1"]
     device.faults.hang_on = "show /settings/hosts"

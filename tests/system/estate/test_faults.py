@@ -1,8 +1,7 @@
 """
 ``estate.apply`` of a saved plan under faults, each at a point that a seed picks. One rerun must converge.
 
-CI kills the runner. ``make test-long`` tries every fault, with three seeds or those in
-``ESTATE_FAULT_SEEDS=4,5,6``.
+Every fault is tried with three seeds, or with those in ``ESTATE_FAULT_SEEDS=4,5,6``.
 """
 
 import json

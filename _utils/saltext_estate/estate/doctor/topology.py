@@ -28,7 +28,8 @@ def check_master(opts: Mapping[str, Any]) -> Iterator[Finding]:
 def check_minion(opts: Mapping[str, Any]) -> Iterator[Finding]:
     """Check that only one master can send this minion jobs."""
     # The files are read again, because the opts of a job name only the master that sent it.
-    masters = salt.config.minion_config(opts["conf_file"], minion_id=opts["id"]).get("master")
+    read_config = salt.config.proxy_config if opts.get("proxyid") else salt.config.minion_config
+    masters = read_config(opts["conf_file"], minion_id=opts["id"]).get("master")
     if isinstance(masters, list) and len(masters) > 1:
         problem = (
             f"It has {len(masters)} masters, whose runs know nothing of each other's locks, waves and gates."

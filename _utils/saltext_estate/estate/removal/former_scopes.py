@@ -84,6 +84,8 @@ def discover(snapshot: PillarSnapshot, stage_names: Collection[str], targets: Ta
             if former_scopes:
                 log.debug("%s has left the %s pillar of %s", former_scopes, stage.system, host)
                 snapshot.former_scopes.setdefault(stage.system, {})[host] = former_scopes
+    if snapshot.former_scopes:  # as in the apply, any pillar that does not render must hold back a removal
+        snapshot.render_skipped_devices()
     return {host: reply.error for host, reply in replies.items() if reply.error}
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from saltext_estate.core.config import secrets, validation
 from saltext_estate.core.errors import InputError, describe_os_error
 from saltext_estate.core.host import file_io
-from saltext_estate.core.output import output_files
 from saltext_estate.core.runtime import caller
 
 SEALING_PURPOSE = "custom parameter"
@@ -17,9 +17,9 @@ _MAX_BYTES = 64 * 1024  # of a secret on Google Cloud; SSM takes 8 KiB
 
 def read(source: Any, resolve_sdb: secrets.Resolver) -> str:
     """Return the value at an ``sdb://`` address or in a file. A single line loses its line end."""
-    is_remote_caller = caller.allowed_output_folder() is not None  # get_custom would show them the value
+    allowed_folder = caller.allowed_output_folder()  # of a remote caller, to whom get_custom shows a value
     if secrets.is_sdb_address(source):
-        if is_remote_caller:
+        if allowed_folder:
             raise InputError(
                 "source: only salt-run on the master may read the master's sdb:// addresses. "
                 "Call infralib.add_custom on the minion instead."
@@ -32,7 +32,12 @@ def read(source: Any, resolve_sdb: secrets.Resolver) -> str:
             "source: need an sdb:// address or a file's absolute path. If you gave the value itself, "
             "replace that secret, since Salt keeps every argument in its job cache."
         )
-    path = validation.parse_argument("source", output_files.parse_path, source)
+    path = Path(source).resolve()
+    if allowed_folder and not path.is_relative_to(allowed_folder):
+        raise InputError(
+            f"source: a call that does not come from salt-run on the master "
+            f"may read only below {allowed_folder}."
+        )
     try:
         file_io.check_regular_file(path, f"source: {source}", _MAX_BYTES)
         data = path.read_bytes()

@@ -47,7 +47,10 @@ def _set_attribute(
     Missing blocks are added. With ``merge_function``, an old list or map is combined with ``code``.
     """
     block = select_block(hcl.parse(text))
-    while len(path) > 1 and (nested_block := next(block.find_blocks(path[0]), None)):
+    while len(path) > 1:
+        nested_block = next(block.find_blocks(path[0]), None)
+        if not nested_block:
+            break
         block = nested_block
         path = path[1:]
     attribute = block.get_attribute(path[0]) if len(path) == 1 else None

@@ -63,11 +63,9 @@ def _describe_obstacle(
     host: Host, record: OwnershipRecord, api: kube.KubeClient, revision: history.Revision, label: str
 ) -> str:
     """Return what must happen before a release may be uninstalled, or "" if nothing must."""
-    deleted_objects = [
-        live
-        for item in revision.objects
-        if not release_objects.is_kept(item) and (live := api.find(item, revision.namespace))
-    ]
+    unkept_items = [item for item in revision.objects if not release_objects.is_kept(item)]
+    live_objects = [api.find(item, revision.namespace) for item in unkept_items]
+    deleted_objects = [live for live in live_objects if live]
     declared_names = {object_record.name_of(api, *item) for item in manifests.load_objects(host)}
     moved_names = []
     for live in deleted_objects:

@@ -43,6 +43,7 @@ class TargetMatcher:
 
     def __init__(self, catalog: DeviceCatalog) -> None:
         self._catalog = catalog
+        self._enclosing_nodegroups: set[str] = set()
 
     def select(self, target: Any, target_type: str) -> tuple[list[str], list[str]]:
         """
@@ -136,8 +137,20 @@ class TargetMatcher:
             raise InputError(
                 f"tgt: there is no group {name}.{did_you_mean(name, [*ids_by_group, *nodegroups])}"
             )
-        words = list(map(str, salt.utils.minions.nodegroup_comp(name, nodegroups)))
-        return compound_target.parse(words, self._make_word_matcher)
+        return self._make_nodegroup_matcher(name, nodegroups[name])
+
+    def _make_nodegroup_matcher(self, name: str, definition: Any) -> Matcher:
+        """Return a nodegroup's matcher. Salt's own expansion would drop each nested group that it lacks."""
+        if name in self._enclosing_nodegroups:
+            raise InputError(f"tgt: the master's nodegroup {name} contains itself.")
+        words = list(map(str, definition)) if isinstance(definition, list) else str(definition).split()
+        if not any(word.startswith("N@") for word in words):  # it may be a plain list of ids
+            words = list(map(str, salt.utils.minions.nodegroup_comp(name, {name: definition})))
+        self._enclosing_nodegroups.add(name)
+        try:
+            return compound_target.parse(words, self._make_word_matcher)
+        finally:
+            self._enclosing_nodegroups.remove(name)
 
     def _match_data(self, target: str, target_type: str, delimiter: str, minion_id: str) -> Match:
         """Match an id's grains or pillar, either of which may be incomplete."""
@@ -159,9 +172,7 @@ class TargetMatcher:
         for minion_id in other_ids:
             if minion_id not in accepted_ids:
                 hint = did_you_mean(minion_id, self._catalog.candidate_ids)
-                raise UnsupportedTargetError(
-                    f"tgt: no top file, inventory or key has the id {minion_id}.{hint}"
-                )
+                raise InputError(f"tgt: no top file, inventory or key has the id {minion_id}.{hint}")
         return minion_ids
 
     def _require_devices(self, minion_ids: list[str]) -> list[str]:

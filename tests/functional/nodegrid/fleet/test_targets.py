@@ -25,6 +25,9 @@ def catalog(fleet):
         "pair": ["ams-1", "lon-2"],
         "nested": "N@firsts and lon-*",
         "both": "*",
+        "spares": "N@ams not ams-1",
+        "typo": "N@asm not ams-1",
+        "loop": ["ams-1", "or", "N@loop"],
     }
     fleet.write()
     for name, model in MODELS.items():
@@ -40,6 +43,7 @@ def catalog(fleet):
         ("( lon-1 or ams-* ) not *-1", "ams-2", ""),
         ("N@lab and I@nodegrid:gateway:gw-ams", "ams-2", ""),
         ("not N@ams and not N@empty", "lon-1 lon-2", ""),
+        ("N@spares", "ams-2", ""),
         ("N@pair or N@nested", "ams-1 lon-1 lon-2", ""),
         ("E@(ams|lon)-2 and not L@ams-1,ams-2", "lon-2", ""),
         ("J;@proxy;host;lon.*", "lon-1 lon-2", ""),
@@ -61,6 +65,8 @@ def test_a_compound_target_selects_only_what_is_known_to_match(catalog, target, 
         ("* and not (ams-1 or ams-2)", r"a space on each side of the parenthesis in \(ams-1"),
         ("* and not asm-1", "has the id asm-1. Did you mean ams-1"),
         ("not N@lba", "there is no group lba. Did you mean lab"),
+        ("N@typo", "there is no group asm"),
+        ("N@loop", "nodegroup loop contains itself"),
         ("N@both", "both the inventory and the master's nodegroups"),
         ("not S@192.0.2.0/24", "S@ cannot match a Nodegrid"),
         ("N@empty", "No Nodegrid matches N@empty"),
@@ -71,6 +77,11 @@ def test_a_compound_target_selects_only_what_is_known_to_match(catalog, target, 
 def test_a_mistake_selects_nothing_and_is_named(catalog, target, message):
     with pytest.raises(InputError, match=message):
         TargetMatcher(catalog).select(target, "compound")
+
+
+def test_validation_does_not_skip_the_devices_of_a_target_with_an_unknown_id(catalog):
+    with pytest.raises(InputError, match="has the id retired"):
+        TargetMatcher(catalog).match_target("L@ams-1,retired", "compound")
 
 
 def test_a_runner_takes_a_group_and_a_compound_target(fleet):

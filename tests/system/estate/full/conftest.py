@@ -25,9 +25,15 @@ from tests.system.estate.full.secret_search import command_lines
 DEBUG_LOGGING = {"log_level": "debug", "log_level_logfile": "debug"}
 
 
-@pytest.fixture(scope="package")
-def full_demo(hosts_can_run, tmp_path_factory):
-    """Run the demo and every runner. Yield the lab, the markers, and the content to search for them."""
+STORIES = [
+    pytest.param(estate_story.build_estate, id="first apply"),
+    pytest.param(estate_story.run_demo, id="whole demo", marks=pytest.mark.long),
+]
+
+
+@pytest.fixture(scope="package", params=STORIES)
+def full_demo(request, hosts_can_run, tmp_path_factory):
+    """Run a story and every runner. Yield the lab, the markers, and the content to search for them."""
     root = tmp_path_factory.mktemp("full")
     markers = Markers()
     output = []
@@ -53,7 +59,7 @@ def full_demo(hosts_can_run, tmp_path_factory):
                 print(text)
 
         with command_lines() as processes:
-            estate_story.run_demo(lab, record_output, f"{estate_story.FIRST_PLAN_COMMAND} html=plan.html")
+            request.param(lab, record_output, f"{estate_story.FIRST_PLAN_COMMAND} html=plan.html")
             output += run_every_runner(lab.site)
         for secret in lab.rancher.rancher.secrets():
             markers.setdefault(secret, "a token of Rancher's")

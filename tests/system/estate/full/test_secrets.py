@@ -19,7 +19,6 @@ from tests.system.estate.full.secret_search import SECRET_FIELDS, command_lines,
 
 pytestmark = [
     pytest.mark.system,
-    pytest.mark.long,
     pytest.mark.timeout(1500),
     pytest.mark.xdist_group("full-demo"),
 ]

@@ -6,7 +6,6 @@ from tools import observed_surface, surface
 
 pytestmark = [
     pytest.mark.system,
-    pytest.mark.long,
     pytest.mark.timeout(1500),
     pytest.mark.xdist_group("full-demo"),
 ]

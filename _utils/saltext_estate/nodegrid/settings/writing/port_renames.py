@@ -36,8 +36,10 @@ def group_renames(edits: list[Edit]) -> list[list[Edit]]:
 
     while pending:
         chain = [pending[0]]  # each waits for the name of the next
-        while (holder := find_holder(chain[-1])) and holder not in chain:
+        holder = find_holder(chain[-1])
+        while holder and holder not in chain:
             chain.append(holder)
+            holder = find_holder(holder)
         groups.append(chain[chain.index(holder) :] if holder else chain[-1:])
         pending = [edit for edit in pending if edit not in groups[-1]]
     return groups
