@@ -61,12 +61,19 @@ def _take_fingerprints(lab: Lab) -> dict[str, object]:
 
 
 def _run_step(
-    lab: Lab, print_line: PrintLine, title: str, command: str, expected_status: int, should_change: set[str]
+    lab: Lab,
+    print_line: PrintLine,
+    title: str,
+    command: str,
+    expected_status: int,
+    should_change: set[str],
+    *,
+    summary_only: bool = False,
 ) -> str:
     """Run a command, check that it changed exactly what is in ``should_change``, and return its output."""
     before = _take_fingerprints(lab)
     aws_writes_before = lab.infralib.aws.writes
-    output = run_and_show(lab.site, print_line, title, command, expected_status)
+    output = run_and_show(lab.site, print_line, title, command, expected_status, summary_only=summary_only)
     changed = {name for name, fingerprint in _take_fingerprints(lab).items() if fingerprint != before[name]}
     if not should_change and lab.infralib.aws.writes != aws_writes_before:  # a plan must not even take a lock
         changed.add("AWS")
@@ -97,7 +104,7 @@ def build_estate(lab: Lab, print_line: PrintLine, plan_command: str) -> None:
         approve_command = f"{apply_command} approve=agents/last"
         _run_step(lab, print_line, "A person opens the gate", approve_command, 0, gated_hosts)
     else:
-        _run_step(lab, print_line, title, apply_command, 0, all_targets)
+        _run_step(lab, print_line, title, apply_command, 0, all_targets, summary_only=True)
     rancher = lab.rancher.rancher
     _require_all(
         {
@@ -157,7 +164,7 @@ def _apply_despite_drift(lab: Lab, print_line: PrintLine) -> None:
         f"\n# After that plan was reviewed, somebody changes the location of {_DRIFTED_DEVICE} by hand"
     )
     lab.devices[_DRIFTED_DEVICE].settings[_PREFERENCES]["address_location"] = _LOCATION_BY_HAND
-    title = "The apply does what was reviewed. It names the other change, and leaves it alone"
+    title = "The apply does what was reviewed. It leaves the other change alone, and so fails on that device"
     output = _run_step(lab, print_line, title, APPLY_COMMAND, 1, {_EDITED_DEVICE, "Rancher"})
     location = lab.devices[_DRIFTED_DEVICE].settings[_PREFERENCES]["address_location"]
     _require_all(

@@ -13,12 +13,19 @@ from saltext_estate.core.errors import EstateError
 
 
 def run_and_show(
-    site: Site, print_line: PrintLine, title: str, command: str, expected_status: int = 0
+    site: Site,
+    print_line: PrintLine,
+    title: str,
+    command: str,
+    expected_status: int = 0,
+    *,
+    summary_only: bool = False,
 ) -> str:
     """
     Run a command in the site's folder, show it under ``title``, and return its stdout.
 
     Progress on stderr is shown as it arrives. Raises EstateError if the exit status is not the expected one.
+    With ``summary_only``, a command that succeeds shows only the last paragraph of its stdout.
     """
     print_line(f"\n# {title}\n$ {command}" if title else f"\n$ {command}")
     with (
@@ -47,7 +54,10 @@ def run_and_show(
         stdout = stdout_file.read()
     status = process.returncode
     status_note = f"\n(exit code {status})" if status and status == expected_status else ""
-    print_line(stdout.rstrip() + status_note)
+    shown_text = stdout.rstrip()
+    if summary_only and not status:
+        shown_text = "...\n" + shown_text.rpartition("\n\n")[2]
+    print_line(shown_text + status_note)
     if status != expected_status:
         failures = [" ".join(line.split()) for line in stdout.splitlines() if line.startswith("failed")]
         raise EstateError(" ".join([f"That command exited {status}, not {expected_status}.", *failures]))

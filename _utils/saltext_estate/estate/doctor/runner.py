@@ -76,6 +76,7 @@ def run_doctor(
 def _build_report(results: Mapping[str, Mapping[str, Any]]) -> Report:
     level_counts = Counter(finding["level"] for result in results.values() for finding in result["findings"])
     tally = ", ".join(format_count(level_counts[level], level) for level in LEVELS if level_counts[level])
-    summary = f"{tally or 'nothing to fix'} on the master and {format_count(len(results) - 1, 'minion')}"
+    checked_hosts = f"the master and {format_count(len(results) - 1, 'minion')}"
+    summary = f"{tally}; checked {checked_hosts}" if tally else f"nothing to fix on {checked_hosts}"
     failed = [host for host, result in results.items() if not result["result"]]
     return Report("failed" if failed else "ok", summary, results, failed)

@@ -66,6 +66,8 @@ class TargetMatcher:
         ids_without_grains = [device_id for device_id in undecided_ids if device_id not in broken_ids]
         if not device_ids:
             message = f"No Nodegrid matches {pattern}."
+            if target_type == "glob" and re.search(r"\s|@", pattern):
+                message += " For a compound target, add tgt_type=compound."
             if ids_without_grains:
                 message += f" These have no grains yet: {format_names(ids_without_grains)}."
                 message += " Run nodegrid.inventory."

@@ -79,6 +79,11 @@ def test_a_mistake_selects_nothing_and_is_named(catalog, target, message):
         TargetMatcher(catalog).select(target, "compound")
 
 
+def test_a_compound_target_without_its_type_gets_a_hint(catalog):
+    with pytest.raises(InputError, match="add tgt_type=compound"):
+        TargetMatcher(catalog).select("ams-* and not ams-1", "glob")
+
+
 def test_validation_does_not_skip_the_devices_of_a_target_with_an_unknown_id(catalog):
     with pytest.raises(InputError, match="has the id retired"):
         TargetMatcher(catalog).match_target("L@ams-1,retired", "compound")

@@ -40,7 +40,7 @@ def event_socket_path(opts: Mapping[str, Any]) -> Path:
 
 def silence_unclosed_client_warnings() -> None:
     """Drop Salt 3008's warnings about clients that it leaves open itself, which no operator can act on."""
-    for logger_name in ("salt.runner", "salt.minion"):
+    for logger_name in ("salt.runner", "salt.minion", "salt.utils.asynchronous"):
         logging.getLogger(logger_name).addFilter(_should_log)
 
 
