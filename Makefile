@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 LOADERS := _modules _output _pillar _proxy _runners _states
 # More workers than two cores have, because many tests wait for daemons.
 PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+# This cluster takes two cores by itself. Beside other tests, its upgrade misses its deadlines.
+FOUR_NODES := tests/system/k8s_bringup/test_three_controllers.py
 # The tests start hundreds of Python processes, which would each compile the same files.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -30,7 +32,8 @@ test-system: install
 	$(PYTEST) -n 3 -m 'system and not long'
 
 test-long: install
-	$(PYTEST) -n 2 -m long
+	$(PYTEST) -n 2 -m long --ignore $(FOUR_NODES)
+	$(BIN)/pytest $(FOUR_NODES)
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
