@@ -86,6 +86,7 @@ class Site:
         self.env = environment(root, scripts)
         self._daemons: dict[str, subprocess.Popen[bytes]] = {}
         self._daemon_commands: dict[str, tuple[Sequence[str], Mapping[str, str]]] = {}  # argv, extra env
+        self._worker_failure_count = 0
         self._pillar_top: dict[str, list[str]] = {}
         self._symlink_dir = Path(tempfile.mkdtemp(prefix="estate-"))
         self._publish_port, self._ret_port = free_ports(2)
@@ -259,6 +260,7 @@ class Site:
 
         def ping_pending() -> None:
             self._require_daemons_running()
+            self._restart_broken_master()
             result = self.run("salt", "-L", ",".join(pending), "test.true", "-t2", "--static", "--out=json")
             with suppress(ValueError):
                 pending.difference_update(
@@ -271,6 +273,18 @@ class Site:
             retry_until(Deadline(120 + 10 * len(minions)), ping_pending, longest_pause=1)
         except DeadlineError as error:
             raise EstateError(f"{error}{self._log_tail(min(pending))}") from error
+
+    def _restart_broken_master(self) -> None:
+        """
+        Restart the master if one of its workers has not started, and so drops every request that it gets.
+
+        A worker of Salt 3008 loads modules in two threads, which now and then race in ``invalidate_caches``.
+        """
+        log_path = self.root / "logs" / "master.log"
+        failure_count = log_path.read_bytes().count(b"worker will be non-functional")
+        if failure_count > self._worker_failure_count:
+            self._worker_failure_count = failure_count
+            self.restart("master")
 
     def _require_daemons_running(self) -> None:
         for name, daemon in list(self._daemons.items()):

@@ -440,7 +440,7 @@ def test_missing_images_fail_the_run_before_any_component_is_stopped(cluster, op
 
 
 def test_a_cluster_that_the_pack_did_not_create_needs_adopt(cluster, operator, declare, built):
-    cluster.controller.run("rm", "-r", STATE_DIR)
+    cluster.controller.run("mv", STATE_DIR, "/root/state")
     assert "k8s_bringup:adopt" in operator.apply(CONTROLLER, "k8s_bringup").failures
     second_controller = {"name": "controller-1", "labels": {"node-role.kubernetes.io/control-plane": ""}}
     cluster.controller.write(
@@ -450,6 +450,7 @@ def test_a_cluster_that_the_pack_did_not_create_needs_adopt(cluster, operator, d
     declare(adopt=True)
     refused = operator.apply(CONTROLLER, "k8s_bringup")
     cluster.kubectl("delete", "node/controller-1")
+    cluster.controller.run("sh", "-c", f"rm -rf {STATE_DIR} && mv /root/state {STATE_DIR}")
     assert "other controllers (controller-1)" in refused.failures
     assert refused.changes == {}
 

@@ -8,8 +8,8 @@ COMMANDS = (
     "estate.history",
     "estate.doctor",
     "estate.stages",
-    "estate.show plan.json",
-    "estate.download plan.json",
+    "estate.show first.json",
+    "estate.download first.json",
     "estate.forget nodegrid:con-2 test=True",
     "nodegrid.call con-2 get_settings /settings/date_and_time",
     "nodegrid.drift",
@@ -43,7 +43,7 @@ def run_every_runner(site):
     for command in COMMANDS:
         arguments = (
             command.replace(" adopted", f" {site.root}/adopted")
-            .replace(" plan.json", f" {site.root}/plan.json")
+            .replace(" first.json", f" {site.root}/first.json")
             .split()
         )
         process = site.run("salt-run", *arguments, "--out=json")
