@@ -13,7 +13,7 @@ from estate_lab.infralib import modules
 from estate_lab.k8s.workloads import build_chart
 from estate_lab.rancher import node_host
 from estate_lab.site import write_yaml
-from estate_lab.systems import estate, estate_story
+from estate_lab.systems import estate
 from estate_lab.web import CertificateAuthority, Response, Server
 from tests.functional.infralib.testbed import terraform_step, thing_module
 from tests.support import ACCOUNTS, SERVERS, SNMP
@@ -199,8 +199,8 @@ def written_files(lab):
     # Salt's own minion_data_cache, where the master keeps each minion's whole pillar.
     for name in read_files(root / "daemons/master/var/cache/salt/master/pillar"):
         del places[name]
-    for name in ("events", "plan.html", estate_story.FIRST_SAVED, estate_story.SAVED):
-        places[name] = (root / name).read_bytes()
+    for file in (root / "events", root / "plan.html", *root.glob("*.json")):  # those include the saved plans
+        places[file.name] = file.read_bytes()
     for name in estate.NODES:
         places[f"the commands of {name}"] = "\n".join(node_host.command_lines(root / "nodes" / name)).encode()
     for name, host in (lab.deployd.hosts | lab.cluster.hosts).items():
