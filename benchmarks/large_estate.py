@@ -113,7 +113,7 @@ def _compare(estate: _Estate) -> None:
     """Time each size in turn. The first plan of each stores host keys and grains, and is not timed."""
     devices.write_pillar(estate.site, estate.device_ports[:2], _SHARED_PILLAR)
     estate.time_plan(1)
-    one_of_two = estate.time_plan(5, "target=con-0")
+    small_targeted_seconds = estate.time_plan(5, "target=con-0")
 
     estate.grow_to(0.1)
     estate.time_plan(1)
@@ -128,9 +128,9 @@ def _compare(estate: _Estate) -> None:
     megabytes = estate.measure_plan_megabytes()
     report("Its peak memory", f"{megabytes:.0f} MB", "under 1 GB", megabytes < _MAX_MEGABYTES)
 
-    one_of_all = estate.time_plan(5, "target=con-0")
-    ratio = one_of_all / one_of_two
-    figures = f"{one_of_all:.1f} s against {one_of_two:.1f} s: {ratio:.2f}x"
+    large_targeted_seconds = estate.time_plan(5, "target=con-0")
+    ratio = large_targeted_seconds / small_targeted_seconds
+    figures = f"{large_targeted_seconds:.1f} s against {small_targeted_seconds:.1f} s: {ratio:.2f}x"
     target = f"at most {_MAX_TARGETED_RATIO}x"
     report("One device in it, against one in an estate of two", figures, target, ratio <= _MAX_TARGETED_RATIO)
 

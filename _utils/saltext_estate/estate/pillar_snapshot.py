@@ -114,6 +114,7 @@ class PillarSnapshot:
         """Render the pillar of further ids, and return whether any declares a system, or may do so."""
         pillars = {host_id: self._render(host_id) for host_id in host_ids if host_id not in self.pillars}
         self.pillars |= pillars
+        self._skipped_devices.difference_update(pillars)
         vars(self).pop("hosts_by_system", None)
         if pillars:  # an id may have been checked while it had no pillar here
             self._validation_results.clear()
@@ -121,9 +122,7 @@ class PillarSnapshot:
 
     def render_skipped_devices(self) -> None:
         """Render the Nodegrids that ``targets`` left out, after all."""
-        device_ids = self._skipped_devices
-        self._skipped_devices = set()
-        self.add_ids(sorted(device_ids))
+        self.add_ids(sorted(self._skipped_devices))
 
     @property
     def unrendered_ids(self) -> list[str]:

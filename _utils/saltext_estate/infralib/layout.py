@@ -1,4 +1,4 @@
-"""Defines the keys in an account's bucket and the folders beside a config. Most are the agent's."""
+"""Names an account's bucket keys, config folders and scheduled update. Most names are the agent's."""
 
 from __future__ import annotations
 
@@ -39,3 +39,8 @@ def parameter_name(module_prefix: str, key: str) -> str:
 def is_contained(path: str) -> bool:
     """Return whether a relative path is sure to stay inside the folder that it is joined to."""
     return "\\" not in path and path.isprintable() and not {"", ".", ".."}.intersection(path.split("/"))
+
+
+def schedule_name(account: str | None) -> str:
+    """Return the name of an account's scheduled update, which is also the id of its state."""
+    return f"infralib-{account}-update" if account else "infralib-update"

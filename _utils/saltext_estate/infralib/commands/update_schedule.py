@@ -11,6 +11,7 @@ from saltext_estate.core.config.diagnostics import Diagnostics
 from saltext_estate.core.config.file_sources import FileSources
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.runtime.pillar_loader import Pillar
+from saltext_estate.infralib import layout
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import mirror
 from saltext_estate.infralib.config import cron, loading
@@ -57,7 +58,7 @@ def is_unscheduled(account: Account) -> bool:
     except EstateError as error:  # the formula reports it
         account.log_masked_failure(error)
         return False
-    job_name = f"infralib-{account.name}-update" if account.name else "infralib-update"
+    job_name = layout.schedule_name(account.name)
     return job_name not in account.functions["schedule.list"](show_all=True, return_yaml=False)
 
 

@@ -12,6 +12,7 @@ from saltext_estate.core.providers.base import get_mapping
 from saltext_estate.core.providers.stage_run import StageRun
 from saltext_estate.core.runtime import rpc, salt_jobs
 from saltext_estate.core.waiting import Deadline
+from saltext_estate.infralib import layout
 from saltext_estate.infralib.provider import RUN_ACCOUNT, InfralibProvider
 from saltext_estate.infralib.runner import RUN_TIMEOUT, relay_step_events
 
@@ -36,7 +37,7 @@ def _report_former_accounts(run: StageRun) -> None:
     for minion, scopes in run.stage.scopes.items():
         for scope in scopes:
             if not _is_declared(run, minion, scope):
-                schedule = "infralib-update" if scope == minion else f"infralib-{scope}-update"
+                schedule = layout.schedule_name(None if scope == minion else scope)
                 note = (
                     f"{scope} has left pillar, and is no longer managed. Nothing is removed, nor is any "
                     f"schedule {schedule} on {minion}. "

@@ -12,7 +12,7 @@ from saltext_estate.core.plan.result import Result
 from saltext_estate.core.providers.formula import FormulaRun
 from saltext_estate.core.providers.minion import Minion
 from saltext_estate.core.redaction import Redactor
-from saltext_estate.infralib import pillar, salt_calls
+from saltext_estate.infralib import layout, pillar, salt_calls
 from saltext_estate.infralib.account import Account
 from saltext_estate.infralib.backend import pending_plans
 from saltext_estate.infralib.commands import update_schedule
@@ -58,7 +58,7 @@ def _set_schedule(minion: Minion, account: Account, dry_run: bool) -> Result:
     if update_schedule.is_unscheduled(account):  # a state run takes about a second, even with nothing to do
         return Result()
     other_ids = [
-        f"infralib-{name}-update" for name in pillar.list_accounts(minion.pillar) if name != account.name
+        layout.schedule_name(name) for name in pillar.list_accounts(minion.pillar) if name != account.name
     ]
     formula = FormulaRun(minion.functions, pillar.KEY, account.scope, SCHEDULE_SLS, exclude_ids=other_ids)
     return run_unit(formula.run, dry_run)
