@@ -32,7 +32,7 @@ test-system: install
 	$(PYTEST) -n 3 -m 'system and not long'
 
 test-long: install
-	$(PYTEST) -n 2 -m long --ignore $(FOUR_NODES)
+	$(PYTEST) -n 3 -m long --ignore $(FOUR_NODES)
 	$(BIN)/pytest $(FOUR_NODES)
 
 bench: install

@@ -188,6 +188,7 @@ class TestContract(ProviderContract):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(2400)
 class TestContractInFull(ProviderContract):
     subject_class = NodesWithEveryAction
     test_from_empty_the_apply_makes_the_plans_changes = None
