@@ -125,8 +125,8 @@ class BaseImage:
         if not artifact:
             job.write_log("There is no artifact.")
             raise _JobFailedError(_NO_ARTIFACT)
-        with tarfile.open(fileobj=io.BytesIO(artifact)) as archive:
-            archive.extractall(job.folder.parent, filter="data")
+        # tarfile cannot filter what it extracts in Debian 12's Python.
+        subprocess.run(["tar", "-xzf", "-", "-C", job.folder.parent], input=artifact, check=True, timeout=60)
         hold_until = time.monotonic() + _MAX_HOLD_SECONDS
         while self.holds_applies and time.monotonic() < hold_until:
             time.sleep(0.05)
