@@ -292,10 +292,15 @@ class Site:
                 raise EstateError(f"{name} has ended with status {daemon.returncode}.{self._log_tail(name)}")
 
     def _log_tail(self, name: str) -> str:
-        """Return the last lines of a daemon's log, each after a newline, to append to an error message."""
+        """
+        Return the end of a daemon's log, each line after a newline, to append to an error message.
+
+        The last errors before it come first, since Salt logs pages of tracebacks as it exits.
+        """
         log_path = self.root / "logs" / f"{name}.log"
         lines = log_path.read_text(errors="replace").splitlines() if log_path.exists() else []
-        return "\n".join(["", *lines[-15:]])
+        errors = [line for line in lines[:-15] if line.startswith(("[ERROR", "[CRITICAL"))]
+        return "\n".join(["", *errors[-5:], *lines[-15:]])
 
     def run(self, *argv: str, timeout: float = 300) -> subprocess.CompletedProcess[str]:
         """Run a command such as ``salt-run`` against this site. The caller checks the exit status."""

@@ -160,10 +160,10 @@ def sync_and_apply(site, device):
         assert process.returncode == 0, process.stdout + process.stderr
         return process.stdout
 
-    site.start_master()
+    # A new master fetches too, and while it does, fileserver.update returns without having fetched.
     succeed("salt-run", "fileserver.update")
-    succeed("salt-run", "saltutil.sync_all")
-    site.restart("master")
+    assert "runners.estate" in succeed("salt-run", "saltutil.sync_all")
+    site.start_master()
     site.start_proxy("con")
     site.wait_for(["con"])
     assert "ok: " in succeed("salt-run", "estate.doctor")
