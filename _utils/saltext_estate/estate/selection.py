@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from saltext_estate.core.config.diagnostics import Diagnostics, format_count
+from saltext_estate.core.config.diagnostics import Diagnostics, format_count, format_names
 from saltext_estate.core.errors import EstateError, InputError, log_failure
 from saltext_estate.core.output.results import Report
 from saltext_estate.core.plan.removals import format_forget_command
@@ -66,13 +66,17 @@ class Selection:
 
     def _describe_moved_scopes(self) -> Iterator[tuple[str, str]]:
         """Yield a host and a note for each scope that has left it, and that another host may declare."""
+        unrendered_ids = self.snapshot.unrendered_ids
         for stage in self.all_stages:
             for host, scopes in self.snapshot.former_scopes.get(stage.system, {}).items():
                 for scope in scopes if host in stage.scopes else ():
                     if scope not in stage.scopes[host] and self.is_targeted(stage.system, scope):
                         unit = f"{stage.system}:{scope}"
                         problem = f"{unit} has left this pillar, and stays, since another may declare it."
-                        yield host, f"{problem} To end this note: {format_forget_command(unit)}"
+                        if unrendered_ids:
+                            yield host, f"{problem} Correct the pillar of {format_names(unrendered_ids)}."
+                        else:
+                            yield host, f"{problem} To end this note: {format_forget_command(unit)}"
 
     def _systems_to_check(self) -> dict[str, Collection[str] | None]:
         """Return the systems whose keys to check, or None for all keys, by id. The master comes first."""

@@ -165,6 +165,7 @@ def test_a_broken_pillar_of_an_untargeted_nodegrid_holds_back_a_deletion(sites, 
     sites.estate.pillar["con-1"] = "proxy: [unclosed"
     plan = sites.plan(target="lon-1.*")
     assert (plan.retcode, "does not render" in plan.results["pillar:con-1"]["notes"][0]) == (0, True)
+    assert plan.results["pillar:lon-1"]["notes"][0].endswith("Correct the pillar of con-1.")
 
 
 def test_a_silent_host_without_a_declared_scope_fails_the_plan(sites, named_scopes, dropped):

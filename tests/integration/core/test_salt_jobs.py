@@ -10,7 +10,7 @@ import salt.config
 
 from estate_lab.site import Site
 from saltext_estate.core.errors import EstateError
-from saltext_estate.core.runtime.salt_jobs import NO_ANSWER, JobClient, Reply, skipping_minions
+from saltext_estate.core.runtime.salt_jobs import NO_ANSWER, JobClient, Reply, with_skipped_minions
 from saltext_estate.core.waiting import Deadline
 from tests.support import eventually
 
@@ -110,9 +110,8 @@ def test_a_ping_finds_a_frozen_minion_and_not_a_busy_one(site, start_job, tmp_pa
         assert JobClient({**opts, "gather_job_timeout": 1}).find_silent([HOST]) == {HOST}
 
 
-def test_a_skipped_minion_gets_no_job_until_the_block_ends(start_job, tmp_path):
-    with skipping_minions([HOST]):
-        assert start_job(RECORD_RUN).result() == Reply({}, NO_ANSWER)
+def test_a_skipped_minion_gets_only_the_jobs_of_other_runs(start_job, tmp_path):
+    assert start_job(RECORD_RUN, **with_skipped_minions({}, [HOST])).result() == Reply({}, NO_ANSWER)
     assert start_job(RECORD_RUN).result().error == ""
     assert (tmp_path / "runs").read_text() == "ran\n"
 

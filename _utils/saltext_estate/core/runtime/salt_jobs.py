@@ -28,9 +28,7 @@ MAY_STILL_RUN = "The job may still run: see saltutil.running."
 _DEFAULT_PUBLISH_TIMEOUT = 30  # seconds. Salt 3006 has no publish_timeout.
 _POLL_INTERVAL = 0.01  # seconds
 _PINGS_PER_TIMEOUT = 3  # a minion that is just connecting misses the first
-
-# Not a context variable, since the threads of a run must see it too.
-_silent_minions: set[str] = set()
+_SKIPPED_OPTION = "_estate_skipped_minions"
 
 
 class Reply(NamedTuple):
@@ -54,14 +52,9 @@ def expand_target(opts: Mapping[str, Any], target: str | list[str], tgt_type: st
     return sorted(matches["minions"])
 
 
-@contextmanager
-def skipping_minions(minions: Collection[str]) -> Iterator[None]:
-    """Return a block in which these minions are sent no job, and count at once as not having answered."""
-    _silent_minions.update(minions)
-    try:
-        yield
-    finally:
-        _silent_minions.difference_update(minions)
+def with_skipped_minions(opts: Mapping[str, Any], minions: Collection[str]) -> dict[str, Any]:
+    """Return options with which a ``JobClient`` sends these minions no job, and fails them at once."""
+    return {**opts, _SKIPPED_OPTION: sorted(minions)}
 
 
 class JobClient:
@@ -89,7 +82,7 @@ class JobClient:
         without_key = self._minions_without_key(minions)
         if without_key:
             log.debug("Not sending %s to %s: no accepted key", function, sorted(without_key))
-        replies = dict.fromkeys(_silent_minions, Reply({}, NO_ANSWER))
+        replies = dict.fromkeys(self._opts.get(_SKIPPED_OPTION, ()), Reply({}, NO_ANSWER))
         replies |= dict.fromkeys(without_key, Reply({}, f"{NO_ANSWER} It has no accepted key."))
         targets = set(minions) - set(replies)
         if targets:

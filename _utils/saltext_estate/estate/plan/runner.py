@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from contextlib import ExitStack
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -69,15 +68,15 @@ class Planner:
     def run(self) -> Report:
         """Check pillar, plan the selected scopes, and save the plan."""
         snapshot = PillarSnapshot(self._opts, pillarenv=self._pillarenv, fetch=True, targets=self._targets)
-        with ExitStack() as stack:
 
-            def discover_and_select() -> Selection:
-                declared = select(snapshot, self._stage_names, [self._targets])
-                stack.enter_context(salt_jobs.skipping_minions(dry_run.find_silent_minions(declared)))
-                self._errors_by_host = former_scopes.discover(snapshot, self._stage_names, self._targets)
-                return self._select(snapshot)
+        def discover_and_select() -> Selection:
+            declared = select(snapshot, self._stage_names, [self._targets])
+            silent_minions = dry_run.find_silent_minions(declared)
+            snapshot.opts = salt_jobs.with_skipped_minions(snapshot.opts, silent_minions)
+            self._errors_by_host = former_scopes.discover(snapshot, self._stage_names, self._targets)
+            return self._select(snapshot)
 
-            stack.enter_context(snapshot.devices.restoring_facts(snapshot.pillars if self._pillarenv else ()))
+        with snapshot.devices.restoring_facts(snapshot.pillars if self._pillarenv else ()):
             return run_checked(snapshot, discover_and_select, self.plan)
 
     def _select(self, snapshot: PillarSnapshot) -> Selection:

@@ -32,10 +32,7 @@ _TYPES_BY_LETTER = {
     "N": "nodegroup",
 }
 _TARGET_TYPES = ("glob", *_TYPES_BY_LETTER.values(), "compound")
-
-
-class UnsupportedTargetError(InputError):
-    """A target cannot be matched against Nodegrids, though Salt may match it against minions."""
+_COMPOUND_SYNTAX = re.compile(r"\s|^[A-Z].?@")
 
 
 class TargetMatcher:
@@ -44,6 +41,7 @@ class TargetMatcher:
     def __init__(self, catalog: DeviceCatalog) -> None:
         self._catalog = catalog
         self._enclosing_nodegroups: set[str] = set()
+        self._unsupported_letters: list[str] = []  # of the words that only a minion can match, such as S@
 
     def select(self, target: Any, target_type: str) -> tuple[list[str], list[str]]:
         """
@@ -56,9 +54,14 @@ class TargetMatcher:
         if target_type == "list" or isinstance(target, list):
             return self._require_devices(validation.parse_argument("tgt", validation.parse_names, target)), []
         pattern = validation.parse_argument("tgt", validation.parse_text, target)
-        if target_type == "glob" and not glob.has_magic(pattern):
-            return self._require_devices([pattern]), []
+        if target_type == "glob":
+            if _COMPOUND_SYNTAX.search(pattern) and pattern not in self._catalog.candidate_ids:
+                raise InputError(f"tgt: for a compound target such as {pattern}, add tgt_type=compound.")
+            if not glob.has_magic(pattern):
+                return self._require_devices([pattern]), []
         matches = self._match_candidates(pattern, target_type)
+        if self._unsupported_letters:
+            raise InputError(f"tgt: {self._unsupported_letters[0]}@ cannot match a Nodegrid.")
         undecided_ids = self._catalog.filter_devices(matches[Match.UNKNOWN])
         # One whose pillar does not render is included, so that it fails.
         broken_ids = set(filter(self._catalog.may_be_broken_device, undecided_ids))
@@ -66,8 +69,6 @@ class TargetMatcher:
         ids_without_grains = [device_id for device_id in undecided_ids if device_id not in broken_ids]
         if not device_ids:
             message = f"No Nodegrid matches {pattern}."
-            if target_type == "glob" and re.search(r"\s|@", pattern):
-                message += " For a compound target, add tgt_type=compound."
             if ids_without_grains:
                 message += f" These have no grains yet: {format_names(ids_without_grains)}."
                 message += " Run nodegrid.inventory."
@@ -75,7 +76,7 @@ class TargetMatcher:
         return device_ids, ids_without_grains
 
     def match_target(self, target: Any, target_type: str) -> list[str]:
-        """Return the devices among the candidates that match. An unsupported target type matches none."""
+        """Return the devices that are sure to match. Unlike ``select``, this takes any of Salt's targets."""
         if target_type == "list" or isinstance(target, list):
             listed_ids = set(validation.parse_argument("tgt", validation.parse_names, target))
             try:
@@ -84,14 +85,13 @@ class TargetMatcher:
                 log_failure(error)
                 return []
             return self._catalog.filter_devices(sorted(listed_ids))
-        try:
-            return self._catalog.filter_devices(self._match_candidates(str(target), target_type)[Match.YES])
-        except UnsupportedTargetError as error:
-            log_failure(error)
+        if target_type not in _TARGET_TYPES:
             return []
+        return self._catalog.filter_devices(self._match_candidates(str(target), target_type)[Match.YES])
 
     def _match_candidates(self, target: str, target_type: str) -> dict[Match, list[str]]:
         """Return the candidates by whether they match."""
+        self._unsupported_letters.clear()
         candidate_ids = self._catalog.candidate_ids
         matches: dict[Match, list[str]] = {match: [] for match in Match}
         try:
@@ -112,8 +112,6 @@ class TargetMatcher:
         if target_type in ("glob", "pcre"):
             pattern = re.compile(fnmatch.translate(target) if target_type == "glob" else target)
             return lambda minion_id: Match.YES if pattern.match(minion_id) else Match.NO
-        if target_type not in _TARGET_TYPES:
-            raise UnsupportedTargetError(f"tgt_type: {target_type} cannot match a Nodegrid.")
         if delimiter not in target:
             raise InputError(f"tgt: a {target_type} target is KEY:VALUE, such as nodegrid:model:NSR.")
         return partial(self._match_data, target, target_type, delimiter)
@@ -124,7 +122,8 @@ class TargetMatcher:
         if not letter:
             return self._make_matcher(word, "glob" if glob.has_magic(word) else "list")
         if letter not in _TYPES_BY_LETTER:
-            raise UnsupportedTargetError(f"tgt: {letter}@ cannot match a Nodegrid.")
+            self._unsupported_letters.append(letter)
+            return lambda minion_id: Match.UNKNOWN
         return self._make_matcher(fields["pattern"], _TYPES_BY_LETTER[letter], fields["delimiter"] or ":")
 
     def _make_group_matcher(self, name: str) -> Matcher:

@@ -79,9 +79,15 @@ def test_a_mistake_selects_nothing_and_is_named(catalog, target, message):
         TargetMatcher(catalog).select(target, "compound")
 
 
-def test_a_compound_target_without_its_type_gets_a_hint(catalog):
+@pytest.mark.parametrize("target", ["ams-* and not ams-1", "ams-1 or ams-2", "N@ams"])
+def test_a_compound_target_without_its_type_gets_a_hint(catalog, target):
     with pytest.raises(InputError, match="add tgt_type=compound"):
-        TargetMatcher(catalog).select("ams-* and not ams-1", "glob")
+        TargetMatcher(catalog).select(target, "glob")
+
+
+def test_validation_finds_the_devices_of_a_target_that_also_names_a_subnet(catalog):
+    assert TargetMatcher(catalog).match_target("ams-* or S@10.0.0.0/8", "compound") == ["ams-1", "ams-2"]
+    assert TargetMatcher(catalog).match_target("10.0.0.0/8", "ipcidr") == []
 
 
 def test_validation_does_not_skip_the_devices_of_a_target_with_an_unknown_id(catalog):
