@@ -667,6 +667,7 @@ class TestContract:
 
     @pytest.mark.long
     def test_an_extra_change_is_refused_and_a_killed_apply_resumes_within_its_plan(self, subject, fleet):
+        assert_apply_equals_plan(subject)  # the tests above are not among the long ones
         subject.start_again()
         plan = plan_without_writing(subject)
         configs = {name: fleet.hosts[name].path(CONFIG_FILE).read_text() for name in (PILOT, DEV)}
