@@ -18,7 +18,7 @@ import yaml
 from estate_lab import downloads
 from estate_lab.site import Site, write_yaml
 from tests.pages import file_on_page
-from tests.support import CLOCK, ROOT, login
+from tests.support import CLOCK, ROOT, eventually, login
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 
@@ -160,10 +160,14 @@ def sync_and_apply(site, device):
         assert process.returncode == 0, process.stdout + process.stderr
         return process.stdout
 
-    # A new master fetches too, and while it does, fileserver.update returns without having fetched.
-    succeed("salt-run", "fileserver.update")
-    assert "runners.estate" in succeed("salt-run", "saltutil.sync_all")
+    def serves_both_remotes():
+        files = json.loads(succeed("salt-run", "fileserver.file_list", "--out=json"))
+        return {"_proxy/nodegrid.py", "estate/init.sls"} <= set(files)
+
     site.start_master()
+    eventually(serves_both_remotes, 120)  # fileserver.update does not wait for the master's first fetch
+    assert "runners.estate" in succeed("salt-run", "saltutil.sync_all")
+    site.restart("master")
     site.start_proxy("con")
     site.wait_for(["con"])
     assert "ok: " in succeed("salt-run", "estate.doctor")
