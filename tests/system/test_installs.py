@@ -190,7 +190,8 @@ def test_a_pack_that_is_only_synced_from_gitfs(install, scripts, wheel, checkout
     assert device.settings[CLOCK]["zone"] == "cet"
 
 
-@pytest.mark.parametrize("salt_version", [pytest.param("3007", marks=pytest.mark.long), "3006"])
+@pytest.mark.long
+@pytest.mark.parametrize("salt_version", ["3007", "3006"])
 def test_the_salt_internals_that_the_pack_uses_exist(install, scripts, wheel, salt_version):
     """``make test`` runs the same tests on Salt 3008."""
     install(salt_version, f"{wheel}[lab]", "pytest", "pytest-timeout")

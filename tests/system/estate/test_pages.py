@@ -43,6 +43,7 @@ def test_the_commands_of_the_status_page_and_the_runbook_work(lab, page):
     assert any(run_page(page, lab.site.env, lab.site.root))
 
 
+@pytest.mark.long
 def test_destructive_changes_are_listed_and_wait_for_approval(lab):
     salt_run = Operator(lab.site).runner
     lab.infralib.config.write_text(lab.infralib.config.read_text().replace("replicas: 2", "replicas: 1"))
